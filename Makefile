@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint generate test-clients bench soak
+
+demo: .venv/.runtime
+	$(BIN)/moorage demo
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --dist worksteal -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The tool list and the tool reference, from the operations' declarations.
+generate: .venv/.dev
+	$(BIN)/python scripts/generate.py
+
+# Real third-party clients against a scripted model. Needs npm, and Linux for its network namespace.
+test-clients: .venv/.dev
+	tests/clients/run
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak --seconds 600
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev,vectors]'
+	touch $@ .venv/.runtime

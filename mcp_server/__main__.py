@@ -1,0 +1,3 @@
+from mcp_server.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Long-running work, each under its own keeper."""

@@ -1,0 +1,71 @@
+"""TOML files that people write. Each feature owns one table of `config.toml`, and its model."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mcp_server.base.errors import MoorageError
+
+S = TypeVar("S", bound=BaseModel)
+
+TABLES = ("activities", "agents", "devloop", "knowledge", "planning", "providers", "routing")
+
+
+class Settings(BaseModel):
+    """The base of a table's model. A misspelt key is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class General(Settings):
+    """The keys outside any table."""
+
+    share_within_project: bool = False
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's contents; nothing if it is absent."""
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as problem:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"{path} is not valid UTF-8 TOML: {problem}.", "Correct that file."
+        ) from None
+
+
+def parse(model: type[S], data: Any, path: Path, table: str = "") -> S:
+    try:
+        return model.model_validate(data)
+    except ValidationError as invalid:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"{path}: {describe(invalid, table)}.", "Correct that file."
+        ) from None
+
+
+def describe(invalid: ValidationError, prefix: str = "") -> str:
+    """What is wrong and where, without echoing the values."""
+    problems = [
+        ".".join(str(part)[:80] for part in (prefix, *problem["loc"]) if part != "")
+        + ": "
+        + ("unknown name" if problem["type"] == "extra_forbidden" else problem["msg"])
+        for problem in invalid.errors(include_input=False, include_url=False)[:10]
+    ]
+    return "; ".join(problem.removeprefix(": ").replace("Value error, ", "") for problem in problems)
+
+
+class Config:
+    """`config.toml` in the state directory. It is read on use, so an edit needs no restart."""
+
+    def __init__(self, home: Path) -> None:
+        self.path = home / "config.toml"
+
+    def general(self) -> General:
+        keys = {key: value for key, value in read_toml(self.path).items() if key not in TABLES}
+        return parse(General, keys, self.path)
+
+    def table(self, name: str, model: type[S]) -> S:
+        return parse(model, read_toml(self.path).get(name, {}), self.path, name)

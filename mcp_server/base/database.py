@@ -1,0 +1,120 @@
+"""The one SQLite database, shared by every server, command and worker of a user."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+
+Row = sqlite3.Row
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+"""The store's version is the number of these that it has had. A released one is never edited."""
+
+
+class Database:
+    """Each thread has its own connection. Statements outside `transaction` commit at once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._local = threading.local()
+        self._migrate()
+
+    @property
+    def connection(self) -> sqlite3.Connection:
+        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
+        if connection is None:
+            connection = self._local.connection = self._connect()
+        return connection
+
+    def run(self, sql: str, parameters: Parameters = ()) -> int:
+        """Execute one statement, and return how many rows it changed."""
+        return self.connection.execute(sql, parameters).rowcount
+
+    def one(self, sql: str, parameters: Parameters = ()) -> Row | None:
+        with closing(self.connection.execute(sql, parameters)) as cursor:
+            row: Row | None = cursor.fetchone()
+        return row
+
+    def all(self, sql: str, parameters: Parameters = ()) -> list[Row]:
+        return self.connection.execute(sql, parameters).fetchall()
+
+    def value(self, sql: str, parameters: Parameters = ()) -> Any:
+        row = self.one(sql, parameters)
+        return row[0] if row else None
+
+    def insert(self, table: str, **columns: Any) -> None:
+        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+        self.run(f"INSERT INTO {table} ({names}) VALUES ({marks})", tuple(columns.values()))
+
+    def update(self, table: str, row_id: Any, /, **columns: Any) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        self.run(f"UPDATE {table} SET {assignments} WHERE id = ?", (*columns.values(), row_id))
+
+    @contextmanager
+    def transaction(self, *, durable: bool = False) -> Iterator[None]:
+        """A write transaction; inside another, a savepoint.
+
+        A commit always survives kill -9. A `durable` one is also synced, to survive a power cut.
+        """
+        connection = self.connection
+        nested = connection.in_transaction
+        if durable and not nested:
+            connection.execute("PRAGMA synchronous = FULL")
+        try:
+            connection.execute("SAVEPOINT inner" if nested else "BEGIN IMMEDIATE")
+            try:
+                yield
+                connection.execute("RELEASE inner" if nested else "COMMIT")
+            except BaseException:
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK TO inner" if nested else "ROLLBACK")
+                    if nested:
+                        connection.execute("RELEASE inner")
+                raise
+        finally:
+            if durable and not nested:
+                connection.execute("PRAGMA synchronous = NORMAL")
+
+    def close(self) -> None:
+        """Close this thread's connection. Those of other threads close when their thread ends."""
+        if connection := self._local.__dict__.pop("connection", None):
+            connection.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
+        connection.row_factory = Row
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+    def _version(self) -> int:
+        version: int = self.value("PRAGMA user_version")
+        if version > len(MIGRATIONS):
+            raise MoorageError(
+                "INVALID_STATE",
+                f"{self.path} was written by a newer Moorage (format {version}; this one reads up to "
+                f"{len(MIGRATIONS)}). It was left untouched.",
+                "Upgrade Moorage, or set MOORAGE_HOME to another folder.",
+            )
+        return version
+
+    def _migrate(self) -> None:
+        # SQLite doesn't wait for a change of journal mode, so first starts take turns.
+        with locks.hold(self.path.parent / "locks" / "migration"):
+            version = self._version()
+            if version == len(MIGRATIONS):
+                return
+            self.value("PRAGMA journal_mode = WAL")
+            steps = "\n".join(path.read_text("utf-8") for path in MIGRATIONS[version:])
+            try:
+                self.connection.executescript(
+                    f"BEGIN IMMEDIATE;\n{steps}\nPRAGMA user_version = {len(MIGRATIONS)};\nCOMMIT;"
+                )
+            finally:
+                self.connection.rollback()

@@ -1,0 +1,130 @@
+"""The one error that crosses the gate."""
+
+import errno
+import sqlite3
+from collections.abc import Iterable
+from typing import Any, Literal
+
+Code = Literal[
+    "INVALID_ARGUMENT",
+    "NOT_FOUND",
+    "INVALID_STATE",
+    "LIMIT_EXCEEDED",
+    "PERMISSION_DENIED",
+    "APPROVAL_REQUIRED",
+    "PENDING_APPROVAL",
+    "STALE_BINDING",
+    "FOREGROUND_BUSY",
+    "TARGET_UNAVAILABLE",
+    "WORKSPACE_IDENTITY_CHANGED",
+    "UNRESOLVED_CHANGES",
+    "ACTIVITIES_RUNNING",
+    "TRACKING_UNKNOWN",
+    "OTHER_REFERENCES",
+    "STALE_CHECK",
+    "OPERATION_CONFLICT",
+    "RECONCILE_REQUIRED",
+    "GIT_FAILED",
+    "INVALID_DOCUMENT",
+    "NO_PROVIDER",
+    "INTERNAL",
+]
+
+
+class MoorageError(Exception):
+    """A refusal or a failure. `message` names the cause and `recovery` says what to do next.
+
+    `side_effects` lists what the call changed before it failed. When it is empty, the caller's
+    `operationId` is not used up.
+    """
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        recovery: str = "",
+        *,
+        stage: str = "",
+        side_effects: Iterable[str] = (),
+        details: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.recovery = recovery
+        self.stage = stage
+        self.side_effects = list(side_effects)
+        self.details = details or {}
+        self.binding: dict[str, Any] | None = None
+
+    def to_wire(self) -> dict[str, Any]:
+        error = {
+            "code": self.code,
+            "message": self.message,
+            "stage": self.stage,
+            "recovery": self.recovery,
+            "sideEffects": self.side_effects,
+            "details": self.details,
+        }
+        return {"error": error, "binding": self.binding}
+
+    @classmethod
+    def from_wire(cls, wire: dict[str, Any]) -> "MoorageError":
+        error = wire["error"]
+        failure = cls(
+            error["code"],
+            error["message"],
+            error["recovery"],
+            stage=error["stage"],
+            side_effects=error["sideEffects"],
+            details=error["details"],
+        )
+        failure.binding = wire.get("binding")
+        return failure
+
+
+_FULL = ("The disk is full", "Free some space, then repeat the call.")
+_READ_ONLY = (
+    "A file or folder cannot be written",
+    "Check its owner, its mode and its mount, or set MOORAGE_HOME to a writable folder.",
+)
+_DAMAGED = (
+    "The state database is damaged",
+    "It was left as it is. Restore moorage.db from a backup, or move it aside to start afresh; "
+    "worktrees, rescues and logs are not inside it.",
+)
+_BUSY = ("The state database stayed locked by another process", "Repeat the call.")
+_DISK = ("The disk failed or is full", "Check the volume that holds the state directory.")
+_STORAGE: dict[int | str | None, tuple[str, str]] = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EROFS: _READ_ONLY,
+    errno.EACCES: _READ_ONLY,
+    errno.EPERM: _READ_ONLY,
+    "FULL": _FULL,
+    "READONLY": _READ_ONLY,
+    "CANTOPEN": _READ_ONLY,
+    "CORRUPT": _DAMAGED,
+    "NOTADB": _DAMAGED,
+    "BUSY": _BUSY,
+    "IOERR": _DISK,
+}
+
+
+def explain(failure: Exception) -> MoorageError:
+    """Any exception as a MoorageError, with storage faults put in words that a person can act on."""
+    if isinstance(failure, MoorageError):
+        return failure
+    key: int | str | None = None
+    if isinstance(failure, OSError):
+        key = failure.errno
+    elif isinstance(failure, sqlite3.Error):
+        key = getattr(failure, "sqlite_errorname", "SQLITE_").split("_")[1]
+    if key in _STORAGE:
+        cause, recovery = _STORAGE[key]
+        return MoorageError("INTERNAL", f"{cause}: {failure}.", recovery, details={"storage": True})
+    return MoorageError(
+        "INTERNAL",
+        f"Unexpected {type(failure).__name__}: {failure}",
+        "This is a fault in Moorage; its traceback is on the server's stderr. Check session.status before repeating.",
+    )

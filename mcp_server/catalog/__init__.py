@@ -1,0 +1,1 @@
+"""Toolsets, opening a Host, and answers that span features."""

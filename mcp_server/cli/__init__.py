@@ -1,0 +1,1 @@
+"""Commands for people, and the entry point of detached workers."""

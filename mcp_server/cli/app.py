@@ -1,0 +1,50 @@
+"""The commands for people. Each module of this package adds its own."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from mcp_server import __version__
+from mcp_server.base.errors import MoorageError, explain
+from mcp_server.cli.output import fail
+
+MODULES = ("calls", "activities", "workspaces", "knowledge", "loops", "planning", "console", "setup", "demo")
+"""Each has `app`, a Typer. They import their features inside their commands, so that all start quickly."""
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        name="moorage",
+        help="A safe place for coding agents to work.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+
+    @app.callback(invoke_without_command=True)
+    def options(
+        version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    ) -> None:
+        if version:
+            print(f"moorage {__version__}")
+            raise typer.Exit
+
+    @app.command()
+    def serve() -> None:
+        """The MCP server, on stdio. See `moorage serve --help`."""
+        from mcp_server.cli.serve import serve
+
+        serve([])
+
+    for name in MODULES:
+        app.add_typer(import_module(f"mcp_server.cli.{name}").app)
+    return app
+
+
+def run() -> None:
+    try:
+        build()(prog_name="moorage")
+    except (MoorageError, OSError) as failure:
+        fail(explain(failure), as_json="--json" in sys.argv)

@@ -1,0 +1,53 @@
+"""How commands print. Text from users and agents is never read as markup or as terminal codes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from mcp_server.base.errors import MoorageError
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: object) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def say(text: str) -> None:
+    print(inert(text), flush=True)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, ensure_ascii=False, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    """The first column is never shortened, since people copy ids from it."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for position, heading in enumerate(headings):
+        table.add_column(heading, no_wrap=position == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(inert("" if cell is None else cell)) for cell in row))
+    if table.row_count:
+        Console(width=None if sys.stdout.isatty() else 250).print(table)
+    else:
+        say(empty)
+
+
+def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
+    if as_json:
+        print_json(error.to_wire())
+    else:
+        lines = [f"{error.code}: {error.message}", *error.side_effects, error.recovery]
+        print(inert("\n".join(filter(None, lines))), file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,62 @@
+"""`moorage serve`: the MCP server on stdio."""
+
+import argparse
+import os
+import signal
+import sys
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.catalog import toolsets
+
+
+def session_key(given: str | None) -> str | None:
+    return given or os.environ.get("MOORAGE_SESSION") or os.environ.get("CLAUDE_CODE_SESSION_ID") or None
+
+
+def serve(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="moorage serve", description="The MCP server, on stdio.")
+    parser.add_argument("--root", default=".", metavar="DIR", help="the project's folder (default: this one)")
+    parser.add_argument(
+        "--session", metavar="KEY", help="the same key is the same session, after any restart"
+    )
+    parser.add_argument(
+        "--toolsets", default="default", metavar="A,B", help=f"{', '.join(toolsets.ALL)}, default or all"
+    )
+    parser.add_argument(
+        "--allow",
+        choices=("low", "medium", "high"),
+        default="medium",
+        help="the highest risk that runs unasked",
+    )
+    parser.add_argument("--tool-names", choices=("underscores", "dots"), default="underscores")
+    options = parser.parse_args(arguments)
+    try:
+        chosen = toolsets.choose(options.toolsets)
+    except MoorageError as error:
+        parser.error(f"{error.message} {error.recovery}")
+    if not os.path.isdir(os.path.expanduser(options.root)):
+        print(
+            f"moorage: the root {options.root} is not an existing folder; calls will fail.", file=sys.stderr
+        )
+    # Nothing that matters lives only in memory, so there is nothing to tidy on the way out.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    import anyio
+    from mcp.server.stdio import stdio_server
+
+    from mcp_server.protocol.server import create_server
+
+    server = create_server(
+        options.root,
+        session=session_key(options.session),
+        toolsets=chosen,
+        allow=options.allow,
+        tool_names=options.tool_names,
+    )
+    os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
+
+    async def run() -> None:
+        async with stdio_server() as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
+
+    anyio.run(run)

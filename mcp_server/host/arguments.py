@@ -1,0 +1,99 @@
+"""The first check: the arguments fit the operation's model."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from mcp_server.base.config import describe
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import mask_data, secrets_in
+from mcp_server.host.declaration import Operation
+from mcp_server.host.wire import MAX_CALL_BYTES, MAX_CALL_DEPTH, Arguments, excerpt, map_text
+
+
+class _Envelope(Arguments):
+    operation_id: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    expected_revision: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    args: Arguments
+    operation_id: str | None
+    expected_revision: int | None
+
+    def digest(self) -> str:
+        """What makes two calls the same call. How long the caller will wait for it does not count."""
+        data = self.args.model_dump(mode="json", exclude_defaults=True, exclude={"wait_seconds"})
+        return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+
+    def masked(self, length: int) -> dict[str, Any]:
+        """A copy that is safe to store and show, with each text cut to `length`."""
+        data = self.args.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        secrets = secrets_in({**os.environ, **data.get("env", {})})
+        # Cut with a margin first, so that masking costs little and still sees whole a secret at the cut.
+        masked = mask_data(map_text(data, lambda text: text[: length + 4096]), secrets)
+        copy: dict[str, Any] = map_text(masked, lambda text: excerpt(text, length))
+        return copy
+
+
+def parse(operation: Operation, arguments: Any) -> Request:
+    if not isinstance(arguments, dict):
+        raise _invalid(operation, "they must be a JSON object")
+    _check_shape(operation, arguments)
+    carried = [
+        *(["operationId"] if operation.effect != "read" else []),
+        *(["expectedRevision"] if operation.binding else []),
+    ]
+    # Some models send null for every optional argument.
+    fields = {field.alias: field for field in operation.arguments.model_fields.values()}
+    own = {
+        name: value
+        for name, value in arguments.items()
+        if name not in carried and not (value is None and name in fields and not fields[name].is_required())
+    }
+    try:
+        encoded = json.dumps(own, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError) as problem:
+        raise _invalid(operation, f"they are not valid JSON text ({type(problem).__name__})") from None
+    if len(encoded) > MAX_CALL_BYTES:
+        raise MoorageError(
+            "LIMIT_EXCEEDED", "The arguments are over the limit of 4 MiB.", "Send less at once."
+        )
+    if unknown := [excerpt(str(name), 80) for name in own if name not in fields][:10]:
+        known = ", ".join(map(str, [*fields, *carried])) or "none"
+        raise _invalid(operation, f"unknown argument {', '.join(unknown)} (it takes: {known})")
+    try:
+        envelope = _Envelope.model_validate({name: arguments.get(name) for name in carried})
+        args = operation.arguments.model_validate_json(encoded)
+    except ValidationError as invalid:
+        raise _invalid(operation, describe(invalid)) from None
+    return Request(args, envelope.operation_id, envelope.expected_revision)
+
+
+def _check_shape(operation: Operation, arguments: dict[str, Any]) -> None:
+    level: list[Any] = [arguments]
+    for _ in range(MAX_CALL_DEPTH + 1):
+        inner: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                inner += [*item, *item.values()]
+            elif isinstance(item, list):
+                inner += item
+            elif isinstance(item, str) and "\0" in item:
+                raise _invalid(operation, "a text holds a NUL character")
+        if not (level := inner):
+            return
+    raise MoorageError(
+        "LIMIT_EXCEEDED", f"The arguments are nested over {MAX_CALL_DEPTH} levels deep.", "Send flatter data."
+    )
+
+
+def _invalid(operation: Operation, why: str) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT", f"Bad arguments for {operation.name}: {why}.", "Correct them and call again."
+    )

@@ -1,0 +1,158 @@
+"""What an operation's function is given: the caller, the checked binding, and the journal."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mcp_server.base import locks
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import approvals, availability, bindings, journal, runs, sessions, workspaces
+from mcp_server.host.callers import Caller, Line
+from mcp_server.host.runs import Run
+from mcp_server.host.sessions import Session
+from mcp_server.host.workspaces import Workspace
+
+if TYPE_CHECKING:
+    from mcp_server.host.host import Host
+
+T = TypeVar("T")
+
+SWITCH_PATIENCE_SECONDS = 3.0
+
+
+@dataclass
+class Call:
+    host: "Host"
+    caller: Caller
+    line: Line
+    opened: Session | None
+    """The caller's session as the gate checked it. A person may have none."""
+    entry: journal.Entry | None = None
+    held: ExitStack = field(default_factory=ExitStack)
+    """The shared locks that keep a switch and a cleanup out while this call acts in the binding."""
+    arrived: float = field(default_factory=time.monotonic)
+
+    @property
+    def db(self) -> Database:
+        return self.host.db
+
+    @property
+    def is_person(self) -> bool:
+        return self.caller.kind == "person"
+
+    @property
+    def session(self) -> Session:
+        if self.opened is None:
+            raise MoorageError(
+                "INVALID_STATE", "This operation needs a project.", "Run it in one, or pass --root."
+            )
+        return self.opened
+
+    @property
+    def run(self) -> Run:
+        """The run that this call belongs to. A resumed operation stays in the one where it began."""
+        return runs.get(self.db, (self.entry and self.entry.run_id) or self.session.run_id)
+
+    @property
+    def workspace(self) -> Workspace:
+        return workspaces.get(self.db, self.run.workspace_id)
+
+    def visible_sessions(self) -> tuple[str, dict[str, Any]]:
+        """A subquery for the ids of the sessions that the caller sees, and its named parameters."""
+        if self.is_person:
+            return "SELECT id FROM sessions", {}
+        return sessions.visible_to(
+            self.session, whole_project=self.host.config.general().share_within_project
+        )
+
+    def sees(self, session_id: str) -> bool:
+        if self.is_person or session_id == self.session.id:
+            return True
+        sql, parameters = self.visible_sessions()
+        return bool(self.db.value(f"SELECT :seen IN ({sql})", {**parameters, "seen": session_id}))
+
+    def find_session(self, session_id: str) -> Session:
+        if not self.sees(session_id):
+            raise sessions.not_found(session_id)
+        return sessions.get(self.db, session_id)
+
+    def find_workspace(self, workspace_id: str) -> Workspace:
+        workspace = workspaces.get(self.db, workspace_id)
+        if not self.is_person and workspace.project_id != self.session.project_id:
+            raise workspaces.not_found(workspace_id)
+        return workspace
+
+    @property
+    def stage(self) -> str:
+        """The last stage noted. On entry it is empty, unless an interrupted operation is being resumed."""
+        return self.entry.stage if self.entry else ""
+
+    @property
+    def noted(self) -> dict[str, Any]:
+        return self.entry.data if self.entry else {}
+
+    def note(self, stage: str, **data: Any) -> None:
+        """Journal what is about to happen, or has. Inside a transaction, it commits with that."""
+        assert self.entry, "a read has no journal entry"
+        journal.note(self.db, self.entry, stage, data)
+
+    def wait(self, check: Callable[[], T | None], seconds: float, message: str = "") -> T | None:
+        """Poll until `check` gives something true; None at the deadline or on cancel. Hold no lock here."""
+        began = reported = time.monotonic()
+        while not (found := check()):
+            waited = time.monotonic() - began
+            if waited >= seconds or self.line.cancelled.wait(min(0.001 + waited / 20, 0.1, seconds - waited)):
+                return None
+            if self.line.progress and time.monotonic() - reported >= 1:
+                reported = time.monotonic()
+                self.line.progress(waited, seconds, message)
+        return found
+
+    @contextmanager
+    def alone_in_session(self) -> Iterator[None]:
+        """Wait briefly for the session's other calls in flight, and keep new ones out."""
+        self.held.close()  # A switch never waits for its own call.
+        busy = MoorageError(
+            "FOREGROUND_BUSY",
+            "Another call is still working in this session's workspace.",
+            "Repeat once it is done.",
+        )
+        with locks.hold(
+            self.host.lock("session", self.session.id), seconds=SWITCH_PATIENCE_SECONDS, busy=busy
+        ):
+            yield
+
+    def refuse_if_awaiting_approval(self) -> None:
+        if waiting := approvals.blocking(self.db, self.session.id):
+            raise MoorageError(
+                "PENDING_APPROVAL",
+                f"A request in this workspace still awaits a person: {', '.join(waiting)}.",
+                "Have it answered, or pass cancelApprovals: true to withdraw it.",
+                details={"requestIds": waiting},
+            )
+
+    def switch(self, target: Workspace, *, cancel_approvals: bool = False) -> Run:
+        """Move the caller's binding and return the new run; the present one if it is there already."""
+        if run_id := self.noted.get("switchedToRunId"):
+            return runs.get(self.db, run_id)
+        with self.alone_in_session(), self.host.occupy(target), self.db.transaction():
+            session = sessions.get(self.db, self.session.id)
+            if session.revision != self.run.revision:
+                raise bindings.stale(session, self.run.revision)
+            if session.workspace_id != target.id:
+                if not cancel_approvals:
+                    self.refuse_if_awaiting_approval()
+                session = bindings.move(
+                    self.db, session, target, "switch", journal_id=self.entry.id if self.entry else None
+                )
+            if not self.is_person:
+                sessions.acknowledge(self.db, session)
+            self.note("switched", switchedToRunId=session.run_id)
+        return runs.get(self.db, session.run_id)
+
+    def is_paused(self) -> bool:
+        """Whether the bound workspace cannot be worked in."""
+        return availability.observe(self.workspace).availability != "available"

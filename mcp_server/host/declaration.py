@@ -1,0 +1,108 @@
+"""How an operation is declared. Tools, schemas and the reference are all generated from this."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_type_hints
+
+from mcp_server.host.grants import Risk
+from mcp_server.host.wire import Arguments, Model
+
+if TYPE_CHECKING:
+    from mcp_server.host.call import Call
+
+A = TypeVar("A", bound=Arguments)
+R = TypeVar("R", bound=Model)
+
+Effect = Literal["read", "transaction", "resumable", "once"]
+"""How a crash is survived.
+
+read         Changes nothing that a repeat could double. Not journalled.
+transaction  Touches only the database, and commits together with its journal row. Keep it short.
+resumable    Calls `call.note` before each outside effect. After a crash it is called again, with what
+             it noted in `call.stage` and `call.noted`, and finishes the job.
+once         Cannot tell how far it got: repeating it after a crash gives RECONCILE_REQUIRED.
+"""
+
+
+@dataclass(frozen=True)
+class Visible:
+    """Marks an argument that names something. The gate calls `find`, which raises NOT_FOUND.
+
+    `activity_id: Annotated[str, Visible(registry.find)]`. The annotation must be the field's outermost.
+    """
+
+    find: Callable[["Call", Any], object]
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    description: str
+    arguments: type[Arguments]
+    result: type[Model]
+    run: Callable[["Call", Any], Model]
+    risk: Risk
+    effect: Effect
+    binding: Literal["acts", "moves"] | None
+    toolset: str | None
+    listed: bool
+    destructive: bool
+    risk_of: Callable[["Call", Any], Risk] | None
+    writes: Callable[["Call", Any], Iterable[str]] | None
+    then: Callable[["Call", Any, Any], Model] | None
+
+    @cached_property
+    def named(self) -> list[tuple[str, Visible]]:
+        fields = self.arguments.model_fields.items()
+        return [
+            (name, mark) for name, field in fields for mark in field.metadata if isinstance(mark, Visible)
+        ]
+
+
+def operation(
+    name: str,
+    *,
+    effect: Effect,
+    risk: Risk | None = None,
+    binding: Literal["acts", "moves"] | None = None,
+    toolset: str | None = None,
+    listed: bool = True,
+    destructive: bool = False,
+    risk_of: Callable[["Call", Any], Risk] | None = None,
+    writes: Callable[["Call", Any], Iterable[str]] | None = None,
+    then: Callable[["Call", Any, Any], Model] | None = None,
+) -> Callable[[Callable[["Call", A], R]], Operation]:
+    """Declare `def f(call: Call, args: SomeArguments) -> SomeModel`. Its docstring tells a model when to use it.
+
+    risk     Defaults to low for a read and medium for a change. `risk_of` decides it per call.
+    binding  "acts": runs in the bound workspace, so it is checked, and holds off switches and cleanup.
+             "moves": changes the binding, so only the revision is checked.
+    toolset  Defaults to the one that the catalog gives the name's prefix.
+    listed   False keeps it out of tool lists, as person-only ones always are. For resources and commands.
+    writes   The workspace-relative paths that the call would write, checked against the grant.
+    then     Runs after the outcome is recorded and all locks are released, and also after a replay.
+             Waiting belongs here, and so does bringing a recorded result up to date.
+    """
+
+    def declare(run: Callable[["Call", A], R]) -> Operation:
+        hints = get_type_hints(run)
+        return Operation(
+            name=name,
+            description=" ".join((inspect.getdoc(run) or "").split()),
+            arguments=hints["args"],
+            result=hints["return"],
+            run=run,
+            risk=risk or ("low" if effect == "read" else "medium"),
+            effect=effect,
+            binding=binding,
+            toolset=toolset,
+            listed=listed and risk != "person",
+            destructive=destructive,
+            risk_of=risk_of,
+            writes=writes,
+            then=then,
+        )
+
+    return declare

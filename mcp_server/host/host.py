@@ -1,0 +1,213 @@
+"""The one way in."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from mcp_server.base import locks
+from mcp_server.base.config import Config
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.home import make_private
+from mcp_server.host import availability, bindings, checkouts, gate, journal, runs, sessions, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.callers import ACTIVITY_MARKER, Caller, Line, agent_surroundings
+from mcp_server.host.declaration import Operation
+from mcp_server.host.grants import Ceiling, Grant
+from mcp_server.host.sessions import Session
+from mcp_server.host.wire import deliverable, excerpt
+from mcp_server.host.workspaces import Workspace
+
+logger = logging.getLogger("moorage")
+
+
+class Host:
+    """Runs operations for callers. It is thread-safe, `call` blocks, and nothing is stored until the first."""
+
+    def __init__(
+        self,
+        home: Path,
+        find: Callable[[str], Operation | None],
+        tools: Callable[[Iterable[str]], list[Operation]],
+    ) -> None:
+        self.home = home
+        self.config = Config(home)
+        self.find = find
+        """The operation with this name, in either spelling."""
+        self.tools = tools
+        """The operations that these toolsets offer as tools."""
+        self._db: Database | None = None
+        self._opening = threading.Lock()
+        self._attached: list[Caller] = []
+
+    def client(
+        self,
+        root: Path | str,
+        *,
+        key: str | None = None,
+        allow: Ceiling = "medium",
+        toolsets: Iterable[str] | None = None,
+    ) -> Caller:
+        """An MCP connection, acting for the session of `key` in the project at `root`."""
+        offered = None if toolsets is None else frozenset(toolsets)
+        inside = os.environ.get(ACTIVITY_MARKER)
+        return Caller("client", Grant(allow), Path(root), key, toolsets=offered, activity_id=inside)
+
+    def person(
+        self,
+        root: Path | str | None = None,
+        *,
+        key: str | None = None,
+        session_id: str | None = None,
+        guarded: bool = True,
+    ) -> Caller:
+        """A person: in the project at `root`, or on an existing session, or with neither, outside any."""
+        return Caller(
+            "person",
+            Grant("person"),
+            None if root is None else Path(root),
+            key,
+            session_id,
+            activity_id=os.environ.get(ACTIVITY_MARKER),
+            guard=agent_surroundings() if guarded else None,
+            attaches=session_id is None and key is None,
+        )
+
+    def worker(self, session_id: str, *, activity_id: str | None = None) -> Caller:
+        """A hosted agent or a controller, with the grant stored in its session. It waits for approvals."""
+        grant = runs.get(self.db, sessions.get(self.db, session_id).run_id).grant
+        return Caller("agent", grant, session_id=session_id, activity_id=activity_id)
+
+    def call(
+        self, caller: Caller, name: str, arguments: Any = None, line: Line | None = None
+    ) -> dict[str, Any]:
+        """Check and run one operation. Returns its result as JSON data, or raises MoorageError."""
+        try:
+            call = Call(self, caller, line or Line(), self._session_of(caller))
+            operation = self.find(name)
+            if operation is None:
+                raise MoorageError(
+                    "NOT_FOUND",
+                    f"There is no tool {excerpt(name, 80)!r}.",
+                    "See the tool list.",
+                    stage="arguments",
+                )
+            result = gate.pass_through(call, operation, {} if arguments is None else arguments).to_wire()
+            result["binding"] = caller.session_id and bindings.describe(self.db, caller.session_id)
+            return deliverable(result, bounded=operation.listed or not call.is_person)
+        except Exception as failure:
+            error = explain(failure)
+            if error.code == "INTERNAL" and not error.details.get("storage"):
+                logger.exception("%s failed", excerpt(name, 80))
+            error.stage = error.stage or "run"
+            with suppress(Exception):  # The database may be what failed.
+                error.binding = bindings.describe(self.db, caller.session_id) if caller.session_id else None
+            raise MoorageError.from_wire(deliverable(error.to_wire())) from failure
+
+    def close(self) -> None:
+        for caller in list(self._attached):
+            self.detach(caller)
+        if self._db:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def db(self) -> Database:
+        with self._opening:
+            if self._db is None:
+                make_private(self.home)
+                self._db = Database(self.home / "moorage.db")
+            return self._db
+
+    def lock(self, kind: str, name: str) -> Path:
+        """A lock file. They are taken in the order: loop, session, workspace, repository, database."""
+        return self.home / f"locks/{kind}/{name}"
+
+    @contextmanager
+    def occupy(self, workspace: Workspace) -> Iterator[None]:
+        """Verify a workspace, and keep cleanup out of it for the block."""
+        busy = MoorageError(
+            "TARGET_UNAVAILABLE", f"{workspace.root} is being cleaned up.", "See workspace.list."
+        )
+        with locks.hold(self.lock("workspace", workspace.id), shared=True, seconds=10, busy=busy):
+            availability.require(workspaces.get(self.db, workspace.id))
+            yield
+
+    def open_session(
+        self, workspace: Workspace, kind: sessions.Kind, grant: Grant, **details: Any
+    ) -> Session:
+        """A new session, for an agent or a controller. `details` are those of `sessions.create`."""
+        with self.occupy(workspace):
+            return sessions.create(self.db, workspace, kind, grant, **details)
+
+    def is_attached(self, session_id: str) -> bool:
+        return locks.has_holders(self.lock("attached", session_id))
+
+    def interrupted(self, session_id: str | None = None) -> list[journal.Entry]:
+        """The operations that began and never finished, and that nobody is running."""
+        unheld = [
+            entry
+            for entry in journal.running(self.db, session_id)
+            if not locks.is_held(
+                self.lock("operation", gate.lock_name(entry.session_id, entry.operation_id or ""))
+            )
+        ]
+        # One may have finished between the read and the probe.
+        return [fresh for e in unheld if (fresh := journal.get(self.db, e.id)) and fresh.state == "running"]
+
+    def attach(self, caller: Caller, session_id: str) -> None:
+        """Make `caller` act for this session, and hold it attached until `detach`, `close` or death."""
+        self.detach(caller)
+        caller.session_id = session_id
+        if caller.attaches:
+            caller.attachment = locks.acquire(self.lock("attached", session_id), shared=True, seconds=30)
+            self._attached.append(caller)
+        if caller.kind == "client":
+            bindings.regrant(self.db, session_id, caller.grant)
+
+    def detach(self, caller: Caller) -> None:
+        if caller.attachment is None:
+            return
+        locks.release(caller.attachment)
+        caller.attachment = None
+        self._attached = [other for other in self._attached if other is not caller]
+        if caller.kind == "person" and caller.session_id:
+            with suppress(Exception):  # Tidiness only: a detached person's session holds nothing up.
+                if sessions.get(self.db, caller.session_id).kind == "person":
+                    bindings.close(self.db, caller.session_id)
+
+    def _session_of(self, caller: Caller) -> Session | None:
+        with caller.opening:
+            session = sessions.get(self.db, caller.session_id) if caller.session_id else None
+            if caller.root and (session is None or session.closed_at):
+                session = self._open(caller, caller.root, replacing=session is not None)
+            elif session is None or not caller.attaches or caller.attachment is not None:
+                return session
+            self.attach(caller, session.id)
+            return sessions.get(self.db, session.id)
+
+    def _open(self, caller: Caller, root: Path, *, replacing: bool) -> Session:
+        checkout = checkouts.locate(root)
+        workspace = workspaces.register(self.db, checkout)
+        if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):
+            return known
+        with self.occupy(workspace), self.db.transaction():
+            if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):
+                return known
+            kind: sessions.Kind = "person" if caller.kind == "person" and not caller.key else "client"
+            grant = Grant("medium") if caller.kind == "person" and caller.key else caller.grant
+            session = sessions.create(self.db, workspace, kind, grant, title=caller.client_name)
+            if caller.key:
+                sessions.set_key(self.db, session, caller.key)
+            if replacing:  # Its session was closed under it, so it must look before it acts.
+                self.db.update("sessions", session.id, acknowledged_revision=0)
+            return session

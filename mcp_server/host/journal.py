@@ -1,0 +1,89 @@
+"""The operation journal: what was asked, how far it got, and how it ended."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, Row
+from mcp_server.base.errors import MoorageError
+
+
+@dataclass
+class Entry:
+    id: str
+    session_id: str
+    operation_id: str | None
+    name: str
+    caller: str
+    arguments_hash: str
+    arguments: dict[str, Any]
+    run_id: str | None
+    state: Literal["running", "done", "failed", "settled"]
+    """A `running` entry whose lock nobody holds was interrupted."""
+    stage: str
+    data: dict[str, Any]
+    outcome: dict[str, Any] | None
+    started_at: str
+    finished_at: str | None
+
+
+def _entry(row: Row) -> Entry:
+    decoded = {name: row[name] and json.loads(row[name]) for name in ("arguments", "data", "outcome")}
+    return Entry(**{**row, **decoded})
+
+
+def get(db: Database, entry_id: str) -> Entry | None:
+    row = db.one("SELECT * FROM operations WHERE id = ?", (entry_id,))
+    return _entry(row) if row else None
+
+
+def find(db: Database, session_id: str, operation_id: str) -> Entry | None:
+    row = db.one(
+        "SELECT * FROM operations WHERE session_id = ? AND operation_id = ?", (session_id, operation_id)
+    )
+    return _entry(row) if row else None
+
+
+def running(db: Database, session_id: str | None = None) -> list[Entry]:
+    sql = "SELECT * FROM operations INDEXED BY operations_unfinished WHERE state = 'running'"
+    return [_entry(row) for row in db.all(sql) if session_id in (None, row["session_id"])]
+
+
+def begin(db: Database, entry: Entry) -> None:
+    db.insert("operations", **{**vars(entry), "arguments": json.dumps(entry.arguments), "data": "{}"})
+
+
+def note(db: Database, entry: Entry, stage: str, data: dict[str, Any]) -> None:
+    db.update("operations", entry.id, stage=stage, data=json.dumps({**entry.data, **data}))
+    entry.stage = stage
+    entry.data.update(data)
+
+
+def succeed(db: Database, entry: Entry, result: dict[str, Any]) -> None:
+    db.update("operations", entry.id, state="done", outcome=json.dumps(result), finished_at=clock.now())
+
+
+def fail(db: Database, entry: Entry, error: MoorageError) -> None:
+    """Record a failure. One that changed nothing gives its operation id back."""
+    db.update(
+        "operations",
+        entry.id,
+        state="failed",
+        operation_id=entry.operation_id if error.side_effects else None,
+        outcome=json.dumps(error.to_wire()),
+        finished_at=clock.now(),
+    )
+
+
+def settle(db: Database, entry: Entry, how: str) -> None:
+    """Close an interrupted entry whose outcome was never recorded. A repeat is told `how`."""
+    error = MoorageError(
+        "INVALID_STATE",
+        f"{entry.name} was interrupted at stage {entry.stage or 'start'!r}, and {how}.",
+        "Look at the present state, and use a new operationId if the work is still needed.",
+        stage=entry.stage,
+    )
+    db.update(
+        "operations", entry.id, state="settled", outcome=json.dumps(error.to_wire()), finished_at=clock.now()
+    )

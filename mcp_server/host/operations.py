@@ -1,0 +1,87 @@
+"""A person's answers: to requests for approval, and to operations that the host cannot finish."""
+
+from typing import Any
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import approvals, journal
+from mcp_server.host.approvals import Approval
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
+
+
+class ApprovalList(Model):
+    approvals: list[Approval]
+    next_cursor: str | None = None
+
+
+@operation("approval.list", effect="read", risk="person")
+def list_approvals(call: Call, args: PageArguments) -> ApprovalList:
+    """The requests that wait for a person, oldest first."""
+    found, cursor = page(approvals.pending(call.db)[offset(args.cursor) :], args)
+    return ApprovalList(approvals=found, next_cursor=cursor)
+
+
+class AnswerArguments(Arguments):
+    request_id: str
+    approve: bool
+    choice: str | None = None
+
+
+class Answered(Model):
+    approval: Approval
+
+
+@operation("approval.answer", effect="transaction", risk="person")
+def answer(call: Call, args: AnswerArguments) -> Answered:
+    """Approve or deny a request. For a question with options, `choice` is one of them; else it is a note."""
+    return Answered(approval=approvals.answer(call.db, args.request_id, args.approve, args.choice))
+
+
+class Unfinished(Model):
+    id: str
+    operation_id: str | None = None
+    session_id: str
+    name: str
+    arguments: dict[str, Any]
+    stage: str
+    noted: dict[str, Any]
+    started_at: str
+
+    @classmethod
+    def of(cls, entry: journal.Entry) -> "Unfinished":
+        return cls(**vars(entry), noted=entry.data)
+
+
+class UnfinishedList(Model):
+    operations: list[Unfinished]
+    next_cursor: str | None = None
+
+
+@operation("operation.list", effect="read", risk="person")
+def list_unfinished(call: Call, args: PageArguments) -> UnfinishedList:
+    """The operations, of any session, that were interrupted and never finished."""
+    found, cursor = page(map(Unfinished.of, call.host.interrupted()[offset(args.cursor) :]), args)
+    return UnfinishedList(operations=found, next_cursor=cursor)
+
+
+class SettleArguments(Arguments):
+    id: str
+
+
+class Settled(Model):
+    operation: Unfinished
+
+
+@operation("operation.settle", effect="transaction", risk="person")
+def settle(call: Call, args: SettleArguments) -> Settled:
+    """Close an interrupted operation, by its `id` or `operationId`, without touching any file."""
+    matches = [entry for entry in call.host.interrupted() if args.id in (entry.id, entry.operation_id)]
+    if len(matches) != 1:
+        raise MoorageError(
+            "INVALID_ARGUMENT" if matches else "NOT_FOUND",
+            f"{len(matches) or 'No'} interrupted operations have the id {args.id[:80]!r}.",
+            "See operation.list, and pass an `id` from there.",
+        )
+    journal.settle(call.db, matches[0], "a person settled it")
+    return Settled(operation=Unfinished.of(matches[0]))

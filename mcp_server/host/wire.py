@@ -1,0 +1,140 @@
+"""The shapes that cross the gate, and the limits on them."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from mcp_server.base.errors import MoorageError
+
+MAX_CALL_BYTES = 4 * 1024 * 1024
+MAX_CALL_DEPTH = 64
+MAX_RESULT_CHARACTERS = 30_000
+PAGE_CHARACTERS = 24_000
+"""What one page of a list or a text may take, as JSON. The rest is for the result's other fields."""
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Model(BaseModel):
+    """A result, or part of one: snake_case here, camelCase on the wire, where None is left out."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+    def to_wire(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class Arguments(Model):
+    """An operation's input. Unknown names and wrong types are refused, not coerced."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class PageArguments(Arguments):
+    cursor: str | None = None
+    limit: int = Field(50, ge=1, le=1000)
+
+
+def at_most(limit: int) -> AfterValidator:
+    """For `Annotated[str, ...]`: refuse text over `limit` bytes of UTF-8."""
+
+    def check(text: str) -> str:
+        if len(text.encode()) > limit:
+            raise ValueError(f"longer than the limit of {limit:,} bytes")
+        return text
+
+    return AfterValidator(check)
+
+
+WaitSeconds = Annotated[float, Field(ge=0, le=300)]
+
+
+def dumps(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+
+
+def offset(cursor: str | None) -> int:
+    """The position that a list cursor stands for."""
+    if not cursor:
+        return 0
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
+        raise MoorageError(
+            "INVALID_ARGUMENT", "cursor is not one that this list gave.", "Pass its last nextCursor, or none."
+        )
+    return int(cursor)
+
+
+def page(items: Iterable[M], args: PageArguments) -> tuple[list[M], str | None]:
+    """One page, and the next cursor. `items` begins at `offset(args.cursor)`, and is read lazily."""
+    taken: list[M] = []
+    size = 0
+    for item in items:
+        size += len(item.model_dump_json(exclude_none=True)) + 1
+        if len(taken) == args.limit or (taken and size > PAGE_CHARACTERS):
+            return taken, str(offset(args.cursor) + len(taken))
+        taken.append(item)
+    return taken, None
+
+
+def fitting(text: str, room: int = PAGE_CHARACTERS) -> str:
+    """A start of `text`, as long as is practical, that takes at most `room` characters as JSON."""
+    text = text[:room]
+    while (size := len(dumps(text)) - 2) > room:
+        text = text[: len(text) * room // size]
+    return text
+
+
+def page_of_text(text: str, cursor: str | None, room: int = PAGE_CHARACTERS) -> tuple[str, str | None]:
+    start = offset(cursor)
+    part = fitting(text[start : start + room], room)
+    return part, str(start + len(part)) if start + len(part) < len(text) else None
+
+
+def excerpt(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def map_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, str):
+        return change(data)
+    if isinstance(data, list | tuple):
+        return [map_text(item, change) for item in data]
+    if isinstance(data, dict):
+        return {change(str(key)): map_text(value, change) for key, value in data.items()}
+    return data
+
+
+def printable(text: str) -> str:
+    """Text without NULs or lone surrogates, which break clients."""
+    return text.replace("\0", "\ufffd").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def deliverable(result: dict[str, Any], *, bounded: bool = True) -> dict[str, Any]:
+    """The last line of defence: no NUL, no lone surrogate, and within the size limit.
+
+    Operations page their own results. One that still overflows is cut, and says so in `truncated`.
+    """
+    text = dumps(result)
+    if "\\u0000" in text or not (text.isascii() or printable(text) == text):
+        result = map_text(result, printable)
+    room = 8192
+    while bounded and len(text) > MAX_RESULT_CHARACTERS and room:
+        result = {**_cut(result, room), "binding": result.get("binding"), "truncated": True}
+        text = dumps(result)
+        room //= 2
+    return result
+
+
+def _cut(data: Any, room: int) -> Any:
+    if isinstance(data, str):
+        return excerpt(data, max(room, 200))
+    if isinstance(data, list):
+        return [_cut(item, room) for item in data[:room]]
+    if isinstance(data, dict):
+        return {key: _cut(value, room) for key, value in list(data.items())[: max(room, 50)]}
+    return data

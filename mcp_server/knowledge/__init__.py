@@ -1,0 +1,1 @@
+"""A shared memory that a person reviews."""

@@ -1,0 +1,81 @@
+"""One connection's way to the host. The host is loaded by the first call, so that start-up stays quick."""
+
+import math
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.from_thread
+import anyio.lowlevel
+import anyio.to_thread
+
+if TYPE_CHECKING:
+    from mcp_server.host.callers import Caller
+    from mcp_server.host.grants import Ceiling
+    from mcp_server.host.host import Host
+
+Progress = Callable[[float, float | None, str], Coroutine[Any, Any, None]]
+
+
+@dataclass
+class Door:
+    root: Path
+    key: str | None
+    allow: "Ceiling"
+    toolsets: tuple[str, ...]
+    home: Path | None
+    client_name: str | None = None
+    _opened: "tuple[Host, Caller] | None" = None
+    _opening: threading.Lock = field(default_factory=threading.Lock)
+    # Waits occupy a thread each, and must not starve the calls that would end them.
+    _threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(math.inf))
+
+    async def call(self, name: str, arguments: Any, progress: Progress | None = None) -> dict[str, Any]:
+        """Run an operation as this connection's client. A cancel ends its waiting, never its half-made change."""
+        cancelled = threading.Event()
+        loop = anyio.lowlevel.current_token()
+
+        def report(done: float, total: float, message: str) -> None:
+            if progress and not cancelled.is_set():
+                with suppress(Exception):  # The client may have gone.
+                    anyio.from_thread.run(progress, done, total, message, token=loop)
+
+        def work() -> dict[str, Any]:
+            from mcp_server.host.callers import Line
+
+            host, caller = self._open()
+            return host.call(caller, name, arguments, Line(cancelled, report))
+
+        try:
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
+        finally:
+            cancelled.set()
+
+    async def relay_answer(self, request_id: str, approve: bool) -> None:
+        """Record what the person answered in the client's own prompt."""
+
+        def work() -> None:
+            host, caller = self._open()
+            person = host.person(session_id=caller.session_id, guarded=False)
+            host.call(person, "approval.answer", {"requestId": request_id, "approve": approve})
+
+        await anyio.to_thread.run_sync(work, limiter=self._threads)
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened[0].close()
+
+    def _open(self) -> "tuple[Host, Caller]":
+        with self._opening:
+            if self._opened is None:
+                from mcp_server.catalog.opening import open_host
+
+                host = open_host(self.home)
+                caller = host.client(self.root, key=self.key, allow=self.allow, toolsets=self.toolsets)
+                caller.client_name = self.client_name
+                self._opened = host, caller
+            return self._opened

@@ -1,0 +1,76 @@
+"""`tools/call`, and asking the person for approval in either protocol era."""
+
+import json
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.protocol.door import Door
+
+_NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+def as_text(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+
+
+async def call_tool(
+    door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> types.CallToolResult | types.InputRequiredResult:
+    try:
+        try:
+            result = await door.call(params.name, params.arguments, ctx.session.report_progress)
+        except MoorageError as refusal:
+            if refusal.code != "APPROVAL_REQUIRED" or not _can_ask(ctx):
+                raise
+            answer = await _ask(ctx, params, refusal)
+            if isinstance(answer, types.InputRequiredResult):
+                return answer
+            if answer not in ("accept", "decline"):
+                raise
+            await _record(door, refusal.details["requestId"], answer == "accept")
+            result = await door.call(params.name, params.arguments, ctx.session.report_progress)
+    except MoorageError as error:
+        return types.CallToolResult(content=[types.TextContent(text=as_text(error.to_wire()))], is_error=True)
+    return types.CallToolResult(content=[types.TextContent(text=as_text(result))], structured_content=result)
+
+
+def _can_ask(ctx: ServerRequestContext[Any]) -> bool:
+    capabilities = ctx.session.client_capabilities
+    offered = capabilities.elicitation if capabilities else None
+    return offered is not None and (offered.form is not None or offered.url is None)
+
+
+async def _ask(
+    ctx: ServerRequestContext[Any], params: types.CallToolRequestParams, refusal: MoorageError
+) -> str | types.InputRequiredResult:
+    request_id = refusal.details["requestId"]
+    message = f"Allow this {refusal.details['risk']}-risk call?\n\n{refusal.details['summary']}"
+    if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+        try:
+            return (await ctx.session.elicit_form(message, _NO_FIELDS, ctx.request_id)).action
+        except MCPError:
+            return "cancel"
+    # In the stateless era the client repeats the call, carrying the answer. An answer counts only for
+    # the request that this very call has just been refused with.
+    response = (params.input_responses or {}).get("approval")
+    if isinstance(response, types.ElicitResult):
+        if params.request_state == request_id:
+            return response.action
+        refusal.message = f"The answer came too late, and no longer applies. {refusal.message}"
+        return "cancel"
+    question = types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS)
+    return types.InputRequiredResult(
+        input_requests={"approval": types.ElicitRequest(params=question)}, request_state=request_id
+    )
+
+
+async def _record(door: Door, request_id: str, approve: bool) -> None:
+    try:
+        await door.relay_answer(request_id, approve)
+    except MoorageError as error:
+        if error.code != "INVALID_STATE":  # Already answered elsewhere: that answer stands.
+            raise

@@ -1,0 +1,1 @@
+"""The worktree lifecycle: create, switch, clean up, rescue, restore."""

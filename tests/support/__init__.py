@@ -1,0 +1,1 @@
+"""What the tests share: repositories, clients, processes and a scripted model."""

@@ -1,0 +1,30 @@
+"""Real git repositories."""
+
+import subprocess
+from pathlib import Path
+
+
+def git(folder, *arguments, check=True):
+    done = subprocess.run(["git", "-C", str(folder), *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0 or not check, done.stderr
+    return done.stdout.strip()
+
+
+def commit(folder, files, message="Change"):
+    """Write `files` ({path: text}), commit everything, and return the commit's id."""
+    for name, text in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", message)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def make_repo(folder, files=None):
+    """A repository on `main`. With `files={}` it has no commit."""
+    folder.mkdir(parents=True, exist_ok=True)
+    git(folder, "init", "-q", "-b", "main", "--template=")
+    if files != {}:
+        commit(folder, files or {"README.md": "# Sample\n"}, "Start")
+    return folder
