@@ -1,0 +1,359 @@
+"""A stand-in for a model provider, on loopback, that says what a script tells it to.
+
+It speaks Anthropic's Messages API and OpenAI's chat and embeddings APIs, streamed or not, so
+the real SDKs can be run against it with no key and no network:
+
+    with ScriptedModel([use("files_read", path="README.md"), "It is a README."]) as model:
+        os.environ.update(model.environment)
+        ...
+        assert model.requests[-1].tool_results
+
+The script is a list of replies, given in order, or a function from a `Request` to a reply.
+A reply is a `Reply` or a plain string.
+"""
+
+import json
+import threading
+import uuid
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+KEY = "scripted-model-dummy-key"
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    # (tool name, arguments). Arguments given as a string are sent as they are, valid JSON or not.
+    calls: Sequence[tuple[str, Json | str]] = ()
+    # In Anthropic's words. The default is `tool_use` with calls and `end_turn` without.
+    stop_reason: str | None = None
+    # Any other status is an error, whose message is `text`.
+    status: int = 200
+    # The stream ends cleanly after the content, without saying that the message is complete.
+    cut: bool = False
+    # The stream goes silent after the content, until this is set or the server closes.
+    stall: threading.Event | None = None
+    input_tokens: int = 100
+    output_tokens: int = 20
+
+
+def use(tool: str, /, **arguments: Any) -> Reply:
+    """A reply that calls one tool."""
+    return Reply(calls=[(tool, arguments)])
+
+
+def fail(status: int, message: str = "The script says no.") -> Reply:
+    return Reply(message, status=status)
+
+
+def cut(text: str = "This sentence never") -> Reply:
+    return Reply(text, cut=True)
+
+
+def stall(text: str = "Let me think", until: threading.Event | None = None) -> Reply:
+    return Reply(text, stall=until or threading.Event())
+
+
+def _text_of(content: str | list[Json] | None) -> str:
+    if isinstance(content, list):
+        return "\n".join(block["text"] for block in content if block.get("type") == "text")
+    return content or ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One request as it arrived. The properties read the same in both wire formats."""
+
+    path: str
+    headers: dict[str, str]
+    body: Json
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"])
+
+    @property
+    def system(self) -> str:
+        inline = [message["content"] for message in self.body["messages"] if message["role"] == "system"]
+        return "\n".join(filter(None, map(_text_of, [self.body.get("system"), *inline])))
+
+    @property
+    def messages(self) -> list[Json]:
+        return [message for message in self.body["messages"] if message["role"] != "system"]
+
+    @property
+    def tools(self) -> list[str]:
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+
+    @property
+    def turn(self) -> int:
+        """How many replies the conversation holds already."""
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def user_texts(self) -> list[str]:
+        texts = (_text_of(message["content"]) for message in self.messages if message["role"] == "user")
+        return [text for text in texts if text]
+
+    @property
+    def tool_results(self) -> list[str]:
+        """The text of every tool result in the conversation, oldest first."""
+        results = []
+        for message in self.messages:
+            if message["role"] == "tool":
+                results.append(_text_of(message["content"]))
+            elif isinstance(message["content"], list):
+                blocks = (block for block in message["content"] if block["type"] == "tool_result")
+                results.extend(_text_of(block.get("content")) for block in blocks)
+        return results
+
+
+def hashed_words(text: str) -> list[float]:
+    """A toy embedding: texts that share words point the same way."""
+    vector = [0.0] * 64
+    for word in text.lower().split():
+        vector[zlib.crc32(word.encode()) % len(vector)] += 1.0
+    return vector
+
+
+@dataclass
+class ScriptedModel:
+    script: Iterable[Reply | str] | Callable[[Request], Reply | str] = ()
+    embed: Callable[[str], list[float]] = hashed_words
+    # Requests for a reply, and for embeddings, in order of arrival.
+    requests: list[Request] = field(default_factory=list)
+    embedding_requests: list[Request] = field(default_factory=list)
+
+    def __enter__(self) -> Self:
+        self.closed = threading.Event()
+        self._lock = threading.Lock()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.closed.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._server.server_port}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that make this the only provider."""
+        return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.url}
+
+    def answer(self, request: Request) -> Reply:
+        """The script's next reply. It may be replaced at any time: `model.script = [...]`."""
+        with self._lock:
+            self.requests.append(request)
+            script = self.script
+            if not callable(script):
+                self.script = remaining = iter(script)
+                reply = next(remaining, fail(400, "The script has no more replies."))
+        if callable(script):
+            reply = script(request)
+        return Reply(reply) if isinstance(reply, str) else reply
+
+
+def _stop_reason(reply: Reply) -> str:
+    return reply.stop_reason or ("tool_use" if reply.calls else "end_turn")
+
+
+def _calls(reply: Reply) -> Iterator[tuple[str, str, str]]:
+    for name, arguments in reply.calls:
+        encoded = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        yield f"toolu_{uuid.uuid4().hex[:20]}", name, encoded
+
+
+def _halves(text: str) -> list[str]:
+    return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
+
+
+def _anthropic_message(request: Request, reply: Reply) -> Json:
+    content: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
+    content += [
+        {"type": "tool_use", "id": id, "name": name, "input": json.loads(arguments)}
+        for id, name, arguments in _calls(reply)
+    ]
+    return {
+        "id": f"msg_{uuid.uuid4().hex[:20]}",
+        "type": "message",
+        "role": "assistant",
+        "model": request.model,
+        "content": content,
+        "stop_reason": _stop_reason(reply),
+        "stop_sequence": None,
+        "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
+    }
+
+
+def _anthropic_events(request: Request, reply: Reply) -> tuple[list[str], list[str]]:
+    """The events that carry the content, and those that complete the message."""
+
+    def event(kind: str, **data: Any) -> str:
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+
+    blocks: list[tuple[Json, list[Json]]] = []
+    if reply.text:
+        pieces = [{"type": "text_delta", "text": piece} for piece in _halves(reply.text)]
+        blocks.append(({"type": "text", "text": ""}, pieces))
+    for id, name, arguments in _calls(reply):
+        pieces = [{"type": "input_json_delta", "partial_json": piece} for piece in _halves(arguments)]
+        blocks.append(({"type": "tool_use", "id": id, "name": name, "input": {}}, pieces))
+    empty = _anthropic_message(request, Reply(input_tokens=reply.input_tokens, output_tokens=1))
+    content = [event("message_start", message=empty | {"stop_reason": None})]
+    for index, (block, deltas) in enumerate(blocks):
+        content.append(event("content_block_start", index=index, content_block=block))
+        content += [event("content_block_delta", index=index, delta=delta) for delta in deltas]
+        content.append(event("content_block_stop", index=index))
+    delta = {"stop_reason": _stop_reason(reply), "stop_sequence": None}
+    ending = event("message_delta", delta=delta, usage={"output_tokens": reply.output_tokens})
+    return content, [ending, event("message_stop")]
+
+
+_FINISH_REASONS = {"tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
+
+
+def _openai_envelope(request: Request, kind: str, **data: Any) -> Json:
+    return {"id": "chatcmpl-scripted", "object": kind, "created": 0, "model": request.model, **data}
+
+
+def _openai_usage(reply: Reply) -> Json:
+    total = reply.input_tokens + reply.output_tokens
+    return {
+        "prompt_tokens": reply.input_tokens,
+        "completion_tokens": reply.output_tokens,
+        "total_tokens": total,
+    }
+
+
+def _openai_message(request: Request, reply: Reply) -> Json:
+    calls = [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for id, name, arguments in _calls(reply)
+    ]
+    message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls or None}
+    choice = {
+        "index": 0,
+        "message": message,
+        "finish_reason": _FINISH_REASONS.get(_stop_reason(reply), "stop"),
+    }
+    return _openai_envelope(request, "chat.completion", choices=[choice], usage=_openai_usage(reply))
+
+
+def _openai_events(request: Request, reply: Reply) -> tuple[list[str], list[str]]:
+    def chunk(**data: Any) -> str:
+        return f"data: {json.dumps(_openai_envelope(request, 'chat.completion.chunk', **data))}\n\n"
+
+    def delta(finish_reason: str | None = None, **data: Any) -> str:
+        return chunk(choices=[{"index": 0, "delta": data, "finish_reason": finish_reason}])
+
+    content = [delta(role="assistant"), *(delta(content=piece) for piece in _halves(reply.text))]
+    for index, (id, name, arguments) in enumerate(_calls(reply)):
+        opening = {"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}
+        content.append(delta(tool_calls=[opening]))
+        content += [
+            delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
+            for piece in _halves(arguments)
+        ]
+    finish = delta(_FINISH_REASONS.get(_stop_reason(reply), "stop"))
+    return content, [finish, chunk(choices=[], usage=_openai_usage(reply)), "data: [DONE]\n\n"]
+
+
+_FORMATS = {
+    "/messages": (_anthropic_message, _anthropic_events),
+    "/chat/completions": (_openai_message, _openai_events),
+}
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+class _Server(ThreadingHTTPServer):
+    model: ScriptedModel
+    request_queue_size = 64
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Stay out of the caller's output."""
+
+    def do_POST(self) -> None:
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = Request(self.path.partition("?")[0], {k.lower(): v for k, v in self.headers.items()}, body)
+        wire = next((pair for ending, pair in _FORMATS.items() if request.path.endswith(ending)), None)
+        try:
+            if wire:
+                self._reply(request, *wire)
+            elif request.path.endswith("/embeddings"):
+                self._embeddings(request)
+            elif request.path.endswith("/count_tokens"):
+                self._json(200, {"input_tokens": len(json.dumps(body)) // 4})
+            else:
+                self._error(fail(404, f"Nothing is served at {request.path}."))
+        except ConnectionError:
+            pass  # The client hung up, as one that is stopped or times out does.
+
+    def _reply(
+        self,
+        request: Request,
+        whole: Callable[[Request, Reply], Json],
+        events: Callable[[Request, Reply], tuple[list[str], list[str]]],
+    ) -> None:
+        reply = self.server.model.answer(request)
+        if reply.status != 200:
+            self._error(reply)
+        elif request.body.get("stream"):
+            content, ending = events(request, reply)
+            self._head(200, "text/event-stream")
+            self.wfile.write("".join(content).encode())
+            if self._carries_on(reply):
+                self.wfile.write("".join(ending).encode())
+        elif self._carries_on(reply):
+            self._json(200, whole(request, reply))
+
+    def _carries_on(self, reply: Reply) -> bool:
+        while reply.stall and not reply.stall.wait(0.02):
+            if self.server.model.closed.is_set():
+                return False
+        return not reply.cut
+
+    def _embeddings(self, request: Request) -> None:
+        self.server.model.embedding_requests.append(request)
+        texts = request.body["input"]
+        data = [
+            {"object": "embedding", "index": index, "embedding": self.server.model.embed(text)}
+            for index, text in enumerate([texts] if isinstance(texts, str) else texts)
+        ]
+        usage = {"prompt_tokens": len(data), "total_tokens": len(data)}
+        self._json(200, {"object": "list", "model": request.model, "data": data, "usage": usage})
+
+    def _error(self, reply: Reply) -> None:
+        error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.text}
+        self._json(reply.status, {"type": "error", "error": error})
+
+    def _json(self, status: int, body: Json) -> None:
+        self._head(status, "application/json")
+        self.wfile.write(json.dumps(body).encode())
+
+    def _head(self, status: int, content_type: str) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Retry-After-Ms", "1")  # Clients that retry need not wait.
+        self.end_headers()
