@@ -1,0 +1,204 @@
+"""Creating a worktree. The journal's stages are creating, created, furnished and switched."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.git import git
+from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.wire import Arguments
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import discovery, furnishing, placement, repository, settings, store, switching
+from mcp_server.workspaces.models import Base, Created
+
+Name = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class CreateArguments(Arguments):
+    branch: Name
+    base_ref: Name | None = None
+    fetch: bool = False
+    path: Name | None = None
+    continue_here: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    path: str
+    start: str
+    """What the worktree starts from, as a person would name it."""
+    commit: str
+    base_ref: str | None
+    new_branch: bool
+    notes: list[str]
+
+
+def create(call: Call, args: CreateArguments) -> Created:
+    primary = discovery.primary(call.db, call.session.project_id)
+    repository.common_dir(primary)
+    availability.require(primary)
+    in_force = settings.in_force(call.db, primary)
+    if call.stage in ("", "creating"):
+        _make(call, args, primary, in_force.settings)
+    plan, workspace = Plan(**call.noted["plan"]), workspaces.get(call.db, call.noted["workspaceId"])
+    try:
+        if call.stage in ("created", "setting-up"):
+            with call.host.occupy(workspace):
+                copied, notes = furnishing.copy_in(call, primary, workspace, in_force.settings.copy_files)
+            activity_id = furnishing.start_setup(call, workspace, in_force.settings.setup)
+            call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
+        switched = switching.switch(call, workspace) if args.continue_here else None
+    except MoorageError as error:
+        error.side_effects.append(f"The worktree {workspace.root} ({workspace.id}) was created, and is kept.")
+        error.recovery += " Don't create it again: workspace.switch goes there."
+        error.details["workspaceId"] = workspace.id
+        raise
+    return Created(
+        workspace=discovery.view(call.db, workspace),
+        base=Base(ref=plan.start, commit=plan.commit),
+        copied=call.noted["copied"] or None,
+        setup_activity_id=call.noted["setupActivityId"],
+        notes=[*plan.notes, *call.noted["notes"], *in_force.notes] or None,
+        **(switched.model_dump(by_alias=False, exclude={"workspace"}) if switched else {}),
+    )
+
+
+def _make(call: Call, args: CreateArguments, primary: Workspace, written: settings.Written) -> None:
+    if not call.stage:
+        _check_names(primary, args)
+        if args.continue_here:
+            call.refuse_if_awaiting_approval()
+        if args.fetch:
+            repository.fetch(call.host, primary)
+    with repository.exclusive(call.host, primary.project_id):
+        if not call.stage:
+            call.note("creating", plan=asdict(_plan(call, args, primary, written)))
+        plan = Plan(**call.noted["plan"])
+        path = Path(plan.path)
+        if not finished_checkout(call, primary, path, args.branch):
+            _add(call, primary, args.branch, plan)
+        _register(call, plan)
+
+
+def _check_names(primary: Workspace, args: CreateArguments) -> None:
+    for name, value in (("branch", args.branch), ("baseRef", args.base_ref or "")):
+        if value.startswith("-"):
+            raise MoorageError("INVALID_ARGUMENT", f"{name} cannot start with '-'.", "Give a git name.")
+    if (
+        args.branch in ("HEAD", "@")
+        or args.branch.startswith("refs/")
+        or any(len(part.encode()) > 250 for part in args.branch.split("/"))
+        or not git(primary.root, "check-ref-format", f"refs/heads/{args.branch}", check=False).ok
+    ):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{args.branch[:200]!r} is not a valid branch name.",
+            "Use a short name such as fix/login, without spaces, `..` or any of ~^:?*[\\.",
+        )
+
+
+def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settings.Written) -> Plan:
+    here, start = call.workspace.root, args.base_ref or "HEAD"
+    own = f"refs/heads/{args.branch}"
+    named = repository.refs(here, own, f"refs/remotes/*/{args.branch}")
+    commit = repository.commit_of(here, start)
+    if commit is None and args.base_ref:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"baseRef {start[:200]!r} names no commit in this repository.",
+            "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
+        )
+    if (commit := named.get(own, commit)) is None:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{here} has no commit yet, and a worktree needs one to start from.",
+            "Make a first commit, or name one with baseRef.",
+        )
+    full = git(here, "rev-parse", "--verify", "--symbolic-full-name", start, check=False).text
+    base_ref = full if full.startswith(("refs/heads/", "refs/remotes/")) and full != own else None
+    notes = []
+    if own in named:
+        _require_unused(primary, args.branch)
+        notes.append(f"The branch {args.branch} existed already, and was checked out as it stood.")
+    elif not args.base_ref and (twins := [ref for ref in named if ref.startswith("refs/remotes/")]):
+        notes.append(f"This is a new branch. To work on {repository.short(twins[0])}, pass that as baseRef.")
+    if args.path:
+        path = placement.given_path(here, args.path)
+    else:
+        path = placement.default_path(call, primary, written.worktree_directory, args.branch)
+    placement.require_free(primary, path)
+    start = args.branch if own in named else repository.short(base_ref or start)
+    return Plan(str(path), start, commit, base_ref, own not in named, notes)
+
+
+def checked_out_at(primary: Workspace, branch: str) -> Path | None:
+    common = repository.common_dir(primary)
+    roots = discovery.linked_worktrees(common)
+    if (
+        checkouts.branch_of(common) == branch
+        and git(common, "config", "core.bare", check=False).text != "true"
+    ):
+        return primary.root
+    return next((root for git_dir, root in roots.items() if checkouts.branch_of(git_dir) == branch), None)
+
+
+def _require_unused(primary: Workspace, branch: str) -> None:
+    if root := checked_out_at(primary, branch):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The branch {branch} is already checked out at {root}.",
+            "Switch to that workspace (see workspace.list), or choose another branch name.",
+        )
+
+
+def finished_checkout(call: Call, primary: Workspace, path: Path, branch: str | None) -> bool:
+    """Whether an interrupted call has already made this worktree. Raises if it is there in part."""
+    git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
+    if git_dir is None and not (os.path.lexists(path) and any(path.iterdir())):
+        return False
+    # The git that a killed server started may still be at work.
+    if git_dir and call.wait(lambda: not discovery.is_being_made(git_dir), 20, "Waiting for git"):
+        found = checkouts.checkout_at(path)
+        if found.common_dir == primary.common_dir and checkouts.branch_of(git_dir) == branch:
+            return True
+        if not os.path.lexists(path):
+            return False
+    raise MoorageError(
+        "RECONCILE_REQUIRED",
+        f"{path} holds something other than the finished worktree that this call began. It was left as it is.",
+        "Look at it. Once it is moved away or removed with git, repeat the call; or a person runs operation.settle.",
+        details={"path": str(path)},
+    )
+
+
+def _add(call: Call, primary: Workspace, branch: str, plan: Plan) -> None:
+    common, path, own = repository.common_dir(primary), Path(plan.path), f"refs/heads/{branch}"
+    placement.hide(primary, path)
+    # Starting from the commit, not the ref, keeps the branch from tracking the one that it was cut from.
+    fresh = plan.new_branch and not repository.commit_of(common, own)
+    words = ("--no-track", "-b", branch, plan.path, plan.commit) if fresh else (plan.path, branch)
+    try:
+        git(primary.root, "worktree", "add", "--quiet", *words, timeout=repository.SLOW_SECONDS)
+    except MoorageError as error:
+        if plan.new_branch and repository.commit_of(common, own):
+            error.side_effects.append(
+                f"The branch {branch} was created, and is kept. A new call will use it."
+            )
+        if (git_dir := checkouts.git_dir_of(path) if path.is_dir() else None) is not None:
+            # Git keeps the worktree when only its post-checkout hook has failed.
+            made = "in part" if discovery.is_being_made(git_dir) else f"as {_register(call, plan).id}"
+            error.side_effects.append(f"The worktree {path} was created {made}, and is kept.")
+        raise
+
+
+def _register(call: Call, plan: Plan) -> Workspace:
+    with call.db.transaction():
+        workspace = workspaces.register(call.db, checkouts.checkout_at(Path(plan.path)), call.session.id)
+        store.record(call.db, workspace.id, base_ref=plan.base_ref)
+        call.note("created", workspaceId=workspace.id)
+    return workspace

@@ -1,0 +1,80 @@
+"""Finding a project's checkouts, whoever made them. Subscriptions poll this, so it starts no git process."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from mcp_server.base.database import Database
+from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import store
+from mcp_server.workspaces.models import WorkspaceView
+
+
+def registered_root(git_dir: Path) -> Path | None:
+    """Where git believes that the linked worktree with this administrative folder is."""
+    try:
+        pointer = git_dir / checkouts.read_pointer(git_dir / "gitdir")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return (pointer.resolve() if ".." in pointer.parts else pointer).parent
+
+
+def linked_worktrees(common_dir: Path) -> dict[Path, Path]:
+    """Git's own register: each linked worktree's administrative folder, and its root."""
+    found = ((git_dir, registered_root(git_dir)) for git_dir in sorted(common_dir.glob("worktrees/*")))
+    return {git_dir: root for git_dir, root in found if root}
+
+
+def is_being_made(git_dir: Path) -> bool:
+    """Git locks a new worktree until it is checked out. The lock's reason is translated, so it is no guide."""
+    return (git_dir / "locked").exists() and not (git_dir / "index").exists()
+
+
+def primary(db: Database, project_id: str) -> Workspace:
+    """The project's primary. A plain folder that has since had `git init` becomes a repository here."""
+    main = workspaces.primary(db, project_id)
+    if main.source == "directory" and availability.observe(main).availability == "available":
+        checkout = checkouts.checkout_at(main.root)
+        if checkout.source == "git-primary":
+            return workspaces.register(db, checkout)
+    return main
+
+
+def refresh(db: Database, project_id: str) -> list[Workspace]:
+    """The project's records, after recording the worktrees that plain git or a client has made or moved."""
+    main = primary(db, project_id)
+    if main.common_dir and availability.observe(main).availability == "available":
+        known = {
+            (each.identity, each.root if each.state == "active" else None)
+            for each in workspaces.of_project(db, project_id)
+            if each.state in ("active", "removing")
+        }
+        for git_dir, root in linked_worktrees(main.common_dir).items():
+            with suppress(OSError, UnicodeError):  # It is going or out of reach; a later look may find it.
+                identity = checkouts.identity_of(checkouts.Checkout(root, "git-worktree", git_dir))
+                if known.isdisjoint({(identity, root), (identity, None)}) and not is_being_made(git_dir):
+                    checkout = checkouts.checkout_at(root.resolve())
+                    if checkout.git_dir == git_dir and (identity, checkout.root) not in known:
+                        workspaces.register(db, checkout)
+    return workspaces.of_project(db, project_id)
+
+
+def view(db: Database, workspace: Workspace) -> WorkspaceView:
+    sighting = availability.observe(workspace)
+    primary_id = workspaces.project(db, workspace.project_id).primary_workspace_id
+    if sighting.availability in ("available", "missing"):
+        branch = checkouts.branch_of(workspace.git_dir)
+    else:
+        branch = store.worktree(db, workspace.id).branch
+    return WorkspaceView(
+        id=workspace.id,
+        project_id=workspace.project_id,
+        root=str(workspace.root),
+        source=workspace.source,
+        branch=branch,
+        availability=sighting.availability,
+        why=f"It {sighting.why}." if sighting.availability in ("missing", "unavailable") else None,
+        environment_id=workspace.environment_id,
+        primary_workspace_id=None if primary_id == workspace.id else primary_id,
+        creator_session_id=workspace.creator_session_id,
+    )

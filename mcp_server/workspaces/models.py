@@ -1,0 +1,96 @@
+"""The shapes that workspace operations return."""
+
+from typing import Literal
+
+from mcp_server.base.errors import Code
+from mcp_server.host.availability import Availability
+from mcp_server.host.checkouts import Source
+from mcp_server.host.wire import Model
+
+
+class WorkspaceView(Model):
+    id: str
+    project_id: str
+    root: str
+    source: Source
+    branch: str | None = None
+    availability: Availability
+    why: str | None = None
+    """What keeps it from being available."""
+    environment_id: str
+    primary_workspace_id: str | None = None
+    creator_session_id: str | None = None
+
+
+class Switched(Model):
+    workspace: WorkspaceView
+    run_id: str
+    continuation_of_run_id: str | None = None
+    follow: str
+
+
+class Base(Model):
+    ref: str
+    commit: str
+
+
+class Created(Model):
+    workspace: WorkspaceView
+    base: Base
+    copied: list[str] | None = None
+    setup_activity_id: str | None = None
+    notes: list[str] | None = None
+    run_id: str | None = None
+    continuation_of_run_id: str | None = None
+    follow: str | None = None
+
+
+class Blocker(Model):
+    code: Code
+    detail: str
+    paths: list[str] | None = None
+
+
+class Delivery(Model):
+    state: Literal["none", "merged", "squashed", "pushed", "unmerged"]
+    evidence: str
+
+
+class Inspected(Model):
+    can_cleanup: bool
+    blockers: list[Blocker]
+    delivery: Delivery
+    check_version: str
+    notes: list[str] | None = None
+
+
+class Rescue(Model):
+    id: str
+    workspace_id: str
+    root: str
+    branch: str | None = None
+    head: str | None = None
+    ref: str
+    """The namespace of private refs that hold its commits."""
+    path: str
+    """The folder that holds its files."""
+    files: int
+    bytes: int
+    created_at: str
+
+
+class Cleaned(Model):
+    removed: bool
+    rescue: Rescue | None = None
+    branch: str | None = None
+    """The branch that stays."""
+    notes: list[str] | None = None
+    run_id: str | None = None
+    continuation_of_run_id: str | None = None
+    follow: str | None = None
+
+
+class Restored(Model):
+    workspace: WorkspaceView
+    setup_activity_id: str | None = None
+    notes: list[str] | None = None

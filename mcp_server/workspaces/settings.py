@@ -1,0 +1,63 @@
+"""A repository's `.moorage.toml`, and a person's trust in it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from mcp_server.base import config
+from mcp_server.base.database import Database
+from mcp_server.host.wire import at_most
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import store
+
+FILE = ".moorage.toml"
+
+
+def _plain(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return text.replace("\r\n", "\n").strip()
+
+
+Text = Annotated[str, at_most(65_536), AfterValidator(_plain)]
+
+
+class Written(config.Settings):
+    worktree_directory: Text = ""
+    copy_files: list[Text] = Field([], alias="copy")
+    setup: Text = ""
+    caches: list[Text] = []
+
+    @property
+    def digest(self) -> str:
+        """Covers the keys that can run a command or let a file be deleted."""
+        return hashlib.sha256(json.dumps([self.setup, self.caches]).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class InForce:
+    settings: Written
+    notes: list[str]
+
+
+def read(root: Path) -> Written:
+    return config.parse(Written, config.read_toml(root / FILE), root / FILE)
+
+
+def is_trusted(db: Database, project_id: str, written: Written) -> bool:
+    return not (written.setup or written.caches) or store.trusted_digest(db, project_id) == written.digest
+
+
+def in_force(db: Database, primary: Workspace) -> InForce:
+    written = read(primary.root)
+    if is_trusted(db, primary.project_id, written):
+        return InForce(written, [])
+    note = (
+        f"The set-up command and cache names in {FILE} were not used, since no person has trusted them "
+        "as they now read. The user can review them with `moorage init`."
+    )
+    return InForce(written.model_copy(update={"setup": "", "caches": []}), [note])

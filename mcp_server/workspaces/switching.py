@@ -1,0 +1,40 @@
+"""Moving the binding, and telling the client how its own tools can follow."""
+
+import os
+import shlex
+
+from mcp_server.host import workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import discovery
+from mcp_server.workspaces.models import Switched
+
+
+def is_claude_code(call: Call) -> bool:
+    if call.caller.kind != "client":
+        return False
+    return (call.caller.client_name or "").startswith("claude-code") or "CLAUDE_CODE_SESSION_ID" in os.environ
+
+
+def follow(call: Call, target: Workspace) -> str:
+    if call.caller.kind == "agent":
+        return f"Your tools now work in {target.root}."
+    change = f"cd {shlex.quote(str(target.root))}"
+    if call.is_person:
+        return change
+    if not is_claude_code(call):
+        return f"Your own shell and editor have not moved. Run `{change}`, and edit only files under that folder."
+    if target.source == "git-worktree":
+        return f'Your own Bash and Edit have not moved. Call EnterWorktree with path "{target.root}".'
+    return f'If you used EnterWorktree, call ExitWorktree with action "keep"; otherwise run `{change}`.'
+
+
+def switch(call: Call, target: Workspace, *, cancel_approvals: bool = False) -> Switched:
+    run = call.switch(target, cancel_approvals=cancel_approvals)
+    reached = workspaces.get(call.db, run.workspace_id)
+    return Switched(
+        workspace=discovery.view(call.db, reached),
+        run_id=run.id,
+        continuation_of_run_id=run.continuation_of_run_id,
+        follow=follow(call, reached),
+    )
