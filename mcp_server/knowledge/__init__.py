@@ -1,1 +1,1 @@
-"""A shared memory that a person reviews."""
+"""A shared memory: agents propose, a person reviews, and only what is published is found."""

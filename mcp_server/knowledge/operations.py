@@ -1,0 +1,222 @@
+"""The `knowledge.*` operations."""
+
+import time
+from typing import Annotated
+
+from pydantic import Field
+
+from mcp_server.base import clock
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
+from mcp_server.knowledge import access, intake, lifecycle, search, settings, store
+from mcp_server.knowledge.models import (
+    DRAFTS,
+    MAX_QUERY_BYTES,
+    Confidence,
+    Content,
+    Draft,
+    Entry,
+    Event,
+    Found,
+    Kind,
+    Mode,
+    Remark,
+    Status,
+    Tags,
+    Title,
+)
+
+# How many characters of content each kind of result carries.
+IN_A_LIST, IN_A_RESULT, IN_A_PAGE = 300, 4000, 14_000
+
+
+class One(Arguments):
+    id: Annotated[str, Visible(access.find)]
+
+
+class Changed(Model):
+    entry: Entry
+    masked: list[str] | None = None
+    """The fields in which a secret was replaced by `***`."""
+    note: str | None = None
+
+
+def _changed(call: Call, entry: Entry, masked: list[str] | None = None) -> Changed:
+    return Changed(entry=access.shown(call, entry).shortened(IN_A_RESULT, 2000), masked=masked or None)
+
+
+class Search(Arguments):
+    query: Annotated[str, at_most(MAX_QUERY_BYTES)]
+    kind: Kind | None = None
+    tags: Tags = Field(default_factory=list)
+
+
+class Matches(Model):
+    entries: list[Found]
+    mode: Mode
+    note: str | None = None
+
+
+@operation("knowledge.search", effect="read")
+def search_entries(call: Call, args: Search) -> Matches:
+    """Search the reviewed lessons of all the user's projects. Use it before a task and on an unexpected error.
+    The query is plain text: a question, keywords or the error line. Gives the best 3 at most, and none when
+    nothing fits."""
+    results = search.search(call.host, args.query, kind=args.kind, tags=args.tags)
+    entries = [
+        Found(**dict(access.shown(call, entry).shortened(IN_A_RESULT)), why=why)
+        for entry, why in results.hits
+    ]
+    return Matches(entries=entries, mode=results.mode, note=results.note)
+
+
+class Listing(PageArguments):
+    status: Status | None = None
+    kind: Kind | None = None
+    tags: Tags = Field(default_factory=list)
+
+
+class Entries(Model):
+    entries: list[Entry]
+    next_cursor: str | None = None
+
+
+def _page(call: Call, args: PageArguments, **filters: object) -> Entries:
+    listed = store.listing(call.db, access.scope(call), offset=offset(args.cursor), **filters)  # type: ignore[arg-type]
+    entries, cursor = page((access.shown(call, entry).shortened(IN_A_LIST) for entry in listed), args)
+    return Entries(entries=entries, next_cursor=cursor)
+
+
+@operation("knowledge.list", effect="read")
+def list_entries(call: Call, args: Listing) -> Entries:
+    """Browse excerpts of published entries and of your own candidates, 50 a page by default. An entry must
+    have all of `tags`."""
+    return _page(call, args, statuses=[args.status] if args.status else [], kind=args.kind, tags=args.tags)
+
+
+@operation("knowledge.inbox", effect="read", listed=False)
+def inbox(call: Call, args: PageArguments) -> Entries:
+    """The entries that wait for review, most confident first, then oldest first."""
+    return _page(call, args, statuses=DRAFTS)
+
+
+@operation("knowledge.stale", effect="read", listed=False)
+def stale(call: Call, args: PageArguments) -> Entries:
+    """Published entries that are suggested for archiving, longest unused first."""
+    days = settings.load(call.host.config).stale_after_days
+    return _page(
+        call, args, statuses=["published"], unused_since=clock.iso(max(0, time.time() - days * 86_400))
+    )
+
+
+class Reading(One):
+    cursor: str | None = None
+
+
+class Detail(Model):
+    entry: Entry
+    events: list[Event]
+    next_cursor: str | None = None
+
+
+@operation("knowledge.get", effect="read")
+def get(call: Call, args: Reading) -> Detail:
+    """Read one entry, with its source and its latest events. Long content continues at `nextCursor`."""
+    entry = access.shown(call, access.find(call, args.id))
+    content, cursor = page_of_text(entry.content, args.cursor, IN_A_PAGE)
+    part = entry.model_copy(update={"content": content, "truncated": True if cursor else None})
+    events = access.timeline(call, entry.id, uses=10)
+    return Detail(entry=part.shortened(IN_A_PAGE, 3000), events=events, next_cursor=cursor)
+
+
+@operation("knowledge.detail", effect="read", listed=False)
+def detail(call: Call, args: One) -> Detail:
+    """One entry with all of its text, for editing, and up to 200 of its latest uses."""
+    entry = access.shown(call, access.find(call, args.id))
+    return Detail(entry=entry, events=access.timeline(call, entry.id, uses=200))
+
+
+class Proposed(Changed):
+    created: bool
+    """False when the same fact was there already, and `entry` is that one."""
+    duplicate_of: str | None = None
+
+
+@operation("knowledge.createCandidate", effect="transaction", risk="low")
+def create_candidate(call: Call, args: Draft) -> Proposed:
+    """Propose a lesson that would save a later session time: a pitfall and its fix (quote the error line), a
+    convention, a diagnosis. One fact each; say where it applies. Nobody finds it until a person publishes it.
+    Secrets are masked, and a repeat is not stored twice. Confidence defaults to medium."""
+    draft, masked = intake.masked(args, intake.known_secrets())
+    proposal = intake.propose(call.db, draft, access.actor(call))
+    seen = proposal.duplicate_of and store.find(call.db, proposal.duplicate_of, access.scope(call))
+    return Proposed(
+        **dict(_changed(call, proposal.entry, masked)),
+        created=proposal.created,
+        duplicate_of=proposal.duplicate_of if seen else None,
+    )
+
+
+@operation("knowledge.recordReuse", effect="transaction", risk="low")
+def record_reuse(call: Call, args: One) -> Changed:
+    """Say that a published entry that you looked up helped. Unused entries get suggested for archiving."""
+    return _changed(call, lifecycle.reuse(call.db, access.find(call, args.id), access.actor(call)))
+
+
+class Edit(One):
+    title: Title | None = None
+    content: Content | None = None
+    kind: Kind | None = None
+    tags: Tags | None = None
+    confidence: Confidence | None = None
+    source_ref: Remark | None = None
+    reasoning: Remark | None = None
+
+
+@operation("knowledge.update", effect="transaction", risk="person")
+def update(call: Call, args: Edit) -> Changed:
+    """Edit an entry under review. Fields that are left out stay as they are."""
+    safe, masked = intake.masked(args, intake.known_secrets())
+    changes = {name: value for name, value in safe if value is not None and name != "id"}
+    return _changed(
+        call, lifecycle.edit(call.db, access.find(call, args.id), changes, access.actor(call)), masked
+    )
+
+
+class Move(One):
+    status: Status
+
+
+@operation("knowledge.updateStatus", effect="transaction", risk="person")
+def update_status(call: Call, args: Move) -> Changed:
+    """Take an entry into review, publish it, or archive it. Rejecting a candidate is archiving it."""
+    return _changed(
+        call, lifecycle.move(call.db, access.find(call, args.id), args.status, access.actor(call))
+    )
+
+
+class Erasure(Arguments):
+    id: str
+    """Not checked by the gate, so that a repeat of the call is replayed although the entry has gone."""
+
+
+class Erased(Model):
+    id: str
+    deleted: bool
+    note: str | None = None
+
+
+def _scrub(call: Call, args: Erasure, result: Erased) -> Erased:
+    if not lifecycle.scrub(call.db):
+        result.note = (
+            "Another process was reading, so the text stays in the write-ahead log until all have exited."
+        )
+    return result
+
+
+@operation("knowledge.delete", effect="transaction", risk="person", destructive=True, then=_scrub)
+def delete(call: Call, args: Erasure) -> Erased:
+    """Erase an entry for good, with its timeline and every copy of its text in the database."""
+    lifecycle.erase(call.db, access.find(call, args.id))
+    return Erased(id=args.id, deleted=True)

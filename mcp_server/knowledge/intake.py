@@ -1,0 +1,99 @@
+"""Taking an entry in: secrets masked, duplicates caught, provenance kept."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database
+from mcp_server.base.ids import new_id
+from mcp_server.base.masking import mask_data, secrets_in
+from mcp_server.host.wire import Arguments
+from mcp_server.knowledge import index, sameness, search, store, terms
+from mcp_server.knowledge.models import Actor, Draft, Entry
+
+A = TypeVar("A", bound=Arguments)
+
+SHORTEST_SECRET = 12
+"""A shorter one may be a word (`POSTGRES_PASSWORD=postgres`), and masking it would ruin the prose."""
+TERMS_COMPARED = 40
+
+
+@dataclass(frozen=True)
+class Proposal:
+    entry: Entry
+    created: bool
+    duplicate_of: str | None
+
+
+def known_secrets() -> list[str]:
+    return [secret for secret in secrets_in(os.environ) if len(secret) >= SHORTEST_SECRET]
+
+
+def masked(given: A, secrets: list[str]) -> tuple[A, list[str]]:
+    """A copy without secrets, and the wire names of the fields that held some."""
+    changed = {name: safe for name, value in given if (safe := mask_data(value, secrets)) != value}
+    fields = type(given).model_fields
+    return given.model_copy(update=changed), [fields[name].alias or name for name in changed]
+
+
+def propose(db: Database, draft: Draft, actor: Actor) -> Proposal:
+    """The same fact is stored once. One that is only alike is stored and marked: a word can reverse a rule."""
+    twin = store.twin(db, sameness.fingerprint(draft), sameness.digest(draft))
+    if twin and twin.status != "archived":
+        store.record(db, twin.id, "proposed_again", actor)
+        return Proposal(twin, False, twin.id)
+    alike = _most_alike(db, draft) or twin
+    duplicate_of = alike.id if alike else None
+    return Proposal(store.get(db, add(db, draft, actor, duplicate_of=duplicate_of)), True, duplicate_of)
+
+
+def add(
+    db: Database,
+    draft: Draft,
+    actor: Actor,
+    *,
+    publish: bool = False,
+    detail: str | None = None,
+    **columns: Any,
+) -> str:
+    """Store a masked draft, and return its id."""
+    now = clock.now()
+    row = {
+        **dict(draft),
+        "id": new_id("kn"),
+        "tags": json.dumps(draft.tags, ensure_ascii=False),
+        "status": "published" if publish else "candidate",
+        "verified": publish,
+        "published_at": now if publish else None,
+        "created_at": now,
+        "updated_at": now,
+        "fingerprint": sameness.fingerprint(draft),
+        "intake_digest": sameness.digest(draft),
+        "source_project": actor.project_id,
+        "source_project_name": actor.project_name,
+        "source_session_id": actor.session_id,
+        **columns,
+    }
+    entry_id: str = row["id"]
+    db.insert("knowledge", **row)
+    index.add(db, index.PUBLISHED if publish else index.DRAFTS, store.seq_of(db, entry_id), draft)
+    store.record(db, entry_id, "created", actor, detail)
+    if publish:
+        store.record(db, entry_id, "published", actor)
+    return entry_id
+
+
+def _most_alike(db: Database, draft: Draft) -> Entry | None:
+    document = index.document(draft)
+    sample = terms.of_query(f"{draft.title}\n{draft.content[:2000]}")[:TERMS_COMPARED]
+    likeness = {
+        other.seq: sameness.likeness(document, other)
+        for where in (index.PUBLISHED, index.DRAFTS)
+        for other in index.documents(
+            db, where, search.shortlist(db, where, search.weigh(db, where, sample), 0.5)[:10]
+        )
+    }
+    closest = max(likeness, key=likeness.__getitem__, default=0)
+    return store.by_seq(db, [closest])[closest] if likeness.get(closest, 0) >= sameness.ALIKE else None

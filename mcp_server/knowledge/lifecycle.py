@@ -1,0 +1,104 @@
+"""What happens to a stored entry: edits, changes of status, use and erasure. Each runs inside a transaction."""
+
+import json
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.knowledge import index, sameness, store
+from mcp_server.knowledge.models import DRAFTS, Actor, Entry, Status
+
+NEXT: dict[Status, tuple[Status, ...]] = {
+    "candidate": ("pending_review", "published", "archived"),
+    "pending_review": ("published", "archived"),
+    "published": ("archived",),
+    "archived": (),
+}
+_REVISE = "To bring it back or change it, make a new candidate from it: `moorage knowledge revise {}`."
+
+
+def move(db: Database, entry: Entry, status: Status, actor: Actor, detail: str | None = None) -> Entry:
+    if status == entry.status:
+        return entry
+    if status not in NEXT[entry.status]:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{entry.id} is {entry.status}, and cannot go back to {status}.",
+            "Publish or archive it." if entry.status in DRAFTS else _REVISE.format(entry.id),
+        )
+    now = clock.now()
+    published = {"verified": True, "published_at": now} if status == "published" else {}
+    db.update("knowledge", entry.id, status=status, updated_at=now, **published)
+    store.record(db, entry.id, status, actor, detail)
+    if status == "published" and entry.replaces and (replaced := store.find(db, entry.replaces)):
+        move(db, replaced, "archived", actor, f"replaced by {entry.id}")
+    return _reindexed(db, entry)
+
+
+def edit(db: Database, entry: Entry, changes: dict[str, Any], actor: Actor) -> Entry:
+    if entry.status not in DRAFTS:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{entry.id} is {entry.status}, and only entries under review can be edited.",
+            _REVISE.format(entry.id),
+        )
+    changes = {
+        name: value for name, value in changes.items() if (value or None) != (getattr(entry, name) or None)
+    }
+    if not changes:
+        return entry
+    edited = entry.model_copy(update=changes)
+    columns = {name: value or None for name, value in changes.items()}
+    columns |= {
+        "tags": json.dumps(edited.tags, ensure_ascii=False),
+        "fingerprint": sameness.fingerprint(edited),
+    }
+    db.update("knowledge", entry.id, updated_at=clock.now(), **columns)
+    store.record(db, entry.id, "edited", actor, ", ".join(map(to_camel, changes)))
+    return _reindexed(db, entry)
+
+
+def _reindexed(db: Database, before: Entry) -> Entry:
+    seq, entry = store.seq_of(db, before.id), store.get(db, before.id)
+    index.remove(db, index.OF_STATUS[before.status], seq)
+    db.run("DELETE FROM knowledge_vectors WHERE seq = ?", (seq,))
+    if where := index.OF_STATUS.get(entry.status):
+        index.add(db, where, seq, entry)
+    return entry
+
+
+def reuse(db: Database, entry: Entry, actor: Actor) -> Entry:
+    if entry.status != "published":
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{entry.id} is {entry.status}; only the use of a published entry is counted.",
+            "A person publishes entries with `moorage knowledge review`.",
+        )
+    store.record(db, entry.id, "reused", actor)
+    store.count_use(db, entry.id)
+    return store.get(db, entry.id)
+
+
+def erase(db: Database, entry: Entry) -> None:
+    """Remove the entry, its timeline, its terms, its vector, and the journal's copies of its text."""
+    if where := index.OF_STATUS.get(entry.status):
+        index.remove(db, where, store.seq_of(db, entry.id))
+    db.run("DELETE FROM knowledge WHERE id = ?", (entry.id,))
+    for link in ("duplicate_of", "replaces"):
+        db.run(f"UPDATE knowledge SET {link} = NULL WHERE {link} = ?", (entry.id,))
+    index.compact(db)
+    gone = MoorageError("NOT_FOUND", f"This call succeeded, but {entry.id} has been erased since.")
+    db.run(
+        "UPDATE operations SET state = 'settled', arguments = '{}', outcome = ? "
+        "WHERE name LIKE 'knowledge.%' AND json_extract(outcome, '$.entry.id') = ?",
+        (json.dumps(gone.to_wire()), entry.id),
+    )
+
+
+def scrub(db: Database) -> bool:
+    """Rewrite the database file and empty its log, where deleted text lingers. False if a reader prevented it."""
+    db.run("VACUUM")
+    return not db.value("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,0 +1,143 @@
+"""Entries, as they are given and as they are shown."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from mcp_server.host.wire import Arguments, Model, at_most, fitting
+
+Kind = Literal[
+    "review_rule",
+    "pitfall",
+    "prompt_template",
+    "architecture_pattern",
+    "diagnosis",
+    "deployment_note",
+    "convention",
+]
+Confidence = Literal["high", "medium", "low"]
+Status = Literal["candidate", "pending_review", "published", "archived"]
+EventType = Literal[
+    "created", "proposed_again", "edited", "pending_review", "published", "archived", "reused", "injected"
+]
+Mode = Literal["keyword", "hybrid", "keyword-fallback"]
+
+DRAFTS: tuple[Status, ...] = ("candidate", "pending_review")
+MAX_CONTENT_BYTES = 64 * 1024
+MAX_QUERY_BYTES = 4 * 1024
+
+
+def tidy(text: str) -> str:
+    """Text as a Markdown file gives it back: LF line ends, and no blank lines around it."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip()
+    indent = len(text) - len(text.lstrip())
+    return text[text.rfind("\n", 0, indent) + 1 :]
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _not_blank(text: str) -> str:
+    if not text:
+        raise ValueError("must not be blank")
+    return text
+
+
+def _distinct(tags: list[str]) -> list[str]:
+    first: dict[str, str] = {}
+    for tag in filter(None, tags):
+        first.setdefault(tag.casefold(), tag)
+    return list(first.values())
+
+
+Title = Annotated[str, at_most(1024), AfterValidator(_one_line), AfterValidator(_not_blank)]
+Content = Annotated[str, at_most(MAX_CONTENT_BYTES), AfterValidator(tidy), AfterValidator(_not_blank)]
+Remark = Annotated[str, at_most(8 * 1024), AfterValidator(tidy)]
+Tags = Annotated[
+    list[Annotated[str, at_most(100), AfterValidator(_one_line)]],
+    Field(max_length=32),
+    AfterValidator(_distinct),
+]
+
+
+class Draft(Arguments):
+    """What a proposer says."""
+
+    title: Title
+    content: Content
+    kind: Kind
+    tags: Tags = Field(default_factory=list)
+    confidence: Confidence = "medium"
+    source_ref: Remark | None = Field(None, description="The evidence: a file, a command or a quotation.")
+    reasoning: Remark | None = Field(None, description="Why it is worth keeping.")
+
+
+class Entry(Model):
+    id: str
+    title: str
+    content: str
+    truncated: bool | None = None
+    """Set when a text here is only a beginning."""
+    kind: Kind
+    tags: list[str]
+    confidence: Confidence
+    status: Status
+    verified: bool
+    reuse_count: int
+    source_project: str | None = None
+    source_project_name: str | None = None
+    source_session_id: str | None = None
+    source_ref: str | None = None
+    reasoning: str | None = None
+    duplicate_of: str | None = None
+    """An entry that this one closely resembled when it arrived."""
+    replaces: str | None = None
+    """The entry that is archived when this one is published."""
+    created_at: str
+    updated_at: str
+    published_at: str | None = None
+    last_used_at: str | None = None
+
+    def shortened(self, content: int, remarks: int = 300) -> "Entry":
+        """A copy whose texts take at most this many characters of JSON."""
+        rooms = {"content": content, "source_ref": remarks, "reasoning": remarks}
+        whole = {name: getattr(self, name) or "" for name in rooms}
+        cut = {
+            name: part for name, room in rooms.items() if (part := fitting(whole[name], room)) != whole[name]
+        }
+        return self.model_copy(update={**cut, "truncated": True}) if cut else self
+
+
+class Found(Entry):
+    why: str
+
+
+class Match(Model):
+    """An entry that is offered unasked."""
+
+    id: str
+    title: str
+    content: str
+    kind: Kind
+    why: str
+
+
+class Event(Model):
+    type: EventType
+    at: str
+    actor: str
+    session_id: str | None = None
+    activity_id: str | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who does something to an entry."""
+
+    kind: Literal["client", "agent", "person", "host"]
+    session_id: str | None = None
+    project_id: str | None = None
+    project_name: str | None = None

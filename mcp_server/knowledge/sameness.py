@@ -1,0 +1,47 @@
+"""When two entries are the same fact, and when they only look alike."""
+
+import hashlib
+import json
+import re
+
+from mcp_server.knowledge import terms
+from mcp_server.knowledge.index import Document
+from mcp_server.knowledge.models import Draft, Entry
+
+ALIKE = 0.7
+"""The share of their terms that two entries must have in common to be shown to the reviewer as a pair."""
+
+# Symbols and a flag's letter case can be the whole point (`>=`, `-D`), so they are kept. Punctuation is not.
+_UNIT = re.compile(
+    r"(?<![\w-])(--?[A-Za-z]\b)|(\w++(?:\.\w++)*+)|(!=|[^\w\s.,;:!?'\"`()。、“”‘「」-]|(?<!\w)-(?=\w))"
+)
+_ARTICLES = frozenset({"a", "an", "the"})
+
+
+def fingerprint(entry: Draft | Entry) -> str:
+    """Equal for texts that differ only in case, spacing, punctuation and articles. Word order counts."""
+    return _hash([_units(entry.title), _units(entry.content)])
+
+
+def _units(text: str) -> list[str]:
+    found = _UNIT.findall(terms.fold(text))
+    # A capital A is more often a name ("plan A") than an article, except at the start.
+    return [
+        flag or symbol or word.casefold()
+        for position, (flag, word, symbol) in enumerate(found)
+        if word.casefold() not in _ARTICLES or (word == "A" and position)
+    ] or [text]
+
+
+def digest(entry: Draft | Entry) -> str:
+    """Equal only for the very same title, content, kind and tags."""
+    return _hash([entry.title, entry.content, entry.kind, entry.tags])
+
+
+def _hash(data: object) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
+
+
+def likeness(one: Document, other: Document) -> float:
+    ours, theirs = (set(f"{each.head} {each.body}".split()) - terms.STOP_WORDS for each in (one, other))
+    return len(ours & theirs) / (len(ours | theirs) or 1)

@@ -1,0 +1,160 @@
+"""Entries and their timelines in SQLite."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, Row
+from mcp_server.base.errors import MoorageError
+from mcp_server.knowledge.models import Actor, Entry, Event, EventType, Kind, Status
+
+Scope = tuple[str, dict[str, Any]]
+"""A subquery for the sessions whose drafts a caller sees, and its parameters."""
+
+_IS_DRAFT = "status IN ('candidate', 'pending_review')"
+_MOST_CONFIDENT = "CASE confidence WHEN 'high' THEN 0 WHEN 'medium' THEN 1 ELSE 2 END, seq"
+
+
+def _entry(row: Row) -> Entry:
+    return Entry.model_validate({**row, "tags": json.loads(row["tags"])})
+
+
+def _first(db: Database, condition: str, parameters: dict[str, Any]) -> Entry | None:
+    row = db.one(f"SELECT * FROM knowledge WHERE {condition} LIMIT 1", parameters)
+    return _entry(row) if row else None
+
+
+def _seen_in(scope: Scope | None) -> Scope:
+    if scope is None:
+        return "TRUE", {}
+    proposed = (
+        "SELECT 1 FROM knowledge_events WHERE entry_id = knowledge.id "
+        f"AND type IN ('created', 'proposed_again') AND session_id IN ({scope[0]})"
+    )
+    return f"(status = 'published' OR ({_IS_DRAFT} AND EXISTS ({proposed})))", scope[1]
+
+
+def find(db: Database, entry_id: str, scope: Scope | None = None) -> Entry | None:
+    seen, parameters = _seen_in(scope)
+    return _first(db, f"id = :entry AND {seen}", {**parameters, "entry": entry_id})
+
+
+def get(db: Database, entry_id: str, scope: Scope | None = None) -> Entry:
+    if entry := find(db, entry_id, scope):
+        return entry
+    raise MoorageError(
+        "NOT_FOUND", f"There is no knowledge entry {entry_id[:80]!r}.", "See knowledge.list for the ids."
+    )
+
+
+def seq_of(db: Database, entry_id: str) -> int:
+    return int(db.value("SELECT seq FROM knowledge WHERE id = ?", (entry_id,)))
+
+
+def by_seq(db: Database, seqs: Iterable[int]) -> dict[int, Entry]:
+    sql = "SELECT * FROM knowledge WHERE seq IN (SELECT value FROM json_each(?))"
+    return {row["seq"]: _entry(row) for row in db.all(sql, (json.dumps(list(seqs)),))}
+
+
+def reuse_counts(db: Database, seqs: Iterable[int]) -> dict[int, int]:
+    sql = "SELECT seq, reuse_count FROM knowledge WHERE seq IN (SELECT value FROM json_each(?))"
+    return {row[0]: row[1] for row in db.all(sql, (json.dumps(list(seqs)),))}
+
+
+def twin(db: Database, fingerprint: str, digest: str) -> Entry | None:
+    """An entry that says the same, now or when it arrived. An archived one is the last resort."""
+    return _first(
+        db,
+        "fingerprint = :fingerprint OR intake_digest = :digest ORDER BY status = 'archived', seq DESC",
+        {"fingerprint": fingerprint, "digest": digest},
+    )
+
+
+def from_origin(db: Database, origin: str) -> Entry | None:
+    """The latest entry to come from this file or section."""
+    return _first(db, "id = :origin OR origin = :origin ORDER BY seq DESC", {"origin": origin})
+
+
+def intake_digest(db: Database, entry_id: str) -> str:
+    return str(db.value("SELECT intake_digest FROM knowledge WHERE id = ?", (entry_id,)))
+
+
+def listing(
+    db: Database,
+    scope: Scope | None = None,
+    *,
+    statuses: Sequence[Status] = (),
+    kind: Kind | None = None,
+    tags: Sequence[str] = (),
+    unused_since: str | None = None,
+    offset: int = 0,
+) -> Iterator[Entry]:
+    """Drafts alone come most confident first, unused entries longest unused first, and all else newest first."""
+    seen, parameters = _seen_in(scope)
+    conditions, order = [seen], "seq DESC"
+    parameters = {**parameters, "kind": kind, "since": unused_since, "offset": offset}
+    if statuses:
+        conditions.append(f"status IN ({', '.join(f':status{n}' for n in range(len(statuses)))})")
+        parameters |= {f"status{n}": status for n, status in enumerate(statuses)}
+        order = order if {"published", "archived"}.intersection(statuses) else _MOST_CONFIDENT
+    if kind:
+        conditions.append("kind = :kind")
+    for n, tag in enumerate(tags):
+        conditions.append(f"EXISTS (SELECT 1 FROM json_each(tags) WHERE value = :tag{n} COLLATE NOCASE)")
+        parameters[f"tag{n}"] = tag
+    if unused_since:
+        conditions.append("coalesce(last_used_at, published_at) <= :since")
+        order = "coalesce(last_used_at, published_at), seq"
+    sql = (
+        f"SELECT seq FROM knowledge WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT -1 OFFSET :offset"
+    )
+    with closing(db.connection.execute(sql, parameters)) as cursor:
+        for (seq,) in cursor:
+            yield from by_seq(db, [seq]).values()
+
+
+def inbox_count(db: Database) -> int:
+    """How many entries wait for a person."""
+    return int(db.value(f"SELECT count(*) FROM knowledge WHERE {_IS_DRAFT}"))
+
+
+def has_pitfalls(db: Database) -> bool:
+    sql = "SELECT 1 FROM knowledge INDEXED BY knowledge_pitfalls WHERE status = 'published' AND kind = 'pitfall'"
+    return bool(db.value(sql))
+
+
+def record(
+    db: Database,
+    entry_id: str,
+    event: EventType,
+    actor: Actor,
+    detail: str | None = None,
+    activity_id: str | None = None,
+) -> bool:
+    """Append to the timeline, unless the entry has gone or has an event for this activity already."""
+    return bool(
+        db.run(
+            "INSERT OR IGNORE INTO knowledge_events (entry_id, type, at, actor, session_id, activity_id, detail) "
+            "SELECT id, ?, ?, ?, ?, ?, ? FROM knowledge WHERE id = ?",
+            (event, clock.now(), actor.kind, actor.session_id, activity_id, detail, entry_id),
+        )
+    )
+
+
+def events(db: Database, entry_id: str, uses: int) -> list[Event]:
+    """Oldest first: the latest `uses` uses, and as many of the other events, which they must not crowd out."""
+    latest = (
+        "SELECT * FROM (SELECT * FROM knowledge_events WHERE entry_id = :entry "
+        "AND type {} ('reused', 'injected', 'proposed_again') ORDER BY seq DESC LIMIT :uses)"
+    )
+    sql = f"{latest.format('IN')} UNION ALL {latest.format('NOT IN')} ORDER BY seq"
+    return [Event.model_validate(dict(row)) for row in db.all(sql, {"entry": entry_id, "uses": uses})]
+
+
+def count_use(db: Database, entry_id: str) -> None:
+    db.run(
+        "UPDATE knowledge SET reuse_count = reuse_count + 1, last_used_at = ? WHERE id = ?",
+        (clock.now(), entry_id),
+    )
