@@ -1,0 +1,59 @@
+"""One question and one answer, for titles, extraction and planning."""
+
+import json
+import re
+import threading
+import time
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from mcp_server.base.config import Config
+from mcp_server.base.errors import MoorageError
+from mcp_server.llm import pool
+from mcp_server.llm.messages import Image, Message, Reply, Request
+from mcp_server.llm.routing import Purpose, choose
+
+
+def complete(
+    config: Config,
+    *,
+    system: str,
+    prompt: str,
+    purpose: Purpose = "planning",
+    model: str | None = None,
+    seconds: float = 60,
+    max_tokens: int = 4096,
+    images: Sequence[Image] = (),
+    conversation: str | None = None,
+    cancelled: threading.Event | None = None,
+) -> Reply:
+    """The reply, with its `text` and `usage`. `seconds` covers all of it: waiting for a slot, and retries.
+
+    Raises NO_PROVIDER when none is configured, and TARGET_UNAVAILABLE when none answers in time.
+    """
+    choices = choose(config, purpose, model=model, images=bool(images))
+    deadline = time.monotonic() + seconds
+    stop = cancelled or threading.Event()
+    reply = pool.ask(
+        config,
+        choices,
+        Request(system, [Message("user", prompt, images)], max_tokens=max_tokens),
+        give_up=lambda: stop.is_set() or time.monotonic() > deadline,
+        conversation=conversation,
+    )
+    if reply.stop_reason == "stopped":
+        why = "was cancelled" if stop.is_set() else f"took over {seconds:g} s"
+        raise MoorageError("TARGET_UNAVAILABLE", f"The call to {reply.provider} {why}.", "Try again.")
+    return reply
+
+
+def json_in(text: str) -> Any:
+    """The first JSON object or array in a reply, which models wrap in prose and fences; None if there is none."""
+    decoder = json.JSONDecoder()
+    for opening in islice(re.finditer(r"[{\[]", text), 20):
+        try:
+            return decoder.raw_decode(text, opening.start())[0]
+        except (ValueError, RecursionError):
+            continue
+    return None

@@ -1,0 +1,51 @@
+"""Vectors from an OpenAI-compatible provider. They are named by the caller and never routed."""
+
+from collections.abc import Sequence
+
+from mcp_server.base.config import Config
+from mcp_server.base.errors import MoorageError
+from mcp_server.llm import providers
+from mcp_server.llm.faults import classify
+
+BATCH = 64
+
+
+def embed(
+    config: Config, provider_name: str, model: str, texts: Sequence[str], *, seconds: float = 30
+) -> list[list[float]]:
+    """One vector a text, in order. It is tried once: whoever waits on a search is better off with keywords."""
+    provider = next((each for each in providers.declared(config) if each.name == provider_name), None)
+    if provider is None or provider.type != "openai":
+        raise MoorageError(
+            "NO_PROVIDER",
+            f"There is no OpenAI-compatible provider named {provider_name!r}.",
+            f'Add [providers.{provider_name}] to {config.path}, with type = "openai", base_url and api_key_env.',
+        )
+    if not provider.usable:
+        raise MoorageError(
+            "NO_PROVIDER",
+            f"The provider {provider.name} needs ${provider.key_variable}.",
+            "Set it in the environment that starts Moorage.",
+        )
+    import openai
+
+    from mcp_server.llm.openai_wire import client_options
+
+    vectors: list[list[float]] = []
+    try:
+        with openai.OpenAI(**client_options(provider)) as client:
+            for start in range(0, len(texts), BATCH):
+                batch = list(texts[start : start + BATCH])
+                answer = client.embeddings.create(
+                    model=model, input=batch, encoding_format="float", timeout=seconds
+                )
+                vectors += [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]
+        if len(vectors) != len(texts):
+            raise ValueError(f"{len(vectors)} vectors came back for {len(texts)} texts")
+    except Exception as failure:
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"{provider.name} gave no embeddings: {classify(failure, provider, streaming=False).why}",
+            "Check its base_url and the embedding model in config.toml.",
+        ) from None
+    return vectors

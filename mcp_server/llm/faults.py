@@ -1,0 +1,62 @@
+"""What can go wrong with one request, in the three ways that call for different answers."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mcp_server.base.masking import mask_text
+from mcp_server.llm.providers import Provider
+
+Kind = Literal["unavailable", "broken", "fatal"]
+"""Nothing began and it may work later; a stream began and did not finish; the request itself is refused."""
+
+_RETRYABLE = (408, 409, 429)
+"""With 5xx, the statuses that both SDKs retry."""
+
+
+@dataclass
+class Fault(Exception):
+    kind: Kind
+    why: str
+    status: int | None = None
+    retry_after: float | None = None
+
+
+def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Fault:
+    """Both SDKs come from one generator, so their errors have the same attributes."""
+    status: int | None = getattr(failure, "status_code", None)
+    words = _words(getattr(failure, "body", None)) or " ".join(
+        map(str, filter(None, [failure, failure.__cause__]))
+    )
+    why = " ".join(mask_text(words[:4000], [provider.key] if provider.key else None).split())[:500]
+    if streaming:
+        return Fault("broken", f"the stream broke: {why or type(failure).__name__}")
+    if status is None:
+        return Fault("unavailable", f"no answer from {provider.endpoint}: {why}")
+    headers = getattr(getattr(failure, "response", None), "headers", {})
+    retryable = (status in _RETRYABLE or status >= 500) and headers.get("x-should-retry") != "false"
+    return Fault(
+        "unavailable" if retryable else "fatal", f"HTTP {status}: {why}", status, _retry_after(headers)
+    )
+
+
+def whole_object(text: str) -> dict[str, Any] | None:
+    """A tool call's arguments, or None if they are cut short or malformed. No text at all is no arguments."""
+    try:
+        arguments = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _words(body: Any) -> str:
+    if isinstance(body, dict):
+        return _words(body.get("error")) or str(body.get("message", ""))
+    return body if isinstance(body, str) else ""
+
+
+def _retry_after(headers: Any) -> float | None:
+    for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if (value := headers.get(name, "")).replace(".", "", 1).isdecimal():
+            return float(value) * seconds
+    return None

@@ -1,0 +1,128 @@
+"""One streamed request in OpenAI's chat format, which most other providers also speak."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import openai
+from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
+
+from mcp_server.base.ids import new_id
+from mcp_server.llm.faults import Fault, classify, whole_object
+from mcp_server.llm.messages import Message, Reply, Request, StopReason, ToolCall, Usage
+from mcp_server.llm.providers import Provider
+from mcp_server.llm.routing import Choice
+
+_STOP_REASONS: dict[str, StopReason] = {
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+}
+
+
+@dataclass
+class _Draft:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def add(self, piece: ChoiceDeltaToolCall) -> None:
+        self.id = piece.id or self.id
+        if piece.function:
+            self.name = piece.function.name or self.name
+            self.arguments.append(piece.function.arguments or "")
+
+
+def client_options(provider: Provider) -> dict[str, Any]:
+    return {
+        "api_key": provider.key or "none",  # Given no key, the SDK would look for the user's own.
+        "base_url": provider.endpoint,
+        "timeout": openai.Timeout(provider.idle_seconds, connect=provider.connect_seconds),
+        "max_retries": 0,
+    }
+
+
+async def stream(choice: Choice, request: Request, reply: Reply) -> None:
+    """Fill in `reply`, or raise a Fault."""
+    drafts: dict[int, _Draft] = defaultdict(_Draft)
+    streaming, finish_reason = False, None
+    try:
+        async with (
+            openai.AsyncOpenAI(**client_options(choice.provider)) as client,
+            await client.chat.completions.create(stream=True, **encode(choice, request)) as chunks,
+        ):
+            streaming = True
+            async for chunk in chunks:
+                if chunk.usage:
+                    reply.usage = _usage(chunk.usage)
+                for part in chunk.choices or ():
+                    finish_reason = part.finish_reason or finish_reason
+                    if part.delta:
+                        reply.pieces.append(part.delta.content or part.delta.refusal or "")
+                        for piece in part.delta.tool_calls or ():
+                            # Some providers send each call whole, with no index.
+                            drafts[len(drafts) if piece.index is None else piece.index].add(piece)
+    except Exception as failure:
+        raise classify(failure, choice.provider, streaming=streaming) from failure
+    if finish_reason is None:
+        raise Fault("broken", "the stream ended before the reply did")
+    reply.calls = [
+        ToolCall(draft.id or new_id("call"), draft.name, whole_object("".join(draft.arguments)))
+        for _, draft in sorted(drafts.items())
+    ]
+    reply.stop_reason = _STOP_REASONS.get(finish_reason, "end_turn")
+
+
+def _usage(usage: openai.types.CompletionUsage) -> Usage:
+    cached = (usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else 0) or 0
+    return Usage((usage.prompt_tokens or 0) - cached, usage.completion_tokens or 0, cached)
+
+
+def encode(choice: Choice, request: Request) -> dict[str, Any]:
+    # OpenAI's newer models refuse the older name, and many compatible servers know no other.
+    limit = "max_completion_tokens" if choice.provider.is_vendor else "max_tokens"
+    said = [message for message in request.messages if message.text or message.calls or message.images]
+    body: dict[str, Any] = {
+        "model": choice.card.name,
+        limit: min(request.max_tokens or choice.card.max_tokens, choice.card.max_tokens),
+        "messages": [
+            *([{"role": "system", "content": request.system}] if request.system else []),
+            *map(_message, said),
+        ],
+        "stream_options": {"include_usage": True},
+    }
+    if request.tools:
+        body["tools"] = [
+            {
+                "type": "function",
+                "function": {"name": tool.name, "description": tool.description, "parameters": tool.schema},
+            }
+            for tool in request.tools
+        ]
+    return body
+
+
+def _message(message: Message) -> dict[str, Any]:
+    encoded: dict[str, Any] = {"role": message.role, "content": message.text or None}
+    if message.role == "tool":
+        encoded["tool_call_id"] = message.call_id
+    if message.images:
+        urls = (f"data:{image.media_type};base64,{image.base64}" for image in message.images)
+        encoded["content"] = [
+            *({"type": "image_url", "image_url": {"url": url}} for url in urls),
+            {"type": "text", "text": message.text},
+        ]
+    if message.calls:
+        encoded["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {
+                    "name": call.name,
+                    "arguments": json.dumps(call.arguments or {}, ensure_ascii=False),
+                },
+            }
+            for call in message.calls
+        ]
+    return encoded

@@ -1,0 +1,141 @@
+"""Getting one whole reply out of a pool of providers: slots, retries, fallback and stopping.
+
+The SDKs' own retries are off. They would sleep for as long as a server says, deaf to a stop
+and holding a slot, and they do not cover a stream that breaks.
+"""
+
+import asyncio
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from importlib import import_module
+
+from mcp_server.base.config import Config
+from mcp_server.base.errors import MoorageError
+from mcp_server.llm.faults import Fault
+from mcp_server.llm.messages import Reply, Request, Usage
+from mcp_server.llm.routing import Choice
+from mcp_server.llm.slots import slot
+
+RETRIES = 2
+"""For each provider that is unavailable, and for broken streams over the whole pool."""
+LONGEST_PAUSE_SECONDS = 60
+_POLL_SECONDS = 0.02
+
+
+class ProviderFailure(MoorageError):
+    """No provider gave a whole reply. Broken streams may have cost tokens all the same."""
+
+    def __init__(self, faults: Sequence[tuple[Choice, Fault]], usage: Usage) -> None:
+        choice, last = faults[-1]
+        accounts = dict.fromkeys(
+            f"{tried.provider.name} ({tried.card.name}): {fault.why}" for tried, fault in faults
+        )
+        if last.status in (401, 403):
+            advice = f"Check the key in ${choice.provider.key_variable or '(set api_key_env)'}."
+        elif last.kind == "fatal":
+            advice = "Check the provider's base_url and model in config.toml."
+        else:
+            advice = "Try again later, or add another provider to fall back on."
+        super().__init__(
+            "TARGET_UNAVAILABLE",
+            f"The model gave no reply. {'; '.join(accounts).rstrip('.')}.",
+            advice,
+            details={"attempts": len(faults), "status": last.status, "retryable": last.kind != "fatal"},
+        )
+        self.usage = usage
+
+
+def ask(
+    config: Config,
+    choices: Sequence[Choice],
+    request: Request,
+    *,
+    give_up: Callable[[], bool],
+    conversation: str | None = None,
+    on_fault: Callable[[str], None] = lambda _: None,
+) -> Reply:
+    """A complete reply, or ProviderFailure. Once `give_up` is true it returns the text so far, as `stopped`."""
+    faults: list[tuple[Choice, Fault]] = []
+    wasted = Usage()
+    position = 0
+    while True:
+        choice = choices[position]
+        reply = Reply(choice.provider.name, choice.card.name)
+        try:
+            with slot(config, conversation, give_up) as granted:
+                if not (granted and _attempt(choice, request, reply, give_up)):
+                    reply = Reply(
+                        reply.provider, reply.model, [reply.text], usage=reply.usage, stop_reason="stopped"
+                    )
+            reply.usage += wasted
+            return reply
+        except Fault as fault:
+            faults.append((choice, fault))
+            wasted += reply.usage
+            following = _next_position(choices, position, faults)
+            if following is None:
+                raise ProviderFailure(faults, wasted) from None
+            on_fault(
+                f"{choice.provider.name}: {fault.why.rstrip('.')}. Trying {choices[following].provider.name}."
+            )
+            if following == position:
+                _pause(fault, sum(tried is choice for tried, _ in faults), give_up)
+            position = following
+
+
+def _next_position(
+    choices: Sequence[Choice], position: int, faults: Sequence[tuple[Choice, Fault]]
+) -> int | None:
+    choice, last = faults[-1]
+    following = position + 1 if position + 1 < len(choices) else None
+    if last.kind == "fatal" or sum(fault.kind == "broken" for _, fault in faults) > RETRIES:
+        return None
+    if last.kind == "broken":
+        return following or position
+    exhausted = sum(tried is choice for tried, _ in faults) > RETRIES
+    return following if exhausted or (last.retry_after or 0) > LONGEST_PAUSE_SECONDS else position
+
+
+def _pause(fault: Fault, failures: int, give_up: Callable[[], bool]) -> None:
+    until = time.monotonic() + (fault.retry_after or 0.25 * 2**failures * random.uniform(0.75, 1))
+    while time.monotonic() < until and not give_up():
+        time.sleep(_POLL_SECONDS)
+
+
+def _attempt(choice: Choice, request: Request, reply: Reply, give_up: Callable[[], bool]) -> bool:
+    """Whether the reply was completed.
+
+    It runs on a thread, so that a stop need not wait for the SDK's import or a name lookup,
+    and as a task, because cancelling one hangs up: a blocked read would let the model go on writing.
+    """
+    outcome: Future[None] = Future()
+    abandoned = threading.Event()
+
+    async def read() -> None:
+        wire = import_module(f"mcp_server.llm.{choice.provider.type}_wire")
+        if abandoned.is_set():
+            return
+        task = asyncio.create_task(wire.stream(choice, request, reply))
+        while not (task.done() or abandoned.is_set()):
+            await asyncio.wait([task], timeout=_POLL_SECONDS)
+        if task.done():
+            task.result()
+
+    def work() -> None:
+        try:
+            outcome.set_result(asyncio.run(read()))
+        except Exception as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=work, name="model call", daemon=True).start()
+    try:
+        while not wait([outcome], _POLL_SECONDS).done:
+            if give_up():
+                return False
+    finally:
+        abandoned.set()
+    outcome.result()
+    return True

@@ -1,0 +1,171 @@
+"""The `[providers.NAME]` tables of `config.toml`. A key is only ever read from the environment."""
+
+import os
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from mcp_server.base.config import Config, Settings, parse, read_toml
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import MASK, SHORTEST_SECRET
+
+_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+Cost = Literal["economy", "standard", "premium"]
+COSTS: tuple[Cost, ...] = ("economy", "standard", "premium")
+
+_VENDORS = {
+    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+}
+_CLAUDE: dict[str, Cost] = {
+    "claude-haiku-5-5": "economy",
+    "claude-sonnet-5-6": "standard",
+    "claude-opus-5-6": "premium",
+}
+
+
+class ModelCard(Settings):
+    """What a model can do, and what it costs."""
+
+    name: str = Field(min_length=1)
+    cost: Annotated[Cost, _ANY_CASE] = "standard"
+    tools: bool = True
+    images: bool = True
+    context_tokens: int = Field(default=128_000, ge=1000)
+    max_tokens: int = Field(default=8192, ge=1)
+
+
+class Provider(Settings):
+    name: str
+    type: Annotated[Literal["anthropic", "openai"], _ANY_CASE] = "anthropic"
+    base_url: str | None = None
+    api_key_env: str | None = None
+    model: str | None = None
+    models: tuple[ModelCard, ...] = ()
+    weight: float = Field(default=1, ge=0)
+    default: bool = False
+    connect_seconds: float = Field(default=30, gt=0, le=3600)
+    idle_seconds: float = Field(default=120, gt=0, le=3600)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "api_key" in table:
+            raise ValueError("keys are not kept in this file; name an environment variable in api_key_env")
+        return table
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str) -> str:
+        if not name.isidentifier():
+            raise ValueError("must be the name of an environment variable, not the key itself")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_http(cls, url: str) -> str:
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be a URL that begins with http:// or https://")
+        if parts.username or parts.query:
+            raise ValueError("must hold no password and no query; name the key's variable in api_key_env")
+        return url.strip().rstrip("/")
+
+    @property
+    def key_variable(self) -> str | None:
+        """A vendor's usual key is sent to another address only if the table says so."""
+        url, variable = _VENDORS[self.type]
+        return self.api_key_env or (variable if self.endpoint == url else None)
+
+    @property
+    def key(self) -> str:
+        return os.environ.get(self.key_variable or "", "").strip()
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.key or not self.key_variable)
+
+    @property
+    def is_vendor(self) -> bool:
+        return self.endpoint == _VENDORS[self.type][0]
+
+    @property
+    def endpoint(self) -> str:
+        """The base URL as the SDK wants it, from a bare address, one ending in /v1, or the full path."""
+        url = self.base_url or _VENDORS[self.type][0]
+        if self.type == "anthropic":
+            return url.removesuffix("/v1/messages").removesuffix("/v1")
+        if url.endswith("/chat/completions"):
+            return url.removesuffix("/chat/completions")
+        versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in urlsplit(url).path.split("/"))
+        return url if versioned else f"{url}/v1"
+
+    @property
+    def cards(self) -> list[ModelCard]:
+        """Its models, with `model` first. An embeddings provider may have none."""
+        cards = sorted(self.models, key=lambda card: card.name != self.model)
+        if self.model and not (cards and cards[0].name == self.model):
+            return [ModelCard(name=self.model), *cards]
+        if not cards and self.type == "anthropic":
+            return [ModelCard(name=name, cost=cost, context_tokens=200_000) for name, cost in _CLAUDE.items()]
+        return cards
+
+
+def declared(config: Config) -> list[Provider]:
+    """Every provider, usable or not. With no table, the ANTHROPIC_* variables make one."""
+    tables = read_toml(config.path).get("providers", {})
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{config.path}: each provider needs a table of its own.",
+            "Put its settings under a heading such as [providers.main].",
+        )
+    if tables or not os.environ.get("ANTHROPIC_API_KEY", "").strip():
+        return [
+            parse(Provider, {**table, "name": name}, config.path, f"providers.{name}")
+            for name, table in tables.items()
+        ]
+    address = {"base_url": url} if (url := os.environ.get("ANTHROPIC_BASE_URL")) else {}
+    try:
+        return [Provider(name="anthropic", api_key_env="ANTHROPIC_API_KEY", **address)]  # type: ignore[arg-type]
+    except ValueError:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "ANTHROPIC_BASE_URL is not a plain http:// or https:// URL.",
+            "Correct it, or unset it.",
+        ) from None
+
+
+def configured(config: Config) -> list[Provider]:
+    """The providers that can be called from this process. It imports no SDK and sends nothing."""
+    return [provider for provider in declared(config) if provider.usable]
+
+
+def keys(config: Config) -> list[str]:
+    """The values to keep out of whatever is stored or logged."""
+    return [provider.key for provider in declared(config) if len(provider.key) >= SHORTEST_SECRET]
+
+
+def without_keys(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return text
+
+
+def none_usable(config: Config) -> MoorageError:
+    reasons = [
+        f"{provider.name} names no model"
+        if provider.usable
+        else f"{provider.name} needs ${provider.key_variable}"
+        for provider in declared(config)
+    ]
+    return MoorageError(
+        "NO_PROVIDER",
+        f"No model provider can be used: {'; '.join(reasons)}."
+        if reasons
+        else "No model provider is configured.",
+        "Set ANTHROPIC_API_KEY in the environment that starts Moorage, or add a [providers.NAME] table to "
+        f'{config.path} with type ("anthropic" or "openai"), base_url, model and api_key_env.',
+    )

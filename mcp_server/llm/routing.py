@@ -1,0 +1,105 @@
+"""Which model does a job, and which providers are tried for it, in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from mcp_server.base.config import Config, Settings
+from mcp_server.base.errors import MoorageError
+from mcp_server.llm import providers
+from mcp_server.llm.providers import COSTS, Cost, ModelCard, Provider
+
+Purpose = Literal["chat", "planning", "title", "extraction"]
+
+_GOOD_ENOUGH: dict[Purpose, Cost] = {
+    "chat": "standard",
+    "planning": "standard",
+    "title": "economy",
+    "extraction": "economy",
+}
+
+
+class RoutingSettings(Settings):
+    """`[routing]`: a model for each purpose, in place of the router's choice, and the limits on calls."""
+
+    chat: str | None = None
+    planning: str | None = None
+    title: str | None = None
+    extraction: str | None = None
+    max_calls: int = Field(default=3, ge=1, le=256)
+    max_calls_per_conversation: int = Field(default=2, ge=1, le=256)
+
+
+@dataclass(frozen=True)
+class Need:
+    purpose: Purpose
+    images: bool = False
+
+    def met_by(self, card: ModelCard) -> bool:
+        return (card.tools or self.purpose != "chat") and (card.images or not self.images)
+
+    def distance(self, card: ModelCard) -> int:
+        """0 is the cheapest cost that is good enough. Dearer ones follow, and then those that fall short."""
+        above = COSTS.index(card.cost) - COSTS.index(_GOOD_ENOUGH[self.purpose])
+        return above if above >= 0 else len(COSTS) - above
+
+
+@dataclass(frozen=True)
+class Choice:
+    provider: Provider
+    card: ModelCard
+
+
+def route(pool: Sequence[Provider], need: Need, override: str | None = None) -> list[Choice]:
+    """One choice a provider: those with the chosen model first, then by weight, then the default.
+
+    The others stand in with their own best model, but never for a model that was asked for by name.
+    """
+    ranked = sorted(pool, key=lambda provider: (-provider.weight, not provider.default))
+    if override:
+        return [choice for choice in _named(ranked, override) if need.met_by(choice.card)]
+    capable = [Choice(provider, card) for provider in ranked for card in provider.cards if need.met_by(card)]
+    if not capable:
+        return []
+    best = min(capable, key=lambda choice: need.distance(choice.card)).card.name
+    choices = [
+        min(own, key=lambda choice: (choice.card.name != best, need.distance(choice.card)))
+        for provider in ranked
+        if (own := [choice for choice in capable if choice.provider is provider])
+    ]
+    return sorted(choices, key=lambda choice: choice.card.name != best)
+
+
+def _named(ranked: Sequence[Provider], name: str) -> list[Choice]:
+    if listed := [
+        Choice(provider, card) for provider in ranked for card in provider.cards if card.name == name
+    ]:
+        return listed
+    prefix, _, rest = name.partition(":")
+    if rest and (pinned := [provider for provider in ranked if provider.name == prefix]):
+        return _named(pinned, rest)
+    # Nobody lists it, so only the first provider is asked: the others would not know the name either.
+    chatting = [provider for provider in ranked if provider.cards] or ranked
+    return [Choice(provider, ModelCard(name=name)) for provider in chatting[:1]]
+
+
+def choose(
+    config: Config, purpose: Purpose, *, model: str | None = None, images: bool = False
+) -> list[Choice]:
+    """The route under the present configuration, or NO_PROVIDER. It imports no SDK and sends nothing."""
+    pool = providers.configured(config)
+    override = model or getattr(config.table("routing", RoutingSettings), purpose)
+    if choices := route(pool, Need(purpose, images), override):
+        return choices
+    if not any(provider.cards for provider in pool):
+        raise providers.none_usable(config)
+    abilities = " and ".join(
+        name for name, needed in (("tools", purpose == "chat"), ("images", images)) if needed
+    )
+    raise MoorageError(
+        "NO_PROVIDER",
+        f"{override} does not take {abilities}." if override else f"No configured model takes {abilities}.",
+        f"Choose another model, or list one that does under its provider in {config.path}.",
+    )
