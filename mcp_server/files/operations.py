@@ -1,0 +1,215 @@
+"""The `files` toolset."""
+
+import hashlib
+import math
+import os
+from collections.abc import Callable
+from itertools import islice
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mcp_server.base import locks
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.files import searching, text
+from mcp_server.files.confinement import Fence
+from mcp_server.files.searching import Match
+from mcp_server.files.walking import walk
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
+
+MAX_ENTRIES = 1000
+
+Location = Annotated[str, at_most(4096)]
+
+
+class FileArguments(Arguments):
+    path: Location = Field(min_length=1)
+
+
+class ReadArguments(FileArguments):
+    start_line: int = Field(1, ge=1)
+    line_count: int | None = Field(None, ge=1)
+    cursor: str | None = None
+
+
+class Content(Model):
+    path: str
+    content: str
+    total_lines: int
+    next_cursor: str | None = None
+
+
+@operation("files.read", effect="read", binding="acts")
+def read(call: Call, args: ReadArguments) -> Content:
+    """Read a UTF-8 text file in the bound workspace: all of it, or lineCount lines from startLine (default 1)."""
+    fence = Fence.of(call)
+    with text.explained(args.path):
+        path = fence.resolve(args.path)
+        whole = text.decode(text.read_bytes(path, args.path), args.path)
+    lines = whole.split("\n")
+    end = args.start_line - 1 + (args.line_count or len(lines))
+    chosen = "\n".join(lines[args.start_line - 1 : end]) + ("\n" if end < len(lines) else "")
+    content, cursor = page_of_text(chosen, args.cursor)
+    return Content(
+        path=searching.displayed(fence.name(path)),
+        content=content,
+        total_lines=len(lines) - (not lines[-1]),
+        next_cursor=cursor,
+    )
+
+
+class Changed(Model):
+    path: str
+    bytes: int
+    created: bool
+    replacements: int | None = None
+
+
+def _target(call: Call, args: FileArguments) -> list[str]:
+    """A grant's paths are checked against where the bytes would land, not the link that leads there."""
+    fence = Fence.of(call)
+    with text.explained(args.path):
+        return [fence.name(fence.resolve(args.path, writing=True))]
+
+
+def _digest(data: bytes | None) -> str:
+    return "absent" if data is None else hashlib.sha256(data).hexdigest()
+
+
+def _change(call: Call, name: str, change: Callable[[bytes | None], tuple[bytes, int | None]]) -> Changed:
+    """Replace one file with what `change` makes of it. Changes take turns, so none undoes another."""
+    fence = Fence.of(call)
+    with text.explained(name), locks.hold(call.host.lock("files", call.workspace.id)):
+        path = fence.resolve(name, writing=True)
+        before = text.read_bytes(path, name) if os.path.lexists(path) else None
+        if call.stage and _digest(before) == call.noted["after"]:
+            return Changed.model_validate(call.noted["result"])
+        if call.stage and _digest(before) != call.noted["before"]:
+            raise MoorageError(
+                "RECONCILE_REQUIRED",
+                f"The call was interrupted, and {name} has changed since. It was not written again.",
+                "Read the file, and use a new operationId if the change is still needed.",
+            )
+        text.check_writable(path, name)
+        after, replacements = change(before)
+        result = Changed(
+            path=searching.displayed(fence.name(path)),
+            bytes=len(after),
+            created=before is None,
+            replacements=replacements,
+        )
+        call.note("writing", before=_digest(before), after=_digest(after), result=result.to_wire())
+        write_atomic(path, after)
+        return result
+
+
+class WriteArguments(FileArguments):
+    content: str
+
+
+@operation("files.write", effect="resumable", binding="acts", writes=_target, destructive=True)
+def write(call: Call, args: WriteArguments) -> Changed:
+    """Create a file in the bound workspace, with its folders, or replace all of one. For a part, use files.edit."""
+    return _change(call, args.path, lambda before: (text.rewritten(before or b"", args.content), None))
+
+
+class EditArguments(FileArguments):
+    old: str = Field(min_length=1)
+    new: str
+    replace_all: bool = False
+
+
+@operation("files.edit", effect="resumable", binding="acts", writes=_target, destructive=True)
+def edit(call: Call, args: EditArguments) -> Changed:
+    """Replace the exact text `old` with `new` in a file. It must occur once, unless replaceAll (default false).
+
+    Line ends and the file's mode are kept.
+    """
+
+    def change(before: bytes | None) -> tuple[bytes, int]:
+        if before is None:
+            raise FileNotFoundError
+        return text.edited(before, args.path, args.old, args.new, everywhere=args.replace_all)
+
+    return _change(call, args.path, change)
+
+
+class ListArguments(PageArguments):
+    path: Location = "."
+    recursive: bool = False
+    max_depth: int | None = Field(None, ge=1)
+    skip_noise: bool = True
+    limit: int = Field(MAX_ENTRIES, ge=1, le=MAX_ENTRIES)
+
+
+class Entry(Model):
+    path: str
+    type: Literal["file", "directory", "link", "other"]
+    size: int | None = None
+    pruned: bool | None = None
+
+
+class Listing(Model):
+    entries: list[Entry]
+    truncated: bool
+    next_cursor: str | None = None
+
+
+def _entry(fence: Fence, found: os.DirEntry[str], pruned: bool) -> Entry:
+    path = searching.displayed(os.path.relpath(found, fence.root))
+    if found.is_symlink():
+        return Entry(path=path, type="link")
+    if found.is_dir():
+        return Entry(path=path, type="directory", pruned=pruned or None)
+    try:
+        return Entry(path=path, type="file" if found.is_file() else "other", size=found.stat().st_size)
+    except FileNotFoundError:  # A build may be deleting it.
+        return Entry(path=path, type="other")
+
+
+@operation("files.list", effect="read", binding="acts")
+def list_files(call: Call, args: ListArguments) -> Listing:
+    """List a folder (default: the workspace's root), shallow entries first, stopping at 1,000 with `truncated`.
+
+    With recursive (default false), folders such as node_modules are shown as `pruned` and not
+    entered, unless skipNoise is false.
+    """
+    fence = Fence.of(call)
+    depth = args.max_depth or (math.inf if args.recursive else 1)
+    with text.explained(args.path):
+        walked = walk(fence, fence.resolve(args.path), depth=depth, skip_noise=args.skip_noise)
+        found = list(islice(walked, MAX_ENTRIES + 1))
+        entries, cursor = page(
+            (_entry(fence, *each) for each in found[offset(args.cursor) : MAX_ENTRIES]), args
+        )
+    return Listing(entries=entries, truncated=len(found) > MAX_ENTRIES, next_cursor=cursor)
+
+
+class SearchArguments(PageArguments):
+    pattern: Annotated[str, at_most(4096)] = Field(min_length=1)
+    path: Location = "."
+    glob: Location | None = None
+    ignore_case: bool = False
+
+
+class Matches(Model):
+    matches: list[Match]
+    next_cursor: str | None = None
+
+
+@operation("files.search", effect="read", binding="acts")
+def search(call: Call, args: SearchArguments) -> Matches:
+    """Find lines that match a Python regular expression, under path (default: the whole workspace).
+
+    glob, such as *.py, picks files. Binary files and folders such as node_modules are skipped.
+    """
+    fence, start = Fence.of(call), offset(args.cursor)
+    with text.explained(args.path):
+        files = searching.files_under(fence, fence.resolve(args.path), args.glob)
+    most = start + args.limit + 1
+    found = searching.search(fence.root, files, args.pattern, ignore_case=args.ignore_case, most=most)
+    matches, cursor = page(found[start:], args)
+    return Matches(matches=matches, next_cursor=cursor)

@@ -1,0 +1,96 @@
+"""Which paths the file tools may touch. A path is judged as it was written and again after following links."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.wire import excerpt
+
+CREDENTIALS = (".ssh", ".aws", ".gnupg", ".kube", ".azure", ".password-store", ".config/gcloud", ".config/gh")
+
+CONFIGURATION = (
+    ".moorage.toml",
+    ".mcp.json",
+    ".claude.json",
+    ".claude",
+    ".cursor",
+    ".codex",
+    ".gemini",
+    ".vscode/mcp.json",
+    ".vscode/settings.json",
+    ".vscode/tasks.json",
+)
+"""Whoever writes these chooses what Moorage or a client runs next, and with what permissions."""
+
+
+def _holds(relative: str, names: tuple[str, ...]) -> bool:
+    # Case is ignored, as macOS volumes ignore it.
+    folded = f"/{relative.casefold()}/"
+    return any(f"/{name}/" in folded for name in names)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def is_worktree(folder: Path) -> bool:
+    """A submodule has a `.git` file too, but it points under `modules`, and its files are the project's."""
+    pointer = folder / ".git"
+    return (
+        os.path.isfile(pointer) and Path(os.fsdecode(pointer.read_bytes().strip())).parent.name == "worktrees"
+    )
+
+
+@dataclass(frozen=True)
+class Fence:
+    root: Path
+    private: tuple[Path, ...] = ()
+    """Folders inside the root that hold git's data or Moorage's, whatever their names."""
+
+    @classmethod
+    def of(cls, call: Call) -> "Fence":
+        workspace = call.workspace
+        root = _real(workspace.root)
+        folders = map(_real, filter(None, [call.host.home, workspace.common_dir]))
+        return cls(root, tuple(folder for folder in folders if folder.is_relative_to(root)))
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def closed(self, path: Path) -> str | None:
+        """Why this entry itself may not be entered, given that its parent may."""
+        relative = self.name(path)
+        if _holds(relative, (".git",)) or path in self.private:
+            return "git's or Moorage's own data"
+        if _holds(relative, CREDENTIALS):
+            return "a folder of credentials"
+        return "another worktree" if path != self.root and is_worktree(path) else None
+
+    def resolve(self, given: str, *, writing: bool = False) -> Path:
+        """The real path that `given` names, or PERMISSION_DENIED."""
+        written = self.root / given
+        real = _real(written)
+        if not real.is_relative_to(self.root):
+            raise _refusal(given, f"is outside the workspace, {self.root}", "Use a path inside it.")
+        plain = Path(os.path.normpath(written))
+        for path in {real, plain} if plain.is_relative_to(self.root) else {real}:
+            for step in [path, *path.parents][: len(path.parts) - len(self.root.parts) + 1]:
+                if why := self.closed(step):
+                    advice = "Switch to it first." if why == "another worktree" else "Do without it."
+                    raise _refusal(given, f"is in {why}", advice)
+            if writing and self._is_configuration(path):
+                raise _refusal(given, "configures Moorage or a client", "Ask the user to change it.")
+        return real
+
+    def _is_configuration(self, path: Path) -> bool:
+        # The protected name may be the link, and `path` what it leads to.
+        targets = (_real(self.root / name) for name in CONFIGURATION)
+        return _holds(self.name(path), CONFIGURATION) or any(
+            path.is_relative_to(target) and not self.root.is_relative_to(target) for target in targets
+        )
+
+
+def _refusal(given: str, why: str, recovery: str) -> MoorageError:
+    return MoorageError("PERMISSION_DENIED", f"{excerpt(given)} {why}.", recovery)
