@@ -1,0 +1,207 @@
+"""The session tools. Their answers span features, so they live above them."""
+
+from typing import Annotated
+
+from mcp_server.activities import registry, store
+from mcp_server.activities.models import Activity, State
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import approvals, availability, bindings, sessions, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.grants import Risk
+from mcp_server.host.sessions import Session
+from mcp_server.host.wire import Arguments, Model, excerpt
+
+SHOWN = 10
+"""How many of each kind a status lists. The counts are always whole."""
+
+
+class Running(Model):
+    """All that a client learns of another session's activity."""
+
+    name: str
+    state: State
+    workspace_id: str
+    ports: list[int]
+
+
+class OtherSession(Model):
+    session_id: str
+    kind: str
+    attached: bool
+    workspace_id: str
+    activities: list[Running]
+
+
+class Waiting(Model):
+    id: str
+    session_id: str
+    operation: str
+    summary: str
+
+
+class Interrupted(Model):
+    operation_id: str | None = None
+    name: str
+    stage: str
+    details: str
+
+
+class Status(Model):
+    session_id: str
+    project_id: str
+    run_id: str
+    task_id: str | None = None
+    paused: bool
+    paused_because: str | None = None
+    activities: list[Activity]
+    activity_count: int
+    pending_approvals: list[Waiting]
+    unfinished_operations: list[Interrupted]
+    other_sessions: list[OtherSession]
+    other_session_count: int
+    knowledge_inbox_count: int
+
+
+def _status(call: Call, session: Session) -> Status:
+    from mcp_server.knowledge.store import inbox_count
+
+    host = call.host
+    workspace = workspaces.get(call.db, session.workspace_id)
+    sighting = availability.observe(workspace)
+    visible = sessions.visible_to(session, whole_project=host.config.general().share_within_project)
+    seen_ids = {row["id"] for row in store.visible_unfinished(call.db, visible)}
+    everything = registry.live(host, project_id=session.project_id)
+    own = [activity for activity in everything if activity.id in seen_ids]
+    others = _other_sessions(call, session, everything)
+    return Status(
+        session_id=session.id,
+        project_id=session.project_id,
+        run_id=session.run_id,
+        task_id=session.task_id,
+        paused=sighting.availability != "available",
+        paused_because=f"The workspace at {workspace.root} {sighting.why}." if sighting.why else None,
+        activities=own[:SHOWN],
+        activity_count=len(own),
+        pending_approvals=[Waiting(**dict(each)) for each in approvals.pending(call.db, visible)[:SHOWN]],
+        unfinished_operations=[
+            Interrupted(**vars(entry), details=excerpt(str({**entry.arguments, **entry.data}), 400))
+            for entry in host.interrupted(session.id)[:SHOWN]
+        ],
+        other_sessions=[_describe_other(call, other, everything) for other in others[:SHOWN]],
+        other_session_count=len(others),
+        knowledge_inbox_count=inbox_count(call.db),
+    )
+
+
+def _other_sessions(call: Call, session: Session, live: list[Activity]) -> list[Session]:
+    """Those that run something first, then the newest."""
+    busy = {activity.owner_session_id for activity in live}
+    others = [each for each in sessions.open_in_project(call.db, session.project_id) if each.id != session.id]
+    return sorted(
+        (each for each in others if each.kind != "person" or each.id in busy), key=lambda s: s.id not in busy
+    )
+
+
+def _describe_other(call: Call, other: Session, live: list[Activity]) -> OtherSession:
+    return OtherSession(
+        session_id=other.id,
+        kind=other.kind,
+        attached=call.host.is_attached(other.id),
+        workspace_id=other.workspace_id,
+        activities=[Running(**dict(each)) for each in live if each.owner_session_id == other.id][:SHOWN],
+    )
+
+
+@operation("session.status", effect="read")
+def status(call: Call, args: Arguments) -> Status:
+    """Where you are bound, what is running and what waits for a person. Call it first, and after STALE_BINDING."""
+    call.opened = sessions.get(call.db, call.session.id)
+    answer = _status(call, call.session)
+    if not call.is_person:
+        sessions.acknowledge(call.db, call.session)
+    return answer
+
+
+@operation("session.describe", effect="read", listed=False)
+def describe(call: Call, args: Arguments) -> Status:
+    """As session.status, for the resource. A client may read that unseen, so it acknowledges no revision."""
+    return _status(call, call.session)
+
+
+def _in_project(call: Call, session_id: str) -> None:
+    if sessions.get(call.db, session_id).project_id != call.session.project_id:
+        raise sessions.not_found(session_id)
+
+
+class ResumeArguments(Arguments):
+    session_id: Annotated[str, Visible(_in_project)]
+
+
+def _check_resumable(call: Call, target: Session) -> None:
+    if call.caller.kind == "agent":
+        raise MoorageError("PERMISSION_DENIED", "A hosted agent keeps its own session.", "Do without it.")
+    if target.closed_at or target.kind not in ("client", "person"):
+        what = "has been closed" if target.closed_at else f"belongs to a hosted {target.kind}"
+        raise MoorageError("INVALID_STATE", f"That session {what}.", "See session.status for the others.")
+    if call.host.is_attached(target.id):
+        raise MoorageError(
+            "INVALID_STATE",
+            "That session is attached: another client is using it.",
+            "Wait until that client exits, or ask the user to share an activity with activity.share.",
+        )
+
+
+def _resume_risk(call: Call, args: ResumeArguments) -> Risk:
+    if args.session_id == call.session.id:
+        return "low"
+    _check_resumable(
+        call, sessions.get(call.db, args.session_id)
+    )  # Nobody is asked about what cannot be done.
+    return "high"
+
+
+@operation("session.resume", effect="resumable", risk="high", risk_of=_resume_risk)
+def resume(call: Call, args: ResumeArguments) -> Status:
+    """Take over a detached session of this project, with its binding and activities. A person must approve."""
+    if args.session_id != call.session.id:
+        with locks.hold(call.host.lock("session", args.session_id)):
+            target = sessions.get(call.db, args.session_id)
+            _check_resumable(call, target)
+            with call.db.transaction():
+                call.db.update("sessions", target.id, kind="client")
+                if call.caller.key:
+                    sessions.set_key(call.db, target, call.caller.key)
+            with call.caller.opening:
+                call.host.attach(call.caller, target.id)
+    call.opened = sessions.get(call.db, args.session_id)
+    if not call.is_person:
+        sessions.acknowledge(call.db, call.session)
+    return _status(call, call.session)
+
+
+class CloseArguments(Arguments):
+    session_id: Annotated[str | None, Visible(Call.find_session)] = None
+
+
+class Closed(Model):
+    session_id: str
+    closed: bool
+
+
+@operation("session.close", effect="resumable", risk="person")
+def close(call: Call, args: CloseArguments) -> Closed:
+    """End a session (default: the caller's), so that it holds no workspace. Its history stays."""
+    session_id = args.session_id or call.session.id
+    with locks.hold(call.host.lock("session", session_id), seconds=5):
+        rows = store.unfinished(call.db, owner_session_id=session_id)
+        rows += store.unfinished(call.db, worker_session_id=session_id)
+        if running := [row["id"] for row in registry.still_unfinished(call.host, rows)]:
+            raise MoorageError(
+                "ACTIVITIES_RUNNING",
+                f"The session has live activities: {', '.join(running[:20])}.",
+                "Stop them first, with `moorage stop`.",
+            )
+        bindings.close(call.db, session_id)
+    return Closed(session_id=session_id, closed=True)

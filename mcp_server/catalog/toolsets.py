@@ -56,9 +56,10 @@ def _declared(prefix: str) -> dict[str, "Operation"]:
     from mcp_server.host.declaration import Operation
 
     toolset, module = PREFIXES[prefix]
+    names = vars(import_module(f"mcp_server.{module}"))
     return {
         found.name: replace(found, toolset=found.toolset or toolset)
-        for found in vars(import_module(f"mcp_server.{module}")).values()
+        for found in names.get("OPERATIONS", names.values())
         if isinstance(found, Operation) and found.name.startswith(f"{prefix}.")
     }
 

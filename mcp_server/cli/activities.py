@@ -1,3 +1,170 @@
+"""`moorage ps`, `logs`, `stop` and `run`."""
+
+import shlex
+import time
+from typing import Annotated, Any
+
 import typer
 
+from mcp_server.base import clock
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.output import Json, inert, print_json, print_table, say
+from mcp_server.cli.person import HERE, Person, Root, person
+
 app = typer.Typer()
+
+
+@app.command()
+def ps(
+    everything: Annotated[bool, typer.Option("--all", "-a", help="Add the last 50 finished ones.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the activities of all sessions."""
+    with person() as me:
+        activities = me.call("activity.usage", finished=50 if everything else 0)["activities"]
+    if as_json:
+        return print_json({"activities": activities})
+    rows = (
+        (
+            each["id"],
+            each["name"],
+            _state(each),
+            each["root"],
+            "" if "exit" in each else _duration(clock.seconds_since(each["startedAt"])),
+            ",".join(map(str, each["ports"])),
+            f"{each['cpuPercent']:.0f}%" if "cpuPercent" in each else "",
+            f"{each['memoryBytes'] / 1e6:.0f} MB" if "memoryBytes" in each else "",
+        )
+        for each in activities
+    )
+    return print_table(
+        ("ID", "NAME", "STATE", "WORKSPACE", "UP", "PORTS", "CPU", "MEMORY"), rows, "Nothing is running."
+    )
+
+
+def _state(activity: dict[str, Any]) -> str:
+    if ending := activity.get("exit"):
+        detail = ending.get("code", ending.get("signal")) if ending["reason"] == "exit" else ending["reason"]
+        return str(activity["state"]) + ("" if detail in (0, "stopped") else f" ({detail})")
+    readiness = {"ready": ", ready", "pending": ", not ready", "failed": ", probe failed"}
+    return f"{activity['state']}{readiness.get(activity['readiness'], '')}"
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(
+        pair
+        for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+        if seconds >= pair[1] or pair[1] == 1
+    )
+    return f"{seconds // size:.0f}{unit}"
+
+
+def _resolve(me: Person, word: str) -> str:
+    """An activity's id, from its id or from the name of the only live one that has it."""
+    if word.startswith("act-"):
+        return word
+    named = [each for each in me.call("activity.list", limit=1000)["activities"] if each["name"] == word]
+    ids = [each["id"] for each in [each for each in named if "exit" not in each] or named[:1]]
+    if len(ids) > 1:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"Several live activities are named {word}.",
+            f"Give one of: {', '.join(ids)}.",
+        )
+    return ids[0] if ids else word
+
+
+@app.command()
+def logs(
+    activity: Annotated[str, typer.Argument(metavar="ID", help="An activity's id or name.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
+    tail: Annotated[int | None, typer.Option("--tail", "-n", help="Start with only the last lines.")] = None,
+    pattern: Annotated[str | None, typer.Option(help="Only the lines that match this regex.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print an activity's output."""
+    with person() as me:
+        activity_id, cursor = _resolve(me, activity), 0
+        pages = []
+        while True:
+            page = me.call(
+                "activity.readLogs", activityId=activity_id, cursor=cursor, tailLines=tail, pattern=pattern
+            )
+            if as_json:
+                pages.append(page)
+            else:
+                if page["skippedBytes"]:
+                    typer.echo(f"[{page['skippedBytes']:,} bytes were not kept]", err=True)
+                print(inert(page["text"]), end="", flush=True)
+            caught_up, cursor, tail = page["nextCursor"] == cursor, page["nextCursor"], None
+            if page["eof"] or (caught_up and not follow):
+                break
+            time.sleep(0.1 if caught_up else 0)
+    if as_json:
+        whole = {
+            "text": "".join(p["text"] for p in pages),
+            "skippedBytes": sum(p["skippedBytes"] for p in pages),
+        }
+        print_json({**whole, "nextCursor": cursor, "eof": page["eof"]})
+
+
+@app.command()
+def stop(
+    activities: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or names.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every live activity, in every session.")] = False,
+    grace: Annotated[float, typer.Option(help="Seconds between TERM and KILL.")] = 5,
+    as_json: Json = False,
+) -> None:
+    """Stop activities, and wait until their whole trees have gone. Exits 1 if one has not."""
+    if bool(activities) == everything:
+        raise MoorageError(
+            "INVALID_ARGUMENT", "Name the activities to stop, or pass --all.", "See `moorage ps`."
+        )
+    with person() as me:
+        ids = [
+            me.call("activity.status", activityId=_resolve(me, word))["activity"]["id"]
+            for word in activities or ()
+        ]
+        if everything:
+            ids = [
+                each["id"]
+                for each in me.call("activity.usage")["activities"]
+                if each["id"] != me.caller.activity_id
+            ]
+        for activity_id in ids:
+            me.call("activity.stop", activityId=activity_id, graceSeconds=grace)
+        patience = min(300, grace + 70)
+        ended = [me.call("activity.wait", activityId=each, waitSeconds=patience)["activity"] for each in ids]
+    if as_json:
+        print_json({"activities": ended})
+    else:
+        say(
+            "\n".join(f"{each['id']}  {each['name']}  {_state(each)}" for each in ended)
+            or "Nothing is running."
+        )
+    if any(
+        each.get("exit", {"reason": "stop-command-failed"})["reason"] == "stop-command-failed"
+        for each in ended
+    ):
+        raise typer.Exit(1)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND...", help="A program and its arguments, or one line of shell."),
+    ],
+    name: Annotated[str | None, typer.Option(help="Its name in `moorage ps`.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(help="Stop it after this many seconds, and exit 124.")
+    ] = None,
+    root: Root = HERE,
+) -> None:
+    """Run a command as an activity in the foreground, and leave none of its processes behind."""
+    from mcp_server.cli.foreground import run_in_foreground
+
+    line = command[0] if len(command) == 1 else shlex.join(command)
+    with person(root) as me:
+        code = run_in_foreground(me, command=line, name=name, timeoutSeconds=timeout, cwd=str(root.resolve()))
+    raise typer.Exit(code)

@@ -1,0 +1,99 @@
+"""Raw terminal output as text that a model can read: the last frame of each line, without codes."""
+
+import codecs
+import re
+
+_ESCAPE = (
+    rb"\x1b(?:\[[0-?]{0,64}+[ -/]{0,8}+[@-~]|[\]PX^_][^\x07\x1b\n]{0,4096}+(?:\x07|\x1b\\)|[ -/]{0,8}+[0-~])"
+)
+_NOISE = re.compile(_ESCAPE + rb"|[\x00-\x07\x0b-\x1f\x7f]")
+_ANY_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
+_LINE_START = re.compile(rb"\r|\x1b\[[01]?G")
+_UNFINISHED_ESCAPE = re.compile(
+    rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,8}|[\]PX^_][^\x07\x1b\n]{0,4096}\x1b?|[ -/]{0,8})\Z"
+)
+_PIECE = re.compile(_NOISE.pattern + rb"|\x08|([^\x00-\x08\x0b-\x1f\x7f]+)")
+
+
+def is_plain(raw: bytes) -> bool:
+    return not raw.translate(None, _PLAIN)
+
+
+_PLAIN = bytes(byte for byte in range(256) if not _ANY_CONTROL.match(bytes([byte])))
+
+
+def complete(raw: bytes) -> bytes:
+    """`raw` without a character or an escape sequence that its next bytes will finish."""
+    if unfinished := _UNFINISHED_ESCAPE.search(raw, max(0, len(raw) - 4200)):
+        return raw[: unfinished.start()]
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    decoder.decode(raw[-3:])
+    return raw[: len(raw) - len(decoder.getstate()[0])]
+
+
+def last_frame(line: bytes) -> int:
+    """Where the last redraw that shows anything begins."""
+    end = len(line)
+    for start in reversed([match.end() for match in _LINE_START.finditer(line)]):
+        if _NOISE.sub(b"", line[start:end]).strip(b"\n"):
+            return start
+        end = start
+    return 0
+
+
+def clean_line(line: bytes) -> str:
+    if not _ANY_CONTROL.search(line):
+        return line.decode(errors="replace")
+    first, *rest = _NOISE.sub(b"", line[last_frame(line) :]).decode(errors="replace").split("\b")
+    if not rest:
+        return first
+    characters = list(first)
+    for typed in rest:
+        characters[-1:] = typed
+    return "".join(characters)
+
+
+def clean(raw: bytes) -> str:
+    return raw.decode(errors="replace") if is_plain(raw) else "\n".join(map(clean_line, raw.split(b"\n")))
+
+
+def take(raw: bytes, room: int) -> tuple[str, int]:
+    """The text of a start of `raw` that fits in `room` bytes, and how many raw bytes that was.
+
+    It ends at a line's end where it can, and always holds at least one whole character if `raw` has one.
+    """
+    head = raw[:room]
+    if is_plain(head) and (end := len(head) if len(raw) <= room else head.rfind(b"\n") + 1):
+        text = head[:end].decode(errors="replace")
+        if "\ufffd" not in text:
+            return text, end
+    parts: list[str] = []
+    used = 0
+    while used < len(raw):
+        end = raw.find(b"\n", used) + 1 or len(raw)
+        text = clean_line(raw[used:end])
+        size = len(text.encode())
+        if size > room:
+            if not any(parts):
+                text, taken = _take_within_line(raw[used:end], room)
+                return text, used + taken
+            break
+        parts.append(text)
+        room -= size
+        used = end
+    return "".join(parts), used
+
+
+def _take_within_line(line: bytes, room: int) -> tuple[str, int]:
+    taken: list[str] = []
+    for piece in _PIECE.finditer(line, last_frame(line)):
+        position = piece.start()
+        for character in (piece[1] or b"")[: room + 8].decode(errors="surrogateescape"):
+            broken = "\udc80" <= character <= "\udcff"
+            shown = "\ufffd" if broken else character
+            room -= len(shown.encode())
+            if room < 0 and taken:
+                return "".join(taken), position
+            taken.append(shown)
+            position += 1 if broken else len(character.encode())
+    return "".join(taken), len(line)

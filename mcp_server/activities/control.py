@@ -1,0 +1,99 @@
+"""Telling a live activity to stop, and writing to it."""
+
+import time
+from pathlib import Path
+
+from mcp_server.activities import launch, reaper, registry, states, store
+from mcp_server.activities.keeper import orders, record
+from mcp_server.activities.models import Activity
+from mcp_server.activities.settings import ActivitySettings
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import MASK
+from mcp_server.host import workspaces
+from mcp_server.host.host import Host
+
+CHUNK = 240
+"""As hex, an order of this many bytes stays under the smallest PIPE_BUF."""
+
+
+def stop(host: Host, activity_id: str, grace_seconds: float = 5) -> Activity:
+    """Ask it and its children to stop. That is not its end: it is `stopping` until its whole tree has gone."""
+    folder = registry.folder(host, activity_id)
+    if registry.get(host, activity_id).is_live:
+        if orders.order(folder, f"stop {grace_seconds}"):
+            _await(folder, "state", ("stopping", "ended"))
+        elif registry.get(host, activity_id).state == "unknown":
+            _stop_survivors(host, activity_id, grace_seconds)
+    for child in store.unfinished(host.db, parent_activity_id=activity_id):
+        stop(host, child["id"], grace_seconds)
+    return registry.get(host, activity_id)
+
+
+def _stop_survivors(host: Host, activity_id: str, grace_seconds: float) -> None:
+    row, folder = store.get(host.db, activity_id), registry.folder(host, activity_id)
+    command, reason = None, "stopped"
+    if row["stop_command"] and record.read(folder).get("state") != "ended":
+        workspace = workspaces.get(host.db, row["workspace_id"])
+        env = launch.command_environment(host, workspace, host.config.table("activities", ActivitySettings))
+        env.update({"PORT": str(row["port"])} if row["port"] else {})
+        command = {"args": launch.shell(row["stop_command"]), "cwd": row["cwd"], "env": env}
+        if MASK in row["stop_command"]:  # Only the keeper had the secret in it.
+            command, reason = None, "stop-command-failed"
+    reaper.start(folder, grace_seconds, reason, command)
+
+
+def write(host: Host, activity_id: str, data: bytes, *, close: bool = False) -> None:
+    folder = registry.folder(host, activity_id)
+    activity = registry.get(host, activity_id)
+    if activity.state not in ("starting", "running"):
+        raise MoorageError(
+            "INVALID_STATE", f"The activity is {activity.state}, so it takes no input.", "Start it again."
+        )
+    with locks.hold(Path(folder, "writing")):
+        state = record.read(folder).get("input")
+        if state == "closed":
+            raise MoorageError(
+                "INVALID_STATE",
+                "The activity's input is closed.",
+                'Start it with stdin: true, or as kind "shell".',
+            )
+        if state == "full" and data:
+            raise MoorageError(
+                "LIMIT_EXCEEDED", "Over 1 MiB of earlier input is still unread.", "Wait, then repeat."
+            )
+        lines = [f"data {data[start : start + CHUNK].hex()}" for start in range(0, len(data), CHUNK)]
+        if not all(orders.order(folder, line) for line in lines + ["close"] * close):
+            raise MoorageError(
+                "INVALID_STATE", "The activity ended before it took the input.", "Read its log."
+            )
+        if close and activity.kind != "shell":
+            _await(folder, "input", ("closed",))
+
+
+def settle(host: Host, activity_id: str) -> Activity:
+    """A person's word that an activity which the host cannot verify is over. No process is touched."""
+    activity = registry.get(host, activity_id)
+    folder = registry.folder(host, activity_id)
+    if activity.is_live and orders.has_keeper(folder):
+        raise MoorageError(
+            "INVALID_STATE", f"The activity is {activity.state}, under a keeper.", "Stop it instead."
+        )
+    if activity.is_live:
+        row = store.get(host.db, activity_id)
+        seen = record.read(folder)
+        registry.record_end(host, activity_id, states.ending(row["has_probe"], seen, "settled"))
+    elif activity.tracking_coverage == "unknown":
+        host.db.update("activities", activity_id, exit_reason="settled")
+    return registry.get(host, activity_id)
+
+
+def _await(folder: str, field: str, values: tuple[str, ...]) -> None:
+    """Give the keeper a moment to take an order, so that the answer shows it."""
+    deadline = time.monotonic() + 3
+    while (
+        record.read(folder).get(field) not in values
+        and orders.has_keeper(folder)
+        and time.monotonic() < deadline
+    ):
+        time.sleep(0.002)

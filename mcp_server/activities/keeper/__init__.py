@@ -1,0 +1,22 @@
+"""The keeper: the detached process that owns one activity.
+
+It runs as `python -I -S` and imports only small standard modules (no `typing`, `json`, `re` or `enum`),
+because its start-up is on the path of every command and one of it lives beside each. Its folder holds:
+
+    lock       held for as long as the keeper lives
+    state      its record (record.py)
+    control    a FIFO of one-line orders: `stop GRACE`, `data HEX`, `close`
+    log/       output, in segments named by their offset (logfile.py)
+    children/  an empty file for each child activity
+"""
+
+TYPE_CHECKING = False
+
+ROOT = __file__.rsplit("/", 4)[0]
+"""The folder that holds the `mcp_server` package."""
+
+
+def command_line(python: str, module: str, folder: str) -> list[str]:
+    """How to run `module.main()` for the activity in `folder`, with nothing but the standard library."""
+    program = f"import sys;sys.path.append(sys.argv[1]);import mcp_server.activities.{module} as m;m.main()"
+    return [python, "-I", "-S", "-c", program, ROOT, "moorage-keeper", folder]

@@ -1,0 +1,139 @@
+"""Everything that differs between Linux and other systems.
+
+On Linux the keeper is a child subreaper, so no descendant can leave its tree, and `/proc` names them
+all. Elsewhere it has only the command's process group.
+"""
+
+import os
+import sys
+
+from mcp_server.activities.keeper import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import signal as signal
+else:
+    import _signal as signal  # The same functions, without the cost of importing `enum`.
+
+HAS_PROC = sys.platform == "linux"
+_SET_CHILD_SUBREAPER = 36
+
+
+def become_subreaper() -> bool:
+    if not HAS_PROC:
+        return False
+    import ctypes
+
+    return bool(ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+def _slurp(path: str) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 16384)
+        finally:
+            os.close(descriptor)
+    except OSError:  # The process has gone.
+        return b""
+
+
+def boot_id() -> str:
+    return _slurp("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def facts(pid: int) -> tuple[int, int, bytes] | None:
+    """A process's parent, group and start time."""
+    fields = _slurp(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
+    return (int(fields[1]), int(fields[2]), fields[19]) if fields else None
+
+
+def birth(pid: int) -> str:
+    """What tells this process from any other that has had its pid; nothing where that cannot be read."""
+    found = facts(pid)
+    return f"{boot_id()}/{found[2].decode()}" if found else ""
+
+
+def is_keeper(pid: int, activities: str) -> bool:
+    """Whether this is the keeper of another activity in the same state directory."""
+    return b"\0moorage-keeper\0" + os.fsencode(activities) + b"/" in _slurp(f"/proc/{pid}/cmdline")
+
+
+def descendants(keeper: int, activities: str) -> dict[int, tuple[int, int, bytes]]:
+    """The keeper's tree, with each process's facts. Other keepers, and their trees, are not part of it."""
+    children: dict[int, list[tuple[int, tuple[int, int, bytes]]]] = {}
+    for name in os.listdir("/proc"):
+        if name.isdigit() and (found := facts(int(name))):
+            children.setdefault(found[0], []).append((int(name), found))
+    tree = {}
+    parents = [keeper]
+    while parents:
+        for pid, found in children.pop(parents.pop(), ()):
+            if not is_keeper(pid, activities):
+                tree[pid] = found
+                parents.append(pid)
+    return tree
+
+
+def signal_group(group: int, number: int) -> bool:
+    """Whether the group has a member that took the signal."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):  # macOS says EPERM for a group of zombies.
+        return False
+    return True
+
+
+def signal_tree(activities: str, numbers: tuple[int, ...]) -> None:
+    """Signal every descendant of this process, once."""
+    tree = descendants(os.getpid(), activities)
+    # Our own children are unreaped, which pins their groups' ids. A signal to a group cannot be outrun by forking.
+    groups = {group for parent, group, _ in tree.values() if parent == os.getpid()} - {os.getpgrp()}
+    for number in numbers:
+        for group in groups:
+            signal_group(group, number)
+        for pid, (_, group, started) in tree.items():
+            if group not in groups:
+                _signal_exactly(pid, started, number)
+
+
+def _signal_exactly(pid: int, started: bytes, number: int) -> None:
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return
+    except (OSError, AttributeError):  # Kernels before 5.3, and some sandboxes, have no pidfds.
+        handle = -1
+    try:
+        if (found := facts(pid)) and found[2] == started:
+            signal.pidfd_send_signal(handle, number) if handle >= 0 else os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+    finally:
+        if handle >= 0:
+            os.close(handle)
+
+
+def socket_inodes(pid: int) -> list[str]:
+    inodes = []
+    try:
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            try:
+                target = os.readlink(f"/proc/{pid}/fd/{name}")
+            except FileNotFoundError:
+                continue
+            if target.startswith("socket:["):
+                inodes.append(target[8:-1])
+    except OSError:
+        pass
+    return inodes
+
+
+def listening_ports() -> dict[str, int]:
+    """The port of each listening TCP socket, by inode."""
+    ports = {}
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table) as lines:
+            for fields in map(str.split, lines):
+                if fields[3] == "0A":
+                    ports[fields[9]] = int(fields[1].rpartition(":")[2], 16)
+    return ports

@@ -1,0 +1,49 @@
+"""An activity, as callers see it."""
+
+from typing import Literal
+
+from mcp_server.host.wire import Model
+
+Kind = Literal["process", "shell", "agent", "loop", "workflow"]
+State = Literal["starting", "running", "stopping", "exited", "failed", "stopped", "unknown"]
+Readiness = Literal["not-applicable", "pending", "ready", "failed", "unknown"]
+Coverage = Literal["owned-tree", "process-group", "unknown"]
+
+FINAL_STATES = ("exited", "failed", "stopped")
+
+
+class Exit(Model):
+    code: int | None = None
+    signal: str | None = None
+    reason: str
+    observed_at: str
+
+
+class Activity(Model):
+    id: str
+    kind: Kind
+    name: str
+    command: str
+    state: State
+    readiness: Readiness
+    tracking_coverage: Coverage
+    owner_session_id: str
+    worker_session_id: str | None = None
+    task_id: str | None = None
+    workspace_id: str
+    cwd: str
+    run_id: str
+    binding_revision: int
+    parent_activity_id: str | None = None
+    pid: int | None = None
+    ports: list[int]
+    exit: Exit | None = None
+    note: str | None = None
+    started_at: str
+    observed_at: str
+    log_uri: str
+
+    @property
+    def is_live(self) -> bool:
+        """Not known to have ended. That includes `unknown`."""
+        return self.state not in FINAL_STATES

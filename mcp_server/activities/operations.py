@@ -1,0 +1,220 @@
+"""The activity tools."""
+
+import time
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mcp_server.activities import control, launch, placement, registry, store, usage, waiting
+from mcp_server.activities.arguments import Pattern, StartArguments
+from mcp_server.activities.logs import LogPage
+from mcp_server.activities.models import FINAL_STATES, Activity, State
+from mcp_server.activities.registry import ActivityId
+from mcp_server.activities.waiting import Observed, Waited
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.ids import new_id
+from mcp_server.host import workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, at_most, offset, page
+
+START_ANSWERS_WITHIN = 48
+"""Clients give up on a call at 60 s, and the activity's id would be lost with it."""
+
+
+class One(Arguments):
+    activity_id: ActivityId
+
+
+def _present(call: Call, _: Arguments, result: Observed) -> Observed:
+    return Observed(activity=registry.get(call.host, result.activity.id))
+
+
+def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
+    if not args.wait_seconds:
+        return Waited(activity=registry.get(call.host, result.activity.id))
+    seconds = min(args.wait_seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
+    has_probe = store.get(call.db, result.activity.id)["has_probe"]
+    return waiting.wait(call, result.activity.id, "ready" if has_probe else "exit", None, seconds)
+
+
+@operation("activity.start", effect="resumable", binding="acts", then=_after_start)
+def start(call: Call, args: StartArguments) -> Waited:
+    """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
+    Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
+    here; then use activity.wait) the result has its readiness or exit code, and the log's tail."""
+    workspace, cwd = placement.place(call, args.workspace_id, args.cwd)
+    if not call.stage:
+        call.note("starting", activityId=new_id("act"))
+    details = args.model_dump(by_alias=False, exclude={"workspace_id", "cwd", "wait_seconds"})
+    plan = launch.Launch(id=call.noted["activityId"], workspace=workspace, cwd=cwd, **details)
+    return Waited(activity=launch.start(call, plan))
+
+
+class ListArguments(PageArguments):
+    state: State | None = None
+    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
+
+
+class Listed(Model):
+    activities: list[Activity]
+    next_cursor: str | None = None
+
+
+def _listing(call: Call, args: ListArguments) -> Iterator[Activity]:
+    sessions, skip = call.visible_sessions(), offset(args.cursor)
+    rows = store.visible_unfinished(call.db, sessions)
+    rows = registry.still_unfinished(
+        call.host, [r for r in rows if args.workspace_id in (None, r["workspace_id"])]
+    )
+    if args.state:
+        matching = [each for each in registry.observe_all(call.host, rows) if each.state == args.state]
+        yield from matching[skip:]
+    else:
+        yield from registry.observe_all(call.host, rows[skip:])
+    if args.state is None or args.state in FINAL_STATES:
+        skip = max(0, skip - len(matching if args.state else rows))
+        finished = store.visible_finished(
+            call.db, sessions, args.state, args.workspace_id, skip, args.limit + 1 + len(rows)
+        )
+        shown = {row["id"] for row in rows}
+        yield from registry.observe_all(
+            call.host, (row for row in finished if args.state or row["id"] not in shown)
+        )
+
+
+@operation("activity.list", effect="read")
+def list_activities(call: Call, args: ListArguments) -> Listed:
+    """This session's activities in every workspace, live ones first. Look here before starting a server again."""
+    found, cursor = page(_listing(call, args), args)
+    return Listed(activities=found, next_cursor=cursor)
+
+
+@operation("activity.status", effect="read")
+def status(call: Call, args: One) -> Observed:
+    """One activity's state, readiness, ports and exit, as observed now."""
+    return Observed(activity=registry.get(call.host, args.activity_id))
+
+
+class WaitArguments(One):
+    until: Literal["exit", "ready"] = Field("exit", description="Default exit.")
+    pattern: Pattern | None = Field(None, description="Also return when a log line matches this regex.")
+    wait_seconds: WaitSeconds = Field(30, description="Default 30.")
+
+
+@operation("activity.wait", effect="read")
+def wait(call: Call, args: WaitArguments) -> Waited:
+    """Wait for an activity to end, become ready or print a line, instead of sleeping or polling."""
+    if args.until == "ready" and not args.pattern and not store.get(call.db, args.activity_id)["has_probe"]:
+        raise MoorageError(
+            "INVALID_STATE", "The activity has no readiness probe.", "Wait for a pattern, or for its exit."
+        )
+    return waiting.wait(call, args.activity_id, args.until, args.pattern, args.wait_seconds)
+
+
+class ReadArguments(One):
+    cursor: int = Field(0, ge=0, description="A byte offset: the last nextCursor. Default 0.")
+    max_bytes: int = Field(16_000, ge=1, description="Default 16000.")
+    tail_lines: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
+        None, description="Only the last lines."
+    )
+    pattern: Pattern | None = Field(None, description="Only lines that match this regex.")
+
+
+@operation("activity.readLogs", effect="read")
+def read_logs(call: Call, args: ReadArguments) -> LogPage:
+    """Read an activity's output as clean text. eof: it has ended and all is read. skippedBytes: lost to the cap."""
+    log = registry.log(call.host, args.activity_id)
+    if args.pattern is not None:
+        return log.search(args.pattern, args.cursor, args.max_bytes, args.tail_lines)
+    if args.tail_lines:
+        return log.tail(args.tail_lines, args.max_bytes, args.cursor)
+    return log.page(args.cursor, args.max_bytes)
+
+
+class WriteArguments(One):
+    text: Annotated[str, at_most(64 * 1024)] = Field(
+        "", description="End a line with \\n. Ctrl-C is \\u0003."
+    )
+    close: bool = Field(False, description="Then send end of input.")
+
+
+@operation("activity.write", effect="once", then=_present)
+def write(call: Call, args: WriteArguments) -> Observed:
+    """Send input to a shell activity, or to one started with stdin."""
+    control.write(call.host, args.activity_id, args.text.encode(), close=args.close)
+    return Observed(activity=registry.get(call.host, args.activity_id))
+
+
+class StopArguments(One):
+    grace_seconds: WaitSeconds = Field(5, description="Between TERM and KILL. Default 5.")
+    wait_seconds: WaitSeconds = Field(0, description="Wait for the end. Default 0.")
+
+
+def _after_stop(call: Call, args: StopArguments, _: Observed) -> Observed:
+    call.wait(lambda: not registry.get(call.host, args.activity_id).is_live, args.wait_seconds, "Stopping")
+    return Observed(activity=registry.get(call.host, args.activity_id))
+
+
+@operation("activity.stop", effect="resumable", destructive=True, then=_after_stop)
+def stop(call: Call, args: StopArguments) -> Observed:
+    """Stop an activity's whole process tree. It is `stopping` until every process has gone."""
+    call.note("stopping")
+    return Observed(activity=control.stop(call.host, args.activity_id, args.grace_seconds))
+
+
+class ShareArguments(One):
+    session_id: Annotated[str, Visible(Call.find_session)]
+
+
+@operation("activity.share", effect="transaction", risk="person")
+def share(call: Call, args: ShareArguments) -> Observed:
+    """Let another session of the same project read and stop an activity."""
+    if store.get(call.db, args.activity_id)["project_id"] != call.find_session(args.session_id).project_id:
+        raise MoorageError(
+            "INVALID_ARGUMENT", "That session is in another project.", "Name one of the same project."
+        )
+    store.share(call.db, args.activity_id, args.session_id)
+    return Observed(activity=registry.get(call.host, args.activity_id))
+
+
+@operation("activity.settle", effect="resumable", risk="person")
+def settle(call: Call, args: One) -> Observed:
+    """Declare over an activity whose end the host cannot verify. No process is touched."""
+    return Observed(activity=control.settle(call.host, args.activity_id))
+
+
+class UsageArguments(Arguments):
+    finished: int = Field(0, ge=0, le=1000, description="How many of the latest finished ones to add.")
+
+
+class Usage(Activity):
+    root: str
+    cpu_percent: float | None = None
+    memory_bytes: int | None = None
+
+
+class Usages(Model):
+    activities: list[Usage]
+
+
+@operation("activity.usage", effect="read", listed=False)
+def measure(call: Call, args: UsageArguments) -> Usages:
+    """Live activities with their workspace's root, CPU and memory."""
+    sessions = call.visible_sessions()
+    found = [
+        each
+        for each in registry.observe_all(call.host, store.visible_unfinished(call.db, sessions))
+        if each.is_live
+    ]
+    found += registry.observe_all(
+        call.host, store.visible_finished(call.db, sessions, None, None, 0, args.finished)
+    )
+    used = usage.measure(call.host, found)
+    described = [
+        Usage(**dict(each), root=str(workspaces.get(call.db, each.workspace_id).root)) for each in found
+    ]
+    for each in described:
+        each.cpu_percent, each.memory_bytes = used.get(each.id, (None, None))
+    return Usages(activities=described)

@@ -1,0 +1,152 @@
+"""Looking at an activity's processes from outside: its tree, its ports, and survivors of a dead keeper."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mcp_server.activities.keeper import platforms
+from mcp_server.activities.keeper.record import Record
+
+if TYPE_CHECKING:
+    import psutil
+
+MARKER = "MOORAGE_ACTIVITY_ID"
+
+_keepers: dict[tuple[int, int], int] = {}
+"""The nearest keeper above each process seen, by its pid and `/proc` inode. Under a subreaper it never changes."""
+
+
+class Survey:
+    """One look at the machine, shared by all the activities in an answer."""
+
+    def __init__(self, activities: str) -> None:
+        self._activities = activities
+
+    def members(self, record: Record) -> list[int]:
+        """The processes of a live keeper's tree."""
+        if record.get("coverage") == "owned-tree":
+            return self._trees.get(int(record["keeper"]), [])
+        leader = int(record.get("pid", -1))
+        return [pid for pid, session in self._sessions.items() if session == leader]
+
+    def ports(self, record: Record) -> list[int]:
+        members = self.members(record)
+        if record.get("coverage") != "owned-tree":
+            return ports_of(members)
+        inodes = [inode for pid in members for inode in platforms.socket_inodes(pid)]
+        return sorted({self._listening[inode] for inode in inodes if inode in self._listening})
+
+    @cached_property
+    def _listening(self) -> dict[str, int]:
+        return platforms.listening_ports()
+
+    @cached_property
+    def _trees(self) -> dict[int, list[int]]:
+        with os.scandir("/proc") as entries:
+            present = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
+        known = {pid: _keepers[key] for pid in present if (key := (pid, present[pid])) in _keepers}
+        for pid in present:
+            chain = []
+            while pid and pid not in known and pid not in chain:
+                chain.append(pid)
+                found = platforms.facts(pid)
+                # A keeper's only child with a keeper's command line is its probe, or is about to be adopted.
+                if found and platforms.is_keeper(pid, self._activities):
+                    known[pid] = pid
+                    break
+                pid = found[0] if found else 0
+            known.update(dict.fromkeys(chain, known.get(pid, 0)))
+        _keepers.clear()
+        # A keeper's fresh fork looks like a keeper until it execs, so keepers are looked at anew.
+        _keepers.update({(pid, present[pid]): known[pid] for pid in present if known[pid] != pid})
+        trees: dict[int, list[int]] = {}
+        for pid in present:
+            if known[pid] not in (0, pid):
+                trees.setdefault(known[pid], []).append(pid)
+        return trees
+
+    @cached_property
+    def _sessions(self) -> dict[int, int]:
+        import psutil
+
+        sessions = {}
+        for pid in psutil.pids():
+            with suppress(OSError):
+                sessions[pid] = os.getsid(pid)
+        return sessions
+
+
+def ports_of(pids: list[int]) -> list[int]:
+    import psutil
+
+    ports: set[int] = set()
+    for pid in pids:
+        with suppress(psutil.Error):
+            sockets = psutil.Process(pid).net_connections("tcp")
+            ports.update(socket.laddr.port for socket in sockets if socket.status == psutil.CONN_LISTEN)
+    return sorted(ports)
+
+
+def living() -> Iterator["psutil.Process"]:
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE and pid != os.getpid():
+                yield process
+
+
+def survivors(activity_id: str, record: Record, activities: str) -> list["psutil.Process"]:
+    """The processes that are provably this activity's, when no keeper can vouch for them.
+
+    A stored pid proves nothing. The proof is the inherited marker or the command's exact start time; then
+    the descendants of those, and the rest of the command's session if one of those is still in it.
+    """
+    import psutil
+
+    leader = int(record.get("pid", -1))
+    everyone, proven, in_session = {}, set(), set()
+    children: dict[int, list[int]] = {}
+    for process in living():
+        with suppress(psutil.Error, OSError):
+            if "moorage-keeper" in (words := process.cmdline()) and os.path.dirname(words[-1]) == activities:
+                continue
+            everyone[process.pid] = process
+            children.setdefault(process.ppid(), []).append(process.pid)
+            if os.getsid(process.pid) == leader:
+                in_session.add(process.pid)
+            if process.environ().get(MARKER) == activity_id:
+                proven.add(process.pid)
+    if leader in everyone and record.get("birth") and platforms.birth(leader) == record["birth"]:
+        proven.add(leader)
+    queue = list(proven | in_session if proven & in_session else proven)
+    found = {}
+    while queue:
+        pid = queue.pop()
+        found[pid] = everyone[pid]
+        queue += children.pop(pid, [])
+    return list(found.values())
+
+
+def working_in(root: str, since: float) -> list[int]:
+    """Processes begun after `since` whose folder is under `root`: a lost activity may have left them unmarked."""
+    import psutil
+
+    ours = {process.pid for process in psutil.Process().parents()}
+    found = []
+    for process in living():
+        with suppress(psutil.Error):
+            inside = f"{process.cwd()}/".startswith(f"{root}/")
+            if inside and process.pid not in ours and process.create_time() >= since - 1:
+                found.append(process.pid)
+    return found
+
+
+def boot() -> str:
+    if platforms.HAS_PROC:
+        return platforms.boot_id()
+    import psutil
+
+    return str(round(psutil.boot_time()))

@@ -1,0 +1,97 @@
+"""Stops an activity that has lost its keeper. It takes the keeper's place, so it outlives its caller too."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mcp_server.activities import keeper
+from mcp_server.activities.keeper import record
+from mcp_server.base import locks
+
+STOP_COMMAND_SECONDS = 60
+
+
+def start(
+    folder: str, grace: float, reason: str = "stopped", stop_command: dict[str, Any] | None = None
+) -> None:
+    """`stop_command` holds `subprocess.run`'s `args`, `cwd` and `env`. Nothing happens if a keeper is there."""
+    lock = locks.acquire(Path(folder, "lock"), seconds=0.2)
+    if lock is None:
+        return
+    try:
+        _amend(folder, state="stopping", coverage="unknown")
+        request = {"grace": grace, "reason": reason, "stop_command": stop_command, "sys_path": sys.path}
+        subprocess.run(
+            keeper.command_line(sys.executable, "reaper", folder),
+            input=json.dumps(request).encode(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[lock],
+            start_new_session=True,
+            cwd="/",
+            env={},
+        )
+    finally:
+        os.close(lock)  # Not unlocked: the reaper shares it.
+
+
+def _amend(folder: str, **changes: str) -> record.Record:
+    seen = {**record.read(folder), **changes}
+    descriptor = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        record.write(descriptor, seen)
+    finally:
+        os.close(descriptor)
+    return seen
+
+
+def main() -> None:
+    folder, request = sys.argv[-1], json.load(sys.stdin)
+    if os.fork():
+        os._exit(0)
+    sys.path += request["sys_path"]
+    import psutil
+
+    from mcp_server.activities.processes import survivors
+
+    reason = request["reason"]
+    if request["stop_command"]:
+        try:
+            subprocess.run(**request["stop_command"], timeout=STOP_COMMAND_SECONDS, check=True)
+        except (subprocess.SubprocessError, OSError):
+            reason = "stop-command-failed"
+    seen = record.read(folder)
+    known: set[psutil.Process] = set()
+    asked = None
+    while True:
+        # One that was proven by its parent stays proven after that parent has gone.
+        known = {
+            *filter(_is_alive, known),
+            *survivors(os.path.basename(folder), seen, os.path.dirname(folder)),
+        }
+        if not known:
+            break
+        overdue = -1.0 if asked is None else time.monotonic() - asked - request["grace"]
+        numbers = [signal.SIGTERM, signal.SIGCONT] if asked is None else [signal.SIGKILL] * (overdue >= 0)
+        asked = asked or time.monotonic()
+        for process in known:
+            for number in numbers:
+                with suppress(psutil.Error):
+                    process.send_signal(number)  # psutil checks that the pid has not been reused.
+        time.sleep(min(2, 0.02 + max(0, overdue) / 20))
+    _amend(folder, state="ended", reason=reason, ended=str(time.time()))
+
+
+def _is_alive(process: Any) -> bool:
+    import psutil
+
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

@@ -1,0 +1,206 @@
+"""Activities as they are now. Every answer is observed: the keeper's lock and record, then the processes."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from mcp_server.activities import processes, reaper, states, store
+from mcp_server.activities.keeper import logfile, orders, record
+from mcp_server.activities.logs import Log
+from mcp_server.activities.models import Activity, Exit, State
+from mcp_server.activities.processes import Survey
+from mcp_server.activities.settings import ActivitySettings
+from mcp_server.base import clock
+from mcp_server.base.database import Row
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible
+from mcp_server.host.host import Host
+from mcp_server.host.wire import excerpt
+
+FOLDER_BYTES = 4096
+"""What a finished activity's folder counts for under the cap, beside its log."""
+
+_COPIED = (
+    *("id", "kind", "name", "owner_session_id", "worker_session_id", "task_id", "workspace_id", "cwd"),
+    *("run_id", "binding_revision", "parent_activity_id", "started_at"),
+)
+
+
+def root(host: Host) -> str:
+    return f"{host.home}/activities"
+
+
+def folder(host: Host, activity_id: str) -> str:
+    return f"{root(host)}/{activity_id}"
+
+
+def get(host: Host, activity_id: str) -> Activity:
+    return observe(host, store.get(host.db, activity_id))
+
+
+def check_visible(call: Call, activity_id: str) -> None:
+    row = store.get(call.db, activity_id)
+    own = call.is_person or row["owner_session_id"] == call.session.id
+    if not own and not store.is_visible(call.db, activity_id, call.visible_sessions()):
+        raise store.not_found(activity_id)
+
+
+ActivityId = Annotated[str, Visible(check_visible)]
+
+
+def find(call: Call, activity_id: str) -> Activity:
+    check_visible(call, activity_id)
+    return get(call.host, activity_id)
+
+
+def live(
+    host: Host,
+    *,
+    session_id: str | None = None,
+    project_id: str | None = None,
+    workspace_id: str | None = None,
+) -> list[Activity]:
+    """Newest first. It includes those whose state is `unknown`."""
+    rows = store.unfinished(
+        host.db, owner_session_id=session_id, project_id=project_id, workspace_id=workspace_id
+    )
+    return [activity for activity in observe_all(host, rows) if activity.is_live]
+
+
+def observe_all(host: Host, rows: Iterable[Row]) -> Iterator[Activity]:
+    """For lists: one look at the machine serves them all, and commands are shortened."""
+    survey = Survey(root(host))
+    return (observe(host, row, survey, command_length=200) for row in rows)
+
+
+def still_unfinished(host: Host, rows: list[Row]) -> list[Row]:
+    """Record the ends of those that have ended, and return the rest, at little cost for each."""
+    return [row for row in rows if _is_kept(folder(host, row["id"])) or observe(host, row).is_live]
+
+
+def _is_kept(where: str) -> bool:
+    return orders.has_keeper(where) and record.read(where).get("state") != "ended"
+
+
+def log(host: Host, activity_id: str) -> Log:
+    row = store.get(host.db, activity_id)
+    where = folder(host, activity_id)
+    if row["state"] is None:
+        is_live = _is_kept(where) or observe(host, row).is_live
+        return Log(where, None if is_live else int(record.read(where).get("log_end", 0)))
+    return Log(where, row["log_end"])
+
+
+def observe(host: Host, row: Row, survey: Survey | None = None, *, command_length: int = 4000) -> Activity:
+    facts = _finished(dict(row)) if row["state"] else _look(host, row, survey or Survey(root(host)))
+    return Activity(
+        **{column: row[column] for column in _COPIED},
+        **facts,
+        command=excerpt(row["command"], command_length),
+        observed_at=clock.now(),
+        log_uri=f"moorage://activities/{row['id']}/log",
+    )
+
+
+def _finished(ending: dict[str, Any]) -> dict[str, Any]:
+    outcome = Exit(
+        code=ending["exit_code"],
+        signal=ending["exit_signal"],
+        reason=ending["exit_reason"],
+        observed_at=ending["ended_at"],
+    )
+    kept = {
+        "state": ending["state"],
+        "readiness": ending["readiness"],
+        "tracking_coverage": ending["coverage"],
+    }
+    return {**kept, "ports": [], "exit": outcome}
+
+
+def _look(host: Host, row: Row, survey: Survey) -> dict[str, Any]:
+    where = folder(host, row["id"])
+    # The lock first: once it is free, the record that is read next is the keeper's last.
+    kept = orders.has_keeper(where)
+    seen = record.read(where)
+    if seen.get("version", record.VERSION) != record.VERSION:
+        return _unfinished(row, "unknown", {}, [], "Its keeper belongs to a newer Moorage.")
+    ended = seen.get("state") == "ended"
+    if kept and not ended:
+        state = states.live_state(seen)
+        waiting = state == "starting" and "after" in seen
+        ports = survey.ports(seen) if "pid" in seen and seen["coverage"] != "unknown" else []
+        return _unfinished(
+            row, state, seen, ports, "It waits for the workspace's set-up." if waiting else None
+        )
+    if seen.get("state") == "allocated" and row["boot"] == processes.boot():
+        return _finish(host, row, states.ending(row["has_probe"], seen, "not-started"), seen)
+    asked = ended and seen["reason"] in states.ASKED_TO_STOP
+    needs_evidence = not ended or seen["coverage"] == "process-group"
+    if needs_evidence and (left := processes.survivors(row["id"], seen, root(host))):
+        if asked:  # They left the process group, and the stop is not done until they have gone too.
+            reaper.start(where, 0, seen["reason"])
+            return _unfinished(row, "stopping", seen, [])
+        pids = [process.pid for process in left]
+        note = (
+            f"No keeper watches it, and these processes of it live on: {pids[:20]}. activity.stop ends them."
+        )
+        return _unfinished(row, "unknown", {}, processes.ports_of(pids), note)
+    if not ended and row["stop_command"] and "pid" in seen:
+        note = "Its keeper died before its stopCommand had run. activity.stop runs that."
+        return _unfinished(row, "unknown", {}, [], note)
+    if asked and _stop_orphaned_children(host, row["id"]):
+        return _unfinished(row, "stopping", seen, [], "A child activity has not been seen to end.")
+    return _finish(host, row, states.ending(row["has_probe"], seen, None if ended else "lost"), seen)
+
+
+def _stop_orphaned_children(host: Host, parent_id: str) -> bool:
+    """A parent's keeper can stop only the children that still have a keeper of their own."""
+    children = observe_all(host, store.unfinished(host.db, parent_activity_id=parent_id))
+    left = [child.id for child in children if child.is_live]
+    for child_id in left:
+        if not orders.order(folder(host, child_id), "stop 0"):
+            reaper.start(folder(host, child_id), 0)
+    return bool(left)
+
+
+def _unfinished(
+    row: Row, state: State, seen: record.Record, ports: list[int], note: str | None = None
+) -> dict[str, Any]:
+    port_is_open = row["probed_port"] is None or row["probed_port"] in ports
+    return {
+        "state": state,
+        "readiness": states.live_readiness(row["has_probe"], state, seen, port_is_open),
+        "tracking_coverage": seen.get("coverage", "unknown"),
+        "pid": int(seen["pid"]) if "pid" in seen else None,
+        "ports": [row["port"], *(port for port in ports if port != row["port"])] if row["port"] else ports,
+        "note": note,
+    }
+
+
+def _finish(host: Host, row: Row, ending: dict[str, Any], seen: record.Record) -> dict[str, Any]:
+    # On a full or read-only disk the end is still reported; it is recorded by a later look.
+    with suppress(sqlite3.Error, OSError, MoorageError):
+        record_end(host, row["id"], ending, int(seen.get("log_end", 0)))
+        ending = dict(store.get(host.db, row["id"]))
+        _prune(host)
+    return _finished(ending)
+
+
+def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: int = 0) -> None:
+    pieces = logfile.segments(folder(host, activity_id))
+    sizes = {
+        "log_end": max([log_end, *(end for _, end in pieces)]),
+        "log_bytes": FOLDER_BYTES + sum(end - start for start, end in pieces),
+    }
+    store.finish(host.db, activity_id, {**ending, **sizes})
+
+
+def _prune(host: Host) -> None:
+    """Drop the oldest finished activities' logs to fit the total cap. Their records stay."""
+    cap = host.config.table("activities", ActivitySettings).total_log_bytes
+    for activity_id in store.logs_over(host.db, cap):
+        shutil.rmtree(folder(host, activity_id), ignore_errors=True)
+        host.db.update("activities", activity_id, log_bytes=0)
