@@ -1,0 +1,1 @@
+"""Ideas: scored, argued over, and promoted to projects."""

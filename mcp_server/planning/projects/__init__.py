@@ -1,0 +1,1 @@
+"""Projects: their fields, folders, stacks, discovery and trash."""

@@ -1,0 +1,299 @@
+"""`project.*`."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.grants import Risk
+from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page
+from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
+from mcp_server.planning.projects import describing, discovery, manifests, places, relocation, scope, store
+from mcp_server.planning.projects.describing import Findings
+from mcp_server.planning.projects.models import Lifecycle, Plan, Project
+from mcp_server.planning.projects.places import Place
+from mcp_server.planning.settings import settings
+
+MODELS_AT_ONCE = 3
+IMPORT_SECONDS = 45
+"""A batch answers within this, so that a client's timeout does not lose its result."""
+
+PathText = Annotated[str, Field(min_length=1, max_length=4096)]
+
+
+class OneProject(Model):
+    project: Project
+    note: str | None = None
+
+
+def shown(db: Database, plan: Plan) -> Project:
+    path, seen = places.whereabouts(db, plan)
+    completion = store.completion(db, plan.id)
+    return Project(
+        **vars(plan), path=path, availability=seen, host_project_id=plan.home_id, completion=completion
+    )
+
+
+class ListArguments(PageArguments):
+    lifecycle: Lifecycle = "active"
+
+
+class ProjectList(Model):
+    projects: list[Project]
+    next_cursor: str | None = None
+
+
+@operation("project.list", effect="read")
+def list_projects(call: Call, args: ListArguments) -> ProjectList:
+    """This project, its packages and the projects made from it, each with its completion and whether its
+    folder is still there. `lifecycle: trashed` lists the trash (default: active)."""
+    plans = store.listed(call.db, scope.visible(call), args.lifecycle, offset(args.cursor), args.limit + 1)
+    briefs = (
+        shown(call.db, plan).model_copy(update={"description": excerpt(plan.description)}) for plan in plans
+    )
+    projects, cursor = page(briefs, args)
+    return ProjectList(projects=projects, next_cursor=cursor)
+
+
+class GetArguments(Arguments):
+    project_id: scope.OwnProjectId = None
+
+
+@operation("project.get", effect="read")
+def get(call: Call, args: GetArguments) -> OneProject:
+    """One project, with its completion: how many of its tasks are done, open and blocked."""
+    return OneProject(project=shown(call.db, scope.find(call, args.project_id)))
+
+
+def _risk_of_taking(call: Call, *paths: str | None) -> Risk:
+    """Binding a folder gives sight of its tasks, so one that another project has needs a person."""
+    for path in filter(None, paths):
+        with suppress(MoorageError, OSError):  # The operation itself says what is wrong with the path.
+            other = places.occupant(call.db, places.locate(call, path))
+            if other and not scope.sees(call, other.id):
+                return "high"
+    return "medium"
+
+
+def _findings(call: Call, place: Place, given: dict[str, Any], seconds: float | None) -> Findings:
+    places.refuse_duplicate(places.occupant(call.db, place), place)
+    rules = describing.by_rules(place.path, given)
+    return rules if seconds is None else describing.by_model(call.host, place.path, rules, seconds)
+
+
+def _begin(call: Call, place: Place | None, values: dict[str, Any]) -> Plan:
+    with call.db.transaction():
+        name = values.get("name") or (place.name if place else "")
+        return store.change(call.db, places.begin(call.db, name, place, scope.origin(call)), **values)
+
+
+class CreateArguments(editable(Project)):  # type: ignore[misc]
+    path: PathText | None = None
+    describe: bool = False
+
+
+@operation("project.create", effect="resumable", risk_of=lambda call, args: _risk_of_taking(call, args.path))
+def create(call: Call, args: CreateArguments) -> OneProject:
+    """Make a project, from a `name`, a folder's `path`, or both. Its stack is detected from the folder's
+    manifests. `describe: true` sends those and the README to a model for a description (default false)."""
+    if call.stage:
+        return OneProject(project=shown(call.db, store.get(call.db, call.noted["projectId"])))
+    if not (args.name or args.path):
+        raise MoorageError("INVALID_ARGUMENT", "A project needs a name or a path.", "Pass one, or both.")
+    place = places.locate(call, args.path) if args.path else None
+    findings = Findings(edits(args, Project))
+    if place:
+        asks = args.describe and args.description is None
+        seconds = settings(call.host).model_timeout_seconds if asks else None
+        findings = _findings(call, place, findings.values, seconds)
+    with call.db.transaction():
+        plan = _begin(call, place, findings.values)
+        call.note("created", projectId=plan.id)
+    return OneProject(project=shown(call.db, plan), note=findings.note)
+
+
+class UpdateArguments(editable(Project)):  # type: ignore[misc]
+    project_id: scope.OwnProjectId = None
+
+
+@operation("project.update", effect="transaction")
+def update(call: Call, args: UpdateArguments) -> OneProject:
+    """Edit a project's fields. Its folder is not one of them: use project.bind."""
+    plan = scope.active(scope.find(call, args.project_id))
+    if not (values := edits(args, Project)):
+        raise nothing_to_change()
+    return OneProject(project=shown(call.db, store.change(call.db, plan, **values)))
+
+
+class BindArguments(Arguments):
+    project_id: scope.ProjectId
+    path: PathText
+    stack: Labels | None = None
+
+
+@operation("project.bind", effect="resumable", risk_of=lambda call, args: _risk_of_taking(call, args.path))
+def bind(call: Call, args: BindArguments) -> OneProject:
+    """Give a project its folder, or its new one after a move, and detect its stack again unless `stack` is
+    given. It moves no file; a moved repository's worktrees are reconnected."""
+    place = places.locate(call, args.path)
+    stack = manifests.survey(place.path).stack if args.stack is None else args.stack
+    with call.db.transaction():
+        plan = places.bind(call.db, scope.active(store.get(call.db, args.project_id)), place)
+        plan = store.change(call.db, plan, stack=stack)
+        call.note("bound")
+    assert plan.home_id
+    repaired = relocation.repair_worktrees(call.db, plan.home_id)
+    note = f"Reconnected worktrees: {', '.join(repaired)}." if repaired else None
+    return OneProject(project=shown(call.db, plan), note=note)
+
+
+class DiscoverArguments(PageArguments):
+    path: PathText
+
+
+class Candidate(Model):
+    path: str
+    stack: list[str]
+    package_of: str | None = None
+    bound: bool
+    project_id: str | None = None
+    problem: str | None = None
+
+
+class Candidates(Model):
+    candidates: list[Candidate]
+    next_cursor: str | None = None
+
+
+def _risk_of_looking(call: Call, args: DiscoverArguments) -> Risk:
+    inside = call.opened and places.folder_named(call, args.path).is_relative_to(call.workspace.root)
+    return "low" if inside else "medium"
+
+
+@operation("project.discover", effect="read", risk_of=_risk_of_looking)
+def discover(call: Call, args: DiscoverArguments) -> Candidates:
+    """Find the projects in a folder and directly under it, and a monorepo's packages, by their manifests. It
+    stores nothing and asks no model. Give the paths that you want to project.import."""
+
+    def candidate(found: discovery.Found) -> Candidate:
+        other = None if found.problem else places.occupant(call.db, places.locate(call, found.path))
+        return Candidate(
+            path=str(found.path),
+            stack=found.stack,
+            package_of=found.package_of and str(found.package_of),
+            bound=bool(other and other.planned),
+            project_id=other.id if other and other.planned and scope.sees(call, other.id) else None,
+            problem=found.problem,
+        )
+
+    found = discovery.discover(places.folder_named(call, args.path))
+    candidates, cursor = page(map(candidate, islice(found, offset(args.cursor), None)), args)
+    return Candidates(candidates=candidates, next_cursor=cursor)
+
+
+class ImportArguments(Arguments):
+    paths: Annotated[list[PathText], Field(min_length=1, max_length=50)]
+    describe: bool = False
+
+
+class Imported(Model):
+    path: str
+    project_id: str | None = None
+    note: str | None = None
+
+
+class ImportReport(Model):
+    imported: list[Imported]
+    skipped: list[Imported]
+
+
+@operation(
+    "project.import", effect="resumable", risk_of=lambda call, args: _risk_of_taking(call, *args.paths)
+)
+def import_projects(call: Call, args: ImportArguments) -> ImportReport:
+    """Make a project of each folder, as project.create would. One that is bound already or cannot be read is
+    skipped with its reason, and the rest go in. `describe` defaults to false."""
+    deadline = time.monotonic() + IMPORT_SECONDS
+    patience = settings(call.host).model_timeout_seconds
+    paths = list(dict.fromkeys(args.paths))
+    done: dict[str, str] = dict(call.noted.get("imported", {}))
+
+    def examine(path: str) -> tuple[Place, Findings]:
+        place = places.locate(call, path)
+        seconds = min(patience, deadline - time.monotonic()) if args.describe else None
+        return place, _findings(call, place, {}, seconds)
+
+    report = ImportReport(
+        imported=[Imported(path=path, project_id=id_) for path, id_ in done.items()], skipped=[]
+    )
+    with ThreadPoolExecutor(MODELS_AT_ONCE) as pool:
+        for path, examined in [(path, pool.submit(examine, path)) for path in paths if path not in done]:
+            try:
+                place, findings = examined.result()
+                with call.db.transaction():
+                    done[path] = _begin(call, place, findings.values).id
+                    call.note("importing", imported=done)
+                report.imported.append(Imported(path=path, project_id=done[path], note=findings.note))
+            except (MoorageError, OSError) as problem:
+                report.skipped.append(Imported(path=path, note=str(problem)))
+    return report
+
+
+class TrashArguments(Arguments):
+    project_id: scope.ProjectId
+    restore: bool = False
+
+
+@operation("project.trash", effect="transaction")
+def trash(call: Call, args: TrashArguments) -> OneProject:
+    """Put a project in the trash, or with `restore: true` take it out again with all of its tasks. No file,
+    workspace or activity is touched."""
+    plan = store.get(call.db, args.project_id)
+    plan = store.change(call.db, plan, lifecycle="active" if args.restore else "trashed")
+    return OneProject(project=shown(call.db, plan))
+
+
+class PurgeArguments(Arguments):
+    project_id: scope.ProjectId
+
+
+class Purged(Model):
+    project_id: str
+    tasks_removed: int
+
+
+def _risk_of_purging(call: Call, args: PurgeArguments) -> Risk:
+    """High. Checked here too, so that nobody is asked to approve a call that would be refused."""
+    _purgeable(call, args.project_id)
+    return "high"
+
+
+def _purgeable(call: Call, project_id: str) -> Plan:
+    from mcp_server.planning.workflows.observing import running_in
+
+    plan = store.get(call.db, project_id)
+    if plan.lifecycle != "trashed":
+        raise MoorageError("INVALID_STATE", f"{plan.name} is not in the trash.", "Use project.trash first.")
+    if running := running_in(call.host, plan.id):
+        raise MoorageError(
+            "ACTIVITIES_RUNNING",
+            f"{plan.name} has workflows that are still running: {', '.join(running)}.",
+            "Wait for those activities, or stop them.",
+            details={"activityIds": running},
+        )
+    return plan
+
+
+@operation("project.purge", effect="transaction", risk="high", destructive=True, risk_of=_risk_of_purging)
+def purge(call: Call, args: PurgeArguments) -> Purged:
+    """Delete a trashed project's plan, tasks and workflow records for good. Its files, worktrees, sessions and
+    logs stay."""
+    plan = _purgeable(call, args.project_id)
+    return Purged(project_id=plan.id, tasks_removed=store.purge(call.db, plan))

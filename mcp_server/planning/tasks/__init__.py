@@ -1,0 +1,1 @@
+"""Tasks, their seven statuses and their main session."""

@@ -1,0 +1,184 @@
+"""`task.*`."""
+
+from functools import cache, partial
+from typing import Annotated
+
+from pydantic import Field
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.grants import Risk
+from mcp_server.host.sessions import Session
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, offset, page
+from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
+from mcp_server.planning.projects import scope
+from mcp_server.planning.projects import store as projects
+from mcp_server.planning.projects.models import Completion
+from mcp_server.planning.tasks import access, statuses, store
+from mcp_server.planning.tasks.access import TaskId
+from mcp_server.planning.tasks.models import Move, Task
+from mcp_server.planning.tasks.statuses import Status
+
+HISTORY_SHOWN = 10
+
+
+class OneTask(Model):
+    task: Task
+
+
+class Edits(editable(Task)):  # type: ignore[misc]
+    claim: bool | None = None
+    session_id: Annotated[str | None, Visible(Call.find_session)] = None
+
+
+class CreateArguments(Edits):
+    title: Title
+    project_id: scope.OwnProjectId = None
+
+
+@operation("task.create", effect="transaction")
+def create(call: Call, args: CreateArguments) -> OneTask:
+    """Add a task, as todo. `acceptance` says how to tell that it is done. `claim: true` makes this session
+    its main session, and `sessionId` that of an agent you started."""
+    plan = scope.active(scope.find(call, args.project_id))
+    task = store.add(call.db, plan.id, **edits(args, Task))
+    return OneTask(task=access.shown(call.db, _assign(call, task, args)))
+
+
+def _assign(call: Call, task: Task, args: Edits) -> Task:
+    if args.session_id is None and not args.claim:
+        return task if args.claim is None else store.assign(call.db, task, None)
+    session = call.find_session(args.session_id) if args.session_id else call.session
+    if problem := _unfit(call, task, session):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Session {session.id} cannot be the task's main session: {problem}.",
+            "Name an open session in the task's own folder.",
+        )
+    return store.assign(call.db, task, session.id)
+
+
+def _unfit(call: Call, task: Task, session: Session) -> str | None:
+    if session.project_id != projects.get(call.db, task.project_id).home_id:
+        return "it works in another project"
+    if session.kind in ("person", "workflow"):
+        return "it ends with its command"
+    return "it is closed" if session.closed_at else None
+
+
+class ListArguments(PageArguments):
+    project_id: scope.OwnProjectId = None
+    status: Status | None = None
+    shelf: store.Shelf = "current"
+
+
+class TaskList(Model):
+    tasks: list[Task]
+    completion: Completion
+    next_cursor: str | None = None
+
+
+@operation("task.list", effect="read")
+def list_tasks(call: Call, args: ListArguments) -> TaskList:
+    """A project's tasks, open and pressing ones first, each with its main session and that session's
+    workspace. Archived and deleted ones are on their own `shelf` (default: current)."""
+    plan = scope.find(call, args.project_id)
+    workspace_of = cache(partial(access.current_workspace, call.db))
+    briefs = (
+        task.model_copy(
+            update={
+                "description": excerpt(task.description),
+                "acceptance": excerpt(task.acceptance),
+                "workspace": workspace_of(task.session_id),
+            }
+        )
+        for task in store.listed(
+            call.db, plan.id, args.shelf, args.status, offset(args.cursor), args.limit + 1
+        )
+    )
+    tasks, cursor = page(briefs, args)
+    return TaskList(tasks=tasks, completion=projects.completion(call.db, plan.id), next_cursor=cursor)
+
+
+class GetArguments(Arguments):
+    task_id: TaskId
+
+
+class TaskDetail(OneTask):
+    history: list[Move]
+
+
+@operation("task.get", effect="read")
+def get(call: Call, args: GetArguments) -> TaskDetail:
+    """One task in full, with its latest moves. Their notes say why it was sent back or blocked."""
+    task = access.shown(call.db, store.get(call.db, args.task_id))
+    return TaskDetail(task=task, history=store.history(call.db, task.id, HISTORY_SHOWN))
+
+
+class UpdateArguments(Edits):
+    task_id: TaskId
+    archived: bool | None = None
+    deleted: bool | None = None
+
+
+def _takes_over(call: Call, args: UpdateArguments) -> Risk:
+    """Taking a task from a session that is still connected is for a person to allow."""
+    holder = store.get(call.db, args.task_id).session_id
+    reassigns = args.claim is not None or args.session_id is not None
+    taken = reassigns and holder and not call.sees(holder) and call.host.is_attached(holder)
+    return "high" if taken else "medium"
+
+
+@operation("task.update", effect="transaction", risk_of=_takes_over)
+def update(call: Call, args: UpdateArguments) -> OneTask:
+    """Edit a task, become its main session (`claim: true`; false leaves it with none), or archive or delete
+    it. Those two can be undone, and stop and remove nothing. For its status use task.advance."""
+    task = access.changeable(call, args.task_id, even_deleted=args.deleted is not None)
+    values = edits(args, Task) | args.model_dump(include={"archived", "deleted"}, exclude_none=True)
+    if not values and args.claim is None and args.session_id is None:
+        raise nothing_to_change()
+    task = _assign(call, store.change(call.db, task.id, **values), args)
+    if task.deleted:
+        store.release(call.db, task)
+    return OneTask(task=access.shown(call.db, task))
+
+
+class AdvanceArguments(Arguments):
+    task_id: TaskId
+    expected_status: Annotated[Status, Field(description="The status that you last saw.")]
+    to: Status
+    expected_version: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+    note: Annotated[str, at_most(1500)] | None = None
+
+
+@operation("task.advance", effect="transaction")
+def advance(call: Call, args: AdvanceArguments) -> OneTask:
+    """Move a task one step along todo, in_progress, in_review, testing, done, or back, or to blocked or
+    cancelled; its `next` lists the legal moves. Refused if someone else has moved it first. Starting a task
+    that has no main session claims it."""
+    task = access.changeable(call, args.task_id)
+    state = {"status": task.status, "version": task.version, "next": task.next}
+    if task.status != args.expected_status or args.expected_version not in (None, task.version):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Task {task.id} has moved: it is {task.status} at version {task.version}, and this call expected "
+            f"{args.expected_status}{f' at version {args.expected_version}' if args.expected_version else ''}.",
+            "See task.get for who moved it and why, then decide again.",
+            details=state,
+        )
+    if args.to not in task.next:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"A task cannot go from {task.status} to {args.to}.",
+            f"From {task.status} it can go to: {', '.join(task.next)}.",
+            details=state,
+        )
+    task = store.move(call.db, task, args.to, "person" if call.is_person else call.session.kind, args.note)
+    if task.status in statuses.CLOSED:
+        store.release(call.db, task)
+    elif task.status == "in_progress" and not call.is_person:
+        free = task.session_id in (None, call.session.id)
+        if free and not _unfit(call, task, call.session):
+            task = store.assign(call.db, task, call.session.id)
+    return OneTask(task=access.shown(call.db, task))

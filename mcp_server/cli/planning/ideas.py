@@ -1,0 +1,82 @@
+"""`moorage idea`."""
+
+from typing import Annotated
+
+import typer
+
+from mcp_server.cli.output import Json
+from mcp_server.cli.person import person
+from mcp_server.cli.planning.projects import print_project
+from mcp_server.cli.planning.shared import Data, Id, Priority, call, report, tabulate
+
+app = typer.Typer(help="Ideas that may become projects.", no_args_is_help=True)
+
+Tags = Annotated[list[str] | None, typer.Option("--tag")]
+
+
+def _print_idea(result: Data, as_json: bool) -> None:
+    idea = result["idea"]
+    lines = ["{id}  {title}  {status}".format(**idea)]
+    if judged := idea.get("assessment"):
+        lines += [
+            "{overall} of 10 ({recommendation}), by {evaluatedBy}: ".format(**judged)
+            + "feasibility {feasibility}, impact {impact}, urgency {urgency}".format(**judged),
+            *(f"+ {argument}" for argument in judged["argumentsFor"]),
+            *(f"- {argument}" for argument in judged["argumentsAgainst"]),
+            judged.get("note"),
+        ]
+    report(result, as_json, *lines)
+
+
+@app.command("list")
+def list_ideas(status: str | None = None, as_json: Json = False) -> None:
+    """Every idea, the best scored first."""
+    with person() as me:
+        found = me.every("idea.list", "ideas", status=status)
+
+    def score(idea: Data) -> str:
+        return "{overall} by {evaluatedBy}".format(**idea["assessment"]) if "assessment" in idea else ""
+
+    columns = {"ID": "id", "STATUS": "status", "SCORE": score, "TITLE": "title", "PROJECT": "promotedTo"}
+    tabulate(found, "ideas", as_json, columns, "There are no such ideas.")
+
+
+@app.command("create")
+def create_idea(
+    title: str,
+    description: str | None = None,
+    tags: Tags = None,
+    priority: Priority = None,
+    as_json: Json = False,
+) -> None:
+    """Note an idea."""
+    _print_idea(
+        call("idea.create", title=title, description=description, tags=tags, priority=priority), as_json
+    )
+
+
+@app.command("edit")
+def edit_idea(
+    idea_id: Id,
+    title: str | None = None,
+    description: str | None = None,
+    tags: Tags = None,
+    priority: Priority = None,
+    dismissed: Annotated[bool | None, typer.Option("--dismiss/--undismiss")] = None,
+    as_json: Json = False,
+) -> None:
+    """Change or dismiss an idea."""
+    fields = {"title": title, "description": description, "tags": tags, "priority": priority}
+    _print_idea(call("idea.update", ideaId=idea_id, dismissed=dismissed, **fields), as_json)
+
+
+@app.command()
+def evaluate(idea_id: Id, model: bool = True, as_json: Json = False) -> None:
+    """Score an idea, with arguments for and against."""
+    _print_idea(call("idea.evaluate", ideaId=idea_id, useModel=model), as_json)
+
+
+@app.command()
+def promote(idea_id: Id, name: str | None = None, as_json: Json = False) -> None:
+    """Turn an idea into a project."""
+    print_project(call("idea.promote", ideaId=idea_id, name=name), as_json)

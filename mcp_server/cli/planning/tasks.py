@@ -1,0 +1,113 @@
+"""`moorage task`."""
+
+from typing import Annotated
+
+import typer
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.output import Json
+from mcp_server.cli.person import HERE, Root, person
+from mcp_server.cli.planning.shared import Data, Id, Priority, ProjectOption, call, report, tabulate
+
+app = typer.Typer(help="A project's tasks.", no_args_is_help=True)
+
+
+def _print_task(result: Data, as_json: bool) -> None:
+    task = result["task"]
+    marks = [mark for mark in ("archived", "deleted") if task[mark]]
+    report(
+        result,
+        as_json,
+        f"{task['id']}  {task['title']}  {', '.join([task['status'], *marks])}",
+        task["description"],
+        task["acceptance"] and f"Done when: {task['acceptance']}",
+        f"Review rounds: {task['reviewRounds']}" if task["reviewRounds"] else None,
+        f"Session {task['sessionId']}, in {task['workspace']['root']}" if "workspace" in task else None,
+        *(
+            "{at}  {fromStatus} -> {toStatus} by {actor}  ".format(**move) + move.get("note", "")
+            for move in reversed(result.get("history", []))
+        ),
+    )
+
+
+@app.command("list")
+def list_tasks(
+    project: ProjectOption = None,
+    status: str | None = None,
+    shelf: Annotated[str, typer.Option(help="current, archived or deleted.")] = "current",
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """A project's tasks, and where each is being worked on."""
+    with person(None if project else root) as me:
+        found = me.every("task.list", "tasks", projectId=project, status=status, shelf=shelf)
+    columns = {
+        "ID": "id",
+        "STATUS": "status",
+        "PRIORITY": "priority",
+        "TITLE": "title",
+        "ROUNDS": "reviewRounds",
+    }
+    where = {"WORKSPACE": lambda task: task.get("workspace", {}).get("root")}
+    tabulate(found, "tasks", as_json, {**columns, **where}, "There are no such tasks.")
+
+
+@app.command("show")
+def show_task(task_id: Id, as_json: Json = False) -> None:
+    """One task, with its latest moves."""
+    _print_task(call("task.get", taskId=task_id), as_json)
+
+
+@app.command("create")
+def create_task(
+    title: str,
+    description: str | None = None,
+    acceptance: str | None = None,
+    priority: Priority = None,
+    project: ProjectOption = None,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Add a task."""
+    fields = {"title": title, "description": description, "acceptance": acceptance, "priority": priority}
+    _print_task(call("task.create", None if project else root, projectId=project, **fields), as_json)
+
+
+@app.command("edit")
+def edit_task(
+    task_id: Id,
+    title: str | None = None,
+    description: str | None = None,
+    acceptance: str | None = None,
+    priority: Priority = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Its main session.")] = None,
+    archived: Annotated[bool | None, typer.Option("--archive/--unarchive")] = None,
+    deleted: Annotated[bool | None, typer.Option("--delete/--undelete")] = None,
+    as_json: Json = False,
+) -> None:
+    """Change, assign, archive or delete a task. Nothing is stopped or removed."""
+    fields = {"title": title, "description": description, "acceptance": acceptance, "priority": priority}
+    result = call(
+        "task.update", taskId=task_id, sessionId=session, archived=archived, deleted=deleted, **fields
+    )
+    _print_task(result, as_json)
+
+
+@app.command()
+def advance(
+    task_id: Id,
+    to: Annotated[str | None, typer.Argument(metavar="[STATUS]", help="Default: one step forward.")] = None,
+    expected: Annotated[
+        str | None, typer.Option("--from", help="Refuse unless it is in this status.")
+    ] = None,
+    note: str | None = None,
+    as_json: Json = False,
+) -> None:
+    """Move a task to another status."""
+    task = call("task.get", taskId=task_id)["task"]
+    if to is None and task["status"] in ("done", "cancelled"):
+        raise MoorageError(
+            "INVALID_STATE", f"The task is {task['status']}.", f"To reopen it, name {task['next'][0]}."
+        )
+    move = {"expectedStatus": expected or task["status"], "to": to or task["next"][0], "note": note}
+    _print_task(call("task.advance", taskId=task_id, **move), as_json)

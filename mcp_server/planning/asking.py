@@ -1,0 +1,35 @@
+"""Putting one question to a model. Every way in which that can fail is a MoorageError."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from mcp_server.base.config import describe
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.llm.completion import complete, json_in
+
+A = TypeVar("A", bound=BaseModel)
+
+
+def for_text(host: Host, prompt: str, material: str, seconds: float, model: str | None = None) -> str:
+    """`prompt` names a file under prompts/."""
+    if seconds <= 0:
+        raise MoorageError("LIMIT_EXCEEDED", "There was no time left to ask one.", "Do fewer at once.")
+    system = (Path(__file__).with_name("prompts") / f"{prompt}.md").read_text("utf-8")
+    return complete(host.config, system=system, prompt=material, model=model, seconds=seconds).text
+
+
+def for_data(
+    host: Host, prompt: str, material: str, shape: type[A], seconds: float, model: str | None = None
+) -> A:
+    text = for_text(host, prompt, material, seconds, model)
+    try:
+        return shape.model_validate(json_in(text))
+    except ValidationError as invalid:
+        raise MoorageError(
+            "INVALID_DOCUMENT",
+            f"The model's answer was not the JSON asked for ({describe(invalid)}).",
+            "Try again.",
+        ) from None

@@ -1,0 +1,107 @@
+"""A project's description: by a model from the README and the manifests alone, else from a manifest."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import mask_text
+from mcp_server.host.host import Host
+from mcp_server.planning import asking
+from mcp_server.planning.fields import Labels, Text
+from mcp_server.planning.projects import manifests
+
+README_CHARACTERS = 8000
+MANIFEST_CHARACTERS = 2000
+_READMES = ("readme.md", "readme.rst", "readme.txt", "readme")
+_MANIFESTS = (
+    "package.json",
+    "pyproject.toml",
+    "cargo.toml",
+    "go.mod",
+    "pom.xml",
+    "composer.json",
+    "pubspec.yaml",
+)
+
+_FRONT_MATTER = re.compile(r"\A\s*---\n.*?\n---\n", re.DOTALL)
+_BADGE = re.compile(r"shields\.io|badge|codecov\.io|travis-ci\.|circleci\.com", re.IGNORECASE)
+_CONTENTS_ENTRY = re.compile(r"\s*+(?:[-*+]|\d++\.)\s++\[[^\]]*+\]\(#[^)]*+\)\s*+$")
+
+
+class Described(BaseModel):
+    description: Text
+    stack: Labels = []
+
+
+@dataclass(frozen=True)
+class Findings:
+    values: dict[str, Any]
+    """Fields of the project."""
+    note: str | None = None
+
+
+def by_rules(folder: Path, given: dict[str, Any]) -> Findings:
+    """What the manifests say, under whatever was given. With `stack` given, they are not read."""
+    if "stack" in given:
+        return Findings(given)
+    survey = manifests.survey(folder)
+    found: dict[str, Any] = {"stack": survey.stack}
+    if survey.summary and "description" not in given:
+        found |= {"description": survey.summary, "described_by": "rules"}
+    return Findings(found | given)
+
+
+def by_model(host: Host, folder: Path, rules: Findings, seconds: float) -> Findings:
+    """The rules' findings, improved by a model if one answers in time."""
+    if not (material := sample(folder)):
+        return Findings(
+            rules.values, "No model was asked: there is no README or manifest to describe it from."
+        )
+    try:
+        answer = asking.for_data(host, "describe", material, Described, seconds)
+    except MoorageError as error:
+        return Findings(rules.values, f"The rules stood in for a model. {error.message}")
+    stack = dict.fromkeys([*rules.values["stack"], *map(str.lower, answer.stack)])
+    described = {
+        "description": answer.description.strip(),
+        "described_by": "model",
+        "stack": list(stack)[:30],
+    }
+    return Findings(rules.values | described)
+
+
+def sample(folder: Path) -> str:
+    found = manifests.entries(folder)
+    readme = [found[name] for name in _READMES if name in found][:1]
+    parts = [(path, without_noise(_start_of(path, folder))[:README_CHARACTERS]) for path in readme]
+    parts += [
+        (found[name], _start_of(found[name], folder)[:MANIFEST_CHARACTERS])
+        for name in _MANIFESTS
+        if name in found
+    ]
+    return "\n\n".join(f"=== {path.name} ===\n{text}" for path, text in parts if text.strip())
+
+
+def without_noise(readme: str) -> str:
+    """Drop front matter, badges and the table of contents. Other images stay: they often say the most."""
+    lines = [
+        line
+        for line in _FRONT_MATTER.sub("", readme).splitlines()
+        if not (("![" in line or "<img" in line) and _BADGE.search(line)) and not _CONTENTS_ENTRY.match(line)
+    ]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+
+
+def _start_of(path: Path, folder: Path) -> str:
+    # A cloned repository's README may be a link to any private file, and this text leaves the machine.
+    if not (path.is_file() and path.resolve().is_relative_to(folder)):
+        return ""
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return mask_text(file.read(64_000))
+    except OSError:
+        return ""

@@ -1,0 +1,68 @@
+"""Finding the projects under a folder: its children, and one level of a monorepo's packages."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.planning.projects import manifests
+
+NOISE = {"node_modules", "target", "dist", "build", "vendor", "venv", "__pycache__"}
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    stack: list[str]
+    package_of: Path | None = None
+    problem: str | None = None
+
+
+def discover(root: Path) -> Iterator[Found]:
+    """`root` itself if it is a project, else those directly under it. Each is followed by its packages."""
+    manifests.entries(root)  # An unreadable root is an error. An unreadable child is a row with a problem.
+    itself = list(_with_packages(root))
+    yield from itself
+    if not (root / ".git").exists():
+        seen = {found.path for found in itself}
+        for child in _subfolders(root):
+            if child not in seen:
+                yield from _with_packages(child)
+
+
+def _with_packages(folder: Path, package_of: Path | None = None) -> Iterator[Found]:
+    try:
+        survey = manifests.survey(folder)
+    except MoorageError as error:
+        yield Found(folder, [], package_of, error.message)
+        return
+    # A linked worktree has a `.git` file, and is a workspace of its repository rather than a project.
+    if (folder / ".git").is_file() and "worktrees" in (folder / ".git").read_text("utf-8", "replace"):
+        return
+    if survey.stack or survey.members or (folder / ".git").exists():
+        yield Found(folder, survey.stack, package_of)
+    if package_of is None:
+        packages = {package for pattern in survey.members for package in _expand(folder, pattern)}
+        for package in sorted(packages):
+            yield from _with_packages(package, folder)
+
+
+def _expand(folder: Path, pattern: str) -> list[Path]:
+    """Like a glob, but it cannot leave the folder, and `**` is one level."""
+    level = [folder]
+    for part in Path(pattern).parts:
+        level = [child for parent in level for child in _subfolders(parent) if fnmatch(child.name, part)]
+    return [package for package in level if package != folder]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        return [
+            child
+            for child in sorted(folder.iterdir())
+            if not child.name.startswith(".") and child.name not in NOISE
+            if child.is_dir() and not child.is_symlink()
+        ]
+    except OSError:
+        return []

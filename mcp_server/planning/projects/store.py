@@ -1,0 +1,118 @@
+"""The SQL of projects."""
+
+import json
+from typing import Any
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, Row
+from mcp_server.base.errors import MoorageError
+from mcp_server.planning.fields import columns
+from mcp_server.planning.projects.models import Completion, Lifecycle, Plan
+
+Filter = tuple[str, dict[str, Any]]
+"""A condition on `project_plans`, and its named parameters."""
+
+
+def _plan(row: Row) -> Plan:
+    return Plan(**{**row, "stack": json.loads(row["stack"])})
+
+
+def _one(db: Database, condition: str, *parameters: str) -> Plan | None:
+    row = db.one(f"SELECT * FROM project_plans WHERE {condition}", parameters)
+    return _plan(row) if row else None
+
+
+def at(db: Database, home_id: str, folder: str = "") -> Plan | None:
+    """The project that has this place in a host project's folder."""
+    return _one(db, "home_id = ? AND folder = ?", home_id, folder)
+
+
+def get(db: Database, project_id: str) -> Plan:
+    """By its own id, or by that of the host project whose folder it has."""
+    if plan := _one(db, "id = ?", project_id) or at(db, project_id):
+        return plan
+    raise not_found(project_id)
+
+
+def not_found(project_id: str) -> MoorageError:
+    return MoorageError(
+        "NOT_FOUND", f"There is no project {project_id[:80]!r}.", "See project.list for the ids."
+    )
+
+
+def matches(db: Database, project_id: str, among: Filter) -> bool:
+    sql = f"SELECT 1 FROM project_plans WHERE id = :id AND {among[0]}"
+    return bool(db.value(sql, {**among[1], "id": project_id}))
+
+
+def listed(db: Database, among: Filter, lifecycle: Lifecycle, start: int, count: int) -> list[Plan]:
+    rows = db.all(
+        f"SELECT * FROM project_plans WHERE lifecycle = :lifecycle AND NOT purged AND {among[0]}"
+        " ORDER BY name COLLATE NOCASE, id LIMIT :count OFFSET :start",
+        {**among[1], "lifecycle": lifecycle, "count": count, "start": start},
+    )
+    return [_plan(row) for row in rows]
+
+
+def add(db: Database, project_id: str, origin_id: str | None) -> Plan:
+    """Begin the plan of a host project that has no folder."""
+    db.insert("plans", id=project_id, origin_id=origin_id)
+    return get(db, project_id)
+
+
+def change(db: Database, plan: Plan, **values: Any) -> Plan:
+    if not plan.planned:
+        db.insert("plans", id=plan.id, home_id=plan.home_id)
+    if name := values.pop("name", None):
+        db.update("projects", plan.id, name=name)
+    if "description" in values:
+        values.setdefault("described_by", None)
+    if values:
+        db.update("plans", plan.id, **columns(values))
+    return get(db, plan.id)
+
+
+def absorb(db: Database, plan: Plan, other: Plan) -> None:
+    """Hand everything of `other` to `plan`, which is about to take its folder."""
+    for table in ("tasks", "ideas", "executions"):
+        db.run(f"UPDATE {table} SET project_id = ? WHERE project_id = ?", (plan.id, other.id))
+    db.run("UPDATE plans SET origin_id = ? WHERE origin_id = ?", (plan.id, other.id))
+    db.run("UPDATE ideas SET promoted_to = ? WHERE promoted_to = ?", (plan.id, other.id))
+    db.run("DELETE FROM plans WHERE id = ?", (other.id,))
+
+
+def move_packages(db: Database, old_home_id: str, home_id: str) -> None:
+    sql = "UPDATE OR IGNORE plans SET home_id = ? WHERE home_id = ? AND folder != ''"
+    db.run(sql, (home_id, old_home_id))
+
+
+def purge(db: Database, plan: Plan) -> int:
+    """Delete planning's rows, and return how many tasks went. The host's history stays."""
+    db.run(
+        "UPDATE sessions SET task_id = NULL WHERE task_id IN (SELECT id FROM tasks WHERE project_id = ?)",
+        (plan.id,),
+    )
+    db.run("DELETE FROM executions WHERE project_id = ?", (plan.id,))
+    tasks = db.run("DELETE FROM tasks WHERE project_id = ?", (plan.id,))
+    # An idea is not part of the project that it happened to be noted in.
+    db.run("UPDATE ideas SET project_id = NULL WHERE project_id = ?", (plan.id,))
+    db.run("DELETE FROM plans WHERE id = ?", (plan.id,))
+    db.run("DELETE FROM projects WHERE id = ? AND location IS NULL", (plan.id,))
+    for host_id in {plan.id, plan.home_id if plan.home_id and not plan.folder else plan.id}:
+        db.run("INSERT OR REPLACE INTO purged_projects VALUES (?, ?)", (host_id, clock.now()))
+    return tasks
+
+
+def completion(db: Database, project_id: str) -> Completion:
+    sql = "SELECT status, count(*) FROM tasks WHERE project_id = ? AND NOT deleted GROUP BY status"
+    counts: dict[str, int] = {row[0]: row[1] for row in db.all(sql, (project_id,))}
+    done, blocked, cancelled = (counts.pop(status, 0) for status in ("done", "blocked", "cancelled"))
+    total = done + blocked + sum(counts.values())
+    return Completion(
+        total=total,
+        done=done,
+        open=total - done - blocked,
+        blocked=blocked,
+        cancelled=cancelled,
+        percent=done * 100 // total if total else 0,
+    )

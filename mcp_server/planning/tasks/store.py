@@ -1,0 +1,95 @@
+"""The SQL of tasks."""
+
+from typing import Any, Literal
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, Row
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.ids import new_id
+from mcp_server.planning.tasks import statuses
+from mcp_server.planning.tasks.models import Move, Task
+from mcp_server.planning.tasks.statuses import Status
+
+Shelf = Literal["current", "archived", "deleted"]
+_SHELVES = {
+    "current": "NOT deleted AND NOT archived",
+    "archived": "archived AND NOT deleted",
+    "deleted": "deleted",
+}
+
+
+def _task(row: Row) -> Task:
+    return Task(**row, next=statuses.moves(row["status"], row["blocked_from"]))
+
+
+def get(db: Database, task_id: str) -> Task:
+    if row := db.one("SELECT * FROM tasks WHERE id = ?", (task_id,)):
+        return _task(row)
+    raise not_found(task_id)
+
+
+def not_found(task_id: str) -> MoorageError:
+    return MoorageError("NOT_FOUND", f"There is no task {task_id[:80]!r}.", "See task.list for the ids.")
+
+
+def listed(
+    db: Database, project_id: str, shelf: Shelf, status: Status | None, start: int, count: int
+) -> list[Task]:
+    rows = db.all(
+        f"SELECT * FROM tasks WHERE project_id = ? AND {_SHELVES[shelf]} AND status = coalesce(?, status)"
+        " ORDER BY status IN ('done', 'cancelled'), priority, rowid LIMIT ? OFFSET ?",
+        (project_id, status, count, start),
+    )
+    return [_task(row) for row in rows]
+
+
+def add(db: Database, project_id: str, **values: Any) -> Task:
+    task_id, now = new_id("tsk"), clock.now()
+    db.insert("tasks", id=task_id, project_id=project_id, created_at=now, updated_at=now, **values)
+    return get(db, task_id)
+
+
+def change(db: Database, task_id: str, **values: Any) -> Task:
+    db.update("tasks", task_id, updated_at=clock.now(), **values)
+    return get(db, task_id)
+
+
+def move(db: Database, task: Task, to: Status, actor: str, note: str | None) -> Task:
+    """`task` must have been read in this same write transaction: that is the compare of compare-and-swap."""
+    db.insert(
+        "task_moves",
+        task_id=task.id,
+        version=task.version + 1,
+        from_status=task.status,
+        to_status=to,
+        actor=actor,
+        note=note,
+        at=clock.now(),
+    )
+    return change(
+        db,
+        task.id,
+        status=to,
+        blocked_from=task.status if to == "blocked" else None,
+        version=task.version + 1,
+        review_rounds=task.review_rounds + statuses.sends_back(task.status, to),
+    )
+
+
+def history(db: Database, task_id: str, count: int) -> list[Move]:
+    """Newest first."""
+    sql = "SELECT * FROM task_moves WHERE task_id = ? ORDER BY version DESC LIMIT ?"
+    return [Move(**row) for row in db.all(sql, (task_id, count))]
+
+
+def assign(db: Database, task: Task, session_id: str | None) -> Task:
+    """Make this the task's main session. What the session starts from now on carries the task's id."""
+    release(db, task)
+    if session_id and task.status not in statuses.CLOSED:
+        db.update("sessions", session_id, task_id=task.id)
+    return change(db, task.id, session_id=session_id)
+
+
+def release(db: Database, task: Task) -> None:
+    """Stop the main session's new activities from counting as this task's."""
+    db.run("UPDATE sessions SET task_id = NULL WHERE id = ? AND task_id = ?", (task.session_id, task.id))

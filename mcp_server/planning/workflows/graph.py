@@ -1,0 +1,189 @@
+"""A workflow's definition, checked whole before anything runs."""
+
+import re
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any, get_args
+
+from pydantic import Field, ValidationError
+
+from mcp_server.base.config import describe
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.wire import Arguments, at_most, dumps, excerpt
+from mcp_server.planning.fields import Labels, Text
+from mcp_server.planning.tasks.statuses import Status
+from mcp_server.planning.workflows.models import NodeState, NodeType
+
+MAX_NODES = 40
+MAX_DEFINITION_BYTES = 256 * 1024
+
+NodeId = Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+
+
+class Node(Arguments):
+    id: NodeId
+    type: NodeType
+    needs: Annotated[list[NodeId], Field(max_length=MAX_NODES)] = []
+    when: Annotated[str, Field(max_length=200)] = "success"
+    config: dict[str, Any] = {}
+
+
+class Definition(Arguments):
+    nodes: list[Node]
+    config: dict[str, Any]
+
+
+class Config(Arguments):
+    allow_failure: bool = False
+    propose_pitfall: bool = False
+
+
+class ScriptConfig(Config):
+    command: Annotated[str, Field(pattern=r"\S"), at_most(65_536)]
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    timeout_seconds: Seconds = 3600
+
+
+class AiConfig(Config):
+    prompt: Annotated[str, Field(min_length=1), at_most(16_384)]
+    gate: bool = False
+    model: str | None = None
+    timeout_seconds: Seconds = 120
+
+
+class ApprovalConfig(Config):
+    question: Annotated[Text, Field(min_length=1)]
+    options: Labels = []
+    reject_on: Labels = ["reject"]
+    timeout_seconds: Seconds = 3600
+
+
+class AdvanceConfig(Config):
+    to: Status
+    expected_status: Status | None = None
+    task_id: str | None = None
+
+
+CONFIGS: dict[NodeType, type[Config]] = {
+    "script": ScriptConfig,
+    "ai": AiConfig,
+    "approval": ApprovalConfig,
+    "advance": AdvanceConfig,
+}
+_KEYS = {kind: {field.alias for field in model.model_fields.values()} for kind, model in CONFIGS.items()}
+
+WHENS = ("success", "failure", "always")
+_COMPARISON = re.compile(
+    r"""([\w-]+)\.(state|choice|exitCode)\s*(==|!=)\s*(?:"([^"]*)"|'([^']*)'|([\w.-]+))"""
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    node: str
+    field: str
+    equal: bool
+    value: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node, with its config merged and its condition parsed."""
+
+    id: str
+    type: NodeType
+    needs: tuple[str, ...]
+    when: str | Comparison
+    config: Config
+
+
+def merged(general: dict[str, Any], particular: dict[str, Any]) -> dict[str, Any]:
+    """The particular wins. Objects merge key by key; anything else is replaced whole."""
+    both = {
+        key: merged(general[key], value)
+        for key, value in particular.items()
+        if isinstance(value, dict) and isinstance(general.get(key), dict)
+    }
+    return general | particular | both
+
+
+def compile_steps(definition: Definition) -> dict[str, Step]:
+    """The steps by id, each after those that it needs."""
+    if len(definition.model_dump_json().encode()) > MAX_DEFINITION_BYTES:
+        raise MoorageError(
+            "LIMIT_EXCEEDED", "The workflow is over the limit of 256 KiB.", "Move scripts to files."
+        )
+    if unknown := sorted(set(definition.config).difference(*_KEYS.values())):
+        raise invalid(f"no type of node takes the config {excerpt(', '.join(unknown))}")
+    nodes: dict[str, Node] = {}
+    for node in definition.nodes:
+        if nodes.setdefault(node.id, node) is not node:
+            raise invalid(f"two nodes have the id {node.id}")
+    for node in definition.nodes:
+        if missing := [need for need in node.needs if need not in nodes]:
+            raise invalid(f"node {node.id} needs {missing[0]}, and there is no such node")
+    try:
+        order = list(TopologicalSorter({node.id: node.needs for node in definition.nodes}).static_order())
+    except CycleError as cycle:
+        raise invalid(f"its nodes form a cycle: {' -> '.join(cycle.args[1])}", cycle=cycle.args[1]) from None
+    steps: dict[str, Step] = {}
+    for node in map(nodes.__getitem__, order):
+        config = _config(node, definition.config)
+        steps[node.id] = Step(node.id, node.type, tuple(node.needs), _condition(node, steps), config)
+    return steps
+
+
+def invalid(why: str, **details: Any) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT",
+        f"The workflow cannot run: {why}.",
+        "Correct it. Nothing was started.",
+        details=details,
+    )
+
+
+def _config(node: Node, general: dict[str, Any]) -> Config:
+    inherited = {key: value for key, value in general.items() if key in _KEYS[node.type]}
+    try:
+        return CONFIGS[node.type].model_validate_json(dumps(merged(inherited, node.config)), by_name=False)
+    except ValidationError as problem:
+        raise invalid(f"node {node.id}, {describe(problem, 'config')}") from None
+
+
+def _condition(node: Node, earlier: dict[str, Step]) -> str | Comparison:
+    """A condition that is not understood, or could never be what it says, is an error and never a default."""
+    text = node.when.strip()
+    if text in WHENS:
+        if text == "failure" and not node.needs:
+            raise invalid(f"node {node.id} runs on failure, but needs no node that could fail")
+        return text
+    match = _COMPARISON.fullmatch(text)
+    if match is None:
+        raise invalid(
+            f"node {node.id} has the unknown condition {text!r}. Use success, failure, always, or compare "
+            "NODE.state, NODE.choice or NODE.exitCode with == or !="
+        )
+    value = next(group for group in match.groups()[3:] if group is not None)
+    comparison = Comparison(match[1], match[2], match[3] == "==", value)
+    if comparison.node not in node.needs:
+        raise invalid(f"the condition of node {node.id} reads {comparison.node}, which is not in its needs")
+    if problem := _impossible(comparison, earlier[comparison.node].config):
+        raise invalid(f"in the condition of node {node.id}, {problem}")
+    return comparison
+
+
+def _impossible(comparison: Comparison, config: Config) -> str | None:
+    if comparison.field == "exitCode":
+        if not isinstance(config, ScriptConfig):
+            return "only a script has an exitCode"
+        return (
+            None if re.fullmatch(r"0|[1-9][0-9]{0,2}", comparison.value) else "an exitCode is a whole number"
+        )
+    values = list(get_args(NodeState))
+    if comparison.field == "choice":
+        if not (isinstance(config, ApprovalConfig) and config.options):
+            return "only an approval with options has a choice"
+        values = config.options
+    return None if comparison.value in values else f"{comparison.value!r} is not one of: {', '.join(values)}"

@@ -1,0 +1,66 @@
+"""Which nodes may begin, and how an execution ended. Pure functions of the records."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from mcp_server.planning.workflows.graph import Step
+from mcp_server.planning.workflows.models import NodeRun
+
+Steps = Mapping[str, Step]
+Runs = Mapping[str, NodeRun]
+
+_UNSETTLED = ("pending", "running")
+
+
+def fatal(steps: Steps, runs: Runs) -> list[NodeRun]:
+    """The failures that fail the workflow, earliest first."""
+    failed = [
+        run for run in runs.values() if run.state == "failed" and not steps[run.id].config.allow_failure
+    ]
+    return sorted(failed, key=lambda run: run.finished_at or "")
+
+
+def due(steps: Steps, runs: Runs) -> list[tuple[Step, bool]]:
+    """The pending steps whose needs have all ended, each with whether it runs or is skipped."""
+    return [
+        (step, _holds(step, steps, runs))
+        for step in steps.values()
+        if runs[step.id].state == "pending" and all(runs[need].state not in _UNSETTLED for need in step.needs)
+    ]
+
+
+def _holds(step: Step, steps: Steps, runs: Runs) -> bool:
+    if step.when == "always":
+        return True
+    if step.when == "failure":
+        return _follows_failure(step, steps, runs)
+    if fatal(steps, runs):
+        return False
+    if isinstance(step.when, str):
+        return all(runs[need].state in ("succeeded", "failed") for need in step.needs)
+    run = runs[step.when.node]
+    value = {"state": run.state, "choice": run.choice, "exitCode": run.exit_code}[step.when.field]
+    # A node that was skipped has no choice and no exit code, so neither == nor != holds of them.
+    return value is not None and (str(value) == step.when.value) == step.when.equal
+
+
+def _follows_failure(step: Step, steps: Steps, runs: Runs) -> bool:
+    """Whether anything that the step depends on, directly or not, has failed."""
+    upstream = set(step.needs)
+    for each in reversed(list(steps.values())):
+        if each.id in upstream:
+            upstream.update(each.needs)
+    return any(runs[name].state == "failed" for name in upstream)
+
+
+def is_moot(step: Step, steps: Steps, runs: Runs) -> bool:
+    """Whether a question should be withdrawn, because the workflow has failed whatever the answer."""
+    return step.type == "approval" and step.when not in ("always", "failure") and bool(fatal(steps, runs))
+
+
+def verdict(steps: Steps, runs: Runs) -> Literal["succeeded", "failed", "cancelled"]:
+    """How it ended, once nothing is running."""
+    if fatal(steps, runs):
+        return "failed"
+    complete = all(run.state in ("succeeded", "failed", "skipped") for run in runs.values())
+    return "succeeded" if complete else "cancelled"

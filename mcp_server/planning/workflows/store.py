@@ -1,0 +1,67 @@
+"""The SQL of executions and their nodes."""
+
+from typing import Any
+
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.planning.workflows.graph import Definition, Step, compile_steps
+from mcp_server.planning.workflows.models import Execution, NodeRun
+
+_COLUMNS = ", ".join(Execution.model_fields)
+
+
+def get(db: Database, execution_id: str) -> Execution:
+    if row := db.one(f"SELECT {_COLUMNS} FROM executions WHERE id = ?", (execution_id,)):
+        return Execution(**row)
+    raise not_found(execution_id)
+
+
+def not_found(execution_id: str) -> MoorageError:
+    return MoorageError(
+        "NOT_FOUND", f"There is no execution {execution_id[:80]!r}.", "Pass the id that workflow.start gave."
+    )
+
+
+def listed(db: Database, start: int = 0, count: int = -1, **equal: str) -> list[Execution]:
+    """Newest first."""
+    conditions = " AND ".join(f"{name} = ?" for name in equal)
+    sql = f"SELECT {_COLUMNS} FROM executions WHERE {conditions} ORDER BY rowid DESC LIMIT ? OFFSET ?"
+    return [Execution(**row) for row in db.all(sql, (*equal.values(), count, start))]
+
+
+def add(db: Database, execution: Execution, definition: Definition) -> None:
+    db.insert("executions", **execution.model_dump(by_alias=False), definition=definition.model_dump_json())
+
+
+def change(db: Database, execution_id: str, **values: Any) -> Execution:
+    db.update("executions", execution_id, **values)
+    return get(db, execution_id)
+
+
+def steps(db: Database, execution_id: str) -> dict[str, Step]:
+    text = db.value("SELECT definition FROM executions WHERE id = ?", (execution_id,))
+    return compile_steps(Definition.model_validate_json(text))
+
+
+def runs(db: Database, execution_id: str, steps: dict[str, Step]) -> dict[str, NodeRun]:
+    """The latest attempt at each step."""
+    rows = db.all("SELECT id, record FROM node_runs WHERE execution_id = ? ORDER BY attempt", (execution_id,))
+    latest = {row["id"]: NodeRun.model_validate_json(row["record"]) for row in rows}
+    return {step.id: latest.get(step.id) or NodeRun(id=step.id, type=step.type) for step in steps.values()}
+
+
+def record(db: Database, execution_id: str, run: NodeRun) -> NodeRun:
+    # Synced: after a power cut, a script that had begun must not look as if it never had.
+    with db.transaction(durable=run.type == "script" and run.state == "running" and run.activity_id is None):
+        values = (execution_id, run.id, run.attempt, run.model_dump_json(exclude_none=True))
+        db.run("INSERT OR REPLACE INTO node_runs VALUES (?, ?, ?, ?)", values)
+    return run
+
+
+def own_moves(db: Database, execution_id: str, task_id: str) -> dict[str, int]:
+    """The moves that this execution has made of a task: the version that each led to, by its note's heading."""
+    rows = db.all(
+        "SELECT note, version FROM task_moves WHERE task_id = ? AND actor = 'workflow' AND instr(note, ?) = 1",
+        (task_id, execution_id),
+    )
+    return {row["note"].partition(":")[0]: row["version"] for row in rows}
