@@ -51,11 +51,8 @@ def _state(activity: dict[str, Any]) -> str:
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next(
-        pair
-        for pair in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-        if seconds >= pair[1] or pair[1] == 1
-    )
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    unit, size = next((pair for pair in units if seconds >= pair[1]), ("s", 1))
     return f"{seconds // size:.0f}{unit}"
 
 

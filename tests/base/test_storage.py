@@ -1,0 +1,78 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from mcp_server.base import database
+from mcp_server.base.database import Database
+
+
+def test_a_newer_store_is_refused_untouched(connect, home):
+    home.mkdir()
+    with closing(sqlite3.connect(home / "moorage.db")) as newer:
+        newer.execute("PRAGMA user_version = 999")
+    before = (home / "moorage.db").read_bytes()
+    assert "newer Moorage" in connect().refused("session.status").message
+    assert (home / "moorage.db").read_bytes() == before
+
+
+def test_a_damaged_database_is_named_and_left_as_it_is(connect, home):
+    home.mkdir()
+    (home / "moorage.db").write_bytes(b"not a database" * 500)
+    error = connect().refused("session.status")
+    assert "damaged" in error.message and "move it aside" in error.recovery
+    assert (home / "moorage.db").read_bytes() == b"not a database" * 500
+
+
+def test_a_migration_keeps_the_data_and_a_failed_one_changes_nothing(tmp_path, monkeypatch):
+    steps = {
+        "1.sql": "CREATE TABLE t (a);",
+        "2.sql": "ALTER TABLE t ADD b;",
+        "3.sql": "ALTER TABLE t ADD c; oops;",
+    }
+    for name, sql in steps.items():
+        (tmp_path / name).write_text(sql)
+
+    def open_at(version):
+        monkeypatch.setattr(database, "MIGRATIONS", [tmp_path / name for name in steps][:version])
+        return Database(tmp_path / "x.db")
+
+    open_at(1).insert("t", a=1)
+    with pytest.raises(sqlite3.OperationalError):
+        open_at(3)
+    assert dict(open_at(1).one("SELECT * FROM t")) == {"a": 1}
+    assert dict(open_at(2).one("SELECT * FROM t")) == {"a": 1, "b": None}
+
+
+def test_a_failed_inner_transaction_leaves_the_outer_one(host):
+    host.db.run("CREATE TABLE t (a)")
+    with host.db.transaction(durable=True):
+        host.db.insert("t", a=1)
+        with pytest.raises(ZeroDivisionError), host.db.transaction():
+            host.db.insert("t", a=2)
+            raise ZeroDivisionError
+    assert [row["a"] for row in host.db.all("SELECT a FROM t")] == [1]
+
+
+def test_config_as_people_save_it(client, home, configure):
+    configure("")
+    (home / "config.toml").write_bytes(b'\xef\xbb\xbf\r\n[activities]\r\n\r\ntracking = "process-group"\r\n')
+    assert client.call("activity.start", command="true")["activity"]["trackingCoverage"] == "process-group"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[activities\n", "line 1"),
+        ("[activities]\nMax_Log_Bytes = 5000", "activities.Max_Log_Bytes: unknown name"),
+    ],
+)
+def test_a_bad_config_is_named_and_activities_can_still_be_stopped(client, configure, text, cause):
+    activity = client.call("activity.start", command="sleep 600")["activity"]
+    configure(text)
+    message = client.refused("activity.start", command="true").message
+    assert "config.toml" in message and cause in message
+    assert (
+        client.call("activity.stop", activityId=activity["id"], waitSeconds=30)["activity"]["state"]
+        == "stopped"
+    )

@@ -1,0 +1,32 @@
+import json
+
+from tests.support.clients import moorage
+
+
+def test_call_prints_json_and_exits_0_or_1(client, repo):
+    status = json.loads(
+        moorage("call", "session.status", "--root", repo, env={"MOORAGE_SESSION": "main"}).stdout
+    )
+    assert status["sessionId"] == client.call("session.status")["sessionId"]
+    for arguments, cause in [
+        ("{oops", "not valid JSON"),
+        ("[]", "JSON object"),
+        ('{"limit": NaN}', "not valid JSON"),
+    ]:
+        error = json.loads(moorage("call", "activity.list", arguments, cwd=repo, code=1).stdout)["error"]
+        assert error["code"] == "INVALID_ARGUMENT" and cause in error["message"]
+    assert client.call("session.status")["otherSessions"] == []
+
+
+def test_a_person_reads_and_answers_requests(connect):
+    careful = connect(allow="low")
+    command = f"echo \x1b[2J{'.' * 600}; echo the end"
+    yes = careful.refused("activity.start", command=command).details["requestId"]
+    no = careful.refused("activity.start", command="false").details["requestId"]
+    listing = moorage("approvals").stdout
+    assert yes in listing and "echo the end" in listing and "\x1b" not in listing
+    assert "own terminal" in moorage("approve", yes, env={"CLAUDECODE": "1"}, code=1).stderr
+    moorage("approve", yes)
+    moorage("deny", no)
+    assert careful.call("activity.start", command=command)["activity"]["id"]
+    assert careful.refused("activity.start", command="false").code == "PERMISSION_DENIED"

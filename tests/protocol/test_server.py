@@ -1,0 +1,155 @@
+import json
+import queue
+import subprocess
+
+import anyio
+import pytest
+from mcp import MCPError, types
+
+import mcp_server
+from tests.support.clients import MOORAGE, moorage
+
+ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
+
+
+def test_the_public_api_is_two_names():
+    assert sorted(mcp_server.__all__) == ["create_server", "open_host"]
+    assert all(callable(getattr(mcp_server, name)) for name in mcp_server.__all__)
+
+
+def test_the_default_tools_fit_their_budget(connect):
+    tools = connect().tools()
+    sizes = [
+        len(json.dumps([t.name, t.description, t.input_schema], separators=(",", ":")).encode())
+        for t in tools
+    ]
+    assert len(tools) <= 36 and sum(sizes) <= 26_000
+    assert {tool.title.partition(".")[0] for tool in tools} == {
+        "session",
+        "workspace",
+        "activity",
+        "knowledge",
+        "devloop",
+    }
+
+
+def test_every_tool_is_flat_described_and_annotated(client):
+    for tool in client.tools():
+        assert tool.name == tool.title.replace(".", "_") and len(f"moorage{tool.name}") < 60
+        assert tool.description and tool.input_schema["type"] == "object" and "anyOf" not in tool.input_schema
+        assert "$ref" not in json.dumps([tool.input_schema, tool.output_schema])
+        assert "binding" in tool.output_schema["required"]
+        assert tool.annotations.read_only_hint == ("operationId" not in tool.input_schema["properties"])
+        assert not (tool.annotations.read_only_hint and tool.annotations.destructive_hint)
+
+
+def test_toolsets_and_both_spellings(connect):
+    caller = connect(toolsets="Session", tool_names="dots")
+    assert [tool.name for tool in caller.tools()] == ["session.status", "session.resume"]
+    for name in ("session.status", "session_status"):
+        result = caller.portal.call(caller.client.call_tool, name)
+        assert json.loads(result.content[0].text) == result.structured_content
+    assert "activity toolset" in caller.refused("activity.list").message
+    assert "Unknown toolset: nope" in moorage("serve", "--toolsets", "nope", code=2).stderr
+
+
+@ERAS
+def test_resources_pass_the_same_gate(connect, mode):
+    caller = connect(client={"mode": mode})
+    assert len(caller.client.instructions) < 4096
+    activity = caller.call("activity.start", command="echo one; echo two", waitSeconds=30)["activity"]
+    text, page = caller.read(activity["logUri"])
+    assert (text, json.loads(page)["eof"]) == ("one\ntwo\n", True)
+    assert caller.read(f"{activity['logUri']}?cursor=4")[0] == "two\n"
+    assert (
+        json.loads(caller.read(f"moorage://activities/{activity['id']}")[0])["activity"]["state"] == "exited"
+    )
+    for resource in caller.portal.call(caller.client.list_resources).resources:
+        assert json.loads(caller.read(resource.uri)[0])["binding"]["revision"] == 1
+    assert len(caller.portal.call(caller.client.list_resource_templates).resource_templates) == 5
+    for reader, uri, code in [
+        (connect(), activity["logUri"], "NOT_FOUND"),
+        (caller, "moorage://nothing", "NOT_FOUND"),
+        (caller, f"{activity['logUri']}?cursor=x", "INVALID_ARGUMENT"),
+    ]:
+        with pytest.raises(MCPError, match=code):
+            reader.read(uri)
+
+
+@pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+def test_an_old_style_subscription_fires_for_another_processs_change(connect, repo):
+    updates = queue.Queue()
+
+    async def on_message(message):
+        if isinstance(message, types.ResourceUpdatedNotification):
+            updates.put(message.params.uri)
+
+    caller = connect(session="k", client={"mode": "legacy", "message_handler": on_message})
+    caller.portal.call(caller.client.subscribe_resource, "moorage://activities")
+    moorage("call", "activity.start", '{"command": "sleep 600"}', "--session", "k", cwd=repo)
+    assert updates.get(timeout=30) == "moorage://activities"
+
+
+def test_a_listen_stream_fires_when_a_keeper_records_an_exit_and_not_before(connect, repo):
+    caller = connect()
+    activity = caller.call("activity.start", command="until [ -e go ]; do sleep 0.05; done")["activity"]
+    uri = f"moorage://activities/{activity['id']}"
+
+    async def listen():
+        async with caller.client.listen(resource_subscriptions=[uri]) as events:
+            with anyio.move_on_after(0.7):
+                return f"too early: {await anext(events)}"
+            (repo / "go").touch()
+            with anyio.fail_after(30):
+                return (await anext(events)).uri
+
+    assert caller.portal.call(listen) == uri
+
+
+@ERAS
+def test_a_wait_reports_progress_over_stdio_and_can_be_cancelled(connect, mode):
+    caller = connect(stdio=True, client={"mode": mode})
+    activity = caller.call("activity.start", command="sleep 600")["activity"]
+
+    async def wait_until_progress():
+        with anyio.fail_after(30), anyio.CancelScope() as scope:
+
+            async def on_progress(*_):
+                scope.cancel()
+
+            arguments = {"activityId": activity["id"], "waitSeconds": 300}
+            await caller.client.call_tool("activity_wait", arguments, progress_callback=on_progress)
+        return scope.cancelled_caught
+
+    assert caller.portal.call(wait_until_progress)
+    assert caller.call("activity.status", activityId=activity["id"])["activity"]["state"] == "running"
+
+
+def test_the_server_keeps_serving_after_lines_that_it_cannot_parse(repo):
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "raw", "version": "1"},
+    }
+    call = (
+        b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"session_status","arguments":%s}}\n'
+    )
+    with subprocess.Popen(
+        [*MOORAGE, "serve"], cwd=repo, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as server:
+
+        def exchange(line):
+            server.stdin.write(line)
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())
+
+        exchange(
+            json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}).encode() + b"\n"
+        )
+        server.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
+        for garbage in (b'{"jsonrpc": "2.0", "id": 1, "method": \n', b"\xff\xfe\n"):
+            assert exchange(garbage)["error"]["code"] == types.PARSE_ERROR
+        assert "error" in exchange(call % (2, b'{"a":' + b"[" * 5000 + b"]" * 5000 + b"}"))
+        assert exchange(call % (3, b"{}"))["result"]["structuredContent"]["binding"]["root"] == str(repo)
+        server.stdin.close()
+        assert server.wait(30) == 0
