@@ -82,10 +82,11 @@ def frequency(db: Database, index: Index, term: str) -> int:
 
 
 def best(db: Database, index: Index, groups: Sequence[Sequence[str]], limit: int) -> list[int]:
-    """The entries that have a term from every group, best first by FTS5's BM25, newest first among equals."""
+    """The entries that have a term from every group, best first by FTS5's BM25; among equals, used ones."""
     rows = db.all(
         f"SELECT rowid FROM {index} WHERE {index} MATCH ? "
-        f"ORDER BY bm25({index}, {HEAD_WEIGHT}, 1, 0), rowid DESC LIMIT ?",
+        f"ORDER BY bm25({index}, {HEAD_WEIGHT}, 1, 0), "
+        "rowid IN (SELECT seq FROM knowledge WHERE reuse_count > 0) DESC, rowid DESC LIMIT ?",
         (" AND ".join(map(_any_of, groups)), limit),
     )
     return [row[0] for row in rows]

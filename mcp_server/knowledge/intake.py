@@ -10,8 +10,8 @@ from mcp_server.base.database import Database
 from mcp_server.base.ids import new_id
 from mcp_server.base.masking import mask_data, secrets_in
 from mcp_server.host.wire import Arguments
-from mcp_server.knowledge import index, sameness, search, store, terms
-from mcp_server.knowledge.models import Actor, Draft, Entry
+from mcp_server.knowledge import index, sameness, store, terms
+from mcp_server.knowledge.models import DRAFTS, Actor, Draft, Entry
 
 A = TypeVar("A", bound=Arguments)
 
@@ -47,6 +47,20 @@ def propose(db: Database, draft: Draft, actor: Actor) -> Proposal:
     alike = _most_alike(db, draft) or twin
     duplicate_of = alike.id if alike else None
     return Proposal(store.get(db, add(db, draft, actor, duplicate_of=duplicate_of)), True, duplicate_of)
+
+
+def revise(db: Database, entry: Entry, actor: Actor) -> Entry:
+    """A candidate copy of a published or archived entry, which takes its place when it is published."""
+    if entry.status in DRAFTS:
+        return entry
+    origin = store.origin(db, entry.id)
+    latest = store.from_origin(db, origin)
+    if latest and latest.status in DRAFTS and latest.replaces == entry.id:
+        return latest
+    draft = Draft.model_construct(**{name: getattr(entry, name) for name in Draft.model_fields})
+    provenance = entry.model_dump(include={"source_project", "source_project_name"}, by_alias=False)
+    copy = add(db, draft, actor, detail=f"from {entry.id}", replaces=entry.id, origin=origin, **provenance)
+    return store.get(db, copy)
 
 
 def add(
@@ -88,12 +102,11 @@ def add(
 def _most_alike(db: Database, draft: Draft) -> Entry | None:
     document = index.document(draft)
     sample = terms.of_query(f"{draft.title}\n{draft.content[:2000]}")[:TERMS_COMPARED]
-    likeness = {
-        other.seq: sameness.likeness(document, other)
-        for where in (index.PUBLISHED, index.DRAFTS)
-        for other in index.documents(
-            db, where, search.shortlist(db, where, search.weigh(db, where, sample), 0.5)[:10]
-        )
-    }
+    likeness = {}
+    for where in (index.PUBLISHED, index.DRAFTS):
+        frequencies = {term.text: index.frequency(db, where, term.text) for term in sample}
+        rarest = sorted(filter(frequencies.get, frequencies), key=frequencies.__getitem__)[:8]
+        for other in index.documents(db, where, index.best(db, where, [rarest], 10) if rarest else []):
+            likeness[other.seq] = sameness.likeness(document, other)
     closest = max(likeness, key=likeness.__getitem__, default=0)
     return store.by_seq(db, [closest])[closest] if likeness.get(closest, 0) >= sameness.ALIKE else None

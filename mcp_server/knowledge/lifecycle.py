@@ -1,7 +1,7 @@
 """What happens to a stored entry: edits, changes of status, use and erasure. Each runs inside a transaction."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 from pydantic.alias_generators import to_camel
 
@@ -9,7 +9,7 @@ from mcp_server.base import clock
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.knowledge import index, sameness, store
-from mcp_server.knowledge.models import DRAFTS, Actor, Entry, Status
+from mcp_server.knowledge.models import DRAFTS, Actor, Entry, EventType, Status
 
 NEXT: dict[Status, tuple[Status, ...]] = {
     "candidate": ("pending_review", "published", "archived"),
@@ -32,7 +32,7 @@ def move(db: Database, entry: Entry, status: Status, actor: Actor, detail: str |
     now = clock.now()
     published = {"verified": True, "published_at": now} if status == "published" else {}
     db.update("knowledge", entry.id, status=status, updated_at=now, **published)
-    store.record(db, entry.id, status, actor, detail)
+    store.record(db, entry.id, cast(EventType, status), actor, detail)  # Nothing moves to `candidate`.
     if status == "published" and entry.replaces and (replaced := store.find(db, entry.replaces)):
         move(db, replaced, "archived", actor, f"replaced by {entry.id}")
     return _reindexed(db, entry)

@@ -1,7 +1,8 @@
 """The `knowledge.*` operations."""
 
 import time
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -9,7 +10,17 @@ from mcp_server.base import clock
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
-from mcp_server.knowledge import access, intake, lifecycle, search, settings, store
+from mcp_server.knowledge import (
+    access,
+    exporting,
+    importing,
+    intake,
+    lifecycle,
+    meaning,
+    search,
+    settings,
+    store,
+)
 from mcp_server.knowledge.models import (
     DRAFTS,
     MAX_QUERY_BYTES,
@@ -82,8 +93,8 @@ class Entries(Model):
     next_cursor: str | None = None
 
 
-def _page(call: Call, args: PageArguments, **filters: object) -> Entries:
-    listed = store.listing(call.db, access.scope(call), offset=offset(args.cursor), **filters)  # type: ignore[arg-type]
+def _page(call: Call, args: PageArguments, **filters: Any) -> Entries:
+    listed = store.listing(call.db, access.scope(call), offset=offset(args.cursor), **filters)
     entries, cursor = page((access.shown(call, entry).shortened(IN_A_LIST) for entry in listed), args)
     return Entries(entries=entries, next_cursor=cursor)
 
@@ -188,12 +199,24 @@ class Move(One):
     status: Status
 
 
-@operation("knowledge.updateStatus", effect="transaction", risk="person")
+def _embed(call: Call, args: Move, result: Changed) -> Changed:
+    if args.status == "published":
+        result.note = meaning.catch_up(call.host, most=meaning.BATCH)
+    return result
+
+
+@operation("knowledge.updateStatus", effect="transaction", risk="person", then=_embed)
 def update_status(call: Call, args: Move) -> Changed:
     """Take an entry into review, publish it, or archive it. Rejecting a candidate is archiving it."""
     return _changed(
         call, lifecycle.move(call.db, access.find(call, args.id), args.status, access.actor(call))
     )
+
+
+@operation("knowledge.revise", effect="transaction", risk="person")
+def revise(call: Call, args: One) -> Changed:
+    """Copy a published or archived entry into the inbox. Publishing the copy archives the original."""
+    return _changed(call, intake.revise(call.db, access.find(call, args.id), access.actor(call)))
 
 
 class Erasure(Arguments):
@@ -220,3 +243,42 @@ def delete(call: Call, args: Erasure) -> Erased:
     """Erase an entry for good, with its timeline and every copy of its text in the database."""
     lifecycle.erase(call.db, access.find(call, args.id))
     return Erased(id=args.id, deleted=True)
+
+
+class Place(Arguments):
+    path: str = Field(min_length=1, max_length=4096)
+
+    def resolved(self, call: Call) -> Path:
+        return ((call.caller.root or Path()) / Path(self.path).expanduser()).resolve()
+
+
+class Import(Place):
+    publish: bool = False
+
+
+@operation("knowledge.import", effect="resumable", risk="person")
+def import_entries(call: Call, args: Import) -> importing.Imported:
+    """Read a Markdown or JSON Lines file, or a folder of them, into the inbox, or with `publish` straight into
+    the published entries. What is there already is not added again; a bad file or line is named and skipped."""
+    return importing.run(call, args.resolved(call), publish=args.publish)
+
+
+class Export(Place):
+    status: Status = "published"
+
+
+@operation("knowledge.export", effect="resumable", risk="person")
+def export_entries(call: Call, args: Export) -> exporting.Exported:
+    """Write entries to a folder, one Markdown file each: the published ones, unless `status` says otherwise.
+    A file that someone has changed is left alone."""
+    return exporting.run(call.db, args.resolved(call), args.status)
+
+
+class Embedded(Model):
+    embedded: int
+
+
+@operation("knowledge.reindex", effect="resumable", risk="person")
+def reindex(call: Call, args: Arguments) -> Embedded:
+    """Fetch the embedding model if need be, and embed every published entry that has no vector from it."""
+    return Embedded(embedded=meaning.embed_missing(call.host, progress=call.line.progress))

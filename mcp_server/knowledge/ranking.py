@@ -1,4 +1,4 @@
-"""How well an entry answers a query. Pure arithmetic."""
+"""How well an entry answers a query, and whether well enough to be shown. Pure arithmetic."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,67 +8,156 @@ from mcp_server.knowledge.index import HEAD_WEIGHT, Document
 from mcp_server.knowledge.terms import Term
 
 K1, B = 1.2, 0.75
+DERIVED = 0.5
+"""The worth of a term that repeats others (a compound, a pair), and of a character found without its neighbour."""
+LENIENT, STRICT = 0.8, 1.25
+MEANING, KEYWORDS = 0.7, 0.3
+TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True)
-class Weighted:
+class Word:
+    """One share of a query's weight: a word, or a character."""
+
     term: Term
-    frequency: int
     weight: float
+    known: bool
+    within: tuple[str, ...]
+    """The query's compounds or pairs that hold it."""
+
+
+@dataclass(frozen=True)
+class Query:
+    terms: Sequence[Term]
+    weights: Mapping[str, float]
+    """Of the terms that some entry has."""
+    words: Sequence[Word]
+    """Heaviest first."""
+    total: float
 
 
 @dataclass(frozen=True)
 class Scored:
     seq: int
-    bm25: float
-    coverage: float
+    score: float = 0
+    coverage: float = 0
     """The share of the query's weight that the entry holds."""
-    matched: tuple[Weighted, ...]
+    evidence: float = 0
+    """How many of the query's words it holds, those in its title or tags counted twice."""
+    matched: Sequence[Term] = ()
 
 
 def idf(frequency: int, entries: int) -> float:
-    """Unlike FTS5's own, this stays above zero for a term that most of a small store holds."""
+    """Unlike FTS5's own, this stays above zero for a term that most of a small store holds.
+
+    A word that no entry has weighs as much as the rarest that one could have.
+    """
+    frequency = min(max(frequency, 1), entries)
     return math.log(1 + (entries - frequency + 0.5) / (frequency + 0.5))
 
 
-def weigh(terms: Sequence[Term], frequencies: Mapping[str, int], entries: int) -> list[Weighted]:
-    """Heaviest first. A word that no entry has weighs as much as the rarest that one could have."""
-    weighted = [
-        Weighted(term, frequencies[term.text], idf(max(frequencies[term.text], 1), entries)) for term in terms
+def weigh(terms: Sequence[Term], frequencies: Mapping[str, int], entries: int) -> Query:
+    within: dict[str, list[str]] = {term.text: [] for term in terms if term.role in ("word", "character")}
+    for term in terms:
+        for part in within.keys() & term.parts:
+            within[part].append(term.text)
+    # A compound of stop words (`to-do`) has no part to stand for it.
+    within |= {term.text: [] for term in terms if term.role == "compound" and not within.keys() & term.parts}
+    words = [
+        Word(
+            term,
+            idf(frequencies[term.text], entries),
+            any(frequencies[each] for each in (term.text, *held)),
+            held,
+        )
+        for term in terms
+        if term.text in within
+        for held in [tuple(within[term.text])]
     ]
-    return sorted(weighted, key=lambda each: -each.weight)
+    weights = {
+        term.text: idf(frequencies[term.text], entries) * (1 if term.text in within else DERIVED)
+        for term in terms
+        if frequencies[term.text]
+    }
+    return Query(
+        terms, weights, sorted(words, key=lambda word: -word.weight), sum(word.weight for word in words)
+    )
+
+
+def _growth(entries: int) -> float:
+    """From 0 with one entry to 1 at 500. The larger the store, the likelier a match by chance."""
+    return min(1, math.log(max(entries, 1)) / math.log(500))
 
 
 def needed_coverage(entries: int) -> float:
-    """0.25 with one entry, rising to 0.4 by 500: in a larger store, more entries share a word by chance."""
-    return 0.25 + 0.15 * min(1, math.log(max(entries, 1)) / math.log(500))
+    return 0.25 + 0.15 * _growth(entries)
 
 
-def essential(query: Sequence[Weighted], coverage: float) -> list[Weighted]:
-    """The rarer terms, one of which an entry must have to reach this coverage."""
-    known = [each for each in query if each.frequency]
-    allowance = coverage * sum(each.weight for each in query)
-    while known and known[-1].weight < allowance - 1e-9:
-        allowance -= known.pop().weight
-    return known
+def essential(query: Query, entries: int) -> list[str]:
+    """The rarer terms, one of which an entry must have to be an answer. It spares scoring all the others."""
+    words = [word for word in query.words if word.known]
+    allowance = LENIENT * needed_coverage(entries) * query.total
+    while words and words[-1].weight < allowance - TOLERANCE:
+        allowance -= words.pop().weight
+    compounds = [text for word in words if word.term.role == "word" for text in word.within]
+    return [
+        text
+        for text in dict.fromkeys([*(word.term.text for word in words), *compounds])
+        if text in query.weights
+    ]
 
 
-def score(query: Sequence[Weighted], document: Document, mean_length: float) -> Scored:
+def score(query: Query, document: Document, mean_length: float) -> Scored:
+    # With a space on either side of each term, counting substrings counts terms.
     head, body = (f" {field.replace(' ', '  ')} " for field in (document.head, document.body))
     damping = K1 * (1 - B + B * document.length / mean_length)
-    bm25, matched = 0.0, []
-    for each in query:
-        spaced = f" {each.term.text} "
-        if each.frequency and (count := HEAD_WEIGHT * head.count(spaced) + body.count(spaced)):
-            bm25 += each.weight * count * (K1 + 1) / (count + damping)
-            matched.append(each)
-    total = sum(each.weight for each in query)
-    return Scored(document.seq, bm25, sum(each.weight for each in matched) / (total or 1), tuple(matched))
+    counts = {
+        text: count
+        for text in query.weights
+        if (count := HEAD_WEIGHT * head.count(f" {text} ") + body.count(f" {text} "))
+    }
+    bm25 = sum(query.weights[text] * count * (K1 + 1) / (count + damping) for text, count in counts.items())
+    covered = evidence = 0.0
+    for word in query.words:
+        text, is_character = word.term.text, word.term.role == "character"
+        wholes = [each for each in word.within if each in counts]
+        if not wholes and text not in counts:
+            continue
+        if is_character and word.within and not wholes:
+            covered += DERIVED * word.weight
+            continue
+        covered += word.weight
+        in_head = any(f" {each} " in head for each in (text, *wholes))
+        evidence += (0.5 if is_character else 1) * (2 if in_head else 1)
+    coverage = covered / (query.total or 1)
+    matched = [term for term in query.terms if term.text in counts]
+    return Scored(document.seq, bm25 * math.sqrt(coverage), coverage, evidence, matched)
 
 
-def explain(scored: Scored) -> str:
-    """The words that matched, as the query spelt them, rarest first."""
-    written = list(dict.fromkeys(each.term.written for each in scored.matched))
-    wholes = [each.term.written for each in scored.matched if each.term.joined]
-    shown = [word for word in written if not any(word != whole and word in whole for whole in wholes)]
-    return f"has {', '.join(word[:40] for word in shown[:8])} ({scored.coverage:.0%} of the query's weight)"
+def answers(scored: Scored, entries: int) -> bool:
+    """One word in common is often chance, and several seldom are: the bar moves with the evidence."""
+    strictness = min(STRICT, max(LENIENT, STRICT - 0.2 * (scored.evidence - 1)))
+    return scored.coverage >= strictness * needed_coverage(entries) - TOLERANCE
+
+
+def answers_in_meaning(scored: Scored, cosine: float, entries: int, min_similarity: float) -> bool:
+    """Shared words make up for some distance. An entry that has all of them needs no model's consent."""
+    needed = min_similarity - 0.2 * (1 - _growth(entries))
+    return cosine + KEYWORDS * scored.coverage >= needed or scored.coverage >= 1 - TOLERANCE
+
+
+def blend(scored: Scored, cosine: float, best_score: float) -> float:
+    return MEANING * cosine + KEYWORDS * scored.score / (best_score or 1)
+
+
+def explain(scored: Scored, cosine: float | None = None) -> str:
+    """The words that matched, as the query spelt them, and how close the meaning is."""
+    parts = {part for term in scored.matched for part in term.parts}
+    shown: list[str] = []
+    for term in (each for each in scored.matched if each.text not in parts and each.role != "prefix"):
+        if term.role == "pair" and shown and shown[-1].endswith(term.text[0]):
+            shown[-1] += term.text[1]
+        else:
+            shown.append(term.written[:40])
+    reasons = [f"has {', '.join(shown[:10])} ({scored.coverage:.0%} of the query's weight)"] if shown else []
+    return "; ".join(reasons if cosine is None else [*reasons, f"similarity of meaning {cosine:.2f}"])

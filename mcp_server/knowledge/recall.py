@@ -2,7 +2,7 @@
 
 from mcp_server.host.host import Host
 from mcp_server.host.wire import fitting
-from mcp_server.knowledge import search, settings, store
+from mcp_server.knowledge import pitfalls, search, settings, store
 from mcp_server.knowledge.models import Actor, Entry, Match
 
 __all__ = ["Match", "inject", "pitfall_for"]
@@ -12,13 +12,16 @@ def inject(host: Host, query: str, *, session_id: str | None, purpose: str, limi
     """Published matches for free text of any length. Each is counted as used, for `purpose`."""
     if not settings.load(host.config).auto_inject:
         return []
-    hits = search.search(host, query[:4096], limit=limit).hits
+    hits = search.search(host, query, limit=limit).hits
     return [_offer(host, entry, why, session_id, purpose) for entry, why in hits]
 
 
 def pitfall_for(host: Host, error_text: str, *, activity_id: str, session_id: str | None) -> Match | None:
     """The published pitfall that clearly matches a failed command's output. It is counted once per activity."""
-    return None
+    if not (store.has_pitfalls(host.db) and settings.load(host.config).auto_inject):
+        return None
+    found = pitfalls.matching(host.db, error_text)
+    return _offer(host, *found, session_id, "a failed command", activity_id) if found else None
 
 
 def _offer(

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
-from mcp_server.knowledge import index, ranking, store, terms
+from mcp_server.knowledge import index, meaning, ranking, settings, store
+from mcp_server.knowledge.keywords import Matcher
 from mcp_server.knowledge.models import Entry, Kind, Mode
-from mcp_server.knowledge.ranking import Weighted
+from mcp_server.knowledge.ranking import Scored
 
-SHORTLIST = 60
+READ_AT_EACH_END = 50_000
+"""Of a longer text, only this many characters at its start and at its end are read."""
+NEAREST = 30
 
 
 @dataclass(frozen=True)
@@ -20,31 +23,66 @@ class Results:
     note: str | None = None
 
 
+@dataclass(frozen=True)
+class _Hit:
+    rank: float
+    scored: Scored
+    cosine: float | None = None
+
+
 def search(
-    host: Host, query: str, *, kind: Kind | None = None, tags: Sequence[str] = (), limit: int = 3
+    host: Host, text: str, *, kind: Kind | None = None, tags: Sequence[str] = (), limit: int = 3
 ) -> Results:
-    db = host.db
-    entries, length = index.totals(db, index.PUBLISHED)
-    if not entries:
-        return Results([], "keyword")
-    weighted = weigh(db, index.PUBLISHED, terms.of_query(query))
-    needed = ranking.needed_coverage(entries)
-    seqs = shortlist(db, index.PUBLISHED, weighted, needed, index.facets(kind, tags))
-    scored = [
-        ranking.score(weighted, each, length / entries) for each in index.documents(db, index.PUBLISHED, seqs)
+    chosen = settings.load(host.config)
+    if len(text) > 2 * READ_AT_EACH_END:
+        text = f"{text[:READ_AT_EACH_END]}\n{text[-READ_AT_EACH_END:]}"
+    matcher = Matcher(host.db, index.facets(kind, tags))
+    mode: Mode = "keyword"
+    similar = note = None
+    if chosen.uses_vectors:
+        try:
+            similar, mode = meaning.similarities(host, chosen, text), "hybrid"
+        except MoorageError as error:
+            mode, note = "keyword-fallback", f"Only keywords were searched. {error.message} {error.recovery}"
+    if not matcher.entries:
+        return Results([], mode, note)
+    hits = _hybrid(matcher, text, similar, chosen.min_similarity) if similar else _by_keyword(matcher, text)
+
+    uses = store.reuse_counts(host.db, (hit.scored.seq for hit in hits))
+    hits.sort(key=lambda hit: (round(hit.rank, 6), uses.get(hit.scored.seq, 0), hit.scored.seq), reverse=True)
+    best: dict[int, _Hit] = {}
+    for hit in hits:
+        best.setdefault(hit.scored.seq, hit)
+    # An entry may have been archived or erased since the index was read.
+    entries = store.by_seq(host.db, list(best)[:limit])
+    found = [
+        (entries[seq], ranking.explain(hit.scored, hit.cosine))
+        for seq, hit in best.items()
+        if seq in entries and entries[seq].status == "published"
     ]
-    scored = sorted((each for each in scored if each.coverage >= needed - 1e-9), key=lambda each: -each.bm25)
-    found = store.by_seq(db, [each.seq for each in scored[:limit]])
-    return Results([(found[each.seq], ranking.explain(each)) for each in scored[:limit]], "keyword")
+    return Results(found, mode, note)
 
 
-def weigh(db: Database, where: index.Index, query: Sequence[terms.Term]) -> list[Weighted]:
-    frequencies = {term.text: index.frequency(db, where, term.text) for term in query}
-    return ranking.weigh(query, frequencies, index.totals(db, where)[0])
+def _by_keyword(matcher: Matcher, text: str) -> list[_Hit]:
+    query = matcher.whole(text)
+    answers = [
+        each
+        for each in matcher.score(query, matcher.shortlist(query))
+        if ranking.answers(each, matcher.entries)
+    ]
+    return [_Hit(each.score, each) for each in answers + matcher.by_sentence(text)]
 
 
-def shortlist(
-    db: Database, where: index.Index, query: Sequence[Weighted], coverage: float, facets: Sequence[str] = ()
-) -> list[int]:
-    rare = [each.term.text for each in ranking.essential(query, coverage)]
-    return index.best(db, where, [rare, *([facet] for facet in facets)], SHORTLIST) if rare else []
+def _hybrid(matcher: Matcher, text: str, similar: meaning.Similarities, min_similarity: float) -> list[_Hit]:
+    query = matcher.whole(text)
+    allowed = index.having_all(matcher.db, index.PUBLISHED, matcher.facets) if matcher.facets else None
+    answers = [
+        each
+        for each in matcher.score(query, {*matcher.shortlist(query), *similar.nearest(NEAREST, allowed)})
+        if ranking.answers_in_meaning(each, similar.of(each.seq), matcher.entries, min_similarity)
+    ]
+    answers += matcher.by_sentence(text)
+    best = max((each.score for each in answers), default=0)
+    return [
+        _Hit(ranking.blend(each, similar.of(each.seq), best), each, similar.of(each.seq)) for each in answers
+    ]

@@ -21,8 +21,8 @@ class KnowledgeSettings(Settings):
     embedding_model: str = Field("Xenova/all-MiniLM-L6-v2", min_length=1)
     """A hub name or a folder; with `embedding_provider`, that provider's name for a model."""
     embedding_provider: str | None = None
-    min_similarity: float = Field(0.45, gt=0, le=1)
-    """The cosine at which meaning alone makes a match. Its scale depends on the model."""
+    min_similarity: float = Field(0.5, gt=0, le=1)
+    """The cosine at which meaning alone makes a match in a large store. Its scale depends on the model."""
 
     @property
     def uses_vectors(self) -> bool:

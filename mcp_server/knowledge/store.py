@@ -77,6 +77,11 @@ def from_origin(db: Database, origin: str) -> Entry | None:
     return _first(db, "id = :origin OR origin = :origin ORDER BY seq DESC", {"origin": origin})
 
 
+def origin(db: Database, entry_id: str) -> str:
+    """What all versions of an entry have in common: the section that it came from, or the first one's id."""
+    return str(db.value("SELECT coalesce(origin, id) FROM knowledge WHERE id = ?", (entry_id,)))
+
+
 def intake_digest(db: Database, entry_id: str) -> str:
     return str(db.value("SELECT intake_digest FROM knowledge WHERE id = ?", (entry_id,)))
 
@@ -158,3 +163,40 @@ def count_use(db: Database, entry_id: str) -> None:
         "UPDATE knowledge SET reuse_count = reuse_count + 1, last_used_at = ? WHERE id = ?",
         (clock.now(), entry_id),
     )
+
+
+def vector_state(db: Database, model_id: str) -> tuple[int, int, int]:
+    """How many entries are published, how many have a vector from this model, and the newest one's serial."""
+    published, embedded, newest = db.all(
+        "SELECT entries, (SELECT count(*) FROM knowledge_vectors WHERE model = ?), "
+        "(SELECT max(serial) FROM knowledge_vectors) FROM knowledge_totals WHERE id = 'knowledge_published'",
+        (model_id,),
+    )[0]
+    return published, embedded, newest or 0
+
+
+def vectors(db: Database, model_id: str) -> Iterator[Row]:
+    # The unary plus makes SQLite walk the index on `seq`, rather than sort every vector.
+    return db.connection.execute(
+        "SELECT seq, vector FROM knowledge_vectors WHERE +model = ? ORDER BY seq", (model_id,)
+    )
+
+
+def without_vector(db: Database, model_id: str, most: int | None) -> list[int]:
+    rows = db.all(
+        "SELECT seq FROM knowledge WHERE status = 'published' "
+        "AND seq NOT IN (SELECT seq FROM knowledge_vectors WHERE model = ?) ORDER BY published_at DESC LIMIT ?",
+        (model_id, most or -1),
+    )
+    return [row[0] for row in rows]
+
+
+def keep_vectors(db: Database, model_id: str, by_entry: dict[int, bytes]) -> None:
+    """An entry that was archived or erased while it was being embedded is passed over."""
+    with db.transaction():
+        for seq, vector in by_entry.items():
+            db.run(
+                "INSERT OR REPLACE INTO knowledge_vectors (seq, model, vector) "
+                "SELECT seq, ?, ? FROM knowledge WHERE seq = ? AND status = 'published'",
+                (model_id, vector, seq),
+            )

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 # Scripts that are written without spaces, and Hangul, whose words carry their particles.
 _UNSPACED = (
@@ -32,7 +33,7 @@ when where whether which while who whom whose why will with wont would wouldnt y
 """
 STOP_WORDS = frozenset(_ENGLISH_STOP_WORDS.split())
 _CHINESE_STOP_WORDS = re.compile(
-    "为什么|為什麼|怎么样|怎么办|怎么|怎麼|怎样|什么|什麼|如何|为何|是否|是不是|有没有|会不会|能不能|可不可以|可以"
+    "什么时候|关于|为什么|為什麼|怎么样|怎么办|怎么|怎麼|怎样|什么|什麼|如何|为何|是否|是不是|有没有|会不会|能不能|可不可以|可以"
     "|请问|哪里|哪儿|哪些|哪个|多少|多久|应该|一下|一个|这个|那个|我们|你们|他们|(?<![目标])的(?![确士])|[吗嗎呢吧啊我]"
 )
 
@@ -42,8 +43,9 @@ class Term:
     text: str
     written: str
     """How the query spelt it, for saying why an entry matched."""
-    joined: bool = False
-    """It is made of other terms: `maxTokens` beside `max` and `tokens`, or a pair of characters."""
+    role: Literal["word", "compound", "prefix", "character", "pair"] = "word"
+    parts: tuple[str, ...] = ()
+    """The words of a compound (`maxTokens`), or the characters of a pair."""
 
 
 def fold(text: str) -> str:
@@ -70,23 +72,32 @@ def _split(word: str) -> tuple[Term, ...]:
     parts = [part for piece in _SEPARATOR.split(word) for part in _PART.findall(piece)]
     found = [Term(stem(part.casefold()), part) for part in parts]
     if len(parts) > 1:
-        found.append(Term(stem("".join(parts).casefold()), word, joined=True))
+        found.append(
+            Term(stem("".join(parts).casefold()), word, "compound", tuple(each.text for each in found))
+        )
     # `20.11` finds `20.11.1`, and `20` finds both.
     for version in (part for part in parts if "." in part):
         numbers = version.split(".")
         shorter = (".".join(numbers[:length]) for length in range(1, min(len(numbers), 3)))
-        found += [Term(stem(start), start, joined=True) for start in shorter]
+        found += [Term(stem(start), start, "prefix") for start in shorter]
     return tuple(found)
 
 
 _split_common = lru_cache(maxsize=65_536)(_split)
 
 
-def _characters(run: str) -> Iterator[tuple[str, bool]]:
+def _characters_and_pairs(run: str) -> Iterator[str]:
     for position, character in enumerate(run):
-        yield character, False
+        yield character
         if position + 1 < len(run):
-            yield run[position : position + 2], True
+            yield run[position : position + 2]
+
+
+def _of_run(run: str) -> list[Term]:
+    return [
+        Term(each, each, "character") if len(each) == 1 else Term(each, each, "pair", tuple(each))
+        for each in _characters_and_pairs(run)
+    ]
 
 
 def _of_word(word: str) -> tuple[Term, ...]:
@@ -97,7 +108,7 @@ def of_text(text: str) -> list[str]:
     """Every term, in order, with repeats."""
     found: list[str] = []
     for run, word in _PIECE.findall(fold(text)):
-        found += [term for term, _ in _characters(run)] if run else [term.text for term in _of_word(word)]
+        found += _characters_and_pairs(run) if run else [term.text for term in _of_word(word)]
     return found
 
 
@@ -105,7 +116,14 @@ def of_query(text: str) -> list[Term]:
     """The distinct terms that say what the text is about."""
     found: dict[str, Term] = {}
     for run, word in _PIECE.findall(_CHINESE_STOP_WORDS.sub(" ", fold(text))):
-        for term in [Term(each, each, pair) for each, pair in _characters(run)] if run else _of_word(word):
+        for term in _of_run(run) if run else _of_word(word):
             if term.written.casefold() not in STOP_WORDS:
                 found.setdefault(term.text, term)
     return list(found.values())
+
+
+def wholes(text: str) -> set[str]:
+    """The terms of a query, without those that are only part of another."""
+    found = of_query(text)
+    parts = {part for term in found for part in term.parts}
+    return {term.text for term in found if term.text not in parts and term.role != "prefix"}

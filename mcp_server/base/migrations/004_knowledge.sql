@@ -30,6 +30,7 @@ CREATE INDEX knowledge_by_status ON knowledge (status);
 CREATE INDEX knowledge_by_fingerprint ON knowledge (fingerprint);
 CREATE INDEX knowledge_by_digest ON knowledge (intake_digest);
 CREATE INDEX knowledge_by_origin ON knowledge (origin) WHERE origin IS NOT NULL;
+CREATE INDEX knowledge_used ON knowledge (seq) WHERE reuse_count > 0;
 CREATE INDEX knowledge_pitfalls ON knowledge (seq) WHERE status = 'published' AND kind = 'pitfall';
 
 CREATE TABLE knowledge_events (
@@ -64,7 +65,7 @@ CREATE TABLE knowledge_totals (id TEXT PRIMARY KEY, entries INTEGER NOT NULL, le
 INSERT INTO knowledge_totals VALUES ('knowledge_published', 0, 0), ('knowledge_drafts', 0, 0);
 
 -- Unit vectors of published entries, as little-endian float32. `serial` never repeats, so that a process can
--- tell what was added since it last looked.
+-- tell whether they have changed since it loaded them.
 CREATE TABLE knowledge_vectors (
     serial INTEGER PRIMARY KEY AUTOINCREMENT,
     seq INTEGER NOT NULL UNIQUE REFERENCES knowledge ON DELETE CASCADE,

@@ -1,0 +1,200 @@
+"""The files that entries come from and go to: Markdown with front matter, plain Markdown, and JSON Lines."""
+
+import codecs
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from mcp_server.base.config import describe
+from mcp_server.base.masking import mask_text
+from mcp_server.host.wire import Model, excerpt, printable
+from mcp_server.knowledge.models import Draft, Entry
+
+MARKDOWN = (".md", ".markdown", ".mdc")
+JSON_LINES = (".jsonl", ".ndjson")
+MAX_FILE_BYTES = 64 * 1024 * 1024
+ENTRY_ID = re.compile(r"kn-[0-9a-f]{12}")
+
+_FIELDS = {name.replace("_", ""): name for name in (*Draft.model_fields, "id", "project")}
+_FRONT_MATTER = re.compile(r"---[ \t]*+\n(.*?)^---[ \t]*+$\n?", re.DOTALL | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Item:
+    """An entry in a file."""
+
+    draft: Draft
+    file: Path
+    origin: str | None
+    """What stays the same when its text is edited: its id, or its section's place."""
+    project: str | None = None
+    ignored: tuple[str, ...] = ()
+    """The names of fields that entries don't have."""
+
+
+class Problem(Model):
+    path: str
+    line: int | None = None
+    message: str
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, inner, names in os.walk(path):
+        inner[:] = sorted(name for name in inner if not name.startswith(".") and name != "node_modules")
+        yield from (
+            Path(folder, name) for name in sorted(names) if name.lower().endswith(MARKDOWN + JSON_LINES)
+        )
+
+
+def read(file: Path) -> Iterator[Item | Problem]:
+    try:
+        if not file.is_file() or file.suffix.lower() not in MARKDOWN + JSON_LINES:
+            yield _problem(file, None, f"is not a file whose name ends in {', '.join(MARKDOWN + JSON_LINES)}")
+        elif file.stat().st_size > MAX_FILE_BYTES:
+            yield _problem(file, None, "is over the limit of 64 MiB; split it")
+        elif file.suffix.lower() in JSON_LINES:
+            yield from _json_lines(file)
+        else:
+            yield from _markdown(file, file.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        yield _problem(file, None, "is not UTF-8; save it as UTF-8")
+    except OSError as failure:
+        yield _problem(file, None, f"cannot be read: {failure.strerror}")
+
+
+def _problem(file: Path, line: int | None, message: str) -> Problem:
+    return Problem(path=str(file), line=line, message=mask_text(message))
+
+
+def _json_lines(file: Path) -> Iterator[Item | Problem]:
+    # Each line is decoded alone, so that a bad byte costs one entry.
+    for number, line in enumerate(file.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        try:
+            if text := line.decode().strip():
+                yield _item(file, number, json.loads(text))
+        except UnicodeDecodeError:
+            yield _problem(file, number, "is not UTF-8; save the file as UTF-8")
+        except (ValueError, RecursionError) as failure:
+            yield _problem(
+                file, number, f"is not one JSON object on one line: {getattr(failure, 'msg', 'too deep')}"
+            )
+
+
+def _markdown(file: Path, text: str) -> Iterator[Item | Problem]:
+    import yaml
+
+    start = len(text) - len(text.lstrip())
+    if text[start:].partition("\n")[0].rstrip() != "---":
+        yield from _sections(file, text)
+        return
+    if not (found := _FRONT_MATTER.match(text, start)):
+        yield _problem(file, 1, "its front matter is never closed by a line of ---")
+        return
+    try:
+        # These loaders read every value as text, so `title: 404` and `tags: [no]` mean what they say.
+        # The quick one has no guard against deep nesting, so it gets only what is too short to be deep.
+        quick = len(found[1]) < 2048 and yaml.__with_libyaml__
+        fields = yaml.load(found[1], yaml.CBaseLoader if quick else yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as failure:
+        mark, why = getattr(failure, "problem_mark", None), getattr(failure, "problem", "it cannot be read")
+        line = text.count("\n", 0, start) + 2 + (mark.line if mark else 0)
+        yield _problem(
+            file, line, f"its front matter is not valid YAML: {why}; quote a value that has a colon"
+        )
+        return
+    if not isinstance(fields, dict):
+        yield _problem(file, 2, "its front matter is not a list of `name: value` lines")
+    elif any(_field(name) in ("id", "title", "kind") for name in fields):
+        yield _item(file, None, {**fields, "content": text[found.end() :]})
+    else:  # It is some other tool's front matter.
+        yield from _sections(file, "\n" * text.count("\n", 0, found.end()) + text[found.end() :])
+
+
+def _sections(file: Path, text: str) -> Iterator[Item | Problem]:
+    """One entry for each heading that has text of its own. The headings between it and the top are its tags."""
+    from markdown_it import MarkdownIt
+
+    tokens = MarkdownIt().disable(["inline", "text_join"]).parse(text)
+    lines = text.split("\n")
+    headings = [(0, 0, 0, file.name)] + [
+        (token.map[0], token.map[1], int(token.tag[1]), tokens[position + 1].content)
+        for position, token in enumerate(tokens)
+        if token.type == "heading_open" and token.level == 0 and token.map
+    ]
+    ends = [heading[0] for heading in headings[1:]] + [len(lines)]
+    trail: dict[int, str] = {}
+    seen: Counter[str] = Counter()
+    for (first, body, level, title), end in zip(headings, ends, strict=True):
+        trail = {depth: name for depth, name in trail.items() if depth < level} | {level: title}
+        place = " > ".join(trail.values())
+        seen[place] += 1
+        content = "\n".join(lines[body:end])
+        if any(character.isalnum() for character in content):
+            tags = [excerpt(mask_text(name), 25) for depth, name in trail.items() if 1 < depth < level]
+            fields = {"title": title, "content": content, "tags": tags, "sourceRef": place}
+            yield _item(file, first + 1, fields, mask_text(f"{file.parent}/{place} #{seen[place]}"))
+
+
+def _field(name: str) -> str | None:
+    return _FIELDS.get(re.sub(r"[\s_-]", "", name).lower())
+
+
+def _item(file: Path, line: int | None, given: Any, origin: str | None = None) -> Item | Problem:
+    if not isinstance(given, dict):
+        return _problem(file, line, "is not a JSON object")
+    fields = {
+        field: value for name, value in given.items() if (field := _field(name)) and value not in (None, "")
+    }
+    entry_id, project = fields.pop("id", None), fields.pop("project", None)
+    for name in ("kind", "confidence"):
+        if isinstance(fields.get(name), str):
+            fields[name] = re.sub(r"[\s-]", "_", fields[name].strip().lower())
+    if isinstance(fields.get("tags"), str):
+        fields["tags"] = fields["tags"].split(",")
+    if isinstance(fields.get("content"), str) and not str(fields.get("title", "")).strip():
+        # Masked before it is cut, since half a secret would no longer be recognised.
+        first_line = mask_text(fields["content"].strip().partition("\n")[0][:4096])
+        fields["title"] = excerpt(first_line.lstrip("# "), 80) or "Untitled"
+    tags = fields.get("tags")
+    texts = [*fields.values(), project, *(tags if isinstance(tags, list) else [])]
+    if any(isinstance(text, str) and printable(text) != text for text in texts):
+        return _problem(file, line, "holds a NUL or half of a surrogate pair; save the file as UTF-8")
+    try:
+        draft = Draft.model_validate({"kind": "convention", "title": "Untitled", **fields})
+    except ValidationError as invalid:
+        return _problem(file, line, describe(invalid))
+    return Item(
+        draft,
+        file,
+        entry_id if isinstance(entry_id, str) and ENTRY_ID.fullmatch(entry_id) else origin,
+        excerpt(mask_text(project)) if isinstance(project, str) else None,
+        tuple(excerpt(mask_text(name), 40) for name in given if not _field(name)),
+    )
+
+
+def as_markdown(entry: Entry, entry_id: str) -> str:
+    """Counts and dates are left out: they differ from one machine to the next, and would churn in git."""
+    import yaml
+
+    fields = {
+        "id": entry_id,
+        **entry.model_dump(include={"title", "kind", "tags", "confidence", "source_ref", "reasoning"}),
+        "project": entry.source_project_name,
+    }
+    front_matter = yaml.dump(
+        {name: value for name, value in fields.items() if value},
+        Dumper=yaml.SafeDumper,
+        allow_unicode=True,
+        sort_keys=False,
+        width=10_000,
+    )
+    return f"---\n{front_matter}---\n\n{entry.content}\n"

@@ -1,0 +1,116 @@
+"""Bringing files in. It commits in batches, and running it again is always safe."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import Field
+
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.wire import Model
+from mcp_server.knowledge import access, formats, intake, lifecycle, meaning, sameness, store
+from mcp_server.knowledge.formats import Item, Problem
+from mcp_server.knowledge.models import DRAFTS, Actor, Entry
+
+BATCH = 250
+PROBLEMS_NAMED = 100
+
+
+class Imported(Model):
+    imported: int = 0
+    """New entries, new versions among them."""
+    revised: int = 0
+    """New versions of an entry whose file or section was edited. Publishing one archives the old."""
+    duplicates: int = 0
+    published: int = 0
+    masked: int = 0
+    """Entries in which a secret was replaced by `***`."""
+    failed: int = 0
+    errors: list[Problem] = Field(default_factory=list)
+    ignored_fields: list[str] | None = None
+    note: str | None = None
+
+
+def run(call: Call, path: Path, *, publish: bool) -> Imported:
+    if not path.exists():
+        raise MoorageError("NOT_FOUND", f"There is no file or folder {path}.", "Check the path.")
+    report = Imported()
+    items = _read(path, report)
+    if not (items or report.failed):
+        report.note = f"{path} holds no entries in Markdown or JSON Lines."
+    db, actor, progress = call.db, access.actor(call), call.line.progress
+    # A file that was copied to start another keeps its id. What is still there unchanged is not replaced.
+    present = {twin.id for item in items if item.origin and (twin := _twin(db, item))}
+    for start in range(0, len(items), BATCH):
+        with db.transaction():
+            call.note("importing")
+            for item in items[start : start + BATCH]:
+                _take(db, item, actor, publish, present, report)
+        if progress:
+            progress(min(start + BATCH, len(items)), len(items), "Importing")
+    if publish:
+        report.note = meaning.catch_up(call.host, progress=progress) or report.note
+    return report
+
+
+def _read(path: Path, report: Imported) -> list[Item]:
+    secrets, items = intake.known_secrets(), []
+    for file in formats.files_under(path):
+        for found in formats.read(file):
+            if isinstance(found, Problem):
+                report.failed += 1
+                if len(report.errors) < PROBLEMS_NAMED:
+                    report.errors.append(found)
+                continue
+            draft, masked = intake.masked(found.draft, secrets)
+            report.masked += bool(masked)
+            items.append(replace(found, draft=draft))
+    report.ignored_fields = sorted({name for item in items for name in item.ignored})[:20] or None
+    return items
+
+
+def _twin(db: Database, item: Item) -> Entry | None:
+    return store.twin(db, sameness.fingerprint(item.draft), sameness.digest(item.draft))
+
+
+def _take(db: Database, item: Item, actor: Actor, publish: bool, present: set[str], report: Imported) -> None:
+    known, earlier = _twin(db, item), store.from_origin(db, item.origin) if item.origin else None
+    if earlier and _is_edit_of(db, item, earlier, known, present):
+        known = None
+    else:
+        earlier = None
+    if known:
+        report.duplicates += 1
+        if publish and known.status in DRAFTS:
+            lifecycle.move(db, known, "published", actor)
+            report.published += 1
+        return
+    columns: dict[str, str | None] = {"origin": item.origin}
+    if item.project and item.project != actor.project_name:
+        columns |= {"source_project": None, "source_project_name": item.project}
+    if earlier:
+        columns["replaces"] = earlier.id if earlier.status == "published" else earlier.replaces
+    elif item.origin and formats.ENTRY_ID.fullmatch(item.origin):
+        columns |= {"origin": None} if store.from_origin(db, item.origin) else {"id": item.origin}
+    detail = f"imported from {item.file}"
+    entry_id = intake.add(db, item.draft, actor, publish=publish and not earlier, detail=detail, **columns)
+    present.add(entry_id)
+    report.imported += 1
+    report.published += publish
+    if earlier:
+        report.revised += 1
+        if earlier.status in DRAFTS and sameness.digest(earlier) == store.intake_digest(db, earlier.id):
+            lifecycle.move(db, earlier, "archived", actor, f"replaced by {entry_id}")
+        if publish:
+            lifecycle.move(db, store.get(db, entry_id), "published", actor)
+
+
+def _is_edit_of(db: Database, item: Item, earlier: Entry, twin: Entry | None, present: set[str]) -> bool:
+    """Whether the file has changed since `earlier` came from it or went to it."""
+    digest = sameness.digest(item.draft)
+    if digest in (sameness.digest(earlier), store.intake_digest(db, earlier.id)):
+        return False
+    # With another twin, it is an old version or has moved from elsewhere. With this one, only its tags, kind
+    # or punctuation have changed.
+    return twin.id == earlier.id if twin else earlier.id not in present
