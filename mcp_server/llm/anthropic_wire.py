@@ -1,5 +1,6 @@
 """One streamed request in Anthropic's Messages format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -119,7 +120,7 @@ def _turns(messages: Sequence[Message], model: str) -> list[dict[str, Any]]:
 
 def _blocks(message: Message, model: str) -> list[dict[str, Any]]:
     if message.role == "tool":
-        result = {"tool_use_id": message.call_id, "content": message.text, "is_error": message.is_error}
+        result = {"tool_use_id": _id(message.call_id), "content": message.text, "is_error": message.is_error}
         return [{"type": "tool_result", **result}]
     if message.verbatim and message.model == model:
         return list(message.verbatim)
@@ -133,7 +134,12 @@ def _blocks(message: Message, model: str) -> list[dict[str, Any]]:
         ),
         *([{"type": "text", "text": message.text}] if message.text.strip() else []),
         *(
-            {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments or {}}
+            {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": call.arguments or {}}
             for call in message.calls
         ),
     ]
+
+
+def _id(call_id: str) -> str:
+    """After a fallback, the conversation holds ids that another provider made up."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", call_id)

@@ -1,0 +1,106 @@
+"""What a cheap model does once the work is done: a title, and candidates for shared knowledge."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_server.agents import conversation, story, transcript
+from mcp_server.agents.prompts import prompt
+from mcp_server.agents.transcript import Entry
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import mask_text
+from mcp_server.host import sessions
+from mcp_server.host.host import Host
+from mcp_server.host.wire import excerpt
+from mcp_server.llm.completion import complete, json_in
+from mcp_server.llm.messages import Reply
+
+PROPOSE = "knowledge.createCandidate"
+_FIELDS = ("title", "content", "kind", "tags", "confidence", "sourceRef", "reasoning")
+_MOST_CANDIDATES = 3
+_MOST_CHARACTERS = 24_000
+
+
+def first_line(text: str) -> str:
+    return excerpt(mask_text(text.strip()[:4096]).partition("\n")[0].strip(), 60)
+
+
+def _note(host: Host, session_id: str, text: str, reply: Reply) -> str:
+    entry = Entry("note", text, provider=reply.provider, model=reply.model, usage=reply.usage)
+    transcript.append(host, sessions.get(host.db, session_id), entry)
+    return text
+
+
+def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
+    task = next(transcript.read(host.db, session_id)).text
+    reply = complete(
+        host.config,
+        system=prompt("title"),
+        prompt=excerpt(task, 2000),
+        purpose="title",
+        seconds=30,
+        max_tokens=1024,  # Thinking counts towards it.
+        conversation=session_id,
+        cancelled=cancelled,
+    )
+    title = transcript.storable(host, first_line(reply.text).strip("\"'“”「」*#. "))
+    if title:
+        host.db.update("sessions", session_id, title=title)
+    return _note(host, session_id, f"Title: {title}" if title else "The model gave no title.", reply)
+
+
+def unmined(host: Host, session_id: str) -> list[Entry]:
+    """The messages that no extraction has read."""
+    through = conversation.get(host.db, session_id).extracted_through
+    entries = transcript.read(host.db, session_id)
+    return [entry for entry in entries if entry.id > through and entry.role in ("user", "assistant", "tool")]
+
+
+@dataclass(frozen=True)
+class Harvest:
+    candidate_ids: list[str]
+    account: str
+
+
+def extract(host: Host, session_id: str, entries: Sequence[Entry], cancelled: threading.Event) -> Harvest:
+    """Propose what `entries` teach. It goes through the gate as the agent, so all of it waits for review."""
+    text = "\n".join(map(_as_text, entries))
+    reply = complete(
+        host.config,
+        system=prompt("extraction"),
+        prompt=text
+        if len(text) <= _MOST_CHARACTERS
+        else f"{text[:2000]}\n[…]\n{text[2000 - _MOST_CHARACTERS :]}",
+        purpose="extraction",
+        conversation=session_id,
+        cancelled=cancelled,
+    )
+    found = json_in(reply.text)
+    drafts = [draft for draft in (found if isinstance(found, list) else [found]) if isinstance(draft, dict)]
+    caller = host.worker(session_id)
+    caller.attaches = False
+    ids, lines = [], []
+    for draft in drafts[:_MOST_CANDIDATES]:
+        try:
+            entry = host.call(caller, PROPOSE, _arguments(draft))["entry"]
+        except MoorageError as error:
+            lines.append(f"A proposal was dropped: {error.message}")
+        else:
+            ids.append(entry["id"])
+            lines.append(f"Proposed for review: {entry['title']} ({entry['id']})")
+    if found is None:
+        lines.append("Nothing was proposed: the extraction's answer held no JSON.")
+    else:
+        host.db.update("conversations", session_id, extracted_through=entries[-1].id)
+    return Harvest(ids, _note(host, session_id, "\n".join(lines) or "Nothing was worth proposing.", reply))
+
+
+def _as_text(entry: Entry) -> str:
+    calls = [story.of_call(call, call.name) for call in entry.calls]
+    return "\n".join([f"{entry.role}: {mask_text(excerpt(entry.text, 2000))}", *calls])
+
+
+def _arguments(draft: dict[str, Any]) -> dict[str, Any]:
+    given = {name: draft[name] for name in _FIELDS if name in draft}
+    return given | {name: str(given[name]).lower() for name in ("kind", "confidence") if given.get(name)}

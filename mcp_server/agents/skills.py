@@ -1,0 +1,144 @@
+"""Claude's skills and commands: the project's, the user's, and those of installed plugins."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.wire import excerpt
+
+MAX_BYTES = 256 * 1024
+
+Kind = Literal["skill", "command"]
+Scope = Literal["project", "user", "plugin"]
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    kind: Kind
+    scope: Scope
+    path: Path
+    description: str = ""
+    body: str = ""
+    """Empty if the file cannot be used."""
+    problem: str | None = None
+    user_invocable: bool = True
+
+
+def discover(root: Path | None) -> list[Skill]:
+    """By name. Where a name or a file is found twice, the project's wins, then the user's, then the newest plugin's."""
+    user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    places: list[tuple[Scope, Path, str]] = [("project", root / ".claude", "")] if root else []
+    places += [("user", user, "")]
+    places += [("plugin", folder, f"{name}:") for folder, name in _plugins(user / "plugins")]
+    found: dict[str, Skill] = {}
+    seen: set[str] = set()
+    for scope, folder, prefix in places:
+        for kind, path, name in _files(folder):
+            if (real := os.path.realpath(path)) not in seen and os.path.isfile(path):
+                seen.add(real)
+                skill = _read(kind, scope, path, prefix, name)
+                found.setdefault(skill.name.casefold(), skill)
+    return [found[name] for name in sorted(found)]
+
+
+def instructions(root: Path, name: str, prompt: str) -> str:
+    """What applying a skill adds to the system prompt."""
+    skills, wanted = discover(root), name.removeprefix("/").casefold()
+    matches = [skill for skill in skills if skill.name.casefold() == wanted] or [
+        skill for skill in skills if skill.name.casefold().endswith(f":{wanted}")
+    ]
+    if not matches:
+        raise MoorageError("NOT_FOUND", f"There is no skill {excerpt(name, 80)!r}.", "See skill.list.")
+    if len(matches) > 1:
+        names = ", ".join(skill.name for skill in matches[:10])
+        raise MoorageError("INVALID_ARGUMENT", f"{name!r} could be any of: {names}.", "Give the whole name.")
+    (skill,) = matches
+    if not skill.body:
+        raise MoorageError("INVALID_ARGUMENT", f"{skill.path} {skill.problem}.", "Correct that file.")
+    if skill.body.count("$ARGUMENTS") * len(prompt) > 4 * MAX_BYTES:
+        raise MoorageError(
+            "LIMIT_EXCEEDED", "With the prompt filled in, the skill is over 1 MiB.", "Send less."
+        )
+    body = skill.body.replace("$ARGUMENTS", prompt)
+    return f"Apply the skill {skill.name}, whose files are in {skill.path.parent}:\n\n{body}"
+
+
+def _files(folder: Path) -> Iterator[tuple[Kind, Path, str]]:
+    for path in sorted(folder.glob("skills/*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]")):
+        yield "skill", path, path.parent.name
+    for path in sorted(folder.glob("commands/**/*.[Mm][Dd]")):
+        yield "command", path, ":".join(path.relative_to(folder / "commands").with_suffix("").parts)
+
+
+def _plugins(top: Path) -> Iterator[tuple[Path, str]]:
+    """A plugin is often there twice: installed as cache/MARKET/NAME/VERSION, and in its marketplace's clone."""
+    for pattern, named_by in (
+        ("cache/*/*/*", -2),
+        ("cache/*", -1),
+        ("marketplaces/*/*/*", -1),
+        ("marketplaces/*", -1),
+    ):
+        folders = [folder for folder in top.glob(pattern) if folder.is_dir()]
+        for folder in sorted(folders, key=os.path.getmtime, reverse=True):
+            name = folder.parts[named_by]
+            with suppress(OSError, ValueError, LookupError, TypeError):  # The manifest is optional.
+                name = json.loads((folder / ".claude-plugin/plugin.json").read_text("utf-8-sig"))["name"]
+            yield folder, excerpt(str(name), 100)
+
+
+def _read(kind: Kind, scope: Scope, path: Path, prefix: str, name: str) -> Skill:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            return Skill(prefix + name, kind, scope, path, problem="is over the limit of 256 KiB")
+        text = path.read_text("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        return Skill(prefix + name, kind, scope, path, problem="is not UTF-8 text")
+    except OSError as failure:
+        return Skill(prefix + name, kind, scope, path, problem=f"cannot be read ({failure.strerror})")
+    fields, body, problem = _split(text)
+    if kind == "skill" and isinstance(fields.get("name"), str):
+        name = excerpt(fields["name"].strip(), 100) or name
+    description = fields.get("description")
+    summary = description if isinstance(description, str) else body.partition("\n")[0].lstrip("# ")
+    return Skill(
+        prefix + name,
+        kind,
+        scope,
+        path,
+        excerpt(" ".join(summary.split()), 500),
+        body,
+        problem or (None if body else "holds no instructions"),
+        fields.get("user-invocable") is not False,
+    )
+
+
+def _split(text: str) -> tuple[dict[str, Any], str, str | None]:
+    """The front matter, the body, and any fault. Claude accepts front matter that YAML does not, so the body stands."""
+    import yaml
+    from frontmatter.default_handlers import YAMLHandler
+
+    handler: Any = YAMLHandler()
+    if not handler.detect(text):
+        return {}, text, None
+    try:
+        head, body = handler.split(text)
+    except ValueError:
+        return {}, "", "has front matter with no closing ---"
+    try:
+        # The pure loader, because the compiled one crashes the process on deep nesting.
+        fields = handler.load(head, Loader=yaml.SafeLoader) or {}
+        if isinstance(fields, dict):
+            return (
+                {str(key).lower().replace("_", "-"): value for key, value in fields.items()},
+                body.strip(),
+                None,
+            )
+    except (yaml.YAMLError, ValueError, RecursionError):
+        pass
+    return {}, body.strip(), "has front matter that is not a YAML mapping, so it was ignored"

@@ -1,0 +1,172 @@
+"""Conversations, their messages and their queues, as callers see them."""
+
+from dataclasses import asdict
+from typing import Any, Literal
+
+from mcp_server.agents import conversation, queue, transcript, waking
+from mcp_server.agents.conversation import Conversation
+from mcp_server.agents.transcript import Entry, Role
+from mcp_server.base import locks
+from mcp_server.host import approvals, runs, sessions
+from mcp_server.host.grants import Risk
+from mcp_server.host.host import Host
+from mcp_server.host.wire import Model, dumps, excerpt, fitting, map_text
+from mcp_server.llm.messages import ToolCall
+
+State = Literal["running", "awaiting-approval", "finished", "failed", "stopped", "interrupted"]
+
+TEXT_ROOM = 8000
+_CALLS_ROOM = 6000
+
+
+class Tokens(Model):
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class CallView(Model):
+    id: str
+    name: str
+    arguments: dict[str, Any] | None = None
+
+
+class Citation(Model):
+    id: str
+    title: str
+    why: str
+
+
+class MessageView(Model):
+    id: int
+    role: Role
+    text: str
+    truncated: bool | None = None
+    tool_calls: list[CallView] | None = None
+    tool_call_id: str | None = None
+    tool: str | None = None
+    is_error: bool | None = None
+    images: int | None = None
+    knowledge: list[Citation] | None = None
+    stop_reason: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    usage: Tokens | None = None
+    run_id: str
+    created_at: str
+
+
+class QueueItem(Model):
+    id: str
+    session_id: str
+    message: str
+    state: queue.State
+    workspace_id: str
+    binding_revision: int
+    created_at: str
+
+
+class AgentView(Model):
+    session_id: str
+    project_id: str
+    title: str | None = None
+    state: State
+    reason: str | None = None
+    activity_id: str | None = None
+    workspace_id: str
+    allow: Risk
+    skill: str | None = None
+    accepts_messages: bool
+    message_count: int
+    usage: Tokens
+    created_at: str
+
+
+def _call(call: ToolCall, room: int) -> CallView:
+    arguments = call.arguments
+    if len(dumps(arguments)) > room:
+        arguments = map_text(arguments, lambda text: excerpt(text, max(room // 4, 40)))
+    fits = len(dumps(arguments)) <= room
+    return CallView(id=call.id, name=excerpt(call.name, 80), arguments=arguments if fits else None)
+
+
+def message(entry: Entry) -> MessageView:
+    text = fitting(entry.text, TEXT_ROOM)
+    calls = [_call(call, _CALLS_ROOM // len(entry.calls)) for call in entry.calls]
+    whole = text == entry.text and all(
+        a.arguments == b.arguments for a, b in zip(calls, entry.calls, strict=True)
+    )
+    return MessageView(
+        id=entry.id,
+        role=entry.role,
+        text=text,
+        truncated=None if whole else True,
+        tool_calls=calls or None,
+        tool_call_id=entry.call_id,
+        tool=entry.tool,
+        is_error=entry.is_error if entry.role == "tool" else None,
+        images=entry.image_count or None,
+        knowledge=[Citation(**each) for each in entry.knowledge] or None,
+        stop_reason=entry.stop_reason,
+        provider=entry.provider,
+        model=entry.model,
+        usage=Tokens(**asdict(entry.usage)) if entry.usage.total else None,
+        run_id=entry.run_id,
+        created_at=entry.created_at,
+    )
+
+
+def whole_text(entry: Entry) -> str:
+    """A message's text, and then each of its calls on a line."""
+    return "\n".join(
+        filter(None, [entry.text, *(f"{call.name} {dumps(call.arguments)}" for call in entry.calls)])
+    )
+
+
+def queue_item(host: Host, item: queue.Item) -> QueueItem:
+    session = sessions.get(host.db, item.session_id)
+    return QueueItem(
+        id=item.id,
+        session_id=item.session_id,
+        message=fitting(excerpt(item.message, 250), 300),
+        state=queue.state_of(item, session.workspace_id, session.revision),
+        workspace_id=item.workspace_id,
+        binding_revision=item.revision,
+        created_at=item.created_at,
+    )
+
+
+def state_of(host: Host, record: Conversation) -> State:
+    if record.state != "running":
+        return record.state
+    if locks.is_held(conversation.driver_lock(host, record.id)):
+        return "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
+    worker = waking.latest_worker(host, record)
+    if worker and worker.is_live:
+        return "running"
+    # It may have ended properly since the record was read.
+    if (fresh := conversation.get(host.db, record.id)) != record:
+        return state_of(host, fresh)
+    return "stopped" if worker and worker.state == "stopped" else "interrupted"
+
+
+def agent(host: Host, session_id: str) -> AgentView:
+    record, session = conversation.get(host.db, session_id), sessions.get(host.db, session_id)
+    state = state_of(host, record)
+    count, usage = transcript.totals(host.db, session_id)
+    return AgentView(
+        session_id=session_id,
+        project_id=session.project_id,
+        title=session.title,
+        state=state,
+        reason=record.reason and excerpt(record.reason, 1000),
+        activity_id=record.activity_id,
+        workspace_id=session.workspace_id,
+        allow=runs.get(host.db, session.run_id).grant.ceiling,
+        skill=record.brief.skill,
+        accepts_messages=record.activity_id is not None and session.closed_at is None,
+        message_count=count,
+        usage=Tokens(**asdict(usage)),
+        created_at=session.created_at,
+    )

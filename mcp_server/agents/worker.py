@@ -1,0 +1,81 @@
+"""A hosted agent's process. What it prints is its activity's log."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from mcp_server.agents import chores, conversation, queue, settings, story, transcript
+from mcp_server.agents.loop import converse
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import sessions
+from mcp_server.host.host import Host
+from mcp_server.knowledge import settings as knowledge_settings
+
+
+def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
+    """`occasion` is `start`, `start-untitled` or `continue`."""
+    cancelled = threading.Event()
+    for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        # From another thread: the handler may interrupt this one while it holds the event's own lock.
+        signal.signal(stop, lambda *_: threading.Thread(target=cancelled.set).start())
+
+    def say(line: str) -> None:
+        print(transcript.storable(host, line), flush=True)
+
+    if occasion != "continue":
+        say(story.of_entry(next(transcript.read(host.db, session_id, images=True))))
+    outcome = converse(
+        host,
+        session_id,
+        activity_id=activity_id,
+        cancelled=cancelled,
+        say=say,
+        queue_first=occasion == "continue",
+    )
+    if outcome.state == "finished":
+        jobs: list[Callable[[], str]] = [lambda: _extract_if_due(host, activity_id, session_id, cancelled)]
+        if occasion == "start-untitled" and settings.load(host.config).titles:
+            jobs.append(lambda: chores.write_title(host, session_id, cancelled))
+        with ThreadPoolExecutor() as threads:
+            for account in filter(None, threads.map(_forgiving, jobs)):
+                say(account)
+    if left := queue.waiting(host.db, session_id):
+        say(
+            f"Still waiting: {', '.join(item.id for item in left)}. See agent.transcript and agent.resolveQueued."
+        )
+    usage = outcome.usage
+    say(
+        f"{outcome.state.capitalize()} after {outcome.turns} turn{'' if outcome.turns == 1 else 's'}: "
+        f"{usage.total - usage.output_tokens:,} tokens in ({usage.cache_read_tokens:,} cached), "
+        f"{usage.output_tokens:,} out."
+    )
+    return 0 if outcome.state == "finished" else 1
+
+
+def _forgiving(chore: Callable[[], str]) -> str:
+    """The work is done, so a chore that fails is told of and no more."""
+    try:
+        return chore()
+    except MoorageError as error:
+        return f"A title or an extraction was skipped: {error.message}"
+
+
+def _extract_if_due(host: Host, activity_id: str, session_id: str, cancelled: threading.Event) -> str:
+    wanted = knowledge_settings.load(host.config)
+    may_propose = host.worker(session_id).grant.includes(chores.PROPOSE)
+    if not (wanted.auto_extract and may_propose) or wanted.trigger_mode == "manual_only":
+        return ""
+    entries = chores.unmined(host, session_id)
+    if len(entries) < max(wanted.min_messages, 1):
+        return ""
+    idle_until = time.monotonic() + (wanted.idle_timeout_ms / 1000 if wanted.trigger_mode == "on_idle" else 0)
+    # A new message starts another worker, which reads these entries along with its own.
+    while conversation.get(host.db, session_id).activity_id == activity_id and not cancelled.is_set():
+        if sessions.get(host.db, session_id).closed_at:
+            break
+        if time.monotonic() >= idle_until:
+            return chores.extract(host, session_id, entries, cancelled).account
+        cancelled.wait(0.1)
+    return ""
