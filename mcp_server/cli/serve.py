@@ -42,8 +42,8 @@ def serve(arguments: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     import anyio
-    from mcp.server.stdio import stdio_server
 
+    from mcp_server.protocol import stdio
     from mcp_server.protocol.server import create_server
 
     server = create_server(
@@ -54,9 +54,4 @@ def serve(arguments: list[str]) -> None:
         tool_names=options.tool_names,
     )
     os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
-
-    async def run() -> None:
-        async with stdio_server() as (reader, writer):
-            await server.run(reader, writer, server.create_initialization_options())
-
-    anyio.run(run)
+    anyio.run(stdio.serve, server)

@@ -1,0 +1,51 @@
+"""The product as a new user meets it: the demo, the example, and a wheel outside the checkout."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+PROJECT = Path(__file__).parents[1]
+
+
+def test_the_demo_runs_from_a_wheel_that_holds_every_file(tmp_path):
+    (wheel,) = WheelBuilder(str(PROJECT)).build(directory=str(tmp_path), versions=["standard"])
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("mcp_server/")}
+    files = (path for path in (PROJECT / "mcp_server").rglob("*") if path.is_file())
+    assert packed == {str(path.relative_to(PROJECT)) for path in files if "__pycache__" not in path.parts}
+
+    # An environment with only the wheel installed, which borrows its dependencies from this one.
+    venv = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (site,) = venv.glob("lib/python*/site-packages")
+    zipfile.ZipFile(wheel).extractall(site)
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    env = {"PATH": os.environ["PATH"], "HOME": os.environ["HOME"]}
+
+    def run(*words):
+        return subprocess.run(
+            [venv / "bin/python", *words], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+
+    assert run("-c", "import mcp_server; print(mcp_server.__file__)").stdout.startswith(str(site))
+    demo = run("-m", "mcp_server", "demo")
+    assert demo.returncode == 0, demo.stderr
+    for fact in ("says 'New shop'", "web is running", "ACTIVITIES_RUNNING", "stopped; the folder is gone"):
+        assert fact in demo.stdout
+    assert demo.stdout.endswith("its page says 'New shop'\n")
+
+
+def test_the_headless_host_example(repo):
+    command = [
+        sys.executable,
+        PROJECT / "examples/headless_host.py",
+        repo,
+        "try",
+        "git branch --show-current; exit 3",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, f"Working in {repo}.worktrees/try\ntry\n")
