@@ -15,6 +15,7 @@ from mcp_server.activities.settings import ActivitySettings
 from mcp_server.base import clock
 from mcp_server.base.database import Row
 from mcp_server.base.errors import MoorageError
+from mcp_server.host import bindings
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.host import Host
@@ -195,7 +196,11 @@ def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: in
         "log_end": max([log_end, *(end for _, end in pieces)]),
         "log_bytes": FOLDER_BYTES + sum(end - start for start, end in pieces),
     }
-    store.finish(host.db, activity_id, {**ending, **sizes})
+    with host.db.transaction():
+        store.finish(host.db, activity_id, {**ending, **sizes})
+        # A workflow's session lasts for one worker. A killed one could not close it, or withdraw its question.
+        if (row := store.get(host.db, activity_id))["kind"] == "workflow":
+            bindings.close(host.db, row["worker_session_id"])
 
 
 def _prune(host: Host) -> None:

@@ -20,7 +20,7 @@ class Run:
     model: str | None
     permissions: str
     reason: str
-    """Why it began: start, switch, fallback, release or permissions."""
+    """Why it began: start, switch, fallback, release, relocation or permissions."""
     continuation_of_run_id: str | None
     journal_id: str | None
     created_at: str
