@@ -1,3 +1,248 @@
+"""`moorage worktrees`, `cleanup`, `restore`, `rescues` and `init`."""
+
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.output import Json, inert, print_json, print_table, say
+from mcp_server.cli.person import HERE, Person, Root, person
+
 app = typer.Typer()
+
+Data = dict[str, Any]
+NAMING = "A worktree's id, branch or path."
+Fetch = Annotated[bool, typer.Option("--fetch", help="Update remotes first, to see what was merged there.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
+
+
+def _worktrees(me: Person) -> list[Data]:
+    return [each for each in me.every("workspace.list", "workspaces") if each["source"] == "git-worktree"]
+
+
+def _named(name: str, among: list[Data], what: str) -> Data:
+    path = os.path.realpath(os.path.expanduser(name))
+    matches = [each for each in among if name in (each["id"], each.get("branch")) or each["root"] == path]
+    if len(matches) == 1:
+        return matches[0]
+    if not matches:
+        raise MoorageError("NOT_FOUND", f"No {what} is named {name!r}.", "See `moorage worktrees --all`.")
+    choices = ", ".join(f"{each['id']} ({each['root']})" for each in matches)
+    raise MoorageError("INVALID_ARGUMENT", f"{name!r} fits several: {choices}.", "Give one of those ids.")
+
+
+def _inspected(me: Person, worktrees: list[Data], fetch: bool) -> list[Data]:
+    """Each with what workspace.inspectCleanup says of it. One fetch serves them all."""
+    return [
+        {**each, **me.call("workspace.inspectCleanup", workspaceId=each["id"], fetch=fetch and position == 0)}
+        for position, each in enumerate(worktrees)
+    ]
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if not yes and sys.stdin.isatty():
+        typer.confirm(question, abort=True, err=True)
+
+
+def _blocker_lines(blockers: list[Data]) -> list[str]:
+    return [
+        line
+        for blocker in blockers
+        for line in (
+            f"  {blocker['code']}: {blocker['detail']}",
+            *(f"    {p}" for p in blocker.get("paths", ())),
+        )
+    ]
+
+
+@app.command()
+def worktrees(
+    show_removed: Annotated[bool, typer.Option("--all", help="Also list removed ones.")] = False,
+    fetch: Fetch = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """List the project's worktrees: what has been delivered, what runs there, and what blocks cleanup."""
+    with person(root) as me:
+        known = _worktrees(me)
+        rows = _inspected(me, [each for each in known if each["availability"] != "removed"], fetch)
+    rows += [each for each in known if show_removed and each["availability"] == "removed"]
+    for row in rows:
+        row.pop("binding", None)
+        row["activities"] = sum(
+            blocker["code"] in ("ACTIVITIES_RUNNING", "TRACKING_UNKNOWN")
+            for blocker in row.get("blockers", ())
+        )
+    if as_json:
+        return print_json({"worktrees": rows})
+    print_table(
+        ("ID", "BRANCH", "DELIVERY", "ACTIVITIES", "BLOCKERS", "PATH"),
+        (
+            (
+                row["id"],
+                row.get("branch", "(detached)"),
+                row["delivery"]["state"] if "delivery" in row else "",
+                row["activities"] or "",
+                ", ".join(Counter(blocker["code"] for blocker in row.get("blockers", ()))),
+                row["root"] + ("" if row["availability"] == "available" else f" ({row['availability']})"),
+            )
+            for row in rows
+        ),
+        "This project has no worktrees.",
+    )
+    if any(row.get("blockers") for row in rows):
+        say("\n`moorage cleanup ID --dry-run` explains a worktree's blockers.")
+    return None
+
+
+@app.command()
+def cleanup(
+    worktree: Annotated[str | None, typer.Argument(help=NAMING)] = None,
+    merged: Annotated[
+        bool, typer.Option("--merged", help="Every worktree made by Moorage that is merged or squashed.")
+    ] = False,
+    preserve: Annotated[bool, typer.Option("--preserve", help="Save what exists only there first.")] = False,
+    discard: Annotated[bool, typer.Option("--discard", help="Destroy what exists only there.")] = False,
+    release_sessions: Annotated[
+        bool, typer.Option("--release-sessions", help="Send its detached sessions to the primary.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")] = False,
+    fetch: Fetch = False,
+    yes: Yes = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Remove a worktree, unless that would lose something. Its branch stays."""
+    if (worktree is None) != merged or (merged and discard):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "Name one worktree, or pass --merged (without --discard).",
+            "See `moorage worktrees`.",
+        )
+    options = {"preserve": preserve, "discard": discard, "releaseSessions": release_sessions}
+    outcomes: list[Data] = []
+    with person(root) as me:
+        live = [each for each in _worktrees(me) if each["availability"] != "removed"]
+        chosen = (
+            [_named(worktree, live, "worktree")] if worktree else [w for w in live if "creatorSessionId" in w]
+        )
+        for row in _inspected(me, chosen, fetch):
+            if merged and row["delivery"]["state"] not in ("merged", "squashed"):
+                continue
+            if discard and row["blockers"] and not dry_run:
+                found = "\n".join(_blocker_lines(row["blockers"]))
+                _confirm(inert(f"{found}\nDestroy this for good?"), yes)
+            outcomes.append(row if dry_run else _remove(me, row, options))
+            if not as_json:
+                say(_outcome(outcomes[-1]))
+    if as_json:
+        print_json({"worktrees": outcomes})
+    elif not outcomes:
+        say("No worktree made by Moorage is merged or squashed.")
+    raise typer.Exit(any("error" in outcome for outcome in outcomes))
+
+
+def _remove(me: Person, row: Data, options: dict[str, bool]) -> Data:
+    asked = {"workspaceId": row["id"], "checkVersion": row["checkVersion"], "intent": "remove-worktree"}
+    known = {name: row[name] for name in ("id", "root", "delivery")}
+    try:
+        return {**known, **me.host.call(me.caller, "workspace.cleanup", {**asked, **options})}
+    except MoorageError as error:
+        return {**known, "removed": False, "error": error.to_wire()["error"]}
+
+
+def _outcome(row: Data) -> str:
+    if error := row.get("error"):
+        blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
+        hints = {
+            "UNRESOLVED_CHANGES": "--preserve saves this first, and --discard destroys it.",
+            "OTHER_REFERENCES": "--release-sessions sends detached sessions to the primary.",
+        }
+        advice = hints.get(error["code"], error["recovery"])
+        return "\n".join([f"Kept {row['root']}", *_blocker_lines(blockers), *error["sideEffects"], advice])
+    verdict = "Removed" if row.get("removed") else "Would remove" if row["canCleanup"] else "Would keep"
+    lines = [f"{verdict} {row['root']}", *_blocker_lines(row.get("blockers", []))]
+    if row["delivery"]["state"] != "unmerged":
+        lines.append(f"  {row['delivery']['evidence']}")
+    lines += [f"  {note}" for note in row.get("notes", ())]
+    if "rescue" in row:
+        lines.append(f"  Saved as {row['rescue']['id']}. `moorage restore {row['id']}` brings it back.")
+    if "follow" in row:
+        lines.append(f"  Your shell was inside it: {row['follow']}")
+    return "\n".join(lines)
+
+
+@app.command()
+def restore(
+    worktree: Annotated[
+        str, typer.Argument(help="A removed worktree's id, branch or path, or its rescue's id.")
+    ],
+    path: Annotated[Path | None, typer.Option(help="Where to put it, if not where it was.")] = None,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Bring back a worktree that was cleaned up."""
+    with person(root) as me:
+        if worktree.startswith("rsc-"):
+            rescues = {each["id"]: each["workspaceId"] for each in me.every("rescue.list", "rescues")}
+            worktree = rescues.get(worktree, worktree)
+        if not worktree.startswith("ws-"):
+            gone = [each for each in _worktrees(me) if each["availability"] != "available"]
+            worktree = _named(worktree, gone, "removed worktree")["id"]
+        result = me.call(
+            "workspace.restore", workspaceId=worktree, path=path and str(path.expanduser().absolute())
+        )
+    if as_json:
+        return print_json(result)
+    setup = (
+        [f"Set-up is running: moorage logs -f {result['setupActivityId']}"]
+        if "setupActivityId" in result
+        else []
+    )
+    return say("\n  ".join([f"Restored {result['workspace']['root']}", *result.get("notes", ()), *setup]))
+
+
+@app.command()
+def rescues(
+    delete: Annotated[str | None, typer.Option(metavar="ID", help="Delete this rescue for good.")] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """List what `cleanup --preserve` has saved, in every project."""
+    with person() as me:
+        if delete:
+            _confirm("It may be the only copy of that work. Delete it?", yes)
+            result = me.call("rescue.delete", rescueId=delete)
+            return print_json(result) if as_json else say(f"Deleted {delete}.")
+        found = me.every("rescue.list", "rescues")
+    if as_json:
+        return print_json({"rescues": found})
+    from rich.filesize import decimal
+
+    return print_table(
+        ("ID", "SAVED", "BRANCH", "FILES", "SIZE", "WAS AT"),
+        (
+            (r["id"], r["createdAt"][:19], r.get("branch"), r["files"], decimal(r["bytes"]), r["root"])
+            for r in found
+        ),
+        "There are no rescues.",
+    )
+
+
+@app.command()
+def init(yes: Yes = False, root: Root = HERE, as_json: Json = False) -> None:
+    """Draft .moorage.toml, which makes new worktrees ready to use. If it exists, show it and trust it."""
+    with person(root) as me:
+        result = me.call("workspace.init")
+        if not as_json:
+            say(f"{'Wrote ' if result['drafted'] else ''}{result['path']}:\n\n{result['text']}")
+        if not result["trusted"]:
+            _confirm("Let its set-up command run in new worktrees, and its caches be deleted unasked?", yes)
+            result = me.call("workspace.trust", digest=result["digest"])
+    if as_json:
+        return print_json(result)
+    return say("It is trusted. After a change to `setup` or `caches`, run `moorage init` again.")

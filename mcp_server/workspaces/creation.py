@@ -15,6 +15,7 @@ from mcp_server.host.wire import Arguments
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import discovery, furnishing, placement, repository, settings, store, switching
 from mcp_server.workspaces.models import Base, Created
+from mcp_server.workspaces.tree import Tree
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
@@ -49,7 +50,9 @@ def create(call: Call, args: CreateArguments) -> Created:
     try:
         if call.stage in ("created", "setting-up"):
             with call.host.occupy(workspace):
-                copied, notes = furnishing.copy_in(call, primary, workspace, in_force.settings.copy_files)
+                assert workspace.git_dir
+                tree, patterns = Tree(workspace.root, workspace.git_dir), in_force.settings.copy_files
+                copied, notes = furnishing.copy_in(call.db, primary, workspace.id, tree, patterns)
             activity_id = furnishing.start_setup(call, workspace, in_force.settings.setup)
             call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
         switched = switching.switch(call, workspace) if args.continue_here else None
@@ -80,7 +83,7 @@ def _make(call: Call, args: CreateArguments, primary: Workspace, written: settin
             call.note("creating", plan=asdict(_plan(call, args, primary, written)))
         plan = Plan(**call.noted["plan"])
         path = Path(plan.path)
-        if not finished_checkout(call, primary, path, args.branch):
+        if not _is_made(call, primary, path, args.branch):
             _add(call, primary, args.branch, plan)
         _register(call, plan)
 
@@ -131,24 +134,13 @@ def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settin
         path = placement.given_path(here, args.path)
     else:
         path = placement.default_path(call, primary, written.worktree_directory, args.branch)
-    placement.require_free(primary, path)
+    placement.require_free(call.db, primary, path)
     start = args.branch if own in named else repository.short(base_ref or start)
     return Plan(str(path), start, commit, base_ref, own not in named, notes)
 
 
-def checked_out_at(primary: Workspace, branch: str) -> Path | None:
-    common = repository.common_dir(primary)
-    roots = discovery.linked_worktrees(common)
-    if (
-        checkouts.branch_of(common) == branch
-        and git(common, "config", "core.bare", check=False).text != "true"
-    ):
-        return primary.root
-    return next((root for git_dir, root in roots.items() if checkouts.branch_of(git_dir) == branch), None)
-
-
 def _require_unused(primary: Workspace, branch: str) -> None:
-    if root := checked_out_at(primary, branch):
+    if root := discovery.checked_out_at(primary, branch):
         raise MoorageError(
             "INVALID_STATE",
             f"The branch {branch} is already checked out at {root}.",
@@ -156,7 +148,7 @@ def _require_unused(primary: Workspace, branch: str) -> None:
         )
 
 
-def finished_checkout(call: Call, primary: Workspace, path: Path, branch: str | None) -> bool:
+def _is_made(call: Call, primary: Workspace, path: Path, branch: str) -> bool:
     """Whether an interrupted call has already made this worktree. Raises if it is there in part."""
     git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
     if git_dir is None and not (os.path.lexists(path) and any(path.iterdir())):
@@ -199,6 +191,12 @@ def _add(call: Call, primary: Workspace, branch: str, plan: Plan) -> None:
 def _register(call: Call, plan: Plan) -> Workspace:
     with call.db.transaction():
         workspace = workspaces.register(call.db, checkouts.checkout_at(Path(plan.path)), call.session.id)
-        store.record(call.db, workspace.id, base_ref=plan.base_ref)
+        store.record(
+            call.db,
+            workspace.id,
+            base_ref=plan.base_ref,
+            base_commit=plan.commit if plan.new_branch else None,
+            branch=checkouts.branch_of(workspace.git_dir),
+        )
         call.note("created", workspaceId=workspace.id)
     return workspace

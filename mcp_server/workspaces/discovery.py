@@ -4,10 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_server.base.database import Database
+from mcp_server.base.git import git
 from mcp_server.host import availability, checkouts, workspaces
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import store
+from mcp_server.workspaces import repository, store
 from mcp_server.workspaces.models import WorkspaceView
+
+RESTORING = "Moorage is restoring"
 
 
 def registered_root(git_dir: Path) -> Path | None:
@@ -25,9 +28,28 @@ def linked_worktrees(common_dir: Path) -> dict[Path, Path]:
     return {git_dir: root for git_dir, root in found if root}
 
 
+def checked_out_at(primary: Workspace, branch: str) -> Path | None:
+    common = repository.common_dir(primary)
+    if (
+        checkouts.branch_of(common) == branch
+        and git(common, "config", "core.bare", check=False).text != "true"
+    ):
+        return primary.root
+    roots = linked_worktrees(common).items()
+    return next((root for git_dir, root in roots if checkouts.branch_of(git_dir) == branch), None)
+
+
+def lock_reason(git_dir: Path) -> str | None:
+    try:
+        return checkouts.read_pointer(git_dir / "locked")
+    except FileNotFoundError:
+        return None
+
+
 def is_being_made(git_dir: Path) -> bool:
     """Git locks a new worktree until it is checked out. The lock's reason is translated, so it is no guide."""
-    return (git_dir / "locked").exists() and not (git_dir / "index").exists()
+    reason = lock_reason(git_dir)
+    return reason is not None and (reason.startswith(RESTORING) or not (git_dir / "index").exists())
 
 
 def primary(db: Database, project_id: str) -> Workspace:

@@ -1,14 +1,100 @@
 """Making a new worktree ready to use: the ignored files that it needs, and its set-up command."""
 
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from mcp_server.activities import launch
+from mcp_server.base.database import Database
+from mcp_server.base.ids import new_id
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import disk, settings, store
+from mcp_server.workspaces.caches import Caches
+from mcp_server.workspaces.tree import Tree
+
+
+def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
+    """The primary's ignored files and links that these gitignore patterns choose."""
+    if not patterns or primary.git_dir in (None, primary.root):
+        return []
+    assert primary.git_dir
+    root, chosen, caches = primary.root, settings.patterns(patterns), Caches(primary.root, [])
+
+    def is_closed(path: str) -> bool:
+        """A bare `.env` is not meant to reach into node_modules, or into another checkout."""
+        if not os.path.isdir(root / path):
+            return False
+        if os.path.lexists(root / path / ".git"):
+            return True
+        named = chosen.match_file(f"{path}/") or any(
+            line.lstrip("/").startswith(f"{path}/") for line in patterns
+        )
+        return not named and caches.is_folder(path, named_by_a_rule=True)
+
+    listed = (
+        Tree(root, primary.git_dir).git("ls-files", "-z", "-oi", "--exclude-standard", "--directory").fields
+    )
+    starts = {path.removesuffix("/") for path in listed}
+    return [
+        path
+        for start in sorted(starts)
+        if starts.isdisjoint(disk.parents(start)) and not is_closed(start)
+        for path, status in disk.walk(root, start, is_closed)
+        if (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) and chosen.match_file(path)
+    ]
 
 
 def copy_in(
-    call: Call, primary: Workspace, workspace: Workspace, patterns: list[str]
+    db: Database, primary: Workspace, workspace_id: str, tree: Tree, patterns: list[str]
 ) -> tuple[list[str], list[str]]:
-    return [], []
+    """Copy the chosen files, overwriting nothing. Returns their paths, and notes on those left out."""
+    try:
+        wanted = ignored_matching(primary, patterns)
+    except OSError as problem:
+        return [], [f"No files were copied: {problem}."]
+    # The worktree's branch may have a link where the primary has a folder.
+    inside = [path for path in wanted if (parent := (tree.root / path).parent) == parent.resolve()]
+    ignored = tree.ignores(inside)
+    copied: dict[str, str] = {}
+    notes = []
+    for path in wanted:
+        try:
+            if path not in ignored:
+                notes.append(f"{path} was not copied: it is not ignored there, so it could get committed.")
+            elif _copy(primary.root, tree.root, path):
+                copied[path] = disk.blob_id(tree.root / path)
+        except OSError as problem:
+            notes.append(f"{path} was not copied: {problem.strerror}.")
+    store.record(db, workspace_id, copied=copied)
+    return list(copied), notes[:20]
+
+
+def _copy(source_root: Path, root: Path, path: str) -> bool:
+    source, target = source_root / path, root / path
+    if os.path.lexists(target):  # Put there by a hook, or by this call before it was interrupted.
+        return target.is_file() and disk.blob_id(target) == disk.blob_id(source)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        reached = Path(os.path.realpath(source))
+        os.symlink(os.readlink(source) if reached.is_relative_to(source_root) else reached, target)
+    else:
+        draft = target.with_name(".moorage-copying")
+        draft.touch(0o600)
+        shutil.copy2(source, draft)
+        os.replace(draft, target)
+    return True
 
 
 def start_setup(call: Call, workspace: Workspace, command: str) -> str | None:
-    return None
+    """Start the set-up command, once. Later commands in the workspace wait for it."""
+    if not command or call.opened is None:
+        return None
+    if not call.noted.get("setupActivityId"):
+        call.note("setting-up", setupActivityId=new_id("act"))
+    activity_id: str = call.noted["setupActivityId"]
+    launch.start(
+        call, launch.Launch(id=activity_id, workspace=workspace, command=command, name="setup", setup=True)
+    )
+    return activity_id

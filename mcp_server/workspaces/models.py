@@ -1,11 +1,15 @@
 """The shapes that workspace operations return."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from mcp_server.base.errors import Code
 from mcp_server.host.availability import Availability
+from mcp_server.host.call import Call
 from mcp_server.host.checkouts import Source
+from mcp_server.host.declaration import Visible
 from mcp_server.host.wire import Model
+
+WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 
 
 class WorkspaceView(Model):
@@ -71,7 +75,7 @@ class Rescue(Model):
     branch: str | None = None
     head: str | None = None
     ref: str
-    """The namespace of private refs that hold its commits."""
+    """The private ref that holds its HEAD."""
     path: str
     """The folder that holds its files."""
     files: int

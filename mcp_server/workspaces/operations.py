@@ -1,15 +1,40 @@
-"""The workspace tools."""
+"""The workspace tools, and what people can do with rescues and a project's settings."""
 
-from typing import Annotated
+import os
 
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import workspaces
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.declaration import operation
 from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
-from mcp_server.workspaces import creation, discovery, store, switching
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import (
+    cleanup,
+    creation,
+    discovery,
+    drafting,
+    forgetting,
+    inspection,
+    repository,
+    rescue,
+    restoring,
+    settings,
+    store,
+    switching,
+)
+from mcp_server.workspaces.cleanup import CleanupArguments
 from mcp_server.workspaces.creation import CreateArguments
-from mcp_server.workspaces.models import Created, Switched, WorkspaceView
-
-WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
+from mcp_server.workspaces.models import (
+    Cleaned,
+    Created,
+    Inspected,
+    Rescue,
+    Restored,
+    Switched,
+    WorkspaceId,
+    WorkspaceView,
+)
 
 
 class WorkspaceList(Model):
@@ -57,3 +82,141 @@ def return_to_primary(call: Call, args: ReturnArguments) -> Switched:
     """Switch back to the project's primary checkout. Nothing is merged, stopped or removed."""
     target = discovery.primary(call.db, call.session.project_id)
     return switching.switch(call, target, cancel_approvals=args.cancel_approvals)
+
+
+class InspectArguments(Arguments):
+    workspace_id: WorkspaceId
+    fetch: bool = False
+
+
+@operation("workspace.inspectCleanup", effect="read")
+def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
+    """Before removing a worktree, learn what blocks that (work that exists only there, activities, other
+    sessions) and whether its commits were merged, squashed or pushed. Pass fetch: true (default false) if they
+    were merged on a remote. Gives the checkVersion that workspace.cleanup needs."""
+    return inspection.inspect(call, call.find_workspace(args.workspace_id), fetch=args.fetch)
+
+
+@operation(
+    "workspace.cleanup",
+    effect="resumable",
+    binding="moves",
+    destructive=True,
+    risk_of=lambda _, args: "high" if args.discard else "medium",
+)
+def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
+    """Remove a worktree that workspace.inspectCleanup has checked; use this, not rm or git. The branch stays,
+    nothing is merged, and if you are bound there you return to the primary. Options, all false by default:
+    preserve first saves what exists only there, for workspace.restore; discard destroys it, and needs a
+    person's approval; releaseSessions sends detached sessions to the primary."""
+    return cleanup.clean_up(call, args)
+
+
+class RestoreArguments(Arguments):
+    workspace_id: WorkspaceId
+    path: creation.Name | None = None
+
+
+@operation("workspace.restore", effect="resumable")
+def restore(call: Call, args: RestoreArguments) -> Restored:
+    """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
+    as it was, minus caches. Does not switch there."""
+    return restoring.restore(call, call.find_workspace(args.workspace_id), args.path)
+
+
+class ForgetArguments(Arguments):
+    workspace_id: WorkspaceId
+
+
+class Forgotten(Model):
+    workspace: WorkspaceView
+    remains: list[str]
+
+
+@operation("workspace.forget", effect="once", risk="person")
+def forget(call: Call, args: ForgetArguments) -> Forgotten:
+    """Drop the record of a workspace that cannot be used, touching no file. Its sessions go to the primary."""
+    with cleanup.exclusive(call, args.workspace_id):
+        workspace = call.find_workspace(args.workspace_id)
+        left = forgetting.forget(call, workspace)
+    return Forgotten(workspace=discovery.view(call.db, call.find_workspace(workspace.id)), remains=left)
+
+
+class RescueList(Model):
+    rescues: list[Rescue]
+    next_cursor: str | None = None
+
+
+@operation("rescue.list", effect="read", risk="person")
+def list_rescues(call: Call, args: PageArguments) -> RescueList:
+    """What `preserve` has saved, in every project, newest first."""
+    found, cursor = page((saved.summary for saved in rescue.every(call.host)[offset(args.cursor) :]), args)
+    return RescueList(rescues=found, next_cursor=cursor)
+
+
+class DeleteRescueArguments(Arguments):
+    rescue_id: str
+
+
+class RescueDeleted(Model):
+    rescue: Rescue
+
+
+@operation("rescue.delete", effect="once", risk="person", destructive=True)
+def delete_rescue(call: Call, args: DeleteRescueArguments) -> RescueDeleted:
+    """Delete a rescue's files and private refs, for good."""
+    saved = rescue.find(call.host, args.rescue_id)
+    if saved is None:
+        raise MoorageError(
+            "NOT_FOUND", f"There is no rescue {args.rescue_id[:80]!r}.", "See `moorage rescues`."
+        )
+    with cleanup.exclusive(call, saved.summary.workspace_id):
+        rescue.delete(call.host, args.rescue_id, saved.common_dir)
+    return RescueDeleted(rescue=saved.summary)
+
+
+class ProjectSettings(Model):
+    path: str
+    text: str
+    drafted: bool = False
+    trusted: bool
+    digest: str
+
+
+def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) -> ProjectSettings:
+    path, written = primary.root / settings.FILE, settings.read(primary.root)
+    return ProjectSettings(
+        path=str(path),
+        text=path.read_text("utf-8-sig") if path.exists() else "",
+        drafted=drafted,
+        trusted=settings.is_trusted(call.db, primary.project_id, written),
+        digest=written.digest,
+    )
+
+
+@operation("workspace.init", effect="once", risk="person")
+def init(call: Call, args: Arguments) -> ProjectSettings:
+    """Draft the project's .moorage.toml, and trust the draft. An existing file is only shown."""
+    primary = discovery.primary(call.db, call.session.project_id)
+    repository.common_dir(primary)
+    if drafted := not os.path.lexists(primary.root / settings.FILE):
+        write_atomic(primary.root / settings.FILE, drafting.draft(primary))
+        store.trust(call.db, primary.project_id, settings.read(primary.root).digest)
+    return _project_settings(call, primary, drafted=drafted)
+
+
+class TrustArguments(Arguments):
+    digest: str | None = None
+
+
+@operation("workspace.trust", effect="transaction", risk="person")
+def trust(call: Call, args: TrustArguments) -> ProjectSettings:
+    """Let the set-up command and cache names in .moorage.toml take effect. `digest` names the text you read."""
+    primary = workspaces.primary(call.db, call.session.project_id)
+    digest = settings.read(primary.root).digest
+    if args.digest not in (None, digest):
+        raise MoorageError(
+            "STALE_CHECK", f"{settings.FILE} has changed since it was shown.", "Read it again."
+        )
+    store.trust(call.db, primary.project_id, digest)
+    return _project_settings(call, primary)

@@ -5,12 +5,13 @@ import os
 import re
 from pathlib import Path
 
+from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
 from mcp_server.host import checkouts
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces import discovery, repository, store
 from mcp_server.workspaces.switching import is_claude_code
 
 
@@ -27,7 +28,7 @@ def default_path(call: Call, primary: Workspace, configured: str, branch: str) -
         parent = primary.root / ".claude/worktrees"
     else:
         parent = primary.root.with_name(primary.root.name.removesuffix(".git") + ".worktrees")
-    parent, name, taken = parent.resolve(), folder_name(branch), _registered(primary)
+    parent, name, taken = parent.resolve(), folder_name(branch), _registered(call.db, primary)
     paths = (parent / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     return next(path for path in paths if path not in taken and not os.path.lexists(path))
 
@@ -38,10 +39,10 @@ def given_path(start: Path, path: str) -> Path:
     return Path(os.path.realpath(start / os.path.expanduser(path)))
 
 
-def require_free(primary: Workspace, path: Path) -> None:
+def require_free(db: Database, primary: Workspace, path: Path) -> None:
     if path.is_relative_to(repository.common_dir(primary)) and primary.git_dir != primary.root:
         raise _unusable(path, "is inside the repository's git directory")
-    if path in _registered(primary):
+    if path in _registered(db, primary):
         raise _unusable(path, "is registered in git as a worktree")
     if os.path.lexists(path) and (not path.is_dir() or any(path.iterdir())):
         raise _unusable(path, "exists and is not an empty folder")
@@ -68,8 +69,12 @@ def _nearest_existing(path: Path) -> Path:
     return next(parent for parent in path.parents if os.path.lexists(parent))
 
 
-def _registered(primary: Workspace) -> set[Path]:
-    return set(discovery.linked_worktrees(repository.common_dir(primary)).values())
+def _registered(db: Database, primary: Workspace) -> set[Path]:
+    """One that is moved aside for its last check may yet need its place back."""
+    return {
+        *discovery.linked_worktrees(repository.common_dir(primary)).values(),
+        *store.roots_being_removed(db),
+    }
 
 
 def _unusable(path: Path | str, why: str) -> MoorageError:

@@ -1,5 +1,6 @@
 """Questions to, and small changes of, the repository that all of a project's worktrees share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +47,17 @@ def short(ref: str) -> str:
     return ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")
 
 
-def fetch(host: Host, primary: Workspace) -> None:
-    # Never pruning: a remote branch that has gone may be the evidence that some work was pushed.
-    with locks.hold(host.lock("fetch", primary.project_id), seconds=120):
-        git(common_dir(primary), "fetch", "--all", "--quiet", "--no-prune", "--no-auto-gc")
+def fetch(host: Host, workspace: Workspace) -> dict[str, str]:
+    """Update every remote. Returns the tracking refs whose branch has gone from it; they are not pruned."""
+    common, gone = common_dir(workspace), {}
+    with locks.hold(host.lock("fetch", workspace.project_id), seconds=120):
+        for remote in git(common, "remote").text.split():
+            prefix = f"refs/remotes/{remote}/"
+            # A bare clone has no refspec, and would fetch into nothing.
+            mapped = git(common, "config", f"remote.{remote}.fetch", check=False).ok
+            refspec = () if mapped else (f"+refs/heads/*:{prefix}*",)
+            git(common, "fetch", "--quiet", "--no-prune", "--no-auto-gc", "--", remote, *refspec)
+            listing = git(common, "ls-remote", "--heads", "--", remote).text
+            there = {prefix + name for name in re.findall(r"\trefs/heads/(.+)", listing)}
+            gone.update({name: oid for name, oid in refs(common, prefix).items() if name not in there})
+    return gone

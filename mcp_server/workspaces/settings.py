@@ -4,15 +4,19 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
 from mcp_server.base import config
 from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import at_most
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import store
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 FILE = ".moorage.toml"
 
@@ -26,11 +30,26 @@ def _plain(text: str) -> str:
 Text = Annotated[str, at_most(65_536), AfterValidator(_plain)]
 
 
+def patterns(lines: list[str]) -> "GitIgnoreSpec":
+    """Raises ValueError for a line that is no gitignore pattern."""
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(lines)
+
+
+def _valid_patterns(lines: list[str]) -> list[str]:
+    patterns(lines)
+    return lines
+
+
+Patterns = Annotated[list[Text], Field(max_length=1000), AfterValidator(_valid_patterns)]
+
+
 class Written(config.Settings):
     worktree_directory: Text = ""
-    copy_files: list[Text] = Field([], alias="copy")
+    copy_files: Patterns = Field(default_factory=list, alias="copy")
     setup: Text = ""
-    caches: list[Text] = []
+    caches: Patterns = Field(default_factory=list)
 
     @property
     def digest(self) -> str:
@@ -52,8 +71,24 @@ def is_trusted(db: Database, project_id: str, written: Written) -> bool:
     return not (written.setup or written.caches) or store.trusted_digest(db, project_id) == written.digest
 
 
+def _included(path: Path) -> list[str]:
+    """Claude Code's list of files to copy, in gitignore's format."""
+    try:
+        return _valid_patterns(path.read_text("utf-8-sig").splitlines())
+    except FileNotFoundError:
+        return []
+    except ValueError as problem:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{path} is not a UTF-8 list of gitignore patterns: {problem}.",
+            "Correct that file.",
+        ) from None
+
+
 def in_force(db: Database, primary: Workspace) -> InForce:
     written = read(primary.root)
+    lines = [*_included(primary.root / ".worktreeinclude"), *written.copy_files]
+    written = written.model_copy(update={"copy_files": lines})
     if is_trusted(db, primary.project_id, written):
         return InForce(written, [])
     note = (

@@ -2,10 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database
+
+_JSON = ("withdrawn", "copied")
 
 
 @dataclass(frozen=True)
@@ -14,24 +17,40 @@ class Worktree:
 
     id: str
     base_ref: str | None = None
+    base_commit: str | None = None
+    withdrawn: dict[str, str] = field(default_factory=dict)
     copied: dict[str, str] = field(default_factory=dict)
     branch: str | None = None
     head: str | None = None
     aside: str | None = None
-    condemned: bool = False
+    condemned: str | None = None
+    rescue_id: str | None = None
 
 
 def worktree(db: Database, workspace_id: str) -> Worktree:
     row = db.one("SELECT * FROM worktrees WHERE id = ?", (workspace_id,))
-    return Worktree(**{**row, "copied": json.loads(row["copied"])}) if row else Worktree(workspace_id)
+    return (
+        Worktree(**{**row, **{name: json.loads(row[name]) for name in _JSON}})
+        if row
+        else Worktree(workspace_id)
+    )
 
 
 def record(db: Database, workspace_id: str, **columns: Any) -> None:
-    if "copied" in columns:
-        columns["copied"] = json.dumps(columns["copied"])
+    columns = {name: json.dumps(value) if name in _JSON else value for name, value in columns.items()}
     with db.transaction():
         db.run("INSERT OR IGNORE INTO worktrees (id) VALUES (?)", (workspace_id,))
         db.update("worktrees", workspace_id, **columns)
+
+
+def workspaces_under(db: Database, folder: Path) -> list[str]:
+    """The ids of the live workspaces, of any project, that lie inside the folder."""
+    sql = "SELECT id FROM workspaces WHERE state IN ('active', 'removing') AND root > ? AND root < ?"
+    return [row["id"] for row in db.all(sql, (f"{folder}/", f"{folder}0"))]
+
+
+def roots_being_removed(db: Database) -> set[Path]:
+    return {Path(row["root"]) for row in db.all("SELECT root FROM workspaces WHERE state = 'removing'")}
 
 
 def project_ids(db: Database) -> list[str]:

@@ -3,14 +3,19 @@ CREATE TABLE worktrees (
     id TEXT PRIMARY KEY REFERENCES workspaces,
     -- The full name of the branch that it was cut from.
     base_ref TEXT,
+    -- Where its branch began, if it was made along with the worktree.
+    base_commit TEXT,
+    -- JSON: the remote-tracking refs that the last fetch found gone from their remote, with their commits.
+    withdrawn TEXT NOT NULL DEFAULT '{}',
     -- JSON: the ignored files that it started with, each with the digest of its content.
     copied TEXT NOT NULL DEFAULT '{}',
-    -- The branch and commit that it was on when it was last cleaned up.
+    -- The branch and commit that it was last known on, and the rescue of its last cleanup.
     branch TEXT,
     head TEXT,
-    -- While a cleanup is under way: where the folder is moved to, and whether its removal was decided.
+    rescue_id TEXT,
+    -- While a cleanup is under way: where the folder is moved to, and the fingerprint that passed the last check.
     aside TEXT,
-    condemned INTEGER NOT NULL DEFAULT 0
+    condemned TEXT
 );
 
 -- The set-up command and cache names that a person has accepted for a project.

@@ -1,0 +1,230 @@
+"""Removing a worktree. The journal's stages are moving, moved, saved, removing and removed.
+
+Until `removing`, nothing is lost and the worktree can go back. From then on it has passed its last check.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.git import git
+from mcp_server.base.ids import new_id
+from mcp_server.host import approvals, bindings, runs, sessions, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.wire import Arguments
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import (
+    aside,
+    discovery,
+    disk,
+    holdings,
+    inspection,
+    repository,
+    rescue,
+    store,
+    switching,
+)
+from mcp_server.workspaces.holdings import Holdings
+from mcp_server.workspaces.models import Blocker, Cleaned, WorkspaceId
+
+STALE = Blocker(code="STALE_CHECK", detail="The worktree has changed since it was inspected.")
+
+
+class CleanupArguments(Arguments):
+    workspace_id: WorkspaceId
+    check_version: Annotated[str, Field(max_length=200)]
+    intent: Literal["remove-worktree"]
+    preserve: bool = False
+    discard: bool = False
+    release_sessions: bool = False
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.preserve and self.discard:
+            raise ValueError("preserve and discard exclude each other")
+        return self
+
+
+@contextmanager
+def exclusive(call: Call, workspace_id: str) -> Iterator[None]:
+    """Keep every process's new activities, bindings and calls out of the workspace."""
+    busy = MoorageError(
+        "FOREGROUND_BUSY", "Another call is working in that workspace.", "Repeat once it is done."
+    )
+    with ExitStack() as stack:
+        if call.opened and call.opened.workspace_id == workspace_id:
+            stack.enter_context(call.alone_in_session())
+        stack.enter_context(locks.hold(call.host.lock("workspace", workspace_id), seconds=15, busy=busy))
+        yield
+
+
+def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
+    discovery.refresh(call.db, call.find_workspace(args.workspace_id).project_id)
+    with exclusive(call, args.workspace_id):
+        interrupted = workspaces.get(call.db, args.workspace_id).state == "removing"
+        workspace = aside.reconcile(call, args.workspace_id)
+        done = workspace.state == "removed" and (interrupted or call.stage in ("removing", "removed"))
+        if workspace.state == "removing":
+            _require_untouched(call, workspace)
+        elif not done:
+            _condemn(call, workspace, args)
+        if not done:
+            _remove(call, workspace)
+    return _report(call, workspace)
+
+
+def _blockers(held: Holdings, args: CleanupArguments) -> list[Blocker]:
+    stale = [] if held.version == args.check_version else [STALE]
+    return stale if args.discard else [*stale, *held.unsavable, *([] if args.preserve else held.savable)]
+
+
+def _condemn(call: Call, workspace: Workspace, args: CleanupArguments) -> None:
+    """Check, move aside, save, and check again. On any failure the worktree goes back as it was."""
+    found = inspection.examine(call, workspace, release_sessions=args.release_sessions)
+    if found.firm and found.firm[0].code not in inspection.ORDER:
+        raise inspection.refusal(found.firm)
+    if blockers := [*found.firm, *_blockers(found.held, args)]:
+        raise inspection.refusal(blockers)
+    _refuse_if_awaiting_approval(call, workspace)
+    place = aside.choose(workspace) if found.folder else None
+    rescue_id = new_id("rsc") if args.preserve and found.held.past else None
+    with call.db.transaction(durable=True):
+        store.record(call.db, workspace.id, aside=place and str(place), condemned=None, rescue_id=rescue_id)
+        if past := found.held.past:
+            store.record(call.db, workspace.id, branch=past.branch, head=past.head)
+        workspaces.set_state(call.db, workspace.id, "removing")
+        call.note("moving", notes=found.notes)
+    try:
+        if place:
+            aside.move(workspace, place)
+        call.note("moved")
+        _last_check(call, workspace, args, found.held, place, rescue_id)
+        with call.db.transaction(durable=True):
+            moved = _send_sessions_home(call, workspace, found)
+            store.record(call.db, workspace.id, condemned=args.check_version)
+            call.note("removing", **moved)
+    except Exception as failure:
+        error = explain(failure)
+        error.side_effects += aside.move_back(call, workspace)
+        if error is failure:
+            raise
+        raise error from failure
+
+
+def _last_check(
+    call: Call,
+    workspace: Workspace,
+    args: CleanupArguments,
+    held: Holdings,
+    place: Path | None,
+    rescue_id: str | None,
+) -> None:
+    if held.survey and place:
+        held.survey.move_to(place)
+    if rescue_id:
+        rescue.save(call.host, rescue_id, workspace, held)
+        call.note("saved")
+    unseen = held.survey.unreported() if held.survey and not (args.preserve or args.discard) else []
+    # Last, so that it also covers what a program with its cwd in there wrote during the slow steps.
+    blockers = _blockers(holdings.take(call.db, workspace, place), args)
+    if place and os.path.lexists(workspace.root) and STALE not in blockers:
+        blockers.append(STALE)
+    if unseen:
+        blockers.append(holdings.unresolved("Files hold content that `git status` does not show", unseen))
+    if blockers:
+        raise inspection.refusal(blockers)
+
+
+def _refuse_if_awaiting_approval(call: Call, workspace: Workspace) -> None:
+    """Leaving is a switch. An earlier request for this same cleanup need not hold it up."""
+    if call.opened and call.opened.workspace_id == workspace.id:
+        waiting = [approvals.get(call.db, each) for each in approvals.blocking(call.db, call.opened.id)]
+        if any(request.operation != "workspace.cleanup" for request in waiting):
+            try:
+                call.refuse_if_awaiting_approval()
+            except MoorageError as error:
+                error.recovery = (
+                    "Have it answered, or call workspace.returnToPrimary with cancelApprovals: true."
+                )
+                raise
+
+
+def _send_sessions_home(call: Call, workspace: Workspace, found: inspection.Findings) -> dict[str, str]:
+    primary = workspaces.primary(call.db, workspace.project_id)
+    for session in found.releasable:
+        bindings.move(call.db, sessions.get(call.db, session.id), primary, "release")
+    if call.opened is None or (own := sessions.get(call.db, call.opened.id)).workspace_id != workspace.id:
+        return {}
+    journal_id = call.entry.id if call.entry else None
+    moved = bindings.move(
+        call.db, own, primary, "switch", acknowledged=not call.is_person, journal_id=journal_id
+    )
+    return {"switchedToRunId": moved.run_id}
+
+
+def _require_untouched(call: Call, workspace: Workspace) -> None:
+    """An interrupted removal goes on only if what is left is just what had passed the last check."""
+    known = store.worktree(call.db, workspace.id)
+
+    def is_gone() -> bool:
+        return not (known.aside and os.path.lexists(known.aside))
+
+    if is_gone() or holdings.take(call.db, workspace, Path(known.aside or "")).version == known.condemned:
+        return
+    # The git that a killed server started may still be at work.
+    if not call.wait(is_gone, 5, "Waiting for git"):
+        raise _unfinished(call, workspace, "Its removal was interrupted, and what is left has changed since.")
+
+
+def _remove(call: Call, workspace: Workspace) -> None:
+    place = store.worktree(call.db, workspace.id).aside
+    words = ""
+    if place and os.path.isdir(place):
+        with suppress(OSError):  # Read-only folders, as in Go's module cache, would stop git half-way.
+            disk.find(Path(place), "-type", "d", "!", "-perm", "-200", "-exec", "chmod", "u+w", "{}", "+")
+    with repository.exclusive(call.host, workspace.project_id):
+        if holdings.own_git_dir(workspace) and (place or not os.path.lexists(workspace.root)):
+            # Git's own check is weaker than the one just passed, and refuses submodules and saved work.
+            command = ("worktree", "remove", "--force", place or str(workspace.root))
+            common = repository.common_dir(workspace)
+            try:
+                git(common, *command, timeout=repository.SLOW_SECONDS)
+            except MoorageError as error:
+                words = error.message
+    if aside.remains(call, workspace):
+        raise _unfinished(call, workspace, f"The worktree was not wholly removed. {words}")
+    with call.db.transaction(durable=True):
+        aside.mark_removed(call, workspace)
+        call.note("removed")
+
+
+def _unfinished(call: Call, workspace: Workspace, what: str) -> MoorageError:
+    left = aside.remains(call, workspace)
+    return MoorageError(
+        "RECONCILE_REQUIRED",
+        f"{what.strip()} This remains: {', '.join(left)}.",
+        "Look at it. Delete the folder yourself and repeat the call, or put it back with workspace.restore; "
+        "or a person drops the record with workspace.forget.",
+        side_effects=[f"{workspace.root} was moved aside, and may be partly removed."],
+        details={"remains": left, "rescueId": store.worktree(call.db, workspace.id).rescue_id},
+    )
+
+
+def _report(call: Call, workspace: Workspace) -> Cleaned:
+    known, notes = store.worktree(call.db, workspace.id), list(call.noted.get("notes", ()))
+    if os.path.lexists(workspace.root):
+        notes.append(f"Something has since written to {workspace.root}. That was left alone.")
+    result = Cleaned(removed=True, branch=known.branch, notes=notes or None)
+    if known.rescue_id and (saved := rescue.find(call.host, known.rescue_id)):
+        result.rescue = saved.summary
+    if run_id := call.noted.get("switchedToRunId"):
+        run = runs.get(call.db, run_id)
+        result.run_id, result.continuation_of_run_id = run.id, run.continuation_of_run_id
+        result.follow = switching.follow(call, workspaces.get(call.db, run.workspace_id))
+    return result

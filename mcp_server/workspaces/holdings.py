@@ -1,0 +1,136 @@
+"""Everything that removing a worktree would destroy, and a fingerprint of it."""
+
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import checkouts, workspaces
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import delivery, disk, history, repository, settings, store
+from mcp_server.workspaces.history import History
+from mcp_server.workspaces.models import Blocker, Delivery
+from mcp_server.workspaces.survey import Kind, Survey
+from mcp_server.workspaces.tree import Tree
+
+PATHS_SHOWN = 30
+
+DETAILS: dict[Kind, str] = {
+    "changed": "Tracked files have changes that are not committed",
+    "untracked": "Files are untracked",
+    "hidden": "Tracked files have edits that `git status` does not show",
+    "ignored": "Ignored files are new or changed, and are not known caches",
+    "repository": "Other git repositories lie inside it",
+    "foreign": "Linked worktrees lie inside it, and cannot be saved",
+}
+
+
+@dataclass
+class Holdings:
+    version: str = ""
+    delivery: Delivery = field(
+        default_factory=lambda: Delivery(state="unmerged", evidence="Its commits could not be checked.")
+    )
+    savable: list[Blocker] = field(default_factory=list)
+    unsavable: list[Blocker] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    past: History | None = None
+    survey: Survey | None = None
+
+
+def unresolved(detail: str, paths: list[str] | None = None) -> Blocker:
+    if paths and len(paths) > PATHS_SHOWN:
+        detail += f" ({len(paths):,} in all)"
+    return Blocker(code="UNRESOLVED_CHANGES", detail=f"{detail}.", paths=paths and paths[:PATHS_SHOWN])
+
+
+def own_git_dir(workspace: Workspace) -> Path | None:
+    """Its administrative folder, unless git has dropped that or given its name to another worktree."""
+    git_dir = workspace.git_dir
+    if git_dir is None or not git_dir.is_dir():
+        return None
+    found = checkouts.identity_of(checkouts.Checkout(workspace.root, workspace.source, git_dir))
+    return git_dir if found == workspace.identity else None
+
+
+def take(db: Database, workspace: Workspace, folder: Path | None) -> Holdings:
+    """Look at the worktree, whose files are in `folder`; None if they have been deleted."""
+    held, facts = Holdings(), list[object]([workspace.id, workspace.identity])
+    primary = workspaces.primary(db, workspace.project_id)
+    known, in_force = store.worktree(db, workspace.id), settings.in_force(db, primary)
+    if folder is None:
+        held.notes.append("Its folder was deleted outside Moorage. Any uncommitted work went with it.")
+    try:
+        if (git_dir := own_git_dir(workspace)) is None:
+            held.delivery = _of_branch_alone(workspace, known)
+        elif folder is None:
+            facts += [_commits(held, workspace, git_dir, known), _staged(held, git_dir)]
+        else:
+            with ThreadPoolExecutor(1) as pool:
+                survey = Survey(folder, git_dir, primary.root, known.copied, in_force.settings.caches)
+                files = pool.submit(survey.take)
+                facts += [_commits(held, workspace, git_dir, known), _files(held, files.result())]
+            if survey.found["ignored"]:
+                held.notes += in_force.notes
+    except (MoorageError, OSError) as problem:
+        held.unsavable.append(unresolved(f"The check itself failed: {str(problem).rstrip('.')}"))
+    held.version = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+    return held
+
+
+def _files(held: Holdings, survey: Survey) -> object:
+    held.survey = survey
+    whole = survey.found["repository"] | survey.found["foreign"]
+    blockers: list[Blocker] = []
+    for kind, detail in DETAILS.items():
+        paths = sorted(survey.found[kind])
+        if whole and kind in ("untracked", "ignored"):
+            paths = [path for path in paths if whole.isdisjoint([*disk.parents(path), path])]
+        if paths:
+            (held.unsavable if kind == "foreign" else blockers).append(unresolved(detail, paths))
+    held.savable[:0] = blockers
+    return survey.seen
+
+
+def _staged(held: Holdings, git_dir: Path) -> object:
+    """The index outlives a deleted folder."""
+    if not (git_dir / "index").exists():
+        return None
+    staged = (
+        Tree(git_dir, git_dir).git("diff", "--cached", "--raw", "--no-abbrev", "--no-renames", "-z").fields
+    )
+    if staged:
+        held.savable.insert(0, unresolved("Git still holds changes that were staged there", staged[1::2]))
+    return staged
+
+
+def _commits(held: Holdings, workspace: Workspace, git_dir: Path, known: store.Worktree) -> object:
+    common = repository.common_dir(workspace)
+    past = held.past = history.read(git_dir, common)
+    held.delivery = delivery.judge(common, past, known)
+    if past.operations:
+        held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
+    if held.delivery.state == "unmerged":
+        held.savable.append(unresolved(f"{held.delivery.evidence} If a remote has it, inspect with fetch"))
+    if strays := delivery.undelivered_strays(common, past, known):
+        names = ", ".join(tip[:10] for tip in strays[:PATHS_SHOWN])
+        held.savable.append(unresolved(f"No branch holds these commits, which were left there: {names}"))
+    if modules := history.submodule_work(git_dir, common):
+        held.savable.append(
+            unresolved("Submodules hold commits or operations found nowhere else", [*modules])
+        )
+    if "refs/stash" in past.refs:
+        held.notes.append("The repository has a stash. All worktrees share it, and it is kept.")
+    return [past.head, past.branch, past.operations, past.strays, modules]
+
+
+def _of_branch_alone(workspace: Workspace, known: store.Worktree) -> Delivery:
+    """With the folder and git's record of it both gone, there is nothing left to lose."""
+    common = repository.common_dir(workspace)
+    refs = history.refs_of(Tree(common, common))
+    if head := refs.get(f"refs/heads/{known.branch}"):
+        return delivery.judge(common, History(head, known.branch, refs, [], [], []), known)
+    return Delivery(state="unmerged", evidence="Nothing remains to show what became of its commits.")

@@ -1,0 +1,119 @@
+"""The cleanup gate: every reason not to remove a worktree."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcp_server.base.errors import Code, MoorageError
+from mcp_server.host import availability, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.sessions import Session
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import aside, discovery, holdings, references, repository, store
+from mcp_server.workspaces.holdings import Holdings
+from mcp_server.workspaces.models import Blocker, Inspected
+
+ORDER: tuple[Code, ...] = (
+    "STALE_CHECK",
+    "TRACKING_UNKNOWN",
+    "ACTIVITIES_RUNNING",
+    "OTHER_REFERENCES",
+    "UNRESOLVED_CHANGES",
+)
+"""Any other code is about what the workspace is, and comes before these."""
+
+RECOVERY: dict[Code, str] = {
+    "STALE_CHECK": "Call workspace.inspectCleanup again, look at what has changed, and pass its checkVersion.",
+    "UNRESOLVED_CHANGES": "Commit and merge or push the work, or pass preserve: true to save it first. "
+    "Only if the user wants it destroyed, pass discard: true.",
+}
+
+
+@dataclass
+class Findings:
+    held: Holdings
+    firm: list[Blocker]
+    """Those that neither `preserve` nor `discard` lifts."""
+    folder: Path | None = None
+    notes: list[str] = field(default_factory=list)
+    releasable: list[Session] = field(default_factory=list)
+
+
+def ordered(blockers: list[Blocker]) -> list[Blocker]:
+    return sorted(blockers, key=lambda blocker: ORDER.index(blocker.code) if blocker.code in ORDER else -1)
+
+
+def refusal(blockers: list[Blocker]) -> MoorageError:
+    first, *others = blockers = ordered(blockers)
+    return MoorageError(
+        first.code,
+        f"Nothing was removed. {first.detail}"
+        + (f" ({', '.join(first.paths[:5])})" if first.paths else "")
+        + (f" There are {len(others)} more in details.blockers." if others else ""),
+        RECOVERY.get(first.code, "Resolve each blocker, then call workspace.inspectCleanup again."),
+        details={"blockers": [blocker.to_wire() for blocker in blockers]},
+    )
+
+
+def examine(call: Call, workspace: Workspace, *, release_sessions: bool = False) -> Findings:
+    sighting = availability.observe(workspace)
+    if blocker := _not_removable(call, workspace, sighting):
+        return Findings(
+            Holdings(version=store.worktree(call.db, workspace.id).condemned or "none"), [blocker]
+        )
+    folder = workspace.root if sighting.availability == "available" else None
+    held = holdings.take(call.db, workspace, folder)
+    users = references.find(call, workspace, present=folder is not None, release_sessions=release_sessions)
+    return Findings(held, users.blockers, folder, [*held.notes, *users.notes], users.releasable)
+
+
+def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
+    aside.reconcile_if_abandoned(call, workspace)
+    discovery.refresh(call.db, workspace.project_id)
+    workspace = workspaces.get(call.db, workspace.id)
+    notes = []
+    if fetch and workspace.source == "git-worktree":
+        try:
+            store.record(call.db, workspace.id, withdrawn=repository.fetch(call.host, workspace))
+        except MoorageError as error:
+            notes.append(f"Remotes were judged as last fetched. {error.message}")
+    found = examine(call, workspace)
+    blockers = ordered([*found.firm, *found.held.unsavable, *found.held.savable])
+    return Inspected(
+        can_cleanup=not blockers,
+        blockers=blockers,
+        delivery=found.held.delivery,
+        check_version=found.held.version,
+        notes=[*notes, *found.notes] or None,
+    )
+
+
+def _not_removable(call: Call, workspace: Workspace, sighting: availability.Sighting) -> Blocker | None:
+    if workspace.source != "git-worktree":
+        detail = "Only linked worktrees are removed, never a primary checkout or a plain folder."
+        return Blocker(code="INVALID_ARGUMENT", detail=detail)
+    if workspace.state == "removing":
+        place = store.worktree(call.db, workspace.id).aside
+        detail = "Its cleanup is under way or was interrupted. workspace.cleanup finishes an interrupted one."
+        return Blocker(code="RECONCILE_REQUIRED", detail=detail, paths=[place] if place else None)
+    if sighting.availability not in ("available", "missing"):
+        code: Code = "WORKSPACE_IDENTITY_CHANGED" if sighting.replaced else "TARGET_UNAVAILABLE"
+        way_out = (
+            ""
+            if sighting.availability == "removed"
+            else " A person can drop its record with workspace.forget."
+        )
+        return Blocker(code=code, detail=f"{workspace.root} {sighting.why}.{way_out}")
+    git_dir = holdings.own_git_dir(workspace)
+    if (
+        git_dir
+        and (registered := discovery.registered_root(git_dir))
+        and registered.resolve() != workspace.root
+    ):
+        detail = f"Git has this worktree registered at {registered}. `git worktree repair` mends that."
+        return Blocker(code="WORKSPACE_IDENTITY_CHANGED", detail=detail)
+    if call.opened and call.opened.workspace_id == workspace.id:
+        primary = workspaces.primary(call.db, workspace.project_id)
+        if (there := availability.observe(primary)).availability != "available":
+            detail = f"This session would have nowhere to go: the primary, {primary.root}, {there.why}."
+            return Blocker(code="TARGET_UNAVAILABLE", detail=detail)
+    return None

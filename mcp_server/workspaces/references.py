@@ -1,0 +1,81 @@
+"""Who and what still uses a worktree."""
+
+import os
+from dataclasses import dataclass, field
+
+from mcp_server.activities import occupancy
+from mcp_server.base.errors import Code
+from mcp_server.host import availability, sessions, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.sessions import Session
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import discovery, store
+from mcp_server.workspaces.models import Blocker
+
+
+@dataclass
+class References:
+    blockers: list[Blocker] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    releasable: list[Session] = field(default_factory=list)
+
+    def block(self, code: Code, detail: str, paths: list[str] | None = None) -> None:
+        self.blockers.append(Blocker(code=code, detail=detail, paths=paths))
+
+
+def find(call: Call, workspace: Workspace, *, present: bool, release_sessions: bool) -> References:
+    found = References()
+    inner = [workspaces.get(call.db, each) for each in store.workspaces_under(call.db, workspace.root)]
+    inner = [each for each in inner if availability.observe(each).availability not in ("missing", "removed")]
+    for place in (workspace, *inner):
+        _activities(call, place, found)
+        if present:  # Sessions leave a deleted workspace by themselves.
+            _sessions(call, place, found, release_sessions and place is workspace)
+    if nested := [str(each.root) for each in inner if each.project_id == workspace.project_id]:
+        found.block("OTHER_REFERENCES", "Other worktrees lie inside it. Clean those up first.", nested)
+    if present:
+        _holds(workspace, found)
+    return found
+
+
+def _activities(call: Call, workspace: Workspace, found: References) -> None:
+    occupying = occupancy.occupying(call.host, workspace)
+    found.notes += occupying.notes
+    for activity in occupying.unverified:
+        found.block(
+            "TRACKING_UNKNOWN",
+            f"Nothing shows that {activity.id} ({activity.name}) has ended. {activity.note or ''} "
+            "Stop it with activity.stop, or a person checks and runs activity.settle.",
+        )
+    for activity in occupying.running:
+        found.block(
+            "ACTIVITIES_RUNNING",
+            f"{activity.id} ({activity.name}) is {activity.state} there. Wait for it, or use activity.stop.",
+        )
+
+
+def _sessions(call: Call, workspace: Workspace, found: References, release: bool) -> None:
+    for session in sessions.bound_to(call.db, workspace.id):
+        if call.opened and session.id == call.opened.id:
+            continue
+        if call.host.is_attached(session.id):
+            found.block("OTHER_REFERENCES", f"Session {session.id} is working there. It must leave first.")
+        elif release or session.kind == "agent":  # A hosted agent that is detached has finished.
+            found.releasable.append(session)
+        elif session.kind != "person":
+            found.block(
+                "OTHER_REFERENCES",
+                f"Session {session.id} is bound there, and detached. releaseSessions sends it to the primary.",
+            )
+
+
+def _holds(workspace: Workspace, found: References) -> None:
+    import psutil
+
+    if workspace.git_dir and (reason := discovery.lock_reason(workspace.git_dir)) is not None:
+        reason = reason[:200] or "no reason given"
+        found.block("OTHER_REFERENCES", f"It is locked ({reason}). `git worktree unlock` releases it.")
+    # Removal would descend into a mounted volume, and empty it.
+    mounts = [each.mountpoint for each in psutil.disk_partitions(all=True)]
+    if inside := [mount for mount in mounts if f"{mount}/".startswith(f"{workspace.root}{os.sep}")]:
+        found.block("OTHER_REFERENCES", "A volume is mounted inside it. Unmount that first.", inside)

@@ -1,0 +1,182 @@
+"""Bringing a removed worktree back, under its old id. The journal's stages are restoring and restored."""
+
+import os
+from pathlib import Path
+
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.git import git
+from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import (
+    aside,
+    cleanup,
+    discovery,
+    furnishing,
+    holdings,
+    placement,
+    repository,
+    rescue,
+    settings,
+    snapshot,
+    store,
+)
+from mcp_server.workspaces.models import Restored
+from mcp_server.workspaces.rescue import Saved
+from mcp_server.workspaces.tree import Tree
+
+
+def restore(call: Call, workspace: Workspace, path: str | None) -> Restored:
+    primary = workspaces.primary(call.db, workspace.project_id)
+    availability.require(primary)
+    in_force = settings.in_force(call.db, primary)
+    with cleanup.exclusive(call, workspace.id):
+        interrupted = workspaces.get(call.db, workspace.id).state == "removing"
+        workspace = aside.reconcile(call, workspace.id)
+        if interrupted and workspace.state != "removed":
+            return _put_back(call, workspace)
+        if call.stage in ("", "restoring") and not (
+            workspace.state == "active" and _is_ours(workspace.root, workspace)
+        ):
+            _rebuild(call, primary, workspace, path, in_force.settings)
+        workspace = workspaces.get(call.db, workspace.id)
+        if workspace.git_dir and _is_ours(workspace.root, workspace):
+            (workspace.git_dir / "locked").unlink()
+    return Restored(
+        workspace=discovery.view(call.db, workspace),
+        setup_activity_id=furnishing.start_setup(call, workspace, in_force.settings.setup),
+        notes=[*call.noted.get("notes", ()), *in_force.notes] or None,
+    )
+
+
+def _put_back(call: Call, workspace: Workspace) -> Restored:
+    """Undo an interrupted cleanup."""
+    notes = ["Its interrupted cleanup was undone."]
+    if workspace.state == "removing":
+        known = store.worktree(call.db, workspace.id)
+        if not (known.aside and os.path.isfile(f"{known.aside}/.git") and holdings.own_git_dir(workspace)):
+            raise MoorageError(
+                "RECONCILE_REQUIRED",
+                f"What remains is no longer a worktree: {', '.join(aside.remains(call, workspace))}.",
+                "Move that folder away, finish with workspace.cleanup, then restore.",
+            )
+        notes += ["Removal had begun, so some files may be missing: see `git status`."]
+        notes += [f"The rescue {known.rescue_id} has them all."] if known.rescue_id else []
+        notes += aside.move_back(call, workspace)
+    return Restored(workspace=discovery.view(call.db, workspaces.get(call.db, workspace.id)), notes=notes)
+
+
+def _reason(workspace: Workspace) -> str:
+    return f"{discovery.RESTORING} {workspace.id}"
+
+
+def _is_ours(root: Path, workspace: Workspace) -> bool:
+    """Whether an unfinished restore of this workspace is at `root`."""
+    git_dir = checkouts.git_dir_of(root) if root.is_dir() else None
+    return bool(git_dir and discovery.lock_reason(git_dir) == _reason(workspace))
+
+
+def _rebuild(
+    call: Call, primary: Workspace, workspace: Workspace, path: str | None, written: settings.Written
+) -> None:
+    known = store.worktree(call.db, workspace.id)
+    saved = rescue.find(call.host, known.rescue_id) if known.rescue_id else None
+    if workspace.state == "active" or not (saved or known.head or known.branch):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{workspace.root} has not been removed by workspace.cleanup, so there is nothing to restore.",
+            "If it was deleted some other way, clean it up first: that saves what git still holds of it.",
+        )
+    if saved:
+        _require_sound(saved)
+    root = (
+        placement.given_path(call.workspace.root if call.opened else primary.root, path)
+        if path
+        else workspace.root
+    )
+    with repository.exclusive(call.host, primary.project_id):
+        branch, head, notes = _starting_point(primary, known, saved, root)
+        if not _is_ours(root, workspace):
+            placement.require_free(call.db, primary, root)
+            call.note("restoring", path=str(root))
+            placement.hide(primary, root)
+            words = ("--detach", "--no-checkout", "--lock", "--reason", _reason(workspace), str(root))
+            git(primary.root, "worktree", "add", *words, saved.summary.ref if saved else str(head))
+        checkout = checkouts.checkout_at(root)
+        assert checkout.git_dir
+        tree = Tree(root, checkout.git_dir)
+        if saved:
+            snapshot.unpack(saved.items("git"), saved.folder / "git", root, tree.git_dir, overwrite=True)
+        _set_head(tree, branch, head)
+    if saved and (items := saved.items("files")):
+        snapshot.unpack(items, saved.folder / "files", root, root)
+        if wrong := snapshot.damaged(items, root):
+            notes.append(f"These were changed during the restore, and left so: {', '.join(wrong[:10])}.")
+        if (root, tree.git_dir) != (Path(saved.summary.root), workspace.git_dir):
+            _relink_submodules(tree, saved)
+    else:
+        if not saved:
+            tree.git("read-tree", "--reset", "HEAD")
+        tree.git(
+            "checkout-index", "--all", "--quiet", "--index", timeout=repository.SLOW_SECONDS, check=False
+        )
+        notes += furnishing.copy_in(call.db, primary, workspace.id, tree, written.copy_files)[1]
+    with call.db.transaction(durable=True):
+        workspaces.rerecord(call.db, workspace.id, checkout)
+        call.note("restored", notes=notes)
+
+
+def _require_sound(saved: Saved) -> None:
+    for part in ("git", "files"):
+        copied = [item for item in saved.items(part) if item.kind == "file"]
+        if wrong := snapshot.damaged(copied, saved.folder / part):
+            raise MoorageError(
+                "INVALID_STATE",
+                f"The rescue's copy of {wrong[0]} is missing or has been changed. Nothing was restored.",
+                f"Its other files can be copied from {saved.folder}, and its commits are at {saved.summary.ref}.",
+            )
+
+
+def _starting_point(
+    primary: Workspace, known: store.Worktree, saved: Saved | None, root: Path
+) -> tuple[str | None, str | None, list[str]]:
+    """The branch to be on, if any, and the commit. A branch is never moved, nor taken from another checkout."""
+    branch = known.branch
+    tip = repository.commit_of(primary.root, f"refs/heads/{branch}") if branch else None
+    head = known.head if saved else tip or (known.head and repository.commit_of(primary.root, known.head))
+    notes = [] if saved else ["It has no rescue, so it was checked out afresh."]
+    if not (head or saved):
+        raise MoorageError(
+            "INVALID_STATE", "Its branch and its last commit are both gone.", "Create a new worktree instead."
+        )
+    if branch and (user := discovery.checked_out_at(primary, branch)) not in (None, root):
+        return None, head, [*notes, f"HEAD is detached, since {branch} is checked out at {user}."]
+    if tip and tip != head:
+        return None, head, [*notes, f"HEAD is detached at the saved commit, since {branch} has moved on."]
+    return branch, head, notes
+
+
+def _set_head(tree: Tree, branch: str | None, head: str | None) -> None:
+    if branch is None:
+        if head and checkouts.branch_of(tree.git_dir):
+            tree.git("update-ref", "--no-deref", "-m", "checkout: restored", "HEAD", head)
+        return
+    if head and not repository.commit_of(tree.root, f"refs/heads/{branch}"):
+        tree.git("update-ref", "-m", "checkout: restored", f"refs/heads/{branch}", head, "")
+    tree.git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+
+
+def _relink_submodules(tree: Tree, saved: Saved) -> None:
+    """A submodule and its git directory name each other by relative paths."""
+    for path, inner in saved.submodules.items():
+        folder, git_dir = tree.root / path, tree.git_dir / inner
+        write_atomic(folder / ".git", os.fsencode(f"gitdir: {os.path.relpath(git_dir, folder)}\n"))
+        git(
+            "/",
+            "config",
+            "--file",
+            str(git_dir / "config"),
+            "core.worktree",
+            os.path.relpath(folder, git_dir),
+        )
