@@ -1,7 +1,7 @@
 """Putting one question to a model. Every way in which that can fail is a MoorageError."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,18 +13,16 @@ from mcp_server.llm.completion import complete, json_in
 A = TypeVar("A", bound=BaseModel)
 
 
-def for_text(host: Host, prompt: str, material: str, seconds: float, model: str | None = None) -> str:
-    """`prompt` names a file under prompts/."""
+def for_text(host: Host, prompt: str, material: str, seconds: float, **options: Any) -> str:
+    """`prompt` names a file under prompts/. `options` are those of `complete`."""
     if seconds <= 0:
         raise MoorageError("LIMIT_EXCEEDED", "There was no time left to ask one.", "Do fewer at once.")
     system = (Path(__file__).with_name("prompts") / f"{prompt}.md").read_text("utf-8")
-    return complete(host.config, system=system, prompt=material, model=model, seconds=seconds).text
+    return complete(host.config, system=system, prompt=material, seconds=seconds, **options).text
 
 
-def for_data(
-    host: Host, prompt: str, material: str, shape: type[A], seconds: float, model: str | None = None
-) -> A:
-    text = for_text(host, prompt, material, seconds, model)
+def for_data(host: Host, prompt: str, material: str, shape: type[A], seconds: float, **options: Any) -> A:
+    text = for_text(host, prompt, material, seconds, **options)
     try:
         return shape.model_validate(json_in(text))
     except ValidationError as invalid:

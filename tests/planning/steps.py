@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from mcp_server.planning.tasks.statuses import CHAIN
+from tests.support.clients import eventually
 
 
 def folder(path, files=None):
@@ -27,3 +28,40 @@ def task(caller, task_id):
 
 def project_ids(caller, **arguments):
     return [project["id"] for project in caller.call("project.list", **arguments)["projects"]]
+
+
+def script(name, command="true", needs=(), when="success", **config):
+    return _node(name, "script", needs, when, {"command": command, **config})
+
+
+def ask(name, needs=(), when="success", **config):
+    return _node(name, "approval", needs, when, {"question": "Go on?", **config})
+
+
+def _node(name, kind, needs, when, config):
+    return {"id": name, "type": kind, "needs": list(needs), "when": when, "config": config}
+
+
+def start(caller, **arguments):
+    return caller.call("workflow.start", **arguments)["execution"]
+
+
+def nodes_of(caller, execution):
+    return {node["id"]: node for node in caller.call("workflow.status", executionId=execution["id"])["nodes"]}
+
+
+def states_of(caller, execution):
+    return {name: node["state"] for name, node in nodes_of(caller, execution).items()}
+
+
+def question_of(caller, execution, node="approval"):
+    """The id of the request that the node puts, once it has."""
+    return eventually(lambda: nodes_of(caller, execution)[node].get("requestId"), 90)
+
+
+def end_of(caller, execution):
+    def ended():
+        now = caller.call("workflow.status", executionId=execution["id"], waitSeconds=5)["execution"]
+        return now if now["state"] != "running" else None
+
+    return eventually(ended, 90)

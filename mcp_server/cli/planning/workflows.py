@@ -84,7 +84,9 @@ def run_workflow(
     as_json: Json = False,
 ) -> None:
     """Run a workflow. Exits 0 if it succeeds."""
-    definition = {"template": what} if what in ("start", "review", "accept") else _definition(Path(what))
+    definition: Data = (
+        {"template": what} if what in ("start", "review", "accept") else _definition(Path(what))
+    )
     given = {name: value for name, value in {"command": command, "gate": gate}.items() if value}
     definition["config"] = definition.get("config", {}) | given
     if task and root == HERE:  # Don't make a project of whatever folder this was typed in.

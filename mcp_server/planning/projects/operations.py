@@ -187,7 +187,7 @@ def discover(call: Call, args: DiscoverArguments) -> Candidates:
         return Candidate(
             path=str(found.path),
             stack=found.stack,
-            package_of=found.package_of and str(found.package_of),
+            package_of=str(found.package_of) if found.package_of else None,
             bound=bool(other and other.planned),
             project_id=other.id if other and other.planned and scope.sees(call, other.id) else None,
             problem=found.problem,
@@ -281,7 +281,7 @@ def _purgeable(call: Call, project_id: str) -> Plan:
     plan = store.get(call.db, project_id)
     if plan.lifecycle != "trashed":
         raise MoorageError("INVALID_STATE", f"{plan.name} is not in the trash.", "Use project.trash first.")
-    if running := running_in(call.host, plan.id):
+    if running := running_in(call.host, project_id=plan.id):
         raise MoorageError(
             "ACTIVITIES_RUNNING",
             f"{plan.name} has workflows that are still running: {', '.join(running)}.",

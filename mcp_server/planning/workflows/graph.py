@@ -24,9 +24,9 @@ Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 class Node(Arguments):
     id: NodeId
     type: NodeType
-    needs: Annotated[list[NodeId], Field(max_length=MAX_NODES)] = []
+    needs: Annotated[list[NodeId], Field(max_length=MAX_NODES)] = Field(default_factory=list)
     when: Annotated[str, Field(max_length=200)] = "success"
-    config: dict[str, Any] = {}
+    config: dict[str, Any] = Field(default_factory=dict)
 
 
 class Definition(Arguments):
@@ -42,7 +42,7 @@ class Config(Arguments):
 class ScriptConfig(Config):
     command: Annotated[str, Field(pattern=r"\S"), at_most(65_536)]
     cwd: str | None = None
-    env: dict[str, str] = {}
+    env: dict[str, str] = Field(default_factory=dict)
     timeout_seconds: Seconds = 3600
 
 
@@ -55,8 +55,8 @@ class AiConfig(Config):
 
 class ApprovalConfig(Config):
     question: Annotated[Text, Field(min_length=1)]
-    options: Labels = []
-    reject_on: Labels = ["reject"]
+    options: Labels = Field(default_factory=list)
+    reject_on: Labels = Field(default_factory=lambda: ["reject"])
     timeout_seconds: Seconds = 3600
 
 

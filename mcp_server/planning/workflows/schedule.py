@@ -1,10 +1,9 @@
 """Which nodes may begin, and how an execution ended. Pure functions of the records."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 from mcp_server.planning.workflows.graph import Step
-from mcp_server.planning.workflows.models import NodeRun
+from mcp_server.planning.workflows.models import ExecutionState, NodeRun
 
 Steps = Mapping[str, Step]
 Runs = Mapping[str, NodeRun]
@@ -22,6 +21,8 @@ def fatal(steps: Steps, runs: Runs) -> list[NodeRun]:
 
 def due(steps: Steps, runs: Runs) -> list[tuple[Step, bool]]:
     """The pending steps whose needs have all ended, each with whether it runs or is skipped."""
+    if _halted(runs):
+        return []
     return [
         (step, _holds(step, steps, runs))
         for step in steps.values()
@@ -54,13 +55,25 @@ def _follows_failure(step: Step, steps: Steps, runs: Runs) -> bool:
 
 
 def is_moot(step: Step, steps: Steps, runs: Runs) -> bool:
-    """Whether a question should be withdrawn, because the workflow has failed whatever the answer."""
-    return step.type == "approval" and step.when not in ("always", "failure") and bool(fatal(steps, runs))
+    """Whether a question should be withdrawn, because no answer could change how the workflow ends."""
+    handles_failure = step.when in ("always", "failure")
+    return step.type == "approval" and (_halted(runs) or (bool(fatal(steps, runs)) and not handles_failure))
 
 
-def verdict(steps: Steps, runs: Runs) -> Literal["succeeded", "failed", "cancelled"]:
+def _halted(runs: Runs) -> bool:
+    return any(run.state in ("cancelled", "unknown") for run in runs.values())
+
+
+def verdict(steps: Steps, runs: Runs) -> ExecutionState:
     """How it ended, once nothing is running."""
+    states = {run.state for run in runs.values()}
     if fatal(steps, runs):
         return "failed"
-    complete = all(run.state in ("succeeded", "failed", "skipped") for run in runs.values())
-    return "succeeded" if complete else "cancelled"
+    if "unknown" in states:
+        return "interrupted"
+    return "succeeded" if states <= {"succeeded", "failed", "skipped"} else "cancelled"
+
+
+def may_have_acted(run: NodeRun) -> bool:
+    """Whether running it again could repeat an effect. Only a script's effects cannot be looked up."""
+    return run.state == "unknown" or (run.state == "cancelled" and run.activity_id is not None)

@@ -33,6 +33,10 @@ def nodes(name: TemplateName, config: dict[str, Any], base: str | None) -> list[
     """`base` is the ref that changes are shown against; None in a folder without git."""
     template = TEMPLATES[name]
     made: list[Node] = []
+    if config.get("allowFailure"):
+        raise invalid(
+            "with allowFailure, a template would move the task on after a failure. Give nodes of your own"
+        )
 
     def add(node_id: str, kind: NodeType, needs: list[str], **defaults: Any) -> None:
         # A node's config beats the global one, so a template's own wording must yield to what was given.

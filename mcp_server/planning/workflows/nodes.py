@@ -1,0 +1,196 @@
+"""Running one node of each type. Whatever it does outside its own record goes through the gate."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, StrictBool
+
+from mcp_server.activities import registry
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import mask_text
+from mcp_server.host import approvals, sessions
+from mcp_server.host.callers import Caller, Line
+from mcp_server.host.host import Host
+from mcp_server.host.wire import excerpt
+from mcp_server.planning import asking
+from mcp_server.planning.tasks.statuses import Status
+from mcp_server.planning.workflows import outcomes, store
+from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, ApprovalConfig, ScriptConfig, Step
+from mcp_server.planning.workflows.models import Execution, NodeRun, NodeType
+from mcp_server.planning.workflows.outcomes import ended
+
+OPERATIONS = (
+    *("activity.start", "activity.wait", "activity.stop"),
+    *("task.get", "task.advance", "knowledge.createCandidate"),
+)
+"""All that a worker's grant includes."""
+
+MATERIAL_CHARACTERS = 64_000
+"""How much of its needs' output an AI node is shown."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """An execution, in the hands of its worker."""
+
+    host: Host
+    caller: Caller
+    execution: Execution
+    stopping: threading.Event
+
+    def call(self, operation: str, /, **arguments: Any) -> dict[str, Any]:
+        return self.host.call(self.caller, operation, arguments, Line(self.stopping))
+
+    def record(self, run: NodeRun, **facts: Any) -> NodeRun:
+        return store.record(self.host.db, self.execution.id, run.model_copy(update=facts))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One node's turn to run."""
+
+    step: Step
+    run: NodeRun
+    needs: list[NodeRun]
+    moot: threading.Event
+
+
+def _script(job: Job, turn: Turn, config: ScriptConfig) -> NodeRun:
+    execution = job.execution
+    env = {"MOORAGE_EXECUTION_ID": execution.id, "MOORAGE_TASK_ID": execution.task_id or "", **config.env}
+    started = job.call(
+        "activity.start",
+        command=config.command,
+        name=f"{execution.name}: {turn.step.id}"[-48:],
+        cwd=config.cwd,
+        env=env,
+        timeoutSeconds=config.timeout_seconds,
+        expectedRevision=1,  # If the workspace goes, the script must not run wherever the session fell back to.
+    )
+    activity_id = started["activity"]["id"]
+    run = job.record(turn.run, activity_id=activity_id)
+    while job.call("activity.wait", activityId=activity_id, waitSeconds=300).get("timedOut"):
+        if job.stopping.is_set():
+            job.host.call(job.caller, "activity.stop", {"activityId": activity_id, "waitSeconds": 30})
+    return outcomes.of_script(job.host, run, registry.get(job.host, activity_id))
+
+
+class Verdict(BaseModel):
+    passed: StrictBool
+    reason: str = ""
+
+
+def _ai(job: Job, turn: Turn, config: AiConfig) -> NodeRun:
+    parts = [f"# Instruction\n{config.prompt}"]
+    if job.execution.task_id:
+        task = job.call("task.get", taskId=job.execution.task_id)["task"]
+        parts.append("# Task: {title}\n{description}\nAcceptance: {acceptance}".format(**task))
+    for need in turn.needs:
+        output = _output_of(job, need, MATERIAL_CHARACTERS // len(turn.needs))
+        parts.append(f"# Step {need.id}: {need.state}\n{need.error or need.choice or ''}\n{output}")
+    material = mask_text("\n\n".join(parts))
+    options = {"model": config.model, "cancelled": job.stopping}
+    if not config.gate:
+        text = asking.for_text(job.host, "step", material, config.timeout_seconds, **options)
+        return ended(turn.run, "succeeded", output=text)
+    # An answer that cannot be read raises, so a gate that is in doubt stays shut.
+    verdict = asking.for_data(job.host, "gate", material, Verdict, config.timeout_seconds, **options)
+    if verdict.passed:
+        return ended(turn.run, "succeeded", output=verdict.reason)
+    return ended(
+        turn.run, "failed", output=verdict.reason, error=f"The model did not pass it: {verdict.reason}"
+    )
+
+
+def _output_of(job: Job, need: NodeRun, room: int) -> str:
+    """As much of a script's log as fits, from its start; then its end, with the gap marked."""
+    if need.activity_id is None:
+        return excerpt(need.output or "", room)
+    log, text, cursor = registry.log(job.host, need.activity_id), "", 0
+    while len(text) < room:
+        page = log.page(cursor, room - len(text))
+        text, cursor = text + page.text, page.next_cursor
+        if page.eof or not page.text:
+            return text
+    return f"{text}\n[Part of this output is left out. It ends:]\n{need.output}"
+
+
+def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:
+    db, execution = job.host.db, job.execution
+    subject = execution.name
+    if execution.task_id:
+        subject += ", task {id}: {title}".format(**job.call("task.get", taskId=execution.task_id)["task"])
+    with db.transaction():
+        session = sessions.get(db, execution.session_id)
+        request = approvals.ask(
+            db, session, "workflow.start", f"{config.question} ({subject})", config.options
+        )
+        run = job.record(turn.run, request_id=request.id)
+    print(f"{run.id}: waiting for a person: moorage approve {request.id}")
+    deadline = time.time() + config.timeout_seconds  # The wall clock, which goes on while a laptop sleeps.
+    while approvals.get(db, request.id).state == "pending":
+        if job.stopping.wait(0.1) or turn.moot.is_set() or time.time() > deadline:
+            approvals.lapse(db, request.id)  # An answer that got there first stands.
+    request = approvals.get(db, request.id)
+    if (
+        request.state == "lapsed"
+        and not job.stopping.is_set()
+        and not turn.moot.is_set()
+        and time.time() > deadline
+    ):
+        return ended(run, "failed", error=f"Nobody answered within {config.timeout_seconds:g} s.")
+    return outcomes.of_decision(run, request, config)
+
+
+def _advance(job: Job, turn: Turn, config: AdvanceConfig) -> NodeRun:
+    task_id = config.task_id or job.execution.task_id
+    assert task_id, "checked when the workflow was started"
+    move_task(job, task_id, config.expected_status, config.to, f"node {turn.step.id}", job.execution.name)
+    return ended(turn.run, "succeeded", output=f"Task {task_id} moved to {config.to}.")
+
+
+def move_task(job: Job, task_id: str, expected: Status | None, to: Status, occasion: str, why: str) -> None:
+    """Once for each `occasion`, even across a crash. With no `expected` status, nobody else may have moved it."""
+    heading = f"{job.execution.id} {occasion}"
+    made = store.own_moves(job.host.db, job.execution.id, task_id)
+    if heading in made:
+        return
+    version = None
+    if expected is None:
+        version = max(made.values(), default=job.execution.task_version)
+        expected = job.call("task.get", taskId=task_id)["task"]["status"]
+    note = excerpt(f"{heading}: {why}", 360)
+    job.call(
+        "task.advance", taskId=task_id, expectedStatus=expected, expectedVersion=version, to=to, note=note
+    )
+
+
+RUNNERS: dict[NodeType, Callable[[Job, Turn, Any], NodeRun]] = {
+    "script": _script,
+    "ai": _ai,
+    "approval": _approval,
+    "advance": _advance,
+}
+
+
+def propose_pitfall(job: Job, step: Step, run: NodeRun) -> str | None:
+    """A candidate's id. It waits in the inbox like any other, and a refusal does not change the node."""
+    command = f"`{excerpt(step.config.command, 300)}`" if isinstance(step.config, ScriptConfig) else step.id
+    last_line = (run.output or "").strip().rpartition("\n")[2] or run.error
+    try:
+        proposed = job.call(
+            "knowledge.createCandidate",
+            kind="pitfall",
+            title=excerpt(f"{job.execution.name}, {step.id} failed: {last_line}", 120),
+            content=f"{command} failed. {run.error}\n\n{(run.output or '')[-2000:]}".strip(),
+            tags=["workflow"],
+            confidence="low",
+            sourceRef=f"workflow {job.execution.id}, node {step.id}",
+        )
+    except MoorageError as error:
+        print(f"{step.id}: no pitfall was proposed: {error.message}")
+        return None
+    return str(proposed["entry"]["id"]) if "entry" in proposed else None

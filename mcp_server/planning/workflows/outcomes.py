@@ -1,0 +1,45 @@
+"""What a finished activity or an answered request means for its node."""
+
+from typing import Any
+
+from mcp_server.activities import registry
+from mcp_server.activities.models import Activity
+from mcp_server.base import clock
+from mcp_server.host.approvals import Approval
+from mcp_server.host.host import Host
+from mcp_server.planning.workflows.graph import ApprovalConfig
+from mcp_server.planning.workflows.models import NodeRun, NodeState
+
+OUTPUT_LINES, OUTPUT_BYTES = 60, 4000
+
+
+def ended(run: NodeRun, state: NodeState, **facts: Any) -> NodeRun:
+    return run.model_copy(update={"state": state, "finished_at": clock.now(), **facts})
+
+
+def of_script(host: Host, run: NodeRun, activity: Activity) -> NodeRun:
+    run = run.model_copy(
+        update={"output": registry.log(host, activity.id).tail(OUTPUT_LINES, OUTPUT_BYTES).text}
+    )
+    end = activity.exit
+    if end is None or end.reason in ("lost", "settled", "not-started"):
+        return ended(run, "unknown", error="Nothing saw how its command ended.")
+    if activity.state == "exited":
+        return ended(run, "succeeded", exit_code=0)
+    if end.reason == "timeout":
+        return ended(run, "failed", error="Its command ran out of time.")
+    if activity.state == "stopped":
+        return ended(run, "cancelled", error="Its command was stopped.")
+    how = f"exited with code {end.code}" if end.code is not None else f"ended by {end.signal or end.reason}"
+    return ended(run, "failed", exit_code=end.code, error=f"Its command {how}.")
+
+
+def of_decision(run: NodeRun, request: Approval, config: ApprovalConfig) -> NodeRun:
+    if request.state not in ("approved", "denied"):
+        return ended(run, "cancelled", error="The question was withdrawn.")
+    # `moorage approve --choice reject` must not count as a yes.
+    refusing = config.options and str(request.choice).lower() in map(str.lower, config.reject_on)
+    if request.state == "approved" and not refusing:
+        return ended(run, "succeeded", choice=request.choice)
+    why = f": {request.choice}" if request.choice else "."
+    return ended(run, "failed", choice=request.choice, error=f"A person rejected it{why}")

@@ -1,0 +1,211 @@
+"""Everything that is decided before a worker starts, and the start itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mcp_server.activities import launch, registry
+from mcp_server.base import clock, locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.ids import new_id
+from mcp_server.host import bindings, checkouts, runs, sessions, workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.workspaces import Workspace
+from mcp_server.llm import routing
+from mcp_server.planning.projects.models import Plan
+from mcp_server.planning.tasks import access
+from mcp_server.planning.tasks.models import Task
+from mcp_server.planning.workflows import nodes, observing, schedule, store
+from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, Definition, compile_steps, invalid
+from mcp_server.planning.workflows.models import Execution, NodeRun, TemplateName
+from mcp_server.planning.workflows.templates import TEMPLATES
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str
+    plan: Plan
+    task: Task | None
+    template: TemplateName | None
+    definition: Definition
+    workspace: Workspace
+
+
+def choose_workspace(call: Call, plan: Plan, task: Task | None, workspace_id: str | None) -> Workspace:
+    """The one named; else where the task's main session is; else the caller's; else the project's primary."""
+    if plan.home_id is None:
+        raise MoorageError(
+            "TARGET_UNAVAILABLE", f"{plan.name} has no folder to run in.", "Use project.bind first."
+        )
+    at_home = plan.home_id == call.session.project_id
+    if not (at_home or call.is_person):
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            f"{plan.name} is in another folder, and a session runs commands only in its own project.",
+            "Start the workflow from a session opened there.",
+        )
+    if workspace_id is None and task and task.session_id:
+        workspace_id = sessions.get(call.db, task.session_id).workspace_id
+        theirs = workspaces.get(call.db, workspace_id)
+        if theirs.project_id != plan.home_id or theirs.state in ("removed", "forgotten"):
+            workspace_id = None
+    if workspace_id is None:
+        return call.workspace if at_home else workspaces.primary(call.db, plan.home_id)
+    workspace = workspaces.get(call.db, workspace_id)
+    if workspace.project_id != plan.home_id:
+        raise workspaces.not_found(workspace_id)
+    return workspace
+
+
+def base_of(call: Call, workspace: Workspace) -> str | None:
+    """The ref that a workspace's changes are measured from: the branch that the primary has checked out."""
+    if workspace.git_dir is None:
+        return None
+    branch = checkouts.branch_of(workspaces.primary(call.db, workspace.project_id).git_dir)
+    return f"refs/heads/{branch}" if branch else "HEAD"
+
+
+def check(call: Call, order: Order) -> None:
+    """Refuse now what would only fail later, after other nodes had acted."""
+    for step in compile_steps(order.definition).values():
+        config = step.config
+        if isinstance(config, AiConfig):
+            routing.choose(call.host.config, "planning", model=config.model)
+        if not isinstance(config, AdvanceConfig):
+            continue
+        if not (config.task_id or order.task):
+            raise invalid(f"node {step.id} advances a task, and no taskId was given")
+        if config.task_id and config.task_id != (order.task and order.task.id):
+            if access.find(call, config.task_id).project_id != order.plan.id:
+                raise invalid(f"node {step.id} names a task of another project")
+            if config.expected_status is None:
+                raise invalid(f"node {step.id} names a task of its own, so it needs config.expectedStatus")
+    if order.template and order.task and order.task.status != (needed := TEMPLATES[order.template].needs):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The {order.template} template takes a task that is {needed}, and this one is {order.task.status}.",
+            "Use task.advance, or the template for its status: start (todo), review (in_review), accept (testing).",
+        )
+
+
+def begin(call: Call, order: Order) -> Execution:
+    task_id = order.task.id if order.task else None
+    parent = call.session if call.session.project_id == order.workspace.project_id else None
+    grant = call.caller.grant.narrow("medium", nodes.OPERATIONS)
+    with _launching(call, order.workspace, task_id) as activity_id:
+        session = sessions.create(
+            call.db, order.workspace, "workflow", grant, parent=parent, title=order.name, task_id=task_id
+        )
+        execution = Execution(
+            id=new_id("exe"),
+            name=order.name,
+            state="running",
+            project_id=order.plan.id,
+            task_id=task_id,
+            task_version=order.task.version if order.task else None,
+            template=order.template,
+            workspace_id=order.workspace.id,
+            session_id=session.id,
+            activity_id=activity_id,
+            started_at=clock.now(),
+        )
+        store.add(call.db, execution, order.definition)
+        call.note("recorded", executionId=execution.id)
+    return execution
+
+
+def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
+    """A new worker, with the first one's rights. What ended, well or badly, is not done again."""
+    db = call.db
+    again = _to_repeat(call, execution, rerun)
+    workspace, old = workspaces.get(db, execution.workspace_id), sessions.get(db, execution.session_id)
+    parent = sessions.get(db, old.parent_session_id) if old.parent_session_id else None
+    with _launching(call, workspace, execution.task_id) as activity_id:
+        if store.get(db, execution.id).activity_id != execution.activity_id:
+            raise MoorageError("INVALID_STATE", "Someone else has just resumed it.", "See workflow.status.")
+        grant = runs.get(db, old.run_id).grant
+        session = sessions.create(
+            db, workspace, "workflow", grant, parent=parent, title=old.title, task_id=old.task_id
+        )
+        for run in again:
+            store.record(db, execution.id, NodeRun(id=run.id, type=run.type, attempt=run.attempt + 1))
+        cleared = dict.fromkeys(("error", "task_outcome", "finished_at"))
+        store.change(
+            db, execution.id, state="running", session_id=session.id, activity_id=activity_id, **cleared
+        )
+        call.note("recorded", executionId=execution.id)
+    return store.get(db, execution.id)
+
+
+def _to_repeat(call: Call, execution: Execution, rerun: list[str]) -> list[NodeRun]:
+    if execution.state not in ("interrupted", "cancelled"):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The execution's state is {execution.state}, and only an interrupted or cancelled one is resumed.",
+            "To run it again from the start, start a new one.",
+        )
+    if live := [activity.id for activity in registry.live(call.host, session_id=execution.session_id)]:
+        raise MoorageError(
+            "ACTIVITIES_RUNNING",
+            f"Its scripts are still running: {', '.join(live)}.",
+            "Wait for them to end, and their results are used; or stop them.",
+            details={"activityIds": live},
+        )
+    again = [
+        run
+        for run in observing.nodes_of(call.host, execution).values()
+        if run.state in ("cancelled", "unknown")
+    ]
+    doubtful = [run.id for run in again if schedule.may_have_acted(run)]
+    if needless := sorted(set(rerun).difference(doubtful)):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"rerun names {', '.join(needless)}, which is not a script that was cut short.",
+            f"Those that were: {', '.join(doubtful) or 'none'}.",
+        )
+    if unasked := [name for name in doubtful if name not in rerun]:
+        raise MoorageError(
+            "RECONCILE_REQUIRED",
+            f"These scripts may have run in part, and nothing shows how far: {', '.join(unasked)}.",
+            f"Check what they did. To run them again: moorage workflow resume {execution.id} "
+            + " ".join(f"--rerun {name}" for name in doubtful),
+            details={"nodes": unasked},
+        )
+    return again
+
+
+@contextmanager
+def _launching(call: Call, workspace: Workspace, task_id: str | None) -> Iterator[str]:
+    """The block records the execution, in one transaction, under the id of its worker. Then that starts."""
+    host, activity_id = call.host, new_id("act")
+    if task_id:
+        observing.running_in(host, task_id=task_id)  # One whose worker has died is in nobody's way.
+    path = observing.launch_lock(host, activity_id)
+    lock = locks.acquire(path)
+    assert lock is not None, "nobody else knows this id yet"
+    try:
+        with host.occupy(workspace), host.db.transaction():
+            _refuse_second(call, task_id)
+            yield activity_id
+        execution = store.get(host.db, call.noted["executionId"])
+        session = sessions.get(host.db, execution.session_id)
+        try:
+            launch.start_worker(call, activity_id, "workflow", session, execution.id, name=execution.name)
+        except MoorageError as error:
+            store.change(
+                host.db, execution.id, state="interrupted", error=error.message, finished_at=clock.now()
+            )
+            bindings.close(host.db, session.id)
+            raise
+    finally:
+        locks.release_passing(path, lock)
+
+
+def _refuse_second(call: Call, task_id: str | None) -> None:
+    if task_id and (others := store.listed(call.db, task_id=task_id, state="running")):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Execution {others[0].id} is already running for this task.",
+            f"Wait for it with workflow.status, or cancel it by stopping the activity {others[0].activity_id}.",
+            details={"executionId": others[0].id},
+        )
