@@ -154,6 +154,8 @@ def _item(file: Path, line: int | None, given: Any, origin: str | None = None) -
     fields = {
         field: value for name, value in given.items() if (field := _field(name)) and value not in (None, "")
     }
+    if any(_field(name) == "content" for name in given) and not str(fields.get("content", "")).strip():
+        fields["content"] = fields.get("title", "")  # A rule of one line needs no more than its title.
     entry_id, project = fields.pop("id", None), fields.pop("project", None)
     for name in ("kind", "confidence"):
         if isinstance(fields.get(name), str):

@@ -44,7 +44,6 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
     present = {twin.id for item in items if item.origin and (twin := _twin(db, item))}
     for start in range(0, len(items), BATCH):
         with db.transaction():
-            call.note("importing")
             for item in items[start : start + BATCH]:
                 _take(db, item, actor, publish, present, report)
         if progress:

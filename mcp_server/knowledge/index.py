@@ -32,13 +32,15 @@ class Document:
 
 def facets(kind: Kind | None, tags: Iterable[str]) -> list[str]:
     """Terms that stand for a kind and for whole tags. No text yields one, since they start with `_`."""
-    hashed = [hashlib.sha256(terms.fold(tag).casefold().encode()).hexdigest()[:16] for tag in tags]
+    hashed = [hashlib.sha256(tag.casefold().encode()).hexdigest()[:16] for tag in tags]
     return [f"_{name}" for name in (kind, *hashed) if name]
 
 
 def document(entry: Draft | Entry, seq: int = 0) -> Document:
-    # A title that is only the start of the content says nothing more, and must not count three times.
-    title = "" if entry.content.startswith(entry.title.removesuffix("…")) else entry.title
+    # A title that is only the content's first line says nothing more, and must not count three times.
+    first_line = entry.content.partition("\n")[0]
+    is_cut_from_it = entry.title.endswith("…") and first_line.startswith(entry.title[:-1])
+    title = "" if entry.title == first_line or is_cut_from_it else entry.title
     head = terms.of_text("\n".join([title, *entry.tags]))
     return Document(seq, " ".join(head), " ".join(terms.of_text(entry.content)))
 

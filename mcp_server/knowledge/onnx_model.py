@@ -43,9 +43,9 @@ def _locate(name: str, home: Path, *, download: bool) -> Path:
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     # The tokenizer is fetched last, so having it means that the download was finished.
-    if isinstance(cached := try_to_load_from_cache(name, "tokenizer.json"), str):
-        if any((Path(cached).parent / file).is_file() for file in WEIGHTS):
-            return Path(cached).parent
+    cached = try_to_load_from_cache(name, "tokenizer.json")
+    if isinstance(cached, str) and any((Path(cached).parent / file).is_file() for file in WEIGHTS):
+        return Path(cached).parent
     if not download:
         raise FileNotFoundError("it has not been downloaded")
 

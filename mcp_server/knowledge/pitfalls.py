@@ -39,7 +39,7 @@ _QUOTATION = re.compile(r"`([^`\n]{8,500})`|\"([^\"\n]{8,500})\"|“([^”\n]{8,
 _SENTENCE_END = re.compile(r"\.\s|[\n。]")
 
 _BOILERPLATE = terms.wholes(
-    "error err exception fail failure fatal traceback file line exit code status command run build test npm bash "
+    "error err exception fail failure fatal traceback file line exit code status run build test npm bash "
     "sh make errno process task use 错误 失败 异常"
 )
 _COMMONPLACE = terms.wholes(

@@ -4,12 +4,14 @@
 NOTES = [
     (
         "Redis times out during deploys",
-        "The old pods keep their connections while the new ones start, so maxclients is reached. Set the pool size to 10 and close it on SIGTERM.",
+        "The old pods keep their connections while the new ones start, so maxclients is reached. Set "
+        "the pool size to 10 and close it on SIGTERM.",
         ["why redis timeout yesterday", "too many redis connections when we roll out"],
     ),
     (
         "Blank page after a production build",
-        "Vite's base must be /app/ because nginx serves the bundle from a subfolder. Otherwise the assets return 404.",
+        "Vite's base must be /app/ because nginx serves the bundle from a subfolder. Otherwise the "
+        "assets return 404.",
         ["site shows a blank page in prod but works locally", "js assets 404 behind nginx"],
     ),
     (
@@ -19,7 +21,8 @@ NOTES = [
     ),
     (
         "Migrations must be reversible",
-        "Every Alembic migration needs a downgrade. Add a column as nullable first, backfill it, then add the constraint.",
+        "Every Alembic migration needs a downgrade. Add a column as nullable first, backfill it, then "
+        "add the constraint.",
         ["I need to add a NOT NULL column to the users table", "rules for writing database migrations"],
     ),
     (
@@ -29,7 +32,8 @@ NOTES = [
     ),
     (
         "pre-commit hook rewrites files",
-        "ruff format runs in the hook and changes the staged files, so the first commit fails. Stage them again and commit.",
+        "ruff format runs in the hook and changes the staged files, so the first commit fails. Stage "
+        "them again and commit.",
         ["git commit keeps failing because of a hook", "precommit modified my files"],
     ),
     (
@@ -39,7 +43,8 @@ NOTES = [
     ),
     (
         "Money is stored in cents",
-        "Never use floats for prices. Amounts are integers in the smallest currency unit, and are formatted only in the UI.",
+        "Never use floats for prices. Amounts are integers in the smallest currency unit, and are "
+        "formatted only in the UI.",
         ["how should I store a price", "rounding errors in currency amounts"],
     ),
     (
@@ -54,12 +59,14 @@ NOTES = [
     ),
     (
         "Stripe webhooks need the raw body",
-        "Signature verification fails if express.json() has parsed the request. Mount express.raw() on that route first.",
+        "Signature verification fails if express.json() has parsed the request. Mount express.raw() on "
+        "that route first.",
         ["stripe signature verification failed", "add a handler for payment webhooks"],
     ),
     (
         "N+1 queries in the orders list",
-        "Use select_related for the customer and prefetch_related for the items. The test asserts the query count.",
+        "Use select_related for the customer and prefetch_related for the items. The test asserts the "
+        "query count.",
         ["orders page is slow", "django makes hundreds of queries for one list"],
     ),
     (
@@ -69,7 +76,8 @@ NOTES = [
     ),
     (
         "Terraform state lock is stuck",
-        "A cancelled pipeline leaves the DynamoDB lock behind. Check that nobody is applying, then run terraform force-unlock.",
+        "A cancelled pipeline leaves the DynamoDB lock behind. Check that nobody is applying, then run "
+        "terraform force-unlock.",
         ["Error acquiring the state lock", "terraform apply hangs"],
     ),
     (
