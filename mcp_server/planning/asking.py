@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
+from mcp_server.host.wire import map_text, printable
 from mcp_server.llm.completion import complete, json_in
 
 A = TypeVar("A", bound=BaseModel)
@@ -18,13 +19,13 @@ def for_text(host: Host, prompt: str, material: str, seconds: float, **options: 
     if seconds <= 0:
         raise MoorageError("LIMIT_EXCEEDED", "There was no time left to ask one.", "Do fewer at once.")
     system = (Path(__file__).with_name("prompts") / f"{prompt}.md").read_text("utf-8")
-    return complete(host.config, system=system, prompt=material, seconds=seconds, **options).text
+    return printable(complete(host.config, system=system, prompt=material, seconds=seconds, **options).text)
 
 
 def for_data(host: Host, prompt: str, material: str, shape: type[A], seconds: float, **options: Any) -> A:
     text = for_text(host, prompt, material, seconds, **options)
     try:
-        return shape.model_validate(json_in(text))
+        return shape.model_validate(map_text(json_in(text), printable))
     except ValidationError as invalid:
         raise MoorageError(
             "INVALID_DOCUMENT",

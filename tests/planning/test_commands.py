@@ -54,12 +54,15 @@ def test_a_workflow_file_runs_in_its_tasks_package_wherever_it_was_typed(tmp_pat
     package = make_repo(tmp_path / "mono", {"apps/web/package.json": "{}"}) / "apps/web"
     project_id = run("project", "create", "--path", package).split()[0]
     task_id = run("task", "create", "Greet", "--project", project_id).split()[0]
-    monkeypatch.chdir(folder(tmp_path / "desk", {"hello.toml": WORKFLOW}))
+    monkeypatch.chdir(folder(tmp_path, {"hello.toml": WORKFLOW}))
     told = run("workflow", "run", "hello.toml", "--task", task_id, code=1)
     assert "greet  failed  Its command exited with code 4." in told
     assert (package / "greeting").read_text() == "hello world\n"
     assert "hello  failed" in run("workflow", "list", "--project", project_id)
-    assert "desk" not in run("project", "list")
+    assert [each["name"] for each in json.loads(run("project", "list", "--json"))["projects"]] == [
+        "mono",
+        "web",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -145,12 +145,30 @@ def test_a_moved_repository_takes_its_workspaces_and_sessions_along(
 def test_a_repository_that_was_opened_after_its_move_becomes_one_project_again(me, agent, repo, tmp_path):
     project = create(me, path=str(repo), name="Shop")
     old = task_at(me, "todo", projectId=project["id"])
+    side = agent(key="before").call("workspace.createWorktree", branch="side")["workspace"]["root"]
     client = agent(repo.rename(tmp_path / "moved"))
     client.call("project.update", stage="paused")
     new = task_at(client, "todo")
     assert bind(me, project, tmp_path / "moved")["name"] == "Shop"
     assert project_ids(me) == [project["id"]]
     assert {each["id"] for each in client.call("task.list")["tasks"]} == {old, new}
+    assert git(side, "rev-parse", "--git-common-dir") == str(tmp_path / "moved/.git")
+
+
+def test_relocating_takes_no_worktree_from_a_repository_that_now_has_the_old_place(me, agent, repo, tmp_path):
+    git(repo, "worktree", "add", repo / "side")
+    project = agent(repo / "side").call("project.get")["project"]
+    moved = repo.rename(tmp_path / "moved")
+    git(make_repo(repo), "worktree", "add", repo / "side")
+    bind(me, project, moved)
+    for root in (repo, moved):
+        assert git(root / "side", "rev-parse", "--git-common-dir") == str(root / ".git")
+
+
+@pytest.mark.parametrize("name", [" ", "n" * 250], ids=["blank", "long"])
+def test_a_folder_with_an_odd_name_or_manifest_is_still_listed(me, tmp_path, name):
+    project = create(me, path=str(folder(tmp_path / name, {"package.json": '{"description": "\\ud800"}'})))
+    assert project_ids(me) == [project["id"]] and project["description"] == "\ufffd"
 
 
 def test_binding_to_a_copy_leaves_the_original_and_its_worktrees_alone(me, agent, host, repo, tmp_path):
@@ -177,6 +195,7 @@ def test_a_lost_project_can_be_bound_to_a_fresh_clone(me, agent, repo, tmp_path)
 def test_a_missing_folder_or_a_file_is_refused(me, repo):
     assert "does not exist" in me.refused("project.create", path=str(repo / "absent")).message
     assert "is not a folder" in me.refused("project.create", path=str(repo / "README.md")).message
+    assert "does not exist" in me.refused("project.create", path="/" + "x" * 4000).message
     assert "relative" in me.refused("project.create", path="repo").message
     assert me.refused("project.create").code == "INVALID_ARGUMENT"
     assert project_ids(me) == []

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 from mcp_server.host import sessions
+from mcp_server.planning.workflows import store
+from mcp_server.planning.workflows.models import NodeRun
 from tests.planning.steps import (
     ask,
     end_of,
@@ -111,6 +113,7 @@ def test_independent_nodes_run_at_once_and_a_choice_picks_the_branch(client, me,
     }
     execution = start(client, **arguments)
     request_id = question_of(client, execution, "ask")
+    assert "`touch left;" in me.call("approval.list")["approvals"][0]["summary"]
     assert start(client, **arguments)["id"] == execution["id"]
     assert (
         client.refused("workflow.start", **{**arguments, "operationId": "2"}).details["executionId"]
@@ -247,7 +250,8 @@ def test_after_a_crash_only_what_was_asked_for_runs_again(agent, me, repo):
     me.call("activity.wait", activityId=survivor, waitSeconds=60)
     me.call("activity.stop", activityId=cut, waitSeconds=60)
     doubt = me.refused("workflow.resume", executionId=execution["id"])
-    assert (doubt.code, doubt.details["nodes"]) == ("RECONCILE_REQUIRED", ["cut"])
+    assert (doubt.code, doubt.details["nodes"]) == ("INVALID_STATE", ["cut"])
+    assert me.call("operation.list")["operations"] == []
     assert (
         me.refused("workflow.resume", executionId=execution["id"], rerun=["cut", "first"]).code
         == "INVALID_ARGUMENT"
@@ -260,6 +264,23 @@ def test_after_a_crash_only_what_was_asked_for_runs_again(agent, me, repo):
     assert anew != asked and end_of(client, execution)["state"] == "succeeded"
     assert sorted((repo / "ran").read_text().split()) == ["cut", "cut", "first", "last", "survivor"]
     assert nodes_of(client, execution)["cut"]["attempt"] == 2 and task(me, task_id)["version"] == 2
+
+
+def test_a_crash_between_an_effect_and_its_record_repeats_neither_move_nor_script(person, me, host, repo):
+    task_id = task_at(person, "todo")
+    execution = start(person, taskId=task_id, template="start", config={"command": "echo once >> ran"})
+    end_of(me, execution)
+    me.call("activity.wait", activityId=execution["activityId"], waitSeconds=60)
+    store.change(host.db, execution["id"], state="running")  # As if killed after it had moved the task.
+    again = me.call("workflow.resume", executionId=execution["id"])["execution"]
+    assert end_of(me, execution)["taskOutcome"] == "The task moved on to in_progress."
+    assert task(me, task_id)["version"] == 2 and (repo / "ran").read_text() == "once\n"
+
+    me.call("activity.wait", activityId=again["activityId"], waitSeconds=60)
+    store.change(host.db, execution["id"], state="running")  # As if killed while starting the script.
+    store.record(host.db, execution["id"], NodeRun(id="prepare", type="script", state="running"))
+    assert states_of(me, execution) == {"prepare": "unknown"}
+    assert me.refused("workflow.resume", executionId=execution["id"]).details == {"nodes": ["prepare"]}
 
 
 def test_a_workflow_has_no_more_rights_than_its_starter(agent, me, repo, tmp_path):

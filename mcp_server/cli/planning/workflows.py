@@ -12,6 +12,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.cli.output import Json, print_json, say
 from mcp_server.cli.person import HERE, Person, Root, person
 from mcp_server.cli.planning.shared import Data, Id, ProjectOption, call, report, tabulate
+from mcp_server.host.checkouts import locate, primary_of
 
 app = typer.Typer(help="Run scripts, model reviews and approvals as one graph.", no_args_is_help=True)
 
@@ -66,9 +67,23 @@ def _definition(file: Path) -> Data:
         raise MoorageError(
             "INVALID_DOCUMENT",
             f"{file} cannot be read as a workflow: {problem}.",
-            "Give a UTF-8 TOML or JSON file.",
+            "Give a UTF-8 TOML or JSON file, or a template: start, review or accept.",
         ) from None
     return {"name": file.stem[:200], **data}
+
+
+def _root_for(task_id: str) -> Path:
+    """Here, if this is a checkout of the task's project. Any other folder must not become a project by the way."""
+    project_id = call("task.get", taskId=task_id)["task"]["projectId"]
+    project = call("project.get", projectId=project_id)["project"]
+    if "path" not in project:
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"{project['name']} has no folder to run in.",
+            f"Give it one: moorage project bind {project_id} DIR",
+        )
+    folder = Path(project["path"])
+    return HERE if primary_of(locate(HERE)) == primary_of(locate(folder)) else folder
 
 
 @app.command("run")
@@ -89,12 +104,8 @@ def run_workflow(
     )
     given = {name: value for name, value in {"command": command, "gate": gate}.items() if value}
     definition["config"] = definition.get("config", {}) | given
-    if task and root == HERE:  # Don't make a project of whatever folder this was typed in.
-        project = call("project.get", projectId=call("task.get", taskId=task)["task"]["projectId"])["project"]
-        from mcp_server.host.checkouts import locate, primary_of
-
-        if "path" in project and not Path(project["path"]).is_relative_to(primary_of(locate(root)).root):
-            root = Path(project["path"])
+    if task and root == HERE:
+        root = _root_for(task)
     with person(root) as me:
         _follow(me, me.call("workflow.start", taskId=task, **definition), detach, as_json)
 

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.masking import mask_text
@@ -33,7 +33,7 @@ _CONTENTS_ENTRY = re.compile(r"\s*+(?:[-*+]|\d++\.)\s++\[[^\]]*+\]\(#[^)]*+\)\s*
 
 
 class Described(BaseModel):
-    description: Text
+    description: Annotated[Text, Field(pattern=r"\S")]
     stack: Labels = []
 
 

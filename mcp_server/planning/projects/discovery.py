@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.host import checkouts
 from mcp_server.planning.projects import manifests
 
 NOISE = {"node_modules", "target", "dist", "build", "vendor", "venv", "__pycache__"}
@@ -37,23 +39,25 @@ def _with_packages(folder: Path, package_of: Path | None = None) -> Iterator[Fou
     except MoorageError as error:
         yield Found(folder, [], package_of, error.message)
         return
-    # A linked worktree has a `.git` file, and is a workspace of its repository rather than a project.
-    if (folder / ".git").is_file() and "worktrees" in (folder / ".git").read_text("utf-8", "replace"):
+    if checkouts.checkout_at(folder).source == "git-worktree":  # A workspace of its repository.
         return
     if survey.stack or survey.members or (folder / ".git").exists():
         yield Found(folder, survey.stack, package_of)
     if package_of is None:
-        packages = {package for pattern in survey.members for package in _expand(folder, pattern)}
-        for package in sorted(packages):
+        for package in _expand(folder, survey.members):
             yield from _with_packages(package, folder)
 
 
-def _expand(folder: Path, pattern: str) -> list[Path]:
-    """Like a glob, but it cannot leave the folder, and `**` is one level."""
-    level = [folder]
-    for part in Path(pattern).parts:
-        level = [child for parent in level for child in _subfolders(parent) if fnmatch(child.name, part)]
-    return [package for package in level if package != folder]
+def _expand(folder: Path, patterns: list[str]) -> list[Path]:
+    """Like globs, but they cannot leave the folder, and `**` is one level."""
+    under = cache(_subfolders)
+    packages: set[Path] = set()
+    for pattern in set(patterns):
+        level = [folder]
+        for part in Path(pattern).parts:
+            level = [child for parent in level for child in under(parent) if fnmatch(child.name, part)]
+        packages.update(level)
+    return sorted(packages - {folder})
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.host.wire import printable
 
 MAX_MANIFEST_BYTES = 1024 * 1024
 
@@ -116,7 +117,7 @@ def survey(folder: Path) -> Survey:
     if members or _MONOREPO_FILES.intersection(found):
         members += ["packages/*", "apps/*"]
     summary = next((text.strip() for text in gathered(_SUMMARIES) if isinstance(text, str)), "")
-    return Survey(list(dict.fromkeys(stack)), summary[:1000], members)
+    return Survey(list(dict.fromkeys(stack)), printable(summary[:1000]), members)
 
 
 def _dig(document: Any, dotted: str) -> Any:

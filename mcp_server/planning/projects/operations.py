@@ -1,10 +1,7 @@
 """`project.*`."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,15 +12,11 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
-from mcp_server.planning.projects import describing, discovery, manifests, places, relocation, scope, store
+from mcp_server.planning.projects import discovery, founding, manifests, places, relocation, scope, store
 from mcp_server.planning.projects.describing import Findings
+from mcp_server.planning.projects.founding import ImportReport
 from mcp_server.planning.projects.models import Lifecycle, Plan, Project
-from mcp_server.planning.projects.places import Place
 from mcp_server.planning.settings import settings
-
-MODELS_AT_ONCE = 3
-IMPORT_SECONDS = 45
-"""A batch answers within this, so that a client's timeout does not lose its result."""
 
 PathText = Annotated[str, Field(min_length=1, max_length=4096)]
 
@@ -72,34 +65,14 @@ def get(call: Call, args: GetArguments) -> OneProject:
     return OneProject(project=shown(call.db, scope.find(call, args.project_id)))
 
 
-def _risk_of_taking(call: Call, *paths: str | None) -> Risk:
-    """Binding a folder gives sight of its tasks, so one that another project has needs a person."""
-    for path in filter(None, paths):
-        with suppress(MoorageError, OSError):  # The operation itself says what is wrong with the path.
-            other = places.occupant(call.db, places.locate(call, path))
-            if other and not scope.sees(call, other.id):
-                return "high"
-    return "medium"
-
-
-def _findings(call: Call, place: Place, given: dict[str, Any], seconds: float | None) -> Findings:
-    places.refuse_duplicate(places.occupant(call.db, place), place)
-    rules = describing.by_rules(place.path, given)
-    return rules if seconds is None else describing.by_model(call.host, place.path, rules, seconds)
-
-
-def _begin(call: Call, place: Place | None, values: dict[str, Any]) -> Plan:
-    with call.db.transaction():
-        name = values.get("name") or (place.name if place else "")
-        return store.change(call.db, places.begin(call.db, name, place, scope.origin(call)), **values)
-
-
 class CreateArguments(editable(Project)):  # type: ignore[misc]
     path: PathText | None = None
     describe: bool = False
 
 
-@operation("project.create", effect="resumable", risk_of=lambda call, args: _risk_of_taking(call, args.path))
+@operation(
+    "project.create", effect="resumable", risk_of=lambda call, args: founding.risk_of_taking(call, args.path)
+)
 def create(call: Call, args: CreateArguments) -> OneProject:
     """Make a project, from a `name`, a folder's `path`, or both. Its stack is detected from the folder's
     manifests. `describe: true` sends those and the README to a model for a description (default false)."""
@@ -112,9 +85,9 @@ def create(call: Call, args: CreateArguments) -> OneProject:
     if place:
         asks = args.describe and args.description is None
         seconds = settings(call.host).model_timeout_seconds if asks else None
-        findings = _findings(call, place, findings.values, seconds)
+        findings = founding.examine(call, place, findings.values, seconds)
     with call.db.transaction():
-        plan = _begin(call, place, findings.values)
+        plan = founding.found(call, place, findings.values)
         call.note("created", projectId=plan.id)
     return OneProject(project=shown(call.db, plan), note=findings.note)
 
@@ -138,18 +111,21 @@ class BindArguments(Arguments):
     stack: Labels | None = None
 
 
-@operation("project.bind", effect="resumable", risk_of=lambda call, args: _risk_of_taking(call, args.path))
+@operation(
+    "project.bind", effect="resumable", risk_of=lambda call, args: founding.risk_of_taking(call, args.path)
+)
 def bind(call: Call, args: BindArguments) -> OneProject:
     """Give a project its folder, or its new one after a move, and detect its stack again unless `stack` is
-    given. It moves no file; a moved repository's worktrees are reconnected."""
+    given. It moves no file, but a moved repository's worktrees are reconnected."""
     place = places.locate(call, args.path)
     stack = manifests.survey(place.path).stack if args.stack is None else args.stack
     with call.db.transaction():
-        plan = places.bind(call.db, scope.active(store.get(call.db, args.project_id)), place)
-        plan = store.change(call.db, plan, stack=stack)
-        call.note("bound")
+        before = scope.active(store.get(call.db, args.project_id))
+        plan = store.change(call.db, places.bind(call.db, before, place), stack=stack)
+        if not call.stage:
+            call.note("bound", formerHomeId=before.home_id or plan.home_id)
     assert plan.home_id
-    repaired = relocation.repair_worktrees(call.db, plan.home_id)
+    repaired = relocation.repair_worktrees(call.db, plan.home_id, call.noted["formerHomeId"])
     note = f"Reconnected worktrees: {', '.join(repaired)}." if repaired else None
     return OneProject(project=shown(call.db, plan), note=note)
 
@@ -203,47 +179,15 @@ class ImportArguments(Arguments):
     describe: bool = False
 
 
-class Imported(Model):
-    path: str
-    project_id: str | None = None
-    note: str | None = None
-
-
-class ImportReport(Model):
-    imported: list[Imported]
-    skipped: list[Imported]
-
-
 @operation(
-    "project.import", effect="resumable", risk_of=lambda call, args: _risk_of_taking(call, *args.paths)
+    "project.import",
+    effect="resumable",
+    risk_of=lambda call, args: founding.risk_of_taking(call, *args.paths),
 )
 def import_projects(call: Call, args: ImportArguments) -> ImportReport:
     """Make a project of each folder, as project.create would. One that is bound already or cannot be read is
     skipped with its reason, and the rest go in. `describe` defaults to false."""
-    deadline = time.monotonic() + IMPORT_SECONDS
-    patience = settings(call.host).model_timeout_seconds
-    paths = list(dict.fromkeys(args.paths))
-    done: dict[str, str] = dict(call.noted.get("imported", {}))
-
-    def examine(path: str) -> tuple[Place, Findings]:
-        place = places.locate(call, path)
-        seconds = min(patience, deadline - time.monotonic()) if args.describe else None
-        return place, _findings(call, place, {}, seconds)
-
-    report = ImportReport(
-        imported=[Imported(path=path, project_id=id_) for path, id_ in done.items()], skipped=[]
-    )
-    with ThreadPoolExecutor(MODELS_AT_ONCE) as pool:
-        for path, examined in [(path, pool.submit(examine, path)) for path in paths if path not in done]:
-            try:
-                place, findings = examined.result()
-                with call.db.transaction():
-                    done[path] = _begin(call, place, findings.values).id
-                    call.note("importing", imported=done)
-                report.imported.append(Imported(path=path, project_id=done[path], note=findings.note))
-            except (MoorageError, OSError) as problem:
-                report.skipped.append(Imported(path=path, note=str(problem)))
-    return report
+    return founding.import_all(call, args.paths, args.describe)
 
 
 class TrashArguments(Arguments):

@@ -1,5 +1,6 @@
 """Giving a project its folder. Creating, importing, binding and relocating all come through here."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,18 +24,18 @@ class Place:
 
     @property
     def name(self) -> str:
-        return (self.main.root / self.folder).name or "/"
+        return (self.main.root / self.folder).name
 
 
 def folder_named(call: Call, path: str | Path) -> Path:
     """A relative path is taken from the bound workspace."""
-    given = Path(path).expanduser()
+    given = Path(os.path.expanduser(path))
     if not given.is_absolute():
         if call.opened is None:
             raise MoorageError("INVALID_ARGUMENT", f"{path} is a relative path.", "Give an absolute one.")
         given = call.workspace.root / given
-    if not given.is_dir():
-        problem = "is not a folder" if given.exists() else "does not exist"
+    if not os.path.isdir(given):
+        problem = "is not a folder" if os.path.exists(given) else "does not exist"
         raise MoorageError("TARGET_UNAVAILABLE", f"{given} {problem}.", "Name an existing folder.")
     return given.resolve()
 
@@ -57,7 +58,7 @@ def whereabouts(db: Database, plan: Plan) -> tuple[str | None, Availability | No
     primary = workspaces.primary(db, plan.home_id)
     seen = availability.observe(primary).availability
     path = primary.root / plan.folder
-    return str(path), "missing" if seen == "available" and not path.is_dir() else seen
+    return str(path), "missing" if seen == "available" and not os.path.isdir(path) else seen
 
 
 def refuse_duplicate(other: Plan | None, place: Place) -> None:

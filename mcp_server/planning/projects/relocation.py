@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Database
-from mcp_server.base.git import git
 from mcp_server.host import availability, bindings, checkouts, sessions, workspaces
 from mcp_server.host.checkouts import Checkout
 from mcp_server.host.workspaces import Workspace
@@ -28,22 +28,33 @@ def move_primary(db: Database, home_id: str, main: Checkout) -> None:
     workspaces.bind_project(db, home_id, main)
 
 
-def repair_worktrees(db: Database, home_id: str) -> list[str]:
-    """Reconnect the worktrees of a moved repository, and return their roots. It is safe to repeat."""
+def repair_worktrees(db: Database, home_id: str, former_id: str) -> list[str]:
+    """Reconnect the worktrees of a moved repository, and return their roots. It is safe to repeat.
+
+    `former_id` is the host project that recorded them: another, if the new folder had one already.
+    """
     primary = workspaces.primary(db, home_id)
-    repaired = []
-    for workspace in workspaces.of_project(db, home_id):
-        if root := _present_root(workspace, primary):
-            git(primary.root, "worktree", "repair", str(root), check=False)
-            checkout = checkouts.checkout_at(root)
-            if checkout.common_dir == primary.common_dir:
-                _follow(db, workspace, checkout)
-                repaired.append(str(root))
+    repaired: list[str] = []
+    if former_id != home_id and not is_lost(db, former_id):  # This is a copy, and they are the original's.
+        return repaired
+    for workspace in workspaces.of_project(db, former_id):
+        if (checkout := _cut_off(workspace, primary)) is None:
+            continue
+        # The two pointers that `git worktree repair` writes. It would also rewrite whatever is at the old
+        # paths, which may by now belong to another repository.
+        assert checkout.git_dir
+        write_atomic(checkout.git_dir / "gitdir", os.fsencode(f"{checkout.root}/.git\n"))
+        write_atomic(checkout.root / ".git", os.fsencode(f"gitdir: {checkout.git_dir}\n"))
+        if former_id == home_id:
+            _follow(db, workspace, checkout)
+        else:
+            workspaces.register(db, checkout)
+        repaired.append(str(checkout.root))
     return repaired
 
 
-def _present_root(workspace: Workspace, primary: Workspace) -> Path | None:
-    """Where a worktree that the move cut off is now: where it was, or carried along with the repository."""
+def _cut_off(workspace: Workspace, primary: Workspace) -> Checkout | None:
+    """A worktree that the move cut off, as it should be: where it was, or carried along with the repository."""
     old, new = workspace.common_dir, primary.common_dir
     if workspace.source != "git-worktree" or workspace.state != "active":
         return None
@@ -51,12 +62,22 @@ def _present_root(workspace: Workspace, primary: Workspace) -> Path | None:
         return None
     git_dir = new / "worktrees" / workspace.git_dir.name
     carried = Path(os.path.normpath(new / os.path.relpath(workspace.root, old)))
-    for root in (workspace.root, carried):
+    for root in (carried, workspace.root):
         with suppress(OSError):
             same = checkouts.read_pointer(git_dir / checkouts.MARK) == workspace.identity
-            if same and checkouts.git_dir_of(root) in (workspace.git_dir, git_dir):
-                return root
+            pointer = checkouts.git_dir_of(root)
+            stranded = pointer == workspace.git_dir and not _claims(workspace.git_dir, root)
+            if same and (stranded or pointer == git_dir):
+                return Checkout(root, "git-worktree", git_dir, new)
     return None
+
+
+def _claims(git_dir: Path, root: Path) -> bool:
+    """Whether a repository that is there now has `root` as its worktree."""
+    try:
+        return (git_dir / checkouts.read_pointer(git_dir / "gitdir")).resolve() == root / ".git"
+    except FileNotFoundError:
+        return False
 
 
 def _follow(db: Database, workspace: Workspace, checkout: Checkout) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
+from mcp_server.host.wire import excerpt
 from mcp_server.planning.fields import columns
 from mcp_server.planning.projects.models import Completion, Lifecycle, Plan
 
@@ -14,7 +15,9 @@ Filter = tuple[str, dict[str, Any]]
 
 
 def _plan(row: Row) -> Plan:
-    return Plan(**{**row, "stack": json.loads(row["stack"])})
+    # The host names a project after its folder, whose name may be blank or too long for one.
+    name = excerpt(row["name"].strip()) or row["id"]
+    return Plan(**{**row, "name": name, "stack": json.loads(row["stack"])})
 
 
 def _one(db: Database, condition: str, *parameters: str) -> Plan | None:

@@ -7,6 +7,8 @@ from mcp_server.host.wire import Model
 from mcp_server.planning.fields import EDITABLE, Priority, Text, Title
 from mcp_server.planning.tasks.statuses import Status
 
+NOTE_BYTES = 1500
+
 
 class TaskWorkspace(Model):
     id: str

@@ -17,7 +17,7 @@ from mcp_server.planning.projects import store as projects
 from mcp_server.planning.projects.models import Completion
 from mcp_server.planning.tasks import access, statuses, store
 from mcp_server.planning.tasks.access import TaskId
-from mcp_server.planning.tasks.models import Move, Task
+from mcp_server.planning.tasks.models import NOTE_BYTES, Move, Task
 from mcp_server.planning.tasks.statuses import Status
 
 HISTORY_SHOWN = 10
@@ -149,7 +149,7 @@ class AdvanceArguments(Arguments):
     expected_status: Annotated[Status, Field(description="The status that you last saw.")]
     to: Status
     expected_version: Annotated[int, Field(ge=1, lt=2**53)] | None = None
-    note: Annotated[str, at_most(1500)] | None = None
+    note: Annotated[str, at_most(NOTE_BYTES)] | None = None
 
 
 @operation("task.advance", effect="transaction")

@@ -11,11 +11,12 @@ from pydantic import BaseModel, StrictBool
 from mcp_server.activities import registry
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.masking import mask_text
-from mcp_server.host import approvals, sessions
+from mcp_server.host import approvals, sessions, workspaces
 from mcp_server.host.callers import Caller, Line
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
 from mcp_server.planning import asking
+from mcp_server.planning.tasks.models import NOTE_BYTES
 from mcp_server.planning.tasks.statuses import Status
 from mcp_server.planning.workflows import outcomes, store
 from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, ApprovalConfig, ScriptConfig, Step
@@ -123,6 +124,11 @@ def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:
     subject = execution.name
     if execution.task_id:
         subject += ", task {id}: {title}".format(**job.call("task.get", taskId=execution.task_id)["task"])
+    # Whoever started the workflow chose its commands, so the person is told what "passed" means.
+    for need in turn.needs:
+        if need.activity_id:
+            subject += f"; `{excerpt(registry.get(job.host, need.activity_id).command)}` {need.state}"
+    subject += f"; in {workspaces.get(db, execution.workspace_id).root}"
     with db.transaction():
         session = sessions.get(db, execution.session_id)
         request = approvals.ask(
@@ -162,7 +168,7 @@ def move_task(job: Job, task_id: str, expected: Status | None, to: Status, occas
     if expected is None:
         version = max(made.values(), default=job.execution.task_version)
         expected = job.call("task.get", taskId=task_id)["task"]["status"]
-    note = excerpt(f"{heading}: {why}", 360)
+    note = f"{heading}: {why}".encode()[:NOTE_BYTES].decode(errors="ignore")
     job.call(
         "task.advance", taskId=task_id, expectedStatus=expected, expectedVersion=version, to=to, note=note
     )

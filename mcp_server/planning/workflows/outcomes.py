@@ -7,6 +7,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.host.approvals import Approval
 from mcp_server.host.host import Host
+from mcp_server.host.wire import excerpt
 from mcp_server.planning.workflows.graph import ApprovalConfig
 from mcp_server.planning.workflows.models import NodeRun, NodeState
 
@@ -37,9 +38,10 @@ def of_script(host: Host, run: NodeRun, activity: Activity) -> NodeRun:
 def of_decision(run: NodeRun, request: Approval, config: ApprovalConfig) -> NodeRun:
     if request.state not in ("approved", "denied"):
         return ended(run, "cancelled", error="The question was withdrawn.")
+    choice = request.choice and excerpt(request.choice, 900)
     # `moorage approve --choice reject` must not count as a yes.
     refusing = config.options and str(request.choice).lower() in map(str.lower, config.reject_on)
     if request.state == "approved" and not refusing:
-        return ended(run, "succeeded", choice=request.choice)
-    why = f": {request.choice}" if request.choice else "."
-    return ended(run, "failed", choice=request.choice, error=f"A person rejected it{why}")
+        return ended(run, "succeeded", choice=choice)
+    why = f": {choice}" if choice else "."
+    return ended(run, "failed", choice=choice, error=f"A person rejected it{why}")

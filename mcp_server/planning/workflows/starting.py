@@ -165,7 +165,7 @@ def _to_repeat(call: Call, execution: Execution, rerun: list[str]) -> list[NodeR
         )
     if unasked := [name for name in doubtful if name not in rerun]:
         raise MoorageError(
-            "RECONCILE_REQUIRED",
+            "INVALID_STATE",
             f"These scripts may have run in part, and nothing shows how far: {', '.join(unasked)}.",
             f"Check what they did. To run them again: moorage workflow resume {execution.id} "
             + " ".join(f"--rerun {name}" for name in doubtful),

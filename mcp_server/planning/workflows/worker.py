@@ -83,7 +83,7 @@ def _take(job: Job, turn: Turn) -> NodeRun:
         if not isinstance(failure, MoorageError):
             traceback.print_exc()
         run = _after_error(job, turn, explain(failure))
-    run.error = run.error and excerpt(run.error, 400)
+    run.error = run.error and excerpt(run.error, 1000)
     return run
 
 
