@@ -8,10 +8,10 @@ from mcp_server.knowledge import index, ranking, terms
 from mcp_server.knowledge.ranking import Query, Scored
 
 SHORTLIST = 60
-LONG = 12
-"""No entry covers much of a text with more words than this, so its sentences are tried one by one too."""
+LONG = 20
+"""No entry covers much of a text with more terms than this, so its sentences are tried one by one too."""
 LONGEST = 200
-"""With more terms than this, only its sentences are."""
+"""With more distinct terms than this, only its sentences are."""
 SENTENCES = 16
 SENTENCE_EVIDENCE = 3
 """A long text has many chances of a stray match, so a sentence of it needs more in common with an entry."""
@@ -49,9 +49,10 @@ class Matcher:
 
     def by_sentence(self, text: str) -> list[Scored]:
         """The entries that answer one sentence of a long text. A short text gives none."""
-        if len(terms.wholes(text[:2000])) <= LONG and len(text) <= 2000:
+        sentences = list(dict.fromkeys(filter(None, _sentences(text))))
+        if len(sentences) < 2 or len(terms.of_text(text[:2000])) <= LONG:
             return []
-        queries = [self.weigh(terms.of_query(sentence)) for sentence in dict.fromkeys(_sentences(text))]
+        queries = [self.weigh(terms.of_query(sentence)) for sentence in sentences]
         queries.sort(key=lambda query: -sum(word.weight for word in query.words if word.known))
         return [
             scored

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import Any
 
 from mcp_server.base import clock
@@ -99,25 +100,24 @@ def listing(
     """Drafts alone come most confident first, unused entries longest unused first, and all else newest first."""
     seen, parameters = _seen_in(scope)
     conditions, order = [seen], "seq DESC"
-    parameters = {**parameters, "kind": kind, "since": unused_since, "offset": offset}
+    parameters = {**parameters, "kind": kind, "since": unused_since}
     if statuses:
         conditions.append(f"status IN ({', '.join(f':status{n}' for n in range(len(statuses)))})")
         parameters |= {f"status{n}": status for n, status in enumerate(statuses)}
         order = order if {"published", "archived"}.intersection(statuses) else _MOST_CONFIDENT
     if kind:
         conditions.append("kind = :kind")
-    for n, tag in enumerate(tags):
-        conditions.append(f"EXISTS (SELECT 1 FROM json_each(tags) WHERE value = :tag{n} COLLATE NOCASE)")
-        parameters[f"tag{n}"] = tag
     if unused_since:
         conditions.append("coalesce(last_used_at, published_at) <= :since")
         order = "coalesce(last_used_at, published_at), seq"
-    sql = (
-        f"SELECT seq FROM knowledge WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT -1 OFFSET :offset"
-    )
+    # Tags are compared here, since SQLite knows the letter case of ASCII alone.
+    wanted = {tag.casefold() for tag in tags}
+    columns = "seq, tags" if wanted else "seq"
+    sql = f"SELECT {columns} FROM knowledge WHERE {' AND '.join(conditions)} ORDER BY {order}"
     with closing(db.connection.execute(sql, parameters)) as cursor:
-        for (seq,) in cursor:
-            yield from by_seq(db, [seq]).values()
+        rows = (row for row in cursor if not wanted or wanted <= set(json.loads(row["tags"].casefold())))
+        for row in islice(rows, offset, None):
+            yield from by_seq(db, [row["seq"]]).values()
 
 
 def inbox_count(db: Database) -> int:

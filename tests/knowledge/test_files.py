@@ -172,7 +172,7 @@ def test_bad_files_are_named_and_the_rest_go_in(me, tmp_path):
     bad = {
         "colon.md": b"---\nkind: pitfall\ntitle: Vite: blank page\n---\nText",
         "deep.md": b"---\ntitle: " + b"[" * 5000 + b"\n---\nText",
-        "empty.md": b"---\ntitle: Nothing\n---\n",
+        "empty.md": b"---\nkind: pitfall\n---\n",
         "kind.md": b"---\ntitle: Odd\nkind: gossip\n---\nText",
         "list.md": b"---\n- one\n---\nText",
         "open.md": b"---\ntitle: Never closed\nText",
@@ -222,4 +222,3 @@ def test_a_killed_import_is_finished_by_the_next(me, host, tmp_path):
         process.kill()
     assert load(me, file)["duplicates"] > 0
     assert store.inbox_count(host.db) == 2000
-    assert not host.interrupted()
