@@ -1,15 +1,14 @@
 """The activity tools."""
 
 import time
-from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mcp_server.activities import control, launch, placement, registry, store, usage, waiting
+from mcp_server.activities import control, launch, listing, placement, registry, store, usage, waiting
 from mcp_server.activities.arguments import Pattern, StartArguments
 from mcp_server.activities.logs import LogPage
-from mcp_server.activities.models import FINAL_STATES, Activity, State
+from mcp_server.activities.models import Activity, State
 from mcp_server.activities.registry import ActivityId
 from mcp_server.activities.waiting import Observed, Waited
 from mcp_server.base.errors import MoorageError
@@ -62,32 +61,12 @@ class Listed(Model):
     next_cursor: str | None = None
 
 
-def _listing(call: Call, args: ListArguments) -> Iterator[Activity]:
-    sessions, skip = call.visible_sessions(), offset(args.cursor)
-    rows = store.visible_unfinished(call.db, sessions)
-    rows = registry.still_unfinished(
-        call.host, [r for r in rows if args.workspace_id in (None, r["workspace_id"])]
-    )
-    if args.state:
-        matching = [each for each in registry.observe_all(call.host, rows) if each.state == args.state]
-        yield from matching[skip:]
-    else:
-        yield from registry.observe_all(call.host, rows[skip:])
-    if args.state is None or args.state in FINAL_STATES:
-        skip = max(0, skip - len(matching if args.state else rows))
-        finished = store.visible_finished(
-            call.db, sessions, args.state, args.workspace_id, skip, args.limit + 1 + len(rows)
-        )
-        shown = {row["id"] for row in rows}
-        yield from registry.observe_all(
-            call.host, (row for row in finished if args.state or row["id"] not in shown)
-        )
-
-
 @operation("activity.list", effect="read")
 def list_activities(call: Call, args: ListArguments) -> Listed:
     """This session's activities in every workspace, live ones first. Look here before starting a server again."""
-    found, cursor = page(_listing(call, args), args)
+    found, cursor = page(
+        listing.from_offset(call, args.state, args.workspace_id, offset(args.cursor), args.limit + 1), args
+    )
     return Listed(activities=found, next_cursor=cursor)
 
 

@@ -44,27 +44,26 @@ class Survey:
 
     @cached_property
     def _trees(self) -> dict[int, list[int]]:
+        global _keepers
         with os.scandir("/proc") as entries:
             present = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
-        known = {pid: _keepers[key] for pid in present if (key := (pid, present[pid])) in _keepers}
+        known = {pid: keeper for (pid, inode), keeper in _keepers.items() if present.get(pid) == inode}
         for pid in present:
             chain = []
             while pid and pid not in known and pid not in chain:
                 chain.append(pid)
                 found = platforms.facts(pid)
-                # A keeper's only child with a keeper's command line is its probe, or is about to be adopted.
                 if found and platforms.is_keeper(pid, self._activities):
                     known[pid] = pid
                     break
                 pid = found[0] if found else 0
             known.update(dict.fromkeys(chain, known.get(pid, 0)))
-        _keepers.clear()
-        # A keeper's fresh fork looks like a keeper until it execs, so keepers are looked at anew.
-        _keepers.update({(pid, present[pid]): known[pid] for pid in present if known[pid] != pid})
         trees: dict[int, list[int]] = {}
         for pid in present:
             if known[pid] not in (0, pid):
                 trees.setdefault(known[pid], []).append(pid)
+        # A keeper's fresh fork looks like a keeper until it execs, so only one with a tree is remembered.
+        _keepers = {(pid, present[pid]): known[pid] for pid in present if known[pid] != pid or pid in trees}
         return trees
 
     @cached_property

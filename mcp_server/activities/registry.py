@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from mcp_server.activities import processes, reaper, states, store
 from mcp_server.activities.keeper import logfile, orders, record
 from mcp_server.activities.logs import Log
-from mcp_server.activities.models import Activity, Exit, State
+from mcp_server.activities.models import FINAL_STATES, Activity, Exit, State
 from mcp_server.activities.processes import Survey
 from mcp_server.activities.settings import ActivitySettings
 from mcp_server.base import clock
@@ -77,20 +77,23 @@ def observe_all(host: Host, rows: Iterable[Row]) -> Iterator[Activity]:
     return (observe(host, row, survey, command_length=200) for row in rows)
 
 
-def still_unfinished(host: Host, rows: list[Row]) -> list[Row]:
-    """Record the ends of those that have ended, and return the rest, at little cost for each."""
-    return [row for row in rows if _is_kept(folder(host, row["id"])) or observe(host, row).is_live]
-
-
-def _is_kept(where: str) -> bool:
-    return orders.has_keeper(where) and record.read(where).get("state") != "ended"
+def state_of(host: Host, row: Row) -> State:
+    """The state alone, which under a live keeper takes no look at the processes."""
+    where = folder(host, row["id"])
+    if (
+        row["state"] is None
+        and orders.has_keeper(where)
+        and (seen := record.read(where)).get("state") != "ended"
+    ):
+        return states.live_state(seen)
+    return observe(host, row).state
 
 
 def log(host: Host, activity_id: str) -> Log:
     row = store.get(host.db, activity_id)
     where = folder(host, activity_id)
     if row["state"] is None:
-        is_live = _is_kept(where) or observe(host, row).is_live
+        is_live = state_of(host, row) not in FINAL_STATES
         return Log(where, None if is_live else int(record.read(where).get("log_end", 0)))
     return Log(where, row["log_end"])
 

@@ -197,7 +197,7 @@ def close(call: Call, args: CloseArguments) -> Closed:
     with locks.hold(call.host.lock("session", session_id), seconds=5):
         rows = store.unfinished(call.db, owner_session_id=session_id)
         rows += store.unfinished(call.db, worker_session_id=session_id)
-        if running := [row["id"] for row in registry.still_unfinished(call.host, rows)]:
+        if running := [each.id for each in registry.observe_all(call.host, rows) if each.is_live]:
             raise MoorageError(
                 "ACTIVITIES_RUNNING",
                 f"The session has live activities: {', '.join(running[:20])}.",

@@ -4,6 +4,7 @@ On Linux the keeper is a child subreaper, so no descendant can leave its tree, a
 all. Elsewhere it has only the command's process group.
 """
 
+import fcntl
 import os
 import sys
 
@@ -24,6 +25,13 @@ def become_subreaper() -> bool:
     import ctypes
 
     return bool(ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+def enlarge_pipe(descriptor: int, size: int) -> bool:
+    try:
+        return HAS_PROC and fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size) >= size
+    except OSError:
+        return False
 
 
 def _slurp(path: str) -> bytes:

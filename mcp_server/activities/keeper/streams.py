@@ -2,12 +2,15 @@
 
 import fcntl
 import os
+import time
 
+from mcp_server.activities.keeper import platforms
 from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.platforms import signal
 from mcp_server.activities.keeper.secrets import Masker
 
 INPUT_BACKLOG = 1024 * 1024
+PIPE_SIZE = 512 * 1024
 ROWS, COLUMNS = 50, 200
 
 
@@ -19,6 +22,7 @@ class Streams:
         self.pending = b""
         self._closing = False
         self._mid_line = False
+        self._roomy: bool | None = None
         # The keeper keeps the command's end of the output open too, so it never reads as closed.
         if terminal:
             import termios
@@ -68,19 +72,25 @@ class Streams:
         finally:
             os._exit(127)
 
-    def pump(self, reads: int = 64) -> None:
-        """Move output to the log, but not for so long that a flood keeps an order waiting."""
+    def pump(self) -> bool:
+        """Move some output to the log. False if there was none."""
         try:
-            for _ in range(reads):
-                chunk = os.read(self.output, 262144)
-                self.log.append(self.masker.feed(chunk))
-                if len(chunk) < 1024 and reads <= 64:
-                    return
-        except OSError:  # Nothing more for now.
-            return
+            chunk = os.read(self.output, PIPE_SIZE)
+        except OSError:
+            return False
+        self.log.append(self.masker.feed(chunk))
+        # A flood is cheaper in large pieces. Only a flooder gets a large pipe: a user's quota is small.
+        if self.log.end > PIPE_SIZE and self._roomy is None:
+            self._roomy = not self.terminal and platforms.enlarge_pipe(self.output, PIPE_SIZE)
+        if self._roomy and len(chunk) < PIPE_SIZE // 4:
+            time.sleep(0.0002)
+        return bool(chunk)
 
     def drain(self) -> None:
-        self.pump(4096)
+        """What is left. It is bounded, in case a process outside the tree has the pipe and still writes."""
+        limit = self.log.end + 2 * PIPE_SIZE
+        while self.log.end < limit and self.pump():
+            pass
         self.log.append(self.masker.finish())
 
     def send(self, data: bytes) -> None:

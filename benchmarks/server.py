@@ -1,0 +1,118 @@
+"""Start-up, memory and the cost of the gate, beside a bare SDK server and the peers."""
+
+import json
+import statistics
+import time
+from contextlib import AsyncExitStack
+from functools import partial
+
+import anyio
+
+from benchmarks.harness import Figure, sandbox
+from benchmarks.servers import BARE, call, connected, medians, moorage, peer
+from mcp_server import open_host
+from tests.support.repos import make_repo
+
+COMMANDER = "@wonderwhy-er/desktop-commander"
+MEMORY = "@modelcontextprotocol/server-memory"
+
+
+def run():
+    with sandbox() as folder:
+        repo = make_repo(folder / "repo")
+        return [*anyio.run(start_up, repo), *anyio.run(calls, repo)]
+
+
+def against(measure, ours, theirs, unit, name, limit=None):
+    if limit is None:
+        return Figure(measure, ours, unit, theirs, name)
+    return Figure(
+        measure, ours, unit, theirs, name, "ahead" if limit == 1 else f"≤ {limit}×", ours <= theirs * limit
+    )
+
+
+async def one_start(command, tool, arguments):
+    began = time.perf_counter()
+    async with connected(command) as (client, process):
+        tools = (await client.list_tools()).tools
+        listed = time.perf_counter() - began
+        idle = process.memory_info().rss / 1e6
+        await call(client, tool, **arguments)
+        answered = time.perf_counter() - began
+        size = sum(
+            len(json.dumps([t.name, t.description, t.input_schema], separators=(",", ":"))) for t in tools
+        )
+        return listed * 1000, answered * 1000, idle, process.memory_info().rss / 1e6, size
+
+
+async def start_up(repo):
+    servers = {
+        "Moorage": (moorage(repo), "session_status", {}),
+        "bare": (BARE, "echo", {"text": "hi"}),
+        "Desktop Commander": (peer(COMMANDER), "list_sessions", {}),
+        "server-memory": (peer(MEMORY), "read_graph", {}),
+    }
+    runs = {name: [] for name, server in servers.items() if server[0]}
+    for _ in range(12):
+        for name in runs:
+            runs[name].append(await one_start(*servers[name]))
+    seen = {
+        name: [statistics.median(column) for column in zip(*rows[1:], strict=True)]
+        for name, rows in runs.items()
+    }
+    ours = seen.pop("Moorage")
+    rows = [
+        ("spawn to tools/list", "ms", {"bare": 1.1, "Desktop Commander": 1}),
+        ("spawn to first result", "ms", {}),
+        ("idle memory", "MB", {"bare": 1.2}),
+        ("idle memory after a first call", "MB", {"bare": 1.2}),
+    ]
+    figures = [
+        against(measure, ours[column], theirs[column], unit, name, limits.get(name))
+        for column, (measure, unit, limits) in enumerate(rows)
+        for name, theirs in seen.items()
+    ]
+    commander = seen.get("Desktop Commander", [None] * 5)[4]
+    size = Figure(
+        "default tool definitions", ours[4], "bytes", commander, "Desktop Commander" * bool(commander)
+    )
+    size.target, size.met = "≤ 26,000", ours[4] <= 26_000
+    return [*figures, size]
+
+
+def add_history(operations, activities):
+    """Copies of real rows, under new ids."""
+    with open_host() as host, host.db.transaction():
+        for table, count, unique in (
+            ("operations", operations, ("id", "operation_id")),
+            ("activities", activities, ("id",)),
+        ):
+            row = dict(host.db.one(f"SELECT * FROM {table} WHERE state IN ('done', 'exited')"))
+            for number in range(count):
+                host.db.insert(table, **{**row, **dict.fromkeys(unique, f"past-{number}")})
+
+
+async def calls(repo):
+    async with AsyncExitStack() as stack:
+        ours, _ = await stack.enter_async_context(connected(moorage(repo)))
+        bare, _ = await stack.enter_async_context(connected(BARE))
+        echo = partial(call, ours, "activity_start", command="echo hi", waitSeconds=10)
+        ended = (await echo())["activity"]["id"]
+        live = (await call(ours, "activity_start", command="sleep 600"))["activity"]["id"]
+        reads = [partial(call, ours, "activity_status", activityId=each) for each in (ended, live)]
+        figures = []
+        for history in ("", ", with 100,000 past operations and 10,000 past activities"):
+            *costs, floor = await medians([*reads, partial(call, bare, "echo", text="hi")], 1000)
+            for state, cost in zip(("finished", "running"), costs, strict=True):
+                figures.append(against(f"activity.status, {state}{history}", cost, floor, "ms", "bare", 2))
+            if not history:
+                add_history(100_000, 10_000)
+        actions = [echo]
+        if command := peer(COMMANDER):
+            theirs, _ = await stack.enter_async_context(connected(command))
+            actions.append(partial(call, theirs, "start_process", command="echo hi", timeout_ms=10_000))
+        cost, *commander = await medians(actions, 50)
+        figures.append(Figure("echo, start to result", cost, "ms", target="≤ 50 ms", met=cost <= 50))
+        return figures + [
+            against("echo, start to result", cost, each, "ms", "Desktop Commander", 1) for each in commander
+        ]
