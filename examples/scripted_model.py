@@ -13,6 +13,7 @@ A reply is a `Reply` or a plain string.
 """
 
 import json
+import select
 import threading
 import uuid
 import zlib
@@ -39,6 +40,10 @@ class Reply:
     cut: bool = False
     # The stream goes silent after the content, until this is set or the server closes.
     stall: threading.Event | None = None
+    # What an error tells the client to wait before it tries again.
+    retry_after_seconds: float = 0.001
+    # Streamed before the text as a signed block, in Anthropic's format only.
+    thinking: str = ""
     input_tokens: int = 100
     output_tokens: int = 20
 
@@ -129,6 +134,8 @@ class ScriptedModel:
     # Requests for a reply, and for embeddings, in order of arrival.
     requests: list[Request] = field(default_factory=list)
     embedding_requests: list[Request] = field(default_factory=list)
+    # The stalled replies whose client has hung up.
+    abandoned: list[Reply] = field(default_factory=list)
 
     def __enter__(self) -> Self:
         self.closed = threading.Event()
@@ -204,6 +211,12 @@ def _anthropic_events(request: Request, reply: Reply) -> tuple[list[str], list[s
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
 
     blocks: list[tuple[Json, list[Json]]] = []
+    if reply.thinking:
+        pieces = [
+            {"type": "thinking_delta", "thinking": reply.thinking},
+            {"type": "signature_delta", "signature": "signed"},
+        ]
+        blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, pieces))
     if reply.text:
         pieces = [{"type": "text_delta", "text": piece} for piece in _halves(reply.text)]
         blocks.append(({"type": "text", "text": ""}, pieces))
@@ -332,6 +345,9 @@ class _Handler(BaseHTTPRequestHandler):
         while reply.stall and not reply.stall.wait(0.02):
             if self.server.model.closed.is_set():
                 return False
+            if select.select([self.connection], [], [], 0)[0]:
+                self.server.model.abandoned.append(reply)
+                return False
         return not reply.cut
 
     def _embeddings(self, request: Request) -> None:
@@ -346,14 +362,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _error(self, reply: Reply) -> None:
         error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.text}
-        self._json(reply.status, {"type": "error", "error": error})
+        self._head(reply.status, "application/json", reply.retry_after_seconds)
+        self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
 
     def _json(self, status: int, body: Json) -> None:
         self._head(status, "application/json")
         self.wfile.write(json.dumps(body).encode())
 
-    def _head(self, status: int, content_type: str) -> None:
+    def _head(self, status: int, content_type: str, retry_after: float = 0) -> None:
         self.send_response(status)
         self.send_header("Content-Type", content_type)
-        self.send_header("Retry-After-Ms", "1")  # Clients that retry need not wait.
+        if retry_after:
+            self.send_header("Retry-After-Ms", str(round(retry_after * 1000)))
         self.end_headers()

@@ -12,6 +12,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import excerpt
 
 MAX_BYTES = 256 * 1024
+_MOST_BRACKETS = 200
 
 Kind = Literal["skill", "command"]
 Scope = Literal["project", "user", "plugin"]
@@ -131,7 +132,13 @@ def _split(text: str) -> tuple[dict[str, Any], str, str | None]:
     except ValueError:
         return {}, "", "has front matter with no closing ---"
     try:
-        # The pure loader, because the compiled one crashes the process on deep nesting.
+        # On deep nesting the compiled loader crashes the process, and the pure one takes quadratic time.
+        if head.count("[") + head.count("{") > _MOST_BRACKETS:
+            return (
+                {},
+                body.strip(),
+                f"has over {_MOST_BRACKETS} brackets in its front matter, so it was ignored",
+            )
         fields = handler.load(head, Loader=yaml.SafeLoader) or {}
         if isinstance(fields, dict):
             return (

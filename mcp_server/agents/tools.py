@@ -13,12 +13,7 @@ from mcp_server.host.wire import dumps, excerpt
 from mcp_server.llm.messages import Tool, ToolCall
 
 _SUPPLIED = ("operationId", "expectedRevision")
-"""The loop fills these in, so the model is not told of them."""
-
-_UNFINISHED: dict[str | None, str] = {
-    "max_tokens": "Your reply reached the output limit, so this call may be incomplete.",
-    "refusal": "The provider refused the reply that held this call.",
-}
+"""The loop fills these in, so the model is not told of them. It may still repeat an id that an error gave it."""
 
 
 def offered(driver: Driver) -> list[Tool]:
@@ -38,7 +33,7 @@ def answer(driver: Driver, reply: Entry, *, first: int = 0, superseded: bool = F
         name = operation.name if operation else excerpt(call.name, 80)
         driver.say(story.of_call(call, name))
         # The same id after a crash makes the gate replay the call instead of running it again.
-        operation_id = f"message-{reply.id}-{index}"
+        operation_id = str((call.arguments or {}).get("operationId") or f"message-{reply.id}-{index}")
         began = journal.find(driver.host.db, driver.session_id, operation_id) is not None
         try:
             if refusal := _obstacle(driver, reply, call, began=began, superseded=superseded):
@@ -59,8 +54,11 @@ def answer(driver: Driver, reply: Entry, *, first: int = 0, superseded: bool = F
 def _obstacle(
     driver: Driver, reply: Entry, call: ToolCall, *, began: bool, superseded: bool
 ) -> MoorageError | None:
-    if why := _UNFINISHED.get(reply.stop_reason):
+    if reply.stop_reason == "max_tokens":
+        why = "Your reply reached the output limit, so this call may be incomplete."
         return _not_run("LIMIT_EXCEEDED", why, "Send less in one reply: write a long file in parts.")
+    if reply.stop_reason == "refusal":
+        return _not_run("INVALID_STATE", "The provider refused the reply that held it.", "Do not repeat it.")
     if call.arguments is None:
         return _not_run("INVALID_ARGUMENT", "Its arguments are not a whole JSON object.", "Call it again.")
     if began and reply.masked:

@@ -68,7 +68,7 @@ def wake(call: Call, session_id: str) -> Activity | None:
     activity_id = new_id("act")
     call.db.update("conversations", session_id, activity_id=activity_id, state="running", reason=None)
     try:
-        return launch.start_worker(
+        worker = launch.start_worker(
             call, activity_id, "agent", session, session_id, "continue", name=session.title
         )
     except MoorageError as error:
@@ -79,3 +79,7 @@ def wake(call: Call, session_id: str) -> Activity | None:
             "The message is queued. agent.resolveQueued can rebind it, to try again, or cancel it."
         )
         raise
+    # What the agent left running is still its own, so stopping the new worker must reach it.
+    for child in store.unfinished(call.db, owner_session_id=session_id):
+        call.db.update("activities", child["id"], parent_activity_id=worker.id)
+    return worker

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from mcp_server.activities import registry
 from mcp_server.agents import chores, conversation, queue, settings, story, transcript
 from mcp_server.agents.loop import converse
 from mcp_server.base.errors import MoorageError
@@ -35,7 +36,7 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
         queue_first=occasion == "continue",
     )
     if outcome.state == "finished":
-        jobs: list[Callable[[], str]] = [lambda: _extract_if_due(host, activity_id, session_id, cancelled)]
+        jobs: list[Callable[[], str]] = [lambda: extract_if_due(host, activity_id, session_id, cancelled)]
         if occasion == "start-untitled" and settings.load(host.config).titles:
             jobs.append(lambda: chores.write_title(host, session_id, cancelled))
         with ThreadPoolExecutor() as threads:
@@ -45,6 +46,8 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
         say(
             f"Still waiting: {', '.join(item.id for item in left)}. See agent.transcript and agent.resolveQueued."
         )
+    if outcome.state != "stopped" and (running := registry.live(host, session_id=session_id)):
+        say(f"Left running: {', '.join(f'{each.name} ({each.id})' for each in running)}.")
     usage = outcome.usage
     say(
         f"{outcome.state.capitalize()} after {outcome.turns} turn{'' if outcome.turns == 1 else 's'}: "
@@ -62,7 +65,7 @@ def _forgiving(chore: Callable[[], str]) -> str:
         return f"A title or an extraction was skipped: {error.message}"
 
 
-def _extract_if_due(host: Host, activity_id: str, session_id: str, cancelled: threading.Event) -> str:
+def extract_if_due(host: Host, activity_id: str | None, session_id: str, cancelled: threading.Event) -> str:
     wanted = knowledge_settings.load(host.config)
     may_propose = host.worker(session_id).grant.includes(chores.PROPOSE)
     if not (wanted.auto_extract and may_propose) or wanted.trigger_mode == "manual_only":

@@ -62,7 +62,9 @@ class Fence:
     def closed(self, path: Path) -> str | None:
         """Why this entry itself may not be entered, given that its parent may."""
         relative = self.name(path)
-        if _holds(relative, (".git",)) or path in self.private:
+        if _holds(relative, (".git",)) or any(
+            str(path).casefold() == str(own).casefold() for own in self.private
+        ):
             return "git's or Moorage's own data"
         if _holds(relative, CREDENTIALS):
             return "a folder of credentials"

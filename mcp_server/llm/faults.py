@@ -1,8 +1,9 @@
 """What can go wrong with one request, in the three ways that call for different answers."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from mcp_server.base.masking import mask_text
 from mcp_server.llm.providers import Provider
@@ -43,8 +44,8 @@ def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Faul
 def whole_object(text: str) -> dict[str, Any] | None:
     """A tool call's arguments, or None if they are cut short or malformed. No text at all is no arguments."""
     try:
-        arguments = json.loads(text or "{}")
-    except (ValueError, RecursionError):
+        arguments = from_json(text or "{}", allow_inf_nan=False)
+    except (ValueError, TypeError):
         return None
     return arguments if isinstance(arguments, dict) else None
 

@@ -21,6 +21,7 @@ from mcp_server.llm.slots import slot
 
 RETRIES = 2
 """For each provider that is unavailable, and for broken streams over the whole pool."""
+FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.02
 
@@ -100,7 +101,8 @@ def _next_position(
 
 
 def _pause(fault: Fault, failures: int, give_up: Callable[[], bool]) -> None:
-    until = time.monotonic() + (fault.retry_after or 0.25 * 2**failures * random.uniform(0.75, 1))
+    backoff = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(0.75, 1)
+    until = time.monotonic() + (fault.retry_after or backoff)
     while time.monotonic() < until and not give_up():
         time.sleep(_POLL_SECONDS)
 

@@ -36,6 +36,11 @@ class ModelCard(Settings):
     context_tokens: int = Field(default=128_000, ge=1000)
     max_tokens: int = Field(default=8192, ge=1)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
 
 class Provider(Settings):
     name: str

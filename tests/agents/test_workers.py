@@ -1,0 +1,189 @@
+"""Agents in processes of their own, under real keepers."""
+
+import base64
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.clients import Direct, eventually, moorage
+from tests.support.scripted_model import KEY, Reply, stall, use
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PATIENCE = 120
+
+
+@pytest.fixture
+def lightly(model, configure, monkeypatch):
+    """No chores, and the SDK that imports sooner."""
+    monkeypatch.setenv("SCRIPTED", KEY)
+    configure(
+        f'[providers.p]\ntype = "openai"\nbase_url = "{model.url}"\nmodel = "m"\napi_key_env = "SCRIPTED"\n'
+        "[agents]\ntitles = false\n[knowledge]\nauto_extract = false"
+    )
+
+
+def ended(caller, started):
+    result = caller.call("activity.wait", activityId=started["activity"]["id"], waitSeconds=PATIENCE)
+    assert not result["timedOut"], result["tail"]
+    return result["activity"]["state"]
+
+
+def log_of(caller, started):
+    return caller.call("activity.readLogs", activityId=started["activity"]["id"])["text"]
+
+
+def test_from_start_to_title_and_lesson(client, model, repo, home, person):
+    (repo / "shot.png").write_bytes(PNG)
+    (repo / ".claude/commands").mkdir(parents=True)
+    (repo / ".claude/commands/audit.md").write_text("Audit carefully: $ARGUMENTS")
+    lesson = json.dumps(
+        [{"title": "Check the environment", "content": "Run env first.", "kind": "convention"}]
+    )
+
+    def script(request):
+        if request.tools:
+            return [use("activity_start", command="env", waitSeconds=30), "All clear."][request.turn]
+        return '"Environment audit."' if "title for the task" in request.system else lesson
+
+    model.script = script
+    task = {
+        "prompt": "Look around",
+        "allow": "high",
+        "images": ["shot.png"],
+        "skill": "audit",
+        "operationId": "a",
+    }
+    started = client.call("agent.start", **task)
+    assert (started["allow"], started["activity"]["kind"]) == ("medium", "agent")
+    assert ended(client, started) == "exited"
+    again = client.call("agent.start", **task)
+    assert (again["sessionId"], again["activity"]["state"]) == (started["sessionId"], "exited")
+
+    first = model.requests[0]
+    assert "Audit carefully: Look around" in first.system and "session_resume" not in first.tools
+    assert {name.partition("_")[0] for name in first.tools} == {
+        "session",
+        "workspace",
+        "activity",
+        "knowledge",
+        "files",
+    }
+    assert base64.b64decode(first.messages[0]["content"][0]["source"]["data"]) == PNG
+    assert [request.model.split("-")[1] for request in model.requests] == [
+        "sonnet",
+        "sonnet",
+        "haiku",
+        "haiku",
+    ]
+
+    command = json.loads(model.requests[1].tool_results[0])
+    assert command["activity"]["parentActivityId"] == started["activity"]["id"]
+    assert "PATH=" in log_of(client, command) and "ANTHROPIC" not in log_of(client, command)
+    assert not any(KEY.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+    agent = client.call("agent.transcript", sessionId=started["sessionId"])["agent"]
+    assert (agent["title"], agent["state"], agent["usage"]["outputTokens"]) == (
+        "Environment audit",
+        "finished",
+        80,
+    )
+    assert [entry["status"] for entry in person.call("knowledge.list")["entries"]] == ["candidate"]
+    beginnings = [line.split()[0] for line in log_of(client, started).splitlines()]
+    assert beginnings == ["Message:", "->", "<-", "Agent:", "Proposed", "Title:", "Finished"]
+
+
+def test_a_stop_keeps_the_text_and_ends_its_processes(client, model, lightly):
+    serve = use("activity_start", command="sleep 600 & sleep 600")
+    model.script = [serve, "It serves.", serve, stall("So far so good")]
+    first = client.call("agent.start", prompt="Serve", allow="medium")
+    assert ended(client, first) == "exited" and "Left running: sleep" in log_of(client, first)
+    started = first | client.call("agent.send", sessionId=first["sessionId"], message="Another")
+    eventually(lambda: len(model.requests) == 4, PATIENCE)
+    children = [json.loads(result)["activity"] for result in model.requests[3].tool_results]
+    tree = [psutil.Process(child["pid"]) for child in children]
+    tree += [process for shell in tree for process in eventually(shell.children)]
+    queued = client.call("agent.send", sessionId=started["sessionId"], message="Next")
+    assert (queued["queueItem"]["state"], queued["activity"]["id"]) == ("queued", started["activity"]["id"])
+    client.call("activity.stop", activityId=started["activity"]["id"], graceSeconds=60)
+    assert ended(client, started) == "stopped"
+    for child in children:
+        assert client.call("activity.status", activityId=child["id"])["activity"]["state"] == "stopped"
+    assert not any(process.is_running() for process in tree)
+    transcript = client.call("agent.transcript", sessionId=started["sessionId"])
+    partial = transcript["messages"][-2]
+    assert partial["stopReason"] == transcript["agent"]["state"] == "stopped"
+    assert "So far so good".startswith(partial["text"]) and len(transcript["queue"]) == 1
+
+
+def test_a_request_outlives_the_server_and_a_killed_agent_can_go_on(connect, model, lightly, repo):
+    model.script = [use("files_write", path="a", content="x"), stall(), use("files_list")]
+    server = connect(session="main", toolsets="all", stdio=True)
+    started = server.call("agent.start", prompt="Write", maxTurns=2)
+    (request,) = eventually(lambda: server.call("session.status")["pendingApprovals"], PATIENCE)
+    server.close()
+    client = connect(session="main", toolsets="all")
+    assert [each["id"] for each in client.call("session.status")["pendingApprovals"]] == [request["id"]]
+    assert request["id"] in moorage("approvals").stdout
+    eventually(lambda: f"moorage approve {request['id']}" in log_of(client, started))
+    moorage("approve", request["id"])
+    eventually(lambda: len(model.requests) == 2, PATIENCE)
+    assert (repo / "a").read_text() == "x"
+
+    os.kill(
+        client.call("activity.status", activityId=started["activity"]["id"])["activity"]["pid"],
+        signal.SIGKILL,
+    )
+    assert ended(client, started) == "failed"
+    assert client.call("agent.transcript", sessionId=started["sessionId"])["agent"]["state"] == "interrupted"
+    model.script = lambda _: use("files_list")
+    continued = client.call("agent.send", sessionId=started["sessionId"], message="Go on")
+    assert ended(client, continued) == "failed" and "limit of 2 turns" in log_of(client, continued)
+    assert model.requests[2].user_texts == ["Write", "Go on"] and len(model.requests[2].tool_results) == 1
+
+
+def test_a_finished_agent_frees_its_worktree_and_is_not_quietly_continued_elsewhere(
+    client, model, lightly, host
+):
+    side = client.call("workspace.createWorktree", branch="side")["workspace"]["id"]
+    release = threading.Event()
+    model.script = [Reply("One.", stall=release), "Two.", "Three."]
+    started = client.call("agent.start", prompt="first", workspaceId=side)
+    console, agent = Direct(host, host.person()), {"sessionId": started["sessionId"]}
+    for _ in range(2):
+        console.call("agent.send", **agent, message="second", operationId="once")
+    blockers = client.call("workspace.inspectCleanup", workspaceId=side)["blockers"]
+    assert "ACTIVITIES_RUNNING" in [blocker["code"] for blocker in blockers]
+    release.set()
+    assert ended(client, started) == "exited"
+    check = client.call("workspace.inspectCleanup", workspaceId=side)["checkVersion"]
+    assert client.call("workspace.cleanup", workspaceId=side, checkVersion=check, intent="remove-worktree")[
+        "removed"
+    ]
+
+    late = console.call("agent.send", **agent, message="third")
+    assert (late["queueItem"]["state"], late["activity"]["state"]) == ("blocked-workspace-change", "exited")
+    rebound = console.call("agent.resolveQueued", queueItemId=late["queueItem"]["id"], action="rebind")
+    assert ended(client, rebound) == "exited"
+    messages = client.call("agent.transcript", **agent)["messages"]
+    spoken = [message["text"] for message in messages if message["role"] in ("user", "assistant")]
+    assert spoken == ["first", "One.", "second", "Two.", "third", "Three."]
+
+
+def test_the_example_runs_with_no_key():
+    example = Path(__file__).parents[2] / "examples/hosted_agent.py"
+    done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    for line in (
+        "A person approves files.edit.",
+        "exited. 5",
+        "worktree: return a + b",
+        "primary: return a - b",
+    ):
+        assert line in done.stdout
