@@ -1,6 +1,7 @@
 """A hosted agent's process. What it prints is its activity's log."""
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -23,7 +24,9 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
         signal.signal(stop, lambda *_: threading.Thread(target=cancelled.set).start())
 
     def say(line: str) -> None:
-        print(transcript.storable(host, line), flush=True)
+        # A log is UTF-8, whatever the locale of the client that started the agent.
+        sys.stdout.buffer.write(f"{transcript.storable(host, line)}\n".encode())
+        sys.stdout.buffer.flush()
 
     if occasion != "continue":
         say(story.of_entry(next(transcript.read(host.db, session_id, images=True))))

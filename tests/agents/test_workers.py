@@ -95,7 +95,8 @@ def test_from_start_to_title_and_lesson(client, model, repo, home, person):
         80,
     )
     assert [entry["status"] for entry in person.call("knowledge.list")["entries"]] == ["candidate"]
-    beginnings = [line.split()[0] for line in log_of(client, started).splitlines()]
+    lines = log_of(client, started).splitlines()
+    beginnings = [line.split()[0] for line in lines if not line.startswith(" ")]  # A slow wait is indented.
     assert beginnings == ["Message:", "->", "<-", "Agent:", "Proposed", "Title:", "Finished"]
 
 
