@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint generate test-clients bench soak
+.PHONY: demo test lint generate test-clients bench peers soak
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -25,8 +25,14 @@ generate: .venv/.dev
 test-clients: .venv/.dev
 	tests/clients/run
 
+# The peers are measured if `make peers` has installed them. ONLY=topic runs one topic.
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# No install scripts: one of these would phone home and download a browser.
+peers:
+	npm install --ignore-scripts --no-package-lock --no-audit --no-fund --prefix .cache/peers \
+		@wonderwhy-er/desktop-commander@0.2.52 @modelcontextprotocol/server-memory@2026.8.31
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak --seconds 600
