@@ -43,9 +43,11 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
     # A file that was copied to start another keeps its id. What is still there unchanged is not replaced.
     present = {twin.id for item in items if item.origin and (twin := _twin(db, item))}
     for start in range(0, len(items), BATCH):
+        # The slow part is done unlocked, which also gives other processes their turn to write.
+        batch = [(item, intake.prepare(item.draft)) for item in items[start : start + BATCH]]
         with db.transaction():
-            for item in items[start : start + BATCH]:
-                _take(db, item, actor, publish, present, report)
+            for item, prepared in batch:
+                _take(db, item, prepared, actor, publish, present, report)
         if progress:
             progress(min(start + BATCH, len(items)), len(items), "Importing")
     if publish:
@@ -73,13 +75,19 @@ def _twin(db: Database, item: Item) -> Entry | None:
     return store.twin(db, sameness.fingerprint(item.draft), sameness.digest(item.draft))
 
 
-def _take(db: Database, item: Item, actor: Actor, publish: bool, present: set[str], report: Imported) -> None:
-    known, earlier = _twin(db, item), store.from_origin(db, item.origin) if item.origin else None
-    if earlier and _is_edit_of(db, item, earlier, known, present):
-        known = None
-    else:
-        earlier = None
-    if known:
+def _take(
+    db: Database,
+    item: Item,
+    prepared: intake.Prepared,
+    actor: Actor,
+    publish: bool,
+    present: set[str],
+    report: Imported,
+) -> None:
+    known = store.twin(db, prepared.fingerprint, prepared.digest)
+    latest = store.from_origin(db, item.origin) if item.origin else None
+    earlier = latest if latest and _is_edit_of(db, item, latest, known, present) else None
+    if known and not earlier:
         report.duplicates += 1
         if publish and known.status in DRAFTS:
             lifecycle.move(db, known, "published", actor)
@@ -91,9 +99,9 @@ def _take(db: Database, item: Item, actor: Actor, publish: bool, present: set[st
     if earlier:
         columns["replaces"] = earlier.id if earlier.status == "published" else earlier.replaces
     elif item.origin and formats.ENTRY_ID.fullmatch(item.origin):
-        columns |= {"origin": None} if store.from_origin(db, item.origin) else {"id": item.origin}
+        columns |= {"origin": None} if latest else {"id": item.origin}
     detail = f"imported from {item.file}"
-    entry_id = intake.add(db, item.draft, actor, publish=publish and not earlier, detail=detail, **columns)
+    entry_id = intake.add(db, prepared, actor, publish=publish and not earlier, detail=detail, **columns)
     present.add(entry_id)
     report.imported += 1
     report.published += publish

@@ -45,11 +45,8 @@ def document(entry: Draft | Entry, seq: int = 0) -> Document:
     return Document(seq, " ".join(head), " ".join(terms.of_text(entry.content)))
 
 
-def add(db: Database, index: Index, seq: int, entry: Draft | Entry) -> None:
-    added = document(entry, seq)
-    db.insert(
-        index, rowid=seq, head=added.head, body=added.body, facets=" ".join(facets(entry.kind, entry.tags))
-    )
+def add(db: Database, index: Index, added: Document, kind: Kind, tags: Iterable[str]) -> None:
+    db.insert(index, rowid=added.seq, head=added.head, body=added.body, facets=" ".join(facets(kind, tags)))
     _count(db, index, 1, added.length)
 
 
@@ -83,13 +80,27 @@ def frequency(db: Database, index: Index, term: str) -> int:
     return int(db.value(f"SELECT count(*) FROM {index} WHERE {index} MATCH ?", (_any_of([term]),)))
 
 
-def best(db: Database, index: Index, groups: Sequence[Sequence[str]], limit: int) -> list[int]:
-    """The entries that have a term from every group, best first by FTS5's BM25; among equals, used ones."""
+def best(
+    db: Database,
+    index: Index,
+    wanted: Sequence[str],
+    limit: int,
+    ways: Sequence[Sequence[Sequence[str]]] = (),
+    required: Sequence[str] = (),
+) -> list[int]:
+    """Entries with any of the wanted terms, best first by FTS5's BM25; among equals, used ones and then new ones.
+
+    Each must have all that is `required`, and a term from every group of one of the `ways`, if there are any.
+    """
+    either = " OR ".join(f"({' AND '.join(map(_any_of, groups))})" for groups in ways) or _any_of(wanted)
+    condition = " AND ".join([f"({either})", *(_any_of([term]) for term in required)])
+    # The condition is a query of its own, or BM25 would count a term once for each time that it appears there.
     rows = db.all(
         f"SELECT rowid FROM {index} WHERE {index} MATCH ? "
+        f"AND +rowid IN (SELECT rowid FROM {index} WHERE {index} MATCH ?) "
         f"ORDER BY bm25({index}, {HEAD_WEIGHT}, 1, 0), "
         "rowid IN (SELECT seq FROM knowledge WHERE reuse_count > 0) DESC, rowid DESC LIMIT ?",
-        (" AND ".join(map(_any_of, groups)), limit),
+        (_any_of(wanted), condition, limit),
     )
     return [row[0] for row in rows]
 

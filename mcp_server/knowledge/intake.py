@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from mcp_server.base import clock
@@ -27,6 +27,20 @@ class Proposal:
     duplicate_of: str | None
 
 
+@dataclass(frozen=True)
+class Prepared:
+    """A masked draft, with all that can be worked out before the database is locked."""
+
+    draft: Draft
+    fingerprint: str
+    digest: str
+    document: index.Document
+
+
+def prepare(draft: Draft) -> Prepared:
+    return Prepared(draft, sameness.fingerprint(draft), sameness.digest(draft), index.document(draft))
+
+
 def known_secrets() -> list[str]:
     return [secret for secret in secrets_in(os.environ) if len(secret) >= SHORTEST_SECRET]
 
@@ -40,13 +54,14 @@ def masked(given: A, secrets: list[str]) -> tuple[A, list[str]]:
 
 def propose(db: Database, draft: Draft, actor: Actor) -> Proposal:
     """The same fact is stored once. One that is only alike is stored and marked: a word can reverse a rule."""
-    twin = store.twin(db, sameness.fingerprint(draft), sameness.digest(draft))
+    prepared = prepare(draft)
+    twin = store.twin(db, prepared.fingerprint, prepared.digest)
     if twin and twin.status != "archived":
         store.record(db, twin.id, "proposed_again", actor)
         return Proposal(twin, False, twin.id)
-    alike = _most_alike(db, draft) or twin
+    alike = _most_alike(db, prepared) or twin
     duplicate_of = alike.id if alike else None
-    return Proposal(store.get(db, add(db, draft, actor, duplicate_of=duplicate_of)), True, duplicate_of)
+    return Proposal(store.get(db, add(db, prepared, actor, duplicate_of=duplicate_of)), True, duplicate_of)
 
 
 def revise(db: Database, entry: Entry, actor: Actor) -> Entry:
@@ -59,21 +74,23 @@ def revise(db: Database, entry: Entry, actor: Actor) -> Entry:
         return latest
     draft = Draft.model_construct(**{name: getattr(entry, name) for name in Draft.model_fields})
     provenance = entry.model_dump(include={"source_project", "source_project_name"}, by_alias=False)
-    copy = add(db, draft, actor, detail=f"from {entry.id}", replaces=entry.id, origin=origin, **provenance)
+    copy = add(
+        db, prepare(draft), actor, detail=f"from {entry.id}", replaces=entry.id, origin=origin, **provenance
+    )
     return store.get(db, copy)
 
 
 def add(
     db: Database,
-    draft: Draft,
+    prepared: Prepared,
     actor: Actor,
     *,
     publish: bool = False,
     detail: str | None = None,
     **columns: Any,
 ) -> str:
-    """Store a masked draft, and return its id."""
-    now = clock.now()
+    """Store an entry, and return its id."""
+    draft, now = prepared.draft, clock.now()
     row = {
         **dict(draft),
         "id": new_id("kn"),
@@ -83,8 +100,8 @@ def add(
         "published_at": now if publish else None,
         "created_at": now,
         "updated_at": now,
-        "fingerprint": sameness.fingerprint(draft),
-        "intake_digest": sameness.digest(draft),
+        "fingerprint": prepared.fingerprint,
+        "intake_digest": prepared.digest,
         "source_project": actor.project_id,
         "source_project_name": actor.project_name,
         "source_session_id": actor.session_id,
@@ -92,21 +109,22 @@ def add(
     }
     entry_id: str = row["id"]
     db.insert("knowledge", **row)
-    index.add(db, index.PUBLISHED if publish else index.DRAFTS, store.seq_of(db, entry_id), draft)
+    document = replace(prepared.document, seq=store.seq_of(db, entry_id))
+    index.add(db, index.PUBLISHED if publish else index.DRAFTS, document, draft.kind, draft.tags)
     store.record(db, entry_id, "created", actor, detail)
     if publish:
         store.record(db, entry_id, "published", actor)
     return entry_id
 
 
-def _most_alike(db: Database, draft: Draft) -> Entry | None:
-    document = index.document(draft)
+def _most_alike(db: Database, prepared: Prepared) -> Entry | None:
+    draft, document = prepared.draft, prepared.document
     sample = terms.of_query(f"{draft.title}\n{draft.content[:2000]}")[:TERMS_COMPARED]
     likeness = {}
     for where in (index.PUBLISHED, index.DRAFTS):
         frequencies = {term.text: index.frequency(db, where, term.text) for term in sample}
         rarest = sorted(filter(frequencies.get, frequencies), key=frequencies.__getitem__)[:8]
-        for other in index.documents(db, where, index.best(db, where, [rarest], 10) if rarest else []):
+        for other in index.documents(db, where, index.best(db, where, rarest, 10) if rarest else []):
             likeness[other.seq] = sameness.likeness(document, other)
     closest = max(likeness, key=likeness.__getitem__, default=0)
     return store.by_seq(db, [closest])[closest] if likeness.get(closest, 0) >= sameness.ALIKE else None

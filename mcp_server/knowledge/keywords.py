@@ -34,10 +34,12 @@ class Matcher:
         return ranking.weigh(asked, self._frequencies, self.entries)
 
     def shortlist(self, query: Query) -> list[int]:
-        if not (rare := ranking.essential(query, self.entries)):
-            return []
-        groups = [rare] if len(rare) == len(query.weights) else [rare, list(query.weights)]
-        return index.best(self.db, index.PUBLISHED, groups + [[facet] for facet in self.facets], SHORTLIST)
+        ways = ranking.ways_to_answer(query, self.entries)
+        return (
+            index.best(self.db, index.PUBLISHED, list(query.weights), SHORTLIST, ways, self.facets)
+            if ways
+            else []
+        )
 
     def score(self, query: Query, seqs: Iterable[int]) -> list[Scored]:
         documents = index.documents(self.db, index.PUBLISHED, seqs)

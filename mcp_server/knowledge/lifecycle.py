@@ -1,6 +1,7 @@
 """What happens to a stored entry: edits, changes of status, use and erasure. Each runs inside a transaction."""
 
 import json
+import sqlite3
 from typing import Any, cast
 
 from pydantic.alias_generators import to_camel
@@ -66,7 +67,7 @@ def _reindexed(db: Database, before: Entry) -> Entry:
     index.remove(db, index.OF_STATUS[before.status], seq)
     db.run("DELETE FROM knowledge_vectors WHERE seq = ?", (seq,))
     if where := index.OF_STATUS.get(entry.status):
-        index.add(db, where, seq, entry)
+        index.add(db, where, index.document(entry, seq), entry.kind, entry.tags)
     return entry
 
 
@@ -98,7 +99,10 @@ def erase(db: Database, entry: Entry) -> None:
     )
 
 
-def scrub(db: Database) -> bool:
-    """Rewrite the database file and empty its log, where deleted text lingers. False if a reader prevented it."""
-    db.run("VACUUM")
-    return not db.value("PRAGMA wal_checkpoint(TRUNCATE)")
+def scrub(db: Database) -> str | None:
+    """Rewrite the database file and empty its log, where deleted text lingers. Returns what prevented it."""
+    try:
+        db.run("VACUUM")
+        return "another process was reading it" if db.value("PRAGMA wal_checkpoint(TRUNCATE)") else None
+    except sqlite3.OperationalError as failure:
+        return str(failure)

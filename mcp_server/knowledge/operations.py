@@ -231,9 +231,10 @@ class Erased(Model):
 
 
 def _scrub(call: Call, args: Erasure, result: Erased) -> Erased:
-    if not lifecycle.scrub(call.db):
+    if obstacle := lifecycle.scrub(call.db):
         result.note = (
-            "Another process was reading, so the text stays in the write-ahead log until all have exited."
+            f"It is deleted, but the database file could not be rewritten ({obstacle}), so its text may stay in "
+            "unused space there until the next erasure."
         )
     return result
 

@@ -113,7 +113,7 @@ def matching(db: Database, output: str) -> tuple[Entry, str] | None:
     lines = error_lines(output)
     if not (words := sorted({word for line in lines for word in line.words})):
         return None
-    seqs = index.best(db, index.PUBLISHED, [words, index.facets("pitfall", [])], CANDIDATES)
+    seqs = index.best(db, index.PUBLISHED, words, CANDIDATES, required=index.facets("pitfall", []))
     entries = store.by_seq(db, seqs)
     fits = [
         (strength(lines, entries[seq].title, entries[seq].content), entries[seq])

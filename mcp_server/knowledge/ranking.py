@@ -9,7 +9,7 @@ from mcp_server.knowledge.terms import Term
 
 K1, B = 1.2, 0.75
 DERIVED = 0.5
-"""The worth of a term that repeats others (a compound, a pair), and of a character found without its neighbour."""
+"""The worth of a term that repeats others: a compound, or a pair."""
 LENIENT, STRICT = 0.8, 1.25
 MEANING, KEYWORDS = 0.7, 0.3
 TOLERANCE = 1e-9
@@ -24,6 +24,8 @@ class Word:
     known: bool
     within: tuple[str, ...]
     """The query's compounds or pairs that hold it."""
+    worth_alone: float
+    """The share of its weight that an entry earns with it but none of those."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,16 @@ def weigh(terms: Sequence[Term], frequencies: Mapping[str, int], entries: int) -
             within[part].append(term.text)
     # A compound of stop words (`to-do`) has no part to stand for it.
     within |= {term.text: [] for term in terms if term.role == "compound" and not within.keys() & term.parts}
-    words = [
-        Word(
-            term,
-            idf(frequencies[term.text], entries),
-            any(frequencies[each] for each in (term.text, *held)),
-            held,
-        )
-        for term in terms
-        if term.text in within
-        for held in [tuple(within[term.text])]
-    ]
+    words = []
+    for term in (each for each in terms if each.text in within):
+        held = tuple(within[term.text])
+        whole_is_known = any(frequencies[each] for each in held)
+        worth_alone = 1.0
+        if term.role == "character" and held:
+            # If the store uses the pair as a word, half of it is another word. If not, it may stand alone.
+            worth_alone = 0 if whole_is_known else 1 - _growth(entries) / 2
+        known = whole_is_known or bool(frequencies[term.text])
+        words.append(Word(term, idf(frequencies[term.text], entries), known, held, worth_alone))
     weights = {
         term.text: idf(frequencies[term.text], entries) * (1 if term.text in within else DERIVED)
         for term in terms
@@ -93,18 +94,30 @@ def needed_coverage(entries: int) -> float:
     return 0.25 + 0.15 * _growth(entries)
 
 
-def essential(query: Query, entries: int) -> list[str]:
-    """The rarer terms, one of which an entry must have to be an answer. It spares scoring all the others."""
-    words = [word for word in query.words if word.known]
-    allowance = LENIENT * needed_coverage(entries) * query.total
-    while words and words[-1].weight < allowance - TOLERANCE:
-        allowance -= words.pop().weight
-    compounds = [text for word in words if word.term.role == "word" for text in word.within]
-    return [
-        text
-        for text in dict.fromkeys([*(word.term.text for word in words), *compounds])
-        if text in query.weights
-    ]
+def ways_to_answer(query: Query, entries: int) -> list[list[list[str]]]:
+    """An answer has, for one of these ways, a term from each of its groups. Few entries do, so few are scored.
+
+    A way is the heaviest word that an entry has, and the words that could make up the rest of its coverage.
+    """
+
+    def essential(words: Sequence[Word], weight: float) -> Sequence[Word]:
+        """Without one of these, the words cannot add up to this weight."""
+        while words and words[-1].weight < weight - TOLERANCE:
+            words, weight = words[:-1], weight - words[-1].weight
+        return words
+
+    def spellings(words: Sequence[Word]) -> list[str]:
+        compounds = [text for word in words if word.term.role == "word" for text in word.within]
+        return [text for text in (*(word.term.text for word in words), *compounds) if text in query.weights]
+
+    known = [word for word in query.words if word.known]
+    needed = LENIENT * needed_coverage(entries) * query.total
+    ways = []
+    for position, word in enumerate(essential(known, needed)):
+        rest = needed - word.weight
+        others = [spellings(essential(known[position + 1 :], rest))] if rest > TOLERANCE else []
+        ways.append([spellings([word]), *others])
+    return ways
 
 
 def score(query: Query, document: Document, mean_length: float) -> Scored:
@@ -124,7 +137,7 @@ def score(query: Query, document: Document, mean_length: float) -> Scored:
         if not wholes and text not in counts:
             continue
         if is_character and word.within and not wholes:
-            covered += DERIVED * word.weight
+            covered += word.worth_alone * word.weight
             continue
         covered += word.weight
         in_head = any(f" {each} " in head for each in (text, *wholes))

@@ -159,4 +159,5 @@ def test_the_shortcut_never_loses_an_answer(bodies, words):
     query = ranking.weigh(asked, frequencies, len(documents))
     for document in documents:
         if ranking.answers(ranking.score(query, document, 5), len(documents)):
-            assert set(document.body.split()) & set(ranking.essential(query, len(documents)))
+            held, ways = set(document.body.split()), ranking.ways_to_answer(query, len(documents))
+            assert any(all(held.intersection(group) for group in way) for way in ways)
