@@ -1,0 +1,66 @@
+// Changing things: asking first, making the call, and saying what came of it.
+
+import { call } from "./api.js";
+import { h, patch } from "./dom.js";
+import { t } from "./i18n.js";
+import { redraw, refresh } from "./live.js";
+import { actions, button, problem } from "./ui.js";
+
+const NEWS_LASTS = 6000;
+let toast = null;
+
+function show(next) {
+  toast = next;
+  redraw();
+}
+
+export const dismiss = () => show(null);
+export const complain = (error) => show({ error });
+
+/** Good news goes away by itself. A failure stays until it is dismissed, or the next action. */
+export function announce(...lines) {
+  const news = { lines: lines.filter(Boolean) };
+  show(news);
+  if (news.lines.length === 1) setTimeout(() => toast === news && dismiss(), NEWS_LASTS);
+}
+
+export const toasts = () =>
+  h(
+    ".toasts",
+    { "aria-live": "polite" },
+    toast &&
+      h(
+        ".toast",
+        toast.error ? problem(toast.error) : h(".notice.good", toast.lines.map((line) => h("p", line))),
+        button("×", dismiss, { class: "quiet", "aria-label": t("common.dismiss") }),
+      ),
+  );
+
+/** The result, once the page shows its effect; or nothing, with the failure on the screen. */
+export async function act(operation, args, root) {
+  dismiss();
+  const result = await call(operation, args, root).catch(complain);
+  await refresh();
+  return result;
+}
+
+/** Resolves to whether the person went ahead. The focus starts on the harmless button. */
+export function confirm({ title, body, action, isDangerous }) {
+  const dialog = document.body.appendChild(document.createElement("dialog"));
+  dialog.ariaLabel = title;
+  const cancel = button(t(action ? "common.cancel" : "common.close"), () => dialog.close());
+  const proceed = action && button(action, () => dialog.close("yes"), { class: isDangerous ? "grave" : "primary" });
+  patch(dialog, h("h2", title), h(".stack", body), actions(cancel, proceed));
+  dialog.showModal();
+  dialog.querySelector(".actions button").focus();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}
+
+/** For what cannot be undone. */
+export const confirmLoss = (title, warning, action) =>
+  confirm({ title, body: h("p", warning), action, isDangerous: true });

@@ -1,0 +1,95 @@
+// Views describe the page with `h`, and `patch` changes only what differs. Elements and text that stay
+// are never touched, which is what keeps focus, scroll positions and selections through live updates.
+// Strings only ever become text nodes or attribute values: nothing here parses HTML.
+
+const SVG = "http://www.w3.org/2000/svg";
+const described = new WeakMap();
+
+/**
+ * `h("a.button", {href, onclick}, "text", child, [children])`. The properties are optional; these are special:
+ * `key` (identity in a list), `value` and `checked`, `style` (an object), `follow` (stay scrolled to the
+ * end) and `autofocus` (take the focus on appearing).
+ */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const first = children[0];
+  const props = first?.constructor === Object && !described.has(first) ? { ...children.shift() } : {};
+  props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
+  const node = { tag: tag || "div", props, children };
+  described.set(node, node);
+  return node;
+}
+
+// Without a key, a child is known by its position, in which `false` and `null` hold a place.
+function* keyed(children, path = "") {
+  for (const [index, child] of children.entries()) {
+    if (Array.isArray(child)) yield* keyed(child, `${path}${index}.`);
+    else if (described.has(child)) yield [`${child.tag} ${path}${child.props.key ?? index}`, child];
+    else if (child || child === 0) yield [`${path}${index}`, String(child)];
+  }
+}
+
+const drawn = new WeakMap();
+
+export function patch(parent, ...children) {
+  const afterwards = [];
+  patchChildren(parent, children, afterwards);
+  for (const job of afterwards) job();
+}
+
+function patchChildren(parent, children, afterwards) {
+  const wanted = new Map(keyed(children));
+  const kept = new Map();
+  for (const node of [...parent.childNodes]) {
+    const key = drawn.get(node)?.key;
+    if (wanted.has(key)) kept.set(key, node);
+    else node.remove();
+  }
+  let next = parent.firstChild;
+  for (const [key, child] of wanted) {
+    const node = kept.get(key) ?? create(parent, child, afterwards);
+    if (node === next) next = next.nextSibling;
+    else if (node.isConnected && parent.moveBefore) parent.moveBefore(node, next);
+    else parent.insertBefore(node, next);
+    if (child.tag) update(node, child, drawn.get(node)?.props ?? {}, afterwards);
+    else if (node.data !== child) node.data = child;
+    drawn.set(node, { key, props: child.props });
+  }
+}
+
+function create(parent, child, afterwards) {
+  if (!child.tag) return document.createTextNode(child);
+  const isSvg = child.tag === "svg" || parent.namespaceURI === SVG;
+  const element = isSvg ? document.createElementNS(SVG, child.tag) : document.createElement(child.tag);
+  if (child.props.autofocus) afterwards.push(() => element.focus());
+  return element;
+}
+
+function update(element, { props, children }, before, afterwards) {
+  if (props.follow && (!before.follow || isFollowing(element))) {
+    afterwards.push(() => (element.scrollTop = element.scrollHeight));
+  }
+  const { key, follow, autofocus, value, checked, style, ...plain } = props;
+  for (const name of Object.keys(before)) {
+    if (!(name in props)) set(element, name, null);
+  }
+  for (const [name, given] of Object.entries(plain)) {
+    if (given !== before[name]) set(element, name, given);
+  }
+  for (const [name, given] of Object.entries(style ?? {})) element.style.setProperty(name, given);
+  patchChildren(element, children, afterwards);
+  if (value !== undefined && element.value !== String(value)) element.value = value;
+  if (checked !== undefined) element.checked = checked;
+}
+
+function set(element, name, value) {
+  if (name.startsWith("on")) element[name] = value;
+  else if (value === false || value == null) element.removeAttribute(name);
+  else element.setAttribute(name, value === true && !name.startsWith("aria-") ? "" : value);
+}
+
+function isFollowing(element) {
+  const selection = getSelection();
+  const selecting = !selection.isCollapsed && element.contains(selection.anchorNode);
+  return !selecting && element.scrollHeight - element.scrollTop - element.clientHeight < 24;
+}

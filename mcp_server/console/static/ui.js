@@ -1,0 +1,116 @@
+// The small parts that every view is made of.
+
+import { h } from "./dom.js";
+import { ago, dateTime, label, t } from "./i18n.js";
+import { redraw } from "./live.js";
+
+const TONES = {
+  good: "ready passed done succeeded published verified fixed shipped shipped-final finished exited attached",
+  busy: "running starting coding testing in_progress in_review prd_drafting fixing queued",
+  warn: "stopping unknown blocked paused awaiting-approval interrupted blocked-workspace-change missing unavailable",
+  bad: "failed error open",
+};
+const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((each) => [each, tone])));
+
+export const toneOf = (state) => TONE_OF.get(state) ?? "idle";
+export const pill = (text, tone = "idle") => h(`span.pill.${tone}`, text);
+export const status = (state) => h(`span.status.${toneOf(state)}`, label("state", state));
+
+export function dot(state) {
+  const name = label("state", state);
+  return h(`span.dot.${toneOf(state)}`, { role: "img", "aria-label": name, title: name });
+}
+
+export const time = (moment) => h("time.muted", { title: dateTime(moment) }, ago(moment));
+
+export const meter = (part, whole, name, tone = "good") =>
+  h(`progress.${tone}`, { max: whole || 1, value: Math.min(part, whole), "aria-label": name });
+
+const ICONS = {
+  home: "M2.5 7.5 8 3l5.5 4.5V13h-11z",
+  activity: "M1.5 8h3l2-4.5 3 9 2-4.5h3",
+  book: "M8 4.5C6.5 3.3 4.5 3 2 3v9.5c2.5 0 4.5.3 6 1.3 1.5-1 3.5-1.3 6-1.3V3c-2.5 0-4.5.3-6 1.5zv9",
+  branch: "M4.5 2v8.5a1.7 1.7 0 1 0 .01 0M11.5 6.2a1.7 1.7 0 1 0-.01 0c0 3-4 2.3-6.5 4.3",
+  folder: "M2 4h4l1.5 1.5H14V13H2z",
+  menu: "M2.5 4h11M2.5 8h11M2.5 12h11",
+  chevron: "m6 4 4 4-4 4",
+};
+
+export const icon = (name) =>
+  h(`svg.icon.${name}`, { viewBox: "0 0 16 16", "aria-hidden": true }, h("path", { d: ICONS[name] }));
+
+/** While `work` runs, the control is marked busy and ignores presses. Disabling it would drop the focus. */
+export const oneAtATime = (work) => async (event) => {
+  event.preventDefault();
+  const control = event.currentTarget;
+  if (control.ariaBusy || control.ariaDisabled === "true") return;
+  control.ariaBusy = "true";
+  try {
+    await work(event);
+  } finally {
+    control.ariaBusy = null;
+    redraw();
+  }
+};
+
+export const button = (text, work, props = {}) =>
+  h("button", { type: "button", key: text, ...props, onclick: oneAtATime(work) }, text);
+
+export const primary = { class: "primary" };
+export const danger = { class: "danger" };
+
+export const empty = (title, ...help) => h(".empty", h("h2", title), help.map((each) => each && h("p", each)));
+
+export const problem = (error) =>
+  h(
+    ".notice.bad",
+    { role: "alert" },
+    h("strong", label("error", error.code ?? "INTERNAL")),
+    [error.message, ...(error.sideEffects ?? [])].map((text) => text && h("p.text", text)),
+    error.recovery && h("p.muted", error.recovery),
+  );
+
+/** What `show` makes of a source's data. A failed refresh is reported above the data that it leaves standing. */
+export const loaded = (source, show) => [
+  source.error && problem(source.error),
+  source.data ? show(source.data) : !source.error && h("p.loading", t("common.loading")),
+];
+
+export const moreButton = (source) => source.data.nextCursor && h(".more", button(t("common.more"), source.more));
+
+export const section = (title, ...content) => h("section.section", h("h2", title), content);
+
+export const header = (title, ...extras) => h("header.title", h("h1", title), extras);
+
+export const actions = (...buttons) => h(".actions", buttons);
+
+/** `[name, value]` pairs. Those with no value are left out. */
+export const facts = (...pairs) =>
+  h("dl.facts", pairs.map(([name, value]) => (value || value === 0) && h("div", h("dt", name), h("dd", value))));
+
+/** `[address, name, isCurrent, count]` for each tab. */
+export const tabs = (entries) =>
+  h(
+    "nav.tabs",
+    entries.map(([address, name, isCurrent, count]) =>
+      h("a", { href: address, "aria-current": isCurrent && "page" }, name, count > 0 && h("span.count", count)),
+    ),
+  );
+
+export const table = (headings, rows) =>
+  h(".scrolls", h("table", h("thead", h("tr", headings.map((each) => h("th", each)))), h("tbody", rows)));
+
+export const row = (key, ...cells) => h("tr", { key }, cells.map((cell) => h("td", cell)));
+
+/** Events as `{key, at, tone, what, detail}`. */
+export const timeline = (events) =>
+  h(
+    "ol.timeline",
+    events.map(({ key, at, tone = "idle", what, detail }) =>
+      h(`li.${tone}`, { key }, h(".line", h("span.grow", what), time(at)), detail && h(".muted.text", detail)),
+    ),
+  );
+
+/** Spells out the characters that would hide or reorder a part of what a person is asked to approve. */
+export const unmistakable = (text) =>
+  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);

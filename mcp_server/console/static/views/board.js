@@ -1,0 +1,81 @@
+// A project's tasks, in a column for each status.
+
+import { act } from "../acting.js";
+import { h } from "../dom.js";
+import { field, form, sendDraft, submitButton } from "../forms.js";
+import { label, t } from "../i18n.js";
+import { list } from "../live.js";
+import { href } from "../route.js";
+import { button, empty, loaded, moreButton, pill, status } from "../ui.js";
+import { workspaceTag } from "../world.js";
+import { completionLine } from "./home.js";
+
+const STEPS = ["todo", "in_progress", "in_review", "testing", "done"];
+const ASIDE = ["blocked", "cancelled"];
+const SHELVES = ["current", "archived", "deleted"];
+
+/** It names the status and version on the screen, so a move that someone else has made first is refused. */
+export const advance = (task, to, note) =>
+  act("task.advance", { taskId: task.id, expectedStatus: task.status, expectedVersion: task.version, to, note });
+
+export const priority = (task) => pill(`P${task.priority}`, ["bad", "warn"][task.priority]);
+
+function card(task) {
+  const [to] = task.next;
+  const canMove = !task.deleted && !["done", "cancelled"].includes(task.status);
+  const move = async () => {
+    await advance(task, to);
+    document.querySelector(`.task a[href="${href("task", task.id)}"]`)?.focus();
+  };
+  const name = t("tasks.moveOne", { title: task.title, status: label("state", to) });
+  return h(
+    "li.card.task",
+    { key: task.id },
+    h("a.item", { href: href("task", task.id) }, task.title),
+    task.workspace && workspaceTag(task.workspace.id),
+    h(
+      ".line",
+      priority(task),
+      h("span.grow.muted.clip", task.reviewRounds > 0 && t("tasks.sentBack", { n: task.reviewRounds })),
+      canMove && button("→", move, { class: "small", "aria-label": name, title: name }),
+    ),
+  );
+}
+
+function columns(tasks) {
+  const having = (wanted) => tasks.filter((task) => task.status === wanted);
+  const column = (each) =>
+    h(
+      "section",
+      { key: each, "aria-label": label("state", each) },
+      h("h2.line", status(each), h("span.muted", having(each).length)),
+      h("ul", having(each).map(card)),
+    );
+  return h(".board", [...STEPS, ...ASIDE.filter((each) => having(each).length)].map(column));
+}
+
+export function board(project, shelf = "current") {
+  const source = list("task.list", "tasks", { projectId: project.id, shelf }, { most: 200 });
+  const name = `new task ${project.id}`;
+  const add = () => sendDraft(name, (title) => act("task.create", { projectId: project.id, title }));
+  const shelfLink = (each) =>
+    h("a", { href: href("project", project.id, "tasks", each), "aria-current": each === shelf && "true" }, label("shelf", each));
+  return [
+    h(
+      ".line.wraps",
+      h(".grow", completionLine(project.completion)),
+      h("nav.switch", SHELVES.map(shelfLink)),
+      form(
+        ".line",
+        add,
+        field("input", name, { placeholder: t("tasks.new"), "aria-label": t("tasks.new"), maxlength: 200 }),
+        submitButton(t("tasks.add")),
+      ),
+    ),
+    loaded(source, ({ tasks }) =>
+      tasks.length
+        ? [columns(tasks), moreButton(source)]
+        : empty(t("tasks.noneHere"), shelf === "current" && t("tasks.noneHelp")),
+    ),
+  ];
+}

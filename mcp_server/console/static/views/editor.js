@@ -1,0 +1,36 @@
+// Editing a record in place. Only the fields that were typed in are saved, so others' changes to the rest stand.
+
+import { h } from "../dom.js";
+import { field, forget, form, labelled, submitButton, typed } from "../forms.js";
+import { t } from "../i18n.js";
+import { actions, button } from "../ui.js";
+
+const beingEdited = new Set();
+
+/**
+ * Each field is `{name, title, required?, rows?, options?, format?, parse?}`. `save` is given the changes, and
+ * says whether they were stored. Of the `opener` and the `form` that come back, one is there at a time.
+ */
+export function editor(record, fields, save) {
+  const prefix = `edit ${record.id} `;
+  if (!beingEdited.has(record.id)) return { opener: button(t("common.edit"), () => beingEdited.add(record.id)) };
+
+  const close = () => {
+    beingEdited.delete(record.id);
+    forget(prefix);
+  };
+  const submit = async () => {
+    const changes = fields
+      .filter(({ name }) => typed(prefix + name) !== undefined)
+      .map(({ name, parse = String }) => [name, parse(typed(prefix + name))]);
+    if (!changes.length || (await save(Object.fromEntries(changes)))) close();
+  };
+  const control = ({ name, title, required, rows, options, format = String }, index) => {
+    const props = { initial: format(record[name] ?? ""), required, rows, autofocus: index === 0 };
+    const choices = options?.map(([value, text]) => h("option", { value }, text));
+    return labelled(title, field(options ? "select" : rows ? "textarea" : "input", prefix + name, props, choices));
+  };
+  return {
+    form: form(".card.stack", submit, fields.map(control), actions(button(t("common.cancel"), close), submitButton(t("common.save")))),
+  };
+}

@@ -1,0 +1,95 @@
+// The first view: what needs a person, and how each project stands.
+
+import { act, confirmLoss } from "../acting.js";
+import { h } from "../dom.js";
+import { t } from "../i18n.js";
+import { href } from "../route.js";
+import { button, empty, header, meter, pill, problem, section, status, time } from "../ui.js";
+import { findWorkspace, loopsOf, loopsSource, overview } from "../world.js";
+
+const need = (key, address, state, text, aside) =>
+  h("a.item", { key, href: address }, state, h("span.grow", text), aside);
+
+function interruption({ id, name, stage, startedAt }) {
+  const settle = async () => {
+    if (await confirmLoss(name, t("home.settleWarning"), t("home.settle"))) await act("operation.settle", { id });
+  };
+  return h(
+    ".item",
+    { key: id },
+    status("interrupted"),
+    h("span.grow", h("code", name), stage && h("span.muted", ` · ${stage}`)),
+    time(startedAt),
+    button(t("home.settle"), settle, { class: "small" }),
+  );
+}
+
+function needs() {
+  const { activities, approvals, inboxCount, interrupted } = overview();
+  const loops = (loopsSource().data?.loops ?? []).map((loop) => loop.project);
+  const asks = { blocked: (name) => t("home.loopBlocked", { name }), shipped: (name) => t("home.loopShipped", { name }) };
+  const rows = [
+    ...loops
+      .filter((loop) => asks[loop.status])
+      .map(({ id, name, ...loop }) => need(id, href("loop", id), status(loop.status), asks[loop.status](name), time(loop.updated_at))),
+    ...activities
+      .filter((each) => each.state === "unknown")
+      .map(({ id, name }) => need(id, href("activity", id), status("unknown"), t("home.unknown", { name }))),
+    ...interrupted.map(interruption),
+    inboxCount > 0 && need("inbox", href("knowledge"), status("pending_review"), t("home.inbox", { n: inboxCount })),
+  ].filter(Boolean);
+  if (rows.length) return h(".card.flush.rows.needs", rows);
+  return h("p.muted", approvals.length ? t("home.onlyApprovals") : t("home.calm"));
+}
+
+export function completionLine({ done, total, blocked, percent }) {
+  if (!total) return h("span.muted", t("tasks.none"));
+  return h(
+    ".line",
+    meter(done, total, t("tasks.completion")),
+    h("span.muted", t("tasks.done", { done, total, percent })),
+    blocked > 0 && pill(t("tasks.blocked", { n: blocked }), "warn"),
+  );
+}
+
+function projectCard(project) {
+  const { id, name, folder, hostProjectId } = project;
+  const primary = findWorkspace(project.primaryWorkspaceId);
+  const running = overview().activities.filter((each) => findWorkspace(each.workspaceId).projectId === hostProjectId);
+  const link = (tab, text) => h("a", { href: href("project", id, tab) }, text);
+  return h(
+    "article.card.stack",
+    { key: id },
+    h(
+      ".line",
+      h("h3.grow.clip", h("a.item", { href: href("project", id) }, name)),
+      primary && primary.availability !== "available" && status(primary.availability),
+      !folder && running.length > 0 && pill(t("home.running", { n: running.length }), "busy"),
+    ),
+    h("code.muted.clip", primary ? [primary.root, folder].filter(Boolean).join("/") : t("home.noFolder")),
+    completionLine(project.completion),
+    primary &&
+      h(
+        ".line.links",
+        link("worktrees", t("project.worktrees")),
+        !folder && link("sessions", t("home.sessions", { n: project.sessionCount })),
+        loopsOf(project).length > 0 && link("loops", t("home.loops", { n: loopsOf(project).length })),
+      ),
+  );
+}
+
+export function homeView() {
+  const { projects } = overview();
+  const { error } = loopsSource();
+  return [
+    header(t("nav.overview")),
+    h(
+      ".body",
+      error && problem(error),
+      section(t("home.needs"), needs()),
+      projects.length
+        ? section(t("nav.projects"), h(".cards", projects.map(projectCard)))
+        : empty(t("home.noProjects"), t("home.noProjectsHelp"), h("code.command", "moorage install claude-code")),
+    ),
+  ];
+}

@@ -1,0 +1,104 @@
+// One task: what it asks for, where it is being worked on, its moves and its workflows.
+
+import { act } from "../acting.js";
+import { h } from "../dom.js";
+import { field, forget, labelled, typed } from "../forms.js";
+import { label, t } from "../i18n.js";
+import { list, query } from "../live.js";
+import { href } from "../route.js";
+import { actions, button, facts, header, loaded, primary, section, status, time, timeline, toneOf } from "../ui.js";
+import { overview, projectLink, sessionLink, workspaceTag } from "../world.js";
+import { activityRows } from "./activities.js";
+import { advance, priority } from "./board.js";
+import { editor } from "./editor.js";
+
+function taskEditor(task) {
+  const fields = [
+    { name: "title", title: t("common.title"), required: true },
+    { name: "description", title: t("tasks.description"), rows: 6 },
+    { name: "acceptance", title: t("tasks.acceptance"), rows: 3 },
+    { name: "priority", title: t("tasks.priority"), options: [0, 1, 2, 3].map((n) => [n, `P${n}`]), parse: Number },
+  ];
+  return editor(task, fields, (changes) => act("task.update", { taskId: task.id, ...changes }));
+}
+
+function moves(task) {
+  const note = `note ${task.id}`;
+  const move = (to) => async () => (await advance(task, to, typed(note)?.trim() || undefined)) && forget(note);
+  return h(
+    ".stack",
+    labelled(t("tasks.note"), field("input", note)),
+    h(".line.wraps", task.next.map((to, index) => button(label("state", to), move(to), index ? {} : primary))),
+  );
+}
+
+function execution({ id, name, state, activityId, startedAt, error, taskOutcome }) {
+  const nodes = query("workflow.status", { executionId: id }).data?.nodes ?? [];
+  const node = (each) =>
+    h(
+      "li.line",
+      { key: each.id },
+      status(each.state),
+      each.activityId ? h("a", { href: href("activity", each.activityId) }, each.id) : h("span", each.id),
+      h("span.muted.clip", { title: each.error }, each.error ?? each.choice),
+    );
+  return h(
+    ".card.stack",
+    { key: id },
+    h(".line", h("a.grow", { href: href("activity", activityId) }, name), status(state), time(startedAt)),
+    h("ul", nodes.map(node)),
+    (error ?? taskOutcome) && h("p.muted.text", error ?? taskOutcome),
+  );
+}
+
+const historyOf = (history) =>
+  timeline(
+    history.map((move) => ({
+      key: `${move.at} ${move.toStatus}`,
+      at: move.at,
+      tone: toneOf(move.toStatus),
+      what: `${label("state", move.fromStatus)} → ${label("state", move.toStatus)} · ${label("kind", move.actor)}`,
+      detail: move.note,
+    })),
+  );
+
+function details({ task, history }) {
+  const edit = taskEditor(task);
+  const shelve = (text, changes) => button(text, () => act("task.update", { taskId: task.id, ...changes }));
+  const running = overview().activities.filter((each) => each.taskId === task.id);
+  const executions = list("workflow.list", "executions", { taskId: task.id, limit: 5 }, { most: 5 }).data?.executions;
+  return [
+    header(
+      task.title,
+      status(task.status),
+      priority(task),
+      task.deleted
+        ? actions(shelve(t("tasks.undelete"), { deleted: false }))
+        : actions(
+            edit.opener,
+            shelve(task.archived ? t("tasks.unarchive") : t("common.archive"), { archived: !task.archived }),
+            shelve(t("common.delete"), { deleted: true }),
+          ),
+    ),
+    h(
+      ".body.narrow",
+      facts(
+        [t("common.project"), projectLink(task.projectId)],
+        [t("common.session"), sessionLink(task.sessionId)],
+        [t("common.workspace"), workspaceTag(task.workspace?.id)],
+        [t("tasks.reviews"), task.reviewRounds > 0 && t("tasks.sentBack", { n: task.reviewRounds })],
+        [t("common.updated"), time(task.updatedAt)],
+      ),
+      edit.form || [
+        task.description && section(t("tasks.description"), h("p.text", task.description)),
+        task.acceptance && section(t("tasks.acceptance"), h("p.text", task.acceptance)),
+      ],
+      !task.deleted && section(t("tasks.moveTo"), moves(task)),
+      running.length > 0 && section(t("nav.activities"), h(".card.flush", activityRows(running))),
+      executions?.length > 0 && section(t("tasks.workflows"), executions.map(execution)),
+      history.length > 0 && section(t("common.timeline"), historyOf(history)),
+    ),
+  ];
+}
+
+export const taskView = (taskId) => loaded(query("task.get", { taskId }), details);
