@@ -187,14 +187,17 @@ def restore(
 ) -> None:
     """Bring back a worktree that was cleaned up."""
     with person(root) as me:
-        if worktree.startswith("rsc-"):
+        if rescue_id := worktree if worktree.startswith("rsc-") else None:
             rescues = {each["id"]: each["workspaceId"] for each in me.every("rescue.list", "rescues")}
             worktree = rescues.get(worktree, worktree)
         if not worktree.startswith("ws-"):
             gone = [each for each in _worktrees(me) if each["availability"] != "available"]
             worktree = _named(worktree, gone, "removed worktree")["id"]
         result = me.call(
-            "workspace.restore", workspaceId=worktree, path=path and str(path.expanduser().absolute())
+            "workspace.restore",
+            workspaceId=worktree,
+            rescueId=rescue_id,
+            path=path and str(path.expanduser().absolute()),
         )
     if as_json:
         return print_json(result)

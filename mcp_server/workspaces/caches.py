@@ -32,7 +32,19 @@ FOLDERS = _names(
 )
 """Names that only tools use."""
 OUTPUT = _names("build dist target coverage .cache")
-"""Names that people use too. They count only where an ignore rule names that very folder."""
+"""Names that people use too. They count at the top of the worktree, or with a sign of a build tool."""
+SIGNS = (
+    *(
+        "../package.json",
+        "../Cargo.toml",
+        "../build.gradle*",
+        "../pom.xml",
+        "../build.sbt",
+        "../pyproject.toml",
+    ),
+    *("../setup.py", "../CMakeLists.txt", "../Makefile", "../go.mod", "../pubspec.yaml"),
+    *("CMakeCache.txt", "classes", "intermediates", ".rustc_info.json"),
+)
 BESIDE = {
     "out": ("next.config.*", "tsconfig.json", "build.gradle*"),
     "test-results": ("playwright.config.*",),
@@ -64,8 +76,11 @@ class Caches:
             return True
         if self._is_extra(f"{path}/") or any(os.path.isfile(f"{self.root}/{path}/{m}") for m in MARKERS):
             return True
-        witnesses = (any((self.root / parent).glob(pattern)) for pattern in BESIDE.get(name, ()))
-        return named_by_a_rule and (bool(OUTPUT.match(name)) or any(witnesses))
+        if not named_by_a_rule:  # It merely lies in some ignored folder.
+            return False
+        if OUTPUT.match(name):
+            return not parent or any(any((self.root / path).glob(sign)) for sign in SIGNS)
+        return any(any((self.root / parent).glob(sign)) for sign in BESIDE.get(name, ()))
 
     def ignored_from_within(self, tree: Tree, ignored: list[str]) -> set[str]:
         """The caches whose contents are ignored while they are not, as with a `.gitignore` of `*` inside.

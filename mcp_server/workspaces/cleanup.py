@@ -33,6 +33,7 @@ from mcp_server.workspaces import (
 from mcp_server.workspaces.holdings import Holdings
 from mcp_server.workspaces.models import Blocker, Cleaned, WorkspaceId
 
+PATIENCE_SECONDS = 10.0
 STALE = Blocker(code="STALE_CHECK", detail="The worktree has changed since it was inspected.")
 
 
@@ -178,7 +179,7 @@ def _require_untouched(call: Call, workspace: Workspace) -> None:
     if is_gone() or holdings.take(call.db, workspace, Path(known.aside or "")).version == known.condemned:
         return
     # The git that a killed server started may still be at work.
-    if not call.wait(is_gone, 5, "Waiting for git"):
+    if not call.wait(is_gone, PATIENCE_SECONDS, "Waiting for git"):
         raise _unfinished(call, workspace, "Its removal was interrupted, and what is left has changed since.")
 
 

@@ -76,8 +76,10 @@ def _make(call: Call, args: CreateArguments, primary: Workspace, written: settin
         _check_names(primary, args)
         if args.continue_here:
             call.refuse_if_awaiting_approval()
-        if args.fetch:
-            repository.fetch(call.host, primary)
+        for remote, error in (repository.fetch(call.host, primary) if args.fetch else {}).items():
+            # A remote that is out of reach matters unless the base is plainly on another.
+            if f"{remote}/" in (args.base_ref or "") or "/" not in (args.base_ref or ""):
+                raise error
     with repository.exclusive(call.host, primary.project_id):
         if not call.stage:
             call.note("creating", plan=asdict(_plan(call, args, primary, written)))
@@ -108,7 +110,13 @@ def _check_names(primary: Workspace, args: CreateArguments) -> None:
 def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settings.Written) -> Plan:
     here, start = call.workspace.root, args.base_ref or "HEAD"
     own = f"refs/heads/{args.branch}"
-    named = repository.refs(here, own, f"refs/remotes/*/{args.branch}")
+    named = repository.refs(here, "/".join(own.split("/")[:3]), f"refs/remotes/*/{args.branch}")
+    if clash := next((ref for ref in named if ref.startswith(f"{own}/") or own.startswith(f"{ref}/")), None):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"Git cannot have both {args.branch} and the existing branch {repository.short(clash)}.",
+            "Choose another branch name.",
+        )
     commit = repository.commit_of(here, start)
     if commit is None and args.base_ref:
         raise MoorageError(

@@ -11,6 +11,7 @@ from mcp_server.workspaces.repository import short
 from mcp_server.workspaces.store import Worktree
 
 USUAL_DEFAULTS = ("main", "master")
+Withdrawn = set[tuple[str, str]]
 
 
 def targets(refs: dict[str, str], own: str | None, base_ref: str | None, primary: str | None) -> list[str]:
@@ -26,13 +27,13 @@ def targets(refs: dict[str, str], own: str | None, base_ref: str | None, primary
     return [ref for ref in wanted if ref in refs and not refs[ref].startswith("refs/")]
 
 
-def judge(common_dir: Path, past: History, known: Worktree) -> Delivery:
+def judge(common_dir: Path, past: History, known: Worktree, withdrawn: Withdrawn) -> Delivery:
     if past.head is None:
         return Delivery(state="none", evidence="Its branch has no commit.")
     if past.branch and past.head == known.base_commit:
         return Delivery(state="none", evidence=f"It is still at {past.head[:10]}, where it was cut.")
     against = _against(common_dir, past, known)
-    delivery = _of_commit(common_dir, past.head, against, past.refs, known)
+    delivery = _of_commit(common_dir, past.head, against, past.refs, withdrawn)
     if not reflog.made(past.moves) and _only_visits(common_dir, past, known, delivery):
         return Delivery(state="none", evidence="It has no commits of its own.")
     return delivery
@@ -70,7 +71,7 @@ def _holders(common_dir: Path, commit: str, *patterns: str) -> list[str]:
 
 
 def _of_commit(
-    common_dir: Path, head: str, against: list[str], refs: dict[str, str], known: Worktree
+    common_dir: Path, head: str, against: list[str], refs: dict[str, str], withdrawn: Withdrawn
 ) -> Delivery:
     holders = _holders(common_dir, head, "refs/remotes", *against)
     if target := next((ref for ref in against if ref in holders), None):
@@ -82,7 +83,7 @@ def _of_commit(
                 return Delivery(state="merged", evidence=f"Its commits were rebased into {where} and before.")
             return Delivery(state="squashed", evidence=f"Its changes are in {where}.")
     for ref in holders:
-        if not ref.endswith("/HEAD") and known.withdrawn.get(ref) != refs.get(ref):
+        if not ref.endswith("/HEAD") and (ref, refs.get(ref)) not in withdrawn:
             return Delivery(state="pushed", evidence=f"{short(ref)} contains its last commit, {head[:10]}.")
     places = ", ".join(map(short, against)) or "another branch"
     return Delivery(

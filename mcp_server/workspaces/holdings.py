@@ -67,12 +67,12 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Holdings:
         if (git_dir := own_git_dir(workspace)) is None:
             held.delivery = _of_branch_alone(workspace, known)
         elif folder is None:
-            facts += [_commits(held, workspace, git_dir, known), _staged(held, git_dir)]
+            facts += [_commits(db, held, workspace, git_dir, known), _staged(held, git_dir)]
         else:
             with ThreadPoolExecutor(1) as pool:
                 survey = Survey(folder, git_dir, primary.root, known.copied, in_force.settings.caches)
                 files = pool.submit(survey.take)
-                facts += [_commits(held, workspace, git_dir, known), _files(held, files.result())]
+                facts += [_commits(db, held, workspace, git_dir, known), _files(held, files.result())]
             if survey.found["ignored"]:
                 held.notes += in_force.notes
     except (MoorageError, OSError) as problem:
@@ -107,10 +107,12 @@ def _staged(held: Holdings, git_dir: Path) -> object:
     return staged
 
 
-def _commits(held: Holdings, workspace: Workspace, git_dir: Path, known: store.Worktree) -> object:
+def _commits(
+    db: Database, held: Holdings, workspace: Workspace, git_dir: Path, known: store.Worktree
+) -> object:
     common = repository.common_dir(workspace)
     past = held.past = history.read(git_dir, common)
-    held.delivery = delivery.judge(common, past, known)
+    held.delivery = delivery.judge(common, past, known, store.withdrawn(db, workspace.project_id))
     if past.operations:
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":
@@ -132,5 +134,5 @@ def _of_branch_alone(workspace: Workspace, known: store.Worktree) -> Delivery:
     common = repository.common_dir(workspace)
     refs = history.refs_of(Tree(common, common))
     if head := refs.get(f"refs/heads/{known.branch}"):
-        return delivery.judge(common, History(head, known.branch, refs, [], [], []), known)
+        return delivery.judge(common, History(head, known.branch, refs, [], [], []), known, set())
     return Delivery(state="unmerged", evidence="Nothing remains to show what became of its commits.")

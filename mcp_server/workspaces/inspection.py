@@ -70,12 +70,8 @@ def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     aside.reconcile_if_abandoned(call, workspace)
     discovery.refresh(call.db, workspace.project_id)
     workspace = workspaces.get(call.db, workspace.id)
-    notes = []
-    if fetch and workspace.source == "git-worktree":
-        try:
-            store.record(call.db, workspace.id, withdrawn=repository.fetch(call.host, workspace))
-        except MoorageError as error:
-            notes.append(f"Remotes were judged as last fetched. {error.message}")
+    failed = repository.fetch(call.host, workspace) if fetch and workspace.common_dir else {}
+    notes = [f"{remote} was judged as last fetched: {error.message}" for remote, error in failed.items()]
     found = examine(call, workspace)
     blockers = ordered([*found.firm, *found.held.unsavable, *found.held.savable])
     return Inspected(

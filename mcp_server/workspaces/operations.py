@@ -115,13 +115,14 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
 class RestoreArguments(Arguments):
     workspace_id: WorkspaceId
     path: creation.Name | None = None
+    rescue_id: str | None = None
 
 
 @operation("workspace.restore", effect="resumable")
 def restore(call: Call, args: RestoreArguments) -> Restored:
     """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
-    as it was, minus caches. Does not switch there."""
-    return restoring.restore(call, call.find_workspace(args.workspace_id), args.path)
+    as it was, minus caches; rescueId picks an earlier rescue than its last. Does not switch there."""
+    return restoring.restore(call, call.find_workspace(args.workspace_id), args.path, args.rescue_id)
 
 
 class ForgetArguments(Arguments):

@@ -30,8 +30,7 @@ def pin(common_dir: Path, rescue_id: str, tree: Tree, past: History, state_files
         named.update(
             oid.decode() for oid in re.findall(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b", path.read_bytes())
         )
-    kinds = git(common_dir, "cat-file", "--batch-check", stdin="\n".join(sorted(named)).encode()).text
-    objects = re.findall(r"(?m)^(\w+) (commit|tree|tag|blob) ", kinds)
+    objects = [(oid, kind) for oid, (kind, _) in repository.describe(common_dir, sorted(named)).items()]
     commits = [oid for oid, kind in objects if kind == "commit"]
     pins = {f"other/{oid}": oid for oid, kind in objects if kind != "commit"}
     for start in range(0, len(commits), 500):

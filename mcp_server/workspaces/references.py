@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mcp_server.activities import occupancy
 from mcp_server.base.errors import Code
@@ -34,7 +35,7 @@ def find(call: Call, workspace: Workspace, *, present: bool, release_sessions: b
     if nested := [str(each.root) for each in inner if each.project_id == workspace.project_id]:
         found.block("OTHER_REFERENCES", "Other worktrees lie inside it. Clean those up first.", nested)
     if present:
-        _holds(workspace, found)
+        _holds(workspace, call.host.home, found)
     return found
 
 
@@ -69,12 +70,14 @@ def _sessions(call: Call, workspace: Workspace, found: References, release: bool
             )
 
 
-def _holds(workspace: Workspace, found: References) -> None:
+def _holds(workspace: Workspace, home: Path, found: References) -> None:
     import psutil
 
     if workspace.git_dir and (reason := discovery.lock_reason(workspace.git_dir)) is not None:
         reason = reason[:200] or "no reason given"
         found.block("OTHER_REFERENCES", f"It is locked ({reason}). `git worktree unlock` releases it.")
+    if home.is_relative_to(workspace.root):
+        found.block("OTHER_REFERENCES", "Moorage's state directory lies inside it.", [str(home)])
     # Removal would descend into a mounted volume, and empty it.
     mounts = [each.mountpoint for each in psutil.disk_partitions(all=True)]
     if inside := [mount for mount in mounts if f"{mount}/".startswith(f"{workspace.root}{os.sep}")]:

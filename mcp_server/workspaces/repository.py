@@ -1,7 +1,7 @@
 """Questions to, and small changes of, the repository that all of a project's worktrees share."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
 from mcp_server.host.host import Host
 from mcp_server.host.workspaces import Workspace
+from mcp_server.workspaces import store
 
 SLOW_SECONDS = 1800
 """For the commands that write or remove a whole checkout."""
@@ -43,21 +44,37 @@ def refs(folder: Path, *prefixes: str) -> dict[str, str]:
     return {name: target for name, _, target in (line.partition(" ") for line in lines if line)}
 
 
+def describe(folder: Path, object_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
+    """The type and size of those objects that are here. A partial clone is not made to fetch the rest."""
+    asked = "\n".join(object_ids).encode()
+    answer = git(folder, "cat-file", "--batch-check", stdin=asked, env={"GIT_NO_LAZY_FETCH": "1"}).text
+    return {oid: (kind, int(size)) for oid, kind, size in re.findall(r"(\w+) (\w+) (\d+)", answer)}
+
+
 def short(ref: str) -> str:
     return ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")
 
 
-def fetch(host: Host, workspace: Workspace) -> dict[str, str]:
-    """Update every remote. Returns the tracking refs whose branch has gone from it; they are not pruned."""
-    common, gone = common_dir(workspace), {}
+def fetch(host: Host, workspace: Workspace) -> dict[str, MoorageError]:
+    """Update every remote's tracking refs, and nothing else. Returns the remotes that failed."""
+    common, failed = common_dir(workspace), {}
     with locks.hold(host.lock("fetch", workspace.project_id), seconds=120):
         for remote in git(common, "remote").text.split():
-            prefix = f"refs/remotes/{remote}/"
-            # A bare clone has no refspec, and would fetch into nothing.
-            mapped = git(common, "config", f"remote.{remote}.fetch", check=False).ok
-            refspec = () if mapped else (f"+refs/heads/*:{prefix}*",)
-            git(common, "fetch", "--quiet", "--no-prune", "--no-auto-gc", "--", remote, *refspec)
-            listing = git(common, "ls-remote", "--heads", "--", remote).text
-            there = {prefix + name for name in re.findall(r"\trefs/heads/(.+)", listing)}
-            gone.update({name: oid for name, oid in refs(common, prefix).items() if name not in there})
-    return gone
+            try:
+                store.set_withdrawn(host.db, workspace.project_id, remote, _fetch(common, remote))
+            except MoorageError as error:
+                failed[remote] = error
+    return failed
+
+
+def _fetch(common: Path, remote: str) -> dict[str, str]:
+    """Returns the tracking refs whose branch has gone from the remote. They are not ours to prune."""
+    prefix = f"refs/remotes/{remote}/"
+    configured = git(common, "config", "--get-all", f"remote.{remote}.fetch", check=False).text.split()
+    # A bare clone has no refspec, and a mirror's would overwrite local branches.
+    refspecs = [each for each in configured if ":refs/remotes/" in each] or [f"+refs/heads/*:{prefix}*"]
+    options = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "--refmap=")
+    git(common, "fetch", *options, "--", remote, *refspecs, *(e for e in configured if e.startswith("^")))
+    listing = git(common, "ls-remote", "--heads", "--", remote).text
+    there = {prefix + name for name in re.findall(r"\trefs/heads/(.+)", listing)}
+    return {name: oid for name, oid in refs(common, prefix).items() if name not in there}

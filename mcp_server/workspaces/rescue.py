@@ -74,7 +74,13 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
     pinning.pin(common, folder.name, tree, past, [folder / "git" / path for path in state])
     if survey:
         before = dict(survey.contents())
-        blobs = _present(common, {entry.path: entry.oid for entry in tree.tracked() if entry.stage == "0"})
+        indexed = {
+            entry.path: entry.oid for entry in tree.tracked() if entry.stage == "0" and entry.path in before
+        }
+        here = repository.describe(
+            common, indexed.values()
+        )  # An index can name an object that was never written.
+        blobs = {path: oid for path, oid in indexed.items() if oid in here}
         parts["files"] = snapshot.save(survey.root, before.items(), folder / "files", blobs)
         if {p: disk.stamp(s) for p, s in survey.contents()} != {p: disk.stamp(s) for p, s in before.items()}:
             raise MoorageError(
@@ -102,14 +108,6 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
     write_atomic(folder / "rescue.json", json.dumps(record, indent=2))
     for written in (folder, folder.parent, folder.parent.parent):
         disk.sync(written)
-
-
-def _present(common_dir: Path, blobs: dict[str, str]) -> dict[str, str]:
-    """Those that the repository really holds: an index can name an object that was never written."""
-    asked = "\n".join(blobs.values()).encode()
-    answer = Tree(common_dir, common_dir).git("cat-file", "--batch-check", stdin=asked).text
-    held = set(re.findall(r"(\w+) blob ", answer))
-    return {path: oid for path, oid in blobs.items() if oid in held}
 
 
 def find(host: Host, rescue_id: str) -> Saved | None:

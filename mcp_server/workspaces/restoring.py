@@ -27,7 +27,7 @@ from mcp_server.workspaces.rescue import Saved
 from mcp_server.workspaces.tree import Tree
 
 
-def restore(call: Call, workspace: Workspace, path: str | None) -> Restored:
+def restore(call: Call, workspace: Workspace, path: str | None, rescue_id: str | None) -> Restored:
     primary = workspaces.primary(call.db, workspace.project_id)
     availability.require(primary)
     in_force = settings.in_force(call.db, primary)
@@ -36,10 +36,22 @@ def restore(call: Call, workspace: Workspace, path: str | None) -> Restored:
         workspace = aside.reconcile(call, workspace.id)
         if interrupted and workspace.state != "removed":
             return _put_back(call, workspace)
-        if call.stage in ("", "restoring") and not (
-            workspace.state == "active" and _is_ours(workspace.root, workspace)
-        ):
-            _rebuild(call, primary, workspace, path, in_force.settings)
+        only_locked = workspace.state == "active" and _is_ours(workspace.root, workspace)
+        if call.stage in ("", "restoring") and not only_locked:
+            start = call.workspace.root if call.opened else primary.root
+            root = placement.given_path(start, path) if path else workspace.root
+            saved = _choose(call, workspace, rescue_id)
+            tree, notes = _register(call, primary, workspace, saved, root)
+            if saved and saved.items("files"):
+                notes += _unpack(tree, saved)
+            else:
+                notes += _check_out(tree, keep_index=saved is not None)
+                notes += furnishing.copy_in(
+                    call.db, primary, workspace.id, tree, in_force.settings.copy_files
+                )[1]
+            with call.db.transaction(durable=True):
+                workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
+                call.note("restored", notes=notes)
         workspace = workspaces.get(call.db, workspace.id)
         if workspace.git_dir and _is_ours(workspace.root, workspace):
             (workspace.git_dir / "locked").unlink()
@@ -77,54 +89,57 @@ def _is_ours(root: Path, workspace: Workspace) -> bool:
     return bool(git_dir and discovery.lock_reason(git_dir) == _reason(workspace))
 
 
-def _rebuild(
-    call: Call, primary: Workspace, workspace: Workspace, path: str | None, written: settings.Written
-) -> None:
-    known = store.worktree(call.db, workspace.id)
-    saved = rescue.find(call.host, known.rescue_id) if known.rescue_id else None
-    if workspace.state == "active" or not (saved or known.head or known.branch):
+def _choose(call: Call, workspace: Workspace, rescue_id: str | None) -> Saved | None:
+    if workspace.state == "active":
         raise MoorageError(
             "INVALID_STATE",
             f"{workspace.root} has not been removed by workspace.cleanup, so there is nothing to restore.",
             "If it was deleted some other way, clean it up first: that saves what git still holds of it.",
         )
+    saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace.id).rescue_id or "")
+    if rescue_id and not (saved and saved.summary.workspace_id == workspace.id):
+        raise MoorageError(
+            "NOT_FOUND", f"That workspace has no rescue {rescue_id[:80]!r}.", "See `moorage rescues`."
+        )
     if saved:
         _require_sound(saved)
-    root = (
-        placement.given_path(call.workspace.root if call.opened else primary.root, path)
-        if path
-        else workspace.root
-    )
+    return saved
+
+
+def _register(
+    call: Call, primary: Workspace, workspace: Workspace, saved: Saved | None, root: Path
+) -> tuple[Tree, list[str]]:
+    """An empty worktree with the right HEAD. Its lock keeps it from being found before it is whole."""
     with repository.exclusive(call.host, primary.project_id):
-        branch, head, notes = _starting_point(primary, known, saved, root)
+        branch, head, notes = _starting_point(primary, store.worktree(call.db, workspace.id), saved, root)
         if not _is_ours(root, workspace):
             placement.require_free(call.db, primary, root)
             call.note("restoring", path=str(root))
             placement.hide(primary, root)
             words = ("--detach", "--no-checkout", "--lock", "--reason", _reason(workspace), str(root))
             git(primary.root, "worktree", "add", *words, saved.summary.ref if saved else str(head))
-        checkout = checkouts.checkout_at(root)
-        assert checkout.git_dir
-        tree = Tree(root, checkout.git_dir)
+        git_dir = checkouts.git_dir_of(root)
+        assert git_dir
         if saved:
-            snapshot.unpack(saved.items("git"), saved.folder / "git", root, tree.git_dir, overwrite=True)
-        _set_head(tree, branch, head)
-    if saved and (items := saved.items("files")):
-        snapshot.unpack(items, saved.folder / "files", root, root)
-        if wrong := snapshot.damaged(items, root):
-            notes.append(f"These were changed during the restore, and left so: {', '.join(wrong[:10])}.")
-        if (root, tree.git_dir) != (Path(saved.summary.root), workspace.git_dir):
-            _relink_submodules(tree, saved)
-    else:
-        if not saved:
-            tree.git("read-tree", "--reset", "HEAD")
-        tree.git(
-            "checkout-index", "--all", "--quiet", "--index", timeout=repository.SLOW_SECONDS, check=False
-        )
-        notes += furnishing.copy_in(call.db, primary, workspace.id, tree, written.copy_files)[1]
-    with call.db.transaction(durable=True):
-        workspaces.rerecord(call.db, workspace.id, checkout)
-        call.note("restored", notes=notes)
+            snapshot.unpack(saved.items("git"), saved.folder / "git", root, git_dir, overwrite=True)
+        _set_head(tree := Tree(root, git_dir), branch, head)
+    return tree, notes
+
+
+def _unpack(tree: Tree, saved: Saved) -> list[str]:
+    items = saved.items("files")
+    snapshot.unpack(items, saved.folder / "files", tree.root, tree.root)
+    wrong = snapshot.damaged(items, tree.root)
+    _relink_submodules(tree, saved)
+    return [f"These were changed during the restore, and left so: {', '.join(wrong[:10])}."] if wrong else []
+
+
+def _check_out(tree: Tree, *, keep_index: bool) -> list[str]:
+    if not keep_index:
+        tree.git("read-tree", "--reset", "HEAD")
+    # It skips, with a silent failure, the files that an interrupted restore has written.
+    words = tree.git("checkout-index", "-aqu", timeout=repository.SLOW_SECONDS, check=False).stderr.strip()
+    return [f"Git could not write every file: {words[:500]}"] if words else []
 
 
 def _require_sound(saved: Saved) -> None:
@@ -142,9 +157,13 @@ def _starting_point(
     primary: Workspace, known: store.Worktree, saved: Saved | None, root: Path
 ) -> tuple[str | None, str | None, list[str]]:
     """The branch to be on, if any, and the commit. A branch is never moved, nor taken from another checkout."""
-    branch = known.branch
+    branch = saved.summary.branch if saved else known.branch
     tip = repository.commit_of(primary.root, f"refs/heads/{branch}") if branch else None
-    head = known.head if saved else tip or (known.head and repository.commit_of(primary.root, known.head))
+    head = (
+        saved.summary.head
+        if saved
+        else tip or (known.head and repository.commit_of(primary.root, known.head))
+    )
     notes = [] if saved else ["It has no rescue, so it was checked out afresh."]
     if not (head or saved):
         raise MoorageError(
@@ -171,6 +190,8 @@ def _relink_submodules(tree: Tree, saved: Saved) -> None:
     """A submodule and its git directory name each other by relative paths."""
     for path, inner in saved.submodules.items():
         folder, git_dir = tree.root / path, tree.git_dir / inner
+        if checkouts.git_dir_of(folder) == git_dir and tree.root == Path(saved.summary.root):
+            continue
         write_atomic(folder / ".git", os.fsencode(f"gitdir: {os.path.relpath(git_dir, folder)}\n"))
         git(
             "/",

@@ -8,8 +8,6 @@ from typing import Any
 from mcp_server.base import clock
 from mcp_server.base.database import Database
 
-_JSON = ("withdrawn", "copied")
-
 
 @dataclass(frozen=True)
 class Worktree:
@@ -18,7 +16,6 @@ class Worktree:
     id: str
     base_ref: str | None = None
     base_commit: str | None = None
-    withdrawn: dict[str, str] = field(default_factory=dict)
     copied: dict[str, str] = field(default_factory=dict)
     branch: str | None = None
     head: str | None = None
@@ -29,15 +26,12 @@ class Worktree:
 
 def worktree(db: Database, workspace_id: str) -> Worktree:
     row = db.one("SELECT * FROM worktrees WHERE id = ?", (workspace_id,))
-    return (
-        Worktree(**{**row, **{name: json.loads(row[name]) for name in _JSON}})
-        if row
-        else Worktree(workspace_id)
-    )
+    return Worktree(**{**row, "copied": json.loads(row["copied"])}) if row else Worktree(workspace_id)
 
 
 def record(db: Database, workspace_id: str, **columns: Any) -> None:
-    columns = {name: json.dumps(value) if name in _JSON else value for name, value in columns.items()}
+    if "copied" in columns:
+        columns["copied"] = json.dumps(columns["copied"])
     with db.transaction():
         db.run("INSERT OR IGNORE INTO worktrees (id) VALUES (?)", (workspace_id,))
         db.update("worktrees", workspace_id, **columns)
@@ -56,6 +50,18 @@ def roots_being_removed(db: Database) -> set[Path]:
 def project_ids(db: Database) -> list[str]:
     sql = "SELECT id FROM projects WHERE primary_workspace_id IS NOT NULL ORDER BY rowid"
     return [row["id"] for row in db.all(sql)]
+
+
+def withdrawn(db: Database, project_id: str) -> set[tuple[str, str]]:
+    rows = db.all("SELECT ref, oid FROM withdrawn_refs WHERE project_id = ?", (project_id,))
+    return {(row["ref"], row["oid"]) for row in rows}
+
+
+def set_withdrawn(db: Database, project_id: str, remote: str, refs: dict[str, str]) -> None:
+    with db.transaction():
+        db.run("DELETE FROM withdrawn_refs WHERE project_id = ? AND remote = ?", (project_id, remote))
+        for ref, oid in refs.items():
+            db.insert("withdrawn_refs", project_id=project_id, remote=remote, ref=ref, oid=oid)
 
 
 def trusted_digest(db: Database, project_id: str) -> str | None:

@@ -42,6 +42,10 @@ UNIQUE = {
         "mkdir src/build; echo 1 > src/build/old.py; git add -f src/build; git commit -qm b; echo 2 > src/build/new.py",
         "src/build/new.py",
     ),
+    "new source that a rule for caches ignores": (
+        "mkdir src/build; echo 1 > src/build/new.py",
+        "src/build/new.py",
+    ),
     "a secret in a folder named like a cache": ("mkdir dist; echo KEY=1 > dist/.env", "dist/.env"),
     "unpushed commit": (COMMIT, "is not in main"),
     "detached commit": (f"git checkout -q --detach; {COMMIT}", "is not in main"),
@@ -102,6 +106,9 @@ HARMLESS = {
         for name in .husky/_ .venv .pytest_cache dist; do
             mkdir -p $name/x; echo 1 > $name/x/f; echo '*' > $name/.gitignore
         done""",
+    "output beside its build file": """
+        mkdir -p app/build; echo 1 > app/build/f; touch app/build.gradle.kts; git add -A; git commit -qm app
+        git -C $MAIN merge -q work""",
     "a virtual environment by any name": "mkdir scratch; touch scratch/pyvenv.cfg; echo 1 > scratch/f",
     "caches in an ignored folder": "mkdir -p scratch/__pycache__; echo 1 > scratch/__pycache__/f; echo 1 > a.pyc",
     "pipes and empty folders": "mkfifo pipe; mkdir -p empty scratch/empty",

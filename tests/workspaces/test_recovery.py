@@ -1,0 +1,128 @@
+"""The real server is killed at each stage of the journal, and another one carries on."""
+
+import os
+from pathlib import Path
+
+import pytest
+from mcp import MCPError
+
+from mcp_server.host import runs
+from tests.support.dying import dying
+from tests.support.repos import git
+from tests.workspaces.worktrees import Worktree, picture
+
+
+@pytest.fixture
+def kill(connect):
+    def at(stage, operation, /, **arguments):
+        with pytest.raises(MCPError):
+            connect(session="agent", stdio=True, program=dying(stage)).call(operation, **arguments)
+
+    return at
+
+
+@pytest.fixture
+def dirty(tree, agent):
+    agent.call("workspace.switch", targetWorkspaceId=tree.id)
+    tree.sh("echo 1 > new; echo KEY=1 > .env")
+    return tree
+
+
+def unfinished(person):
+    return person.call("operation.list")["operations"]
+
+
+@pytest.mark.parametrize(
+    "stage",
+    ["creating", "creating+", "created", "created+", "setting-up+", "furnished", "switched", "switched+"],
+)
+def test_create(stage, kill, agent, person, host, repo):
+    (repo / ".moorage.toml").write_text('copy = [".env"]\nsetup = "true"\n')
+    (repo / ".env").write_text("KEY=1\n")
+    person.call("workspace.trust")
+    request = {"branch": "work", "continueHere": True, "operationId": "once"}
+    kill(stage, "workspace.createWorktree", **request)
+    status = agent.call("session.status")
+    assert (
+        status["binding"]["revision"] == (2 if stage == "switched+" else 1) and len(unfinished(person)) == 1
+    )
+
+    made = agent.call("workspace.createWorktree", **request)
+    assert made["binding"] == {
+        "workspaceId": made["workspace"]["id"],
+        "revision": 2,
+        "root": made["workspace"]["root"],
+    }
+    assert made["copied"] == [".env"] and made["workspace"]["creatorSessionId"] == status["sessionId"]
+    assert len(git(repo, "worktree", "list").splitlines()) == 2
+    assert [each["id"] for each in agent.call("activity.list")["activities"]] == [made["setupActivityId"]]
+    assert not unfinished(person)
+
+
+def test_a_half_made_worktree_is_reported_and_kept_until_a_person_settles_it(kill, agent, person):
+    request = {"branch": "work", "operationId": "once"}
+    kill("creating+", "workspace.createWorktree", **request)
+    path = Path(unfinished(person)[0]["noted"]["plan"]["path"])
+    path.mkdir(parents=True)
+    (path / "something").touch()
+    assert agent.refused("workspace.createWorktree", **request).code == "RECONCILE_REQUIRED"
+    person.call("operation.settle", id="once")
+    assert not unfinished(person) and (path / "something").exists()
+
+
+@pytest.mark.parametrize("stage", ["switched", "switched+"])
+def test_switch(stage, kill, tree, agent, host):
+    request = {"targetWorkspaceId": tree.id, "operationId": "once"}
+    kill(stage, "workspace.switch", **request)
+    status = agent.call("session.status")
+    assert (status["binding"]["workspaceId"] == tree.id) == (stage == "switched+")
+    switched = agent.call("workspace.switch", **request)
+    assert switched["binding"]["revision"] == 2
+    assert [run.id for run in runs.of_session(host.db, status["sessionId"])][1:] == [switched["runId"]]
+
+
+@pytest.mark.parametrize(
+    "stage", ["moving", "moving+", "moved+", "saved+", "removing+", "removed", "removed+"]
+)
+def test_cleanup(stage, kill, dirty, agent, person, repo):
+    before, request = picture(dirty.root), dirty.request(preserve=True, operationId="once")
+    kill(stage, "workspace.cleanup", **request)
+    assert (dirty.listed()["availability"] == "removed") == (stage == "removed+")
+
+    result = agent.call("workspace.cleanup", **request)
+    assert result["removed"] and (result["binding"]["root"], result["binding"]["revision"]) == (str(repo), 3)
+    assert person.call("rescue.list")["rescues"] == [result["rescue"]]
+    assert not os.listdir(dirty.root.parent) and not unfinished(person)
+    dirty.restore()
+    assert picture(dirty.root) == before
+
+
+def test_a_worktree_left_aside_is_put_back_by_the_next_look(kill, dirty, agent, person):
+    before = picture(dirty.root)
+    kill("moved+", "workspace.cleanup", **dirty.request(preserve=True))
+    status = agent.call("session.status")
+    assert status["paused"] and status["binding"]["workspaceId"] == dirty.id
+    assert dirty.inspect()["blockers"][0]["code"] == "UNRESOLVED_CHANGES"
+    assert picture(dirty.root) == before and not agent.call("session.status")["paused"]
+    assert not unfinished(person)
+
+
+def test_an_interrupted_removal_does_not_destroy_what_was_written_since(kill, tree, monkeypatch):
+    monkeypatch.setattr("mcp_server.workspaces.cleanup.PATIENCE_SECONDS", 0)
+    kill("removing+", "workspace.cleanup", **tree.request())
+    (blocker,) = tree.inspect()["blockers"]
+    Path(blocker["paths"][0], "found-it").touch()
+    assert tree.refused().code == "RECONCILE_REQUIRED"
+    tree.restore()
+    assert (tree.root / "found-it").exists()
+
+
+@pytest.mark.parametrize("stage", ["restored", "restored+"])
+def test_restore(stage, kill, dirty, agent):
+    before = picture(dirty.root)
+    dirty.clean(preserve=True)
+    kill(stage, "workspace.restore", workspaceId=dirty.id)
+    assert len(agent.call("workspace.list")["workspaces"]) == 2
+    dirty.restore()
+    assert picture(dirty.root) == before
+    Worktree.at(agent, dirty.root).clean(preserve=True)
