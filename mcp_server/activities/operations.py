@@ -119,7 +119,7 @@ class WriteArguments(One):
     close: bool = Field(False, description="Then send end of input.")
 
 
-@operation("activity.write", effect="once", then=_present)
+@operation("activity.write", effect="once", unrecorded=("text",), then=_present)
 def write(call: Call, args: WriteArguments) -> Observed:
     """Send input to a shell activity, or to one started with stdin."""
     control.write(call.host, args.activity_id, args.text.encode(), close=args.close)
@@ -136,10 +136,9 @@ def _after_stop(call: Call, args: StopArguments, _: Observed) -> Observed:
     return Observed(activity=registry.get(call.host, args.activity_id))
 
 
-@operation("activity.stop", effect="resumable", destructive=True, then=_after_stop)
+@operation("activity.stop", effect="urgent", destructive=True, then=_after_stop)
 def stop(call: Call, args: StopArguments) -> Observed:
     """Stop an activity's whole process tree. It is `stopping` until every process has gone."""
-    call.note("stopping")
     return Observed(activity=control.stop(call.host, args.activity_id, args.grace_seconds))
 
 

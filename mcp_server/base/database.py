@@ -24,6 +24,10 @@ class Database:
         self.path = path
         self._local = threading.local()
         self._migrate()
+        # Outlives every thread. Without it the write-ahead index would be deleted whenever they are all idle,
+        # and on a full disk could not be made again, so nothing could even be read.
+        self._anchor = self._connect()
+        self._anchor.execute("PRAGMA user_version").fetchall()
 
     @property
     def connection(self) -> sqlite3.Connection:
@@ -85,6 +89,7 @@ class Database:
         """Close this thread's connection. Those of other threads close when their thread ends."""
         if connection := self._local.__dict__.pop("connection", None):
             connection.close()
+        self._anchor.close()
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)

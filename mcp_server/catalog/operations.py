@@ -84,7 +84,10 @@ def _status(call: Call, session: Session) -> Status:
         paused_because=f"The workspace at {workspace.root} {sighting.why}." if sighting.why else None,
         activities=own[:SHOWN],
         activity_count=len(own),
-        pending_approvals=[Waiting(**dict(each)) for each in approvals.pending(call.db, visible)[:SHOWN]],
+        pending_approvals=[
+            Waiting(**{**dict(each), "summary": excerpt(each.summary, 500)})
+            for each in approvals.pending(call.db, visible)[:SHOWN]
+        ],
         unfinished_operations=[
             Interrupted(**vars(entry), details=excerpt(str({**entry.arguments, **entry.data}), 400))
             for entry in host.interrupted(session.id)[:SHOWN]

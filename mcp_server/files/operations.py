@@ -110,7 +110,14 @@ class WriteArguments(FileArguments):
     content: str
 
 
-@operation("files.write", effect="resumable", binding="acts", writes=_target, destructive=True)
+@operation(
+    "files.write",
+    effect="resumable",
+    unrecorded=("content",),
+    binding="acts",
+    writes=_target,
+    destructive=True,
+)
 def write(call: Call, args: WriteArguments) -> Changed:
     """Create a file in the bound workspace, with its folders, or replace all of one. For a part, use files.edit."""
     return _change(call, args.path, lambda before: (text.rewritten(before or b"", args.content), None))
@@ -122,7 +129,14 @@ class EditArguments(FileArguments):
     replace_all: bool = False
 
 
-@operation("files.edit", effect="resumable", binding="acts", writes=_target, destructive=True)
+@operation(
+    "files.edit",
+    effect="resumable",
+    unrecorded=("old", "new"),
+    binding="acts",
+    writes=_target,
+    destructive=True,
+)
 def edit(call: Call, args: EditArguments) -> Changed:
     """Replace the exact text `old` with `new` in a file. It must occur once, unless replaceAll (default false).
 

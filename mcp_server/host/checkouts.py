@@ -1,6 +1,9 @@
 """What a folder is, read from the disk without starting git."""
 
+import fcntl
 import os
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,6 +14,8 @@ Source = Literal["directory", "git-primary", "git-worktree"]
 
 MARK = "moorage-id"
 """A file in the checkout's git directory. Paths and inode numbers are reused; this is not."""
+
+_GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,20 @@ def identity_of(checkout: Checkout, *, mark: bool = False) -> str:
 
 
 def inode_identity(folder: Path) -> str:
-    return f"inode:{folder.stat().st_ino}"
+    """Its inode, with what tells a new inode from a reused number, where the system has that."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        facts = os.fstat(descriptor)
+        generation = getattr(facts, "st_birthtime", "")
+        with suppress(OSError):
+            generation = (
+                fcntl.ioctl(descriptor, _GET_GENERATION, bytes(8)).hex()
+                if sys.platform == "linux"
+                else generation
+            )
+        return f"inode:{facts.st_ino}:{generation}"
+    finally:
+        os.close(descriptor)
 
 
 def mount_of(folder: Path) -> Path:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound=Arguments)
 R = TypeVar("R", bound=Model)
 
-Effect = Literal["read", "transaction", "resumable", "once"]
+Effect = Literal["read", "transaction", "resumable", "once", "urgent"]
 """How a crash is survived.
 
 read         Changes nothing that a repeat could double. Not journalled.
@@ -23,6 +23,7 @@ transaction  Touches only the database, and commits together with its journal ro
 resumable    Calls `call.note` before each outside effect. After a crash it is called again, with what
              it noted in `call.stage` and `call.noted`, and finishes the job.
 once         Cannot tell how far it got: repeating it after a crash gives RECONCILE_REQUIRED.
+urgent       Safe to repeat, and runs even when a full disk keeps it out of the journal.
 """
 
 
@@ -49,6 +50,7 @@ class Operation:
     toolset: str | None
     listed: bool
     destructive: bool
+    unrecorded: tuple[str, ...]
     risk_of: Callable[["Call", Any], Risk] | None
     writes: Callable[["Call", Any], Iterable[str]] | None
     then: Callable[["Call", Any, Any], Model] | None
@@ -70,6 +72,7 @@ def operation(
     toolset: str | None = None,
     listed: bool = True,
     destructive: bool = False,
+    unrecorded: tuple[str, ...] = (),
     risk_of: Callable[["Call", Any], Risk] | None = None,
     writes: Callable[["Call", Any], Iterable[str]] | None = None,
     then: Callable[["Call", Any, Any], Model] | None = None,
@@ -81,6 +84,7 @@ def operation(
              "moves": changes the binding, so only the revision is checked.
     toolset  Defaults to the one that the catalog gives the name's prefix.
     listed   False keeps it out of tool lists, as person-only ones always are. For resources and commands.
+    unrecorded  Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret.
     writes   The workspace-relative paths that the call would write, checked against the grant.
     then     Runs after the outcome is recorded and all locks are released, and also after a replay.
              Waiting belongs here, and so does bringing a recorded result up to date.
@@ -100,6 +104,7 @@ def operation(
             toolset=toolset,
             listed=listed and risk != "person",
             destructive=destructive,
+            unrecorded=unrecorded,
             risk_of=risk_of,
             writes=writes,
             then=then,

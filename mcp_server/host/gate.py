@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -17,6 +18,7 @@ from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.wire import Model, dumps
 
 JOURNAL_TEXT_LENGTH = 500
+SUMMARY_TEXT_LENGTH = 4000
 APPROVAL_TEXT_LENGTH = 65_536
 """A person must be able to read the whole of a command that they approve."""
 
@@ -95,7 +97,11 @@ def _claim(call: Call, operation: Operation, request: Request) -> Iterator[None]
         name=operation.name,
         caller=call.caller.kind,
         arguments_hash=request.digest(),
-        arguments=request.masked(JOURNAL_TEXT_LENGTH),
+        arguments={
+            name: value
+            for name, value in request.masked(JOURNAL_TEXT_LENGTH).items()
+            if name not in operation.unrecorded
+        },
         run_id=None,
         state="running",
         stage="",
@@ -137,7 +143,7 @@ def _replay(call: Call, operation: Operation, request: Request) -> Model | None:
         if earlier.state == "done":
             return operation.result.model_validate(earlier.outcome)
         raise MoorageError.from_wire(earlier.outcome)
-    if operation.effect != "resumable":
+    if operation.effect == "once":
         raise MoorageError(
             "RECONCILE_REQUIRED",
             f"{operation.name} was interrupted, and nothing shows how far it got. It was not run again.",
@@ -227,7 +233,7 @@ def _check_permission(
     if not exceeds(risk, caller.grant.ceiling):
         return None
     arguments = request.masked(APPROVAL_TEXT_LENGTH)
-    summary = f"{operation.name} {dumps(request.masked(JOURNAL_TEXT_LENGTH))} in {call.workspace.root}"
+    summary = f"{operation.name} {dumps(request.masked(SUMMARY_TEXT_LENGTH))} in {call.workspace.root}"
     approval = approvals.for_call(
         call.db, call.session, operation.name, request.digest(), arguments, risk, summary
     )
@@ -272,13 +278,18 @@ def _run(call: Call, operation: Operation, request: Request, approval_id: str | 
         _spend(call, approval_id)
         return operation.run(call, request.args)
     entry.run_id = call.opened.run_id if call.opened else None
-    with call.db.transaction():
-        _spend(call, approval_id)
-        journal.begin(call.db, entry)
-        if operation.effect == "transaction":
-            result = operation.run(call, request.args)
-            journal.succeed(call.db, entry, result.to_wire())
-            return result
+    try:
+        with call.db.transaction():
+            _spend(call, approval_id)
+            journal.begin(call.db, entry)
+            if operation.effect == "transaction":
+                result = operation.run(call, request.args)
+                journal.succeed(call.db, entry, result.to_wire())
+                return result
+    except sqlite3.OperationalError:
+        if operation.effect != "urgent" or approval_id:
+            raise
+        return operation.run(call, request.args)
     return _run_and_record(call, operation, request, entry)
 
 

@@ -143,3 +143,8 @@ def test_an_interactive_shell_stops_without_waiting_out_the_grace(client, start,
     client.call("activity.write", activityId=activity["id"], text="sleep 600 & echo up$((1+1))\n")
     printed(activity, "up2")
     assert stop(activity, graceSeconds=300)["state"] == "stopped"
+
+
+def test_typed_input_is_not_kept_in_the_journal(client, start, home):
+    client.call("activity.write", activityId=start("read password", stdin=True)["id"], text="open sesame\n")
+    assert not any(b"open sesame" in path.read_bytes() for path in home.glob("moorage.db*"))

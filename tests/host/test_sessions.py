@@ -92,3 +92,13 @@ def test_a_closed_session_is_over_and_its_client_must_look_before_acting(client,
     assert client.refused("activity.start", command="true").code == "STALE_BINDING"
     assert identity(client)[0] != activity["ownerSessionId"]
     assert person.call("activity.status", activityId=activity["id"])["activity"]["state"] == "stopped"
+
+
+def test_a_replaced_plain_folder_is_not_adopted_even_if_its_inode_number_is_reused(connect, tmp_path):
+    folder = tmp_path / "plain"
+    folder.mkdir()
+    caller = connect(folder)
+    caller.call("session.status")
+    folder.rmdir()
+    folder.mkdir()
+    assert caller.refused("activity.start", command="true").code == "WORKSPACE_IDENTITY_CHANGED"

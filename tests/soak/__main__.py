@@ -1,0 +1,19 @@
+import argparse
+import sys
+
+from benchmarks.harness import sandbox
+from tests.soak.run import soak
+
+parser = argparse.ArgumentParser(prog="python -m tests.soak")
+parser.add_argument("--seconds", type=float, default=600)
+parser.add_argument("--seed", type=int, default=1)
+options = parser.parse_args()
+
+with sandbox() as folder:
+    problems, summary = soak(folder, options.seconds, options.seed)
+    print((folder / "stderr").read_text()[-5000:], end="", file=sys.stderr)
+for (operation, outcome), count in sorted(summary["answers"].items()):
+    print(f"{count:7,}  {operation}  {outcome}")
+print(f"{summary['answers'].total():,} answers; killed: {dict(summary['kills'])}")
+print("\n".join(problems) or "No problem found.")
+sys.exit(bool(problems))

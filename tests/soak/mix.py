@@ -1,0 +1,243 @@
+"""The changes that each client makes at random, and the ledger of what was acknowledged."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcp_server.base.errors import MoorageError
+
+
+@dataclass
+class Ledger:
+    effects: Path
+    """Every command appends one line to a file here, named by its token."""
+    commands: dict = field(default_factory=dict)  # Activity id: (token, the code that it exits with).
+    activities: set = field(default_factory=set)
+    worktrees: dict = field(default_factory=dict)  # Workspace id: branch.
+    removed: set = field(default_factory=set)
+    files: list = field(default_factory=list)  # (Workspace id, token.)
+    records: dict = field(default_factory=dict)  # Token: kind.
+    reuses: Counter = field(default_factory=Counter)
+    moves: Counter = field(default_factory=Counter)  # Task id: acknowledged advances.
+    answers: Counter = field(default_factory=Counter)  # (Operation, "ok" or the error's code.)
+    faults: list = field(default_factory=list)
+
+
+class Refused(Exception):
+    pass
+
+
+class Player:
+    def __init__(self, number, server, ledger, random, person):
+        self.number, self.server, self.ledger, self.random, self.person = (
+            number,
+            server,
+            ledger,
+            random,
+            person,
+        )
+        self.count = 0
+        self.mine = {
+            kind: [] for kind in ("worktrees", "removed", "live", "entries", "tasks", "loops", "agents")
+        }
+
+    def play(self, until):
+        while time.monotonic() < until:
+            (move,) = self.random.choices(list(MOVES), list(MOVES.values()))
+            try:
+                move(self)
+            except Refused:
+                self.server.call("session.status", {})
+
+    def token(self):
+        self.count += 1
+        return f"t{self.number}x{self.count}z{self.random.getrandbits(24):06x}"
+
+    def read(self, operation, /, **arguments):
+        while True:
+            answer = self.server.call(operation, arguments)
+            error = answer.get("error", {"code": "ok"})
+            self.ledger.answers[operation, error["code"]] += 1
+            if error["code"] == "ok":
+                return answer
+            if error["code"] in ("INTERNAL", "OPERATION_CONFLICT", "INVALID_ARGUMENT", "GIT_FAILED"):
+                self.ledger.faults.append(f"{operation} {arguments}: {error}")
+            if error["code"] != "APPROVAL_REQUIRED":
+                raise Refused
+            try:
+                self.person.call("approval.answer", requestId=error["details"]["requestId"], approve=True)
+            except MoorageError:  # It lapsed.
+                raise Refused from None
+
+    def change(self, operation, /, **arguments):
+        return self.read(operation, **arguments, operationId=self.token())
+
+    def pick(self, kind):
+        if not self.mine[kind]:
+            raise Refused
+        return self.random.choice(self.mine[kind])
+
+    def effect(self, token):
+        return f"echo x >> {self.ledger.effects}/{token}"
+
+    def started(self, answer):
+        self.ledger.activities.add(answer["activity"]["id"])
+        return answer["activity"]["id"]
+
+
+def run_command(me):
+    token, code = me.token(), me.random.choice([0, 0, 3])
+    command = f"{me.effect(token)}; sleep {me.random.choice([0, 0, 0.3])}; exit {code}"
+    me.ledger.commands[me.started(me.change("activity.start", command=command, waitSeconds=5))] = token, code
+
+
+def start_tree(me):
+    if len(me.mine["live"]) < 2:
+        command = f"{me.effect(me.token())}; (setsid sleep 900 &); cat; sleep 900"
+        me.mine["live"].append(me.started(me.change("activity.start", command=command, stdin=True)))
+
+
+def write_input(me):
+    me.change("activity.write", activityId=me.pick("live"), text="hello\n")
+
+
+def stop_tree(me):
+    activity_id = me.pick("live")
+    me.change("activity.stop", activityId=activity_id, graceSeconds=0.2, waitSeconds=me.random.choice([0, 5]))
+    me.mine["live"].remove(activity_id)
+
+
+def create_worktree(me):
+    if len(me.mine["worktrees"]) < 3:
+        branch = me.token()
+        created = me.change("workspace.createWorktree", branch=branch, continueHere=me.random.random() < 0.5)
+        me.ledger.worktrees[created["workspace"]["id"]] = branch
+        me.mine["worktrees"].append(created["workspace"]["id"])
+
+
+def switch(me):
+    me.change("workspace.switch", targetWorkspaceId=me.pick("worktrees"), cancelApprovals=True)
+
+
+def go_back(me):
+    me.change("workspace.returnToPrimary", cancelApprovals=True)
+
+
+def leave_work(me):
+    """A file that exists only in the bound workspace: untracked, ignored, staged or committed."""
+    token, binding = me.token(), me.read("session.status")["binding"]
+    name = me.random.choice([token, token, f"{token}.local"])
+    me.change("files.write", path=name, content=token, expectedRevision=binding["revision"])
+    me.ledger.files.append((binding["workspaceId"], name))
+    if name == token and binding["workspaceId"] in me.mine["worktrees"]:
+        command = me.random.choice(["true", f"git add {name}", f"git add {name} && git commit -qm {name}"])
+        me.started(
+            me.change("activity.start", command=command, workspaceId=binding["workspaceId"], waitSeconds=5)
+        )
+
+
+def clean_up(me):
+    workspace_id = me.pick("worktrees")
+    version = me.read("workspace.inspectCleanup", workspaceId=workspace_id)["checkVersion"]
+    options = {"preserve": me.random.random() < 0.8, "releaseSessions": True, "intent": "remove-worktree"}
+    me.change("workspace.cleanup", workspaceId=workspace_id, checkVersion=version, **options)
+    me.ledger.removed.add(workspace_id)
+    me.mine["worktrees"].remove(workspace_id)
+    me.mine["removed"].append(workspace_id)
+
+
+def restore(me):
+    workspace_id = me.pick("removed")
+    me.change("workspace.restore", workspaceId=workspace_id)
+    me.ledger.removed.discard(workspace_id)
+    me.mine["removed"].remove(workspace_id)
+    me.mine["worktrees"].append(workspace_id)
+
+
+def propose(me):
+    token = me.token()
+    content = " ".join(f"w{me.random.getrandbits(32):x}" for _ in range(8))
+    entry = me.change("knowledge.createCandidate", title=token, content=content, kind="convention")["entry"]
+    me.ledger.records[token] = "entry"
+    me.person.call("knowledge.updateStatus", id=entry["id"], status="published")
+    me.mine["entries"].append(entry["id"])
+
+
+def reuse(me):
+    entry_id = me.pick("entries")
+    me.change("knowledge.recordReuse", id=entry_id)
+    me.ledger.reuses[entry_id] += 1
+
+
+def create_task(me):
+    token = me.token()
+    me.mine["tasks"].append(me.change("task.create", title=token)["task"]["id"])
+    me.ledger.records[token] = "task"
+
+
+def advance_task(me):
+    task_id = me.pick("tasks")
+    status = me.read("task.get", taskId=task_id)["task"]["status"]
+    me.change(
+        "task.advance",
+        taskId=task_id,
+        expectedStatus=status,
+        to="in_review" if status == "in_progress" else "in_progress",
+    )
+    me.ledger.moves[task_id] += 1
+
+
+def promote_idea(me):
+    token = me.token()
+    me.change("idea.promote", ideaId=me.change("idea.create", title=token)["idea"]["id"])
+    me.ledger.records[token] = "project"
+
+
+def run_workflow(me):
+    nodes = [{"id": name, "type": "script", "config": {"command": me.effect(me.token())}} for name in "ab"]
+    me.change("workflow.start", nodes=nodes, waitSeconds=10)
+
+
+def run_agent(me):
+    started = me.change("agent.start", prompt=me.effect(me.token()), allow="medium")
+    me.mine["agents"].append(started["sessionId"])
+    me.read("activity.wait", activityId=me.started(started), waitSeconds=10)
+
+
+def message_agent(me):
+    me.started(me.change("agent.send", sessionId=me.pick("agents"), message="Carry on."))
+
+
+def create_loop(me):
+    token = me.token()
+    created = me.change(
+        "devloop.create", name=token, requirement="Count.", testCommand="true {junit}", prd="brief"
+    )
+    me.ledger.records[token] = "loop"
+    me.mine["loops"].append(created["project"]["id"])
+
+
+def design_loop(me):
+    html = (
+        '<article data-doc="sdd" data-derived-from="prd@rev1"><section data-unit-id="count-be" data-type="be" '
+        f'data-depends=""><h3>Count</h3><p>Counts.</p><pre data-contract="text">{me.token()}</pre>'
+        "<ul data-acceptance><li>It counts.</li></ul></section></article>"
+    )
+    loop_id = me.pick("loops")
+    me.change("devloop.writeDoc", loopId=loop_id, doc="sdd", pages=[{"path": "index.html", "html": html}])
+    me.ledger.moves[loop_id] += 1
+
+
+def remember(me):
+    token = me.token()
+    me.change("devloop.recordMemory", agent="coder", topic=token, content=f"- {token}")
+    me.ledger.records[token] = "memory"
+
+
+MOVES = {
+    **{run_command: 16, start_tree: 5, write_input: 2, stop_tree: 6},
+    **{create_worktree: 8, switch: 5, go_back: 3, leave_work: 12, clean_up: 8, restore: 2},
+    **{propose: 4, reuse: 3, create_task: 3, advance_task: 3, promote_idea: 1, run_workflow: 0.5},
+    **{run_agent: 0.2, message_agent: 0.1, create_loop: 0.7, design_loop: 2, remember: 1},
+}

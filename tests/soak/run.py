@@ -1,0 +1,87 @@
+"""One soak: the clients play, the killer kills, and then the audit."""
+
+import os
+import random
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+
+from examples.scripted_model import ScriptedModel, use
+from mcp_server import open_host
+from mcp_server.activities.keeper import orders, record
+from tests.soak import audit
+from tests.soak.mix import Ledger, Player
+from tests.soak.server import Server
+from tests.support.clients import Direct
+from tests.support.repos import make_repo
+
+SERVERS = 8
+
+
+def agent_script(request):
+    """An agent runs its prompt as a command, once."""
+    if request.tools and len(request.messages) == 1:
+        command = next(
+            line for text in request.user_texts for line in text.splitlines() if line.startswith("echo x")
+        )
+        return use("activity_start", command=command, waitSeconds=5)
+    return "Done."
+
+
+def kill_at_random(servers, home, chance, until):
+    kills = Counter()
+    while time.monotonic() < until:
+        time.sleep(chance.uniform(0.2, 1.2))
+        busy = [server for server in servers if server.in_call]
+        kept = [str(folder) for folder in home.glob("activities/*") if orders.has_keeper(str(folder))]
+        if len(busy) > SERVERS // 2 and chance.random() < 0.6:
+            chance.choice(busy).kill()
+            kills["servers"] += 1
+        elif kept and chance.random() < 0.5:
+            folder = chance.choice(kept)
+            with suppress(KeyError, psutil.Error):
+                keeper = psutil.Process(int(record.read(folder)["keeper"]))
+                if keeper.cmdline()[-1:] == [folder]:
+                    keeper.send_signal(signal.SIGKILL)
+                    kills["keepers"] += 1
+    return kills
+
+
+def soak(folder, seconds, seed):
+    """Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones."""
+    repo = make_repo(folder / "soaked", {"README.md": "# Soak\n", ".gitignore": "*.local\n"})
+    ledger = Ledger(folder / "effects")
+    ledger.effects.mkdir()
+    with ScriptedModel(agent_script) as model, open_host() as host, open(folder / "stderr", "wb") as errors:
+        os.environ.update(model.environment)
+        person = Direct(host, host.person(repo))
+        # Two servers share a session, and one asks a person before every change.
+        servers = [
+            Server(repo, f"s{max(n, 1)}", "low" if n == 7 else "medium", errors) for n in range(SERVERS)
+        ]
+        players = [
+            Player(n, server, ledger, random.Random(f"{seed} {n}"), person)
+            for n, server in enumerate(servers)
+        ]
+        try:
+            with ThreadPoolExecutor(SERVERS) as pool:
+                list(pool.map(lambda server: server.call("session.status", {}), servers))
+                until = time.monotonic() + seconds
+                playing = [pool.submit(player.play, until) for player in players]
+                kills = kill_at_random(servers, host.home, random.Random(seed), until)
+                for each in playing:
+                    each.result()
+        finally:
+            for server in servers:
+                server.kill()
+            for name in model.environment:
+                del os.environ[name]
+        problems = [
+            *ledger.faults,
+            *(found for check in audit.CHECKS for found in check(person, ledger, host.home)),
+        ]
+    return problems, {"kills": kills, "answers": ledger.answers}
