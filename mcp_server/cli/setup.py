@@ -1,3 +1,96 @@
+"""`moorage install`, `moorage doctor`, and the entry point of the Claude Code plugin's hooks."""
+
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.output import Json, print_json, say
+from mcp_server.cli.person import HERE, Root
+
 app = typer.Typer()
+
+
+@app.command()
+def install(
+    name: Annotated[
+        str, typer.Argument(metavar="CLIENT", help="claude-code, cursor, codex, vscode or gemini.")
+    ],
+    user: Annotated[bool, typer.Option("--user", help="For all your projects, not just this one.")] = False,
+    toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="As for `moorage serve`.")] = None,
+    show: Annotated[bool, typer.Option("--print", help="Print the entry, and write nothing.")] = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove the entry.")] = False,
+    root: Root = HERE,
+) -> None:
+    """Connect a client, by adding one entry to its config."""
+    from mcp_server.catalog.toolsets import choose
+    from mcp_server.cli.clients import configs, connections, entries, known
+
+    client = known.named(name)
+    if show and uninstall:
+        raise MoorageError("INVALID_ARGUMENT", "--print and --uninstall exclude each other.", "Give one.")
+    choose(toolsets or "")
+    project = None if user else _project(root)
+    path = client.file(project)
+    if show:
+        print(f"For {path}:", file=sys.stderr)
+        print(configs.render(path, client.table, entries.compose(client, project, {}, toolsets)), end="")
+    elif uninstall:
+        removed = configs.store(path, client.table, None)
+        say(f"Removed Moorage from {path}." if removed else f"{path} has no entry for Moorage.")
+    else:
+        old = configs.entry_in(path, client.table)
+        entry = entries.compose(client, project, old or {}, toolsets)
+        if configs.store(path, client.table, entry, private=user):
+            say(f"{'Added Moorage to' if old is None else 'Updated Moorage in'} {path}.")
+        else:
+            say(f"{path} is up to date.")
+        if project:
+            say("The entry holds this machine's paths, so keep it out of commits that others use.")
+        if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
+            say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
+        say(client.next_step)
+
+
+def _project(root: Path) -> Path:
+    from mcp_server.host import checkouts
+
+    project = checkouts.locate(root).root
+    if project == Path.home().resolve():  # A project's file there would be the user's.
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{project} is your home folder, not a project.",
+            "Run this in a project, or pass --user.",
+        )
+    return project
+
+
+@app.command()
+def doctor(root: Root = HERE, as_json: Json = False) -> None:
+    """Check git, the state directory, providers, clients and test runners. Exits 1 if something is broken."""
+    from mcp_server.cli.clients.doctor import examine
+
+    findings = examine(root)
+    broken = any(finding.status == "error" for finding in findings)
+    if as_json:
+        print_json({"ok": not broken, "checks": [asdict(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            say(f"{finding.status:<8}{finding.check:<13}{finding.detail}")
+            if finding.fix:
+                say(f"{'':<21}-> {finding.fix}")
+    raise typer.Exit(int(broken))
+
+
+@app.command(hidden=True)
+def hook() -> None:
+    """Handle the Claude Code hook event on stdin."""
+    os.chdir("/")  # The folder that we started in may be the worktree that is to be removed.
+    from mcp_server.cli.clients.hooks import handle
+
+    if output := handle(sys.stdin.buffer.read()):
+        print(output)

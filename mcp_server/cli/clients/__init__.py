@@ -1,0 +1,1 @@
+"""Connecting clients: their config files, the Claude Code plugin's hooks, and the doctor's checks."""

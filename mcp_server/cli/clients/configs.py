@@ -1,0 +1,145 @@
+"""Reading and changing our entry in a client's config file, and nothing else in it."""
+
+import codecs
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.clients import splicing
+from mcp_server.cli.clients.entries import Entry
+from mcp_server.cli.clients.known import SERVER
+
+
+def load(path: Path) -> dict[str, Any]:
+    """The whole file; nothing if it is absent or blank."""
+    return _read(path)[1]
+
+
+def entry_in(path: Path, table: str) -> Entry | None:
+    return _entry(path, load(path), table)
+
+
+def render(path: Path, table: str, entry: Entry) -> str:
+    """A file in `path`'s format that holds only this entry."""
+    return _edit(path, "", table, entry)
+
+
+def store(path: Path, table: str, entry: Entry | None, *, private: bool = False) -> bool:
+    """Set our entry, or with None remove it, and say whether that changed the file. A new one may be `private`."""
+    text, before = _read(path)
+    if _entry(path, before, table) == entry:
+        return False
+    try:
+        edited = _edit(path, text, table, entry)
+        after, data = _parse(path, edited), edited.encode()
+    except ValueError as problem:
+        raise _left_alone(path, f"cannot be edited safely: {problem}") from None
+    if _entry(path, after, table) != entry or _others(after, table) != _others(before, table):
+        raise _left_alone(path, "cannot be edited without changing something else in it")
+    target = Path(os.path.realpath(path))  # A link into someone's dotfiles stays a link.
+    if not target.exists():
+        write_atomic(target, data, mode=0o600 if private else None)
+    elif os.access(target, os.W_OK):
+        write_atomic(target, codecs.BOM_UTF8 * target.read_bytes().startswith(codecs.BOM_UTF8) + data)
+    else:
+        raise _left_alone(path, "is read-only")
+    return True
+
+
+def _read(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+        data = _parse(path, text)
+    except FileNotFoundError:
+        return "", {}
+    except OSError as problem:
+        raise _left_alone(path, f"cannot be read: {problem.strerror}") from None
+    except UnicodeDecodeError:
+        raise _left_alone(path, "is not UTF-8") from None
+    except (ValueError, RecursionError) as problem:
+        raise _left_alone(path, f"is not valid {path.suffix[1:].upper()}: {_cause(problem)}") from None
+    if not isinstance(data, dict):
+        raise _left_alone(path, "does not hold a JSON object")
+    return text, data
+
+
+def _parse(path: Path, text: str) -> Any:
+    return tomllib.loads(text) if path.suffix == ".toml" else json.loads(text if text.strip() else "{}")
+
+
+def _cause(problem: Exception) -> str:
+    if isinstance(problem, json.JSONDecodeError) and problem.doc.startswith(("//", "/*"), problem.pos):
+        return f"line {problem.lineno} has a comment"
+    return str(problem)
+
+
+def _entry(path: Path, data: dict[str, Any], table: str) -> Entry | None:
+    servers = data.get(table, {})
+    if not isinstance(servers, dict) or not isinstance(servers.get(SERVER, {}), dict):
+        raise _left_alone(path, f"has a `{table}` that does not map names to servers")
+    return servers.get(SERVER)
+
+
+def _others(data: dict[str, Any], table: str) -> str:
+    """Everything but our entry. As text, because NaN equals nothing."""
+    servers = {name: server for name, server in data.get(table, {}).items() if name != SERVER}
+    return json.dumps({**data, table: servers}, sort_keys=True, default=str)
+
+
+def _edit(path: Path, text: str, table: str, entry: Entry | None) -> str:
+    if path.suffix == ".toml":
+        return _edit_toml(text, table, entry)
+    if entry is None:
+        return splicing.remove(text, (table, SERVER))
+    return splicing.put(text if text.strip() else "{}\n", (table, SERVER), entry)
+
+
+def _edit_toml(text: str, table: str, entry: Entry | None) -> str:
+    import tomlkit.items
+
+    head, tail = _split_after_entry(text, table)
+    document: Any = tomlkit.parse(head)
+    if entry is None:
+        del document[table][SERVER]
+        edited = re.sub(r"(\r?\n)\r?\n\Z", r"\1", tomlkit.dumps(document))
+    elif SERVER in document.get(table, {}) or isinstance(document.get(table), tomlkit.items.InlineTable):
+        _update(document[table], {SERVER: entry})
+        edited = tomlkit.dumps(document)
+    else:
+        gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
+        edited = text + gap + tomlkit.dumps({table: {SERVER: entry}})
+    all_crlf = "\r\n" in text and not re.search(r"(?<!\r)\n", text)
+    return (re.sub(r"\r?\n", "\r\n", edited) if all_crlf else edited) + tail
+
+
+def _split_after_entry(text: str, table: str) -> tuple[str, str]:
+    """tomlkit counts the comments above a heading as part of the table before, and would delete them with ours."""
+    lines, end, ours = text.splitlines(keepends=True), 0, False
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line.startswith("["):
+            ours = bool(re.match(rf"""\[\s*{table}\s*\.\s*["']?{SERVER}["']?\s*[.\]]""", line))
+        if ours and line and not line.startswith("#"):
+            end = number
+    return ("".join(lines[:end]), "".join(lines[end:])) if end else (text, "")
+
+
+def _update(table: Any, values: dict[str, Any]) -> None:
+    """Key by key, so that comments among them stay."""
+    for key, value in values.items():
+        if isinstance(value, dict) and isinstance(table.get(key), dict):
+            _update(table[key], value)
+        elif table.get(key) != value:
+            table[key] = value
+
+
+def _left_alone(path: Path, why: str) -> MoorageError:
+    return MoorageError(
+        "INVALID_DOCUMENT",
+        f"{path} {why}. It was left alone.",
+        "Correct it, or edit it by hand: `moorage install CLIENT --print` shows the entry.",
+    )

@@ -1,0 +1,120 @@
+"""Which session a Claude Code conversation works in.
+
+A server keeps the conversation id that it was started with. `/clear`, `/resume` and `--continue`
+change the id under it, so a hook finds the server among its own client's children, and makes both
+ids lead to one session.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from mcp_server.catalog.opening import open_host
+from mcp_server.cli.clients.entries import serve_flags
+from mcp_server.host import bindings, checkouts, runs, sessions, workspaces
+from mcp_server.host.callers import Caller
+from mcp_server.host.host import Host
+from mcp_server.host.sessions import Session
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Server:
+    """How the conversation's server was started."""
+
+    key: str
+    home: str | None
+    allow: str | None = None
+    """None until there is a server: `claude --worktree` runs its hook first."""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Calls through the gate as the conversation's client, with no more rights than its server."""
+
+    host: Host
+    caller: Caller
+
+    def call(self, operation: str, /, **arguments: Any) -> Json:
+        return self.host.call(self.caller, operation, arguments)
+
+    def workspaces(self) -> list[Json]:
+        result = self.call("workspace.list")
+        found: list[Json] = result["workspaces"]
+        while cursor := result.get("nextCursor"):
+            result = self.call("workspace.list", cursor=cursor)
+            found += result["workspaces"]
+        return found
+
+    def workspace_at(self, root: Path) -> Json | None:
+        """The one that is there now, or else the last that was."""
+        there = [each for each in self.workspaces() if each["root"] == os.path.realpath(root)]
+        return next(
+            (each for each in there if each["availability"] == "available"), there[-1] if there else None
+        )
+
+
+def find_server(conversation_id: str) -> Server:
+    for child in _clients_children():
+        with suppress(psutil.Error):
+            words = child.cmdline()
+            if (flags := serve_flags(words)) is not None and _is_moorage(words):
+                env = child.environ()
+                key = (
+                    flags.get("--session") or env.get("MOORAGE_SESSION") or env.get("CLAUDE_CODE_SESSION_ID")
+                )
+                return Server(key or conversation_id, env.get("MOORAGE_HOME"), flags.get("--allow", "medium"))
+    return Server(os.environ.get("MOORAGE_SESSION") or conversation_id, None)
+
+
+def _clients_children() -> list[psutil.Process]:
+    """Not its grandchildren, among whom are the servers of any client that the agent itself runs."""
+    try:
+        return psutil.Process(int(os.environ["CLAUDE_PID"])).children()
+    except (KeyError, ValueError, psutil.Error):
+        return []
+
+
+def _is_moorage(words: list[str]) -> bool:
+    program = words[: words.index("serve")]
+    return program[-2:] == ["-m", "mcp_server"] or [Path(word).name for word in program[-1:]] == ["moorage"]
+
+
+@contextmanager
+def join(conversation_id: str, folder: Path, *, only_looking: bool = False) -> Iterator[Conversation]:
+    """With `only_looking`, a conversation that has no session yet is left without one."""
+    server = find_server(conversation_id)
+    with open_host(server.home and os.path.expanduser(server.home)) as host:
+        project = workspaces.project_at(host.db, checkouts.primary_of(checkouts.locate(folder)))
+        keys = {server.key, conversation_id}
+        served, own = (
+            sessions.by_key(host.db, project.id, key) if project else None
+            for key in (server.key, conversation_id)
+        )
+        if own and not served:
+            sessions.set_key(host.db, own, server.key)
+        passing = only_looking and not (served or own) and len(keys) == 1
+        caller = host.client(
+            folder, key=None if passing else server.key, allow=_ceiling(host, server, served or own)
+        )
+        caller.client_name = "claude-code"
+        try:
+            yield Conversation(host, caller)
+        finally:
+            if caller.session_id and passing:
+                bindings.close(host.db, caller.session_id)
+            elif caller.session_id and not own:
+                sessions.set_key(host.db, sessions.get(host.db, caller.session_id), conversation_id)
+
+
+def _ceiling(host: Host, server: Server, session: Session | None) -> Any:
+    """Any other than the server's would begin a new run, and the session's pending approvals would lapse."""
+    if server.allow in ("low", "medium", "high"):
+        return server.allow
+    return runs.get(host.db, session.run_id).grant.ceiling if session else "medium"

@@ -1,0 +1,185 @@
+"""`moorage doctor`. It changes no setting, sends nothing, and runs no command that a config names."""
+
+import os
+import re
+import shlex
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from mcp_server.activities.settings import ActivitySettings
+from mcp_server.agents.settings import AgentSettings
+from mcp_server.base.config import Config, Settings
+from mcp_server.base.database import MIGRATIONS
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.git import git
+from mcp_server.base.home import state_directory
+from mcp_server.cli.clients import connections, runners
+from mcp_server.cli.clients.findings import Finding, failed
+from mcp_server.cli.clients.known import CLAUDE_CODE, CLIENTS
+from mcp_server.devloop.settings import DevLoopSettings
+from mcp_server.host import checkouts
+from mcp_server.knowledge.settings import KnowledgeSettings
+from mcp_server.llm import providers, routing
+from mcp_server.planning.settings import PlanningSettings
+from mcp_server.workspaces import discovery, settings
+
+OLDEST_GIT = (2, 38)
+LOW_DISK_BYTES = 500 * 2**20
+_TABLES: dict[str, type[Settings]] = {
+    "activities": ActivitySettings,
+    "agents": AgentSettings,
+    "devloop": DevLoopSettings,
+    "knowledge": KnowledgeSettings,
+    "planning": PlanningSettings,
+    "routing": routing.RoutingSettings,
+}
+_NETWORK_VOLUMES = ("nfs", "nfs4", "cifs", "smbfs", "smb3", "afpfs", "fuse.sshfs")
+
+
+def examine(folder: Path) -> list[Finding]:
+    """Every check, whatever becomes of the others. A cause that fails several is reported once."""
+    here, home = checkouts.locate(folder), state_directory()
+    checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
+        ("git", _git),
+        ("project", partial(_project, here)),
+        ("state", partial(_state, home)),
+        ("settings", partial(_settings, Config(home))),
+        ("providers", partial(_providers, Config(home))),
+        *((client.name, partial(connections.check, client, here.root)) for client in CLIENTS),
+        ("test runners", partial(_runners, here)),
+    ]
+    findings: dict[str, Finding] = {}
+    for name, check in checks:
+        for finding in _attempt(name, check):
+            findings.setdefault(finding.detail, finding)
+    return list(findings.values())
+
+
+def _attempt(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from check()
+    except (MoorageError, OSError, sqlite3.Error) as failure:
+        yield failed(name, failure)
+
+
+def _git() -> Iterator[Finding]:
+    version = git("/", "--version").text
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST_GIT:
+        yield Finding("git", "ok", version)
+    else:
+        oldest = ".".join(map(str, OLDEST_GIT))
+        yield Finding("git", "error", f"{version} is too old.", f"Install git {oldest} or later.")
+
+
+def _project(here: checkouts.Checkout) -> Iterator[Finding]:
+    if here.source == "directory":
+        detail = f"{here.root} is not a git repository, so it can have no worktrees."
+        yield Finding("project", "note", detail, "Run this in your project, or `git init`.")
+        return
+    git(here.root, "rev-parse", "--git-dir")  # Git may refuse it, as when another user owns it.
+    if git(here.root, "rev-parse", "-q", "--verify", "HEAD", check=False).ok:
+        yield Finding("project", "ok", str(here.root))
+    else:
+        detail = f"{here.root} has no commit for a worktree to start from."
+        yield Finding("project", "warning", detail, "Make a first commit.")
+    settings.read(checkouts.primary_of(here).root)
+
+
+def _state(home: Path) -> Iterator[Finding]:
+    elsewhere = "set MOORAGE_HOME to a writable folder on a local disk."
+    nearest = next(each for each in (home, *home.parents) if os.path.lexists(each))
+    if not nearest.is_dir() or not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
+        detail = f"{nearest} is not a folder that you can write."
+        yield Finding("state", "error", detail, f"Check its owner and mode, or {elsewhere}")
+        return
+    yield _database(home) if nearest == home else Finding("state", "ok", f"{home} will be made on first use.")
+    if nearest == home and home.stat().st_mode & 0o077:
+        yield Finding("state", "warning", f"Others can open {home}.", f"chmod 700 {shlex.quote(str(home))}")
+    if (free := shutil.disk_usage(nearest).free) < LOW_DISK_BYTES:
+        detail = f"Only {free // 2**20} MiB are free there, for logs and rescued work."
+        yield Finding("state", "warning", detail, f"Free some space, or {elsewhere}")
+    if (kind := _volume_type(nearest)) in _NETWORK_VOLUMES:
+        detail = f"It is on a network volume ({kind}), where SQLite and file locks are not dependable."
+        yield Finding("state", "warning", detail, f"Move it, and {elsewhere}")
+
+
+def _database(home: Path) -> Finding:
+    """Not through `Database`, which would create or migrate it."""
+    path = home / "moorage.db"
+    if not path.exists():
+        return Finding("state", "ok", f"{home} has no database yet.")
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30)) as db:
+        if db.execute("PRAGMA user_version").fetchone()[0] > len(MIGRATIONS):
+            return Finding("state", "error", f"{path} was written by a newer Moorage.", "Upgrade Moorage.")
+        verdict = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+    if verdict != "ok":
+        detail = f"{path} is damaged: {' '.join(verdict.split())}"
+        return Finding(
+            "state", "error", detail, "Restore it from a backup, or move it aside to start afresh."
+        )
+    if not os.access(path, os.W_OK):
+        return Finding("state", "error", f"You cannot write {path}.", "Check its owner and mode.")
+    return Finding("state", "ok", f"{home}, with a sound database.")
+
+
+def _volume_type(folder: Path) -> str | None:
+    import psutil
+
+    types = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    return types.get(str(checkouts.mount_of(folder)))
+
+
+def _settings(config: Config) -> Iterator[Finding]:
+    problems = []
+    tables: list[Callable[[], object]] = [partial(config.table, *table) for table in _TABLES.items()]
+    for read in (config.general, *tables):
+        try:
+            read()
+        except MoorageError as error:
+            problems.append(failed("settings", error))
+    detail = f"{config.path} is valid." if config.path.exists() else "No config.toml: the defaults apply."
+    yield from problems or [Finding("settings", "ok", detail)]
+
+
+def _providers(config: Config) -> Iterator[Finding]:
+    declared = providers.declared(config)
+    if not declared:
+        detail = "None. Hosted agents need one; worktrees, activities and knowledge do not."
+        yield Finding("providers", "note", detail, providers.none_usable(config).recovery)
+    for provider in declared:
+        if provider.usable:
+            yield Finding("providers", "ok", f"{provider.name} at {provider.endpoint} (not contacted).")
+        else:
+            detail = f"{provider.name} needs ${provider.key_variable}, which is not set here."
+            yield Finding("providers", "warning", detail, "Set it in the environment that starts Moorage.")
+    if any(provider.usable for provider in declared):
+        try:
+            routing.choose(config, "chat")
+        except MoorageError as error:
+            yield Finding("providers", "warning", error.message, error.recovery)
+
+
+def _runners(here: checkouts.Checkout) -> Iterator[Finding]:
+    if here.common_dir is None:
+        return
+    root = checkouts.primary_of(here).root
+    places = [
+        path.resolve() for path in discovery.linked_worktrees(here.common_dir).values() if path.is_dir()
+    ]
+    if configured := settings.read(root).worktree_directory:
+        planned = (root / os.path.expanduser(configured)).resolve()
+    else:
+        planned = root / ".claude/worktrees"
+    folders = {planned if place.is_relative_to(planned) else place for place in places}
+    if configured or connections.is_connected(CLAUDE_CODE, here.root):
+        folders.add(planned)
+    nested = sorted(each.relative_to(root).as_posix() for each in folders if root in each.parents)
+    found = [finding for folder in nested for finding in runners.crawling(root, folder)]
+    detail = (
+        f"None is known to crawl {', '.join(nested)}." if nested else "No worktrees lie inside the project."
+    )
+    yield from found or [Finding("test runners", "ok", detail)]
