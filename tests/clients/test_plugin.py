@@ -1,0 +1,197 @@
+"""The plugin, installed from this repository into the real Claude Code CLI."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mcp_server.cli.clients.entries import program
+from tests.clients.claude import PROJECT, Claude
+from tests.support.clients import eventually, moorage
+from tests.support.repos import git
+from tests.support.scripted_model import use
+
+pytestmark = pytest.mark.clients
+
+
+@pytest.fixture
+def claude(repo, model, tmp_path):
+    """`moorage` is where pipx puts it, and not on PATH."""
+    link = Path.home() / ".local/bin/moorage"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(program()[0])
+    for folder in ("plugin", ".claude-plugin"):
+        shutil.copytree(PROJECT / folder, tmp_path / "source" / folder)
+    client = Claude(repo, model, plugin=True)
+    client.command("plugin", "marketplace", "add", tmp_path / "source")
+    client.command("plugin", "install", "moorage@moorage")
+    return client
+
+
+def start_watcher(claude):
+    return (yield from claude.tool("activity.start", command="sleep 600", name="watcher"))["activity"]
+
+
+def where_commands_run(claude):
+    return (yield from claude.tool("activity.start", command="pwd", waitSeconds=45))["tail"].strip()
+
+
+def test_claude_code_accepts_the_manifests_and_the_doctor_sees_the_plugin(claude, repo):
+    for folder in (PROJECT, PROJECT / "plugin"):
+        assert "Validation passed" in claude.command("plugin", "validate", folder)
+    assert "Connected by the plugin." in moorage("doctor", cwd=repo).stdout
+
+
+def test_its_own_worktree_is_made_followed_and_removed_without_loss(claude, repo, person):
+    root = repo / ".claude/worktrees/worktree-idea"
+
+    def steps():
+        yield use("EnterWorktree", name="idea")
+        assert "Moorage followed you" in claude.told
+        assert (yield from where_commands_run(claude)) == str(root)
+        yield use("Bash", command="echo 'the only copy' > notes.txt")
+        yield use("ExitWorktree", action="remove", discard_changes=True)
+        assert not root.exists() and "workspace_restore" in claude.told
+        assert (yield from where_commands_run(claude)) == str(repo)
+
+    claude.run(steps())
+    (_, removed) = person.call("workspace.list")["workspaces"]
+    person.call("workspace.restore", workspaceId=removed["id"])
+    assert (root / "notes.txt").read_text() == "the only copy\n"
+
+
+def test_a_worktree_with_a_live_activity_is_kept_and_the_agent_learns_why(claude, repo):
+    def steps():
+        yield use("EnterWorktree", name="busy")
+        watcher = yield from start_watcher(claude)
+        yield use("ExitWorktree", action="remove", discard_changes=True)
+        assert f"ACTIVITIES_RUNNING: {watcher['id']}" in claude.told
+        assert Path(watcher["cwd"], "README.md").exists()
+        assert (yield from where_commands_run(claude)) == str(repo)
+
+    claude.run(steps())
+
+
+def test_the_binding_follows_into_a_worktree_that_git_made_and_out_again(claude, repo):
+    root = repo / ".claude/worktrees/by-hand"
+    git(repo, "worktree", "add", "-q", root)
+
+    def steps():
+        assert (yield from where_commands_run(claude)) == str(repo)
+        yield use("EnterWorktree", path=str(root))
+        assert (yield from where_commands_run(claude)) == str(root)
+        yield use("ExitWorktree", action="keep")
+        assert (yield from where_commands_run(claude)) == str(repo)
+
+    claude.run(steps())
+
+
+def test_starting_in_a_worktree_binds_there_and_finds_it_again(claude, repo):
+    def steps():
+        assert (yield from where_commands_run(claude)) == str(repo / ".claude/worktrees/worktree-side")
+
+    claude.run(steps(), "--worktree", "side")
+    claude.run(steps(), "--worktree", "side")
+
+
+def test_a_sub_agents_worktree_leaves_the_binding_alone(claude, repo):
+    def steps():
+        yield use("Agent", description="Look", prompt="Look.", isolation="worktree", run_in_background=False)
+        here = yield use("Bash", command="pwd")
+        assert here.startswith(str(repo / ".claude/worktrees/worktree-agent-"))
+        yield "I have looked."
+        assert (yield from where_commands_run(claude)) == str(repo)
+
+    claude.run(steps())
+
+
+def test_a_new_conversation_is_told_what_runs_and_what_awaits_review(claude):
+    def first():
+        assert "Moorage reports" not in claude.told
+        yield from start_watcher(claude)
+        yield from claude.tool(
+            "knowledge.createCandidate", title="Ports", content="Use $PORT.", kind="pitfall"
+        )
+
+    def second():
+        assert '(detached): \\"watcher\\" (running)' in claude.told
+        assert "awaiting the user's review (`moorage console`): 1." in claude.told
+        assert (yield from claude.tool("session.status"))["activities"] == []
+
+    claude.run(first())
+    claude.run(second())
+
+
+def owns_the_watcher(claude):
+    (watcher,) = (yield from claude.tool("session.status"))["activities"]
+    assert watcher["name"] == "watcher"
+    assert f"Still running, yours: {watcher['id']}" in claude.told
+
+
+def test_continue_keeps_the_session(claude):
+    claude.run(start_watcher(claude))
+    claude.run(owns_the_watcher(claude), "--continue")
+    claude.run(owns_the_watcher(claude), "--continue")
+
+
+@pytest.fixture
+def terminal(claude, tmp_path):
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    with claude.terminal(tmp_path / "tmux") as opened:
+        yield opened
+
+
+def test_clear_keeps_the_session_and_so_does_resuming_after_it(claude, terminal, repo):
+    def after_clear():
+        yield from owns_the_watcher(claude)
+        yield use("EnterWorktree", name="later")
+        assert (yield from where_commands_run(claude)) == str(repo / ".claude/worktrees/worktree-later")
+        yield use("ExitWorktree", action="keep")
+
+    terminal.begin(start_watcher(claude))
+    terminal.finish()
+    terminal.enter("/clear")
+    terminal.wait_for("● Done.", present=False)
+    terminal.begin(after_clear())
+    terminal.finish()
+    assert json.dumps(claude.model.script.request.messages).count("Go on.") == 1
+    terminal.enter("/exit")
+    eventually(lambda: not terminal.tmux("list-sessions"))
+    claude.run(owns_the_watcher(claude), "--continue")
+
+
+def test_removing_the_worktree_on_the_way_out_saves_its_work(claude, terminal, repo, person):
+    def steps():
+        yield use("EnterWorktree", name="draft")
+        yield use("Bash", command="echo draft > notes.txt")
+
+    terminal.begin(steps())
+    terminal.finish()
+    terminal.enter("/exit")
+    terminal.wait_for("Remove worktree")
+    terminal.tmux("send-keys", "Down")
+    terminal.wait_for("❯ 2.")
+    terminal.tmux("send-keys", "Enter")
+    eventually(lambda: not terminal.tmux("list-sessions"), 90)
+    (rescue,) = person.call("rescue.list")["rescues"]
+    assert not Path(rescue["root"]).exists()
+    person.call("workspace.restore", workspaceId=rescue["workspaceId"])
+    assert Path(rescue["root"], "notes.txt").read_text() == "draft\n"
+
+
+def test_a_person_approves_in_claude_codes_own_prompt(claude, terminal, connect):
+    earlier = connect(session="earlier")
+    session_id = earlier.call("session.status")["sessionId"]
+    earlier.close()
+
+    def steps():
+        assert (yield from claude.tool("session.resume", sessionId=session_id))["sessionId"] == session_id
+
+    terminal.begin(steps())
+    terminal.wait_for("Allow this high-risk call?")
+    terminal.tmux("send-keys", "Up")
+    terminal.wait_for("❯ Accept")
+    terminal.tmux("send-keys", "Enter")
+    terminal.finish()
