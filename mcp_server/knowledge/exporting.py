@@ -31,11 +31,10 @@ def run(db: Database, folder: Path, status: Status) -> Exported:
             "INVALID_ARGUMENT", f"{folder} is a file.", "Name a folder: each entry gets a file there."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    there = [
-        item for file in formats.files_under(folder) for item in formats.read(file) if isinstance(item, Item)
-    ]
+    files = (file for file in formats.files_under(folder) if file.suffix.lower() in formats.MARKDOWN)
+    there = [item for file in files for item in formats.read(file) if isinstance(item, Item)]
     digests = {sameness.digest(item.draft) for item in there}
-    by_id = {item.origin: item for item in there if item.file.suffix.lower() in formats.MARKDOWN}
+    by_id = {item.origin: item for item in there}
     report, rewritten = Exported(path=str(folder)), set()
     for entry in store.listing(db, statuses=[status]):
         origin = store.origin(db, entry.id)
@@ -69,4 +68,6 @@ def _is_archived(db: Database, item: Item) -> bool:
 
 def _is_superseded(db: Database, item: Item, entry: Entry) -> bool:
     """Whether the file holds an earlier version of the entry, and nothing newer."""
+    if item.ignored:
+        return False
     return sameness.digest(item.draft) == store.intake_digest(db, entry.id) or _is_archived(db, item)

@@ -76,8 +76,12 @@ def _problem(file: Path, line: int | None, message: str) -> Problem:
 
 
 def _json_lines(file: Path) -> Iterator[Item | Problem]:
+    data = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if data.lstrip().startswith(b"[") and data.rstrip().endswith(b"]"):
+        yield _problem(file, None, "is a JSON array; give one object on each line, as `jq -c '.[]'` does")
+        return
     # Each line is decoded alone, so that a bad byte costs one entry.
-    for number, line in enumerate(file.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+    for number, line in enumerate(data.splitlines(), 1):
         try:
             if text := line.decode().strip():
                 yield _item(file, number, json.loads(text))
@@ -114,7 +118,9 @@ def _markdown(file: Path, text: str) -> Iterator[Item | Problem]:
     if not isinstance(fields, dict):
         yield _problem(file, 2, "its front matter is not a list of `name: value` lines")
     elif any(_field(name) in ("id", "title", "kind") for name in fields):
-        yield _item(file, None, {**fields, "content": text[found.end() :]})
+        title = next((value for name, value in fields.items() if _field(name) == "title"), None)
+        origin = mask_text(f"{file} > {title}") if isinstance(title, str) else None
+        yield _item(file, None, {**fields, "content": text[found.end() :]}, origin)
     else:  # It is some other tool's front matter.
         yield from _sections(file, "\n" * text.count("\n", 0, found.end()) + text[found.end() :])
 

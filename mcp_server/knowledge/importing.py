@@ -118,6 +118,6 @@ def _is_edit_of(db: Database, item: Item, earlier: Entry, twin: Entry | None, pr
     digest = sameness.digest(item.draft)
     if digest in (sameness.digest(earlier), store.intake_digest(db, earlier.id)):
         return False
-    # With another twin, it is an old version or has moved from elsewhere. With this one, only its tags, kind
-    # or punctuation have changed.
+    # With another twin, it is an old version or has moved from elsewhere. With this one, its words are the same
+    # and something else has changed.
     return twin.id == earlier.id if twin else earlier.id not in present

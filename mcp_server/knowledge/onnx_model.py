@@ -40,7 +40,7 @@ def _locate(name: str, home: Path, *, download: bool) -> Path:
     if name.startswith(("/", "~", ".")):
         raise FileNotFoundError(f"there is no folder {folder}")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError
 
     # The tokenizer is fetched last, so having it means that the download was finished.
     cached = try_to_load_from_cache(name, "tokenizer.json")
@@ -52,7 +52,11 @@ def _locate(name: str, home: Path, *, download: bool) -> Path:
     def fetched(file: str) -> bool:
         try:
             return bool(hf_hub_download(name, file))
-        except RemoteEntryNotFoundError:
+        except EntryNotFoundError as failure:
+            # A mirror's bare 404 arrives wrapped, in the same class as a failure to connect.
+            response = getattr(failure, "response", None) or getattr(failure.__cause__, "response", None)
+            if response is None or response.status_code != 404:
+                raise
             return False
 
     if not any(map(fetched, WEIGHTS)):

@@ -34,8 +34,8 @@ def _units(text: str) -> list[str]:
 
 
 def digest(entry: Draft | Entry) -> str:
-    """Equal only for the very same title, content, kind and tags."""
-    return _hash([entry.title, entry.content, entry.kind, entry.tags])
+    """Equal only when every field that a file can hold is the very same."""
+    return _hash([getattr(entry, name) or None for name in Draft.model_fields])
 
 
 def _hash(data: object) -> str:

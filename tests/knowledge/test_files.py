@@ -222,3 +222,34 @@ def test_a_killed_import_is_finished_by_the_next(me, host, tmp_path):
         process.kill()
     assert load(me, file)["duplicates"] > 0
     assert store.inbox_count(host.db) == 2000
+
+
+def test_a_file_without_an_id_is_known_by_its_name_and_title(me, tmp_path):
+    file = tmp_path / "note.md"
+    for title, content in (
+        ("Redis pool", "Size 10."),
+        ("Redis pool", "Size 20."),
+        ("Kafka batch", "Size 5."),
+    ):
+        file.write_text(f"---\ntitle: {title}\n---\n{content}")
+        load(me, file, publish=True)
+    assert [entry["content"] for entry in entries(me, status="published")] == ["Size 20.", "Size 5."]
+
+
+@pytest.mark.parametrize("addition", ["owner: payments", "reasoning: Measured in May"])
+def test_export_keeps_what_someone_added_to_a_file(me, publish, tmp_path, addition):
+    old = publish("Redis pool", "Size 10.")
+    me.call("knowledge.export", path=str(tmp_path / "kb"))
+    (file,) = (tmp_path / "kb").iterdir()
+    file.write_text(file.read_text().replace("kind:", f"{addition}\nkind:"))
+    new = me.call("knowledge.revise", id=old)["entry"]["id"]
+    me.call("knowledge.update", id=new, content="Size 20.")
+    me.call("knowledge.updateStatus", id=new, status="published")
+    assert me.call("knowledge.export", path=str(tmp_path / "kb"))["changed"] == [str(file)]
+    assert addition in file.read_text()
+
+
+def test_a_json_array_is_called_one(me, tmp_path):
+    (tmp_path / "all.jsonl").write_text('[\n{"content": "One"},\n{"content": "Two"}\n]')
+    (error,) = load(me, tmp_path / "all.jsonl")["errors"]
+    assert "JSON array" in error["message"] and not entries(me)

@@ -1,8 +1,10 @@
 import json
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.knowledge.model import CACHE, NAME, model_folder
+from tests.knowledge.model import NAME, model_folder
 from tests.support.clients import moorage
 from tests.support.scripted_model import KEY, ScriptedModel
 
@@ -39,17 +41,33 @@ def test_meaning_finds_what_words_miss(me, publish, found, model, use_model):
     assert found(REWORDED) == []
 
 
-def test_a_hub_name_and_the_reindex_command(me, publish, found, model, use_model):
+@pytest.fixture
+def mirror(model):
+    """A hub on loopback that has the model's files, and answers a bare 404 for any other."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(model / path.partition("/resolve/main/")[2])
+
+        def end_headers(self):
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", self.path.rpartition("/")[2])
+            super().end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_reindex_downloads_a_model_by_its_hub_name(me, publish, found, model, use_model, mirror, tmp_path):
     blank = publish(*BLANK)
     assert found(REWORDED) == []
     assert me.refused("knowledge.reindex").code == "INVALID_STATE"
     use_model(NAME)
-    assert (
-        json.loads(moorage("knowledge", "reindex", "--json", env={"HF_HUB_CACHE": str(CACHE)}).stdout)[
-            "embedded"
-        ]
-        == 1
-    )
+    hub = {"HF_ENDPOINT": mirror, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0"}
+    assert "not been downloaded" in moorage("knowledge", "search", "blank", env=hub).stdout
+    assert json.loads(moorage("knowledge", "reindex", "--json", env=hub).stdout)["embedded"] == 1
     use_model(model)  # The same weights under another name need no new vectors.
     assert found(REWORDED) == [blank]
 
