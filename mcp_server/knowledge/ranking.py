@@ -12,6 +12,8 @@ DERIVED = 0.5
 """The worth of a term that repeats others: a compound, or a pair."""
 LENIENT, STRICT = 0.8, 1.25
 MEANING, KEYWORDS = 0.7, 0.3
+READ_BY_A_MODEL = 200
+"""About how many of an entry's terms its vector reflects."""
 TOLERANCE = 1e-9
 
 
@@ -47,6 +49,7 @@ class Scored:
     evidence: float = 0
     """How many of the query's words it holds, those in its title or tags counted twice."""
     matched: Sequence[Term] = ()
+    length: int = 0
 
 
 def idf(frequency: int, entries: int) -> float:
@@ -144,7 +147,7 @@ def score(query: Query, document: Document, mean_length: float) -> Scored:
         evidence += (0.5 if is_character else 1) * (2 if in_head else 1)
     coverage = covered / (query.total or 1)
     matched = [term for term in query.terms if term.text in counts]
-    return Scored(document.seq, bm25 * math.sqrt(coverage), coverage, evidence, matched)
+    return Scored(document.seq, bm25 * math.sqrt(coverage), coverage, evidence, matched, document.length)
 
 
 def answers(scored: Scored, entries: int) -> bool:
@@ -155,6 +158,8 @@ def answers(scored: Scored, entries: int) -> bool:
 
 def answers_in_meaning(scored: Scored, cosine: float, entries: int, min_similarity: float) -> bool:
     """Shared words make up for some distance. An entry that has all of them needs no model's consent."""
+    if scored.length > READ_BY_A_MODEL and answers(scored, entries):
+        return True
     needed = min_similarity - 0.2 * (1 - _growth(entries))
     return cosine + KEYWORDS * scored.coverage >= needed or scored.coverage >= 1 - TOLERANCE
 

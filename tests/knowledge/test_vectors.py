@@ -1,5 +1,6 @@
 import json
 import threading
+from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -41,6 +42,14 @@ def test_meaning_finds_what_words_miss(me, publish, found, model, use_model):
     assert found(REWORDED) == []
 
 
+def test_words_past_the_model_s_reach_still_count(publish, found, model, use_model):
+    use_model(model)
+    handbook = publish(
+        "Office handbook", "Lunch is served at noon in the garden. " * 60 + "Rotate the kafka keys."
+    )
+    assert found("rotate kafka certificates yearly") == [handbook]
+
+
 @pytest.fixture
 def mirror(model):
     """A hub on loopback that has the model's files, and answers a bare 404 for any other."""
@@ -51,7 +60,7 @@ def mirror(model):
 
         def end_headers(self):
             self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", self.path.rpartition("/")[2])
+            self.send_header("ETag", sha256(self.path.encode()).hexdigest())
             super().end_headers()
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
