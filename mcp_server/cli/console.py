@@ -18,6 +18,7 @@ def console(
     ] = None,
 ) -> None:
     """Serve the web page for approvals, activities, worktrees, knowledge, loops and tasks, on loopback."""
+    from mcp_server.catalog import toolsets
     from mcp_server.console.access import Access
     from mcp_server.console.server import create_server, listen
 
@@ -33,4 +34,5 @@ def console(
                 f"This console is running {me.caller.guard}, so it cannot approve, publish or discard. "
                 "For those, start it in your own terminal."
             )
+        toolsets.everything()  # Loaded now, so that no first click waits for an import.
         create_server(me.host, access).run([listener])

@@ -69,7 +69,7 @@ function messageList(sessionId, messages, runs) {
     return h(
       `li.${role}`,
       { key: id },
-      textOf(message) && h(".line", h("strong", label("speaker", role)), h("span.muted", model), time(message.createdAt)),
+      textOf(message) && h(".line", h("strong", label("speaker", role)), model && h("span.muted", `${model} ·`), time(message.createdAt)),
       said,
       images && pill(t("agent.images", { n: images })),
       sources,

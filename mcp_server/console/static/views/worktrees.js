@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { compact, label, t } from "../i18n.js";
 import { ONCE, SELDOM, isWatched, list, query, reload, watch } from "../live.js";
 import { href } from "../route.js";
-import { actions, button, danger, empty, icon, loaded, pill, primary, section, status, time } from "../ui.js";
+import { actions, button, danger, empty, facts, icon, loaded, pill, primary, section, status, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, sessionState, workspaceName } from "../world.js";
 import { activityRows } from "./activities.js";
 
@@ -26,13 +26,12 @@ function inspectAgain(source, fetch = false) {
   return reload(source);
 }
 
-const blockerItem = ({ code, detail, paths }) =>
-  h(
-    "li",
-    h("strong", label("error", code)),
-    h("span.muted", ` ${detail}`),
-    paths && h("ul.paths.capped", paths.map((path) => h("li", h("code", path)))),
-  );
+function blockerList(blockers) {
+  const item = ({ detail, paths }) =>
+    h("li", h("span.muted", detail), paths && h("ul.capped", paths.map((path) => h("li", h("code", path)))));
+  const group = (code) => [label("error", code), h("ul", blockers.filter((each) => each.code === code).map(item))];
+  return h(".blockers", facts(...[...new Set(blockers.map((each) => each.code))].map(group)));
+}
 
 const WAYS = {
   remove: () => ({ action: t("worktrees.remove"), warning: t("worktrees.removeWarning") }),
@@ -48,7 +47,7 @@ async function cleanUp(workspace, source, way) {
   const body = [
     h("code", workspace.root),
     h("p", warning),
-    option && h("ul.blockers", blockers.filter((each) => each.code === "UNRESOLVED_CHANGES").map(blockerItem)),
+    option && blockerList(blockers.filter((each) => each.code === "UNRESOLVED_CHANGES")),
     releaseSessions && h("p", t("worktrees.releases")),
   ];
   if (!(await confirm({ title: workspaceName(workspace), body, action, isDangerous: way === "discard" }))) return;
@@ -109,7 +108,7 @@ function worktreeCard(workspace) {
     occupants(workspace),
     running.length > 0 && activityRows(running, { waitSeconds: 10, then: () => inspectAgain(source) }),
     loaded(source, ({ blockers, delivery, notes }) => [
-      blockers.length > 0 && h("ul.blockers", blockers.map(blockerItem)),
+      blockers.length > 0 && blockerList(blockers),
       [delivery.state !== "unmerged" && delivery.evidence, ...(notes ?? [])].map((note) => note && h("p.muted", note)),
     ]),
     h(
