@@ -87,6 +87,18 @@ def test_the_binding_follows_into_a_worktree_that_git_made_and_out_again(claude,
     claude.run(steps())
 
 
+def test_a_worktree_that_moorage_made_is_not_discarded_behind_its_back(claude):
+    def steps():
+        made = yield from claude.tool("workspace.createWorktree", branch="ours", continueHere=True)
+        root = Path(made["binding"]["root"])
+        yield use("EnterWorktree", path=str(root))
+        yield use("Bash", command="echo draft > notes.txt")
+        yield use("ExitWorktree", action="remove", discard_changes=True)
+        assert (root / "notes.txt").read_text() == "draft\n"
+
+    claude.run(steps())
+
+
 def test_starting_in_a_worktree_binds_there_and_finds_it_again(claude, repo):
     def steps():
         assert (yield from where_commands_run(claude)) == str(repo / ".claude/worktrees/worktree-side")

@@ -90,7 +90,7 @@ def _faults(client: Client, entry: Entry, project: Path | None) -> Iterator[tupl
     if "${" not in command and not shutil.which(command):
         yield "error", f"the command {command!r} cannot be run.", ""
     if flags is None:
-        yield "error", "its arguments lack `serve`.", ""
+        yield "warning", "its arguments lack `serve`, so it works only if the command adds that.", ""
         return
     try:
         toolsets.choose(flags.get("--toolsets", ""))
