@@ -1,3 +1,323 @@
+"""`moorage loop`: create a DevLoop, follow it, and answer what it asks."""
+
+import json
+import re
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.output import Json, inert, print_json, print_table, say
+from mcp_server.cli.person import HERE, Person, Root, person
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
 app = typer.Typer()
+loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")
+app.add_typer(loop, name="loop")
+
+LoopId = Annotated[str, typer.Argument(metavar="LOOP")]
+Test = Annotated[str | None, typer.Option("--test", help="Runs {tests}, and writes JUnit XML to {junit}.")]
+Serve = Annotated[str | None, typer.Option("--serve", help="Serves HTTP on $PORT.")]
+Setup = Annotated[str | None, typer.Option("--setup", help="Installs dependencies in a worktree.")]
+Regression = Annotated[str | None, typer.Option("--regression", help="Runs the existing tests.")]
+Budget = Annotated[int | None, typer.Option("--token-budget", help="For hosted agents, in all.")]
+ThenRun = Annotated[bool, typer.Option("--run", help="Then have hosted agents drive it.")]
+
+Data = dict[str, Any]
+
+ACTIVE = ("prd_drafting", "running")
+COLOURS = {"passed": "green", "coding": "cyan", "testing": "cyan", "failed": "yellow", "blocked": "red"}
+
+
+@loop.command()
+def new(
+    name: str,
+    requirement: Annotated[str, typer.Argument(help="The text, @FILE, or - to read stdin.")],
+    test: Annotated[str, typer.Option("--test", help="Runs {tests}, and writes JUnit XML to {junit}.")],
+    serve: Serve = None,
+    setup: Setup = None,
+    regression: Regression = None,
+    tests_path: Annotated[str | None, typer.Option(help="Default tests/{unit}/.")] = None,
+    base: Annotated[str | None, typer.Option(metavar="REF", help="Default HEAD.")] = None,
+    brief: Annotated[bool, typer.Option("--brief", help="Use the requirement as the PRD.")] = False,
+    token_budget: Budget = None,
+    then_run: ThenRun = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Create a loop on a branch of its own."""
+    with person(root) as me:
+        created = me.call(
+            "devloop.create",
+            name=name,
+            requirement=_text_of(requirement),
+            testCommand=test,
+            serveCommand=serve,
+            setupCommand=setup,
+            regressionCommand=regression,
+            testsPath=tests_path,
+            baseRef=base,
+            prd="brief" if brief else "site",
+            tokenBudget=token_budget,
+        )
+        loop_id = created["project"]["id"]
+        said = f"Created {loop_id} on the branch {created['branch']}. {created.get('warning', '')}"
+        _conclude(me, loop_id, created, said, then_run, as_json)
+
+
+def _text_of(argument: str) -> str:
+    if argument != "-" and not argument.startswith("@"):
+        return argument
+    try:
+        data = sys.stdin.buffer.read() if argument == "-" else Path(argument[1:]).expanduser().read_bytes()
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except (OSError, UnicodeDecodeError) as problem:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"{argument} cannot be read: {problem}.", "Give a UTF-8 text file."
+        ) from None
+
+
+def _conclude(me: Person, loop_id: str, result: Data, said: str, then_run: bool, as_json: bool) -> None:
+    if not as_json:
+        say(said.strip())
+    if then_run:
+        result = {**result, "activity": me.call("devloop.run", loopId=loop_id)["activity"]}
+    if as_json:
+        print_json(result)
+    elif then_run:
+        say(f"Hosted agents drive it, as {result['activity']['id']}. Follow it: moorage loop watch {loop_id}")
+    elif result.get("project", {}).get("status") in ACTIVE:
+        say(f"To drive it: the `devloop` prompt in your MCP client, or `moorage loop run {loop_id}`.")
+
+
+@loop.command()
+def run(
+    loop_id: LoopId,
+    parallel: Annotated[int | None, typer.Option(help="Agents at once.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Have hosted agents drive a loop, in the background. This needs a model provider."""
+    with person() as me:
+        result = me.call("devloop.run", loopId=loop_id, parallel=parallel)
+    if as_json:
+        return print_json(result)
+    return say(f"Running as {result['activity']['id']}. Follow it: moorage loop watch {loop_id}")
+
+
+@loop.command()
+def feedback(
+    loop_id: LoopId,
+    text: Annotated[str, typer.Argument(help="The text, @FILE, or - to read stdin.")],
+    then_run: ThenRun = False,
+    as_json: Json = False,
+) -> None:
+    """Ask for a change. Only the units that it touches are reworked."""
+    with person() as me:
+        result = me.call("devloop.feedback", loopId=loop_id, text=_text_of(text))
+        _conclude(me, loop_id, result, "The PRD is reopened.", then_run, as_json)
+
+
+def _status(me: Person, loop_id: str) -> Data:
+    status = me.call("devloop.status", loopId=loop_id)
+    while cursor := status.pop("nextCursor", None):
+        more = me.call("devloop.status", loopId=loop_id, cursor=cursor)
+        status.update(units=status["units"] + more["units"], nextCursor=more.get("nextCursor"))
+    return status
+
+
+@loop.command()
+def status(
+    loop_id: Annotated[str | None, typer.Argument(metavar="[LOOP]")] = None, as_json: Json = False
+) -> None:
+    """Show a loop, or list them all."""
+    from rich.console import Console
+
+    with person() as me:
+        if loop_id:
+            found = _status(me, loop_id)
+            return print_json(found) if as_json else Console().print(_picture(found))
+        every = me.every("devloop.status", "loops")
+        unreadable = me.call("devloop.status").get("unreadable", [])
+    if as_json:
+        return print_json({"loops": every, "unreadable": unreadable})
+    rows = (
+        (
+            *map(each["project"].get, ("id", "name", "status")),
+            _passed(each),
+            each["project"]["updated_at"][:16],
+        )
+        for each in every
+    )
+    print_table(
+        ("LOOP", "NAME", "STATUS", "PASSED", "UPDATED"), rows, "No loops. `moorage loop new` makes one."
+    )
+    return say("\n".join(unreadable)) if unreadable else None
+
+
+def _passed(status: Data) -> str:
+    return f"{status['unitCounts'].get('passed', 0)}/{sum(status['unitCounts'].values())}"
+
+
+def _picture(status: Data, most_units: int | None = None) -> "RenderableType":
+    from rich.console import Group
+    from rich.table import Table
+    from rich.text import Text
+
+    project = status["project"]
+    doing = {job.get("unitId"): f"{job['kind']} command ({job.get('activityId')})" for job in status["jobs"]}
+    for agent in status["agents"]:
+        if agent["status"] != "done":
+            doing[agent.get("unitId")] = f"{agent['progress']} [{agent['status']}]"
+    table = Table("UNIT", "STATUS", "RETRIES", "NOW", box=None, header_style="bold", pad_edge=False)
+    units = status["units"]
+    if most_units and len(units) > most_units:
+        units = sorted(units, key=lambda unit: (unit["status"] == "passed", unit["status"] == "pending"))[
+            :most_units
+        ]
+    passed = {unit["id"] for unit in status["units"] if unit["status"] == "passed"}
+    for unit in units:
+        awaited = ", ".join(other for other in unit["depends_on"] if other not in passed)
+        now = (
+            doing.get(unit["id"])
+            or (awaited and unit["status"] == "pending" and f"waits for {awaited}")
+            or ""
+        )
+        state = Text(unit["status"], COLOURS.get(unit["status"], "dim"))
+        table.add_row(unit["id"], state, f"{unit['retries']}/{unit['retry_budget']}", Text(inert(now)))
+    head = [
+        f"Branch {status['branch']}",
+        f"Units passed {_passed(status)} · L2 rounds {status['l2Rounds']}/{status['l2Budget']}",
+        f"Hosted tokens {project['token_used']:,} of {project['token_budget']:,} (a client's own are not metered)",
+        f"Files {status['dir']}",
+        *([doing[None]] if None in doing else []),
+    ]
+    foot = [f"Bug {bug['id']} ({bug['status']}): {bug['title']}" for bug in status["openBugs"]]
+    foot += [f"Last: {event['summary']}" for event in status["recent"][:1]]
+    title = Text(inert(f"{project['id']}  {project['name']}  {project['status']}"), "bold")
+    parts: list[RenderableType] = [
+        title,
+        Text(inert("\n".join(head)) + "\n"),
+        *([table, Text()] if units else []),
+    ]
+    return Group(*parts, Text(inert("\n".join([*foot, *_advice(status)]))))
+
+
+def _advice(status: Data) -> list[str]:
+    command = f"moorage loop resolve {status['project']['id']}"
+    if question := status.get("escalation"):
+        extras = {"text": ' --text "…"', "tokenBudget": " --token-budget N", None: ""}
+        ways = (
+            f"  {each['label']}: {command} {each['action']}{extras[each.get('needs')]}"
+            for each in question["answers"]
+        )
+        return [f"\nIt needs you ({question['kind']}): {question['reason']}", *ways]
+    if status["project"]["status"] == "shipped":
+        return [f"\nMerge it: git merge {status['branch']}", f"Then close it: {command} accept"]
+    return []
+
+
+@loop.command()
+def watch(loop_id: LoopId, as_json: Json = False) -> None:
+    """Follow a loop until it ships (exit 0) or needs you (exit 3). Ctrl-C leaves it running."""
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console()
+    last: Data | None = None
+    is_live = console.is_terminal and not as_json
+    with person() as me, Live(console=console, auto_refresh=False) if is_live else nullcontext() as screen:
+        while True:
+            now = _status(me, loop_id)
+            if screen:
+                screen.update(_picture(now, max(console.height - 14, 5)), refresh=True)
+            elif now != last and as_json:
+                print(json.dumps(now, ensure_ascii=False), flush=True)
+            elif now != last:
+                told = _lines(last) if last else {}
+                for line in (line for line in _lines(now) if line not in told):
+                    say(line)
+            if now["project"]["status"] not in ACTIVE:
+                raise typer.Exit(0 if now["project"]["status"].startswith("shipped") else 3)
+            last = now
+            time.sleep(0.3)
+
+
+def _lines(status: Data) -> dict[str, None]:
+    """For a pipe, which gets each line once, when it changes."""
+    return dict.fromkeys(
+        [
+            *(f"{unit['id']}: {unit['status']}" for unit in status["units"]),
+            *(f"{agent['progress']}: {agent['status']}" for agent in status["agents"]),
+            f"{status['project']['id']}: {status['project']['status']}",
+            *_advice(status),
+        ]
+    )
+
+
+@loop.command()
+def resolve(
+    loop_id: LoopId,
+    action: Annotated[
+        str | None,
+        typer.Argument(
+            help="retry, adopt, answer, apply, resume, restart, raise-budget, set-commands, close-bug, accept or "
+            "abandon. Without one, the open question is shown."
+        ),
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="Your answer, or advice for the next attempt.")] = None,
+    token_budget: Budget = None,
+    test: Test = None,
+    serve: Serve = None,
+    setup: Setup = None,
+    regression: Regression = None,
+    bug: Annotated[str | None, typer.Option(metavar="ID", help="The bug to close.")] = None,
+    duplicate_of: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    then_run: ThenRun = False,
+    as_json: Json = False,
+) -> None:
+    """Answer a loop's question, change its budget or commands, close a bug, accept it or abandon it."""
+    with person() as me:
+        if action is None:
+            found = _status(me, loop_id)
+            if as_json:
+                return print_json({"escalation": found.get("escalation")})
+            return say("\n".join(_advice(found)).strip() or "Nothing waits for you.")
+        result = me.call(
+            "devloop.resolve",
+            loopId=loop_id,
+            action=re.sub(r"-(\w)", lambda match: match[1].upper(), action),
+            text=text,
+            tokenBudget=token_budget,
+            testCommand=test,
+            serveCommand=serve,
+            setupCommand=setup,
+            regressionCommand=regression,
+            bugId=bug,
+            duplicateOf=duplicate_of,
+        )
+        said = "\n".join([result["done"], *_advice(_status(me, loop_id))])
+        return _conclude(me, loop_id, result, said, then_run, as_json)
+
+
+@loop.command()
+def memories(
+    forget: Annotated[str | None, typer.Option(metavar="ROLE/TOPIC", help="Delete this one.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List what the roles remember from loop to loop."""
+    with person() as me:
+        if forget:
+            agent, _, topic = forget.partition("/")
+            result = me.call("devloop.resolve", action="deleteMemory", agent=agent, topic=topic or None)
+            return print_json(result) if as_json else say(result["done"])
+        every = me.every("devloop.memories", "memories")
+    if as_json:
+        return print_json({"memories": every})
+    rows = ((f"{each['agent']}/{each['topic']}", each["hits"], each["content"][:200]) for each in every)
+    return print_table(("MEMORY", "HITS", "CONTENT"), rows, "Nothing is remembered yet.")

@@ -1,0 +1,299 @@
+"""The DevLoop tools. The engine is imported when one is first called, so that listing them stays cheap."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+from mcp_server.activities import registry
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import arguments as takes
+from mcp_server.devloop import resets, results, status
+from mcp_server.devloop.documents import reading
+from mcp_server.devloop.models import Event
+from mcp_server.devloop.settings import settings
+from mcp_server.devloop.store import bugs, loops, memory
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.wire import Model, PageArguments, excerpt, offset, page
+
+R = TypeVar("R", bound=Model)
+
+
+def _change(call: Call, loop_id: str, result: type[R], make: Callable[[Loop], R]) -> R:
+    """A change and its result are saved together, so a repeat after a crash does nothing twice."""
+    from mcp_server.devloop.engine import advance, jobs
+
+    assert call.entry
+    receipt = f".receipts/{call.entry.id}.json"
+    with loops.editing(call.host, loop_id) as loop:
+        if stored := loop.read(receipt):
+            return result.model_validate_json(stored)
+        if loop.is_closed:
+            raise MoorageError("INVALID_STATE", f"The loop is {loop.project.status}.", "Create a new one.")
+        advance.pause_orphans(loop)
+        made = make(loop)
+        loop.refresh_status()
+        if call.entry.operation_id != call.entry.id:
+            call.note("saving")
+            loop.write(receipt, made.model_dump_json())
+        loop.save()
+        jobs.stop_cancelled(loop)
+        return made
+
+
+def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created) -> results.Created:
+    from mcp_server.devloop.engine import advance
+
+    with loops.editing(call.host, result.project.id) as loop:
+        if loop.state.root.stage == "new":
+            advance.advance(loop, wanted=0)
+    return result.model_copy(update={"project": loop.project})
+
+
+@operation("devloop.create", effect="resumable", binding="acts", then=_open_worktree)
+def create(call: Call, args: takes.CreateArguments) -> results.Created:
+    """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
+    units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
+    from mcp_server.devloop.engine import creation
+
+    loop = loops.read(call.host, creation.create(call, args))
+    warning = "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
+    return results.Created(
+        project=loop.project,
+        dir=str(loop.folder),
+        branch=loop.state.root.branch,
+        warning=None if "{junit}" in args.test_command or "DEVLOOP_JUNIT" in args.test_command else warning,
+    )
+
+
+def _observed(call: Call, loop_id: str) -> Loop:
+    """The loop, with the agents of a dead controller shown for what they are."""
+    loop = loops.read(call.host, loop_id)
+    if any(step.hosted for step in loop.state.steps):
+        from mcp_server.devloop.engine import advance
+
+        if advance.orphans(loop):
+            with loops.editing(call.host, loop_id) as loop:
+                advance.pause_orphans(loop)
+    return loop
+
+
+@operation("devloop.status", effect="read")
+def describe(call: Call, args: takes.StatusArguments) -> results.Status:
+    """A loop's units, agents, open bugs and any question for a person. Without loopId, the project's loops."""
+    if args.loop_id is None:
+        return status.list_loops(call, args.cursor)
+    return status.describe(_observed(call, args.loop_id), args.cursor)
+
+
+def _wait_for_step(call: Call, args: takes.NextArguments, result: results.Next) -> results.Next:
+    from mcp_server.devloop import client
+
+    return client.wait_for_step(call, args, result)
+
+
+@operation("devloop.next", effect="resumable", then=_wait_for_step)
+def next_step(call: Call, args: takes.NextArguments) -> results.Next:
+    """Advance the loop and get your step: follow its brief in its root, with a fresh sub-agent if you can, then
+    call this again. waiting: call again. blocked: ask the user. done: report the branch."""
+    from mcp_server.devloop import client
+
+    return client.next_step(call, args)
+
+
+def _start_tests(call: Call, args: takes.FinishArguments, result: results.Finished) -> results.Finished:
+    from mcp_server.devloop.engine import advance, steps
+
+    if result.accepted and not steps.is_role(call):  # A hosted role has its controller for this.
+        with loops.editing(call.host, args.loop_id) as loop:
+            advance.advance(loop, wanted=0)
+    return result
+
+
+@operation("devloop.finishStep", effect="resumable", then=_start_tests)
+def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
+    """Hand in your step. The host checks what changed and undoes what your role may not touch. A refusal says
+    what is missing and costs nothing."""
+    from mcp_server.devloop import client
+
+    return _change(call, args.loop_id, results.Finished, lambda loop: client.finish_step(call, loop, args))
+
+
+@operation("devloop.readDoc", effect="read")
+def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
+    """Read a loop's file, like prd/index.html, sdd/index.html, units/ID/contract.json, a run's result.json,
+    timeline, bugs or changelog. A folder, or ".", lists its files. rev reads an earlier revision."""
+    text, cursor = reading.read(_observed(call, args.loop_id), args.path, args.rev, args.cursor)
+    return results.Text(text=text, next_cursor=cursor)
+
+
+@operation("devloop.writeDoc", effect="resumable")
+def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
+    """Write or revise the PRD or the SDD; the pm's and the architect's briefs give the rules. Send only the pages
+    that change, each an <article>; empty html removes one. A changed contract reopens its unit."""
+    from mcp_server.devloop import client
+
+    return _change(call, args.loop_id, results.Written, lambda loop: client.write_doc(call, loop, args))
+
+
+@operation("devloop.writeIntegrationSpec", effect="resumable")
+def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Written:
+    """Replace the HTTP cases that the host runs against the service. call is like "POST /api/users"; expect.json
+    matches as a subset; {{step1.user.id}} reads an earlier step's response."""
+    from mcp_server.devloop import client
+    from mcp_server.devloop.documents import spec
+
+    def write(loop: Loop) -> results.Written:
+        return results.Written(rev=spec.write(loop, args.cases, client.author(call, loop, "architect")))
+
+    return _change(call, args.loop_id, results.Written, write)
+
+
+@operation("devloop.submitTriage", effect="resumable")
+def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
+    """As bug-triager, explain a failed integration run. The host then resets units, patches a contract, reruns
+    or asks a person."""
+    from mcp_server.devloop.engine import steps, triage
+
+    def submit(loop: Loop) -> results.Triaged:
+        steps.require_role(call, loop, "bug-triager")
+        action, detail = triage.submit(loop, args.triage)
+        return results.Triaged(action=action, detail=detail, project=loop.project)
+
+    return _change(call, args.loop_id, results.Triaged, submit)
+
+
+@operation("devloop.updateTodo", effect="resumable")
+def update_todo(call: Call, args: takes.TodoArguments) -> results.Todo:
+    """Show people your step's progress: first items, the whole list (ids default to step-001 and on), then one
+    id and status at a time."""
+    from mcp_server.devloop import client
+
+    return _change(
+        call, args.loop_id, results.Todo, lambda loop: results.Todo(todo=client.update_todo(call, loop, args))
+    )
+
+
+def _company(call: Call, loop_id: str | None) -> str:
+    return loops.read(call.host, loop_id).project.company_id if loop_id else settings(call.host).company
+
+
+@operation("devloop.recordMemory", effect="resumable")
+def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered:
+    """Save a lesson for this role's later briefs, in any loop. The same topic is merged."""
+    from mcp_server.devloop.engine import steps
+
+    if steps.is_role(call):
+        if args.loop_id is None:
+            raise MoorageError(
+                "INVALID_ARGUMENT", "A hosted role must say which loop it is in.", "Pass loopId."
+            )
+        steps.require_role(call, loops.read(call.host, args.loop_id), args.agent)
+    stored, path = memory.record(
+        call.host,
+        _company(call, args.loop_id),
+        args.agent,
+        args.topic,
+        args.content,
+        args.relevance,
+        args.loop_id,
+    )
+    return results.Remembered(memory=stored, path=str(path))
+
+
+@operation("devloop.feedback", effect="resumable")
+def feedback(call: Call, args: takes.FeedbackArguments) -> results.Decided:
+    """Pass on the user's change of mind, even after shipping. It reopens the PRD, and only units whose contracts
+    then change are reworked."""
+
+    def add(loop: Loop) -> results.Decided:
+        resets.add_feedback(loop, args.text)
+        return results.Decided(done="The PRD is reopened. Drive the loop on.", project=loop.project)
+
+    return _change(call, args.loop_id, results.Decided, add)
+
+
+def _present(call: Call, _: takes.RunArguments, result: results.Controller) -> results.Controller:
+    return results.Controller(activity=registry.get(call.host, result.activity.id))
+
+
+@operation("devloop.run", effect="resumable", toolset="agents", then=_present)
+def run(call: Call, args: takes.RunArguments) -> results.Controller:
+    """Have hosted agents drive a loop in the background until it ships or needs a person; this spends tokens.
+    Your own steps are released. Follow it with devloop.status."""
+    from mcp_server.devloop.hosted import starting
+
+    return results.Controller(activity=starting.start(call, args))
+
+
+@operation("devloop.resolve", effect="resumable", risk="person", destructive=True)
+def resolve(call: Call, args: takes.ResolveArguments) -> results.Decided:
+    """Answer a loop's question, raise its budget, change its commands, close a bug, delete a memory, accept it
+    or abandon it."""
+    from mcp_server.devloop.engine import resolving
+
+    if args.action == "deleteMemory":
+        if not (args.agent and args.topic):
+            raise resolving.lacking(args.action, "agent and topic")
+        memory.delete(call.host, _company(call, args.loop_id), args.agent, args.topic)
+        return results.Decided(done=f"{args.agent} has forgotten {args.topic}.")
+    if args.loop_id is None:
+        raise resolving.lacking(args.action, "loopId")
+
+    def decide(loop: Loop) -> results.Decided:
+        return results.Decided(done=resolving.resolve(loop, args), project=loop.project)
+
+    return _change(call, args.loop_id, results.Decided, decide)
+
+
+@operation("devloop.prompt", effect="read", listed=False)
+def prompt(call: Call, args: takes.PromptArguments) -> results.Text:
+    """The text of the `devloop` prompt."""
+    from mcp_server.devloop import briefs
+
+    start = f"Carry on with the loop {args.loop_id}." if args.loop_id else briefs.prompt("begin")
+    if args.requirement:
+        lead = "First pass this to devloop.feedback" if args.loop_id else "The requirement"
+        start += f"\n\n{lead}:\n\n{args.requirement}"
+    return results.Text(text=f"{briefs.prompt('drive')}\n\n{start}")
+
+
+@operation("devloop.timeline", effect="read", listed=False)
+def timeline(call: Call, args: takes.ListArguments) -> results.Timeline:
+    """A loop's events, the newest first."""
+    offsets: list[int] = []
+
+    def events() -> Iterator[Event]:
+        for event, at in status.events(loops.read(call.host, args.loop_id), offset(args.cursor) or None):
+            offsets.append(at)
+            yield event
+
+    found, more = page(events(), args)
+    return results.Timeline(events=found, next_cursor=more and str(offsets[len(found) - 1]))
+
+
+@operation("devloop.bugs", effect="read", listed=False)
+def list_bugs(call: Call, args: takes.ListArguments) -> results.Bugs:
+    """A loop's bugs as they now stand, the newest first."""
+    every = list(bugs.current(loops.read(call.host, args.loop_id)).values())[::-1][offset(args.cursor) :]
+    found, cursor = page(
+        (bug.model_copy(update={"detail": excerpt(bug.detail, 3000)}) for bug in every), args
+    )
+    return results.Bugs(bugs=found, next_cursor=cursor)
+
+
+@operation("devloop.documents", effect="read", listed=False)
+def documents(call: Call, args: takes.ListArguments) -> results.Documents:
+    """A loop's documents and results, each with its newest revision."""
+    every = islice(reading.catalogue(loops.read(call.host, args.loop_id)), offset(args.cursor), None)
+    found, cursor = page((results.Document(path=path, rev=rev) for path, rev in every), args)
+    return results.Documents(documents=found, next_cursor=cursor)
+
+
+@operation("devloop.memories", effect="read", listed=False)
+def memories(call: Call, args: PageArguments) -> results.Memories:
+    """What the roles remember, the best first."""
+    every = memory.everything(call.host, settings(call.host).company)[offset(args.cursor) :]
+    found, cursor = page((each for each, _ in every), args)
+    return results.Memories(memories=found, next_cursor=cursor)

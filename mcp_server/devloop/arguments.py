@@ -1,0 +1,186 @@
+"""What the DevLoop operations take."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from mcp_server.devloop.models import Case, Role, TodoStatus, Triage
+from mcp_server.devloop.store import loops
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible
+from mcp_server.host.wire import Arguments, PageArguments, WaitSeconds, at_most
+
+
+def _check_visible(call: Call, loop_id: str) -> None:
+    if (
+        not call.is_person
+        and loops.project_of(call.host, loops.locate(call.host, loop_id)) != call.session.project_id
+    ):
+        raise loops.not_found(loop_id)
+
+
+LoopId = Annotated[str, Visible(_check_visible)]
+OptionalLoopId = Annotated[str | None, Visible(_check_visible)]
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is blank")
+    return text
+
+
+def _inside(path: str) -> str:
+    path = path.removeprefix("./")
+    parts = path.removesuffix("/").split("/")
+    if not path.isprintable() or path.startswith("-") or {"", ".", "..", ".git"}.intersection(parts):
+        raise ValueError("give a path inside the repository, like tests/{unit}/")
+    return path
+
+
+Line = Annotated[str, at_most(300), AfterValidator(_filled)]
+Text = Annotated[str, at_most(128 * 1024), AfterValidator(_filled)]
+Note = Annotated[str, at_most(4000)]
+Command = Annotated[str, at_most(32 * 1024)]
+
+
+class CreateArguments(Arguments):
+    name: Line
+    requirement: Text
+    test_command: Annotated[Command, AfterValidator(_filled)] = Field(
+        description="Must write JUnit XML to {junit}; {tests} and {unit} are filled in too. "
+        "Like: python -m pytest {tests} --junitxml={junit}"
+    )
+    serve_command: Command | None = Field(None, description="Serves HTTP on 127.0.0.1:$PORT.")
+    setup_command: Command | None = Field(None, description="Installs dependencies in a fresh worktree.")
+    regression_command: Command | None = Field(None, description="Runs the existing tests, to {junit}.")
+    tests_path: Annotated[Line, AfterValidator(_inside)] = Field(
+        "tests/{unit}/", description="Default tests/{unit}/."
+    )
+    base_ref: Line | None = Field(None, description="Default: the bound HEAD.")
+    prd: Literal["site", "brief"] = Field(
+        "site", description="Default site. brief: the requirement is the PRD."
+    )
+    token_budget: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+
+
+class OneLoop(Arguments):
+    loop_id: LoopId
+
+
+class StatusArguments(Arguments):
+    loop_id: OptionalLoopId = None
+    cursor: str | None = None
+
+
+class ListArguments(PageArguments):
+    loop_id: LoopId
+
+
+class NextArguments(OneLoop):
+    another: bool = Field(False, description="A further, independent step, for a parallel sub-agent.")
+    wait_seconds: WaitSeconds = Field(30, description="Default 30.")
+
+
+class FinishArguments(OneLoop):
+    step_id: str
+    summary: Note | None = None
+    dispute_tests: bool | Note = Field(False, description="Coder: why the tests are wrong. Costs a retry.")
+    release: bool = Field(False, description="Give the step up, unfinished.")
+
+
+class ReadArguments(OneLoop):
+    path: Annotated[str, at_most(1000)]
+    rev: int | None = None
+    cursor: str | None = None
+
+
+class PageText(Arguments):
+    path: str
+    html: str
+
+
+class WriteArguments(OneLoop):
+    doc: Literal["prd", "sdd"]
+    pages: list[PageText]
+    commit: bool = Field(True, description="Default true. false gathers pages in a draft.")
+    summary: Note | None = None
+    expected_rev: int | None = None
+
+
+class SpecArguments(OneLoop):
+    cases: list[Case]
+
+
+class TriageArguments(OneLoop):
+    triage: Triage
+
+
+class Item(Arguments):
+    id: Annotated[str, Field(pattern=r"^step-\d{3}$")] | None = None
+    description: Line
+    status: TodoStatus = "todo"
+    depends_on: list[Annotated[str, at_most(8)]] | None = Field(None, alias="depends_on")
+
+
+class TodoArguments(OneLoop):
+    step_id: str
+    items: Annotated[list[Item], Field(min_length=1, max_length=40)] | None = None
+    id: str | None = None
+    status: TodoStatus | None = None
+    output_ref: Line | None = None
+
+
+class MemoryArguments(Arguments):
+    agent: Role
+    topic: Line
+    content: Text
+    relevance: Annotated[float, Field(ge=0, le=1)] | None = None
+    loop_id: OptionalLoopId = None
+
+
+class FeedbackArguments(OneLoop):
+    text: Annotated[Text, at_most(16_000)]
+
+
+class RunArguments(OneLoop):
+    parallel: Annotated[int, Field(ge=1, le=32)] | None = Field(
+        None, description="Agents at once. Default 3."
+    )
+
+
+class PromptArguments(Arguments):
+    requirement: Annotated[str, at_most(20_000)] | None = None
+    loop_id: OptionalLoopId = None
+
+
+Action = Literal[
+    "retry",
+    "adopt",
+    "answer",
+    "apply",
+    "resume",
+    "restart",
+    "raiseBudget",
+    "setCommands",
+    "closeBug",
+    "deleteMemory",
+    "accept",
+    "abandon",
+]
+
+
+class ResolveArguments(Arguments):
+    loop_id: OptionalLoopId = None
+    action: Action
+    escalation_id: str | None = None
+    text: Text | None = None
+    token_budget: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+    test_command: Command | None = None
+    serve_command: Command | None = None
+    setup_command: Command | None = None
+    regression_command: Command | None = None
+    bug_id: str | None = None
+    bug_status: Literal["wontfix", "duplicate"] = "wontfix"
+    duplicate_of: str | None = None
+    agent: Role | None = None
+    topic: Line | None = None

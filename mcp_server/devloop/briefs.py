@@ -1,0 +1,175 @@
+"""A step's brief: its role's instructions, which are data files, and then the facts of this step."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+from mcp_server.devloop import rules
+from mcp_server.devloop.documents.units import contract_path
+from mcp_server.devloop.engine import l1, l2
+from mcp_server.devloop.judge import commands
+from mcp_server.devloop.judge.ownership import tests_path
+from mcp_server.devloop.models import ChangelogEntry, Contract, Role, RunResult
+from mcp_server.devloop.state import Checkout, Step
+from mcp_server.devloop.store import logs, memory
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host import wire
+from mcp_server.knowledge import recall
+
+ROOM = 24_000
+
+Part = tuple[str, str, str]
+"""A heading, a text, and the document that has all of it."""
+
+
+@cache
+def prompt(name: str) -> str:
+    return (Path(__file__).with_name("prompts") / f"{name}.md").read_text("utf-8").strip()
+
+
+def compose(loop: Loop, step: Step, checkout: Checkout) -> str:
+    name = "scaffold" if step.role == "integrator" and loop.state.needs_scaffold else step.role
+    head = f"{prompt(name)}\n\n{prompt('every-step')}\n\n## This step\n\n{_facts(loop, step, checkout)}"
+    parts = list(_PARTS[step.role](loop, step))
+    topic = " ".join(text[:600] for _, text, _ in parts)
+    remembered = memory.inject(loop.host, loop.project.company_id, step.role, loop.settings.memories)
+    parts += [
+        (
+            "Memory",
+            "\n\n".join(f"### {each.topic}\n{wire.excerpt(each.content, 2000)}" for each in remembered),
+            "",
+        )
+    ]
+    known = recall.inject(
+        loop.host, topic, session_id=step.holder, purpose=f"the brief of {step.name} in {loop.id}"
+    )
+    parts += [
+        ("Knowledge", "\n\n".join(f"### {each.title} ({each.id})\n{each.content}" for each in known), "")
+    ]
+    return head + _fit([part for part in parts if part[1]], ROOM - len(wire.dumps(head)))
+
+
+def _fit(parts: list[Part], room: int) -> str:
+    """Short parts go in whole, and the long ones share what is left."""
+    shown = {}
+    for place, (heading, text, source) in enumerate(sorted(parts, key=lambda part: len(part[1]))):
+        kept = wire.fitting(text, max(room // (len(parts) - place) - 250, 100))
+        rest = f"\n[Cut short.{source and f' Read all of it: devloop.readDoc, path {source}'}]"
+        shown[heading] = f"\n\n## {heading}\n\n{kept}{'' if kept == text else rest}"
+        room -= len(wire.dumps(shown[heading]))
+    return "".join(shown[heading] for heading, _, _ in parts)
+
+
+def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
+    state, unit_id = loop.state, step.unit_id
+    own = {"unit": unit_id, "tests": tests_path(state, unit_id), "junit": "/dev/null"} if unit_id else {}
+    facts = {
+        "loopId": loop.id,
+        "stepId": step.id,
+        "product": loop.project.name,
+        "unit": unit_id,
+        "root (the worktree of this step)": checkout.root,
+        "tests live at": own.get("tests", state.tests_path),
+        "test command": commands.fill(state.commands.test, own),
+        "regression command": state.commands.regression and commands.fill(state.commands.regression, own),
+        "set-up command": state.commands.setup,
+        "serve command": state.commands.serve or "none, so no integration cases are needed",
+        "PRD": state.revisions.prd and f"prd@rev{state.revisions.prd}",
+        "SDD": state.revisions.sdd and f"sdd@rev{state.revisions.sdd}",
+        "retries left": unit_id and str(loop.unit(unit_id).retry_budget - loop.unit(unit_id).retries),
+    }
+    return "\n".join(f"- {name}: {wire.excerpt(value, 600)}" for name, value in facts.items() if value)
+
+
+def _requirement(loop: Loop) -> Part:
+    return "The requirement", loop.read("requirement.md") or "", "requirement.md"
+
+
+def _pages(loop: Loop, doc: str) -> Part:
+    found = sorted(str(path.relative_to(loop.folder)) for path in (loop.folder / doc).rglob("*.html"))
+    return f"The {doc.upper()}'s pages, for devloop.readDoc", "\n".join(found), doc
+
+
+def _unit_list(loop: Loop) -> Part:
+    lines = (
+        f"- {unit.id}: {unit.status}; depends on {', '.join(unit.depends_on) or 'nothing'}"
+        for unit in loop.units.units
+    )
+    return "The units", "\n".join(lines), "units.json"
+
+
+def _for_pm(loop: Loop, _: Step) -> Iterator[Part]:
+    yield _requirement(loop)
+    yield "Feedback to take in", "\n\n".join(loop.state.feedback), "timeline"
+    yield _pages(loop, "prd")
+
+
+def _for_architect(loop: Loop, _: Step) -> Iterator[Part]:
+    yield _requirement(loop)
+    yield "What is owed", "\n".join(rules.design_gaps(loop.units.units, loop.state)), ""
+    yield "What changed in the PRD since the SDD", _prd_changes(loop), "changelog"
+    yield from (_pages(loop, "prd"), _pages(loop, "sdd"), _unit_list(loop))
+
+
+def _prd_changes(loop: Loop) -> str:
+    lines = (logs.parse(ChangelogEntry, line) for line, _ in logs.lines_from(loop.folder / logs.CHANGELOG))
+    return "\n".join(
+        f"- Revision {entry.rev}: {entry.summary} {entry.diff.model_dump_json(exclude_defaults=True)}"
+        for entry in lines
+        if entry and entry.kind == "prd_rev" and entry.rev > loop.state.designed_for > 0
+    )
+
+
+def _contract(loop: Loop, unit_id: str) -> Contract:
+    contract = loop.load(contract_path(unit_id), Contract)
+    assert contract, "every unit is derived with its contract"
+    return contract
+
+
+def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
+    unit = loop.unit(step.unit_id or "")
+    contract, work, source = _contract(loop, unit.id), loop.state.work[unit.id], contract_path(unit.id)
+    yield "The unit", f"{contract.description}\n(The design around it is in {contract.page}.)".strip(), source
+    yield "Contract", contract.text, source
+    yield "Acceptance", "\n".join(f"- {line}" for line in contract.acceptance), source
+    yield "Why it is back", work.reason or "", ""
+    if step.role == "coder":
+        yield "Merge conflicts to resolve", "\n".join(work.checkout.conflicts if work.checkout else ()), ""
+    else:
+        yield (
+            "Existing tests that the SDD names, which you may change",
+            "\n".join(loop.state.named_tests),
+            "sdd",
+        )
+    path = f"{l1.run_folder(unit.id, unit.last_run or '')}/result.json"
+    if unit.last_run and (result := loop.load(path, RunResult)):
+        failures = (f"### {each.test}\n{each.hint}\n```\n{each.stack}\n```" for each in result.failures)
+        yield "The last failure", "\n\n".join(failures), path
+    used = (f"### {other}\n{_contract(loop, other).text}" for other in unit.depends_on[:30])
+    yield "Contracts of the units that it depends on, which are merged already", "\n\n".join(used), "sdd"
+
+
+def _for_integration(loop: Loop, _: Step) -> Iterator[Part]:
+    if current := loop.state.round:
+        folder, result = l2.run_folder(current.run_id), l2.result_of(loop, current.run_id)
+        failures = (
+            f"### {each.case}\nstep {each.failed_step}; involves {', '.join(each.involves) or 'any unit'}\n"
+            f"{each.problem}\ngot: {wire.dumps(each.got)}"
+            for each in result.failures
+        )
+        yield f"The failures of run_id {current.run_id}", "\n\n".join(failures), f"{folder}/result.json"
+        yield "The end of its log", (loop.read(result.process_log) or "")[-4000:], result.process_log
+        involved = dict.fromkeys(unit for failure in result.failures for unit in failure.involves)
+        texts = (f"### {unit}\n{_contract(loop, unit).text}" for unit in list(involved)[:30])
+        yield "Contracts of the units involved", "\n\n".join(texts), "sdd"
+    yield from (_pages(loop, "sdd"), _unit_list(loop))
+
+
+_PARTS: dict[Role, Callable[[Loop, Step], Iterator[Part]]] = {
+    "pm": _for_pm,
+    "architect": _for_architect,
+    "coder": _for_unit,
+    "tester": _for_unit,
+    "integrator": _for_integration,
+    "bug-triager": _for_integration,
+}

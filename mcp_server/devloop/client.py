@@ -1,0 +1,149 @@
+"""The client's driver: `next`, `finishStep` and the documents that a role hands in."""
+
+import shlex
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import status
+from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
+from mcp_server.devloop.documents import history, writing
+from mcp_server.devloop.engine import advance, session, steps
+from mcp_server.devloop.judge import trees
+from mcp_server.devloop.models import Diff, Role, Source, TodoItem, TodoList
+from mcp_server.devloop.results import Finished, Next, StepView, Written
+from mcp_server.devloop.state import Step
+from mcp_server.devloop.store import loops, progress
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host import wire
+from mcp_server.host.call import Call
+
+POLL_SECONDS = 0.05
+
+
+def next_step(call: Call, args: NextArguments) -> Next:
+    me = call.session.id
+    with loops.editing(call.host, args.loop_id) as loop:
+        if loop.project.status == "abandoned":
+            raise MoorageError("INVALID_STATE", "A person has abandoned this loop.", "Stop work on it.")
+        advance.notice_absences(loop, me)
+        holding = any(step.holder == me for step in loop.state.steps) and not args.another
+        offers = advance.advance(loop, wanted=0 if holding else 1)
+        mine = [step for step in loop.state.steps if step.holder == me and not args.another]
+        if question := status.question(loop):
+            advice = f"Tell the user; only they can answer, with `moorage loop resolve {loop.id}` or in the console."
+            return Next(state="blocked", escalation=question, detail=advice)
+        if mine or offers:
+            return _step(loop, mine[0] if mine else steps.take(loop, offers[0], me))
+        if loop.state.shipped:
+            return _done(loop)
+        busy = [progress.title(step) for step in loop.state.steps if step.holder]
+        others = f" Under way: {wire.excerpt(', '.join(busy), 1000)}." if busy else ""
+        return Next(
+            state="waiting", jobs=status.jobs(loop), detail=f"Nothing is free yet: call again.{others}"
+        )
+
+
+def wait_for_step(call: Call, args: NextArguments, result: Next) -> Next:
+    def look() -> bool:
+        nonlocal result
+        if not call.line.cancelled.wait(POLL_SECONDS):
+            result = next_step(call, args)
+        return result.state != "waiting"
+
+    if result.state == "waiting" and args.wait_seconds:
+        call.wait(look, args.wait_seconds, "Waiting for the loop's tests")
+    return result
+
+
+def _step(loop: Loop, step: Step) -> Next:
+    root = advance.checkout_of(loop, step.unit_id).root or ""
+    view = StepView(
+        id=step.id, role=step.role, unit_id=step.unit_id, root=root, brief=progress.brief_of(loop, step)
+    )
+    return Next(state="step", step=view)
+
+
+def _done(loop: Loop) -> Next:
+    root = loop.state.root
+    stat = trees.git(
+        session.repository(loop), "diff", "--stat=100", "--stat-count=60", loop.state.base, root.head
+    )
+    return Next(
+        state="done",
+        branch=root.branch,
+        diffstat=stat.text,
+        merge=f"git merge {shlex.quote(root.branch)}",
+        detail=f"L2 passed at {root.head[:12]}. Nothing was merged into the user's branch: that is their decision.",
+    )
+
+
+def finish_step(call: Call, loop: Loop, args: FinishArguments) -> Finished:
+    if any(step.id == args.step_id for step in loop.state.finished):
+        return Finished(accepted=True, detail="This step is finished already.")
+    step = steps.held(call, loop, args.step_id)
+    if args.release and step.hosted:
+        advance.pause(loop, [step], f"It gave up: {args.summary or 'no reason was given'}")
+        return Finished(accepted=False, detail="The step now waits for a person.")
+    if args.release:
+        progress.release(loop, step, args.summary or "it was released")
+        return Finished(accepted=False, detail="The step was released. Its worktree keeps what you changed.")
+    dispute = (args.summary or "no reason was given") if args.dispute_tests is True else args.dispute_tests
+    steps.finish(loop, step, args.summary, dispute or None)
+    return Finished(
+        accepted=True, detail="Accepted. Whether anything passes is up to the host's own test run."
+    )
+
+
+def author(call: Call, loop: Loop, role: Role) -> Source:
+    steps.require_role(call, loop, role)
+    return "human" if call.is_person else progress.source_of(role)
+
+
+def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
+    by = author(call, loop, "pm" if args.doc == "prd" else "architect")
+    rev: int = getattr(loop.state.revisions, args.doc)
+    if args.expected_rev not in (None, rev):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The {args.doc.upper()} is at revision {rev}, and this call expected {args.expected_rev}.",
+            "Read it again, and redo your change on that.",
+            details={"rev": rev},
+        )
+    draft = writing.with_draft(loop, args.doc, [(page.path, page.html) for page in args.pages])
+    revision = writing.propose(loop, args.doc, draft)
+    disarmed = [path for path, page in revision.after.items() if page.was_active]
+    note = (
+        f"Scripts and other active content were removed from {', '.join(disarmed[:20])}."
+        if disarmed
+        else None
+    )
+    if not args.commit:
+        writing.save_draft(loop, args.doc, draft)
+        return Written(
+            rev=rev, draft=sorted(draft)[:100], problems=history.listed(revision.problems), note=note
+        )
+    diff = writing.commit(loop, revision, by, args.summary)
+    writing.save_draft(loop, args.doc, None)
+    if args.doc == "prd":
+        loop.state.prd = "site"
+    if getattr(loop.state.revisions, args.doc) == rev:
+        note = "Nothing differs from the present revision, so there is no new one."
+    # The changelog has the whole of a long diff.
+    shown = Diff(**{name: history.within(names, 4000) for name, names in diff})
+    return Written(rev=getattr(loop.state.revisions, args.doc), diff=shown, note=note)
+
+
+def update_todo(call: Call, loop: Loop, args: TodoArguments) -> TodoList:
+    step = steps.held(call, loop, args.step_id)
+    if args.id and args.status and not args.items:
+        return progress.mark_todo(loop, step, args.id, args.status, args.output_ref)
+    items = [
+        TodoItem(**{**dict(item), "id": item.id or f"step-{number:03}"})
+        for number, item in enumerate(args.items or (), 1)
+    ]
+    if not items or args.id or len({item.id for item in items}) < len(items):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "Pass either items, each with an id of its own, or one id and its status.",
+            "Call again.",
+        )
+    return progress.write_todo(loop, step, items)

@@ -1,0 +1,82 @@
+"""A contract's text: its hash, and the HTTP endpoints that it exports."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from mcp_server.devloop.models import Endpoint, Exports
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+MOST_VALUES = 200_000
+"""A few lines of YAML aliases can stand for billions of values."""
+
+_LINE = re.compile(rf"^[ \t]*+(?:[-*][ \t]++)?({'|'.join(METHODS)})[ \t]++(/[^\s?,;]*)", re.MULTILINE)
+
+
+def normalise(text: str) -> str:
+    return textwrap.dedent(re.sub(r"\r\n?", "\n", text)).strip()
+
+
+def digest(text: str) -> str:
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+
+def exports(text: str) -> Exports:
+    lines = dict.fromkeys((method, path.rstrip(":.")) for method, path in _LINE.findall(text))
+    listed = [Endpoint(method=method, path=path, responses={}) for method, path in lines]
+    return Exports(http=_openapi(text) or listed or None)
+
+
+def _openapi(text: str) -> list[Endpoint]:
+    document = _load(text) if "paths" in text else None
+    paths = document.get("paths") if isinstance(document, dict) else None
+    return [
+        Endpoint(
+            method=method.upper(),
+            path=path,
+            request=_resolve(document, operation.get("requestBody")) or None,
+            responses=_resolve(document, operation.get("responses")),
+        )
+        for path, item in (paths.items() if isinstance(paths, dict) else ())
+        for method, operation in _resolve(document, item).items()
+        if method.upper() in METHODS and isinstance(operation, dict)
+    ]
+
+
+def _resolve(document: Any, node: Any) -> dict[str, Any]:
+    """An object, following one local reference."""
+    if isinstance(node, dict) and str(node.get("$ref")).startswith("#/"):
+        target = document
+        for part in node["$ref"].split("/")[1:]:
+            target = (
+                target.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+            )
+        node = target or node
+    return node if isinstance(node, dict) else {}
+
+
+def _load(text: str) -> Any:
+    import yaml
+
+    for load in (json.loads, yaml.safe_load):
+        try:
+            return _as_json(load(text), itertools.count())
+        except (ValueError, RecursionError, yaml.YAMLError):
+            continue
+    return None
+
+
+def _as_json(node: Any, seen: Iterator[int]) -> Any:
+    if next(seen) > MOST_VALUES:
+        raise ValueError("too many values")
+    if isinstance(node, dict):
+        return {str(key): _as_json(value, seen) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_as_json(item, seen) for item in node]
+    plain = isinstance(node, str | int | None) or (isinstance(node, float) and math.isfinite(node))
+    return node if plain else str(node)

@@ -1,0 +1,198 @@
+"""One page of a PRD or an SDD: its article, made inert, with the ids and revisions that the host keeps."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from html import escape
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from mcp_server.devloop.store.memory import slug
+
+MAX_PAGE_BYTES = 1_000_000
+MAX_DEPTH = 200
+
+_PATH = re.compile(r"(?!assets/)(?:\w[\w-]{0,59}/){0,3}\w[\w.-]{0,59}\.html", re.IGNORECASE)
+_TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)[^<>]*+")
+_END_IS_OPTIONAL = frozenset(
+    [
+        "area",
+        "br",
+        "col",
+        "dd",
+        "dt",
+        "hr",
+        "img",
+        "input",
+        "li",
+        "option",
+        "p",
+        "source",
+        "td",
+        "th",
+        "tr",
+        "wbr",
+    ]
+)
+_SHAPES = frozenset(["circle", "ellipse", "line", "path", "polygon", "polyline", "rect", "stop", "use"])
+_ACTIVE = "script, iframe, frame, object, embed, base, meta, link, template, noscript, animate, set, math"
+_ADDRESSES = ("href", "src", "xlink:href", "action", "formaction")
+_SAFE_ADDRESS = re.compile(r"https?:|mailto:|data:image/|[^:]*+$|[^:/?#]*+[/?#]", re.IGNORECASE)
+_STAMPS = ("data-rev", "data-origin")
+
+
+class Unreadable(Exception):
+    """A page that cannot be checked any further."""
+
+
+@dataclass
+class Page:
+    path: str
+    article: LexborNode
+    stamps: dict[str, tuple[str, str]]
+    """Each section's revision and origin as they were read. The article itself no longer has them."""
+    changelog: str
+    was_active: bool
+
+    @property
+    def sections(self) -> dict[str, LexborNode]:
+        return {section.id or "": section for section in self.article.css("section")}
+
+    @property
+    def title(self) -> str:
+        heading = self.article.css_first("h1") or self.article.css_first("h2")
+        name = self.path.rpartition("/")[2].removesuffix(".html").replace("-", " ").capitalize()
+        return (heading and words(heading)) or ("Overview" if self.path == "index.html" else name)
+
+
+def words(node: LexborNode) -> str:
+    return " ".join(node.text().split())
+
+
+def markup(node: LexborNode) -> str:
+    # A parser drops one line break after <pre>, so with any left the text would change at every reading.
+    return re.sub(r"(<(?:pre|textarea)\b[^<>]*>)\n+", r"\1", node.html or "")
+
+
+def path_problem(path: str) -> str | None:
+    if _PATH.fullmatch(path):
+        return None
+    return "a page's path is relative, like product/scope.html: letters, digits and hyphens, outside assets/"
+
+
+def parse(path: str, html: str, doc: str) -> Page:
+    """`html` is an article, or a whole page as the host stored it."""
+    if len(html.encode()) > MAX_PAGE_BYTES:
+        raise Unreadable("it is over the limit of 1 MB: split it into several pages")
+    if _depth(html) > MAX_DEPTH:
+        raise Unreadable(f"its elements are nested over {MAX_DEPTH} deep: close them")
+    tree = LexborHTMLParser(html.removeprefix("\ufeff"))
+    parent = tree.css_first("body[data-page] main") or tree.body
+    top = [
+        node
+        for node in (parent.iter(include_text=True) if parent else ())
+        if node.tag != "script" and (node.is_element_node or (node.is_text_node and node.text().strip()))
+    ]
+    if len(top) != 1 or top[0].tag != "article" or top[0].attributes.get("data-doc") != doc:
+        raise Unreadable(f'the whole page must be one <article data-doc="{doc}">')
+    article = top[0]
+    footers = article.css("footer[data-changelog]")
+    was_active = _disarm(article)
+    changelog = "".join(
+        markup(item) for footer in article.css("footer[data-changelog]") for item in footer.css("li")
+    )
+    for footer in reversed(footers):
+        footer.remove()
+    _name_sections(article)
+    stamps = {}
+    for node in [article, *article.css("section")]:
+        rev, origin = (node.attributes.get(name) or "" for name in _STAMPS)
+        stamps[node.id or ""] = (rev if rev.isdecimal() else "1", origin)
+        for name in set(_STAMPS).intersection(node.attributes):
+            del node.attrs[name]
+    return Page(path, article, stamps, changelog, was_active)
+
+
+def _depth(html: str) -> int:
+    """An estimate, made first because the parser's time grows with the square of the depth."""
+    opened: Counter[str] = Counter()
+    depth = deepest = 0
+    for match in _TAG.finditer(html):
+        name = match[2].lower()
+        if name not in _END_IS_OPTIONAL and name not in _SHAPES and (not match[1] or opened[name]):
+            step = -1 if match[1] else 1
+            opened[name] += step
+            depth += step
+            deepest = max(deepest, depth)
+    return deepest
+
+
+def _disarm(article: LexborNode) -> bool:
+    """Remove whatever could run or redirect. The page's own policy forbids it too."""
+    active = article.css(_ACTIVE)
+    for node in reversed(active):
+        node.remove()
+    found = bool(active)
+    for node in article.traverse():
+        for name, value in node.attributes.items() if node.is_element_node else ():
+            if name.startswith("on") or (
+                name in _ADDRESSES and not _SAFE_ADDRESS.match((value or "").strip())
+            ):
+                del node.attrs[name]
+                found = True
+    return found
+
+
+def _name_sections(article: LexborNode) -> None:
+    sections = article.css("section")
+    given = {section.id for section in sections}
+    taken: set[str] = set()
+    count: Counter[str] = Counter()
+    for section in sections:
+        name = section.id
+        if not name or name in taken:
+            heading = section.css_first("h1, h2, h3, h4")
+            source = name or section.attributes.get("data-unit-id") or (heading and words(heading)) or ""
+            name = stem = slug(source) or "section"
+            while name in taken or name in given:
+                count[stem] += 1
+                name = f"{stem}-{count[stem] + 1}"
+            section.attrs["id"] = name
+        taken.add(name)
+
+
+def stamp(page: Page, before: Page | None, rev: int, origin: str, summary: str) -> str:
+    """The article to store. A section that has not changed keeps its revision; the others get this one."""
+    old = {name: markup(node) for name, node in before.sections.items()} if before else {}
+    stamps = [
+        (node, before.stamps[name] if before and old.get(name) == markup(node) else (str(rev), origin))
+        for name, node in page.sections.items()
+    ]
+    for node, values in stamps:
+        for name, value in zip(_STAMPS, values, strict=True):
+            node.attrs[name] = value
+    page.article.attrs["data-rev"] = str(max((int(values[0]) for _, values in stamps), default=rev))
+    entries = f"<li>Revision {rev}: {escape(summary)}</li>{before.changelog if before else ''}"
+    body = markup(page.article).removesuffix("</article>")
+    return f"{body}<footer data-changelog><ul>{entries}</ul></footer></article>"
+
+
+def compare(before: dict[str, Page], after: dict[str, Page]) -> tuple[list[str], list[str], list[str]]:
+    """The sections added, changed and removed, as `page#id`. A change outside any section names its page."""
+    old, new = _by_section(before), _by_section(after)
+    added = [name for name in new if name not in old]
+    changed = [name for name in new if name in old and old[name] != new[name]]
+    removed = [name for name in old if name not in new]
+    named = {name.partition("#")[0] for name in (*added, *changed, *removed)}
+    for path in sorted({*before, *after} - named):
+        if path not in before or path not in after:
+            (added if path in after else removed).append(path)
+        elif before[path].article.inner_html != after[path].article.inner_html:
+            changed.append(path)
+    return added, changed, removed
+
+
+def _by_section(pages: dict[str, Page]) -> dict[str, str]:
+    return {
+        f"{path}#{name}": markup(node) for path, page in pages.items() for name, node in page.sections.items()
+    }

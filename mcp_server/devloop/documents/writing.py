@@ -1,0 +1,179 @@
+"""Revising the PRD and the SDD. Pages that are not sent stay as they are."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mcp_server.base import clock
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import resets
+from mcp_server.devloop.documents import history, pages, prd, sdd, site, units
+from mcp_server.devloop.documents.pages import Page
+from mcp_server.devloop.judge.ownership import is_test
+from mcp_server.devloop.models import Diff, Source
+from mcp_server.devloop.store.loops import Loop, read_text
+
+Doc = Literal["prd", "sdd"]
+
+MAX_PAGES = 500
+
+
+@dataclass
+class Revision:
+    """A document as it is, and as it would be."""
+
+    doc: Doc
+    stored: dict[str, str]
+    before: dict[str, Page] = field(default_factory=dict)
+    after: dict[str, Page] = field(default_factory=dict)
+    designs: list[sdd.Design] = field(default_factory=list)
+    problems: list[tuple[str, str]] = field(default_factory=list)
+
+
+def stored_pages(loop: Loop, doc: Doc) -> dict[str, str]:
+    folder = loop.folder / doc
+    found = {
+        path.relative_to(folder).as_posix(): read_text(path) or "" for path in sorted(folder.rglob("*.html"))
+    }
+    lone = None if found else read_text(loop.folder / f"{doc}.html")
+    return {"index.html": lone} if lone else found
+
+
+def with_draft(loop: Loop, doc: Doc, sent: list[tuple[str, str]]) -> dict[str, str]:
+    """The draft's pages, overlaid with those just sent."""
+    problems = [(path, problem) for path, _ in sent if (problem := pages.path_problem(path))]
+    seen: set[str] = set()
+    for path, _ in sent:
+        if path in seen:
+            problems.append((path, "it was sent twice"))
+        seen.add(path)
+    if problems:
+        raise history.refusal(doc.upper(), problems)
+    draft = {**json.loads(loop.read(f"drafts/{doc}.json") or "{}"), **dict(sent)}
+    if len(draft) > MAX_PAGES:
+        raise MoorageError("LIMIT_EXCEEDED", f"A document has at most {MAX_PAGES} pages.", "Join some.")
+    return draft
+
+
+def save_draft(loop: Loop, doc: Doc, draft: dict[str, str] | None) -> None:
+    loop.write(f"drafts/{doc}.json", json.dumps(draft, ensure_ascii=False) if draft else None)
+
+
+def propose(loop: Loop, doc: Doc, changes: dict[str, str]) -> Revision:
+    """Apply `changes`, in which an empty page is a removal, and check the result."""
+    if doc == "sdd" and not loop.state.revisions.prd:
+        raise MoorageError("INVALID_STATE", "There is no PRD to derive an SDD from.", "Write the PRD first.")
+    revision = _read(loop, doc, changes)
+    paths = {*revision.after, *(path for path, _ in revision.problems)}
+    folded: dict[str, str] = {}
+    for path in sorted({*paths, *revision.stored}):
+        if folded.setdefault(path.casefold(), path) != path:
+            revision.problems.append((path, f"it differs only in case from {folded[path.casefold()]}"))
+    if doc == "prd":
+        revision.problems += [
+            (path, why) for path, page in revision.after.items() for why in prd.problems(page)
+        ]
+        revision.problems += prd.missing(paths)
+    else:
+        revision.designs, problems = sdd.read(revision.after, loop.state.revisions.prd)
+        revision.problems += problems
+    return revision
+
+
+def _read(loop: Loop, doc: Doc, changes: dict[str, str]) -> Revision:
+    revision = Revision(doc, stored_pages(loop, doc))
+    for path, html in {**revision.stored, **changes}.items():
+        try:
+            if html.strip():
+                revision.after[path] = pages.parse(path, html, doc)
+        except pages.Unreadable as problem:
+            revision.problems.append((path, str(problem)))
+    for path, html in revision.stored.items() if getattr(loop.state.revisions, doc) else ():
+        try:
+            revision.before[path] = pages.parse(path, html, doc)
+        except pages.Unreadable:  # It was damaged on disk, so its replacement counts as new.
+            continue
+    return revision
+
+
+def commit(
+    loop: Loop, revision: Revision, by: Source, summary: str | None, trigger: str | None = None
+) -> Diff:
+    """Store the revision, unless it changes nothing."""
+    if revision.problems:
+        raise history.refusal(revision.doc.upper(), revision.problems)
+    added, changed, removed = pages.compare(revision.before, revision.after)
+    diff = Diff(sections_added=added, sections_changed=changed, sections_removed=removed)
+    summary = summary or f"Sections: {len(added)} added, {len(changed)} changed, {len(removed)} removed."
+    if revision.doc == "sdd":
+        _commit_sdd(loop, revision, diff, by, summary, trigger)
+    elif diff != Diff():
+        _commit_prd(loop, revision, diff, by, summary)
+    return diff
+
+
+def _commit_prd(loop: Loop, revision: Revision, diff: Diff, by: Source, summary: str) -> None:
+    state = loop.state
+    trigger = "human_feedback" if state.feedback else "revision" if state.revisions.prd else "init"
+    conflict = prd.conflict(revision.after)
+    history.record(loop, "prd", _publish(loop, revision, by, summary), diff, by, trigger, summary)
+    # Feedback that came after the PM's brief was written still has to be taken in.
+    step = next((step for step in state.steps if step.role == "pm" and step.holder), None)
+    state.feedback = state.feedback[step.feedback_seen :] if step else []
+    if step:
+        step.feedback_seen = 0
+    state.has_conflict = conflict is not None
+    resets.reopen(loop, "the PRD changed")
+    if conflict:
+        loop.escalate("prd_conflict", f"The PRD marks a conflict: {conflict}")
+
+
+def _commit_sdd(
+    loop: Loop, revision: Revision, diff: Diff, by: Source, summary: str, trigger: str | None
+) -> None:
+    state = loop.state
+    answers = max(state.designed_for, *(sdd.derived_from(page) or 0 for page in revision.after.values()))
+    if any(
+        step.role == "architect" and step.holder and step.prd_rev == state.revisions.prd
+        for step in state.steps
+    ):
+        answers = state.revisions.prd
+    if diff == Diff() and answers == state.designed_for:
+        return
+    for page in revision.after.values():
+        page.article.attrs["data-derived-from"] = f"prd@rev{answers}"
+    state.designed_for = answers
+    state.named_tests = sorted(filter(is_test, sdd.named_paths(revision.after)))
+    files = _publish(loop, revision, by, summary)
+    diff.units_added, diff.units_changed, diff.units_removed = units.differences(loop, revision.designs)
+    rev = history.record(loop, "sdd", files, diff, by, trigger or f"prd@rev{answers}", summary)
+    units.derive(loop, revision.designs, diff, rev)
+
+
+def _publish(loop: Loop, revision: Revision, by: Source, summary: str) -> dict[str, str]:
+    """Write the files that differ, and return the whole site."""
+    doc, rev = revision.doc, getattr(loop.state.revisions, revision.doc) + 1
+    files = site.assets(revision.after, rev)
+    for path, page in revision.after.items():
+        before = revision.before.get(path)
+        if before and pages.markup(before.article) == pages.markup(page.article):
+            files[path] = revision.stored[path]
+        else:
+            article = pages.stamp(page, before, rev, f"{by}@{clock.now()}", summary)
+            files[path] = site.wrap(page, article, doc, loop.project.name)
+    for path in {*files, *revision.stored}:
+        if loop.read(f"{doc}/{path}") != files.get(path):
+            loop.write(f"{doc}/{path}", files.get(path))
+    if (loop.folder / f"{doc}.html").exists():
+        loop.change.moves[f"{doc}.html"] = f"history/{doc}-before-rev-{rev}.html"
+    return files
+
+
+def extend_brief(loop: Loop, heading: str, texts: list[str]) -> None:
+    """With `prd: "brief"` the PRD is the person's own words, which no rule of a site applies to."""
+    rev = loop.state.revisions.prd + 1
+    stored = stored_pages(loop, "prd").get("index.html")
+    earlier = pages.parse("index.html", stored, "prd").article.inner_html if stored else ""
+    sections = "".join(prd.plain_section(heading, text) for text in texts)
+    revision = _read(loop, "prd", {"index.html": f'<article data-doc="prd">{earlier}{sections}</article>'})
+    commit(loop, revision, "human", f"{heading}, as revision {rev}.")

@@ -1,0 +1,144 @@
+"""Doing the host's part of the plan. Both drivers call this, under the loop's lock; it never waits."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import resets, rules
+from mcp_server.devloop.documents import writing
+from mcp_server.devloop.engine import checkouts, jobs, l1, l2, testing
+from mcp_server.devloop.rules import Chore, Offer, Task
+from mcp_server.devloop.state import Checkout, Step
+from mcp_server.devloop.store import progress
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.host import Host
+
+LONGEST_TURN_SECONDS = 5
+"""Then the lock is given up, so that other callers get theirs."""
+
+
+def _open(loop: Loop) -> bool:
+    root = loop.state.root
+    if created := checkouts.create(loop, root, root.head):
+        root.stage = "bare"
+    return created
+
+
+def _append_feedback(loop: Loop) -> bool:
+    writing.extend_brief(loop, "Feedback", loop.state.feedback)
+    return True
+
+
+CHORES: dict[Chore, Callable[..., bool]] = {
+    # Each says whether it got anywhere. Those of a unit take it as well.
+    "open": _open,
+    "append-feedback": _append_feedback,
+    "baseline": testing.take_baseline,
+    "prepare": l1.prepare,
+    "test": l1.test,
+    "tidy": l1.tidy,
+    "integrate": l2.integrate,
+}
+
+
+def advance(loop: Loop, wanted: int, parallel: int | None = None) -> list[Offer]:
+    """Do what can be done now, and give the steps that are free to be taken."""
+    deadline = time.monotonic() + LONGEST_TURN_SECONDS
+    task = None
+    try:
+        loop.save()
+        if loop.project.status in ("prd_drafting", "running"):
+            _look_around(loop)
+        while jobs.stop_cancelled(loop) and time.monotonic() < deadline:
+            loop.refresh_status()
+            plan = rules.plan(
+                loop.project.status,
+                loop.units.units,
+                loop.state,
+                wanted=wanted,
+                parallel=parallel or loop.settings.parallel,
+            )
+            if plan.tasks:
+                _withdraw_free_root_steps(loop)
+            for task in plan.tasks:
+                if _perform(loop, task):
+                    break
+            else:
+                return plan.offers
+    except MoorageError as error:
+        loop.revert()
+        if error.code != "FOREGROUND_BUSY" and not loop.is_closed:
+            doing = " ".join(filter(None, task)) if task else "look at the worktrees"
+            loop.escalate(
+                "host_failed",
+                f"The host could not go on ({doing}). {error.code}: {error.message} {error.recovery}",
+            )
+    finally:
+        loop.refresh_status()
+    return []
+
+
+def _perform(loop: Loop, task: Task) -> bool:
+    moved = CHORES[task.chore](loop, *([loop.unit(task.unit_id)] if task.unit_id else []))
+    if moved:
+        loop.save()
+    return moved
+
+
+def _withdraw_free_root_steps(loop: Loop) -> None:
+    """The host has tasks only when no role needs the loop's worktree, so nobody need finish these."""
+    for step in [step for step in loop.state.steps if not step.holder and not step.unit_id]:
+        progress.withdraw(loop, step, "its work has been done")
+
+
+def checkout_of(loop: Loop, unit_id: str | None) -> Checkout:
+    checkout = loop.state.work[unit_id].checkout if unit_id else loop.state.root
+    assert checkout, "a step is offered only in a prepared worktree"
+    return checkout
+
+
+def _look_around(loop: Loop) -> None:
+    state = loop.state
+    if not checkouts.is_there(loop, state.root):
+        resets.reopen(loop, "the loop's worktree has gone")
+    for work in state.work.values():
+        if work.checkout and work.checkout.stage == "ready" and work.needs:
+            checkouts.is_there(loop, work.checkout)
+    for step in [step for step in state.steps if checkout_of(loop, step.unit_id).stage == "new"]:
+        progress.withdraw(loop, step, "its worktree has gone")
+    while state.retired and not state.cancelled:
+        checkouts.clean_up(loop, state.retired.pop())
+
+
+def controller_lock(host: Host, loop_id: str) -> Path:
+    """Held by the hosted driver for as long as it lives."""
+    return host.lock("controller", loop_id)
+
+
+def orphans(loop: Loop) -> list[Step]:
+    """The hosted steps whose controller has died."""
+    running = [step for step in loop.state.steps if step.hosted and not step.paused]
+    return running if running and not locks.is_held(controller_lock(loop.host, loop.id)) else []
+
+
+def pause(loop: Loop, steps: list[Step], why: str, error: MoorageError | None = None) -> None:
+    for step in steps:
+        progress.pause(loop, step, why, error)
+    if steps:
+        names = ", ".join(progress.title(step) for step in loop.state.steps if step.paused)
+        loop.escalate("paused", f"Paused: {names}. {why}")
+
+
+def pause_orphans(loop: Loop) -> None:
+    pause(loop, orphans(loop), "The controller was stopped, or crashed.")
+
+
+def notice_absences(loop: Loop, me: str | None = None) -> None:
+    """A client's step is free once its session has detached. A hosted one waits for a person."""
+    pause_orphans(loop)
+    for step in loop.state.steps:
+        if step.holder and step.holder != me and not step.hosted and not loop.host.is_attached(step.holder):
+            progress.release(loop, step, "its session detached")
+    loop.refresh_status()

@@ -1,0 +1,109 @@
+"""A new loop: its files, its session and its branch. The user's own branch is never touched."""
+
+import getpass
+import secrets
+import string
+from pathlib import Path
+
+from mcp_server.base import clock, locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.arguments import CreateArguments
+from mcp_server.devloop.documents import writing
+from mcp_server.devloop.engine import checkouts, session
+from mcp_server.devloop.judge import trees
+from mcp_server.devloop.models import Project, Units
+from mcp_server.devloop.settings import settings
+from mcp_server.devloop.state import Commands, State
+from mcp_server.devloop.store import loops
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.call import Call
+
+
+def create(call: Call, args: CreateArguments) -> str:
+    host, here = call.host, call.workspace
+    if here.git_dir is None:
+        raise MoorageError(
+            "INVALID_STATE", f"{here.root} is not a git repository.", "Run `git init` there first."
+        )
+    chosen = settings(host)
+    if not call.stage:
+        call.note("creating", base=_base(here.root, args.base_ref), loopId=_new_id(call))
+    loop_id: str = call.noted["loopId"]
+    base, folder = call.noted["base"], loops.companies(host) / chosen.company / "projects" / loop_id
+    with locks.hold(host.lock("loop", loop_id)):
+        with loops.steady(host, folder):
+            if (folder / "project.json").exists():
+                return loop_id
+        tree = trees.tree_of(here.root, base)
+        is_empty = tree == trees.empty_tree(here.root)
+        commands = Commands(
+            test=args.test_command,
+            serve=optional(args.serve_command),
+            setup=optional(args.setup_command),
+            regression=optional(args.regression_command),
+        )
+        state = State(
+            project_id=here.project_id,
+            session_id=session.open_session(host, here.project_id, loop_id).id,
+            client_name=call.caller.client_name,
+            base=base,
+            commands=commands,
+            tests_path=args.tests_path,
+            prd=args.prd,
+            needs_scaffold=is_empty,
+            needs_baseline=bool(commands.regression) and not is_empty,
+            root=checkouts.planned(f"devloop/{loop_id}", base, tree),
+        )
+        project = Project(
+            id=loop_id,
+            company_id=chosen.company,
+            name=args.name,
+            status="prd_drafting",
+            created_at=clock.now(),
+            updated_at=clock.now(),
+            owner=_user(),
+            token_budget=args.token_budget or chosen.token_budget,
+            compressOldRuns=chosen.compress_old_runs,
+        )
+        units = Units(
+            project_id=loop_id, prd_rev="prd@rev0", sdd_rev="sdd@rev0", units=[], l2_budget=chosen.l2_budget
+        )
+        _furnish(Loop(host, folder, project, units, state), args.requirement)
+    return loop_id
+
+
+def optional(command: str | None) -> str | None:
+    return command if command and command.strip() else None
+
+
+def _furnish(loop: Loop, requirement: str) -> None:
+    loop.write("requirement.md", requirement)
+    loop.log("project_created", f"{loop.project.owner} created {loop.project.name}", by="human")
+    if loop.state.prd == "brief":
+        writing.extend_brief(loop, "Requirement", [requirement])
+    loop.save()
+
+
+def _base(root: Path, base_ref: str | None) -> str:
+    if commit := trees.resolve(root, f"{base_ref or 'HEAD'}^{{commit}}"):
+        return commit
+    if base_ref:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"baseRef {base_ref!r} names no commit.", "Check its spelling."
+        )
+    return trees.commit(root, trees.empty_tree(root), (), "Start")
+
+
+def _new_id(call: Call) -> str:
+    """Unique across companies."""
+    while True:
+        loop_id = "p-" + "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(6))
+        if not any(loops.companies(call.host).glob(f"*/projects/{loop_id}")):
+            return loop_id
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "user"

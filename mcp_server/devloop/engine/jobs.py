@@ -1,0 +1,144 @@
+"""The host's commands, each an activity with a timeout. Nothing here waits: whoever drives looks in again."""
+
+import os
+from collections.abc import Callable
+from datetime import datetime
+from functools import reduce
+from pathlib import Path
+
+from mcp_server.activities import control, registry
+from mcp_server.activities.models import Activity
+from mcp_server.base import clock
+from mcp_server.base.ids import new_id
+from mcp_server.base.masking import MASK, secrets_in
+from mcp_server.devloop.engine import session
+from mcp_server.devloop.judge import commands, junit
+from mcp_server.devloop.judge.ownership import tests_path
+from mcp_server.devloop.judge.verdicts import Run
+from mcp_server.devloop.state import Checkout, Job, JobKind
+from mcp_server.devloop.store.loops import Loop
+
+LOG_BYTES = 200_000
+
+
+def scratch(loop: Loop, job: Job) -> Path:
+    """Outside the worktree, and new for each job, so no earlier report can be taken for this one's."""
+    return loop.folder / ".scratch" / job.id
+
+
+def report_path(loop: Loop, job: Job) -> Path:
+    return scratch(loop, job) / "junit.xml"
+
+
+def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str | None = None) -> Job:
+    job = Job(
+        id=new_id("job"), kind=kind, command="", timeout=timeout, unit_id=unit_id, started_at=clock.now()
+    )
+    values = {"junit": str(report_path(loop, job))}
+    if unit_id:
+        values.update(unit=unit_id, tests=tests_path(loop.state, unit_id))
+    job.command = commands.fill(template, values)
+    return job
+
+
+def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
+    """The job's activity, started if need be. The job must be in the loop's state already."""
+    if job.activity_id is None:
+        loop.save()
+        (scratch(loop, job) / "data").mkdir(parents=True, exist_ok=True)
+        started = session.call(
+            loop,
+            "activity.start",
+            operationId=job.id,
+            command=job.command,
+            name=" ".join(filter(None, (loop.id, job.kind, job.unit_id))),
+            workspaceId=checkout.workspace_id,
+            timeoutSeconds=job.timeout,
+            allocatePort=job.kind == "serve",
+            env={
+                "DEVLOOP_JUNIT": str(report_path(loop, job)),
+                "DEVLOOP_DATA": str(scratch(loop, job) / "data"),
+                "PYTHONDONTWRITEBYTECODE": "1",
+                "PYTHONUNBUFFERED": "1",
+            },
+        )
+        job.activity_id = started["activity"]["id"]
+        job.started_at = started["activity"]["startedAt"]
+    activity = registry.get(loop.host, job.activity_id)
+    return control.stop(loop.host, activity.id, 0) if activity.state == "unknown" else activity
+
+
+def drive(loop: Loop, checkout: Checkout, make: Callable[[], Job]) -> tuple[Job, Activity] | None:
+    """Start the checkout's job, or look in on it. Gives it once it has ended by itself or timed out."""
+    job = checkout.job = checkout.job or make()
+    activity = observe(loop, checkout, job)
+    if activity.is_live:
+        return None
+    checkout.job = None
+    if was_cut_short(activity):
+        loop.log("job_interrupted", f"{activity.name} was cut short. It will run again, at no cost.")
+        discard(loop, job)
+        return None
+    return job, activity
+
+
+def was_cut_short(activity: Activity) -> bool:
+    """A stop or a crash says nothing about the code."""
+    reason = activity.exit.reason if activity.exit else ""
+    return reason in ("lost", "settled", "not-started") or (
+        activity.state == "stopped" and reason != "timeout"
+    )
+
+
+def ending(job: Job, activity: Activity) -> str | None:
+    """How it went wrong, if it did."""
+    if activity.state == "exited" or activity.exit is None:
+        return None
+    if activity.exit.reason == "timeout":
+        return f"the command, or a process that it left running, did not end within {job.timeout:g} s"
+    return f"the command exited with {activity.exit.signal or activity.exit.code}"
+
+
+def log(loop: Loop, activity: Activity) -> str:
+    return registry.log(loop.host, activity.id).tail(5000, LOG_BYTES).text
+
+
+def duration_ms(activity: Activity) -> int:
+    ended = datetime.fromisoformat(activity.exit.observed_at if activity.exit else activity.observed_at)
+    return max(round((ended - datetime.fromisoformat(activity.started_at)).total_seconds() * 1000), 0)
+
+
+def harvest(loop: Loop, job: Job, activity: Activity) -> Run:
+    try:
+        outcomes, unreadable = junit.read(report_path(loop, job), concealer()), ""
+    except junit.Unreadable as problem:
+        outcomes, unreadable = None, str(problem)
+    discard(loop, job)
+    return Run(ending(job, activity), outcomes, unreadable, log(loop, activity))
+
+
+def concealer() -> Callable[[str], str]:
+    """Reports bypass the keeper, which hides the same values in logs."""
+    secrets = secrets_in(os.environ)
+    return lambda text: reduce(lambda rest, secret: rest.replace(secret, MASK), secrets, text)
+
+
+def discard(loop: Loop, job: Job) -> None:
+    loop.change.sweeps.append(str(scratch(loop, job).relative_to(loop.folder)))
+
+
+def stop(loop: Loop, job: Job) -> bool:
+    """Whether its whole tree has gone."""
+    activity_id = job.activity_id or session.started_by(loop, job.id)
+    if activity_id and (activity := registry.get(loop.host, activity_id)).is_live:
+        if activity.state != "stopping":
+            session.call(loop, "activity.stop", activityId=activity_id, graceSeconds=2)
+        return not registry.get(loop.host, activity_id).is_live
+    return True
+
+
+def stop_cancelled(loop: Loop) -> bool:
+    for job in [job for job in loop.state.cancelled if stop(loop, job)]:
+        loop.state.cancelled.remove(job)
+        discard(loop, job)
+    return not loop.state.cancelled

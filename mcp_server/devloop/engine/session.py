@@ -1,0 +1,47 @@
+"""The loop's own session. The host's steps pass the same gate as anyone's calls, and every session sees them."""
+
+from pathlib import Path
+from typing import Any
+
+from mcp_server.activities import store as activity_store
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host import journal, sessions, workspaces
+from mcp_server.host.callers import Caller
+from mcp_server.host.grants import Grant
+from mcp_server.host.host import Host
+from mcp_server.host.sessions import Session
+
+
+def open_session(host: Host, project_id: str, loop_id: str) -> Session:
+    """It stays in the primary checkout, so it never holds up the cleanup of one of the loop's worktrees."""
+    primary = workspaces.primary(host.db, project_id)
+    return host.open_session(primary, "loop", Grant("medium"), shared=True, title=f"DevLoop {loop_id}")
+
+
+def session_of(loop: Loop) -> Session:
+    session = sessions.get(loop.host.db, loop.state.session_id)
+    if session.closed_at:
+        session = open_session(loop.host, loop.state.project_id, loop.id)
+        loop.state.session_id = session.id
+    return session
+
+
+def caller(loop: Loop) -> Caller:
+    worker = loop.host.worker(session_of(loop).id, activity_id=loop.driver)
+    worker.attaches, worker.client_name = False, loop.state.client_name
+    return worker
+
+
+def call(loop: Loop, operation: str, **arguments: Any) -> dict[str, Any]:
+    return loop.host.call(caller(loop), operation, arguments)
+
+
+def repository(loop: Loop) -> Path:
+    return workspaces.primary(loop.host.db, loop.state.project_id).root
+
+
+def started_by(loop: Loop, operation_id: str) -> str | None:
+    """The activity that an activity.start began, when a crash came before the loop could store its id."""
+    entry = journal.find(loop.host.db, loop.state.session_id, operation_id)
+    activity_id: str | None = entry.data.get("activityId") if entry else None
+    return activity_id if activity_id and activity_store.find(loop.host.db, activity_id) else None

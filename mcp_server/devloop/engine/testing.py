@@ -1,0 +1,111 @@
+"""Running a test command in a worktree and judging it: what L1, L2 and the baseline have in common."""
+
+import json
+import time
+from dataclasses import dataclass
+from itertools import count
+
+from mcp_server.devloop.engine import checkouts, jobs, review, session
+from mcp_server.devloop.judge import trees, verdicts
+from mcp_server.devloop.judge.verdicts import Baseline, Run
+from mcp_server.devloop.models import Failure
+from mcp_server.devloop.state import Checkout, Job
+from mcp_server.devloop.store.loops import Loop
+
+BASELINE = "baseline.json"
+
+
+@dataclass
+class Judged:
+    run: Run
+    failures: list[Failure]
+    duration_ms: int
+
+
+def new_run_id(loop: Loop, prefix: str, folder: str) -> str:
+    """The UTC date and time; when that is taken, the next free four digits."""
+    day, minute = time.strftime("%Y%m%d %H%M", time.gmtime()).split()
+    names = (f"{prefix}-{day}-{number % 10_000:04}" for number in count(int(minute)))
+    return next(name for name in names if not (loop.folder / folder / name).exists())
+
+
+def known_tests(loop: Loop, unit_id: str) -> set[str]:
+    """The tests that have run since the tester's last step."""
+    return set(json.loads(loop.read(f"units/{unit_id}/tests.json") or "[]"))
+
+
+def set_known_tests(loop: Loop, unit_id: str, names: set[str]) -> None:
+    loop.write(f"units/{unit_id}/tests.json", json.dumps(sorted(names), indent=0) + "\n")
+
+
+def _run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
+    """A unit's tests, or without one the regression command. None until it has ended."""
+
+    def make() -> Job:
+        if checkout.littered:
+            review.sweep(loop, checkout)
+        review.worktree(loop, checkout).drop_bytecode(checkout.tree)
+        checkout.littered = True
+        commands, seconds = loop.state.commands, loop.settings.test_timeout_seconds
+        if unit_id:
+            return jobs.new(loop, "test", commands.test, seconds, unit_id)
+        return jobs.new(loop, "regression", commands.regression or "true", seconds)
+
+    ended = jobs.drive(loop, checkout, make)
+    if ended is None:
+        return None
+    swaying = review.sweep(loop, checkout)
+    why = f"the tests or the runner's files changed while they ran: {', '.join(swaying[:20])}"
+    return Judged(
+        jobs.harvest(loop, *ended), [verdicts.whole_run(why)] if swaying else [], jobs.duration_ms(ended[1])
+    )
+
+
+def run_unit_tests(loop: Loop, checkout: Checkout, unit_id: str) -> Judged | None:
+    if judged := _run(loop, checkout, unit_id):
+        known = known_tests(loop, unit_id)
+        if not judged.failures:
+            set_known_tests(loop, unit_id, known | verdicts.executed(judged.run))
+        judged.failures += verdicts.of_unit(judged.run, known)
+    return judged
+
+
+def run_regression(loop: Loop, checkout: Checkout) -> Judged | None:
+    if judged := _run(loop, checkout, None):
+        baseline = loop.load(BASELINE, Baseline) or Baseline(
+            exited_cleanly=True, had_report=False, passed=[], failed=[]
+        )
+        # A unit that is waiting for its own rework cannot hold up the one that it depends on.
+        waiting = (unit.id for unit in loop.units.units if unit.status != "passed" and unit.last_run)
+        excused = {name for unit_id in waiting for name in known_tests(loop, unit_id)}
+        judged.failures += verdicts.of_regression(judged.run, baseline, excused, loop.state.named_tests)
+    return judged
+
+
+def take_baseline(loop: Loop) -> bool:
+    """Run the regression command at the loop's start, in a worktree of its own. True when it has moved on."""
+    state = loop.state
+    if state.baseline is None:
+        tree = trees.tree_of(session.repository(loop), state.base)
+        state.baseline = checkouts.planned(checkouts.free_branch(loop, "baseline"), state.base, tree)
+    checkout = state.baseline
+    if not state.needs_baseline:
+        if checkouts.clean_up(loop, checkout):
+            checkouts.drop_merged_branch(loop, checkout.branch)
+        state.baseline = None
+        return True
+    if not checkouts.is_there(loop, checkout) or checkout.stage == "new":
+        return checkouts.create(loop, checkout, state.base)
+    if checkout.stage != "ready":
+        return checkouts.set_up(loop, checkout)
+    if judged := _run(loop, checkout, None):
+        baseline = verdicts.baseline_of(judged.run)
+        loop.write(BASELINE, baseline)
+        loop.write("baseline.log", judged.run.log)
+        loop.log(
+            "baseline_taken",
+            f"At the start, {len(baseline.passed)} tests pass and {len(baseline.failed)} fail.",
+        )
+        state.needs_baseline = False
+        review.move(loop, checkout, state.base, trees.tree_of(session.repository(loop), state.base))
+    return judged is not None

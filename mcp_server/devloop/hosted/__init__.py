@@ -1,0 +1,1 @@
+"""The hosted driver: a controller that has hosted agents take the steps."""

@@ -1,0 +1,1 @@
+"""What an agent may change, and what a test run proves."""

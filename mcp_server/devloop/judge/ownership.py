@@ -1,0 +1,191 @@
+"""Who may change what. A coder changes no test and nothing that steers the runner; a tester only tests."""
+
+import configparser
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cached_property
+from typing import Any, Literal
+
+from mcp_server.devloop.state import State
+
+Rule = Literal["code", "tests", "scaffold", "setup", "nothing", "anything"]
+
+# Both lists are gitignore patterns, so that a hosted role's grant can use them too.
+TESTS = (
+    *("test/", "tests/", "__tests__/", "__mocks__/", "__snapshots__/", "testdata/"),
+    *("test_*.py", "*_test.py", "tests.py", "*_test.go", "*_spec.rb", "*_test.rb", "*_test.exs"),
+    *("*.test.*", "*.spec.[jt]s", "*.spec.[jt]sx", "*.spec.[cm][jt]s"),
+)
+STEERING = (
+    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "noxfile.py"),
+    # Python imports these by itself, or in place of the runner.
+    *("sitecustomize.*", "usercustomize.*", "sitecustomize/", "usercustomize/", "pytest.py", "pytest.pyc"),
+    *(
+        "pytest/",
+        "_pytest/",
+        "pluggy/",
+        "pluggy.py",
+        "iniconfig/",
+        "iniconfig.py",
+        "unittest/",
+        "unittest.py",
+    ),
+    *(
+        "jest.config.*",
+        "jest.setup.*",
+        "setuptests.*",
+        "vitest.config.*",
+        "vitest.setup.*",
+        "vitest.workspace.*",
+    ),
+    *(".mocharc*", "karma.conf.*", "ava.config.*", "playwright.config.*", "cypress.config.*", ".taprc"),
+    *("phpunit.xml*", ".rspec", "spec_helper.rb", "nextest.toml", "junit-platform.properties", "testng.xml"),
+)
+
+
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """Letter case is ignored, as it is by some file systems."""
+    folders = {pattern[:-1] for pattern in patterns if pattern.endswith("/")}
+    names = re.compile("|".join(translate(pattern) for pattern in patterns if not pattern.endswith("/")))
+
+    def matches(path: str) -> bool:
+        parts = path.lower().split("/")
+        return bool(names.match(parts[-1])) or not folders.isdisjoint(parts[:-1])
+
+    return matches
+
+
+is_test, is_steering = _matcher(TESTS), _matcher(STEERING)
+
+
+def _keys(load: Callable[[str], Any], *paths: str) -> Callable[[str], Any]:
+    def pick(text: str) -> list[Any]:
+        document, found = load(text), []
+        for path in paths:
+            value = document
+            for key in path.split("/"):
+                value = value.get(key) if isinstance(value, dict) else None
+            found += [(path, value)] if value is not None else []
+        return found
+
+    return pick
+
+
+def _ini(text: str) -> dict[str, Any]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    parser.read_string(text)
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def _package(text: str) -> list[Any]:
+    scripts = dict(_keys(json.loads, "scripts")(text)).get("scripts", {})
+    tests = sorted(pair for pair in dict(scripts).items() if re.match(r"(?:pre|post)?test", pair[0]))
+    return [*_keys(json.loads, "jest", "jest-junit", "mocha", "ava", "vitest", "tap")(text), *tests]
+
+
+def _blocks(opening: str) -> Callable[[str], Any]:
+    """For manifests that are programs: each `{ … }` that follows `opening`."""
+
+    def pick(text: str) -> list[str]:
+        found, end = [], 0
+        while match := re.compile(opening + r"\s*\{").search(text, end):
+            depth, end = 1, len(text)
+            for brace in re.compile("[{}]").finditer(text, match.end()):
+                if not (depth := depth + (1 if brace[0] == "{" else -1)):
+                    end = brace.end()
+                    break
+            found.append(text[match.start() : end])
+        return found
+
+    return pick
+
+
+_VITE, _GRADLE = _blocks(r"\btest\s*:"), _blocks(r"""(?:\btest|[("'<]+[tT]est[)"'>(]+)""")
+MANIFESTS: dict[str, Callable[[str], Any]] = {
+    # A shared manifest: how to pick out the part of it that steers the runner.
+    "pyproject.toml": _keys(tomllib.loads, "tool/pytest", "tool/tox", "project/entry-points/pytest11"),
+    "setup.cfg": _keys(_ini, "tool:pytest", "pytest", "tox:tox", "options.entry_points/pytest11"),
+    "entry_points.txt": _keys(_ini, "pytest11"),
+    "package.json": _package,
+    ".npmrc": re.compile(r"(?m)^\s*(?:script-shell|node-options).*").findall,
+    "cargo.toml": _keys(tomllib.loads, "test", "lib/test", "lib/harness", "package/autotests"),
+    "pom.xml": lambda text: [
+        *(part.partition("</plugin>")[0] for part in text.split("<plugin>")[1:] if "surefire" in part),
+        *re.findall(r"<(?:skipTests|maven\.test\.[\w.]+)>[^<]*", text),
+    ],
+    **dict.fromkeys(("vite.config.js", "vite.config.ts", "vite.config.mjs", "vite.config.mts"), _VITE),
+    **dict.fromkeys(("build.gradle", "build.gradle.kts"), _GRADLE),
+}
+
+
+def is_manifest(path: str) -> bool:
+    return path.lower().rpartition("/")[2] in MANIFESTS
+
+
+def runner_section(path: str, content: bytes | None) -> Any:
+    """A manifest that cannot be read counts whole."""
+    text = (content or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    try:
+        return MANIFESTS[path.lower().rpartition("/")[2]](text) if text.strip() else []
+    except (ValueError, TypeError, RecursionError, configparser.Error):
+        return text
+
+
+def tests_path(state: State, unit_id: str) -> str:
+    return state.tests_path.replace("{unit}", unit_id)
+
+
+@dataclass
+class Ownership:
+    state: State
+
+    @cached_property
+    def _unit_tests(self) -> re.Pattern[str]:
+        pattern = re.escape(self.state.tests_path.rstrip("/")).replace(r"\{unit\}", "[a-z-]+-(?:be|fe|mw|db)")
+        return re.compile(pattern + "(?:/|$)", re.IGNORECASE)
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        """The files that the test commands name, such as a script that they run."""
+        commands = self.state.commands
+        words = set(re.findall(r"[\w./@+-]+", f"{commands.test} {commands.regression or ''}"))
+        recipes = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
+        modules = {word.replace(".", "/") + ".py" for word in re.findall(r"\s-[mp] *([\w.]+)", commands.test)}
+        named = {word.removeprefix("./") for word in words}
+        return named | modules | {name for word in words for name in recipes.get(word, ())}
+
+    def is_unit_test(self, path: str) -> bool:
+        return bool(self._unit_tests.match(path))
+
+    def is_guarded(self, path: str) -> bool:
+        """Whether a coder must leave the whole file alone."""
+        named = path in self._scripts and not is_manifest(path)
+        return named or self.is_unit_test(path) or is_test(path) or is_steering(path)
+
+    def is_watched(self, path: str) -> bool:
+        """Whether a file matters even when git ignores it. Copies of tests in build output do not."""
+        in_tests = self.is_unit_test(path) or path.lower().startswith(("test/", "tests/"))
+        return in_tests or is_steering(path) or is_manifest(path) or path in self._scripts
+
+    def allows(
+        self, rule: Rule, path: str, unit_id: str | None, was_there_at_start: Callable[[str], bool]
+    ) -> bool:
+        """Under the rule `code`, a manifest's runner section is checked apart from this."""
+        if rule == "code":
+            return not self.is_guarded(path)
+        if rule == "scaffold":
+            return not self.is_unit_test(path)
+        if rule == "setup":  # It runs the coder's code. What it installs elsewhere may hold anything.
+            above_tests = self.state.tests_path.startswith(path[: path.rfind("/") + 1])
+            return not (self.is_unit_test(path) or (above_tests and self.is_guarded(path)))
+        if rule != "tests":
+            return rule == "anything"
+        own = tests_path(self.state, unit_id or "").rstrip("/")
+        is_own = path == own or path.startswith(own + "/")
+        if path in self.state.named_tests and not is_steering(path):
+            return is_own or was_there_at_start(path)
+        return is_own and not was_there_at_start(path)

@@ -1,0 +1,120 @@
+"""Whether a test run passes. Pure functions of its exit and its report."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from mcp_server.devloop.judge.junit import Outcome
+from mcp_server.devloop.models import Counts, Failure, Record
+from mcp_server.host.wire import excerpt
+
+WHOLE_RUN = "the test run"
+MOST_FAILURES = 200
+
+_COMPARISONS = (
+    re.compile(r"assert (?P<got>.{1,300}?) == (?P<expected>.{1,300})"),
+    re.compile(
+        r"[Ee]xpected:? [<\[]?(?P<expected>.{1,300}?)[>\]]? but (?:was|found|got):? [<\[]?(?P<got>[^>\]\n]{1,300})"
+    ),
+    re.compile(r"Expected: (?P<expected>.{1,300})\s+Received: (?P<got>.{1,300})"),
+    re.compile(r"AssertionError: (?P<got>.{1,300}?) != (?P<expected>.{1,300})"),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    ending: str | None
+    """How the command went wrong; None when it exited with 0."""
+    outcomes: list[Outcome] | None
+    unreadable: str = ""
+    log: str = ""
+
+
+class Baseline(Record):
+    """baseline.json: the regression command's run at the loop's start."""
+
+    exited_cleanly: bool
+    had_report: bool
+    passed: list[str]
+    failed: list[str]
+
+
+def baseline_of(run: Run) -> Baseline:
+    return Baseline(
+        exited_cleanly=run.ending is None,
+        had_report=run.outcomes is not None,
+        passed=_named(run, "passed"),
+        failed=_named(run, "failed"),
+    )
+
+
+def _named(run: Run, result: str) -> list[str]:
+    return sorted({outcome.name for outcome in run.outcomes or () if outcome.result == result})
+
+
+def executed(run: Run) -> set[str]:
+    return {outcome.name for outcome in run.outcomes or () if outcome.result != "skipped" and outcome.is_real}
+
+
+def count(run: Run) -> Counts:
+    results = [outcome.result for outcome in run.outcomes or ()]
+    return Counts(total=len(results), passed=results.count("passed"), failed=results.count("failed"))
+
+
+def of_unit(run: Run, known: Iterable[str]) -> list[Failure]:
+    """Why a unit's run fails. `known` are the tests that have run since the tester's last step."""
+    if run.outcomes is None:
+        return [whole_run("; ".join(filter(None, (run.ending, run.unreadable))), run.log)]
+    failures = [_failure(outcome) for outcome in run.outcomes if outcome.result == "failed"]
+    if all(outcome.is_real for outcome in run.outcomes):  # Otherwise it is plain why tests are absent.
+        failures += map(_vanished, sorted(set(known) - executed(run)))
+    if not failures and (run.ending or not executed(run)):
+        why = filter(None, (run.ending, None if executed(run) else "no test was executed"))
+        failures.append(whole_run("; ".join(why), run.log))
+    return failures[:MOST_FAILURES]
+
+
+def of_regression(
+    run: Run, baseline: Baseline, excused: set[str], revised_files: Iterable[str]
+) -> list[Failure]:
+    """What fails now and did not at the loop's start. The tests of `revised_files` may have gone."""
+    if run.outcomes is None:
+        broke = baseline.had_report or (run.ending and baseline.exited_cleanly)
+        return [whole_run(f"regressionCommand: {run.ending or run.unreadable}", run.log)] if broke else []
+    failing = [outcome for outcome in run.outcomes if outcome.result == "failed"]
+    tolerated = excused.union(baseline.failed)
+    failures = [_failure(outcome) for outcome in failing if outcome.name not in tolerated]
+    if not failures:
+        # Parameters may be random, so a test counts as present under any of them.
+        present = {name.partition("[")[0] for name in executed(run)}
+        stems = [PurePosixPath(path).name.partition(".")[0] for path in revised_files]
+        gone = (name for name in baseline.passed if name.partition("[")[0] not in present)
+        failures = [_vanished(name) for name in gone if not any(stem in name for stem in stems)]
+    if run.ending and not failing and baseline.exited_cleanly:
+        failures.append(whole_run(f"regressionCommand: {run.ending}", run.log))
+    for failure in failures:
+        failure.hint = f"A regression. {failure.hint}"
+    return failures[:MOST_FAILURES]
+
+
+def whole_run(why: str, log: str = "") -> Failure:
+    return Failure(test=WHOLE_RUN, expected="a clean run", got=why, stack=log[-3000:], hint=why)
+
+
+def _vanished(name: str) -> Failure:
+    hint = "This test ran before, and is now absent or skipped."
+    return Failure(test=name, expected="to run", got="absent or skipped", stack="", hint=hint)
+
+
+def _failure(outcome: Outcome) -> Failure:
+    text = f"{outcome.message[:1000]}\n{outcome.stack[:1000]}"
+    match = next(filter(None, (pattern.search(text) for pattern in _COMPARISONS)), None)
+    stack = outcome.stack
+    return Failure(
+        test=outcome.name,
+        expected=match["expected"] if match else "to pass",
+        got=match["got"] if match else excerpt(outcome.message, 300),
+        stack=stack if len(stack) <= 4000 else f"{stack[:1500]}\n…\n{stack[-2500:]}",
+        hint=excerpt(outcome.message.partition("\n")[0], 300) or "It failed.",
+    )

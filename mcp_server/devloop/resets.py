@@ -1,0 +1,63 @@
+"""Taking finished or running work back. These change only the loop's files; the engine then stops the jobs."""
+
+from mcp_server.devloop.models import Role, Unit
+from mcp_server.devloop.state import Checkout
+from mcp_server.devloop.store import progress
+from mcp_server.devloop.store.loops import Loop
+
+
+def cancel_job(loop: Loop, checkout: Checkout | None) -> None:
+    if checkout and checkout.job:
+        loop.state.cancelled.append(checkout.job)
+        checkout.job = None
+
+
+def _interrupt(loop: Loop, unit_id: str, why: str) -> None:
+    work = loop.state.work[unit_id]
+    cancel_job(loop, work.checkout)
+    work.attempt = work.passed_hash = None
+    for step in [step for step in loop.state.steps if step.unit_id == unit_id]:
+        progress.withdraw(loop, step, why)
+
+
+def retest(loop: Loop, unit: Unit, why: str) -> None:
+    """Send a unit back to `pending`. It needs an agent only if it did already."""
+    _interrupt(loop, unit.id, why)
+    if (checkout := loop.state.work[unit.id].checkout) and checkout.stage != "new":
+        checkout.stage = "behind"
+    loop.move_unit(unit, "pending", why)
+
+
+def rework(loop: Loop, unit: Unit, roles: list[Role], why: str) -> None:
+    """Send a unit back to these roles, with all of its retries."""
+    work = loop.state.work[unit.id]
+    order: tuple[Role, ...] = ("coder", "tester")
+    work.needs = [role for role in order if role in roles or role in work.needs]
+    work.reason, unit.retries = why, 0
+    retest(loop, unit, why)
+
+
+def retire(loop: Loop, unit_id: str) -> None:
+    _interrupt(loop, unit_id, "the SDD dropped its unit")
+    if checkout := loop.state.work.pop(unit_id).checkout:
+        loop.state.retired.append(checkout)
+
+
+def reopen(loop: Loop, why: str) -> None:
+    """Whatever L2 has shown, or is showing, no longer counts."""
+    state = loop.state
+    state.shipped = False
+    if state.round:
+        cancel_job(loop, state.root)
+        if state.round.service:
+            state.cancelled.append(state.round.service)
+        for step in [step for step in state.steps if step.role in ("bug-triager", "integrator")]:
+            progress.withdraw(loop, step, why)
+        state.round = None
+
+
+def add_feedback(loop: Loop, text: str) -> None:
+    loop.state.feedback.append(text)
+    loop.units.l2_rounds, loop.state.flaked = 0, False
+    loop.log("human_feedback", text, by="human")
+    reopen(loop, "feedback reopened the PRD")

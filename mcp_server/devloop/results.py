@@ -1,0 +1,177 @@
+"""What the DevLoop operations give. A file's format keeps its own field names inside them."""
+
+from typing import Literal
+
+from mcp_server.activities.models import Activity
+from mcp_server.devloop.models import Bug, Diff, Event, Project, Role, TodoList, Unit
+from mcp_server.devloop.state import Commands, EscalationKind, Revisions
+from mcp_server.devloop.store.memory import Memory
+from mcp_server.host.wire import Model
+
+
+class Created(Model):
+    project: Project
+    dir: str
+    branch: str
+    warning: str | None = None
+
+
+class Answer(Model):
+    action: str
+    label: str
+    needs: Literal["text", "tokenBudget"] | None = None
+
+
+class Question(Model):
+    id: str
+    kind: EscalationKind
+    reason: str
+    unit_id: str | None = None
+    answers: list[Answer]
+
+
+class AgentProgress(Model):
+    step_id: str
+    role: Role
+    unit_id: str | None = None
+    status: str
+    hosted: bool
+    session_id: str | None = None
+    current_step: int
+    total_steps: int
+    progress: str
+
+
+class RunningJob(Model):
+    kind: str
+    unit_id: str | None = None
+    activity_id: str | None = None
+
+
+class OpenBug(Model):
+    id: str
+    title: str
+    status: str
+    severity: str
+    unit_id: str | None = None
+
+
+class LoopSummary(Model):
+    project: Project
+    project_id: str
+    branch: str
+    unit_counts: dict[str, int]
+
+
+class Status(Model):
+    """One loop, or without an id, `loops`."""
+
+    loops: list[LoopSummary] | None = None
+    unreadable: list[str] | None = None
+    project: Project | None = None
+    project_id: str | None = None
+    dir: str | None = None
+    branch: str | None = None
+    root: str | None = None
+    units: list[Unit] | None = None
+    unit_counts: dict[str, int] | None = None
+    l2_gate_open: bool | None = None
+    l2_rounds: int | None = None
+    l2_budget: int | None = None
+    revisions: Revisions | None = None
+    commands: Commands | None = None
+    agents: list[AgentProgress] | None = None
+    jobs: list[RunningJob] | None = None
+    open_bugs: list[OpenBug] | None = None
+    open_bug_count: int | None = None
+    escalation: Question | None = None
+    controller_activity_id: str | None = None
+    metering: str | None = None
+    recent: list[Event] | None = None
+    next_cursor: str | None = None
+
+
+class StepView(Model):
+    id: str
+    role: Role
+    unit_id: str | None = None
+    root: str
+    brief: str
+
+
+class Next(Model):
+    state: Literal["step", "waiting", "blocked", "done"]
+    step: StepView | None = None
+    detail: str | None = None
+    jobs: list[RunningJob] | None = None
+    escalation: Question | None = None
+    branch: str | None = None
+    diffstat: str | None = None
+    merge: str | None = None
+
+
+class Finished(Model):
+    accepted: bool
+    detail: str
+
+
+class Text(Model):
+    text: str
+    next_cursor: str | None = None
+
+
+class Written(Model):
+    rev: int
+    diff: Diff | None = None
+    draft: list[str] | None = None
+    problems: list[str] | None = None
+    note: str | None = None
+
+
+class Triaged(Model):
+    action: str
+    detail: str
+    project: Project
+
+
+class Todo(Model):
+    todo: TodoList
+
+
+class Remembered(Model):
+    memory: Memory
+    path: str
+
+
+class Decided(Model):
+    done: str
+    project: Project | None = None
+
+
+class Controller(Model):
+    activity: Activity
+
+
+class Timeline(Model):
+    events: list[Event]
+    next_cursor: str | None = None
+
+
+class Bugs(Model):
+    bugs: list[Bug]
+    next_cursor: str | None = None
+
+
+class Document(Model):
+    path: str
+    rev: int | None = None
+
+
+class Documents(Model):
+    documents: list[Document]
+    next_cursor: str | None = None
+
+
+class Memories(Model):
+    memories: list[Memory]
+    next_cursor: str | None = None

@@ -1,0 +1,179 @@
+"""loop.json: what the host must remember between calls, beyond the documents."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from mcp_server.devloop.models import CaseFailure, Counts, Failure, Record, Role
+
+FORMAT = 1
+
+EscalationKind = Literal[
+    "prd_conflict",
+    "retry_budget",
+    "l2_budget",
+    "token_budget",
+    "spec_ambiguous",
+    "low_confidence",
+    "repeated_flake",
+    "setup_failed",
+    "host_failed",
+    "paused",
+]
+JobKind = Literal["repository-setup", "setup", "test", "regression", "serve", "cases"]
+
+
+class Commands(Record):
+    test: str
+    serve: str | None = None
+    setup: str | None = None
+    regression: str | None = None
+
+
+class Job(Record):
+    """One command of the host's. It is stored before it starts, and `id` is its operationId."""
+
+    id: str
+    kind: JobKind
+    command: str
+    timeout: float
+    unit_id: str | None = None
+    activity_id: str | None = None
+    started_at: str
+
+
+class Checkout(Record):
+    """A worktree, and what the host has accepted in it. Its branch and its files prove nothing."""
+
+    branch: str
+    head: str
+    tree: str
+    """The files to commit: `head`'s, or those of a merge that is not resolved yet."""
+    seal: str
+    """`tree`, with the ignored files that could sway a test run."""
+    creation: str
+    """The operationId that makes the worktree."""
+    workspace_id: str | None = None
+    root: str | None = None
+    stage: Literal["new", "behind", "bare", "ready", "kept"] = "new"
+    """`behind` lacks the loop's newest commits, `bare` lacks its set-up, `kept` could not be cleaned up."""
+    was_set_up: bool = False
+    unwritten: bool = False
+    """The files have yet to be made to match `tree`."""
+    littered: bool = False
+    """A command of the host's has run here, and what it left is not anybody's work."""
+    trusted: bool = False
+    """It was in a person's hands, so whatever it now holds is taken as it is."""
+    merging: str | None = None
+    conflicts: list[str] = Field(default_factory=list)
+    author: Role | None = None
+    """The role that may have left changes here."""
+    job: Job | None = None
+
+
+class Attempt(Record):
+    """An L1 run that is under way."""
+
+    run_id: str
+    counts: Counts | None = None
+    """Set once the unit's own tests have run."""
+    failures: list[Failure] = Field(default_factory=list)
+    duration_ms: int = 0
+
+
+class Work(Record):
+    """A unit's progress."""
+
+    acceptance_hash: str
+    needs: list[Role]
+    """The steps that must come before its next test run."""
+    written_by: list[Role] = Field(default_factory=list)
+    reason: str | None = None
+    """Why it came back, for the next brief."""
+    attempts: int = 0
+    passed_hash: str | None = None
+    checkout: Checkout | None = None
+    attempt: Attempt | None = None
+
+
+class Round(Record):
+    """An L2 run, and then its remedy."""
+
+    run_id: str
+    started_at: str
+    stage: Literal["tests", "serve", "stopping", "triage", "wiring", "escalated"] = "tests"
+    suites: list[str]
+    """The units whose tests have yet to be rerun. The empty name is the regression command."""
+    service: Job | None = None
+    started: bool = False
+    failures: list[CaseFailure] = Field(default_factory=list)
+
+
+class Step(Record):
+    id: str
+    role: Role
+    unit_id: str | None = None
+    holder: str | None = None
+    """A session. A step without one is offered again."""
+    hosted: bool = False
+    paused: bool = False
+    resume_token: str | None = None
+    """The hosted agent's session, whose transcript it goes on from."""
+    prd_rev: int = 0
+    feedback_seen: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.unit_id}" if self.unit_id else self.role
+
+
+class Escalation(Record):
+    id: str
+    kind: EscalationKind
+    reason: str
+    unit_id: str | None = None
+    raised_at: str
+
+
+class Revisions(Record):
+    prd: int = 0
+    sdd: int = 0
+    units: int = 0
+    spec: int = 0
+
+
+class State(Record):
+    format: int = FORMAT
+    project_id: str
+    """The repository's project, whose sessions see this loop."""
+    session_id: str
+    client_name: str | None = None
+    base: str
+    commands: Commands
+    tests_path: str
+    prd: Literal["site", "brief"]
+    revisions: Revisions = Field(default_factory=Revisions)
+    designed_for: int = 0
+    """The revision of the PRD that the SDD answers."""
+    has_conflict: bool = False
+    feedback: list[str] = Field(default_factory=list)
+    """What the PRD has yet to take in."""
+    spec_units: list[str] = Field(default_factory=list)
+    named_tests: list[str] = Field(default_factory=list)
+    needs_scaffold: bool
+    needs_baseline: bool
+    root: Checkout
+    baseline: Checkout | None = None
+    work: dict[str, Work] = Field(default_factory=dict)
+    retired: list[Checkout] = Field(default_factory=list)
+    """The worktrees of units that the SDD has dropped."""
+    cancelled: list[Job] = Field(default_factory=list)
+    """Jobs to stop. Nothing else starts until they have gone."""
+    round: Round | None = None
+    flaked: bool = False
+    shipped: bool = False
+    steps: list[Step] = Field(default_factory=list)
+    finished: list[Step] = Field(default_factory=list)
+    """The latest, so that a repeated finishStep is harmless."""
+    escalations: list[Escalation] = Field(default_factory=list)
+    controller: str | None = None

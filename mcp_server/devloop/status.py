@@ -1,0 +1,174 @@
+"""A loop as people and agents see it. Nothing here grows with the length of its timeline."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from mcp_server.activities import registry
+from mcp_server.activities import store as activity_store
+from mcp_server.activities.models import FINAL_STATES
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import mask_text
+from mcp_server.devloop import rules
+from mcp_server.devloop.models import Event
+from mcp_server.devloop.results import (
+    AgentProgress,
+    Answer,
+    LoopSummary,
+    OpenBug,
+    Question,
+    RunningJob,
+    Status,
+)
+from mcp_server.devloop.state import Commands, Escalation, EscalationKind, Step
+from mcp_server.devloop.store import bugs, logs, loops, progress
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host import wire
+from mcp_server.host.call import Call
+from mcp_server.host.wire import PageArguments, excerpt
+
+METERING = "token_used counts hosted agents only. A client's own tokens are not metered."
+SHOWN = 12
+
+_RETRY = Answer(action="retry", label="Try again")
+_ADOPT = Answer(action="adopt", label="I changed the worktree myself: test it as it is")
+_ANSWER = Answer(action="answer", label="Answer, and have the PRD revised", needs="text")
+ANSWERS: dict[EscalationKind, tuple[Answer, ...]] = {
+    "prd_conflict": (_ANSWER, _RETRY),
+    "retry_budget": (_RETRY, _ADOPT),
+    "l2_budget": (_RETRY, _ADOPT, _ANSWER),
+    "token_budget": (Answer(action="raiseBudget", label="Raise the budget", needs="tokenBudget"),),
+    "spec_ambiguous": (_ANSWER, _RETRY, _ADOPT),
+    "low_confidence": (Answer(action="apply", label="Apply the triage"), _ANSWER, _RETRY, _ADOPT),
+    "repeated_flake": (_RETRY, _ANSWER, _ADOPT),
+    "setup_failed": (_RETRY, _ADOPT),
+    "host_failed": (_RETRY,),
+    "paused": (
+        Answer(action="resume", label="Resume where they stopped"),
+        Answer(action="restart", label="Start their steps afresh"),
+    ),
+}
+
+
+def answers_to(loop: Loop, escalation: Escalation) -> list[Answer]:
+    barred = {
+        "retry": escalation.kind == "prd_conflict" and loop.state.has_conflict,
+        "apply": loop.state.round is None,
+    }
+    return [answer for answer in ANSWERS[escalation.kind] if not barred.get(answer.action)]
+
+
+def question(loop: Loop) -> Question | None:
+    for each in loop.state.escalations:
+        return Question(
+            id=each.id,
+            kind=each.kind,
+            reason=each.reason,
+            unit_id=each.unit_id,
+            answers=answers_to(loop, each),
+        )
+    return None
+
+
+def jobs(loop: Loop) -> list[RunningJob]:
+    state = loop.state
+    places = [
+        (None, state.root),
+        (None, state.baseline),
+        *((id, work.checkout) for id, work in state.work.items()),
+    ]
+    found = [(unit_id, checkout.job) for unit_id, checkout in places if checkout and checkout.job]
+    found += [(None, state.round.service)] if state.round and state.round.service else []
+    return [
+        RunningJob(kind=job.kind, unit_id=unit_id or job.unit_id, activity_id=job.activity_id)
+        for unit_id, job in found[:32]
+    ]
+
+
+def events(loop: Loop, before: int | None = None) -> Iterator[tuple[Event, int]]:
+    """The newest first, each with its offset."""
+    lines = logs.lines_before(loop.folder / logs.TIMELINE, before)
+    return ((event, at) for line, at in lines if (event := logs.parse(Event, line)))
+
+
+def live_controller(loop: Loop) -> str | None:
+    activity_id = loop.state.controller
+    row = (
+        activity_store.find(loop.host.db, activity_id) if activity_id else None
+    )  # Its start may have failed.
+    return activity_id if row and registry.state_of(loop.host, row) not in FINAL_STATES else None
+
+
+def _agent(loop: Loop, step: Step) -> AgentProgress | None:
+    state = progress.state_of(loop, step)
+    if state is None:
+        return None
+    count = f" {state.current_step + 1}/{state.total_steps} {state.doing}" if state.total_steps else ""
+    return AgentProgress(
+        step_id=step.id,
+        role=step.role,
+        unit_id=step.unit_id,
+        status=state.status,
+        hosted=step.hosted,
+        session_id=step.holder,
+        current_step=state.current_step,
+        total_steps=state.total_steps,
+        progress=progress.title(step) + count,
+    )
+
+
+def _summary(loop: Loop) -> LoopSummary:
+    return LoopSummary(
+        project=loop.project,
+        project_id=loop.state.project_id,
+        branch=loop.state.root.branch,
+        unit_counts=Counter(unit.status for unit in loop.units.units),
+    )
+
+
+def describe(loop: Loop, cursor: str | None) -> Status:
+    state, unresolved = loop.state, bugs.having(loop, *bugs.UNRESOLVED)
+    steps = [*state.steps, *state.finished[:-4:-1]][:32]
+    commands = {name: command and excerpt(mask_text(command), 300) for name, command in state.commands}
+    status = Status(
+        **dict(_summary(loop)),
+        dir=str(loop.folder),
+        root=state.root.root,
+        l2_gate_open=rules.l2_gate_open(loop.units.units, state.work),
+        l2_rounds=loop.units.l2_rounds,
+        l2_budget=loop.units.l2_budget,
+        revisions=state.revisions,
+        commands=Commands(**commands),
+        agents=list(filter(None, (_agent(loop, step) for step in steps))),
+        jobs=jobs(loop),
+        open_bugs=[OpenBug.model_validate(bug, from_attributes=True) for bug in unresolved[-SHOWN:]],
+        open_bug_count=len(unresolved),
+        escalation=question(loop),
+        controller_activity_id=live_controller(loop),
+        metering=METERING,
+        recent=[event for event, _ in islice(events(loop), 4)],
+        units=[],
+    )
+    room = wire.MAX_RESULT_CHARACTERS - 1000 - len(wire.dumps(status.to_wire()))
+    start, status.units = wire.offset(cursor), []
+    for position, unit in enumerate(loop.units.units[start:], start):
+        room -= len(unit.dumps(None))
+        if room < 0 and status.units:
+            status.next_cursor = str(position)
+            break
+        status.units.append(unit)
+    return status
+
+
+def list_loops(call: Call, cursor: str | None) -> Status:
+    """Newest first: the project's loops, or for a person outside any, all."""
+    found, unreadable = [], []
+    for folder in loops.folders(call.host):
+        if call.opened is None or loops.project_of(call.host, folder) == call.opened.project_id:
+            try:
+                found.append(_summary(loops.read(call.host, folder.name)))
+            except MoorageError as error:
+                unreadable.append(excerpt(error.message, 400))
+    found.sort(key=lambda summary: summary.project.created_at, reverse=True)
+    shown, next_cursor = wire.page(found[wire.offset(cursor) :], PageArguments(cursor=cursor, limit=1000))
+    return Status(loops=shown, unreadable=unreadable[:10] or None, next_cursor=next_cursor)

@@ -1,0 +1,1 @@
+"""A loop's files: whole after any crash, and safe under concurrent writers."""

@@ -1,0 +1,144 @@
+"""agent-state/: each step's state, its todo list, and snapshots of what went in and came out."""
+
+import json
+from typing import Any, Literal
+
+from mcp_server.base import clock
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.models import AgentError, AgentState, Role, Source, TodoItem, TodoList, TodoStatus
+from mcp_server.devloop.state import Step
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.wire import excerpt
+
+REMEMBERED_STEPS = 32
+
+
+def source_of(role: Role) -> Source:
+    return "pm-agent" if role == "pm" else role
+
+
+def snapshot_path(step: Step, end: Literal["in", "out"]) -> str:
+    return f"agent-state/snapshots/{step.id}-{end}.json"
+
+
+def _snapshot(loop: Loop, step: Step, end: Literal["in", "out"], **facts: Any) -> str:
+    data = {"call_id": step.id, "agent": step.role, "unit_id": step.unit_id, **facts}
+    loop.write(snapshot_path(step, end), json.dumps(data, ensure_ascii=False, indent=2) + "\n")
+    return snapshot_path(step, end)
+
+
+def state_of(loop: Loop, step: Step) -> AgentState | None:
+    """None when a later step of the same role and unit has replaced it."""
+    state = loop.load(f"agent-state/{step.name}.json", AgentState)
+    return state if state and state.call_id == step.id else None
+
+
+def update(loop: Loop, step: Step, **facts: Any) -> None:
+    if state := state_of(loop, step):
+        loop.write(
+            f"agent-state/{step.name}.json", state.model_copy(update={**facts, "updated_at": clock.now()})
+        )
+
+
+def begin(loop: Loop, step: Step, brief: str) -> None:
+    state = AgentState(
+        agent=step.role,
+        unit_id=step.unit_id,
+        status="running",
+        call_id=step.id,
+        last_input_ref=_snapshot(loop, step, "in", brief=brief),
+        session_id=step.holder,
+        resume_token=step.resume_token,
+        started_at=clock.now(),
+        updated_at=clock.now(),
+    )
+    loop.write(f"agent-state/{step.name}.json", state)
+    loop.write(f"agent-state/{step.name}-todo.json", None)
+    log(loop, step, "agent_started", f"{title(step)} began.")
+
+
+def brief_of(loop: Loop, step: Step) -> str:
+    return str(json.loads(loop.read(snapshot_path(step, "in")) or "{}").get("brief", ""))
+
+
+def finish(loop: Loop, step: Step, summary: str | None) -> None:
+    update(
+        loop, step, status="done", error=None, last_output_ref=_snapshot(loop, step, "out", summary=summary)
+    )
+    loop.state.steps.remove(step)
+    loop.state.finished = [*loop.state.finished, step][-REMEMBERED_STEPS:]
+    log(loop, step, "agent_done", f"{title(step)} finished" + (f": {summary}" if summary else "."))
+
+
+def release(loop: Loop, step: Step, why: str) -> None:
+    """Leave the step for whoever asks next."""
+    step.holder, step.hosted, step.paused = None, False, False
+    update(loop, step, status="idle")
+    log(loop, step, "step_released", f"{title(step)} is free again: {why}")
+
+
+def withdraw(loop: Loop, step: Step, why: str) -> None:
+    update(loop, step, status="idle")
+    loop.state.steps.remove(step)
+    loop.log("step_withdrawn", f"{title(step)} was withdrawn: {why}", f"step/{step.id}")
+
+
+def pause(loop: Loop, step: Step, why: str, error: MoorageError | None = None) -> None:
+    """Keep a hosted step for a person's decision."""
+    step.paused = True
+    failure = error and AgentError(code=error.code, message=error.message)
+    update(loop, step, status="error" if error else "paused", error=failure, resume_token=step.resume_token)
+    log(loop, step, "agent_error" if error else "agent_paused", f"{title(step)} stopped: {why}")
+
+
+def title(step: Step) -> str:
+    role = "PM" if step.role == "pm" else step.role.capitalize()
+    return f"{role} ({step.unit_id})" if step.unit_id else role
+
+
+def log(loop: Loop, step: Step, kind: str, summary: str) -> None:
+    loop.log(
+        kind, summary, f"unit/{step.unit_id}" if step.unit_id else None, source_of(step.role), step=step.id
+    )
+
+
+def write_todo(loop: Loop, step: Step, items: list[TodoItem]) -> TodoList:
+    return _store_todo(loop, step, items, clock.now())
+
+
+def mark_todo(loop: Loop, step: Step, item_id: str, status: TodoStatus, output_ref: str | None) -> TodoList:
+    todo = loop.load(f"agent-state/{step.name}-todo.json", TodoList)
+    item = todo and next((item for item in todo.items if item.id == item_id), None)
+    if not todo or not item:
+        raise MoorageError(
+            "NOT_FOUND",
+            f"This step's todo list has no item {item_id[:80]!r}.",
+            "Write the list first, with items. Their ids are step-001, step-002 and so on.",
+        )
+    item.status, item.output_ref = status, output_ref or item.output_ref
+    return _store_todo(loop, step, todo.items, todo.created_at)
+
+
+def _store_todo(loop: Loop, step: Step, items: list[TodoItem], created_at: str) -> TodoList:
+    for item in items:
+        item.started_at = None if item.status == "todo" else item.started_at or clock.now()
+        item.finished_at = item.finished_at or clock.now() if item.status in ("done", "failed") else None
+    order = ("doing", "failed", "todo", "done")
+    index = min(
+        range(len(items)),
+        key=lambda i: (order.index(items[i].status), -i if items[i].status == "done" else i),
+    )
+    done = sum(item.status == "done" for item in items)
+    todo = TodoList(
+        agent=step.role,
+        call_id=step.id,
+        created_at=created_at,
+        items=items,
+        current=items[index].id,
+        progress_pct=round(done / len(items) * 100, 1),
+    )
+    loop.write(f"agent-state/{step.name}-todo.json", todo)
+    update(
+        loop, step, current_step=index, total_steps=len(items), doing=excerpt(items[index].description, 100)
+    )
+    return todo
