@@ -128,7 +128,12 @@ def command_environment(host: Host, workspace: Workspace, settings: ActivitySett
 
 def _environment(host: Host, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
     if launch.worker:
-        own = {"MOORAGE_HOME": str(host.home), "PYTHONUNBUFFERED": "1", processes.MARKER: launch.id}
+        own = {
+            "MOORAGE_HOME": str(host.home),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8:replace",
+            processes.MARKER: launch.id,
+        }
         return {**os.environ, **own}
     env = command_environment(host, launch.workspace, settings)
     if launch.kind == "shell":
@@ -204,6 +209,8 @@ def _insert(call: Call, launch: Launch, secrets: list[str]) -> Row:
         boot=processes.boot(),
         started_at=clock.now(),
     )
+    if launch.worker:
+        store.adopt(call.db, launch.id, launch.worker.id)
     return store.get(call.db, launch.id)
 
 

@@ -83,6 +83,15 @@ def finish(db: Database, activity_id: str, ending: dict[str, Any]) -> None:
     )
 
 
+def adopt(db: Database, activity_id: str, session_id: str) -> None:
+    """Make a session's new worker the parent of what its earlier ones left running, so that a stop reaches those."""
+    db.run(
+        "UPDATE activities SET parent_activity_id = :id"
+        " WHERE owner_session_id = :session AND state IS NULL AND worker_session_id IS NOT :session",
+        {"id": activity_id, "session": session_id},
+    )
+
+
 def share(db: Database, activity_id: str, session_id: str) -> None:
     db.run("INSERT OR IGNORE INTO activity_shares VALUES (?, ?)", (session_id, activity_id))
 

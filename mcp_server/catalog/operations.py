@@ -6,7 +6,7 @@ from mcp_server.activities import registry, store
 from mcp_server.activities.models import Activity, State
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import approvals, availability, bindings, sessions, workspaces
+from mcp_server.host import availability, bindings, sessions, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
@@ -86,7 +86,7 @@ def _status(call: Call, session: Session) -> Status:
         activity_count=len(own),
         pending_approvals=[
             Waiting(**{**dict(each), "summary": excerpt(each.summary, 500)})
-            for each in approvals.pending(call.db, visible)[:SHOWN]
+            for each in host.pending_approvals(visible)[:SHOWN]
         ],
         unfinished_operations=[
             Interrupted(**vars(entry), details=excerpt(str({**entry.arguments, **entry.data}), 400))

@@ -12,6 +12,8 @@ from mcp_server.host.grants import Risk
 from mcp_server.host.sessions import Session
 from mcp_server.host.wire import Model, dumps
 
+EVERYONE: tuple[str, dict[str, Any]] = ("SELECT id FROM sessions", {})
+
 
 class Approval(Model):
     id: str
@@ -46,9 +48,7 @@ def get(db: Database, request_id: str) -> Approval:
     return _approval(row)
 
 
-def pending(
-    db: Database, among: tuple[str, dict[str, Any]] = ("SELECT id FROM sessions", {})
-) -> list[Approval]:
+def pending(db: Database, among: tuple[str, dict[str, Any]] = EVERYONE) -> list[Approval]:
     """Oldest first. `among` is a subquery for session ids, with its parameters."""
     sql = (
         f"SELECT * FROM approvals WHERE state = 'pending' AND +session_id IN ({among[0]}) ORDER BY created_at"

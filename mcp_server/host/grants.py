@@ -1,6 +1,7 @@
 """What a caller may do."""
 
 import json
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -12,6 +13,14 @@ RISKS: tuple[Risk, ...] = ("low", "medium", "high", "person")
 
 def exceeds(risk: Risk, ceiling: Risk) -> bool:
     return RISKS.index(risk) > RISKS.index(ceiling)
+
+
+def _as_written(text: str) -> str:
+    return text
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,12 @@ class Grant:
             return True
         from pathspec import GitIgnoreSpec
 
-        return all(GitIgnoreSpec.from_lines(patterns).match_file(path) for patterns in self.paths)
+        # Also without regard to case, since on macOS `Tests/x` is the `tests/x` that a pattern may exclude.
+        return all(
+            GitIgnoreSpec.from_lines(map(spell, patterns)).match_file(spell(path))
+            for patterns in self.paths
+            for spell in (_as_written, _folded)
+        )
 
     def narrow(
         self, ceiling: Ceiling, operations: Iterable[str] | None = None, paths: Iterable[str] | None = None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,17 @@ from mcp_server.base.config import Config
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.home import make_private
-from mcp_server.host import availability, bindings, checkouts, gate, journal, runs, sessions, workspaces
+from mcp_server.host import (
+    approvals,
+    availability,
+    bindings,
+    checkouts,
+    gate,
+    journal,
+    runs,
+    sessions,
+    workspaces,
+)
 from mcp_server.host.call import Call
 from mcp_server.host.callers import ACTIVITY_MARKER, Caller, Line, agent_surroundings
 from mcp_server.host.declaration import Operation
@@ -151,6 +162,20 @@ class Host:
 
     def is_attached(self, session_id: str) -> bool:
         return locks.has_holders(self.lock("attached", session_id))
+
+    def pending_approvals(
+        self, among: tuple[str, dict[str, Any]] = approvals.EVERYONE
+    ) -> list[approvals.Approval]:
+        """Oldest first. A request lapses here if the agent or workflow that waited for it has died."""
+        waiting = []
+        for request in approvals.pending(self.db, among):
+            hosted = sessions.get(self.db, request.session_id).kind in ("agent", "workflow")
+            if hosted and not self.is_attached(request.session_id):
+                with suppress(sqlite3.OperationalError):  # A full disk.
+                    approvals.lapse(self.db, request.id)
+            else:
+                waiting.append(request)
+        return waiting
 
     def interrupted(self, session_id: str | None = None) -> list[journal.Entry]:
         """The operations that began and never finished, and that nobody is running."""

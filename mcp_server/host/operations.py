@@ -18,7 +18,7 @@ class ApprovalList(Model):
 @operation("approval.list", effect="read", risk="person")
 def list_approvals(call: Call, args: PageArguments) -> ApprovalList:
     """The requests that wait for a person, oldest first."""
-    found, cursor = page(approvals.pending(call.db)[offset(args.cursor) :], args)
+    found, cursor = page(call.host.pending_approvals()[offset(args.cursor) :], args)
     return ApprovalList(approvals=found, next_cursor=cursor)
 
 
@@ -35,6 +35,7 @@ class Answered(Model):
 @operation("approval.answer", effect="transaction", risk="person")
 def answer(call: Call, args: AnswerArguments) -> Answered:
     """Approve or deny a request. For a question with options, `choice` is one of them; else it is a note."""
+    call.host.pending_approvals()
     return Answered(approval=approvals.answer(call.db, args.request_id, args.approve, args.choice))
 
 
