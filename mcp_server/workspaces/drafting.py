@@ -1,7 +1,7 @@
 """A first `.moorage.toml`, from the lock files and `.env` files that a project has."""
 
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import furnishing
+from mcp_server.workspaces import furnishing, settings
 
 INSTALLERS = (
     {
@@ -34,7 +34,7 @@ def draft(primary: Workspace) -> str:
     secrets = furnishing.ignored_matching(primary, [".env*", "!.env*/"])
     keys: dict[str, dict[str, object]] = {
         "Ignored files to copy into each new worktree, as gitignore patterns.": {
-            "copy": [f"/{path}" for path in secrets if path.isprintable()]
+            "copy": [settings.literal(path) for path in secrets if path.isprintable()]
         },
         "Runs in each new worktree. Later commands there wait for it.": {"setup": " && ".join(commands)},
         "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},

@@ -11,7 +11,7 @@ from mcp_server.base.git import git
 from mcp_server.host import checkouts
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces import discovery, repository, settings, store
 from mcp_server.workspaces.switching import is_claude_code
 
 
@@ -62,7 +62,7 @@ def hide(primary: Workspace, path: Path) -> None:
     exclude = outer.common_dir / "info/exclude"
     exclude.parent.mkdir(exist_ok=True)
     with exclude.open("ab") as file:
-        file.write(os.fsencode("\n/" + re.sub(r"([\\*?\[])", r"\\\1", hidden) + "/\n"))
+        file.write(os.fsencode(f"\n{settings.literal(hidden)}/\n"))
 
 
 def _nearest_existing(path: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,11 @@ def patterns(lines: list[str]) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
     return GitIgnoreSpec.from_lines(lines)
+
+
+def literal(path: str) -> str:
+    """The gitignore pattern for exactly this path."""
+    return "/" + re.sub(r"([\\*?\[])", r"\\\1", path)
 
 
 def _valid_patterns(lines: list[str]) -> list[str]:

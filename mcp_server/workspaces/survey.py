@@ -106,6 +106,10 @@ class Survey:
         wholly = rules.ignored_from_within(tree, paths)
 
         def is_cache(path: str, named_by_a_rule: bool = False) -> bool:
+            if os.path.islink(
+                f"{tree.root}/{path}"
+            ):  # No tool would make it again, and it costs nothing to save.
+                return False
             if os.path.isdir(f"{tree.root}/{path}"):
                 cache = rules.is_folder(path, named_by_a_rule=named_by_a_rule)
             else:
