@@ -26,7 +26,8 @@ UNIQUE = {
     ),
     "odd names": (r"echo 1 > $'caf\xe9'; echo 2 > $'two\nlines'; echo 3 > ./-rf; echo 4 > ':(top)'", "-rf"),
     "links, pipes, modes and empty folders": (
-        "ln -s nowhere link; ln -s src .env; ln -s src x.pyc; mkfifo pipe; mkdir -p empty/too; chmod 750 empty; chmod 600 src/app.py",
+        "ln -s nowhere link; ln -s src .env; ln -s src x.pyc;"
+        "mkfifo pipe; mkdir -p empty/too; chmod 750 empty; chmod 600 src/app.py",
         "link",
     ),
     "ignored": ("echo KEY=1 > .env", ".env"),
@@ -195,9 +196,10 @@ def test_a_check_that_fails_blocks_and_cannot_be_preserved(tree, person):
     Worktree(person, tree.id, tree.root).clean(discard=True)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root reads and deletes whatever the modes say")
 def test_an_unreadable_file_cannot_be_saved_and_a_read_only_cache_can_go(tree):
     tree.sh("echo 1 > .env; chmod 0 .env; mkdir -p build/x; touch build/x/f; chmod 555 build/x")
+    if os.access(tree.root / ".env", os.R_OK):
+        pytest.skip("this user reads and deletes whatever the modes say")
     assert "could not be saved" in tree.refused(preserve=True).message
     tree.sh("chmod 600 .env; mkdir -p scratch/x; chmod 0 scratch/x")
     assert "check itself failed" in tree.refused(preserve=True).message
