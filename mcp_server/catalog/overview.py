@@ -165,14 +165,12 @@ def get(call: Call, args: Arguments) -> Overview:
         activities=live,
         approvals=waiting,
         interrupted=[Unfinished.of(entry) for entry in call.host.interrupted()],
-        workspaces=[_workspace(call, each) for each in sorted(filter(None, named))],
+        workspaces=[
+            discovery.view(call.db, call.find_workspace(each)) for each in sorted(filter(None, named))
+        ],
         inbox_count=inbox_count(call.db),
         guard=call.caller.guard,
     )
-
-
-def _workspace(call: Call, workspace_id: str) -> WorkspaceView:
-    return discovery.view(call.db, call.find_workspace(workspace_id))
 
 
 class NamedWorkspaces(Arguments):
@@ -185,8 +183,9 @@ class Workspaces(Model):
 
 @read("overview.workspaces")
 def named_workspaces(call: Call, args: NamedWorkspaces) -> Workspaces:
-    """These workspaces, of any project, even those that were removed or forgotten."""
-    return Workspaces(workspaces=[_workspace(call, each) for each in dict.fromkeys(args.workspace_ids)])
+    """Those of these workspaces that are on record, in any project, even if removed or forgotten."""
+    found = (workspaces.find(call.db, each) for each in set(args.workspace_ids))
+    return Workspaces(workspaces=[discovery.view(call.db, each) for each in found if each])
 
 
 class InProject(Arguments):

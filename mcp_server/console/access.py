@@ -57,12 +57,15 @@ def _same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(), secret.encode())
 
 
-def objection(access: Access, headers: Headers) -> str | None:
+def objection(access: Access, scope: Scope) -> str | None:
     """Why a request is not from the console's own page. Checking Host defeats DNS rebinding."""
+    headers = Headers(scope=scope)
     host = headers.get("host", "").lower()
     if host not in access.hosts:
         return f"The console answers only as {' or '.join(access.hosts)}."
-    if headers.get("origin") not in (None, f"http://{host}"):
+    # A sandboxed page has no origin, and says so when it fetches its own style sheet and scripts.
+    sandboxed = ["null"] if scope["method"] == "GET" and scope["path"].startswith("/sites/") else []
+    if headers.get("origin") not in (None, f"http://{host}", *sandboxed):
         return "The console answers only its own page."
     return None
 
@@ -78,7 +81,7 @@ def guarded(app: ASGIApp, access: Access) -> ASGIApp:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = objection(access, Headers(scope=scope))
+        refusal = objection(access, scope)
         await (PlainTextResponse(refusal, 403) if refusal else app)(scope, receive, send_protected)
 
     return guard

@@ -84,7 +84,9 @@ def test_a_log_follows_until_it_is_scrolled_and_updates_keep_selection_focus_and
 
     expect(log).to_contain_text("300")
     write(MARKUP)
-    expect(log.locator("span").last).to_be_in_viewport()
+    assert log.evaluate(
+        "(pre) => pre.scrollTop > 0 && pre.scrollHeight - pre.scrollTop - pre.clientHeight < 2"
+    )
     assert log.locator("img, b").count() == 0
 
     log.evaluate(
@@ -112,6 +114,8 @@ def test_a_log_follows_until_it_is_scrolled_and_updates_keep_selection_focus_and
 def test_a_flood_of_output_shows_the_newest_and_marks_the_gap(visit, agent):
     activity = agent.call("activity.start", command="seq 400000; exit 3", waitSeconds=45)["activity"]
     page = visit("activity", activity["id"])
-    expect(page.locator(".log pre > span").last).to_contain_text("399999\n400000")
+    expect(page.locator(".log pre")).to_contain_text("399999\n400000")
     expect(page.locator(".log .gap")).to_have_count(1)
+    shown = "".join(page.locator(".log pre > :not(.gap)").all_text_contents()).split()
+    assert 20_000 < len(shown) < 40_000 and shown == [str(n) for n in range(400_001 - len(shown), 400_001)]
     expect(page.locator("main")).to_contain_text("code 3")

@@ -31,7 +31,12 @@ export const toasts = () =>
     toast &&
       h(
         ".toast",
-        toast.error ? problem(toast.error) : h(".notice.good", toast.lines.map((line) => h("p", line))),
+        toast.error
+          ? problem(toast.error)
+          : h(
+              ".notice.good",
+              toast.lines.map((line) => h("p", line)),
+            ),
         button("×", dismiss, { class: "quiet", "aria-label": t("common.dismiss") }),
       ),
   );
@@ -49,7 +54,8 @@ export function confirm({ title, body, action, isDangerous }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.ariaLabel = title;
   const cancel = button(t(action ? "common.cancel" : "common.close"), () => dialog.close());
-  const proceed = action && button(action, () => dialog.close("yes"), { class: isDangerous ? "grave" : "primary" });
+  const proceed =
+    action && button(action, () => dialog.close("yes"), { class: isDangerous ? "grave" : "primary" });
   patch(dialog, h("h2", title), h(".stack", body), actions(cancel, proceed));
   dialog.showModal();
   dialog.querySelector(".actions button").focus();

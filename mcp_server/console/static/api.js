@@ -17,7 +17,12 @@ export async function post(path, body = {}) {
   try {
     const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
     // Under no-referrer, some browsers would send `Origin: null`. This policy gives the origin and no more.
-    response = await fetch(path, { method: "POST", headers, body: JSON.stringify(body), referrerPolicy: "origin" });
+    response = await fetch(path, {
+      method: "POST",
+      headers,
+      body: JSON.stringify(body),
+      referrerPolicy: "origin",
+    });
     answer = await response.json();
   } catch {
     connection.lost = "offline";

@@ -38,7 +38,11 @@ export function patch(parent, ...children) {
 }
 
 function patchChildren(parent, children, afterwards) {
-  const wanted = new Map(keyed(children));
+  const wanted = new Map();
+  for (let [key, child] of keyed(children)) {
+    while (wanted.has(key)) key += "+"; // Two events may look alike, and both are shown.
+    wanted.set(key, child);
+  }
   const kept = new Map();
   for (const node of [...parent.childNodes]) {
     const key = drawn.get(node)?.key;
@@ -52,9 +56,15 @@ function patchChildren(parent, children, afterwards) {
     else if (node.isConnected && parent.moveBefore) parent.moveBefore(node, next);
     else parent.insertBefore(node, next);
     if (child.tag) update(node, child, drawn.get(node)?.props ?? {}, afterwards);
-    else if (node.data !== child) node.data = child;
+    else if (node.data !== child) retext(node, child);
     drawn.set(node, { key, props: child.props });
   }
+}
+
+// Appending keeps a selection in the text; replacing would not.
+function retext(node, text) {
+  if (text.startsWith(node.data)) node.appendData(text.slice(node.length));
+  else node.data = text;
 }
 
 function create(parent, child, afterwards) {

@@ -5,7 +5,9 @@ export let language;
 let words;
 
 export async function useLanguage(chosen) {
-  const preferred = navigator.languages.find((tag) => /^(en|zh)\b/.test(tag))?.startsWith("zh") ? "zh-CN" : "en";
+  const preferred = navigator.languages.find((tag) => /^(en|zh)\b/.test(tag))?.startsWith("zh")
+    ? "zh-CN"
+    : "en";
   const next = Object.hasOwn(LANGUAGES, chosen) ? chosen : preferred;
   words = await (await fetch(`/static/locales/${next}.json`)).json();
   language = document.documentElement.lang = next;
@@ -25,13 +27,20 @@ export function t(key, values = {}) {
 /** The name of a state or a kind. One that this page has never heard of is shown as it came. */
 export const label = (group, value, otherwise = value) => words[group][value] ?? otherwise;
 
-const UNITS = [["day", 86_400], ["hour", 3600], ["minute", 60]];
+const UNITS = [
+  ["day", 86_400],
+  ["hour", 3600],
+  ["minute", 60],
+];
 
 export function ago(moment) {
   const seconds = (Date.now() - new Date(moment)) / 1000;
   const [unit, length] = UNITS.find(([, each]) => seconds >= each) ?? [];
   if (!unit) return t("common.justNow");
-  return new Intl.RelativeTimeFormat(language, { style: "short" }).format(-Math.floor(seconds / length), unit);
+  return new Intl.RelativeTimeFormat(language, { style: "short" }).format(
+    -Math.floor(seconds / length),
+    unit,
+  );
 }
 
 export const dateTime = (moment) => new Date(moment).toLocaleString(language);

@@ -33,7 +33,10 @@ const SHORTCUTS = {
 
 export function showShortcuts() {
   const rows = Object.entries(SHORTCUTS).map(([key, [name]]) => [h("kbd", key), name()]);
-  return confirm({ title: t("keys.title"), body: facts(...rows, [h("kbd", "Ctrl Enter"), t("keys.submit")]) });
+  return confirm({
+    title: t("keys.title"),
+    body: facts(...rows, [h("kbd", "Ctrl Enter"), t("keys.submit")]),
+  });
 }
 
 export function onKey(event) {

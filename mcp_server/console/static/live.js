@@ -60,7 +60,8 @@ export function reload(source) {
 
 export const isWatched = (source) => sources.get(source.key) === source;
 
-export const refresh = () => Promise.all([...sources.values()].filter((each) => each.every !== ONCE).map(reload));
+export const refresh = () =>
+  Promise.all([...sources.values()].filter((each) => each.every !== ONCE).map(reload));
 
 export function redraw() {
   if (scheduled) return;

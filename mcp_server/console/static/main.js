@@ -56,7 +56,13 @@ function banner() {
   const { lost, heardAt } = connection;
   if (!lost) return overview()?.guard && h(".banner.warn", t("frame.guarded"));
   const advice = lost === "expired" ? t("frame.expired") : t("frame.offline");
-  return h(".banner.bad", { role: "alert" }, advice, " ", heardAt && t("frame.asOf", { time: dateTime(heardAt) }));
+  return h(
+    ".banner.bad",
+    { role: "alert" },
+    advice,
+    " ",
+    heardAt && t("frame.asOf", { time: dateTime(heardAt) }),
+  );
 }
 
 function frame() {
@@ -66,7 +72,11 @@ function frame() {
     ".frame",
     { class: menuIsOpen && "with-menu" },
     button(t("frame.skip"), focusView, { class: "skip" }),
-    h(".topbar", h("button.quiet", { ...menu, onclick: () => setMenu(!menuIsOpen) }, icon("menu")), "Moorage"),
+    h(
+      ".topbar",
+      h("button.quiet", { ...menu, onclick: () => setMenu(!menuIsOpen) }, icon("menu")),
+      "Moorage",
+    ),
     sidebar(),
     h(
       ".column",

@@ -12,7 +12,13 @@ function stored() {
   }
 }
 
-export const preferences = { theme: "system", language: null, barIsOpen: true, folded: [], ...stored() };
+export const preferences = {
+  theme: "system",
+  language: null,
+  barIsOpen: innerWidth > 760,
+  folded: [],
+  ...stored(),
+};
 
 export function prefer(changes) {
   Object.assign(preferences, changes);

@@ -1,6 +1,10 @@
 // The part of the address after `#` says which view is open.
 
-export const href = (...parts) => `#/${parts.filter((part) => part != null).map(encodeURIComponent).join("/")}`;
+export const href = (...parts) =>
+  `#/${parts
+    .filter((part) => part != null)
+    .map(encodeURIComponent)
+    .join("/")}`;
 
 export function route() {
   try {

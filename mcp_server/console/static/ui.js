@@ -10,7 +10,9 @@ const TONES = {
   warn: "stopping unknown blocked paused awaiting-approval interrupted blocked-workspace-change missing unavailable",
   bad: "failed error open",
 };
-const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((each) => [each, tone])));
+const TONE_OF = new Map(
+  Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((each) => [each, tone])),
+);
 
 export const toneOf = (state) => TONE_OF.get(state) ?? "idle";
 export const pill = (text, tone = "idle") => h(`span.pill.${tone}`, text);
@@ -59,7 +61,12 @@ export const button = (text, work, props = {}) =>
 export const primary = { class: "primary" };
 export const danger = { class: "danger" };
 
-export const empty = (title, ...help) => h(".empty", h("h2", title), help.map((each) => each && h("p", each)));
+export const empty = (title, ...help) =>
+  h(
+    ".empty",
+    h("h2", title),
+    help.map((each) => each && h("p", each)),
+  );
 
 export const problem = (error) =>
   h(
@@ -76,7 +83,8 @@ export const loaded = (source, show) => [
   source.data ? show(source.data) : !source.error && h("p.loading", t("common.loading")),
 ];
 
-export const moreButton = (source) => source.data.nextCursor && h(".more", button(t("common.more"), source.more));
+export const moreButton = (source) =>
+  source.data.nextCursor && h(".more", button(t("common.more"), source.more));
 
 export const section = (title, ...content) => h("section.section", h("h2", title), content);
 
@@ -86,31 +94,65 @@ export const actions = (...buttons) => h(".actions", buttons);
 
 /** `[name, value]` pairs. Those with no value are left out. */
 export const facts = (...pairs) =>
-  h("dl.facts", pairs.map(([name, value]) => (value || value === 0) && h("div", h("dt", name), h("dd", value))));
+  h(
+    "dl.facts",
+    pairs.map(([name, value]) => (value || value === 0) && h("div", h("dt", name), h("dd", value))),
+  );
 
 /** `[address, name, isCurrent, count]` for each tab. */
 export const tabs = (entries) =>
   h(
     "nav.tabs",
     entries.map(([address, name, isCurrent, count]) =>
-      h("a", { href: address, "aria-current": isCurrent && "page" }, name, count > 0 && h("span.count", count)),
+      h(
+        "a",
+        { href: address, "aria-current": isCurrent && "page" },
+        name,
+        count > 0 && h("span.count", count),
+      ),
     ),
   );
 
 export const table = (headings, rows) =>
-  h(".scrolls", h("table", h("thead", h("tr", headings.map((each) => h("th", each)))), h("tbody", rows)));
+  h(
+    ".scrolls",
+    h(
+      "table",
+      h(
+        "thead",
+        h(
+          "tr",
+          headings.map((each) => h("th", each)),
+        ),
+      ),
+      h("tbody", rows),
+    ),
+  );
 
-export const row = (key, ...cells) => h("tr", { key }, cells.map((cell) => h("td", cell)));
+export const row = (key, ...cells) =>
+  h(
+    "tr",
+    { key },
+    cells.map((cell) => h("td", cell)),
+  );
 
 /** Events as `{key, at, tone, what, detail}`. */
 export const timeline = (events) =>
   h(
     "ol.timeline",
     events.map(({ key, at, tone = "idle", what, detail }) =>
-      h(`li.${tone}`, { key }, h(".line", h("span.grow", what), time(at)), detail && h(".muted.text", detail)),
+      h(
+        `li.${tone}`,
+        { key },
+        h(".line", h("span.grow", what), time(at)),
+        detail && h(".muted.text", detail),
+      ),
     ),
   );
 
 /** Spells out the characters that would hide or reorder a part of what a person is asked to approve. */
 export const unmistakable = (text) =>
-  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);
+  text.replace(
+    /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
+    (each) => `\\u{${each.codePointAt(0).toString(16)}}`,
+  );

@@ -12,7 +12,9 @@ export const overview = () => overviewSource().data;
 
 export const loopsSource = () => list("devloop.status", "loops", {}, { most: Infinity, every: 3000 });
 export const loopsOf = (project) =>
-  (loopsSource().data?.loops ?? []).filter((loop) => !project.folder && loop.projectId === project.hostProjectId);
+  (loopsSource().data?.loops ?? []).filter(
+    (loop) => !project.folder && loop.projectId === project.hostProjectId,
+  );
 
 /** By planning's id, or by that of the repository. */
 export const findProject = (id) =>
@@ -39,7 +41,9 @@ export function findWorkspace(id) {
 }
 
 export const workspaceName = (workspace) =>
-  workspace.source === "git-worktree" ? (workspace.branch ?? workspace.root.split("/").pop()) : t("worktrees.primary");
+  workspace.source === "git-worktree"
+    ? (workspace.branch ?? workspace.root.split("/").pop())
+    : t("worktrees.primary");
 
 export function workspaceTag(id, { withProject = false } = {}) {
   const workspace = findWorkspace(id);
@@ -63,6 +67,8 @@ export const sessionState = (session) =>
   session.agentState ?? (session.closedAt ? "closed" : session.attached ? "attached" : "detached");
 
 export function sessionLink(id) {
-  const known = overview().projects.flatMap((project) => project.sessions).find((each) => each.id === id);
+  const known = overview()
+    .projects.flatMap((project) => project.sessions)
+    .find((each) => each.id === id);
   return id && h("a", { href: href("session", id) }, known ? sessionName(known) : id);
 }

@@ -28,12 +28,17 @@ export function readiness(activity) {
 
 export const ports = (activity) =>
   activity.ports.map((port) =>
-    h("a.mono", { href: `http://localhost:${port}/`, target: "_blank", rel: "noopener noreferrer" }, `:${port}`),
+    h(
+      "a.mono",
+      { href: `http://localhost:${port}/`, target: "_blank", rel: "noopener noreferrer" },
+      `:${port}`,
+    ),
   );
 
 export function ending({ exit }) {
   if (!exit) return null;
-  const how = exit.signal ?? (exit.code !== undefined && t("activities.exitCode", { code: String(exit.code) }));
+  const how =
+    exit.signal ?? (exit.code !== undefined && t("activities.exitCode", { code: String(exit.code) }));
   return [label("exit", exit.reason), how].filter(Boolean).join(" · ");
 }
 
@@ -45,16 +50,34 @@ function activityRow(activity, stopping) {
     "li",
     { key: id },
     h("span.kind", label("kind", kind)),
-    h("a.item", { href: page }, h("span.clip", name), isCommand && command !== name && h("code.clip.muted", command)),
-    h(".line.state", status(activity.state), readiness(activity), ports(activity), h("span.muted.clip", ending(activity))),
+    h(
+      "a.item",
+      { href: page },
+      h("span.clip", name),
+      isCommand && command !== name && h("code.clip.muted", command),
+    ),
+    h(
+      ".line.state",
+      status(activity.state),
+      readiness(activity),
+      ports(activity),
+      h("span.muted.clip", ending(activity)),
+    ),
     h(".origin", workspaceTag(activity.workspaceId, { withProject: true })),
     time(activity.startedAt),
-    h(".actions", h("a.button.small", { href: href("activity", id) }, t("activities.log")), stopButton(activity, stopping)),
+    h(
+      ".actions",
+      h("a.button.small", { href: href("activity", id) }, t("activities.log")),
+      stopButton(activity, stopping),
+    ),
   );
 }
 
 export const activityRows = (activities, stopping) =>
-  h("ul.activities", activities.map((each) => activityRow(each, stopping)));
+  h(
+    "ul.activities",
+    activities.map((each) => activityRow(each, stopping)),
+  );
 
 export function activityBar() {
   const { activities } = overview();
@@ -80,7 +103,10 @@ export function activitiesView(state) {
   const tab = (each, name) => [href("activities", each), name, each === state];
   return [
     header(t("nav.activities")),
-    tabs([tab(undefined, t("common.all")), ...["running", "failed", "exited", "stopped"].map((each) => tab(each, label("state", each)))]),
+    tabs([
+      tab(undefined, t("common.all")),
+      ...["running", "failed", "exited", "stopped"].map((each) => tab(each, label("state", each))),
+    ]),
     h(
       ".body",
       { key: state ?? "all" },

@@ -23,7 +23,10 @@ function inputLine(activityId) {
   return form(
     ".line",
     () => sendDraft(name, (text) => write(`${text}\n`)),
-    field("input.grow.mono", name, { placeholder: t("activities.input"), "aria-label": t("activities.input") }),
+    field("input.grow.mono", name, {
+      placeholder: t("activities.input"),
+      "aria-label": t("activities.input"),
+    }),
     submitButton(t("common.send")),
     button("Ctrl-C", () => write("\u0003")),
   );
@@ -31,7 +34,8 @@ function inputLine(activityId) {
 
 function details({ activity, pitfall }) {
   const { id, name, state, command, note, pid, parentActivityId, trackingCoverage } = activity;
-  const isUnverified = state === "unknown" || (trackingCoverage === "unknown" && activity.exit?.reason === "lost");
+  const isUnverified =
+    state === "unknown" || (trackingCoverage === "unknown" && activity.exit?.reason === "lost");
   return [
     header(
       name,
@@ -44,7 +48,12 @@ function details({ activity, pitfall }) {
       ".body.fills",
       note && h(".notice.warn", note),
       pitfall &&
-        h(".notice.busy", t("activities.pitfall"), " ", h("a", { href: href("knowledge", "published", pitfall.id) }, pitfall.title)),
+        h(
+          ".notice.busy",
+          t("activities.pitfall"),
+          " ",
+          h("a", { href: href("knowledge", "published", pitfall.id) }, pitfall.title),
+        ),
       h(
         ".columns",
         facts(
@@ -57,7 +66,10 @@ function details({ activity, pitfall }) {
           [t("common.started"), time(activity.startedAt)],
           [t("activities.ended"), activity.exit && [ending(activity), " ", time(activity.exit.observedAt)]],
           [t("activities.tracking"), [label("coverage", trackingCoverage), pid && ` · PID ${pid}`]],
-          [t("activities.parent"), parentActivityId && h("a", { href: href("activity", parentActivityId) }, parentActivityId)],
+          [
+            t("activities.parent"),
+            parentActivityId && h("a", { href: href("activity", parentActivityId) }, parentActivityId),
+          ],
           ["ID", h("code", id)],
         ),
       ),

@@ -41,14 +41,17 @@ function answers(request, isHeld) {
       const given = { requestId: request.id, approve, choice: choice ?? (typed(note)?.trim() || undefined) };
       if (!(await act("approval.answer", given))) return;
       const mustRepeat = approve && request.sessionKind === "client";
-      announce(mustRepeat ? t("approvals.repeat") : approve ? t("approvals.approved") : t("approvals.denied"));
+      announce(
+        mustRepeat ? t("approvals.repeat") : approve ? t("approvals.approved") : t("approvals.denied"),
+      );
     };
     return button(text, send, { class: style, "aria-disabled": isHeld });
   };
   const hasOptions = request.options.length > 0;
   return h(
     ".actions",
-    !hasOptions && field("input", note, { placeholder: t("approvals.note"), "aria-label": t("approvals.note") }),
+    !hasOptions &&
+      field("input", note, { placeholder: t("approvals.note"), "aria-label": t("approvals.note") }),
     answer(t("approvals.deny"), false),
     hasOptions
       ? request.options.map((option) => answer(option, true, option, "primary"))
@@ -66,7 +69,11 @@ function card(request, isHeld) {
       ".line.wraps",
       kind === "call" ? h("strong.mono", operation) : h("strong", t("approvals.question")),
       kind === "call" && pill(label("risk", risk), risk === "high" ? "bad" : "warn"),
-      h("a", { href: href("session", sessionId) }, sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle })),
+      h(
+        "a",
+        { href: href("session", sessionId) },
+        sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
+      ),
       workspaceTag(request.workspaceId, { withProject: true }),
       time(request.createdAt),
     ),
@@ -81,7 +88,14 @@ export function approvalTray() {
   return h(
     "section.tray",
     { "aria-label": t("approvals.title") },
-    h("h2", { "aria-live": "polite" }, approvals.length > 0 && t("approvals.waiting", { n: approvals.length })),
-    h(".requests", approvals.map((each) => card(each, isHeld))),
+    h(
+      "h2",
+      { "aria-live": "polite" },
+      approvals.length > 0 && t("approvals.waiting", { n: approvals.length }),
+    ),
+    h(
+      ".requests",
+      approvals.map((each) => card(each, isHeld)),
+    ),
   );
 }

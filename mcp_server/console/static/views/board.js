@@ -16,7 +16,13 @@ const SHELVES = ["current", "archived", "deleted"];
 
 /** It names the status and version on the screen, so a move that someone else has made first is refused. */
 export const advance = (task, to, note) =>
-  act("task.advance", { taskId: task.id, expectedStatus: task.status, expectedVersion: task.version, to, note });
+  act("task.advance", {
+    taskId: task.id,
+    expectedStatus: task.status,
+    expectedVersion: task.version,
+    to,
+    note,
+  });
 
 export const priority = (task) => pill(`P${task.priority}`, ["bad", "warn"][task.priority]);
 
@@ -59,7 +65,11 @@ export function board(project, shelf = "current") {
   const name = `new task ${project.id}`;
   const add = () => sendDraft(name, (title) => act("task.create", { projectId: project.id, title }));
   const shelfLink = (each) =>
-    h("a", { href: href("project", project.id, "tasks", each), "aria-current": each === shelf && "true" }, label("shelf", each));
+    h(
+      "a",
+      { href: href("project", project.id, "tasks", each), "aria-current": each === shelf && "true" },
+      label("shelf", each),
+    );
   return [
     h(
       ".line.wraps",

@@ -17,7 +17,9 @@ function closing(loopId, bug, others) {
     ".line.wraps",
     button(label("state", "wontfix"), () => close({ bugStatus: "wontfix" })),
     others.length > 0 && [
-      button(t("bugs.duplicateOf"), () => close({ bugStatus: "duplicate", duplicateOf: typed(name) ?? others[0].id })),
+      button(t("bugs.duplicateOf"), () =>
+        close({ bugStatus: "duplicate", duplicateOf: typed(name) ?? others[0].id }),
+      ),
       field("select", name, { initial: others[0].id, "aria-label": t("bugs.duplicateOf") }, choices),
     ],
   );
@@ -52,7 +54,12 @@ function bugItem(loopId, bug, all) {
         ["ID", h("code", bug.id)],
       ),
       timeline(bug.status_history.map(move).reverse()),
-      ["open", "fixing"].includes(bug.status) && closing(loopId, bug, all.filter((each) => each !== bug)),
+      ["open", "fixing"].includes(bug.status) &&
+        closing(
+          loopId,
+          bug,
+          all.filter((each) => each !== bug),
+        ),
     ),
   );
 }
@@ -61,7 +68,13 @@ export function bugs({ project }) {
   const source = list("devloop.bugs", "bugs", { loopId: project.id });
   return loaded(source, (data) =>
     data.bugs.length
-      ? [h(".stack", data.bugs.map((bug) => bugItem(project.id, bug, data.bugs))), moreButton(source)]
+      ? [
+          h(
+            ".stack",
+            data.bugs.map((bug) => bugItem(project.id, bug, data.bugs)),
+          ),
+          moreButton(source),
+        ]
       : empty(t("bugs.none"), t("bugs.noneHelp")),
   );
 }

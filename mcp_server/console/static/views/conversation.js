@@ -59,21 +59,33 @@ function toolCall(sessionId, made, result, workspaceId) {
 
 function messageList(sessionId, messages, runs) {
   const workspaceOf = new Map(runs.map((run) => [run.id, run.workspaceId]));
-  const results = new Map(messages.filter((each) => each.role === "tool").map((each) => [each.toolCallId, each]));
-  const cited = ({ id, title, why }) => h("a", { href: href("knowledge", "published", id), title: why }, title);
+  const results = new Map(
+    messages.filter((each) => each.role === "tool").map((each) => [each.toolCallId, each]),
+  );
+  const cited = ({ id, title, why }) =>
+    h("a", { href: href("knowledge", "published", id), title: why }, title);
   const item = (message) => {
     const { id, role, model, images, knowledge, toolCalls = [] } = message;
     const said = [textOf(message) && h("p.text", textOf(message)), showAll(sessionId, message)];
     const sources = knowledge && h(".line.wraps", h("span.muted", t("agent.recalled")), knowledge.map(cited));
-    if (role === "context") return h("li", { key: id }, h("details", h("summary.muted", label("speaker", role)), said), sources);
+    if (role === "context")
+      return h("li", { key: id }, h("details", h("summary.muted", label("speaker", role)), said), sources);
     return h(
       `li.${role}`,
       { key: id },
-      textOf(message) && h(".line", h("strong", label("speaker", role)), model && h("span.muted", `${model} ·`), time(message.createdAt)),
+      textOf(message) &&
+        h(
+          ".line",
+          h("strong", label("speaker", role)),
+          model && h("span.muted", `${model} ·`),
+          time(message.createdAt),
+        ),
       said,
       images && pill(t("agent.images", { n: images })),
       sources,
-      toolCalls.map((made) => toolCall(sessionId, made, results.get(made.id), workspaceOf.get(message.runId))),
+      toolCalls.map((made) =>
+        toolCall(sessionId, made, results.get(made.id), workspaceOf.get(message.runId)),
+      ),
     );
   };
   return h("ol", messages.filter((each) => each.role !== "tool").map(item));
@@ -101,7 +113,11 @@ function composer({ sessionId, acceptsMessages }) {
   return form(
     isAsking ? ".composer.yields" : ".composer",
     () => sendDraft(name, (message) => act("agent.send", { sessionId, message })),
-    field("textarea", name, { rows: 2, placeholder: t("agent.placeholder"), "aria-label": t("agent.message") }),
+    field("textarea", name, {
+      rows: 2,
+      placeholder: t("agent.placeholder"),
+      "aria-label": t("agent.message"),
+    }),
     submitButton(t("common.send")),
   );
 }
@@ -121,7 +137,10 @@ export function conversation(sessionId, runs) {
       composer(agent),
       h(
         "p.muted",
-        t("agent.usage", { input: compact(agent.usage.inputTokens), output: compact(agent.usage.outputTokens) }),
+        t("agent.usage", {
+          input: compact(agent.usage.inputTokens),
+          output: compact(agent.usage.outputTokens),
+        }),
         " · ",
         t("agent.allowed", { risk: label("risk", agent.allow) }),
       ),

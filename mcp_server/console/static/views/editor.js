@@ -8,12 +8,13 @@ import { actions, button } from "../ui.js";
 const beingEdited = new Set();
 
 /**
- * Each field is `{name, title, required?, rows?, options?, format?, parse?}`. `save` is given the changes, and
+ * Each field is `{name, title, required?, placeholder?, rows?, options?, format?, parse?}`. `save` is given the changes, and
  * says whether they were stored. Of the `opener` and the `form` that come back, one is there at a time.
  */
 export function editor(record, fields, save) {
   const prefix = `edit ${record.id} `;
-  if (!beingEdited.has(record.id)) return { opener: button(t("common.edit"), () => beingEdited.add(record.id)) };
+  if (!beingEdited.has(record.id))
+    return { opener: button(t("common.edit"), () => beingEdited.add(record.id)) };
 
   const close = () => {
     beingEdited.delete(record.id);
@@ -25,12 +26,26 @@ export function editor(record, fields, save) {
       .map(({ name, parse = String }) => [name, parse(typed(prefix + name))]);
     if (!changes.length || (await save(Object.fromEntries(changes)))) close();
   };
-  const control = ({ name, title, required, rows, options, format = String }, index) => {
-    const props = { initial: format(record[name] ?? ""), required, rows, autofocus: index === 0 };
+  const control = ({ name, title, required, placeholder, rows, options, format = String }, index) => {
+    const props = {
+      initial: format(record[name] ?? ""),
+      required,
+      placeholder,
+      rows,
+      autofocus: index === 0,
+    };
     const choices = options?.map(([value, text]) => h("option", { value }, text));
-    return labelled(title, field(options ? "select" : rows ? "textarea" : "input", prefix + name, props, choices));
+    return labelled(
+      title,
+      field(options ? "select" : rows ? "textarea" : "input", prefix + name, props, choices),
+    );
   };
   return {
-    form: form(".card.stack", submit, fields.map(control), actions(button(t("common.cancel"), close), submitButton(t("common.save")))),
+    form: form(
+      ".card.stack",
+      submit,
+      fields.map(control),
+      actions(button(t("common.cancel"), close), submitButton(t("common.save"))),
+    ),
   };
 }

@@ -5,16 +5,37 @@ import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { query } from "../live.js";
 import { go, href } from "../route.js";
-import { actions, button, danger, facts, loaded, pill, primary, section, status, timeline, toneOf } from "../ui.js";
+import {
+  actions,
+  button,
+  danger,
+  facts,
+  loaded,
+  pill,
+  primary,
+  section,
+  status,
+  timeline,
+  toneOf,
+} from "../ui.js";
 import { projectLink, sessionLink } from "../world.js";
 import { editor } from "./editor.js";
 
-const KINDS = ["pitfall", "diagnosis", "convention", "review_rule", "architecture_pattern", "deployment_note", "prompt_template"];
+const KINDS = [
+  "pitfall",
+  "diagnosis",
+  "convention",
+  "review_rule",
+  "architecture_pattern",
+  "deployment_note",
+  "prompt_template",
+];
 const USES = ["reused", "injected"];
 
 async function change(operation, args, news) {
   const result = await act(operation, args);
-  if (result) announce(news, result.masked && t("knowledge.masked", { fields: result.masked.join(", ") }), result.note);
+  if (result)
+    announce(news, result.masked && t("knowledge.masked", { fields: result.masked.join(", ") }), result.note);
   return result;
 }
 
@@ -24,17 +45,29 @@ function entryEditor(entry) {
     { name: "title", title: t("common.title"), required: true },
     { name: "content", title: t("knowledge.content"), required: true, rows: 9 },
     { name: "kind", title: t("common.kind"), options: options("knowledgeKind", KINDS) },
-    { name: "confidence", title: t("knowledge.confidence"), options: options("confidence", ["high", "medium", "low"]) },
-    { name: "tags", title: t("knowledge.tags"), format: (tags) => tags.join(", "), parse: (text) => text.split(/[,，]/) },
+    {
+      name: "confidence",
+      title: t("knowledge.confidence"),
+      options: options("confidence", ["high", "medium", "low"]),
+    },
+    {
+      name: "tags",
+      title: t("knowledge.tags"),
+      format: (tags) => tags.join(", "),
+      parse: (text) => text.split(/[,，]/),
+    },
     { name: "sourceRef", title: t("knowledge.evidence"), rows: 2 },
     { name: "reasoning", title: t("knowledge.reasoning"), rows: 2 },
   ];
-  return editor(entry, fields, (changes) => change("knowledge.update", { id: entry.id, ...changes }, t("knowledge.saved")));
+  return editor(entry, fields, (changes) =>
+    change("knowledge.update", { id: entry.id, ...changes }, t("knowledge.saved")),
+  );
 }
 
 function decisions(entry, opener, openNext) {
   const { id, title } = entry;
-  const move = (to, news) => async () => (await change("knowledge.updateStatus", { id, status: to }, news)) && openNext();
+  const move = (to, news) => async () =>
+    (await change("knowledge.updateStatus", { id, status: to }, news)) && openNext();
   const revise = async () => {
     const result = await change("knowledge.revise", { id }, t("knowledge.revised"));
     if (result) go("knowledge", "inbox", result.entry.id);
@@ -47,7 +80,11 @@ function decisions(entry, opener, openNext) {
   return actions(
     button(t("common.delete"), erase, danger),
     isDraft ? opener : button(t("knowledge.revise"), revise),
-    entry.status !== "archived" && button(isDraft ? t("knowledge.reject") : t("common.archive"), move("archived", t("knowledge.wasArchived"))),
+    entry.status !== "archived" &&
+      button(
+        isDraft ? t("knowledge.reject") : t("common.archive"),
+        move("archived", t("knowledge.wasArchived")),
+      ),
     isDraft && button(t("knowledge.publish"), move("published", t("knowledge.wasPublished")), primary),
   );
 }
@@ -66,7 +103,9 @@ const eventItem = ({ type, at, actor, sessionId, activityId, detail }) => ({
 
 function details({ entry, events }, openNext) {
   const edit = entryEditor(entry);
-  const other = (id) => id && h("a", { href: href("knowledge", "inbox", id) }, query("knowledge.get", { id }).data?.entry.title ?? id);
+  const other = (id) =>
+    id &&
+    h("a", { href: href("knowledge", "inbox", id) }, query("knowledge.get", { id }).data?.entry.title ?? id);
   const newestFirst = events.toSorted((a, b) => b.at.localeCompare(a.at));
   const uses = newestFirst.filter((each) => USES.includes(each.type));
   return [
@@ -81,7 +120,11 @@ function details({ entry, events }, openNext) {
       h("h2.headline", entry.title),
       entry.duplicateOf && h(".notice.warn", t("knowledge.resembles"), " ", other(entry.duplicateOf)),
       h("p.text.prose", entry.content),
-      entry.tags.length > 0 && h(".line.wraps", entry.tags.map((tag) => pill(`#${tag}`))),
+      entry.tags.length > 0 &&
+        h(
+          ".line.wraps",
+          entry.tags.map((tag) => pill(`#${tag}`)),
+        ),
     ],
     section(
       t("knowledge.provenance"),
@@ -95,8 +138,12 @@ function details({ entry, events }, openNext) {
       ),
     ),
     uses.length > 0 && section(t("knowledge.uses", { n: entry.reuseCount }), timeline(uses.map(eventItem))),
-    section(t("common.timeline"), timeline(newestFirst.filter((each) => !USES.includes(each.type)).map(eventItem))),
+    section(
+      t("common.timeline"),
+      timeline(newestFirst.filter((each) => !USES.includes(each.type)).map(eventItem)),
+    ),
   ];
 }
 
-export const entryPane = (id, openNext) => loaded(query("knowledge.detail", { id }), (data) => details(data, openNext));
+export const entryPane = (id, openNext) =>
+  loaded(query("knowledge.detail", { id }), (data) => details(data, openNext));

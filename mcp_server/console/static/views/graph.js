@@ -7,40 +7,69 @@ import { facts, status, toneOf } from "../ui.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [168, 52, 56, 14];
 
-/** A unit's column is its longest chain of dependencies. Within one, it sits near those that it needs. */
-export function layout(units) {
-  const byId = new Map(units.map((unit) => [unit.id, unit]));
-  const needs = (unit) => unit.depends_on.filter((id) => byId.has(id));
+/** A unit's column is its longest chain of dependencies. */
+function depthsOf(units) {
+  const needs = new Map(units.map((unit) => [unit.id, unit.depends_on]));
   const depths = new Map();
   const depth = (id) => {
+    if (!needs.has(id)) return -1;
     if (!depths.has(id)) {
       depths.set(id, 0); // So that a cycle in a file that was edited by hand still ends.
-      depths.set(id, Math.max(-1, ...needs(byId.get(id)).map(depth)) + 1);
+      depths.set(id, Math.max(-1, ...needs.get(id).map(depth)) + 1);
     }
     return depths.get(id);
   };
-  const columns = [];
-  for (const unit of units) (columns[depth(unit.id)] ??= []).push(unit);
-
-  const places = new Map();
-  const tallest = Math.max(...columns.filter(Boolean).map((column) => column.length));
-  const pull = (unit) => needs(unit).reduce((sum, id, _, all) => sum + (places.get(id)?.y ?? 0) / all.length, 0);
-  columns.forEach((column, across) => {
-    column.sort((a, b) => pull(a) - pull(b));
-    const top = (tallest - column.length) / 2;
-    column.forEach((unit, down) => places.set(unit.id, { x: across * (WIDTH + ACROSS), y: (top + down) * (HEIGHT + DOWN) }));
-  });
-  const edges = units.flatMap((unit) => needs(unit).map((from) => [from, unit.id]));
-  return { places, edges, width: columns.length * (WIDTH + ACROSS) - ACROSS, height: tallest * (HEIGHT + DOWN) - DOWN };
+  for (const { id } of units) depth(id);
+  return depths;
 }
 
-function arrow(from, to) {
-  const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 2, to.y + HEIGHT / 2];
-  return `M${x1} ${y1}C${x1 + ACROSS / 2} ${y1} ${x2 - ACROSS / 2} ${y2} ${x2} ${y2}m-5-4 5 4-5 4`;
+/**
+ * Each column has a slot for each of its units, and a flat one for each line that passes through, so that no
+ * line runs behind a unit. A slot sits near the slots that lead to it.
+ */
+function layout(units) {
+  const depths = depthsOf(units);
+  const columns = Array.from({ length: Math.max(...depths.values()) + 1 }, () => new Map());
+  for (const { id } of units) columns[depths.get(id)].set(id, { height: HEIGHT, after: [] });
+  const edges = [];
+  for (const { id: to, depends_on } of units) {
+    for (const from of depends_on.filter((id) => depths.get(id) < depths.get(to))) {
+      const slots = [columns[depths.get(from)].get(from)];
+      for (const column of columns.slice(depths.get(from) + 1, depths.get(to))) {
+        if (!column.has(from)) column.set(from, { height: 0, after: [slots.at(-1)] });
+        slots.push(column.get(from));
+      }
+      const end = columns[depths.get(to)].get(to);
+      end.after.push(slots.at(-1));
+      edges.push({ from, to, slots: [...slots, end] });
+    }
+  }
+
+  const heightOf = (column) => [...column.values()].reduce((sum, slot) => sum + slot.height + DOWN, -DOWN);
+  const height = Math.max(...columns.map(heightOf));
+  const pull = ({ after }) => after.reduce((sum, slot) => sum + slot.middle / after.length, 0);
+  for (const [across, column] of columns.entries()) {
+    let y = (height - heightOf(column)) / 2;
+    for (const slot of [...column.values()].sort((a, b) => pull(a) - pull(b))) {
+      Object.assign(slot, { x: across * (WIDTH + ACROSS), y, middle: y + slot.height / 2 });
+      y += slot.height + DOWN;
+    }
+  }
+  const placeOf = (id) => columns[depths.get(id)].get(id);
+  return { placeOf, edges, width: columns.length * (WIDTH + ACROSS) - ACROSS, height };
+}
+
+function arrow([first, ...rest]) {
+  const curve = ({ x, middle }, index) => {
+    const before = index ? rest[index - 1] : first;
+    return `H${x - ACROSS}C${x - ACROSS / 2} ${before.middle} ${x - ACROSS / 2} ${middle} ${x - 2} ${middle}`;
+  };
+  return `M${first.x + WIDTH} ${first.middle}${rest.map(curve).join("")}m-5-4 5 4-5 4`;
 }
 
 function unitFacts(loopId, unit) {
-  const file = (path, text) => h("a", { href: href("loop", loopId, "documents", `units/${unit.id}/${path}`) }, text);
+  const file = (path, text) =>
+    h("a", { href: href("loop", loopId, "documents", `units/${unit.id}/${path}`) }, text);
   return facts(
     [t("loop.unit"), h("code", unit.id)],
     [t("common.state"), status(unit.status)],
@@ -52,10 +81,10 @@ function unitFacts(loopId, unit) {
 }
 
 export function unitGraph(loopId, units, chosen) {
-  const { places, edges, width, height } = layout(units);
+  const { placeOf, edges, width, height } = layout(units);
   const size = (across, down) => ({ width: `${across}px`, height: `${down}px` });
   const node = (unit) => {
-    const { x, y } = places.get(unit.id);
+    const { x, y } = placeOf(unit.id);
     return h(
       `a.unit.${toneOf(unit.status)}`,
       {
@@ -66,15 +95,27 @@ export function unitGraph(loopId, units, chosen) {
         style: { left: `${x}px`, top: `${y}px`, ...size(WIDTH, HEIGHT) },
       },
       h("code.clip", unit.id),
-      h("span.line", h("span.grow", label("state", unit.status)), unit.retries > 0 && t("loop.retried", { n: unit.retries })),
+      h(
+        "span.line",
+        h("span.grow", label("state", unit.status)),
+        unit.retries > 0 && t("loop.retried", { n: unit.retries }),
+      ),
     );
   };
-  const edge = ([from, to]) =>
-    h("path", { key: `${from} ${to}`, d: arrow(places.get(from), places.get(to)), class: [from, to].includes(chosen) && "lit" });
+  const edge = ({ from, to, slots }) =>
+    h("path", { key: `${from} ${to}`, d: arrow(slots), class: [from, to].includes(chosen) && "lit" });
   const unit = units.find((each) => each.id === chosen);
   return h(
     ".card.stack",
-    h(".scrolls", h(".graph", { style: size(width, height) }, h("svg", { width, height, "aria-hidden": true }, edges.map(edge)), units.map(node))),
+    h(
+      ".scrolls",
+      h(
+        ".graph",
+        { style: size(width, height) },
+        h("svg", { width, height, "aria-hidden": true }, edges.map(edge)),
+        units.map(node),
+      ),
+    ),
     unit && unitFacts(loopId, unit),
   );
 }

@@ -12,7 +12,8 @@ const need = (key, address, state, text, aside) =>
 
 function interruption({ id, name, stage, startedAt }) {
   const settle = async () => {
-    if (await confirmLoss(name, t("home.settleWarning"), t("home.settle"))) await act("operation.settle", { id });
+    if (await confirmLoss(name, t("home.settleWarning"), t("home.settle")))
+      await act("operation.settle", { id });
   };
   return h(
     ".item",
@@ -27,16 +28,22 @@ function interruption({ id, name, stage, startedAt }) {
 function needs() {
   const { activities, approvals, inboxCount, interrupted } = overview();
   const loops = (loopsSource().data?.loops ?? []).map((loop) => loop.project);
-  const asks = { blocked: (name) => t("home.loopBlocked", { name }), shipped: (name) => t("home.loopShipped", { name }) };
+  const asks = {
+    blocked: (name) => t("home.loopBlocked", { name }),
+    shipped: (name) => t("home.loopShipped", { name }),
+  };
   const rows = [
     ...loops
       .filter((loop) => asks[loop.status])
-      .map(({ id, name, ...loop }) => need(id, href("loop", id), status(loop.status), asks[loop.status](name), time(loop.updated_at))),
+      .map(({ id, name, ...loop }) =>
+        need(id, href("loop", id), status(loop.status), asks[loop.status](name), time(loop.updated_at)),
+      ),
     ...activities
       .filter((each) => each.state === "unknown")
       .map(({ id, name }) => need(id, href("activity", id), status("unknown"), t("home.unknown", { name }))),
     ...interrupted.map(interruption),
-    inboxCount > 0 && need("inbox", href("knowledge"), status("pending_review"), t("home.inbox", { n: inboxCount })),
+    inboxCount > 0 &&
+      need("inbox", href("knowledge"), status("pending_review"), t("home.inbox", { n: inboxCount })),
   ].filter(Boolean);
   if (rows.length) return h(".card.flush.rows.needs", rows);
   return h("p.muted", approvals.length ? t("home.onlyApprovals") : t("home.calm"));
@@ -55,7 +62,9 @@ export function completionLine({ done, total, blocked, percent }) {
 function projectCard(project) {
   const { id, name, folder, hostProjectId } = project;
   const primary = findWorkspace(project.primaryWorkspaceId);
-  const running = overview().activities.filter((each) => findWorkspace(each.workspaceId).projectId === hostProjectId);
+  const running = overview().activities.filter(
+    (each) => findWorkspace(each.workspaceId).projectId === hostProjectId,
+  );
   const link = (tab, text) => h("a", { href: href("project", id, tab) }, text);
   return h(
     "article.card.stack",
@@ -80,16 +89,21 @@ function projectCard(project) {
 
 export function homeView() {
   const { projects } = overview();
-  const { error } = loopsSource();
+  const { error, data } = loopsSource();
   return [
     header(t("nav.overview")),
     h(
       ".body",
       error && problem(error),
+      data?.unreadable?.map((message) => problem({ code: "INTERNAL", message })),
       section(t("home.needs"), needs()),
       projects.length
         ? section(t("nav.projects"), h(".cards", projects.map(projectCard)))
-        : empty(t("home.noProjects"), t("home.noProjectsHelp"), h("code.command", "moorage install claude-code")),
+        : empty(
+            t("home.noProjects"),
+            t("home.noProjectsHelp"),
+            h("code.command", "moorage install claude-code"),
+          ),
     ),
   ];
 }

@@ -24,13 +24,21 @@ function searchBox() {
     redraw();
   };
   const props = { type: "search", placeholder: t("knowledge.search"), "aria-label": t("knowledge.search") };
-  return form(".search", apply, field("input", SEARCH, { ...props, oninput: () => typed(SEARCH) || apply() }));
+  return form(
+    ".search",
+    apply,
+    field("input", SEARCH, { ...props, oninput: () => typed(SEARCH) || apply() }),
+  );
 }
 
 const entryItem = (entry, shelf, chosen) =>
   h(
     "a.item",
-    { key: entry.id, href: href("knowledge", shelf, entry.id), "aria-current": entry.id === chosen && "true" },
+    {
+      key: entry.id,
+      href: href("knowledge", shelf, entry.id),
+      "aria-current": entry.id === chosen && "true",
+    },
     h("strong", entry.title),
     h("span.muted.excerpt", entry.why ?? entry.content),
     h(
@@ -47,15 +55,24 @@ export function knowledgeView(shelf = "inbox", chosen) {
   if (!Object.hasOwn(SHELVES, shelf)) return null;
   const isSearch = shelf === "published" && sought;
   const [operation, args] = SHELVES[shelf];
-  const source = isSearch ? query("knowledge.search", { query: sought }, SELDOM) : list(operation, "entries", args);
+  const source = isSearch
+    ? query("knowledge.search", { query: sought }, SELDOM)
+    : list(operation, "entries", args);
   const entries = source.data?.entries ?? [];
   // The address names the entry, so that a newcomer at the top of the list never replaces the one being read.
   if (!chosen && entries.length) location.replace(href("knowledge", shelf, entries[0].id));
   const position = entries.findIndex((each) => each.id === chosen);
   const openNext = () => go("knowledge", shelf, (entries[position + 1] ?? entries[position - 1])?.id);
-  const tab = (each) => [href("knowledge", each), label("knowledge", each), each === shelf, each === "inbox" && overview().inboxCount];
+  const tab = (each) => [
+    href("knowledge", each),
+    label("knowledge", each),
+    each === shelf,
+    each === "inbox" && overview().inboxCount,
+  ];
   const nothing = () =>
-    isSearch ? empty(t("knowledge.noMatch")) : empty(label("knowledgeEmpty", shelf), label("knowledgeHelp", shelf));
+    isSearch
+      ? empty(t("knowledge.noMatch"))
+      : empty(label("knowledgeEmpty", shelf), label("knowledgeHelp", shelf));
   return [
     header(t("nav.knowledge")),
     tabs(Object.keys(SHELVES).map(tab)),
@@ -65,7 +82,11 @@ export function knowledgeView(shelf = "inbox", chosen) {
         ".shelf",
         { key: shelf },
         shelf === "published" && searchBox(),
-        loaded(source, () => (entries.length ? [entries.map((each) => entryItem(each, shelf, chosen)), moreButton(source)] : nothing())),
+        loaded(source, () =>
+          entries.length
+            ? [entries.map((each) => entryItem(each, shelf, chosen)), moreButton(source)]
+            : nothing(),
+        ),
       ),
       chosen && h("article.body", { key: chosen }, entryPane(chosen, openNext)),
     ),

@@ -1,4 +1,4 @@
-// A log that follows its activity. Each piece that arrives is a node of its own, so a selection survives.
+// A log that follows its activity.
 
 import { complain } from "../acting.js";
 import { call } from "../api.js";
@@ -9,45 +9,65 @@ import { redraw, watch } from "../live.js";
 import { button, loaded } from "../ui.js";
 
 const PAGE = 24_000;
-const PAGES_PER_POLL = 8;
+/** When the reader is further behind than this many bytes, it skips ahead: the newest output matters most. */
+const BACKLOG = 200_000;
 const CHARACTERS_KEPT = 1_000_000;
 const filters = new Map();
 let serial = 0;
 
-function add(log, page, afterGap) {
+const gap = () => ({ key: serial++, isGap: true, text: "" });
+
+/** The text is kept in pieces, so that adding to the last and dropping the first leave the others alone. */
+function add(log, { text, nextCursor, eof, skippedBytes }) {
   const pieces = [...log.pieces];
-  if (afterGap && !pieces.at(-1)?.isGap) pieces.push({ key: serial++, isGap: true, text: "" });
-  if (page.text) pieces.push({ key: serial++, text: page.text });
+  if (skippedBytes > 0 && !pieces.at(-1)?.isGap) pieces.push(gap());
+  const last = pieces.at(-1);
+  if (last && !last.isGap && last.text.length < PAGE)
+    pieces.splice(-1, 1, { ...last, text: last.text + text });
+  else if (text) pieces.push({ key: serial++, text });
   let size = pieces.reduce((sum, piece) => sum + piece.text.length, 0);
   if (size > CHARACTERS_KEPT) {
-    while (size > CHARACTERS_KEPT) size -= pieces.shift().text.length;
-    pieces.unshift({ key: "start", isGap: true, text: "" });
+    while (size > CHARACTERS_KEPT || pieces[0].isGap) size -= pieces.shift().text.length;
+    pieces.unshift(gap());
   }
-  return { pieces, cursor: page.nextCursor, eof: page.eof };
+  return { pieces, cursor: nextCursor, eof };
 }
 
-async function advance(log, activityId, pattern) {
-  const read = (args) => call("activity.readLogs", { activityId, pattern, maxBytes: PAGE, ...args });
-  const tail = (cursor) => read({ cursor, tailLines: PAGE });
-  log ??= { pieces: [], cursor: 0 };
-  for (let count = 0; !log.eof; count++) {
-    // When output comes faster than it can be shown, the newest matters most.
-    if (count === PAGES_PER_POLL && !pattern) return add(log, await tail(log.cursor), true);
-    const page = await read({ cursor: log.cursor });
-    const isCaughtUp = page.nextCursor - log.cursor < PAGE / 4;
-    log = add(log, page, page.skippedBytes > 0);
-    if (isCaughtUp || count === PAGES_PER_POLL) break;
+const endOf = async (activityId) =>
+  (await call("activity.readLogs", { activityId, tailLines: 1, maxBytes: 1 })).nextCursor;
+
+/** The pages from `cursor` to `end`, and at least one. */
+async function* pagesUpTo(end, cursor, args) {
+  for (let isBehind = true; isBehind;) {
+    const page = await call("activity.readLogs", { ...args, cursor, maxBytes: PAGE });
+    yield page;
+    isBehind = cursor < page.nextCursor && page.nextCursor < end;
+    cursor = page.nextCursor;
+  }
+}
+
+async function advance(log = { pieces: [], cursor: 0 }, activityId, pattern) {
+  if (log.eof) return log;
+  const end = await endOf(activityId);
+  const start = pattern ? log.cursor : Math.max(log.cursor, end - BACKLOG);
+  let skippedBytes = start - log.cursor;
+  let room = 2 * BACKLOG;
+  for await (const page of pagesUpTo(end, start, { activityId, pattern })) {
+    // A skip lands in the middle of a line.
+    log = add(
+      log,
+      skippedBytes ? { ...page, skippedBytes, text: page.text.slice(page.text.indexOf("\n") + 1) } : page,
+    );
+    skippedBytes = 0;
+    if ((room -= page.text.length) < 0) break;
   }
   return log;
 }
 
 async function download(activityId) {
   const parts = [];
-  for (let cursor = 0, isBehind = true; isBehind; ) {
-    const page = await call("activity.readLogs", { activityId, cursor, maxBytes: PAGE });
+  for await (const page of pagesUpTo(await endOf(activityId), 0, { activityId })) {
     parts.push(page.skippedBytes ? `\n[${t("log.gap")}]\n` : "", page.text);
-    isBehind = !page.eof && page.nextCursor - cursor >= PAGE / 4;
-    cursor = page.nextCursor;
   }
   const address = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
   Object.assign(document.createElement("a"), { href: address, download: `${activityId}.log` }).click();
@@ -59,7 +79,11 @@ const literally = (text) => `(?i)${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}`
 export function logPane(activityId) {
   const name = `filter ${activityId}`;
   const filter = filters.get(name);
-  const source = watch(`log ${activityId} ${filter}`, (log) => advance(log, activityId, filter && literally(filter)), 700);
+  const source = watch(
+    `log ${activityId} ${filter}`,
+    (log) => advance(log, activityId, filter && literally(filter)),
+    filter ? 3000 : 700,
+  );
   const apply = () => {
     filters.set(name, typed(name) || undefined);
     redraw();
@@ -79,7 +103,9 @@ export function logPane(activityId) {
       h(
         "pre",
         { key: filter ?? "", follow: true, tabindex: 0, "aria-label": t("activities.log") },
-        log.pieces.map(({ key, isGap, text }) => (isGap ? h("span.gap", { key }, t("log.gap")) : h("span", { key }, text))),
+        log.pieces.map(({ key, isGap, text }) =>
+          isGap ? h("span.gap", { key }, t("log.gap")) : h("span", { key }, text),
+        ),
         !log.pieces.length && h("span.muted", silence(log)),
       ),
     ),

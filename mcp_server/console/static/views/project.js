@@ -5,7 +5,15 @@ import { label, t } from "../i18n.js";
 import { list } from "../live.js";
 import { href } from "../route.js";
 import { empty, header, loaded, meter, moreButton, row, status, table, tabs, time } from "../ui.js";
-import { findProject, findWorkspace, loopsOf, loopsSource, sessionName, sessionState, workspaceTag } from "../world.js";
+import {
+  findProject,
+  findWorkspace,
+  loopsOf,
+  loopsSource,
+  sessionName,
+  sessionState,
+  workspaceTag,
+} from "../world.js";
 import { board } from "./board.js";
 import { worktrees } from "./worktrees.js";
 
@@ -20,7 +28,13 @@ function sessions(project) {
       workspaceTag(each.workspaceId),
       time(each.createdAt),
     );
-  const headings = [t("common.session"), t("common.kind"), t("common.state"), t("common.workspace"), t("common.started")];
+  const headings = [
+    t("common.session"),
+    t("common.kind"),
+    t("common.state"),
+    t("common.workspace"),
+    t("common.started"),
+  ];
   return loaded(source, (data) =>
     data.sessions.length
       ? [table(headings, data.sessions.map(sessionRow)), moreButton(source)]
@@ -42,7 +56,13 @@ function loopRow({ project: loop, branch, unitCounts }) {
 }
 
 function loops(project) {
-  const headings = [t("common.name"), t("common.state"), t("loop.units"), t("common.branch"), t("common.updated")];
+  const headings = [
+    t("common.name"),
+    t("common.state"),
+    t("loop.units"),
+    t("common.branch"),
+    t("common.updated"),
+  ];
   return loaded(loopsSource(), () =>
     loopsOf(project).length
       ? table(headings, loopsOf(project).map(loopRow))
@@ -58,7 +78,10 @@ export function projectView(id, tab = "tasks", ...rest) {
   if (!project || !offered.includes(tab)) return null;
   const primary = findWorkspace(project.primaryWorkspaceId);
   return [
-    header(project.name, primary && h("code.muted.clip", [primary.root, project.folder].filter(Boolean).join("/"))),
+    header(
+      project.name,
+      primary && h("code.muted.clip", [primary.root, project.folder].filter(Boolean).join("/")),
+    ),
     tabs(offered.map((each) => [href("project", id, each), label("project", each), each === tab])),
     h(".body", { key: tab }, TABS[tab](project, ...rest)),
   ];

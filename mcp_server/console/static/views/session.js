@@ -36,7 +36,9 @@ const record = ({ session, runs, activities }) =>
     ),
     section(
       t("nav.activities"),
-      activities.length ? h(".card.flush", activityRows(activities)) : h("p.muted", t("session.noActivities")),
+      activities.length
+        ? h(".card.flush", activityRows(activities))
+        : h("p.muted", t("session.noActivities")),
     ),
     section(t("session.bindings"), timeline(runs.map(binding).reverse())),
   );

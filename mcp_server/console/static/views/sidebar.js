@@ -12,7 +12,11 @@ const THEMES = ["system", "light", "dark"];
 
 function item(parts, ...content) {
   const isCurrent = parts.length ? isWithin(...parts) : !route().length;
-  return h("a.item", { key: href(...parts), href: href(...parts), "aria-current": isCurrent && "page" }, content);
+  return h(
+    "a.item",
+    { key: href(...parts), href: href(...parts), "aria-current": isCurrent && "page" },
+    content,
+  );
 }
 
 const name = (text) => h("span.grow.clip", { title: text }, text);
@@ -22,22 +26,39 @@ function rows(project) {
   const asking = new Set(overview().approvals.map((each) => each.sessionId));
   const mark = (sessionId, state) => dot(asking.has(sessionId) ? "awaiting-approval" : state);
   // A client that works on a task is that task's row. An agent keeps its own, which leads to its conversation.
-  const onTask = (session) => session.kind !== "agent" && project.tasks.some((task) => task.sessionId === session.id);
+  const onTask = (session) =>
+    session.kind !== "agent" && project.tasks.some((task) => task.sessionId === session.id);
   const loops = loopsOf(project).map((loop) => loop.project);
   return [
     project.tasks.map((task) =>
-      item(["task", task.id], mark(task.sessionId, task.status), name(task.title), workspaceTag(task.workspaceId)),
+      item(
+        ["task", task.id],
+        mark(task.sessionId, task.status),
+        name(task.title),
+        workspaceTag(task.workspaceId),
+      ),
     ),
     loops
       .filter((loop) => !["shipped-final", "abandoned"].includes(loop.status))
-      .map((loop) => item(["loop", loop.id], dot(loop.status), name(loop.name), h("span.aside", label("kind", "loop")))),
+      .map((loop) =>
+        item(["loop", loop.id], dot(loop.status), name(loop.name), h("span.aside", label("kind", "loop"))),
+      ),
     project.sessions
       .filter((session) => !onTask(session))
       .map((each) =>
-        item(["session", each.id], mark(each.id, sessionState(each)), name(sessionName(each)), workspaceTag(each.workspaceId)),
+        item(
+          ["session", each.id],
+          mark(each.id, sessionState(each)),
+          name(sessionName(each)),
+          workspaceTag(each.workspaceId),
+        ),
       ),
     project.sessionCount > project.sessions.length &&
-      h("a.item.aside", { href: href("project", project.id, "sessions") }, t("nav.allSessions", { n: project.sessionCount })),
+      h(
+        "a.item.aside",
+        { href: href("project", project.id, "sessions") },
+        t("nav.allSessions", { n: project.sessionCount }),
+      ),
   ];
 }
 
@@ -64,7 +85,11 @@ function projectGroup(project) {
 
 function choice(title, value, options, choose) {
   const props = { "aria-label": title, value, onchange: (event) => choose(event.target.value) };
-  return h("select", props, options.map(([each, text]) => h("option", { value: each }, text)));
+  return h(
+    "select",
+    props,
+    options.map(([each, text]) => h("option", { value: each }, text)),
+  );
 }
 
 async function chooseLanguage(chosen) {

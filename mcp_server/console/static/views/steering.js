@@ -23,8 +23,16 @@ export async function accept({ project, branch }) {
   }
 }
 
+/** A controller ends when its loop needs a person, so after an answer this is the way on. */
+export async function runHosted({ project }) {
+  if (await confirm({ title: project.name, body: h("p", t("loop.runWarning")), action: t("loop.run") })) {
+    await act("devloop.run", { loopId: project.id });
+  }
+}
+
 async function abandon({ id, name }) {
-  if (await confirmLoss(name, t("loop.abandonWarning"), t("loop.abandon"))) await resolve({ loopId: id, action: "abandon" });
+  if (await confirmLoss(name, t("loop.abandonWarning"), t("loop.abandon")))
+    await resolve({ loopId: id, action: "abandon" });
 }
 
 function feedback(loopId) {
@@ -37,30 +45,62 @@ function feedback(loopId) {
   return form(
     ".composer",
     () => sendDraft(name, send),
-    field("textarea", name, { rows: 3, placeholder: t("loop.feedbackHelp"), "aria-label": t("loop.feedback") }),
+    field("textarea", name, {
+      rows: 3,
+      placeholder: t("loop.feedbackHelp"),
+      "aria-label": t("loop.feedback"),
+    }),
     submitButton(t("common.send")),
   );
 }
 
 function commandsPart({ project, commands }, isOpen) {
-  const record = { id: `${project.id} commands`, ...Object.fromEntries(COMMANDS.map((each) => [`${each}Command`, commands[each]])) };
-  const fields = COMMANDS.map((each) => ({ name: `${each}Command`, title: label("job", each), required: each === "test" }));
-  const edit = editor(record, fields, (changes) => resolve({ loopId: project.id, action: "setCommands", ...changes }));
-  const shown = COMMANDS.map((each) => [label("job", each), commands[each] && h("code.text", commands[each])]);
+  // A command that is shown masked or shortened is no basis for an edit, so its field starts empty.
+  const whole = (command) => (/\*\*\*|…$/.test(command) ? "" : command);
+  const record = {
+    id: `${project.id} commands`,
+    ...Object.fromEntries(COMMANDS.map((each) => [`${each}Command`, whole(commands[each])])),
+  };
+  const fields = COMMANDS.map((each) => ({
+    name: `${each}Command`,
+    title: label("job", each),
+    placeholder: record[`${each}Command`] ? null : commands[each],
+  }));
+  const edit = editor(record, fields, (changes) =>
+    resolve({ loopId: project.id, action: "setCommands", ...changes }),
+  );
+  const shown = COMMANDS.map((each) => [
+    label("job", each),
+    commands[each] && h("code.text", commands[each]),
+  ]);
   return edit.form || h(".card.line", facts(...shown), isOpen && actions(edit.opener));
 }
 
-function budgetPart({ project, metering }, isOpen) {
+function budgetPart({ project }, isOpen) {
   const record = { id: `${project.id} budget`, tokenBudget: project.token_budget };
-  const fields = [{ name: "tokenBudget", title: t("loop.newBudget"), required: true, parse: (text) => Number(text.replace(/[,_\s]/g, "")) }];
-  const edit = editor(record, fields, (changes) => resolve({ loopId: project.id, action: "raiseBudget", ...changes }));
-  const spent = h(".grow", h("p", `${number(project.token_used)} / ${number(project.token_budget)}`), h("p.muted", metering));
+  const fields = [
+    {
+      name: "tokenBudget",
+      title: t("loop.newBudget"),
+      required: true,
+      parse: (text) => Number(text.replace(/[,_\s]/g, "")),
+    },
+  ];
+  const edit = editor(record, fields, (changes) =>
+    resolve({ loopId: project.id, action: "raiseBudget", ...changes }),
+  );
+  const spent = h(
+    ".grow",
+    h("p", `${number(project.token_used)} / ${number(project.token_budget)}`),
+    h("p.muted", t("loop.unmetered")),
+  );
   return edit.form || h(".card.line", spent, isOpen && actions(edit.opener));
 }
 
-function memory({ agent, topic, content }) {
+function memory(loopId, { agent, topic, content }) {
   const erase = async () =>
-    (await confirmLoss(topic, t("loop.memoryWarning"), t("common.delete"))) && resolve({ action: "deleteMemory", agent, topic });
+    (await confirmLoss(topic, t("loop.memoryWarning"), t("common.delete"))) &&
+    resolve({ loopId, action: "deleteMemory", agent, topic });
   return h(
     "details.card",
     { key: `${agent} ${topic}` },
@@ -72,14 +112,27 @@ function memory({ agent, topic, content }) {
 export function steering(loop) {
   const { project } = loop;
   const isOpen = !["shipped-final", "abandoned"].includes(project.status);
-  const memories = list("devloop.memories", "memories", {}, { most: Infinity, every: SELDOM }).data?.memories ?? [];
+  const memories =
+    list("devloop.memories", "memories", {}, { most: Infinity, every: SELDOM }).data?.memories ?? [];
   return h(
     ".narrow.stack.roomy",
     isOpen && section(t("loop.feedback"), feedback(project.id)),
     section(t("loop.commands"), commandsPart(loop, isOpen)),
     section(t("loop.budget"), budgetPart(loop, isOpen)),
-    memories.length > 0 && section(t("loop.memories"), memories.map(memory)),
-    facts([t("common.folder"), h("code", loop.dir)], [t("common.workspace"), loop.root && h("code", loop.root)], ["ID", h("code", project.id)]),
-    isOpen && h(".line", button(t("loop.abandon"), () => abandon(project), danger)),
+    memories.length > 0 &&
+      section(
+        t("loop.memories"),
+        memories.map((each) => memory(project.id, each)),
+      ),
+    facts(
+      [t("common.folder"), h("code", loop.dir)],
+      [t("common.workspace"), loop.root && h("code", loop.root)],
+      ["ID", h("code", project.id)],
+    ),
+    isOpen &&
+      h(
+        ".line",
+        button(t("loop.abandon"), () => abandon(project), danger),
+      ),
   );
 }

@@ -6,7 +6,19 @@ import { field, forget, labelled, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { list, query } from "../live.js";
 import { href } from "../route.js";
-import { actions, button, facts, header, loaded, primary, section, status, time, timeline, toneOf } from "../ui.js";
+import {
+  actions,
+  button,
+  facts,
+  header,
+  loaded,
+  primary,
+  section,
+  status,
+  time,
+  timeline,
+  toneOf,
+} from "../ui.js";
 import { overview, projectLink, sessionLink, workspaceTag } from "../world.js";
 import { activityRows } from "./activities.js";
 import { advance, priority } from "./board.js";
@@ -17,18 +29,27 @@ function taskEditor(task) {
     { name: "title", title: t("common.title"), required: true },
     { name: "description", title: t("tasks.description"), rows: 6 },
     { name: "acceptance", title: t("tasks.acceptance"), rows: 3 },
-    { name: "priority", title: t("tasks.priority"), options: [0, 1, 2, 3].map((n) => [n, `P${n}`]), parse: Number },
+    {
+      name: "priority",
+      title: t("tasks.priority"),
+      options: [0, 1, 2, 3].map((n) => [n, `P${n}`]),
+      parse: Number,
+    },
   ];
   return editor(task, fields, (changes) => act("task.update", { taskId: task.id, ...changes }));
 }
 
 function moves(task) {
   const note = `note ${task.id}`;
-  const move = (to) => async () => (await advance(task, to, typed(note)?.trim() || undefined)) && forget(note);
+  const move = (to) => async () =>
+    (await advance(task, to, typed(note)?.trim() || undefined)) && forget(note);
   return h(
-    ".stack",
+    ".stack.narrow",
     labelled(t("tasks.note"), field("input", note)),
-    h(".line.wraps", task.next.map((to, index) => button(label("state", to), move(to), index ? {} : primary))),
+    h(
+      ".line.wraps",
+      task.next.map((to, index) => button(label("state", to), move(to), index ? {} : primary)),
+    ),
   );
 }
 
@@ -66,7 +87,8 @@ function details({ task, history }) {
   const edit = taskEditor(task);
   const shelve = (text, changes) => button(text, () => act("task.update", { taskId: task.id, ...changes }));
   const running = overview().activities.filter((each) => each.taskId === task.id);
-  const executions = list("workflow.list", "executions", { taskId: task.id, limit: 5 }, { most: 5 }).data?.executions;
+  const executions = list("workflow.list", "executions", { taskId: task.id, limit: 5 }, { most: 5 }).data
+    ?.executions;
   return [
     header(
       task.title,
@@ -81,7 +103,7 @@ function details({ task, history }) {
           ),
     ),
     h(
-      ".body.narrow",
+      ".body",
       facts(
         [t("common.project"), projectLink(task.projectId)],
         [t("common.session"), sessionLink(task.sessionId)],
@@ -90,8 +112,8 @@ function details({ task, history }) {
         [t("common.updated"), time(task.updatedAt)],
       ),
       edit.form || [
-        task.description && section(t("tasks.description"), h("p.text", task.description)),
-        task.acceptance && section(t("tasks.acceptance"), h("p.text", task.acceptance)),
+        task.description && section(t("tasks.description"), h("p.text.narrow", task.description)),
+        task.acceptance && section(t("tasks.acceptance"), h("p.text.narrow", task.acceptance)),
       ],
       !task.deleted && section(t("tasks.moveTo"), moves(task)),
       running.length > 0 && section(t("nav.activities"), h(".card.flush", activityRows(running))),

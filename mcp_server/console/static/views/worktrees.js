@@ -6,7 +6,20 @@ import { h } from "../dom.js";
 import { compact, label, t } from "../i18n.js";
 import { ONCE, SELDOM, isWatched, list, query, reload, watch } from "../live.js";
 import { href } from "../route.js";
-import { actions, button, danger, empty, facts, icon, loaded, pill, primary, section, status, time } from "../ui.js";
+import {
+  actions,
+  button,
+  danger,
+  empty,
+  facts,
+  icon,
+  loaded,
+  pill,
+  primary,
+  section,
+  status,
+  time,
+} from "../ui.js";
 import { findWorkspace, overview, sessionName, sessionState, workspaceName } from "../world.js";
 import { activityRows } from "./activities.js";
 
@@ -16,8 +29,13 @@ let inspecting = Promise.resolve();
 
 /** An inspection runs git, so they take turns, and each is made when the view opens and then only on request. */
 function inspection({ id, availability }) {
-  const inspect = () => isWatched(source) && call("workspace.inspectCleanup", { workspaceId: id, fetch: source.fetch });
-  const source = watch(`inspection ${id} ${availability}`, () => (inspecting = inspecting.then(inspect, inspect)), ONCE);
+  const inspect = () =>
+    isWatched(source) && call("workspace.inspectCleanup", { workspaceId: id, fetch: source.fetch });
+  const source = watch(
+    `inspection ${id} ${availability}`,
+    () => (inspecting = inspecting.then(inspect, inspect)),
+    ONCE,
+  );
   return source;
 }
 
@@ -28,15 +46,34 @@ function inspectAgain(source, fetch = false) {
 
 function blockerList(blockers) {
   const item = ({ detail, paths }) =>
-    h("li", h("span.muted", detail), paths && h("ul.capped", paths.map((path) => h("li", h("code", path)))));
-  const group = (code) => [label("error", code), h("ul", blockers.filter((each) => each.code === code).map(item))];
+    h(
+      "li",
+      h("span.muted", detail),
+      paths &&
+        h(
+          "ul.capped",
+          paths.map((path) => h("li", h("code", path))),
+        ),
+    );
+  const group = (code) => [
+    label("error", code),
+    h("ul", blockers.filter((each) => each.code === code).map(item)),
+  ];
   return h(".blockers", facts(...[...new Set(blockers.map((each) => each.code))].map(group)));
 }
 
 const WAYS = {
   remove: () => ({ action: t("worktrees.remove"), warning: t("worktrees.removeWarning") }),
-  preserve: () => ({ action: t("worktrees.preserve"), warning: t("worktrees.preserveWarning"), option: "preserve" }),
-  discard: () => ({ action: t("worktrees.discard"), warning: t("worktrees.discardWarning"), option: "discard" }),
+  preserve: () => ({
+    action: t("worktrees.preserve"),
+    warning: t("worktrees.preserveWarning"),
+    option: "preserve",
+  }),
+  discard: () => ({
+    action: t("worktrees.discard"),
+    warning: t("worktrees.discardWarning"),
+    option: "discard",
+  }),
 };
 
 /** The version that is sent is the one that the person was shown: if anything has changed since, nothing goes. */
@@ -50,7 +87,8 @@ async function cleanUp(workspace, source, way) {
     option && blockerList(blockers.filter((each) => each.code === "UNRESOLVED_CHANGES")),
     releaseSessions && h("p", t("worktrees.releases")),
   ];
-  if (!(await confirm({ title: workspaceName(workspace), body, action, isDangerous: way === "discard" }))) return;
+  if (!(await confirm({ title: workspaceName(workspace), body, action, isDangerous: way === "discard" })))
+    return;
   const args = { workspaceId: workspace.id, checkVersion, intent: "remove-worktree", releaseSessions };
   const result = await act("workspace.cleanup", option ? { ...args, [option]: true } : args);
   if (!result) return inspectAgain(source);
@@ -60,10 +98,14 @@ async function cleanUp(workspace, source, way) {
 function cleanupButtons(workspace, source) {
   const codes = source.data.blockers.map((each) => each.code);
   const canRelease = workspace.sessions.length > 0 && workspace.sessions.every((each) => !each.attached);
-  const isHeld = codes.some((code) => code !== "UNRESOLVED_CHANGES" && !(code === "OTHER_REFERENCES" && canRelease));
+  const isHeld = codes.some(
+    (code) => code !== "UNRESOLVED_CHANGES" && !(code === "OTHER_REFERENCES" && canRelease),
+  );
   const offer = (way, style) =>
     button(WAYS[way]().action, () => cleanUp(workspace, source, way), { ...style, "aria-disabled": isHeld });
-  return codes.includes("UNRESOLVED_CHANGES") ? [offer("discard", danger), offer("preserve", primary)] : offer("remove", primary);
+  return codes.includes("UNRESOLVED_CHANGES")
+    ? [offer("discard", danger), offer("preserve", primary)]
+    : offer("remove", primary);
 }
 
 async function forgetWorkspace({ id, root }) {
@@ -87,7 +129,14 @@ const occupants = ({ sessions }) =>
     ".line.wraps.links",
     sessions
       .slice(0, 8)
-      .map((each) => h("span.line", { key: each.id }, h("a", { href: href("session", each.id) }, sessionName(each)), status(sessionState(each)))),
+      .map((each) =>
+        h(
+          "span.line",
+          { key: each.id },
+          h("a", { href: href("session", each.id) }, sessionName(each)),
+          status(sessionState(each)),
+        ),
+      ),
   );
 
 function worktreeCard(workspace) {
@@ -101,7 +150,10 @@ function worktreeCard(workspace) {
     heading(
       workspace,
       availability !== "available" && status(availability),
-      found && (found.canCleanup ? pill(t("worktrees.clear"), "good") : pill(t("worktrees.blockers", { n: found.blockers.length }), "warn")),
+      found &&
+        (found.canCleanup
+          ? pill(t("worktrees.clear"), "good")
+          : pill(t("worktrees.blockers", { n: found.blockers.length }), "warn")),
       found && pill(label("delivery", found.delivery.state)),
     ),
     why && h("p", why),
@@ -109,7 +161,9 @@ function worktreeCard(workspace) {
     running.length > 0 && activityRows(running, { waitSeconds: 10, then: () => inspectAgain(source) }),
     loaded(source, ({ blockers, delivery, notes }) => [
       blockers.length > 0 && blockerList(blockers),
-      [delivery.state !== "unmerged" && delivery.evidence, ...(notes ?? [])].map((note) => note && h("p.muted", note)),
+      [delivery.state !== "unmerged" && delivery.evidence, ...(notes ?? [])].map(
+        (note) => note && h("p.muted", note),
+      ),
     ]),
     h(
       ".line.wraps",
@@ -160,8 +214,15 @@ function removedSection(project, workspaces) {
     past.length > 0 &&
     section(
       t("worktrees.past"),
-      h(".card.flush.rows", past.slice(0, removedShown).map((each) => removedRow(each, rescues, root))),
-      past.length > removedShown && h(".more", button(t("common.more"), () => (removedShown += REMOVED_SHOWN))),
+      h(
+        ".card.flush.rows",
+        past.slice(0, removedShown).map((each) => removedRow(each, rescues, root)),
+      ),
+      past.length > removedShown &&
+        h(
+          ".more",
+          button(t("common.more"), () => (removedShown += REMOVED_SHOWN)),
+        ),
     )
   );
 }
@@ -169,12 +230,18 @@ function removedSection(project, workspaces) {
 export function worktrees(project) {
   return loaded(query("overview.worktrees", { projectId: project.hostProjectId }, 3000), ({ workspaces }) => {
     const main = workspaces.find((each) => each.id === project.primaryWorkspaceId);
-    const linked = workspaces.filter((each) => each.source === "git-worktree" && each.availability !== "removed");
+    const linked = workspaces.filter(
+      (each) => each.source === "git-worktree" && each.availability !== "removed",
+    );
     return [
       main &&
         h(
           "article.card.stack",
-          heading(main, main.branch && pill(main.branch), main.availability !== "available" && status(main.availability)),
+          heading(
+            main,
+            main.branch && pill(main.branch),
+            main.availability !== "available" && status(main.availability),
+          ),
           main.why && h("p", main.why),
         ),
       linked.map(worktreeCard),
