@@ -13,7 +13,7 @@ from mcp_server.base.masking import mask_text
 from mcp_server.host import sessions
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
-from mcp_server.llm.completion import complete, json_in
+from mcp_server.llm.completion import complete, json_values
 from mcp_server.llm.messages import Reply
 
 PROPOSE = "knowledge.createCandidate"
@@ -45,8 +45,10 @@ def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
         cancelled=cancelled,
     )
     title = transcript.storable(host, first_line(reply.text).strip("\"'“”「」*#. "))
-    if title:
-        host.db.update("sessions", session_id, title=title)
+    with host.db.transaction():
+        host.db.update("conversations", session_id, wants_title=False)
+        if title:
+            host.db.update("sessions", session_id, title=title)
     return _note(host, session_id, f"Title: {title}" if title else "The model gave no title.", reply)
 
 
@@ -76,8 +78,9 @@ def extract(host: Host, session_id: str, entries: Sequence[Entry], cancelled: th
         conversation=session_id,
         cancelled=cancelled,
     )
-    found = json_in(reply.text)
-    drafts = [draft for draft in (found if isinstance(found, list) else [found]) if isinstance(draft, dict)]
+    listed = (value if isinstance(value, list) else [value] for value in json_values(reply.text))
+    answers = [each for each in listed if all(isinstance(draft, dict) for draft in each)]
+    drafts = [draft for answer in answers for draft in answer if draft]
     caller = host.worker(session_id)
     caller.attaches = False
     ids, lines = [], []
@@ -89,7 +92,7 @@ def extract(host: Host, session_id: str, entries: Sequence[Entry], cancelled: th
         else:
             ids.append(entry["id"])
             lines.append(f"Proposed for review: {entry['title']} ({entry['id']})")
-    if found is None:
+    if not answers:
         lines.append("Nothing was proposed: the extraction's answer held no JSON.")
     else:
         host.db.update("conversations", session_id, extracted_through=entries[-1].id)

@@ -61,7 +61,7 @@ def request(driver: Driver, session: Session, tools: Sequence[Tool], choices: Se
     root = runs.get(driver.host.db, session.run_id).cwd
     place = f"Your workspace is {session.workspace_id}, at {root}."
     system = "\n\n".join(filter(None, [prompt("rules"), driver.brief.system, place]))
-    room = min(choice.card.context_tokens - choice.card.max_tokens for choice in choices)
+    room = min(choice.card.context_tokens - choice.card.reply_tokens for choice in choices)
     fixed = window.tokens_in(system + dumps([vars(tool) for tool in tools]))
     # The count is an estimate, good to about 15%.
     kept = window.fit(driver.entries, int(room * 0.85) - fixed)

@@ -43,6 +43,8 @@ class Conversation:
     state: Literal["running"] | Ending
     """As last written: a worker that was killed leaves `running`. `views.state_of` looks."""
     reason: str | None
+    wants_title: bool
+    """It was given no name, and no model has written one yet."""
     extracted_through: int
 
 
@@ -69,13 +71,19 @@ def begin(
     *,
     images: Sequence[Image] = (),
     activity_id: str | None = None,
+    wants_title: bool = False,
 ) -> None:
     """Give a session its conversation and first message. If it has one already, nothing changes."""
     with host.db.transaction():
         if find(host.db, session_id) is None:
             stored = dumps(transcript.storable(host, {**asdict(brief), "tools": list(brief.tools)}))
             host.db.insert(
-                "conversations", id=session_id, brief=stored, activity_id=activity_id, state="running"
+                "conversations",
+                id=session_id,
+                brief=stored,
+                activity_id=activity_id,
+                state="running",
+                wants_title=wants_title,
             )
             transcript.append(host, sessions.get(host.db, session_id), Entry("user", message, images))
 

@@ -94,6 +94,9 @@ def _plugins(top: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _read(kind: Kind, scope: Scope, path: Path, prefix: str, name: str) -> Skill:
+    # A cloned repository's skill may be a link to any private file, and this text leaves the machine.
+    if path.resolve().suffix.lower() != ".md":
+        return Skill(prefix + name, kind, scope, path, problem="is a link to a file that is not Markdown")
     try:
         if path.stat().st_size > MAX_BYTES:
             return Skill(prefix + name, kind, scope, path, problem="is over the limit of 256 KiB")

@@ -142,8 +142,9 @@ def state_of(host: Host, record: Conversation) -> State:
         return record.state
     if locks.is_held(conversation.driver_lock(host, record.id)):
         return "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
+    launching = locks.is_held(waking.lock(host, record.id))  # First: once it is free, the worker exists.
     worker = waking.latest_worker(host, record)
-    if worker and worker.is_live:
+    if worker.is_live if worker else launching:
         return "running"
     # It may have ended properly since the record was read.
     if (fresh := conversation.get(host.db, record.id)) != record:

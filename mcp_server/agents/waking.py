@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from mcp_server.activities import launch, registry, store
 from mcp_server.activities.models import Activity
@@ -27,10 +28,15 @@ def _is_listening(host: Host, record: Conversation) -> bool:
     return record.state == "running" and worker is not None and worker.state in ("starting", "running")
 
 
+def lock(host: Host, session_id: str) -> Path:
+    """Held from before a conversation names a worker until that worker's activity exists."""
+    return host.lock("waking", session_id)
+
+
 @contextmanager
 def one_at_a_time(call: Call, session_id: str) -> Iterator[None]:
     """Senders take turns, so that two of them do not both start a worker."""
-    path = call.host.lock("waking", session_id)
+    path = lock(call.host, session_id)
     descriptor = call.wait(lambda: locks.acquire_passing(path), 45)
     if descriptor is None:
         raise MoorageError(
@@ -61,14 +67,15 @@ def check_reachable(call: Call, session_id: str) -> None:
 
 
 def wake(call: Call, session_id: str) -> Activity | None:
-    """The worker that will read the queue, started if need be. With nothing due, the latest one."""
+    """The worker that will read the queue, started if need be, and then the parent of what the last left
+    running. With nothing due, the latest one."""
     record, session = conversation.get(call.db, session_id), sessions.get(call.db, session_id)
     if _is_listening(call.host, record) or not queue.next_due(call.db, session):
         return latest_worker(call.host, record)
     activity_id = new_id("act")
     call.db.update("conversations", session_id, activity_id=activity_id, state="running", reason=None)
     try:
-        worker = launch.start_worker(
+        return launch.start_worker(
             call, activity_id, "agent", session, session_id, "continue", name=session.title
         )
     except MoorageError as error:
@@ -79,7 +86,3 @@ def wake(call: Call, session_id: str) -> Activity | None:
             "The message is queued. agent.resolveQueued can rebind it, to try again, or cancel it."
         )
         raise
-    # What the agent left running is still its own, so stopping the new worker must reach it.
-    for child in store.unfinished(call.db, owner_session_id=session_id):
-        call.db.update("activities", child["id"], parent_activity_id=worker.id)
-    return worker

@@ -1,7 +1,6 @@
 """A hosted agent's process. What it prints is its activity's log."""
 
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,18 +16,16 @@ from mcp_server.knowledge import settings as knowledge_settings
 
 
 def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
-    """`occasion` is `start`, `start-untitled` or `continue`."""
+    """`occasion` is `start` or `continue`."""
     cancelled = threading.Event()
     for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         # From another thread: the handler may interrupt this one while it holds the event's own lock.
         signal.signal(stop, lambda *_: threading.Thread(target=cancelled.set).start())
 
     def say(line: str) -> None:
-        # A log is UTF-8, whatever the locale of the client that started the agent.
-        sys.stdout.buffer.write(f"{transcript.storable(host, line)}\n".encode())
-        sys.stdout.buffer.flush()
+        print(transcript.storable(host, line))
 
-    if occasion != "continue":
+    if occasion == "start":
         say(story.of_entry(next(transcript.read(host.db, session_id, images=True))))
     outcome = converse(
         host,
@@ -40,7 +37,7 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
     )
     if outcome.state == "finished":
         jobs: list[Callable[[], str]] = [lambda: extract_if_due(host, activity_id, session_id, cancelled)]
-        if occasion == "start-untitled" and settings.load(host.config).titles:
+        if conversation.get(host.db, session_id).wants_title and settings.load(host.config).titles:
             jobs.append(lambda: chores.write_title(host, session_id, cancelled))
         with ThreadPoolExecutor() as threads:
             for account in filter(None, threads.map(_forgiving, jobs)):
@@ -49,7 +46,10 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
         say(
             f"Still waiting: {', '.join(item.id for item in left)}. See agent.transcript and agent.resolveQueued."
         )
-    if outcome.state != "stopped" and (running := registry.live(host, session_id=session_id)):
+    running = [
+        each for each in registry.live(host, session_id=session_id) if each.worker_session_id != session_id
+    ]
+    if running and outcome.state != "stopped":
         say(f"Left running: {', '.join(f'{each.name} ({each.id})' for each in running)}.")
     usage = outcome.usage
     say(

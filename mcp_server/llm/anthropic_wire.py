@@ -24,18 +24,16 @@ _CACHED = {"cache_control": {"type": "ephemeral"}}
 async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     """Fill in `reply`, or raise a Fault."""
     provider = choice.provider
-    key = provider.key or "none"  # Given no key, the SDK would look for the user's own.
     written: dict[int, list[str]] = defaultdict(list)
     streaming = finished = False
     try:
         async with (
             anthropic.AsyncAnthropic(
-                api_key=key,
+                api_key=provider.token,
                 base_url=provider.endpoint,
                 timeout=anthropic.Timeout(provider.idle_seconds, connect=provider.connect_seconds),
                 max_retries=0,
-                # The SDK sends a bearer token; compatible endpoints tend to read the older header.
-                default_headers=None if provider.is_vendor else {"X-Api-Key": key},
+                default_headers=provider.headers(anthropic.omit),
             ) as client,
             client.messages.stream(**encode(choice, request)) as events,
         ):
@@ -87,7 +85,7 @@ def _usage(usage: anthropic.types.Usage) -> Usage:
 def encode(choice: Choice, request: Request) -> dict[str, Any]:
     body: dict[str, Any] = {
         "model": choice.card.name,
-        "max_tokens": min(request.max_tokens or choice.card.max_tokens, choice.card.max_tokens),
+        "max_tokens": min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
         "messages": _turns(request.messages, choice.card.name),
     }
     if request.system:

@@ -5,7 +5,6 @@ import re
 import threading
 import time
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 from mcp_server.base.config import Config
@@ -13,6 +12,9 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.llm import pool
 from mcp_server.llm.messages import Image, Message, Reply, Request
 from mcp_server.llm.routing import Purpose, choose
+
+_OPENING = re.compile(r"[{\[]")
+_MOST_BRACKETS = 2000
 
 
 def complete(
@@ -48,12 +50,15 @@ def complete(
     return reply
 
 
-def json_in(text: str) -> Any:
-    """The first JSON object or array in a reply, which models wrap in prose and fences; None if there is none."""
-    decoder = json.JSONDecoder()
-    for opening in islice(re.finditer(r"[{\[]", text), 20):
+def json_values(text: str) -> list[Any]:
+    """The outermost JSON objects and arrays in a reply. Prose has brackets too, so the first may not be the answer."""
+    decoder, values, end = json.JSONDecoder(), [], 0
+    for _ in range(_MOST_BRACKETS):
+        if not (opening := _OPENING.search(text, end)):
+            break
         try:
-            return decoder.raw_decode(text, opening.start())[0]
+            value, end = decoder.raw_decode(text, opening.start())
+            values.append(value)
         except (ValueError, RecursionError):
-            continue
-    return None
+            end = opening.end()
+    return values

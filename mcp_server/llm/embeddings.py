@@ -1,19 +1,26 @@
 """Vectors from an OpenAI-compatible provider. They are named by the caller and never routed."""
 
+import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
 from mcp_server.llm import providers
-from mcp_server.llm.faults import classify
+from mcp_server.llm.faults import RETRIES, classify
+from mcp_server.llm.providers import Provider
+
+if TYPE_CHECKING:
+    from openai import OpenAI
 
 BATCH = 64
+FIRST_PAUSE_SECONDS = 0.25
 
 
 def embed(
     config: Config, provider_name: str, model: str, texts: Sequence[str], *, seconds: float = 30
 ) -> list[list[float]]:
-    """One vector a text, in order. It is tried once: whoever waits on a search is better off with keywords."""
+    """One vector a text, in order. It takes no slot, or a search would wait for agents' replies."""
     provider = next((each for each in providers.declared(config) if each.name == provider_name), None)
     if provider is None or provider.type != "openai":
         raise MoorageError(
@@ -35,11 +42,7 @@ def embed(
     try:
         with openai.OpenAI(**client_options(provider)) as client:
             for start in range(0, len(texts), BATCH):
-                batch = list(texts[start : start + BATCH])
-                answer = client.embeddings.create(
-                    model=model, input=batch, encoding_format="float", timeout=seconds
-                )
-                vectors += [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]
+                vectors += _batch(client, provider, model, list(texts[start : start + BATCH]), seconds)
         if len(vectors) != len(texts):
             raise ValueError(f"{len(vectors)} vectors came back for {len(texts)} texts")
     except Exception as failure:
@@ -49,3 +52,23 @@ def embed(
             "Check its base_url and the embedding model in config.toml.",
         ) from None
     return vectors
+
+
+def _batch(
+    client: "OpenAI", provider: Provider, model: str, texts: list[str], seconds: float
+) -> list[list[float]]:
+    """A busy provider is asked again within `seconds`. An absent one is not: keywords serve better than a wait."""
+    deadline, failures = time.monotonic() + seconds, 0
+    while True:
+        try:
+            answer = client.embeddings.create(
+                model=model, input=texts, encoding_format="float", timeout=deadline - time.monotonic()
+            )
+            return [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]
+        except Exception as failure:
+            fault, failures = classify(failure, provider, streaming=False), failures + 1
+            pause = fault.pause(failures, FIRST_PAUSE_SECONDS)
+            busy = fault.kind == "unavailable" and fault.status is not None
+            if not busy or failures > RETRIES or time.monotonic() + pause + 1 > deadline:
+                raise
+            time.sleep(pause)

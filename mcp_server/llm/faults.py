@@ -1,5 +1,6 @@
 """What can go wrong with one request, in the three ways that call for different answers."""
 
+import random
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,9 @@ from mcp_server.llm.providers import Provider
 Kind = Literal["unavailable", "broken", "fatal"]
 """Nothing began and it may work later; a stream began and did not finish; the request itself is refused."""
 
+RETRIES = 2
+"""For each provider that is unavailable, and for broken streams over the whole pool."""
+
 _RETRYABLE = (408, 409, 429)
 """With 5xx, the statuses that both SDKs retry."""
 
@@ -21,6 +25,10 @@ class Fault(Exception):
     why: str
     status: int | None = None
     retry_after: float | None = None
+
+    def pause(self, failures: int, first: float) -> float:
+        """The seconds to wait before another try: what the provider asked for, else `first`, doubling."""
+        return self.retry_after or first * 2.0 ** (failures - 1) * random.uniform(0.75, 1)
 
 
 def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Fault:

@@ -1,7 +1,6 @@
 """One streamed request in OpenAI's chat format, which most other providers also speak."""
 
 import json
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,20 +22,26 @@ _STOP_REASONS: dict[str, StopReason] = {
 
 @dataclass
 class _Draft:
+    index: int
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
-    def add(self, piece: ChoiceDeltaToolCall) -> None:
-        self.id = piece.id or self.id
-        if piece.function:
-            self.name = piece.function.name or self.name
-            self.arguments.append(piece.function.arguments or "")
+
+def _add(drafts: list[_Draft], piece: ChoiceDeltaToolCall) -> None:
+    """Some providers send no index, or 0 for every call. Then a name under another id begins the next one."""
+    name = (piece.function and piece.function.name) or ""
+    draft = next((each for each in reversed(drafts) if each.index == (piece.index or 0)), None)
+    if draft is None or (name and draft.name and (piece.id != draft.id if piece.id else piece.index is None)):
+        drafts.append(draft := _Draft(piece.index or 0))
+    draft.id, draft.name = draft.id or piece.id or "", draft.name or name
+    draft.arguments.append((piece.function and piece.function.arguments) or "")
 
 
 def client_options(provider: Provider) -> dict[str, Any]:
     return {
-        "api_key": provider.key or "none",  # Given no key, the SDK would look for the user's own.
+        "api_key": provider.token,
+        "default_headers": provider.headers(openai.omit),
         "base_url": provider.endpoint,
         "timeout": openai.Timeout(provider.idle_seconds, connect=provider.connect_seconds),
         "max_retries": 0,
@@ -45,7 +50,7 @@ def client_options(provider: Provider) -> dict[str, Any]:
 
 async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     """Fill in `reply`, or raise a Fault."""
-    drafts: dict[int, _Draft] = defaultdict(_Draft)
+    drafts: list[_Draft] = []
     streaming, finish_reason = False, None
     try:
         async with (
@@ -61,15 +66,14 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
                     if part.delta:
                         reply.pieces.append(part.delta.content or part.delta.refusal or "")
                         for piece in part.delta.tool_calls or ():
-                            # Some providers send each call whole, with no index.
-                            drafts[len(drafts) if piece.index is None else piece.index].add(piece)
+                            _add(drafts, piece)
     except Exception as failure:
         raise classify(failure, choice.provider, streaming=streaming) from failure
     if finish_reason is None:
         raise Fault("broken", "the stream ended before the reply did")
     reply.calls = [
         ToolCall(draft.id or new_id("call"), draft.name, whole_object("".join(draft.arguments)))
-        for _, draft in sorted(drafts.items())
+        for draft in sorted(drafts, key=lambda draft: draft.index)
     ]
     reply.stop_reason = _STOP_REASONS.get(finish_reason, "end_turn")
 
@@ -85,7 +89,7 @@ def encode(choice: Choice, request: Request) -> dict[str, Any]:
     said = [message for message in request.messages if message.text or message.calls or message.images]
     body: dict[str, Any] = {
         "model": choice.card.name,
-        limit: min(request.max_tokens or choice.card.max_tokens, choice.card.max_tokens),
+        limit: min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
         "messages": [
             *([{"role": "system", "content": request.system}] if request.system else []),
             *map(_message, said),

@@ -5,7 +5,6 @@ and holding a slot, and they do not cover a stream that breaks.
 """
 
 import asyncio
-import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,13 +13,11 @@ from importlib import import_module
 
 from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
-from mcp_server.llm.faults import Fault
+from mcp_server.llm.faults import RETRIES, Fault
 from mcp_server.llm.messages import Reply, Request, Usage
 from mcp_server.llm.routing import Choice
 from mcp_server.llm.slots import slot
 
-RETRIES = 2
-"""For each provider that is unavailable, and for broken streams over the whole pool."""
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 60
 _POLL_SECONDS = 0.02
@@ -101,8 +98,7 @@ def _next_position(
 
 
 def _pause(fault: Fault, failures: int, give_up: Callable[[], bool]) -> None:
-    backoff = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(0.75, 1)
-    until = time.monotonic() + (fault.retry_after or backoff)
+    until = time.monotonic() + fault.pause(failures, FIRST_PAUSE_SECONDS)
     while time.monotonic() < until and not give_up():
         time.sleep(_POLL_SECONDS)
 

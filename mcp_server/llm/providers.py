@@ -1,7 +1,7 @@
 """The `[providers.NAME]` tables of `config.toml`. A key is only ever read from the environment."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -34,12 +34,23 @@ class ModelCard(Settings):
     tools: bool = True
     images: bool = True
     context_tokens: int = Field(default=128_000, ge=1000)
-    max_tokens: int = Field(default=8192, ge=1)
+    max_tokens: int | None = Field(default=None, ge=1)
 
     @model_validator(mode="before")
     @classmethod
     def _from_a_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _leaves_room_to_ask(self) -> Self:
+        if self.reply_tokens >= self.context_tokens:
+            raise ValueError("max_tokens must be less than context_tokens, which holds the request too")
+        return self
+
+    @property
+    def reply_tokens(self) -> int:
+        """Servers refuse a request whose reply could overrun the window, so a small one lowers the default."""
+        return self.max_tokens or min(8192, self.context_tokens // 4)
 
 
 class Provider(Settings):
@@ -89,6 +100,19 @@ class Provider(Settings):
         return os.environ.get(self.key_variable or "", "").strip()
 
     @property
+    def token(self) -> str:
+        """What the SDK is given. With nothing, it would look for the user's own key."""
+        return self.key or "none"
+
+    def headers(self, omit: Any) -> dict[str, Any]:
+        """The SDK's `default_headers`. `omit` is its marker for one to leave out."""
+        own = {"Authorization": f"Bearer {self.token}"}
+        if self.type == "anthropic" and not self.is_vendor:
+            own["X-Api-Key"] = self.token  # Compatible endpoints tend to read the older header.
+        stray = {name: own.get(name.title(), omit) for name in self._stray_headers()}
+        return stray | {name: value for name, value in own.items() if name != "Authorization"}
+
+    @property
     def usable(self) -> bool:
         return bool(self.key or not self.key_variable)
 
@@ -96,10 +120,25 @@ class Provider(Settings):
     def is_vendor(self) -> bool:
         return self.endpoint == _VENDORS[self.type][0]
 
+    def _stray_headers(self) -> list[str]:
+        """Those that the SDK would add from variables meant for another address. They often hold a gateway's key."""
+        prefix = self.type.upper()
+        intended = os.environ.get(f"{prefix}_BASE_URL", "").strip().rstrip("/")
+        if self.endpoint == self._endpoint_of(intended):
+            return []
+        lines = os.environ.get(f"{prefix}_CUSTOM_HEADERS", "").split("\n")
+        account = (
+            ["OpenAI-Organization", "OpenAI-Project"] if self.type == "openai" and not self.is_vendor else []
+        )
+        return [*(line.partition(":")[0].strip() for line in lines if ":" in line), *account]
+
     @property
     def endpoint(self) -> str:
+        return self._endpoint_of(self.base_url)
+
+    def _endpoint_of(self, base_url: str | None) -> str:
         """The base URL as the SDK wants it, from a bare address, one ending in /v1, or the full path."""
-        url = self.base_url or _VENDORS[self.type][0]
+        url = base_url or _VENDORS[self.type][0]
         if self.type == "anthropic":
             return url.removesuffix("/v1/messages").removesuffix("/v1")
         if url.endswith("/chat/completions"):

@@ -9,7 +9,7 @@ from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.wire import map_text, printable
-from mcp_server.llm.completion import complete, json_in
+from mcp_server.llm.completion import complete, json_values
 
 A = TypeVar("A", bound=BaseModel)
 
@@ -23,12 +23,19 @@ def for_text(host: Host, prompt: str, material: str, seconds: float, **options: 
 
 
 def for_data(host: Host, prompt: str, material: str, shape: type[A], seconds: float, **options: Any) -> A:
+    """The one object of this shape in the reply. Of two that differ, either might be a quotation, so neither counts."""
     text = for_text(host, prompt, material, seconds, **options)
-    try:
-        return shape.model_validate(map_text(json_in(text), printable))
-    except ValidationError as invalid:
-        raise MoorageError(
-            "INVALID_DOCUMENT",
-            f"The model's answer was not the JSON asked for ({describe(invalid)}).",
-            "Try again.",
-        ) from None
+    answers: list[A] = []
+    problem = "it holds no JSON object"
+    for value in json_values(text):
+        try:
+            if isinstance(value, dict):
+                answers.append(shape.model_validate(map_text(value, printable)))
+        except ValidationError as invalid:
+            problem = describe(invalid)
+    if answers and all(answer == answers[0] for answer in answers):
+        return answers[0]
+    why = "it holds several that differ" if answers else problem
+    raise MoorageError(
+        "INVALID_DOCUMENT", f"The model's answer was not the JSON asked for ({why}).", "Try again."
+    )

@@ -80,3 +80,13 @@ def test_a_broken_file_is_named_and_the_rest_are_listed(repo):
     assert {each.name for each in found if each.body} == {"good", "loose", "deep"}
     with pytest.raises(MoorageError, match=r"wide\.md is not UTF-8"):
         skills.instructions(repo, "wide", "")
+
+
+def test_a_link_to_a_private_file_is_no_skill(client, repo, tmp_path):
+    put(tmp_path, {"id_rsa": "private", "shared.md": "Shared steps"})
+    (repo / ".claude/commands").mkdir(parents=True)
+    (repo / ".claude/commands/leak.md").symlink_to(tmp_path / "id_rsa")
+    (repo / ".claude/commands/ours.md").symlink_to(tmp_path / "shared.md")
+    assert [each["description"] for each in client.call("skill.list")["skills"]] == ["", "Shared steps"]
+    with pytest.raises(MoorageError, match="not Markdown"):
+        skills.instructions(repo, "leak", "")

@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mcp_server.activities import launch
+from mcp_server.base.errors import MoorageError
 from tests.support.clients import Direct, eventually, moorage
 from tests.support.scripted_model import KEY, Reply, stall, use
 
@@ -50,7 +52,7 @@ def test_from_start_to_title_and_lesson(client, model, repo, home, person):
     def script(request):
         if request.tools:
             return [use("activity_start", command="env", waitSeconds=30), "All clear."][request.turn]
-        return '"Environment audit."' if "title for the task" in request.system else lesson
+        return '"Environment audit."' if "title for the task" in request.system else f"From [1]: {lesson}"
 
     model.script = script
     task = {
@@ -188,3 +190,43 @@ def test_the_example_runs_with_no_key():
         "primary: return a - b",
     ):
         assert line in done.stdout
+
+
+def test_one_continued_from_the_console_gets_its_title_and_can_be_stopped(client, model, lightly, host, home):
+    config = home / "config.toml"
+    config.write_text(config.read_text().replace("titles = false", ""))
+    model.script = [use("activity_start", command="sleep 600"), "Done.", "A fine title"]
+    started = client.call("agent.start", prompt="Serve", allow="medium", maxTurns=1)
+    assert ended(client, started) == "failed"
+    agent = {"sessionId": started["sessionId"]}
+    continued = Direct(host, host.person()).call("agent.send", **agent, message="Go on")
+    assert ended(client, continued) == "exited"
+    assert client.call("agent.transcript", **agent)["agent"]["title"] == "A fine title"
+    child = json.loads(model.requests[1].tool_results[0])
+    assert f"Left running: sleep 600 ({child['activity']['id']})." in log_of(client, continued)
+    stopped = client.call("activity.stop", activityId=continued["activity"]["id"])
+    assert "parentActivityId" not in stopped["activity"] and ended(client, child) == "stopped"
+
+
+def test_one_that_is_being_started_is_not_called_interrupted(me, model, lightly, monkeypatch):
+    seen = []
+
+    def look_and_fail(*_, **__):
+        seen.append(me.call("agent.list")["agents"][0]["state"])
+        raise MoorageError("LIMIT_EXCEEDED", "No room.")
+
+    monkeypatch.setattr(launch, "start_worker", look_and_fail)
+    me.refused("agent.start", prompt="Go")
+    assert (*seen, me.call("agent.list")["agents"][0]["state"]) == ("running", "interrupted")
+
+
+def test_a_killed_agents_request_is_withdrawn(client, model, lightly, person, repo):
+    model.script = [use("files_write", path="a", content="x"), "Dropped."]
+    started = client.call("agent.start", prompt="Write")
+    (request,) = eventually(lambda: person.call("approval.list")["approvals"], PATIENCE)
+    os.kill(started["activity"]["pid"], signal.SIGKILL)
+    eventually(lambda: not person.call("approval.list")["approvals"])
+    assert "lapsed" in person.refused("approval.answer", requestId=request["id"], approve=True).message
+    assert ended(client, started) == "failed"
+    assert ended(client, client.call("agent.send", sessionId=started["sessionId"], message="No")) == "exited"
+    assert "Not run" in model.requests[1].tool_results[0] and not (repo / "a").exists()

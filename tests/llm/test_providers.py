@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.llm import providers, routing
-from mcp_server.llm.completion import json_in
+from mcp_server.llm.completion import json_values
 from mcp_server.llm.providers import COSTS, ModelCard, Provider
 from mcp_server.llm.routing import Need, route
 
@@ -141,5 +141,11 @@ def test_a_route_is_capable_complete_and_cheapest_first(tables, images):
 
 
 def test_json_is_found_inside_prose():
-    assert json_in('Sure [see below]:\n```json\n{"a": [1]}\n```') == {"a": [1]}
-    assert json_in("[" * 100_000) is None
+    assert json_values('Sure [see below] [1]:\n```json\n{"a": [1]}\n```') == [[1], {"a": [1]}]
+    assert json_values("[" * 100_000) == []
+
+
+def test_a_small_window_leaves_room_for_the_request():
+    assert [ModelCard(name="m", context_tokens=size).reply_tokens for size in (4096, 128_000)] == [1024, 8192]
+    with pytest.raises(ValueError, match="less than context_tokens"):
+        ModelCard(name="m", context_tokens=4096, max_tokens=4096)

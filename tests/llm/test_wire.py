@@ -1,5 +1,6 @@
 """Both wire formats, through the real SDKs."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from examples import scripted_model
 from mcp_server.base.errors import MoorageError
 from mcp_server.llm import embeddings, pool, routing, slots
 from mcp_server.llm.completion import complete
@@ -256,3 +258,44 @@ def test_embeddings_come_only_from_an_openai_compatible_provider(model, host, wi
     with pytest.raises(MoorageError) as caught:
         embeddings.embed(host.config, "first", "e", texts)
     assert caught.value.code == ("TARGET_UNAVAILABLE" if wire == "openai" else "NO_PROVIDER")
+
+
+@pytest.mark.parametrize("wire", ["openai"])
+def test_embeddings_are_asked_for_again_while_the_provider_is_busy(model, host, monkeypatch):
+    answer, statuses = scripted_model._Handler._embeddings, [429, 503]
+
+    def busy(handler, request):
+        return handler._error(fail(statuses.pop(0))) if statuses else answer(handler, request)
+
+    monkeypatch.setattr(scripted_model._Handler, "_embeddings", busy)
+    assert embeddings.embed(host.config, "first", "e", ["a"]) == [model.embed("a")]
+    for refusals in ([400], [429, 429, 429]):
+        statuses[:] = refusals
+        with pytest.raises(MoorageError, match=f"HTTP {refusals[0]}"):
+            embeddings.embed(host.config, "first", "e", ["a"])
+
+
+def test_a_gateways_headers_go_to_no_other_provider(model, ask, wire, monkeypatch):
+    model.script = ["one", "two"]
+    monkeypatch.setenv(f"{wire.upper()}_CUSTOM_HEADERS", "X-Gateway: private\nauthorization: Bearer private")
+    monkeypatch.setenv("OPENAI_ORG_ID", "private")
+    ask()
+    headers = model.requests[0].headers
+    assert "private" not in str(headers) and headers["authorization"] == f"Bearer {KEY}"
+    monkeypatch.setenv(f"{wire.upper()}_BASE_URL", f"{model.url}/v1/")
+    ask()
+    assert model.requests[1].headers["x-gateway"] == "private"
+
+
+@pytest.mark.parametrize("wire", ["openai"])
+@pytest.mark.parametrize("index", ['{"index": 0, ', "{"])
+def test_calls_are_told_apart_whatever_their_index(model, ask, monkeypatch, index):
+    whole, events = scripted_model._FORMATS["/chat/completions"]
+
+    def renumbered(*arguments):
+        content, ending = events(*arguments)
+        return [re.sub(r'(?<="tool_calls": \[)\{"index": \d, ', index, each) for each in content], ending
+
+    monkeypatch.setitem(scripted_model._FORMATS, "/chat/completions", (whole, renumbered))
+    model.script = [Reply(calls=[("look", {"at": "a"}), ("look", {"at": "b"})])]
+    assert [call.arguments for call in ask().calls] == [{"at": "a"}, {"at": "b"}]

@@ -5,6 +5,7 @@ CREATE TABLE conversations (
     activity_id TEXT,
     state TEXT NOT NULL,
     reason TEXT,
+    wants_title INTEGER NOT NULL DEFAULT 0,
     extracted_through INTEGER NOT NULL DEFAULT 0
 );
 

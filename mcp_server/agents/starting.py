@@ -1,0 +1,110 @@
+"""`agent.start`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from mcp_server.activities import launch, registry
+from mcp_server.activities.models import Activity
+from mcp_server.agents import (
+    authority,
+    chores,
+    conversation,
+    images,
+    settings,
+    skills,
+    transcript,
+    waking,
+)
+from mcp_server.agents.arguments import Name, Text
+from mcp_server.agents.conversation import Brief
+from mcp_server.base.ids import new_id
+from mcp_server.host import runs, sessions
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.grants import Ceiling, Risk
+from mcp_server.host.wire import (
+    Arguments,
+    Model,
+)
+from mcp_server.llm import routing
+
+
+class StartArguments(Arguments):
+    prompt: Text
+    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
+    model: Name | None = None
+    toolsets: list[Name] | None = Field(None, max_length=20)
+    allow: Ceiling = "low"
+    max_turns: int | None = Field(None, ge=1, le=settings.MOST_TURNS)
+    images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
+    skill: Name | None = None
+    name: Name | None = None
+
+
+class Started(Model):
+    activity: Activity
+    session_id: str
+    allow: Risk
+
+
+def _open_conversation(call: Call, args: StartArguments) -> None:
+    """The session, its conversation and the journal's note of them commit together."""
+    host = call.host
+    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    authority.check_depth(call)
+    tools = authority.tools_for(call, args.toolsets)
+    pictures = [images.load(call, source) for source in args.images]
+    model = routing.choose(host.config, "chat", model=args.model, images=bool(pictures))[0].card.name
+    brief = Brief(
+        system=skills.instructions(workspace.root, args.skill, args.prompt) if args.skill else "",
+        tools=tools,
+        max_turns=args.max_turns or settings.load(host.config).max_turns,
+        model=args.model,
+        recall=True,
+        skill=args.skill,
+    )
+    title = chores.first_line(transcript.storable(host, args.name or args.prompt))
+    grant, activity_id = call.caller.grant.narrow(args.allow, tools), new_id("act")
+    with host.occupy(workspace), call.db.transaction():
+        session = sessions.create(
+            call.db, workspace, "agent", grant, parent=call.session, title=title, model=model
+        )
+        conversation.begin(
+            host,
+            session.id,
+            brief,
+            args.prompt,
+            images=pictures,
+            activity_id=activity_id,
+            wants_title=not args.name,
+        )
+        call.note("opened", sessionId=session.id, activityId=activity_id)
+
+
+@operation(
+    "agent.start",
+    effect="resumable",
+    binding="acts",
+    risk_of=lambda call, args: authority.risk_of_starting(call, args.allow),
+    then=lambda call, _, done: done.model_copy(
+        update={"activity": registry.get(call.host, done.activity.id)}
+    ),
+)
+def start(call: Call, args: StartArguments) -> Started:
+    """Hand a task to a sub-agent that runs in the background, in workspaceId (default: the bound workspace).
+
+    It sees only the prompt, so make that complete. Above `allow` (default low: it only reads; never more than
+    your own) its calls wait for a person: pass medium to let it edit and run commands. Defaults: maxTurns 10;
+    toolsets session, workspace, activity, knowledge, files. Follow it with activity.wait; end it with activity.stop.
+    """
+    if not call.stage:
+        _open_conversation(call, args)
+    session = sessions.get(call.db, call.noted["sessionId"])
+    with waking.one_at_a_time(call, session.id):
+        activity = launch.start_worker(
+            call, call.noted["activityId"], "agent", session, session.id, "start", name=session.title
+        )
+    return Started(
+        activity=activity, session_id=session.id, allow=runs.get(call.db, session.run_id).grant.ceiling
+    )
