@@ -8,7 +8,10 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.wire import excerpt
 
-CREDENTIALS = (".ssh", ".aws", ".gnupg", ".kube", ".azure", ".password-store", ".config/gcloud", ".config/gh")
+CREDENTIALS = (
+    *(".ssh", ".aws", ".gnupg", ".kube", ".azure", ".password-store", ".config/gcloud", ".config/gh"),
+    *(".netrc", ".git-credentials", ".docker/config.json", ".claude/.credentials.json", ".codex/auth.json"),
+)
 
 CONFIGURATION = (
     ".moorage.toml",
@@ -26,9 +29,17 @@ CONFIGURATION = (
 
 
 def _holds(relative: str, names: tuple[str, ...]) -> bool:
-    # Case is ignored, as macOS volumes ignore it.
+    # Case is ignored throughout, as macOS volumes ignore it.
     folded = f"/{relative.casefold()}/"
     return any(f"/{name}/" in folded for name in names)
+
+
+def _within(path: Path, folder: Path) -> bool:
+    return Path(str(path).casefold()).is_relative_to(str(folder).casefold())
+
+
+def is_closed_by_name(relative: str) -> bool:
+    return _holds(relative, (".git", *CREDENTIALS))
 
 
 def _real(path: Path) -> Path:
@@ -62,12 +73,10 @@ class Fence:
     def closed(self, path: Path) -> str | None:
         """Why this entry itself may not be entered, given that its parent may."""
         relative = self.name(path)
-        if _holds(relative, (".git",)) or any(
-            str(path).casefold() == str(own).casefold() for own in self.private
-        ):
+        if _holds(relative, (".git",)) or any(_within(path, own) for own in self.private):
             return "git's or Moorage's own data"
         if _holds(relative, CREDENTIALS):
-            return "a folder of credentials"
+            return "a store of credentials"
         return "another worktree" if path != self.root and is_worktree(path) else None
 
     def resolve(self, given: str, *, writing: bool = False) -> Path:
@@ -90,7 +99,7 @@ class Fence:
         # The protected name may be the link, and `path` what it leads to.
         targets = (_real(self.root / name) for name in CONFIGURATION)
         return _holds(self.name(path), CONFIGURATION) or any(
-            path.is_relative_to(target) and not self.root.is_relative_to(target) for target in targets
+            _within(path, target) and not self.root.is_relative_to(target) for target in targets
         )
 
 

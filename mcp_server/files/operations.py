@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from mcp_server.base import locks
 from mcp_server.base.atomic import write_atomic
@@ -27,6 +27,13 @@ Location = Annotated[str, at_most(4096)]
 
 class FileArguments(Arguments):
     path: Location = Field(min_length=1)
+
+    @field_validator("path")
+    @classmethod
+    def _names_a_file(cls, path: str) -> str:
+        if path.endswith("/"):
+            raise ValueError("ends in a slash, so it names a folder; give a file")
+        return path
 
 
 class ReadArguments(FileArguments):
@@ -218,7 +225,7 @@ class Matches(Model):
 def search(call: Call, args: SearchArguments) -> Matches:
     """Find lines that match a Python regular expression, under path (default: the whole workspace).
 
-    glob, such as *.py, picks files. Binary files and folders such as node_modules are skipped.
+    glob, such as *.{ts,tsx}, picks files. Binary files and folders such as node_modules are skipped.
     """
     fence, start = Fence.of(call), offset(args.cursor)
     with text.explained(args.path):

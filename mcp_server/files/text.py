@@ -21,6 +21,10 @@ def explained(name: str) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise MoorageError("NOT_FOUND", f"There is no {excerpt(name)}.", "See files.list.") from None
+    except FileExistsError:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"{excerpt(name)}: one of its folders is a file.", "See files.list."
+        ) from None
     except OSError as problem:
         raise MoorageError(
             "PERMISSION_DENIED" if isinstance(problem, PermissionError) else "INVALID_ARGUMENT",

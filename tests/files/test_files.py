@@ -243,3 +243,41 @@ def test_a_pattern_that_never_ends_is_stopped(me, repo, monkeypatch):
     monkeypatch.setattr(searching, "PATIENCE_SECONDS", 1)
     put(repo, {"slow": "a" * 60 + "!"})
     assert me.refused("files.search", pattern="(a+)+$", path="slow").code == "LIMIT_EXCEEDED"
+
+
+def test_files_of_credentials_are_neither_read_nor_searched(me, repo):
+    names = [".netrc", ".claude/.credentials.json", ".Docker/Config.json"]
+    put(repo, dict.fromkeys([*names, ".docker/Dockerfile"], "needle"))
+    assert {me.refused("files.read", path=name).code for name in names} == {"PERMISSION_DENIED"}
+    assert [each["path"] for each in me.call("files.search", pattern="needle")["matches"]] == [
+        ".docker/Dockerfile"
+    ]
+
+
+def test_what_a_configuration_link_leads_to_is_closed_in_any_case(me, repo):
+    put(repo, {"shared/mcp.json": "{}"})
+    (repo / ".mcp.json").symlink_to("shared/mcp.json")
+    assert me.refused("files.write", path="Shared/MCP.json", content="").code == "PERMISSION_DENIED"
+
+
+def test_a_search_does_not_quietly_find_nothing(me, repo):
+    put(repo, {"a.ts": "x", "b.tsx": "x", "c.js": "x", "{d}.ts": "x", "wide.txt": "x".encode("utf-16")})
+    for glob, paths in {"[ab].{ts,tsx}": ["a.ts", "b.tsx"], "{d}.*": ["{d}.ts"]}.items():
+        assert [each["path"] for each in me.call("files.search", pattern="x", glob=glob)["matches"]] == paths
+    assert me.refused("files.search", pattern="x", glob="{a,b}" * 500).code == "LIMIT_EXCEEDED"
+    assert "not UTF-8" in me.refused("files.search", pattern="x", path="wide.txt").message
+
+
+def test_a_folder_is_not_written_as_a_file(me, repo):
+    assert "names a folder" in me.refused("files.write", path="new/", content="").message
+    assert "is a file" in me.refused("files.write", path="README.md/x", content="").message
+    assert not (repo / "new").exists()
+
+
+def test_other_letter_case_does_not_pass_a_grants_exception(host, repo):
+    caller = host.client(repo)
+    caller.grant = Grant("medium", paths=(("*.py", "!tests/**", "!conftest.py"),))
+    coder = Direct(host, caller)
+    assert coder.call("files.write", path="App.py", content="")["created"]
+    for path in ("Tests/test_a.py", "CONFTEST.py", ".GIT/a.py"):
+        assert coder.refused("files.write", path=path, content="").code == "PERMISSION_DENIED"
