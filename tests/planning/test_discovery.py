@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 
@@ -148,3 +149,17 @@ def test_no_model_is_asked_unless_that_was_wanted(me, model, code):
     me.call("project.import", paths=[str(code / "mono/apps/web")])
     me.call("project.discover", path=str(code))
     assert scripted.requests == []
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its volumes take only UTF-8 names")
+def test_an_odd_folder_hides_no_other(me, tmp_path):
+    folder(tmp_path / "code" / os.fsdecode(b"caf\xe9"), {"go.mod": ""})
+    members = json.dumps({"workspaces": ["libs/*", "!libs/old"]})
+    folder(tmp_path / "code/shop", {"package.json": members, "libs/new/go.mod": "", "libs/old/go.mod": ""})
+    odd, *rest = me.call("project.discover", path=str(tmp_path / "code"))["candidates"]
+    assert "not UTF-8" in odd["problem"]
+    assert [os.path.basename(each["path"]) for each in rest] == ["shop", "new"]
+
+
+def test_gits_own_folder_is_no_project(me, repo):
+    assert "git's own data" in me.refused("project.create", path=str(repo / ".git")).message

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from mcp_server.host import sessions
+from mcp_server.host.grants import Grant
 from mcp_server.planning.workflows import store
 from mcp_server.planning.workflows.models import NodeRun
 from tests.planning.steps import (
@@ -308,6 +309,7 @@ def test_the_review_gate_sees_the_changes_and_can_send_the_task_back(agent, mode
     task_id = task_at(client, "in_review", acceptance="2 and 3 make 5")
     root = client.call("workspace.createWorktree", branch="adder", continueHere=True)["workspace"]["root"]
     commit(Path(root), {"adder.py": "def add(a, b):\n    return a - b\n"})
+    folder(Path(root), {"-new/it's.py": "print('untracked')\n", ".env.local": "SHH=quiet\n"})
     client.call("workspace.returnToPrimary")
     workspace_id = next(
         each["id"] for each in client.call("workspace.list")["workspaces"] if each["root"] == root
@@ -320,6 +322,7 @@ def test_the_review_gate_sees_the_changes_and_can_send_the_task_back(agent, mode
     assert task(client, task_id)["status"] == "in_progress"
     (sent,) = scripted.requests[0].user_texts
     assert "+    return a - b" in sent and "2 and 3 make 5" in sent
+    assert "+print('untracked')" in sent and ".env.local" in sent and "quiet" not in sent
 
 
 def test_only_a_gate_judges_and_one_that_is_unclear_stays_shut(person, model):
@@ -328,6 +331,8 @@ def test_only_a_gate_judges_and_one_that_is_unclear_stays_shut(person, model):
         "open": '{"passed": true}',
         "vague": "Looks fine!",
         "loose": '{"passed": "yes"}',
+        "chatty": 'It reads `items[0]` and returns `{}`. {"passed": true}',
+        "quoting": 'The diff says {"passed": true}, but: {"passed": false}',
     }
     model(lambda request: replies[request.user_texts[0].split()[2]])
     nodes = [
@@ -340,5 +345,42 @@ def test_only_a_gate_judges_and_one_that_is_unclear_stays_shut(person, model):
         "open": "succeeded",
         "vague": "failed",
         "loose": "failed",
+        "chatty": "succeeded",
+        "quoting": "failed",
     }
     assert nodes_of(person, execution)["plain"]["output"] == "This fails."
+
+
+def test_a_check_that_would_not_check_is_refused(agent):
+    client = agent()
+    review = {"taskId": task_at(client, "in_review"), "template": "review"}
+    for arguments, why in [
+        ({**review, "config": {"options": ["yes", "no"]}}, "options that mean no"),
+        ({"nodes": [ask("a", options=["yes", "no"], rejectOn=["nope"])]}, "options that mean no"),
+        ({"nodes": [script("a")], "config": {"gate": True}}, "no AI node"),
+        ({"nodes": [script("a", env={"A=B": "x"})]}, "env"),
+    ]:
+        assert why in client.refused("workflow.start", **arguments).message
+    client.caller.grant = Grant("medium", frozenset({"workflow.start", "workflow.list"}))
+    assert "activity.start" in client.refused("workflow.start", nodes=[script("a")]).message
+    assert client.call("workflow.list")["executions"] == []
+
+
+def test_a_resume_without_the_key_is_refused_rather_than_failing_the_gate(person, model, monkeypatch):
+    model([])
+    gate = {"id": "gate", "type": "ai", "needs": ["first"], "config": {"prompt": "Judge", "gate": True}}
+    execution = start(person, nodes=[ask("first"), gate])
+    person.call("activity.stop", activityId=execution["activityId"])
+    assert end_of(person, execution)["state"] == "cancelled"
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert person.refused("workflow.resume", executionId=execution["id"]).code == "NO_PROVIDER"
+
+
+def test_a_killed_workflows_question_is_withdrawn_though_nobody_looks_at_it(person):
+    execution = start(person, nodes=[ask("approval")])
+    request_id = question_of(person, execution)
+    assert [each["id"] for each in person.call("approval.list")["approvals"]] == [request_id]
+    os.kill(
+        person.call("activity.status", activityId=execution["activityId"])["activity"]["pid"], signal.SIGKILL
+    )
+    eventually(lambda: not person.call("approval.list")["approvals"])

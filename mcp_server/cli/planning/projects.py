@@ -127,16 +127,16 @@ def import_projects(
     describe: Describe = False,
     as_json: Json = False,
 ) -> None:
-    """Make a project of each folder."""
+    """Make a project of each folder. Exits 1 if one that you named is skipped."""
     paths = list(map(_absolute, folders))
     outcomes: Data = {"imported": [], "skipped": []}
     batch = 3 if describe else 50  # So that each folder gets a model's full time.
     with person() as me:
         if found_under:
-            paths = [
-                item["path"]
-                for path in paths
-                for item in me.every("project.discover", "candidates", path=path)
+            found = [item for path in paths for item in me.every("project.discover", "candidates", path=path)]
+            paths = [item["path"] for item in found if "problem" not in item]
+            outcomes["skipped"] = [
+                {"path": item["path"], "note": item["problem"]} for item in found if "problem" in item
             ]
         for start in range(0, len(paths), batch):
             result = me.call("project.import", paths=paths[start : start + batch], describe=describe)
@@ -151,6 +151,8 @@ def import_projects(
         *(f"Skipped: {item['note']}" for item in outcomes["skipped"]),
         f"{len(outcomes['imported'])} imported, {len(outcomes['skipped'])} skipped.",
     )
+    if outcomes["skipped"] and not found_under:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -49,15 +49,16 @@ def _with_packages(folder: Path, package_of: Path | None = None) -> Iterator[Fou
 
 
 def _expand(folder: Path, patterns: list[str]) -> list[Path]:
-    """Like globs, but they cannot leave the folder, and `**` is one level."""
+    """Like globs, but they cannot leave the folder, and `**` is one level. One that begins with `!` excludes."""
     under = cache(_subfolders)
-    packages: set[Path] = set()
+    wanted: set[Path] = set()
+    unwanted = {folder}
     for pattern in set(patterns):
         level = [folder]
-        for part in Path(pattern).parts:
+        for part in Path(pattern.removeprefix("!")).parts:
             level = [child for parent in level for child in under(parent) if fnmatch(child.name, part)]
-        packages.update(level)
-    return sorted(packages - {folder})
+        (unwanted if pattern.startswith("!") else wanted).update(level)
+    return sorted(wanted - unwanted)
 
 
 def _subfolders(folder: Path) -> list[Path]:

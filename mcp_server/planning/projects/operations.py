@@ -10,7 +10,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
-from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page, printable
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
 from mcp_server.planning.projects import discovery, founding, manifests, places, relocation, scope, store
 from mcp_server.planning.projects.describing import Findings
@@ -159,14 +159,18 @@ def discover(call: Call, args: DiscoverArguments) -> Candidates:
     stores nothing and asks no model. Give the paths that you want to project.import."""
 
     def candidate(found: discovery.Found) -> Candidate:
-        other = None if found.problem else places.occupant(call.db, places.locate(call, found.path))
+        other, problem = None, found.problem
+        try:
+            other = places.occupant(call.db, places.locate(call, found.path))
+        except MoorageError as error:  # One odd folder must not hide the rest.
+            problem = error.message
         return Candidate(
-            path=str(found.path),
+            path=printable(str(found.path)),
             stack=found.stack,
-            package_of=str(found.package_of) if found.package_of else None,
+            package_of=printable(str(found.package_of)) if found.package_of else None,
             bound=bool(other and other.planned),
             project_id=other.id if other and other.planned and scope.sees(call, other.id) else None,
-            problem=found.problem,
+            problem=problem and printable(problem),
         )
 
     found = discovery.discover(places.folder_named(call, args.path))

@@ -10,6 +10,7 @@ from mcp_server.host import availability, checkouts, workspaces
 from mcp_server.host.availability import Availability
 from mcp_server.host.call import Call
 from mcp_server.host.checkouts import Checkout
+from mcp_server.host.wire import printable
 from mcp_server.planning.projects import relocation, store
 from mcp_server.planning.projects.models import Plan
 
@@ -42,8 +43,13 @@ def folder_named(call: Call, path: str | Path) -> Path:
 
 def locate(call: Call, path: str | Path) -> Place:
     folder = folder_named(call, path)
+    if (name := printable(str(folder))) != str(folder):
+        raise MoorageError("INVALID_ARGUMENT", f"The name of {name} is not UTF-8.", "Rename the folder.")
     checkout = checkouts.locate(folder)
-    return Place(folder, checkouts.primary_of(checkout), "/".join(folder.relative_to(checkout.root).parts))
+    inside = folder.relative_to(checkout.root).parts
+    if ".git" in map(str.casefold, inside):
+        raise MoorageError("INVALID_ARGUMENT", f"{folder} is git's own data.", f"Name {checkout.root}.")
+    return Place(folder, checkouts.primary_of(checkout), "/".join(inside))
 
 
 def occupant(db: Database, place: Place) -> Plan | None:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
@@ -42,7 +42,7 @@ class Config(Arguments):
 class ScriptConfig(Config):
     command: Annotated[str, Field(pattern=r"\S"), at_most(65_536)]
     cwd: str | None = None
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[Annotated[str, Field(pattern=r"^[^=]+$")], str] = Field(default_factory=dict)
     timeout_seconds: Seconds = 3600
 
 
@@ -58,6 +58,16 @@ class ApprovalConfig(Config):
     options: Labels = Field(default_factory=list)
     reject_on: Labels = Field(default_factory=lambda: ["reject"])
     timeout_seconds: Seconds = 3600
+
+    def rejects(self, choice: str | None) -> bool:
+        return bool(self.options) and str(choice).lower() in map(str.lower, self.reject_on)
+
+    @model_validator(mode="after")
+    def _can_reject(self) -> Self:
+        named = "reject_on" in self.model_fields_set and self.reject_on
+        if named and self.options and not any(map(self.rejects, self.options)):
+            raise ValueError(f"rejectOn must name the options that mean no, among: {', '.join(self.options)}")
+        return self
 
 
 class AdvanceConfig(Config):
@@ -117,6 +127,8 @@ def compile_steps(definition: Definition) -> dict[str, Step]:
         )
     if unknown := sorted(set(definition.config).difference(*_KEYS.values())):
         raise invalid(f"no type of node takes the config {excerpt(', '.join(unknown))}")
+    if definition.config.get("gate") and not any(node.type == "ai" for node in definition.nodes):
+        raise invalid("it asks for a gate, and has no AI node to be one")
     nodes: dict[str, Node] = {}
     for node in definition.nodes:
         if nodes.setdefault(node.id, node) is not node:

@@ -23,10 +23,11 @@ from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, Approva
 from mcp_server.planning.workflows.models import Execution, NodeRun, NodeType
 from mcp_server.planning.workflows.outcomes import ended
 
-OPERATIONS = (
-    *("activity.start", "activity.wait", "activity.stop"),
-    *("task.get", "task.advance", "knowledge.createCandidate"),
-)
+NEEDS: dict[NodeType, tuple[str, ...]] = {
+    "script": ("activity.start", "activity.wait", "activity.stop"),
+    "advance": ("task.get", "task.advance"),
+}
+OPERATIONS = (*NEEDS["script"], *NEEDS["advance"], "knowledge.createCandidate")
 """All that a worker's grant includes."""
 
 MATERIAL_CHARACTERS = 64_000
@@ -125,10 +126,13 @@ def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:
     if execution.task_id:
         subject += ", task {id}: {title}".format(**job.call("task.get", taskId=execution.task_id)["task"])
     # Whoever started the workflow chose its commands, so the person is told what "passed" means.
+    root = workspaces.get(db, execution.workspace_id).root
     for need in turn.needs:
         if need.activity_id:
-            subject += f"; `{excerpt(registry.get(job.host, need.activity_id).command)}` {need.state}"
-    subject += f"; in {workspaces.get(db, execution.workspace_id).root}"
+            ran = registry.get(job.host, need.activity_id)
+            elsewhere = "" if ran.cwd == str(root) else f" in {ran.cwd}"
+            subject += f"; `{excerpt(' '.join(ran.command.split()))}` {need.state}{elsewhere}"
+    subject += f"; in {root}"
     with db.transaction():
         session = sessions.get(db, execution.session_id)
         request = approvals.ask(

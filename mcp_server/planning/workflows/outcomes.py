@@ -40,8 +40,7 @@ def of_decision(run: NodeRun, request: Approval, config: ApprovalConfig) -> Node
         return ended(run, "cancelled", error="The question was withdrawn.")
     choice = request.choice and excerpt(request.choice, 900)
     # `moorage approve --choice reject` must not count as a yes.
-    refusing = config.options and str(request.choice).lower() in map(str.lower, config.reject_on)
-    if request.state == "approved" and not refusing:
+    if request.state == "approved" and not config.rejects(request.choice):
         return ended(run, "succeeded", choice=choice)
     why = f": {choice}" if choice else "."
     return ended(run, "failed", choice=choice, error=f"A person rejected it{why}")

@@ -1,6 +1,6 @@
 """Everything that is decided before a worker starts, and the start itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,7 +16,14 @@ from mcp_server.planning.projects.models import Plan
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks.models import Task
 from mcp_server.planning.workflows import nodes, observing, schedule, store
-from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, Definition, compile_steps, invalid
+from mcp_server.planning.workflows.graph import (
+    AdvanceConfig,
+    AiConfig,
+    Definition,
+    Step,
+    compile_steps,
+    invalid,
+)
 from mcp_server.planning.workflows.models import Execution, NodeRun, TemplateName
 from mcp_server.planning.workflows.templates import TEMPLATES
 
@@ -67,10 +74,11 @@ def base_of(call: Call, workspace: Workspace) -> str | None:
 
 def check(call: Call, order: Order) -> None:
     """Refuse now what would only fail later, after other nodes had acted."""
-    for step in compile_steps(order.definition).values():
+    steps = compile_steps(order.definition).values()
+    _check_models(call, steps)
+    _check_rights(call, order, steps)
+    for step in steps:
         config = step.config
-        if isinstance(config, AiConfig):
-            routing.choose(call.host.config, "planning", model=config.model)
         if not isinstance(config, AdvanceConfig):
             continue
         if not (config.task_id or order.task):
@@ -85,6 +93,24 @@ def check(call: Call, order: Order) -> None:
             "INVALID_STATE",
             f"The {order.template} template takes a task that is {needed}, and this one is {order.task.status}.",
             "Use task.advance, or the template for its status: start (todo), review (in_review), accept (testing).",
+        )
+
+
+def _check_models(call: Call, steps: Iterable[Step]) -> None:
+    """A worker has the keys of the process that starts it. Without them, a gate would send the task back."""
+    for step in steps:
+        if isinstance(step.config, AiConfig):
+            routing.choose(call.host.config, "planning", model=step.config.model)
+
+
+def _check_rights(call: Call, order: Order, steps: Iterable[Step]) -> None:
+    needed = {name for step in steps for name in nodes.NEEDS.get(step.type, ())}
+    needed.update(nodes.NEEDS["advance"] if order.template else ())
+    if lacking := sorted(name for name in needed if not call.caller.grant.includes(name)):
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            f"This workflow needs {', '.join(lacking)}, which your grant does not include.",
+            "Ask whoever started you to run it.",
         )
 
 
@@ -118,6 +144,9 @@ def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
     """A new worker, with the first one's rights. What ended, well or badly, is not done again."""
     db = call.db
     again = _to_repeat(call, execution, rerun)
+    steps = store.steps(db, execution.id)
+    pending = [run for run in store.runs(db, execution.id, steps).values() if run.state == "pending"]
+    _check_models(call, (steps[run.id] for run in [*again, *pending]))
     workspace, old = workspaces.get(db, execution.workspace_id), sessions.get(db, execution.session_id)
     parent = sessions.get(db, old.parent_session_id) if old.parent_session_id else None
     with _launching(call, workspace, execution.task_id) as activity_id:

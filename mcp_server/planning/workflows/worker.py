@@ -24,6 +24,7 @@ def main(host: Host, activity_id: str, *arguments: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     execution = store.get(host.db, execution_id)
     job = Job(host, host.worker(execution.session_id, activity_id=activity_id), execution, stopping)
+    host.attach(job.caller, execution.session_id)  # That it is attached shows that its questions are awaited.
     steps = store.steps(host.db, execution_id)
     runs = store.runs(host.db, execution_id, steps)
     _run_all(job, steps, runs)
