@@ -200,12 +200,10 @@ def _picture(status: Data, most_units: int | None = None) -> "RenderableType":
     foot = [f"Bug {bug['id']} ({bug['status']}): {bug['title']}" for bug in status["openBugs"]]
     foot += [f"Last: {event['summary']}" for event in status["recent"][:1]]
     title = Text(inert(f"{project['id']}  {project['name']}  {project['status']}"), "bold")
-    parts: list[RenderableType] = [
-        title,
-        Text(inert("\n".join(head)) + "\n"),
-        *([table, Text()] if units else []),
-    ]
-    return Group(*parts, Text(inert("\n".join([*foot, *_advice(status)]))))
+    middle: list[RenderableType] = [table, Text()] if units else []
+    return Group(
+        title, Text(inert("\n".join(head)) + "\n"), *middle, Text(inert("\n".join([*foot, *_advice(status)])))
+    )
 
 
 def _advice(status: Data) -> list[str]:
@@ -216,7 +214,7 @@ def _advice(status: Data) -> list[str]:
             f"  {each['label']}: {command} {each['action']}{extras[each.get('needs')]}"
             for each in question["answers"]
         )
-        return [f"\nIt needs you ({question['kind']}): {question['reason']}", *ways]
+        return [f"\nIt needs you. {question['reason']}", *ways]
     if status["project"]["status"] == "shipped":
         return [f"\nMerge it: git merge {status['branch']}", f"Then close it: {command} accept"]
     return []

@@ -67,24 +67,12 @@ def create(call: Call, args: takes.CreateArguments) -> results.Created:
     )
 
 
-def _observed(call: Call, loop_id: str) -> Loop:
-    """The loop, with the agents of a dead controller shown for what they are."""
-    loop = loops.read(call.host, loop_id)
-    if any(step.hosted for step in loop.state.steps):
-        from mcp_server.devloop.engine import advance
-
-        if advance.orphans(loop):
-            with loops.editing(call.host, loop_id) as loop:
-                advance.pause_orphans(loop)
-    return loop
-
-
 @operation("devloop.status", effect="read")
 def describe(call: Call, args: takes.StatusArguments) -> results.Status:
     """A loop's units, agents, open bugs and any question for a person. Without loopId, the project's loops."""
     if args.loop_id is None:
         return status.list_loops(call, args.cursor)
-    return status.describe(_observed(call, args.loop_id), args.cursor)
+    return status.describe(status.observe(call.host, args.loop_id), args.cursor)
 
 
 def _wait_for_step(call: Call, args: takes.NextArguments, result: results.Next) -> results.Next:
@@ -124,7 +112,7 @@ def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
 def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
     """Read a loop's file, like prd/index.html, sdd/index.html, units/ID/contract.json, a run's result.json,
     timeline, bugs or changelog. A folder, or ".", lists its files. rev reads an earlier revision."""
-    text, cursor = reading.read(_observed(call, args.loop_id), args.path, args.rev, args.cursor)
+    text, cursor = reading.read(status.observe(call.host, args.loop_id), args.path, args.rev, args.cursor)
     return results.Text(text=text, next_cursor=cursor)
 
 

@@ -25,6 +25,7 @@ from mcp_server.devloop.store import bugs, logs, loops, progress
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host import wire
 from mcp_server.host.call import Call
+from mcp_server.host.host import Host
 from mcp_server.host.wire import PageArguments, excerpt
 
 METERING = "token_used counts hosted agents only. A client's own tokens are not metered."
@@ -48,6 +49,18 @@ ANSWERS: dict[EscalationKind, tuple[Answer, ...]] = {
         Answer(action="restart", label="Start their steps afresh"),
     ),
 }
+
+
+def observe(host: Host, loop_id: str) -> Loop:
+    """The loop, with the agents of a dead controller shown for what they are."""
+    loop = loops.read(host, loop_id)
+    if any(step.hosted for step in loop.state.steps):
+        from mcp_server.devloop.engine import advance
+
+        if advance.orphans(loop):
+            with loops.editing(host, loop_id) as loop:
+                advance.pause_orphans(loop)
+    return loop
 
 
 def answers_to(loop: Loop, escalation: Escalation) -> list[Answer]:
@@ -166,7 +179,7 @@ def list_loops(call: Call, cursor: str | None) -> Status:
     for folder in loops.folders(call.host):
         if call.opened is None or loops.project_of(call.host, folder) == call.opened.project_id:
             try:
-                found.append(_summary(loops.read(call.host, folder.name)))
+                found.append(_summary(observe(call.host, folder.name)))
             except MoorageError as error:
                 unreadable.append(excerpt(error.message, 400))
     found.sort(key=lambda summary: summary.project.created_at, reverse=True)

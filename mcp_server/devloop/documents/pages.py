@@ -7,6 +7,7 @@ from html import escape
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from mcp_server.devloop.documents.contracts import normalise
 from mcp_server.devloop.store.memory import slug
 
 MAX_PAGE_BYTES = 1_000_000
@@ -53,6 +54,8 @@ class Page:
     """Each section's revision and origin as they were read. The article itself no longer has them."""
     changelog: str
     was_active: bool
+    stray_tags: list[str]
+    """What its contracts hold that was read as markup, like the `<User>` of `List<User>`."""
 
     @property
     def sections(self) -> dict[str, LexborNode]:
@@ -96,11 +99,10 @@ def parse(path: str, html: str, doc: str) -> Page:
     if len(top) != 1 or top[0].tag != "article" or top[0].attributes.get("data-doc") != doc:
         raise Unreadable(f'the whole page must be one <article data-doc="{doc}">')
     article = top[0]
-    footers = article.css("footer[data-changelog]")
+    stray_tags = _tidy_contracts(article)
     was_active = _disarm(article)
-    changelog = "".join(
-        markup(item) for footer in article.css("footer[data-changelog]") for item in footer.css("li")
-    )
+    footers = article.css("footer[data-changelog]")
+    changelog = "".join(markup(item) for footer in footers for item in footer.css("li"))
     for footer in reversed(footers):
         footer.remove()
     _name_sections(article)
@@ -110,7 +112,7 @@ def parse(path: str, html: str, doc: str) -> Page:
         stamps[node.id or ""] = (rev if rev.isdecimal() else "1", origin)
         for name in set(_STAMPS).intersection(node.attributes):
             del node.attrs[name]
-    return Page(path, article, stamps, changelog, was_active)
+    return Page(path, article, stamps, changelog, was_active, stray_tags)
 
 
 def _depth(html: str) -> int:
@@ -125,6 +127,14 @@ def _depth(html: str) -> int:
             depth += step
             deepest = max(deepest, depth)
     return deepest
+
+
+def _tidy_contracts(article: LexborNode) -> list[str]:
+    """Show each contract as the text that is hashed, and give the tags that it held."""
+    tags = {str(node.tag) for node in article.css("pre[data-contract] *")}
+    for block in reversed(article.css("pre[data-contract]")):
+        block.inner_html = escape(normalise(block.text()))
+    return sorted(tags - {"code", "span"})
 
 
 def _disarm(article: LexborNode) -> bool:

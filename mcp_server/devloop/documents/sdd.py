@@ -12,7 +12,6 @@ from mcp_server.devloop.rules import graph_problems
 
 MAX_UNITS = 1000
 MAX_ID_LENGTH = 60
-_HIGHLIGHTING = {"pre", "code", "span", "b", "i", "em", "strong", "mark"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,10 @@ def read(pages: dict[str, Page], prd_rev: int) -> tuple[list[Design], list[tuple
     for path, page in pages.items():
         if not 0 < (derived_from(page) or 0) <= prd_rev:
             problems.append((path, f'its article needs data-derived-from="prd@rev{prd_rev}"'))
+        problems += [
+            (path, f"a contract has <{tag}>, which HTML reads as a tag: write &lt; for <")
+            for tag in page.stray_tags
+        ]
         for unit_id, section in unit_sections(page):
             problems += [(path, f"unit {unit_id[:80]!r} {why}") for why in _faults(unit_id, section)]
             if unit_id in designs:
@@ -80,10 +83,6 @@ def _faults(unit_id: str, section: LexborNode) -> list[str]:
     blocks = section.css("pre[data-contract]")
     if len(blocks) != 1 or not words(blocks[0]):
         faults.append("needs exactly one <pre data-contract>, with text")
-    elif tags := {node.tag for node in blocks[0].traverse() if node.is_element_node} - _HIGHLIGHTING:
-        faults.append(
-            f"has <{min(map(str, tags))}> in its contract, which HTML reads as a tag: write &lt; for <"
-        )
     if not _acceptance(section):
         faults.append("needs a <ul data-acceptance> with at least one <li>")
     return faults

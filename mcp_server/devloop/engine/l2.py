@@ -135,7 +135,9 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
 
 
 def _whole(case: str, problem: str) -> CaseFailure:
-    return CaseFailure(case=case, failed_step=0, got=None, involves=[], stderr_excerpt="", problem=problem)
+    return CaseFailure(
+        case=case, failed_step=0, got="no answer", involves=[], stderr_excerpt="", problem=problem
+    )
 
 
 def _start_over(loop: Loop) -> bool:

@@ -180,7 +180,9 @@ def _accept(loop: Loop, _: ResolveArguments) -> str:
     root = loop.state.root
     for unit in loop.units.units:
         checkouts.drop_merged_branch(loop, f"{root.branch}-{unit.id}")
-    kept = "" if checkouts.clean_up(loop, root) else f" Its worktree stays until then: {root.root}"
+    if checkouts.clean_up(loop, root):
+        root.root = None
+    kept = f" Its worktree stays: {root.root}" if root.root else ""
     loop.move("shipped-final", "human")
     return f"The loop is final. {root.branch} is yours to merge.{kept}"
 

@@ -45,6 +45,11 @@ STEERING = (
     *(".mocharc*", "karma.conf.*", "ava.config.*", "playwright.config.*", "cypress.config.*", ".taprc"),
     *("phpunit.xml*", ".rspec", "spec_helper.rb", "nextest.toml", "junit-platform.properties", "testng.xml"),
 )
+_RUN_OR_READ = re.compile(
+    r"""(?:^|[\n;&|(]|\b(?:sh|bash|zsh|source|python[\d.]*|node|tsx|ruby|perl)["']?(?=\s)"""
+    r"""|\s(?:\.|-[cf]|--config[\w-]*|--require|--import)(?=[\s=]))(?=[\s="']*+([\w./@+-]+))"""
+)
+_RECIPES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
 
 
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
@@ -150,13 +155,11 @@ class Ownership:
 
     @cached_property
     def _scripts(self) -> set[str]:
-        """The files that the test commands name, such as a script that they run."""
-        commands = self.state.commands
-        words = set(re.findall(r"[\w./@+-]+", f"{commands.test} {commands.regression or ''}"))
-        recipes = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
-        modules = {word.replace(".", "/") + ".py" for word in re.findall(r"\s-[mp] *([\w.]+)", commands.test)}
-        named = {word.removeprefix("./") for word in words}
-        return named | modules | {name for word in words for name in recipes.get(word, ())}
+        """The files that the test commands run, or take their configuration from."""
+        text = f"{self.state.commands.test}\n{self.state.commands.regression or ''}"
+        named = {word.removeprefix("./") for word in _RUN_OR_READ.findall(text)}
+        modules = {word.replace(".", "/") + ".py" for word in re.findall(r"\s-[mp] *([\w.]+)", text)}
+        return named | modules | {name for word in named for name in _RECIPES.get(word, ())}
 
     def is_unit_test(self, path: str) -> bool:
         return bool(self._unit_tests.match(path))

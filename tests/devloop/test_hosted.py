@@ -1,0 +1,126 @@
+"""The hosted driver, through the real SDK against a scripted model."""
+
+import re
+import threading
+
+import pytest
+
+from mcp_server.devloop.hosted import roles
+from mcp_server.devloop.rules import Offer
+from mcp_server.devloop.store import loops
+from tests.devloop.playing import prd, unit
+from tests.support.clients import eventually
+from tests.support.scripted_model import ScriptedModel, fail, stall, use
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """Its script builds any unit. Set `.detour` to a function that may give another reply."""
+
+    def reply(request):
+        facts = dict(re.findall(r"^- (loopId|stepId|unit): (\S+)$", request.system, re.MULTILINE))
+        name = facts.pop("unit", "")
+        if detour := scripted.detour(request, facts):
+            return detour
+        if any("bytes" in result or "created" in result for result in request.tool_results):
+            return use("devloop_finishStep", **facts)
+        if "You are the coder" in request.system:
+            return use("files_write", path=f"{name}.json", content="good")
+        return use("files_write", path=f"tests/{name}/a.sh", content=f"grep -q good {name}.json")
+
+    with ScriptedModel(reply) as scripted:
+        scripted.detour = lambda *_: None
+        for name, value in scripted.environment.items():
+            monkeypatch.setenv(name, value)
+        yield scripted
+
+
+def ended(loop, activity):
+    def look():
+        return loop.client.call("activity.wait", activityId=activity["id"])["activity"].get("exit")
+
+    return eventually(look, 180).get("code")
+
+
+def test_it_needs_a_provider(start):
+    assert start().refused("run").code == "NO_PROVIDER"
+
+
+def test_each_role_may_write_only_its_own_paths(start, host):
+    state = loops.read(host, start(testsPath="checks/{unit}/").id).state
+    paths = [
+        "src/a.py",
+        "pyproject.toml",
+        "checks/a-be/x.py",
+        "checks/b-be/x.py",
+        "src/conftest.py",
+        "tests/data/a.txt",
+    ]
+
+    def writable(role):
+        return [path for path in paths if roles.grant(state, Offer(role, "a-be")).may_write(path)]
+
+    assert writable("coder") == writable("integrator") == paths[:2]
+    assert writable("tester") == ["checks/a-be/x.py"]
+    assert writable("pm") == writable("architect") == writable("bug-triager") == []
+
+
+def test_roles_work_in_parallel_within_their_grants_and_take_over_a_clients_step(start, model, connect):
+    together = threading.Barrier(2)
+
+    def detour(request, facts):
+        if "You are the coder" in request.system and request.turn == 0:
+            together.wait(120)
+            return use("files_write", path="tests/a-be/mine.sh", content="true")
+        if "You are the tester" in request.system and request.turn == 0:
+            return use("devloop_writeDoc", loopId=facts["loopId"], doc="prd", pages=prd())
+        return "I am done." if request.turn == 1 else None
+
+    model.detour = detour
+    loop = start()
+    loop.design(unit("a-be"), unit("b-be"))
+    loop.step("coder", "a-be")
+    activity = loop.call("run", parallel=2)["activity"]
+    assert connect(toolsets="all").call("devloop.run", loopId=loop.id)["activity"]["id"] == activity["id"]
+    assert ended(loop, activity) == 0
+    status = loop.status()
+    assert (status["project"]["status"], status["project"]["token_used"]) == (
+        "shipped",
+        120 * len(model.requests),
+    )
+    assert status["revisions"]["prd"] == 1 and "cleanup_refused" not in loop.kinds()
+    coder = next(each for each in model.requests if "You are the coder" in each.system and each.turn == 2)
+    assert "You may not write" in coder.tool_results[0] and "still open" in coder.user_texts[-1]
+    assert not {"devloop_writeDoc", "devloop_next", "workspace_cleanup"} & set(coder.tools)
+
+
+def test_a_spent_budget_and_a_stop_each_wait_for_a_person_and_a_client_can_take_over(start, model, resolve):
+    loop = start(tokenBudget=100)
+    loop.design()
+    assert ended(loop, loop.call("run")["activity"]) == 3
+    assert (loop.question()["kind"], len(model.requests)) == ("token_budget", 1)
+    token = loop.json("agent-state/coder-one-be.json")["resume_token"]
+
+    resolve(loop, "raiseBudget", tokenBudget=10_000)
+    model.detour = lambda *_: stall()
+    activity = loop.call("run")["activity"]
+    eventually(lambda: len(model.requests) == 2, 120)
+    assert model.requests[1].turn == 1
+    loop.client.call("activity.stop", activityId=activity["id"])
+    ended(loop, activity)
+    state = loop.json("agent-state/coder-one-be.json")
+    assert (state["status"], state["resume_token"], loop.question()["kind"]) == ("paused", token, "paused")
+    assert "resume_decision_needed" in loop.kinds()
+
+    resolve(loop, "restart")
+    loop.build()
+    loop.ship()
+
+
+def test_an_agent_that_fails_is_recorded_as_an_error(start, model):
+    model.detour = lambda *_: fail(400, "That model is retired.")
+    loop = start()
+    assert ended(loop, loop.call("run")["activity"]) == 3
+    state = loop.json("agent-state/architect.json")
+    assert state["status"] == "error" and state["error"]["code"] and "retired" in state["error"]["message"]
+    assert "retired" in loop.question()["reason"]
