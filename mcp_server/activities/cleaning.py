@@ -6,9 +6,12 @@ import re
 _ESCAPE = (
     rb"\x1b(?:\[[0-?]{0,64}+[ -/]{0,8}+[@-~]|[\]PX^_][^\x07\x1b\n]{0,4096}+(?:\x07|\x1b\\)|[ -/]{0,8}+[0-~])"
 )
-_NOISE = re.compile(_ESCAPE + rb"|[\x00-\x07\x0b-\x1f\x7f]")
+_NOISE = re.compile(_ESCAPE + rb"|[\x00-\x07\x0b-\x1a\x1c-\x1f\x7f]++|\x1b")
 _ANY_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
-_LINE_START = re.compile(rb"\r|\x1b\[[01]?G")
+_LINE_START = re.compile(rb"\r++|\x1b\[[01]?G")
+_UP = re.compile(rb"\x1b\[(\d{0,3})[AF]")
+_DOWN = re.compile(rb"\x1b\[\d{0,3}[BE]")
+_ERASE = re.compile(rb"\x1b\[[012]?[JK]")
 _UNFINISHED_ESCAPE = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,8}|[\]PX^_][^\x07\x1b\n]{0,4096}\x1b?|[ -/]{0,8})\Z"
 )
@@ -53,8 +56,20 @@ def clean_line(line: bytes) -> str:
     return "".join(characters)
 
 
+def lines_redrawn(line: bytes) -> int:
+    """How many earlier lines this one replaces, by moving up and erasing without coming down again."""
+    if b"\x1b" not in line or not _ERASE.search(line) or _DOWN.search(line):
+        return 0
+    return sum(int(count or 1) for count in _UP.findall(line))
+
+
 def clean(raw: bytes) -> str:
-    return raw.decode(errors="replace") if is_plain(raw) else "\n".join(map(clean_line, raw.split(b"\n")))
+    if is_plain(raw):
+        return raw.decode(errors="replace")
+    lines: list[str] = []
+    for line in raw.split(b"\n"):
+        lines[max(0, len(lines) - lines_redrawn(line)) :] = [clean_line(line)]
+    return "\n".join(lines)
 
 
 def take(raw: bytes, room: int) -> tuple[str, int]:
@@ -72,13 +87,14 @@ def take(raw: bytes, room: int) -> tuple[str, int]:
     while used < len(raw):
         end = raw.find(b"\n", used) + 1 or len(raw)
         text = clean_line(raw[used:end])
-        size = len(text.encode())
+        kept = max(0, len(parts) - lines_redrawn(raw[used:end]))
+        size = len(text.encode()) - sum(len(part.encode()) for part in parts[kept:])
         if size > room:
             if not any(parts):
                 text, taken = _take_within_line(raw[used:end], room)
                 return text, used + taken
             break
-        parts.append(text)
+        parts[kept:] = [text]
         room -= size
         used = end
     return "".join(parts), used

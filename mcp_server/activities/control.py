@@ -1,16 +1,15 @@
 """Telling a live activity to stop, and writing to it."""
 
+import json
+import os
 import time
 from pathlib import Path
 
-from mcp_server.activities import launch, reaper, registry, states, store
+from mcp_server.activities import reaper, registry, states, store
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity
-from mcp_server.activities.settings import ActivitySettings
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import MASK
-from mcp_server.host import workspaces
 from mcp_server.host.host import Host
 
 CHUNK = 240
@@ -32,15 +31,15 @@ def stop(host: Host, activity_id: str, grace_seconds: float = 5) -> Activity:
 
 def _stop_survivors(host: Host, activity_id: str, grace_seconds: float) -> None:
     row, folder = store.get(host.db, activity_id), registry.folder(host, activity_id)
-    command, reason = None, "stopped"
-    if row["stop_command"] and record.read(folder).get("state") != "ended":
-        workspace = workspaces.get(host.db, row["workspace_id"])
-        env = launch.command_environment(host, workspace, host.config.table("activities", ActivitySettings))
-        env.update({"PORT": str(row["port"])} if row["port"] else {})
-        command = {"args": launch.shell(row["stop_command"]), "cwd": row["cwd"], "env": env}
-        if MASK in row["stop_command"]:  # Only the keeper had the secret in it.
-            command, reason = None, "stop-command-failed"
-    reaper.start(folder, grace_seconds, reason, command)
+    owed = bool(row["stop_command"]) and record.read(folder).get("state") != "ended"
+    stored = Path(folder, "stop.json")
+    command = json.loads(stored.read_text()) if owed and stored.exists() else None
+    if command:
+        command["env"] |= {
+            name: os.environ[name] for name in command.pop("secret_names") if name in os.environ
+        }
+    # Without its stop command, ending its processes does not end it.
+    reaper.start(folder, grace_seconds, None if owed and not command else "stopped", command)
 
 
 def write(host: Host, activity_id: str, data: bytes, *, close: bool = False) -> None:

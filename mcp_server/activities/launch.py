@@ -1,6 +1,7 @@
 """Starting an activity: its record first, then its keeper."""
 
 import hashlib
+import json
 import marshal
 import os
 import shlex
@@ -19,11 +20,13 @@ from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity, Kind
 from mcp_server.activities.settings import ActivitySettings
 from mcp_server.base import clock, locks
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Row
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import SHORTEST_SECRET, mask_text, secrets_in
+from mcp_server.base.masking import SHORTEST_SECRET, is_secret_name, mask_text, secrets_in, secrets_written_in
 from mcp_server.host import workspaces
 from mcp_server.host.call import Call
+from mcp_server.host.checkouts import linked_roots
 from mcp_server.host.host import Host
 from mcp_server.host.sessions import Session
 from mcp_server.host.wire import excerpt
@@ -75,6 +78,7 @@ def start(call: Call, launch: Launch) -> Activity:
     env = _environment(host, launch, settings)
     provider_keys = (os.environ.get(name, "") for name in environment.provider_key_names(host.config))
     secrets = [*secrets_in(os.environ), *secrets_in(launch.env), *provider_keys]
+    secrets += secrets_written_in(f"{launch.command}\n{launch.stop_command}\n{launch.ready_command}")
     secrets = sorted({secret for secret in secrets if len(secret) >= SHORTEST_SECRET}, key=len, reverse=True)
     if launch.name or launch.allocate_port or _count(call) >= MAX_LIVE_PER_SESSION:
         registry.live(host, project_id=launch.workspace.project_id)  # Free the names and ports of ended ones.
@@ -83,9 +87,11 @@ def start(call: Call, launch: Launch) -> Activity:
         lock, control = _make_folder(folder)
         try:
             with host.db.transaction():
-                row = _namesake(call, launch) or _insert(call, launch, secrets)
+                row = _namesake(call, launch, secrets) or _insert(call, launch, secrets)
             if row["id"] == launch.id:
                 spec = _spec(call, launch, row, env, secrets, settings)
+                call.caller.leaves_work |= not launch.stop_on_detach
+                _store_stop_command(folder, launch, spec, secrets)
                 _run_keeper(folder, {**spec, "lock": lock, "control": control})
         finally:
             os.close(lock)  # Not unlocked: the keeper shares it, so the activity is never seen without one.
@@ -114,18 +120,6 @@ def start_worker(
     return start(call, launch)
 
 
-def command_environment(host: Host, workspace: Workspace, settings: ActivitySettings) -> dict[str, str]:
-    inherited = environment.without_keys(
-        os.environ, environment.provider_key_names(host.config), settings.pass_env
-    )
-    others = [
-        each.root for each in workspaces.of_project(host.db, workspace.project_id) if each.state == "active"
-    ]
-    return environment.without_other_checkouts(
-        inherited, workspace.root, [root for root in others if root != workspace.root]
-    )
-
-
 def _environment(host: Host, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
     if launch.worker:
         own = {
@@ -135,7 +129,16 @@ def _environment(host: Host, launch: Launch, settings: ActivitySettings) -> dict
             processes.MARKER: launch.id,
         }
         return {**os.environ, **own}
-    env = command_environment(host, launch.workspace, settings)
+    inherited = environment.without_keys(
+        os.environ, environment.provider_key_names(host.config), settings.pass_env
+    )
+    roots = [
+        workspaces.primary(host.db, launch.workspace.project_id).root,
+        *linked_roots(launch.workspace.common_dir),
+    ]
+    env = environment.without_other_checkouts(
+        inherited, launch.workspace.root, [r for r in roots if r != launch.workspace.root]
+    )
     if launch.kind == "shell":
         env["TERM"] = "xterm"
     return {**env, "PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
@@ -153,11 +156,11 @@ def _hash(command: str) -> str:
     return hashlib.sha256(command.encode()).hexdigest()
 
 
-def _namesake(call: Call, launch: Launch) -> Row | None:
+def _namesake(call: Call, launch: Launch, secrets: list[str]) -> Row | None:
     if not launch.name or launch.worker:
         return None
     same = {"owner_session_id": call.session.id, "workspace_id": launch.workspace.id, "named": True}
-    for row in store.unfinished(call.db, **same, name=mask_text(launch.name)):
+    for row in store.unfinished(call.db, **same, name=mask_text(launch.name, secrets)):
         stopping = record.read(registry.folder(call.host, row["id"])).get("state") == "stopping"
         if row["command_hash"] == _hash(launch.command) and not stopping:
             return row
@@ -179,7 +182,7 @@ def _insert(call: Call, launch: Launch, secrets: list[str]) -> Row:
             "Stop some of them first.",
         )
     owner, command = _owner(call, launch), mask_text(launch.command, secrets)
-    name = mask_text(launch.name) if launch.name else excerpt(" ".join(command[:400].split()), 40)
+    name = mask_text(launch.name, secrets) if launch.name else excerpt(" ".join(command[:400].split()), 40)
     port = ports.allocate(call.db, launch.workspace.id, name) if launch.allocate_port else None
     parent = call.caller.activity_id and store.find(call.db, call.caller.activity_id)
     probe = _probe(launch, port)
@@ -263,8 +266,24 @@ def _spec(
         "after": [registry.folder(host, setup["id"]) for setup in setups if setup["id"] != parent_id],
         "attachment": str(attachment) if launch.stop_on_detach else None,
         "own_tree": settings.tracking == "owned-tree",
+        "foreground": list(call.line.foreground),
         "sys_path": sys.path,
     }
+
+
+def _store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secrets: list[str]) -> None:
+    """For when the keeper is lost. With another environment it could stop the wrong thing, so that is kept too."""
+
+    def is_plain(name: str, value: str) -> bool:
+        return not is_secret_name(name) and mask_text(value, secrets) == value
+
+    if launch.stop_command and all(
+        is_plain(*item) for item in (("", launch.stop_command), *launch.env.items())
+    ):
+        env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
+        absent = sorted(set(spec["env"]) - set(env))
+        plan = {"args": spec["stop_argv"], "cwd": spec["cwd"], "env": env, "secret_names": absent}
+        write_atomic(Path(folder, "stop.json"), json.dumps(plan), mode=0o600)
 
 
 def _make_folder(folder: str) -> tuple[int, int]:
@@ -288,7 +307,7 @@ def _run_keeper(folder: str, spec: dict[str, Any]) -> None:
         input=marshal.dumps(spec),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        pass_fds=[spec["lock"], spec["control"]],
+        pass_fds=[spec["lock"], spec["control"], *spec["foreground"]],
         start_new_session=True,
         cwd="/",
         env={

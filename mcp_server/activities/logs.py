@@ -2,9 +2,11 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from mcp_server.activities import cleaning, keeper, matching
 from mcp_server.activities.keeper import logfile
@@ -72,24 +74,24 @@ class Log:
         kept = re.findall(r"[^\n]*\n|[^\n]+", text)[-lines:]
         return self._result(_ending("".join(kept), room), start + len(raw), max(0, first - cursor))
 
-    def search(self, pattern: str, cursor: int, max_bytes: int, last: int | None = None) -> LogPage:
+    def search(
+        self, pattern: str, cursor: int, max_bytes: int, last: int | None = None, *, eager: bool = False
+    ) -> LogPage:
         room = min(max_bytes, PAGE_CHARACTERS // 2)
         ended = self.final_end is not None
-        if set(pattern).isdisjoint("*+?{|"):  # With no repetition or choice, matching cannot blow up.
-            lines, cursor, skipped = matching.scan(
-                self.folder, pattern, cursor, ended=ended, room=room, last=last
-            )
-        else:
-            request = {"pattern": pattern, "cursor": cursor, "ended": ended, "room": room, "last": last}
-            command = keeper.command_line(sys.executable, "matching", self.folder)
-            done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, cwd="/")
-            if done.returncode:
-                raise MoorageError(
-                    "LIMIT_EXCEEDED",
-                    f"The pattern did not finish within {matching.GIVE_UP_SECONDS} s.",
-                    "Use a simpler one, without nested repetition.",
-                )
-            lines, cursor, skipped = json.loads(done.stdout)
+        request: dict[str, Any] = {
+            "pattern": pattern,
+            "cursor": cursor,
+            "ended": ended,
+            "room": room,
+            "last": last,
+            "eager": eager,
+        }
+        # A short pattern with no repetition or choice cannot take long.
+        is_tame = len(pattern) <= 32 and set(pattern).isdisjoint("*+?{|")
+        lines, cursor, skipped = (
+            matching.find(self.folder, **request) if is_tame else _scan_apart(self.folder, request)
+        )
         text = "".join(lines)
         return self._result(
             _ending(text, room) if last else cleaning.take(text.encode(), room)[0], cursor, skipped
@@ -124,9 +126,29 @@ def _past_the_end(cursor: int, end: int) -> MoorageError:
     )
 
 
+def _scan_apart(folder: str, request: dict[str, Any]) -> Any:
+    command = keeper.command_line(sys.executable, "matching", folder)
+    done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, cwd="/")
+    if done.returncode == -signal.SIGALRM:
+        raise MoorageError(
+            "LIMIT_EXCEEDED",
+            f"The pattern did not finish within {matching.GIVE_UP_SECONDS} s.",
+            "Use a simpler one, without nested repetition.",
+        )
+    if done.returncode:
+        raise re.error(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    return json.loads(done.stdout)
+
+
 def check_pattern(pattern: str) -> str:
     try:
-        re.compile(pattern)
+        if len(pattern) <= 100:
+            re.compile(pattern)
+        else:  # Even compiling a long one can take seconds.
+            _scan_apart(
+                "/nonexistent",
+                {"pattern": pattern, "cursor": 0, "ended": True, "room": 1, "last": None, "eager": False},
+            )
     except (re.error, RecursionError, OverflowError) as problem:
         raise ValueError(f"not a valid regular expression ({problem})") from None
     return pattern

@@ -19,17 +19,34 @@ PAUSE_AFTER_SECONDS = 3
 GIVE_UP_SECONDS = 6
 
 
+def scan_last(
+    folder: str, pattern: str, cursor: int, count: int, *, ended: bool
+) -> tuple[list[str], int, int]:
+    """The last `count` matches, looking further and further back from the end."""
+    end, reach = max((stop for _, stop in logfile.segments(folder)), default=0), WINDOW
+    while True:
+        start = max(cursor, end - reach)
+        if start > cursor:
+            start, raw = logfile.read(folder, start, WINDOW)
+            start += raw.find(b"\n") + 1
+        lines, stop, skipped = scan(folder, pattern, start, ended=ended, room=0, eager=True, last=count)
+        if len(lines) == count or end - reach <= cursor:
+            return lines, stop, skipped
+        reach *= 16
+
+
 def scan(
-    folder: str, pattern: str, cursor: int, *, ended: bool, room: int, last: int | None = None
+    folder: str, pattern: str, cursor: int, *, ended: bool, room: int, eager: bool, last: int | None = None
 ) -> tuple[list[str], int, int]:
     """Matching lines up to `room` bytes (at least one), the cursor to go on from, and the bytes skipped.
 
-    With `last`, that many of the last matches instead. A long search pauses, and gives its cursor.
+    A long search pauses, and gives its cursor. With `last` it runs to the end and keeps that many instead.
+    Only an `eager` one looks at a line that is still being written, such as a prompt.
     """
     search = re.compile(pattern).search
     found: deque[str] = deque(maxlen=last)
     skipped = size = 0
-    pause = time.monotonic() + PAUSE_AFTER_SECONDS
+    pause = float("inf") if last else time.monotonic() + PAUSE_AFTER_SECONDS
     while True:
         start, raw = logfile.read(folder, cursor, WINDOW)
         skipped += start - cursor
@@ -43,13 +60,14 @@ def scan(
         for index, line in enumerate([*lines, *unfinished]):
             text = clean_line(line)
             whole = index < len(lines)
-            if match := search(text):
+            growing = not whole and at_end and not ended
+            if (eager or not growing) and (match := search(text)):
                 text = _around(text, match.start()) + "\n"
                 size += len(text.encode())
                 if found and size > room and last is None:
                     return list(found), cursor, skipped
                 found.append(text)
-            elif not whole and at_end and not ended:
+            elif growing:
                 break  # It may match when the rest of it comes.
             cursor += len(line) + whole
             if index % 64 == 63 and time.monotonic() > pause:
@@ -65,6 +83,14 @@ def _around(line: str, position: int, width: int = 1000) -> str:
     return "…" * bool(start) + line[start : start + 2 * width] + "…" * (start + 2 * width < len(line))
 
 
+def find(
+    folder: str, pattern: str, cursor: int, *, ended: bool, room: int, eager: bool, last: int | None
+) -> tuple[list[str], int, int]:
+    if last:
+        return scan_last(folder, pattern, cursor, last, ended=ended)
+    return scan(folder, pattern, cursor, ended=ended, room=room, eager=eager)
+
+
 def main() -> None:
     signal.alarm(GIVE_UP_SECONDS)
-    json.dump(scan(sys.argv[-1], **json.load(sys.stdin)), sys.stdout)
+    json.dump(find(sys.argv[-1], **json.load(sys.stdin)), sys.stdout)

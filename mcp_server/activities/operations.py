@@ -79,6 +79,7 @@ def status(call: Call, args: One) -> Observed:
 class WaitArguments(One):
     until: Literal["exit", "ready"] = Field("exit", description="Default exit.")
     pattern: Pattern | None = Field(None, description="Also return when a log line matches this regex.")
+    cursor: int = Field(0, ge=0, description="Match only after this nextCursor. Default 0.")
     wait_seconds: WaitSeconds = Field(30, description="Default 30.")
 
 
@@ -89,7 +90,7 @@ def wait(call: Call, args: WaitArguments) -> Waited:
         raise MoorageError(
             "INVALID_STATE", "The activity has no readiness probe.", "Wait for a pattern, or for its exit."
         )
-    return waiting.wait(call, args.activity_id, args.until, args.pattern, args.wait_seconds)
+    return waiting.wait(call, args.activity_id, args.until, args.pattern, args.wait_seconds, args.cursor)
 
 
 class ReadArguments(One):
@@ -132,7 +133,9 @@ class StopArguments(One):
 
 
 def _after_stop(call: Call, args: StopArguments, _: Observed) -> Observed:
-    call.wait(lambda: not registry.get(call.host, args.activity_id).is_live, args.wait_seconds, "Stopping")
+    call.wait(
+        lambda: registry.get(call.host, args.activity_id).state != "stopping", args.wait_seconds, "Stopping"
+    )
     return Observed(activity=registry.get(call.host, args.activity_id))
 
 

@@ -21,6 +21,7 @@ def place(call: Call, workspace_id: str | None, cwd: str | None) -> tuple[Worksp
         raise MoorageError(
             "INVALID_ARGUMENT", f"cwd {cwd[:200]} is not an existing folder.", "Give one that is."
         )
+    checkouts.require_text(folder)
     holder = _holder(call, base, folder)
     if holder is None or (workspace_id and holder.id != workspace_id):
         outside = "this project" if holder is None else "the workspace that workspaceId names"

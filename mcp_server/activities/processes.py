@@ -38,6 +38,16 @@ class Survey:
         inodes = [inode for pid in members for inode in platforms.socket_inodes(pid)]
         return sorted({self._listening[inode] for inode in inodes if inode in self._listening})
 
+    def sole_ports(self, record: Record) -> list[int]:
+        """Without those that another program listens on too, at another address: a client might reach that one."""
+        if record.get("coverage") != "owned-tree":
+            return self.ports(record)
+        ours = {inode for pid in self.members(record) for inode in platforms.socket_inodes(pid)}
+        if not ours:
+            return []
+        shared = {port for inode, port in self._listening.items() if inode not in ours}
+        return sorted({port for inode, port in self._listening.items() if inode in ours} - shared)
+
     @cached_property
     def _listening(self) -> dict[str, int]:
         return platforms.listening_ports()

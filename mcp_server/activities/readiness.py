@@ -6,30 +6,30 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from mcp_server.activities.keeper.platforms import signal_group
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.processes import Survey
 
 ATTEMPT_SECONDS = 10
 
 
-def wait_until_ready(folder: str, spec: dict[str, Any], record: Record) -> None:
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
+def wait_until_ready(folder: str, spec: dict[str, Any], record: Record, once: bool) -> bool:
     probe = spec["probe"]
     checks: list[Callable[[], bool]] = []
     if "pattern" in probe:
         checks.append(_pattern_seen(folder, probe["pattern"]))
     if "ports" in probe:
-        checks.append(lambda: set(probe["ports"]) <= set(Survey(os.path.dirname(folder)).ports(record)))
+        checks.append(lambda: set(probe["ports"]) <= set(Survey(os.path.dirname(folder)).sole_ports(record)))
     if "url" in probe:
         checks.append(lambda: _answers(probe["url"]))
     if "argv" in probe:
         checks.append(lambda: _succeeds(probe["argv"], spec))
     began = time.monotonic()
     while not all(check() for check in checks):
-        if os.getppid() != int(record["keeper"]):
-            raise ProcessLookupError("the keeper has gone")
+        if once or os.getppid() != int(record["keeper"]):
+            return False
         time.sleep(min(0.02 + (time.monotonic() - began) / 30, 2))
+    return True
 
 
 def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:
@@ -41,7 +41,7 @@ def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:
         nonlocal cursor, seen
         if not seen:
             signal.alarm(ATTEMPT_SECONDS)  # A pattern that never returns ends the probe, as failed.
-            lines, cursor, _ = scan(folder, pattern, cursor, ended=False, room=1)
+            lines, cursor, _ = scan(folder, pattern, cursor, ended=False, room=1, eager=True)
             signal.alarm(0)
             seen = bool(lines)
         return seen
@@ -76,17 +76,19 @@ def _answers(url: str) -> bool:
 def _succeeds(argv: list[str], spec: dict[str, Any]) -> bool:
     import subprocess
 
+    ending: list[bool] = []
+    signal.signal(signal.SIGTERM, lambda *_: ending.append(True))
     quiet = subprocess.DEVNULL
-    try:
-        done = subprocess.run(
-            argv,
-            cwd=spec["cwd"],
-            env=spec["env"],
-            stdin=quiet,
-            stdout=quiet,
-            stderr=quiet,
-            timeout=ATTEMPT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return False
-    return done.returncode == 0
+    attempt = subprocess.Popen(
+        argv, cwd=spec["cwd"], env=spec["env"], stdin=quiet, stdout=quiet, stderr=quiet, process_group=0
+    )
+    deadline = time.monotonic() + ATTEMPT_SECONDS
+    while attempt.poll() is None and not ending and time.monotonic() < deadline:
+        time.sleep(0.01)
+    signal_group(
+        attempt.pid, signal.SIGKILL
+    )  # What a try leaves behind would count as the activity's own tree.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if ending:
+        os._exit(1)
+    return attempt.wait() == 0

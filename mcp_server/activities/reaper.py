@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -18,9 +17,12 @@ STOP_COMMAND_SECONDS = 60
 
 
 def start(
-    folder: str, grace: float, reason: str = "stopped", stop_command: dict[str, Any] | None = None
+    folder: str, grace: float, reason: str | None = "stopped", stop_command: dict[str, Any] | None = None
 ) -> None:
-    """`stop_command` holds `subprocess.run`'s `args`, `cwd` and `env`. Nothing happens if a keeper is there."""
+    """Nothing happens if a keeper is there. With no `reason`, its processes go but no end is recorded.
+
+    `stop_command` holds `subprocess.run`'s `args`, `cwd` and `env`.
+    """
     lock = locks.acquire(Path(folder, "lock"), seconds=0.2)
     if lock is None:
         return
@@ -56,36 +58,41 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     sys.path += request["sys_path"]
-    import psutil
-
-    from mcp_server.activities.processes import survivors
-
     reason = request["reason"]
     if request["stop_command"]:
         try:
             subprocess.run(**request["stop_command"], timeout=STOP_COMMAND_SECONDS, check=True)
         except (subprocess.SubprocessError, OSError):
             reason = "stop-command-failed"
+    end_survivors(folder, request["grace"], set())
+    if reason:
+        _amend(folder, state="ended", reason=reason, ended=str(time.time()))
+
+
+def end_survivors(folder: str, grace: float, warned_groups: set[int]) -> None:
+    """TERM, then KILL until none is left. `warned_groups` have had their TERM, and a second often means hurry."""
+    import psutil
+
+    from mcp_server.activities.processes import survivors
+
     seen = record.read(folder)
     known: set[psutil.Process] = set()
     asked = None
-    while True:
-        # One that was proven by its parent stays proven after that parent has gone.
-        known = {
-            *filter(_is_alive, known),
-            *survivors(os.path.basename(folder), seen, os.path.dirname(folder)),
-        }
-        if not known:
-            break
-        overdue = -1.0 if asked is None else time.monotonic() - asked - request["grace"]
-        numbers = [signal.SIGTERM, signal.SIGCONT] if asked is None else [signal.SIGKILL] * (overdue >= 0)
-        asked = asked or time.monotonic()
+    # One that was proven by its parent stays proven after that parent has gone.
+    while known := {
+        *filter(_is_alive, known),
+        *survivors(os.path.basename(folder), seen, os.path.dirname(folder)),
+    }:
+        overdue = -1.0 if asked is None else time.monotonic() - asked - grace
         for process in known:
-            for number in numbers:
-                with suppress(psutil.Error):
-                    process.send_signal(number)  # psutil checks that the pid has not been reused.
+            with suppress(psutil.Error, OSError):  # psutil checks that the pid has not been reused.
+                if overdue >= 0:
+                    process.kill()
+                elif asked is None and os.getpgid(process.pid) not in warned_groups:
+                    process.terminate()
+                    process.resume()
+        asked = asked or time.monotonic()
         time.sleep(min(2, 0.02 + max(0, overdue) / 20))
-    _amend(folder, state="ended", reason=reason, ended=str(time.time()))
 
 
 def _is_alive(process: Any) -> bool:

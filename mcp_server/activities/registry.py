@@ -1,5 +1,6 @@
 """Activities as they are now. Every answer is observed: the keeper's lock and record, then the processes."""
 
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -153,7 +154,13 @@ def _look(host: Host, row: Row, survey: Survey) -> dict[str, Any]:
         )
         return _unfinished(row, "unknown", {}, processes.ports_of(pids), note)
     if not ended and row["stop_command"] and "pid" in seen:
-        note = "Its keeper died before its stopCommand had run. activity.stop runs that."
+        way_out = "activity.stop runs that."
+        if not os.path.exists(f"{where}/stop.json"):
+            by_hand = excerpt(row["stop_command"], 300)
+            way_out = (
+                f"That needs a secret, which was not stored: a person runs `{by_hand}`, then activity.settle."
+            )
+        note = f"Its keeper died before its stopCommand had run. {way_out}"
         return _unfinished(row, "unknown", {}, [], note)
     if asked and _stop_orphaned_children(host, row["id"]):
         return _unfinished(row, "stopping", seen, [], "A child activity has not been seen to end.")
@@ -166,7 +173,8 @@ def _stop_orphaned_children(host: Host, parent_id: str) -> bool:
     left = [child.id for child in children if child.is_live]
     for child_id in left:
         if not orders.order(folder(host, child_id), "stop 0"):
-            reaper.start(folder(host, child_id), 0)
+            owed = store.get(host.db, child_id)["stop_command"]
+            reaper.start(folder(host, child_id), 0, None if owed else "stopped")
     return bool(left)
 
 

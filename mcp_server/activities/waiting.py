@@ -28,14 +28,21 @@ class Waited(Observed):
     timed_out: bool | None = None
     tail: str | None = None
     match: str | None = None
+    next_cursor: int | None = None
+    """Where the log ended at this answer. From there, a later wait sees only what is new."""
 
 
 def wait(
-    call: Call, activity_id: str, until: Literal["exit", "ready"], pattern: str | None, seconds: float
+    call: Call,
+    activity_id: str,
+    until: Literal["exit", "ready"],
+    pattern: str | None,
+    seconds: float,
+    cursor: int = 0,
 ) -> Waited:
     """Every wait also ends when the activity does, or when its state is unknown."""
     host, folder = call.host, registry.folder(call.host, activity_id)
-    cursor, searched, match = 0, -1, None
+    searched, match = -1, None
 
     def happened() -> bool:
         nonlocal cursor, searched, match
@@ -48,7 +55,7 @@ def wait(
         )
         over = activity is not None and (not activity.is_live or activity.state == "unknown")
         if pattern and (end := (log := registry.log(host, activity_id)).end()) != searched:
-            page = log.search(pattern, cursor, 2000)
+            page = log.search(pattern, cursor, 2000, eager=True)
             stuck, cursor = page.next_cursor == cursor, page.next_cursor
             match = page.text.partition("\n")[0] if page.text else None
             searched = end if stuck or cursor >= end else -1
@@ -59,5 +66,11 @@ def wait(
 
     done = call.wait(happened, seconds, f"Waiting for {activity_id}")
     activity = registry.get(host, activity_id)
-    tail = registry.log(host, activity_id).tail(TAIL_LINES, TAIL_BYTES).text
-    return Waited(activity=activity, timed_out=not done and activity.is_live, tail=tail, match=match)
+    tail = registry.log(host, activity_id).tail(TAIL_LINES, TAIL_BYTES)
+    return Waited(
+        activity=activity,
+        timed_out=not done and activity.is_live,
+        tail=tail.text,
+        next_cursor=tail.next_cursor,
+        match=match,
+    )

@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,16 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 """The store's version is the number of these that it has had. A released one is never edited."""
+
+
+class _Lease:
+    """Closes a connection when its thread ends. Left alone, that would wait for a full garbage collection."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        weakref.finalize(
+            self, connection.close
+        ).atexit = False  # At exit, another thread may still be using it.
 
 
 class Database:
@@ -31,10 +42,10 @@ class Database:
 
     @property
     def connection(self) -> sqlite3.Connection:
-        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
-        if connection is None:
-            connection = self._local.connection = self._connect()
-        return connection
+        lease: _Lease | None = getattr(self._local, "lease", None)
+        if lease is None:
+            lease = self._local.lease = _Lease(self._connect())
+        return lease.connection
 
     def run(self, sql: str, parameters: Parameters = ()) -> int:
         """Execute one statement, and return how many rows it changed."""
@@ -87,8 +98,7 @@ class Database:
 
     def close(self) -> None:
         """Close this thread's connection. Those of other threads close when their thread ends."""
-        if connection := self._local.__dict__.pop("connection", None):
-            connection.close()
+        self._local.__dict__.pop("lease", None)
         self._anchor.close()
 
     def _connect(self) -> sqlite3.Connection:

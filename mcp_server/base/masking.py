@@ -10,7 +10,8 @@ SHORTEST_SECRET = 6
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:(?:api|access|secret|private|auth|signing|encryption|master|license)_?key"
-    r"|token|secret|pass|passphrase|credentials?)(?:$|[_.-])|passw(?:or)?d|[_-](?:key|pwd|pat)$",
+    r"|token|secret|pass|passphrase|credentials?)(?:$|[_.-])|passw(?:or)?d|[_-](?:key|pwd|pat|auth)$"
+    r"|(?:token|secret|pgpass|authorization)$",
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(?:file|path|dir|id|name|env|type|limit|count|budget)$", re.IGNORECASE)
@@ -36,15 +37,33 @@ def is_secret_name(name: str) -> bool:
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """The values of secret-named variables and the passwords of URLs, longest first."""
+    """The values of secret-named variables and the URL passwords and tokens in any, longest first."""
     found = {value for name, value in environment.items() if is_secret_name(name)}
-    found.update(match[2] for value in environment.values() for match in _URL_PASSWORD.finditer(value))
+    found.update(password for value in environment.values() for password in _url_passwords(value))
+    found.update(match[0] for value in environment.values() for match in _TOKEN.finditer(value))
     return sorted((value for value in found if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
+
+
+def secrets_written_in(command: str) -> list[str]:
+    """The values that a command gives to secret-named variables and options, and its URLs' passwords."""
+    assigned = (match[3].strip("\"'") for match in _ASSIGNMENT.finditer(command) if _assigns_secret(match))
+    return [*assigned, *_url_passwords(command)]
+
+
+def _url_passwords(text: str) -> list[str]:
+    """But for one that is also the user's name (`postgres:postgres`), which is an ordinary word in output."""
+    return [m[2] for m in _URL_PASSWORD.finditer(text) if f"{m[2]}:" != m[1] and not _PLACEHOLDER.match(m[2])]
+
+
+def _assigns_secret(match: re.Match[str]) -> bool:
+    # A value that runs a command is code, which whoever reads or approves it must see.
+    value = match[3].strip("\"'")
+    return is_secret_name(match[1]) and not (_PLACEHOLDER.match(value) or "$(" in value or "`" in value)
 
 
 def _mask_assignment(match: re.Match[str]) -> str:
     name, joint, value = match.groups()
-    if not is_secret_name(name) or _PLACEHOLDER.match(value.strip("\"'")):
+    if not _assigns_secret(match):
         # The value may be a URL with a query of its own; one level is enough.
         return name + joint + re.sub(r"([?#])([\w.-]{3,80}+)=([^&]++)", _mask_parameter, value)
     quote = value[0] if value[0] in "\"'" else ""

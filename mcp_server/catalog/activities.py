@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from mcp_server.activities import operations, registry
-from mcp_server.activities.waiting import TAIL_BYTES, TAIL_LINES, Observed, Pitfall
+from mcp_server.activities.waiting import Observed, Pitfall
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
-from mcp_server.host.wire import excerpt
+from mcp_server.host.wire import PAGE_CHARACTERS, excerpt
+
+SEARCHED_LINES = 300
 
 
 def _with_pitfall(operation: Operation) -> Operation:
@@ -28,7 +30,7 @@ def _with_pitfall(operation: Operation) -> Operation:
 def _pitfall(call: Call, activity_id: str) -> Pitfall | None:
     from mcp_server.knowledge.recall import pitfall_for
 
-    tail = registry.log(call.host, activity_id).tail(TAIL_LINES, TAIL_BYTES).text
+    tail = registry.log(call.host, activity_id).tail(SEARCHED_LINES, PAGE_CHARACTERS).text
     match = pitfall_for(
         call.host, tail, activity_id=activity_id, session_id=call.opened.id if call.opened else None
     )

@@ -174,6 +174,10 @@ def resume(call: Call, args: ResumeArguments) -> Status:
             _check_resumable(call, target)
             with call.db.transaction():
                 call.db.update("sessions", target.id, kind="client")
+                for row in store.unfinished(call.db, owner_session_id=call.session.id):
+                    store.share(
+                        call.db, row["id"], target.id
+                    )  # What the caller had started stays within its reach.
                 if call.caller.key:
                     sessions.set_key(call.db, target, call.caller.key)
             with call.caller.opening:

@@ -1,7 +1,11 @@
 """`moorage ps`, `logs`, `stop` and `run`."""
 
+import io
+import os
 import shlex
 import time
+from collections import deque
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -60,7 +64,14 @@ def _resolve(me: Person, word: str) -> str:
     """An activity's id, from its id or from the name of the only live one that has it."""
     if word.startswith("act-"):
         return word
-    named = [each for each in me.call("activity.list", limit=1000)["activities"] if each["name"] == word]
+    named, page = [], {"nextCursor": "0"}
+    while (
+        "nextCursor" in page
+    ):  # Live ones come first, so read on only until there is a match and they are past.
+        page = listed = me.call("activity.list", limit=1000, cursor=page["nextCursor"])
+        named += [each for each in listed["activities"] if each["name"] == word]
+        if named and "exit" in listed["activities"][-1]:
+            break
     ids = [each["id"] for each in [each for each in named if "exit" not in each] or named[:1]]
     if len(ids) > 1:
         raise MoorageError(
@@ -81,28 +92,52 @@ def logs(
 ) -> None:
     """Print an activity's output."""
     with person() as me:
-        activity_id, cursor = _resolve(me, activity), 0
-        pages = []
+        pages = _pages(me, _resolve(me, activity), follow=follow, tail=tail, pattern=pattern)
+        if as_json:
+            *_, last = every = list(pages)
+            whole = {
+                "text": "".join(page["text"] for page in every),
+                "skippedBytes": sum(page["skippedBytes"] for page in every),
+            }
+            return print_json({**last, **whole})
+        for page in pages:
+            if page["skippedBytes"]:
+                typer.echo(f"[{page['skippedBytes']:,} bytes were not kept]", err=True)
+            print(inert(page["text"]), end="", flush=True)
+    return None
+
+
+def _pages(
+    me: Person, activity_id: str, *, follow: bool, tail: int | None, pattern: str | None
+) -> Iterator[dict[str, Any]]:
+    def from_cursor(cursor: int, *, waiting: bool) -> Iterator[dict[str, Any]]:
         while True:
-            page = me.call(
-                "activity.readLogs", activityId=activity_id, cursor=cursor, tailLines=tail, pattern=pattern
+            yield (
+                page := me.call("activity.readLogs", activityId=activity_id, cursor=cursor, pattern=pattern)
             )
-            if as_json:
-                pages.append(page)
-            else:
-                if page["skippedBytes"]:
-                    typer.echo(f"[{page['skippedBytes']:,} bytes were not kept]", err=True)
-                print(inert(page["text"]), end="", flush=True)
-            caught_up, cursor, tail = page["nextCursor"] == cursor, page["nextCursor"], None
-            if page["eof"] or (caught_up and not follow):
-                break
+            caught_up, cursor = page["nextCursor"] == cursor, page["nextCursor"]
+            if page["eof"] or (caught_up and not waiting):
+                return
             time.sleep(0.1 if caught_up else 0)
-    if as_json:
-        whole = {
-            "text": "".join(p["text"] for p in pages),
-            "skippedBytes": sum(p["skippedBytes"] for p in pages),
-        }
-        print_json({**whole, "nextCursor": cursor, "eof": page["eof"]})
+
+    if tail is None:
+        yield from from_cursor(0, waiting=follow)
+        return
+    last = me.call("activity.readLogs", activityId=activity_id, tailLines=tail, pattern=pattern)
+    if (
+        last["text"].count("\n") <= tail and len(last["text"].encode()) > 8000
+    ):  # One page may not have held them.
+        pages: deque[str] = deque()
+        lines = 0
+        for last in from_cursor(0, waiting=False):
+            pages.append(last["text"])
+            lines += last["text"].count("\n")
+            while lines - pages[0].count("\n") > tail:
+                lines -= pages.popleft().count("\n")
+        last = {**last, "text": "".join(io.StringIO("".join(pages)).readlines()[-tail:])}
+    yield last
+    if follow and not last["eof"]:
+        yield from from_cursor(last["nextCursor"], waiting=True)
 
 
 @app.command()
@@ -136,7 +171,7 @@ def stop(
         print_json({"activities": ended})
     else:
         say(
-            "\n".join(f"{each['id']}  {each['name']}  {_state(each)}" for each in ended)
+            "\n".join(f"{each['id']}  {each['name']}  {_state(each)}  in {each['cwd']}" for each in ended)
             or "Nothing is running."
         )
     if any(
@@ -144,6 +179,16 @@ def stop(
         for each in ended
     ):
         raise typer.Exit(1)
+
+
+def _quoted(word: str) -> str:
+    """For the shell. An argument that is not UTF-8 cannot travel as text, so its bytes are spelt out."""
+    raw = os.fsencode(word)
+    return (
+        shlex.quote(word)
+        if raw.decode(errors="replace") == word
+        else "$'" + "".join(f"\\x{b:02x}" for b in raw) + "'"
+    )
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -161,7 +206,7 @@ def run(
     """Run a command as an activity in the foreground, and leave none of its processes behind."""
     from mcp_server.cli.foreground import run_in_foreground
 
-    line = command[0] if len(command) == 1 else shlex.join(command)
+    line = command[0] if len(command) == 1 else " ".join(map(_quoted, command))
     with person(root) as me:
         code = run_in_foreground(me, command=line, name=name, timeoutSeconds=timeout, cwd=str(root.resolve()))
     raise typer.Exit(code)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from pydantic import Field, ValidationError
 
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_data, secrets_in
+from mcp_server.base.masking import SHORTEST_SECRET, mask_data, secrets_in, secrets_written_in
 from mcp_server.host.declaration import Operation
 from mcp_server.host.wire import MAX_CALL_BYTES, MAX_CALL_DEPTH, Arguments, excerpt, map_text
 
@@ -31,10 +32,15 @@ class Request:
         data = self.args.model_dump(mode="json", exclude_defaults=True, exclude={"wait_seconds"})
         return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
-    def masked(self, length: int) -> dict[str, Any]:
+    def masked(self, length: int, *, to_approve: bool = False) -> dict[str, Any]:
         """A copy that is safe to store and show, with each text cut to `length`."""
         data = self.args.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         secrets = secrets_in({**os.environ, **data.get("env", {})})
+        secrets += [
+            found for found in secrets_written_in(data.get("command") or "") if len(found) >= SHORTEST_SECRET
+        ]
+        if to_approve:  # A "secret" of several words could hide a command from the person.
+            secrets = [secret for secret in secrets if not re.search(r"[\s;&|<>()`]", secret)]
         # Cut with a margin first, so that masking costs little and still sees whole a secret at the cut.
         masked = mask_data(map_text(data, lambda text: text[: length + 4096]), secrets)
         copy: dict[str, Any] = map_text(masked, lambda text: excerpt(text, length))

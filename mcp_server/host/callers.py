@@ -30,6 +30,8 @@ class Caller:
     guard: str | None = None
     """Why this "person" may really be an agent."""
     attaches: bool = True
+    leaves_work: bool = False
+    """It has started an activity that outlives it, so even a person's passing session stays open."""
     attachment: int | None = field(default=None, repr=False)
     opening: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
@@ -40,6 +42,8 @@ class Line:
 
     cancelled: threading.Event = field(default_factory=threading.Event)
     progress: Callable[[float, float, str], None] | None = None
+    foreground: tuple[int, ...] = ()
+    """For `moorage run`: descriptors for the input, the output and the errors of the activity that it starts."""
 
 
 def agent_surroundings() -> str | None:

@@ -56,7 +56,12 @@ def checkout_at(root: Path) -> Checkout:
 
 def locate(folder: Path) -> Checkout:
     """The checkout that holds `folder`; with none, the folder itself."""
-    folder = folder.expanduser().resolve()
+    try:
+        folder = folder.expanduser().resolve()
+    except FileNotFoundError:
+        raise MoorageError(
+            "TARGET_UNAVAILABLE", "The current folder no longer exists.", "Change to another, or pass --root."
+        ) from None
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise MoorageError(
@@ -64,8 +69,17 @@ def locate(folder: Path) -> Checkout:
             f"The root {folder} {problem}.",
             "Give an existing project folder as --root.",
         )
+    require_text(folder)
     found = (checkout_at(candidate) for candidate in (folder, *folder.parents))
     return next((checkout for checkout in found if checkout.git_dir), Checkout(folder, "directory"))
+
+
+def require_text(folder: Path) -> None:
+    """Results are JSON, which cannot name a path that is not text."""
+    if any("\udc80" <= character <= "\udcff" for character in str(folder)):
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"The path {os.fsencode(folder)!r} is not UTF-8.", "Rename that folder."
+        )
 
 
 def primary_of(checkout: Checkout) -> Checkout:
@@ -80,6 +94,15 @@ def primary_of(checkout: Checkout) -> Checkout:
     # A submodule's git directory names its checkout in its configuration.
     named = git(common, "config", "--file", "config", "core.worktree", check=False).text
     return Checkout((common / named).resolve(), "git-primary", common, common)
+
+
+def linked_roots(common_dir: Path | None) -> list[Path]:
+    """Where git says that a repository's linked worktrees are."""
+    roots = []
+    for pointer in common_dir.glob("worktrees/*/gitdir") if common_dir else ():
+        with suppress(OSError):
+            roots.append(Path(os.path.normpath(pointer.parent / read_pointer(pointer))).parent)
+    return roots
 
 
 def identity_of(checkout: Checkout, *, mark: bool = False) -> str:

@@ -15,10 +15,10 @@ from mcp_server.host.arguments import Request, parse
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
 from mcp_server.host.grants import Risk, exceeds
-from mcp_server.host.wire import Model, dumps
+from mcp_server.host.wire import Model, dumps, excerpt
 
 JOURNAL_TEXT_LENGTH = 500
-SUMMARY_TEXT_LENGTH = 4000
+SUMMARY_LENGTH = 6000
 APPROVAL_TEXT_LENGTH = 65_536
 """A person must be able to read the whole of a command that they approve."""
 
@@ -232,8 +232,8 @@ def _check_permission(
         )
     if not exceeds(risk, caller.grant.ceiling):
         return None
-    arguments = request.masked(APPROVAL_TEXT_LENGTH)
-    summary = f"{operation.name} {dumps(request.masked(SUMMARY_TEXT_LENGTH))} in {call.workspace.root}"
+    arguments = request.masked(APPROVAL_TEXT_LENGTH, to_approve=True)
+    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {call.workspace.root}"
     approval = approvals.for_call(
         call.db, call.session, operation.name, request.digest(), arguments, risk, summary
     )
@@ -265,10 +265,15 @@ def _await_person(call: Call, approval: approvals.Approval) -> None:
         approvals.lapse(call.db, approval.id)
     raise MoorageError(
         "APPROVAL_REQUIRED",
-        f"This call is {approval.risk} risk and needs a person's approval: {approval.summary}",
+        f"This call is {approval.risk} risk and needs a person's approval: {excerpt(approval.summary, 500)}",
         f"Ask the user to run `moorage approve {approval.id}` in their own terminal, then repeat the same call.",
         stage="permission",
-        details={"requestId": approval.id, "risk": approval.risk, "summary": approval.summary},
+        details={
+            "requestId": approval.id,
+            "risk": approval.risk,
+            "summary": approval.summary,
+            "isWhole": len(dumps(approval.arguments)) <= SUMMARY_LENGTH,
+        },
     )
 
 

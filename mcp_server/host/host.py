@@ -178,13 +178,16 @@ class Host:
         return waiting
 
     def interrupted(self, session_id: str | None = None) -> list[journal.Entry]:
-        """The operations that began and never finished, and that nobody is running."""
+        """The operations that may have changed something, never finished, and that nobody is running."""
         unheld = [
             entry
             for entry in journal.running(self.db, session_id)
             if not locks.is_held(
                 self.lock("operation", gate.lock_name(entry.session_id, entry.operation_id or ""))
             )
+        ]
+        unheld = [
+            each for each in unheld if each.stage or getattr(self.find(each.name), "effect", "") == "once"
         ]
         # One may have finished between the read and the probe.
         return [fresh for e in unheld if (fresh := journal.get(self.db, e.id)) and fresh.state == "running"]
@@ -193,11 +196,12 @@ class Host:
         """Make `caller` act for this session, and hold it attached until `detach`, `close` or death."""
         self.detach(caller)
         caller.session_id = session_id
+        # A second server must not begin a new run, and so void the approvals, of the one that holds the session.
+        if caller.kind == "client" and not self.is_attached(session_id):
+            bindings.regrant(self.db, session_id, caller.grant)
         if caller.attaches:
             caller.attachment = locks.acquire(self.lock("attached", session_id), shared=True, seconds=30)
             self._attached.append(caller)
-        if caller.kind == "client":
-            bindings.regrant(self.db, session_id, caller.grant)
 
     def detach(self, caller: Caller) -> None:
         if caller.attachment is None:
@@ -205,7 +209,7 @@ class Host:
         locks.release(caller.attachment)
         caller.attachment = None
         self._attached = [other for other in self._attached if other is not caller]
-        if caller.kind == "person" and caller.session_id:
+        if caller.kind == "person" and caller.session_id and not caller.leaves_work:
             with suppress(Exception):  # Tidiness only: a detached person's session holds nothing up.
                 if sessions.get(self.db, caller.session_id).kind == "person":
                     bindings.close(self.db, caller.session_id)
@@ -221,7 +225,17 @@ class Host:
             return sessions.get(self.db, session.id)
 
     def _open(self, caller: Caller, root: Path, *, replacing: bool) -> Session:
-        checkout = checkouts.locate(root)
+        try:
+            checkout = checkouts.locate(root)
+        except MoorageError:
+            # The worktree that it began in has gone, but the session must still be able to look, stop and leave.
+            if (
+                caller.key
+                and root.is_absolute()
+                and (known := sessions.by_former_root(self.db, root, caller.key))
+            ):
+                return known
+            raise
         workspace = workspaces.register(self.db, checkout)
         if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):
             return known

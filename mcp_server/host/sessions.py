@@ -1,6 +1,7 @@
 """Session records, and who may see whom."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from mcp_server.base import clock
@@ -55,6 +56,17 @@ def by_key(db: Database, project_id: str, key: str) -> Session | None:
         "SELECT session_id FROM session_keys WHERE project_id = ? AND key = ?", (project_id, key)
     )
     return get(db, session_id) if session_id else None
+
+
+def by_former_root(db: Database, root: Path, key: str) -> Session | None:
+    """The session of this key in the project that had a worktree at or above `root`."""
+    for folder in (root.resolve(), *root.resolve().parents):
+        sql = (
+            "SELECT project_id FROM workspaces WHERE root = ? AND source = 'git-worktree' ORDER BY rowid DESC"
+        )
+        if project_id := db.value(sql, (str(folder).encode(errors="replace").decode(),)):
+            return by_key(db, project_id, key)
+    return None
 
 
 def set_key(db: Database, session: Session, key: str) -> None:

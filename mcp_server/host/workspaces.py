@@ -95,6 +95,7 @@ def create_project(db: Database, name: str) -> str:
 def register(db: Database, checkout: Checkout, creator_session_id: str | None = None) -> Workspace:
     """The record of this checkout, made if it is new, in its repository's project."""
     main = checkouts.primary_of(checkout)
+    checkouts.require_text(main.root)
     with db.transaction():
         known = project_at(db, main)
         project_id = known.id if known else create_project(db, main.root.name)

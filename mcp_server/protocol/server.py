@@ -46,7 +46,7 @@ def create_server(
         session,
         allow,
         catalog.choose(toolsets),
-        Path(home) if home else None,
+        Path(home).resolve() if home else None,
     )
     subscriptions = Subscriptions(door)
     prompts = [_DEVLOOP_PROMPT] if "devloop" in door.toolsets else []

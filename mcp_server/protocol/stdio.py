@@ -23,18 +23,37 @@ async def serve(server: Server[Any]) -> None:
 async def _answering_garbage(
     reader: "ReadStream[SessionMessage | Exception]", writer: "WriteStream[SessionMessage]"
 ) -> AsyncIterator[SessionMessage | Exception]:
-    """The SDK answers a bad request, but drops in silence a line that is not JSON at all."""
+    """The SDK answers a bad request, but drops in silence a line that is no message at all."""
     async with reader:
         async for item in reader:
-            if isinstance(item, ValidationError) and (problem := _not_json(item.errors()[0]["input"])):
-                error = types.ErrorData(code=types.PARSE_ERROR, message=f"Parse error: {problem}")
-                await writer.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=None, error=error)))
+            if isinstance(item, ValidationError) and (reply := _reply_to(item)):
+                await writer.send(SessionMessage(reply))
             yield item
 
 
-def _not_json(line: object) -> str | None:
+def _reply_to(invalid: ValidationError) -> types.JSONRPCError | None:
+    first = invalid.errors()[0]
+    given, request_id = first["input"], None
+    if first["type"] == "json_invalid":
+        if not (problem := _not_json(given)):
+            return None
+        error = types.ErrorData(code=types.PARSE_ERROR, message=f"Parse error: {problem}")
+    else:
+        is_whole = len(first["loc"]) == 1 or first["type"] == "missing"
+        if not is_whole or (isinstance(given, dict) and given.keys() & {"method", "result", "error"}):
+            return None
+        error = types.ErrorData(
+            code=types.INVALID_REQUEST, message="Invalid request: not an object with a method"
+        )
+        request_id = (
+            given.get("id") if isinstance(given, dict) and type(given.get("id")) in (int, str) else None
+        )
+    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
+
+
+def _not_json(line: str) -> str | None:
     try:
-        if isinstance(line, str) and line.strip():
+        if line.strip():
             json.loads(line)
     except json.JSONDecodeError as problem:
         return str(problem)

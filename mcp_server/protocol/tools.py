@@ -24,7 +24,8 @@ async def call_tool(
         try:
             result = await door.call(params.name, params.arguments, ctx.session.report_progress)
         except MoorageError as refusal:
-            if refusal.code != "APPROVAL_REQUIRED" or not _can_ask(ctx):
+            # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
+            if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
                 raise
             answer = await _ask(ctx, params, refusal)
             if isinstance(answer, types.InputRequiredResult):

@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 
@@ -261,3 +262,36 @@ def test_a_child_activity_is_outside_its_parents_tree_and_stops_with_it(client, 
     child = client.call("activity.list")["activities"][0]
     assert stop(parent)["state"] == "stopped"
     assert status(child)["state"] == "stopped"
+
+
+def test_without_its_keeper_a_stop_command_still_has_the_starts_environment(
+    start, stop, home, repo, monkeypatch
+):
+    monkeypatch.setenv("INHERITED", "then")
+    activity = start("sleep 600", env={"PROJECT": "feature"}, stopCommand='echo "$PROJECT $INHERITED" > down')
+    monkeypatch.setenv("INHERITED", "now")
+    kill_keeper(home, activity["id"])
+    assert stop(activity)["state"] == "stopped"
+    assert (repo / "down").read_text() == "feature then\n"
+
+
+def test_a_stop_command_that_needs_a_lost_secret_is_left_to_a_person(start, stop, home, repo, person):
+    activity = start("exec sleep 600", env={"API_TOKEN": "hunter2hunter2"}, stopCommand="touch down")
+    kill_keeper(home, activity["id"])
+    left = stop(activity)
+    assert left["state"] == "unknown" and "`touch down`" in left["note"]
+    assert not alive(activity["pid"]) and not (repo / "down").exists()
+    assert (
+        person.call("activity.settle", activityId=activity["id"])["activity"]["exit"]["reason"] == "settled"
+    )
+
+
+def test_without_a_subreaper_a_job_in_another_group_gets_its_grace_with_nobody_looking(
+    configure, start, printed, repo
+):
+    configure('[activities]\ntracking = "process-group"\n')
+    job = "trap 'sleep 0.3; touch tidied; exit' TERM; echo pids $$; while :; do sleep 0.1; done"
+    activity = start(f"setsid bash -c {shlex.quote(job)} & wait", timeoutSeconds=2)
+    (escaped,) = pids_in(printed(activity, "^pids"))
+    eventually(lambda: not alive(escaped))
+    assert (repo / "tidied").exists()

@@ -43,7 +43,10 @@ def test_the_cap_keeps_the_newest_and_tells_the_gap(finish, read, home):
     assert first["nextCursor"] == first["skippedBytes"] + len(first["text"])
     assert read(result, cursor=first["nextCursor"])["skippedBytes"] == 0
     assert read(result, tailLines=1) | {"binding": 0} == {
-        **{"text": "last\n", "nextCursor": 50_000_006, "eof": True, "skippedBytes": first["skippedBytes"]},
+        "text": "last\n",
+        "nextCursor": 50_000_006,
+        "eof": True,
+        "skippedBytes": first["skippedBytes"],
         "binding": 0,
     }
 
@@ -61,8 +64,9 @@ def test_the_cap_keeps_the_newest_and_tells_the_gap(finish, read, home):
         (b"10%\r100%\r\x1b[K\ndone", "100%\ndone"),
         (b"a\x1b[2K\x1b[1Gb\n", "b\n"),
         (b"wait |\b/\b-\bok\n", "wait ok\n"),
+        (b"keep\na 1\nb 1\n\x1b[2A\x1b[2Ka 2\n\x1b[2Kb 2\n", "keep\na 2\nb 2\n"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_page_is_clean_text(tmp_path, raw, text):
     log = stored(tmp_path, raw)
@@ -167,3 +171,30 @@ def test_old_logs_are_pruned_and_their_records_stay(client, finish, read, config
     assert [bool(read(result)["text"]) for result in results] == [False, False, True, True]
     assert (read(results[0])["skippedBytes"], read(results[0])["eof"]) == (100_000, True)
     assert len(client.call("activity.list", state="exited")["activities"]) == 4
+
+
+def test_a_long_pattern_is_checked_and_matched_outside_the_server(client, finish, read):
+    result = finish(f"echo {'ab' * 60}")
+    assert read(result, pattern="ab" * 60)["text"] == "ab" * 60 + "\n"
+    error = client.refused("activity.readLogs", activityId=result["activity"]["id"], pattern="(" + "ab" * 60)
+    assert error.code == "INVALID_ARGUMENT" and "unterminated" in error.message
+
+
+def test_the_last_matches_of_a_long_log(tmp_path):
+    log = stored(tmp_path, b"ERROR first\n" + b"quiet\n" * 400_000 + b"ERROR last\n")
+    assert log.search("ERROR", 0, 1000, 1).text == "ERROR last\n"
+    assert log.search("ERROR", 0, 1000, 5).text == "ERROR first\nERROR last\n"
+
+
+def test_a_search_leaves_a_line_that_is_still_being_written(tmp_path):
+    page = stored(tmp_path, b"ERROR: one\nERROR: ", ended=False).search("ERROR", 0, 1000)
+    assert (page.text, page.next_cursor) == ("ERROR: one\n", 11)
+
+
+def test_a_wait_from_a_cursor_sees_only_what_is_new(client, start):
+    one = {"activityId": start("echo built 1; read; echo built 2; sleep 600", stdin=True)["id"]}
+    first = client.call("activity.wait", **one, pattern="built")
+    client.call("activity.write", **one, text="\n")
+    assert (
+        client.call("activity.wait", **one, pattern="built", cursor=first["nextCursor"])["match"] == "built 2"
+    )

@@ -83,3 +83,27 @@ def test_waiting_for_readiness_needs_a_probe(client, start):
         client.refused("activity.wait", activityId=start("sleep 600")["id"], until="ready").code
         == "INVALID_STATE"
     )
+
+
+def test_a_port_that_another_program_holds_at_another_address_is_not_ready(client, start, printed):
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        port = stranger.getsockname()[1]
+        listen = f"import socket, time; s = socket.create_server(('127.0.0.2', {port})); print('up'); time.sleep(600)"
+        activity = start(python(listen), readyPort=port)
+        printed(activity, "up")
+        assert client.call("activity.wait", activityId=activity["id"], until="ready", waitSeconds=1)[
+            "timedOut"
+        ]
+
+
+@pytest.mark.parametrize(("line", "readiness"), [("postgres is ready", "not-applicable"), ("no", "failed")])
+def test_a_line_printed_just_before_the_end_counts(client, start, line, readiness):
+    env = {"DATABASE_URL": "postgres://postgres:postgres@localhost/x"}
+    activity = start(f"echo {line}", readyPattern="postgres is ready", env=env)
+    assert client.call("activity.wait", activityId=activity["id"])["activity"]["readiness"] == readiness
+
+
+@pytest.mark.parametrize("probe", ["touch tried; sleep 600 | cat", "(sleep 600 &); touch tried; false"])
+def test_what_a_probe_leaves_behind_does_not_keep_the_activity_alive(client, start, probe):
+    activity = start("until [ -e tried ]; do sleep 0.02; done", readyCommand=probe)
+    assert client.call("activity.wait", activityId=activity["id"])["activity"]["state"] == "exited"

@@ -148,3 +148,23 @@ def test_an_interactive_shell_stops_without_waiting_out_the_grace(client, start,
 def test_typed_input_is_not_kept_in_the_journal(client, start, home):
     client.call("activity.write", activityId=start("read password", stdin=True)["id"], text="open sesame\n")
     assert not any(b"open sesame" in path.read_bytes() for path in home.glob("moorage.db*"))
+
+
+def test_a_secret_written_in_the_command_is_masked_everywhere(finish, home):
+    result = finish("API_TOKEN=hunter2hunter2 printenv API_TOKEN", name="with hunter2hunter2")
+    assert (result["tail"], result["activity"]["name"]) == ("***\n", "with ***")
+    assert not any(b"hunter2" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_a_long_line_reaches_a_terminal_whole(client, start):
+    activity = start("wc -c", kind="shell")
+    client.call("activity.write", activityId=activity["id"], text="x" * 10_000 + "\n", close=True)
+    assert client.call("activity.wait", activityId=activity["id"])["tail"].endswith("10001\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_folder_whose_name_is_not_utf8_is_named(client, connect, repo):
+    (folder := repo / "caf\udce9").mkdir()
+    (repo / "link").symlink_to(folder)
+    assert "not UTF-8" in client.refused("activity.start", command="true", cwd="link").message
+    assert "not UTF-8" in connect(folder).refused("session.status").message

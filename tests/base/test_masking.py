@@ -41,7 +41,19 @@ def test_ordinary_text_is_kept(text):
 
 def test_which_names_are_secret():
     assert all(
-        map(is_secret_name, ["AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "npm_token", "apiKey", "STRIPE_KEY"])
+        map(
+            is_secret_name,
+            [
+                "AWS_SECRET_ACCESS_KEY",
+                "PGPASSWORD",
+                "npm_token",
+                "apiKey",
+                "STRIPE_KEY",
+                "NGROK_AUTHTOKEN",
+                "PGPASS",
+                "GITHUB_AUTH",
+            ],
+        )
     )
     assert not any(
         map(is_secret_name, ["PWD", "OLDPWD", "PATH", "GIT_AUTHOR_NAME", "SSH_AUTH_SOCK", "tokenBudget"])

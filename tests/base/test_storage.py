@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -76,3 +77,19 @@ def test_a_bad_config_is_named_and_activities_can_still_be_stopped(client, confi
         client.call("activity.stop", activityId=activity["id"], waitSeconds=30)["activity"]["state"]
         == "stopped"
     )
+
+
+def test_a_threads_connection_closes_with_it(host):
+    opened = []
+    thread = threading.Thread(target=lambda: opened.append(host.db.connection))
+    thread.start()
+    thread.join()
+    with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+        opened[0].execute("SELECT 1")
+
+
+def test_a_shared_folder_is_not_made_private(connect, home):
+    home.mkdir()
+    home.chmod(0o1777)
+    assert "everyone shares" in connect().refused("session.status").message
+    assert home.stat().st_mode & 0o7777 == 0o1777

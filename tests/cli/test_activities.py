@@ -57,3 +57,39 @@ def test_windows_is_told_to_use_wsl(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(SystemExit, match="WSL"):
         main()
+
+
+def test_run_loses_and_changes_nothing_for_a_slow_reader(repo, configure):
+    configure("[activities]\nmax_log_bytes = 2000\n")
+    command = [
+        *MOORAGE,
+        "run",
+        "--",
+        "API_TOKEN=hunter2hunter2; echo $API_TOKEN >&2; head -c 5000000 /dev/zero",
+    ]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=repo, **pipes) as running:
+        assert running.stderr.readline() == b"hunter2hunter2\n"
+        assert running.stdout.read() == bytes(5_000_000)
+        assert running.wait(30) == 0
+
+
+def test_run_heeds_a_signal_while_its_output_is_blocked(repo):
+    command = [*MOORAGE, "run", "--", "echo $$ >&2; exec yes"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=repo, **pipes) as running:
+        flooder = int(running.stderr.readline())
+        running.terminate()
+        assert running.wait(30) == 143 and not alive(flooder)
+
+
+def test_a_tail_longer_than_a_page_is_whole(client):
+    activity = client.call("activity.start", command="seq 20000", waitSeconds=30)["activity"]
+    assert moorage("logs", activity["id"], "--tail", 10_000).stdout.split() == list(
+        map(str, range(10_001, 20_001))
+    )
+
+
+def test_clients_see_what_a_person_left_running(client, repo):
+    moorage("call", "activity.start", '{"command": "sleep 600", "name": "web"}', cwd=repo)
+    assert client.call("session.status")["otherSessions"][0]["activities"][0]["name"] == "web"

@@ -97,3 +97,25 @@ def test_an_accept_that_comes_after_a_switch_runs_nothing(side, connect, host, r
     )
     assert caller.refused("activity.start", **COUNT).code == "STALE_BINDING"
     assert not list(tmp_path.glob("*/count"))
+
+
+def test_masking_hides_no_command_from_the_person(careful, person):
+    ask(careful, command='X_TOKEN="a$(touch one)" ls; touch two; ls', env={"A_KEY": "touch two; "})
+    (request,) = person.call("approval.list")["approvals"]
+    assert request["arguments"] == {
+        "command": 'X_TOKEN="a$(touch one)" ls; touch two; ls',
+        "env": {"A_KEY": "***"},
+    }
+
+
+def test_a_call_too_long_for_a_prompt_is_not_approved_in_one(connect):
+    async def accept(*_):
+        return types.ElicitResult(action="accept")
+
+    ask(connect(allow="low", client={"elicitation_callback": accept}), command="true " * 2000)
+
+
+def test_a_second_server_with_other_rights_voids_no_request(careful, connect, person):
+    request = ask(careful)
+    connect(session="main", allow="medium").call("session.status")
+    assert person.call("approval.answer", requestId=request, approve=True)["approval"]["state"] == "approved"

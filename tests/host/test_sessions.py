@@ -102,3 +102,20 @@ def test_a_replaced_plain_folder_is_not_adopted_even_if_its_inode_number_is_reus
     folder.rmdir()
     folder.mkdir()
     assert caller.refused("activity.start", command="true").code == "WORKSPACE_IDENTITY_CHANGED"
+
+
+def test_a_session_is_found_again_after_the_worktree_that_it_began_in_has_gone(connect, repo, tmp_path):
+    git(repo, "worktree", "add", "-q", "-b", "side", tmp_path / "side")
+    before = identity(connect(tmp_path / "side", session="k"))
+    git(repo, "worktree", "remove", tmp_path / "side")
+    status = connect(tmp_path / "side", session="k").call("session.status")
+    assert (status["sessionId"], status["binding"]["root"]) == (before[0], str(repo))
+
+
+def test_resuming_keeps_ones_own_activities_within_reach(connect):
+    old = connect(session="old")
+    target = identity(old)[0]
+    old.close()
+    new = connect(allow="high")
+    mine = new.call("activity.start", command="sleep 600")["activity"]["id"]
+    assert [each["id"] for each in new.call("session.resume", sessionId=target)["activities"]] == [mine]

@@ -149,6 +149,8 @@ def test_the_server_keeps_serving_after_lines_that_it_cannot_parse(repo):
         server.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
         for garbage in (b'{"jsonrpc": "2.0", "id": 1, "method": \n', b"\xff\xfe\n"):
             assert exchange(garbage)["error"]["code"] == types.PARSE_ERROR
+        assert exchange(b"[]\n")["error"]["code"] == types.INVALID_REQUEST
+        assert exchange(b'{"jsonrpc": "2.0", "id": 900}\n')["id"] == 900
         assert "error" in exchange(call % (2, b'{"a":' + b"[" * 5000 + b"]" * 5000 + b"}"))
         assert exchange(call % (3, b"{}"))["result"]["structuredContent"]["binding"]["root"] == str(repo)
         server.stdin.close()

@@ -3,14 +3,12 @@
 import _thread
 import marshal
 import os
-import select
 import sys
 import time
 
-from mcp_server.activities.keeper import TYPE_CHECKING, orders, platforms, record
+from mcp_server.activities.keeper import TYPE_CHECKING, helpers, orders, platforms, record
 from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.platforms import signal
-from mcp_server.activities.keeper.secrets import Masker
 from mcp_server.activities.keeper.streams import Streams
 
 if TYPE_CHECKING:
@@ -30,12 +28,17 @@ class Keeper:
         self.owned = spec["own_tree"] and platforms.become_subreaper()
         self.state_file = os.open(f"{folder}/state", os.O_WRONLY)
         self.record = record.read(folder)
-        log, masker = Writer(folder, spec["log_cap"]), Masker(spec["secrets"])
-        self.streams = Streams(log, masker, terminal=spec["terminal"], stdin=spec["stdin"])
+        self.streams = Streams(
+            Writer(folder, spec["log_cap"]),
+            spec["secrets"],
+            terminal=spec["terminal"],
+            stdin=spec["stdin"],
+            foreground=spec["foreground"],
+        )
         self.orders = b""
-        self.root = self.prober = self.stopper = 0
+        self.root = self.prober = self.stopper = self.sweeper = 0
         self.statuses: dict[int, int] = {}
-        """The exit code of the command, the probe and the stop command, once each has one."""
+        """The exit code of each process named above, once each has one."""
         self.childless = False
         self.groups: set[int] = set()
         """Without a subreaper: our process groups that were still alive at the last look."""
@@ -68,9 +71,15 @@ class Keeper:
             self.publish(state="stopping")
         reason = self.wind_down() if self.root else self.reason
         self.streams.drain()
+        if list(self.spec["probe"]) == ["pattern"] and "readiness" not in self.record:
+            # It may have printed the line and ended between two looks.
+            seen = os.waitpid(self.fork_probe(once=True), 0)[1] == 0
+            self.record["readiness"] = "ready" if seen else "failed"
         status = self.statuses.get(self.root)
         outcome = {} if status is None else {"code": status} if status >= 0 else {"signal": -status}
         self.publish(state="ended", reason=reason, ended=time.time(), log_end=self.streams.log.end, **outcome)
+        while any(output.untapped for output in self.streams.outputs):
+            self.streams.exchange([], None)
 
     def start(self) -> None:
         spec = self.spec
@@ -79,20 +88,18 @@ class Keeper:
         self.deadline = time.monotonic() + spec["timeout"] if spec["timeout"] else NEVER
         self.publish(state="running", pid=self.root, birth=platforms.birth(self.root))
         if spec["probe"]:
-            # The probe has a process of its own: it may import much, and a user's pattern may never return.
-            self.prober = os.fork()
-            if not self.prober:
-                try:
-                    os.setpgid(0, 0)
-                    signal.set_wakeup_fd(-1)
-                    os.closerange(3, max(256, spec["lock"] + 1, spec["control"] + 1))
-                    sys.path += spec["sys_path"]
-                    from mcp_server.activities.readiness import wait_until_ready
+            self.prober = self.fork_probe(once=False)
 
-                    wait_until_ready(self.folder, spec, self.record)
-                    os._exit(0)
-                finally:
-                    os._exit(1)
+    def fork_probe(self, *, once: bool) -> int:
+        return helpers.fork(
+            self.spec, "readiness", "wait_until_ready", self.folder, self.spec, self.record, once
+        )
+
+    def sweep(self, grace: float) -> None:
+        """Without a subreaper, whatever has left our process groups must be searched for."""
+        if self.sweeper and self.sweeper not in self.statuses:
+            helpers.end(self.sweeper)
+        self.sweeper = helpers.fork(self.spec, "reaper", "end_survivors", self.folder, grace, self.groups)
 
     def finished(self) -> bool:
         """Whether it has ended by itself. A success with a stop command lives on outside the tree."""
@@ -116,20 +123,26 @@ class Keeper:
                 self.serve(0.1)
             if self.statuses.get(self.stopper) != 0:
                 reason = "stop-command-failed"
+        if self.reason and not self.owned:
+            self.sweep(self.grace)
         if not self.tree_is_gone():
-            # A stopped process must be continued to see TERM, and an interactive shell heeds only HUP.
-            self.signal_all(
-                signal.SIGTERM, signal.SIGCONT, *((signal.SIGHUP,) if self.streams.terminal else ())
-            )
-            asked = time.monotonic()
-            while not self.tree_is_gone():
-                overdue = time.monotonic() - asked - self.grace
-                if overdue >= 0:
-                    self.signal_all(signal.SIGKILL)
-                self.serve(min(1.0, TICK + max(0, overdue) / 20))
+            self.end_tree()
         while self.reason and self.stop_children():
             self.serve(TICK * 2)
         return reason
+
+    def end_tree(self) -> None:
+        # A stopped process must be continued to see TERM, and an interactive shell heeds only HUP.
+        self.signal_all(signal.SIGTERM, signal.SIGCONT, *((signal.SIGHUP,) if self.streams.terminal else ()))
+        asked, grace = time.monotonic(), self.grace
+        while not self.tree_is_gone():
+            if self.sweeper and self.grace < grace:
+                grace = self.grace
+                self.sweep(max(0, asked + grace - time.monotonic()))
+            overdue = time.monotonic() - asked - self.grace
+            if overdue >= 0:
+                self.signal_all(signal.SIGKILL)
+            self.serve(min(1.0, TICK + max(0, overdue) / 20))
 
     def stop(self, reason: str, grace: float) -> None:
         """A later stop can shorten the grace time, never lengthen it."""
@@ -152,7 +165,7 @@ class Keeper:
 
     def tree_is_gone(self) -> bool:
         self.reap()
-        if any(pid and pid not in self.statuses for pid in (self.root, self.stopper)):
+        if any(pid and pid not in self.statuses for pid in (self.root, self.stopper, self.sweeper)):
             return False
         if not self.owned:
             self.groups = {group for group in self.groups if platforms.signal_group(group, 0)}
@@ -166,7 +179,7 @@ class Keeper:
     def reap(self) -> None:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] in (self.root, self.prober, self.stopper):
+                if ended[0] in (self.root, self.prober, self.stopper, self.sweeper):
                     self.statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
         except ChildProcessError:
             self.childless = True
@@ -176,9 +189,7 @@ class Keeper:
 
     def end_probe(self) -> None:
         if self.prober:
-            platforms.signal_group(self.prober, signal.SIGKILL)
-            os.kill(self.prober, signal.SIGKILL)
-            os.waitpid(self.prober, 0)
+            helpers.end(self.prober)
             self.prober = 0
 
     def serve(self, patience: float) -> None:
@@ -186,15 +197,9 @@ class Keeper:
         streams, control = self.streams, self.spec["control"]
         until = min(time.monotonic() + patience, NEVER if self.reason else self.deadline)
         while True:
-            wait = min(until - time.monotonic(), 0.2 if streams.masker.could_show_more else NEVER)
-            writable = [streams.input] if streams.pending else []
-            readable, _, _ = select.select(
-                [streams.output, control, self.woken], writable, [], None if wait == NEVER else max(0, wait)
+            readable = streams.exchange(
+                [control, self.woken], None if until == NEVER else max(0, until - time.monotonic())
             )
-            if streams.output in readable:
-                streams.pump()
-            elif not readable and streams.masker.could_show_more:
-                streams.log.append(streams.masker.show_early())
             if control in readable:
                 self.take_orders(os.read(control, 65536))
             streams.flush_input()
@@ -229,13 +234,18 @@ class Keeper:
                 pass
 
 
+def _take_over(inherited: int) -> int:
+    """A copy that commands don't inherit, and low enough for `select` however many files the server has open."""
+    copy = os.dup(inherited)
+    os.close(inherited)
+    return copy
+
+
 def main() -> None:
     spec = marshal.loads(sys.stdin.buffer.read())
     if os.fork():  # Nobody's child: clients kill their server's children when they exit.
         os._exit(0)
-    for descriptor in (spec["lock"], spec["control"]):
-        os.set_inheritable(descriptor, False)
-    control = os.dup(spec["control"])  # Low enough for `select`, however many files the server has open.
-    os.close(spec["control"])
-    Keeper(sys.argv[-1], {**spec, "control": control}).live()
+    os.set_inheritable(spec["lock"], False)
+    control, *foreground = map(_take_over, (spec["control"], *spec["foreground"]))
+    Keeper(sys.argv[-1], {**spec, "control": control, "foreground": foreground}).live()
     os._exit(0)

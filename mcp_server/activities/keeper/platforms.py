@@ -16,7 +16,7 @@ else:
     import _signal as signal  # The same functions, without the cost of importing `enum`.
 
 HAS_PROC = sys.platform == "linux"
-_SET_CHILD_SUBREAPER = 36
+_SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
 
 
 def become_subreaper() -> bool:
@@ -24,7 +24,11 @@ def become_subreaper() -> bool:
         return False
     import ctypes
 
-    return bool(ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+    libc = ctypes.CDLL(None)
+    libc.prctl(
+        _SET_NAME, b"moorage-keeper", 0, 0, 0
+    )  # So that `killall python3` doesn't stop every activity.
+    return bool(libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
 def enlarge_pipe(descriptor: int, size: int) -> bool:

@@ -2,38 +2,42 @@
 
 import fcntl
 import os
-import time
+import select
 
-from mcp_server.activities.keeper import platforms
 from mcp_server.activities.keeper.logfile import Writer
+from mcp_server.activities.keeper.outputs import Output
 from mcp_server.activities.keeper.platforms import signal
-from mcp_server.activities.keeper.secrets import Masker
 
 INPUT_BACKLOG = 1024 * 1024
-PIPE_SIZE = 512 * 1024
 ROWS, COLUMNS = 50, 200
+LONGEST_TYPED_LINE = 1000
+"""A terminal that is reading by lines drops what is past its limit: 1,024 bytes on macOS."""
 
 
 class Streams:
-    def __init__(self, log: Writer, masker: Masker, *, terminal: bool, stdin: bool) -> None:
+    """`foreground` is a command line's own input, and pipes to its output and its errors."""
+
+    def __init__(
+        self, log: Writer, secrets: list[bytes], *, terminal: bool, stdin: bool, foreground: list[int]
+    ) -> None:
         self.log = log
-        self.masker = masker
         self.terminal = terminal
         self.pending = b""
         self._closing = False
-        self._mid_line = False
-        self._roomy: bool | None = None
-        # The keeper keeps the command's end of the output open too, so it never reads as closed.
+        self._column = 0
         if terminal:
             import termios
 
-            self.output, self._their_output = os.openpty()
-            termios.tcsetwinsize(self._their_output, (ROWS, COLUMNS))
-            self.input, self._their_input = os.dup(self.output), os.dup(self._their_output)
+            ours, theirs = os.openpty()
+            termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
+            self.outputs = [Output((ours, theirs), log, secrets)]
+            self._their_input, self.input = os.dup(theirs), os.dup(ours)
+        elif foreground:
+            self.outputs = [Output(os.pipe(), log, secrets, tap) for tap in foreground[1:]]
+            self._their_input, self.input = foreground[0], -1
         else:
-            self.output, self._their_output = os.pipe()
+            self.outputs = [Output(os.pipe(), log, secrets)]
             self._their_input, self.input = os.pipe() if stdin else (os.open(os.devnull, os.O_RDONLY), -1)
-        os.set_blocking(self.output, False)
         if self.input >= 0:
             os.set_blocking(self.input, False)
 
@@ -59,8 +63,8 @@ class Streams:
             for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_DFL)
             os.dup2(self._their_input if main else os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(self._their_output, 1)
-            os.dup2(self._their_output, 2)
+            os.dup2(self.outputs[0].theirs, 1)
+            os.dup2(self.outputs[-1].theirs, 2)
             if self.terminal and main:
                 import termios
 
@@ -72,38 +76,47 @@ class Streams:
         finally:
             os._exit(127)
 
-    def pump(self) -> bool:
-        """Move some output to the log. False if there was none."""
-        try:
-            chunk = os.read(self.output, PIPE_SIZE)
-        except OSError:
-            return False
-        self.log.append(self.masker.feed(chunk))
-        # A flood is cheaper in large pieces. Only a flooder gets a large pipe: a user's quota is small.
-        if self.log.end > PIPE_SIZE and self._roomy is None:
-            self._roomy = not self.terminal and platforms.enlarge_pipe(self.output, PIPE_SIZE)
-        if self._roomy and len(chunk) < PIPE_SIZE // 4:
-            time.sleep(0.0002)
-        return bool(chunk)
+    def exchange(self, others: list[int], patience: float | None) -> list[int]:
+        """Wait for anything to happen, move what can be moved, and return which of `others` can be read."""
+        if any(output.masker.could_show_more for output in self.outputs):
+            patience = 0.2 if patience is None else min(patience, 0.2)
+        sources = [output.ours for output in self.outputs if not output.untapped]
+        sinks = [output.tap for output in self.outputs if output.untapped] + [self.input] * bool(self.pending)
+        readable, writable, _ = select.select(sources + others, sinks, [], patience)
+        for output in self.outputs:
+            if output.ours in readable:
+                output.pump()
+            elif output.tap in writable:
+                output.feed_tap()
+            elif not readable:
+                output.show_early()
+        return readable
 
     def drain(self) -> None:
-        """What is left. It is bounded, in case a process outside the tree has the pipe and still writes."""
-        limit = self.log.end + 2 * PIPE_SIZE
-        while self.log.end < limit and self.pump():
-            pass
-        self.log.append(self.masker.finish())
+        for output in self.outputs:
+            output.drain()
 
     def send(self, data: bytes) -> None:
-        if data and self.input_state != "closed":
-            self.pending += data
-            self._mid_line = not data.endswith((b"\n", b"\r"))
+        if self.input_state == "closed":
+            return
+        if self.terminal and self._column + len(data) > LONGEST_TYPED_LINE and self._reads_by_lines():
+            self.pending += b"\x04" * bool(self._column)  # Mid-line, Ctrl-D hands over the line so far.
+            self._column = 0
+        self.pending += data
+        line_end = max(data.rfind(b"\n"), data.rfind(b"\r"), data.rfind(b"\x03"), data.rfind(b"\x04"))
+        self._column = len(data) - line_end - 1 if line_end >= 0 else self._column + len(data)
 
     def end_input(self) -> None:
-        if self.terminal:  # A terminal stays open. Mid-line, a first Ctrl-D only flushes the line.
-            self.send(b"\x04" * (2 if self._mid_line else 1))
-            self._mid_line = False
+        if self.terminal:  # A terminal stays open.
+            self.pending += b"\x04" * (2 if self._column else 1)
+            self._column = 0
         else:
             self._closing = True
+
+    def _reads_by_lines(self) -> bool:
+        import termios
+
+        return bool(termios.tcgetattr(self.input)[3] & termios.ICANON)
 
     def flush_input(self) -> None:
         if self.input < 0:
