@@ -7,7 +7,7 @@ from mcp_server.activities import registry
 from mcp_server.activities import store as activities
 from mcp_server.activities.models import Activity
 from mcp_server.agents import conversation, views
-from mcp_server.host import approvals, runs, sessions, workspaces
+from mcp_server.host import runs, sessions, workspaces
 from mcp_server.host.approvals import Approval
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
@@ -150,7 +150,7 @@ class Overview(Model):
 def get(call: Call, args: Arguments) -> Overview:
     """Every project with its tasks under way and its sessions, what is running, and what waits for a person."""
     live = registry.live(call.host)
-    waiting = [_request(call, each) for each in approvals.pending(call.db)]
+    waiting = [_request(call, each) for each in call.host.pending_approvals()]
     busy = {each.owner_session_id for each in live} | {each.session_id for each in waiting}
     projects = [_project(call, plan, busy) for plan in plans.listed(call.db, ("1", {}), "active", 0, ALL)]
     named = {

@@ -1,6 +1,5 @@
 import shutil
 import threading
-from contextlib import ExitStack
 
 import pytest
 
@@ -8,7 +7,6 @@ from mcp_server.console.access import Access
 from mcp_server.console.server import create_server, listen
 from tests.console.driving import Console, Visitor
 from tests.support.clients import Direct
-from tests.support.scripted_model import ScriptedModel
 
 QUIET = [
     "--disable-gpu",
@@ -47,20 +45,6 @@ def agent(host, repo):
     client = Direct(host, caller)
     client.status = client.call("session.status")
     return client
-
-
-@pytest.fixture
-def model(monkeypatch):
-    """Start a scripted model, and make it the provider."""
-    with ExitStack() as stack:
-
-        def start(script):
-            scripted = stack.enter_context(ScriptedModel(script))
-            for name, value in scripted.environment.items():
-                monkeypatch.setenv(name, value)
-            return scripted
-
-        yield start
 
 
 # Playwright keeps an event loop running on this thread, so it must not outlast these tests.

@@ -6,6 +6,9 @@ from http.client import HTTPConnection
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 
+FAST_CLOCK = "{ const now = Date.now, began = now(); Date.now = () => began + 4 * (now() - began); }"
+"""The page polls by its clock, so this shortens every wait for an update."""
+
 
 @dataclass
 class Answer:
@@ -55,6 +58,7 @@ class Visitor:
         self._contexts.append(context)
         context.on("request", lambda request: self.requested.append(request.url))
         context.on("weberror", lambda fault: self.faults.append(str(fault.error)))
+        context.add_init_script(FAST_CLOCK)
         page = context.new_page()
         page.on("console", self._note)
         page.goto(f"{self.console.access.link}#/{'/'.join(route)}")

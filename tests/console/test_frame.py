@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from mcp_server.host import approvals, sessions
 from tests.console.driving import MARKUP, open_view, press
 from tests.support.clients import Direct
 
@@ -21,7 +22,8 @@ def test_a_first_visit_explains_itself_and_remembers_language_and_theme(visit, c
     expect(page.locator("html")).to_have_attribute("lang", "en")
     expect(page.locator("body")).to_have_css("background-color", "rgb(251, 251, 250)")
 
-    page.keyboard.press("3")
+    for key in ("?", "Escape", "s", "j", "j", "Enter"):
+        page.keyboard.press(key)
     expect(page.get_by_text("The inbox is empty")).to_be_visible()
     open_view(page, "no", "such%", "view")
     expect(page.get_by_text("There is nothing at this address")).to_be_visible()
@@ -57,6 +59,12 @@ def test_approvals_are_in_sight_whole_and_answerable_by_keyboard(visit, host, re
     expect(page).to_have_title("Moorage")
     assert "Keep the build" in careful.refused("activity.start", command="rm -r build").message
 
+    session = sessions.get(host.db, careful.caller.session_id)
+    question = approvals.ask(host.db, session, "workflow.start", "Release it?", ["ship", "hold"])
+    press(card, "hold")
+    expect(card).to_have_count(0)
+    assert approvals.get(host.db, question.id).choice == "hold"
+
 
 def test_the_bar_keeps_an_activitys_origin_and_stops_only_that_one(visit, agent, me):
     server = agent.call("activity.start", name="server", command="echo up; sleep 600", readyPattern="up")
@@ -89,9 +97,11 @@ def test_a_log_follows_until_it_is_scrolled_and_updates_keep_selection_focus_and
     )
     assert log.locator("img, b").count() == 0
 
-    log.evaluate(
-        "(pre) => { pre.scrollTop = 40; getSelection().setBaseAndExtent(pre.firstChild.firstChild, 0, pre.firstChild.firstChild, 1); }"
-    )
+    log.evaluate("""(pre) => {
+        const text = pre.querySelector("span").firstChild;
+        getSelection().setBaseAndExtent(text, 0, text, 1);
+        pre.scrollTop = 40;
+    }""")
     write("while selecting")
     assert page.evaluate("getSelection().toString()") == "1"
     assert log.evaluate("(pre) => pre.scrollTop") == 40

@@ -52,12 +52,15 @@ def test_a_site_has_its_menu_search_and_history_but_none_of_the_consoles_rights(
     assert opened.value.title() != "ran"
     # Scripts are stripped when a page is written. This is what one could do if it got through.
     attempts = """async () => {
-        const outcome = async (attempt) => { try { await attempt(); return "allowed"; } catch { return "refused"; } };
-        return [origin, document.referrer, await outcome(() => (opener ?? (parent === self ? null : parent)).location.href),
-            await outcome(() => localStorage.length), await outcome(() => fetch("/api/overview.get", { method: "POST" }))];
+        const outcomes = await Promise.allSettled([
+            async () => (opener ?? (parent === self ? null : parent)).location.href,
+            async () => localStorage.length,
+            async () => fetch("/api/overview.get", { method: "POST" }),
+        ].map((attempt) => attempt()));
+        return [origin, document.referrer, ...outcomes.map((each) => each.status)];
     }"""
     for place in (page.frames[1], opened.value):
-        assert place.evaluate(attempts) == ["null", "", "refused", "refused", "refused"]
+        assert place.evaluate(attempts) == ["null", "", "rejected", "rejected", "rejected"]
         assert console.access.token not in place.url + place.content()
     visit.faults[:] = [fault for fault in visit.faults if "/api/overview.get" not in fault]
 

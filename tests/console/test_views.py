@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.console.driving import MARKUP, open_view, press
-from tests.support.scripted_model import use
+from tests.support.scripted_model import ScriptedModel, use
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -33,6 +33,9 @@ def test_a_candidate_is_edited_whole_and_published(visit, agent, me):
 
     press(pane, "Publish")
     expect(pane.locator(".headline")).to_have_text("Newcomer")
+    pane.get_by_role("button", name="Publish").hover()
+    page.mouse.down(click_count=2)  # The late half of a double click must not publish it unread.
+    page.mouse.up(click_count=2)
     entry = me.call("knowledge.detail", id=entry_id)["entry"]
     assert (entry["title"], entry["status"]) == ("Blank page behind a prefix", "published")
     assert (entry["content"], entry["tags"]) == (content, ["vite", "部署", "deploy"])
@@ -96,9 +99,16 @@ def test_tasks_are_added_moved_and_counted(visit, agent, me):
     assert page.locator("main img, main b").count() == 0
 
 
-def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, model, repo):
+@pytest.fixture
+def scripted(monkeypatch):
     replies = [use("files_write", path="note.txt", content="hello"), f"Wrote it. {MARKUP}", "Second answer."]
-    scripted = model(lambda request: replies[request.turn] if request.tools else "[]")
+    with ScriptedModel(lambda request: replies[request.turn] if request.tools else "[]") as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        yield model
+
+
+def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, scripted, repo):
     session_id = agent.call("agent.start", prompt="Write a note", name="Scribe")["sessionId"]
     agent.call("agent.send", sessionId=session_id, message="Never mind this")
     page = visit("session", session_id)

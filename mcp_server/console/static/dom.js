@@ -3,7 +3,14 @@
 // Strings only ever become text nodes or attribute values: nothing here parses HTML.
 
 const SVG = "http://www.w3.org/2000/svg";
-const described = new WeakMap();
+
+class Described {
+  constructor(tag, props, children) {
+    this.tag = tag;
+    this.props = props;
+    this.children = children;
+  }
+}
 
 /**
  * `h("a.button", {href, onclick}, "text", child, [children])`. The properties are optional; these are special:
@@ -13,23 +20,24 @@ const described = new WeakMap();
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const first = children[0];
-  const props = first?.constructor === Object && !described.has(first) ? { ...children.shift() } : {};
+  const props = first?.constructor === Object ? { ...children.shift() } : {};
   props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
-  const node = { tag: tag || "div", props, children };
-  described.set(node, node);
-  return node;
+  return new Described(tag || "div", props, children);
 }
 
 // Without a key, a child is known by its position, in which `false` and `null` hold a place.
-function* keyed(children, path = "") {
-  for (const [index, child] of children.entries()) {
-    if (Array.isArray(child)) yield* keyed(child, `${path}${index}.`);
-    else if (described.has(child)) yield [`${child.tag} ${path}${child.props.key ?? index}`, child];
-    else if (child || child === 0) yield [`${path}${index}`, String(child)];
-  }
+function keyed(children, path = "", found = new Map()) {
+  children.forEach((child, index) => {
+    if (Array.isArray(child)) return keyed(child, `${path}${index}.`, found);
+    const isElement = child instanceof Described;
+    let key = isElement ? `${child.tag} ${path}${child.props.key ?? index}` : `${path}${index}`;
+    while (found.has(key)) key += "+"; // Two events may look alike, and both are shown.
+    if (child || child === 0) found.set(key, isElement ? child : String(child));
+  });
+  return found;
 }
 
-const drawn = new WeakMap();
+const DRAWN = Symbol("the key and the properties that a node was last drawn with");
 
 export function patch(parent, ...children) {
   const afterwards = [];
@@ -38,14 +46,10 @@ export function patch(parent, ...children) {
 }
 
 function patchChildren(parent, children, afterwards) {
-  const wanted = new Map();
-  for (let [key, child] of keyed(children)) {
-    while (wanted.has(key)) key += "+"; // Two events may look alike, and both are shown.
-    wanted.set(key, child);
-  }
+  const wanted = keyed(children);
   const kept = new Map();
   for (const node of [...parent.childNodes]) {
-    const key = drawn.get(node)?.key;
+    const key = node[DRAWN]?.key;
     if (wanted.has(key)) kept.set(key, node);
     else node.remove();
   }
@@ -55,9 +59,9 @@ function patchChildren(parent, children, afterwards) {
     if (node === next) next = next.nextSibling;
     else if (node.isConnected && parent.moveBefore) parent.moveBefore(node, next);
     else parent.insertBefore(node, next);
-    if (child.tag) update(node, child, drawn.get(node)?.props ?? {}, afterwards);
+    if (child.tag) update(node, child, node[DRAWN]?.props ?? {}, afterwards);
     else if (node.data !== child) retext(node, child);
-    drawn.set(node, { key, props: child.props });
+    node[DRAWN] = { key, props: child.props };
   }
 }
 

@@ -41,7 +41,7 @@ export function showShortcuts() {
 
 export function onKey(event) {
   if (event.key === "Escape") return dismiss();
-  const isTyping = event.target.closest("input, textarea, select, dialog");
+  const isTyping = event.target.matches("input, textarea, select") || document.querySelector("dialog[open]");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !SHORTCUTS[event.key]) return;
   event.preventDefault();
   SHORTCUTS[event.key][1]();

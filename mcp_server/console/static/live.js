@@ -1,7 +1,7 @@
 // A view asks for its data while it is drawn. Whatever the last drawing asked for is kept fresh by
 // polling, and the rest is forgotten.
 
-import { call, pages } from "./api.js";
+import { call, connection, pages } from "./api.js";
 
 const OFTEN = 1500;
 const IN_THE_BACKGROUND = 5000;
@@ -39,6 +39,12 @@ export function list(operation, field, args = {}, { most = 50, every = OFTEN } =
   return source;
 }
 
+/** Equal looks would be drawn alike. The time is in it so that "2 min ago" moves on. */
+const lookOf = ({ data, error }) =>
+  JSON.stringify([data, error?.message, connection.lost, Math.floor(Date.now() / 15_000)], (name, value) =>
+    name === "observedAt" ? undefined : value,
+  );
+
 /** Loads of one source take turns, so an older answer never replaces a newer one. */
 export function reload(source) {
   source.waiting += 1;
@@ -53,7 +59,9 @@ export function reload(source) {
     source.rest = 4 * (Date.now() - began);
     source.ended = Date.now();
     source.waiting -= 1;
-    redraw();
+    const before = source.look;
+    source.look = lookOf(source);
+    if (source.look !== before) redraw();
   });
   return source.queue;
 }

@@ -45,7 +45,8 @@ export const icon = (name) =>
 export const oneAtATime = (work) => async (event) => {
   event.preventDefault();
   const control = event.currentTarget;
-  if (control.ariaBusy || control.ariaDisabled === "true") return;
+  // The second half of a double click may land on what the first has brought up, such as the next entry.
+  if (event.detail > 1 || control.ariaBusy || control.ariaDisabled === "true") return;
   control.ariaBusy = "true";
   try {
     await work(event);
