@@ -103,7 +103,13 @@ def start(call: Call, launch: Launch) -> Activity:
 
 
 def start_worker(
-    call: Call, activity_id: str, kind: Kind, session: Session, *arguments: str, name: str | None = None
+    call: Call,
+    activity_id: str,
+    kind: Kind,
+    session: Session,
+    *arguments: str,
+    name: str | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> Activity:
     """Run `moorage worker KIND ARGUMENTS` as an activity. `session` is the one that the worker acts for."""
     # `-P`: the folder that it runs from is not searched for modules.
@@ -114,6 +120,7 @@ def start_worker(
         command=shlex.join(["moorage", *argv[4:]]),
         kind=kind,
         name=name,
+        env=env or {},
         worker=session,
         worker_argv=argv,
     )
@@ -128,7 +135,7 @@ def _environment(host: Host, launch: Launch, settings: ActivitySettings) -> dict
             "PYTHONIOENCODING": "utf-8:replace",
             processes.MARKER: launch.id,
         }
-        return {**os.environ, **own}
+        return {**os.environ, **launch.env, **own}
     inherited = environment.without_keys(
         os.environ, environment.provider_key_names(host.config), settings.pass_env
     )
