@@ -17,9 +17,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tool list and the tool reference, from the operations' declarations.
+# The tool list, the tool reference and the snapshot of the public surface, from the operations' declarations.
 generate: .venv/.dev
 	$(BIN)/python scripts/generate.py
+	$(BIN)/python -m tests.compatibility.surface
 
 # Real third-party clients against a scripted model. Needs npm, and Linux for its network namespace.
 test-clients: .venv/.dev
