@@ -135,3 +135,9 @@ def test_random_graphs_end_with_each_node_run_at_most_once():
         with pytest.raises(MoorageError, match="cycle"):
             nodes[0]["needs"], nodes[-1]["needs"] = [names[-1]], [names[0]]
             compiled(nodes)
+
+
+def test_a_type_and_a_condition_may_be_written_in_any_case():
+    node = Node(id="a", type=" Script", when="Always", config={"command": "true"})
+    step = compile_steps(Definition(nodes=[node], config={}))["a"]
+    assert (step.type, step.when) == ("script", "always")

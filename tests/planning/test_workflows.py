@@ -384,3 +384,20 @@ def test_a_killed_workflows_question_is_withdrawn_though_nobody_looks_at_it(pers
         person.call("activity.status", activityId=execution["activityId"])["activity"]["pid"], signal.SIGKILL
     )
     eventually(lambda: not person.call("approval.list")["approvals"])
+
+
+def test_a_secret_reaches_its_script_and_not_the_disk(person, repo, home):
+    secret = "hunter2-hunter2"
+    nodes = [
+        script("use", 'echo "$DEPLOY_TOKEN" | tee seen', env={"DEPLOY_TOKEN": secret}),
+        script("other", "env > inherited"),
+        ask("approval", needs=["use", "other"]),
+        script("late", f"deploy --with {secret}", needs=["approval"]),
+    ]
+    execution = start(person, nodes=nodes)
+    question_of(person, execution)
+    person.call("activity.stop", activityId=execution["activityId"])
+    assert end_of(person, execution)["state"] == "cancelled"
+    assert (repo / "seen").read_text().strip() == secret and secret not in (repo / "inherited").read_text()
+    assert not any(secret.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert person.refused("workflow.resume", executionId=execution["id"]).details == {"nodes": ["late"]}

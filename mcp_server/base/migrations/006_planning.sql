@@ -79,7 +79,8 @@ CREATE TABLE ideas (
 );
 CREATE INDEX ideas_by_project ON ideas (project_id);
 
--- `session_id` and `activity_id` are those of the latest worker. `definition` is the whole graph.
+-- `session_id` and `activity_id` are those of the latest worker. `definition` is the whole graph, with
+-- its secrets masked, and `masked_nodes` lists the scripts that lost one.
 CREATE TABLE executions (
     id TEXT PRIMARY KEY,
     project_id TEXT NOT NULL REFERENCES projects,
@@ -88,6 +89,7 @@ CREATE TABLE executions (
     name TEXT NOT NULL,
     template TEXT,
     definition TEXT NOT NULL,
+    masked_nodes TEXT NOT NULL,
     state TEXT NOT NULL,
     workspace_id TEXT NOT NULL REFERENCES workspaces,
     session_id TEXT NOT NULL REFERENCES sessions,

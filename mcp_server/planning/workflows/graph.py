@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
@@ -19,11 +19,12 @@ MAX_DEFINITION_BYTES = 256 * 1024
 
 NodeId = Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 class Node(Arguments):
     id: NodeId
-    type: NodeType
+    type: Annotated[NodeType, _ANY_CASE]
     needs: Annotated[list[NodeId], Field(max_length=MAX_NODES)] = Field(default_factory=list)
     when: Annotated[str, Field(max_length=200)] = "success"
     config: dict[str, Any] = Field(default_factory=dict)
@@ -167,10 +168,10 @@ def _config(node: Node, general: dict[str, Any]) -> Config:
 def _condition(node: Node, earlier: dict[str, Step]) -> str | Comparison:
     """A condition that is not understood, or could never be what it says, is an error and never a default."""
     text = node.when.strip()
-    if text in WHENS:
-        if text == "failure" and not node.needs:
+    if (word := text.lower()) in WHENS:
+        if word == "failure" and not node.needs:
             raise invalid(f"node {node.id} runs on failure, but needs no node that could fail")
-        return text
+        return word
     match = _COMPARISON.fullmatch(text)
     if match is None:
         raise invalid(

@@ -106,7 +106,9 @@ def _after_start(call: Call, args: Arguments, result: Progress) -> Progress:
     return _wait(call, result.execution.id, seconds, set())
 
 
-@operation("workflow.start", effect="resumable", binding="acts", then=_after_start)
+@operation(
+    "workflow.start", effect="resumable", unrecorded=("nodes", "config"), binding="acts", then=_after_start
+)
 def start(call: Call, args: StartArguments) -> Progress:
     """Run a task template, or your own graph of script, ai, approval and advance nodes, in the background.
     Independent nodes run in parallel. Follow it with workflow.status; cancel it with activity.stop."""

@@ -15,7 +15,7 @@ from mcp_server.llm import routing
 from mcp_server.planning.projects.models import Plan
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks.models import Task
-from mcp_server.planning.workflows import nodes, observing, schedule, store
+from mcp_server.planning.workflows import nodes, observing, schedule, secrets, store
 from mcp_server.planning.workflows.graph import (
     AdvanceConfig,
     AiConfig,
@@ -118,7 +118,9 @@ def begin(call: Call, order: Order) -> Execution:
     task_id = order.task.id if order.task else None
     parent = call.session if call.session.project_id == order.workspace.project_id else None
     grant = call.caller.grant.narrow("medium", nodes.OPERATIONS)
-    with _launching(call, order.workspace, task_id) as activity_id:
+    stored, masked_nodes = secrets.masked(order.definition)
+    env = secrets.hand_over(order.definition) if masked_nodes else {}
+    with _launching(call, order.workspace, task_id, env) as activity_id:
         session = sessions.create(
             call.db, order.workspace, "workflow", grant, parent=parent, title=order.name, task_id=task_id
         )
@@ -135,7 +137,7 @@ def begin(call: Call, order: Order) -> Execution:
             activity_id=activity_id,
             started_at=clock.now(),
         )
-        store.add(call.db, execution, order.definition)
+        store.add(call.db, execution, stored, masked_nodes)
         call.note("recorded", executionId=execution.id)
     return execution
 
@@ -144,12 +146,10 @@ def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
     """A new worker, with the first one's rights. What ended, well or badly, is not done again."""
     db = call.db
     again = _to_repeat(call, execution, rerun)
-    steps = store.steps(db, execution.id)
-    pending = [run for run in store.runs(db, execution.id, steps).values() if run.state == "pending"]
-    _check_models(call, (steps[run.id] for run in [*again, *pending]))
+    _check_remaining(call, execution, again)
     workspace, old = workspaces.get(db, execution.workspace_id), sessions.get(db, execution.session_id)
     parent = sessions.get(db, old.parent_session_id) if old.parent_session_id else None
-    with _launching(call, workspace, execution.task_id) as activity_id:
+    with _launching(call, workspace, execution.task_id, {}) as activity_id:
         if store.get(db, execution.id).activity_id != execution.activity_id:
             raise MoorageError("INVALID_STATE", "Someone else has just resumed it.", "See workflow.status.")
         grant = runs.get(db, old.run_id).grant
@@ -164,6 +164,20 @@ def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
         )
         call.note("recorded", executionId=execution.id)
     return store.get(db, execution.id)
+
+
+def _check_remaining(call: Call, execution: Execution, again: list[NodeRun]) -> None:
+    steps = store.steps(call.db, execution.id)
+    pending = [run for run in store.runs(call.db, execution.id, steps).values() if run.state == "pending"]
+    remaining = [run.id for run in (*again, *pending)]
+    if lost := sorted(store.masked_nodes(call.db, execution.id).intersection(remaining)):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"These scripts were given a secret, which was not stored: {', '.join(lost)}.",
+            "Start a new workflow. One whose scripts inherit their secrets from the environment can be resumed.",
+            details={"nodes": lost},
+        )
+    _check_models(call, map(steps.__getitem__, remaining))
 
 
 def _to_repeat(call: Call, execution: Execution, rerun: list[str]) -> list[NodeRun]:
@@ -204,7 +218,7 @@ def _to_repeat(call: Call, execution: Execution, rerun: list[str]) -> list[NodeR
 
 
 @contextmanager
-def _launching(call: Call, workspace: Workspace, task_id: str | None) -> Iterator[str]:
+def _launching(call: Call, workspace: Workspace, task_id: str | None, env: dict[str, str]) -> Iterator[str]:
     """The block records the execution, in one transaction, under the id of its worker. Then that starts."""
     host, activity_id = call.host, new_id("act")
     if task_id:
@@ -219,7 +233,9 @@ def _launching(call: Call, workspace: Workspace, task_id: str | None) -> Iterato
         execution = store.get(host.db, call.noted["executionId"])
         session = sessions.get(host.db, execution.session_id)
         try:
-            launch.start_worker(call, activity_id, "workflow", session, execution.id, name=execution.name)
+            launch.start_worker(
+                call, activity_id, "workflow", session, execution.id, name=execution.name, env=env
+            )
         except MoorageError as error:
             store.change(
                 host.db, execution.id, state="interrupted", error=error.message, finished_at=clock.now()

@@ -1,5 +1,6 @@
 """The SQL of executions and their nodes."""
 
+import json
 from typing import Any
 
 from mcp_server.base.database import Database
@@ -29,8 +30,17 @@ def listed(db: Database, start: int = 0, count: int = -1, **equal: str) -> list[
     return [Execution(**row) for row in db.all(sql, (*equal.values(), count, start))]
 
 
-def add(db: Database, execution: Execution, definition: Definition) -> None:
-    db.insert("executions", **execution.model_dump(by_alias=False), definition=definition.model_dump_json())
+def add(db: Database, execution: Execution, definition: Definition, masked_nodes: list[str]) -> None:
+    db.insert(
+        "executions",
+        **execution.model_dump(by_alias=False),
+        definition=definition.model_dump_json(),
+        masked_nodes=json.dumps(masked_nodes),
+    )
+
+
+def masked_nodes(db: Database, execution_id: str) -> set[str]:
+    return set(json.loads(db.value("SELECT masked_nodes FROM executions WHERE id = ?", (execution_id,))))
 
 
 def change(db: Database, execution_id: str, **values: Any) -> Execution:

@@ -10,8 +10,8 @@ from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host import bindings
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
-from mcp_server.planning.workflows import nodes, schedule, store
-from mcp_server.planning.workflows.graph import Step
+from mcp_server.planning.workflows import nodes, schedule, secrets, store
+from mcp_server.planning.workflows.graph import Step, compile_steps
 from mcp_server.planning.workflows.models import ExecutionState, NodeRun
 from mcp_server.planning.workflows.nodes import Job, Turn
 from mcp_server.planning.workflows.outcomes import ended
@@ -25,7 +25,8 @@ def main(host: Host, activity_id: str, *arguments: str) -> int:
     execution = store.get(host.db, execution_id)
     job = Job(host, host.worker(execution.session_id, activity_id=activity_id), execution, stopping)
     host.attach(job.caller, execution.session_id)  # That it is attached shows that its questions are awaited.
-    steps = store.steps(host.db, execution_id)
+    handed = secrets.take_over()
+    steps = compile_steps(handed) if handed else store.steps(host.db, execution_id)
     runs = store.runs(host.db, execution_id, steps)
     _run_all(job, steps, runs)
 

@@ -1,0 +1,46 @@
+"""A script's secrets stay off the disk: the stored definition is masked, and the worker is handed the real one."""
+
+import os
+from typing import Any
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.masking import mask_data, secrets_in
+from mcp_server.planning.workflows.graph import Definition, ScriptConfig, compile_steps
+
+_VARIABLE = "MOORAGE_WORKFLOW_DEFINITION"
+_MOST_BYTES = 120 * 1024
+"""Linux refuses to start a program with a larger variable."""
+
+
+def masked(definition: Definition) -> tuple[Definition, list[str]]:
+    """The definition to store, and the scripts that cannot be run from it."""
+    steps = compile_steps(definition)
+    envs = [step.config.env for step in steps.values() if isinstance(step.config, ScriptConfig)]
+    secrets = sorted(
+        {value for env in (os.environ, *envs) for value in secrets_in(env)}, key=len, reverse=True
+    )
+
+    def mask(config: dict[str, Any]) -> dict[str, Any]:
+        return config | {key: mask_data(config[key], secrets) for key in ("command", "env") if key in config}
+
+    nodes = [node.model_copy(update={"config": mask(node.config)}) for node in definition.nodes]
+    stored = Definition(nodes=nodes, config=mask(definition.config))
+    return stored, [step.id for step in compile_steps(stored).values() if step != steps[step.id]]
+
+
+def hand_over(definition: Definition) -> dict[str, str]:
+    """What to add to the worker's environment."""
+    text = definition.model_dump_json()
+    if len(text.encode()) > _MOST_BYTES:
+        raise MoorageError(
+            "LIMIT_EXCEEDED",
+            "A workflow that holds a secret may be 120 KiB at most.",
+            "Let its scripts inherit the secret from the environment.",
+        )
+    return {_VARIABLE: text}
+
+
+def take_over() -> Definition | None:
+    """In the worker. It leaves the environment, which every script inherits."""
+    text = os.environ.pop(_VARIABLE, None)
+    return Definition.model_validate_json(text) if text else None
