@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mcp_server.activities.launch import with_port
 from mcp_server.activities.logs import check_pattern
+from mcp_server.activities.plans import with_port
 from mcp_server.activities.settings import SMALLEST_LOG
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible

@@ -43,6 +43,8 @@ def start(call: Call, args: StartArguments) -> Waited:
     """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
     Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
     here; then use activity.wait) the result has its readiness or exit code, and the log's tail."""
+    if call.stage and (earlier := launch.started(call.host, call.noted["activityId"])):
+        return Waited(activity=earlier)
     workspace, cwd = placement.place(call, args.workspace_id, args.cwd)
     if not call.stage:
         call.note("starting", activityId=new_id("act"))

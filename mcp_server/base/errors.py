@@ -2,7 +2,8 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 Code = Literal[
@@ -81,6 +82,16 @@ class MoorageError(Exception):
         )
         failure.binding = wire.get("binding")
         return failure
+
+
+@contextmanager
+def at_stage(name: str) -> Iterator[None]:
+    """Label the refusals of a block with where they happened."""
+    try:
+        yield
+    except MoorageError as error:
+        error.stage = error.stage or name
+        raise
 
 
 _FULL = ("The disk is full", "Free some space, then repeat the call.")

@@ -21,6 +21,7 @@ from mcp_server.host import (
     checkouts,
     gate,
     journal,
+    recording,
     runs,
     sessions,
     workspaces,
@@ -183,7 +184,7 @@ class Host:
             entry
             for entry in journal.running(self.db, session_id)
             if not locks.is_held(
-                self.lock("operation", gate.lock_name(entry.session_id, entry.operation_id or ""))
+                self.lock("operation", recording.lock_name(entry.session_id, entry.operation_id or ""))
             )
         ]
         unheld = [

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcp_server.activities import launch
+from mcp_server.activities import admission
 from tests.support.repos import git, make_repo
 
 
@@ -56,7 +56,7 @@ def test_bad_arguments_start_nothing(client, arguments):
 
 
 def test_the_number_of_live_activities_is_limited(client, start, stop, monkeypatch):
-    monkeypatch.setattr(launch, "MAX_LIVE_PER_SESSION", 2)
+    monkeypatch.setattr(admission, "MAX_LIVE_PER_SESSION", 2)
     first, _ = start("sleep 600"), start("sleep 600")
     assert client.refused("activity.start", command="true").code == "LIMIT_EXCEEDED"
     stop(first)

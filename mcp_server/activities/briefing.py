@@ -1,0 +1,103 @@
+"""What a keeper is told."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from mcp_server.activities import environment, processes, registry, store
+from mcp_server.activities.plans import Launch, probe_of, shell
+from mcp_server.activities.settings import ActivitySettings
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.database import Row
+from mcp_server.base.masking import SHORTEST_SECRET, is_secret_name, mask_text, secrets_in, secrets_written_in
+from mcp_server.host import workspaces
+from mcp_server.host.call import Call
+from mcp_server.host.checkouts import linked_roots
+from mcp_server.host.host import Host
+
+
+def secrets_of(host: Host, launch: Launch) -> list[str]:
+    """The values to mask, longest first."""
+    found = {
+        *secrets_in(os.environ),
+        *secrets_in(launch.env),
+        *(os.environ.get(name, "") for name in environment.provider_key_names(host.config)),
+        *secrets_written_in(f"{launch.command}\n{launch.stop_command}\n{launch.ready_command}"),
+    }
+    return sorted((secret for secret in found if len(secret) >= SHORTEST_SECRET), key=len, reverse=True)
+
+
+def environment_of(host: Host, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
+    if launch.worker:
+        own = {
+            "MOORAGE_HOME": str(host.home),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8:replace",
+            processes.MARKER: launch.id,
+        }
+        return {**os.environ, **launch.env, **own}
+    inherited = environment.without_keys(
+        os.environ, environment.provider_key_names(host.config), settings.pass_env
+    )
+    roots = [
+        workspaces.primary(host.db, launch.workspace.project_id).root,
+        *linked_roots(launch.workspace.common_dir),
+    ]
+    env = environment.without_other_checkouts(
+        inherited, launch.workspace.root, [r for r in roots if r != launch.workspace.root]
+    )
+    if launch.kind == "shell":
+        env["TERM"] = "xterm"
+    return {**env, "PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
+
+
+def spec_of(
+    call: Call, launch: Launch, row: Row, env: dict[str, str], secrets: list[str], settings: ActivitySettings
+) -> dict[str, Any]:
+    """It goes through a pipe, so that no secret in it touches the disk."""
+    host, parent_id = call.host, row["parent_activity_id"]
+    if parent_id and os.path.isdir(parent := registry.folder(host, parent_id)):
+        Path(parent, "children").mkdir(exist_ok=True)
+        Path(parent, "children", launch.id).touch()
+    setups = (
+        []
+        if launch.setup or launch.worker
+        else store.unfinished(host.db, workspace_id=row["workspace_id"], is_setup=True)
+    )
+    attachment = host.lock("attached", row["owner_session_id"])
+    attachment.parent.mkdir(exist_ok=True)
+    spellings = {spelling for secret in secrets for spelling in (secret, secret.replace("\n", "\r\n"))}
+    return {
+        "argv": list(launch.worker_argv) or shell(launch.command),
+        "stop_argv": launch.stop_command and shell(launch.stop_command),
+        "cwd": str(host.home) if launch.worker else row["cwd"],
+        "env": {**env, "PORT": str(row["port"])} if row["port"] else env,
+        "terminal": launch.kind == "shell",
+        "stdin": launch.stdin,
+        "secrets": [os.fsencode(spelling) for spelling in spellings],
+        "log_cap": launch.max_log_bytes or settings.max_log_bytes,
+        "timeout": launch.timeout_seconds,
+        "probe": probe_of(launch, row["port"]),
+        "after": [registry.folder(host, setup["id"]) for setup in setups if setup["id"] != parent_id],
+        "attachment": str(attachment) if launch.stop_on_detach else None,
+        "own_tree": settings.tracking == "owned-tree",
+        "foreground": list(call.line.foreground),
+        "sys_path": sys.path,
+    }
+
+
+def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secrets: list[str]) -> None:
+    """For when the keeper is lost. With another environment it could stop the wrong thing, so that is kept too."""
+
+    def is_plain(name: str, value: str) -> bool:
+        return not is_secret_name(name) and mask_text(value, secrets) == value
+
+    if launch.stop_command and all(
+        is_plain(*item) for item in (("", launch.stop_command), *launch.env.items())
+    ):
+        env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
+        absent = sorted(set(spec["env"]) - set(env))
+        plan = {"args": spec["stop_argv"], "cwd": spec["cwd"], "env": env, "secret_names": absent}
+        write_atomic(Path(folder, "stop.json"), json.dumps(plan), mode=0o600)
