@@ -1,15 +1,19 @@
 """A step's brief: its role's instructions, which are data files, and then the facts of this step."""
 
-from collections.abc import Callable, Iterator
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from mcp_server.devloop import rules
+from mcp_server.devloop.documents import spec
 from mcp_server.devloop.documents.units import contract_path
 from mcp_server.devloop.engine import l1, l2
 from mcp_server.devloop.judge import commands
 from mcp_server.devloop.judge.ownership import tests_path
-from mcp_server.devloop.models import ChangelogEntry, Contract, Role, RunResult
+from mcp_server.devloop.models import ChangelogEntry, Contract, IntegrationSpec, Role, RunResult
 from mcp_server.devloop.state import Checkout, Step
 from mcp_server.devloop.store import logs, memory
 from mcp_server.devloop.store.loops import Loop
@@ -62,7 +66,9 @@ def _fit(parts: list[Part], room: int) -> str:
 
 def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     state, unit_id = loop.state, step.unit_id
-    own = {"unit": unit_id, "tests": tests_path(state, unit_id), "junit": "/dev/null"} if unit_id else {}
+    own = {"junit": f"{tempfile.gettempdir()}/{step.id}.xml"}
+    if unit_id:
+        own.update(unit=unit_id, tests=tests_path(state, unit_id))
     facts = {
         "loopId": loop.id,
         "stepId": step.id,
@@ -90,6 +96,28 @@ def _pages(loop: Loop, doc: str) -> Part:
     return f"The {doc.upper()}'s pages, for devloop.readDoc", "\n".join(found), doc
 
 
+def _prose(loop: Loop, doc: str) -> str:
+    """A document's words, outside any unit's section. Features and flows come first, in case it is cut."""
+    pages = json.loads(loop.read(f"{doc}/assets/search-index.json") or "{}").get("pages", [])
+    pages.sort(key=lambda page: not page["path"].startswith(("feature/", "flow/")))
+    sections = (section for page in pages for section in page["sections"] if not section["hasUnit"])
+    return "\n\n".join(
+        f"{section['title']}: {section['text'].removeprefix(section['title']).strip()}"
+        for section in sections
+    )
+
+
+def _conventions(loop: Loop) -> Part:
+    return "What the SDD says to every unit", _prose(loop, "sdd"), "sdd"
+
+
+def _contracts(loop: Loop, unit_ids: Iterable[str]) -> str:
+    found = (_contract(loop, unit_id) for unit_id in islice(unit_ids, 30))
+    return "\n\n".join(
+        f"### {each.unit_id}\n{wire.excerpt(each.description, 500)}\n{each.text}" for each in found
+    )
+
+
 def _unit_list(loop: Loop) -> Part:
     lines = (
         f"- {unit.id}: {unit.status}; depends on {', '.join(unit.depends_on) or 'nothing'}"
@@ -105,7 +133,9 @@ def _for_pm(loop: Loop, _: Step) -> Iterator[Part]:
 
 
 def _for_architect(loop: Loop, _: Step) -> Iterator[Part]:
-    yield _requirement(loop)
+    yield "The PRD's text", _prose(loop, "prd"), "prd"
+    if loop.state.prd == "site":
+        yield _requirement(loop)
     yield "What is owed", "\n".join(rules.design_gaps(loop.units.units, loop.state)), ""
     yield "What changed in the PRD since the SDD", _prd_changes(loop), "changelog"
     yield from (_pages(loop, "prd"), _pages(loop, "sdd"), _unit_list(loop))
@@ -132,6 +162,7 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
     yield "The unit", f"{contract.description}\n(The design around it is in {contract.page}.)".strip(), source
     yield "Contract", contract.text, source
     yield "Acceptance", "\n".join(f"- {line}" for line in contract.acceptance), source
+    yield _conventions(loop)
     yield "Why it is back", work.reason or "", ""
     if step.role == "coder":
         yield "Merge conflicts to resolve", "\n".join(work.checkout.conflicts if work.checkout else ()), ""
@@ -145,8 +176,11 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
     if unit.last_run and (result := loop.load(path, RunResult)):
         failures = (f"### {each.test}\n{each.hint}\n```\n{each.stack}\n```" for each in result.failures)
         yield "The last failure", "\n\n".join(failures), path
-    used = (f"### {other}\n{_contract(loop, other).text}" for other in unit.depends_on[:30])
-    yield "Contracts of the units that it depends on, which are merged already", "\n\n".join(used), "sdd"
+    yield (
+        "Contracts of the units that it depends on, which are merged already",
+        _contracts(loop, unit.depends_on),
+        "sdd",
+    )
 
 
 def _for_integration(loop: Loop, _: Step) -> Iterator[Part]:
@@ -159,10 +193,15 @@ def _for_integration(loop: Loop, _: Step) -> Iterator[Part]:
         )
         yield f"The failures of run_id {current.run_id}", "\n\n".join(failures), f"{folder}/result.json"
         yield "The end of its log", (loop.read(result.process_log) or "")[-4000:], result.process_log
+        failed, stored = {each.case for each in result.failures}, loop.load(spec.PATH, IntegrationSpec)
+        yield (
+            "The cases that failed",
+            "".join(case.dumps(None) for case in (stored.cases if stored else ()) if case.id in failed),
+            spec.PATH,
+        )
         involved = dict.fromkeys(unit for failure in result.failures for unit in failure.involves)
-        texts = (f"### {unit}\n{_contract(loop, unit).text}" for unit in list(involved)[:30])
-        yield "Contracts of the units involved", "\n\n".join(texts), "sdd"
-    yield from (_pages(loop, "sdd"), _unit_list(loop))
+        yield "Contracts of the units involved", _contracts(loop, involved), "sdd"
+    yield from (_conventions(loop), _pages(loop, "sdd"), _unit_list(loop))
 
 
 _PARTS: dict[Role, Callable[[Loop, Step], Iterator[Part]]] = {

@@ -5,7 +5,7 @@ import shlex
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import status
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
-from mcp_server.devloop.documents import history, writing
+from mcp_server.devloop.documents import history, site, writing
 from mcp_server.devloop.engine import advance, session, steps
 from mcp_server.devloop.judge import trees
 from mcp_server.devloop.models import Diff, Role, Source, TodoItem, TodoList
@@ -110,16 +110,14 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
         )
     draft = writing.with_draft(loop, args.doc, [(page.path, page.html) for page in args.pages])
     revision = writing.propose(loop, args.doc, draft)
-    disarmed = [path for path, page in revision.after.items() if page.was_active]
-    note = (
-        f"Scripts and other active content were removed from {', '.join(disarmed[:20])}."
-        if disarmed
-        else None
-    )
+    note = _remarks(revision)
     if not args.commit:
         writing.save_draft(loop, args.doc, draft)
         return Written(
-            rev=rev, draft=sorted(draft)[:100], problems=history.listed(revision.problems), note=note
+            rev=rev,
+            draft=history.within(sorted(draft), 8000),
+            problems=history.listed(revision.problems),
+            note=note,
         )
     diff = writing.commit(loop, revision, by, args.summary)
     writing.save_draft(loop, args.doc, None)
@@ -130,6 +128,22 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
     # The changelog has the whole of a long diff.
     shown = Diff(**{name: history.within(names, 4000) for name, names in diff})
     return Written(rev=getattr(loop.state.revisions, args.doc), diff=shown, note=note)
+
+
+def _remarks(revision: writing.Revision) -> str | None:
+    """What the author should know, though it is no reason to refuse."""
+    remarks = {
+        "Scripts and other active content were removed from": [
+            path for path, page in revision.after.items() if page.was_active
+        ],
+        "These links lead to no page:": site.broken_links(revision.after),
+    }
+    return (
+        " ".join(
+            f"{what} {wire.excerpt(', '.join(found), 1000)}." for what, found in remarks.items() if found
+        )
+        or None
+    )
 
 
 def update_todo(call: Call, loop: Loop, args: TodoArguments) -> TodoList:

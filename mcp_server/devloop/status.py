@@ -116,12 +116,13 @@ def _agent(loop: Loop, step: Step) -> AgentProgress | None:
     state = progress.state_of(loop, step)
     if state is None:
         return None
+    left = state.status == "running" and not step.hosted and not loop.host.is_attached(step.holder or "")
     count = f" {state.current_step + 1}/{state.total_steps} {state.doing}" if state.total_steps else ""
     return AgentProgress(
         step_id=step.id,
         role=step.role,
         unit_id=step.unit_id,
-        status=state.status,
+        status="idle" if left else state.status,
         hosted=step.hosted,
         session_id=step.holder,
         current_step=state.current_step,

@@ -62,6 +62,33 @@ def test_a_draft_gathers_pages_and_says_what_is_still_wrong(start):
     assert loop.status()["project"]["status"] == "running"
 
 
+def test_a_link_to_no_page_is_pointed_out(start):
+    links = '<a href="../flows/x.html#a">a</a><a href="../index.html">b</a><a href="https://example.com/c.html">c</a>'
+    written = start(prd="site").call("writeDoc", doc="prd", pages=[*prd(), prd_page("flow/more.html", links)])
+    assert written["note"] == "These links lead to no page: flow/more.html → ../flows/x.html."
+
+
+def test_a_brief_has_the_shared_design_and_the_dependencies_and_fits_a_result(start):
+    loop = start(requirement="长\n" * 30_000)
+    assert "Cut short" in loop.step("architect")["brief"] and "truncated" not in loop.next()
+    shared = "<section><h3>Conventions</h3><p>Errors are lists.</p></section>"
+    loop.design(
+        shared,
+        unit("a-db", about="Owns a.py."),
+        unit("b-be", "a-db", '"\n' * 40_000),
+        unit("c-be", "b-be", "Mine."),
+    )
+    loop.finish(loop.step("architect"))
+    loop.build("a-db")
+    turn = loop.next()
+    assert "truncated" not in turn and "Mine." not in (brief := turn["step"]["brief"])
+    assert (
+        "Conventions: Errors are lists." in brief
+        and "Owns a.py." in brief
+        and "units/b-be/contract.json" in brief
+    )
+
+
 def test_a_revision_touches_only_its_pages_and_is_archived(start):
     loop = start(prd="site")
     loop.call("writeDoc", doc="prd", pages=prd())

@@ -54,6 +54,7 @@ def test_whatever_steers_the_tests_is_undone_and_the_step_refused(failed):
         "conftest.py",
         "a/b/Conftest.py",
         "local/deep/conftest.py",
+        "tests/one-be/site-packages/conftest.py",
         "pytest.py",
         "tests/one-be/more.sh",
         "x.test.js",
@@ -78,6 +79,7 @@ def test_whatever_steers_the_tests_is_undone_and_the_step_refused(failed):
     assert loop.units("retries") == {"one-be": 1}
 
     git(root, "checkout", "-qb", "mine")
+    write(step, {"env/lib/site-packages/numpy/conftest.py": "", "local/copy/tests/test_a.py": ""})
     manifest = '[project]\ndependencies = ["x"]\n[tool.pytest.ini_options]\n'
     loop.finish(step, {"one-be.json": '"good"', "pyproject.toml": manifest})
     branch = loop.ship()["branch"]

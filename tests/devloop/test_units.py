@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from tests.devloop.playing import RUNNER, Play, unit
-from tests.support.clients import Direct, eventually
+from tests.support.clients import Direct
 from tests.support.repos import commit, git, make_repo
 
 
@@ -160,6 +160,7 @@ def test_a_step_is_offered_again_once_released_or_detached(start, host, repo):
     assert loop.finish(step, release=True)["accepted"] is False
     assert other.step("architect")["id"] == step["id"]
     host.detach(other.client.caller)
+    assert loop.status()["agents"][0]["status"] == "idle"
     assert loop.step("architect")["id"] == step["id"]
 
 
@@ -235,5 +236,5 @@ def test_a_regression_command_without_a_report_is_judged_by_its_exit(start, repo
     step = loop.step("coder", "one-be")
     assert "regressionCommand" in step["brief"]
     loop.finish(step, {"old": "good again"})
-    eventually(lambda: loop.next()["state"] == "done")
+    loop.ship()
     assert "baseline" not in git(repo, "branch", "--list")

@@ -18,15 +18,16 @@ CHAPTERS = (
     "flow/user-flows.html",
 )
 KINDS = {
-    "a table": "table",
-    "a list": "ul, ol, dl",
-    "an SVG diagram": "svg",
-    "code": "pre, code",
-    "an image or figure": "img, figure, picture",
-    "an interactive element": "details, button, input, select, textarea, form, dialog",
-    "a call-out or quotation": "aside, blockquote, q, .callout",
-    "a link": "a[href]",
+    "<table>": "table",
+    "<ul>": "ul, ol, dl",
+    "<svg>": "svg",
+    "<code>": "pre, code",
+    "<figure>": "img, figure, picture",
+    "<details>": "details, button, input, select, textarea, form, dialog",
+    "<aside>": "aside, blockquote, q, .callout",
+    "<a href>": "a[href]",
 }
+"""The kinds of content, each under the name of its plainest example."""
 KINDS_REQUIRED = 4
 
 
@@ -45,7 +46,7 @@ def problems(page: Page) -> list[str]:
     absent = [kind for kind, selector in KINDS.items() if not page.article.css_first(selector)]
     if (held := len(KINDS) - len(absent)) < KINDS_REQUIRED:
         found.append(
-            f"it has {held} of the 8 kinds of content and needs {KINDS_REQUIRED}; add {', or '.join(absent)}"
+            f"it has {held} of the 8 kinds of content and needs {KINDS_REQUIRED}; add from {', '.join(absent)}"
         )
     if page.article.css_first("aside[data-conflict]"):
         first = page.article.css_first("section, aside[data-conflict]")

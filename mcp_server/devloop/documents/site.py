@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import posixpath
 from functools import cache
 from html import escape
 from pathlib import Path
 from string import Template
+from urllib.parse import unquote
 
 from mcp_server.devloop.documents.pages import Page, words
 from mcp_server.devloop.documents.prd import CHAPTERS
+from mcp_server.host.wire import excerpt
 
 ASSETS = Path(__file__).with_name("assets")
 
@@ -47,12 +50,23 @@ def assets(pages: dict[str, Page], rev: int) -> dict[str, str]:
     }
 
 
+def broken_links(pages: dict[str, Page]) -> list[str]:
+    return [
+        f"{path} → {excerpt(target, 80)}"
+        for path, page in pages.items()
+        for link in page.article.css("a[href]")
+        if (target := (link.attributes["href"] or "").partition("#")[0]).endswith(".html")
+        if ":" not in target and posixpath.normpath(f"{path}/../{unquote(target)}") not in pages
+    ]
+
+
 def _entry(page: Page) -> dict[str, object]:
     sections = [
         {
             "id": name,
             "title": words(heading) if (heading := node.css_first("h2, h3, h4")) else name,
             "text": " ".join(node.text(separator=" ").split()),
+            "hasUnit": node.css_first("[data-unit-id]") is not None,
         }
         for name, node in page.sections.items()
     ]

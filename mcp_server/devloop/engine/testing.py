@@ -87,6 +87,9 @@ def take_baseline(loop: Loop) -> bool:
     state = loop.state
     if state.baseline is None:
         tree = trees.tree_of(session.repository(loop), state.base)
+        if tree == trees.empty_tree(session.repository(loop)):
+            state.needs_baseline = False
+            return True
         state.baseline = checkouts.planned(checkouts.free_branch(loop, "baseline"), state.base, tree)
     checkout = state.baseline
     if not state.needs_baseline:

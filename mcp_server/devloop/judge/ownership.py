@@ -170,9 +170,11 @@ class Ownership:
         return named or self.is_unit_test(path) or is_test(path) or is_steering(path)
 
     def is_watched(self, path: str) -> bool:
-        """Whether a file matters even when git ignores it. Copies of tests in build output do not."""
+        """Whether a file matters even when git ignores it. Installed packages and build output do not."""
         in_tests = self.is_unit_test(path) or path.lower().startswith(("test/", "tests/"))
-        return in_tests or is_steering(path) or is_manifest(path) or path in self._scripts
+        if in_tests or "site-packages/" in path:
+            return in_tests
+        return is_steering(path) or is_manifest(path) or path in self._scripts
 
     def allows(
         self, rule: Rule, path: str, unit_id: str | None, was_there_at_start: Callable[[str], bool]

@@ -23,7 +23,7 @@ GENERATED = (
         ".coverage",
         ".DS_Store",
     ),
-    *("node_modules/", ".venv/", "site-packages/", ".tox/", ".gradle/", ".next/", ".turbo/"),
+    *("node_modules/", ".venv/", ".tox/", ".gradle/", ".next/", ".turbo/"),
 )
 """Never committed and never judged, even where nothing tells git to ignore them."""
 
@@ -113,7 +113,8 @@ class Worktree:
         self._git("add", "--update")
         listing = ("ls-files", "-z", "--others", *(f"--exclude={pattern}" for pattern in GENERATED))
         others = self._git(*listing).fields
-        visible = self._git(*listing, "--exclude-standard", "--exclude=*.egg-info/").fields if others else []
+        installed = ("--exclude=site-packages/", "--exclude=*.egg-info/")
+        visible = self._git(*listing, *installed, "--exclude-standard").fields if others else []
         tree = self._add(visible)
         hidden = sorted(filter(is_watched, set(others).difference(visible)))
         return tree, self._add(hidden) if hidden else tree
