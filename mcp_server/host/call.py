@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mcp_server.base import locks
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import approvals, availability, bindings, journal, runs, sessions, workspaces
+from mcp_server.host import approvals, bindings, journal, runs, sessions, workspaces
 from mcp_server.host.callers import Caller, Line
 from mcp_server.host.runs import Run
 from mcp_server.host.sessions import Session
@@ -152,7 +152,3 @@ class Call:
                 sessions.acknowledge(self.db, session)
             self.note("switched", switchedToRunId=session.run_id)
         return runs.get(self.db, session.run_id)
-
-    def is_paused(self) -> bool:
-        """Whether the bound workspace cannot be worked in."""
-        return availability.observe(self.workspace).availability != "available"
