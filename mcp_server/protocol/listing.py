@@ -1,11 +1,10 @@
-"""The tool list."""
+"""The tool list. It is generated ahead from the declarations, since building it would add a third to start-up."""
 
+import json
+from pathlib import Path
 from typing import Any
-
-from mcp_server.catalog import toolsets as catalog
 
 
 def definitions(toolsets: tuple[str, ...]) -> list[dict[str, Any]]:
-    from mcp_server.host.schemas import tool_definition
-
-    return [tool_definition(operation) for operation in catalog.tools(toolsets)]
+    tools = json.loads(Path(__file__).with_name("tools.json").read_bytes())
+    return [tool for toolset, tool in tools if toolset in toolsets]
