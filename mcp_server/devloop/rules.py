@@ -99,7 +99,9 @@ def design_gaps(units: list[Unit], state: State) -> list[str]:
     """What the architect still owes."""
     gaps = []
     if state.designed_for < state.revisions.prd:
-        gaps.append(f"No SDD answers prd@rev{state.revisions.prd} yet: commit one with devloop.writeDoc.")
+        gaps.append(
+            f"No SDD is derived from prd@rev{state.revisions.prd} yet: commit one with devloop.writeDoc."
+        )
     if state.commands.serve and not state.spec_units:
         gaps.append("There are no integration cases: call devloop.writeIntegrationSpec.")
     if gone := set(state.spec_units).difference(unit.id for unit in units):

@@ -64,6 +64,8 @@ class Checkout(Record):
     """A command of the host's has run here, and what it left is not anybody's work."""
     trusted: bool = False
     """It was in a person's hands, so whatever it now holds is taken as it is."""
+    check_version: str | None = None
+    """That of a cleanup that has begun, which after a crash must be repeated as it was."""
     merging: str | None = None
     conflicts: list[str] = Field(default_factory=list)
     author: Role | None = None
@@ -177,3 +179,7 @@ class State(Record):
     """The latest, so that a repeated finishStep is harmless."""
     escalations: list[Escalation] = Field(default_factory=list)
     controller: str | None = None
+
+    @property
+    def checkouts(self) -> list[Checkout]:
+        return list(filter(None, (self.root, self.baseline, *(work.checkout for work in self.work.values()))))

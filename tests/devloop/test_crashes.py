@@ -46,7 +46,7 @@ def test_crashes_before_or_after_each_save_lose_nothing_and_cost_no_retry(start,
     assert turn["state"] == "done", turn
     status = loop.status()
     assert (loop.units("retries"), status["l2Rounds"]) == ({"one-be": 0, "two-be": 0}, 0)
-    assert loop.kinds().count("unit_passed") == 2
+    assert loop.kinds().count("unit_passed") == 2 and "cleanup_refused" not in loop.kinds()
     assert (
         len(git(status["root"], "ls-files").split()) == 5
         and git(status["root"], "status", "--porcelain") == ""

@@ -122,3 +122,16 @@ def test_units_that_pass_alone_but_not_together_are_caught(start):
     loop.finish(loop.step("coder", "two-be"), {"two-be.json": "good", "one-be.json": "bad"})
     loop.test("two-be")
     assert "tests/one-be/says.sh\nstep 0; involves one-be" in loop.step("bug-triager")["brief"]
+
+
+def test_a_hostile_response_is_a_failure_like_any_other(start):
+    loop = start(serveCommand=SERVER)
+    loop.design(unit("one-be"), unit("two-be"), cases=[case(says="good"), case("two-be", says="good")])
+    for name, answer in (
+        ("one-be", '{"says": "\\ud800\\u0000", "good": NaN}'),
+        ("two-be", "[" * 400 + "]" * 400),
+    ):
+        loop.finish(loop.step("coder", name), {f"{name}.json": answer})
+        loop.test(name, "true")
+    brief = loop.step("bug-triager")["brief"]
+    assert "### fetch-one-be" in brief and "### fetch-two-be" in brief

@@ -8,7 +8,7 @@ from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets, rules
 from mcp_server.devloop.documents import writing
-from mcp_server.devloop.engine import checkouts, jobs, l1, l2, testing
+from mcp_server.devloop.engine import checkouts, jobs, l1, l2, review, testing
 from mcp_server.devloop.rules import Chore, Offer, Task
 from mcp_server.devloop.state import Checkout, Step
 from mcp_server.devloop.store import progress
@@ -104,12 +104,18 @@ def _look_around(loop: Loop) -> None:
     if not checkouts.is_there(loop, state.root):
         resets.reopen(loop, "the loop's worktree has gone")
     for work in state.work.values():
+        if work.checkout and work.checkout.check_version and checkouts.clean_up(loop, work.checkout):
+            work.checkout = None
         if work.checkout and work.checkout.stage == "ready" and work.needs:
             checkouts.is_there(loop, work.checkout)
+    for checkout in state.checkouts:
+        if checkout.unwritten and checkout.stage != "new" and checkouts.is_there(loop, checkout):
+            review.write_out(loop, checkout)
     for step in [step for step in state.steps if checkout_of(loop, step.unit_id).stage == "new"]:
         progress.withdraw(loop, step, "its worktree has gone")
     while state.retired and not state.cancelled:
-        checkouts.clean_up(loop, state.retired.pop())
+        checkouts.clean_up(loop, state.retired[-1])
+        state.retired.pop()
 
 
 def controller_lock(host: Host, loop_id: str) -> Path:

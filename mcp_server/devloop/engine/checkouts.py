@@ -151,14 +151,18 @@ def catch_up(loop: Loop, checkout: Checkout, unit_id: str) -> None:
 def clean_up(loop: Loop, checkout: Checkout) -> bool:
     """Whether the worktree has gone. A refusal is logged, and stops nothing."""
     try:
-        if is_there(loop, checkout) and checkout.workspace_id:
+        if not checkout.check_version and is_there(loop, checkout) and checkout.workspace_id:
             checked = session.call(loop, "workspace.inspectCleanup", workspaceId=checkout.workspace_id)
+            checkout.check_version = checked["checkVersion"]
+            loop.save()
+        if version := checkout.check_version:
+            checkout.check_version = None
             session.call(
                 loop,
                 "workspace.cleanup",
-                operationId=f"{checkout.creation}-{checked['checkVersion']}",
+                operationId=f"{checkout.creation}-{version}",
                 workspaceId=checkout.workspace_id,
-                checkVersion=checked["checkVersion"],
+                checkVersion=version,
                 intent="remove-worktree",
                 releaseSessions=True,
             )

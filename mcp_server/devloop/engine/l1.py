@@ -21,7 +21,7 @@ def prepare(loop: Loop, unit: Unit) -> bool:
     """Take the unit's worktree a stage nearer to `ready`. False while that waits for a command."""
     work, root = loop.state.work[unit.id], loop.state.root
     if work.checkout is None:
-        if root.trusted or root.unwritten:
+        if root.trusted:
             review.settle(loop, root)
         work.checkout = checkouts.planned(checkouts.free_branch(loop, unit.id), root.head, root.tree)
     checkout = work.checkout

@@ -14,6 +14,7 @@ from mcp_server.devloop.models import CaseFailure, IntegrationResult
 from mcp_server.devloop.state import Job, Round
 from mcp_server.devloop.store import bugs
 from mcp_server.devloop.store.loops import Loop, read_text
+from mcp_server.host.wire import map_text, printable
 
 SERVICE = "the service starts"
 REGRESSION = ""
@@ -111,7 +112,7 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
             limits.request_timeout_seconds,
             jobs.report_path(loop, job),
         )
-        job.command = shlex.join([sys.executable, "-I", cases.__file__, *map(str, arguments)])
+        job.command = shlex.join([sys.executable, "-IXutf8", cases.__file__, *map(str, arguments)])
         return job
 
     ended = jobs.drive(loop, loop.state.root, make)
@@ -125,7 +126,7 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
             _whole("the cases finish", f"The cases did not finish: {jobs.ending(job, activity)}")
         ]
     else:
-        found = json.loads(jobs.concealer()(report))
+        found = map_text(json.loads(jobs.concealer()(report)), printable)
         current.failures = [CaseFailure(**failure, stderr_excerpt="") for failure in found]
     if current.failures and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):
         return _start_over(loop)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
 from mcp_server.devloop.arguments import ResolveArguments
-from mcp_server.devloop.engine import checkouts, creation, l2, steps, testing, triage
+from mcp_server.devloop.engine import checkouts, creation, l2, testing, triage
 from mcp_server.devloop.models import Triage
 from mcp_server.devloop.rules import BUG_MOVES
-from mcp_server.devloop.state import Checkout, Escalation
+from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.status import answers_to
 from mcp_server.devloop.store import bugs, progress
 from mcp_server.devloop.store.loops import Loop
@@ -33,11 +33,6 @@ def resolve(loop: Loop, args: ResolveArguments) -> str:
     return done.strip()
 
 
-def _checkouts(loop: Loop) -> list[Checkout]:
-    state = loop.state
-    return list(filter(None, (state.root, state.baseline, *(work.checkout for work in state.work.values()))))
-
-
 def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     """An empty command removes it."""
     state = loop.state
@@ -52,7 +47,7 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
         raise lacking("A loop", "a testCommand")
     state.commands = state.commands.model_copy(update=given)
     resets.reopen(loop, "the commands changed")
-    for checkout in _checkouts(loop):
+    for checkout in loop.state.checkouts:
         if checkout.stage != "new":
             resets.cancel_job(loop, checkout)
         if "setup" in given and checkout.stage == "ready":
@@ -133,7 +128,7 @@ def _resume(loop: Loop, *, afresh: bool = False) -> str:
     paused = [step for step in loop.state.steps if step.paused]
     for step in paused:
         if afresh:
-            steps.forget_transcript(loop, step)
+            progress.dismiss(loop, step)
         progress.release(loop, step, "a person let it go on")
     return f"Free to go on, under either driver: {', '.join(map(progress.title, paused)) or 'the loop'}."
 
@@ -190,11 +185,9 @@ def _accept(loop: Loop, _: ResolveArguments) -> str:
 def _abandon(loop: Loop, _: ResolveArguments) -> str:
     loop.move("abandoned", "human")
     resets.reopen(loop, "the loop was abandoned")
-    for checkout in _checkouts(loop):
+    for checkout in loop.state.checkouts:
         resets.cancel_job(loop, checkout)
     for step in list(loop.state.steps):
-        if step.paused or not step.holder:
-            steps.forget_transcript(loop, step)
         progress.withdraw(loop, step, "the loop was abandoned")
     loop.state.escalations = []
     return "The loop is abandoned. Its branches and worktrees are kept; `moorage cleanup` removes a worktree."

@@ -129,8 +129,6 @@ def write_out(loop: Loop, checkout: Checkout) -> None:
 
 def settle(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> None:
     """Deal with whatever has happened here outside any step, so that the files are the host's head."""
-    if checkout.unwritten:
-        write_out(loop, checkout)
     if checkout.littered:
         sweep(loop, checkout)
     rule: Rule = "tests" if checkout.author == "tester" else "code"

@@ -17,7 +17,7 @@ from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.state import Checkout, Step
 from mcp_server.devloop.store import bugs, progress
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import bindings, sessions
+from mcp_server.host import sessions
 from mcp_server.host.call import Call
 from mcp_server.host.wire import excerpt
 
@@ -51,7 +51,7 @@ def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step
         progress.update(loop, step, status="running", error=None)
         progress.log(loop, step, "agent_resumed", f"{progress.title(step)} goes on.")
         return step
-    forget_transcript(loop, step)
+    progress.dismiss(loop, step)
     step.holder, step.hosted, step.resume_token = holder, hosted, holder if hosted else None
     if step.role == "architect" or state.feedback:
         step.prd_rev, step.feedback_seen = state.revisions.prd, len(state.feedback)
@@ -64,12 +64,6 @@ def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step
             loop.move_unit(unit, "testing")
     progress.begin(loop, step, briefs.compose(loop, step, checkout))
     return step
-
-
-def forget_transcript(loop: Loop, step: Step) -> None:
-    if step.resume_token:
-        bindings.close(loop.host.db, step.resume_token)
-        step.resume_token = None
 
 
 def held(call: Call, loop: Loop, step_id: str) -> Step:

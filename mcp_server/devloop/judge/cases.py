@@ -71,7 +71,7 @@ def mismatch(expected: Any, got: Any, where: str = "json") -> str | None:
 
 
 def _brief(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)[:200]
+    return json.dumps(value, ensure_ascii=False)[:200].encode(errors="replace").decode()
 
 
 def _send(step: dict[str, Any], responses: list[Any], port: int, seconds: float) -> dict[str, Any]:
@@ -117,7 +117,8 @@ def run_case(case: dict[str, Any], port: int, seconds: float) -> dict[str, Any] 
         except (OSError, ValueError, http.client.HTTPException) as error:
             problem = f"the call failed with {type(error).__name__}: {error}"
         if problem:
-            if len(text := json.dumps(got.get("json"), ensure_ascii=False)) > 2000:
+            text = json.dumps(got.get("json"), ensure_ascii=False)
+            if len(text) > 2000 or text.count("[") + text.count("{") > 40:  # It is too long or deep to keep.
                 got = {"status": got["status"], "text": text[:2000]}
             return {
                 "case": case["id"],

@@ -3,11 +3,13 @@
 import json
 from typing import Any, Literal
 
+from mcp_server.activities import control, registry
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.models import AgentError, AgentState, Role, Source, TodoItem, TodoList, TodoStatus
 from mcp_server.devloop.state import Step
 from mcp_server.devloop.store.loops import Loop
+from mcp_server.host import bindings
 from mcp_server.host.wire import excerpt
 
 REMEMBERED_STEPS = 32
@@ -77,7 +79,18 @@ def release(loop: Loop, step: Step, why: str) -> None:
     log(loop, step, "step_released", f"{title(step)} is free again: {why}")
 
 
+def dismiss(loop: Loop, step: Step) -> None:
+    """The hosted agent that once had this step will not be resumed. What it left running is stopped."""
+    if step.resume_token:
+        for activity in registry.live(loop.host, session_id=step.resume_token):
+            control.stop(loop.host, activity.id, 2)
+        bindings.close(loop.host.db, step.resume_token)
+        step.resume_token = None
+
+
 def withdraw(loop: Loop, step: Step, why: str) -> None:
+    if step.paused or not step.holder:  # One that is at work is seen out by its controller.
+        dismiss(loop, step)
     update(loop, step, status="idle")
     loop.state.steps.remove(step)
     loop.log("step_withdrawn", f"{title(step)} was withdrawn: {why}", f"step/{step.id}")
