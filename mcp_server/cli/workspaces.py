@@ -30,7 +30,11 @@ def _named(name: str, among: list[Data], what: str) -> Data:
     if len(matches) == 1:
         return matches[0]
     if not matches:
-        raise MoorageError("NOT_FOUND", f"No {what} is named {name!r}.", "See `moorage worktrees --all`.")
+        raise MoorageError(
+            "NOT_FOUND",
+            f"No {what} is named {name!r}.",
+            "See `moorage worktrees --all` and `moorage rescues`.",
+        )
     choices = ", ".join(f"{each['id']} ({each['root']})" for each in matches)
     raise MoorageError("INVALID_ARGUMENT", f"{name!r} fits several: {choices}.", "Give one of those ids.")
 
@@ -41,6 +45,11 @@ def _inspected(me: Person, worktrees: list[Data], fetch: bool) -> list[Data]:
         {**each, **me.call("workspace.inspectCleanup", workspaceId=each["id"], fetch=fetch and position == 0)}
         for position, each in enumerate(worktrees)
     ]
+
+
+def _delivery(row: Data) -> str:
+    delivery = row.get("delivery", {})
+    return "?" if delivery.get("checked") is False else str(delivery.get("state", ""))
 
 
 def _confirm(question: str, yes: bool) -> None:
@@ -85,7 +94,7 @@ def worktrees(
             (
                 row["id"],
                 row.get("branch", "(detached)"),
-                row["delivery"]["state"] if "delivery" in row else "",
+                _delivery(row),
                 row["activities"] or "",
                 ", ".join(Counter(blocker["code"] for blocker in row.get("blockers", ()))),
                 row["root"] + ("" if row["availability"] == "available" else f" ({row['availability']})"),
@@ -138,7 +147,7 @@ def cleanup(
                 _confirm(inert(f"{found}\nDestroy this for good?"), yes)
             outcomes.append(row if dry_run else _remove(me, row, options))
             if not as_json:
-                say(_outcome(outcomes[-1]))
+                say(_outcome(outcomes[-1], options))
     if as_json:
         print_json({"worktrees": outcomes})
     elif not outcomes:
@@ -155,16 +164,17 @@ def _remove(me: Person, row: Data, options: dict[str, bool]) -> Data:
         return {**known, "removed": False, "error": error.to_wire()["error"]}
 
 
-def _outcome(row: Data) -> str:
+def _outcome(row: Data, options: dict[str, bool]) -> str:
     if error := row.get("error"):
         blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
-        hints = {
-            "UNRESOLVED_CHANGES": "--preserve saves this first, and --discard destroys it.",
-            "OTHER_REFERENCES": "--release-sessions sends detached sessions to the primary.",
-        }
-        advice = hints.get(error["code"], error["recovery"])
+        advice = error["recovery"]
+        if error["code"] == "UNRESOLVED_CHANGES" and not options["preserve"]:
+            advice = "--preserve saves this first, and --discard destroys it."
+        elif any("releaseSessions" in blocker["detail"] for blocker in blockers):
+            advice = "--release-sessions sends detached sessions to the primary."
         return "\n".join([f"Kept {row['root']}", *_blocker_lines(blockers), *error["sideEffects"], advice])
-    verdict = "Removed" if row.get("removed") else "Would remove" if row["canCleanup"] else "Would keep"
+    blocked = "Without your options, would keep" if any(options.values()) else "Would keep"
+    verdict = "Removed" if row.get("removed") else "Would remove" if row["canCleanup"] else blocked
     lines = [f"{verdict} {row['root']}", *_blocker_lines(row.get("blockers", []))]
     if row["delivery"]["state"] != "unmerged":
         lines.append(f"  {row['delivery']['evidence']}")
@@ -222,8 +232,11 @@ def rescues(
             result = me.call("rescue.delete", rescueId=delete)
             return print_json(result) if as_json else say(f"Deleted {delete}.")
         found = me.every("rescue.list", "rescues")
+        notes = me.call("rescue.list", limit=1).get("notes", [])
     if as_json:
-        return print_json({"rescues": found})
+        return print_json({"rescues": found, "notes": notes})
+    for note in notes:
+        say(note)
     from rich.filesize import decimal
 
     return print_table(

@@ -31,34 +31,30 @@ FOLDERS = _names(
     *.egg-info htmlcov .gradle .kotlin .dart_tool .zig-cache zig-out .stack-work dist-newstyle cmake-build-*"""
 )
 """Names that only tools use."""
-OUTPUT = _names("build dist target coverage .cache")
-"""Names that people use too. They count at the top of the worktree, or with a sign of a build tool."""
-SIGNS = (
-    *(
-        "../package.json",
-        "../Cargo.toml",
-        "../build.gradle*",
-        "../pom.xml",
-        "../build.sbt",
-        "../pyproject.toml",
-    ),
-    *("../setup.py", "../CMakeLists.txt", "../Makefile", "../go.mod", "../pubspec.yaml"),
-    *("CMakeCache.txt", "classes", "intermediates", ".rustc_info.json"),
-)
-BESIDE = {
-    "out": ("next.config.*", "tsconfig.json", "build.gradle*"),
-    "test-results": ("playwright.config.*",),
-    ".output": ("nuxt.config.*",),
-    "bin": ("*.csproj", "*.fsproj"),
-    "obj": ("*.csproj", "*.fsproj"),
-    "_build": ("mix.exs", "dune-project", "conf.py"),
-    ".build": ("Package.swift",),
-    "Pods": ("Podfile",),
-    "vendor": ("composer.json",),
+_PYTHON = "pyproject.toml setup.py"
+_GRADLE = "build.gradle* settings.gradle*"
+OUTPUT = {
+    "build": f"""package.json {_PYTHON} {_GRADLE} Makefile CMakeLists.txt meson.build pubspec.yaml
+        build/CMakeCache.txt build/build.ninja build/classes build/intermediates""",
+    "dist": f"package.json {_PYTHON} Makefile .goreleaser.y*ml",
+    "target": "Cargo.toml pom.xml build.sbt project.clj target/debug target/release target/classes",
+    "coverage": "package.json pubspec.yaml coverage/lcov.info coverage/.resultset.json",
+    ".cache": "package.json compile_commands.json .cache/clangd",
+    "out": "next.config.* tsconfig.json build.gradle*",
+    "test-results": "playwright.config.*",
+    ".output": "nuxt.config.*",
+    "bin": "*.csproj *.fsproj",
+    "obj": "*.csproj *.fsproj",
+    "_build": "mix.exs dune-project conf.py",
+    ".build": "Package.swift",
+    "Pods": "Podfile",
+    "vendor": "composer.json",
 }
-"""Names that count only beside the file of the tool that fills them."""
+"""Names that people use too. Each counts only with a sign, in the folder above, of a tool that fills it."""
 PLACES = (".husky/_", ".yarn/cache", ".yarn/unplugged")
-MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
+MARKERS = ("CACHEDIR.TAG", "conda-meta/history")
+OF_A_VENV = _names("bin lib lib64 include share etc man pyvenv.cfg .gitignore .lock CACHEDIR.TAG")
+"""People run `python -m venv experiment` and then work in that folder, so only these parts of it are caches."""
 
 
 @dataclass
@@ -68,19 +64,21 @@ class Caches:
     """The project's own, as gitignore patterns."""
 
     def is_file(self, path: str) -> bool:
-        return bool(FILES.match(os.path.basename(path))) or self._is_extra(path)
+        return bool(FILES.match(os.path.basename(path))) or self._is_of_a_venv(path) or self._is_extra(path)
 
     def is_folder(self, path: str, *, named_by_a_rule: bool) -> bool:
         parent, name = os.path.split(path)
         if FOLDERS.match(name) or f"/{path}".endswith(tuple(f"/{place}" for place in PLACES)):
             return True
-        if self._is_extra(f"{path}/") or any(os.path.isfile(f"{self.root}/{path}/{m}") for m in MARKERS):
+        if self._is_extra(f"{path}/") or self._is_of_a_venv(path):
+            return True
+        if self._has(path, "pyvenv.cfg"):
+            return False
+        if any(self._has(path, marker) for marker in MARKERS):
             return True
         if not named_by_a_rule:  # It merely lies in some ignored folder.
             return False
-        if OUTPUT.match(name):
-            return not parent or any(any((self.root / path).glob(sign)) for sign in SIGNS)
-        return any(any((self.root / parent).glob(sign)) for sign in BESIDE.get(name, ()))
+        return any(any((self.root / parent).glob(sign)) for sign in OUTPUT.get(name, "").split())
 
     def ignored_from_within(self, tree: Tree, ignored: list[str]) -> set[str]:
         """The caches whose contents are ignored while they are not, as with a `.gitignore` of `*` inside.
@@ -90,6 +88,13 @@ class Caches:
         above = {parent for path in ignored for parent in disk.parents(path)}
         named = [f for f in above if self.is_folder(f, named_by_a_rule=True) and not tree.tracks_under(f)]
         return set(map(os.path.dirname, tree.ignores([f"{folder}/any-new-file" for folder in named])))
+
+    def _has(self, folder: str, name: str) -> bool:
+        return os.path.isfile(f"{self.root}/{folder}/{name}")
+
+    def _is_of_a_venv(self, path: str) -> bool:
+        parent, name = os.path.split(path)
+        return bool(parent and OF_A_VENV.match(name)) and self._has(parent, "pyvenv.cfg")
 
     def _is_extra(self, path: str) -> bool:
         return bool(self.extra and self._extra_pattern.match_file(path))

@@ -5,7 +5,7 @@ Until `removing`, nothing is lost and the worktree can go back. From then on it 
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -13,7 +13,6 @@ from pydantic import Field, model_validator
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, explain
-from mcp_server.base.git import git
 from mcp_server.base.ids import new_id
 from mcp_server.host import approvals, bindings, runs, sessions, workspaces
 from mcp_server.host.call import Call
@@ -22,9 +21,9 @@ from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import (
     aside,
     discovery,
-    disk,
     holdings,
     inspection,
+    removal,
     repository,
     rescue,
     store,
@@ -33,7 +32,6 @@ from mcp_server.workspaces import (
 from mcp_server.workspaces.holdings import Holdings
 from mcp_server.workspaces.models import Blocker, Cleaned, WorkspaceId
 
-PATIENCE_SECONDS = 10.0
 STALE = Blocker(code="STALE_CHECK", detail="The worktree has changed since it was inspected.")
 
 
@@ -67,16 +65,17 @@ def exclusive(call: Call, workspace_id: str) -> Iterator[None]:
 
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     discovery.refresh(call.db, call.find_workspace(args.workspace_id).project_id)
-    with exclusive(call, args.workspace_id):
+    with exclusive(call, args.workspace_id), ExitStack() as until_removed:
         interrupted = workspaces.get(call.db, args.workspace_id).state == "removing"
         workspace = aside.reconcile(call, args.workspace_id)
         done = workspace.state == "removed" and (interrupted or call.stage in ("removing", "removed"))
         if workspace.state == "removing":
-            _require_untouched(call, workspace)
+            until_removed.enter_context(repository.exclusive(call.host, workspace.project_id))
+            removal.require_untouched(call, workspace)
         elif not done:
-            _condemn(call, workspace, args)
+            _condemn(call, workspace, args, until_removed)
         if not done:
-            _remove(call, workspace)
+            removal.remove(call, workspace)
     return _report(call, workspace)
 
 
@@ -85,27 +84,30 @@ def _blockers(held: Holdings, args: CleanupArguments) -> list[Blocker]:
     return stale if args.discard else [*stale, *held.unsavable, *([] if args.preserve else held.savable)]
 
 
-def _condemn(call: Call, workspace: Workspace, args: CleanupArguments) -> None:
+def _condemn(call: Call, workspace: Workspace, args: CleanupArguments, until_removed: ExitStack) -> None:
     """Check, move aside, save, and check again. On any failure the worktree goes back as it was."""
     found = inspection.examine(call, workspace, release_sessions=args.release_sessions)
     if found.firm and found.firm[0].code not in inspection.ORDER:
         raise inspection.refusal(found.firm)
     if blockers := [*found.firm, *_blockers(found.held, args)]:
-        raise inspection.refusal(blockers)
+        raise inspection.refusal(blockers, preserving=args.preserve)
     _refuse_if_awaiting_approval(call, workspace)
     place = aside.choose(workspace) if found.folder else None
     rescue_id = new_id("rsc") if args.preserve and found.held.past else None
     with call.db.transaction(durable=True):
         store.record(call.db, workspace.id, aside=place and str(place), condemned=None, rescue_id=rescue_id)
         if past := found.held.past:
-            store.record(call.db, workspace.id, branch=past.branch, head=past.head)
+            store.record(call.db, workspace.id, branch=repository.recordable(past.branch), head=past.head)
         workspaces.set_state(call.db, workspace.id, "removing")
         call.note("moving", notes=found.notes)
     try:
         if place:
             aside.move(workspace, place)
         call.note("moved")
-        _last_check(call, workspace, args, found.held, place, rescue_id)
+        unseen = _save_or_read(call, workspace, args, found.held, place, rescue_id)
+        # Its turn may be long in coming, and nothing slow may lie between the last check and the removal.
+        until_removed.enter_context(repository.exclusive(call.host, workspace.project_id))
+        _last_check(call, workspace, args, place, unseen)
         with call.db.transaction(durable=True):
             moved = _send_sessions_home(call, workspace, found)
             store.record(call.db, workspace.id, condemned=args.check_version)
@@ -116,30 +118,39 @@ def _condemn(call: Call, workspace: Workspace, args: CleanupArguments) -> None:
         if error is failure:
             raise
         raise error from failure
+    except KeyboardInterrupt:
+        aside.move_back(call, workspace)
+        raise
 
 
-def _last_check(
+def _save_or_read(
     call: Call,
     workspace: Workspace,
     args: CleanupArguments,
     held: Holdings,
     place: Path | None,
     rescue_id: str | None,
-) -> None:
+) -> list[str]:
+    """The slow step. Returns the files that would be lost although git reports none."""
     if held.survey and place:
         held.survey.move_to(place)
     if rescue_id:
         rescue.save(call.host, rescue_id, workspace, held)
         call.note("saved")
-    unseen = held.survey.unreported() if held.survey and not (args.preserve or args.discard) else []
-    # Last, so that it also covers what a program with its cwd in there wrote during the slow steps.
+    return held.survey.unreported() if held.survey and not (args.preserve or args.discard) else []
+
+
+def _last_check(
+    call: Call, workspace: Workspace, args: CleanupArguments, place: Path | None, unseen: list[str]
+) -> None:
+    """It also covers what a program with its cwd in there wrote during the slow step."""
     blockers = _blockers(holdings.take(call.db, workspace, place), args)
     if place and os.path.lexists(workspace.root) and STALE not in blockers:
         blockers.append(STALE)
     if unseen:
         blockers.append(holdings.unresolved("Files hold content that `git status` does not show", unseen))
     if blockers:
-        raise inspection.refusal(blockers)
+        raise inspection.refusal(blockers, preserving=args.preserve)
 
 
 def _refuse_if_awaiting_approval(call: Call, workspace: Workspace) -> None:
@@ -167,54 +178,6 @@ def _send_sessions_home(call: Call, workspace: Workspace, found: inspection.Find
         call.db, own, primary, "switch", acknowledged=not call.is_person, journal_id=journal_id
     )
     return {"switchedToRunId": moved.run_id}
-
-
-def _require_untouched(call: Call, workspace: Workspace) -> None:
-    """An interrupted removal goes on only if what is left is just what had passed the last check."""
-    known = store.worktree(call.db, workspace.id)
-
-    def is_gone() -> bool:
-        return not (known.aside and os.path.lexists(known.aside))
-
-    if is_gone() or holdings.take(call.db, workspace, Path(known.aside or "")).version == known.condemned:
-        return
-    # The git that a killed server started may still be at work.
-    if not call.wait(is_gone, PATIENCE_SECONDS, "Waiting for git"):
-        raise _unfinished(call, workspace, "Its removal was interrupted, and what is left has changed since.")
-
-
-def _remove(call: Call, workspace: Workspace) -> None:
-    place = store.worktree(call.db, workspace.id).aside
-    words = ""
-    if place and os.path.isdir(place):
-        with suppress(OSError):  # Read-only folders, as in Go's module cache, would stop git half-way.
-            disk.find(Path(place), "-type", "d", "!", "-perm", "-200", "-exec", "chmod", "u+w", "{}", "+")
-    with repository.exclusive(call.host, workspace.project_id):
-        if holdings.own_git_dir(workspace) and (place or not os.path.lexists(workspace.root)):
-            # Git's own check is weaker than the one just passed, and refuses submodules and saved work.
-            command = ("worktree", "remove", "--force", place or str(workspace.root))
-            common = repository.common_dir(workspace)
-            try:
-                git(common, *command, timeout=repository.SLOW_SECONDS)
-            except MoorageError as error:
-                words = error.message
-    if aside.remains(call, workspace):
-        raise _unfinished(call, workspace, f"The worktree was not wholly removed. {words}")
-    with call.db.transaction(durable=True):
-        aside.mark_removed(call, workspace)
-        call.note("removed")
-
-
-def _unfinished(call: Call, workspace: Workspace, what: str) -> MoorageError:
-    left = aside.remains(call, workspace)
-    return MoorageError(
-        "RECONCILE_REQUIRED",
-        f"{what.strip()} This remains: {', '.join(left)}.",
-        "Look at it. Delete the folder yourself and repeat the call, or put it back with workspace.restore; "
-        "or a person drops the record with workspace.forget.",
-        side_effects=[f"{workspace.root} was moved aside, and may be partly removed."],
-        details={"remains": left, "rescueId": store.worktree(call.db, workspace.id).rescue_id},
-    )
 
 
 def _report(call: Call, workspace: Workspace) -> Cleaned:

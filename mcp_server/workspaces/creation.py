@@ -1,6 +1,7 @@
 """Creating a worktree. The journal's stages are creating, created, furnished and switched."""
 
 import os
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -131,6 +132,7 @@ def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settin
             "Make a first commit, or name one with baseRef.",
         )
     full = git(here, "rev-parse", "--verify", "--symbolic-full-name", start, check=False).text
+    full = repository.recordable(full) or ""
     base_ref = full if full.startswith(("refs/heads/", "refs/remotes/")) and full != own else None
     notes = []
     if own in named:
@@ -148,12 +150,23 @@ def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settin
 
 
 def _require_unused(primary: Workspace, branch: str) -> None:
-    if root := discovery.checked_out_at(primary, branch):
-        raise MoorageError(
-            "INVALID_STATE",
-            f"The branch {branch} is already checked out at {root}.",
-            "Switch to that workspace (see workspace.list), or choose another branch name.",
-        )
+    if (root := discovery.checked_out_at(primary, branch)) is None:
+        return
+    if not root.is_dir():
+        advice = "That folder is gone or out of reach. If it was deleted, clean up its workspace first"
+    elif (git_dir := checkouts.git_dir_of(root)) and discovery.is_being_made(git_dir):
+        advice = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
+    else:
+        advice = "Switch to that workspace (see workspace.list)"
+    raise MoorageError(
+        "INVALID_STATE",
+        f"The branch {branch} is already checked out at {root}.",
+        f"{advice}; or choose another branch name.",
+    )
+
+
+def _how_to_drop(half_made: Path) -> str:
+    return f"remove it with `git worktree remove --force --force {shlex.quote(str(half_made))}`"
 
 
 def _is_made(call: Call, primary: Workspace, path: Path, branch: str) -> bool:
@@ -191,7 +204,10 @@ def _add(call: Call, primary: Workspace, branch: str, plan: Plan) -> None:
             )
         if (git_dir := checkouts.git_dir_of(path) if path.is_dir() else None) is not None:
             # Git keeps the worktree when only its post-checkout hook has failed.
-            made = "in part" if discovery.is_being_made(git_dir) else f"as {_register(call, plan).id}"
+            if discovery.is_being_made(git_dir):
+                made, error.recovery = "in part", f"Look at it, {_how_to_drop(path)}, and create it again."
+            else:
+                made = f"as {_register(call, plan).id}"
             error.side_effects.append(f"The worktree {path} was created {made}, and is kept.")
         raise
 

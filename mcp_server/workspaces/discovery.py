@@ -6,6 +6,7 @@ from pathlib import Path
 from mcp_server.base.database import Database
 from mcp_server.base.git import git
 from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host.wire import printable
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import repository, store
 from mcp_server.workspaces.models import WorkspaceView
@@ -93,7 +94,7 @@ def view(db: Database, workspace: Workspace) -> WorkspaceView:
         project_id=workspace.project_id,
         root=str(workspace.root),
         source=workspace.source,
-        branch=branch,
+        branch=branch and printable(branch),
         availability=sighting.availability,
         why=f"It {sighting.why}." if sighting.availability in ("missing", "unavailable") else None,
         environment_id=workspace.environment_id,

@@ -4,18 +4,21 @@ Contents are compared exactly. `git cherry` overlooks whitespace, and `git merge
 so either would take some unmerged work for merged.
 """
 
-import re
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
+from mcp_server.workspaces.repository import describe
 
 MOST_COMMITS = 5000
 """How many commits of either side are compared. Work that lies beyond them counts as unmerged."""
 MOST_MERGES = 400
+DOWNLOAD = 20
+"""How many merges one counts for when a partial clone must first fetch its files."""
 
 
 class Version(NamedTuple):
@@ -33,7 +36,14 @@ class Match(NamedTuple):
 
 
 def find(repository: Path, head: str, target: str) -> Match | None:
-    """The commit of `target` that completes the changes of `head`, if there is one."""
+    """The commit of `target` that completes the changes of `head`, if one can be found."""
+    try:
+        return _find(repository, head, target)
+    except MoorageError:  # As in a partial clone that is offline. Unmerged work can still be preserved.
+        return None
+
+
+def _find(repository: Path, head: str, target: str) -> Match | None:
     sides = git(
         repository, "rev-list", "--left-right", "--topo-order", "--parents", f"{head}...{target}", "--"
     )
@@ -88,8 +98,7 @@ class _Comparison:
     def measure(self, ours: list[Change]) -> None:
         changes = [*ours, *self.candidates.values()]
         ids = {version.oid for change in changes for pair in change.values() for version in pair}
-        answer = git(self.repository, "cat-file", "--batch-check", stdin="\n".join(ids).encode())
-        self.sizes = {oid: int(size) for oid, size in re.findall(r"(\w+) blob (\d+)", answer.text)}
+        self.sizes = {oid: size for oid, (_, size) in describe(self.repository, ids).items()}
 
     def each(self, steps: Iterable[Change]) -> str | None:
         """The last of the commits that repeat these steps, if every step has one of its own."""
@@ -120,10 +129,15 @@ class _Comparison:
         """A cheap test: the same edit changes a file's size by the same amount."""
         if new == after:
             return True
-        if any(version.oid not in self.sizes for version in (old, new, before, after)):
+        are_files = all(version.mode.startswith("100") for version in (old, new, before, after))
+        if not are_files or after.mode != (before.mode if old.mode == new.mode else new.mode):
             return False
-        growth = [self.sizes[b.oid] - self.sizes[a.oid] for a, b in ((old, new), (before, after))]
-        return growth[0] == growth[1] and after.mode == (before.mode if old.mode == new.mode else new.mode)
+        if not self._are_here(old, new, before, after):
+            return True
+        return self.sizes[new.oid] - self.sizes[old.oid] == self.sizes[after.oid] - self.sizes[before.oid]
+
+    def _are_here(self, *versions: Version) -> bool:
+        return all(version.oid in self.sizes for version in versions)
 
     def _already_has(self, commit: str, rest: Change) -> bool:
         if not rest:
@@ -139,7 +153,7 @@ class _Comparison:
 
     def _merges(self, old: Version, new: Version, before: Version, after: Version) -> bool:
         """Whether our edit, applied to the file as they had it, gives exactly the file that they made."""
-        self.merges += 1
+        self.merges += 1 if self._are_here(old, new, before, after) else DOWNLOAD
         if self.merges > MOST_MERGES:
             return False
         with tempfile.TemporaryDirectory() as folder:

@@ -10,13 +10,15 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host import checkouts, workspaces
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import delivery, disk, history, repository, settings, store
+from mcp_server.workspaces import delivery, disk, history, repository, settings, store, submodules
 from mcp_server.workspaces.history import History
 from mcp_server.workspaces.models import Blocker, Delivery
 from mcp_server.workspaces.survey import Kind, Survey
 from mcp_server.workspaces.tree import Tree
 
 PATHS_SHOWN = 30
+PATHS_LENGTH = 2500
+"""In characters, for each blocker, so that all of them fit in one result."""
 
 DETAILS: dict[Kind, str] = {
     "changed": "Tracked files have changes that are not committed",
@@ -32,7 +34,9 @@ DETAILS: dict[Kind, str] = {
 class Holdings:
     version: str = ""
     delivery: Delivery = field(
-        default_factory=lambda: Delivery(state="unmerged", evidence="Its commits could not be checked.")
+        default_factory=lambda: Delivery(
+            state="unmerged", evidence="Its commits could not be checked.", checked=False
+        )
     )
     savable: list[Blocker] = field(default_factory=list)
     unsavable: list[Blocker] = field(default_factory=list)
@@ -42,9 +46,12 @@ class Holdings:
 
 
 def unresolved(detail: str, paths: list[str] | None = None) -> Blocker:
-    if paths and len(paths) > PATHS_SHOWN:
+    shown = (paths or [])[:PATHS_SHOWN]
+    while len(shown) > 1 and sum(map(len, shown)) > PATHS_LENGTH:
+        shown.pop()
+    if paths and len(paths) > len(shown):
         detail += f" ({len(paths):,} in all)"
-    return Blocker(code="UNRESOLVED_CHANGES", detail=f"{detail}.", paths=paths and paths[:PATHS_SHOWN])
+    return Blocker(code="UNRESOLVED_CHANGES", detail=f"{detail}.", paths=shown or None)
 
 
 def own_git_dir(workspace: Workspace) -> Path | None:
@@ -62,7 +69,10 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Holdings:
     primary = workspaces.primary(db, workspace.project_id)
     known, in_force = store.worktree(db, workspace.id), settings.in_force(db, primary)
     if folder is None:
-        held.notes.append("Its folder was deleted outside Moorage. Any uncommitted work went with it.")
+        held.notes.append(
+            "Its folder is gone, with any uncommitted work. If it was only moved, don't clean up: "
+            "run `git worktree repair` in it."
+        )
     try:
         if (git_dir := own_git_dir(workspace)) is None:
             held.delivery = _of_branch_alone(workspace, known)
@@ -92,6 +102,9 @@ def _files(held: Holdings, survey: Survey) -> object:
         if paths:
             (held.unsavable if kind == "foreign" else blockers).append(unresolved(detail, paths))
     held.savable[:0] = blockers
+    if survey.output:
+        names = ", ".join(sorted(survey.output)[:10])
+        held.notes.append(f"Taken for build output, which cleanup deletes and never saves: {names}.")
     return survey.seen
 
 
@@ -120,7 +133,7 @@ def _commits(
     if strays := delivery.undelivered_strays(common, past, known):
         names = ", ".join(tip[:10] for tip in strays[:PATHS_SHOWN])
         held.savable.append(unresolved(f"No branch holds these commits, which were left there: {names}"))
-    if modules := history.submodule_work(git_dir, common):
+    if modules := submodules.work(git_dir, common):
         held.savable.append(
             unresolved("Submodules hold commits or operations found nowhere else", [*modules])
         )
@@ -135,4 +148,6 @@ def _of_branch_alone(workspace: Workspace, known: store.Worktree) -> Delivery:
     refs = history.refs_of(Tree(common, common))
     if head := refs.get(f"refs/heads/{known.branch}"):
         return delivery.judge(common, History(head, known.branch, refs, [], [], []), known, set())
-    return Delivery(state="unmerged", evidence="Nothing remains to show what became of its commits.")
+    return Delivery(
+        state="unmerged", evidence="Nothing remains to show what became of its commits.", checked=False
+    )

@@ -42,14 +42,17 @@ def ordered(blockers: list[Blocker]) -> list[Blocker]:
     return sorted(blockers, key=lambda blocker: ORDER.index(blocker.code) if blocker.code in ORDER else -1)
 
 
-def refusal(blockers: list[Blocker]) -> MoorageError:
+def refusal(blockers: list[Blocker], *, preserving: bool = False) -> MoorageError:
     first, *others = blockers = ordered(blockers)
+    recovery = RECOVERY.get(first.code, "Resolve each blocker, then call workspace.inspectCleanup again.")
+    if preserving and first.code == "UNRESOLVED_CHANGES":
+        recovery = "That cannot be preserved. Mend it or move it elsewhere yourself, then inspect again."
     return MoorageError(
         first.code,
         f"Nothing was removed. {first.detail}"
         + (f" ({', '.join(first.paths[:5])})" if first.paths else "")
         + (f" There are {len(others)} more in details.blockers." if others else ""),
-        RECOVERY.get(first.code, "Resolve each blocker, then call workspace.inspectCleanup again."),
+        recovery,
         details={"blockers": [blocker.to_wire() for blocker in blockers]},
     )
 

@@ -58,6 +58,8 @@ class Blocker(Model):
 class Delivery(Model):
     state: Literal["none", "merged", "squashed", "pushed", "unmerged"]
     evidence: str
+    checked: bool | None = None
+    """False when `unmerged` only stands for not knowing."""
 
 
 class Inspected(Model):

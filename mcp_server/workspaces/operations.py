@@ -145,14 +145,17 @@ def forget(call: Call, args: ForgetArguments) -> Forgotten:
 
 class RescueList(Model):
     rescues: list[Rescue]
+    notes: list[str] | None = None
+    """About those that cannot be read."""
     next_cursor: str | None = None
 
 
 @operation("rescue.list", effect="read", risk="person")
 def list_rescues(call: Call, args: PageArguments) -> RescueList:
     """What `preserve` has saved, in every project, newest first."""
-    found, cursor = page((saved.summary for saved in rescue.every(call.host)[offset(args.cursor) :]), args)
-    return RescueList(rescues=found, next_cursor=cursor)
+    readable, problems = rescue.every(call.host)
+    found, cursor = page((saved.summary for saved in readable[offset(args.cursor) :]), args)
+    return RescueList(rescues=found, notes=problems[:5] or None, next_cursor=cursor)
 
 
 class DeleteRescueArguments(Arguments):
@@ -172,7 +175,9 @@ def delete_rescue(call: Call, args: DeleteRescueArguments) -> RescueDeleted:
             "NOT_FOUND", f"There is no rescue {args.rescue_id[:80]!r}.", "See `moorage rescues`."
         )
     with cleanup.exclusive(call, saved.summary.workspace_id):
-        rescue.delete(call.host, args.rescue_id, saved.common_dir)
+        # Its record knows if the repository has moved since.
+        known = workspaces.find(call.db, saved.summary.workspace_id)
+        rescue.delete(call.host, args.rescue_id, known.common_dir if known else saved.common_dir)
     return RescueDeleted(rescue=saved.summary)
 
 

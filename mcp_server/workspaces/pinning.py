@@ -24,8 +24,12 @@ def namespace(rescue_id: str) -> str:
 
 def pin(common_dir: Path, rescue_id: str, tree: Tree, past: History, state_files: list[Path]) -> None:
     """Pin HEAD, the index, and every commit that the worktree's reflog or an operation in progress names."""
-    named = {oid for move in past.moves for oid in (move.old, move.new)}
-    named.update(target for name, target in past.refs.items() if name.startswith(PRIVATE_REFS))
+    named = {oid for move in past.moves for oid in (move.old, move.new)}.union(past.strays)
+    named.update(
+        target
+        for name, target in past.refs.items()
+        if (name.startswith(PRIVATE_REFS) or "/" not in name) and "/" not in target
+    )
     for path in state_files:
         named.update(
             oid.decode() for oid in re.findall(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b", path.read_bytes())

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from mcp_server.workspaces.tree import Tree
@@ -43,9 +44,15 @@ def made(moves: list[Move]) -> set[str]:
     return {move.new for move in moves[1:] if move.old != move.new and not visit.match(move.message)}
 
 
-def left_behind(moves: list[Move], *, detached: bool) -> set[str]:
+def left_behind(moves: list[Move], *, detached: bool, unborn: bool = False) -> set[str]:
     """The commits that a detached HEAD moved away from, except those that an amend or a rebase replaced."""
-    left: set[str] = set()
+    # Git logs nothing when HEAD leaves for a branch that has no commit yet.
+    left = {
+        move.new
+        for move, after in pairwise(moves)
+        if not after.old.strip("0") or after.message.startswith("commit (initial)")
+    }
+    left.update(move.new for move in moves[-1:] if unborn)
     replaced: set[str] = set()
     rebase_end: re.Match[str] | None = None
     # Backwards, since only leaving a place records whether it was a branch.
@@ -66,7 +73,7 @@ def left_behind(moves: list[Move], *, detached: bool) -> set[str]:
             rebase_end, detached = None, bool(_OBJECT_ID.fullmatch(checkout[1]))
             if detached:
                 left.add(old)
-        elif detached and not rebase_end and not _ADDS.match(message):
+        elif not message or (detached and not rebase_end and not _ADDS.match(message)):
             left.add(old)
     return {commit for commit in left - replaced if commit.strip("0")}
 

@@ -9,6 +9,7 @@ from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
 from mcp_server.host.host import Host
+from mcp_server.host.wire import printable
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import store
 
@@ -44,10 +45,14 @@ def refs(folder: Path, *prefixes: str) -> dict[str, str]:
     return {name: target for name, _, target in (line.partition(" ") for line in lines if line)}
 
 
-def describe(folder: Path, object_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
+def describe(common_dir: Path, object_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
     """The type and size of those objects that are here. A partial clone is not made to fetch the rest."""
-    asked = "\n".join(object_ids).encode()
-    answer = git(folder, "cat-file", "--batch-check", stdin=asked, env={"GIT_NO_LAZY_FETCH": "1"}).text
+    asked = "".join(f"{oid}\n" for oid in object_ids).encode()
+    if asked and any(common_dir.glob("objects/pack/*.promisor")):
+        # Before 2.45, git either fetches a promised object or dies. Only rev-list can pass one over.
+        words = "--objects --no-object-names --no-walk --filter=tree:0 --ignore-missing --missing=allow-any"
+        asked = git(common_dir, "rev-list", *words.split(), "--stdin", stdin=asked).stdout
+    answer = git(common_dir, "cat-file", "--batch-check", stdin=asked).text
     return {oid: (kind, int(size)) for oid, kind, size in re.findall(r"(\w+) (\w+) (\d+)", answer)}
 
 
@@ -55,8 +60,13 @@ def short(ref: str) -> str:
     return ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")
 
 
+def recordable(name: str | None) -> str | None:
+    """A ref's name may be any bytes, and records hold only text. Without its name, a commit is still enough."""
+    return name if name and printable(name) == name else None
+
+
 def fetch(host: Host, workspace: Workspace) -> dict[str, MoorageError]:
-    """Update every remote's tracking refs, and nothing else. Returns the remotes that failed."""
+    """Update every remote's tracking refs, and no local branch. Returns the remotes that failed."""
     common, failed = common_dir(workspace), {}
     with locks.hold(host.lock("fetch", workspace.project_id), seconds=120):
         for remote in git(common, "remote").text.split():

@@ -11,6 +11,8 @@ Each is a folder in the state directory that describes itself, so it outlives th
 import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,7 +42,20 @@ class Saved:
     """By path, each checked-out submodule's git directory, relative to the worktree's."""
 
     def items(self, part: str) -> list[Item]:
-        return [Item(*row) for row in json.loads((self.folder / "items.json").read_bytes())[part]]
+        with _reading(self.folder):
+            return [Item(*row) for row in json.loads((self.folder / "items.json").read_bytes())[part]]
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The records in {folder} are damaged.",
+            f"Copy what you need from its files folder. Its commits are under {pinning.namespace(folder.name)}.",
+        ) from None
 
 
 def save(host: Host, rescue_id: str, workspace: Workspace, held: Holdings) -> None:
@@ -57,12 +72,8 @@ def save(host: Host, rescue_id: str, workspace: Workspace, held: Holdings) -> No
 
 
 def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
-    git_dir, common, past, survey = (
-        workspace.git_dir,
-        repository.common_dir(workspace),
-        held.past,
-        held.survey,
-    )
+    git_dir, common = workspace.git_dir, repository.common_dir(workspace)
+    past, survey = held.past, held.survey
     assert git_dir and past
     folder.mkdir(mode=0o700, parents=True)
     tree = Tree(survey.root if survey else git_dir, git_dir)
@@ -77,9 +88,8 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
         indexed = {
             entry.path: entry.oid for entry in tree.tracked() if entry.stage == "0" and entry.path in before
         }
-        here = repository.describe(
-            common, indexed.values()
-        )  # An index can name an object that was never written.
+        # An index can name an object that was never written.
+        here = repository.describe(common, indexed.values())
         blobs = {path: oid for path, oid in indexed.items() if oid in here}
         parts["files"] = snapshot.save(survey.root, before.items(), folder / "files", blobs)
         if {p: disk.stamp(s) for p, s in survey.contents()} != {p: disk.stamp(s) for p, s in before.items()}:
@@ -92,7 +102,7 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
         id=folder.name,
         workspace_id=workspace.id,
         root=str(workspace.root),
-        branch=past.branch,
+        branch=repository.recordable(past.branch),
         head=past.head,
         ref=f"{pinning.namespace(folder.name)}/{'head' if past.head else 'index'}",
         path=str(folder),
@@ -114,21 +124,27 @@ def find(host: Host, rescue_id: str) -> Saved | None:
     folder = host.home / "rescues" / rescue_id
     if not (re.fullmatch(r"rsc-[0-9a-f]{1,32}", rescue_id) and (folder / "rescue.json").is_file()):
         return None
-    record = json.loads((folder / "rescue.json").read_bytes())
-    if record["format"] > FORMAT:
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{folder} was written by a newer Moorage, and was left untouched.",
-            "Upgrade Moorage.",
-        )
-    summary = Rescue.model_validate({**record, "path": str(folder)})
-    return Saved(summary, folder, Path(record["repository"]), record["submodules"])
+    with _reading(folder):
+        record = json.loads((folder / "rescue.json").read_bytes())
+        if record["format"] > FORMAT:
+            raise MoorageError(
+                "INVALID_STATE",
+                f"{folder} was written by a newer Moorage, and was left untouched.",
+                "Upgrade Moorage.",
+            )
+        summary = Rescue.model_validate({**record, "path": str(folder)})
+        return Saved(summary, folder, Path(record["repository"]), record["submodules"])
 
 
-def every(host: Host) -> list[Saved]:
-    """Newest first."""
-    found = (find(host, folder.name) for folder in host.home.glob("rescues/*"))
-    return sorted(filter(None, found), key=lambda saved: saved.summary.created_at, reverse=True)
+def every(host: Host) -> tuple[list[Saved], list[str]]:
+    """Newest first; and what is wrong with those that cannot be read."""
+    found, problems = [], []
+    for folder in host.home.glob("rescues/*"):
+        try:
+            found.append(find(host, folder.name))
+        except MoorageError as error:
+            problems.append(f"{error.message} {error.recovery}")
+    return sorted(filter(None, found), key=lambda saved: saved.summary.created_at, reverse=True), problems
 
 
 def delete(host: Host, rescue_id: str, common_dir: Path | None) -> None:

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
 from mcp_server.host import availability, checkouts, workspaces
@@ -21,6 +20,7 @@ from mcp_server.workspaces import (
     settings,
     snapshot,
     store,
+    unpacking,
 )
 from mcp_server.workspaces.models import Restored
 from mcp_server.workspaces.rescue import Saved
@@ -28,6 +28,7 @@ from mcp_server.workspaces.tree import Tree
 
 
 def restore(call: Call, workspace: Workspace, path: str | None, rescue_id: str | None) -> Restored:
+    workspace = _follow_repository(call, workspace, rescue_id)
     primary = workspaces.primary(call.db, workspace.project_id)
     availability.require(primary)
     in_force = settings.in_force(call.db, primary)
@@ -43,9 +44,9 @@ def restore(call: Call, workspace: Workspace, path: str | None, rescue_id: str |
             saved = _choose(call, workspace, rescue_id)
             tree, notes = _register(call, primary, workspace, saved, root)
             if saved and saved.items("files"):
-                notes += _unpack(tree, saved)
+                notes += unpacking.unpack(tree, saved)
             else:
-                notes += _check_out(tree, keep_index=saved is not None)
+                notes += unpacking.check_out(tree, keep_index=saved is not None)
                 notes += furnishing.copy_in(
                     call.db, primary, workspace.id, tree, in_force.settings.copy_files
                 )[1]
@@ -62,19 +63,38 @@ def restore(call: Call, workspace: Workspace, path: str | None, rescue_id: str |
     )
 
 
+def _follow_repository(call: Call, workspace: Workspace, rescue_id: str | None) -> Workspace:
+    """A repository that was moved is a new project. A removed workspace joins it if its rescue is pinned there."""
+    if call.opened is None or call.opened.project_id == workspace.project_id or workspace.state != "removed":
+        return workspace
+    old, new = (workspaces.primary(call.db, each.project_id) for each in (workspace, call.opened))
+    saved = _choose(call, workspace, rescue_id)
+    if (
+        saved
+        and new.common_dir
+        and availability.observe(old).availability != "available"
+        and repository.commit_of(new.common_dir, saved.summary.ref)
+    ):
+        root = workspace.root
+        root = new.root / root.relative_to(old.root) if root.is_relative_to(old.root) else root
+        store.move_to_project(call.db, workspace.id, new.project_id, root)
+    return workspaces.get(call.db, workspace.id)
+
+
 def _put_back(call: Call, workspace: Workspace) -> Restored:
     """Undo an interrupted cleanup."""
     notes = ["Its interrupted cleanup was undone."]
     if workspace.state == "removing":
-        known = store.worktree(call.db, workspace.id)
-        if not (known.aside and os.path.isfile(f"{known.aside}/.git") and holdings.own_git_dir(workspace)):
+        known, git_dir = store.worktree(call.db, workspace.id), holdings.own_git_dir(workspace)
+        if not (known.aside and os.path.isdir(known.aside) and git_dir):
             raise MoorageError(
                 "RECONCILE_REQUIRED",
                 f"What remains is no longer a worktree: {', '.join(aside.remains(call, workspace))}.",
-                "Move that folder away, finish with workspace.cleanup, then restore.",
+                "Move that away, finish with workspace.cleanup, then restore.",
             )
-        notes += ["Removal had begun, so some files may be missing: see `git status`."]
-        notes += [f"The rescue {known.rescue_id} has them all."] if known.rescue_id else []
+        notes += unpacking.refill(
+            Tree(Path(known.aside), git_dir), rescue.find(call.host, known.rescue_id or "")
+        )
         notes += aside.move_back(call, workspace)
     return Restored(workspace=discovery.view(call.db, workspaces.get(call.db, workspace.id)), notes=notes)
 
@@ -102,7 +122,7 @@ def _choose(call: Call, workspace: Workspace, rescue_id: str | None) -> Saved | 
             "NOT_FOUND", f"That workspace has no rescue {rescue_id[:80]!r}.", "See `moorage rescues`."
         )
     if saved:
-        _require_sound(saved)
+        unpacking.require_sound(saved)
     return saved
 
 
@@ -124,33 +144,6 @@ def _register(
             snapshot.unpack(saved.items("git"), saved.folder / "git", root, git_dir, overwrite=True)
         _set_head(tree := Tree(root, git_dir), branch, head)
     return tree, notes
-
-
-def _unpack(tree: Tree, saved: Saved) -> list[str]:
-    items = saved.items("files")
-    snapshot.unpack(items, saved.folder / "files", tree.root, tree.root)
-    wrong = snapshot.damaged(items, tree.root)
-    _relink_submodules(tree, saved)
-    return [f"These were changed during the restore, and left so: {', '.join(wrong[:10])}."] if wrong else []
-
-
-def _check_out(tree: Tree, *, keep_index: bool) -> list[str]:
-    if not keep_index:
-        tree.git("read-tree", "--reset", "HEAD")
-    # It skips, with a silent failure, the files that an interrupted restore has written.
-    words = tree.git("checkout-index", "-aqu", timeout=repository.SLOW_SECONDS, check=False).stderr.strip()
-    return [f"Git could not write every file: {words[:500]}"] if words else []
-
-
-def _require_sound(saved: Saved) -> None:
-    for part in ("git", "files"):
-        copied = [item for item in saved.items(part) if item.kind == "file"]
-        if wrong := snapshot.damaged(copied, saved.folder / part):
-            raise MoorageError(
-                "INVALID_STATE",
-                f"The rescue's copy of {wrong[0]} is missing or has been changed. Nothing was restored.",
-                f"Its other files can be copied from {saved.folder}, and its commits are at {saved.summary.ref}.",
-            )
 
 
 def _starting_point(
@@ -184,20 +177,3 @@ def _set_head(tree: Tree, branch: str | None, head: str | None) -> None:
     if head and not repository.commit_of(tree.root, f"refs/heads/{branch}"):
         tree.git("update-ref", "-m", "checkout: restored", f"refs/heads/{branch}", head, "")
     tree.git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
-
-
-def _relink_submodules(tree: Tree, saved: Saved) -> None:
-    """A submodule and its git directory name each other by relative paths."""
-    for path, inner in saved.submodules.items():
-        folder, git_dir = tree.root / path, tree.git_dir / inner
-        if checkouts.git_dir_of(folder) == git_dir and tree.root == Path(saved.summary.root):
-            continue
-        write_atomic(folder / ".git", os.fsencode(f"gitdir: {os.path.relpath(git_dir, folder)}\n"))
-        git(
-            "/",
-            "config",
-            "--file",
-            str(git_dir / "config"),
-            "core.worktree",
-            os.path.relpath(folder, git_dir),
-        )

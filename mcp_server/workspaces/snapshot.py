@@ -95,9 +95,10 @@ def unpack(
             os.mkfifo(draft)
         else:
             draft.touch(0o600)
-            draft.write_bytes(next(blobs)) if item.kind == "blob" else shutil.copyfile(
-                copies / item.path, draft
-            )
+            if item.kind == "blob":
+                draft.write_bytes(next(blobs))
+            else:
+                shutil.copyfile(copies / item.path, draft)
         _dress(draft, item)
         os.replace(draft, target / item.path)
     for item in reversed(folders):

@@ -43,6 +43,10 @@ def workspaces_under(db: Database, folder: Path) -> list[str]:
     return [row["id"] for row in db.all(sql, (f"{folder}/", f"{folder}0"))]
 
 
+def move_to_project(db: Database, workspace_id: str, project_id: str, root: Path) -> None:
+    db.update("workspaces", workspace_id, project_id=project_id, root=str(root))
+
+
 def roots_being_removed(db: Database) -> set[Path]:
     return {Path(row["root"]) for row in db.all("SELECT root FROM workspaces WHERE state = 'removing'")}
 

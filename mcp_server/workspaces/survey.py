@@ -13,7 +13,7 @@ from typing import Literal
 
 from mcp_server.host import checkouts
 from mcp_server.workspaces import disk, hidden_edits
-from mcp_server.workspaces.caches import Caches
+from mcp_server.workspaces.caches import OUTPUT, Caches
 from mcp_server.workspaces.tree import Tree
 
 Kind = Literal["changed", "untracked", "hidden", "ignored", "repository", "foreign"]
@@ -34,6 +34,8 @@ class Survey:
     extra_caches: list[str]
     found: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
     caches: set[str] = field(default_factory=set)
+    output: set[str] = field(default_factory=set)
+    """The caches whose names people use too, so that they should hear of them."""
     submodules: dict[str, Path] = field(default_factory=dict)
     """The checked-out ones, with their git directories."""
     seen: dict[str, object] = field(default_factory=dict)
@@ -104,11 +106,11 @@ class Survey:
     def _ignored(self, tree: Tree, prefix: str, paths: list[str]) -> None:
         rules = Caches(tree.root, self.extra_caches)
         wholly = rules.ignored_from_within(tree, paths)
+        self.output.update(prefix + path for path in wholly if os.path.basename(path) in OUTPUT)
 
         def is_cache(path: str, named_by_a_rule: bool = False) -> bool:
-            if os.path.islink(
-                f"{tree.root}/{path}"
-            ):  # No tool would make it again, and it costs nothing to save.
+            # No tool would make a link again, and it costs nothing to save.
+            if os.path.islink(f"{tree.root}/{path}"):
                 return False
             if os.path.isdir(f"{tree.root}/{path}"):
                 cache = rules.is_folder(path, named_by_a_rule=named_by_a_rule)
@@ -116,6 +118,8 @@ class Survey:
                 cache = rules.is_file(path)
             if cache:
                 self.caches.add(prefix + path)
+                if os.path.basename(path) in OUTPUT:
+                    self.output.add(prefix + path)
             return cache
 
         for start in paths:
@@ -130,12 +134,12 @@ class Survey:
                             self.found["ignored"].add(prefix + path)
 
     def _is_copy(self, path: str) -> bool:
-        """Whether it is as the worktree was given it, or as the primary checkout has it now."""
-        if path in self.copied and disk.blob_id(self.root / path) == self.copied[path]:
-            return True
+        """Whether the primary has such a file too, and this one equals it or is as it was copied from there."""
         twin = self.primary_root / path
         if not os.path.isfile(twin) or twin.resolve().is_relative_to(self.root):
             return False
+        if path in self.copied and disk.blob_id(self.root / path) == self.copied[path]:
+            return True
         filecmp.clear_cache()
         return filecmp.cmp(twin, self.root / path, shallow=False)
 

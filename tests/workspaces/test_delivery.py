@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.clients import Direct
 from tests.support.repos import git
 from tests.workspaces.worktrees import Worktree, sh
 
@@ -123,3 +124,16 @@ def test_a_branch_that_existed_brings_its_unmerged_commits(agent, repo, tmp_path
     assert Worktree.create(agent, "old").inspect()["delivery"]["state"] == "unmerged"
     git(repo, "worktree", "add", "-b", "new", tmp_path / "plain", "old")
     assert Worktree.at(agent, tmp_path / "plain").inspect()["delivery"]["state"] == "none"
+
+
+def test_a_partial_clone_finds_a_squash_and_can_preserve_while_offline(host, repo, tmp_path):
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "-q", "--filter=blob:none", repo.as_uri(), "partial")
+    tree = Worktree.create(Direct(host, host.client(tmp_path / "partial", key="agent")), "work")
+    tree.sh(f"MAIN='{repo}'\n{PRELUDE}\nedit 3 x; main edit 20 y; main edit 3 x; git fetch -q")
+    repo.rename(tmp_path / "offline")
+    assert tree.inspect()["delivery"]["state"] == "unmerged"
+    tree.clean(preserve=True)
+    tree.restore()
+    (tmp_path / "offline").rename(repo)
+    assert tree.inspect()["delivery"]["state"] == "squashed"

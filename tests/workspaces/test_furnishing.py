@@ -79,3 +79,17 @@ def test_init_drafts_once(person, repo):
     (repo / ".moorage.toml").write_text('setup = "make"\n')
     again = person.call("workspace.init")
     assert (again["text"], again["drafted"], again["trusted"]) == ('setup = "make"\n', False, False)
+
+
+def test_a_copy_blocks_once_the_primary_has_lost_its_own(agent, repo):
+    sh(repo, "echo KEY=1 > .env; echo .env > .worktreeinclude")
+    tree = Worktree.create(agent, "work")
+    sh(repo, "echo KEY=2 > .env")
+    assert tree.inspect()["canCleanup"]
+    sh(repo, "rm .env")
+    assert tree.inspect()["blockers"][0]["paths"] == [".env"]
+
+
+def test_a_virtual_environment_called_dot_env_is_not_drafted_as_a_secret(person, repo):
+    sh(repo, "mkdir -p .env/bin; touch .env/pyvenv.cfg .env/bin/python")
+    assert tomllib.loads(person.call("workspace.init")["text"])["copy"] == []

@@ -1,5 +1,6 @@
 """Whatever exists only in a worktree blocks its cleanup, and comes back from a rescue. Nothing else blocks."""
 
+import json
 import os
 import socket
 
@@ -48,6 +49,15 @@ UNIQUE = {
         "src/build/new.py",
     ),
     "a secret in a folder named like a cache": ("mkdir dist; echo KEY=1 > dist/.env", "dist/.env"),
+    "hand-written, where no tool of the project writes": (
+        "mkdir target; echo target > $(git rev-parse --git-common-dir)/x; git config core.excludesFile"
+        " $(git rev-parse --path-format=absolute --git-common-dir)/x; echo plan > target/notes.md",
+        "target/notes.md",
+    ),
+    "hand-written, in a project that builds nothing": (
+        "git rm -q package.json; mkdir build; echo 1 > build/release.sh",
+        "build/release.sh",
+    ),
     "unpushed commit": (COMMIT, "is not in main"),
     "detached commit": (f"git checkout -q --detach; {COMMIT}", "is not in main"),
     "detached commit, left": (f"git checkout -q --detach; {COMMIT}; git checkout -q work", "No branch holds"),
@@ -57,6 +67,14 @@ UNIQUE = {
     ),
     "detached commit, left by a rebase": (
         f"{COMMIT}; git checkout -q --detach main; {COMMIT}; git rebase -qf main work",
+        "No branch holds",
+    ),
+    "detached commit, left by symbolic-ref": (
+        f"git checkout -q --detach; {COMMIT}; git symbolic-ref HEAD refs/heads/work; git reset -q --hard",
+        "No branch holds",
+    ),
+    "detached commit, left for a new root": (
+        f"git checkout -q --detach; {COMMIT}; git switch -q --orphan new; git commit -q --allow-empty -m new",
         "No branch holds",
     ),
     "private ref": (
@@ -70,6 +88,7 @@ UNIQUE = {
         "a rebase",
     ),
     "conflict": (f"{CONFLICT}; git merge other || git branch -D other", "a merge"),
+    "cherry-pick that came out empty": (f"{COMMIT}; git cherry-pick HEAD || true", "a cherry-pick"),
     "bisect": ("git bisect start; git bisect bad", "a bisect"),
     "repository in an ignored folder": (NESTED.format("scratch/lib"), "scratch/lib"),
     "repository in a cache": (NESTED.format("build/deep/lib"), "build/deep/lib"),
@@ -102,6 +121,7 @@ HARMLESS = {
     "nothing": "true",
     "caches": f"""
         for name in {CACHES}; do mkdir -p $name/x; echo 1 > $name/x/f; echo $name >> $EXCLUDE; done
+        mkdir target/debug
         for name in a.tsbuildinfo next-env.d.ts .coverage; do echo 1 > $name; echo $name >> $EXCLUDE; done""",
     "caches that ignore themselves": """
         for name in .husky/_ .venv .pytest_cache dist; do
@@ -110,7 +130,7 @@ HARMLESS = {
     "output beside its build file": """
         mkdir -p app/build; echo 1 > app/build/f; touch app/build.gradle.kts; git add -A; git commit -qm app
         git -C $MAIN merge -q work""",
-    "a virtual environment by any name": "mkdir scratch; touch scratch/pyvenv.cfg; echo 1 > scratch/f",
+    "a virtual environment by any name": "mkdir -p scratch/lib; touch scratch/pyvenv.cfg scratch/lib/f",
     "caches in an ignored folder": "mkdir -p scratch/__pycache__; echo 1 > scratch/__pycache__/f; echo 1 > a.pyc",
     "pipes and empty folders": "mkfifo pipe; mkdir -p empty scratch/empty",
     "a touched file": "touch README.md",
@@ -140,6 +160,34 @@ def test_it_does_not_cry_wolf(case, tree, repo):
     assert (
         git(repo, "branch", "--list", "work") and "work" not in git(repo, "worktree", "list").split("/")[-1]
     )
+
+
+@pytest.mark.parametrize("venv", ["scratch", "ignores-itself"])
+def test_work_inside_a_virtual_environments_folder_blocks_and_is_rescued(tree, venv):
+    tree.sh(
+        f"mkdir -p {venv}/lib; cd {venv}; echo '*' > .gitignore; touch pyvenv.cfg CACHEDIR.TAG lib/x train.py"
+    )
+    assert [blocker["paths"] for blocker in tree.inspect()["blockers"]] == [[f"{venv}/train.py"]]
+    assert tree.clean(preserve=True)["rescue"]["files"] == 1
+
+
+def test_what_is_taken_for_build_output_is_named(tree):
+    tree.sh("mkdir build node_modules; touch build/x node_modules/x")
+    assert tree.inspect()["notes"] == [
+        "Taken for build output, which cleanup deletes and never saves: build."
+    ]
+
+
+def test_a_detached_commit_left_for_an_unborn_branch_blocks(tree):
+    tree.sh(f"git checkout -q --detach; {COMMIT}; git switch -q --orphan new")
+    assert "No branch holds" in tree.refused().message
+
+
+def test_long_paths_still_fit_in_a_result(tree):
+    deep = "/".join(["d" * 200] * 4)
+    tree.sh(f"for top in . scratch; do mkdir -p $top/{deep}; (cd $top/{deep}; touch $(seq 40)); done")
+    found = tree.inspect()
+    assert len(json.dumps(found)) < 10_000 and "40 in all" in found["blockers"][0]["detail"]
 
 
 def test_an_ignored_link_goes_and_its_target_stays(tree, tmp_path):
@@ -192,7 +240,7 @@ def test_the_last_check_reads_what_git_cannot_see(case, tree, repo):
 def test_a_check_that_fails_blocks_and_cannot_be_preserved(tree, person):
     tree.sh("echo nonsense > $(git rev-parse --git-dir)/index")
     assert "check itself failed" in tree.refused().message
-    assert tree.refused(preserve=True).code == "UNRESOLVED_CHANGES"
+    assert "cannot be preserved" in tree.refused(preserve=True).recovery
     Worktree(person, tree.id, tree.root).clean(discard=True)
 
 
@@ -242,11 +290,18 @@ def test_a_clean_submodule_does_not_block(with_submodule):
     with_submodule.clean()
 
 
+def test_commits_that_a_submodule_only_fetched_do_not_block(with_submodule, tmp_path):
+    sh(tmp_path / "lib", f"git checkout -q --detach; {COMMIT}; git tag release; git checkout -q main")
+    with_submodule.sh("git -C lib fetch -q --tags")
+    with_submodule.clean()
+
+
 @pytest.mark.parametrize(
     "script",
     [
         f"cd lib; {COMMIT}; cd ..; git submodule -q update",
         f"cd lib; git checkout -qb mine; {COMMIT}; cd ..; git submodule -q deinit -f lib",
+        f"cd lib; {COMMIT}; git tag mine; cd ..; git submodule -q update",
         "cd lib; echo 1 >> README.md; git stash -q",
         "git config submodule.lib.ignore all; echo 1 > lib/new",
         "git submodule -q deinit lib; echo 1 > lib/new",

@@ -27,7 +27,7 @@ def test_the_session_falls_back_and_the_command_is_refused(tree, agent, person, 
     agent.call("session.status")
     assert agent.call("activity.start", command="pwd", waitSeconds=30)["tail"].strip() == str(repo)
 
-    assert "deleted outside" in tree.clean()["notes"][0]
+    assert "folder is gone" in tree.clean()["notes"][0]
     assert tree.listed()["availability"] == "removed" and str(tree.root) not in git(repo, "worktree", "list")
 
 

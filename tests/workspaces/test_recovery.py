@@ -1,6 +1,7 @@
 """The real server is killed at each stage of the journal, and another one carries on."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from mcp import MCPError
 from mcp_server.host import runs
 from tests.support.dying import dying
 from tests.support.repos import git
-from tests.workspaces.worktrees import Worktree, picture
+from tests.workspaces.worktrees import Worktree, gits_view, picture, sh
 
 
 @pytest.fixture
@@ -43,9 +44,8 @@ def test_create(stage, kill, agent, person, host, repo):
     request = {"branch": "work", "continueHere": True, "operationId": "once"}
     kill(stage, "workspace.createWorktree", **request)
     status = agent.call("session.status")
-    assert (
-        status["binding"]["revision"] == (2 if stage == "switched+" else 1) and len(unfinished(person)) == 1
-    )
+    assert status["binding"]["revision"] == (2 if stage == "switched+" else 1)
+    assert len(unfinished(person)) == (stage != "creating")  # Before its first stage it has changed nothing.
 
     made = agent.call("workspace.createWorktree", **request)
     assert made["binding"] == {
@@ -108,7 +108,7 @@ def test_a_worktree_left_aside_is_put_back_by_the_next_look(kill, dirty, agent, 
 
 
 def test_an_interrupted_removal_does_not_destroy_what_was_written_since(kill, tree, monkeypatch):
-    monkeypatch.setattr("mcp_server.workspaces.cleanup.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("mcp_server.workspaces.removal.PATIENCE_SECONDS", 0)
     kill("removing+", "workspace.cleanup", **tree.request())
     (blocker,) = tree.inspect()["blockers"]
     Path(blocker["paths"][0], "found-it").touch()
@@ -126,3 +126,38 @@ def test_restore(stage, kill, dirty, agent):
     dirty.restore()
     assert picture(dirty.root) == before
     Worktree.at(agent, dirty.root).clean(preserve=True)
+
+
+@pytest.mark.parametrize("preserve", [True, False])
+def test_a_removal_that_stopped_half_way_is_undone_in_full(tree, at_stage, preserve):
+    def delete_some():
+        sh(next(tree.root.parent.glob(".removing-*")), "rm -rf .git src .env")
+
+    tree.sh("echo KEY=1 > .env; echo more >> src/app.py" if preserve else "true")
+    before = picture(tree.root), gits_view(tree.root)
+    at_stage("removing", delete_some)
+    assert tree.refused(preserve=preserve).code == "RECONCILE_REQUIRED"
+    assert tree.inspect()["delivery"]["checked"] is False
+    tree.restore()
+    assert (picture(tree.root), gits_view(tree.root)) == before
+
+
+def test_ctrl_c_puts_the_worktree_back(dirty, at_stage):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    before = picture(dirty.root)
+    at_stage("saved", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        dirty.clean(preserve=True)
+    assert picture(dirty.root) == before and dirty.listed()["availability"] == "available"
+
+
+def test_a_branch_held_by_a_half_made_or_deleted_worktree_has_a_way_out(agent, repo, tmp_path):
+    git(repo, "worktree", "add", "--no-checkout", "--lock", tmp_path / "half")
+    sh(repo, agent.refused("workspace.createWorktree", branch="half").recovery.split("`")[1])
+    tree = Worktree.create(agent, "half")
+    shutil.rmtree(tree.root)
+    assert "clean up" in agent.refused("workspace.createWorktree", branch="half").recovery
+    tree.clean()
+    Worktree.create(agent, "half")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.repos import commit, git
+from tests.support.clients import Direct
+from tests.support.repos import commit, git, make_repo
 from tests.workspaces.worktrees import Worktree, collect_garbage, picture
 
 
@@ -107,3 +108,46 @@ def test_only_people_list_and_delete_rescues(tree, agent, person, repo, home):
     assert person.refused("rescue.delete", rescueId=f"../rescues/{rescue['id']}").code == "NOT_FOUND"
     person.call("rescue.delete", rescueId=rescue["id"])
     assert not list(home.glob("rescues/*")) and not git(repo, "for-each-ref", "refs/moorage")
+
+
+def test_a_rescued_merge_keeps_its_autostash(tree, repo):
+    commit(repo, {"a": "1"})
+    commit(tree.root, {"a": "2"})
+    tree.sh("echo kept >> README.md; git merge -q --autostash main || true")
+    tree.clean(preserve=True)
+    collect_garbage(repo)
+    tree.restore()
+    assert tree.sh("git merge --abort >&2; tail -1 README.md") == "kept"
+
+
+def test_a_rescue_follows_its_repository_and_no_other(agent, host, repo, tmp_path):
+    tree = Worktree.create(agent, "work", path="trees/work")
+    tree.sh("echo 1 > new")
+    rescue = tree.clean(preserve=True)["rescue"]
+    moved = repo.rename(tmp_path / "moved")
+    stranger, owner = (Direct(host, host.person(at)) for at in (make_repo(tmp_path / "other"), moved))
+    assert stranger.refused("workspace.restore", workspaceId=tree.id).code == "TARGET_UNAVAILABLE"
+    assert owner.call("workspace.restore", workspaceId=tree.id)["workspace"]["branch"] == "work"
+    assert git(moved / "trees/work", "status", "-s") == "?? new" and not repo.exists()
+    owner.call("rescue.delete", rescueId=rescue["id"])
+    assert not git(moved, "for-each-ref", "refs/moorage")
+
+
+def test_a_branch_whose_name_is_not_text(tree, agent):
+    tree.sh(r"git checkout -qb $'caf\xe9'; echo 1 > new")
+    assert tree.listed()["branch"].startswith("caf")
+    agent.call("workspace.switch", targetWorkspaceId=tree.id)
+    Worktree.create(agent, "next")
+    tree.clean(preserve=True)
+    tree.restore()
+    assert (tree.root / "new").exists()
+
+
+def test_a_damaged_record_is_named_and_hides_no_other_rescue(agent, person):
+    trees = [Worktree.create(agent, name) for name in ("damaged", "sound")]
+    damaged, sound = (tree.clean(preserve=True)["rescue"] for tree in trees)
+    for name in ("items.json", "rescue.json"):
+        Path(damaged["path"], name).write_text("{")
+        assert "are damaged" in agent.refused("workspace.restore", workspaceId=trees[0].id).message
+    listed = person.call("rescue.list")
+    assert listed["rescues"] == [sound] and damaged["path"] in listed["notes"][0]

@@ -12,6 +12,7 @@ LINES = "".join(f"line {number}\n" for number in range(1, 31))
 FILES = {
     "README.md": "# Sample\n",
     "src/app.py": LINES,
+    "package.json": "{}\n",
     ".gitignore": ".env\nnode_modules/\nscratch/\nbuild/\n*.pyc\n",
 }
 
