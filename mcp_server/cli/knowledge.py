@@ -1,20 +1,16 @@
 """`moorage knowledge`: reviewing, searching and moving the shared memory."""
 
-import os
-import shlex
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcp_server.base.errors import MoorageError
+from mcp_server.cli.knowledge_review import describe, edit, remark, report, settle
 from mcp_server.cli.output import Json, print_json, print_table, say
-from mcp_server.cli.person import HERE, Person, Root, person
+from mcp_server.cli.person import HERE, Root, person
 
 if TYPE_CHECKING:
     from mcp_server.host.callers import Line
@@ -23,14 +19,11 @@ app = typer.Typer()
 knowledge = typer.Typer(help="Review, search, import and export the shared memory.", no_args_is_help=True)
 app.add_typer(knowledge, name="knowledge")
 
-Data = dict[str, Any]
 Id = Annotated[str, typer.Argument(metavar="ID")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]
 Kind = Annotated[str | None, typer.Option(help="Such as pitfall, convention or diagnosis.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="May be repeated.")]
 Publish = Annotated[bool, typer.Option("--publish", help="Publish at once, without review.")]
-
-DECISIONS = {"p": "published", "r": "archived"}
 
 
 @knowledge.command()
@@ -40,103 +33,12 @@ def review() -> None:
         inbox = me.every("knowledge.inbox", "entries")
         for position, listed in enumerate(inbox, 1):
             say(f"\n[{position} of {len(inbox)}]")
-            if not _review(me, listed["id"]):
+            if not settle(me, listed["id"]):
                 break
         waiting = len(me.every("knowledge.inbox", "entries"))
         say(f"\n{waiting} still to review." if waiting else "The inbox is empty.")
         if me.call("knowledge.stale", limit=1)["entries"]:
             say("Some entries have long gone unused: see `moorage knowledge list --stale`.")
-
-
-def _review(me: Person, entry_id: str) -> bool:
-    """Ask about one entry until it is settled or skipped. False to stop reviewing."""
-    while True:
-        try:
-            entry = me.call("knowledge.detail", id=entry_id)["entry"]
-        except MoorageError as error:  # It was erased meanwhile.
-            say(error.message)
-            return True
-        _describe(me, entry)
-        choice = _choose()
-        if choice in "sq":
-            return choice == "s"
-        if choice == "e":
-            _edit(me, entry)
-            continue
-        try:
-            _report(me.call("knowledge.updateStatus", id=entry_id, status=DECISIONS[choice]))
-        except MoorageError as error:
-            if error.code not in ("INVALID_STATE", "NOT_FOUND"):
-                raise
-            say(error.message)
-        return True
-
-
-def _choose() -> str:
-    while True:
-        try:
-            answer = input("\n[p]ublish, [e]dit, [r]eject, [s]kip or [q]uit? ").strip().lower()
-        except EOFError:
-            return "q"
-        if answer and any(word.startswith(answer) for word in ("publish", "edit", "reject", "skip", "quit")):
-            return answer[0]
-
-
-def _edit(me: Person, entry: Data) -> None:
-    """Open the entry in the person's editor. After a mistake it opens again, with what they typed."""
-    from mcp_server.knowledge import formats
-    from mcp_server.knowledge.models import Entry
-
-    editor = shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi")
-    with tempfile.TemporaryDirectory(prefix="moorage-") as folder:
-        file = Path(folder, f"{entry['id']}.md")
-        file.write_text(formats.as_markdown(Entry.model_validate(entry), entry["id"]), "utf-8")
-        while subprocess.run([*editor, file]).returncode == 0:
-            found = list(formats.read(file))
-            if len(found) == 1 and isinstance(found[0], formats.Item) and found[0].origin == entry["id"]:
-                fields = {"sourceRef": "", "reasoning": "", **found[0].draft.to_wire()}
-                return _remark(me.call("knowledge.update", id=entry["id"], **fields))
-            problems = [each.message for each in found if isinstance(each, formats.Problem)]
-            say(f"Not saved: {problems[0] if problems else 'keep the front matter and its id'}.")
-            if not typer.confirm("Open it again?", default=True):
-                break
-    return say("The entry is unchanged.")
-
-
-def _describe(me: Person, entry: Data) -> None:
-    say(
-        f"{entry['title']}\n{entry['id']}, {entry['kind']}, {entry['status']}, {entry['confidence']} confidence"
-    )
-    say(f"\n{entry['content']}\n")
-    facts = {
-        "Tags": ", ".join(entry["tags"]),
-        "Project": entry.get("sourceProjectName"),
-        "Session": entry.get("sourceSessionId"),
-        "Source": entry.get("sourceRef"),
-        "Reasoning": entry.get("reasoning"),
-    }
-    for label, link in (("Resembles", "duplicateOf"), ("Replaces", "replaces")):
-        if link in entry:
-            other = me.call("knowledge.get", id=entry[link])["entry"]
-            facts[label] = f"{other['id']} ({other['status']}) {other['title']}: {other['content'][:300]}"
-    for label, fact in facts.items():
-        if fact:
-            say(f"{label}: {fact}")
-
-
-def _remark(result: Data) -> None:
-    if isinstance(masked := result.get("masked"), list):
-        say(f"A secret was masked in: {', '.join(masked)}.")
-    if "note" in result:
-        say(result["note"])
-
-
-def _report(result: Data, as_json: bool = False) -> None:
-    if as_json:
-        return print_json(result)
-    entry = result["entry"]
-    say(f"{entry['id']} is {'a ' * (entry['status'] == 'candidate')}{entry['status']}: {entry['title']}")
-    return _remark(result)
 
 
 @contextmanager
@@ -165,7 +67,7 @@ def search(query: list[str], kind: Kind = None, tag: Tags = None, as_json: Json 
         say(f"{entry['title']}\n{entry['id']}, {entry['kind']}: {entry['why']}\n\n{entry['content']}{more}\n")
     if not result["entries"]:
         say("Nothing published matches.")
-    return _remark(result)
+    return remark(result)
 
 
 @knowledge.command("list")
@@ -197,7 +99,7 @@ def show(entry_id: Id, as_json: Json = False) -> None:
         result = me.call("knowledge.detail", id=entry_id)
         if as_json:
             return print_json(result)
-        _describe(me, result["entry"])
+        describe(me, result["entry"])
     rows = ([event.get(name) for name in ("at", "type", "actor", "detail")] for event in result["events"])
     return print_table(["WHEN", "EVENT", "BY", "DETAIL"], rows, "")
 
@@ -223,18 +125,17 @@ def add(
             result |= me.call("knowledge.updateStatus", id=result["entry"]["id"], status="published")
     if "duplicateOf" in result and not as_json:
         say(f"It resembles {result['duplicateOf']}." if result["created"] else "That was there already.")
-    _report(result, as_json)
+    report(result, as_json)
 
 
 def _move(entry_ids: list[str], status: str, as_json: bool) -> None:
     with person() as me:
-        results = [
-            me.call("knowledge.detail", id=entry_id) for entry_id in entry_ids
-        ]  # A typo changes nothing.
+        # All are looked up first, so that a typo changes nothing.
+        results = [me.call("knowledge.detail", id=entry_id) for entry_id in entry_ids]
         for position, entry_id in enumerate(entry_ids):
             results[position] = me.call("knowledge.updateStatus", id=entry_id, status=status)
             if not as_json:
-                _report(results[position])
+                report(results[position])
     if as_json:
         print_json({"entries": [result["entry"] for result in results]})
 
@@ -256,8 +157,8 @@ def revise(entry_id: Id) -> None:
     """Edit an entry. A published or archived one is copied, and publishing the copy replaces it."""
     with person() as me:
         copy = me.call("knowledge.revise", id=entry_id)["entry"]["id"]
-        _edit(me, me.call("knowledge.detail", id=copy)["entry"])
-        _review(me, copy)
+        edit(me, me.call("knowledge.detail", id=copy)["entry"])
+        settle(me, copy)
 
 
 @knowledge.command()
@@ -266,7 +167,7 @@ def delete(entry_id: Id, yes: Annotated[bool, typer.Option("--yes", help="Don't 
     with person() as me:
         say(me.call("knowledge.get", id=entry_id)["entry"]["title"])
         if yes or typer.confirm("Erase it for good?", abort=True):
-            _remark(me.call("knowledge.delete", id=entry_id))
+            remark(me.call("knowledge.delete", id=entry_id))
             say(f"Erased {entry_id}.")
 
 
@@ -293,7 +194,7 @@ def import_entries(path: Path, publish: Publish = False, root: Root = HERE, as_j
             say(f"Entries have no such fields, so these were ignored: {', '.join(result['ignoredFields'])}.")
         if result["imported"] and not publish:
             say("They wait in `moorage knowledge review`. To publish them all, import again with --publish.")
-        _remark(result)
+        remark(result)
     raise typer.Exit(1 if result["failed"] else 0)
 
 

@@ -5,8 +5,9 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ ENTRY_ID = re.compile(r"kn-[0-9a-f]{12}")
 
 _FIELDS = {name.replace("_", ""): name for name in (*Draft.model_fields, "id", "project")}
 _FRONT_MATTER = re.compile(r"---[ \t]*+\n(.*?)^---[ \t]*+$\n?", re.DOTALL | re.MULTILINE)
+
+Mask = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,18 @@ def files_under(path: Path) -> Iterator[Path]:
         )
 
 
-def read(file: Path) -> Iterator[Item | Problem]:
+def read(file: Path, secrets: list[str] | None = None) -> Iterator[Item | Problem]:
+    """What is derived from an entry's text (a title, a tag, an origin) is masked before it is cut."""
+    mask = partial(mask_text, secrets=secrets)
     try:
         if not file.is_file() or file.suffix.lower() not in MARKDOWN + JSON_LINES:
             yield _problem(file, None, f"is not a file whose name ends in {', '.join(MARKDOWN + JSON_LINES)}")
         elif file.stat().st_size > MAX_FILE_BYTES:
             yield _problem(file, None, "is over the limit of 64 MiB; split it")
         elif file.suffix.lower() in JSON_LINES:
-            yield from _json_lines(file)
+            yield from _json_lines(file, mask)
         else:
-            yield from _markdown(file, file.read_text("utf-8-sig"))
+            yield from _markdown(file, mask, file.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         yield _problem(file, None, "is not UTF-8; save it as UTF-8")
     except OSError as failure:
@@ -75,7 +80,7 @@ def _problem(file: Path, line: int | None, message: str) -> Problem:
     return Problem(path=str(file), line=line, message=mask_text(message))
 
 
-def _json_lines(file: Path) -> Iterator[Item | Problem]:
+def _json_lines(file: Path, mask: Mask) -> Iterator[Item | Problem]:
     data = file.read_bytes().removeprefix(codecs.BOM_UTF8)
     if data.lstrip().startswith(b"[") and data.rstrip().endswith(b"]"):
         yield _problem(file, None, "is a JSON array; give one object on each line, as `jq -c '.[]'` does")
@@ -84,7 +89,7 @@ def _json_lines(file: Path) -> Iterator[Item | Problem]:
     for number, line in enumerate(data.splitlines(), 1):
         try:
             if text := line.decode().strip():
-                yield _item(file, number, json.loads(text))
+                yield _item(file, mask, number, json.loads(text))
         except UnicodeDecodeError:
             yield _problem(file, number, "is not UTF-8; save the file as UTF-8")
         except (ValueError, RecursionError) as failure:
@@ -93,12 +98,12 @@ def _json_lines(file: Path) -> Iterator[Item | Problem]:
             )
 
 
-def _markdown(file: Path, text: str) -> Iterator[Item | Problem]:
+def _markdown(file: Path, mask: Mask, text: str) -> Iterator[Item | Problem]:
     import yaml
 
     start = len(text) - len(text.lstrip())
     if text[start:].partition("\n")[0].rstrip() != "---":
-        yield from _sections(file, text)
+        yield from _sections(file, mask, text)
         return
     if not (found := _FRONT_MATTER.match(text, start)):
         yield _problem(file, 1, "its front matter is never closed by a line of ---")
@@ -119,13 +124,13 @@ def _markdown(file: Path, text: str) -> Iterator[Item | Problem]:
         yield _problem(file, 2, "its front matter is not a list of `name: value` lines")
     elif any(_field(name) in ("id", "title", "kind") for name in fields):
         title = next((value for name, value in fields.items() if _field(name) == "title"), None)
-        origin = mask_text(f"{file} > {title}") if isinstance(title, str) else None
-        yield _item(file, None, {**fields, "content": text[found.end() :]}, origin)
+        origin = mask(f"{file} > {title}") if isinstance(title, str) else None
+        yield _item(file, mask, None, {**fields, "content": text[found.end() :]}, origin)
     else:  # It is some other tool's front matter.
-        yield from _sections(file, "\n" * text.count("\n", 0, found.end()) + text[found.end() :])
+        yield from _sections(file, mask, "\n" * text.count("\n", 0, found.end()) + text[found.end() :])
 
 
-def _sections(file: Path, text: str) -> Iterator[Item | Problem]:
+def _sections(file: Path, mask: Mask, text: str) -> Iterator[Item | Problem]:
     """One entry for each heading that has text of its own. The headings between it and the top are its tags."""
     from markdown_it import MarkdownIt
 
@@ -145,16 +150,16 @@ def _sections(file: Path, text: str) -> Iterator[Item | Problem]:
         seen[place] += 1
         content = "\n".join(lines[body:end])
         if any(character.isalnum() for character in content):
-            tags = [excerpt(mask_text(name), 25) for depth, name in trail.items() if 1 < depth < level]
+            tags = [excerpt(mask(name), 25) for depth, name in trail.items() if 1 < depth < level]
             fields = {"title": title, "content": content, "tags": tags, "sourceRef": place}
-            yield _item(file, first + 1, fields, mask_text(f"{file.parent}/{place} #{seen[place]}"))
+            yield _item(file, mask, first + 1, fields, mask(f"{file.parent}/{place} #{seen[place]}"))
 
 
 def _field(name: str) -> str | None:
     return _FIELDS.get(re.sub(r"[\s_-]", "", name).lower())
 
 
-def _item(file: Path, line: int | None, given: Any, origin: str | None = None) -> Item | Problem:
+def _item(file: Path, mask: Mask, line: int | None, given: Any, origin: str | None = None) -> Item | Problem:
     if not isinstance(given, dict):
         return _problem(file, line, "is not a JSON object")
     fields = {
@@ -170,7 +175,7 @@ def _item(file: Path, line: int | None, given: Any, origin: str | None = None) -
         fields["tags"] = fields["tags"].split(",")
     if isinstance(fields.get("content"), str) and not str(fields.get("title", "")).strip():
         # Masked before it is cut, since half a secret would no longer be recognised.
-        first_line = mask_text(fields["content"].strip().partition("\n")[0][:4096])
+        first_line = mask(fields["content"].strip().partition("\n")[0][:4096])
         fields["title"] = excerpt(first_line.lstrip("# "), 80) or "Untitled"
     tags = fields.get("tags")
     texts = [*fields.values(), project, *(tags if isinstance(tags, list) else [])]
@@ -184,8 +189,8 @@ def _item(file: Path, line: int | None, given: Any, origin: str | None = None) -
         draft,
         file,
         entry_id if isinstance(entry_id, str) and ENTRY_ID.fullmatch(entry_id) else origin,
-        excerpt(mask_text(project)) if isinstance(project, str) else None,
-        tuple(excerpt(mask_text(name), 40) for name in given if not _field(name)),
+        excerpt(mask(project)) if isinstance(project, str) else None,
+        tuple(excerpt(mask(name), 40) for name in given if not _field(name)),
     )
 
 

@@ -58,7 +58,7 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
 def _read(path: Path, report: Imported) -> list[Item]:
     secrets, items = intake.known_secrets(), []
     for file in formats.files_under(path):
-        for found in formats.read(file):
+        for found in formats.read(file, secrets):
             if isinstance(found, Problem):
                 report.failed += 1
                 if len(report.errors) < PROBLEMS_NAMED:

@@ -14,7 +14,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.masking import mask_text
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
-from mcp_server.knowledge import settings, store
+from mcp_server.knowledge import intake, settings, store
 from mcp_server.knowledge.settings import KnowledgeSettings
 
 if TYPE_CHECKING:
@@ -62,7 +62,9 @@ def _explained(chosen: KnowledgeSettings) -> Iterator[None]:
         raise
     except ImportError:
         raise MoorageError(
-            "NO_PROVIDER", "Vectors need packages that are not installed.", "Install `moorage[vectors]`."
+            "NO_PROVIDER",
+            "Vectors need packages that are not installed.",
+            "In a clone of Moorage, run `pipx install --force '.[vectors]'`.",
         ) from None
     except Exception as failure:  # The hub, the tokenizer and the runtime have no exception in common.
         raise MoorageError(
@@ -106,7 +108,8 @@ def similarities(host: Host, chosen: KnowledgeSettings, text: str) -> Similariti
     """None for a query that says nothing. Raises unless every published entry has a vector from this model."""
     if not any(character.isalnum() for character in text):
         return None
-    model_id, (vector,) = _embed(host, chosen, [mask_text(text[: 2 * TEXT_LENGTH])], for_query=True)
+    safe = mask_text(text[: 2 * TEXT_LENGTH], intake.known_secrets())
+    model_id, (vector,) = _embed(host, chosen, [safe], for_query=True)
     published, embedded, newest = store.vector_state(host.db, model_id)
     if embedded < published:
         raise MoorageError(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mcp_server.knowledge.index import HEAD_WEIGHT, Document
-from mcp_server.knowledge.terms import Term
+from mcp_server.knowledge.terms import LIGHT_VERBS, Term
 
 K1, B = 1.2, 0.75
 DERIVED = 0.5
@@ -153,7 +153,10 @@ def score(query: Query, document: Document, mean_length: float) -> Scored:
 def answers(scored: Scored, entries: int) -> bool:
     """One word in common is often chance, and several seldom are: the bar moves with the evidence."""
     strictness = min(STRICT, max(LENIENT, STRICT - 0.2 * (scored.evidence - 1)))
-    return scored.coverage >= strictness * needed_coverage(entries) - TOLERANCE
+    on_topic = scored.coverage >= 1 - TOLERANCE or any(
+        term.text not in LIGHT_VERBS for term in scored.matched
+    )
+    return on_topic and scored.coverage >= strictness * needed_coverage(entries) - TOLERANCE
 
 
 def answers_in_meaning(scored: Scored, cosine: float, entries: int, min_similarity: float) -> bool:

@@ -11,10 +11,13 @@ from mcp_server.knowledge.models import Draft, Entry
 ALIKE = 0.7
 """The share of their terms that two entries must have in common to be shown to the reviewer as a pair."""
 
-# Symbols and a flag's letter case can be the whole point (`>=`, `-D`), so they are kept. Punctuation is not.
+# Symbols and a flag's letter case can be the whole point (`>=`, `-D`), so they are kept. So is punctuation
+# that is code (`!ready`, `../lib`, `a?.b`, `;` in backticks). That of prose is not.
 _UNIT = re.compile(
-    r"(?<![\w-])(--?[A-Za-z]\b)|(\w++(?:\.\w++)*+)|(!=|[^\w\s.,;:!?'\"`()。、“”‘「」-]|(?<!\w)-(?=\w))"
+    r"(?<![\w-])(--?[A-Za-z]\b)|(\w++(?:\.\w++)*+)"
+    r"|(!=|::|[.!?]{1,3}(?=[\w/])|(?<=`)[^\w\s`]{1,3}(?=`)|[^\w\s.,;:!?'\"`()。、“”‘「」-]|(?<!\w)-(?=\w))"
 )
+_WIDE_STOPS = str.maketrans("！？", "  ")
 _ARTICLES = frozenset({"a", "an", "the"})
 
 
@@ -24,7 +27,7 @@ def fingerprint(entry: Draft | Entry) -> str:
 
 
 def _units(text: str) -> list[str]:
-    found = _UNIT.findall(terms.fold(text))
+    found = _UNIT.findall(terms.spaced(terms.fold(text.translate(_WIDE_STOPS))))
     # A capital A is more often a name ("plan A") than an article, except at the start.
     return [
         flag or symbol or word.casefold()

@@ -32,8 +32,11 @@ such than that the their them then there these they this those to too us very wa
 when where whether which while who whom whose why will with wont would wouldnt you your
 """
 STOP_WORDS = frozenset(_ENGLISH_STOP_WORDS.split())
+LIGHT_VERBS = frozenset({"add", "make", "put", "run", "set", "take", "tri", "use", "work"})
+"""As terms. They help to rank (`docker run`), but sharing one says nothing about the topic."""
 _CHINESE_STOP_WORDS = re.compile(
-    "什么时候|关于|为什么|為什麼|怎么样|怎么办|怎么|怎麼|怎样|什么|什麼|如何|为何|是否|是不是|有没有|会不会|能不能|可不可以|可以"
+    "(?:怎么|如何)(?:处理|解决)|怎么回事|是什么原因|这个问题|想知道|的时候|需要|些什么"
+    "|什么时候|关于|为什么|為什麼|怎么样|怎么办|怎么|怎麼|怎样|什么|什麼|如何|为何|是否|是不是|有没有|会不会|能不能|可不可以|可以"
     "|请问|哪里|哪儿|哪些|哪个|多少|多久|应该|一下|一个|这个|那个|我们|你们|他们|(?<![目标])的(?![确士])|[吗嗎呢吧啊我]"
 )
 
@@ -102,6 +105,11 @@ def _of_run(run: str) -> list[Term]:
 
 def _of_word(word: str) -> tuple[Term, ...]:
     return _split_common(word) if len(word) <= LONGEST_TERM else _split(word)
+
+
+def spaced(text: str) -> str:
+    """With a space on either side of each character of a script that is written without them."""
+    return re.sub(f"[{_UNSPACED}]", r" \g<0> ", text)
 
 
 def of_text(text: str) -> list[str]:

@@ -253,3 +253,16 @@ def test_a_json_array_is_called_one(me, tmp_path):
     (tmp_path / "all.jsonl").write_text('[\n{"content": "One"},\n{"content": "Two"}\n]')
     (error,) = load(me, tmp_path / "all.jsonl")["errors"]
     assert "JSON array" in error["message"] and not entries(me)
+
+
+def test_no_part_of_a_known_secret_is_kept_from_a_file(me, tmp_path, home, monkeypatch):
+    secret = "zebrazebrazebrazebra42"
+    monkeypatch.setenv("SHOP_API_KEY", secret)
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "guide.md").write_text(f"# Guide\n## The key is {secret}\n### Use\nSend it.\n")
+    (folder / "one.md").write_text(
+        f"---\ntitle: Key {secret}\nproject: {secret}\n{secret}: 1\n---\nKeep it.\n"
+    )
+    (folder / "cut.jsonl").write_text(json.dumps({"content": f"{'x' * 65} {secret}"}))
+    assert me.call("knowledge.import", path=str(folder), publish=True)["masked"] == 3
+    assert not any(b"zebra" in file.read_bytes() for file in home.rglob("*") if file.is_file())

@@ -146,6 +146,11 @@ def test_the_same_fact_ten_times_is_one_candidate(client, host):
         ("needs version >= 2", "needs version <= 2"),
         ("write it in C", "write it in C++"),
         ("offset 1", "offset -1"),
+        ("stop if ready", "stop if !ready"),
+        ("import ./lib", "import ../lib"),
+        ("compare main..HEAD", "compare main...HEAD"),
+        ("load env", "load .env"),
+        ("split on `,`", "split on `;`"),
     ],
 )
 def test_a_fact_that_is_only_alike_is_kept_and_marked(me, propose, one, other):
@@ -153,6 +158,10 @@ def test_a_fact_that_is_only_alike_is_kept_and_marked(me, propose, one, other):
     first, second = (propose("Billing rule", rule.format(each)) for each in (one, other))
     assert second != first
     assert me.call("knowledge.get", id=second)["entry"]["duplicateOf"] == first
+
+
+def test_spacing_and_punctuation_make_no_new_fact_in_chinese(propose):
+    assert propose("用pnpm安装", "不要用npm！pnpm更快") == propose("用 pnpm 安装", "不要用 npm，pnpm 更快。")
 
 
 def test_a_shared_title_or_a_shared_body_is_no_duplicate(me, propose):

@@ -161,3 +161,13 @@ def test_the_shortcut_never_loses_an_answer(bodies, words):
         if ranking.answers(ranking.score(query, document, 5), len(documents)):
             held, ways = set(document.body.split()), ranking.ways_to_answer(query, len(documents))
             assert any(all(held.intersection(group) for group in way) for way in ways)
+
+
+def test_a_light_verb_or_a_way_of_asking_is_no_topic(publish, found):
+    release = publish("Rolling back a release", "Run helm rollback, then use the purge script.")
+    assert found("how to run the linter") == found("how do I use bisect") == []
+    assert found("how to run helm") == found("run") == [release]
+    publish("缓存穿透的处理", "查不到的 key 也缓存空值。")
+    rule = publish("发布流程", "先发灰度，再全量发布。")
+    assert found("这个问题怎么处理") == []
+    assert found("我想知道发布的时候需要注意些什么") == [rule]
