@@ -1,5 +1,6 @@
 """Judging what has changed in a worktree. What may stay is committed by the host; the rest is undone."""
 
+import os
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -26,7 +27,10 @@ class Review:
 
 def worktree(loop: Loop, checkout: Checkout) -> Worktree:
     assert checkout.root, "the worktree has not been made"
-    return Worktree(Path(checkout.root), loop.folder / ".scratch" / checkout.creation / "index")
+    # One index for each process: a git that a killed one started may still be writing to its own.
+    return Worktree(
+        Path(checkout.root), loop.folder / ".scratch" / checkout.creation / f"index-{os.getpid()}"
+    )
 
 
 def _look(loop: Loop, checkout: Checkout) -> Review:

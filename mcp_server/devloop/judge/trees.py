@@ -108,7 +108,8 @@ class Worktree:
     def snapshot(self, since: str, is_watched: Callable[[str], bool]) -> tuple[str, str]:
         """The files as a tree, and again with the ignored ones that are watched."""
         self.index.parent.mkdir(parents=True, exist_ok=True)
-        Path(f"{self.index}.lock").unlink(missing_ok=True)  # Only the holder of the loop's lock gets here.
+        for stale in set(self.index.parent.iterdir()) - {self.index}:  # The caller holds the loop's lock.
+            stale.unlink(missing_ok=True)
         self._git("read-tree", "--reset", since)
         self._git("add", "--update")
         listing = ("ls-files", "-z", "--others", *(f"--exclude={pattern}" for pattern in GENERATED))
