@@ -14,7 +14,7 @@ from mcp_server.base.database import Row
 from mcp_server.base.masking import SHORTEST_SECRET, is_secret_name, mask_text, secrets_in, secrets_written_in
 from mcp_server.host import workspaces
 from mcp_server.host.call import Call
-from mcp_server.host.checkouts import linked_roots
+from mcp_server.host.checkouts import linked_worktrees
 from mcp_server.host.host import Host
 
 
@@ -41,9 +41,10 @@ def environment_of(host: Host, launch: Launch, settings: ActivitySettings) -> di
     inherited = environment.without_keys(
         os.environ, environment.provider_key_names(host.config), settings.pass_env
     )
+    common = launch.workspace.common_dir
     roots = [
         workspaces.primary(host.db, launch.workspace.project_id).root,
-        *linked_roots(launch.workspace.common_dir),
+        *(linked_worktrees(common).values() if common else ()),
     ]
     env = environment.without_other_checkouts(
         inherited, launch.workspace.root, [r for r in roots if r != launch.workspace.root]

@@ -96,13 +96,19 @@ def primary_of(checkout: Checkout) -> Checkout:
     return Checkout((common / named).resolve(), "git-primary", common, common)
 
 
-def linked_roots(common_dir: Path | None) -> list[Path]:
-    """Where git says that a repository's linked worktrees are."""
-    roots = []
-    for pointer in common_dir.glob("worktrees/*/gitdir") if common_dir else ():
-        with suppress(OSError):
-            roots.append(Path(os.path.normpath(pointer.parent / read_pointer(pointer))).parent)
-    return roots
+def registered_root(git_dir: Path) -> Path | None:
+    """Where git believes that the linked worktree with this administrative folder is."""
+    try:
+        pointer = git_dir / read_pointer(git_dir / "gitdir")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return (pointer.resolve() if ".." in pointer.parts else pointer).parent
+
+
+def linked_worktrees(common_dir: Path) -> dict[Path, Path]:
+    """Git's own register: each linked worktree's administrative folder, and its root."""
+    found = ((git_dir, registered_root(git_dir)) for git_dir in sorted(common_dir.glob("worktrees/*")))
+    return {git_dir: root for git_dir, root in found if root}
 
 
 def identity_of(checkout: Checkout, *, mark: bool = False) -> str:

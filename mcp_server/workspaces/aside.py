@@ -14,7 +14,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host import checkouts, journal, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import discovery, disk, holdings, rescue, store
+from mcp_server.workspaces import disk, holdings, rescue, store
 
 
 def choose(workspace: Workspace) -> Path:
@@ -84,7 +84,7 @@ def reconcile_if_abandoned(call: Call, workspace: Workspace) -> None:
 def _tell_git(workspace: Workspace, root: Path) -> None:
     # `git worktree move` refuses a worktree with submodules, and `repair` also rewrites other worktrees.
     git_dir = holdings.own_git_dir(workspace)
-    if git_dir and discovery.registered_root(git_dir) not in (root, None):
+    if git_dir and checkouts.registered_root(git_dir) not in (root, None):
         # A relative link stays one: it may be what lets a container use the repository.
         is_absolute = os.path.isabs(checkouts.read_pointer(git_dir / "gitdir"))
         link = root / ".git" if is_absolute else os.path.relpath(root / ".git", git_dir)

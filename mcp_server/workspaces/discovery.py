@@ -14,21 +14,6 @@ from mcp_server.workspaces.models import WorkspaceView
 RESTORING = "Moorage is restoring"
 
 
-def registered_root(git_dir: Path) -> Path | None:
-    """Where git believes that the linked worktree with this administrative folder is."""
-    try:
-        pointer = git_dir / checkouts.read_pointer(git_dir / "gitdir")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return (pointer.resolve() if ".." in pointer.parts else pointer).parent
-
-
-def linked_worktrees(common_dir: Path) -> dict[Path, Path]:
-    """Git's own register: each linked worktree's administrative folder, and its root."""
-    found = ((git_dir, registered_root(git_dir)) for git_dir in sorted(common_dir.glob("worktrees/*")))
-    return {git_dir: root for git_dir, root in found if root}
-
-
 def checked_out_at(primary: Workspace, branch: str) -> Path | None:
     common = repository.common_dir(primary)
     if (
@@ -36,7 +21,7 @@ def checked_out_at(primary: Workspace, branch: str) -> Path | None:
         and git(common, "config", "core.bare", check=False).text != "true"
     ):
         return primary.root
-    roots = linked_worktrees(common).items()
+    roots = checkouts.linked_worktrees(common).items()
     return next((root for git_dir, root in roots if checkouts.branch_of(git_dir) == branch), None)
 
 
@@ -72,7 +57,7 @@ def refresh(db: Database, project_id: str) -> list[Workspace]:
             for each in workspaces.of_project(db, project_id)
             if each.state in ("active", "removing")
         }
-        for git_dir, root in linked_worktrees(main.common_dir).items():
+        for git_dir, root in checkouts.linked_worktrees(main.common_dir).items():
             with suppress(OSError, UnicodeError):  # It is going or out of reach; a later look may find it.
                 identity = checkouts.identity_of(checkouts.Checkout(root, "git-worktree", git_dir))
                 if known.isdisjoint({(identity, root), (identity, None)}) and not is_being_made(git_dir):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_server.base.errors import Code, MoorageError
-from mcp_server.host import availability, workspaces
+from mcp_server.host import availability, checkouts, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.sessions import Session
 from mcp_server.host.workspaces import Workspace
@@ -105,7 +105,7 @@ def _not_removable(call: Call, workspace: Workspace, sighting: availability.Sigh
     git_dir = holdings.own_git_dir(workspace)
     if (
         git_dir
-        and (registered := discovery.registered_root(git_dir))
+        and (registered := checkouts.registered_root(git_dir))
         and registered.resolve() != workspace.root
     ):
         detail = f"Git has this worktree registered at {registered}. `git worktree repair` mends that."

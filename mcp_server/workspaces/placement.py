@@ -11,7 +11,7 @@ from mcp_server.base.git import git
 from mcp_server.host import checkouts
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import discovery, repository, settings, store
+from mcp_server.workspaces import repository, settings, store
 from mcp_server.workspaces.switching import is_claude_code
 
 
@@ -72,7 +72,7 @@ def _nearest_existing(path: Path) -> Path:
 def _registered(db: Database, primary: Workspace) -> set[Path]:
     """One that is moved aside for its last check may yet need its place back."""
     return {
-        *discovery.linked_worktrees(repository.common_dir(primary)).values(),
+        *checkouts.linked_worktrees(repository.common_dir(primary)).values(),
         *store.roots_being_removed(db),
     }
 

@@ -25,7 +25,7 @@ from mcp_server.host import checkouts
 from mcp_server.knowledge.settings import KnowledgeSettings
 from mcp_server.llm import providers, routing
 from mcp_server.planning.settings import PlanningSettings
-from mcp_server.workspaces import discovery, settings
+from mcp_server.workspaces import settings
 
 OLDEST_GIT = (2, 38)
 LOW_DISK_BYTES = 500 * 2**20
@@ -168,7 +168,7 @@ def _runners(here: checkouts.Checkout) -> Iterator[Finding]:
         return
     root = checkouts.primary_of(here).root
     places = [
-        path.resolve() for path in discovery.linked_worktrees(here.common_dir).values() if path.is_dir()
+        path.resolve() for path in checkouts.linked_worktrees(here.common_dir).values() if path.is_dir()
     ]
     if configured := settings.read(root).worktree_directory:
         planned = (root / os.path.expanduser(configured)).resolve()
