@@ -26,7 +26,9 @@ def check(call: Call, operation: Operation, request: Request, risk: Risk) -> app
     if not exceeds(risk, caller.grant.ceiling):
         return None
     arguments = request.masked(APPROVAL_TEXT_LENGTH, to_approve=True)
-    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {call.workspace.root}"
+    named = getattr(request.args, "workspace_id", None)
+    where = call.find_workspace(named) if named else call.workspace
+    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {where.root}"
     approval = approvals.for_call(
         call.db, call.session, operation.name, request.digest(), arguments, risk, summary
     )

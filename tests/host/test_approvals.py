@@ -119,3 +119,8 @@ def test_a_second_server_with_other_rights_voids_no_request(careful, connect, pe
     request = ask(careful)
     connect(session="main", allow="medium").call("session.status")
     assert person.call("approval.answer", requestId=request, approve=True)["approval"]["state"] == "approved"
+
+
+def test_a_request_names_the_workspace_that_it_would_act_on(side, careful, person, tmp_path):
+    ask(careful, command="true", workspaceId=side)
+    assert person.call("approval.list")["approvals"][0]["summary"].endswith(f" in {tmp_path / 'side'}")
