@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from mcp_server.devloop.models import Case, Role, TodoStatus, Triage
 from mcp_server.devloop.store import loops
@@ -39,6 +39,7 @@ def _inside(path: str) -> str:
 
 Line = Annotated[str, at_most(300), AfterValidator(_filled)]
 Text = Annotated[str, at_most(128 * 1024), AfterValidator(_filled)]
+Time = Annotated[str, at_most(40)]
 Note = Annotated[str, at_most(4000)]
 Command = Annotated[str, at_most(32 * 1024)]
 
@@ -116,10 +117,17 @@ class TriageArguments(OneLoop):
 
 
 class Item(Arguments):
+    # It has the field names of a stored item, so a list that was read can be sent back.
+    model_config = ConfigDict(alias_generator=None)
+
     id: Annotated[str, Field(pattern=r"^step-\d{3}$")] | None = None
     description: Line
     status: TodoStatus = "todo"
-    depends_on: list[Annotated[str, at_most(8)]] | None = Field(None, alias="depends_on")
+    depends_on: list[Annotated[str, at_most(8)]] | None = None
+    output_ref: Line | None = None
+    error: Line | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
 
 
 class TodoArguments(OneLoop):

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from mcp_server.base.masking import mask_text
 from mcp_server.devloop import rules
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.documents.units import contract_path
@@ -69,6 +70,7 @@ def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     own = {"junit": f"{tempfile.gettempdir()}/{step.id}.xml"}
     if unit_id:
         own.update(unit=unit_id, tests=tests_path(state, unit_id))
+    shown = {name: command and commands.fill(mask_text(command), own) for name, command in state.commands}
     facts = {
         "loopId": loop.id,
         "stepId": step.id,
@@ -76,10 +78,10 @@ def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
         "unit": unit_id,
         "root (the worktree of this step)": checkout.root,
         "tests live at": own.get("tests", state.tests_path),
-        "test command": commands.fill(state.commands.test, own),
-        "regression command": state.commands.regression and commands.fill(state.commands.regression, own),
-        "set-up command": state.commands.setup,
-        "serve command": state.commands.serve or "none, so no integration cases are needed",
+        "test command": shown["test"],
+        "regression command": shown["regression"],
+        "set-up command": shown["setup"],
+        "serve command": shown["serve"] or "none, so no integration cases are needed",
         "PRD": state.revisions.prd and f"prd@rev{state.revisions.prd}",
         "SDD": state.revisions.sdd and f"sdd@rev{state.revisions.sdd}",
         "retries left": unit_id and str(loop.unit(unit_id).retry_budget - loop.unit(unit_id).retries),

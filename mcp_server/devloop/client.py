@@ -6,7 +6,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import status
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
 from mcp_server.devloop.documents import history, site, writing
-from mcp_server.devloop.engine import advance, session, steps
+from mcp_server.devloop.engine import advance, finishing, session, steps
 from mcp_server.devloop.judge import trees
 from mcp_server.devloop.models import Diff, Role, Source, TodoItem, TodoList
 from mcp_server.devloop.results import Finished, Next, StepView, Written
@@ -87,7 +87,7 @@ def finish_step(call: Call, loop: Loop, args: FinishArguments) -> Finished:
         progress.release(loop, step, args.summary or "it was released")
         return Finished(accepted=False, detail="The step was released. Its worktree keeps what you changed.")
     dispute = (args.summary or "no reason was given") if args.dispute_tests is True else args.dispute_tests
-    steps.finish(loop, step, args.summary, dispute or None)
+    finishing.finish(loop, step, args.summary, dispute or None)
     return Finished(
         accepted=True, detail="Accepted. Whether anything passes is up to the host's own test run."
     )

@@ -227,6 +227,7 @@ class TodoItem(Record):
     finished_at: str | None = None
     output_ref: str | None = None
     depends_on: list[str] | None = None
+    error: str | None = None
 
 
 class TodoList(Record):

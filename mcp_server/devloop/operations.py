@@ -58,12 +58,11 @@ def create(call: Call, args: takes.CreateArguments) -> results.Created:
     from mcp_server.devloop.engine import creation
 
     loop = loops.read(call.host, creation.create(call, args))
-    warning = "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
     return results.Created(
         project=loop.project,
         dir=str(loop.folder),
         branch=loop.state.root.branch,
-        warning=None if "{junit}" in args.test_command or "DEVLOOP_JUNIT" in args.test_command else warning,
+        warning=creation.warning(loop.state.commands),
     )
 
 
@@ -159,7 +158,10 @@ def update_todo(call: Call, args: takes.TodoArguments) -> results.Todo:
     from mcp_server.devloop import client
 
     return _change(
-        call, args.loop_id, results.Todo, lambda loop: results.Todo(todo=client.update_todo(call, loop, args))
+        call,
+        args.loop_id,
+        results.Todo,
+        lambda loop: results.Todo(**dict(client.update_todo(call, loop, args))),
     )
 
 
@@ -187,7 +189,7 @@ def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered
         args.relevance,
         args.loop_id,
     )
-    return results.Remembered(memory=stored, path=str(path))
+    return results.Remembered(**dict(stored), path=str(path))
 
 
 @operation("devloop.feedback", effect="resumable")

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+from pydantic import ConfigDict
+
 from mcp_server.activities.models import Activity
-from mcp_server.devloop.models import Bug, Diff, Event, Project, Role, TodoList, Unit
+from mcp_server.devloop.models import Bug, Diff, Event, LoopStatus, Project, Role, TodoList, Unit
 from mcp_server.devloop.state import Commands, EscalationKind, Revisions
 from mcp_server.devloop.store.memory import Memory
 from mcp_server.host.wire import Model
@@ -57,6 +59,9 @@ class OpenBug(Model):
 
 
 class LoopSummary(Model):
+    id: str
+    name: str
+    status: LoopStatus
     project: Project
     project_id: str
     branch: str
@@ -134,12 +139,13 @@ class Triaged(Model):
     project: Project
 
 
-class Todo(Model):
-    todo: TodoList
+class Todo(TodoList, Model):
+    model_config = ConfigDict(alias_generator=None)
 
 
-class Remembered(Model):
-    memory: Memory
+class Remembered(Memory, Model):
+    model_config = ConfigDict(alias_generator=None)
+
     path: str
 
 

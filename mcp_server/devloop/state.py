@@ -71,6 +71,14 @@ class Checkout(Record):
     author: Role | None = None
     """The role that may have left changes here."""
     job: Job | None = None
+    mishaps: dict[str, int] = Field(default_factory=dict)
+
+    def tally(self, mishap: str) -> int:
+        """Count it, and give how often it has happened at this head."""
+        self.mishaps = {key: count for key, count in self.mishaps.items() if key.startswith(self.head)}
+        key = f"{self.head} {mishap}"
+        self.mishaps[key] = self.mishaps.get(key, 0) + 1
+        return self.mishaps[key]
 
 
 class Attempt(Record):
@@ -97,6 +105,9 @@ class Work(Record):
     checkout: Checkout | None = None
     attempt: Attempt | None = None
 
+    def credit(self, role: Role) -> None:
+        self.written_by = sorted({*self.written_by, role})
+
 
 class Round(Record):
     """An L2 run, and then its remedy."""
@@ -121,6 +132,8 @@ class Step(Record):
     paused: bool = False
     resume_token: str | None = None
     """The hosted agent's session, whose transcript it goes on from."""
+    began: float = 0
+    """When it was first taken, as a file's time."""
     prd_rev: int = 0
     feedback_seen: int = 0
 
@@ -162,6 +175,8 @@ class State(Record):
     """What the PRD has yet to take in."""
     spec_units: list[str] = Field(default_factory=list)
     named_tests: list[str] = Field(default_factory=list)
+    adopted_tests: list[str] = Field(default_factory=list)
+    """The test files that a person has changed. What they held at the loop's start need not be there."""
     needs_scaffold: bool
     needs_baseline: bool
     root: Checkout

@@ -133,6 +133,9 @@ def _agent(loop: Loop, step: Step) -> AgentProgress | None:
 
 def _summary(loop: Loop) -> LoopSummary:
     return LoopSummary(
+        id=loop.id,
+        name=loop.project.name,
+        status=loop.project.status,
         project=loop.project,
         project_id=loop.state.project_id,
         branch=loop.state.root.branch,
@@ -145,7 +148,7 @@ def describe(loop: Loop, cursor: str | None) -> Status:
     steps = [*state.steps, *state.finished[:-4:-1]][:32]
     commands = {name: command and excerpt(mask_text(command), 300) for name, command in state.commands}
     status = Status(
-        **dict(_summary(loop)),
+        **{name: value for name, value in _summary(loop) if name in Status.model_fields},
         dir=str(loop.folder),
         root=state.root.root,
         l2_gate_open=rules.l2_gate_open(loop.units.units, state.work),

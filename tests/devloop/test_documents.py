@@ -27,7 +27,12 @@ def test_a_new_loop_has_its_files_at_the_documented_paths(start, home):
 
 def test_every_session_of_the_repository_sees_a_loop_and_no_other_does(start, connect, tmp_path):
     loop = start()
-    assert [each["project"]["id"] for each in connect().call("devloop.status")["loops"]] == [loop.id]
+    (listed,) = connect().call("devloop.status")["loops"]
+    assert (listed["id"], listed["name"], listed["status"]) == (
+        loop.id,
+        "Sample",
+        listed["project"]["status"],
+    )
     stranger = connect(root=make_repo(tmp_path / "other"))
     assert stranger.call("devloop.status")["loops"] == []
     assert stranger.refused("devloop.readDoc", loopId=loop.id, path="project.json").code == "NOT_FOUND"

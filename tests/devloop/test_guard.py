@@ -79,7 +79,7 @@ def test_whatever_steers_the_tests_is_undone_and_the_step_refused(failed):
     assert loop.units("retries") == {"one-be": 1}
 
     git(root, "checkout", "-qb", "mine")
-    write(step, {"env/lib/site-packages/numpy/conftest.py": "", "local/copy/tests/test_a.py": ""})
+    write(step, {"env/lib/site-packages/numpy/conftest.py": "", "local/build/tests/test_a.py": ""})
     manifest = '[project]\ndependencies = ["x"]\n[tool.pytest.ini_options]\n'
     loop.finish(step, {"one-be.json": '"good"', "pyproject.toml": manifest})
     branch = loop.ship()["branch"]

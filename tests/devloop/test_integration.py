@@ -44,7 +44,7 @@ def test_a_triage_is_checked_and_an_impl_bug_resets_only_the_code(red, agent):
     patch = {"target_section": "one-be", "op": "append", "text": "More."}
     for change, expected in [
         ({"evidence": ["made up"]}, "'made up' is not in"),
-        ({"evidence": []}, "evidence"),
+        ({"evidence": [" "]}, "evidence"),
         ({"root_cause": "Short."}, "20 characters"),
         ({"run_id": "run-int-20200101-0000"}, "the run to triage is"),
         ({"affected_units": ["two-be"]}, "not a unit"),
@@ -82,7 +82,7 @@ def test_an_unsure_patch_waits_for_a_person_and_then_revises_the_sdd(red, resolv
 
 
 def test_a_flake_reruns_once_and_then_rounds_and_ambiguity_go_to_a_person(red, resolve):
-    assert red.call("submitTriage", triage=triage(red, "infra_flake"))["action"] == "rerun"
+    assert red.call("submitTriage", triage=triage(red, "infra_flake", evidence=[]))["action"] == "rerun"
     red.step("bug-triager")
     assert red.call("submitTriage", triage=triage(red, "infra_flake"))["action"] == "escalated"
     resolve(red, "retry")

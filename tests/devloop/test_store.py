@@ -103,9 +103,10 @@ def test_a_todo_list_gives_the_agents_progress(start):
     step = loop.step("architect")
     loop.call("updateTodo", stepId=step["id"], items=[{"description": f"Part {n}"} for n in range(1, 6)])
     for item, status in (("step-001", "done"), ("step-002", "done"), ("step-003", "doing")):
-        todo = loop.call("updateTodo", stepId=step["id"], id=item, status=status, outputRef="sdd/")["todo"]
+        todo = loop.call("updateTodo", stepId=step["id"], id=item, status=status, outputRef="sdd/")
     assert (todo["current"], todo["progress_pct"], todo["call_id"]) == ("step-003", 40, step["id"])
-    assert loop.json("agent-state/architect-todo.json") == todo
+    assert loop.json("agent-state/architect-todo.json").items() <= todo.items()
+    assert loop.call("updateTodo", stepId=step["id"], items=todo["items"])["items"] == todo["items"]
     state = loop.json("agent-state/architect.json")
     assert (state["status"], state["current_step"], state["total_steps"]) == ("running", 2, 5)
     assert loop.json(state["last_input_ref"])["brief"] == step["brief"]
@@ -124,7 +125,7 @@ def memories(home):
 
 def test_a_memory_is_merged_trimmed_and_kept_inside_its_folder(agent, memories):
     def record(content, topic="../Project Conventions!"):
-        return agent.call("devloop.recordMemory", agent="architect", topic=topic, content=content)["memory"]
+        return agent.call("devloop.recordMemory", agent="architect", topic=topic, content=content)
 
     record("- REST")
     assert record("- JWT\n- REST")["content"] == "- JWT\n- REST"

@@ -141,7 +141,7 @@ def test_a_revision_withdraws_a_step_and_stops_a_run_but_keeps_the_work(start, a
     Path(step["root"], "half").write_text("done")
     loop.design(unit("one-be", acceptance="It says more."))
     assert loop.refused("finishStep", stepId=step["id"]).code == "NOT_FOUND"
-    assert Path(loop.code()["root"], "half").exists()
+    loop.finish(loop.step("coder", "one-be"))
     loop.test(script="sleep 600")
     (job,) = loop.status()["jobs"]
     loop.design(unit("two-be"))

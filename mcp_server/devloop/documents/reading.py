@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.documents.history import SHELVES
 from mcp_server.devloop.store import logs
 from mcp_server.devloop.store.loops import Loop, read_text, steady
@@ -50,7 +51,10 @@ def read(loop: Loop, path: str, rev: int | None, cursor: str | None) -> tuple[st
             raise _not_found(path)
         if name in (logs.TIMELINE, logs.BUGS, logs.CHANGELOG):
             return _page_of_lines(file, cursor)
-        return wire.page_of_text(_text(loop, file, path), cursor)
+        text = _text(loop, file, path)
+    return wire.page_of_text(
+        concealer(loop.state.commands)(text) if name.lower() == "loop.json" else text, cursor
+    )
 
 
 def _archived(loop: Loop, name: str, rev: int) -> str:

@@ -109,6 +109,8 @@ def _look_around(loop: Loop) -> None:
         if work.checkout and work.checkout.stage == "ready" and work.needs:
             checkouts.is_there(loop, work.checkout)
     for checkout in state.checkouts:
+        if checkout.trusted and checkout.stage != "new" and checkouts.is_there(loop, checkout):
+            review.require_own_branch(loop, checkout)
         if checkout.unwritten and checkout.stage != "new" and checkouts.is_there(loop, checkout):
             review.write_out(loop, checkout)
     for step in [step for step in state.steps if checkout_of(loop, step.unit_id).stage == "new"]:

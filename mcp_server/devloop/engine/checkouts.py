@@ -67,6 +67,7 @@ def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = 
             baseRef=base_ref,
         )
         checkout.workspace_id, checkout.root = made["workspace"]["id"], made["workspace"]["root"]
+        trees.make_whole(review.worktree(loop, checkout).root)
         checkout.unwritten = not checkout.trusted and (
             bool(checkout.merging)
             or trees.resolve(review.worktree(loop, checkout).root, "HEAD") != checkout.head
@@ -90,7 +91,11 @@ def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = 
         review.write_out(loop, checkout)
     if checkout.trusted:
         review.settle(loop, checkout)
-    review.accept(loop, checkout, review.review(loop, checkout, "anything"), "Set up the worktree")
+    seen = review.review(loop, checkout, "anything")
+    if absent := [path for path, how in seen.changed.items() if how == "D"]:  # Its checkout was cut short.
+        review.worktree(loop, checkout).restore(checkout.seal, absent)
+        seen = review.review(loop, checkout, "anything")
+    review.accept(loop, checkout, seen, "Set up the worktree")
     checkout.stage = "behind"
     return True
 

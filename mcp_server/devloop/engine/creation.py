@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import concealing
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import writing
 from mcp_server.devloop.engine import checkouts, session
@@ -74,6 +75,20 @@ def create(call: Call, args: CreateArguments) -> str:
 
 def optional(command: str | None) -> str | None:
     return command if command and command.strip() else None
+
+
+def warning(commands: Commands) -> str | None:
+    warnings = []
+    if "{junit}" not in commands.test and "DEVLOOP_JUNIT" not in commands.test:
+        warnings.append(
+            "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
+        )
+    if concealing.written_in(commands):
+        warnings.append(
+            "A command holds a secret. It is stored in loop.json, so that it can be run again, and masked in "
+            "briefs and results. To keep it off the disk, let the command read it from the environment."
+        )
+    return " ".join(warnings) or None
 
 
 def _furnish(loop: Loop, requirement: str) -> None:

@@ -1,16 +1,14 @@
 """The host's commands, each an activity with a timeout. Nothing here waits: whoever drives looks in again."""
 
-import os
 from collections.abc import Callable
 from datetime import datetime
-from functools import reduce
 from pathlib import Path
 
 from mcp_server.activities import control, registry
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.base.ids import new_id
-from mcp_server.base.masking import MASK, secrets_in
+from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.engine import session
 from mcp_server.devloop.judge import commands, junit
 from mcp_server.devloop.judge.ownership import tests_path
@@ -19,6 +17,7 @@ from mcp_server.devloop.state import Checkout, Job, JobKind
 from mcp_server.devloop.store.loops import Loop
 
 LOG_BYTES = 200_000
+MOST_INTERRUPTIONS = 3
 
 
 def scratch(loop: Loop, job: Job) -> Path:
@@ -76,7 +75,7 @@ def drive(loop: Loop, checkout: Checkout, make: Callable[[], Job]) -> tuple[Job,
         return None
     checkout.job = None
     if was_cut_short(activity):
-        loop.log("job_interrupted", f"{activity.name} was cut short. It will run again, at no cost.")
+        note_interruption(loop, checkout, activity)
         discard(loop, job)
         return None
     return job, activity
@@ -88,6 +87,17 @@ def was_cut_short(activity: Activity) -> bool:
     return reason in ("lost", "settled", "not-started") or (
         activity.state == "stopped" and reason != "timeout"
     )
+
+
+def note_interruption(loop: Loop, checkout: Checkout, activity: Activity) -> None:
+    """A command that can never end, say because it kills its keeper, must not be started for ever."""
+    loop.log("job_interrupted", f"{activity.name} was cut short. It will run again, at no cost.")
+    if checkout.tally(f"{activity.name} was cut short") % MOST_INTERRUPTIONS == 0:
+        how = activity.exit.reason if activity.exit else activity.state
+        loop.escalate(
+            "host_failed",
+            f"{activity.name} was cut short {MOST_INTERRUPTIONS} times ({how}; see `moorage logs {activity.id}`).",
+        )
 
 
 def ending(job: Job, activity: Activity) -> str | None:
@@ -110,17 +120,11 @@ def duration_ms(activity: Activity) -> int:
 
 def harvest(loop: Loop, job: Job, activity: Activity) -> Run:
     try:
-        outcomes, unreadable = junit.read(report_path(loop, job), concealer()), ""
+        outcomes, unreadable = junit.read(report_path(loop, job), concealer(loop.state.commands)), ""
     except junit.Unreadable as problem:
         outcomes, unreadable = None, str(problem)
     discard(loop, job)
     return Run(ending(job, activity), outcomes, unreadable, log(loop, activity))
-
-
-def concealer() -> Callable[[str], str]:
-    """Reports bypass the keeper, which hides the same values in logs."""
-    secrets = secrets_in(os.environ)
-    return lambda text: reduce(lambda rest, secret: rest.replace(secret, MASK), secrets, text)
 
 
 def discard(loop: Loop, job: Job) -> None:

@@ -7,6 +7,7 @@ import sys
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.devloop import resets
+from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.engine import checkouts, jobs, review, testing
 from mcp_server.devloop.judge import cases
@@ -91,7 +92,7 @@ def _serve(loop: Loop, current: Round) -> bool:
     if root.job or service.readiness == "ready":
         return _run_cases(loop, current, service)
     if service.state in ("stopping", "stopped") or jobs.was_cut_short(service):
-        return _start_over(loop)
+        return _start_over(loop, service)
     if not service.is_live:
         why = jobs.ending(current.service, service) or "the command exited with 0"
     elif clock.seconds_since(current.service.started_at) > limits.serve_timeout_seconds:
@@ -126,10 +127,11 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
             _whole("the cases finish", f"The cases did not finish: {jobs.ending(job, activity)}")
         ]
     else:
-        found = map_text(json.loads(jobs.concealer()(report)), printable)
+        conceal = concealer(loop.state.commands)
+        found = map_text(json.loads(report), lambda text: printable(conceal(text)))
         current.failures = [CaseFailure(**failure, stderr_excerpt="") for failure in found]
     if current.failures and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):
-        return _start_over(loop)
+        return _start_over(loop, service)
     loop.write(f"{run_folder(current.run_id)}/cases.log", jobs.log(loop, activity))
     current.started, current.stage = True, "stopping"
     return True
@@ -141,8 +143,8 @@ def _whole(case: str, problem: str) -> CaseFailure:
     )
 
 
-def _start_over(loop: Loop) -> bool:
-    loop.log("job_interrupted", "The service was stopped from outside. L2 will run again, at no cost.")
+def _start_over(loop: Loop, service: Activity) -> bool:
+    jobs.note_interruption(loop, loop.state.root, service)
     resets.reopen(loop, "L2 was interrupted")
     return True
 
@@ -158,8 +160,10 @@ def _stop(loop: Loop, current: Round) -> bool:
         failure.stderr_excerpt = log[-1500:]
     jobs.discard(loop, current.service)
     current.service = None
-    review.sweep(loop, loop.state.root)
-    _conclude(loop, current, "service.log")
+    if review.must_repeat(loop, loop.state.root, review.sweep(loop, loop.state.root), "the service"):
+        resets.reopen(loop, "L2 was interrupted")
+    else:
+        _conclude(loop, current, "service.log")
     return True
 
 

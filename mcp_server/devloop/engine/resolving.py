@@ -6,12 +6,12 @@ from typing import NamedTuple
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
 from mcp_server.devloop.arguments import ResolveArguments
-from mcp_server.devloop.engine import checkouts, creation, l2, testing, triage
+from mcp_server.devloop.engine import checkouts, creation, l2, triage
 from mcp_server.devloop.models import Triage
 from mcp_server.devloop.rules import BUG_MOVES
 from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.status import answers_to
-from mcp_server.devloop.store import bugs, progress
+from mcp_server.devloop.store import bugs, progress, roster
 from mcp_server.devloop.store.loops import Loop
 
 
@@ -54,6 +54,8 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
             checkout.stage = "bare"
     for work in state.work.values():
         work.attempt = None
+    if "test" in given:  # Another command may choose other tests, or name them otherwise.
+        roster.forget(loop, state.work)
     if "regression" in given:
         state.needs_baseline = bool(given["regression"])
     return f"Changed {', '.join(f'{name}Command' for name in given)}."
@@ -102,7 +104,7 @@ def _adopt(loop: Loop, reply: Reply) -> str:
     checkout.trusted = True
     if work and reply.to.kind == "retry_budget":
         work.needs = []
-        testing.set_known_tests(loop, reply.to.unit_id or "", set())
+        roster.forget(loop, [reply.to.unit_id or ""])
     elif not work:
         resets.reopen(loop, "a person changed the worktree")
         checkout.stage = "bare" if checkout.stage == "ready" else checkout.stage

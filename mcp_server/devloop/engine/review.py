@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
@@ -12,6 +13,7 @@ from mcp_server.devloop.judge import ownership, trees
 from mcp_server.devloop.judge.ownership import Ownership, Rule
 from mcp_server.devloop.judge.trees import Worktree
 from mcp_server.devloop.state import Checkout
+from mcp_server.devloop.store import roster
 from mcp_server.devloop.store.loops import Loop
 
 
@@ -79,13 +81,27 @@ def review(loop: Loop, checkout: Checkout, rule: Rule, unit_id: str | None = Non
             and _steers_runner(loop, checkout, seen, path)
         )
     ]
-    if not forbidden:
-        return seen
-    patch = _keep(loop, checkout, seen, forbidden, "Undid forbidden changes")
-    files.restore(checkout.seal, forbidden)
-    left = _look(loop, checkout)
-    left.undone, left.patch = forbidden, patch
-    return left
+    if forbidden:
+        patch = _keep(loop, checkout, seen, forbidden, "Undid forbidden changes")
+        files.restore(checkout.seal, forbidden)
+        seen = _look(loop, checkout)
+        seen.undone, seen.patch = forbidden, patch
+    if rule == "tests":  # A tester cannot change .gitignore, so its tests are committed whatever that says.
+        ignored = trees.changes(files.root, seen.tree, seen.seal)
+        if tests := [path for path in seen.changed if path in ignored and ownership.is_source(path)]:
+            seen.tree = files.graft(seen.tree, seen.seal, tests)
+    return seen
+
+
+def uncommittable(loop: Loop, checkout: Checkout, seen: Review, since: float) -> list[str]:
+    """New code that the tests would see and the commit would lack: it is ignored, or in a repository of its own."""
+    files = worktree(loop, checkout)
+    return [
+        path
+        for path in files.left_out(seen.seal)
+        if (ownership.is_source(path) or (path.endswith("/") and not ownership.is_output(path)))
+        and (files.root / path).lstat().st_mtime >= since
+    ]
 
 
 def accept(loop: Loop, checkout: Checkout, seen: Review, message: str) -> None:
@@ -98,20 +114,49 @@ def accept(loop: Loop, checkout: Checkout, seen: Review, message: str) -> None:
     files.point(checkout.branch, checkout.head)
 
 
-def sweep(loop: Loop, checkout: Checkout) -> list[str]:
-    """Undo what a command of the host's left. Gives the changes that could have swayed a test run."""
-    owner, seen = Ownership(loop.state), _look(loop, checkout)
-    swaying = [
-        path
-        for path, how in seen.changed.items()
-        if (ownership.is_steering(path) if how == "A" else owner.is_guarded(path))
-        or _steers_runner(loop, checkout, seen, path)
-    ]
+class Swept(NamedTuple):
+    swaying: list[str]
+    """Tests and runner's files that changed. The run then proves nothing."""
+    edited: list[str]
+    """Code that changed. Either the command does that itself, or it did not test the host's commit."""
+
+
+def sweep(loop: Loop, checkout: Checkout) -> Swept:
+    """Undo whatever changed while a command of the host's ran."""
+    files, owner, seen = worktree(loop, checkout), Ownership(loop.state), _look(loop, checkout)
+    committed = {
+        path for path, how in trees.changes(files.root, checkout.tree, seen.tree).items() if how != "A"
+    }
+
+    def sways(path: str, how: str) -> bool:
+        if path not in committed and ownership.is_output(path) and not owner.is_unit_test(path):
+            return False  # A build copies the runner's files.
+        was_a_test = (
+            how != "A" and owner.is_guarded(path) and (path in committed or ownership.is_source(path))
+        )
+        return was_a_test or ownership.is_steering(path) or _steers_runner(loop, checkout, seen, path)
+
+    swept = Swept(
+        [path for path, how in seen.changed.items() if sways(path, how)],
+        [
+            path
+            for path in seen.changed
+            if ownership.is_source(path) or (path in committed and not ownership.is_lock_file(path))
+        ],
+    )
     if seen.changed:
         _keep(loop, checkout, seen, list(seen.changed), "Undid what changed during a run")
-        worktree(loop, checkout).overwrite(checkout.seal)
+        files.overwrite(checkout.seal)
     checkout.littered = False
-    return swaying
+    return swept
+
+
+def must_repeat(loop: Loop, checkout: Checkout, swept: Swept, what: str) -> bool:
+    """Once, on the restored files, so that an edit made just after a step is not what passes."""
+    if not swept.edited or checkout.tally(f"code changed under {what}") > 1:
+        return False
+    loop.log("job_interrupted", f"Code changed under {what}, so it will run again, at no cost.")
+    return True
 
 
 def move(loop: Loop, checkout: Checkout, head: str, tree: str) -> None:
@@ -131,17 +176,46 @@ def write_out(loop: Loop, checkout: Checkout) -> None:
     loop.save()
 
 
+def require_own_branch(loop: Loop, checkout: Checkout) -> None:
+    """Another branch's files are nobody's edit of this one: committing them would delete the loop's work."""
+    root = worktree(loop, checkout).root
+    if trees.git(
+        root, "symbolic-ref", "-q", "HEAD", check=False
+    ).text != f"refs/heads/{checkout.branch}" and (
+        checkout.trusted or not trees.is_ancestor(root, checkout.head, "HEAD")
+    ):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{root} is no longer on the branch {checkout.branch}.",
+            f"Run `git switch {checkout.branch}` there, and try again.",
+        )
+
+
 def settle(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> None:
     """Deal with whatever has happened here outside any step, so that the files are the host's head."""
+    require_own_branch(loop, checkout)
     if checkout.littered:
         sweep(loop, checkout)
     rule: Rule = "tests" if checkout.author == "tester" else "code"
     if checkout.author == "integrator" and loop.state.needs_scaffold:
         rule = "scaffold"
+    before, root = checkout.tree, worktree(loop, checkout).root
     if checkout.trusted:
-        rule, root = "anything", worktree(loop, checkout).root
+        rule = "anything"
         if (tip := trees.resolve(root, f"refs/heads/{checkout.branch}")) and tip != checkout.head:
             checkout.head, checkout.merging = tip, None
             checkout.tree = checkout.seal = trees.tree_of(root, tip)
     accept(loop, checkout, review(loop, checkout, rule, unit_id), "Keep changes made outside a step")
+    if checkout.trusted:
+        _adopt_tests(loop, list(trees.changes(root, before, checkout.tree)))
+    elif unit_id and checkout.author and checkout.tree != before:  # It is the work of a withdrawn step.
+        loop.state.work[unit_id].credit(checkout.author)
     checkout.trusted, checkout.author = False, None
+
+
+def _adopt_tests(loop: Loop, changed: list[str]) -> None:
+    """A test that a person has deleted, renamed or turned off is not one that has vanished."""
+    tests = list(filter(Ownership(loop.state).is_guarded, changed))
+    if tests or any(map(ownership.is_manifest, changed)):
+        roster.forget(loop, loop.state.work)
+        loop.state.adopted_tests = sorted({*loop.state.adopted_tests, *filter(ownership.is_test, tests)})

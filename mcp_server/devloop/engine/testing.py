@@ -1,6 +1,5 @@
 """Running a test command in a worktree and judging it: what L1, L2 and the baseline have in common."""
 
-import json
 import time
 from dataclasses import dataclass
 from itertools import count
@@ -10,6 +9,7 @@ from mcp_server.devloop.judge import trees, verdicts
 from mcp_server.devloop.judge.verdicts import Baseline, Run
 from mcp_server.devloop.models import Failure
 from mcp_server.devloop.state import Checkout, Job
+from mcp_server.devloop.store import roster
 from mcp_server.devloop.store.loops import Loop
 
 BASELINE = "baseline.json"
@@ -29,15 +29,6 @@ def new_run_id(loop: Loop, prefix: str, folder: str) -> str:
     return next(name for name in names if not (loop.folder / folder / name).exists())
 
 
-def known_tests(loop: Loop, unit_id: str) -> set[str]:
-    """The tests that have run since the tester's last step."""
-    return set(json.loads(loop.read(f"units/{unit_id}/tests.json") or "[]"))
-
-
-def set_known_tests(loop: Loop, unit_id: str, names: set[str]) -> None:
-    loop.write(f"units/{unit_id}/tests.json", json.dumps(sorted(names), indent=0) + "\n")
-
-
 def _run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
     """A unit's tests, or without one the regression command. None until it has ended."""
 
@@ -54,7 +45,11 @@ def _run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
     ended = jobs.drive(loop, checkout, make)
     if ended is None:
         return None
-    swaying = review.sweep(loop, checkout)
+    swept = review.sweep(loop, checkout)
+    swaying = swept.swaying
+    if not swaying and review.must_repeat(loop, checkout, swept, ended[1].name):
+        jobs.discard(loop, ended[0])
+        return None
     why = f"the tests or the runner's files changed while they ran: {', '.join(swaying[:20])}"
     return Judged(
         jobs.harvest(loop, *ended), [verdicts.whole_run(why)] if swaying else [], jobs.duration_ms(ended[1])
@@ -63,9 +58,9 @@ def _run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
 
 def run_unit_tests(loop: Loop, checkout: Checkout, unit_id: str) -> Judged | None:
     if judged := _run(loop, checkout, unit_id):
-        known = known_tests(loop, unit_id)
+        known = roster.known(loop, unit_id)
         if not judged.failures:
-            set_known_tests(loop, unit_id, known | verdicts.executed(judged.run))
+            roster.add(loop, unit_id, verdicts.executed(judged.run))
         judged.failures += verdicts.of_unit(judged.run, known)
     return judged
 
@@ -77,8 +72,9 @@ def run_regression(loop: Loop, checkout: Checkout) -> Judged | None:
         )
         # A unit that is waiting for its own rework cannot hold up the one that it depends on.
         waiting = (unit.id for unit in loop.units.units if unit.status != "passed" and unit.last_run)
-        excused = {name for unit_id in waiting for name in known_tests(loop, unit_id)}
-        judged.failures += verdicts.of_regression(judged.run, baseline, excused, loop.state.named_tests)
+        excused = {name for unit_id in waiting for name in roster.known(loop, unit_id)}
+        revised = (*loop.state.named_tests, *loop.state.adopted_tests)
+        judged.failures += verdicts.of_regression(judged.run, baseline, excused, revised)
     return judged
 
 

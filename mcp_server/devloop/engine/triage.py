@@ -100,8 +100,8 @@ def _problems(loop: Loop, current: Round, triage: Triage) -> Iterator[tuple[str,
         yield "affected_units", "impl_bug needs the units whose code is wrong"
     for why in _patch_problems(loop, triage, known):
         yield "proposed_sdd_patch", why
-    if not 0 < len(triage.evidence) <= 50:
-        yield "evidence", "quote from 1 to 50 strings from the run's files or the SDD"
+    if len(triage.evidence) > 50:
+        yield "evidence", "quote at most 50 strings from the run's files or the SDD"
         return
     texts = list(_sources(loop, current.run_id))
     for quote in triage.evidence:

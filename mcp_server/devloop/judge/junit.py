@@ -51,7 +51,8 @@ def _parse(data: bytes, conceal: Callable[[str], str]) -> list[Outcome]:
         raise Unreadable(f"the JUnit report cannot be read: {problem}") from None
     outcomes = []
     for case in cases:
-        name = "::".join(filter(None, (case.classname, case.name))) or "unnamed"
+        test, bracket, parameters = "::".join(filter(None, (case.classname, case.name))).partition("[")
+        name = f"{test}{bracket}{conceal(parameters)}" or "unnamed"
         fault = next((result for result in case.result if not isinstance(result, Skipped)), None)
         if fault is None:
             outcomes.append(Outcome(name, "skipped" if case.result else "passed"))

@@ -45,6 +45,13 @@ STEERING = (
     *(".mocharc*", "karma.conf.*", "ava.config.*", "playwright.config.*", "cypress.config.*", ".taprc"),
     *("phpunit.xml*", ".rspec", "spec_helper.rb", "nextest.toml", "junit-platform.properties", "testng.xml"),
 )
+_SOURCE = re.compile(
+    r"(?<!\.d)\.(?:py|[cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|rb|php|cs|swift|dart|exs?|c|cc|cpp|h|hpp|lua|sh|sql)$"
+)
+_OUTPUT = re.compile(
+    r"(?:^|/)(?:\.[^/]+|_?build|dist|out|target|obj|gen|generated|coverage|htmlcov|vendor|deps|v?env|site-packages)/"
+)
+_LOCK = re.compile(r"(?:\.lockb?|-lock\.\w+|go\.sum)$")
 _RUN_OR_READ = re.compile(
     r"""(?:^|[\n;&|(]|\b(?:sh|bash|zsh|source|python[\d.]*|node|tsx|ruby|perl)["']?(?=\s)"""
     r"""|\s(?:\.|-[cf]|--config[\w-]*|--require|--import)(?=[\s=]))(?=[\s="']*+([\w./@+-]+))"""
@@ -65,6 +72,19 @@ def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
 
 
 is_test, is_steering = _matcher(TESTS), _matcher(STEERING)
+
+
+def is_output(path: str) -> bool:
+    """Whether it lies where tools put what they build or install."""
+    return bool(_OUTPUT.search(path))
+
+
+def is_source(path: str) -> bool:
+    return bool(_SOURCE.search(path)) and not is_output(path)
+
+
+def is_lock_file(path: str) -> bool:
+    return bool(_LOCK.search(path))
 
 
 def _keys(load: Callable[[str], Any], *paths: str) -> Callable[[str], Any]:

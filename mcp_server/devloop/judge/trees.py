@@ -52,6 +52,12 @@ def is_ancestor(folder: Path, older: str, newer: str) -> bool:
     return git(folder, "merge-base", "--is-ancestor", older, newer, check=False).ok
 
 
+def make_whole(folder: Path) -> None:
+    """A new worktree inherits a sparse checkout, in which git would write out only a part of what is merged."""
+    if git(folder, "config", "--bool", "core.sparseCheckout", check=False).text == "true":
+        git(folder, "sparse-checkout", "disable")
+
+
 def empty_tree(folder: Path) -> str:
     return base.git(folder, "mktree", stdin=b"").text
 
@@ -119,6 +125,11 @@ class Worktree:
         tree = self._add(visible)
         hidden = sorted(filter(is_watched, set(others).difference(visible)))
         return tree, self._add(hidden) if hidden else tree
+
+    def left_out(self, tree: str) -> list[str]:
+        """The files that are here and not in `tree`. A repository inside this one is named with a final slash."""
+        self._git("read-tree", "--reset", tree)
+        return self._git("ls-files", "-z", "--others", *(f"--exclude={name}" for name in GENERATED)).fields
 
     def restore(self, tree: str, names: list[str]) -> None:
         """Right after a snapshot: put these paths back as they are in `tree`."""

@@ -89,6 +89,7 @@ def of_regression(
         # Parameters may be random, so a test counts as present under any of them.
         present = {name.partition("[")[0] for name in executed(run)}
         stems = [PurePosixPath(path).name.partition(".")[0] for path in revised_files]
+        stems = list(filter(None, stems))  # A name like .keep would excuse every test.
         gone = (name for name in baseline.passed if name.partition("[")[0] not in present)
         failures = [_vanished(name) for name in gone if not any(stem in name for stem in stems)]
     if run.ending and not failing and baseline.exited_cleanly:

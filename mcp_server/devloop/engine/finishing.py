@@ -1,0 +1,181 @@
+"""Handing in a step: what it may change, what it must have done, and what follows. This passes nothing."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import rules
+from mcp_server.devloop.engine import checkouts, l1, review
+from mcp_server.devloop.engine.advance import checkout_of
+from mcp_server.devloop.engine.review import Review
+from mcp_server.devloop.judge import trees
+from mcp_server.devloop.judge.ownership import Rule, tests_path
+from mcp_server.devloop.models import Role
+from mcp_server.devloop.state import Checkout, Step
+from mcp_server.devloop.store import progress, roster
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.wire import excerpt
+
+_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+_LIMITS: dict[Rule, str] = {
+    "code": "This role changes no test and nothing that steers the test runner (of a manifest, only its runner "
+    "section is barred, but the whole file was put back). If a test is wrong, a coder finishes with disputeTests.",
+    "tests": "A tester changes only its unit's tests, and existing tests that the SDD names.",
+    "scaffold": "The units' tests are their testers' to write.",
+    "nothing": "This role changes no file: it works through the devloop tools.",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What an agent says at the end of a step, and what the host saw."""
+
+    step: Step
+    checkout: Checkout
+    seen: Review
+    dispute: str | None
+
+
+def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> None:
+    checkout = checkout_of(loop, step.unit_id)
+    if not checkouts.is_there(loop, checkout):
+        progress.withdraw(loop, step, "its worktree has gone")
+        loop.save()
+        raise MoorageError("TARGET_UNAVAILABLE", "The step's worktree has gone.", "Call devloop.next.")
+    if dispute and (step.role != "coder" or "tester" in loop.state.work[step.unit_id or ""].needs):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "Only a coder disputes tests, once they are written.",
+            "Leave disputeTests out.",
+        )
+    rule, find_gaps, conclude = _ROLES[step.role]
+    if step.role == "integrator" and loop.state.needs_scaffold:
+        rule = "scaffold"
+    _refuse_if(_unresolved(loop, checkout) if step.role == "coder" else [])
+    seen = review.review(loop, checkout, rule, step.unit_id)
+    if seen.undone:
+        loop.save()
+        undone = (
+            f"Undone: {excerpt(', '.join(seen.undone), 3000)}. A copy is in {seen.patch} (devloop.readDoc)."
+        )
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            f"{_LIMITS[rule]} {undone}",
+            "The step is still yours and no retry was spent. Check what is left, then call devloop.finishStep again.",
+            side_effects=[undone],
+            details={"undone": [excerpt(path, 200) for path in seen.undone[:50]]},
+        )
+    claim = Claim(step, checkout, seen, dispute)
+    _refuse_if([*(_left_out(loop, claim) if rule in ("code", "scaffold") else ()), *find_gaps(loop, claim)])
+    subject = excerpt((summary or "").strip().partition("\n")[0], 60) or f"the {step.role}'s work"
+    checkout.conflicts, checkout.author = [], None
+    review.accept(
+        loop, checkout, seen, f"{step.unit_id or 'Integration'}: {subject}\n\nDevLoop {loop.id}, {step.role}."
+    )
+    progress.finish(loop, step, summary)
+    conclude(loop, claim)
+
+
+def _refuse_if(gaps: list[str]) -> None:
+    if gaps:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The step is not finished. {' '.join(gaps)}",
+            "It is still yours and no retry was spent. Do that, then call devloop.finishStep again.",
+            details={"missing": gaps},
+        )
+
+
+def _unresolved(loop: Loop, checkout: Checkout) -> list[str]:
+    root = review.worktree(loop, checkout).root
+    marked = [
+        path
+        for path in checkout.conflicts
+        if (root / path).is_file() and _MARKER.search((root / path).read_bytes())
+    ]
+    return [f"Conflict markers remain in {excerpt(', '.join(marked), 2000)}."] if marked else []
+
+
+def _left_out(loop: Loop, claim: Claim) -> list[str]:
+    paths = review.uncommittable(loop, claim.checkout, claim.seen, claim.step.began)
+    ignored = excerpt(", ".join(path for path in paths if not path.endswith("/")), 2000)
+    nested = excerpt(", ".join(path for path in paths if path.endswith("/")), 1000)
+    gaps = (
+        ignored
+        and f"Git ignores {ignored}, so the commit would lack that code: "
+        "change .gitignore, or delete those files if a command makes them.",
+        nested
+        and f"{nested} is a repository of its own, so the commit would lack its files: delete its .git.",
+    )
+    return list(filter(None, gaps))
+
+
+def _pm_gaps(loop: Loop, claim: Claim) -> list[str]:
+    written = loop.state.revisions.prd > claim.step.prd_rev
+    return [] if written else ["No new revision of the PRD has been committed: call devloop.writeDoc."]
+
+
+def _architect_gaps(loop: Loop, _: Claim) -> list[str]:
+    return rules.design_gaps(loop.units.units, loop.state)
+
+
+def _coder_gaps(loop: Loop, claim: Claim) -> list[str]:
+    is_first = "coder" not in loop.state.work[claim.step.unit_id or ""].written_by
+    wrote = claim.seen.tree != claim.checkout.tree
+    return [f"No code was written in {claim.checkout.root}."] if is_first and not wrote else []
+
+
+def _tester_gaps(loop: Loop, claim: Claim) -> list[str]:
+    unit_id = claim.step.unit_id or ""
+    own = tests_path(loop.state, unit_id).rstrip("/")
+    is_first = "tester" not in loop.state.work[unit_id].written_by
+    exists = trees.resolve(review.worktree(loop, claim.checkout).root, f"{claim.seen.tree}:{own}")
+    if exists and (claim.seen.tree != claim.checkout.tree or not is_first):
+        return []
+    return [f"No test was written at {own} in {claim.checkout.root}. Files that git ignores do not count."]
+
+
+def _integrator_gaps(loop: Loop, claim: Claim) -> list[str]:
+    if claim.seen.tree != claim.checkout.tree:
+        return []
+    return [
+        f"Nothing was changed in {claim.checkout.root}. If a command of the loop is itself wrong, "
+        f"only the user can change it: `moorage loop resolve {loop.id} set-commands`."
+    ]
+
+
+def _unit_step_done(loop: Loop, claim: Claim) -> None:
+    role, unit = claim.step.role, loop.unit(claim.step.unit_id or "")
+    work = loop.state.work[unit.id]
+    work.needs = [each for each in work.needs if each != role]
+    work.credit(role)
+    if role == "tester":
+        roster.forget(loop, [unit.id])
+    elif claim.seen.changed and loop.state.commands.setup:
+        claim.checkout.stage = "bare"  # The coder may have added a dependency.
+    if claim.dispute:
+        work.needs, work.reason = ["tester"], f"The coder disputes the tests: {claim.dispute}"
+        l1.fail(loop, unit, work.reason)
+    else:
+        loop.move_unit(unit, "testing")
+
+
+def _integrator_done(loop: Loop, claim: Claim) -> None:
+    loop.state.needs_scaffold, loop.state.round = False, None
+    claim.checkout.stage = "bare"
+
+
+_ROLES: dict[Role, tuple[Rule, Callable[[Loop, Claim], list[str]], Callable[[Loop, Claim], None]]] = {
+    # What it may change, what it must have done, and what follows.
+    "pm": ("nothing", _pm_gaps, lambda *_: None),
+    "architect": ("nothing", _architect_gaps, lambda *_: None),
+    "coder": ("code", _coder_gaps, _unit_step_done),
+    "tester": ("tests", _tester_gaps, _unit_step_done),
+    "integrator": ("code", _integrator_gaps, _integrator_done),
+    "bug-triager": (
+        "nothing",
+        lambda *_: ["No triage has been accepted: call devloop.submitTriage."],
+        lambda *_: None,
+    ),
+}
