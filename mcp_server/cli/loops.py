@@ -6,40 +6,37 @@ import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json, inert, print_json, print_table, say
+from mcp_server.cli.loops_view import Data, advice, lines, picture, share_passed
+from mcp_server.cli.output import Json, print_json, print_table, say
 from mcp_server.cli.person import HERE, Person, Root, person
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 app = typer.Typer()
 loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")
 app.add_typer(loop, name="loop")
 
 LoopId = Annotated[str, typer.Argument(metavar="LOOP")]
-Test = Annotated[str | None, typer.Option("--test", help="Runs {tests}, and writes JUnit XML to {junit}.")]
+TEST_HELP = "Runs {tests}, and writes JUnit XML to {junit}."
+Test = Annotated[str | None, typer.Option("--test", help=TEST_HELP)]
 Serve = Annotated[str | None, typer.Option("--serve", help="Serves HTTP on $PORT.")]
 Setup = Annotated[str | None, typer.Option("--setup", help="Installs dependencies in a worktree.")]
 Regression = Annotated[str | None, typer.Option("--regression", help="Runs the existing tests.")]
 Budget = Annotated[int | None, typer.Option("--token-budget", help="For hosted agents, in all.")]
 ThenRun = Annotated[bool, typer.Option("--run", help="Then have hosted agents drive it.")]
 
-Data = dict[str, Any]
 
 ACTIVE = ("prd_drafting", "running")
-COLOURS = {"passed": "green", "coding": "cyan", "testing": "cyan", "failed": "yellow", "blocked": "red"}
 
 
 @loop.command()
 def new(
     name: str,
     requirement: Annotated[str, typer.Argument(help="The text, @FILE, or - to read stdin.")],
-    test: Annotated[str, typer.Option("--test", help="Runs {tests}, and writes JUnit XML to {junit}.")],
+    test: Annotated[str, typer.Option("--test", help=TEST_HELP)],
     serve: Serve = None,
     setup: Setup = None,
     regression: Regression = None,
@@ -141,15 +138,15 @@ def status(
     with person() as me:
         if loop_id:
             found = _status(me, loop_id)
-            return print_json(found) if as_json else Console().print(_picture(found))
+            return print_json(found) if as_json else Console().print(picture(found))
         every = me.every("devloop.status", "loops")
         unreadable = me.call("devloop.status").get("unreadable", [])
     if as_json:
         return print_json({"loops": every, "unreadable": unreadable})
     rows = (
         (
-            *map(each["project"].get, ("id", "name", "status")),
-            _passed(each),
+            *map(each.get, ("id", "name", "status")),
+            share_passed(each),
             each["project"]["updated_at"][:16],
         )
         for each in every
@@ -158,66 +155,6 @@ def status(
         ("LOOP", "NAME", "STATUS", "PASSED", "UPDATED"), rows, "No loops. `moorage loop new` makes one."
     )
     return say("\n".join(unreadable)) if unreadable else None
-
-
-def _passed(status: Data) -> str:
-    return f"{status['unitCounts'].get('passed', 0)}/{sum(status['unitCounts'].values())}"
-
-
-def _picture(status: Data, most_units: int | None = None) -> "RenderableType":
-    from rich.console import Group
-    from rich.table import Table
-    from rich.text import Text
-
-    project = status["project"]
-    doing = {job.get("unitId"): f"{job['kind']} command ({job.get('activityId')})" for job in status["jobs"]}
-    for agent in status["agents"]:
-        if agent["status"] != "done":
-            doing[agent.get("unitId")] = f"{agent['progress']} [{agent['status']}]"
-    table = Table("UNIT", "STATUS", "RETRIES", "NOW", box=None, header_style="bold", pad_edge=False)
-    units = status["units"]
-    if most_units and len(units) > most_units:
-        units = sorted(units, key=lambda unit: (unit["status"] == "passed", unit["status"] == "pending"))[
-            :most_units
-        ]
-    passed = {unit["id"] for unit in status["units"] if unit["status"] == "passed"}
-    for unit in units:
-        awaited = ", ".join(other for other in unit["depends_on"] if other not in passed)
-        now = (
-            doing.get(unit["id"])
-            or (awaited and unit["status"] == "pending" and f"waits for {awaited}")
-            or ""
-        )
-        state = Text(unit["status"], COLOURS.get(unit["status"], "dim"))
-        table.add_row(unit["id"], state, f"{unit['retries']}/{unit['retry_budget']}", Text(inert(now)))
-    head = [
-        f"Branch {status['branch']}",
-        f"Units passed {_passed(status)} · L2 rounds {status['l2Rounds']}/{status['l2Budget']}",
-        f"Hosted tokens {project['token_used']:,} of {project['token_budget']:,} (a client's own are not metered)",
-        f"Files {status['dir']}",
-        *([doing[None]] if None in doing else []),
-    ]
-    foot = [f"Bug {bug['id']} ({bug['status']}): {bug['title']}" for bug in status["openBugs"]]
-    foot += [f"Last: {event['summary']}" for event in status["recent"][:1]]
-    title = Text(inert(f"{project['id']}  {project['name']}  {project['status']}"), "bold")
-    middle: list[RenderableType] = [table, Text()] if units else []
-    return Group(
-        title, Text(inert("\n".join(head)) + "\n"), *middle, Text(inert("\n".join([*foot, *_advice(status)])))
-    )
-
-
-def _advice(status: Data) -> list[str]:
-    command = f"moorage loop resolve {status['project']['id']}"
-    if question := status.get("escalation"):
-        extras = {"text": ' --text "…"', "tokenBudget": " --token-budget N", None: ""}
-        ways = (
-            f"  {each['label']}: {command} {each['action']}{extras[each.get('needs')]}"
-            for each in question["answers"]
-        )
-        return [f"\nIt needs you. {question['reason']}", *ways]
-    if status["project"]["status"] == "shipped":
-        return [f"\nMerge it: git merge {status['branch']}", f"Then close it: {command} accept"]
-    return []
 
 
 @loop.command()
@@ -233,29 +170,17 @@ def watch(loop_id: LoopId, as_json: Json = False) -> None:
         while True:
             now = _status(me, loop_id)
             if screen:
-                screen.update(_picture(now, max(console.height - 14, 5)), refresh=True)
+                screen.update(picture(now, max(console.height - 14, 5)), refresh=True)
             elif now != last and as_json:
                 print(json.dumps(now, ensure_ascii=False), flush=True)
             elif now != last:
-                told = _lines(last) if last else {}
-                for line in (line for line in _lines(now) if line not in told):
+                told = lines(last) if last else {}
+                for line in (line for line in lines(now) if line not in told):
                     say(line)
             if now["project"]["status"] not in ACTIVE:
                 raise typer.Exit(0 if now["project"]["status"].startswith("shipped") else 3)
             last = now
             time.sleep(0.3)
-
-
-def _lines(status: Data) -> dict[str, None]:
-    """For a pipe, which gets each line once, when it changes."""
-    return dict.fromkeys(
-        [
-            *(f"{unit['id']}: {unit['status']}" for unit in status["units"]),
-            *(f"{agent['progress']}: {agent['status']}" for agent in status["agents"]),
-            f"{status['project']['id']}: {status['project']['status']}",
-            *_advice(status),
-        ]
-    )
 
 
 @loop.command()
@@ -285,7 +210,7 @@ def resolve(
             found = _status(me, loop_id)
             if as_json:
                 return print_json({"escalation": found.get("escalation")})
-            return say("\n".join(_advice(found)).strip() or "Nothing waits for you.")
+            return say("\n".join(advice(found)).strip() or "Nothing waits for you.")
         result = me.call(
             "devloop.resolve",
             loopId=loop_id,
@@ -299,7 +224,7 @@ def resolve(
             bugId=bug,
             duplicateOf=duplicate_of,
         )
-        said = "\n".join([result["done"], *_advice(_status(me, loop_id))])
+        said = "\n".join([result["done"], *advice(_status(me, loop_id))])
         return _conclude(me, loop_id, result, said, then_run, as_json)
 
 
