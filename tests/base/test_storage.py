@@ -91,5 +91,6 @@ def test_a_threads_connection_closes_with_it(host):
 def test_a_shared_folder_is_not_made_private(connect, home):
     home.mkdir()
     home.chmod(0o1777)
+    (home / "someone-elses").touch()
     assert "everyone shares" in connect().refused("session.status").message
     assert home.stat().st_mode & 0o7777 == 0o1777
