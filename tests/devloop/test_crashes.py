@@ -1,9 +1,11 @@
 """The loop ships whichever of its saves a crash falls on. Real kills are in test_store and the examples."""
 
 import itertools
+from contextlib import suppress
 
 import pytest
 
+from mcp_server.devloop.judge.trees import Worktree
 from mcp_server.devloop.store import journal
 from tests.devloop.playing import SERVER, case, unit, write
 from tests.support.repos import git
@@ -54,3 +56,22 @@ def test_crashes_before_or_after_each_save_lose_nothing_and_cost_no_retry(start,
     activities = agent.call("activity.list")["activities"]
     assert sum(" test " in each["name"] for each in activities) == 4
     assert not any(each["state"] == "running" for each in activities)
+
+
+def test_a_crash_while_a_rewritten_test_is_put_back_does_not_pass_the_run(start, monkeypatch):
+    loop = start()
+    loop.design()
+    loop.code()
+    overwrite = Worktree.overwrite
+
+    def crash_once(files, tree):
+        overwrite(files, tree)
+        monkeypatch.setattr(Worktree, "overwrite", overwrite)
+        raise Crash
+
+    monkeypatch.setattr(Worktree, "overwrite", crash_once)
+    with suppress(Crash):  # Whichever call first sees the run's end.
+        loop.test(script="echo true > tests/one-be/says.sh")
+        loop.next()
+    assert Worktree.overwrite is overwrite
+    assert "changed while they ran" in loop.step("coder", "one-be")["brief"]

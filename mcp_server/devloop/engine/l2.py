@@ -158,9 +158,10 @@ def _stop(loop: Loop, current: Round) -> bool:
     loop.write(f"{run_folder(current.run_id)}/service.log", log)
     for failure in current.failures:
         failure.stderr_excerpt = log[-1500:]
+    swept = review.sweep(loop, loop.state.root)
     jobs.discard(loop, current.service)
     current.service = None
-    if review.must_repeat(loop, loop.state.root, review.sweep(loop, loop.state.root), "the service"):
+    if review.must_repeat(loop, loop.state.root, swept, "the service"):
         resets.reopen(loop, "L2 was interrupted")
     else:
         _conclude(loop, current, "service.log")

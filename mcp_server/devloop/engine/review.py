@@ -144,6 +144,8 @@ def sweep(loop: Loop, checkout: Checkout) -> Swept:
             if ownership.is_source(path) or (path in committed and not ownership.is_lock_file(path))
         ],
     )
+    if swept.swaying or swept.edited:
+        loop.save()  # The run is forgotten before the evidence goes, so after a crash it cannot pass.
     if seen.changed:
         _keep(loop, checkout, seen, list(seen.changed), "Undid what changed during a run")
         files.overwrite(checkout.seal)
