@@ -3,12 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint generate test-clients bench peers soak
+.PHONY: demo test lint generate test-clients bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
 
-test: .venv/.dev
+test: bytecode
 	$(BIN)/pytest --numprocesses auto --dist worksteal -q
 
 lint: .venv/.dev
@@ -23,11 +23,11 @@ generate: .venv/.dev
 	$(BIN)/python -m tests.compatibility.surface
 
 # Real third-party clients against a scripted model. Needs npm, and Linux for its network namespace.
-test-clients: .venv/.dev
+test-clients: bytecode
 	tests/clients/run
 
 # The peers are measured if `make peers` has installed them. ONLY=topic runs one topic.
-bench: .venv/.dev
+bench: bytecode
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # No install scripts: one of these would phone home and download a browser.
@@ -35,8 +35,12 @@ peers:
 	npm install --ignore-scripts --no-package-lock --no-audit --no-fund --prefix .cache/peers \
 		@wonderwhy-er/desktop-commander@0.2.52 @modelcontextprotocol/server-memory@2026.8.31
 
-soak: .venv/.dev
+soak: bytecode
 	$(BIN)/python -m tests.soak --seconds 600
+
+# These start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
+bytecode: .venv/.dev
+	@$(BIN)/python -m compileall -q mcp_server examples tests/support
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
