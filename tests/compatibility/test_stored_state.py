@@ -72,8 +72,6 @@ def test_a_released_state_opens_whole_and_work_goes_on(place, connect):
         assert careful.call("activity.start", command="echo approved", waitSeconds=30)["tail"] == "approved\n"
 
         (loop,) = client.call("devloop.status")["loops"]
-        step = eventually(
-            lambda: client.call("devloop.next", loopId=loop["project"]["id"], waitSeconds=10).get("step")
-        )
+        step = eventually(lambda: client.call("devloop.next", loopId=loop["id"], waitSeconds=10).get("step"))
         assert (step["role"], step["unitId"]) == ("coder", "report-be")
         assert Path(step["root"], "fixed").exists()
