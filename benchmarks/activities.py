@@ -42,12 +42,16 @@ async def measure(folder, repo):
         await start(command="true", waitSeconds=10)
         server_before = server.memory_info().rss / 1e6
 
+        def drop_output():
+            """Each run starts with the last one's pages freed, and nothing waiting to be written back."""
+            for path in (*folder.glob("plain.log"), *folder.glob("state/activities/*/log/*")):
+                path.unlink()
+
         async def plain():
-            (folder / "plain.log").unlink(missing_ok=True)
             subprocess.run(f"{FLOOD} | cat > {folder}/plain.log", shell=True, check=True)
 
         capture = partial(start, command=FLOOD, waitSeconds=45, maxLogBytes=2 * SIZE)
-        *ours, baseline = await medians([capture, partial(capture, env=SECRETS), plain], 5)
+        *ours, baseline = await medians([capture, partial(capture, env=SECRETS), plain], 9, drop_output)
         figures = [
             Figure(
                 name,

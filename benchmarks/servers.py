@@ -57,11 +57,12 @@ async def call(client, tool, /, **arguments):
     return result.structured_content
 
 
-async def medians(actions, repeats):
+async def medians(actions, repeats, prepare=lambda: None):
     """Median milliseconds for each action. They take turns, so that noise falls on all alike."""
     taken = [[] for _ in actions]
     for turn in range(-max(1, repeats // 10), repeats):
         for times, action in zip(taken, actions, strict=True):
+            prepare()
             began = time.perf_counter()
             await action()
             times += [(time.perf_counter() - began) * 1000] * (turn >= 0)

@@ -3,7 +3,7 @@
 import time
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from mcp_server.activities import control, launch, listing, placement, registry, store, usage, waiting
 from mcp_server.activities.arguments import Pattern, StartArguments
@@ -58,8 +58,16 @@ class ListArguments(PageArguments):
     workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
 
 
+# Clients check every result against its schema. Spelt out in full, that took twice as long as the list itself.
+_IN_BRIEF = {
+    "type": "object",
+    "description": "As activity.status gives it.",
+    "required": ["id", "name", "state", "readiness", "workspaceId", "ports"],
+}
+
+
 class Listed(Model):
-    activities: list[Activity]
+    activities: list[Annotated[Activity, WithJsonSchema(_IN_BRIEF)]]
     next_cursor: str | None = None
 
 

@@ -104,7 +104,7 @@ class Call:
         began = reported = time.monotonic()
         while not (found := check()):
             waited = time.monotonic() - began
-            if waited >= seconds or self.line.cancelled.wait(min(0.001 + waited / 20, 0.1, seconds - waited)):
+            if waited >= seconds or self.line.cancelled.wait(min(0.001 + waited / 50, 0.1, seconds - waited)):
                 return None
             if self.line.progress and time.monotonic() - reported >= 1:
                 reported = time.monotonic()

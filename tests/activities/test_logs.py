@@ -198,3 +198,11 @@ def test_a_wait_from_a_cursor_sees_only_what_is_new(client, start):
     assert (
         client.call("activity.wait", **one, pattern="built", cursor=first["nextCursor"])["match"] == "built 2"
     )
+
+
+def test_secrets_are_masked_in_a_flood_too(finish, read):
+    result = finish(
+        'yes "a line with $API_TOKEN in it" | head -n 200000', env={"API_TOKEN": "hunter2hunter2"}
+    )
+    assert read(result, pattern="hunter")["text"] == ""
+    assert result["nextCursor"] == 200_000 * len("a line with *** in it\n")

@@ -8,6 +8,8 @@ from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.secrets import Masker
 
 PIPE_SIZE = 512 * 1024
+CHUNK = 120_000
+"""Under the size from which every buffer would be mapped and faulted in afresh."""
 
 
 class Output:
@@ -27,7 +29,7 @@ class Output:
     def pump(self) -> bool:
         """Move some output along. False if there was none."""
         try:
-            chunk = os.read(self.ours, PIPE_SIZE)
+            chunk = os.read(self.ours, CHUNK)
         except OSError:
             return False
         self._log.append(self.masker.feed(chunk))
@@ -37,7 +39,8 @@ class Output:
         # A flood is cheaper in large pieces. Only a flooder gets a large pipe: a user's quota is small.
         if self._log.end > PIPE_SIZE and self._roomy is None:
             self._roomy = platforms.enlarge_pipe(self.ours, PIPE_SIZE)
-        if self._roomy and len(chunk) < PIPE_SIZE // 4:
+            self.masker.contains = platforms.fast_search() or self.masker.contains
+        if self._roomy and len(chunk) < CHUNK // 2:
             time.sleep(0.0002)
         return bool(chunk)
 

@@ -12,6 +12,7 @@ from mcp_server.activities.keeper import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import signal as signal
+    from collections.abc import Callable
 else:
     import _signal as signal  # The same functions, without the cost of importing `enum`.
 
@@ -36,6 +37,17 @@ def enlarge_pipe(descriptor: int, size: int) -> bool:
         return HAS_PROC and fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size) >= size
     except OSError:
         return False
+
+
+def fast_search() -> "Callable[[bytes, bytes], bool] | None":
+    """`needle in haystack` by glibc, which is four times as quick on large pieces."""
+    if not HAS_PROC:
+        return None
+    import ctypes
+
+    memmem = ctypes.CDLL(None).memmem
+    memmem.argtypes, memmem.restype = [ctypes.c_char_p, ctypes.c_size_t] * 2, ctypes.c_void_p
+    return lambda haystack, needle: memmem(haystack, len(haystack), needle, len(needle)) is not None
 
 
 def _slurp(path: str) -> bytes:

@@ -1,5 +1,10 @@
 """Masks secret values in a stream, also when one arrives in pieces."""
 
+from mcp_server.activities.keeper import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 MASK = b"***"
 HARMLESS = 3
 """How much of a possible secret's start may be shown early, so that a prompt isn't left a letter short."""
@@ -8,6 +13,7 @@ HARMLESS = 3
 class Masker:
     def __init__(self, secrets: list[bytes]) -> None:
         self._secrets = sorted(secrets, key=len, reverse=True)
+        self.contains: Callable[[bytes, bytes], bool] = bytes.__contains__
         self._held = b""
         self._shown = b""
 
@@ -36,7 +42,7 @@ class Masker:
     def _mask(self, data: bytes) -> bytes:
         shown, self._shown = self._shown, self._shown[len(data) :]
         for secret in self._secrets:
-            if secret in data:
+            if self.contains(data, secret):
                 data = data.replace(secret, MASK)
         if not shown:
             return data
