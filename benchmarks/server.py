@@ -1,10 +1,13 @@
 """Start-up, memory and the cost of the gate, beside a bare SDK server and the peers."""
 
 import json
+import random
 import statistics
 import time
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import accumulate
+from string import ascii_lowercase
 
 import anyio
 
@@ -20,7 +23,7 @@ MEMORY = "@modelcontextprotocol/server-memory"
 def run():
     with sandbox() as folder:
         repo = make_repo(folder / "repo")
-        return [*anyio.run(start_up, repo), *anyio.run(calls, repo)]
+        return [*anyio.run(start_up, repo), *anyio.run(calls, repo), *anyio.run(search, repo)]
 
 
 def against(measure, ours, theirs, unit, name, limit=None):
@@ -116,3 +119,42 @@ async def calls(repo):
         return figures + [
             against("echo, start to result", cost, each, "ms", "Desktop Commander", 1) for each in commander
         ]
+
+
+async def search(repo):
+    """The same 5,000 notes in both, made of words with a natural spread of frequencies."""
+    if not (command := peer(MEMORY)):
+        return []
+    dice = random.Random(0)
+    words = ["".join(dice.choices(ascii_lowercase, k=dice.randint(4, 9))) for _ in range(8000)]
+    weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
+    notes = [
+        {
+            name: " ".join(dice.choices(words, cum_weights=weights, k=length))
+            for name, length in (("title", 6), ("content", 40))
+        }
+        for _ in range(5000)
+    ]
+    (repo / "notes.jsonl").write_text("".join(json.dumps(note) + "\n" for note in notes))
+    with open_host() as host:
+        host.call(
+            host.person(guarded=False),
+            "knowledge.import",
+            {"path": str(repo / "notes.jsonl"), "publish": True},
+        )
+    entities = [
+        {"name": note["title"], "entityType": "note", "observations": [note["content"]]} for note in notes
+    ]
+
+    def query():
+        """Words in a row, since the peer finds only substrings."""
+        return " ".join(dice.choice(notes)["title"].split()[:3])
+
+    async with connected(moorage(repo)) as (ours, _), connected(command) as (theirs, _):
+        await call(theirs, "create_entities", entities=entities)
+        assert (await call(ours, "knowledge_search", query=notes[0]["title"]))["entries"]
+        searches = [
+            lambda: call(ours, "knowledge_search", query=query()),
+            lambda: call(theirs, "search_nodes", query=query()),
+        ]
+        return [against("search at 5,000 entries", *await medians(searches, 200), "ms", "server-memory", 1)]
