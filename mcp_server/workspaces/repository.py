@@ -71,10 +71,25 @@ def fetch(host: Host, workspace: Workspace) -> dict[str, MoorageError]:
     with locks.hold(host.lock("fetch", workspace.project_id), seconds=120):
         for remote in git(common, "remote").text.split():
             try:
-                store.set_withdrawn(host.db, workspace.project_id, remote, _fetch(common, remote))
+                withdrawn = _fetch_beside_worktrees(host, workspace, remote)
+                store.set_withdrawn(host.db, workspace.project_id, remote, withdrawn)
             except MoorageError as error:
                 failed[remote] = error
     return failed
+
+
+def _fetch_beside_worktrees(host: Host, workspace: Workspace, remote: str) -> dict[str, str]:
+    """A fetch reads every worktree's HEAD, and dies on a half-written one.
+
+    It takes its turn only after that has happened, so that a slow remote keeps no other call waiting.
+    """
+    try:
+        return _fetch(common_dir(workspace), remote)
+    except MoorageError as error:
+        if "worktrees/" not in error.message:
+            raise
+    with exclusive(host, workspace.project_id):
+        return _fetch(common_dir(workspace), remote)
 
 
 def _fetch(common: Path, remote: str) -> dict[str, str]:

@@ -44,6 +44,22 @@ def test_eight_at_once_from_a_remote_branch(repo, tmp_path):
     assert branches.split() == [f"b{number}" for number in range(8)]
 
 
+def test_a_fetch_that_meets_a_half_made_worktree_tries_again(host, repo, tmp_path):
+    git(tmp_path, "clone", "-q", repo, "clone")
+    clone, head = tmp_path / "clone", commit(repo, {"a": "1"})
+    git(clone, "worktree", "add", "-q", "--detach", tmp_path / "other")
+    its_head, met = clone / ".git/worktrees/other/HEAD", tmp_path / "met"
+    # The first fetch finds HEAD as `git worktree add` first writes it; the second finds it finished.
+    server = tmp_path / "server.sh"
+    server.write_text(
+        f"if [ -e {met} ]; then echo {its_head.read_text().strip()}; else touch {met}; echo {'0' * 40}; fi"
+        f' > {its_head}\nexec git upload-pack "$@"\n'
+    )
+    git(clone, "config", "remote.origin.uploadpack", f"sh {server}")
+    made = Worktree.create(Direct(host, host.client(clone)), "b", baseRef="origin/main", fetch=True)
+    assert made.sh("git rev-parse HEAD") == head
+
+
 @pytest.mark.parametrize("kind", ["link", "odd name", "bare", "sha256"])
 def test_other_kinds_of_repository(kind, host, repo, tmp_path):
     root = tmp_path / "我的 project"

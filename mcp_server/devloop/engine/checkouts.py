@@ -12,6 +12,7 @@ from mcp_server.devloop.judge.ownership import Ownership
 from mcp_server.devloop.state import Checkout, Job
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host import availability, workspaces
+from mcp_server.workspaces.repository import exclusive
 
 
 def planned(branch: str, head: str, tree: str) -> Checkout:
@@ -30,9 +31,14 @@ def drop_merged_branch(loop: Loop, branch: str) -> bool:
     repository = session.repository(loop)
     tip = trees.resolve(repository, f"refs/heads/{branch}")
     return tip is None or (
-        trees.is_ancestor(repository, tip, loop.state.root.head)
-        and trees.git(repository, "branch", "-D", branch, check=False).ok
+        trees.is_ancestor(repository, tip, loop.state.root.head) and _in_turn(loop, "branch", "-D", branch)
     )
+
+
+def _in_turn(loop: Loop, *arguments: str) -> bool:
+    """Try a git command that reads every worktree's files, while none is being made or removed."""
+    with exclusive(loop.host, loop.state.project_id):
+        return trees.git(session.repository(loop), *arguments, check=False).ok
 
 
 def is_there(loop: Loop, checkout: Checkout) -> bool:
@@ -46,7 +52,7 @@ def is_there(loop: Loop, checkout: Checkout) -> bool:
         checkout.root = str(workspace.root)
         return True
     if sighting.availability == "missing":  # Git would go on thinking that the branch is checked out there.
-        trees.git(session.repository(loop), "worktree", "remove", str(workspace.root), check=False)
+        _in_turn(loop, "worktree", "remove", str(workspace.root))
     loop.log("worktree_gone", f"The worktree of {checkout.branch} has gone. It will be made again.")
     resets.cancel_job(loop, checkout)
     checkout.workspace_id = checkout.root = checkout.author = None
