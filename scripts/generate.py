@@ -13,9 +13,10 @@ INTRODUCTION = """\
 
 Generated from the operations' declarations by `make generate`.
 
-Clients see `workspace_createWorktree`; calls accept that and the dotted name. `?` marks what is optional. Every result also
-carries `binding`. Every change also takes `operationId?`, and every call that acts in or moves the binding takes
-`expectedRevision?`; [sessions.md](sessions.md) explains both. Any operation runs from a shell with `moorage call NAME JSON`.
+Clients see `workspace_createWorktree`; calls accept that and the dotted name. `?` marks what is optional.
+Every result also carries `binding`. Every change also takes `operationId?`, and every call that acts in or moves
+the binding takes `expectedRevision?`; [sessions.md](sessions.md) explains both.
+Any operation runs from a shell with `moorage call NAME JSON`.
 """
 
 
@@ -58,10 +59,12 @@ def reference():
         parts.append(f"## {toolset}{'' if toolset in toolsets.DEFAULT else ' (on request)'}\n")
         parts += map(section, toolsets.tools([toolset]))
     parts.append(
-        "## For people, commands and resources\n\nThese are not listed as tools. Risk `person` is refused to any client or agent.\n"
+        "## For people, commands and resources\n\n"
+        "These are not listed as tools. Risk `person` is refused to any client or agent.\n"
     )
     rows = [
-        f"| `{each.name}` | {each.risk} | {', '.join(f'`{name}`' for name in fields(input_schema(each)))} | {each.description} |"
+        f"| `{each.name}` | {each.risk} | "
+        f"{', '.join(f'`{name}`' for name in fields(input_schema(each)))} | {each.description} |"
         for each in toolsets.everything()
         if not each.listed
     ]

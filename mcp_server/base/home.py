@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
 
-
 _PUBLIC = [Path(folder).resolve() for folder in ("/tmp", "/var/tmp", "/dev/shm")]
 
 
