@@ -71,7 +71,8 @@ def describe(call: Call, args: takes.StatusArguments) -> results.Status:
     """A loop's units, agents, open bugs and any question for a person. Without loopId, the project's loops."""
     if args.loop_id is None:
         return status.list_loops(call, args.cursor)
-    return status.describe(status.observe(call.host, args.loop_id), args.cursor)
+    with status.observing(call.host, args.loop_id) as loop:
+        return status.describe(loop, args.cursor)
 
 
 def _wait_for_step(call: Call, args: takes.NextArguments, result: results.Next) -> results.Next:
@@ -111,7 +112,8 @@ def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
 def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
     """Read a loop's file, like prd/index.html, sdd/index.html, units/ID/contract.json, a run's result.json,
     timeline, bugs or changelog. A folder, or ".", lists its files. rev reads an earlier revision."""
-    text, cursor = reading.read(status.observe(call.host, args.loop_id), args.path, args.rev, args.cursor)
+    with status.observing(call.host, args.loop_id) as loop:
+        text, cursor = reading.read(loop, args.path, args.rev, args.cursor)
     return results.Text(text=text, next_cursor=cursor)
 
 
@@ -276,8 +278,9 @@ def list_bugs(call: Call, args: takes.ListArguments) -> results.Bugs:
 @operation("devloop.documents", effect="read", listed=False)
 def documents(call: Call, args: takes.ListArguments) -> results.Documents:
     """A loop's documents and results, each with its newest revision."""
-    every = islice(reading.catalogue(loops.read(call.host, args.loop_id)), offset(args.cursor), None)
-    found, cursor = page((results.Document(path=path, rev=rev) for path, rev in every), args)
+    with loops.viewing(call.host, args.loop_id) as loop:
+        every = islice(reading.catalogue(loop), offset(args.cursor), None)
+        found, cursor = page((results.Document(path=path, rev=rev) for path, rev in every), args)
     return results.Documents(documents=found, next_cursor=cursor)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from mcp_server.activities import registry
@@ -51,16 +52,27 @@ ANSWERS: dict[EscalationKind, tuple[Answer, ...]] = {
 }
 
 
-def observe(host: Host, loop_id: str) -> Loop:
-    """The loop, with the agents of a dead controller shown for what they are."""
-    loop = loops.read(host, loop_id)
-    if any(step.hosted for step in loop.state.steps):
-        from mcp_server.devloop.engine import advance
+@contextmanager
+def observing(host: Host, loop_id: str) -> Iterator[Loop]:
+    """The loop held still, with the agents of a dead controller shown for what they are."""
+    with loops.viewing(host, loop_id) as loop:
+        if not _has_orphans(loop):
+            yield loop
+            return
+    from mcp_server.devloop.engine import advance
 
-        if advance.orphans(loop):
-            with loops.editing(host, loop_id) as loop:
-                advance.pause_orphans(loop)
-    return loop
+    with loops.editing(host, loop_id) as loop:
+        advance.pause_orphans(loop)
+    with loops.viewing(host, loop_id) as loop:
+        yield loop
+
+
+def _has_orphans(loop: Loop) -> bool:
+    if not any(step.hosted for step in loop.state.steps):
+        return False
+    from mcp_server.devloop.engine import advance
+
+    return bool(advance.orphans(loop))
 
 
 def answers_to(loop: Loop, escalation: Escalation) -> list[Answer]:
@@ -116,7 +128,8 @@ def _agent(loop: Loop, step: Step) -> AgentProgress | None:
     state = progress.state_of(loop, step)
     if state is None:
         return None
-    left = state.status == "running" and not step.hosted and not loop.host.is_attached(step.holder or "")
+    is_held = step.hosted or (step.holder and loop.host.is_attached(step.holder))
+    left = state.status == "running" and not is_held
     count = f" {state.current_step + 1}/{state.total_steps} {state.doing}" if state.total_steps else ""
     return AgentProgress(
         step_id=step.id,
@@ -183,7 +196,8 @@ def list_loops(call: Call, cursor: str | None) -> Status:
     for folder in loops.folders(call.host):
         if call.opened is None or loops.project_of(call.host, folder) == call.opened.project_id:
             try:
-                found.append(_summary(observe(call.host, folder.name)))
+                with observing(call.host, folder.name) as loop:
+                    found.append(_summary(loop))
             except MoorageError as error:
                 unreadable.append(excerpt(error.message, 400))
     found.sort(key=lambda summary: summary.project.created_at, reverse=True)

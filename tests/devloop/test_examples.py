@@ -25,7 +25,7 @@ def run(name, folder):
         end_leftovers(folder / "state")
     assert done.returncode == 0, done.stdout + done.stderr
     (loop,) = folder.glob("state/data/companies/default/projects/*")
-    assert json.loads((loop / "project.json").read_text())["status"] == "shipped", done.stdout
+    assert json.loads((loop / "project.json").read_text())["status"] == "shipped", done.stdout + done.stderr
     return (
         done.stdout,
         loop,

@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import signal
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_server import open_host
-from mcp_server.devloop.store import logs
+from mcp_server.devloop import status
+from mcp_server.devloop.store import logs, loops, progress
 from tests.devloop.playing import sdd, unit
 from tests.support.clients import Direct
 
@@ -89,6 +91,25 @@ def test_a_write_that_is_killed_is_whole_or_absent_and_its_repeat_adds_nothing(s
     )
 
 
+def test_a_status_shows_one_moment_while_a_free_step_is_being_taken(start, host, monkeypatch):
+    loop = start()
+    loop.step("architect")
+    with loops.editing(host, loop.id) as stored:
+        progress.release(stored, stored.state.steps[0], "its client has left")
+    taking, describe = threading.Thread(target=loop.step, args=["architect"]), status.describe
+
+    def slowly(*arguments):
+        taking.start()
+        taking.join(0.5)
+        return describe(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(status, "describe", slowly)
+        assert loop.status()["agents"][0]["status"] == "idle"
+    taking.join()
+    assert loop.status()["agents"][0]["status"] == "running"
+
+
 def test_a_newer_format_is_refused_untouched(start, agent):
     loop = start()
     (loop.dir / "loop.json").write_text(json.dumps({**loop.json("loop.json"), "format": 2}))
@@ -102,8 +123,8 @@ def test_a_todo_list_gives_the_agents_progress(start):
     loop = start()
     step = loop.step("architect")
     loop.call("updateTodo", stepId=step["id"], items=[{"description": f"Part {n}"} for n in range(1, 6)])
-    for item, status in (("step-001", "done"), ("step-002", "done"), ("step-003", "doing")):
-        todo = loop.call("updateTodo", stepId=step["id"], id=item, status=status, outputRef="sdd/")
+    for item, mark in (("step-001", "done"), ("step-002", "done"), ("step-003", "doing")):
+        todo = loop.call("updateTodo", stepId=step["id"], id=item, status=mark, outputRef="sdd/")
     assert (todo["current"], todo["progress_pct"], todo["call_id"]) == ("step-003", 40, step["id"])
     assert loop.json("agent-state/architect-todo.json").items() <= todo.items()
     assert loop.call("updateTodo", stepId=step["id"], items=todo["items"])["items"] == todo["items"]

@@ -9,7 +9,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.documents.history import SHELVES
 from mcp_server.devloop.store import logs
-from mcp_server.devloop.store.loops import Loop, read_text, steady
+from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host import wire
 
 _SHORT_NAMES = {
@@ -43,15 +43,14 @@ def read(loop: Loop, path: str, rev: int | None, cursor: str | None) -> tuple[st
             f"{path[:200]!r} is not a path inside the loop.",
             'Read "." for what it holds.',
         )
-    with steady(loop.host, loop.folder):
-        file = loop.folder / (name if rev is None else _archived(loop, name, rev))
-        if name == "sdd/index.html" and rev is None and not file.exists():
-            file = loop.folder / "sdd.html"
-        if not file.resolve().is_relative_to(loop.folder.resolve()):
-            raise _not_found(path)
-        if name in (logs.TIMELINE, logs.BUGS, logs.CHANGELOG):
-            return _page_of_lines(file, cursor)
-        text = _text(loop, file, path)
+    file = loop.folder / (name if rev is None else _archived(loop, name, rev))
+    if name == "sdd/index.html" and rev is None and not file.exists():
+        file = loop.folder / "sdd.html"
+    if not file.resolve().is_relative_to(loop.folder.resolve()):
+        raise _not_found(path)
+    if name in (logs.TIMELINE, logs.BUGS, logs.CHANGELOG):
+        return _page_of_lines(file, cursor)
+    text = _text(loop, file, path)
     return wire.page_of_text(
         concealer(loop.state.commands)(text) if name.lower() == "loop.json" else text, cursor
     )

@@ -197,6 +197,13 @@ def read(host: Host, loop_id: str) -> Loop:
 
 
 @contextmanager
+def viewing(host: Host, loop_id: str) -> Iterator[Loop]:
+    """The loop, for a block that reads more of its files: they all belong to the same moment."""
+    with steady(host, locate(host, loop_id)):
+        yield read(host, loop_id)
+
+
+@contextmanager
 def editing(host: Host, loop_id: str) -> Iterator[Loop]:
     """The loop under its lock. It is saved at the end of the block, unless the block raises."""
     with locks.hold(host.lock("loop", locate(host, loop_id).name), seconds=45):
