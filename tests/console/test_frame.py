@@ -66,6 +66,19 @@ def test_approvals_are_in_sight_whole_and_answerable_by_keyboard(visit, host, re
     assert approvals.get(host.db, question.id).choice == "hold"
 
 
+def test_an_interrupted_call_is_closed_and_a_stopped_console_is_noticed(visit, console, agent, host):
+    activity_id = agent.call("activity.start", command="cat", stdin=True)["activity"]["id"]
+    agent.call("activity.write", activityId=activity_id, text="hello\n", operationId="w")
+    host.db.run("UPDATE operations SET state = 'running', outcome = NULL WHERE operation_id = 'w'")
+    page = visit()
+    press(page.locator(".item", has_text="activity.write"), "Close it")
+    press(page.locator("dialog"), "Close it")
+    expect(page.locator(".item", has_text="activity.write")).to_have_count(0)
+    assert agent.call("session.status")["unfinishedOperations"] == []
+    console.stop()
+    expect(page.locator(".banner")).to_contain_text("The console does not answer")
+
+
 def test_the_bar_keeps_an_activitys_origin_and_stops_only_that_one(visit, agent, me):
     server = agent.call("activity.start", name="server", command="echo up; sleep 600", readyPattern="up")
     agent.call("workspace.createWorktree", branch="login", continueHere=True)

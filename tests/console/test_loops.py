@@ -74,9 +74,8 @@ def test_a_site_has_its_menu_search_and_history_but_none_of_the_consoles_rights(
 
 def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure):
     configure("[devloop]\nretry_budget = 0\n")
-    report = (
-        '<testsuite><testcase name="keeps_a_note"><failure message="it was lost"/></testcase></testsuite>'
-    )
+    case = '<testcase name="{}"><failure message="it was lost"/></testcase>'
+    report = f"<testsuite>{case.format('keeps_a_note')}{case.format('keeps_two')}</testsuite>"
     loop_id = looping.create(agent, test_command=f"echo '{report}' > {{junit}}; exit 1")
     step = looping.take(agent, loop_id)
     plan = zip(
@@ -105,9 +104,16 @@ def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure)
     page.get_by_role("link", name=re.compile("^run-")).click()
     expect(page.locator(".viewer pre")).to_contain_text("keeps_a_note")
     open_view(page, "loop", loop_id, "bugs")
-    page.locator("summary", has_text="keeps_a_note").click()
-    press(page, "Won’t fix")
-    expect(page.locator("summary .status")).to_have_text("Won’t fix")
+    for name, action, shown in (
+        ("keeps_two", "Duplicate of", "Duplicate"),
+        ("keeps_a_note", "Won’t fix", "Won’t fix"),
+    ):
+        bug = page.locator("details", has=page.locator("summary", has_text=name))
+        bug.locator("summary").click()
+        press(bug, action)
+        expect(bug.locator("summary .status")).to_have_text(shown)
+    second, first = me.call("devloop.bugs", loopId=loop_id)["bugs"]
+    assert second["duplicate_of"] == first["id"]
 
     page.get_by_label("Advice for the coder").fill("Write it to disk first")
     press(page.locator(".escalation"), "Try again")

@@ -79,6 +79,28 @@ def test_a_worktree_shows_its_blockers_and_is_saved_removed_and_restored(visit, 
     assert (root / "idea.txt").read_text() == "only here"
 
 
+def test_a_rescue_is_deleted_only_once_confirmed(visit, agent, me):
+    worktree = agent.call("workspace.createWorktree", branch="spike")["workspace"]
+    Path(worktree["root"], "idea.txt").write_text("only here")
+    version = agent.call("workspace.inspectCleanup", workspaceId=worktree["id"])["checkVersion"]
+    agent.call(
+        "workspace.cleanup",
+        workspaceId=worktree["id"],
+        checkVersion=version,
+        intent="remove-worktree",
+        preserve=True,
+    )
+    page = visit("project", agent.status["projectId"], "worktrees")
+    press(page, "Delete the rescue")
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_be_hidden()
+    assert visit.count("rescue.delete") == 0
+    press(page, "Delete the rescue")
+    press(page.locator("dialog"), "Delete the rescue")
+    expect(page.get_by_text("1 file saved")).to_have_count(0)
+    assert me.call("rescue.list")["rescues"] == []
+
+
 def test_tasks_are_added_moved_and_counted(visit, agent, me):
     page = visit("project", agent.status["projectId"])
     page.get_by_label("A new task").fill(MARKUP)
