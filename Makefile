@@ -49,6 +49,7 @@ $(BIN)/pip:
 	$(INSTALL) .
 	touch $@
 
+# onnxruntime has no wheel for a new Python at first. The tests of local vectors then skip, and only mypy needs the extra.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev,vectors]'
+	$(INSTALL) '.[dev,vectors]' || $(INSTALL) '.[dev]'
 	touch $@ .venv/.runtime
