@@ -38,7 +38,7 @@ def test_the_stack_comes_from_the_manifests(tmp_path, files, stack):
         ("[]", "object"),
         (WEB.encode("utf-16"), "UTF-8"),
         (" " * 2**20 + "{}", "1 MiB"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "nested too deeply"),
         (None, "not a file"),
     ],
     ids=["cut", "array", "utf-16", "huge", "deep", "pipe"],

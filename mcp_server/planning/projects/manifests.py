@@ -136,7 +136,8 @@ def _read(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
         if not isinstance(document, dict):
             raise ValueError("it does not hold an object")
     except (OSError, ValueError, RecursionError) as problem:
-        why = "it is not UTF-8" if isinstance(problem, UnicodeDecodeError) else problem
+        plainly = {UnicodeDecodeError: "it is not UTF-8", RecursionError: "it is nested too deeply"}
+        why = plainly.get(type(problem), problem)
         raise MoorageError(
             "INVALID_DOCUMENT",
             f"The manifest {path} cannot be read: {why}.",
