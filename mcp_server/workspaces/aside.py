@@ -3,6 +3,7 @@
 The `worktrees` row is written before each step, so any later call can tell how far a killed one got.
 """
 
+import glob
 import os
 import stat
 from contextlib import suppress
@@ -15,6 +16,8 @@ from mcp_server.host import checkouts, journal, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import disk, holdings, rescue, store
+
+_LATE = ".written-during-cleanup-"
 
 
 def choose(workspace: Workspace) -> Path:
@@ -29,19 +32,31 @@ def move(workspace: Workspace, place: Path) -> None:
 
 def move_back(call: Call, workspace: Workspace) -> list[str]:
     """Undo a cleanup that has removed nothing. Returns what a person should know."""
-    known, notes = store.worktree(call.db, workspace.id), []
+    known = store.worktree(call.db, workspace.id)
+    if known.condemned:
+        # First, or a kill would leave it in its place and still marked for removal. Its rescue is kept.
+        with call.db.transaction(durable=True):
+            store.record(call.db, workspace.id, condemned=None, rescue_id=None)
     if known.aside and os.path.lexists(known.aside):
         if os.path.lexists(workspace.root):
-            notes = _take_in(workspace, Path(known.aside))
+            _take_in(workspace, Path(known.aside))
         os.rename(known.aside, workspace.root)
     _tell_git(workspace, workspace.root)
     # Its copy is needless only if the original is all there.
     if known.rescue_id and not known.condemned and workspace.root.exists():
         rescue.delete(call.host, known.rescue_id, workspace.common_dir)
     with call.db.transaction(durable=True):
-        store.record(call.db, workspace.id, aside=None, condemned=None, rescue_id=None)
+        store.record(call.db, workspace.id, aside=None, rescue_id=None)
         workspaces.set_state(call.db, workspace.id, "active")
-    return notes
+    return late_writes(workspace)
+
+
+def late_writes(workspace: Workspace) -> list[str]:
+    """Notes on what was saved to its path while it was aside and could not join it. The disk is the record."""
+    folders = workspace.root.parent.glob(f"{glob.escape(workspace.root.name)}{_LATE}*")
+    return [
+        f"Files that were written to its path during a cleanup are in {each}." for each in sorted(folders)
+    ]
 
 
 def remains(call: Call, workspace: Workspace) -> list[str]:
@@ -91,7 +106,7 @@ def _tell_git(workspace: Workspace, root: Path) -> None:
         write_atomic(git_dir / "gitdir", os.fsencode(link) + b"\n")
 
 
-def _take_in(workspace: Workspace, place: Path) -> list[str]:
+def _take_in(workspace: Workspace, place: Path) -> None:
     """Something wrote to the old path meanwhile. Its files join the worktree, and nothing is overwritten."""
     root = workspace.root
     if os.path.lexists(root / ".git") or root.is_symlink() or not root.is_dir():
@@ -100,7 +115,7 @@ def _take_in(workspace: Workspace, place: Path) -> list[str]:
             f"The worktree is whole at {place}, but something else has taken its place at {root}.",
             "Move that away, then call workspace.inspectCleanup.",
         )
-    newcomer = root.with_name(f"{root.name}.written-during-cleanup-{os.urandom(3).hex()}")
+    newcomer = root.with_name(f"{root.name}{_LATE}{os.urandom(3).hex()}")
     os.rename(root, newcomer)
     entries = list(disk.walk(newcomer))
     for path, _ in entries[1:]:
@@ -116,8 +131,3 @@ def _take_in(workspace: Workspace, place: Path) -> list[str]:
         if stat.S_ISDIR(status.st_mode):
             with suppress(OSError):
                 os.rmdir(newcomer / path)
-    return (
-        [f"Other versions of its files were written meanwhile, and are in {newcomer}."]
-        if newcomer.exists()
-        else []
-    )

@@ -66,7 +66,8 @@ def examine(call: Call, workspace: Workspace, *, release_sessions: bool = False)
     folder = workspace.root if sighting.availability == "available" else None
     held = holdings.take(call.db, workspace, folder)
     users = references.find(call, workspace, present=folder is not None, release_sessions=release_sessions)
-    return Findings(held, users.blockers, folder, [*held.notes, *users.notes], users.releasable)
+    notes = [*held.notes, *users.notes, *aside.late_writes(workspace)]
+    return Findings(held, users.blockers, folder, notes, users.releasable)
 
 
 def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:

@@ -8,6 +8,7 @@ import pytest
 from mcp import MCPError
 
 from mcp_server.host import runs
+from mcp_server.workspaces import aside
 from tests.support.dying import dying
 from tests.support.repos import git
 from tests.workspaces.worktrees import Worktree, gits_view, picture, sh
@@ -105,6 +106,36 @@ def test_a_worktree_left_aside_is_put_back_by_the_next_look(kill, dirty, agent, 
     assert dirty.inspect()["blockers"][0]["code"] == "UNRESOLVED_CHANGES"
     assert picture(dirty.root) == before and not agent.call("session.status")["paused"]
     assert not unfinished(person)
+
+
+def test_a_file_saved_to_the_old_path_after_a_kill_is_named_while_it_lies_apart(kill, tree):
+    kill("moved+", "workspace.cleanup", **tree.request())
+    tree.root.mkdir()
+    (tree.root / "README.md").write_text("saved late")
+    notes = tree.inspect().get("notes", [])
+    (clash,) = tree.root.parent.glob("work.written-during-cleanup-*")
+    assert (clash / "README.md").read_text() == "saved late"
+    assert str(clash) in " ".join(notes) and str(clash) in " ".join(tree.clean()["notes"])
+
+
+@pytest.mark.parametrize("git_was_told", [False, True])
+def test_a_kill_while_a_removal_is_undone_leaves_a_whole_worktree(
+    git_was_told, kill, dirty, person, monkeypatch
+):
+    def die(*arguments, tell_git=aside._tell_git):
+        if git_was_told:
+            tell_git(*arguments)
+        raise SystemExit  # Nothing catches it, so nothing is tidied.
+
+    blockers = dirty.inspect()["blockers"]
+    before = picture(dirty.root), gits_view(dirty.root)
+    kill("removing+", "workspace.cleanup", **dirty.request(preserve=True))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(aside, "_tell_git", die)
+        dirty.restore()
+    assert dirty.inspect()["blockers"] == blockers
+    assert (picture(dirty.root), gits_view(dirty.root)) == before
+    assert len(person.call("rescue.list")["rescues"]) == 1
 
 
 def test_an_interrupted_removal_does_not_destroy_what_was_written_since(kill, tree, monkeypatch):
