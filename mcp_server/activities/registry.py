@@ -153,7 +153,8 @@ def _look(host: Host, row: Row, survey: Survey) -> dict[str, Any]:
             f"No keeper watches it, and these processes of it live on: {pids[:20]}. activity.stop ends them."
         )
         return _unfinished(row, "unknown", {}, processes.ports_of(pids), note)
-    if not ended and row["stop_command"] and "pid" in seen:
+    # A keeper that died with no pid on record may still have started the command.
+    if not ended and row["stop_command"] and seen.get("state") != "allocated":
         way_out = "activity.stop runs that."
         if not os.path.exists(f"{where}/stop.json"):
             by_hand = excerpt(row["stop_command"], 300)

@@ -246,6 +246,19 @@ def test_the_stop_command_runs_also_after_the_keeper_died(start, status, stop, h
     assert not (repo / "up").exists()
 
 
+def test_the_stop_command_is_owed_if_the_keeper_died_before_it_recorded_the_start(
+    start, status, stop, home, repo
+):
+    activity = start("touch up", stopCommand="rm up")
+    eventually(lambda: not alive(activity["pid"]))
+    kill_keeper(home, activity["id"])
+    with open(f"{home}/activities/{activity['id']}/state", "r+b") as file:
+        record.write(file.fileno(), {"state": "starting", "coverage": "owned-tree"})
+    assert status(activity)["state"] == "unknown"
+    assert stop(activity)["state"] == "stopped"
+    assert not (repo / "up").exists()
+
+
 def test_a_child_activity_is_outside_its_parents_tree_and_stops_with_it(client, start, status, stop, printed):
     from tests.support.clients import MOORAGE
 
