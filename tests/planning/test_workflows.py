@@ -284,6 +284,27 @@ def test_a_crash_between_an_effect_and_its_record_repeats_neither_move_nor_scrip
     assert me.refused("workflow.resume", executionId=execution["id"]).details == {"nodes": ["prepare"]}
 
 
+def test_a_node_that_moved_its_task_before_a_crash_has_succeeded(person, me, host):
+    task_id = task_at(person, "todo")
+    nodes = [
+        {"id": "made", "type": "advance", "config": {"to": "in_progress"}},
+        {
+            "id": "unmade",
+            "type": "advance",
+            "needs": ["made"],
+            "when": "failure",
+            "config": {"to": "blocked"},
+        },
+    ]
+    execution = start(person, taskId=task_id, nodes=nodes)
+    me.call("activity.wait", activityId=execution["activityId"], waitSeconds=60)
+    store.change(host.db, execution["id"], state="running")  # As if killed with both under way.
+    for node in nodes:
+        store.record(host.db, execution["id"], NodeRun(id=node["id"], type="advance", state="running"))
+    assert task(me, task_id)["status"] == "in_progress"
+    assert states_of(me, execution) == {"made": "succeeded", "unmade": "cancelled"}
+
+
 def test_a_workflow_has_no_more_rights_than_its_starter(agent, me, repo, tmp_path):
     client = agent(allow="low")
     arguments = {"nodes": [script("touch", "touch done")]}

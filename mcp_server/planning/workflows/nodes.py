@@ -158,21 +158,22 @@ def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:
 def _advance(job: Job, turn: Turn, config: AdvanceConfig) -> NodeRun:
     task_id = config.task_id or job.execution.task_id
     assert task_id, "checked when the workflow was started"
-    move_task(job, task_id, config.expected_status, config.to, f"node {turn.step.id}", job.execution.name)
-    return ended(turn.run, "succeeded", output=f"Task {task_id} moved to {config.to}.")
+    move_task(
+        job, task_id, config.expected_status, config.to, outcomes.occasion(turn.run), job.execution.name
+    )
+    return outcomes.of_move(turn.run, task_id, config)
 
 
 def move_task(job: Job, task_id: str, expected: Status | None, to: Status, occasion: str, why: str) -> None:
     """Once for each `occasion`, even across a crash. With no `expected` status, nobody else may have moved it."""
-    heading = f"{job.execution.id} {occasion}"
     made = store.own_moves(job.host.db, job.execution.id, task_id)
-    if heading in made:
+    if occasion in made:
         return
     version = None
     if expected is None:
         version = max(made.values(), default=job.execution.task_version)
         expected = job.call("task.get", taskId=task_id)["task"]["status"]
-    note = f"{heading}: {why}".encode()[:NOTE_BYTES].decode(errors="ignore")
+    note = f"{job.execution.id} {occasion}: {why}".encode()[:NOTE_BYTES].decode(errors="ignore")
     job.call(
         "task.advance", taskId=task_id, expectedStatus=expected, expectedVersion=version, to=to, note=note
     )

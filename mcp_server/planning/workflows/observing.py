@@ -9,7 +9,7 @@ from mcp_server.base import clock, locks
 from mcp_server.host import approvals, bindings
 from mcp_server.host.host import Host
 from mcp_server.planning.workflows import outcomes, store
-from mcp_server.planning.workflows.graph import ApprovalConfig, Step
+from mcp_server.planning.workflows.graph import AdvanceConfig, ApprovalConfig, Step
 from mcp_server.planning.workflows.models import Execution, NodeRun
 from mcp_server.planning.workflows.outcomes import ended
 
@@ -48,7 +48,7 @@ def nodes_of(host: Host, execution: Execution) -> dict[str, NodeRun]:
     runs = store.runs(host.db, execution.id, steps)
     abandoned = [run for run in runs.values() if run.state == "running" and execution.state != "running"]
     for run in abandoned:
-        runs[run.id] = _settled(host, steps[run.id], run)
+        runs[run.id] = _settled(host, execution, steps[run.id], run)
         with host.db.transaction():
             if (
                 store.get(host.db, execution.id).activity_id == execution.activity_id
@@ -57,9 +57,13 @@ def nodes_of(host: Host, execution: Execution) -> dict[str, NodeRun]:
     return runs
 
 
-def _settled(host: Host, step: Step, run: NodeRun) -> NodeRun:
+def _settled(host: Host, execution: Execution, step: Step, run: NodeRun) -> NodeRun:
     if isinstance(step.config, ApprovalConfig) and run.request_id:
         return outcomes.of_decision(run, approvals.get(host.db, run.request_id), step.config)
+    if isinstance(step.config, AdvanceConfig):
+        task_id = step.config.task_id or execution.task_id
+        if task_id and outcomes.occasion(run) in store.own_moves(host.db, execution.id, task_id):
+            return outcomes.of_move(run, task_id, step.config)
     if step.type != "script":
         return ended(run, "cancelled", error="Its worker ended first.")
     activity = _activity(host, run.activity_id)

@@ -1,4 +1,4 @@
-"""What a finished activity or an answered request means for its node."""
+"""What a finished activity, a moved task or an answered request means for its node."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from mcp_server.base import clock
 from mcp_server.host.approvals import Approval
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
-from mcp_server.planning.workflows.graph import ApprovalConfig
+from mcp_server.planning.workflows.graph import AdvanceConfig, ApprovalConfig
 from mcp_server.planning.workflows.models import NodeRun, NodeState
 
 OUTPUT_LINES, OUTPUT_BYTES = 60, 4000
@@ -33,6 +33,15 @@ def of_script(host: Host, run: NodeRun, activity: Activity) -> NodeRun:
         return ended(run, "cancelled", error="Its command was stopped.")
     how = f"exited with code {end.code}" if end.code is not None else f"ended by {end.signal or end.reason}"
     return ended(run, "failed", exit_code=end.code, error=f"Its command {how}.")
+
+
+def occasion(run: NodeRun) -> str:
+    """What a task's history calls this node's move."""
+    return f"node {run.id}"
+
+
+def of_move(run: NodeRun, task_id: str, config: AdvanceConfig) -> NodeRun:
+    return ended(run, "succeeded", output=f"Task {task_id} moved to {config.to}.")
 
 
 def of_decision(run: NodeRun, request: Approval, config: ApprovalConfig) -> NodeRun:

@@ -69,9 +69,9 @@ def record(db: Database, execution_id: str, run: NodeRun) -> NodeRun:
 
 
 def own_moves(db: Database, execution_id: str, task_id: str) -> dict[str, int]:
-    """The moves that this execution has made of a task: the version that each led to, by its note's heading."""
+    """The moves that this execution has made of a task: the version that each led to, by the occasion in its note."""
     rows = db.all(
         "SELECT note, version FROM task_moves WHERE task_id = ? AND actor = 'workflow' AND instr(note, ?) = 1",
         (task_id, execution_id),
     )
-    return {row["note"].partition(":")[0]: row["version"] for row in rows}
+    return {row["note"].partition(":")[0].removeprefix(f"{execution_id} "): row["version"] for row in rows}
