@@ -56,8 +56,7 @@ def start(call: Call, launch: Launch) -> Activity:
 
 def started(host: Host, activity_id: str) -> Activity | None:
     """The activity, if an earlier attempt got as far as its keeper."""
-    row = store.find(host.db, activity_id)
-    known = registry.observe(host, row) if row else None
+    known = registry.if_recorded(host, activity_id)
     return None if known and known.exit and known.exit.reason == "not-started" else known
 
 

@@ -43,6 +43,12 @@ def get(host: Host, activity_id: str) -> Activity:
     return observe(host, store.get(host.db, activity_id))
 
 
+def if_recorded(host: Host, activity_id: str | None) -> Activity | None:
+    """For an id that was noted ahead of its start, which may never have come."""
+    row = activity_id and store.find(host.db, activity_id)
+    return observe(host, row) if row else None
+
+
 def check_visible(call: Call, activity_id: str) -> None:
     row = store.get(call.db, activity_id)
     own = call.is_person or row["owner_session_id"] == call.session.id

@@ -1,14 +1,12 @@
 """Making sure that a worker is there when a conversation has something to do."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from mcp_server.activities import launch, registry, store
+from mcp_server.activities import launch, registry
 from mcp_server.activities.models import Activity
 from mcp_server.agents import conversation, queue
 from mcp_server.agents.conversation import Conversation
-from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.ids import new_id
 from mcp_server.host import availability, sessions, workspaces
@@ -19,8 +17,7 @@ from mcp_server.llm import routing
 
 def latest_worker(host: Host, record: Conversation) -> Activity | None:
     """None for a controller's role, and when whoever was starting the worker died first."""
-    row = record.activity_id and store.find(host.db, record.activity_id)
-    return registry.observe(host, row) if row else None
+    return registry.if_recorded(host, record.activity_id)
 
 
 def _is_listening(host: Host, record: Conversation) -> bool:
@@ -33,19 +30,10 @@ def lock(host: Host, session_id: str) -> Path:
     return host.lock("waking", session_id)
 
 
-@contextmanager
-def one_at_a_time(call: Call, session_id: str) -> Iterator[None]:
+def one_at_a_time(call: Call, session_id: str) -> AbstractContextManager[None]:
     """Senders take turns, so that two of them do not both start a worker."""
-    path = lock(call.host, session_id)
-    descriptor = call.wait(lambda: locks.acquire_passing(path), 45)
-    if descriptor is None:
-        raise MoorageError(
-            "FOREGROUND_BUSY", "Another call is still starting this agent.", "Repeat the call."
-        )
-    try:
-        yield
-    finally:
-        locks.release_passing(path, descriptor)
+    busy = MoorageError("FOREGROUND_BUSY", "Another call is still starting this agent.", "Repeat the call.")
+    return call.turn_at(lock(call.host, session_id), busy)
 
 
 def check_reachable(call: Call, session_id: str) -> None:

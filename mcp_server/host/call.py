@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcp_server.base import locks
@@ -110,6 +111,17 @@ class Call:
                 reported = time.monotonic()
                 self.line.progress(waited, seconds, message)
         return found
+
+    @contextmanager
+    def turn_at(self, lock: Path, busy: MoorageError, message: str = "") -> Iterator[None]:
+        """Hold a passing lock for the block. The wait for it can be cancelled, and ends in `busy`."""
+        descriptor = self.wait(lambda: locks.acquire_passing(lock), 45, message)
+        if descriptor is None:
+            raise busy
+        try:
+            yield
+        finally:
+            locks.release_passing(lock, descriptor)
 
     @contextmanager
     def alone_in_session(self) -> Iterator[None]:

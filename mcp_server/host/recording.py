@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mcp_server.base import clock, locks
+from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError, at_stage, explain
 from mcp_server.base.ids import new_id
 from mcp_server.host import approvals, journal
@@ -50,18 +50,14 @@ def claim(call: Call, operation: Operation, request: Request) -> Iterator[None]:
         finished_at=None,
     )
     path = call.host.lock("operation", lock_name(session_id, operation_id))
-    descriptor = call.wait(lambda: locks.acquire_passing(path), 45, "Waiting for the first call with this id")
-    if descriptor is None:
-        raise MoorageError(
-            "FOREGROUND_BUSY",
-            "The first call with this operationId is still running.",
-            "Repeat it.",
-            stage="replay",
-        )
-    try:
+    busy = MoorageError(
+        "FOREGROUND_BUSY",
+        "The first call with this operationId is still running.",
+        "Repeat it.",
+        stage="replay",
+    )
+    with call.turn_at(path, busy, "Waiting for the first call with this id"):
         yield
-    finally:
-        locks.release_passing(path, descriptor)
 
 
 def replay(call: Call, operation: Operation, request: Request) -> Model | None:

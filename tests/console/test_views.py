@@ -6,6 +6,7 @@ import pytest
 
 from tests.console.driving import MARKUP, open_view, press
 from tests.support.scripted_model import ScriptedModel, use
+from tests.workspaces.worktrees import Worktree
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -80,16 +81,9 @@ def test_a_worktree_shows_its_blockers_and_is_saved_removed_and_restored(visit, 
 
 
 def test_a_rescue_is_deleted_only_once_confirmed(visit, agent, me):
-    worktree = agent.call("workspace.createWorktree", branch="spike")["workspace"]
-    Path(worktree["root"], "idea.txt").write_text("only here")
-    version = agent.call("workspace.inspectCleanup", workspaceId=worktree["id"])["checkVersion"]
-    agent.call(
-        "workspace.cleanup",
-        workspaceId=worktree["id"],
-        checkVersion=version,
-        intent="remove-worktree",
-        preserve=True,
-    )
+    tree = Worktree.create(agent, "spike")
+    (tree.root / "idea.txt").write_text("only here")
+    tree.clean(preserve=True)
     page = visit("project", agent.status["projectId"], "worktrees")
     press(page, "Delete the rescue")
     page.keyboard.press("Escape")

@@ -3,8 +3,6 @@
 from pathlib import Path
 
 from mcp_server.activities import registry
-from mcp_server.activities import store as activities
-from mcp_server.activities.models import Activity
 from mcp_server.base import clock, locks
 from mcp_server.host import approvals, bindings
 from mcp_server.host.host import Host
@@ -22,7 +20,7 @@ def launch_lock(host: Host, activity_id: str) -> Path:
 def observe(host: Host, execution: Execution) -> Execution:
     if execution.state != "running" or locks.is_held(launch_lock(host, execution.activity_id)):
         return execution
-    worker = _activity(host, execution.activity_id)
+    worker = registry.if_recorded(host, execution.activity_id)
     if worker and worker.is_live:
         return execution
     with host.db.transaction():
@@ -66,17 +64,12 @@ def _settled(host: Host, execution: Execution, step: Step, run: NodeRun) -> Node
             return outcomes.of_move(run, task_id, step.config)
     if step.type != "script":
         return ended(run, "cancelled", error="Its worker ended first.")
-    activity = _activity(host, run.activity_id)
+    activity = registry.if_recorded(host, run.activity_id)
     if activity is None:
         return ended(run, "unknown", error="Its worker died while starting its command.")
     return (
         run if activity.is_live and activity.state != "unknown" else outcomes.of_script(host, run, activity)
     )
-
-
-def _activity(host: Host, activity_id: str | None) -> Activity | None:
-    row = activity_id and activities.find(host.db, activity_id)
-    return registry.observe(host, row) if row else None
 
 
 def running_in(host: Host, **equal: str) -> list[str]:
