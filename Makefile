@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint generate test-clients bench peers soak bytecode
+.PHONY: demo test test-slow lint generate test-clients bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -11,16 +11,18 @@ demo: .venv/.runtime
 test: bytecode
 	$(BIN)/pytest --numprocesses auto --dist worksteal -q
 
+test-slow: bytecode
+	$(BIN)/pytest --numprocesses auto --dist worksteal -q -m slow
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tool list, the tool reference and the snapshot of the public surface, from the operations' declarations.
+# The tool list and the tool reference, from the operations' declarations.
 generate: .venv/.dev
 	$(BIN)/python scripts/generate.py
-	$(BIN)/python -m tests.compatibility.surface
 
 # Real third-party clients against a scripted model. Needs npm, and Linux for its network namespace.
 test-clients: bytecode

@@ -1,6 +1,5 @@
 """Makes a stored-state fixture: a state directory with every kind of record, and the repository it speaks of.
 
-Run `python -m tests.compatibility.stored_state NAME` for a release whose format is new, and keep the old ones.
 The archive also holds the answers that this version gives about that state, for later versions to match.
 """
 
@@ -168,7 +167,7 @@ def script(request):
     return use("files_read", path="README.md") if request.tools and request.turn == 0 else "It is a sample."
 
 
-def make(name):
+def make(archive):
     PLACE.mkdir()
     with sandbox(), ScriptedModel(script) as model:
         os.environ.update(model.environment, MOORAGE_HOME=str(PLACE / "state"), USER="owner", LOGNAME="owner")
@@ -203,11 +202,10 @@ def make(name):
     (PLACE / "expected.json").write_text(
         json.dumps({"format": len(MIGRATIONS), "rows": counts, "answers": answers})
     )
-    pack(Path(__file__).with_name("states") / f"{name}.tar.xz")
+    pack(archive)
 
 
 def pack(archive):
-    archive.parent.mkdir(exist_ok=True)
     with tarfile.open(archive, "w:xz") as packed:
         for path in sorted(PLACE.rglob("*")):
             member = packed.gettarinfo(path, path.relative_to(PLACE))
@@ -220,8 +218,8 @@ def pack(archive):
                 packed.addfile(member, io.BytesIO(data))
 
 
-if __name__ == "__main__":
+def freeze(archive):
     try:
-        make(sys.argv[1])
+        make(archive)
     finally:
         shutil.rmtree(PLACE, ignore_errors=True)

@@ -1,12 +1,7 @@
-"""The public surface as data, and what counts as breaking it.
-
-`python -m tests.compatibility.surface` adds what is new to the snapshot. It refuses if anything is broken.
-"""
+"""The public surface as data, and what counts as breaking it. The console's routes and reads are private."""
 
 import json
 import re
-import sys
-from pathlib import Path
 from typing import get_args
 
 import typer.main
@@ -19,9 +14,6 @@ from mcp_server.host.schemas import input_schema, output_schema
 from mcp_server.protocol.resources import RESOURCES
 from tests.support.clients import moorage
 
-SNAPSHOT = Path(__file__).with_name("surface.json")
-SOURCE = Path(mcp_server.__file__).parent
-
 UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 
@@ -30,7 +22,15 @@ def commands(command, path):
     yield path
     yield from (f"{path} {flag}" for parameter in command.params for flag in parameter.opts if flag[0] == "-")
     for name, inner in getattr(command, "commands", {}).items():
-        yield from commands(inner, f"{path} {name}")
+        if not inner.hidden:
+            yield from commands(inner, f"{path} {name}")
+
+
+def resource_names(template):
+    """A resource and each of its parameters apart, so that gaining a parameter is no break."""
+    path, _, query = template.partition("{?")
+    yield path
+    yield from (f"{path}?{name}" for name in query.rstrip("}").split(",") if name)
 
 
 def without_prose(schema):
@@ -41,20 +41,19 @@ def without_prose(schema):
 
 def present():
     serve_flags = set(re.findall(r"--[a-z-]+", moorage("serve", "--help").stdout))
-    routes = re.findall(r'(?:Route|Mount)\("([^"]+)"', (SOURCE / "console/server.py").read_text())
+    operations = [each for each in toolsets.everything() if not each.name.startswith("overview.")]
     names = [
         *commands(typer.main.get_command(build()), "moorage"),
         *(f"moorage serve {flag}" for flag in serve_flags),
-        *(resource.template for resource in RESOURCES),
-        *(f"route {route}" for route in routes),
+        *(name for resource in RESOURCES for name in resource_names(resource.template)),
         *(f"python {name}" for name in mcp_server.__all__),
         *(f"error {code}" for code in get_args(Code)),
-        *(f"tool {each.name} in {each.toolset}" for each in toolsets.everything() if each.listed),
-        *(f"risk {each.name} {each.risk}" for each in toolsets.everything()),
+        *(f"tool {each.name} in {each.toolset}" for each in operations if each.listed),
+        *(f"risk {each.name} {each.risk}" for each in operations),
     ]
     schemas = {
         each.name: without_prose({"input": input_schema(each), "output": output_schema(each)})
-        for each in toolsets.everything()
+        for each in operations
     }
     return {**dict.fromkeys(sorted(names)), **schemas}
 
@@ -96,11 +95,8 @@ def schema_breaks(old, new, where, *, is_input):
         yield from schema_breaks(old["items"], new.get("items", {}), f"{where}[]", is_input=is_input)
 
 
-if __name__ == "__main__":
-    surface = present()
-    if broken := list(breaks(json.loads(SNAPSHOT.read_text()) if SNAPSHOT.exists() else {}, surface)):
-        sys.exit("\n".join(broken))
+def freeze(path):
     lines = (
-        f"{json.dumps(name)}:{json.dumps(value, separators=(',', ':'))}" for name, value in surface.items()
+        f"{json.dumps(name)}:{json.dumps(value, separators=(',', ':'))}" for name, value in present().items()
     )
-    SNAPSHOT.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

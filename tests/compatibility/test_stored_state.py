@@ -5,15 +5,15 @@ from pathlib import Path
 import pytest
 
 from mcp_server import open_host
-from mcp_server.base.database import MIGRATIONS
+from tests.compatibility.freeze import RELEASES
 from tests.compatibility.stored_state import unpack
 from tests.support.clients import Direct, eventually
 
-ARCHIVES = sorted(Path(__file__).with_name("states").glob("*.tar.xz"))
+ARCHIVES = sorted(RELEASES.glob("*/state.tar.xz"))
 DEPEND_ON_THE_MOMENT = ("observedAt", "stale")
 
 
-@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.parent.name)
 def place(request, monkeypatch):
     unpacked = unpack(request.param)
     monkeypatch.setenv("MOORAGE_HOME", str(unpacked / "state"))
@@ -31,13 +31,6 @@ def as_far_as(expected, actual):
     if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         return list(map(as_far_as, expected, actual))
     return actual
-
-
-def test_todays_format_has_a_fixture():
-    newest = unpack(ARCHIVES[-1])
-    recorded = json.loads((newest / "expected.json").read_text())["format"]
-    shutil.rmtree(newest)
-    assert recorded == len(MIGRATIONS), "see tests/compatibility/stored_state.py"
 
 
 def test_a_released_state_opens_whole_and_work_goes_on(place, connect):

@@ -1,19 +1,22 @@
 import copy
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from scripts.generate import GENERATED
-from tests.compatibility.surface import SNAPSHOT, breaks, present
+from tests.compatibility.freeze import RELEASES
+from tests.compatibility.surface import breaks, present
 
-RELEASED = json.loads(SNAPSHOT.read_text())
+RELEASED = json.loads((RELEASES / "0.1.0/surface.json").read_text())
 
 
-def test_nothing_in_the_snapshot_is_broken_and_nothing_new_is_missing_from_it():
-    surface = present()
-    assert list(breaks(RELEASED, surface)) == []
-    assert surface == RELEASED, "run `make generate`"
+@pytest.mark.parametrize("release", sorted(RELEASES.iterdir()), ids=lambda release: release.name)
+def test_the_only_breaks_of_a_release_are_those_listed_with_a_reason(release):
+    deliberate = tomllib.loads((release / "breaks.toml").read_text())
+    assert set(breaks(json.loads((release / "surface.json").read_text()), present())) == set(deliberate)
+    assert all(reason.strip() for reason in deliberate.values())
 
 
 @pytest.mark.parametrize(
