@@ -39,8 +39,9 @@ class Log:
         while True:
             start, raw = logfile.read(self.folder, cursor, window)
             more = len(raw) == window
+            before_gap = not more and self._resumes_after_gap(start + len(raw))
             # Before a gap or the end, nothing will ever complete a half-written character.
-            if more or (self.final_end is None and not self._resumes_after_gap(start + len(raw))):
+            if more or (self.final_end is None and not before_gap):
                 raw = cleaning.complete(raw)
             text, used = cleaning.take(raw, room)
             if more and used == len(raw) and window < WIDEST_WINDOW:
@@ -50,6 +51,9 @@ class Log:
             elif not raw and cursor > self.end():
                 raise _past_the_end(cursor, self.end())
             else:
+                # A reader that joins the pages must not get a line that was never printed.
+                if before_gap and raw and used == len(raw) and not text.endswith("\n"):
+                    text += "\n"
                 return self._result(text, start + used, start - cursor)
 
     def tail(self, lines: int, max_bytes: int, cursor: int = 0) -> LogPage:
@@ -72,7 +76,9 @@ class Log:
                 break
             window *= 16
         kept = re.findall(r"[^\n]*\n|[^\n]+", text)[-lines:]
-        return self._result(_ending("".join(kept), room), start + len(raw), max(0, first - cursor))
+        still_readable = sum(max(0, stop - max(begin, cursor)) for begin, stop in pieces if begin < first)
+        lost = max(0, first - cursor) - still_readable
+        return self._result(_ending("".join(kept), room), start + len(raw), lost)
 
     def search(
         self, pattern: str, cursor: int, max_bytes: int, last: int | None = None, *, eager: bool = False

@@ -34,21 +34,39 @@ def read_all(log, size):
     return pages
 
 
-def test_the_cap_keeps_the_newest_and_tells_the_gap(finish, read, home):
-    result = finish("yes 0123456789 | head -c 50000000; echo; echo last", maxLogBytes=1_000_000)
-    assert sum(path.stat().st_size for path in home.glob("activities/*/log/*")) <= 1_000_000
+def test_the_cap_keeps_the_start_and_the_end_and_tells_the_gap(finish, read, home):
+    flood = "echo cause; yes 0123456789 | head -c 50000000; echo; echo last"
+    result = finish(flood, maxLogBytes=1_000_000)
+    kept = sum(path.stat().st_size for path in home.glob("activities/*/log/*"))
+    assert 875_000 < kept <= 1_000_000
     assert result["tail"].endswith("\nlast\n")
     first = read(result)
-    assert 49_000_000 <= first["skippedBytes"] < 49_200_000
-    assert first["nextCursor"] == first["skippedBytes"] + len(first["text"])
-    assert read(result, cursor=first["nextCursor"])["skippedBytes"] == 0
+    assert first["text"].startswith("cause\n0123456789\n") and first["skippedBytes"] == 0
+    assert read(result, pattern="cause|last")["text"] == "cause\nlast\n"
+    assert read(result, pattern="cause", tailLines=1)["text"] == "cause\n"
     assert read(result, tailLines=1) | {"binding": 0} == {
         "text": "last\n",
-        "nextCursor": 50_000_006,
+        "nextCursor": 50_000_012,
         "eof": True,
-        "skippedBytes": first["skippedBytes"],
+        "skippedBytes": 50_000_012 - kept,
         "binding": 0,
     }
+
+
+@pytest.mark.parametrize("size", [1, 100, 5000])
+def test_pages_never_join_the_lines_on_either_side_of_a_gap(tmp_path, size):
+    data = b"a" * 200 + b"b" * 5000
+    pages = read_all(stored(tmp_path, data, cap=1024), size)
+    start, end = "".join(page.text for page in pages).split("\n")
+    assert (start, set(end)) == ("a" * 128, {"b"})
+    assert len(start) + len(end) + sum(page.skipped_bytes for page in pages) == len(data)
+
+
+def test_a_log_that_an_earlier_release_capped_still_reads(tmp_path):
+    log = stored(tmp_path, b"0123456\n" * 100, cap=1024)
+    (tmp_path / f"log/{0:016d}").unlink()
+    assert (log.page(0, 8).text, log.page(0, 8).skipped_bytes) == ("0123456\n", 128)
+    assert log.tail(1, 100).skipped_bytes == 128
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,10 @@ def read(folder: str, offset: int, size: int) -> tuple[int, bytes]:
 
 
 class Writer:
-    """Appends under a cap. What cannot be written (the disk is full) is dropped, and leaves a gap."""
+    """Appends under a cap, keeping the first segment and the newest: a failure's cause is at either end.
+
+    What cannot be written (the disk is full) is dropped, and leaves a gap too.
+    """
 
     def __init__(self, folder: str, cap: int) -> None:
         self.end = 0
@@ -73,7 +76,7 @@ class Writer:
             descriptor, self._descriptor = self._descriptor, -1
             os.close(descriptor)
         while len(self._kept) >= SEGMENTS:
-            self._remove(self._kept.pop(0))
+            self._remove(self._kept.pop(1))
         path = f"{self._folder}/{self.end:016d}"
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._kept.append(path)
