@@ -1,11 +1,12 @@
 """The activity tools."""
 
 import time
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from mcp_server.activities import control, launch, listing, placement, registry, store, usage, waiting
+from mcp_server.activities import control, launch, listing, nearby, placement, registry, store, usage, waiting
 from mcp_server.activities.arguments import Pattern, StartArguments
 from mcp_server.activities.logs import LogPage
 from mcp_server.activities.models import Activity, State
@@ -174,6 +175,26 @@ def share(call: Call, args: ShareArguments) -> Observed:
 def settle(call: Call, args: One) -> Observed:
     """Declare over an activity whose end the host cannot verify. No process is touched."""
     return Observed(activity=control.settle(call.host, args.activity_id))
+
+
+class NearbyArguments(Arguments):
+    folder: str
+    name: str | None = None
+
+
+class Nearby(Model):
+    activities: list[Activity]
+    passed_over: list[Activity]
+    """The project's other live activities of that name."""
+
+
+@operation("activity.nearby", effect="read", risk="person")
+def find_nearby(call: Call, args: NearbyArguments) -> Nearby:
+    """The activity that a name means in a folder; with no name, the live ones of that folder's project."""
+    if args.name is None:
+        return Nearby(activities=nearby.live_in_project(call.host, Path(args.folder)), passed_over=[])
+    meant, others = nearby.named(call.host, args.name, Path(args.folder))
+    return Nearby(activities=[meant], passed_over=others)
 
 
 class UsageArguments(Arguments):

@@ -33,6 +33,12 @@ def unfinished(db: Database, **equal: Any) -> list[Row]:
     return db.all(f"{_UNFINISHED}{conditions} ORDER BY rowid DESC", filters)
 
 
+def latest_named(db: Database, name: str) -> list[Row]:
+    """The `id` and `workspace_id` of each workspace's latest activity with this name, newest first."""
+    sql = "SELECT id, workspace_id, max(rowid) AS age FROM activities WHERE name = ? GROUP BY workspace_id"
+    return db.all(f"{sql} ORDER BY age DESC", (name,))
+
+
 def count_unfinished(db: Database, session_id: str) -> int:
     return int(db.value(f"SELECT count(*) FROM ({_UNFINISHED} AND owner_session_id = ?)", (session_id,)))
 

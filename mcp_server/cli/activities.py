@@ -6,6 +6,7 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -60,39 +61,39 @@ def _duration(seconds: float) -> str:
     return f"{seconds // size:.0f}{unit}"
 
 
-def _resolve(me: Person, word: str) -> str:
-    """An activity's id, from its id or from the name of the only live one that has it."""
-    if word.startswith("act-"):
-        return word
-    named, page = [], {"nextCursor": "0"}
-    while (
-        "nextCursor" in page
-    ):  # Live ones come first, so read on only until there is a match and they are past.
-        page = listed = me.call("activity.list", limit=1000, cursor=page["nextCursor"])
-        named += [each for each in listed["activities"] if each["name"] == word]
-        if named and "exit" in listed["activities"][-1]:
-            break
-    ids = [each["id"] for each in [each for each in named if "exit" not in each] or named[:1]]
-    if len(ids) > 1:
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            f"Several live activities are named {word}.",
-            f"Give one of: {', '.join(ids)}.",
-        )
-    return ids[0] if ids else word
+def _folder(root: Path) -> str:
+    """As text that a call can carry. A shell's folder may have been removed under it."""
+    try:
+        return os.fsencode(root.expanduser().absolute()).decode(errors="replace")
+    except FileNotFoundError:
+        return os.environ.get("PWD", "")
+
+
+def _resolve(me: Person, word: str, root: Path) -> str:
+    """An activity's id, from its id or from its name as it is meant in `root`."""
+    found = me.call("activity.nearby", name=word, folder=_folder(root))
+    (activity,) = found["activities"]
+    if "exit" in activity:
+        for other in found["passedOver"]:
+            note = f"This worktree's {word} has ended. Another, {other['id']}, is live in {other['cwd']}."
+            typer.echo(inert(note), err=True)
+    return str(activity["id"])
 
 
 @app.command()
 def logs(
-    activity: Annotated[str, typer.Argument(metavar="ID", help="An activity's id or name.")],
+    activity: Annotated[
+        str, typer.Argument(metavar="ID", help="An id, or a name: this worktree's, else this project's.")
+    ],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
     tail: Annotated[int | None, typer.Option("--tail", "-n", help="Start with only the last lines.")] = None,
     pattern: Annotated[str | None, typer.Option(help="Only the lines that match this regex.")] = None,
+    root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """Print an activity's output."""
     with person() as me:
-        pages = _pages(me, _resolve(me, activity), follow=follow, tail=tail, pattern=pattern)
+        pages = _pages(me, _resolve(me, activity, root), follow=follow, tail=tail, pattern=pattern)
         if as_json:
             *_, last = every = list(pages)
             whole = {
@@ -128,13 +129,18 @@ def _pages(
         last["text"].count("\n") <= tail and len(last["text"].encode()) > 8000
     ):  # One page may not have held them.
         pages: deque[str] = deque()
-        lines = 0
+        lines = skipped = 0
         for last in from_cursor(0, waiting=False):
+            skipped += last["skippedBytes"]
+            if last["skippedBytes"] and last["text"]:  # The last lines all come after the gap.
+                pages.clear()
+                lines = 0
             pages.append(last["text"])
             lines += last["text"].count("\n")
             while lines - pages[0].count("\n") > tail:
                 lines -= pages.popleft().count("\n")
-        last = {**last, "text": "".join(io.StringIO("".join(pages)).readlines()[-tail:])}
+        text = "".join(io.StringIO("".join(pages)).readlines()[-tail:])
+        last = {**last, "text": text, "skippedBytes": skipped}
     yield last
     if follow and not last["eof"]:
         yield from from_cursor(last["nextCursor"], waiting=True)
@@ -143,26 +149,29 @@ def _pages(
 @app.command()
 def stop(
     activities: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Ids or names.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every live activity, in every session.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every live activity of this project.")] = False,
+    everywhere: Annotated[
+        bool, typer.Option("--everywhere", help="Every live activity of every project.")
+    ] = False,
     grace: Annotated[float, typer.Option(help="Seconds between TERM and KILL.")] = 5,
+    root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """Stop activities, and wait until their whole trees have gone. Exits 1 if one has not."""
-    if bool(activities) == everything:
+    if bool(activities) == (everything or everywhere):
         raise MoorageError(
-            "INVALID_ARGUMENT", "Name the activities to stop, or pass --all.", "See `moorage ps`."
+            "INVALID_ARGUMENT",
+            "Name the activities to stop, or pass --all or --everywhere.",
+            "See `moorage ps`.",
         )
     with person() as me:
-        ids = [
-            me.call("activity.status", activityId=_resolve(me, word))["activity"]["id"]
-            for word in activities or ()
-        ]
-        if everything:
-            ids = [
-                each["id"]
-                for each in me.call("activity.usage")["activities"]
-                if each["id"] != me.caller.activity_id
-            ]
+        if activities:
+            ids = [_resolve(me, word, root) for word in activities]
+        else:
+            found = (
+                me.call("activity.usage") if everywhere else me.call("activity.nearby", folder=_folder(root))
+            )
+            ids = [each["id"] for each in found["activities"] if each["id"] != me.caller.activity_id]
         for activity_id in ids:
             me.call("activity.stop", activityId=activity_id, graceSeconds=grace)
         patience = min(300, grace + 70)

@@ -21,8 +21,8 @@ def test_ps_logs_and_stop_reach_every_session(connect, repo):
     second = connect().call("activity.start", command="sleep 600")["activity"]
     table = moorage("ps").stdout
     assert all(part in table for part in ("[bold]web", "running, ready", str(repo), second["id"], " MB"))
-    assert moorage("logs", "[bold]web").stdout == "[red]hi\n"
-    stopped = json.loads(moorage("stop", "--all", "--json").stdout)["activities"]
+    assert moorage("logs", "[bold]web", cwd=repo).stdout == "[red]hi\n"
+    stopped = json.loads(moorage("stop", "--all", "--json", cwd=repo).stdout)["activities"]
     assert {each["id"]: each["state"] for each in stopped} == dict.fromkeys(
         [first["activity"]["id"], second["id"]], "stopped"
     )
