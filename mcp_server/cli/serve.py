@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+from mcp_server.base import login_path
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import toolsets
 
@@ -40,6 +41,7 @@ def serve(arguments: list[str]) -> None:
         )
     # Nothing that matters lives only in memory, so there is nothing to tidy on the way out.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    adopt_login_path = login_path.look_up()  # The user's shell starts while the SDK is imported.
 
     import anyio
 
@@ -52,6 +54,7 @@ def serve(arguments: list[str]) -> None:
         toolsets=chosen,
         allow=options.allow,
         tool_names=options.tool_names,
+        before_first_call=adopt_login_path,
     )
     os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
     anyio.run(stdio.serve, server)

@@ -28,6 +28,7 @@ class Door:
     allow: "Ceiling"
     toolsets: tuple[str, ...]
     home: Path | None
+    before_first_call: Callable[[], None] | None = None
     client_name: str | None = None
     _opened: "tuple[Host, Caller] | None" = None
     _opening: threading.Lock = field(default_factory=threading.Lock)
@@ -74,6 +75,8 @@ class Door:
             if self._opened is None:
                 from mcp_server.catalog.opening import open_host
 
+                if self.before_first_call:
+                    self.before_first_call()
                 host = open_host(self.home)
                 caller = host.client(self.root, key=self.key, allow=self.allow, toolsets=self.toolsets)
                 caller.client_name = self.client_name

@@ -1,7 +1,7 @@
 """The MCP server, for clients of both protocol eras."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -39,6 +39,7 @@ def create_server(
     allow: Literal["low", "medium", "high"] = "medium",
     tool_names: Literal["underscores", "dots"] = "underscores",
     home: Path | str | None = None,
+    before_first_call: Callable[[], None] | None = None,
 ) -> Server[TaskGroup]:
     """A server for one connection, acting for the session with the key `session` in the project at `root`."""
     door = Door(
@@ -47,6 +48,7 @@ def create_server(
         allow,
         catalog.choose(toolsets),
         Path(home).resolve() if home else None,
+        before_first_call,
     )
     subscriptions = Subscriptions(door)
     prompts = [_DEVLOOP_PROMPT] if "devloop" in door.toolsets else []
