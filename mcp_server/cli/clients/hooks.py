@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mcp_server.base import login_path
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
@@ -63,6 +64,7 @@ def session_start(event: SessionStart) -> str:
 
 def worktree_create(event: WorktreeCreate) -> str:
     """It moves no binding, since a sub-agent's worktree is made by the same event."""
+    login_path.look_up()()  # For git's hooks and the set-up command.
     branch = f"worktree-{event.name}"  # As Claude Code itself names it.
     with join(event.session_id, event.root) as conversation:
         for each in conversation.workspaces():
