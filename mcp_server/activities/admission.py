@@ -8,7 +8,7 @@ from mcp_server.activities.plans import Launch, probe_of
 from mcp_server.base import clock
 from mcp_server.base.database import Row
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
 from mcp_server.host.sessions import Session
 from mcp_server.host.wire import excerpt
@@ -28,11 +28,11 @@ def _hash(command: str) -> str:
     return hashlib.sha256(command.encode()).hexdigest()
 
 
-def namesake(call: Call, launch: Launch, secrets: list[str]) -> Row | None:
+def namesake(call: Call, launch: Launch, secrets: Secrets) -> Row | None:
     if not launch.name or launch.worker:
         return None
     same = {"owner_session_id": call.session.id, "workspace_id": launch.workspace.id, "named": True}
-    for row in store.unfinished(call.db, **same, name=mask_text(launch.name, secrets)):
+    for row in store.unfinished(call.db, **same, name=secrets.mask_command(launch.name)):
         stopping = record.read(registry.folder(call.host, row["id"])).get("state") == "stopping"
         if row["command_hash"] == _hash(launch.command) and not stopping:
             return row
@@ -46,15 +46,15 @@ def namesake(call: Call, launch: Launch, secrets: list[str]) -> Row | None:
     return None
 
 
-def insert(call: Call, launch: Launch, secrets: list[str]) -> Row:
+def insert(call: Call, launch: Launch, secrets: Secrets) -> Row:
     if count(call) >= MAX_LIVE_PER_SESSION:
         raise MoorageError(
             "LIMIT_EXCEEDED",
             f"This session has {MAX_LIVE_PER_SESSION} live activities.",
             "Stop some of them first.",
         )
-    owner, command = _owner(call, launch), mask_text(launch.command, secrets)
-    name = mask_text(launch.name, secrets) if launch.name else excerpt(" ".join(command[:400].split()), 40)
+    owner, command = _owner(call, launch), secrets.mask_command(launch.command)
+    name = secrets.mask_command(launch.name) if launch.name else excerpt(" ".join(command[:400].split()), 40)
     port = ports.allocate(call.db, launch.workspace.id, name) if launch.allocate_port else None
     parent = call.caller.activity_id and store.find(call.db, call.caller.activity_id)
     probe = probe_of(launch, port)
@@ -67,7 +67,7 @@ def insert(call: Call, launch: Launch, secrets: list[str]) -> Row:
         named=bool(launch.name),
         command=command,
         command_hash=_hash(launch.command),
-        stop_command=launch.stop_command and mask_text(launch.stop_command, secrets),
+        stop_command=launch.stop_command and secrets.mask_command(launch.stop_command),
         project_id=launch.workspace.project_id,
         owner_session_id=owner.id,
         worker_session_id=launch.worker and launch.worker.id,

@@ -11,22 +11,16 @@ from mcp_server.activities.plans import Launch, probe_of, shell
 from mcp_server.activities.settings import ActivitySettings
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Row
-from mcp_server.base.masking import SHORTEST_SECRET, is_secret_name, mask_text, secrets_in, secrets_written_in
+from mcp_server.base.secrets import Secrets, is_secret_name
 from mcp_server.host import workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.checkouts import linked_worktrees
 from mcp_server.host.host import Host
 
 
-def secrets_of(host: Host, launch: Launch) -> list[str]:
-    """The values to mask, longest first."""
-    found = {
-        *secrets_in(os.environ),
-        *secrets_in(launch.env),
-        *(os.environ.get(name, "") for name in environment.provider_key_names(host.config)),
-        *secrets_written_in(f"{launch.command}\n{launch.stop_command}\n{launch.ready_command}"),
-    }
-    return sorted((secret for secret in found if len(secret) >= SHORTEST_SECRET), key=len, reverse=True)
+def secrets_of(host: Host, launch: Launch) -> Secrets:
+    commands = (launch.command, launch.stop_command, launch.ready_command)
+    return host.secrets(launch.workspace).including(launch.env, commands)
 
 
 def environment_of(host: Host, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
@@ -38,9 +32,7 @@ def environment_of(host: Host, launch: Launch, settings: ActivitySettings) -> di
             processes.MARKER: launch.id,
         }
         return {**os.environ, **launch.env, **own}
-    inherited = environment.without_keys(
-        os.environ, environment.provider_key_names(host.config), settings.pass_env
-    )
+    inherited = environment.without_keys(os.environ, host.config.key_variables(), settings.pass_env)
     common = launch.workspace.common_dir
     roots = [
         workspaces.primary(host.db, launch.workspace.project_id).root,
@@ -55,7 +47,7 @@ def environment_of(host: Host, launch: Launch, settings: ActivitySettings) -> di
 
 
 def spec_of(
-    call: Call, launch: Launch, row: Row, env: dict[str, str], secrets: list[str], settings: ActivitySettings
+    call: Call, launch: Launch, row: Row, env: dict[str, str], secrets: Secrets, settings: ActivitySettings
 ) -> dict[str, Any]:
     """It goes through a pipe, so that no secret in it touches the disk."""
     host, parent_id = call.host, row["parent_activity_id"]
@@ -69,7 +61,7 @@ def spec_of(
     )
     attachment = host.lock("attached", row["owner_session_id"])
     attachment.parent.mkdir(exist_ok=True)
-    spellings = {spelling for secret in secrets for spelling in (secret, secret.replace("\n", "\r\n"))}
+    spellings = {spelling for secret in secrets.values for spelling in (secret, secret.replace("\n", "\r\n"))}
     return {
         "argv": list(launch.worker_argv) or shell(launch.command),
         "stop_argv": launch.stop_command and shell(launch.stop_command),
@@ -89,11 +81,11 @@ def spec_of(
     }
 
 
-def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secrets: list[str]) -> None:
+def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secrets: Secrets) -> None:
     """For when the keeper is lost. With another environment it could stop the wrong thing, so that is kept too."""
 
     def is_plain(name: str, value: str) -> bool:
-        return not is_secret_name(name) and mask_text(value, secrets) == value
+        return not is_secret_name(name) and secrets.mask_command(value) == value
 
     if launch.stop_command and all(
         is_plain(*item) for item in (("", launch.stop_command), *launch.env.items())

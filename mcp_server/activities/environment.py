@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from mcp_server.base.config import Config, read_toml
 from mcp_server.base.git import REDIRECTING
-from mcp_server.base.masking import is_secret_name
+from mcp_server.base.secrets import is_secret_name
 
 _WITHHELD_PREFIXES = ("ANTHROPIC_", "OPENAI_", "CLAUDE", "MOORAGE_SESSION")
 _MODEL_VENDORS = (
@@ -16,14 +15,6 @@ _MODEL_VENDORS = (
 )
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
-
-
-def provider_key_names(config: Config) -> set[str]:
-    providers = read_toml(config.path).get("providers", {})
-    tables = providers.values() if isinstance(providers, dict) else providers
-    return {
-        str(table["api_key_env"]) for table in tables if isinstance(table, dict) and "api_key_env" in table
-    }
 
 
 def without_keys(

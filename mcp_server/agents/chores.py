@@ -9,10 +9,10 @@ from mcp_server.agents import conversation, story, transcript
 from mcp_server.agents.prompts import prompt
 from mcp_server.agents.transcript import Entry
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets
 from mcp_server.host import sessions
 from mcp_server.host.host import Host
-from mcp_server.host.wire import excerpt
+from mcp_server.host.wire import excerpt, printable
 from mcp_server.llm.completion import complete, json_values
 from mcp_server.llm.messages import Reply
 
@@ -23,7 +23,7 @@ _MOST_CHARACTERS = 24_000
 
 
 def first_line(text: str) -> str:
-    return excerpt(mask_text(text.strip()[:4096]).partition("\n")[0].strip(), 60)
+    return excerpt(text.strip().partition("\n")[0].strip(), 60)
 
 
 def _note(host: Host, session_id: str, text: str, reply: Reply) -> str:
@@ -33,9 +33,11 @@ def _note(host: Host, session_id: str, text: str, reply: Reply) -> str:
 
 
 def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
+    secrets = host.secrets_of_session(session_id)
     task = next(transcript.read(host.db, session_id)).text
     reply = complete(
         host.config,
+        secrets=secrets,
         system=prompt("title"),
         prompt=excerpt(task, 2000),
         purpose="title",
@@ -44,7 +46,7 @@ def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
         conversation=session_id,
         cancelled=cancelled,
     )
-    title = transcript.storable(host, first_line(reply.text).strip("\"'“”「」*#. "))
+    title = first_line(secrets.mask(printable(reply.text))).strip("\"'“”「」*#. ")
     with host.db.transaction():
         host.db.update("conversations", session_id, wants_title=False)
         if title:
@@ -67,9 +69,11 @@ class Harvest:
 
 def extract(host: Host, session_id: str, entries: Sequence[Entry], cancelled: threading.Event) -> Harvest:
     """Propose what `entries` teach. It goes through the gate as the agent, so all of it waits for review."""
-    text = "\n".join(map(_as_text, entries))
+    secrets = host.secrets_of_session(session_id)
+    text = "\n".join(_as_text(entry, secrets) for entry in entries)
     reply = complete(
         host.config,
+        secrets=secrets,
         system=prompt("extraction"),
         prompt=text
         if len(text) <= _MOST_CHARACTERS
@@ -99,9 +103,9 @@ def extract(host: Host, session_id: str, entries: Sequence[Entry], cancelled: th
     return Harvest(ids, _note(host, session_id, "\n".join(lines) or "Nothing was worth proposing.", reply))
 
 
-def _as_text(entry: Entry) -> str:
-    calls = [story.of_call(call, call.name) for call in entry.calls]
-    return "\n".join([f"{entry.role}: {mask_text(excerpt(entry.text, 2000))}", *calls])
+def _as_text(entry: Entry, secrets: Secrets) -> str:
+    calls = [story.of_call(call, call.name, secrets) for call in entry.calls]
+    return "\n".join([f"{entry.role}: {excerpt(secrets.mask(entry.text), 2000)}", *calls])
 
 
 def _arguments(draft: dict[str, Any]) -> dict[str, Any]:

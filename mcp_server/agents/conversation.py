@@ -12,7 +12,7 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host import sessions
 from mcp_server.host.host import Host
-from mcp_server.host.wire import dumps
+from mcp_server.host.wire import dumps, printable
 from mcp_server.llm.messages import Image
 
 DEFAULT_MAX_TURNS = 10
@@ -76,7 +76,8 @@ def begin(
     """Give a session its conversation and first message. If it has one already, nothing changes."""
     with host.db.transaction():
         if find(host.db, session_id) is None:
-            stored = dumps(transcript.storable(host, {**asdict(brief), "tools": list(brief.tools)}))
+            system = host.secrets_of_session(session_id).mask(printable(brief.system))
+            stored = dumps({**asdict(brief), "tools": list(brief.tools), "system": system})
             host.db.insert(
                 "conversations",
                 id=session_id,

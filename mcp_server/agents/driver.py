@@ -9,6 +9,7 @@ from mcp_server.agents import conversation, story, transcript
 from mcp_server.agents.conversation import Brief
 from mcp_server.agents.transcript import Entry
 from mcp_server.base import locks
+from mcp_server.base.secrets import Secrets
 from mcp_server.host import sessions
 from mcp_server.host.callers import Caller
 from mcp_server.host.host import Host
@@ -29,13 +30,16 @@ class Driver:
         """As it is now. A person, or the loss of its folder, can move it at any time."""
         return sessions.get(self.host.db, self.session_id)
 
-    def add(self, entry: Entry, *, during: Entry | Session | None = None) -> Entry:
+    def secrets(self) -> Secrets:
+        return self.host.secrets_of_session(self.session_id)
+
+    def add(self, entry: Entry, *, during: Entry | Session | None = None, approved: bool = False) -> Entry:
         """Store an entry and tell it. It belongs to the present run, or to the run of `during`."""
         session = self.session()
         if during:
             session = replace(session, run_id=during.run_id, revision=during.revision)
-        self.entries.append(stored := transcript.append(self.host, session, entry))
-        if line := story.of_entry(stored):
+        self.entries.append(stored := transcript.append(self.host, session, entry, approved=approved))
+        if line := story.of_entry(stored, self.secrets()):
             self.say(line)
         return stored
 

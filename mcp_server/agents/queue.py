@@ -12,6 +12,7 @@ from mcp_server.base.ids import new_id
 from mcp_server.host import runs, sessions
 from mcp_server.host.host import Host
 from mcp_server.host.sessions import Session
+from mcp_server.host.wire import printable
 
 MAX_WAITING = 20
 
@@ -84,7 +85,7 @@ def add(host: Host, session: Session, message: str, sender_session_id: str | Non
         "conversation_queue",
         id=item_id,
         session_id=session.id,
-        message=transcript.storable(host, message),
+        message=host.secrets_of_session(session.id).mask(printable(message)),
         state="queued",
         workspace_id=run.workspace_id,
         revision=run.revision,

@@ -13,7 +13,6 @@ from mcp_server.agents import (
     images,
     settings,
     skills,
-    transcript,
     waking,
 )
 from mcp_server.agents.arguments import Name, Text
@@ -64,7 +63,7 @@ def _open_conversation(call: Call, args: StartArguments) -> None:
         recall=True,
         skill=args.skill,
     )
-    title = chores.first_line(transcript.storable(host, args.name or args.prompt))
+    title = chores.first_line(host.secrets(workspace).mask(args.name or args.prompt))
     grant, activity_id = call.caller.grant.narrow(args.allow, tools), new_id("act")
     with host.occupy(workspace), call.db.transaction():
         session = sessions.create(

@@ -31,7 +31,7 @@ def answer(driver: Driver, reply: Entry, *, first: int = 0, superseded: bool = F
     for index, call in enumerate(reply.calls[first:], first):
         operation = driver.host.find(call.name)
         name = operation.name if operation else excerpt(call.name, 80)
-        driver.say(story.of_call(call, name))
+        driver.say(story.of_call(call, name, driver.secrets()))
         # The same id after a crash makes the gate replay the call instead of running it again.
         operation_id = str((call.arguments or {}).get("operationId") or f"message-{reply.id}-{index}")
         began = journal.find(driver.host.db, driver.session_id, operation_id) is not None

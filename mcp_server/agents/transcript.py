@@ -11,7 +11,6 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.sessions import Session
 from mcp_server.host.wire import dumps, map_text, printable
-from mcp_server.llm import providers
 from mcp_server.llm.messages import Image, Message, StopReason, ToolCall, Usage
 
 Role = Literal["user", "assistant", "tool", "context", "note"]
@@ -37,7 +36,7 @@ class Entry:
     knowledge: Sequence[dict[str, str]] = ()
     """The entries that this one injected: id, title and why."""
     masked: bool = False
-    """A key was taken out before it was stored, so its calls no longer say what the model meant."""
+    """A secret was taken out before it was stored, so its calls no longer say what the model meant."""
     image_count: int = 0
     id: int = 0
     run_id: str = ""
@@ -54,14 +53,13 @@ class Entry:
         return Message("user", self.text if self.role == "user" else f"[Moorage] {self.text}", self.images)
 
 
-def storable(host: Host, data: Any) -> Any:
-    """JSON data with no provider's key in it, and nothing that SQLite would refuse."""
-    keys = providers.keys(host.config)
-    return map_text(data, lambda text: providers.without_keys(printable(text), keys))
+def append(host: Host, session: Session, entry: Entry, *, approved: bool = False) -> Entry:
+    """Store a masked copy of `entry`, in the run that `session` was in when it was read.
 
-
-def append(host: Host, session: Session, entry: Entry) -> Entry:
-    """Store `entry` in the run that `session` was in when it was read. What comes back is not masked."""
+    Returns the entry that the model may be sent. That is the masked one, unless the model wrote the entry
+    itself or a person has `approved` its being shown.
+    """
+    secrets = host.secrets_of_session(session.id)
     entry = replace(
         entry,
         text=printable(entry.text),
@@ -72,12 +70,22 @@ def append(host: Host, session: Session, entry: Entry) -> Entry:
     )
     whole = asdict(entry)
     usage, images = whole.pop("usage"), whole.pop("images")
-    body = storable(host, whole)
+    body = map_text(whole, printable)
+    if entry.role == "assistant":
+        # A model invents passwords for its own tests, and needs them again, so only real secrets are hidden.
+        body = map_text(body, secrets.hide_distinctive)
+        if body["verbatim"] != list(whole["verbatim"]):
+            body["verbatim"] = []  # Changed thinking no longer matches its signature.
+    elif entry.role == "tool":
+        body["text"] = dumps(secrets.mask_data(json.loads(entry.text)))
+    else:
+        body["text"] = secrets.mask(entry.text)
     body["masked"] = body["calls"] != list(whole["calls"])
     host.db.insert(
         "conversation_messages", session_id=session.id, body=dumps(body), images=dumps(images), **usage
     )
-    return replace(entry, id=host.db.value("SELECT last_insert_rowid()"))
+    text = entry.text if approved or entry.role == "assistant" else body["text"]
+    return replace(entry, id=host.db.value("SELECT last_insert_rowid()"), text=text)
 
 
 def read(db: Database, session_id: str, *, skip: int = 0, images: bool = False) -> Iterator[Entry]:

@@ -12,6 +12,7 @@ from mcp_server.agents.loop import converse
 from mcp_server.base.errors import MoorageError
 from mcp_server.host import sessions
 from mcp_server.host.host import Host
+from mcp_server.host.wire import printable
 from mcp_server.knowledge import settings as knowledge_settings
 
 
@@ -23,10 +24,10 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
         signal.signal(stop, lambda *_: threading.Thread(target=cancelled.set).start())
 
     def say(line: str) -> None:
-        print(transcript.storable(host, line))
+        print(printable(line))
 
     if occasion == "start":
-        say(story.of_entry(next(transcript.read(host.db, session_id, images=True))))
+        say(story.of_entry(next(transcript.read(host.db, session_id, images=True)), host.secrets()))
     outcome = converse(
         host,
         session_id,

@@ -1,5 +1,6 @@
 """TOML files that people write. Each feature owns one table of `config.toml`, and its model."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -69,3 +70,14 @@ class Config:
 
     def table(self, name: str, model: type[S]) -> S:
         return parse(model, read_toml(self.path).get(name, {}), self.path, name)
+
+    def key_variables(self) -> set[str]:
+        """The variables that providers take their keys from. A faulty file is for its readers to report."""
+        try:
+            providers = read_toml(self.path).get("providers", {})
+        except MoorageError:
+            return set(re.findall(r"""api_key_env\s*=\s*["'](\w+)""", self.path.read_text(errors="replace")))
+        tables = providers.values() if isinstance(providers, dict) else []
+        return {
+            str(each["api_key_env"]) for each in tables if isinstance(each, dict) and "api_key_env" in each
+        }

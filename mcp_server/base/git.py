@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets
 
 REDIRECTING = (
     "GIT_DIR",
@@ -89,7 +89,7 @@ def git(
 
 def failure(outcome: Outcome, *arguments: str) -> MoorageError:
     """GIT_FAILED, in git's own words."""
-    words = mask_text(outcome.stderr.strip() or outcome.text.strip())[-2000:]
+    words = Secrets().mask(outcome.stderr.strip() or outcome.text.strip())[-2000:]
     verb = next((word for word in arguments if word.replace("-", "").isalpha() and word[0] != "-"), "")
     return MoorageError(
         "GIT_FAILED",

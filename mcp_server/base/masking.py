@@ -1,96 +1,126 @@
-"""Keeps secrets out of what is stored. Every pattern here runs in linear time."""
+"""Recognising secrets in text by their surroundings: `password: X`, a URL's password, a vendor's token.
+
+Features do not use this module. They ask the host for its `Secrets` (secrets.py), which adds the values that
+are known to be secret. Every pattern here runs in linear time.
+"""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
+from functools import lru_cache
 
-MASK = "***"
+from mcp_server.base import token_shapes
+from mcp_server.base.token_shapes import MASK
+
 SHORTEST_SECRET = 6
 """A shorter value (`1`, `true`) is not searched for: masking it would mangle ordinary output."""
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_.-])(?:(?:api|access|secret|private|auth|signing|encryption|master|license)_?key"
-    r"|token|secret|pass|passphrase|credentials?)(?:$|[_.-])|passw(?:or)?d|[_-](?:key|pwd|pat|auth)$"
+    r"|api-key|token|secret|pass|passphrase|credentials?)(?:$|[_.-])|passw(?:or)?d|[_-](?:pwd|pat|auth)$"
     r"|(?:token|secret|pgpass|authorization)$",
     re.IGNORECASE,
 )
+_ANY_KEY = re.compile(r"(?<!public)(?<!publishable)[_-]key$", re.IGNORECASE)
 _NAMES_A_PLACE = re.compile(r"_(?:file|path|dir|id|name|env|type|limit|count|budget)$", re.IGNORECASE)
+
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,256}+:)([^\s/]{1,512})(?=@)")
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])([\w.-]{3,80}+)(=|["']\s{0,4}:\s{0,4}(?=["'])|\s{0,4}[:=]\s{0,4}(?=["']))"""
-    r"""("[^"\n]{1,512}+"|'[^'\n]{1,512}+'|[^\s"'&;,`]++)"""
+TOKEN = re.compile(token_shapes.TOKEN + r"|(?<=[Bb]earer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{16,}+", re.ASCII)
+_PRIVATE_KEY = re.compile(token_shapes.PRIVATE_KEY, re.ASCII)
+_BASIC_LOGIN = re.compile(r"(?<=[Aa]uthorization: Basic )[A-Za-z0-9+/=]{8,}+")
+
+_NAME_AND_JOINT = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]{3,80}+)(?P<joint>["']?\]?[ \t]{0,40}+(?::=|=>|[:=])[ \t]{0,40}+)"""
 )
-_TOKEN = re.compile(
-    r"(?<![\w-])(?:sk-[\w-]{20,}+|[sr]k_(?:live|test)_\w{16,}+|gh[pousr]_\w{30,}+|github_pat_\w{30,}+"
-    r"|glpat-[\w-]{20,}+|xox[abprs]-[\w-]{10,}+|AKIA[0-9A-Z]{16}|AIza[\w-]{35}|(?:npm|hf)_[A-Za-z0-9]{30,}+"
-    r"|eyJ[\w-]{10,}+\.[\w-]{10,}+\.[\w-]{10,}+)"
-    r"|(?<=[Bb]earer )(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{16,}+"
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=:,\\]*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
-    re.ASCII,
+_VALUE = re.compile(r""""[^"\n]{1,512}+"|'[^'\n]{1,512}+'|[^\s"'&;,`()]++""")
+_PLACEHOLDER = re.compile(r"[$<{%*=:>|!(\[]|\.\.\.|…|(?:true|false|null|none|nil|undefined)$", re.IGNORECASE)
+_RUNS_CODE = re.compile(r"^\s|\$\(|`|\s[;&|]|[;&|]\s")
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z_.]*+|[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+)*\.[A-Za-z_]++", re.ASCII)
+_TYPE_OR_REMARK = re.compile(
+    r"(?:[A-Z]\w*)?(?:Str|String|Array|Bytes|Buffer|Key|Token|Type|Field|Credentials?|Provider|Config|Options)"
+    r"|(?i:string|number|boolean|unknown|object|required|optional|missing|invalid|expired|inherit|hidden|redacted)"
 )
-_PLACEHOLDER = re.compile(r"[$<{%*=]|\.\.\.|…|(?:true|false|null|none)$", re.IGNORECASE)
 
 
-def is_secret_name(name: str) -> bool:
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str, *, any_key: bool = True) -> bool:
+    """Whether a variable, option or field of this name holds a secret. `any_key` counts every `*_KEY`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return bool(_SECRET_NAME.search(spaced)) and not _NAMES_A_PLACE.search(spaced)
+    is_named = _SECRET_NAME.search(spaced) or (any_key and _ANY_KEY.search(spaced))
+    return bool(is_named) and not _NAMES_A_PLACE.search(spaced)
 
 
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    """The values of secret-named variables and the URL passwords and tokens in any, longest first."""
-    found = {value for name, value in environment.items() if is_secret_name(name)}
-    found.update(password for value in environment.values() for password in _url_passwords(value))
-    found.update(match[0] for value in environment.values() for match in _TOKEN.finditer(value))
-    return sorted((value for value in found if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.match(value))
 
 
-def secrets_written_in(command: str) -> list[str]:
-    """The values that a command gives to secret-named variables and options, and its URLs' passwords."""
-    assigned = (match[3].strip("\"'") for match in _ASSIGNMENT.finditer(command) if _assigns_secret(match))
-    return [*assigned, *_url_passwords(command)]
-
-
-def _url_passwords(text: str) -> list[str]:
+def url_passwords(text: str) -> list[str]:
     """But for one that is also the user's name (`postgres:postgres`), which is an ordinary word in output."""
-    return [m[2] for m in _URL_PASSWORD.finditer(text) if f"{m[2]}:" != m[1] and not _PLACEHOLDER.match(m[2])]
+    return [m[2] for m in _URL_PASSWORD.finditer(text) if f"{m[2]}:" != m[1] and not is_placeholder(m[2])]
 
 
-def _assigns_secret(match: re.Match[str]) -> bool:
-    # A value that runs a command is code, which whoever reads or approves it must see.
-    value = match[3].strip("\"'")
-    return is_secret_name(match[1]) and not (_PLACEHOLDER.match(value) or "$(" in value or "`" in value)
+def assigned_secrets(text: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each literal value that `text` gives to a secret-named variable, option or field."""
+    position = 0
+    while assignment := _NAME_AND_JOINT.search(text, position):
+        position = assignment.end()
+        value = _VALUE.match(text, position) if is_secret_name(assignment["name"]) else None
+        if value and _is_literal_secret(text, assignment, value):
+            quotes = int(value[0][0] in "\"'")
+            yield value.start() + quotes, value.end() - quotes
+        position = value.end() if value and value[0][0] not in "\"'" else position
 
 
-def _mask_assignment(match: re.Match[str]) -> str:
-    name, joint, value = match.groups()
-    if not _assigns_secret(match):
-        # The value may be a URL with a query of its own; one level is enough.
-        return name + joint + re.sub(r"([?#])([\w.-]{3,80}+)=([^&]++)", _mask_parameter, value)
-    quote = value[0] if value[0] in "\"'" else ""
-    return f"{name}{joint}{quote}{MASK}{quote}"
+def _is_literal_secret(text: str, assignment: re.Match[str], match: re.Match[str]) -> bool:
+    """Tells a secret from code (`token=get_token(request)`, `password: str`) and from prose."""
+    name, joint, value = assignment["name"], assignment["joint"], match[0].strip("\"'")
+    if is_placeholder(value) or _RUNS_CODE.search(value):
+        return False
+    # `sort_key="name"` is no secret, but `STRIPE_KEY=…` is, and so is a key that looks random.
+    if not (
+        name.isupper() or is_secret_name(name, any_key=False) or re.fullmatch(r"(?=.*\d)[\w+/=-]{16,}", value)
+    ):
+        return False
+    if match[0] != value:
+        return joint == "=" or (len(value) >= SHORTEST_SECRET and value.count(" ") < 2)
+    following = text[match.end() : match.end() + 80]
+    if following.startswith("(") or "[" in value or "<" in value:
+        return False
+    if joint == "=":
+        is_argument = following.startswith((",", ")")) or "." in value or is_secret_name(value)
+        return name.isupper() or name[0] == "-" or not (is_argument and _IDENTIFIER.fullmatch(value))
+    if len(value) < SHORTEST_SECRET or _TYPE_OR_REMARK.fullmatch(value.rstrip(".")) or value.isdigit():
+        return value.isdigit() and len(value) >= SHORTEST_SECRET and "pass" in name.lower()
+    if not _IDENTIFIER.fullmatch(value):
+        return value.isascii() and not (
+            value[-1] in ".:?" and _IDENTIFIER.fullmatch(value[:-1].replace("-", ""))
+        )
+    # A bare word is a value only where it ends a line of YAML, headers or an INI file.
+    is_code = "." in value or (
+        "=" in joint and (not value.isalpha() or len(value) < 16) and "pass" not in name.lower()
+    )
+    names_a_variable = value.lower().endswith(name.rpartition(".")[2].lower()) and value[0].islower()
+    return not (is_code or names_a_variable) and bool(re.match(r"[ \t]*(?:$|[\r\n#`\"'])", following))
 
 
-def _mask_parameter(match: re.Match[str]) -> str:
-    return f"{match[1]}{match[2]}={MASK}" if is_secret_name(match[2]) else match[0]
+def mask_shapes(text: str, *, keep_lines: bool = False) -> str:
+    """Hide vendors' tokens and private keys. With `keep_lines`, what follows a key keeps its line number."""
+    if token_shapes.PRIVATE_KEY_MARK in text:
+        text = _PRIVATE_KEY.sub(lambda key: MASK + f"\n{MASK}" * (keep_lines * key[0].count("\n")), text)
+    return _BASIC_LOGIN.sub(MASK, TOKEN.sub(MASK, text))
 
 
-def mask_text(text: str, secrets: list[str] | None = None) -> str:
-    """Hide the given values, URL passwords, secret-named assignments and well-known token shapes."""
-    for secret in secrets or ():
-        text = text.replace(secret, MASK)
-    text = _URL_PASSWORD.sub(lambda m: m[0] if _PLACEHOLDER.match(m[2]) else m[1] + MASK, text)
-    return _ASSIGNMENT.sub(_mask_assignment, _TOKEN.sub(MASK, text))
+def mask_tokens_and_key_material(text: str) -> str:
+    """As `mask_shapes`, for a person who approves: a short line dressed up as part of a key could be a command."""
+    text = _PRIVATE_KEY.sub(lambda key: re.sub(r"[A-Za-z0-9+/=]{40,}", MASK, key[0]), text)
+    return TOKEN.sub(MASK, text)
 
 
-def mask_data(data: Any, secrets: list[str] | None = None) -> Any:
-    """A masked copy of JSON data."""
-    if isinstance(data, str):
-        return mask_text(data, secrets)
-    if isinstance(data, list):
-        return [mask_data(item, secrets) for item in data]
-    if isinstance(data, dict):
-        return {
-            key: MASK if isinstance(value, str) and is_secret_name(key) else mask_data(value, secrets)
-            for key, value in data.items()
-        }
-    return data
+def mask_assignments(text: str) -> str:
+    """Hide URLs' passwords, and the literal values of secret-named variables, options and fields."""
+    text = _URL_PASSWORD.sub(lambda m: m[0] if is_placeholder(m[2]) else m[1] + MASK, text)
+    kept, position = [], 0
+    for start, end in assigned_secrets(text):
+        if start >= position:
+            kept.append(text[position:start])
+            position = end
+    return MASK.join([*kept, text[position:]])

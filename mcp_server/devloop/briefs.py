@@ -7,7 +7,6 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from mcp_server.base.masking import mask_text
 from mcp_server.devloop import rules
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.documents.units import contract_path
@@ -70,7 +69,10 @@ def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     own = {"junit": f"{tempfile.gettempdir()}/{step.id}.xml"}
     if unit_id:
         own.update(unit=unit_id, tests=tests_path(state, unit_id))
-    shown = {name: command and commands.fill(mask_text(command), own) for name, command in state.commands}
+    shown = {
+        name: command and commands.fill(loop.secrets.mask_command(command), own)
+        for name, command in state.commands
+    }
     facts = {
         "loopId": loop.id,
         "stepId": step.id,

@@ -9,7 +9,6 @@ from mcp_server.activities import registry
 from mcp_server.activities import store as activity_store
 from mcp_server.activities.models import FINAL_STATES
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
 from mcp_server.devloop import rules
 from mcp_server.devloop.models import Event
 from mcp_server.devloop.results import (
@@ -159,7 +158,9 @@ def _summary(loop: Loop) -> LoopSummary:
 def describe(loop: Loop, cursor: str | None) -> Status:
     state, unresolved = loop.state, bugs.having(loop, *bugs.UNRESOLVED)
     steps = [*state.steps, *state.finished[:-4:-1]][:32]
-    commands = {name: command and excerpt(mask_text(command), 300) for name, command in state.commands}
+    commands = {
+        name: command and excerpt(loop.secrets.mask_command(command), 300) for name, command in state.commands
+    }
     status = Status(
         **{name: value for name, value in _summary(loop) if name in Status.model_fields},
         dir=str(loop.folder),

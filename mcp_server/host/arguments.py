@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -11,9 +10,15 @@ from pydantic import Field, ValidationError
 
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import SHORTEST_SECRET, mask_data, secrets_in, secrets_written_in
+from mcp_server.base.masking import mask_tokens_and_key_material
+from mcp_server.base.secrets import MASK, Secrets, is_plain_word, is_secret_name
 from mcp_server.host.declaration import Operation
 from mcp_server.host.wire import MAX_CALL_BYTES, MAX_CALL_DEPTH, Arguments, excerpt, map_text
+
+_INERT = re.compile(
+    r"\w[\w+=@:%^,#!-]*|(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+][A-Za-z0-9+/=]{23,}|[\w-]{2,}(?:\.[\w-]{16,})+"
+)
+"""One word that a shell would not take for a path, an option or an expansion; or base64; or a dotted token."""
 
 
 class _Envelope(Arguments):
@@ -32,19 +37,56 @@ class Request:
         data = self.args.model_dump(mode="json", exclude_defaults=True, exclude={"wait_seconds"})
         return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
-    def masked(self, length: int, *, to_approve: bool = False) -> dict[str, Any]:
-        """A copy that is safe to store and show, with each text cut to `length`."""
-        data = self.args.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-        secrets = secrets_in({**os.environ, **data.get("env", {})})
-        secrets += [
-            found for found in secrets_written_in(data.get("command") or "") if len(found) >= SHORTEST_SECRET
-        ]
-        if to_approve:  # A "secret" of several words could hide a command from the person.
-            secrets = [secret for secret in secrets if not re.search(r"[\s;&|<>()`]", secret)]
+    def _given(self) -> dict[str, Any]:
+        return self.args.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def for_journal(self, known: Secrets, length: int) -> dict[str, Any]:
+        """A masked copy, with each text cut to `length`."""
+        data = self._given()
+        secrets = known.including(*_variables_and_commands(data))
         # Cut with a margin first, so that masking costs little and still sees whole a secret at the cut.
-        masked = mask_data(map_text(data, lambda text: text[: length + 4096]), secrets)
+        masked = secrets.mask_data(map_text(data, lambda text: secrets.hide(text[: length + 4096])))
         copy: dict[str, Any] = map_text(masked, lambda text: excerpt(text, length))
         return copy
+
+    def for_approval(self, known: Secrets) -> dict[str, Any]:
+        """A whole copy for a person to judge. Only secret values are hidden, and never one that could be code.
+
+        The caller can name anything a secret, so a value that could be a command, a path or an option stays.
+        """
+        data = self._given()
+        declared = Secrets().including(*_variables_and_commands(data)).values
+        one_word = [each for each in known.values if not re.search(r"[\s;&|<>()`]", each)]
+        values = Secrets.of([*one_word, *filter(_INERT.fullmatch, declared)]).values
+
+        def hide(text: str) -> str:
+            for value in values:
+                # A plain word could be a program's name, so it is hidden only where it is assigned.
+                before = r"(?<==)" if is_plain_word(value) else ""
+                text = re.sub(before + re.escape(value), MASK, text)
+            return mask_tokens_and_key_material(text)
+
+        copy: dict[str, Any] = map_text(data, hide)
+        for name, value in data.get("env", {}).items():
+            if value in values and is_secret_name(name):
+                copy["env"][name] = MASK
+        return copy
+
+
+def _variables_and_commands(data: Any) -> tuple[dict[str, str], list[str]]:
+    """Every `env` table and every command among a call's arguments, however deep."""
+    variables: dict[str, str] = {}
+    commands: list[str] = []
+    pending = [("", data)]
+    for name, item in pending:
+        if isinstance(item, dict):
+            variables |= {k: v for k, v in item.items() if name == "env" and isinstance(v, str)}
+            pending += item.items()
+        elif isinstance(item, list):
+            pending += [(name, each) for each in item]
+        elif isinstance(item, str) and name.lower().endswith("command"):
+            commands.append(item)
+    return variables, commands
 
 
 def parse(operation: Operation, arguments: Any) -> Request:

@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcp_server.base import locks
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import Secrets
 from mcp_server.host import approvals, bindings, journal, runs, sessions, workspaces
 from mcp_server.host.callers import Caller, Line
 from mcp_server.host.runs import Run
@@ -60,6 +62,11 @@ class Call:
     @property
     def workspace(self) -> Workspace:
         return workspaces.get(self.db, self.run.workspace_id)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        """The values to hide, in the workspace that the caller is bound to."""
+        return self.host.secrets(workspaces.get(self.db, self.opened.workspace_id) if self.opened else None)
 
     def visible_sessions(self) -> tuple[str, dict[str, Any]]:
         """A subquery for the ids of the sessions that the caller sees, and its named parameters."""

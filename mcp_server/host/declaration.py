@@ -51,6 +51,7 @@ class Operation:
     listed: bool
     destructive: bool
     unrecorded: tuple[str, ...]
+    prose: tuple[str, ...]
     risk_of: Callable[["Call", Any], Risk] | None
     writes: Callable[["Call", Any], Iterable[str]] | None
     then: Callable[["Call", Any, Any], Model] | None
@@ -73,6 +74,7 @@ def operation(
     listed: bool = True,
     destructive: bool = False,
     unrecorded: tuple[str, ...] = (),
+    prose: tuple[str, ...] = (),
     risk_of: Callable[["Call", Any], Risk] | None = None,
     writes: Callable[["Call", Any], Iterable[str]] | None = None,
     then: Callable[["Call", Any, Any], Model] | None = None,
@@ -85,6 +87,7 @@ def operation(
     toolset  Defaults to the one that the catalog gives the name's prefix.
     listed   False keeps it out of tool lists, as person-only ones always are. For resources and commands.
     unrecorded  Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret.
+    prose    Arguments that hold text to be stored. The gate masks their secrets before the function sees them.
     writes   The workspace-relative paths that the call would write, checked against the grant.
     then     Runs after the outcome is recorded and all locks are released, and also after a replay.
              Waiting belongs here, and so does bringing a recorded result up to date.
@@ -105,6 +108,7 @@ def operation(
             listed=listed and risk != "person",
             destructive=destructive,
             unrecorded=unrecorded,
+            prose=prose,
             risk_of=risk_of,
             writes=writes,
             then=then,

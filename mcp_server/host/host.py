@@ -9,11 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from mcp_server.base import locks
+from mcp_server.base import locks, secrets
 from mcp_server.base.config import Config
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.home import make_private
+from mcp_server.base.secrets import Secrets
 from mcp_server.host import (
     approvals,
     availability,
@@ -139,6 +140,19 @@ class Host:
                 make_private(self.home)
                 self._db = Database(self.home / "moorage.db")
             return self._db
+
+    def secrets(self, workspace: Workspace | None = None) -> Secrets:
+        """The values to hide: this process's, and those in the secret files of `workspace` and of its primary."""
+        key_variables = self.config.key_variables()
+        found = list(secrets.in_variables(os.environ, key_variables))
+        primary_id = workspace and workspaces.project(self.db, workspace.project_id).primary_workspace_id
+        for each in {workspace, workspaces.find(self.db, primary_id) if primary_id else None}:
+            if each and availability.observe(each).availability == "available":
+                found += secrets.in_workspace(each.root, key_variables)
+        return Secrets.of(found)
+
+    def secrets_of_session(self, session_id: str) -> Secrets:
+        return self.secrets(workspaces.get(self.db, sessions.get(self.db, session_id).workspace_id))
 
     def lock(self, kind: str, name: str) -> Path:
         """A lock file. They are taken in the order: loop, session, workspace, repository, database."""

@@ -32,7 +32,7 @@ class Answered(Model):
     approval: Approval
 
 
-@operation("approval.answer", effect="transaction", risk="person")
+@operation("approval.answer", prose=("choice",), effect="transaction", risk="person")
 def answer(call: Call, args: AnswerArguments) -> Answered:
     """Approve or deny a request. For a question with options, `choice` is one of them; else it is a note."""
     call.host.pending_approvals()

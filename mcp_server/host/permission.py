@@ -11,8 +11,6 @@ from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.wire import dumps, excerpt
 
 SUMMARY_LENGTH = 6000
-APPROVAL_TEXT_LENGTH = 65_536
-"""A person must be able to read the whole of a command that they approve."""
 
 
 def check(call: Call, operation: Operation, request: Request, risk: Risk) -> approvals.Approval | None:
@@ -25,7 +23,7 @@ def check(call: Call, operation: Operation, request: Request, risk: Risk) -> app
         )
     if not exceeds(risk, caller.grant.ceiling):
         return None
-    arguments = request.masked(APPROVAL_TEXT_LENGTH, to_approve=True)
+    arguments = request.for_approval(call.secrets)
     named = getattr(request.args, "workspace_id", None)
     where = call.find_workspace(named) if named else call.workspace
     summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {where.root}"

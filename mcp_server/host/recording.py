@@ -12,7 +12,7 @@ from mcp_server.host import approvals, journal
 from mcp_server.host.arguments import Request
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
-from mcp_server.host.wire import Model
+from mcp_server.host.wire import Arguments, Model
 
 JOURNAL_TEXT_LENGTH = 500
 
@@ -38,7 +38,7 @@ def claim(call: Call, operation: Operation, request: Request) -> Iterator[None]:
         arguments_hash=request.digest(),
         arguments={
             name: value
-            for name, value in request.masked(JOURNAL_TEXT_LENGTH).items()
+            for name, value in request.for_journal(call.secrets, JOURNAL_TEXT_LENGTH).items()
             if name not in operation.unrecorded
         },
         run_id=None,
@@ -98,21 +98,26 @@ def run(call: Call, operation: Operation, request: Request, approval_id: str | N
     entry = call.entry
     if entry is None:
         _spend(call, approval_id)
-        return operation.run(call, request.args)
+        return operation.run(call, _with_prose_masked(call, operation, request))
     entry.run_id = call.opened.run_id if call.opened else None
     try:
         with call.db.transaction():
             _spend(call, approval_id)
             journal.begin(call.db, entry)
             if operation.effect == "transaction":
-                result = operation.run(call, request.args)
+                result = operation.run(call, _with_prose_masked(call, operation, request))
                 journal.succeed(call.db, entry, result.to_wire())
                 return result
     except sqlite3.OperationalError:
         if operation.effect != "urgent" or approval_id:
             raise
-        return operation.run(call, request.args)
+        return operation.run(call, _with_prose_masked(call, operation, request))
     return _run_and_record(call, operation, request, entry)
+
+
+def _with_prose_masked(call: Call, operation: Operation, request: Request) -> Arguments:
+    masked = {name: call.secrets.mask_data(getattr(request.args, name)) for name in operation.prose}
+    return request.args.model_copy(update={k: v for k, v in masked.items() if v != getattr(request.args, k)})
 
 
 def _spend(call: Call, approval_id: str | None) -> None:
@@ -124,10 +129,11 @@ def _spend(call: Call, approval_id: str | None) -> None:
 
 def _run_and_record(call: Call, operation: Operation, request: Request, entry: journal.Entry) -> Model:
     try:
-        result = operation.run(call, request.args)
+        result = operation.run(call, _with_prose_masked(call, operation, request))
     except Exception as failure:
         error = explain(failure)
         error.stage = error.stage or entry.stage or "run"
+        error.message = call.secrets.mask(error.message)
         # After a surprise part-way, the entry stays open, so that a repeat can finish the job.
         if error.code != "RECONCILE_REQUIRED" and (error is failure or not entry.stage):
             journal.fail(call.db, entry, error)

@@ -7,14 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from mcp_server.base.config import describe
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import Model, excerpt, printable
 from mcp_server.knowledge.models import Draft, Entry
 
@@ -58,9 +57,9 @@ def files_under(path: Path) -> Iterator[Path]:
         )
 
 
-def read(file: Path, secrets: list[str] | None = None) -> Iterator[Item | Problem]:
+def read(file: Path, secrets: Secrets | None = None) -> Iterator[Item | Problem]:
     """What is derived from an entry's text (a title, a tag, an origin) is masked before it is cut."""
-    mask = partial(mask_text, secrets=secrets)
+    mask = (secrets or Secrets()).mask
     try:
         if not file.is_file() or file.suffix.lower() not in MARKDOWN + JSON_LINES:
             yield _problem(file, None, f"is not a file whose name ends in {', '.join(MARKDOWN + JSON_LINES)}")
@@ -77,7 +76,7 @@ def read(file: Path, secrets: list[str] | None = None) -> Iterator[Item | Proble
 
 
 def _problem(file: Path, line: int | None, message: str) -> Problem:
-    return Problem(path=str(file), line=line, message=mask_text(message))
+    return Problem(path=str(file), line=line, message=Secrets().mask(message))
 
 
 def _json_lines(file: Path, mask: Mask) -> Iterator[Item | Problem]:

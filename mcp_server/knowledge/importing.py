@@ -7,6 +7,7 @@ from pydantic import Field
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
 from mcp_server.host.wire import Model
 from mcp_server.knowledge import access, formats, intake, lifecycle, meaning, sameness, store
@@ -36,7 +37,7 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
     if not path.exists():
         raise MoorageError("NOT_FOUND", f"There is no file or folder {path}.", "Check the path.")
     report = Imported()
-    items = _read(path, report)
+    items = _read(path, report, call.secrets)
     if not (items or report.failed):
         report.note = f"{path} holds no entries in Markdown or JSON Lines."
     db, actor, progress = call.db, access.actor(call), call.line.progress
@@ -55,8 +56,8 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
     return report
 
 
-def _read(path: Path, report: Imported) -> list[Item]:
-    secrets, items = intake.known_secrets(), []
+def _read(path: Path, report: Imported, secrets: Secrets) -> list[Item]:
+    items = []
     for file in formats.files_under(path):
         for found in formats.read(file, secrets):
             if isinstance(found, Problem):

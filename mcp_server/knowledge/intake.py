@@ -1,22 +1,19 @@
 """Taking an entry in: secrets masked, duplicates caught, provenance kept."""
 
 import json
-import os
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database
 from mcp_server.base.ids import new_id
-from mcp_server.base.masking import mask_data, secrets_in
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import Arguments
 from mcp_server.knowledge import index, sameness, store, terms
 from mcp_server.knowledge.models import DRAFTS, Actor, Draft, Entry
 
 A = TypeVar("A", bound=Arguments)
 
-SHORTEST_SECRET = 12
-"""A shorter one may be a word (`POSTGRES_PASSWORD=postgres`), and masking it would ruin the prose."""
 TERMS_COMPARED = 40
 
 
@@ -41,13 +38,9 @@ def prepare(draft: Draft) -> Prepared:
     return Prepared(draft, sameness.fingerprint(draft), sameness.digest(draft), index.document(draft))
 
 
-def known_secrets() -> list[str]:
-    return [secret for secret in secrets_in(os.environ) if len(secret) >= SHORTEST_SECRET]
-
-
-def masked(given: A, secrets: list[str]) -> tuple[A, list[str]]:
+def masked(given: A, secrets: Secrets) -> tuple[A, list[str]]:
     """A copy without secrets, and the wire names of the fields that held some."""
-    changed = {name: safe for name, value in given if (safe := mask_data(value, secrets)) != value}
+    changed = {name: safe for name, value in given if (safe := secrets.mask_data(value)) != value}
     fields = type(given).model_fields
     return given.model_copy(update=changed), [fields[name].alias or name for name in changed]
 

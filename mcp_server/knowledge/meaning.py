@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
-from mcp_server.knowledge import intake, settings, store
+from mcp_server.knowledge import settings, store
 from mcp_server.knowledge.settings import KnowledgeSettings
 
 if TYPE_CHECKING:
@@ -108,7 +107,7 @@ def similarities(host: Host, chosen: KnowledgeSettings, text: str) -> Similariti
     """None for a query that says nothing. Raises unless every published entry has a vector from this model."""
     if not any(character.isalnum() for character in text):
         return None
-    safe = mask_text(text[: 2 * TEXT_LENGTH], intake.known_secrets())
+    safe = host.secrets().mask(text[: 2 * TEXT_LENGTH])
     model_id, (vector,) = _embed(host, chosen, [safe], for_query=True)
     published, embedded, newest = store.vector_state(host.db, model_id)
     if embedded < published:

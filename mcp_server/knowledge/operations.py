@@ -159,7 +159,7 @@ def create_candidate(call: Call, args: Draft) -> Proposed:
     """Propose a lesson that would save a later session time: a pitfall and its fix (quote the error line), a
     convention, a diagnosis. One fact each; say where it applies. Nobody finds it until a person publishes it.
     Secrets are masked, and a repeat is not stored twice. Confidence defaults to medium."""
-    draft, masked = intake.masked(args, intake.known_secrets())
+    draft, masked = intake.masked(args, call.secrets)
     proposal = intake.propose(call.db, draft, access.actor(call))
     seen = proposal.duplicate_of and store.find(call.db, proposal.duplicate_of, access.scope(call))
     return Proposed(
@@ -188,7 +188,7 @@ class Edit(One):
 @operation("knowledge.update", effect="transaction", risk="person")
 def update(call: Call, args: Edit) -> Changed:
     """Edit an entry under review. Fields that are left out stay as they are."""
-    safe, masked = intake.masked(args, intake.known_secrets())
+    safe, masked = intake.masked(args, call.secrets)
     changes = {name: value for name, value in safe if value is not None and name != "id"}
     return _changed(
         call, lifecycle.edit(call.db, access.find(call, args.id), changes, access.actor(call)), masked

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from mcp_server.base.database import Database
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import excerpt
 from mcp_server.knowledge import index, store, terms
 from mcp_server.knowledge.models import Entry
@@ -126,4 +126,4 @@ def matching(db: Database, output: str) -> tuple[Entry, str] | None:
     if not clear:
         return None
     _, line, entry = max(clear, key=lambda fit: fit[0])
-    return entry, f"matches this line of the output: {excerpt(mask_text(line))}"
+    return entry, f"matches this line of the output: {excerpt(Secrets().mask(line))}"

@@ -9,6 +9,7 @@ from typing import Any
 
 from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import Secrets
 from mcp_server.llm import pool
 from mcp_server.llm.messages import Image, Message, Reply, Request
 from mcp_server.llm.routing import Purpose, choose
@@ -20,6 +21,7 @@ _MOST_BRACKETS = 2000
 def complete(
     config: Config,
     *,
+    secrets: Secrets,
     system: str,
     prompt: str,
     purpose: Purpose = "planning",
@@ -40,7 +42,7 @@ def complete(
     reply = pool.ask(
         config,
         choices,
-        Request(system, [Message("user", prompt, images)], max_tokens=max_tokens),
+        Request(system, [Message("user", secrets.mask(prompt), images)], max_tokens=max_tokens),
         give_up=lambda: stop.is_set() or time.monotonic() > deadline,
         conversation=conversation,
     )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic_core import from_json
 
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets
 from mcp_server.llm.providers import Provider
 
 Kind = Literal["unavailable", "broken", "fatal"]
@@ -37,7 +37,7 @@ def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Faul
     words = _words(getattr(failure, "body", None)) or " ".join(
         map(str, filter(None, [failure, failure.__cause__]))
     )
-    why = " ".join(mask_text(words[:4000], [provider.key] if provider.key else None).split())[:500]
+    why = " ".join(Secrets.of([provider.key]).mask_command(words[:4000]).split())[:500]
     if streaming:
         return Fault("broken", f"the stream broke: {why or type(failure).__name__}")
     if status is None:

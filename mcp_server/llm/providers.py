@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mcp_server.base.config import Config, Settings, parse, read_toml
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import MASK, SHORTEST_SECRET
 
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -185,17 +184,6 @@ def declared(config: Config) -> list[Provider]:
 def configured(config: Config) -> list[Provider]:
     """The providers that can be called from this process. It imports no SDK and sends nothing."""
     return [provider for provider in declared(config) if provider.usable]
-
-
-def keys(config: Config) -> list[str]:
-    """The values to keep out of whatever is stored or logged."""
-    return [provider.key for provider in declared(config) if len(provider.key) >= SHORTEST_SECRET]
-
-
-def without_keys(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, MASK)
-    return text
 
 
 def none_usable(config: Config) -> MoorageError:

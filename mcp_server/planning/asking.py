@@ -19,6 +19,7 @@ def for_text(host: Host, prompt: str, material: str, seconds: float, **options: 
     if seconds <= 0:
         raise MoorageError("LIMIT_EXCEEDED", "There was no time left to ask one.", "Do fewer at once.")
     system = (Path(__file__).with_name("prompts") / f"{prompt}.md").read_text("utf-8")
+    options.setdefault("secrets", host.secrets())
     return printable(complete(host.config, system=system, prompt=material, seconds=seconds, **options).text)
 
 

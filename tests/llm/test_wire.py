@@ -199,10 +199,13 @@ def test_a_stop_does_not_wait_out_a_retry_pause(model, ask):
 
 def test_a_one_shot_call_has_an_overall_timeout(model, host):
     model.script = ["A title", stall()]
-    assert complete(host.config, system="Name it.", prompt="x", purpose="title").text == "A title"
+    assert (
+        complete(host.config, secrets=host.secrets(), system="Name it.", prompt="x", purpose="title").text
+        == "A title"
+    )
     assert "cache_control" not in str(model.requests[0].body)
     with pytest.raises(MoorageError, match=r"took over 0\.3 s"):
-        complete(host.config, system="", prompt="x", seconds=0.3)
+        complete(host.config, secrets=host.secrets(), system="", prompt="x", seconds=0.3)
 
 
 @pytest.mark.parametrize("wire", ["anthropic"])

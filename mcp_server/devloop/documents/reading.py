@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.documents.history import SHELVES
 from mcp_server.devloop.store import logs
 from mcp_server.devloop.store.loops import Loop, read_text
@@ -51,9 +50,7 @@ def read(loop: Loop, path: str, rev: int | None, cursor: str | None) -> tuple[st
     if name in (logs.TIMELINE, logs.BUGS, logs.CHANGELOG):
         return _page_of_lines(file, cursor)
     text = _text(loop, file, path)
-    return wire.page_of_text(
-        concealer(loop.state.commands)(text) if name.lower() == "loop.json" else text, cursor
-    )
+    return wire.page_of_text(loop.secrets.hide(text) if name.lower() == "loop.json" else text, cursor)
 
 
 def _archived(loop: Loop, name: str, rev: int) -> str:

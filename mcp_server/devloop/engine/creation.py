@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import concealing
+from mcp_server.base.secrets import Secrets
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import writing
 from mcp_server.devloop.engine import checkouts, session
@@ -83,7 +83,7 @@ def warning(commands: Commands) -> str | None:
         warnings.append(
             "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
         )
-    if concealing.written_in(commands):
+    if Secrets().including(commands=(command for _, command in commands)).values:
         warnings.append(
             "A command holds a secret. It is stored in loop.json, so that it can be run again, and masked in "
             "briefs and results. To keep it off the disk, let the command read it from the environment."

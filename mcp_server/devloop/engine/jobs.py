@@ -8,7 +8,6 @@ from mcp_server.activities import control, registry
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.base.ids import new_id
-from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.engine import session
 from mcp_server.devloop.judge import commands, junit
 from mcp_server.devloop.judge.ownership import tests_path
@@ -120,7 +119,7 @@ def duration_ms(activity: Activity) -> int:
 
 def harvest(loop: Loop, job: Job, activity: Activity) -> Run:
     try:
-        outcomes, unreadable = junit.read(report_path(loop, job), concealer(loop.state.commands)), ""
+        outcomes, unreadable = junit.read(report_path(loop, job), loop.secrets.hide), ""
     except junit.Unreadable as problem:
         outcomes, unreadable = None, str(problem)
     discard(loop, job)

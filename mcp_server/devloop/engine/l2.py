@@ -7,7 +7,6 @@ import sys
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.devloop import resets
-from mcp_server.devloop.concealing import concealer
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.engine import checkouts, jobs, review, testing
 from mcp_server.devloop.judge import cases
@@ -127,7 +126,7 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
             _whole("the cases finish", f"The cases did not finish: {jobs.ending(job, activity)}")
         ]
     else:
-        conceal = concealer(loop.state.commands)
+        conceal = loop.secrets.hide
         found = map_text(json.loads(report), lambda text: printable(conceal(text)))
         current.failures = [CaseFailure(**failure, stderr_excerpt="") for failure in found]
     if current.failures and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):

@@ -15,6 +15,7 @@ from mcp_server.base import clock, locks
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.ids import new_id
+from mcp_server.base.secrets import Secrets
 from mcp_server.devloop import rules
 from mcp_server.devloop.models import (
     LOOP_ID,
@@ -30,6 +31,7 @@ from mcp_server.devloop.models import (
 from mcp_server.devloop.settings import DevLoopSettings, settings
 from mcp_server.devloop.state import FORMAT, Escalation, EscalationKind, State
 from mcp_server.devloop.store import journal, logs
+from mcp_server.host import workspaces
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
 
@@ -62,6 +64,12 @@ class Loop:
     @cached_property
     def settings(self) -> DevLoopSettings:
         return settings(self.host)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        """The project's secrets, and those written in the loop's commands."""
+        primary = workspaces.primary(self.host.db, self.state.project_id)
+        return self.host.secrets(primary).including(commands=(command for _, command in self.state.commands))
 
     def unit(self, unit_id: str) -> Unit:
         return next(unit for unit in self.units.units if unit.id == unit_id)

@@ -13,7 +13,6 @@ from mcp_server.base import locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
 from mcp_server.devloop.models import Record, Role
 from mcp_server.devloop.store.loops import companies
 from mcp_server.host.host import Host
@@ -62,7 +61,7 @@ def record(
     loop_id: str | None,
 ) -> tuple[Memory, Path]:
     """Add to a topic. What it already says moves to the end, and the oldest lines go when it is full."""
-    path = path_of(host, company, agent, mask_text(topic))
+    path = path_of(host, company, agent, host.secrets().mask(topic))
     now = datetime.now(UTC).replace(microsecond=0)
     with _lock(host, company):
         memory = _read(path) if path.exists() else Memory(agent=agent, topic=path.stem, last_updated=now)
@@ -71,7 +70,7 @@ def record(
             memory.relevance_score = relevance
         if loop_id and loop_id not in memory.project_refs:
             memory.project_refs = [*memory.project_refs, loop_id][-50:]
-        new = mask_text(content).strip().splitlines()
+        new = host.secrets().mask(content).strip().splitlines()
         repeated = {line for line in new if any(map(str.isalnum, line))}
         old = [line for line in memory.content.splitlines() if line not in repeated]
         memory.content = ""

@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page
@@ -18,6 +17,8 @@ from mcp_server.planning.projects import store as projects
 from mcp_server.planning.projects.models import Project
 from mcp_server.planning.projects.operations import shown
 from mcp_server.planning.settings import settings
+
+_PROSE = ("title", "description", "tags")
 
 
 def _find(call: Call, idea_id: str) -> None:
@@ -37,7 +38,7 @@ class CreateArguments(editable(Idea)):  # type: ignore[misc]
     title: Title
 
 
-@operation("idea.create", effect="transaction", risk="low")
+@operation("idea.create", prose=_PROSE, effect="transaction", risk="low")
 def create(call: Call, args: CreateArguments) -> OneIdea:
     """Note an idea that may become a project. For work on this project, use task.create."""
     project_id = scope.own(call).id if call.opened else None
@@ -68,7 +69,7 @@ class UpdateArguments(editable(Idea)):  # type: ignore[misc]
     dismissed: bool | None = None
 
 
-@operation("idea.update", effect="transaction", listed=False)
+@operation("idea.update", prose=_PROSE, effect="transaction", listed=False)
 def update(call: Call, args: UpdateArguments) -> OneIdea:
     """Edit or dismiss an idea. An edit drops its assessment, which was of the old wording."""
     idea = _unpromoted(call, args.idea_id)
@@ -135,7 +136,7 @@ def _wording(idea: Idea) -> str:
 def _by_model(call: Call, idea: Idea) -> Assessment:
     seconds = settings(call.host).model_timeout_seconds
     try:
-        opinion = asking.for_data(call.host, "assess", mask_text(_wording(idea)), Opinion, seconds)
+        opinion = asking.for_data(call.host, "assess", _wording(idea), Opinion, seconds, secrets=call.secrets)
     except MoorageError as error:
         return scoring.by_heuristic(idea).model_copy(update={"note": error.message})
     pro, con = (
@@ -154,7 +155,7 @@ class Promoted(OneIdea):
     project: Project
 
 
-@operation("idea.promote", effect="transaction")
+@operation("idea.promote", prose=("name",), effect="transaction")
 def promote(call: Call, args: PromoteArguments) -> Promoted:
     """Turn an idea into a project, once. It is named after the idea unless `name` is given, and has no folder
     until project.bind."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
+from mcp_server.base.secrets import Secrets, in_workspace
 from mcp_server.host.host import Host
 from mcp_server.planning import asking
 from mcp_server.planning.fields import Labels, Text
@@ -102,6 +102,6 @@ def _start_of(path: Path, folder: Path) -> str:
         return ""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return mask_text(file.read(64_000))
+            return Secrets.of(in_workspace(folder)).mask(file.read(64_000))
     except OSError:
         return ""

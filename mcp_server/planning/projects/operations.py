@@ -20,6 +20,8 @@ from mcp_server.planning.settings import settings
 
 PathText = Annotated[str, Field(min_length=1, max_length=4096)]
 
+_PROSE = ("name", "description", "stack")
+
 
 class OneProject(Model):
     project: Project
@@ -71,7 +73,10 @@ class CreateArguments(editable(Project)):  # type: ignore[misc]
 
 
 @operation(
-    "project.create", effect="resumable", risk_of=lambda call, args: founding.risk_of_taking(call, args.path)
+    "project.create",
+    prose=_PROSE,
+    effect="resumable",
+    risk_of=lambda call, args: founding.risk_of_taking(call, args.path),
 )
 def create(call: Call, args: CreateArguments) -> OneProject:
     """Make a project, from a `name`, a folder's `path`, or both. Its stack is detected from the folder's
@@ -96,7 +101,7 @@ class UpdateArguments(editable(Project)):  # type: ignore[misc]
     project_id: scope.OwnProjectId = None
 
 
-@operation("project.update", effect="transaction")
+@operation("project.update", prose=_PROSE, effect="transaction")
 def update(call: Call, args: UpdateArguments) -> OneProject:
     """Edit a project's fields. Its folder is not one of them: use project.bind."""
     plan = scope.active(scope.find(call, args.project_id))

@@ -22,6 +22,8 @@ from mcp_server.planning.tasks.statuses import Status
 
 HISTORY_SHOWN = 10
 
+_PROSE = ("title", "description", "acceptance")
+
 
 class OneTask(Model):
     task: Task
@@ -37,7 +39,7 @@ class CreateArguments(Edits):
     project_id: scope.OwnProjectId = None
 
 
-@operation("task.create", effect="transaction")
+@operation("task.create", prose=_PROSE, effect="transaction")
 def create(call: Call, args: CreateArguments) -> OneTask:
     """Add a task, as todo. `acceptance` says how to tell that it is done. `claim: true` makes this session
     its main session, and `sessionId` that of an agent you started."""
@@ -130,7 +132,7 @@ def _takes_over(call: Call, args: UpdateArguments) -> Risk:
     return "high" if taken else "medium"
 
 
-@operation("task.update", effect="transaction", risk_of=_takes_over)
+@operation("task.update", prose=_PROSE, effect="transaction", risk_of=_takes_over)
 def update(call: Call, args: UpdateArguments) -> OneTask:
     """Edit a task, become its main session (`claim: true`; false leaves it with none), or archive or delete
     it. Those two can be undone, and stop and remove nothing. For its status use task.advance."""
@@ -152,7 +154,7 @@ class AdvanceArguments(Arguments):
     note: Annotated[str, at_most(NOTE_BYTES)] | None = None
 
 
-@operation("task.advance", effect="transaction")
+@operation("task.advance", prose=("note",), effect="transaction")
 def advance(call: Call, args: AdvanceArguments) -> OneTask:
     """Move a task one step along todo, in_progress, in_review, testing, done, or back, or to blocked or
     cancelled; its `next` lists the legal moves. Refused if someone else has moved it first. Starting a task

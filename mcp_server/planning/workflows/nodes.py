@@ -10,7 +10,6 @@ from pydantic import BaseModel, StrictBool
 
 from mcp_server.activities import registry
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_text
 from mcp_server.host import approvals, sessions, workspaces
 from mcp_server.host.callers import Caller, Line
 from mcp_server.host.host import Host
@@ -93,8 +92,12 @@ def _ai(job: Job, turn: Turn, config: AiConfig) -> NodeRun:
     for need in turn.needs:
         output = _output_of(job, need, MATERIAL_CHARACTERS // len(turn.needs))
         parts.append(f"# Step {need.id}: {need.state}\n{need.error or need.choice or ''}\n{output}")
-    material = mask_text("\n\n".join(parts))
-    options = {"model": config.model, "cancelled": job.stopping}
+    material = "\n\n".join(parts)
+    options = {
+        "model": config.model,
+        "cancelled": job.stopping,
+        "secrets": job.host.secrets_of_session(job.execution.session_id),
+    }
     if not config.gate:
         text = asking.for_text(job.host, "step", material, config.timeout_seconds, **options)
         return ended(turn.run, "succeeded", output=text)

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.masking import mask_data, secrets_in
+from mcp_server.base.secrets import Secrets
+from mcp_server.host.wire import map_text
 from mcp_server.planning.workflows.graph import Definition, ScriptConfig, compile_steps
 
 _VARIABLE = "MOORAGE_WORKFLOW_DEFINITION"
@@ -12,20 +13,22 @@ _MOST_BYTES = 120 * 1024
 """Linux refuses to start a program with a larger variable."""
 
 
-def masked(definition: Definition) -> tuple[Definition, list[str]]:
+def masked(definition: Definition, secrets: Secrets) -> tuple[Definition, list[str]]:
     """The definition to store, and the scripts that cannot be run from it."""
     steps = compile_steps(definition)
-    envs = [step.config.env for step in steps.values() if isinstance(step.config, ScriptConfig)]
-    secrets = sorted(
-        {value for env in (os.environ, *envs) for value in secrets_in(env)}, key=len, reverse=True
-    )
+    for step in steps.values():
+        if isinstance(step.config, ScriptConfig):
+            secrets = secrets.including(step.config.env, [step.config.command])
 
     def mask(config: dict[str, Any]) -> dict[str, Any]:
-        return config | {key: mask_data(config[key], secrets) for key in ("command", "env") if key in config}
+        run = {key: map_text(config[key], secrets.hide) for key in ("command", "env") if key in config}
+        masked: dict[str, Any] = secrets.mask_data(config | run)
+        return masked
 
     nodes = [node.model_copy(update={"config": mask(node.config)}) for node in definition.nodes]
     stored = Definition(nodes=nodes, config=mask(definition.config))
-    return stored, [step.id for step in compile_steps(stored).values() if step != steps[step.id]]
+    scripts = (step for step in compile_steps(stored).values() if isinstance(step.config, ScriptConfig))
+    return stored, [step.id for step in scripts if step != steps[step.id]]
 
 
 def hand_over(definition: Definition) -> dict[str, str]:

@@ -118,7 +118,7 @@ def begin(call: Call, order: Order) -> Execution:
     task_id = order.task.id if order.task else None
     parent = call.session if call.session.project_id == order.workspace.project_id else None
     grant = call.caller.grant.narrow("medium", nodes.OPERATIONS)
-    stored, masked_nodes = secrets.masked(order.definition)
+    stored, masked_nodes = secrets.masked(order.definition, call.secrets)
     env = secrets.hand_over(order.definition) if masked_nodes else {}
     with _launching(call, order.workspace, task_id, env) as activity_id:
         session = sessions.create(

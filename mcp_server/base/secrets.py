@@ -1,0 +1,174 @@
+"""What is secret: the one list of values to keep out of records, logs, commits and requests to models.
+
+`Host.secrets` makes the list. A value is on it if it belongs to a secret-named variable, to a provider's key
+variable, or to a secret file in the workspace, or if a command gives it to a secret-named variable or option.
+"""
+
+import io
+import os
+import re
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from mcp_server.base import masking
+from mcp_server.base.masking import SHORTEST_SECRET as SHORTEST_SECRET
+from mcp_server.base.masking import is_secret_name as is_secret_name
+from mcp_server.base.token_shapes import MASK as MASK
+
+_DOTENV_FILE = re.compile(r"\.env(?:[._-].+)?|.+\.env|\.envrc|\.dev\.vars|\.flaskenv", re.IGNORECASE)
+_OTHER_SECRET_FILE = re.compile(
+    r"\.(?:npmrc|pypirc|netrc|pgpass|htpasswd|git-credentials|my\.cnf|s3cfg|vault-token)|id_(?:rsa|dsa|ecdsa|ed25519)"
+    r"|.+\.(?:pem|key|p12|pfx|p8|jks|keystore|tfvars|tfstate|tfstate\.backup)|kubeconfig"
+    r"|\.?(?:secrets?|credentials|client_secret.*|service[_-]?account.*)\.(?:json|ya?ml|toml|ini|properties)",
+    re.IGNORECASE,
+)
+_SAMPLE_FILE = re.compile(r"(?:^|[._-])(?:example|sample|template|dist|defaults?)(?:$|[._-])", re.IGNORECASE)
+
+_STOCK_PASSWORDS = ("password", "secret", "postgres", "changeme", "example", "minioadmin", "development")
+"""What images and tutorials ship with. They protect nothing, and are ordinary words in output."""
+
+DEEPEST_FOLDER = 2
+MOST_FOLDERS = 300
+LARGEST_FILE = 256 * 1024
+"""How far a workspace is searched for secret files, such as `apps/api/.env`."""
+
+
+def is_secret_file(name: str) -> bool:
+    """Whether a file of this name exists to hold secrets. `.env.example` and its like do not."""
+    is_named = _DOTENV_FILE.fullmatch(name) or _OTHER_SECRET_FILE.fullmatch(name)
+    return bool(is_named) and not _SAMPLE_FILE.search(name)
+
+
+def is_plain_word(value: str) -> bool:
+    """Whether a secret could also stand innocently in prose or code, as `swordfish` or `123456` could."""
+    return len(value) < 12 and (value.isdigit() or (value.isalpha() and value[1:].islower()))
+
+
+@dataclass(frozen=True)
+class Secrets:
+    values: tuple[str, ...] = ()
+    """Longest first, so that a secret which holds another is hidden whole."""
+
+    @classmethod
+    def of(cls, values: Iterable[str]) -> "Secrets":
+        kept = {
+            each for each in values if len(each) >= SHORTEST_SECRET and each.lower() not in _STOCK_PASSWORDS
+        }
+        return cls(tuple(sorted(kept, key=lambda value: (-len(value), value))))
+
+    def including(self, env: Mapping[str, str] = {}, commands: Iterable[str | None] = ()) -> "Secrets":
+        """This list, and the secrets of a command's own variables and text."""
+        written = (value for command in commands if command for value in written_in(command))
+        return Secrets.of([*self.values, *in_variables(env), *written])
+
+    def hide(self, text: str) -> str:
+        """For commands and their output: hide every listed value and vendors' tokens, and guess at nothing."""
+        for value in self.values:
+            text = text.replace(value, MASK)
+        return masking.mask_shapes(text)
+
+    def hide_distinctive(self, text: str, *, keep_lines: bool = False) -> str:
+        """As `hide`, but for plain words. With `keep_lines`, what follows a secret keeps its line number."""
+        for value in self.values:
+            if not is_plain_word(value):
+                text = text.replace(value, MASK + f"\n{MASK}" * (keep_lines * value.count("\n")))
+        return masking.mask_shapes(text, keep_lines=keep_lines)
+
+    def mask(self, text: str, *, keep_lines: bool = False) -> str:
+        """For prose and code: also hide `password: X` and its like, but a plain word only in such a place."""
+        return masking.mask_assignments(self.hide_distinctive(text, keep_lines=keep_lines))
+
+    def mask_command(self, command: str) -> str:
+        return self.mask(self.hide(command))
+
+    def mask_data(self, data: Any) -> Any:
+        """A copy of JSON data, with `mask` applied to each text and the secret-named fields hidden."""
+        if isinstance(data, str):
+            return self.mask(data)
+        if isinstance(data, list):
+            return [self.mask_data(item) for item in data]
+        if isinstance(data, dict):
+            return {
+                key: MASK
+                if isinstance(value, str) and _is_secret_field(key, value)
+                else self.mask_data(value)
+                for key, value in data.items()
+            }
+        return data
+
+    def found_in(self, text: str) -> bool:
+        """Whether `text` holds a listed value. A plain word is no evidence."""
+        return any(value in text for value in self.values if not is_plain_word(value))
+
+
+def _is_secret_field(name: str, value: str) -> bool:
+    return is_secret_name(name, any_key=name.isupper()) and bool(value) and not masking.is_placeholder(value)
+
+
+def in_variables(variables: Mapping[str, str], key_variables: Collection[str] = ()) -> Iterator[str]:
+    """The values of secret-named variables and of `key_variables`, and the passwords and tokens inside any."""
+    for name, value in variables.items():
+        yield from _in_variable(name, value)
+        if name in key_variables:
+            yield value.strip()
+
+
+@lru_cache(maxsize=4096)
+def _in_variable(name: str, value: str) -> tuple[str, ...]:
+    whole = [value.strip()] if is_secret_name(name) else []
+    return (*whole, *masking.url_passwords(value), *masking.TOKEN.findall(value))
+
+
+def written_in(text: str) -> list[str]:
+    """The values that a command or a file gives to secret-named variables and options, and its URLs' passwords."""
+    return [*(text[start:end] for start, end in masking.assigned_secrets(text)), *masking.url_passwords(text)]
+
+
+def in_workspace(root: Path, key_variables: Collection[str] = ()) -> Iterator[str]:
+    """The secrets in the secret files at `root` and in the folders just below it."""
+    folders = [(str(root), 0)]
+    for folder, depth in folders:
+        with suppress(OSError):
+            files, inner = _listing(folder, _version_of(os.stat(folder)))
+            if depth < DEEPEST_FOLDER:
+                folders += [(each, depth + 1) for each in inner[: MOST_FOLDERS - len(folders)]]
+            for file in files:
+                with suppress(OSError):
+                    yield from _in_file(file, _version_of(os.stat(file)), frozenset(key_variables))
+
+
+def _version_of(status: os.stat_result) -> object:
+    """A key for caching. Timestamps are coarse, so what changed within the last second is never cached."""
+    return (status.st_ino, status.st_ctime_ns) if time.time() - status.st_ctime > 1 else object()
+
+
+@lru_cache(maxsize=4 * MOST_FOLDERS)
+def _listing(folder: str, _version: object) -> tuple[list[str], list[str]]:
+    """A folder's secret files, and the folders in it that may hold a project's own."""
+    files, folders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                files += [entry.path] * (is_secret_file(entry.name) and entry.is_file())
+            elif not entry.name.startswith((".git", ".venv", "node_modules", "__pycache__")):
+                folders.append(entry.path)
+    return files, sorted(folders)
+
+
+@lru_cache(maxsize=256)
+def _in_file(path: str, _version: object, key_variables: frozenset[str]) -> list[str]:
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(LARGEST_FILE)
+    if not _DOTENV_FILE.fullmatch(os.path.basename(path)):
+        return written_in(text)
+    from dotenv.parser import parse_stream
+
+    # A variable may be set twice, and a value that another program expands (`${OTHER}`) is no secret itself.
+    pairs = [{line.key: line.value} for line in parse_stream(io.StringIO(text)) if line.key and line.value]
+    found = (value for pair in pairs for value in in_variables(pair, key_variables))
+    return [value for value in found if not re.fullmatch(r"\$[{(].*[})]|\$[A-Z_]+|<.*>", value)]
