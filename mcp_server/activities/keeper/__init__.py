@@ -7,6 +7,7 @@ because its start-up is on the path of every command and one of it lives beside 
     state      its record (record.py)
     control    a FIFO of one-line orders: `stop GRACE`, `data HEX`, `close`
     log/       output, in segments named by their offset (logfile.py)
+    masked     a trace of each value that the log hides, so that patterns still match (secrets.py)
     stop.json  how to run its stop command without it, if that can be stored without a secret
     children/  an empty file for each child activity
 """

@@ -50,6 +50,7 @@ class Writer:
     def __init__(self, folder: str, cap: int) -> None:
         self.end = 0
         self._folder = f"{folder}/log"
+        self._masked = f"{folder}/masked"
         self._segment_size = max(1, cap // SEGMENTS)
         self._kept: list[str] = []
         self._descriptor = -1
@@ -70,6 +71,13 @@ class Writer:
                 self._remove(self._kept.pop())
             self.end += len(rest)
             self._room = 0
+
+    def note_masked(self, trace: bytes) -> None:
+        try:
+            with open(self._masked, "ab") as file:
+                file.write(trace)
+        except OSError:  # The disk is full, so the line that held it is dropped too.
+            pass
 
     def _rotate(self) -> None:
         if self._descriptor >= 0:

@@ -20,7 +20,7 @@ class Output:
         self.ours, self.theirs = ends
         self.tap = tap
         self.untapped = b""
-        self.masker = Masker(secrets)
+        self.masker = Masker(secrets, log.note_masked)
         self._log = log
         self._roomy: bool | None = None
         for descriptor in (self.ours, tap) if tap >= 0 else (self.ours,):

@@ -1,33 +1,52 @@
-"""Masks secret values in a stream, also when one arrives in pieces."""
+"""Masks secret values, vendors' tokens and private keys in a stream, also when one arrives in pieces."""
 
-from mcp_server.activities.keeper import TYPE_CHECKING
+from mcp_server.activities.keeper import TYPE_CHECKING, tokens
+from mcp_server.base import token_shapes
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-MASK = b"***"
+MASK = token_shapes.MASK.encode()
 HARMLESS = 3
 """How much of a possible secret's start may be shown early, so that a prompt isn't left a letter short."""
+MOST_TRACES = 64
+
+
+def checksum(value: bytes) -> int:
+    """Sixteen bits: enough to recognise a secret that a pattern spells out, and too few to find one."""
+    return int.from_bytes(value) % 65521
+
+
+def trace_of(value: bytes) -> bytes:
+    """A line of the `masked` file: a hidden value's length and checksum, and how a look-alike of it begins."""
+    prefix = next((each for each in tokens.PREFIXES if value.startswith(each)), b"")
+    return b"%d %d %s\n" % (len(value), checksum(value), prefix + (b"0" if value.isdigit() else b"a"))
 
 
 class Masker:
-    def __init__(self, secrets: list[bytes]) -> None:
+    """`on_hidden` is given the trace of each value the first time that it is hidden."""
+
+    def __init__(self, secrets: list[bytes], on_hidden: "Callable[[bytes], None]" = lambda _: None) -> None:
         self._secrets = sorted(secrets, key=len, reverse=True)
         self.contains: Callable[[bytes, bytes], bool] = bytes.__contains__
+        self._on_hidden = on_hidden
+        self._traced: set[bytes] = set()
+        self._before = b""
         self._held = b""
         self._shown = b""
+        self._harmless = HARMLESS
 
     @property
     def could_show_more(self) -> bool:
-        return len(self._shown) < len(self._held) <= HARMLESS
+        return len(self._shown) < len(self._held) <= self._harmless
 
     def feed(self, chunk: bytes) -> bytes:
         """What can be written now. An ending that might begin a secret is held back."""
-        if not self._secrets:
-            return chunk
         data = self._held + chunk
-        cut = self._cut(data)
-        self._held = data[cut:]
+        value = self._unfinished_value(data)
+        token, public = tokens.unfinished(data[:value], self._before)
+        cut = self._past_whole_value(data, token)
+        self._held, self._harmless = data[cut:], HARMLESS + public * (cut == token)
         return self._mask(data[:cut])
 
     def show_early(self) -> bytes:
@@ -41,9 +60,11 @@ class Masker:
 
     def _mask(self, data: bytes) -> bytes:
         shown, self._shown = self._shown, self._shown[len(data) :]
+        before, self._before = self._before, (self._before + data[-tokens.CONTEXT :])[-tokens.CONTEXT :]
         for secret in self._secrets:
             if self.contains(data, secret):
-                data = data.replace(secret, MASK)
+                data = data.replace(secret, self._hide(secret))
+        data = tokens.replace(data, before, self._hide, self.contains)
         if not shown:
             return data
         common = 0
@@ -51,14 +72,23 @@ class Masker:
             common += 1
         return data[common:]
 
-    def _cut(self, data: bytes) -> int:
+    def _hide(self, value: bytes) -> bytes:
+        if len(self._traced) < MOST_TRACES and value not in self._traced:
+            self._traced.add(value)
+            self._on_hidden(trace_of(value))
+        return MASK
+
+    def _unfinished_value(self, data: bytes) -> int:
         cut = len(data)
         for secret in self._secrets:
             start = data.find(secret[:1], max(0, len(data) - len(secret) + 1), cut)
             while start >= 0 and not secret.startswith(data[start:]):
                 start = data.find(secret[:1], start + 1, cut)
             cut = cut if start < 0 else start
-        for secret in self._secrets:  # Never cut through a whole one.
+        return cut
+
+    def _past_whole_value(self, data: bytes, cut: int) -> int:
+        for secret in self._secrets:
             start = data.find(secret, max(0, cut - len(secret) + 1), cut + len(secret) - 1)
             cut = cut if start < 0 else start + len(secret)
         return cut
