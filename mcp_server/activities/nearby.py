@@ -6,7 +6,7 @@ from mcp_server.activities import registry, store
 from mcp_server.activities.models import Activity
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import checkouts, workspaces
+from mcp_server.host import checkouts, relocation, workspaces
 from mcp_server.host.host import Host
 
 
@@ -17,7 +17,8 @@ def _workspaces_around(db: Database, folder: Path) -> tuple[set[str], set[str]] 
     """
     checkout = checkouts.locate(folder)
     if checkout.git_dir:
-        project = workspaces.project_at(db, checkouts.primary_of(checkout))
+        main = checkouts.primary_of(checkout)
+        project = workspaces.project_at(db, main) or relocation.moved_project(db, main)
     else:  # A plain folder has no mark of its root, so the project is the nearest known one.
         for root in (checkout.root, *checkout.root.parents):
             if project := workspaces.project_at(db, checkout := checkouts.checkout_at(root)):

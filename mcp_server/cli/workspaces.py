@@ -24,9 +24,13 @@ def _worktrees(me: Person) -> list[Data]:
     return [each for each in me.every("workspace.list", "workspaces") if each["source"] == "git-worktree"]
 
 
-def _named(name: str, among: list[Data], what: str) -> Data:
+def _fitting(name: str, among: list[Data]) -> list[Data]:
     path = os.path.realpath(os.path.expanduser(name))
-    matches = [each for each in among if name in (each["id"], each.get("branch")) or each["root"] == path]
+    return [each for each in among if name in (each["id"], each.get("branch")) or each["root"] == path]
+
+
+def _named(name: str, among: list[Data], what: str) -> Data:
+    matches = _fitting(name, among)
     if len(matches) == 1:
         return matches[0]
     if not matches:
@@ -179,11 +183,34 @@ def _outcome(row: Data, options: dict[str, bool]) -> str:
     if row["delivery"]["state"] != "unmerged":
         lines.append(f"  {row['delivery']['evidence']}")
     lines += [f"  {note}" for note in row.get("notes", ())]
-    if "rescue" in row:
-        lines.append(f"  Saved as {row['rescue']['id']}. `moorage restore {row['id']}` brings it back.")
+    if saved := row.get("rescue"):
+        lines.append(f"  Saved as {saved['id']}. `moorage restore {row['id']}` brings it back.")
+        if "expiresAt" in saved:
+            lines.append(
+                f"  That was for its build output, and expires on {saved['expiresAt'][:10]}. "
+                f"`moorage rescues --keep {saved['id']}` keeps it."
+            )
     if "follow" in row:
         lines.append(f"  Your shell was inside it: {row['follow']}")
     return "\n".join(lines)
+
+
+def _to_restore(me: Person, name: str) -> tuple[str, str | None]:
+    """The workspace's id, and the rescue's if the name is that. Another project's rescue must be named by its id."""
+    gone = [each for each in _worktrees(me) if each["availability"] != "available"]
+    if _fitting(name, gone):
+        return _named(name, gone, "removed worktree")["id"], None
+    saved = me.every("rescue.list", "rescues")
+    if not name.startswith("rsc-") and (elsewhere := _fitting(name, saved)):
+        raise MoorageError(
+            "NOT_FOUND",
+            f"No removed worktree of this project is named {name!r}, but these rescues are: "
+            + ", ".join(f"{each['id']} ({each['root']})" for each in elsewhere[:10])
+            + ".",
+            f"`moorage restore {elsewhere[0]['id']}` brings the newest back.",
+        )
+    chosen = _named(name, saved, "removed worktree or rescue")
+    return chosen["workspaceId"], chosen["id"]
 
 
 @app.command()
@@ -197,12 +224,9 @@ def restore(
 ) -> None:
     """Bring back a worktree that was cleaned up."""
     with person(root) as me:
-        if rescue_id := worktree if worktree.startswith("rsc-") else None:
-            rescues = {each["id"]: each["workspaceId"] for each in me.every("rescue.list", "rescues")}
-            worktree = rescues.get(worktree, worktree)
+        rescue_id = None
         if not worktree.startswith("ws-"):
-            gone = [each for each in _worktrees(me) if each["availability"] != "available"]
-            worktree = _named(worktree, gone, "removed worktree")["id"]
+            worktree, rescue_id = _to_restore(me, worktree)
         result = me.call(
             "workspace.restore",
             workspaceId=worktree,
@@ -222,11 +246,17 @@ def restore(
 @app.command()
 def rescues(
     delete: Annotated[str | None, typer.Option(metavar="ID", help="Delete this rescue for good.")] = None,
+    keep: Annotated[str | None, typer.Option(metavar="ID", help="Keep this rescue from expiring.")] = None,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """List what `cleanup --preserve` has saved, in every project."""
+    """List what cleanups have saved, in every project."""
+    if keep and delete:
+        raise MoorageError("INVALID_ARGUMENT", "--keep and --delete exclude each other.", "Give one of them.")
     with person() as me:
+        if keep:
+            result = me.call("rescue.keep", rescueId=keep)
+            return print_json(result) if as_json else say(f"{keep} now stays until you delete it.")
         if delete:
             _confirm("It may be the only copy of that work. Delete it?", yes)
             result = me.call("rescue.delete", rescueId=delete)
@@ -239,14 +269,25 @@ def rescues(
         say(note)
     from rich.filesize import decimal
 
-    return print_table(
-        ("ID", "SAVED", "BRANCH", "FILES", "SIZE", "WAS AT"),
+    print_table(
+        ("ID", "SAVED", "EXPIRES", "BRANCH", "FILES", "SIZE", "WAS AT"),
         (
-            (r["id"], r["createdAt"][:19], r.get("branch"), r["files"], decimal(r["bytes"]), r["root"])
-            for r in found
+            (
+                each["id"],
+                each["createdAt"][:19],
+                each.get("expiresAt", "never")[:10],
+                each.get("branch"),
+                each["files"],
+                decimal(each["bytes"]),
+                each["root"],
+            )
+            for each in found
         ),
         "There are no rescues.",
     )
+    if any("expiresAt" in each for each in found):
+        say("\n`moorage rescues --keep ID` keeps one from expiring.")
+    return None
 
 
 @app.command()

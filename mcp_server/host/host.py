@@ -23,6 +23,7 @@ from mcp_server.host import (
     gate,
     journal,
     recording,
+    relocation,
     runs,
     sessions,
     workspaces,
@@ -251,6 +252,7 @@ class Host:
             ):
                 return known
             raise
+        relocation.follow_if_moved(self.db, checkouts.primary_of(checkout))
         workspace = workspaces.register(self.db, checkout)
         if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):
             return known

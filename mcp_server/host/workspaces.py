@@ -165,7 +165,8 @@ def _record(db: Database, project_id: str, checkout: Checkout, creator_session_i
         (project_id, facts["identity"], checkouts.inode_identity(checkout.root), facts["root"]),
     )
     for known in map(_workspace, rows):
-        if known.state == "removing" or (known.root, known.identity) == (checkout.root, facts["identity"]):
+        is_in_place = (known.root, known.git_dir) == (checkout.root, checkout.git_dir)
+        if known.state == "removing" or (is_in_place and known.identity == facts["identity"]):
             if creator_session_id and not known.creator_session_id:
                 db.update("workspaces", known.id, creator_session_id=creator_session_id)
             return get(db, known.id)

@@ -15,9 +15,10 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host import checkouts, journal, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import disk, holdings, rescue, store
+from mcp_server.workspaces import discovery, disk, holdings, rescue, store
 
 _LATE = ".written-during-cleanup-"
+_LOCK_REASON = "Moorage is cleaning it up"
 
 
 def choose(workspace: Workspace) -> Path:
@@ -26,8 +27,14 @@ def choose(workspace: Workspace) -> Path:
 
 
 def move(workspace: Workspace, place: Path) -> None:
+    """Git's lock keeps it from pruning the absent worktree. Lifting a lock, unlike a write, needs no disk space."""
+    if (git_dir := holdings.own_git_dir(workspace)) and discovery.lock_reason(git_dir) is None:
+        write_atomic(git_dir / "locked", _LOCK_REASON)
     os.rename(workspace.root, place)
-    _tell_git(workspace, place)
+
+
+def is_locked_by_another(workspace: Workspace) -> bool:
+    return bool(workspace.git_dir and discovery.lock_reason(workspace.git_dir) not in (None, _LOCK_REASON))
 
 
 def move_back(call: Call, workspace: Workspace) -> list[str]:
@@ -41,10 +48,10 @@ def move_back(call: Call, workspace: Workspace) -> list[str]:
         if os.path.lexists(workspace.root):
             _take_in(workspace, Path(known.aside))
         os.rename(known.aside, workspace.root)
-    _tell_git(workspace, workspace.root)
+    _tell_git(workspace)
     # Its copy is needless only if the original is all there.
     if known.rescue_id and not known.condemned and workspace.root.exists():
-        rescue.delete(call.host, known.rescue_id, workspace.common_dir)
+        rescue.delete(call.host, known.rescue_id)
     with call.db.transaction(durable=True):
         store.record(call.db, workspace.id, aside=None, rescue_id=None)
         workspaces.set_state(call.db, workspace.id, "active")
@@ -96,14 +103,18 @@ def reconcile_if_abandoned(call: Call, workspace: Workspace) -> None:
             locks.release(held)
 
 
-def _tell_git(workspace: Workspace, root: Path) -> None:
-    # `git worktree move` refuses a worktree with submodules, and `repair` also rewrites other worktrees.
-    git_dir = holdings.own_git_dir(workspace)
-    if git_dir and checkouts.registered_root(git_dir) not in (root, None):
+def _tell_git(workspace: Workspace) -> None:
+    """Let git know that the worktree is back in its place."""
+    if (git_dir := holdings.own_git_dir(workspace)) is None:
+        return
+    # `git worktree repair` in the moved folder registers it there, as did release 0.1.0's cleanup.
+    if checkouts.registered_root(git_dir) not in (workspace.root, None):
         # A relative link stays one: it may be what lets a container use the repository.
         is_absolute = os.path.isabs(checkouts.read_pointer(git_dir / "gitdir"))
-        link = root / ".git" if is_absolute else os.path.relpath(root / ".git", git_dir)
+        link = workspace.root / ".git" if is_absolute else os.path.relpath(workspace.root / ".git", git_dir)
         write_atomic(git_dir / "gitdir", os.fsencode(link) + b"\n")
+    if discovery.lock_reason(git_dir) == _LOCK_REASON:
+        (git_dir / "locked").unlink()
 
 
 def _take_in(workspace: Workspace, place: Path) -> None:

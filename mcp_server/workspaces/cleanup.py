@@ -4,6 +4,7 @@ Until `removing`, nothing is lost and the worktree can go back. From then on it 
 """
 
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ from mcp_server.workspaces import (
     discovery,
     holdings,
     inspection,
+    references,
     removal,
     repository,
     rescue,
@@ -64,6 +66,7 @@ def exclusive(call: Call, workspace_id: str) -> Iterator[None]:
 
 
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
+    rescue.delete_expired(call.host)
     discovery.refresh(call.db, call.find_workspace(args.workspace_id).project_id)
     with exclusive(call, args.workspace_id), ExitStack() as until_removed:
         interrupted = workspaces.get(call.db, args.workspace_id).state == "removing"
@@ -72,6 +75,8 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
         if workspace.state == "removing":
             until_removed.enter_context(repository.exclusive(call.host, workspace.project_id))
             removal.require_untouched(call, workspace)
+            if blockers := _processes_in(store.worktree(call.db, workspace.id).aside):
+                raise inspection.refusal(blockers)
         elif not done:
             _condemn(call, workspace, args, until_removed)
         if not done:
@@ -93,7 +98,8 @@ def _condemn(call: Call, workspace: Workspace, args: CleanupArguments, until_rem
         raise inspection.refusal(blockers, preserving=args.preserve)
     _refuse_if_awaiting_approval(call, workspace)
     place = aside.choose(workspace) if found.folder else None
-    rescue_id = new_id("rsc") if args.preserve and found.held.past else None
+    saves = args.preserve or (found.held.output and not args.discard)
+    rescue_id = new_id("rsc") if saves and found.held.past else None
     with call.db.transaction(durable=True):
         store.record(call.db, workspace.id, aside=place and str(place), condemned=None, rescue_id=rescue_id)
         if past := found.held.past:
@@ -114,7 +120,12 @@ def _condemn(call: Call, workspace: Workspace, args: CleanupArguments, until_rem
             call.note("removing", **moved)
     except Exception as failure:
         error = explain(failure)
-        error.side_effects += aside.move_back(call, workspace)
+        try:
+            error.side_effects += aside.move_back(call, workspace)
+        except sqlite3.OperationalError:
+            # The disk is still full. The next look at the worktree records that it is back.
+            if not (place and workspace.root.exists()):
+                raise
         if error is failure:
             raise
         raise error from failure
@@ -134,10 +145,29 @@ def _save_or_read(
     """The slow step. Returns the files that would be lost although git reports none."""
     if held.survey and place:
         held.survey.move_to(place)
-    if rescue_id:
-        rescue.save(call.host, rescue_id, workspace, held)
+    unseen = held.survey.unreported() if held.survey and not (args.preserve or args.discard) else []
+    if rescue_id and not unseen:
+        days = None if args.preserve else inspection.OUTPUT_DAYS
+        try:
+            rescue.save(call.host, rescue_id, workspace, held, expires_in_days=days)
+        except (OSError, MoorageError) as problem:
+            if isinstance(problem, MoorageError) and problem.code != "GIT_FAILED":
+                raise
+            raise _not_saved(held, args, str(problem).rstrip(".")) from problem
         call.note("saved")
-    return held.survey.unreported() if held.survey and not (args.preserve or args.discard) else []
+    return unseen
+
+
+def _not_saved(held: Holdings, args: CleanupArguments, cause: str) -> MoorageError:
+    if not args.preserve:
+        return inspection.refusal([inspection.output_blocker(held, f"it could not be saved: {cause}")])
+    error = inspection.refusal([holdings.unresolved(f"It could not be saved: {cause}")])
+    error.recovery = "Mend that, or move that file elsewhere yourself, then inspect again."
+    return error
+
+
+def _processes_in(place: Path | str | None) -> list[Blocker]:
+    return references.processes_in(Path(place)) if place else []
 
 
 def _last_check(
@@ -149,6 +179,7 @@ def _last_check(
         blockers.append(STALE)
     if unseen:
         blockers.append(holdings.unresolved("Files hold content that `git status` does not show", unseen))
+    blockers += _processes_in(place)
     if blockers:
         raise inspection.refusal(blockers, preserving=args.preserve)
 

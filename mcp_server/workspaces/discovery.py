@@ -38,6 +38,23 @@ def is_being_made(git_dir: Path) -> bool:
     return reason is not None and (reason.startswith(RESTORING) or not (git_dir / "index").exists())
 
 
+def unfinished_restore(workspace: Workspace) -> tuple[Path, str] | None:
+    """Where an unfinished restore of this workspace is, and the id of its rescue (empty with none).
+
+    A restore locks its worktree until that is whole, and the lock's reason names both.
+    """
+    linked = checkouts.linked_worktrees(workspace.common_dir) if workspace.common_dir else {}
+    for git_dir, root in linked.items():
+        what, _, rescue_id = (lock_reason(git_dir) or "").partition(" from ")
+        if what == restoring_reason(workspace.id, ""):
+            return root, rescue_id
+    return None
+
+
+def restoring_reason(workspace_id: str, rescue_id: str) -> str:
+    return f"{RESTORING} {workspace_id}" + (f" from {rescue_id}" if rescue_id else "")
+
+
 def primary(db: Database, project_id: str) -> Workspace:
     """The project's primary. A plain folder that has since had `git init` becomes a repository here."""
     main = workspaces.primary(db, project_id)
@@ -55,7 +72,8 @@ def refresh(db: Database, project_id: str) -> list[Workspace]:
         known = {
             (each.identity, each.root if each.state == "active" else None)
             for each in workspaces.of_project(db, project_id)
-            if each.state in ("active", "removing")
+            # One that a move of the repository cut off is recorded again once it has been repaired.
+            if each.state == "removing" or (each.state == "active" and each.common_dir == main.common_dir)
         }
         for git_dir, root in checkouts.linked_worktrees(main.common_dir).items():
             with suppress(OSError, UnicodeError):  # It is going or out of reach; a later look may find it.

@@ -58,22 +58,59 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
-def find(root: Path, *expression: str) -> list[str]:
-    """What `find` prints with -print0. It crosses a `node_modules` several times faster than Python can."""
+def _run(folder: Path | str, command: list[str], seconds: float, *, check: bool = True) -> bytes:
     try:
         done = subprocess.run(
-            ["find", ".", *expression],
-            cwd=root,
-            env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
+            command,
+            cwd=folder,
+            # The last tells other inspections that this process only looks, as it does for git.
+            env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=SEARCH_SECONDS,
+            timeout=seconds,
         )
     except subprocess.TimeoutExpired:
-        raise TimeoutError(f"searching the folder took over {SEARCH_SECONDS} s") from None
-    if done.returncode:
+        raise TimeoutError(f"`{command[0]}` took over {seconds} s") from None
+    if check and done.returncode:
         raise OSError(os.fsdecode(done.stderr[:500]).strip())
-    return sorted(path.removeprefix("./") for path in os.fsdecode(done.stdout).split("\0")[:-1])
+    return done.stdout
+
+
+def find(root: Path, *expression: str, check: bool = True) -> list[str]:
+    """What `find` prints with -print0. It crosses a `node_modules` several times faster than Python can."""
+    found = _run(root, ["find", ".", *expression], SEARCH_SECONDS, check=check)
+    return sorted(path.removeprefix("./") for path in os.fsdecode(found).split("\0")[:-1])
+
+
+def delete(folder: Path, seconds: float) -> None:
+    """Delete a folder and all in it. It is done by `rm`, which finishes even if this process is killed."""
+    if folder.is_dir():  # Read-only folders, as in Go's module cache, would stop it half-way.
+        closed = ("-type", "d", "!", "-perm", "-500", "-exec", "chmod", "u+rwx", "{}", ";")
+        read_only = ("-type", "d", "!", "-perm", "-200", "-exec", "chmod", "u+w", "{}", "+")
+        find(folder, *closed, "-o", *read_only, check=False)
+    _run("/", ["rm", "-rf", "--", str(folder)], seconds)
+
+
+def undeletable(root: Path) -> list[str]:
+    """The outermost folders of other users that this user may not empty."""
+    user, found = os.geteuid(), dict[str, None]()
+    for path in find(root, "-type", "d", "!", "-user", str(user), "-print0", check=False):
+        if found.keys().isdisjoint(parents(path)) and not _can_empty(root / path, user):
+            found[path] = None
+    return list(found)
+
+
+def _can_empty(folder: Path, user: int) -> bool:
+    try:
+        names = os.listdir(folder)
+        is_sticky = user != 0 and os.stat(folder).st_mode & stat.S_ISVTX  # Only a file's owner may delete it.
+        if is_sticky and any(os.lstat(folder / name).st_uid != user for name in names):
+            return False
+    except FileNotFoundError:
+        return True
+    except PermissionError:
+        return False
+    return not names or os.access(folder, os.W_OK | os.X_OK)
 
 
 def is_git_dir(folder: Path) -> bool:

@@ -44,6 +44,11 @@ class Holdings:
     past: History | None = None
     survey: Survey | None = None
 
+    @property
+    def output(self) -> dict[str, int]:
+        """The folders of build output, with their sizes in bytes."""
+        return self.survey.output if self.survey else {}
+
 
 def unresolved(detail: str, paths: list[str] | None = None) -> Blocker:
     shown = (paths or [])[:PATHS_SHOWN]
@@ -102,9 +107,6 @@ def _files(held: Holdings, survey: Survey) -> object:
         if paths:
             (held.unsavable if kind == "foreign" else blockers).append(unresolved(detail, paths))
     held.savable[:0] = blockers
-    if survey.output:
-        names = ", ".join(sorted(survey.output)[:10])
-        held.notes.append(f"Taken for build output, which cleanup deletes and never saves: {names}.")
     return survey.seen
 
 

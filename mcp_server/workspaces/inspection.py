@@ -1,5 +1,6 @@
 """The cleanup gate: every reason not to remove a worktree."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,11 @@ ORDER: tuple[Code, ...] = (
     "UNRESOLVED_CHANGES",
 )
 """Any other code is about what the workspace is, and comes before these."""
+
+OUTPUT_DAYS = 30
+"""How long a rescue stays that was made unasked, for build output."""
+OUTPUT_BYTES = 500_000_000
+"""The most build output that is saved unasked."""
 
 RECOVERY: dict[Code, str] = {
     "STALE_CHECK": "Call workspace.inspectCleanup again, look at what has changed, and pass its checkVersion.",
@@ -65,9 +71,28 @@ def examine(call: Call, workspace: Workspace, *, release_sessions: bool = False)
         )
     folder = workspace.root if sighting.availability == "available" else None
     held = holdings.take(call.db, workspace, folder)
+    if why := _why_output_cannot_be_saved(call, held):
+        held.savable.append(output_blocker(held, why))
     users = references.find(call, workspace, present=folder is not None, release_sessions=release_sessions)
     notes = [*held.notes, *users.notes, *aside.late_writes(workspace)]
     return Findings(held, users.blockers, folder, notes, users.releasable)
+
+
+def _why_output_cannot_be_saved(call: Call, held: Holdings) -> str | None:
+    size = sum(held.output.values())
+    if size > OUTPUT_BYTES:
+        return f"at {size / 1e6:,.0f} MB it is over the {OUTPUT_BYTES / 1e6:,.0f} MB that are saved unasked"
+    if size and size > shutil.disk_usage(call.host.home).free:
+        return f"there is no room to save it in {call.host.home}"
+    return None
+
+
+def output_blocker(held: Holdings, why: str) -> Blocker:
+    return holdings.unresolved(
+        f"Build output may hold hand-written files, and {why}. "
+        "Delete it yourself, or choose preserve to save it or discard to destroy it",
+        sorted(held.output),
+    )
 
 
 def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
@@ -78,6 +103,11 @@ def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     notes = [f"{remote} was judged as last fetched: {error.message}" for remote, error in failed.items()]
     found = examine(call, workspace)
     blockers = ordered([*found.firm, *found.held.unsavable, *found.held.savable])
+    if found.held.output and not found.held.savable:
+        names = ", ".join(sorted(found.held.output)[:10])
+        notes.append(
+            f"Cleanup saves build output in a rescue that expires after {OUTPUT_DAYS} days: {names}."
+        )
     return Inspected(
         can_cleanup=not blockers,
         blockers=blockers,

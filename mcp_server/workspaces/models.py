@@ -76,13 +76,15 @@ class Rescue(Model):
     root: str
     branch: str | None = None
     head: str | None = None
-    ref: str
-    """The private ref that holds its HEAD."""
+    ref: str | None = None
+    """Only in a rescue made by release 0.1.0: the private ref that holds its HEAD."""
     path: str
     """The folder that holds its files."""
     files: int
     bytes: int
     created_at: str
+    expires_at: str | None = None
+    """When it is deleted, unless a person keeps it."""
 
 
 class Cleaned(Model):

@@ -1,12 +1,13 @@
 """The workspace tools, and what people can do with rescues and a project's settings."""
 
 import os
+from typing import Annotated
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.host import workspaces
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import operation
+from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import (
@@ -58,6 +59,7 @@ def create_worktree(call: Call, args: CreateArguments) -> Created:
     A new one starts at baseRef (default: the bound HEAD); fetch (default false) updates remotes first. Copies
     the project's chosen ignored files and starts its set-up command. Pass continueHere: true (default false) to
     also switch there, then do what `follow` says."""
+    rescue.delete_expired(call.host)
     return creation.create(call, args)
 
 
@@ -113,7 +115,7 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
 
 
 class RestoreArguments(Arguments):
-    workspace_id: WorkspaceId
+    workspace_id: Annotated[str, Visible(restoring.check_visible)]
     path: creation.Name | None = None
     rescue_id: str | None = None
 
@@ -122,7 +124,7 @@ class RestoreArguments(Arguments):
 def restore(call: Call, args: RestoreArguments) -> Restored:
     """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
     as it was, minus caches; rescueId picks an earlier rescue than its last. Does not switch there."""
-    return restoring.restore(call, call.find_workspace(args.workspace_id), args.path, args.rescue_id)
+    return restoring.restore(call, args.workspace_id, args.path, args.rescue_id)
 
 
 class ForgetArguments(Arguments):
@@ -152,33 +154,35 @@ class RescueList(Model):
 
 @operation("rescue.list", effect="read", risk="person")
 def list_rescues(call: Call, args: PageArguments) -> RescueList:
-    """What `preserve` has saved, in every project, newest first."""
+    """What cleanups have saved, in every project, newest first. One with expiresAt is deleted then."""
+    rescue.delete_expired(call.host)
     readable, problems = rescue.every(call.host)
     found, cursor = page((saved.summary for saved in readable[offset(args.cursor) :]), args)
     return RescueList(rescues=found, notes=problems[:5] or None, next_cursor=cursor)
 
 
-class DeleteRescueArguments(Arguments):
+class RescueArguments(Arguments):
     rescue_id: str
 
 
-class RescueDeleted(Model):
+class OneRescue(Model):
     rescue: Rescue
 
 
-@operation("rescue.delete", effect="once", risk="person", destructive=True)
-def delete_rescue(call: Call, args: DeleteRescueArguments) -> RescueDeleted:
-    """Delete a rescue's files and private refs, for good."""
-    saved = rescue.find(call.host, args.rescue_id)
-    if saved is None:
-        raise MoorageError(
-            "NOT_FOUND", f"There is no rescue {args.rescue_id[:80]!r}.", "See `moorage rescues`."
-        )
+@operation("rescue.keep", effect="resumable", risk="person")
+def keep_rescue(call: Call, args: RescueArguments) -> OneRescue:
+    """Keep a rescue that would expire, until a person deletes it."""
+    with cleanup.exclusive(call, rescue.get(call.host, args.rescue_id).summary.workspace_id):
+        return OneRescue(rescue=rescue.keep(call.host, args.rescue_id))
+
+
+@operation("rescue.delete", effect="urgent", risk="person", destructive=True)
+def delete_rescue(call: Call, args: RescueArguments) -> OneRescue:
+    """Delete a rescue's files and commits, for good."""
+    saved = rescue.get(call.host, args.rescue_id)
     with cleanup.exclusive(call, saved.summary.workspace_id):
-        # Its record knows if the repository has moved since.
-        known = workspaces.find(call.db, saved.summary.workspace_id)
-        rescue.delete(call.host, args.rescue_id, known.common_dir if known else saved.common_dir)
-    return RescueDeleted(rescue=saved.summary)
+        rescue.delete(call.host, args.rescue_id)
+    return OneRescue(rescue=saved.summary)
 
 
 class ProjectSettings(Model):

@@ -1,6 +1,9 @@
 """Who and what still uses a worktree."""
 
 import os
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +13,10 @@ from mcp_server.host import availability, sessions, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.sessions import Session
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import discovery, store
+from mcp_server.workspaces import discovery, disk, holdings, store
 from mcp_server.workspaces.models import Blocker
+
+PROCESSES_SHOWN = 10
 
 
 @dataclass
@@ -19,6 +24,7 @@ class References:
     blockers: list[Blocker] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     releasable: list[Session] = field(default_factory=list)
+    activity_ids: set[str] = field(default_factory=set)
 
     def block(self, code: Code, detail: str, paths: list[str] | None = None) -> None:
         self.blockers.append(Blocker(code=code, detail=detail, paths=paths))
@@ -32,16 +38,35 @@ def find(call: Call, workspace: Workspace, *, present: bool, release_sessions: b
         _activities(call, place, found)
         if present:  # Sessions leave a deleted workspace by themselves.
             _sessions(call, place, found, release_sessions and place is workspace)
+    # A copy of the repository, or a move that release 0.1.0 met, gives one folder records in two projects.
+    for twin in set(store.workspaces_at(call.db, workspace.root)) - {workspace.id} if present else ():
+        _activities(call, workspaces.get(call.db, twin), found)
     if nested := [str(each.root) for each in inner if each.project_id == workspace.project_id]:
         found.block("OTHER_REFERENCES", "Other worktrees lie inside it. Clean those up first.", nested)
     if present:
         _holds(workspace, call.host.home, found)
+        found.blockers += processes_in(workspace.root, besides_activities=found.activity_ids)
     return found
+
+
+def processes_in(folder: Path, *, besides_activities: Collection[str] = ()) -> list[Blocker]:
+    """A blocker that names the outside processes that use the folder, if any do."""
+    from mcp_server.workspaces import outside_processes
+
+    users = outside_processes.using(folder, besides_activities=besides_activities)
+    names = [
+        f"{user.name} (pid {user.pid}{f', writing {user.writing[:200]}' if user.writing else ''})"
+        for user in users[:PROCESSES_SHOWN]
+    ]
+    more = f" and {len(users) - len(names)} more" if len(users) > len(names) else ""
+    detail = f"Other programs are working there: {', '.join(names)}{more}. Close them, or have them leave it."
+    return [Blocker(code="OTHER_REFERENCES", detail=detail)] if users else []
 
 
 def _activities(call: Call, workspace: Workspace, found: References) -> None:
     occupying = occupancy.occupying(call.host, workspace)
     found.notes += occupying.notes
+    found.activity_ids.update(activity.id for activity in (*occupying.unverified, *occupying.running))
     for activity in occupying.unverified:
         found.block(
             "TRACKING_UNKNOWN",
@@ -82,3 +107,11 @@ def _holds(workspace: Workspace, home: Path, found: References) -> None:
     mounts = [each.mountpoint for each in psutil.disk_partitions(all=True)]
     if inside := [mount for mount in mounts if f"{mount}/".startswith(f"{workspace.root}{os.sep}")]:
         found.block("OTHER_REFERENCES", "A volume is mounted inside it. Unmount that first.", inside)
+    with suppress(TimeoutError):  # The check of its files times out too, and blocks.
+        if theirs := disk.undeletable(workspace.root):
+            found.block(
+                "OTHER_REFERENCES",
+                "It holds another user's files, which this user cannot delete. "
+                f"`sudo chown -R {os.geteuid()} {shlex.quote(str(workspace.root))}` makes them yours.",
+                theirs[: holdings.PATHS_SHOWN],
+            )

@@ -1,11 +1,13 @@
-"""Having git delete a worktree that has passed its last check, and saying what it left."""
+"""Deleting a worktree that has passed its last check, and saying what is left if that fails.
+
+`git worktree remove` drops its record of a worktree, with the index and the reflog, even when it could not
+delete the files. Here the record goes only after the files, so a removal that stops half-way can be undone.
+"""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.git import git
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import aside, disk, holdings, repository, store
@@ -22,26 +24,27 @@ def require_untouched(call: Call, workspace: Workspace) -> None:
 
     if is_gone() or holdings.take(call.db, workspace, Path(known.aside or "")).version == known.condemned:
         return
-    # The git that a killed server started may still be at work.
-    if not call.wait(is_gone, PATIENCE_SECONDS, "Waiting for git"):
+    # The `rm` that a killed server started may still be at work.
+    if not call.wait(is_gone, PATIENCE_SECONDS, "Waiting for its files to be deleted"):
         raise _unfinished(call, workspace, "Its removal was interrupted, and what is left has changed since.")
 
 
 def remove(call: Call, workspace: Workspace) -> None:
     """Hold the repository's lock."""
-    place = store.worktree(call.db, workspace.id).aside
+    place, git_dir = store.worktree(call.db, workspace.id).aside, holdings.own_git_dir(workspace)
     words = ""
-    if place and os.path.isdir(place):
-        with suppress(OSError):  # Read-only folders, as in Go's module cache, would stop git half-way.
-            disk.find(Path(place), "-type", "d", "!", "-perm", "-200", "-exec", "chmod", "u+w", "{}", "+")
-    if holdings.own_git_dir(workspace) and (place or not os.path.lexists(workspace.root)):
-        # Git's own check is weaker than the one just passed, and refuses submodules and saved work.
-        command = ("worktree", "remove", "--force", place or str(workspace.root))
-        common = repository.common_dir(workspace)
-        try:
-            git(common, *command, timeout=repository.SLOW_SECONDS)
-        except MoorageError as error:
-            words = f"{error.message.rstrip('.')}."
+    try:
+        if git_dir and aside.is_locked_by_another(workspace):
+            raise OSError("It is locked. `git worktree unlock` releases it")
+        if place:
+            disk.delete(Path(place), repository.SLOW_SECONDS)
+        if git_dir and (place or not os.path.lexists(workspace.root)):
+            # Without these two, git no longer lists it, and prunes whatever a kill leaves.
+            for name in ("gitdir", "locked"):
+                (git_dir / name).unlink(missing_ok=True)
+            disk.delete(git_dir, repository.SLOW_SECONDS)
+    except OSError as error:
+        words = f"{str(error).rstrip('.')}."
     if aside.remains(call, workspace):
         raise _unfinished(call, workspace, f"The worktree was not wholly removed. {words}")
     with call.db.transaction(durable=True):

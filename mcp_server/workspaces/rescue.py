@@ -1,36 +1,47 @@
 """Rescues: all that a worktree held, saved before it is removed.
 
-Each is a folder in the state directory that describes itself, so it outlives the database:
+Each is a folder in the state directory that describes itself, so it outlives the database and the repository:
 
     rescue.json   what it is; written last, so a folder without it is an interrupted save
-    items.json    every path, with its mode, time and content id
+    items.json    every path, with its mode, time and content id; and the commits that a clone must have
     files/        the contents that git does not hold, under their own names
     git/          the worktree's own part of the repository: index, reflog, a rebase under way, submodules
+    objects/      git packs of the commits and staged contents that the default branch lacks
+    lfs/          the Git LFS contents that those point to
+
+Format 1 has no `objects/` or `lfs/`: refs under `refs/moorage/rescues/<id>/` hold its objects in the repository.
 """
 
 import json
 import re
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from mcp_server.base import clock
+from mcp_server.base import clock, locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import checkouts
+from mcp_server.host import checkouts, workspaces
 from mcp_server.host.host import Host
 from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import disk, holdings, pinning, repository, snapshot
+from mcp_server.workspaces import discovery, disk, repository, rescued_objects, snapshot, store
 from mcp_server.workspaces.holdings import Holdings
 from mcp_server.workspaces.models import Rescue
+from mcp_server.workspaces.rescued_objects import Packed
 from mcp_server.workspaces.snapshot import Item
 from mcp_server.workspaces.tree import Tree
 
-FORMAT = 1
+FORMAT = 2
 _NOT_SAVED = ("gitdir", "commondir", "locked", checkouts.MARK)
 """What ties an administrative folder to one place. A restored worktree gets its own."""
+_ID = r"rsc-[0-9a-f]{1,32}"
+_DELETED = ".deleted"
+"""Ends the name of a rescue's folder from the moment that it is deleted until its last file has gone."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,19 @@ class Saved:
     submodules: dict[str, str]
     """By path, each checked-out submodule's git directory, relative to the worktree's."""
 
+    @cached_property
+    def _listing(self) -> dict[str, Any]:
+        listing: dict[str, Any] = json.loads((self.folder / "items.json").read_bytes())
+        return {"objects": [], "lfs": [], "requires": [], "shallow": [], **listing}
+
     def items(self, part: str) -> list[Item]:
         with _reading(self.folder):
-            return [Item(*row) for row in json.loads((self.folder / "items.json").read_bytes())[part]]
+            return [Item(*row) for row in self._listing[part]]
+
+    @property
+    def packed(self) -> Packed:
+        packs, lfs = self.items("objects"), self.items("lfs")
+        return Packed(packs, lfs, self._listing["requires"], self._listing["shallow"])
 
 
 @contextmanager
@@ -54,24 +75,23 @@ def _reading(folder: Path) -> Iterator[None]:
         raise MoorageError(
             "INVALID_STATE",
             f"The records in {folder} are damaged.",
-            f"Copy what you need from its files folder. Its commits are under {pinning.namespace(folder.name)}.",
+            "Copy what you need from its files folder. Its commits are in the git packs in its objects folder.",
         ) from None
 
 
-def save(host: Host, rescue_id: str, workspace: Workspace, held: Holdings) -> None:
+def save(
+    host: Host, rescue_id: str, workspace: Workspace, held: Holdings, *, expires_in_days: int | None
+) -> None:
+    """Save the worktree whole, or leave nothing. With no `expires_in_days` the rescue stays until it is deleted."""
+    folder = host.home / "rescues" / rescue_id
     try:
-        _save(host.home / "rescues" / rescue_id, workspace, held)
-    except OSError as problem:
-        blocker = holdings.unresolved(f"It could not be saved: {problem}")
-        raise MoorageError(
-            blocker.code,
-            f"Nothing was removed. {blocker.detail}",
-            "Mend that, or move that file elsewhere yourself, then inspect again.",
-            details={"blockers": [blocker.to_wire()]},
-        ) from problem
+        _save(folder, workspace, held, expires_in_days)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # At once: it may be what filled the disk.
+        raise
 
 
-def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
+def _save(folder: Path, workspace: Workspace, held: Holdings, expires_in_days: int | None) -> None:
     git_dir, common = workspace.git_dir, repository.common_dir(workspace)
     past, survey = held.past, held.survey
     assert git_dir and past
@@ -82,7 +102,8 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
     state = [
         i.path for i in parts["git"] if i.kind == "file" and not re.match("modules/|(shared)?index", i.path)
     ]
-    pinning.pin(common, folder.name, tree, past, [folder / "git" / path for path in state])
+    packed = rescued_objects.save(tree, common, past, [folder / "git" / path for path in state], folder)
+    parts.update(objects=packed.packs, lfs=packed.lfs)
     if survey:
         before = dict(survey.contents())
         indexed = {
@@ -104,17 +125,18 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
         root=str(workspace.root),
         branch=repository.recordable(past.branch),
         head=past.head,
-        ref=f"{pinning.namespace(folder.name)}/{'head' if past.head else 'index'}",
         path=str(folder),
         files=sum(item.kind == "file" for item in parts["files"]),
         bytes=sum(item.size for part in parts.values() for item in part if item.kind == "file"),
         created_at=clock.now(),
+        expires_at=None if expires_in_days is None else clock.iso(time.time() + expires_in_days * 86_400),
     )
     submodules = {
         path: str(at.relative_to(git_dir)) for path, at in (survey.submodules if survey else {}).items()
     }
     record = {"format": FORMAT, **summary.to_wire(), "repository": str(common), "submodules": submodules}
-    write_atomic(folder / "items.json", json.dumps(parts))
+    listing = {**parts, "requires": packed.requires, "shallow": packed.shallow}
+    write_atomic(folder / "items.json", json.dumps(listing))
     write_atomic(folder / "rescue.json", json.dumps(record, indent=2))
     for written in (folder, folder.parent, folder.parent.parent):
         disk.sync(written)
@@ -122,7 +144,17 @@ def _save(folder: Path, workspace: Workspace, held: Holdings) -> None:
 
 def find(host: Host, rescue_id: str) -> Saved | None:
     folder = host.home / "rescues" / rescue_id
-    if not (re.fullmatch(r"rsc-[0-9a-f]{1,32}", rescue_id) and (folder / "rescue.json").is_file()):
+    return _read(folder) if re.fullmatch(_ID, rescue_id) else None
+
+
+def get(host: Host, rescue_id: str) -> Saved:
+    if saved := find(host, rescue_id):
+        return saved
+    raise MoorageError("NOT_FOUND", f"There is no rescue {rescue_id[:80]!r}.", "See `moorage rescues`.")
+
+
+def _read(folder: Path) -> Saved | None:
+    if not (folder / "rescue.json").is_file():
         return None
     with _reading(folder):
         record = json.loads((folder / "rescue.json").read_bytes())
@@ -137,20 +169,67 @@ def find(host: Host, rescue_id: str) -> Saved | None:
 
 
 def every(host: Host) -> tuple[list[Saved], list[str]]:
-    """Newest first; and what is wrong with those that cannot be read."""
+    """Newest first; and what is wrong with the folders that hold no readable rescue."""
     found, problems = [], []
-    for folder in host.home.glob("rescues/*"):
+    being_saved = store.rescues_of_unfinished_cleanups(host.db)
+    for folder in host.home.glob("rescues/rsc-*"):
         try:
-            found.append(find(host, folder.name))
+            if saved := find(host, folder.name):
+                found.append(saved)
+            elif folder.name not in being_saved and folder.exists():
+                problems.append(
+                    f"{folder} is what remains of a rescue that was not wholly saved or deleted. "
+                    "Take what you need from it, and delete the folder."
+                )
         except MoorageError as error:
             problems.append(f"{error.message} {error.recovery}")
-    return sorted(filter(None, found), key=lambda saved: saved.summary.created_at, reverse=True), problems
+    return sorted(found, key=lambda saved: saved.summary.created_at, reverse=True), problems
 
 
-def delete(host: Host, rescue_id: str, common_dir: Path | None) -> None:
+def keep(host: Host, rescue_id: str) -> Rescue:
+    """Take away a rescue's expiry date. Hold its workspace's lock."""
+    path = get(host, rescue_id).folder / "rescue.json"
+    record = json.loads(path.read_bytes())
+    if record.pop("expiresAt", None):
+        write_atomic(path, json.dumps(record, indent=2))
+        disk.sync(path.parent)
+    return get(host, rescue_id).summary
+
+
+def delete(host: Host, rescue_id: str) -> None:
+    """Hold its workspace's lock. After the rename, `delete_expired` finishes what a kill interrupts."""
     folder = host.home / "rescues" / rescue_id
-    (folder / "rescue.json").unlink(missing_ok=True)  # First, so that half a rescue is never offered.
-    if common_dir and common_dir.is_dir():
-        pinning.unpin(common_dir, rescue_id)
     if folder.exists():
+        _erase(host, folder.rename(folder.with_name(rescue_id + _DELETED)))
+
+
+def _erase(host: Host, folder: Path) -> None:
+    if (saved := _read(folder)) and saved.summary.ref:
+        known = workspaces.find(host.db, saved.summary.workspace_id)  # It knows if the repository has moved.
+        if (common_dir := (known and known.common_dir) or saved.common_dir).is_dir():
+            rescued_objects.delete_refs(common_dir, saved.summary.id)
+    with suppress(FileNotFoundError):  # Another process is erasing it too.
         shutil.rmtree(folder)
+
+
+def delete_expired(host: Host) -> None:
+    """Delete the rescues that are past their date and not in use. What fails is tried again next time."""
+    for folder in host.home.glob(f"rescues/rsc-*{_DELETED}"):
+        with suppress(MoorageError, OSError):
+            _erase(host, folder)
+    for saved in filter(_has_expired, every(host)[0]):
+        workspace_id, rescue_id = saved.summary.workspace_id, saved.summary.id
+        with suppress(MoorageError, OSError), locks.hold(host.lock("workspace", workspace_id), seconds=0):
+            # It is read again, since a person may have kept it meanwhile.
+            if _has_expired(get(host, rescue_id)) and not _is_in_use(host, workspace_id):
+                delete(host, rescue_id)
+
+
+def _has_expired(saved: Saved) -> bool:
+    return saved.summary.expires_at is not None and saved.summary.expires_at <= clock.now()
+
+
+def _is_in_use(host: Host, workspace_id: str) -> bool:
+    """Whether an unfinished cleanup or restore of the workspace may still need its rescues."""
+    workspace = workspaces.find(host.db, workspace_id)
+    return bool(workspace and (workspace.state == "removing" or discovery.unfinished_restore(workspace)))

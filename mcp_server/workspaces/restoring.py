@@ -1,11 +1,14 @@
 """Bringing a removed worktree back, under its old id. The journal's stages are restoring and restored."""
 
 import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
-from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host import availability, checkouts, journal, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import (
@@ -17,8 +20,8 @@ from mcp_server.workspaces import (
     placement,
     repository,
     rescue,
+    rescued_objects,
     settings,
-    snapshot,
     store,
     unpacking,
 )
@@ -27,58 +30,150 @@ from mcp_server.workspaces.rescue import Saved
 from mcp_server.workspaces.tree import Tree
 
 
-def restore(call: Call, workspace: Workspace, path: str | None, rescue_id: str | None) -> Restored:
-    workspace = _follow_repository(call, workspace, rescue_id)
-    primary = workspaces.primary(call.db, workspace.project_id)
-    availability.require(primary)
-    in_force = settings.in_force(call.db, primary)
-    with cleanup.exclusive(call, workspace.id):
-        interrupted = workspaces.get(call.db, workspace.id).state == "removing"
+def check_visible(call: Call, workspace_id: str) -> None:
+    """Beyond its own project's workspaces, an agent may name those of a clone that stood where its own now does."""
+    if call.is_person:
+        return
+    workspace = workspaces.get(call.db, workspace_id)
+    theirs, own = (workspaces.primary(call.db, each.project_id) for each in (workspace, call.session))
+    if theirs.root != own.root:
+        raise workspaces.not_found(workspace_id)
+
+
+def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | None) -> Restored:
+    with cleanup.exclusive(call, workspace_id):
+        _adopt_into_callers_clone(call, workspace_id, rescue_id)
+        workspace = call.find_workspace(workspace_id)
+        primary = workspaces.primary(call.db, workspace.project_id)
+        availability.require(primary)
+        in_force = settings.in_force(call.db, primary)
+        was_being_removed = workspace.state == "removing"
         workspace = aside.reconcile(call, workspace.id)
-        if interrupted and workspace.state != "removed":
+        if was_being_removed and workspace.state != "removed":
             return _put_back(call, workspace)
-        only_locked = workspace.state == "active" and _is_ours(workspace.root, workspace)
+        earlier = _earlier_attempts(call, workspace.id)
+        if workspace.state == "active" and earlier and not call.stage:
+            call.note("restored", **earlier[-1].data)
+        only_locked = workspace.state == "active" and discovery.unfinished_restore(workspace)
         if call.stage in ("", "restoring") and not only_locked:
-            start = call.workspace.root if call.opened else primary.root
-            root = placement.given_path(start, path) if path else workspace.root
-            saved = _choose(call, workspace, rescue_id)
-            tree, notes = _register(call, primary, workspace, saved, root)
-            if saved and saved.items("files"):
-                notes += unpacking.unpack(tree, saved)
-            else:
-                notes += unpacking.check_out(tree, keep_index=saved is not None)
-                notes += furnishing.copy_in(
-                    call.db, primary, workspace.id, tree, in_force.settings.copy_files
-                )[1]
-            with call.db.transaction(durable=True):
-                workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
-                call.note("restored", notes=notes)
+            with _repeatable(call):
+                _bring_back(call, primary, workspace, path, rescue_id, in_force.settings.copy_files)
         workspace = workspaces.get(call.db, workspace.id)
-        if workspace.git_dir and _is_ours(workspace.root, workspace):
+        if workspace.git_dir and discovery.unfinished_restore(workspace):
             (workspace.git_dir / "locked").unlink()
+    setup_activity_id = furnishing.start_setup(call, workspace, in_force.settings.setup)
+    for entry in earlier:
+        journal.settle(call.db, entry, "a later call finished it")
     return Restored(
         workspace=discovery.view(call.db, workspace),
-        setup_activity_id=furnishing.start_setup(call, workspace, in_force.settings.setup),
+        setup_activity_id=setup_activity_id,
         notes=[*call.noted.get("notes", ()), *in_force.notes] or None,
     )
 
 
-def _follow_repository(call: Call, workspace: Workspace, rescue_id: str | None) -> Workspace:
-    """A repository that was moved is a new project. A removed workspace joins it if its rescue is pinned there."""
-    if call.opened is None or call.opened.project_id == workspace.project_id or workspace.state != "removed":
-        return workspace
-    old, new = (workspaces.primary(call.db, each.project_id) for each in (workspace, call.opened))
-    saved = _choose(call, workspace, rescue_id)
-    if (
-        saved
-        and new.common_dir
-        and availability.observe(old).availability != "available"
-        and repository.commit_of(new.common_dir, saved.summary.ref)
-    ):
-        root = workspace.root
-        root = new.root / root.relative_to(old.root) if root.is_relative_to(old.root) else root
-        store.move_to_project(call.db, workspace.id, new.project_id, root)
-    return workspaces.get(call.db, workspace.id)
+def _earlier_attempts(call: Call, workspace_id: str) -> list[journal.Entry]:
+    return [
+        entry
+        for entry in call.host.interrupted()
+        if entry.name == "workspace.restore" and entry.arguments["workspaceId"] == workspace_id
+    ]
+
+
+@contextmanager
+def _repeatable(call: Call) -> Iterator[None]:
+    """Report a failure that has left part of a worktree, and keep the operation open for a repeat."""
+    try:
+        yield
+    except (MoorageError, OSError) as failure:
+        if not call.stage:
+            raise
+        root = call.noted["path"]
+        raise MoorageError(
+            "RECONCILE_REQUIRED",
+            f"The restore did not finish: {str(failure).rstrip('.')}.",
+            "Mend that, then restore again: that finishes it.",
+            side_effects=[f"Part of the worktree may be at {root}, locked."],
+        ) from failure
+
+
+def _bring_back(
+    call: Call,
+    primary: Workspace,
+    workspace: Workspace,
+    path: str | None,
+    rescue_id: str | None,
+    copy_files: list[str],
+) -> None:
+    begun_at, begun_from = discovery.unfinished_restore(workspace) or (None, "")
+    start = call.workspace.root if call.opened else primary.root
+    root = placement.given_path(start, path) if path else begun_at or workspace.root
+    saved = _choose(call, primary, workspace, rescue_id or begun_from or None)
+    if begun_at and (root != begun_at or (saved and begun_from not in ("", saved.summary.id))):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"An unfinished restore of it is at {begun_at}.",
+            "Restore again, naming no other path or rescue, to finish that. "
+            f"Or drop it with `git worktree remove -f -f {shlex.quote(str(begun_at))}`.",
+        )
+    tree, notes = _register(call, primary, workspace, saved, root, is_begun=begun_at is not None)
+    if saved and saved.items("files"):
+        notes += unpacking.unpack(tree, saved)
+    else:
+        unpacking.check_out(tree, keep_index=saved is not None)
+        notes += furnishing.copy_in(call.db, primary, workspace.id, tree, copy_files)[1]
+    with call.db.transaction(durable=True):
+        workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
+        call.note("restored", notes=notes)
+
+
+def _adopt_into_callers_clone(call: Call, workspace_id: str, rescue_id: str | None) -> None:
+    """A removed worktree joins the caller's project, if that is a clone which its rescue can be restored into."""
+    workspace = workspaces.find(call.db, workspace_id)
+    if call.opened is None or (workspace and workspace.project_id == call.opened.project_id):
+        return
+    saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace_id).rescue_id or "")
+    here = workspaces.primary(call.db, call.opened.project_id)
+    if not (saved and saved.summary.workspace_id == workspace_id and here.common_dir):
+        return
+    former = workspace and workspaces.primary(call.db, workspace.project_id)
+    is_former_there = former is not None and availability.observe(former).availability == "available"
+    if workspace and workspace.state in ("active", "removing"):
+        if not is_former_there:
+            availability.require(workspace)  # It names the way out: a person forgets it.
+        return
+    # A rescue that needs no commit fits any repository, so nothing shows that this one is a clone.
+    if not (saved.summary.ref or saved.packed.requires) and (is_former_there or not call.is_person):
+        return
+    try:
+        _require_commits(here, saved)
+    except MoorageError:
+        if is_former_there:
+            return
+        raise
+    root = workspace.root if workspace else Path(saved.summary.root)
+    former_root = former.root if former else saved.common_dir.parent
+    if root.is_relative_to(former_root):
+        root = here.root / root.relative_to(former_root)
+    store.place_removed(call.db, workspace_id, here, root)
+
+
+def _require_commits(primary: Workspace, saved: Saved) -> None:
+    common = repository.common_dir(primary)
+    if saved.summary.ref and not repository.commit_of(common, saved.summary.ref):
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"This rescue's commits are at {saved.summary.ref} in the repository that it came from, "
+            f"and {primary.root} lacks that ref. Nothing was restored.",
+            f"Restore it in that repository, or copy its files from {saved.folder / 'files'}.",
+        )
+    if lacking := rescued_objects.lacking(common, saved.packed.requires):
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"This rescue builds on commit {lacking[0]} of its repository's default branch, "
+            f"and {primary.root} lacks that. Nothing was restored.",
+            "Restore it in a clone of that repository, after `git fetch` (in a shallow one, `git fetch --unshallow`). "
+            f"Its files can also be copied from {saved.folder / 'files'}.",
+        )
 
 
 def _put_back(call: Call, workspace: Workspace) -> Restored:
@@ -99,17 +194,7 @@ def _put_back(call: Call, workspace: Workspace) -> Restored:
     return Restored(workspace=discovery.view(call.db, workspaces.get(call.db, workspace.id)), notes=notes)
 
 
-def _reason(workspace: Workspace) -> str:
-    return f"{discovery.RESTORING} {workspace.id}"
-
-
-def _is_ours(root: Path, workspace: Workspace) -> bool:
-    """Whether an unfinished restore of this workspace is at `root`."""
-    git_dir = checkouts.git_dir_of(root) if root.is_dir() else None
-    return bool(git_dir and discovery.lock_reason(git_dir) == _reason(workspace))
-
-
-def _choose(call: Call, workspace: Workspace, rescue_id: str | None) -> Saved | None:
+def _choose(call: Call, primary: Workspace, workspace: Workspace, rescue_id: str | None) -> Saved | None:
     if workspace.state == "active":
         raise MoorageError(
             "INVALID_STATE",
@@ -123,27 +208,40 @@ def _choose(call: Call, workspace: Workspace, rescue_id: str | None) -> Saved | 
         )
     if saved:
         unpacking.require_sound(saved)
+        _require_commits(primary, saved)
     return saved
 
 
 def _register(
-    call: Call, primary: Workspace, workspace: Workspace, saved: Saved | None, root: Path
+    call: Call, primary: Workspace, workspace: Workspace, saved: Saved | None, root: Path, *, is_begun: bool
 ) -> tuple[Tree, list[str]]:
     """An empty worktree with the right HEAD. Its lock keeps it from being found before it is whole."""
     with repository.exclusive(call.host, primary.project_id):
         branch, head, notes = _starting_point(primary, store.worktree(call.db, workspace.id), saved, root)
-        if not _is_ours(root, workspace):
+        if not is_begun:
             placement.require_free(call.db, primary, root)
-            call.note("restoring", path=str(root))
+        call.note("restoring", path=str(root))
+        if saved:
+            notes += rescued_objects.restore(saved.packed, saved.folder, repository.common_dir(primary))
+        if not is_begun:
             placement.hide(primary, root)
-            words = ("--detach", "--no-checkout", "--lock", "--reason", _reason(workspace), str(root))
-            git(primary.root, "worktree", "add", *words, saved.summary.ref if saved else str(head))
+            reason = discovery.restoring_reason(workspace.id, saved.summary.id if saved else "")
+            words = ("--detach", "--no-checkout", "--lock", "--reason", reason, str(root))
+            git(primary.root, "worktree", "add", *words, head or _placeholder_commit(primary))
         git_dir = checkouts.git_dir_of(root)
         assert git_dir
+        tree = Tree(root, git_dir)
         if saved:
-            snapshot.unpack(saved.items("git"), saved.folder / "git", root, git_dir, overwrite=True)
-        _set_head(tree := Tree(root, git_dir), branch, head)
+            unpacking.unpack_git_dir(tree, saved)
+        _set_head(tree, branch, head)
     return tree, notes
+
+
+def _placeholder_commit(primary: Workspace) -> str:
+    """`git worktree add` needs a commit, even for a worktree whose branch has none."""
+    empty = git(primary.root, "mktree", stdin=b"").text
+    author = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+    return git(primary.root, *author, "commit-tree", "--no-gpg-sign", "-m", "Placeholder", empty).text
 
 
 def _starting_point(

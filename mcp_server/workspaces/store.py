@@ -7,6 +7,8 @@ from typing import Any
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database
+from mcp_server.host import workspaces
+from mcp_server.host.workspaces import Workspace
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,38 @@ def workspaces_under(db: Database, folder: Path) -> list[str]:
     return [row["id"] for row in db.all(sql, (f"{folder}/", f"{folder}0"))]
 
 
-def move_to_project(db: Database, workspace_id: str, project_id: str, root: Path) -> None:
-    db.update("workspaces", workspace_id, project_id=project_id, root=str(root))
+def workspaces_at(db: Database, root: Path) -> list[str]:
+    """The ids of the live workspaces, of any project, that have this very folder."""
+    sql = "SELECT id FROM workspaces WHERE state = 'active' AND root = ?"
+    return [row["id"] for row in db.all(sql, (str(root),))]
+
+
+def place_removed(db: Database, workspace_id: str, primary: Workspace, root: Path) -> None:
+    """Make a removed worktree belong to this primary's project. One that has no record gets one."""
+    facts = {"project_id": primary.project_id, "root": str(root), "common_dir": str(primary.common_dir)}
+    if workspaces.find(db, workspace_id):
+        db.update("workspaces", workspace_id, **facts)
+        return
+    db.insert(
+        "workspaces",
+        id=workspace_id,
+        environment_id=primary.environment_id,
+        source="git-worktree",
+        identity="",
+        mount=str(primary.mount),
+        state="removed",
+        created_at=clock.now(),
+        **facts,
+    )
 
 
 def roots_being_removed(db: Database) -> set[Path]:
     return {Path(row["root"]) for row in db.all("SELECT root FROM workspaces WHERE state = 'removing'")}
+
+
+def rescues_of_unfinished_cleanups(db: Database) -> set[str]:
+    sql = "SELECT rescue_id FROM worktrees JOIN workspaces USING (id) WHERE state = 'removing'"
+    return {row["rescue_id"] for row in db.all(sql)}
 
 
 def project_ids(db: Database) -> list[str]:

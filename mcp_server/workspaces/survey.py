@@ -4,7 +4,7 @@ import filecmp
 import hashlib
 import os
 import stat
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from typing import Literal
 
 from mcp_server.host import checkouts
 from mcp_server.workspaces import disk, hidden_edits
-from mcp_server.workspaces.caches import OUTPUT, Caches
+from mcp_server.workspaces.caches import Caches
 from mcp_server.workspaces.tree import Tree
 
 Kind = Literal["changed", "untracked", "hidden", "ignored", "repository", "foreign"]
@@ -34,8 +34,8 @@ class Survey:
     extra_caches: list[str]
     found: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
     caches: set[str] = field(default_factory=set)
-    output: set[str] = field(default_factory=set)
-    """The caches whose names people use too, so that they should hear of them."""
+    output: Counter[str] = field(default_factory=Counter)
+    """The folders of build output that hold files other than caches, with the bytes in those."""
     submodules: dict[str, Path] = field(default_factory=dict)
     """The checked-out ones, with their git directories."""
     seen: dict[str, object] = field(default_factory=dict)
@@ -105,32 +105,33 @@ class Survey:
 
     def _ignored(self, tree: Tree, prefix: str, paths: list[str]) -> None:
         rules = Caches(tree.root, self.extra_caches)
-        wholly = rules.ignored_from_within(tree, paths)
-        self.output.update(prefix + path for path in wholly if os.path.basename(path) in OUTPUT)
+        generated = rules.ignored_from_within(tree, paths)
 
         def is_cache(path: str, named_by_a_rule: bool = False) -> bool:
             # No tool would make a link again, and it costs nothing to save.
             if os.path.islink(f"{tree.root}/{path}"):
                 return False
-            if os.path.isdir(f"{tree.root}/{path}"):
-                cache = rules.is_folder(path, named_by_a_rule=named_by_a_rule)
-            else:
+            if not os.path.isdir(f"{tree.root}/{path}"):
                 cache = rules.is_file(path)
+            else:
+                if kind := rules.kind_of_folder(path, named_by_a_rule=named_by_a_rule):
+                    generated[path] = kind
+                cache = kind == "cache"
             if cache:
                 self.caches.add(prefix + path)
-                if os.path.basename(path) in OUTPUT:
-                    self.output.add(prefix + path)
             return cache
 
         for start in paths:
-            if not wholly.isdisjoint(disk.parents(start)):
+            if any(generated.get(parent) == "cache" for parent in disk.parents(start)):
                 self.caches.add(prefix + start)
             elif not is_cache(start, named_by_a_rule=True):
                 for path, status in disk.walk(tree.root, start, is_cache):
                     # Links, pipes, sockets and empty folders hold no content.
                     if stat.S_ISREG(status.st_mode):
                         self.seen[prefix + path] = disk.stamp(status)
-                        if not self._is_copy(prefix + path):
+                        if output := next(filter(generated.get, disk.parents(path)), None):
+                            self.output[prefix + output] += status.st_size
+                        elif not self._is_copy(prefix + path):
                             self.found["ignored"].add(prefix + path)
 
     def _is_copy(self, path: str) -> bool:

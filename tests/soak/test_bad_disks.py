@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.soak.filling_disk import SCENARIOS
 from tests.support.clients import MOORAGE, eventually
 from tests.support.processes import alive
 
@@ -20,8 +21,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def behind(mount):
-    return [*PRIVATE, "sh", "-c", f'{mount} && exec "$@"', "sh", *MOORAGE]
+def behind(mount, program=MOORAGE):
+    return [*PRIVATE, "sh", "-c", f'{mount} && exec "$@"', "sh", *program]
 
 
 def test_on_a_full_disk_exits_are_told_things_stop_and_nothing_is_removed(connect, home, repo):
@@ -79,3 +80,18 @@ def test_a_read_only_state_directory_is_named_and_unchanged(connect, home, used)
     assert "cannot be written" in error.message and "MOORAGE_HOME" in error.recovery
     assert caller.tools()
     assert {path: path.read_bytes() for path in home.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_disk_that_fills_at_any_write_of_a_cleanup_or_restore_loses_nothing(tmp_path, scenario):
+    (volume := tmp_path / "volume").mkdir()
+    program = [sys.executable, "-m", "tests.soak.filling_disk", volume, scenario]
+    done = subprocess.run(
+        behind(f"mount -t tmpfs -o size=8m none {volume}", program),
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-100:] + done.stderr[-3000:]
+    assert "nothing was lost" in done.stdout

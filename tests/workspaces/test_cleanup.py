@@ -182,9 +182,9 @@ def test_nothing_starts_or_binds_there_during_cleanup(tree, host, repo, at_stage
     assert [attempt.result().code for attempt in attempts] == ["TARGET_UNAVAILABLE"] * 2
 
 
-def test_a_removal_that_git_refuses_is_reported_and_can_be_undone(tree, at_stage, repo):
+def test_a_removal_that_a_late_lock_stops_is_reported_and_can_be_undone(tree, at_stage, repo):
     before = picture(tree.root)
-    at_stage("removing", (repo / ".git/worktrees/work/locked").touch)
+    at_stage("removing", lambda: (repo / ".git/worktrees/work/locked").write_text("Mine"))
     error = tree.refused()
     assert error.code == "RECONCILE_REQUIRED" and all(map(os.path.exists, error.details["remains"]))
     assert tree.listed()["availability"] == "unavailable"

@@ -160,13 +160,14 @@ def test_restore(stage, kill, dirty, agent):
 
 
 @pytest.mark.parametrize("preserve", [True, False])
-def test_a_removal_that_stopped_half_way_is_undone_in_full(tree, at_stage, preserve):
-    def delete_some():
-        sh(next(tree.root.parent.glob(".removing-*")), "rm -rf .git src .env")
+def test_a_removal_that_stopped_half_way_is_undone_in_full(tree, monkeypatch, preserve):
+    def delete_some(folder, seconds):
+        sh(folder, "rm -rf .git src .env")
+        raise OSError("rm: cannot remove 'README.md': Operation not permitted")
 
     tree.sh("echo KEY=1 > .env; echo more >> src/app.py" if preserve else "true")
     before = picture(tree.root), gits_view(tree.root)
-    at_stage("removing", delete_some)
+    monkeypatch.setattr("mcp_server.workspaces.disk.delete", delete_some)
     assert tree.refused(preserve=preserve).code == "RECONCILE_REQUIRED"
     assert tree.inspect()["delivery"]["checked"] is False
     tree.restore()

@@ -1,13 +1,16 @@
 import errno
 import json
+import shutil
 import subprocess
+from datetime import datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support.clients import Direct
+from tests.support.clients import Direct, moorage
 from tests.support.repos import commit, git, make_repo
-from tests.workspaces.worktrees import Worktree, collect_garbage, picture
+from tests.workspaces.worktrees import Worktree, collect_garbage, gits_view, picture, sh
 
 
 def test_secrets_stay_out_of_git_and_caches_out_of_the_rescue(tree, repo):
@@ -17,7 +20,7 @@ def test_secrets_stay_out_of_git_and_caches_out_of_the_rescue(tree, repo):
     assert b"hunter2" not in objects
     assert list(picture(Path(rescue["path"], "files"), skip=())) == [".env"]
     assert Path(rescue["path"]).stat().st_mode & 0o077 == 0
-    assert git(repo, "rev-parse", rescue["ref"]) == rescue["head"]
+    assert not git(repo, "for-each-ref", "refs/moorage"), "`git push --mirror` would publish it"
 
 
 @pytest.mark.parametrize("fate", ["deleted", "moved on", "checked out"])
@@ -96,7 +99,7 @@ def test_a_damaged_or_newer_rescue_is_refused(tree, agent):
     (folder / "files/new").write_text("2")
     assert "copy of new" in agent.refused("workspace.restore", workspaceId=tree.id).message
     record = json.loads((folder / "rescue.json").read_text())
-    (folder / "rescue.json").write_text(json.dumps({**record, "format": 2}))
+    (folder / "rescue.json").write_text(json.dumps({**record, "format": 3}))
     assert "newer Moorage" in agent.refused("workspace.restore", workspaceId=tree.id).message
     assert not tree.root.exists()
 
@@ -151,3 +154,70 @@ def test_a_damaged_record_is_named_and_hides_no_other_rescue(agent, person):
         assert "are damaged" in agent.refused("workspace.restore", workspaceId=trees[0].id).message
     listed = person.call("rescue.list")
     assert listed["rescues"] == [sound] and damaged["path"] in listed["notes"][0]
+
+
+@pytest.mark.parametrize("clone_at", ["repo", "elsewhere"])
+def test_a_rescue_restores_into_a_fresh_clone(tree, host, repo, tmp_path, clone_at):
+    git(tmp_path, "clone", "-q", "--bare", repo, "remote.git")
+    sh(repo, "git remote add origin ../remote.git; git fetch -q")
+    commit(repo, {"unpushed": "on the local main only"})
+    tree.sh("git merge -q main")
+    dropped = commit(tree.root, {"dropped": "in the reflog only"})
+    tree.sh("git reset -q --hard HEAD~")
+    commit(tree.root, {"committed": "1"})
+    tree.sh("echo staged > only; git add only; rm only; echo 2 >> README.md; echo KEY=1 > .env")
+    before = picture(tree.root), gits_view(tree.root)
+    rescue = tree.clean(preserve=True)["rescue"]
+    shutil.rmtree(repo)
+    git(tmp_path, "clone", "-q", "--no-local", "remote.git", clone_at)
+
+    owner = Direct(host, host.person(tmp_path / clone_at))
+    owner.call("workspace.restore", workspaceId=tree.id, rescueId=rescue["id"])
+    assert (picture(tree.root), gits_view(tree.root)) == before
+    assert (
+        tree.sh(f"git fsck --no-dangling; git show :only {dropped}:dropped") == "staged\nin the reflog only"
+    )
+
+
+@pytest.mark.parametrize("folder", ["build", "out", "dist"])
+def test_a_file_among_build_output_is_saved_unasked(repo, agent, folder):
+    commit(repo, {".gitignore": f"{folder}/\nnode_modules/\n", "tsconfig.json": "{}"})
+    tree = Worktree.create(agent, "work")
+    tree.sh(f"mkdir -p {folder}/node_modules; echo mine > {folder}/notes; echo 1 > {folder}/node_modules/x")
+    found = tree.inspect()
+    assert found["canCleanup"] and folder in found["notes"][0]
+    rescue = tree.clean()["rescue"]
+    lifetime = datetime.fromisoformat(rescue["expiresAt"]) - datetime.fromisoformat(rescue["createdAt"])
+    assert round(lifetime / timedelta(days=1)) == 30
+    tree.restore()
+    assert tree.sh(f"ls {folder}; cat {folder}/notes") == "notes\nmine"
+    assert "expiresAt" not in tree.clean(preserve=True)["rescue"]
+    tree.restore()
+    assert (tree.root / folder / "notes").exists()
+
+
+def test_build_output_that_is_too_big_or_has_no_room_blocks(tree, monkeypatch):
+    tree.sh("mkdir build; echo mine > build/notes")
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+        no_room = tree.refused()
+    tree.sh("truncate -s 500000001 build/big")
+    for error in (no_room, tree.refused()):
+        assert error.code == "UNRESOLVED_CHANGES"
+        assert "preserve" in error.message and "discard" in error.message
+    assert (tree.root / "build/notes").exists()
+
+
+def test_an_expiring_rescue_is_listed_with_its_date_and_can_be_kept(agent, person, home, monkeypatch):
+    trees = [Worktree.create(agent, name) for name in ("kept", "expiring")]
+    for tree in trees:
+        tree.sh("mkdir build; echo mine > build/notes")
+    kept, expiring = (tree.clean()["rescue"] for tree in trees)
+    assert expiring["expiresAt"][:10] in moorage("rescues").stdout
+    assert agent.refused("rescue.keep", rescueId=kept["id"]).code == "PERMISSION_DENIED"
+    moorage("rescues", "--keep", kept["id"])
+    assert len(person.call("rescue.list")["rescues"]) == 2
+    monkeypatch.setattr("mcp_server.base.clock.now", lambda: expiring["expiresAt"])
+    (left,) = person.call("rescue.list")["rescues"]
+    assert left["id"] == kept["id"] and "expiresAt" not in left
+    assert [folder.name for folder in home.glob("rescues/*")] == [kept["id"]]

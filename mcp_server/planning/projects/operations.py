@@ -7,12 +7,13 @@ from pydantic import Field
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.host import relocation
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page, printable
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
-from mcp_server.planning.projects import discovery, founding, manifests, places, relocation, scope, store
+from mcp_server.planning.projects import discovery, founding, manifests, places, scope, store
 from mcp_server.planning.projects.describing import Findings
 from mcp_server.planning.projects.founding import ImportReport
 from mcp_server.planning.projects.models import Lifecycle, Plan, Project

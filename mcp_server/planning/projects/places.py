@@ -6,12 +6,12 @@ from pathlib import Path
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host import availability, checkouts, relocation, workspaces
 from mcp_server.host.availability import Availability
 from mcp_server.host.call import Call
 from mcp_server.host.checkouts import Checkout
 from mcp_server.host.wire import printable
-from mcp_server.planning.projects import relocation, store
+from mcp_server.planning.projects import store
 from mcp_server.planning.projects.models import Plan
 
 
@@ -96,7 +96,7 @@ def bind(db: Database, plan: Plan, place: Place) -> Plan:
         return plan
     lost = plan.home_id if plan.home_id and relocation.is_lost(db, plan.home_id) else None
     moved = lost is not None and relocation.is_same_folder(db, lost, place.main)
-    # A session opened in a moved repository gave it a second project. That one is no rival.
+    # A session opened in a moved plain folder, or under release 0.1.0, gave it a second project. That is no rival.
     if not moved:
         refuse_duplicate(other, place)
     plan = store.change(db, plan)

@@ -183,7 +183,7 @@ function removedRow(workspace, rescues, projectRoot) {
     const result = await act("workspace.restore", { workspaceId: workspace.id }, projectRoot);
     if (result) announce(t("worktrees.restored", { root: result.workspace.root }), ...(result.notes ?? []));
   };
-  const saved = ({ id, files, bytes, createdAt }) => {
+  const saved = ({ id, files, bytes, createdAt, expiresAt }) => {
     const erase = async () =>
       (await confirmLoss(workspaceName(workspace), t("worktrees.eraseWarning"), t("worktrees.erase"))) &&
       act("rescue.delete", { rescueId: id });
@@ -192,6 +192,8 @@ function removedRow(workspace, rescues, projectRoot) {
       { key: id },
       pill(t("worktrees.rescue", { n: files, size: compact(bytes) }), "busy"),
       time(createdAt),
+      expiresAt && pill(t("worktrees.expires", { date: expiresAt.slice(0, 10) }), "busy"),
+      expiresAt && button(t("worktrees.keep"), () => act("rescue.keep", { rescueId: id }), { class: "small" }),
       button(t("worktrees.erase"), erase, { class: "small danger" }),
     );
   };

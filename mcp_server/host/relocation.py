@@ -11,6 +11,36 @@ from mcp_server.host.checkouts import Checkout
 from mcp_server.host.workspaces import Workspace
 
 
+def moved_project(db: Database, main: Checkout) -> workspaces.Project | None:
+    """The project whose repository has gone from its recorded folder, and is now this unrecorded one.
+
+    Only the mark in a git directory shows that: a plain folder's inode number may have been reused.
+    """
+    identity = checkouts.identity_of(main)
+    if identity.startswith("inode:") or workspaces.project_at(db, main):
+        return None
+    rows = db.all("SELECT id FROM projects WHERE identity = ? ORDER BY rowid DESC", (identity,))
+    return next((workspaces.project(db, row["id"]) for row in rows if is_lost(db, row["id"])), None)
+
+
+def follow_if_moved(db: Database, main: Checkout) -> None:
+    """Carry a project over to its moved repository, with the worktrees that `git worktree repair` has reconnected.
+
+    No file is written: this may be a copy, which must not take the worktrees from an original that moved elsewhere.
+    """
+    if (project := moved_project(db, main)) is None:
+        return
+    with db.transaction():
+        if workspaces.project_at(db, main):  # Another process was quicker.
+            return
+        move_primary(db, project.id, main)
+        primary = workspaces.primary(db, project.id)
+        for workspace in workspaces.of_project(db, project.id):
+            checkout = _cut_off(workspace, primary)
+            if checkout and checkouts.git_dir_of(checkout.root) == checkout.git_dir:
+                _follow(db, workspace, checkout)
+
+
 def is_lost(db: Database, home_id: str) -> bool:
     """Whether the folder is known to be gone. One that is merely offline may come back."""
     sighting = availability.observe(workspaces.primary(db, home_id))
@@ -24,7 +54,14 @@ def is_same_folder(db: Database, home_id: str, main: Checkout) -> bool:
 def move_primary(db: Database, home_id: str, main: Checkout) -> None:
     """Another folder, such as a fresh clone, becomes a new primary, which stranded sessions fall back to."""
     if is_same_folder(db, home_id, main):
-        _follow(db, workspaces.primary(db, home_id), main)
+        former = workspaces.primary(db, home_id)
+        _follow(db, former, main)
+        for removed in (each for each in workspaces.of_project(db, home_id) if each.state == "removed"):
+            root = removed.root  # Where a restore puts it.
+            if root.is_relative_to(former.root):
+                root = main.root / root.relative_to(former.root)
+            common_dir = main.common_dir and str(main.common_dir)
+            db.update("workspaces", removed.id, root=str(root), common_dir=common_dir)
     workspaces.bind_project(db, home_id, main)
 
 
