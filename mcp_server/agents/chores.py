@@ -13,6 +13,7 @@ from mcp_server.base.secrets import Secrets
 from mcp_server.host import sessions
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt, printable
+from mcp_server.llm import routing
 from mcp_server.llm.completion import complete, json_values
 from mcp_server.llm.messages import Reply
 
@@ -32,6 +33,10 @@ def _note(host: Host, session_id: str, text: str, reply: Reply) -> str:
     return text
 
 
+def _model_for(host: Host, session_id: str, purpose: routing.Purpose) -> str | None:
+    return routing.model_beside(host.config, conversation.get(host.db, session_id).brief.model, purpose)
+
+
 def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
     secrets = host.secrets_of_session(session_id)
     task = next(transcript.read(host.db, session_id)).text
@@ -41,6 +46,7 @@ def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
         system=prompt("title"),
         prompt=excerpt(task, 2000),
         purpose="title",
+        model=_model_for(host, session_id, "title"),
         seconds=30,
         max_tokens=1024,  # Thinking counts towards it.
         conversation=session_id,
@@ -79,6 +85,7 @@ def extract(host: Host, session_id: str, entries: Sequence[Entry], cancelled: th
         if len(text) <= _MOST_CHARACTERS
         else f"{text[:2000]}\n[…]\n{text[2000 - _MOST_CHARACTERS :]}",
         purpose="extraction",
+        model=_model_for(host, session_id, "extraction"),
         conversation=session_id,
         cancelled=cancelled,
     )

@@ -40,7 +40,11 @@ def _recall(driver: Driver, session: Session, message: str) -> None:
 
     try:
         matches = recall.inject(
-            driver.host, message, session_id=session.id, purpose="a hosted agent's message"
+            driver.host,
+            message,
+            session_id=session.id,
+            purpose="a hosted agent's message",
+            provider=driver.caller.provider,
         )
     except MoorageError as error:
         driver.add(Entry("note", f"Knowledge was not consulted: {error.message}"))

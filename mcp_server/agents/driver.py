@@ -39,7 +39,8 @@ class Driver:
         if during:
             session = replace(session, run_id=during.run_id, revision=during.revision)
         self.entries.append(stored := transcript.append(self.host, session, entry, approved=approved))
-        if line := story.of_entry(stored, self.secrets()):
+        told = transcript.find(self.host.db, self.session_id, stored.id) if approved else stored
+        if line := story.of_entry(told, self.secrets()):
             self.say(line)
         return stored
 

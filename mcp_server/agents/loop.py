@@ -80,6 +80,7 @@ def _run(
     after_call: Callable[[Usage], object],
     queue_first: bool,
 ) -> tuple[Ending, str]:
+    driver.caller.provider = routing.named_provider(driver.host.config, driver.brief.model)
     queue_first = queue_first and queue.next_due(driver.host.db, driver.session()) is not None
     if interrupted := transcript.open_calls(driver.entries):
         tools.answer(driver, interrupted[0], first=interrupted[1], superseded=queue_first)

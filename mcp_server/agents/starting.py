@@ -17,6 +17,7 @@ from mcp_server.agents import (
 )
 from mcp_server.agents.arguments import Name, Text
 from mcp_server.agents.conversation import Brief
+from mcp_server.base.errors import MoorageError
 from mcp_server.base.ids import new_id
 from mcp_server.host import runs, sessions
 from mcp_server.host.call import Call
@@ -47,6 +48,23 @@ class Started(Model):
     allow: Risk
 
 
+def _model_to_ask(call: Call, asked: str | None) -> str | None:
+    """A sub-agent stays with the provider that was named for its starter."""
+    provider = call.caller.provider
+    if provider is None:
+        return asked
+    if asked is None:
+        return conversation.get(call.db, call.session.id).brief.model
+    for choice in routing.choose(call.host.config, "chat", model=asked):
+        if choice.provider.name == provider:
+            return f"{provider}:{choice.card.name}"
+    raise MoorageError(
+        "PERMISSION_DENIED",
+        f"This conversation stays with the provider {provider}, and {asked} is another's.",
+        "Leave out `model`.",
+    )
+
+
 def _open_conversation(call: Call, args: StartArguments) -> None:
     """The session, its conversation and the journal's note of them commit together."""
     host = call.host
@@ -54,12 +72,13 @@ def _open_conversation(call: Call, args: StartArguments) -> None:
     authority.check_depth(call)
     tools = authority.tools_for(call, args.toolsets)
     pictures = [images.load(call, source) for source in args.images]
-    model = routing.choose(host.config, "chat", model=args.model, images=bool(pictures))[0].card.name
+    named = _model_to_ask(call, args.model)
+    model = routing.choose(host.config, "chat", model=named, images=bool(pictures))[0].card.name
     brief = Brief(
         system=skills.instructions(workspace.root, args.skill, args.prompt) if args.skill else "",
         tools=tools,
         max_turns=args.max_turns or settings.load(host.config).max_turns,
-        model=args.model,
+        model=named,
         recall=True,
         skill=args.skill,
     )

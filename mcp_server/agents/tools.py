@@ -35,6 +35,7 @@ def answer(driver: Driver, reply: Entry, *, first: int = 0, superseded: bool = F
         # The same id after a crash makes the gate replay the call instead of running it again.
         operation_id = str((call.arguments or {}).get("operationId") or f"message-{reply.id}-{index}")
         began = journal.find(driver.host.db, driver.session_id, operation_id) is not None
+        line = Line(driver.cancelled, _once(driver.say))
         try:
             if refusal := _obstacle(driver, reply, call, began=began, superseded=superseded):
                 raise refusal
@@ -43,10 +44,11 @@ def answer(driver: Driver, reply: Entry, *, first: int = 0, superseded: bool = F
                 arguments["operationId"] = operation_id
             if operation and operation.binding:
                 arguments["expectedRevision"] = reply.revision
-            result, is_error = _call(driver, call.name, arguments), False
+            result, is_error = _call(driver, call.name, arguments, line), False
         except MoorageError as error:
             result, is_error = error.to_wire(), True
-        driver.add(Entry("tool", dumps(result), call_id=call.id, tool=name, is_error=is_error), during=reply)
+        entry = Entry("tool", dumps(result), call_id=call.id, tool=name, is_error=is_error)
+        driver.add(entry, during=reply, approved=line.approved and name == "files.read" and not is_error)
     if superseded:
         approvals.lapse_calls(driver.host.db, driver.session_id)
 
@@ -88,9 +90,9 @@ def _interrupted() -> MoorageError:
     return _not_run("INVALID_STATE", "You were interrupted first.", "Call it again if it is still wanted.")
 
 
-def _call(driver: Driver, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _call(driver: Driver, name: str, arguments: dict[str, Any], line: Line) -> dict[str, Any]:
     try:
-        return driver.host.call(driver.caller, name, arguments, Line(driver.cancelled, _once(driver.say)))
+        return driver.host.call(driver.caller, name, arguments, line)
     except MoorageError as error:
         # An agent waits for approval, so it is refused like this only when a stop has withdrawn the request.
         raise _interrupted() if error.code == "APPROVAL_REQUIRED" else error from None

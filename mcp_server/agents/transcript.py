@@ -8,6 +8,7 @@ from typing import Any, Literal
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import MASK
 from mcp_server.host.host import Host
 from mcp_server.host.sessions import Session
 from mcp_server.host.wire import dumps, map_text, printable
@@ -57,7 +58,7 @@ def append(host: Host, session: Session, entry: Entry, *, approved: bool = False
     """Store a masked copy of `entry`, in the run that `session` was in when it was read.
 
     Returns the entry that the model may be sent. That is the masked one, unless the model wrote the entry
-    itself or a person has `approved` its being shown.
+    itself or it is the result of a read of a secret file that a person `approved`.
     """
     secrets = host.secrets_of_session(session.id)
     entry = replace(
@@ -76,6 +77,9 @@ def append(host: Host, session: Session, entry: Entry, *, approved: bool = False
         body = map_text(body, secrets.hide_distinctive)
         if body["verbatim"] != list(whole["verbatim"]):
             body["verbatim"] = []  # Changed thinking no longer matches its signature.
+    elif approved:
+        # Masking cannot tell what in a file of secrets is harmless, so none of it is stored.
+        body["text"] = dumps({**json.loads(entry.text), "content": MASK})
     elif entry.role == "tool":
         body["text"] = dumps(secrets.mask_data(json.loads(entry.text)))
     else:

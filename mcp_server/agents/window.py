@@ -34,7 +34,7 @@ def groups(entries: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def fit(entries: Sequence[Entry], budget: int) -> list[Entry]:
-    """Drop the oldest groups until the rest fits, but never the last six messages, the first task or the latest."""
+    """Drop the oldest groups until the rest fits, but never a user's own message or the last six of any kind."""
     spoken = [entry for entry in entries if entry.role != "note"]
     excess = sum(map(cost, spoken)) - budget
     if excess <= 0:
@@ -43,7 +43,7 @@ def fit(entries: Sequence[Entry], budget: int) -> list[Entry]:
     step = max(budget // 4, 1)
     to_drop = math.ceil(excess / step) * step
     tasks = [entry for entry in spoken if entry.role == "user"]
-    protected = {entry.id for entry in [*tasks[:1], *tasks[-1:], *spoken[-PROTECTED:]]}
+    protected = {entry.id for entry in [*tasks, *spoken[-PROTECTED:]]}
     kept: list[Entry] = []
     for group in groups(spoken):
         if to_drop > 0 and protected.isdisjoint(entry.id for entry in group):

@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.invisible import made_visible
 from mcp_server.cli.output import print_json, say
 from mcp_server.cli.person import Person
 
@@ -54,13 +55,15 @@ def _choose() -> str:
 
 def edit(me: Person, entry: Data) -> None:
     """Open the entry in the person's editor. After a mistake it opens again, with what they typed."""
+    from mcp_server.host.wire import map_text
     from mcp_server.knowledge import formats
     from mcp_server.knowledge.models import Entry
 
     editor = shlex.split(os.environ.get("VISUAL") or os.environ.get("EDITOR") or "") or ["vi"]
     with tempfile.TemporaryDirectory(prefix="moorage-") as folder:
         file = Path(folder, f"{entry['id']}.md")
-        file.write_text(formats.as_markdown(Entry.model_validate(entry), entry["id"]), "utf-8")
+        shown = Entry.model_validate(map_text(entry, made_visible))
+        file.write_text(formats.as_markdown(shown, entry["id"]), "utf-8")
         if not shutil.which(editor[0]):
             return say(f"The editor {editor[0]!r} was not found. Name one in $VISUAL or $EDITOR.")
         while subprocess.run([*editor, file]).returncode == 0:

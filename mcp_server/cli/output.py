@@ -1,7 +1,6 @@
 """How commands print. Text from users and agents is never read as markup or as terminal codes."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, NoReturn
@@ -9,14 +8,13 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.invisible import made_visible, made_visible_in_json
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
 
 def inert(text: object) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+    return made_visible(str(text))
 
 
 def say(text: str) -> None:
@@ -24,7 +22,7 @@ def say(text: str) -> None:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, ensure_ascii=False, indent=2))
+    print(made_visible_in_json(json.dumps(data, ensure_ascii=False, indent=2)))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:

@@ -12,12 +12,14 @@ from pydantic import Field, field_validator
 from mcp_server.base import locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
-from mcp_server.files import searching, text
+from mcp_server.base.secrets import is_secret_file
+from mcp_server.files import hiding, searching, text
 from mcp_server.files.confinement import Fence
 from mcp_server.files.searching import Match
 from mcp_server.files.walking import walk
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
+from mcp_server.host.grants import Risk
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
 
 MAX_ENTRIES = 1000
@@ -49,14 +51,21 @@ class Content(Model):
     next_cursor: str | None = None
 
 
-@operation("files.read", effect="read", binding="acts")
+def _risk_of_reading(call: Call, args: ReadArguments) -> Risk:
+    return "high" if hiding.names_secret_file(call, args.path) else "low"
+
+
+@operation("files.read", effect="read", binding="acts", risk_of=_risk_of_reading)
 def read(call: Call, args: ReadArguments) -> Content:
-    """Read a UTF-8 text file in the bound workspace: all of it, or lineCount lines from startLine (default 1)."""
+    """Read a UTF-8 text file in the bound workspace: all of it, or lineCount lines from startLine (default 1).
+
+    A file of secrets, such as .env, needs a person's approval.
+    """
     fence = Fence.of(call)
     with text.explained(args.path):
         path = fence.resolve(args.path)
         whole = text.decode(text.read_bytes(path, args.path), args.path)
-    lines = whole.split("\n")
+    lines = hiding.as_shown(call, whole).split("\n")
     end = args.start_line - 1 + (args.line_count or len(lines))
     chosen = "\n".join(lines[args.start_line - 1 : end]) + ("\n" if end < len(lines) else "")
     content, cursor = page_of_text(chosen, args.cursor)
@@ -102,6 +111,7 @@ def _change(call: Call, name: str, change: Callable[[bytes | None], tuple[bytes,
             )
         text.check_writable(path, name)
         after, replacements = change(before)
+        hiding.refuse_mask_over_secret(call, name, before or b"", after)
         result = Changed(
             path=searching.displayed(fence.name(path)),
             bytes=len(after),
@@ -225,12 +235,21 @@ class Matches(Model):
 def search(call: Call, args: SearchArguments) -> Matches:
     """Find lines that match a Python regular expression, under path (default: the whole workspace).
 
-    glob, such as *.{ts,tsx}, picks files. Binary files and folders such as node_modules are skipped.
+    glob, such as *.{ts,tsx}, picks files. Binary files, files of secrets and folders such as node_modules
+    are skipped.
     """
     fence, start = Fence.of(call), offset(args.cursor)
     with text.explained(args.path):
         files = searching.files_under(fence, fence.resolve(args.path), args.glob)
+    if not call.is_person or call.caller.guard:
+        if hiding.names_secret_file(call, args.path):
+            raise MoorageError(
+                "PERMISSION_DENIED",
+                f"{args.path} is a file of secrets, so it is not searched.",
+                "If you need it, files.read asks a person.",
+            )
+        files = [name for name in files if not is_secret_file(os.path.basename(name))]
     most = start + args.limit + 1
     found = searching.search(fence.root, files, args.pattern, ignore_case=args.ignore_case, most=most)
-    matches, cursor = page(found[start:], args)
+    matches, cursor = page(hiding.matches_as_shown(call, fence.root, found[start:]), args)
     return Matches(matches=matches, next_cursor=cursor)

@@ -29,6 +29,8 @@ class Caller:
     """The activity that the caller runs inside. What it starts becomes that activity's child."""
     guard: str | None = None
     """Why this "person" may really be an agent."""
+    provider: str | None = None
+    """The one model provider that a hosted agent's words may go to, if its model was asked for by name."""
     attaches: bool = True
     leaves_work: bool = False
     """It has started an activity that outlives it, so even a person's passing session stays open."""
@@ -44,6 +46,8 @@ class Line:
     progress: Callable[[float, float, str], None] | None = None
     foreground: tuple[int, ...] = ()
     """For `moorage run`: descriptors for the input, the output and the errors of the activity that it starts."""
+    approved: bool = False
+    """Set by the gate: a person approved this very call."""
 
 
 def agent_surroundings() -> str | None:

@@ -125,6 +125,7 @@ def _spend(call: Call, approval_id: str | None) -> None:
         raise MoorageError(
             "PERMISSION_DENIED", "Its approval was used or lapsed meanwhile.", "Call again to ask anew."
         )
+    call.line.approved = approval_id is not None
 
 
 def _run_and_record(call: Call, operation: Operation, request: Request, entry: journal.Entry) -> Model:

@@ -74,7 +74,9 @@ def search_entries(call: Call, args: Search) -> Matches:
     """Search the reviewed lessons of all the user's projects. Use it before a task and on an unexpected error.
     The query is plain text: a question, keywords or the error line. Gives the best 3 at most, and none when
     nothing fits."""
-    results = search.search(call.host, args.query, kind=args.kind, tags=args.tags)
+    results = search.search(
+        call.host, args.query, kind=args.kind, tags=args.tags, provider=call.caller.provider
+    )
     entries = [
         Found(**dict(access.shown(call, entry).shortened(IN_A_RESULT)), why=why)
         for entry, why in results.hits

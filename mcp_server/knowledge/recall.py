@@ -8,11 +8,19 @@ from mcp_server.knowledge.models import Actor, Entry, Match
 __all__ = ["Match", "inject", "pitfall_for"]
 
 
-def inject(host: Host, query: str, *, session_id: str | None, purpose: str, limit: int = 3) -> list[Match]:
+def inject(
+    host: Host,
+    query: str,
+    *,
+    session_id: str | None,
+    purpose: str,
+    limit: int = 3,
+    provider: str | None = None,
+) -> list[Match]:
     """Published matches for free text of any length. Each is counted as used, for `purpose`."""
     if not settings.load(host.config).auto_inject:
         return []
-    hits = search.search(host, query, limit=limit).hits
+    hits = search.search(host, query, limit=limit, provider=provider).hits
     return [_offer(host, entry, why, session_id, purpose) for entry, why in hits]
 
 

@@ -31,15 +31,27 @@ class _Hit:
 
 
 def search(
-    host: Host, text: str, *, kind: Kind | None = None, tags: Sequence[str] = (), limit: int = 3
+    host: Host,
+    text: str,
+    *,
+    kind: Kind | None = None,
+    tags: Sequence[str] = (),
+    limit: int = 3,
+    provider: str | None = None,
 ) -> Results:
+    """With `provider`, the text is sent to no other provider to be embedded."""
     chosen = settings.load(host.config)
     if len(text) > 2 * READ_AT_EACH_END:
         text = f"{text[:READ_AT_EACH_END]}\n{text[-READ_AT_EACH_END:]}"
     matcher = Matcher(host.db, index.facets(kind, tags))
     mode: Mode = "keyword"
     similar = note = None
-    if chosen.uses_vectors:
+    if provider and chosen.embedding_provider not in (None, provider) and chosen.uses_vectors:
+        mode, note = (
+            "keyword-fallback",
+            f"Only keywords were searched: this conversation stays with {provider}.",
+        )
+    elif chosen.uses_vectors:
         try:
             similar, mode = meaning.similarities(host, chosen, text), "hybrid"
         except MoorageError as error:

@@ -85,12 +85,46 @@ def _named(ranked: Sequence[Provider], name: str) -> list[Choice]:
     return [Choice(provider, ModelCard(name=name)) for provider in chatting[:1]]
 
 
+def named_provider(config: Config, model: str | None) -> str | None:
+    """The provider of a conversation whose model was asked for by name: as `model`, or under `[routing] chat`."""
+    if model or config.table("routing", RoutingSettings).chat:
+        return choose(config, "chat", model=model)[0].provider.name
+    return None
+
+
+def model_beside(config: Config, model: str | None, purpose: Purpose) -> str | None:
+    """The model for a side job, such as a title, of a conversation with `model`. None leaves it to the router.
+
+    A conversation whose model was asked for by name is sent to no other provider.
+    """
+    settings = config.table("routing", RoutingSettings)
+    wanted = getattr(settings, purpose)
+    if not model and (wanted or not settings.chat):
+        return None
+    own = choose(config, "chat", model=model)[0]
+    preferred = route(providers.configured(config), Need(purpose), wanted) if wanted else []
+    options = [*preferred, *route([own.provider], Need(purpose)), own]
+    chosen = next(each for each in options if each.provider.name == own.provider.name)
+    return f"{own.provider.name}:{chosen.card.name}"
+
+
 def choose(
     config: Config, purpose: Purpose, *, model: str | None = None, images: bool = False
 ) -> list[Choice]:
     """The route under the present configuration, or NO_PROVIDER. It imports no SDK and sends nothing."""
     pool = providers.configured(config)
     override = model or getattr(config.table("routing", RoutingSettings), purpose)
+    if override and not any(card.name == override for provider in pool for card in provider.cards):
+        for provider in providers.declared(config):
+            is_meant = override.startswith(f"{provider.name}:") or any(
+                card.name == override for card in provider.cards
+            )
+            if is_meant and not provider.usable:
+                raise MoorageError(
+                    "NO_PROVIDER",
+                    f"{override} belongs to the provider {provider.name}, which needs ${provider.key_variable}.",
+                    "Set that variable in the environment that starts Moorage.",
+                )
     if choices := route(pool, Need(purpose, images), override):
         return choices
     if not any(provider.cards for provider in pool):

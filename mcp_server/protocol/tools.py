@@ -8,6 +8,7 @@ from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.invisible import made_visible
 from mcp_server.protocol.door import Door
 
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
@@ -49,7 +50,7 @@ async def _ask(
     ctx: ServerRequestContext[Any], params: types.CallToolRequestParams, refusal: MoorageError
 ) -> str | types.InputRequiredResult:
     request_id = refusal.details["requestId"]
-    message = f"Allow this {refusal.details['risk']}-risk call?\n\n{refusal.details['summary']}"
+    message = f"Allow this {refusal.details['risk']}-risk call?\n\n{made_visible(refusal.details['summary'])}"
     if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
         try:
             return (await ctx.session.elicit_form(message, _NO_FIELDS, ctx.request_id)).action

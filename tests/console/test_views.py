@@ -146,3 +146,11 @@ def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, scripted, r
     expect(box).to_have_value("")
     heard = "\n".join(text for request in scripted.requests if request.tools for text in request.user_texts)
     assert "And then?" in heard and "Never mind this" not in heard
+
+
+def test_a_candidate_shows_its_invisible_characters(visit, agent):
+    content = "Be kind.\U000e0072\u200b 👩\u200d💻"
+    agent.call("knowledge.createCandidate", title="Tip", content=content, kind="convention")
+    expect(visit("knowledge").locator("article .prose")).to_have_text(
+        "Be kind.\\u{e0072}\\u{200b} 👩\u200d💻"
+    )

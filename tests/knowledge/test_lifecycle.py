@@ -292,3 +292,10 @@ def test_the_tools_fit_their_budget(host):
     sent = [{name: each[name] for name in ("name", "description", "inputSchema")} for each in definitions]
     assert len(sent) == 5
     assert len(json.dumps(sent, separators=(",", ":"))) <= 3200
+
+
+def test_an_entry_loses_its_secrets_and_keeps_its_code_and_prose(client):
+    secret = "password: hunter2\naws_secret_access_key = wJalrXUtnFEMI/K7MDENG\nX-Api-Key: abcd1234efgh\n"
+    kept = "Use Client(token=get_token(request)). A key starts with -----BEGIN PRIVATE KEY----- and is long."
+    entry = client.call("knowledge.createCandidate", title="Keys", content=secret + kept, kind="convention")
+    assert entry["entry"]["content"] == f"password: ***\naws_secret_access_key = ***\nX-Api-Key: ***\n{kept}"

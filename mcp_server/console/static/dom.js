@@ -25,6 +25,18 @@ export function h(selector, ...children) {
   return new Described(tag || "div", props, children);
 }
 
+// What a model reads but a screen does not draw is spelled out, as in base/invisible.py. A joiner or a
+// variation selector after a character that is not ASCII is part of an emoji or a word, and stays.
+const INVISIBLE = /(?:(?![\n\t]|\r\n)[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\ufff9-\ufffb])+/gu;
+const SHAPING = /^[\ufe0e\ufe0f]?[\u200c\u200d]?$/;
+
+const spelledOut = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+
+const madeVisible = (text) =>
+  text.replace(INVISIBLE, (run, at) =>
+    text.charCodeAt(at - 1) > 127 && SHAPING.test(run) ? run : [...run].map(spelledOut).join(""),
+  );
+
 // Without a key, a child is known by its position, in which `false` and `null` hold a place.
 function keyed(children, path = "", found = new Map()) {
   children.forEach((child, index) => {
@@ -32,7 +44,7 @@ function keyed(children, path = "", found = new Map()) {
     const isElement = child instanceof Described;
     let key = isElement ? `${child.tag} ${path}${child.props.key ?? index}` : `${path}${index}`;
     while (found.has(key)) key += "+"; // Two events may look alike, and both are shown.
-    if (child || child === 0) found.set(key, isElement ? child : String(child));
+    if (child || child === 0) found.set(key, isElement ? child : madeVisible(String(child)));
   });
   return found;
 }

@@ -150,10 +150,3 @@ export const timeline = (events) =>
       ),
     ),
   );
-
-/** Spells out the characters that would hide or reorder a part of what a person is asked to approve. */
-export const unmistakable = (text) =>
-  text.replace(
-    /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
-    (each) => `\\u{${each.codePointAt(0).toString(16)}}`,
-  );

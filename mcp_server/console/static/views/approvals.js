@@ -6,7 +6,7 @@ import { field, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { redraw } from "../live.js";
 import { href } from "../route.js";
-import { button, facts, pill, time, unmistakable } from "../ui.js";
+import { button, facts, pill, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, workspaceTag } from "../world.js";
 
 const SETTLING = 600;
@@ -29,7 +29,7 @@ function hasJustMoved(requests) {
 
 /** Whole, never shortened: this is what the person agrees to. */
 function argument([name, value]) {
-  const text = unmistakable(typeof value === "string" ? value : JSON.stringify(value));
+  const text = typeof value === "string" ? value : JSON.stringify(value);
   const workspace = /^(target)?workspaceId$/i.test(name) && findWorkspace(value);
   return [name, [h("code.text", text), workspace && h("span.muted", ` ${workspace.root}`)]];
 }
@@ -77,7 +77,7 @@ function card(request, isHeld) {
       workspaceTag(request.workspaceId, { withProject: true }),
       time(request.createdAt),
     ),
-    h(".asked", kind === "call" ? facts(...given.map(argument)) : h("p.text", unmistakable(summary))),
+    h(".asked", kind === "call" ? facts(...given.map(argument)) : h("p.text", summary)),
     answers(request, isHeld),
   );
 }
