@@ -231,15 +231,18 @@ def resolve(
 @loop.command()
 def memories(
     forget: Annotated[str | None, typer.Option(metavar="ROLE/TOPIC", help="Delete this one.")] = None,
+    loop_id: Annotated[str | None, typer.Option("--loop", help="Only this loop's repository's.")] = None,
     as_json: Json = False,
 ) -> None:
     """List what the roles remember from loop to loop."""
     with person() as me:
         if forget:
             agent, _, topic = forget.partition("/")
-            result = me.call("devloop.resolve", action="deleteMemory", agent=agent, topic=topic or None)
+            result = me.call(
+                "devloop.resolve", action="deleteMemory", loopId=loop_id, agent=agent, topic=topic or None
+            )
             return print_json(result) if as_json else say(result["done"])
-        every = me.every("devloop.memories", "memories")
+        every = me.every("devloop.memories", "memories", loopId=loop_id)
     if as_json:
         return print_json({"memories": every})
     rows = ((f"{each['agent']}/{each['topic']}", each["hits"], each["content"][:200]) for each in every)

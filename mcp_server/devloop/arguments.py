@@ -146,6 +146,10 @@ class MemoryArguments(Arguments):
     loop_id: OptionalLoopId = None
 
 
+class MemoriesArguments(PageArguments):
+    loop_id: OptionalLoopId = None
+
+
 class FeedbackArguments(OneLoop):
     text: Annotated[Text, at_most(16_000)]
 

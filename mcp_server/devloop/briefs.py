@@ -36,14 +36,7 @@ def compose(loop: Loop, step: Step, checkout: Checkout) -> str:
     head = f"{prompt(name)}\n\n{prompt('every-step')}\n\n## This step\n\n{_facts(loop, step, checkout)}"
     parts = list(_PARTS[step.role](loop, step))
     topic = " ".join(text[:600] for _, text, _ in parts)
-    remembered = memory.inject(loop.host, loop.project.company_id, step.role, loop.settings.memories)
-    parts += [
-        (
-            "Memory",
-            "\n\n".join(f"### {each.topic}\n{wire.excerpt(each.content, 2000)}" for each in remembered),
-            "",
-        )
-    ]
+    parts.append(("Memory", "\n\n".join(_memories(loop, step)), ""))
     known = recall.inject(
         loop.host, topic, session_id=step.holder, purpose=f"the brief of {step.name} in {loop.id}"
     )
@@ -62,6 +55,16 @@ def _fit(parts: list[Part], room: int) -> str:
         shown[heading] = f"\n\n## {heading}\n\n{kept}{'' if kept == text else rest}"
         room -= len(wire.dumps(shown[heading]))
     return "".join(shown[heading] for heading, _, _ in parts)
+
+
+def _memories(loop: Loop, step: Step) -> Iterator[str]:
+    scope = memory.Scope(loop.project.company_id, loop.state.project_id)
+    for each, path in memory.inject(loop.host, scope, step.role, loop.settings.memories):
+        content = loop.secrets.hide_distinctive(each.content)
+        shown, archive = wire.excerpt(content, 2000), memory.archive_of(path)
+        rest = f"\n(The rest is in {path}.)" if shown != content else ""
+        older = f"\n(Older lines are in {archive}.)" if archive.exists() else ""
+        yield f"### {each.topic}\n{shown}{rest}{older}"
 
 
 def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:

@@ -13,33 +13,44 @@ from mcp_server.devloop.results import Finished, Next, StepView, Written
 from mcp_server.devloop.state import Step
 from mcp_server.devloop.store import loops, progress
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import wire
+from mcp_server.host import recording, wire
 from mcp_server.host.call import Call
 
 POLL_SECONDS = 0.05
 
 
 def next_step(call: Call, args: NextArguments) -> Next:
-    me = call.session.id
+    """The answer is saved with the step that it takes, so a repeat of a call that had to wait takes no other."""
+    assert call.entry and call.entry.operation_id
+    receipt = f".receipts/{recording.lock_name(call.session.id, call.entry.operation_id)}.json"
     with loops.editing(call.host, args.loop_id) as loop:
-        if loop.project.status == "abandoned":
-            raise MoorageError("INVALID_STATE", "A person has abandoned this loop.", "Stop work on it.")
-        advance.notice_absences(loop, me)
-        holding = any(step.holder == me for step in loop.state.steps) and not args.another
-        offers = advance.advance(loop, wanted=0 if holding else 1)
-        mine = [step for step in loop.state.steps if step.holder == me and not args.another]
-        if question := status.question(loop):
-            advice = f"Tell the user; only they can answer, with `moorage loop resolve {loop.id}` or in the console."
-            return Next(state="blocked", escalation=question, detail=advice)
-        if mine or offers:
-            return _step(loop, mine[0] if mine else steps.take(loop, offers[0], me))
-        if loop.state.shipped:
-            return _done(loop)
-        busy = [progress.title(step) for step in loop.state.steps if step.holder]
-        others = f" Under way: {wire.excerpt(', '.join(busy), 1000)}." if busy else ""
-        return Next(
-            state="waiting", jobs=status.jobs(loop), detail=f"Nothing is free yet: call again.{others}"
+        if stored := loop.read(receipt):
+            return Next.model_validate_json(stored)
+        answer = _advance_and_take(loop, call.session.id, args)
+        if answer.state != "waiting" and call.entry.operation_id != call.entry.id:
+            loop.write(receipt, answer.model_dump_json())
+        return answer
+
+
+def _advance_and_take(loop: Loop, me: str, args: NextArguments) -> Next:
+    if loop.project.status == "abandoned":
+        raise MoorageError("INVALID_STATE", "A person has abandoned this loop.", "Stop work on it.")
+    advance.notice_absences(loop, me)
+    holding = any(step.holder == me for step in loop.state.steps) and not args.another
+    offers = advance.advance(loop, wanted=0 if holding else 1)
+    mine = [step for step in loop.state.steps if step.holder == me and not args.another]
+    if question := status.question(loop):
+        advice = (
+            f"Tell the user; only they can answer, with `moorage loop resolve {loop.id}` or in the console."
         )
+        return Next(state="blocked", escalation=question, detail=advice)
+    if mine or offers:
+        return _step(loop, mine[0] if mine else steps.take(loop, offers[0], me))
+    if loop.state.shipped:
+        return _done(loop)
+    busy = [progress.title(step) for step in loop.state.steps if step.holder]
+    others = f" Under way: {wire.excerpt(', '.join(busy), 1000)}." if busy else ""
+    return Next(state="waiting", jobs=status.jobs(loop), detail=f"Nothing is free yet: call again.{others}")
 
 
 def wait_for_step(call: Call, args: NextArguments, result: Next) -> Next:

@@ -15,15 +15,33 @@ from mcp_server.devloop.store import bugs, loops, memory
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
-from mcp_server.host.wire import Model, PageArguments, excerpt, offset, page
+from mcp_server.host.wire import Model, excerpt, offset, page
 
+A = TypeVar("A", bound=takes.OneLoop | takes.ResolveArguments)
 R = TypeVar("R", bound=Model)
 
 
-def _change(call: Call, loop_id: str, result: type[R], make: Callable[[Loop], R]) -> R:
-    """A change and its result are saved together, so a repeat after a crash does nothing twice."""
-    from mcp_server.devloop.engine import advance, jobs
+def _require_rights(call: Call) -> None:
+    """A loop runs commands and makes worktrees for whoever creates, drives or steers it.
 
+    A loop's own hosted role is exempt: it acts for whoever ran the loop, and only in its own step.
+    """
+    from mcp_server.devloop.engine import session, steps
+
+    if not steps.is_role(call):
+        call.require(session.OPERATIONS, "A loop")
+
+
+def _change(call: Call, args: A, result: type[R], make: Callable[[Loop, A], R]) -> R:
+    """A change and its result are saved together, so a repeat after a crash does nothing twice.
+
+    `make` is given the arguments with their secrets hidden.
+    """
+    from mcp_server.devloop.engine import advance, jobs, leaks
+
+    _require_rights(call)
+    loop_id = args.loop_id
+    assert loop_id
     assert call.entry
     receipt = f".receipts/{call.entry.id}.json"
     with loops.editing(call.host, loop_id) as loop:
@@ -32,7 +50,7 @@ def _change(call: Call, loop_id: str, result: type[R], make: Callable[[Loop], R]
         if loop.is_closed:
             raise MoorageError("INVALID_STATE", f"The loop is {loop.project.status}.", "Create a new one.")
         advance.pause_orphans(loop)
-        made = make(loop)
+        made = make(loop, leaks.masked(loop.secrets, args))
         loop.refresh_status()
         if call.entry.operation_id != call.entry.id:
             call.note("saving")
@@ -40,6 +58,10 @@ def _change(call: Call, loop_id: str, result: type[R], make: Callable[[Loop], R]
         loop.save()
         jobs.stop_cancelled(loop)
         return made
+
+
+def _commands(args: takes.CreateArguments | takes.ResolveArguments) -> list[str | None]:
+    return [args.test_command, args.serve_command, args.setup_command, args.regression_command]
 
 
 def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created) -> results.Created:
@@ -55,9 +77,11 @@ def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created
 def create(call: Call, args: takes.CreateArguments) -> results.Created:
     """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
     units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
-    from mcp_server.devloop.engine import creation
+    from mcp_server.devloop.engine import creation, leaks
 
-    loop = loops.read(call.host, creation.create(call, args))
+    _require_rights(call)
+    leaks.refuse_in_commands(call.secrets, _commands(args))
+    loop = loops.read(call.host, creation.create(call, leaks.masked(call.secrets, args)))
     return results.Created(
         project=loop.project,
         dir=str(loop.folder),
@@ -87,6 +111,7 @@ def next_step(call: Call, args: takes.NextArguments) -> results.Next:
     call this again. waiting: call again. blocked: ask the user. done: report the branch."""
     from mcp_server.devloop import client
 
+    _require_rights(call)
     return client.next_step(call, args)
 
 
@@ -105,7 +130,7 @@ def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
     what is missing and costs nothing."""
     from mcp_server.devloop import client
 
-    return _change(call, args.loop_id, results.Finished, lambda loop: client.finish_step(call, loop, args))
+    return _change(call, args, results.Finished, lambda loop, args: client.finish_step(call, loop, args))
 
 
 @operation("devloop.readDoc", effect="read")
@@ -123,7 +148,7 @@ def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
     that change, each an <article>; empty html removes one. A changed contract reopens its unit."""
     from mcp_server.devloop import client
 
-    return _change(call, args.loop_id, results.Written, lambda loop: client.write_doc(call, loop, args))
+    return _change(call, args, results.Written, lambda loop, args: client.write_doc(call, loop, args))
 
 
 @operation("devloop.writeIntegrationSpec", effect="resumable")
@@ -132,11 +157,13 @@ def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Wri
     matches as a subset; {{step1.user.id}} reads an earlier step's response."""
     from mcp_server.devloop import client
     from mcp_server.devloop.documents import spec
+    from mcp_server.devloop.engine import leaks
 
-    def write(loop: Loop) -> results.Written:
+    def write(loop: Loop, _: takes.SpecArguments) -> results.Written:
+        leaks.refuse_in_cases(loop.secrets, args)
         return results.Written(rev=spec.write(loop, args.cases, client.author(call, loop, "architect")))
 
-    return _change(call, args.loop_id, results.Written, write)
+    return _change(call, args, results.Written, write)
 
 
 @operation("devloop.submitTriage", effect="resumable")
@@ -145,12 +172,12 @@ def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
     or asks a person."""
     from mcp_server.devloop.engine import steps, triage
 
-    def submit(loop: Loop) -> results.Triaged:
+    def submit(loop: Loop, args: takes.TriageArguments) -> results.Triaged:
         steps.require_role(call, loop, "bug-triager")
         action, detail = triage.submit(loop, args.triage)
         return results.Triaged(action=action, detail=detail, project=loop.project)
 
-    return _change(call, args.loop_id, results.Triaged, submit)
+    return _change(call, args, results.Triaged, submit)
 
 
 @operation("devloop.updateTodo", effect="resumable")
@@ -161,19 +188,22 @@ def update_todo(call: Call, args: takes.TodoArguments) -> results.Todo:
 
     return _change(
         call,
-        args.loop_id,
+        args,
         results.Todo,
-        lambda loop: results.Todo(**dict(client.update_todo(call, loop, args))),
+        lambda loop, args: results.Todo(**dict(client.update_todo(call, loop, args))),
     )
 
 
-def _company(call: Call, loop_id: str | None) -> str:
-    return loops.read(call.host, loop_id).project.company_id if loop_id else settings(call.host).company
+def _memory_scope(call: Call, loop_id: str | None) -> memory.Scope:
+    if loop_id:
+        loop = loops.read(call.host, loop_id)
+        return memory.Scope(loop.project.company_id, loop.state.project_id)
+    return memory.Scope(settings(call.host).company, call.opened.project_id if call.opened else None)
 
 
-@operation("devloop.recordMemory", effect="resumable")
+@operation("devloop.recordMemory", effect="resumable", prose=("topic", "content"))
 def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered:
-    """Save a lesson for this role's later briefs, in any loop. The same topic is merged."""
+    """Save a lesson for this role's later briefs in this repository. The same topic is merged."""
     from mcp_server.devloop.engine import steps
 
     if steps.is_role(call):
@@ -184,7 +214,7 @@ def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered
         steps.require_role(call, loops.read(call.host, args.loop_id), args.agent)
     stored, path = memory.record(
         call.host,
-        _company(call, args.loop_id),
+        _memory_scope(call, args.loop_id),
         args.agent,
         args.topic,
         args.content,
@@ -199,11 +229,11 @@ def feedback(call: Call, args: takes.FeedbackArguments) -> results.Decided:
     """Pass on the user's change of mind, even after shipping. It reopens the PRD, and only units whose contracts
     then change are reworked."""
 
-    def add(loop: Loop) -> results.Decided:
+    def add(loop: Loop, args: takes.FeedbackArguments) -> results.Decided:
         resets.add_feedback(loop, args.text)
         return results.Decided(done="The PRD is reopened. Drive the loop on.", project=loop.project)
 
-    return _change(call, args.loop_id, results.Decided, add)
+    return _change(call, args, results.Decided, add)
 
 
 def _present(call: Call, _: takes.RunArguments, result: results.Controller) -> results.Controller:
@@ -216,6 +246,7 @@ def run(call: Call, args: takes.RunArguments) -> results.Controller:
     Your own steps are released. Follow it with devloop.status."""
     from mcp_server.devloop.hosted import starting
 
+    _require_rights(call)
     return results.Controller(activity=starting.start(call, args))
 
 
@@ -223,20 +254,22 @@ def run(call: Call, args: takes.RunArguments) -> results.Controller:
 def resolve(call: Call, args: takes.ResolveArguments) -> results.Decided:
     """Answer a loop's question, raise its budget, change its commands, close a bug, delete a memory, accept it
     or abandon it."""
-    from mcp_server.devloop.engine import resolving
+    from mcp_server.devloop.engine import leaks, resolving
 
     if args.action == "deleteMemory":
         if not (args.agent and args.topic):
             raise resolving.lacking(args.action, "agent and topic")
-        memory.delete(call.host, _company(call, args.loop_id), args.agent, args.topic)
+        memory.delete(call.host, _memory_scope(call, args.loop_id), args.agent, args.topic)
         return results.Decided(done=f"{args.agent} has forgotten {args.topic}.")
     if args.loop_id is None:
         raise resolving.lacking(args.action, "loopId")
 
-    def decide(loop: Loop) -> results.Decided:
+    leaks.refuse_in_commands(loops.read(call.host, args.loop_id).secrets, _commands(args))
+
+    def decide(loop: Loop, args: takes.ResolveArguments) -> results.Decided:
         return results.Decided(done=resolving.resolve(loop, args), project=loop.project)
 
-    return _change(call, args.loop_id, results.Decided, decide)
+    return _change(call, args, results.Decided, decide)
 
 
 @operation("devloop.prompt", effect="read", listed=False)
@@ -285,8 +318,8 @@ def documents(call: Call, args: takes.ListArguments) -> results.Documents:
 
 
 @operation("devloop.memories", effect="read", listed=False)
-def memories(call: Call, args: PageArguments) -> results.Memories:
-    """What the roles remember, the best first."""
-    every = memory.everything(call.host, settings(call.host).company)[offset(args.cursor) :]
+def memories(call: Call, args: takes.MemoriesArguments) -> results.Memories:
+    """What the roles remember in this repository, or in a loop's, the best first."""
+    every = memory.everything(call.host, _memory_scope(call, args.loop_id))[offset(args.cursor) :]
     found, cursor = page((each for each, _ in every), args)
     return results.Memories(memories=found, next_cursor=cursor)

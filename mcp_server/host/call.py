@@ -1,9 +1,9 @@
 """What an operation's function is given: the caller, the checked binding, and the journal."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,6 +14,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
 from mcp_server.host import approvals, bindings, journal, runs, sessions, workspaces
 from mcp_server.host.callers import Caller, Line
+from mcp_server.host.grants import Ceiling, Grant, exceeds
 from mcp_server.host.runs import Run
 from mcp_server.host.sessions import Session
 from mcp_server.host.workspaces import Workspace
@@ -67,6 +68,25 @@ class Call:
     def secrets(self) -> Secrets:
         """The values to hide, in the workspace that the caller is bound to."""
         return self.host.secrets(workspaces.get(self.db, self.opened.workspace_id) if self.opened else None)
+
+    def require(self, operations: Iterable[str], what: str) -> None:
+        """Refuse a caller that would have operations run on its behalf which it may not call itself."""
+        if lacking := sorted(name for name in operations if not self.caller.grant.includes(name)):
+            raise MoorageError(
+                "PERMISSION_DENIED",
+                f"{what} needs {', '.join(lacking)}, which your grant does not include.",
+                "Ask whoever started you to do it.",
+                stage="scope",
+            )
+
+    def delegate_approved(self, risk: Ceiling) -> Grant:
+        """A grant for work that goes on after this call, which the gate has admitted at `risk` or above.
+
+        The work has the caller's operations and paths, and `risk` as its ceiling, so it need not ask again.
+        """
+        operation = self.entry and self.host.find(self.entry.name)
+        assert operation and not exceeds(risk, operation.risk), "nobody has approved that much"
+        return replace(self.caller.grant, ceiling=risk)
 
     def visible_sessions(self) -> tuple[str, dict[str, Any]]:
         """A subquery for the ids of the sessions that the caller sees, and its named parameters."""

@@ -87,3 +87,13 @@ def settle(db: Database, entry: Entry, how: str) -> None:
     db.update(
         "operations", entry.id, state="settled", outcome=json.dumps(error.to_wire()), finished_at=clock.now()
     )
+
+
+def arguments_in_project(db: Database, project_id: str, name: str) -> list[dict[str, Any]]:
+    """The masked arguments of each call of an operation that succeeded in a project."""
+    rows = db.all(
+        "SELECT arguments FROM operations WHERE name = ? AND state = 'done' "
+        "AND session_id IN (SELECT id FROM sessions WHERE project_id = ?)",
+        (name, project_id),
+    )
+    return [json.loads(row["arguments"]) for row in rows]

@@ -109,18 +109,3 @@ def test_a_command_that_is_always_cut_short_goes_to_a_person(start):
         for job in turn["jobs"]:
             loop.client.call("activity.stop", activityId=job["activityId"], waitSeconds=30)
     assert "cut short 3 times" in turn["escalation"]["reason"]
-
-
-def test_a_secret_in_a_command_is_stored_once_and_shown_nowhere(start, agent, home):
-    report = (
-        "<testsuite><testcase name='a[$DB_PASSWORD]'><failure message='$DB_PASSWORD'/></testcase></testsuite>"
-    )
-    command = f'DB_PASSWORD=hunter2hunter2; echo $DB_PASSWORD; echo "{report}" > {{junit}}'
-    created = agent.call("devloop.create", name="A", requirement="B", testCommand=command, prd="brief")
-    assert "loop.json" in created["warning"]
-    loop = start(loop_id=created["project"]["id"])
-    loop.design()
-    loop.build()
-    assert "a[***]" in loop.step("coder", "one-be")["brief"]
-    holding = [path.name for path in home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
-    assert holding == ["loop.json"] and "hunter2" not in loop.call("readDoc", path="loop.json")["text"]

@@ -8,6 +8,7 @@ import pytest
 from mcp_server.devloop.hosted import roles
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.store import loops
+from mcp_server.host.grants import Grant
 from tests.devloop.playing import prd, unit
 from tests.support.clients import eventually
 from tests.support.scripted_model import ScriptedModel, fail, stall, use
@@ -58,7 +59,9 @@ def test_each_role_may_write_only_its_own_paths(start, host):
     ]
 
     def writable(role):
-        return [path for path in paths if roles.grant(state, Offer(role, "a-be")).may_write(path)]
+        return [
+            path for path in paths if roles.grant(Grant("medium"), state, Offer(role, "a-be")).may_write(path)
+        ]
 
     assert writable("coder") == writable("integrator") == paths[:2]
     assert writable("tester") == ["checks/a-be/x.py"]

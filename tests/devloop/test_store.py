@@ -144,7 +144,7 @@ def memories(home):
     return home / "data/companies/default/memory/devloop/architect"
 
 
-def test_a_memory_is_merged_trimmed_and_kept_inside_its_folder(agent, memories):
+def test_a_memory_is_merged_archived_and_kept_inside_its_folder(agent, home):
     def record(content, topic="../Project Conventions!"):
         return agent.call("devloop.recordMemory", agent="architect", topic=topic, content=content)
 
@@ -152,9 +152,15 @@ def test_a_memory_is_merged_trimmed_and_kept_inside_its_folder(agent, memories):
     assert record("- JWT\n- REST")["content"] == "- JWT\n- REST"
     for number in range(12):
         last = record(f"- {number} " + "长" * 300)
-    assert [path.name for path in memories.iterdir()] == ["project-conventions.md"]
+    (memories,) = home.glob("data/companies/default/memory/repositories/*/architect")
+    assert [path.name for path in memories.glob("*.md")] == ["project-conventions.md"]
+    archive = memories / "archive/project-conventions.md"
+    written = ["- JWT", "- REST", *(f"- {number} " + "长" * 300 for number in range(12))]
+    assert (archive.read_text() + last["content"]).splitlines() == written
     assert (memories / "project-conventions.md").stat().st_size <= 8000
     assert "JWT" not in last["content"] and last["content"].splitlines()[-1].startswith("- 11 ")
+    record("long " * 2000 + "end")
+    assert archive.read_text().endswith("long end\n") and written[-1] in archive.read_text()
     assert "hunter22" not in record("postgres://me:hunter22@db/x", "db")["content"]
     assert (
         agent.refused("devloop.recordMemory", agent="pm", topic="../", content="x").code == "INVALID_ARGUMENT"

@@ -346,6 +346,41 @@ def test_the_review_gate_sees_the_changes_and_can_send_the_task_back(agent, mode
     assert "+print('untracked')" in sent and ".env.local" in sent and "quiet" not in sent
 
 
+def test_a_gate_sees_work_committed_in_the_primary_and_no_secret(agent, model, repo):
+    scripted = model([json.dumps({"passed": False, "reason": "No."})])
+    client = agent()
+    task_id = task_at(client, "in_review")
+    commit(repo, {".gitattributes": "*.js -diff\n", "app.js": "committed()\n", "prod.env": "MODE=tracked\n"})
+    files = {".env": "API_TOKEN=v4lue-0f-token\n", "id_rsa": "unshaped\n", "logo.png": b"\x89PNG\0\xff\0"}
+    folder(repo, {**files, "new.js": "call('v4lue-0f-token')\rshown()\n"})
+    end_of(client, start(client, taskId=task_id, template="review", config={"gate": True}))
+    (sent,) = scripted.requests[0].user_texts
+    assert "+committed()" in sent and "+call('***')\rshown()" in sent
+    assert all(f"{name} changed" in sent for name in ("prod.env", "id_rsa", "logo.png"))
+    assert not any(secret in sent for secret in ("tracked", "unshaped", "v4lue"))
+
+
+def test_a_gate_does_not_pass_what_it_cannot_see_whole(person, model, repo):
+    scripted = model(lambda _: '{"passed": true}')
+    commit(repo, {"big.py": "print('line')\n" * 6000})
+
+    def gate(name, needs=(), **config):
+        return {"id": name, "type": "ai", "needs": list(needs), "config": {"prompt": name, **config}}
+
+    nodes = [
+        *(script("long", "cat big.py"), script("most", "head -4000 big.py"), script("short", "echo hi")),
+        *(gate("diff", changesSince="HEAD~1"), gate("nothing", changesSince="HEAD")),
+        *(gate("output", ["long"]), gate("fits", ["most", "short"])),
+    ]
+    execution = start(person, nodes=nodes, config={"allowFailure": True, "gate": True})
+    end_of(person, execution)
+    ran = nodes_of(person, execution)
+    assert "64,000" in ran["diff"]["error"] and "64,000" in ran["output"]["error"]
+    assert "no work to judge" in ran["nothing"]["error"] and ran["fits"]["state"] == "succeeded"
+    (request,) = scripted.requests
+    assert request.user_texts[0].count("print('line')") == 4000
+
+
 def test_only_a_gate_judges_and_one_that_is_unclear_stays_shut(person, model):
     replies = {
         "plain": "This fails.",

@@ -76,7 +76,10 @@ def records_are_there_once(person, ledger, home):
             *((each["title"], "task") for each in every(person, "task.list", "tasks")),
             *((each["name"], "project") for each in every(person, "project.list", "projects")),
             *((json.loads(path.read_text())["name"], "loop") for path in loops),
-            *((path.stem, "memory") for path in home.glob("data/companies/*/memory/devloop/coder/*.md")),
+            *(
+                (path.stem, "memory")
+                for path in home.glob("data/companies/*/memory/repositories/*/coder/*.md")
+            ),
         ]
     )
     yield from (

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import Secrets
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import writing
 from mcp_server.devloop.engine import checkouts, session
@@ -45,7 +44,7 @@ def create(call: Call, args: CreateArguments) -> str:
         )
         state = State(
             project_id=here.project_id,
-            session_id=session.open_session(host, here.project_id, loop_id).id,
+            session_id=session.open_session(host, here.project_id, loop_id, session.grant_from(call)).id,
             client_name=call.caller.client_name,
             base=base,
             commands=commands,
@@ -78,17 +77,9 @@ def optional(command: str | None) -> str | None:
 
 
 def warning(commands: Commands) -> str | None:
-    warnings = []
-    if "{junit}" not in commands.test and "DEVLOOP_JUNIT" not in commands.test:
-        warnings.append(
-            "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
-        )
-    if Secrets().including(commands=(command for _, command in commands)).values:
-        warnings.append(
-            "A command holds a secret. It is stored in loop.json, so that it can be run again, and masked in "
-            "briefs and results. To keep it off the disk, let the command read it from the environment."
-        )
-    return " ".join(warnings) or None
+    if "{junit}" in commands.test or "DEVLOOP_JUNIT" in commands.test:
+        return None
+    return "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
 
 
 def _furnish(loop: Loop, requirement: str) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.engine import leaks
 from mcp_server.devloop.judge import ownership, trees
 from mcp_server.devloop.judge.ownership import Ownership, Rule
 from mcp_server.devloop.judge.trees import Worktree
@@ -49,9 +50,8 @@ def _keep(loop: Loop, checkout: Checkout, seen: Review, paths: list[str], why: s
     """Before anything is undone, all that has changed is saved as a patch."""
     root = worktree(loop, checkout).root
     name = f"undone/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{seen.seal[:8]}.patch"
-    write_atomic(
-        loop.folder / name, trees.git(root, "diff-tree", "-p", "--binary", checkout.seal, seen.seal).stdout
-    )
+    patch = trees.git(root, "diff-tree", "-p", "--binary", checkout.seal, seen.seal).stdout
+    write_atomic(loop.folder / name, leaks.masked_patch(loop.secrets, patch))
     loop.log("changes_undone", f"{why} in {checkout.branch}: {', '.join(paths[:50])}", patch_ref=name)
     return name
 
@@ -108,7 +108,8 @@ def accept(loop: Loop, checkout: Checkout, seen: Review, message: str) -> None:
     """One commit on the host's own head, whatever an agent has committed meanwhile."""
     files = worktree(loop, checkout)
     if seen.tree != checkout.tree or (checkout.merging and not checkout.conflicts):
-        parents = filter(None, (checkout.head, checkout.merging))
+        parents = list(filter(None, (checkout.head, checkout.merging)))
+        leaks.refuse_in_commit(loop.secrets, files.root, parents, seen.tree)
         checkout.head, checkout.merging = trees.commit(files.root, seen.tree, parents, message), None
     checkout.tree, checkout.seal = seen.tree, seen.seal
     files.point(checkout.branch, checkout.head)

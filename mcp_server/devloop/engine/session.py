@@ -6,24 +6,40 @@ from typing import Any
 from mcp_server.activities import store as activity_store
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host import journal, sessions, workspaces
+from mcp_server.host.call import Call
 from mcp_server.host.callers import Caller
 from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
 from mcp_server.host.sessions import Session
 
+OPERATIONS = (
+    *("activity.start", "activity.stop"),
+    *("workspace.createWorktree", "workspace.inspectCleanup", "workspace.cleanup"),
+)
+"""What a loop calls on behalf of whoever creates, drives or steers it."""
 
-def open_session(host: Host, project_id: str, loop_id: str) -> Session:
+
+def grant_from(call: Call) -> Grant:
+    """The loop's rights are its caller's. A caller below medium risk has had this call approved by a person."""
+    return call.delegate_approved("medium")
+
+
+def open_session(host: Host, project_id: str, loop_id: str, grant: Grant) -> Session:
     """It stays in the primary checkout, so it never holds up the cleanup of one of the loop's worktrees."""
     primary = workspaces.primary(host.db, project_id)
-    return host.open_session(primary, "loop", Grant("medium"), shared=True, title=f"DevLoop {loop_id}")
+    return host.open_session(primary, "loop", grant, shared=True, title=f"DevLoop {loop_id}")
 
 
 def session_of(loop: Loop) -> Session:
     session = sessions.get(loop.host.db, loop.state.session_id)
     if session.closed_at:
-        session = open_session(loop.host, loop.state.project_id, loop.id)
+        session = open_session(loop.host, loop.state.project_id, loop.id, grant_of(loop))
         loop.state.session_id = session.id
     return session
+
+
+def grant_of(loop: Loop) -> Grant:
+    return loop.host.worker(loop.state.session_id).grant
 
 
 def caller(loop: Loop) -> Caller:

@@ -122,11 +122,11 @@ def cast(loop: Loop, offer: Offer, activity_id: str, say: Callable[[str], None])
     own = sessions.get(host.db, free.resume_token) if free and free.resume_token else None
     if own is None or own.closed_at or own.workspace_id != workspace.id:
         title = f"{loop.id} {' '.join(filter(None, offer))}"
-        own = host.open_session(
-            workspace, "agent", roles.grant(loop.state, offer), parent=session.session_of(loop), title=title
-        )
+        grant = roles.grant(session.grant_of(loop), loop.state, offer)
+        own = host.open_session(workspace, "agent", grant, parent=session.session_of(loop), title=title)
     step = steps.take(loop, offer, own.id, hosted=True)
-    brief = conversation.Brief(progress.brief_of(loop, step), roles.TOOLS[step.role], loop.settings.max_turns)
+    tools = list(filter(host.worker(own.id).grant.includes, roles.TOOLS[step.role]))
+    brief = conversation.Brief(progress.brief_of(loop, step), tools, loop.settings.max_turns)
     conversation.begin(host, own.id, brief, briefs.prompt("hosted"))
     loop.save()
     return Player(host, loop.id, activity_id, step, own.id, workspace.id, say)

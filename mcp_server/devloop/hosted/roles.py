@@ -26,9 +26,9 @@ TOOLS: dict[Role, tuple[str, ...]] = {
 }
 
 
-def grant(state: State, offer: Offer) -> Grant:
+def grant(loops_grant: Grant, state: State, offer: Offer) -> Grant:
     """The paths bind the file tools. What a role's commands write is judged when it finishes."""
-    return Grant("medium").narrow("medium", TOOLS[offer.role], _paths(state, offer))
+    return loops_grant.narrow("medium", TOOLS[offer.role], _paths(state, offer))
 
 
 def _paths(state: State, offer: Offer) -> list[str]:

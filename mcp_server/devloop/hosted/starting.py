@@ -8,6 +8,7 @@ from mcp_server.devloop import status
 from mcp_server.devloop.arguments import RunArguments
 from mcp_server.devloop.engine import advance, session
 from mcp_server.devloop.store import loops, progress
+from mcp_server.host import bindings
 from mcp_server.host.call import Call
 from mcp_server.llm import routing
 
@@ -31,6 +32,8 @@ def start(call: Call, args: RunArguments) -> Activity:
         loop.log("controller_started", "Hosted agents drive the loop.", activity=activity_id)
         # The loop's session owns it, so that every session of the project can follow it and stop it.
         loop.driver = call.caller.activity_id
+        # Its agents have the rights of whoever runs the loop, who need not be whoever created it.
+        bindings.regrant(call.db, session.session_of(loop).id, session.grant_from(call))
         own = session.session_of(loop)
         loop.save()
         as_loop = Call(call.host, session.caller(loop), call.line, own)

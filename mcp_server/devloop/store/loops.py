@@ -33,7 +33,7 @@ from mcp_server.devloop.state import FORMAT, Escalation, EscalationKind, State
 from mcp_server.devloop.store import journal, logs
 from mcp_server.host import workspaces
 from mcp_server.host.host import Host
-from mcp_server.host.wire import excerpt
+from mcp_server.host.wire import excerpt, map_text
 
 R = TypeVar("R", bound=Record)
 
@@ -99,7 +99,8 @@ class Loop:
     def log(
         self, kind: str, summary: str, ref: str | None = None, by: Source = "system", **payload: Any
     ) -> None:
-        line, overflow = logs.event_line(by, kind, summary, ref, payload)
+        hide = self.secrets.hide_distinctive
+        line, overflow = logs.event_line(by, kind, hide(summary), ref, map_text(payload, hide))
         self.change.writes.update(overflow)
         self.append(logs.TIMELINE, line)
 
@@ -117,6 +118,7 @@ class Loop:
 
     def escalate(self, kind: EscalationKind, reason: str, unit_id: str | None = None) -> None:
         """Stop for a person. Asking the same question again only brings its reason up to date."""
+        reason = self.secrets.hide_distinctive(reason)
         others = [each for each in self.state.escalations if (each.kind, each.unit_id) != (kind, unit_id)]
         raised = Escalation(
             id=new_id("esc"), kind=kind, reason=excerpt(reason, 2000), unit_id=unit_id, raised_at=clock.now()

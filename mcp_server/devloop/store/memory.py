@@ -1,9 +1,13 @@
-"""What each role remembers from loop to loop: Markdown with front matter, shared within a company."""
+"""What each role remembers from loop to loop: Markdown with front matter.
+
+A memory stays with the repository where it was recorded, unless a person has set a company to share it in.
+"""
 
 import logging
 import re
 import time
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +18,9 @@ from mcp_server.base.atomic import write_atomic
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.models import Record, Role
-from mcp_server.devloop.store.loops import companies
+from mcp_server.devloop.settings import settings
+from mcp_server.devloop.store import loops
+from mcp_server.host import journal
 from mcp_server.host.host import Host
 
 MAX_BYTES = 8000
@@ -41,90 +47,146 @@ def slug(text: str) -> str:
     return re.sub(r"-+", "-", kept).strip("-")[:60]
 
 
-def folder(host: Host, company: str) -> Path:
-    return companies(host) / company / "memory" / "devloop"
+@dataclass(frozen=True)
+class Scope:
+    """Whose memories are meant."""
+
+    company: str
+    project_id: str | None
+    """None is every repository, for a person who names none."""
 
 
-def path_of(host: Host, company: str, agent: Role, topic: str) -> Path:
-    if not slug(topic):
-        raise MoorageError("INVALID_ARGUMENT", "The topic has no letter or digit.", "Name it in a few words.")
-    return folder(host, company) / agent / f"{slug(topic)}.md"
+def _is_shared(host: Host, company: str) -> bool:
+    """Whether a person chose this company."""
+    chosen = settings(host)
+    return company != "default" or (company == chosen.company and "company" in chosen.model_fields_set)
+
+
+def _company_folder(host: Host, company: str) -> Path:
+    return loops.companies(host) / company / "memory" / "devloop"
+
+
+def _repositories_folder(host: Host, company: str) -> Path:
+    return loops.companies(host) / company / "memory" / "repositories"
+
+
+def archive_of(path: Path) -> Path:
+    """The file that keeps what no longer fits in the memory at `path`."""
+    return path.parent / "archive" / path.name
 
 
 def record(
     host: Host,
-    company: str,
+    scope: Scope,
     agent: Role,
     topic: str,
     content: str,
     relevance: float | None,
     loop_id: str | None,
 ) -> tuple[Memory, Path]:
-    """Add to a topic. What it already says moves to the end, and the oldest lines go when it is full."""
-    path = path_of(host, company, agent, host.secrets().mask(topic))
+    """Add to a topic. What it already says moves to the end, and the oldest lines are archived when it is full."""
+    if not slug(topic):
+        raise MoorageError("INVALID_ARGUMENT", "The topic has no letter or digit.", "Name it in a few words.")
+    if _is_shared(host, scope.company):
+        folder = _company_folder(host, scope.company)
+    elif scope.project_id:
+        folder = _repositories_folder(host, scope.company) / scope.project_id
+    else:
+        raise MoorageError("INVALID_STATE", "A memory belongs to a repository.", "Run this in one.")
+    path = folder / agent / f"{slug(topic)}.md"
     now = datetime.now(UTC).replace(microsecond=0)
-    with _lock(host, company):
+    with _lock(host, scope.company):
         memory = _read(path) if path.exists() else Memory(agent=agent, topic=path.stem, last_updated=now)
         memory.last_updated = now
         if relevance is not None:
             memory.relevance_score = relevance
-        if loop_id and loop_id not in memory.project_refs:
-            memory.project_refs = [*memory.project_refs, loop_id][-50:]
-        new = host.secrets().mask(content).strip().splitlines()
+        refs = memory.project_refs
+        memory.project_refs = [*refs, loop_id][-50:] if loop_id and loop_id not in refs else refs
+        new = content.strip().splitlines()
         repeated = {line for line in new if any(map(str.isalnum, line))}
         old = [line for line in memory.content.splitlines() if line not in repeated]
         memory.content = ""
         room = MAX_BYTES - len(_render(memory).encode()) - 16  # `hits` will grow.
-        memory.content = _newest(old, new, room)
+        memory.content, cut = _newest(old, new, room)
+        if cut:  # First, so that a crash between the two writes loses nothing.
+            archived = loops.read_text(archive_of(path)) or ""
+            write_atomic(archive_of(path), archived + "\n".join(cut) + "\n")
         write_atomic(path, _render(memory))
     return memory, path
 
 
-def _newest(old: list[str], new: list[str], room: int) -> str:
-    text = "\n".join(new).encode()[:room].decode(errors="ignore")
-    room -= len(text.encode())
-    for line in reversed(old):
-        room -= len(line.encode()) + 1
-        if room < 0:
-            break
-        text = f"{line}\n{text}"
-    return text.strip()
+def _newest(old: list[str], new: list[str], room: int) -> tuple[str, list[str]]:
+    """The text that fits in `room` bytes, and the lines to archive."""
+    whole = "\n".join(new).encode()
+    if len(whole) > room:
+        return whole[:room].decode(errors="ignore").strip(), [*old, *new]
+    size, first = len("\n".join([*old, *new]).encode()), 0
+    while size > room:
+        size -= len(old[first].encode()) + 1
+        first += 1
+    return "\n".join([*old[first:], *new]).strip(), old[:first]
 
 
-def everything(host: Host, company: str, agent: str = "*") -> list[tuple[Memory, Path]]:
+def everything(host: Host, scope: Scope, agent: str = "*") -> list[tuple[Memory, Path]]:
     """The best first. A file that cannot be read is named on stderr and left out."""
+    own = sorted(_repositories_folder(host, scope.company).glob(f"{scope.project_id or '*'}/{agent}/*.md"))
+    common = sorted(_company_folder(host, scope.company).glob(f"{agent}/*.md"))
+    sees_all = scope.project_id is None or _is_shared(host, scope.company)
     found = []
-    for path in sorted(folder(host, company).glob(f"{agent}/*.md")):
+    for path in (*own, *common):
         try:
-            found.append((_read(path), path))
+            memory = _read(path)
         except (MoorageError, FileNotFoundError) as problem:
             logging.getLogger("moorage").warning("%s", problem)
+            continue
+        if sees_all or path in own or _concerns(host, scope, memory):
+            found.append((memory, path))
     now = time.time()
     return sorted(found, key=lambda pair: -pair[0].rank(now))
 
 
-def inject(host: Host, company: str, agent: Role, count: int) -> list[Memory]:
+def _concerns(host: Host, scope: Scope, memory: Memory) -> bool:
+    """Whether a memory in the company's folder, where 0.1.0 kept those of every repository, is this one's."""
+    if "project_refs" not in memory.model_fields_set:
+        return True  # Moorage always writes that field, so a person put this file here.
+    if memory.project_refs:
+        named = (folder for folder in loops.folders(host) if folder.name in memory.project_refs)
+        return any(loops.project_of(host, folder) == scope.project_id for folder in named)
+    recorded = journal.arguments_in_project(host.db, scope.project_id or "", "devloop.recordMemory")
+    return any((each["agent"], slug(each["topic"])) == (memory.agent, memory.topic) for each in recorded)
+
+
+def inject(host: Host, scope: Scope, agent: Role, count: int) -> list[tuple[Memory, Path]]:
     """The memories for a brief. Each gains a hit."""
-    if not count or not (folder(host, company) / agent).is_dir():
+    if not count:
         return []
-    with _lock(host, company):
-        chosen = everything(host, company, agent)[:count]
+    with _lock(host, scope.company):
+        chosen = everything(host, scope, agent)[:count]
         for memory, path in chosen:
             memory.hits += 1
             write_atomic(path, _render(memory), sync=False)
-    return [memory for memory, _ in chosen]
+    return chosen
 
 
-def delete(host: Host, company: str, agent: Role, topic: str) -> None:
-    path = path_of(host, company, agent, topic)
-    with _lock(host, company):
+def delete(host: Host, scope: Scope, agent: Role, topic: str) -> None:
+    """Delete a topic and its archive."""
+    with _lock(host, scope.company):
         # A person may have named the file otherwise than its topic.
-        paths = [at for memory, at in everything(host, company, agent) if memory.topic == topic] or [path]
-        if not paths[0].exists():
+        every = everything(host, scope, agent)
+        paths = [path for memory, path in every if memory.topic == topic or path.stem == slug(topic)]
+        if not paths:
             raise MoorageError(
-                "NOT_FOUND", f"{agent} has no memory {path.stem!r}.", "See `moorage loop memories`."
+                "NOT_FOUND", f"{agent} has no memory {slug(topic)!r}.", "See `moorage loop memories`."
             )
-        paths[0].unlink()
+        if len(paths) > 1 and scope.project_id is None:
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"{agent} has a memory {slug(topic)!r} in several repositories.",
+                "Add `--loop ID`, with any loop of the repository that you mean.",
+            )
+        for path in paths:
+            archive_of(path).unlink(missing_ok=True)
+            path.unlink()
 
 
 def _lock(host: Host, company: str) -> AbstractContextManager[None]:
@@ -151,6 +213,7 @@ def _read(path: Path) -> Memory:
 def _render(memory: Memory) -> str:
     import yaml
 
-    facts = memory.model_dump(mode="json", exclude={"content"})
+    unsaid = {"project_refs"} - memory.model_fields_set
+    facts = memory.model_dump(mode="json", exclude={"content", *unsaid})
     head = yaml.safe_dump(facts, sort_keys=False, allow_unicode=True, default_flow_style=None)
     return f"---\n{head}---\n\n{memory.content}\n"

@@ -50,6 +50,8 @@ class ScriptConfig(Config):
 class AiConfig(Config):
     prompt: Annotated[str, Field(min_length=1), at_most(16_384)]
     gate: bool = False
+    changes_since: Annotated[str, Field(min_length=1), at_most(1000)] | None = None
+    """A git ref. The node is also shown all that the workspace has changed since it forked from there."""
     model: str | None = None
     timeout_seconds: Seconds = 120
 

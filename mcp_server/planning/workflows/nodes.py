@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from mcp_server.host.wire import excerpt
 from mcp_server.planning import asking
 from mcp_server.planning.tasks.models import NOTE_BYTES
 from mcp_server.planning.tasks.statuses import Status
-from mcp_server.planning.workflows import outcomes, store
+from mcp_server.planning.workflows import changes, outcomes, store
 from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, ApprovalConfig, ScriptConfig, Step
 from mcp_server.planning.workflows.models import Execution, NodeRun, NodeType
 from mcp_server.planning.workflows.outcomes import ended
@@ -30,7 +30,7 @@ OPERATIONS = (*NEEDS["script"], *NEEDS["advance"], "knowledge.createCandidate")
 """All that a worker's grant includes."""
 
 MATERIAL_CHARACTERS = 64_000
-"""How much of its needs' output an AI node is shown."""
+"""How much an AI node is shown of the changes and of its needs' output, together."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,7 @@ def _ai(job: Job, turn: Turn, config: AiConfig) -> NodeRun:
     if job.execution.task_id:
         task = job.call("task.get", taskId=job.execution.task_id)["task"]
         parts.append("# Task: {title}\n{description}\nAcceptance: {acceptance}".format(**task))
-    for need in turn.needs:
-        output = _output_of(job, need, MATERIAL_CHARACTERS // len(turn.needs))
-        parts.append(f"# Step {need.id}: {need.state}\n{need.error or need.choice or ''}\n{output}")
-    material = "\n\n".join(parts)
+    material = "\n\n".join([*parts, *_work_to_show(job, turn, config)])
     options = {
         "model": config.model,
         "cancelled": job.stopping,
@@ -110,17 +107,62 @@ def _ai(job: Job, turn: Turn, config: AiConfig) -> NodeRun:
     )
 
 
-def _output_of(job: Job, need: NodeRun, room: int) -> str:
-    """As much of a script's log as fits, from its start; then its end, with the gap marked."""
+def _work_to_show(job: Job, turn: Turn, config: AiConfig) -> Iterator[str]:
+    """The changes, then each need's output. A gate fails rather than judge a part of the work.
+
+    The work is the changes if the node names them, and else all that its needs printed.
+    """
+    room = MATERIAL_CHARACTERS
+    if config.changes_since:
+        root = workspaces.get(job.host.db, job.execution.workspace_id).root
+        diff = changes.diff(root, config.changes_since, room)
+        if config.gate and len(diff) > room:
+            raise _too_long("The changes are")
+        if config.gate and not diff:
+            raise MoorageError(
+                "INVALID_STATE",
+                f"Nothing in {root} differs from {config.changes_since}, so the gate has no work to judge.",
+                "Run the workflow where the work is, or set changesSince to the commit before it.",
+            )
+        yield f"# Changes\n{excerpt(diff, room)}"
+        room = max(room - len(diff), 0)
+    outputs = {need.id: _output_of(job, need, room) for need in turn.needs}
+    is_whole = all(whole for _, whole in outputs.values())
+    fits = is_whole and sum(len(text) for text, _ in outputs.values()) <= room
+    if config.gate and not config.changes_since and not fits:
+        raise _too_long("The output of its needs is")
+    for need in turn.needs:
+        text, whole = outputs[need.id]
+        if not fits and (not whole or len(text) > room // len(outputs)):
+            text = (
+                f"{text[: room // len(outputs)]}\n[Part of this output is left out. It ends:]\n{need.output}"
+            )
+        yield f"# Step {need.id}: {need.state}\n{need.error or need.choice or ''}\n{text}"
+
+
+def _too_long(subject: str) -> MoorageError:
+    return MoorageError(
+        "LIMIT_EXCEEDED",
+        f"{subject} over {MATERIAL_CHARACTERS:,} characters, and a gate passes only what it has seen whole. "
+        "Split the work, or review it without a gate.",
+        "No model was asked.",
+    )
+
+
+def _output_of(job: Job, need: NodeRun, room: int) -> tuple[str, bool]:
+    """A need's output, read until it passes `room` characters, and whether that is all of it."""
     if need.activity_id is None:
-        return excerpt(need.output or "", room)
+        return need.output or "", True
     log, text, cursor = registry.log(job.host, need.activity_id), "", 0
-    while len(text) < room:
-        page = log.page(cursor, room - len(text))
-        text, cursor = text + page.text, page.next_cursor
-        if page.eof or not page.text:
-            return text
-    return f"{text}\n[Part of this output is left out. It ends:]\n{need.output}"
+    while len(text) <= room:
+        page = log.page(cursor, MATERIAL_CHARACTERS)
+        if page.skipped_bytes:
+            break
+        text += page.text
+        if page.eof or page.next_cursor == cursor:
+            return text, True
+        cursor = page.next_cursor
+    return text, False
 
 
 def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:

@@ -107,7 +107,12 @@ def _after_start(call: Call, args: Arguments, result: Progress) -> Progress:
 
 
 @operation(
-    "workflow.start", effect="resumable", unrecorded=("nodes", "config"), binding="acts", then=_after_start
+    "workflow.start",
+    effect="resumable",
+    unrecorded=("nodes", "config"),
+    prose=("name",),
+    binding="acts",
+    then=_after_start,
 )
 def start(call: Call, args: StartArguments) -> Progress:
     """Run a task template, or your own graph of script, ai, approval and advance nodes, in the background.
@@ -122,8 +127,8 @@ def start(call: Call, args: StartArguments) -> Progress:
     if args.template and task is None:
         raise invalid("a template moves a task, and no taskId was given")
     nodes = args.nodes or []
-    if args.template and not nodes:
-        nodes = templates.nodes(args.template, args.config, starting.base_of(call, workspace))
+    if args.template and task and not nodes:
+        nodes = templates.nodes(args.template, args.config, starting.base_of(call, workspace, task))
     config = {"cwd": plan.folder, **args.config} if plan.folder else args.config
     name = args.name or args.template or "workflow"
     order = starting.Order(name, plan, task, args.template, Definition(nodes=nodes, config=config), workspace)

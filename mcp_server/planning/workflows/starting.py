@@ -15,7 +15,7 @@ from mcp_server.llm import routing
 from mcp_server.planning.projects.models import Plan
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks.models import Task
-from mcp_server.planning.workflows import nodes, observing, schedule, secrets, store
+from mcp_server.planning.workflows import changes, nodes, observing, schedule, secrets, store
 from mcp_server.planning.workflows.graph import (
     AdvanceConfig,
     AiConfig,
@@ -64,12 +64,17 @@ def choose_workspace(call: Call, plan: Plan, task: Task | None, workspace_id: st
     return workspace
 
 
-def base_of(call: Call, workspace: Workspace) -> str | None:
-    """The ref that a workspace's changes are measured from: the branch that the primary has checked out."""
+def base_of(call: Call, workspace: Workspace, task: Task) -> str | None:
+    """The ref that a task's changes are measured from.
+
+    In a worktree it is the primary's branch. In the primary it is the last commit before the task was created.
+    """
     if workspace.git_dir is None:
         return None
-    branch = checkouts.branch_of(workspaces.primary(call.db, workspace.project_id).git_dir)
-    return f"refs/heads/{branch}" if branch else "HEAD"
+    primary = workspaces.primary(call.db, workspace.project_id)
+    if workspace.id != primary.id and (branch := checkouts.branch_of(primary.git_dir)):
+        return f"refs/heads/{branch}"
+    return changes.last_commit_before(workspace.root, task.created_at)
 
 
 def check(call: Call, order: Order) -> None:
@@ -106,12 +111,9 @@ def _check_models(call: Call, steps: Iterable[Step]) -> None:
 def _check_rights(call: Call, order: Order, steps: Iterable[Step]) -> None:
     needed = {name for step in steps for name in nodes.NEEDS.get(step.type, ())}
     needed.update(nodes.NEEDS["advance"] if order.template else ())
-    if lacking := sorted(name for name in needed if not call.caller.grant.includes(name)):
-        raise MoorageError(
-            "PERMISSION_DENIED",
-            f"This workflow needs {', '.join(lacking)}, which your grant does not include.",
-            "Ask whoever started you to run it.",
-        )
+    if any(isinstance(step.config, AiConfig) and step.config.changes_since for step in steps):
+        needed.add("activity.start")  # Reading a diff is running git.
+    call.require(needed, "This workflow")
 
 
 def begin(call: Call, order: Order) -> Execution:

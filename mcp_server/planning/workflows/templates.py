@@ -1,6 +1,5 @@
 """The three workflows that carry a task over a step of its chain, or send it back."""
 
-import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,12 +26,6 @@ TEMPLATES: dict[TemplateName, Template] = {
 REVIEW = (
     "Review the changes against the task. Pass them only if they do what it asks and have no evident fault."
 )
-
-_SHOW_CHANGES = """\
-git status --short && git diff --no-ext-diff --stat --patch --merge-base {base} -- &&
-git ls-files -z --others --exclude-standard -x '.env*' -x '*.pem' -x '*.key' :/ |
-xargs -0 -n 1 sh -c '[ ! -f "$1" ] || git diff --no-ext-diff --no-index -- /dev/null "$1" || [ $? = 1 ]' sh"""
-"""New files are shown too, without touching the index, except those that usually hold secrets."""
 
 
 def nodes(name: TemplateName, config: dict[str, Any], base: str | None) -> list[Node]:
@@ -61,9 +54,8 @@ def nodes(name: TemplateName, config: dict[str, Any], base: str | None) -> list[
     if config.get("gate"):
         if base is None:
             raise invalid("the template's AI gate reviews a git diff, and this folder has no git")
-        show = _SHOW_CHANGES.format(base=shlex.quote(base))
-        made.append(Node(id="changes", type="script", config={"command": show}))
-        add("gate", "ai", [node.id for node in made], prompt=REVIEW)
+        made.append(Node(id="changes", type="script", config={"command": "git status --short"}))
+        add("gate", "ai", [node.id for node in made], prompt=REVIEW, changesSince=base)
     # Named outright, rejectOn is checked against any options: else a "no" would move the task on.
     add("approval", "approval", [node.id for node in made], question=template.question, rejectOn=["reject"])
     return made

@@ -25,8 +25,9 @@ def main(host: Host, activity_id: str, *arguments: str) -> int:
     execution = store.get(host.db, execution_id)
     job = Job(host, host.worker(execution.session_id, activity_id=activity_id), execution, stopping)
     host.attach(job.caller, execution.session_id)  # That it is attached shows that its questions are awaited.
-    handed = secrets.take_over()
-    steps = compile_steps(handed) if handed else store.steps(host.db, execution_id)
+    steps = store.steps(host.db, execution_id)
+    if handed := secrets.take_over():  # Only scripts get secrets: prompts and questions stay masked.
+        steps |= {name: step for name, step in compile_steps(handed).items() if step.type == "script"}
     runs = store.runs(host.db, execution_id, steps)
     _run_all(job, steps, runs)
 

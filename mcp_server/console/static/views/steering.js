@@ -113,7 +113,8 @@ export function steering(loop) {
   const { project } = loop;
   const isOpen = !["shipped-final", "abandoned"].includes(project.status);
   const memories =
-    list("devloop.memories", "memories", {}, { most: Infinity, every: SELDOM }).data?.memories ?? [];
+    list("devloop.memories", "memories", { loopId: project.id }, { most: Infinity, every: SELDOM }).data
+      ?.memories ?? [];
   return h(
     ".narrow.stack.roomy",
     isOpen && section(t("loop.feedback"), feedback(project.id)),
