@@ -19,7 +19,20 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 for _name in list(os.environ):
-    if _name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE", "CODEX", "MOORAGE_", "GIT_", "XDG_")):
+    if _name.startswith(
+        (
+            "ANTHROPIC_",
+            "OPENAI_",
+            "CLAUDE",
+            "CODEX",
+            "MOORAGE_",
+            "GIT_",
+            "XDG_",
+            "CURSOR_",
+            "GEMINI_CLI",
+            "COPILOT_",
+        )
+    ):
         del os.environ[_name]
 
 

@@ -1,6 +1,9 @@
 """A new activity's record: its name, its port and the session's limit."""
 
 import hashlib
+import json
+
+from pydantic.alias_generators import to_camel
 
 from mcp_server.activities import ports, processes, registry, store
 from mcp_server.activities.keeper import record
@@ -14,6 +17,10 @@ from mcp_server.host.sessions import Session
 from mcp_server.host.wire import excerpt
 
 MAX_LIVE_PER_SESSION = 256
+_COMPARED_IF_GIVEN = (
+    *("stdin", "ready_port", "ready_url", "ready_pattern", "ready_command", "allocate_port"),
+    *("stop_command", "timeout_seconds", "stop_on_detach", "max_log_bytes"),
+)
 
 
 def _owner(call: Call, launch: Launch) -> Session:
@@ -29,21 +36,73 @@ def _hash(command: str) -> str:
 
 
 def namesake(call: Call, launch: Launch, secrets: Secrets) -> Row | None:
+    """The session's live activity of this name in this workspace. One that is not what was asked for is refused."""
     if not launch.name or launch.worker:
         return None
-    same = {"owner_session_id": call.session.id, "workspace_id": launch.workspace.id, "named": True}
-    for row in store.unfinished(call.db, **same, name=secrets.mask_command(launch.name)):
-        stopping = record.read(registry.folder(call.host, row["id"])).get("state") == "stopping"
-        if row["command_hash"] == _hash(launch.command) and not stopping:
-            return row
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{row['name']!r} is "
-            + ("still stopping." if stopping else "running here with another command."),
-            f"Stop {row['id']} and wait for its end, or choose another name.",
-            details={"activityId": row["id"]},
-        )
-    return None
+    name = secrets.mask_command(launch.name)
+    live = store.unfinished(call.db, workspace_id=launch.workspace.id, named=True, name=name)
+    row = next((each for each in live if each["owner_session_id"] == call.session.id), None)
+    if row is None:
+        commands = [each for each in live if not each["worker_session_id"]]
+        # These names are Moorage's own: two runs of one workflow template have the same.
+        is_generated = launch.setup or call.session.kind in ("loop", "workflow")
+        if commands and not (launch.allow_duplicate or is_generated):
+            raise _started_by_another_session(call, commands[0])
+        return None
+    stopping = record.read(registry.folder(call.host, row["id"])).get("state") == "stopping"
+    differs = _differences(call, row, launch)
+    if not stopping and not differs:
+        return row
+    raise MoorageError(
+        "INVALID_STATE",
+        f"{name!r} is "
+        + ("still stopping." if stopping else f"running here with another {', '.join(differs)}."),
+        f"Stop {row['id']} and wait for its end, or choose another name.",
+        details={"activityId": row["id"], "differs": differs},
+    )
+
+
+def _started_by_another_session(call: Call, row: Row) -> MoorageError:
+    held_ports = sorted({port for port in (row["port"], row["probed_port"]) if port})
+    details = {"sessionId": row["owner_session_id"], "ports": held_ports}
+    if call.sees(row["owner_session_id"]):
+        details["activityId"] = row["id"]
+    return MoorageError(
+        "INVALID_STATE",
+        f"Another session already has {row['name']!r} running in this workspace"
+        + "".join(f", on port {port}" for port in held_ports)
+        + ". Nothing was started.",
+        f"Use that one, stop it with `moorage stop {row['id']}`, or choose another name."
+        if call.is_person
+        else "Use that one. If a second can safely run on the same files, repeat with allowDuplicate: true.",
+        details=details,
+    )
+
+
+def _option_hashes(activity_id: str, launch: Launch) -> dict[str, str]:
+    """`env` and the options that were given, by argument name. They may hold secrets, so only hashes are kept."""
+    given = {to_camel(name): value for name in _COMPARED_IF_GIVEN if (value := getattr(launch, name))}
+    return {
+        name: _hash(json.dumps([activity_id, value], sort_keys=True))
+        for name, value in {"env": dict(launch.env), **given}.items()
+    }
+
+
+def _differences(call: Call, row: Row, launch: Launch) -> list[str]:
+    """The arguments of `launch` that the live activity in `row` was not started with."""
+    matches = {
+        "command": row["command_hash"] == _hash(launch.command),
+        "cwd": row["cwd"] == str(launch.cwd or launch.workspace.root),
+        "kind": row["kind"] == launch.kind,
+    }
+    if text := call.db.value("SELECT hashes FROM activity_options WHERE activity_id = ?", (row["id"],)):
+        stored = json.loads(text)
+        matches |= {
+            name: stored.get(name) == each for name, each in _option_hashes(row["id"], launch).items()
+        }
+    else:  # Release 0.1.0 started it, and kept no record of its variables.
+        matches["env"] = not launch.env
+    return [name for name, same in matches.items() if not same]
 
 
 def insert(call: Call, launch: Launch, secrets: Secrets) -> Row:
@@ -84,6 +143,9 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> Row:
         boot=processes.boot(),
         started_at=clock.now(),
     )
+    if launch.name:
+        hashes = json.dumps(_option_hashes(launch.id, launch))
+        call.db.run("INSERT OR REPLACE INTO activity_options VALUES (?, ?)", (launch.id, hashes))
     if launch.worker:
         store.adopt(call.db, launch.id, launch.worker.id)
     return store.get(call.db, launch.id)

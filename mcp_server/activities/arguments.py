@@ -33,6 +33,7 @@ class StartArguments(Arguments):
     name: Annotated[str, at_most(200)] | None = Field(
         None, description="Starting a live name again returns it."
     )
+    allow_duplicate: bool = Field(False, description="Even if another session runs this name here.")
     cwd: str | None = Field(None, description="Your own absolute folder, or one relative to the workspace.")
     workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
     env: dict[str, str] = Field(default_factory=dict)

@@ -6,15 +6,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from mcp_server.activities import environment, processes, registry, store
+from mcp_server.activities import environment, own_code, processes, registry, store
 from mcp_server.activities.plans import Launch, probe_of, shell
 from mcp_server.activities.settings import ActivitySettings
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Row
 from mcp_server.base.secrets import Secrets, is_secret_name
-from mcp_server.host import workspaces
 from mcp_server.host.call import Call
-from mcp_server.host.checkouts import linked_worktrees
 from mcp_server.host.host import Host
 
 
@@ -33,17 +31,12 @@ def environment_of(host: Host, launch: Launch, settings: ActivitySettings) -> di
         }
         return {**os.environ, **launch.env, **own}
     inherited = environment.without_keys(os.environ, host.config.key_variables(), settings.pass_env)
-    common = launch.workspace.common_dir
-    roots = [
-        workspaces.primary(host.db, launch.workspace.project_id).root,
-        *(linked_worktrees(common).values() if common else ()),
-    ]
-    env = environment.without_other_checkouts(
-        inherited, launch.workspace.root, [r for r in roots if r != launch.workspace.root]
-    )
+    others = own_code.other_checkouts(host, launch.workspace)
+    env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
     if launch.kind == "shell":
         env["TERM"] = "xterm"
-    return {**env, "PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
+    env |= {"PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
+    return own_code.with_python_redirected(env, launch.workspace)
 
 
 def spec_of(

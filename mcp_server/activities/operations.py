@@ -1,12 +1,24 @@
 """The activity tools."""
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from mcp_server.activities import control, launch, listing, nearby, placement, registry, store, usage, waiting
+from mcp_server.activities import (
+    control,
+    launch,
+    listing,
+    nearby,
+    own_code,
+    placement,
+    registry,
+    store,
+    usage,
+    waiting,
+)
 from mcp_server.activities.arguments import Pattern, StartArguments
 from mcp_server.activities.logs import LogPage
 from mcp_server.activities.models import Activity, State
@@ -32,6 +44,14 @@ def _present(call: Call, _: Arguments, result: Observed) -> Observed:
 
 
 def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
+    waited = _wait_after_start(call, args, result)
+    workspace = workspaces.get(call.db, waited.activity.workspace_id)
+    problem = own_code.problem(call.host, workspace, args.command, {**os.environ, **args.env})
+    waited.activity.note = " ".join(filter(None, (waited.activity.note, problem))) or None
+    return waited
+
+
+def _wait_after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
     if not args.wait_seconds:
         return Waited(activity=registry.get(call.host, result.activity.id))
     seconds = min(args.wait_seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
@@ -39,7 +59,7 @@ def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
     return waiting.wait(call, result.activity.id, "ready" if has_probe else "exit", None, seconds)
 
 
-@operation("activity.start", effect="resumable", binding="acts", then=_after_start)
+@operation("activity.start", effect="resumable", destructive=True, binding="acts", then=_after_start)
 def start(call: Call, args: StartArguments) -> Waited:
     """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
     Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
@@ -131,7 +151,7 @@ class WriteArguments(One):
     close: bool = Field(False, description="Then send end of input.")
 
 
-@operation("activity.write", effect="once", unrecorded=("text",), then=_present)
+@operation("activity.write", effect="once", destructive=True, unrecorded=("text",), then=_present)
 def write(call: Call, args: WriteArguments) -> Observed:
     """Send input to a shell activity, or to one started with stdin."""
     control.write(call.host, args.activity_id, args.text.encode(), close=args.close)

@@ -20,6 +20,8 @@ class Launch:
     kind: Kind = "process"
     name: str | None = None
     """Starting a live name again, in the same session and workspace, gives that activity."""
+    allow_duplicate: bool = False
+    """Start it even if another session has a live activity of this name in the workspace."""
     cwd: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: bool = False

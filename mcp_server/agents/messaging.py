@@ -56,6 +56,7 @@ class SendArguments(Arguments):
 @operation(
     "agent.send",
     effect="resumable",
+    destructive=True,
     risk_of=lambda call, args: authority.risk_of_messaging(call, args.session_id),
     then=_as_it_is_now,
 )
@@ -85,7 +86,13 @@ def _risk_of_resolving(call: Call, args: ResolveArguments) -> Risk:
     return "medium" if args.action == "cancel" else authority.risk_of_messaging(call, session_id)
 
 
-@operation("agent.resolveQueued", effect="resumable", risk_of=_risk_of_resolving, then=_as_it_is_now)
+@operation(
+    "agent.resolveQueued",
+    effect="resumable",
+    destructive=True,
+    risk_of=_risk_of_resolving,
+    then=_as_it_is_now,
+)
 def resolve_queued(call: Call, args: ResolveArguments) -> Queued:
     """Decide about a waiting message, such as one that is blocked-workspace-change: `rebind` delivers it where the
     agent is now, `keep` holds it until the agent is back in the workspace that it was sent for, `cancel` drops it."""

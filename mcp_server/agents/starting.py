@@ -103,6 +103,7 @@ def _open_conversation(call: Call, args: StartArguments) -> None:
 @operation(
     "agent.start",
     effect="resumable",
+    destructive=True,
     binding="acts",
     risk_of=lambda call, args: authority.risk_of_starting(call, args.allow),
     then=lambda call, _, done: done.model_copy(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_server.base import locks
+from mcp_server.base.atomic import sync_to_disk
 from mcp_server.base.errors import MoorageError
 
 Row = sqlite3.Row
@@ -95,6 +96,14 @@ class Database:
         finally:
             if durable and not nested:
                 connection.execute("PRAGMA synchronous = NORMAL")
+
+    def sync(self) -> None:
+        """Make all that is committed survive a power cut.
+
+        Commits lie in the write-ahead log until a checkpoint, which SQLite syncs itself. SQLite holds no lock
+        on the log's file, so opening and closing it here releases none.
+        """
+        sync_to_disk(f"{self.path.resolve()}-wal")
 
     def close(self) -> None:
         """Close this thread's connection. Those of other threads close when their thread ends."""

@@ -121,10 +121,7 @@ def _describe_other(call: Call, other: Session, live: list[Activity]) -> OtherSe
 def status(call: Call, args: Arguments) -> Status:
     """Where you are bound, what is running and what waits for a person. Call it first, and after STALE_BINDING."""
     call.opened = sessions.get(call.db, call.session.id)
-    answer = _status(call, call.session)
-    if not call.is_person:
-        sessions.acknowledge(call.db, call.session)
-    return answer
+    return _status(call, call.session)
 
 
 @operation("session.describe", effect="read", listed=False)
@@ -183,8 +180,6 @@ def resume(call: Call, args: ResumeArguments) -> Status:
             with call.caller.opening:
                 call.host.attach(call.caller, target.id)
     call.opened = sessions.get(call.db, args.session_id)
-    if not call.is_person:
-        sessions.acknowledge(call.db, call.session)
     return _status(call, call.session)
 
 

@@ -202,15 +202,18 @@ def import_entries(path: Path, publish: Publish = False, root: Root = HERE, as_j
 def export(
     folder: Path,
     status: Annotated[str, typer.Option(help="Which entries.")] = "published",
+    everything: Annotated[bool, typer.Option("--all", help="Other projects' entries too.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write entries to a folder, one Markdown file each."""
     with person() as me:
-        result = me.call("knowledge.export", path=str(folder.absolute()), status=status)
+        result = me.call("knowledge.export", path=str(folder.absolute()), status=status, all=everything)
     if as_json:
         return print_json(result)
     for file in result["changed"]:
         say(f"{file} differs from its entry and was left alone. Import it, or remove it and export again.")
+    if result["leftOut"]:
+        say(f"{result['leftOut']:,} entries of other projects were left out. --all writes those too.")
     for file in result["outdated"]:
         say(f"{file} is archived here. Remove it if the team agrees.")
     return say(f"{result['exported']:,} {status} in {result['path']}; {result['written']:,} written now.")

@@ -55,6 +55,7 @@ def serve(arguments: list[str]) -> None:
         allow=options.allow,
         tool_names=options.tool_names,
         before_first_call=adopt_login_path,
+        hook_name=os.environ.get("CLAUDE_CODE_SESSION_ID"),
     )
     os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
     anyio.run(stdio.serve, server)

@@ -73,7 +73,7 @@ def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created
     return result.model_copy(update={"project": loop.project})
 
 
-@operation("devloop.create", effect="resumable", binding="acts", then=_open_worktree)
+@operation("devloop.create", effect="resumable", destructive=True, binding="acts", then=_open_worktree)
 def create(call: Call, args: takes.CreateArguments) -> results.Created:
     """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
     units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
@@ -105,7 +105,7 @@ def _wait_for_step(call: Call, args: takes.NextArguments, result: results.Next) 
     return client.wait_for_step(call, args, result)
 
 
-@operation("devloop.next", effect="resumable", then=_wait_for_step)
+@operation("devloop.next", effect="resumable", destructive=True, then=_wait_for_step)
 def next_step(call: Call, args: takes.NextArguments) -> results.Next:
     """Advance the loop and get your step: follow its brief in its root, with a fresh sub-agent if you can, then
     call this again. waiting: call again. blocked: ask the user. done: report the branch."""
@@ -124,7 +124,7 @@ def _start_tests(call: Call, args: takes.FinishArguments, result: results.Finish
     return result
 
 
-@operation("devloop.finishStep", effect="resumable", then=_start_tests)
+@operation("devloop.finishStep", effect="resumable", destructive=True, then=_start_tests)
 def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
     """Hand in your step. The host checks what changed and undoes what your role may not touch. A refusal says
     what is missing and costs nothing."""
@@ -142,7 +142,7 @@ def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
     return results.Text(text=text, next_cursor=cursor)
 
 
-@operation("devloop.writeDoc", effect="resumable")
+@operation("devloop.writeDoc", effect="resumable", destructive=True)
 def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
     """Write or revise the PRD or the SDD; the pm's and the architect's briefs give the rules. Send only the pages
     that change, each an <article>; empty html removes one. A changed contract reopens its unit."""
@@ -151,7 +151,7 @@ def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
     return _change(call, args, results.Written, lambda loop, args: client.write_doc(call, loop, args))
 
 
-@operation("devloop.writeIntegrationSpec", effect="resumable")
+@operation("devloop.writeIntegrationSpec", effect="resumable", destructive=True)
 def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Written:
     """Replace the HTTP cases that the host runs against the service. call is like "POST /api/users"; expect.json
     matches as a subset; {{step1.user.id}} reads an earlier step's response."""
@@ -166,7 +166,7 @@ def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Wri
     return _change(call, args, results.Written, write)
 
 
-@operation("devloop.submitTriage", effect="resumable")
+@operation("devloop.submitTriage", effect="resumable", destructive=True)
 def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
     """As bug-triager, explain a failed integration run. The host then resets units, patches a contract, reruns
     or asks a person."""
@@ -180,7 +180,7 @@ def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
     return _change(call, args, results.Triaged, submit)
 
 
-@operation("devloop.updateTodo", effect="resumable")
+@operation("devloop.updateTodo", effect="resumable", destructive=True)
 def update_todo(call: Call, args: takes.TodoArguments) -> results.Todo:
     """Show people your step's progress: first items, the whole list (ids default to step-001 and on), then one
     id and status at a time."""
@@ -224,7 +224,7 @@ def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered
     return results.Remembered(**dict(stored), path=str(path))
 
 
-@operation("devloop.feedback", effect="resumable")
+@operation("devloop.feedback", effect="resumable", destructive=True)
 def feedback(call: Call, args: takes.FeedbackArguments) -> results.Decided:
     """Pass on the user's change of mind, even after shipping. It reopens the PRD, and only units whose contracts
     then change are reworked."""
@@ -240,7 +240,7 @@ def _present(call: Call, _: takes.RunArguments, result: results.Controller) -> r
     return results.Controller(activity=registry.get(call.host, result.activity.id))
 
 
-@operation("devloop.run", effect="resumable", toolset="agents", then=_present)
+@operation("devloop.run", effect="resumable", destructive=True, toolset="agents", then=_present)
 def run(call: Call, args: takes.RunArguments) -> results.Controller:
     """Have hosted agents drive a loop in the background until it ships or needs a person; this spends tokens.
     Your own steps are released. Follow it with devloop.status."""

@@ -47,6 +47,9 @@ def reopen(loop: Loop, why: str) -> None:
     """Whatever L2 has shown, or is showing, no longer counts."""
     state = loop.state
     state.shipped = False
+    if state.fresh:
+        cancel_job(loop, state.fresh)
+        state.fresh.stage = "kept"
     if state.round:
         cancel_job(loop, state.root)
         if state.round.service:

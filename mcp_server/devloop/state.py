@@ -181,6 +181,8 @@ class State(Record):
     needs_baseline: bool
     root: Checkout
     baseline: Checkout | None = None
+    fresh: Checkout | None = None
+    """Where L2 runs when the loop's own worktree holds more than its commit. `kept` once it has been used."""
     work: dict[str, Work] = Field(default_factory=dict)
     retired: list[Checkout] = Field(default_factory=list)
     """The worktrees of units that the SDD has dropped."""
@@ -197,4 +199,5 @@ class State(Record):
 
     @property
     def checkouts(self) -> list[Checkout]:
-        return list(filter(None, (self.root, self.baseline, *(work.checkout for work in self.work.values()))))
+        units = (work.checkout for work in self.work.values())
+        return list(filter(None, (self.root, self.baseline, self.fresh, *units)))

@@ -99,6 +99,7 @@ def jobs(loop: Loop) -> list[RunningJob]:
     places = [
         (None, state.root),
         (None, state.baseline),
+        (None, state.fresh),
         *((id, work.checkout) for id, work in state.work.items()),
     ]
     found = [(unit_id, checkout.job) for unit_id, checkout in places if checkout and checkout.job]

@@ -39,7 +39,6 @@ def move(
     target: Workspace,
     reason: str,
     *,
-    acknowledged: bool = False,
     journal_id: str | None = None,
 ) -> Session:
     """Bind `session` to `target` in a new run, unless it has moved since it was read. Old approvals lapse."""
@@ -48,9 +47,6 @@ def move(
         if current.revision != session.revision:
             raise stale(current, session.revision)
         _continue(db, current, target, current.revision + 1, None, reason, journal_id)
-        moved = sessions.get(db, session.id)
-        if acknowledged:
-            sessions.acknowledge(db, moved)
     return sessions.get(db, session.id)
 
 

@@ -1,8 +1,9 @@
 """What an operation's function is given: the caller, the checked binding, and the journal."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -87,6 +88,22 @@ class Call:
         operation = self.entry and self.host.find(self.entry.name)
         assert operation and not exceeds(risk, operation.risk), "nobody has approved that much"
         return replace(self.caller.grant, ceiling=risk)
+
+    def known_revision(self) -> int | None:
+        """The last revision that the calling conversation acknowledged. A person acknowledges none."""
+        if self.opened is None or self.is_person:
+            return None
+        if self.caller.kind == "agent":
+            return self.opened.acknowledged_revision
+        return self.caller.conversations.known_revision(self.db, self.opened, self.line.conversation)
+
+    def acknowledge(self, session: Session) -> None:
+        """Record that the calling conversation knows this revision of the binding."""
+        if self.is_person:
+            return
+        self.caller.conversations.acknowledge(self.db, session, self.line.conversation)
+        with suppress(sqlite3.OperationalError):  # On a full disk, the caller must still get its result.
+            sessions.acknowledge(self.db, session)
 
     def visible_sessions(self) -> tuple[str, dict[str, Any]]:
         """A subquery for the ids of the sessions that the caller sees, and its named parameters."""
@@ -187,7 +204,5 @@ class Call:
                 session = bindings.move(
                     self.db, session, target, "switch", journal_id=self.entry.id if self.entry else None
                 )
-            if not self.is_person:
-                sessions.acknowledge(self.db, session)
             self.note("switched", switchedToRunId=session.run_id)
         return runs.get(self.db, session.run_id)

@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from mcp_server.host.conversations import Conversations
 from mcp_server.host.grants import Grant
 
 ACTIVITY_MARKER = "MOORAGE_ACTIVITY_ID"
 """Every process of an activity inherits this variable."""
+
+AGENT_SHELL_MARKERS = ("CLAUDECODE", "CODEX_THREAD_ID", "CURSOR_AGENT", "GEMINI_CLI", "COPILOT_AGENT")
+"""The variables that clients set in the shells of their agents."""
 
 
 @dataclass
@@ -34,6 +38,8 @@ class Caller:
     attaches: bool = True
     leaves_work: bool = False
     """It has started an activity that outlives it, so even a person's passing session stays open."""
+    conversations: Conversations = field(default_factory=Conversations, repr=False)
+    """What each of a client's chats knows of the binding. A worker's session has only one conversation."""
     attachment: int | None = field(default=None, repr=False)
     opening: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
@@ -46,6 +52,10 @@ class Line:
     progress: Callable[[float, float, str], None] | None = None
     foreground: tuple[int, ...] = ()
     """For `moorage run`: descriptors for the input, the output and the errors of the activity that it starts."""
+    conversation: str | None = None
+    """The client's id for the chat that makes this call."""
+    when_sent: list[Callable[[], None]] | None = None
+    """A door that may never send the result gives a list, and calls what is put in it as the result goes out."""
     approved: bool = False
     """Set by the gate: a person approved this very call."""
 
@@ -54,4 +64,4 @@ def agent_surroundings() -> str | None:
     """Where this process runs, if that is somewhere only an agent would type."""
     if os.environ.get(ACTIVITY_MARKER):
         return "inside an activity"
-    return "in an agent's shell" if os.environ.get("CLAUDECODE") else None
+    return "in an agent's shell" if any(map(os.environ.get, AGENT_SHELL_MARKERS)) else None

@@ -50,6 +50,7 @@ class Operation:
     toolset: str | None
     listed: bool
     destructive: bool
+    read_only: bool
     unrecorded: tuple[str, ...]
     prose: tuple[str, ...]
     risk_of: Callable[["Call", Any], Risk] | None
@@ -73,6 +74,7 @@ def operation(
     toolset: str | None = None,
     listed: bool = True,
     destructive: bool = False,
+    read_only: bool = True,
     unrecorded: tuple[str, ...] = (),
     prose: tuple[str, ...] = (),
     risk_of: Callable[["Call", Any], Risk] | None = None,
@@ -86,6 +88,8 @@ def operation(
              "moves": changes the binding, so only the revision is checked.
     toolset  Defaults to the one that the catalog gives the name's prefix.
     listed   False keeps it out of tool lists, as person-only ones always are. For resources and commands.
+    destructive  It may delete or overwrite something, or runs the caller's commands, which may. Clients are told.
+    read_only  False for a read that may still write, as a `git fetch` does. Clients run read-only tools unasked.
     unrecorded  Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret.
     prose    Arguments that hold text to be stored. The gate masks their secrets before the function sees them.
     writes   The workspace-relative paths that the call would write, checked against the grant.
@@ -107,6 +111,7 @@ def operation(
             toolset=toolset,
             listed=listed and risk != "person",
             destructive=destructive,
+            read_only=read_only and effect == "read",
             unrecorded=unrecorded,
             prose=prose,
             risk_of=risk_of,

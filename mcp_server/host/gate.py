@@ -1,5 +1,6 @@
 """The six checks before every call, in order, and then the call."""
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +14,7 @@ from mcp_server.host.wire import Model
 
 
 def pass_through(call: Call, operation: Operation, arguments: Any) -> Model:
-    known = call.opened.acknowledged_revision if call.opened and not call.is_person else None
+    known = call.known_revision()
     with at_stage("arguments"):
         request = parse(operation, arguments)
     with at_stage("scope"):
@@ -25,7 +26,25 @@ def pass_through(call: Call, operation: Operation, arguments: Any) -> Model:
             with at_stage("run"):
                 result = recording.run(call, operation, request, approval_id)
     with at_stage("run"):
-        return operation.then(call, request.args, result) if operation.then else result
+        if call.is_person and operation.effect != "read":
+            call.db.sync()
+        result = operation.then(call, request.args, result) if operation.then else result
+    if operation.listed:  # A client may read a resource without showing it to the model.
+        _acknowledge_once_sent(call, result)
+    return result
+
+
+def _acknowledge_once_sent(call: Call, result: Model) -> None:
+    """A result that names the session's present run, as a switch's or a status does, tells where it is bound."""
+    if call.opened is None or not (run_id := getattr(result, "run_id", None)):
+        return
+    session = sessions.get(call.db, call.opened.id)
+    if session.run_id != run_id:
+        return
+    if call.line.when_sent is None:
+        call.acknowledge(session)
+    else:
+        call.line.when_sent.append(lambda: call.acknowledge(session))
 
 
 def _check_scope(call: Call, operation: Operation, request: Request) -> None:
@@ -86,16 +105,39 @@ def _check_binding(call: Call, operation: Operation, request: Request, known: in
             call.held.enter_context(call.host.occupy(call.workspace))
     if not operation.binding:
         return
+    with at_stage("revision"):
+        _check_revision(call, operation, request, known, fallen)
+
+
+def _check_revision(
+    call: Call, operation: Operation, request: Request, known: int | None, fallen: list[str]
+) -> None:
     session, expected = call.session, request.expected_revision
+    args = request.args
+    names_its_place = getattr(args, "workspace_id", None) or os.path.isabs(getattr(args, "cwd", None) or "")
     if expected is None:
         # Leaving is always possible: a fallback that the client has not seen doesn't hold up a switch.
         leaving = operation.binding == "moves" and runs.get(call.db, session.run_id).reason == "fallback"
-        expected = session.revision - len(fallen) if known is None or leaving else known
-    with at_stage("revision"):
-        if expected != session.revision or fallen:
-            raise bindings.stale(session, expected, fallen)
-    if not call.is_person:
-        sessions.acknowledge(call.db, session)
+        if known is None or leaving or (names_its_place and operation.binding == "acts"):
+            expected = session.revision - len(fallen)
+        elif (
+            call.caller.conversations.has_unnamed_chats
+            and operation.binding == "acts"
+            and session.revision > 1
+        ):
+            raise MoorageError(
+                "STALE_BINDING",
+                f"This client's chats share one session, which has moved to {call.workspace.root}.",
+                f"If you mean that folder, repeat with expectedRevision: {session.revision}. "
+                "Otherwise name your own with workspaceId or an absolute cwd.",
+                details={"revision": session.revision},
+            )
+        else:
+            expected = known
+    if expected != session.revision or fallen:
+        raise bindings.stale(session, expected, fallen)
+    if request.expected_revision is not None:
+        call.acknowledge(session)
 
 
 def _fall_back_if_deleted(call: Call) -> list[str]:

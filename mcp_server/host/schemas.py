@@ -44,7 +44,7 @@ def tool_definition(operation: Operation) -> dict[str, Any]:
         "description": operation.description,
         "inputSchema": input_schema(operation),
         "outputSchema": output_schema(operation),
-        "annotations": {"readOnlyHint": operation.effect == "read", "destructiveHint": operation.destructive},
+        "annotations": {"readOnlyHint": operation.read_only, "destructiveHint": operation.destructive},
     }
 
 

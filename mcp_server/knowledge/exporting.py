@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from mcp_server.base.atomic import write_atomic
+from mcp_server.base.atomic import make_folder, write_atomic
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import Model
@@ -19,18 +19,21 @@ class Exported(Model):
     exported: int = 0
     """The entries that the folder now holds, whether or not they were there before."""
     written: int = 0
+    left_out: int = 0
+    """Entries that are not this project's."""
     changed: list[str] = Field(default_factory=list)
     """Files that differ from their entry and were left alone. Import them to take their changes."""
     outdated: list[str] = Field(default_factory=list)
     """Files whose entry is archived here."""
 
 
-def run(db: Database, folder: Path, status: Status) -> Exported:
+def run(db: Database, folder: Path, status: Status, *, project_id: str, everything: bool) -> Exported:
+    """Export the project's entries, and those that the folder already holds; or `everything`."""
     if folder.exists() and not folder.is_dir():
         raise MoorageError(
             "INVALID_ARGUMENT", f"{folder} is a file.", "Name a folder: each entry gets a file there."
         )
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     files = (file for file in formats.files_under(folder) if file.suffix.lower() in formats.MARKDOWN)
     there = [item for file in files for item in formats.read(file) if isinstance(item, Item)]
     digests = {sameness.digest(item.draft) for item in there}
@@ -41,11 +44,14 @@ def run(db: Database, folder: Path, status: Status) -> Exported:
         entry_id = origin if formats.ENTRY_ID.fullmatch(origin) else entry.id
         if sameness.digest(entry) not in digests:
             old = by_id.get(entry_id)
+            if not (everything or old or entry.source_project == project_id):
+                report.left_out += 1
+                continue
             file = old.file if old else folder / f"{_slug(entry)}-{entry_id}.md"
             if file.exists() and not (old and file not in rewritten and _is_superseded(db, old, entry)):
                 report.changed.append(str(file))
                 continue
-            write_atomic(file, formats.as_markdown(entry, entry_id), sync=False)
+            write_atomic(file, formats.as_markdown(entry, entry_id))
             rewritten.add(file)
             report.written += 1
         report.exported += 1

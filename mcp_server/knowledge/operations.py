@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from mcp_server.base import clock
+from mcp_server.host import checkouts, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
@@ -268,13 +269,20 @@ def import_entries(call: Call, args: Import) -> importing.Imported:
 
 class Export(Place):
     status: Status = "published"
+    all: bool = False
 
 
 @operation("knowledge.export", effect="resumable", risk="person")
 def export_entries(call: Call, args: Export) -> exporting.Exported:
     """Write entries to a folder, one Markdown file each: the published ones, unless `status` says otherwise.
-    A file that someone has changed is left alone."""
-    return exporting.run(call.db, args.resolved(call), args.status)
+    A repository gets its own project's entries only, unless `all`. A file that someone has changed is left alone."""
+    folder = args.resolved(call)
+    checkout = checkouts.locate(next(each for each in (folder, *folder.parents) if each.is_dir()))
+    project = workspaces.project_at(call.db, checkouts.primary_of(checkout))
+    everything = args.all or checkout.git_dir is None
+    return exporting.run(
+        call.db, folder, args.status, project_id=project.id if project else "", everything=everything
+    )
 
 
 class Embedded(Model):

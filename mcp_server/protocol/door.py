@@ -13,12 +13,17 @@ import anyio.from_thread
 import anyio.lowlevel
 import anyio.to_thread
 
+from mcp_server.base import clock
+
 if TYPE_CHECKING:
     from mcp_server.host.callers import Caller
     from mcp_server.host.grants import Ceiling
     from mcp_server.host.host import Host
 
 Progress = Callable[[float, float | None, str], Coroutine[Any, Any, None]]
+
+_CLIENTS_WITH_UNNAMED_CHATS = ("cursor",)
+"""How the `clientInfo` name begins, for clients that put all their chats on one connection and name none."""
 
 
 @dataclass
@@ -29,15 +34,20 @@ class Door:
     toolsets: tuple[str, ...]
     home: Path | None
     before_first_call: Callable[[], None] | None = None
+    hook_name: str | None = None
     client_name: str | None = None
+    _connected_at: str = field(default_factory=clock.now)
     _opened: "tuple[Host, Caller] | None" = None
     _opening: threading.Lock = field(default_factory=threading.Lock)
     # Waits occupy a thread each, and must not starve the calls that would end them.
     _threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(math.inf))
 
-    async def call(self, name: str, arguments: Any, progress: Progress | None = None) -> dict[str, Any]:
+    async def call(
+        self, name: str, arguments: Any, progress: Progress | None = None, conversation: str | None = None
+    ) -> dict[str, Any]:
         """Run an operation as this connection's client. A cancel ends its waiting, never its half-made change."""
         cancelled = threading.Event()
+        when_sent: list[Callable[[], None]] = []
         loop = anyio.lowlevel.current_token()
 
         def report(done: float, total: float, message: str) -> None:
@@ -49,12 +59,21 @@ class Door:
             from mcp_server.host.callers import Line
 
             host, caller = self._open()
-            return host.call(caller, name, arguments, Line(cancelled, report))
+            return host.call(
+                caller,
+                name,
+                arguments,
+                Line(cancelled, report, conversation=conversation, when_sent=when_sent),
+            )
 
         try:
-            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
+            result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
         finally:
             cancelled.set()
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        for acknowledge in when_sent:  # Not in a thread: no cancellation may come between this and the reply.
+            acknowledge()
+        return result
 
     async def relay_answer(self, request_id: str, approve: bool) -> None:
         """Record what the person answered in the client's own prompt."""
@@ -74,11 +93,17 @@ class Door:
         with self._opening:
             if self._opened is None:
                 from mcp_server.catalog.opening import open_host
+                from mcp_server.host.conversations import Conversations
 
                 if self.before_first_call:
                     self.before_first_call()
                 host = open_host(self.home)
                 caller = host.client(self.root, key=self.key, allow=self.allow, toolsets=self.toolsets)
                 caller.client_name = self.client_name
+                caller.conversations = Conversations(
+                    self._connected_at,
+                    (self.client_name or "").casefold().startswith(_CLIENTS_WITH_UNNAMED_CHATS),
+                    self.hook_name or self.key,
+                )
                 self._opened = host, caller
             return self._opened

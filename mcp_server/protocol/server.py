@@ -40,8 +40,12 @@ def create_server(
     tool_names: Literal["underscores", "dots"] = "underscores",
     home: Path | str | None = None,
     before_first_call: Callable[[], None] | None = None,
+    hook_name: str | None = None,
 ) -> Server[TaskGroup]:
-    """A server for one connection, acting for the session with the key `session` in the project at `root`."""
+    """A server for one connection, acting for the session with the key `session` in the project at `root`.
+
+    `hook_name` is the id by which the client's hooks know this server, if that is not `session`.
+    """
     door = Door(
         Path(os.path.abspath(os.path.expanduser(root))),
         session,
@@ -49,6 +53,7 @@ def create_server(
         catalog.choose(toolsets),
         Path(home).resolve() if home else None,
         before_first_call,
+        hook_name,
     )
     subscriptions = Subscriptions(door)
     prompts = [_DEVLOOP_PROMPT] if "devloop" in door.toolsets else []

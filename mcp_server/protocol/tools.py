@@ -12,6 +12,8 @@ from mcp_server.base.invisible import made_visible
 from mcp_server.protocol.door import Door
 
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
+_CONVERSATION_FIELDS = ("vscode.conversationId", "threadId")
+"""Where VS Code and Codex name the calling chat, in a request's `_meta`."""
 
 
 def as_text(data: Any) -> str:
@@ -21,9 +23,10 @@ def as_text(data: Any) -> str:
 async def call_tool(
     door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult | types.InputRequiredResult:
+    conversation = _conversation(ctx)
     try:
         try:
-            result = await door.call(params.name, params.arguments, ctx.session.report_progress)
+            result = await door.call(params.name, params.arguments, ctx.session.report_progress, conversation)
         except MoorageError as refusal:
             # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
             if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
@@ -34,10 +37,15 @@ async def call_tool(
             if answer not in ("accept", "decline"):
                 raise
             await _record(door, refusal.details["requestId"], answer == "accept")
-            result = await door.call(params.name, params.arguments, ctx.session.report_progress)
+            result = await door.call(params.name, params.arguments, ctx.session.report_progress, conversation)
     except MoorageError as error:
         return types.CallToolResult(content=[types.TextContent(text=as_text(error.to_wire()))], is_error=True)
     return types.CallToolResult(content=[types.TextContent(text=as_text(result))], structured_content=result)
+
+
+def _conversation(ctx: ServerRequestContext[Any]) -> str | None:
+    meta = dict(ctx.meta or {})
+    return next((str(meta[name])[:200] for name in _CONVERSATION_FIELDS if meta.get(name)), None)
 
 
 def _can_ask(ctx: ServerRequestContext[Any]) -> bool:

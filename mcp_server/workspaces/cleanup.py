@@ -205,9 +205,7 @@ def _send_sessions_home(call: Call, workspace: Workspace, found: inspection.Find
     if call.opened is None or (own := sessions.get(call.db, call.opened.id)).workspace_id != workspace.id:
         return {}
     journal_id = call.entry.id if call.entry else None
-    moved = bindings.move(
-        call.db, own, primary, "switch", acknowledged=not call.is_person, journal_id=journal_id
-    )
+    moved = bindings.move(call.db, own, primary, "switch", journal_id=journal_id)
     return {"switchedToRunId": moved.run_id}
 
 

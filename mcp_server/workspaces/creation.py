@@ -10,7 +10,7 @@ from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.git import git
-from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host import availability, checkouts, sessions, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.wire import Arguments
 from mcp_server.host.workspaces import Workspace
@@ -27,6 +27,8 @@ class CreateArguments(Arguments):
     fetch: bool = False
     path: Name | None = None
     continue_here: bool = False
+    sparse_paths: list[Name] | None = None
+    symlink_directories: list[Name] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,21 @@ def create(call: Call, args: CreateArguments) -> Created:
             with call.host.occupy(workspace):
                 assert workspace.git_dir
                 tree, patterns = Tree(workspace.root, workspace.git_dir), in_force.settings.copy_files
+                if args.sparse_paths and call.stage == "created":
+                    _check_out_sparsely(workspace.root, args.sparse_paths)
+                linked = furnishing.link_in(primary, workspace.root, args.symlink_directories or [])
                 copied, notes = furnishing.copy_in(call.db, primary, workspace.id, tree, patterns)
-            activity_id = furnishing.start_setup(call, workspace, in_force.settings.setup)
+            setup = in_force.settings.setup
+            if setup and linked:
+                setup = ""
+                notes.append(f"The set-up command was not run: it could change the primary's {linked[0]}.")
+            activity_id = furnishing.start_setup(call, workspace, setup)
             call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
         switched = switching.switch(call, workspace) if args.continue_here else None
     except MoorageError as error:
         error.side_effects.append(f"The worktree {workspace.root} ({workspace.id}) was created, and is kept.")
-        error.recovery += " Don't create it again: workspace.switch goes there."
+        if error.code != "RECONCILE_REQUIRED":
+            error.recovery += " Don't create it again: workspace.switch goes there."
         error.details["workspaceId"] = workspace.id
         raise
     return Created(
@@ -70,6 +80,25 @@ def create(call: Call, args: CreateArguments) -> Created:
         notes=[*plan.notes, *call.noted["notes"], *in_force.notes] or None,
         **(switched.model_dump(by_alias=False, exclude={"workspace"}) if switched else {}),
     )
+
+
+def require_still_there(call: Call, args: CreateArguments, result: Created) -> Created:
+    """Refuse to repeat a recorded success that is no longer true: the caller would work in the wrong folder."""
+    workspace = switching.require_not_gone(call, result.workspace.id)
+    if args.continue_here and sessions.get(call.db, call.session.id).workspace_id != workspace.id:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"This call made the worktree {workspace.root}, but the session has left it since.",
+            f"Go back with workspace.switch to {workspace.id}.",
+            details={"workspaceId": workspace.id},
+        )
+    return result
+
+
+def _check_out_sparsely(root: Path, folders: list[str]) -> None:
+    """Fill a worktree that was added with --no-checkout."""
+    git(root, "sparse-checkout", "set", "--cone", "--", *folders, timeout=repository.SLOW_SECONDS)
+    git(root, "checkout", "--quiet", "HEAD", timeout=repository.SLOW_SECONDS)
 
 
 def _make(call: Call, args: CreateArguments, primary: Workspace, written: settings.Written) -> None:
@@ -87,7 +116,7 @@ def _make(call: Call, args: CreateArguments, primary: Workspace, written: settin
         plan = Plan(**call.noted["plan"])
         path = Path(plan.path)
         if not _is_made(call, primary, path, args.branch):
-            _add(call, primary, args.branch, plan)
+            _add(call, primary, args.branch, plan, empty=bool(args.sparse_paths))
         _register(call, plan)
 
 
@@ -95,6 +124,13 @@ def _check_names(primary: Workspace, args: CreateArguments) -> None:
     for name, value in (("branch", args.branch), ("baseRef", args.base_ref or "")):
         if value.startswith("-"):
             raise MoorageError("INVALID_ARGUMENT", f"{name} cannot start with '-'.", "Give a git name.")
+    for folder in (*(args.sparse_paths or ()), *(args.symlink_directories or ())):
+        if Path(folder).is_absolute() or {"..", ".git"} & set(Path(folder).parts):
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"{folder[:200]!r} is not a folder inside the repository.",
+                "Give its path from the repository's top folder, such as packages/web.",
+            )
     if (
         args.branch in ("HEAD", "@")
         or args.branch.startswith("refs/")
@@ -125,6 +161,7 @@ def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settin
             f"baseRef {start[:200]!r} names no commit in this repository.",
             "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
         )
+    asked = commit
     if (commit := named.get(own, commit)) is None:
         raise MoorageError(
             "INVALID_STATE",
@@ -137,6 +174,14 @@ def _plan(call: Call, args: CreateArguments, primary: Workspace, written: settin
     notes = []
     if own in named:
         _require_unused(primary, args.branch)
+        # A loop makes a deleted worktree again on its old branch, and then writes out the commit that it wants.
+        if args.base_ref and commit != asked and call.session.kind != "loop":
+            raise MoorageError(
+                "INVALID_STATE",
+                f"The branch {args.branch} already exists at {commit}, but {start} is at {asked}.",
+                f"To start from {start}, choose another branch name. To go on with the branch, give no base.",
+                details={"branchCommit": commit, "baseCommit": asked},
+            )
         notes.append(f"The branch {args.branch} existed already, and was checked out as it stood.")
     elif not args.base_ref and (twins := [ref for ref in named if ref.startswith("refs/remotes/")]):
         notes.append(f"This is a new branch. To work on {repository.short(twins[0])}, pass that as baseRef.")
@@ -189,14 +234,15 @@ def _is_made(call: Call, primary: Workspace, path: Path, branch: str) -> bool:
     )
 
 
-def _add(call: Call, primary: Workspace, branch: str, plan: Plan) -> None:
+def _add(call: Call, primary: Workspace, branch: str, plan: Plan, *, empty: bool) -> None:
     common, path, own = repository.common_dir(primary), Path(plan.path), f"refs/heads/{branch}"
     placement.hide(primary, path)
     # Starting from the commit, not the ref, keeps the branch from tracking the one that it was cut from.
     fresh = plan.new_branch and not repository.commit_of(common, own)
     words = ("--no-track", "-b", branch, plan.path, plan.commit) if fresh else (plan.path, branch)
+    checkout = "--no-checkout" if empty else "--checkout"
     try:
-        git(primary.root, "worktree", "add", "--quiet", *words, timeout=repository.SLOW_SECONDS)
+        git(primary.root, "worktree", "add", "--quiet", checkout, *words, timeout=repository.SLOW_SECONDS)
     except MoorageError as error:
         if plan.new_branch and repository.commit_of(common, own):
             error.side_effects.append(

@@ -1,12 +1,15 @@
 """Making a new worktree ready to use: the ignored files that it needs, and its set-up command."""
 
+import errno
 import os
 import shutil
 import stat
 from pathlib import Path
 
 from mcp_server.activities import launch
+from mcp_server.base.atomic import replacing
 from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
 from mcp_server.base.ids import new_id
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
@@ -66,6 +69,12 @@ def copy_in(
             elif _copy(primary.root, tree.root, path):
                 copied[path] = disk.blob_id(tree.root / path)
         except OSError as problem:
+            if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise MoorageError(
+                    "RECONCILE_REQUIRED",
+                    f"The disk is full, so {path} could not be copied into the worktree.",
+                    "Free some space, then repeat the call with the operationId in `details` to finish it.",
+                ) from problem
             notes.append(f"{path} was not copied: {problem.strerror}.")
     store.record(db, workspace_id, copied=copied)
     return list(copied), notes[:20]
@@ -80,11 +89,22 @@ def _copy(source_root: Path, root: Path, path: str) -> bool:
         reached = Path(os.path.realpath(source))
         os.symlink(os.readlink(source) if reached.is_relative_to(source_root) else reached, target)
     else:
-        draft = target.with_name(".moorage-copying")
-        draft.touch(0o600)
-        shutil.copy2(source, draft)
-        os.replace(draft, target)
+        with replacing(target, sync=False) as draft:
+            shutil.copy2(source, draft)
     return True
+
+
+def link_in(primary: Workspace, root: Path, folders: list[str]) -> list[str]:
+    """Link to each of these folders that the primary has and the worktree lacks. Returns those now linked."""
+    linked = []
+    for folder in folders:
+        source, link = primary.root / folder, root / folder
+        if source.exists() and link.parent == link.parent.resolve() and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(source)
+        if link.is_symlink() and link.readlink() == source:
+            linked.append(folder)
+    return linked
 
 
 def start_setup(call: Call, workspace: Workspace, command: str) -> str | None:

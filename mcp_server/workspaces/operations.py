@@ -1,7 +1,7 @@
 """The workspace tools, and what people can do with rescues and a project's settings."""
 
 import os
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
@@ -37,6 +37,8 @@ from mcp_server.workspaces.models import (
     WorkspaceView,
 )
 
+R = TypeVar("R", Switched, Restored)
+
 
 class WorkspaceList(Model):
     workspaces: list[WorkspaceView]
@@ -53,7 +55,7 @@ def list_workspaces(call: Call, args: PageArguments) -> WorkspaceList:
     return WorkspaceList(workspaces=found, next_cursor=cursor)
 
 
-@operation("workspace.createWorktree", effect="resumable", binding="acts")
+@operation("workspace.createWorktree", effect="resumable", binding="acts", then=creation.require_still_there)
 def create_worktree(call: Call, args: CreateArguments) -> Created:
     """Create a git worktree, to work on a branch apart from the user's checkout. `branch` may be new or exist.
     A new one starts at baseRef (default: the bound HEAD); fetch (default false) updates remotes first. Copies
@@ -71,7 +73,12 @@ class SwitchArguments(ReturnArguments):
     target_workspace_id: WorkspaceId
 
 
-@operation("workspace.switch", effect="resumable", binding="moves")
+def _require_not_gone(call: Call, _: Arguments, result: R) -> R:
+    switching.require_not_gone(call, result.workspace.id)
+    return result
+
+
+@operation("workspace.switch", effect="resumable", binding="moves", then=_require_not_gone)
 def switch(call: Call, args: SwitchArguments) -> Switched:
     """Move this session to another workspace, then do what `follow` says. Running activities stay where they
     began. A pending approval blocks it, unless cancelApprovals (default false) withdraws that."""
@@ -91,7 +98,7 @@ class InspectArguments(Arguments):
     fetch: bool = False
 
 
-@operation("workspace.inspectCleanup", effect="read")
+@operation("workspace.inspectCleanup", effect="read", read_only=False)
 def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
     """Before removing a worktree, learn what blocks that (work that exists only there, activities, other
     sessions) and whether its commits were merged, squashed or pushed. Pass fetch: true (default false) if they
@@ -120,7 +127,7 @@ class RestoreArguments(Arguments):
     rescue_id: str | None = None
 
 
-@operation("workspace.restore", effect="resumable")
+@operation("workspace.restore", effect="resumable", then=_require_not_gone)
 def restore(call: Call, args: RestoreArguments) -> Restored:
     """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
     as it was, minus caches; rescueId picks an earlier rescue than its last. Does not switch there."""

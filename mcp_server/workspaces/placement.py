@@ -20,14 +20,30 @@ def folder_name(branch: str) -> str:
     return name.strip(".-") or "worktree"
 
 
+def folder_beside(primary_root: Path) -> Path:
+    """Where worktrees go by default: out of sight of the tools that crawl the primary."""
+    return primary_root.with_name(primary_root.name.removesuffix(".git") + ".worktrees")
+
+
+def _goes_inside(call: Call, primary: Workspace) -> bool:
+    """Whether to use .claude/worktrees, the only place that Claude Code enters without asking.
+
+    The plugin answers that question, so it needs no such place. JavaScript's test runners crawl hidden and
+    ignored folders, so a project with a package.json gets the question rather than another branch's tests.
+    """
+    if not is_claude_code(call) or primary.git_dir == primary.root or "MOORAGE_CLAUDE_PLUGIN" in os.environ:
+        return False
+    return not (primary.root / "package.json").exists()
+
+
 def default_path(call: Call, primary: Workspace, configured: str, branch: str) -> Path:
     """The first free folder named after the branch. Call it under the repository's lock."""
     if configured:
         parent = primary.root / os.path.expanduser(configured)
-    elif is_claude_code(call) and primary.git_dir != primary.root:
+    elif _goes_inside(call, primary):
         parent = primary.root / ".claude/worktrees"
     else:
-        parent = primary.root.with_name(primary.root.name.removesuffix(".git") + ".worktrees")
+        parent = folder_beside(primary.root)
     parent, name, taken = parent.resolve(), folder_name(branch), _registered(call.db, primary)
     paths = (parent / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
     return next(path for path in paths if path not in taken and not os.path.lexists(path))

@@ -47,13 +47,24 @@ def refs(folder: Path, *prefixes: str) -> dict[str, str]:
 
 def describe(common_dir: Path, object_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
     """The type and size of those objects that are here. A partial clone is not made to fetch the rest."""
+    if any(common_dir.glob("objects/pack/*.promisor")):
+        object_ids = _downloaded(common_dir, set(object_ids))
     asked = "".join(f"{oid}\n" for oid in object_ids).encode()
-    if asked and any(common_dir.glob("objects/pack/*.promisor")):
-        # Before 2.45, git either fetches a promised object or dies. Only rev-list can pass one over.
-        words = "--objects --no-object-names --no-walk --filter=tree:0 --ignore-missing --missing=allow-any"
-        asked = git(common_dir, "rev-list", *words.split(), "--stdin", stdin=asked).stdout
     answer = git(common_dir, "cat-file", "--batch-check", stdin=asked).text
     return {oid: (kind, int(size)) for oid, kind, size in re.findall(r"(\w+) (\w+) (\d+)", answer)}
+
+
+def _downloaded(common_dir: Path, object_ids: set[str]) -> set[str]:
+    """Before 2.45, git either fetches a promised object or dies. Only rev-list can pass one over."""
+    words = "--objects --no-object-names --no-walk --filter=tree:0 --ignore-missing --missing=allow-any"
+    found: set[str] = set()
+    # It also leaves out an object that lies under another one that was asked for, so the rest is asked again.
+    while asked := "".join(f"{oid}\n" for oid in object_ids - found).encode():
+        listed = git(common_dir, "rev-list", *words.split(), "--stdin", stdin=asked).text.split()
+        if not (new := object_ids.intersection(listed) - found):
+            break
+        found |= new
+    return found
 
 
 def short(ref: str) -> str:

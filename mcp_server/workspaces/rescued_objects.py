@@ -47,6 +47,8 @@ def save(tree: Tree, common_dir: Path, past: History, state_files: list[Path], f
     base = default_branch(past.refs, git(common_dir, "remote").text.split())
     wanted, boundary = _beyond(tree, common_dir, list(tips), past.head, base)
     found = repository.describe(common_dir, wanted)
+    if unread := set(wanted).difference(found):
+        raise OSError(f"git cannot read its object {min(unread)}")
     named_in_base = [oid for oid, (kind, _) in tips.items() if kind == "commit" and oid not in found]
     maybe_pointers = [o for o, (kind, size) in found.items() if kind == "blob" and size in _LFS_POINTER_BYTES]
     return Packed(

@@ -3,7 +3,8 @@
 import os
 import shlex
 
-from mcp_server.host import workspaces
+from mcp_server.base.errors import MoorageError
+from mcp_server.host import availability, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.workspaces import Workspace
 from mcp_server.workspaces import discovery
@@ -38,3 +39,17 @@ def switch(call: Call, target: Workspace, *, cancel_approvals: bool = False) -> 
         continuation_of_run_id=run.continuation_of_run_id,
         follow=follow(call, reached),
     )
+
+
+def require_not_gone(call: Call, workspace_id: str) -> Workspace:
+    """For a repeated call, whose recorded result names a workspace that may have been removed since."""
+    workspace = workspaces.get(call.db, workspace_id)
+    seen = availability.observe(workspace)
+    if seen.availability in ("removed", "missing") or seen.replaced:
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"This call succeeded earlier, but its workspace {workspace.root} {seen.why}.",
+            "Use a new operationId to create a worktree again, or to bring this one back with workspace.restore.",
+            details={"workspaceId": workspace.id, "availability": seen.availability},
+        )
+    return workspace

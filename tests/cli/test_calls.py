@@ -1,6 +1,8 @@
 import json
 
-from tests.support.clients import moorage
+import pytest
+
+from tests.support.clients import Direct, moorage
 
 
 def test_call_prints_json_and_exits_0_or_1(client, repo):
@@ -30,3 +32,10 @@ def test_a_person_reads_and_answers_requests(connect):
     moorage("deny", no)
     assert careful.call("activity.start", command=command)["activity"]["id"]
     assert careful.refused("activity.start", command="false").code == "PERMISSION_DENIED"
+
+
+@pytest.mark.parametrize("variable", ["CODEX_THREAD_ID", "CURSOR_AGENT", "GEMINI_CLI", "COPILOT_AGENT"])
+def test_no_clients_agent_can_answer_from_its_shell(host, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    error = Direct(host, host.person()).refused("approval.answer", requestId="req-any", approve=True)
+    assert error.code == "PERMISSION_DENIED"

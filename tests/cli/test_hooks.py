@@ -172,6 +172,6 @@ def test_the_plugins_own_command_line_prints_the_path_alone_or_fails_without_blo
             command["command"], shell=True, env=env, input=event, text=True, capture_output=True
         )
 
-    assert run("a").stdout == f"{repo}/.claude/worktrees/worktree-a\n"
+    assert run("a").stdout == f"{repo}.worktrees/worktree-a\n"
     refused = run("a..b")
     assert (refused.returncode, refused.stdout) == (1, "") and "not a valid branch name" in refused.stderr

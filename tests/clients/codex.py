@@ -22,7 +22,14 @@ def tool(operation, /, **arguments):
     return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
 
 
-def run(folder, steps):
+def shell(command):
+    """`output = yield from shell(...)`."""
+    return (
+        yield {"name": "exec_command", "arguments": json.dumps({"cmd": command, "yield_time_ms": 30_000})}
+    )
+
+
+def run(folder, steps, *arguments):
     """One `codex exec`. `steps` yields function calls, and is sent each one's output. Returns the requests."""
     requests, ending = [], []
 
@@ -30,7 +37,7 @@ def run(folder, steps):
         requests.append(body)
         outputs = [item["output"] for item in body["input"] if item.get("type") == "function_call_output"]
         try:
-            call = steps.send(outputs[-1] if outputs else None)
+            call = steps.send(outputs[-1] if len(requests) > 1 else None)
             return {"type": "function_call", "call_id": f"call_{uuid.uuid4().hex}", **call}
         except Exception as end:
             ending.append(end)
@@ -65,7 +72,7 @@ def run(folder, steps):
         }
         flags = [word for name, value in settings.items() for word in ("-c", f'{name}="{value}"')]
         done = subprocess.run(
-            ["codex", "exec", *flags, "Go on."],
+            ["codex", "exec", *flags, *arguments, "Go on."],
             cwd=folder,
             env={**os.environ, "SCRIPTED_KEY": "dummy"},
             stdin=subprocess.DEVNULL,

@@ -1,11 +1,12 @@
 """The real Codex CLI, connected by `moorage install`."""
 
+import shlex
 from pathlib import Path
 
 import pytest
 
 from tests.clients import codex
-from tests.support.clients import moorage
+from tests.support.clients import MOORAGE, moorage
 
 pytestmark = pytest.mark.clients
 
@@ -50,3 +51,13 @@ def test_a_high_risk_call_waits_for_a_person(repo, connect):
         assert (yield from codex.tool("session.resume", sessionId=session_id))["sessionId"] == session_id
 
     codex.run(repo, steps())
+
+
+def test_codex_cannot_approve_its_own_request_from_its_shell(repo, connect):
+    moorage("install", "codex", "--user")
+    request_id = connect(allow="low").refused("activity.start", command="true").details["requestId"]
+
+    def steps():
+        assert "own terminal" in (yield from codex.shell(shlex.join([*MOORAGE, "approve", request_id])))
+
+    codex.run(repo, steps(), "--sandbox", "danger-full-access")

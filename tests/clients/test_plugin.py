@@ -9,7 +9,7 @@ import pytest
 from mcp_server.cli.clients.entries import program
 from tests.clients.claude import PROJECT, Claude
 from tests.support.clients import eventually, moorage
-from tests.support.repos import git
+from tests.support.repos import commit, git
 from tests.support.scripted_model import use
 
 pytestmark = pytest.mark.clients
@@ -44,7 +44,7 @@ def test_claude_code_accepts_the_manifests_and_the_doctor_sees_the_plugin(claude
 
 
 def test_its_own_worktree_is_made_followed_and_removed_without_loss(claude, repo, person):
-    root = repo / ".claude/worktrees/worktree-idea"
+    root = repo.with_name("repo.worktrees") / "worktree-idea"
 
     def steps():
         yield use("EnterWorktree", name="idea")
@@ -101,7 +101,9 @@ def test_a_worktree_that_moorage_made_is_not_discarded_behind_its_back(claude):
 
 def test_starting_in_a_worktree_binds_there_and_finds_it_again(claude, repo):
     def steps():
-        assert (yield from where_commands_run(claude)) == str(repo / ".claude/worktrees/worktree-side")
+        assert (yield from where_commands_run(claude)) == str(
+            repo.with_name("repo.worktrees") / "worktree-side"
+        )
 
     claude.run(steps(), "--worktree", "side")
     claude.run(steps(), "--worktree", "side")
@@ -111,7 +113,7 @@ def test_a_sub_agents_worktree_leaves_the_binding_alone(claude, repo):
     def steps():
         yield use("Agent", description="Look", prompt="Look.", isolation="worktree", run_in_background=False)
         here = yield use("Bash", command="pwd")
-        assert here.startswith(str(repo / ".claude/worktrees/worktree-agent-"))
+        assert here.startswith(str(repo.with_name("repo.worktrees") / "worktree-agent-"))
         yield "I have looked."
         assert (yield from where_commands_run(claude)) == str(repo)
 
@@ -159,7 +161,9 @@ def test_clear_keeps_the_session_and_so_does_resuming_after_it(claude, terminal,
     def after_clear():
         yield from owns_the_watcher(claude)
         yield use("EnterWorktree", name="later")
-        assert (yield from where_commands_run(claude)) == str(repo / ".claude/worktrees/worktree-later")
+        assert (yield from where_commands_run(claude)) == str(
+            repo.with_name("repo.worktrees") / "worktree-later"
+        )
         yield use("ExitWorktree", action="keep")
 
     terminal.begin(start_watcher(claude))
@@ -207,3 +211,51 @@ def test_a_person_approves_in_claude_codes_own_prompt(claude, terminal, connect)
     terminal.wait_for("❯ Accept")
     terminal.tmux("send-keys", "Enter")
     terminal.finish()
+
+
+def test_it_follows_unprompted_into_worktrees_that_lie_outside_the_primary(claude, repo):
+    by_hand = repo.with_name("repo.worktrees") / "by-hand"
+    git(repo, "worktree", "add", "-q", by_hand)
+
+    def steps():
+        assert "Enter the worktree at" in (yield use("EnterWorktree", path=str(by_hand)))
+        for branch in ("one", "two"):
+            made = yield from claude.tool("workspace.createWorktree", branch=branch, continueHere=True)
+            root = made["binding"]["root"]
+            assert not Path(root).is_relative_to(repo)
+            assert "Entered worktree" in (yield use("EnterWorktree", path=root))
+            assert (yield use("Bash", command="pwd")).split()[0] == root
+            yield use("Write", file_path=f"{root}/new.txt", content="new")
+            assert Path(root, "new.txt").exists() and (yield from where_commands_run(claude)) == root
+
+    claude.run(steps())
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("#12", {}),
+        ("plain", {}),
+        ("set", {"baseRef": "head", "sparsePaths": ["web"], "symlinkDirectories": ["node_modules"]}),
+    ],
+)
+def test_a_worktree_is_as_claude_code_makes_it_without_the_plugin(name, settings, claude, repo, tmp_path):
+    commit(repo, {"web/a": "1", "api/b": "1", ".gitignore": "node_modules\n"})
+    git(repo, "update-ref", "refs/pull/12/head", commit(repo, {"proposed": "1"}))
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    seen = []
+
+    def steps():
+        listing = "git log -1 --format=%T; git branch --show-current; git status -s; ls -F"
+        seen.append((yield use("Bash", command=listing)).split("<system")[0].split())
+
+    for folder in ("with", "without"):
+        git(tmp_path, "clone", "-q", repo, folder)
+        claude.folder = tmp_path / folder
+        commit(claude.folder, {"unpushed": "1", ".claude/settings.json": json.dumps({"worktree": settings})})
+        (claude.folder / "node_modules").mkdir()
+        if folder == "without":
+            claude.command("plugin", "uninstall", "moorage@moorage")
+        claude.run(steps(), "--worktree", name)
+    assert seen[0] == seen[1] and "web/" in seen[0]
+    assert (tmp_path / "with.worktrees").exists() and not (tmp_path / "without.worktrees").exists()

@@ -45,12 +45,11 @@ def test_a_released_state_opens_whole_and_work_goes_on(place, connect):
             assert as_far_as(answer, person.call(operation, **arguments)) == answer, operation
 
         client = connect(place / "repo", session="main")
-        replayed = client.call(
+        repeat = client.refused(
             "workspace.createWorktree", branch="rescued", continueHere=True, operationId="first"
         )
-        root = Path(
-            client.call("workspace.restore", workspaceId=replayed["workspace"]["id"])["workspace"]["root"]
-        )
+        restored = client.call("workspace.restore", workspaceId=repeat.details["workspaceId"])
+        root = Path(restored["workspace"]["root"])
         assert [(root / name).read_text() for name in ("committed.txt", "untracked.txt", ".env")] == [
             *("Only on this branch.\n", "只在这里\n", "COLOUR=blue\n")
         ]

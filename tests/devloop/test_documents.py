@@ -245,7 +245,7 @@ def test_any_other_text_is_a_contract_with_no_exports(text):
 
 
 def test_the_integration_spec_is_checked_and_involves_is_computed(start):
-    loop = start()
+    loop = start(serveCommand="false")
     loop.design(unit("a-be"), unit("b-be"))
     steps = [*case("b-be")["steps"], *case("a-be")["steps"], *case("b-be")["steps"]]
     assert (

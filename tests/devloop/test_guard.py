@@ -89,7 +89,7 @@ def test_whatever_steers_the_tests_is_undone_and_the_step_refused(failed):
 
 def test_a_tester_changes_only_its_own_tests_and_those_that_the_sdd_names(start, repo):
     commit(repo, {"tests/test_old.py": "old", "tests/test_named.py": "old"})
-    loop = start()
+    loop = start(regressionCommand="true")
     loop.design(unit("one-be", about="This changes tests/test_named.py."))
     coder = loop.code()
     write(coder, {"tests/one-be/late.sh": "true"})

@@ -1,10 +1,12 @@
 import json
+import os
 
 import pytest
 from typer.testing import CliRunner
 
 from mcp_server.cli.knowledge import app
 from tests.support.clients import moorage
+from tests.support.repos import make_repo
 
 
 @pytest.fixture
@@ -82,3 +84,23 @@ def test_import_names_what_it_skipped(repo):
     (repo / "notes.jsonl").write_text('{"content": "Use pnpm"}\n{broken\n')
     done = moorage("knowledge", "import", "notes.jsonl", cwd=repo, code=1)
     assert "notes.jsonl:2: " in done.stdout and "1 imported, 1 skipped" in done.stdout
+
+
+def test_an_export_into_a_repository_leaves_out_other_projects_entries(repo, tmp_path):
+    other = make_repo(tmp_path / "other")
+    moorage("knowledge", "add", "Ours", "The tests need TZ=UTC.", "--publish", cwd=repo)
+    moorage("knowledge", "add", "Theirs", "Billing runs at midnight.", "--publish", cwd=other)
+    assert "--all" in moorage("knowledge", "export", "docs/lessons", cwd=repo).stdout
+    assert [file.name[:4] for file in (repo / "docs/lessons").iterdir()] == ["ours"]
+    moorage("knowledge", "export", "docs/lessons", "--all", cwd=repo)
+    assert len(list((repo / "docs/lessons").iterdir())) == 2
+
+
+def test_a_persons_write_is_synced_before_it_is_acknowledged(person, host, monkeypatch):
+    person.call("session.status")
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    person.call(
+        "knowledge.createCandidate", title="A rule", content="Never touch billing.", kind="convention"
+    )
+    assert os.stat(f"{host.db.path}-wal").st_ino in synced

@@ -39,7 +39,11 @@ def test_every_tool_is_flat_described_and_annotated(client):
         assert tool.description and tool.input_schema["type"] == "object" and "anyOf" not in tool.input_schema
         assert "$ref" not in json.dumps([tool.input_schema, tool.output_schema])
         assert "binding" in tool.output_schema["required"]
-        assert tool.annotations.read_only_hint == ("operationId" not in tool.input_schema["properties"])
+        arguments = tool.input_schema["properties"]
+        assert tool.annotations.read_only_hint == (not {"operationId", "fetch"} & set(arguments))
+        runs_commands = any(name.lower().endswith("command") for name in arguments)
+        if runs_commands or tool.title in ("activity.write", "agent.start", "workflow.start", "task.update"):
+            assert tool.annotations.destructive_hint, tool.title
         assert not (tool.annotations.read_only_hint and tool.annotations.destructive_hint)
 
 

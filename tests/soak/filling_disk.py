@@ -1,8 +1,8 @@
 """Run one operation again and again on a small volume that fills just before its 1st, 2nd, ... write.
 
-`python -m tests.soak.filling_disk VOLUME SCENARIO`, where VOLUME is an empty file system of its own. The state
-directory, the repository and the worktree all lie there. A write is a file opened for writing, a new folder or
-link, a rename, a database transaction or a child process.
+`python -m tests.soak.filling_disk VOLUME SCENARIO bytes|inodes`, where VOLUME is an empty file system of its own.
+The state directory, the repository and the worktree all lie there. A write is a file opened for writing, a new
+folder or link, a rename, a database transaction or a child process. The last word says what runs out.
 """
 
 import os
@@ -43,17 +43,21 @@ SCENARIOS = {
 
 
 class Volume:
-    def __init__(self, root):
-        self.ballast, self.writes_left = root / "ballast", None
+    def __init__(self, root, lacking):
+        self.ballast, self.lacking, self.writes_left = root / "ballast", lacking, None
 
     def count_a_write(self):
-        if self.writes_left is not None:
+        if self.writes_left == 0:
+            self.writes_left = None
+            self.fill()
+        elif self.writes_left:
             self.writes_left -= 1
-            if self.writes_left < 0:
-                self.writes_left = None
-                with suppress(OSError), open(self.ballast, "wb", buffering=0) as file:
-                    while True:
-                        file.write(bytes(1 << 20))
+
+    def fill(self):
+        self.ballast.mkdir()
+        with suppress(OSError):
+            for number in count():
+                (self.ballast / str(number)).write_bytes(bytes(1 << 20 if self.lacking == "bytes" else 0))
 
     def audit(self, event, arguments):
         if event == "subprocess.Popen" and GIT_READS.intersection(map(str, arguments[1])):
@@ -96,7 +100,7 @@ def attempt(volume, folder, scenario, writes):
             assert not list(folder.glob("state/rescues/*")), failure
             assert not {"prunable", "locked"}.intersection(git(repo, "worktree", "list").split()), failure
         filled = volume.ballast.exists()
-        volume.ballast.unlink(missing_ok=True)
+        shutil.rmtree(volume.ballast, ignore_errors=True)
         git(repo, "worktree", "prune")
         if not is_restore:
             if failure and tree.root.exists():
@@ -115,8 +119,8 @@ def attempt(volume, folder, scenario, writes):
     return filled, failure is not None
 
 
-def main(root, scenario):
-    volume, transaction = Volume(root), Database.transaction
+def main(root, scenario, lacking):
+    volume, transaction = Volume(root, lacking), Database.transaction
 
     def counted(db, **options):
         volume.count_a_write()
@@ -137,4 +141,4 @@ def main(root, scenario):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -83,12 +83,13 @@ def test_a_read_only_state_directory_is_named_and_unchanged(connect, home, used)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("lacking", ["bytes", "inodes"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_a_disk_that_fills_at_any_write_of_a_cleanup_or_restore_loses_nothing(tmp_path, scenario):
+def test_a_disk_that_fills_at_any_write_of_a_cleanup_or_restore_loses_nothing(tmp_path, scenario, lacking):
     (volume := tmp_path / "volume").mkdir()
-    program = [sys.executable, "-m", "tests.soak.filling_disk", volume, scenario]
+    program = [sys.executable, "-m", "tests.soak.filling_disk", volume, scenario, lacking]
     done = subprocess.run(
-        behind(f"mount -t tmpfs -o size=8m none {volume}", program),
+        behind(f"mount -t tmpfs -o size=8m,nr_inodes=500 none {volume}", program),
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -123,6 +124,10 @@ def test_a_failing_hook_leaves_a_worktree_that_is_reported(agent, repo):
 
 def test_claude_codes_worktrees_are_inside_and_hidden(agent, repo):
     agent.caller.client_name = "claude-code"
+    crawled = agent.call("workspace.createWorktree", branch="jest")["workspace"]["root"]
+    assert not Path(crawled).is_relative_to(repo)
+    git(repo, "rm", "-q", "package.json")
+    git(repo, "commit", "-qm", "No JavaScript")
     made = agent.call("workspace.createWorktree", branch="work", continueHere=True)
     assert (
         made["workspace"]["root"] == str(repo / ".claude/worktrees/work")
@@ -140,3 +145,24 @@ def test_worktrees_made_by_plain_git_get_the_same_gate(agent, repo, tmp_path):
     tree.sh("echo 1 > .env")
     assert tree.refused().code == "UNRESOLVED_CHANGES"
     tree.clean(preserve=True)
+
+
+def test_a_branch_left_at_another_commit_than_its_base_is_refused(agent, repo):
+    old = git(repo, "rev-parse", "HEAD")
+    git(repo, "branch", "nightly")
+    new = commit(repo, {"later": "1"})
+    error = agent.refused("workspace.createWorktree", branch="nightly", baseRef="main")
+    assert old in error.message and new in error.message and not error.side_effects
+    assert agent.call("workspace.createWorktree", branch="nightly")["base"]["commit"] == old
+
+
+def test_a_repeat_is_refused_once_its_worktree_has_been_left_or_removed(agent):
+    asked = {"branch": "work", "continueHere": True, "operationId": "once"}
+    made = agent.call("workspace.createWorktree", **asked)["workspace"]
+    agent.call("workspace.returnToPrimary")
+    assert agent.refused("workspace.createWorktree", **asked).code == "INVALID_STATE"
+    switch = {"targetWorkspaceId": made["id"], "operationId": "go"}
+    agent.call("workspace.switch", **switch)
+    Worktree.at(agent, Path(made["root"])).clean()
+    assert agent.refused("workspace.createWorktree", **asked).code == "TARGET_UNAVAILABLE"
+    assert agent.refused("workspace.switch", **switch).code == "TARGET_UNAVAILABLE"

@@ -221,3 +221,37 @@ def test_an_expiring_rescue_is_listed_with_its_date_and_can_be_kept(agent, perso
     (left,) = person.call("rescue.list")["rescues"]
     assert left["id"] == kept["id"] and "expiresAt" not in left
     assert [folder.name for folder in home.glob("rescues/*")] == [kept["id"]]
+
+
+@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
+def test_a_rescue_from_an_incomplete_clone_restores_into_another(host, repo, tmp_path, option):
+    commit(repo, {"README.md": "Second"})
+    sh(repo, "git config uploadpack.allowFilter true")
+    sh(tmp_path, f"git clone -q {option} file://{repo} first")
+    tree = Worktree.create(Direct(host, host.person(tmp_path / "first")), "work")
+    commit(tree.root, {"a": "1", "deep/er/file": "4"})
+    tree.sh("echo 2 > a; git add a; echo 3 > a; ln a same")
+    before = picture(tree.root), gits_view(tree.root)
+    tree.clean(preserve=True)
+    sh(tmp_path, f"rm -rf first; git clone -q {option} file://{repo} second")
+    Direct(host, host.person(tmp_path / "second")).call("workspace.restore", workspaceId=tree.id)
+    assert (picture(tree.root), gits_view(tree.root)) == before
+    assert (tree.root / "a").samefile(tree.root / "same")
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_a_staged_lfs_file_outlives_the_lfs_store(tree, repo):
+    tree.sh("git lfs install; git lfs track '*.bin'; echo staged > a.bin; git add .; echo later > a.bin")
+    tree.clean(preserve=True)
+    shutil.rmtree(repo / ".git/lfs")
+    collect_garbage(repo)
+    tree.restore()
+    assert tree.sh("cat a.bin; git checkout -q a.bin; cat a.bin") == "later\nstaged"
+
+
+def test_a_rescue_outlives_the_database(tree, repo, tmp_path):
+    tree.sh("echo 1 > new")
+    rescue = tree.clean(preserve=True)["rescue"]
+    shutil.copytree(rescue["path"], tmp_path / "new-state/rescues" / rescue["id"])
+    moorage("restore", rescue["id"], cwd=repo, env={"MOORAGE_HOME": str(tmp_path / "new-state")})
+    assert tree.sh("git status -sb") == "## work\n?? new"

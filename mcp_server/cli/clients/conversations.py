@@ -6,7 +6,7 @@ ids lead to one session.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +16,8 @@ import psutil
 
 from mcp_server.catalog.opening import open_host
 from mcp_server.cli.clients.entries import serve_flags
-from mcp_server.host import bindings, checkouts, runs, sessions, workspaces
-from mcp_server.host.callers import Caller
+from mcp_server.host import bindings, checkouts, conversations, runs, sessions, workspaces
+from mcp_server.host.callers import Caller, Line
 from mcp_server.host.host import Host
 from mcp_server.host.sessions import Session
 
@@ -29,6 +29,8 @@ class Server:
     """How the conversation's server was started."""
 
     key: str
+    hook_name: str
+    """The name under which the server looks for the revision that a hook has told its agent."""
     home: str | None
     allow: str | None = None
     """None until there is a server: `claude --worktree` runs its hook first."""
@@ -40,9 +42,17 @@ class Conversation:
 
     host: Host
     caller: Caller
+    hook_name: str
 
     def call(self, operation: str, /, **arguments: Any) -> Json:
-        return self.host.call(self.caller, operation, arguments)
+        """A revision that the call acknowledges counts for the agent too, which reads the hook's answer."""
+        acknowledgements: list[Callable[[], None]] = []
+        result = self.host.call(self.caller, operation, arguments, Line(when_sent=acknowledgements))
+        for acknowledge in acknowledgements:
+            acknowledge()
+            revision = result["binding"]["revision"]
+            conversations.store(self.host.db, str(self.caller.session_id), self.hook_name, revision)
+        return result
 
     def workspaces(self) -> list[Json]:
         result = self.call("workspace.list")
@@ -69,8 +79,11 @@ def find_server(conversation_id: str) -> Server:
                 key = (
                     flags.get("--session") or env.get("MOORAGE_SESSION") or env.get("CLAUDE_CODE_SESSION_ID")
                 )
-                return Server(key or conversation_id, env.get("MOORAGE_HOME"), flags.get("--allow", "medium"))
-    return Server(os.environ.get("MOORAGE_SESSION") or conversation_id, None)
+                hook_name = env.get("CLAUDE_CODE_SESSION_ID") or key or conversation_id
+                return Server(
+                    key or conversation_id, hook_name, env.get("MOORAGE_HOME"), flags.get("--allow", "medium")
+                )
+    return Server(os.environ.get("MOORAGE_SESSION") or conversation_id, conversation_id, None)
 
 
 def _clients_children() -> list[psutil.Process]:
@@ -105,7 +118,7 @@ def join(conversation_id: str, folder: Path, *, only_looking: bool = False) -> I
         )
         caller.client_name = "claude-code"
         try:
-            yield Conversation(host, caller)
+            yield Conversation(host, caller, server.hook_name)
         finally:
             if caller.session_id and passing:
                 bindings.close(host.db, caller.session_id)

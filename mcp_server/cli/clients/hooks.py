@@ -1,7 +1,9 @@
 """What the Claude Code plugin's hooks do. Each takes its event and returns what to print."""
 
+import itertools
 import json
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,10 +12,11 @@ from pydantic import BaseModel, Field, ValidationError
 from mcp_server.base import login_path
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.git import git
+from mcp_server.cli.clients import claude_worktrees
 from mcp_server.cli.clients.briefing import brief, quoted
 from mcp_server.cli.clients.conversations import Conversation, Json, join
-from mcp_server.host import checkouts
+from mcp_server.host import checkouts, workspaces
+from mcp_server.workspaces import placement, repository
 
 
 class Event(BaseModel):
@@ -28,6 +31,10 @@ class Event(BaseModel):
         """The client's checkout. Its folder may have been removed under it."""
         return checkouts.locate(next(each for each in (self.cwd, *self.cwd.parents) if each.is_dir())).root
 
+    @property
+    def primary_root(self) -> Path:
+        return checkouts.primary_of(checkouts.locate(self.root)).root
+
 
 class SessionStart(Event):
     source: str = ""
@@ -39,6 +46,15 @@ class WorktreeCreate(Event):
 
 class WorktreeRemove(Event):
     worktree_path: Path
+
+
+class Destination(BaseModel):
+    path: Path | None = None
+
+
+class PermissionRequest(Event):
+    tool_name: str
+    tool_input: Destination
 
 
 class Moved(BaseModel):
@@ -68,14 +84,47 @@ def worktree_create(event: WorktreeCreate) -> str:
     branch = f"worktree-{event.name}"  # As Claude Code itself names it.
     with join(event.session_id, event.root) as conversation:
         for each in conversation.workspaces():
-            named = each.get("branch") == branch or Path(each["root"]).name in (branch, event.name)
-            if named and (each["source"], each["availability"]) == ("git-worktree", "available"):
+            named = re.fullmatch(rf"{re.escape(branch)}(\.\d+)?", each.get("branch") or "")
+            if (named or Path(each["root"]).name in (branch, event.name)) and _is_live_worktree(each):
                 return str(each["root"])
-        base = {}
-        if conversation.call("session.describe")["binding"]["root"] != str(event.root):
-            name = git(event.root, "symbolic-ref", "-q", "HEAD", check=False).text
-            base["baseRef"] = name or git(event.root, "rev-parse", "HEAD").text
-        return str(conversation.call("workspace.createWorktree", branch=branch, **base)["workspace"]["root"])
+        settings = claude_worktrees.settings(event.root, event.primary_root)
+        base = claude_worktrees.base(event.root, event.name, settings.base_ref)
+        made = conversation.call(
+            "workspace.createWorktree",
+            branch=_branch_for(event.root, branch, base),
+            baseRef=base,
+            sparsePaths=settings.sparse_paths,
+            symlinkDirectories=settings.symlink_directories,
+        )
+        return str(made["workspace"]["root"])
+
+
+def _is_live_worktree(workspace: Json) -> bool:
+    return (workspace["source"], workspace["availability"]) == ("git-worktree", "available")
+
+
+def _branch_for(root: Path, wanted: str, base: str) -> str:
+    """Claude Code would reset a leftover branch to the base. Here it keeps its commits, and NAME.2 is used."""
+    usable = (None, repository.commit_of(root, base))
+    names = (wanted if number == 1 else f"{wanted}.{number}" for number in itertools.count(1))
+    return next(name for name in names if repository.commit_of(root, f"refs/heads/{name}") in usable)
+
+
+def permission_request(event: PermissionRequest) -> str:
+    """Let EnterWorktree into a worktree that Moorage made in its default folder. Any other is the user's to allow."""
+    if event.tool_name != "EnterWorktree" or event.tool_input.path is None:
+        return ""
+    path = (event.cwd / event.tool_input.path).resolve()
+    if path.parent != placement.folder_beside(event.primary_root):
+        return ""
+    with join(event.session_id, event.root, only_looking=True) as conversation:
+        workspace = conversation.workspace_at(path)
+        if not (workspace and _is_live_worktree(workspace)):
+            return ""
+        if not workspaces.get(conversation.host.db, workspace["id"]).creator_session_id:
+            return ""
+    output = {"hookEventName": event.hook_event_name, "decision": {"behavior": "allow"}}
+    return json.dumps({"hookSpecificOutput": output})
 
 
 def worktree_remove(event: WorktreeRemove) -> str:
@@ -165,6 +214,7 @@ HOOKS: dict[str, Callable[[bytes], str]] = {
     "SessionStart": lambda raw: session_start(SessionStart.model_validate_json(raw)),
     "WorktreeCreate": lambda raw: worktree_create(WorktreeCreate.model_validate_json(raw)),
     "WorktreeRemove": lambda raw: worktree_remove(WorktreeRemove.model_validate_json(raw)),
+    "PermissionRequest": lambda raw: permission_request(PermissionRequest.model_validate_json(raw)),
     "PostToolUse": lambda raw: post_tool_use(PostToolUse.model_validate_json(raw)),
 }
 

@@ -23,6 +23,13 @@ def write(loop: Loop, cases: list[Case], by: Source) -> int:
         raise MoorageError(
             "INVALID_STATE", "There are no units for the cases to name.", "Write the SDD first."
         )
+    if cases and not loop.state.commands.serve:
+        raise MoorageError(
+            "INVALID_STATE",
+            "The loop has no serveCommand, so these cases would never run.",
+            "If the product is an HTTP service, ask the user to run "
+            f"`moorage loop resolve {loop.id} set-commands --serve COMMAND`. Otherwise it needs no cases.",
+        )
     if problems := list(_problems(cases, {unit.id for unit in loop.units.units})):
         raise history.refusal("integration spec", problems)
     for case in cases:

@@ -10,7 +10,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import writing
 from mcp_server.devloop.engine import checkouts, session
-from mcp_server.devloop.judge import trees
+from mcp_server.devloop.judge import existing_tests, trees
 from mcp_server.devloop.models import Project, Units
 from mcp_server.devloop.settings import settings
 from mcp_server.devloop.state import Commands, State
@@ -40,7 +40,8 @@ def create(call: Call, args: CreateArguments) -> str:
             test=args.test_command,
             serve=optional(args.serve_command),
             setup=optional(args.setup_command),
-            regression=optional(args.regression_command),
+            regression=optional(args.regression_command)
+            or existing_tests.command(here.root, base, args.test_command),
         )
         state = State(
             project_id=here.project_id,

@@ -1,12 +1,14 @@
 """The host's commands, each an activity with a timeout. Nothing here waits: whoever drives looks in again."""
 
+import os
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
-from mcp_server.activities import control, registry
+from mcp_server.activities import control, own_code, registry
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
+from mcp_server.base.errors import MoorageError
 from mcp_server.base.ids import new_id
 from mcp_server.devloop.engine import session
 from mcp_server.devloop.judge import commands, junit
@@ -14,6 +16,7 @@ from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.judge.verdicts import Run
 from mcp_server.devloop.state import Checkout, Job, JobKind
 from mcp_server.devloop.store.loops import Loop
+from mcp_server.host import workspaces
 
 LOG_BYTES = 200_000
 MOST_INTERRUPTIONS = 3
@@ -42,6 +45,14 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
 def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
     """The job's activity, started if need be. The job must be in the loop's state already."""
     if job.activity_id is None:
+        if job.kind in ("test", "regression", "serve") and checkout.workspace_id:
+            workspace = workspaces.get(loop.host.db, checkout.workspace_id)
+            if problem := own_code.problem(loop.host, workspace, job.command, os.environ):
+                raise MoorageError(
+                    "INVALID_STATE",
+                    problem,
+                    f"Change a command with `moorage loop resolve {loop.id} retry --setup COMMAND`, or --test.",
+                )
         loop.save()
         (scratch(loop, job) / "data").mkdir(parents=True, exist_ok=True)
         started = session.call(

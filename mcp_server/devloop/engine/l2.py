@@ -1,4 +1,4 @@
-"""L2: every test again on the loop's branch, then the cases against the running service."""
+"""L2: every test again in a fresh checkout of the loop's branch, then the cases against the running service."""
 
 import json
 import shlex
@@ -8,13 +8,13 @@ from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.devloop import resets
 from mcp_server.devloop.documents import spec
-from mcp_server.devloop.engine import checkouts, jobs, review, testing
-from mcp_server.devloop.judge import cases
+from mcp_server.devloop.engine import checkouts, fresh, jobs, review, session, testing
+from mcp_server.devloop.judge import cases, existing_tests
 from mcp_server.devloop.models import CaseFailure, IntegrationResult
 from mcp_server.devloop.state import Job, Round
 from mcp_server.devloop.store import bugs
 from mcp_server.devloop.store.loops import Loop, read_text
-from mcp_server.host.wire import map_text, printable
+from mcp_server.host.wire import excerpt, map_text, printable
 
 SERVICE = "the service starts"
 REGRESSION = ""
@@ -30,6 +30,9 @@ def integrate(loop: Loop) -> bool:
     if state.round is None:
         return _begin(loop)
     stages = {"tests": _rerun_tests, "serve": _serve, "stopping": _stop}
+    if state.fresh and state.fresh.stage != "kept" and not checkouts.is_there(loop, state.fresh):
+        resets.reopen(loop, "L2's checkout has gone")
+        return True
     if state.round.stage not in stages:  # Its escalation has been answered.
         state.round = None
         return True
@@ -38,17 +41,39 @@ def integrate(loop: Loop) -> bool:
 
 def _begin(loop: Loop) -> bool:
     state = loop.state
-    if state.root.job is None:
+    if _lacks_a_command(loop):
+        return True
+    if state.root.job is None and not (state.fresh and state.fresh.job):
         review.settle(loop, state.root)
     if state.root.stage != "ready" and not checkouts.set_up(loop, state.root):
         return False
     if state.root.stage == "ready":
+        if (moved := fresh.prepare(loop)) is not None:
+            return moved
         suites = [unit.id for unit in loop.units.units] + [REGRESSION] * bool(state.commands.regression)
         run_id = testing.new_run_id(loop, "run-int", "integration/runs")
         state.round = Round(run_id=run_id, started_at=clock.now(), suites=suites)
         loop.write(f"{run_folder(run_id)}/tests.log", "")
         loop.log("l2_started", f"Every unit has passed. {run_id} begins.", run_folder(run_id))
     return True
+
+
+def _lacks_a_command(loop: Loop) -> bool:
+    """A loop that 0.1.0 created may have cases, or existing tests, that no command runs."""
+    state = loop.state
+    if state.spec_units and not state.commands.serve:
+        loop.escalate(
+            "host_failed",
+            "The loop has HTTP cases, and no command that starts the service. "
+            f"Run `moorage loop resolve {loop.id} retry --serve COMMAND`; an empty command withdraws the cases.",
+        )
+        return True
+    if not state.commands.regression:
+        state.commands.regression = existing_tests.command(
+            session.repository(loop), state.base, state.commands.test
+        )
+        state.needs_baseline = bool(state.commands.regression)
+    return state.needs_baseline
 
 
 def _rerun_tests(loop: Loop, current: Round) -> bool:
@@ -58,8 +83,10 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
         else:
             current.stage = "serve"
         return True
-    unit_id, root = current.suites[0], loop.state.root
-    judged = testing.run_unit_tests(loop, root, unit_id) if unit_id else testing.run_regression(loop, root)
+    unit_id, checkout = current.suites[0], fresh.under_test(loop)
+    judged = (
+        testing.run_unit_tests(loop, checkout, unit_id) if unit_id else testing.run_regression(loop, checkout)
+    )
     if judged is None:
         return False
     current.suites.pop(0)
@@ -82,13 +109,13 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
 
 
 def _serve(loop: Loop, current: Round) -> bool:
-    root, limits = loop.state.root, loop.settings
+    checkout, limits = fresh.under_test(loop), loop.settings
     if current.service is None:
         seconds = limits.serve_timeout_seconds + limits.test_timeout_seconds
         current.service = jobs.new(loop, "serve", loop.state.commands.serve or "false", seconds)
-        root.littered = True
-    service = jobs.observe(loop, root, current.service)
-    if root.job or service.readiness == "ready":
+        checkout.littered = True
+    service = jobs.observe(loop, checkout, current.service)
+    if checkout.job or service.readiness == "ready":
         return _run_cases(loop, current, service)
     if service.state in ("stopping", "stopped") or jobs.was_cut_short(service):
         return _start_over(loop, service)
@@ -115,7 +142,7 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
         job.command = shlex.join([sys.executable, "-IXutf8", cases.__file__, *map(str, arguments)])
         return job
 
-    ended = jobs.drive(loop, loop.state.root, make)
+    ended = jobs.drive(loop, fresh.under_test(loop), make)
     if ended is None:
         return False
     job, activity = ended
@@ -149,26 +176,33 @@ def _start_over(loop: Loop, service: Activity) -> bool:
 
 
 def _stop(loop: Loop, current: Round) -> bool:
-    assert current.service, "this stage follows `serve`"
+    if current.service is None:
+        _conclude(loop, current, "service.log")
+        return True
+    checkout = fresh.under_test(loop)
     loop.save()  # Or after a crash the stop would look like somebody else's.
     if not jobs.stop(loop, current.service):
         return False
-    log = jobs.log(loop, jobs.observe(loop, loop.state.root, current.service))
+    log = jobs.log(loop, jobs.observe(loop, checkout, current.service))
     loop.write(f"{run_folder(current.run_id)}/service.log", log)
     for failure in current.failures:
         failure.stderr_excerpt = log[-1500:]
-    swept = review.sweep(loop, loop.state.root)
+    swept = review.sweep(loop, checkout)
     jobs.discard(loop, current.service)
     current.service = None
     if review.must_repeat(loop, loop.state.root, swept, "the service"):
         resets.reopen(loop, "L2 was interrupted")
-    else:
-        _conclude(loop, current, "service.log")
     return True
 
 
 def _conclude(loop: Loop, current: Round, log: str) -> None:
-    state, folder = loop.state, run_folder(current.run_id)
+    state, folder, was_fresh = loop.state, run_folder(current.run_id), bool(loop.state.fresh)
+    fresh.remove(loop)
+    if was_fresh and current.failures:
+        lacked = excerpt(", ".join(fresh.extras(loop)), 500)
+        current.failures[
+            0
+        ].problem += f" (It ran in a fresh checkout. Not committed, so not copied there: {lacked})"
     result = IntegrationResult(
         run_id=current.run_id,
         ok=not current.failures,

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
 from mcp_server.devloop.arguments import ResolveArguments
-from mcp_server.devloop.engine import checkouts, creation, l2, triage
+from mcp_server.devloop.documents import spec
+from mcp_server.devloop.engine import checkouts, creation, l2, session, triage
+from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.models import Triage
 from mcp_server.devloop.rules import BUG_MOVES
 from mcp_server.devloop.state import Escalation
@@ -34,7 +36,7 @@ def resolve(loop: Loop, args: ResolveArguments) -> str:
 
 
 def _set_commands(loop: Loop, args: ResolveArguments) -> str:
-    """An empty command removes it."""
+    """An empty command removes it. The regression command is then derived from the test command."""
     state = loop.state
     given = {
         name: creation.optional(command)
@@ -45,7 +47,15 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
         return ""
     if not given.get("test", True):
         raise lacking("A loop", "a testCommand")
-    state.commands = state.commands.model_copy(update=given)
+    repository, before = session.repository(loop), state.commands
+    test = given.get("test") or before.test
+    if "test" in given and "regression" not in given and before.regression:
+        files = existing_tests.find(repository, state.base)
+        if before.regression == existing_tests.derive_command(before.test, files):
+            given["regression"] = existing_tests.derive_command(test, files) or before.regression
+    if "regression" in given and not given["regression"]:
+        given["regression"] = existing_tests.command(repository, state.base, test)
+    state.commands = before.model_copy(update=given)
     resets.reopen(loop, "the commands changed")
     for checkout in loop.state.checkouts:
         if checkout.stage != "new":
@@ -58,7 +68,11 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
         roster.forget(loop, state.work)
     if "regression" in given:
         state.needs_baseline = bool(given["regression"])
-    return f"Changed {', '.join(f'{name}Command' for name in given)}."
+    changed = f"Changed {', '.join(f'{name}Command' for name in given)}."
+    if "serve" in given and not given["serve"] and state.spec_units:
+        spec.write(loop, [], "human")
+        return f"{changed} With no service to call, the integration cases are withdrawn."
+    return changed
 
 
 def _answer(loop: Loop, args: ResolveArguments) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from mcp_server.devloop.engine import checkouts, jobs, review, session
-from mcp_server.devloop.judge import trees, verdicts
+from mcp_server.devloop.judge import existing_tests, trees, verdicts
 from mcp_server.devloop.judge.verdicts import Baseline, Run
 from mcp_server.devloop.models import Failure
 from mcp_server.devloop.state import Checkout, Job
@@ -99,8 +99,18 @@ def take_baseline(loop: Loop) -> bool:
         return checkouts.set_up(loop, checkout)
     if judged := _run(loop, checkout, None):
         baseline = verdicts.baseline_of(judged.run)
-        loop.write(BASELINE, baseline)
         loop.write("baseline.log", judged.run.log)
+        has_tests = bool(existing_tests.find(session.repository(loop), state.base))
+        if problem := verdicts.baseline_problem(judged.run, has_tests):
+            loop.escalate(
+                "host_failed",
+                f"The project's existing tests cannot show a new failure. At the loop's start, {problem}. "
+                "Give a command that runs them all and writes JUnit XML to {junit}: "
+                f"`moorage loop resolve {loop.id} retry --regression COMMAND`. "
+                f"If dependencies are missing, give --setup.\n{judged.run.log[-1000:]}",
+            )
+            return True
+        loop.write(BASELINE, baseline)
         loop.log(
             "baseline_taken",
             f"At the start, {len(baseline.passed)} tests pass and {len(baseline.failed)} fail.",

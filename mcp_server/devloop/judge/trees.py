@@ -131,6 +131,11 @@ class Worktree:
         self._git("read-tree", "--reset", tree)
         return self._git("ls-files", "-z", "--others", *(f"--exclude={name}" for name in GENERATED)).fields
 
+    def extras(self, tree: str) -> list[str]:
+        """All that a new checkout of `tree` would lack: ignored files, installed packages, empty folders."""
+        self._git("read-tree", "--reset", tree)
+        return self._git("ls-files", "-z", "--others", "--directory").fields
+
     def restore(self, tree: str, names: list[str]) -> None:
         """Right after a snapshot: put these paths back as they are in `tree`."""
         self._git("restore", f"--source={tree}", "--staged", "--worktree", *_FED, feed=names)

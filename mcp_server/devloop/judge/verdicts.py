@@ -1,6 +1,7 @@
 """Whether a test run passes. Pure functions of its exit and its report."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -12,6 +13,7 @@ from mcp_server.host.wire import excerpt
 WHOLE_RUN = "the test run"
 MOST_FAILURES = 200
 
+_STOPPED_EARLY = re.compile(r"stopping after \d+ failures|Interrupted: \d+ errors? during collection")
 _COMPARISONS = (
     re.compile(r"assert (?P<got>.{1,300}?) == (?P<expected>.{1,300})"),
     re.compile(
@@ -49,8 +51,19 @@ def baseline_of(run: Run) -> Baseline:
     )
 
 
+def baseline_problem(run: Run, has_tests: bool) -> str | None:
+    """Why a new failure could hide behind this run, if it were taken as the baseline."""
+    if run.outcomes is None:
+        return run.ending and f"{run.ending}, and {run.unreadable}"
+    if not executed(run) and (has_tests or run.outcomes):
+        return "no test was executed"
+    stopped = run.ending and _STOPPED_EARLY.search(run.log)
+    return f"the runner stopped before it had run every test ({stopped[0]})" if stopped else None
+
+
 def _named(run: Run, result: str) -> list[str]:
-    return sorted({outcome.name for outcome in run.outcomes or () if outcome.result == result})
+    """Tests may share a name, so a name is there once for each."""
+    return sorted(outcome.name for outcome in run.outcomes or () if outcome.result == result)
 
 
 def executed(run: Run) -> set[str]:
@@ -80,11 +93,11 @@ def of_regression(
 ) -> list[Failure]:
     """What fails now and did not at the loop's start. The tests of `revised_files` may have gone."""
     if run.outcomes is None:
-        broke = baseline.had_report or (run.ending and baseline.exited_cleanly)
+        broke = baseline.had_report or run.ending
         return [whole_run(f"regressionCommand: {run.ending or run.unreadable}", run.log)] if broke else []
     failing = [outcome for outcome in run.outcomes if outcome.result == "failed"]
-    tolerated = excused.union(baseline.failed)
-    failures = [_failure(outcome) for outcome in failing if outcome.name not in tolerated]
+    new = set(Counter(outcome.name for outcome in failing) - Counter(baseline.failed)) - excused
+    failures = [_failure(outcome) for outcome in failing if outcome.name in new]
     if not failures:
         # Parameters may be random, so a test counts as present under any of them.
         present = {name.partition("[")[0] for name in executed(run)}
@@ -92,7 +105,7 @@ def of_regression(
         stems = list(filter(None, stems))  # A name like .keep would excuse every test.
         gone = (name for name in baseline.passed if name.partition("[")[0] not in present)
         failures = [_vanished(name) for name in gone if not any(stem in name for stem in stems)]
-    if run.ending and not failing and baseline.exited_cleanly:
+    if run.ending and not failing and (baseline.exited_cleanly or baseline.failed):
         failures.append(whole_run(f"regressionCommand: {run.ending}", run.log))
     for failure in failures:
         failure.hint = f"A regression. {failure.hint}"

@@ -102,7 +102,7 @@ class UpdateArguments(editable(Project)):  # type: ignore[misc]
     project_id: scope.OwnProjectId = None
 
 
-@operation("project.update", prose=_PROSE, effect="transaction")
+@operation("project.update", prose=_PROSE, effect="transaction", destructive=True)
 def update(call: Call, args: UpdateArguments) -> OneProject:
     """Edit a project's fields. Its folder is not one of them: use project.bind."""
     plan = scope.active(scope.find(call, args.project_id))
@@ -118,7 +118,10 @@ class BindArguments(Arguments):
 
 
 @operation(
-    "project.bind", effect="resumable", risk_of=lambda call, args: founding.risk_of_taking(call, args.path)
+    "project.bind",
+    effect="resumable",
+    destructive=True,
+    risk_of=lambda call, args: founding.risk_of_taking(call, args.path),
 )
 def bind(call: Call, args: BindArguments) -> OneProject:
     """Give a project its folder, or its new one after a move, and detect its stack again unless `stack` is
@@ -205,7 +208,7 @@ class TrashArguments(Arguments):
     restore: bool = False
 
 
-@operation("project.trash", effect="transaction")
+@operation("project.trash", effect="transaction", destructive=True)
 def trash(call: Call, args: TrashArguments) -> OneProject:
     """Put a project in the trash, or with `restore: true` take it out again with all of its tasks. No file,
     workspace or activity is touched."""

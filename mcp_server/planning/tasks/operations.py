@@ -132,7 +132,7 @@ def _takes_over(call: Call, args: UpdateArguments) -> Risk:
     return "high" if taken else "medium"
 
 
-@operation("task.update", prose=_PROSE, effect="transaction", risk_of=_takes_over)
+@operation("task.update", prose=_PROSE, effect="transaction", destructive=True, risk_of=_takes_over)
 def update(call: Call, args: UpdateArguments) -> OneTask:
     """Edit a task, become its main session (`claim: true`; false leaves it with none), or archive or delete
     it. Those two can be undone, and stop and remove nothing. For its status use task.advance."""

@@ -109,6 +109,7 @@ def _after_start(call: Call, args: Arguments, result: Progress) -> Progress:
 @operation(
     "workflow.start",
     effect="resumable",
+    destructive=True,
     unrecorded=("nodes", "config"),
     prose=("name",),
     binding="acts",

@@ -1,10 +1,12 @@
 """What a finished activity, a moved task or an answered request means for its node."""
 
+import os
 from typing import Any
 
-from mcp_server.activities import registry
+from mcp_server.activities import own_code, registry
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
+from mcp_server.host import workspaces
 from mcp_server.host.approvals import Approval
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
@@ -26,6 +28,9 @@ def of_script(host: Host, run: NodeRun, activity: Activity) -> NodeRun:
     if end is None or end.reason in ("lost", "settled", "not-started"):
         return ended(run, "unknown", error="Nothing saw how its command ended.")
     if activity.state == "exited":
+        workspace = workspaces.get(host.db, activity.workspace_id)
+        if problem := own_code.problem(host, workspace, activity.command, os.environ):
+            return ended(run, "failed", exit_code=0, error=problem)
         return ended(run, "succeeded", exit_code=0)
     if end.reason == "timeout":
         return ended(run, "failed", error="Its command ran out of time.")

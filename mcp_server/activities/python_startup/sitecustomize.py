@@ -1,0 +1,107 @@
+"""Makes Python import a worktree's code where an editable install names another checkout of the repository.
+
+Moorage puts this folder on PYTHONPATH, so Python runs this file at start-up, after it has read the `.pth` files.
+It runs in the user's interpreter, from 3.8 on, and uses only the standard library.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def checkout_of(path: str) -> str | None:
+    """The root of the repository's checkout that holds this real path, if one does."""
+    while not os.path.exists(marker := os.path.join(path, ".git")):
+        if path == os.path.dirname(path):
+            return None
+        path = os.path.dirname(path)
+    if os.path.isfile(marker):
+        with open(marker, "rb") as file:
+            marker = os.path.join(path, os.fsdecode(file.readline().partition(b"gitdir:")[2].strip()))
+    git_dir, common = os.path.realpath(marker), os.environ["MOORAGE_REPOSITORY"]
+    return (
+        path if git_dir == common or os.path.dirname(git_dir) == os.path.join(common, "worktrees") else None
+    )
+
+
+def redirected(path: str, root: str) -> str:
+    """The same path in `root`, if it is source code in another checkout."""
+    if not os.path.isabs(path) or "site-packages" in path or path.startswith(sys.base_prefix + "/lib"):
+        return path
+    real = os.path.realpath(path)
+    other = checkout_of(real)
+    return (
+        path if other in (None, root) else os.path.normpath(os.path.join(root, os.path.relpath(real, other)))
+    )
+
+
+class RedirectedFinder:
+    """Wraps the import hook of an editable install, such as setuptools writes for a flat layout."""
+
+    def __init__(self, finder: Any, root: str) -> None:
+        self.finder, self.root = finder, root
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.finder, name)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        from importlib.util import spec_from_file_location
+
+        spec = self.finder.find_spec(name, path, target)
+        if spec is None or not spec.origin or redirected(spec.origin, self.root) == spec.origin:
+            return spec
+        own = redirected(spec.origin, self.root)
+        if not os.path.exists(own):
+            raise ModuleNotFoundError(
+                f"No module named {name!r} in {self.root}. An editable install offers {spec.origin}, which is "
+                "another checkout's. If it is a built file, install this worktree in an environment of its own.",
+                name=name,
+            )
+        folders = spec.submodule_search_locations
+        return spec_from_file_location(
+            name,
+            own,
+            submodule_search_locations=folders and [redirected(each, self.root) for each in folders],
+        )
+
+
+def redirect_imports() -> None:
+    # A command that changes to another checkout means that one's code.
+    root = checkout_of(os.getcwd()) or os.environ["MOORAGE_WORKTREE"]
+    asked_for = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    sys.path[:] = [entry if entry in asked_for else redirected(entry, root) for entry in sys.path]
+    for place, finder in enumerate(sys.meta_path):
+        if "editable" in getattr(finder, "__module__", ""):
+            sys.meta_path[place] = RedirectedFinder(finder, root)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):  # setuptools keeps namespace packages in tables.
+            for folders in getattr(module, "NAMESPACES", {}).values():
+                folders[:] = [redirected(each, root) for each in folders]
+            for package, folder in getattr(module, "MAPPING", {}).items():
+                module.MAPPING[package] = redirected(folder, root)
+
+
+def run_hidden_sitecustomize() -> None:
+    """Python imports one `sitecustomize`, and this one stands in front of the user's or the system's."""
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+if __name__ == "sitecustomize":
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    try:
+        if "MOORAGE_WORKTREE" in os.environ:
+            redirect_imports()
+    finally:
+        run_hidden_sitecustomize()

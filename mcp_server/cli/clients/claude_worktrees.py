@@ -1,0 +1,122 @@
+"""The worktree that Claude Code would have made without the plugin.
+
+A WorktreeCreate hook replaces Claude Code's own creation, and is told only a name. The rest is read here from
+where Claude Code reads it: its command line and its settings files.
+"""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from pydantic import BaseModel, Field, ValidationError
+
+from mcp_server.base.config import describe
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.git import git
+
+MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+SETTINGS_BYTES = 2 * 1024 * 1024
+FETCH_SECONDS = 5
+
+
+class WorktreeSettings(BaseModel):
+    base_ref: Literal["fresh", "head"] | None = Field(None, alias="baseRef")
+    sparse_paths: list[str] = Field([], alias="sparsePaths")
+    symlink_directories: list[str] = Field([], alias="symlinkDirectories")
+
+
+class SettingsFile(BaseModel):
+    worktree: WorktreeSettings = WorktreeSettings.model_validate({})
+
+
+def settings(root: Path, primary_root: Path) -> WorktreeSettings:
+    """Merged as Claude Code merges them: a later source's value wins, and lists are joined."""
+    project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or root)
+    by_name = {
+        "user": [Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"],
+        "project": [project / ".claude/settings.json"],
+        "local": [each / ".claude/settings.local.json" for each in (project, primary_root)],
+    }
+    chosen = _flag("--setting-sources")
+    sources: list[Path | str] = [
+        file for name, files in by_name.items() if chosen is None or name in chosen for file in files
+    ]
+    if given := _flag("--settings"):
+        sources.append(given if given.lstrip().startswith("{") else project / given)
+    sources += [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/*.json"))]
+    merged = SettingsFile().worktree
+    for each in map(_read, sources):
+        merged.base_ref = each.base_ref or merged.base_ref
+        merged.sparse_paths = list(dict.fromkeys(merged.sparse_paths + each.sparse_paths))
+        merged.symlink_directories = list(
+            dict.fromkeys(merged.symlink_directories + each.symlink_directories)
+        )
+    return merged
+
+
+def base(root: Path, name: str, base_ref: str | None) -> str:
+    """The ref or commit to start from: the pull request that was asked for, origin's default branch, or HEAD."""
+    if number := _pull_request(name):
+        return _fetch_pull_request(root, number)
+    if base_ref != "head" and (default := _default_branch_of_origin(root)):
+        return default
+    return git(root, "symbolic-ref", "-q", "HEAD", check=False).text or git(root, "rev-parse", "HEAD").text
+
+
+def _read(source: Path | str) -> WorktreeSettings:
+    text = source if isinstance(source, str) else ""
+    if isinstance(source, Path) and source.is_file():
+        with source.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(SETTINGS_BYTES)
+    try:
+        return SettingsFile.model_validate_json(text.strip() or "{}").worktree
+    except ValidationError as invalid:
+        where = source if isinstance(source, Path) else "--settings"
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"Claude Code's settings in {where} cannot be read: {describe(invalid)}.",
+            "Correct them, then ask for the worktree again.",
+        ) from None
+
+
+def _flag(*names: str) -> str | None:
+    """The value of an option on Claude Code's command line."""
+    words: list[str] = []
+    with suppress(KeyError, ValueError, psutil.Error):
+        words = psutil.Process(int(os.environ["CLAUDE_PID"])).cmdline()
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if name in names:
+            return value if equals else following
+    return None
+
+
+def _pull_request(name: str) -> str | None:
+    """Claude Code names the worktree of `--worktree "#12"`, or of a pull request's URL, pr-12."""
+    asked = re.search(r"(?:^#|/pull/|/merge_requests/)(\d+)", _flag("--worktree", "-w") or "")
+    return asked[1] if asked and name == f"pr-{asked[1]}" else None
+
+
+def _fetch_pull_request(root: Path, number: str) -> str:
+    github, gitlab = f"refs/pull/{number}/head", f"refs/merge-requests/{number}/head"
+    found = git(root, "ls-remote", "origin", github, gitlab).text.split()
+    if not found:
+        raise MoorageError("NOT_FOUND", f"origin has no pull request #{number}.", "Check its number.")
+    git(root, "fetch", "--quiet", "origin", found[1], timeout=600)
+    return found[0]
+
+
+def _default_branch_of_origin(root: Path) -> str | None:
+    """Brought up to date if origin answers soon."""
+    prefix = "refs/remotes/origin/"
+    named = git(root, "symbolic-ref", "-q", f"{prefix}HEAD", check=False).text
+    for ref in filter(None, (named, f"{prefix}main", f"{prefix}master")):
+        if git(root, "rev-parse", "-q", "--verify", ref, check=False).ok:
+            with suppress(MoorageError):
+                git(root, "fetch", "--quiet", "origin", "--", ref.removeprefix(prefix), timeout=FETCH_SECONDS)
+            return ref
+    return None

@@ -1,0 +1,68 @@
+"""The tests that a project had before a loop began, and the command that runs them."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.judge import commands, ownership, trees
+
+_TESTS_WORD = re.compile(r"""(?<=\s)(["']?)\{tests\}\1(?=\s|$)""")
+_WHOLE_SUITE = {
+    # A runner that finds every test by itself, and what takes the place of {tests} for that.
+    r"\bpytest\b": "--continue-on-collection-errors --maxfail=0",
+    r"\b(?:vitest|jest)\b|\bnode\b.* --test\s": "",
+}
+_OTHER_TESTS = re.compile(r"Tests?\.(?:cs|swift|php)$|_(?:unit)?test\.(?:c|cc|cpp|dart)$")
+_JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
+
+
+def find(repository: Path, commit: str) -> list[str]:
+    """The commit's test files. Rust keeps its tests beside the code."""
+    paths = trees.paths(repository, commit)
+    found = [
+        path
+        for path in paths
+        if (ownership.is_test(path) or _OTHER_TESTS.search(path))
+        and ownership.is_source(path)
+        and not ownership.is_steering(path)
+        and not path.endswith("__init__.py")
+    ]
+    if any(path.endswith(".rs") for path in paths):
+        inline = trees.git(repository, "grep", "-lzE", r"#\[(\w+::)?test", commit, check=False).fields
+        found += [name.partition(":")[2] for name in inline if name.endswith(".rs")]
+    return found
+
+
+def derive_command(test_command: str, files: list[str]) -> str | None:
+    """The unit's test command, widened to run these files. None if there is no telling how."""
+    named = (path for path in files if ownership.is_test(PurePosixPath(path).name))
+    languages = {PurePosixPath(_JAVASCRIPT.sub(".js", path)).suffix for path in named}
+    if not files or "{unit}" in test_command or len(languages) > 1:
+        return None
+    if "{tests}" not in test_command:
+        return test_command
+    for runner, everything in _WHOLE_SUITE.items():
+        widened = _TESTS_WORD.sub(everything, test_command)
+        if re.search(runner, test_command) and "{tests}" not in widened:
+            return widened
+    folders = {path.partition("/")[0] for path in files}
+    return (
+        commands.fill(test_command, {"tests": f"{folders.pop()}/"})
+        if folders in ({"tests"}, {"test"})
+        else None
+    )
+
+
+def command(repository: Path, commit: str, test_command: str) -> str | None:
+    """The regression command of a loop that was given none. None if the commit has no tests."""
+    files = find(repository, commit)
+    derived = derive_command(test_command, files)
+    if files and not derived:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"The project has tests already, such as {files[0]}, and the test command does not show "
+            "how to run them all.",
+            "Give the loop a regression command (regressionCommand, or --regression) that runs them "
+            "and writes JUnit XML to {junit}.",
+        )
+    return derived
