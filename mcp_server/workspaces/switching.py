@@ -26,7 +26,9 @@ def follow(call: Call, target: Workspace) -> str:
     if not is_claude_code(call):
         return f"Your own shell and editor have not moved. Run `{change}`, and edit only files under that folder."
     if target.source == "git-worktree":
-        return f'Your own Bash and Edit have not moved. Call EnterWorktree with path "{target.root}".'
+        # From one worktree, Claude Code goes straight to another only under .claude/worktrees.
+        first = 'If you are in a worktree, call ExitWorktree with action "keep" first.'
+        return f'Your own Bash and Edit have not moved. Call EnterWorktree with path "{target.root}". {first}'
     return f'If you used EnterWorktree, call ExitWorktree with action "keep"; otherwise run `{change}`.'
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.clients
 
 def test_the_client_and_its_shell_raise_no_false_alarm(repo, model):
     moorage("install", "claude-code", "--root", repo)
-    commit(repo, {".gitignore": "build/\n", "package.json": "{}"})
+    commit(repo, {".gitignore": "build/\n", "pyproject.toml": ""})
     claude = Claude(repo, model)
 
     def steps():

@@ -223,6 +223,9 @@ def test_it_follows_unprompted_into_worktrees_that_lie_outside_the_primary(claud
             made = yield from claude.tool("workspace.createWorktree", branch=branch, continueHere=True)
             root = made["binding"]["root"]
             assert not Path(root).is_relative_to(repo)
+            if branch == "two":
+                assert "ExitWorktree" in made["follow"]
+                yield use("ExitWorktree", action="keep")
             assert "Entered worktree" in (yield use("EnterWorktree", path=root))
             assert (yield use("Bash", command="pwd")).split()[0] == root
             yield use("Write", file_path=f"{root}/new.txt", content="new")
