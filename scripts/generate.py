@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from mcp_server.catalog import toolsets
-from mcp_server.host.schemas import input_schema, output_schema, tool_definition
+from mcp_server.host.declaration import input_schema, output_schema, tool_definition
 
 PROJECT = Path(__file__).parents[1]
 

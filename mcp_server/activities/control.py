@@ -1,11 +1,10 @@
 """Telling a live activity to stop, and writing to it."""
 
 import json
-import os
 import time
 from pathlib import Path
 
-from mcp_server.activities import reaper, registry, states, store
+from mcp_server.activities import reaper, registry, store
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity
 from mcp_server.base import locks
@@ -25,18 +24,18 @@ def stop(host: Host, activity_id: str, grace_seconds: float = 5) -> Activity:
         elif registry.get(host, activity_id).state == "unknown":
             _stop_survivors(host, activity_id, grace_seconds)
     for child in store.unfinished(host.db, parent_activity_id=activity_id):
-        stop(host, child["id"], grace_seconds)
+        stop(host, child.id, grace_seconds)
     return registry.get(host, activity_id)
 
 
 def _stop_survivors(host: Host, activity_id: str, grace_seconds: float) -> None:
     row, folder = store.get(host.db, activity_id), registry.folder(host, activity_id)
-    owed = bool(row["stop_command"]) and record.read(folder).get("state") != "ended"
+    owed = bool(row.stop_command) and record.read(folder).get("state") != "ended"
     stored = Path(folder, "stop.json")
     command = json.loads(stored.read_text()) if owed and stored.exists() else None
     if command:
         command["env"] |= {
-            name: os.environ[name] for name in command.pop("secret_names") if name in os.environ
+            name: host.environment[name] for name in command.pop("secret_names") if name in host.environment
         }
     # Without its stop command, ending its processes does not end it.
     reaper.start(folder, grace_seconds, None if owed and not command else "stopped", command)
@@ -81,9 +80,9 @@ def settle(host: Host, activity_id: str) -> Activity:
     if activity.is_live:
         row = store.get(host.db, activity_id)
         seen = record.read(folder)
-        registry.record_end(host, activity_id, states.ending(row["has_probe"], seen, "settled"))
+        registry.record_end(host, activity_id, registry.final_columns(row.has_probe, seen, "settled"))
     elif activity.tracking_coverage == "unknown":
-        host.db.update("activities", activity_id, exit_reason="settled")
+        store.change(host.db, activity_id, exit_reason="settled")
     return registry.get(host, activity_id)
 
 

@@ -1,34 +1,23 @@
 """The activity tools."""
 
-import os
 import time
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, WithJsonSchema
 
-from mcp_server.activities import (
-    control,
-    launch,
-    listing,
-    nearby,
-    own_code,
-    placement,
-    registry,
-    store,
-    usage,
-    waiting,
-)
-from mcp_server.activities.arguments import Pattern, StartArguments
-from mcp_server.activities.logs import LogPage
+from mcp_server.activities import control, lookup, registry, store, waiting
+from mcp_server.activities.logs.reading import LogPage
 from mcp_server.activities.models import Activity, State
 from mcp_server.activities.registry import ActivityId
+from mcp_server.activities.starting import environment, launch
+from mcp_server.activities.starting.arguments import Launch, Pattern, StartArguments
 from mcp_server.activities.waiting import Observed, Waited
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
-from mcp_server.host import workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.records import workspaces
 from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, at_most, offset, page
 
 START_ANSWERS_WITHIN = 48
@@ -46,7 +35,9 @@ def _present(call: Call, _: Arguments, result: Observed) -> Observed:
 def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
     waited = _wait_after_start(call, args, result)
     workspace = workspaces.get(call.db, waited.activity.workspace_id)
-    problem = own_code.problem(call.host, workspace, args.command, {**os.environ, **args.env})
+    problem = environment.foreign_code_problem(
+        call.host, workspace, args.command, {**call.caller.environment, **args.env}
+    )
     waited.activity.note = " ".join(filter(None, (waited.activity.note, problem))) or None
     return waited
 
@@ -55,7 +46,7 @@ def _wait_after_start(call: Call, args: StartArguments, result: Waited) -> Waite
     if not args.wait_seconds:
         return Waited(activity=registry.get(call.host, result.activity.id))
     seconds = min(args.wait_seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
-    has_probe = store.get(call.db, result.activity.id)["has_probe"]
+    has_probe = store.get(call.db, result.activity.id).has_probe
     return waiting.wait(call, result.activity.id, "ready" if has_probe else "exit", None, seconds)
 
 
@@ -66,11 +57,11 @@ def start(call: Call, args: StartArguments) -> Waited:
     here; then use activity.wait) the result has its readiness or exit code, and the log's tail."""
     if call.stage and (earlier := launch.started(call.host, call.noted["activityId"])):
         return Waited(activity=earlier)
-    workspace, cwd = placement.place(call, args.workspace_id, args.cwd)
+    workspace, cwd = launch.resolve_place(call, args.workspace_id, args.cwd)
     if not call.stage:
         call.note("starting", activityId=new_id("act"))
     details = args.model_dump(by_alias=False, exclude={"workspace_id", "cwd", "wait_seconds"})
-    plan = launch.Launch(id=call.noted["activityId"], workspace=workspace, cwd=cwd, **details)
+    plan = Launch(id=call.noted["activityId"], workspace=workspace, cwd=cwd, **details)
     return Waited(activity=launch.start(call, plan))
 
 
@@ -96,7 +87,7 @@ class Listed(Model):
 def list_activities(call: Call, args: ListArguments) -> Listed:
     """This session's activities in every workspace, live ones first. Look here before starting a server again."""
     found, cursor = page(
-        listing.from_offset(call, args.state, args.workspace_id, offset(args.cursor), args.limit + 1), args
+        lookup.from_offset(call, args.state, args.workspace_id, offset(args.cursor), args.limit + 1), args
     )
     return Listed(activities=found, next_cursor=cursor)
 
@@ -117,7 +108,7 @@ class WaitArguments(One):
 @operation("activity.wait", effect="read")
 def wait(call: Call, args: WaitArguments) -> Waited:
     """Wait for an activity to end, become ready or print a line, instead of sleeping or polling."""
-    if args.until == "ready" and not args.pattern and not store.get(call.db, args.activity_id)["has_probe"]:
+    if args.until == "ready" and not args.pattern and not store.get(call.db, args.activity_id).has_probe:
         raise MoorageError(
             "INVALID_STATE", "The activity has no readiness probe.", "Wait for a pattern, or for its exit."
         )
@@ -183,7 +174,7 @@ class ShareArguments(One):
 @operation("activity.share", effect="transaction", risk="person")
 def share(call: Call, args: ShareArguments) -> Observed:
     """Let another session of the same project read and stop an activity."""
-    if store.get(call.db, args.activity_id)["project_id"] != call.find_session(args.session_id).project_id:
+    if store.get(call.db, args.activity_id).project_id != call.find_session(args.session_id).project_id:
         raise MoorageError(
             "INVALID_ARGUMENT", "That session is in another project.", "Name one of the same project."
         )
@@ -212,8 +203,8 @@ class Nearby(Model):
 def find_nearby(call: Call, args: NearbyArguments) -> Nearby:
     """The activity that a name means in a folder; with no name, the live ones of that folder's project."""
     if args.name is None:
-        return Nearby(activities=nearby.live_in_project(call.host, Path(args.folder)), passed_over=[])
-    meant, others = nearby.named(call.host, args.name, Path(args.folder))
+        return Nearby(activities=lookup.live_in_project(call.host, Path(args.folder)), passed_over=[])
+    meant, others = lookup.named(call.host, args.name, Path(args.folder))
     return Nearby(activities=[meant], passed_over=others)
 
 
@@ -243,7 +234,7 @@ def measure(call: Call, args: UsageArguments) -> Usages:
     found += registry.observe_all(
         call.host, store.visible_finished(call.db, sessions, None, None, 0, args.finished)
     )
-    used = usage.measure(call.host, found)
+    used = lookup.measure_usage(call.host, found)
     described = [
         Usage(**dict(each), root=str(workspaces.get(call.db, each.workspace_id).root)) for each in found
     ]

@@ -18,7 +18,7 @@ _keepers: dict[tuple[int, int], int] = {}
 """The nearest keeper above each process seen, by its pid and `/proc` inode. Under a subreaper it never changes."""
 
 
-class Survey:
+class ProcessTable:
     """One look at the machine, shared by all the activities in an answer."""
 
     def __init__(self, activities: str) -> None:

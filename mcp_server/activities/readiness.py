@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp_server.activities.keeper.platforms import signal_group
 from mcp_server.activities.keeper.record import Record
-from mcp_server.activities.processes import Survey
+from mcp_server.activities.processes import ProcessTable
 
 ATTEMPT_SECONDS = 10
 
@@ -19,7 +19,9 @@ def wait_until_ready(folder: str, spec: dict[str, Any], record: Record, once: bo
     if "pattern" in probe:
         checks.append(_pattern_seen(folder, probe["pattern"]))
     if "ports" in probe:
-        checks.append(lambda: set(probe["ports"]) <= set(Survey(os.path.dirname(folder)).sole_ports(record)))
+        checks.append(
+            lambda: set(probe["ports"]) <= set(ProcessTable(os.path.dirname(folder)).sole_ports(record))
+        )
     if "url" in probe:
         checks.append(lambda: _answers(probe["url"]))
     if "argv" in probe:
@@ -33,17 +35,13 @@ def wait_until_ready(folder: str, spec: dict[str, Any], record: Record, once: bo
 
 
 def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:
-    from mcp_server.activities.matching import scan
+    from mcp_server.activities.logs.matching import Scan
 
-    cursor, seen = 0, False
+    scan, seen = Scan(folder, pattern, 0, ended=False, eager=True), False
 
     def check() -> bool:
-        nonlocal cursor, seen
-        if not seen:
-            signal.alarm(ATTEMPT_SECONDS)  # A pattern that never returns ends the probe, as failed.
-            lines, cursor, _ = scan(folder, pattern, cursor, ended=False, room=1, eager=True)
-            signal.alarm(0)
-            seen = bool(lines)
+        nonlocal seen
+        seen = seen or any(scan.hits(ATTEMPT_SECONDS))  # A pattern that hangs ends the probe, as failed.
         return seen
 
     return check

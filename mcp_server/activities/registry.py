@@ -2,25 +2,64 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
-from mcp_server.activities import processes, reaper, states, store
+from mcp_server.activities import processes, reaper, store
 from mcp_server.activities.keeper import logfile, orders, record
-from mcp_server.activities.logs import Log
-from mcp_server.activities.models import FINAL_STATES, Activity, Exit, State
-from mcp_server.activities.processes import Survey
-from mcp_server.activities.settings import ActivitySettings
+from mcp_server.activities.keeper.record import Record
+from mcp_server.activities.logs.reading import Log
+from mcp_server.activities.models import FINAL_STATES, Activity, ActivitySettings, Exit, Readiness, State
+from mcp_server.activities.processes import ProcessTable
+from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
-from mcp_server.base.database import Row
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import bindings
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.host import Host
+from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
+
+ASKED_TO_STOP = ("stopped", "timeout", "detached")
+
+
+def live_state(record: Record) -> State:
+    return cast(State, record["state"]) if record.get("state") in ("running", "stopping") else "starting"
+
+
+def live_readiness(has_probe: bool, state: State, record: Record, port_is_open: bool) -> Readiness:
+    if not has_probe or state == "stopping":
+        return "not-applicable"
+    if state == "unknown":
+        return "unknown"
+    seen = record.get("readiness", "pending")
+    return cast(Readiness, "pending" if seen == "ready" and not port_is_open else seen)
+
+
+def final_columns(has_probe: bool, record: Record, reason: str | None = None) -> dict[str, Any]:
+    """The final columns: from an ended record, or for `reason` when no keeper saw the end."""
+    seen = record if reason is None else {}
+    reason = reason or record["reason"]
+    code = int(seen["code"]) if "code" in seen else None
+    state = "stopped" if reason in ASKED_TO_STOP else "exited" if (reason, code) == ("exit", 0) else "failed"
+    never_ready = has_probe and record.get("readiness") != "ready"
+    return {
+        "state": state,
+        "readiness": "failed" if never_ready else "not-applicable",
+        "coverage": seen.get("coverage", "unknown"),
+        "exit_code": code,
+        "exit_signal": _signal_name(int(seen["signal"])) if "signal" in seen else None,
+        "exit_reason": reason,
+        "ended_at": clock.iso(float(seen["ended"])) if "ended" in seen else clock.now(),
+    }
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in list(signal.Signals) else f"SIG{number}"
+
 
 FOLDER_BYTES = 4096
 """What a finished activity's folder counts for under the cap, beside its log."""
@@ -51,7 +90,7 @@ def if_recorded(host: Host, activity_id: str | None) -> Activity | None:
 
 def check_visible(call: Call, activity_id: str) -> None:
     row = store.get(call.db, activity_id)
-    own = call.is_person or row["owner_session_id"] == call.session.id
+    own = call.is_person or row.owner_session_id == call.session.id
     if not own and not store.is_visible(call.db, activity_id, call.visible_sessions()):
         raise store.not_found(activity_id)
 
@@ -78,41 +117,43 @@ def live(
     return [activity for activity in observe_all(host, rows) if activity.is_live]
 
 
-def observe_all(host: Host, rows: Iterable[Row]) -> Iterator[Activity]:
+def observe_all(host: Host, rows: Iterable[ActivityRow]) -> Iterator[Activity]:
     """For lists: one look at the machine serves them all, and commands are shortened."""
-    survey = Survey(root(host))
-    return (observe(host, row, survey, command_length=200) for row in rows)
+    table = ProcessTable(root(host))
+    return (observe(host, row, table, command_length=200) for row in rows)
 
 
-def state_of(host: Host, row: Row) -> State:
+def state_of(host: Host, row: ActivityRow) -> State:
     """The state alone, which under a live keeper takes no look at the processes."""
-    where = folder(host, row["id"])
+    where = folder(host, row.id)
     if (
-        row["state"] is None
+        row.state is None
         and orders.has_keeper(where)
         and (seen := record.read(where)).get("state") != "ended"
     ):
-        return states.live_state(seen)
+        return live_state(seen)
     return observe(host, row).state
 
 
 def log(host: Host, activity_id: str) -> Log:
     row = store.get(host.db, activity_id)
     where = folder(host, activity_id)
-    if row["state"] is None:
+    if row.state is None:
         is_live = state_of(host, row) not in FINAL_STATES
         return Log(where, None if is_live else int(record.read(where).get("log_end", 0)))
-    return Log(where, row["log_end"])
+    return Log(where, row.log_end)
 
 
-def observe(host: Host, row: Row, survey: Survey | None = None, *, command_length: int = 4000) -> Activity:
-    facts = _finished(dict(row)) if row["state"] else _look(host, row, survey or Survey(root(host)))
+def observe(
+    host: Host, row: ActivityRow, table: ProcessTable | None = None, *, command_length: int = 4000
+) -> Activity:
+    facts = _finished(row._asdict()) if row.state else _look(host, row, table or ProcessTable(root(host)))
     return Activity(
-        **{column: row[column] for column in _COPIED},
+        **{column: getattr(row, column) for column in _COPIED},
         **facts,
-        command=excerpt(row["command"], command_length),
+        command=excerpt(row.command, command_length),
         observed_at=clock.now(),
-        log_uri=f"moorage://activities/{row['id']}/log",
+        log_uri=f"moorage://activities/{row.id}/log",
     )
 
 
@@ -131,8 +172,8 @@ def _finished(ending: dict[str, Any]) -> dict[str, Any]:
     return {**kept, "ports": [], "exit": outcome}
 
 
-def _look(host: Host, row: Row, survey: Survey) -> dict[str, Any]:
-    where = folder(host, row["id"])
+def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
+    where = folder(host, row.id)
     # The lock first: once it is free, the record that is read next is the keeper's last.
     kept = orders.has_keeper(where)
     seen = record.read(where)
@@ -140,17 +181,17 @@ def _look(host: Host, row: Row, survey: Survey) -> dict[str, Any]:
         return _unfinished(row, "unknown", {}, [], "Its keeper belongs to a newer Moorage.")
     ended = seen.get("state") == "ended"
     if kept and not ended:
-        state = states.live_state(seen)
+        state = live_state(seen)
         waiting = state == "starting" and "after" in seen
-        ports = survey.ports(seen) if "pid" in seen and seen["coverage"] != "unknown" else []
+        ports = table.ports(seen) if "pid" in seen and seen["coverage"] != "unknown" else []
         return _unfinished(
             row, state, seen, ports, "It waits for the workspace's set-up." if waiting else None
         )
-    if seen.get("state") == "allocated" and row["boot"] == processes.boot():
-        return _finish(host, row, states.ending(row["has_probe"], seen, "not-started"), seen)
-    asked = ended and seen["reason"] in states.ASKED_TO_STOP
+    if seen.get("state") == "allocated" and row.boot == processes.boot():
+        return _finish(host, row, final_columns(row.has_probe, seen, "not-started"), seen)
+    asked = ended and seen["reason"] in ASKED_TO_STOP
     needs_evidence = not ended or seen["coverage"] == "process-group"
-    if needs_evidence and (left := processes.survivors(row["id"], seen, root(host))):
+    if needs_evidence and (left := processes.survivors(row.id, seen, root(host))):
         if asked:  # They left the process group, and the stop is not done until they have gone too.
             reaper.start(where, 0, seen["reason"])
             return _unfinished(row, "stopping", seen, [])
@@ -160,18 +201,18 @@ def _look(host: Host, row: Row, survey: Survey) -> dict[str, Any]:
         )
         return _unfinished(row, "unknown", {}, processes.ports_of(pids), note)
     # A keeper that died with no pid on record may still have started the command.
-    if not ended and row["stop_command"] and seen.get("state") != "allocated":
+    if not ended and row.stop_command and seen.get("state") != "allocated":
         way_out = "activity.stop runs that."
         if not os.path.exists(f"{where}/stop.json"):
-            by_hand = excerpt(row["stop_command"], 300)
+            by_hand = excerpt(row.stop_command, 300)
             way_out = (
                 f"That needs a secret, which was not stored: a person runs `{by_hand}`, then activity.settle."
             )
         note = f"Its keeper died before its stopCommand had run. {way_out}"
         return _unfinished(row, "unknown", {}, [], note)
-    if asked and _stop_orphaned_children(host, row["id"]):
+    if asked and _stop_orphaned_children(host, row.id):
         return _unfinished(row, "stopping", seen, [], "A child activity has not been seen to end.")
-    return _finish(host, row, states.ending(row["has_probe"], seen, None if ended else "lost"), seen)
+    return _finish(host, row, final_columns(row.has_probe, seen, None if ended else "lost"), seen)
 
 
 def _stop_orphaned_children(host: Host, parent_id: str) -> bool:
@@ -180,30 +221,30 @@ def _stop_orphaned_children(host: Host, parent_id: str) -> bool:
     left = [child.id for child in children if child.is_live]
     for child_id in left:
         if not orders.order(folder(host, child_id), "stop 0"):
-            owed = store.get(host.db, child_id)["stop_command"]
+            owed = store.get(host.db, child_id).stop_command
             reaper.start(folder(host, child_id), 0, None if owed else "stopped")
     return bool(left)
 
 
 def _unfinished(
-    row: Row, state: State, seen: record.Record, ports: list[int], note: str | None = None
+    row: ActivityRow, state: State, seen: record.Record, ports: list[int], note: str | None = None
 ) -> dict[str, Any]:
-    port_is_open = row["probed_port"] is None or row["probed_port"] in ports
+    port_is_open = row.probed_port is None or row.probed_port in ports
     return {
         "state": state,
-        "readiness": states.live_readiness(row["has_probe"], state, seen, port_is_open),
+        "readiness": live_readiness(row.has_probe, state, seen, port_is_open),
         "tracking_coverage": seen.get("coverage", "unknown"),
         "pid": int(seen["pid"]) if "pid" in seen else None,
-        "ports": [row["port"], *(port for port in ports if port != row["port"])] if row["port"] else ports,
+        "ports": [row.port, *(port for port in ports if port != row.port)] if row.port else ports,
         "note": note,
     }
 
 
-def _finish(host: Host, row: Row, ending: dict[str, Any], seen: record.Record) -> dict[str, Any]:
+def _finish(host: Host, row: ActivityRow, ending: dict[str, Any], seen: record.Record) -> dict[str, Any]:
     # On a full or read-only disk the end is still reported; it is recorded by a later look.
     with suppress(sqlite3.Error, OSError, MoorageError):
-        record_end(host, row["id"], ending, int(seen.get("log_end", 0)))
-        ending = dict(store.get(host.db, row["id"]))
+        record_end(host, row.id, ending, int(seen.get("log_end", 0)))
+        ending = store.get(host.db, row.id)._asdict()
         _prune(host)
     return _finished(ending)
 
@@ -217,8 +258,8 @@ def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: in
     with host.db.transaction():
         store.finish(host.db, activity_id, {**ending, **sizes})
         # A workflow's session lasts for one worker. A killed one could not close it, or withdraw its question.
-        if (row := store.get(host.db, activity_id))["kind"] == "workflow":
-            bindings.close(host.db, row["worker_session_id"])
+        if (row := store.get(host.db, activity_id)).kind == "workflow" and row.worker_session_id:
+            bindings.close(host.db, row.worker_session_id)
 
 
 def _prune(host: Host) -> None:
@@ -226,4 +267,4 @@ def _prune(host: Host) -> None:
     cap = host.config.table("activities", ActivitySettings).total_log_bytes
     for activity_id in store.logs_over(host.db, cap):
         shutil.rmtree(folder(host, activity_id), ignore_errors=True)
-        host.db.update("activities", activity_id, log_bytes=0)
+        store.change(host.db, activity_id, log_bytes=0)

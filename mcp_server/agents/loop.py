@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from mcp_server.agents import context, queue, tools, transcript
-from mcp_server.agents.conversation import Ending
+from mcp_server.agents import tool_calls
+from mcp_server.agents.conversation import model_input, queue, transcript
+from mcp_server.agents.conversation.records import Ending
+from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import Driver, take_over
-from mcp_server.agents.transcript import Entry
 from mcp_server.base.errors import explain
 from mcp_server.host.host import Host
 from mcp_server.llm import pool, routing
@@ -54,14 +55,16 @@ def converse(
             state, reason = _run(driver, before_call, after_call, queue_first)
         except pool.ProviderFailure as failure:
             after_call(failure.usage)
-            driver.add(Entry("note", f"Failed: {failure.message} {failure.recovery}", usage=failure.usage))
+            driver.add(
+                TranscriptEntry("note", f"Failed: {failure.message} {failure.recovery}", usage=failure.usage)
+            )
             state, reason = "failed", failure.message
         except Exception as failure:
             _record(driver, "failed", explain(failure).message)
             raise
         else:
             if reason:
-                driver.add(Entry("note", f"{state.capitalize()}: {reason}"))
+                driver.add(TranscriptEntry("note", f"{state.capitalize()}: {reason}"))
         if state != "finished":
             _record(driver, state, reason)
         added = driver.entries[known:]
@@ -83,8 +86,8 @@ def _run(
     driver.caller.provider = routing.named_provider(driver.host.config, driver.brief.model)
     queue_first = queue_first and queue.next_due(driver.host.db, driver.session()) is not None
     if interrupted := transcript.open_calls(driver.entries):
-        tools.answer(driver, interrupted[0], first=interrupted[1], superseded=queue_first)
-    offered, turns = tools.offered(driver), 0
+        tool_calls.answer(driver, interrupted[0], first=interrupted[1], superseded=queue_first)
+    offered, turns = tool_calls.offered(driver), 0
     while not driver.cancelled.is_set():
         if queue_first or not transcript.needs_reply(driver.entries):
             if not _next_message(driver):
@@ -102,32 +105,32 @@ def _run(
         turns += 1
         reply = _ask(driver, offered)
         after_call(reply.usage)
-        tools.answer(driver, reply)
+        tool_calls.answer(driver, reply)
         if reply.stop_reason == "refusal":
             return "failed", "The model refused to go on."
         if reply.stop_reason == "max_tokens" and not reply.calls:
-            driver.add(Entry("note", "That reply was cut off at the model's output limit."))
+            driver.add(TranscriptEntry("note", "That reply was cut off at the model's output limit."))
     return "stopped", "It was asked to stop."
 
 
-def _ask(driver: Driver, offered: Sequence[Tool]) -> Entry:
+def _ask(driver: Driver, offered: Sequence[Tool]) -> TranscriptEntry:
     config, session = driver.host.config, driver.session()
-    context.orient(driver, session)
+    model_input.tell_what_changed(driver, session)
     has_images = any(entry.images for entry in driver.entries)
     choices = routing.choose(config, "chat", model=driver.brief.model, images=has_images)
 
     def note(fault: str) -> None:
-        driver.add(Entry("note", fault))
+        driver.add(TranscriptEntry("note", fault))
 
     reply = pool.ask(
         config,
         choices,
-        context.request(driver, session, offered, choices),
+        model_input.request(driver, session, offered, choices),
         give_up=driver.cancelled.is_set,
         conversation=session.id,
         on_fault=note,
     )
-    entry = Entry(
+    entry = TranscriptEntry(
         "assistant",
         reply.text,
         calls=reply.calls,
@@ -145,7 +148,7 @@ def _next_message(driver: Driver) -> bool:
     with driver.host.db.transaction():
         if item := queue.next_due(driver.host.db, driver.session()):
             driver.host.db.update("conversation_queue", item.id, state="delivered")
-            driver.add(Entry("user", item.message))
+            driver.add(TranscriptEntry("user", item.message))
         elif not transcript.needs_reply(driver.entries):
             _record(driver, "finished")
             return False

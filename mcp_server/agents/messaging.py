@@ -1,27 +1,77 @@
-"""`agent.send` and `agent.resolveQueued`."""
+"""`agent.send` and `agent.resolveQueued`, and starting a worker when a message is due."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Annotated
 
-from mcp_server.activities import registry
+from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
-from mcp_server.agents import (
-    authority,
-    conversation,
-    queue,
-    views,
-    waking,
-)
-from mcp_server.agents.arguments import AgentId, Text
+from mcp_server.agents import rights, views
+from mcp_server.agents.conversation import queue, records
+from mcp_server.agents.conversation.records import Conversation, latest_worker
+from mcp_server.agents.settings import AgentId, Text
 from mcp_server.agents.views import QueueItem
-from mcp_server.host import sessions
+from mcp_server.base.database import new_id
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
-from mcp_server.host.wire import (
-    Arguments,
-    Model,
-)
+from mcp_server.host.host import Host
+from mcp_server.host.records import availability, sessions, workspaces
+from mcp_server.host.wire import Arguments, Model
+from mcp_server.llm import routing
+
+
+def _is_listening(host: Host, record: Conversation) -> bool:
+    worker = latest_worker(host, record)
+    return record.state == "running" and worker is not None and worker.state in ("starting", "running")
+
+
+def one_at_a_time(call: Call, session_id: str) -> AbstractContextManager[None]:
+    """Senders take turns, so that two of them do not both start a worker."""
+    busy = MoorageError("FOREGROUND_BUSY", "Another call is still starting this agent.", "Repeat the call.")
+    return call.exclusively(call.host.lock("waking", session_id), busy)
+
+
+def check_reachable(call: Call, session_id: str) -> None:
+    """Refuse, before anything is queued, a message that nobody could answer."""
+    record, session = records.get(call.db, session_id), sessions.get(call.db, session_id)
+    if record.activity_id is None:
+        raise MoorageError(
+            "INVALID_STATE",
+            "That agent plays a role for a controller, and takes no messages.",
+            "Start another.",
+        )
+    if session.closed_at:
+        raise MoorageError(
+            "INVALID_STATE", "That agent's session was closed.", "Start another with agent.start."
+        )
+    if not _is_listening(call.host, record):
+        routing.choose(call.host.config, "chat", model=record.brief.model)
+        availability.require(workspaces.get(call.db, session.workspace_id))
+
+
+def wake(call: Call, session_id: str) -> Activity | None:
+    """The worker that will read the queue, started if need be, and then the parent of what the last left
+    running. With nothing due, the latest one."""
+    record, session = records.get(call.db, session_id), sessions.get(call.db, session_id)
+    if _is_listening(call.host, record) or not queue.next_due(call.db, session):
+        return latest_worker(call.host, record)
+    activity_id = new_id("act")
+    try:
+        with workers.launching(call.host, activity_id):
+            call.db.update("conversations", session_id, activity_id=activity_id, state="running", reason=None)
+            return workers.start(
+                call, activity_id, "agent", session, session_id, "continue", name=session.title
+            )
+    except MoorageError as error:
+        call.db.update(
+            "conversations", session_id, activity_id=record.activity_id, state="failed", reason=error.message
+        )
+        error.side_effects.append(
+            "The message is queued. agent.resolveQueued can rebind it, to try again, or cancel it."
+        )
+        raise
 
 
 class Queued(Model):
@@ -31,14 +81,14 @@ class Queued(Model):
 
 def _change_queue(call: Call, session_id: str, change: Callable[[], str], *, wakes: bool) -> Queued:
     """Apply `change`, which names its item, exactly once; then see that what is due gets read."""
-    with waking.one_at_a_time(call, session_id):
+    with one_at_a_time(call, session_id):
         if not call.stage:
             if wakes:
-                waking.check_reachable(call, session_id)
+                check_reachable(call, session_id)
             with call.db.transaction():
                 call.note("queued", queueItemId=change())
-        record = conversation.get(call.db, session_id)
-        activity = waking.wake(call, session_id) if wakes else waking.latest_worker(call.host, record)
+        record = records.get(call.db, session_id)
+        activity = wake(call, session_id) if wakes else records.latest_worker(call.host, record)
     item = queue.get(call.db, call.noted["queueItemId"])
     return Queued(queue_item=views.queue_item(call.host, item), activity=activity)
 
@@ -57,7 +107,7 @@ class SendArguments(Arguments):
     "agent.send",
     effect="resumable",
     destructive=True,
-    risk_of=lambda call, args: authority.risk_of_messaging(call, args.session_id),
+    risk_of=lambda call, args: rights.risk_of_messaging(call, args.session_id),
     then=_as_it_is_now,
 )
 def send(call: Call, args: SendArguments) -> Queued:
@@ -83,7 +133,7 @@ class ResolveArguments(Arguments):
 
 def _risk_of_resolving(call: Call, args: ResolveArguments) -> Risk:
     session_id = queue.get(call.db, args.queue_item_id).session_id
-    return "medium" if args.action == "cancel" else authority.risk_of_messaging(call, session_id)
+    return "medium" if args.action == "cancel" else rights.risk_of_messaging(call, session_id)
 
 
 @operation(

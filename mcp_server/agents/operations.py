@@ -2,30 +2,14 @@
 
 from pydantic import Field
 
-from mcp_server.agents import (
-    chores,
-    conversation,
-    messaging,
-    queue,
-    skills,
-    starting,
-    transcript,
-    views,
-)
-from mcp_server.agents.arguments import AgentId, Name
+from mcp_server.agents import messaging, skills, starting, views
+from mcp_server.agents.conversation import queue, records, titles_and_lessons, transcript
+from mcp_server.agents.settings import AgentId, Name
 from mcp_server.agents.views import AgentView, MessageView, QueueItem
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
-from mcp_server.host.wire import (
-    PAGE_CHARACTERS,
-    Arguments,
-    Model,
-    PageArguments,
-    offset,
-    page,
-    page_of_text,
-)
+from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, PageArguments, offset, page, page_of_text
 
 
 class TranscriptArguments(PageArguments):
@@ -77,7 +61,7 @@ class Agents(Model):
 @operation("agent.list", effect="read", listed=False)
 def list_agents(call: Call, args: PageArguments) -> Agents:
     """The hosted agents that the caller sees, newest first."""
-    ids = conversation.ids(call.db, call.visible_sessions())[offset(args.cursor) :]
+    ids = records.ids(call.db, call.visible_sessions())[offset(args.cursor) :]
     found, cursor = page((views.agent(call.host, session_id) for session_id in ids), args)
     return Agents(agents=found, next_cursor=cursor)
 
@@ -94,16 +78,16 @@ class Extracted(Model):
 @operation("agent.extract", effect="resumable", listed=False)
 def extract(call: Call, args: ExtractArguments) -> Extracted:
     """Propose knowledge from the part of a conversation that no extraction has read, whatever the settings say."""
-    if not call.host.worker(args.session_id).grant.includes(chores.PROPOSE):
+    if not call.host.worker(args.session_id).grant.includes(titles_and_lessons.PROPOSE):
         raise MoorageError(
             "PERMISSION_DENIED",
             "That agent was started without the knowledge toolset, so nothing is proposed in its name.",
             "Read its transcript, and use knowledge.createCandidate.",
         )
-    entries = chores.unmined(call.host, args.session_id)
+    entries = titles_and_lessons.not_yet_extracted(call.host, args.session_id)
     if not entries:
         return Extracted(candidate_ids=[], summary="Nothing has been said since the last extraction.")
-    harvest = chores.extract(call.host, args.session_id, entries, call.line.cancelled)
+    harvest = titles_and_lessons.extract(call.host, args.session_id, entries, call.channel.cancelled)
     return Extracted(candidate_ids=harvest.candidate_ids, summary=harvest.account)
 
 
@@ -133,7 +117,7 @@ def list_skills(call: Call, args: SkillArguments) -> Skills:
     wanted = (args.query or "").casefold()
     matching = [
         SkillView(**{**vars(skill), "path": str(skill.path)})
-        for skill in skills.discover(call.workspace.root if call.opened else None)
+        for skill in skills.discover(call.workspace.root if call.opened else None, call.caller.environment)
         if wanted in f"{skill.name} {skill.description}".casefold()
     ]
     found, cursor = page(matching[offset(args.cursor) :], args)

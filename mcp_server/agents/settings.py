@@ -1,9 +1,24 @@
-"""The `[agents]` table of config.toml."""
+"""The `[agents]` table of config.toml, and the argument types that the agents' operations share."""
+
+from typing import Annotated
 
 from pydantic import Field
 
-from mcp_server.agents.conversation import DEFAULT_MAX_TURNS
+from mcp_server.agents.conversation import records
+from mcp_server.agents.conversation.records import DEFAULT_MAX_TURNS
 from mcp_server.base.config import Config, Settings
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible
+from mcp_server.host.wire import NOT_BLANK, at_most
+
+
+def _find_agent(call: Call, session_id: str) -> None:
+    records.get(call.db, call.find_session(session_id).id)
+
+
+Text = Annotated[str, at_most(256 * 1024), NOT_BLANK]
+Name = Annotated[str, at_most(200), NOT_BLANK]
+AgentId = Annotated[str, Visible(_find_agent)]
 
 MOST_TURNS = 1000
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,9 +31,9 @@ class Skill:
     user_invocable: bool = True
 
 
-def discover(root: Path | None) -> list[Skill]:
+def discover(root: Path | None, environment: Mapping[str, str]) -> list[Skill]:
     """By name. Where a name or a file is found twice, the project's wins, then the user's, then the newest plugin's."""
-    user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    user = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
     places: list[tuple[Scope, Path, str]] = [("project", root / ".claude", "")] if root else []
     places += [("user", user, "")]
     places += [("plugin", folder, f"{name}:") for folder, name in _plugins(user / "plugins")]
@@ -48,9 +48,9 @@ def discover(root: Path | None) -> list[Skill]:
     return [found[name] for name in sorted(found)]
 
 
-def instructions(root: Path, name: str, prompt: str) -> str:
+def instructions(root: Path, environment: Mapping[str, str], name: str, prompt: str) -> str:
     """What applying a skill adds to the system prompt."""
-    skills, wanted = discover(root), name.removeprefix("/").casefold()
+    skills, wanted = discover(root, environment), name.removeprefix("/").casefold()
     matches = [skill for skill in skills if skill.name.casefold() == wanted] or [
         skill for skill in skills if skill.name.casefold().endswith(f":{wanted}")
     ]

@@ -4,29 +4,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mcp_server.activities import launch, registry
+from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
-from mcp_server.agents import (
-    authority,
-    chores,
-    conversation,
-    images,
-    settings,
-    skills,
-    waking,
-)
-from mcp_server.agents.arguments import Name, Text
-from mcp_server.agents.conversation import Brief
+from mcp_server.agents import messaging, rights, settings, skills
+from mcp_server.agents.conversation import images, records, titles_and_lessons
+from mcp_server.agents.conversation.records import Brief
+from mcp_server.agents.settings import Name, Text
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
-from mcp_server.host import runs, sessions
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Ceiling, Risk
-from mcp_server.host.wire import (
-    Arguments,
-    Model,
-)
+from mcp_server.host.records import runs, sessions
+from mcp_server.host.wire import Arguments, Model
 from mcp_server.llm import routing
 
 
@@ -54,7 +44,7 @@ def _model_to_ask(call: Call, asked: str | None) -> str | None:
     if provider is None:
         return asked
     if asked is None:
-        return conversation.get(call.db, call.session.id).brief.model
+        return records.get(call.db, call.session.id).brief.model
     for choice in routing.choose(call.host.config, "chat", model=asked):
         if choice.provider.name == provider:
             return f"{provider}:{choice.card.name}"
@@ -65,30 +55,32 @@ def _model_to_ask(call: Call, asked: str | None) -> str | None:
     )
 
 
-def _open_conversation(call: Call, args: StartArguments) -> None:
+def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> None:
     """The session, its conversation and the journal's note of them commit together."""
     host = call.host
     workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
-    authority.check_depth(call)
-    tools = authority.tools_for(call, args.toolsets)
+    rights.check_depth(call)
+    tools = rights.tools_for(call, args.toolsets)
     pictures = [images.load(call, source) for source in args.images]
     named = _model_to_ask(call, args.model)
     model = routing.choose(host.config, "chat", model=named, images=bool(pictures))[0].card.name
     brief = Brief(
-        system=skills.instructions(workspace.root, args.skill, args.prompt) if args.skill else "",
+        system=skills.instructions(workspace.root, call.caller.environment, args.skill, args.prompt)
+        if args.skill
+        else "",
         tools=tools,
         max_turns=args.max_turns or settings.load(host.config).max_turns,
         model=named,
         recall=True,
         skill=args.skill,
     )
-    title = chores.first_line(host.secrets(workspace).mask(args.name or args.prompt))
-    grant, activity_id = call.caller.grant.narrow(args.allow, tools), new_id("act")
+    title = titles_and_lessons.first_line(host.secrets(workspace).mask(args.name or args.prompt))
+    grant = call.caller.grant.narrow(args.allow, tools)
     with host.occupy(workspace), call.db.transaction():
         session = sessions.create(
             call.db, workspace, "agent", grant, parent=call.session, title=title, model=model
         )
-        conversation.begin(
+        records.begin(
             host,
             session.id,
             brief,
@@ -105,7 +97,7 @@ def _open_conversation(call: Call, args: StartArguments) -> None:
     effect="resumable",
     destructive=True,
     binding="acts",
-    risk_of=lambda call, args: authority.risk_of_starting(call, args.allow),
+    risk_of=lambda call, args: rights.risk_of_starting(call, args.allow),
     then=lambda call, _, done: done.model_copy(
         update={"activity": registry.get(call.host, done.activity.id)}
     ),
@@ -117,13 +109,15 @@ def start(call: Call, args: StartArguments) -> Started:
     your own) its calls wait for a person: pass medium to let it edit and run commands. Defaults: maxTurns 10;
     toolsets session, workspace, activity, knowledge, files. Follow it with activity.wait; end it with activity.stop.
     """
-    if not call.stage:
-        _open_conversation(call, args)
-    session = sessions.get(call.db, call.noted["sessionId"])
-    with waking.one_at_a_time(call, session.id):
-        activity = launch.start_worker(
-            call, call.noted["activityId"], "agent", session, session.id, "start", name=session.title
-        )
+    activity_id = call.noted.get("activityId") or new_id("act")
+    with workers.launching(call.host, activity_id):
+        if not call.stage:
+            _open_conversation(call, args, activity_id)
+        session = sessions.get(call.db, call.noted["sessionId"])
+        with messaging.one_at_a_time(call, session.id):
+            activity = workers.start(
+                call, activity_id, "agent", session, session.id, "start", name=session.title
+            )
     return Started(
         activity=activity, session_id=session.id, allow=runs.get(call.db, session.run_id).grant.ceiling
     )

@@ -3,13 +3,14 @@
 from dataclasses import asdict
 from typing import Any, Literal
 
-from mcp_server.agents import conversation, queue, transcript, waking
-from mcp_server.agents.conversation import Conversation
-from mcp_server.agents.transcript import Entry, Role
+from mcp_server.activities import workers
+from mcp_server.agents.conversation import queue, records, transcript
+from mcp_server.agents.conversation.records import Conversation
+from mcp_server.agents.conversation.transcript import Role, TranscriptEntry
 from mcp_server.base import locks
-from mcp_server.host import approvals, runs, sessions
 from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
+from mcp_server.host.records import approvals, runs, sessions
 from mcp_server.host.wire import Model, dumps, excerpt, fitting, map_text
 from mcp_server.llm.messages import ToolCall
 
@@ -91,7 +92,7 @@ def _call(call: ToolCall, room: int) -> CallView:
     return CallView(id=call.id, name=excerpt(call.name, 80), arguments=arguments if fits else None)
 
 
-def message(entry: Entry) -> MessageView:
+def message(entry: TranscriptEntry) -> MessageView:
     text = fitting(entry.text, TEXT_ROOM)
     calls = [_call(call, _CALLS_ROOM // len(entry.calls)) for call in entry.calls]
     whole = text == entry.text and all(
@@ -117,7 +118,7 @@ def message(entry: Entry) -> MessageView:
     )
 
 
-def whole_text(entry: Entry) -> str:
+def whole_text(entry: TranscriptEntry) -> str:
     """A message's text, and then each of its calls on a line."""
     return "\n".join(
         filter(None, [entry.text, *(f"{call.name} {dumps(call.arguments)}" for call in entry.calls)])
@@ -140,20 +141,18 @@ def queue_item(host: Host, item: queue.Item) -> QueueItem:
 def state_of(host: Host, record: Conversation) -> State:
     if record.state != "running":
         return record.state
-    if locks.is_held(conversation.driver_lock(host, record.id)):
+    if locks.is_held(records.driver_lock(host, record.id)):
         return "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
-    launching = locks.is_held(waking.lock(host, record.id))  # First: once it is free, the worker exists.
-    worker = waking.latest_worker(host, record)
-    if worker.is_live if worker else launching:
+    if (worker := workers.observe(host, record.activity_id)) == "alive":
         return "running"
     # It may have ended properly since the record was read.
-    if (fresh := conversation.get(host.db, record.id)) != record:
+    if (fresh := records.get(host.db, record.id)) != record:
         return state_of(host, fresh)
-    return "stopped" if worker and worker.state == "stopped" else "interrupted"
+    return "stopped" if worker == "stopped" else "interrupted"
 
 
 def agent(host: Host, session_id: str) -> AgentView:
-    record, session = conversation.get(host.db, session_id), sessions.get(host.db, session_id)
+    record, session = records.get(host.db, session_id), sessions.get(host.db, session_id)
     state = state_of(host, record)
     count, usage = transcript.totals(host.db, session_id)
     return AgentView(

@@ -1,33 +1,30 @@
 """A hosted agent's process. What it prints is its activity's log."""
 
-import signal
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from mcp_server.activities import registry
-from mcp_server.agents import chores, conversation, queue, settings, story, transcript
+from mcp_server.activities import registry, workers
+from mcp_server.agents import driver, settings
+from mcp_server.agents.conversation import queue, records, titles_and_lessons, transcript
 from mcp_server.agents.loop import converse
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import sessions
 from mcp_server.host.host import Host
+from mcp_server.host.records import sessions
 from mcp_server.host.wire import printable
-from mcp_server.knowledge import settings as knowledge_settings
+from mcp_server.knowledge import models
 
 
 def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
     """`occasion` is `start` or `continue`."""
-    cancelled = threading.Event()
-    for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        # From another thread: the handler may interrupt this one while it holds the event's own lock.
-        signal.signal(stop, lambda *_: threading.Thread(target=cancelled.set).start())
+    cancelled = workers.stop_event()
 
     def say(line: str) -> None:
         print(printable(line))
 
     if occasion == "start":
-        say(story.of_entry(next(transcript.read(host.db, session_id, images=True)), host.secrets()))
+        say(driver.log_line_of_entry(next(transcript.read(host.db, session_id, images=True)), host.secrets()))
     outcome = converse(
         host,
         session_id,
@@ -38,8 +35,8 @@ def main(host: Host, activity_id: str, session_id: str, occasion: str) -> int:
     )
     if outcome.state == "finished":
         jobs: list[Callable[[], str]] = [lambda: extract_if_due(host, activity_id, session_id, cancelled)]
-        if conversation.get(host.db, session_id).wants_title and settings.load(host.config).titles:
-            jobs.append(lambda: chores.write_title(host, session_id, cancelled))
+        if records.get(host.db, session_id).wants_title and settings.load(host.config).titles:
+            jobs.append(lambda: titles_and_lessons.write_title(host, session_id, cancelled))
         with ThreadPoolExecutor() as threads:
             for account in filter(None, threads.map(_forgiving, jobs)):
                 say(account)
@@ -70,19 +67,19 @@ def _forgiving(chore: Callable[[], str]) -> str:
 
 
 def extract_if_due(host: Host, activity_id: str | None, session_id: str, cancelled: threading.Event) -> str:
-    wanted = knowledge_settings.load(host.config)
-    may_propose = host.worker(session_id).grant.includes(chores.PROPOSE)
+    wanted = models.load_settings(host.config)
+    may_propose = host.worker(session_id).grant.includes(titles_and_lessons.PROPOSE)
     if not (wanted.auto_extract and may_propose) or wanted.trigger_mode == "manual_only":
         return ""
-    entries = chores.unmined(host, session_id)
+    entries = titles_and_lessons.not_yet_extracted(host, session_id)
     if len(entries) < max(wanted.min_messages, 1):
         return ""
     idle_until = time.monotonic() + (wanted.idle_timeout_ms / 1000 if wanted.trigger_mode == "on_idle" else 0)
     # A new message starts another worker, which reads these entries along with its own.
-    while conversation.get(host.db, session_id).activity_id == activity_id and not cancelled.is_set():
+    while records.get(host.db, session_id).activity_id == activity_id and not cancelled.is_set():
         if sessions.get(host.db, session_id).closed_at:
             break
         if time.monotonic() >= idle_until:
-            return chores.extract(host, session_id, entries, cancelled).account
+            return titles_and_lessons.extract(host, session_id, entries, cancelled).account
         cancelled.wait(0.1)
     return ""

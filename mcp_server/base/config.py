@@ -1,13 +1,47 @@
-"""TOML files that people write. Each feature owns one table of `config.toml`, and its model."""
+"""The state directory, and the TOML files that people write. Each feature owns one table of `config.toml`."""
 
+import os
 import re
+import stat
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mcp_server.base.errors import MoorageError
+
+_PUBLIC = [Path(folder).resolve() for folder in ("/tmp", "/var/tmp", "/dev/shm")]
+
+
+def state_directory(environment: Mapping[str, str]) -> Path:
+    if given := environment.get("MOORAGE_HOME"):
+        return Path(given).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_data_path("moorage", appauthor=False).resolve()
+
+
+def make_private(home: Path) -> None:
+    """Create the state directory, readable by its owner alone."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    facts = home.stat()
+    # A volume made for the purpose is sticky too, so that alone doesn't say that others use the folder.
+    if facts.st_mode & stat.S_ISVTX and (home in _PUBLIC or _holds_only_others_files(home)):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"The state directory {home} is a folder that everyone shares.",
+            f"Set MOORAGE_HOME to a folder of its own, such as {home / 'moorage'}.",
+        )
+    if facts.st_mode & 0o077:
+        home.chmod(facts.st_mode & 0o700)
+
+
+def _holds_only_others_files(home: Path) -> bool:
+    names = set(os.listdir(home))
+    return bool(names) and names.isdisjoint(("moorage.db", "config.toml", "locks"))
+
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -61,8 +95,10 @@ def describe(invalid: ValidationError, prefix: str = "") -> str:
 class Config:
     """`config.toml` in the state directory. It is read on use, so an edit needs no restart."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, environment: Mapping[str, str] = {}) -> None:
         self.path = home / "config.toml"
+        self.environment = environment
+        """The variables that hold the providers' keys."""
 
     def general(self) -> General:
         keys = {key: value for key, value in read_toml(self.path).items() if key not in TABLES}

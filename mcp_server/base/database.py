@@ -1,5 +1,6 @@
-"""The one SQLite database, shared by every server, command and worker of a user."""
+"""The one SQLite database, shared by every server, command and worker of a user; and the ids of its records."""
 
+import os
 import sqlite3
 import threading
 import weakref
@@ -11,6 +12,11 @@ from typing import Any
 from mcp_server.base import locks
 from mcp_server.base.atomic import sync_to_disk
 from mcp_server.base.errors import MoorageError
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}-{os.urandom(6).hex()}"
+
 
 Row = sqlite3.Row
 Parameters = Sequence[Any] | Mapping[str, Any]

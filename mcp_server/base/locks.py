@@ -89,7 +89,7 @@ def has_holders(path: Path) -> bool:
         return descriptor is None
 
 
-def acquire_passing(path: Path) -> int | None:
+def acquire_temporary(path: Path) -> int | None:
     """Try for an exclusive lock whose file exists only while it is held, so that none pile up."""
     descriptor = acquire(path)
     if descriptor is not None and os.fstat(descriptor).st_nlink == 0:  # Its last holder has just removed it.
@@ -98,6 +98,6 @@ def acquire_passing(path: Path) -> int | None:
     return descriptor
 
 
-def release_passing(path: Path, descriptor: int) -> None:
+def release_temporary(path: Path, descriptor: int) -> None:
     path.unlink(missing_ok=True)
     release(descriptor)

@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from mcp_server.base import masking
+from mcp_server.base import generated, masking
 from mcp_server.base.masking import SHORTEST_SECRET as SHORTEST_SECRET
 from mcp_server.base.masking import is_secret_name as is_secret_name
 from mcp_server.base.token_shapes import MASK as MASK
@@ -155,7 +155,7 @@ def _listing(folder: str, _version: object) -> tuple[list[str], list[str]]:
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
                 files += [entry.path] * (is_secret_file(entry.name) and entry.is_file())
-            elif not entry.name.startswith((".git", ".venv", "node_modules", "__pycache__")):
+            elif not (entry.name.startswith((".git", ".venv")) or generated.FOLDERS.match(entry.name)):
                 folders.append(entry.path)
     return files, sorted(folders)
 

@@ -1,9 +1,11 @@
 """Opening a Host with every feature behind it."""
 
+import os
 from pathlib import Path
 
-from mcp_server.base.home import state_directory
+from mcp_server.base.config import state_directory
 from mcp_server.catalog import toolsets
+from mcp_server.host import gate
 from mcp_server.host.host import Host
 
 
@@ -16,4 +18,5 @@ def open_host(home: Path | str | None = None) -> Host:
         host.call(caller, "session.status")
     ```
     """
-    return Host(Path(home).resolve() if home else state_directory(), toolsets.find, toolsets.tools)
+    folder = Path(home).resolve() if home else state_directory(os.environ)
+    return Host(folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked)

@@ -6,11 +6,11 @@ from mcp_server.activities import registry, store
 from mcp_server.activities.models import Activity, State
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import availability, bindings, sessions, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
-from mcp_server.host.sessions import Session
+from mcp_server.host.records import availability, bindings, sessions, workspaces
+from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Arguments, Model, excerpt
 
 SHOWN = 10
@@ -69,9 +69,9 @@ def _status(call: Call, session: Session) -> Status:
 
     host = call.host
     workspace = workspaces.get(call.db, session.workspace_id)
-    sighting = availability.observe(workspace)
+    observation = availability.observe(workspace)
     visible = sessions.visible_to(session, whole_project=host.config.general().share_within_project)
-    seen_ids = {row["id"] for row in store.visible_unfinished(call.db, visible)}
+    seen_ids = {row.id for row in store.visible_unfinished(call.db, visible)}
     everything = registry.live(host, project_id=session.project_id)
     own = [activity for activity in everything if activity.id in seen_ids]
     others = _other_sessions(call, session, everything)
@@ -80,8 +80,8 @@ def _status(call: Call, session: Session) -> Status:
         project_id=session.project_id,
         run_id=session.run_id,
         task_id=session.task_id,
-        paused=sighting.availability != "available",
-        paused_because=f"The workspace at {workspace.root} {sighting.why}." if sighting.why else None,
+        paused=observation.availability != "available",
+        paused_because=f"The workspace at {workspace.root} {observation.why}." if observation.why else None,
         activities=own[:SHOWN],
         activity_count=len(own),
         pending_approvals=[
@@ -170,10 +170,10 @@ def resume(call: Call, args: ResumeArguments) -> Status:
             target = sessions.get(call.db, args.session_id)
             _check_resumable(call, target)
             with call.db.transaction():
-                call.db.update("sessions", target.id, kind="client")
+                sessions.change(call.db, target.id, kind="client")
                 for row in store.unfinished(call.db, owner_session_id=call.session.id):
                     store.share(
-                        call.db, row["id"], target.id
+                        call.db, row.id, target.id
                     )  # What the caller had started stays within its reach.
                 if call.caller.key:
                     sessions.set_key(call.db, target, call.caller.key)

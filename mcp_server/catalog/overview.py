@@ -6,20 +6,21 @@ from typing import Annotated
 from mcp_server.activities import registry
 from mcp_server.activities import store as activities
 from mcp_server.activities.models import Activity
-from mcp_server.agents import conversation, views
-from mcp_server.host import runs, sessions, workspaces
-from mcp_server.host.approvals import Approval
+from mcp_server.agents import views
+from mcp_server.agents.conversation import records
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.operations import Unfinished
-from mcp_server.host.sessions import Session
+from mcp_server.host.records import runs, sessions, workspaces
+from mcp_server.host.records.approvals import Approval
+from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
 from mcp_server.knowledge.store import inbox_count
 from mcp_server.planning.projects import store as plans
-from mcp_server.planning.projects.models import Completion, Plan
+from mcp_server.planning.projects.store import Completion, Plan
 from mcp_server.planning.tasks import store as tasks
-from mcp_server.planning.tasks.statuses import CLOSED, Status
+from mcp_server.planning.tasks.models import CLOSED, Status
 from mcp_server.workspaces import discovery
 from mcp_server.workspaces.models import WorkspaceView
 
@@ -53,7 +54,7 @@ class SessionView(Model):
 
 
 def _session(call: Call, session: Session) -> SessionView:
-    record = conversation.find(call.db, session.id) if session.kind == "agent" else None
+    record = records.find(call.db, session.id) if session.kind == "agent" else None
     return SessionView(
         **vars(session),
         attached=call.host.is_attached(session.id),
@@ -192,12 +193,12 @@ class InProject(Arguments):
     project_id: str
 
 
-class Worktree(WorkspaceView):
+class WorktreeRow(WorkspaceView):
     sessions: list[SessionView]
 
 
 class Worktrees(Model):
-    workspaces: list[Worktree]
+    workspaces: list[WorktreeRow]
 
 
 @read("overview.worktrees")
@@ -207,7 +208,7 @@ def worktrees(call: Call, args: InProject) -> Worktrees:
     bound = [each for each in sessions.open_in_project(call.db, args.project_id) if each.kind != "person"]
     return Worktrees(
         workspaces=[
-            Worktree(
+            WorktreeRow(
                 **dict(discovery.view(call.db, workspace)),
                 sessions=[_session(call, each) for each in bound if each.workspace_id == workspace.id],
             )
@@ -259,5 +260,5 @@ def describe_session(call: Call, args: OneSession) -> SessionDetail:
     return SessionDetail(
         session=_session(call, call.find_session(args.session_id)),
         runs=[RunRow(**vars(run)) for run in runs.of_session(call.db, args.session_id)],
-        activities=list(registry.observe_all(call.host, {row["id"]: row for row in rows}.values())),
+        activities=list(registry.observe_all(call.host, {row.id: row for row in rows}.values())),
     )

@@ -31,6 +31,7 @@ PREFIXES: dict[str, tuple[str, str]] = {
     "task": ("planning", "planning.tasks.operations"),
     "idea": ("planning", "planning.ideas.operations"),
     "workflow": ("planning", "planning.workflows.operations"),
+    "inbox": ("session", "catalog.inbox"),
     "overview": ("session", "catalog.overview"),
 }
 _GUESTS = {"agents": ("devloop",)}
@@ -76,7 +77,7 @@ def tools(toolsets: Iterable[str]) -> list["Operation"]:
         for toolset in choose(toolsets)
         for prefix, (home, _) in PREFIXES.items()
         if toolset == home or prefix in _GUESTS.get(toolset, ())
-        if prefix != "overview"
+        if prefix not in ("inbox", "overview")
         for operation in _declared(prefix).values()
         if operation.listed and operation.toolset == toolset
     ]

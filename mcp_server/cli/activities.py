@@ -13,8 +13,7 @@ import typer
 
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json, inert, print_json, print_table, say
-from mcp_server.cli.person import HERE, Person, Root, person
+from mcp_server.cli.shared import HERE, Json, Person, Root, inert, person, print_json, print_table, say
 
 app = typer.Typer()
 

@@ -8,9 +8,9 @@ import typer
 
 from mcp_server import __version__
 from mcp_server.base.errors import MoorageError, explain
-from mcp_server.cli.output import fail
+from mcp_server.cli.shared import fail
 
-MODULES = ("calls", "activities", "workspaces", "knowledge", "loops", "planning", "console", "setup", "demo")
+MODULES = ("calls", "activities", "workspaces", "knowledge", "loops", "planning", "setup")
 """Each has `app`, a Typer. They import their features inside their commands, so that all start quickly."""
 
 

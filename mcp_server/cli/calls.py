@@ -7,9 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json, fail, print_json, say
-from mcp_server.cli.person import HERE, Root, person
 from mcp_server.cli.serve import session_key
+from mcp_server.cli.shared import HERE, Json, Root, fail, person, print_json, say
 
 app = typer.Typer()
 
@@ -47,20 +46,23 @@ def _decode(text: str) -> Any:
 
 @app.command()
 def approvals(as_json: Json = False) -> None:
-    """List the requests that wait for you."""
+    """List all that waits for you: requests, loops' questions, and knowledge to review."""
     with person() as me:
         requests = me.every("approval.list", "approvals")
+        others = [item for item in me.call("inbox.list")["items"] if item["kind"] != "request"]
     if as_json:
-        return print_json({"approvals": requests})
+        return print_json({"approvals": requests, "others": others})
+    for item in others:
+        say(f"{item['summary']}\n  Run `{item['command']}`.")
     for request in requests:
         say(f"{request['id']}  {request['risk']}  session {request['sessionId']}\n  {request['summary']}")
         if "…" in request["summary"] and request["arguments"]:
             say(f"  in full: {json.dumps(request['arguments'], ensure_ascii=False)}")
         if request["options"]:
             say(f"  --choice {' | '.join(request['options'])}")
-    return say(
-        "\nAnswer with `moorage approve ID` or `moorage deny ID`." if requests else "Nothing waits for you."
-    )
+    if requests:
+        say("\nAnswer with `moorage approve ID` or `moorage deny ID`.")
+    return None if requests or others else say("Nothing waits for you.")
 
 
 @app.command()

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from mcp_server.cli.person import Person
-from mcp_server.host.callers import Line
+from mcp_server.cli.shared import Person
+from mcp_server.host.callers import Channel
 
 TIMED_OUT = 124
 
@@ -20,7 +20,7 @@ def run_in_foreground(me: Person, **arguments: Any) -> int:
             signal.signal(number, lambda number, _: received.append(number))
     # Pipes between, because the keeper must never block on whatever our own output is.
     (output, output_tap), (errors, errors_tap) = os.pipe(), os.pipe()
-    line = Line(foreground=(os.dup(0), output_tap, errors_tap))
+    line = Channel(foreground=(os.dup(0), output_tap, errors_tap))
     # With stopOnDetach, the tree goes even if this process is killed outright.
     activity_id = me.call("activity.start", line, **arguments, stopOnDetach=True)["activity"]["id"]
     for descriptor in line.foreground:

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcp_server.cli.knowledge_review import describe, edit, remark, report, settle
-from mcp_server.cli.output import Json, print_json, print_table, say
-from mcp_server.cli.person import HERE, Root, person
+from mcp_server.cli.shared import HERE, Json, Root, person, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from mcp_server.host.callers import Line
+    from mcp_server.host.callers import Channel
 
 app = typer.Typer()
 knowledge = typer.Typer(help="Review, search, import and export the shared memory.", no_args_is_help=True)
@@ -42,15 +41,15 @@ def review() -> None:
 
 
 @contextmanager
-def _progress_bar() -> Iterator["Line"]:
+def _progress_bar() -> Iterator["Channel"]:
     from rich.console import Console
     from rich.progress import Progress
 
-    from mcp_server.host.callers import Line
+    from mcp_server.host.callers import Channel
 
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Starting", total=None)
-        yield Line(
+        yield Channel(
             progress=lambda done, total, what: bar.update(task, completed=done, total=total, description=what)
         )
 

@@ -6,16 +6,13 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import typer
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible
-from mcp_server.cli.output import print_json, say
-from mcp_server.cli.person import Person
+from mcp_server.cli.shared import Data, Person, print_json, say
 
-Data = dict[str, Any]
 DECISIONS = {"p": "published", "r": "archived"}
 
 

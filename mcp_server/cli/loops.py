@@ -11,9 +11,8 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.loops_view import Data, advice, lines, picture, share_passed
-from mcp_server.cli.output import Json, print_json, print_table, say
-from mcp_server.cli.person import HERE, Person, Root, person
+from mcp_server.cli.loops_view import advice, lines, picture, share_passed
+from mcp_server.cli.shared import HERE, Data, Json, Person, Root, person, print_json, print_table, say
 
 app = typer.Typer()
 loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")

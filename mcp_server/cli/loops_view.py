@@ -1,13 +1,12 @@
 """A loop's status as a terminal shows it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mcp_server.cli.output import inert
+from mcp_server.cli.shared import Data, inert
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Data = dict[str, Any]
 
 COLOURS = {"passed": "green", "coding": "cyan", "testing": "cyan", "failed": "yellow", "blocked": "red"}
 

@@ -2,6 +2,30 @@
 
 import os
 import sys
+from importlib import import_module
+
+WORKERS = {
+    "agent": "mcp_server.agents.worker",
+    "loop": "mcp_server.devloop.hosted.controller",
+    "workflow": "mcp_server.planning.workflows.worker",
+}
+"""Each has `main(host, activity_id, *arguments) -> int`, the exit code. What it prints is the activity's log."""
+
+
+def work(arguments: list[str]) -> int:
+    kind, *rest = arguments or [""]
+    if kind not in WORKERS or "MOORAGE_ACTIVITY_ID" not in os.environ:
+        print("`moorage worker` is started by Moorage itself, under a keeper.")
+        return 2
+    from mcp_server.base.errors import MoorageError
+    from mcp_server.catalog.opening import open_host
+
+    with open_host() as host:
+        try:
+            return int(import_module(WORKERS[kind]).main(host, os.environ["MOORAGE_ACTIVITY_ID"], *rest))
+        except MoorageError as error:
+            print(f"{error.code}: {error.message} {error.recovery}")
+            return 1
 
 
 def main() -> None:
@@ -15,8 +39,6 @@ def main() -> None:
 
         serve(rest)
     elif command == ["worker"]:
-        from mcp_server.cli.worker import work
-
         sys.exit(work(rest))
     else:
         from mcp_server.cli.app import run

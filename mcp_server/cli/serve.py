@@ -5,9 +5,9 @@ import os
 import signal
 import sys
 
-from mcp_server.base import login_path
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import toolsets
+from mcp_server.cli import login_path
 
 
 def session_key(given: str | None) -> str | None:

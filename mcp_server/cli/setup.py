@@ -1,7 +1,8 @@
-"""`moorage install`, `moorage doctor`, and the entry point of the Claude Code plugin's hooks."""
+"""`moorage install`, `doctor`, `console` and `demo`, and the entry point of the Claude Code plugin's hooks."""
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +10,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json, print_json, say
-from mcp_server.cli.person import HERE, Root
+from mcp_server.cli.shared import HERE, Json, Root, person, print_json, say
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def install(
 ) -> None:
     """Connect a client, by adding one entry to its config."""
     from mcp_server.catalog.toolsets import choose
-    from mcp_server.cli.clients import configs, connections, entries, known
+    from mcp_server.cli.clients import configs, connections, known
 
     client = known.named(name)
     if show and uninstall:
@@ -38,13 +38,13 @@ def install(
     path = client.file(project)
     if show:
         print(f"For {path}:", file=sys.stderr)
-        print(configs.render(path, client.table, entries.compose(client, project, {}, toolsets)), end="")
+        print(configs.render(path, client.table, known.compose(client, project, {}, toolsets)), end="")
     elif uninstall:
         removed = configs.store(path, client.table, None)
         say(f"Removed Moorage from {path}." if removed else f"{path} has no entry for Moorage.")
     else:
         old = configs.entry_in(path, client.table)
-        entry = entries.compose(client, project, old or {}, toolsets)
+        entry = known.compose(client, project, old or {}, toolsets)
         if configs.store(path, client.table, entry, private=user):
             say(f"{'Added Moorage to' if old is None else 'Updated Moorage in'} {path}.")
         else:
@@ -57,7 +57,7 @@ def install(
 
 
 def _project(root: Path) -> Path:
-    from mcp_server.host import checkouts
+    from mcp_server.vcs import checkouts
 
     project = checkouts.locate(root).root
     if project == Path.home().resolve():  # A project's file there would be the user's.
@@ -94,3 +94,38 @@ def hook() -> None:
 
     if output := handle(sys.stdin.buffer.read()):
         print(output)
+
+
+@app.command()
+def console(
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 7117, or any free port.")
+    ] = None,
+) -> None:
+    """Serve the web page for approvals, activities, worktrees, knowledge, loops and tasks, on loopback."""
+    from mcp_server.catalog import toolsets
+    from mcp_server.console.access import Access
+    from mcp_server.console.server import create_server, listen
+
+    with person() as me, listen(port) as listener, suppress(KeyboardInterrupt):
+        me.call("overview.get")  # A state directory that cannot be used is reported here, not in the browser.
+        access = Access(listener.getsockname()[1])
+        say(access.link)
+        say(
+            "Open that link, and keep it to yourself: it acts as you. Ctrl-C ends the console; activities go on."
+        )
+        if me.caller.guard:
+            say(
+                f"This console is running {me.caller.guard}, so it cannot approve, publish or discard. "
+                "For those, start it in your own terminal."
+            )
+        toolsets.everything()  # Loaded now, so that no first click waits for an import.
+        create_server(me.host, access).run([listener])
+
+
+@app.command()
+def demo() -> None:
+    """See the main job on a throwaway repository, through a real MCP client. It needs no key."""
+    from mcp_server.cli.demo import tour
+
+    tour()

@@ -4,17 +4,15 @@ import os
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json, inert, print_json, print_table, say
-from mcp_server.cli.person import HERE, Person, Root, person
+from mcp_server.cli.shared import HERE, Data, Json, Person, Root, inert, person, print_json, print_table, say
 
 app = typer.Typer()
 
-Data = dict[str, Any]
 NAMING = "A worktree's id, branch or path."
 Fetch = Annotated[bool, typer.Option("--fetch", help="Update remotes first, to see what was merged there.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]

@@ -10,8 +10,8 @@ from pathlib import Path
 from mcp_server.devloop import rules
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.documents.units import contract_path
-from mcp_server.devloop.engine import l1, l2
-from mcp_server.devloop.judge import commands
+from mcp_server.devloop.engine import integration_testing, unit_testing
+from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.models import ChangelogEntry, Contract, IntegrationSpec, Role, RunResult
 from mcp_server.devloop.state import Checkout, Step
@@ -73,7 +73,7 @@ def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     if unit_id:
         own.update(unit=unit_id, tests=tests_path(state, unit_id))
     shown = {
-        name: command and commands.fill(loop.secrets.mask_command(command), own)
+        name: command and existing_tests.fill(loop.secrets.mask_command(command), own)
         for name, command in state.commands
     }
     facts = {
@@ -179,7 +179,7 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
             "\n".join(loop.state.named_tests),
             "sdd",
         )
-    path = f"{l1.run_folder(unit.id, unit.last_run or '')}/result.json"
+    path = f"{unit_testing.run_folder(unit.id, unit.last_run or '')}/result.json"
     if unit.last_run and (result := loop.load(path, RunResult)):
         failures = (f"### {each.test}\n{each.hint}\n```\n{each.stack}\n```" for each in result.failures)
         yield "The last failure", "\n\n".join(failures), path
@@ -192,7 +192,10 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
 
 def _for_integration(loop: Loop, _: Step) -> Iterator[Part]:
     if current := loop.state.round:
-        folder, result = l2.run_folder(current.run_id), l2.result_of(loop, current.run_id)
+        folder, result = (
+            integration_testing.run_folder(current.run_id),
+            integration_testing.result_of(loop, current.run_id),
+        )
         failures = (
             f"### {each.case}\nstep {each.failed_step}; involves {', '.join(each.involves) or 'any unit'}\n"
             f"{each.problem}\ngot: {wire.dumps(each.got)}"

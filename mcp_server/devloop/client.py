@@ -7,14 +7,15 @@ from mcp_server.devloop import status
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
 from mcp_server.devloop.documents import history, site, writing
 from mcp_server.devloop.engine import advance, finishing, session, steps
-from mcp_server.devloop.judge import trees
 from mcp_server.devloop.models import Diff, Role, Source, TodoItem, TodoList
 from mcp_server.devloop.results import Finished, Next, StepView, Written
 from mcp_server.devloop.state import Step
 from mcp_server.devloop.store import loops, progress
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import recording, wire
+from mcp_server.host import wire
 from mcp_server.host.call import Call
+from mcp_server.host.records import journal
+from mcp_server.vcs import objects
 
 POLL_SECONDS = 0.05
 
@@ -22,7 +23,7 @@ POLL_SECONDS = 0.05
 def next_step(call: Call, args: NextArguments) -> Next:
     """The answer is saved with the step that it takes, so a repeat of a call that had to wait takes no other."""
     assert call.entry and call.entry.operation_id
-    receipt = f".receipts/{recording.lock_name(call.session.id, call.entry.operation_id)}.json"
+    receipt = f".receipts/{journal.lock_name(call.session.id, call.entry.operation_id)}.json"
     with loops.editing(call.host, args.loop_id) as loop:
         if stored := loop.read(receipt):
             return Next.model_validate_json(stored)
@@ -56,7 +57,7 @@ def _advance_and_take(loop: Loop, me: str, args: NextArguments) -> Next:
 def wait_for_step(call: Call, args: NextArguments, result: Next) -> Next:
     def look() -> bool:
         nonlocal result
-        if not call.line.cancelled.wait(POLL_SECONDS):
+        if not call.channel.cancelled.wait(POLL_SECONDS):
             result = next_step(call, args)
         return result.state != "waiting"
 
@@ -75,13 +76,11 @@ def _step(loop: Loop, step: Step) -> Next:
 
 def _done(loop: Loop) -> Next:
     root = loop.state.root
-    stat = trees.git(
-        session.repository(loop), "diff", "--stat=100", "--stat-count=60", loop.state.base, root.head
-    )
+    stat = objects.diffstat(session.repository(loop), loop.state.base, root.head)
     return Next(
         state="done",
         branch=root.branch,
-        diffstat=stat.text,
+        diffstat=stat,
         merge=f"git merge {shlex.quote(root.branch)}",
         detail=f"L2 passed at {root.head[:12]}. Nothing was merged into the user's branch: that is their decision.",
     )

@@ -9,9 +9,10 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import arguments as takes
 from mcp_server.devloop import resets, results, status
 from mcp_server.devloop.documents import reading
-from mcp_server.devloop.models import Event
-from mcp_server.devloop.settings import settings
-from mcp_server.devloop.store import bugs, loops, memory
+from mcp_server.devloop.engine import advance
+from mcp_server.devloop.judge import leaks
+from mcp_server.devloop.models import Event, settings
+from mcp_server.devloop.store import loops, memory, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
@@ -37,7 +38,7 @@ def _change(call: Call, args: A, result: type[R], make: Callable[[Loop, A], R]) 
 
     `make` is given the arguments with their secrets hidden.
     """
-    from mcp_server.devloop.engine import advance, jobs, leaks
+    from mcp_server.devloop.engine import jobs
 
     _require_rights(call)
     loop_id = args.loop_id
@@ -65,7 +66,6 @@ def _commands(args: takes.CreateArguments | takes.ResolveArguments) -> list[str 
 
 
 def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created) -> results.Created:
-    from mcp_server.devloop.engine import advance
 
     with loops.editing(call.host, result.project.id) as loop:
         if loop.state.root.stage == "new":
@@ -77,7 +77,7 @@ def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created
 def create(call: Call, args: takes.CreateArguments) -> results.Created:
     """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
     units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
-    from mcp_server.devloop.engine import creation, leaks
+    from mcp_server.devloop.engine import creation
 
     _require_rights(call)
     leaks.refuse_in_commands(call.secrets, _commands(args))
@@ -116,7 +116,7 @@ def next_step(call: Call, args: takes.NextArguments) -> results.Next:
 
 
 def _start_tests(call: Call, args: takes.FinishArguments, result: results.Finished) -> results.Finished:
-    from mcp_server.devloop.engine import advance, steps
+    from mcp_server.devloop.engine import steps
 
     if result.accepted and not steps.is_role(call):  # A hosted role has its controller for this.
         with loops.editing(call.host, args.loop_id) as loop:
@@ -157,7 +157,6 @@ def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Wri
     matches as a subset; {{step1.user.id}} reads an earlier step's response."""
     from mcp_server.devloop import client
     from mcp_server.devloop.documents import spec
-    from mcp_server.devloop.engine import leaks
 
     def write(loop: Loop, _: takes.SpecArguments) -> results.Written:
         leaks.refuse_in_cases(loop.secrets, args)
@@ -244,30 +243,30 @@ def _present(call: Call, _: takes.RunArguments, result: results.Controller) -> r
 def run(call: Call, args: takes.RunArguments) -> results.Controller:
     """Have hosted agents drive a loop in the background until it ships or needs a person; this spends tokens.
     Your own steps are released. Follow it with devloop.status."""
-    from mcp_server.devloop.hosted import starting
+    from mcp_server.devloop.hosted import controller
 
     _require_rights(call)
-    return results.Controller(activity=starting.start(call, args))
+    return results.Controller(activity=controller.start_controller(call, args))
 
 
 @operation("devloop.resolve", effect="resumable", risk="person", destructive=True)
 def resolve(call: Call, args: takes.ResolveArguments) -> results.Decided:
     """Answer a loop's question, raise its budget, change its commands, close a bug, delete a memory, accept it
     or abandon it."""
-    from mcp_server.devloop.engine import leaks, resolving
+    from mcp_server.devloop.engine import person_decisions
 
     if args.action == "deleteMemory":
         if not (args.agent and args.topic):
-            raise resolving.lacking(args.action, "agent and topic")
+            raise person_decisions.lacking(args.action, "agent and topic")
         memory.delete(call.host, _memory_scope(call, args.loop_id), args.agent, args.topic)
         return results.Decided(done=f"{args.agent} has forgotten {args.topic}.")
     if args.loop_id is None:
-        raise resolving.lacking(args.action, "loopId")
+        raise person_decisions.lacking(args.action, "loopId")
 
     leaks.refuse_in_commands(loops.read(call.host, args.loop_id).secrets, _commands(args))
 
     def decide(loop: Loop, args: takes.ResolveArguments) -> results.Decided:
-        return results.Decided(done=resolving.resolve(loop, args), project=loop.project)
+        return results.Decided(done=person_decisions.resolve(loop, args), project=loop.project)
 
     return _change(call, args, results.Decided, decide)
 
@@ -301,7 +300,9 @@ def timeline(call: Call, args: takes.ListArguments) -> results.Timeline:
 @operation("devloop.bugs", effect="read", listed=False)
 def list_bugs(call: Call, args: takes.ListArguments) -> results.Bugs:
     """A loop's bugs as they now stand, the newest first."""
-    every = list(bugs.current(loops.read(call.host, args.loop_id)).values())[::-1][offset(args.cursor) :]
+    every = list(test_records.current_bugs(loops.read(call.host, args.loop_id)).values())[::-1][
+        offset(args.cursor) :
+    ]
     found, cursor = page(
         (bug.model_copy(update={"detail": excerpt(bug.detail, 3000)}) for bug in every), args
     )

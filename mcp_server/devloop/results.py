@@ -5,14 +5,14 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from mcp_server.activities.models import Activity
-from mcp_server.devloop.models import Bug, Diff, Event, LoopStatus, Project, Role, TodoList, Unit
+from mcp_server.devloop.models import Bug, Diff, Event, LoopProject, LoopStatus, Role, TodoList, Unit
 from mcp_server.devloop.state import Commands, EscalationKind, Revisions
 from mcp_server.devloop.store.memory import Memory
 from mcp_server.host.wire import Model
 
 
 class Created(Model):
-    project: Project
+    project: LoopProject
     dir: str
     branch: str
     warning: str | None = None
@@ -62,7 +62,7 @@ class LoopSummary(Model):
     id: str
     name: str
     status: LoopStatus
-    project: Project
+    project: LoopProject
     project_id: str
     branch: str
     unit_counts: dict[str, int]
@@ -73,7 +73,7 @@ class Status(Model):
 
     loops: list[LoopSummary] | None = None
     unreadable: list[str] | None = None
-    project: Project | None = None
+    project: LoopProject | None = None
     project_id: str | None = None
     dir: str | None = None
     branch: str | None = None
@@ -136,7 +136,7 @@ class Written(Model):
 class Triaged(Model):
     action: str
     detail: str
-    project: Project
+    project: LoopProject
 
 
 class Todo(TodoList, Model):
@@ -151,7 +151,7 @@ class Remembered(Memory, Model):
 
 class Decided(Model):
     done: str
-    project: Project | None = None
+    project: LoopProject | None = None
 
 
 class Controller(Model):

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from mcp_server.activities import registry
-from mcp_server.activities import store as activity_store
-from mcp_server.activities.models import FINAL_STATES
+from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import rules
 from mcp_server.devloop.models import Event
@@ -21,7 +19,7 @@ from mcp_server.devloop.results import (
     Status,
 )
 from mcp_server.devloop.state import Commands, Escalation, EscalationKind, Step
-from mcp_server.devloop.store import bugs, logs, loops, progress
+from mcp_server.devloop.store import logs, loops, progress, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host import wire
 from mcp_server.host.call import Call
@@ -117,11 +115,7 @@ def events(loop: Loop, before: int | None = None) -> Iterator[tuple[Event, int]]
 
 
 def live_controller(loop: Loop) -> str | None:
-    activity_id = loop.state.controller
-    row = (
-        activity_store.find(loop.host.db, activity_id) if activity_id else None
-    )  # Its start may have failed.
-    return activity_id if row and registry.state_of(loop.host, row) not in FINAL_STATES else None
+    return loop.state.controller if workers.observe(loop.host, loop.state.controller) == "alive" else None
 
 
 def _agent(loop: Loop, step: Step) -> AgentProgress | None:
@@ -157,7 +151,7 @@ def _summary(loop: Loop) -> LoopSummary:
 
 
 def describe(loop: Loop, cursor: str | None) -> Status:
-    state, unresolved = loop.state, bugs.having(loop, *bugs.UNRESOLVED)
+    state, unresolved = loop.state, test_records.bugs_having(loop, *test_records.UNRESOLVED)
     steps = [*state.steps, *state.finished[:-4:-1]][:32]
     commands = {
         name: command and excerpt(loop.secrets.mask_command(command), 300) for name, command in state.commands

@@ -7,8 +7,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import MASK, is_secret_file
 from mcp_server.files import text
 from mcp_server.files.confinement import Fence
-from mcp_server.files.scanner import EXCERPT
-from mcp_server.files.searching import Match
+from mcp_server.files.searching import EXCERPT, Match
 from mcp_server.host.call import Call
 
 
@@ -21,7 +20,7 @@ def names_secret_file(call: Call, given: str) -> bool:
 
 def as_shown(call: Call, content: str) -> str:
     """A whole file's text as the caller may see it. Masking before it is cut leaves no half of a secret."""
-    if call.caller.kind != "agent" or call.line.approved:
+    if call.caller.kind != "agent" or call.channel.approved:
         return content
     return call.secrets.mask(content, keep_lines=True)
 

@@ -15,8 +15,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
 from mcp_server.files import hiding, searching, text
 from mcp_server.files.confinement import Fence
-from mcp_server.files.searching import Match
-from mcp_server.files.walking import walk
+from mcp_server.files.searching import Match, walk
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
@@ -176,7 +175,7 @@ class ListArguments(PageArguments):
     limit: int = Field(MAX_ENTRIES, ge=1, le=MAX_ENTRIES)
 
 
-class Entry(Model):
+class ListedFile(Model):
     path: str
     type: Literal["file", "directory", "link", "other"]
     size: int | None = None
@@ -184,21 +183,21 @@ class Entry(Model):
 
 
 class Listing(Model):
-    entries: list[Entry]
+    entries: list[ListedFile]
     truncated: bool
     next_cursor: str | None = None
 
 
-def _entry(fence: Fence, found: os.DirEntry[str], pruned: bool) -> Entry:
+def _entry(fence: Fence, found: os.DirEntry[str], pruned: bool) -> ListedFile:
     path = searching.displayed(os.path.relpath(found, fence.root))
     if found.is_symlink():
-        return Entry(path=path, type="link")
+        return ListedFile(path=path, type="link")
     if found.is_dir():
-        return Entry(path=path, type="directory", pruned=pruned or None)
+        return ListedFile(path=path, type="directory", pruned=pruned or None)
     try:
-        return Entry(path=path, type="file" if found.is_file() else "other", size=found.stat().st_size)
+        return ListedFile(path=path, type="file" if found.is_file() else "other", size=found.stat().st_size)
     except FileNotFoundError:  # A build may be deleting it.
-        return Entry(path=path, type="other")
+        return ListedFile(path=path, type="other")
 
 
 @operation("files.list", effect="read", binding="acts")

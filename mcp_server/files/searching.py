@@ -1,24 +1,54 @@
-"""Finding the lines that match a pattern."""
+"""Walking a workspace, and finding the lines that match a pattern. No link is followed."""
 
-import json
 import math
 import os
 import re
-import signal
-import subprocess
-import sys
 import time
-from itertools import product
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
 
+from mcp_server.base import generated, patterns
 from mcp_server.base.errors import MoorageError
-from mcp_server.files import scanner
 from mcp_server.files.confinement import Fence, is_closed_by_name
-from mcp_server.files.text import MAX_FILE_BYTES, decode, read_bytes
-from mcp_server.files.walking import walk
+from mcp_server.files.text import decode, read_bytes
 from mcp_server.host.wire import Model
 
+
+def walk(
+    fence: Fence, top: Path, *, depth: float = math.inf, skip_noise: bool = True
+) -> Iterator[tuple[os.DirEntry[str], bool]]:
+    """Each entry, and whether it is a folder that was pruned."""
+    folders = deque([(_entries(top), 1)])
+    while folders:
+        entries, level = folders.popleft()
+        for entry in entries:
+            pruned = False
+            if entry.is_dir(follow_symlinks=False):
+                pruned = (
+                    (skip_noise and generated.is_usually_generated(entry.name))
+                    or not os.access(entry, os.R_OK | os.X_OK)
+                    or fence.closed(Path(entry)) is not None
+                )
+                if level < depth and not pruned:
+                    folders.append((_entries(Path(entry), may_vanish=True), level + 1))
+            yield entry, pruned
+
+
+def _entries(folder: Path, *, may_vanish: bool = False) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted(found, key=lambda entry: entry.name)
+    except FileNotFoundError:
+        if may_vanish:
+            return
+        raise
+    yield from entries
+
+
 PATIENCE_SECONDS = 20
+EXCERPT = 300
 _BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 _MOST_ALTERNATIVES = 100
 
@@ -61,27 +91,34 @@ def _alternatives(glob: str) -> list[str]:
 
 
 def search(root: Path, files: list[str], pattern: str, *, ignore_case: bool, most: int) -> list[Match]:
-    flags = re.IGNORECASE if ignore_case else re.NOFLAG
     try:
-        re.compile(pattern, flags)
-    except (re.error, RecursionError, OverflowError) as problem:
+        compiled = patterns.compiled(pattern, ignore_case=ignore_case)
+    except ValueError as problem:
         raise MoorageError(
             "INVALID_ARGUMENT",
-            f"pattern is not a valid regular expression: {problem}.",
+            f"pattern is {problem}.",
             "Put a backslash before characters such as ( [ * + that you mean literally.",
         ) from None
-    job = {"pattern": pattern, "flags": flags, "files": files, "most": most}
-    done = subprocess.run(
-        [sys.executable, "-I", "-S", scanner.__file__],
-        input=json.dumps(job | {"seconds": PATIENCE_SECONDS, "largest": MAX_FILE_BYTES}).encode(),
-        capture_output=True,
-        cwd=root,
-    )
-    if done.returncode == -signal.SIGALRM:
-        raise _too_slow()
-    done.check_returncode()
-    rows = map(json.loads, done.stdout.splitlines())
-    return [Match(path=displayed(path), line=line, text=text) for path, line, text in rows]
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    try:
+        return list(
+            islice((match for name in files for match in _in_file(root, name, compiled, deadline)), most)
+        )
+    except TimeoutError:
+        raise _too_slow() from None
+
+
+def _in_file(root: Path, name: str, pattern: patterns.Pattern, deadline: float) -> Iterator[Match]:
+    try:
+        data = read_bytes(root / name, name)
+    except (OSError, MoorageError):
+        return
+    text = "" if b"\0" in data else data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    number, counted = 1, 0
+    for start, end, position in pattern.matching_lines(text, deadline):
+        number, counted = number + text.count("\n", counted, start), start
+        first = max(start, min(position - EXCERPT // 3, end - EXCERPT))
+        yield Match(path=displayed(name), line=number, text=text[first : min(end, first + EXCERPT)])
 
 
 def displayed(name: str) -> str:

@@ -7,21 +7,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from mcp_server.base import locks
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
-from mcp_server.host import approvals, bindings, journal, runs, sessions, workspaces
-from mcp_server.host.callers import Caller, Line
+from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.grants import Ceiling, Grant, exceeds
-from mcp_server.host.runs import Run
-from mcp_server.host.sessions import Session
-from mcp_server.host.workspaces import Workspace
-
-if TYPE_CHECKING:
-    from mcp_server.host.host import Host
+from mcp_server.host.host import Host
+from mcp_server.host.records import approvals, bindings, journal, runs, sessions, workspaces
+from mcp_server.host.records.runs import Run
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.records.workspaces import Workspace
 
 T = TypeVar("T")
 
@@ -30,12 +28,12 @@ SWITCH_PATIENCE_SECONDS = 3.0
 
 @dataclass
 class Call:
-    host: "Host"
+    host: Host
     caller: Caller
-    line: Line
+    channel: Channel
     opened: Session | None
     """The caller's session as the gate checked it. A person may have none."""
-    entry: journal.Entry | None = None
+    entry: journal.JournalEntry | None = None
     held: ExitStack = field(default_factory=ExitStack)
     """The shared locks that keep a switch and a cleanup out while this call acts in the binding."""
     arrived: float = field(default_factory=time.monotonic)
@@ -95,13 +93,13 @@ class Call:
             return None
         if self.caller.kind == "agent":
             return self.opened.acknowledged_revision
-        return self.caller.conversations.known_revision(self.db, self.opened, self.line.conversation)
+        return self.caller.conversations.known_revision(self.db, self.opened, self.channel.conversation)
 
     def acknowledge(self, session: Session) -> None:
         """Record that the calling conversation knows this revision of the binding."""
         if self.is_person:
             return
-        self.caller.conversations.acknowledge(self.db, session, self.line.conversation)
+        self.caller.conversations.acknowledge(self.db, session, self.channel.conversation)
         with suppress(sqlite3.OperationalError):  # On a full disk, the caller must still get its result.
             sessions.acknowledge(self.db, session)
 
@@ -149,23 +147,25 @@ class Call:
         began = reported = time.monotonic()
         while not (found := check()):
             waited = time.monotonic() - began
-            if waited >= seconds or self.line.cancelled.wait(min(0.001 + waited / 50, 0.1, seconds - waited)):
+            if waited >= seconds or self.channel.cancelled.wait(
+                min(0.001 + waited / 50, 0.1, seconds - waited)
+            ):
                 return None
-            if self.line.progress and time.monotonic() - reported >= 1:
+            if self.channel.progress and time.monotonic() - reported >= 1:
                 reported = time.monotonic()
-                self.line.progress(waited, seconds, message)
+                self.channel.progress(waited, seconds, message)
         return found
 
     @contextmanager
-    def turn_at(self, lock: Path, busy: MoorageError, message: str = "") -> Iterator[None]:
-        """Hold a passing lock for the block. The wait for it can be cancelled, and ends in `busy`."""
-        descriptor = self.wait(lambda: locks.acquire_passing(lock), 45, message)
+    def exclusively(self, lock: Path, busy: MoorageError, message: str = "") -> Iterator[None]:
+        """Hold `lock` alone for the block. The wait for it can be cancelled, and after 45 s raises `busy`."""
+        descriptor = self.wait(lambda: locks.acquire_temporary(lock), 45, message)
         if descriptor is None:
             raise busy
         try:
             yield
         finally:
-            locks.release_passing(lock, descriptor)
+            locks.release_temporary(lock, descriptor)
 
     @contextmanager
     def alone_in_session(self) -> Iterator[None]:

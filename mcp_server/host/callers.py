@@ -1,14 +1,13 @@
 """Who is calling. Identity comes from the connection, never from an argument."""
 
-import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from mcp_server.host.conversations import Conversations
 from mcp_server.host.grants import Grant
+from mcp_server.host.records.conversations import Conversations
 
 ACTIVITY_MARKER = "MOORAGE_ACTIVITY_ID"
 """Every process of an activity inherits this variable."""
@@ -23,11 +22,13 @@ class Caller:
 
     kind: Literal["client", "agent", "person"]
     grant: Grant
+    environment: Mapping[str, str] = field(repr=False)
+    """The variables that its commands inherit."""
     root: Path | None = None
     key: str | None = None
     session_id: str | None = None
     toolsets: frozenset[str] | None = None
-    """The toolsets that its door offers; None is all of them."""
+    """The toolsets that its connection offers; None is all of them."""
     client_name: str | None = None
     activity_id: str | None = None
     """The activity that the caller runs inside. What it starts becomes that activity's child."""
@@ -45,8 +46,8 @@ class Caller:
 
 
 @dataclass
-class Line:
-    """A door's link to one call in flight."""
+class Channel:
+    """What links one call in flight to its caller: cancellation, progress, and the sending of its result."""
 
     cancelled: threading.Event = field(default_factory=threading.Event)
     progress: Callable[[float, float, str], None] | None = None
@@ -55,13 +56,13 @@ class Line:
     conversation: str | None = None
     """The client's id for the chat that makes this call."""
     when_sent: list[Callable[[], None]] | None = None
-    """A door that may never send the result gives a list, and calls what is put in it as the result goes out."""
+    """A server that may never send the result gives a list, and calls what is put in it as the result goes out."""
     approved: bool = False
     """Set by the gate: a person approved this very call."""
 
 
-def agent_surroundings() -> str | None:
+def agent_surroundings(environment: Mapping[str, str]) -> str | None:
     """Where this process runs, if that is somewhere only an agent would type."""
-    if os.environ.get(ACTIVITY_MARKER):
+    if environment.get(ACTIVITY_MARKER):
         return "inside an activity"
-    return "in an agent's shell" if any(map(os.environ.get, AGENT_SHELL_MARKERS)) else None
+    return "in an agent's shell" if any(map(environment.get, AGENT_SHELL_MARKERS)) else None

@@ -1,16 +1,16 @@
-"""How an operation is declared. Tools, schemas and the reference are all generated from this."""
+"""How an operation is declared, and the tool definition that is generated from that."""
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_type_hints
+from typing import Any, Literal, TypeVar, get_type_hints
 
 from mcp_server.host.grants import Risk
 from mcp_server.host.wire import Arguments, Model
 
-if TYPE_CHECKING:
-    from mcp_server.host.call import Call
+C = TypeVar("C")
+"""The gate's `Call`. It is built on the Host, which holds declarations, so it cannot be named here."""
 
 A = TypeVar("A", bound=Arguments)
 R = TypeVar("R", bound=Model)
@@ -34,28 +34,65 @@ class Visible:
     `activity_id: Annotated[str, Visible(registry.find)]`. The annotation must be the field's outermost.
     """
 
-    find: Callable[["Call", Any], object]
+    find: Callable[[Any, Any], object]
 
 
 @dataclass(frozen=True)
-class Operation:
+class Declaration:
+    """Decorates `def f(call: Call, args: SomeArguments) -> SomeModel`, whose docstring tells a model when to use it."""
+
     name: str
+    _: KW_ONLY
+    effect: Effect
+    risk: Risk = "medium"
+    """A read that names none is low."""
+    risk_of: Callable[[Any, Any], Risk] | None = None
+    """Decides the risk for each call."""
+    binding: Literal["acts", "moves"] | None = None
+    """`acts` runs in the bound workspace, and holds off switches and cleanup. `moves` changes the binding."""
+    toolset: str | None = None
+    """Defaults to the one that the catalog gives the name's prefix."""
+    listed: bool = True
+    """False keeps it out of tool lists, as person-only ones always are. For resources and commands."""
+    destructive: bool = False
+    """It may delete or overwrite something, or runs the caller's commands, which may. Clients are told."""
+    read_only: bool = True
+    """False for a read that may still write, as a `git fetch` does. Clients run read-only tools unasked."""
+    unrecorded: tuple[str, ...] = ()
+    """Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret."""
+    prose: tuple[str, ...] = ()
+    """Arguments that hold text to be stored. The gate masks their secrets before the function sees them."""
+    writes: Callable[[Any, Any], Iterable[str]] | None = None
+    """The workspace-relative paths that the call would write, checked against the grant."""
+    then: Callable[[Any, Any, Any], Model] | None = None
+    """Runs once the outcome is recorded and all locks are released, also after a replay. Waiting belongs here."""
+
+    def __call__(self, run: Callable[[C, A], R]) -> "Operation":
+        hints, is_read = get_type_hints(run), self.effect == "read"
+        settled: dict[str, Any] = {
+            "risk": "low" if is_read and self.risk == "medium" else self.risk,
+            "listed": self.listed and self.risk != "person",
+            "read_only": self.read_only and is_read,
+        }
+        description = " ".join((inspect.getdoc(run) or "").split())
+        return Operation(
+            **vars(self) | settled,
+            description=description,
+            arguments=hints["args"],
+            result=hints["return"],
+            run=run,
+        )
+
+
+operation = Declaration
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation(Declaration):
     description: str
     arguments: type[Arguments]
     result: type[Model]
-    run: Callable[["Call", Any], Model]
-    risk: Risk
-    effect: Effect
-    binding: Literal["acts", "moves"] | None
-    toolset: str | None
-    listed: bool
-    destructive: bool
-    read_only: bool
-    unrecorded: tuple[str, ...]
-    prose: tuple[str, ...]
-    risk_of: Callable[["Call", Any], Risk] | None
-    writes: Callable[["Call", Any], Iterable[str]] | None
-    then: Callable[["Call", Any, Any], Model] | None
+    run: Callable[[Any, Any], Model]
 
     @cached_property
     def named(self) -> list[tuple[str, Visible]]:
@@ -65,58 +102,74 @@ class Operation:
         ]
 
 
-def operation(
-    name: str,
-    *,
-    effect: Effect,
-    risk: Risk | None = None,
-    binding: Literal["acts", "moves"] | None = None,
-    toolset: str | None = None,
-    listed: bool = True,
-    destructive: bool = False,
-    read_only: bool = True,
-    unrecorded: tuple[str, ...] = (),
-    prose: tuple[str, ...] = (),
-    risk_of: Callable[["Call", Any], Risk] | None = None,
-    writes: Callable[["Call", Any], Iterable[str]] | None = None,
-    then: Callable[["Call", Any, Any], Model] | None = None,
-) -> Callable[[Callable[["Call", A], R]], Operation]:
-    """Declare `def f(call: Call, args: SomeArguments) -> SomeModel`. Its docstring tells a model when to use it.
+_BINDING = {
+    "type": "object",
+    "properties": {
+        "workspaceId": {"type": "string"},
+        "revision": {"type": "integer"},
+        "root": {"type": "string"},
+    },
+    "required": ["workspaceId", "revision", "root"],
+}
 
-    risk     Defaults to low for a read and medium for a change. `risk_of` decides it per call.
-    binding  "acts": runs in the bound workspace, so it is checked, and holds off switches and cleanup.
-             "moves": changes the binding, so only the revision is checked.
-    toolset  Defaults to the one that the catalog gives the name's prefix.
-    listed   False keeps it out of tool lists, as person-only ones always are. For resources and commands.
-    destructive  It may delete or overwrite something, or runs the caller's commands, which may. Clients are told.
-    read_only  False for a read that may still write, as a `git fetch` does. Clients run read-only tools unasked.
-    unrecorded  Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret.
-    prose    Arguments that hold text to be stored. The gate masks their secrets before the function sees them.
-    writes   The workspace-relative paths that the call would write, checked against the grant.
-    then     Runs after the outcome is recorded and all locks are released, and also after a replay.
-             Waiting belongs here, and so does bringing a recorded result up to date.
-    """
 
-    def declare(run: Callable[["Call", A], R]) -> Operation:
-        hints = get_type_hints(run)
-        return Operation(
-            name=name,
-            description=" ".join((inspect.getdoc(run) or "").split()),
-            arguments=hints["args"],
-            result=hints["return"],
-            run=run,
-            risk=risk or ("low" if effect == "read" else "medium"),
-            effect=effect,
-            binding=binding,
-            toolset=toolset,
-            listed=listed and risk != "person",
-            destructive=destructive,
-            read_only=read_only and effect == "read",
-            unrecorded=unrecorded,
-            prose=prose,
-            risk_of=risk_of,
-            writes=writes,
-            then=then,
-        )
+def tool_name(operation_name: str) -> str:
+    """The spelling that every client and model provider accepts."""
+    return operation_name.replace(".", "_")
 
-    return declare
+
+def input_schema(operation: Operation) -> dict[str, Any]:
+    schema = _flat(operation.arguments.model_json_schema())
+    if operation.effect != "read":
+        schema["properties"]["operationId"] = {"type": "string"}
+    if operation.binding:
+        schema["properties"]["expectedRevision"] = {"type": "integer"}
+    return schema
+
+
+def output_schema(operation: Operation) -> dict[str, Any]:
+    schema = _flat(operation.result.model_json_schema(mode="serialization"))
+    schema["properties"]["binding"] = _BINDING
+    schema["required"] = [*schema.get("required", ()), "binding"]
+    return schema
+
+
+def tool_definition(operation: Operation) -> dict[str, Any]:
+    """An MCP tool, in its wire form."""
+    return {
+        "name": tool_name(operation.name),
+        "title": operation.name,
+        "description": operation.description,
+        "inputSchema": input_schema(operation),
+        "outputSchema": output_schema(operation),
+        "annotations": {"readOnlyHint": operation.read_only, "destructiveHint": operation.destructive},
+    }
+
+
+def _flat(schema: dict[str, Any]) -> dict[str, Any]:
+    definitions = schema.pop("$defs", {})
+    schema.pop("description", None)
+
+    def inline(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        node = {key: value for key, value in node.items() if key != "title" and value is not None}
+        if "anyOf" in node:
+            options = [inline(option) for option in node.pop("anyOf") if option.get("type") != "null"]
+            return {**options[0], **node} if len(options) == 1 else {"anyOf": options, **node}
+        if "$ref" in node:
+            target = inline(definitions[node.pop("$ref").rpartition("/")[2]])
+            return {**{key: value for key, value in target.items() if key != "description"}, **node}
+        for key in ("items", "additionalProperties"):
+            if key in node:
+                node[key] = inline(node[key])
+        if "properties" in node:
+            # None is left out of results, so a field that may be None cannot be required.
+            nullable = {n for n, p in node["properties"].items() if {"type": "null"} in p.get("anyOf", ())}
+            node["properties"] = {name: inline(value) for name, value in node["properties"].items()}
+            if required := [name for name in node.pop("required", ()) if name not in nullable]:
+                node["required"] = required
+        return node
+
+    flat: dict[str, Any] = inline(schema)
+    return flat

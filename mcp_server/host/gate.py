@@ -1,4 +1,12 @@
-"""The six checks before every call, in order, and then the call."""
+"""The gate: the six checks that every call passes, in order, before its operation runs.
+
+1. Arguments   they fit the operation's model (`arguments.py`).
+2. Scope       the caller's grant includes the operation and its paths, and it may see all that it names.
+3. Replay      a call whose `operationId` is known gets the recorded result (`replay.py`).
+4. Workspace   the workspace that the session is bound to still exists, and is the same one.
+5. Revision    the binding is the one that the calling conversation last saw.
+6. Permission  the risk is within the caller's ceiling, or a person has approved the call (`approval_rules.py`).
+"""
 
 import os
 from contextlib import suppress
@@ -6,45 +14,44 @@ from typing import Any
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, at_stage
-from mcp_server.host import availability, bindings, permission, recording, runs, sessions, workspaces
+from mcp_server.host import approval_rules, replay
 from mcp_server.host.arguments import Request, parse
 from mcp_server.host.call import Call
+from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.declaration import Operation
-from mcp_server.host.wire import Model
+from mcp_server.host.host import Host
+from mcp_server.host.records import availability, bindings, runs, sessions, workspaces
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.wire import Model, deliverable, excerpt
 
 
-def pass_through(call: Call, operation: Operation, arguments: Any) -> Model:
-    known = call.known_revision()
+def run_checked(
+    host: Host, caller: Caller, line: Channel, session: Session | None, name: str, arguments: Any
+) -> dict[str, Any]:
+    """Check one call and run it. Returns its result as JSON data, with the session's binding added."""
+    call, operation = Call(host, caller, line, session), host.find(name)
+    known_revision = call.known_revision()  # Read first: a switch may come while this call waits for a lock.
     with at_stage("arguments"):
-        request = parse(operation, arguments)
+        if operation is None:
+            raise MoorageError("NOT_FOUND", f"There is no tool {excerpt(name, 80)!r}.", "See the tool list.")
+        request = parse(operation, {} if arguments is None else arguments)
     with at_stage("scope"):
         _check_scope(call, operation, request)
-    with call.held, recording.claim(call, operation, request):
-        result = recording.replay(call, operation, request)
+    with call.held, replay.claim(call, operation, request):
+        result = replay.replay(call, operation, request)
         if result is None:
-            approval_id = _admit(call, operation, request, known)
-            with at_stage("run"):
-                result = recording.run(call, operation, request, approval_id)
-    with at_stage("run"):
-        if call.is_person and operation.effect != "read":
-            call.db.sync()
-        result = operation.then(call, request.args, result) if operation.then else result
+            approval_id = _check_binding_and_permission(call, operation, request, known_revision)
+            result = replay.run(call, operation, request, approval_id)
+    if call.is_person and operation.effect != "read":
+        call.db.sync()
+    if operation.then:
+        result = operation.then(call, request.args, result)
     if operation.listed:  # A client may read a resource without showing it to the model.
         _acknowledge_once_sent(call, result)
-    return result
-
-
-def _acknowledge_once_sent(call: Call, result: Model) -> None:
-    """A result that names the session's present run, as a switch's or a status does, tells where it is bound."""
-    if call.opened is None or not (run_id := getattr(result, "run_id", None)):
-        return
-    session = sessions.get(call.db, call.opened.id)
-    if session.run_id != run_id:
-        return
-    if call.line.when_sent is None:
-        call.acknowledge(session)
-    else:
-        call.line.when_sent.append(lambda: call.acknowledge(session))
+    binding = caller.session_id and bindings.describe(call.db, caller.session_id)
+    return deliverable(
+        {**result.to_wire(), "binding": binding}, bounded=operation.listed or not call.is_person
+    )
 
 
 def _check_scope(call: Call, operation: Operation, request: Request) -> None:
@@ -77,50 +84,56 @@ def _check_scope(call: Call, operation: Operation, request: Request) -> None:
                 )
 
 
-def _admit(call: Call, operation: Operation, request: Request, known: int | None) -> str | None:
-    """Checks 4 to 6. Returns the approval that lets the call run, if it needs one."""
+def _check_binding_and_permission(
+    call: Call, operation: Operation, request: Request, known_revision: int | None
+) -> str | None:
+    """Checks 4 to 6, which run again after any wait for a person. Returns the approval that the call spends."""
     while True:
-        _check_binding(call, operation, request, known)
+        with at_stage("workspace"):
+            fallback_notice = _check_workspace(call, operation)
+        if operation.binding and call.opened:
+            with at_stage("revision"):
+                _check_revision(call, operation, request, known_revision, fallback_notice)
         risk = operation.risk_of(call, request.args) if operation.risk_of else operation.risk
         with at_stage("permission"):
-            approval = permission.check(call, operation, request, risk)
+            approval = approval_rules.check(call, operation, request, risk)
         if approval is None or approval.state == "approved":
             return approval.id if approval else None
         call.held.close()
-        permission.await_person(call, approval)
+        approval_rules.await_person(call, approval)
 
 
-def _check_binding(call: Call, operation: Operation, request: Request, known: int | None) -> None:
-    if call.opened is None and operation.binding != "acts":
-        return
-    with at_stage("workspace"):
-        if operation.binding == "acts":
-            call.held.enter_context(
-                locks.hold(call.host.lock("session", call.session.id), shared=True, seconds=45)
-            )
-        if operation.binding:
-            call.opened = sessions.get(call.db, call.session.id)
-        fallen = [] if operation.binding == "moves" else _fall_back_if_deleted(call)
-        if operation.binding == "acts" and not fallen:
-            call.held.enter_context(call.host.occupy(call.workspace))
-    if not operation.binding:
-        return
-    with at_stage("revision"):
-        _check_revision(call, operation, request, known, fallen)
+def _check_workspace(call: Call, operation: Operation) -> str | None:
+    """For a call that acts in the bound workspace, verify it and keep switches and cleanups out.
+
+    Returns a notice if the workspace had been deleted, so that the session has just gone back to the primary.
+    """
+    acts = operation.binding == "acts"
+    if call.opened is None and not acts:
+        return None
+    if acts:
+        call.held.enter_context(
+            locks.hold(call.host.lock("session", call.session.id), shared=True, seconds=45)
+        )
+    if operation.binding:
+        call.opened = sessions.get(call.db, call.session.id)
+    notice = None if operation.binding == "moves" else _fall_back_if_deleted(call)
+    if acts and not notice:
+        call.held.enter_context(call.host.occupy(call.workspace))
+    return notice
 
 
 def _check_revision(
-    call: Call, operation: Operation, request: Request, known: int | None, fallen: list[str]
+    call: Call,
+    operation: Operation,
+    request: Request,
+    known_revision: int | None,
+    fallback_notice: str | None,
 ) -> None:
+    """Refuse a call that was meant for another binding than the present one."""
     session, expected = call.session, request.expected_revision
-    args = request.args
-    names_its_place = getattr(args, "workspace_id", None) or os.path.isabs(getattr(args, "cwd", None) or "")
-    if expected is None:
-        # Leaving is always possible: a fallback that the client has not seen doesn't hold up a switch.
-        leaving = operation.binding == "moves" and runs.get(call.db, session.run_id).reason == "fallback"
-        if known is None or leaving or (names_its_place and operation.binding == "acts"):
-            expected = session.revision - len(fallen)
-        elif (
+    if expected is None and known_revision is not None and _depends_on_the_binding(call, operation, request):
+        if (
             call.caller.conversations.has_unnamed_chats
             and operation.binding == "acts"
             and session.revision > 1
@@ -132,30 +145,54 @@ def _check_revision(
                 "Otherwise name your own with workspaceId or an absolute cwd.",
                 details={"revision": session.revision},
             )
-        else:
-            expected = known
-    if expected != session.revision or fallen:
-        raise bindings.stale(session, expected, fallen)
+        expected = known_revision
+    if fallback_notice:
+        raise bindings.stale(
+            session, session.revision - 1 if expected is None else expected, [fallback_notice]
+        )
+    if expected is not None and expected != session.revision:
+        raise bindings.stale(session, expected)
     if request.expected_revision is not None:
         call.acknowledge(session)
 
 
-def _fall_back_if_deleted(call: Call) -> list[str]:
+def _depends_on_the_binding(call: Call, operation: Operation, request: Request) -> bool:
+    """A call that names its own place does not. Nor does leaving after a fallback, which is always possible."""
+    if operation.binding == "moves":
+        return runs.get(call.db, call.session.run_id).reason != "fallback"
+    args = request.args
+    return not (getattr(args, "workspace_id", None) or os.path.isabs(getattr(args, "cwd", None) or ""))
+
+
+def _fall_back_if_deleted(call: Call) -> str | None:
     """Send the session to its verified primary if its workspace is confirmed gone, and say so."""
     bound = workspaces.get(call.db, call.session.workspace_id)
     if call.session.closed_at or availability.observe(bound).availability not in ("missing", "removed"):
-        return []
+        return None
     # A cleanup may have moved the folder aside since the record was read.
     if locks.is_held(call.host.lock("workspace", bound.id)):
-        return []
+        return None
     if availability.observe(workspaces.get(call.db, bound.id)).availability not in ("missing", "removed"):
-        return []
+        return None
     try:
         primary = workspaces.primary(call.db, bound.project_id)
         availability.require(primary)
     except MoorageError:
-        return []  # With no valid primary, the session is paused where it is.
+        return None  # With no valid primary, the session is paused where it is.
     with suppress(MoorageError):  # Another call got there first.
         bindings.move(call.db, call.session, primary, "fallback")
     call.opened = sessions.get(call.db, call.session.id)
-    return [f"The workspace at {bound.root} is gone, so the session went back to {primary.root}."]
+    return f"The workspace at {bound.root} is gone, so the session went back to {primary.root}."
+
+
+def _acknowledge_once_sent(call: Call, result: Model) -> None:
+    """A result that names the session's present run, as a switch's or a status does, tells where it is bound."""
+    if call.opened is None or not (run_id := getattr(result, "run_id", None)):
+        return
+    session = sessions.get(call.db, call.opened.id)
+    if session.run_id != run_id:
+        return
+    if call.channel.when_sent is None:
+        call.acknowledge(session)
+    else:
+        call.channel.when_sent.append(lambda: call.acknowledge(session))

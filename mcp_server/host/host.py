@@ -1,40 +1,35 @@
-"""The one way in."""
+"""The Host: opens the state directory, makes callers and their sessions, and hands each call to the gate."""
 
 import logging
-import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from mcp_server.base import locks, secrets
-from mcp_server.base.config import Config
+from mcp_server.base.config import Config, make_private
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
-from mcp_server.base.home import make_private
 from mcp_server.base.secrets import Secrets
-from mcp_server.host import (
+from mcp_server.host.callers import ACTIVITY_MARKER, Caller, Channel, agent_surroundings
+from mcp_server.host.declaration import Operation
+from mcp_server.host.grants import Ceiling, Grant
+from mcp_server.host.records import (
     approvals,
     availability,
     bindings,
-    checkouts,
-    gate,
     journal,
-    recording,
     relocation,
     runs,
     sessions,
     workspaces,
 )
-from mcp_server.host.call import Call
-from mcp_server.host.callers import ACTIVITY_MARKER, Caller, Line, agent_surroundings
-from mcp_server.host.declaration import Operation
-from mcp_server.host.grants import Ceiling, Grant
-from mcp_server.host.sessions import Session
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import deliverable, excerpt
-from mcp_server.host.workspaces import Workspace
+from mcp_server.vcs import checkouts
 
 logger = logging.getLogger("moorage")
 
@@ -45,11 +40,16 @@ class Host:
     def __init__(
         self,
         home: Path,
+        environment: Mapping[str, str],
         find: Callable[[str], Operation | None],
         tools: Callable[[Iterable[str]], list[Operation]],
+        gate: Callable[["Host", Caller, Channel, Session | None, str, Any], dict[str, Any]],
     ) -> None:
         self.home = home
-        self.config = Config(home)
+        self.environment = environment
+        """The process's variables, as the entry point handed them over."""
+        self.config = Config(home, environment)
+        self._gate = gate
         self.find = find
         """The operation with this name, in either spelling."""
         self.tools = tools
@@ -68,8 +68,10 @@ class Host:
     ) -> Caller:
         """An MCP connection, acting for the session of `key` in the project at `root`."""
         offered = None if toolsets is None else frozenset(toolsets)
-        inside = os.environ.get(ACTIVITY_MARKER)
-        return Caller("client", Grant(allow), Path(root), key, toolsets=offered, activity_id=inside)
+        inside = self.environment.get(ACTIVITY_MARKER)
+        return Caller(
+            "client", Grant(allow), self.environment, Path(root), key, toolsets=offered, activity_id=inside
+        )
 
     def person(
         self,
@@ -83,36 +85,26 @@ class Host:
         return Caller(
             "person",
             Grant("person"),
+            self.environment,
             None if root is None else Path(root),
             key,
             session_id,
-            activity_id=os.environ.get(ACTIVITY_MARKER),
-            guard=agent_surroundings() if guarded else None,
+            activity_id=self.environment.get(ACTIVITY_MARKER),
+            guard=agent_surroundings(self.environment) if guarded else None,
             attaches=session_id is None and key is None,
         )
 
     def worker(self, session_id: str, *, activity_id: str | None = None) -> Caller:
         """A hosted agent or a controller, with the grant stored in its session. It waits for approvals."""
         grant = runs.get(self.db, sessions.get(self.db, session_id).run_id).grant
-        return Caller("agent", grant, session_id=session_id, activity_id=activity_id)
+        return Caller("agent", grant, self.environment, session_id=session_id, activity_id=activity_id)
 
     def call(
-        self, caller: Caller, name: str, arguments: Any = None, line: Line | None = None
+        self, caller: Caller, name: str, arguments: Any = None, line: Channel | None = None
     ) -> dict[str, Any]:
         """Check and run one operation. Returns its result as JSON data, or raises MoorageError."""
         try:
-            call = Call(self, caller, line or Line(), self._session_of(caller))
-            operation = self.find(name)
-            if operation is None:
-                raise MoorageError(
-                    "NOT_FOUND",
-                    f"There is no tool {excerpt(name, 80)!r}.",
-                    "See the tool list.",
-                    stage="arguments",
-                )
-            result = gate.pass_through(call, operation, {} if arguments is None else arguments).to_wire()
-            result["binding"] = caller.session_id and bindings.describe(self.db, caller.session_id)
-            return deliverable(result, bounded=operation.listed or not call.is_person)
+            return self._gate(self, caller, line or Channel(), self._session_of(caller), name, arguments)
         except Exception as failure:
             error = explain(failure)
             if error.code == "INTERNAL" and not error.details.get("storage"):
@@ -145,7 +137,7 @@ class Host:
     def secrets(self, workspace: Workspace | None = None) -> Secrets:
         """The values to hide: this process's, and those in the secret files of `workspace` and of its primary."""
         key_variables = self.config.key_variables()
-        found = list(secrets.in_variables(os.environ, key_variables))
+        found = list(secrets.in_variables(self.environment, key_variables))
         primary_id = workspace and workspaces.project(self.db, workspace.project_id).primary_workspace_id
         for each in {workspace, workspaces.find(self.db, primary_id) if primary_id else None}:
             if each and availability.observe(each).availability == "available":
@@ -193,13 +185,13 @@ class Host:
                 waiting.append(request)
         return waiting
 
-    def interrupted(self, session_id: str | None = None) -> list[journal.Entry]:
+    def interrupted(self, session_id: str | None = None) -> list[journal.JournalEntry]:
         """The operations that may have changed something, never finished, and that nobody is running."""
         unheld = [
             entry
             for entry in journal.running(self.db, session_id)
             if not locks.is_held(
-                self.lock("operation", recording.lock_name(entry.session_id, entry.operation_id or ""))
+                self.lock("operation", journal.lock_name(entry.session_id, entry.operation_id or ""))
             )
         ]
         unheld = [
@@ -265,5 +257,5 @@ class Host:
             if caller.key:
                 sessions.set_key(self.db, session, caller.key)
             if replacing:  # Its session was closed under it, so it must look before it acts.
-                self.db.update("sessions", session.id, acknowledged_revision=0)
+                sessions.change(self.db, session.id, acknowledged_revision=0)
             return session

@@ -3,10 +3,10 @@
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import approvals, journal
-from mcp_server.host.approvals import Approval
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
+from mcp_server.host.records import approvals, journal
+from mcp_server.host.records.approvals import Approval
 from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
 
 
@@ -50,7 +50,7 @@ class Unfinished(Model):
     started_at: str
 
     @classmethod
-    def of(cls, entry: journal.Entry) -> "Unfinished":
+    def of(cls, entry: journal.JournalEntry) -> "Unfinished":
         return cls(**vars(entry), noted=entry.data)
 
 

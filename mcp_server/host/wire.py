@@ -51,6 +51,15 @@ def at_most(limit: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+NOT_BLANK = AfterValidator(_not_blank)
+
+
 WaitSeconds = Annotated[float, Field(ge=0, le=300)]
 
 

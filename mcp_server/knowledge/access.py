@@ -1,7 +1,7 @@
 """What a caller sees: a person everything, anyone else published entries and the drafts that they proposed."""
 
-from mcp_server.host import workspaces
 from mcp_server.host.call import Call
+from mcp_server.host.records import workspaces
 from mcp_server.knowledge import store
 from mcp_server.knowledge.models import Actor, Entry, Event
 

@@ -9,7 +9,7 @@ from mcp_server.base.atomic import make_folder, write_atomic
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import Model
-from mcp_server.knowledge import formats, sameness, store, terms
+from mcp_server.knowledge import duplicates, formats, store, terms
 from mcp_server.knowledge.formats import Item
 from mcp_server.knowledge.models import Entry, Status
 
@@ -36,13 +36,13 @@ def run(db: Database, folder: Path, status: Status, *, project_id: str, everythi
     make_folder(folder)
     files = (file for file in formats.files_under(folder) if file.suffix.lower() in formats.MARKDOWN)
     there = [item for file in files for item in formats.read(file) if isinstance(item, Item)]
-    digests = {sameness.digest(item.draft) for item in there}
+    digests = {duplicates.digest(item.draft) for item in there}
     by_id = {item.origin: item for item in there}
     report, rewritten = Exported(path=str(folder)), set()
     for entry in store.listing(db, statuses=[status]):
         origin = store.origin(db, entry.id)
         entry_id = origin if formats.ENTRY_ID.fullmatch(origin) else entry.id
-        if sameness.digest(entry) not in digests:
+        if duplicates.digest(entry) not in digests:
             old = by_id.get(entry_id)
             if not (everything or old or entry.source_project == project_id):
                 report.left_out += 1
@@ -67,13 +67,13 @@ def _slug(entry: Entry) -> str:
 
 def _is_archived(db: Database, item: Item) -> bool:
     """Whether this very text is kept here as an archived entry."""
-    digest = sameness.digest(item.draft)
-    twin = store.twin(db, sameness.fingerprint(item.draft), digest)
-    return twin is not None and twin.status == "archived" and sameness.digest(twin) == digest
+    digest = duplicates.digest(item.draft)
+    twin = store.twin(db, duplicates.fingerprint(item.draft), digest)
+    return twin is not None and twin.status == "archived" and duplicates.digest(twin) == digest
 
 
 def _is_superseded(db: Database, item: Item, entry: Entry) -> bool:
     """Whether the file holds an earlier version of the entry, and nothing newer."""
     if item.ignored:
         return False
-    return sameness.digest(item.draft) == store.intake_digest(db, entry.id) or _is_archived(db, item)
+    return duplicates.digest(item.draft) == store.intake_digest(db, entry.id) or _is_archived(db, item)

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from mcp_server.base import generated
 from mcp_server.base.config import describe
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import Model, excerpt, printable
@@ -51,7 +52,9 @@ def files_under(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     for folder, inner, names in os.walk(path):
-        inner[:] = sorted(name for name in inner if not name.startswith(".") and name != "node_modules")
+        inner[:] = sorted(
+            name for name in inner if not name.startswith(".") and not generated.FOLDERS.match(name)
+        )
         yield from (
             Path(folder, name) for name in sorted(names) if name.lower().endswith(MARKDOWN + JSON_LINES)
         )

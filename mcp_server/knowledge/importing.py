@@ -10,7 +10,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
 from mcp_server.host.wire import Model
-from mcp_server.knowledge import access, formats, intake, lifecycle, meaning, sameness, store
+from mcp_server.knowledge import access, duplicates, formats, intake, lifecycle, store, vectors
 from mcp_server.knowledge.formats import Item, Problem
 from mcp_server.knowledge.models import DRAFTS, Actor, Entry
 
@@ -40,7 +40,7 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
     items = _read(path, report, call.secrets)
     if not (items or report.failed):
         report.note = f"{path} holds no entries in Markdown or JSON Lines."
-    db, actor, progress = call.db, access.actor(call), call.line.progress
+    db, actor, progress = call.db, access.actor(call), call.channel.progress
     # A file that was copied to start another keeps its id. What is still there unchanged is not replaced.
     present = {twin.id for item in items if item.origin and (twin := _twin(db, item))}
     for start in range(0, len(items), BATCH):
@@ -52,7 +52,7 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
         if progress:
             progress(min(start + BATCH, len(items)), len(items), "Importing")
     if publish:
-        report.note = meaning.catch_up(call.host, progress=progress) or report.note
+        report.note = vectors.catch_up(call.host, progress=progress) or report.note
     return report
 
 
@@ -73,7 +73,7 @@ def _read(path: Path, report: Imported, secrets: Secrets) -> list[Item]:
 
 
 def _twin(db: Database, item: Item) -> Entry | None:
-    return store.twin(db, sameness.fingerprint(item.draft), sameness.digest(item.draft))
+    return store.twin(db, duplicates.fingerprint(item.draft), duplicates.digest(item.draft))
 
 
 def _take(
@@ -108,7 +108,7 @@ def _take(
     report.published += publish
     if earlier:
         report.revised += 1
-        if earlier.status in DRAFTS and sameness.digest(earlier) == store.intake_digest(db, earlier.id):
+        if earlier.status in DRAFTS and duplicates.digest(earlier) == store.intake_digest(db, earlier.id):
             lifecycle.move(db, earlier, "archived", actor, f"replaced by {entry_id}")
         if publish:
             lifecycle.move(db, store.get(db, entry_id), "published", actor)
@@ -116,8 +116,8 @@ def _take(
 
 def _is_edit_of(db: Database, item: Item, earlier: Entry, twin: Entry | None, present: set[str]) -> bool:
     """Whether the file has changed since `earlier` came from it or went to it."""
-    digest = sameness.digest(item.draft)
-    if digest in (sameness.digest(earlier), store.intake_digest(db, earlier.id)):
+    digest = duplicates.digest(item.draft)
+    if digest in (duplicates.digest(earlier), store.intake_digest(db, earlier.id)):
         return False
     # With another twin, it is an old version or has moved from elsewhere. With this one, its words are the same
     # and something else has changed.

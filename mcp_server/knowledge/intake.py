@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from mcp_server.base import clock
-from mcp_server.base.database import Database
-from mcp_server.base.ids import new_id
+from mcp_server.base.database import Database, new_id
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import Arguments
-from mcp_server.knowledge import index, sameness, store, terms
+from mcp_server.knowledge import duplicates, index, store, terms
 from mcp_server.knowledge.models import DRAFTS, Actor, Draft, Entry
 
 A = TypeVar("A", bound=Arguments)
@@ -35,7 +34,7 @@ class Prepared:
 
 
 def prepare(draft: Draft) -> Prepared:
-    return Prepared(draft, sameness.fingerprint(draft), sameness.digest(draft), index.document(draft))
+    return Prepared(draft, duplicates.fingerprint(draft), duplicates.digest(draft), index.document(draft))
 
 
 def masked(given: A, secrets: Secrets) -> tuple[A, list[str]]:
@@ -118,6 +117,6 @@ def _most_alike(db: Database, prepared: Prepared) -> Entry | None:
         frequencies = {term.text: index.frequency(db, where, term.text) for term in sample}
         rarest = sorted(filter(frequencies.get, frequencies), key=frequencies.__getitem__)[:8]
         for other in index.documents(db, where, index.best(db, where, rarest, 10) if rarest else []):
-            likeness[other.seq] = sameness.likeness(document, other)
+            likeness[other.seq] = duplicates.likeness(document, other)
     closest = max(likeness, key=likeness.__getitem__, default=0)
-    return store.by_seq(db, [closest])[closest] if likeness.get(closest, 0) >= sameness.ALIKE else None
+    return store.by_seq(db, [closest])[closest] if likeness.get(closest, 0) >= duplicates.ALIKE else None

@@ -9,7 +9,8 @@ from pydantic.alias_generators import to_camel
 from mcp_server.base import clock
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.knowledge import index, sameness, store
+from mcp_server.host.records import journal
+from mcp_server.knowledge import duplicates, index, store
 from mcp_server.knowledge.models import DRAFTS, Actor, Entry, EventType, Status
 
 NEXT: dict[Status, tuple[Status, ...]] = {
@@ -55,7 +56,7 @@ def edit(db: Database, entry: Entry, changes: dict[str, Any], actor: Actor) -> E
     columns = {name: value or None for name, value in changes.items()}
     columns |= {
         "tags": json.dumps(edited.tags, ensure_ascii=False),
-        "fingerprint": sameness.fingerprint(edited),
+        "fingerprint": duplicates.fingerprint(edited),
     }
     db.update("knowledge", entry.id, updated_at=clock.now(), **columns)
     store.record(db, entry.id, "edited", actor, ", ".join(map(to_camel, changes)))
@@ -92,11 +93,7 @@ def erase(db: Database, entry: Entry) -> None:
         db.run(f"UPDATE knowledge SET {link} = NULL WHERE {link} = ?", (entry.id,))
     index.compact(db)
     gone = MoorageError("NOT_FOUND", f"This call succeeded, but {entry.id} has been erased since.")
-    db.run(
-        "UPDATE operations SET state = 'settled', arguments = '{}', outcome = ? "
-        "WHERE name LIKE 'knowledge.%' AND json_extract(outcome, '$.entry.id') = ?",
-        (json.dumps(gone.to_wire()), entry.id),
-    )
+    journal.erase_results(db, "knowledge.", "$.entry.id", entry.id, gone)
 
 
 def scrub(db: Database) -> str | None:

@@ -1,11 +1,42 @@
-"""Entries, as they are given and as they are shown."""
+"""Entries as they are given and shown, and the `[knowledge]` table of config.toml."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from mcp_server.host.wire import Arguments, Model, at_most, fitting
+from mcp_server.base.config import Config, Settings
+from mcp_server.host.wire import NOT_BLANK, Arguments, Model, at_most, fitting
+
+
+class KnowledgeSettings(Settings):
+    auto_inject: bool = True
+    """Put matching entries into hosted agents' prompts, DevLoop's briefs and failed activities' results."""
+    auto_extract: bool = True
+    """Propose candidates from a hosted agent's conversation."""
+    trigger_mode: Literal["on_complete", "on_idle", "manual_only"] = "on_complete"
+    min_messages: int = Field(4, ge=0)
+    idle_timeout_ms: int = Field(30_000, ge=0)
+    stale_after_days: int = Field(90, ge=0)
+    """A published entry unused for this long is suggested for archiving."""
+    vector_enabled: bool = False
+    embedding_model: str = Field("Xenova/all-MiniLM-L6-v2", min_length=1)
+    """A hub name or a folder; with `embedding_provider`, that provider's name for a model."""
+    embedding_provider: str | None = None
+    min_similarity: float = Field(0.5, gt=0, le=1)
+    """The cosine at which meaning alone makes a match in a large store. Its scale depends on the model."""
+
+    @property
+    def uses_vectors(self) -> bool:
+        """Naming a provider switches vectors on, unless `vector_enabled` says otherwise."""
+        if "vector_enabled" in self.model_fields_set:
+            return self.vector_enabled
+        return self.embedding_provider is not None
+
+
+def load_settings(config: Config) -> KnowledgeSettings:
+    return config.table("knowledge", KnowledgeSettings)
+
 
 Kind = Literal[
     "review_rule",
@@ -39,12 +70,6 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _not_blank(text: str) -> str:
-    if not text:
-        raise ValueError("must not be blank")
-    return text
-
-
 def _distinct(tags: list[str]) -> list[str]:
     first: dict[str, str] = {}
     for tag in filter(None, tags):
@@ -52,8 +77,8 @@ def _distinct(tags: list[str]) -> list[str]:
     return list(first.values())
 
 
-Title = Annotated[str, at_most(1024), AfterValidator(_one_line), AfterValidator(_not_blank)]
-Content = Annotated[str, at_most(MAX_CONTENT_BYTES), AfterValidator(tidy), AfterValidator(_not_blank)]
+Title = Annotated[str, at_most(1024), AfterValidator(_one_line), NOT_BLANK]
+Content = Annotated[str, at_most(MAX_CONTENT_BYTES), AfterValidator(tidy), NOT_BLANK]
 Remark = Annotated[str, at_most(8 * 1024), AfterValidator(tidy)]
 Tags = Annotated[
     list[Annotated[str, at_most(100), AfterValidator(_one_line)]],

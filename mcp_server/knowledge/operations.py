@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from mcp_server.base import clock
-from mcp_server.host import checkouts, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.records import workspaces
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
 from mcp_server.knowledge import (
     access,
@@ -17,10 +17,10 @@ from mcp_server.knowledge import (
     importing,
     intake,
     lifecycle,
-    meaning,
+    models,
     search,
-    settings,
     store,
+    vectors,
 )
 from mcp_server.knowledge.models import (
     DRAFTS,
@@ -38,6 +38,7 @@ from mcp_server.knowledge.models import (
     Tags,
     Title,
 )
+from mcp_server.vcs import checkouts
 
 # How many characters of content each kind of result carries.
 IN_A_LIST, IN_A_RESULT, IN_A_PAGE = 300, 4000, 14_000
@@ -118,7 +119,7 @@ def inbox(call: Call, args: PageArguments) -> Entries:
 @operation("knowledge.stale", effect="read", listed=False)
 def stale(call: Call, args: PageArguments) -> Entries:
     """Published entries that are suggested for archiving, longest unused first."""
-    days = settings.load(call.host.config).stale_after_days
+    days = models.load_settings(call.host.config).stale_after_days
     return _page(
         call, args, statuses=["published"], unused_since=clock.iso(max(0, time.time() - days * 86_400))
     )
@@ -204,7 +205,7 @@ class Move(One):
 
 def _embed(call: Call, args: Move, result: Changed) -> Changed:
     if args.status == "published":
-        result.note = meaning.catch_up(call.host, most=meaning.BATCH)
+        result.note = vectors.catch_up(call.host, most=vectors.BATCH)
     return result
 
 
@@ -292,4 +293,4 @@ class Embedded(Model):
 @operation("knowledge.reindex", effect="resumable", risk="person")
 def reindex(call: Call, args: Arguments) -> Embedded:
     """Fetch the embedding model if need be, and embed every published entry that has no vector from it."""
-    return Embedded(embedded=meaning.embed_missing(call.host, progress=call.line.progress))
+    return Embedded(embedded=vectors.embed_missing(call.host, progress=call.channel.progress))

@@ -7,7 +7,7 @@ from typing import Any
 import openai
 from openai.types.chat.chat_completion_chunk import ChoiceDeltaToolCall
 
-from mcp_server.base.ids import new_id
+from mcp_server.base.database import new_id
 from mcp_server.llm.faults import Fault, classify, whole_object
 from mcp_server.llm.messages import Message, Reply, Request, StopReason, ToolCall, Usage
 from mcp_server.llm.providers import Provider

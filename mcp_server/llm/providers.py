@@ -1,10 +1,10 @@
 """The `[providers.NAME]` tables of `config.toml`. A key is only ever read from the environment."""
 
-import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from mcp_server.base.config import Config, Settings, parse, read_toml
 from mcp_server.base.errors import MoorageError
@@ -63,6 +63,7 @@ class Provider(Settings):
     default: bool = False
     connect_seconds: float = Field(default=30, gt=0, le=3600)
     idle_seconds: float = Field(default=120, gt=0, le=3600)
+    _environment: Mapping[str, str] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -96,7 +97,7 @@ class Provider(Settings):
 
     @property
     def key(self) -> str:
-        return os.environ.get(self.key_variable or "", "").strip()
+        return self._environment.get(self.key_variable or "", "").strip()
 
     @property
     def token(self) -> str:
@@ -122,10 +123,10 @@ class Provider(Settings):
     def _stray_headers(self) -> list[str]:
         """Those that the SDK would add from variables meant for another address. They often hold a gateway's key."""
         prefix = self.type.upper()
-        intended = os.environ.get(f"{prefix}_BASE_URL", "").strip().rstrip("/")
+        intended = self._environment.get(f"{prefix}_BASE_URL", "").strip().rstrip("/")
         if self.endpoint == self._endpoint_of(intended):
             return []
-        lines = os.environ.get(f"{prefix}_CUSTOM_HEADERS", "").split("\n")
+        lines = self._environment.get(f"{prefix}_CUSTOM_HEADERS", "").split("\n")
         account = (
             ["OpenAI-Organization", "OpenAI-Project"] if self.type == "openai" and not self.is_vendor else []
         )
@@ -158,6 +159,13 @@ class Provider(Settings):
 
 def declared(config: Config) -> list[Provider]:
     """Every provider, usable or not. With no table, the ANTHROPIC_* variables make one."""
+    found = _parse_tables(config)
+    for provider in found:
+        provider._environment = config.environment
+    return found
+
+
+def _parse_tables(config: Config) -> list[Provider]:
     tables = read_toml(config.path).get("providers", {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise MoorageError(
@@ -165,12 +173,12 @@ def declared(config: Config) -> list[Provider]:
             f"{config.path}: each provider needs a table of its own.",
             "Put its settings under a heading such as [providers.main].",
         )
-    if tables or not os.environ.get("ANTHROPIC_API_KEY", "").strip():
+    if tables or not config.environment.get("ANTHROPIC_API_KEY", "").strip():
         return [
             parse(Provider, {**table, "name": name}, config.path, f"providers.{name}")
             for name, table in tables.items()
         ]
-    address = {"base_url": url} if (url := os.environ.get("ANTHROPIC_BASE_URL")) else {}
+    address = {"base_url": url} if (url := config.environment.get("ANTHROPIC_BASE_URL")) else {}
     try:
         return [Provider(name="anthropic", api_key_env="ANTHROPIC_API_KEY", **address)]  # type: ignore[arg-type]
     except ValueError:

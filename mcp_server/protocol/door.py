@@ -56,14 +56,14 @@ class Door:
                     anyio.from_thread.run(progress, done, total, message, token=loop)
 
         def work() -> dict[str, Any]:
-            from mcp_server.host.callers import Line
+            from mcp_server.host.callers import Channel
 
             host, caller = self._open()
             return host.call(
                 caller,
                 name,
                 arguments,
-                Line(cancelled, report, conversation=conversation, when_sent=when_sent),
+                Channel(cancelled, report, conversation=conversation, when_sent=when_sent),
             )
 
         try:
@@ -93,7 +93,7 @@ class Door:
         with self._opening:
             if self._opened is None:
                 from mcp_server.catalog.opening import open_host
-                from mcp_server.host.conversations import Conversations
+                from mcp_server.host.records.conversations import Conversations
 
                 if self.before_first_call:
                     self.before_first_call()

@@ -14,7 +14,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp_server import __version__
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import toolsets as catalog
-from mcp_server.protocol import listing, resources
+from mcp_server.protocol import resources, tools
 from mcp_server.protocol.door import Door
 from mcp_server.protocol.subscriptions import Subscriptions
 from mcp_server.protocol.tools import call_tool
@@ -74,7 +74,7 @@ def create_server(
 
     async def list_tools(_: Context, __: object) -> types.ListToolsResult:
         spelling = "title" if tool_names == "dots" else "name"
-        named = ({**tool, "name": tool[spelling]} for tool in listing.definitions(door.toolsets))
+        named = ({**tool, "name": tool[spelling]} for tool in tools.definitions(door.toolsets))
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in named])
 
     async def on_call(ctx: Context, params: types.CallToolRequestParams) -> Any:

@@ -4,10 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_server.base.database import Database
-from mcp_server.base.git import git
-from mcp_server.host import availability, checkouts, workspaces
+from mcp_server.host.records import availability, workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import printable
-from mcp_server.host.workspaces import Workspace
+from mcp_server.vcs import checkouts
+from mcp_server.vcs.run import setting
+from mcp_server.vcs.worktrees import lock_reason
 from mcp_server.workspaces import repository, store
 from mcp_server.workspaces.models import WorkspaceView
 
@@ -16,20 +18,10 @@ RESTORING = "Moorage is restoring"
 
 def checked_out_at(primary: Workspace, branch: str) -> Path | None:
     common = repository.common_dir(primary)
-    if (
-        checkouts.branch_of(common) == branch
-        and git(common, "config", "core.bare", check=False).text != "true"
-    ):
+    if checkouts.branch_of(common) == branch and setting(common, "core.bare") != "true":
         return primary.root
     roots = checkouts.linked_worktrees(common).items()
     return next((root for git_dir, root in roots if checkouts.branch_of(git_dir) == branch), None)
-
-
-def lock_reason(git_dir: Path) -> str | None:
-    try:
-        return checkouts.read_pointer(git_dir / "locked")
-    except FileNotFoundError:
-        return None
 
 
 def is_being_made(git_dir: Path) -> bool:
@@ -86,9 +78,9 @@ def refresh(db: Database, project_id: str) -> list[Workspace]:
 
 
 def view(db: Database, workspace: Workspace) -> WorkspaceView:
-    sighting = availability.observe(workspace)
+    observation = availability.observe(workspace)
     primary_id = workspaces.project(db, workspace.project_id).primary_workspace_id
-    if sighting.availability in ("available", "missing"):
+    if observation.availability in ("available", "missing"):
         branch = checkouts.branch_of(workspace.git_dir)
     else:
         branch = store.worktree(db, workspace.id).branch
@@ -98,8 +90,8 @@ def view(db: Database, workspace: Workspace) -> WorkspaceView:
         root=str(workspace.root),
         source=workspace.source,
         branch=branch and printable(branch),
-        availability=sighting.availability,
-        why=f"It {sighting.why}." if sighting.availability in ("missing", "unavailable") else None,
+        availability=observation.availability,
+        why=f"It {observation.why}." if observation.availability in ("missing", "unavailable") else None,
         environment_id=workspace.environment_id,
         primary_workspace_id=None if primary_id == workspace.id else primary_id,
         creator_session_id=workspace.creator_session_id,

@@ -3,11 +3,11 @@
 from typing import Annotated, Literal
 
 from mcp_server.base.errors import Code
-from mcp_server.host.availability import Availability
 from mcp_server.host.call import Call
-from mcp_server.host.checkouts import Source
 from mcp_server.host.declaration import Visible
+from mcp_server.host.records.availability import Availability
 from mcp_server.host.wire import Model
+from mcp_server.vcs.checkouts import Source
 
 WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 

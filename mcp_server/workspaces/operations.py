@@ -5,27 +5,18 @@ from typing import Annotated, TypeVar
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.records import workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
-from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import (
-    cleanup,
-    creation,
-    discovery,
-    drafting,
-    forgetting,
-    inspection,
-    repository,
-    rescue,
-    restoring,
-    settings,
-    store,
-    switching,
-)
-from mcp_server.workspaces.cleanup import CleanupArguments
-from mcp_server.workspaces.creation import CreateArguments
+from mcp_server.workspaces import discovery, repository, store, switching
+from mcp_server.workspaces.cleanup import remove, rescue
+from mcp_server.workspaces.cleanup import restore as cleanup_restore
+from mcp_server.workspaces.cleanup.remove import CleanupArguments
+from mcp_server.workspaces.creation import create, first_settings, repository_settings
+from mcp_server.workspaces.creation.create import CreateArguments
+from mcp_server.workspaces.loss import inspection
 from mcp_server.workspaces.models import (
     Cleaned,
     Created,
@@ -55,14 +46,14 @@ def list_workspaces(call: Call, args: PageArguments) -> WorkspaceList:
     return WorkspaceList(workspaces=found, next_cursor=cursor)
 
 
-@operation("workspace.createWorktree", effect="resumable", binding="acts", then=creation.require_still_there)
+@operation("workspace.createWorktree", effect="resumable", binding="acts", then=create.require_still_there)
 def create_worktree(call: Call, args: CreateArguments) -> Created:
     """Create a git worktree, to work on a branch apart from the user's checkout. `branch` may be new or exist.
     A new one starts at baseRef (default: the bound HEAD); fetch (default false) updates remotes first. Copies
     the project's chosen ignored files and starts its set-up command. Pass continueHere: true (default false) to
     also switch there, then do what `follow` says."""
     rescue.delete_expired(call.host)
-    return creation.create(call, args)
+    return create.create(call, args)
 
 
 class ReturnArguments(Arguments):
@@ -118,12 +109,12 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     nothing is merged, and if you are bound there you return to the primary. Options, all false by default:
     preserve first saves what exists only there, for workspace.restore; discard destroys it, and needs a
     person's approval; releaseSessions sends detached sessions to the primary."""
-    return cleanup.clean_up(call, args)
+    return remove.clean_up(call, args)
 
 
 class RestoreArguments(Arguments):
-    workspace_id: Annotated[str, Visible(restoring.check_visible)]
-    path: creation.Name | None = None
+    workspace_id: Annotated[str, Visible(cleanup_restore.check_visible)]
+    path: create.Name | None = None
     rescue_id: str | None = None
 
 
@@ -131,7 +122,7 @@ class RestoreArguments(Arguments):
 def restore(call: Call, args: RestoreArguments) -> Restored:
     """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
     as it was, minus caches; rescueId picks an earlier rescue than its last. Does not switch there."""
-    return restoring.restore(call, args.workspace_id, args.path, args.rescue_id)
+    return cleanup_restore.restore(call, args.workspace_id, args.path, args.rescue_id)
 
 
 class ForgetArguments(Arguments):
@@ -146,9 +137,9 @@ class Forgotten(Model):
 @operation("workspace.forget", effect="once", risk="person")
 def forget(call: Call, args: ForgetArguments) -> Forgotten:
     """Drop the record of a workspace that cannot be used, touching no file. Its sessions go to the primary."""
-    with cleanup.exclusive(call, args.workspace_id):
+    with remove.exclusive(call, args.workspace_id):
         workspace = call.find_workspace(args.workspace_id)
-        left = forgetting.forget(call, workspace)
+        left = switching.forget(call, workspace)
     return Forgotten(workspace=discovery.view(call.db, call.find_workspace(workspace.id)), remains=left)
 
 
@@ -179,7 +170,7 @@ class OneRescue(Model):
 @operation("rescue.keep", effect="resumable", risk="person")
 def keep_rescue(call: Call, args: RescueArguments) -> OneRescue:
     """Keep a rescue that would expire, until a person deletes it."""
-    with cleanup.exclusive(call, rescue.get(call.host, args.rescue_id).summary.workspace_id):
+    with remove.exclusive(call, rescue.get(call.host, args.rescue_id).summary.workspace_id):
         return OneRescue(rescue=rescue.keep(call.host, args.rescue_id))
 
 
@@ -187,7 +178,7 @@ def keep_rescue(call: Call, args: RescueArguments) -> OneRescue:
 def delete_rescue(call: Call, args: RescueArguments) -> OneRescue:
     """Delete a rescue's files and commits, for good."""
     saved = rescue.get(call.host, args.rescue_id)
-    with cleanup.exclusive(call, saved.summary.workspace_id):
+    with remove.exclusive(call, saved.summary.workspace_id):
         rescue.delete(call.host, args.rescue_id)
     return OneRescue(rescue=saved.summary)
 
@@ -201,12 +192,12 @@ class ProjectSettings(Model):
 
 
 def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) -> ProjectSettings:
-    path, written = primary.root / settings.FILE, settings.read(primary.root)
+    path, written = primary.root / repository_settings.FILE, repository_settings.read(primary.root)
     return ProjectSettings(
         path=str(path),
         text=path.read_text("utf-8-sig") if path.exists() else "",
         drafted=drafted,
-        trusted=settings.is_trusted(call.db, primary.project_id, written),
+        trusted=repository_settings.is_trusted(call.db, primary.project_id, written),
         digest=written.digest,
     )
 
@@ -216,9 +207,9 @@ def init(call: Call, args: Arguments) -> ProjectSettings:
     """Draft the project's .moorage.toml, and trust the draft. An existing file is only shown."""
     primary = discovery.primary(call.db, call.session.project_id)
     repository.common_dir(primary)
-    if drafted := not os.path.lexists(primary.root / settings.FILE):
-        write_atomic(primary.root / settings.FILE, drafting.draft(primary))
-        store.trust(call.db, primary.project_id, settings.read(primary.root).digest)
+    if drafted := not os.path.lexists(primary.root / repository_settings.FILE):
+        write_atomic(primary.root / repository_settings.FILE, first_settings.draft(primary))
+        store.trust(call.db, primary.project_id, repository_settings.read(primary.root).digest)
     return _project_settings(call, primary, drafted=drafted)
 
 
@@ -230,10 +221,10 @@ class TrustArguments(Arguments):
 def trust(call: Call, args: TrustArguments) -> ProjectSettings:
     """Let the set-up command and cache names in .moorage.toml take effect. `digest` names the text you read."""
     primary = workspaces.primary(call.db, call.session.project_id)
-    digest = settings.read(primary.root).digest
+    digest = repository_settings.read(primary.root).digest
     if args.digest not in (None, digest):
         raise MoorageError(
-            "STALE_CHECK", f"{settings.FILE} has changed since it was shown.", "Read it again."
+            "STALE_CHECK", f"{repository_settings.FILE} has changed since it was shown.", "Read it again."
         )
     store.trust(call.db, primary.project_id, digest)
     return _project_settings(call, primary)

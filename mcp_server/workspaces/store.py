@@ -7,12 +7,10 @@ from typing import Any
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database
-from mcp_server.host import workspaces
-from mcp_server.host.workspaces import Workspace
 
 
 @dataclass(frozen=True)
-class Worktree:
+class WorktreeRecord:
     """See the `worktrees` table. One made outside Moorage has no row until it is cleaned up."""
 
     id: str
@@ -26,9 +24,13 @@ class Worktree:
     rescue_id: str | None = None
 
 
-def worktree(db: Database, workspace_id: str) -> Worktree:
+def worktree(db: Database, workspace_id: str) -> WorktreeRecord:
     row = db.one("SELECT * FROM worktrees WHERE id = ?", (workspace_id,))
-    return Worktree(**{**row, "copied": json.loads(row["copied"])}) if row else Worktree(workspace_id)
+    return (
+        WorktreeRecord(**{**row, "copied": json.loads(row["copied"])})
+        if row
+        else WorktreeRecord(workspace_id)
+    )
 
 
 def record(db: Database, workspace_id: str, **columns: Any) -> None:
@@ -49,25 +51,6 @@ def workspaces_at(db: Database, root: Path) -> list[str]:
     """The ids of the live workspaces, of any project, that have this very folder."""
     sql = "SELECT id FROM workspaces WHERE state = 'active' AND root = ?"
     return [row["id"] for row in db.all(sql, (str(root),))]
-
-
-def place_removed(db: Database, workspace_id: str, primary: Workspace, root: Path) -> None:
-    """Make a removed worktree belong to this primary's project. One that has no record gets one."""
-    facts = {"project_id": primary.project_id, "root": str(root), "common_dir": str(primary.common_dir)}
-    if workspaces.find(db, workspace_id):
-        db.update("workspaces", workspace_id, **facts)
-        return
-    db.insert(
-        "workspaces",
-        id=workspace_id,
-        environment_id=primary.environment_id,
-        source="git-worktree",
-        identity="",
-        mount=str(primary.mount),
-        state="removed",
-        created_at=clock.now(),
-        **facts,
-    )
 
 
 def roots_being_removed(db: Database) -> set[Path]:

@@ -1,20 +1,41 @@
-"""Moving the binding, and telling the client how its own tools can follow."""
+"""Moving a session's binding, telling its client how to follow, and leaving a workspace that is out of reach."""
 
 import os
 import shlex
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import availability, workspaces
 from mcp_server.host.call import Call
-from mcp_server.host.workspaces import Workspace
-from mcp_server.workspaces import discovery
+from mcp_server.host.records import availability, bindings, sessions, workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.workspaces import discovery, store
 from mcp_server.workspaces.models import Switched
+
+
+def forget(call: Call, workspace: Workspace) -> list[str]:
+    """Returns the folder that an interrupted cleanup left, which nothing else would lead a person to."""
+    if availability.observe(workspace).availability == "available":
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{workspace.root} is available, so it would only be found again.",
+            "To remove a worktree, use `moorage cleanup`.",
+        )
+    primary = workspaces.primary(call.db, workspace.project_id)
+    can_return = availability.observe(primary).availability == "available"
+    with call.db.transaction():
+        for session in sessions.bound_to(call.db, workspace.id):
+            if can_return:
+                bindings.move(call.db, session, primary, "fallback")
+        workspaces.set_state(call.db, workspace.id, "forgotten")
+    place = store.worktree(call.db, workspace.id).aside
+    return [place] if place and os.path.lexists(place) else []
 
 
 def is_claude_code(call: Call) -> bool:
     if call.caller.kind != "client":
         return False
-    return (call.caller.client_name or "").startswith("claude-code") or "CLAUDE_CODE_SESSION_ID" in os.environ
+    return (call.caller.client_name or "").startswith(
+        "claude-code"
+    ) or "CLAUDE_CODE_SESSION_ID" in call.caller.environment
 
 
 def follow(call: Call, target: Workspace) -> str:

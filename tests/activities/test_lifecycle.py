@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
-from mcp_server.activities import launch, processes
+from mcp_server.activities import processes
 from mcp_server.activities.keeper import record
-from mcp_server.activities.occupancy import occupying
-from mcp_server.host import workspaces
+from mcp_server.activities.lookup import occupying
+from mcp_server.activities.starting import launch
+from mcp_server.host.records import workspaces
 from tests.support.clients import Direct, eventually
 from tests.support.processes import alive, kill_keeper, kill_server, python
 

@@ -4,9 +4,10 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from mcp_server.agents import authority, conversation
+from mcp_server.agents import rights
+from mcp_server.agents.conversation import records
 from mcp_server.agents.loop import converse
-from mcp_server.host import sessions, workspaces
+from mcp_server.host.records import sessions, workspaces
 
 
 class Hosted:
@@ -17,11 +18,11 @@ class Hosted:
         parent = sessions.get(
             self.host.db, starter.caller.session_id or starter.call("session.status")["sessionId"]
         )
-        tools = [each.name for each in self.host.tools(toolsets or authority.DEFAULT_TOOLSETS)]
+        tools = [each.name for each in self.host.tools(toolsets or rights.DEFAULT_TOOLSETS)]
         place = workspaces.get(self.host.db, workspace or parent.workspace_id)
         grant = starter.caller.grant.narrow(allow, tools, paths)
         self.id = self.host.open_session(place, "agent", grant, parent=parent).id
-        conversation.begin(self.host, self.id, conversation.Brief(tools=tools, **brief), task)
+        records.begin(self.host, self.id, records.Brief(tools=tools, **brief), task)
         self.cancelled, self.threads, self.log = threading.Event(), ThreadPoolExecutor(), []
 
     def run(self, **options):
@@ -33,7 +34,7 @@ class Hosted:
         return self.threads.submit(self.run, **options)
 
     def tell(self, message):
-        conversation.tell(self.host, self.id, message)
+        records.tell(self.host, self.id, message)
 
     def transcript(self, **arguments):
         return self.starter.call("agent.transcript", sessionId=self.id, **arguments)

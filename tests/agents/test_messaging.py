@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from mcp_server.agents import queue
+from mcp_server.agents.conversation import queue
 from tests.support.clients import Direct
 from tests.support.scripted_model import use
 

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from mcp_server.agents import chores, conversation, starting
+from mcp_server.activities import workers
+from mcp_server.agents.conversation import records, titles_and_lessons
 from mcp_server.llm import routing
 from tests.support.clients import Direct, eventually
 from tests.support.repos import git
@@ -62,8 +63,10 @@ def test_a_secret_that_enters_in_any_way_is_in_no_record_log_commit_or_request(
     agent = hosted(prose, allow="medium", recall=True)
     agent.tell(prose)
     assert agent.run().state == "finished" and agent.outcomes() == ["ok"] * 4
-    chores.write_title(agent.host, agent.id, threading.Event())
-    chores.extract(agent.host, agent.id, chores.unmined(agent.host, agent.id), threading.Event())
+    titles_and_lessons.write_title(agent.host, agent.id, threading.Event())
+    titles_and_lessons.extract(
+        agent.host, agent.id, titles_and_lessons.not_yet_extracted(agent.host, agent.id), threading.Event()
+    )
 
     assert "stripe ***" in sent(model) and re.findall(".{,60}planted.{,20}", sent(model)) == []
     assert "planted" not in "".join(agent.log) + git(repo, "log", "--all", "--patch")
@@ -127,7 +130,7 @@ def local(model, configure, monkeypatch):
 
 
 def test_a_conversation_stays_with_the_provider_that_was_named(hosted, model, local, host, me, monkeypatch):
-    monkeypatch.setattr(starting.launch, "start_worker", lambda *_, **__: 1 / 0)  # Only its brief is wanted.
+    monkeypatch.setattr(workers, "start", lambda *_, **__: 1 / 0)  # Only its brief is wanted.
     calls = [
         ("knowledge_search", {"query": "the plan"}),
         ("agent_start", {"prompt": "Help.", "model": "big"}),
@@ -136,13 +139,15 @@ def test_a_conversation_stays_with_the_provider_that_was_named(hosted, model, lo
     local.script = lambda request: Reply(calls=calls) if request.turn == 0 and request.tools else "[]"
     agent = hosted(model="local:coder", recall=True, allow="medium", toolsets=["knowledge", "agents"])
     agent.run()
-    chores.write_title(host, agent.id, threading.Event())
-    chores.extract(host, agent.id, chores.unmined(host, agent.id), threading.Event())
+    titles_and_lessons.write_title(host, agent.id, threading.Event())
+    titles_and_lessons.extract(
+        host, agent.id, titles_and_lessons.not_yet_extracted(host, agent.id), threading.Event()
+    )
     assert sent(model) == "[]"
     assert [request.model for request in local.requests] == ["coder", "coder", "tiny", "tiny"]
     assert agent.outcomes()[:2] == ["ok", "PERMISSION_DENIED"]
     child = host.db.value("SELECT id FROM conversations WHERE id != ?", (agent.id,))
-    assert conversation.get(host.db, child).brief.model == "local:coder"
+    assert records.get(host.db, child).brief.model == "local:coder"
 
     assert routing.model_beside(host.config, None, "title") is None
     assert routing.model_beside(host.config, "big", "title") == "cloud:cheap"

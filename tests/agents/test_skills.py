@@ -47,9 +47,9 @@ def test_skills_commands_and_plugins_are_each_found_once(client, repo):
     ]
     assert [each["name"] for each in found if not each["userInvocable"]] == ["hush"]
     assert [each["name"] for each in client.call("skill.list", query="PDF")["skills"]] == ["pdf:fill"]
-    assert skills.instructions(repo, "/sync", "").endswith("Steps")
+    assert skills.instructions(repo, os.environ, "/sync", "").endswith("Steps")
     with pytest.raises(MoorageError, match="lone:fill, pdf:fill"):
-        skills.instructions(repo, "fill", "")
+        skills.instructions(repo, os.environ, "fill", "")
 
 
 def test_a_file_as_people_save_it_reads_the_same(repo):
@@ -59,9 +59,9 @@ def test_a_file_as_people_save_it_reads_the_same(repo):
             ".claude/skills/a/skill.MD": "\ufeff\r\n---\r\nDescription: Fix\r\n---\r\n\r\nFix\r\n$ARGUMENTS\r\n"
         },
     )
-    (found,) = skills.discover(repo)
+    (found,) = skills.discover(repo, os.environ)
     assert (found.description, found.problem) == ("Fix", None)
-    assert skills.instructions(repo, "A", r"bug \1").endswith("\n\nFix\nbug \\1")
+    assert skills.instructions(repo, os.environ, "A", r"bug \1").endswith("\n\nFix\nbug \\1")
 
 
 def test_a_broken_file_is_named_and_the_rest_are_listed(repo):
@@ -75,11 +75,11 @@ def test_a_broken_file_is_named_and_the_rest_are_listed(repo):
         "huge": "x" * 300_000,
     }
     put(repo, {f".claude/commands/{name}.md": data for name, data in files.items()})
-    found = skills.discover(repo)
+    found = skills.discover(repo, os.environ)
     assert {each.name for each in found if each.problem} == set(files) - {"good"}
     assert {each.name for each in found if each.body} == {"good", "loose", "deep"}
     with pytest.raises(MoorageError, match=r"wide\.md is not UTF-8"):
-        skills.instructions(repo, "wide", "")
+        skills.instructions(repo, os.environ, "wide", "")
 
 
 def test_a_link_to_a_private_file_is_no_skill(client, repo, tmp_path):
@@ -89,4 +89,4 @@ def test_a_link_to_a_private_file_is_no_skill(client, repo, tmp_path):
     (repo / ".claude/commands/ours.md").symlink_to(tmp_path / "shared.md")
     assert [each["description"] for each in client.call("skill.list")["skills"]] == ["", "Shared steps"]
     with pytest.raises(MoorageError, match="not Markdown"):
-        skills.instructions(repo, "leak", "")
+        skills.instructions(repo, os.environ, "leak", "")

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mcp_server.activities import launch
+from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
 from tests.support.clients import Direct, eventually, moorage
 from tests.support.scripted_model import KEY, Reply, stall, use
@@ -215,7 +215,7 @@ def test_one_that_is_being_started_is_not_called_interrupted(me, model, lightly,
         seen.append(me.call("agent.list")["agents"][0]["state"])
         raise MoorageError("LIMIT_EXCEEDED", "No room.")
 
-    monkeypatch.setattr(launch, "start_worker", look_and_fail)
+    monkeypatch.setattr(workers, "start", look_and_fail)
     me.refused("agent.start", prompt="Go")
     assert (*seen, me.call("agent.list")["agents"][0]["state"]) == ("running", "interrupted")
 

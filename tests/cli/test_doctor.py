@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mcp_server.cli.clients import runners
+from mcp_server.cli.clients import test_runners
 from mcp_server.cli.clients.doctor import examine
-from mcp_server.cli.clients.entries import program
+from mcp_server.cli.clients.known import program
 from tests.support.clients import moorage
 from tests.support.repos import git, make_repo
 
@@ -197,5 +197,5 @@ VITEST = {"package.json": {"scripts": {"test": "vitest run"}}}
 )
 def test_which_runners_crawl(tmp_path, files, runner):
     write(tmp_path, files)
-    found = [finding.detail.split()[0] for finding in runners.crawling(tmp_path, ".claude/worktrees")]
+    found = [finding.detail.split()[0] for finding in test_runners.crawling(tmp_path, ".claude/worktrees")]
     assert found == ([runner] if runner else [])

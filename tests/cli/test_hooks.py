@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.clients.entries import program
 from mcp_server.cli.clients.hooks import handle
+from mcp_server.cli.clients.known import program
 from tests.support.repos import commit, git
 
 PLUGIN = Path(__file__).parents[2] / "plugin"

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.clients import known, splicing
-from mcp_server.cli.clients.entries import program
+from mcp_server.cli.clients.known import program
 from mcp_server.cli.setup import app
 from tests.support.clients import Connection, moorage
 

@@ -7,7 +7,7 @@ from mcp import types
 
 from mcp_server.base.invisible import made_visible, made_visible_in_json
 from mcp_server.cli import knowledge_review
-from mcp_server.cli.person import Person
+from mcp_server.cli.shared import Person
 
 HIDDEN = "ls\U000e0072\U000e006d \u202e a\u200bb é\ufe01\U000e0100"
 SPELLED = r"ls\U000e0072\U000e006d \u202e a\u200bb é\ufe01\U000e0100"

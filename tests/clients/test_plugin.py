@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_server.cli.clients.entries import program
+from mcp_server.cli.clients.known import program
 from tests.clients.claude import PROJECT, Claude
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git

@@ -10,7 +10,7 @@ import mcp_server
 from mcp_server.base.errors import Code
 from mcp_server.catalog import toolsets
 from mcp_server.cli.app import build
-from mcp_server.host.schemas import input_schema, output_schema
+from mcp_server.host.declaration import input_schema, output_schema
 from mcp_server.protocol.resources import RESOURCES
 from tests.support.clients import moorage
 

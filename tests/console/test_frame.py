@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from mcp_server.host import approvals, sessions
+from mcp_server.host.records import approvals, sessions
 from tests.console.driving import MARKUP, open_view, press
 from tests.support.clients import Direct
 

@@ -13,10 +13,11 @@ from mcp_server.catalog import toolsets
 from mcp_server.console.server import STATIC
 from mcp_server.devloop import models as loops
 from mcp_server.devloop import state
-from mcp_server.host import availability, grants, sessions
+from mcp_server.host import grants
+from mcp_server.host.records import availability, sessions
 from mcp_server.knowledge import models as knowledge
-from mcp_server.planning.tasks import statuses
-from mcp_server.planning.workflows import models as workflows
+from mcp_server.planning.tasks import models
+from mcp_server.planning.workflows import graph, store
 
 SCRIPTS = "\n".join(path.read_text() for path in STATIC.rglob("*.js"))
 ENGLISH, CHINESE = (json.loads((STATIC / f"locales/{name}.json").read_text()) for name in ("en", "zh-CN"))
@@ -41,7 +42,7 @@ def test_both_languages_have_every_text_with_the_same_slots():
     ("group", "kinds"),
     [
         ("state", [activities.State, agents.State, availability.Availability, knowledge.Status]),
-        ("state", [statuses.Status, workflows.NodeState, workflows.ExecutionState]),
+        ("state", [models.Status, graph.NodeState, store.ExecutionState]),
         ("state", [loops.LoopStatus, loops.UnitStatus, loops.BugStatus]),
         ("kind", [activities.Kind, sessions.Kind]),
         ("readiness", [activities.Readiness]),

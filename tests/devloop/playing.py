@@ -6,7 +6,7 @@ import sys
 from html import escape
 from pathlib import Path
 
-from mcp_server.devloop.documents.prd import CHAPTERS
+from mcp_server.devloop.documents.site import CHAPTERS
 from tests.support.clients import eventually
 
 PYTHON = shlex.quote(sys.executable)

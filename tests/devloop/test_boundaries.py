@@ -7,8 +7,8 @@ from pathlib import Path
 import mcp_server
 from mcp_server.devloop.engine import session
 from mcp_server.devloop.store import loops
-from mcp_server.host import workspaces
 from mcp_server.host.grants import Grant
+from mcp_server.host.records import workspaces
 from tests.devloop.playing import RUNNER, Play, case, sdd, unit, write
 from tests.support.clients import Direct, eventually
 from tests.support.repos import commit, git, make_repo

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from mcp_server.devloop.judge.trees import Worktree
 from mcp_server.devloop.store import journal
+from mcp_server.vcs.private_index import PrivateIndex
 from tests.devloop.playing import SERVER, case, unit, write
 from tests.support.repos import git
 
@@ -62,16 +62,16 @@ def test_a_crash_while_a_rewritten_test_is_put_back_does_not_pass_the_run(start,
     loop = start()
     loop.design()
     loop.code()
-    overwrite = Worktree.overwrite
+    overwrite = PrivateIndex.overwrite
 
     def crash_once(files, tree):
         overwrite(files, tree)
-        monkeypatch.setattr(Worktree, "overwrite", overwrite)
+        monkeypatch.setattr(PrivateIndex, "overwrite", overwrite)
         raise Crash
 
-    monkeypatch.setattr(Worktree, "overwrite", crash_once)
+    monkeypatch.setattr(PrivateIndex, "overwrite", crash_once)
     with suppress(Crash):  # Whichever call first sees the run's end.
         loop.test(script="echo true > tests/one-be/says.sh")
         loop.next()
-    assert Worktree.overwrite is overwrite
+    assert PrivateIndex.overwrite is overwrite
     assert "changed while they ran" in loop.step("coder", "one-be")["brief"]

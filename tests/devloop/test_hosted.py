@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from mcp_server.devloop.hosted import roles
+from mcp_server.devloop.hosted import playing
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.store import loops
 from mcp_server.host.grants import Grant
@@ -60,7 +60,9 @@ def test_each_role_may_write_only_its_own_paths(start, host):
 
     def writable(role):
         return [
-            path for path in paths if roles.grant(Grant("medium"), state, Offer(role, "a-be")).may_write(path)
+            path
+            for path in paths
+            if playing.grant_of_role(Grant("medium"), state, Offer(role, "a-be")).may_write(path)
         ]
 
     assert writable("coder") == writable("integrator") == paths[:2]

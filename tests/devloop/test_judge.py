@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_server.devloop.judge import cases, commands, junit, ownership, verdicts
+from mcp_server.devloop.judge import cases, existing_tests, junit, ownership, verdicts
 from mcp_server.devloop.judge.junit import Outcome
 from mcp_server.devloop.judge.verdicts import Run
 
@@ -88,7 +88,9 @@ def test_only_new_failures_are_regressions():
 @settings(max_examples=25)
 @given(st.text(st.sampled_from("a '\"$`\\;{}()*\n!é"), min_size=1))
 def test_text_filled_into_a_command_stays_text(text):
-    command = commands.fill("""x=y; printf '%s|' {v} "<{v}>" '\\{v}' ${x} {other}""", {"v": text, "x": "no"})
+    command = existing_tests.fill(
+        """x=y; printf '%s|' {v} "<{v}>" '\\{v}' ${x} {other}""", {"v": text, "x": "no"}
+    )
     printed = subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
     assert printed == f"{text}|<{text}>|\\{text}|y|{{other}}|"
 

@@ -9,6 +9,7 @@ from mcp_server.devloop.judge import existing_tests, verdicts
 from mcp_server.devloop.judge.junit import Outcome
 from mcp_server.devloop.judge.verdicts import Run
 from tests.devloop.playing import PYTEST, SERVER, case, write
+from tests.support.clients import moorage
 from tests.support.repos import commit, git
 
 
@@ -99,3 +100,12 @@ def test_what_ships_is_tested_in_a_fresh_checkout(start, repo):
     assert "rates.csv" in loop.ship()["diffstat"]
     assert Path(step["root"], "mine.csv").read_text() == "kept"
     assert "fresh" not in git(repo, "branch", "--list") + git(repo, "worktree", "list")
+
+
+def test_a_loops_question_shows_among_what_waits_for_a_person(start, repo):
+    commit(repo, {"tests/old.sh": "true"})
+    loop = start(regressionCommand="false")
+    loop.design()
+    loop.question()
+    assert f"moorage loop resolve {loop.id}" in moorage("approvals").stdout
+    assert json.loads(moorage("approvals", "--json").stdout)["approvals"] == []

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_server.files import operations, searching, text
-from mcp_server.host import journal, workspaces
 from mcp_server.host.grants import Grant
+from mcp_server.host.records import journal, workspaces
 from tests.support.clients import Direct
 from tests.support.repos import git, make_repo
 
@@ -242,7 +242,7 @@ def test_search_filters_pages_and_shows_the_match_in_a_long_line(me, repo):
 def test_a_pattern_that_never_ends_is_stopped(me, repo, monkeypatch):
     monkeypatch.setattr(searching, "PATIENCE_SECONDS", 1)
     put(repo, {"slow": "a" * 60 + "!"})
-    assert me.refused("files.search", pattern="(a+)+$", path="slow").code == "LIMIT_EXCEEDED"
+    assert me.refused("files.search", pattern="(a|aa)+$", path="slow").code == "LIMIT_EXCEEDED"
 
 
 def test_files_of_credentials_are_neither_read_nor_searched(me, repo):

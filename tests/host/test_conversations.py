@@ -8,7 +8,7 @@ import pytest
 from mcp import types
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import bindings
+from mcp_server.host.records import bindings
 from tests.support.clients import Calling, Direct, eventually
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from mcp_server.base import locks
 from mcp_server.host import call as calls
-from mcp_server.host import runs, workspaces
-from mcp_server.host.callers import Line
+from mcp_server.host.callers import Channel
 from mcp_server.host.grants import RISKS, Grant, exceeds
+from mcp_server.host.records import runs, workspaces
 from tests.support.clients import Direct, eventually
 from tests.support.repos import make_repo
 
@@ -189,7 +189,7 @@ def test_a_wait_can_be_cancelled_and_reports_progress(host, repo):
     caller = host.client(repo)
     activity_id = host.call(caller, "activity.start", {"command": "sleep 600"})["activity"]["id"]
     cancelled = threading.Event()
-    line = Line(cancelled, lambda *_: cancelled.set())
+    line = Channel(cancelled, lambda *_: cancelled.set())
     result = host.call(caller, "activity.wait", {"activityId": activity_id, "waitSeconds": 300}, line)
     assert result["timedOut"] and result["activity"]["state"] == "running"
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from mcp_server.host.schemas import tool_definition
+from mcp_server.host.declaration import tool_definition
 from mcp_server.knowledge import lifecycle, store
 
 FACT = {

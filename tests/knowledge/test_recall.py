@@ -1,6 +1,6 @@
 import pytest
 
-from mcp_server.knowledge import pitfalls, recall
+from mcp_server.knowledge import recall
 
 PITFALLS = {
     "port": (
@@ -49,7 +49,7 @@ def test_which_output_matches_which_pitfall(host, publish):
         "": None,
     }
     for before, after in (("", ""), (NOISE, NOISE + EPILOGUE)):
-        found = {line: pitfalls.matching(host.db, f"{before}{line}\n{after}") for line in expected}
+        found = {line: recall.matching(host.db, f"{before}{line}\n{after}") for line in expected}
         assert {line: match and names[match[0].id] for line, match in found.items()} == expected
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from examples import scripted_model
 from mcp_server.base.errors import MoorageError
-from mcp_server.llm import embeddings, pool, routing, slots
+from mcp_server.llm import embeddings, pool, routing
 from mcp_server.llm.completion import complete
 from mcp_server.llm.messages import Image, Message, Request, Tool, ToolCall, Usage
 from tests.support.clients import eventually
@@ -235,13 +235,13 @@ def test_three_calls_at_once_and_two_for_a_conversation(model, ask):
 def test_slots_span_processes_and_are_freed_by_death(host, home, configure):
     configure("[routing]\nmax_calls = 1")
     program = (
-        "import sys, pathlib; from mcp_server.base.config import Config; from mcp_server.llm.slots import slot\n"
+        "import sys, pathlib; from mcp_server.base.config import Config; from mcp_server.llm.pool import slot\n"
         "with slot(Config(pathlib.Path(sys.argv[1])), None, bool): print(flush=True); input()"
     )
 
     def has_room():
         looks = iter([False, False, True])
-        with slots.slot(host.config, None, lambda: next(looks)) as granted:
+        with pool.slot(host.config, None, lambda: next(looks)) as granted:
             return granted
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from mcp_server.planning.tasks.statuses import CHAIN
+from mcp_server.planning.tasks.models import CHAIN
 from tests.support.clients import eventually
 
 

@@ -5,7 +5,7 @@ import pytest
 from mcp_server.base.errors import MoorageError
 from mcp_server.planning.workflows import schedule
 from mcp_server.planning.workflows.graph import Definition, Node, compile_steps, merged
-from mcp_server.planning.workflows.models import NodeRun
+from mcp_server.planning.workflows.store import NodeRun
 from tests.planning.steps import ask, script, task_at
 
 

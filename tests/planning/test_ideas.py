@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.planning.ideas.models import Idea
 from mcp_server.planning.ideas.scoring import by_heuristic
+from mcp_server.planning.ideas.store import Idea
 from tests.planning.steps import folder, project_ids
 
 OPINION = {

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import runs, sessions, workspaces
+from mcp_server.host.records import runs, sessions, workspaces
 from mcp_server.planning.fields import EDITABLE
-from mcp_server.planning.projects.models import Project
+from mcp_server.planning.projects.store import Project
 from tests.planning.steps import folder, project_ids, task, task_at
 from tests.support.repos import git, make_repo
 

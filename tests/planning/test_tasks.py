@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.planning.tasks.statuses import CHAIN, Status
+from mcp_server.planning.tasks.models import CHAIN, Status
 from tests.planning.steps import folder, task, task_at
 
 

@@ -5,10 +5,10 @@ import signal
 import sys
 from pathlib import Path
 
-from mcp_server.host import sessions
 from mcp_server.host.grants import Grant
+from mcp_server.host.records import sessions
 from mcp_server.planning.workflows import store
-from mcp_server.planning.workflows.models import NodeRun
+from mcp_server.planning.workflows.store import NodeRun
 from tests.planning.steps import (
     ask,
     end_of,

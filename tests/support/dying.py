@@ -14,7 +14,7 @@ def _arm(stage):
     from contextlib import contextmanager
 
     from mcp_server.base.database import Database
-    from mcp_server.host import journal
+    from mcp_server.host.records import journal
 
     note, transaction, noted = journal.note, Database.transaction, []
 

@@ -24,7 +24,7 @@ def tree(agent):
 @pytest.fixture
 def at_stage(monkeypatch):
     """Run something when an operation reaches a stage of its journal."""
-    from mcp_server.host import journal
+    from mcp_server.host.records import journal
 
     def arrange(stage, action):
         note, pending = journal.note, [action]

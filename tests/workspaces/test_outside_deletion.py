@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from mcp_server.host import availability
+from mcp_server.host.records import availability
 from tests.support.repos import commit, git, make_repo
 from tests.workspaces.worktrees import Worktree
 

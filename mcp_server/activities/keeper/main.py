@@ -6,10 +6,45 @@ import os
 import sys
 import time
 
-from mcp_server.activities.keeper import TYPE_CHECKING, helpers, orders, platforms, record
+from mcp_server.activities.keeper import TYPE_CHECKING, orders, platforms, record
 from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.platforms import signal
 from mcp_server.activities.keeper.streams import Streams
+
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def fork_helper(spec: "dict[str, Any]", module: str, function: str, *arguments: object) -> int:
+    """Run a function of `mcp_server.activities` in a fork, outside the activity's tree: it may import much, or hang.
+
+    The exit code is 0 unless the function returns False or fails.
+    """
+    if pid := os.fork():
+        return pid
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        os.setpgid(0, 0)
+        os.closerange(3, max(256, spec["lock"] + 1))
+        sys.path += spec["sys_path"]
+        run = getattr(__import__(f"mcp_server.activities.{module}", fromlist=[function]), function)
+        os._exit(run(*arguments) is False)
+    finally:
+        os._exit(1)
+
+
+def end_helper(pid: int) -> None:
+    """End and reap a helper, giving it a moment to end what it has started."""
+    os.kill(pid, signal.SIGTERM)
+    for _ in range(500):
+        if os.waitpid(pid, os.WNOHANG)[0]:
+            return
+        time.sleep(0.002)
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+
 
 if TYPE_CHECKING:
     from typing import Any
@@ -91,15 +126,15 @@ class Keeper:
             self.prober = self.fork_probe(once=False)
 
     def fork_probe(self, *, once: bool) -> int:
-        return helpers.fork(
+        return fork_helper(
             self.spec, "readiness", "wait_until_ready", self.folder, self.spec, self.record, once
         )
 
     def sweep(self, grace: float) -> None:
         """Without a subreaper, whatever has left our process groups must be searched for."""
         if self.sweeper and self.sweeper not in self.statuses:
-            helpers.end(self.sweeper)
-        self.sweeper = helpers.fork(self.spec, "reaper", "end_survivors", self.folder, grace, self.groups)
+            end_helper(self.sweeper)
+        self.sweeper = fork_helper(self.spec, "reaper", "end_survivors", self.folder, grace, self.groups)
 
     def finished(self) -> bool:
         """Whether it has ended by itself. A success with a stop command lives on outside the tree."""
@@ -189,7 +224,7 @@ class Keeper:
 
     def end_probe(self) -> None:
         if self.prober:
-            helpers.end(self.prober)
+            end_helper(self.prober)
             self.prober = 0
 
     def serve(self, patience: float) -> None:

@@ -16,7 +16,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.git import git
+from mcp_server.vcs import refs
+from mcp_server.vcs.refs import commit_of
 
 MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 SETTINGS_BYTES = 2 * 1024 * 1024
@@ -64,7 +65,7 @@ def base(root: Path, name: str, base_ref: str | None) -> str:
         return _fetch_pull_request(root, number)
     if base_ref != "head" and (default := _default_branch_of_origin(root)):
         return default
-    return git(root, "symbolic-ref", "-q", "HEAD", check=False).text or git(root, "rev-parse", "HEAD").text
+    return refs.head(root) or commit_of(root, "HEAD") or "HEAD"
 
 
 def _read(source: Path | str) -> WorktreeSettings:
@@ -103,20 +104,21 @@ def _pull_request(name: str) -> str | None:
 
 def _fetch_pull_request(root: Path, number: str) -> str:
     github, gitlab = f"refs/pull/{number}/head", f"refs/merge-requests/{number}/head"
-    found = git(root, "ls-remote", "origin", github, gitlab).text.split()
+    found = refs.on_remote(root, "origin", github, gitlab)
     if not found:
         raise MoorageError("NOT_FOUND", f"origin has no pull request #{number}.", "Check its number.")
-    git(root, "fetch", "--quiet", "origin", found[1], timeout=600)
-    return found[0]
+    ref, commit = found.popitem()
+    refs.fetch_ref(root, "origin", ref, 600)
+    return commit
 
 
 def _default_branch_of_origin(root: Path) -> str | None:
     """Brought up to date if origin answers soon."""
     prefix = "refs/remotes/origin/"
-    named = git(root, "symbolic-ref", "-q", f"{prefix}HEAD", check=False).text
+    named = refs.symbolic_target(root, f"{prefix}HEAD")
     for ref in filter(None, (named, f"{prefix}main", f"{prefix}master")):
-        if git(root, "rev-parse", "-q", "--verify", ref, check=False).ok:
+        if commit_of(root, ref):
             with suppress(MoorageError):
-                git(root, "fetch", "--quiet", "origin", "--", ref.removeprefix(prefix), timeout=FETCH_SECONDS)
+                refs.fetch_ref(root, "origin", ref.removeprefix(prefix), FETCH_SECONDS)
             return ref
     return None

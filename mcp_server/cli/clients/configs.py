@@ -11,8 +11,7 @@ from typing import Any
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.clients import splicing
-from mcp_server.cli.clients.entries import Entry
-from mcp_server.cli.clients.known import SERVER
+from mcp_server.cli.clients.known import SERVER, Entry
 
 
 def load(path: Path) -> dict[str, Any]:

@@ -1,20 +1,32 @@
-"""Whether each client's config would start a server that works."""
+"""The doctor's findings on whether each client's config would start a server that works."""
 
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from mcp_server.base.errors import MoorageError
-from mcp_server.base.home import state_directory
+from mcp_server.base.config import state_directory
+from mcp_server.base.errors import MoorageError, explain
 from mcp_server.catalog import toolsets
-from mcp_server.cli.clients import configs, entries
-from mcp_server.cli.clients.entries import Entry
-from mcp_server.cli.clients.findings import Finding
-from mcp_server.cli.clients.known import CLAUDE_CODE, CODEX, SERVER, Client, claude_directory
-from mcp_server.host import checkouts
+from mcp_server.cli.clients import configs, known
+from mcp_server.cli.clients.known import CLAUDE_CODE, CODEX, SERVER, Client, Entry, claude_directory
+from mcp_server.vcs import checkouts
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "note", "warning", "error"]
+    detail: str
+    fix: str = ""
+
+
+def failed(check: str, failure: Exception) -> Finding:
+    error = explain(failure)
+    return Finding(check, "error", error.message, error.recovery)
 
 
 def check(client: Client, project: Path) -> Iterator[Finding]:
@@ -86,7 +98,7 @@ def _judge(client: Client, entry: Entry, path: Path, project: Path | None) -> li
 
 def _faults(client: Client, entry: Entry, project: Path | None) -> Iterator[tuple[Any, str, str]]:
     """(status, detail, fix). With no fix, installing again mends it."""
-    command, flags = str(entry.get("command", "")), entries.serve_flags(entry.get("args"))
+    command, flags = str(entry.get("command", "")), known.serve_flags(entry.get("args"))
     if "${" not in command and not shutil.which(command):
         yield "error", f"the command {command!r} cannot be run.", ""
     if flags is None:
@@ -99,13 +111,17 @@ def _faults(client: Client, entry: Entry, project: Path | None) -> Iterator[tupl
     if entry.get("disabled") is True or entry.get("enabled") is False:
         yield "warning", "the entry is switched off.", f"Switch it on in {client.title}."
     yield from _root_faults(client, flags.get("--root"), project)
-    env = entries.environment(entry)
+    env = known.environment(entry)
     if not (client.sends_conversation_id or flags.get("--session") or env.get("MOORAGE_SESSION")):
         yield "warning", "it has no --session, so a restart will not find its activities.", ""
     if home := str(env.get("MOORAGE_HOME", "")):
-        if "${" not in home and Path(os.path.expanduser(home)).resolve() != state_directory():
+        if "${" not in home and Path(os.path.expanduser(home)).resolve() != state_directory(os.environ):
             fix = "Give both the same MOORAGE_HOME, or `moorage approve` will not see that server's requests."
-            yield "warning", f"its state is in {home}, and this shell's is in {state_directory()}.", fix
+            yield (
+                "warning",
+                f"its state is in {home}, and this shell's is in {state_directory(os.environ)}.",
+                fix,
+            )
     elif os.environ.get("MOORAGE_HOME") and not client.sends_conversation_id:
         yield "warning", "it does not pass on this shell's MOORAGE_HOME.", ""
     if client is CODEX and project and not _codex_trusts(project):
@@ -143,7 +159,7 @@ def _plugin(project: Path) -> Finding:
     name = CLAUDE_CODE.name
     if not (shutil.which("moorage") or os.access(Path.home() / ".local/bin/moorage", os.X_OK)):
         detail = "The plugin is enabled, but `moorage` is neither on PATH nor in ~/.local/bin."
-        return Finding(name, "error", detail, f"Link {entries.program()[0]} into ~/.local/bin.")
+        return Finding(name, "error", detail, f"Link {known.program()[0]} into ~/.local/bin.")
     if _has_entry(CLAUDE_CODE, project):
         detail = "Both the plugin and a config entry start a server, so every tool is listed twice."
         return Finding(name, "warning", detail, f"moorage install {name} --uninstall (or with --user)")

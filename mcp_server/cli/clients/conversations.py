@@ -15,11 +15,12 @@ from typing import Any
 import psutil
 
 from mcp_server.catalog.opening import open_host
-from mcp_server.cli.clients.entries import serve_flags
-from mcp_server.host import bindings, checkouts, conversations, runs, sessions, workspaces
-from mcp_server.host.callers import Caller, Line
+from mcp_server.cli.clients.known import serve_flags
+from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
-from mcp_server.host.sessions import Session
+from mcp_server.host.records import bindings, conversations, runs, sessions, workspaces
+from mcp_server.host.records.sessions import Session
+from mcp_server.vcs import checkouts
 
 Json = dict[str, Any]
 
@@ -47,7 +48,7 @@ class Conversation:
     def call(self, operation: str, /, **arguments: Any) -> Json:
         """A revision that the call acknowledges counts for the agent too, which reads the hook's answer."""
         acknowledgements: list[Callable[[], None]] = []
-        result = self.host.call(self.caller, operation, arguments, Line(when_sent=acknowledgements))
+        result = self.host.call(self.caller, operation, arguments, Channel(when_sent=acknowledgements))
         for acknowledge in acknowledgements:
             acknowledge()
             revision = result["binding"]["revision"]

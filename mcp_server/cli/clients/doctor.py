@@ -10,22 +10,22 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from mcp_server.activities.settings import ActivitySettings
+from mcp_server.activities.models import ActivitySettings
 from mcp_server.agents.settings import AgentSettings
-from mcp_server.base.config import Config, Settings
+from mcp_server.base.config import Config, Settings, state_directory
 from mcp_server.base.database import MIGRATIONS
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.git import git
-from mcp_server.base.home import state_directory
-from mcp_server.cli.clients import connections, runners
-from mcp_server.cli.clients.findings import Finding, failed
+from mcp_server.cli.clients import connections, test_runners
+from mcp_server.cli.clients.connections import Finding, failed
 from mcp_server.cli.clients.known import CLAUDE_CODE, CLIENTS
-from mcp_server.devloop.settings import DevLoopSettings
-from mcp_server.host import checkouts
-from mcp_server.knowledge.settings import KnowledgeSettings
+from mcp_server.devloop.models import DevLoopSettings
+from mcp_server.knowledge.models import KnowledgeSettings
 from mcp_server.llm import providers, routing
 from mcp_server.planning.settings import PlanningSettings
-from mcp_server.workspaces import settings
+from mcp_server.vcs import checkouts, worktrees
+from mcp_server.vcs.refs import commit_of
+from mcp_server.vcs.run import version as git_version
+from mcp_server.workspaces.creation import repository_settings
 
 OLDEST_GIT = (2, 38)
 LOW_DISK_BYTES = 500 * 2**20
@@ -42,13 +42,13 @@ _NETWORK_VOLUMES = ("nfs", "nfs4", "cifs", "smbfs", "smb3", "afpfs", "fuse.sshfs
 
 def examine(folder: Path) -> list[Finding]:
     """Every check, whatever becomes of the others. A cause that fails several is reported once."""
-    here, home = checkouts.locate(folder), state_directory()
+    here, home = checkouts.locate(folder), state_directory(os.environ)
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
         ("git", _git),
         ("project", partial(_project, here)),
         ("state", partial(_state, home)),
-        ("settings", partial(_settings, Config(home))),
-        ("providers", partial(_providers, Config(home))),
+        ("settings", partial(_settings, Config(home, os.environ))),
+        ("providers", partial(_providers, Config(home, os.environ))),
         *((client.name, partial(connections.check, client, here.root)) for client in CLIENTS),
         ("test runners", partial(_runners, here)),
     ]
@@ -67,7 +67,7 @@ def _attempt(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Find
 
 
 def _git() -> Iterator[Finding]:
-    version = git("/", "--version").text
+    version = git_version()
     if tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST_GIT:
         yield Finding("git", "ok", version)
     else:
@@ -80,13 +80,13 @@ def _project(here: checkouts.Checkout) -> Iterator[Finding]:
         detail = f"{here.root} is not a git repository, so it can have no worktrees."
         yield Finding("project", "note", detail, "Run this in your project, or `git init`.")
         return
-    git(here.root, "rev-parse", "--git-dir")  # Git may refuse it, as when another user owns it.
-    if git(here.root, "rev-parse", "-q", "--verify", "HEAD", check=False).ok:
+    worktrees.require_usable(here.root)
+    if commit_of(here.root, "HEAD"):
         yield Finding("project", "ok", str(here.root))
     else:
         detail = f"{here.root} has no commit for a worktree to start from."
         yield Finding("project", "warning", detail, "Make a first commit.")
-    settings.read(checkouts.primary_of(here).root)
+    repository_settings.read(checkouts.primary_of(here).root)
 
 
 def _state(home: Path) -> Iterator[Finding]:
@@ -170,7 +170,7 @@ def _runners(here: checkouts.Checkout) -> Iterator[Finding]:
     places = [
         path.resolve() for path in checkouts.linked_worktrees(here.common_dir).values() if path.is_dir()
     ]
-    if configured := settings.read(root).worktree_directory:
+    if configured := repository_settings.read(root).worktree_directory:
         planned = (root / os.path.expanduser(configured)).resolve()
     else:
         planned = root / ".claude/worktrees"
@@ -178,7 +178,7 @@ def _runners(here: checkouts.Checkout) -> Iterator[Finding]:
     if configured or connections.is_connected(CLAUDE_CODE, here.root):
         folders.add(planned)
     nested = sorted(each.relative_to(root).as_posix() for each in folders if root in each.parents)
-    found = [finding for folder in nested for finding in runners.crawling(root, folder)]
+    found = [finding for folder in nested for finding in test_runners.crawling(root, folder)]
     detail = (
         f"None is known to crawl {', '.join(nested)}." if nested else "No worktrees lie inside the project."
     )

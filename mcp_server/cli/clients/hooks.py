@@ -9,17 +9,18 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from mcp_server.base import login_path
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli import login_path
 from mcp_server.cli.clients import claude_worktrees
-from mcp_server.cli.clients.briefing import brief, quoted
 from mcp_server.cli.clients.conversations import Conversation, Json, join
-from mcp_server.host import checkouts, workspaces
-from mcp_server.workspaces import placement, repository
+from mcp_server.cli.clients.session_briefing import brief, quoted
+from mcp_server.host.records import workspaces
+from mcp_server.vcs import checkouts, refs
+from mcp_server.workspaces.creation import placement
 
 
-class Event(BaseModel):
+class HookEvent(BaseModel):
     hook_event_name: str
     session_id: str = Field(min_length=1)
     cwd: Path
@@ -36,15 +37,15 @@ class Event(BaseModel):
         return checkouts.primary_of(checkouts.locate(self.root)).root
 
 
-class SessionStart(Event):
+class SessionStart(HookEvent):
     source: str = ""
 
 
-class WorktreeCreate(Event):
+class WorktreeCreate(HookEvent):
     name: str = Field(min_length=1)
 
 
-class WorktreeRemove(Event):
+class WorktreeRemove(HookEvent):
     worktree_path: Path
 
 
@@ -52,7 +53,7 @@ class Destination(BaseModel):
     path: Path | None = None
 
 
-class PermissionRequest(Event):
+class PermissionRequest(HookEvent):
     tool_name: str
     tool_input: Destination
 
@@ -62,7 +63,7 @@ class Moved(BaseModel):
     worktree_path: Path | None = Field(None, alias="worktreePath")
 
 
-class PostToolUse(Event):
+class PostToolUse(HookEvent):
     tool_response: Moved
 
 
@@ -105,9 +106,9 @@ def _is_live_worktree(workspace: Json) -> bool:
 
 def _branch_for(root: Path, wanted: str, base: str) -> str:
     """Claude Code would reset a leftover branch to the base. Here it keeps its commits, and NAME.2 is used."""
-    usable = (None, repository.commit_of(root, base))
+    usable = (None, refs.commit_of(root, base))
     names = (wanted if number == 1 else f"{wanted}.{number}" for number in itertools.count(1))
-    return next(name for name in names if repository.commit_of(root, f"refs/heads/{name}") in usable)
+    return next(name for name in names if refs.commit_of(root, f"refs/heads/{name}") in usable)
 
 
 def permission_request(event: PermissionRequest) -> str:
@@ -204,7 +205,7 @@ def _account_of_removal(conversation: Conversation, path: Path) -> list[str]:
     ]
 
 
-def _context(event: Event, notes: list[str]) -> str:
+def _context(event: HookEvent, notes: list[str]) -> str:
     text = "\n".join(filter(None, notes))
     output = {"hookEventName": event.hook_event_name, "additionalContext": text}
     return json.dumps({"hookSpecificOutput": output}) if text else ""
@@ -221,7 +222,7 @@ HOOKS: dict[str, Callable[[bytes], str]] = {
 
 def handle(raw: bytes) -> str:
     try:
-        name = Event.model_validate_json(raw).hook_event_name
+        name = HookEvent.model_validate_json(raw).hook_event_name
         if name in HOOKS:
             return HOOKS[name](raw)
         problem = f"Moorage has no hook for {name[:80]!r}"

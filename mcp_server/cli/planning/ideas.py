@@ -4,10 +4,8 @@ from typing import Annotated
 
 import typer
 
-from mcp_server.cli.output import Json
-from mcp_server.cli.person import person
 from mcp_server.cli.planning.projects import print_project
-from mcp_server.cli.planning.shared import Data, Id, Priority, call, report, tabulate
+from mcp_server.cli.shared import Data, Id, Json, Priority, call_once, person, print_result, tabulate
 
 app = typer.Typer(help="Ideas that may become projects.", no_args_is_help=True)
 
@@ -25,7 +23,7 @@ def _print_idea(result: Data, as_json: bool) -> None:
             *(f"- {argument}" for argument in judged["argumentsAgainst"]),
             judged.get("note"),
         ]
-    report(result, as_json, *lines)
+    print_result(result, as_json, *lines)
 
 
 @app.command("list")
@@ -51,7 +49,7 @@ def create_idea(
 ) -> None:
     """Note an idea."""
     _print_idea(
-        call("idea.create", title=title, description=description, tags=tags, priority=priority), as_json
+        call_once("idea.create", title=title, description=description, tags=tags, priority=priority), as_json
     )
 
 
@@ -67,16 +65,16 @@ def edit_idea(
 ) -> None:
     """Change or dismiss an idea."""
     fields = {"title": title, "description": description, "tags": tags, "priority": priority}
-    _print_idea(call("idea.update", ideaId=idea_id, dismissed=dismissed, **fields), as_json)
+    _print_idea(call_once("idea.update", ideaId=idea_id, dismissed=dismissed, **fields), as_json)
 
 
 @app.command()
 def evaluate(idea_id: Id, model: bool = True, as_json: Json = False) -> None:
     """Score an idea, with arguments for and against."""
-    _print_idea(call("idea.evaluate", ideaId=idea_id, useModel=model), as_json)
+    _print_idea(call_once("idea.evaluate", ideaId=idea_id, useModel=model), as_json)
 
 
 @app.command()
 def promote(idea_id: Id, name: str | None = None, as_json: Json = False) -> None:
     """Turn an idea into a project."""
-    print_project(call("idea.promote", ideaId=idea_id, name=name), as_json)
+    print_project(call_once("idea.promote", ideaId=idea_id, name=name), as_json)

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mcp_server.cli.output import Json
-from mcp_server.cli.person import HERE, Root, person
-from mcp_server.cli.planning.shared import Data, Id, call, report, tabulate
+from mcp_server.cli.shared import HERE, Data, Id, Json, Root, call_once, person, print_result, tabulate
 
 app = typer.Typer(help="Projects: their folders, stacks and completion.", no_args_is_help=True)
 
@@ -33,7 +31,7 @@ def _completion(project: Data) -> str:
 
 def print_project(result: Data, as_json: bool) -> None:
     project = result["project"]
-    report(
+    print_result(
         result,
         as_json,
         "{id}  {name}  {lifecycle}, {stage}".format(**project),
@@ -62,7 +60,7 @@ def list_projects(trash: Annotated[bool, typer.Option("--trash")] = False, as_js
 @app.command("show")
 def show_project(project_id: OptionalId = None, root: Root = HERE, as_json: Json = False) -> None:
     """One project."""
-    print_project(call("project.get", None if project_id else root, projectId=project_id), as_json)
+    print_project(call_once("project.get", None if project_id else root, projectId=project_id), as_json)
 
 
 @app.command("create")
@@ -76,7 +74,9 @@ def create_project(
 ) -> None:
     """Make a project, with or without a folder."""
     fields = {"name": name, "description": description, "stack": stack}
-    print_project(call("project.create", path=path and _absolute(path), describe=describe, **fields), as_json)
+    print_project(
+        call_once("project.create", path=path and _absolute(path), describe=describe, **fields), as_json
+    )
 
 
 @app.command("edit")
@@ -94,14 +94,16 @@ def edit_project(
     """Change a project's fields."""
     fields = {"name": name, "description": description, "stage": stage, "stack": stack}
     print_project(
-        call("project.update", None if project_id else root, projectId=project_id, **fields), as_json
+        call_once("project.update", None if project_id else root, projectId=project_id, **fields), as_json
     )
 
 
 @app.command("bind")
 def bind_project(project_id: Id, folder: Path, stack: Stack = None, as_json: Json = False) -> None:
     """Give a project its folder, or its new one after a move."""
-    print_project(call("project.bind", projectId=project_id, path=_absolute(folder), stack=stack), as_json)
+    print_project(
+        call_once("project.bind", projectId=project_id, path=_absolute(folder), stack=stack), as_json
+    )
 
 
 @app.command()
@@ -141,7 +143,7 @@ def import_projects(
         for start in range(0, len(paths), batch):
             result = me.call("project.import", paths=paths[start : start + batch], describe=describe)
             outcomes = {outcome: items + result[outcome] for outcome, items in outcomes.items()}
-    report(
+    print_result(
         outcomes,
         as_json,
         *(
@@ -158,13 +160,13 @@ def import_projects(
 @app.command()
 def trash(project_id: Id, as_json: Json = False) -> None:
     """Put a project in the trash. Its files stay."""
-    print_project(call("project.trash", projectId=project_id), as_json)
+    print_project(call_once("project.trash", projectId=project_id), as_json)
 
 
 @app.command()
 def restore(project_id: Id, as_json: Json = False) -> None:
     """Take a project out of the trash."""
-    print_project(call("project.trash", projectId=project_id, restore=True), as_json)
+    print_project(call_once("project.trash", projectId=project_id, restore=True), as_json)
 
 
 @app.command()
@@ -176,8 +178,8 @@ def purge(
     """Delete a trashed project's plan and tasks for good. Its files stay."""
     if not yes:
         typer.confirm(f"Delete the plan and the tasks of {project_id} for good?", abort=True, err=True)
-    result = call("project.purge", projectId=project_id)
-    report(
+    result = call_once("project.purge", projectId=project_id)
+    print_result(
         result,
         as_json,
         "Purged {projectId} and its {tasksRemoved} tasks. No file was touched.".format(**result),

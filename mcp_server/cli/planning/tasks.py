@@ -5,9 +5,19 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json
-from mcp_server.cli.person import HERE, Root, person
-from mcp_server.cli.planning.shared import Data, Id, Priority, ProjectOption, call, report, tabulate
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Id,
+    Json,
+    Priority,
+    ProjectOption,
+    Root,
+    call_once,
+    person,
+    print_result,
+    tabulate,
+)
 
 app = typer.Typer(help="A project's tasks.", no_args_is_help=True)
 
@@ -15,7 +25,7 @@ app = typer.Typer(help="A project's tasks.", no_args_is_help=True)
 def _print_task(result: Data, as_json: bool) -> None:
     task = result["task"]
     marks = [mark for mark in ("archived", "deleted") if task[mark]]
-    report(
+    print_result(
         result,
         as_json,
         f"{task['id']}  {task['title']}  {', '.join([task['status'], *marks])}",
@@ -55,7 +65,7 @@ def list_tasks(
 @app.command("show")
 def show_task(task_id: Id, as_json: Json = False) -> None:
     """One task, with its latest moves."""
-    _print_task(call("task.get", taskId=task_id), as_json)
+    _print_task(call_once("task.get", taskId=task_id), as_json)
 
 
 @app.command("create")
@@ -70,7 +80,7 @@ def create_task(
 ) -> None:
     """Add a task."""
     fields = {"title": title, "description": description, "acceptance": acceptance, "priority": priority}
-    _print_task(call("task.create", None if project else root, projectId=project, **fields), as_json)
+    _print_task(call_once("task.create", None if project else root, projectId=project, **fields), as_json)
 
 
 @app.command("edit")
@@ -87,7 +97,7 @@ def edit_task(
 ) -> None:
     """Change, assign, archive or delete a task. Nothing is stopped or removed."""
     fields = {"title": title, "description": description, "acceptance": acceptance, "priority": priority}
-    result = call(
+    result = call_once(
         "task.update", taskId=task_id, sessionId=session, archived=archived, deleted=deleted, **fields
     )
     _print_task(result, as_json)
@@ -104,10 +114,10 @@ def advance(
     as_json: Json = False,
 ) -> None:
     """Move a task to another status."""
-    task = call("task.get", taskId=task_id)["task"]
+    task = call_once("task.get", taskId=task_id)["task"]
     if to is None and task["status"] in ("done", "cancelled"):
         raise MoorageError(
             "INVALID_STATE", f"The task is {task['status']}.", f"To reopen it, name {task['next'][0]}."
         )
     move = {"expectedStatus": expected or task["status"], "to": to or task["next"][0], "note": note}
-    _print_task(call("task.advance", taskId=task_id, **move), as_json)
+    _print_task(call_once("task.advance", taskId=task_id, **move), as_json)

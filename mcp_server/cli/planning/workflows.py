@@ -9,10 +9,22 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.output import Json, print_json, say
-from mcp_server.cli.person import HERE, Person, Root, person
-from mcp_server.cli.planning.shared import Data, Id, ProjectOption, call, report, tabulate
-from mcp_server.host.checkouts import locate, primary_of
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Id,
+    Json,
+    Person,
+    ProjectOption,
+    Root,
+    call_once,
+    person,
+    print_json,
+    print_result,
+    say,
+    tabulate,
+)
+from mcp_server.vcs.checkouts import locate, primary_of
 
 app = typer.Typer(help="Run scripts, model reviews and approvals as one graph.", no_args_is_help=True)
 
@@ -47,7 +59,7 @@ def _follow(me: Person, result: Data, detach: bool, as_json: bool) -> None:
                 say(line)
             told.add(line)
         if result["execution"]["state"] != "running":
-            report(result, as_json, *_ending(result["execution"]))
+            print_result(result, as_json, *_ending(result["execution"]))
             raise typer.Exit(result["execution"]["state"] != "succeeded")
         time.sleep(0.2)
         result = me.call("workflow.status", executionId=execution["id"])
@@ -74,8 +86,8 @@ def _definition(file: Path) -> Data:
 
 def _root_for(task_id: str) -> Path:
     """Here, if this is a checkout of the task's project. Any other folder must not become a project by the way."""
-    project_id = call("task.get", taskId=task_id)["task"]["projectId"]
-    project = call("project.get", projectId=project_id)["project"]
+    project_id = call_once("task.get", taskId=task_id)["task"]["projectId"]
+    project = call_once("project.get", projectId=project_id)["project"]
     if "path" not in project:
         raise MoorageError(
             "TARGET_UNAVAILABLE",
@@ -122,8 +134,8 @@ def list_workflows(project: ProjectOption = None, root: Root = HERE, as_json: Js
 @app.command("show")
 def show_workflow(execution_id: Id, as_json: Json = False) -> None:
     """One execution, node by node."""
-    result = call("workflow.status", executionId=execution_id)
-    report(result, as_json, *_ending(result["execution"]), *map(_node_line, result["nodes"]))
+    result = call_once("workflow.status", executionId=execution_id)
+    print_result(result, as_json, *_ending(result["execution"]), *map(_node_line, result["nodes"]))
 
 
 @app.command()

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from html import escape
 
+import nh3
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from mcp_server.devloop.documents.contracts import normalise
@@ -15,30 +16,31 @@ MAX_DEPTH = 200
 
 _PATH = re.compile(r"(?!assets/)(?:\w[\w-]{0,59}/){0,3}\w[\w.-]{0,59}\.html", re.IGNORECASE)
 _TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)[^<>]*+")
-_END_IS_OPTIONAL = frozenset(
-    [
-        "area",
-        "br",
-        "col",
-        "dd",
-        "dt",
-        "hr",
-        "img",
-        "input",
-        "li",
-        "option",
-        "p",
-        "source",
-        "td",
-        "th",
-        "tr",
-        "wbr",
-    ]
-)
+_END_IS_OPTIONAL = frozenset("area br col dd dt hr img input li option p source td th tr wbr".split())
 _SHAPES = frozenset(["circle", "ellipse", "line", "path", "polygon", "polyline", "rect", "stop", "use"])
-_ACTIVE = "script, iframe, frame, object, embed, base, meta, link, template, noscript, animate, set, math"
-_ADDRESSES = ("href", "src", "xlink:href", "action", "formaction")
-_SAFE_ADDRESS = re.compile(r"https?:|mailto:|data:image/|[^:]*+$|[^:/?#]*+[/?#]", re.IGNORECASE)
+
+_TAGS = nh3.ALLOWED_TAGS.union(
+    _SHAPES,
+    "section main tfoot label button input select option textarea fieldset legend meter progress".split(),
+    "svg g defs marker text tspan title desc linearGradient radialGradient clipPath".split(),
+)
+_ATTRIBUTES = set(
+    """id class style title lang dir role href src alt width height colspan rowspan scope align start open type value
+    name for placeholder checked disabled selected min max datetime viewBox preserveAspectRatio x y x1 y1 x2 y2 cx cy
+    r rx ry dx dy d points transform fill stroke opacity offset stop-color text-anchor dominant-baseline clip-path
+    markerWidth markerHeight markerUnits refX refY orient""".split()
+)
+_CLEANER = nh3.Cleaner(
+    tags=set(_TAGS),
+    attributes={"*": _ATTRIBUTES},
+    generic_attribute_prefixes={"data-", "aria-", "stroke-", "fill-", "font-", "marker-"},
+    url_schemes={"http", "https", "mailto", "data"},
+    attribute_filter=lambda tag, name, value: (
+        None if name == "href" and value.strip().lower().startswith("data:") else value
+    ),
+    link_rel=None,
+)
+"""An allow-list: what could run or redirect is not on it. The page's own policy forbids that too."""
 _STAMPS = ("data-rev", "data-origin")
 
 
@@ -138,19 +140,18 @@ def _tidy_contracts(article: LexborNode) -> list[str]:
 
 
 def _disarm(article: LexborNode) -> bool:
-    """Remove whatever could run or redirect. The page's own policy forbids it too."""
-    active = article.css(_ACTIVE)
-    for node in reversed(active):
-        node.remove()
-    found = bool(active)
-    for node in article.traverse():
-        for name, value in node.attributes.items() if node.is_element_node else ():
-            if name.startswith("on") or (
-                name in _ADDRESSES and not _SAFE_ADDRESS.match((value or "").strip())
-            ):
-                del node.attrs[name]
-                found = True
-    return found
+    """Keep only what `_CLEANER` allows. Returns whether an element or an attribute went."""
+
+    def size(node: LexborNode) -> int:
+        return sum(1 + len(each.attributes) for each in node.css("*"))
+
+    before = size(article)
+    for name in [
+        name for name in article.attributes if name not in ("id", "class", "lang") and name[:5] != "data-"
+    ]:
+        del article.attrs[name]
+    article.inner_html = _CLEANER.clean(article.inner_html or "")
+    return size(article) < before
 
 
 def _name_sections(article: LexborNode) -> None:

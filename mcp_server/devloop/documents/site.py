@@ -10,7 +10,6 @@ from string import Template
 from urllib.parse import unquote
 
 from mcp_server.devloop.documents.pages import Page, words
-from mcp_server.devloop.documents.prd import CHAPTERS
 from mcp_server.host.wire import excerpt
 
 ASSETS = Path(__file__).with_name("assets")
@@ -71,3 +70,17 @@ def _entry(page: Page) -> dict[str, object]:
         for name, node in page.sections.items()
     ]
     return {"path": page.path, "title": page.title, "sections": sections}
+
+
+CHAPTERS = (
+    "index.html",
+    "reading-guide.html",
+    "product/background.html",
+    "product/personas.html",
+    "product/original-req.html",
+    "product/scope.html",
+    "product/success-metrics.html",
+    "product/glossary.html",
+    "feature/feature-tree.html",
+    "flow/user-flows.html",
+)

@@ -1,17 +1,70 @@
-"""Revising the PRD and the SDD. Pages that are not sent stay as they are."""
+"""Revising the PRD and the SDD, and what a PRD must hold. Pages that are not sent stay as they are."""
 
 import json
+import re
 from dataclasses import dataclass, field
+from html import escape
 from typing import Literal
 
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
-from mcp_server.devloop.documents import history, pages, prd, sdd, site, units
-from mcp_server.devloop.documents.pages import Page
+from mcp_server.devloop.documents import history, pages, sdd, site, units
+from mcp_server.devloop.documents.pages import Page, words
+from mcp_server.devloop.documents.site import CHAPTERS
 from mcp_server.devloop.judge.ownership import is_test
 from mcp_server.devloop.models import Diff, Source
 from mcp_server.devloop.store.loops import Loop, read_text
+
+KINDS = {
+    "<table>": "table",
+    "<ul>": "ul, ol, dl",
+    "<svg>": "svg",
+    "<code>": "pre, code",
+    "<figure>": "img, figure, picture",
+    "<details>": "details, button, input, select, textarea, form, dialog",
+    "<aside>": "aside, blockquote, q, .callout",
+    "<a href>": "a[href]",
+}
+"""The kinds of content, each under the name of its plainest example."""
+KINDS_REQUIRED = 4
+
+
+def _missing_chapters(paths: set[str]) -> list[tuple[str, str]]:
+    problems = [(path, "this chapter is missing") for path in CHAPTERS if path not in paths]
+    if not any(re.fullmatch(r"prototype/proto-[^/]+\.html", path) for path in paths):
+        problems.append(("prototype/proto-{view}.html", "at least one prototype is needed"))
+    return problems
+
+
+def _prd_problems(page: Page) -> list[str]:
+    found = [] if page.sections else ["it has no <section>"]
+    for name, section in page.sections.items():
+        if lacking := [f"<{tag}>" for tag in ("h3", "p") if not any(map(words, section.css(tag)))]:
+            found.append(f"section #{name} needs {' and '.join(lacking)}, with text")
+    absent = [kind for kind, selector in KINDS.items() if not page.article.css_first(selector)]
+    if (held := len(KINDS) - len(absent)) < KINDS_REQUIRED:
+        found.append(
+            f"it has {held} of the 8 kinds of content and needs {KINDS_REQUIRED}; add from {', '.join(absent)}"
+        )
+    if page.article.css_first("aside[data-conflict]"):
+        first = page.article.css_first("section, aside[data-conflict]")
+        if page.path != "index.html":
+            found.append("<aside data-conflict> belongs only at the top of index.html")
+        elif first and first.tag != "aside":
+            found.append("<aside data-conflict> must come before the first section")
+    return found
+
+
+def _marked_conflict(pages: dict[str, Page]) -> str | None:
+    asides = pages["index.html"].article.css("aside[data-conflict]")
+    return " ".join(words(aside) or "The PRD marks a conflict." for aside in asides) or None
+
+
+def plain_section(heading: str, text: str) -> str:
+    """A person's own words, as a section of a brief PRD."""
+    return f'<section><h3>{escape(heading)}</h3><p class="verbatim">{escape(text)}</p></section>'
+
 
 Doc = Literal["prd", "sdd"]
 
@@ -71,9 +124,9 @@ def propose(loop: Loop, doc: Doc, changes: dict[str, str]) -> Revision:
             revision.problems.append((path, f"it differs only in case from {folded[path.casefold()]}"))
     if doc == "prd":
         revision.problems += [
-            (path, why) for path, page in revision.after.items() for why in prd.problems(page)
+            (path, why) for path, page in revision.after.items() for why in _prd_problems(page)
         ]
-        revision.problems += prd.missing(paths)
+        revision.problems += _missing_chapters(paths)
     else:
         revision.designs, problems = sdd.read(revision.after, loop.state.revisions.prd)
         revision.problems += problems
@@ -115,7 +168,7 @@ def commit(
 def _commit_prd(loop: Loop, revision: Revision, diff: Diff, by: Source, summary: str) -> None:
     state = loop.state
     trigger = "human_feedback" if state.feedback else "revision" if state.revisions.prd else "init"
-    conflict = prd.conflict(revision.after)
+    conflict = _marked_conflict(revision.after)
     history.record(loop, "prd", _publish(loop, revision, by, summary), diff, by, trigger, summary)
     # Feedback that came after the PM's brief was written still has to be taken in.
     step = next((step for step in state.steps if step.role == "pm" and step.holder), None)
@@ -174,6 +227,6 @@ def extend_brief(loop: Loop, heading: str, texts: list[str]) -> None:
     rev = loop.state.revisions.prd + 1
     stored = stored_pages(loop, "prd").get("index.html")
     earlier = pages.parse("index.html", stored, "prd").article.inner_html if stored else ""
-    sections = "".join(prd.plain_section(heading, text) for text in texts)
+    sections = "".join(plain_section(heading, text) for text in texts)
     revision = _read(loop, "prd", {"index.html": f'<article data-doc="prd">{earlier}{sections}</article>'})
     commit(loop, revision, "human", f"{heading}, as revision {rev}.")

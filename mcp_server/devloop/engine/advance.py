@@ -2,18 +2,23 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from mcp_server.base import locks
+from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets, rules
 from mcp_server.devloop.documents import writing
-from mcp_server.devloop.engine import checkouts, jobs, l1, l2, review, testing
+from mcp_server.devloop.engine import (
+    change_review,
+    integration_testing,
+    jobs,
+    test_runs,
+    unit_testing,
+    worktrees,
+)
 from mcp_server.devloop.rules import Chore, Offer, Task
 from mcp_server.devloop.state import Checkout, Step
 from mcp_server.devloop.store import progress
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host.host import Host
 
 LONGEST_TURN_SECONDS = 5
 """Then the lock is given up, so that other callers get theirs."""
@@ -21,7 +26,7 @@ LONGEST_TURN_SECONDS = 5
 
 def _open(loop: Loop) -> bool:
     root = loop.state.root
-    if created := checkouts.create(loop, root, root.head):
+    if created := worktrees.create(loop, root, root.head):
         root.stage = "bare"
     return created
 
@@ -35,11 +40,11 @@ CHORES: dict[Chore, Callable[..., bool]] = {
     # Each says whether it got anywhere. Those of a unit take it as well.
     "open": _open,
     "append-feedback": _append_feedback,
-    "baseline": testing.take_baseline,
-    "prepare": l1.prepare,
-    "test": l1.test,
-    "tidy": l1.tidy,
-    "integrate": l2.integrate,
+    "baseline": test_runs.take_baseline,
+    "prepare": unit_testing.prepare,
+    "test": unit_testing.test,
+    "tidy": unit_testing.tidy,
+    "integrate": integration_testing.integrate,
 }
 
 
@@ -101,34 +106,29 @@ def checkout_of(loop: Loop, unit_id: str | None) -> Checkout:
 
 def _look_around(loop: Loop) -> None:
     state = loop.state
-    if not checkouts.is_there(loop, state.root):
+    if not worktrees.is_there(loop, state.root):
         resets.reopen(loop, "the loop's worktree has gone")
     for work in state.work.values():
-        if work.checkout and work.checkout.check_version and checkouts.clean_up(loop, work.checkout):
+        if work.checkout and work.checkout.check_version and worktrees.clean_up(loop, work.checkout):
             work.checkout = None
         if work.checkout and work.checkout.stage == "ready" and work.needs:
-            checkouts.is_there(loop, work.checkout)
+            worktrees.is_there(loop, work.checkout)
     for checkout in state.checkouts:
-        if checkout.trusted and checkout.stage != "new" and checkouts.is_there(loop, checkout):
-            review.require_own_branch(loop, checkout)
-        if checkout.unwritten and checkout.stage != "new" and checkouts.is_there(loop, checkout):
-            review.write_out(loop, checkout)
+        if checkout.trusted and checkout.stage != "new" and worktrees.is_there(loop, checkout):
+            change_review.require_own_branch(loop, checkout)
+        if checkout.unwritten and checkout.stage != "new" and worktrees.is_there(loop, checkout):
+            change_review.write_out(loop, checkout)
     for step in [step for step in state.steps if checkout_of(loop, step.unit_id).stage == "new"]:
         progress.withdraw(loop, step, "its worktree has gone")
     while state.retired and not state.cancelled:
-        checkouts.clean_up(loop, state.retired[-1])
+        worktrees.clean_up(loop, state.retired[-1])
         state.retired.pop()
-
-
-def controller_lock(host: Host, loop_id: str) -> Path:
-    """Held by the hosted driver for as long as it lives."""
-    return host.lock("controller", loop_id)
 
 
 def orphans(loop: Loop) -> list[Step]:
     """The hosted steps whose controller has died."""
     running = [step for step in loop.state.steps if step.hosted and not step.paused]
-    return running if running and not locks.is_held(controller_lock(loop.host, loop.id)) else []
+    return running if running and workers.observe(loop.host, loop.state.controller) != "alive" else []
 
 
 def pause(loop: Loop, steps: list[Step], why: str, error: MoorageError | None = None) -> None:

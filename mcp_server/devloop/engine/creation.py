@@ -9,14 +9,15 @@ from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import writing
-from mcp_server.devloop.engine import checkouts, session
-from mcp_server.devloop.judge import existing_tests, trees
-from mcp_server.devloop.models import Project, Units
-from mcp_server.devloop.settings import settings
+from mcp_server.devloop.engine import session, worktrees
+from mcp_server.devloop.judge import existing_tests
+from mcp_server.devloop.models import LoopProject, Units, settings
 from mcp_server.devloop.state import Commands, State
 from mcp_server.devloop.store import loops
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
+from mcp_server.vcs import objects
+from mcp_server.vcs.refs import commit_of
 
 
 def create(call: Call, args: CreateArguments) -> str:
@@ -34,8 +35,8 @@ def create(call: Call, args: CreateArguments) -> str:
         with loops.steady(host, folder):
             if (folder / "project.json").exists():
                 return loop_id
-        tree = trees.tree_of(here.root, base)
-        is_empty = tree == trees.empty_tree(here.root)
+        tree = objects.tree_of(here.root, base)
+        is_empty = tree == objects.empty_tree(here.root)
         commands = Commands(
             test=args.test_command,
             serve=optional(args.serve_command),
@@ -53,9 +54,9 @@ def create(call: Call, args: CreateArguments) -> str:
             prd=args.prd,
             needs_scaffold=is_empty,
             needs_baseline=bool(commands.regression) and not is_empty,
-            root=checkouts.planned(f"devloop/{loop_id}", base, tree),
+            root=worktrees.planned(f"devloop/{loop_id}", base, tree),
         )
-        project = Project(
+        project = LoopProject(
             id=loop_id,
             company_id=chosen.company,
             name=args.name,
@@ -92,13 +93,13 @@ def _furnish(loop: Loop, requirement: str) -> None:
 
 
 def _base(root: Path, base_ref: str | None) -> str:
-    if commit := trees.resolve(root, f"{base_ref or 'HEAD'}^{{commit}}"):
+    if commit := commit_of(root, base_ref or "HEAD"):
         return commit
     if base_ref:
         raise MoorageError(
             "INVALID_ARGUMENT", f"baseRef {base_ref!r} names no commit.", "Check its spelling."
         )
-    return trees.commit(root, trees.empty_tree(root), (), "Start")
+    return objects.commit(root, objects.empty_tree(root), (), "Start")
 
 
 def _new_id(call: Call) -> str:

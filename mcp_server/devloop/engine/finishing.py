@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import rules
-from mcp_server.devloop.engine import checkouts, l1, review
+from mcp_server.devloop.engine import change_review, unit_testing, worktrees
 from mcp_server.devloop.engine.advance import checkout_of
-from mcp_server.devloop.engine.review import Review
-from mcp_server.devloop.judge import trees
+from mcp_server.devloop.engine.change_review import Review
 from mcp_server.devloop.judge.ownership import Rule, tests_path
 from mcp_server.devloop.models import Role
 from mcp_server.devloop.state import Checkout, Step
-from mcp_server.devloop.store import progress, roster
+from mcp_server.devloop.store import progress, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.wire import excerpt
+from mcp_server.vcs import objects
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 _LIMITS: dict[Rule, str] = {
@@ -39,7 +39,7 @@ class Claim:
 
 def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> None:
     checkout = checkout_of(loop, step.unit_id)
-    if not checkouts.is_there(loop, checkout):
+    if not worktrees.is_there(loop, checkout):
         progress.withdraw(loop, step, "its worktree has gone")
         loop.save()
         raise MoorageError("TARGET_UNAVAILABLE", "The step's worktree has gone.", "Call devloop.next.")
@@ -53,7 +53,7 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
     if step.role == "integrator" and loop.state.needs_scaffold:
         rule = "scaffold"
     _refuse_if(_unresolved(loop, checkout) if step.role == "coder" else [])
-    seen = review.review(loop, checkout, rule, step.unit_id)
+    seen = change_review.review(loop, checkout, rule, step.unit_id)
     if seen.undone:
         loop.save()
         undone = (
@@ -70,7 +70,7 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
     _refuse_if([*(_left_out(loop, claim) if rule in ("code", "scaffold") else ()), *find_gaps(loop, claim)])
     subject = excerpt((summary or "").strip().partition("\n")[0], 60) or f"the {step.role}'s work"
     checkout.conflicts, checkout.author = [], None
-    review.accept(
+    change_review.accept(
         loop, checkout, seen, f"{step.unit_id or 'Integration'}: {subject}\n\nDevLoop {loop.id}, {step.role}."
     )
     progress.finish(loop, step, summary)
@@ -88,7 +88,7 @@ def _refuse_if(gaps: list[str]) -> None:
 
 
 def _unresolved(loop: Loop, checkout: Checkout) -> list[str]:
-    root = review.worktree(loop, checkout).root
+    root = change_review.files_of(loop, checkout).root
     marked = [
         path
         for path in checkout.conflicts
@@ -98,7 +98,7 @@ def _unresolved(loop: Loop, checkout: Checkout) -> list[str]:
 
 
 def _left_out(loop: Loop, claim: Claim) -> list[str]:
-    paths = review.uncommittable(loop, claim.checkout, claim.seen, claim.step.began)
+    paths = change_review.uncommittable(loop, claim.checkout, claim.seen, claim.step.began)
     ignored = excerpt(", ".join(path for path in paths if not path.endswith("/")), 2000)
     nested = excerpt(", ".join(path for path in paths if path.endswith("/")), 1000)
     gaps = (
@@ -130,7 +130,7 @@ def _tester_gaps(loop: Loop, claim: Claim) -> list[str]:
     unit_id = claim.step.unit_id or ""
     own = tests_path(loop.state, unit_id).rstrip("/")
     is_first = "tester" not in loop.state.work[unit_id].written_by
-    exists = trees.resolve(review.worktree(loop, claim.checkout).root, f"{claim.seen.tree}:{own}")
+    exists = objects.has_path(change_review.files_of(loop, claim.checkout).root, claim.seen.tree, own)
     if exists and (claim.seen.tree != claim.checkout.tree or not is_first):
         return []
     return [f"No test was written at {own} in {claim.checkout.root}. Files that git ignores do not count."]
@@ -151,12 +151,12 @@ def _unit_step_done(loop: Loop, claim: Claim) -> None:
     work.needs = [each for each in work.needs if each != role]
     work.credit(role)
     if role == "tester":
-        roster.forget(loop, [unit.id])
+        test_records.forget_tests(loop, [unit.id])
     elif claim.seen.changed and loop.state.commands.setup:
         claim.checkout.stage = "bare"  # The coder may have added a dependency.
     if claim.dispute:
         work.needs, work.reason = ["tester"], f"The coder disputes the tests: {claim.dispute}"
-        l1.fail(loop, unit, work.reason)
+        unit_testing.fail(loop, unit, work.reason)
     else:
         loop.move_unit(unit, "testing")
 

@@ -1,22 +1,22 @@
 """The host's commands, each an activity with a timeout. Nothing here waits: whoever drives looks in again."""
 
-import os
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
-from mcp_server.activities import control, own_code, registry
+from mcp_server.activities import control, registry, verdicts
 from mcp_server.activities.models import Activity
+from mcp_server.activities.starting import environment
 from mcp_server.base import clock
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
 from mcp_server.devloop.engine import session
-from mcp_server.devloop.judge import commands, junit
+from mcp_server.devloop.judge import existing_tests, junit
 from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.judge.verdicts import Run
 from mcp_server.devloop.state import Checkout, Job, JobKind
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import workspaces
+from mcp_server.host.records import workspaces
 
 LOG_BYTES = 200_000
 MOST_INTERRUPTIONS = 3
@@ -38,7 +38,7 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
     values = {"junit": str(report_path(loop, job))}
     if unit_id:
         values.update(unit=unit_id, tests=tests_path(loop.state, unit_id))
-    job.command = commands.fill(template, values)
+    job.command = existing_tests.fill(template, values)
     return job
 
 
@@ -47,7 +47,9 @@ def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
     if job.activity_id is None:
         if job.kind in ("test", "regression", "serve") and checkout.workspace_id:
             workspace = workspaces.get(loop.host.db, checkout.workspace_id)
-            if problem := own_code.problem(loop.host, workspace, job.command, os.environ):
+            if problem := environment.foreign_code_problem(
+                loop.host, workspace, job.command, loop.host.environment
+            ):
                 raise MoorageError(
                     "INVALID_STATE",
                     problem,
@@ -92,11 +94,7 @@ def drive(loop: Loop, checkout: Checkout, make: Callable[[], Job]) -> tuple[Job,
 
 
 def was_cut_short(activity: Activity) -> bool:
-    """A stop or a crash says nothing about the code."""
-    reason = activity.exit.reason if activity.exit else ""
-    return reason in ("lost", "settled", "not-started") or (
-        activity.state == "stopped" and reason != "timeout"
-    )
+    return activity.exit is not None and verdicts.of(activity).was_cut_short
 
 
 def note_interruption(loop: Loop, checkout: Checkout, activity: Activity) -> None:
@@ -111,12 +109,11 @@ def note_interruption(loop: Loop, checkout: Checkout, activity: Activity) -> Non
 
 
 def ending(job: Job, activity: Activity) -> str | None:
-    """How it went wrong, if it did."""
-    if activity.state == "exited" or activity.exit is None:
-        return None
-    if activity.exit.reason == "timeout":
-        return f"the command, or a process that it left running, did not end within {job.timeout:g} s"
-    return f"the command exited with {activity.exit.signal or activity.exit.code}"
+    """How the job went wrong, if it did."""
+    verdict = verdicts.of(activity)
+    if verdict.outcome == "timed-out":
+        return f"the command did not end within {job.timeout:g} s"
+    return None if verdict.outcome == "passed" or activity.exit is None else f"the command {verdict.how}"
 
 
 def log(loop: Loop, activity: Activity) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 from mcp_server.activities import store as activity_store
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import journal, sessions, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.callers import Caller
 from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
-from mcp_server.host.sessions import Session
+from mcp_server.host.records import journal, sessions, workspaces
+from mcp_server.host.records.sessions import Session
 
 OPERATIONS = (
     *("activity.start", "activity.stop"),

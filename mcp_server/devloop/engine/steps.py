@@ -2,18 +2,18 @@
 
 import time
 
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
 from mcp_server.devloop import briefs
-from mcp_server.devloop.engine import review
+from mcp_server.devloop.engine import change_review
 from mcp_server.devloop.engine.advance import checkout_of
 from mcp_server.devloop.models import Role
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.state import Step
-from mcp_server.devloop.store import bugs, progress
+from mcp_server.devloop.store import progress, test_records
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import sessions
 from mcp_server.host.call import Call
+from mcp_server.host.records import sessions
 
 
 def free_step(loop: Loop, offer: Offer) -> Step | None:
@@ -23,7 +23,7 @@ def free_step(loop: Loop, offer: Offer) -> Step | None:
 def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step:
     state, checkout = loop.state, checkout_of(loop, offer.unit_id)
     if checkout.author != offer.role or checkout.trusted:
-        review.settle(loop, checkout, offer.unit_id)
+        change_review.settle(loop, checkout, offer.unit_id)
     checkout.author = offer.role
     for other in [step for step in state.steps if step.unit_id == offer.unit_id and step.role != offer.role]:
         progress.withdraw(loop, other, "another role comes first")
@@ -45,7 +45,7 @@ def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step
         unit = loop.unit(offer.unit_id)
         if step.role == "coder":
             loop.move_unit(unit, "coding")
-            bugs.begin_fixing(loop, unit.id)
+            test_records.begin_fixing(loop, unit.id)
         else:
             loop.move_unit(unit, "testing")
     progress.begin(loop, step, briefs.compose(loop, step, checkout))

@@ -6,10 +6,10 @@ from html import escape
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
 from mcp_server.devloop.documents import contracts, history, sdd, units, writing
-from mcp_server.devloop.engine import l2
+from mcp_server.devloop.engine import integration_testing
 from mcp_server.devloop.models import Contract, Patch, Triage
 from mcp_server.devloop.state import EscalationKind, Round
-from mcp_server.devloop.store import bugs, progress
+from mcp_server.devloop.store import progress, test_records
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.wire import dumps, excerpt
 
@@ -24,10 +24,14 @@ def submit(loop: Loop, triage: Triage) -> tuple[str, str]:
     if problems := list(_problems(loop, current, triage)):
         raise history.refusal("triage", problems)
     triage.model_fields_set.add("proposed_sdd_patch")
-    folder = l2.run_folder(current.run_id)
+    folder = integration_testing.run_folder(current.run_id)
     loop.write(f"{folder}/triage.json", triage)
     loop.log("triaged", f"{triage.category}: {triage.root_cause}", f"{folder}/triage.json", "bug-triager")
-    bugs.classify(loop, (failure.case for failure in l2.result_of(loop, current.run_id).failures), triage)
+    test_records.classify(
+        loop,
+        (failure.case for failure in integration_testing.result_of(loop, current.run_id).failures),
+        triage,
+    )
     for step in [step for step in loop.state.steps if step.role == "bug-triager"]:
         progress.finish(loop, step, excerpt(triage.root_cause, 200))
     doubts: tuple[tuple[bool, EscalationKind, str], ...] = (
@@ -51,7 +55,8 @@ def apply(loop: Loop, triage: Triage) -> tuple[str, str]:
     loop.state.round, loop.state.flaked = None, triage.category == "infra_flake"
     if triage.category == "infra_flake":
         return "rerun", "L2 runs again, once."
-    why = f"L2 failed in {l2.run_folder(triage.run_id)}/result.json. The triage says: {triage.root_cause}"
+    folder = integration_testing.run_folder(triage.run_id)
+    why = f"L2 failed in {folder}/result.json. The triage says: {triage.root_cause}"
     affected, done = list(triage.affected_units), ("reset", "")
     if patch := triage.proposed_sdd_patch:
         target = _target(patch)
@@ -126,9 +131,9 @@ def _patch_problems(loop: Loop, triage: Triage, known: set[str]) -> Iterator[str
 
 def _sources(loop: Loop, run_id: str) -> Iterator[str]:
     """Each as it is on disk, and as it reads once JSON's escapes and HTML's entities are decoded."""
-    for file in (loop.folder / l2.run_folder(run_id)).iterdir():
+    for file in (loop.folder / integration_testing.run_folder(run_id)).iterdir():
         yield read_text(file) or ""
-    for failure in l2.result_of(loop, run_id).failures:
+    for failure in integration_testing.result_of(loop, run_id).failures:
         yield from (failure.problem, failure.stderr_excerpt, dumps(failure.got))
     revision = writing.propose(loop, "sdd", {})
     yield from revision.stored.values()

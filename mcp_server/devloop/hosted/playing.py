@@ -1,5 +1,6 @@
-"""One hosted agent playing one step, in a thread of the controller."""
+"""One hosted agent playing one step, in a thread of the controller, with only its role's tools and paths."""
 
+import re
 import threading
 import time
 import traceback
@@ -7,19 +8,63 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mcp_server.activities import control, registry
-from mcp_server.agents import conversation
+from mcp_server.agents.conversation import records
 from mcp_server.agents.loop import converse
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.devloop import briefs
 from mcp_server.devloop.engine import advance, session, steps
-from mcp_server.devloop.hosted import roles
+from mcp_server.devloop.judge.ownership import STEERING, TESTS, tests_path
+from mcp_server.devloop.models import Role
 from mcp_server.devloop.rules import Offer
-from mcp_server.devloop.state import Step
+from mcp_server.devloop.state import State, Step
 from mcp_server.devloop.store import loops, progress
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import bindings, sessions, workspaces
+from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
+from mcp_server.host.records import bindings, sessions, workspaces
 from mcp_server.llm.messages import Usage
+
+_EVERYONE = (
+    *("devloop.readDoc", "devloop.updateTodo", "devloop.recordMemory", "devloop.finishStep"),
+    *("files.read", "files.list", "files.search", "knowledge.search", "knowledge.get"),
+)
+_BUILDERS = (
+    *("files.write", "files.edit", "knowledge.createCandidate"),
+    *("activity.start", "activity.wait", "activity.readLogs", "activity.stop"),
+)
+TOOLS: dict[Role, tuple[str, ...]] = {
+    "pm": (*_EVERYONE, "devloop.writeDoc"),
+    "architect": (*_EVERYONE, "devloop.writeDoc", "devloop.writeIntegrationSpec"),
+    "coder": (*_EVERYONE, *_BUILDERS),
+    "tester": (*_EVERYONE, *_BUILDERS),
+    "integrator": (*_EVERYONE, *_BUILDERS),
+    "bug-triager": (*_EVERYONE, "devloop.submitTriage"),
+}
+
+
+def grant_of_role(loops_grant: Grant, state: State, offer: Offer) -> Grant:
+    """The paths bind the file tools. What a role's commands write is judged when it finishes."""
+    return loops_grant.narrow("medium", TOOLS[offer.role], _paths(state, offer))
+
+
+def _paths(state: State, offer: Offer) -> list[str]:
+    if "files.write" not in TOOLS[offer.role]:
+        return []
+    if offer.role == "tester":
+        return [_literally(path) for path in (tests_path(state, offer.unit_id or ""), *state.named_tests)]
+    barred = [
+        _literally(state.tests_path).replace("{unit}", f"*-{kind}") for kind in ("be", "fe", "mw", "db")
+    ]
+    if not (offer.role == "integrator" and state.needs_scaffold):
+        barred += [*TESTS, *STEERING]
+    # A later pattern about a folder does not outweigh an earlier one about the file, so name what is inside it.
+    inside = (f"{'' if pattern[0] == '/' else '**/'}{pattern.rstrip('/')}/**" for pattern in barred)
+    return ["*", *(f"!{pattern}" for pattern in (*barred, *inside))]
+
+
+def _literally(path: str) -> str:
+    return "/" + re.sub(r"([\\*?\[\] !#])", r"\\\1", path)
+
 
 REMINDERS = 2
 
@@ -60,7 +105,7 @@ class Player:
     def _converse(self) -> MoorageError | None:
         for reminder in range(REMINDERS + 1):
             if reminder:
-                conversation.tell(self.host, self.session_id, briefs.prompt("reminder"))
+                records.tell(self.host, self.session_id, briefs.prompt("reminder"))
             outcome = converse(
                 self.host,
                 self.session_id,
@@ -122,11 +167,11 @@ def cast(loop: Loop, offer: Offer, activity_id: str, say: Callable[[str], None])
     own = sessions.get(host.db, free.resume_token) if free and free.resume_token else None
     if own is None or own.closed_at or own.workspace_id != workspace.id:
         title = f"{loop.id} {' '.join(filter(None, offer))}"
-        grant = roles.grant(session.grant_of(loop), loop.state, offer)
+        grant = grant_of_role(session.grant_of(loop), loop.state, offer)
         own = host.open_session(workspace, "agent", grant, parent=session.session_of(loop), title=title)
     step = steps.take(loop, offer, own.id, hosted=True)
-    tools = list(filter(host.worker(own.id).grant.includes, roles.TOOLS[step.role]))
-    brief = conversation.Brief(progress.brief_of(loop, step), tools, loop.settings.max_turns)
-    conversation.begin(host, own.id, brief, briefs.prompt("hosted"))
+    tools = list(filter(host.worker(own.id).grant.includes, TOOLS[step.role]))
+    brief = records.Brief(progress.brief_of(loop, step), tools, loop.settings.max_turns)
+    records.begin(host, own.id, brief, briefs.prompt("hosted"))
     loop.save()
     return Player(host, loop.id, activity_id, step, own.id, workspace.id, say)

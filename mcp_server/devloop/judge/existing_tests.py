@@ -1,10 +1,32 @@
-"""The tests that a project had before a loop began, and the command that runs them."""
+"""Test commands: filling in their placeholders, and deriving the one that runs a project's existing tests."""
 
 import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop.judge import commands, ownership, trees
+from mcp_server.devloop.judge import ownership
+from mcp_server.vcs import objects
+
+_PIECE = re.compile(r"\\.|['\"]|(?<!\$)\{\w+\}", re.DOTALL)
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """A placeholder may stand bare or inside either kind of quotes."""
+    quote, position, filled = "", 0, ""
+    while match := _PIECE.search(template, position):
+        piece = match[0][0] if quote == "'" and match[0][0] == "\\" else match[0]
+        filled += template[position : match.start()]
+        position = match.start() + len(piece)
+        if piece in ("'", '"') and quote in ("", piece):
+            quote = "" if quote else piece
+        elif piece[0] == "{" and piece[1:-1] in values:
+            text = values[piece[1:-1]]
+            piece = text if shlex.quote(text) == text else f"{quote}{shlex.quote(text)}{quote}"
+        filled += piece
+    return filled + template[position:]
+
 
 _TESTS_WORD = re.compile(r"""(?<=\s)(["']?)\{tests\}\1(?=\s|$)""")
 _WHOLE_SUITE = {
@@ -18,7 +40,7 @@ _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 
 def find(repository: Path, commit: str) -> list[str]:
     """The commit's test files. Rust keeps its tests beside the code."""
-    paths = trees.paths(repository, commit)
+    paths = objects.paths(repository, commit)
     found = [
         path
         for path in paths
@@ -28,8 +50,8 @@ def find(repository: Path, commit: str) -> list[str]:
         and not path.endswith("__init__.py")
     ]
     if any(path.endswith(".rs") for path in paths):
-        inline = trees.git(repository, "grep", "-lzE", r"#\[(\w+::)?test", commit, check=False).fields
-        found += [name.partition(":")[2] for name in inline if name.endswith(".rs")]
+        inline = objects.files_holding(repository, commit, [b"#[test", b"::test]", b"::test("])
+        found += sorted(name for name in inline if name.endswith(".rs"))
     return found
 
 
@@ -46,11 +68,7 @@ def derive_command(test_command: str, files: list[str]) -> str | None:
         if re.search(runner, test_command) and "{tests}" not in widened:
             return widened
     folders = {path.partition("/")[0] for path in files}
-    return (
-        commands.fill(test_command, {"tests": f"{folders.pop()}/"})
-        if folders in ({"tests"}, {"test"})
-        else None
-    )
+    return fill(test_command, {"tests": f"{folders.pop()}/"}) if folders in ({"tests"}, {"test"}) else None
 
 
 def command(repository: Path, commit: str, test_command: str) -> str | None:

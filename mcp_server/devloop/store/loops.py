@@ -13,26 +13,27 @@ from pydantic import ValidationError
 
 from mcp_server.base import clock, locks
 from mcp_server.base.config import describe
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
 from mcp_server.base.secrets import Secrets
 from mcp_server.devloop import rules
 from mcp_server.devloop.models import (
     LOOP_ID,
     Bug,
+    DevLoopSettings,
+    LoopProject,
     LoopStatus,
-    Project,
     Record,
     Source,
     Unit,
     Units,
     UnitStatus,
+    settings,
 )
-from mcp_server.devloop.settings import DevLoopSettings, settings
 from mcp_server.devloop.state import FORMAT, Escalation, EscalationKind, State
 from mcp_server.devloop.store import journal, logs
-from mcp_server.host import workspaces
 from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
 from mcp_server.host.wire import excerpt, map_text
 
 R = TypeVar("R", bound=Record)
@@ -44,7 +45,7 @@ class Loop:
 
     host: Host
     folder: Path
-    project: Project
+    project: LoopProject
     units: Units
     state: State
     change: journal.Change = field(default_factory=journal.Change)
@@ -201,7 +202,7 @@ def read(host: Host, loop_id: str) -> Loop:
     with steady(host, folder):
         texts = {name: read_text(folder / name) or "" for name in ("project.json", "units.json", "loop.json")}
     state = _parse_state(texts["loop.json"], folder)
-    project = _parse(Project, texts["project.json"], folder / "project.json")
+    project = _parse(LoopProject, texts["project.json"], folder / "project.json")
     units = _parse(Units, texts["units.json"], folder / "units.json")
     return Loop(host, folder, project, units, state, saved=texts)
 

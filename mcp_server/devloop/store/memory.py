@@ -17,11 +17,10 @@ from mcp_server.base import locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop.models import Record, Role
-from mcp_server.devloop.settings import settings
+from mcp_server.devloop.models import Record, Role, settings
 from mcp_server.devloop.store import loops
-from mcp_server.host import journal
 from mcp_server.host.host import Host
+from mcp_server.host.records import journal
 
 MAX_BYTES = 8000
 HALF_LIFE_DAYS = 30

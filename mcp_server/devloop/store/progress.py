@@ -9,7 +9,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.models import AgentError, AgentState, Role, Source, TodoItem, TodoList, TodoStatus
 from mcp_server.devloop.state import Step
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host import bindings
+from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 
 REMEMBERED_STEPS = 32

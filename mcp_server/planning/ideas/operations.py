@@ -11,11 +11,11 @@ from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offse
 from mcp_server.planning import asking
 from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
 from mcp_server.planning.ideas import scoring, store
-from mcp_server.planning.ideas.models import Assessment, Idea, IdeaStatus
-from mcp_server.planning.projects import places, scope
+from mcp_server.planning.ideas.store import Assessment, Idea, IdeaStatus
+from mcp_server.planning.projects import folders, scope
 from mcp_server.planning.projects import store as projects
-from mcp_server.planning.projects.models import Project
 from mcp_server.planning.projects.operations import shown
+from mcp_server.planning.projects.store import Project
 from mcp_server.planning.settings import settings
 
 _PROSE = ("title", "description", "tags")
@@ -160,6 +160,6 @@ def promote(call: Call, args: PromoteArguments) -> Promoted:
     """Turn an idea into a project, once. It is named after the idea unless `name` is given, and has no folder
     until project.bind."""
     idea = _unpromoted(call, args.idea_id)
-    plan = places.begin(call.db, args.name or idea.title, None, scope.origin(call) or idea.project_id)
+    plan = folders.begin(call.db, args.name or idea.title, None, scope.origin(call) or idea.project_id)
     plan = projects.change(call.db, plan, description=idea.description)
     return Promoted(idea=store.change(call.db, idea.id, promoted_to=plan.id), project=shown(call.db, plan))

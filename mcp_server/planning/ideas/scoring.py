@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from mcp_server.planning.ideas.models import Assessment, Idea, Recommendation
+from mcp_server.planning.ideas.store import Assessment, Idea, Recommendation
 
 WEIGHTS = {"feasibility": 0.35, "impact": 0.4, "urgency": 0.25}
 THRESHOLDS: tuple[tuple[float, Recommendation], ...] = (

@@ -1,14 +1,46 @@
-"""The SQL of ideas."""
+"""Ideas, and their SQL."""
 
 import json
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from mcp_server.base import clock
-from mcp_server.base.database import Database, Row
+from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
-from mcp_server.planning.fields import columns
-from mcp_server.planning.ideas.models import Idea, IdeaStatus
+from mcp_server.host.wire import Model
+from mcp_server.planning.fields import EDITABLE, Labels, Priority, Text, Title, columns
+
+Recommendation = Literal["now", "soon", "research", "shelve"]
+IdeaStatus = Literal["new", "evaluated", "promoted", "dismissed"]
+
+
+class Assessment(Model):
+    """Scores run from 0 to 10."""
+
+    feasibility: float
+    impact: float
+    urgency: float
+    overall: float
+    recommendation: Recommendation
+    arguments_for: list[str]
+    arguments_against: list[str]
+    evaluated_by: Literal["model", "heuristic"]
+    note: str | None = None
+    """Why the heuristic stood in."""
+
+
+class Idea(Model):
+    id: str
+    project_id: str | None = None
+    """Where it was noted."""
+    title: Annotated[Title, EDITABLE]
+    description: Annotated[Text, EDITABLE]
+    tags: Annotated[Labels, EDITABLE]
+    priority: Annotated[Priority, EDITABLE]
+    status: IdeaStatus
+    assessment: Assessment | None = None
+    promoted_to: str | None = None
+    created_at: str
+
 
 _IDEAS = """(
     SELECT *, rowid AS position, CASE

@@ -6,11 +6,10 @@ from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 
+from mcp_server.base import generated
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import checkouts
 from mcp_server.planning.projects import manifests
-
-NOISE = {"node_modules", "target", "dist", "build", "vendor", "venv", "__pycache__"}
+from mcp_server.vcs import checkouts
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,11 @@ def _subfolders(folder: Path) -> list[Path]:
         return [
             child
             for child in sorted(folder.iterdir())
-            if not child.name.startswith(".") and child.name not in NOISE
+            if not (
+                child.name.startswith(".")
+                or child.name == "vendor"
+                or generated.is_usually_generated(child.name)
+            )
             if child.is_dir() and not child.is_symlink()
         ]
     except OSError:

@@ -7,16 +7,16 @@ from pydantic import Field
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import relocation
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
+from mcp_server.host.records import relocation
 from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page, printable
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
-from mcp_server.planning.projects import discovery, founding, manifests, places, scope, store
+from mcp_server.planning.projects import discovery, folders, manifests, scope, store
 from mcp_server.planning.projects.describing import Findings
-from mcp_server.planning.projects.founding import ImportReport
-from mcp_server.planning.projects.models import Lifecycle, Plan, Project
+from mcp_server.planning.projects.folders import ImportReport
+from mcp_server.planning.projects.store import Lifecycle, Plan, Project
 from mcp_server.planning.settings import settings
 
 PathText = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -30,7 +30,7 @@ class OneProject(Model):
 
 
 def shown(db: Database, plan: Plan) -> Project:
-    path, seen = places.whereabouts(db, plan)
+    path, seen = folders.whereabouts(db, plan)
     completion = store.completion(db, plan.id)
     return Project(
         **vars(plan), path=path, availability=seen, host_project_id=plan.home_id, completion=completion
@@ -77,7 +77,7 @@ class CreateArguments(editable(Project)):  # type: ignore[misc]
     "project.create",
     prose=_PROSE,
     effect="resumable",
-    risk_of=lambda call, args: founding.risk_of_taking(call, args.path),
+    risk_of=lambda call, args: folders.risk_of_taking(call, args.path),
 )
 def create(call: Call, args: CreateArguments) -> OneProject:
     """Make a project, from a `name`, a folder's `path`, or both. Its stack is detected from the folder's
@@ -86,14 +86,14 @@ def create(call: Call, args: CreateArguments) -> OneProject:
         return OneProject(project=shown(call.db, store.get(call.db, call.noted["projectId"])))
     if not (args.name or args.path):
         raise MoorageError("INVALID_ARGUMENT", "A project needs a name or a path.", "Pass one, or both.")
-    place = places.locate(call, args.path) if args.path else None
+    place = folders.locate(call, args.path) if args.path else None
     findings = Findings(edits(args, Project))
     if place:
         asks = args.describe and args.description is None
         seconds = settings(call.host).model_timeout_seconds if asks else None
-        findings = founding.examine(call, place, findings.values, seconds)
+        findings = folders.examine(call, place, findings.values, seconds)
     with call.db.transaction():
-        plan = founding.found(call, place, findings.values)
+        plan = folders.found(call, place, findings.values)
         call.note("created", projectId=plan.id)
     return OneProject(project=shown(call.db, plan), note=findings.note)
 
@@ -121,16 +121,16 @@ class BindArguments(Arguments):
     "project.bind",
     effect="resumable",
     destructive=True,
-    risk_of=lambda call, args: founding.risk_of_taking(call, args.path),
+    risk_of=lambda call, args: folders.risk_of_taking(call, args.path),
 )
 def bind(call: Call, args: BindArguments) -> OneProject:
     """Give a project its folder, or its new one after a move, and detect its stack again unless `stack` is
     given. It moves no file, but a moved repository's worktrees are reconnected."""
-    place = places.locate(call, args.path)
+    place = folders.locate(call, args.path)
     stack = manifests.survey(place.path).stack if args.stack is None else args.stack
     with call.db.transaction():
         before = scope.active(store.get(call.db, args.project_id))
-        plan = store.change(call.db, places.bind(call.db, before, place), stack=stack)
+        plan = store.change(call.db, folders.bind(call.db, before, place), stack=stack)
         if not call.stage:
             call.note("bound", formerHomeId=before.home_id or plan.home_id)
     assert plan.home_id
@@ -158,7 +158,7 @@ class Candidates(Model):
 
 
 def _risk_of_looking(call: Call, args: DiscoverArguments) -> Risk:
-    inside = call.opened and places.folder_named(call, args.path).is_relative_to(call.workspace.root)
+    inside = call.opened and folders.folder_named(call, args.path).is_relative_to(call.workspace.root)
     return "low" if inside else "medium"
 
 
@@ -170,7 +170,7 @@ def discover(call: Call, args: DiscoverArguments) -> Candidates:
     def candidate(found: discovery.Found) -> Candidate:
         other, problem = None, found.problem
         try:
-            other = places.occupant(call.db, places.locate(call, found.path))
+            other = folders.occupant(call.db, folders.locate(call, found.path))
         except MoorageError as error:  # One odd folder must not hide the rest.
             problem = error.message
         return Candidate(
@@ -182,7 +182,7 @@ def discover(call: Call, args: DiscoverArguments) -> Candidates:
             problem=problem and printable(problem),
         )
 
-    found = discovery.discover(places.folder_named(call, args.path))
+    found = discovery.discover(folders.folder_named(call, args.path))
     candidates, cursor = page(map(candidate, islice(found, offset(args.cursor), None)), args)
     return Candidates(candidates=candidates, next_cursor=cursor)
 
@@ -195,12 +195,12 @@ class ImportArguments(Arguments):
 @operation(
     "project.import",
     effect="resumable",
-    risk_of=lambda call, args: founding.risk_of_taking(call, *args.paths),
+    risk_of=lambda call, args: folders.risk_of_taking(call, *args.paths),
 )
 def import_projects(call: Call, args: ImportArguments) -> ImportReport:
     """Make a project of each folder, as project.create would. One that is bound already or cannot be read is
     skipped with its reason, and the rest go in. `describe` defaults to false."""
-    return founding.import_all(call, args.paths, args.describe)
+    return folders.import_all(call, args.paths, args.describe)
 
 
 class TrashArguments(Arguments):

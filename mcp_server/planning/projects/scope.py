@@ -8,7 +8,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.planning.projects import store
-from mcp_server.planning.projects.models import Plan
+from mcp_server.planning.projects.store import Plan
 from mcp_server.planning.settings import settings
 
 

@@ -1,14 +1,67 @@
-"""The SQL of projects."""
+"""Projects, and their SQL."""
 
 import json
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.wire import excerpt
-from mcp_server.planning.fields import columns
-from mcp_server.planning.projects.models import Completion, Lifecycle, Plan
+from mcp_server.host.records import sessions, workspaces
+from mcp_server.host.records.availability import Availability
+from mcp_server.host.wire import Model, excerpt
+from mcp_server.planning.fields import EDITABLE, Labels, Text, Title, columns
+
+Stage = Literal["planning", "in_progress", "paused", "completed", "cancelled"]
+Lifecycle = Literal["active", "trashed"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    home_id: str | None
+    """The host project whose workspaces and sessions it uses. None until it has a folder."""
+    folder: str
+    """Its place inside those workspaces. Empty, unless it is a package of a monorepo."""
+    origin_id: str | None
+    """The project from whose session it was made."""
+    description: str
+    described_by: Literal["model", "rules"] | None
+    stack: list[str]
+    stage: Stage
+    lifecycle: Lifecycle
+    name: str
+    created_at: str
+    planned: bool
+    """False for a folder that a session was opened in, and that planning has stored nothing about."""
+    purged: bool
+
+
+class Completion(Model):
+    total: int
+    """Done, open and blocked together. Cancelled and deleted tasks are not part of it."""
+    done: int
+    open: int
+    blocked: int
+    cancelled: int
+    percent: int
+
+
+class Project(Model):
+    id: str
+    name: Annotated[Title, EDITABLE]
+    description: Annotated[Text, EDITABLE]
+    stack: Annotated[Labels, EDITABLE]
+    stage: Annotated[Stage, EDITABLE]
+    lifecycle: Lifecycle
+    described_by: Literal["model", "rules"] | None = None
+    path: str | None = None
+    availability: Availability | None = None
+    host_project_id: str | None = None
+    """The `projectId` of the sessions that work in its folder."""
+    completion: Completion
+    created_at: str
+
 
 Filter = tuple[str, dict[str, Any]]
 """A condition on `project_plans`, and its named parameters."""
@@ -67,7 +120,7 @@ def change(db: Database, plan: Plan, **values: Any) -> Plan:
     if not plan.planned:
         db.insert("plans", id=plan.id, home_id=plan.home_id)
     if name := values.pop("name", None):
-        db.update("projects", plan.id, name=name)
+        workspaces.rename_project(db, plan.id, name)
     if "description" in values:
         values.setdefault("described_by", None)
     if values:
@@ -91,16 +144,14 @@ def move_packages(db: Database, old_home_id: str, home_id: str) -> None:
 
 def purge(db: Database, plan: Plan) -> int:
     """Delete planning's rows, and return how many tasks went. The host's history stays."""
-    db.run(
-        "UPDATE sessions SET task_id = NULL WHERE task_id IN (SELECT id FROM tasks WHERE project_id = ?)",
-        (plan.id,),
-    )
+    for task in db.all("SELECT id FROM tasks WHERE project_id = ?", (plan.id,)):
+        sessions.leave_task(db, task["id"])
     db.run("DELETE FROM executions WHERE project_id = ?", (plan.id,))
     tasks = db.run("DELETE FROM tasks WHERE project_id = ?", (plan.id,))
     # An idea is not part of the project that it happened to be noted in.
     db.run("UPDATE ideas SET project_id = NULL WHERE project_id = ?", (plan.id,))
     db.run("DELETE FROM plans WHERE id = ?", (plan.id,))
-    db.run("DELETE FROM projects WHERE id = ? AND location IS NULL", (plan.id,))
+    workspaces.delete_project_if_placeless(db, plan.id)
     for host_id in {plan.id, plan.home_id if plan.home_id and not plan.folder else plan.id}:
         db.run("INSERT OR REPLACE INTO purged_projects VALUES (?, ?)", (host_id, clock.now()))
     return tasks

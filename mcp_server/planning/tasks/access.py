@@ -4,12 +4,13 @@ from typing import Annotated
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import availability, checkouts, sessions, workspaces
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
+from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.planning.projects import scope
 from mcp_server.planning.tasks import store
 from mcp_server.planning.tasks.models import Task, TaskWorkspace
+from mcp_server.vcs import checkouts
 
 
 def find(call: Call, task_id: str) -> Task:

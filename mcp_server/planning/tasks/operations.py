@@ -9,16 +9,15 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
-from mcp_server.host.sessions import Session
+from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, offset, page
 from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
 from mcp_server.planning.projects import scope
 from mcp_server.planning.projects import store as projects
-from mcp_server.planning.projects.models import Completion
-from mcp_server.planning.tasks import access, statuses, store
+from mcp_server.planning.projects.store import Completion
+from mcp_server.planning.tasks import access, models, store
 from mcp_server.planning.tasks.access import TaskId
-from mcp_server.planning.tasks.models import NOTE_BYTES, Move, Task
-from mcp_server.planning.tasks.statuses import Status
+from mcp_server.planning.tasks.models import NOTE_BYTES, Move, Status, Task
 
 HISTORY_SHOWN = 10
 
@@ -177,7 +176,7 @@ def advance(call: Call, args: AdvanceArguments) -> OneTask:
             details=state,
         )
     task = store.move(call.db, task, args.to, "person" if call.is_person else call.session.kind, args.note)
-    if task.status in statuses.CLOSED:
+    if task.status in models.CLOSED:
         store.release(call.db, task)
     elif task.status == "in_progress" and not call.is_person:
         free = task.session_id in (None, call.session.id)

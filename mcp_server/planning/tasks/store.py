@@ -3,12 +3,11 @@
 from typing import Any, Literal
 
 from mcp_server.base import clock
-from mcp_server.base.database import Database, Row
+from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
-from mcp_server.planning.tasks import statuses
-from mcp_server.planning.tasks.models import Move, Task
-from mcp_server.planning.tasks.statuses import Status
+from mcp_server.host.records import sessions
+from mcp_server.planning.tasks import models
+from mcp_server.planning.tasks.models import Move, Status, Task
 
 Shelf = Literal["current", "archived", "deleted"]
 _SHELVES = {
@@ -19,7 +18,7 @@ _SHELVES = {
 
 
 def _task(row: Row) -> Task:
-    return Task(**row, next=statuses.moves(row["status"], row["blocked_from"]))
+    return Task(**row, next=models.moves(row["status"], row["blocked_from"]))
 
 
 def get(db: Database, task_id: str) -> Task:
@@ -72,7 +71,7 @@ def move(db: Database, task: Task, to: Status, actor: str, note: str | None) -> 
         status=to,
         blocked_from=task.status if to == "blocked" else None,
         version=task.version + 1,
-        review_rounds=task.review_rounds + statuses.sends_back(task.status, to),
+        review_rounds=task.review_rounds + models.sends_back(task.status, to),
     )
 
 
@@ -85,11 +84,12 @@ def history(db: Database, task_id: str, count: int) -> list[Move]:
 def assign(db: Database, task: Task, session_id: str | None) -> Task:
     """Make this the task's main session. What the session starts from now on carries the task's id."""
     release(db, task)
-    if session_id and task.status not in statuses.CLOSED:
-        db.update("sessions", session_id, task_id=task.id)
+    if session_id and task.status not in models.CLOSED:
+        sessions.change(db, session_id, task_id=task.id)
     return change(db, task.id, session_id=session_id)
 
 
 def release(db: Database, task: Task) -> None:
     """Stop the main session's new activities from counting as this task's."""
-    db.run("UPDATE sessions SET task_id = NULL WHERE id = ? AND task_id = ?", (task.session_id, task.id))
+    if task.session_id:
+        sessions.leave_task(db, task.id, task.session_id)

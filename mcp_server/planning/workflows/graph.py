@@ -1,9 +1,9 @@
-"""A workflow's definition, checked whole before anything runs."""
+"""A workflow's definition, checked whole before anything runs; and the three templates that move a task."""
 
 import re
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
@@ -11,9 +11,12 @@ from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import Arguments, at_most, dumps, excerpt
 from mcp_server.planning.fields import Labels, Text
-from mcp_server.planning.tasks.statuses import Status
-from mcp_server.planning.workflows.models import NodeState, NodeType
+from mcp_server.planning.tasks.models import Status
 
+NodeState = Literal["pending", "running", "succeeded", "failed", "skipped", "cancelled", "unknown"]
+"""`unknown`: a script that may have run, in whole or in part, with nothing to show how it ended."""
+NodeType = Literal["script", "ai", "approval", "advance"]
+TemplateName = Literal["start", "review", "accept"]
 MAX_NODES = 40
 MAX_DEFINITION_BYTES = 256 * 1024
 
@@ -202,3 +205,56 @@ def _impossible(comparison: Comparison, config: Config) -> str | None:
             return "only an approval with options has a choice"
         values = config.options
     return None if comparison.value in values else f"{comparison.value!r} is not one of: {', '.join(values)}"
+
+
+@dataclass(frozen=True)
+class Template:
+    needs: Status
+    on_success: Status
+    on_failure: Status | None
+    script: str
+    question: str | None
+
+
+TEMPLATES: dict[TemplateName, Template] = {
+    "start": Template("todo", "in_progress", None, "prepare", None),
+    "review": Template("in_review", "testing", "in_progress", "check", "Does this work pass review?"),
+    "accept": Template("testing", "done", "in_review", "test", "The tests pass. Is this task done?"),
+}
+
+REVIEW = (
+    "Review the changes against the task. Pass them only if they do what it asks and have no evident fault."
+)
+
+
+def nodes(name: TemplateName, config: dict[str, Any], base: str | None) -> list[Node]:
+    """`base` is the ref that changes are shown against; None in a folder without git."""
+    template = TEMPLATES[name]
+    made: list[Node] = []
+    if config.get("allowFailure"):
+        raise invalid(
+            "with allowFailure, a template would move the task on after a failure. Give nodes of your own"
+        )
+
+    def add(node_id: str, kind: NodeType, needs: list[str], **defaults: Any) -> None:
+        # A node's config beats the global one, so a template's own wording must yield to what was given.
+        made.append(
+            Node(
+                id=node_id, type=kind, needs=needs, config={k: config.get(k, v) for k, v in defaults.items()}
+            )
+        )
+
+    if "command" in config:
+        add(template.script, "script", [])
+    elif name == "accept":
+        raise invalid("the accept template needs config.command, the command that runs the tests")
+    if template.question is None:
+        return made
+    if config.get("gate"):
+        if base is None:
+            raise invalid("the template's AI gate reviews a git diff, and this folder has no git")
+        made.append(Node(id="changes", type="script", config={"command": "git status --short"}))
+        add("gate", "ai", [node.id for node in made], prompt=REVIEW, changesSince=base)
+    # Named outright, rejectOn is checked against any options: else a "no" would move the task on.
+    add("approval", "approval", [node.id for node in made], question=template.question, rejectOn=["reject"])
+    return made

@@ -10,17 +10,24 @@ from pydantic import BaseModel, StrictBool
 
 from mcp_server.activities import registry
 from mcp_server.base.errors import MoorageError
-from mcp_server.host import approvals, sessions, workspaces
-from mcp_server.host.callers import Caller, Line
+from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
+from mcp_server.host.records import approvals, sessions, workspaces
 from mcp_server.host.wire import excerpt
 from mcp_server.planning import asking
-from mcp_server.planning.tasks.models import NOTE_BYTES
-from mcp_server.planning.tasks.statuses import Status
-from mcp_server.planning.workflows import changes, outcomes, store
-from mcp_server.planning.workflows.graph import AdvanceConfig, AiConfig, ApprovalConfig, ScriptConfig, Step
-from mcp_server.planning.workflows.models import Execution, NodeRun, NodeType
-from mcp_server.planning.workflows.outcomes import ended
+from mcp_server.planning.tasks.models import NOTE_BYTES, Status
+from mcp_server.planning.workflows import observing, store
+from mcp_server.planning.workflows.graph import (
+    AdvanceConfig,
+    AiConfig,
+    ApprovalConfig,
+    NodeType,
+    ScriptConfig,
+    Step,
+)
+from mcp_server.planning.workflows.observing import ended
+from mcp_server.planning.workflows.store import Execution, NodeRun
+from mcp_server.vcs import review_diff
 
 NEEDS: dict[NodeType, tuple[str, ...]] = {
     "script": ("activity.start", "activity.wait", "activity.stop"),
@@ -43,7 +50,7 @@ class Job:
     stopping: threading.Event
 
     def call(self, operation: str, /, **arguments: Any) -> dict[str, Any]:
-        return self.host.call(self.caller, operation, arguments, Line(self.stopping))
+        return self.host.call(self.caller, operation, arguments, Channel(self.stopping))
 
     def record(self, run: NodeRun, **facts: Any) -> NodeRun:
         return store.record(self.host.db, self.execution.id, run.model_copy(update=facts))
@@ -76,7 +83,7 @@ def _script(job: Job, turn: Turn, config: ScriptConfig) -> NodeRun:
     while job.call("activity.wait", activityId=activity_id, waitSeconds=300).get("timedOut"):
         if job.stopping.is_set():
             job.host.call(job.caller, "activity.stop", {"activityId": activity_id, "waitSeconds": 30})
-    return outcomes.of_script(job.host, run, registry.get(job.host, activity_id))
+    return observing.of_script(job.host, run, registry.get(job.host, activity_id))
 
 
 class Verdict(BaseModel):
@@ -115,7 +122,7 @@ def _work_to_show(job: Job, turn: Turn, config: AiConfig) -> Iterator[str]:
     room = MATERIAL_CHARACTERS
     if config.changes_since:
         root = workspaces.get(job.host.db, job.execution.workspace_id).root
-        diff = changes.diff(root, config.changes_since, room)
+        diff = review_diff.diff(root, config.changes_since, room)
         if config.gate and len(diff) > room:
             raise _too_long("The changes are")
         if config.gate and not diff:
@@ -197,16 +204,16 @@ def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:
         and time.time() > deadline
     ):
         return ended(run, "failed", error=f"Nobody answered within {config.timeout_seconds:g} s.")
-    return outcomes.of_decision(run, request, config)
+    return observing.of_decision(run, request, config)
 
 
 def _advance(job: Job, turn: Turn, config: AdvanceConfig) -> NodeRun:
     task_id = config.task_id or job.execution.task_id
     assert task_id, "checked when the workflow was started"
     move_task(
-        job, task_id, config.expected_status, config.to, outcomes.occasion(turn.run), job.execution.name
+        job, task_id, config.expected_status, config.to, observing.occasion(turn.run), job.execution.name
     )
-    return outcomes.of_move(turn.run, task_id, config)
+    return observing.of_move(turn.run, task_id, config)
 
 
 def move_task(job: Job, task_id: str, expected: Status | None, to: Status, occasion: str, why: str) -> None:

@@ -12,9 +12,9 @@ from mcp_server.planning.fields import Title
 from mcp_server.planning.projects import scope
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks import store as tasks
-from mcp_server.planning.workflows import observing, starting, store, templates
-from mcp_server.planning.workflows.graph import MAX_NODES, Definition, Node, NodeId, invalid
-from mcp_server.planning.workflows.models import Execution, NodeRun, TemplateName
+from mcp_server.planning.workflows import graph, observing, starting, store
+from mcp_server.planning.workflows.graph import MAX_NODES, Definition, Node, NodeId, TemplateName, invalid
+from mcp_server.planning.workflows.store import Execution, NodeRun
 
 START_ANSWERS_WITHIN = 48
 OUTPUT_CHARACTERS = 10_000
@@ -129,7 +129,7 @@ def start(call: Call, args: StartArguments) -> Progress:
         raise invalid("a template moves a task, and no taskId was given")
     nodes = args.nodes or []
     if args.template and task and not nodes:
-        nodes = templates.nodes(args.template, args.config, starting.base_of(call, workspace, task))
+        nodes = graph.nodes(args.template, args.config, starting.base_of(call, workspace, task))
     config = {"cwd": plan.folder, **args.config} if plan.folder else args.config
     name = args.name or args.template or "workflow"
     order = starting.Order(name, plan, task, args.template, Definition(nodes=nodes, config=config), workspace)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from mcp_server.planning.workflows.graph import Step
-from mcp_server.planning.workflows.models import ExecutionState, NodeRun
+from mcp_server.planning.workflows.store import ExecutionState, NodeRun
 
 Steps = Mapping[str, Step]
 Runs = Mapping[str, NodeRun]

@@ -1,10 +1,10 @@
 """A script's secrets stay off the disk: the stored definition is masked, and the worker is handed the real one."""
 
-import os
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
+from mcp_server.host.callers import Caller
 from mcp_server.host.wire import map_text
 from mcp_server.planning.workflows.graph import Definition, ScriptConfig, compile_steps
 
@@ -43,7 +43,8 @@ def hand_over(definition: Definition) -> dict[str, str]:
     return {_VARIABLE: text}
 
 
-def take_over() -> Definition | None:
-    """In the worker. It leaves the environment, which every script inherits."""
-    text = os.environ.pop(_VARIABLE, None)
+def take_over(caller: Caller) -> Definition | None:
+    """In the worker. The variable leaves the caller's environment, which every script inherits."""
+    caller.environment = environment = dict(caller.environment)
+    text = environment.pop(_VARIABLE, None)
     return Definition.model_validate_json(text) if text else None

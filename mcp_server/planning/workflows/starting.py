@@ -4,28 +4,30 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mcp_server.activities import launch, registry
-from mcp_server.base import clock, locks
+from mcp_server.activities import registry, workers
+from mcp_server.base import clock
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.ids import new_id
-from mcp_server.host import bindings, checkouts, runs, sessions, workspaces
 from mcp_server.host.call import Call
-from mcp_server.host.workspaces import Workspace
+from mcp_server.host.records import bindings, runs, sessions, workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.llm import routing
-from mcp_server.planning.projects.models import Plan
+from mcp_server.planning.projects.store import Plan
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks.models import Task
-from mcp_server.planning.workflows import changes, nodes, observing, schedule, secrets, store
+from mcp_server.planning.workflows import nodes, observing, schedule, secrets, store
 from mcp_server.planning.workflows.graph import (
+    TEMPLATES,
     AdvanceConfig,
     AiConfig,
     Definition,
     Step,
+    TemplateName,
     compile_steps,
     invalid,
 )
-from mcp_server.planning.workflows.models import Execution, NodeRun, TemplateName
-from mcp_server.planning.workflows.templates import TEMPLATES
+from mcp_server.planning.workflows.store import Execution, NodeRun
+from mcp_server.vcs import checkouts, review_diff
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def base_of(call: Call, workspace: Workspace, task: Task) -> str | None:
     primary = workspaces.primary(call.db, workspace.project_id)
     if workspace.id != primary.id and (branch := checkouts.branch_of(primary.git_dir)):
         return f"refs/heads/{branch}"
-    return changes.last_commit_before(workspace.root, task.created_at)
+    return review_diff.last_commit_before(workspace.root, task.created_at)
 
 
 def check(call: Call, order: Order) -> None:
@@ -225,27 +227,20 @@ def _launching(call: Call, workspace: Workspace, task_id: str | None, env: dict[
     host, activity_id = call.host, new_id("act")
     if task_id:
         observing.running_in(host, task_id=task_id)  # One whose worker has died is in nobody's way.
-    path = observing.launch_lock(host, activity_id)
-    lock = locks.acquire(path)
-    assert lock is not None, "nobody else knows this id yet"
-    try:
+    with workers.launching(host, activity_id):
         with host.occupy(workspace), host.db.transaction():
             _refuse_second(call, task_id)
             yield activity_id
         execution = store.get(host.db, call.noted["executionId"])
         session = sessions.get(host.db, execution.session_id)
         try:
-            launch.start_worker(
-                call, activity_id, "workflow", session, execution.id, name=execution.name, env=env
-            )
+            workers.start(call, activity_id, "workflow", session, execution.id, name=execution.name, env=env)
         except MoorageError as error:
             store.change(
                 host.db, execution.id, state="interrupted", error=error.message, finished_at=clock.now()
             )
             bindings.close(host.db, session.id)
             raise
-    finally:
-        locks.release_passing(path, lock)
 
 
 def _refuse_second(call: Call, task_id: str | None) -> None:

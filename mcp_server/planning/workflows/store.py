@@ -1,12 +1,58 @@
-"""The SQL of executions and their nodes."""
+"""The records of a workflow's execution and its nodes, and their SQL."""
 
 import json
-from typing import Any
+from typing import Any, Literal
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.planning.workflows.graph import Definition, Step, compile_steps
-from mcp_server.planning.workflows.models import Execution, NodeRun
+from mcp_server.host.wire import Model
+from mcp_server.planning.workflows.graph import (
+    Definition,
+    NodeState,
+    NodeType,
+    Step,
+    TemplateName,
+    compile_steps,
+)
+
+ExecutionState = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
+
+
+class NodeRun(Model):
+    """One attempt at a node."""
+
+    id: str
+    type: NodeType
+    attempt: int = 1
+    state: NodeState = "pending"
+    activity_id: str | None = None
+    exit_code: int | None = None
+    request_id: str | None = None
+    choice: str | None = None
+    output: str | None = None
+    error: str | None = None
+    pitfall_id: str | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
+
+
+class Execution(Model):
+    id: str
+    name: str
+    state: ExecutionState
+    project_id: str
+    task_id: str | None = None
+    task_version: int | None = None
+    """The task's version when this began. If it has moved since, the workflow does not move it."""
+    template: TemplateName | None = None
+    workspace_id: str
+    session_id: str
+    activity_id: str
+    error: str | None = None
+    task_outcome: str | None = None
+    started_at: str
+    finished_at: str | None = None
+
 
 _COLUMNS = ", ".join(Execution.model_fields)
 

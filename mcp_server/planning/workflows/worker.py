@@ -1,32 +1,32 @@
 """The process that runs one execution: a thread for each node that is running, and one loop that decides."""
 
-import signal
 import threading
 import traceback
 from queue import SimpleQueue
 
+from mcp_server.activities import workers
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError, explain
-from mcp_server.host import bindings
 from mcp_server.host.host import Host
+from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 from mcp_server.planning.workflows import nodes, schedule, secrets, store
-from mcp_server.planning.workflows.graph import Step, compile_steps
-from mcp_server.planning.workflows.models import ExecutionState, NodeRun
+from mcp_server.planning.workflows.graph import TEMPLATES, Step, compile_steps
 from mcp_server.planning.workflows.nodes import Job, Turn
-from mcp_server.planning.workflows.outcomes import ended
-from mcp_server.planning.workflows.templates import TEMPLATES
+from mcp_server.planning.workflows.observing import ended
+from mcp_server.planning.workflows.store import ExecutionState, NodeRun
 
 
 def main(host: Host, activity_id: str, *arguments: str) -> int:
     (execution_id,) = arguments
-    stopping = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    stopping = workers.stop_event()
     execution = store.get(host.db, execution_id)
     job = Job(host, host.worker(execution.session_id, activity_id=activity_id), execution, stopping)
     host.attach(job.caller, execution.session_id)  # That it is attached shows that its questions are awaited.
     steps = store.steps(host.db, execution_id)
-    if handed := secrets.take_over():  # Only scripts get secrets: prompts and questions stay masked.
+    if handed := secrets.take_over(
+        job.caller
+    ):  # Only scripts get secrets: prompts and questions stay masked.
         steps |= {name: step for name, step in compile_steps(handed).items() if step.type == "script"}
     runs = store.runs(host.db, execution_id, steps)
     _run_all(job, steps, runs)

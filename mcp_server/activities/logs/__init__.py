@@ -1,0 +1,1 @@
+"""Reading and searching an activity's log."""

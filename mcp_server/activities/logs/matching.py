@@ -1,0 +1,125 @@
+"""Finding the lines of a log that match a pattern."""
+
+import io
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import NamedTuple
+
+from mcp_server.activities.keeper import logfile
+from mcp_server.activities.keeper.secrets import checksum
+from mcp_server.activities.logs.cleaning import clean_line, complete, is_plain
+from mcp_server.base import patterns
+from mcp_server.base.token_shapes import MASK
+
+WINDOW = 1024 * 1024
+GIVE_UP_SECONDS = 6
+"""For one window of the log."""
+MOST_MIXTURES = 16
+"""How many combinations of stand-ins are tried for a line that hides several values."""
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    """The cursors of the line's start, and of the next line's."""
+    text: str
+
+
+@dataclass
+class Scan:
+    """A search through one log. `cursor` is how far it has got, and `skipped` counts the bytes that were not kept."""
+
+    folder: str
+    pattern: str
+    cursor: int
+    ended: bool
+    """No more output can come."""
+    eager: bool = False
+    """Also match a line that is still being written, such as a prompt."""
+    skipped: int = 0
+    at_end: bool = False
+
+    def hits(self, seconds: float) -> Iterator[Hit]:
+        """The matching lines. After `seconds` it pauses, at the end of a window. Raises TimeoutError if one hangs."""
+        pause = time.monotonic() + seconds
+        while True:
+            start, raw = logfile.read(self.folder, self.cursor, WINDOW)
+            self.skipped += start - self.cursor
+            self.cursor = start
+            at_end = len(raw) < WINDOW and not logfile.read(self.folder, start + len(raw), 1)[1]
+            whole = raw.rfind(b"\n") + 1
+            growing = at_end and not self.ended
+            # An unfinished line counts if it is a window long, cut off by a gap, or the last so far.
+            if (at_end or not whole) and (self.eager or not growing):
+                raw = raw if self.ended and at_end else complete(raw) or raw
+            else:
+                raw = raw[:whole]
+            for hit in self._in_window(start, raw):
+                yield hit
+                self.cursor = hit.end
+            # A line that is still being written may match when the rest of it comes.
+            self.cursor = max(self.cursor, start + (whole if growing else len(raw)))
+            self.at_end = at_end
+            if at_end or time.monotonic() > pause:
+                return
+
+    def _in_window(self, offset: int, raw: bytes) -> Iterator[Hit]:
+        pattern, deadline = patterns.compiled(self.pattern), time.monotonic() + GIVE_UP_SECONDS
+        has_traces = os.path.exists(f"{self.folder}/masked") and MASK.encode() in raw
+        if is_plain(raw) and not has_traces:
+            text, counted = raw.decode(errors="surrogateescape"), 0
+            for start, end, position in pattern.matching_lines(text, deadline):
+                offset += len(text[counted:start].encode(errors="surrogateescape"))
+                line, counted = text[start : end + 1].encode(errors="surrogateescape"), start
+                shown = _around(line.removesuffix(b"\n").decode(errors="replace"), position - start)
+                yield Hit(offset, offset + len(line), shown)
+            return
+        stand_ins = _stand_ins(self.folder, self.pattern) if has_traces else []
+        for line in io.BytesIO(raw):
+            text = clean_line(line.removesuffix(b"\n"))
+            for spelling in _spellings(text, stand_ins):
+                if match := pattern.search(spelling, deadline):
+                    yield Hit(offset, offset + len(line), _around(text, match.start()))
+                    break
+            offset += len(line)
+
+
+def _stand_ins(folder: str, pattern: str) -> list[str]:
+    """What a `***` in this log may stand for: a hidden value that the pattern spells out, or a look-alike of one.
+
+    The values themselves are not stored, so a pattern cannot be used to read one out piece by piece.
+    """
+    try:
+        with open(f"{folder}/masked") as file:
+            traces = [fields for line in file if len(fields := line.split()) == 3]
+    except FileNotFoundError:
+        return []
+    spellings = {each.encode() for each in (pattern, re.sub(r"\\(\W)", r"\1", pattern))}
+    spelled, alike = [], []
+    for length, total, beginning in traces:
+        size = int(length)
+        pieces = (each[at : at + size] for each in spellings for at in range(len(each) - size + 1))
+        spelled += [piece.decode(errors="replace") for piece in pieces if checksum(piece) == int(total)]
+        alike.append(beginning.ljust(size, beginning[-1]))
+    return list(dict.fromkeys([*spelled, *alike]))
+
+
+def _spellings(line: str, stand_ins: list[str]) -> Iterator[str]:
+    """The line, and what it may have been before masking, which must not keep it from matching."""
+    yield line
+    if stand_ins and MASK in line:
+        first, *parts = line.split(MASK)
+        mixed = islice(product(stand_ins, repeat=len(parts)), MOST_MIXTURES)
+        for values in (*([each] * len(parts) for each in stand_ins), *(mixed if len(parts) > 1 else ())):
+            yield first + "".join(map(str.__add__, values, parts))
+
+
+def _around(line: str, position: int, width: int = 1000) -> str:
+    if len(line) <= 2 * width:
+        return line
+    start = max(0, min(position, len(line)) - width)
+    return "…" * bool(start) + line[start : start + 2 * width] + "…" * (start + 2 * width < len(line))

@@ -1,0 +1,1 @@
+"""Starting an activity: what is asked, its record, its environment, and its keeper."""

@@ -1,0 +1,189 @@
+"""A new activity's record: its name, its port and the session's limit."""
+
+import errno
+import hashlib
+import json
+import socket
+from binascii import crc32
+
+from pydantic.alias_generators import to_camel
+
+from mcp_server.activities import processes, registry, store
+from mcp_server.activities.keeper import record
+from mcp_server.activities.starting.arguments import Launch, probe_of
+from mcp_server.activities.store import ActivityRow
+from mcp_server.base import clock
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import Secrets
+from mcp_server.host.call import Call
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.wire import excerpt
+
+MAX_LIVE_PER_SESSION = 256
+_COMPARED_IF_GIVEN = (
+    *("stdin", "ready_port", "ready_url", "ready_pattern", "ready_command", "allocate_port"),
+    *("stop_command", "timeout_seconds", "stop_on_detach", "max_log_bytes"),
+)
+
+
+def _owner(call: Call, launch: Launch) -> Session:
+    return launch.worker if launch.worker and call.opened is None else call.session
+
+
+def count_live(call: Call) -> int:
+    return store.count_unfinished(call.db, call.opened.id) if call.opened else 0
+
+
+def _hash(command: str) -> str:
+    return hashlib.sha256(command.encode()).hexdigest()
+
+
+def find_live_name(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow | None:
+    """The session's live activity of this name in this workspace. One that is not what was asked for is refused."""
+    if not launch.name or launch.worker:
+        return None
+    name = secrets.mask_command(launch.name)
+    live = store.unfinished(call.db, workspace_id=launch.workspace.id, named=True, name=name)
+    row = next((each for each in live if each.owner_session_id == call.session.id), None)
+    if row is None:
+        commands = [each for each in live if not each.worker_session_id]
+        # These names are Moorage's own: two runs of one workflow template have the same.
+        is_generated = launch.setup or call.session.kind in ("loop", "workflow")
+        if commands and not (launch.allow_duplicate or is_generated):
+            raise _started_by_another_session(call, commands[0])
+        return None
+    stopping = record.read(registry.folder(call.host, row.id)).get("state") == "stopping"
+    differs = _differences(call, row, launch)
+    if not stopping and not differs:
+        return row
+    raise MoorageError(
+        "INVALID_STATE",
+        f"{name!r} is "
+        + ("still stopping." if stopping else f"running here with another {', '.join(differs)}."),
+        f"Stop {row.id} and wait for its end, or choose another name.",
+        details={"activityId": row.id, "differs": differs},
+    )
+
+
+def _started_by_another_session(call: Call, row: ActivityRow) -> MoorageError:
+    held_ports = sorted({port for port in (row.port, row.probed_port) if port})
+    details = {"sessionId": row.owner_session_id, "ports": held_ports}
+    if call.sees(row.owner_session_id):
+        details["activityId"] = row.id
+    return MoorageError(
+        "INVALID_STATE",
+        f"Another session already has {row.name!r} running in this workspace"
+        + "".join(f", on port {port}" for port in held_ports)
+        + ". Nothing was started.",
+        f"Use that one, stop it with `moorage stop {row.id}`, or choose another name."
+        if call.is_person
+        else "Use that one. If a second can safely run on the same files, repeat with allowDuplicate: true.",
+        details=details,
+    )
+
+
+def _option_hashes(activity_id: str, launch: Launch) -> dict[str, str]:
+    """`env` and the options that were given, by argument name. They may hold secrets, so only hashes are kept."""
+    given = {to_camel(name): value for name in _COMPARED_IF_GIVEN if (value := getattr(launch, name))}
+    return {
+        name: _hash(json.dumps([activity_id, value], sort_keys=True))
+        for name, value in {"env": dict(launch.env), **given}.items()
+    }
+
+
+def _differences(call: Call, row: ActivityRow, launch: Launch) -> list[str]:
+    """The arguments of `launch` that the live activity in `row` was not started with."""
+    matches = {
+        "command": row.command_hash == _hash(launch.command),
+        "cwd": row.cwd == str(launch.cwd or launch.workspace.root),
+        "kind": row.kind == launch.kind,
+    }
+    if text := call.db.value("SELECT hashes FROM activity_options WHERE activity_id = ?", (row.id,)):
+        stored = json.loads(text)
+        matches |= {name: stored.get(name) == each for name, each in _option_hashes(row.id, launch).items()}
+    else:  # Release 0.1.0 started it, and kept no record of its variables.
+        matches["env"] = not launch.env
+    return [name for name, same in matches.items() if not same]
+
+
+def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
+    if count_live(call) >= MAX_LIVE_PER_SESSION:
+        raise MoorageError(
+            "LIMIT_EXCEEDED",
+            f"This session has {MAX_LIVE_PER_SESSION} live activities.",
+            "Stop some of them first.",
+        )
+    owner, command = _owner(call, launch), secrets.mask_command(launch.command)
+    name = secrets.mask_command(launch.name) if launch.name else excerpt(" ".join(command[:400].split()), 40)
+    port = _allocate_port(call.db, launch.workspace.id, name) if launch.allocate_port else None
+    parent = store.find(call.db, call.caller.activity_id or "")
+    probe = probe_of(launch, port)
+    run_id, revision = (call.run.id, call.run.revision) if call.opened else (owner.run_id, owner.revision)
+    store.insert(
+        call.db,
+        id=launch.id,
+        kind=launch.kind,
+        name=name,
+        named=bool(launch.name),
+        command=command,
+        command_hash=_hash(launch.command),
+        stop_command=launch.stop_command and secrets.mask_command(launch.stop_command),
+        project_id=launch.workspace.project_id,
+        owner_session_id=owner.id,
+        worker_session_id=launch.worker and launch.worker.id,
+        task_id=(launch.worker and launch.worker.task_id) or owner.task_id,
+        workspace_id=launch.workspace.id,
+        cwd=str(launch.cwd or launch.workspace.root),
+        run_id=run_id,
+        binding_revision=revision,
+        parent_activity_id=parent.id if parent else None,
+        is_setup=launch.setup,
+        has_probe=bool(probe),
+        port=port,
+        probed_port=probe.get("ports", [None])[0],
+        boot=processes.boot(),
+        started_at=clock.now(),
+    )
+    if launch.name:
+        hashes = json.dumps(_option_hashes(launch.id, launch))
+        call.db.run("INSERT OR REPLACE INTO activity_options VALUES (?, ?)", (launch.id, hashes))
+    if launch.worker:
+        store.adopt(call.db, launch.id, launch.worker.id)
+    return store.get(call.db, launch.id)
+
+
+FIRST_PORT, PORT_COUNT = 20_000, 10_000
+"""Below the ranges from which systems take the ports of outgoing connections."""
+
+
+def _allocate_port(db: Database, workspace_id: str, name: str) -> int:
+    """Call this in the transaction that records the activity."""
+    in_use = {row["port"] for row in db.all("SELECT port FROM activities WHERE state IS NULL")}
+    usual = db.value("SELECT port FROM ports WHERE workspace_id = ? AND name = ?", (workspace_id, name))
+    if usual and usual not in in_use and _is_free(usual):
+        return int(usual)
+    db.run(
+        "DELETE FROM ports WHERE workspace_id IN (SELECT id FROM workspaces WHERE state IN ('removed', 'forgotten'))"
+    )
+    taken = in_use | {row["port"] for row in db.all("SELECT port FROM ports")}
+    start = crc32(f"{workspace_id} {name}".encode())
+    for port in (FIRST_PORT + (start + step) % PORT_COUNT for step in range(PORT_COUNT)):
+        if port not in taken and _is_free(port):
+            db.run("INSERT OR IGNORE INTO ports VALUES (?, ?, ?)", (port, workspace_id, name))
+            return port
+    raise MoorageError(
+        "LIMIT_EXCEEDED", "No port is free to allocate.", "Stop some activities, or choose a port."
+    )
+
+
+def _is_free(port: int) -> bool:
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET, ""), (socket.AF_INET6, "::1")):
+        try:
+            with socket.socket(family) as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind((address, port))
+        except OSError as problem:
+            if problem.errno == errno.EADDRINUSE:
+                return False
+    return True

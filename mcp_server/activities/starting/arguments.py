@@ -1,0 +1,130 @@
+"""What is asked of a new activity: `activity.start`'s arguments, and the `Launch` that they become."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from mcp_server.activities.logs.reading import check_pattern
+from mcp_server.activities.models import SMALLEST_LOG, Kind
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Visible
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import NOT_BLANK, Arguments, WaitSeconds, at_most
+
+MAX_ENVIRONMENT_BYTES = 120 * 1024
+"""Linux refuses to start a program with a larger variable."""
+
+
+Command = Annotated[str, at_most(64 * 1024), NOT_BLANK]
+Pattern = Annotated[str, at_most(4096), AfterValidator(check_pattern)]
+
+
+class StartArguments(Arguments):
+    command: Command = Field(description="Run by bash.")
+    kind: Literal["process", "shell"] = Field("process", description="shell: on a terminal. Default process.")
+    name: Annotated[str, at_most(200)] | None = Field(
+        None, description="Starting a live name again returns it."
+    )
+    allow_duplicate: bool = Field(False, description="Even if another session runs this name here.")
+    cwd: str | None = Field(None, description="Your own absolute folder, or one relative to the workspace.")
+    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
+    env: dict[str, str] = Field(default_factory=dict)
+    stdin: bool = Field(False, description="Keep input open for activity.write.")
+    ready_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    ready_url: Annotated[str, at_most(4096)] | None = Field(
+        None, description="Loopback only; may hold $PORT."
+    )
+    ready_pattern: Pattern | None = Field(None, description="Regular expression for a log line.")
+    ready_command: Command | None = Field(None, description="Ready when this exits 0.")
+    allocate_port: bool = Field(False, description="Set $PORT to a free port, stable per workspace and name.")
+    stop_command: Command | None = Field(
+        None, description="For what lives outside the tree: docker compose down."
+    )
+    wait_seconds: WaitSeconds | None = Field(
+        None, description="Wait until ready, or with no probe, until the end."
+    )
+    timeout_seconds: Annotated[float, Field(gt=0, le=31_536_000)] | None = Field(
+        None, description="Then stop it."
+    )
+    stop_on_detach: bool = Field(False, description="Stop it when this session's last client goes.")
+    max_log_bytes: Annotated[int, Field(ge=SMALLEST_LOG, le=2**40)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bad := [name for name in self.env if not name or "=" in name]:
+            raise ValueError(f"env: {bad[0][:80]!r} cannot be a variable's name")
+        if sum(len(f"{name}={value}".encode()) for name, value in self.env.items()) > MAX_ENVIRONMENT_BYTES:
+            raise ValueError(f"env: larger than the limit of {MAX_ENVIRONMENT_BYTES:,} bytes")
+        if self.ready_url is not None and not _is_loopback(
+            with_port(self.ready_url, self.allocate_port * 80)
+        ):
+            raise ValueError("readyUrl: give an ASCII http(s) URL on localhost, 127.0.0.1 or [::1]")
+        return self
+
+
+def _is_loopback(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        plain = url.isascii() and url.isprintable() and " " not in url and parts.port != 0
+        local = parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return False
+    return plain and local and parts.scheme in ("http", "https")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    id: str
+    workspace: Workspace
+    command: str
+    kind: Kind = "process"
+    name: str | None = None
+    """Starting a live name again, in the same session and workspace, gives that activity."""
+    allow_duplicate: bool = False
+    """Start it even if another session has a live activity of this name in the workspace."""
+    cwd: Path | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    stdin: bool = False
+    ready_port: int | None = None
+    ready_url: str | None = None
+    ready_pattern: str | None = None
+    ready_command: str | None = None
+    allocate_port: bool = False
+    stop_command: str | None = None
+    timeout_seconds: float | None = None
+    stop_on_detach: bool = False
+    max_log_bytes: int | None = None
+    setup: bool = False
+    """Commands that start later in this workspace wait until this one has ended."""
+    worker: Session | None = None
+    worker_argv: tuple[str, ...] = ()
+
+
+def shell(command: str) -> list[str]:
+    return [shutil.which("bash") or "/bin/sh", "-c", "--", command]
+
+
+def with_port(url: str, port: int | None) -> str:
+    return url.replace("${PORT}", str(port)).replace("$PORT", str(port)) if port else url
+
+
+def probe_of(launch: Launch, port: int | None) -> dict[str, Any]:
+    """What must all hold for the activity to be ready."""
+    url = launch.ready_url and with_port(launch.ready_url, port)
+    url_port = url and (urlsplit(url).port or (443 if url.lower().startswith("https") else 80))
+    # With a stop command, the allocated port may well be held outside the tree, by a container.
+    outside = launch.stop_command and (launch.ready_command or launch.ready_pattern)
+    probe = {
+        "ports": [each for each in (None if outside else port, launch.ready_port, url_port) if each],
+        "url": url,
+        "pattern": launch.ready_pattern,
+        "argv": launch.ready_command and shell(launch.ready_command),
+    }
+    return {name: value for name, value in probe.items() if value}

@@ -1,0 +1,159 @@
+"""The environment that a command inherits: no model's key, and no path to another checkout's code.
+
+Python's editable installs are redirected (see `python_startup/sitecustomize.py`). What cannot be is reported.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from mcp_server.base.secrets import is_secret_name
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs.checkouts import linked_worktrees
+from mcp_server.vcs.run import REDIRECTING
+
+_STARTUP = str(Path(__file__).with_name("python_startup"))
+_ISOLATED_PYTHON = re.compile(r"""python[\d.]*["']?(?: +-[a-zA-Z]+)*? +-[bBOsu]*[IE]""")
+_MAY_RUN_NODE = re.compile(
+    r"\b(?:node|node_modules|p?np[mx]|yarn|bunx?|tsx|tsc|jest|vitest|mocha|playwright|turbo|nx|make|just|task|(?:ba|z)?sh)\b"
+    r"|(?:^|[;&|]\s*)[\w.]+/"  # A script of the project's.
+)
+_SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)(\S*)")
+
+
+def other_checkouts(host: Host, workspace: Workspace) -> list[Path]:
+    common = workspace.common_dir
+    roots = [
+        workspaces.primary(host.db, workspace.project_id).root,
+        *(linked_worktrees(common).values() if common else ()),
+    ]
+    return [root for root in roots if root != workspace.root]
+
+
+def _is_linked(workspace: Workspace) -> bool:
+    return workspace.git_dir != workspace.common_dir
+
+
+def with_python_redirected(environment: dict[str, str], workspace: Workspace) -> dict[str, str]:
+    if not _is_linked(workspace):
+        return environment
+    rest = [
+        entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _STARTUP)
+    ]
+    return {
+        **environment,
+        "PYTHONPATH": os.pathsep.join([_STARTUP, *rest]),
+        "MOORAGE_WORKTREE": str(workspace.root),
+        "MOORAGE_REPOSITORY": os.path.realpath(workspace.common_dir or ""),
+    }
+
+
+def foreign_code_problem(
+    host: Host, workspace: Workspace, command: str, environment: Mapping[str, str]
+) -> str | None:
+    """Why this command could run another checkout's code here, with the cure. Its success is then no pass."""
+    if not _is_linked(workspace):
+        return None
+    root = workspace.root
+    roots = sorted((root, *other_checkouts(host, workspace)), key=lambda each: -len(each.parts))
+
+    def source_elsewhere(path: Path) -> Path | None:
+        """The path, relative to the other checkout whose source it is."""
+        real = Path(os.path.realpath(path))
+        owner = next((each for each in roots if real.is_relative_to(each)), root)
+        inside = real.relative_to(owner) if owner != root else None
+        return None if inside is None or {"node_modules", "site-packages"} & set(inside.parts) else inside
+
+    for link in _linked_node_packages(root) if _MAY_RUN_NODE.search(command) else ():
+        if source_elsewhere(link):
+            return (
+                f"{link} leads to {link.resolve()}, so Node would load another checkout's code. "
+                "Give this worktree a node_modules of its own: run `npm install` or its like there, "
+                "in a set-up command."
+            )
+    replaced = _SETS_PYTHONPATH.search(command)
+    isolated = _ISOLATED_PYTHON.search(command)
+    if isolated or replaced:
+        entries = (
+            re.sub(r"""["']|\$\{?PWD\}?/?""", "", replaced[1]).split(":") if replaced and not isolated else []
+        )
+        for folder in _editable_folders(root, command, environment):
+            if (inside := source_elsewhere(folder)) and inside not in map(Path, entries):
+                return (
+                    f"An editable install leads to {folder}, so Python would import another checkout's code. "
+                    "Moorage redirects it through PYTHONPATH, which this command replaces or ignores. Write "
+                    "PYTHONPATH=FOLDER:$PYTHONPATH and drop -I and -E, or install this worktree in its own environment."
+                )
+    return None
+
+
+def _linked_node_packages(root: Path) -> Iterator[Path]:
+    """The links that Node would follow from `root`. It looks in each parent's node_modules, the nearest first."""
+    seen: set[str] = set()
+    for modules in (folder / "node_modules" for folder in (root, *root.parents)):
+        for package in (*modules.glob("[!.@]*"), *modules.glob("@*/*")):
+            name = str(package.relative_to(modules))
+            if name not in seen and package.is_symlink():
+                yield package
+            seen.add(name)
+
+
+def _editable_folders(root: Path, command: str, environment: Mapping[str, str]) -> Iterator[Path]:
+    """The folders that editable installs import from, in the Python environments that the command may use."""
+    on_path = (shutil.which(name, path=environment.get("PATH")) for name in ("python", "python3", "pytest"))
+    programs = [
+        *filter(None, on_path),
+        *re.findall(r"""[^\s"'=;&|(]*bin/[\w.]+""", command),
+        ".venv/bin/python",
+    ]
+    for prefix in {(root / program).parent.parent for program in programs}:
+        for packages in prefix.glob("lib/python*/site-packages"):
+            for file in packages.glob("*.pth"):
+                lines = file.read_text(errors="replace").splitlines()
+                yield from (Path(line) for line in lines if line.startswith("/"))
+            for file in packages.glob("*editable*.py"):
+                named = re.findall(r"""["'](/[^"'\n]+)["']""", file.read_text(errors="replace"))
+                yield from (Path(package).parent for package in named)
+
+
+_WITHHELD_PREFIXES = ("ANTHROPIC_", "OPENAI_", "CLAUDE", "MOORAGE_SESSION")
+_MODEL_VENDORS = (
+    *("AWS_BEARER_TOKEN_BEDROCK", "AZURE_OPENAI_", "CODEX_", "COHERE_", "CURSOR_", "DASHSCOPE_", "DEEPSEEK_"),
+    *("FIREWORKS_", "GEMINI_", "GOOGLE_API_KEY", "GROQ_", "MISTRAL_", "MOONSHOT_", "OPENROUTER_"),
+    *("PERPLEXITY_", "TOGETHER_", "XAI_", "ZHIPU"),
+)
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
+_DEFAULTS = {"PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
+
+
+def without_keys(
+    inherited: Mapping[str, str], provider_keys: set[str], passed: Iterable[str]
+) -> dict[str, str]:
+    """No model key, no client's token, and nothing that points git at another checkout."""
+
+    def withheld(name: str) -> bool:
+        vendors = name.startswith(_MODEL_VENDORS) and is_secret_name(name)
+        return vendors or name in provider_keys or name in REDIRECTING or name.startswith(_WITHHELD_PREFIXES)
+
+    return {**_DEFAULTS, **{n: v for n, v in inherited.items() if n in passed or not withheld(n)}}
+
+
+def without_other_checkouts(environment: dict[str, str], root: Path, others: list[Path]) -> dict[str, str]:
+    """Drop the search paths that lead into another checkout, so that a worktree runs its own code."""
+    roots = sorted((f"{folder}/" for folder in (root, *others)), key=len, reverse=True)
+
+    def foreign(entry: str) -> bool:
+        real = f"{os.path.realpath(entry)}/" if os.path.isabs(entry) else ""
+        return next((folder for folder in roots if real.startswith(folder)), f"{root}/") != f"{root}/"
+
+    cleaned = dict(environment)
+    for name in _SEARCH_PATHS if others else ():
+        if name in cleaned:
+            cleaned[name] = os.pathsep.join(e for e in cleaned[name].split(os.pathsep) if not foreign(e))
+            if not cleaned[name]:
+                del cleaned[name]
+    return cleaned

@@ -1,0 +1,98 @@
+"""What a new keeper is told: the command, its environment, and the secrets to mask."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from mcp_server.activities import processes, registry, store
+from mcp_server.activities.models import ActivitySettings
+from mcp_server.activities.starting import environment
+from mcp_server.activities.starting.arguments import Launch, probe_of, shell
+from mcp_server.activities.store import ActivityRow
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.secrets import Secrets, is_secret_name
+from mcp_server.host.call import Call
+from mcp_server.host.host import Host
+
+
+def secrets_of(host: Host, launch: Launch) -> Secrets:
+    commands = (launch.command, launch.stop_command, launch.ready_command)
+    return host.secrets(launch.workspace).including(launch.env, commands)
+
+
+def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
+    host = call.host
+    if launch.worker:
+        own = {
+            "MOORAGE_HOME": str(host.home),
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONIOENCODING": "utf-8:replace",
+            processes.MARKER: launch.id,
+        }
+        return {**call.caller.environment, **launch.env, **own}
+    inherited = environment.without_keys(
+        call.caller.environment, host.config.key_variables(), settings.pass_env
+    )
+    others = environment.other_checkouts(host, launch.workspace)
+    env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
+    if launch.kind == "shell":
+        env["TERM"] = "xterm"
+    env |= {"PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
+    return environment.with_python_redirected(env, launch.workspace)
+
+
+def spec_of(
+    call: Call,
+    launch: Launch,
+    row: ActivityRow,
+    env: dict[str, str],
+    secrets: Secrets,
+    settings: ActivitySettings,
+) -> dict[str, Any]:
+    """It goes through a pipe, so that no secret in it touches the disk."""
+    host, parent_id = call.host, row.parent_activity_id
+    if parent_id and os.path.isdir(parent := registry.folder(host, parent_id)):
+        Path(parent, "children").mkdir(exist_ok=True)
+        Path(parent, "children", launch.id).touch()
+    setups = (
+        []
+        if launch.setup or launch.worker
+        else store.unfinished(host.db, workspace_id=row.workspace_id, is_setup=True)
+    )
+    attachment = host.lock("attached", row.owner_session_id)
+    attachment.parent.mkdir(exist_ok=True)
+    spellings = {spelling for secret in secrets.values for spelling in (secret, secret.replace("\n", "\r\n"))}
+    return {
+        "argv": list(launch.worker_argv) or shell(launch.command),
+        "stop_argv": launch.stop_command and shell(launch.stop_command),
+        "cwd": str(host.home) if launch.worker else row.cwd,
+        "env": {**env, "PORT": str(row.port)} if row.port else env,
+        "terminal": launch.kind == "shell",
+        "stdin": launch.stdin,
+        "secrets": [os.fsencode(spelling) for spelling in spellings],
+        "log_cap": launch.max_log_bytes or settings.max_log_bytes,
+        "timeout": launch.timeout_seconds,
+        "probe": probe_of(launch, row.port),
+        "after": [registry.folder(host, setup.id) for setup in setups if setup.id != parent_id],
+        "attachment": str(attachment) if launch.stop_on_detach else None,
+        "own_tree": settings.tracking == "owned-tree",
+        "foreground": list(call.channel.foreground),
+        "sys_path": sys.path,
+    }
+
+
+def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secrets: Secrets) -> None:
+    """For when the keeper is lost. With another environment it could stop the wrong thing, so that is kept too."""
+
+    def is_plain(name: str, value: str) -> bool:
+        return not is_secret_name(name) and secrets.mask_command(value) == value
+
+    if launch.stop_command and all(
+        is_plain(*item) for item in (("", launch.stop_command), *launch.env.items())
+    ):
+        env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
+        absent = sorted(set(spec["env"]) - set(env))
+        plan = {"args": spec["stop_argv"], "cwd": spec["cwd"], "env": env, "secret_names": absent}
+        write_atomic(Path(folder, "stop.json"), json.dumps(plan), mode=0o600)

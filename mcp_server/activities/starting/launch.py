@@ -1,0 +1,137 @@
+"""Starting an activity: finding its workspace, writing its record, and running its keeper."""
+
+import marshal
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mcp_server.activities import keeper, registry, store
+from mcp_server.activities.keeper import orders, record
+from mcp_server.activities.models import Activity, ActivitySettings
+from mcp_server.activities.starting import admission, keeper_spec
+from mcp_server.activities.starting.arguments import Launch
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs import checkouts
+
+
+def start(call: Call, launch: Launch) -> Activity:
+    """Start it for the caller's session. With an id that was started before, nothing starts again."""
+    host = call.host
+    if known := started(host, launch.id):
+        return known
+    store.delete(host.db, launch.id)
+    settings = host.config.table("activities", ActivitySettings)
+    env = keeper_spec.environment_of(call, launch, settings)
+    secrets = keeper_spec.secrets_of(host, launch)
+    if launch.name or launch.allocate_port or admission.count_live(call) >= admission.MAX_LIVE_PER_SESSION:
+        registry.live(host, project_id=launch.workspace.project_id)  # Free the names and ports of ended ones.
+    folder = registry.folder(host, launch.id)
+    with host.occupy(launch.workspace):
+        lock, control = _make_folder(folder)
+        try:
+            with host.db.transaction():
+                row = admission.find_live_name(call, launch, secrets) or admission.insert(
+                    call, launch, secrets
+                )
+            if row.id == launch.id:
+                spec = keeper_spec.spec_of(call, launch, row, env, secrets, settings)
+                call.caller.leaves_work |= not launch.stop_on_detach
+                keeper_spec.store_stop_command(folder, launch, spec, secrets)
+                _run_keeper(folder, {**spec, "lock": lock, "control": control}, host.environment)
+        finally:
+            os.close(lock)  # Not unlocked: the keeper shares it, so the activity is never seen without one.
+            os.close(control)
+            if not store.find(host.db, launch.id):
+                shutil.rmtree(folder, ignore_errors=True)
+    _await_start(registry.folder(host, row.id))
+    return registry.get(host, row.id)
+
+
+def started(host: Host, activity_id: str) -> Activity | None:
+    """The activity, if an earlier attempt got as far as its keeper."""
+    known = registry.if_recorded(host, activity_id)
+    return None if known and known.exit and known.exit.reason == "not-started" else known
+
+
+def _make_folder(folder: str) -> tuple[int, int]:
+    """The activity's folder, its lock (held) and its control FIFO (open, so that orders can queue)."""
+    shutil.rmtree(folder, ignore_errors=True)
+    os.makedirs(f"{folder}/log")
+    state = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        record.write(state, {"state": "allocated"})
+    finally:
+        os.close(state)
+    os.mkfifo(f"{folder}/control", 0o600)
+    lock = locks.acquire(Path(folder, "lock"), seconds=5)
+    assert lock is not None, "nobody else knows this folder yet"
+    return lock, os.open(f"{folder}/control", os.O_RDWR)
+
+
+def _run_keeper(folder: str, spec: dict[str, Any], environment: Mapping[str, str]) -> None:
+    subprocess.run(
+        keeper.command_line(sys.executable, "keeper.main", folder),
+        input=marshal.dumps(spec),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[spec["lock"], spec["control"], *spec["foreground"]],
+        start_new_session=True,
+        cwd="/",
+        env={
+            name: value
+            for name, value in environment.items()
+            if name.startswith(("LC_", "LANG", "LD_", "DYLD_"))
+        },
+    )
+
+
+def _await_start(folder: str) -> None:
+    deadline = time.monotonic() + 10
+    while orders.has_keeper(folder) and time.monotonic() < deadline:
+        seen = record.read(folder)
+        if seen.get("state") not in ("allocated", "starting") or "after" in seen:
+            return
+        time.sleep(0.001)
+
+
+def resolve_place(call: Call, workspace_id: str | None, cwd: str | None) -> tuple[Workspace, Path]:
+    base = call.find_workspace(workspace_id) if workspace_id else call.workspace
+    if cwd is None:
+        return base, base.root
+    try:
+        folder = (base.root / cwd).resolve()
+        exists = folder.is_dir()
+    except (OSError, RuntimeError):  # Too long a name, or a loop of links.
+        exists = False
+    if not exists:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"cwd {cwd[:200]} is not an existing folder.", "Give one that is."
+        )
+    checkouts.require_text(folder)
+    holder = _holder(call, base, folder)
+    if holder is None or (workspace_id and holder.id != workspace_id):
+        outside = "this project" if holder is None else "the workspace that workspaceId names"
+        raise MoorageError("INVALID_ARGUMENT", f"cwd {folder} is outside {outside}.", "See workspace.list.")
+    return holder, folder
+
+
+def _holder(call: Call, base: Workspace, folder: Path) -> Workspace | None:
+    """The project's innermost checkout around `folder`, also one that git made without us."""
+    for candidate in (folder, *folder.parents):
+        checkout = checkouts.checkout_at(candidate)
+        if candidate == base.root:
+            return base
+        if base.common_dir and checkout.common_dir == base.common_dir:
+            found = workspaces.register(call.db, checkout)
+            return found if found.project_id == base.project_id else None
+    return None

@@ -1,0 +1,81 @@
+"""Workers: the activities that run Moorage's own code, such as a hosted agent, a loop's controller or a workflow.
+
+All are launched, seen to live or die, and stopped in one way. When a worker dies, its feature sees `died` here
+the next time that it looks, and reports the work as interrupted. How that work resumes is the feature's own.
+"""
+
+import shlex
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal
+
+from mcp_server.activities import registry, store
+from mcp_server.activities.models import FINAL_STATES, Activity, Kind
+from mcp_server.activities.starting.arguments import Launch
+from mcp_server.activities.starting.launch import start as start_activity
+from mcp_server.base import locks
+from mcp_server.host.call import Call
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.host.records.sessions import Session
+
+
+@contextmanager
+def launching(host: Host, activity_id: str) -> Iterator[None]:
+    """Hold this from before a record names the worker until `start` has returned. Meanwhile it counts as alive."""
+    path = host.lock("worker", activity_id)
+    while (descriptor := locks.acquire_temporary(path)) is None:  # Somebody is looking at the lock.
+        time.sleep(0.001)
+    try:
+        yield
+    finally:
+        locks.release_temporary(path, descriptor)
+
+
+def start(
+    call: Call,
+    activity_id: str,
+    kind: Kind,
+    session: Session,
+    *arguments: str,
+    name: str | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Activity:
+    """Run `moorage worker KIND ARGUMENTS` as an activity. `session` is the one that the worker acts for."""
+    # `-P`: the folder that it runs from is not searched for modules.
+    argv = (sys.executable, "-P", "-m", "mcp_server", "worker", kind, *arguments)
+    launch = Launch(
+        id=activity_id,
+        workspace=workspaces.get(call.db, session.workspace_id),
+        command=shlex.join(["moorage", *argv[4:]]),
+        kind=kind,
+        name=name,
+        env=env or {},
+        worker=session,
+        worker_argv=argv,
+    )
+    return start_activity(call, launch)
+
+
+def observe(host: Host, activity_id: str | None) -> Literal["alive", "stopped", "died"]:
+    """Whether a worker that has recorded no ending of its own is still there."""
+    if activity_id and locks.is_held(
+        host.lock("worker", activity_id)
+    ):  # First: once free, the activity exists.
+        return "alive"
+    row = store.find(host.db, activity_id or "")
+    state = registry.state_of(host, row) if row else "failed"
+    return "alive" if state not in FINAL_STATES else "stopped" if state == "stopped" else "died"
+
+
+def stop_event() -> threading.Event:
+    """In a worker: an event that is set once it has been asked to stop."""
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        # From another thread: the handler may interrupt this one while it holds the event's own lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
+    return stopping

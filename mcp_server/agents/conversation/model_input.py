@@ -1,0 +1,120 @@
+"""What the model is sent each turn: its rules, what has changed, and the messages that fit its window."""
+
+import math
+from collections.abc import Sequence
+
+from mcp_server.agents.conversation import transcript
+from mcp_server.agents.conversation.transcript import TranscriptEntry
+from mcp_server.agents.driver import Driver
+from mcp_server.agents.prompts import prompt
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.records import runs, sessions
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.wire import dumps
+from mcp_server.llm.messages import Request, Tool
+from mcp_server.llm.routing import Choice
+
+PROTECTED = 6
+TOKENS_PER_BYTE = 0.35
+"""Bytes, not characters: a Chinese character is three of them, and about one token."""
+TOKENS_PER_IMAGE = 1600
+
+
+def tokens_in(text: str) -> int:
+    return math.ceil(len(text.encode(errors="replace")) * TOKENS_PER_BYTE)
+
+
+def cost(entry: TranscriptEntry) -> int:
+    written = dumps(list(entry.verbatim) or [entry.text, *(call.arguments for call in entry.calls)])
+    return tokens_in(written) + TOKENS_PER_IMAGE * len(entry.images)
+
+
+def groups(entries: Sequence[TranscriptEntry]) -> list[list[TranscriptEntry]]:
+    """What goes as one: calls, their results and the text that sums them up; a message and its context."""
+    grouped: list[list[TranscriptEntry]] = []
+    for entry in entries:
+        sums_up = entry.role == "assistant" and not entry.calls and bool(grouped and grouped[-1][0].calls)
+        if grouped and (entry.role in ("tool", "context") or sums_up):
+            grouped[-1].append(entry)
+        else:
+            grouped.append([entry])
+    return grouped
+
+
+def fit(entries: Sequence[TranscriptEntry], budget: int) -> list[TranscriptEntry]:
+    """Drop the oldest groups until the rest fits, but never a user's own message or the last six of any kind."""
+    spoken = [entry for entry in entries if entry.role != "note"]
+    excess = sum(map(cost, spoken)) - budget
+    if excess <= 0:
+        return spoken
+    # Dropping in large steps keeps the beginning the same for many turns, and with it the provider's cache.
+    step = max(budget // 4, 1)
+    to_drop = math.ceil(excess / step) * step
+    tasks = [entry for entry in spoken if entry.role == "user"]
+    protected = {entry.id for entry in [*tasks, *spoken[-PROTECTED:]]}
+    kept: list[TranscriptEntry] = []
+    for group in groups(spoken):
+        if to_drop > 0 and protected.isdisjoint(entry.id for entry in group):
+            to_drop -= sum(map(cost, group))
+        else:
+            kept += group
+    return kept
+
+
+_LOST = (
+    "Your workspace is gone, and you are now in the project's primary one, at {root}. It is not a copy that was set "
+    "aside for you: if your task was meant for the other, stop and report that."
+)
+_MOVED = "You are now in the workspace at {root}. Calls from here on act there, and what you read before may differ."
+
+
+def tell_what_changed(driver: Driver, session: Session) -> None:
+    """Add what the model has yet to hear."""
+    last = transcript.last_spoken(driver.entries)
+    heard = [entry for entry in driver.entries if entry.role in ("assistant", "context")]
+    if (heard or driver.entries[:1])[-1].revision != session.revision:
+        run = runs.get(driver.host.db, session.run_id)
+        news = _LOST if run.reason in ("fallback", "release") else _MOVED
+        driver.add(TranscriptEntry("context", news.format(root=run.cwd)), during=session)
+    sessions.acknowledge(driver.host.db, session)
+    if last.stop_reason == "stopped":
+        driver.add(TranscriptEntry("context", "You were interrupted. Carry on."), during=session)
+    if last.role == "user" and driver.brief.recall:
+        _recall(driver, session, last.text)
+
+
+def _recall(driver: Driver, session: Session, message: str) -> None:
+    from mcp_server.knowledge import recall
+
+    try:
+        matches = recall.inject(
+            driver.host,
+            message,
+            session_id=session.id,
+            purpose="a hosted agent's message",
+            provider=driver.caller.provider,
+        )
+    except MoorageError as error:
+        driver.add(TranscriptEntry("note", f"Knowledge was not consulted: {error.message}"))
+        return
+    if matches:
+        parts = [
+            f"## {match.title} ({match.id}, {match.kind}; {match.why})\n{match.content}" for match in matches
+        ]
+        text = "\n\n".join(
+            ["These reviewed notes match the message. Use them only where they apply.", *parts]
+        )
+        cited = [{"id": match.id, "title": match.title, "why": match.why} for match in matches]
+        driver.add(TranscriptEntry("context", text, knowledge=cited), during=session)
+
+
+def request(driver: Driver, session: Session, tools: Sequence[Tool], choices: Sequence[Choice]) -> Request:
+    """It fits the smallest of the models that may be asked."""
+    root = runs.get(driver.host.db, session.run_id).cwd
+    place = f"Your workspace is {session.workspace_id}, at {root}."
+    system = "\n\n".join(filter(None, [prompt("rules"), driver.brief.system, place]))
+    room = min(choice.card.context_tokens - choice.card.reply_tokens for choice in choices)
+    fixed = tokens_in(system + dumps([vars(tool) for tool in tools]))
+    # The count is an estimate, good to about 15%.
+    kept = fit(driver.entries, int(room * 0.85) - fixed)
+    return Request(system, [entry.to_message() for entry in kept], tools)

@@ -1,0 +1,118 @@
+"""A conversation's record: what its agent was told to be, and how it last ended."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from mcp_server.activities import registry
+from mcp_server.activities.models import Activity
+from mcp_server.agents.conversation import queue, transcript
+from mcp_server.agents.conversation.transcript import TranscriptEntry
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.records import sessions
+from mcp_server.host.wire import dumps, printable
+from mcp_server.llm.messages import Image
+
+DEFAULT_MAX_TURNS = 10
+
+Ending = Literal["finished", "failed", "stopped"]
+
+
+@dataclass(frozen=True)
+class Brief:
+    system: str = ""
+    """It follows the rules that every hosted agent is given."""
+    tools: Sequence[str] = ()
+    """The operations to offer, by their dotted names. The session's grant has the last word."""
+    max_turns: int = DEFAULT_MAX_TURNS
+    """Model calls for each message."""
+    model: str | None = None
+    recall: bool = False
+    """Whether knowledge that matches each message is injected."""
+    skill: str | None = None
+
+
+@dataclass(frozen=True)
+class Conversation:
+    id: str
+    """Its session's."""
+    brief: Brief
+    activity_id: str | None
+    state: Literal["running"] | Ending
+    """As last written: a worker that was killed leaves `running`. `views.state_of` looks."""
+    reason: str | None
+    wants_title: bool
+    """It was given no name, and no model has written one yet."""
+    extracted_through: int
+
+
+def find(db: Database, session_id: str) -> Conversation | None:
+    row = db.one("SELECT * FROM conversations WHERE id = ?", (session_id,))
+    return Conversation(**{**row, "brief": Brief(**json.loads(row["brief"]))}) if row else None
+
+
+def get(db: Database, session_id: str) -> Conversation:
+    if found := find(db, session_id):
+        return found
+    raise MoorageError(
+        "NOT_FOUND",
+        f"The session {session_id[:80]!r} is not a hosted agent's.",
+        "Pass the sessionId that agent.start returned.",
+    )
+
+
+def begin(
+    host: Host,
+    session_id: str,
+    brief: Brief,
+    message: str,
+    *,
+    images: Sequence[Image] = (),
+    activity_id: str | None = None,
+    wants_title: bool = False,
+) -> None:
+    """Give a session its conversation and first message. If it has one already, nothing changes."""
+    with host.db.transaction():
+        if find(host.db, session_id) is None:
+            system = host.secrets_of_session(session_id).mask(printable(brief.system))
+            stored = dumps({**asdict(brief), "tools": list(brief.tools), "system": system})
+            host.db.insert(
+                "conversations",
+                id=session_id,
+                brief=stored,
+                activity_id=activity_id,
+                state="running",
+                wants_title=wants_title,
+            )
+            transcript.append(
+                host, sessions.get(host.db, session_id), TranscriptEntry("user", message, images)
+            )
+
+
+def tell(host: Host, session_id: str, message: str) -> None:
+    """Queue a message, under the present binding, for the next `converse` or the one that is running."""
+    queue.add(host, sessions.get(host.db, session_id), message, None)
+
+
+def driver_lock(host: Host, session_id: str) -> Path:
+    """Held by whoever runs the conversation, so that there is only ever one."""
+    return host.lock("conversation", session_id)
+
+
+def ids(db: Database, among: tuple[str, dict[str, Any]]) -> list[str]:
+    """Newest first. `among` is a subquery for session ids, with its parameters."""
+    return [
+        row["id"]
+        for row in db.all(
+            f"SELECT id FROM conversations WHERE id IN ({among[0]}) ORDER BY rowid DESC", among[1]
+        )
+    ]
+
+
+def latest_worker(host: Host, record: Conversation) -> Activity | None:
+    """None for a controller's role, and when whoever was starting the worker died first."""
+    return registry.if_recorded(host, record.activity_id)

@@ -1,0 +1,123 @@
+"""What a cheap model does once the work is done: a title, and candidates for shared knowledge."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_server.agents import driver
+from mcp_server.agents.conversation import records, transcript
+from mcp_server.agents.conversation.transcript import TranscriptEntry
+from mcp_server.agents.prompts import prompt
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import Secrets
+from mcp_server.host.host import Host
+from mcp_server.host.records import sessions
+from mcp_server.host.wire import excerpt, printable
+from mcp_server.llm import routing
+from mcp_server.llm.completion import complete, json_values
+from mcp_server.llm.messages import Reply
+
+PROPOSE = "knowledge.createCandidate"
+_FIELDS = ("title", "content", "kind", "tags", "confidence", "sourceRef", "reasoning")
+_MOST_CANDIDATES = 3
+_MOST_CHARACTERS = 24_000
+
+
+def first_line(text: str) -> str:
+    return excerpt(text.strip().partition("\n")[0].strip(), 60)
+
+
+def _note(host: Host, session_id: str, text: str, reply: Reply) -> str:
+    entry = TranscriptEntry("note", text, provider=reply.provider, model=reply.model, usage=reply.usage)
+    transcript.append(host, sessions.get(host.db, session_id), entry)
+    return text
+
+
+def _model_for(host: Host, session_id: str, purpose: routing.Purpose) -> str | None:
+    return routing.model_beside(host.config, records.get(host.db, session_id).brief.model, purpose)
+
+
+def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
+    secrets = host.secrets_of_session(session_id)
+    task = next(transcript.read(host.db, session_id)).text
+    reply = complete(
+        host.config,
+        secrets=secrets,
+        system=prompt("title"),
+        prompt=excerpt(task, 2000),
+        purpose="title",
+        model=_model_for(host, session_id, "title"),
+        seconds=30,
+        max_tokens=1024,  # Thinking counts towards it.
+        conversation=session_id,
+        cancelled=cancelled,
+    )
+    title = first_line(secrets.mask(printable(reply.text))).strip("\"'“”「」*#. ")
+    with host.db.transaction():
+        host.db.update("conversations", session_id, wants_title=False)
+        if title:
+            sessions.change(host.db, session_id, title=title)
+    return _note(host, session_id, f"Title: {title}" if title else "The model gave no title.", reply)
+
+
+def not_yet_extracted(host: Host, session_id: str) -> list[TranscriptEntry]:
+    """The messages that no extraction has read."""
+    through = records.get(host.db, session_id).extracted_through
+    entries = transcript.read(host.db, session_id)
+    return [entry for entry in entries if entry.id > through and entry.role in ("user", "assistant", "tool")]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    candidate_ids: list[str]
+    account: str
+
+
+def extract(
+    host: Host, session_id: str, entries: Sequence[TranscriptEntry], cancelled: threading.Event
+) -> Extraction:
+    """Propose what `entries` teach. It goes through the gate as the agent, so all of it waits for review."""
+    secrets = host.secrets_of_session(session_id)
+    text = "\n".join(_as_text(entry, secrets) for entry in entries)
+    reply = complete(
+        host.config,
+        secrets=secrets,
+        system=prompt("extraction"),
+        prompt=text
+        if len(text) <= _MOST_CHARACTERS
+        else f"{text[:2000]}\n[…]\n{text[2000 - _MOST_CHARACTERS :]}",
+        purpose="extraction",
+        model=_model_for(host, session_id, "extraction"),
+        conversation=session_id,
+        cancelled=cancelled,
+    )
+    listed = (value if isinstance(value, list) else [value] for value in json_values(reply.text))
+    answers = [each for each in listed if all(isinstance(draft, dict) for draft in each)]
+    drafts = [draft for answer in answers for draft in answer if draft]
+    caller = host.worker(session_id)
+    caller.attaches = False
+    ids, lines = [], []
+    for draft in drafts[:_MOST_CANDIDATES]:
+        try:
+            entry = host.call(caller, PROPOSE, _arguments(draft))["entry"]
+        except MoorageError as error:
+            lines.append(f"A proposal was dropped: {error.message}")
+        else:
+            ids.append(entry["id"])
+            lines.append(f"Proposed for review: {entry['title']} ({entry['id']})")
+    if not answers:
+        lines.append("Nothing was proposed: the extraction's answer held no JSON.")
+    else:
+        host.db.update("conversations", session_id, extracted_through=entries[-1].id)
+    return Extraction(ids, _note(host, session_id, "\n".join(lines) or "Nothing was worth proposing.", reply))
+
+
+def _as_text(entry: TranscriptEntry, secrets: Secrets) -> str:
+    calls = [driver.log_line_of_call(call, call.name, secrets) for call in entry.calls]
+    return "\n".join([f"{entry.role}: {excerpt(secrets.mask(entry.text), 2000)}", *calls])
+
+
+def _arguments(draft: dict[str, Any]) -> dict[str, Any]:
+    given = {name: draft[name] for name in _FIELDS if name in draft}
+    return given | {name: str(given[name]).lower() for name in ("kind", "confidence") if given.get(name)}

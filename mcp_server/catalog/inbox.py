@@ -1,0 +1,61 @@
+"""The one list of what waits for a person: requests for approval, loops' questions, and knowledge to review."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.store import loops
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.host import Host
+from mcp_server.host.records import sessions
+from mcp_server.host.wire import Arguments, Model, excerpt
+from mcp_server.knowledge.store import inbox_count
+
+
+class Item(Model):
+    kind: Literal["request", "loop", "knowledge"]
+    id: str
+    project_id: str | None = None
+    summary: str
+    command: str
+    """What a person types to deal with it."""
+    since: str | None = None
+
+
+class Inbox(Model):
+    items: list[Item]
+
+
+def waiting(host: Host) -> Iterator[Item]:
+    for request in host.pending_approvals():
+        yield Item(
+            kind="request",
+            id=request.id,
+            project_id=sessions.get(host.db, request.session_id).project_id,
+            summary=request.summary,
+            command=f"moorage approve {request.id}",
+            since=request.created_at,
+        )
+    for folder in loops.folders(host):
+        with suppress(MoorageError):  # `moorage loop status` reports a loop that cannot be read.
+            loop = loops.read(host, folder.name)
+            for question in () if loop.is_closed else loop.state.escalations[:1]:
+                yield Item(
+                    kind="loop",
+                    id=loop.id,
+                    project_id=loop.state.project_id,
+                    summary=f"{loop.project.name}: {excerpt(question.reason, 500)}",
+                    command=f"moorage loop resolve {loop.id}",
+                    since=question.raised_at,
+                )
+    if count := inbox_count(host.db):
+        summary = f"{count:,} knowledge {'entry awaits' if count == 1 else 'entries await'} review."
+        yield Item(kind="knowledge", id="knowledge", summary=summary, command="moorage knowledge review")
+
+
+@operation("inbox.list", effect="read", risk="person", risk_of=lambda *_: "low")
+def list_inbox(call: Call, args: Arguments) -> Inbox:
+    """All that waits for a person, in every project."""
+    return Inbox(items=list(waiting(call.host)))

@@ -1,0 +1,122 @@
+"""What all commands share: calling the gate as the person, and printing.
+
+Text from users and agents is never read as markup or as terminal codes.
+"""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.invisible import made_visible, made_visible_in_json
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def inert(text: object) -> str:
+    return made_visible(str(text))
+
+
+def say(text: str) -> None:
+    print(inert(text), flush=True)
+
+
+def print_json(data: Any) -> None:
+    print(made_visible_in_json(json.dumps(data, ensure_ascii=False, indent=2)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    """The first column is never shortened, since people copy ids from it."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for position, heading in enumerate(headings):
+        table.add_column(heading, no_wrap=position == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(inert("" if cell is None else cell)) for cell in row))
+    if table.row_count:
+        Console(width=None if sys.stdout.isatty() else 250).print(table)
+    else:
+        say(empty)
+
+
+def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
+    if as_json:
+        print_json(error.to_wire())
+    else:
+        lines = [f"{error.code}: {error.message}", *error.side_effects, error.recovery]
+        print(inert("\n".join(filter(None, lines))), file=sys.stderr)
+    sys.exit(1)
+
+
+if TYPE_CHECKING:
+    from mcp_server.host.callers import Caller, Channel
+    from mcp_server.host.host import Host
+
+Root = Annotated[Path, typer.Option("--root", metavar="DIR", help="The project's folder.")]
+HERE = Path(".")
+
+
+@dataclass
+class Person:
+    host: "Host"
+    caller: "Caller"
+
+    def call(self, operation: str, /, line: "Channel | None" = None, **arguments: Any) -> dict[str, Any]:
+        """Arguments have their wire names. Those that are None are left out."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return self.host.call(self.caller, operation, given, line)
+
+    def every(self, operation: str, field: str, /, **arguments: Any) -> list[dict[str, Any]]:
+        """A list, over all of its pages."""
+        result = self.call(operation, **arguments)
+        items: list[dict[str, Any]] = result[field]
+        while cursor := result.get("nextCursor"):
+            result = self.call(operation, **arguments, cursor=cursor)
+            items += result[field]
+        return items
+
+
+@contextmanager
+def person(root: Path | None = None, key: str | None = None) -> Iterator[Person]:
+    """With no `root` there is no session, which suits commands that span projects."""
+    from mcp_server.catalog.opening import open_host
+
+    with open_host() as host:
+        yield Person(host, host.person(root, key=key))
+
+
+Data = dict[str, Any]
+Id = Annotated[str, typer.Argument(metavar="ID")]
+ProjectOption = Annotated[
+    str | None, typer.Option("--project", metavar="ID", help="Default: the one at --root.")
+]
+Priority = Annotated[int | None, typer.Option(help="0, the most pressing, to 3.")]
+
+
+def call_once(operation: str, root: Path | None = None, /, **arguments: Any) -> Data:
+    with person(root) as me:
+        return me.call(operation, **arguments)
+
+
+def print_result(result: Data, as_json: bool, *lines: str | None) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say("\n".join(filter(None, lines)))
+
+
+def tabulate(items: list[Data], field: str, as_json: bool, columns: Data, empty: str) -> None:
+    """`columns` gives each heading a field's name, or a function of the item."""
+    if as_json:
+        return print_json({field: items})
+    rows = ([cell(item) if callable(cell) else item.get(cell) for cell in columns.values()] for item in items)
+    return print_table(list(columns), rows, empty)

@@ -1,0 +1,217 @@
+"""L3: what a person may decide."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import resets
+from mcp_server.devloop.arguments import ResolveArguments
+from mcp_server.devloop.documents import spec
+from mcp_server.devloop.engine import creation, integration_testing, session, triage, worktrees
+from mcp_server.devloop.judge import existing_tests
+from mcp_server.devloop.models import Triage
+from mcp_server.devloop.rules import BUG_MOVES
+from mcp_server.devloop.state import Escalation
+from mcp_server.devloop.status import answers_to
+from mcp_server.devloop.store import progress, test_records
+from mcp_server.devloop.store.loops import Loop
+
+
+def lacking(action: str, what: str) -> MoorageError:
+    return MoorageError("INVALID_ARGUMENT", f"{action} needs {what}.", "Add it and call again.")
+
+
+def resolve(loop: Loop, args: ResolveArguments) -> str:
+    """New commands may come with any action."""
+    changed = _set_commands(loop, args)
+    if args.action == "setCommands" and not changed:
+        raise lacking("setCommands", "a command")
+    done = (
+        changed
+        if args.action == "setCommands"
+        else f"{changed} {_ACTIONS.get(args.action, _answer)(loop, args)}"
+    )
+    loop.log("human_decision", f"{args.action}: {done.strip()}", by="human")
+    return done.strip()
+
+
+def _set_commands(loop: Loop, args: ResolveArguments) -> str:
+    """An empty command removes it. The regression command is then derived from the test command."""
+    state = loop.state
+    given = {
+        name: creation.optional(command)
+        for name in ("test", "serve", "setup", "regression")
+        if (command := getattr(args, f"{name}_command")) is not None
+    }
+    if not given:
+        return ""
+    if not given.get("test", True):
+        raise lacking("A loop", "a testCommand")
+    repository, before = session.repository(loop), state.commands
+    test = given.get("test") or before.test
+    if "test" in given and "regression" not in given and before.regression:
+        files = existing_tests.find(repository, state.base)
+        if before.regression == existing_tests.derive_command(before.test, files):
+            given["regression"] = existing_tests.derive_command(test, files) or before.regression
+    if "regression" in given and not given["regression"]:
+        given["regression"] = existing_tests.command(repository, state.base, test)
+    state.commands = before.model_copy(update=given)
+    resets.reopen(loop, "the commands changed")
+    for checkout in loop.state.checkouts:
+        if checkout.stage != "new":
+            resets.cancel_job(loop, checkout)
+        if "setup" in given and checkout.stage == "ready":
+            checkout.stage = "bare"
+    for work in state.work.values():
+        work.attempt = None
+    if "test" in given:  # Another command may choose other tests, or name them otherwise.
+        test_records.forget_tests(loop, state.work)
+    if "regression" in given:
+        state.needs_baseline = bool(given["regression"])
+    changed = f"Changed {', '.join(f'{name}Command' for name in given)}."
+    if "serve" in given and not given["serve"] and state.spec_units:
+        spec.write(loop, [], "human")
+        return f"{changed} With no service to call, the integration cases are withdrawn."
+    return changed
+
+
+def _answer(loop: Loop, args: ResolveArguments) -> str:
+    state = loop.state
+    asked = [each for each in state.escalations if args.escalation_id in (None, each.id)]
+    fitting = [each for each in asked if args.action in (answer.action for answer in answers_to(loop, each))]
+    if not fitting:
+        accepted = ", ".join(answer.action for answer in answers_to(loop, asked[0])) if asked else ""
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The open question ({asked[0].kind}) takes: {accepted}."
+            if asked
+            else "No such question is open.",
+            "See `moorage loop status`.",
+        )
+    state.escalations.remove(fitting[0])
+    return _ANSWERS[args.action](loop, Reply(fitting[0], args.text))
+
+
+class Reply(NamedTuple):
+    to: Escalation
+    text: str | None
+
+
+def _retry(loop: Loop, reply: Reply) -> str:
+    unit = next((unit for unit in loop.units.units if unit.id == reply.to.unit_id), None)
+    if unit and unit.status == "blocked":
+        work = loop.state.work[unit.id]
+        advice = reply.text and f"A person says: {reply.text}"
+        resets.rework(
+            loop, unit, [], " ".join(filter(None, (work.reason, advice))) or "A person gave it more retries."
+        )
+        return f"{unit.id} has {unit.retry_budget} more retries."
+    if reply.to.kind == "l2_budget":
+        loop.units.l2_rounds = 0
+        return f"L2 has {loop.units.l2_budget} more rounds."
+    return "The loop goes on."
+
+
+def _adopt(loop: Loop, reply: Reply) -> str:
+    work = loop.state.work.get(reply.to.unit_id or "")
+    checkout = work.checkout if work and work.checkout else loop.state.root
+    checkout.trusted = True
+    if work and reply.to.kind == "retry_budget":
+        work.needs = []
+        test_records.forget_tests(loop, [reply.to.unit_id or ""])
+    elif not work:
+        resets.reopen(loop, "a person changed the worktree")
+        checkout.stage = "bare" if checkout.stage == "ready" else checkout.stage
+    _retry(loop, reply)
+    return f"What {checkout.root} now holds is taken as it is, and will be tested."
+
+
+def _give_feedback(loop: Loop, reply: Reply) -> str:
+    if not reply.text:
+        raise lacking("answer", "text")
+    resets.add_feedback(loop, f"{reply.text}\n\n(In answer to: {reply.to.reason})")
+    return "The PRD is reopened with your answer."
+
+
+def _apply(loop: Loop, _: Reply) -> str:
+    assert loop.state.round, "this answer is offered only while the round stands"
+    stored = loop.load(f"{integration_testing.run_folder(loop.state.round.run_id)}/triage.json", Triage)
+    assert stored, "a triage is stored before it is escalated"
+    return triage.apply(loop, stored)[1]
+
+
+def _resume(loop: Loop, *, afresh: bool = False) -> str:
+    paused = [step for step in loop.state.steps if step.paused]
+    for step in paused:
+        if afresh:
+            progress.dismiss(loop, step)
+        progress.release(loop, step, "a person let it go on")
+    return f"Free to go on, under either driver: {', '.join(map(progress.title, paused)) or 'the loop'}."
+
+
+_ANSWERS: dict[str, Callable[[Loop, Reply], str]] = {
+    "retry": _retry,
+    "adopt": _adopt,
+    "answer": _give_feedback,
+    "apply": _apply,
+    "resume": lambda loop, _: _resume(loop),
+    "restart": lambda loop, _: _resume(loop, afresh=True),
+}
+
+
+def _raise_budget(loop: Loop, args: ResolveArguments) -> str:
+    project, state = loop.project, loop.state
+    if not args.token_budget or args.token_budget <= project.token_used:
+        raise lacking("raiseBudget", f"a tokenBudget above the {project.token_used:,} already used")
+    project.token_budget = args.token_budget
+    state.escalations = [each for each in state.escalations if each.kind != "token_budget"]
+    if not any(each.kind == "paused" for each in state.escalations):
+        _resume(loop)
+    return f"The budget is {project.token_budget:,} tokens."
+
+
+def _close_bug(loop: Loop, args: ResolveArguments) -> str:
+    known = test_records.current_bugs(loop)
+    if (bug := known.get(args.bug_id or "")) is None:
+        raise MoorageError("NOT_FOUND", "bugId names no bug of this loop.", "See `moorage loop status`.")
+    status = "duplicate" if args.duplicate_of else args.bug_status
+    if status == "duplicate" and (args.duplicate_of not in known or args.duplicate_of == bug.id):
+        raise lacking("A duplicate", "duplicateOf, the id of another bug")
+    if status not in BUG_MOVES[bug.status]:
+        raise MoorageError("INVALID_STATE", f"{bug.id} is {bug.status} already.", "Nothing needs doing.")
+    test_records.move_bug(loop, bug, status, "human", args.text, duplicate_of=args.duplicate_of)
+    return f"{bug.id} is closed as {status}."
+
+
+def _accept(loop: Loop, _: ResolveArguments) -> str:
+    if loop.project.status != "shipped":
+        raise MoorageError(
+            "INVALID_STATE", f"The loop is {loop.project.status}.", "Accept it once it has shipped."
+        )
+    root = loop.state.root
+    for unit in loop.units.units:
+        worktrees.drop_merged_branch(loop, f"{root.branch}-{unit.id}")
+    if worktrees.clean_up(loop, root):
+        root.root = None
+    kept = f" Its worktree stays: {root.root}" if root.root else ""
+    loop.move("shipped-final", "human")
+    return f"The loop is final. {root.branch} is yours to merge.{kept}"
+
+
+def _abandon(loop: Loop, _: ResolveArguments) -> str:
+    loop.move("abandoned", "human")
+    resets.reopen(loop, "the loop was abandoned")
+    for checkout in loop.state.checkouts:
+        resets.cancel_job(loop, checkout)
+    for step in list(loop.state.steps):
+        progress.withdraw(loop, step, "the loop was abandoned")
+    loop.state.escalations = []
+    return "The loop is abandoned. Its branches and worktrees are kept; `moorage cleanup` removes a worktree."
+
+
+_ACTIONS: dict[str, Callable[[Loop, ResolveArguments], str]] = {
+    "raiseBudget": _raise_budget,
+    "closeBug": _close_bug,
+    "accept": _accept,
+    "abandon": _abandon,
+}

@@ -1,0 +1,160 @@
+"""L1: a unit's worktree, its test runs, and its merge into the loop's branch."""
+
+import gzip
+
+from mcp_server.base.atomic import write_atomic
+from mcp_server.devloop.engine import change_review, test_runs, worktrees
+from mcp_server.devloop.judge import verdicts
+from mcp_server.devloop.models import Counts, RunResult, Unit
+from mcp_server.devloop.state import Attempt, Checkout, Work
+from mcp_server.devloop.store import test_records
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.vcs import objects
+
+UNCOMPRESSED_RUNS = 3
+
+
+def run_folder(unit_id: str, run_id: str) -> str:
+    return f"units/{unit_id}/runs/{run_id}"
+
+
+def prepare(loop: Loop, unit: Unit) -> bool:
+    """Take the unit's worktree a stage nearer to `ready`. False while that waits for a command."""
+    work, root = loop.state.work[unit.id], loop.state.root
+    if work.checkout is None:
+        if root.trusted:
+            change_review.settle(loop, root)
+        work.checkout = worktrees.planned(worktrees.free_branch(loop, unit.id), root.head, root.tree)
+    checkout = work.checkout
+    if not worktrees.is_there(loop, checkout):
+        return True
+    if checkout.stage == "new":
+        if not worktrees.create(loop, checkout, root.branch, unit.id):
+            return False
+        if checkout.head == root.head:
+            checkout.stage = "bare"
+        return True
+    if checkout.stage == "behind":
+        if root.trusted:
+            change_review.settle(loop, root)
+        worktrees.catch_up(loop, checkout, unit.id)
+        return True
+    return worktrees.set_up(loop, checkout, unit.id)
+
+
+def test(loop: Loop, unit: Unit) -> bool:
+    work = loop.state.work[unit.id]
+    checkout = work.checkout
+    assert checkout, "only a prepared unit is tested"
+    if not worktrees.is_there(loop, checkout):
+        work.attempt = None
+        return True
+    if work.attempt is None:
+        change_review.settle(loop, checkout, unit.id)
+        loop.move_unit(unit, "testing")
+        work.attempt = Attempt(run_id=test_runs.new_run_id(loop, "run", f"units/{unit.id}/runs"))
+    attempt = work.attempt
+    is_own = attempt.counts is None
+    judged = (
+        test_runs.run_unit_tests(loop, checkout, unit.id)
+        if is_own
+        else test_runs.run_regression(loop, checkout)
+    )
+    if judged is None:
+        return False
+    loop.write(
+        f"{run_folder(unit.id, attempt.run_id)}/{'test' if is_own else 'regression'}.log", judged.run.log
+    )
+    attempt.failures = judged.failures
+    attempt.duration_ms += judged.duration_ms
+    if attempt.counts is None:
+        attempt.counts = verdicts.count(judged.run)
+    else:
+        attempt.counts.total += len(judged.failures)
+        attempt.counts.failed += len(judged.failures)
+    if attempt.failures or not (is_own and loop.state.commands.regression):
+        _conclude(loop, unit, work, checkout, attempt)
+    return True
+
+
+def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: Attempt) -> None:
+    root = loop.state.root
+    merged = None
+    if not attempt.failures:
+        change_review.settle(loop, root)
+        merged = _merge(loop, unit, checkout)
+    work.attempt, work.reason, unit.last_run = None, None, attempt.run_id
+    work.attempts += 1
+    if attempt.failures:
+        work.needs = ["coder"]
+        test_records.report_tests(loop, unit.id, attempt.run_id, attempt.failures)
+        fail(loop, unit, f"{attempt.failures[0].test}: {attempt.failures[0].hint}")
+    elif merged:
+        work.passed_hash = unit.contract_hash
+        loop.move_unit(unit, "passed", attempt.run_id)
+        test_records.unit_passed(loop, unit.id, attempt.run_id)
+    else:
+        checkout.stage = "behind"
+        work.needs = ["coder"]
+        loop.move_unit(unit, "failed", "its tests pass, but it conflicts with the loop's branch")
+    actions = {"passed": "merged", "blocked": "a person decides", "failed": "the coder tries again"}
+    result = RunResult(
+        run_id=attempt.run_id,
+        loop="L1",
+        unit_id=unit.id,
+        agent="tester",
+        attempt=work.attempts,
+        ok=not attempt.failures,
+        summary=attempt.counts or Counts(total=0, passed=0, failed=0),
+        failures=attempt.failures,
+        next_action=actions[unit.status]
+        if merged or attempt.failures
+        else "the coder resolves a merge conflict",
+        retry_budget_left=max(unit.retry_budget - unit.retries, 0),
+        duration_ms=attempt.duration_ms,
+        commit=checkout.head,
+    )
+    loop.write(f"{run_folder(unit.id, attempt.run_id)}/result.json", result)
+    if merged and merged[0] != root.head:
+        root.stage = "bare"
+        change_review.move(loop, root, *merged)
+    if loop.project.compress_old_runs:
+        loop.save()
+        _compress_old_runs(loop, unit.id)
+
+
+def _merge(loop: Loop, unit: Unit, checkout: Checkout) -> tuple[str, str] | None:
+    """The loop's head and tree with the tested commit in them; None if they conflict."""
+    root, folder = loop.state.root, change_review.files_of(loop, checkout).root
+    if objects.is_ancestor(folder, checkout.head, root.head):
+        return root.head, root.tree
+    tree, conflicts = objects.merge(folder, root.head, checkout.head)
+    return (
+        None
+        if conflicts
+        else (objects.commit(folder, tree, (root.head, checkout.head), f"Merge {unit.id}"), tree)
+    )
+
+
+def fail(loop: Loop, unit: Unit, why: str) -> None:
+    """Spend a retry, or with none left, go to a person."""
+    loop.move_unit(unit, "failed", why)
+    if unit.retries < unit.retry_budget:
+        unit.retries += 1
+        return
+    loop.move_unit(unit, "blocked")
+    loop.escalate("retry_budget", f"{unit.id} still fails after {unit.retries} retries. {why}", unit.id)
+
+
+def tidy(loop: Loop, unit: Unit) -> bool:
+    work = loop.state.work[unit.id]
+    if work.checkout and worktrees.clean_up(loop, work.checkout):
+        work.checkout = None
+    return True
+
+
+def _compress_old_runs(loop: Loop, unit_id: str) -> None:
+    for folder in sorted((loop.folder / f"units/{unit_id}/runs").glob("run-*"))[:-UNCOMPRESSED_RUNS]:
+        for log in folder.glob("*.log"):
+            write_atomic(log.with_name(f"{log.name}.gz"), gzip.compress(log.read_bytes()))
+            log.unlink()

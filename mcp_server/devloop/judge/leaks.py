@@ -1,0 +1,86 @@
+"""Keeping the secrets that Moorage knows out of a loop's commits, commands and records."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import MASK, Secrets, is_plain_word
+from mcp_server.host.wire import Arguments, excerpt, map_text
+from mcp_server.vcs import objects
+
+A = TypeVar("A", bound=Arguments)
+
+
+def masked(secrets: Secrets, args: A) -> A:
+    """A call's arguments with their secrets hidden. Nothing is guessed, so a contract's examples stay."""
+    given = args.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    hidden = map_text(given, secrets.hide_distinctive)
+    return args if hidden == given else args.model_validate_json(json.dumps(hidden))
+
+
+def refuse_in_commands(secrets: Secrets, commands: Iterable[str | None]) -> None:
+    """A loop stores its commands to run them again, and a masked command would not run."""
+    for command in filter(None, commands):
+        if (shown := secrets.including(commands=[command]).hide_distinctive(command)) != command:
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"A loop stores its commands, and this one holds a secret: {excerpt(shown, 300)}",
+                'Let the command read it from the environment ("$NAME"), or from a file that git ignores.',
+            )
+
+
+def refuse_in_cases(secrets: Secrets, args: Arguments) -> None:
+    """Integration cases are stored too, and a masked one would send another request."""
+
+    def check(text: str) -> str:
+        if secrets.found_in(text):
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"A loop stores its cases, and this text holds a secret: {excerpt(secrets.hide(text), 300)}",
+                "Use a made-up value, or get one in an earlier step of the case.",
+            )
+        return text
+
+    map_text(args.model_dump(mode="json"), check)
+
+
+def refuse_in_commit(secrets: Secrets, root: Path, parents: list[str], tree: str) -> None:
+    """Refuse to commit `tree` if it holds a secret that none of the parent commits holds."""
+    holding: set[str] = set()
+    changed = [path for path, how in objects.changes(root, parents[0], tree).items() if how != "D"]
+    lines = _secret_lines(secrets)
+    if not (lines and changed):
+        return
+    suspects = objects.files_holding(root, tree, lines).intersection(changed)
+    for path in suspects:
+        content = objects.content(root, tree, path) or b""
+        for line in lines:
+            if line in content and not any(objects.files_holding(root, parent, [line]) for parent in parents):
+                holding.add(path)
+    if holding:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Nothing was committed, because there is a secret in {excerpt(', '.join(sorted(holding)), 1000)} "
+            f"in {root}.",
+            "Name its variable there in place of its value, or have git ignore the file. Then try again.",
+        )
+
+
+def masked_patch(secrets: Secrets, patch: bytes) -> bytes:
+    for line in _secret_lines(secrets):
+        patch = patch.replace(line, MASK.encode())
+    return patch
+
+
+def _secret_lines(secrets: Secrets) -> list[bytes]:
+    """Each secret, or the long lines of one that has several: git searches and patches line by line."""
+    lines: list[str] = []
+    for value in secrets.values:
+        parts = [part.strip() for part in value.splitlines()]
+        lines += (
+            parts if len(parts) == 1 else [p for p in parts if len(p) >= 20 and not p.startswith("-----")]
+        )
+    return [os.fsencode(line) for line in lines if line and not is_plain_word(line)]

@@ -1,0 +1,163 @@
+"""What a loop remembers of its tests.
+
+`bugs.ndjson` has one bug for each failing test or case, across runs; a bug's newest line is its state.
+`units/{unit}/tests.json` lists the tests that have run since the tester's last step, and so must go on running.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from mcp_server.base import clock
+from mcp_server.devloop.models import Bug, BugMove, BugStatus, CaseFailure, Failure, Triage
+from mcp_server.devloop.rules import BUG_MOVES
+from mcp_server.devloop.store import logs
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.wire import dumps, excerpt
+
+
+def known_tests(loop: Loop, unit_id: str) -> set[str]:
+    return set(json.loads(loop.read(f"units/{unit_id}/tests.json") or "[]"))
+
+
+def _store_names(loop: Loop, unit_id: str, names: set[str]) -> None:
+    loop.write(f"units/{unit_id}/tests.json", json.dumps(sorted(names), indent=0) + "\n")
+
+
+def add_tests(loop: Loop, unit_id: str, names: set[str]) -> None:
+    _store_names(loop, unit_id, known_tests(loop, unit_id) | names)
+
+
+def forget_tests(loop: Loop, unit_ids: Iterable[str]) -> None:
+    """These units' tests may have been renamed. Where one command runs them all, other units know them too."""
+    if names := {name for unit_id in unit_ids for name in known_tests(loop, unit_id)}:
+        for unit_id in loop.state.work:
+            if not names.isdisjoint(own := known_tests(loop, unit_id)):
+                _store_names(loop, unit_id, own - names)
+
+
+UNRESOLVED = ("open", "fixing")
+MOST_PER_RUN = 50
+"""One broken import can fail thousands of tests. The run's result has the count."""
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, _version: tuple[int, int]) -> dict[str, Bug]:
+    return {bug.id: bug for line, _ in logs.lines_from(path) if (bug := logs.parse(Bug, line))}
+
+
+def current_bugs(loop: Loop) -> dict[str, Bug]:
+    if loop.bugs is None:
+        path = loop.folder / logs.BUGS
+        stat = path.stat() if path.exists() else None
+        loop.bugs = dict(_read(path, (stat.st_size, stat.st_mtime_ns))) if stat else {}
+    return loop.bugs
+
+
+def bugs_having(loop: Loop, *statuses: str) -> list[Bug]:
+    return [bug for bug in current_bugs(loop).values() if bug.status in statuses]
+
+
+def _store(loop: Loop, bug: Bug) -> Bug:
+    current_bugs(loop)[bug.id] = bug
+    loop.append(logs.BUGS, bug.dumps(None))
+    return bug
+
+
+def move_bug(
+    loop: Loop, bug: Bug, status: BugStatus, by: str = "system", note: str | None = None, **facts: Any
+) -> Bug:
+    assert status in BUG_MOVES[bug.status], f"a bug cannot go from {bug.status} to {status}"
+    history = [*bug.status_history, BugMove(ts=clock.now(), before=bug.status, to=status, by=by, note=note)]
+    loop.log(f"bug_{status}", bug.title, f"bug/{bug.id}", "human" if by == "human" else "system")
+    return _store(loop, bug.model_copy(update={**facts, "status": status, "status_history": history}))
+
+
+def report_tests(loop: Loop, unit_id: str, run_id: str, failures: list[Failure]) -> None:
+    found = [
+        (each.test, each.hint, f"expected: {each.expected}\ngot: {each.got}\n{each.stack}", [unit_id])
+        for each in failures
+    ]
+    _report(loop, unit_id, run_id, found)
+
+
+def report_cases(loop: Loop, run_id: str, failures: list[CaseFailure]) -> None:
+    found = [
+        (
+            each.case,
+            each.problem,
+            f"{each.problem}\ngot: {dumps(each.got)}\n{each.stderr_excerpt}",
+            each.involves,
+        )
+        for each in failures
+    ]
+    _report(loop, None, run_id, found)
+
+
+def _report(
+    loop: Loop, unit_id: str | None, run_id: str, found: list[tuple[str, str, str, list[str]]]
+) -> None:
+    known = {bug.test_name: bug for bug in current_bugs(loop).values() if bug.unit_id == unit_id}
+    for name, problem, detail, units in found[:MOST_PER_RUN]:
+        if bug := known.get(name):
+            if "open" in BUG_MOVES[bug.status]:
+                known[name] = move_bug(loop, bug, "open", note="It recurred.", run_id=run_id, detail=detail)
+            continue
+        known[name] = bug = Bug(
+            id=f"bug-{time.strftime('%Y%m%d-%H%M', time.gmtime())}-{os.urandom(2).hex()}",
+            discovered_at=clock.now(),
+            source="unit_test" if unit_id else "integration_test",
+            unit_id=unit_id,
+            run_id=run_id,
+            test_name=name,
+            category="impl_bug" if unit_id else "unknown",
+            severity="medium" if unit_id else "high",
+            title=excerpt(" ".join(f"{excerpt(name, 70)}: {problem}".split()), 120),
+            detail=detail,
+            affected_units=units,
+            status="open",
+            status_history=[],
+            fix_refs=[],
+        )
+        while bug.id in current_bugs(loop):
+            bug.id = bug.id[:-4] + os.urandom(2).hex()
+        _store(loop, bug)
+        loop.log("bug_open", bug.title, f"bug/{bug.id}")
+
+
+def classify(loop: Loop, cases: Iterable[str], triage: Triage) -> None:
+    names = set(cases)
+    for bug in bugs_having(loop, *UNRESOLVED):
+        if bug.unit_id is None and bug.test_name in names:
+            facts = {
+                "category": triage.category,
+                "affected_units": triage.affected_units or bug.affected_units,
+                "fix_refs": [*bug.fix_refs, f"integration/runs/{triage.run_id}/triage.json"],
+            }
+            _store(loop, bug.model_copy(update=facts))
+
+
+def begin_fixing(loop: Loop, unit_id: str) -> None:
+    for bug in bugs_having(loop, "open"):
+        if unit_id in bug.affected_units:
+            move_bug(loop, bug, "fixing", "coder")
+
+
+def unit_passed(loop: Loop, unit_id: str, run_id: str) -> None:
+    """A case's bug is fixed once work on it has begun and all of its units have passed."""
+    unfinished = {unit.id for unit in loop.units.units if unit.status != "passed"}
+    for bug in bugs_having(loop, *UNRESOLVED):
+        mine = unit_id in bug.affected_units and (bug.unit_id or bug.status == "fixing")
+        if mine and unfinished.isdisjoint(bug.affected_units):
+            move_bug(loop, bug, "fixed", fix_refs=[*bug.fix_refs, run_id])
+
+
+def verify(loop: Loop, run_id: str) -> None:
+    for bug in bugs_having(loop, *UNRESOLVED):
+        move_bug(loop, bug, "fixed", note="It no longer fails.", fix_refs=[*bug.fix_refs, run_id])
+    for bug in bugs_having(loop, "fixed"):
+        move_bug(loop, bug, "verified", note=run_id)

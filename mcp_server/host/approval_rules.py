@@ -1,0 +1,73 @@
+"""Who may approve, and when: a call above the caller's ceiling needs a person's approval of that very call.
+
+Only a person approves. A command typed in an agent's shell or inside an activity does not count as a person's.
+"""
+
+import math
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.arguments import Request
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Operation
+from mcp_server.host.grants import Risk, exceeds
+from mcp_server.host.records import approvals
+from mcp_server.host.wire import dumps, excerpt
+
+SUMMARY_LENGTH = 6000
+
+
+def check(call: Call, operation: Operation, request: Request, risk: Risk) -> approvals.Approval | None:
+    caller = call.caller
+    if caller.guard and exceeds(risk, "medium"):
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            f"{operation.name} is for a person, and this command is running {caller.guard}.",
+            "Ask the user to run it in their own terminal.",
+        )
+    if not exceeds(risk, caller.grant.ceiling):
+        return None
+    arguments = request.for_approval(call.secrets)
+    named = getattr(request.args, "workspace_id", None)
+    where = call.find_workspace(named) if named else call.workspace
+    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {where.root}"
+    approval = approvals.for_call(
+        call.db, call.session, operation.name, request.digest(), arguments, risk, summary
+    )
+    if approval.state == "denied":
+        approvals.use(call.db, approval.id)
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            f"A person declined this {operation.name} call"
+            + (f": {approval.choice}" if approval.choice else "."),
+            "Don't repeat it or work around it; ask what they want instead.",
+            details={"requestId": approval.id},
+        )
+    return approval
+
+
+def await_person(call: Call, approval: approvals.Approval) -> None:
+    """A hosted agent waits for the answer. A client is told how to get one."""
+    if call.caller.kind == "agent":
+        message = f"Waiting for a person: moorage approve {approval.id}"
+        if call.wait(lambda: approvals.get(call.db, approval.id).state != "pending", math.inf, message):
+            if approvals.get(call.db, approval.id).state != "lapsed":
+                return
+            raise MoorageError(
+                "STALE_BINDING",
+                f"Request {approval.id} lapsed before it was answered. Nothing ran.",
+                "Call session.status, then decide whether the call still makes sense.",
+                stage="permission",
+            )
+        approvals.lapse(call.db, approval.id)
+    raise MoorageError(
+        "APPROVAL_REQUIRED",
+        f"This call is {approval.risk} risk and needs a person's approval: {excerpt(approval.summary, 500)}",
+        f"Ask the user to run `moorage approve {approval.id}` in their own terminal, then repeat the same call.",
+        stage="permission",
+        details={
+            "requestId": approval.id,
+            "risk": approval.risk,
+            "summary": approval.summary,
+            "isWhole": len(dumps(approval.arguments)) <= SUMMARY_LENGTH,
+        },
+    )

@@ -1,0 +1,1 @@
+"""The records that the gate checks. Each module is the only writer of its tables."""

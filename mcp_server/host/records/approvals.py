@@ -1,0 +1,166 @@
+"""Requests that wait for a person. They are stored, so they outlive any server."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, Row, new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.grants import Risk
+from mcp_server.host.records.sessions import Session
+from mcp_server.host.wire import Model, dumps
+
+EVERYONE: tuple[str, dict[str, Any]] = ("SELECT id FROM sessions", {})
+
+
+class Approval(Model):
+    id: str
+    kind: Literal["call", "decision"]
+    """A `call` is bound to its arguments, run and revision, and blocks a switch. A `decision` is a question."""
+    state: Literal["pending", "approved", "denied", "lapsed"]
+    session_id: str
+    run_id: str
+    workspace_id: str
+    revision: int
+    operation: str
+    arguments: dict[str, Any]
+    risk: Risk
+    summary: str
+    options: list[str]
+    choice: str | None = None
+    created_at: str
+
+
+def _approval(row: Row) -> Approval:
+    return Approval(
+        **{**row, "arguments": json.loads(row["arguments"]), "options": json.loads(row["options"])}
+    )
+
+
+def get(db: Database, request_id: str) -> Approval:
+    row = db.one("SELECT * FROM approvals WHERE id = ?", (request_id,))
+    if row is None:
+        raise MoorageError(
+            "NOT_FOUND", f"There is no request {request_id[:80]!r}.", "See `moorage approvals`."
+        )
+    return _approval(row)
+
+
+def pending(db: Database, among: tuple[str, dict[str, Any]] = EVERYONE) -> list[Approval]:
+    """Oldest first. `among` is a subquery for session ids, with its parameters."""
+    sql = (
+        f"SELECT * FROM approvals WHERE state = 'pending' AND +session_id IN ({among[0]}) ORDER BY created_at"
+    )
+    return [_approval(row) for row in db.all(sql, among[1])]
+
+
+def blocking(db: Database, session_id: str) -> list[str]:
+    sql = "SELECT id FROM approvals WHERE session_id = ? AND used = 0 AND state = 'pending' AND kind = 'call'"
+    return [row["id"] for row in db.all(sql, (session_id,))]
+
+
+def for_call(
+    db: Database,
+    session: Session,
+    operation: str,
+    digest: str,
+    arguments: dict[str, Any],
+    risk: Risk,
+    summary: str,
+) -> Approval:
+    """The unused request for this very call in this run, made if there is none."""
+    with db.transaction():
+        row = db.one(
+            "SELECT * FROM approvals WHERE session_id = ? AND used = 0 AND state != 'lapsed'"
+            " AND run_id = ? AND operation = ? AND arguments_hash = ?",
+            (session.id, session.run_id, operation, digest),
+        )
+        if row:
+            return _approval(row)
+        return _insert(db, "call", session, operation, digest, arguments, risk, summary, ())
+
+
+def ask(
+    db: Database, session: Session, operation: str, question: str, options: Sequence[str] = ()
+) -> Approval:
+    """Put a question to a person. Poll `get` for the answer, and `lapse` it to withdraw it."""
+    return _insert(db, "decision", session, operation, "", {}, "person", question, options)
+
+
+def answer(db: Database, request_id: str, approve: bool, choice: str | None) -> Approval:
+    with db.transaction():
+        request = get(db, request_id)
+        if request.state == "lapsed":
+            raise MoorageError(
+                "STALE_BINDING" if request.kind == "call" else "INVALID_STATE",
+                f"Request {request_id} has lapsed: it was withdrawn, or its session has moved on.",
+                "Nothing ran. The agent must ask again.",
+            )
+        if request.state != "pending":
+            raise MoorageError("INVALID_STATE", f"Request {request_id} was already {request.state}.", "")
+        if request.options and (approve or choice is not None) and choice not in request.options:
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"The choice must be one of: {', '.join(request.options)}.",
+                "Answer again with one of them.",
+            )
+        state = "approved" if approve else "denied"
+        db.update("approvals", request_id, state=state, choice=choice, answered_at=clock.now())
+    return get(db, request_id)
+
+
+def use(db: Database, request_id: str) -> bool:
+    """Spend an answer. It is good for one call."""
+    return (
+        db.run("UPDATE approvals SET used = 1 WHERE id = ? AND used = 0 AND state != 'lapsed'", (request_id,))
+        == 1
+    )
+
+
+def lapse(db: Database, request_id: str) -> None:
+    db.run("UPDATE approvals SET state = 'lapsed' WHERE id = ? AND state = 'pending'", (request_id,))
+
+
+def lapse_pending(db: Database, session_id: str) -> None:
+    db.run("UPDATE approvals SET state = 'lapsed' WHERE session_id = ? AND state = 'pending'", (session_id,))
+
+
+def lapse_calls(db: Database, session_id: str) -> None:
+    """Void the session's requests for calls, answered or not: their run is over."""
+    db.run(
+        "UPDATE approvals SET state = 'lapsed' WHERE session_id = ? AND used = 0 AND kind = 'call'",
+        (session_id,),
+    )
+
+
+def _insert(
+    db: Database,
+    kind: str,
+    session: Session,
+    operation: str,
+    digest: str,
+    arguments: dict[str, Any],
+    risk: Risk,
+    summary: str,
+    options: Sequence[str],
+) -> Approval:
+    request_id = new_id("req")
+    db.insert(
+        "approvals",
+        id=request_id,
+        kind=kind,
+        session_id=session.id,
+        run_id=session.run_id,
+        workspace_id=session.workspace_id,
+        revision=session.revision,
+        operation=operation,
+        arguments_hash=digest,
+        arguments=dumps(arguments),
+        risk=risk,
+        summary=summary,
+        options=dumps(list(options)),
+        state="pending",
+        created_at=clock.now(),
+    )
+    return get(db, request_id)

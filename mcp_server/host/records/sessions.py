@@ -1,0 +1,156 @@
+"""Session records, and who may see whom."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.grants import Grant
+from mcp_server.host.records import runs
+from mcp_server.host.records.workspaces import Workspace
+
+Kind = Literal["client", "person", "agent", "loop", "workflow"]
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    project_id: str
+    parent_session_id: str | None
+    kind: Kind
+    """`person` is the passing session of one command; a person who gives a key gets a `client` one."""
+    title: str | None
+    shared: bool
+    """Every session of the project sees this one, and its children."""
+    task_id: str | None
+    workspace_id: str
+    revision: int
+    acknowledged_revision: int
+    run_id: str
+    created_at: str
+    closed_at: str | None
+
+
+def find(db: Database, session_id: str) -> Session | None:
+    row = db.one("SELECT * FROM sessions WHERE id = ?", (session_id,))
+    return Session(**row) if row else None
+
+
+def get(db: Database, session_id: str) -> Session:
+    if session := find(db, session_id):
+        return session
+    raise not_found(session_id)
+
+
+def not_found(session_id: str) -> MoorageError:
+    return MoorageError(
+        "NOT_FOUND", f"There is no session {session_id[:80]!r}.", "See session.status for the ids."
+    )
+
+
+def by_key(db: Database, project_id: str, key: str) -> Session | None:
+    session_id = db.value(
+        "SELECT session_id FROM session_keys WHERE project_id = ? AND key = ?", (project_id, key)
+    )
+    return get(db, session_id) if session_id else None
+
+
+def by_former_root(db: Database, root: Path, key: str) -> Session | None:
+    """The session of this key in the project that had a worktree at or above `root`."""
+    for folder in (root.resolve(), *root.resolve().parents):
+        sql = (
+            "SELECT project_id FROM workspaces WHERE root = ? AND source = 'git-worktree' ORDER BY rowid DESC"
+        )
+        if project_id := db.value(sql, (str(folder).encode(errors="replace").decode(),)):
+            return by_key(db, project_id, key)
+    return None
+
+
+def set_key(db: Database, session: Session, key: str) -> None:
+    """From now on, this key leads to this session. A session may have several."""
+    db.run("INSERT OR REPLACE INTO session_keys VALUES (?, ?, ?)", (session.project_id, key, session.id))
+
+
+def create(
+    db: Database,
+    workspace: Workspace,
+    kind: Kind,
+    grant: Grant,
+    *,
+    parent: Session | None = None,
+    title: str | None = None,
+    model: str | None = None,
+    shared: bool = False,
+    task_id: str | None = None,
+) -> Session:
+    """Use `Host.open_session`, which also keeps a cleanup out."""
+    session_id, run_id = new_id("ses"), new_id("run")
+    with db.transaction():
+        db.insert(
+            "sessions",
+            id=session_id,
+            project_id=workspace.project_id,
+            parent_session_id=parent and parent.id,
+            kind=kind,
+            title=title,
+            shared=shared,
+            task_id=task_id or (parent and parent.task_id),
+            workspace_id=workspace.id,
+            revision=1,
+            acknowledged_revision=1,
+            run_id=run_id,
+            created_at=clock.now(),
+        )
+        runs.begin(db, run_id, session_id, workspace, 1, grant, model=model, reason="start")
+    return get(db, session_id)
+
+
+def acknowledge(db: Database, session: Session) -> None:
+    if session.acknowledged_revision < session.revision:
+        db.run(
+            "UPDATE sessions SET acknowledged_revision = max(acknowledged_revision, ?) WHERE id = ?",
+            (session.revision, session.id),
+        )
+
+
+def open_in_project(db: Database, project_id: str) -> list[Session]:
+    """Newest first."""
+    sql = "SELECT * FROM sessions WHERE project_id = ? AND closed_at IS NULL ORDER BY rowid DESC"
+    return [Session(**row) for row in db.all(sql, (project_id,))]
+
+
+def bound_to(db: Database, workspace_id: str) -> list[Session]:
+    sql = "SELECT * FROM sessions WHERE workspace_id = ? AND closed_at IS NULL"
+    return [Session(**row) for row in db.all(sql, (workspace_id,))]
+
+
+def visible_to(session: Session, *, whole_project: bool) -> tuple[str, dict[str, Any]]:
+    """A subquery for the ids of the sessions that `session` sees, and its named parameters."""
+    parameters = {"viewer": session.id, "viewer_project": session.project_id}
+    if whole_project:
+        return "SELECT id FROM sessions WHERE project_id = :viewer_project", parameters
+    sql = """
+        WITH RECURSIVE seen(id) AS (
+            SELECT :viewer
+            UNION SELECT id FROM sessions WHERE project_id = :viewer_project AND shared = 1
+            UNION SELECT sessions.id FROM sessions JOIN seen ON parent_session_id = seen.id
+        ) SELECT id FROM seen"""
+    return sql, parameters
+
+
+def change(db: Database, session_id: str, **columns: Any) -> None:
+    db.update("sessions", session_id, **columns)
+
+
+def close(db: Database, session_id: str) -> None:
+    """Mark the session closed, and free its keys. Use `bindings.close`, which also ends its run."""
+    change(db, session_id, closed_at=clock.now())
+    db.run("DELETE FROM session_keys WHERE session_id = ?", (session_id,))
+
+
+def leave_task(db: Database, task_id: str, session_id: str | None = None) -> None:
+    """Take the task off one session, or off all."""
+    sql = "UPDATE sessions SET task_id = NULL WHERE task_id = ? AND id = coalesce(?, id)"
+    db.run(sql, (task_id, session_id))

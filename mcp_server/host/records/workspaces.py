@@ -1,0 +1,216 @@
+"""The records of projects and their workspaces."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, Row, new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import checkouts
+from mcp_server.vcs.checkouts import Checkout, Source
+
+State = Literal["active", "removing", "removed", "forgotten"]
+
+
+@dataclass(frozen=True)
+class Workspace:
+    id: str
+    project_id: str
+    environment_id: str
+    root: Path
+    source: Source
+    git_dir: Path | None
+    common_dir: Path | None
+    identity: str
+    mount: Path
+    state: State
+    creator_session_id: str | None
+    created_at: str
+
+
+@dataclass(frozen=True)
+class Project:
+    id: str
+    name: str
+    location: str | None
+    identity: str | None
+    primary_workspace_id: str | None
+    created_at: str
+
+
+def _workspace(row: Row) -> Workspace:
+    paths = {name: row[name] and Path(row[name]) for name in ("root", "git_dir", "common_dir", "mount")}
+    return Workspace(**{**row, **paths})
+
+
+def find(db: Database, workspace_id: str) -> Workspace | None:
+    row = db.one("SELECT * FROM workspaces WHERE id = ?", (workspace_id,))
+    return _workspace(row) if row else None
+
+
+def get(db: Database, workspace_id: str) -> Workspace:
+    if workspace := find(db, workspace_id):
+        return workspace
+    raise not_found(workspace_id)
+
+
+def not_found(workspace_id: str) -> MoorageError:
+    return MoorageError(
+        "NOT_FOUND",
+        f"This project has no workspace {workspace_id[:80]!r}.",
+        "See workspace.list for the ids.",
+    )
+
+
+def of_project(db: Database, project_id: str) -> list[Workspace]:
+    """Oldest first, removed ones included."""
+    rows = db.all("SELECT * FROM workspaces WHERE project_id = ? ORDER BY rowid", (project_id,))
+    return [_workspace(row) for row in rows]
+
+
+def project(db: Database, project_id: str) -> Project:
+    row = db.one("SELECT * FROM projects WHERE id = ?", (project_id,))
+    if row is None:
+        raise MoorageError("NOT_FOUND", f"There is no project {project_id[:80]!r}.", "Check the id.")
+    return Project(**row)
+
+
+def primary(db: Database, project_id: str) -> Workspace:
+    workspace_id = project(db, project_id).primary_workspace_id
+    if workspace_id is None:
+        raise MoorageError(
+            "TARGET_UNAVAILABLE", "This project has no folder.", "Bind a directory to it first."
+        )
+    return get(db, workspace_id)
+
+
+def create_project(db: Database, name: str) -> str:
+    project_id = new_id("prj")
+    db.insert("projects", id=project_id, name=name, created_at=clock.now())
+    return project_id
+
+
+def rename_project(db: Database, project_id: str, name: str) -> None:
+    db.update("projects", project_id, name=name)
+
+
+def delete_project_if_placeless(db: Database, project_id: str) -> None:
+    db.run("DELETE FROM projects WHERE id = ? AND location IS NULL", (project_id,))
+
+
+def register(db: Database, checkout: Checkout, creator_session_id: str | None = None) -> Workspace:
+    """The record of this checkout, made if it is new, in its repository's project."""
+    main = checkouts.primary_of(checkout)
+    checkouts.require_text(main.root)
+    with db.transaction():
+        known = project_at(db, main)
+        project_id = known.id if known else create_project(db, main.root.name)
+        if checkout is main:
+            return bind_project(db, project_id, main)
+        if known is None:
+            bind_project(db, project_id, main)
+        return _record(db, project_id, checkout, creator_session_id)
+
+
+def project_at(db: Database, main: Checkout) -> Project | None:
+    """The project that owns this primary checkout. A plain folder keeps its project when it gains git."""
+    row = db.one(
+        "SELECT * FROM projects WHERE (location, identity) IN (VALUES (?, ?), (?, ?))",
+        (
+            str(main.common_dir or main.root),
+            checkouts.identity_of(main),
+            str(main.root),
+            checkouts.inode_identity(main.root),
+        ),
+    )
+    return Project(**row) if row else None
+
+
+def bind_project(db: Database, project_id: str, main: Checkout) -> Workspace:
+    """Make `main` the project's primary workspace. The caller has checked that no other project owns it."""
+    with db.transaction():
+        workspace = _record(db, project_id, main, None)
+        location = str(main.common_dir or main.root)
+        db.update(
+            "projects",
+            project_id,
+            location=location,
+            identity=workspace.identity,
+            primary_workspace_id=workspace.id,
+        )
+        return workspace
+
+
+def rerecord(db: Database, workspace_id: str, checkout: Checkout) -> Workspace:
+    """Point a record at a checkout that is known to be the same workspace: moved, or restored."""
+    with db.transaction():
+        db.update("workspaces", workspace_id, state="active", **_facts(checkout))
+    return get(db, workspace_id)
+
+
+def set_state(db: Database, workspace_id: str, state: State) -> None:
+    db.update("workspaces", workspace_id, state=state)
+
+
+def _facts(checkout: Checkout) -> dict[str, str | None]:
+    return {
+        "root": str(checkout.root),
+        "source": checkout.source,
+        "git_dir": str(checkout.git_dir) if checkout.git_dir else None,
+        "common_dir": str(checkout.common_dir) if checkout.common_dir else None,
+        "identity": checkouts.identity_of(checkout, mark=True),
+        "mount": str(checkouts.mount_of(checkout.root)),
+    }
+
+
+def _record(db: Database, project_id: str, checkout: Checkout, creator_session_id: str | None) -> Workspace:
+    facts = _facts(checkout)
+    rows = db.all(
+        "SELECT * FROM workspaces WHERE project_id = ? AND state IN ('active', 'removing')"
+        " AND identity IN (?, ?) ORDER BY root = ? DESC",
+        (project_id, facts["identity"], checkouts.inode_identity(checkout.root), facts["root"]),
+    )
+    for known in map(_workspace, rows):
+        is_in_place = (known.root, known.git_dir) == (checkout.root, checkout.git_dir)
+        if known.state == "removing" or (is_in_place and known.identity == facts["identity"]):
+            if creator_session_id and not known.creator_session_id:
+                db.update("workspaces", known.id, creator_session_id=creator_session_id)
+            return get(db, known.id)
+        if known.root == checkout.root or not known.root.exists():
+            return rerecord(db, known.id, checkout)
+    workspace_id = new_id("ws")
+    db.insert(
+        "workspaces",
+        id=workspace_id,
+        project_id=project_id,
+        environment_id="local",
+        state="active",
+        creator_session_id=creator_session_id,
+        created_at=clock.now(),
+        **facts,
+    )
+    return get(db, workspace_id)
+
+
+def place_removed(db: Database, workspace_id: str, primary: Workspace, root: Path) -> None:
+    """Make a removed worktree belong to this primary's project. One that has no record gets one."""
+    facts = {
+        "project_id": primary.project_id,
+        "root": str(root),
+        "common_dir": primary.common_dir and str(primary.common_dir),
+    }
+    if find(db, workspace_id):
+        db.update("workspaces", workspace_id, **facts)
+        return
+    db.insert(
+        "workspaces",
+        id=workspace_id,
+        environment_id=primary.environment_id,
+        source="git-worktree",
+        identity="",
+        mount=str(primary.mount),
+        state="removed",
+        created_at=clock.now(),
+        **facts,
+    )

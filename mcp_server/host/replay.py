@@ -1,0 +1,142 @@
+"""Running a change exactly once: its claim on an operation id, its replay, and its record."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mcp_server.base import clock
+from mcp_server.base.database import new_id
+from mcp_server.base.errors import MoorageError, at_stage, explain
+from mcp_server.host.arguments import Request
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import Operation
+from mcp_server.host.records import approvals, journal
+from mcp_server.host.wire import Arguments, Model
+
+JOURNAL_TEXT_LENGTH = 500
+
+
+@contextmanager
+def claim(call: Call, operation: Operation, request: Request) -> Iterator[None]:
+    """Make the journal entry, and hold its lock: a twin waits here, and others can tell that it is alive."""
+    if operation.effect == "read":
+        yield
+        return
+    entry_id = new_id("op")
+    session_id, operation_id = call.opened.id if call.opened else "", request.operation_id or entry_id
+    call.entry = journal.JournalEntry(
+        id=entry_id,
+        session_id=session_id,
+        operation_id=operation_id,
+        name=operation.name,
+        caller=call.caller.kind,
+        arguments_hash=request.digest(),
+        arguments={
+            name: value
+            for name, value in request.for_journal(call.secrets, JOURNAL_TEXT_LENGTH).items()
+            if name not in operation.unrecorded
+        },
+        run_id=None,
+        state="running",
+        stage="",
+        data={},
+        outcome=None,
+        started_at=clock.now(),
+        finished_at=None,
+    )
+    path = call.host.lock("operation", journal.lock_name(session_id, operation_id))
+    busy = MoorageError(
+        "FOREGROUND_BUSY",
+        "The first call with this operationId is still running.",
+        "Repeat it.",
+        stage="replay",
+    )
+    with call.exclusively(path, busy, "Waiting for the first call with this id"):
+        yield
+
+
+def replay(call: Call, operation: Operation, request: Request) -> Model | None:
+    """The outcome of an earlier call with this id, finishing it if it was interrupted."""
+    if call.entry is None or request.operation_id is None:
+        return None
+    earlier = journal.find(call.db, call.entry.session_id, request.operation_id)
+    if earlier is None:
+        return None
+    if (earlier.name, earlier.arguments_hash) != (operation.name, call.entry.arguments_hash):
+        raise MoorageError(
+            "OPERATION_CONFLICT",
+            f"This operationId was used for {earlier.name} with other arguments.",
+            "Use a new operationId for a new call.",
+            stage="replay",
+        )
+    if earlier.outcome is not None:
+        if earlier.state == "done":
+            return operation.result.model_validate(earlier.outcome)
+        raise MoorageError.from_wire(earlier.outcome)
+    if operation.effect == "once":
+        raise MoorageError(
+            "RECONCILE_REQUIRED",
+            f"{operation.name} was interrupted, and nothing shows how far it got. It was not run again.",
+            "Check what happened. A person closes it with operation.settle; a new operationId runs it afresh.",
+            stage="replay",
+            details={"id": earlier.id},
+        )
+    if not earlier.stage:
+        journal.fail(call.db, earlier, MoorageError("INTERNAL", "Interrupted before it changed anything."))
+        return None
+    call.entry = earlier
+    with at_stage("run"):
+        return _run_and_record(call, operation, request, earlier)
+
+
+def run(call: Call, operation: Operation, request: Request, approval_id: str | None) -> Model:
+    entry = call.entry
+    if entry is None:
+        _spend(call, approval_id)
+        return operation.run(call, _with_prose_masked(call, operation, request))
+    entry.run_id = call.opened.run_id if call.opened else None
+    try:
+        with call.db.transaction():
+            _spend(call, approval_id)
+            journal.begin(call.db, entry)
+            if operation.effect == "transaction":
+                result = operation.run(call, _with_prose_masked(call, operation, request))
+                journal.succeed(call.db, entry, result.to_wire())
+                return result
+    except sqlite3.OperationalError:
+        if operation.effect != "urgent" or approval_id:
+            raise
+        return operation.run(call, _with_prose_masked(call, operation, request))
+    return _run_and_record(call, operation, request, entry)
+
+
+def _with_prose_masked(call: Call, operation: Operation, request: Request) -> Arguments:
+    masked = {name: call.secrets.mask_data(getattr(request.args, name)) for name in operation.prose}
+    return request.args.model_copy(update={k: v for k, v in masked.items() if v != getattr(request.args, k)})
+
+
+def _spend(call: Call, approval_id: str | None) -> None:
+    if approval_id and not approvals.use(call.db, approval_id):
+        raise MoorageError(
+            "PERMISSION_DENIED", "Its approval was used or lapsed meanwhile.", "Call again to ask anew."
+        )
+    call.channel.approved = approval_id is not None
+
+
+def _run_and_record(call: Call, operation: Operation, request: Request, entry: journal.JournalEntry) -> Model:
+    try:
+        result = operation.run(call, _with_prose_masked(call, operation, request))
+    except Exception as failure:
+        error = explain(failure)
+        error.stage = error.stage or entry.stage or "run"
+        error.message = call.secrets.mask(error.message)
+        # After a surprise part-way, the entry stays open, so that a repeat can finish the job.
+        if error.code != "RECONCILE_REQUIRED" and (error is failure or not entry.stage):
+            journal.fail(call.db, entry, error)
+        else:
+            error.details["operationId"] = entry.operation_id
+        if error is failure:
+            raise
+        raise error from failure
+    journal.succeed(call.db, entry, result.to_wire())
+    return result

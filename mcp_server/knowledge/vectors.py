@@ -1,0 +1,168 @@
+"""Vectors: made at publication, kept with their model's id, and compared only with that model's own.
+
+Every fault here is a MoorageError, and none stops a publication or a search.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.wire import excerpt
+from mcp_server.knowledge import models, store
+from mcp_server.knowledge.models import KnowledgeSettings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Vectors = NDArray[np.float32]
+
+Progress = Callable[[float, float, str], None]
+
+BATCH = 32
+TEXT_LENGTH = 2000
+REINDEX = "Run `moorage knowledge reindex`."
+
+
+@dataclass(frozen=True)
+class Similarities:
+    """A query's cosine with every published entry."""
+
+    seqs: "NDArray[np.int64]"
+    cosines: "Vectors"
+
+    def of(self, seq: int) -> float:
+        position = int(self.seqs.searchsorted(seq))
+        return (
+            float(self.cosines[position]) if position < len(self.seqs) and self.seqs[position] == seq else 0
+        )
+
+    def nearest(self, count: int, allowed: Sequence[int] | None) -> list[int]:
+        import numpy as np
+
+        among = slice(None) if allowed is None else np.isin(self.seqs, allowed)
+        seqs, cosines = self.seqs[among], self.cosines[among]
+        return [
+            int(seq)
+            for seq in (seqs if len(seqs) <= count else seqs[np.argpartition(-cosines, count)[:count]])
+        ]
+
+
+@contextmanager
+def _explained(chosen: KnowledgeSettings) -> Iterator[None]:
+    try:
+        yield
+    except MoorageError:
+        raise
+    except ImportError:
+        raise MoorageError(
+            "NO_PROVIDER",
+            "Vectors need packages that are not installed.",
+            "In a clone of Moorage, run `pipx install --force '.[vectors]'`.",
+        ) from None
+    except Exception as failure:  # The hub, the tokenizer and the runtime have no exception in common.
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"The embedding model {chosen.embedding_model} is unavailable: {excerpt(str(failure), 300).rstrip('.')}.",
+            f"Check embedding_model under [knowledge] in config.toml. {REINDEX}",
+        ) from None
+
+
+def _embed(
+    host: Host, chosen: KnowledgeSettings, texts: Sequence[str], *, for_query: bool
+) -> tuple[str, "Vectors"]:
+    """The id of the model as it is now, and unit vectors. A query never waits long, or for a download."""
+    with _explained(chosen):
+        import numpy as np
+
+        texts = [text[:TEXT_LENGTH] for text in texts]
+        if provider := chosen.embedding_provider:
+            from mcp_server.llm.embeddings import embed
+
+            given = embed(
+                host.config, provider, chosen.embedding_model, texts, seconds=10 if for_query else 60
+            )
+            vectors = np.array(given, np.float32)
+            model_id = f"{provider}:{chosen.embedding_model}/{vectors.shape[1]}"
+        else:
+            from mcp_server.knowledge import onnx_model
+
+            model = onnx_model.load(chosen.embedding_model, host.home, download=not for_query)
+            if for_query and not model.can_read(texts[0]):
+                raise MoorageError(
+                    "INVALID_ARGUMENT",
+                    f"{chosen.embedding_model} cannot read this query's language.",
+                    "Set embedding_model to a multilingual one.",
+                )
+            model_id, vectors = f"onnx:{model.checksum}", model.embed(texts)
+        return model_id, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+
+
+def similarities(host: Host, chosen: KnowledgeSettings, text: str) -> Similarities | None:
+    """None for a query that says nothing. Raises unless every published entry has a vector from this model."""
+    if not any(character.isalnum() for character in text):
+        return None
+    safe = host.secrets().mask(text[: 2 * TEXT_LENGTH])
+    model_id, (vector,) = _embed(host, chosen, [safe], for_query=True)
+    published, embedded, newest = store.vector_state(host.db, model_id)
+    if embedded < published:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{published - embedded:,} of {published:,} published entries have no vector from "
+            f"{chosen.embedding_model}: it is new or has changed.",
+            REINDEX,
+        )
+    seqs, matrix = _matrix(host.db, model_id, len(vector), (embedded, newest))
+    return Similarities(seqs, matrix @ vector)
+
+
+@lru_cache(maxsize=1)
+def _matrix(
+    db: Database, model_id: str, width: int, state: tuple[int, int]
+) -> tuple["NDArray[np.int64]", "Vectors"]:
+    """Kept in memory until `state` differs."""
+    import numpy as np
+
+    seqs, data = [], bytearray()
+    for seq, vector in store.vectors(db, model_id):
+        seqs.append(seq)
+        data += vector
+    return np.array(seqs, np.int64), np.frombuffer(data, "<f4").reshape(-1, width)
+
+
+def embed_missing(host: Host, *, most: int | None = None, progress: Progress | None = None) -> int:
+    """Embed the published entries that lack a vector from the present model, latest first. Each batch is kept."""
+    chosen = models.load_settings(host.config)
+    if not chosen.uses_vectors:
+        raise MoorageError(
+            "INVALID_STATE",
+            "Vectors are off.",
+            f"Set vector_enabled = true under [knowledge] in {host.config.path}.",
+        )
+    model_id, _ = _embed(host, chosen, ["Which model is this?"], for_query=False)
+    missing = store.without_vector(host.db, model_id, most)
+    for start in range(0, len(missing), BATCH):
+        entries = store.by_seq(host.db, missing[start : start + BATCH])
+        if texts := [f"{entry.title}\n{entry.content}" for entry in entries.values()]:
+            model_id, vectors = _embed(host, chosen, texts, for_query=False)
+            store.keep_vectors(
+                host.db, model_id, dict(zip(entries, map(bytes, vectors.astype("<f4")), strict=True))
+            )
+        if progress:
+            progress(min(start + BATCH, len(missing)), len(missing), "Embedding")
+    return len(missing)
+
+
+def catch_up(host: Host, *, most: int | None = None, progress: Progress | None = None) -> str | None:
+    """After a publication: embed, if vectors are on. Returns what went wrong, in words."""
+    try:
+        if models.load_settings(host.config).uses_vectors:
+            embed_missing(host, most=most, progress=progress)
+    except MoorageError as error:
+        return f"Published, but not embedded, so searches use keywords. {error.message} {error.recovery}"
+    return None

@@ -1,0 +1,1 @@
+"""Git. No other package spells a git command, and each function here gives a typed answer."""

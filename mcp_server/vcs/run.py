@@ -1,0 +1,141 @@
+"""Running git: bytes out, a timeout, never the server's stdin, and unswayed by the user's settings."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import Secrets
+
+REDIRECTING = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_NAMESPACE",
+)
+"""Set inside git hooks. Inherited, they would point every command at another checkout."""
+
+_UNSET = (
+    *REDIRECTING,
+    *("GIT_LITERAL_PATHSPECS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS"),
+    *("GIT_DIFF_OPTS", "GIT_EXTERNAL_DIFF"),
+)
+_QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": "true"}
+_SETTINGS = (
+    "submodule.recurse=false",
+    "safe.bareRepository=all",
+    "color.ui=false",
+    "log.showSignature=false",
+)
+"""Users set these for their own commands, and each would change what one of ours does or prints."""
+
+SLOW_SECONDS = 1800
+"""For the commands that write or remove a whole checkout."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """The output of a command run with `-z`."""
+        return os.fsdecode(self.stdout).split("\0")[:-1]
+
+
+def git(
+    folder: Path | str,
+    *arguments: str,
+    check: bool = True,
+    stdin: bytes = b"",
+    env: Mapping[str, str] = {},
+    timeout: float = 120,
+    hooks: bool = False,
+) -> Outcome:
+    """Run git in `folder`. A timeout always raises GIT_FAILED; with `check`, so does a non-zero exit.
+
+    With `hooks`, the command is one that the user could have typed: their hooks run, in their locale.
+    """
+    variables = {**_QUIET, **({} if hooks else {"LC_ALL": "C"}), **env}
+    settings = _SETTINGS if hooks else (*_SETTINGS, f"core.hooksPath={os.devnull}")
+    command = [
+        *(
+            "/usr/bin/env",
+            *(f"-u{name}" for name in _UNSET),
+            *(f"{name}={value}" for name, value in variables.items()),
+        ),
+        *(
+            "git",
+            "-C",
+            os.path.abspath(folder),
+            *(word for setting in settings for word in ("-c", setting)),
+            *arguments,
+        ),
+    ]
+    try:
+        outcome = (_run_into_files if hooks else _run)(command, stdin, timeout)
+    except subprocess.TimeoutExpired:
+        outcome = Outcome(-signal.SIGKILL, b"", f"it did not finish within {timeout:g} s")
+    if outcome.code == 127 and not shutil.which("git"):
+        raise MoorageError("GIT_FAILED", "git is not on PATH.", "Install git 2.38 or later.")
+    if outcome.code < 0 or (check and not outcome.ok):
+        raise failure(outcome, *arguments)
+    return outcome
+
+
+def _run(command: list[str], stdin: bytes, timeout: float) -> Outcome:
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=timeout, cwd="/")
+    return Outcome(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+
+
+def _run_into_files(command: list[str], stdin: bytes, timeout: float) -> Outcome:
+    """A background job that a hook leaves would hold a pipe open after git has exited."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        done = subprocess.run(command, input=stdin, stdout=output, stderr=errors, timeout=timeout, cwd="/")
+        output.seek(0)
+        errors.seek(0)
+        return Outcome(done.returncode, output.read(), errors.read().decode(errors="replace"))
+
+
+def as_lines(items: Iterable[str], end: str = "\n") -> bytes:
+    """Input for `--stdin`."""
+    return os.fsencode("".join(item + end for item in items))
+
+
+def version() -> str:
+    return git("/", "--version").text
+
+
+def setting(folder: Path, name: str) -> str:
+    """A value from git's configuration, or nothing."""
+    return git(folder, "config", "--get", name, check=False).text
+
+
+def failure(outcome: Outcome, *arguments: str) -> MoorageError:
+    """GIT_FAILED, in git's own words."""
+    words = Secrets().mask(outcome.stderr.strip() or outcome.text.strip())[-2000:]
+    verb = next((word for word in arguments if word.replace("-", "").isalpha() and word[0] != "-"), "")
+    return MoorageError(
+        "GIT_FAILED",
+        f"git {verb} failed: {words or f'exit code {outcome.code}'}",
+        "Mend what git reports, then repeat the call.",
+        details={"exitCode": outcome.code},
+    )

@@ -1,0 +1,1 @@
+"""Removing a worktree, saving it in a rescue, and restoring it."""

@@ -1,0 +1,237 @@
+"""Rescues: all that a worktree held, saved before it is removed.
+
+Each is a folder in the state directory that describes itself, so it outlives the database and the repository:
+
+    rescue.json   what it is; written last, so a folder without it is an interrupted save
+    items.json    every path, with its mode, time and content id; and the commits that a clone must have
+    files/        the contents that git does not hold, under their own names
+    git/          the worktree's own part of the repository: index, reflog, a rebase under way, submodules
+    objects/      git packs of the commits and staged contents that the default branch lacks
+    lfs/          the Git LFS contents that those point to
+
+Format 1 has no `objects/` or `lfs/`: refs under `refs/moorage/rescues/<id>/` hold its objects in the repository.
+"""
+
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mcp_server.base import clock, disk, locks
+from mcp_server.base.atomic import sync_to_disk, write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs import checkouts, objects, refs
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces.cleanup import rescued_objects, verified_copy
+from mcp_server.workspaces.cleanup.rescued_objects import Packed
+from mcp_server.workspaces.cleanup.verified_copy import Item
+from mcp_server.workspaces.loss.inventory import Inventory
+from mcp_server.workspaces.models import Rescue
+
+FORMAT = 2
+_NOT_SAVED = ("gitdir", "commondir", "locked", checkouts.MARK)
+"""What ties an administrative folder to one place. A restored worktree gets its own."""
+_ID = r"rsc-[0-9a-f]{1,32}"
+_DELETED = ".deleted"
+"""Ends the name of a rescue's folder from the moment that it is deleted until its last file has gone."""
+
+
+@dataclass(frozen=True)
+class StoredRescue:
+    summary: Rescue
+    folder: Path
+    common_dir: Path
+    submodules: dict[str, str]
+    """By path, each checked-out submodule's git directory, relative to the worktree's."""
+
+    @cached_property
+    def _listing(self) -> dict[str, Any]:
+        listing: dict[str, Any] = json.loads((self.folder / "items.json").read_bytes())
+        return {"objects": [], "lfs": [], "requires": [], "shallow": [], **listing}
+
+    def items(self, part: str) -> list[Item]:
+        with _reading(self.folder):
+            return [Item(*row) for row in self._listing[part]]
+
+    @property
+    def packed(self) -> Packed:
+        packs, lfs = self.items("objects"), self.items("lfs")
+        return Packed(packs, lfs, self._listing["requires"], self._listing["shallow"])
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The records in {folder} are damaged.",
+            "Copy what you need from its files folder. Its commits are in the git packs in its objects folder.",
+        ) from None
+
+
+def save(
+    host: Host, rescue_id: str, workspace: Workspace, held: Inventory, *, expires_in_days: int | None
+) -> None:
+    """Save the worktree whole, or leave nothing. With no `expires_in_days` the rescue stays until it is deleted."""
+    folder = host.home / "rescues" / rescue_id
+    try:
+        _save(folder, workspace, held, expires_in_days)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # At once: it may be what filled the disk.
+        raise
+
+
+def _save(folder: Path, workspace: Workspace, held: Inventory, expires_in_days: int | None) -> None:
+    git_dir, common = workspace.git_dir, repository.common_dir(workspace)
+    past, unsaved = held.past, held.unsaved
+    assert git_dir and past
+    folder.mkdir(mode=0o700, parents=True)
+    tree = WorkingTree(unsaved.root if unsaved else git_dir, git_dir)
+    own = disk.walk(git_dir, "", lambda path: path in _NOT_SAVED or path.endswith(".lock"))
+    parts = {"git": verified_copy.save(git_dir, own, folder / "git", {}), "files": []}
+    state = [
+        i.path for i in parts["git"] if i.kind == "file" and not re.match("modules/|(shared)?index", i.path)
+    ]
+    packed = rescued_objects.save(tree, common, past, [folder / "git" / path for path in state], folder)
+    parts.update(objects=packed.packs, lfs=packed.lfs)
+    if unsaved:
+        before = dict(unsaved.contents())
+        indexed = {
+            entry.path: entry.oid for entry in tree.tracked() if entry.stage == "0" and entry.path in before
+        }
+        # An index can name an object that was never written.
+        here = objects.describe(common, indexed.values())
+        blobs = {path: oid for path, oid in indexed.items() if oid in here}
+        parts["files"] = verified_copy.save(unsaved.root, before.items(), folder / "files", blobs)
+        if {p: disk.stamp(s) for p, s in unsaved.contents()} != {p: disk.stamp(s) for p, s in before.items()}:
+            raise MoorageError(
+                "STALE_CHECK",
+                "Nothing was removed. The worktree changed while it was being saved.",
+                "Inspect again.",
+            )
+    summary = Rescue(
+        id=folder.name,
+        workspace_id=workspace.id,
+        root=str(workspace.root),
+        branch=repository.recordable(past.branch),
+        head=past.head,
+        path=str(folder),
+        files=sum(item.kind == "file" for item in parts["files"]),
+        bytes=sum(item.size for part in parts.values() for item in part if item.kind == "file"),
+        created_at=clock.now(),
+        expires_at=None if expires_in_days is None else clock.iso(time.time() + expires_in_days * 86_400),
+    )
+    submodules = {
+        path: str(at.relative_to(git_dir)) for path, at in (unsaved.submodules if unsaved else {}).items()
+    }
+    record = {"format": FORMAT, **summary.to_wire(), "repository": str(common), "submodules": submodules}
+    listing = {**parts, "requires": packed.requires, "shallow": packed.shallow}
+    write_atomic(folder / "items.json", json.dumps(listing))
+    write_atomic(folder / "rescue.json", json.dumps(record, indent=2))
+    for written in (folder, folder.parent, folder.parent.parent):
+        sync_to_disk(written)
+
+
+def find(host: Host, rescue_id: str) -> StoredRescue | None:
+    folder = host.home / "rescues" / rescue_id
+    return _read(folder) if re.fullmatch(_ID, rescue_id) else None
+
+
+def get(host: Host, rescue_id: str) -> StoredRescue:
+    if saved := find(host, rescue_id):
+        return saved
+    raise MoorageError("NOT_FOUND", f"There is no rescue {rescue_id[:80]!r}.", "See `moorage rescues`.")
+
+
+def _read(folder: Path) -> StoredRescue | None:
+    if not (folder / "rescue.json").is_file():
+        return None
+    with _reading(folder):
+        record = json.loads((folder / "rescue.json").read_bytes())
+        if record["format"] > FORMAT:
+            raise MoorageError(
+                "INVALID_STATE",
+                f"{folder} was written by a newer Moorage, and was left untouched.",
+                "Upgrade Moorage.",
+            )
+        summary = Rescue.model_validate({**record, "path": str(folder)})
+        return StoredRescue(summary, folder, Path(record["repository"]), record["submodules"])
+
+
+def every(host: Host) -> tuple[list[StoredRescue], list[str]]:
+    """Newest first; and what is wrong with the folders that hold no readable rescue."""
+    found, problems = [], []
+    being_saved = store.rescues_of_unfinished_cleanups(host.db)
+    for folder in host.home.glob("rescues/rsc-*"):
+        try:
+            if saved := find(host, folder.name):
+                found.append(saved)
+            elif folder.name not in being_saved and folder.exists():
+                problems.append(
+                    f"{folder} is what remains of a rescue that was not wholly saved or deleted. "
+                    "Take what you need from it, and delete the folder."
+                )
+        except MoorageError as error:
+            problems.append(f"{error.message} {error.recovery}")
+    return sorted(found, key=lambda saved: saved.summary.created_at, reverse=True), problems
+
+
+def keep(host: Host, rescue_id: str) -> Rescue:
+    """Take away a rescue's expiry date. Hold its workspace's lock."""
+    path = get(host, rescue_id).folder / "rescue.json"
+    record = json.loads(path.read_bytes())
+    if record.pop("expiresAt", None):
+        write_atomic(path, json.dumps(record, indent=2))
+        sync_to_disk(path.parent)
+    return get(host, rescue_id).summary
+
+
+def delete(host: Host, rescue_id: str) -> None:
+    """Hold its workspace's lock. After the rename, `delete_expired` finishes what a kill interrupts."""
+    folder = host.home / "rescues" / rescue_id
+    if folder.exists():
+        _erase(host, folder.rename(folder.with_name(rescue_id + _DELETED)))
+
+
+def _erase(host: Host, folder: Path) -> None:
+    if (saved := _read(folder)) and saved.summary.ref:
+        known = workspaces.find(host.db, saved.summary.workspace_id)  # It knows if the repository has moved.
+        if (common_dir := (known and known.common_dir) or saved.common_dir).is_dir():
+            refs.delete_under(common_dir, f"refs/moorage/rescues/{saved.summary.id}")
+    with suppress(FileNotFoundError):  # Another process is erasing it too.
+        shutil.rmtree(folder)
+
+
+def delete_expired(host: Host) -> None:
+    """Delete the rescues that are past their date and not in use. What fails is tried again next time."""
+    for folder in host.home.glob(f"rescues/rsc-*{_DELETED}"):
+        with suppress(MoorageError, OSError):
+            _erase(host, folder)
+    for saved in filter(_has_expired, every(host)[0]):
+        workspace_id, rescue_id = saved.summary.workspace_id, saved.summary.id
+        with suppress(MoorageError, OSError), locks.hold(host.lock("workspace", workspace_id), seconds=0):
+            # It is read again, since a person may have kept it meanwhile.
+            if _has_expired(get(host, rescue_id)) and not _is_in_use(host, workspace_id):
+                delete(host, rescue_id)
+
+
+def _has_expired(saved: StoredRescue) -> bool:
+    return saved.summary.expires_at is not None and saved.summary.expires_at <= clock.now()
+
+
+def _is_in_use(host: Host, workspace_id: str) -> bool:
+    """Whether an unfinished cleanup or restore of the workspace may still need its rescues."""
+    workspace = workspaces.find(host.db, workspace_id)
+    return bool(workspace and (workspace.state == "removing" or discovery.unfinished_restore(workspace)))

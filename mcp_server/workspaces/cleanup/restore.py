@@ -1,0 +1,265 @@
+"""Bringing a removed worktree back, under its old id. The journal's stages are restoring and restored."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.records import availability, journal, workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs import checkouts, objects, refs, worktrees
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files
+from mcp_server.workspaces.cleanup.rescue import StoredRescue
+from mcp_server.workspaces.creation import copied_files, placement, repository_settings
+from mcp_server.workspaces.loss import inventory
+from mcp_server.workspaces.models import Restored
+
+
+def check_visible(call: Call, workspace_id: str) -> None:
+    """Beyond its own project's workspaces, an agent may name those of a clone that stood where its own now does."""
+    if call.is_person:
+        return
+    workspace = workspaces.get(call.db, workspace_id)
+    theirs, own = (workspaces.primary(call.db, each.project_id) for each in (workspace, call.session))
+    if theirs.root != own.root:
+        raise workspaces.not_found(workspace_id)
+
+
+def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | None) -> Restored:
+    with remove.exclusive(call, workspace_id):
+        _adopt_into_callers_clone(call, workspace_id, rescue_id)
+        workspace = call.find_workspace(workspace_id)
+        primary = workspaces.primary(call.db, workspace.project_id)
+        availability.require(primary)
+        in_force = repository_settings.in_force(call.db, primary)
+        was_being_removed = workspace.state == "removing"
+        workspace = move_aside.reconcile(call, workspace.id)
+        if was_being_removed and workspace.state != "removed":
+            return _put_back(call, workspace)
+        earlier = _earlier_attempts(call, workspace.id)
+        if workspace.state == "active" and earlier and not call.stage:
+            call.note("restored", **earlier[-1].data)
+        only_locked = workspace.state == "active" and discovery.unfinished_restore(workspace)
+        if call.stage in ("", "restoring") and not only_locked:
+            with _repeatable(call):
+                _bring_back(call, primary, workspace, path, rescue_id, in_force.settings.copy_files)
+        workspace = workspaces.get(call.db, workspace.id)
+        if workspace.git_dir and discovery.unfinished_restore(workspace):
+            (workspace.git_dir / "locked").unlink()
+    setup_activity_id = copied_files.start_setup(call, workspace, in_force.settings.setup)
+    for entry in earlier:
+        journal.settle(call.db, entry, "a later call finished it")
+    return Restored(
+        workspace=discovery.view(call.db, workspace),
+        setup_activity_id=setup_activity_id,
+        notes=[*call.noted.get("notes", ()), *in_force.notes] or None,
+    )
+
+
+def _earlier_attempts(call: Call, workspace_id: str) -> list[journal.JournalEntry]:
+    return [
+        entry
+        for entry in call.host.interrupted()
+        if entry.name == "workspace.restore" and entry.arguments["workspaceId"] == workspace_id
+    ]
+
+
+@contextmanager
+def _repeatable(call: Call) -> Iterator[None]:
+    """Report a failure that has left part of a worktree, and keep the operation open for a repeat."""
+    try:
+        yield
+    except (MoorageError, OSError) as failure:
+        if not call.stage:
+            raise
+        root = call.noted["path"]
+        raise MoorageError(
+            "RECONCILE_REQUIRED",
+            f"The restore did not finish: {str(failure).rstrip('.')}.",
+            "Mend that, then restore again: that finishes it.",
+            side_effects=[f"Part of the worktree may be at {root}, locked."],
+        ) from failure
+
+
+def _bring_back(
+    call: Call,
+    primary: Workspace,
+    workspace: Workspace,
+    path: str | None,
+    rescue_id: str | None,
+    copy_files: list[str],
+) -> None:
+    begun_at, begun_from = discovery.unfinished_restore(workspace) or (None, "")
+    start = call.workspace.root if call.opened else primary.root
+    root = placement.given_path(start, path) if path else begun_at or workspace.root
+    saved = _choose(call, primary, workspace, rescue_id or begun_from or None)
+    if begun_at and (root != begun_at or (saved and begun_from not in ("", saved.summary.id))):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"An unfinished restore of it is at {begun_at}.",
+            "Restore again, naming no other path or rescue, to finish that. "
+            f"Or drop it with `git worktree remove -f -f {shlex.quote(str(begun_at))}`.",
+        )
+    tree, notes = _register(call, primary, workspace, saved, root, is_begun=begun_at is not None)
+    if saved and saved.items("files"):
+        notes += restore_files.unpack(tree, saved)
+    else:
+        restore_files.check_out(tree, keep_index=saved is not None)
+        notes += copied_files.copy_ignored_files(call.db, primary, workspace.id, tree, copy_files)[1]
+    with call.db.transaction(durable=True):
+        workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
+        call.note("restored", notes=notes)
+
+
+def _adopt_into_callers_clone(call: Call, workspace_id: str, rescue_id: str | None) -> None:
+    """A removed worktree joins the caller's project, if that is a clone which its rescue can be restored into."""
+    workspace = workspaces.find(call.db, workspace_id)
+    if call.opened is None or (workspace and workspace.project_id == call.opened.project_id):
+        return
+    saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace_id).rescue_id or "")
+    here = workspaces.primary(call.db, call.opened.project_id)
+    if not (saved and saved.summary.workspace_id == workspace_id and here.common_dir):
+        return
+    former = workspace and workspaces.primary(call.db, workspace.project_id)
+    is_former_there = former is not None and availability.observe(former).availability == "available"
+    if workspace and workspace.state in ("active", "removing"):
+        if not is_former_there:
+            availability.require(workspace)  # It names the way out: a person forgets it.
+        return
+    # A rescue that needs no commit fits any repository, so nothing shows that this one is a clone.
+    if not (saved.summary.ref or saved.packed.requires) and (is_former_there or not call.is_person):
+        return
+    try:
+        _require_commits(here, saved)
+    except MoorageError:
+        if is_former_there:
+            return
+        raise
+    root = workspace.root if workspace else Path(saved.summary.root)
+    former_root = former.root if former else saved.common_dir.parent
+    if root.is_relative_to(former_root):
+        root = here.root / root.relative_to(former_root)
+    workspaces.place_removed(call.db, workspace_id, here, root)
+
+
+def _require_commits(primary: Workspace, saved: StoredRescue) -> None:
+    common = repository.common_dir(primary)
+    if saved.summary.ref and not refs.commit_of(common, saved.summary.ref):
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"This rescue's commits are at {saved.summary.ref} in the repository that it came from, "
+            f"and {primary.root} lacks that ref. Nothing was restored.",
+            f"Restore it in that repository, or copy its files from {saved.folder / 'files'}.",
+        )
+    if lacking := rescued_objects.lacking(common, saved.packed.requires):
+        raise MoorageError(
+            "TARGET_UNAVAILABLE",
+            f"This rescue builds on commit {lacking[0]} of its repository's default branch, "
+            f"and {primary.root} lacks that. Nothing was restored.",
+            "Restore it in a clone of that repository, after `git fetch` (in a shallow one, `git fetch --unshallow`). "
+            f"Its files can also be copied from {saved.folder / 'files'}.",
+        )
+
+
+def _put_back(call: Call, workspace: Workspace) -> Restored:
+    """Undo an interrupted cleanup."""
+    notes = ["Its interrupted cleanup was undone."]
+    if workspace.state == "removing":
+        known, git_dir = store.worktree(call.db, workspace.id), inventory.own_git_dir(workspace)
+        if not (known.aside and os.path.isdir(known.aside) and git_dir):
+            raise MoorageError(
+                "RECONCILE_REQUIRED",
+                f"What remains is no longer a worktree: {', '.join(move_aside.remains(call, workspace))}.",
+                "Move that away, finish with workspace.cleanup, then restore.",
+            )
+        notes += restore_files.refill(
+            WorkingTree(Path(known.aside), git_dir), rescue.find(call.host, known.rescue_id or "")
+        )
+        notes += move_aside.move_back(call, workspace)
+    return Restored(workspace=discovery.view(call.db, workspaces.get(call.db, workspace.id)), notes=notes)
+
+
+def _choose(
+    call: Call, primary: Workspace, workspace: Workspace, rescue_id: str | None
+) -> StoredRescue | None:
+    if workspace.state == "active":
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{workspace.root} has not been removed by workspace.cleanup, so there is nothing to restore.",
+            "If it was deleted some other way, clean it up first: that saves what git still holds of it.",
+        )
+    saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace.id).rescue_id or "")
+    if rescue_id and not (saved and saved.summary.workspace_id == workspace.id):
+        raise MoorageError(
+            "NOT_FOUND", f"That workspace has no rescue {rescue_id[:80]!r}.", "See `moorage rescues`."
+        )
+    if saved:
+        restore_files.require_sound(saved)
+        _require_commits(primary, saved)
+    return saved
+
+
+def _register(
+    call: Call,
+    primary: Workspace,
+    workspace: Workspace,
+    saved: StoredRescue | None,
+    root: Path,
+    *,
+    is_begun: bool,
+) -> tuple[WorkingTree, list[str]]:
+    """An empty worktree with the right HEAD. Its lock keeps it from being found before it is whole."""
+    with repository.exclusive(call.host, primary.project_id):
+        branch, head, notes = _starting_point(primary, store.worktree(call.db, workspace.id), saved, root)
+        if not is_begun:
+            placement.require_free(call.db, primary, root)
+        call.note("restoring", path=str(root))
+        if saved:
+            notes += rescued_objects.restore(saved.packed, saved.folder, repository.common_dir(primary))
+        if not is_begun:
+            placement.hide(primary, root)
+            reason = discovery.restoring_reason(workspace.id, saved.summary.id if saved else "")
+            # Git needs a commit, even for a worktree whose branch has none.
+            start = head or objects.commit(primary.root, objects.empty_tree(primary.root), (), "Placeholder")
+            worktrees.add_locked_and_empty(primary.root, root, start, reason)
+        git_dir = checkouts.git_dir_of(root)
+        assert git_dir
+        tree = WorkingTree(root, git_dir)
+        if saved:
+            restore_files.unpack_git_dir(tree, saved)
+        _set_head(tree, branch, head)
+    return tree, notes
+
+
+def _starting_point(
+    primary: Workspace, known: store.WorktreeRecord, saved: StoredRescue | None, root: Path
+) -> tuple[str | None, str | None, list[str]]:
+    """The branch to be on, if any, and the commit. A branch is never moved, nor taken from another checkout."""
+    branch = saved.summary.branch if saved else known.branch
+    tip = refs.commit_of(primary.root, f"refs/heads/{branch}") if branch else None
+    head = saved.summary.head if saved else tip or (known.head and refs.commit_of(primary.root, known.head))
+    notes = [] if saved else ["It has no rescue, so it was checked out afresh."]
+    if not (head or saved):
+        raise MoorageError(
+            "INVALID_STATE", "Its branch and its last commit are both gone.", "Create a new worktree instead."
+        )
+    if branch and (user := discovery.checked_out_at(primary, branch)) not in (None, root):
+        return None, head, [*notes, f"HEAD is detached, since {branch} is checked out at {user}."]
+    if tip and tip != head:
+        return None, head, [*notes, f"HEAD is detached at the saved commit, since {branch} has moved on."]
+    return branch, head, notes
+
+
+def _set_head(tree: WorkingTree, branch: str | None, head: str | None) -> None:
+    if branch is None:
+        if head and checkouts.branch_of(tree.git_dir):
+            tree.detach_head(head, "checkout: restored")
+        return
+    if head and not refs.commit_of(tree.root, f"refs/heads/{branch}"):
+        refs.create(tree.root, f"refs/heads/{branch}", head, "checkout: restored")
+    tree.attach_head(branch)

@@ -1,0 +1,87 @@
+"""Writing a worktree's files back, from a rescue or from git. What is there already is never overwritten."""
+
+import os
+import shutil
+from pathlib import Path
+
+from mcp_server.base import disk
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import checkouts, refs, worktree_history
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces.cleanup import verified_copy
+from mcp_server.workspaces.cleanup.rescue import StoredRescue
+
+
+def unpack(tree: WorkingTree, saved: StoredRescue) -> list[str]:
+    items = saved.items("files")
+    verified_copy.unpack(items, saved.folder / "files", tree.root, tree.root)
+    wrong = verified_copy.damaged(items, tree.root)
+    _relink_submodules(tree, saved)
+    return [f"These were changed during the restore, and left so: {', '.join(wrong[:10])}."] if wrong else []
+
+
+def unpack_git_dir(tree: WorkingTree, saved: StoredRescue) -> None:
+    """Write the worktree's own part of the repository, and give another clone what that part relies on."""
+    verified_copy.unpack(saved.items("git"), saved.folder / "git", tree.root, tree.git_dir, overwrite=True)
+    for folder in (tree.git_dir / "rebase-merge", tree.git_dir / "rebase-apply"):
+        # A rebase ends by moving its branch from where it began, and fails if that branch is absent.
+        if (folder / "head-name").exists() and (folder / "orig-head").exists():
+            branch, began = (checkouts.read_pointer(folder / name) for name in ("head-name", "orig-head"))
+            if branch.startswith("refs/heads/") and not refs.commit_of(tree.root, branch):
+                refs.create(tree.root, branch, began, "checkout: restored")
+    if (tree.git_dir / "config.worktree").exists():
+        tree.enable_own_settings()
+
+
+def check_out(tree: WorkingTree, *, keep_index: bool) -> None:
+    """Write the tracked files that are missing. Git writes them apart, since it leaves a file cut short if it fails."""
+    if not keep_index:
+        tree.reset_index()
+    wanted = [entry.path for entry in tree.tracked() if entry.stage == "0" and entry.flag not in "Ss"]
+    missing = [path for path in wanted if not os.path.lexists(tree.root / path)]
+    drafts = tree.root / verified_copy.DRAFT
+    try:
+        tree.copy_from_index(missing, drafts)
+        for path in missing:
+            # A file or a link may have taken the place of one of its folders.
+            above = (tree.root / parent for parent in disk.parents(path))
+            if not any(folder.is_symlink() or folder.is_file() for folder in above):
+                (tree.root / path).parent.mkdir(parents=True, exist_ok=True)
+                os.rename(drafts / path, tree.root / path)
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+    tree.refresh_index()
+
+
+def require_sound(saved: StoredRescue) -> None:
+    for part in ("git", "files", "objects", "lfs"):
+        copied = [item for item in saved.items(part) if item.kind == "file"]
+        if wrong := verified_copy.damaged(copied, saved.folder / part):
+            raise MoorageError(
+                "INVALID_STATE",
+                f"The rescue's copy of {wrong[0]} is missing or has been changed. Nothing was restored.",
+                f"Its other files can be copied from {saved.folder}, and its commits are in "
+                f"{saved.summary.ref or 'the git packs in its objects folder'}.",
+            )
+
+
+def refill(tree: WorkingTree, saved: StoredRescue | None) -> list[str]:
+    """Write again what a removal had deleted before it was stopped. What is there stays as it is."""
+    if not os.path.lexists(tree.root / ".git"):
+        write_atomic(tree.root / ".git", os.fsencode(f"gitdir: {tree.git_dir}\n"))
+    if saved:
+        require_sound(saved)
+        verified_copy.unpack(saved.items("files"), saved.folder / "files", tree.root, tree.root)
+        return ["Removal had begun. Missing files came back from its rescue; caches may be incomplete."]
+    check_out(tree, keep_index=True)
+    return ["Removal had begun. Missing tracked files were checked out again; others may be gone."]
+
+
+def _relink_submodules(tree: WorkingTree, saved: StoredRescue) -> None:
+    """A submodule and its git directory name each other by relative paths."""
+    for path, inner in saved.submodules.items():
+        folder, git_dir = tree.root / path, tree.git_dir / inner
+        if checkouts.git_dir_of(folder) == git_dir and tree.root == Path(saved.summary.root):
+            continue
+        worktree_history.link_submodule(folder, git_dir)

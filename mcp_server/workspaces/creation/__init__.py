@@ -1,0 +1,1 @@
+"""Creating a worktree, and making it ready to use."""

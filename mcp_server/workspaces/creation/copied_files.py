@@ -1,0 +1,118 @@
+"""Making a new worktree ready to use: the ignored files that it needs, and its set-up command."""
+
+import errno
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from mcp_server.activities.starting import launch
+from mcp_server.activities.starting.arguments import Launch
+from mcp_server.base import disk
+from mcp_server.base.atomic import replacing
+from mcp_server.base.database import Database, new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces import store
+from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces.loss.caches import Caches
+
+
+def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
+    """The primary's ignored files and links that these gitignore patterns choose."""
+    if not patterns or primary.git_dir in (None, primary.root):
+        return []
+    assert primary.git_dir
+    root, chosen, caches = primary.root, repository_settings.patterns(patterns), Caches(primary.root, [])
+
+    def is_closed(path: str) -> bool:
+        """A bare `.env` is not meant to reach into node_modules, or into another checkout."""
+        if not os.path.isdir(root / path):
+            return False
+        if os.path.lexists(root / path / ".git"):
+            return True
+        named = chosen.match_file(f"{path}/") or any(
+            line.lstrip("/").startswith(f"{path}/") for line in patterns
+        )
+        return not named and caches.is_folder(path, named_by_a_rule=True)
+
+    listed = WorkingTree(root, primary.git_dir).ignored()
+    starts = {path.removesuffix("/") for path in listed}
+    return [
+        path
+        for start in sorted(starts)
+        if starts.isdisjoint(disk.parents(start)) and not is_closed(start)
+        for path, status in disk.walk(root, start, is_closed)
+        if (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) and chosen.match_file(path)
+    ]
+
+
+def copy_ignored_files(
+    db: Database, primary: Workspace, workspace_id: str, tree: WorkingTree, patterns: list[str]
+) -> tuple[list[str], list[str]]:
+    """Copy the chosen files, overwriting nothing. Returns their paths, and notes on those left out."""
+    try:
+        wanted = ignored_matching(primary, patterns)
+    except OSError as problem:
+        return [], [f"No files were copied: {problem}."]
+    # The worktree's branch may have a link where the primary has a folder.
+    inside = [path for path in wanted if (parent := (tree.root / path).parent) == parent.resolve()]
+    ignored = tree.ignores(inside)
+    copied: dict[str, str] = {}
+    notes = []
+    for path in wanted:
+        try:
+            if path not in ignored:
+                notes.append(f"{path} was not copied: it is not ignored there, so it could get committed.")
+            elif _copy(primary.root, tree.root, path):
+                copied[path] = disk.blob_id(tree.root / path)
+        except OSError as problem:
+            if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise MoorageError(
+                    "RECONCILE_REQUIRED",
+                    f"The disk is full, so {path} could not be copied into the worktree.",
+                    "Free some space, then repeat the call with the operationId in `details` to finish it.",
+                ) from problem
+            notes.append(f"{path} was not copied: {problem.strerror}.")
+    store.record(db, workspace_id, copied=copied)
+    return list(copied), notes[:20]
+
+
+def _copy(source_root: Path, root: Path, path: str) -> bool:
+    source, target = source_root / path, root / path
+    if os.path.lexists(target):  # Put there by a hook, or by this call before it was interrupted.
+        return target.is_file() and disk.blob_id(target) == disk.blob_id(source)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink():
+        reached = Path(os.path.realpath(source))
+        os.symlink(os.readlink(source) if reached.is_relative_to(source_root) else reached, target)
+    else:
+        with replacing(target, sync=False) as draft:
+            shutil.copy2(source, draft)
+    return True
+
+
+def link_in(primary: Workspace, root: Path, folders: list[str]) -> list[str]:
+    """Link to each of these folders that the primary has and the worktree lacks. Returns those now linked."""
+    linked = []
+    for folder in folders:
+        source, link = primary.root / folder, root / folder
+        if source.exists() and link.parent == link.parent.resolve() and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(source)
+        if link.is_symlink() and link.readlink() == source:
+            linked.append(folder)
+    return linked
+
+
+def start_setup(call: Call, workspace: Workspace, command: str) -> str | None:
+    """Start the set-up command, once. Later commands in the workspace wait for it."""
+    if not command or call.opened is None:
+        return None
+    if not call.noted.get("setupActivityId"):
+        call.note("setting-up", setupActivityId=new_id("act"))
+    activity_id: str = call.noted["setupActivityId"]
+    launch.start(call, Launch(id=activity_id, workspace=workspace, command=command, name="setup", setup=True))
+    return activity_id

@@ -1,0 +1,264 @@
+"""Creating a worktree. The journal's stages are creating, created, furnished and switched."""
+
+import os
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.records import availability, sessions, workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import Arguments
+from mcp_server.vcs import checkouts, refs, worktrees
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces import discovery, repository, store, switching
+from mcp_server.workspaces.creation import copied_files, placement, repository_settings
+from mcp_server.workspaces.models import Base, Created
+
+Name = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class CreateArguments(Arguments):
+    branch: Name
+    base_ref: Name | None = None
+    fetch: bool = False
+    path: Name | None = None
+    continue_here: bool = False
+    sparse_paths: list[Name] | None = None
+    symlink_directories: list[Name] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    path: str
+    start: str
+    """What the worktree starts from, as a person would name it."""
+    commit: str
+    base_ref: str | None
+    new_branch: bool
+    notes: list[str]
+
+
+def create(call: Call, args: CreateArguments) -> Created:
+    primary = discovery.primary(call.db, call.session.project_id)
+    repository.common_dir(primary)
+    availability.require(primary)
+    in_force = repository_settings.in_force(call.db, primary)
+    if call.stage in ("", "creating"):
+        _make(call, args, primary, in_force.settings)
+    plan, workspace = Plan(**call.noted["plan"]), workspaces.get(call.db, call.noted["workspaceId"])
+    try:
+        if call.stage in ("created", "setting-up"):
+            with call.host.occupy(workspace):
+                assert workspace.git_dir
+                tree, patterns = WorkingTree(workspace.root, workspace.git_dir), in_force.settings.copy_files
+                if args.sparse_paths and call.stage == "created":
+                    worktrees.check_out_sparsely(workspace.root, args.sparse_paths)
+                linked = copied_files.link_in(primary, workspace.root, args.symlink_directories or [])
+                copied, notes = copied_files.copy_ignored_files(
+                    call.db, primary, workspace.id, tree, patterns
+                )
+            setup = in_force.settings.setup
+            if setup and linked:
+                setup = ""
+                notes.append(f"The set-up command was not run: it could change the primary's {linked[0]}.")
+            activity_id = copied_files.start_setup(call, workspace, setup)
+            call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
+        switched = switching.switch(call, workspace) if args.continue_here else None
+    except MoorageError as error:
+        error.side_effects.append(f"The worktree {workspace.root} ({workspace.id}) was created, and is kept.")
+        if error.code != "RECONCILE_REQUIRED":
+            error.recovery += " Don't create it again: workspace.switch goes there."
+        error.details["workspaceId"] = workspace.id
+        raise
+    return Created(
+        workspace=discovery.view(call.db, workspace),
+        base=Base(ref=plan.start, commit=plan.commit),
+        copied=call.noted["copied"] or None,
+        setup_activity_id=call.noted["setupActivityId"],
+        notes=[*plan.notes, *call.noted["notes"], *in_force.notes] or None,
+        **(switched.model_dump(by_alias=False, exclude={"workspace"}) if switched else {}),
+    )
+
+
+def require_still_there(call: Call, args: CreateArguments, result: Created) -> Created:
+    """Refuse to repeat a recorded success that is no longer true: the caller would work in the wrong folder."""
+    workspace = switching.require_not_gone(call, result.workspace.id)
+    if args.continue_here and sessions.get(call.db, call.session.id).workspace_id != workspace.id:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"This call made the worktree {workspace.root}, but the session has left it since.",
+            f"Go back with workspace.switch to {workspace.id}.",
+            details={"workspaceId": workspace.id},
+        )
+    return result
+
+
+def _make(
+    call: Call, args: CreateArguments, primary: Workspace, written: repository_settings.RepositorySettings
+) -> None:
+    if not call.stage:
+        _check_names(primary, args)
+        if args.continue_here:
+            call.refuse_if_awaiting_approval()
+        for remote, error in (repository.fetch(call.host, primary) if args.fetch else {}).items():
+            # A remote that is out of reach matters unless the base is plainly on another.
+            if f"{remote}/" in (args.base_ref or "") or "/" not in (args.base_ref or ""):
+                raise error
+    with repository.exclusive(call.host, primary.project_id):
+        if not call.stage:
+            call.note("creating", plan=asdict(_plan(call, args, primary, written)))
+        plan = Plan(**call.noted["plan"])
+        path = Path(plan.path)
+        if not _is_made(call, primary, path, args.branch):
+            _add(call, primary, args.branch, plan, empty=bool(args.sparse_paths))
+        _register(call, plan)
+
+
+def _check_names(primary: Workspace, args: CreateArguments) -> None:
+    for name, value in (("branch", args.branch), ("baseRef", args.base_ref or "")):
+        if value.startswith("-"):
+            raise MoorageError("INVALID_ARGUMENT", f"{name} cannot start with '-'.", "Give a git name.")
+    for folder in (*(args.sparse_paths or ()), *(args.symlink_directories or ())):
+        if Path(folder).is_absolute() or {"..", ".git"} & set(Path(folder).parts):
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"{folder[:200]!r} is not a folder inside the repository.",
+                "Give its path from the repository's top folder, such as packages/web.",
+            )
+    if not refs.is_valid_branch_name(primary.root, args.branch):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{args.branch[:200]!r} is not a valid branch name.",
+            "Use a short name such as fix/login, without spaces, `..` or any of ~^:?*[\\.",
+        )
+
+
+def _plan(
+    call: Call, args: CreateArguments, primary: Workspace, written: repository_settings.RepositorySettings
+) -> Plan:
+    here, start = call.workspace.root, args.base_ref or "HEAD"
+    own = f"refs/heads/{args.branch}"
+    named = refs.listing(here, "/".join(own.split("/")[:3]), f"refs/remotes/*/{args.branch}")
+    if clash := next((ref for ref in named if ref.startswith(f"{own}/") or own.startswith(f"{ref}/")), None):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"Git cannot have both {args.branch} and the existing branch {refs.short(clash)}.",
+            "Choose another branch name.",
+        )
+    commit = refs.commit_of(here, start)
+    if commit is None and args.base_ref:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"baseRef {start[:200]!r} names no commit in this repository.",
+            "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
+        )
+    asked = commit
+    if (commit := named.get(own, commit)) is None:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{here} has no commit yet, and a worktree needs one to start from.",
+            "Make a first commit, or name one with baseRef.",
+        )
+    full = repository.recordable(refs.full_name(here, start)) or ""
+    base_ref = full if full.startswith(("refs/heads/", "refs/remotes/")) and full != own else None
+    notes = []
+    if own in named:
+        _require_unused(primary, args.branch)
+        # A loop makes a deleted worktree again on its old branch, and then writes out the commit that it wants.
+        if args.base_ref and commit != asked and call.session.kind != "loop":
+            raise MoorageError(
+                "INVALID_STATE",
+                f"The branch {args.branch} already exists at {commit}, but {start} is at {asked}.",
+                f"To start from {start}, choose another branch name. To go on with the branch, give no base.",
+                details={"branchCommit": commit, "baseCommit": asked},
+            )
+        notes.append(f"The branch {args.branch} existed already, and was checked out as it stood.")
+    elif not args.base_ref and (twins := [ref for ref in named if ref.startswith("refs/remotes/")]):
+        notes.append(f"This is a new branch. To work on {refs.short(twins[0])}, pass that as baseRef.")
+    if args.path:
+        path = placement.given_path(here, args.path)
+    else:
+        path = placement.default_path(call, primary, written.worktree_directory, args.branch)
+    placement.require_free(call.db, primary, path)
+    start = args.branch if own in named else refs.short(base_ref or start)
+    return Plan(str(path), start, commit, base_ref, own not in named, notes)
+
+
+def _require_unused(primary: Workspace, branch: str) -> None:
+    if (root := discovery.checked_out_at(primary, branch)) is None:
+        return
+    if not root.is_dir():
+        advice = "That folder is gone or out of reach. If it was deleted, clean up its workspace first"
+    elif (git_dir := checkouts.git_dir_of(root)) and discovery.is_being_made(git_dir):
+        advice = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
+    else:
+        advice = "Switch to that workspace (see workspace.list)"
+    raise MoorageError(
+        "INVALID_STATE",
+        f"The branch {branch} is already checked out at {root}.",
+        f"{advice}; or choose another branch name.",
+    )
+
+
+def _how_to_drop(half_made: Path) -> str:
+    return f"remove it with `git worktree remove --force --force {shlex.quote(str(half_made))}`"
+
+
+def _is_made(call: Call, primary: Workspace, path: Path, branch: str) -> bool:
+    """Whether an interrupted call has already made this worktree. Raises if it is there in part."""
+    git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
+    if git_dir is None and not (os.path.lexists(path) and any(path.iterdir())):
+        return False
+    # The git that a killed server started may still be at work.
+    if git_dir and call.wait(lambda: not discovery.is_being_made(git_dir), 20, "Waiting for git"):
+        found = checkouts.checkout_at(path)
+        if found.common_dir == primary.common_dir and checkouts.branch_of(git_dir) == branch:
+            return True
+        if not os.path.lexists(path):
+            return False
+    raise MoorageError(
+        "RECONCILE_REQUIRED",
+        f"{path} holds something other than the finished worktree that this call began. It was left as it is.",
+        "Look at it. Once it is moved away or removed with git, repeat the call; or a person runs operation.settle.",
+        details={"path": str(path)},
+    )
+
+
+def _add(call: Call, primary: Workspace, branch: str, plan: Plan, *, empty: bool) -> None:
+    common, path, own = repository.common_dir(primary), Path(plan.path), f"refs/heads/{branch}"
+    placement.hide(primary, path)
+    is_new = plan.new_branch and not refs.commit_of(common, own)
+    try:
+        worktrees.add(primary.root, path, branch, create_at=plan.commit if is_new else None, empty=empty)
+    except MoorageError as error:
+        if plan.new_branch and refs.commit_of(common, own):
+            error.side_effects.append(
+                f"The branch {branch} was created, and is kept. A new call will use it."
+            )
+        if (git_dir := checkouts.git_dir_of(path) if path.is_dir() else None) is not None:
+            # Git keeps the worktree when only its post-checkout hook has failed.
+            if discovery.is_being_made(git_dir):
+                made, error.recovery = "in part", f"Look at it, {_how_to_drop(path)}, and create it again."
+            else:
+                made = f"as {_register(call, plan).id}"
+            error.side_effects.append(f"The worktree {path} was created {made}, and is kept.")
+        raise
+
+
+def _register(call: Call, plan: Plan) -> Workspace:
+    with call.db.transaction():
+        workspace = workspaces.register(call.db, checkouts.checkout_at(Path(plan.path)), call.session.id)
+        store.record(
+            call.db,
+            workspace.id,
+            base_ref=plan.base_ref,
+            base_commit=plan.commit if plan.new_branch else None,
+            branch=checkouts.branch_of(workspace.git_dir),
+        )
+        call.note("created", workspaceId=workspace.id)
+    return workspace

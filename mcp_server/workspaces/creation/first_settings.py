@@ -1,0 +1,42 @@
+"""A first `.moorage.toml`, from the lock files and `.env` files that a project has."""
+
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.workspaces.creation import copied_files, repository_settings
+
+INSTALLERS = (
+    {
+        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+        "bun.lock": "bun install --frozen-lockfile",
+        "bun.lockb": "bun install --frozen-lockfile",
+        "yarn.lock": "yarn install --frozen-lockfile",
+        "package-lock.json": "npm ci",
+    },
+    {
+        "uv.lock": "uv sync --frozen",
+        "poetry.lock": "poetry install",
+        "pdm.lock": "pdm sync",
+        "Pipfile.lock": "pipenv sync --dev",
+    },
+    {"Cargo.lock": "cargo fetch --locked"},
+    {"go.sum": "go mod download"},
+    {"Gemfile.lock": "bundle install"},
+    {"composer.lock": "composer install"},
+    {".gitmodules": "git submodule update --init --recursive"},
+)
+"""One table an ecosystem, in which the first file found decides."""
+
+
+def draft(primary: Workspace) -> str:
+    import tomlkit
+
+    found = ([run for name, run in table.items() if (primary.root / name).is_file()] for table in INSTALLERS)
+    commands = sorted((runs[0] for runs in found if runs), key=lambda run: not run.startswith("git "))
+    secrets = copied_files.ignored_matching(primary, [".env*", "!.env*/"])
+    keys: dict[str, dict[str, object]] = {
+        "Ignored files to copy into each new worktree, as gitignore patterns.": {
+            "copy": [repository_settings.literal(path) for path in secrets if path.isprintable()]
+        },
+        "Runs in each new worktree. Later commands there wait for it.": {"setup": " && ".join(commands)},
+        "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},
+    }
+    return "\n".join(f"# {comment}\n{tomlkit.dumps(key)}" for comment, key in keys.items())

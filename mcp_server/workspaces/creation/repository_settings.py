@@ -1,0 +1,104 @@
+"""A repository's `.moorage.toml`, and a person's trust in it."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field
+
+from mcp_server.base import config
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import at_most
+from mcp_server.workspaces import store
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+FILE = ".moorage.toml"
+
+
+def _plain(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return text.replace("\r\n", "\n").strip()
+
+
+Text = Annotated[str, at_most(65_536), AfterValidator(_plain)]
+
+
+def patterns(lines: list[str]) -> "GitIgnoreSpec":
+    """Raises ValueError for a line that is no gitignore pattern."""
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(lines)
+
+
+def literal(path: str) -> str:
+    """The gitignore pattern for exactly this path."""
+    return "/" + re.sub(r"([\\*?\[])", r"\\\1", path)
+
+
+def _valid_patterns(lines: list[str]) -> list[str]:
+    patterns(lines)
+    return lines
+
+
+Patterns = Annotated[list[Text], Field(max_length=1000), AfterValidator(_valid_patterns)]
+
+
+class RepositorySettings(config.Settings):
+    worktree_directory: Text = ""
+    copy_files: Patterns = Field(default_factory=list, alias="copy")
+    setup: Text = ""
+    caches: Patterns = Field(default_factory=list)
+
+    @property
+    def digest(self) -> str:
+        """Covers the keys that can run a command or let a file be deleted."""
+        return hashlib.sha256(json.dumps([self.setup, self.caches]).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class InForce:
+    settings: RepositorySettings
+    notes: list[str]
+
+
+def read(root: Path) -> RepositorySettings:
+    return config.parse(RepositorySettings, config.read_toml(root / FILE), root / FILE)
+
+
+def is_trusted(db: Database, project_id: str, written: RepositorySettings) -> bool:
+    return not (written.setup or written.caches) or store.trusted_digest(db, project_id) == written.digest
+
+
+def _included(path: Path) -> list[str]:
+    """Claude Code's list of files to copy, in gitignore's format."""
+    try:
+        return _valid_patterns(path.read_text("utf-8-sig").splitlines())
+    except FileNotFoundError:
+        return []
+    except ValueError as problem:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{path} is not a UTF-8 list of gitignore patterns: {problem}.",
+            "Correct that file.",
+        ) from None
+
+
+def in_force(db: Database, primary: Workspace) -> InForce:
+    written = read(primary.root)
+    lines = [*_included(primary.root / ".worktreeinclude"), *written.copy_files]
+    written = written.model_copy(update={"copy_files": lines})
+    if is_trusted(db, primary.project_id, written):
+        return InForce(written, [])
+    note = (
+        f"The set-up command and cache names in {FILE} were not used, since no person has trusted them "
+        "as they now read. The user can review them with `moorage init`."
+    )
+    return InForce(written.model_copy(update={"setup": "", "caches": []}), [note])

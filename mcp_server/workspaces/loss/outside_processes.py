@@ -1,0 +1,115 @@
+"""The processes that use a folder, whoever started them. They are only looked at: never adopted or signalled."""
+
+import os
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from mcp_server.activities import processes
+from mcp_server.activities.keeper import platforms
+from mcp_server.base import generated
+
+_CHANNELS = ("pipe:", "socket:")
+
+
+@dataclass(frozen=True)
+class User:
+    pid: int
+    name: str
+    writing: str | None
+    """A file in the folder that it has open for writing. None if its working directory is in the folder."""
+
+
+def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]:
+    """Who works in `root`, besides the caller's own client and shell, and the processes of these activities."""
+    found = []
+    for process in processes.living():
+        with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
+            is_inside = f"{process.cwd()}/".startswith(f"{root}/")
+            writing = None if is_inside else next(_written_files(process.pid, root), None)
+            if (is_inside or writing) and not (
+                _only_looks(process) or _is_callers_own(process) or _is_part_of(process, besides_activities)
+            ):
+                found.append(User(process.pid, process.name(), writing))
+    return found
+
+
+def _written_files(pid: int, root: Path) -> Iterator[str]:
+    """Caches are left out, since build daemons hold files there between builds."""
+    for number in os.listdir(f"/proc/{pid}/fd") if platforms.HAS_PROC else ():
+        if (target := _descriptor(pid, number)).startswith(f"{root}/") and os.path.isfile(target):
+            path = target.removeprefix(f"{root}/")
+            # The mode of the link in /proc tells how the file was opened.
+            if os.lstat(
+                f"/proc/{pid}/fd/{number}"
+            ).st_mode & stat.S_IWUSR and not generated.is_in_named_cache(path):
+                yield path
+
+
+def _descriptor(pid: int, number: int | str) -> str:
+    """What one of a process's descriptors leads to, such as a path or `pipe:[123]`. Empty if that cannot be seen."""
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{number}")
+    except OSError:
+        return ""
+
+
+def _variable(process: psutil.Process, name: str) -> str | None:
+    with suppress(psutil.Error):
+        return process.environ().get(name)
+    return None
+
+
+def _only_looks(process: psutil.Process) -> bool:
+    """Another inspection, or an editor's background `git status`: both carry git's sign for a mere look."""
+    return process.name() in ("git", "find") and _variable(process, "GIT_OPTIONAL_LOCKS") == "0"
+
+
+def _is_part_of(process: psutil.Process, activity_ids: Collection[str]) -> bool:
+    return any(_variable(each, processes.MARKER) in activity_ids for each in (process, *process.parents()))
+
+
+def _is_callers_own(process: psutil.Process) -> bool:
+    """Whether it started this process, is in its shell pipeline, or is a helper of its client."""
+    me = psutil.Process()
+    above_me = me.parents()
+    if process in above_me:
+        return True
+    if not platforms.HAS_PROC:
+        # No descriptor can be seen. A pipeline shares a process group, as do most helpers.
+        return os.getpgid(process.pid) in (os.getpgrp(), os.getpgid(me.ppid()))
+    # Launchers, such as `uvx` or `sh -c`, pass their input on. The client is at its other end.
+    client = next((each for each in above_me if _descriptor(each.pid, 0) != _descriptor(me.pid, 0)), None)
+    return _is_in_my_pipeline(process) or (client is not None and _is_helper(process, client))
+
+
+def _is_in_my_pipeline(process: psutil.Process) -> bool:
+    """As `jq` and `less` are in `moorage worktrees --json | jq . | less`."""
+    siblings = psutil.Process(os.getppid()).children()
+    readers = {_descriptor(each.pid, 0): each.pid for each in siblings}
+    pid: int | None = os.getpid()
+    while pid and pid != process.pid:
+        output = _descriptor(pid, 1)
+        pid = readers.pop(output, None) if output.startswith("pipe:") else None
+    return pid == process.pid
+
+
+def _is_helper(process: psutil.Process, client: psutil.Process) -> bool:
+    """Whether the client talks to it, or to its parent, over both input and output, as to an MCP or language server.
+
+    A command that the client left running has no such input. A second Moorage server is another conversation,
+    except under Claude Code, which has one server and runs its hooks beside it.
+    """
+    lineage = [process, *process.parents()]
+    if client not in lineage[1:]:
+        return False
+    child = lineage[lineage.index(client) - 1]
+    if not all(_descriptor(child.pid, number).startswith(_CHANNELS) for number in (0, 1)):
+        return False
+    words = [os.path.basename(word) for word in process.cmdline()]
+    is_server = "serve" in words and not {"moorage", "mcp_server"}.isdisjoint(words)
+    return not is_server or _variable(process, "CLAUDE_CODE_SESSION_ID") is not None

@@ -1,0 +1,162 @@
+"""The files that exist only in one worktree."""
+
+import filecmp
+import hashlib
+import os
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from mcp_server.base import disk
+from mcp_server.vcs import checkouts, working_tree
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces.loss.caches import Caches
+
+Kind = Literal["changed", "untracked", "hidden", "ignored", "repository", "foreign"]
+
+
+@dataclass
+class UnsavedFiles:
+    """Paths are relative to `root`. Submodules are surveyed as part of it."""
+
+    root: Path
+    git_dir: Path
+    primary_root: Path
+    copied: dict[str, str]
+    extra_caches: list[str]
+    found: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
+    caches: set[str] = field(default_factory=set)
+    output: Counter[str] = field(default_factory=Counter)
+    """The folders of build output that hold files other than caches, with the bytes in those."""
+    submodules: dict[str, Path] = field(default_factory=dict)
+    """The checked-out ones, with their git directories."""
+    seen: dict[str, object] = field(default_factory=dict)
+    """Everything that a fingerprint should cover."""
+    trees: dict[str, WorkingTree] = field(default_factory=dict)
+
+    def take(self) -> "UnsavedFiles":
+        with ThreadPoolExecutor(1) as pool:
+            nested = pool.submit(disk.git_dirs_in, self.root)
+            self._take(WorkingTree(self.root, self.git_dir), "")
+            for path in nested.result():
+                self._nested(path)
+        return self
+
+    def move_to(self, root: Path) -> None:
+        self.root = root
+        for prefix, tree in self.trees.items():
+            tree.root = root / prefix
+
+    def contents(self) -> Iterator[tuple[str, os.stat_result]]:
+        """All that is worth keeping: everything except caches, but with the repositories inside those."""
+        yield from disk.walk(self.root, "", lambda path: path == ".git" or path in self.caches)
+        for repository in sorted(self.found["repository"]):
+            above = disk.parents(repository)
+            if not self.caches.isdisjoint([*above, repository]):
+                yield from ((parent, os.lstat(self.root / parent)) for parent in above)
+                yield from disk.walk(self.root, repository)
+
+    def unreported(self) -> list[str]:
+        """What git's own view has missed, found by reading every file. Slow, so it is for the last check."""
+        missed: list[str] = []
+        tracked: set[int] = set()
+        for prefix, tree in self.trees.items():
+            entries = [entry for entry in tree.tracked() if prefix + entry.path not in self.seen]
+            missed += [prefix + path for path in working_tree.hidden_edits(tree, entries)]
+            # By inode, since a file system may spell a name otherwise than the index does.
+            paths = [f"{tree.root}/{path}" for path in (".git", *(entry.path for entry in entries))]
+            tracked.update(os.lstat(path).st_ino for path in paths if os.path.lexists(path))
+        return missed + [
+            path
+            for path, status in self.contents()
+            if stat.S_ISREG(status.st_mode) and path not in self.seen and status.st_ino not in tracked
+        ]
+
+    def _take(self, tree: WorkingTree, prefix: str) -> None:
+        self.trees[prefix] = tree
+        with ThreadPoolExecutor(1) as pool:
+            status = pool.submit(tree.status)
+            self.seen[f"{prefix}/index"] = hashlib.sha1(tree.index).hexdigest()
+            unusual = list(tree.tracked(rb"(?:%s|. 16)" % working_tree.FLAGGED))
+            lines = status.result()
+        for code, path in lines:
+            if code != "!!":
+                self._add("untracked" if code == "??" else "changed", prefix + path)
+        for path in working_tree.hidden_edits(tree, unusual):
+            self._add("hidden", prefix + path)
+        self._ignored(tree, prefix, [path for code, path in lines if code == "!!"])
+        for entry in unusual:
+            if entry.mode == "160000":
+                self._submodule(prefix + entry.path)
+
+    def _add(self, kind: Kind, path: str) -> None:
+        self.found[kind].add(path)
+        self.seen.setdefault(path, None)
+        if kind != "changed" or not (self.root / path).is_dir():  # What a folder holds is reported by itself.
+            self.seen.update((each, disk.stamp(status)) for each, status in disk.walk(self.root, path))
+
+    def _ignored(self, tree: WorkingTree, prefix: str, paths: list[str]) -> None:
+        rules = Caches(tree.root, self.extra_caches)
+        generated = rules.ignored_from_within(tree, paths)
+
+        def is_cache(path: str, named_by_a_rule: bool = False) -> bool:
+            # No tool would make a link again, and it costs nothing to save.
+            if os.path.islink(f"{tree.root}/{path}"):
+                return False
+            if not os.path.isdir(f"{tree.root}/{path}"):
+                cache = rules.is_file(path)
+            else:
+                if kind := rules.kind_of_folder(path, named_by_a_rule=named_by_a_rule):
+                    generated[path] = kind
+                cache = kind == "cache"
+            if cache:
+                self.caches.add(prefix + path)
+            return cache
+
+        for start in paths:
+            if any(generated.get(parent) == "cache" for parent in disk.parents(start)):
+                self.caches.add(prefix + start)
+            elif not is_cache(start, named_by_a_rule=True):
+                for path, status in disk.walk(tree.root, start, is_cache):
+                    # Links, pipes, sockets and empty folders hold no content.
+                    if stat.S_ISREG(status.st_mode):
+                        self.seen[prefix + path] = disk.stamp(status)
+                        if output := next(filter(generated.get, disk.parents(path)), None):
+                            self.output[prefix + output] += status.st_size
+                        elif not self._is_copy(prefix + path):
+                            self.found["ignored"].add(prefix + path)
+
+    def _is_copy(self, path: str) -> bool:
+        """Whether the primary has such a file too, and this one equals it or is as it was copied from there."""
+        twin = self.primary_root / path
+        if not os.path.isfile(twin) or twin.resolve().is_relative_to(self.root):
+            return False
+        if path in self.copied and disk.blob_id(self.root / path) == self.copied[path]:
+            return True
+        filecmp.clear_cache()
+        return filecmp.cmp(twin, self.root / path, shallow=False)
+
+    def _submodule(self, path: str) -> None:
+        folder = self.root / path
+        if path in self.submodules or folder.is_symlink() or not folder.is_dir():
+            return
+        git_dir = checkouts.git_dir_of(folder)
+        if git_dir and git_dir.is_relative_to(self.git_dir):
+            self.submodules[path] = git_dir
+            self._take(WorkingTree(folder, git_dir), f"{path}/")
+        elif git_dir is None and any(folder.iterdir()):  # Git never looks inside one that is not checked out.
+            self._add("untracked", path)
+
+    def _nested(self, path: str) -> None:
+        folder = path.removesuffix("/.git")
+        if folder in self.submodules:
+            return
+        if (self.root / path).is_dir():
+            self._add("repository", folder)
+        elif (self.root / path).is_file() and (git_dir := checkouts.git_dir_of(self.root / folder)):
+            is_linked = (git_dir / "commondir").exists() and not git_dir.is_relative_to(self.root)
+            self._add("foreign" if is_linked else "repository", folder)
