@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint generate test-clients bench peers soak bytecode
+.PHONY: demo test test-slow lint generate test-clients test-projects bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -27,6 +27,10 @@ generate: .venv/.dev
 # Real third-party clients against a scripted model. Needs npm, and Linux for its network namespace.
 test-clients: bytecode
 	tests/clients/run
+
+# A worktree's whole life in projects that real tools make. Needs micromamba, cargo, git-crypt and the registries.
+test-projects: bytecode
+	tests/projects/run
 
 # The peers are measured if `make peers` has installed them. ONLY=topic runs one topic.
 bench: bytecode

@@ -54,3 +54,15 @@ def sandbox():
             end_leftovers(folder / "state")
             os.environ.clear()
             os.environ.update(before)
+
+
+def in_turns(ours, theirs, rounds):
+    """Both medians, from alternating runs, so that a change in load falls on both."""
+    pairs = [(timings(ours, 1)[0], timings(theirs, 1)[0]) for _ in range(rounds)]
+    return [statistics.median(side) for side in zip(*pairs, strict=True)]
+
+
+def compared(measure, ours, theirs, against, most, rounds=9):
+    """A figure whose target is at most `most` times its baseline."""
+    value, baseline = in_turns(ours, theirs, rounds)
+    return Figure(measure, value, "ms", baseline, against, f"≤ {most}×", value <= most * baseline)

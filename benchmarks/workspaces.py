@@ -1,10 +1,9 @@
 """Creating and inspecting a worktree of 20,000 files, with an ignored `node_modules` of 50,000."""
 
-import statistics
 import subprocess
 import time
 
-from benchmarks.harness import Figure, median_ms, sandbox, timings
+from benchmarks.harness import Figure, in_turns, median_ms, sandbox
 from mcp_server import open_host
 from tests.support.repos import commit, git, make_repo
 
@@ -15,12 +14,6 @@ def fill(folder, count, per_folder):
         if number % per_folder == 0:
             path.parent.mkdir(parents=True)
         path.write_text(f"export const value = {number};\n")
-
-
-def in_turns(ours, theirs, rounds):
-    """Both medians, from alternating runs, so that a change in load falls on both."""
-    pairs = [(timings(ours, 1)[0], timings(theirs, 1)[0]) for _ in range(rounds)]
-    return [statistics.median(side) for side in zip(*pairs, strict=True)]
 
 
 def run() -> list[Figure]:

@@ -29,12 +29,13 @@ async def main(repository: str, branch: str, command: str) -> int:
             print("Working in", result["binding"]["root"])
             result = await call(client, "activity_start", command=command, waitSeconds=30)
         while result.get("timedOut"):
-            result = await call(client, "activity_wait", activityId=result["activity"]["id"])
+            result = await call(client, "activity_wait", activityId=result["activity"]["id"], until="command")
     if "error" in result:
         print(result["error"]["message"], result["error"]["recovery"], file=sys.stderr)
         return 1
     print(result["tail"], end="")
-    return result["activity"].get("exit", {}).get("code", 1)
+    ending = result["activity"].get("commandExit", {})
+    return 1 if ending.get("afterStop") else ending.get("code", 1)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The product as a new user meets it: the demo, the example, and a wheel outside the checkout."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,9 @@ import zipfile
 from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
+
+import mcp_server
+from tests.support.triage import check_triage_bot
 
 PROJECT = Path(__file__).parents[1]
 
@@ -49,3 +53,12 @@ def test_the_headless_host_example(repo):
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, f"Working in {repo}.worktrees/try\ntry\n")
+
+
+def test_the_triage_bot_example(repo):
+    check_triage_bot([sys.executable, PROJECT / "examples/triage_bot.py"], repo)
+
+
+def test_the_registrys_entry_has_this_version():
+    entry = json.loads((PROJECT / "server.json").read_text())
+    assert {entry["version"], entry["packages"][0]["version"]} == {mcp_server.__version__}

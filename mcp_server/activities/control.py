@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from mcp_server.activities import reaper, registry, store
+from mcp_server.activities import processes, reaper, registry, store
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity
 from mcp_server.base import locks
@@ -20,8 +20,12 @@ def stop(host: Host, activity_id: str, grace_seconds: float = 5) -> Activity:
     folder = registry.folder(host, activity_id)
     if registry.get(host, activity_id).is_live:
         if orders.order(folder, f"stop {grace_seconds}"):
-            _await(folder, "state", ("stopping", "ended"))
-        elif registry.get(host, activity_id).state == "unknown":
+            if not _await(folder, "state", ("stopping", "ended"), seconds=0.3):
+                processes.wake_keeper(folder, record.read(folder))
+                _await(folder, "state", ("stopping", "ended"))
+        elif registry.get(host, activity_id).state == "unknown" and not registry.is_copy(
+            folder, record.read(folder)
+        ):
             _stop_survivors(host, activity_id, grace_seconds)
     for child in store.unfinished(host.db, parent_activity_id=activity_id):
         stop(host, child.id, grace_seconds)
@@ -86,12 +90,11 @@ def settle(host: Host, activity_id: str) -> Activity:
     return registry.get(host, activity_id)
 
 
-def _await(folder: str, field: str, values: tuple[str, ...]) -> None:
-    """Give the keeper a moment to take an order, so that the answer shows it."""
-    deadline = time.monotonic() + 3
-    while (
-        record.read(folder).get(field) not in values
-        and orders.has_keeper(folder)
-        and time.monotonic() < deadline
-    ):
+def _await(folder: str, field: str, values: tuple[str, ...], seconds: float = 3) -> bool:
+    """Give the keeper a moment to take an order, so that the answer shows it. False if it has not."""
+    deadline = time.monotonic() + seconds
+    while record.read(folder).get(field) not in values and orders.has_keeper(folder):
+        if time.monotonic() > deadline:
+            return False
         time.sleep(0.002)
+    return True

@@ -1,7 +1,6 @@
-"""Finding activities: for a list, by name, by the workspace that they occupy, and with their use of resources."""
+"""Finding activities: by name, by the workspace that they occupy, and with their use of resources."""
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,35 +8,14 @@ from pathlib import Path
 
 from mcp_server.activities import processes, registry, store
 from mcp_server.activities.keeper import record
-from mcp_server.activities.models import FINAL_STATES, Activity, State
+from mcp_server.activities.models import Activity
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import relocation, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
-
-
-def from_offset(
-    call: Call, state: State | None, workspace_id: str | None, skip: int, count: int
-) -> Iterator[Activity]:
-    """At least `count` if there are that many. Only those that are taken are looked at closely."""
-    sessions = call.visible_sessions()
-    rows = [
-        row for row in store.visible_unfinished(call.db, sessions) if workspace_id in (None, row.workspace_id)
-    ]
-    present = [(row, registry.state_of(call.host, row)) for row in rows]
-    # Looking has recorded the ends that it found, unless the disk is full; then they stay in this part.
-    unrecorded = {row.id for row in store.unfinished(call.db)}
-    first = [row for row, now in present if state in (None, now) and row.id in unrecorded]
-    yield from registry.observe_all(call.host, first[skip:])
-    if state is None or state in FINAL_STATES:
-        shown = {row.id for row in first}
-        skip = max(0, skip - len(first))
-        rest = store.visible_finished(call.db, sessions, state, workspace_id, skip, count + len(shown))
-        yield from registry.observe_all(call.host, (row for row in rest if row.id not in shown))
 
 
 def _workspaces_around(db: Database, folder: Path) -> tuple[set[str], set[str]] | None:

@@ -7,7 +7,7 @@ from pydantic import Field
 from mcp_server.base.config import Settings
 from mcp_server.host.wire import Model
 
-Kind = Literal["process", "shell", "agent", "loop", "workflow"]
+Kind = Literal["process", "shell", "agent", "loop", "workflow", "landing"]
 State = Literal["starting", "running", "stopping", "exited", "failed", "stopped", "unknown"]
 Readiness = Literal["not-applicable", "pending", "ready", "failed", "unknown"]
 Coverage = Literal["owned-tree", "process-group", "unknown"]
@@ -20,6 +20,24 @@ class Exit(Model):
     signal: str | None = None
     reason: str
     observed_at: str
+
+
+class CommandExit(Model):
+    """How the command itself ended, whatever it left running."""
+
+    code: int | None = None
+    signal: str | None = None
+    after_stop: bool | None = None
+    """A stop or a timeout came first, so even a code of 0 is no success."""
+    observed_at: str
+
+
+class Source(Model):
+    """What was checked out when the activity began. `dirty` is left out if git could not tell in time."""
+
+    head: str
+    branch: str | None = None
+    dirty: bool | None = None
 
 
 class Activity(Model):
@@ -41,6 +59,9 @@ class Activity(Model):
     pid: int | None = None
     ports: list[int]
     exit: Exit | None = None
+    command_exit: CommandExit | None = None
+    succeeded: bool | None = None
+    source: Source | None = None
     note: str | None = None
     started_at: str
     observed_at: str

@@ -1,24 +1,25 @@
 """The activity tools."""
 
+import shlex
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field
 
-from mcp_server.activities import control, lookup, registry, store, waiting
+from mcp_server.activities import control, history, lookup, registry, store, waiting
 from mcp_server.activities.logs.reading import LogPage
-from mcp_server.activities.models import Activity, State
-from mcp_server.activities.registry import ActivityId
+from mcp_server.activities.models import Activity
+from mcp_server.activities.registry import ActivityId, ReadableActivityId
 from mcp_server.activities.starting import environment, launch
-from mcp_server.activities.starting.arguments import Launch, Pattern, StartArguments
+from mcp_server.activities.starting.arguments import Launch, Pattern, StartArguments, TailLines
 from mcp_server.activities.waiting import Observed, Waited
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.records import workspaces
-from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, at_most, offset, page
+from mcp_server.host.wire import Arguments, Model, WaitSeconds, at_most
 
 START_ANSWERS_WITHIN = 48
 """Clients give up on a call at 60 s, and the activity's id would be lost with it."""
@@ -26,6 +27,10 @@ START_ANSWERS_WITHIN = 48
 
 class One(Arguments):
     activity_id: ActivityId
+
+
+class OneToRead(Arguments):
+    activity_id: ReadableActivityId
 
 
 def _present(call: Call, _: Arguments, result: Observed) -> Observed:
@@ -47,10 +52,19 @@ def _wait_after_start(call: Call, args: StartArguments, result: Waited) -> Waite
         return Waited(activity=registry.get(call.host, result.activity.id))
     seconds = min(args.wait_seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
     has_probe = store.get(call.db, result.activity.id).has_probe
-    return waiting.wait(call, result.activity.id, "ready" if has_probe else "exit", None, seconds)
+    return waiting.wait(
+        call, result.activity.id, "ready" if has_probe else "command", seconds, tail_lines=args.tail_lines
+    )
 
 
-@operation("activity.start", effect="resumable", destructive=True, binding="acts", then=_after_start)
+@operation(
+    "activity.start",
+    reaches_out=True,
+    effect="resumable",
+    destructive=True,
+    binding="acts",
+    then=_after_start,
+)
 def start(call: Call, args: StartArguments) -> Waited:
     """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
     Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
@@ -60,46 +74,32 @@ def start(call: Call, args: StartArguments) -> Waited:
     workspace, cwd = launch.resolve_place(call, args.workspace_id, args.cwd)
     if not call.stage:
         call.note("starting", activityId=new_id("act"))
-    details = args.model_dump(by_alias=False, exclude={"workspace_id", "cwd", "wait_seconds"})
+    details = args.model_dump(
+        by_alias=False, exclude={"workspace_id", "cwd", "wait_seconds", "tail_lines", "args"}
+    )
+    if args.args is not None:
+        details |= {"argv": (args.command, *args.args), "command": shlex.join([args.command, *args.args])}
     plan = Launch(id=call.noted["activityId"], workspace=workspace, cwd=cwd, **details)
     return Waited(activity=launch.start(call, plan))
 
 
-class ListArguments(PageArguments):
-    state: State | None = None
-    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
-
-
-# Clients check every result against its schema. Spelt out in full, that took twice as long as the list itself.
-_IN_BRIEF = {
-    "type": "object",
-    "description": "As activity.status gives it.",
-    "required": ["id", "name", "state", "readiness", "workspaceId", "ports"],
-}
-
-
-class Listed(Model):
-    activities: list[Annotated[Activity, WithJsonSchema(_IN_BRIEF)]]
-    next_cursor: str | None = None
-
-
-@operation("activity.list", effect="read")
-def list_activities(call: Call, args: ListArguments) -> Listed:
-    """This session's activities in every workspace, live ones first. Look here before starting a server again."""
-    found, cursor = page(
-        lookup.from_offset(call, args.state, args.workspace_id, offset(args.cursor), args.limit + 1), args
-    )
-    return Listed(activities=found, next_cursor=cursor)
+@operation("activity.list", effect="read", risk_of=history.risk_of_listing)
+def list_activities(call: Call, args: history.ListArguments) -> history.Listed:
+    """Live activities, then past runs, newest first, each with its commit. scope: "project" adds other sessions'.
+    pattern counts each log's matching lines. To learn what failed and since which commit, pass name, compact: true,
+    onlyChanges: true and a pattern such as ^FAILED."""
+    return history.list_page(call, args)
 
 
 @operation("activity.status", effect="read")
-def status(call: Call, args: One) -> Observed:
+def status(call: Call, args: OneToRead) -> Observed:
     """One activity's state, readiness, ports and exit, as observed now."""
     return Observed(activity=registry.get(call.host, args.activity_id))
 
 
-class WaitArguments(One):
-    until: Literal["exit", "ready"] = Field("exit", description="Default exit.")
+class WaitArguments(OneToRead):
+    until: waiting.Until = Field("exit", description="Default exit. command: ignore daemons that it leaves.")
+    tail_lines: TailLines | None = None
     pattern: Pattern | None = Field(None, description="Also return when a log line matches this regex.")
     cursor: int = Field(0, ge=0, description="Match only after this nextCursor. Default 0.")
     wait_seconds: WaitSeconds = Field(30, description="Default 30.")
@@ -112,16 +112,25 @@ def wait(call: Call, args: WaitArguments) -> Waited:
         raise MoorageError(
             "INVALID_STATE", "The activity has no readiness probe.", "Wait for a pattern, or for its exit."
         )
-    return waiting.wait(call, args.activity_id, args.until, args.pattern, args.wait_seconds, args.cursor)
+    return waiting.wait(
+        call,
+        args.activity_id,
+        args.until,
+        args.wait_seconds,
+        pattern=args.pattern,
+        cursor=args.cursor,
+        tail_lines=args.tail_lines,
+    )
 
 
-class ReadArguments(One):
+class ReadArguments(OneToRead):
     cursor: int = Field(0, ge=0, description="A byte offset: the last nextCursor. Default 0.")
     max_bytes: int = Field(16_000, ge=1, description="Default 16000.")
     tail_lines: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
         None, description="Only the last lines."
     )
     pattern: Pattern | None = Field(None, description="Only lines that match this regex.")
+    context: int = Field(0, ge=0, le=200, description="Lines around each match.")
 
 
 @operation("activity.readLogs", effect="read")
@@ -129,7 +138,7 @@ def read_logs(call: Call, args: ReadArguments) -> LogPage:
     """Read an activity's output as clean text. eof: it has ended and all is read. skippedBytes: lost to the cap."""
     log = registry.log(call.host, args.activity_id)
     if args.pattern is not None:
-        return log.search(args.pattern, args.cursor, args.max_bytes, args.tail_lines)
+        return log.search(args.pattern, args.cursor, args.max_bytes, args.tail_lines, args.context)
     if args.tail_lines:
         return log.tail(args.tail_lines, args.max_bytes, args.cursor)
     return log.page(args.cursor, args.max_bytes)
@@ -142,7 +151,9 @@ class WriteArguments(One):
     close: bool = Field(False, description="Then send end of input.")
 
 
-@operation("activity.write", effect="once", destructive=True, unrecorded=("text",), then=_present)
+@operation(
+    "activity.write", reaches_out=True, effect="once", destructive=True, unrecorded=("text",), then=_present
+)
 def write(call: Call, args: WriteArguments) -> Observed:
     """Send input to a shell activity, or to one started with stdin."""
     control.write(call.host, args.activity_id, args.text.encode(), close=args.close)
@@ -161,7 +172,7 @@ def _after_stop(call: Call, args: StopArguments, _: Observed) -> Observed:
     return Observed(activity=registry.get(call.host, args.activity_id))
 
 
-@operation("activity.stop", effect="urgent", destructive=True, then=_after_stop)
+@operation("activity.stop", idempotent=True, effect="urgent", destructive=True, then=_after_stop)
 def stop(call: Call, args: StopArguments) -> Observed:
     """Stop an activity's whole process tree. It is `stopping` until every process has gone."""
     return Observed(activity=control.stop(call.host, args.activity_id, args.grace_seconds))
@@ -232,7 +243,10 @@ def measure(call: Call, args: UsageArguments) -> Usages:
         if each.is_live
     ]
     found += registry.observe_all(
-        call.host, store.visible_finished(call.db, sessions, None, None, 0, args.finished)
+        call.host,
+        store.finished(call.db, store.Filter(), 0, args.finished)
+        if call.is_person
+        else store.visible_finished(call.db, sessions, store.Filter(), 0, args.finished),
     )
     used = lookup.measure_usage(call.host, found)
     described = [

@@ -159,3 +159,25 @@ def boot() -> str:
     import psutil
 
     return str(round(psutil.boot_time()))
+
+
+def describe(pids: list[int]) -> str:
+    """The first few processes' names and ids."""
+    import psutil
+
+    named = []
+    for pid in pids[:5]:
+        with suppress(psutil.Error):
+            named.append(f"{psutil.Process(pid).name()} (pid {pid})")
+    return ", ".join(named) + (f" and {len(pids) - 5} more" if len(pids) > 5 else "")
+
+
+def wake_keeper(folder: str, record: Record) -> None:
+    """Continue a keeper that was frozen with SIGSTOP. Its command line proves that the pid is still its own."""
+    import psutil
+
+    with suppress(psutil.Error, KeyError, ValueError):
+        keeper = psutil.Process(int(record["keeper"]))
+        *_, name, own_folder = keeper.cmdline()
+        if name == "moorage-keeper" and os.path.basename(own_folder) == os.path.basename(folder):
+            keeper.resume()

@@ -13,14 +13,15 @@ from mcp_server.activities.processes import ProcessTable
 ATTEMPT_SECONDS = 10
 
 
-def wait_until_ready(folder: str, spec: dict[str, Any], record: Record, once: bool) -> bool:
+def wait_until_ready(spec: dict[str, Any], record: Record, once: bool) -> bool:
+    """The activity's folder is the current one, so it is found even if the state directory is moved."""
     probe = spec["probe"]
     checks: list[Callable[[], bool]] = []
     if "pattern" in probe:
-        checks.append(_pattern_seen(folder, probe["pattern"]))
+        checks.append(_pattern_seen(os.curdir, probe["pattern"]))
     if "ports" in probe:
         checks.append(
-            lambda: set(probe["ports"]) <= set(ProcessTable(os.path.dirname(folder)).sole_ports(record))
+            lambda: set(probe["ports"]) <= set(ProcessTable(os.path.dirname(os.getcwd())).sole_ports(record))
         )
     if "url" in probe:
         checks.append(lambda: _answers(probe["url"]))

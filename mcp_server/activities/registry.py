@@ -9,10 +9,19 @@ from contextlib import suppress
 from typing import Annotated, Any, cast
 
 from mcp_server.activities import processes, reaper, store
-from mcp_server.activities.keeper import logfile, orders, record
+from mcp_server.activities.keeper import logfile, orders, platforms, record
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.logs.reading import Log
-from mcp_server.activities.models import FINAL_STATES, Activity, ActivitySettings, Exit, Readiness, State
+from mcp_server.activities.models import (
+    FINAL_STATES,
+    Activity,
+    ActivitySettings,
+    CommandExit,
+    Exit,
+    Readiness,
+    Source,
+    State,
+)
 from mcp_server.activities.processes import ProcessTable
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
@@ -53,8 +62,20 @@ def final_columns(has_probe: bool, record: Record, reason: str | None = None) ->
         "exit_code": code,
         "exit_signal": _signal_name(int(seen["signal"])) if "signal" in seen else None,
         "exit_reason": reason,
+        "command_exit": (own := command_exit(record)) and own.model_dump_json(exclude_none=True),
         "ended_at": clock.iso(float(seen["ended"])) if "ended" in seen else clock.now(),
     }
+
+
+def command_exit(seen: Record) -> CommandExit | None:
+    if "command_ended" not in seen:
+        return None
+    return CommandExit(
+        code=int(seen["code"]) if "code" in seen else None,
+        signal=_signal_name(int(seen["signal"])) if "signal" in seen else None,
+        after_stop=seen["after_stop"] == "1" or None,
+        observed_at=clock.iso(float(seen["command_ended"])),
+    )
 
 
 def _signal_name(number: int) -> str:
@@ -96,6 +117,25 @@ def check_visible(call: Call, activity_id: str) -> None:
 
 
 ActivityId = Annotated[str, Visible(check_visible)]
+
+
+def may_read_project(call: Call) -> bool:
+    """Whether the caller may read the status and the log of every run in its project."""
+    shared = call.host.config.general().share_within_project
+    return call.is_person or bool(shared) or store.is_project_reader(call.db, call.session.id)
+
+
+def check_readable(call: Call, activity_id: str) -> None:
+    try:
+        check_visible(call, activity_id)
+    except MoorageError:
+        if store.get(call.db, activity_id).project_id != call.session.project_id or not may_read_project(
+            call
+        ):
+            raise
+
+
+ReadableActivityId = Annotated[str, Visible(check_readable)]
 
 
 def find(call: Call, activity_id: str) -> Activity:
@@ -152,6 +192,7 @@ def observe(
         **{column: getattr(row, column) for column in _COPIED},
         **facts,
         command=excerpt(row.command, command_length),
+        source=Source(head=row.head, branch=row.branch, dirty=row.dirty) if row.head else None,
         observed_at=clock.now(),
         log_uri=f"moorage://activities/{row.id}/log",
     )
@@ -169,7 +210,11 @@ def _finished(ending: dict[str, Any]) -> dict[str, Any]:
         "readiness": ending["readiness"],
         "tracking_coverage": ending["coverage"],
     }
-    return {**kept, "ports": [], "exit": outcome}
+    own = ending["command_exit"] and CommandExit.model_validate_json(ending["command_exit"])
+    if not own and outcome.reason == "exit":  # Release 0.1.0 kept only the end of the whole tree.
+        own = CommandExit(code=outcome.code, signal=outcome.signal, observed_at=outcome.observed_at)
+    succeeded = bool(own and own.code == 0 and not own.after_stop)
+    return {**kept, "ports": [], "exit": outcome, "command_exit": own, "succeeded": succeeded}
 
 
 def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
@@ -181,16 +226,14 @@ def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
         return _unfinished(row, "unknown", {}, [], "Its keeper belongs to a newer Moorage.")
     ended = seen.get("state") == "ended"
     if kept and not ended:
-        state = live_state(seen)
-        waiting = state == "starting" and "after" in seen
-        ports = table.ports(seen) if "pid" in seen and seen["coverage"] != "unknown" else []
-        return _unfinished(
-            row, state, seen, ports, "It waits for the workspace's set-up." if waiting else None
-        )
+        return _under_its_keeper(row, seen, table)
+    if not ended and row.boot == processes.boot() and is_copy(where, seen):
+        note = "This state directory is a copy, and only the original knows the activity's state, or can stop it."
+        return _unfinished(row, "unknown", {}, [], note)
     if seen.get("state") == "allocated" and row.boot == processes.boot():
         return _finish(host, row, final_columns(row.has_probe, seen, "not-started"), seen)
     asked = ended and seen["reason"] in ASKED_TO_STOP
-    needs_evidence = not ended or seen["coverage"] == "process-group"
+    needs_evidence = (not ended or seen["coverage"] == "process-group") and not is_copy(where, seen)
     if needs_evidence and (left := processes.survivors(row.id, seen, root(host))):
         if asked:  # They left the process group, and the stop is not done until they have gone too.
             reaper.start(where, 0, seen["reason"])
@@ -215,6 +258,30 @@ def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
     return _finish(host, row, final_columns(row.has_probe, seen, None if ended else "lost"), seen)
 
 
+def _under_its_keeper(row: ActivityRow, seen: Record, table: ProcessTable) -> dict[str, Any]:
+    if "keeper" in seen and platforms.is_frozen(int(seen["keeper"])):
+        return _unfinished(
+            row, "unknown", {}, [], "Its keeper is frozen. activity.stop wakes it and ends the tree."
+        )
+    state, note = live_state(seen), None
+    is_tracked = "pid" in seen and seen["coverage"] != "unknown"
+    if state == "starting" and "after" in seen:
+        note = "It waits for the workspace's set-up."
+    elif state == "running" and "command_ended" in seen and is_tracked:
+        left = processes.describe(table.members(seen)) or "what its stopCommand ends"
+        note = f"Its command has ended, and left this running: {left}."
+    return _unfinished(row, state, seen, table.ports(seen) if is_tracked else [], note)
+
+
+def is_copy(folder: str, seen: Record) -> bool:
+    """Whether the activity's folder was copied here. Its processes are then the original's."""
+    return (
+        "lock" in seen
+        and os.path.exists(f"{folder}/lock")
+        and seen["lock"] != str(os.stat(f"{folder}/lock").st_ino)
+    )
+
+
 def _stop_orphaned_children(host: Host, parent_id: str) -> bool:
     """A parent's keeper can stop only the children that still have a keeper of their own."""
     children = observe_all(host, store.unfinished(host.db, parent_activity_id=parent_id))
@@ -236,6 +303,7 @@ def _unfinished(
         "tracking_coverage": seen.get("coverage", "unknown"),
         "pid": int(seen["pid"]) if "pid" in seen else None,
         "ports": [row.port, *(port for port in ports if port != row.port)] if row.port else ports,
+        "command_exit": command_exit(seen),
         "note": note,
     }
 

@@ -1,12 +1,21 @@
 """The activities' SQL."""
 
+import json
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mcp_server.activities.models import Kind, State
 from mcp_server.base.database import Database, Parameters
 from mcp_server.base.errors import MoorageError
 
-_UNFINISHED = "SELECT * FROM activities INDEXED BY activities_unfinished WHERE state IS NULL"
+_WITH_DETAILS = "LEFT JOIN activity_details USING (id)"
+_ALL = f"SELECT * FROM activities {_WITH_DETAILS}"
+_UNFINISHED = f"SELECT * FROM activities INDEXED BY activities_unfinished {_WITH_DETAILS} WHERE state IS NULL"
+_NEWEST_FIRST = "ORDER BY activities.rowid DESC"
+_SUCCEEDED = (
+    "coalesce(json_extract(command_exit, '$.code') = 0"
+    " AND json_extract(command_exit, '$.afterStop') IS NULL, state = 'exited')"
+)
 
 
 class ActivityRow(NamedTuple):
@@ -43,6 +52,10 @@ class ActivityRow(NamedTuple):
     ended_at: str | None
     log_end: int
     log_bytes: int
+    head: str | None
+    branch: str | None
+    dirty: bool | None
+    command_exit: str | None
 
 
 def _rows(db: Database, sql: str, parameters: Parameters) -> list[ActivityRow]:
@@ -62,7 +75,7 @@ def delete(db: Database, activity_id: str) -> None:
 
 
 def find(db: Database, activity_id: str) -> ActivityRow | None:
-    return next(iter(_rows(db, "SELECT * FROM activities WHERE id = ?", (activity_id,))), None)
+    return next(iter(_rows(db, f"{_ALL} WHERE id = ?", (activity_id,))), None)
 
 
 def get(db: Database, activity_id: str) -> ActivityRow:
@@ -75,7 +88,7 @@ def not_found(activity_id: str) -> MoorageError:
     return MoorageError(
         "NOT_FOUND",
         f"This session has no activity {activity_id[:80]!r}.",
-        "See activity.list. Another session's activities take session.resume, or a person's activity.share.",
+        'See activity.list. With scope: "project" it asks a person to let you read other sessions\' runs.',
     )
 
 
@@ -83,13 +96,13 @@ def unfinished(db: Database, **equal: Any) -> list[ActivityRow]:
     """Those not yet seen to end, newest first. A filter that is None is ignored."""
     filters = {column: value for column, value in equal.items() if value is not None}
     conditions = "".join(f" AND {column} = :{column}" for column in filters)
-    return _rows(db, f"{_UNFINISHED}{conditions} ORDER BY rowid DESC", filters)
+    return _rows(db, f"{_UNFINISHED}{conditions} {_NEWEST_FIRST}", filters)
 
 
 def latest_named(db: Database, name: str) -> list[ActivityRow]:
     """Each workspace's latest activity with this name, newest first."""
     latest = "SELECT max(rowid) FROM activities WHERE name = ? GROUP BY workspace_id"
-    return _rows(db, f"SELECT * FROM activities WHERE rowid IN ({latest}) ORDER BY rowid DESC", (name,))
+    return _rows(db, f"{_ALL} WHERE activities.rowid IN ({latest}) {_NEWEST_FIRST}", (name,))
 
 
 def count_unfinished(db: Database, session_id: str) -> int:
@@ -107,29 +120,106 @@ def is_visible(db: Database, activity_id: str, sessions: tuple[str, dict[str, An
 
 
 def visible_unfinished(db: Database, sessions: tuple[str, dict[str, Any]]) -> list[ActivityRow]:
-    return _rows(db, f"{_UNFINISHED} AND {_visible(sessions[0])} ORDER BY rowid DESC", sessions[1])
+    return _rows(db, f"{_UNFINISHED} AND {_visible(sessions[0])} {_NEWEST_FIRST}", sessions[1])
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Each field that is set narrows a list of finished activities."""
+
+    state: str | None = None
+    workspace_id: str | None = None
+    name: str | None = None
+    since: str | None = None
+    before: str | None = None
+    succeeded: bool | None = None
+
+    def sql(self) -> str:
+        # Rows are numbered in the order of their starts, so a time becomes a bound that every index can use.
+        first_at = (
+            "(SELECT rowid FROM activities INDEXED BY activities_by_start WHERE started_at >= :{} LIMIT 1)"
+        )
+        conditions = {
+            "state": "state = :state",
+            "workspace_id": "+workspace_id = :workspace_id",
+            "name": "name = :name",
+            "since": f"activities.rowid >= {first_at.format('since')} AND +started_at >= :since",
+            "before": f"activities.rowid < coalesce({first_at.format('before')}, 1 << 62) AND +started_at < :before",
+            "succeeded": f"{_SUCCEEDED} = :succeeded",
+        }
+        return " AND ".join(
+            ["state IS NOT NULL", *(sql for name, sql in conditions.items() if vars(self)[name] is not None)]
+        )
+
+    def admits_live(self, row: ActivityRow) -> bool:
+        is_there = self.workspace_id in (None, row.workspace_id) and self.name in (None, row.name)
+        return (
+            is_there
+            and self.succeeded is None
+            and (self.since or "") <= row.started_at < (self.before or "~")
+        )
+
+
+def finished(
+    db: Database, wanted: Filter, skip: int, count: int, project_id: str | None = None
+) -> list[ActivityRow]:
+    """Those of one project, or of all. Newest first."""
+    where = f"{wanted.sql()} AND project_id = :project" if project_id else wanted.sql()
+    parameters = {**vars(wanted), "project": project_id, "skip": skip, "count": count}
+    return _rows(db, f"{_ALL} WHERE {where} {_NEWEST_FIRST} LIMIT :count OFFSET :skip", parameters)
 
 
 def visible_finished(
-    db: Database,
-    sessions: tuple[str, dict[str, Any]],
-    state: str | None,
-    workspace_id: str | None,
-    skip: int,
-    count: int,
+    db: Database, sessions: tuple[str, dict[str, Any]], wanted: Filter, skip: int, count: int
 ) -> list[ActivityRow]:
-    """Newest first."""
-    return _rows(
-        db,
-        f"SELECT * FROM activities NOT INDEXED WHERE state = coalesce(:state, state) AND {_visible(sessions[0])}"
-        " AND workspace_id = coalesce(:workspace, workspace_id) ORDER BY rowid DESC LIMIT :count OFFSET :skip",
-        {**sessions[1], "state": state, "workspace": workspace_id, "skip": skip, "count": count},
+    """Newest first. Each session's newest are read from an index, so a long history costs no more than a short."""
+    among, parameters = sessions[0], {**sessions[1], **vars(wanted), "most": skip + count}
+    matching = f"SELECT activities.rowid FROM activities {_WITH_DETAILS} WHERE {wanted.sql()} AND "
+    shared = f"SELECT activity_id FROM activity_shares WHERE session_id IN ({among})"
+    reached = (
+        f"SELECT rowid FROM activities WHERE worker_session_id IN ({among}) AND +owner_session_id NOT IN ({among})"
+        f" UNION SELECT rowid FROM activities WHERE id IN ({shared})"
     )
+    by_number = matching.replace("FROM activities LEFT", "FROM activities NOT INDEXED LEFT")
+    found = {row[0] for row in db.all(f"{by_number} activities.rowid IN ({reached})", parameters)}
+    for (owner,) in db.all(among, sessions[1]):
+        newest = f"{matching} owner_session_id = :owner {_NEWEST_FIRST} LIMIT :most"
+        found.update(row[0] for row in db.all(newest, {**parameters, "owner": owner}))
+    chosen = json.dumps(sorted(found, reverse=True)[skip : skip + count])
+    return _rows(
+        db, f"{_ALL} WHERE activities.rowid IN (SELECT value FROM json_each(?)) {_NEWEST_FIRST}", (chosen,)
+    )
+
+
+def count_unseen(
+    db: Database, sessions: tuple[str, dict[str, Any]], project_id: str, wanted: Filter, most: int
+) -> int:
+    """How many finished activities of the project's other sessions match, up to `most`."""
+    others = f"SELECT id FROM sessions WHERE project_id = :project AND id NOT IN ({sessions[0]})"
+    index = "activities_by_owner_and_name" if wanted.name else "activities_by_owner"
+    shared = f"SELECT activity_id FROM activity_shares WHERE session_id IN ({sessions[0]})"
+    rows = f"SELECT 1 FROM activities INDEXED BY {index} {_WITH_DETAILS} WHERE owner_session_id IN ({others})"
+    sql = f"SELECT count(*) FROM ({rows} AND {wanted.sql()} AND id NOT IN ({shared}) LIMIT {most:d})"
+    return int(db.value(sql, {**sessions[1], **vars(wanted), "project": project_id}))
+
+
+def set_details(db: Database, activity_id: str, **columns: Any) -> None:
+    with db.transaction():
+        db.run("INSERT OR IGNORE INTO activity_details (id) VALUES (?)", (activity_id,))
+        db.update("activity_details", activity_id, **columns)
+
+
+def is_project_reader(db: Database, session_id: str) -> bool:
+    return bool(db.value("SELECT 1 FROM project_readers WHERE session_id = ?", (session_id,)))
+
+
+def add_project_reader(db: Database, session_id: str) -> None:
+    db.run("INSERT OR IGNORE INTO project_readers VALUES (?)", (session_id,))
 
 
 def weakly_tracked(db: Database, workspace_id: str) -> list[ActivityRow]:
     """Finished ones whose whole tree no keeper saw go, and that no person has vouched for."""
-    sql = "SELECT * FROM activities WHERE workspace_id = ? AND coverage IN ('process-group', 'unknown')"
+    sql = f"{_ALL} WHERE workspace_id = ? AND coverage IN ('process-group', 'unknown')"
     return [
         row for row in _rows(db, sql, (workspace_id,)) if row.exit_reason not in ("settled", "not-started")
     ]
@@ -137,10 +227,11 @@ def weakly_tracked(db: Database, workspace_id: str) -> list[ActivityRow]:
 
 def finish(db: Database, activity_id: str, ending: dict[str, Any]) -> None:
     """Record the end, unless someone else has."""
-    assignments = ", ".join(f"{column} = :{column}" for column in ending)
-    db.run(
+    assignments = ", ".join(f"{column} = :{column}" for column in ending if column != "command_exit")
+    if db.run(
         f"UPDATE activities SET {assignments} WHERE id = :id AND state IS NULL", {**ending, "id": activity_id}
-    )
+    ):
+        set_details(db, activity_id, command_exit=ending["command_exit"])
 
 
 def adopt(db: Database, activity_id: str, session_id: str) -> None:

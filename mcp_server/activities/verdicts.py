@@ -19,16 +19,18 @@ class Verdict:
         return self.outcome in ("stopped", "unseen")
 
 
+def is_due(activity: Activity) -> bool:
+    """Whether the command can be judged: it has ended, whatever it left running, or its end will never be seen."""
+    return not activity.is_live or activity.state == "unknown" or activity.command_exit is not None
+
+
 def of(activity: Activity) -> Verdict:
-    """For an activity that has ended, or whose state is unknown."""
-    end = activity.exit
-    if end is None or end.reason in ("lost", "settled", "not-started"):
-        return Verdict("unseen", "was not seen to end")
-    if activity.state == "exited":
-        return Verdict("passed", "exited with code 0", 0)
-    if end.reason == "timeout":
+    own, reason = activity.command_exit, activity.exit.reason if activity.exit else None
+    if own and not own.after_stop:
+        how = f"was ended by {own.signal}" if own.code is None else f"exited with code {own.code}"
+        return Verdict("passed" if own.code == 0 else "failed", how, own.code)
+    if reason == "timeout":
         return Verdict("timed-out", "ran out of time")
-    if activity.state == "stopped":
+    if own or activity.state == "stopped" or reason == "stop-command-failed":
         return Verdict("stopped", "was stopped")
-    how = f"ended by {end.signal or end.reason}" if end.code is None else f"exited with code {end.code}"
-    return Verdict("failed", how, end.code)
+    return Verdict("unseen", "was not seen to end")

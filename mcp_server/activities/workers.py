@@ -28,12 +28,12 @@ from mcp_server.host.records.sessions import Session
 def launching(host: Host, activity_id: str) -> Iterator[None]:
     """Hold this from before a record names the worker until `start` has returned. Meanwhile it counts as alive."""
     path = host.lock("worker", activity_id)
-    while (descriptor := locks.acquire_temporary(path)) is None:  # Somebody is looking at the lock.
+    while (descriptor := locks.acquire(path)) is None:  # Somebody is looking at the lock.
         time.sleep(0.001)
     try:
         yield
     finally:
-        locks.release_temporary(path, descriptor)
+        locks.release_and_remove(path, descriptor)
 
 
 def start(
@@ -56,7 +56,7 @@ def start(
         name=name,
         env=env or {},
         worker=session,
-        worker_argv=argv,
+        argv=argv,
     )
     return start_activity(call, launch)
 

@@ -99,7 +99,7 @@ def take_over(
 ) -> Iterator[Driver | None]:
     """Wait for any earlier driver to let go. None if cancelled first."""
     path = records.driver_lock(host, session_id)
-    while (descriptor := locks.acquire_temporary(path)) is None:
+    while (descriptor := locks.acquire(path)) is None:
         if cancelled.wait(0.02):
             yield None
             return
@@ -113,4 +113,4 @@ def take_over(
         finally:
             host.detach(caller)
     finally:
-        locks.release_temporary(path, descriptor)
+        locks.release_and_remove(path, descriptor)

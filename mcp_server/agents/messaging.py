@@ -105,6 +105,7 @@ class SendArguments(Arguments):
 
 @operation(
     "agent.send",
+    reaches_out=True,
     effect="resumable",
     destructive=True,
     risk_of=lambda call, args: rights.risk_of_messaging(call, args.session_id),
@@ -138,6 +139,7 @@ def _risk_of_resolving(call: Call, args: ResolveArguments) -> Risk:
 
 @operation(
     "agent.resolveQueued",
+    reaches_out=True,
     effect="resumable",
     destructive=True,
     risk_of=_risk_of_resolving,

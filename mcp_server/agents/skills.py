@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import excerpt
 
@@ -88,8 +89,10 @@ def _plugins(top: Path) -> Iterator[tuple[Path, str]]:
         folders = [folder for folder in top.glob(pattern) if folder.is_dir()]
         for folder in sorted(folders, key=os.path.getmtime, reverse=True):
             name = folder.parts[named_by]
-            with suppress(OSError, ValueError, LookupError, TypeError):  # The manifest is optional.
-                name = json.loads((folder / ".claude-plugin/plugin.json").read_text("utf-8-sig"))["name"]
+            with suppress(
+                MoorageError, OSError, RecursionError, ValueError, LookupError, TypeError
+            ):  # The manifest is optional.
+                name = json.loads(limited_files.read_text(folder / ".claude-plugin/plugin.json"))["name"]
             yield folder, excerpt(str(name), 100)
 
 

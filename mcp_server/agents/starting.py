@@ -94,6 +94,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
 
 @operation(
     "agent.start",
+    reaches_out=True,
     effect="resumable",
     destructive=True,
     binding="acts",

@@ -79,6 +79,9 @@ def sync_to_disk(path: Path | str) -> None:
     """Make a file's bytes, or a folder's list of names, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
+        if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, fsync leaves data in the drive's cache.
+            with suppress(OSError):  # Not every file system has it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         os.fsync(descriptor)
     except OSError as problem:
         if problem.errno != errno.EINVAL:  # Some file systems, such as SMB, cannot sync a folder.

@@ -6,10 +6,11 @@ import stat
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 
 _PUBLIC = [Path(folder).resolve() for folder in ("/tmp", "/var/tmp", "/dev/shm")]
@@ -57,15 +58,17 @@ class Settings(BaseModel):
 class General(Settings):
     """The keys outside any table."""
 
-    share_within_project: bool = False
+    share_within_project: bool | Literal["read"] = False
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's contents; nothing if it is absent."""
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(limited_files.read_text(path))
     except FileNotFoundError:
         return {}
+    except RecursionError:
+        raise MoorageError("LIMIT_EXCEEDED", f"{path} is nested too deeply.", "Correct that file.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as problem:
         raise MoorageError(
             "INVALID_ARGUMENT", f"{path} is not valid UTF-8 TOML: {problem}.", "Correct that file."
@@ -112,7 +115,8 @@ class Config:
         try:
             providers = read_toml(self.path).get("providers", {})
         except MoorageError:
-            return set(re.findall(r"""api_key_env\s*=\s*["'](\w+)""", self.path.read_text(errors="replace")))
+            text = limited_files.read_bytes(self.path).decode(errors="replace")
+            return set(re.findall(r"""api_key_env\s*=\s*["'](\w+)""", text))
         tables = providers.values() if isinstance(providers, dict) else []
         return {
             str(each["api_key_env"]) for each in tables if isinstance(each, dict) and "api_key_env" in each

@@ -1,17 +1,18 @@
 """The one SQLite database, shared by every server, command and worker of a user; and the ids of its records."""
 
 import os
+import re
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mcp_server.base import locks
 from mcp_server.base.atomic import sync_to_disk
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import MoorageError, changed_under_us
 
 
 def new_id(prefix: str) -> str:
@@ -23,6 +24,10 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 """The store's version is the number of these that it has had. A released one is never edited."""
+
+
+WAL_BYTES = 4 * 1024 * 1024
+_FULL_TEXT_TABLE = re.compile(r"(?m)^CREATE VIRTUAL TABLE (.* USING fts5.*);$")
 
 
 class _Lease:
@@ -102,6 +107,13 @@ class Database:
         finally:
             if durable and not nested:
                 connection.execute("PRAGMA synchronous = NORMAL")
+        if not nested:
+            self._checkpoint_if_due()
+
+    def require_current(self) -> None:
+        """Refuse to go on with a database that a newer Moorage has migrated since this one opened it."""
+        if self.value("PRAGMA user_version") > len(MIGRATIONS):
+            raise changed_under_us("a newer version has migrated the database")
 
     def sync(self) -> None:
         """Make all that is committed survive a power cut.
@@ -121,7 +133,26 @@ class Database:
         connection.row_factory = Row
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(
+            "PRAGMA fullfsync = ON"
+        )  # On macOS, a plain sync leaves data in the drive's cache.
+        connection.execute("PRAGMA wal_autocheckpoint = 0")  # See `_checkpoint_if_due`.
+        connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
         return connection
+
+    def _checkpoint_if_due(self) -> None:
+        """Move the write-ahead log into the database, while this connection keeps every writer out.
+
+        Up to 3.51.2, SQLite can corrupt a database if one connection writes while another does this
+        (the "WAL-reset bug" in its documentation).
+        """
+        with suppress(OSError, sqlite3.OperationalError):  # The next transaction tries again.
+            if os.stat(f"{self.path}-wal").st_size > WAL_BYTES:
+                self.connection.execute("BEGIN IMMEDIATE")
+                try:
+                    self._anchor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                finally:
+                    self.connection.execute("ROLLBACK")
 
     def _version(self) -> int:
         version: int = self.value("PRAGMA user_version")
@@ -137,14 +168,26 @@ class Database:
     def _migrate(self) -> None:
         # SQLite doesn't wait for a change of journal mode, so first starts take turns.
         with locks.hold(self.path.parent / "locks" / "migration"):
-            version = self._version()
-            if version == len(MIGRATIONS):
-                return
-            self.value("PRAGMA journal_mode = WAL")
-            steps = "\n".join(path.read_text("utf-8") for path in MIGRATIONS[version:])
-            try:
-                self.connection.executescript(
-                    f"BEGIN IMMEDIATE;\n{steps}\nPRAGMA user_version = {len(MIGRATIONS)};\nCOMMIT;"
+            if (version := self._version()) < len(MIGRATIONS):
+                self.value("PRAGMA journal_mode = WAL")
+                steps = _FULL_TEXT_TABLE.sub(
+                    "", "\n".join(path.read_text("utf-8") for path in MIGRATIONS[version:])
                 )
-            finally:
-                self.connection.rollback()
+                try:
+                    self.connection.executescript(
+                        f"BEGIN IMMEDIATE;\n{steps}\nPRAGMA user_version = {len(MIGRATIONS)};\nCOMMIT;"
+                    )
+                finally:
+                    self.connection.rollback()
+            # Only knowledge needs full-text search, so the rest works with a SQLite that lacks it.
+            if (
+                not self.value("SELECT 1 FROM sqlite_master WHERE name = 'knowledge_drafts'")
+                and self._has_fts5()
+            ):
+                for table in _FULL_TEXT_TABLE.findall(
+                    "\n".join(path.read_text("utf-8") for path in MIGRATIONS)
+                ):
+                    self.run(f"CREATE VIRTUAL TABLE IF NOT EXISTS {table}")
+
+    def _has_fts5(self) -> bool:
+        return bool(self.value("SELECT sqlite_compileoption_used('ENABLE_FTS5')"))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import stat
 import subprocess
 from collections.abc import Callable, Iterator
@@ -118,3 +119,15 @@ def git_dirs_in(root: Path) -> list[str]:
 def parents(path: str) -> list[str]:
     """Outermost first."""
     return [path[:position] for position, character in enumerate(path) if character == "/"]
+
+
+def copy_keeping_holes(source: Path, target: Path) -> None:
+    """Copy a file's bytes. A sparse file, such as a disk image, stays sparse."""
+    status = source.stat()
+    if status.st_blocks * 512 + 1024 * 1024 >= status.st_size:
+        shutil.copyfile(source, target)
+        return
+    with source.open("rb") as reader, target.open("wb") as writer:
+        while block := reader.read(65_536):
+            writer.write(block) if block.count(0) < len(block) else writer.seek(len(block), os.SEEK_CUR)
+        writer.truncate()

@@ -1,6 +1,7 @@
 """The one error that crosses the gate."""
 
 import errno
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -122,10 +123,28 @@ _STORAGE: dict[int | str | None, tuple[str, str]] = {
 }
 
 
+def changed_under_us(what: str) -> MoorageError:
+    return MoorageError(
+        "INVALID_STATE",
+        f"Moorage was upgraded or uninstalled while this server ran: {what}.",
+        "Restart the client, so that it starts a new server.",
+    )
+
+
 def explain(failure: Exception) -> MoorageError:
     """Any exception as a MoorageError, with storage faults put in words that a person can act on."""
     if isinstance(failure, MoorageError):
         return failure
+    if isinstance(failure, ImportError) and (failure.name or "").startswith("mcp_server"):
+        return changed_under_us(str(failure))
+    if isinstance(failure, sqlite3.Error) and re.search(
+        "no such (module: fts5|table: knowledge_)", str(failure)
+    ):
+        return MoorageError(
+            "INVALID_STATE",
+            f"Knowledge needs SQLite's FTS5 extension, and this Python's SQLite {sqlite3.sqlite_version} lacks it.",
+            "Install Moorage with another Python, such as one from python.org or `uv python install`.",
+        )
     key: int | str | None = None
     if isinstance(failure, OSError):
         key = failure.errno

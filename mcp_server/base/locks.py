@@ -30,7 +30,11 @@ def acquire(path: Path, *, shared: bool = False, seconds: float = 0) -> int | No
     while True:
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            return descriptor
+            if os.fstat(descriptor).st_nlink:
+                return descriptor
+            os.close(descriptor)  # Its last holder has just removed the file.
+            descriptor = _open(path)
+            continue
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 os.close(descriptor)
@@ -89,15 +93,7 @@ def has_holders(path: Path) -> bool:
         return descriptor is None
 
 
-def acquire_temporary(path: Path) -> int | None:
-    """Try for an exclusive lock whose file exists only while it is held, so that none pile up."""
-    descriptor = acquire(path)
-    if descriptor is not None and os.fstat(descriptor).st_nlink == 0:  # Its last holder has just removed it.
-        release(descriptor)
-        return None
-    return descriptor
-
-
-def release_temporary(path: Path, descriptor: int) -> None:
+def release_and_remove(path: Path, descriptor: int) -> None:
+    """For an exclusive lock whose file need exist only while it is held, so that none pile up."""
     path.unlink(missing_ok=True)
     release(descriptor)

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from mcp_server.activities import operations, registry
+from mcp_server.activities import operations, registry, verdicts
 from mcp_server.activities.waiting import Observed, Pitfall
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
@@ -16,7 +16,7 @@ SEARCHED_LINES = 300
 def _with_pitfall(operation: Operation) -> Operation:
     def then(call: Call, args: Any, recorded: Observed) -> Observed:
         result: Any = operation.then(call, args, recorded) if operation.then else recorded
-        if result.activity.state == "failed":
+        if result.activity.state == "failed" or verdicts.of(result.activity).outcome == "failed":
             try:
                 result.pitfall = _pitfall(call, result.activity.id)
             except Exception:  # Advice must never cost the caller the exit that it asked for.

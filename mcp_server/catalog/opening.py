@@ -20,3 +20,7 @@ def open_host(home: Path | str | None = None) -> Host:
     """
     folder = Path(home).resolve() if home else state_directory(os.environ)
     return Host(folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked)
+
+
+def has_state(home: Path | None) -> bool:
+    return ((home or state_directory(os.environ)) / "moorage.db").exists()

@@ -70,7 +70,7 @@ def _status(call: Call, session: Session) -> Status:
     host = call.host
     workspace = workspaces.get(call.db, session.workspace_id)
     observation = availability.observe(workspace)
-    visible = sessions.visible_to(session, whole_project=host.config.general().share_within_project)
+    visible = sessions.visible_to(session, whole_project=host.config.general().share_within_project is True)
     seen_ids = {row.id for row in store.visible_unfinished(call.db, visible)}
     everything = registry.live(host, project_id=session.project_id)
     own = [activity for activity in everything if activity.id in seen_ids]
@@ -162,7 +162,7 @@ def _resume_risk(call: Call, args: ResumeArguments) -> Risk:
     return "high"
 
 
-@operation("session.resume", effect="resumable", risk="high", risk_of=_resume_risk)
+@operation("session.resume", idempotent=True, effect="resumable", risk="high", risk_of=_resume_risk)
 def resume(call: Call, args: ResumeArguments) -> Status:
     """Take over a detached session of this project, with its binding and activities. A person must approve."""
     if args.session_id != call.session.id:

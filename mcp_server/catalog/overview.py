@@ -204,7 +204,9 @@ class Worktrees(Model):
 @read("overview.worktrees")
 def worktrees(call: Call, args: InProject) -> Worktrees:
     """A project's workspaces, oldest first, each with the sessions that are bound there."""
-    known = [each for each in discovery.refresh(call.db, args.project_id) if each.state != "forgotten"]
+    known = discovery.refresh(call.db, args.project_id) + workspaces.removed_from(
+        call.db, args.project_id, 0, ALL
+    )
     bound = [each for each in sessions.open_in_project(call.db, args.project_id) if each.kind != "person"]
     return Worktrees(
         workspaces=[
@@ -256,7 +258,7 @@ def describe_session(call: Call, args: OneSession) -> SessionDetail:
     """One session, with every workspace that it has been bound to, and its live and latest activities."""
     only = ("SELECT :session", {"session": args.session_id})
     rows = activities.visible_unfinished(call.db, only)
-    rows += activities.visible_finished(call.db, only, None, None, 0, ACTIVITIES_SHOWN)
+    rows += activities.visible_finished(call.db, only, activities.Filter(), 0, ACTIVITIES_SHOWN)
     return SessionDetail(
         session=_session(call, call.find_session(args.session_id)),
         runs=[RunRow(**vars(run)) for run in runs.of_session(call.db, args.session_id)],

@@ -1,4 +1,4 @@
-"""`moorage ps`, `logs`, `stop` and `run`."""
+"""`moorage ps`, `history`, `logs`, `stop` and `run`."""
 
 import io
 import os
@@ -6,6 +6,7 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,20 @@ import typer
 
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.shared import HERE, Json, Person, Root, inert, person, print_json, print_table, say
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Person,
+    Root,
+    inert,
+    local_time,
+    person,
+    print_json,
+    print_table,
+    say,
+    tabulate,
+)
 
 app = typer.Typer()
 
@@ -43,6 +57,71 @@ def ps(
     )
     return print_table(
         ("ID", "NAME", "STATE", "WORKSPACE", "UP", "PORTS", "CPU", "MEMORY"), rows, "Nothing is running."
+    )
+
+
+@app.command()
+def history(
+    name: Annotated[str | None, typer.Argument(help="Only the runs of this name.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="A date, a time, or an age such as 3d.")
+    ] = None,
+    grep: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Count each log's matching lines.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, max=999, help="How many of the newest runs.")
+    ] = 50,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """List this project's runs with their commits, and mark where a name went from passing to failing."""
+    with person(root) as me:
+        asked = {"scope": "project", "compact": True, "name": name, "since": since, "pattern": grep}
+        runs = list(islice(me.each("activity.list", "activities", **asked, limit=limit + 1), limit + 1))
+    passed: dict[str, bool] = {}
+    for run in reversed(runs):
+        if run["state"] != "stopped" and "succeeded" in run:
+            if passed.get(run["name"], run["succeeded"]) != run["succeeded"]:
+                run["change"] = "passes again" if run["succeeded"] else "began to fail"
+            passed[run["name"]] = run["succeeded"]
+    columns = {
+        "ID": "id",
+        "STARTED": lambda run: local_time(run["startedAt"]),
+        "NAME": "name",
+        "RESULT": lambda run: "passed" if run.get("succeeded") else run["state"],
+        "TOOK": lambda run: _duration(run["durationSeconds"]) if "durationSeconds" in run else "",
+        "COMMIT": lambda run: _source(run.get("source")),
+        "": lambda run: f"<- {run['change']}" if "change" in run else "",
+        **({"MATCHES": lambda run: _matches(run["matches"])} if grep else {}),
+    }
+    tabulate(
+        runs[:limit],
+        "activities",
+        as_json,
+        columns,
+        "No such run. `moorage run --name NAME -- COMMAND` records one.",
+    )
+    if len(runs) > limit and not as_json:
+        say(f"These are the newest {limit}. --limit shows more.")
+
+
+def _source(source: Data | None) -> str:
+    return (
+        f"{source['head'][:10]}{'+' * source.get('dirty', False)} {source.get('branch', '')}"
+        if source
+        else ""
+    )
+
+
+def _matches(matches: Data) -> str:
+    gap = {
+        "pruned": "(the log was deleted)",
+        "capped": "(part of the log was dropped)",
+        "unfinished": "(or more)",
+    }
+    return " ".join(
+        filter(None, (str(matches["count"]), gap.get(matches.get("incomplete", "")), matches.get("first")))
     )
 
 
@@ -87,12 +166,17 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
     tail: Annotated[int | None, typer.Option("--tail", "-n", help="Start with only the last lines.")] = None,
     pattern: Annotated[str | None, typer.Option(help="Only the lines that match this regex.")] = None,
+    context: Annotated[
+        int, typer.Option("--context", "-C", help="With --pattern: lines around each match.")
+    ] = 0,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """Print an activity's output."""
     with person() as me:
-        pages = _pages(me, _resolve(me, activity, root), follow=follow, tail=tail, pattern=pattern)
+        pages = _pages(
+            me, _resolve(me, activity, root), follow=follow, tail=tail, pattern=pattern, context=context
+        )
         if as_json:
             *_, last = every = list(pages)
             whole = {
@@ -108,13 +192,11 @@ def logs(
 
 
 def _pages(
-    me: Person, activity_id: str, *, follow: bool, tail: int | None, pattern: str | None
+    me: Person, activity_id: str, *, follow: bool, tail: int | None, **search: Any
 ) -> Iterator[dict[str, Any]]:
     def from_cursor(cursor: int, *, waiting: bool) -> Iterator[dict[str, Any]]:
         while True:
-            yield (
-                page := me.call("activity.readLogs", activityId=activity_id, cursor=cursor, pattern=pattern)
-            )
+            yield (page := me.call("activity.readLogs", activityId=activity_id, cursor=cursor, **search))
             caught_up, cursor = page["nextCursor"] == cursor, page["nextCursor"]
             if page["eof"] or (caught_up and not waiting):
                 return
@@ -123,7 +205,7 @@ def _pages(
     if tail is None:
         yield from from_cursor(0, waiting=follow)
         return
-    last = me.call("activity.readLogs", activityId=activity_id, tailLines=tail, pattern=pattern)
+    last = me.call("activity.readLogs", activityId=activity_id, tailLines=tail, **search)
     if (
         last["text"].count("\n") <= tail and len(last["text"].encode()) > 8000
     ):  # One page may not have held them.
@@ -189,6 +271,18 @@ def stop(
         raise typer.Exit(1)
 
 
+@app.command()
+def settle(
+    name: Annotated[str, typer.Argument(metavar="ID", help="An activity's, or an interrupted operation's.")],
+) -> None:
+    """Declare over what Moorage cannot see the end of. No process or file is touched."""
+    with person() as me:
+        me.call("activity.settle", activityId=name) if name.startswith("act-") else me.call(
+            "operation.settle", id=name
+        )
+    say(f"{name} is settled.")
+
+
 def _quoted(word: str) -> str:
     """For the shell. An argument that is not UTF-8 cannot travel as text, so its bytes are spelt out."""
     raw = os.fsencode(word)
@@ -209,12 +303,16 @@ def run(
     timeout: Annotated[
         float | None, typer.Option(help="Stop it after this many seconds, and exit 124.")
     ] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Run it in the session with this key.")
+    ] = None,
     root: Root = HERE,
 ) -> None:
     """Run a command as an activity in the foreground, and leave none of its processes behind."""
     from mcp_server.cli.foreground import run_in_foreground
 
     line = command[0] if len(command) == 1 else " ".join(map(_quoted, command))
-    with person(root) as me:
+    with person(root, session) as me:
+        me.caller.attaches = True
         code = run_in_foreground(me, command=line, name=name, timeoutSeconds=timeout, cwd=str(root.resolve()))
     raise typer.Exit(code)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.serve import session_key
 from mcp_server.cli.shared import HERE, Json, Root, fail, person, print_json, say
@@ -34,7 +35,7 @@ def call(
 
 def _decode(text: str) -> Any:
     try:
-        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
+        return json.loads(sys.stdin.buffer.read(16 * limited_files.MIB) if text == "-" else text)
     except (ValueError, RecursionError) as problem:
         raise MoorageError(
             "INVALID_ARGUMENT",

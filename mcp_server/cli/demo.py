@@ -47,7 +47,7 @@ async def _connect(repository: Path) -> AsyncIterator[Tool]:
 
         async def call(tool: str, /, **arguments: Any) -> dict[str, Any]:
             result = await client.call_tool(tool, arguments)
-            (content,) = result.content
+            content = result.content[0]
             assert isinstance(content, types.TextContent)
             answer: dict[str, Any] = json.loads(content.text)
             if result.is_error:

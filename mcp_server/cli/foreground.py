@@ -7,10 +7,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from mcp_server.base import clock
 from mcp_server.cli.shared import Person
 from mcp_server.host.callers import Channel
 
 TIMED_OUT = 124
+LEFTOVER_SECONDS = 2
+"""How long what the command left running may take to end by itself, as a `tee` does."""
 
 
 def run_in_foreground(me: Person, **arguments: Any) -> int:
@@ -36,12 +39,19 @@ def run_in_foreground(me: Person, **arguments: Any) -> int:
         if len(received) > heeded or activity["state"] == "unknown":  # A second signal means now.
             me.call("activity.stop", activityId=activity_id, graceSeconds=0 if heeded else 5)
             heeded = len(received)
+        elif (
+            activity["state"] == "running"
+            and "commandExit" in activity
+            and clock.seconds_since(activity["commandExit"]["observedAt"]) > LEFTOVER_SECONDS
+        ):
+            me.call("activity.stop", activityId=activity_id)
         time.sleep(0.03)
     for copier in copiers:
         copier.join(0.5)
         while copier.is_alive() and not received:
             copier.join(0.1)
-    return _exit_code(activity["exit"], received)
+    own = activity.get("commandExit", {"afterStop": True})
+    return _exit_code(activity["exit"] if own.get("afterStop") else {**own, "reason": "exit"}, received)
 
 
 def _copy(source: int, sink: int, received: list[int]) -> None:

@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mcp_server.base import limited_files
 from mcp_server.cli.knowledge_review import describe, edit, remark, report, settle
 from mcp_server.cli.shared import HERE, Json, Root, person, print_json, print_table, say
 
@@ -77,18 +79,24 @@ def list_entries(
     kind: Kind = None,
     tag: Tags = None,
     stale: Annotated[bool, typer.Option("--stale", help="Only those suggested for archiving.")] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="How many. Default: 100, or with --json all.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List entries, newest first."""
+    most = limit or (None if as_json else 100)
     with person() as me:
-        entries = me.every("knowledge.list", "entries", status=status, kind=kind, tags=tag, limit=1000)
+        found = me.each("knowledge.list", "entries", status=status, kind=kind, tags=tag, limit=1000)
         if stale:
-            unused = {entry["id"] for entry in me.every("knowledge.stale", "entries", limit=1000)}
-            entries = [entry for entry in entries if entry["id"] in unused]
+            unused = {entry["id"] for entry in me.each("knowledge.stale", "entries", limit=1000)}
+            found = (entry for entry in found if entry["id"] in unused)
+        entries, has_more = list(islice(found, most)), most and next(found, None)
     if as_json:
         return print_json({"entries": entries})
     rows = ([each[name] for name in ("id", "status", "kind", "reuseCount", "title")] for each in entries)
-    return print_table(["ID", "STATUS", "KIND", "USES", "TITLE"], rows, "There are no such entries.")
+    print_table(["ID", "STATUS", "KIND", "USES", "TITLE"], rows, "There are no such entries.")
+    return say(f"These are the newest {most}. --limit shows more.") if has_more else None
 
 
 @knowledge.command()
@@ -115,7 +123,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Write an entry yourself."""
-    text = sys.stdin.read().removeprefix("\ufeff") if content == "-" else content
+    text = sys.stdin.read(limited_files.MIB).removeprefix("\ufeff") if content == "-" else content
     with person(root) as me:
         result = me.call(
             "knowledge.createCandidate", title=title, content=text, kind=kind, tags=tag, confidence=confidence

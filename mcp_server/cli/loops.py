@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.loops_view import advice, lines, picture, share_passed
 from mcp_server.cli.shared import HERE, Data, Json, Person, Root, person, print_json, print_table, say
@@ -71,7 +72,11 @@ def _text_of(argument: str) -> str:
     if argument != "-" and not argument.startswith("@"):
         return argument
     try:
-        data = sys.stdin.buffer.read() if argument == "-" else Path(argument[1:]).expanduser().read_bytes()
+        data = (
+            sys.stdin.buffer.read(limited_files.MIB)
+            if argument == "-"
+            else limited_files.read_bytes(Path(argument[1:]).expanduser())
+        )
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except (OSError, UnicodeDecodeError) as problem:
         raise MoorageError(

@@ -1,5 +1,6 @@
 """The `moorage` command. `serve` and `worker` are started by programs, so they skip the libraries for people."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -28,11 +29,24 @@ def work(arguments: list[str]) -> int:
             return 1
 
 
+OPEN_FILES = 4096
+
+
 def main() -> None:
     if sys.platform == "win32":
         sys.exit("Moorage needs Linux or macOS. On Windows, install and run it inside WSL.")
+    import resource
+
     if home := os.environ.get("MOORAGE_HOME"):  # Servers, workers and commands each run from another folder.
         os.environ["MOORAGE_HOME"] = os.path.abspath(os.path.expanduser(home))
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                encoding="utf-8", errors="backslashreplace" if stream.writable() else "replace"
+            )
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each call in flight holds a few descriptors.
+    if 0 <= soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
     command, rest = sys.argv[1:2], sys.argv[2:]
     if command == ["serve"]:
         from mcp_server.cli.serve import serve

@@ -35,6 +35,8 @@ def serve(arguments: list[str]) -> None:
         chosen = toolsets.choose(options.toolsets)
     except MoorageError as error:
         parser.error(f"{error.message} {error.recovery}")
+    if "${" in options.root:  # An empty or multi-root window leaves its variable unresolved.
+        options.root = os.environ.get("WORKSPACE_FOLDER_PATHS", "").partition(",")[0] or "."
     if not os.path.isdir(os.path.expanduser(options.root)):
         print(
             f"moorage: the root {options.root} is not an existing folder; calls will fail.", file=sys.stderr
@@ -59,3 +61,4 @@ def serve(arguments: list[str]) -> None:
     )
     os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
     anyio.run(stdio.serve, server)
+    os._exit(0)  # A call that is still in a slow git command is not waited for: the journal has it.

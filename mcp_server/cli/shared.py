@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -15,6 +16,7 @@ import typer
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible, made_visible_in_json
+from mcp_server.base.plain_words import for_a_person
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -53,7 +55,7 @@ def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
         print_json(error.to_wire())
     else:
         lines = [f"{error.code}: {error.message}", *error.side_effects, error.recovery]
-        print(inert("\n".join(filter(None, lines))), file=sys.stderr)
+        print(inert("\n".join(map(for_a_person, filter(None, lines)))), file=sys.stderr)
     sys.exit(1)
 
 
@@ -75,14 +77,16 @@ class Person:
         given = {name: value for name, value in arguments.items() if value is not None}
         return self.host.call(self.caller, operation, given, line)
 
-    def every(self, operation: str, field: str, /, **arguments: Any) -> list[dict[str, Any]]:
-        """A list, over all of its pages."""
+    def each(self, operation: str, field: str, /, **arguments: Any) -> Iterator[dict[str, Any]]:
+        """A list's items. Each page is fetched when it is reached."""
         result = self.call(operation, **arguments)
-        items: list[dict[str, Any]] = result[field]
+        yield from result[field]
         while cursor := result.get("nextCursor"):
             result = self.call(operation, **arguments, cursor=cursor)
-            items += result[field]
-        return items
+            yield from result[field]
+
+    def every(self, operation: str, field: str, /, **arguments: Any) -> list[dict[str, Any]]:
+        return list(self.each(operation, field, **arguments))
 
 
 @contextmanager
@@ -120,3 +124,7 @@ def tabulate(items: list[Data], field: str, as_json: bool, columns: Data, empty:
         return print_json({field: items})
     rows = ([cell(item) if callable(cell) else item.get(cell) for cell in columns.values()] for item in items)
     return print_table(list(columns), rows, empty)
+
+
+def local_time(stamp: str) -> str:
+    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"

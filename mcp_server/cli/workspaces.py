@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.plain_words import for_a_person
 from mcp_server.cli.shared import HERE, Data, Json, Person, Root, inert, person, print_json, print_table, say
 
 app = typer.Typer()
@@ -64,7 +65,7 @@ def _blocker_lines(blockers: list[Data]) -> list[str]:
         line
         for blocker in blockers
         for line in (
-            f"  {blocker['code']}: {blocker['detail']}",
+            f"  {blocker['code']}: {for_a_person(blocker['detail'])}",
             *(f"    {p}" for p in blocker.get("paths", ())),
         )
     ]
@@ -95,7 +96,7 @@ def worktrees(
         (
             (
                 row["id"],
-                row.get("branch", "(detached)"),
+                f"{row.get('operation', '')} {row.get('branch', '(detached)')}".strip(),
                 _delivery(row),
                 row["activities"] or "",
                 ", ".join(Counter(blocker["code"] for blocker in row.get("blockers", ()))),
@@ -169,7 +170,7 @@ def _remove(me: Person, row: Data, options: dict[str, bool]) -> Data:
 def _outcome(row: Data, options: dict[str, bool]) -> str:
     if error := row.get("error"):
         blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
-        advice = error["recovery"]
+        advice = for_a_person(error["recovery"])
         if error["code"] == "UNRESOLVED_CHANGES" and not options["preserve"]:
             advice = "--preserve saves this first, and --discard destroys it."
         elif any("releaseSessions" in blocker["detail"] for blocker in blockers):
@@ -185,7 +186,7 @@ def _outcome(row: Data, options: dict[str, bool]) -> str:
         lines.append(f"  Saved as {saved['id']}. `moorage restore {row['id']}` brings it back.")
         if "expiresAt" in saved:
             lines.append(
-                f"  That was for its build output, and expires on {saved['expiresAt'][:10]}. "
+                f"  That expires on {saved['expiresAt'][:10]}. "
                 f"`moorage rescues --keep {saved['id']}` keeps it."
             )
     if "follow" in row:
@@ -286,6 +287,24 @@ def rescues(
     if any("expiresAt" in each for each in found):
         say("\n`moorage rescues --keep ID` keeps one from expiring.")
     return None
+
+
+@app.command()
+def forget(worktree: Annotated[str, typer.Argument(help=NAMING)], root: Root = HERE) -> None:
+    """Drop the record of a worktree that cannot be reached. No file is touched."""
+    with person(root) as me:
+        chosen = (
+            worktree if worktree.startswith("ws-") else _named(worktree, _worktrees(me), "worktree")["id"]
+        )
+        result = me.call("workspace.forget", workspaceId=chosen)
+    say(
+        "\n".join(
+            [
+                f"Forgot {result['workspace']['root']}",
+                *(f"  This remains: {path}" for path in result["remains"]),
+            ]
+        )
+    )
 
 
 @app.command()

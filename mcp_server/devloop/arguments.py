@@ -11,7 +11,7 @@ from mcp_server.host.declaration import Visible
 from mcp_server.host.wire import Arguments, PageArguments, WaitSeconds, at_most
 
 
-def _check_visible(call: Call, loop_id: str) -> None:
+def check_visible(call: Call, loop_id: str) -> None:
     if (
         not call.is_person
         and loops.project_of(call.host, loops.locate(call.host, loop_id)) != call.session.project_id
@@ -19,8 +19,8 @@ def _check_visible(call: Call, loop_id: str) -> None:
         raise loops.not_found(loop_id)
 
 
-LoopId = Annotated[str, Visible(_check_visible)]
-OptionalLoopId = Annotated[str | None, Visible(_check_visible)]
+LoopId = Annotated[str, Visible(check_visible)]
+OptionalLoopId = Annotated[str | None, Visible(check_visible)]
 
 
 def _filled(text: str) -> str:
@@ -162,7 +162,7 @@ class RunArguments(OneLoop):
 
 class PromptArguments(Arguments):
     requirement: Annotated[str, at_most(20_000)] | None = None
-    loop_id: OptionalLoopId = None
+    loop_id: Annotated[str, at_most(20_000)] | None = None
 
 
 Action = Literal[

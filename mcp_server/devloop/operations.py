@@ -1,5 +1,6 @@
 """The DevLoop tools. The engine is imported when one is first called, so that listing them stays cheap."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TypeVar
@@ -11,7 +12,7 @@ from mcp_server.devloop import resets, results, status
 from mcp_server.devloop.documents import reading
 from mcp_server.devloop.engine import advance
 from mcp_server.devloop.judge import leaks
-from mcp_server.devloop.models import Event, settings
+from mcp_server.devloop.models import LOOP_ID, Event, settings
 from mcp_server.devloop.store import loops, memory, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
@@ -73,7 +74,14 @@ def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created
     return result.model_copy(update={"project": loop.project})
 
 
-@operation("devloop.create", effect="resumable", destructive=True, binding="acts", then=_open_worktree)
+@operation(
+    "devloop.create",
+    reaches_out=True,
+    effect="resumable",
+    destructive=True,
+    binding="acts",
+    then=_open_worktree,
+)
 def create(call: Call, args: takes.CreateArguments) -> results.Created:
     """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
     units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
@@ -105,7 +113,7 @@ def _wait_for_step(call: Call, args: takes.NextArguments, result: results.Next) 
     return client.wait_for_step(call, args, result)
 
 
-@operation("devloop.next", effect="resumable", destructive=True, then=_wait_for_step)
+@operation("devloop.next", reaches_out=True, effect="resumable", destructive=True, then=_wait_for_step)
 def next_step(call: Call, args: takes.NextArguments) -> results.Next:
     """Advance the loop and get your step: follow its brief in its root, with a fresh sub-agent if you can, then
     call this again. waiting: call again. blocked: ask the user. done: report the branch."""
@@ -124,7 +132,7 @@ def _start_tests(call: Call, args: takes.FinishArguments, result: results.Finish
     return result
 
 
-@operation("devloop.finishStep", effect="resumable", destructive=True, then=_start_tests)
+@operation("devloop.finishStep", reaches_out=True, effect="resumable", destructive=True, then=_start_tests)
 def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
     """Hand in your step. The host checks what changed and undoes what your role may not touch. A refusal says
     what is missing and costs nothing."""
@@ -239,7 +247,9 @@ def _present(call: Call, _: takes.RunArguments, result: results.Controller) -> r
     return results.Controller(activity=registry.get(call.host, result.activity.id))
 
 
-@operation("devloop.run", effect="resumable", destructive=True, toolset="agents", then=_present)
+@operation(
+    "devloop.run", reaches_out=True, effect="resumable", destructive=True, toolset="agents", then=_present
+)
 def run(call: Call, args: takes.RunArguments) -> results.Controller:
     """Have hosted agents drive a loop in the background until it ships or needs a person; this spends tokens.
     Your own steps are released. Follow it with devloop.status."""
@@ -276,10 +286,17 @@ def prompt(call: Call, args: takes.PromptArguments) -> results.Text:
     """The text of the `devloop` prompt."""
     from mcp_server.devloop import briefs
 
-    start = f"Carry on with the loop {args.loop_id}." if args.loop_id else briefs.prompt("begin")
-    if args.requirement:
-        lead = "First pass this to devloop.feedback" if args.loop_id else "The requirement"
-        start += f"\n\n{lead}:\n\n{args.requirement}"
+    # Claude Code gives each argument one word of what the user typed, and drops the rest.
+    words = [each.strip() for each in (args.requirement, args.loop_id) if each and each.strip()]
+    loop_id = next((word for word in words if re.fullmatch(LOOP_ID, word)), None)
+    if loop_id:
+        takes.check_visible(call, loop_id)
+    start = f"Carry on with the loop {loop_id}." if loop_id else briefs.prompt("begin")
+    if text := " ".join(word for word in words if word != loop_id):
+        lead = "First pass this to devloop.feedback" if loop_id else "The requirement"
+        start += f"\n\n{lead}:\n\n{text}"
+        if all(len(word.split()) == 1 for word in words):
+            start += "\n\nThat may be only its first words. Take the whole of it from the user's message."
     return results.Text(text=f"{briefs.prompt('drive')}\n\n{start}")
 
 

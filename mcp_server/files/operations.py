@@ -128,6 +128,7 @@ class WriteArguments(FileArguments):
 
 @operation(
     "files.write",
+    idempotent=True,
     effect="resumable",
     unrecorded=("content",),
     binding="acts",

@@ -6,6 +6,7 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice, product
 from pathlib import Path
 
@@ -14,12 +15,20 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.files.confinement import Fence, is_closed_by_name
 from mcp_server.files.text import decode, read_bytes
 from mcp_server.host.wire import Model
+from mcp_server.vcs import checkouts
+from mcp_server.vcs.working_tree import WorkingTree
 
 
 def walk(
     fence: Fence, top: Path, *, depth: float = math.inf, skip_noise: bool = True
 ) -> Iterator[tuple[os.DirEntry[str], bool]]:
     """Each entry, and whether it is a folder that was pruned."""
+
+    @cache
+    def tracked() -> set[str]:
+        git_dir = checkouts.checkout_at(fence.root).git_dir
+        return WorkingTree(fence.root, git_dir).tracked_folders if git_dir else set()
+
     folders = deque([(_entries(top), 1)])
     while folders:
         entries, level = folders.popleft()
@@ -27,7 +36,11 @@ def walk(
             pruned = False
             if entry.is_dir(follow_symlinks=False):
                 pruned = (
-                    (skip_noise and generated.is_usually_generated(entry.name))
+                    (
+                        skip_noise
+                        and generated.is_usually_generated(entry.name)
+                        and fence.name(Path(entry)) not in tracked()
+                    )
                     or not os.access(entry, os.R_OK | os.X_OK)
                     or fence.closed(Path(entry)) is not None
                 )
@@ -60,10 +73,10 @@ class Match(Model):
 
 
 def files_under(fence: Fence, top: Path, glob: str | None) -> list[str]:
-    from pathspec import GitIgnoreSpec
+    from mcp_server.base import globs
 
     try:
-        wanted = GitIgnoreSpec.from_lines(_alternatives(glob or "*"))
+        wanted = globs.compiled(_alternatives(glob or "*"))
     except ValueError:
         raise MoorageError("INVALID_ARGUMENT", "glob is not a valid pattern.", "Try one like *.py.") from None
     if top.is_file():

@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import operator
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import reduce
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -13,12 +16,20 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.masking import mask_tokens_and_key_material
 from mcp_server.base.secrets import MASK, Secrets, is_plain_word, is_secret_name
 from mcp_server.host.declaration import Operation
-from mcp_server.host.wire import MAX_CALL_BYTES, MAX_CALL_DEPTH, Arguments, excerpt, map_text
+from mcp_server.host.wire import MAX_CALL_BYTES, MAX_CALL_DEPTH, Arguments, dumps, excerpt, map_text
+
+A = TypeVar("A", bound=Arguments)
 
 _INERT = re.compile(
     r"\w[\w+=@:%^,#!-]*|(?=.*\d)(?=.*[A-Z])[A-Za-z0-9+][A-Za-z0-9+/=]{23,}|[\w-]{2,}(?:\.[\w-]{16,})+"
 )
 """One word that a shell would not take for a path, an option or an expansion; or base64; or a dotted token."""
+
+
+_ADDED_BY_CLIENTS = ("wait_for_previous",)
+"""Gemini CLI adds this to every call, for its own scheduler."""
+
+_TYPES_AS_TEXT = ("int_type", "float_type", "bool_type", "list_type", "dict_type", "model_type")
 
 
 class _Envelope(Arguments):
@@ -102,7 +113,8 @@ def parse(operation: Operation, arguments: Any) -> Request:
     own = {
         name: value
         for name, value in arguments.items()
-        if name not in carried and not (value is None and name in fields and not fields[name].is_required())
+        if name not in (*carried, *_ADDED_BY_CLIENTS)
+        and not (value is None and name in fields and not fields[name].is_required())
     }
     try:
         encoded = json.dumps(own, ensure_ascii=False, allow_nan=False).encode()
@@ -116,11 +128,34 @@ def parse(operation: Operation, arguments: Any) -> Request:
         known = ", ".join(map(str, [*fields, *carried])) or "none"
         raise _invalid(operation, f"unknown argument {', '.join(unknown)} (it takes: {known})")
     try:
-        envelope = _Envelope.model_validate({name: arguments.get(name) for name in carried})
-        args = operation.arguments.model_validate_json(encoded)
+        envelope = _validate(operation, _Envelope, dumps({name: arguments.get(name) for name in carried}))
+        args = _validate(operation, operation.arguments, encoded.decode())
     except ValidationError as invalid:
         raise _invalid(operation, describe(invalid)) from None
     return Request(args, envelope.operation_id, envelope.expected_revision)
+
+
+def _validate(operation: Operation, model: type[A], text: str) -> A:
+    """Models send numbers, booleans, arrays and objects as JSON text, and cursors as numbers. Each has one meaning."""
+    while True:
+        try:
+            return model.model_validate_json(text)
+        except ValidationError as invalid:
+            data = json.loads(text)
+            for problem in invalid.errors(include_url=False):
+                with suppress(LookupError, TypeError, ValueError, RecursionError):
+                    *path, last = problem["loc"]
+                    holder = reduce(operator.getitem, path, data)
+                    if problem["type"] == "string_type" and type(holder[last]) is int:
+                        holder[last] = str(holder[last])
+                    elif problem["type"] in _TYPES_AS_TEXT and isinstance(holder[last], str):
+                        word = holder[last].strip().lower()
+                        meant = json.loads(word if word in ("true", "false") else holder[last])
+                        holder[last] = holder[last] if isinstance(meant, str | None) else meant
+            if data == json.loads(text) or problem["type"] == "json_invalid":
+                raise
+            _check_shape(operation, data)
+            text = json.dumps(data)
 
 
 def _check_shape(operation: Operation, arguments: dict[str, Any]) -> None:

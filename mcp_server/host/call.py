@@ -108,7 +108,7 @@ class Call:
         if self.is_person:
             return "SELECT id FROM sessions", {}
         return sessions.visible_to(
-            self.session, whole_project=self.host.config.general().share_within_project
+            self.session, whole_project=self.host.config.general().share_within_project is True
         )
 
     def sees(self, session_id: str) -> bool:
@@ -145,6 +145,7 @@ class Call:
     def wait(self, check: Callable[[], T | None], seconds: float, message: str = "") -> T | None:
         """Poll until `check` gives something true; None at the deadline or on cancel. Hold no lock here."""
         began = reported = time.monotonic()
+        seconds = min(seconds, self.channel.deadline - began)
         while not (found := check()):
             waited = time.monotonic() - began
             if waited >= seconds or self.channel.cancelled.wait(
@@ -159,13 +160,13 @@ class Call:
     @contextmanager
     def exclusively(self, lock: Path, busy: MoorageError, message: str = "") -> Iterator[None]:
         """Hold `lock` alone for the block. The wait for it can be cancelled, and after 45 s raises `busy`."""
-        descriptor = self.wait(lambda: locks.acquire_temporary(lock), 45, message)
+        descriptor = self.wait(lambda: locks.acquire(lock), 45, message)
         if descriptor is None:
             raise busy
         try:
             yield
         finally:
-            locks.release_temporary(lock, descriptor)
+            locks.release_and_remove(lock, descriptor)
 
     @contextmanager
     def alone_in_session(self) -> Iterator[None]:
@@ -182,7 +183,9 @@ class Call:
             yield
 
     def refuse_if_awaiting_approval(self) -> None:
-        if waiting := approvals.blocking(self.db, self.session.id):
+        if waiting := approvals.blocking(
+            self.db, self.session.id, still_possible=self.host.is_still_possible
+        ):
             raise MoorageError(
                 "PENDING_APPROVAL",
                 f"A request in this workspace still awaits a person: {', '.join(waiting)}.",

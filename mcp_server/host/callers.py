@@ -1,5 +1,6 @@
 """Who is calling. Identity comes from the connection, never from an argument."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -57,6 +58,8 @@ class Channel:
     """The client's id for the chat that makes this call."""
     when_sent: list[Callable[[], None]] | None = None
     """A server that may never send the result gives a list, and calls what is put in it as the result goes out."""
+    deadline: float = math.inf
+    """When waiting must end, by `time.monotonic`, because the caller is about to give up."""
     approved: bool = False
     """Set by the gate: a person approved this very call."""
 

@@ -1,6 +1,7 @@
 """How an operation is declared, and the tool definition that is generated from that."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -58,6 +59,10 @@ class Declaration:
     """It may delete or overwrite something, or runs the caller's commands, which may. Clients are told."""
     read_only: bool = True
     """False for a read that may still write, as a `git fetch` does. Clients run read-only tools unasked."""
+    idempotent: bool = False
+    """For a change: a second call with the same arguments changes nothing more."""
+    reaches_out: bool = False
+    """It may reach beyond this machine: it runs the caller's commands, or talks to a remote or a model."""
     unrecorded: tuple[str, ...] = ()
     """Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret."""
     prose: tuple[str, ...] = ()
@@ -138,11 +143,18 @@ def tool_definition(operation: Operation) -> dict[str, Any]:
     """An MCP tool, in its wire form."""
     return {
         "name": tool_name(operation.name),
-        "title": operation.name,
+        "title": re.sub(r"[A-Z]", lambda letter: f" {letter[0]}", operation.name)
+        .replace(".", ": ")
+        .capitalize(),
         "description": operation.description,
         "inputSchema": input_schema(operation),
         "outputSchema": output_schema(operation),
-        "annotations": {"readOnlyHint": operation.read_only, "destructiveHint": operation.destructive},
+        "annotations": {
+            "readOnlyHint": operation.read_only,
+            "destructiveHint": operation.destructive,
+            "idempotentHint": operation.idempotent or operation.effect == "read",
+            "openWorldHint": operation.reaches_out,
+        },
     }
 
 

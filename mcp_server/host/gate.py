@@ -90,7 +90,7 @@ def _check_binding_and_permission(
     """Checks 4 to 6, which run again after any wait for a person. Returns the approval that the call spends."""
     while True:
         with at_stage("workspace"):
-            fallback_notice = _check_workspace(call, operation)
+            fallback_notice = _check_workspace(call, operation, request)
         if operation.binding and call.opened:
             with at_stage("revision"):
                 _check_revision(call, operation, request, known_revision, fallback_notice)
@@ -103,7 +103,7 @@ def _check_binding_and_permission(
         approval_rules.await_person(call, approval)
 
 
-def _check_workspace(call: Call, operation: Operation) -> str | None:
+def _check_workspace(call: Call, operation: Operation, request: Request) -> str | None:
     """For a call that acts in the bound workspace, verify it and keep switches and cleanups out.
 
     Returns a notice if the workspace had been deleted, so that the session has just gone back to the primary.
@@ -118,7 +118,7 @@ def _check_workspace(call: Call, operation: Operation) -> str | None:
     if operation.binding:
         call.opened = sessions.get(call.db, call.session.id)
     notice = None if operation.binding == "moves" else _fall_back_if_deleted(call)
-    if acts and not notice:
+    if acts and not notice and _depends_on_the_binding(call, operation, request):
         call.held.enter_context(call.host.occupy(call.workspace))
     return notice
 

@@ -38,11 +38,11 @@ class Grant:
     def may_write(self, path: str) -> bool:
         if not self.paths:
             return True
-        from pathspec import GitIgnoreSpec
+        from mcp_server.base import globs
 
         # Also without regard to case, since on macOS `Tests/x` is the `tests/x` that a pattern may exclude.
         return all(
-            GitIgnoreSpec.from_lines(map(spell, patterns)).match_file(spell(path))
+            globs.compiled(map(spell, patterns)).match_file(spell(path))
             for patterns in self.paths
             for spell in (_as_written, _folded)
         )

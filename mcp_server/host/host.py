@@ -8,11 +8,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from mcp_server.base import locks, secrets
+from mcp_server.base import clock, locks, secrets
 from mcp_server.base.config import Config, make_private
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.secrets import Secrets
+from mcp_server.host import pruning
 from mcp_server.host.callers import ACTIVITY_MARKER, Caller, Channel, agent_surroundings
 from mcp_server.host.declaration import Operation
 from mcp_server.host.grants import Ceiling, Grant
@@ -104,6 +105,7 @@ class Host:
     ) -> dict[str, Any]:
         """Check and run one operation. Returns its result as JSON data, or raises MoorageError."""
         try:
+            self.db.require_current()
             return self._gate(self, caller, line or Channel(), self._session_of(caller), name, arguments)
         except Exception as failure:
             error = explain(failure)
@@ -174,16 +176,33 @@ class Host:
     def pending_approvals(
         self, among: tuple[str, dict[str, Any]] = approvals.EVERYONE
     ) -> list[approvals.Approval]:
-        """Oldest first. A request lapses here if the agent or workflow that waited for it has died."""
+        """Oldest first. A request lapses here if it can no longer be acted on, or the worker that waited has died."""
         waiting = []
         for request in approvals.pending(self.db, among):
             hosted = sessions.get(self.db, request.session_id).kind in ("agent", "workflow")
-            if hosted and not self.is_attached(request.session_id):
+            if (hosted and not self.is_attached(request.session_id)) or not self.is_still_possible(request):
                 with suppress(sqlite3.OperationalError):  # A full disk.
                     approvals.lapse(self.db, request.id)
             else:
                 waiting.append(request)
         return waiting
+
+    def is_still_possible(self, request: approvals.Approval) -> bool:
+        """False once the workspace or the session that the requested call names has gone, or after a day."""
+        named = request.arguments
+        workspace = workspaces.find(self.db, str(named.get("workspaceId")))
+        session = sessions.find(self.db, str(named.get("sessionId")))
+        has_gone = (
+            workspace
+            and workspace.state in ("removed", "forgotten")
+            and request.operation != "workspace.restore"
+        )
+        # A worker is still waiting, however long it takes. A client's conversation has long moved on.
+        is_old = (
+            clock.seconds_since(request.created_at) > 86_400
+            and sessions.get(self.db, request.session_id).kind == "client"
+        )
+        return request.kind != "call" or not (has_gone or is_old or (session and session.closed_at))
 
     def interrupted(self, session_id: str | None = None) -> list[journal.JournalEntry]:
         """The operations that may have changed something, never finished, and that nobody is running."""
@@ -244,6 +263,7 @@ class Host:
             ):
                 return known
             raise
+        pruning.prune_if_due(self.db, self.home)
         relocation.follow_if_moved(self.db, checkouts.primary_of(checkout))
         workspace = workspaces.register(self.db, checkout)
         if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):

@@ -30,7 +30,7 @@ class Model(BaseModel):
 
 
 class Arguments(Model):
-    """An operation's input. Unknown names and wrong types are refused, not coerced."""
+    """An operation's input. Unknown names are refused, and so is a wrong type, unless it has one meaning."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 

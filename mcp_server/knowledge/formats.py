@@ -6,20 +6,23 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from mcp_server.base import generated
+from mcp_server.base import generated, limited_files
 from mcp_server.base.config import describe
+from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import Model, excerpt, printable
 from mcp_server.knowledge.models import Draft, Entry
 
 MARKDOWN = (".md", ".markdown", ".mdc")
-JSON_LINES = (".jsonl", ".ndjson")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+MAX_FRONT_MATTER = 64 * 1024
 MAX_FILE_BYTES = 64 * 1024 * 1024
 ENTRY_ID = re.compile(r"kn-[0-9a-f]{12}")
 
@@ -56,8 +59,20 @@ def files_under(path: Path) -> Iterator[Path]:
             name for name in inner if not name.startswith(".") and not generated.FOLDERS.match(name)
         )
         yield from (
-            Path(folder, name) for name in sorted(names) if name.lower().endswith(MARKDOWN + JSON_LINES)
+            Path(folder, name)
+            for name in sorted(names)
+            if name.lower().endswith(MARKDOWN + JSON_LINES) and _holds_entries(Path(folder, name))
         )
+
+
+def _holds_entries(file: Path) -> bool:
+    """A folder's `.json` files are mostly other programs', so only an array of objects with a content counts."""
+    if file.suffix.lower() != ".json":
+        return True
+    with suppress(OSError, MoorageError):
+        data = limited_files.read_bytes(file, MAX_FILE_BYTES).removeprefix(codecs.BOM_UTF8)
+        return bool(re.match(rb"\s*\[\s*\{", data) and re.search(rb'(?i)"content"\s*:', data))
+    return False
 
 
 def read(file: Path, secrets: Secrets | None = None) -> Iterator[Item | Problem]:
@@ -84,9 +99,21 @@ def _problem(file: Path, line: int | None, message: str) -> Problem:
 
 def _json_lines(file: Path, mask: Mask) -> Iterator[Item | Problem]:
     data = file.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if data.lstrip().startswith(b"[") and data.rstrip().endswith(b"]"):
-        yield _problem(file, None, "is a JSON array; give one object on each line, as `jq -c '.[]'` does")
-        return
+    is_array = data.lstrip().startswith(b"[") and data.rstrip().endswith(b"]")
+    if is_array or file.suffix.lower() == ".json":
+        try:
+            whole = json.loads(data.decode())
+        except (json.JSONDecodeError, RecursionError) as failure:
+            if is_array:
+                yield _problem(
+                    file,
+                    getattr(failure, "lineno", None),
+                    f"is not valid JSON: {getattr(failure, 'msg', 'too deep')}",
+                )
+                return
+        else:
+            yield from (_item(file, mask, None, each) for each in (whole if is_array else [whole]))
+            return
     # Each line is decoded alone, so that a bad byte costs one entry.
     for number, line in enumerate(data.splitlines(), 1):
         try:
@@ -110,11 +137,25 @@ def _markdown(file: Path, mask: Mask, text: str) -> Iterator[Item | Problem]:
     if not (found := _FRONT_MATTER.match(text, start)):
         yield _problem(file, 1, "its front matter is never closed by a line of ---")
         return
+    if not any(
+        _field(name) in ("id", "title", "kind")
+        for name in re.findall(r"""(?m)(?:^|[{,])\s*["']?([\w -]+)["']?\s*:""", found[1])
+    ):
+        # It is some other tool's front matter, which need not be valid YAML: Cursor writes `globs: **/*.ts`.
+        yield from _sections(file, mask, "\n" * text.count("\n", 0, found.end()) + text[found.end() :])
+        return
     try:
+        if len(found[1]) > MAX_FRONT_MATTER:
+            raise yaml.MarkedYAMLError(problem="it is over the limit of 64 KiB")
+        head = re.sub(r"(?m)^(globs:[ \t]*)\*.*", r"\1", found[1])
+        if "*" in head and any(
+            isinstance(token, yaml.AliasToken) for token in yaml.scan(head, yaml.BaseLoader)
+        ):
+            raise yaml.MarkedYAMLError(problem="it has an alias (*name), which could expand without end")
         # These loaders read every value as text, so `title: 404` and `tags: [no]` mean what they say.
         # The quick one has no guard against deep nesting, so it gets only what is too short to be deep.
         quick = len(found[1]) < 2048 and yaml.__with_libyaml__
-        fields = yaml.load(found[1], yaml.CBaseLoader if quick else yaml.BaseLoader) or {}
+        fields = yaml.load(head, yaml.CBaseLoader if quick else yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as failure:
         mark, why = getattr(failure, "problem_mark", None), getattr(failure, "problem", "it cannot be read")
         line = text.count("\n", 0, start) + 2 + (mark.line if mark else 0)

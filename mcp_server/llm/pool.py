@@ -38,8 +38,8 @@ def slot(config: Config, conversation: str | None, give_up: Callable[[], bool]) 
 def _take(held: ExitStack, paths: list[Path], give_up: Callable[[], bool]) -> bool:
     while not give_up():
         for path in paths:
-            if (descriptor := locks.acquire_temporary(path)) is not None:
-                held.callback(locks.release_temporary, path, descriptor)
+            if (descriptor := locks.acquire(path)) is not None:
+                held.callback(locks.release_and_remove, path, descriptor)
                 return True
         time.sleep(0.02)
     return False

@@ -1,7 +1,9 @@
 """One connection's way to the host. The host is loaded by the first call, so that start-up stays quick."""
 
+import itertools
 import math
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from mcp_server.base import clock
+from mcp_server.base.errors import MoorageError
 
 if TYPE_CHECKING:
     from mcp_server.host.callers import Caller
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from mcp_server.host.host import Host
 
 Progress = Callable[[float, float | None, str], Coroutine[Any, Any, None]]
+
+ANSWER_WITHIN_SECONDS = 50
+"""Clients give up on a call after 60 s, unless they are sent progress."""
 
 _CLIENTS_WITH_UNNAMED_CHATS = ("cursor",)
 """How the `clientInfo` name begins, for clients that put all their chats on one connection and name none."""
@@ -47,13 +53,19 @@ class Door:
     ) -> dict[str, Any]:
         """Run an operation as this connection's client. A cancel ends its waiting, never its half-made change."""
         cancelled = threading.Event()
+        refusal: MoorageError | None
         when_sent: list[Callable[[], None]] = []
-        loop = anyio.lowlevel.current_token()
+        doing = [f"Running {name}"]
+        deadline = math.inf if progress else time.monotonic() + ANSWER_WITHIN_SECONDS
 
         def report(done: float, total: float, message: str) -> None:
-            if progress and not cancelled.is_set():
+            doing[0] = message
+
+        async def keep_the_client_waiting() -> None:
+            for seconds in itertools.count(1):
+                await anyio.sleep(1)
                 with suppress(Exception):  # The client may have gone.
-                    anyio.from_thread.run(progress, done, total, message, token=loop)
+                    await progress(seconds, None, doing[0])  # type: ignore[misc]
 
         def work() -> dict[str, Any]:
             from mcp_server.host.callers import Channel
@@ -63,13 +75,23 @@ class Door:
                 caller,
                 name,
                 arguments,
-                Channel(cancelled, report, conversation=conversation, when_sent=when_sent),
+                Channel(cancelled, report, conversation=conversation, when_sent=when_sent, deadline=deadline),
             )
 
-        try:
-            result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
-        finally:
-            cancelled.set()
+        async with anyio.create_task_group() as beside:
+            if progress:
+                beside.start_soon(keep_the_client_waiting)
+            try:
+                result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
+            except MoorageError as error:  # Raised outside the group, which would wrap it.
+                refusal = error
+            else:
+                refusal = None
+            finally:
+                cancelled.set()
+                beside.cancel_scope.cancel()
+        if refusal:
+            raise refusal
         await anyio.lowlevel.checkpoint_if_cancelled()
         for acknowledge in when_sent:  # Not in a thread: no cancellation may come between this and the reply.
             acknowledge()
@@ -88,6 +110,15 @@ class Door:
     def close(self) -> None:
         if self._opened:
             self._opened[0].close()
+
+    @property
+    def may_have_records(self) -> bool:
+        """A connection with no session key that has made no call has no session yet."""
+        if self._opened or not self.key:
+            return bool(self._opened)
+        from mcp_server.catalog.opening import has_state
+
+        return has_state(self.home)
 
     def _open(self) -> "tuple[Host, Caller]":
         with self._opening:

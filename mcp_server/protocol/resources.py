@@ -1,11 +1,12 @@
 """Resources. Each is a read operation under a URI, so it passes the same gate."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qsl
 
 from mcp import MCPError, types
 from mcp.shared.uri_template import UriTemplate
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.protocol.door import Door
@@ -20,92 +21,137 @@ class Resource:
     toolset: str
     name: str
     description: str
-    request: Callable[[Parts], tuple[str, dict[str, Any]]]
-    """The operation to call, and its arguments, from the URI's variables."""
+    operation: str
+    """It is called with the URI's variables as its arguments."""
+    id_argument: str = "id"
     mime_type: str = "application/json"
     """With `text/plain`, the result's `text` is one item and the rest of it a second."""
 
+    @property
+    def parameters(self) -> list[str]:
+        return list(filter(None, self.template.partition("{?")[2].rstrip("}").split(",")))
 
-def _log(parts: Parts) -> tuple[str, dict[str, Any]]:
-    cursor = parts.get("cursor")
-    if not cursor:
-        return "activity.readLogs", {"activityId": parts["id"], "tailLines": 200}
-    number = int(cursor) if cursor.isascii() and cursor.isdigit() and len(cursor) < 19 else cursor
-    return "activity.readLogs", {"activityId": parts["id"], "cursor": number}
-
-
-def _knowledge(parts: Parts) -> tuple[str, dict[str, Any]]:
-    return ("knowledge.search", parts) if parts.get("query") else ("knowledge.list", {})
+    def request(self, parts: Parts) -> tuple[str, Parts]:
+        arguments = {self.id_argument if name == "id" else name: value for name, value in parts.items()}
+        if self.name == "activity-log" and not arguments.keys() & {"cursor", "pattern", "tailLines"}:
+            arguments["tailLines"] = 200
+        return "knowledge.search" if "query" in arguments else self.operation, arguments
 
 
+_LIST_FILTERS = "name,since,before,succeeded,state,workspaceId,pattern,compact,onlyChanges,scope,limit,cursor"
 RESOURCES = (
     Resource(
         "moorage://session",
         "session",
         "session",
         "This session: its binding, live activities and pending approvals.",
-        lambda _: ("session.describe", {}),
+        "session.describe",
     ),
     Resource(
-        "moorage://workspaces",
+        "moorage://workspaces{?work,limit,cursor}",
         "workspace",
         "workspaces",
         "The project's checkouts.",
-        lambda _: ("workspace.list", {}),
+        "workspace.list",
     ),
     Resource(
-        "moorage://activities",
+        f"moorage://activities{{?{_LIST_FILTERS}}}",
         "activity",
         "activities",
-        "This session's activities, live ones first.",
-        lambda _: ("activity.list", {}),
+        "Live activities, then past runs with their commits. scope=project adds other sessions'. To learn what failed "
+        "and since which commit, give name, compact=true, onlyChanges=true and a pattern such as ^FAILED.",
+        "activity.list",
     ),
     Resource(
         "moorage://activities/{id}",
         "activity",
         "activity",
         "One activity's state.",
-        lambda parts: ("activity.status", {"activityId": parts["id"]}),
+        "activity.status",
+        "activityId",
     ),
     Resource(
-        "moorage://activities/{id}/log{?cursor}",
+        "moorage://activities/{id}/log{?pattern,context,tailLines,cursor,maxBytes}",
         "activity",
         "activity-log",
-        "An activity's output: the tail, or a page from a cursor.",
-        _log,
+        "An activity's output: the tail, a page from a cursor, or the lines that match a pattern, with context.",
+        "activity.readLogs",
+        "activityId",
         "text/plain",
     ),
     Resource(
-        "moorage://knowledge{?query}",
+        "moorage://knowledge{?query,kind,limit,cursor}",
         "knowledge",
         "knowledge",
         "Published knowledge: a list, or the best matches for a query.",
-        _knowledge,
+        "knowledge.list",
     ),
     Resource(
-        "moorage://knowledge/{id}",
+        "moorage://knowledge/{id}{?cursor}",
         "knowledge",
         "knowledge-entry",
         "One knowledge entry, with its timeline.",
-        lambda parts: ("knowledge.get", parts),
+        "knowledge.get",
     ),
     Resource(
-        "moorage://devloop/{loopId}/{+path}",
+        "moorage://devloop/{loopId}/{+path}{?rev,cursor}",
         "devloop",
         "devloop-document",
         "A loop's document, result, timeline, bugs or changelog.",
-        lambda parts: ("devloop.readDoc", parts),
-        "text/plain",
+        "devloop.readDoc",
+        mime_type="text/plain",
     ),
 )
+RECENT_LOGS = 20
+_RESOURCE_NOT_FOUND = -32002
+"""The code of the handshake revisions. The stateless ones use "invalid parameters"."""
 
 
-def listed(toolsets: tuple[str, ...]) -> list[types.Resource]:
-    return [
+async def listed(door: Door) -> list[types.Resource]:
+    """The fixed resources, and the logs of live and recent activities."""
+    found = [
         types.Resource(uri=uri, name=each.name, description=each.description, mime_type=each.mime_type)
         for each in RESOURCES
-        if each.toolset in toolsets and "{" not in (uri := each.template.partition("{?")[0])
+        if each.toolset in door.toolsets and "{" not in (uri := each.template.partition("{?")[0])
     ]
+    # Clients ask for this list as they start, and nothing is stored until the first real call.
+    for each in (
+        await _items(door, "activity.list", "activities", limit=RECENT_LOGS) if door.may_have_records else ()
+    ):
+        description = f"{each['state']}; started {each['startedAt']}"
+        found.append(
+            types.Resource(
+                uri=each["logUri"],
+                name=f"log of {each['name']}",
+                description=description,
+                mime_type="text/plain",
+            )
+        )
+    return found
+
+
+async def _items(door: Door, operation: str, field: str, **arguments: Any) -> list[Parts]:
+    try:
+        return list((await door.call(operation, arguments))[field])
+    except MoorageError:  # Its toolset is off, or there is no project.
+        return []
+
+
+async def complete(door: Door, params: types.CompleteRequestParams) -> list[str]:
+    """The ids or names that the caller may see, and that begin as typed."""
+    where, name = getattr(params.ref, "uri", ""), params.argument.name
+    if name == "loopId":
+        found = await _items(door, "devloop.status", "loops")
+    elif name == "workspaceId":
+        found = await _items(door, "workspace.list", "workspaces", limit=200)
+    elif where.startswith("moorage://activities") and name in ("id", "name"):
+        found = await _items(door, "activity.list", "activities", compact=True, limit=200)
+    elif where.startswith("moorage://knowledge") and name == "id":
+        found = await _items(door, "knowledge.list", "entries", limit=200)
+    else:
+        return []
+    values = dict.fromkeys(each["name" if name == "name" else "id"] for each in found)
+    return [value for value in values if value.startswith(params.argument.value)]
 
 
 def templates(toolsets: tuple[str, ...]) -> list[types.ResourceTemplate]:
@@ -118,23 +164,37 @@ def templates(toolsets: tuple[str, ...]) -> list[types.ResourceTemplate]:
     ]
 
 
-def protocol_error(error: MoorageError) -> MCPError:
+def protocol_error(error: MoorageError, revision: str | None = None) -> MCPError:
+    """`revision` is the protocol's, for an error about a resource."""
     code = types.INTERNAL_ERROR if error.code == "INTERNAL" else types.INVALID_PARAMS
+    if error.code == "NOT_FOUND" and revision and revision not in MODERN_PROTOCOL_VERSIONS:
+        code = _RESOURCE_NOT_FOUND
     return MCPError(code, f"{error.code}: {error.message}", error.to_wire())
 
 
-async def read(door: Door, uri: str) -> list[types.TextResourceContents]:
+def _find(uri: str) -> tuple[Resource, Parts]:
+    address, _, query = uri.partition("?")
     for resource in RESOURCES:
-        if (parts := UriTemplate.parse(resource.template).match(uri)) is not None:
-            break
-    else:
-        raise protocol_error(
-            MoorageError("NOT_FOUND", f"There is no resource {uri[:200]}.", "See resources/list.")
-        )
+        if (parts := UriTemplate.parse(resource.template.partition("{?")[0]).match(address)) is not None:
+            # A plus is itself, as in a pattern or a time zone, and not a space as in a form.
+            given = dict(parse_qsl(query if "query" in resource.parameters else query.replace("+", "%2B")))
+            if unknown := sorted(given.keys() - resource.parameters):
+                raise MoorageError(
+                    "INVALID_ARGUMENT",
+                    f"{address[:200]} has no parameter {unknown[0][:80]!r}.",
+                    f"It takes: {', '.join(resource.parameters) or 'none'}.",
+                )
+            return resource, {**parts, **given}
+    raise MoorageError("NOT_FOUND", f"There is no resource {uri[:200]}.", "See resources/list.")
+
+
+async def read(door: Door, uri: str, revision: str | None = None) -> list[types.TextResourceContents]:
     try:
+        resource, parts = _find(uri)
         result = await door.call(*resource.request(parts))
     except MoorageError as error:
-        raise protocol_error(error) from None
+        error.details.setdefault("uri", uri[:2000])
+        raise protocol_error(error, revision) from None
     items = [("text/plain", result.pop("text"))] if resource.mime_type == "text/plain" else []
     items.append(("application/json", as_text(result)))
     return [types.TextResourceContents(uri=uri, mime_type=kind, text=text) for kind, text in items]

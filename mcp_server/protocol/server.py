@@ -10,6 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
+from mcp.server.caching import CacheableMethod, CacheHint
 
 from mcp_server import __version__
 from mcp_server.base.errors import MoorageError
@@ -29,6 +30,17 @@ _DEVLOOP_PROMPT = types.Prompt(
         types.PromptArgument(name="loopId", description="A loop to carry on with."),
     ],
 )
+
+
+Paged = types.PaginatedRequestParams | None
+_UNCHANGING: tuple[CacheableMethod, ...] = ("tools/list", "prompts/list", "resources/templates/list")
+
+
+def _refuse_cursor(params: Paged) -> None:
+    if params and params.cursor:
+        raise MCPError(
+            types.INVALID_PARAMS, "That cursor is not one that this server gave: its lists have one page."
+        )
 
 
 def create_server(
@@ -72,26 +84,39 @@ def create_server(
             door.client_name = ctx.session.client_params.client_info.name[:100]
         return door
 
-    async def list_tools(_: Context, __: object) -> types.ListToolsResult:
-        spelling = "title" if tool_names == "dots" else "name"
-        named = ({**tool, "name": tool[spelling]} for tool in tools.definitions(door.toolsets))
+    async def list_tools(_: Context, params: Paged) -> types.ListToolsResult:
+        _refuse_cursor(params)
+        named = tools.definitions(door.toolsets)
+        if tool_names == "dots":
+            named = [{**tool, "name": tool["name"].replace("_", ".", 1)} for tool in named]
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in named])
 
     async def on_call(ctx: Context, params: types.CallToolRequestParams) -> Any:
         return await call_tool(greeted(ctx), ctx, params)
 
-    async def list_resources(_: Context, __: object) -> types.ListResourcesResult:
-        return types.ListResourcesResult(resources=resources.listed(door.toolsets))
+    async def list_resources(ctx: Context, params: Paged) -> types.ListResourcesResult:
+        _refuse_cursor(params)
+        return types.ListResourcesResult(resources=await resources.listed(greeted(ctx)))
 
-    async def list_templates(_: Context, __: object) -> types.ListResourceTemplatesResult:
+    async def complete(ctx: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
+        values = await resources.complete(greeted(ctx), params)
+        return types.CompleteResult(
+            completion=types.Completion(values=values[:100], has_more=len(values) > 100)
+        )
+
+    async def list_templates(_: Context, params: Paged) -> types.ListResourceTemplatesResult:
+        _refuse_cursor(params)
         return types.ListResourceTemplatesResult(resource_templates=resources.templates(door.toolsets))
 
     async def read_resource(
         ctx: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        return types.ReadResourceResult(contents=[*await resources.read(greeted(ctx), params.uri)])
+        return types.ReadResourceResult(
+            contents=[*await resources.read(greeted(ctx), params.uri, ctx.protocol_version)]
+        )
 
-    async def list_prompts(_: Context, __: object) -> types.ListPromptsResult:
+    async def list_prompts(_: Context, params: Paged) -> types.ListPromptsResult:
+        _refuse_cursor(params)
         return types.ListPromptsResult(prompts=prompts)
 
     async def get_prompt(ctx: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
@@ -120,4 +145,6 @@ def create_server(
         on_subscriptions_listen=subscriptions.listen,
         on_list_prompts=list_prompts,
         on_get_prompt=get_prompt,
+        on_completion=complete,
+        cache_hints=dict.fromkeys(_UNCHANGING, CacheHint(ttl_ms=24 * 3600 * 1000)),
     )

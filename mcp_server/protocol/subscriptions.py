@@ -60,7 +60,7 @@ class Subscriptions:
     async def subscribe(
         self, ctx: ServerRequestContext[TaskGroup], params: types.SubscribeRequestParams
     ) -> types.EmptyResult:
-        await resources.read(self._door, params.uri)
+        await resources.read(self._door, params.uri, ctx.protocol_version)
         if len(self._watches) >= MAX_SUBSCRIPTIONS:
             raise _too_many()
         notify = partial(ctx.session.send_resource_updated, params.uri)
@@ -81,6 +81,13 @@ class Subscriptions:
         uris = set(params.notifications.resource_subscriptions or ())
         if len(uris) > MAX_SUBSCRIPTIONS:
             raise _too_many()
+        for uri in list(uris):  # The acknowledgement lists only what is honoured.
+            try:
+                await resources.read(self._door, uri)
+            except MCPError:
+                uris.remove(uri)
+        if params.notifications.resource_subscriptions:
+            params.notifications.resource_subscriptions = sorted(uris)
         bus = InMemorySubscriptionBus()
         async with anyio.create_task_group() as watches:
             for uri in uris:

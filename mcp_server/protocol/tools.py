@@ -31,9 +31,10 @@ async def call_tool(
     door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult | types.InputRequiredResult:
     conversation = _conversation(ctx)
+    progress = ctx.session.report_progress if (ctx.meta or {}).get("progress_token") is not None else None
     try:
         try:
-            result = await door.call(params.name, params.arguments, ctx.session.report_progress, conversation)
+            result = await door.call(params.name, params.arguments, progress, conversation)
         except MoorageError as refusal:
             # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
             if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
@@ -44,10 +45,22 @@ async def call_tool(
             if answer not in ("accept", "decline"):
                 raise
             await _record(door, refusal.details["requestId"], answer == "accept")
-            result = await door.call(params.name, params.arguments, ctx.session.report_progress, conversation)
+            result = await door.call(params.name, params.arguments, progress, conversation)
     except MoorageError as error:
+        if (error.code, error.stage) == (
+            "NOT_FOUND",
+            "arguments",
+        ):  # An unknown tool is the protocol's error.
+            raise MCPError(types.INVALID_PARAMS, error.message, error.to_wire()) from None
         return types.CallToolResult(content=[types.TextContent(text=as_text(error.to_wire()))], is_error=True)
-    return types.CallToolResult(content=[types.TextContent(text=as_text(result))], structured_content=result)
+    content: list[types.ContentBlock] = [types.TextContent(text=as_text(result))]
+    if activity := result.get("activity"):
+        content.append(
+            types.ResourceLink(
+                uri=activity["logUri"], name=f"log of {activity['name']}", mime_type="text/plain"
+            )
+        )
+    return types.CallToolResult(content=content, structured_content=result)
 
 
 def _conversation(ctx: ServerRequestContext[Any]) -> str | None:

@@ -2,11 +2,12 @@
 
 import fcntl
 import os
+import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from mcp_server.base.errors import MoorageError
 
@@ -69,9 +70,20 @@ def locate(folder: Path) -> Checkout:
             f"The root {folder} {problem}.",
             "Give an existing project folder as --root.",
         )
-    require_text(folder)
+    require_text(folder := as_stored(folder))
     found = (checkout_at(candidate) for candidate in (folder, *folder.parents))
     return next((checkout for checkout in found if checkout.git_dir), Checkout(folder, "directory"))
+
+
+def as_stored(folder: Path) -> Path:
+    """The folder's path in the letter case that is on the disk. macOS accepts any, and keeps what was typed."""
+    if not hasattr(fcntl, "F_GETPATH"):
+        return folder
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        return Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))
+    finally:
+        os.close(descriptor)
 
 
 def require_text(folder: Path) -> None:
@@ -92,7 +104,13 @@ def primary_of(checkout: Checkout) -> Checkout:
     from mcp_server.vcs.run import git
 
     # A submodule's git directory names its checkout in its configuration.
-    named = git(common, "config", "--file", "config", "core.worktree", check=False).text
+    files = ("config.worktree", "config")  # A sparse checkout moves the setting to the first.
+    named = next(
+        filter(
+            None, (git(common, "config", "--file", name, "core.worktree", check=False).text for name in files)
+        ),
+        "",
+    )
     return Checkout((common / named).resolve(), "git-primary", common, common)
 
 
@@ -159,3 +177,40 @@ def branch_of(git_dir: Path | None) -> str | None:
 
         head = "ref: " + git(git_dir, "symbolic-ref", "-q", "HEAD", check=False).text
     return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else None
+
+
+def is_lone_git_dir(root: Path) -> bool:
+    """Whether this git directory has a main checkout that it does not name, as after `git init --separate-git-dir`."""
+    return (root / "index").exists() and "bare = false" in (root / "config").read_text(errors="replace")
+
+
+class GitOperation(NamedTuple):
+    name: Literal["rebasing", "merging", "bisecting", "cherry-picking", "reverting"]
+    branch: str | None
+
+
+def operation_in(git_dir: Path | None) -> GitOperation | None:
+    """What git is in the middle of in a checkout, and on which branch. A rebase or a bisect detaches HEAD."""
+    markers = {
+        "rebase-merge/head-name": "rebasing",
+        "rebase-apply/head-name": "rebasing",
+        "BISECT_START": "bisecting",
+        "MERGE_HEAD": "merging",
+        "CHERRY_PICK_HEAD": "cherry-picking",
+        "REVERT_HEAD": "reverting",
+    }
+    for marker, name in markers.items() if git_dir else ():
+        with suppress(OSError):
+            text = read_pointer(Path(f"{git_dir}/{marker}"))
+            named = (
+                None
+                if re.fullmatch(r"detached HEAD|[0-9a-f]{40,}", text)
+                else text.removeprefix("refs/heads/")
+            )
+            return GitOperation(name, branch_of(git_dir) if marker.endswith("_HEAD") else named)  # type: ignore[arg-type]
+    return None
+
+
+def branch_in_use(git_dir: Path | None) -> str | None:
+    """The branch that is checked out, or that is being rebased or bisected."""
+    return branch_of(git_dir) or ((operation := operation_in(git_dir)) and operation.branch) or None

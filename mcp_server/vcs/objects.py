@@ -1,8 +1,9 @@
 """Commits, trees and blobs. Nothing here touches a checkout or a ref."""
 
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mcp_server.vcs.run import SLOW_SECONDS, as_lines, failure, git
@@ -70,7 +71,7 @@ def write_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> No
         git(common_dir, "index-pack", "--verify", str(pack), timeout=SLOW_SECONDS)
 
 
-_NOBODY = {
+NOBODY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "Moorage"), ("EMAIL", "moorage@moorage.invalid"))
@@ -89,11 +90,18 @@ def empty_tree(folder: Path) -> str:
     return git(folder, "mktree", stdin=b"").text
 
 
-def commit(folder: Path, tree: str, parents: Iterable[str], message: str) -> str:
-    """In the user's name, if git knows it."""
-    arguments = ["commit-tree", tree, *(word for parent in parents for word in ("-p", parent))]
-    made = git(folder, *arguments, stdin=message.encode(), check=False)
-    return (made if made.ok else git(folder, *arguments, stdin=message.encode(), env=_NOBODY)).text
+def commit(
+    folder: Path, tree: str, parents: Iterable[str], message: str, author: Mapping[str, str] = {}
+) -> str:
+    """In the user's name, if git knows it, and signed if the user signs. `author` holds GIT_AUTHOR_ variables."""
+    signs = git(folder, "config", "--bool", "commit.gpgSign", check=False).text == "true"
+    words = ["commit-tree", *["-S"] * signs, tree, *(word for parent in parents for word in ("-p", parent))]
+    made = git(folder, *words, stdin=os.fsencode(message), env=author, check=False)
+    if not made.ok and not git(folder, "var", "GIT_COMMITTER_IDENT", check=False).ok:
+        made = git(folder, *words, stdin=os.fsencode(message), env={**NOBODY, **author}, check=False)
+    if not made.ok:
+        raise failure(made, *words)
+    return made.text
 
 
 def merge(folder: Path, ours: str, theirs: str) -> tuple[str, list[str]]:

@@ -3,6 +3,7 @@
 import os
 import re
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from mcp_server.vcs.working_tree import WorkingTree
@@ -29,8 +30,18 @@ def read(tree: WorkingTree) -> list[Move]:
             if rows
             else []
         )
+    return read_file(tree.git_dir)
+
+
+def replay(tree: WorkingTree, moves: list[Move]) -> None:
+    """Write these moves into a detached HEAD's reflog, in whichever format the repository keeps it."""
+    for move in moves:
+        tree.git("update-ref", "--no-deref", "-m", move.message or "restored", "HEAD", move.new, check=False)
+
+
+def read_file(git_dir: Path) -> list[Move]:
     try:
-        lines = os.fsdecode((tree.git_dir / "logs/HEAD").read_bytes()).split("\n")
+        lines = os.fsdecode((git_dir / "logs/HEAD").read_bytes()).split("\n")
     except FileNotFoundError:
         return []
     return [

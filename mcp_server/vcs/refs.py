@@ -91,7 +91,14 @@ def fetch(common: Path, remote: str) -> dict[str, str]:
     configured = git(common, "config", "--get-all", f"remote.{remote}.fetch", check=False).text.split()
     # A bare clone has no refspec, and a mirror's would overwrite local branches.
     refspecs = [each for each in configured if ":refs/remotes/" in each] or [f"+refs/heads/*:{prefix}*"]
+    there = {name.removeprefix("refs/heads/") for name in on_remote(common, remote, "refs/heads/*")}
+    if not any(
+        "*" in each for each in refspecs
+    ):  # A clone of one branch never learns that another was pushed.
+        own = {short(name) for name in listing(common, "refs/heads")}
+        refspecs += [f"+refs/heads/{name}:{prefix}{name}" for name in sorted(own & there)]
     options = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "--refmap=")
     git(common, "fetch", *options, "--", remote, *refspecs, *(e for e in configured if e.startswith("^")))
-    there = {prefix + name.removeprefix("refs/heads/") for name in on_remote(common, remote, "refs/heads/*")}
-    return {name: oid for name, oid in listing(common, prefix).items() if name not in there}
+    return {
+        name: oid for name, oid in listing(common, prefix).items() if name.removeprefix(prefix) not in there
+    }

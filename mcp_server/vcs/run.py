@@ -37,6 +37,15 @@ _SETTINGS = (
 )
 """Users set these for their own commands, and each would change what one of ours does or prints."""
 
+_NO_HOOKS = (
+    f"core.hooksPath={os.devnull}",
+    *(
+        f"hook.{event}.enabled=false"
+        for event in ("reference-transaction", "post-index-change", "post-checkout")
+    ),
+)
+"""Neither the hooks in a folder, nor those in git's configuration that our plumbing would set off."""
+
 SLOW_SECONDS = 1800
 """For the commands that write or remove a whole checkout."""
 
@@ -75,7 +84,7 @@ def git(
     With `hooks`, the command is one that the user could have typed: their hooks run, in their locale.
     """
     variables = {**_QUIET, **({} if hooks else {"LC_ALL": "C"}), **env}
-    settings = _SETTINGS if hooks else (*_SETTINGS, f"core.hooksPath={os.devnull}")
+    settings = _SETTINGS if hooks else (*_SETTINGS, *_NO_HOOKS)
     command = [
         *(
             "/usr/bin/env",
@@ -126,7 +135,7 @@ def version() -> str:
 
 def setting(folder: Path, name: str) -> str:
     """A value from git's configuration, or nothing."""
-    return git(folder, "config", "--get", name, check=False).text
+    return git(folder, "config", "--get", name, check=False, hooks=name == "core.hooksPath").text
 
 
 def failure(outcome: Outcome, *arguments: str) -> MoorageError:

@@ -52,10 +52,11 @@ class WorkingTree:
             flag, mode, oid, stage = facts.split()
             yield Tracked(flag, mode, oid, stage, path)
 
-    def tracks_under(self, folder: str) -> bool:
-        """Whether the folder holds a tracked file, beyond the placeholders that keep an empty one in git."""
-        pattern = rb"\t%s/(?!\.(?:gitkeep|keep|gitignore)\0)" % re.escape(os.fsencode(folder))
-        return bool(re.search(pattern, self.index))
+    @cached_property
+    def tracked_folders(self) -> set[str]:
+        """The folders that hold a tracked file, beyond the placeholders that keep an empty one in git."""
+        files = re.findall(rb"\t([^\0]*)/(?!\.(?:gitkeep|keep|gitignore)\0)[^/\0]+(?=\0)", self.index)
+        return {each for folder in map(os.fsdecode, set(files)) for each in (*disk.parents(folder), folder)}
 
     def ignores(self, paths: list[str]) -> set[str]:
         """Those of the paths that the ignore rules match."""

@@ -6,11 +6,51 @@ from mcp_server.vcs import checkouts
 from mcp_server.vcs.run import SLOW_SECONDS, git
 
 
-def add(primary: Path, path: Path, branch: str, *, create_at: str | None, empty: bool) -> None:
+def add(common_dir: Path, primary: Path, path: Path, checkout: tuple[str, ...], sparse: list[str]) -> None:
+    """`checkout` is what `checkout_words` gave. With `sparse`, only those folders are written."""
+    *options, name = checkout
+    in_steps = bool(sparse) or (common_dir / "git-crypt").is_dir()
+    # Until it is whole, it stays locked and has no index, as while git itself checks it out.
+    empty = ("--no-checkout", "--lock", "--reason", "initializing") if in_steps else ()
+    git(
+        primary,
+        "worktree",
+        "add",
+        "--quiet",
+        *empty,
+        *options,
+        str(path),
+        name,
+        timeout=SLOW_SECONDS,
+        hooks=True,
+    )
+    if in_steps:
+        git_dir = _share_keys(path)
+        try:
+            if sparse:
+                git(path, "sparse-checkout", "set", "--cone", "--", *sparse, timeout=SLOW_SECONDS)
+            git(path, "checkout", "--quiet", "HEAD", timeout=SLOW_SECONDS, hooks=True)
+        finally:
+            if (git_dir / "index").exists():
+                (git_dir / "locked").unlink()
+
+
+def checkout_words(branch: str | None, start: str, *, is_new: bool, tracks: str | None) -> tuple[str, ...]:
     """Starting from a commit, not a ref, keeps a new branch from tracking the one that it was cut from."""
-    words = ("--no-track", "-b", branch, str(path), create_at) if create_at else (str(path), branch)
-    checkout = "--no-checkout" if empty else "--checkout"
-    git(primary, "worktree", "add", "--quiet", checkout, *words, timeout=SLOW_SECONDS, hooks=True)
+    if branch is None:
+        return "--detach", start
+    if not is_new:
+        return (branch,)
+    return ("--track", "-b", branch, tracks) if tracks else ("--no-track", "-b", branch, start)
+
+
+def _share_keys(root: Path) -> Path:
+    """git-crypt looks for its keys in each worktree's own git directory. Returns that directory."""
+    git_dir = checkouts.git_dir_of(root)
+    assert git_dir
+    if (git_dir / "../../git-crypt").is_dir():
+        (git_dir / "git-crypt").symlink_to("../../git-crypt")
+    return git_dir
 
 
 def add_locked_and_empty(primary: Path, path: Path, commit: str, reason: str) -> None:
@@ -26,12 +66,7 @@ def add_locked_and_empty(primary: Path, path: Path, commit: str, reason: str) ->
         str(path),
         commit,
     )
-
-
-def check_out_sparsely(root: Path, folders: list[str]) -> None:
-    """Fill a worktree that was added empty."""
-    git(root, "sparse-checkout", "set", "--cone", "--", *folders, timeout=SLOW_SECONDS)
-    git(root, "checkout", "--quiet", "HEAD", timeout=SLOW_SECONDS, hooks=True)
+    _share_keys(path)
 
 
 def forget_deleted(primary: Path, root: Path) -> None:

@@ -18,10 +18,10 @@ RESTORING = "Moorage is restoring"
 
 def checked_out_at(primary: Workspace, branch: str) -> Path | None:
     common = repository.common_dir(primary)
-    if checkouts.branch_of(common) == branch and setting(common, "core.bare") != "true":
+    if checkouts.branch_in_use(common) == branch and setting(common, "core.bare") != "true":
         return primary.root
     roots = checkouts.linked_worktrees(common).items()
-    return next((root for git_dir, root in roots if checkouts.branch_of(git_dir) == branch), None)
+    return next((root for git_dir, root in roots if checkouts.branch_in_use(git_dir) == branch), None)
 
 
 def is_being_made(git_dir: Path) -> bool:
@@ -58,12 +58,12 @@ def primary(db: Database, project_id: str) -> Workspace:
 
 
 def refresh(db: Database, project_id: str) -> list[Workspace]:
-    """The project's records, after recording the worktrees that plain git or a client has made or moved."""
+    """The project's present workspaces, after recording the worktrees that plain git or a client has made or moved."""
     main = primary(db, project_id)
     if main.common_dir and availability.observe(main).availability == "available":
         known = {
             (each.identity, each.root if each.state == "active" else None)
-            for each in workspaces.of_project(db, project_id)
+            for each in workspaces.of_project(db, project_id, removed=False)
             # One that a move of the repository cut off is recorded again once it has been repaired.
             if each.state == "removing" or (each.state == "active" and each.common_dir == main.common_dir)
         }
@@ -74,22 +74,23 @@ def refresh(db: Database, project_id: str) -> list[Workspace]:
                     checkout = checkouts.checkout_at(root.resolve())
                     if checkout.git_dir == git_dir and (identity, checkout.root) not in known:
                         workspaces.register(db, checkout)
-    return workspaces.of_project(db, project_id)
+    return workspaces.of_project(db, project_id, removed=False)
 
 
 def view(db: Database, workspace: Workspace) -> WorkspaceView:
     observation = availability.observe(workspace)
     primary_id = workspaces.project(db, workspace.project_id).primary_workspace_id
     if observation.availability in ("available", "missing"):
-        branch = checkouts.branch_of(workspace.git_dir)
+        branch, doing = checkouts.branch_in_use(workspace.git_dir), checkouts.operation_in(workspace.git_dir)
     else:
-        branch = store.worktree(db, workspace.id).branch
+        branch, doing = store.worktree(db, workspace.id).branch, None
     return WorkspaceView(
         id=workspace.id,
         project_id=workspace.project_id,
         root=str(workspace.root),
         source=workspace.source,
         branch=branch and printable(branch),
+        operation=doing.name if doing else None,
         availability=observation.availability,
         why=f"It {observation.why}." if observation.availability in ("missing", "unavailable") else None,
         environment_id=workspace.environment_id,

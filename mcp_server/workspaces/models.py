@@ -18,6 +18,8 @@ class WorkspaceView(Model):
     root: str
     source: Source
     branch: str | None = None
+    operation: str | None = None
+    """What git is in the middle of there, such as `rebasing`."""
     availability: Availability
     why: str | None = None
     """What keeps it from being available."""

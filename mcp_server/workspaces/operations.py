@@ -41,17 +41,24 @@ def list_workspaces(call: Call, args: PageArguments) -> WorkspaceList:
     """List the project's primary checkout and its git worktrees, whoever made them. Removed ones come last."""
     projects = [call.opened.project_id] if call.opened else store.project_ids(call.db)
     known = [each for project_id in projects for each in discovery.refresh(call.db, project_id)]
-    shown = sorted((each for each in known if each.state != "forgotten"), key=lambda w: w.state == "removed")
-    found, cursor = page((discovery.view(call.db, each) for each in shown[offset(args.cursor) :]), args)
+    start, own = offset(args.cursor), call.opened.project_id if call.opened else None
+    shown = known[start:] + workspaces.removed_from(call.db, own, max(0, start - len(known)), args.limit + 1)
+    found, cursor = page((discovery.view(call.db, each) for each in shown), args)
     return WorkspaceList(workspaces=found, next_cursor=cursor)
 
 
-@operation("workspace.createWorktree", effect="resumable", binding="acts", then=create.require_still_there)
+@operation(
+    "workspace.createWorktree",
+    reaches_out=True,
+    effect="resumable",
+    binding="acts",
+    then=create.require_still_there,
+)
 def create_worktree(call: Call, args: CreateArguments) -> Created:
     """Create a git worktree, to work on a branch apart from the user's checkout. `branch` may be new or exist.
     A new one starts at baseRef (default: the bound HEAD); fetch (default false) updates remotes first. Copies
     the project's chosen ignored files and starts its set-up command. Pass continueHere: true (default false) to
-    also switch there, then do what `follow` says."""
+    also switch there, then do what `follow` says. ephemeral: for one job at baseRef; nothing in it blocks cleanup."""
     rescue.delete_expired(call.host)
     return create.create(call, args)
 
@@ -69,7 +76,7 @@ def _require_not_gone(call: Call, _: Arguments, result: R) -> R:
     return result
 
 
-@operation("workspace.switch", effect="resumable", binding="moves", then=_require_not_gone)
+@operation("workspace.switch", idempotent=True, effect="resumable", binding="moves", then=_require_not_gone)
 def switch(call: Call, args: SwitchArguments) -> Switched:
     """Move this session to another workspace, then do what `follow` says. Running activities stay where they
     began. A pending approval blocks it, unless cancelApprovals (default false) withdraws that."""
@@ -77,7 +84,7 @@ def switch(call: Call, args: SwitchArguments) -> Switched:
     return switching.switch(call, target, cancel_approvals=args.cancel_approvals)
 
 
-@operation("workspace.returnToPrimary", effect="resumable", binding="moves")
+@operation("workspace.returnToPrimary", idempotent=True, effect="resumable", binding="moves")
 def return_to_primary(call: Call, args: ReturnArguments) -> Switched:
     """Switch back to the project's primary checkout. Nothing is merged, stopped or removed."""
     target = discovery.primary(call.db, call.session.project_id)
@@ -89,7 +96,7 @@ class InspectArguments(Arguments):
     fetch: bool = False
 
 
-@operation("workspace.inspectCleanup", effect="read", read_only=False)
+@operation("workspace.inspectCleanup", reaches_out=True, effect="read", read_only=False)
 def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
     """Before removing a worktree, learn what blocks that (work that exists only there, activities, other
     sessions) and whether its commits were merged, squashed or pushed. Pass fetch: true (default false) if they
@@ -99,6 +106,7 @@ def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
 
 @operation(
     "workspace.cleanup",
+    idempotent=True,
     effect="resumable",
     binding="moves",
     destructive=True,
@@ -118,7 +126,7 @@ class RestoreArguments(Arguments):
     rescue_id: str | None = None
 
 
-@operation("workspace.restore", effect="resumable", then=_require_not_gone)
+@operation("workspace.restore", reaches_out=True, effect="resumable", then=_require_not_gone)
 def restore(call: Call, args: RestoreArguments) -> Restored:
     """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
     as it was, minus caches; rescueId picks an earlier rescue than its last. Does not switch there."""

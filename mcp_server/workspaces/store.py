@@ -86,3 +86,11 @@ def trusted_digest(db: Database, project_id: str) -> str | None:
 
 def trust(db: Database, project_id: str, digest: str) -> None:
     db.run("INSERT OR REPLACE INTO trusted_settings VALUES (?, ?, ?)", (project_id, digest, clock.now()))
+
+
+def mark_ephemeral(db: Database, workspace_id: str) -> None:
+    db.run("INSERT OR IGNORE INTO ephemeral_worktrees VALUES (?)", (workspace_id,))
+
+
+def is_ephemeral(db: Database, workspace_id: str) -> bool:
+    return bool(db.value("SELECT 1 FROM ephemeral_worktrees WHERE id = ?", (workspace_id,)))

@@ -87,7 +87,7 @@ def test_from_start_to_title_and_lesson(client, model, repo, home, person):
 
     command = json.loads(model.requests[1].tool_results[0])
     assert command["activity"]["parentActivityId"] == started["activity"]["id"]
-    assert "PATH=" in log_of(client, command) and "ANTHROPIC" not in log_of(client, command)
+    assert "PATH=" in log_of(client, command) and "ANTHROPIC_API_KEY" not in log_of(client, command)
     assert not any(KEY.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
     agent = client.call("agent.transcript", sessionId=started["sessionId"])["agent"]

@@ -1,11 +1,21 @@
+import fcntl
+import os
+import re
 import sqlite3
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
+from hypothesis import given, reject
+from hypothesis import strategies as st
+from pathspec import GitIgnoreSpec
 
-from mcp_server.base import database
+from mcp_server.activities.keeper import platforms
+from mcp_server.base import database, globs
+from mcp_server.base.atomic import sync_to_disk
 from mcp_server.base.database import Database
+from mcp_server.vcs import checkouts
 
 
 def test_a_newer_store_is_refused_untouched(connect, home):
@@ -94,3 +104,38 @@ def test_a_shared_folder_is_not_made_private(connect, home):
     (home / "someone-elses").touch()
     assert "everyone shares" in connect().refused("session.status").message
     assert home.stat().st_mode & 0o7777 == 0o1777
+
+
+def test_the_write_ahead_log_is_moved_only_while_writers_are_kept_out(tmp_path):
+    db = Database(tmp_path / "test.db")
+    assert db.value("PRAGMA wal_autocheckpoint") == 0
+    db.run("CREATE TABLE filler (data)")
+    for _ in range(30):
+        with db.transaction():
+            db.run("INSERT INTO filler VALUES (zeroblob(1000000))")
+    assert (tmp_path / "test.db-wal").stat().st_size < 7_000_000 < (tmp_path / "test.db").stat().st_size
+
+
+def test_macos_gets_a_full_sync_a_start_time_and_the_stored_letter_case(tmp_path, monkeypatch):
+    asked = []
+
+    def control(_, request, *rest):
+        asked.append(request)
+        return b"/Users/Me\0\0"
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "F_GETPATH", 50, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(platforms, "HAS_PROC", False)
+    sync_to_disk(tmp_path)
+    assert checkouts.as_stored(tmp_path) == Path("/Users/Me") and asked == [51, 50]
+    assert platforms.birth(os.getpid()) == platforms.birth(os.getpid()) != platforms.birth(2**22 + 1)
+
+
+@given(st.text("ab*?/[]!.\\", max_size=8), st.text("ab/.", min_size=1, max_size=8))
+def test_quick_globs_match_what_the_librarys_own_do(pattern, path):
+    try:
+        expected = GitIgnoreSpec.from_lines([pattern], backend="simple").match_file(path)
+    except (ValueError, re.error):
+        reject()
+    assert globs.compiled([pattern]).match_file(path) == expected

@@ -39,3 +39,13 @@ def test_no_clients_agent_can_answer_from_its_shell(host, monkeypatch, variable)
     monkeypatch.setenv(variable, "1")
     error = Direct(host, host.person()).refused("approval.answer", requestId="req-any", approve=True)
     assert error.code == "PERMISSION_DENIED"
+
+
+def test_json_is_the_same_in_an_ascii_locale(person):
+    person.call("knowledge.createCandidate", title="Café", content="Déjà vu", kind="pitfall")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert '"Café"' in moorage("call", "knowledge.inbox", env=ascii_only).stdout
+
+
+def test_help_shows_plain_flags():
+    assert "bool" not in moorage("--help").stdout + moorage("logs", "--help").stdout

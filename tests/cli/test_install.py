@@ -14,7 +14,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.cli.clients import known, splicing
 from mcp_server.cli.clients.known import program
 from mcp_server.cli.setup import app
-from tests.support.clients import Connection, moorage
+from tests.support.clients import MOORAGE, Connection, moorage
 
 FILES = {client.name: client.project_file for client in known.CLIENTS}
 
@@ -74,7 +74,7 @@ def test_each_client_gets_its_entry(install, repo, home, monkeypatch, client, sc
         "serve",
         *flags.replace("REPO", str(repo)).split(),
     ]
-    assert written["env"] == {"MOORAGE_HOME": str(home)}
+    assert written["env"]["MOORAGE_HOME"] == str(home)
     assert not scope or path.stat().st_mode & 0o077 == 0
 
     before = path.stat().st_ino
@@ -220,8 +220,7 @@ def test_a_clients_own_variable_moves_its_file(install, tmp_path, monkeypatch, c
 @pytest.mark.parametrize(
     ("client", "data", "cause"),
     [
-        ("cursor", '{\n  // Mine.\n  "mcpServers": {}\n}', "line 2 has a comment"),
-        ("cursor", '{"mcpServers": {},}', "not valid JSON"),
+        ("cursor", '{"mcpServers": {},,}', "not valid JSON"),
         ("cursor", "[" * 100_000, "not valid JSON"),
         ("cursor", "[]", "JSON object"),
         ("cursor", '{"mcpServers": []}', "does not map names"),
@@ -277,3 +276,34 @@ def test_splicing_is_exact_and_can_be_undone(before, servers, after, value, inde
     assert splicing.remove(spliced, ("servers", "ours")) == text
     for key in data:
         assert json.loads(splicing.remove(text, (key,))) == {k: v for k, v in data.items() if k != key}
+
+
+def test_comments_and_trailing_commas_are_kept(install, repo):
+    text = '{\r\n  // Mine.\r\n  "servers": {\r\n    "other": {"url": "http://x//y",}, /* too */\r\n  },\r\n}\r\n'
+    path = write(repo / FILES["vscode"], text)
+    install("vscode")
+    edited = path.read_bytes().decode()
+    assert "// Mine." in edited and "/* too */" in edited
+    assert set(json.loads(splicing.as_json(edited))["servers"]) == {"other", "moorage"}
+    install("vscode", "--uninstall")
+    assert path.read_bytes().decode() == text
+
+
+def test_an_entry_has_one_transport_and_passes_on_what_commands_need(install, repo, monkeypatch, tmp_path):
+    path = write(repo / FILES["codex"], '[mcp_servers.moorage]\nurl = "http://localhost:1"\n')
+    install("codex")
+    assert "url" not in entry(path, "mcp_servers")
+    assert {"SSH_AUTH_SOCK", "JAVA_HOME", "https_proxy"} <= set(entry(path, "mcp_servers")["env_vars"])
+    monkeypatch.setenv("SSH_AUTH_SOCK", "/run/agent")
+    monkeypatch.setenv("GEMINI_CLI_HOME", str(tmp_path))
+    install("gemini", "--user")
+    assert entry(tmp_path / ".gemini/settings.json")["env"]["SSH_AUTH_SOCK"] == "$SSH_AUTH_SOCK"
+
+
+def test_a_root_that_the_client_left_unresolved_is_the_current_folder(repo):
+    arguments = [*MOORAGE[1:], "serve", "--root", "${workspaceFolder}"]
+    caller = Connection(
+        StdioServerParameters(command=MOORAGE[0], args=arguments, cwd=repo, env=dict(os.environ))
+    )
+    assert caller.call("session.status")["binding"]["root"] == str(repo)
+    caller.close()

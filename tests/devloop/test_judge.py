@@ -174,3 +174,29 @@ def test_placeholders_keep_their_type_and_no_call_leaves_the_port(monkeypatch):
     assert [path for path, _, _ in seen] == ["/first", "/%2F%40x%20y%3F%0D%0A/%C3%A9", "/third"]
     assert seen[1][1:] == ("no. 7", {"id": 7})
     assert failure["failed_step"] == 4 and "Invalid header" in failure["problem"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "results"),
+    [
+        (
+            '<testsuite><testcase name="a"><failure>\x1b[31mred&#27;</failure></testcase></testsuite>',
+            ["failed"],
+        ),
+        ('<testsuite tests="0"><testcase name="a todo" time="0"/></testsuite>', ["skipped"]),
+        ('<testsuite><testcase classname="test" name="empty.test.js"/></testsuite>', ["skipped"]),
+        ('<testsuite><testcase name="DISABLED_a" status="notrun"/></testsuite>', ["skipped"]),
+        (
+            '<testsuite><testcase classname="a.test.js" name="loads config.js"><failure/></testcase></testsuite>',
+            ["failed"],
+        ),
+    ],
+)
+def test_what_runners_write_beside_their_summaries(tmp_path, suite, results):
+    (tmp_path / "TEST-a.xml").write_text(suite)
+    (tmp_path / "testng-results.xml").write_text('<?xml version="1.0"?>\n<testng-results total="9"/>')
+    (tmp_path / "failsafe-summary.xml").write_text(
+        "<failsafe-summary><completed>1</completed></failsafe-summary>"
+    )
+    outcomes = junit.read(tmp_path)
+    assert [each.result for each in outcomes] == results and all(each.is_real for each in outcomes)

@@ -10,7 +10,7 @@ from mcp_server.files import operations, searching, text
 from mcp_server.host.grants import Grant
 from mcp_server.host.records import journal, workspaces
 from tests.support.clients import Direct
-from tests.support.repos import git, make_repo
+from tests.support.repos import commit, git, make_repo
 
 
 @pytest.fixture
@@ -281,3 +281,10 @@ def test_other_letter_case_does_not_pass_a_grants_exception(host, repo):
     assert coder.call("files.write", path="App.py", content="")["created"]
     for path in ("Tests/test_a.py", "CONFTEST.py", ".GIT/a.py"):
         assert coder.refused("files.write", path=path, content="").code == "PERMISSION_DENIED"
+
+
+def test_tracked_files_are_searched_whatever_their_folder_is_called(client, repo):
+    commit(repo, {"src/build/plan.py": "needle\n"})
+    assert [match["path"] for match in client.call("files.search", pattern="needle")["matches"]] == [
+        "src/build/plan.py"
+    ]

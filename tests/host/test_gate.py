@@ -1,3 +1,4 @@
+import os
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_server.base import locks
+from mcp_server.base.database import Database
 from mcp_server.host import call as calls
 from mcp_server.host.callers import Channel
 from mcp_server.host.grants import RISKS, Grant, exceeds
@@ -31,7 +33,7 @@ def nested(levels):
         ("activity.start", {}, "INVALID_ARGUMENT", "command"),
         ("activity.start", {"command": "true", "sessionId": "x"}, "INVALID_ARGUMENT", "sessionId"),
         ("activity.start", {"command": "true", "wait_seconds": 1}, "INVALID_ARGUMENT", "wait_seconds"),
-        ("activity.start", {"command": 5}, "INVALID_ARGUMENT", "command"),
+        ("activity.start", {"command": ["ls"]}, "INVALID_ARGUMENT", "command"),
         ("activity.start", {"command": "true", "stdin": "yes"}, "INVALID_ARGUMENT", "stdin"),
         (
             "activity.start",
@@ -219,3 +221,41 @@ def test_a_childs_grant_is_never_wider(generations):
             parent.may_write(path) for path in ("src/a.py", "src/b", "c.py", "d") if child.may_write(path)
         )
         parent = child
+
+
+def test_values_sent_as_json_text_are_read_as_the_schemas_type(client):
+    as_text = {
+        "waitSeconds": "30",
+        "stdin": "False",
+        "env": '{"A": "1"}',
+        "args": '["A"]',
+        "wait_for_previous": True,
+    }
+    assert client.call("activity.start", command="printenv", **as_text)["tail"] == "1\n"
+
+
+def test_a_running_server_refuses_a_database_that_a_newer_one_has_migrated(client, host):
+    client.call("session.status")
+    host.db.run("PRAGMA user_version = 999")
+    assert "Restart the client" in client.refused("activity.start", command="true").recovery
+
+
+def test_sessions_and_lock_files_that_hold_nothing_are_pruned(host, repo, home):
+    idle, busy = host.client(repo), host.client(repo)
+    host.call(idle, "session.status")
+    host.call(busy, "activity.start", {"command": "true", "waitSeconds": 30})
+    host.detach(idle), host.detach(busy)
+    host.db.run("UPDATE sessions SET created_at = '2001-01-01'")
+    for path in home.glob("locks/**/*"):
+        os.utime(path, (0, 0))
+    others = host.call(host.client(repo), "session.status")["otherSessions"]
+    assert [other["sessionId"] for other in others] == [busy.session_id]
+    assert not host.lock("attached", idle.session_id).exists()
+
+
+def test_without_fts5_only_knowledge_is_refused(client, monkeypatch):
+    monkeypatch.setattr(Database, "_has_fts5", lambda _: False)
+    assert client.call("activity.start", command="true", waitSeconds=30)["activity"]["succeeded"]
+    assert (
+        "FTS5" in client.refused("knowledge.createCandidate", title="A", content="B", kind="pitfall").message
+    )

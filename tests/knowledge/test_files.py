@@ -174,7 +174,6 @@ def test_bad_files_are_named_and_the_rest_go_in(me, tmp_path):
         "deep.md": b"---\ntitle: " + b"[" * 5000 + b"\n---\nText",
         "empty.md": b"---\nkind: pitfall\n---\n",
         "kind.md": b"---\ntitle: Odd\nkind: gossip\n---\nText",
-        "list.md": b"---\n- one\n---\nText",
         "open.md": b"---\ntitle: Never closed\nText",
         "wide.md": "# Title\nText".encode("utf-16"),
     }
@@ -249,10 +248,25 @@ def test_export_keeps_what_someone_added_to_a_file(me, publish, tmp_path, additi
     assert addition in file.read_text()
 
 
-def test_a_json_array_is_called_one(me, tmp_path):
-    (tmp_path / "all.jsonl").write_text('[\n{"content": "One"},\n{"content": "Two"}\n]')
-    (error,) = load(me, tmp_path / "all.jsonl")["errors"]
-    assert "JSON array" in error["message"] and not entries(me)
+@pytest.mark.parametrize("name", ["all.json", "all.jsonl"])
+def test_a_json_array_is_imported(me, tmp_path, name):
+    (tmp_path / name).write_text('\ufeff[\r\n{"content": "One"},\r\n{"content": "Two"}\r\n]')
+    assert not load(me, tmp_path / name)["errors"]
+    assert [entry["title"] for entry in entries(me)] == ["One", "Two"]
+
+
+@pytest.mark.parametrize("globs", ["**/*.ts", "*.ts,*.tsx", "", '["a/*"]', "{a,b}/**"])
+def test_a_cursor_rule_is_imported_whatever_its_globs(me, tmp_path, globs):
+    rule = f"---\ndescription: Use: types\nglobs: {globs}\nalwaysApply: false\n---\n# Types\nNo `any`.\n"
+    (tmp_path / "types.mdc").write_text(rule)
+    assert not load(me, tmp_path / "types.mdc")["errors"]
+    assert "Types" in entries(me)[0]["title"]
+
+
+def test_yaml_aliases_are_refused_before_they_expand(me, tmp_path):
+    levels = "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 10))
+    (tmp_path / "bomb.md").write_text(f"---\ntitle: Bomb\na0: &a0 x\n{levels}tags: *a9\n---\nText")
+    assert "alias" in load(me, tmp_path / "bomb.md")["errors"][0]["message"]
 
 
 def test_no_part_of_a_known_secret_is_kept_from_a_file(me, tmp_path, home, monkeypatch):

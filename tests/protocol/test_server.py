@@ -1,13 +1,15 @@
 import json
 import queue
+import re
 import subprocess
+from pathlib import Path
 
 import anyio
 import pytest
 from mcp import MCPError, types
 
 import mcp_server
-from tests.support.clients import MOORAGE, moorage
+from tests.support.clients import MOORAGE, eventually, moorage
 
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
@@ -23,8 +25,8 @@ def test_the_default_tools_fit_their_budget(connect):
         len(json.dumps([t.name, t.description, t.input_schema], separators=(",", ":")).encode())
         for t in tools
     ]
-    assert len(tools) <= 36 and sum(sizes) <= 26_000
-    assert {tool.title.partition(".")[0] for tool in tools} == {
+    assert len(tools) <= 40 and sum(sizes) <= 26_000
+    assert {tool.name.partition("_")[0] for tool in tools} == {
         "session",
         "workspace",
         "activity",
@@ -35,14 +37,14 @@ def test_the_default_tools_fit_their_budget(connect):
 
 def test_every_tool_is_flat_described_and_annotated(client):
     for tool in client.tools():
-        assert tool.name == tool.title.replace(".", "_") and len(f"moorage{tool.name}") < 60
+        assert ": " in tool.title and len(f"moorage{tool.name}") < 60
         assert tool.description and tool.input_schema["type"] == "object" and "anyOf" not in tool.input_schema
         assert "$ref" not in json.dumps([tool.input_schema, tool.output_schema])
         assert "binding" in tool.output_schema["required"]
         arguments = tool.input_schema["properties"]
         assert tool.annotations.read_only_hint == (not {"operationId", "fetch"} & set(arguments))
         runs_commands = any(name.lower().endswith("command") for name in arguments)
-        if runs_commands or tool.title in ("activity.write", "agent.start", "workflow.start", "task.update"):
+        if runs_commands or tool.name in ("activity_write", "agent_start", "workflow_start", "task_update"):
             assert tool.annotations.destructive_hint, tool.title
         assert not (tool.annotations.read_only_hint and tool.annotations.destructive_hint)
 
@@ -68,9 +70,11 @@ def test_resources_pass_the_same_gate(connect, mode):
     assert (
         json.loads(caller.read(f"moorage://activities/{activity['id']}")[0])["activity"]["state"] == "exited"
     )
-    for resource in caller.portal.call(caller.client.list_resources).resources:
+    *fixed, log = caller.portal.call(caller.client.list_resources).resources
+    assert log.uri == activity["logUri"]
+    for resource in fixed:
         assert json.loads(caller.read(resource.uri)[0])["binding"]["revision"] == 1
-    assert len(caller.portal.call(caller.client.list_resource_templates).resource_templates) == 5
+    assert len(caller.portal.call(caller.client.list_resource_templates).resource_templates) == 7
     for reader, uri, code in [
         (connect(), activity["logUri"], "NOT_FOUND"),
         (caller, "moorage://nothing", "NOT_FOUND"),
@@ -159,3 +163,70 @@ def test_the_server_keeps_serving_after_lines_that_it_cannot_parse(repo):
         assert exchange(call % (3, b"{}"))["result"]["structuredContent"]["binding"]["root"] == str(repo)
         server.stdin.close()
         assert server.wait(30) == 0
+
+
+@ERAS
+def test_errors_have_the_shapes_of_the_protocol(connect, mode):
+    caller = connect(client={"mode": mode})
+    for request, code in [
+        (lambda: caller.client.call_tool("no_such", {}), types.INVALID_PARAMS),
+        (lambda: caller.client.list_tools(cursor="x"), types.INVALID_PARAMS),
+        (
+            lambda: caller.client.read_resource("moorage://activities/none"),
+            -32002 if mode == "legacy" else types.INVALID_PARAMS,
+        ),
+    ]:
+        with pytest.raises(MCPError) as caught:
+            caller.portal.call(request)
+        assert caught.value.code == code
+
+
+def raw_server(repo):
+    server = subprocess.Popen(
+        [*MOORAGE, "serve"], cwd=repo, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    )
+    hello = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "raw", "version": "1"},
+    }
+    send(server, id=0, method="initialize", params=hello)
+    server.stdout.readline()
+    send(server, method="notifications/initialized")
+    return server
+
+
+def send(server, **message):
+    with open(server.stdin.fileno(), "w", closefd=False) as stream:
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=stream)
+
+
+def test_a_huge_call_is_refused_without_being_held_in_memory(repo):
+    with raw_server(repo) as server:
+        send(
+            server,
+            id=7,
+            method="tools/call",
+            params={"name": "activity_start", "arguments": {"command": "x" * 10**8}},
+        )
+        answer = json.loads(server.stdout.readline())
+        assert answer["id"] == 7 and "LIMIT_EXCEEDED" in answer["error"]["message"]
+        assert int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) < 160_000
+
+
+def test_the_server_exits_when_its_input_closes_during_a_slow_hook(repo):
+    (repo / ".git/hooks").mkdir()
+    waits = f"touch {repo}/began; for _ in $(seq 600); do [ -e {repo}/go ] && break; sleep 0.1; done"
+    (repo / ".git/hooks/post-checkout").write_text(f"#!/bin/sh\n{waits}\n")
+    (repo / ".git/hooks/post-checkout").chmod(0o755)
+    with raw_server(repo) as server:
+        send(
+            server,
+            id=1,
+            method="tools/call",
+            params={"name": "workspace_createWorktree", "arguments": {"branch": "b"}},
+        )
+        eventually((repo / "began").exists)
+        server.stdin.close()
+        assert server.wait(20) == 0
+    (repo / "go").touch()

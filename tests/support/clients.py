@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 from mcp_server import create_server
 from mcp_server.base.errors import MoorageError
@@ -62,7 +62,10 @@ class Connection(Calling):
         return cls(parameters, **(client or {}))
 
     def call(self, operation, /, **arguments):
-        result = self.portal.call(self.client.call_tool, operation.replace(".", "_"), arguments)
+        try:
+            result = self.portal.call(self.client.call_tool, operation.replace(".", "_"), arguments)
+        except MCPError as error:
+            raise MoorageError.from_wire(error.data) if error.data else error from None
         if result.is_error:
             raise MoorageError.from_wire(json.loads(result.content[0].text))
         return result.structured_content

@@ -57,14 +57,13 @@ NEVER = float("inf")
 
 class Keeper:
     def __init__(self, folder: str, spec: "dict[str, Any]") -> None:
-        self.folder = folder
-        self.activities = os.path.dirname(folder)
+        os.chdir(folder)  # From here on its files are found even if the state directory is moved.
         self.spec = spec
         self.owned = spec["own_tree"] and platforms.become_subreaper()
         self.state_file = os.open(f"{folder}/state", os.O_WRONLY)
         self.record = record.read(folder)
         self.streams = Streams(
-            Writer(folder, spec["log_cap"]),
+            Writer(".", spec["log_cap"]),
             spec["secrets"],
             terminal=spec["terminal"],
             stdin=spec["stdin"],
@@ -74,6 +73,8 @@ class Keeper:
         self.root = self.prober = self.stopper = self.sweeper = 0
         self.statuses: dict[int, int] = {}
         """The exit code of each process named above, once each has one."""
+        self.command_ending: dict[str, object] = {}
+        """The record's fields for the command's own exit, once that has been seen."""
         self.childless = False
         self.groups: set[int] = set()
         """Without a subreaper: our process groups that were still alive at the last look."""
@@ -87,6 +88,14 @@ class Keeper:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: self.stop("stopped", GRACE_SECONDS))
 
+    @property
+    def folder(self) -> str:
+        return os.getcwd()
+
+    @property
+    def activities(self) -> str:
+        return os.path.dirname(self.folder)
+
     def live(self) -> None:
         coverage = "owned-tree" if self.owned else "process-group"
         self.publish(state="starting", keeper=os.getpid(), coverage=coverage, input=self.streams.input_state)
@@ -94,12 +103,15 @@ class Keeper:
             _thread.start_new_thread(
                 orders.stop_when_released, (self.spec["attachment"], self.folder, self.grace)
             )
-        while not self.reason and any(map(orders.has_keeper, self.spec["after"])):
+        while not self.reason and any(map(_command_runs_in, self.spec["after"])):
             self.publish(after="set-up")
             self.serve(0.05)
         if not self.reason:
             self.start()
             while not self.reason and not self.finished():
+                if "command_ended" not in self.record and self.root in self.statuses:
+                    self.streams.catch_up()
+                    self.publish(**self.command_ending)
                 self.serve(NEVER if self.owned or self.root not in self.statuses else 0.05)
         self.end_probe()
         if self.reason:
@@ -110,9 +122,8 @@ class Keeper:
             # It may have printed the line and ended between two looks.
             seen = os.waitpid(self.fork_probe(once=True), 0)[1] == 0
             self.record["readiness"] = "ready" if seen else "failed"
-        status = self.statuses.get(self.root)
-        outcome = {} if status is None else {"code": status} if status >= 0 else {"signal": -status}
-        self.publish(state="ended", reason=reason, ended=time.time(), log_end=self.streams.log.end, **outcome)
+        ending = {"reason": reason, "ended": time.time(), "log_end": self.streams.log.end}
+        self.publish(state="ended", **ending, **self.command_ending)
         while any(output.untapped for output in self.streams.outputs):
             self.streams.exchange([], None)
 
@@ -126,9 +137,7 @@ class Keeper:
             self.prober = self.fork_probe(once=False)
 
     def fork_probe(self, *, once: bool) -> int:
-        return fork_helper(
-            self.spec, "readiness", "wait_until_ready", self.folder, self.spec, self.record, once
-        )
+        return fork_helper(self.spec, "readiness", "wait_until_ready", self.spec, self.record, once)
 
     def sweep(self, grace: float) -> None:
         """Without a subreaper, whatever has left our process groups must be searched for."""
@@ -218,6 +227,9 @@ class Keeper:
                     self.statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
         except ChildProcessError:
             self.childless = True
+        if not self.command_ending and (status := self.statuses.get(self.root)) is not None:
+            how = {"code": status} if status >= 0 else {"signal": -status}
+            self.command_ending = {**how, "command_ended": time.time(), "after_stop": int(bool(self.reason))}
         if self.prober and self.prober in self.statuses:
             self.publish(readiness="failed" if self.statuses.pop(self.prober) else "ready")
             self.prober = 0
@@ -267,6 +279,11 @@ class Keeper:
                 OSError
             ):  # A full copy-on-write volume. The command must go on; the next write may succeed.
                 pass
+
+
+def _command_runs_in(folder: str) -> bool:
+    """A set-up command may leave a daemon, and nothing waits for that."""
+    return orders.has_keeper(folder) and "command_ended" not in record.read(folder)
 
 
 def _take_over(inherited: int) -> int:

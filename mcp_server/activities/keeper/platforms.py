@@ -73,13 +73,28 @@ def facts(pid: int) -> tuple[int, int, bytes] | None:
 
 def birth(pid: int) -> str:
     """What tells this process from any other that has had its pid; nothing where that cannot be read."""
+    if not HAS_PROC:
+        with os.popen(f"LC_ALL=C TZ=UTC /bin/ps -o lstart= -p {pid:d}") as answer:
+            return "-".join(answer.read().split())
     found = facts(pid)
     return f"{boot_id()}/{found[2].decode()}" if found else ""
 
 
 def is_keeper(pid: int, activities: str) -> bool:
-    """Whether this is the keeper of another activity in the same state directory."""
-    return b"\0moorage-keeper\0" + os.fsencode(activities) + b"/" in _slurp(f"/proc/{pid}/cmdline")
+    """Whether this is the keeper of an activity in the same state directory, which may have moved since it began."""
+    words = _slurp(f"/proc/{pid}/cmdline")
+    if b"\0moorage-keeper\0" not in words:
+        return False
+    try:
+        return b"\0%s/" % os.fsencode(activities) in words or os.readlink(f"/proc/{pid}/cwd").startswith(
+            f"{activities}/"
+        )
+    except OSError:
+        return False
+
+
+def is_frozen(pid: int) -> bool:
+    return _slurp(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
 
 
 def descendants(keeper: int, activities: str) -> dict[int, tuple[int, int, bytes]]:

@@ -17,7 +17,9 @@ readiness  pending, ready or failed; absent without a probe
 coverage   owned-tree, process-group or unknown
 keeper     the keeper's pid;  pid, birth: the command's, and what proves that the pid is still its
 input      open, full or closed
-code, signal, reason, ended (seconds since the epoch), log_end
+lock       the inode of the keeper's lock file, which tells the original folder from a copy
+code, signal, command_ended, after_stop: how and when the command itself ended, and whether a stop came first
+reason, ended (seconds since the epoch), log_end: the end of the whole tree
 """
 
 

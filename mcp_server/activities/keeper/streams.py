@@ -5,10 +5,13 @@ import os
 import select
 import time
 
-from mcp_server.activities.keeper import platforms
+from mcp_server.activities.keeper import TYPE_CHECKING, platforms
 from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.platforms import signal
 from mcp_server.activities.keeper.secrets import Masker
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 PIPE_SIZE = 512 * 1024
 CHUNK = 120_000
@@ -22,6 +25,7 @@ class Output:
         # The keeper keeps the command's end open too, so its own never reads as closed.
         self.ours, self.theirs = ends
         self.tap = tap
+        self.watch: Callable[[bytes], None] | None = None
         self.untapped = b""
         self.masker = Masker(secrets, log.note_masked)
         self._log = log
@@ -36,6 +40,8 @@ class Output:
         except OSError:
             return False
         self._log.append(self.masker.feed(chunk))
+        if self.watch:
+            self.watch(chunk)
         if self.tap >= 0:
             self.untapped += chunk
             self.feed_tap()
@@ -51,11 +57,14 @@ class Output:
         if self.masker.could_show_more:
             self._log.append(self.masker.show_early())
 
-    def drain(self) -> None:
-        """What is left. It is bounded, in case a process outside the tree has the pipe and still writes."""
+    def catch_up(self) -> None:
+        """Move all that is waiting. It is bounded, in case some process has the pipe and still writes."""
         limit = self._log.end + 2 * PIPE_SIZE
         while self._log.end < limit and self.pump():
             pass
+
+    def drain(self) -> None:
+        self.catch_up()
         self._log.append(self.masker.finish())
 
     def feed_tap(self) -> None:
@@ -73,6 +82,17 @@ LONGEST_TYPED_LINE = 1000
 """A terminal that is reading by lines drops what is past its limit: 1,024 bytes on macOS."""
 
 
+_TERMINAL_REPLIES = {
+    b"\x1b[6n": b"\x1b[1;1R",
+    b"\x1b[5n": b"\x1b[0n",
+    b"\x1b[c": b"\x1b[?1;2c",
+    b"\x1b[0c": b"\x1b[?1;2c",
+    b"\x1b]10;?": b"\x1b]10;rgb:ffff/ffff/ffff\x1b\\",
+    b"\x1b]11;?": b"\x1b]11;rgb:0000/0000/0000\x1b\\",
+}
+"""Programs ask a terminal for its cursor's position, its status, its kind and its colours, and wait for the reply."""
+
+
 class Streams:
     """`foreground` is a command line's own input, and pipes to its output and its errors."""
 
@@ -84,12 +104,14 @@ class Streams:
         self.pending = b""
         self._closing = False
         self._column = 0
+        self._last_output = b""
         if terminal:
             import termios
 
             ours, theirs = os.openpty()
             termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
             self.outputs = [Output((ours, theirs), log, secrets)]
+            self.outputs[0].watch = self._answer_queries
             self._their_input, self.input = os.dup(theirs), os.dup(ours)
         elif foreground:
             self.outputs = [Output(os.pipe(), log, secrets, tap) for tap in foreground[1:]]
@@ -129,7 +151,7 @@ class Streams:
 
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             os.chdir(cwd)
-            os.execve(argv[0], argv, env)
+            os.execvpe(argv[0], argv, env)
         except BaseException as problem:
             os.write(2, f"moorage: could not start the command: {problem}\n".encode(errors="replace"))
         finally:
@@ -155,9 +177,29 @@ class Streams:
         for output in self.outputs:
             output.drain()
 
+    def catch_up(self) -> None:
+        for output in self.outputs:
+            output.catch_up()
+            output.show_early()
+
+    def _answer_queries(self, chunk: bytes) -> None:
+        """A query may be split between two chunks, so the end of the last one is looked at again."""
+        seen, old = self._last_output + chunk, len(self._last_output)
+        self._last_output = seen[-6:]
+        asked = []
+        for query, reply in _TERMINAL_REPLIES.items():
+            position = seen.find(query, max(0, old - len(query) + 1))
+            while position >= 0:
+                asked.append((position, reply))
+                position = seen.find(query, position + 1)
+        if len(self.pending) < INPUT_BACKLOG:
+            self.pending += b"".join(reply for _, reply in sorted(asked))
+
     def send(self, data: bytes) -> None:
         if self.input_state == "closed":
             return
+        if self.terminal and not self._reads_by_lines():  # The Enter key sends a carriage return.
+            data = data.replace(b"\r\n", b"\r").replace(b"\n", b"\r")
         if self.terminal and self._column + len(data) > LONGEST_TYPED_LINE and self._reads_by_lines():
             self.pending += b"\x04" * bool(self._column)  # Mid-line, Ctrl-D hands over the line so far.
             self._column = 0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mcp_server.activities.keeper import logfile
 from mcp_server.activities.keeper.secrets import checksum
-from mcp_server.activities.logs.cleaning import clean_line, complete, is_plain
+from mcp_server.activities.logs.cleaning import clean_line, complete
 from mcp_server.base import patterns
 from mcp_server.base.token_shapes import MASK
 
@@ -70,12 +70,13 @@ class Scan:
     def _in_window(self, offset: int, raw: bytes) -> Iterator[Hit]:
         pattern, deadline = patterns.compiled(self.pattern), time.monotonic() + GIVE_UP_SECONDS
         has_traces = os.path.exists(f"{self.folder}/masked") and MASK.encode() in raw
-        if is_plain(raw) and not has_traces:
+        # These are the control characters that programs print among their words. Finding one byte is very quick.
+        if not has_traces and not any(byte in raw for byte in b"\x1b\r\b\a\0"):
             text, counted = raw.decode(errors="surrogateescape"), 0
             for start, end, position in pattern.matching_lines(text, deadline):
                 offset += len(text[counted:start].encode(errors="surrogateescape"))
                 line, counted = text[start : end + 1].encode(errors="surrogateescape"), start
-                shown = _around(line.removesuffix(b"\n").decode(errors="replace"), position - start)
+                shown = _around(clean_line(line.removesuffix(b"\n")), position - start)
                 yield Hit(offset, offset + len(line), shown)
             return
         stand_ins = _stand_ins(self.folder, self.pattern) if has_traces else []

@@ -1,16 +1,22 @@
 """Reading an activity's log: a page, the tail, or the lines that match."""
 
+import io
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mcp_server.activities.keeper import logfile
 from mcp_server.activities.logs import cleaning
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.wire import PAGE_CHARACTERS, Model, dumps
+from mcp_server.host.wire import PAGE_CHARACTERS, Model, dumps, excerpt
 
+if TYPE_CHECKING:
+    from mcp_server.activities.logs.matching import Hit, Scan
+
+MOST_CURSORS = 200
 WIDEST_WINDOW = 4 * 1024 * 1024
 """The most raw bytes that one page looks at. Redraws and colour codes can make much of it vanish."""
 
@@ -19,11 +25,18 @@ PAUSE_AFTER_SECONDS = 3
 """Then a search gives its cursor, to go on from."""
 
 
+class Matches(Model):
+    count: int
+    cursors: list[int]
+    """Where each matching line begins."""
+
+
 class LogPage(Model):
     text: str
     next_cursor: int
     eof: bool
     skipped_bytes: int
+    matches: Matches | None = None
 
 
 @dataclass(frozen=True)
@@ -82,24 +95,69 @@ class Log:
         lost = max(0, first - cursor) - still_readable
         return self._result(_ending("".join(kept), room), start + len(raw), lost)
 
-    def search(
-        self, pattern: str, cursor: int, max_bytes: int, last: int | None = None, *, eager: bool = False
-    ) -> LogPage:
-        """The matching lines from `cursor` on; with `last`, only that many from the end."""
+    def scan(self, pattern: str, cursor: int = 0, *, eager: bool = False) -> "Scan":
         from mcp_server.activities.logs.matching import Scan
 
-        room, lines = min(max_bytes, PAGE_CHARACTERS // 2), deque[str](maxlen=last)
-        scan = Scan(self.folder, pattern, cursor, self.final_end is not None, eager or bool(last))
-        size = 0
+        return Scan(self.folder, pattern, cursor, self.final_end is not None, eager)
+
+    def search(
+        self, pattern: str, cursor: int, max_bytes: int, last: int | None = None, context: int = 0
+    ) -> LogPage:
+        """The matching lines from `cursor` on, with `context` lines around each; with `last`, only the last ones."""
+        room = min(max_bytes, PAGE_CHARACTERS // 2)
+        scan = self.scan(pattern, cursor)
+        parts: list[str] = []
+        cursors: list[int] = []
+        shown_to = size = 0
         with giving_up():
-            for hit in scan.hits(PAUSE_AFTER_SECONDS):
-                size += len(hit.text.encode()) + 1
-                if lines and size > room and not last:
+            scan, hits = (
+                self._last_hits(pattern, cursor, last) if last else (scan, scan.hits(PAUSE_AFTER_SECONDS))
+            )
+            for hit in hits:
+                text, end = self._with_context(hit, context, shown_to) if context else (f"{hit.text}\n", 0)
+                size += len(text.encode())
+                if parts and size > room and not last:
                     break
-                lines.append(f"{hit.text}\n")
-        text = "".join(lines)
+                parts.append(text)
+                cursors.append(hit.start)
+                shown_to = end
+        text = "".join(parts)
         text = _ending(text, room) if last else cleaning.take(text.encode(), room)[0]
-        return self._result(text, scan.cursor, scan.skipped)
+        page = self._result(text, scan.cursor, scan.skipped)
+        page.matches = Matches(
+            count=len(cursors), cursors=cursors[-MOST_CURSORS:] if last else cursors[:MOST_CURSORS]
+        )
+        return page
+
+    def _last_hits(self, pattern: str, cursor: int, count: int) -> tuple["Scan", Iterable["Hit"]]:
+        """Looks further and further back from the end."""
+        end, reach = self.end(), WIDEST_WINDOW // 4
+        while True:
+            start = max(cursor, end - reach)
+            if start > cursor:
+                start, raw = logfile.read(self.folder, start, 65_536)
+                start += raw.find(b"\n") + 1
+            scan = self.scan(pattern, start, eager=True)
+            hits = deque(scan.hits(PAUSE_AFTER_SECONDS), maxlen=count)
+            if len(hits) == count or end - reach <= cursor or not scan.at_end:
+                return scan, hits
+            reach *= 16
+
+    def _with_context(self, hit: "Hit", context: int, shown_to: int) -> tuple[str, int]:
+        """The text that a match adds to what is shown, and where that ends. `--` stands for lines left out."""
+        reach = 2000 * context
+        start, raw = logfile.read(self.folder, max(shown_to, hit.start - reach), reach)
+        before = io.BytesIO(raw[: max(0, hit.start - start)]).readlines()[-context:]
+        start, raw = logfile.read(self.folder, hit.end, reach)
+        after = io.BytesIO(raw).readlines()[:context] if start == hit.end else []
+        lines = ["--"] * (0 < shown_to < hit.start - sum(map(len, before)))
+        lines += [excerpt(cleaning.clean_line(line.rstrip(b"\n")), 2000) for line in before]
+        lines += [hit.text] * (hit.start >= shown_to)
+        position = hit.end
+        for line in after:
+            lines += [excerpt(cleaning.clean_line(line.rstrip(b"\n")), 2000)] * (position >= shown_to)
+            position += len(line)
+        return "".join(f"{line}\n" for line in lines), max(position, shown_to)
 
     def _resumes_after_gap(self, position: int) -> bool:
         return logfile.read(self.folder, position, 1)[0] > position

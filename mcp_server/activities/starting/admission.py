@@ -166,6 +166,11 @@ def _allocate_port(db: Database, workspace_id: str, name: str) -> int:
     db.run(
         "DELETE FROM ports WHERE workspace_id IN (SELECT id FROM workspaces WHERE state IN ('removed', 'forgotten'))"
     )
+    if (
+        db.value("SELECT count(*) FROM ports") > PORT_COUNT // 2
+    ):  # Names that have long gone unused give theirs up.
+        recent = "SELECT port FROM activities WHERE port IS NOT NULL ORDER BY rowid DESC LIMIT 1000"
+        db.run(f"DELETE FROM ports WHERE port NOT IN ({recent})")
     taken = in_use | {row["port"] for row in db.all("SELECT port FROM ports")}
     start = crc32(f"{workspace_id} {name}".encode())
     for port in (FIRST_PORT + (start + step) % PORT_COUNT for step in range(PORT_COUNT)):

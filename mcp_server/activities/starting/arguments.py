@@ -25,9 +25,12 @@ MAX_ENVIRONMENT_BYTES = 120 * 1024
 Command = Annotated[str, at_most(64 * 1024), NOT_BLANK]
 Pattern = Annotated[str, at_most(4096), AfterValidator(check_pattern)]
 
+TailLines = Annotated[int, Field(ge=0, le=1000)]
+
 
 class StartArguments(Arguments):
-    command: Command = Field(description="Run by bash.")
+    command: Command = Field(description="Run by bash; with args, a program.")
+    args: list[Annotated[str, at_most(64 * 1024)]] | None = Field(None, max_length=4096)
     kind: Literal["process", "shell"] = Field("process", description="shell: on a terminal. Default process.")
     name: Annotated[str, at_most(200)] | None = Field(
         None, description="Starting a live name again returns it."
@@ -53,6 +56,7 @@ class StartArguments(Arguments):
     timeout_seconds: Annotated[float, Field(gt=0, le=31_536_000)] | None = Field(
         None, description="Then stop it."
     )
+    tail_lines: TailLines | None = None
     stop_on_detach: bool = Field(False, description="Stop it when this session's last client goes.")
     max_log_bytes: Annotated[int, Field(ge=SMALLEST_LOG, le=2**40)] | None = None
 
@@ -104,7 +108,8 @@ class Launch:
     setup: bool = False
     """Commands that start later in this workspace wait until this one has ended."""
     worker: Session | None = None
-    worker_argv: tuple[str, ...] = ()
+    argv: tuple[str, ...] = ()
+    """A program and its arguments, to run with no shell. `command` is then only what is shown."""
 
 
 def shell(command: str) -> list[str]:

@@ -120,14 +120,25 @@ def _editable_folders(root: Path, command: str, environment: Mapping[str, str]) 
                 yield from (Path(package).parent for package in named)
 
 
-_WITHHELD_PREFIXES = ("ANTHROPIC_", "OPENAI_", "CLAUDE", "MOORAGE_SESSION")
+_CLIENTS_OWN = re.compile(
+    r"CLAUDE(?!_CONFIG_DIR|_CODE_USE_)|MOORAGE_(?:SESSION|CLAUDE_PLUGIN)|(?:ANTHROPIC|OPENAI)_CUSTOM_HEADERS"
+)
+"""A client's channels to its own processes, and headers, which often hold a gateway's key."""
 _MODEL_VENDORS = (
+    *("ANTHROPIC_", "OPENAI_"),
     *("AWS_BEARER_TOKEN_BEDROCK", "AZURE_OPENAI_", "CODEX_", "COHERE_", "CURSOR_", "DASHSCOPE_", "DEEPSEEK_"),
     *("FIREWORKS_", "GEMINI_", "GOOGLE_API_KEY", "GROQ_", "MISTRAL_", "MOONSHOT_", "OPENROUTER_"),
     *("PERPLEXITY_", "TOGETHER_", "XAI_", "ZHIPU"),
 )
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
-_DEFAULTS = {"PYTHONUNBUFFERED": "1", "PAGER": "cat", "GIT_PAGER": "cat"}
+_DEFAULTS = {
+    "PYTHONUNBUFFERED": "1",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "AWS_PAGER": "",
+    "SYSTEMD_PAGER": "",
+}
+_NO_EDITOR = "sh -c 'echo This command opened an editor, and nobody can type in it. >&2; exit 1'"
 
 
 def without_keys(
@@ -137,9 +148,25 @@ def without_keys(
 
     def withheld(name: str) -> bool:
         vendors = name.startswith(_MODEL_VENDORS) and is_secret_name(name)
-        return vendors or name in provider_keys or name in REDIRECTING or name.startswith(_WITHHELD_PREFIXES)
+        return vendors or name in provider_keys or name in REDIRECTING or bool(_CLIENTS_OWN.match(name))
 
     return {**_DEFAULTS, **{n: v for n, v in inherited.items() if n in passed or not withheld(n)}}
+
+
+def without_prompts(inherited: Mapping[str, str]) -> dict[str, str]:
+    """The variables that make an editor or a question fail at once, where there is no terminal to answer on."""
+    editors = ("GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "EDITOR", "VISUAL")
+    failing = {
+        name: _NO_EDITOR if name[0] == "G" else "false"
+        for name in editors
+        if inherited.get(name) not in ("true", ":")
+    }
+    return {
+        **failing,
+        "GIT_TERMINAL_PROMPT": "0",
+        "DEBIAN_FRONTEND": "noninteractive",
+        "COREPACK_ENABLE_DOWNLOAD_PROMPT": "0",
+    }
 
 
 def without_other_checkouts(environment: dict[str, str], root: Path, others: list[Path]) -> dict[str, str]:

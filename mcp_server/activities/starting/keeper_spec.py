@@ -37,8 +37,7 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     )
     others = environment.other_checkouts(host, launch.workspace)
     env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
-    if launch.kind == "shell":
-        env["TERM"] = "xterm"
+    env |= {"TERM": "xterm"} if launch.kind == "shell" else environment.without_prompts(env)
     env |= {"PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
     return environment.with_python_redirected(env, launch.workspace)
 
@@ -65,7 +64,7 @@ def spec_of(
     attachment.parent.mkdir(exist_ok=True)
     spellings = {spelling for secret in secrets.values for spelling in (secret, secret.replace("\n", "\r\n"))}
     return {
-        "argv": list(launch.worker_argv) or shell(launch.command),
+        "argv": list(launch.argv) or shell(launch.command),
         "stop_argv": launch.stop_command and shell(launch.stop_command),
         "cwd": str(host.home) if launch.worker else row.cwd,
         "env": {**env, "PORT": str(row.port)} if row.port else env,

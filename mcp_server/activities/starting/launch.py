@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,16 @@ from mcp_server.activities.models import Activity, ActivitySettings
 from mcp_server.activities.starting import admission, keeper_spec
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base import locks
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import MoorageError, changed_under_us
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts
+from mcp_server.host.wire import printable
+from mcp_server.vcs import checkouts, refs, status
+
+STATUS_SECONDS = 2
+"""How long a start waits to learn whether its checkout has uncommitted changes."""
 
 
 def start(call: Call, launch: Launch) -> Activity:
@@ -47,7 +52,9 @@ def start(call: Call, launch: Launch) -> Activity:
                 spec = keeper_spec.spec_of(call, launch, row, env, secrets, settings)
                 call.caller.leaves_work |= not launch.stop_on_detach
                 keeper_spec.store_stop_command(folder, launch, spec, secrets)
-                _run_keeper(folder, {**spec, "lock": lock, "control": control}, host.environment)
+                with _keeper_starting(folder, {**spec, "lock": lock, "control": control}, host.environment):
+                    if not launch.worker:
+                        _before_the_command(call, launch)
         finally:
             os.close(lock)  # Not unlocked: the keeper shares it, so the activity is never seen without one.
             os.close(control)
@@ -69,7 +76,8 @@ def _make_folder(folder: str) -> tuple[int, int]:
     os.makedirs(f"{folder}/log")
     state = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        record.write(state, {"state": "allocated"})
+        Path(folder, "lock").touch(0o600)
+        record.write(state, {"state": "allocated", "lock": str(os.stat(f"{folder}/lock").st_ino)})
     finally:
         os.close(state)
     os.mkfifo(f"{folder}/control", 0o600)
@@ -78,21 +86,49 @@ def _make_folder(folder: str) -> tuple[int, int]:
     return lock, os.open(f"{folder}/control", os.O_RDWR)
 
 
-def _run_keeper(folder: str, spec: dict[str, Any], environment: Mapping[str, str]) -> None:
-    subprocess.run(
-        keeper.command_line(sys.executable, "keeper.main", folder),
-        input=marshal.dumps(spec),
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        pass_fds=[spec["lock"], spec["control"], *spec["foreground"]],
-        start_new_session=True,
-        cwd="/",
-        env={
-            name: value
-            for name, value in environment.items()
-            if name.startswith(("LC_", "LANG", "LD_", "DYLD_"))
-        },
-    )
+def _before_the_command(call: Call, launch: Launch) -> None:
+    """Record which commit the command will run on."""
+    workspace = launch.workspace
+    if workspace.git_dir in (None, workspace.root):
+        return
+    try:
+        seen = status.read(workspace.root, seconds=STATUS_SECONDS)
+        head, branch, dirty = seen.head, seen.branch, seen.is_dirty
+    except MoorageError:
+        head, branch, dirty = (
+            refs.commit_of(workspace.root, "HEAD"),
+            checkouts.branch_of(workspace.git_dir),
+            None,
+        )
+    store.set_details(call.db, launch.id, head=head, branch=branch and printable(branch), dirty=dirty)
+
+
+@contextmanager
+def _keeper_starting(folder: str, spec: dict[str, Any], environment: Mapping[str, str]) -> Iterator[None]:
+    """The keeper's interpreter starts up during the block, and is given its command when the block ends."""
+    try:
+        starter = subprocess.Popen(
+            keeper.command_line(sys.executable, "keeper.main", folder),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[spec["lock"], spec["control"], *spec["foreground"]],
+            start_new_session=True,
+            cwd="/",
+            env={
+                name: value
+                for name, value in environment.items()
+                if name.startswith(("LC_", "LANG", "LD_", "DYLD_"))
+            },
+        )
+    except FileNotFoundError:
+        raise changed_under_us(f"{sys.executable} is gone") from None
+    with starter:
+        with suppress(MoorageError):  # Nothing that only observes may keep a command from running.
+            yield
+        starter.communicate(marshal.dumps(spec))
+    if starter.returncode > 0:
+        raise changed_under_us(f"a keeper could not be started from {keeper.ROOT}")
 
 
 def _await_start(folder: str) -> None:

@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from mcp_server.base import limited_files
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.clients import splicing
@@ -52,7 +53,7 @@ def store(path: Path, table: str, entry: Entry | None, *, private: bool = False)
 
 def _read(path: Path) -> tuple[str, dict[str, Any]]:
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = limited_files.read_bytes(path, 128 * limited_files.MIB).decode("utf-8-sig")
         data = _parse(path, text)
     except FileNotFoundError:
         return "", {}
@@ -61,20 +62,16 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
     except UnicodeDecodeError:
         raise _left_alone(path, "is not UTF-8") from None
     except (ValueError, RecursionError) as problem:
-        raise _left_alone(path, f"is not valid {path.suffix[1:].upper()}: {_cause(problem)}") from None
+        raise _left_alone(path, f"is not valid {path.suffix[1:].upper()}: {problem}") from None
     if not isinstance(data, dict):
         raise _left_alone(path, "does not hold a JSON object")
     return text, data
 
 
 def _parse(path: Path, text: str) -> Any:
-    return tomllib.loads(text) if path.suffix == ".toml" else json.loads(text if text.strip() else "{}")
-
-
-def _cause(problem: Exception) -> str:
-    if isinstance(problem, json.JSONDecodeError) and problem.doc.startswith(("//", "/*"), problem.pos):
-        return f"line {problem.lineno} has a comment"
-    return str(problem)
+    return (
+        tomllib.loads(text) if path.suffix == ".toml" else json.loads(splicing.as_json(text).strip() or "{}")
+    )
 
 
 def _entry(path: Path, data: dict[str, Any], table: str) -> Entry | None:
@@ -95,7 +92,7 @@ def _edit(path: Path, text: str, table: str, entry: Entry | None) -> str:
         return _edit_toml(text, table, entry)
     if entry is None:
         return splicing.remove(text, (table, SERVER))
-    return splicing.put(text if text.strip() else "{}\n", (table, SERVER), entry)
+    return splicing.put(text if splicing.as_json(text).strip() else text + "{}\n", (table, SERVER), entry)
 
 
 def _edit_toml(text: str, table: str, entry: Entry | None) -> str:
@@ -108,6 +105,8 @@ def _edit_toml(text: str, table: str, entry: Entry | None) -> str:
         edited = re.sub(r"(\r?\n)\r?\n\Z", r"\1", tomlkit.dumps(document))
     elif SERVER in document.get(table, {}) or isinstance(document.get(table), tomlkit.items.InlineTable):
         _update(document[table], {SERVER: entry})
+        for key in set(document[table][SERVER]) - set(entry):
+            del document[table][SERVER][key]
         edited = tomlkit.dumps(document)
     else:
         gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"

@@ -55,20 +55,25 @@ class Conversation:
             conversations.store(self.host.db, str(self.caller.session_id), self.hook_name, revision)
         return result
 
-    def workspaces(self) -> list[Json]:
-        result = self.call("workspace.list")
-        found: list[Json] = result["workspaces"]
-        while cursor := result.get("nextCursor"):
-            result = self.call("workspace.list", cursor=cursor)
-            found += result["workspaces"]
-        return found
+    def workspaces(self, *, removed: bool = False) -> Iterator[Json]:
+        """Removed ones come last, and there may be thousands."""
+        cursor = None
+        while True:
+            result = self.call("workspace.list", cursor=cursor, limit=1000 if removed else 50)
+            for each in result["workspaces"]:
+                if each["availability"] == "removed" and not removed:
+                    return
+                yield each
+            if not (cursor := result.get("nextCursor")):
+                return
 
     def workspace_at(self, root: Path) -> Json | None:
         """The one that is there now, or else the last that was."""
-        there = [each for each in self.workspaces() if each["root"] == os.path.realpath(root)]
-        return next(
-            (each for each in there if each["availability"] == "available"), there[-1] if there else None
-        )
+        last, path = None, os.path.realpath(root)
+        for last in (each for each in self.workspaces(removed=True) if each["root"] == path):
+            if last["availability"] == "available":
+                break
+        return last
 
 
 def find_server(conversation_id: str) -> Server:

@@ -1,6 +1,7 @@
 """The clients that `moorage install` knows, where each keeps its servers, and our entry there."""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
@@ -93,7 +94,6 @@ CLIENTS = (
         ".vscode/mcp.json",
         _vscode_user_file,
         "In VS Code, run `MCP: List Servers` and start it.",
-        open_folder="${workspaceFolder}",
         defaults={"type": "stdio"},
     ),
     Client(
@@ -102,7 +102,7 @@ CLIENTS = (
         "gemini",
         "mcpServers",
         ".gemini/settings.json",
-        lambda: Path.home() / ".gemini/settings.json",
+        lambda: _folder("GEMINI_CLI_HOME", "~") / ".gemini/settings.json",
         "Start `gemini`. `/mcp` shows the server.",
     ),
 )
@@ -127,6 +127,20 @@ def named(name: str) -> Client:
 Entry = dict[str, Any]
 
 
+_OF_REMOTE_SERVERS = (
+    *("url", "httpUrl", "serverUrl", "headers", "oauth"),
+    *("http_headers", "env_http_headers", "bearer_token_env_var"),
+)
+_FOR_COMMANDS = """
+    SSH_AUTH_SOCK GPG_TTY GNUPGHOME GIT_SSH_COMMAND GIT_CONFIG_GLOBAL HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY
+    http_proxy https_proxy all_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE
+    JAVA_HOME ANDROID_HOME GRADLE_USER_HOME GOPATH GOROOT CARGO_HOME RUSTUP_HOME NVM_DIR PNPM_HOME PYENV_ROOT
+    VIRTUAL_ENV CONDA_PREFIX DOCKER_HOST DOCKER_CERT_PATH KUBECONFIG DISPLAY XAUTHORITY XDG_CONFIG_HOME
+    XDG_CACHE_HOME XDG_RUNTIME_DIR
+""".split()
+"""The variables that builds, git and containers need, and that some clients keep from a server. None is a secret."""
+
+
 def program() -> list[str]:
     """This installation's command. It is absolute, since a client's PATH is not the shell's."""
     script = Path(sysconfig.get_path("scripts"), "moorage")
@@ -149,15 +163,26 @@ def compose(client: Client, project: Path | None, old: Mapping[str, Any], toolse
     if not client.sends_conversation_id:
         if root := str(project) if project else client.open_folder:
             flags["--root"] = root
+        elif (
+            flags.get("--root") == "${workspaceFolder}"
+        ):  # VS Code refuses to start a server if that is unresolved.
+            del flags["--root"]
         flags.setdefault("--session", client.name)  # Keys are per project, so one serves them all.
     if toolsets:
         flags["--toolsets"] = toolsets
     command, *leading = program()
     arguments = [*leading, "serve", *(word for pair in flags.items() for word in pair)]
-    entry = {**old, "command": command, "args": arguments}
+    entry = {key: value for key, value in old.items() if key not in _OF_REMOTE_SERVERS}
+    entry |= {"command": command, "args": arguments, **({"type": "stdio"} if "type" in old else {})}
+    if client is CODEX:
+        entry["env_vars"] = list(dict.fromkeys([*old.get("env_vars", ()), *_FOR_COMMANDS]))
+    elif client.name == "gemini":  # It drops the names that sound secret, unless the entry names them.
+        dropped = (name for name in _FOR_COMMANDS if re.search("AUTH|KEY|CERT", name) and name in os.environ)
+        if passed := {name: f"${name}" for name in dropped}:
+            entry["env"] = passed | environment(old)
     # A client may not pass on either variable, and its server would then keep its state elsewhere.
     if os.environ.get("MOORAGE_HOME") or os.environ.get("XDG_DATA_HOME"):
-        entry["env"] = {**environment(old), "MOORAGE_HOME": str(state_directory(os.environ))}
+        entry["env"] = {**environment(entry), "MOORAGE_HOME": str(state_directory(os.environ))}
     return entry | {key: value for key, value in client.defaults.items() if key not in entry}
 
 

@@ -11,6 +11,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
+from mcp_server.base import limited_files
 from mcp_server.base.config import read_toml
 from mcp_server.cli.clients import configs
 from mcp_server.cli.clients.connections import Finding
@@ -67,7 +68,9 @@ def _javascript_config(root: Path, runner: str, own: str, *shared: str) -> str |
     if not (files or needed or scripts or runner in package):
         return None
     files = files or [path for pattern in shared for path in root.glob(pattern)]
-    texts = [path.read_text("utf-8-sig", "replace") for path in files if path.is_file()]
+    texts = [
+        limited_files.read_bytes(path).decode("utf-8-sig", "replace") for path in files if path.is_file()
+    ]
     return re.sub(r"(?m)^\s*//.*", "", "\n".join([*texts, json.dumps(package.get(runner)), *scripts]))
 
 
@@ -109,8 +112,8 @@ def _pytest_options(root: Path) -> dict[str, Any] | None:
 def _read_ini(path: Path) -> dict[str, Any]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        parser.read(path, "utf-8-sig")
-    except (configparser.Error, UnicodeDecodeError):
+        parser.read_string(limited_files.read_text(path))
+    except (OSError, configparser.Error, UnicodeDecodeError):
         return {}  # pytest will say what is wrong with it.
     return {section: dict(parser[section]) for section in parser.sections()}
 

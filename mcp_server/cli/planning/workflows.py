@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.shared import (
     HERE,
@@ -69,7 +70,7 @@ def _follow(me: Person, result: Data, detach: bool, as_json: bool) -> None:
 
 def _definition(file: Path) -> Data:
     try:
-        text = file.read_text("utf-8-sig")
+        text = limited_files.read_text(file)
         data = json.loads(text) if file.suffix.lower() == ".json" else tomllib.loads(text)
         if not isinstance(data, dict) or not isinstance(data.get("config", {}), dict):
             raise ValueError("it, and its config, must be objects")

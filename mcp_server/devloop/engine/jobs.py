@@ -76,7 +76,13 @@ def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
         job.activity_id = started["activity"]["id"]
         job.started_at = started["activity"]["startedAt"]
     activity = registry.get(loop.host, job.activity_id)
-    return control.stop(loop.host, activity.id, 0) if activity.state == "unknown" else activity
+    # A daemon that a finished command left, such as Gradle's, would go on writing in the worktree.
+    left_a_daemon = job.kind != "serve" and activity.state == "running" and activity.command_exit
+    return (
+        control.stop(loop.host, activity.id, 2 if left_a_daemon else 0)
+        if left_a_daemon or activity.state == "unknown"
+        else activity
+    )
 
 
 def drive(loop: Loop, checkout: Checkout, make: Callable[[], Job]) -> tuple[Job, Activity] | None:

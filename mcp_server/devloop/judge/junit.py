@@ -1,19 +1,28 @@
-"""Reading a JUnit report. Only test cases count: a suite's own totals are never believed."""
+"""Reading a JUnit report. Only test cases count: a suite's own total can only lower their number."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from xml.etree.ElementTree import ParseError
 
 MAX_REPORT_BYTES = 64_000_000
 
 _COULD_NOT_LOAD = re.compile(
     r"collection failure|suite failed to run|\[(?:build|setup) failed\]|_FailedTest|initializationError"
-    r"|Failed to (?:load|resolve import|import test module)|\.(?:[cm]?[jt]sx?|py)::.*\.(?:[cm]?[jt]sx?|py)$",
+    r"|Failed to (?:load|resolve import|import test module)"
+    r"|\A(?:(.+\.(?:[cm]?[jt]sx?|py))::\1|test::\S+\.[cm]?[jt]sx?)$",
     re.MULTILINE,
 )
+
+
+_OTHER_XML = re.compile(rb"\A(?:\xef\xbb\xbf)?(?:\s|<[?!][^>]*>)*+<(?!testsuite)\w")
+_NOT_XML = re.compile(
+    rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|&#(?:x0*1[0-9a-fA-F]|x0*[0-8bcefBCEF]|0*(?:[0-8]|1[124-9]|2\d|3[01]));"
+)
+"""Runners copy colour codes into their reports, though XML allows no control characters."""
+_SOURCE_FILE = re.compile(r"\S+\.[cm]?[jt]sx?")
 
 
 class Unreadable(Exception):
@@ -37,28 +46,60 @@ def read(path: Path, conceal: Callable[[str], str] = str) -> list[Outcome]:
         raise Unreadable("the command wrote no JUnit report to {junit}")
     if sum(file.stat().st_size for file in files) > MAX_REPORT_BYTES:
         raise Unreadable("the JUnit report is over the limit of 64 MB")
-    return [outcome for file in files for outcome in _parse(file.read_bytes(), conceal)]
+    # Beside their reports, TestNG and Failsafe write summaries in formats of their own.
+    reports = [data for file in files if not (_OTHER_XML.search(data := file.read_bytes()) and path.is_dir())]
+    if not reports:
+        raise Unreadable("none of the XML files in {junit} is a JUnit report")
+    return [outcome for data in reports for outcome in _parse(data, conceal)]
 
 
 def _parse(data: bytes, conceal: Callable[[str], str]) -> list[Outcome]:
     from junitparser import JUnitXml, JUnitXmlError, Skipped, TestCase
 
     try:
-        report = JUnitXml.fromstring(data.lstrip())
+        report = JUnitXml.fromstring(
+            data if data[:2] in (b"\xff\xfe", b"\xfe\xff") else _NOT_XML.sub(b"", data).lstrip()
+        )
         # Node's runner puts cases directly under <testsuites>.
         cases = [*report.iterchildren(TestCase), *(case for suite in report for case in suite)]  # type: ignore[no-untyped-call]
     except (ParseError, SyntaxError, JUnitXmlError, ValueError, LookupError, RecursionError) as problem:
         raise Unreadable(f"the JUnit report cannot be read: {problem}") from None
+    # Jest writes a `todo` as a plain case, and leaves it out of the suite's total alone.
+    todos = {id(case._elem) for suite in report for case in _uncounted(suite)}
     outcomes = []
     for case in cases:
         test, bracket, parameters = "::".join(filter(None, (case.classname, case.name))).partition("[")
         name = f"{test}{bracket}{conceal(parameters)}" or "unnamed"
         fault = next((result for result in case.result if not isinstance(result, Skipped)), None)
         if fault is None:
-            outcomes.append(Outcome(name, "skipped" if case.result else "passed"))
+            # For a file that holds no test, Node's runner writes one passing case with the file's name.
+            is_empty_file = case.classname == "test" and _SOURCE_FILE.fullmatch(case.name or "")
+            not_run = case._elem.get("status") in ("notrun", "disabled") or case._elem.get("result") in (
+                "skipped",
+                "suppressed",
+            )
+            outcomes.append(
+                Outcome(
+                    name,
+                    "skipped"
+                    if case.result or is_empty_file or not_run or id(case._elem) in todos
+                    else "passed",
+                )
+            )
             continue
         stack = conceal(fault.text or "").strip()
         message = conceal(fault.message or stack.partition("\n")[0]).strip()
         is_real = not _COULD_NOT_LOAD.search(f"{name[:500]}\n{message[:200]}")
         outcomes.append(Outcome(name, "failed", message, stack, is_real))
     return outcomes
+
+
+def _uncounted(suite: Any) -> list[Any]:
+    """The cases beyond the suite's own total: those that passed and took no time."""
+    cases, total = list(suite), suite._elem.get("tests", "")
+    if not total.isdecimal() or suite._elem.find("testsuite") is not None:
+        return []
+    idle = [
+        case for case in cases if not case.result and case._elem.get("time", "0") in ("0", "0.0", "0.000")
+    ]
+    return idle[len(idle) - min(len(idle), max(0, len(cases) - int(total))) :]

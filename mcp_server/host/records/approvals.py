@@ -1,7 +1,7 @@
 """Requests that wait for a person. They are stored, so they outlive any server."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from mcp_server.base import clock
@@ -55,9 +55,11 @@ def pending(db: Database, among: tuple[str, dict[str, Any]] = EVERYONE) -> list[
     return [_approval(row) for row in db.all(sql, among[1])]
 
 
-def blocking(db: Database, session_id: str) -> list[str]:
-    sql = "SELECT id FROM approvals WHERE session_id = ? AND used = 0 AND state = 'pending' AND kind = 'call'"
-    return [row["id"] for row in db.all(sql, (session_id,))]
+def blocking(
+    db: Database, session_id: str, still_possible: Callable[[Approval], bool] = lambda _: True
+) -> list[str]:
+    sql = "SELECT * FROM approvals WHERE session_id = ? AND used = 0 AND state = 'pending' AND kind = 'call'"
+    return [each.id for each in map(_approval, db.all(sql, (session_id,))) if still_possible(each)]
 
 
 def for_call(

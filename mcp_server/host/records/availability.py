@@ -61,6 +61,9 @@ def _look(workspace: Workspace) -> Observation:
             os.stat(workspace.root)
         except (FileNotFoundError, NotADirectoryError):
             return _doubt(workspace) or Observation("missing", "has been deleted")
+        if workspace.git_dir == workspace.root and checkouts.is_lone_git_dir(workspace.root):
+            why = "is a git directory that does not name its checkout. Run `moorage status` in that checkout once"
+            return Observation("unavailable", why)
         if _is_same(workspace):
             return Observation("available")
         return _doubt(workspace) or Observation(

@@ -78,3 +78,7 @@ def begin(
 
 def close(db: Database, run_id: str, outcome: str) -> None:
     db.update("runs", run_id, closed_at=clock.now(), outcome=outcome)
+
+
+def delete_of_session(db: Database, session_id: str) -> None:
+    db.run("DELETE FROM runs WHERE session_id = ?", (session_id,))

@@ -1,5 +1,7 @@
 """Session records, and who may see whom."""
 
+import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -154,3 +156,20 @@ def leave_task(db: Database, task_id: str, session_id: str | None = None) -> Non
     """Take the task off one session, or off all."""
     sql = "UPDATE sessions SET task_id = NULL WHERE task_id = ? AND id = coalesce(?, id)"
     db.run(sql, (task_id, session_id))
+
+
+def never_used(db: Database, before: str, most: int = 2000) -> list[str]:
+    """The sessions of clients and commands, begun before this time, that never moved or changed anything."""
+    sql = (
+        "SELECT id FROM sessions WHERE created_at < ? AND kind IN ('client', 'person') AND revision = 1"
+        " AND NOT EXISTS (SELECT 1 FROM operations WHERE session_id = sessions.id) LIMIT ?"
+    )
+    return [row["id"] for row in db.all(sql, (before, most))]
+
+
+def delete_unless_named(db: Database, session_id: str) -> None:
+    """Delete a session with its keys and runs. It stays if another record names it, as an activity or a task does."""
+    with suppress(sqlite3.IntegrityError), db.transaction():
+        db.run("DELETE FROM session_keys WHERE session_id = ?", (session_id,))
+        runs.delete_of_session(db, session_id)
+        db.run("DELETE FROM sessions WHERE id = ?", (session_id,))

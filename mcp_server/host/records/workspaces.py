@@ -63,10 +63,17 @@ def not_found(workspace_id: str) -> MoorageError:
     )
 
 
-def of_project(db: Database, project_id: str) -> list[Workspace]:
-    """Oldest first, removed ones included."""
-    rows = db.all("SELECT * FROM workspaces WHERE project_id = ? ORDER BY rowid", (project_id,))
+def of_project(db: Database, project_id: str, *, removed: bool = True) -> list[Workspace]:
+    """Oldest first. Without `removed`, only those that are active or being removed."""
+    states = "" if removed else "AND state IN ('active', 'removing')"
+    rows = db.all(f"SELECT * FROM workspaces WHERE project_id = ? {states} ORDER BY rowid", (project_id,))
     return [_workspace(row) for row in rows]
+
+
+def removed_from(db: Database, project_id: str | None, skip: int, count: int) -> list[Workspace]:
+    """Oldest first; with no project, those of all."""
+    sql = "SELECT * FROM workspaces WHERE state = 'removed' AND project_id = coalesce(?, project_id) ORDER BY rowid"
+    return [_workspace(row) for row in db.all(f"{sql} LIMIT ? OFFSET ?", (project_id, count, skip))]
 
 
 def project(db: Database, project_id: str) -> Project:

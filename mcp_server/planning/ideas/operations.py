@@ -112,7 +112,7 @@ class Opinion(Model):
     arguments_against: Side
 
 
-@operation("idea.evaluate", effect="resumable", destructive=True)
+@operation("idea.evaluate", reaches_out=True, effect="resumable", destructive=True)
 def evaluate(call: Call, args: EvaluateArguments) -> OneIdea:
     """Score an idea from 0 to 10 for feasibility, impact and urgency, with arguments for and against. A model
     does it if one is configured (`useModel`, default true), else a keyword heuristic; `evaluatedBy` says which."""

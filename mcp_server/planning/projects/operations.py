@@ -75,6 +75,7 @@ class CreateArguments(editable(Project)):  # type: ignore[misc]
 
 @operation(
     "project.create",
+    reaches_out=True,
     prose=_PROSE,
     effect="resumable",
     risk_of=lambda call, args: folders.risk_of_taking(call, args.path),
@@ -194,6 +195,7 @@ class ImportArguments(Arguments):
 
 @operation(
     "project.import",
+    reaches_out=True,
     effect="resumable",
     risk_of=lambda call, args: folders.risk_of_taking(call, *args.paths),
 )

@@ -80,7 +80,7 @@ def _script(job: Job, turn: Turn, config: ScriptConfig) -> NodeRun:
     )
     activity_id = started["activity"]["id"]
     run = job.record(turn.run, activity_id=activity_id)
-    while job.call("activity.wait", activityId=activity_id, waitSeconds=300).get("timedOut"):
+    while job.call("activity.wait", activityId=activity_id, until="command", waitSeconds=300).get("timedOut"):
         if job.stopping.is_set():
             job.host.call(job.caller, "activity.stop", {"activityId": activity_id, "waitSeconds": 30})
     return observing.of_script(job.host, run, registry.get(job.host, activity_id))

@@ -102,7 +102,7 @@ def _settled(host: Host, execution: Execution, step: Step, run: NodeRun) -> Node
     activity = registry.if_recorded(host, run.activity_id)
     if activity is None:
         return ended(run, "unknown", error="Its worker died while starting its command.")
-    return run if activity.is_live and activity.state != "unknown" else of_script(host, run, activity)
+    return of_script(host, run, activity) if verdicts.is_due(activity) else run
 
 
 def running_in(host: Host, **equal: str) -> list[str]:

@@ -108,6 +108,7 @@ def _after_start(call: Call, args: Arguments, result: Progress) -> Progress:
 
 @operation(
     "workflow.start",
+    reaches_out=True,
     effect="resumable",
     destructive=True,
     unrecorded=("nodes", "config"),

@@ -7,8 +7,7 @@ delete the files. Here the record goes only after the files, so a removal that s
 
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -21,6 +20,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
+from mcp_server.vcs import checkouts
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.workspaces import discovery, repository, store, switching
 from mcp_server.workspaces.cleanup import move_aside, rescue
@@ -46,7 +46,6 @@ def _require_untouched(call: Call, workspace: Workspace) -> None:
 
 
 def _delete_files(call: Call, workspace: Workspace) -> None:
-    """Hold the repository's lock."""
     place, git_dir = store.worktree(call.db, workspace.id).aside, inventory.own_git_dir(workspace)
     words = ""
     try:
@@ -55,10 +54,11 @@ def _delete_files(call: Call, workspace: Workspace) -> None:
         if place:
             disk.delete(Path(place), SLOW_SECONDS)
         if git_dir and (place or not os.path.lexists(workspace.root)):
-            # Without these two, git no longer lists it, and prunes whatever a kill leaves.
-            for name in ("gitdir", "locked"):
-                (git_dir / name).unlink(missing_ok=True)
-            disk.delete(git_dir, SLOW_SECONDS)
+            with repository.exclusive(call.host, workspace.project_id):
+                # Without these two, git no longer lists it, and prunes whatever a kill leaves.
+                for name in ("gitdir", "locked"):
+                    (git_dir / name).unlink(missing_ok=True)
+                disk.delete(git_dir, SLOW_SECONDS)
     except OSError as error:
         words = f"{str(error).rstrip('.')}."
     if move_aside.remains(call, workspace):
@@ -98,33 +98,27 @@ class CleanupArguments(Arguments):
         return self
 
 
-@contextmanager
-def exclusive(call: Call, workspace_id: str) -> Iterator[None]:
+def exclusive(call: Call, workspace_id: str) -> AbstractContextManager[None]:
     """Keep every process's new activities, bindings and calls out of the workspace."""
     busy = MoorageError(
         "FOREGROUND_BUSY", "Another call is working in that workspace.", "Repeat once it is done."
     )
-    with ExitStack() as stack:
-        if call.opened and call.opened.workspace_id == workspace_id:
-            stack.enter_context(call.alone_in_session())
-        stack.enter_context(locks.hold(call.host.lock("workspace", workspace_id), seconds=15, busy=busy))
-        yield
+    return locks.hold(call.host.lock("workspace", workspace_id), seconds=15, busy=busy)
 
 
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     rescue.delete_expired(call.host)
     discovery.refresh(call.db, call.find_workspace(args.workspace_id).project_id)
-    with exclusive(call, args.workspace_id), ExitStack() as until_removed:
+    with exclusive(call, args.workspace_id):
         interrupted = workspaces.get(call.db, args.workspace_id).state == "removing"
         workspace = move_aside.reconcile(call, args.workspace_id)
         done = workspace.state == "removed" and (interrupted or call.stage in ("removing", "removed"))
         if workspace.state == "removing":
-            until_removed.enter_context(repository.exclusive(call.host, workspace.project_id))
             _require_untouched(call, workspace)
             if blockers := _processes_in(store.worktree(call.db, workspace.id).aside):
                 raise inspection.refusal(blockers)
         elif not done:
-            _check_move_and_save(call, workspace, args, until_removed)
+            _check_move_and_save(call, workspace, args)
         if not done:
             _delete_files(call, workspace)
     return _report(call, workspace)
@@ -135,13 +129,14 @@ def _blockers(held: Inventory, args: CleanupArguments) -> list[Blocker]:
     return stale if args.discard else [*stale, *held.unsavable, *([] if args.preserve else held.savable)]
 
 
-def _check_move_and_save(
-    call: Call, workspace: Workspace, args: CleanupArguments, until_removed: ExitStack
-) -> None:
+def _check_move_and_save(call: Call, workspace: Workspace, args: CleanupArguments) -> None:
     """Check, move aside, save, and check again. On any failure the worktree goes back as it was."""
     found = inspection.examine(call, workspace, release_sessions=args.release_sessions)
     if found.unliftable and found.unliftable[0].code not in inspection.ORDER:
         raise inspection.refusal(found.unliftable)
+    days = None if args.preserve else inspection.OUTPUT_DAYS
+    if store.is_ephemeral(call.db, workspace.id) and not (args.preserve or args.discard):
+        days, args = inspection.EPHEMERAL_DAYS, args.model_copy(update={"preserve": bool(found.held.savable)})
     if blockers := [*found.unliftable, *_blockers(found.held, args)]:
         raise inspection.refusal(blockers, preserving=args.preserve)
     _refuse_if_awaiting_approval(call, workspace)
@@ -151,16 +146,19 @@ def _check_move_and_save(
     with call.db.transaction(durable=True):
         store.record(call.db, workspace.id, aside=place and str(place), condemned=None, rescue_id=rescue_id)
         if past := found.held.past:
-            store.record(call.db, workspace.id, branch=repository.recordable(past.branch), head=past.head)
+            store.record(
+                call.db,
+                workspace.id,
+                branch=repository.recordable(checkouts.branch_in_use(workspace.git_dir)),
+                head=past.head,
+            )
         workspaces.set_state(call.db, workspace.id, "removing")
         call.note("moving", notes=found.notes)
     try:
         if place:
             move_aside.move(workspace, place)
         call.note("moved")
-        unseen = _save_or_read(call, workspace, args, found.held, place, rescue_id)
-        # Its turn may be long in coming, and nothing slow may lie between the last check and the removal.
-        until_removed.enter_context(repository.exclusive(call.host, workspace.project_id))
+        unseen = _save_or_read(call, workspace, args, found.held, place, rescue_id, days)
         _last_check(call, workspace, args, place, unseen)
         with call.db.transaction(durable=True):
             moved = _return_sessions_to_primary(call, workspace, found)
@@ -189,13 +187,13 @@ def _save_or_read(
     held: Inventory,
     place: Path | None,
     rescue_id: str | None,
+    days: int | None,
 ) -> list[str]:
     """The slow step. Returns the files that would be lost although git reports none."""
     if held.unsaved and place:
         held.unsaved.move_to(place)
     unseen = held.unsaved.unreported() if held.unsaved and not (args.preserve or args.discard) else []
     if rescue_id and not unseen:
-        days = None if args.preserve else inspection.OUTPUT_DAYS
         try:
             rescue.save(call.host, rescue_id, workspace, held, expires_in_days=days)
         except (OSError, MoorageError) as problem:

@@ -29,7 +29,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, objects, refs
+from mcp_server.vcs import checkouts, objects, reflog, refs
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository, store
 from mcp_server.workspaces.cleanup import rescued_objects, verified_copy
@@ -57,7 +57,15 @@ class StoredRescue:
     @cached_property
     def _listing(self) -> dict[str, Any]:
         listing: dict[str, Any] = json.loads((self.folder / "items.json").read_bytes())
-        return {"objects": [], "lfs": [], "requires": [], "shallow": [], **listing}
+        return {
+            "objects": [],
+            "lfs": [],
+            "requires": [],
+            "shallow": [],
+            "detached": False,
+            "reflog": None,
+            **listing,
+        }
 
     def items(self, part: str) -> list[Item]:
         with _reading(self.folder):
@@ -67,6 +75,18 @@ class StoredRescue:
     def packed(self) -> Packed:
         packs, lfs = self.items("objects"), self.items("lfs")
         return Packed(packs, lfs, self._listing["requires"], self._listing["shallow"])
+
+    @property
+    def checked_out_branch(self) -> str | None:
+        """None if HEAD was detached, as it is during a rebase of the summary's branch."""
+        return None if self._listing["detached"] else self.summary.branch
+
+    @property
+    def moves(self) -> list[reflog.Move]:
+        """HEAD's reflog. A rescue of format 1 has it only in the form that git keeps it in files."""
+        if (stored := self._listing["reflog"]) is None:
+            return reflog.read_file(self.folder / "git")
+        return [reflog.Move(*move) for move in stored]
 
 
 @contextmanager
@@ -125,7 +145,7 @@ def _save(folder: Path, workspace: Workspace, held: Inventory, expires_in_days: 
         id=folder.name,
         workspace_id=workspace.id,
         root=str(workspace.root),
-        branch=repository.recordable(past.branch),
+        branch=repository.recordable(checkouts.branch_in_use(git_dir)),
         head=past.head,
         path=str(folder),
         files=sum(item.kind == "file" for item in parts["files"]),
@@ -137,7 +157,8 @@ def _save(folder: Path, workspace: Workspace, held: Inventory, expires_in_days: 
         path: str(at.relative_to(git_dir)) for path, at in (unsaved.submodules if unsaved else {}).items()
     }
     record = {"format": FORMAT, **summary.to_wire(), "repository": str(common), "submodules": submodules}
-    listing = {**parts, "requires": packed.requires, "shallow": packed.shallow}
+    refs = {"detached": past.branch is None, "reflog": past.moves}
+    listing = {**parts, **refs, "requires": packed.requires, "shallow": packed.shallow}
     write_atomic(folder / "items.json", json.dumps(listing))
     write_atomic(folder / "rescue.json", json.dumps(record, indent=2))
     for written in (folder, folder.parent, folder.parent.parent):

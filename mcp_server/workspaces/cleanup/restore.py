@@ -240,7 +240,7 @@ def _starting_point(
     primary: Workspace, known: store.WorktreeRecord, saved: StoredRescue | None, root: Path
 ) -> tuple[str | None, str | None, list[str]]:
     """The branch to be on, if any, and the commit. A branch is never moved, nor taken from another checkout."""
-    branch = saved.summary.branch if saved else known.branch
+    branch = saved.checked_out_branch if saved else known.branch
     tip = refs.commit_of(primary.root, f"refs/heads/{branch}") if branch else None
     head = saved.summary.head if saved else tip or (known.head and refs.commit_of(primary.root, known.head))
     notes = [] if saved else ["It has no rescue, so it was checked out afresh."]

@@ -7,7 +7,7 @@ from pathlib import Path
 from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
-from mcp_server.vcs import checkouts, refs, worktree_history
+from mcp_server.vcs import checkouts, reflog, refs, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.cleanup import verified_copy
 from mcp_server.workspaces.cleanup.rescue import StoredRescue
@@ -23,7 +23,16 @@ def unpack(tree: WorkingTree, saved: StoredRescue) -> list[str]:
 
 def unpack_git_dir(tree: WorkingTree, saved: StoredRescue) -> None:
     """Write the worktree's own part of the repository, and give another clone what that part relies on."""
-    verified_copy.unpack(saved.items("git"), saved.folder / "git", tree.root, tree.git_dir, overwrite=True)
+    items = saved.items("git")
+    if any(item.path == "reftable" for item in items) != (tree.git_dir / "reftable").is_dir():
+        # `git refs migrate` has changed the format of refs since, so the saved ones cannot be copied.
+        items = [
+            item
+            for item in items
+            if item.path.partition("/")[0] not in ("HEAD", "logs", "refs", "reftable", "ORIG_HEAD")
+        ]
+        reflog.replay(tree, saved.moves)
+    verified_copy.unpack(items, saved.folder / "git", tree.root, tree.git_dir, overwrite=True)
     for folder in (tree.git_dir / "rebase-merge", tree.git_dir / "rebase-apply"):
         # A rebase ends by moving its branch from where it began, and fails if that branch is absent.
         if (folder / "head-name").exists() and (folder / "orig-head").exists():

@@ -44,12 +44,14 @@ def save(
     items = _describe_all(source, entries, blobs)
     files = [item for item in items if item.kind == "file"]
     # Refused beforehand, so that other programs don't meet a full disk meanwhile.
-    if (size := sum(item.size for item in files)) > shutil.disk_usage(copies.parent).free:
+    if (
+        size := sum(min(item.size, os.lstat(source / item.path).st_blocks * 512) for item in files)
+    ) > shutil.disk_usage(copies.parent).free:
         raise OSError(errno.ENOSPC, f"{copies.parent.parent} has no room for {size:,} bytes")
     for item in files:
         copy = copies / item.path
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / item.path, copy)
+        disk.copy_keeping_holes(source / item.path, copy)
         copy.chmod(0o600)
     _sync(files, copies)
     if wrong := damaged(files, copies):
@@ -160,7 +162,7 @@ def _write(draft: Path, item: Item, content: bytes | Path, target: Path) -> None
         if isinstance(content, bytes):
             draft.write_bytes(content)
         else:
-            shutil.copyfile(content, draft)
+            disk.copy_keeping_holes(content, draft)
 
 
 def _set_metadata(path: Path, item: Item) -> None:

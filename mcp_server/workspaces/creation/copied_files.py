@@ -1,7 +1,9 @@
 """Making a new worktree ready to use: the ignored files that it needs, and its set-up command."""
 
 import errno
+import json
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -9,15 +11,48 @@ from pathlib import Path
 from mcp_server.activities.starting import launch
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base import disk
-from mcp_server.base.atomic import replacing
+from mcp_server.base.atomic import replacing, write_atomic
 from mcp_server.base.database import Database, new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs.run import setting
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import store
 from mcp_server.workspaces.creation import repository_settings
 from mcp_server.workspaces.loss.caches import Caches
+
+CLIENT_CONFIGS = (
+    "/.mcp.json",
+    "/.cursor/mcp.json",
+    "/.vscode/mcp.json",
+    "/.codex/config.toml",
+    "/.gemini/settings.json",
+)
+"""Copied unasked where they are ignored, so that a client opened in the worktree has its servers."""
+
+
+def _rebind_server(config: Path, primary_root: Path, root: Path, workspace_id: str) -> None:
+    """Point Moorage's entry at the worktree, in a session of its own. The primary's session is bound elsewhere."""
+    if config.is_symlink():
+        return
+
+    def rebound(arguments: re.Match[bytes]) -> bytes:
+        old, new = (json.dumps(str(each), ensure_ascii=False).encode() for each in (primary_root, root))
+        own_session = rb"\g<0>@" + workspace_id.encode()
+        return re.sub(rb'"--session"\s*,\s*"[^"]*', own_session, arguments[0].replace(old, new))
+
+    write_atomic(config, re.sub(rb'"serve"\s*,\s*"--[^\]]*', rebound, config.read_bytes()), sync=False)
+
+
+def _copy_hooks(primary: Workspace, root: Path) -> None:
+    """husky generates its hooks into an ignored folder. Git skips them in silence in a checkout that lacks it."""
+    name = os.path.normpath(setting(primary.root, "core.hooksPath") or ".")
+    source, target = primary.root / name, root / name
+    if name[0] not in "/~" and not name.startswith("..") and source.is_dir() and not os.path.lexists(target):
+        is_generated = ignored_matching(primary, [f"{repository_settings.literal(name)}/"])
+        if is_generated and target.parent.resolve() == target.parent:
+            shutil.copytree(source, target, symlinks=True)
 
 
 def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
@@ -40,6 +75,14 @@ def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
 
     listed = WorkingTree(root, primary.git_dir).ignored()
     starts = {path.removesuffix("/") for path in listed}
+    if all(
+        line.startswith("/") and not re.search(r"[*?\[\\]", line) for line in patterns
+    ):  # No walk can find more.
+        starts = {
+            line.strip("/")
+            for line in patterns
+            if not starts.isdisjoint([line.strip("/"), *disk.parents(line.strip("/"))])
+        }
     return [
         path
         for start in sorted(starts)
@@ -55,6 +98,8 @@ def copy_ignored_files(
     """Copy the chosen files, overwriting nothing. Returns their paths, and notes on those left out."""
     try:
         wanted = ignored_matching(primary, patterns)
+        present = [name for name in CLIENT_CONFIGS if os.path.lexists(f"{primary.root}{name}")]
+        wanted += sorted(set(ignored_matching(primary, present)) - set(wanted))
     except OSError as problem:
         return [], [f"No files were copied: {problem}."]
     # The worktree's branch may have a link where the primary has a folder.
@@ -67,6 +112,8 @@ def copy_ignored_files(
             if path not in ignored:
                 notes.append(f"{path} was not copied: it is not ignored there, so it could get committed.")
             elif _copy(primary.root, tree.root, path):
+                if f"/{path}" in CLIENT_CONFIGS:
+                    _rebind_server(tree.root / path, primary.root, tree.root, workspace_id)
                 copied[path] = disk.blob_id(tree.root / path)
         except OSError as problem:
             if problem.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -76,6 +123,7 @@ def copy_ignored_files(
                     "Free some space, then repeat the call with the operationId in `details` to finish it.",
                 ) from problem
             notes.append(f"{path} was not copied: {problem.strerror}.")
+    _copy_hooks(primary, tree.root)
     store.record(db, workspace_id, copied=copied)
     return list(copied), notes[:20]
 

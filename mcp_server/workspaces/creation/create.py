@@ -1,12 +1,13 @@
 """Creating a worktree. The journal's stages are creating, created, furnished and switched."""
 
 import os
+import re
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
@@ -23,13 +24,20 @@ Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
 class CreateArguments(Arguments):
-    branch: Name
+    branch: Name | None = None
     base_ref: Name | None = None
     fetch: bool = False
     path: Name | None = None
     continue_here: bool = False
     sparse_paths: list[Name] | None = None
     symlink_directories: list[Name] | None = None
+    ephemeral: bool = False
+
+    @model_validator(mode="after")
+    def _has_a_branch(self) -> Self:
+        if self.branch is None and not self.ephemeral:
+            raise ValueError("branch: Field required, unless the worktree is ephemeral")
+        return self
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Plan:
     base_ref: str | None
     new_branch: bool
     notes: list[str]
+    tracks: str | None = None
+    """The remote's branch, for a branch that exists only there."""
 
 
 def create(call: Call, args: CreateArguments) -> Created:
@@ -56,8 +66,6 @@ def create(call: Call, args: CreateArguments) -> Created:
             with call.host.occupy(workspace):
                 assert workspace.git_dir
                 tree, patterns = WorkingTree(workspace.root, workspace.git_dir), in_force.settings.copy_files
-                if args.sparse_paths and call.stage == "created":
-                    worktrees.check_out_sparsely(workspace.root, args.sparse_paths)
                 linked = copied_files.link_in(primary, workspace.root, args.symlink_directories or [])
                 copied, notes = copied_files.copy_ignored_files(
                     call.db, primary, workspace.id, tree, patterns
@@ -115,12 +123,12 @@ def _make(
         plan = Plan(**call.noted["plan"])
         path = Path(plan.path)
         if not _is_made(call, primary, path, args.branch):
-            _add(call, primary, args.branch, plan, empty=bool(args.sparse_paths))
-        _register(call, plan)
+            _add(call, primary, args, plan)
+        _register(call, args, plan)
 
 
 def _check_names(primary: Workspace, args: CreateArguments) -> None:
-    for name, value in (("branch", args.branch), ("baseRef", args.base_ref or "")):
+    for name, value in (("branch", args.branch or ""), ("baseRef", args.base_ref or "")):
         if value.startswith("-"):
             raise MoorageError("INVALID_ARGUMENT", f"{name} cannot start with '-'.", "Give a git name.")
     for folder in (*(args.sparse_paths or ()), *(args.symlink_directories or ())):
@@ -130,7 +138,7 @@ def _check_names(primary: Workspace, args: CreateArguments) -> None:
                 f"{folder[:200]!r} is not a folder inside the repository.",
                 "Give its path from the repository's top folder, such as packages/web.",
             )
-    if not refs.is_valid_branch_name(primary.root, args.branch):
+    if args.branch and not refs.is_valid_branch_name(primary.root, args.branch):
         raise MoorageError(
             "INVALID_ARGUMENT",
             f"{args.branch[:200]!r} is not a valid branch name.",
@@ -142,6 +150,11 @@ def _plan(
     call: Call, args: CreateArguments, primary: Workspace, written: repository_settings.RepositorySettings
 ) -> Plan:
     here, start = call.workspace.root, args.base_ref or "HEAD"
+    if args.branch is None:
+        commit = _commit_to_start_from(here, start)
+        return Plan(
+            str(_path(call, args, primary, written, f"job-{commit[:8]}")), start, commit, None, False, []
+        )
     own = f"refs/heads/{args.branch}"
     named = refs.listing(here, "/".join(own.split("/")[:3]), f"refs/remotes/*/{args.branch}")
     if clash := next((ref for ref in named if ref.startswith(f"{own}/") or own.startswith(f"{ref}/")), None):
@@ -150,43 +163,64 @@ def _plan(
             f"Git cannot have both {args.branch} and the existing branch {refs.short(clash)}.",
             "Choose another branch name.",
         )
-    commit = refs.commit_of(here, start)
-    if commit is None and args.base_ref:
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            f"baseRef {start[:200]!r} names no commit in this repository.",
-            "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
+    on_remotes = [ref for ref in named if re.fullmatch(rf"refs/remotes/[^/]+/{re.escape(args.branch)}", ref)]
+    if own in named:
+        _require_unused(primary, args.branch)
+    path = str(_path(call, args, primary, written, args.branch))
+    if own not in named and on_remotes and not args.base_ref:
+        ref = next((each for each in on_remotes if each.startswith("refs/remotes/origin/")), on_remotes[0])
+        return Plan(
+            path, refs.short(ref), named[ref], None, True, [f"The branch tracks {refs.short(ref)}."], ref
         )
-    asked = commit
-    if (commit := named.get(own, commit)) is None:
+    asked = _commit_to_start_from(here, start) if args.base_ref or own not in named else named[own]
+    full = repository.recordable(refs.full_name(here, start)) or ""
+    base_ref = full if full.startswith(("refs/heads/", "refs/remotes/")) and full != own else None
+    # Another worktree's branch is a target only if it was named.
+    if not args.base_ref and call.workspace.id != primary.id:
+        base_ref = store.worktree(call.db, call.workspace.id).base_ref
+    if own not in named:
+        return Plan(path, refs.short(full or start), asked, base_ref, True, [])
+    # A loop makes a deleted worktree again on its old branch, and then writes out the commit that it wants.
+    if named[own] != asked and call.session.kind != "loop":
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The branch {args.branch} already exists at {named[own]}, but {start} is at {asked}.",
+            f"To start from {start}, choose another branch name. To go on with the branch, give no base.",
+            details={"branchCommit": named[own], "baseCommit": asked},
+        )
+    note = f"The branch {args.branch} existed already, and was checked out as it stood."
+    return Plan(path, args.branch, named[own], base_ref, False, [note])
+
+
+def _commit_to_start_from(here: Path, start: str) -> str:
+    if commit := refs.commit_of(here, start):
+        return commit
+    if start == "HEAD":
         raise MoorageError(
             "INVALID_STATE",
             f"{here} has no commit yet, and a worktree needs one to start from.",
             "Make a first commit, or name one with baseRef.",
         )
-    full = repository.recordable(refs.full_name(here, start)) or ""
-    base_ref = full if full.startswith(("refs/heads/", "refs/remotes/")) and full != own else None
-    notes = []
-    if own in named:
-        _require_unused(primary, args.branch)
-        # A loop makes a deleted worktree again on its old branch, and then writes out the commit that it wants.
-        if args.base_ref and commit != asked and call.session.kind != "loop":
-            raise MoorageError(
-                "INVALID_STATE",
-                f"The branch {args.branch} already exists at {commit}, but {start} is at {asked}.",
-                f"To start from {start}, choose another branch name. To go on with the branch, give no base.",
-                details={"branchCommit": commit, "baseCommit": asked},
-            )
-        notes.append(f"The branch {args.branch} existed already, and was checked out as it stood.")
-    elif not args.base_ref and (twins := [ref for ref in named if ref.startswith("refs/remotes/")]):
-        notes.append(f"This is a new branch. To work on {refs.short(twins[0])}, pass that as baseRef.")
+    raise MoorageError(
+        "INVALID_ARGUMENT",
+        f"baseRef {start[:200]!r} names no commit in this repository.",
+        "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
+    )
+
+
+def _path(
+    call: Call,
+    args: CreateArguments,
+    primary: Workspace,
+    written: repository_settings.RepositorySettings,
+    name: str,
+) -> Path:
     if args.path:
-        path = placement.given_path(here, args.path)
+        path = placement.given_path(call.workspace.root, args.path)
     else:
-        path = placement.default_path(call, primary, written.worktree_directory, args.branch)
+        path = placement.default_path(call, primary, written.worktree_directory, name)
     placement.require_free(call.db, primary, path)
-    start = args.branch if own in named else refs.short(base_ref or start)
-    return Plan(str(path), start, commit, base_ref, own not in named, notes)
+    return path
 
 
 def _require_unused(primary: Workspace, branch: str) -> None:
@@ -209,7 +243,7 @@ def _how_to_drop(half_made: Path) -> str:
     return f"remove it with `git worktree remove --force --force {shlex.quote(str(half_made))}`"
 
 
-def _is_made(call: Call, primary: Workspace, path: Path, branch: str) -> bool:
+def _is_made(call: Call, primary: Workspace, path: Path, branch: str | None) -> bool:
     """Whether an interrupted call has already made this worktree. Raises if it is there in part."""
     git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
     if git_dir is None and not (os.path.lexists(path) and any(path.iterdir())):
@@ -229,28 +263,31 @@ def _is_made(call: Call, primary: Workspace, path: Path, branch: str) -> bool:
     )
 
 
-def _add(call: Call, primary: Workspace, branch: str, plan: Plan, *, empty: bool) -> None:
-    common, path, own = repository.common_dir(primary), Path(plan.path), f"refs/heads/{branch}"
+def _add(call: Call, primary: Workspace, args: CreateArguments, plan: Plan) -> None:
+    common, path, own = repository.common_dir(primary), Path(plan.path), f"refs/heads/{args.branch}"
     placement.hide(primary, path)
     is_new = plan.new_branch and not refs.commit_of(common, own)
+    checkout = worktrees.checkout_words(args.branch, plan.commit, is_new=is_new, tracks=plan.tracks)
     try:
-        worktrees.add(primary.root, path, branch, create_at=plan.commit if is_new else None, empty=empty)
+        worktrees.add(common, primary.root, path, checkout, args.sparse_paths or [])
     except MoorageError as error:
+        git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
+        # Git keeps the worktree, and has unlocked it, when only its post-checkout hook has failed.
+        if git_dir and not discovery.is_being_made(git_dir) and (git_dir / "index").exists():
+            plan.notes.append(f"The worktree is whole, but its post-checkout hook failed. {error.message}")
+            call.note("creating", plan=asdict(plan))
+            return
         if plan.new_branch and refs.commit_of(common, own):
             error.side_effects.append(
-                f"The branch {branch} was created, and is kept. A new call will use it."
+                f"The branch {args.branch} was created, and is kept. A new call will use it."
             )
-        if (git_dir := checkouts.git_dir_of(path) if path.is_dir() else None) is not None:
-            # Git keeps the worktree when only its post-checkout hook has failed.
-            if discovery.is_being_made(git_dir):
-                made, error.recovery = "in part", f"Look at it, {_how_to_drop(path)}, and create it again."
-            else:
-                made = f"as {_register(call, plan).id}"
-            error.side_effects.append(f"The worktree {path} was created {made}, and is kept.")
+        if git_dir:
+            error.recovery = f"Look at it, {_how_to_drop(path)}, and create it again."
+            error.side_effects.append(f"The worktree {path} was created in part, and is kept.")
         raise
 
 
-def _register(call: Call, plan: Plan) -> Workspace:
+def _register(call: Call, args: CreateArguments, plan: Plan) -> None:
     with call.db.transaction():
         workspace = workspaces.register(call.db, checkouts.checkout_at(Path(plan.path)), call.session.id)
         store.record(
@@ -260,5 +297,6 @@ def _register(call: Call, plan: Plan) -> Workspace:
             base_commit=plan.commit if plan.new_branch else None,
             branch=checkouts.branch_of(workspace.git_dir),
         )
+        if args.ephemeral:
+            store.mark_ephemeral(call.db, workspace.id)
         call.note("created", workspaceId=workspace.id)
-    return workspace

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
-from mcp_server.base import config
+from mcp_server.base import config, limited_files
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records.workspaces import Workspace
@@ -33,9 +33,9 @@ Text = Annotated[str, at_most(65_536), AfterValidator(_plain)]
 
 def patterns(lines: list[str]) -> "GitIgnoreSpec":
     """Raises ValueError for a line that is no gitignore pattern."""
-    from pathspec import GitIgnoreSpec
+    from mcp_server.base import globs
 
-    return GitIgnoreSpec.from_lines(lines)
+    return globs.compiled(lines)
 
 
 def literal(path: str) -> str:
@@ -80,7 +80,7 @@ def is_trusted(db: Database, project_id: str, written: RepositorySettings) -> bo
 def _included(path: Path) -> list[str]:
     """Claude Code's list of files to copy, in gitignore's format."""
     try:
-        return _valid_patterns(path.read_text("utf-8-sig").splitlines())
+        return _valid_patterns(limited_files.read_text(path).splitlines())
     except FileNotFoundError:
         return []
     except ValueError as problem:

@@ -61,7 +61,8 @@ class Caches:
         named = {
             folder: kind
             for folder in above
-            if (kind := self.kind_of_folder(folder, named_by_a_rule=True)) and not tree.tracks_under(folder)
+            if (kind := self.kind_of_folder(folder, named_by_a_rule=True))
+            and folder not in tree.tracked_folders
         }
         ignoring = map(os.path.dirname, tree.ignores([f"{folder}/any-new-file" for folder in named]))
         return {folder: named[folder] for folder in ignoring}

@@ -27,6 +27,8 @@ ORDER: tuple[Code, ...] = (
 
 OUTPUT_DAYS = 30
 """How long a rescue stays that was made unasked, for build output."""
+EPHEMERAL_DAYS = 7
+"""How long the rescue of an ephemeral worktree stays."""
 OUTPUT_BYTES = 500_000_000
 """The most build output that is saved unasked."""
 
@@ -105,7 +107,14 @@ def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     failed = repository.fetch(call.host, workspace) if fetch and workspace.common_dir else {}
     notes = [f"{remote} was judged as last fetched: {error.message}" for remote, error in failed.items()]
     found = examine(call, workspace)
-    blockers = ordered([*found.unliftable, *found.held.unsavable, *found.held.savable])
+    is_ephemeral = store.is_ephemeral(call.db, workspace.id)
+    blockers = ordered(
+        [*found.unliftable, *found.held.unsavable, *([] if is_ephemeral else found.held.savable)]
+    )
+    if is_ephemeral and found.held.savable:
+        notes.append(
+            f"Cleanup saves what exists only there in a rescue that expires after {EPHEMERAL_DAYS} days."
+        )
     if found.held.output and not found.held.savable:
         names = ", ".join(sorted(found.held.output)[:10])
         notes.append(

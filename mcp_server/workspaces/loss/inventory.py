@@ -3,7 +3,7 @@
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mcp_server.base import disk
@@ -129,7 +129,12 @@ def _commits(
 ) -> object:
     common = repository.common_dir(workspace)
     past = held.past = worktree_history.read(git_dir, common)
-    held.delivery = merge_evidence.judge(common, past, known, store.withdrawn(db, workspace.project_id))
+    judged, branch = past, checkouts.branch_in_use(git_dir)
+    if (
+        branch != past.branch and f"refs/heads/{branch}" in past.refs
+    ):  # A rebase has moved HEAD off its commits.
+        judged = replace(past, branch=branch, head=past.refs[f"refs/heads/{branch}"])
+    held.delivery = merge_evidence.judge(common, judged, known, store.withdrawn(db, workspace.project_id))
     if past.operations:
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":

@@ -146,7 +146,7 @@ def test_a_pathological_pattern_is_refused_while_the_server_goes_on(client, fini
 
     activity_id = finish(f"echo {'a' * 60}b")["activity"]["id"]
     with ThreadPoolExecutor() as pool:
-        search = pool.submit(client.refused, "activity.readLogs", activityId=activity_id, pattern="(a+)+$")
+        search = pool.submit(client.refused, "activity.readLogs", activityId=activity_id, pattern="(a|aa)+$")
         assert client.call("activity.status", activityId=activity_id)["activity"]["state"] == "exited"
         assert search.result().code == "LIMIT_EXCEEDED"
 
@@ -191,11 +191,11 @@ def test_old_logs_are_pruned_and_their_records_stay(client, finish, read, config
     assert len(client.call("activity.list", state="exited")["activities"]) == 4
 
 
-def test_a_long_pattern_is_checked_and_matched_outside_the_server(client, finish, read):
+def test_a_long_pattern_is_checked_and_matched(client, finish, read):
     result = finish(f"echo {'ab' * 60}")
     assert read(result, pattern="ab" * 60)["text"] == "ab" * 60 + "\n"
     error = client.refused("activity.readLogs", activityId=result["activity"]["id"], pattern="(" + "ab" * 60)
-    assert error.code == "INVALID_ARGUMENT" and "unterminated" in error.message
+    assert error.code == "INVALID_ARGUMENT" and "missing )" in error.message
 
 
 def test_the_last_matches_of_a_long_log(tmp_path):

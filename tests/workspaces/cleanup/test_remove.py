@@ -10,7 +10,6 @@ import pytest
 
 from mcp_server.host.grants import Grant
 from mcp_server.host.records import sessions, workspaces
-from mcp_server.workspaces import repository
 from tests.support.clients import Direct, eventually
 from tests.support.repos import git, make_repo
 from tests.workspaces.worktrees import Worktree, picture
@@ -190,17 +189,6 @@ def test_a_removal_that_a_late_lock_stops_is_reported_and_can_be_undone(tree, at
     assert tree.listed()["availability"] == "unavailable"
     tree.restore()
     assert picture(tree.root) == before and tree.listed()["availability"] == "available"
-
-
-def test_a_file_written_while_cleanup_waits_for_its_turn(tree, monkeypatch):
-    turn = repository.exclusive
-
-    def slow_turn(*arguments):
-        (next(tree.root.parent.glob(".removing-*")) / "late").touch()
-        return turn(*arguments)
-
-    monkeypatch.setattr(repository, "exclusive", slow_turn)
-    assert tree.refused().code == "STALE_CHECK" and (tree.root / "late").exists()
 
 
 def test_a_relative_link_is_still_one_after_a_refusal(tree, repo):

@@ -113,13 +113,12 @@ def test_a_missing_filter_is_reported_with_what_was_left(agent, repo):
     assert Worktree.create(agent, "work").root.name == "work"
 
 
-def test_a_failing_hook_leaves_a_worktree_that_is_reported(agent, repo):
+def test_a_failing_hook_gives_the_worktree_and_the_hooks_words(agent, repo):
     (repo / ".git/hooks").mkdir()
     (repo / ".git/hooks/post-checkout").write_text("#!/bin/sh\necho no good >&2; exit 1\n")
     (repo / ".git/hooks/post-checkout").chmod(0o755)
-    error = agent.refused("workspace.createWorktree", branch="work")
-    assert "no good" in error.message
-    assert agent.call("workspace.list")["workspaces"][1]["id"] in error.side_effects[1]
+    made = agent.call("workspace.createWorktree", branch="work")
+    assert "no good" in made["notes"][0] and git(made["workspace"]["root"], "status", "--short") == ""
 
 
 def test_claude_codes_worktrees_are_inside_and_hidden(agent, repo):

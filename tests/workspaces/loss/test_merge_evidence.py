@@ -109,7 +109,7 @@ def test_fetching_never_moves_a_local_branch(tree, repo, remote):
 
 def test_an_unreachable_remote_is_mentioned(tree, repo, tmp_path):
     git(repo, "remote", "add", "origin", tmp_path / "absent")
-    assert "git fetch failed" in tree.inspect(fetch=True)["notes"][0]
+    assert "judged as last fetched" in tree.inspect(fetch=True)["notes"][0]
 
 
 def test_the_branch_that_it_was_cut_from_counts(agent, repo):

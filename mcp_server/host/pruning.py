@@ -1,0 +1,27 @@
+"""Removing, once a day, the sessions and lock files that hold nothing."""
+
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from mcp_server.base import clock, locks
+from mcp_server.base.database import Database
+from mcp_server.host.records import sessions
+
+UNUSED_DAYS = 30
+
+
+def prune_if_due(db: Database, home: Path) -> None:
+    stamp = home / "locks" / "pruned"
+    with suppress(OSError, sqlite3.OperationalError):  # A full disk. Nothing depends on this.
+        if stamp.exists() and time.time() - stamp.stat().st_mtime < 86_400:
+            return
+        stamp.touch()
+        before = time.time() - UNUSED_DAYS * 86_400
+        for session_id in sessions.never_used(db, clock.iso(before)):
+            if not locks.has_holders(home / "locks/attached" / session_id):
+                sessions.delete_unless_named(db, session_id)
+        for path in home.glob("locks/*/*"):
+            if path.stat().st_mtime < before and (descriptor := locks.acquire(path)) is not None:
+                locks.release_and_remove(path, descriptor)
