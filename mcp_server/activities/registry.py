@@ -266,7 +266,7 @@ def _under_its_keeper(row: ActivityRow, seen: Record, table: ProcessTable) -> di
     state, note = live_state(seen), None
     is_tracked = "pid" in seen and seen["coverage"] != "unknown"
     if state == "starting" and "after" in seen:
-        note = "It waits for the workspace's set-up."
+        note = "It waits for " + ("what it needs." if seen["after"] == "needs" else "the workspace's set-up.")
     elif state == "running" and "command_ended" in seen and is_tracked:
         left = processes.describe(table.members(seen)) or "what its stopCommand ends"
         note = f"Its command has ended, and left this running: {left}."
@@ -325,8 +325,8 @@ def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: in
     }
     with host.db.transaction():
         store.finish(host.db, activity_id, {**ending, **sizes})
-        # A workflow's session lasts for one worker. A killed one could not close it, or withdraw its question.
-        if (row := store.get(host.db, activity_id)).kind == "workflow" and row.worker_session_id:
+        # These sessions last for one worker. A killed one could not close its own, or withdraw its question.
+        if (row := store.get(host.db, activity_id)).kind in ("workflow", "landing") and row.worker_session_id:
             bindings.close(host.db, row.worker_session_id)
 
 

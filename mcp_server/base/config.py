@@ -46,7 +46,17 @@ def _holds_only_others_files(home: Path) -> bool:
 
 S = TypeVar("S", bound=BaseModel)
 
-TABLES = ("activities", "agents", "devloop", "knowledge", "planning", "providers", "routing")
+TABLES = (
+    "activities",
+    "agents",
+    "checkpoints",
+    "devloop",
+    "environments",
+    "knowledge",
+    "planning",
+    "providers",
+    "routing",
+)
 
 
 class Settings(BaseModel):

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 SEARCH_SECONDS = 120
@@ -131,3 +131,19 @@ def copy_keeping_holes(source: Path, target: Path) -> None:
         while block := reader.read(65_536):
             writer.write(block) if block.count(0) < len(block) else writer.seek(len(block), os.SEEK_CUR)
         writer.truncate()
+
+
+def is_storable(root: Path, path: str) -> bool:
+    """Whether this is a file or a link that git could store: it is there, and not beyond a link."""
+    try:
+        mode = os.lstat(f"{root}/{path}").st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not any(
+        os.path.islink(f"{root}/{each}") for each in parents(path)
+    )
+
+
+def is_under(path: str, places: Container[str]) -> bool:
+    """Whether the path is one of `places`, or lies in one. No name ends in a slash."""
+    return path in places or any(parent in places for parent in parents(path))

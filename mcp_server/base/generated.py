@@ -82,3 +82,13 @@ def is_usually_generated(name: str) -> bool:
         "venv",
         ".idea",
     )
+
+
+MANIFESTS = _names(
+    """package.json package-lock.json npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml *.lock bun.lockb
+    pyproject.toml setup.py setup.cfg requirements*.txt requirements*.in constraints*.txt Pipfile environment.y*ml
+    Cargo.toml go.mod go.sum Gemfile *.gemspec composer.json pom.xml build.gradle* settings.gradle* *.lockfile
+    libs.versions.toml *.csproj *.fsproj packages.lock.json mix.exs pubspec.yaml Package.swift Package.resolved
+    Podfile deno.json .gitmodules .tool-versions .python-version .nvmrc"""
+)
+"""The files that say what a set-up command installs into the caches."""

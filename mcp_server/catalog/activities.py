@@ -1,4 +1,4 @@
-"""The activity operations, with what knowledge adds to them: a failure carries the pitfall that matches it."""
+"""The activity operations, with what higher floors add: services, and the pitfall that matches a failure."""
 
 import logging
 from dataclasses import replace
@@ -7,15 +7,16 @@ from typing import Any
 from mcp_server.activities import operations, registry, verdicts
 from mcp_server.activities.waiting import Observed, Pitfall
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Operation
+from mcp_server.host.declaration import Operation, operation
 from mcp_server.host.wire import PAGE_CHARACTERS, excerpt
+from mcp_server.workspaces.services import running
 
 SEARCHED_LINES = 300
 
 
-def _with_pitfall(operation: Operation) -> Operation:
+def _with_pitfall(declared: Operation) -> Operation:
     def then(call: Call, args: Any, recorded: Observed) -> Observed:
-        result: Any = operation.then(call, args, recorded) if operation.then else recorded
+        result: Any = declared.then(call, args, recorded) if declared.then else recorded
         if result.activity.state == "failed" or verdicts.of(result.activity).outcome == "failed":
             try:
                 result.pitfall = _pitfall(call, result.activity.id)
@@ -24,7 +25,7 @@ def _with_pitfall(operation: Operation) -> Operation:
         observed: Observed = result
         return observed
 
-    return replace(operation, then=then)
+    return replace(declared, then=then)
 
 
 def _pitfall(call: Call, activity_id: str) -> Pitfall | None:
@@ -41,8 +42,35 @@ def _pitfall(call: Call, activity_id: str) -> Pitfall | None:
     )
 
 
+@operation(
+    "activity.up",
+    effect="resumable",
+    binding="acts",
+    idempotent=True,
+    reaches_out=True,
+    then=running.after_up,
+)
+def up(call: Call, args: running.UpArguments) -> running.Services:
+    """Start the workspace's declared services (default: all) in order, each on its own port, and wait (default 45 s)
+    until ready. Running ones are returned. Prefer this to starting them yourself."""
+    return running.up(call, args)
+
+
+@operation(
+    "activity.down",
+    effect="urgent",
+    binding="acts",
+    idempotent=True,
+    destructive=True,
+    then=running.after_down,
+)
+def down(call: Call, args: running.DownArguments) -> running.Services:
+    """Stop the workspace's services (default: all), and those that need them."""
+    return running.down(call, args)
+
+
 OPERATIONS = [
     _with_pitfall(found) if found in (operations.start, operations.status, operations.wait) else found
-    for found in vars(operations).values()
+    for found in (*vars(operations).values(), up, down)
     if isinstance(found, Operation)
 ]

@@ -7,6 +7,8 @@ from mcp_server.base.config import state_directory
 from mcp_server.catalog import toolsets
 from mcp_server.host import gate
 from mcp_server.host.host import Host
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs.status import Status
 
 
 def open_host(home: Path | str | None = None) -> Host:
@@ -19,8 +21,14 @@ def open_host(home: Path | str | None = None) -> Host:
     ```
     """
     folder = Path(home).resolve() if home else state_directory(os.environ)
-    return Host(folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked)
+    return Host(folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked, _checkpoint)
 
 
 def has_state(home: Path | None) -> bool:
     return ((home or state_directory(os.environ)) / "moorage.db").exists()
+
+
+def _checkpoint(host: Host, workspace: Workspace, reason: str, seen: Status | None) -> None:
+    from mcp_server.workspaces.checkpoints.triggers import protect
+
+    protect(host, workspace, reason, seen)

@@ -7,6 +7,7 @@ from importlib import import_module
 
 WORKERS = {
     "agent": "mcp_server.agents.worker",
+    "landing": "mcp_server.workspaces.landing.worker",
     "loop": "mcp_server.devloop.hosted.controller",
     "workflow": "mcp_server.planning.workflows.worker",
 }

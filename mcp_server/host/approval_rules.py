@@ -3,6 +3,7 @@
 Only a person approves. A command typed in an agent's shell or inside an activity does not count as a person's.
 """
 
+import hashlib
 import math
 
 from mcp_server.base.errors import MoorageError
@@ -11,7 +12,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
 from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.records import approvals
-from mcp_server.host.wire import dumps, excerpt
+from mcp_server.host.wire import dumps, excerpt, printable
 
 SUMMARY_LENGTH = 6000
 
@@ -30,9 +31,15 @@ def check(call: Call, operation: Operation, request: Request, risk: Risk) -> app
     named = getattr(request.args, "workspace_id", None)
     where = call.find_workspace(named) if named else call.workspace
     summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {where.root}"
-    approval = approvals.for_call(
-        call.db, call.session, operation.name, request.digest(), arguments, risk, summary
-    )
+    digest = request.digest()
+    if operation.explain and (
+        explanation := call.secrets.hide(printable(operation.explain(call, request.args)))
+    ):
+        summary, digest = (
+            f"{summary}\n{explanation}",
+            hashlib.sha256(f"{digest}{explanation}".encode()).hexdigest(),
+        )
+    approval = approvals.for_call(call.db, call.session, operation.name, digest, arguments, risk, summary)
     if approval.state == "denied":
         approvals.use(call.db, approval.id)
         raise MoorageError(
@@ -68,6 +75,7 @@ def await_person(call: Call, approval: approvals.Approval) -> None:
             "requestId": approval.id,
             "risk": approval.risk,
             "summary": approval.summary,
-            "isWhole": len(dumps(approval.arguments)) <= SUMMARY_LENGTH,
+            "isWhole": len(dumps(approval.arguments)) <= SUMMARY_LENGTH
+            and len(approval.summary) <= 2 * SUMMARY_LENGTH,
         },
     )

@@ -49,6 +49,8 @@ class Declaration:
     """A read that names none is low."""
     risk_of: Callable[[Any, Any], Risk] | None = None
     """Decides the risk for each call."""
+    explain: Callable[[Any, Any], str] | None = None
+    """What a person must know to approve a call. Their approval holds only while this text stays the same."""
     binding: Literal["acts", "moves"] | None = None
     """`acts` runs in the bound workspace, and holds off switches and cleanup. `moves` changes the binding."""
     toolset: str | None = None

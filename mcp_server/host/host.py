@@ -31,6 +31,7 @@ from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import deliverable, excerpt
 from mcp_server.vcs import checkouts
+from mcp_server.vcs.status import Status
 
 logger = logging.getLogger("moorage")
 
@@ -45,12 +46,14 @@ class Host:
         find: Callable[[str], Operation | None],
         tools: Callable[[Iterable[str]], list[Operation]],
         gate: Callable[["Host", Caller, Channel, Session | None, str, Any], dict[str, Any]],
+        checkpoint: Callable[["Host", Workspace, str, "Status | None"], None],
     ) -> None:
         self.home = home
         self.environment = environment
         """The process's variables, as the entry point handed them over."""
         self.config = Config(home, environment)
         self._gate = gate
+        self._checkpoint = checkpoint
         self.find = find
         """The operation with this name, in either spelling."""
         self.tools = tools
@@ -148,6 +151,10 @@ class Host:
 
     def secrets_of_session(self, session_id: str) -> Secrets:
         return self.secrets(workspaces.get(self.db, sessions.get(self.db, session_id).workspace_id))
+
+    def checkpoint(self, workspace: Workspace, reason: str, seen: "Status | None" = None) -> None:
+        """Save a workspace's files before they change. It never fails, and never waits for long."""
+        self._checkpoint(self, workspace, reason, seen)
 
     def lock(self, kind: str, name: str) -> Path:
         """A lock file. They are taken in the order: loop, session, workspace, repository, database."""

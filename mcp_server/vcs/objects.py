@@ -3,13 +3,14 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from mcp_server.vcs.run import SLOW_SECONDS, as_lines, failure, git
+from mcp_server.vcs.run import SLOW_SECONDS, Where, as_lines, failure, git
 
 
-def blobs(folder: Path, object_ids: list[str]) -> Iterator[bytes]:
+def blobs(folder: Where, object_ids: list[str]) -> Iterator[bytes]:
     """The contents of these blobs, past every filter. Raises OSError at one that the repository lacks."""
     output, position = git(folder, "cat-file", "--batch", stdin=as_lines(object_ids)).stdout, 0
     for object_id in object_ids:
@@ -21,25 +22,25 @@ def blobs(folder: Path, object_ids: list[str]) -> Iterator[bytes]:
         yield output[start : position - 1]
 
 
-def parents(folder: Path, commit: str) -> list[str]:
+def parents(folder: Where, commit: str) -> list[str]:
     """As the commit itself names them, even in a shallow clone."""
     header = git(folder, "cat-file", "commit", commit).text.partition("\n\n")[0]
     return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
 
 
-def merge_base(folder: Path, one: str, other: str) -> str | None:
+def merge_base(folder: Where, one: str, other: str) -> str | None:
     return git(folder, "merge-base", "--end-of-options", one, other, check=False).text or None
 
 
-def patch(folder: Path, before: str, after: str) -> bytes:
+def patch(folder: Where, before: str, after: str) -> bytes:
     return git(folder, "diff-tree", "-p", "--binary", before, after).stdout
 
 
-def diffstat(folder: Path, before: str, after: str) -> str:
+def diffstat(folder: Where, before: str, after: str) -> str:
     return git(folder, "diff", "--stat=100", "--stat-count=60", before, after).text
 
 
-def files_holding(folder: Path, tree: str, texts: list[bytes]) -> set[str]:
+def files_holding(folder: Where, tree: str, texts: list[bytes]) -> set[str]:
     """The tree's files that hold any of the texts. Those go through stdin, since they may be secrets."""
     arguments = ("grep", "-lzF", "--no-recurse-submodules", "-f", "-", tree, "--")
     found = git(folder, *arguments, stdin=b"\n".join(texts), check=False)
@@ -51,24 +52,37 @@ def files_holding(folder: Path, tree: str, texts: list[bytes]) -> set[str]:
 AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1"}
 
 
-def write_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> None:
-    """Pack these objects into the object folder `objects`, and verify the pack."""
-    (objects / "pack").mkdir(parents=True)
+def add_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> str:
+    """Pack these objects into the object folder `objects`, and return the pack's name."""
     # Git drafts a pack in its own object folder. This makes that the new one, so a failure leaves nothing behind.
     borrowed = json.dumps(str(common_dir / "objects"), ensure_ascii=False)
     env = {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed, **AS_STORED}
-    listing = as_lines(object_ids)
-    git(
+    return git(
         common_dir,
         "pack-objects",
         "-q",
         str(objects / "pack/pack"),
-        stdin=listing,
+        stdin=as_lines(object_ids),
         env=env,
         timeout=SLOW_SECONDS,
-    )
+    ).text
+
+
+def write_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> None:
+    """Make an object folder that holds these objects, and verify it."""
+    (objects / "pack").mkdir(parents=True)
+    add_pack(common_dir, object_ids, objects)
     for pack in objects.glob("pack/*.pack"):
         git(common_dir, "index-pack", "--verify", str(pack), timeout=SLOW_SECONDS)
+
+
+def copy(source: Path, destination: Path, object_ids: Collection[str]) -> None:
+    """Give one repository those of another's objects that it lacks."""
+    if lacking := set(object_ids).difference(describe(destination, object_ids)) if object_ids else ():
+        pack = git(
+            source, "pack-objects", "-q", "--stdout", stdin=as_lines(lacking), timeout=SLOW_SECONDS
+        ).stdout
+        git(destination, "unpack-objects", "-q", stdin=pack, timeout=SLOW_SECONDS)
 
 
 NOBODY = {
@@ -78,20 +92,21 @@ NOBODY = {
 }
 
 
-def tree_of(folder: Path, commit_id: str) -> str:
-    return git(folder, "rev-parse", f"{commit_id}^{{tree}}").text
+def tree_of(folder: Where, commit_id: str) -> str:
+    """Also for a name that is a tree's already, such as `COMMIT:FOLDER`."""
+    return git(folder, "rev-parse", commit_id if ":" in commit_id else f"{commit_id}^{{tree}}").text
 
 
-def is_ancestor(folder: Path, older: str, newer: str) -> bool:
+def is_ancestor(folder: Where, older: str, newer: str) -> bool:
     return git(folder, "merge-base", "--is-ancestor", older, newer, check=False).ok
 
 
-def empty_tree(folder: Path) -> str:
+def empty_tree(folder: Where) -> str:
     return git(folder, "mktree", stdin=b"").text
 
 
 def commit(
-    folder: Path, tree: str, parents: Iterable[str], message: str, author: Mapping[str, str] = {}
+    folder: Where, tree: str, parents: Iterable[str], message: str, author: Mapping[str, str] = {}
 ) -> str:
     """In the user's name, if git knows it, and signed if the user signs. `author` holds GIT_AUTHOR_ variables."""
     signs = git(folder, "config", "--bool", "commit.gpgSign", check=False).text == "true"
@@ -104,7 +119,7 @@ def commit(
     return made.text
 
 
-def merge(folder: Path, ours: str, theirs: str) -> tuple[str, list[str]]:
+def merge(folder: Where, ours: str, theirs: str) -> tuple[str, list[str]]:
     """The merged tree, with markers in the files that conflict, and those files. No worktree changes."""
     arguments = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
     merged = git(folder, *arguments, check=False)
@@ -114,7 +129,7 @@ def merge(folder: Path, ours: str, theirs: str) -> tuple[str, list[str]]:
     return tree, list(filter(None, conflicts))
 
 
-def changes(folder: Path, before: str, after: str) -> dict[str, str]:
+def changes(folder: Where, before: str, after: str) -> dict[str, str]:
     """Each path that differs, with git's letter for how."""
     if before == after:
         return {}
@@ -122,12 +137,12 @@ def changes(folder: Path, before: str, after: str) -> dict[str, str]:
     return dict(zip(fields[1::2], fields[::2], strict=True))
 
 
-def content(folder: Path, tree: str, path: str) -> bytes | None:
+def content(folder: Where, tree: str, path: str) -> bytes | None:
     found = git(folder, "cat-file", "blob", f"{tree}:{path}", check=False)
     return found.stdout if found.ok else None
 
 
-def paths(folder: Path, tree: str) -> list[str]:
+def paths(folder: Where, tree: str) -> list[str]:
     return git(folder, "ls-tree", "-r", "-z", "--name-only", tree).fields
 
 
@@ -153,5 +168,49 @@ def _downloaded(common_dir: Path, object_ids: set[str]) -> set[str]:
     return found
 
 
-def has_path(folder: Path, tree: str, path: str) -> bool:
+def has_path(folder: Where, tree: str, path: str) -> bool:
     return git(folder, "cat-file", "-e", f"{tree}:{path}", check=False).ok
+
+
+def trial_commit(folder: Where, tree: str, *parents: str) -> str:
+    """A commit that only serves a computation. It is unsigned, and no ref will lead to it."""
+    words = (word for parent in parents for word in ("-p", parent))
+    return git(folder, "commit-tree", "--no-gpg-sign", tree, *words, "-m", "Trial", env=NOBODY).text
+
+
+class Commit(NamedTuple):
+    id: str
+    tree: str
+    parents: list[str]
+    author_name: str
+    author_email: str
+    authored_at: str
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def author(self) -> dict[str, str]:
+        """As `commit` takes it."""
+        return {
+            "GIT_AUTHOR_NAME": self.author_name,
+            "GIT_AUTHOR_EMAIL": self.author_email,
+            "GIT_AUTHOR_DATE": self.authored_at,
+        }
+
+
+def commits(folder: Where, tip: str, *besides: str) -> list[Commit]:
+    """Those that `tip` leads to and none of `besides` does, oldest first."""
+    shape = "--format=%H%x00%T%x00%P%x00%an%x00%ae%x00%aI%x00%B"
+    options = ("-z", "--reverse", "--topo-order", "--no-notes", "--no-mailmap", "--encoding=UTF-8", shape)
+    fields = git(folder, "log", *options, tip, "--not", *besides, "--").fields
+    rows = (fields[start : start + 7] for start in range(0, len(fields), 7))
+    return [Commit(row[0], row[1], row[2].split(), *row[3:]) for row in rows]
+
+
+def count_apart(folder: Where, one: str, other: str) -> tuple[int, int]:
+    """How many commits only `one` leads to, and how many only `other`."""
+    left, right = git(folder, "rev-list", "--left-right", "--count", f"{one}...{other}", "--").text.split()
+    return int(left), int(right)

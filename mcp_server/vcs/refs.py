@@ -1,9 +1,12 @@
 """Branches and other refs: reading them, and moving them."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from mcp_server.vcs.run import as_lines, git
+from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, converse, failure, git, setting
 
 USUAL_DEFAULT_BRANCHES = ("main", "master")
 
@@ -102,3 +105,124 @@ def fetch(common: Path, remote: str) -> dict[str, str]:
     return {
         name: oid for name, oid in listing(common, prefix).items() if name.removeprefix(prefix) not in there
     }
+
+
+class Moved(Exception):
+    """The ref is no longer where it was expected."""
+
+
+@contextmanager
+def moving(folder: Path, ref: str, new: str, old: str | None, reason: str) -> Iterator[None]:
+    """Lock the ref at `old` for the block, and move it when that ends well. So no commit can come in between.
+
+    If this process is killed, git sees its input end, and lets go.
+    """
+    with converse(folder, "update-ref", "-m", reason, "--stdin") as process:
+
+        def ask(*lines: str) -> None:
+            assert process.stdin and process.stdout and process.stderr
+            process.stdin.write(as_lines(lines))
+            process.stdin.flush()
+            if f"{lines[-1]}: ok\n".encode() not in iter(process.stdout.readline, b""):
+                problem = Outcome(process.wait(), b"", process.stderr.read().decode(errors="replace"))
+                raise Moved if commit_of(folder, ref) != old else failure(problem, "update-ref")
+
+        ask("start", f"update {ref} {new} {old or '0' * len(new)}", "prepare")
+        yield
+        ask("commit")
+
+
+def drop_abandoned_lock(git_dir: Path | None, common_dir: Path, ref: str, new: str) -> None:
+    """Remove what `moving` leaves if git itself is killed. The lock's content shows that it is that one's."""
+    with suppress(OSError):
+        if (common_dir / f"{ref}.lock").read_text().strip() == new:
+            (common_dir / f"{ref}.lock").unlink()
+            if git_dir:
+                (git_dir / "HEAD.lock").unlink()
+
+
+def set_to(folder: Path, ref: str, commit: str | None) -> None:
+    """For Moorage's own refs. None deletes it."""
+    git(folder, "update-ref", *((ref, commit) if commit else ("-d", ref)))
+
+
+class Branches(NamedTuple):
+    """Every local and remote-tracking branch, from one look."""
+
+    tips: dict[str, str]
+    upstreams: dict[str, str]
+    """For a local branch, the ref that it tracks; for a remote's HEAD, the ref that it stands for."""
+
+    def upstream_of(self, branch: str) -> str | None:
+        named = (self.upstreams.get(f"refs/heads/{branch}", ""), f"refs/remotes/origin/{branch}")
+        return next((ref for ref in named if ref.startswith("refs/remotes/") and ref in self.tips), None)
+
+    @property
+    def default(self) -> str | None:
+        heads = sorted(
+            (ref for ref in self.upstreams if re.fullmatch("refs/remotes/[^/]+/HEAD", ref)),
+            key=lambda ref: "/origin/" not in ref,
+        )
+        usual = (name for name in USUAL_DEFAULT_BRANCHES if f"refs/heads/{name}" in self.tips)
+        return local_name(self.upstreams[heads[0]]) if heads else next(usual, None)
+
+
+def branches(folder: Path) -> Branches:
+    shape = "--format=%(refname) %(objectname) %(upstream)%(symref)"
+    rows = [
+        line.split(" ")
+        for line in git(folder, "for-each-ref", shape, "refs/heads", "refs/remotes").text.split("\n")
+        if line
+    ]
+    return Branches({name: tip for name, tip, _ in rows}, {name: other for name, _, other in rows if other})
+
+
+def local_name(ref: str) -> str:
+    """`X`, for both `refs/heads/X` and `refs/remotes/origin/X`."""
+    return ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
+
+
+def push_destination(folder: Path, branch: str) -> tuple[str, str] | None:
+    """The remote that a branch is pushed to, and its ref there."""
+    known, tracked = remotes(folder), setting(folder, f"branch.{branch}.remote")
+    named = (
+        setting(folder, f"branch.{branch}.pushRemote"),
+        setting(folder, "remote.pushDefault"),
+        tracked,
+        "origin",
+        *known[:1],
+    )
+    remote = next((each for each in named if each in known), None)
+    return (remote, f"refs/heads/{branch}") if remote else None
+
+
+def push(folder: Path, remote: str, commit: str, ref: str) -> str | None:
+    """Never with force, and with the user's hooks. Returns why the remote does not hold the commit, if it does not."""
+    options = ("--quiet", "--no-force", "--no-follow-tags", "--recurse-submodules=check")
+    pushed = git(
+        folder,
+        "push",
+        *options,
+        "--",
+        remote,
+        f"{commit}:{ref}",
+        check=False,
+        hooks=True,
+        timeout=SLOW_SECONDS,
+    )
+    if not pushed.ok:
+        return failure(pushed, "push").message
+    there = on_remote(folder, remote, ref).get(ref)
+    holds_it = there and git(folder, "merge-base", "--is-ancestor", commit, there, check=False).ok
+    return (
+        None if holds_it else f"git reported a push, but {remote} has {short(ref)} at {there or 'no commit'}."
+    )
+
+
+def put_head(folder: Path, branch: str | None, commit: str | None, reason: str) -> None:
+    """Put HEAD on this branch, or detach it, at this commit. No file changes."""
+    if branch is None:
+        git(folder, "update-ref", "--no-deref", "-m", reason, "HEAD", commit or "HEAD")
+        return
+    git(folder, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    git(folder, "update-ref", "-m", reason, *(("HEAD", commit) if commit else ("-d", f"refs/heads/{branch}")))

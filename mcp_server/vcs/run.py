@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
@@ -70,8 +71,18 @@ class Outcome:
         return os.fsdecode(self.stdout).split("\0")[:-1]
 
 
+class Place(NamedTuple):
+    """A folder to run git in, with variables that point it at another index, object folder or repository."""
+
+    folder: Path
+    env: Mapping[str, str]
+
+
+Where = Path | str | Place
+
+
 def git(
-    folder: Path | str,
+    folder: Where,
     *arguments: str,
     check: bool = True,
     stdin: bytes = b"",
@@ -83,22 +94,7 @@ def git(
 
     With `hooks`, the command is one that the user could have typed: their hooks run, in their locale.
     """
-    variables = {**_QUIET, **({} if hooks else {"LC_ALL": "C"}), **env}
-    settings = _SETTINGS if hooks else (*_SETTINGS, *_NO_HOOKS)
-    command = [
-        *(
-            "/usr/bin/env",
-            *(f"-u{name}" for name in _UNSET),
-            *(f"{name}={value}" for name, value in variables.items()),
-        ),
-        *(
-            "git",
-            "-C",
-            os.path.abspath(folder),
-            *(word for setting in settings for word in ("-c", setting)),
-            *arguments,
-        ),
-    ]
+    command = _command(folder, arguments, env, hooks)
     try:
         outcome = (_run_into_files if hooks else _run)(command, stdin, timeout)
     except subprocess.TimeoutExpired:
@@ -108,6 +104,27 @@ def git(
     if outcome.code < 0 or (check and not outcome.ok):
         raise failure(outcome, *arguments)
     return outcome
+
+
+def _command(where: Where, arguments: Iterable[str], env: Mapping[str, str], hooks: bool) -> list[str]:
+    folder, own = where if isinstance(where, Place) else (where, {})
+    variables = {**_QUIET, **({} if hooks else {"LC_ALL": "C"}), **own, **env}
+    settings = _SETTINGS if hooks else (*_SETTINGS, *_NO_HOOKS)
+    return [
+        *("/usr/bin/env", *(f"-u{name}" for name in _UNSET)),
+        *(f"{name}={value}" for name, value in variables.items()),
+        *("git", "-C", os.path.abspath(folder)),
+        *(word for setting in settings for word in ("-c", setting)),
+        *arguments,
+    ]
+
+
+def converse(folder: Where, *arguments: str) -> "subprocess.Popen[bytes]":
+    """Start a git command that answers its input line by line."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        _command(folder, arguments, {}, False), stdin=pipe, stdout=pipe, stderr=pipe, cwd="/"
+    )
 
 
 def _run(command: list[str], stdin: bytes, timeout: float) -> Outcome:

@@ -1,5 +1,7 @@
 """`git status`, parsed. It imports little, since a hook reads it before every command that an agent runs."""
 
+import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,3 +61,9 @@ def read(root: Path, *, ignored: bool = False, seconds: float = 120) -> Status:
                 Staged(facts[2 + n], facts[6 + n], n, path) for n in (1, 2, 3) if int(facts[2 + n])
             )
     return found
+
+
+def tracked(root: Path) -> tuple[set[str], set[str]]:
+    """The paths in the index, and those among them whose edits git has been told not to look for."""
+    listed = os.fsdecode(b"\0" + git(root, "ls-files", "-z", "-v").stdout)
+    return set(re.findall("\0. ([^\0]+)", listed)), set(re.findall("\0[a-zS] ([^\0]+)", listed))

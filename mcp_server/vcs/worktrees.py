@@ -104,3 +104,20 @@ def lock_reason(git_dir: Path) -> str | None:
         return checkouts.read_pointer(git_dir / "locked")
     except FileNotFoundError:
         return None
+
+
+def switch_scratch(root: Path, commit: str) -> None:
+    """Make a scratch checkout's tracked files those of this commit, whatever was done there."""
+    git(root, "checkout", "--quiet", "--force", "--detach", commit, timeout=SLOW_SECONDS)
+
+
+def add_scratch(primary: Path, path: Path, commit: str) -> None:
+    """A whole, detached checkout. No hook runs, and the primary's sparse patterns do not apply."""
+    add_locked_and_empty(primary, path, commit, "initializing")
+    disable_sparse_checkout(path)
+    git(path, "reset", "--quiet", "--hard", commit, timeout=SLOW_SECONDS)
+    git(primary, "worktree", "unlock", str(path))
+
+
+def forget_scratch(primary: Path, path: Path) -> None:
+    git(primary, "worktree", "remove", "--force", "--force", str(path), check=False)

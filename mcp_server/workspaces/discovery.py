@@ -15,6 +15,9 @@ from mcp_server.workspaces.models import WorkspaceView
 
 RESTORING = "Moorage is restoring"
 
+SCRATCH_FOLDER = "landing"
+"""In the state directory. The checkouts there are Moorage's own, and are not listed."""
+
 
 def checked_out_at(primary: Workspace, branch: str) -> Path | None:
     common = repository.common_dir(primary)
@@ -74,7 +77,12 @@ def refresh(db: Database, project_id: str) -> list[Workspace]:
                     checkout = checkouts.checkout_at(root.resolve())
                     if checkout.git_dir == git_dir and (identity, checkout.root) not in known:
                         workspaces.register(db, checkout)
-    return workspaces.of_project(db, project_id, removed=False)
+    scratch = db.path.parent / SCRATCH_FOLDER
+    return [
+        each
+        for each in workspaces.of_project(db, project_id, removed=False)
+        if not each.root.is_relative_to(scratch)
+    ]
 
 
 def view(db: Database, workspace: Workspace) -> WorkspaceView:

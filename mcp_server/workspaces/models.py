@@ -1,6 +1,9 @@
 """The shapes that workspace operations return."""
 
+import os
 from typing import Annotated, Literal
+
+from pydantic import AfterValidator
 
 from mcp_server.base.errors import Code
 from mcp_server.host.call import Call
@@ -8,8 +11,22 @@ from mcp_server.host.declaration import Visible
 from mcp_server.host.records.availability import Availability
 from mcp_server.host.wire import Model
 from mcp_server.vcs.checkouts import Source
+from mcp_server.workspaces.landing.store import LandingView
 
 WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
+
+OptionalWorkspaceId = Annotated[str | None, Visible(Call.find_workspace)]
+"""None stands for the bound workspace."""
+
+
+def _inside(path: str) -> str:
+    plain = os.path.normpath(path)
+    if not path or os.path.isabs(plain) or plain.partition("/")[0] == "..":
+        raise ValueError("give a path from the checkout's top folder")
+    return plain
+
+
+RelativePath = Annotated[str, AfterValidator(_inside)]
 
 
 class WorkspaceView(Model):
@@ -26,6 +43,36 @@ class WorkspaceView(Model):
     environment_id: str
     primary_workspace_id: str | None = None
     creator_session_id: str | None = None
+
+
+class Note(Model):
+    """What an agent or a person wrote about where a workspace has got to. It is their words, not Moorage's."""
+
+    text: str
+    at: str
+    author: str
+
+
+class Conflicting(Model):
+    branch: str
+    workspace_id: str | None = None
+    paths: list[str]
+
+
+class Work(Model):
+    target: str
+    ahead: int
+    behind: int
+    files: int
+    added: int
+    removed: int
+    dirty: bool
+    operation: str | None = None
+    conflicts_with: list[Conflicting]
+    check: Literal["passed", "failed", "stale"] | None = None
+    landing: LandingView | None = None
+    urls: list[str]
+    note: Note | None = None
 
 
 class Switched(Model):
@@ -87,6 +134,7 @@ class Rescue(Model):
     created_at: str
     expires_at: str | None = None
     """When it is deleted, unless a person keeps it."""
+    note: Note | None = None
 
 
 class Cleaned(Model):

@@ -3,47 +3,77 @@
 import os
 from typing import Annotated, TypeVar
 
+from mcp_server.base import clock
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
-from mcp_server.host.records import workspaces
+from mcp_server.host.grants import Risk
+from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
-from mcp_server.workspaces import discovery, repository, store, switching
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page
+from mcp_server.workspaces import discovery, notes, repository, store, switching
+from mcp_server.workspaces.checkpoints import retention, triggers, undo
+from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
+from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.cleanup import remove, rescue
 from mcp_server.workspaces.cleanup import restore as cleanup_restore
 from mcp_server.workspaces.cleanup.remove import CleanupArguments
 from mcp_server.workspaces.creation import create, first_settings, repository_settings
 from mcp_server.workspaces.creation.create import CreateArguments
-from mcp_server.workspaces.loss import inspection
+from mcp_server.workspaces.landing import diff, request, sync, work
+from mcp_server.workspaces.loss import inspection, still_in_use
 from mcp_server.workspaces.models import (
     Cleaned,
     Created,
     Inspected,
+    Note,
+    OptionalWorkspaceId,
+    RelativePath,
     Rescue,
     Restored,
     Switched,
+    Work,
     WorkspaceId,
     WorkspaceView,
 )
+from mcp_server.workspaces.services import wiring
 
 R = TypeVar("R", Switched, Restored)
 
 
+class ListArguments(PageArguments):
+    work: bool = False
+
+
+class ListedWorkspace(WorkspaceView):
+    work: Work | None = None
+
+
 class WorkspaceList(Model):
-    workspaces: list[WorkspaceView]
+    workspaces: list[ListedWorkspace]
     next_cursor: str | None = None
 
 
 @operation("workspace.list", effect="read")
-def list_workspaces(call: Call, args: PageArguments) -> WorkspaceList:
-    """List the project's primary checkout and its git worktrees, whoever made them. Removed ones come last."""
+def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
+    """List the project's primary checkout and its git worktrees, whoever made them. With work: true, also
+    what each has done, its note, and which would conflict."""
     projects = [call.opened.project_id] if call.opened else store.project_ids(call.db)
     known = [each for project_id in projects for each in discovery.refresh(call.db, project_id)]
     start, own = offset(args.cursor), call.opened.project_id if call.opened else None
     shown = known[start:] + workspaces.removed_from(call.db, own, max(0, start - len(known)), args.limit + 1)
-    found, cursor = page((discovery.view(call.db, each) for each in shown), args)
+    done: dict[str, Work] = {}
+    for project_id in projects if args.work else ():
+        done |= work.of_project(
+            call.host,
+            [each for each in known if each.project_id == project_id],
+            {each.id for each in shown[: args.limit]},
+        )
+    found, cursor = page(
+        (ListedWorkspace(**dict(discovery.view(call.db, each)), work=done.get(each.id)) for each in shown),
+        args,
+    )
     return WorkspaceList(workspaces=found, next_cursor=cursor)
 
 
@@ -89,6 +119,139 @@ def return_to_primary(call: Call, args: ReturnArguments) -> Switched:
     """Switch back to the project's primary checkout. Nothing is merged, stopped or removed."""
     target = discovery.primary(call.db, call.session.project_id)
     return switching.switch(call, target, cancel_approvals=args.cancel_approvals)
+
+
+@operation("workspace.diff", effect="read")
+def show_diff(call: Call, args: diff.DiffArguments) -> diff.Diff:
+    """A workspace's changed files, uncommitted and untracked too, and with patch: true their text. against: "target"
+    (default; the branch that it lands on), "head", or a checkpoint's id."""
+    return diff.diff(call, args)
+
+
+def _risk_of_changing_files(call: Call, args: sync.SyncArguments | undo.UndoArguments) -> Risk:
+    return "high" if still_in_use.others_working_in(call, args.workspace_id) else "medium"
+
+
+def _any_path(_: Call, args: Arguments) -> list[str]:
+    return ["."]
+
+
+@operation(
+    "workspace.sync",
+    effect="resumable",
+    reaches_out=True,
+    idempotent=True,
+    risk_of=_risk_of_changing_files,
+    writes=_any_path,
+)
+def sync_with_target(call: Call, args: sync.SyncArguments) -> sync.Synced:
+    """Bring a worktree up to date with its target, keeping uncommitted work. Rebases, or merges if pushed. A conflict
+    changes nothing, unless resolve: true leaves markers; remove them and sync again, or abort."""
+    return sync.sync(call, args)
+
+
+@operation(
+    "workspace.land",
+    effect="resumable",
+    risk="high",
+    risk_of=request.risk,
+    explain=request.explain,
+    reaches_out=True,
+    prose=("message",),
+    then=request.wait_for_the_end,
+)
+def land(call: Call, args: request.LandArguments) -> request.Landed:
+    """Land a worktree's commits on its target, if the project's check passes on the result; use this, not git merge.
+    Commit first. checkOnly just tests. Waits 45 s by default; then use activity.wait."""
+    return request.land(call, args)
+
+
+class CheckpointsArguments(PageArguments):
+    workspace_id: OptionalWorkspaceId = None
+    path: RelativePath | None = None
+
+
+class CheckpointList(Model):
+    checkpoints: list[Checkpoint]
+    unprotected: str | None = None
+    next_cursor: str | None = None
+
+
+@operation("workspace.checkpoints", effect="read")
+def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
+    """Saved states of the workspace's files, newest first, for workspace.undo. After a mistake, take the one listed
+    after the one with `lost`. path: that file's versions."""
+    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    saved = Checkpoints(call.host, workspace)
+    if not args.cursor and availability.observe(workspace).availability == "available":
+        call.host.checkpoint(workspace, "before listing")  # So that a loss that has just happened shows.
+    every = saved.versions_of(args.path) if args.path not in (None, ".") and args.path else saved.listed()
+    found, cursor = page(every[offset(args.cursor) :], args)
+    return CheckpointList(
+        checkpoints=found, unprotected=triggers.why_unprotected(call.host, workspace), next_cursor=cursor
+    )
+
+
+@operation(
+    "workspace.undo",
+    effect="resumable",
+    destructive=True,
+    risk_of=_risk_of_changing_files,
+    writes=lambda _, args: args.paths or ["."],
+)
+def undo_to_checkpoint(call: Call, args: undo.UndoArguments) -> undo.Undone:
+    """Put the files (default: all) back as at a checkpoint, even after git reset, git clean or rm. moveBranch also
+    puts the branch back. Undoing to the returned checkpointId is redo."""
+    return undo.undo(call, args)
+
+
+@operation("workspace.previewUndo", effect="read", listed=False)
+def preview_undo(call: Call, args: undo.UndoArguments) -> undo.Undone:
+    """What workspace.undo would do."""
+    return undo.preview(call, args)
+
+
+class CheckpointArguments(Arguments):
+    workspace_id: OptionalWorkspaceId = None
+    message: Annotated[str, at_most(200)] | None = None
+
+
+class OneCheckpoint(Model):
+    checkpoint: Checkpoint
+
+
+@operation("workspace.checkpoint", effect="resumable", listed=False, prose=("message",))
+def take_checkpoint(call: Call, args: CheckpointArguments) -> OneCheckpoint:
+    """Take a checkpoint now."""
+    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    if why := triggers.why_none_are_taken(call.host, workspace):
+        raise MoorageError("INVALID_STATE", why, "Nothing was saved.")
+    saved = Checkpoints(call.host, workspace)
+    with call.host.occupy(workspace), saved.in_use():
+        taken = take(saved, args.message or "asked for", always=bool(args.message))
+    retention.maintain_if_due(call.host, workspace.project_id)
+    return OneCheckpoint(checkpoint=taken)
+
+
+class NoteArguments(Arguments):
+    text: Annotated[str, at_most(4096)]
+    workspace_id: OptionalWorkspaceId = None
+
+
+class Noted(Model):
+    note: Note | None = None
+
+
+@operation("workspace.note", effect="transaction", binding="acts", idempotent=True, prose=("text",))
+def write_note(call: Call, args: NoteArguments) -> Noted:
+    """Before you stop, leave where the work has got to, for the user and the next session there. Empty clears it."""
+    note = (
+        Note(text=args.text.strip(), at=clock.now(), author=notes.author_of(call))
+        if args.text.strip()
+        else None
+    )
+    notes.put(call.db, args.workspace_id or call.workspace.id, note)
+    return Noted(note=note)
 
 
 class InspectArguments(Arguments):
@@ -201,6 +364,7 @@ class ProjectSettings(Model):
 
 def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) -> ProjectSettings:
     path, written = primary.root / repository_settings.FILE, repository_settings.read(primary.root)
+    wiring.check(written.services, written.land.services)
     return ProjectSettings(
         path=str(path),
         text=path.read_text("utf-8-sig") if path.exists() else "",
@@ -227,7 +391,7 @@ class TrustArguments(Arguments):
 
 @operation("workspace.trust", effect="transaction", risk="person")
 def trust(call: Call, args: TrustArguments) -> ProjectSettings:
-    """Let the set-up command and cache names in .moorage.toml take effect. `digest` names the text you read."""
+    """Let the commands and cache names in .moorage.toml take effect. `digest` names the text you read."""
     primary = workspaces.primary(call.db, call.session.project_id)
     digest = repository_settings.read(primary.root).digest
     if args.digest not in (None, digest):

@@ -106,6 +106,12 @@ class Keeper:
         while not self.reason and any(map(_command_runs_in, self.spec["after"])):
             self.publish(after="set-up")
             self.serve(0.05)
+        for folder, has_probe in self.spec["needs"]:
+            while not self.reason and (is_ready := _has_become_ready(folder, has_probe)) is None:
+                self.publish(after="needs")
+                self.serve(0.01)
+            if not (self.reason or is_ready):
+                self.reason = "needs-failed"
         if not self.reason:
             self.start()
             while not self.reason and not self.finished():
@@ -284,6 +290,16 @@ class Keeper:
 def _command_runs_in(folder: str) -> bool:
     """A set-up command may leave a daemon, and nothing waits for that."""
     return orders.has_keeper(folder) and "command_ended" not in record.read(folder)
+
+
+def _has_become_ready(folder: str, has_probe: bool) -> bool | None:
+    """Whether another activity is ready, or never will be. None until that is known."""
+    is_kept, seen = orders.has_keeper(folder), record.read(folder)
+    if seen.get("code", "0") != "0" or "signal" in seen or seen.get("readiness") == "failed":
+        return False
+    if not is_kept or seen.get("state") in ("stopping", "ended"):
+        return not has_probe and seen.get("reason") == "exit"
+    return (seen.get("readiness") == "ready" if has_probe else seen.get("state") == "running") or None
 
 
 def _take_over(inherited: int) -> int:

@@ -28,7 +28,7 @@ _COMPARED_IF_GIVEN = (
 
 
 def _owner(call: Call, launch: Launch) -> Session:
-    return launch.worker if launch.worker and call.opened is None else call.session
+    return launch.owner or (launch.worker if launch.worker and call.opened is None else call.session)
 
 
 def count_live(call: Call) -> int:
@@ -45,7 +45,7 @@ def find_live_name(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow 
         return None
     name = secrets.mask_command(launch.name)
     live = store.unfinished(call.db, workspace_id=launch.workspace.id, named=True, name=name)
-    row = next((each for each in live if each.owner_session_id == call.session.id), None)
+    row = next((each for each in live if each.owner_session_id == _owner(call, launch).id), None)
     if row is None:
         commands = [each for each in live if not each.worker_session_id]
         # These names are Moorage's own: two runs of one workflow template have the same.
@@ -117,7 +117,7 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
     owner, command = _owner(call, launch), secrets.mask_command(launch.command)
     name = secrets.mask_command(launch.name) if launch.name else excerpt(" ".join(command[:400].split()), 40)
     port = _allocate_port(call.db, launch.workspace.id, name) if launch.allocate_port else None
-    parent = store.find(call.db, call.caller.activity_id or "")
+    parent = None if launch.owner else store.find(call.db, call.caller.activity_id or "")
     probe = probe_of(launch, port)
     run_id, revision = (call.run.id, call.run.revision) if call.opened else (owner.run_id, owner.revision)
     store.insert(
@@ -180,6 +180,29 @@ def _allocate_port(db: Database, workspace_id: str, name: str) -> int:
     raise MoorageError(
         "LIMIT_EXCEEDED", "No port is free to allocate.", "Stop some activities, or choose a port."
     )
+
+
+def reserve_service_ports(db: Database, workspace_id: str, names: list[str]) -> dict[str, int]:
+    """Each service's port, whether or not it runs. One that another program has taken meanwhile is replaced."""
+    ports = {}
+    with db.transaction():
+        held = {row.name: row.port for row in store.unfinished(db, workspace_id=workspace_id, named=True)}
+        for name in names:
+            ports[name] = port = held.get(name) or _allocate_port(db, workspace_id, name)
+            db.run("INSERT OR REPLACE INTO ports VALUES (?, ?, ?)", (port, workspace_id, name))
+            db.run("INSERT OR IGNORE INTO service_ports VALUES (?)", (port,))
+    return ports
+
+
+def service_port_variables(db: Database, workspace_id: str) -> dict[str, str]:
+    rows = db.all(
+        "SELECT name, port FROM ports JOIN service_ports USING (port) WHERE workspace_id = ?", (workspace_id,)
+    )
+    return {port_variable(row["name"]): str(row["port"]) for row in rows}
+
+
+def port_variable(service: str) -> str:
+    return f"MOORAGE_PORT_{service.upper().replace('-', '_')}"
 
 
 def _is_free(port: int) -> bool:

@@ -108,6 +108,10 @@ class Launch:
     setup: bool = False
     """Commands that start later in this workspace wait until this one has ended."""
     worker: Session | None = None
+    owner: Session | None = None
+    """The session that it belongs to, if not the caller's. It is then nobody's child."""
+    needs: tuple[str, ...] = ()
+    """The ids of the activities that must be ready before its command starts."""
     argv: tuple[str, ...] = ()
     """A program and its arguments, to run with no shell. `command` is then only what is shown."""
 

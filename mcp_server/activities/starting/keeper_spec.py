@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp_server.activities import processes, registry, store
 from mcp_server.activities.models import ActivitySettings
-from mcp_server.activities.starting import environment
+from mcp_server.activities.starting import admission, environment
 from mcp_server.activities.starting.arguments import Launch, probe_of, shell
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base.atomic import write_atomic
@@ -38,6 +38,8 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     others = environment.other_checkouts(host, launch.workspace)
     env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
     env |= {"TERM": "xterm"} if launch.kind == "shell" else environment.without_prompts(env)
+    env = {name: value for name, value in env.items() if not name.startswith("MOORAGE_PORT_")}
+    env |= admission.service_port_variables(host.db, launch.workspace.id)
     env |= {"PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
     return environment.with_python_redirected(env, launch.workspace)
 
@@ -75,6 +77,9 @@ def spec_of(
         "timeout": launch.timeout_seconds,
         "probe": probe_of(launch, row.port),
         "after": [registry.folder(host, setup.id) for setup in setups if setup.id != parent_id],
+        "needs": [
+            (registry.folder(host, each), bool(store.get(host.db, each).has_probe)) for each in launch.needs
+        ],
         "attachment": str(attachment) if launch.stop_on_detach else None,
         "own_tree": settings.tracking == "owned-tree",
         "foreground": list(call.channel.foreground),

@@ -54,7 +54,7 @@ def start(call: Call, launch: Launch) -> Activity:
                 keeper_spec.store_stop_command(folder, launch, spec, secrets)
                 with _keeper_starting(folder, {**spec, "lock": lock, "control": control}, host.environment):
                     if not launch.worker:
-                        _before_the_command(call, launch)
+                        _before_the_command(call, launch, row.name)
         finally:
             os.close(lock)  # Not unlocked: the keeper shares it, so the activity is never seen without one.
             os.close(control)
@@ -86,13 +86,13 @@ def _make_folder(folder: str) -> tuple[int, int]:
     return lock, os.open(f"{folder}/control", os.O_RDWR)
 
 
-def _before_the_command(call: Call, launch: Launch) -> None:
-    """Record which commit the command will run on."""
-    workspace = launch.workspace
+def _before_the_command(call: Call, launch: Launch, name: str) -> None:
+    """Record which commit the command will run on, and take a checkpoint."""
+    workspace, seen = launch.workspace, None
     if workspace.git_dir in (None, workspace.root):
         return
     try:
-        seen = status.read(workspace.root, seconds=STATUS_SECONDS)
+        seen = status.read(workspace.root, ignored=True, seconds=STATUS_SECONDS)
         head, branch, dirty = seen.head, seen.branch, seen.is_dirty
     except MoorageError:
         head, branch, dirty = (
@@ -101,6 +101,7 @@ def _before_the_command(call: Call, launch: Launch) -> None:
             None,
         )
     store.set_details(call.db, launch.id, head=head, branch=branch and printable(branch), dirty=dirty)
+    call.host.checkpoint(workspace, f"before {name}", seen)
 
 
 @contextmanager

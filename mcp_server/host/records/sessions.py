@@ -13,7 +13,7 @@ from mcp_server.host.grants import Grant
 from mcp_server.host.records import runs
 from mcp_server.host.records.workspaces import Workspace
 
-Kind = Literal["client", "person", "agent", "loop", "workflow"]
+Kind = Literal["client", "person", "agent", "loop", "workflow", "landing"]
 
 
 @dataclass(frozen=True)
@@ -173,3 +173,23 @@ def delete_unless_named(db: Database, session_id: str) -> None:
         db.run("DELETE FROM session_keys WHERE session_id = ?", (session_id,))
         runs.delete_of_session(db, session_id)
         db.run("DELETE FROM sessions WHERE id = ?", (session_id,))
+
+
+_SERVICES = "services"
+
+
+def owner_of_services(db: Database, project_id: str) -> Session | None:
+    sql = "SELECT * FROM sessions WHERE project_id = ? AND shared = 1 AND kind = 'person' AND title = ? ORDER BY rowid"
+    row = db.one(sql, (project_id, _SERVICES))
+    return Session(**row) if row else None
+
+
+def create_owner_of_services(db: Database, workspace: Workspace) -> Session:
+    """Every session of the project sees what this one owns. It is closed, so it holds no workspace and nobody
+    resumes it."""
+    with db.transaction():
+        if not owner_of_services(db, workspace.project_id):
+            close(db, create(db, workspace, "person", Grant("low"), title=_SERVICES, shared=True).id)
+        owner = owner_of_services(db, workspace.project_id)
+    assert owner
+    return owner

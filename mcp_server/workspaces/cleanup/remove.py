@@ -23,6 +23,8 @@ from mcp_server.host.wire import Arguments
 from mcp_server.vcs import checkouts
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.workspaces import discovery, repository, store, switching
+from mcp_server.workspaces.checkpoints import retention
+from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.cleanup import move_aside, rescue
 from mcp_server.workspaces.loss import inspection, inventory, still_in_use
 from mcp_server.workspaces.loss.inventory import Inventory
@@ -121,6 +123,8 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
             _check_move_and_save(call, workspace, args)
         if not done:
             _delete_files(call, workspace)
+        if args.discard:
+            retention.delete_all(Checkpoints(call.host, workspace))
     return _report(call, workspace)
 
 

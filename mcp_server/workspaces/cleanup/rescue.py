@@ -31,12 +31,12 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, reflog, refs
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces import discovery, notes, repository, store
 from mcp_server.workspaces.cleanup import rescued_objects, verified_copy
 from mcp_server.workspaces.cleanup.rescued_objects import Packed
 from mcp_server.workspaces.cleanup.verified_copy import Item
 from mcp_server.workspaces.loss.inventory import Inventory
-from mcp_server.workspaces.models import Rescue
+from mcp_server.workspaces.models import Note, Rescue
 
 FORMAT = 2
 _NOT_SAVED = ("gitdir", "commondir", "locked", checkouts.MARK)
@@ -107,13 +107,15 @@ def save(
     """Save the worktree whole, or leave nothing. With no `expires_in_days` the rescue stays until it is deleted."""
     folder = host.home / "rescues" / rescue_id
     try:
-        _save(folder, workspace, held, expires_in_days)
+        _save(folder, workspace, held, expires_in_days, notes.get(host.db, workspace.id))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)  # At once: it may be what filled the disk.
         raise
 
 
-def _save(folder: Path, workspace: Workspace, held: Inventory, expires_in_days: int | None) -> None:
+def _save(
+    folder: Path, workspace: Workspace, held: Inventory, expires_in_days: int | None, note: Note | None
+) -> None:
     git_dir, common = workspace.git_dir, repository.common_dir(workspace)
     past, unsaved = held.past, held.unsaved
     assert git_dir and past
@@ -151,6 +153,7 @@ def _save(folder: Path, workspace: Workspace, held: Inventory, expires_in_days: 
         files=sum(item.kind == "file" for item in parts["files"]),
         bytes=sum(item.size for part in parts.values() for item in part if item.kind == "file"),
         created_at=clock.now(),
+        note=note,
         expires_at=None if expires_in_days is None else clock.iso(time.time() + expires_in_days * 86_400),
     )
     submodules = {

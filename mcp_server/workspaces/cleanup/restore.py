@@ -13,6 +13,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces import notes as workspace_notes
 from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files
 from mcp_server.workspaces.cleanup.rescue import StoredRescue
 from mcp_server.workspaces.creation import copied_files, placement, repository_settings
@@ -113,6 +114,8 @@ def _bring_back(
         notes += copied_files.copy_ignored_files(call.db, primary, workspace.id, tree, copy_files)[1]
     with call.db.transaction(durable=True):
         workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
+        if saved and saved.summary.note:
+            workspace_notes.put(call.db, workspace.id, saved.summary.note)
         call.note("restored", notes=notes)
 
 

@@ -5,7 +5,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -13,13 +13,18 @@ from mcp_server.base import config, limited_files
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import at_most
+from mcp_server.host.wire import NOT_BLANK, at_most
 from mcp_server.workspaces import store
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 FILE = ".moorage.toml"
+
+UNTRUSTED = (
+    f"The commands and cache names in {FILE} were not used, since no person has trusted them "
+    "as they now read. The user can review them with `moorage init`."
+)
 
 
 def _plain(text: str) -> str:
@@ -51,22 +56,61 @@ def _valid_patterns(lines: list[str]) -> list[str]:
 Patterns = Annotated[list[Text], Field(max_length=1000), AfterValidator(_valid_patterns)]
 
 
+class Service(config.Settings):
+    command: Annotated[Text, NOT_BLANK]
+    needs: list[str] = Field(default_factory=list)
+    env: dict[str, Text] = Field(default_factory=dict)
+    cwd: Text = ""
+    port: bool = True
+    ready_url: Text = ""
+    ready_pattern: Text = ""
+    ready_command: Text = ""
+    stop_command: Text = ""
+    data: list[Text] = Field(default_factory=list)
+    """Folders and files that no checkpoint holds, relative to `cwd`."""
+    environment: Text = ""
+
+
+class Land(config.Settings):
+    auto: bool = False
+    strategy: Literal["rebase", "squash", "merge"] = "rebase"
+    services: list[str] = Field(default_factory=list)
+    environment: Text = ""
+
+
 class RepositorySettings(config.Settings):
     worktree_directory: Text = ""
     copy_files: Patterns = Field(default_factory=list, alias="copy")
     setup: Text = ""
     caches: Patterns = Field(default_factory=list)
+    check: Text = ""
+    land: Land = Field(default_factory=Land)
+    services: dict[str, Service] = Field(default_factory=dict, max_length=100)
+
+    @property
+    def to_be_trusted(self) -> list[Any]:
+        """The keys that can run a command, let a file be deleted, or lower a risk.
+
+        A file with only `setup` and `caches` gives just those, so the trust that 0.1.0 stored for it holds.
+        """
+        more = self.model_dump(
+            exclude_defaults=True,
+            include={"check": True, "services": True, "land": {"auto", "services", "environment"}},
+        )
+        more = {key: value for key, value in more.items() if value}
+        return [self.setup, self.caches, *[more] * bool(more)]
 
     @property
     def digest(self) -> str:
-        """Covers the keys that can run a command or let a file be deleted."""
-        return hashlib.sha256(json.dumps([self.setup, self.caches]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self.to_be_trusted, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class InForce:
     settings: RepositorySettings
     notes: list[str]
+    withheld: RepositorySettings | None = None
+    """The file as it is written, if it is not trusted."""
 
 
 def read(root: Path) -> RepositorySettings:
@@ -74,7 +118,7 @@ def read(root: Path) -> RepositorySettings:
 
 
 def is_trusted(db: Database, project_id: str, written: RepositorySettings) -> bool:
-    return not (written.setup or written.caches) or store.trusted_digest(db, project_id) == written.digest
+    return not any(written.to_be_trusted) or store.trusted_digest(db, project_id) == written.digest
 
 
 def _included(path: Path) -> list[str]:
@@ -97,8 +141,9 @@ def in_force(db: Database, primary: Workspace) -> InForce:
     written = written.model_copy(update={"copy_files": lines})
     if is_trusted(db, primary.project_id, written):
         return InForce(written, [])
-    note = (
-        f"The set-up command and cache names in {FILE} were not used, since no person has trusted them "
-        "as they now read. The user can review them with `moorage init`."
-    )
-    return InForce(written.model_copy(update={"setup": "", "caches": []}), [note])
+    plain = {
+        "worktree_directory": written.worktree_directory,
+        "copy": lines,
+        "land": Land(strategy=written.land.strategy),
+    }
+    return InForce(RepositorySettings.model_construct(**plain), [UNTRUSTED], written)  # type: ignore[arg-type]

@@ -11,11 +11,12 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, worktree_history
+from mcp_server.vcs import checkouts, objects, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
 from mcp_server.workspaces import repository, store
 from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces.landing import store as landings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
 from mcp_server.workspaces.models import Blocker, Delivery
@@ -135,6 +136,8 @@ def _commits(
     ):  # A rebase has moved HEAD off its commits.
         judged = replace(past, branch=branch, head=past.refs[f"refs/heads/{branch}"])
     held.delivery = merge_evidence.judge(common, judged, known, store.withdrawn(db, workspace.project_id))
+    if held.delivery.state in ("unmerged", "pushed") and judged.head:
+        held.delivery = _by_landing(db, workspace, judged) or held.delivery
     if past.operations:
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":
@@ -160,3 +163,20 @@ def _of_branch_alone(workspace: Workspace, known: store.WorktreeRecord) -> Deliv
     return Delivery(
         state="unmerged", evidence="Nothing remains to show what became of its commits.", checked=False
     )
+
+
+def _by_landing(db: Database, workspace: Workspace, past: History) -> Delivery | None:
+    """A landing may have merged its changes with others in the same files, which no comparison would recognise."""
+    for landing in landings.latest(db, "workspace_id", workspace.id):
+        tip = past.refs.get(f"refs/heads/{landing.target}")
+        if (
+            landing.head == past.head
+            and landing.commit_id
+            and tip
+            and objects.is_ancestor(repository.common_dir(workspace), landing.commit_id, tip)
+        ):
+            return Delivery(
+                state="squashed" if landing.strategy == "squash" else "merged",
+                evidence=f"It landed on {landing.target} as {landing.commit_id[:10]}.",
+            )
+    return None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mcp_server.vcs import checkouts, reflog, squash_detection, worktree_history
-from mcp_server.vcs.refs import USUAL_DEFAULT_BRANCHES, containing, past_commits, short
+from mcp_server.vcs.refs import USUAL_DEFAULT_BRANCHES, containing, local_name, past_commits, short
 from mcp_server.vcs.worktree_history import History
 from mcp_server.workspaces.models import Delivery
 from mcp_server.workspaces.store import WorktreeRecord
@@ -17,7 +17,7 @@ def targets(refs: dict[str, str], own: str | None, base_ref: str | None, primary
     heads = [refs.get(f"refs/remotes/{remote}/HEAD", "") for remote in remotes]
     defaults = [head.split("/", 3)[3] for head in heads if head.startswith("refs/remotes/")]
     defaults = defaults or list(USUAL_DEFAULT_BRANCHES)
-    base = base_ref and base_ref.split("/", 3 if base_ref.startswith("refs/remotes/") else 2)[-1]
+    base = base_ref and local_name(base_ref)
     names = [name for name in (base, primary) if name and name != own] + defaults
     places = ["refs/heads", *(f"refs/remotes/{remote}" for remote in remotes)]
     wanted = dict.fromkeys(f"{place}/{name}" for name in names for place in places)

@@ -91,7 +91,7 @@ def _sessions(call: Call, workspace: Workspace, found: References, release: bool
             found.block("OTHER_REFERENCES", f"Session {session.id} is working there. It must leave first.")
         elif release or session.kind == "agent":  # A hosted agent that is detached has finished.
             found.releasable.append(session)
-        elif session.kind != "person":
+        elif session.kind not in ("person", "landing"):
             found.block(
                 "OTHER_REFERENCES",
                 f"Session {session.id} is bound there, and detached. releaseSessions sends it to the primary.",
@@ -118,3 +118,15 @@ def _holds(workspace: Workspace, home: Path, found: References) -> None:
                 f"`sudo chown -R {os.geteuid()} {shlex.quote(str(workspace.root))}` makes them yours.",
                 theirs[: inventory.PATHS_SHOWN],
             )
+
+
+def others_working_in(call: Call, workspace_id: str) -> list[Session]:
+    """The attached sessions, besides the caller's, that are bound to the workspace and may be editing there."""
+    bound = (
+        each for each in sessions.bound_to(call.db, workspace_id) if each.kind not in ("person", "landing")
+    )
+    return [
+        each
+        for each in bound
+        if each.id != (call.opened and call.opened.id) and call.host.is_attached(each.id)
+    ]

@@ -1,0 +1,95 @@
+"""What differs between two trees: the files, and the patch."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mcp_server.vcs.run import Where, git
+
+SUBMODULE_MODE = "160000"
+_STATUS = {"A": "added", "D": "deleted", "R": "renamed"}
+
+
+class FileChange(NamedTuple):
+    path: str
+    status: str
+    """added, deleted, modified or renamed."""
+    old_path: str | None
+    old_mode: str
+    new_mode: str
+    old_id: str
+    new_id: str
+    added: int = 0
+    removed: int = 0
+    is_binary: bool = False
+
+
+def _pathspecs(paths: Iterable[str], excluded: Iterable[str]) -> list[str]:
+    return [
+        "--",
+        *(f":(literal){path}" for path in paths),
+        *(f":(exclude,literal){path}" for path in excluded),
+    ]
+
+
+def entries(folder: Where, before: str, after: str) -> list[FileChange]:
+    """Each path that differs, with no file read: so no renames, and no counts of lines."""
+    return _parse(
+        git(
+            folder,
+            "diff-tree",
+            "-r",
+            "-z",
+            "--raw",
+            "--no-renames",
+            "--ignore-submodules=none",
+            before,
+            after,
+        ).fields
+    )
+
+
+def files(
+    folder: Where, before: str, after: str, paths: Iterable[str] = (), excluded: Iterable[str] = ()
+) -> list[FileChange]:
+    words = ("diff-tree", "-r", "-z", "--raw", "--numstat", "-M", "--ignore-submodules=none", before, after)
+    return _parse(git(folder, *words, *_pathspecs(paths, excluded)).fields)
+
+
+def _parse(output: list[str]) -> list[FileChange]:
+    """Git prints every `--raw` record first, and then the `--numstat` ones in the same order."""
+    fields, found, counted = iter(output), list[FileChange](), 0
+    for record in fields:
+        if record.startswith(":"):
+            old_mode, new_mode, old_id, new_id, letter = record[1:].split()
+            old_path = next(fields) if letter[0] == "R" else None
+            found.append(
+                FileChange(
+                    next(fields),
+                    _STATUS.get(letter[0], "modified"),
+                    old_path,
+                    old_mode,
+                    new_mode,
+                    old_id,
+                    new_id,
+                )
+            )
+            continue
+        added, removed, path = record.split("\t", 2)
+        if not path:  # A rename's two paths follow.
+            next(fields), next(fields)
+        change = found[counted]
+        found[counted] = (
+            change._replace(is_binary=True)
+            if added == "-"
+            else change._replace(added=int(added), removed=int(removed))
+        )
+        counted += 1
+    return found
+
+
+def patch(
+    folder: Where, before: str, after: str, paths: Iterable[str] = (), excluded: Iterable[str] = ()
+) -> str:
+    """For reading: a binary file is only named."""
+    words = ("-c", "core.quotePath=false", "diff-tree", "-p", "-M", "--ignore-submodules=none", before, after)
+    return git(folder, *words, *_pathspecs(paths, excluded)).stdout.decode(errors="replace")

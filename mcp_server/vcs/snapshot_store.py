@@ -1,0 +1,251 @@
+"""A bare repository of Moorage's own, which holds the files of checkouts byte for byte.
+
+It borrows no object, so `git gc` in the user's repository cannot harm it. No filter or line-ending rule applies.
+"""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_server.base import disk
+from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import objects
+from mcp_server.vcs.objects import AS_STORED, NOBODY
+from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git
+
+FORMAT = 1
+_SETTINGS = f"""
+[moorage]
+format = {FORMAT}
+[core]
+autocrlf = false
+fileMode = true
+symlinks = true
+ignoreCase = false
+ignoreStat = false
+trustCtime = true
+checkStat = default
+fsmonitor = false
+splitIndex = false
+sparseCheckout = false
+protectNTFS = false
+protectHFS = false
+precomposeUnicode = false
+logAllRefUpdates = false
+[gc]
+auto = 0
+cruftPacks = false
+[repack]
+writeBitmaps = false
+"""
+_MANY_FILES = 200
+
+
+@dataclass(frozen=True)
+class SnapshotStore:
+    folder: Path
+
+    @property
+    def exists(self) -> bool:
+        """Raises for a store of a newer format."""
+        try:
+            written = re.search(r"\[moorage\]\s+format = (\d+)", (self.folder / "config").read_text())
+        except FileNotFoundError:
+            return False
+        if not written or int(written[1]) > FORMAT:
+            raise MoorageError(
+                "INVALID_STATE",
+                f"{self.folder} was written by a newer Moorage, and was left untouched.",
+                "Upgrade Moorage.",
+            )
+        return True
+
+    def create_for(self, root: Path) -> None:
+        """With the repository's kind of object id, so that the two can exchange objects."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".new-") as scratch:
+            draft, kind = Path(scratch, "store"), git(root, "rev-parse", "--show-object-format").text
+            git(scratch, "init", "--quiet", "--bare", "--template=", f"--object-format={kind}", "store")
+            with (draft / "config").open("a") as config:
+                config.write(_SETTINGS)
+            (draft / "info").mkdir(exist_ok=True)
+            (draft / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+            try:
+                draft.rename(self.folder)
+            except OSError:
+                if not self.exists:  # Otherwise another process was quicker.
+                    raise
+
+    @contextmanager
+    def index_of(self, name: str, root: Path) -> Iterator["SnapshotIndex"]:
+        """A checkout's index in this store. It changes only if the block ends well. Callers take turns."""
+        kept = self.folder / "indexes" / name
+        kept.parent.mkdir(exist_ok=True)
+        for abandoned in kept.parent.glob(f"{name}.*"):
+            abandoned.unlink(missing_ok=True)
+        draft = kept.with_name(f"{name}.{os.urandom(4).hex()}")
+        with suppress(FileNotFoundError):
+            shutil.copy2(kept, draft)
+        env = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(root), "GIT_INDEX_FILE": str(draft)}
+        yield SnapshotIndex(Place(root, env))
+        with suppress(FileNotFoundError):
+            draft.rename(kept)
+
+    def drop_index(self, name: str) -> None:
+        (self.folder / "indexes" / name).unlink(missing_ok=True)
+
+    def blob(self, data: bytes) -> str:
+        return git(self.folder, "hash-object", "-w", "--stdin", stdin=data).text
+
+    def tree(self, folders: Mapping[str, str], files: Mapping[str, str]) -> str:
+        lines = [f"040000 tree {oid}\t{name}" for name, oid in folders.items()]
+        lines += [f"100644 blob {oid}\t{name}" for name, oid in files.items()]
+        return git(self.folder, "mktree", stdin=as_lines(lines)).text
+
+    def record(self, ref: str, tree: str, message: str) -> None:
+        words = ("commit-tree", "--no-gpg-sign", tree)
+        git(self.folder, "update-ref", ref, git(self.folder, *words, stdin=message.encode(), env=NOBODY).text)
+
+    def messages(self, pattern: str) -> dict[str, str]:
+        """The first line of each matching ref's message, in falling order of the refs' names."""
+        listed = git(
+            self.folder, "for-each-ref", "--sort=-refname", "--format=%(refname) %(subject)", pattern
+        ).text
+        return dict(line.split(" ", 1) for line in listed.split("\n") if line)
+
+    def object_ids(self, names: list[str]) -> list[str | None]:
+        """For names such as `REF:PATH`."""
+        if any("\n" in name for name in names):
+            return [
+                git(self.folder, "rev-parse", "-q", "--verify", name, check=False).text or None
+                for name in names
+            ]
+        answers = git(
+            self.folder, "cat-file", "--batch-check=%(objectname)", stdin=as_lines(names)
+        ).text.split("\n")
+        return [None if " " in answer else answer for answer in answers[: len(names)]]
+
+    def delete(self, refs: Iterable[str]) -> None:
+        git(self.folder, "update-ref", "--stdin", stdin=as_lines(f"delete {ref}" for ref in refs))
+
+    def pack(self, *, pruning: bool) -> None:
+        """`pruning` frees the space of what was deleted. Nobody else may write meanwhile."""
+        for abandoned in self.folder.glob("*.lock"):
+            abandoned.unlink()
+        git(self.folder, "pack-refs", "--all")
+        if pruning:
+            git(self.folder, "repack", "-adq", timeout=SLOW_SECONDS)
+            git(self.folder, "prune", "--expire=now", timeout=SLOW_SECONDS)
+        else:
+            git(self.folder, "repack", "-dq", "--geometric=2", timeout=SLOW_SECONDS)
+
+    def size(self) -> int:
+        return sum(facts.st_size for _, facts in disk.walk(self.folder))
+
+    # Commits lie in packs of their own, in `commits/`. They build on pushed commits that the store lacks, so git
+    # would take the store itself for damaged if it held them.
+
+    def _with_commits(self, root: Path) -> Place:
+        return Place(
+            root,
+            {
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": json.dumps(
+                    str(self.folder / "commits"), ensure_ascii=False
+                ),
+                **AS_STORED,
+            },
+        )
+
+    def _saved_tips(self) -> list[str]:
+        return (
+            (self.folder / "commits/tips").read_text().split()
+            if (self.folder / "commits/tips").exists()
+            else []
+        )
+
+    def save_commits(self, root: Path, common_dir: Path, head: str, most_bytes: int) -> bool:
+        """Save the commits under `head` that no remote has. False if they are over `most_bytes`."""
+        if head in (tips := self._saved_tips()):
+            return True
+        (self.folder / "commits/pack").mkdir(parents=True, exist_ok=True)
+        new = [head, *(f"^{tip}" for tip in tips)]
+        if wanted := self._unpushed_objects(root, new).split():
+            if int(self._unpushed_objects(root, new, "--disk-usage")) > most_bytes:
+                return False
+            objects.add_pack(common_dir, wanted, self.folder / "commits")
+        with (self.folder / "commits/tips").open("a") as file:
+            file.write(f"\n{head}")
+        return True
+
+    def _unpushed_objects(self, root: Path, tips: list[str], *options: str) -> str:
+        walk = (
+            "--objects",
+            "--no-object-names",
+            "--ignore-missing",
+            "--missing=allow-any",
+            "--stdin",
+            "--not",
+            "--remotes",
+        )
+        return git(
+            self._with_commits(root), "rev-list", *options, *walk, stdin=as_lines(tips), timeout=SLOW_SECONDS
+        ).text
+
+    def keep_only_commits(self, root: Path, common_dir: Path, heads: set[str]) -> None:
+        """Join the packs of commits into one that holds only these heads' commits."""
+        tips = [tip for tip in dict.fromkeys(self._saved_tips()) if tip in heads]
+        old = set(self.folder.glob("commits/pack/*"))
+        if len(tips) == len(self._saved_tips()) and len(old) < 60:
+            return
+        write_atomic(self.folder / "commits/tips", "\n".join(tips))
+        wanted = self._unpushed_objects(root, tips).split()
+        name = objects.add_pack(common_dir, wanted, self.folder / "commits") if wanted else "none"
+        for path in old:
+            if name not in path.name:
+                path.unlink()
+
+    def give_back_commits(self, root: Path, common_dir: Path, head: str) -> None:
+        """Write into the repository whatever it has lost of `head`."""
+        walk = ("rev-list", "--objects", "--no-object-names", head, "--not", "--all", "--")
+        if not git(root, *walk, check=False).ok:
+            pack = git(
+                self._with_commits(root),
+                "pack-objects",
+                "-q",
+                "--stdout",
+                stdin=git(self._with_commits(root), *walk).stdout,
+                timeout=SLOW_SECONDS,
+            )
+            git(common_dir, "index-pack", "--stdin", stdin=pack.stdout, timeout=SLOW_SECONDS)
+
+
+@dataclass(frozen=True)
+class SnapshotIndex:
+    place: Place
+
+    def paths(self) -> list[str]:
+        return git(self.place, "ls-files", "-z").fields
+
+    def changed(self) -> list[str]:
+        """The paths whose file may no longer be what was stored."""
+        return git(
+            self.place, "diff-files", "-z", "--name-only", "--ignore-submodules=none", timeout=SLOW_SECONDS
+        ).fields
+
+    def update(self, add: Collection[str], remove: Collection[str]) -> str:
+        """Returns the tree."""
+        if remove:
+            git(self.place, "update-index", "--force-remove", "-z", "--stdin", stdin=as_lines(remove, "\0"))
+        if add:
+            # Git writes "big" files straight into one pack, which is quicker than thousands of loose objects.
+            packed = ("-c", "core.bigFileThreshold=1") if len(add) > _MANY_FILES else ()
+            words = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
+            git(self.place, *packed, *words, stdin=as_lines(sorted(add), "\0"), timeout=SLOW_SECONDS)
+        return git(self.place, "write-tree").text

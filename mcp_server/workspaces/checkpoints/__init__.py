@@ -1,0 +1,1 @@
+"""Checkpoints: saved states of a checkout's files, and undoing to one."""

@@ -1,0 +1,136 @@
+"""The checkpoints of one workspace, in its repository's store.
+
+Each is a commit with no parent, at `refs/checkpoints/WORKSPACE/ID`. Its message is its summary, and its tree holds:
+
+    files/         the checkout's files
+    staged/        the contents that were staged, named by their object ids
+    details.json   what git's trees cannot say: see `Details`
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import Field
+
+from mcp_server.base import locks
+from mcp_server.base.config import Settings
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import Model
+from mcp_server.vcs import objects
+from mcp_server.vcs.snapshot_store import SnapshotStore
+from mcp_server.vcs.status import Staged
+
+
+class CheckpointSettings(Settings):
+    enabled: bool = True
+    interval_seconds: float = Field(30, gt=0)
+    max_file_bytes: int = Field(10 * 1024 * 1024, ge=0)
+    keep_days: float = Field(14, ge=0)
+    total_bytes: int = Field(2 * 1024**3, ge=0)
+    """For each repository's store."""
+
+
+def settings(host: Host) -> CheckpointSettings:
+    return host.config.table("checkpoints", CheckpointSettings)
+
+
+class Checkpoint(Model):
+    id: str
+    at: str
+    reason: str
+    head: str | None = None
+    branch: str | None = None
+    files: int
+    changed: int = 0
+    """How many files differ from the checkpoint before."""
+    lost: int | None = None
+    """How many files, uncommitted edits and commits of the checkpoint before are gone in this one."""
+    skipped: list[str] | None = None
+    """The first of what it does not hold."""
+
+
+class Details(NamedTuple):
+    staged: list[Staged]
+    ignored: list[str]
+    """The ignored files, and the folders that are ignored whole."""
+    left_out: list[str]
+    """All that was there and is not held: what was skipped, caches, and services' data."""
+    umask: int
+    modes: dict[str, int]
+    """Of the files whose permissions are not what `umask` gives."""
+    operation: str | None
+    """What git was in the middle of."""
+
+    def mode_of(self, path: str, git_mode: str) -> int:
+        return self.modes.get(path, (0o777 if git_mode == "100755" else 0o666) & ~self.umask)
+
+
+def store_of(host: Host, project_id: str) -> SnapshotStore:
+    return SnapshotStore(host.home / "checkpoints" / f"{project_id}.git")
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    host: Host
+    workspace: Workspace
+
+    @property
+    def store(self) -> SnapshotStore:
+        return store_of(self.host, self.workspace.project_id)
+
+    def ref(self, checkpoint_id: str) -> str:
+        return f"refs/checkpoints/{self.workspace.id}/{checkpoint_id}"
+
+    def files(self, checkpoint_id: str) -> str:
+        """The name of the tree of its files."""
+        return f"{self.ref(checkpoint_id)}:files"
+
+    def listed(self, pattern: str = "") -> list[Checkpoint]:
+        """Newest first."""
+        found = self.store.messages(self.ref(pattern)) if self.store.exists else {}
+        return [Checkpoint.model_validate_json(message) for message in found.values()]
+
+    def get(self, checkpoint_id: str) -> Checkpoint:
+        if re.fullmatch(r"cp-[0-9a-f]+", checkpoint_id) and (found := self.listed(checkpoint_id)):
+            return found[0]
+        raise MoorageError(
+            "NOT_FOUND",
+            f"{self.workspace.root} has no checkpoint {checkpoint_id[:80]!r}.",
+            "See workspace.checkpoints.",
+        )
+
+    def details(self, checkpoint_id: str) -> Details:
+        stored = json.loads(
+            objects.content(self.store.folder, self.ref(checkpoint_id), "details.json") or b""
+        )
+        return Details(**{**stored, "staged": [Staged(*each) for each in stored["staged"]]})
+
+    def versions_of(self, path: str) -> list[Checkpoint]:
+        """For each state that a file or folder has had, the newest checkpoint that holds it."""
+        every = self.listed()
+        ids = self.store.object_ids([f"{self.files(each.id)}/{path}" for each in every]) if every else []
+        return [
+            each for each, own, newer in zip(every, ids, [None, *ids], strict=False) if own and own != newer
+        ]
+
+    @property
+    def lock(self) -> Path:
+        return self.host.lock("checkpoint", self.workspace.id)
+
+    @contextmanager
+    def in_use(self, seconds: float = 600) -> Iterator[None]:
+        """Keep other checkpoints of this workspace out, and the pruning of the store."""
+        with (
+            locks.hold(self.lock, seconds=seconds),
+            locks.hold(
+                self.host.lock("checkpoints", self.workspace.project_id), shared=True, seconds=seconds
+            ),
+        ):
+            yield

@@ -1,0 +1,156 @@
+"""The landings' table."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from mcp_server.activities import workers
+from mcp_server.base import clock
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.host.wire import Model
+from mcp_server.vcs import objects, refs
+from mcp_server.vcs.combining import Strategy
+from mcp_server.vcs.run import Where
+
+State = Literal["queued", "checking", "landed", "passed", "failed", "conflict", "blocked"]
+UNFINISHED = ("queued", "checking")
+_JSON = ("steps", "publishing", "paths")
+
+
+@dataclass(frozen=True)
+class Landing:
+    """A row of `landings`, whose columns the migration explains."""
+
+    id: str
+    project_id: str
+    workspace_id: str
+    branch: str
+    head: str
+    tree: str
+    target: str
+    strategy: Strategy
+    message: str | None
+    check_only: bool
+    push: bool
+    approved_tip: str | None
+    state: State
+    steps: list[tuple[str, str]]
+    onto: str | None
+    commit_id: str | None
+    publishing: dict[str, Any] | None
+    paths: list[str]
+    reason: str | None
+    verdict: Literal["passed", "failed"] | None
+    pushed: bool | None
+    created_at: str
+
+
+def _select(db: Database, where: str, *parameters: object) -> list[Landing]:
+    rows = db.all(f"SELECT * FROM landings WHERE {where}", parameters)
+    return [
+        Landing(**{**row, **{name: row[name] and json.loads(row[name]) for name in _JSON}}) for row in rows
+    ]
+
+
+def find(db: Database, landing_id: str) -> Landing | None:
+    return next(iter(_select(db, "id = ?", landing_id)), None)
+
+
+def get(db: Database, landing_id: str) -> Landing:
+    if found := find(db, landing_id):
+        return found
+    raise MoorageError("NOT_FOUND", f"There is no landing {landing_id[:80]!r}.", "See `moorage status`.")
+
+
+def insert(db: Database, **columns: Any) -> None:
+    db.insert("landings", **columns, state="queued", created_at=clock.now())
+
+
+def change(db: Database, landing_id: str, **columns: Any) -> None:
+    encoded = {
+        name: json.dumps(value) for name, value in columns.items() if name in _JSON and value is not None
+    }
+    db.update("landings", landing_id, **columns | encoded)
+
+
+def unfinished(db: Database, project_id: str, target: str | None = None) -> list[Landing]:
+    """Oldest first."""
+    where = (
+        "project_id = ? AND state IN ('queued', 'checking') AND target = coalesce(?, target) ORDER BY rowid"
+    )
+    return _select(db, where, project_id, target)
+
+
+def latest(
+    db: Database, column: Literal["workspace_id", "project_id"], value: str, count: int = 50
+) -> list[Landing]:
+    """Newest first."""
+    return _select(db, f"{column} = ? ORDER BY rowid DESC LIMIT ?", value, count)
+
+
+def last_landed(
+    db: Database, folder: Where, project_id: str, branch: str | None, head: str, tip: str
+) -> Landing | None:
+    """The branch's newest landing that took a commit under `head` to a commit under `tip`."""
+    found = _select(
+        db,
+        "project_id = ? AND state = 'landed' AND branch = ? ORDER BY rowid DESC LIMIT 10",
+        project_id,
+        branch or "HEAD",
+    )
+    return next(
+        (
+            each
+            for each in found
+            if objects.is_ancestor(folder, each.head, head)
+            and objects.is_ancestor(folder, each.commit_id or "", tip)
+        ),
+        None,
+    )
+
+
+class LandingView(Model):
+    id: str
+    state: State
+    branch: str
+    target: str
+    commit: str | None = None
+    paths: list[str] | None = None
+    reason: str | None = None
+    checked: bool
+    pushed: bool | None = None
+
+
+def observe(host: Host, landing: Landing) -> LandingView:
+    """The landing as it is now. One whose worker has gone is judged by where its target really is."""
+    if landing.state in UNFINISHED and (worker := workers.observe(host, landing.id)) != "alive":
+        landing = get(host.db, landing.id)
+        if landing.state in UNFINISHED:
+            landing = replace(landing, **ending_without_worker(host, landing, worker))
+    return LandingView(
+        id=landing.id,
+        state=landing.state,
+        branch=landing.branch,
+        target=landing.target,
+        commit=landing.commit_id if landing.state == "landed" else None,
+        paths=landing.paths[:100] or None,
+        reason=landing.reason,
+        checked=landing.verdict is not None,
+        pushed=bool(landing.pushed) if landing.push and landing.pushed is not None else None,
+    )
+
+
+def has_reached_target(host: Host, landing: Landing) -> bool:
+    root = workspaces.primary(host.db, landing.project_id).root
+    tip = landing.publishing and refs.commit_of(root, f"refs/heads/{landing.target}")
+    return bool(landing.publishing and tip and objects.is_ancestor(root, landing.publishing["new"], tip))
+
+
+def ending_without_worker(host: Host, landing: Landing, worker: str) -> dict[str, Any]:
+    if has_reached_target(host, landing):
+        return {"state": "landed"}
+    reason = f"It {'was stopped' if worker == 'stopped' else 'was interrupted'} before it had landed. Land it again."
+    return {"state": "failed", "reason": reason}

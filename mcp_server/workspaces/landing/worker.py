@@ -1,0 +1,96 @@
+"""A landing's worker. It takes turns with the others at the queue, and copies its own checks' output to its log."""
+
+from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from mcp_server.activities import registry, workers
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.host.wire import PAGE_CHARACTERS
+from mcp_server.vcs import refs
+from mcp_server.workspaces.landing import publish, queue, store
+from mcp_server.workspaces.landing.store import Landing
+
+POLL_SECONDS = 0.05
+
+
+def main(host: Host, activity_id: str, session_id: str) -> int:
+    stopping, landing = workers.stop_event(), store.get(host.db, activity_id)
+    primary = workspaces.primary(host.db, landing.project_id)
+    turn = queue.Round(
+        host, host.worker(session_id, activity_id=activity_id), stopping, primary, landing.target
+    )
+    print(f"Queued: {landing.branch} ({landing.head[:10]}) onto {landing.target}.")
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(_take_turns, host, landing, turn)
+        _copy_output(host, activity_id, working)
+        working.result()
+    landing = store.get(host.db, activity_id)
+    if landing.state == "landed" and landing.push:
+        try:
+            refusal = publish.push(primary.root, landing)
+        except MoorageError as error:
+            refusal = error.message
+        store.change(
+            host.db, landing.id, pushed=refusal is None, reason=refusal and f"It was not pushed: {refusal}"
+        )
+        landing = store.get(host.db, activity_id)
+    print(_outcome(primary.root, landing))
+    return int(landing.state not in ("landed", "passed") or (landing.push and not landing.pushed))
+
+
+def _take_turns(host: Host, own: Landing, turn: queue.Round) -> None:
+    while not turn.stopping.is_set() and store.get(host.db, own.id).state in store.UNFINISHED:
+        if (descriptor := locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)) is None:
+            continue
+        try:
+            with suppress(queue.Interrupted):
+                if store.get(host.db, own.id).state in store.UNFINISHED:
+                    turn.run()
+        finally:
+            locks.release(descriptor)
+
+
+def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
+    shown, cursor = 0, 0
+    while True:
+        is_last_look = working.done()
+        steps = store.get(host.db, landing_id).steps
+        for position in range(max(0, shown - 1), len(steps)):
+            title, activity_id = steps[position]
+            if position == shown:
+                print(f"== {title}")
+                shown, cursor = shown + 1, 0
+            while (
+                page := registry.log(host, activity_id).page(cursor, PAGE_CHARACTERS)
+            ).next_cursor > cursor:
+                print(page.text, end="")
+                cursor = page.next_cursor
+        if is_last_look:
+            return
+        futures.wait([working], POLL_SECONDS)
+
+
+def _outcome(root: Path, landing: Landing) -> str:
+    if landing.state in store.UNFINISHED:
+        return "Stopped."
+    lines = {
+        "landed": f"Landed {landing.branch} on {landing.target} as {(landing.commit_id or '')[:10]}"
+        + (", and pushed." if landing.pushed else "."),
+        "passed": f"Passed: {landing.branch} on top of {landing.target}.",
+    }
+    has_moved_on = landing.state == "landed" and refs.commit_of(root, f"refs/heads/{landing.branch}") not in (
+        None,
+        landing.head,
+    )
+    later = f"{landing.branch} has changed since it was queued, and that has not landed." * has_moved_on
+    return "\n".join(
+        filter(
+            None,
+            [lines.get(landing.state), landing.reason, *(f"  {path}" for path in landing.paths[:100]), later],
+        )
+    )

@@ -1,0 +1,56 @@
+"""A workspace's note, which says where its work has got to, and a person's comments on its diff."""
+
+import re
+
+from mcp_server.base import clock
+from mcp_server.base.database import Database, new_id
+from mcp_server.host.call import Call
+from mcp_server.host.wire import Model
+from mcp_server.workspaces.models import Note
+
+
+def get(db: Database, workspace_id: str) -> Note | None:
+    row = db.one("SELECT text, at, author FROM workspace_notes WHERE id = ?", (workspace_id,))
+    return Note(**row) if row else None
+
+
+def put(db: Database, workspace_id: str, note: Note | None) -> None:
+    db.run("DELETE FROM workspace_notes WHERE id = ?", (workspace_id,))
+    if note:
+        db.insert("workspace_notes", id=workspace_id, **dict(note))
+
+
+def author_of(call: Call) -> str:
+    """A client chooses its own name, so that is only ever shown after the word `agent`."""
+    if call.is_person and not call.caller.guard:
+        return "person"
+    name = call.caller.client_name or (call.opened and call.opened.title) or ""
+    return f"agent {re.sub(r'[^A-Za-z0-9 ._-]', '', name)[:40]}".strip()
+
+
+class ReviewComment(Model):
+    id: str
+    path: str
+    line: int
+    text: str
+    at: str
+    delivered_to: str | None = None
+
+
+def add_comment(db: Database, workspace_id: str, path: str, line: int, text: str) -> ReviewComment:
+    comment = ReviewComment(id=new_id("cmt"), path=path, line=line, text=text, at=clock.now())
+    db.insert("review_comments", workspace_id=workspace_id, **dict(comment))
+    return comment
+
+
+def comments(db: Database, workspace_id: str) -> list[ReviewComment]:
+    return [
+        ReviewComment(**row)
+        for row in db.all(
+            "SELECT * FROM review_comments WHERE workspace_id = ? ORDER BY rowid", (workspace_id,)
+        )
+    ]
+
+
+def mark_delivered(db: Database, comment_id: str, session_id: str) -> None:
+    db.update("review_comments", comment_id, delivered_to=session_id)

@@ -1,0 +1,1 @@
+"""A workspace's services: the servers that `.moorage.toml` declares."""

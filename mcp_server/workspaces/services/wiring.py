@@ -1,0 +1,95 @@
+"""Checking a project's services, putting them in order, and filling in one another's ports."""
+
+import os
+import re
+from collections.abc import Container, Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from mcp_server.activities.starting.admission import port_variable
+from mcp_server.base.errors import MoorageError
+from mcp_server.workspaces.creation.repository_settings import FILE, Service
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_REFERENCE = re.compile(r"\$\{([^}]*)(\}?)|\$PORT\b")
+_COMMANDS = ("command", "ready_command", "stop_command")
+
+
+def _refusal(place: str, problem: str) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT",
+        f"{FILE}: {place}: {problem}.",
+        "Correct that file, then trust it with `moorage init`.",
+    )
+
+
+def check(services: Mapping[str, Service], for_landing: Iterable[str] = ()) -> None:
+    for name in for_landing:
+        if name not in services:
+            raise _refusal("land.services", f"there is no service {name[:80]!r}")
+    for name, service in services.items():
+        if (
+            not _NAME.fullmatch(name)
+            or sum(port_variable(other) == port_variable(name) for other in services) > 1
+        ):
+            raise _refusal(
+                f"services.{name[:80]}",
+                "a name is letters, digits, - and _, and differs from the others by more than case",
+            )
+        for needed in service.needs:
+            if needed not in services:
+                raise _refusal(f"services.{name}.needs", f"there is no service {needed[:80]!r}")
+        for key, path in (("cwd", service.cwd), *(("data", each) for each in service.data)):
+            if (
+                os.path.isabs(path)
+                or os.path.normpath(os.path.join(service.cwd * (key == "data"), path)).partition("/")[0]
+                == ".."
+            ):
+                raise _refusal(f"services.{name}.{key}", "give a path inside the checkout")
+        filled_in(name, service, {each: 1 for each, other in services.items() if other.port}, services)
+    in_order(services, services)
+
+
+def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str]:
+    """The wanted services and all that they need, each after what it needs."""
+    graph, pending = dict[str, list[str]](), list(wanted)
+    for name in pending:
+        if name not in graph:
+            graph[name] = services[name].needs
+            pending += graph[name]
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as cycle:
+        names = cycle.args[1][::-1]
+        raise _refusal(
+            f"services.{names[0]}.needs", f"these need one another in a cycle: {' -> '.join(names)}"
+        ) from None
+
+
+def filled_in(name: str, service: Service, ports: Mapping[str, int], names: Container[str]) -> Service:
+    """The service with `$PORT`, `${NAME.port}` and `${NAME.url}` replaced. In a command, the rest is the shell's."""
+
+    def fill(key: str, text: str) -> str:
+        def value(found: re.Match[str]) -> str:
+            inside, is_command = found[1], key in _COMMANDS
+            other, dot, field = (
+                (name, ".", "port") if inside in (None, "PORT") and found[2] != "" else inside.partition(".")
+            )
+            if is_command and (
+                inside in (None, "PORT") or not (other in names or (dot and _NAME.fullmatch(other)))
+            ):
+                return found[0]
+            if other not in ports or field not in ("port", "url") or found[2] == "":
+                hint = (
+                    f"{other} has no port"
+                    if other in names and other not in ports
+                    else "write $PORT, ${NAME.port} or ${NAME.url}, with a service's name"
+                )
+                raise _refusal(f"services.{name}.{key}", f"{found[0][:80]} means nothing here: {hint}")
+            return str(ports[other]) if field == "port" else f"http://localhost:{ports[other]}"
+
+        return _REFERENCE.sub(value, text)
+
+    texts = {key: fill(key, getattr(service, key)) for key in (*_COMMANDS, "ready_url")}
+    return service.model_copy(
+        update={**texts, "env": {key: fill(f"env.{key}", text) for key, text in service.env.items()}}
+    )
