@@ -32,6 +32,7 @@ _FOR_PEOPLE = {
     "workspace.sync": "`moorage sync`",
     "workspace.land": "`moorage land`",
     "workspace.checkpoints": "`moorage checkpoints`",
+    "workspace.undo": "`moorage undo`",
     "workspace.forget": "`moorage forget ID`",
     "activity.list": "`moorage ps --all`",
     "activity.stop": "`moorage stop`",

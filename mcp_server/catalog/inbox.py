@@ -11,6 +11,7 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
 from mcp_server.host.wire import Arguments, Model, excerpt
+from mcp_server.knowledge import team_folder
 from mcp_server.knowledge.store import inbox_count
 
 
@@ -50,6 +51,7 @@ def waiting(host: Host) -> Iterator[Item]:
                     command=f"moorage loop resolve {loop.id}",
                     since=question.raised_at,
                 )
+    team_folder.take_in_everywhere(host)
     if count := inbox_count(host.db):
         summary = f"{count:,} knowledge {'entry awaits' if count == 1 else 'entries await'} review."
         yield Item(kind="knowledge", id="knowledge", summary=summary, command="moorage knowledge review")

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mcp_server.base.config import state_directory
+from mcp_server.base.state_directory import state_directory
 from mcp_server.catalog import toolsets
 from mcp_server.host import gate
 from mcp_server.host.host import Host

@@ -1,6 +1,8 @@
 """The session tools. Their answers span features, so they live above them."""
 
-from typing import Annotated
+import sqlite3
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 from mcp_server.activities import registry, store
 from mcp_server.activities.models import Activity, State
@@ -9,9 +11,19 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
+from mcp_server.host.host import Host
 from mcp_server.host.records import availability, bindings, sessions, workspaces
 from mcp_server.host.records.sessions import Session
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, excerpt
+from mcp_server.knowledge import team_folder
+from mcp_server.knowledge.team_folder import Convention
+from mcp_server.workspaces import notes
+from mcp_server.workspaces.checkpoints import triggers
+from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces.models import Note
+from mcp_server.workspaces.notes import ReviewComment
+from mcp_server.workspaces.services import running as services
 
 SHOWN = 10
 """How many of each kind a status lists. The counts are always whole."""
@@ -48,6 +60,13 @@ class Interrupted(Model):
     details: str
 
 
+class ServiceState(Model):
+    name: str
+    state: State | Literal["down"]
+    activity_id: str | None = None
+    url: str | None = None
+
+
 class Status(Model):
     session_id: str
     project_id: str
@@ -62,6 +81,14 @@ class Status(Model):
     other_sessions: list[OtherSession]
     other_session_count: int
     knowledge_inbox_count: int
+    note: Note | None = None
+    services: list[ServiceState] | None = None
+    conventions: list[Convention] | None = None
+    more_conventions: int | None = None
+    review_comments: list[ReviewComment] | None = None
+    """What the person wrote on this workspace's diff, for this session."""
+    unprotected: str | None = None
+    """Why this workspace has no current checkpoint."""
 
 
 def _status(call: Call, session: Session) -> Status:
@@ -75,6 +102,11 @@ def _status(call: Call, session: Session) -> Status:
     everything = registry.live(host, project_id=session.project_id)
     own = [activity for activity in everything if activity.id in seen_ids]
     others = _other_sessions(call, session, everything)
+    team_folder.take_in(host, session.project_id)
+    conventions, left_out = team_folder.conventions(call.db, session.project_id)
+    comments = [
+        each for each in notes.comments(call.db, workspace.id) if each.delivered_to in (None, session.id)
+    ]
     return Status(
         session_id=session.id,
         project_id=session.project_id,
@@ -95,7 +127,27 @@ def _status(call: Call, session: Session) -> Status:
         other_sessions=[_describe_other(call, other, everything) for other in others[:SHOWN]],
         other_session_count=len(others),
         knowledge_inbox_count=inbox_count(call.db),
+        note=notes.get(call.db, workspace.id),
+        services=_services(host, workspace) or None,
+        conventions=conventions or None,
+        more_conventions=left_out or None,
+        review_comments=sorted(comments, key=lambda each: each.delivered_to is not None)[:SHOWN] or None,
+        unprotected=triggers.why_unprotected(host, workspace),
     )
+
+
+def _services(host: Host, workspace: Workspace) -> list[ServiceState]:
+    running, declared = services.live(host, workspace.id), dict[str, Any]()
+    with suppress(MoorageError, OSError):  # `moorage doctor` reports a faulty file.
+        primary = workspaces.primary(host.db, workspace.project_id)
+        if availability.observe(primary).availability == "available":
+            declared = repository_settings.read(primary.root).services
+    return [
+        ServiceState(name=name, state=each.state, activity_id=each.id, url=services.url_of(host, each))
+        if (each := running.get(name))
+        else ServiceState(name=name, state="down")
+        for name in {**declared, **running}
+    ]
 
 
 def _other_sessions(call: Call, session: Session, live: list[Activity]) -> list[Session]:
@@ -119,9 +171,14 @@ def _describe_other(call: Call, other: Session, live: list[Activity]) -> OtherSe
 
 @operation("session.status", effect="read")
 def status(call: Call, args: Arguments) -> Status:
-    """Where you are bound, what is running and what waits for a person. Call it first, and after STALE_BINDING."""
+    """Where you are bound, its note, services and conventions, what runs and what waits. Call it first, and after
+    STALE_BINDING."""
     call.opened = sessions.get(call.db, call.session.id)
-    return _status(call, call.session)
+    found = _status(call, call.session)
+    for comment in (found.review_comments or ()) if not call.is_person else ():
+        with suppress(sqlite3.OperationalError):  # On a full disk it is given again.
+            notes.mark_delivered(call.db, comment.id, call.session.id)
+    return found
 
 
 @operation("session.describe", effect="read", listed=False)

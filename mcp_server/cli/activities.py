@@ -174,7 +174,7 @@ def logs(
 ) -> None:
     """Print an activity's output."""
     with person() as me:
-        pages = _pages(
+        pages = log_pages(
             me, _resolve(me, activity, root), follow=follow, tail=tail, pattern=pattern, context=context
         )
         if as_json:
@@ -191,7 +191,7 @@ def logs(
     return None
 
 
-def _pages(
+def log_pages(
     me: Person, activity_id: str, *, follow: bool, tail: int | None, **search: Any
 ) -> Iterator[dict[str, Any]]:
     def from_cursor(cursor: int, *, waiting: bool) -> Iterator[dict[str, Any]]:

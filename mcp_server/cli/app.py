@@ -1,5 +1,6 @@
 """The commands for people. Each module of this package adds its own."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -10,7 +11,17 @@ from mcp_server import __version__
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.cli.shared import fail
 
-MODULES = ("calls", "activities", "workspaces", "knowledge", "loops", "planning", "setup")
+MODULES = (
+    "work",
+    "checkpoints",
+    "workspaces",
+    "activities",
+    "calls",
+    "knowledge",
+    "loops",
+    "planning",
+    "setup",
+)
 """Each has `app`, a Typer. They import their features inside their commands, so that all start quickly."""
 
 
@@ -45,6 +56,10 @@ def build() -> typer.Typer:
 
 
 def run() -> None:
+    if "_MOORAGE_COMPLETE" in os.environ:  # The shell asks, through the script of `moorage shell-init`.
+        from typer._completion_classes import completion_init
+
+        completion_init()
     try:
         build()(prog_name="moorage")
     except (MoorageError, OSError) as failure:

@@ -22,6 +22,18 @@ from mcp_server.vcs import worktrees
 
 Tool = Callable[..., Awaitable[dict[str, Any]]]
 
+_PYTHON = shlex.quote(sys.executable)
+FILES = {
+    "index.html": "Old shop\n",
+    "prices.py": "def price(item):\n    return 5\n",
+    "test_prices.py": "from prices import price\nassert price('tea') == 5\n",
+    ".gitignore": "__pycache__/\n",
+    ".moorage.toml": f"""check = {json.dumps(f"for test in test_*.py; do {_PYTHON} $test || exit 1; done")}
+land.auto = true
+services.web.command = {json.dumps(f"{_PYTHON} -m http.server --bind 127.0.0.1 $PORT")}
+""",
+}
+
 
 def tour() -> None:
     with tempfile.TemporaryDirectory(prefix="moorage-demo-") as scratch:
@@ -29,8 +41,11 @@ def tour() -> None:
         os.environ.update(HOME=str(folder), MOORAGE_HOME=str(folder / "state"))
         repository = folder / "shop"
         repository.mkdir()
-        (repository / "index.html").write_text("Old shop\n")
+        for name, text in FILES.items():
+            (repository / name).write_text(text)
         worktrees.create_repository(repository, "Demo", "demo@example.com")
+        with open_host() as host:  # As `moorage init` would, for the person.
+            host.call(host.person(repository, guarded=False), "workspace.trust")
         try:
             anyio.run(_play, repository)
         finally:
@@ -59,46 +74,62 @@ async def _connect(repository: Path) -> AsyncIterator[Tool]:
 
 async def _play(repository: Path) -> None:
     async with _connect(repository) as call:
-        say("1. Make a worktree, and continue there")
-        created = await call("workspace_createWorktree", branch="new-front", continueHere=True)
-        workspace = created["workspace"]
-        say(f"   bound to {created['binding']['root']}, at revision {created['binding']['revision']}")
 
-        say("2. Change a file, and start a dev server on a port of its own")
-        await call("activity_start", command="echo 'New shop' > index.html", waitSeconds=30)
-        serve = f"{shlex.quote(sys.executable)} -m http.server --bind 127.0.0.1 $PORT"
-        server = (await call("activity_start", command=serve, name="web", allocatePort=True, waitSeconds=30))[
-            "activity"
+        async def run(worktree: str, command: str) -> None:
+            await call("activity_start", workspaceId=worktree, command=command, waitSeconds=30)
+
+        say("1. Two agents each get a worktree, with the project's web server on a port of its own")
+        rename, basket = [
+            (await call("workspace_createWorktree", branch=name))["workspace"]["id"]
+            for name in ("rename", "basket")
         ]
-        port = server["ports"][0]
-        say(f"   {server['state']}, {server['readiness']}; port {port} says {_fetch(port)!r}")
+        await run(rename, "echo Renamed shop > index.html && perl -pi -e 's/\\bprice\\b/cost/' *.py")
+        await run(basket, "echo Shop with basket > index.html && cp test_prices.py test_basket.py")
+        for worktree in (rename, basket):
+            (web,) = (await call("activity_up", workspaceId=worktree))["services"]
+            say(f"   {web['url']} says {_fetch(web['activity']['ports'][0])!r}")
 
-        say("3. Return to the primary checkout, and quit the client")
-        await call("workspace_returnToPrimary")
-        say(f"   the primary's page still says {(repository / 'index.html').read_text().strip()!r}")
+        say("2. Nothing is committed yet, and a conflict is already known")
+        listed = (await call("workspace_list", work=True))["workspaces"][1]
+        (conflict,) = listed["work"]["conflictsWith"]
+        say(f"   {listed['branch']} conflicts with {conflict['branch']} in {', '.join(conflict['paths'])}")
 
-    async with _connect(repository) as call:
-        say("4. A new server process, with the same session key, finds the dev server")
-        (found,) = (await call("session_status"))["activities"]
-        log = await call("activity_readLogs", activityId=found["id"], tailLines=1)
-        say(f"   {found['name']} is {found['state']}; its log ends: {log['text'].strip()}")
-
-        say("5. Cleanup would be refused")
-        for blocker in (await call("workspace_inspectCleanup", workspaceId=workspace["id"]))["blockers"]:
-            say(f"   {blocker['code']}: {blocker['detail']}")
-
-        say("6. Stop the server's whole tree, and clean up, preserving the uncommitted change")
-        stopped = (await call("activity_stop", activityId=found["id"], waitSeconds=30))["activity"]
-        version = (await call("workspace_inspectCleanup", workspaceId=workspace["id"]))["checkVersion"]
-        intent = {"checkVersion": version, "intent": "remove-worktree", "preserve": True}
-        await call("workspace_cleanup", workspaceId=workspace["id"], **intent)
-        say(
-            f"   {stopped['state']}; the folder {'remains' if Path(workspace['root']).exists() else 'is gone'}"
+        say("3. One agent wipes its work with git reset --hard and git clean, and undoes that")
+        await run(basket, "git reset -q --hard && git clean -qfdx")
+        _, before, *_ = (await call("workspace_checkpoints", workspaceId=basket))["checkpoints"]
+        undone = await call(
+            "workspace_undo", workspaceId=basket, checkpointId=before["id"], paths=["test_basket.py"]
         )
+        say(f"   restored {', '.join(undone['restored'])}, and left the page that conflicted")
 
-        say("7. Restore it")
-        restored = (await call("workspace_restore", workspaceId=workspace["id"]))["workspace"]
-        say(f"   its page says {Path(restored['root'], 'index.html').read_text().strip()!r}")
+        say("4. Each passes the project's check alone")
+        for worktree in (rename, basket):
+            await run(worktree, "git add -A && git commit -qm Work")
+            landing = (await call("workspace_land", workspaceId=worktree, checkOnly=True))["landing"]
+            say(f"   {landing['branch']}: {landing['state']}")
+
+        say("5. Together they fail, so only the first lands")
+        for worktree in (rename, basket):
+            landing = (await call("workspace_land", workspaceId=worktree))["landing"]
+            say(f"   {landing['branch']}: {landing['state']}. {landing.get('reason', '')}")
+
+        say("6. The second syncs, mends its test, and lands")
+        await call("workspace_sync", workspaceId=basket)
+        await run(basket, "cp test_prices.py test_basket.py && git commit -qam Mend")
+        say(f"   basket: {(await call('workspace_land', workspaceId=basket))['landing']['state']}")
+
+        say("7. Cleanup knows that the work was delivered")
+        for worktree in (rename, basket):
+            await call("activity_down", workspaceId=worktree)
+            inspected = await call("workspace_inspectCleanup", workspaceId=worktree)
+            await call(
+                "workspace_cleanup",
+                workspaceId=worktree,
+                checkVersion=inspected["checkVersion"],
+                intent="remove-worktree",
+            )
+            say(f"   removed: {inspected['delivery']['evidence']}")
+    say(f"   main now has {', '.join(sorted(file.name for file in repository.glob('test_*')))}")
 
 
 def _fetch(port: int) -> str:

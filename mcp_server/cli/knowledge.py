@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from mcp_server.base import limited_files
 from mcp_server.cli.knowledge_review import describe, edit, remark, report, settle
-from mcp_server.cli.shared import HERE, Json, Root, person, print_json, print_table, say
+from mcp_server.cli.shared import HERE, Json, Root, person, print_json, print_result, print_table, say
 
 if TYPE_CHECKING:
     from mcp_server.host.callers import Channel
@@ -207,14 +207,17 @@ def import_entries(path: Path, publish: Publish = False, root: Root = HERE, as_j
 
 @knowledge.command()
 def export(
-    folder: Path,
+    folder: Annotated[Path | None, typer.Argument(help="Default: this project's .moorage/knowledge.")] = None,
     status: Annotated[str, typer.Option(help="Which entries.")] = "published",
     everything: Annotated[bool, typer.Option("--all", help="Other projects' entries too.")] = False,
+    root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """Write entries to a folder, one Markdown file each."""
-    with person() as me:
-        result = me.call("knowledge.export", path=str(folder.absolute()), status=status, all=everything)
+    with person(None if folder else root) as me:
+        result = me.call(
+            "knowledge.export", path=folder and str(folder.absolute()), status=status, all=everything
+        )
     if as_json:
         return print_json(result)
     for file in result["changed"]:
@@ -234,3 +237,13 @@ def reindex(as_json: Json = False) -> None:
     if as_json:
         return print_json(result)
     return say(f"{result['embedded']:,} embedded. Every published entry has a vector.")
+
+
+@knowledge.command()
+def vectors(state: Annotated[Literal["on", "off"], typer.Argument()], as_json: Json = False) -> None:
+    """Search by meaning too. `on` downloads a model that reads your entries' languages, and embeds them."""
+    with person() as me, _progress_bar() as line:
+        result = me.call("knowledge.vectors", line, on=state == "on")
+    print_result(
+        result, as_json, f"Vectors are on, with {result['model']}." if state == "on" else "Vectors are off."
+    )

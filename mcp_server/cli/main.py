@@ -1,4 +1,5 @@
-"""The `moorage` command. `serve` and `worker` are started by programs, so they skip the libraries for people."""
+"""The `moorage` command. `serve`, `hook` and `worker` are started by programs, so they skip the libraries for
+people."""
 
 import io
 import os
@@ -53,6 +54,10 @@ def main() -> None:
         from mcp_server.cli.serve import serve
 
         serve(rest)
+    elif command == ["hook"]:
+        from mcp_server.cli import quick_hook
+
+        quick_hook.run()
     elif command == ["worker"]:
         sys.exit(work(rest))
     else:

@@ -1,6 +1,5 @@
-"""`moorage install`, `doctor`, `console` and `demo`, and the entry point of the Claude Code plugin's hooks."""
+"""`moorage install`, `doctor`, `console` and `demo`."""
 
-import os
 import sys
 from contextlib import suppress
 from dataclasses import asdict
@@ -84,16 +83,6 @@ def doctor(root: Root = HERE, as_json: Json = False) -> None:
             if finding.fix:
                 say(f"{'':<21}-> {finding.fix}")
     raise typer.Exit(int(broken))
-
-
-@app.command(hidden=True)
-def hook() -> None:
-    """Handle the Claude Code hook event on stdin."""
-    os.chdir("/")  # The folder that we started in may be the worktree that is to be removed.
-    from mcp_server.cli.clients.hooks import handle
-
-    if output := handle(sys.stdin.buffer.read()):
-        print(output)
 
 
 @app.command()

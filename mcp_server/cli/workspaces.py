@@ -1,8 +1,8 @@
 """`moorage worktrees`, `cleanup`, `restore`, `rescues` and `init`."""
 
 import os
-import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -11,53 +11,25 @@ import typer
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.plain_words import for_a_person
 from mcp_server.cli.shared import HERE, Data, Json, Person, Root, inert, person, print_json, print_table, say
+from mcp_server.cli.work import work_columns
+from mcp_server.cli.worktree_names import NAMING, Fetch, Yes, all_worktrees, confirm, fitting, named
 
 app = typer.Typer()
-
-NAMING = "A worktree's id, branch or path."
-Fetch = Annotated[bool, typer.Option("--fetch", help="Update remotes first, to see what was merged there.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
-
-
-def _worktrees(me: Person) -> list[Data]:
-    return [each for each in me.every("workspace.list", "workspaces") if each["source"] == "git-worktree"]
-
-
-def _fitting(name: str, among: list[Data]) -> list[Data]:
-    path = os.path.realpath(os.path.expanduser(name))
-    return [each for each in among if name in (each["id"], each.get("branch")) or each["root"] == path]
-
-
-def _named(name: str, among: list[Data], what: str) -> Data:
-    matches = _fitting(name, among)
-    if len(matches) == 1:
-        return matches[0]
-    if not matches:
-        raise MoorageError(
-            "NOT_FOUND",
-            f"No {what} is named {name!r}.",
-            "See `moorage worktrees --all` and `moorage rescues`.",
-        )
-    choices = ", ".join(f"{each['id']} ({each['root']})" for each in matches)
-    raise MoorageError("INVALID_ARGUMENT", f"{name!r} fits several: {choices}.", "Give one of those ids.")
 
 
 def _inspected(me: Person, worktrees: list[Data], fetch: bool) -> list[Data]:
     """Each with what workspace.inspectCleanup says of it. One fetch serves them all."""
-    return [
-        {**each, **me.call("workspace.inspectCleanup", workspaceId=each["id"], fetch=fetch and position == 0)}
-        for position, each in enumerate(worktrees)
-    ]
+
+    def inspect(worktree: Data, fetch: bool = False) -> Data:
+        return {**worktree, **me.call("workspace.inspectCleanup", workspaceId=worktree["id"], fetch=fetch)}
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [*(inspect(first, fetch) for first in worktrees[:1]), *pool.map(inspect, worktrees[1:])]
 
 
 def _delivery(row: Data) -> str:
     delivery = row.get("delivery", {})
     return "?" if delivery.get("checked") is False else str(delivery.get("state", ""))
-
-
-def _confirm(question: str, yes: bool) -> None:
-    if not yes and sys.stdin.isatty():
-        typer.confirm(question, abort=True, err=True)
 
 
 def _blocker_lines(blockers: list[Data]) -> list[str]:
@@ -80,7 +52,7 @@ def worktrees(
 ) -> None:
     """List the project's worktrees: what has been delivered, what runs there, and what blocks cleanup."""
     with person(root) as me:
-        known = _worktrees(me)
+        known = all_worktrees(me, work=True)
         rows = _inspected(me, [each for each in known if each["availability"] != "removed"], fetch)
     rows += [each for each in known if show_removed and each["availability"] == "removed"]
     for row in rows:
@@ -92,11 +64,12 @@ def worktrees(
     if as_json:
         return print_json({"worktrees": rows})
     print_table(
-        ("ID", "BRANCH", "DELIVERY", "ACTIVITIES", "BLOCKERS", "PATH"),
+        ("ID", "BRANCH", *work_columns({}), "DELIVERY", "ACTIVITIES", "BLOCKERS", "PATH"),
         (
             (
                 row["id"],
                 f"{row.get('operation', '')} {row.get('branch', '(detached)')}".strip(),
+                *work_columns(row).values(),
                 _delivery(row),
                 row["activities"] or "",
                 ", ".join(Counter(blocker["code"] for blocker in row.get("blockers", ()))),
@@ -122,6 +95,9 @@ def cleanup(
     release_sessions: Annotated[
         bool, typer.Option("--release-sessions", help="Send its detached sessions to the primary.")
     ] = False,
+    delete_branch: Annotated[
+        bool, typer.Option("--delete-branch", help="Also its branch, if that is merged or squashed.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")] = False,
     fetch: Fetch = False,
     yes: Yes = False,
@@ -138,19 +114,19 @@ def cleanup(
     options = {"preserve": preserve, "discard": discard, "releaseSessions": release_sessions}
     outcomes: list[Data] = []
     with person(root) as me:
-        live = [each for each in _worktrees(me) if each["availability"] != "removed"]
+        live = [each for each in all_worktrees(me) if each["availability"] != "removed"]
         chosen = (
-            [_named(worktree, live, "worktree")] if worktree else [w for w in live if "creatorSessionId" in w]
+            [named(worktree, live, "worktree")] if worktree else [w for w in live if "creatorSessionId" in w]
         )
         for row in _inspected(me, chosen, fetch):
             if merged and row["delivery"]["state"] not in ("merged", "squashed"):
                 continue
             if discard and row["blockers"] and not dry_run:
                 found = "\n".join(_blocker_lines(row["blockers"]))
-                _confirm(inert(f"{found}\nDestroy this for good?"), yes)
-            outcomes.append(row if dry_run else _remove(me, row, options))
+                confirm(inert(f"{found}\nDestroy this for good?"), yes)
+            outcomes.append(row if dry_run else remove(me, row, options, delete_branch=delete_branch))
             if not as_json:
-                say(_outcome(outcomes[-1], options))
+                say(outcome_of(outcomes[-1], options))
     if as_json:
         print_json({"worktrees": outcomes})
     elif not outcomes:
@@ -158,16 +134,24 @@ def cleanup(
     raise typer.Exit(any("error" in outcome for outcome in outcomes))
 
 
-def _remove(me: Person, row: Data, options: dict[str, bool]) -> Data:
+def remove(me: Person, row: Data, options: dict[str, bool], *, delete_branch: bool = False) -> Data:
     asked = {"workspaceId": row["id"], "checkVersion": row["checkVersion"], "intent": "remove-worktree"}
     known = {name: row[name] for name in ("id", "root", "delivery")}
     try:
-        return {**known, **me.host.call(me.caller, "workspace.cleanup", {**asked, **options})}
+        result = {**known, **me.host.call(me.caller, "workspace.cleanup", {**asked, **options})}
     except MoorageError as error:
         return {**known, "removed": False, "error": error.to_wire()["error"]}
+    if delete_branch and "branch" in result:
+        try:
+            result["deletedBranch"] = me.call("workspace.deleteBranch", workspaceId=row["id"])["branch"]
+            said = f"Deleted the branch {result['branch']}."
+        except MoorageError as error:
+            said = error.message
+        result["notes"] = [*result.get("notes", ()), said]
+    return result
 
 
-def _outcome(row: Data, options: dict[str, bool]) -> str:
+def outcome_of(row: Data, options: dict[str, bool]) -> str:
     if error := row.get("error"):
         blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
         advice = for_a_person(error["recovery"])
@@ -196,11 +180,11 @@ def _outcome(row: Data, options: dict[str, bool]) -> str:
 
 def _to_restore(me: Person, name: str) -> tuple[str, str | None]:
     """The workspace's id, and the rescue's if the name is that. Another project's rescue must be named by its id."""
-    gone = [each for each in _worktrees(me) if each["availability"] != "available"]
-    if _fitting(name, gone):
-        return _named(name, gone, "removed worktree")["id"], None
+    gone = [each for each in all_worktrees(me) if each["availability"] != "available"]
+    if fitting(name, gone):
+        return named(name, gone, "removed worktree")["id"], None
     saved = me.every("rescue.list", "rescues")
-    if not name.startswith("rsc-") and (elsewhere := _fitting(name, saved)):
+    if not name.startswith("rsc-") and (elsewhere := fitting(name, saved)):
         raise MoorageError(
             "NOT_FOUND",
             f"No removed worktree of this project is named {name!r}, but these rescues are: "
@@ -208,7 +192,7 @@ def _to_restore(me: Person, name: str) -> tuple[str, str | None]:
             + ".",
             f"`moorage restore {elsewhere[0]['id']}` brings the newest back.",
         )
-    chosen = _named(name, saved, "removed worktree or rescue")
+    chosen = named(name, saved, "removed worktree or rescue")
     return chosen["workspaceId"], chosen["id"]
 
 
@@ -257,7 +241,7 @@ def rescues(
             result = me.call("rescue.keep", rescueId=keep)
             return print_json(result) if as_json else say(f"{keep} now stays until you delete it.")
         if delete:
-            _confirm("It may be the only copy of that work. Delete it?", yes)
+            confirm("It may be the only copy of that work. Delete it?", yes)
             result = me.call("rescue.delete", rescueId=delete)
             return print_json(result) if as_json else say(f"Deleted {delete}.")
         found = me.every("rescue.list", "rescues")
@@ -294,7 +278,7 @@ def forget(worktree: Annotated[str, typer.Argument(help=NAMING)], root: Root = H
     """Drop the record of a worktree that cannot be reached. No file is touched."""
     with person(root) as me:
         chosen = (
-            worktree if worktree.startswith("ws-") else _named(worktree, _worktrees(me), "worktree")["id"]
+            worktree if worktree.startswith("ws-") else named(worktree, all_worktrees(me), "worktree")["id"]
         )
         result = me.call("workspace.forget", workspaceId=chosen)
     say(
@@ -315,8 +299,8 @@ def init(yes: Yes = False, root: Root = HERE, as_json: Json = False) -> None:
         if not as_json:
             say(f"{'Wrote ' if result['drafted'] else ''}{result['path']}:\n\n{result['text']}")
         if not result["trusted"]:
-            _confirm("Let its set-up command run in new worktrees, and its caches be deleted unasked?", yes)
+            confirm("Let its commands run unasked, and its caches be deleted unsaved?", yes)
             result = me.call("workspace.trust", digest=result["digest"])
     if as_json:
         return print_json(result)
-    return say("It is trusted. After a change to `setup` or `caches`, run `moorage init` again.")
+    return say("It is trusted. After a change to a command or to `caches`, run `moorage init` again.")

@@ -117,6 +117,7 @@ def _change(call: Call, name: str, change: Callable[[bytes | None], tuple[bytes,
             created=before is None,
             replacements=replacements,
         )
+        call.host.checkpoint(call.workspace, f"before writing {name}")
         call.note("writing", before=_digest(before), after=_digest(after), result=result.to_wire())
         write_atomic(path, after)
         return result

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from mcp_server.base import clock, locks, secrets
-from mcp_server.base.config import Config, make_private
+from mcp_server.base.config import Config
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.secrets import Secrets
+from mcp_server.base.state_directory import make_private
 from mcp_server.host import pruning
 from mcp_server.host.callers import ACTIVITY_MARKER, Caller, Channel, agent_surroundings
 from mcp_server.host.declaration import Operation

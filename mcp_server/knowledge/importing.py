@@ -1,5 +1,6 @@
 """Bringing files in. It commits in batches, and running it again is always safe."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,11 +37,35 @@ class Imported(Model):
 def run(call: Call, path: Path, *, publish: bool) -> Imported:
     if not path.exists():
         raise MoorageError("NOT_FOUND", f"There is no file or folder {path}.", "Check the path.")
-    report = Imported()
-    items = _read(path, report, call.secrets)
-    if not (items or report.failed):
+    progress = call.channel.progress
+    report = take_files(
+        call.db,
+        formats.files_under(path),
+        access.actor(call),
+        call.secrets,
+        publish=publish,
+        progress=progress,
+    )
+    if not (report.imported or report.duplicates or report.failed):
         report.note = f"{path} holds no entries in Markdown or JSON Lines."
-    db, actor, progress = call.db, access.actor(call), call.channel.progress
+    if publish:
+        report.note = vectors.catch_up(call.host, progress=progress) or report.note
+    return report
+
+
+def take_files(
+    db: Database,
+    files: Iterable[Path],
+    actor: Actor,
+    secrets: Secrets,
+    *,
+    publish: bool,
+    as_the_actors: bool = False,
+    progress: vectors.Progress | None = None,
+) -> Imported:
+    """With `as_the_actors`, entries belong to the actor's project whatever a file says: clones have many names."""
+    report = Imported()
+    items = [replace(item, project=None) if as_the_actors else item for item in _read(files, report, secrets)]
     # A file that was copied to start another keeps its id. What is still there unchanged is not replaced.
     present = {twin.id for item in items if item.origin and (twin := _twin(db, item))}
     for start in range(0, len(items), BATCH):
@@ -51,14 +76,12 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
                 _take(db, item, prepared, actor, publish, present, report)
         if progress:
             progress(min(start + BATCH, len(items)), len(items), "Importing")
-    if publish:
-        report.note = vectors.catch_up(call.host, progress=progress) or report.note
     return report
 
 
-def _read(path: Path, report: Imported, secrets: Secrets) -> list[Item]:
+def _read(files: Iterable[Path], report: Imported, secrets: Secrets) -> list[Item]:
     items = []
-    for file in formats.files_under(path):
+    for file in files:
         for found in formats.read(file, secrets):
             if isinstance(found, Problem):
                 report.failed += 1

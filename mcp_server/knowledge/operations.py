@@ -20,6 +20,7 @@ from mcp_server.knowledge import (
     models,
     search,
     store,
+    team_folder,
     vectors,
 )
 from mcp_server.knowledge.models import (
@@ -107,12 +108,16 @@ def _page(call: Call, args: PageArguments, **filters: Any) -> Entries:
 def list_entries(call: Call, args: Listing) -> Entries:
     """Browse excerpts of published entries and of your own candidates, 50 a page by default. An entry must
     have all of `tags`."""
+    if call.is_person and not args.cursor:
+        team_folder.take_in_everywhere(call.host)
     return _page(call, args, statuses=[args.status] if args.status else [], kind=args.kind, tags=args.tags)
 
 
 @operation("knowledge.inbox", effect="read", listed=False)
 def inbox(call: Call, args: PageArguments) -> Entries:
     """The entries that wait for review, most confident first, then oldest first."""
+    if call.is_person and not args.cursor:
+        team_folder.take_in_everywhere(call.host)
     return _page(call, args, statuses=DRAFTS)
 
 
@@ -269,15 +274,21 @@ def import_entries(call: Call, args: Import) -> importing.Imported:
 
 
 class Export(Place):
+    path: str = Field("", max_length=4096)
     status: Status = "published"
     all: bool = False
 
 
 @operation("knowledge.export", effect="resumable", risk="person")
 def export_entries(call: Call, args: Export) -> exporting.Exported:
-    """Write entries to a folder, one Markdown file each: the published ones, unless `status` says otherwise.
+    """Write entries to a folder (default: the project's .moorage/knowledge), one Markdown file each: the published
+    ones, unless `status` says otherwise.
     A repository gets its own project's entries only, unless `all`. A file that someone has changed is left alone."""
-    folder = args.resolved(call)
+    folder = (
+        args.resolved(call)
+        if args.path
+        else workspaces.primary(call.db, call.session.project_id).root / team_folder.FOLDER
+    )
     checkout = checkouts.locate(next(each for each in (folder, *folder.parents) if each.is_dir()))
     project = workspaces.project_at(call.db, checkouts.primary_of(checkout))
     everything = args.all or checkout.git_dir is None
@@ -294,3 +305,21 @@ class Embedded(Model):
 def reindex(call: Call, args: Arguments) -> Embedded:
     """Fetch the embedding model if need be, and embed every published entry that has no vector from it."""
     return Embedded(embedded=vectors.embed_missing(call.host, progress=call.channel.progress))
+
+
+class Switch(Arguments):
+    on: bool
+
+
+class Switched(Embedded):
+    model: str
+
+
+@operation("knowledge.vectors", effect="resumable", risk="person")
+def switch_vectors(call: Call, args: Switch) -> Switched:
+    """Switch vectors on or off in config.toml. Switching on picks a model that reads the entries, and embeds them."""
+    model = vectors.switch(call.host, on=args.on)
+    return Switched(
+        model=model,
+        embedded=vectors.embed_missing(call.host, progress=call.channel.progress) if args.on else 0,
+    )

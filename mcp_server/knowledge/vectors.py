@@ -3,12 +3,16 @@
 Every fault here is a MoorageError, and none stops a publication or a search.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
+from mcp_server.base import limited_files
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
@@ -27,6 +31,8 @@ Progress = Callable[[float, float, str], None]
 BATCH = 32
 TEXT_LENGTH = 2000
 REINDEX = "Run `moorage knowledge reindex`."
+
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ def _embed(
                 raise MoorageError(
                     "INVALID_ARGUMENT",
                     f"{chosen.embedding_model} cannot read this query's language.",
-                    "Set embedding_model to a multilingual one.",
+                    "Once such entries are published, `moorage knowledge vectors on` picks a multilingual model.",
                 )
             model_id, vectors = f"onnx:{model.checksum}", model.embed(texts)
         return model_id, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
@@ -142,7 +148,7 @@ def embed_missing(host: Host, *, most: int | None = None, progress: Progress | N
         raise MoorageError(
             "INVALID_STATE",
             "Vectors are off.",
-            f"Set vector_enabled = true under [knowledge] in {host.config.path}.",
+            "Run `moorage knowledge vectors on`.",
         )
     model_id, _ = _embed(host, chosen, ["Which model is this?"], for_query=False)
     missing = store.without_vector(host.db, model_id, most)
@@ -166,3 +172,47 @@ def catch_up(host: Host, *, most: int | None = None, progress: Progress | None =
     except MoorageError as error:
         return f"Published, but not embedded, so searches use keywords. {error.message} {error.recovery}"
     return None
+
+
+def switch(host: Host, *, on: bool) -> str:
+    """Returns the model's name. One that a person has chosen stays. Nothing is changed unless the model works."""
+    import tomlkit
+
+    chosen, path = models.load_settings(host.config), host.config.path
+    changes: dict[str, Any] = {"vector_enabled": on}
+    if (
+        on
+        and not ({"embedding_model", "embedding_provider"} & chosen.model_fields_set)
+        and _needs_other_languages(host.db)
+    ):
+        changes["embedding_model"] = MULTILINGUAL_MODEL
+    chosen = chosen.model_copy(update=changes)
+    if on:
+        _embed(host, chosen, ["Does this model work?"], for_query=False)
+    document = tomlkit.parse(limited_files.read_text(path) if path.exists() else "")
+    document.setdefault("knowledge", tomlkit.table()).update(changes)
+    write_atomic(path.resolve(), tomlkit.dumps(document))
+    return chosen.embedding_model
+
+
+def _needs_other_languages(db: Database) -> bool:
+    """Whether one entry in twenty is not English: by its script, or as prose with none of English's small words."""
+
+    def is_foreign(text: str) -> bool:
+        words = re.findall(r"[^\W\d_]+", text.lower())
+        if sum(not letter.isascii() for word in words for letter in word) > 0.1 * sum(map(len, words)):
+            return True
+        is_prose = len(words) >= 8 and not re.search(r"[_=(){}/]", text)
+        return (
+            is_prose
+            and {"the", "to", "of", "and", "is", "it", "with", "for", "not", "on", "when", "be"}.isdisjoint(
+                words
+            )
+            and not text.isascii()
+        )
+
+    sample = [
+        f"{entry.title} {entry.content[:500]}"
+        for entry in islice(store.listing(db, statuses=["published"]), 2000)
+    ]
+    return sum(map(is_foreign, sample)) > len(sample) / 20

@@ -14,6 +14,7 @@ from mcp.server.caching import CacheableMethod, CacheHint
 
 from mcp_server import __version__
 from mcp_server.base.errors import MoorageError
+from mcp_server.catalog import checkpoint_timer
 from mcp_server.catalog import toolsets as catalog
 from mcp_server.protocol import resources, tools
 from mcp_server.protocol.door import Door
@@ -72,11 +73,13 @@ def create_server(
 
     @asynccontextmanager
     async def lifespan(_: Server[TaskGroup]) -> AsyncIterator[TaskGroup]:
+        timer_stopped = checkpoint_timer.start(door.root, door.home)
         try:
             async with anyio.create_task_group() as watches:
                 yield watches
                 watches.cancel_scope.cancel()
         finally:
+            timer_stopped.set()
             door.close()
 
     def greeted(ctx: Context) -> Door:

@@ -3,6 +3,7 @@
 import os
 from typing import Annotated, TypeVar
 
+from mcp_server.activities.registry import ActivityId
 from mcp_server.base import clock
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
@@ -11,7 +12,7 @@ from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, at_most, offset, page
 from mcp_server.workspaces import discovery, notes, repository, store, switching
 from mcp_server.workspaces.checkpoints import retention, triggers, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
@@ -21,7 +22,7 @@ from mcp_server.workspaces.cleanup import restore as cleanup_restore
 from mcp_server.workspaces.cleanup.remove import CleanupArguments
 from mcp_server.workspaces.creation import create, first_settings, repository_settings
 from mcp_server.workspaces.creation.create import CreateArguments
-from mcp_server.workspaces.landing import diff, request, sync, work
+from mcp_server.workspaces.landing import diff, pull_requests, request, sync, work
 from mcp_server.workspaces.loss import inspection, still_in_use
 from mcp_server.workspaces.models import (
     Cleaned,
@@ -48,6 +49,10 @@ class ListArguments(PageArguments):
 
 class ListedWorkspace(WorkspaceView):
     work: Work | None = None
+
+
+class OneWorkspace(Arguments):
+    workspace_id: WorkspaceId
 
 
 class WorkspaceList(Model):
@@ -129,7 +134,11 @@ def show_diff(call: Call, args: diff.DiffArguments) -> diff.Diff:
 
 
 def _risk_of_changing_files(call: Call, args: sync.SyncArguments | undo.UndoArguments) -> Risk:
-    return "high" if still_in_use.others_working_in(call, args.workspace_id) else "medium"
+    return (
+        "high"
+        if still_in_use.others_working_in(call.host, args.workspace_id, call.caller.session_id)
+        else "medium"
+    )
 
 
 def _any_path(_: Call, args: Arguments) -> list[str]:
@@ -164,6 +173,31 @@ def land(call: Call, args: request.LandArguments) -> request.Landed:
     """Land a worktree's commits on its target, if the project's check passes on the result; use this, not git merge.
     Commit first. checkOnly just tests. Waits 45 s by default; then use activity.wait."""
     return request.land(call, args)
+
+
+class LandingArguments(Arguments):
+    landing_id: ActivityId
+    wait_seconds: WaitSeconds = 0
+
+
+@operation("workspace.landing", effect="read", listed=False)
+def show_landing(call: Call, args: LandingArguments) -> request.Landed:
+    """A landing as it is now."""
+    return request.outcome(call, args.landing_id, args.wait_seconds)
+
+
+class PullRequestArguments(OneWorkspace):
+    target: str | None = None
+
+
+class PullRequest(Model):
+    url: str
+
+
+@operation("workspace.openPullRequest", effect="once", risk="person")
+def open_pull_request(call: Call, args: PullRequestArguments) -> PullRequest:
+    """Push a worktree's branch, and open a pull request through the user's `gh` or `glab`."""
+    return PullRequest(url=pull_requests.open_for(call, call.find_workspace(args.workspace_id), args.target))
 
 
 class CheckpointsArguments(PageArguments):
@@ -281,6 +315,16 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     preserve first saves what exists only there, for workspace.restore; discard destroys it, and needs a
     person's approval; releaseSessions sends detached sessions to the primary."""
     return remove.clean_up(call, args)
+
+
+class DeletedBranch(Model):
+    branch: str
+
+
+@operation("workspace.deleteBranch", effect="urgent", listed=False, destructive=True)
+def delete_branch(call: Call, args: OneWorkspace) -> DeletedBranch:
+    """Delete the branch of a removed worktree, if its commits are merged or squashed."""
+    return DeletedBranch(branch=remove.delete_branch(call, call.find_workspace(args.workspace_id)))
 
 
 class RestoreArguments(Arguments):

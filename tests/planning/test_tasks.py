@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import get_args
 
 from mcp_server.base.errors import MoorageError
@@ -146,3 +147,34 @@ def test_a_person_with_no_session_names_the_project(me):
     rest = me.call("task.list", projectId=project_id, cursor=first["nextCursor"])
     assert [each["id"] for each in first["tasks"] + rest["tasks"]] == [made[1], made[2], made[0]]
     assert len(first["tasks"][0]["description"]) == 200
+
+
+def test_tasks_wait_for_one_another(client):
+    first = client.call("task.create", title="First")["task"]["id"]
+    second = client.call("task.create", title="Second", dependsOn=[first])["task"]["id"]
+    assert client.refused("task.update", taskId=first, dependsOn=[second]).code == "INVALID_ARGUMENT"
+    assert client.refused("task.update", taskId=first, dependsOn=[first]).code == "INVALID_ARGUMENT"
+    assert [each["id"] for each in client.call("task.list", ready=True)["tasks"]] == [first]
+    assert (
+        first
+        in client.refused("task.advance", taskId=second, expectedStatus="todo", to="in_progress").message
+    )
+    for now, to in pairwise(("todo", "in_progress", "in_review", "testing", "done")):
+        client.call("task.advance", taskId=first, expectedStatus=now, to=to)
+    assert [each["id"] for each in client.call("task.list", ready=True)["tasks"]] == [second]
+
+
+def test_of_agents_that_claim_at_once_one_gets_the_task(client, connect):
+    task_id = client.call("task.create", title="Only one")["task"]["id"]
+
+    def claim(agent):
+        try:
+            return agent.call("task.update", taskId=task_id, claim=True)["task"]["sessionId"]
+        except MoorageError:
+            return None
+
+    with ThreadPoolExecutor(4) as pool:
+        won = list(
+            filter(None, pool.map(claim, [connect(session=f"s{n}", toolsets="all") for n in range(4)]))
+        )
+    assert won == [client.call("task.get", taskId=task_id)["task"]["sessionId"]]

@@ -63,3 +63,5 @@ CREATE TABLE task_dependencies (
     depends_on TEXT NOT NULL REFERENCES tasks ON DELETE CASCADE,
     PRIMARY KEY (task_id, depends_on)
 );
+
+CREATE INDEX knowledge_conventions ON knowledge (source_project) WHERE status = 'published' AND kind = 'convention';

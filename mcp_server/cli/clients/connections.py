@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from mcp_server.base.config import state_directory
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.state_directory import state_directory
 from mcp_server.catalog import toolsets
 from mcp_server.cli.clients import configs, known
 from mcp_server.cli.clients.known import CLAUDE_CODE, CODEX, SERVER, Client, Entry, claude_directory

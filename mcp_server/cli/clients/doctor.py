@@ -12,9 +12,10 @@ from pathlib import Path
 
 from mcp_server.activities.models import ActivitySettings
 from mcp_server.agents.settings import AgentSettings
-from mcp_server.base.config import Config, Settings, state_directory
+from mcp_server.base.config import Config, Settings
 from mcp_server.base.database import MIGRATIONS
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.state_directory import state_directory
 from mcp_server.cli.clients import connections, test_runners
 from mcp_server.cli.clients.connections import Finding, failed
 from mcp_server.cli.clients.known import CLAUDE_CODE, CLIENTS
@@ -25,13 +26,17 @@ from mcp_server.planning.settings import PlanningSettings
 from mcp_server.vcs import checkouts, worktrees
 from mcp_server.vcs.refs import commit_of
 from mcp_server.vcs.run import version as git_version
+from mcp_server.workspaces.checkpoints import last_look
+from mcp_server.workspaces.checkpoints.store import CheckpointSettings
 from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces.services import wiring
 
 OLDEST_GIT = (2, 38)
 LOW_DISK_BYTES = 500 * 2**20
 _TABLES: dict[str, type[Settings]] = {
     "activities": ActivitySettings,
     "agents": AgentSettings,
+    "checkpoints": CheckpointSettings,
     "devloop": DevLoopSettings,
     "knowledge": KnowledgeSettings,
     "planning": PlanningSettings,
@@ -48,6 +53,7 @@ def examine(folder: Path) -> list[Finding]:
         ("project", partial(_project, here)),
         ("state", partial(_state, home)),
         ("settings", partial(_settings, Config(home, os.environ))),
+        ("checkpoints", partial(_checkpoints, here, home)),
         ("providers", partial(_providers, Config(home, os.environ))),
         *((client.name, partial(connections.check, client, here.root)) for client in CLIENTS),
         ("test runners", partial(_runners, here)),
@@ -86,7 +92,40 @@ def _project(here: checkouts.Checkout) -> Iterator[Finding]:
     else:
         detail = f"{here.root} has no commit for a worktree to start from."
         yield Finding("project", "warning", detail, "Make a first commit.")
-    repository_settings.read(checkouts.primary_of(here).root)
+    written = repository_settings.read(checkouts.primary_of(here).root)
+    wiring.check(written.services, written.land.services)
+
+
+def _checkpoints(here: checkouts.Checkout, home: Path) -> Iterator[Finding]:
+    if here.common_dir is None or here.root == Path.home().resolve():
+        yield Finding(
+            "checkpoints",
+            "note",
+            f"{here.root} is not protected: a plain folder and the home directory have no checkpoints.",
+        )
+    elif not Config(home).table("checkpoints", CheckpointSettings).enabled:
+        yield Finding(
+            "checkpoints",
+            "warning",
+            "They are switched off, so nothing is protected.",
+            "Remove `enabled = false` from config.toml.",
+        )
+    else:
+        every = {
+            here.common_dir: checkouts.primary_of(here).root,
+            **checkouts.linked_worktrees(here.common_dir),
+        }
+        problems = {
+            root: last_look.read(last_look.file_of(home, git_dir)).get("problem")
+            for git_dir, root in every.items()
+        }
+        fix = "Mend that, then run `moorage checkpoint` there."
+        found = [
+            Finding("checkpoints", "warning", f"{root} is not protected. {problem}", fix)
+            for root, problem in problems.items()
+            if problem
+        ]
+        yield from found or [Finding("checkpoints", "ok", "None has failed.")]
 
 
 def _state(home: Path) -> Iterator[Finding]:

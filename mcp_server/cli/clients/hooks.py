@@ -6,17 +6,20 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli import login_path
+from mcp_server.catalog.opening import open_host
+from mcp_server.cli import login_path, quick_hook
 from mcp_server.cli.clients import claude_worktrees
-from mcp_server.cli.clients.conversations import Conversation, Json, join
-from mcp_server.cli.clients.session_briefing import brief, quoted
+from mcp_server.cli.clients.conversations import Conversation, Json, find_server, join
+from mcp_server.cli.clients.session_briefing import about_the_workspace, brief, quoted
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import checkouts, refs
+from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.creation import placement
 
 
@@ -49,6 +52,11 @@ class WorktreeRemove(HookEvent):
     worktree_path: Path
 
 
+class PreToolUse(HookEvent):
+    tool_name: str = ""
+    tool_input: dict[str, Any] = Field(default_factory=dict)
+
+
 class Destination(BaseModel):
     path: Path | None = None
 
@@ -76,7 +84,22 @@ def session_start(event: SessionStart) -> str:
             notes = _follow(conversation, event.root)
             status = conversation.call("session.status")
         roots = {each["id"]: each["root"] for each in conversation.workspaces()}
+    notes = [each for each in notes if each not in about_the_workspace(status)]
     return _context(event, [*notes, brief(status, roots, str(event.root))])
+
+
+def pre_tool_use(event: PreToolUse) -> str:
+    """Take a checkpoint, in the checkout that the tool works in. `cli/quick_hook.py` has found that one may be due."""
+    checkout = checkouts.locate(quick_hook.folder_of(event.model_dump(mode="json")))
+    home = find_server(event.session_id).home
+    with open_host(home and os.path.expanduser(home)) as host:
+        if checkout.git_dir and checkout.root != Path.home().resolve():
+            workspace = workspaces.register(host.db, checkout)
+            what = host.secrets(workspace).mask_command(
+                str(event.tool_input.get("command", event.tool_name))[:5000]
+            )
+            triggers.take_or_record_problem(host, workspace, f"before {' '.join(what.split())}")
+    return ""
 
 
 def worktree_create(event: WorktreeCreate) -> str:
@@ -176,14 +199,16 @@ def _follow(conversation: Conversation, root: Path) -> list[str]:
     except MoorageError as error:
         retry = f"To bring it here, call workspace_switch with targetWorkspaceId {target['id']}."
         return [f"{stayed} {error.code}: {error.message} {error.recovery} {retry}"]
+    status = conversation.call("session.status")
     return [
         f"Moorage followed you: it now runs your commands in {quoted(moved['root'])} "
         f"(workspace {moved['workspaceId']}, revision {moved['revision']}).",
         *(
             f"Running here: {each['id']} {quoted(each['name'])}."
-            for each in conversation.call("session.status")["activities"]
+            for each in status["activities"]
             if each["workspaceId"] == target["id"]
         ),
+        *about_the_workspace(status),
     ]
 
 
@@ -213,6 +238,7 @@ def _context(event: HookEvent, notes: list[str]) -> str:
 
 HOOKS: dict[str, Callable[[bytes], str]] = {
     "SessionStart": lambda raw: session_start(SessionStart.model_validate_json(raw)),
+    "PreToolUse": lambda raw: pre_tool_use(PreToolUse.model_validate_json(raw)),
     "WorktreeCreate": lambda raw: worktree_create(WorktreeCreate.model_validate_json(raw)),
     "WorktreeRemove": lambda raw: worktree_remove(WorktreeRemove.model_validate_json(raw)),
     "PermissionRequest": lambda raw: permission_request(PermissionRequest.model_validate_json(raw)),

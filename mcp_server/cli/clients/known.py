@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mcp_server.base.config import state_directory
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.state_directory import state_directory
 
 SERVER = "moorage"
 """Our entry's name in every client."""

@@ -21,6 +21,10 @@ from mcp_server.cli.shared import (
 
 app = typer.Typer(help="A project's tasks.", no_args_is_help=True)
 
+DependsOn = Annotated[
+    list[str] | None, typer.Option(metavar="ID", help="A task to wait for. May be repeated; '' means none.")
+]
+
 
 def _print_task(result: Data, as_json: bool) -> None:
     task = result["task"]
@@ -31,6 +35,7 @@ def _print_task(result: Data, as_json: bool) -> None:
         f"{task['id']}  {task['title']}  {', '.join([task['status'], *marks])}",
         task["description"],
         task["acceptance"] and f"Done when: {task['acceptance']}",
+        f"Waits for: {', '.join(task['waitingFor'])}" if task["waitingFor"] else None,
         f"Review rounds: {task['reviewRounds']}" if task["reviewRounds"] else None,
         f"Session {task['sessionId']}, in {task['workspace']['root']}" if "workspace" in task else None,
         *(
@@ -45,12 +50,13 @@ def list_tasks(
     project: ProjectOption = None,
     status: str | None = None,
     shelf: Annotated[str, typer.Option(help="current, archived or deleted.")] = "current",
+    ready: Annotated[bool, typer.Option("--ready", help="Only those to do that wait for no other.")] = False,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """A project's tasks, and where each is being worked on."""
     with person(None if project else root) as me:
-        found = me.every("task.list", "tasks", projectId=project, status=status, shelf=shelf)
+        found = me.every("task.list", "tasks", projectId=project, status=status, shelf=shelf, ready=ready)
     columns = {
         "ID": "id",
         "STATUS": "status",
@@ -74,12 +80,19 @@ def create_task(
     description: str | None = None,
     acceptance: str | None = None,
     priority: Priority = None,
+    depends_on: DependsOn = None,
     project: ProjectOption = None,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """Add a task."""
-    fields = {"title": title, "description": description, "acceptance": acceptance, "priority": priority}
+    fields = {
+        "title": title,
+        "description": description,
+        "acceptance": acceptance,
+        "priority": priority,
+        "dependsOn": depends_on and list(filter(None, depends_on)),
+    }
     _print_task(call_once("task.create", None if project else root, projectId=project, **fields), as_json)
 
 
@@ -90,13 +103,20 @@ def edit_task(
     description: str | None = None,
     acceptance: str | None = None,
     priority: Priority = None,
+    depends_on: DependsOn = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Its main session.")] = None,
     archived: Annotated[bool | None, typer.Option("--archive/--unarchive")] = None,
     deleted: Annotated[bool | None, typer.Option("--delete/--undelete")] = None,
     as_json: Json = False,
 ) -> None:
     """Change, assign, archive or delete a task. Nothing is stopped or removed."""
-    fields = {"title": title, "description": description, "acceptance": acceptance, "priority": priority}
+    fields = {
+        "title": title,
+        "description": description,
+        "acceptance": acceptance,
+        "priority": priority,
+        "dependsOn": depends_on and list(filter(None, depends_on)),
+    }
     result = call_once(
         "task.update", taskId=task_id, sessionId=session, archived=archived, deleted=deleted, **fields
     )

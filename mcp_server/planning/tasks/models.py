@@ -56,6 +56,9 @@ class Task(Model):
     version: int
     """Goes up with every move."""
     review_rounds: int
+    depends_on: list[str]
+    waiting_for: list[str]
+    """Those of `depends_on` that are not done."""
     session_id: str | None = None
     workspace: TaskWorkspace | None = None
     """Where its main session is now. It is read from the session's binding, and never stored here."""

@@ -8,7 +8,7 @@ from pydantic import Field
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
-from mcp_server.host.grants import Risk
+from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, offset, page
 from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
@@ -29,6 +29,7 @@ class OneTask(Model):
 
 
 class Edits(editable(Task)):  # type: ignore[misc]
+    depends_on: list[str] | None = Field(None, max_length=100)
     claim: bool | None = None
     session_id: Annotated[str | None, Visible(Call.find_session)] = None
 
@@ -48,6 +49,12 @@ def create(call: Call, args: CreateArguments) -> OneTask:
 
 
 def _assign(call: Call, task: Task, args: Edits) -> Task:
+    if args.depends_on is not None:
+        task = store.set_dependencies(call.db, task, args.depends_on)
+    # Two claims at once both pass the gate while the task is free. The second is seen here, in its transaction.
+    was_allowed = call.channel.approved or not exceeds("high", call.caller.grant.ceiling)
+    if args.claim and not was_allowed and _is_held_by_another(call, task):
+        raise _claimed(task)
     if args.session_id is None and not args.claim:
         return task if args.claim is None else store.assign(call.db, task, None)
     session = call.find_session(args.session_id) if args.session_id else call.session
@@ -63,7 +70,7 @@ def _assign(call: Call, task: Task, args: Edits) -> Task:
 def _unfit(call: Call, task: Task, session: Session) -> str | None:
     if session.project_id != projects.get(call.db, task.project_id).home_id:
         return "it works in another project"
-    if session.kind in ("person", "workflow"):
+    if session.kind in ("person", "workflow", "landing"):
         return "it ends with its command"
     return "it is closed" if session.closed_at else None
 
@@ -72,6 +79,7 @@ class ListArguments(PageArguments):
     project_id: scope.OwnProjectId = None
     status: Status | None = None
     shelf: store.Shelf = "current"
+    ready: bool = False
 
 
 class TaskList(Model):
@@ -83,7 +91,8 @@ class TaskList(Model):
 @operation("task.list", effect="read")
 def list_tasks(call: Call, args: ListArguments) -> TaskList:
     """A project's tasks, open and pressing ones first, each with its main session and that session's
-    workspace. Archived and deleted ones are on their own `shelf` (default: current)."""
+    workspace. Archived and deleted ones are on their own `shelf` (default: current). ready: true gives
+    those to do whose dependsOn are done; take one with task.advance."""
     plan = scope.find(call, args.project_id)
     workspace_of = cache(partial(access.current_workspace, call.db))
     briefs = (
@@ -95,7 +104,7 @@ def list_tasks(call: Call, args: ListArguments) -> TaskList:
             }
         )
         for task in store.listed(
-            call.db, plan.id, args.shelf, args.status, offset(args.cursor), args.limit + 1
+            call.db, plan.id, args.shelf, args.status, offset(args.cursor), args.limit + 1, ready=args.ready
         )
     )
     tasks, cursor = page(briefs, args)
@@ -123,12 +132,22 @@ class UpdateArguments(Edits):
     deleted: bool | None = None
 
 
+def _is_held_by_another(call: Call, task: Task) -> bool:
+    return bool(task.session_id and not call.sees(task.session_id) and call.host.is_attached(task.session_id))
+
+
+def _claimed(task: Task) -> MoorageError:
+    return MoorageError(
+        "INVALID_STATE",
+        f"Session {task.session_id} has claimed task {task.id}.",
+        "Take another: task.list with ready: true.",
+    )
+
+
 def _takes_over(call: Call, args: UpdateArguments) -> Risk:
     """Taking a task from a session that is still connected is for a person to allow."""
-    holder = store.get(call.db, args.task_id).session_id
     reassigns = args.claim is not None or args.session_id is not None
-    taken = reassigns and holder and not call.sees(holder) and call.host.is_attached(holder)
-    return "high" if taken else "medium"
+    return "high" if reassigns and _is_held_by_another(call, store.get(call.db, args.task_id)) else "medium"
 
 
 @operation("task.update", prose=_PROSE, effect="transaction", destructive=True, risk_of=_takes_over)
@@ -137,7 +156,7 @@ def update(call: Call, args: UpdateArguments) -> OneTask:
     it. Those two can be undone, and stop and remove nothing. For its status use task.advance."""
     task = access.changeable(call, args.task_id, even_deleted=args.deleted is not None)
     values = edits(args, Task) | args.model_dump(include={"archived", "deleted"}, exclude_none=True)
-    if not values and args.claim is None and args.session_id is None:
+    if not values and (args.claim, args.session_id, args.depends_on) == (None, None, None):
         raise nothing_to_change()
     task = _assign(call, store.change(call.db, task.id, **values), args)
     if task.deleted:
@@ -175,6 +194,15 @@ def advance(call: Call, args: AdvanceArguments) -> OneTask:
             f"From {task.status} it can go to: {', '.join(task.next)}.",
             details=state,
         )
+    if (task.status, args.to) == ("todo", "in_progress") and not call.is_person:
+        if task.waiting_for:
+            raise MoorageError(
+                "INVALID_STATE",
+                f"Task {task.id} waits for {', '.join(task.waiting_for)}.",
+                "Take another: task.list with ready: true.",
+            )
+        if _is_held_by_another(call, task):
+            raise _claimed(task)
     task = store.move(call.db, task, args.to, "person" if call.is_person else call.session.kind, args.note)
     if task.status in models.CLOSED:
         store.release(call.db, task)

@@ -1,5 +1,6 @@
 """The SQL of tasks."""
 
+import json
 from typing import Any, Literal
 
 from mcp_server.base import clock
@@ -17,12 +18,46 @@ _SHELVES = {
 }
 
 
+_WAITING = (
+    "FROM task_dependencies JOIN tasks AS needed ON needed.id = depends_on"
+    " WHERE task_id = tasks.id AND needed.status != 'done' AND NOT needed.deleted"
+)
+_TASKS = (
+    "SELECT *, (SELECT json_group_array(depends_on) FROM task_dependencies WHERE task_id = tasks.id) AS depends_on,"
+    f" (SELECT json_group_array(depends_on) {_WAITING}) AS waiting_for FROM tasks"
+)
+
+
 def _task(row: Row) -> Task:
-    return Task(**row, next=models.moves(row["status"], row["blocked_from"]))
+    lists = {name: json.loads(row[name]) for name in ("depends_on", "waiting_for")}
+    return Task(**{**row, **lists}, next=models.moves(row["status"], row["blocked_from"]))
+
+
+def set_dependencies(db: Database, task: Task, needed: list[str]) -> Task:
+    """Call this in a transaction, which a refusal rolls back."""
+    db.run("DELETE FROM task_dependencies WHERE task_id = ?", (task.id,))
+    for other in dict.fromkeys(needed):
+        if not db.value(
+            "SELECT 1 FROM tasks WHERE id = ? AND project_id = ? AND NOT deleted", (other, task.project_id)
+        ):
+            raise not_found(other)
+        leads_back = (
+            "WITH RECURSIVE needed(id) AS (SELECT ? UNION SELECT depends_on FROM task_dependencies JOIN "
+            "needed ON task_id = id)"
+            " SELECT 1 FROM needed WHERE id = ?"
+        )
+        if db.value(leads_back, (other, task.id)):
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"{task.id} cannot depend on {other}: that would be a cycle.",
+                "Drop one of its dependencies.",
+            )
+        db.insert("task_dependencies", task_id=task.id, depends_on=other)
+    return change(db, task.id)
 
 
 def get(db: Database, task_id: str) -> Task:
-    if row := db.one("SELECT * FROM tasks WHERE id = ?", (task_id,)):
+    if row := db.one(f"{_TASKS} WHERE id = ?", (task_id,)):
         return _task(row)
     raise not_found(task_id)
 
@@ -32,10 +67,18 @@ def not_found(task_id: str) -> MoorageError:
 
 
 def listed(
-    db: Database, project_id: str, shelf: Shelf, status: Status | None, start: int, count: int
+    db: Database,
+    project_id: str,
+    shelf: Shelf,
+    status: Status | None,
+    start: int,
+    count: int,
+    *,
+    ready: bool = False,
 ) -> list[Task]:
+    only_ready = f" AND status = 'todo' AND NOT EXISTS (SELECT 1 {_WAITING})" * ready
     rows = db.all(
-        f"SELECT * FROM tasks WHERE project_id = ? AND {_SHELVES[shelf]} AND status = coalesce(?, status)"
+        f"{_TASKS} WHERE project_id = ? AND {_SHELVES[shelf]} AND status = coalesce(?, status){only_ready}"
         " ORDER BY status IN ('done', 'cancelled'), priority, rowid LIMIT ? OFFSET ?",
         (project_id, status, count, start),
     )

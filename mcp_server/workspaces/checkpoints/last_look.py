@@ -6,10 +6,15 @@ A hook asks that before every command of an agent, so this module imports no mor
 import json
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mcp_server.vcs import status
+
+PATIENCE_SECONDS = 3
+"""How long a command waits for its checkpoint. Then it starts, and the checkpoint goes on beside it."""
+SLOW = "The last checkpoint was too slow to wait for, and has not been seen to finish."
 
 
 def file_of(home: Path, git_dir: Path) -> Path:
@@ -41,3 +46,10 @@ def is_unchanged(file: Path, root: Path, seen: status.Status) -> bool:
     if same := same and all(stamp(root, path) == known for path, known in last["stamps"].items()):
         os.utime(file)
     return same
+
+
+def record_problem(file: Path, problem: str) -> None:
+    from mcp_server.base.atomic import write_atomic
+
+    with suppress(OSError):
+        write_atomic(file, json.dumps({**read(file), "problem": problem}), sync=False)

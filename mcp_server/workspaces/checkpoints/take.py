@@ -12,7 +12,7 @@ from typing import Any
 
 from mcp_server.base import clock
 from mcp_server.base.atomic import write_atomic
-from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import workspaces
 from mcp_server.host.wire import excerpt, printable
 from mcp_server.vcs import checkouts, diffs, objects, status
@@ -31,17 +31,11 @@ UNSAVED_COMMITS = "(unpushed commits)"
 def take(saved: Checkpoints, reason: str, *, always: bool = False) -> Checkpoint:
     """The checkpoint of the present state: the last one, if nothing has changed. Hold `saved.in_use()`.
 
-    With `always`, there is a new one in any case. A failure is recorded for `session.status`, and raised.
+    With `always`, there is a new one in any case.
     """
     assert saved.workspace.git_dir
     file = last_look.file_of(saved.host.home, saved.workspace.git_dir)
-    last = last_look.read(file)
-    try:
-        checkpoint, look = _take(saved, reason, always, last)
-    except Exception as failure:
-        with suppress(OSError):
-            write_atomic(file, json.dumps({**last, "problem": explain(failure).message}), sync=False)
-        raise
+    checkpoint, look = _take(saved, reason, always, last_look.read(file))
     write_atomic(file, json.dumps(look), sync=False)
     return checkpoint
 

@@ -1,16 +1,14 @@
 """When checkpoints are taken, and whether a workspace is protected by them."""
 
-import json
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from mcp_server.base import locks
-from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host.host import Host
-from mcp_server.host.records import availability, workspaces
+from mcp_server.host.records import availability, relocation, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, status
 from mcp_server.workspaces import discovery
@@ -19,10 +17,6 @@ from mcp_server.workspaces.checkpoints import last_look, retention, store, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.creation import repository_settings
-
-PATIENCE_SECONDS = 3
-"""How long a command waits for its checkpoint. Then it starts, and the checkpoint goes on beside it."""
-_SLOW = "The last checkpoint was too slow to wait for, and has not been seen to finish."
 
 
 def why_none_are_taken(host: Host, workspace: Workspace) -> str | None:
@@ -44,7 +38,7 @@ def why_unprotected(host: Host, workspace: Workspace) -> str | None:
         return error.message
     assert workspace.git_dir
     problem = last_look.read(last_look.file_of(host.home, workspace.git_dir)).get("problem")
-    return f"The last checkpoint failed: {problem}" if problem not in (None, _SLOW) else problem
+    return f"The last checkpoint failed: {problem}" if problem not in (None, last_look.SLOW) else problem
 
 
 def take_if_changed(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
@@ -62,29 +56,27 @@ def _is_unchanged(host: Host, workspace: Workspace, seen: status.Status) -> bool
     return last_look.is_unchanged(last_look.file_of(host.home, workspace.git_dir), workspace.root, seen)
 
 
+def take_or_record_problem(
+    host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None
+) -> None:
+    """A failure shows in `why_unprotected`."""
+    try:
+        take_if_changed(host, workspace, reason, seen)
+    except Exception as failure:
+        assert workspace.git_dir
+        last_look.record_problem(last_look.file_of(host.home, workspace.git_dir), explain(failure).message)
+
+
 def protect(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
-    """Take a checkpoint if anything has changed, and wait for it only briefly. A failure shows in `why_unprotected`."""
-
-    def attempt() -> None:
-        try:
-            take_if_changed(host, workspace, reason, seen)
-        except Exception as failure:
-            _record_problem(host, workspace, explain(failure).message)
-
-    if workspace.git_dir is None:
-        return
-    worker = threading.Thread(target=attempt, daemon=True)
-    worker.start()
-    worker.join(PATIENCE_SECONDS)
-    if worker.is_alive():
-        _record_problem(host, workspace, _SLOW)
-
-
-def _record_problem(host: Host, workspace: Workspace, problem: str) -> None:
-    assert workspace.git_dir
-    file = last_look.file_of(host.home, workspace.git_dir)
-    with suppress(OSError):
-        write_atomic(file, json.dumps({**last_look.read(file), "problem": problem}), sync=False)
+    """Take a checkpoint if anything has changed, and wait for it only briefly."""
+    if workspace.git_dir:
+        worker = threading.Thread(
+            target=take_or_record_problem, args=(host, workspace, reason, seen), daemon=True
+        )
+        worker.start()
+        worker.join(last_look.PATIENCE_SECONDS)
+        if worker.is_alive():
+            last_look.record_problem(last_look.file_of(host.home, workspace.git_dir), last_look.SLOW)
 
 
 def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint | None:
@@ -96,32 +88,28 @@ def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint |
         return take(saved, reason)
 
 
-def on_timer(host: Host, root: Path) -> None:
-    """Look at each checkout of the project at `root`, unless another server has just done so."""
-    checkout = checkouts.locate(root)
-    main = checkouts.primary_of(checkout)
-    if not checkout.git_dir or not (
-        workspaces.project_at(host.db, main) or (main.root / repository_settings.FILE).exists()
-    ):
-        return
-    project_id, interval = (
-        workspaces.register(host.db, checkout).project_id,
-        store.settings(host).interval_seconds,
-    )
-    if (descriptor := locks.acquire(host.lock("checkpoint-timer", project_id))) is None:
-        return
-    try:
-        for workspace in discovery.refresh(host.db, project_id):
-            if workspace.git_dir is None or availability.observe(workspace).availability != "available":
-                continue
-            file = last_look.file_of(host.home, workspace.git_dir)
-            if file.exists() and 0 <= time.time() - file.stat().st_mtime < interval / 2:
-                continue
+def on_timer(host: Host, root: Path) -> tuple[Path, float]:
+    """Look after the project at `root`. Returns its primary's folder, which outlasts a worktree's, and the interval."""
+    host.db.require_current()
+    main, settings = checkouts.primary_of(checkouts.locate(root)), store.settings(host)
+    is_known = workspaces.project_at(host.db, main) or (main.root / repository_settings.FILE).exists()
+    if main.git_dir and is_known and settings.enabled:
+        relocation.follow_if_moved(host.db, main)
+        project_id = workspaces.register(host.db, main).project_id
+        if (descriptor := locks.acquire(host.lock("checkpoint-timer", project_id))) is not None:
             try:
-                undo.finish_abandoned(host, workspace)
-                take_if_changed(host, workspace, "timer")
-            except Exception as failure:
-                _record_problem(host, workspace, explain(failure).message)
-        retention.maintain_if_due(host, project_id)
-    finally:
-        locks.release(descriptor)
+                for workspace in discovery.refresh(host.db, project_id):
+                    _look_unless_just_seen(host, workspace, settings.interval_seconds)
+                retention.maintain_if_due(host, project_id)
+            finally:
+                locks.release(descriptor)
+    return main.root, settings.interval_seconds
+
+
+def _look_unless_just_seen(host: Host, workspace: Workspace, interval: float) -> None:
+    if workspace.git_dir and availability.observe(workspace).availability == "available":
+        file = last_look.file_of(host.home, workspace.git_dir)
+        if not (file.exists() and 0 <= time.time() - file.stat().st_mtime < interval / 2):
+            undo.finish_abandoned(host, workspace)
+            with suppress(MoorageError), host.occupy(workspace):
+                take_or_record_problem(host, workspace, "timer")

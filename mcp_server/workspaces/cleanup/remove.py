@@ -20,7 +20,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
-from mcp_server.vcs import checkouts
+from mcp_server.vcs import checkouts, refs
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.workspaces import discovery, repository, store, switching
 from mcp_server.workspaces.checkpoints import retention
@@ -273,3 +273,27 @@ def _report(call: Call, workspace: Workspace) -> Cleaned:
         result.run_id, result.continuation_of_run_id = run.id, run.continuation_of_run_id
         result.follow = switching.follow(call, workspaces.get(call.db, run.workspace_id))
     return result
+
+
+def delete_branch(call: Call, workspace: Workspace) -> str:
+    common, known = repository.common_dir(workspace), store.worktree(call.db, workspace.id)
+    if workspace.state != "removed" or not known.branch:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{workspace.root} is not a removed worktree with a branch.",
+            "Clean it up first.",
+        )
+    delivery, branches = inventory.of_branch_alone(call.db, workspace, known), refs.branches(common)
+    # The default branch contains its own commits, which is no reason to delete it.
+    is_delivered = delivery.state in ("merged", "squashed", "none")
+    if not is_delivered or known.branch == branches.default:
+        raise MoorageError(
+            "UNRESOLVED_CHANGES",
+            f"The branch {known.branch} is kept, since it is not merged or squashed into another.",
+            "Land it first.",
+        )
+    if not refs.delete_branch(common, known.branch):
+        raise MoorageError(
+            "INVALID_STATE", f"The branch {known.branch} is kept, since it is checked out.", "Leave it first."
+        )
+    return known.branch

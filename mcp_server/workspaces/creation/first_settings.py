@@ -1,7 +1,12 @@
 """A first `.moorage.toml`, from the lock files and `.env` files that a project has."""
 
+import re
+from pathlib import Path
+
+from mcp_server.base import limited_files
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces.creation import copied_files, repository_settings
+from mcp_server.workspaces.services import drafting
 
 INSTALLERS = (
     {
@@ -39,4 +44,24 @@ def draft(primary: Workspace) -> str:
         "Runs in each new worktree. Later commands there wait for it.": {"setup": " && ".join(commands)},
         "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},
     }
+    keys['Must pass before a branch lands, such as "make test".'] = {"check": _usual_check(primary.root)}
+    if services := drafting.services_of(primary.root):
+        keys["`moorage up` starts these in a worktree, each on a port of its own."] = {"services": services}
     return "\n".join(f"# {comment}\n{tomlkit.dumps(key)}" for comment, key in keys.items())
+
+
+def _usual_check(root: Path) -> str:
+    if (root / "Makefile").is_file() and re.search(
+        rb"(?m)^test:", limited_files.read_bytes(root / "Makefile")
+    ):
+        return "make test"
+    if "no test specified" not in drafting.scripts_of(root).get("test", "no test specified"):
+        return f"{drafting.package_manager(root)} run test"
+    return next(
+        (
+            run
+            for name, run in (("Cargo.toml", "cargo test"), ("go.mod", "go test ./..."))
+            if (root / name).is_file()
+        ),
+        "",
+    )

@@ -135,7 +135,10 @@ class Round:
             if target.diverged_from and not objects.is_ancestor(
                 root, objects.merge_base(root, landing.head, target.diverged_from) or tip, tip
             ):
-                reason = f"{target.name} and {refs.short(target.diverged_from)} have diverged, and the branch builds on the latter. Join them first."
+                reason = (
+                    f"{target.name} and {refs.short(target.diverged_from)} have diverged, "
+                    "and the branch builds on the latter. Join them first."
+                )
                 store.change(db, landing.id, state="blocked", reason=reason)
                 continue
             if any(each.branch == landing.branch for each in batch if each.id in commits):
@@ -148,7 +151,7 @@ class Round:
                     landing.strategy,
                     tip,
                     landing.head,
-                    earlier and earlier.head,
+                    earlier.head if earlier else None,
                     landing.message,
                     landing.branch,
                 )

@@ -53,7 +53,7 @@ def _settings(call: Call, workspace: Workspace) -> repository_settings.InForce:
 
 def risk(call: Call, args: LandArguments) -> Risk:
     workspace = call.find_workspace(args.workspace_id)
-    _committed_head(workspace)  # Nobody is asked about what cannot be done.
+    committed_head(workspace)  # Nobody is asked about what cannot be done.
     settings = _settings(call, workspace).settings
     return (
         "medium" if args.check_only or (settings.land.auto and settings.check and not args.push) else "high"
@@ -62,7 +62,7 @@ def risk(call: Call, args: LandArguments) -> Risk:
 
 def explain(call: Call, args: LandArguments) -> str:
     workspace = call.find_workspace(args.workspace_id)
-    target, (branch, head) = targets.of(call.db, workspace, args.target), _committed_head(workspace)
+    target, (branch, head) = targets.of(call.db, workspace, args.target), committed_head(workspace)
 
     def listed(commits: list[Commit]) -> list[str]:
         return [f"  {each.id[:10]} {excerpt(each.subject, 100)}" for each in commits]
@@ -85,7 +85,7 @@ def explain(call: Call, args: LandArguments) -> str:
     return "\n".join(lines)
 
 
-def _committed_head(workspace: Workspace) -> tuple[str, str]:
+def committed_head(workspace: Workspace) -> tuple[str, str]:
     repository.common_dir(workspace)
     availability.require(workspace)
     seen = status.read(workspace.root)
@@ -108,7 +108,7 @@ def _committed_head(workspace: Workspace) -> tuple[str, str]:
 
 def land(call: Call, args: LandArguments) -> Landed:
     workspace = call.find_workspace(args.workspace_id)
-    branch, head = _committed_head(workspace)
+    branch, head = committed_head(workspace)
     return enqueue(call, workspace, branch, head, targets.of(call.db, workspace, args.target), args)
 
 
@@ -160,6 +160,7 @@ def _start(
             "INVALID_STATE",
             "This project has no check.",
             'Add one to .moorage.toml, such as check = "make test", and trust it with `moorage init`.',
+            details={"noCheck": True},
         )
     own = objects.commits(root, head, target.tip)
     if not args.check_only and (branch == target.name or not (own or args.push)):
@@ -207,10 +208,13 @@ def _start(
 
 
 def wait_for_the_end(call: Call, args: Any, result: Landed) -> Landed:
-    landing_id = result.landing.id
+    return outcome(call, result.landing.id, args.wait_seconds)
+
+
+def outcome(call: Call, landing_id: str, seconds: float) -> Landed:
     call.wait(
         lambda: workers.observe(call.host, landing_id) != "alive",
-        args.wait_seconds,
+        seconds,
         "Waiting for the landing",
     )
     landing = store.get(call.db, landing_id)

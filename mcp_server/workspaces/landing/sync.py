@@ -358,7 +358,7 @@ def _go_on(call: Call, workspace: Workspace, progress: Progress, *, abort: bool)
             state="current",
             target=progress.target,
             note="The sync was aborted, and all is as before it.",
-            checkpoint_id=checkpoint and checkpoint.id,
+            checkpoint_id=checkpoint.id if checkpoint else None,
         )
     conflicted = resolving.unmerged(root)
     if marked := resolving.with_markers(root, conflicted or status.read(root).changed):

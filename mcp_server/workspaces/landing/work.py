@@ -176,8 +176,11 @@ def _describe(host: Host, seen: Measured, side: _Side, conflicts: list[Conflicti
         dirty=seen.is_dirty,
         operation=doing.name if doing else "syncing" if sync.is_unfinished(workspace) else None,
         conflicts_with=conflicts,
-        check=checked
-        and (checked.verdict if checked.tree == objects.tree_of(side.place, seen.tree) else "stale"),
+        check=None
+        if not checked
+        else checked.verdict
+        if checked.tree == objects.tree_of(side.place, seen.tree)
+        else "stale",
         landing=store.observe(host, landings[0]) if landings else None,
         urls=list(running.urls(host, workspace.id).values()),
         note=note,

@@ -85,7 +85,7 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Inventory:
         )
     try:
         if (git_dir := own_git_dir(workspace)) is None:
-            held.delivery = _of_branch_alone(workspace, known)
+            held.delivery = of_branch_alone(db, workspace, known)
         elif folder is None:
             facts += [_commits(db, held, workspace, git_dir, known), _staged(held, git_dir)]
         else:
@@ -154,12 +154,13 @@ def _commits(
     return [past.head, past.branch, past.operations, past.strays, modules]
 
 
-def _of_branch_alone(workspace: Workspace, known: store.WorktreeRecord) -> Delivery:
+def of_branch_alone(db: Database, workspace: Workspace, known: store.WorktreeRecord) -> Delivery:
     """With the folder and git's record of it both gone, there is nothing left to lose."""
     common = repository.common_dir(workspace)
     refs = worktree_history.refs_of(WorkingTree(common, common))
     if head := refs.get(f"refs/heads/{known.branch}"):
-        return merge_evidence.judge(common, History(head, known.branch, refs, [], [], []), known, set())
+        past = History(head, known.branch, refs, [], [], [])
+        return _by_landing(db, workspace, past) or merge_evidence.judge(common, past, known, set())
     return Delivery(
         state="unmerged", evidence="Nothing remains to show what became of its commits.", checked=False
     )

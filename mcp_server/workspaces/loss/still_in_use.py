@@ -11,6 +11,7 @@ from mcp_server.activities import lookup
 from mcp_server.base import disk
 from mcp_server.base.errors import Code
 from mcp_server.host.call import Call
+from mcp_server.host.host import Host
 from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
@@ -120,13 +121,9 @@ def _holds(workspace: Workspace, home: Path, found: References) -> None:
             )
 
 
-def others_working_in(call: Call, workspace_id: str) -> list[Session]:
-    """The attached sessions, besides the caller's, that are bound to the workspace and may be editing there."""
+def others_working_in(host: Host, workspace_id: str, own_session_id: str | None) -> list[Session]:
+    """The other attached sessions that are bound to the workspace, and so may be editing there."""
     bound = (
-        each for each in sessions.bound_to(call.db, workspace_id) if each.kind not in ("person", "landing")
+        each for each in sessions.bound_to(host.db, workspace_id) if each.kind not in ("person", "landing")
     )
-    return [
-        each
-        for each in bound
-        if each.id != (call.opened and call.opened.id) and call.host.is_attached(each.id)
-    ]
+    return [each for each in bound if each.id != own_session_id and host.is_attached(each.id)]

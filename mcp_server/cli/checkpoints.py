@@ -1,0 +1,171 @@
+"""`moorage checkpoint`, `checkpoints` and `undo`."""
+
+import shlex
+import sys
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Person,
+    Root,
+    call_once,
+    local_time,
+    person,
+    print_json,
+    print_result,
+    print_table,
+    say,
+)
+from mcp_server.cli.worktree_names import chosen, confirm, inside
+
+app = typer.Typer()
+OFFERED = 10
+
+
+@app.command()
+def checkpoint(
+    message: Annotated[str | None, typer.Option("--message", "-m", help="What to list it under.")] = None,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Save this checkout's files now."""
+    result = call_once("workspace.checkpoint", root, message=message)
+    taken = result["checkpoint"]
+    print_result(
+        result,
+        as_json,
+        f"{taken['id']} holds {taken['files']:,} files.",
+        ("skipped" in taken and f"Skipped: {', '.join(taken['skipped'])}") or None,
+    )
+
+
+def _print(listed: list[Data], losses: dict[str, int], empty: str, *, numbered: bool = False) -> None:
+    rows = (
+        [
+            f"{number}  {each['id']}" if numbered else each["id"],
+            local_time(each["at"]),
+            each.get("head", "")[:10],
+            each["files"],
+            each["reason"][:70],
+            f"<- before a loss of {losses[each['id']]}" if each["id"] in losses else "",
+        ]
+        for number, each in enumerate(listed, 1)
+    )
+    print_table(("ID", "TAKEN", "HEAD", "FILES", "REASON", ""), rows, empty)
+
+
+def _before_losses(listed: list[Data]) -> dict[str, int]:
+    """The checkpoints after which something was lost, newest first, with how much."""
+    return {earlier["id"]: later["lost"] for later, earlier in pairwise(listed) if "lost" in later}
+
+
+@app.command()
+def checkpoints(
+    path: Annotated[Path | None, typer.Argument(help="Only the versions of this file or folder.")] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many of the newest.")] = 30,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """List this checkout's saved states, newest first."""
+    with person(root) as me:
+        asked = {"path": path and inside(chosen(me, None), path), "limit": 1000}
+        listed = list(islice(me.each("workspace.checkpoints", "checkpoints", **asked), limit + 1))
+        unprotected = me.call("session.status").get("unprotected")
+    if as_json:
+        return print_json({"checkpoints": listed[:limit], "unprotected": unprotected})
+    _print(listed[:limit], {} if path else _before_losses(listed), "There are none.")
+    if len(listed) > limit:
+        say(f"These are the newest {limit}. --limit shows more.")
+    return say(unprotected) if unprotected else None
+
+
+@app.command()
+def undo(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Default: everything.")
+    ] = None,
+    to: Annotated[str | None, typer.Option(metavar="ID", help="Default: choose from a list.")] = None,
+    move_branch: Annotated[bool, typer.Option("--move-branch", help="Put the branch back too.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Don't ask; with no --to, take the list's first.")
+    ] = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Put files back as they were at a checkpoint. It shows what will change first, and can itself be undone."""
+    with person(root) as me:
+        workspace = chosen(me, None)
+        asked: Data = {
+            "workspaceId": workspace["id"],
+            "paths": paths and [inside(workspace, each) for each in paths],
+            "moveBranch": move_branch,
+        }
+        asked["checkpointId"] = to or _choose(me, asked["paths"], yes=yes, shown=not as_json)
+        if not as_json:
+            plan = me.call("workspace.previewUndo", **asked)
+            verbs = {"restored": "restore", "removed": "remove ", "kept": "keep   "}
+            lines = [f"  {verb} {path}" for key, verb in verbs.items() for path in plan[key]]
+            say(
+                "\n".join(
+                    filter(
+                        None,
+                        [
+                            f"Undoing to {asked['checkpointId']} will:",
+                            *lines,
+                            "  put the branch back" * move_branch,
+                            plan.get("note"),
+                        ],
+                    )
+                )
+                if lines or move_branch
+                else "No file differs from that checkpoint."
+            )
+        confirm("Go ahead?", yes)
+        result = me.call("workspace.undo", **asked)
+    redo = shlex.join(
+        [
+            "moorage",
+            "undo",
+            "--to",
+            result["checkpointId"],
+            *["--move-branch"] * move_branch,
+            *map(str, paths or ()),
+        ]
+    )
+    print_result(result, as_json, f"Done. To redo: {redo}")
+
+
+def _choose(me: Person, paths: list[str] | None, *, yes: bool, shown: bool) -> str:
+    """The newest checkpoint is often of the wreck, so the one before the last loss comes first."""
+    result = me.call("workspace.checkpoints", limit=1000)
+    listed, losses = result["checkpoints"], _before_losses(result["checkpoints"])
+    offered = [
+        *(each for each in listed if each["id"] in list(losses)[:1]),
+        *(each for each in listed[1:] if each["id"] not in list(losses)[:1]),
+    ]
+    if paths and len(paths) == 1:
+        versions = me.call("workspace.checkpoints", path=paths[0], limit=OFFERED + 1)["checkpoints"]
+        offered = [each for each in versions if each["id"] != listed[0]["id"]]
+    if not offered:
+        raise MoorageError(
+            "NOT_FOUND", "There is no earlier checkpoint to go back to.", result.get("unprotected", "")
+        )
+    if shown:
+        _print(offered[:OFFERED], losses, "", numbered=True)
+    if not (yes or sys.stdin.isatty()):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "No checkpoint was chosen. Nothing was changed.",
+            f"Run `moorage undo --to {offered[0]['id']}`, or with another id.",
+        )
+    number = 1 if yes else typer.prompt("Which one", default=1, type=int, err=True)
+    if not 1 <= number <= len(offered[:OFFERED]):
+        raise MoorageError("INVALID_ARGUMENT", f"The list has no number {number}.", "Nothing was changed.")
+    return str(offered[number - 1]["id"])
