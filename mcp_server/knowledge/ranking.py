@@ -1,7 +1,7 @@
 """How well an entry answers a query, and whether well enough to be shown. Pure arithmetic."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from mcp_server.knowledge.index import HEAD_WEIGHT, Document
@@ -14,6 +14,8 @@ LENIENT, STRICT = 0.8, 1.25
 MEANING, KEYWORDS = 0.7, 0.3
 READ_BY_A_MODEL = 200
 """About how many of an entry's terms its vector reflects."""
+LONG_IN_PAIRS = 300
+"""In a script without spaces, an entry with more terms than this has pairs of characters in common by chance."""
 TOLERANCE = 1e-9
 
 
@@ -159,11 +161,33 @@ def answers(scored: Scored, entries: int) -> bool:
     return on_topic and scored.coverage >= strictness * needed_coverage(entries) - TOLERANCE
 
 
+def is_convincing(query: Query, scored: Scored, passages: Iterable[Set[str]], entries: int) -> bool:
+    """A second look at an entry that `answers`. A long text holds most common words somewhere, so what matched
+    must stand together. A passage is the terms of the entry's title and of one of its sentences."""
+    growth = _growth(entries)
+    if scored.coverage >= 1 - TOLERANCE:
+        return True
+    if pairs := {term.text for term in query.terms if term.role == "pair"}:
+        needed = min(2, growth * len(pairs) / 3)
+        return (
+            scored.length <= LONG_IN_PAIRS
+            or scored.coverage >= 0.7
+            or any(len(pairs & passage) >= needed for passage in passages)
+        )
+    matched = [word for word in query.words if word.term in scored.matched]
+    if len(matched) >= 0.75 * len(query.words) or scored.coverage >= 0.65 * growth:
+        return True
+    return scored.evidence > 1 and any(
+        sum(word.weight for word in matched if word.term.text in passage) >= 0.35 * growth * query.total
+        for passage in passages
+    )
+
+
 def answers_in_meaning(scored: Scored, cosine: float, entries: int, min_similarity: float) -> bool:
     """Shared words make up for some distance. An entry that has all of them needs no model's consent."""
-    if scored.length > READ_BY_A_MODEL and answers(scored, entries):
-        return True
     needed = min_similarity - 0.2 * (1 - _growth(entries))
+    if scored.length > READ_BY_A_MODEL and answers(scored, entries):
+        needed /= 2  # Its vector may not reflect the part that matched, but it shows the topic.
     return cosine + KEYWORDS * scored.coverage >= needed or scored.coverage >= 1 - TOLERANCE
 
 

@@ -20,6 +20,7 @@ SENTENCES = 16
 SENTENCE_EVIDENCE = 3
 """A long text has many chances of a stray match, so a sentence of it needs more in common with an entry."""
 
+_FULL_STOP = re.compile(r"[.!?]\s|[\n。！？；]")
 _SENTENCE_END = re.compile(r"[.!?;:]\s|[\n。！？；]")
 
 
@@ -48,6 +49,17 @@ class Matcher:
     def score(self, query: Query, seqs: Iterable[int]) -> list[Scored]:
         documents = index.documents(self.db, index.PUBLISHED, seqs)
         return [ranking.score(query, document, self._length / self.entries) for document in documents]
+
+    def is_convinced(self, query: Query, scored: Scored) -> bool:
+        def passages() -> Iterator[set[str]]:
+            for entry in store.by_seq(self.db, [scored.seq]).values():
+                # A title that was cut from the content's start is no second statement of the topic.
+                is_own = not entry.content.startswith(entry.title.rstrip("…"))
+                title = terms.of_text(entry.title) if is_own else []
+                for sentence in _FULL_STOP.split(entry.content):
+                    yield {*title, *terms.of_text(sentence)}
+
+        return ranking.is_convincing(query, scored, passages(), self.entries)
 
     def whole(self, text: str) -> Query:
         asked = terms.of_query(text)
@@ -124,7 +136,11 @@ def search(
             mode, note = "keyword-fallback", f"Only keywords were searched. {error.message} {error.recovery}"
     if not matcher.entries:
         return Results([], mode, note)
-    hits = _hybrid(matcher, text, similar, chosen.min_similarity) if similar else _by_keyword(matcher, text)
+    hits = (
+        _hybrid(matcher, text, similar, chosen.min_similarity)
+        if similar
+        else _by_keyword(matcher, text, limit)
+    )
 
     uses = store.reuse_counts(host.db, (hit.scored.seq for hit in hits))
     hits.sort(key=lambda hit: (round(hit.rank, 6), uses.get(hit.scored.seq, 0), hit.scored.seq), reverse=True)
@@ -141,13 +157,15 @@ def search(
     return Results(found, mode, note)
 
 
-def _by_keyword(matcher: Matcher, text: str) -> list[_Hit]:
+def _by_keyword(matcher: Matcher, text: str, limit: int) -> list[_Hit]:
     query = matcher.whole(text)
-    answers = [
-        each
-        for each in matcher.score(query, matcher.shortlist(query))
-        if ranking.answers(each, matcher.entries)
-    ]
+    scored = sorted(matcher.score(query, matcher.shortlist(query)), key=lambda each: -each.score)
+    answers: list[Scored] = []
+    for each in scored:
+        if len(answers) >= limit and each.score < answers[-1].score - 1e-6:
+            break
+        if ranking.answers(each, matcher.entries) and matcher.is_convinced(query, each):
+            answers.append(each)
     return [_Hit(each.score, each) for each in answers + matcher.by_sentence(text)]
 
 

@@ -117,7 +117,11 @@ def test_a_task_follows_its_session_and_archiving_stops_and_removes_nothing(clie
 def test_a_task_has_one_main_session(agent, me, host, tmp_path):
     first, second = agent(key="first"), agent(key="second")
     task_id = first.call("task.create", title="Mine", claim=True)["task"]["id"]
-    assert move(second, task_id, "todo", "in_progress")["sessionId"] == first.caller.session_id
+    assert (
+        "claimed"
+        in second.refused("task.advance", taskId=task_id, expectedStatus="todo", to="in_progress").message
+    )
+    assert move(first, task_id, "todo", "in_progress")["sessionId"] == first.caller.session_id
     assert second.refused("task.update", taskId=task_id, claim=True).code == "APPROVAL_REQUIRED"
     host.detach(first.caller)
     assert (

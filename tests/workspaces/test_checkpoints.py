@@ -86,8 +86,11 @@ def test_what_was_never_saved_is_never_removed_or_overwritten(configure, tree):
     )
     result = undo(tree, first)
     assert (result["restored"], result["removed"]) == ([".gitignore"], ["new"])
-    assert {".env", "grows", "new-big", "was-big", "inner/"} <= set(result["kept"])
-    assert tree.sh("cat .env; wc -l < grows; ls node_modules; ls scratch | wc -l") == "new\n1000\nx\n1001"
+    assert {".env", "grows", "new-big", "inner/"} <= set(result["kept"])
+    assert (
+        tree.sh("cat was-big .env; wc -l < grows; ls node_modules; ls scratch | wc -l")
+        == "small\nnew\n1000\nx\n1001"
+    )
     assert undo(tree, first, paths=["."])["restored"] == [] and undo(tree, first, paths=[".env"])[
         "restored"
     ] == [".env"]
@@ -112,11 +115,25 @@ def test_a_moved_head_needs_move_branch_which_brings_back_collected_commits(agen
 
 
 STEPS = [
-    "echo $RANDOM >> README.md", "mkdir -p d/e && echo $RANDOM > d/e/f", "rm -rf d; echo $RANDOM > d", "rm -rf src", "git add -A",
-    "git commit -qam Step", "git reset -q --hard", "git clean -qfd", "git reset -q --hard HEAD~", "git stash -qu", "chmod 600 README.md",
-    "chmod +x package.json", "ln -sfn $RANDOM link", "rm -rf src; ln -s /tmp src", "git rm -qr --cached src", "git mv README.md READ.md",
-    "rm -f link; echo $RANDOM > link", "git checkout -q -- .",
-]  # fmt: skip
+    "echo $RANDOM >> README.md",
+    "mkdir -p d/e && echo $RANDOM > d/e/f",
+    "rm -rf d; echo $RANDOM > d",
+    "rm -rf src",
+    "git add -A",
+    "git commit -qam Step",
+    "git reset -q --hard",
+    "git clean -qfd",
+    "git reset -q --hard HEAD~",
+    "git stash -qu",
+    "chmod 600 README.md",
+    "chmod +x package.json",
+    "ln -sfn $RANDOM link",
+    "rm -rf src; ln -s /tmp src",
+    "git rm -qr --cached src",
+    "git mv README.md READ.md",
+    "rm -f link; echo $RANDOM > link",
+    "git checkout -q -- .",
+]
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 30))])

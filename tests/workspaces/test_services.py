@@ -118,7 +118,7 @@ def test_untrusted_services_do_not_run_and_earlier_trust_holds(agent, host, repo
 
 
 def test_a_landings_check_gets_its_services_and_cleanup_brings_a_worktrees_down(person, repo, declare):
-    check = f"{sys.executable} -c 'import socket, sys; socket.create_connection((\\\"localhost\\\", sys.argv[1]))' $MOORAGE_PORT_DB"
+    check = ": > /dev/tcp/127.0.0.1/$MOORAGE_PORT_DB"
     declare(f'check = "{check}"\nland.services = ["db"]\n[services.db]\ncommand = "{SERVE}"\n')
     root = Path(moorage("new", "work", "--up", cwd=repo).stdout.strip())
     commit(root, {"x": "x"})

@@ -143,7 +143,7 @@ def test_the_scratch_checkout_is_warm_and_holds_nothing_of_an_earlier_candidate(
     repo, checked_by, branch, tmp_path
 ):
     (repo / ".env").write_text("A=1\n")
-    check = "test -e .env -a -e node_modules/x -a ! -e left -a ! -e build/left && mkdir -p build && touch left build/left"
+    check = "test -e .env -a -e node_modules/x -a ! -e left -a ! -e build/left && mkdir -p build && touch left build/left"  # noqa: E501
     checked_by(
         check,
         f'copy = [".env"]\nsetup = "echo run >> {tmp_path}/setups; mkdir -p node_modules; touch node_modules/x"',
@@ -252,7 +252,10 @@ def test_the_commands_of_a_day(repo, remote, checked_by, tmp_path):
     assert (tmp_path / "asked").read_text() == "pr create --fill --base main --head login\n" and git(
         repo, "ls-remote", "origin", "login"
     )
-    script = 'eval "$(moorage shell-init bash)"; moorage cd login; pwd; COMP_WORDS=(moorage land lo); COMP_CWORD=2; _moorage_completion moorage; echo $COMPREPLY'
+    script = (
+        'eval "$(moorage shell-init bash)"; moorage cd login; pwd;'
+        "COMP_WORDS=(moorage land lo); COMP_CWORD=2; _moorage_completion moorage; echo $COMPREPLY"
+    )
     assert sh(repo, f"PATH={path}; {script}") == f"{root}\nlogin"
     moorage("land", "login", "--strategy", "squash", "-m", "Add login", cwd=repo)
     assert "Deleted the branch" in moorage("cleanup", "login", "--delete-branch", cwd=repo).stdout
