@@ -1,6 +1,7 @@
 """A stand-in for a model provider, on loopback, that says what a script tells it to.
 
-It speaks Anthropic's Messages API and OpenAI's chat and embeddings APIs, streamed or not, so
+It speaks Anthropic's Messages API and OpenAI's chat, Responses and embeddings APIs, and refuses what the real ones are
+documented to refuse (see provider_rules.py), so
 the real SDKs can be run against it with no key and no network:
 
     with ScriptedModel([use("files_read", path="README.md"), "It is a README."]) as model:
@@ -18,9 +19,11 @@ import threading
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
+
+from examples import provider_rules
 
 Json = dict[str, Any]
 
@@ -42,9 +45,11 @@ class Reply:
     stall: threading.Event | None = None
     # What an error tells the client to wait before it tries again.
     retry_after_seconds: float = 0.001
-    # Streamed before the text as a signed block, in Anthropic's format only.
+    # Streamed before the text, in a form that must be sent back as that provider demands.
     thinking: str = ""
-    input_tokens: int = 100
+    # 0 is a quarter of the request's length.
+    input_tokens: int = 0
+    cached_tokens: int = 0
     output_tokens: int = 20
 
 
@@ -67,7 +72,7 @@ def stall(text: str = "Let me think", until: threading.Event | None = None) -> R
 
 def _text_of(content: str | list[Json] | None) -> str:
     if isinstance(content, list):
-        return "\n".join(block["text"] for block in content if block.get("type") == "text")
+        return "\n".join(block["text"] for block in content if block.get("type", "").endswith("text"))
     return content or ""
 
 
@@ -84,17 +89,37 @@ class Request:
         return str(self.body["model"])
 
     @property
+    def _said(self) -> list[Json]:
+        if "input" not in self.body:
+            return list(self.body["messages"])
+        said: list[Json] = []
+        for item in self.body[
+            "input"
+        ]:  # The Responses API has a reply's text and its calls as separate items.
+            if item.get("type", "").endswith("call_output"):
+                said.append({"role": "tool", "content": item["output"]})
+            elif item.get("role") in ("user", "system", "developer"):
+                said.append({**item, "role": item["role"].replace("developer", "system")})
+            elif not said or said[-1]["role"] != "assistant":
+                said.append({"role": "assistant", "content": item.get("content")})
+        return said
+
+    @property
     def system(self) -> str:
-        inline = [message["content"] for message in self.body["messages"] if message["role"] == "system"]
-        return "\n".join(filter(None, map(_text_of, [self.body.get("system"), *inline])))
+        inline = [message["content"] for message in self._said if message["role"] == "system"]
+        return "\n".join(
+            filter(None, map(_text_of, [self.body.get("system"), self.body.get("instructions"), *inline]))
+        )
 
     @property
     def messages(self) -> list[Json]:
-        return [message for message in self.body["messages"] if message["role"] != "system"]
+        return [message for message in self._said if message["role"] != "system"]
 
     @property
     def tools(self) -> list[str]:
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+        return [
+            tool.get("function", tool).get("name", tool.get("type")) for tool in self.body.get("tools", [])
+        ]
 
     @property
     def turn(self) -> int:
@@ -134,6 +159,10 @@ class ScriptedModel:
     # Requests for a reply, and for embeddings, in order of arrival.
     requests: list[Request] = field(default_factory=list)
     embedding_requests: list[Request] = field(default_factory=list)
+    # The window and the longest reply that it states for its models, and enforces.
+    limits: tuple[int, int] = (1_000_000, 64_000)
+    # Why each request that broke a provider's rule was refused.
+    refusals: list[str] = field(default_factory=list)
     # The stalled replies whose client has hung up.
     abandoned: list[Reply] = field(default_factory=list)
 
@@ -159,6 +188,15 @@ class ScriptedModel:
         """The variables that make this the only provider."""
         return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.url}
 
+    @property
+    def codex_settings(self) -> dict[str, str]:
+        """The keys of Codex's config.toml that make this its provider."""
+        provider = {
+            "model_providers.scripted.name": "scripted",
+            "model_providers.scripted.base_url": f"{self.url}/v1",
+        }
+        return {"model": "scripted", "model_provider": "scripted", **provider}
+
     def answer(self, request: Request) -> Reply:
         """The script's next reply. It may be replaced at any time: `model.script = [...]`."""
         with self._lock:
@@ -169,7 +207,8 @@ class ScriptedModel:
                 reply = next(remaining, fail(400, "The script has no more replies."))
         if callable(script):
             reply = script(request)
-        return Reply(reply) if isinstance(reply, str) else reply
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        return replace(reply, input_tokens=reply.input_tokens or provider_rules.tokens_in(request.body))
 
 
 def _stop_reason(reply: Reply) -> str:
@@ -186,6 +225,10 @@ def _halves(text: str) -> list[str]:
     return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
 
 
+def _event(kind: str, **data: Any) -> str:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
+
+
 def _anthropic_message(request: Request, reply: Reply) -> Json:
     content: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
     content += [
@@ -200,21 +243,25 @@ def _anthropic_message(request: Request, reply: Reply) -> Json:
         "content": content,
         "stop_reason": _stop_reason(reply),
         "stop_sequence": None,
-        "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
+        "usage": {
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "cache_read_input_tokens": reply.cached_tokens,
+        },
     }
 
 
 def _anthropic_events(request: Request, reply: Reply) -> tuple[list[str], list[str]]:
     """The events that carry the content, and those that complete the message."""
 
-    def event(kind: str, **data: Any) -> str:
-        return f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n"
-
     blocks: list[tuple[Json, list[Json]]] = []
     if reply.thinking:
         pieces = [
             {"type": "thinking_delta", "thinking": reply.thinking},
-            {"type": "signature_delta", "signature": "signed"},
+            {
+                "type": "signature_delta",
+                "signature": provider_rules.signature(request.body, request.body["messages"]),
+            },
         ]
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, pieces))
     if reply.text:
@@ -223,15 +270,17 @@ def _anthropic_events(request: Request, reply: Reply) -> tuple[list[str], list[s
     for id, name, arguments in _calls(reply):
         pieces = [{"type": "input_json_delta", "partial_json": piece} for piece in _halves(arguments)]
         blocks.append(({"type": "tool_use", "id": id, "name": name, "input": {}}, pieces))
-    empty = _anthropic_message(request, Reply(input_tokens=reply.input_tokens, output_tokens=1))
-    content = [event("message_start", message=empty | {"stop_reason": None})]
+    empty = _anthropic_message(
+        request, Reply(input_tokens=reply.input_tokens, cached_tokens=reply.cached_tokens, output_tokens=1)
+    )
+    content = [_event("message_start", message=empty | {"stop_reason": None})]
     for index, (block, deltas) in enumerate(blocks):
-        content.append(event("content_block_start", index=index, content_block=block))
-        content += [event("content_block_delta", index=index, delta=delta) for delta in deltas]
-        content.append(event("content_block_stop", index=index))
+        content.append(_event("content_block_start", index=index, content_block=block))
+        content += [_event("content_block_delta", index=index, delta=delta) for delta in deltas]
+        content.append(_event("content_block_stop", index=index))
     delta = {"stop_reason": _stop_reason(reply), "stop_sequence": None}
-    ending = event("message_delta", delta=delta, usage={"output_tokens": reply.output_tokens})
-    return content, [ending, event("message_stop")]
+    ending = _event("message_delta", delta=delta, usage={"output_tokens": reply.output_tokens})
+    return content, [ending, _event("message_stop")]
 
 
 _FINISH_REASONS = {"tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
@@ -271,9 +320,15 @@ def _openai_events(request: Request, reply: Reply) -> tuple[list[str], list[str]
     def delta(finish_reason: str | None = None, **data: Any) -> str:
         return chunk(choices=[{"index": 0, "delta": data, "finish_reason": finish_reason}])
 
-    content = [delta(role="assistant"), *(delta(content=piece) for piece in _halves(reply.text))]
+    content = [
+        delta(role="assistant"),
+        *(delta(reasoning_content=piece) for piece in _halves(reply.thinking)),
+    ]
+    content += [delta(content=piece) for piece in _halves(reply.text)]
     for index, (id, name, arguments) in enumerate(_calls(reply)):
         opening = {"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}
+        if request.model.startswith("gemini") and index == 0:
+            opening["extra_content"] = {"google": {"thought_signature": f"signed-{id}"}}
         content.append(delta(tool_calls=[opening]))
         content += [
             delta(tool_calls=[{"index": index, "function": {"arguments": piece}}])
@@ -283,7 +338,55 @@ def _openai_events(request: Request, reply: Reply) -> tuple[list[str], list[str]
     return content, [finish, chunk(choices=[], usage=_openai_usage(reply)), "data: [DONE]\n\n"]
 
 
+def _responses_items(reply: Reply) -> list[Json]:
+    items: list[Json] = []
+    if reply.thinking:
+        items.append({"type": "reasoning", "summary": [], "encrypted_content": reply.thinking})
+    if reply.text:
+        items.append(
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply.text}]}
+        )
+    for id, name, arguments in _calls(reply):
+        namespace, _, name = name.rpartition("/")  # Codex groups some tools: `mcp__moorage/session_status`.
+        call = {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+        items.append(call | ({"namespace": namespace} if namespace else {}))
+    return [{"id": f"item_{uuid.uuid4().hex[:20]}", **item} for item in items]
+
+
+def _responses_message(request: Request, reply: Reply) -> Json:
+    read = reply.input_tokens + reply.cached_tokens
+    usage = {
+        "input_tokens": read,
+        "input_tokens_details": {"cached_tokens": reply.cached_tokens},
+        "output_tokens": reply.output_tokens,
+        "total_tokens": read + reply.output_tokens,
+    }
+    cut_by = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}.get(_stop_reason(reply))
+    return {
+        "id": f"resp_{uuid.uuid4().hex[:20]}",
+        "status": "incomplete" if cut_by else "completed",
+        "incomplete_details": cut_by and {"reason": cut_by},
+        "output": _responses_items(reply),
+        "usage": usage,
+    }
+
+
+def _responses_events(request: Request, reply: Reply) -> tuple[list[str], list[str]]:
+    response = _responses_message(request, reply)
+    content = [_event("response.created", response={"id": response["id"]})]
+    for item in response["output"]:
+        if item["type"] == "message":
+            content.append(_event("response.output_item.added", item=item | {"content": []}))
+            content += [
+                _event("response.output_text.delta", item_id=item["id"], delta=piece)
+                for piece in _halves(reply.text)
+            ]
+        content.append(_event("response.output_item.done", item=item))
+    return content, [_event(f"response.{response['status']}", response=response)]
+
+
 _FORMATS = {
+    "/responses": (_responses_message, _responses_events),
     "/messages": (_anthropic_message, _anthropic_events),
     "/chat/completions": (_openai_message, _openai_events),
 }
@@ -307,12 +410,24 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Stay out of the caller's output."""
 
+    def do_GET(self) -> None:
+        window, longest = self.server.model.limits
+        if "/v1/models/" in self.path:
+            self._json(
+                200, {"id": self.path.rpartition("/")[2], "max_input_tokens": window, "max_tokens": longest}
+            )
+        else:
+            self._error(fail(404, f"Nothing is served at {self.path}."))
+
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = Request(self.path.partition("?")[0], {k.lower(): v for k, v in self.headers.items()}, body)
         wire = next((pair for ending, pair in _FORMATS.items() if request.path.endswith(ending)), None)
         try:
-            if wire:
+            if wire and (refusal := provider_rules.refusal(request.path, body, *self.server.model.limits)):
+                self.server.model.refusals.append(refusal)
+                self._error(fail(400, refusal))
+            elif wire:
                 self._reply(request, *wire)
             elif request.path.endswith("/embeddings"):
                 self._embeddings(request)

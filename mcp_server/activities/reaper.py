@@ -27,7 +27,7 @@ def start(
     if lock is None:
         return
     try:
-        _amend(folder, state="stopping", coverage="unknown")
+        record.amend(folder, state="stopping", coverage="unknown")
         request = {"grace": grace, "reason": reason, "stop_command": stop_command, "sys_path": sys.path}
         subprocess.run(
             keeper.command_line(sys.executable, "reaper", folder),
@@ -43,16 +43,6 @@ def start(
         os.close(lock)  # Not unlocked: the reaper shares it.
 
 
-def _amend(folder: str, **changes: str) -> record.Record:
-    seen = {**record.read(folder), **changes}
-    descriptor = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        record.write(descriptor, seen)
-    finally:
-        os.close(descriptor)
-    return seen
-
-
 def main() -> None:
     folder, request = sys.argv[-1], json.load(sys.stdin)
     if os.fork():
@@ -66,7 +56,7 @@ def main() -> None:
             reason = "stop-command-failed"
     end_survivors(folder, request["grace"], set())
     if reason:
-        _amend(folder, state="ended", reason=reason, ended=str(time.time()))
+        record.amend(folder, state="ended", reason=reason, ended=str(time.time()))
 
 
 def end_survivors(folder: str, grace: float, warned_groups: set[int]) -> None:

@@ -53,7 +53,8 @@ def final_columns(has_probe: bool, record: Record, reason: str | None = None) ->
     seen = record if reason is None else {}
     reason = reason or record["reason"]
     code = int(seen["code"]) if "code" in seen else None
-    state = "stopped" if reason in ASKED_TO_STOP else "exited" if (reason, code) == ("exit", 0) else "failed"
+    went_well = (reason, code) == ("exit", 0) or reason == "completed"
+    state = "stopped" if reason in ASKED_TO_STOP else "exited" if went_well else "failed"
     never_ready = has_probe and record.get("readiness") != "ready"
     return {
         "state": state,
@@ -213,7 +214,7 @@ def _finished(ending: dict[str, Any]) -> dict[str, Any]:
     own = ending["command_exit"] and CommandExit.model_validate_json(ending["command_exit"])
     if not own and outcome.reason == "exit":  # Release 0.1.0 kept only the end of the whole tree.
         own = CommandExit(code=outcome.code, signal=outcome.signal, observed_at=outcome.observed_at)
-    succeeded = bool(own and own.code == 0 and not own.after_stop)
+    succeeded = None if outcome.reason == "completed" else bool(own and own.code == 0 and not own.after_stop)
     return {**kept, "ports": [], "exit": outcome, "command_exit": own, "succeeded": succeeded}
 
 
@@ -265,7 +266,9 @@ def _under_its_keeper(row: ActivityRow, seen: Record, table: ProcessTable) -> di
         )
     state, note = live_state(seen), None
     is_tracked = "pid" in seen and seen["coverage"] != "unknown"
-    if state == "starting" and "after" in seen:
+    if state == "running" and "keeper" not in seen:
+        note = "Its agent's runner reports this state. Its processes are part of the parent activity."
+    elif state == "starting" and "after" in seen:
         note = "It waits for " + ("what it needs." if seen["after"] == "needs" else "the workspace's set-up.")
     elif state == "running" and "command_ended" in seen and is_tracked:
         left = processes.describe(table.members(seen)) or "what its stopCommand ends"
@@ -334,5 +337,9 @@ def _prune(host: Host) -> None:
     """Drop the oldest finished activities' logs to fit the total cap. Their records stay."""
     cap = host.config.table("activities", ActivitySettings).total_log_bytes
     for activity_id in store.logs_over(host.db, cap):
-        shutil.rmtree(folder(host, activity_id), ignore_errors=True)
-        store.change(host.db, activity_id, log_bytes=0)
+        drop_log(host, activity_id)
+
+
+def drop_log(host: Host, activity_id: str) -> None:
+    shutil.rmtree(folder(host, activity_id), ignore_errors=True)
+    store.change(host.db, activity_id, log_bytes=0)

@@ -105,6 +105,11 @@ def latest_named(db: Database, name: str) -> list[ActivityRow]:
     return _rows(db, f"{_ALL} WHERE activities.rowid IN ({latest}) {_NEWEST_FIRST}", (name,))
 
 
+def of_worker(db: Database, session_id: str) -> list[ActivityRow]:
+    """Every worker that has acted for this session."""
+    return _rows(db, f"{_ALL} WHERE worker_session_id = ?", (session_id,))
+
+
 def count_unfinished(db: Database, session_id: str) -> int:
     return int(db.value(f"SELECT count(*) FROM ({_UNFINISHED} AND owner_session_id = ?)", (session_id,)))
 

@@ -1,23 +1,37 @@
 """The thread that runs a conversation: it holds the conversation's lock, stores entries and logs them."""
 
 import json
+import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp_server.agents.conversation import records, transcript
-from mcp_server.agents.conversation.records import Brief
+from mcp_server.agents.conversation.records import Brief, Ending
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.base import locks
 from mcp_server.base.secrets import Secrets
-from mcp_server.host.callers import Caller
+from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import dumps, excerpt
-from mcp_server.llm.messages import ToolCall
+from mcp_server.llm.messages import ToolCall, Usage
+
+_WHOLE_SENTENCES = re.compile(r"(?s).*(?:\n|[.!?] |[。！？])")
+
+
+class Halt(NamedTuple):
+    """How a run ends, and why if it did not finish."""
+
+    state: Ending
+    reason: str = ""
+
+
+ASKED_TO_STOP = Halt("stopped", "It was asked to stop.")
 
 
 def log_line_of_call(call: ToolCall, name: str, secrets: Secrets) -> str:
@@ -45,6 +59,8 @@ def _of_result(result: dict[str, Any], is_error: bool) -> str:
     if is_error:
         error = result["error"]
         return f"{error['code']}: {excerpt(error['message'], 500)}"
+    if list(result) == ["output"]:  # From a runner's own tool.
+        return excerpt(" ".join(result["output"].split()), 300)
     if isinstance(activity := result.get("activity"), dict):
         code = activity.get("exit", {}).get("code")
         last_line = excerpt(result.get("tail", "").strip().rpartition("\n")[2], 200)
@@ -63,6 +79,60 @@ class Driver:
     entries: list[TranscriptEntry]
     cancelled: threading.Event
     say: Callable[[str], None]
+    before_call: Callable[[], str | None] = lambda: None
+    """Asked before each model call. A reason, if it gives one, stops the run."""
+    after_call: Callable[[Usage], object] = lambda _: None
+    turns: int = 0
+    """The model calls that the present message has had."""
+    _streamed: str = ""
+    """The part of the reply under way that is in the log already."""
+    _streamed_at: float | None = None
+
+    def reason_to_halt(self) -> Halt | None:
+        """Why the model may not be called again."""
+        if self.cancelled.is_set():
+            return ASKED_TO_STOP
+        if self.turns >= self.brief.max_turns:
+            return Halt(
+                "failed",
+                f"It reached the limit of {self.turns} turns with work left. Send it a message to go on.",
+            )
+        if reason := self.before_call():
+            return Halt("stopped", reason)
+        return Halt("stopped", "Its session was closed.") if self.session().closed_at else None
+
+    def amend(self, **changes: Any) -> None:
+        self.brief = replace(self.brief, **changes)
+        records.amend(self.host.db, self.session_id, self.brief)
+
+    def channel(self) -> Channel:
+        """For one call. A wait reports itself every second; the log needs to hear of it once."""
+        told: list[str] = []
+
+        def report(_done: float, _total: float, message: str) -> None:
+            if message and not told:
+                told.append(message)
+                self.say(f"   {message}")
+
+        return Channel(self.cancelled, report)
+
+    def stream(self, text: str) -> None:
+        """Log the whole sentences of a reply that is still arriving, twice a second at most."""
+        if not text:
+            return
+        self._streamed_at = self._streamed_at or time.monotonic()
+        if time.monotonic() - self._streamed_at < 0.5 or not (whole := _WHOLE_SENTENCES.match(text)):
+            return
+        self._streamed_at, secrets = time.monotonic(), self.secrets()
+        # A secret with spaces or lines in it could be cut in two, so the rest of such a reply waits for its end.
+        starts = ["-----BEGIN", *(value.split()[0] for value in secrets.values if len(value.split()) > 1)]
+        if not any(start in text for start in starts):
+            self._say_new_part(f"Agent: {secrets.mask(whole[0].strip())}")
+
+    def _say_new_part(self, line: str) -> None:
+        if new := line.removeprefix(self._streamed).strip():
+            self.say(new)
+        self._streamed = line
 
     def session(self) -> Session:
         """As it is now. A person, or the loss of its folder, can move it at any time."""
@@ -85,7 +155,8 @@ class Driver:
         self.entries.append(stored := transcript.append(self.host, session, entry, approved=approved))
         told = transcript.find(self.host.db, self.session_id, stored.id) if approved else stored
         if line := log_line_of_entry(told, self.secrets()):
-            self.say(line)
+            self._say_new_part(line)
+        self._streamed, self._streamed_at = "", None
         return stored
 
 

@@ -1,18 +1,19 @@
-"""The agent loop: ask the model, store its reply, run its calls, and again until it has no more."""
+"""The agent loop: give the runner each message in turn, and record how the conversation ends."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
-from mcp_server.agents import tool_calls
-from mcp_server.agents.conversation import model_input, queue, transcript
+from mcp_server.agents import runners
+from mcp_server.agents.conversation import queue, transcript
 from mcp_server.agents.conversation.records import Ending
 from mcp_server.agents.conversation.transcript import TranscriptEntry
-from mcp_server.agents.driver import Driver, take_over
+from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt, take_over
 from mcp_server.base.errors import explain
 from mcp_server.host.host import Host
-from mcp_server.llm import pool, routing
-from mcp_server.llm.messages import Tool, Usage
+from mcp_server.llm import pool
+from mcp_server.llm.messages import Usage
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,11 @@ def converse(
         if driver is None:
             return Outcome("stopped", "It was stopped before it began.")
         known = len(driver.entries)
+        driver.before_call, driver.after_call = before_call, after_call
         _record(driver, "running")
         try:
-            state, reason = _run(driver, before_call, after_call, queue_first)
+            with closing(runners.open_runner(driver)) as runner:
+                state, reason = _run(driver, runner, queue_first)
         except pool.ProviderFailure as failure:
             after_call(failure.usage)
             driver.add(
@@ -77,78 +80,29 @@ def converse(
         )
 
 
-def _run(
-    driver: Driver,
-    before_call: Callable[[], str | None],
-    after_call: Callable[[Usage], object],
-    queue_first: bool,
-) -> tuple[Ending, str]:
-    driver.caller.provider = routing.named_provider(driver.host.config, driver.brief.model)
+def _run(driver: Driver, runner: runners.Runner, queue_first: bool) -> Halt:
     queue_first = queue_first and queue.next_due(driver.host.db, driver.session()) is not None
     if interrupted := transcript.open_calls(driver.entries):
-        tool_calls.answer(driver, interrupted[0], first=interrupted[1], superseded=queue_first)
-    offered, turns = tool_calls.offered(driver), 0
+        runner.finish_calls(*interrupted, superseded=queue_first)
     while not driver.cancelled.is_set():
         if queue_first or not transcript.needs_reply(driver.entries):
             if not _next_message(driver):
-                return "finished", ""
-            queue_first, turns = False, 0
-        if turns == driver.brief.max_turns:
-            return (
-                "failed",
-                f"It reached the limit of {turns} turns with work left. Send it a message to go on.",
-            )
-        if reason := before_call():
-            return "stopped", reason
-        if driver.session().closed_at:
-            return "stopped", "Its session was closed."
-        turns += 1
-        reply = _ask(driver, offered)
-        after_call(reply.usage)
-        tool_calls.answer(driver, reply)
-        if reply.stop_reason == "refusal":
-            return "failed", "The model refused to go on."
-        if reply.stop_reason == "max_tokens" and not reply.calls:
-            driver.add(TranscriptEntry("note", "That reply was cut off at the model's output limit."))
-    return "stopped", "It was asked to stop."
-
-
-def _ask(driver: Driver, offered: Sequence[Tool]) -> TranscriptEntry:
-    config, session = driver.host.config, driver.session()
-    model_input.tell_what_changed(driver, session)
-    has_images = any(entry.images for entry in driver.entries)
-    choices = routing.choose(config, "chat", model=driver.brief.model, images=has_images)
-
-    def note(fault: str) -> None:
-        driver.add(TranscriptEntry("note", fault))
-
-    reply = pool.ask(
-        config,
-        choices,
-        model_input.request(driver, session, offered, choices),
-        give_up=driver.cancelled.is_set,
-        conversation=session.id,
-        on_fault=note,
-    )
-    entry = TranscriptEntry(
-        "assistant",
-        reply.text,
-        calls=reply.calls,
-        verbatim=reply.verbatim,
-        stop_reason=reply.stop_reason,
-        provider=reply.provider,
-        model=reply.model,
-        usage=reply.usage,
-    )
-    return driver.add(entry, during=session)
+                return Halt("finished")
+            queue_first, driver.turns = False, 0
+        if halt := driver.reason_to_halt() or runner.work():
+            return halt
+    return ASKED_TO_STOP
 
 
 def _next_message(driver: Driver) -> bool:
     """Take one from the queue, or finish. It is one transaction, so a sender is either heard or sees the end."""
     with driver.host.db.transaction():
         if item := queue.next_due(driver.host.db, driver.session()):
-            driver.host.db.update("conversation_queue", item.id, state="delivered")
-            driver.add(TranscriptEntry("user", item.message))
+            extras = queue.take(driver.host.db, item)
+            driver.amend(model=extras.model or driver.brief.model)
+            if extras.instructions:
+                driver.add(TranscriptEntry("context", extras.instructions))
+            driver.add(TranscriptEntry("user", item.message, extras.images))
         elif not transcript.needs_reply(driver.entries):
             _record(driver, "finished")
             return False

@@ -1,15 +1,17 @@
 """`agent.send` and `agent.resolveQueued`, and starting a worker when a message is due."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Annotated
+
+from pydantic import Field
 
 from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
-from mcp_server.agents import rights, views
-from mcp_server.agents.conversation import queue, records
+from mcp_server.agents import rights, runners, skills, views
+from mcp_server.agents.conversation import images, queue, records
 from mcp_server.agents.conversation.records import Conversation, latest_worker
-from mcp_server.agents.settings import AgentId, Text
+from mcp_server.agents.settings import AgentId, Name, Text
 from mcp_server.agents.views import QueueItem
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
@@ -19,7 +21,6 @@ from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.host.wire import Arguments, Model
-from mcp_server.llm import routing
 
 
 def _is_listening(host: Host, record: Conversation) -> bool:
@@ -47,15 +48,15 @@ def check_reachable(call: Call, session_id: str) -> None:
             "INVALID_STATE", "That agent's session was closed.", "Start another with agent.start."
         )
     if not _is_listening(call.host, record):
-        routing.choose(call.host.config, "chat", model=record.brief.model)
+        runners.require_usable(call.host, record.brief.runner, record.brief.model)
         availability.require(workspaces.get(call.db, session.workspace_id))
 
 
-def wake(call: Call, session_id: str) -> Activity | None:
+def wake(call: Call, session_id: str, *, is_due: bool = False) -> Activity | None:
     """The worker that will read the queue, started if need be, and then the parent of what the last left
     running. With nothing due, the latest one."""
     record, session = records.get(call.db, session_id), sessions.get(call.db, session_id)
-    if _is_listening(call.host, record) or not queue.next_due(call.db, session):
+    if _is_listening(call.host, record) or not (is_due or queue.next_due(call.db, session)):
         return latest_worker(call.host, record)
     activity_id = new_id("act")
     try:
@@ -101,6 +102,29 @@ def _as_it_is_now(call: Call, _: Arguments, done: Queued) -> Queued:
 class SendArguments(Arguments):
     session_id: AgentId
     message: Text
+    images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
+    model: Name | None = Field(None, description="From this message on.")
+    skill: Name | None = None
+
+
+def _extras(call: Call, args: SendArguments) -> queue.Extras:
+    brief, session = records.get(call.db, args.session_id).brief, sessions.get(call.db, args.session_id)
+    pictures = [images.load(call, source) for source in args.images]
+    model = args.model and rights.model_to_ask(call, args.model, brief.runner)
+    if pictures or model:
+        runners.require_usable(call.host, brief.runner, model or brief.model, images=bool(pictures))
+    root = workspaces.get(call.db, session.workspace_id).root
+    instructions = args.skill and skills.instructions(root, call.caller.environment, args.skill, args.message)
+    return queue.Extras(pictures, model, instructions or "")
+
+
+def resume_after_answer(call: Call, session_id: str) -> None:
+    """Start again an agent that crashed while it waited for this person. Without its key here, it waits on."""
+    record = records.find(call.db, session_id)
+    if record and views.state_of(call.host, record) == "interrupted":
+        with one_at_a_time(call, session_id), suppress(MoorageError):
+            check_reachable(call, session_id)
+            wake(call, session_id, is_due=True)
 
 
 @operation(
@@ -115,9 +139,11 @@ def send(call: Call, args: SendArguments) -> Queued:
     """Send an agent a message. A working one reads it once it has answered the last; one that has ended goes on,
     as a new activity. If its workspace changes first, the message is blocked until agent.resolveQueued."""
 
+    extras = None if call.stage else _extras(call, args)
+
     def add() -> str:
         sender = call.opened.id if call.opened else None
-        return queue.add(call.host, sessions.get(call.db, args.session_id), args.message, sender)
+        return queue.add(call.host, sessions.get(call.db, args.session_id), args.message, sender, extras)
 
     return _change_queue(call, args.session_id, add, wakes=True)
 

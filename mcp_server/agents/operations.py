@@ -1,14 +1,20 @@
 """The `agents` toolset. The operations that only read or propose are declared here."""
 
+from itertools import islice
+from typing import Annotated
+
 from pydantic import Field
 
+from mcp_server.activities import registry, store
 from mcp_server.agents import messaging, skills, starting, views
 from mcp_server.agents.conversation import queue, records, titles_and_lessons, transcript
 from mcp_server.agents.settings import AgentId, Name
 from mcp_server.agents.views import AgentView, MessageView, QueueItem
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import operation
+from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.grants import OWN_TRANSCRIPT
+from mcp_server.host.records import bindings, sessions
 from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, PageArguments, offset, page, page_of_text
 
 
@@ -53,6 +59,89 @@ def read_transcript(call: Call, args: TranscriptArguments) -> Transcript:
     return result
 
 
+class RecallArguments(Arguments):
+    message_id: int = Field(ge=1, lt=2**53, description="The first message to read.")
+    cursor: str | None = None
+
+
+class Recalled(Model):
+    text: str
+    next_cursor: str | None = None
+
+
+@operation(OWN_TRANSCRIPT, effect="read", listed=False)
+def recall(call: Call, args: RecallArguments) -> Recalled:
+    """Read back messages of this conversation that were left out to fit your window, from messageId on."""
+    entries = (
+        each
+        for each in transcript.read(call.db, call.session.id)
+        if each.id >= args.message_id and each.role != "note"
+    )
+    whole = "\n".join(f"[{each.id}] {each.role}: {views.whole_text(each)}" for each in islice(entries, 50))
+    text, cursor = page_of_text(whole, args.cursor, views.TEXT_ROOM)
+    return Recalled(text=text, next_cursor=cursor)
+
+
+class OneAgent(Arguments):
+    session_id: AgentId
+
+
+class MoveArguments(OneAgent):
+    workspace_id: Annotated[str, Visible(Call.find_workspace)]
+
+
+class Moved(Model):
+    agent: AgentView
+
+
+@operation("agent.move", effect="resumable", risk="person")
+def move(call: Call, args: MoveArguments) -> Moved:
+    """Move a hosted agent to another workspace of its project. It is told before its next model call."""
+    target, session = call.find_workspace(args.workspace_id), sessions.get(call.db, args.session_id)
+    if target.project_id != session.project_id:
+        raise MoorageError(
+            "INVALID_ARGUMENT", f"{target.root} is in another project.", "Name a workspace of its own."
+        )
+    if not views.agent(call.host, session.id).accepts_messages:
+        raise MoorageError(
+            "INVALID_STATE", "That agent is closed, or plays a role for a controller.", "Start another."
+        )
+    with Call(call.host, call.caller, call.channel, session).alone_in_session(), call.host.occupy(target):
+        session = sessions.get(call.db, session.id)
+        if session.workspace_id != target.id:
+            bindings.move(call.db, session, target, "switch")
+    return Moved(agent=views.agent(call.host, session.id))
+
+
+class Deleted(Model):
+    session_id: str
+    deleted: bool
+
+
+@operation("agent.delete", effect="resumable", risk="person", destructive=True)
+def delete(call: Call, args: OneAgent) -> Deleted:
+    """Erase a conversation, its queue, its title and its workers' logs. The files that it wrote stay."""
+    host, session_id = call.host, args.session_id
+    with messaging.one_at_a_time(call, session_id):
+        workers = store.of_worker(call.db, session_id)
+        live = [*registry.live(host, session_id=session_id), *registry.observe_all(host, workers)]
+        running = [each.id for each in live if each.is_live]
+        if running or views.agent(host, session_id).state in ("running", "awaiting-approval"):
+            raise MoorageError(
+                "ACTIVITIES_RUNNING",
+                f"The agent still has work running: {', '.join(running) or 'its controller'}.",
+                "Stop that first, with `moorage stop`.",
+            )
+        for worker in workers:
+            registry.drop_log(host, worker.id)
+            store.change(call.db, worker.id, name="a deleted conversation")
+        with call.db.transaction():
+            bindings.close(call.db, session_id)
+            sessions.change(call.db, session_id, title=None)
+            records.erase(call.db, session_id)
+    return Deleted(session_id=session_id, deleted=True)
+
+
 class Agents(Model):
     agents: list[AgentView]
     next_cursor: str | None = None
@@ -66,17 +155,13 @@ def list_agents(call: Call, args: PageArguments) -> Agents:
     return Agents(agents=found, next_cursor=cursor)
 
 
-class ExtractArguments(Arguments):
-    session_id: AgentId
-
-
 class Extracted(Model):
     candidate_ids: list[str]
     summary: str
 
 
 @operation("agent.extract", effect="resumable", listed=False)
-def extract(call: Call, args: ExtractArguments) -> Extracted:
+def extract(call: Call, args: OneAgent) -> Extracted:
     """Propose knowledge from the part of a conversation that no extraction has read, whatever the settings say."""
     if not call.host.worker(args.session_id).grant.includes(titles_and_lessons.PROPOSE):
         raise MoorageError(
@@ -112,7 +197,8 @@ class Skills(Model):
 
 @operation("skill.list", effect="read")
 def list_skills(call: Call, args: SkillArguments) -> Skills:
-    """The Claude skills and commands of this workspace, the user and their plugins, for agent.start's `skill`.
+    """The Claude and Codex skills and commands of this workspace, the user and their plugins, for agent.start's
+    `skill`.
     query keeps those with that text in their name or description."""
     wanted = (args.query or "").casefold()
     matching = [
@@ -130,6 +216,9 @@ OPERATIONS = (
     messaging.resolve_queued,
     read_transcript,
     list_agents,
+    recall,
+    move,
+    delete,
     extract,
     list_skills,
 )

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from mcp_server.agents.conversation import records
+from mcp_server.agents.conversation.records import RunnerName
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Ceiling, Grant, Risk
 from mcp_server.host.records import runs, sessions
+from mcp_server.llm import routing
 
 DEFAULT_TOOLSETS = ("session", "workspace", "activity", "knowledge", "files")
 MAX_DEPTH = 3
@@ -61,3 +64,20 @@ def covers(mine: Grant, theirs: Grant) -> bool:
         theirs.operations is not None and theirs.operations <= mine.operations
     )
     return operations and set(mine.paths) <= set(theirs.paths)
+
+
+def model_to_ask(call: Call, asked: str | None, runner: RunnerName) -> str | None:
+    """A sub-agent stays with the provider that was named for its starter."""
+    provider = call.caller.provider
+    if provider is None:
+        return asked
+    if asked is None and runner == "api":
+        return records.get(call.db, call.session.id).brief.model
+    for choice in routing.choose(call.host.config, "chat", model=asked) if runner == "api" else ():
+        if choice.provider.name == provider:
+            return f"{provider}:{choice.card.name}"
+    raise MoorageError(
+        "PERMISSION_DENIED",
+        f"This conversation stays with the provider {provider}, and {asked or runner} is another's.",
+        "Leave out `model` and `runner`.",
+    )

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mcp_server.agents.conversation import records
-from mcp_server.agents.conversation.records import DEFAULT_MAX_TURNS
+from mcp_server.agents.conversation.records import DEFAULT_MAX_TURNS, RunnerName
 from mcp_server.base.config import Config, Settings
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
@@ -25,6 +25,9 @@ MOST_TURNS = 1000
 
 class AgentSettings(Settings):
     max_turns: int = Field(default=DEFAULT_MAX_TURNS, ge=1, le=MOST_TURNS)
+    runner: RunnerName = "api"
+    pass_env: tuple[str, ...] = ()
+    """Model keys that Claude Code or Codex is given. Without one, it uses the login that the user made."""
     titles: bool = True
     """Have a cheap model write each conversation's title. Without, it is the prompt's first line."""
 

@@ -1,4 +1,4 @@
-"""Claude's skills and commands: the project's, the user's, and those of installed plugins."""
+"""Claude's and Codex's skills and commands: the project's, the user's, and those of installed plugins."""
 
 import json
 import os
@@ -35,8 +35,10 @@ class Skill:
 def discover(root: Path | None, environment: Mapping[str, str]) -> list[Skill]:
     """By name. Where a name or a file is found twice, the project's wins, then the user's, then the newest plugin's."""
     user = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    places: list[tuple[Scope, Path, str]] = [("project", root / ".claude", "")] if root else []
-    places += [("user", user, "")]
+    codex = Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
+    own = [root / name for name in (".claude", ".agents", ".codex")] if root else []
+    places: list[tuple[Scope, Path, str]] = [("project", folder, "") for folder in own]
+    places += [("user", folder, "") for folder in (user, Path.home() / ".agents", codex)]
     places += [("plugin", folder, f"{name}:") for folder, name in _plugins(user / "plugins")]
     found: dict[str, Skill] = {}
     seen: set[str] = set()

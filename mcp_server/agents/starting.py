@@ -6,18 +6,16 @@ from pydantic import Field
 
 from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
-from mcp_server.agents import messaging, rights, settings, skills
+from mcp_server.agents import messaging, rights, runners, settings, skills
 from mcp_server.agents.conversation import images, records, titles_and_lessons
-from mcp_server.agents.conversation.records import Brief
+from mcp_server.agents.conversation.records import Brief, RunnerName
 from mcp_server.agents.settings import Name, Text
 from mcp_server.base.database import new_id
-from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Ceiling, Risk
 from mcp_server.host.records import runs, sessions
 from mcp_server.host.wire import Arguments, Model
-from mcp_server.llm import routing
 
 
 class StartArguments(Arguments):
@@ -30,29 +28,13 @@ class StartArguments(Arguments):
     images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
     skill: Name | None = None
     name: Name | None = None
+    runner: RunnerName | None = None
 
 
 class Started(Model):
     activity: Activity
     session_id: str
     allow: Risk
-
-
-def _model_to_ask(call: Call, asked: str | None) -> str | None:
-    """A sub-agent stays with the provider that was named for its starter."""
-    provider = call.caller.provider
-    if provider is None:
-        return asked
-    if asked is None:
-        return records.get(call.db, call.session.id).brief.model
-    for choice in routing.choose(call.host.config, "chat", model=asked):
-        if choice.provider.name == provider:
-            return f"{provider}:{choice.card.name}"
-    raise MoorageError(
-        "PERMISSION_DENIED",
-        f"This conversation stays with the provider {provider}, and {asked} is another's.",
-        "Leave out `model`.",
-    )
 
 
 def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> None:
@@ -62,8 +44,10 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
     rights.check_depth(call)
     tools = rights.tools_for(call, args.toolsets)
     pictures = [images.load(call, source) for source in args.images]
-    named = _model_to_ask(call, args.model)
-    model = routing.choose(host.config, "chat", model=named, images=bool(pictures))[0].card.name
+    starter = records.find(call.db, call.session.id)
+    runner = args.runner or (starter.brief if starter else settings.load(host.config)).runner
+    named = rights.model_to_ask(call, args.model, runner)
+    model = runners.require_usable(host, runner, named, images=bool(pictures))
     brief = Brief(
         system=skills.instructions(workspace.root, call.caller.environment, args.skill, args.prompt)
         if args.skill
@@ -73,6 +57,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
         model=named,
         recall=True,
         skill=args.skill,
+        runner=runner,
     )
     title = titles_and_lessons.first_line(host.secrets(workspace).mask(args.name or args.prompt))
     grant = call.caller.grant.narrow(args.allow, tools)
@@ -87,7 +72,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
             args.prompt,
             images=pictures,
             activity_id=activity_id,
-            wants_title=not args.name,
+            wants_title=not args.name and runner == "api",
         )
         call.note("opened", sessionId=session.id, activityId=activity_id)
 
@@ -108,7 +93,8 @@ def start(call: Call, args: StartArguments) -> Started:
 
     It sees only the prompt, so make that complete. Above `allow` (default low: it only reads; never more than
     your own) its calls wait for a person: pass medium to let it edit and run commands. Defaults: maxTurns 10;
-    toolsets session, workspace, activity, knowledge, files. Follow it with activity.wait; end it with activity.stop.
+    toolsets session, workspace, activity, knowledge, files. runner: api, or the user's own claude-code or codex.
+    Follow it with activity.wait; end it with activity.stop.
     """
     activity_id = call.noted.get("activityId") or new_id("act")
     with workers.launching(call.host, activity_id):

@@ -1,6 +1,5 @@
 """A reply's tool calls: in order, through the gate, at most once, and only where the model thought it was."""
 
-from collections.abc import Callable
 from typing import Any
 
 from mcp_server.agents import driver as agent_driver
@@ -18,17 +17,23 @@ _SUPPLIED = ("operationId", "expectedRevision")
 
 
 def offered(driver: Driver) -> list[Tool]:
-    tools = []
-    for operation in filter(None, map(driver.host.find, driver.brief.tools)):
-        if driver.caller.grant.includes(operation.name):
-            schema = declaration.input_schema(operation)
-            schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in _SUPPLIED}
-            tools.append(Tool(declaration.tool_name(operation.name), operation.description, schema))
-    return tools
+    names = (
+        name for name in driver.brief.tools if driver.host.find(name) and driver.caller.grant.includes(name)
+    )
+    return [as_tool(driver, name) for name in names]
+
+
+def as_tool(driver: Driver, name: str) -> Tool:
+    operation = driver.host.find(name)
+    assert operation, name
+    schema = declaration.input_schema(operation)
+    schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in _SUPPLIED}
+    return Tool(declaration.tool_name(operation.name), operation.description, schema)
 
 
 def answer(driver: Driver, reply: TranscriptEntry, *, first: int = 0, superseded: bool = False) -> None:
-    """Give each call from `first` on its result. If `superseded`, only those that had begun are finished."""
+    """Give each call from `first` on its result. If `superseded`, only those are finished that had begun,
+    or that a person had been asked about."""
     for index, call in enumerate(reply.calls[first:], first):
         operation = driver.host.find(call.name)
         name = operation.name if operation else excerpt(call.name, 80)
@@ -36,9 +41,12 @@ def answer(driver: Driver, reply: TranscriptEntry, *, first: int = 0, superseded
         # The same id after a crash makes the gate replay the call instead of running it again.
         operation_id = str((call.arguments or {}).get("operationId") or f"message-{reply.id}-{index}")
         began = journal.find(driver.host.db, driver.session_id, operation_id) is not None
-        line = Channel(driver.cancelled, _once(driver.say))
+        line = driver.channel()
         try:
-            if refusal := _obstacle(driver, reply, call, began=began, superseded=superseded):
+            is_dropped = superseded and not (
+                index == first and approvals.is_open(driver.host.db, driver.session_id, name)
+            )
+            if refusal := _obstacle(driver, reply, call, began=began, superseded=is_dropped):
                 raise refusal
             arguments = {key: value for key, value in (call.arguments or {}).items() if key not in _SUPPLIED}
             if operation and operation.effect != "read":
@@ -57,7 +65,7 @@ def answer(driver: Driver, reply: TranscriptEntry, *, first: int = 0, superseded
 def _obstacle(
     driver: Driver, reply: TranscriptEntry, call: ToolCall, *, began: bool, superseded: bool
 ) -> MoorageError | None:
-    if reply.stop_reason == "max_tokens":
+    if reply.stop_reason in ("max_tokens", "window_full"):
         why = "Your reply reached the output limit, so this call may be incomplete."
         return _not_run("LIMIT_EXCEEDED", why, "Send less in one reply: write a long file in parts.")
     if reply.stop_reason == "refusal":
@@ -97,15 +105,3 @@ def _call(driver: Driver, name: str, arguments: dict[str, Any], line: Channel) -
     except MoorageError as error:
         # An agent waits for approval, so it is refused like this only when a stop has withdrawn the request.
         raise _interrupted() if error.code == "APPROVAL_REQUIRED" else error from None
-
-
-def _once(say: Callable[[str], None]) -> Callable[[float, float, str], None]:
-    """A wait reports itself every second; the log needs to hear of it once."""
-    told: list[str] = []
-
-    def report(_done: float, _total: float, message: str) -> None:
-        if message and not told:
-            told.append(message)
-            say(f"   {message}")
-
-    return report

@@ -78,6 +78,7 @@ class AgentView(Model):
     workspace_id: str
     allow: Risk
     skill: str | None = None
+    runner: records.RunnerName
     accepts_messages: bool
     message_count: int
     usage: Tokens
@@ -165,6 +166,7 @@ def agent(host: Host, session_id: str) -> AgentView:
         workspace_id=session.workspace_id,
         allow=runs.get(host.db, session.run_id).grant.ceiling,
         skill=record.brief.skill,
+        runner=record.brief.runner,
         accepts_messages=record.activity_id is not None and session.closed_at is None,
         message_count=count,
         usage=Tokens(**asdict(usage)),

@@ -69,6 +69,8 @@ def _forgiving(chore: Callable[[], str]) -> str:
 def extract_if_due(host: Host, activity_id: str | None, session_id: str, cancelled: threading.Event) -> str:
     wanted = models.load_settings(host.config)
     may_propose = host.worker(session_id).grant.includes(titles_and_lessons.PROPOSE)
+    # A conversation that the user gave to their own program is sent to no provider unasked.
+    may_propose &= records.get(host.db, session_id).brief.runner == "api"
     if not (wanted.auto_extract and may_propose) or wanted.trigger_mode == "manual_only":
         return ""
     entries = titles_and_lessons.not_yet_extracted(host, session_id)

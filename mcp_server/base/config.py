@@ -36,6 +36,8 @@ class General(Settings):
     """The keys outside any table."""
 
     share_within_project: bool | Literal["read"] = False
+    fall_back_to_primary: bool = True
+    """Without it, a session whose worktree has been deleted is paused until it switches by itself."""
 
 
 def read_toml(path: Path) -> dict[str, Any]:

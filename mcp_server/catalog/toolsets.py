@@ -17,7 +17,7 @@ ALL = (*DEFAULT, "files", "agents", "planning")
 PREFIXES: dict[str, tuple[str, str]] = {
     # The part of a name before its dot: (its toolset, the module that declares it).
     "session": ("session", "catalog.operations"),
-    "approval": ("session", "host.operations"),
+    "approval": ("session", "catalog.approvals"),
     "operation": ("session", "host.operations"),
     "workspace": ("workspace", "workspaces.operations"),
     "rescue": ("workspace", "workspaces.operations"),

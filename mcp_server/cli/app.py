@@ -17,6 +17,7 @@ MODULES = (
     "workspaces",
     "activities",
     "calls",
+    "agents",
     "knowledge",
     "loops",
     "planning",

@@ -1,6 +1,7 @@
 """`moorage call`, and answering requests for approval."""
 
 import json
+import re
 import sys
 from typing import Annotated, Any
 
@@ -22,12 +23,16 @@ def call(
     arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="An object, or - to read stdin.")] = "{}",
     root: Root = HERE,
     session: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Act in the session with this key.")
+        str | None, typer.Option(metavar="KEY", help="Act in the session with this key or id.")
     ] = None,
 ) -> None:
     """Run any operation as the person, and print its result or its error as JSON."""
     try:
         with person(root, session_key(session)) as me:
+            if session and re.fullmatch(
+                r"ses-[0-9a-f]{12}", session
+            ):  # An id. As a key it would make a new session.
+                me.caller = me.host.person(session_id=session)
             print_json(me.host.call(me.caller, operation, _decode(arguments)))
     except MoorageError as error:
         fail(error, as_json=True)

@@ -69,11 +69,17 @@ def _project(root: Path) -> Path:
 
 
 @app.command()
-def doctor(root: Root = HERE, as_json: Json = False) -> None:
+def doctor(
+    providers: Annotated[
+        bool, typer.Option("--providers", help="Also send each provider one request, of about 6,000 tokens.")
+    ] = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
     """Check git, the state directory, providers, clients and test runners. Exits 1 if something is broken."""
     from mcp_server.cli.clients.doctor import examine
 
-    findings = examine(root)
+    findings = examine(root, contact_providers=providers)
     broken = any(finding.status == "error" for finding in findings)
     if as_json:
         print_json({"ok": not broken, "checks": [asdict(finding) for finding in findings]})

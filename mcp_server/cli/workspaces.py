@@ -92,6 +92,9 @@ def cleanup(
     ] = False,
     preserve: Annotated[bool, typer.Option("--preserve", help="Save what exists only there first.")] = False,
     discard: Annotated[bool, typer.Option("--discard", help="Destroy what exists only there.")] = False,
+    patch: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A patch that holds its unmerged commits.")
+    ] = None,
     release_sessions: Annotated[
         bool, typer.Option("--release-sessions", help="Send its detached sessions to the primary.")
     ] = False,
@@ -111,7 +114,8 @@ def cleanup(
             "Name one worktree, or pass --merged (without --discard).",
             "See `moorage worktrees`.",
         )
-    options = {"preserve": preserve, "discard": discard, "releaseSessions": release_sessions}
+    options: Data = {"preserve": preserve, "discard": discard, "releaseSessions": release_sessions}
+    options["patch"] = patch and str(patch.absolute())
     outcomes: list[Data] = []
     with person(root) as me:
         live = [each for each in all_worktrees(me) if each["availability"] != "removed"]

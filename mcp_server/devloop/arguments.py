@@ -155,6 +155,7 @@ class FeedbackArguments(OneLoop):
 
 
 class RunArguments(OneLoop):
+    runner: Literal["api", "claude-code", "codex"] | None = None
     parallel: Annotated[int, Field(ge=1, le=32)] | None = Field(
         None, description="Agents at once. Default 3."
     )

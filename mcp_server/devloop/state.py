@@ -196,6 +196,9 @@ class State(Record):
     """The latest, so that a repeated finishStep is harmless."""
     escalations: list[Escalation] = Field(default_factory=list)
     controller: str | None = None
+    runner: Literal["api", "claude-code", "codex"] | None = None
+    cache_read_tokens: int = 0
+    """Counted apart from the budget."""
 
     @property
     def checkouts(self) -> list[Checkout]:

@@ -5,6 +5,7 @@ Only a person approves. A command typed in an agent's shell or inside an activit
 
 import hashlib
 import math
+from typing import Any
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.arguments import Request
@@ -39,13 +40,19 @@ def check(call: Call, operation: Operation, request: Request, risk: Risk) -> app
             f"{summary}\n{explanation}",
             hashlib.sha256(f"{digest}{explanation}".encode()).hexdigest(),
         )
-    approval = approvals.for_call(call.db, call.session, operation.name, digest, arguments, risk, summary)
+    return ask(call, operation.name, digest, arguments, risk, summary)
+
+
+def ask(
+    call: Call, name: str, digest: str, arguments: dict[str, Any], risk: Risk, summary: str
+) -> approvals.Approval:
+    """The request for this very call, pending or approved. A denial is spent, and raised."""
+    approval = approvals.for_call(call.db, call.session, name, digest, arguments, risk, summary)
     if approval.state == "denied":
         approvals.use(call.db, approval.id)
         raise MoorageError(
             "PERMISSION_DENIED",
-            f"A person declined this {operation.name} call"
-            + (f": {approval.choice}" if approval.choice else "."),
+            f"A person declined this {name} call" + (f": {approval.choice}" if approval.choice else "."),
             "Don't repeat it or work around it; ask what they want instead.",
             details={"requestId": approval.id},
         )

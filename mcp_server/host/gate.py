@@ -169,6 +169,8 @@ def _fall_back_if_deleted(call: Call) -> str | None:
     bound = workspaces.get(call.db, call.session.workspace_id)
     if call.session.closed_at or availability.observe(bound).availability not in ("missing", "removed"):
         return None
+    if not call.host.config.general().fall_back_to_primary:
+        return None
     # A cleanup may have moved the folder aside since the record was read.
     if locks.is_held(call.host.lock("workspace", bound.id)):
         return None

@@ -11,6 +11,10 @@ Ceiling = Literal["low", "medium", "high"]
 RISKS: tuple[Risk, ...] = ("low", "medium", "high", "person")
 
 
+OWN_TRANSCRIPT = "agent.recall"
+"""Every grant includes it: it gives a hosted agent only what that agent has been sent before."""
+
+
 def exceeds(risk: Risk, ceiling: Risk) -> bool:
     return RISKS.index(risk) > RISKS.index(ceiling)
 
@@ -33,7 +37,7 @@ class Grant:
     """Lists of gitignore patterns, relative to the workspace. A path is writable if every list matches it."""
 
     def includes(self, operation: str) -> bool:
-        return self.operations is None or operation in self.operations
+        return self.operations is None or operation in self.operations or operation == OWN_TRANSCRIPT
 
     def may_write(self, path: str) -> bool:
         if not self.paths:

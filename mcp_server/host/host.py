@@ -184,11 +184,16 @@ class Host:
     def pending_approvals(
         self, among: tuple[str, dict[str, Any]] = approvals.EVERYONE
     ) -> list[approvals.Approval]:
-        """Oldest first. A request lapses here if it can no longer be acted on, or the worker that waited has died."""
+        """Oldest first. A request lapses here if it can no longer be acted on, or the workflow that waited has died.
+
+        A hosted agent's outlives a crash, since the agent can go on from it.
+        """
         waiting = []
         for request in approvals.pending(self.db, among):
-            hosted = sessions.get(self.db, request.session_id).kind in ("agent", "workflow")
-            if (hosted and not self.is_attached(request.session_id)) or not self.is_still_possible(request):
+            is_workflow = sessions.get(self.db, request.session_id).kind == "workflow"
+            if (is_workflow and not self.is_attached(request.session_id)) or not self.is_still_possible(
+                request
+            ):
                 with suppress(sqlite3.OperationalError):  # A full disk.
                     approvals.lapse(self.db, request.id)
             else:

@@ -1,24 +1,43 @@
 """One streamed request in Anthropic's Messages format."""
 
+import hashlib
+import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import anthropic
 
 from mcp_server.llm.faults import Fault, classify, whole_object
 from mcp_server.llm.messages import Message, Reply, Request, StopReason, ToolCall, Usage
+from mcp_server.llm.providers import Provider
 from mcp_server.llm.routing import Choice
 
 _STOP_REASONS: dict[str, StopReason] = {
     "tool_use": "tool_use",
     "max_tokens": "max_tokens",
-    "model_context_window_exceeded": "max_tokens",
+    "model_context_window_exceeded": "window_full",
     "pause_turn": "pause_turn",
     "refusal": "refusal",
 }
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+
+
+def client_options(provider: Provider) -> dict[str, Any]:
+    return {
+        "api_key": provider.token,
+        "base_url": provider.endpoint,
+        "timeout": anthropic.Timeout(provider.idle_seconds, connect=provider.connect_seconds),
+        "max_retries": 0,
+        "default_headers": provider.headers(anthropic.omit),
+    }
+
+
+def limits(choice: Choice, seconds: float) -> tuple[int | None, int | None]:
+    """The model's window and its longest reply, as the provider states them."""
+    with anthropic.Anthropic(**client_options(choice.provider)) as client:
+        facts = client.models.retrieve(choice.card.name, timeout=seconds)
+    return facts.max_input_tokens, facts.max_tokens
 
 
 async def stream(choice: Choice, request: Request, reply: Reply) -> None:
@@ -26,16 +45,11 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     provider = choice.provider
     written: dict[int, list[str]] = defaultdict(list)
     streaming = finished = False
+    body, reply.prefix = encode(choice, request)
     try:
         async with (
-            anthropic.AsyncAnthropic(
-                api_key=provider.token,
-                base_url=provider.endpoint,
-                timeout=anthropic.Timeout(provider.idle_seconds, connect=provider.connect_seconds),
-                max_retries=0,
-                default_headers=provider.headers(anthropic.omit),
-            ) as client,
-            client.messages.stream(**encode(choice, request)) as events,
+            anthropic.AsyncAnthropic(**client_options(provider)) as client,
+            client.messages.stream(**body) as events,
         ):
             streaming = True
             async for event in events:
@@ -82,11 +96,13 @@ def _usage(usage: anthropic.types.Usage) -> Usage:
     )
 
 
-def encode(choice: Choice, request: Request) -> dict[str, Any]:
+def encode(choice: Choice, request: Request) -> tuple[dict[str, Any], str]:
+    """The request's body, and the digest of its text."""
+    turns, digest = _turns(choice, request)
     body: dict[str, Any] = {
         "model": choice.card.name,
         "max_tokens": min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
-        "messages": _turns(request.messages, choice.card.name),
+        "messages": turns,
     }
     if request.system:
         body["system"] = [{"type": "text", "text": request.system}]
@@ -100,28 +116,32 @@ def encode(choice: Choice, request: Request) -> dict[str, Any]:
         for blocks in filter(None, [body.get("system"), body["messages"][-1]["content"]]):
             if "thinking" not in blocks[-1]["type"]:
                 blocks[-1] = blocks[-1] | _CACHED
-    return body
+    return body, digest
 
 
-def _turns(messages: Sequence[Message], model: str) -> list[dict[str, Any]]:
-    """Neighbours on the same side share a turn: all of a reply's tool results must be in the next one."""
+def _turns(choice: Choice, request: Request) -> tuple[list[dict[str, Any]], str]:
+    """Neighbours on the same side share a turn: all of a reply's tool results must be in the next one.
+
+    Thinking is signed together with all that came before it, so it is left out once any of that has changed.
+    """
     turns: list[dict[str, Any]] = []
-    for message in messages:
+    so_far = hashlib.sha256(json.dumps([request.system, [vars(tool) for tool in request.tools]]).encode())
+    for message in request.messages:
         role = "assistant" if message.role == "assistant" else "user"
-        blocks = _blocks(message, model)
+        signed = message.verbatim_for(choice.provider.name, choice.card.name)
+        blocks = list(signed) if signed and message.prefix == so_far.hexdigest() else _blocks(message)
+        so_far.update(json.dumps(blocks).encode())
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         elif blocks:
             turns.append({"role": role, "content": blocks})
-    return turns
+    return turns, so_far.hexdigest()
 
 
-def _blocks(message: Message, model: str) -> list[dict[str, Any]]:
+def _blocks(message: Message) -> list[dict[str, Any]]:
     if message.role == "tool":
         result = {"tool_use_id": _id(message.call_id), "content": message.text, "is_error": message.is_error}
         return [{"type": "tool_result", **result}]
-    if message.verbatim and message.model == model:
-        return list(message.verbatim)
     return [
         *(
             {

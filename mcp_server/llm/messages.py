@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal
 
-StopReason = Literal["end_turn", "tool_use", "max_tokens", "pause_turn", "refusal", "stopped"]
+StopReason = Literal["end_turn", "tool_use", "max_tokens", "window_full", "pause_turn", "refusal", "stopped"]
 """`stopped` is ours: the caller cancelled, and the text is what had arrived by then."""
 
 
@@ -19,6 +19,11 @@ class Usage:
     @property
     def total(self) -> int:
         return sum(astuple(self))
+
+    @property
+    def fresh(self) -> int:
+        """What counts against a budget. A cache read costs about a tenth, and each turn repeats all earlier ones."""
+        return self.total - self.cache_read_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
@@ -53,9 +58,15 @@ class Message:
     calls: Sequence[ToolCall] = ()
     call_id: str = ""
     is_error: bool = False
+    provider: str = ""
     model: str = ""
     verbatim: Sequence[dict[str, Any]] = ()
-    """The reply's own blocks, when it holds signed thinking that `model` must be given back unchanged."""
+    """The reply in its provider's own format, when it holds reasoning that must be given back unchanged."""
+    prefix: str = ""
+    """A digest of the request that this reply answered, where its reasoning is valid only after that very text."""
+
+    def verbatim_for(self, provider: str, model: str) -> Sequence[dict[str, Any]]:
+        return self.verbatim if (self.provider, self.model) == (provider, model) else ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,7 @@ class Reply:
     verbatim: list[dict[str, Any]] = field(default_factory=list)
     usage: Usage = Usage()
     stop_reason: StopReason | None = None
+    prefix: str = ""
 
     @property
     def text(self) -> str:

@@ -26,6 +26,8 @@ class _Draft:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    extra_content: Any = None
+    """Where Gemini puts the signature of the thought that led to the call."""
 
 
 def _add(drafts: list[_Draft], piece: ChoiceDeltaToolCall) -> None:
@@ -35,6 +37,7 @@ def _add(drafts: list[_Draft], piece: ChoiceDeltaToolCall) -> None:
     if draft is None or (name and draft.name and (piece.id != draft.id if piece.id else piece.index is None)):
         drafts.append(draft := _Draft(piece.index or 0))
     draft.id, draft.name = draft.id or piece.id or "", draft.name or name
+    draft.extra_content = getattr(piece, "extra_content", None) or draft.extra_content
     draft.arguments.append((piece.function and piece.function.arguments) or "")
 
 
@@ -48,9 +51,19 @@ def client_options(provider: Provider) -> dict[str, Any]:
     }
 
 
+def limits(choice: Choice, seconds: float) -> tuple[int | None, int | None]:
+    """The model's window, where the server lists it: vLLM, OpenRouter and llama.cpp do, and OpenAI does not."""
+    with openai.OpenAI(**client_options(choice.provider)) as client:
+        listed = {model.id: model.to_dict() for model in client.models.list(timeout=seconds).data}
+    facts: Any = listed.get(choice.card.name, {})
+    window = facts.get("max_model_len") or facts.get("context_length") or facts.get("meta", {}).get("n_ctx")
+    return window, (facts.get("top_provider") or {}).get("max_completion_tokens")
+
+
 async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     """Fill in `reply`, or raise a Fault."""
     drafts: list[_Draft] = []
+    reasoning = ""
     streaming, finish_reason = False, None
     try:
         async with (
@@ -65,16 +78,20 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
                     finish_reason = part.finish_reason or finish_reason
                     if part.delta:
                         reply.pieces.append(part.delta.content or part.delta.refusal or "")
+                        reasoning += getattr(part.delta, "reasoning_content", None) or ""
                         for piece in part.delta.tool_calls or ():
                             _add(drafts, piece)
     except Exception as failure:
         raise classify(failure, choice.provider, streaming=streaming) from failure
     if finish_reason is None:
         raise Fault("broken", "the stream ended before the reply did")
+    drafts.sort(key=lambda draft: draft.index)
     reply.calls = [
         ToolCall(draft.id or new_id("call"), draft.name, whole_object("".join(draft.arguments)))
-        for draft in sorted(drafts, key=lambda draft: draft.index)
+        for draft in drafts
     ]
+    if reasoning or any(draft.extra_content for draft in drafts):
+        reply.verbatim = [{"reasoning": reasoning, "extras": [draft.extra_content for draft in drafts]}]
     reply.stop_reason = _STOP_REASONS.get(finish_reason, "end_turn")
 
 
@@ -92,7 +109,7 @@ def encode(choice: Choice, request: Request) -> dict[str, Any]:
         limit: min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
         "messages": [
             *([{"role": "system", "content": request.system}] if request.system else []),
-            *map(_message, said),
+            *(_message(message, choice) for message in said),
         ],
         "stream_options": {"include_usage": True},
     }
@@ -107,7 +124,7 @@ def encode(choice: Choice, request: Request) -> dict[str, Any]:
     return body
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _message(message: Message, choice: Choice) -> dict[str, Any]:
     encoded: dict[str, Any] = {"role": message.role, "content": message.text or None}
     if message.role == "tool":
         encoded["tool_call_id"] = message.call_id
@@ -129,4 +146,10 @@ def _message(message: Message) -> dict[str, Any]:
             }
             for call in message.calls
         ]
+    # DeepSeek and Gemini refuse a conversation that has lost these.
+    for kept in message.verbatim_for(choice.provider.name, choice.card.name):
+        if kept.get("reasoning"):
+            encoded["reasoning_content"] = kept["reasoning"]
+        for call, extra in zip(encoded.get("tool_calls", ()), kept.get("extras", ()), strict=False):
+            call.update({"extra_content": extra} if extra else {})
     return encoded

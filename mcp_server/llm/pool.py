@@ -47,6 +47,9 @@ def _take(held: ExitStack, paths: list[Path], give_up: Callable[[], bool]) -> bo
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 60
+PATIENT_RETRIES = 10
+"""For the last provider of the pool, when it is busy: about four minutes in all."""
+_BUSY = (429, 503, 529)
 _POLL_SECONDS = 0.02
 
 
@@ -81,8 +84,12 @@ def ask(
     give_up: Callable[[], bool],
     conversation: str | None = None,
     on_fault: Callable[[str], None] = lambda _: None,
+    on_text: Callable[[str], None] = lambda _: None,
 ) -> Reply:
-    """A complete reply, or ProviderFailure. Once `give_up` is true it returns the text so far, as `stopped`."""
+    """A complete reply, or ProviderFailure. Once `give_up` is true it returns the text so far, as `stopped`.
+
+    `on_text` is given the text so far, many times a second.
+    """
     faults: list[tuple[Choice, Fault]] = []
     wasted = Usage()
     position = 0
@@ -91,7 +98,7 @@ def ask(
         reply = Reply(choice.provider.name, choice.card.name)
         try:
             with slot(config, conversation, give_up) as granted:
-                if not (granted and _attempt(choice, request, reply, give_up)):
+                if not (granted and _attempt(choice, request, reply, give_up, on_text)):
                     reply = Reply(
                         reply.provider, reply.model, [reply.text], usage=reply.usage, stop_reason="stopped"
                     )
@@ -103,11 +110,14 @@ def ask(
             following = _next_position(choices, position, faults)
             if following is None:
                 raise ProviderFailure(faults, wasted) from None
+            pause = _pause(fault, sum(tried is choice for tried, _ in faults)) if following == position else 0
+            when = f" in {pause:.0f} s" if pause >= 1 else ""
             on_fault(
-                f"{choice.provider.name}: {fault.why.rstrip('.')}. Trying {choices[following].provider.name}."
+                f"{choice.provider.name}: {fault.why.rstrip('.')}. Trying {choices[following].provider.name}{when}."
             )
-            if following == position:
-                _pause(fault, sum(tried is choice for tried, _ in faults), give_up)
+            until = time.monotonic() + pause
+            while time.monotonic() < until and not give_up():
+                time.sleep(_POLL_SECONDS)
             position = following
 
 
@@ -120,17 +130,24 @@ def _next_position(
         return None
     if last.kind == "broken":
         return following or position
-    exhausted = sum(tried is choice for tried, _ in faults) > RETRIES
+    retries = PATIENT_RETRIES if following is None and last.status in _BUSY else RETRIES
+    exhausted = sum(tried is choice for tried, _ in faults) > retries
     return following if exhausted or (last.retry_after or 0) > LONGEST_PAUSE_SECONDS else position
 
 
-def _pause(fault: Fault, failures: int, give_up: Callable[[], bool]) -> None:
-    until = time.monotonic() + fault.pause(failures, FIRST_PAUSE_SECONDS)
-    while time.monotonic() < until and not give_up():
-        time.sleep(_POLL_SECONDS)
+def _pause(fault: Fault, failures: int) -> float:
+    """A provider that stays busy may keep asking for a short pause, so the pauses grow all the same."""
+    growing = FIRST_PAUSE_SECONDS * 2.0 ** (failures - 1) if failures > RETRIES else 0
+    return min(max(fault.pause(failures, FIRST_PAUSE_SECONDS), growing), LONGEST_PAUSE_SECONDS)
 
 
-def _attempt(choice: Choice, request: Request, reply: Reply, give_up: Callable[[], bool]) -> bool:
+def _attempt(
+    choice: Choice,
+    request: Request,
+    reply: Reply,
+    give_up: Callable[[], bool],
+    on_text: Callable[[str], None],
+) -> bool:
     """Whether the reply was completed.
 
     It runs on a thread, so that a stop need not wait for the SDK's import or a name lookup,
@@ -140,7 +157,7 @@ def _attempt(choice: Choice, request: Request, reply: Reply, give_up: Callable[[
     abandoned = threading.Event()
 
     async def read() -> None:
-        wire = import_module(f"mcp_server.llm.{choice.provider.type}_wire")
+        wire = import_module(f"mcp_server.llm.{choice.provider.wire}_wire")
         if abandoned.is_set():
             return
         task = asyncio.create_task(wire.stream(choice, request, reply))
@@ -160,6 +177,7 @@ def _attempt(choice: Choice, request: Request, reply: Reply, give_up: Callable[[
         while not wait([outcome], _POLL_SECONDS).done:
             if give_up():
                 return False
+            on_text(reply.text)
     finally:
         abandoned.set()
     outcome.result()

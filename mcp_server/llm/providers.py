@@ -56,6 +56,8 @@ class Provider(Settings):
     name: str
     type: Annotated[Literal["anthropic", "openai"], _ANY_CASE] = "anthropic"
     base_url: str | None = None
+    api: Annotated[Literal["chat", "responses"] | None, _ANY_CASE] = None
+    """Which of OpenAI's two formats. By default, `responses` at OpenAI itself and `chat` elsewhere."""
     api_key_env: str | None = None
     model: str | None = None
     models: tuple[ModelCard, ...] = ()
@@ -120,6 +122,13 @@ class Provider(Settings):
     def is_vendor(self) -> bool:
         return self.endpoint == _VENDORS[self.type][0]
 
+    @property
+    def wire(self) -> str:
+        """The module `mcp_server.llm.<wire>_wire` speaks its format."""
+        by_address = self.is_vendor or (self.base_url or "").endswith("/responses")
+        uses_responses = self.api == "responses" if self.api else by_address
+        return "responses" if self.type == "openai" and uses_responses else self.type
+
     def _stray_headers(self) -> list[str]:
         """Those that the SDK would add from variables meant for another address. They often hold a gateway's key."""
         prefix = self.type.upper()
@@ -141,8 +150,8 @@ class Provider(Settings):
         url = base_url or _VENDORS[self.type][0]
         if self.type == "anthropic":
             return url.removesuffix("/v1/messages").removesuffix("/v1")
-        if url.endswith("/chat/completions"):
-            return url.removesuffix("/chat/completions")
+        if url.endswith(("/chat/completions", "/responses")):
+            return url.removesuffix("/chat/completions").removesuffix("/responses")
         versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in urlsplit(url).path.split("/"))
         return url if versioned else f"{url}/v1"
 
@@ -153,7 +162,7 @@ class Provider(Settings):
         if self.model and not (cards and cards[0].name == self.model):
             return [ModelCard(name=self.model), *cards]
         if not cards and self.type == "anthropic":
-            return [ModelCard(name=name, cost=cost, context_tokens=200_000) for name, cost in _CLAUDE.items()]
+            return [ModelCard(name=name, cost=cost) for name, cost in _CLAUDE.items()]
         return cards
 
 

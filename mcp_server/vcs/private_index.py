@@ -71,6 +71,15 @@ class PrivateIndex:
         self._git("restore", f"--source={source}", "--staged", *_FED, feed=names)
         return self._git("write-tree").text
 
+    def patched(self, tree: str, patch: bytes) -> str | None:
+        """`tree` with a patch applied, if it applies. No file changes."""
+        self._git("read-tree", tree)
+        env = {"GIT_INDEX_FILE": str(self.index)}
+        applied = git(
+            self.root, "apply", "--cached", "--whitespace=nowarn", stdin=patch, env=env, check=False
+        )
+        return self._git("write-tree").text if applied.ok else None
+
     def overwrite(self, tree: str) -> None:
         """Right after a snapshot: make all the files that it saw match `tree`."""
         self._git("read-tree", "--reset", "-u", tree)

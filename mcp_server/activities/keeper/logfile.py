@@ -79,10 +79,13 @@ class Writer:
         except OSError:  # The disk is full, so the line that held it is dropped too.
             pass
 
-    def _rotate(self) -> None:
+    def close(self) -> None:
         if self._descriptor >= 0:
             descriptor, self._descriptor = self._descriptor, -1
             os.close(descriptor)
+
+    def _rotate(self) -> None:
+        self.close()
         while len(self._kept) >= SEGMENTS:
             self._remove(self._kept.pop(1))
         path = f"{self._folder}/{self.end:016d}"

@@ -44,3 +44,13 @@ def read(folder: str) -> Record:
         return {}
     finally:
         os.close(descriptor)
+
+
+def amend(folder: str, **changes: str) -> None:
+    """For whoever holds the activity's lock in place of a keeper."""
+    seen = {**read(folder), **changes}
+    descriptor = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        write(descriptor, seen)
+    finally:
+        os.close(descriptor)

@@ -42,7 +42,7 @@ def start(call: Call, launch: Launch) -> Activity:
         registry.live(host, project_id=launch.workspace.project_id)  # Free the names and ports of ended ones.
     folder = registry.folder(host, launch.id)
     with host.occupy(launch.workspace):
-        lock, control = _make_folder(folder)
+        lock, control = make_folder(folder)
         try:
             with host.db.transaction():
                 row = admission.find_live_name(call, launch, secrets) or admission.insert(
@@ -70,7 +70,7 @@ def started(host: Host, activity_id: str) -> Activity | None:
     return None if known and known.exit and known.exit.reason == "not-started" else known
 
 
-def _make_folder(folder: str) -> tuple[int, int]:
+def make_folder(folder: str) -> tuple[int, int]:
     """The activity's folder, its lock (held) and its control FIFO (open, so that orders can queue)."""
     shutil.rmtree(folder, ignore_errors=True)
     os.makedirs(f"{folder}/log")

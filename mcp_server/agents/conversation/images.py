@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import os
 import re
 from pathlib import Path
 
@@ -48,4 +49,6 @@ def load(call: Call, source: str) -> Image:
 
 def _locate(call: Call, source: str) -> Path:
     """A screenshot may be anywhere, but a hosted agent reads only what its file tools could."""
-    return Fence.of(call).resolve(source) if call.caller.kind == "agent" else call.workspace.root / source
+    if call.caller.kind == "agent":
+        return Fence.of(call).resolve(source)
+    return Path(source) if os.path.isabs(source) else call.workspace.root / source

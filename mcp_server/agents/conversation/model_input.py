@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 
+from mcp_server.agents import tool_calls
 from mcp_server.agents.conversation import transcript
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import Driver
 from mcp_server.agents.prompts import prompt
 from mcp_server.base.errors import MoorageError
+from mcp_server.host.grants import OWN_TRANSCRIPT
 from mcp_server.host.records import runs, sessions
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import dumps
-from mcp_server.llm.messages import Request, Tool
+from mcp_server.llm.messages import Message, Request, Tool
 from mcp_server.llm.routing import Choice
 
 PROTECTED = 6
@@ -77,6 +80,9 @@ def tell_what_changed(driver: Driver, session: Session) -> None:
         news = _LOST if run.reason in ("fallback", "release") else _MOVED
         driver.add(TranscriptEntry("context", news.format(root=run.cwd)), during=session)
     sessions.acknowledge(driver.host.db, session)
+    if last.stop_reason == "max_tokens":
+        cut = "Your reply was cut off at the output limit. Go on from where it ended."
+        driver.add(TranscriptEntry("context", cut), during=session)
     if last.stop_reason == "stopped":
         driver.add(TranscriptEntry("context", "You were interrupted. Carry on."), during=session)
     if last.role == "user" and driver.brief.recall:
@@ -108,13 +114,36 @@ def _recall(driver: Driver, session: Session, message: str) -> None:
         driver.add(TranscriptEntry("context", text, knowledge=cited), during=session)
 
 
-def request(driver: Driver, session: Session, tools: Sequence[Tool], choices: Sequence[Choice]) -> Request:
+def system_prompt(driver: Driver) -> str:
+    """It stays the same for the whole conversation, so that the provider's cache and signed thinking stay valid."""
+    first = runs.get(driver.host.db, driver.entries[0].run_id)
+    place = f"You begin in the workspace {first.workspace_id}, at {first.cwd}."
+    return "\n\n".join(filter(None, [prompt("rules"), driver.brief.system, place]))
+
+
+def request(driver: Driver, tools: Sequence[Tool], choices: Sequence[Choice]) -> Request:
     """It fits the smallest of the models that may be asked."""
-    root = runs.get(driver.host.db, session.run_id).cwd
-    place = f"Your workspace is {session.workspace_id}, at {root}."
-    system = "\n\n".join(filter(None, [prompt("rules"), driver.brief.system, place]))
+    system = system_prompt(driver)
     room = min(choice.card.context_tokens - choice.card.reply_tokens for choice in choices)
     fixed = tokens_in(system + dumps([vars(tool) for tool in tools]))
     # The count is an estimate, good to about 15%.
-    kept = fit(driver.entries, int(room * 0.85) - fixed)
-    return Request(system, [entry.to_message() for entry in kept], tools)
+    kept = {entry.id for entry in fit(driver.entries, int(room * 0.85) - fixed)}
+    spoken = [entry for entry in driver.entries if entry.role != "note"]
+    messages: list[Message] = []
+    for is_kept, run in groupby(spoken, lambda entry: entry.id in kept):
+        entries = list(run)
+        messages += (
+            [entry.to_message() for entry in entries] if is_kept else [_notice_of_gap(driver, entries)]
+        )
+    if len(kept) < len(spoken):
+        tools = [*tools, tool_calls.as_tool(driver, OWN_TRANSCRIPT)]
+    return Request(system, messages, tools)
+
+
+def _notice_of_gap(driver: Driver, trimmed: Sequence[TranscriptEntry]) -> Message:
+    first, last = trimmed[0], trimmed[-1]
+    return TranscriptEntry(
+        "context",
+        f"{len(trimmed)} messages are left out here to fit your window, with ids from {first.id} to {last.id}. "
+        f"agent_recall reads them back. After them you were in {runs.get(driver.host.db, last.run_id).cwd}.",
+    ).to_message()

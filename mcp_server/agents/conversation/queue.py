@@ -1,6 +1,8 @@
 """Messages that wait for an agent. Each keeps the binding that it was sent under, and is read under no other."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from mcp_server.agents.conversation import transcript
@@ -11,7 +13,8 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import runs, sessions
 from mcp_server.host.records.sessions import Session
-from mcp_server.host.wire import printable
+from mcp_server.host.wire import dumps, printable
+from mcp_server.llm.messages import Image
 
 MAX_WAITING = 20
 
@@ -29,6 +32,25 @@ class Item:
     revision: int
     sender_session_id: str | None
     created_at: str
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What comes with a message besides its text."""
+
+    images: Sequence[Image] = ()
+    model: str | None = None
+    """The model from this message on."""
+    instructions: str = ""
+    """A skill's."""
+
+
+def take(db: Database, item: Item) -> Extras:
+    """Mark it delivered."""
+    db.update("conversation_queue", item.id, state="delivered")
+    stored = json.loads(db.value("SELECT extras FROM queued_message_extras WHERE id = ?", (item.id,)) or "{}")
+    db.run("DELETE FROM queued_message_extras WHERE id = ?", (item.id,))
+    return Extras(**{**stored, "images": [Image(**image) for image in stored.get("images", ())]})
 
 
 def state_of(item: Item, workspace_id: str, revision: int) -> State:
@@ -67,7 +89,9 @@ def next_due(db: Database, session: Session) -> Item | None:
     )
 
 
-def add(host: Host, session: Session, message: str, sender_session_id: str | None) -> str:
+def add(
+    host: Host, session: Session, message: str, sender_session_id: str | None, extras: Extras | None = None
+) -> str:
     if len(waiting(host.db, session.id)) >= MAX_WAITING:
         raise MoorageError(
             "LIMIT_EXCEEDED",
@@ -91,6 +115,10 @@ def add(host: Host, session: Session, message: str, sender_session_id: str | Non
         sender_session_id=sender_session_id,
         created_at=clock.now(),
     )
+    if extras and any(vars(extras).values()):
+        instructions = host.secrets_of_session(session.id).mask(printable(extras.instructions))
+        stored = dumps({**asdict(extras), "instructions": instructions})
+        host.db.insert("queued_message_extras", id=item_id, extras=stored)
     return item_id
 
 

@@ -19,6 +19,7 @@ from mcp_server.llm.messages import Image
 
 DEFAULT_MAX_TURNS = 10
 
+RunnerName = Literal["api", "claude-code", "codex"]
 Ending = Literal["finished", "failed", "stopped"]
 
 
@@ -34,6 +35,9 @@ class Brief:
     recall: bool = False
     """Whether knowledge that matches each message is injected."""
     skill: str | None = None
+    runner: RunnerName = "api"
+    resume_id: str | None = None
+    """The id under which Claude Code or Codex keeps the conversation."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,17 @@ def begin(
             transcript.append(
                 host, sessions.get(host.db, session_id), TranscriptEntry("user", message, images)
             )
+
+
+def amend(db: Database, session_id: str, brief: Brief) -> None:
+    db.update("conversations", session_id, brief=dumps(asdict(brief)))
+
+
+def erase(db: Database, session_id: str) -> None:
+    with db.transaction():
+        for table in ("conversation_queue", "conversation_messages"):
+            db.run(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
+        db.run("DELETE FROM conversations WHERE id = ?", (session_id,))
 
 
 def tell(host: Host, session_id: str, message: str) -> None:

@@ -1,4 +1,4 @@
-"""The stored record of a conversation. It only grows; what a model is sent is cut from it in `window`."""
+"""The stored record of a conversation. It only grows; what a model is sent is cut from it in `model_input`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ class TranscriptEntry:
     images: Sequence[Image] = ()
     calls: Sequence[ToolCall] = ()
     verbatim: Sequence[dict[str, Any]] = ()
+    prefix: str = ""
     stop_reason: StopReason | None = None
     provider: str | None = None
     model: str | None = None
@@ -47,7 +48,13 @@ class TranscriptEntry:
     def to_message(self) -> Message:
         if self.role == "assistant":
             return Message(
-                "assistant", self.text, calls=self.calls, model=self.model or "", verbatim=self.verbatim
+                "assistant",
+                self.text,
+                calls=self.calls,
+                provider=self.provider or "",
+                model=self.model or "",
+                verbatim=self.verbatim,
+                prefix=self.prefix,
             )
         if self.role == "tool":
             return Message("tool", self.text, call_id=self.call_id or "", is_error=self.is_error)
@@ -143,7 +150,7 @@ def last_spoken(entries: Sequence[TranscriptEntry]) -> TranscriptEntry:
 
 def needs_reply(entries: Sequence[TranscriptEntry]) -> bool:
     last = last_spoken(entries)
-    return last.role != "assistant" or last.stop_reason in ("pause_turn", "stopped")
+    return last.role != "assistant" or last.stop_reason in ("pause_turn", "stopped", "max_tokens")
 
 
 def open_calls(entries: Sequence[TranscriptEntry]) -> tuple[TranscriptEntry, int] | None:

@@ -65,3 +65,9 @@ CREATE TABLE task_dependencies (
 );
 
 CREATE INDEX knowledge_conventions ON knowledge (source_project) WHERE status = 'published' AND kind = 'convention';
+
+-- What came with a queued message besides its text, as JSON: images, a model, a skill's instructions.
+CREATE TABLE queued_message_extras (
+    id TEXT PRIMARY KEY REFERENCES conversation_queue ON DELETE CASCADE,
+    extras TEXT NOT NULL
+);

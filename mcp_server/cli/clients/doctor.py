@@ -1,4 +1,4 @@
-"""`moorage doctor`. It changes no setting, sends nothing, and runs no command that a config names."""
+"""`moorage doctor`. It changes no setting, sends nothing unasked, and runs no command that a config names."""
 
 import os
 import re
@@ -45,7 +45,7 @@ _TABLES: dict[str, type[Settings]] = {
 _NETWORK_VOLUMES = ("nfs", "nfs4", "cifs", "smbfs", "smb3", "afpfs", "fuse.sshfs")
 
 
-def examine(folder: Path) -> list[Finding]:
+def examine(folder: Path, *, contact_providers: bool = False) -> list[Finding]:
     """Every check, whatever becomes of the others. A cause that fails several is reported once."""
     here, home = checkouts.locate(folder), state_directory(os.environ)
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
@@ -54,7 +54,8 @@ def examine(folder: Path) -> list[Finding]:
         ("state", partial(_state, home)),
         ("settings", partial(_settings, Config(home, os.environ))),
         ("checkpoints", partial(_checkpoints, here, home)),
-        ("providers", partial(_providers, Config(home, os.environ))),
+        ("providers", partial(_providers, Config(home, os.environ), contact_providers)),
+        ("runner", partial(_runner, Config(home, os.environ))),
         *((client.name, partial(connections.check, client, here.root)) for client in CLIENTS),
         ("test runners", partial(_runners, here)),
     ]
@@ -184,13 +185,37 @@ def _settings(config: Config) -> Iterator[Finding]:
     yield from problems or [Finding("settings", "ok", detail)]
 
 
-def _providers(config: Config) -> Iterator[Finding]:
+def _runner(config: Config) -> Iterator[Finding]:
+    from mcp_server.agents.runners import installed
+
+    if (runner := config.table("agents", AgentSettings).runner) != "api":
+        yield Finding("runner", "ok", installed.require(runner, os.environ))
+
+
+def _providers(config: Config, contact: bool) -> Iterator[Finding]:
     declared = providers.declared(config)
     if not declared:
-        detail = "None. Hosted agents need one; worktrees, activities and knowledge do not."
+        detail = "None. Only hosted agents with the `api` runner need one."
         yield Finding("providers", "note", detail, providers.none_usable(config).recovery)
+    if len(defaults := [provider.name for provider in declared if provider.default]) > 1:
+        yield Finding(
+            "providers",
+            "error",
+            f"{' and '.join(defaults)} are each the default.",
+            "Keep `default = true` on one.",
+        )
     for provider in declared:
-        if provider.usable:
+        if contact and provider.usable and (choices := routing.route([provider], routing.Need("chat"))):
+            from mcp_server.llm import probing
+
+            problem, name = (
+                probing.problem_with(config, choices[0]),
+                f"{provider.name}:{choices[0].card.name}",
+            )
+            yield Finding(
+                "providers", "error" if problem else "ok", f"{name}: {problem or 'it calls tools.'}"
+            )
+        elif provider.usable:
             yield Finding("providers", "ok", f"{provider.name} at {provider.endpoint} (not contacted).")
         else:
             detail = f"{provider.name} needs ${provider.key_variable}, which is not set here."

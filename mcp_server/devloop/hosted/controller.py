@@ -6,6 +6,8 @@ from functools import partial
 
 from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
+from mcp_server.agents import runners
+from mcp_server.agents import settings as agent_settings
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import status
@@ -19,7 +21,6 @@ from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import bindings
-from mcp_server.llm import routing
 
 
 def start_controller(call: Call, args: RunArguments) -> Activity:
@@ -28,7 +29,9 @@ def start_controller(call: Call, args: RunArguments) -> Activity:
             raise MoorageError("INVALID_STATE", f"The loop is {loop.project.status}.", "Create a new one.")
         running = status.live_controller(loop)
         if not running:
-            routing.choose(call.host.config, "chat")
+            runner = args.runner or loop.state.runner or agent_settings.load(call.host.config).runner
+            runners.require_usable(call.host, runner)
+            loop.state.runner = runner
         advance.pause_orphans(loop)
         for step in loop.state.steps:
             if call.opened and step.holder == call.opened.id:

@@ -141,7 +141,8 @@ class Player:
 
     def _charge(self, usage: Usage) -> None:
         with loops.editing(self.host, self.loop_id) as loop:
-            loop.project.token_used += usage.total
+            loop.project.token_used += usage.fresh
+            loop.state.cache_read_tokens += usage.cache_read_tokens
             if loop.project.token_used > loop.project.token_budget and not loop.is_closed:
                 _report_budget(loop)
 
@@ -171,7 +172,9 @@ def cast(loop: Loop, offer: Offer, activity_id: str, say: Callable[[str], None])
         own = host.open_session(workspace, "agent", grant, parent=session.session_of(loop), title=title)
     step = steps.take(loop, offer, own.id, hosted=True)
     tools = list(filter(host.worker(own.id).grant.includes, TOOLS[step.role]))
-    brief = records.Brief(progress.brief_of(loop, step), tools, loop.settings.max_turns)
+    brief = records.Brief(
+        progress.brief_of(loop, step), tools, loop.settings.max_turns, runner=loop.state.runner or "api"
+    )
     records.begin(host, own.id, brief, briefs.prompt("hosted"))
     loop.save()
     return Player(host, loop.id, activity_id, step, own.id, workspace.id, say)

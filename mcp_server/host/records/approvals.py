@@ -62,6 +62,12 @@ def blocking(
     return [each.id for each in map(_approval, db.all(sql, (session_id,))) if still_possible(each)]
 
 
+def is_open(db: Database, session_id: str, operation: str) -> bool:
+    """Whether a request to call this operation awaits its answer, or has one that nobody has used."""
+    sql = "SELECT 1 FROM approvals WHERE session_id = ? AND used = 0 AND state != 'lapsed' AND operation = ?"
+    return bool(db.value(sql, (session_id, operation)))
+
+
 def for_call(
     db: Database,
     session: Session,

@@ -70,6 +70,7 @@ def assess(
         urgency=held["urgency"],
         overall=overall,
         recommendation=next(advice for least, advice in THRESHOLDS if overall >= least),
+        confidence=round(1 - (max(held.values()) - min(held.values())) / 10, 2),
         arguments_for=pro,
         arguments_against=con,
         evaluated_by=by,

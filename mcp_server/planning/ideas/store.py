@@ -21,6 +21,8 @@ class Assessment(Model):
     urgency: float
     overall: float
     recommendation: Recommendation
+    confidence: float | None = None
+    """From 0 to 1: how far the three scores agree. An evaluation that 0.1.0 stored has none."""
     arguments_for: list[str]
     arguments_against: list[str]
     evaluated_by: Literal["model", "heuristic"]

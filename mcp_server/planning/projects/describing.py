@@ -1,15 +1,20 @@
-"""A project's description: by a model from the README and the manifests alone, else from a manifest."""
+"""A project's description: by a model from the README, the manifests and the names of folders, else from a manifest."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from mcp_server.base import generated
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets, in_workspace
 from mcp_server.host.host import Host
+from mcp_server.host.wire import printable
 from mcp_server.planning import asking
 from mcp_server.planning.fields import Labels, Text
 from mcp_server.planning.projects import manifests
@@ -83,7 +88,21 @@ def sample(folder: Path) -> str:
         for name in _MANIFESTS
         if name in found
     ]
-    return "\n\n".join(f"=== {path.name} ===\n{text}" for path, text in parts if text.strip())
+    sections = [f"=== {path.name} ===\n{text}" for path, text in parts if text.strip()]
+    if sections and (tree := "\n".join(islice(_folders(folder, 2), 80))):
+        sections.append(f"=== folders ===\n{tree}")
+    return "\n\n".join(sections)
+
+
+def _folders(folder: Path, depth: int, indent: str = "") -> Iterator[str]:
+    """Hidden folders, links and caches are left out."""
+    with suppress(OSError):
+        for path in sorted(folder.iterdir()):
+            if path.is_dir() and not (
+                path.is_symlink() or path.name[0] == "." or path.name in generated.CACHE_FOLDERS
+            ):
+                yield f"{indent}{printable(path.name)}/"
+                yield from _folders(path, depth - 1, f"{indent}  ") if depth > 1 else ()
 
 
 def without_noise(readme: str) -> str:

@@ -51,12 +51,20 @@ class ScriptConfig(Config):
 
 
 class AiConfig(Config):
-    prompt: Annotated[str, Field(min_length=1), at_most(16_384)]
+    prompt: Annotated[str, at_most(16_384)] = ""
+    prompt_template: str | None = None
+    """The id of a published `prompt_template` entry of the knowledge base. `prompt` follows its text."""
     gate: bool = False
     changes_since: Annotated[str, Field(min_length=1), at_most(1000)] | None = None
     """A git ref. The node is also shown all that the workspace has changed since it forked from there."""
     model: str | None = None
     timeout_seconds: Seconds = 120
+
+    @model_validator(mode="after")
+    def _says_what_to_do(self) -> Self:
+        if not (self.prompt or self.prompt_template):
+            raise ValueError("give a prompt or a promptTemplate")
+        return self
 
 
 class ApprovalConfig(Config):

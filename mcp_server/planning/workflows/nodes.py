@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import BaseModel, StrictBool
 
 from mcp_server.activities import registry
+from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
 from mcp_server.host.records import approvals, sessions, workspaces
 from mcp_server.host.wire import excerpt
+from mcp_server.knowledge import store as knowledge
 from mcp_server.planning import asking
 from mcp_server.planning.tasks.models import NOTE_BYTES, Status
 from mcp_server.planning.workflows import observing, store
@@ -91,8 +93,21 @@ class Verdict(BaseModel):
     reason: str = ""
 
 
+def instruction_of(db: Database, config: AiConfig) -> str:
+    if config.prompt_template is None:
+        return config.prompt
+    entry = knowledge.find(db, config.prompt_template)
+    if entry is None or (entry.kind, entry.status) != ("prompt_template", "published"):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"promptTemplate: {config.prompt_template[:80]!r} is not a published prompt_template entry.",
+            "See `moorage knowledge list`.",
+        )
+    return f"{entry.content}\n\n{config.prompt}".strip()
+
+
 def _ai(job: Job, turn: Turn, config: AiConfig) -> NodeRun:
-    parts = [f"# Instruction\n{config.prompt}"]
+    parts = [f"# Instruction\n{instruction_of(job.host.db, config)}"]
     if job.execution.task_id:
         task = job.call("task.get", taskId=job.execution.task_id)["task"]
         parts.append("# Task: {title}\n{description}\nAcceptance: {acceptance}".format(**task))

@@ -108,6 +108,7 @@ def _check_models(call: Call, steps: Iterable[Step]) -> None:
     for step in steps:
         if isinstance(step.config, AiConfig):
             routing.choose(call.host.config, "planning", model=step.config.model)
+            nodes.instruction_of(call.db, step.config)
 
 
 def _check_rights(call: Call, order: Order, steps: Iterable[Step]) -> None:

@@ -26,7 +26,7 @@ from mcp_server.workspaces import discovery, repository, store, switching
 from mcp_server.workspaces.checkpoints import retention
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.cleanup import move_aside, rescue
-from mcp_server.workspaces.loss import inspection, inventory, still_in_use
+from mcp_server.workspaces.loss import inspection, inventory, patch_evidence, still_in_use
 from mcp_server.workspaces.loss.inventory import Inventory
 from mcp_server.workspaces.models import Blocker, Cleaned, WorkspaceId
 
@@ -92,6 +92,7 @@ class CleanupArguments(Arguments):
     preserve: bool = False
     discard: bool = False
     release_sessions: bool = False
+    patch: str | None = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -128,9 +129,14 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     return _report(call, workspace)
 
 
-def _blockers(held: Inventory, args: CleanupArguments) -> list[Blocker]:
+def _blockers(workspace: Workspace, held: Inventory, args: CleanupArguments) -> list[Blocker]:
     stale = [] if held.version == args.check_version else [STALE]
-    return stale if args.discard else [*stale, *held.unsavable, *([] if args.preserve else held.savable)]
+    savable = [] if args.preserve else held.savable
+    if args.patch and held.unmerged:
+        head, covered = held.unmerged
+        patch_evidence.verify(workspace, head, args.patch)
+        savable = [blocker for blocker in savable if blocker is not covered]
+    return stale if args.discard else [*stale, *held.unsavable, *savable]
 
 
 def _check_move_and_save(call: Call, workspace: Workspace, args: CleanupArguments) -> None:
@@ -141,7 +147,7 @@ def _check_move_and_save(call: Call, workspace: Workspace, args: CleanupArgument
     days = None if args.preserve else inspection.OUTPUT_DAYS
     if store.is_ephemeral(call.db, workspace.id) and not (args.preserve or args.discard):
         days, args = inspection.EPHEMERAL_DAYS, args.model_copy(update={"preserve": bool(found.held.savable)})
-    if blockers := [*found.unliftable, *_blockers(found.held, args)]:
+    if blockers := [*found.unliftable, *_blockers(workspace, found.held, args)]:
         raise inspection.refusal(blockers, preserving=args.preserve)
     _refuse_if_awaiting_approval(call, workspace)
     place = move_aside.choose(workspace) if found.folder else None
@@ -224,7 +230,7 @@ def _last_check(
     call: Call, workspace: Workspace, args: CleanupArguments, place: Path | None, unseen: list[str]
 ) -> None:
     """It also covers what a program with its cwd in there wrote during the slow step."""
-    blockers = _blockers(inventory.take(call.db, workspace, place), args)
+    blockers = _blockers(workspace, inventory.take(call.db, workspace, place), args)
     if place and os.path.lexists(workspace.root) and STALE not in blockers:
         blockers.append(STALE)
     if unseen:

@@ -47,6 +47,8 @@ class Inventory:
     unsavable: list[Blocker] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     past: History | None = None
+    unmerged: tuple[str, Blocker] | None = None
+    """The commit that no other branch has, and its blocker among the savable."""
     unsaved: UnsavedFiles | None = None
 
     @property
@@ -142,6 +144,7 @@ def _commits(
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":
         held.savable.append(unresolved(f"{held.delivery.evidence} If a remote has it, inspect with fetch"))
+        held.unmerged = (judged.head, held.savable[-1]) if judged.head else None
     if strays := merge_evidence.undelivered_strays(common, past, known):
         names = ", ".join(tip[:10] for tip in strays[:PATHS_SHOWN])
         held.savable.append(unresolved(f"No branch holds these commits, which were left there: {names}"))

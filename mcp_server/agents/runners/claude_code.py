@@ -1,0 +1,241 @@
+"""The `claude-code` runner: the user's Claude Code, over the stream-json protocol that its Agent SDK speaks.
+
+The SDK itself is not used, because its package carries a second Claude Code of 300 MB.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from mcp_server import __version__
+from mcp_server.activities.models import Kind
+from mcp_server.agents.driver import Driver
+from mcp_server.agents.runners import permissions
+from mcp_server.agents.runners.pipe import Json
+from mcp_server.agents.runners.program import START_SECONDS, Program
+from mcp_server.base.database import new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.wire import dumps
+from mcp_server.llm.messages import Image, ToolCall, Usage
+
+_OURS = "mcp__moorage__"
+_READING = ("Read", "Glob", "Grep", "LSP")
+_WRITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+_HARMLESS = (
+    *("Agent", "Task", "Skill", "ToolSearch", "TodoWrite"),
+    *("TaskCreate", "TaskGet", "TaskList", "TaskUpdate", "TaskOutput", "TaskStop"),
+)
+"""They touch only Claude Code's own state. What a sub-agent then calls is judged like any call."""
+_WITHHELD = "EnterWorktree,ExitWorktree,AskUserQuestion,EnterPlanMode,ExitPlanMode"
+"""They would move it behind Moorage's back, or wait for somebody at a terminal."""
+_TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class ClaudeCode(Program):
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self._answered: set[str] = set()
+        self._conversation = ""
+        self._tokens: Json = {}
+        """Of the reply that is arriving."""
+        self._counted: set[str] = set()
+        """The sub-agents' replies whose tokens have been counted. Each arrives once for each of its blocks."""
+        self._tasks: dict[str, str] = {}
+        """The background task that each tool call began."""
+
+    def arguments(self) -> list[str]:
+        brief = self.driver.brief
+        return [
+            *(
+                "--input-format=stream-json",
+                "--output-format=stream-json",
+                "--verbose",
+                "--include-partial-messages",
+            ),
+            *(
+                "--permission-mode=default",
+                "--permission-prompt-tool=stdio",
+                f"--disallowedTools={_WITHHELD}",
+            ),
+            # The user's own entry for Moorage would have a wider grant than this agent's.
+            "--strict-mcp-config",
+            f"--mcp-config={json.dumps({'mcpServers': {'moorage': {'type': 'sdk', 'name': 'moorage'}}})}",
+            *([f"--model={brief.model}"] if brief.model else []),
+            *([f"--resume={brief.resume_id}"] if brief.resume_id else []),
+        ]
+
+    def greet(self) -> None:
+        # The hook makes it ask about every call, also about those that the user's own rules allow.
+        hooks = {"PreToolUse": [{"matcher": None, "hookCallbackIds": ["ask"], "timeout": 1_000_000}]}
+        request_id = self._request("initialize", hooks=hooks, appendSystemPrompt=self.instructions)
+        self.listen(
+            lambda: request_id in self._answered or self.failure or self.driver.cancelled.is_set(),
+            START_SECONDS,
+        )
+        if request_id not in self._answered:
+            raise MoorageError("TARGET_UNAVAILABLE", self.failure or "It did not start.", "")
+
+    def tell(self, text: str, images: Sequence[Image]) -> None:
+        sources = ({"type": "base64", "media_type": each.media_type, "data": each.base64} for each in images)
+        # A leading slash would make the text a command, and an @ would attach a file unasked.
+        content = [
+            *({"type": "image", "source": source} for source in sources),
+            {"type": "text", "text": text},
+        ]
+        self.send(
+            {
+                "type": "user",
+                "message": {"role": "user", "content": content},
+                "parent_tool_use_id": None,
+                "client_composed": True,
+            }
+        )
+
+    def interrupt(self) -> None:
+        self._request("interrupt")
+
+    def stop_child(self, key: str) -> None:
+        self._request("stop_task", task_id=key)
+
+    def _request(self, subtype: str, **details: object) -> str:
+        request_id = new_id("ask")
+        self.send(
+            {"type": "control_request", "request_id": request_id, "request": {"subtype": subtype, **details}}
+        )
+        return request_id
+
+    def handle(self, message: Json) -> None:
+        kind, parent = message.get("type"), message.get("parent_tool_use_id")
+        if kind == "control_request":
+            reply = {
+                "subtype": "success",
+                "request_id": message["request_id"],
+                "response": self._answer(message["request"]),
+            }
+            self.send({"type": "control_response", "response": reply})
+        elif kind == "control_response":
+            self._answered.add(message["response"]["request_id"])
+        elif kind == "system":
+            self._on_system(message)
+        elif kind == "result":
+            self.is_working = False
+            if message.get("is_error"):
+                self.failure = " ".join(
+                    message.get("errors") or [message.get("result") or message["subtype"]]
+                )
+        elif parent and kind == "assistant":
+            self._on_subagent_reply(self._tasks.get(parent, ""), message["message"])
+        elif kind == "stream_event" and not parent:
+            self._on_stream(message["event"])
+        elif kind == "user" and not parent and isinstance(blocks := message["message"]["content"], list):
+            for block in (each for each in blocks if each["type"] == "tool_result"):
+                content = block.get("content") or ""
+                text = (
+                    content
+                    if isinstance(content, str)
+                    else "\n".join(each.get("text", "") for each in content)
+                )
+                self.own_call_ended(block["tool_use_id"], text, is_error=bool(block.get("is_error")))
+
+    def _on_stream(self, event: Json) -> None:
+        if event["type"] == "message_start":
+            # A background task's end begins a turn that nobody asked for.
+            self.is_working, self.model = True, event["message"]["model"]
+            self._tokens = event["message"]["usage"]
+            self.driver.turns += 1
+            self.text += "\n" if self.text else ""
+            if self._conversation and self._conversation != self.driver.brief.resume_id:
+                self.driver.amend(resume_id=self._conversation)
+        elif event["type"] == "content_block_delta":
+            self.text += event["delta"].get("text", "")
+        elif event["type"] == "message_delta":
+            self.spend(Usage(*(event["usage"].get(name) or self._tokens.get(name) or 0 for name in _TOKENS)))
+
+    def _on_subagent_reply(self, task: str, reply: Json) -> None:
+        if reply["id"] not in self._counted:
+            self._counted.add(reply["id"])
+            self.spend(Usage(*(reply["usage"].get(name) or 0 for name in _TOKENS)))
+        for block in reply["content"] if task in self.children else ():
+            if line := block.get("text") or (
+                block.get("name") and f"-> {block['name']} {dumps(block['input'])}"
+            ):
+                self.children[task].write(f"{line}\n")
+
+    def _on_system(self, message: Json) -> None:
+        subtype, task = message.get("subtype"), message.get("task_id", "")
+        if subtype == "init":
+            self._conversation = message["session_id"]
+        elif subtype == "api_retry":
+            self.driver.say(f"   Its provider failed ({message.get('error')}). It will try again.")
+        elif subtype == "task_started":
+            self._tasks[message.get("tool_use_id", "")] = task
+            kind: Kind = "agent" if "agent" in message.get("task_type", "") else "process"
+            self.child_began(task, kind, message["description"])
+        elif subtype == "task_notification":
+            output = ""
+            if task not in self.subagents:
+                with suppress(OSError), open(message.get("output_file") or "", errors="replace") as file:
+                    output = file.read(1_000_000)
+            self.child_ended(task, message["status"], f"{output}{message.get('summary', '')}\n")
+
+    def _answer(self, request: Json) -> Json:
+        if request["subtype"] == "hook_callback":
+            hook = request["input"]
+            is_ours = hook["tool_name"].startswith(_OURS)
+            if not is_ours and not hook.get("agent_id"):
+                self.own_call_began(ToolCall(hook["tool_use_id"], hook["tool_name"], hook["tool_input"]))
+            decision = "allow" if is_ours or hook["tool_name"] in _HARMLESS else "ask"
+            return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
+        if request["subtype"] == "can_use_tool":
+            return self._decide(request["tool_name"], request["input"])
+        if request["subtype"] == "mcp_message":
+            message = request["message"]
+            return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), **self._serve(message)}}
+        return {}
+
+    def _decide(self, name: str, arguments: Json) -> Json:
+        like: permissions.Counterpart = (
+            "files.read" if name in _READING else "files.write" if name in _WRITING else "activity.start"
+        )
+        paths = [
+            arguments[key] for key in ("file_path", "notebook_path", "path", "filePath") if arguments.get(key)
+        ]
+        try:
+            self.refuse_if_over()
+            if not name.startswith(_OURS) and name not in _HARMLESS:
+                permissions.require(
+                    self.driver, name, arguments, like, paths if like != "activity.start" else ()
+                )
+        except MoorageError as error:
+            return {"behavior": "deny", "message": f"{error.code}: {error.message} {error.recovery}"}
+        return {"behavior": "allow", "updatedInput": arguments}
+
+    def _serve(self, message: Json) -> Json:
+        """Moorage as this agent sees it: an MCP server with only its tools, in the same stream."""
+        method, params = message.get("method", ""), message.get("params", {})
+        if method == "initialize":
+            server = {"name": "moorage", "version": __version__}
+            return {
+                "result": {
+                    "protocolVersion": params["protocolVersion"],
+                    "capabilities": {"tools": {}},
+                    "serverInfo": server,
+                }
+            }
+        if method == "tools/list":
+            return {
+                "result": {
+                    "tools": [
+                        {"name": each.name, "description": each.description, "inputSchema": each.schema}
+                        for each in self.tools
+                    ]
+                }
+            }
+        if method == "tools/call":
+            result = self.call_moorage(ToolCall(new_id("call"), params["name"], params.get("arguments", {})))
+            return {
+                "result": {"content": [{"type": "text", "text": result.text}], "isError": result.is_error}
+            }
+        if method == "ping" or "id" not in message:
+            return {"result": {}}
+        return {"error": {"code": -32601, "message": f"Method not found: {method}"}}

@@ -1,0 +1,213 @@
+"""The `codex` runner: the user's Codex, over the JSON-RPC protocol of `codex app-server`."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from mcp_server import __version__
+from mcp_server.agents.driver import Driver
+from mcp_server.agents.runners import permissions
+from mcp_server.agents.runners.pipe import Json
+from mcp_server.agents.runners.program import START_SECONDS, Program
+from mcp_server.base.errors import MoorageError
+from mcp_server.llm.messages import Image, ToolCall, Usage
+
+_AGENT_ENDINGS = {"completed": "completed", "interrupted": "stopped", "failed": "failed"}
+
+
+class Codex(Program):
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self._numbers = count(1)
+        self._responses: dict[int, Json] = {}
+        self._thread = ""
+        self._turns: dict[str, str] = {}
+        """The turn that each thread is in. Any thread but ours is a sub-agent's."""
+        self._totals: dict[str, int] = {}
+        self._is_new_reply = True
+        self._items: dict[str, Json] = {}
+        """Commands and file changes that have begun and not ended."""
+
+    def arguments(self) -> list[str]:
+        return ["app-server"]
+
+    def greet(self) -> None:
+        brief = self.driver.brief
+        client = {"name": "moorage", "version": __version__}
+        self._ask("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        self.send({"method": "initialized"})
+        # The user's own entry for Moorage would have a wider grant than this agent's.
+        servers = self._ask("config/read", cwd=str(self.root))["config"].get("mcp_servers") or {}
+        may_write = self.driver.caller.grant.includes("files.write")
+        options = {
+            "cwd": str(self.root),
+            "model": brief.model,
+            "approvalPolicy": "untrusted",  # Under any other, it asks about almost nothing.
+            "approvalsReviewer": "user",
+            "sandbox": "workspace-write" if may_write else "read-only",
+            "config": {"mcp_servers": {name: {"enabled": False} for name in servers}},
+            "developerInstructions": self.instructions,
+        }
+        if brief.resume_id:
+            opened = self._ask("thread/resume", threadId=brief.resume_id, excludeTurns=True, **options)
+        else:
+            tools = [
+                {
+                    "type": "function",
+                    "name": each.name,
+                    "description": each.description,
+                    "inputSchema": each.schema,
+                }
+                for each in self.tools
+            ]
+            opened = self._ask("thread/start", dynamicTools=tools, **options)
+        self._thread, self.model = opened["thread"]["id"], opened.get("model")
+
+    def tell(self, text: str, images: Sequence[Image]) -> None:
+        pictures = [
+            {"type": "image", "url": f"data:{each.media_type};base64,{each.base64}"} for each in images
+        ]
+        self._ask("turn/start", threadId=self._thread, input=[*pictures, {"type": "text", "text": text}])
+        self.driver.amend(resume_id=self._thread)
+
+    def interrupt(self) -> None:
+        self.listen(lambda: self._thread in self._turns or not self.is_working, 1)
+        self.stop_child(self._thread)
+
+    def stop_child(self, key: str) -> None:
+        if key in self._turns:
+            self._request("turn/interrupt", threadId=key, turnId=self._turns[key])
+        elif item := self._items.get(key):
+            self._request(
+                "thread/backgroundTerminals/terminate", threadId=item["threadId"], processId=item["processId"]
+            )
+
+    def _request(self, method: str, **params: Any) -> int:
+        self.send({"id": (number := next(self._numbers)), "method": method, "params": params})
+        return number
+
+    def _ask(self, method: str, **params: Any) -> Json:
+        number = self._request(method, **params)
+        self.listen(lambda: number in self._responses or self.driver.cancelled.is_set(), START_SECONDS)
+        response = self._responses.pop(number, {"error": {"message": "it gave no answer"}})
+        if "error" in response:
+            raise MoorageError("TARGET_UNAVAILABLE", f"{method} failed: {response['error']['message']}", "")
+        return dict(response["result"])
+
+    def handle(self, message: Json) -> None:
+        if "method" not in message:
+            self._responses[message["id"]] = message
+        elif "id" in message:
+            self.send({"id": message["id"], **self._answer(message["method"], message["params"])})
+        elif thread := (params := message.get("params") or {}).get("threadId"):
+            self._on_event(message["method"], thread, params)
+
+    def _on_event(self, method: str, thread: str, params: Json) -> None:
+        is_ours = thread == self._thread
+        if method == "turn/started":
+            self._turns[thread] = params["turn"]["id"]
+            if not is_ours:
+                self.child_began(thread, "agent", f"Codex sub-agent {thread}")
+        elif method == "turn/completed":
+            self._turns.pop(thread, None)
+            turn = params["turn"]
+            problem = (turn.get("error") or {}).get("message", "")
+            if not is_ours:
+                self.child_ended(thread, _AGENT_ENDINGS[turn["status"]], problem)
+                return
+            self._notice_background_commands()
+            self.is_working = False
+            self.failure = (
+                None if turn["status"] == "completed" else problem or f"Its turn was {turn['status']}."
+            )
+        elif method == "thread/tokenUsage/updated":
+            self._count(thread, params["tokenUsage"])
+        elif method == "error" and params.get("willRetry"):
+            self.driver.say(f"   Its provider failed ({params['error']['message']}). It will try again.")
+        elif method == "item/agentMessage/delta" and is_ours:
+            self.text += params["delta"]
+        elif method == "item/commandExecution/outputDelta" and params["itemId"] in self._items:
+            self._items[params["itemId"]]["output"] = True
+            if child := self.children.get(params["itemId"]):
+                child.write(params["delta"])
+        elif method == "item/started":
+            self._on_item_started(thread, params["item"])
+        elif method == "item/completed":
+            self._on_item_completed(thread, params["item"])
+
+    def _count(self, thread: str, usage: Json) -> None:
+        """The counts of a resumed thread are told again, so only one that grew during a turn is new."""
+        is_new = thread in self._turns and self._totals.get(thread) != usage["total"]["totalTokens"]
+        self._totals[thread], last = usage["total"]["totalTokens"], usage["last"]
+        if is_new:
+            read, written = last["cachedInputTokens"], last.get("cacheWriteInputTokens", 0)
+            self.spend(Usage(last["inputTokens"] - read - written, last["outputTokens"], read, written))
+            if thread == self._thread:
+                self._is_new_reply = True
+                self._notice_background_commands()
+
+    def _on_item_started(self, thread: str, item: Json) -> None:
+        if thread == self._thread and self._is_new_reply and item["type"] != "userMessage":
+            self._is_new_reply = False
+            self.driver.turns += 1
+        if item["type"] in ("commandExecution", "fileChange"):
+            self._items[item["id"]] = {**item, "threadId": thread}
+            if thread == self._thread:
+                self.own_call_began(ToolCall(item["id"], item["type"], _arguments_of(item)))
+
+    def _on_item_completed(self, thread: str, item: Json) -> None:
+        if item["type"] == "agentMessage" and thread in self.children:
+            self.children[thread].write(f"{item['text']}\n")
+        elif item["type"] == "agentMessage" and thread == self._thread:
+            self.text += "\n" if self.text.endswith(item["text"]) else f"{item['text']}\n"
+        elif began := self._items.pop(item["id"], None):
+            output = item.get("aggregatedOutput") or item["status"]
+            self.child_ended(
+                item["id"], "failed", "" if began.get("output") else output, item.get("exitCode")
+            )
+            self.own_call_ended(
+                item["id"], began.get("refusal") or output, is_error=item["status"] != "completed"
+            )
+
+    def _notice_background_commands(self) -> None:
+        """A command that still runs when the model is called again has been left in the background."""
+        for key, item in self._items.items():
+            if item.get("processId") and key not in self.children:
+                self.child_began(key, "process", item["command"])
+                self.own_call_ended(
+                    key, f"It goes on in the background, as {self.children[key].id}.", is_error=False
+                )
+
+    def _answer(self, method: str, params: Json) -> Json:
+        if method == "item/tool/call":
+            result = self.call_moorage(ToolCall(params["callId"], params["tool"], params["arguments"]))
+            return {
+                "result": {
+                    "contentItems": [{"type": "inputText", "text": result.text}],
+                    "success": not result.is_error,
+                }
+            }
+        if method not in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
+            return {"error": {"code": -32601, "message": "Nobody is here to answer that. Do without it."}}
+        item = self._items.get(params["itemId"], {})
+        try:
+            self.refuse_if_over()
+            if method == "item/commandExecution/requestApproval":
+                permissions.require(
+                    self.driver, "commandExecution", _arguments_of({**item, **params}), "activity.start"
+                )
+            elif changes := item.get("changes"):
+                paths = [
+                    path for each in changes for path in (each["path"], each["kind"].get("move_path")) if path
+                ]
+                permissions.require(self.driver, "fileChange", _arguments_of(item), "files.write", paths)
+            else:
+                raise MoorageError("PERMISSION_DENIED", "It did not say which files it would change.", "")
+        except MoorageError as error:
+            item["refusal"] = f"{error.code}: {error.message}"
+            return {"result": {"decision": "decline"}}
+        return {"result": {"decision": "accept"}}
+
+
+def _arguments_of(item: Json) -> Json:
+    return {name: item[name] for name in ("command", "cwd", "changes") if item.get(name)}

@@ -1,0 +1,42 @@
+"""Finding the user's Claude Code or Codex, and checking that it is new enough."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+
+from mcp_server.base.errors import MoorageError
+
+PROGRAMS = {
+    # A runner: its command, the oldest release that has all that Moorage uses, and its npm package.
+    "claude-code": ("claude", (2, 1, 248), "@anthropic-ai/claude-code"),
+    "codex": ("codex", (0, 177, 0), "@openai/codex"),
+}
+
+
+def require(runner: str, environment: Mapping[str, str]) -> str:
+    """The program's path, or NO_PROVIDER."""
+    command, oldest, package = PROGRAMS[runner]
+    wanted = ".".join(map(str, oldest))
+    advice = f"Install {wanted} or later (`npm install -g {package}`), and run `{command}` once to set it up."
+    path = shutil.which(command, path=environment.get("PATH"))
+    if path is None:
+        raise MoorageError(
+            "NO_PROVIDER", f"The runner {runner} needs `{command}`, which is not on PATH.", advice
+        )
+    try:
+        said = subprocess.run(
+            [path, "--version"],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=30,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired) as failure:
+        raise MoorageError("NO_PROVIDER", f"{path} does not run: {failure}.", advice) from None
+    found = re.search(r"(\d+)\.(\d+)\.(\d+)", said)
+    if not found or tuple(map(int, found.groups())) < oldest:
+        problem = f"is version {found[0]}, which is too old" if found else "does not tell its version"
+        raise MoorageError("NO_PROVIDER", f"{path} {problem}.", advice)
+    return path

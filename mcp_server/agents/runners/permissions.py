@@ -1,0 +1,63 @@
+"""Deciding on a runner's own tools. Each is judged as the Moorage tool that does the same would be."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from mcp_server.agents.driver import Driver
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import is_secret_file
+from mcp_server.files.confinement import Fence, is_closed_by_name
+from mcp_server.host import approval_rules
+from mcp_server.host.call import Call
+from mcp_server.host.grants import Risk, exceeds
+from mcp_server.host.records import approvals
+from mcp_server.host.wire import dumps, excerpt, map_text, printable
+
+Counterpart = Literal["files.read", "files.write", "activity.start"]
+
+
+def require(
+    driver: Driver, name: str, arguments: dict[str, Any], like: Counterpart, paths: Sequence[str] = ()
+) -> None:
+    """Return once the tool may run, which can take a person's approval. Otherwise raise the refusal."""
+    call = Call(driver.host, driver.caller, driver.channel(), driver.session())
+    if not driver.caller.grant.includes(like):
+        raise MoorageError(
+            "PERMISSION_DENIED", f"{name} needs {like}, which your grant does not include.", "Do without it."
+        )
+    risk = _risk(call, like, paths)
+    if exceeds(risk, driver.caller.grant.ceiling):
+        shown = map_text(arguments, lambda text: call.secrets.hide(printable(text)))
+        summary = f"{name} {excerpt(dumps(shown), approval_rules.SUMMARY_LENGTH)} in {call.workspace.root}"
+        digest = hashlib.sha256(dumps(arguments).encode()).hexdigest()
+        while (request := approval_rules.ask(call, name, digest, shown, risk, summary)).state == "pending":
+            approval_rules.await_person(call, request)
+        approvals.use(call.db, request.id)
+    if like != "files.read":
+        driver.host.checkpoint(call.workspace, f"before {name}")
+
+
+def _risk(call: Call, like: Counterpart, paths: Sequence[str]) -> Risk:
+    fence = Fence.of(call)
+    if like == "files.read":
+        if any(
+            is_secret_file(os.path.realpath(fence.root / path)) or is_closed_by_name(path) for path in paths
+        ):
+            return "high"
+        try:
+            for path in paths:
+                fence.resolve(path)
+        except MoorageError:
+            # A runner keeps its skills and its commands' output elsewhere. Whoever may run `cat` may read those.
+            if not call.caller.grant.includes("activity.start"):
+                raise
+            return "medium"
+        return "low"
+    for path in paths:
+        if not call.caller.grant.may_write(name := fence.name(fence.resolve(path, writing=True))):
+            raise MoorageError(
+                "PERMISSION_DENIED", f"You may not write {name}.", "Keep to the files of your task."
+            )
+    return "medium"

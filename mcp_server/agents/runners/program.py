@@ -1,0 +1,270 @@
+"""What the `claude-code` and `codex` runners share: turning a program's events into the same transcript and states."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mcp_server.activities.models import ActivitySettings, Kind
+from mcp_server.activities.reported import Reported
+from mcp_server.activities.starting import keeper_spec
+from mcp_server.activities.starting.arguments import Launch
+from mcp_server.agents import settings, tool_calls
+from mcp_server.agents.conversation import model_input
+from mcp_server.agents.conversation.transcript import TranscriptEntry
+from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt, log_line_of_call
+from mcp_server.agents.prompts import prompt
+from mcp_server.agents.runners import installed
+from mcp_server.agents.runners.pipe import Ended, Json, Pipe
+from mcp_server.base.database import new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.records import approvals, availability
+from mcp_server.host.wire import dumps, excerpt
+from mcp_server.llm.messages import Image, StopReason, ToolCall, Usage
+
+START_SECONDS = 60
+INTERRUPT_SECONDS = 2
+
+
+class Program(ABC):
+    """A subclass speaks one program's protocol. Every event is handled on the driver's thread, in order."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.tools = tool_calls.offered(driver)
+        self.session = driver.session()
+        """The binding that the program works under."""
+        self.is_working = False
+        """A subclass clears this when the program has answered, and sets `failure` if it could not."""
+        self.failure: str | None = None
+        self.model: str | None = None
+        self.text = ""
+        """What the model has said since the last entry."""
+        self.children: dict[str, Reported] = {}
+        self.subagents: set[str] = set()
+        """The children that must end before the agent has finished."""
+        self._pipe: Pipe | None = None
+        self._started_under: tuple[int, str | None] | None = None
+        self._usage = Usage()
+        self._own_calls: dict[str, ToolCall] = {}
+        self._halt: Halt | None = None
+
+    @abstractmethod
+    def arguments(self) -> list[str]:
+        """What follows the program's name."""
+
+    @abstractmethod
+    def greet(self) -> None:
+        """Open the conversation in the program that has just started, or resume it."""
+
+    @abstractmethod
+    def tell(self, text: str, images: Sequence[Image]) -> None:
+        """Begin a turn."""
+
+    @abstractmethod
+    def handle(self, message: Json) -> None:
+        """Act on one message from the program."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Ask the program to end its turn."""
+
+    @abstractmethod
+    def stop_child(self, key: str) -> None:
+        """Ask the program to end a background shell or a sub-agent."""
+
+    def finish_calls(self, reply: TranscriptEntry, answered: int, /, *, superseded: bool) -> None:
+        """The program that waited for these results has gone, so they reach the next one as a message."""
+        driver = self.driver
+        for call in reply.calls[answered:]:
+            if driver.host.find(call.name):
+                tool_calls.answer(driver, reply, first=answered, superseded=superseded)
+            else:
+                was_asked = approvals.is_open(driver.host.db, driver.session_id, call.name)
+                error = MoorageError(
+                    "RECONCILE_REQUIRED",
+                    "It did not run: a person was being asked about it."
+                    if was_asked
+                    else "Its result was lost.",
+                    "Repeat it exactly, and their answer will hold."
+                    if was_asked
+                    else "Look at what it did before going on.",
+                )
+                self._add_result(call, error.to_wire(), is_error=True)
+            result = excerpt(driver.entries[-1].text, 8000)
+            driver.add(
+                TranscriptEntry(
+                    "context", f"You were interrupted in a call of {call.name}. Its result: {result}"
+                )
+            )
+
+    def work(self) -> Halt | None:
+        driver, self._halt, self.failure = self.driver, None, None
+        self.session = driver.session()
+        model_input.tell_what_changed(driver, self.session)
+        try:
+            self._start()
+            self.is_working = True
+            self.tell(*self._unheard())
+            self.listen(lambda: self._is_over() or not (self.is_working or self.subagents))
+            if self.is_working:
+                self.interrupt()
+                self.listen(lambda: not self.is_working, INTERRUPT_SECONDS)
+        except Ended as errors:
+            self.failure = f"It ended unexpectedly. {errors}"
+        except MoorageError as error:
+            self.failure = error.message
+        halt = ASKED_TO_STOP if driver.cancelled.is_set() else self._halt
+        if not (halt or self._has_moved()) and self.failure:
+            halt = Halt(
+                "failed", f"{driver.brief.runner}: {excerpt(driver.secrets().mask(self.failure), 1000)}"
+            )
+        is_whole = not (halt or self.failure or self._own_calls or self.is_working)
+        for call in list(self._own_calls.values()):
+            self.own_call_ended(
+                call.id, "It was interrupted, or left running in the background.", is_error=True
+            )
+        if is_whole or self.text or self._usage.total:
+            self._add_reply("end_turn" if is_whole else "stopped")
+        return halt
+
+    def close(self) -> None:
+        if self._pipe:
+            with suppress(Ended, MoorageError):
+                for key in list(self.children):
+                    self.stop_child(key)
+                self.listen(lambda: not self.children, 1)
+            self._pipe.close()
+        self._pipe = self._started_under = None
+        for key in list(self.children):
+            self.child_ended(key, "stopped")
+
+    def _start(self) -> None:
+        """A program works in one folder with one model, so a switch or a new model starts it afresh."""
+        driver, wanted = self.driver, (self.session.revision, self.driver.brief.model)
+        if self._started_under == wanted:
+            return
+        self.close()
+        call = self._call()
+        availability.require(call.workspace)
+        usual = driver.host.config.table("activities", ActivitySettings)
+        passed = usual.model_copy(
+            update={"pass_env": usual.pass_env + settings.load(driver.host.config).pass_env}
+        )
+        plan = Launch(id=driver.caller.activity_id or driver.session_id, workspace=call.workspace, command="")
+        environment = keeper_spec.environment_of(call, plan, passed)
+        program = installed.require(driver.brief.runner, driver.host.environment)
+        self._pipe, self._started_under = Pipe([program, *self.arguments()], self.root, environment), wanted
+        self.greet()
+
+    def _unheard(self) -> tuple[str, list[Image]]:
+        """The messages since the program last spoke, as one."""
+        entries = self.driver.entries
+        start = max((at for at, entry in enumerate(entries) if entry.role == "assistant"), default=0)
+        messages = [entry.to_message() for entry in entries[start:] if entry.role in ("user", "context")]
+        text = (
+            "\n\n".join(message.text for message in messages) or "[Moorage] You were interrupted. Carry on."
+        )
+        return text, [image for message in messages for image in message.images]
+
+    def _has_moved(self) -> bool:
+        return self.driver.session().revision != self.session.revision
+
+    def _is_over(self) -> bool:
+        return bool(self._halt) or self.driver.cancelled.is_set() or self._has_moved()
+
+    def _call(self) -> Call:
+        return Call(self.driver.host, self.driver.caller, self.driver.channel(), self.session)
+
+    # The rest is for subclasses.
+
+    @property
+    def root(self) -> Path:
+        return self._call().workspace.root
+
+    @property
+    def instructions(self) -> str:
+        return f"{model_input.system_prompt(self.driver)}\n\n{prompt('program')}"
+
+    def send(self, message: Json) -> None:
+        assert self._pipe
+        self._pipe.send(message)
+
+    def listen(self, is_enough: Callable[[], object], seconds: float = float("inf")) -> None:
+        assert self._pipe
+        deadline = time.monotonic() + seconds
+        while not is_enough() and time.monotonic() < deadline:
+            if message := self._pipe.receive(0.05):
+                self.handle(message)
+            self.driver.stream(self.text)
+            for key in [key for key, child in self.children.items() if child.has_new_order_to_stop()]:
+                self.stop_child(key)
+
+    def spend(self, usage: Usage) -> None:
+        self._usage += usage
+        self.driver.after_call(usage)
+
+    def refuse_if_over(self) -> None:
+        if self._is_over():
+            raise MoorageError(
+                "INVALID_STATE",
+                "Not run. You were interrupted first.",
+                "Call it again if it is still wanted.",
+            )
+
+    def call_moorage(self, call: ToolCall) -> TranscriptEntry:
+        """Run one of Moorage's tools, through the gate, and return the entry of its result."""
+        reply = self._add_reply("tool_use", call)
+        tool_calls.answer(self.driver, reply, superseded=bool(self._halt))
+        self._halt = self._halt or self.driver.reason_to_halt()
+        return self.driver.entries[-1]
+
+    def own_call_began(self, call: ToolCall) -> None:
+        if call.id not in self._own_calls:
+            self._own_calls[call.id] = call
+            self._add_reply("tool_use", call)
+            self.driver.say(log_line_of_call(call, call.name, self.driver.secrets()))
+
+    def own_call_ended(self, call_id: str, output: str, *, is_error: bool) -> None:
+        if call := self._own_calls.pop(call_id, None):
+            output = excerpt(self.driver.secrets().mask(output), 100_000)
+            failed = {"error": {"code": "FAILED", "message": output}}
+            self._add_result(call, failed if is_error else {"output": output}, is_error=is_error)
+            if not self._own_calls:
+                self._halt = self._halt or self.driver.reason_to_halt()
+
+    def child_began(self, key: str, kind: Kind, description: str) -> None:
+        if key not in self.children:
+            call = self._call()
+            plan = Launch(id=new_id("act"), workspace=call.workspace, command=description, kind=kind)
+            self.children[key] = Reported(call, plan)
+            self.subagents |= {key} if kind == "agent" else set()
+            self.driver.say(
+                f"   In the background, as {plan.id}: {excerpt(call.secrets.mask_command(description), 200)}"
+            )
+
+    def child_ended(self, key: str, reason: str, output: str = "", code: int | None = None) -> None:
+        self.subagents.discard(key)
+        if child := self.children.pop(key, None):
+            child.write(output)
+            child.end(reason, code)
+
+    def _add_reply(self, stop_reason: StopReason, *calls: ToolCall) -> TranscriptEntry:
+        entry = TranscriptEntry(
+            "assistant",
+            self.text.strip(),
+            calls=calls,
+            stop_reason=stop_reason,
+            provider=self.driver.brief.runner,
+            model=self.model,
+            usage=self._usage,
+        )
+        self.text, self._usage = "", Usage()
+        return self.driver.add(entry, during=self.session)
+
+    def _add_result(self, call: ToolCall, result: dict[str, Any], *, is_error: bool) -> None:
+        entry = TranscriptEntry("tool", dumps(result), call_id=call.id, tool=call.name, is_error=is_error)
+        self.driver.add(entry, during=self.session)

@@ -1,0 +1,188 @@
+"""`moorage agent` and `moorage providers`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Root,
+    call_once,
+    person,
+    print_json,
+    print_result,
+    say,
+    tabulate,
+)
+from mcp_server.cli.worktree_names import NAMING, Yes, chosen, confirm
+from mcp_server.host.wire import excerpt
+
+app = typer.Typer()
+agent = typer.Typer(
+    help="Hosted agents: start them, message them, and read what they did.", no_args_is_help=True
+)
+app.add_typer(agent, name="agent")
+
+AgentId = Annotated[str, typer.Argument(metavar="ID", help="Its session's id, from `moorage agent list`.")]
+Images = Annotated[list[Path] | None, typer.Option("--image", metavar="FILE", help="Repeat for each.")]
+Skill = Annotated[str | None, typer.Option(metavar="NAME")]
+ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME")]
+
+
+def _absolute(paths: list[Path] | None) -> list[str]:
+    return [str(path.absolute()) for path in paths or ()]
+
+
+@agent.command()
+def start(
+    prompt: str,
+    worktree: Annotated[str | None, typer.Option("--in", metavar="NAME", help=NAMING)] = None,
+    runner: Annotated[str | None, typer.Option(help="api, claude-code or codex.")] = None,
+    allow: Annotated[
+        str, typer.Option(help="The highest risk that runs unasked: low, medium or high.")
+    ] = "low",
+    model: ModelName = None,
+    max_turns: int | None = None,
+    image: Images = None,
+    skill: Skill = None,
+    name: str | None = None,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Hand a task to an agent that runs in the background."""
+    with person(root) as me:
+        place = worktree and chosen(me, worktree)["id"]
+        options = {
+            "runner": runner,
+            "allow": allow,
+            "model": model,
+            "maxTurns": max_turns,
+            "skill": skill,
+            "name": name,
+        }
+        result = me.call("agent.start", prompt=prompt, workspaceId=place, images=_absolute(image), **options)  # type: ignore[arg-type]
+    print_result(
+        result, as_json, result["sessionId"], f"Follow it: moorage logs -f {result['activity']['id']}"
+    )
+
+
+@agent.command()
+def send(
+    agent_id: AgentId,
+    message: str,
+    model: ModelName = None,
+    image: Images = None,
+    skill: Skill = None,
+    as_json: Json = False,
+) -> None:
+    """Send an agent a message. One that has ended goes on."""
+    result = call_once(
+        "agent.send", sessionId=agent_id, message=message, model=model, images=_absolute(image), skill=skill
+    )
+    item, activity = result["queueItem"], result.get("activity")
+    print_result(
+        result,
+        as_json,
+        f"{item['id']} is {item['state']}.",
+        activity and f"Follow it: moorage logs -f {activity['id']}",
+    )
+
+
+def _tokens(view: Data) -> str:
+    usage = view["usage"]
+    return f"{usage['inputTokens'] + usage['cacheWriteTokens']:,} in, {usage['cacheReadTokens']:,} cached, {usage['outputTokens']:,} out"
+
+
+@agent.command("list")
+def list_agents(as_json: Json = False) -> None:
+    """Every hosted agent, newest first."""
+    with person() as me:
+        found = me.every("agent.list", "agents")
+    columns = {"ID": "sessionId", "STATE": "state", "RUNNER": "runner", "TITLE": "title", "TOKENS": _tokens}
+    tabulate(found, "agents", as_json, columns, "There are no hosted agents.")
+
+
+@agent.command()
+def show(agent_id: AgentId, as_json: Json = False) -> None:
+    """An agent's conversation, its queue and its state."""
+    with person() as me:
+        messages = me.every("agent.transcript", "messages", sessionId=agent_id)
+        result = me.call("agent.transcript", sessionId=agent_id, limit=1)
+    view = result["agent"]
+    if as_json:
+        return print_json({"agent": view, "messages": messages, "queue": result["queue"]})
+    for message in messages:
+        calls = [
+            f"-> {call['name']} {json.dumps(call.get('arguments'), ensure_ascii=False)}"
+            for call in message.get("toolCalls", ())
+        ]
+        text = excerpt(message["text"], 300) if message["role"] == "tool" else message["text"]
+        say(f"{message['role']}: " + "\n".join(filter(None, [text, *calls])))
+    for item in result["queue"]:
+        say(f"waiting ({item['state']}, {item['id']}): {item['message']}")
+    return say(
+        f"\n{view['state'].capitalize()}. {view.get('reason', '')} Tokens: {_tokens(view)}.".replace(
+            "  ", " "
+        )
+    )
+
+
+@agent.command()
+def move(
+    agent_id: AgentId,
+    worktree: Annotated[str, typer.Argument(help=NAMING)],
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Move an agent to another worktree, or to the primary checkout."""
+    with person(root) as me:
+        target = chosen(me, worktree)
+        result = me.call("agent.move", sessionId=agent_id, workspaceId=target["id"])
+    print_result(result, as_json, f"It now works in {target['root']}.")
+
+
+@agent.command()
+def delete(agent_id: AgentId, yes: Yes = False, as_json: Json = False) -> None:
+    """Erase an agent's conversation and its logs. The files that it wrote stay."""
+    confirm("Erase this conversation for good?", yes)
+    print_result(call_once("agent.delete", sessionId=agent_id), as_json, "Deleted.")
+
+
+@app.command()
+def providers(as_json: Json = False) -> None:
+    """List the models and runners that agents can use. It sends nothing; `moorage doctor --providers` does."""
+    from mcp_server.agents.runners import installed
+    from mcp_server.base.config import Config
+    from mcp_server.base.state_directory import state_directory
+    from mcp_server.llm.providers import declared
+
+    rows = [
+        {
+            "name": each.name,
+            "kind": each.wire,
+            "where": each.endpoint,
+            "models": [card.name for card in each.cards],
+            "problem": None if each.usable else f"needs ${each.key_variable}",
+        }
+        for each in declared(Config(state_directory(os.environ), os.environ))
+    ]
+    for runner in installed.PROGRAMS:
+        try:
+            found = {"where": installed.require(runner, os.environ), "problem": None}
+        except MoorageError as error:
+            found = {"where": None, "problem": error.message}
+        rows.append({"name": runner, "kind": "runner", "models": [], **found})
+    columns = {
+        "NAME": "name",
+        "KIND": "kind",
+        "WHERE": "where",
+        "MODELS": lambda row: ", ".join(row["models"]),
+        "STATE": lambda row: row["problem"] or "set up",
+    }
+    tabulate(rows, "providers", as_json, columns, "")
