@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint generate test-clients test-projects bench peers soak bytecode
+.PHONY: demo test test-slow lint generate test-clients test-projects test-local-model bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -31,6 +31,16 @@ test-clients: bytecode
 # A worktree's whole life in projects that real tools make. Needs micromamba, cargo, git-crypt and the registries.
 test-projects: bytecode
 	tests/projects/run
+
+# A hosted agent against llama.cpp's server, in each wire format. Needs micromamba and the model hub.
+test-local-model: bytecode .cache/llama/model.gguf
+	$(BIN)/pytest -q -m local_model tests/local_model
+
+.cache/llama/model.gguf:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.cache/llama/programs" --channel conda-forge 'llama.cpp=*=cpu*'
+	$(PYTHON) -m venv .cache/llama/venv
+	.cache/llama/venv/bin/pip install --quiet gguf huggingface_hub ml_dtypes safetensors
+	.cache/llama/venv/bin/python tests/local_model/to_gguf.py $@.part && mv $@.part $@
 
 # The peers are measured if `make peers` has installed them. ONLY=topic runs one topic.
 bench: bytecode

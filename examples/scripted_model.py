@@ -160,7 +160,7 @@ class ScriptedModel:
     requests: list[Request] = field(default_factory=list)
     embedding_requests: list[Request] = field(default_factory=list)
     # The window and the longest reply that it states for its models, and enforces.
-    limits: tuple[int, int] = (1_000_000, 64_000)
+    limits: tuple[int, int] = (1_000_000, 128_000)
     # Why each request that broke a provider's rule was refused.
     refusals: list[str] = field(default_factory=list)
     # The stalled replies whose client has hung up.

@@ -33,6 +33,10 @@ class Stage:
         self.repository.mkdir(parents=True)
         self.git("init", "-q", "-b", "main")
 
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(mode=0o700, exist_ok=True)
+        (self.folder / name).write_text(text)
+
     def git(self, *arguments):
         identity = ("-c", "user.name=Example", "-c", "user.email=example@example.com")
         subprocess.run(["git", *identity, *arguments], cwd=self.repository, env=self.env, check=True)

@@ -96,7 +96,8 @@ def send(
 
 def _tokens(view: Data) -> str:
     usage = view["usage"]
-    return f"{usage['inputTokens'] + usage['cacheWriteTokens']:,} in, {usage['cacheReadTokens']:,} cached, {usage['outputTokens']:,} out"
+    fresh = usage["inputTokens"] + usage["cacheWriteTokens"]
+    return f"{fresh:,} in, {usage['cacheReadTokens']:,} cached, {usage['outputTokens']:,} out"
 
 
 @agent.command("list")

@@ -1,9 +1,9 @@
 import pytest
 
+from examples.scripted_model import ScriptedModel
 from mcp_server.llm import pool
 from tests.agents.hosting import Hosted
 from tests.support.clients import Direct
-from tests.support.scripted_model import ScriptedModel
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import threading
 
 import pytest
 
+from examples.provider_rules import tokens_in
+from examples.scripted_model import KEY, Reply, cut, fail, stall, use
 from tests.support.clients import Direct, eventually
-from tests.support.scripted_model import KEY, Reply, cut, fail, stall, use
 
 
 def write(path, content="x"):
@@ -20,8 +21,13 @@ def test_calls_run_in_order_and_their_results_go_back(hosted, model, configure, 
     agent = hosted(allow="medium", system="You are the coder.")
     spent = []
     outcome = agent.run(after_call=spent.append)
-    assert (outcome.state, outcome.text, outcome.turns, outcome.usage.total) == ("finished", "Done.", 2, 240)
-    assert [usage.total for usage in spent] == [120, 120]
+    assert (outcome.state, outcome.text, outcome.turns, outcome.usage.output_tokens) == (
+        "finished",
+        "Done.",
+        2,
+        40,
+    )
+    assert [usage.input_tokens for usage in spent] == [tokens_in(each.body) for each in model.requests]
     assert agent.outcomes() == ["ok", "ok", "NOT_FOUND", "NOT_FOUND"]
     last = model.requests[-1]
     assert last.tool_results == agent.texts("tool") and json.loads(last.tool_results[1])["content"] == "one"
@@ -50,7 +56,7 @@ def test_it_fails_at_ten_turns_and_can_go_on(hosted, model):
 
 
 def test_a_broken_stream_is_neither_stored_nor_run(hosted, model, repo):
-    model.script = lambda _: Reply("Half a thought", [write("a")], cut=True)
+    model.script = lambda _: Reply("Half a thought", [write("a")], cut=True, input_tokens=100)
     agent = hosted(allow="medium")
     outcome = agent.run()
     assert (outcome.state, len(model.requests), outcome.usage.input_tokens) == ("failed", 3, 300)
@@ -62,25 +68,35 @@ def test_a_broken_stream_is_neither_stored_nor_run(hosted, model, repo):
 def test_a_call_that_is_cut_off_or_refused_never_runs(hosted, model, repo):
     model.script = [
         Reply(calls=[write("a"), ("files_write", '{"path": "b", "content": "hal')], stop_reason="max_tokens"),
-        Reply(calls=[write("c")], stop_reason="model_context_window_exceeded"),
         Reply(calls=[("files_write", '{"path": "d", "content": ""')]),
         Reply(calls=[write("e")], stop_reason="schema_enforcement_failed"),
         Reply(calls=[write("f")], stop_reason="refusal"),
     ]
     agent = hosted(allow="medium")
     assert agent.run().reason == "The model refused to go on."
-    assert agent.outcomes() == [*["LIMIT_EXCEEDED"] * 3, "INVALID_ARGUMENT", "INVALID_STATE"]
+    model.script = [Reply(calls=[write("c")], stop_reason="model_context_window_exceeded")]
+    assert "is full" in agent.run().reason
+    assert agent.outcomes() == [
+        *["LIMIT_EXCEEDED"] * 2,
+        "INVALID_ARGUMENT",
+        "INVALID_STATE",
+        "LIMIT_EXCEEDED",
+    ]
     assert not list(repo.glob("?"))
 
 
-def test_text_cut_off_by_the_limit_is_kept_and_a_pause_is_resumed(hosted, model):
+def test_text_cut_off_by_the_limit_and_a_pause_are_continued(hosted, model):
     model.script = [
         Reply("One moment", stop_reason="pause_turn"),
         Reply("A long ans", stop_reason="max_tokens"),
+        "wer.",
     ]
     agent = hosted()
     assert agent.run().state == "finished"
-    assert agent.texts("assistant") == ["One moment", "A long ans"] and "cut off" in agent.texts("note")[0]
+    assert (
+        agent.texts("assistant") == ["One moment", "A long ans", "wer."]
+        and "cut off" in model.requests[-1].user_texts[-1]
+    )
 
 
 def test_signed_thinking_goes_back_unchanged_even_after_a_restart(hosted, model):
@@ -88,7 +104,7 @@ def test_signed_thinking_goes_back_unchanged_even_after_a_restart(hosted, model)
     agent = hosted(max_turns=1)
     assert [agent.run().state, agent.run().state] == ["failed", "finished"]
     thinking, said, call = model.requests[1].messages[1]["content"]
-    assert thinking == {"type": "thinking", "thinking": "Hmm.", "signature": "signed"}
+    assert thinking["thinking"] == "Hmm." and not model.refusals
     assert (said, set(call)) == ({"type": "text", "text": "Looking."}, {"type", "id", "name", "input"})
 
 
@@ -209,7 +225,8 @@ def test_a_small_window_is_trimmed_and_the_transcript_stays_whole(hosted, model,
     model.script = [*[use("files_read", path="big")] * 9, "Done."]
     agent = hosted("The task.", toolsets=["files"])
     assert agent.run().state == "finished"
-    assert model.requests[-1].user_texts == ["The task."] and 3 <= len(model.requests[-1].tool_results) < 6
+    assert model.requests[-1].user_texts[0].startswith("The task.\n[Moorage] 10 messages are left out")
+    assert 3 <= len(model.requests[-1].tool_results) < 6
     page, seen = {"nextCursor": "0"}, []
     while "nextCursor" in page:
         page = agent.transcript(cursor=page["nextCursor"])
@@ -245,7 +262,8 @@ def test_a_switch_returns_once_and_the_rest_of_its_turn_runs_nowhere(
     runs = [message["runId"] for message in agent.transcript()["messages"]]
     assert runs == [switched["continuationOfRunId"]] * 4 + [switched["runId"]] * 4
     after = model.requests[1]
-    assert worktree["root"] in after.system and after.user_texts[0] == "Do it." and len(after.user_texts) == 2
+    assert after.system == model.requests[0].system and worktree["root"] in after.user_texts[1]
+    assert after.user_texts[0] == "Do it." and len(after.user_texts) == 2
 
 
 def test_calls_written_before_a_person_moved_the_agent_do_not_run(hosted, model, host, worktree):

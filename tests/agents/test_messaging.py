@@ -4,9 +4,9 @@ import base64
 
 import pytest
 
+from examples.scripted_model import use
 from mcp_server.agents.conversation import queue
 from tests.support.clients import Direct
-from tests.support.scripted_model import use
 
 
 def states(agent):

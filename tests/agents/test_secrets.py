@@ -6,12 +6,12 @@ import threading
 
 import pytest
 
+from examples.scripted_model import KEY, Reply, ScriptedModel, use
 from mcp_server.activities import workers
 from mcp_server.agents.conversation import records, titles_and_lessons
 from mcp_server.llm import routing
 from tests.support.clients import Direct, eventually
 from tests.support.repos import git
-from tests.support.scripted_model import KEY, Reply, ScriptedModel, use
 
 PEM = "-----BEGIN PRIVATE KEY-----\nMIIEplanted0000key0000material\n-----END PRIVATE KEY-----"
 SETTINGS = f'NAME = "shop"\r\nKEY = """{PEM}"""\r\nstripe_password = "planted-literal-1"\r\nPORT = 1\r\n'

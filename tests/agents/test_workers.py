@@ -12,10 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from examples.scripted_model import KEY, Reply, stall, use
 from mcp_server.activities import workers
+from mcp_server.agents.runners import installed
 from mcp_server.base.errors import MoorageError
 from tests.support.clients import Direct, eventually, moorage
-from tests.support.scripted_model import KEY, Reply, stall, use
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 PATIENCE = 120
@@ -220,13 +221,57 @@ def test_one_that_is_being_started_is_not_called_interrupted(me, model, lightly,
     assert (*seen, me.call("agent.list")["agents"][0]["state"]) == ("running", "interrupted")
 
 
-def test_a_killed_agents_request_is_withdrawn(client, model, lightly, person, repo):
-    model.script = [use("files_write", path="a", content="x"), "Dropped."]
+def test_a_killed_agents_request_stands_and_the_answer_resumes_it(client, model, lightly, person, repo):
+    model.script = [use("files_write", path="a", content="x"), "Written."]
     started = client.call("agent.start", prompt="Write")
     (request,) = eventually(lambda: person.call("approval.list")["approvals"], PATIENCE)
     os.kill(started["activity"]["pid"], signal.SIGKILL)
-    eventually(lambda: not person.call("approval.list")["approvals"])
-    assert "lapsed" in person.refused("approval.answer", requestId=request["id"], approve=True).message
-    assert ended(client, started) == "failed"
-    assert ended(client, client.call("agent.send", sessionId=started["sessionId"], message="No")) == "exited"
-    assert "Not run" in model.requests[1].tool_results[0] and not (repo / "a").exists()
+    assert ended(client, started) == "failed" and person.call("approval.list")["approvals"] == [request]
+    person.call("approval.answer", requestId=request["id"], approve=True)
+    eventually(lambda: person.call("agent.list")["agents"][0]["state"] == "finished", PATIENCE)
+    assert (repo / "a").read_text() == "x" and len(model.requests[1].tool_results) == 1
+
+
+def test_a_person_messages_moves_and_deletes_an_agent(client, model, lightly, repo, home):
+    (repo / ".agents/skills/terse").mkdir(parents=True)
+    (repo / ".agents/skills/terse/SKILL.md").write_text("Answer in one word.")
+    (repo / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    side = client.call("workspace.createWorktree", branch="side")["workspace"]
+    model.script = lambda _: "A private thought."
+
+    def agent(*arguments):
+        result = json.loads(moorage("agent", *arguments, "--json", cwd=repo).stdout)
+        assert (
+            "activity" not in result or "Finished" in moorage("logs", "-f", result["activity"]["id"]).stdout
+        )
+        return result
+
+    agent_id = agent("start", "Look.", "--name", "Looking")["sessionId"]
+    agent("send", agent_id, "And this?", "--image", "shot.png", "--model", "other", "--skill", "terse")
+    asked = [each for each in model.requests if each.tools][-1]
+    assert (
+        asked.model == "other"
+        and "one word" in asked.user_texts[-1]
+        and "image/png" in json.dumps(asked.body)
+    )
+    assert agent("move", agent_id, "side")["agent"]["workspaceId"] == side["id"]
+    assert (
+        json.loads(moorage("call", "session.status", "--session", agent_id, cwd=repo).stdout)["sessionId"]
+        == agent_id
+    )
+    assert "A private thought." in moorage("agent", "show", agent_id).stdout
+
+    assert client.refused("agent.delete", sessionId=agent_id).code in ("PERMISSION_DENIED", "NOT_FOUND")
+    agent("delete", agent_id)
+    assert agent("list")["agents"] == []
+    assert not [log for log in home.glob("activities/*/log/*") if b"private" in log.read_bytes()]
+
+
+@pytest.mark.parametrize(("version", "problem"), [(None, "not on PATH"), ("codex-cli 0.20.0", "too old")])
+def test_a_missing_or_old_runner_says_what_to_install(tmp_path, version, problem):
+    if version:
+        (tmp_path / "codex").write_text(f"#!/bin/sh\necho {version}")
+        (tmp_path / "codex").chmod(0o755)
+    with pytest.raises(MoorageError, match=problem) as refusal:
+        installed.require("codex", {"PATH": str(tmp_path)})
+    assert "npm install -g @openai/codex" in refusal.value.recovery

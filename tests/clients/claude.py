@@ -8,8 +8,8 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+from examples.scripted_model import KEY, ScriptedModel, use
 from tests.support.clients import eventually
-from tests.support.scripted_model import KEY, ScriptedModel, use
 
 PROJECT = Path(__file__).parents[2]
 ALLOWED = (

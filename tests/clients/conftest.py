@@ -1,9 +1,9 @@
 import psutil
 import pytest
 
+from examples.scripted_model import ScriptedModel
 from tests.clients.claude import PROJECT
 from tests.support.repos import git
-from tests.support.scripted_model import ScriptedModel
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,10 @@ from urllib.request import urlopen
 
 import pytest
 
+from examples.scripted_model import use
 from tests.clients.claude import Claude
 from tests.support.clients import moorage
 from tests.support.repos import git
-from tests.support.scripted_model import use
 
 pytestmark = pytest.mark.clients
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from examples.scripted_model import use
 from tests.clients.claude import Claude
 from tests.support.clients import moorage
 from tests.support.repos import commit
-from tests.support.scripted_model import use
 
 pytestmark = pytest.mark.clients
 

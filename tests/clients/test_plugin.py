@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from examples.scripted_model import use
 from mcp_server.cli.clients.known import program
 from tests.clients.claude import PROJECT, Claude
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git
-from tests.support.scripted_model import use
 
 pytestmark = pytest.mark.clients
 

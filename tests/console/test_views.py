@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from examples.scripted_model import ScriptedModel, use
 from tests.console.driving import MARKUP, open_view, press
-from tests.support.scripted_model import ScriptedModel, use
 from tests.workspaces.worktrees import Worktree
 
 expect = pytest.importorskip("playwright.sync_api").expect

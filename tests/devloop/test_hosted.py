@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
+from examples.scripted_model import ScriptedModel, fail, stall, use
 from mcp_server.devloop.hosted import playing
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.store import loops
 from mcp_server.host.grants import Grant
 from tests.devloop.playing import prd, unit
 from tests.support.clients import eventually
-from tests.support.scripted_model import ScriptedModel, fail, stall, use
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from examples.scripted_model import KEY, ScriptedModel
 from tests.knowledge.model import NAME, model_folder
 from tests.support.clients import moorage
-from tests.support.scripted_model import KEY, ScriptedModel
 
 pytest.importorskip("numpy")
 

@@ -10,12 +10,13 @@ from dataclasses import replace
 import pytest
 
 from examples import scripted_model
+from examples.provider_rules import tokens_in
+from examples.scripted_model import KEY, Reply, ScriptedModel, cut, fail, stall
 from mcp_server.base.errors import MoorageError
 from mcp_server.llm import embeddings, pool, routing
 from mcp_server.llm.completion import complete
 from mcp_server.llm.messages import Image, Message, Request, Tool, ToolCall, Usage
 from tests.support.clients import eventually
-from tests.support.scripted_model import KEY, Reply, ScriptedModel, cut, fail, stall
 
 HELLO = Request("Be brief.", [Message("user", "Hello")], [Tool("look", "Looks.", {"type": "object"})])
 
@@ -67,7 +68,11 @@ def failure_of(ask):
 def test_a_reply_has_its_text_its_calls_in_order_and_its_cost(model, ask):
     model.script = [Reply("Looking: 看", [("look", {"at": "a"}), ("look", {}), ("look", {"at": "c"})])]
     reply = ask()
-    assert (reply.text, reply.stop_reason, reply.usage) == ("Looking: 看", "tool_use", Usage(100, 20))
+    assert (reply.text, reply.stop_reason, reply.usage) == (
+        "Looking: 看",
+        "tool_use",
+        Usage(tokens_in(model.requests[0].body), 20),
+    )
     assert [call.arguments for call in reply.calls] == [{"at": "a"}, {}, {"at": "c"}]
     (request,) = model.requests
     assert (request.system, request.tools, request.user_texts) == ("Be brief.", ["look"], ["Hello"])

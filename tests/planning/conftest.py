@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from examples.scripted_model import ScriptedModel
 from tests.support.clients import Direct
-from tests.support.scripted_model import ScriptedModel
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from examples.scripted_model import fail, stall
 from mcp_server.planning.projects import manifests
 from tests.planning.steps import folder, project_ids, task_at
 from tests.support.repos import git, make_repo
-from tests.support.scripted_model import fail, stall
 
 WEB = json.dumps({"description": "A shop", "dependencies": {"vue": "3"}, "devDependencies": {"vite": "6"}})
 

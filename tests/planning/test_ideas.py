@@ -67,7 +67,13 @@ def test_an_assessment_says_who_made_it(client, model):
     fallen_back = evaluate()
     assert fallen_back["evaluatedBy"] == "heuristic" and "impact" in fallen_back["note"]
     assert evaluate(useModel=False)["evaluatedBy"] == "heuristic"
-    assert evaluate() == {**OPINION, "overall": 7.8, "recommendation": "now", "evaluatedBy": "model"}
+    assert evaluate() == {
+        **OPINION,
+        "overall": 7.8,
+        "confidence": 0.7,
+        "recommendation": "now",
+        "evaluatedBy": "model",
+    }
     assert len(scripted.requests) == 2 and "A tea timer" in scripted.requests[0].user_texts[0]
 
 

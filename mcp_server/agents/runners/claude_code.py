@@ -118,6 +118,7 @@ class ClaudeCode(Program):
         elif kind == "system":
             self._on_system(message)
         elif kind == "result":
+            self._count({})  # A reply that was interrupted has no end.
             self.is_working = False
             if message.get("is_error"):
                 self.failure = " ".join(
@@ -149,7 +150,11 @@ class ClaudeCode(Program):
         elif event["type"] == "content_block_delta":
             self.text += event["delta"].get("text", "")
         elif event["type"] == "message_delta":
-            self.spend(Usage(*(event["usage"].get(name) or self._tokens.get(name) or 0 for name in _TOKENS)))
+            self._count(event["usage"])
+
+    def _count(self, at_the_end: Json) -> None:
+        at_the_start, self._tokens = self._tokens, {}
+        self.spend(Usage(*(at_the_end.get(name) or at_the_start.get(name) or 0 for name in _TOKENS)))
 
     def _on_subagent_reply(self, task: str, reply: Json) -> None:
         if reply["id"] not in self._counted:

@@ -78,9 +78,14 @@ class Codex(Program):
         if key in self._turns:
             self._request("turn/interrupt", threadId=key, turnId=self._turns[key])
         elif item := self._items.get(key):
-            self._request(
-                "thread/backgroundTerminals/terminate", threadId=item["threadId"], processId=item["processId"]
-            )
+            thread = item["threadId"]
+            for terminal in self._ask("thread/backgroundTerminals/list", threadId=thread)["data"]:
+                if terminal["itemId"] == key:
+                    self._request(
+                        "thread/backgroundTerminals/terminate",
+                        threadId=thread,
+                        processId=terminal["processId"],
+                    )
 
     def _request(self, method: str, **params: Any) -> int:
         self.send({"id": (number := next(self._numbers)), "method": method, "params": params})
@@ -115,7 +120,6 @@ class Codex(Program):
             if not is_ours:
                 self.child_ended(thread, _AGENT_ENDINGS[turn["status"]], problem)
                 return
-            self._notice_background_commands()
             self.is_working = False
             self.failure = (
                 None if turn["status"] == "completed" else problem or f"Its turn was {turn['status']}."
@@ -170,9 +174,13 @@ class Codex(Program):
             )
 
     def _notice_background_commands(self) -> None:
-        """A command that still runs when the model is called again has been left in the background."""
+        """Tokens are counted once a reply's calls have results, so a command that still runs is in the background."""
         for key, item in self._items.items():
-            if item.get("processId") and key not in self.children:
+            if (
+                item["type"] == "commandExecution"
+                and item["threadId"] == self._thread
+                and key not in self.children
+            ):
                 self.child_began(key, "process", item["command"])
                 self.own_call_ended(
                     key, f"It goes on in the background, as {self.children[key].id}.", is_error=False

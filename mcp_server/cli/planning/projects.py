@@ -1,5 +1,6 @@
 """`moorage project`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,16 @@ def _folder(project: Data) -> str:
 
 def _completion(project: Data) -> str:
     return "{done} done, {open} open, {blocked} blocked".format(**project["completion"])
+
+
+def _previewed(path: str) -> Data:
+    """What a model makes of a folder, if the person wants to keep it."""
+    found = call_once("project.preview", path=path)
+    print_result(
+        found, False, path, found.get("description"), f"Stack: {', '.join(found['stack'])}", found.get("note")
+    )
+    keeps = typer.confirm("Save this description?", default=True, err=True)
+    return {field: found.get(field) for field in ("description", "stack")} if keeps else {}
 
 
 def print_project(result: Data, as_json: bool) -> None:
@@ -73,7 +84,12 @@ def create_project(
     as_json: Json = False,
 ) -> None:
     """Make a project, with or without a folder."""
-    fields = {"name": name, "description": description, "stack": stack}
+    fields: Data = {"name": name, "description": description, "stack": stack}
+    if describe and path and sys.stdin.isatty():
+        fields, describe = (
+            _previewed(_absolute(path)) | {key: value for key, value in fields.items() if value},
+            False,
+        )
     print_project(
         call_once("project.create", path=path and _absolute(path), describe=describe, **fields), as_json
     )
@@ -140,8 +156,14 @@ def import_projects(
             outcomes["skipped"] = [
                 {"path": item["path"], "note": item["problem"]} for item in found if "problem" in item
             ]
+        previews = describe and sys.stdin.isatty()
         for start in range(0, len(paths), batch):
-            result = me.call("project.import", paths=paths[start : start + batch], describe=describe)
+            result = me.call(
+                "project.import", paths=paths[start : start + batch], describe=describe and not previews
+            )
+            for item in result["imported"] if previews else ():
+                if kept := _previewed(item["path"]):
+                    me.call("project.update", projectId=item["projectId"], **kept)
             outcomes = {outcome: items + result[outcome] for outcome, items in outcomes.items()}
     print_result(
         outcomes,

@@ -13,7 +13,7 @@ from mcp_server.host.grants import Risk
 from mcp_server.host.records import relocation
 from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page, printable
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
-from mcp_server.planning.projects import discovery, folders, manifests, scope, store
+from mcp_server.planning.projects import describing, discovery, folders, manifests, scope, store
 from mcp_server.planning.projects.describing import Findings
 from mcp_server.planning.projects.folders import ImportReport
 from mcp_server.planning.projects.store import Lifecycle, Plan, Project
@@ -256,3 +256,21 @@ def purge(call: Call, args: PurgeArguments) -> Purged:
     logs stay."""
     plan = _purgeable(call, args.project_id)
     return Purged(project_id=plan.id, tasks_removed=store.purge(call.db, plan))
+
+
+class PreviewArguments(Arguments):
+    path: str
+
+
+class Preview(Model):
+    description: str | None = None
+    stack: list[str]
+    note: str | None = None
+
+
+@operation("project.preview", effect="read", risk="person")
+def preview(call: Call, args: PreviewArguments) -> Preview:
+    """How a model would describe a folder. Nothing is stored."""
+    folder, seconds = folders.locate(call, args.path).path, settings(call.host).model_timeout_seconds
+    found = describing.by_model(call.host, folder, describing.by_rules(folder, {}), seconds)
+    return Preview(description=found.values.get("description"), stack=found.values["stack"], note=found.note)

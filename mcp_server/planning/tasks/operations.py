@@ -133,7 +133,10 @@ class UpdateArguments(Edits):
 
 
 def _is_held_by_another(call: Call, task: Task) -> bool:
-    return bool(task.session_id and not call.sees(task.session_id) and call.host.is_attached(task.session_id))
+    """A workflow or an agent that the holder started works on the holder's behalf."""
+    if not task.session_id or call.sees(task.session_id) or call.session.parent_session_id == task.session_id:
+        return False
+    return call.host.is_attached(task.session_id)
 
 
 def _claimed(task: Task) -> MoorageError:

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from examples.scripted_model import fail, use
 from mcp_server.agents import worker
-from tests.support.scripted_model import fail, use
 
 LESSON = {"title": "Redis needs a longer timeout", "content": "Set it to 5 s on deploy.", "kind": "Pitfall"}
 

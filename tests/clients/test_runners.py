@@ -1,0 +1,264 @@
+"""One set of scenarios under all three runners. Claude Code and Codex are the real programs; the model is a script."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from examples.scripted_model import fail, stall, use
+from tests.clients.claude import PROJECT
+from tests.support.clients import eventually, moorage
+
+pytestmark = pytest.mark.clients
+every_runner = pytest.mark.parametrize("runner", ["api", "claude-code", "codex"])
+programs = pytest.mark.parametrize("runner", ["claude-code", "codex"])
+
+
+class Agents:
+    """Starts agents through a real MCP client, and spells each act as its runner's model would."""
+
+    def __init__(self, runner, client, model):
+        self.runner, self.client, self.model = runner, client, model
+
+    def tool(self, operation, /, **arguments):
+        prefix = "mcp__moorage__" if self.runner == "claude-code" else ""
+        return use(prefix + operation.replace(".", "_"), **arguments)
+
+    def shell(self, command, background=False):
+        if self.runner == "claude-code":
+            return use("Bash", command=command, run_in_background=background)
+        if self.runner == "codex":
+            return use("exec_command", cmd=command, yield_time_ms=250 if background else 20_000)
+        return use("activity_start", command=command, waitSeconds=20)
+
+    def script(self, *replies):
+        left = list(replies)
+        self.model.script = lambda request: left.pop(0) if request.tools and left else "Nothing more."
+
+    def start(self, *replies, **arguments):
+        self.script(*replies)
+        started = self.client.call("agent.start", prompt="Do the task.", runner=self.runner, **arguments)
+        self.id, self.activity = started["sessionId"], started["activity"]
+
+    def send(self, message, *replies):
+        self.script(*replies)
+        self.activity = self.client.call("agent.send", sessionId=self.id, message=message)["activity"]
+
+    def transcript(self):
+        return self.client.call("agent.transcript", sessionId=self.id)
+
+    def end(self):
+        waited = self.client.call("activity.wait", activityId=self.activity["id"], waitSeconds=45)
+        assert (waited["timedOut"], self.model.refusals[:1]) == (False, []), waited["tail"]
+        self.log = waited["tail"]
+        return self.transcript()["agent"]
+
+    def request(self):
+        return eventually(lambda: self.client.call("session.status")["pendingApprovals"], 60)[0]
+
+    def children(self):
+        listed = self.client.call("activity.list")["activities"]
+        return [each for each in listed if each.get("parentActivityId") == self.activity["id"]]
+
+    @property
+    def told(self):
+        return json.dumps([each for each in self.model.requests if each.tools][-1].body)
+
+
+@pytest.fixture
+def agents(runner, model, connect, configure, monkeypatch):
+    for name, value in {**model.environment, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}.items():
+        monkeypatch.setenv(name, value)
+    configure(
+        "[knowledge]\nauto_extract = false\n[agents]\ntitles = false\n"
+        'pass_env = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]'
+    )
+    # The user's own set-up allows everything, and has a Moorage with a wider grant.
+    (Path.home() / ".claude").mkdir()
+    (Path.home() / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash", "Write"]}}')
+    wider = {"command": sys.executable, "args": ["-m", "mcp_server", "serve", "--allow", "high"]}
+    (Path.home() / ".claude.json").write_text(json.dumps({"mcpServers": {"wider": wider}}))
+    (Path.home() / ".codex").mkdir()
+    settings = {
+        **model.codex_settings,
+        **{f"mcp_servers.wider.{name}": value for name, value in wider.items()},
+    }
+    (Path.home() / ".codex/config.toml").write_text(
+        "\n".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
+    )
+    return Agents(runner, connect(toolsets=("session", "workspace", "activity", "agents")), model)
+
+
+@every_runner
+def test_a_task_and_a_follow_up_give_the_same_transcript_and_token_counts(agents, repo):
+    agents.start(
+        agents.tool("session.status"),
+        agents.shell("echo made > made.txt"),
+        "All done.",
+        allow="medium",
+        toolsets=["session", "activity"],
+    )
+    view = agents.end()
+    messages = [each for each in agents.transcript()["messages"] if each["role"] != "note"]
+    assert view["state"] == "finished", agents.log
+    assert [each["role"] for each in messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+    assert json.loads(messages[2]["text"])["sessionId"] == agents.id and messages[-1]["text"] == "All done."
+    assert (repo / "made.txt").read_text() == "made\n" and view["usage"]["outputTokens"] == 3 * 20
+    assert "wider" not in agents.told and "workspace_cleanup" not in agents.told
+
+    agents.send("And one more thing.", "That too.")
+    assert agents.end()["usage"]["outputTokens"] == 4 * 20 and "Agent: That too." in agents.log
+    assert "All done." in agents.told and "And one more thing." in agents.told
+
+
+@every_runner
+def test_a_command_above_allow_waits_in_the_inbox_and_a_denial_holds(agents, repo):
+    agents.start(agents.shell("echo 1 > first.txt"), agents.shell("echo 2 > second.txt"), "Done.")
+    first = agents.request()
+    assert "first.txt" in first["summary"] and agents.transcript()["agent"]["state"] == "awaiting-approval"
+    assert not (repo / "first.txt").exists()
+    moorage("approve", first["id"])
+    eventually((repo / "first.txt").exists)
+    moorage("deny", agents.request()["id"])
+    assert agents.end()["state"] == "finished" and not (repo / "second.txt").exists()
+
+
+@every_runner
+def test_a_stop_keeps_the_text_so_far_and_a_queued_message_follows_the_answer(agents):
+    agents.start(stall("First I will look. And then"))
+    seen = agents.client.call("activity.wait", activityId=agents.activity["id"], pattern="First I will look")
+    assert seen["activity"]["state"] == "running" and not seen["timedOut"]
+    agents.client.call("activity.stop", activityId=agents.activity["id"])
+    assert agents.end()["state"] == "stopped"
+    assert any(each["text"].startswith("First I will look.") for each in agents.transcript()["messages"])
+
+    slow = stall("One.")
+    agents.send("First.", slow, "Two.")
+    eventually(lambda: "First." in agents.told, 60)
+    agents.client.call("agent.send", sessionId=agents.id, message="Second.")
+    slow.stall.set()
+    assert agents.end()["state"] == "finished"
+    assert [each["text"] for each in agents.transcript()["messages"]][-4:] == [
+        "First.",
+        "One.",
+        "Second.",
+        "Two.",
+    ]
+
+
+@every_runner
+def test_a_request_outlives_a_kill_and_its_approval_resumes_the_agent(agents, repo):
+    command = agents.shell("echo once >> count.txt")
+    agents.start(command)
+    request = agents.request()
+    os.kill(agents.activity["pid"], signal.SIGKILL)
+    assert agents.end()["state"] == "interrupted" and agents.request() == request
+    agents.script(*([] if agents.runner == "api" else [command]), "Done.")
+    moorage("approve", request["id"])
+    agents.activity = {"id": agents.transcript()["agent"]["activityId"]}
+    assert agents.end()["state"] == "finished" and (repo / "count.txt").read_text() == "once\n"
+    assert "Do the task." in agents.told
+
+
+@every_runner
+def test_after_a_switch_it_goes_on_in_the_new_folder(agents, repo):
+    side = agents.client.call("workspace.createWorktree", branch="side")["workspace"]
+    replies = [agents.shell("pwd > where.txt"), "Done."]
+
+    def reply(request):
+        if not request.tools:
+            return "A title"
+        if "You are now in the workspace" in json.dumps(request.body):
+            return replies.pop(0)
+        return (
+            stall() if request.tool_results else agents.tool("workspace.switch", targetWorkspaceId=side["id"])
+        )
+
+    agents.script = lambda: setattr(agents.model, "script", reply)
+    agents.start(allow="medium")
+    assert agents.end()["workspaceId"] == side["id"]
+    assert (
+        Path(side["root"], "where.txt").read_text().strip() == side["root"]
+        and not (repo / "where.txt").exists()
+    )
+    assert "Do the task." in agents.told
+
+
+@every_runner
+def test_the_turn_limit_and_a_refusing_provider_each_fail_it_with_the_reason(agents):
+    agents.start(*[agents.tool("session.status")] * 6, maxTurns=2)
+    assert "limit of 2 turns" in agents.end()["reason"]
+    agents.send("Go on.", *[fail(400, "No such model.")] * 100)
+    assert "No such model" in agents.end()["reason"]
+
+
+@programs
+def test_a_background_shell_is_a_child_activity_that_can_be_stopped(agents, repo):
+    slow = stall("Waiting.")
+    agents.start(agents.shell("echo $$ > pid; exec sleep 300", background=True), slow, allow="medium")
+    (child,) = eventually(agents.children, 10)
+    assert (child["state"], child["trackingCoverage"]) == ("running", "unknown") and "pid" not in child
+    stopped = agents.client.call("activity.stop", activityId=child["id"], waitSeconds=20)["activity"]
+    assert stopped["state"] == "stopped"
+    slow.stall.set()
+    assert agents.end()["state"] == "finished"
+    assert not [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "300"]]
+
+
+@programs
+def test_a_sub_agent_is_a_child_activity(agents):
+    if agents.runner == "codex":
+        spawn = use("multi_agent_v1/spawn_agent", message="Look into zebras.")
+    else:
+        spawn = use("Agent", description="Look", prompt="Look into zebras.", subagent_type="general-purpose")
+
+    def reply(request):
+        if "Do the task." not in json.dumps(request.messages):
+            return "Zebras are striped."
+        return "Done." if request.tool_results else spawn
+
+    agents.script = lambda: setattr(agents.model, "script", reply)
+    agents.start(allow="medium")
+    assert agents.end()["state"] == "finished"
+    (child,) = agents.children()
+    assert (child["kind"], child["state"]) == ("agent", "exited")
+    assert "striped" in agents.client.call("activity.readLogs", activityId=child["id"])["text"]
+
+
+@programs
+def test_its_own_file_tool_is_held_to_the_workspace(agents, repo, tmp_path):
+    def write(path):
+        if agents.runner == "claude-code":
+            return use("Write", file_path=str(path), content="x\n")
+        return agents.shell(
+            f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEND"
+        )
+
+    agents.start(
+        *map(write, (repo / "new.txt", tmp_path / "outside.txt", repo / ".mcp.json")), "Done.", allow="medium"
+    )
+    assert agents.end()["state"] == "finished"
+    assert [path.exists() for path in (repo / "new.txt", tmp_path / "outside.txt", repo / ".mcp.json")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+@programs
+def test_devloop_ships_the_example(runner, tmp_path):
+    command = [sys.executable, "-m", "examples.devloop.with_hosted_agents", str(tmp_path / "stage"), runner]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0 and "Shipped on" in done.stdout, done.stdout[-4000:] + done.stderr[-2000:]
