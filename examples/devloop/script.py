@@ -27,11 +27,7 @@ class Script:
         loop = {"loopId": facts["loopId"]}
         step = {**loop, "stepId": facts["stepId"]}
         work = list(self._work(role, facts.get("unit", "-"), brief, loop))
-        todo = (
-            "devloop.updateTodo",
-            {**step, "items": [{"description": f"Work as the {role}", "status": "doing"}]},
-        )
-        return [todo, *work, ("devloop.finishStep", {**step, "summary": f"the {role}'s work"})]
+        return [*work, ("devloop.finishStep", {**step, "summary": f"the {role}'s work"})]
 
     def _work(self, role, unit, brief, loop):
         if role == "pm":

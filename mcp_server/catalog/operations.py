@@ -81,6 +81,7 @@ class Status(Model):
     other_sessions: list[OtherSession]
     other_session_count: int
     knowledge_inbox_count: int
+    paused_loops: list[str] | None = None
     note: Note | None = None
     services: list[ServiceState] | None = None
     conventions: list[Convention] | None = None
@@ -127,6 +128,7 @@ def _status(call: Call, session: Session) -> Status:
         other_sessions=[_describe_other(call, other, everything) for other in others[:SHOWN]],
         other_session_count=len(others),
         knowledge_inbox_count=inbox_count(call.db),
+        paused_loops=_paused_loops(host, session.project_id) or None,
         note=notes.get(call.db, workspace.id),
         services=_services(host, workspace) or None,
         conventions=conventions or None,
@@ -134,6 +136,14 @@ def _status(call: Call, session: Session) -> Status:
         review_comments=sorted(comments, key=lambda each: each.delivered_to is not None)[:SHOWN] or None,
         unprotected=triggers.why_unprotected(host, workspace),
     )
+
+
+def _paused_loops(host: Host, project_id: str) -> list[str]:
+    if not (host.home / "data").exists():  # Most users have no loop, and need not wait for DevLoop's import.
+        return []
+    from mcp_server.devloop.status import paused_in
+
+    return paused_in(host, project_id)[:SHOWN]
 
 
 def _services(host: Host, workspace: Workspace) -> list[ServiceState]:

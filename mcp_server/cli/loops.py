@@ -12,8 +12,20 @@ import typer
 
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli import work
 from mcp_server.cli.loops_view import advice, lines, picture, share_passed
-from mcp_server.cli.shared import HERE, Data, Json, Person, Root, person, print_json, print_table, say
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Person,
+    Root,
+    call_once,
+    person,
+    print_json,
+    print_table,
+    say,
+)
 
 app = typer.Typer()
 loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")
@@ -25,6 +37,10 @@ Test = Annotated[str | None, typer.Option("--test", help=TEST_HELP)]
 Serve = Annotated[str | None, typer.Option("--serve", help="Serves HTTP on $PORT.")]
 Setup = Annotated[str | None, typer.Option("--setup", help="Installs dependencies in a worktree.")]
 Regression = Annotated[str | None, typer.Option("--regression", help="Runs the existing tests.")]
+Acceptance = Annotated[str | None, typer.Option("--acceptance", help="Your own suite. It gets $BASE_URL.")]
+Units = Annotated[
+    list[str] | None, typer.Option("--unit", help="Send it straight to this unit. May be repeated.")
+]
 Budget = Annotated[int | None, typer.Option("--token-budget", help="For hosted agents, in all.")]
 ThenRun = Annotated[bool, typer.Option("--run", help="Then have hosted agents drive it.")]
 
@@ -40,6 +56,10 @@ def new(
     serve: Serve = None,
     setup: Setup = None,
     regression: Regression = None,
+    acceptance: Acceptance = None,
+    openapi: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A committed document that responses must fit.")
+    ] = None,
     tests_path: Annotated[str | None, typer.Option(help="Default tests/{unit}/.")] = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default HEAD.")] = None,
     brief: Annotated[bool, typer.Option("--brief", help="Use the requirement as the PRD.")] = False,
@@ -49,11 +69,20 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Create a loop on a branch of its own."""
+    text = _text_of(requirement)
+    if not (brief or as_json) and (
+        openapi or len(text) < 600 or len(re.findall(r"(?m)^\s*(?:#+|[-*]|\d+\.) ", text)) >= 10
+    ):
+        why = "This reads as a specification or a small change, so --brief would spare it an eleven-page PRD."
+        say(why)
+        brief = sys.stdin.isatty() and typer.confirm("Use it?", default=True, err=True)
     with person(root) as me:
         created = me.call(
             "devloop.create",
             name=name,
-            requirement=_text_of(requirement),
+            requirement=text,
+            acceptanceCommand=acceptance,
+            openapi=openapi,
             testCommand=test,
             serveCommand=serve,
             setupCommand=setup,
@@ -101,11 +130,12 @@ def _conclude(me: Person, loop_id: str, result: Data, said: str, then_run: bool,
 def run(
     loop_id: LoopId,
     parallel: Annotated[int | None, typer.Option(help="Agents at once.")] = None,
+    runner: Annotated[str | None, typer.Option(help="api, claude-code or codex.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Have hosted agents drive a loop, in the background. This needs a model provider."""
+    """Have hosted agents drive a loop, in the background. This needs a provider, Claude Code or Codex."""
     with person() as me:
-        result = me.call("devloop.run", loopId=loop_id, parallel=parallel)
+        result = me.call("devloop.run", loopId=loop_id, parallel=parallel, runner=runner)
     if as_json:
         return print_json(result)
     return say(f"Running as {result['activity']['id']}. Follow it: moorage loop watch {loop_id}")
@@ -115,13 +145,70 @@ def run(
 def feedback(
     loop_id: LoopId,
     text: Annotated[str, typer.Argument(help="The text, @FILE, or - to read stdin.")],
+    unit: Units = None,
     then_run: ThenRun = False,
     as_json: Json = False,
 ) -> None:
     """Ask for a change. Only the units that it touches are reworked."""
     with person() as me:
-        result = me.call("devloop.feedback", loopId=loop_id, text=_text_of(text))
-        _conclude(me, loop_id, result, "The PRD is reopened.", then_run, as_json)
+        result = me.call("devloop.feedback", loopId=loop_id, text=_text_of(text), units=unit)
+        _conclude(me, loop_id, result, result["done"].removesuffix(" Drive the loop on."), then_run, as_json)
+
+
+@loop.command()
+def bug(
+    loop_id: LoopId,
+    text: Annotated[str, typer.Argument(help="The text, @FILE, or - to read stdin.")],
+    unit: Units = None,
+    severity: Annotated[str, typer.Option(help="critical, high, medium or low.")] = "medium",
+    then_run: ThenRun = False,
+    as_json: Json = False,
+) -> None:
+    """Report a bug, and have it mended and tested for."""
+    with person() as me:
+        result = me.call(
+            "devloop.resolve",
+            loopId=loop_id,
+            action="fileBug",
+            text=_text_of(text),
+            units=unit,
+            severity=severity,
+        )
+        _conclude(me, loop_id, result, result["done"], then_run, as_json)
+
+
+@loop.command()
+def diff(
+    loop_id: LoopId,
+    rev: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="A B", help="Compare two revisions of a document.")
+    ] = None,
+    doc: Annotated[str, typer.Option(help="With --rev: sdd or prd.")] = "sdd",
+    as_json: Json = False,
+) -> None:
+    """Show all that a loop has changed in the code."""
+    found = call_once("devloop.diff", loopId=loop_id, doc=doc, revs=rev and list(rev))
+    if as_json:
+        return print_json(found)
+    say(f"{found['title']}{'' if found['patch'] else ': nothing differs'}.")
+    return work.print_patch(found["patch"])
+
+
+@loop.command()
+def land(
+    loop_id: LoopId,
+    target: work.TargetOption = None,
+    strategy: Annotated[str | None, typer.Option(help="rebase, squash or merge.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Send a shipped loop through the landing queue. Exits 1 unless it lands."""
+    with person() as me:
+        result = work.follow_landing(
+            me, me.call("devloop.land", loopId=loop_id, target=target, strategy=strategy), shown=not as_json
+        )
+    if as_json:
+        print_json(result)
+    raise typer.Exit(not result["activity"].get("succeeded"))
 
 
 def _status(me: Person, loop_id: str) -> Data:
@@ -193,7 +280,8 @@ def resolve(
     action: Annotated[
         str | None,
         typer.Argument(
-            help="retry, adopt, answer, apply, resume, restart, raise-budget, set-commands, close-bug, accept or "
+            help="retry, adopt, answer, apply, resume, restart, raise-budget, set-commands, close-bug, "
+            "reopen-bug, withdraw-feedback, accept or "
             "abandon. Without one, the open question is shown."
         ),
     ] = None,
@@ -203,7 +291,8 @@ def resolve(
     serve: Serve = None,
     setup: Setup = None,
     regression: Regression = None,
-    bug: Annotated[str | None, typer.Option(metavar="ID", help="The bug to close.")] = None,
+    acceptance: Acceptance = None,
+    bug: Annotated[str | None, typer.Option(metavar="ID", help="The bug to close or reopen.")] = None,
     duplicate_of: Annotated[str | None, typer.Option(metavar="ID")] = None,
     then_run: ThenRun = False,
     as_json: Json = False,
@@ -225,6 +314,7 @@ def resolve(
             serveCommand=serve,
             setupCommand=setup,
             regressionCommand=regression,
+            acceptanceCommand=acceptance,
             bugId=bug,
             duplicateOf=duplicate_of,
         )

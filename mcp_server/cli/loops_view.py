@@ -31,14 +31,8 @@ def picture(status: Data, most_units: int | None = None) -> "RenderableType":
         units = sorted(units, key=lambda unit: (unit["status"] == "passed", unit["status"] == "pending"))[
             :most_units
         ]
-    passed = {unit["id"] for unit in status["units"] if unit["status"] == "passed"}
     for unit in units:
-        awaited = ", ".join(other for other in unit["depends_on"] if other not in passed)
-        now = (
-            doing.get(unit["id"])
-            or (awaited and unit["status"] == "pending" and f"waits for {awaited}")
-            or ""
-        )
+        now = doing.get(unit["id"]) or unit.get("reason") or ""
         state = Text(unit["status"], COLOURS.get(unit["status"], "dim"))
         table.add_row(unit["id"], state, f"{unit['retries']}/{unit['retry_budget']}", Text(inert(now)))
     head = [
@@ -46,9 +40,15 @@ def picture(status: Data, most_units: int | None = None) -> "RenderableType":
         f"Units passed {share_passed(status)} · L2 rounds {status['l2Rounds']}/{status['l2Budget']}",
         f"Hosted tokens {project['token_used']:,} of {project['token_budget']:,} (a client's own are not metered)",
         f"Files {status['dir']}",
+        *(
+            ["Nothing is driving it."]
+            if status["driver"] == "nobody" and project["status"] in ("running", "prd_drafting")
+            else []
+        ),
         *([doing[None]] if None in doing else []),
     ]
     foot = [f"Bug {bug['id']} ({bug['status']}): {bug['title']}" for bug in status["openBugs"]]
+    foot += status.get("warnings", [])
     foot += [f"Last: {event['summary']}" for event in status["recent"][:1]]
     title = Text(inert(f"{project['id']}  {project['name']}  {project['status']}"), "bold")
     middle: list[RenderableType] = [table, Text()] if units else []
@@ -67,7 +67,10 @@ def advice(status: Data) -> list[str]:
         )
         return [f"\nIt needs you. {question['reason']}", *ways]
     if status["project"]["status"] == "shipped":
-        return [f"\nMerge it: git merge {status['branch']}", f"Then close it: {command} accept"]
+        return [
+            f"\nLand it: moorage loop land {status['project']['id']}, or git merge {status['branch']}",
+            f"Then close it: {command} accept",
+        ]
     return []
 
 

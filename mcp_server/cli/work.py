@@ -244,9 +244,7 @@ def diff(
             f"{file['status']:<9}{file['oldPath'] + ' -> ' if 'oldPath' in file else ''}{file['path']}  "
             + ("binary" if file.get("binary") else f"+{file['added']} -{file['removed']}")
         )
-    colours = {"+": "green", "-": "red", "@": "cyan"}
-    for line in ("\n" + patch).split("\n")[:-1] if patch else ():
-        typer.secho(inert(line.removesuffix("\r")), fg=colours.get(line[:1]))
+    print_patch(patch)
     return (
         None
         if files
@@ -337,7 +335,7 @@ def _sync_words(outcome: Data) -> str:
     )
 
 
-def _follow(me: Person, queued: Data, *, shown: bool) -> Data:
+def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
     """Print a landing's log as it comes, and return how it ended."""
     for page in log_pages(me, queued["activity"]["id"], follow=True, tail=None):
         if shown:
@@ -352,7 +350,7 @@ def check(name: Name = None, target: TargetOption = None, root: Root = HERE, as_
         queued = me.call(
             "workspace.land", workspaceId=chosen(me, name)["id"], target=target, checkOnly=True, waitSeconds=0
         )
-        result = _follow(me, queued, shown=not as_json)
+        result = follow_landing(me, queued, shown=not as_json)
     if as_json:
         print_json(result)
     raise typer.Exit(not result["activity"].get("succeeded"))
@@ -388,7 +386,7 @@ def land(
         results = [_queue(me, each, asked, pull_request, only_one=len(picked) == 1) for each in picked]
         for workspace, result in zip(picked, results, strict=True):
             if "landing" in result:
-                result |= _follow(me, result, shown=not as_json)
+                result |= follow_landing(me, result, shown=not as_json)
             result["ok"] = "error" not in result and (
                 "landing" not in result or bool(result["activity"].get("succeeded"))
             )
@@ -472,3 +470,9 @@ def shell_init(shell: Literal["bash", "zsh", "fish"]) -> None:
     print(_FISH_FUNCTION if shell == "fish" else _SH_FUNCTION)
     print("(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }" if shell == "zsh" else "")
     print(get_completion_script(prog_name="moorage", complete_var="_MOORAGE_COMPLETE", shell=shell))
+
+
+def print_patch(patch: str) -> None:
+    colours = {"+": "green", "-": "red", "@": "cyan"}
+    for line in ("\n" + patch).split("\n")[:-1] if patch else ():
+        typer.secho(inert(line.removesuffix("\r")), fg=colours.get(line[:1]))

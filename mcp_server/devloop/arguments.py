@@ -1,10 +1,10 @@
 """What the DevLoop operations take."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from mcp_server.devloop.models import Case, Role, TodoStatus, Triage
+from mcp_server.devloop.models import Case, Role, Severity, TodoStatus, Triage
 from mcp_server.devloop.store import loops
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
@@ -54,6 +54,10 @@ class CreateArguments(Arguments):
     serve_command: Command | None = Field(None, description="Serves HTTP on 127.0.0.1:$PORT.")
     setup_command: Command | None = Field(None, description="Installs dependencies in a fresh worktree.")
     regression_command: Command | None = Field(None, description="Runs the existing tests, to {junit}.")
+    acceptance_command: Command | None = Field(None, description="The user's own suite; gets $BASE_URL.")
+    openapi: Annotated[Line, AfterValidator(_inside)] | None = Field(
+        None, description="A committed file that responses must fit."
+    )
     tests_path: Annotated[Line, AfterValidator(_inside)] = Field(
         "tests/{unit}/", description="Default tests/{unit}/."
     )
@@ -80,6 +84,7 @@ class ListArguments(PageArguments):
 class NextArguments(OneLoop):
     another: bool = Field(False, description="A further, independent step, for a parallel sub-agent.")
     wait_seconds: WaitSeconds = Field(30, description="Default 30.")
+    lean: bool = Field(False, description="Omit what earlier briefs said.")
 
 
 class FinishArguments(OneLoop):
@@ -87,17 +92,31 @@ class FinishArguments(OneLoop):
     summary: Note | None = None
     dispute_tests: bool | Note = Field(False, description="Coder: why the tests are wrong. Costs a retry.")
     release: bool = Field(False, description="Give the step up, unfinished.")
+    next: bool = Field(False, description="Also do devloop.next.")
+    lean: bool = False
 
 
 class ReadArguments(OneLoop):
     path: Annotated[str, at_most(1000)]
     rev: int | None = None
+    article: bool = False
     cursor: str | None = None
 
 
 class PageText(Arguments):
     path: str
-    html: str
+    html: str | None = None
+    old: str | None = None
+    new: str | None = None
+
+    @model_validator(mode="after")
+    def _whole_or_patch(self) -> Self:
+        if (self.html is None, self.old is None, self.new is None) not in (
+            (False, True, True),
+            (True, False, False),
+        ):
+            raise ValueError("give either html, or old and new")
+        return self
 
 
 class WriteArguments(OneLoop):
@@ -136,6 +155,7 @@ class TodoArguments(OneLoop):
     id: str | None = None
     status: TodoStatus | None = None
     output_ref: Line | None = None
+    error: Line | None = None
 
 
 class MemoryArguments(Arguments):
@@ -143,6 +163,7 @@ class MemoryArguments(Arguments):
     topic: Line
     content: Text
     relevance: Annotated[float, Field(ge=0, le=1)] | None = None
+    replace: bool = False
     loop_id: OptionalLoopId = None
 
 
@@ -152,6 +173,17 @@ class MemoriesArguments(PageArguments):
 
 class FeedbackArguments(OneLoop):
     text: Annotated[Text, at_most(16_000)]
+    units: list[str] | None = None
+
+
+class DiffArguments(OneLoop):
+    doc: Literal["prd", "sdd"] = "sdd"
+    revs: list[int] | None = Field(None, min_length=2, max_length=2)
+
+
+class LandArguments(OneLoop):
+    target: str | None = None
+    strategy: Literal["rebase", "squash", "merge"] | None = None
 
 
 class RunArguments(OneLoop):
@@ -175,7 +207,10 @@ Action = Literal[
     "restart",
     "raiseBudget",
     "setCommands",
+    "fileBug",
     "closeBug",
+    "reopenBug",
+    "withdrawFeedback",
     "deleteMemory",
     "accept",
     "abandon",
@@ -192,6 +227,9 @@ class ResolveArguments(Arguments):
     serve_command: Command | None = None
     setup_command: Command | None = None
     regression_command: Command | None = None
+    acceptance_command: Command | None = None
+    units: list[str] | None = None
+    severity: Severity = "medium"
     bug_id: str | None = None
     bug_status: Literal["wontfix", "duplicate"] = "wontfix"
     duplicate_of: str | None = None

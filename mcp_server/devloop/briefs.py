@@ -1,6 +1,7 @@
 """A step's brief: its role's instructions, which are data files, and then the facts of this step."""
 
 import json
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -8,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from mcp_server.devloop import rules
-from mcp_server.devloop.documents import spec
+from mcp_server.devloop.documents import api_reference, spec
 from mcp_server.devloop.documents.units import contract_path
 from mcp_server.devloop.engine import integration_testing, unit_testing
 from mcp_server.devloop.judge import existing_tests
@@ -33,7 +34,7 @@ def prompt(name: str) -> str:
 
 def compose(loop: Loop, step: Step, checkout: Checkout) -> str:
     name = "scaffold" if step.role == "integrator" and loop.state.needs_scaffold else step.role
-    head = f"{prompt(name)}\n\n{prompt('every-step')}\n\n## This step\n\n{_facts(loop, step, checkout)}"
+    head = f"{prompt(name)}\n\n{prompt('every-step')}\n\n{_facts(loop, step, checkout)}"
     parts = list(_PARTS[step.role](loop, step))
     topic = " ".join(text[:600] for _, text, _ in parts)
     parts.append(("Memory", "\n\n".join(_memories(loop, step)), ""))
@@ -51,7 +52,7 @@ def _fit(parts: list[Part], room: int) -> str:
     shown = {}
     for place, (heading, text, source) in enumerate(sorted(parts, key=lambda part: len(part[1]))):
         kept = wire.fitting(text, max(room // (len(parts) - place) - 250, 100))
-        rest = f"\n[Cut short.{source and f' Read all of it: devloop.readDoc, path {source}'}]"
+        rest = f"\n[Cut short.{source and f' Read all of it: devloop_readDoc, path {source}'}]"
         shown[heading] = f"\n\n## {heading}\n\n{kept}{'' if kept == text else rest}"
         room -= len(wire.dumps(shown[heading]))
     return "".join(shown[heading] for heading, _, _ in parts)
@@ -69,7 +70,7 @@ def _memories(loop: Loop, step: Step) -> Iterator[str]:
 
 def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     state, unit_id = loop.state, step.unit_id
-    own = {"junit": f"{tempfile.gettempdir()}/{step.id}.xml"}
+    own = {"junit": f"{tempfile.gettempdir()}/{loop.id}-{unit_id or step.role}.xml"}
     if unit_id:
         own.update(unit=unit_id, tests=tests_path(state, unit_id))
     shown = {
@@ -79,19 +80,51 @@ def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     facts = {
         "loopId": loop.id,
         "stepId": step.id,
-        "product": loop.project.name,
         "unit": unit_id,
         "root (the worktree of this step)": checkout.root,
-        "tests live at": own.get("tests", state.tests_path),
-        "test command": shown["test"],
-        "regression command": shown["regression"],
-        "set-up command": shown["setup"],
-        "serve command": shown["serve"] or "none, so no integration cases are needed",
         "PRD": state.revisions.prd and f"prd@rev{state.revisions.prd}",
         "SDD": state.revisions.sdd and f"sdd@rev{state.revisions.sdd}",
         "retries left": unit_id and str(loop.unit(unit_id).retry_budget - loop.unit(unit_id).retries),
+        "tests live at": own.get("tests", state.tests_path),
+        "test command": shown["test"],
     }
-    return "\n".join(f"- {name}: {wire.excerpt(value, 600)}" for name, value in facts.items() if value)
+    lasting = {
+        "product": loop.project.name,
+        "regression command": state.commands.regression
+        and existing_tests.fill(
+            loop.secrets.mask_command(state.commands.regression),
+            {"junit": f"{tempfile.gettempdir()}/{loop.id}.xml"},
+        ),
+        "set-up command": shown["setup"],
+        "serve command": shown["serve"] or "none, so no integration cases are needed",
+        "the user's acceptance command, run at the end": state.commands.acceptance
+        and loop.secrets.mask_command(state.commands.acceptance),
+        "OpenAPI document, in root, that every response must fit": state.openapi,
+        "no role may change": ", ".join(state.protected),
+    }
+    return "\n\n".join(
+        f"## {heading}\n\n"
+        + "\n".join(f"- {name}: {wire.excerpt(value, 600)}" for name, value in listed.items() if value)
+        for heading, listed in (("This step", facts), ("This loop", lasting))
+    )
+
+
+def without_repeats(brief: str, already_given: set[int]) -> str:
+    """The brief without the sections that are in `already_given`, which gains the others."""
+    kept, repeated = [], []
+    for section in re.split(r"\n\n(?=## )", brief):
+        heading = section.partition("\n")[0]
+        if hash(section) not in already_given or heading == "## This step":
+            kept.append(section)
+        elif heading.startswith("# "):
+            kept.append(heading)
+            repeated.append("this role's instructions")
+        else:
+            repeated.append(heading.removeprefix("## "))
+        already_given.add(hash(section))
+    return "\n\n".join(
+        [*kept, *([f"Left out, since you have had them: {'; '.join(repeated)}."] if repeated else [])]
+    )
 
 
 def _requirement(loop: Loop) -> Part:
@@ -100,7 +133,7 @@ def _requirement(loop: Loop) -> Part:
 
 def _pages(loop: Loop, doc: str) -> Part:
     found = sorted(str(path.relative_to(loop.folder)) for path in (loop.folder / doc).rglob("*.html"))
-    return f"The {doc.upper()}'s pages, for devloop.readDoc", "\n".join(found), doc
+    return f"The {doc.upper()}'s pages, for devloop_readDoc", "\n".join(found), doc
 
 
 def _prose(loop: Loop, doc: str) -> str:
@@ -143,7 +176,16 @@ def _for_architect(loop: Loop, _: Step) -> Iterator[Part]:
     yield "The PRD's text", _prose(loop, "prd"), "prd"
     if loop.state.prd == "site":
         yield _requirement(loop)
-    yield "What is owed", "\n".join(rules.design_gaps(loop.units.units, loop.state)), ""
+    yield (
+        "The OpenAPI document's operations",
+        api_reference.outline(api_reference.stored(loop).operations),
+        api_reference.PATH,
+    )
+    yield (
+        "What is owed",
+        "\n".join(rules.design_gaps(loop.units.units, loop.state)).replace("devloop.", "devloop_"),
+        "",
+    )
     yield "What changed in the PRD since the SDD", _prd_changes(loop), "changelog"
     yield from (_pages(loop, "prd"), _pages(loop, "sdd"), _unit_list(loop))
 
@@ -168,9 +210,19 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
     contract, work, source = _contract(loop, unit.id), loop.state.work[unit.id], contract_path(unit.id)
     yield "The unit", f"{contract.description}\n(The design around it is in {contract.page}.)".strip(), source
     yield "Contract", contract.text, source
+    yield (
+        "The operations that it names",
+        api_reference.outline(api_reference.named_in(api_reference.stored(loop), contract.text)),
+        source,
+    )
     yield "Acceptance", "\n".join(f"- {line}" for line in contract.acceptance), source
     yield _conventions(loop)
-    yield "Why it is back", work.reason or "", ""
+    has_old_tests = step.role == "coder" and "tester" in work.needs and "tester" in work.written_by
+    outdated = (
+        " Its tests may still expect the old behaviour. The tester revises them after you." * has_old_tests
+    )
+    yield "Why it is back", (work.reason or "") + outdated, ""
+    yield "A person says", work.advice or "", ""
     if step.role == "coder":
         yield "Merge conflicts to resolve", "\n".join(work.checkout.conflicts if work.checkout else ()), ""
     else:

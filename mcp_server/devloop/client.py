@@ -3,14 +3,14 @@
 import shlex
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import status
+from mcp_server.devloop import briefs, status
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
 from mcp_server.devloop.documents import history, site, writing
 from mcp_server.devloop.engine import advance, finishing, session, steps
 from mcp_server.devloop.models import Diff, Role, Source, TodoItem, TodoList
 from mcp_server.devloop.results import Finished, Next, StepView, Written
 from mcp_server.devloop.state import Step
-from mcp_server.devloop.store import loops, progress
+from mcp_server.devloop.store import logs, loops, progress
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host import wire
 from mcp_server.host.call import Call
@@ -30,6 +30,13 @@ def next_step(call: Call, args: NextArguments) -> Next:
         answer = _advance_and_take(loop, call.session.id, args)
         if answer.state != "waiting" and call.entry.operation_id != call.entry.id:
             loop.write(receipt, answer.model_dump_json())
+        if answer.state != "waiting":
+            given = (
+                f"{answer.step.role} {answer.step.unit_id or ''} ({answer.step.id})"
+                if answer.step
+                else answer.detail
+            )
+            logs.stream(loop.folder, f"[{call.session.id}] {answer.state}: {given}")
         return answer
 
 
@@ -37,6 +44,7 @@ def _advance_and_take(loop: Loop, me: str, args: NextArguments) -> Next:
     if loop.project.status == "abandoned":
         raise MoorageError("INVALID_STATE", "A person has abandoned this loop.", "Stop work on it.")
     advance.notice_absences(loop, me)
+    loop.state.driving_session = me
     holding = any(step.holder == me for step in loop.state.steps) and not args.another
     offers = advance.advance(loop, wanted=0 if holding else 1)
     mine = [step for step in loop.state.steps if step.holder == me and not args.another]
@@ -63,26 +71,42 @@ def wait_for_step(call: Call, args: NextArguments, result: Next) -> Next:
 
     if result.state == "waiting" and args.wait_seconds:
         call.wait(look, args.wait_seconds, "Waiting for the loop's tests")
+    if result.step:
+        lean = briefs.without_repeats(result.step.brief, call.caller.already_given)
+        result.step.brief = lean if args.lean else result.step.brief
     return result
 
 
 def _step(loop: Loop, step: Step) -> Next:
     root = advance.checkout_of(loop, step.unit_id).root or ""
     view = StepView(
-        id=step.id, role=step.role, unit_id=step.unit_id, root=root, brief=progress.brief_of(loop, step)
+        id=step.id,
+        role=step.role,
+        unit_id=step.unit_id,
+        root=root,
+        brief=progress.brief_of(loop, step),
+        brief_file=str(loop.folder / progress.brief_path(step)),
     )
+    if loop.read(progress.brief_path(step)) is None:  # Release 0.1.0 began the step.
+        loop.write(progress.brief_path(step), view.brief)
     return Next(state="step", step=view)
 
 
 def _done(loop: Loop) -> Next:
     root = loop.state.root
-    stat = objects.diffstat(session.repository(loop), loop.state.base, root.head)
+    since = [loop.state.base, *loop.state.shipped_commits[:-1]][-1]
+    stat = objects.diffstat(session.repository(loop), since, root.head)
+    passed = (
+        f"L2 passed at {root.head[:12]}. Nothing was merged into the user's branch: "
+        f"that is their decision, with `moorage loop land {loop.id}`."
+    )
+    again = "" if since == loop.state.base else f" The diffstat is since it last shipped, at {since[:12]}."
     return Next(
         state="done",
         branch=root.branch,
         diffstat=stat,
         merge=f"git merge {shlex.quote(root.branch)}",
-        detail=f"L2 passed at {root.head[:12]}. Nothing was merged into the user's branch: that is their decision.",
+        detail=" ".join([passed + again, *status.warnings(loop)]),
     )
 
 
@@ -98,6 +122,7 @@ def finish_step(call: Call, loop: Loop, args: FinishArguments) -> Finished:
         return Finished(accepted=False, detail="The step was released. Its worktree keeps what you changed.")
     dispute = (args.summary or "no reason was given") if args.dispute_tests is True else args.dispute_tests
     finishing.finish(loop, step, args.summary, dispute or None)
+    logs.stream(loop.folder, f"[{step.name}] handed in: {args.summary or ''}")
     return Finished(
         accepted=True, detail="Accepted. Whether anything passes is up to the host's own test run."
     )
@@ -118,7 +143,7 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
             "Read it again, and redo your change on that.",
             details={"rev": rev},
         )
-    draft = writing.with_draft(loop, args.doc, [(page.path, page.html) for page in args.pages])
+    draft = writing.with_draft(loop, args.doc, args.pages)
     revision = writing.propose(loop, args.doc, draft)
     note = _remarks(revision)
     if not args.commit:
@@ -131,6 +156,7 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
         )
     diff = writing.commit(loop, revision, by, args.summary)
     writing.save_draft(loop, args.doc, None)
+    progress.note_done(loop, progress.PRD if args.doc == "prd" else progress.SDD)
     if args.doc == "prd":
         loop.state.prd = "site"
     if getattr(loop.state.revisions, args.doc) == rev:
@@ -159,7 +185,7 @@ def _remarks(revision: writing.Revision) -> str | None:
 def update_todo(call: Call, loop: Loop, args: TodoArguments) -> TodoList:
     step = steps.held(call, loop, args.step_id)
     if args.id and args.status and not args.items:
-        return progress.mark_todo(loop, step, args.id, args.status, args.output_ref)
+        return progress.mark_todo(loop, step, args.id, args.status, args.output_ref, args.error)
     items = [
         TodoItem(**{**dict(item), "id": item.id or f"step-{number:03}"})
         for number, item in enumerate(args.items or (), 1)

@@ -40,6 +40,8 @@ UnitStatus = Literal["pending", "coding", "testing", "failed", "passed", "blocke
 UnitType = Literal["be", "fe", "mw", "db"]
 BugStatus = Literal["open", "fixing", "fixed", "verified", "wontfix", "duplicate"]
 Category = Literal["contract_mismatch", "impl_bug", "spec_ambiguous", "infra_flake"]
+BugSource = Literal["unit_test", "integration_test", "triage", "human"]
+Severity = Literal["critical", "high", "medium", "low"]
 TodoStatus = Literal["todo", "doing", "done", "failed"]
 Source = Literal["system", "human", "pm-agent", "architect", "coder", "tester", "integrator", "bug-triager"]
 
@@ -91,6 +93,8 @@ class Unit(Record):
     retry_budget: int = 5
     contract_hash: str = Field(pattern=r"^sha256:[a-f0-9]{16}$")
     last_run: str | None = None
+    reason: str | None = None
+    """Only in a status: what a pending unit waits for."""
 
 
 class Units(Record):
@@ -111,8 +115,15 @@ class Endpoint(Record):
     responses: dict[str, Any]
 
 
+class EventExport(Record):
+    name: str
+    payload: str | None = None
+
+
 class Exports(Record):
     http: list[Endpoint] | None = None
+    ts_types: str | None = None
+    events: list[EventExport] | None = None
 
 
 class Contract(Record):
@@ -183,6 +194,7 @@ class RunResult(Record):
     retry_budget_left: int
     duration_ms: int
     commit: str
+    warning: str | None = None
 
 
 class CaseFailure(Record):
@@ -222,6 +234,7 @@ class Triage(Submitted):
     proposed_sdd_patch: Patch | None = None
     confidence: float
     evidence: list[str]
+    severity: Severity | None = None
 
 
 class AgentError(Record):
@@ -295,12 +308,12 @@ class Bug(Record):
 
     id: str = Field(pattern=r"^bug-\d{8}-\d{4}-[a-z0-9]{4}$")
     discovered_at: str
-    source: Literal["unit_test", "integration_test", "triage", "human"]
+    source: BugSource
     unit_id: str | None = None
     run_id: str | None = None
     test_name: str | None = None
     category: Category | Literal["unknown"]
-    severity: Literal["critical", "high", "medium", "low"]
+    severity: Severity
     title: str = Field(max_length=120)
     detail: str
     affected_units: list[str]

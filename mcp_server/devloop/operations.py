@@ -8,16 +8,17 @@ from typing import TypeVar
 from mcp_server.activities import registry
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import arguments as takes
-from mcp_server.devloop import resets, results, status
+from mcp_server.devloop import resets, results, rules, status
 from mcp_server.devloop.documents import reading
 from mcp_server.devloop.engine import advance
 from mcp_server.devloop.judge import leaks
 from mcp_server.devloop.models import LOOP_ID, Event, settings
-from mcp_server.devloop.store import loops, memory, test_records
+from mcp_server.devloop.store import loops, memory, progress, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.wire import Model, excerpt, offset, page
+from mcp_server.workspaces.landing.request import Landed
 
 A = TypeVar("A", bound=takes.OneLoop | takes.ResolveArguments)
 R = TypeVar("R", bound=Model)
@@ -63,7 +64,13 @@ def _change(call: Call, args: A, result: type[R], make: Callable[[Loop, A], R]) 
 
 
 def _commands(args: takes.CreateArguments | takes.ResolveArguments) -> list[str | None]:
-    return [args.test_command, args.serve_command, args.setup_command, args.regression_command]
+    return [
+        args.test_command,
+        args.serve_command,
+        args.setup_command,
+        args.regression_command,
+        args.acceptance_command,
+    ]
 
 
 def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created) -> results.Created:
@@ -123,16 +130,22 @@ def next_step(call: Call, args: takes.NextArguments) -> results.Next:
     return client.next_step(call, args)
 
 
-def _start_tests(call: Call, args: takes.FinishArguments, result: results.Finished) -> results.Finished:
+def _go_on(call: Call, args: takes.FinishArguments, result: results.Finished) -> results.Finished:
+    from mcp_server.devloop import client
     from mcp_server.devloop.engine import steps
 
-    if result.accepted and not steps.is_role(call):  # A hosted role has its controller for this.
+    if not result.accepted or steps.is_role(call):  # A hosted role has its controller for this.
+        return result
+    if args.next:
+        asked = takes.NextArguments.model_validate({"loopId": args.loop_id, "lean": args.lean})
+        result.next = client.wait_for_step(call, asked, client.next_step(call, asked))
+    else:
         with loops.editing(call.host, args.loop_id) as loop:
             advance.advance(loop, wanted=0)
     return result
 
 
-@operation("devloop.finishStep", reaches_out=True, effect="resumable", destructive=True, then=_start_tests)
+@operation("devloop.finishStep", reaches_out=True, effect="resumable", destructive=True, then=_go_on)
 def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
     """Hand in your step. The host checks what changed and undoes what your role may not touch. A refusal says
     what is missing and costs nothing."""
@@ -144,16 +157,18 @@ def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
 @operation("devloop.readDoc", effect="read")
 def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
     """Read a loop's file, like prd/index.html, sdd/index.html, units/ID/contract.json, a run's result.json,
-    timeline, bugs or changelog. A folder, or ".", lists its files. rev reads an earlier revision."""
+    timeline, bugs or changelog. A folder, or ".", lists its files. rev reads an earlier revision;
+    article leaves out a page's shell."""
     with status.observing(call.host, args.loop_id) as loop:
-        text, cursor = reading.read(loop, args.path, args.rev, args.cursor)
+        text, cursor = reading.read(loop, args.path, args.rev, args.cursor, article=args.article)
     return results.Text(text=text, next_cursor=cursor)
 
 
 @operation("devloop.writeDoc", effect="resumable", destructive=True)
 def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
     """Write or revise the PRD or the SDD; the pm's and the architect's briefs give the rules. Send only the pages
-    that change, each an <article>; empty html removes one. A changed contract reopens its unit."""
+    that change, each an <article> or a patch (old, new); empty html removes one. A changed contract reopens its
+    unit."""
     from mcp_server.devloop import client
 
     return _change(call, args, results.Written, lambda loop, args: client.write_doc(call, loop, args))
@@ -168,7 +183,9 @@ def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Wri
 
     def write(loop: Loop, _: takes.SpecArguments) -> results.Written:
         leaks.refuse_in_cases(loop.secrets, args)
-        return results.Written(rev=spec.write(loop, args.cases, client.author(call, loop, "architect")))
+        rev = spec.write(loop, args.cases, client.author(call, loop, "architect"))
+        progress.note_done(loop, progress.CASES)
+        return results.Written(rev=rev, problems=rules.design_gaps(loop.units.units, loop.state) or None)
 
     return _change(call, args, results.Written, write)
 
@@ -189,8 +206,7 @@ def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
 
 @operation("devloop.updateTodo", effect="resumable", destructive=True)
 def update_todo(call: Call, args: takes.TodoArguments) -> results.Todo:
-    """Show people your step's progress: first items, the whole list (ids default to step-001 and on), then one
-    id and status at a time."""
+    """Optional: replace your step's todo list with items, or set one id's status."""
     from mcp_server.devloop import client
 
     return _change(
@@ -227,16 +243,24 @@ def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered
         args.content,
         args.relevance,
         args.loop_id,
+        replace=args.replace,
     )
     return results.Remembered(**dict(stored), path=str(path))
 
 
 @operation("devloop.feedback", effect="resumable", destructive=True)
 def feedback(call: Call, args: takes.FeedbackArguments) -> results.Decided:
-    """Pass on the user's change of mind, even after shipping. It reopens the PRD, and only units whose contracts
-    then change are reworked."""
+    """Pass on the user's change of mind, even after shipping. It reopens the PRD; for a small change, name its
+    units, and it goes straight to them."""
 
     def add(loop: Loop, args: takes.FeedbackArguments) -> results.Decided:
+        if args.units:
+            from mcp_server.devloop.documents import writing
+
+            writing.require_of_units(loop, args.text, args.units)
+            return results.Decided(
+                done=f"It goes to {', '.join(args.units)}. Drive the loop on.", project=loop.project
+            )
         resets.add_feedback(loop, args.text)
         return results.Decided(done="The PRD is reopened. Drive the loop on.", project=loop.project)
 
@@ -341,3 +365,24 @@ def memories(call: Call, args: takes.MemoriesArguments) -> results.Memories:
     every = memory.everything(call.host, _memory_scope(call, args.loop_id))[offset(args.cursor) :]
     found, cursor = page((each for each, _ in every), args)
     return results.Memories(memories=found, next_cursor=cursor)
+
+
+@operation("devloop.diff", effect="read", risk="person", risk_of=lambda *_: "low")
+def diff(call: Call, args: takes.DiffArguments) -> results.Changes:
+    """All that a loop has changed in the code; with revs, what changed in a document between those revisions."""
+    from mcp_server.devloop import shipping
+
+    with loops.viewing(call.host, args.loop_id) as loop:
+        return (
+            shipping.document_changes(loop, args.doc, *args.revs)
+            if args.revs
+            else shipping.code_changes(loop)
+        )
+
+
+@operation("devloop.land", effect="resumable", risk="person", reaches_out=True)
+def land(call: Call, args: takes.LandArguments) -> Landed:
+    """Send a shipped loop through the landing queue."""
+    from mcp_server.devloop import shipping
+
+    return shipping.land(call, loops.read(call.host, args.loop_id), args.target, args.strategy)

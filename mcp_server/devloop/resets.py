@@ -25,6 +25,7 @@ def retest(loop: Loop, unit: Unit, why: str) -> None:
     _interrupt(loop, unit.id, why)
     if (checkout := loop.state.work[unit.id].checkout) and checkout.stage != "new":
         checkout.stage = "behind"
+    loop.state.work[unit.id].why_pending = why
     loop.move_unit(unit, "pending", why)
 
 

@@ -91,6 +91,9 @@ class Status(Model):
     open_bug_count: int | None = None
     escalation: Question | None = None
     controller_activity_id: str | None = None
+    driver: Literal["hosted", "client", "nobody"] | None = None
+    cache_read_tokens: int | None = None
+    warnings: list[str] | None = None
     metering: str | None = None
     recent: list[Event] | None = None
     next_cursor: str | None = None
@@ -102,6 +105,7 @@ class StepView(Model):
     unit_id: str | None = None
     root: str
     brief: str
+    brief_file: str = ""
 
 
 class Next(Model):
@@ -118,6 +122,7 @@ class Next(Model):
 class Finished(Model):
     accepted: bool
     detail: str
+    next: Next | None = None
 
 
 class Text(Model):
@@ -181,3 +186,8 @@ class Documents(Model):
 class Memories(Model):
     memories: list[Memory]
     next_cursor: str | None = None
+
+
+class Changes(Model):
+    title: str
+    patch: str

@@ -102,7 +102,10 @@ def design_gaps(units: list[Unit], state: State) -> list[str]:
         gaps.append(
             f"No SDD is derived from prd@rev{state.revisions.prd} yet: commit one with devloop.writeDoc."
         )
-    if state.commands.serve and not state.spec_units:
+    if state.commands.serve and state.operations_without_a_case:
+        names = ", ".join(state.operations_without_a_case[:100])
+        gaps.append(f"No case expects a success of {names}: send all cases to devloop.writeIntegrationSpec.")
+    elif state.commands.serve and not (state.spec_units or state.commands.acceptance):
         gaps.append("There are no integration cases: call devloop.writeIntegrationSpec.")
     if gone := set(state.spec_units).difference(unit.id for unit in units):
         gaps.append(f"The integration spec names units that the SDD has dropped: {', '.join(sorted(gone))}.")

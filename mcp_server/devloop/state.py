@@ -6,7 +6,8 @@ from pydantic import Field
 
 from mcp_server.devloop.models import CaseFailure, Counts, Failure, Record, Role
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds fields, so a loop of format 1 reads as it is, and is marked 2 when it next changes."""
 
 EscalationKind = Literal[
     "prd_conflict",
@@ -20,7 +21,7 @@ EscalationKind = Literal[
     "host_failed",
     "paused",
 ]
-JobKind = Literal["repository-setup", "setup", "test", "regression", "serve", "cases"]
+JobKind = Literal["repository-setup", "setup", "test", "regression", "serve", "cases", "acceptance"]
 
 
 class Commands(Record):
@@ -28,6 +29,7 @@ class Commands(Record):
     serve: str | None = None
     setup: str | None = None
     regression: str | None = None
+    acceptance: str | None = None
 
 
 class Job(Record):
@@ -37,6 +39,7 @@ class Job(Record):
     kind: JobKind
     command: str
     timeout: float
+    env: dict[str, str] = Field(default_factory=dict)
     unit_id: str | None = None
     activity_id: str | None = None
     started_at: str
@@ -66,6 +69,8 @@ class Checkout(Record):
     """It was in a person's hands, so whatever it now holds is taken as it is."""
     check_version: str | None = None
     """That of a cleanup that has begun, which after a crash must be repeated as it was."""
+    hidden: list[str] = Field(default_factory=list)
+    """The unit's own files, while `tree` lacks what its coder did to them. `head` still has it."""
     merging: str | None = None
     conflicts: list[str] = Field(default_factory=list)
     author: Role | None = None
@@ -89,6 +94,8 @@ class Attempt(Record):
     """Set once the unit's own tests have run."""
     failures: list[Failure] = Field(default_factory=list)
     duration_ms: int = 0
+    on_trial: bool = False
+    """It has passed, and its tests are being tried without the unit's code."""
 
 
 class Work(Record):
@@ -100,6 +107,15 @@ class Work(Record):
     written_by: list[Role] = Field(default_factory=list)
     reason: str | None = None
     """Why it came back, for the next brief."""
+    advice: str | None = None
+    """A person's, for every brief until the unit passes."""
+    why_pending: str | None = None
+    code: list[str] = Field(default_factory=list)
+    """The files that its coders have changed."""
+    before_code: str | None = None
+    """The commit that its first coder began from."""
+    proves_nothing: bool | None = None
+    """Whether its tests pass without its code. None until the present tests have been tried."""
     attempts: int = 0
     passed_hash: str | None = None
     checkout: Checkout | None = None
@@ -114,7 +130,7 @@ class Round(Record):
 
     run_id: str
     started_at: str
-    stage: Literal["tests", "serve", "stopping", "triage", "wiring", "escalated"] = "tests"
+    stage: Literal["tests", "serve", "acceptance", "stopping", "triage", "wiring", "escalated"] = "tests"
     suites: list[str]
     """The units whose tests have yet to be rerun. The empty name is the regression command."""
     service: Job | None = None
@@ -166,6 +182,11 @@ class State(Record):
     base: str
     commands: Commands
     tests_path: str
+    openapi: str | None = None
+    """The document's path in the repository."""
+    operations_without_a_case: list[str] = Field(default_factory=list)
+    protected: list[str] = Field(default_factory=list)
+    """The files and folders of the user's own judges, which no role may change."""
     prd: Literal["site", "brief"]
     revisions: Revisions = Field(default_factory=Revisions)
     designed_for: int = 0
@@ -191,6 +212,9 @@ class State(Record):
     round: Round | None = None
     flaked: bool = False
     shipped: bool = False
+    shipped_commits: list[str] = Field(default_factory=list)
+    driving_session: str | None = None
+    """The client that last asked for a step."""
     steps: list[Step] = Field(default_factory=list)
     finished: list[Step] = Field(default_factory=list)
     """The latest, so that a repeated finishStep is harmless."""

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
+from typing import Literal
 
 from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import rules
-from mcp_server.devloop.models import Event
+from mcp_server.devloop.judge.verdicts import PROVE_NOTHING
+from mcp_server.devloop.models import Event, Unit
 from mcp_server.devloop.results import (
     AgentProgress,
     Answer,
@@ -59,12 +61,17 @@ def observing(host: Host, loop_id: str) -> Iterator[Loop]:
     from mcp_server.devloop.engine import advance
 
     with loops.editing(host, loop_id) as loop:
-        advance.pause_orphans(loop)
+        advance.notice_absences(loop)
     with loops.viewing(host, loop_id) as loop:
         yield loop
 
 
 def _has_orphans(loop: Loop) -> bool:
+    if any(
+        step.holder and not step.hosted and not loop.host.is_attached(step.holder)
+        for step in loop.state.steps
+    ):
+        return True
     if not any(step.hosted for step in loop.state.steps):
         return False
     from mcp_server.devloop.engine import advance
@@ -122,14 +129,12 @@ def _agent(loop: Loop, step: Step) -> AgentProgress | None:
     state = progress.state_of(loop, step)
     if state is None:
         return None
-    is_held = step.hosted or (step.holder and loop.host.is_attached(step.holder))
-    left = state.status == "running" and not is_held
     count = f" {state.current_step + 1}/{state.total_steps} {state.doing}" if state.total_steps else ""
     return AgentProgress(
         step_id=step.id,
         role=step.role,
         unit_id=step.unit_id,
-        status="idle" if left else state.status,
+        status=state.status,
         hosted=step.hosted,
         session_id=step.holder,
         current_step=state.current_step,
@@ -148,6 +153,55 @@ def _summary(loop: Loop) -> LoopSummary:
         branch=loop.state.root.branch,
         unit_counts=Counter(unit.status for unit in loop.units.units),
     )
+
+
+def driver_of(loop: Loop) -> Literal["hosted", "client", "nobody"]:
+    client = loop.state.driving_session
+    return (
+        "hosted"
+        if live_controller(loop)
+        else "client"
+        if client and loop.host.is_attached(client)
+        else "nobody"
+    )
+
+
+def warnings(loop: Loop) -> list[str]:
+    return [
+        f"{unit_id}: {PROVE_NOTHING}" for unit_id, work in loop.state.work.items() if work.proves_nothing
+    ][:SHOWN]
+
+
+def _why_pending(loop: Loop, unit: Unit) -> str | None:
+    if unit.status != "pending":
+        return None
+    work, awaited = (
+        loop.state.work[unit.id],
+        [each for each in unit.depends_on if loop.unit(each).status != "passed"],
+    )
+    due = f"awaits its {work.needs[0]}" if work.needs else "awaits only a retest"
+    return excerpt(
+        due
+        + (f", after {', '.join(awaited)}" if awaited else "")
+        + (f": {work.why_pending}" if work.why_pending else ""),
+        200,
+    )
+
+
+def paused_in(host: Host, project_id: str) -> list[str]:
+    """The project's loops that have a step which nobody is working on, though somebody began it."""
+    found = []
+    for folder in loops.folders(host):
+        with suppress(MoorageError):
+            if (
+                loops.project_of(host, folder) == project_id
+                and not (loop := loops.read(host, folder.name)).is_closed
+            ):
+                states = (progress.state_of(loop, step) for step in loop.state.steps)
+                found += [loop.id] * (
+                    _has_orphans(loop) or any(each and each.status in ("paused", "error") for each in states)
+                )
+    return found
 
 
 def describe(loop: Loop, cursor: str | None) -> Status:
@@ -171,6 +225,9 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         open_bug_count=len(unresolved),
         escalation=question(loop),
         controller_activity_id=live_controller(loop),
+        driver=driver_of(loop),
+        cache_read_tokens=state.cache_read_tokens or None,
+        warnings=warnings(loop) or None,
         metering=METERING,
         recent=[event for event, _ in islice(events(loop), 4)],
         units=[],
@@ -178,6 +235,7 @@ def describe(loop: Loop, cursor: str | None) -> Status:
     room = wire.MAX_RESULT_CHARACTERS - 1000 - len(wire.dumps(status.to_wire()))
     start, status.units = wire.offset(cursor), []
     for position, unit in enumerate(loop.units.units[start:], start):
+        unit = unit.model_copy(update={"reason": _why_pending(loop, unit)})
         room -= len(unit.dumps(None))
         if room < 0 and status.units:
             status.next_cursor = str(position)

@@ -42,6 +42,8 @@ class Caller:
     """It has started an activity that outlives it, so even a person's passing session stays open."""
     conversations: Conversations = field(default_factory=Conversations, repr=False)
     """What each of a client's chats knows of the binding. A worker's session has only one conversation."""
+    already_given: set[int] = field(default_factory=set, repr=False)
+    """Hashes of the sections of DevLoop's briefs that this connection has had."""
     attachment: int | None = field(default=None, repr=False)
     opening: threading.Lock = field(default_factory=threading.Lock, repr=False)
 

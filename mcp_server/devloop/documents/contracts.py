@@ -9,13 +9,20 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from mcp_server.devloop.models import Endpoint, Exports
+from mcp_server.devloop.models import Endpoint, EventExport, Exports
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 MOST_VALUES = 200_000
 """A few lines of YAML aliases can stand for billions of values."""
 
 _LINE = re.compile(rf"^[ \t]*+(?:[-*][ \t]++)?({'|'.join(METHODS)})[ \t]++(/[^\s?,;]*)", re.MULTILINE)
+
+
+_EVENT = re.compile(r"^[ \t]*+EVENT[ \t]++(\S++)(.*)", re.MULTILINE)
+_TYPE = re.compile(
+    r"^(?:export )?(?:interface|type|enum) [A-Z]\w*+\s*+[<={e].*+(?:\n[ \t}|].*+)*+", re.MULTILINE
+)
+"""A TypeScript declaration, with the indented lines and the closing brace that follow it."""
 
 
 def normalise(text: str) -> str:
@@ -29,26 +36,35 @@ def digest(text: str) -> str:
 def exports(text: str) -> Exports:
     lines = dict.fromkeys((method, path.rstrip(":.")) for method, path in _LINE.findall(text))
     listed = [Endpoint(method=method, path=path, responses={}) for method, path in lines]
-    return Exports(http=_openapi(text) or listed or None)
+    document = load(text) if "paths" in text else None
+    declared = [endpoint(document, *each) for each in operations_in(document)]
+    return Exports(
+        http=declared or listed or None,
+        ts_types="\n".join(_TYPE.findall(text)) or None,
+        events=[
+            EventExport(name=name, payload=payload.strip() or None) for name, payload in _EVENT.findall(text)
+        ]
+        or None,
+    )
 
 
-def _openapi(text: str) -> list[Endpoint]:
-    document = _load(text) if "paths" in text else None
+def operations_in(document: Any) -> list[tuple[str, str, dict[str, Any]]]:
+    """The method, path and declaration of each operation of an OpenAPI document."""
     paths = document.get("paths") if isinstance(document, dict) else None
     return [
-        Endpoint(
-            method=method.upper(),
-            path=path,
-            request=_resolve(document, operation.get("requestBody")) or None,
-            responses=_resolve(document, operation.get("responses")),
-        )
+        (method.upper(), path, operation)
         for path, item in (paths.items() if isinstance(paths, dict) else ())
-        for method, operation in _resolve(document, item).items()
+        for method, operation in resolve(document, item).items()
         if method.upper() in METHODS and isinstance(operation, dict)
     ]
 
 
-def _resolve(document: Any, node: Any) -> dict[str, Any]:
+def endpoint(document: Any, method: str, path: str, operation: dict[str, Any]) -> Endpoint:
+    request, responses = (resolve(document, operation.get(name)) for name in ("requestBody", "responses"))
+    return Endpoint(method=method, path=path, request=request or None, responses=responses)
+
+
+def resolve(document: Any, node: Any) -> dict[str, Any]:
     """An object, following one local reference."""
     if isinstance(node, dict) and str(node.get("$ref")).startswith("#/"):
         target = document
@@ -60,12 +76,12 @@ def _resolve(document: Any, node: Any) -> dict[str, Any]:
     return node if isinstance(node, dict) else {}
 
 
-def _load(text: str) -> Any:
+def load(text: str) -> Any:
     import yaml
 
-    for load in (json.loads, yaml.safe_load):
+    for parse in (json.loads, yaml.safe_load):
         try:
-            return _as_json(load(text), itertools.count())
+            return _as_json(parse(text), itertools.count())
         except (ValueError, RecursionError, yaml.YAMLError):
             continue
     return None

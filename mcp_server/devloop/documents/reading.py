@@ -25,6 +25,7 @@ _LISTED = (
     "units.json",
     "integration/spec.json",
     "*.ndjson",
+    "stream.log",
     "integration/runs/*/*",
     "units/*/contract.json",
     "units/*/runs/*/*",
@@ -32,7 +33,9 @@ _LISTED = (
 )
 
 
-def read(loop: Loop, path: str, rev: int | None, cursor: str | None) -> tuple[str, str | None]:
+def read(
+    loop: Loop, path: str, rev: int | None, cursor: str | None, *, article: bool = False
+) -> tuple[str, str | None]:
     """A page of the file, and the next cursor. A folder reads as the list of what it holds."""
     name = _SHORT_NAMES.get(path, PurePosixPath(path).as_posix())
     parts = PurePosixPath(name).parts
@@ -50,6 +53,10 @@ def read(loop: Loop, path: str, rev: int | None, cursor: str | None) -> tuple[st
     if name in (logs.TIMELINE, logs.BUGS, logs.CHANGELOG):
         return _page_of_lines(file, cursor)
     text = _text(loop, file, path)
+    if article and name.startswith(("prd/", "sdd/")) and name.endswith(".html"):
+        from mcp_server.devloop.documents import writing
+
+        text = writing.article_of(name[4:], text, name[:3])
     return wire.page_of_text(loop.secrets.hide(text) if name.lower() == "loop.json" else text, cursor)
 
 

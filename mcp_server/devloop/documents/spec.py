@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
-from mcp_server.devloop.documents import history
+from mcp_server.devloop.documents import api_reference, history
 from mcp_server.devloop.documents.contracts import METHODS
 from mcp_server.devloop.judge.cases import PLACEHOLDER
 from mcp_server.devloop.models import Case, CaseStep, Diff, IntegrationSpec, Source
@@ -51,6 +51,7 @@ def write(loop: Loop, cases: list[Case], by: Source) -> int:
     text = IntegrationSpec(version=str(state.revisions.spec + 1), cases=cases).dumps()
     loop.write(PATH, text)
     state.spec_units = sorted({unit for case in cases for unit in case.involves or ()})
+    api_reference.note_missing_cases(loop)
     resets.reopen(loop, "the integration spec changed")
     return history.record(
         loop, "spec", {"": text}, diff, by, loop.units.sdd_rev, f"{len(cases)} integration cases."

@@ -3,10 +3,11 @@
 import time
 
 from mcp_server.devloop import resets, rules
-from mcp_server.devloop.documents import contracts, history
+from mcp_server.devloop.documents import api_reference, contracts, history
 from mcp_server.devloop.documents.sdd import Design
-from mcp_server.devloop.models import Contract, Diff, Unit
+from mcp_server.devloop.models import Contract, Diff, Exports, Unit
 from mcp_server.devloop.state import Work
+from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 
 
@@ -47,6 +48,7 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
     for unit_id in redefined:
         why = f"Its contract or acceptance list changed in sdd@rev{sdd_rev}."
         resets.rework(loop, loop.unit(unit_id), ["coder", "tester"], why)
+    test_records.assign_reported_bugs(loop, [*redefined, *diff.units_added])
     rewired = set(diff.units_changed).difference(redefined)
     retested = (rules.dependants(loop.units.units, redefined) | rewired).difference(redefined)
     for unit in loop.units.units:
@@ -63,6 +65,12 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
     history.record(loop, "units", {"": loop.units.dumps()}, moved, "system", f"sdd@rev{sdd_rev}", summary)
 
 
+def _exports(loop: Loop, contract: str) -> Exports:
+    found = contracts.exports(contract)
+    found.http = [*api_reference.endpoints(api_reference.stored(loop), contract), *(found.http or ())] or None
+    return found
+
+
 def _unit(loop: Loop, design: Design, unit: Unit | None) -> Unit:
     stored = loop.load(contract_path(design.id), Contract)
     contract = Contract(
@@ -70,7 +78,7 @@ def _unit(loop: Loop, design: Design, unit: Unit | None) -> Unit:
         version=design.contract_hash,
         exports=stored.exports
         if stored and stored.text == design.contract
-        else contracts.exports(design.contract),
+        else _exports(loop, design.contract),
         text=design.contract,
         acceptance=design.acceptance,
         description=design.description,

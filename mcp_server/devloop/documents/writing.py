@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from html import escape
 from typing import Literal
@@ -9,12 +10,14 @@ from typing import Literal
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
-from mcp_server.devloop.documents import history, pages, sdd, site, units
+from mcp_server.devloop.arguments import PageText
+from mcp_server.devloop.documents import api_reference, history, pages, sdd, site, units
 from mcp_server.devloop.documents.pages import Page, words
 from mcp_server.devloop.documents.site import CHAPTERS
 from mcp_server.devloop.judge.ownership import is_test
 from mcp_server.devloop.models import Diff, Source
 from mcp_server.devloop.store.loops import Loop, read_text
+from mcp_server.host.wire import excerpt
 
 KINDS = {
     "<table>": "table",
@@ -92,17 +95,20 @@ def stored_pages(loop: Loop, doc: Doc) -> dict[str, str]:
     return {"index.html": lone} if lone else found
 
 
-def with_draft(loop: Loop, doc: Doc, sent: list[tuple[str, str]]) -> dict[str, str]:
+def with_draft(loop: Loop, doc: Doc, sent: list[PageText]) -> dict[str, str]:
     """The draft's pages, overlaid with those just sent."""
-    problems = [(path, problem) for path, _ in sent if (problem := pages.path_problem(path))]
-    seen: set[str] = set()
-    for path, _ in sent:
-        if path in seen:
-            problems.append((path, "it was sent twice"))
-        seen.add(path)
+    problems = [(page.path, problem) for page in sent if (problem := pages.path_problem(page.path))]
+    whole = Counter(page.path for page in sent if page.html is not None)
+    problems += [(path, "it was sent twice") for path, count in whole.items() if count > 1]
     if problems:
         raise history.refusal(doc.upper(), problems)
-    draft = {**json.loads(loop.read(f"drafts/{doc}.json") or "{}"), **dict(sent)}
+    draft: dict[str, str] = json.loads(loop.read(f"drafts/{doc}.json") or "{}")
+    for page in sent:
+        draft[page.path] = (
+            patched(loop, doc, draft, page.path, page.old or "", page.new or "")
+            if page.html is None
+            else page.html
+        )
     if len(draft) > MAX_PAGES:
         raise MoorageError("LIMIT_EXCEEDED", f"A document has at most {MAX_PAGES} pages.", "Join some.")
     return draft
@@ -129,7 +135,7 @@ def propose(loop: Loop, doc: Doc, changes: dict[str, str]) -> Revision:
         revision.problems += _missing_chapters(paths)
     else:
         revision.designs, problems = sdd.read(revision.after, loop.state.revisions.prd)
-        revision.problems += problems
+        revision.problems += [*problems, *api_reference.problems(loop, revision.designs)]
     return revision
 
 
@@ -201,6 +207,7 @@ def _commit_sdd(
     diff.units_added, diff.units_changed, diff.units_removed = units.differences(loop, revision.designs)
     rev = history.record(loop, "sdd", files, diff, by, trigger or f"prd@rev{answers}", summary)
     units.derive(loop, revision.designs, diff, rev)
+    api_reference.note_missing_cases(loop)
 
 
 def _publish(loop: Loop, revision: Revision, by: Source, summary: str) -> dict[str, str]:
@@ -222,11 +229,61 @@ def _publish(loop: Loop, revision: Revision, by: Source, summary: str) -> dict[s
     return files
 
 
-def extend_brief(loop: Loop, heading: str, texts: list[str]) -> None:
-    """With `prd: "brief"` the PRD is the person's own words, which no rule of a site applies to."""
-    rev = loop.state.revisions.prd + 1
-    stored = stored_pages(loop, "prd").get("index.html")
-    earlier = pages.parse("index.html", stored, "prd").article.inner_html if stored else ""
+def quote_in_prd(loop: Loop, heading: str, texts: list[str]) -> None:
+    """Add a person's own words. With `prd: "brief"` they are the whole PRD, which no rule of a site applies to."""
+    rev, path = (
+        loop.state.revisions.prd + 1,
+        "index.html" if loop.state.prd == "brief" else "product/original-req.html",
+    )
+    stored = stored_pages(loop, "prd").get(path)
+    earlier = pages.parse(path, stored, "prd").article.inner_html if stored else ""
     sections = "".join(plain_section(heading, text) for text in texts)
-    revision = _read(loop, "prd", {"index.html": f'<article data-doc="prd">{earlier}{sections}</article>'})
+    revision = _read(loop, "prd", {path: f'<article data-doc="prd">{earlier}{sections}</article>'})
     commit(loop, revision, "human", f"{heading}, as revision {rev}.")
+
+
+def require_of_units(loop: Loop, text: str, unit_ids: list[str]) -> None:
+    """Small feedback needs no pm and no architect: it joins these units' acceptance lists, which reopens them."""
+    state = loop.state
+    if (
+        state.feedback
+        or state.designed_for < state.revisions.prd
+        or any(not each.unit_id for each in state.steps)
+    ):
+        raise MoorageError(
+            "INVALID_STATE", "The loop's documents are being revised.", "Give the feedback without units."
+        )
+    for unit_id in unit_ids:
+        loop.unit(unit_id)
+    loop.units.l2_rounds, state.flaked = 0, False
+    loop.log("human_feedback", text, by="human")
+    quote_in_prd(loop, "Feedback", [text])
+    revision = propose(loop, "sdd", {})
+    for page in revision.after.values():
+        page.article.attrs["data-derived-from"] = f"prd@rev{state.revisions.prd}"
+        for unit_id, section in sdd.unit_sections(page):
+            if unit_id in unit_ids and (listed := section.css_first("[data-acceptance]")):
+                listed.inner_html = f"{listed.inner_html}<li>This overrides all above: {escape(text)}</li>"
+    revision.designs, _ = sdd.read(revision.after, state.revisions.prd)
+    commit(loop, revision, "human", excerpt(text, 280), "human_feedback")
+
+
+def article_of(path: str, html: str, doc: str) -> str:
+    """A page as its author would send it: without the shell, the revision marks and the changelog."""
+    try:
+        return pages.markup(pages.parse(path, html, doc).article)
+    except pages.Unreadable:
+        return html
+
+
+def patched(loop: Loop, doc: Doc, present: dict[str, str], path: str, old: str, new: str) -> str:
+    """The page with `old` replaced. `present` holds the pages that are newer than the stored ones."""
+    html = present.get(path) or article_of(path, stored_pages(loop, doc).get(path, ""), doc)
+    # The host stores `>` and `&` escaped, whichever way the author wrote them.
+    for before, after in ((old, new), (escape(old, quote=False), escape(new, quote=False))):
+        if before and html.count(before) == 1:
+            return html.replace(before, after)
+    found = f"occurs {html.count(old)} times" if html else "is in no such page"
+    raise history.refusal(
+        doc.upper(), [(path, f"`old` must occur once, and {found}: see readDoc with article: true")]
+    )

@@ -32,7 +32,7 @@ def _open(loop: Loop) -> bool:
 
 
 def _append_feedback(loop: Loop) -> bool:
-    writing.extend_brief(loop, "Feedback", loop.state.feedback)
+    writing.quote_in_prd(loop, "Feedback", loop.state.feedback)
     return True
 
 
@@ -148,5 +148,5 @@ def notice_absences(loop: Loop, me: str | None = None) -> None:
     pause_orphans(loop)
     for step in loop.state.steps:
         if step.holder and step.holder != me and not step.hosted and not loop.host.is_attached(step.holder):
-            progress.release(loop, step, "its session detached")
+            progress.release(loop, step, "its session detached", is_away=True)
     loop.refresh_status()

@@ -106,13 +106,19 @@ def uncommittable(loop: Loop, checkout: Checkout, seen: Review, since: float) ->
 
 
 def accept(loop: Loop, checkout: Checkout, seen: Review, message: str) -> None:
-    """One commit on the host's own head, whatever an agent has committed meanwhile."""
+    """One commit on the host's own head, whatever an agent has committed meanwhile.
+
+    Code that was hidden is part of it, and is then `unwritten`: the next advance writes it out.
+    """
     files = files_of(loop, checkout)
+    hidden = [path for path in checkout.hidden if path not in seen.changed]
+    tree = files.graft(seen.tree, checkout.head, hidden) if hidden else seen.tree
     if seen.tree != checkout.tree or (checkout.merging and not checkout.conflicts):
         parents = list(filter(None, (checkout.head, checkout.merging)))
-        leaks.refuse_in_commit(loop.secrets, files.root, parents, seen.tree)
-        checkout.head, checkout.merging = objects.commit(files.root, seen.tree, parents, message), None
-    checkout.tree, checkout.seal = seen.tree, seen.seal
+        leaks.refuse_in_commit(loop.secrets, files.root, parents, tree)
+        checkout.head, checkout.merging = objects.commit(files.root, tree, parents, message), None
+    checkout.tree, checkout.seal, checkout.hidden = tree, seen.seal, []
+    checkout.unwritten = bool(hidden)
     files.point(checkout.branch, checkout.head)
 
 
@@ -196,6 +202,8 @@ def require_own_branch(loop: Loop, checkout: Checkout) -> None:
 def settle(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> None:
     """Deal with whatever has happened here outside any step, so that the files are the host's head."""
     require_own_branch(loop, checkout)
+    if checkout.unwritten:
+        write_out(loop, checkout)
     if checkout.littered:
         sweep(loop, checkout)
     rule: Rule = "tests" if checkout.author == "tester" else "code"
@@ -207,12 +215,25 @@ def settle(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> None:
         if (tip := commit_of(root, f"refs/heads/{checkout.branch}")) and tip != checkout.head:
             checkout.head, checkout.merging = tip, None
             checkout.tree = checkout.seal = objects.tree_of(root, tip)
-    accept(loop, checkout, review(loop, checkout, rule, unit_id), "Keep changes made outside a step")
+    seen = review(loop, checkout, rule, unit_id)
+    if unit_id and checkout.author == "coder" and not checkout.trusted:
+        note_code(loop, checkout, unit_id, seen)
+    accept(loop, checkout, seen, "Keep changes made outside a step")
     if checkout.trusted:
         _adopt_tests(loop, list(objects.changes(root, before, checkout.tree)))
-    elif unit_id and checkout.author and checkout.tree != before:  # It is the work of a withdrawn step.
+    elif unit_id and checkout.author and seen.tree != before:  # It is the work of a withdrawn step.
         loop.state.work[unit_id].credit(checkout.author)
     checkout.trusted, checkout.author = False, None
+    if checkout.unwritten:
+        loop.save()
+        write_out(loop, checkout)
+
+
+def note_code(loop: Loop, checkout: Checkout, unit_id: str, seen: Review) -> None:
+    """Before a coder's changes are accepted: remember which files are the unit's."""
+    work = loop.state.work[unit_id]
+    work.before_code = work.before_code or checkout.head
+    work.code = sorted({*work.code, *seen.changed})
 
 
 def _adopt_tests(loop: Loop, changed: list[str]) -> None:

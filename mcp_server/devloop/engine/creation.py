@@ -1,6 +1,7 @@
 """A new loop: its files, its session and its branch. The user's own branch is never touched."""
 
 import getpass
+import re
 import secrets
 import string
 from pathlib import Path
@@ -8,9 +9,9 @@ from pathlib import Path
 from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.arguments import CreateArguments
-from mcp_server.devloop.documents import writing
+from mcp_server.devloop.documents import api_reference, writing
 from mcp_server.devloop.engine import session, worktrees
-from mcp_server.devloop.judge import existing_tests
+from mcp_server.devloop.judge import existing_tests, ownership
 from mcp_server.devloop.models import LoopProject, Units, settings
 from mcp_server.devloop.state import Commands, State
 from mcp_server.devloop.store import loops
@@ -41,9 +42,15 @@ def create(call: Call, args: CreateArguments) -> str:
             test=args.test_command,
             serve=optional(args.serve_command),
             setup=optional(args.setup_command),
+            acceptance=optional(args.acceptance_command),
             regression=optional(args.regression_command)
             or existing_tests.command(here.root, base, args.test_command),
         )
+        api = args.openapi and api_reference.read_at(here.root, base, args.openapi)
+        if api and not commands.serve:
+            raise MoorageError(
+                "INVALID_ARGUMENT", "openapi needs a service to check.", "Give a serveCommand too."
+            )
         state = State(
             project_id=here.project_id,
             session_id=session.open_session(host, here.project_id, loop_id, session.grant_from(call)).id,
@@ -52,7 +59,8 @@ def create(call: Call, args: CreateArguments) -> str:
             commands=commands,
             tests_path=args.tests_path,
             prd=args.prd,
-            needs_scaffold=is_empty,
+            openapi=args.openapi,
+            needs_scaffold=is_empty or _holds_only_specifications(here.root, base),
             needs_baseline=bool(commands.regression) and not is_empty,
             root=worktrees.planned(f"devloop/{loop_id}", base, tree),
         )
@@ -70,8 +78,29 @@ def create(call: Call, args: CreateArguments) -> str:
         units = Units(
             project_id=loop_id, prd_rev="prd@rev0", sdd_rev="sdd@rev0", units=[], l2_budget=chosen.l2_budget
         )
-        _furnish(Loop(host, folder, project, units, state), args.requirement)
+        loop = Loop(host, folder, project, units, state)
+        loop.write(api_reference.PATH, api or None)
+        protect_judges(loop)
+        _furnish(loop, args.requirement)
     return loop_id
+
+
+def protect_judges(loop: Loop) -> None:
+    state = loop.state
+    committed = objects.paths(session.repository(loop), state.base) if state.commands.acceptance else []
+    state.protected = [
+        *filter(None, [state.openapi]),
+        *ownership.files_of_command(state.commands.acceptance or "", committed),
+    ]
+
+
+def _holds_only_specifications(repository: Path, commit: str) -> bool:
+    """A repository that has only an OpenAPI document and some prose still needs its manifest and its runner."""
+    paths = objects.paths(repository, commit)
+    is_spec = re.compile(r"(?i)(?:openapi|swagger)[^/]*\.(?:ya?ml|json)$")
+    return any(map(is_spec.search, paths)) and all(
+        is_spec.search(path) or re.search(r"(?i)(?:\.md|licen[cs]e|\.gitignore)$", path) for path in paths
+    )
 
 
 def optional(command: str | None) -> str | None:
@@ -88,7 +117,7 @@ def _furnish(loop: Loop, requirement: str) -> None:
     loop.write("requirement.md", requirement)
     loop.log("project_created", f"{loop.project.owner} created {loop.project.name}", by="human")
     if loop.state.prd == "brief":
-        writing.extend_brief(loop, "Requirement", [requirement])
+        writing.quote_in_prd(loop, "Requirement", [requirement])
     loop.save()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import rules
+from mcp_server.devloop.documents import writing
 from mcp_server.devloop.engine import change_review, unit_testing, worktrees
 from mcp_server.devloop.engine.advance import checkout_of
 from mcp_server.devloop.engine.change_review import Review
@@ -19,7 +20,8 @@ from mcp_server.vcs import objects
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 _LIMITS: dict[Rule, str] = {
-    "code": "This role changes no test and nothing that steers the test runner (of a manifest, only its runner "
+    "code": "This role changes no test, no file of the user's own judges "
+    "and nothing that steers the test runner (of a manifest, only its runner "
     "section is barred, but the whole file was put back). If a test is wrong, a coder finishes with disputeTests.",
     "tests": "A tester changes only its unit's tests, and existing tests that the SDD names.",
     "scaffold": "The units' tests are their testers' to write.",
@@ -43,12 +45,8 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
         progress.withdraw(loop, step, "its worktree has gone")
         loop.save()
         raise MoorageError("TARGET_UNAVAILABLE", "The step's worktree has gone.", "Call devloop.next.")
-    if dispute and (step.role != "coder" or "tester" in loop.state.work[step.unit_id or ""].needs):
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            "Only a coder disputes tests, once they are written.",
-            "Leave disputeTests out.",
-        )
+    if dispute and step.role != "coder":
+        raise MoorageError("INVALID_ARGUMENT", "Only a coder disputes tests.", "Leave disputeTests out.")
     rule, find_gaps, conclude = _ROLES[step.role]
     if step.role == "integrator" and loop.state.needs_scaffold:
         rule = "scaffold"
@@ -70,6 +68,8 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
     _refuse_if([*(_left_out(loop, claim) if rule in ("code", "scaffold") else ()), *find_gaps(loop, claim)])
     subject = excerpt((summary or "").strip().partition("\n")[0], 60) or f"the {step.role}'s work"
     checkout.conflicts, checkout.author = [], None
+    if step.role == "coder":
+        change_review.note_code(loop, checkout, step.unit_id or "", seen)
     change_review.accept(
         loop, checkout, seen, f"{step.unit_id or 'Integration'}: {subject}\n\nDevLoop {loop.id}, {step.role}."
     )
@@ -112,8 +112,18 @@ def _left_out(loop: Loop, claim: Claim) -> list[str]:
 
 
 def _pm_gaps(loop: Loop, claim: Claim) -> list[str]:
-    written = loop.state.revisions.prd > claim.step.prd_rev
+    has_read_feedback = loop.state.revisions.prd and claim.step.feedback_seen and not loop.state.has_conflict
+    written = loop.state.revisions.prd > claim.step.prd_rev or has_read_feedback
     return [] if written else ["No new revision of the PRD has been committed: call devloop.writeDoc."]
+
+
+def _pm_done(loop: Loop, claim: Claim) -> None:
+    """Feedback that changed no page is quoted in the PRD by the host, so that the architect sees it."""
+    state, count = loop.state, claim.step.feedback_seen
+    if count and state.revisions.prd == claim.step.prd_rev:
+        later = state.feedback[count:]
+        writing.quote_in_prd(loop, "Feedback", state.feedback[:count])
+        state.feedback = later
 
 
 def _architect_gaps(loop: Loop, _: Claim) -> list[str]:
@@ -152,9 +162,13 @@ def _unit_step_done(loop: Loop, claim: Claim) -> None:
     work.credit(role)
     if role == "tester":
         test_records.forget_tests(loop, [unit.id])
+        work.proves_nothing = None
     elif claim.seen.changed and loop.state.commands.setup:
         claim.checkout.stage = "bare"  # The coder may have added a dependency.
-    if claim.dispute:
+    if claim.dispute and "tester" in work.needs:  # The tester comes next anyway, so this costs nothing.
+        work.reason = f"{work.reason or ''} The coder says of the tests: {claim.dispute}".strip()
+        loop.move_unit(unit, "testing")
+    elif claim.dispute:
         work.needs, work.reason = ["tester"], f"The coder disputes the tests: {claim.dispute}"
         unit_testing.fail(loop, unit, work.reason)
     else:
@@ -168,7 +182,7 @@ def _integrator_done(loop: Loop, claim: Claim) -> None:
 
 _ROLES: dict[Role, tuple[Rule, Callable[[Loop, Claim], list[str]], Callable[[Loop, Claim], None]]] = {
     # What it may change, what it must have done, and what follows.
-    "pm": ("nothing", _pm_gaps, lambda *_: None),
+    "pm": ("nothing", _pm_gaps, _pm_done),
     "architect": ("nothing", _architect_gaps, lambda *_: None),
     "coder": ("code", _coder_gaps, _unit_step_done),
     "tester": ("tests", _tester_gaps, _unit_step_done),

@@ -1,15 +1,18 @@
 """L2: every test again in a fresh checkout of the loop's branch, then the cases against the running service."""
 
 import json
+import os
 import shlex
 import sys
+from typing import Literal
 
+from mcp_server.activities import keeper
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.devloop import resets
-from mcp_server.devloop.documents import spec
+from mcp_server.devloop.documents import api_reference, spec
 from mcp_server.devloop.engine import change_review, jobs, session, test_runs, worktrees
-from mcp_server.devloop.judge import cases, existing_tests
+from mcp_server.devloop.judge import cases, existing_tests, verdicts
 from mcp_server.devloop.models import CaseFailure, IntegrationResult
 from mcp_server.devloop.state import Job, Round
 from mcp_server.devloop.store import test_records
@@ -29,7 +32,7 @@ def integrate(loop: Loop) -> bool:
     state = loop.state
     if state.round is None:
         return _begin(loop)
-    stages = {"tests": _rerun_tests, "serve": _serve, "stopping": _stop}
+    stages = {"tests": _rerun_tests, "serve": _serve, "acceptance": _run_acceptance, "stopping": _stop}
     if state.fresh and state.fresh.stage != "kept" and not worktrees.is_there(loop, state.fresh):
         resets.reopen(loop, "L2's checkout has gone")
         return True
@@ -78,10 +81,11 @@ def _lacks_a_command(loop: Loop) -> bool:
 
 def _rerun_tests(loop: Loop, current: Round) -> bool:
     if not current.suites:
-        if current.failures or not loop.state.commands.serve:
+        commands = loop.state.commands
+        if current.failures or not (commands.serve or commands.acceptance):
             _conclude(loop, current, "tests.log")
         else:
-            current.stage = "serve"
+            current.stage = "serve" if commands.serve else "acceptance"
         return True
     unit_id, checkout = current.suites[0], worktrees.under_test(loop)
     judged = (
@@ -132,6 +136,13 @@ def _serve(loop: Loop, current: Round) -> bool:
 
 
 def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
+    after_cases: Literal["acceptance", "stopping"] = (
+        "acceptance" if loop.state.commands.acceptance else "stopping"
+    )
+    if not loop.state.spec_units:
+        current.started, current.stage = True, after_cases
+        return True
+
     def make() -> Job:
         limits = loop.settings
         job = jobs.new(loop, "cases", "", limits.test_timeout_seconds)
@@ -140,6 +151,11 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
             service.ports[0],
             limits.request_timeout_seconds,
             jobs.report_path(loop, job),
+            *(
+                (loop.folder / api_reference.PATH, keeper.ROOT, *filter(os.path.isabs, sys.path))
+                if loop.state.openapi
+                else ()
+            ),
         )
         job.command = shlex.join([sys.executable, "-IXutf8", cases.__file__, *map(str, arguments)])
         return job
@@ -161,7 +177,48 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
     if current.failures and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):
         return _start_over(loop, service)
     loop.write(f"{run_folder(current.run_id)}/cases.log", jobs.log(loop, activity))
-    current.started, current.stage = True, "stopping"
+    current.started, current.stage = True, "stopping" if current.failures else after_cases
+    return True
+
+
+def _run_acceptance(loop: Loop, current: Round) -> bool:
+    """The user's own suite is judged by its exit code, and by its JUnit report if it writes one."""
+    checkout = worktrees.under_test(loop)
+    service = current.service and jobs.observe(loop, checkout, current.service)
+
+    def make() -> Job:
+        checkout.littered = True
+        job = jobs.new(
+            loop, "acceptance", loop.state.commands.acceptance or "false", loop.settings.test_timeout_seconds
+        )
+        job.env = {"BASE_URL": f"http://127.0.0.1:{service.ports[0]}"} if service and service.ports else {}
+        return job
+
+    if (ended := jobs.drive(loop, checkout, make)) is None:
+        return False
+    run = jobs.harvest(loop, *ended)
+    failures = (
+        verdicts.of_unit(run, ())
+        if run.outcomes
+        else [verdicts.whole_run(run.ending, run.log)]
+        if run.ending
+        else []
+    )
+    if failures and service and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):
+        return _start_over(loop, service)
+    loop.write(f"{run_folder(current.run_id)}/acceptance.log", run.log)
+    current.failures = [
+        _whole(f"acceptance: {each.test}", f"{each.hint}\n{each.stack[-1500:]}")
+        for each in failures[: test_records.MOST_PER_RUN]
+    ]
+    if service:
+        current.stage = "stopping"
+    elif change_review.must_repeat(
+        loop, loop.state.root, change_review.sweep(loop, checkout), "acceptanceCommand"
+    ):
+        resets.reopen(loop, "L2 was interrupted")
+    else:
+        _conclude(loop, current, "acceptance.log")
     return True
 
 
@@ -220,6 +277,7 @@ def _conclude(loop: Loop, current: Round, log: str) -> None:
         change_review.files_of(loop, state.root).point(state.root.branch, state.root.head)
         state.round, state.flaked = None, False
         state.shipped = state.root.trusted = True
+        state.shipped_commits = list(dict.fromkeys([*state.shipped_commits, state.root.head]))[-2:]
         return
     first = f"{current.failures[0].case}: {current.failures[0].problem}"
     loop.log("l2_failed", f"{len(current.failures)} failed in {current.run_id}. {first}", folder)

@@ -45,7 +45,7 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
 def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
     """The job's activity, started if need be. The job must be in the loop's state already."""
     if job.activity_id is None:
-        if job.kind in ("test", "regression", "serve") and checkout.workspace_id:
+        if job.kind in ("test", "regression", "serve", "acceptance") and checkout.workspace_id:
             workspace = workspaces.get(loop.host.db, checkout.workspace_id)
             if problem := environment.foreign_code_problem(
                 loop.host, workspace, job.command, loop.host.environment
@@ -71,6 +71,7 @@ def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
                 "DEVLOOP_DATA": str(scratch(loop, job) / "data"),
                 "PYTHONDONTWRITEBYTECODE": "1",
                 "PYTHONUNBUFFERED": "1",
+                **job.env,
             },
         )
         job.activity_id = started["activity"]["id"]

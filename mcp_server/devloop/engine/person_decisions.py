@@ -9,7 +9,7 @@ from mcp_server.devloop.arguments import ResolveArguments
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.engine import creation, integration_testing, session, triage, worktrees
 from mcp_server.devloop.judge import existing_tests
-from mcp_server.devloop.models import Triage
+from mcp_server.devloop.models import Bug, Triage
 from mcp_server.devloop.rules import BUG_MOVES
 from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.status import answers_to
@@ -40,7 +40,7 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     state = loop.state
     given = {
         name: creation.optional(command)
-        for name in ("test", "serve", "setup", "regression")
+        for name in ("test", "serve", "setup", "regression", "acceptance")
         if (command := getattr(args, f"{name}_command")) is not None
     }
     if not given:
@@ -56,6 +56,7 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     if "regression" in given and not given["regression"]:
         given["regression"] = existing_tests.command(repository, state.base, test)
     state.commands = before.model_copy(update=given)
+    creation.protect_judges(loop)
     resets.reopen(loop, "the commands changed")
     for checkout in loop.state.checkouts:
         if checkout.stage != "new":
@@ -101,10 +102,8 @@ def _retry(loop: Loop, reply: Reply) -> str:
     unit = next((unit for unit in loop.units.units if unit.id == reply.to.unit_id), None)
     if unit and unit.status == "blocked":
         work = loop.state.work[unit.id]
-        advice = reply.text and f"A person says: {reply.text}"
-        resets.rework(
-            loop, unit, [], " ".join(filter(None, (work.reason, advice))) or "A person gave it more retries."
-        )
+        work.advice = "\n".join(filter(None, (work.advice, reply.text))) or None
+        resets.rework(loop, unit, [], work.reason or "A person gave it more retries.")
         return f"{unit.id} has {unit.retry_budget} more retries."
     if reply.to.kind == "l2_budget":
         loop.units.l2_rounds = 0
@@ -170,10 +169,64 @@ def _raise_budget(loop: Loop, args: ResolveArguments) -> str:
     return f"The budget is {project.token_budget:,} tokens."
 
 
+def _named_bug(loop: Loop, args: ResolveArguments) -> Bug:
+    if bug := test_records.current_bugs(loop).get(args.bug_id or ""):
+        return bug
+    raise MoorageError("NOT_FOUND", "bugId names no bug of this loop.", "See `moorage loop status`.")
+
+
+def _file_bug(loop: Loop, args: ResolveArguments) -> str:
+    if not args.text:
+        raise lacking("fileBug", "text")
+    only = [unit.id for unit in loop.units.units] if len(loop.units.units) == 1 else []
+    units = [loop.unit(each).id for each in args.units or only]
+    bug = test_records.file_bug(loop, "human", args.text, units, args.severity)
+    return f"Filed {bug.id}. {_have_fixed(loop, bug)}"
+
+
+def _reopen_bug(loop: Loop, args: ResolveArguments) -> str:
+    bug = _named_bug(loop, args)
+    if bug.status in test_records.UNRESOLVED:
+        raise MoorageError("INVALID_STATE", f"{bug.id} is {bug.status} already.", "Nothing needs doing.")
+    bug = test_records.move_bug(loop, bug, "open", "human", args.text, duplicate_of=None)
+    return f"{bug.id} is open again. {_have_fixed(loop, bug, args.text or '')}"
+
+
+def _have_fixed(loop: Loop, bug: Bug, note: str = "") -> str:
+    report = f"A person reports a bug ({bug.severity}). Mend it, and test for it: {bug.detail} {note}".strip()
+    units = [unit for unit in loop.units.units if unit.id in bug.affected_units]
+    if not units:
+        resets.add_feedback(loop, report)
+        return "The architect will find its unit."
+    loop.units.l2_rounds = 0
+    resets.reopen(loop, "a person reported a bug")
+    for unit in units:
+        loop.state.work[unit.id].advice = report
+        loop.state.escalations = [each for each in loop.state.escalations if each.unit_id != unit.id]
+        resets.rework(loop, unit, ["coder", "tester"], "A person reported a bug.")
+    return f"It goes to {', '.join(unit.id for unit in units)}."
+
+
+def _withdraw_feedback(loop: Loop, _: ResolveArguments) -> str:
+    state = loop.state
+    if not state.feedback:
+        raise MoorageError(
+            "INVALID_STATE",
+            "No feedback is waiting: the PRD has taken it in.",
+            "Give feedback that reverses it.",
+        )
+    count, state.feedback = len(state.feedback), []
+    for step in [step for step in state.steps if step.role == "pm" and state.revisions.prd]:
+        progress.withdraw(loop, step, "its feedback was withdrawn")
+    if not any(step.paused for step in state.steps):
+        state.escalations = [each for each in state.escalations if each.kind != "paused"]
+    if state.has_conflict:
+        loop.escalate("prd_conflict", "The PRD still marks a conflict, and its answer was withdrawn.")
+    return f"Withdrew {count} piece{'s' * (count > 1)} of feedback."
+
+
 def _close_bug(loop: Loop, args: ResolveArguments) -> str:
-    known = test_records.current_bugs(loop)
-    if (bug := known.get(args.bug_id or "")) is None:
-        raise MoorageError("NOT_FOUND", "bugId names no bug of this loop.", "See `moorage loop status`.")
+    known, bug = test_records.current_bugs(loop), _named_bug(loop, args)
     status = "duplicate" if args.duplicate_of else args.bug_status
     if status == "duplicate" and (args.duplicate_of not in known or args.duplicate_of == bug.id):
         raise lacking("A duplicate", "duplicateOf, the id of another bug")
@@ -195,7 +248,7 @@ def _accept(loop: Loop, _: ResolveArguments) -> str:
         root.root = None
     kept = f" Its worktree stays: {root.root}" if root.root else ""
     loop.move("shipped-final", "human")
-    return f"The loop is final. {root.branch} is yours to merge.{kept}"
+    return f"The loop is final. {root.branch} is yours to merge, or to land with `moorage loop land {loop.id}`.{kept}"
 
 
 def _abandon(loop: Loop, _: ResolveArguments) -> str:
@@ -211,7 +264,10 @@ def _abandon(loop: Loop, _: ResolveArguments) -> str:
 
 _ACTIONS: dict[str, Callable[[Loop, ResolveArguments], str]] = {
     "raiseBudget": _raise_budget,
+    "fileBug": _file_bug,
     "closeBug": _close_bug,
+    "reopenBug": _reopen_bug,
+    "withdrawFeedback": _withdraw_feedback,
     "accept": _accept,
     "abandon": _abandon,
 }

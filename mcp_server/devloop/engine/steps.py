@@ -5,7 +5,7 @@ import time
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import briefs
-from mcp_server.devloop.engine import change_review
+from mcp_server.devloop.engine import blinding, change_review
 from mcp_server.devloop.engine.advance import checkout_of
 from mcp_server.devloop.models import Role
 from mcp_server.devloop.rules import Offer
@@ -25,6 +25,8 @@ def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step
     if checkout.author != offer.role or checkout.trusted:
         change_review.settle(loop, checkout, offer.unit_id)
     checkout.author = offer.role
+    if offer.role == "tester":
+        blinding.hide(loop, checkout, state.work[offer.unit_id or ""])
     for other in [step for step in state.steps if step.unit_id == offer.unit_id and step.role != offer.role]:
         progress.withdraw(loop, other, "another role comes first")
     step = free_step(loop, offer)
@@ -72,6 +74,7 @@ def held(call: Call, loop: Loop, step_id: str) -> Step:
             "PERMISSION_DENIED", "Another session holds this step.", "Call devloop.next for your own."
         )
     step.holder = call.session.id
+    progress.update(loop, step, status="running", session_id=step.holder)
     return step
 
 

@@ -30,7 +30,7 @@ def new_run_id(loop: Loop, prefix: str, folder: str) -> str:
     return next(name for name in names if not (loop.folder / folder / name).exists())
 
 
-def _run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
+def run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
     """A unit's tests, or without one the regression command. None until it has ended."""
 
     def make() -> Job:
@@ -58,7 +58,7 @@ def _run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
 
 
 def run_unit_tests(loop: Loop, checkout: Checkout, unit_id: str) -> Judged | None:
-    if judged := _run(loop, checkout, unit_id):
+    if judged := run(loop, checkout, unit_id):
         known = test_records.known_tests(loop, unit_id)
         if not judged.failures:
             test_records.add_tests(loop, unit_id, verdicts.executed(judged.run))
@@ -67,7 +67,7 @@ def run_unit_tests(loop: Loop, checkout: Checkout, unit_id: str) -> Judged | Non
 
 
 def run_regression(loop: Loop, checkout: Checkout) -> Judged | None:
-    if judged := _run(loop, checkout, None):
+    if judged := run(loop, checkout, None):
         baseline = loop.load(BASELINE, Baseline) or Baseline(
             exited_cleanly=True, had_report=False, passed=[], failed=[]
         )
@@ -98,7 +98,7 @@ def take_baseline(loop: Loop) -> bool:
         return worktrees.create(loop, checkout, state.base)
     if checkout.stage != "ready":
         return worktrees.set_up(loop, checkout)
-    if judged := _run(loop, checkout, None):
+    if judged := run(loop, checkout, None):
         baseline = verdicts.baseline_of(judged.run)
         loop.write("baseline.log", judged.run.log)
         has_tests = bool(existing_tests.find(session.repository(loop), state.base))

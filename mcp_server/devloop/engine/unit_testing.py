@@ -3,7 +3,7 @@
 import gzip
 
 from mcp_server.base.atomic import write_atomic
-from mcp_server.devloop.engine import change_review, test_runs, worktrees
+from mcp_server.devloop.engine import blinding, change_review, test_runs, worktrees
 from mcp_server.devloop.judge import verdicts
 from mcp_server.devloop.models import Counts, RunResult, Unit
 from mcp_server.devloop.state import Attempt, Checkout, Work
@@ -54,6 +54,8 @@ def test(loop: Loop, unit: Unit) -> bool:
         loop.move_unit(unit, "testing")
         work.attempt = Attempt(run_id=test_runs.new_run_id(loop, "run", f"units/{unit.id}/runs"))
     attempt = work.attempt
+    if attempt.on_trial:
+        return _try_without_the_code(loop, unit, work, checkout, attempt)
     is_own = attempt.counts is None
     judged = (
         test_runs.run_unit_tests(loop, checkout, unit.id)
@@ -72,8 +74,26 @@ def test(loop: Loop, unit: Unit) -> bool:
     else:
         attempt.counts.total += len(judged.failures)
         attempt.counts.failed += len(judged.failures)
-    if attempt.failures or not (is_own and loop.state.commands.regression):
+    if attempt.failures:
         _conclude(loop, unit, work, checkout, attempt)
+    elif not (is_own and loop.state.commands.regression):
+        attempt.on_trial = True
+        if work.proves_nothing is None:
+            blinding.hide(loop, checkout, work)
+    return True
+
+
+def _try_without_the_code(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: Attempt) -> bool:
+    """It changes no verdict: the tests of a refactoring rightly pass either way."""
+    if checkout.hidden:
+        judged = test_runs.run(loop, checkout, unit.id)
+        if judged is None:
+            return False
+        work.proves_nothing = not verdicts.of_unit(judged.run, ())
+        if work.proves_nothing:
+            loop.log("tests_prove_nothing", f"{unit.id}: {verdicts.PROVE_NOTHING}", f"unit/{unit.id}")
+        blinding.reveal(loop, checkout)
+    _conclude(loop, unit, work, checkout, attempt)
     return True
 
 
@@ -90,7 +110,7 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
         test_records.report_tests(loop, unit.id, attempt.run_id, attempt.failures)
         fail(loop, unit, f"{attempt.failures[0].test}: {attempt.failures[0].hint}")
     elif merged:
-        work.passed_hash = unit.contract_hash
+        work.passed_hash, work.advice = unit.contract_hash, None
         loop.move_unit(unit, "passed", attempt.run_id)
         test_records.unit_passed(loop, unit.id, attempt.run_id)
     else:
@@ -114,6 +134,8 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
         duration_ms=attempt.duration_ms,
         commit=checkout.head,
     )
+    if work.proves_nothing and not attempt.failures:
+        result.warning = verdicts.PROVE_NOTHING
     loop.write(f"{run_folder(unit.id, attempt.run_id)}/result.json", result)
     if merged and merged[0] != root.head:
         root.stage = "bare"
@@ -149,6 +171,7 @@ def fail(loop: Loop, unit: Unit, why: str) -> None:
 def tidy(loop: Loop, unit: Unit) -> bool:
     work = loop.state.work[unit.id]
     if work.checkout and worktrees.clean_up(loop, work.checkout):
+        worktrees.drop_merged_branch(loop, work.checkout.branch)
         work.checkout = None
     return True
 

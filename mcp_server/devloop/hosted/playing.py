@@ -17,7 +17,7 @@ from mcp_server.devloop.judge.ownership import STEERING, TESTS, tests_path
 from mcp_server.devloop.models import Role
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.state import State, Step
-from mcp_server.devloop.store import loops, progress
+from mcp_server.devloop.store import logs, loops, progress
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
@@ -57,6 +57,7 @@ def _paths(state: State, offer: Offer) -> list[str]:
     ]
     if not (offer.role == "integrator" and state.needs_scaffold):
         barred += [*TESTS, *STEERING]
+    barred += map(_literally, state.protected)
     # A later pattern about a folder does not outweigh an earlier one about the file, so name what is inside it.
     inside = (f"{'' if pattern[0] == '/' else '**/'}{pattern.rstrip('/')}/**" for pattern in barred)
     return ["*", *(f"!{pattern}" for pattern in (*barred, *inside))]
@@ -113,7 +114,7 @@ class Player:
                 cancelled=self.cancelled,
                 before_call=self._reason_to_stop,
                 after_call=self._charge,
-                say=lambda line: self.say(f"[{self.step.name}] {line}"),
+                say=self._tell,
             )
             if outcome.state == "failed":
                 return MoorageError("INVALID_STATE", outcome.reason)
@@ -122,6 +123,10 @@ class Player:
         return MoorageError(
             "INVALID_STATE", f"It stopped without finishing its step. It said: {outcome.text[:500]}"
         )
+
+    def _tell(self, line: str) -> None:
+        self.say(f"[{self.step.name}] {line}")
+        logs.stream(loops.locate(self.host, self.loop_id), f"[{self.step.name}] {line}")
 
     def _reason_to_stop(self) -> str | None:
         loop = loops.read(self.host, self.loop_id)

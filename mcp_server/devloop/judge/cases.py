@@ -1,6 +1,7 @@
-"""Runs the integration cases against a port of 127.0.0.1: `python -I cases.py SPEC PORT SECONDS REPORT`.
+"""Runs the integration cases against a port of 127.0.0.1: `python -I cases.py SPEC PORT SECONDS REPORT [OPENAPI
+PATH…]`.
 
-It runs as an activity, so it uses the standard library alone. No call can leave that port: the
+It runs as an activity. PATH is where to import from, to check an OpenAPI document. No call can leave that port: the
 address is fixed, and `http.client` follows no redirect and uses no proxy.
 """
 
@@ -8,11 +9,14 @@ import http.client
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
+
+if TYPE_CHECKING:
+    from mcp_server.devloop.judge.openapi import Document
 
 PLACEHOLDER = re.compile(r"\{\{ *step(\d{1,4})((?:\.[^\s.{}\"]++)*+) *\}\}")
 MAX_RESPONSE_BYTES = 8_000_000
@@ -74,7 +78,9 @@ def _brief(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)[:200].encode(errors="replace").decode()
 
 
-def _send(step: dict[str, Any], responses: list[Any], port: int, seconds: float) -> dict[str, Any]:
+def _send(
+    step: dict[str, Any], responses: list[Any], port: int, seconds: float
+) -> tuple[int, dict[str, str], bytes]:
     method, _, target = step["call"].partition(" ")
     target = _fill_text(target, responses, lambda text: quote(text, safe=""))
     headers = {name.title(): _fill_text(value, responses) for name, value in step.get("headers", {}).items()}
@@ -85,11 +91,44 @@ def _send(step: dict[str, Any], responses: list[Any], port: int, seconds: float)
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         connection.request(method, quote(target, safe="%/?&=:@!$'()*+,;"), body, headers)
         response = connection.getresponse()
-        content = response.read(MAX_RESPONSE_BYTES)
+        return response.status, dict(response.getheaders()), response.read(MAX_RESPONSE_BYTES)
+
+
+def _read(status: int, content: bytes) -> dict[str, Any]:
     try:
-        return {"status": response.status, "json": json.loads(content)}
+        return {"status": status, "json": json.loads(content)}
     except (ValueError, RecursionError):
-        return {"status": response.status, "text": content[:2000].decode(errors="replace")}
+        return {"status": status, "text": content[:2000].decode(errors="replace")}
+
+
+def _impostors(step: dict[str, Any], credentials: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The same call from somebody who may not make it."""
+    headers = step.get("headers", {})
+    own = {name: value for name, value in headers.items() if name.title() in credentials}
+    if credentials and step["expect"]["status"] < 300:
+        others = {name: value for name, value in headers.items() if name not in own}
+        forged = {name: re.sub(r"(\{\{.*\}\}|[^ =]+)$", "forged", value) for name, value in own.items()}
+        yield "with no credentials", {**step, "headers": others}
+        yield "with forged credentials", {**step, "headers": others | forged}
+
+
+def _try_step(
+    step: dict[str, Any], responses: list[Any], port: int, seconds: float, api: "Document | None"
+) -> tuple[dict[str, Any], str | None]:
+    """What the service answered, and what is wrong with that."""
+    operation = api.find(PLACEHOLDER.sub("x", step["call"])) if api else None
+    for how, impostor in _impostors(step, operation.credentials) if operation else ():
+        status, _, content = _send(impostor, responses, port, seconds)
+        if status not in (401, 403):
+            return _read(
+                status, content
+            ), f"{how} the status is {status}, but the OpenAPI document demands them: expected 401"
+    status, headers, content = _send(step, responses, port, seconds)
+    got = _read(status, content)
+    if problem := _judge(step["expect"], got, responses):
+        return got, problem
+    departure = api.mismatch(operation, status, headers, content) if api and operation else None
+    return got, departure and f"the response departs from the OpenAPI document. {departure}"
 
 
 def _judge(expect: dict[str, Any], got: dict[str, Any], responses: list[Any]) -> str | None:
@@ -104,14 +143,15 @@ def _judge(expect: dict[str, Any], got: dict[str, Any], responses: list[Any]) ->
     )
 
 
-def run_case(case: dict[str, Any], port: int, seconds: float) -> dict[str, Any] | None:
+def run_case(
+    case: dict[str, Any], port: int, seconds: float, api: "Document | None" = None
+) -> dict[str, Any] | None:
     """The case's first failure, if it has one."""
     responses: list[Any] = []
     for number, step in enumerate(case["steps"], 1):
         got: dict[str, Any] = {}
         try:
-            got = _send(step, responses, port, seconds)
-            problem = _judge(step["expect"], got, responses)
+            got, problem = _try_step(step, responses, port, seconds, api)
         except Unresolved as error:
             problem = str(error)
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -131,10 +171,15 @@ def run_case(case: dict[str, Any], port: int, seconds: float) -> dict[str, Any] 
     return None
 
 
-def main(spec: str, port: str, seconds: str, report: str) -> None:
-    failures = []
+def main(spec: str, port: str, seconds: str, report: str, openapi: str = "", *import_path: str) -> None:
+    failures, api = [], None
+    if openapi:
+        sys.path[:0] = import_path
+        from mcp_server.devloop.judge.openapi import Document
+
+        api = Document(json.loads(Path(openapi).read_bytes()))
     for case in json.loads(Path(spec).read_bytes())["cases"]:
-        failure = run_case(case, int(port), float(seconds))
+        failure = run_case(case, int(port), float(seconds), api)
         print(_brief(case["id"]), f"FAILED {_brief(failure['problem'])}" if failure else "passed", flush=True)
         failures += [failure] if failure else []
     Path(report).write_text(json.dumps(failures))

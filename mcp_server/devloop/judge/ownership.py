@@ -10,6 +10,7 @@ from fnmatch import translate
 from functools import cached_property
 from typing import Any, Literal
 
+from mcp_server.base import disk
 from mcp_server.devloop.state import State
 
 Rule = Literal["code", "tests", "scaffold", "setup", "nothing", "anything"]
@@ -108,7 +109,9 @@ def _ini(text: str) -> dict[str, Any]:
 
 def _package(text: str) -> list[Any]:
     scripts = dict(_keys(json.loads, "scripts")(text)).get("scripts", {})
-    tests = sorted(pair for pair in dict(scripts).items() if re.match(r"(?:pre|post)?test", pair[0]))
+    tests = sorted(
+        pair for pair in dict(scripts).items() if re.match(r"(?:pre|post)?(?:test|accept|e2e)", pair[0])
+    )
     return [*_keys(json.loads, "jest", "jest-junit", "mocha", "ava", "vitest", "tap")(text), *tests]
 
 
@@ -160,6 +163,21 @@ def runner_section(path: str, content: bytes | None) -> Any:
         return text
 
 
+_NAME_OF_A_SUITE = re.compile(
+    r"test|spec|accept|e2e|integration|feature|postman|hurl|conformance", re.IGNORECASE
+)
+
+
+def files_of_command(command: str, committed: list[str]) -> list[str]:
+    """What an acceptance command consists of: the files that it names, and the folders of tests around those."""
+    words = {word.removeprefix("./").rstrip("/") for word in re.findall(r"[\w./@+-]+", command)}
+    words |= {name for word in words for name in _RECIPES.get(word, ())}
+    files = {path for path in words.intersection(committed) if not is_manifest(path)}
+    folders = {folder for path in committed for folder in disk.parents(path)}
+    around = (words | {path.rpartition("/")[0] for path in files}) & folders
+    return sorted(files | {folder for folder in around if _NAME_OF_A_SUITE.search(folder)})
+
+
 def tests_path(state: State, unit_id: str) -> str:
     return state.tests_path.replace("{unit}", unit_id)
 
@@ -184,10 +202,15 @@ class Ownership:
     def is_unit_test(self, path: str) -> bool:
         return bool(self._unit_tests.match(path))
 
+    def is_protected(self, path: str) -> bool:
+        return any(f"{path}/".casefold().startswith(f"{each}/".casefold()) for each in self.state.protected)
+
     def is_guarded(self, path: str) -> bool:
         """Whether a coder must leave the whole file alone."""
         named = path in self._scripts and not is_manifest(path)
-        return named or self.is_unit_test(path) or is_test(path) or is_steering(path)
+        return (
+            named or self.is_protected(path) or self.is_unit_test(path) or is_test(path) or is_steering(path)
+        )
 
     def is_watched(self, path: str) -> bool:
         """Whether a file matters even when git ignores it. Installed packages and build output do not."""
@@ -200,6 +223,8 @@ class Ownership:
         self, rule: Rule, path: str, unit_id: str | None, was_there_at_start: Callable[[str], bool]
     ) -> bool:
         """Under the rule `code`, a manifest's runner section is checked apart from this."""
+        if rule != "anything" and self.is_protected(path):
+            return False
         if rule == "code":
             return not self.is_guarded(path)
         if rule == "scaffold":

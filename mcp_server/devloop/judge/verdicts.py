@@ -11,6 +11,7 @@ from mcp_server.devloop.models import Counts, Failure, Record
 from mcp_server.host.wire import excerpt
 
 WHOLE_RUN = "the test run"
+PROVE_NOTHING = "Its tests pass without its code too, so they prove nothing about it."
 MOST_FAILURES = 200
 
 _STOPPED_EARLY = re.compile(r"stopping after \d+ failures|Interrupted: \d+ errors? during collection")

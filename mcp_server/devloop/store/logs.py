@@ -1,14 +1,17 @@
 """The append-only NDJSON files. No read or append costs more than the lines that it is about."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from logging.handlers import TimedRotatingFileHandler
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from mcp_server.base import clock
 from mcp_server.devloop.models import Event, Record, Source
 from mcp_server.host.wire import excerpt, printable
 
@@ -81,3 +84,11 @@ def event_line(
     while len((line := event.dumps(None)).encode()) > EVENT_BYTES:
         event.summary = excerpt(event.summary, len(event.summary) * 3 // 4)
     return line, {name: whole}
+
+
+def stream(folder: Path, text: str) -> None:
+    """Add to stream.log, which tells what the drivers were given and did. Unlike the timeline, it keeps seven days."""
+    with closing(
+        TimedRotatingFileHandler(folder / "stream.log", "midnight", backupCount=6, encoding="utf-8", utc=True)
+    ) as log:
+        log.handle(logging.makeLogRecord({"msg": f"{clock.now()} {printable(text)}"}))

@@ -73,7 +73,11 @@ class Loop:
         return self.host.secrets(primary).including(commands=(command for _, command in self.state.commands))
 
     def unit(self, unit_id: str) -> Unit:
-        return next(unit for unit in self.units.units if unit.id == unit_id)
+        if found := next((unit for unit in self.units.units if unit.id == unit_id), None):
+            return found
+        raise MoorageError(
+            "NOT_FOUND", f"This loop has no unit {unit_id[:80]!r}.", "See its status for the ids."
+        )
 
     def read(self, name: str) -> str | None:
         if name in self.change.writes:
@@ -135,7 +139,8 @@ class Loop:
     def save(self) -> None:
         self.refresh_status()
         if self._stage("loop.json", self.state) | self._stage("units.json", self.units) | bool(self.change):
-            self.project.updated_at = clock.now()
+            self.project.updated_at, self.state.format = clock.now(), FORMAT
+            self._stage("loop.json", self.state)
         self._stage("project.json", self.project)
         if self.change:
             with locks.hold(_applying(self.host, self.id)):

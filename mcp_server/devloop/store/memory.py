@@ -82,8 +82,13 @@ def record(
     content: str,
     relevance: float | None,
     loop_id: str | None,
+    *,
+    replace: bool = False,
 ) -> tuple[Memory, Path]:
-    """Add to a topic. What it already says moves to the end, and the oldest lines are archived when it is full."""
+    """Add to a topic. What it already says moves to the end, and the oldest lines are archived when it is full.
+
+    With `replace`, all that it said is archived.
+    """
     if not slug(topic):
         raise MoorageError("INVALID_ARGUMENT", "The topic has no letter or digit.", "Name it in a few words.")
     if _is_shared(host, scope.company):
@@ -96,7 +101,7 @@ def record(
     now = datetime.now(UTC).replace(microsecond=0)
     with _lock(host, scope.company):
         memory = _read(path) if path.exists() else Memory(agent=agent, topic=path.stem, last_updated=now)
-        memory.last_updated = now
+        memory.last_updated, memory.hits = now, memory.hits + path.exists()
         if relevance is not None:
             memory.relevance_score = relevance
         refs = memory.project_refs
@@ -106,7 +111,8 @@ def record(
         old = [line for line in memory.content.splitlines() if line not in repeated]
         memory.content = ""
         room = MAX_BYTES - len(_render(memory).encode()) - 16  # `hits` will grow.
-        memory.content, cut = _newest(old, new, room)
+        memory.content, cut = _newest([] if replace else old, new, room)
+        cut = [*old, *cut] if replace else cut
         if cut:  # First, so that a crash between the two writes loses nothing.
             archived = loops.read_text(archive_of(path)) or ""
             write_atomic(archive_of(path), archived + "\n".join(cut) + "\n")

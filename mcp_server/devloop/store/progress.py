@@ -1,6 +1,7 @@
 """agent-state/: each step's state, its todo list, and snapshots of what went in and came out."""
 
 import json
+from collections.abc import Callable
 from typing import Any, Literal
 
 from mcp_server.activities import control, registry
@@ -13,6 +14,27 @@ from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 
 REMEMBERED_STEPS = 32
+
+
+PRD, SDD, CASES, _HAND_IN = (
+    "Write the PRD",
+    "Write the SDD",
+    "Write the integration cases",
+    "Hand the step in",
+)
+_USUAL_WORK: dict[Role, list[str]] = {
+    # The todo list that the host keeps for a step, until its agent writes one of its own.
+    "pm": [PRD],
+    "architect": [SDD],
+    "coder": ["Write the code"],
+    "tester": ["Write the tests"],
+    "integrator": ["Wire the project up"],
+    "bug-triager": ["Find the cause"],
+}
+
+
+def brief_path(step: Step) -> str:
+    return f"agent-state/snapshots/{step.id}-brief.md"
 
 
 def source_of(role: Role) -> Source:
@@ -55,7 +77,16 @@ def begin(loop: Loop, step: Step, brief: str) -> None:
         updated_at=clock.now(),
     )
     loop.write(f"agent-state/{step.name}.json", state)
-    loop.write(f"agent-state/{step.name}-todo.json", None)
+    loop.write(brief_path(step), brief)
+    work = [
+        *_USUAL_WORK[step.role],
+        *([CASES] if step.role == "architect" and loop.state.commands.serve else []),
+    ]
+    items = [
+        TodoItem(id=f"step-{at + 1:03}", description=each, status="todo" if at else "doing")
+        for at, each in enumerate([*work, _HAND_IN])
+    ]
+    write_todo(loop, step, items)
     log(loop, step, "agent_started", f"{title(step)} began.")
 
 
@@ -64,6 +95,7 @@ def brief_of(loop: Loop, step: Step) -> str:
 
 
 def finish(loop: Loop, step: Step, summary: str | None) -> None:
+    _mark_items(loop, step, lambda item: item.status != "failed", "done")
     update(
         loop, step, status="done", error=None, last_output_ref=_snapshot(loop, step, "out", summary=summary)
     )
@@ -72,10 +104,10 @@ def finish(loop: Loop, step: Step, summary: str | None) -> None:
     log(loop, step, "agent_done", f"{title(step)} finished" + (f": {summary}" if summary else "."))
 
 
-def release(loop: Loop, step: Step, why: str) -> None:
-    """Leave the step for whoever asks next."""
+def release(loop: Loop, step: Step, why: str, *, is_away: bool = False) -> None:
+    """Leave the step for whoever asks next. If its client `is_away`, it shows as paused: that one may come back."""
     step.holder, step.hosted, step.paused = None, False, False
-    update(loop, step, status="idle")
+    update(loop, step, status="paused" if is_away else "idle")
     log(loop, step, "step_released", f"{title(step)} is free again: {why}")
 
 
@@ -99,6 +131,8 @@ def withdraw(loop: Loop, step: Step, why: str) -> None:
 def pause(loop: Loop, step: Step, why: str, error: MoorageError | None = None) -> None:
     """Keep a hosted step for a person's decision."""
     step.paused = True
+    if error:
+        _mark_items(loop, step, lambda item: item.status == "doing", "failed", excerpt(error.message, 300))
     failure = error and AgentError(code=error.code, message=error.message)
     update(loop, step, status="error" if error else "paused", error=failure, resume_token=step.resume_token)
     log(loop, step, "agent_error" if error else "agent_paused", f"{title(step)} stopped: {why}")
@@ -119,7 +153,9 @@ def write_todo(loop: Loop, step: Step, items: list[TodoItem]) -> TodoList:
     return _store_todo(loop, step, items, clock.now())
 
 
-def mark_todo(loop: Loop, step: Step, item_id: str, status: TodoStatus, output_ref: str | None) -> TodoList:
+def mark_todo(
+    loop: Loop, step: Step, item_id: str, status: TodoStatus, output_ref: str | None, error: str | None
+) -> TodoList:
     todo = loop.load(f"agent-state/{step.name}-todo.json", TodoList)
     item = todo and next((item for item in todo.items if item.id == item_id), None)
     if not todo or not item:
@@ -128,8 +164,24 @@ def mark_todo(loop: Loop, step: Step, item_id: str, status: TodoStatus, output_r
             f"This step's todo list has no item {item_id[:80]!r}.",
             "Write the list first, with items. Their ids are step-001, step-002 and so on.",
         )
-    item.status, item.output_ref = status, output_ref or item.output_ref
+    item.status, item.output_ref, item.error = status, output_ref or item.output_ref, error
     return _store_todo(loop, step, todo.items, todo.created_at)
+
+
+def note_done(loop: Loop, work: str) -> None:
+    """The host has seen this part of a role's usual work."""
+    for step in (each for each in loop.state.steps if not each.unit_id):
+        _mark_items(loop, step, lambda item: item.description == work, "done")
+
+
+def _mark_items(
+    loop: Loop, step: Step, is_meant: Callable[[TodoItem], bool], status: TodoStatus, error: str | None = None
+) -> None:
+    todo = loop.load(f"agent-state/{step.name}-todo.json", TodoList)
+    if todo and todo.call_id == step.id and (meant := list(filter(is_meant, todo.items))):
+        for item in meant:
+            item.status, item.error = status, error
+        _store_todo(loop, step, todo.items, todo.created_at)
 
 
 def _store_todo(loop: Loop, step: Step, items: list[TodoItem], created_at: str) -> TodoList:

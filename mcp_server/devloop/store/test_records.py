@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from mcp_server.base import clock
-from mcp_server.devloop.models import Bug, BugMove, BugStatus, CaseFailure, Failure, Triage
+from mcp_server.devloop.models import (
+    Bug,
+    BugMove,
+    BugSource,
+    BugStatus,
+    CaseFailure,
+    Failure,
+    Severity,
+    Triage,
+)
 from mcp_server.devloop.rules import BUG_MOVES
 from mcp_server.devloop.store import logs
 from mcp_server.devloop.store.loops import Loop
@@ -71,7 +80,8 @@ def _store(loop: Loop, bug: Bug) -> Bug:
 def move_bug(
     loop: Loop, bug: Bug, status: BugStatus, by: str = "system", note: str | None = None, **facts: Any
 ) -> Bug:
-    assert status in BUG_MOVES[bug.status], f"a bug cannot go from {bug.status} to {status}"
+    is_reopened = (by, status) == ("human", "open")  # A recurrence does not reopen what a person has closed.
+    assert is_reopened or status in BUG_MOVES[bug.status], f"a bug cannot go from {bug.status} to {status}"
     history = [*bug.status_history, BugMove(ts=clock.now(), before=bug.status, to=status, by=by, note=note)]
     loop.log(f"bug_{status}", bug.title, f"bug/{bug.id}", "human" if by == "human" else "system")
     return _store(loop, bug.model_copy(update={**facts, "status": status, "status_history": history}))
@@ -107,34 +117,71 @@ def _report(
             if "open" in BUG_MOVES[bug.status]:
                 known[name] = move_bug(loop, bug, "open", note="It recurred.", run_id=run_id, detail=detail)
             continue
-        known[name] = bug = Bug(
-            id=f"bug-{time.strftime('%Y%m%d-%H%M', time.gmtime())}-{os.urandom(2).hex()}",
-            discovered_at=clock.now(),
-            source="unit_test" if unit_id else "integration_test",
-            unit_id=unit_id,
-            run_id=run_id,
-            test_name=name,
-            category="impl_bug" if unit_id else "unknown",
-            severity="medium" if unit_id else "high",
-            title=excerpt(" ".join(f"{excerpt(name, 70)}: {problem}".split()), 120),
-            detail=detail,
-            affected_units=units,
-            status="open",
-            status_history=[],
-            fix_refs=[],
-        )
-        while bug.id in current_bugs(loop):
-            bug.id = bug.id[:-4] + os.urandom(2).hex()
-        _store(loop, bug)
-        loop.log("bug_open", bug.title, f"bug/{bug.id}")
+        facts = {
+            "unit_id": unit_id,
+            "run_id": run_id,
+            "test_name": name,
+            "category": "impl_bug" if unit_id else "unknown",
+        }
+        source: BugSource = "unit_test" if unit_id else "integration_test"
+        title = f"{excerpt(name, 70)}: {problem}"
+        known[name] = file_bug(loop, source, detail, units, "medium" if unit_id else "high", title, **facts)
+
+
+def file_bug(
+    loop: Loop,
+    source: BugSource,
+    detail: str,
+    units: list[str],
+    severity: Severity,
+    title: str = "",
+    **facts: Any,
+) -> Bug:
+    bug = Bug(
+        id=f"bug-{time.strftime('%Y%m%d-%H%M', time.gmtime())}-{os.urandom(2).hex()}",
+        discovered_at=clock.now(),
+        source=source,
+        severity=severity,
+        title=excerpt(" ".join((title or detail).split()), 120),
+        detail=detail,
+        affected_units=units,
+        status="open",
+        status_history=[],
+        fix_refs=[],
+        **{"category": "unknown", **facts},
+    )
+    while bug.id in current_bugs(loop):
+        bug.id = bug.id[:-4] + os.urandom(2).hex()
+    loop.log("bug_open", bug.title, f"bug/{bug.id}", "human" if source == "human" else "system")
+    return _store(loop, bug)
+
+
+def assign_reported_bugs(loop: Loop, unit_ids: list[str]) -> None:
+    """A person's bug that named no unit belongs to those that the next design changes."""
+    for bug in bugs_having(loop, "open"):
+        if unit_ids and bug.source == "human" and not bug.affected_units:
+            _store(loop, bug.model_copy(update={"affected_units": unit_ids}))
 
 
 def classify(loop: Loop, cases: Iterable[str], triage: Triage) -> None:
+    """A cause that lies in a unit which no failed case calls is a bug of its own."""
     names = set(cases)
+    suspected = {unit for bug in bugs_having(loop, *UNRESOLVED) for unit in bug.affected_units}
+    if suspected and (culprits := [unit for unit in triage.affected_units if unit not in suspected]):
+        file_bug(
+            loop,
+            "triage",
+            triage.root_cause,
+            culprits,
+            triage.severity or "high",
+            category=triage.category,
+            run_id=triage.run_id,
+        )
     for bug in bugs_having(loop, *UNRESOLVED):
         if bug.unit_id is None and bug.test_name in names:
             facts = {
                 "category": triage.category,
+                "severity": triage.severity or bug.severity,
                 "affected_units": triage.affected_units or bug.affected_units,
                 "fix_refs": [*bug.fix_refs, f"integration/runs/{triage.run_id}/triage.json"],
             }
@@ -158,6 +205,7 @@ def unit_passed(loop: Loop, unit_id: str, run_id: str) -> None:
 
 def verify(loop: Loop, run_id: str) -> None:
     for bug in bugs_having(loop, *UNRESOLVED):
-        move_bug(loop, bug, "fixed", note="It no longer fails.", fix_refs=[*bug.fix_refs, run_id])
+        if bug.source != "human":  # No run has shown what a person saw, so none shows that it has gone.
+            move_bug(loop, bug, "fixed", note="It no longer fails.", fix_refs=[*bug.fix_refs, run_id])
     for bug in bugs_having(loop, "fixed"):
         move_bug(loop, bug, "verified", note=run_id)

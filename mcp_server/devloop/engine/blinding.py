@@ -1,0 +1,45 @@
+"""Taking a unit's code out of its worktree: for its tester, who must not copy it, and to try the tests without it.
+
+Only the files change. The unit's branch keeps the code, and `change_review.accept` puts it back.
+"""
+
+from mcp_server.devloop.engine import change_review
+from mcp_server.devloop.judge import ownership
+from mcp_server.devloop.state import Checkout, Work
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.vcs import objects
+
+
+def hide(loop: Loop, checkout: Checkout, work: Work) -> None:
+    """Make the unit's files as they were before its first coder. Manifests stay, so that the tests still load."""
+    if checkout.hidden or not work.before_code:
+        return
+    files = change_review.files_of(loop, checkout)
+    changed = objects.changes(files.root, work.before_code, checkout.tree)
+    checkout.hidden = [path for path in work.code if path in changed and not _is_plumbing(path)]
+    if checkout.hidden:
+        files.drop_bytecode(checkout.tree)
+        change_review.move(
+            loop, checkout, checkout.head, files.graft(checkout.tree, work.before_code, checkout.hidden)
+        )
+
+
+def _is_plumbing(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return (
+        ownership.is_manifest(path)
+        or ownership.is_lock_file(path)
+        or name in (".gitignore", "go.mod")
+        or name.startswith("requirements")
+    )
+
+
+def reveal(loop: Loop, checkout: Checkout) -> None:
+    """After a run without the code, whose leavings have been swept."""
+    checkout.hidden = []
+    change_review.move(
+        loop,
+        checkout,
+        checkout.head,
+        objects.tree_of(change_review.files_of(loop, checkout).root, checkout.head),
+    )
