@@ -44,8 +44,11 @@ def unseen_part(request: Request, reply: Reply) -> str | None:
             "OLLAMA_CONTEXT_LENGTH), and set the model's context_tokens to the same."
         )
     has_called = reply.calls or any(message.calls for message in request.messages)
-    # A word is at least one token.
-    if seen and tools and not has_called and seen < 0.9 * len(re.findall(r"\w+", f"{said} {tools}")):
+    # A word is at least one token, and a tool's argument, with its type, at least five.
+    least = len(re.findall(r"\w+", f"{said} {tools}")) + 5 * sum(
+        len(tool.schema.get("properties", ())) for tool in request.tools
+    )
+    if seen and tools and not has_called and seen < least:
         return (
             f"It read only {seen:,} tokens, too few to hold the tools. Its chat template drops them, or its server "
             "cuts the context. Use a template with tools (for llama.cpp, --jinja) and a longer context."

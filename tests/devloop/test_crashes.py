@@ -54,7 +54,7 @@ def test_crashes_before_or_after_each_save_lose_nothing_and_cost_no_retry(start,
         and git(status["root"], "status", "--porcelain") == ""
     )
     activities = agent.call("activity.list")["activities"]
-    assert sum(" test " in each["name"] for each in activities) == 4
+    assert sum(" test " in each["name"] for each in activities) == 6  # L1, its trial and L2, for each unit
     assert not any(each["state"] == "running" for each in activities)
 
 
@@ -65,7 +65,11 @@ def test_a_crash_while_a_rewritten_test_is_put_back_does_not_pass_the_run(start,
     overwrite = PrivateIndex.overwrite
 
     def crash_once(files, tree):
+        test = files.root / "tests/one-be/says.sh"
+        is_rewritten = test.exists() and test.read_text() == "true\n"
         overwrite(files, tree)
+        if not is_rewritten:
+            return
         monkeypatch.setattr(PrivateIndex, "overwrite", overwrite)
         raise Crash
 

@@ -327,7 +327,7 @@ def test_the_prompt_and_the_resources(client):
     loop = Play(client, requirement="Make <b>it</b>.")
     assert "Make &lt;b&gt;it&lt;/b&gt;." in client.read(f"moorage://devloop/{loop.id}/prd/index.html")[0]
     prompt = client.portal.call(client.client.get_prompt, "devloop", {"requirement": "A to-do list"})
-    assert "devloop.create" in (text := prompt.messages[0].content.text) and text.endswith("A to-do list")
+    assert "devloop_create" in (text := prompt.messages[0].content.text) and text.endswith("A to-do list")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from examples.provider_rules import tokens_in
 from examples.scripted_model import ScriptedModel, fail, stall, use
 from mcp_server.devloop.hosted import playing
 from mcp_server.devloop.rules import Offer
@@ -91,7 +92,7 @@ def test_roles_work_in_parallel_within_their_grants_and_take_over_a_clients_step
     status = loop.status()
     assert (status["project"]["status"], status["project"]["token_used"]) == (
         "shipped",
-        120 * len(model.requests),
+        sum(20 + tokens_in(each.body) for each in model.requests),
     )
     assert status["revisions"]["prd"] == 1 and "cleanup_refused" not in loop.kinds()
     coder = next(each for each in model.requests if "You are the coder" in each.system and each.turn == 2)

@@ -160,7 +160,8 @@ def test_a_step_is_offered_again_once_released_or_detached(start, host, repo):
     assert loop.finish(step, release=True)["accepted"] is False
     assert other.step("architect")["id"] == step["id"]
     host.detach(other.client.caller)
-    assert loop.status()["agents"][0]["status"] == "idle"
+    assert loop.status()["agents"][0]["status"] == "paused"
+    assert loop.client.call("session.status")["pausedLoops"] == [loop.id]
     assert loop.step("architect")["id"] == step["id"]
 
 
