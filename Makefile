@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test test-slow lint generate test-clients test-projects test-local-model bench peers soak bytecode
+.PHONY: demo test test-slow lint generate test-clients test-projects test-engines test-local-model bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -31,6 +31,14 @@ test-clients: bytecode
 # A worktree's whole life in projects that real tools make. Needs micromamba, cargo, git-crypt and the registries.
 test-projects: bytecode
 	tests/projects/run
+
+# Activities in real engines. `$(WITH_ENGINE) NAME -- COMMAND` must run COMMAND where that engine answers, with
+# MOORAGE_TEST_ENGINE and MOORAGE_TEST_IMAGE set, and exit 125 if it is absent. Without it, only this machine is tried.
+test-engines: bytecode
+	$(BIN)/pytest -q -m engines tests/engines
+	for engine in $(if $(WITH_ENGINE),docker podman kubernetes); do \
+		$(WITH_ENGINE) $$engine -- $(BIN)/pytest -q -m engines tests/engines || [ $$? = 125 ] || exit 1; \
+	done
 
 # A hosted agent against llama.cpp's server, in each wire format. Needs micromamba and the model hub.
 test-local-model: bytecode .cache/llama/model.gguf

@@ -32,7 +32,7 @@ for _name in list(os.environ):
             "GEMINI_CLI",
             "COPILOT_",
         )
-    ):
+    ) and not _name.startswith("MOORAGE_TEST_"):
         del os.environ[_name]
 
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from mcp_server.activities import processes, reaper, registry, store
+from mcp_server.activities.environments.engine import ABANDONED
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity
 from mcp_server.base import locks
@@ -23,13 +24,17 @@ def stop(host: Host, activity_id: str, grace_seconds: float = 5) -> Activity:
             if not _await(folder, "state", ("stopping", "ended"), seconds=0.3):
                 processes.wake_keeper(folder, record.read(folder))
                 _await(folder, "state", ("stopping", "ended"))
-        elif registry.get(host, activity_id).state == "unknown" and not registry.is_copy(
-            folder, record.read(folder)
-        ):
+        elif _has_only_survivors(host, activity_id):
             _stop_survivors(host, activity_id, grace_seconds)
     for child in store.unfinished(host.db, parent_activity_id=activity_id):
         stop(host, child.id, grace_seconds)
     return registry.get(host, activity_id)
+
+
+def _has_only_survivors(host: Host, activity_id: str) -> bool:
+    activity, folder = registry.get(host, activity_id), registry.folder(host, activity_id)
+    is_local = activity.environment_id == "local"
+    return activity.state == "unknown" and is_local and not registry.is_copy(folder, record.read(folder))
 
 
 def _stop_survivors(host: Host, activity_id: str, grace_seconds: float) -> None:
@@ -77,7 +82,11 @@ def settle(host: Host, activity_id: str) -> Activity:
     """A person's word that an activity which the host cannot verify is over. No process is touched."""
     activity = registry.get(host, activity_id)
     folder = registry.folder(host, activity_id)
-    if activity.is_live and orders.has_keeper(folder):
+    if activity.state == "unknown" and activity.environment_id != "local":
+        Path(
+            folder, ABANDONED
+        ).touch()  # Its driver leaves, and `moorage doctor` names what the engine still holds.
+    elif activity.is_live and orders.has_keeper(folder):
         raise MoorageError(
             "INVALID_STATE", f"The activity is {activity.state}, under a keeper.", "Stop it instead."
         )

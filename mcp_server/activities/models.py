@@ -10,7 +10,7 @@ from mcp_server.host.wire import Model
 Kind = Literal["process", "shell", "agent", "loop", "workflow", "landing"]
 State = Literal["starting", "running", "stopping", "exited", "failed", "stopped", "unknown"]
 Readiness = Literal["not-applicable", "pending", "ready", "failed", "unknown"]
-Coverage = Literal["owned-tree", "process-group", "unknown"]
+Coverage = Literal["owned-tree", "process-group", "container", "unknown"]
 
 FINAL_STATES = ("exited", "failed", "stopped")
 
@@ -52,6 +52,7 @@ class Activity(Model):
     worker_session_id: str | None = None
     task_id: str | None = None
     workspace_id: str
+    environment_id: str
     cwd: str
     run_id: str
     binding_revision: int

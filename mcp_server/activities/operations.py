@@ -40,10 +40,10 @@ def _present(call: Call, _: Arguments, result: Observed) -> Observed:
 def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
     waited = _wait_after_start(call, args, result)
     workspace = workspaces.get(call.db, waited.activity.workspace_id)
-    problem = environment.foreign_code_problem(
+    problem = waited.activity.environment_id == "local" and environment.foreign_code_problem(
         call.host, workspace, args.command, {**call.caller.environment, **args.env}
     )
-    waited.activity.note = " ".join(filter(None, (waited.activity.note, problem))) or None
+    waited.activity.note = " ".join(filter(None, (waited.activity.note, problem or None))) or None
     return waited
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from mcp_server.activities.keeper.platforms import signal_group
@@ -19,7 +20,9 @@ def wait_until_ready(spec: dict[str, Any], record: Record, once: bool) -> bool:
     checks: list[Callable[[], bool]] = []
     if "pattern" in probe:
         checks.append(_pattern_seen(os.curdir, probe["pattern"]))
-    if "ports" in probe:
+    if spec["is_driver"]:
+        checks += _checks_inside(spec)
+    elif "ports" in probe:
         checks.append(
             lambda: set(probe["ports"]) <= set(ProcessTable(os.path.dirname(os.getcwd())).sole_ports(record))
         )
@@ -33,6 +36,46 @@ def wait_until_ready(spec: dict[str, Any], record: Record, once: bool) -> bool:
             return False
         time.sleep(min(0.02 + (time.monotonic() - began) / 30, 2))
     return True
+
+
+def _checks_inside(spec: dict[str, Any]) -> list[Callable[[], bool]]:
+    """A published port accepts a connection even when nothing listens behind it, so the look is from inside."""
+    import socket
+
+    from mcp_server.activities.environments import engine
+
+    probe, plan, told = spec["probe"], engine.read(os.curdir, engine.PLAN), set[int]()
+
+    def run(script: str) -> bytes | None:
+        report = engine.read(os.curdir, engine.REPORT)
+        if report.get("state") != "running":
+            return None
+        done = engine.open_engine(os.curdir, plan, report, spec["env"]).run_inside(script)
+        return None if done.returncode else done.stdout
+
+    def is_listening() -> bool:
+        rows = (line.split() for line in (run(engine.LISTENING) or b"").decode().splitlines())
+        sockets = [row[1].split(":") for row in rows if row[3:4] == ["0A"]]
+        # A cluster's forwarder reaches the pod's loopback. A published port does not reach a container's.
+        is_remote = plan["engine"] == "kubernetes"
+        reached = {
+            int(port, 16)
+            for address, port in sockets
+            if is_remote or not address.endswith(("7F", "01000000"))
+        }
+        if hidden := {int(port, 16) for _, port in sockets}.intersection(probe["ports"]) - reached - told:
+            told.update(hidden)
+            Path(engine.HINT).write_text(
+                f"Port {min(hidden)} listens only on the container's loopback. Bind to $HOST, which is 0.0.0.0."
+            )
+        return reached.issuperset(probe["ports"]) and all(map(accepts, probe["ports"]))
+
+    def accepts(port: int) -> bool:
+        with socket.socket() as attempt:
+            return attempt.connect_ex(("127.0.0.1", port)) == 0
+
+    checks = {"ports": is_listening, "inside": lambda: run(engine.in_best_shell(probe["inside"])) is not None}
+    return [check for name, check in checks.items() if name in probe]
 
 
 def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:

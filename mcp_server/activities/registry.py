@@ -6,6 +6,7 @@ import signal
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 from mcp_server.activities import processes, reaper, store
@@ -192,6 +193,7 @@ def observe(
     return Activity(
         **{column: getattr(row, column) for column in _COPIED},
         **facts,
+        environment_id=row.environment or "local",
         command=excerpt(row.command, command_length),
         source=Source(head=row.head, branch=row.branch, dirty=row.dirty) if row.head else None,
         observed_at=clock.now(),
@@ -226,6 +228,8 @@ def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
     if seen.get("version", record.VERSION) != record.VERSION:
         return _unfinished(row, "unknown", {}, [], "Its keeper belongs to a newer Moorage.")
     ended = seen.get("state") == "ended"
+    if row.environment and not is_copy(where, seen):
+        return _in_an_environment(host, row, kept, seen)
     if kept and not ended:
         return _under_its_keeper(row, seen, table)
     if not ended and row.boot == processes.boot() and is_copy(where, seen):
@@ -257,6 +261,58 @@ def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
     if asked and _stop_orphaned_children(host, row.id):
         return _unfinished(row, "stopping", seen, [], "A child activity has not been seen to end.")
     return _finish(host, row, final_columns(row.has_probe, seen, None if ended else "lost"), seen)
+
+
+def _in_an_environment(
+    host: Host, row: ActivityRow, kept: bool, seen: Record, *, may_take_up: bool = True
+) -> dict[str, Any]:
+    """The keeper's record tells of the driver. Of the command, only the driver's report does."""
+    from mcp_server.activities.environments import engine, recovery
+
+    where, ended = folder(host, row.id), seen.get("state") == "ended"
+    plan, report = engine.read(where, engine.PLAN), engine.read(where, engine.REPORT)
+    seen = {**seen, "coverage": "container"}
+    about_the_keeper = {
+        name: value for name, value in seen.items() if name not in ("code", "signal", "command_ended")
+    }
+    if plan.get("format", engine.FORMAT) != engine.FORMAT:
+        return _unfinished(row, "unknown", {}, [], "Its driver belongs to a newer Moorage.")
+    if kept and not ended:
+        state = {"running": live_state(seen), "unknown": "unknown"}.get(report.get("state", ""), "starting")
+        state = "stopping" if state == "starting" and seen["state"] == "stopping" else state
+        note = report.get("note") or (
+            "It waits for the set-up, or for what it needs." if "after" in seen and not report else None
+        )
+        if "readiness" not in seen and os.path.exists(hint := f"{where}/{engine.HINT}"):
+            note = Path(hint).read_text()
+        return {
+            **_unfinished(row, state, about_the_keeper, plan.get("ports", []), note),
+            "pid": None,
+        }
+    if not report:  # No driver began, so nothing was created.
+        reason = seen["reason"] if seen.get("reason", "exit") != "exit" else "lost"
+        return _finish(
+            host,
+            row,
+            {**final_columns(row.has_probe, about_the_keeper, reason), "coverage": "container"},
+            seen,
+        )
+    if ended and report.get("is_done"):
+        reason = report["reason"] if seen["reason"] == "exit" and report["reason"] else seen["reason"]
+        how = (
+            {"code": str(report["code"]), "command_ended": seen["ended"]}
+            if report["code"] is not None
+            else {}
+        )
+        return _finish(
+            host, row, final_columns(row.has_probe, {**about_the_keeper, **how, "reason": reason}), seen
+        )
+    if not may_take_up:
+        return _unfinished(
+            row, "unknown", {"coverage": "container"}, [], "No driver could look at it. See its log."
+        )
+    recovery.take_up(host, row, where)
+    return _in_an_environment(host, row, orders.has_keeper(where), record.read(where), may_take_up=False)
 
 
 def _under_its_keeper(row: ActivityRow, seen: Record, table: ProcessTable) -> dict[str, Any]:

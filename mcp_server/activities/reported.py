@@ -45,7 +45,7 @@ class Reported:
         how = {"reason": "stopped" if was_stopped else reason}
         if code is not None and not was_stopped:
             how = {"reason": "exit", "code": str(code), "command_ended": now, "after_stop": "0"}
-        record.amend(self._folder, state="ended", ended=now, log_end=str(self._log.end), **how)
+        record.amend(self._folder, None, state="ended", ended=now, log_end=str(self._log.end), **how)
         self._log.close()
         os.close(self._control)
         os.close(self._lock)

@@ -56,6 +56,7 @@ class ActivityRow(NamedTuple):
     branch: str | None
     dirty: bool | None
     command_exit: str | None
+    environment: str | None
 
 
 def _rows(db: Database, sql: str, parameters: Parameters) -> list[ActivityRow]:

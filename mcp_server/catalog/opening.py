@@ -21,7 +21,9 @@ def open_host(home: Path | str | None = None) -> Host:
     ```
     """
     folder = Path(home).resolve() if home else state_directory(os.environ)
-    return Host(folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked, _checkpoint)
+    return Host(
+        folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked, _checkpoint, _trusted_setup
+    )
 
 
 def has_state(home: Path | None) -> bool:
@@ -32,3 +34,15 @@ def _checkpoint(host: Host, workspace: Workspace, reason: str, seen: Status | No
     from mcp_server.workspaces.checkpoints.triggers import protect
 
     protect(host, workspace, reason, seen)
+
+
+def _trusted_setup(host: Host, workspace: Workspace) -> str:
+    from mcp_server.host.records import workspaces
+    from mcp_server.workspaces.creation import repository_settings
+
+    return (
+        repository_settings.in_force(
+            host.db, workspaces.primary(host.db, workspace.project_id)
+        ).settings.setup
+        or ""
+    )

@@ -303,6 +303,10 @@ def run(
     timeout: Annotated[
         float | None, typer.Option(help="Stop it after this many seconds, and exit 124.")
     ] = None,
+    environment: Annotated[str | None, typer.Option(metavar="NAME", help="One of config.toml's.")] = None,
+    collect: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Bring this back from a cluster.")
+    ] = None,
     session: Annotated[
         str | None, typer.Option(metavar="KEY", help="Run it in the session with this key.")
     ] = None,
@@ -314,5 +318,13 @@ def run(
     line = command[0] if len(command) == 1 else " ".join(map(_quoted, command))
     with person(root, session) as me:
         me.caller.attaches = True
-        code = run_in_foreground(me, command=line, name=name, timeoutSeconds=timeout, cwd=str(root.resolve()))
+        code = run_in_foreground(
+            me,
+            command=line,
+            name=name,
+            timeoutSeconds=timeout,
+            cwd=str(root.resolve()),
+            environment=environment,
+            collect=collect,
+        )
     raise typer.Exit(code)

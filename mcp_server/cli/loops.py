@@ -60,6 +60,7 @@ def new(
     openapi: Annotated[
         str | None, typer.Option(metavar="PATH", help="A committed document that responses must fit.")
     ] = None,
+    environment: Annotated[str | None, typer.Option(metavar="NAME", help="Where its commands run.")] = None,
     tests_path: Annotated[str | None, typer.Option(help="Default tests/{unit}/.")] = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default HEAD.")] = None,
     brief: Annotated[bool, typer.Option("--brief", help="Use the requirement as the PRD.")] = False,
@@ -83,6 +84,7 @@ def new(
             requirement=text,
             acceptanceCommand=acceptance,
             openapi=openapi,
+            environment=environment,
             testCommand=test,
             serveCommand=serve,
             setupCommand=setup,

@@ -61,6 +61,7 @@ class CreateArguments(Arguments):
     tests_path: Annotated[Line, AfterValidator(_inside)] = Field(
         "tests/{unit}/", description="Default tests/{unit}/."
     )
+    environment: Line | None = None
     base_ref: Line | None = Field(None, description="Default: the bound HEAD.")
     prd: Literal["site", "brief"] = Field(
         "site", description="Default site. brief: the requirement is the PRD."

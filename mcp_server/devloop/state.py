@@ -182,6 +182,7 @@ class State(Record):
     base: str
     commands: Commands
     tests_path: str
+    environment: str | None = None
     openapi: str | None = None
     """The document's path in the repository."""
     operations_without_a_case: list[str] = Field(default_factory=list)

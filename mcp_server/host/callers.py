@@ -56,6 +56,8 @@ class Channel:
     progress: Callable[[float, float, str], None] | None = None
     foreground: tuple[int, ...] = ()
     """For `moorage run`: descriptors for the input, the output and the errors of the activity that it starts."""
+    scratch: Path | None = None
+    """For a loop: a folder outside the worktree that the activity writes, and that an environment must share."""
     conversation: str | None = None
     """The client's id for the chat that makes this call."""
     when_sent: list[Callable[[], None]] | None = None

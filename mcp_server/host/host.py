@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,6 +49,7 @@ class Host:
         tools: Callable[[Iterable[str]], list[Operation]],
         gate: Callable[["Host", Caller, Channel, Session | None, str, Any], dict[str, Any]],
         checkpoint: Callable[["Host", Workspace, str, "Status | None"], None],
+        trusted_setup: Callable[["Host", Workspace], str],
     ) -> None:
         self.home = home
         self.environment = environment
@@ -55,6 +57,8 @@ class Host:
         self.config = Config(home, environment)
         self._gate = gate
         self._checkpoint = checkpoint
+        self.trusted_setup = partial(trusted_setup, self)
+        """The set-up command of a workspace's project, if a person has trusted it."""
         self.find = find
         """The operation with this name, in either spelling."""
         self.tools = tools

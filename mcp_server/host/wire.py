@@ -1,6 +1,7 @@
 """The shapes that cross the gate, and the limits on them."""
 
 import json
+import os
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
@@ -147,3 +148,13 @@ def _cut(data: Any, room: int) -> Any:
     if isinstance(data, dict):
         return {key: _cut(value, room) for key, value in list(data.items())[: max(room, 50)]}
     return data
+
+
+def _inside(path: str) -> str:
+    plain = os.path.normpath(path)
+    if not path or os.path.isabs(plain) or plain.partition("/")[0] == "..":
+        raise ValueError("give a path from the checkout's top folder")
+    return plain
+
+
+RelativePath = Annotated[str, AfterValidator(_inside)]

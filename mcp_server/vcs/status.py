@@ -67,3 +67,12 @@ def tracked(root: Path) -> tuple[set[str], set[str]]:
     """The paths in the index, and those among them whose edits git has been told not to look for."""
     listed = os.fsdecode(b"\0" + git(root, "ls-files", "-z", "-v").stdout)
     return set(re.findall("\0. ([^\0]+)", listed)), set(re.findall("\0[a-zS] ([^\0]+)", listed))
+
+
+def tracked_and_untracked(root: Path) -> tuple[list[str], list[str]]:
+    """Every file that git does not ignore. A submodule is one name."""
+    cached, others = (
+        git(root, "ls-files", "-z", "--deduplicate", *flags).fields
+        for flags in (["--cached"], ["--others", "--exclude-standard"])
+    )
+    return cached, others

@@ -1,9 +1,6 @@
 """The shapes that workspace operations return."""
 
-import os
 from typing import Annotated, Literal
-
-from pydantic import AfterValidator
 
 from mcp_server.base.errors import Code
 from mcp_server.host.call import Call
@@ -17,16 +14,6 @@ WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 
 OptionalWorkspaceId = Annotated[str | None, Visible(Call.find_workspace)]
 """None stands for the bound workspace."""
-
-
-def _inside(path: str) -> str:
-    plain = os.path.normpath(path)
-    if not path or os.path.isabs(plain) or plain.partition("/")[0] == "..":
-        raise ValueError("give a path from the checkout's top folder")
-    return plain
-
-
-RelativePath = Annotated[str, AfterValidator(_inside)]
 
 
 class WorkspaceView(Model):

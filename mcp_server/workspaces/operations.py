@@ -12,7 +12,16 @@ from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, at_most, offset, page
+from mcp_server.host.wire import (
+    Arguments,
+    Model,
+    PageArguments,
+    RelativePath,
+    WaitSeconds,
+    at_most,
+    offset,
+    page,
+)
 from mcp_server.workspaces import discovery, notes, repository, store, switching
 from mcp_server.workspaces.checkpoints import retention, triggers, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
@@ -30,7 +39,6 @@ from mcp_server.workspaces.models import (
     Inspected,
     Note,
     OptionalWorkspaceId,
-    RelativePath,
     Rescue,
     Restored,
     Switched,

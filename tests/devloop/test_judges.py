@@ -22,6 +22,7 @@ paths:
       security: [{Token: []}]
       parameters: [{name: id, in: path, required: true, schema: {type: integer}}]
       responses:
+        "401": {description: Refused., content: {}}
         "200":
           description: The note.
           content:
@@ -59,9 +60,12 @@ READ = {
 def test_every_response_is_held_to_the_openapi_document(start, repo, right, wrong, problem):
     commit(repo, {"api.yml": "\ufeff" + API.replace("\n", "\r\n")})
     loop = start(openapi="api.yml", serveCommand=f"{PYTHON} service.py")
-    loop.design(unit("one-be", contract="operations: GetNote"), cases=[{"id": "read", "steps": [READ]}])
+    loop.design(
+        unit("one-be", contract="operations: GetNote"),
+        cases=[{"id": "read", "steps": [READ, READ | {"headers": {}, "expect": {"status": 401}}]}],
+    )
     step = loop.step("coder", "one-be")
-    assert "GetNote: GET /api/notes/{id} -> 200 (needs credentials)" in step["brief"]
+    assert "GetNote: GET /api/notes/{id} -> 401 200 (needs credentials)" in step["brief"]
     loop.finish(step, {"service.py": SERVICE.replace(right, wrong)})
     loop.test(script="test -f service.py")
     assert problem in loop.step("bug-triager")["brief"] if problem else loop.ship()

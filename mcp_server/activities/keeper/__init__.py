@@ -9,6 +9,7 @@ because its start-up is on the path of every command and one of it lives beside 
     log/       output, in segments named by their offset (logfile.py)
     masked     a trace of each value that the log hides, so that patterns still match (secrets.py)
     stop.json  how to run its stop command without it, if that can be stored without a secret
+    plan.json, report.json   in an environment: see environments/engine.py
     children/  an empty file for each child activity
 """
 
@@ -18,7 +19,7 @@ ROOT = __file__.rsplit("/", 4)[0]
 """The folder that holds the `mcp_server` package."""
 
 
-def command_line(python: str, module: str, folder: str) -> list[str]:
+def command_line(python: str, module: str, folder: str, title: str = "moorage-keeper") -> list[str]:
     """How to run `module.main()` for the activity in `folder`, with nothing but the standard library."""
     program = f"import sys;sys.path.append(sys.argv[1]);import mcp_server.activities.{module} as m;m.main()"
-    return [python, "-I", "-S", "-c", program, ROOT, "moorage-keeper", folder]
+    return [python, "-I", "-S", "-c", program, ROOT, title, folder]

@@ -48,11 +48,12 @@ class Writer:
     """
 
     def __init__(self, folder: str, cap: int) -> None:
-        self.end = 0
+        earlier = segments(folder)  # An earlier keeper's.
+        self.end = earlier[-1][1] if earlier else 0
         self._folder = f"{folder}/log"
         self._masked = f"{folder}/masked"
         self._segment_size = max(1, cap // SEGMENTS)
-        self._kept: list[str] = []
+        self._kept = [f"{self._folder}/{start:016d}" for start, _ in earlier]
         self._descriptor = -1
         self._room = 0
 

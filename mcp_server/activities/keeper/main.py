@@ -154,6 +154,8 @@ class Keeper:
     def finished(self) -> bool:
         """Whether it has ended by itself. A success with a stop command lives on outside the tree."""
         status = self.statuses.get(self.root)
+        if self.spec["is_driver"]:
+            return status is not None
         return status is not None and not (status == 0 and self.spec["stop_argv"]) and self.tree_is_gone()
 
     def wind_down(self) -> str:
@@ -161,6 +163,9 @@ class Keeper:
         reason = self.reason or "exit"
         if self.reason:
             self.stop_children()
+        if self.spec["is_driver"]:
+            self.await_driver()
+            return reason
         if self.spec["stop_argv"]:
             self.publish(state="stopping")
             self.stopper = self.streams.spawn(
@@ -180,6 +185,15 @@ class Keeper:
         while self.reason and self.stop_children():
             self.serve(TICK * 2)
         return reason
+
+    def await_driver(self) -> None:
+        """A driver is never killed: only it can end the command in its environment, and see that end."""
+        asked, signals = time.monotonic(), [signal.SIGTERM, signal.SIGUSR1]
+        while self.root not in self.statuses:
+            if signals and (len(signals) == 2 or time.monotonic() - asked >= self.grace):
+                os.kill(self.root, signals.pop(0))
+            self.serve(0.05)
+        self.signal_all(signal.SIGKILL)
 
     def end_tree(self) -> None:
         # A stopped process must be continued to see TERM, and an interactive shell heeds only HUP.

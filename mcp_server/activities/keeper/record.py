@@ -46,9 +46,9 @@ def read(folder: str) -> Record:
         os.close(descriptor)
 
 
-def amend(folder: str, **changes: str) -> None:
-    """For whoever holds the activity's lock in place of a keeper."""
-    seen = {**read(folder), **changes}
+def amend(folder: str, keep: "tuple[str, ...] | None" = None, **changes: str) -> None:
+    """For whoever holds the activity's lock in place of a keeper. With `keep`, all other fields go."""
+    seen = {name: value for name, value in read(folder).items() if keep is None or name in keep} | changes
     descriptor = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         write(descriptor, seen)

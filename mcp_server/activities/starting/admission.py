@@ -98,6 +98,7 @@ def _differences(call: Call, row: ActivityRow, launch: Launch) -> list[str]:
         "command": row.command_hash == _hash(launch.command),
         "cwd": row.cwd == str(launch.cwd or launch.workspace.root),
         "kind": row.kind == launch.kind,
+        "environment": row.environment == launch.environment,
     }
     if text := call.db.value("SELECT hashes FROM activity_options WHERE activity_id = ?", (row.id,)):
         stored = json.loads(text)
@@ -145,6 +146,8 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
         boot=processes.boot(),
         started_at=clock.now(),
     )
+    if launch.environment:
+        store.set_details(call.db, launch.id, environment=launch.environment)
     if launch.name:
         hashes = json.dumps(_option_hashes(launch.id, launch))
         call.db.run("INSERT OR REPLACE INTO activity_options VALUES (?, ?)", (launch.id, hashes))

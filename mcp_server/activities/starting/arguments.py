@@ -1,7 +1,7 @@
 """What is asked of a new activity: `activity.start`'s arguments, and the `Launch` that they become."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from pathlib import Path
@@ -16,7 +16,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import NOT_BLANK, Arguments, WaitSeconds, at_most
+from mcp_server.host.wire import NOT_BLANK, Arguments, RelativePath, WaitSeconds, at_most
 
 MAX_ENVIRONMENT_BYTES = 120 * 1024
 """Linux refuses to start a program with a larger variable."""
@@ -59,6 +59,8 @@ class StartArguments(Arguments):
     tail_lines: TailLines | None = None
     stop_on_detach: bool = Field(False, description="Stop it when this session's last client goes.")
     max_log_bytes: Annotated[int, Field(ge=SMALLEST_LOG, le=2**40)] | None = None
+    environment: Annotated[str, at_most(200)] | None = None
+    collect: list[RelativePath] = Field(default_factory=list, max_length=100)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -105,6 +107,9 @@ class Launch:
     timeout_seconds: float | None = None
     stop_on_detach: bool = False
     max_log_bytes: int | None = None
+    environment: str | None = None
+    collect: Sequence[str] = ()
+    """The paths to bring back from an environment that does not share the worktree."""
     setup: bool = False
     """Commands that start later in this workspace wait until this one has ended."""
     worker: Session | None = None

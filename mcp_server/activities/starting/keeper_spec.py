@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp_server.activities import processes, registry, store
 from mcp_server.activities.models import ActivitySettings
-from mcp_server.activities.starting import admission, environment
+from mcp_server.activities.starting import admission, environment, keeper_process
 from mcp_server.activities.starting.arguments import Launch, probe_of, shell
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base.atomic import write_atomic
@@ -64,7 +64,6 @@ def spec_of(
     )
     attachment = host.lock("attached", row.owner_session_id)
     attachment.parent.mkdir(exist_ok=True)
-    spellings = {spelling for secret in secrets.values for spelling in (secret, secret.replace("\n", "\r\n"))}
     return {
         "argv": list(launch.argv) or shell(launch.command),
         "stop_argv": launch.stop_command and shell(launch.stop_command),
@@ -72,7 +71,7 @@ def spec_of(
         "env": {**env, "PORT": str(row.port)} if row.port else env,
         "terminal": launch.kind == "shell",
         "stdin": launch.stdin,
-        "secrets": [os.fsencode(spelling) for spelling in spellings],
+        "secrets": keeper_process.spellings(secrets),
         "log_cap": launch.max_log_bytes or settings.max_log_bytes,
         "timeout": launch.timeout_seconds,
         "probe": probe_of(launch, row.port),
@@ -81,6 +80,7 @@ def spec_of(
             (registry.folder(host, each), bool(store.get(host.db, each).has_probe)) for each in launch.needs
         ],
         "attachment": str(attachment) if launch.stop_on_detach else None,
+        "is_driver": False,
         "own_tree": settings.tracking == "owned-tree",
         "foreground": list(call.channel.foreground),
         "sys_path": sys.path,

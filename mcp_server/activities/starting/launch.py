@@ -1,23 +1,19 @@
 """Starting an activity: finding its workspace, writing its record, and running its keeper."""
 
-import marshal
 import os
 import shutil
-import subprocess
-import sys
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from mcp_server.activities import keeper, registry, store
+from mcp_server.activities import registry, store
+from mcp_server.activities.environments import settings as environments
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity, ActivitySettings
-from mcp_server.activities.starting import admission, keeper_spec
+from mcp_server.activities.starting import admission, keeper_process, keeper_spec
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base import locks
-from mcp_server.base.errors import MoorageError, changed_under_us
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
@@ -35,6 +31,7 @@ def start(call: Call, launch: Launch) -> Activity:
     if known := started(host, launch.id):
         return known
     store.delete(host.db, launch.id)
+    launch = _in_its_environment(call, launch)
     settings = host.config.table("activities", ActivitySettings)
     env = keeper_spec.environment_of(call, launch, settings)
     secrets = keeper_spec.secrets_of(host, launch)
@@ -50,9 +47,16 @@ def start(call: Call, launch: Launch) -> Activity:
                 )
             if row.id == launch.id:
                 spec = keeper_spec.spec_of(call, launch, row, env, secrets, settings)
+                if launch.environment:
+                    from mcp_server.activities.environments import planning
+
+                    has_own_secrets = set(secrets.values) != set(host.secrets(launch.workspace).values)
+                    spec = planning.prepare(call, launch, folder, spec, has_own_secrets)
                 call.caller.leaves_work |= not launch.stop_on_detach
                 keeper_spec.store_stop_command(folder, launch, spec, secrets)
-                with _keeper_starting(folder, {**spec, "lock": lock, "control": control}, host.environment):
+                with keeper_process.starting(
+                    folder, {**spec, "lock": lock, "control": control}, host.environment
+                ):
                     if not launch.worker:
                         _before_the_command(call, launch, row.name)
         finally:
@@ -62,6 +66,20 @@ def start(call: Call, launch: Launch) -> Activity:
                 shutil.rmtree(folder, ignore_errors=True)
     _await_start(registry.folder(host, row.id))
     return registry.get(host, row.id)
+
+
+def _in_its_environment(call: Call, launch: Launch) -> Launch:
+    # A worker is Moorage's own code, and so is the one command that a loop insists on running here.
+    if launch.worker or (launch.environment == environments.LOCAL and call.session.kind == "loop"):
+        return replace(launch, environment=None)
+    launch = replace(
+        launch, environment=environments.choose(call.host, launch.workspace.project_id, launch.environment)
+    )
+    if launch.environment:
+        from mcp_server.activities.environments import planning
+
+        planning.refuse_what_cannot_run(call, launch)
+    return launch
 
 
 def started(host: Host, activity_id: str) -> Activity | None:
@@ -102,34 +120,6 @@ def _before_the_command(call: Call, launch: Launch, name: str) -> None:
         )
     store.set_details(call.db, launch.id, head=head, branch=branch and printable(branch), dirty=dirty)
     call.host.checkpoint(workspace, f"before {name}", seen)
-
-
-@contextmanager
-def _keeper_starting(folder: str, spec: dict[str, Any], environment: Mapping[str, str]) -> Iterator[None]:
-    """The keeper's interpreter starts up during the block, and is given its command when the block ends."""
-    try:
-        starter = subprocess.Popen(
-            keeper.command_line(sys.executable, "keeper.main", folder),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[spec["lock"], spec["control"], *spec["foreground"]],
-            start_new_session=True,
-            cwd="/",
-            env={
-                name: value
-                for name, value in environment.items()
-                if name.startswith(("LC_", "LANG", "LD_", "DYLD_"))
-            },
-        )
-    except FileNotFoundError:
-        raise changed_under_us(f"{sys.executable} is gone") from None
-    with starter:
-        with suppress(MoorageError):  # Nothing that only observes may keep a command from running.
-            yield
-        starter.communicate(marshal.dumps(spec))
-    if starter.returncode > 0:
-        raise changed_under_us(f"a keeper could not be started from {keeper.ROOT}")
 
 
 def _await_start(folder: str) -> None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from mcp_server.activities.environments import settings as environments
 from mcp_server.agents.driver import Driver
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
@@ -26,6 +27,12 @@ def require(
     if not driver.caller.grant.includes(like):
         raise MoorageError(
             "PERMISSION_DENIED", f"{name} needs {like}, which your grant does not include.", "Do without it."
+        )
+    if like == "activity.start" and (
+        required := environments.mandatory(driver.host, call.session.project_id)
+    ):
+        raise MoorageError(
+            "PERMISSION_DENIED", f"This project's commands run only in {required}.", "Use activity_start."
         )
     risk = _risk(call, like, paths)
     if exceeds(risk, driver.caller.grant.ceiling):

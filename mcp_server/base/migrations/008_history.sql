@@ -5,7 +5,9 @@ CREATE TABLE activity_details (
     branch TEXT,
     dirty INTEGER,
     -- JSON, as `commandExit`. It is written when the activity ends.
-    command_exit TEXT
+    command_exit TEXT,
+    -- Its name in config.toml. NULL is this machine.
+    environment TEXT
 );
 CREATE INDEX activities_by_name ON activities (name);
 CREATE INDEX activities_by_project ON activities (project_id);

@@ -55,6 +55,7 @@ def examine(folder: Path, *, contact_providers: bool = False) -> list[Finding]:
         ("settings", partial(_settings, Config(home, os.environ))),
         ("checkpoints", partial(_checkpoints, here, home)),
         ("providers", partial(_providers, Config(home, os.environ), contact_providers)),
+        ("environments", partial(_environments, home)),
         ("runner", partial(_runner, Config(home, os.environ))),
         *((client.name, partial(connections.check, client, here.root)) for client in CLIENTS),
         ("test runners", partial(_runners, here)),
@@ -183,6 +184,29 @@ def _settings(config: Config) -> Iterator[Finding]:
             problems.append(failed("settings", error))
     detail = f"{config.path} is valid." if config.path.exists() else "No config.toml: the defaults apply."
     yield from problems or [Finding("settings", "ok", detail)]
+
+
+def _environments(home: Path) -> Iterator[Finding]:
+    from mcp_server.activities.environments import engine, recovery, settings
+
+    for name, environment in settings.declared(Config(home)).items():
+        try:
+            held, removal = recovery.held_by(environment, home, dict(os.environ))
+        except engine.Refused as refusal:
+            yield Finding(
+                "environments", "error", f"{name}: {refusal}", f"Start {environment.engine}, or log in."
+            )
+            continue
+        yield Finding("environments", "ok", f"{name}: {environment.engine} answers.")
+        for activity_id in held:
+            report = engine.read(str(home / "activities" / activity_id), engine.REPORT)
+            if (
+                not report
+                or report.get("is_done")
+                or (home / "activities" / activity_id / engine.ABANDONED).exists()
+            ):
+                detail = f"{name} still holds moorage-{activity_id}, whose activity is over."
+                yield Finding("environments", "warning", detail, f"{removal} moorage-{activity_id}")
 
 
 def _runner(config: Config) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ import secrets
 import string
 from pathlib import Path
 
+from mcp_server.activities.environments import settings as environments
 from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.arguments import CreateArguments
@@ -60,6 +61,7 @@ def create(call: Call, args: CreateArguments) -> str:
             tests_path=args.tests_path,
             prd=args.prd,
             openapi=args.openapi,
+            environment=environments.choose(host, here.project_id, args.environment),
             needs_scaffold=is_empty or _holds_only_specifications(here.root, base),
             needs_baseline=bool(commands.regression) and not is_empty,
             root=worktrees.planned(f"devloop/{loop_id}", base, tree),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from typing import Literal
@@ -257,8 +258,10 @@ def _stop(loop: Loop, current: Round) -> bool:
 def _conclude(loop: Loop, current: Round, log: str) -> None:
     state, folder, was_fresh = loop.state, run_folder(current.run_id), bool(loop.state.fresh)
     worktrees.remove_fresh(loop)
-    if was_fresh and current.failures:
-        lacked = excerpt(", ".join(worktrees.uncommitted_extras(loop)), 500)
+    extras = worktrees.uncommitted_extras(loop) if was_fresh and current.failures else []
+    if lacked := excerpt(
+        ", ".join(path for path in extras if not re.search(r"(__pycache__|_cache)/$", path)), 500
+    ):
         current.failures[
             0
         ].problem += f" (It ran in a fresh checkout. Not committed, so not copied there: {lacked})"

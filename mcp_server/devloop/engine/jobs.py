@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from mcp_server.activities import control, registry, verdicts
+from mcp_server.activities.environments import settings as environments
 from mcp_server.activities.models import Activity
 from mcp_server.activities.starting import environment
 from mcp_server.base import clock
@@ -39,13 +40,30 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
     if unit_id:
         values.update(unit=unit_id, tests=tests_path(loop.state, unit_id))
     job.command = existing_tests.fill(template, values)
+    if (setup := loop.state.commands.setup) and template and kind != "setup" and is_set_up_by_each_job(loop):
+        job.command = f"(\n{setup}\n) || exit\n{job.command}"
     return job
+
+
+def is_set_up_by_each_job(loop: Loop) -> bool:
+    return environments.keeps_no_files(
+        loop.host, environments.choose(loop.host, loop.state.project_id, loop.state.environment)
+    )
+
+
+def _environment_of(loop: Loop, job: Job) -> str:
+    """What calls the service runs here, where its port is. Of those, only the cases are Moorage's own code."""
+    if job.kind == "cases":
+        return environments.LOCAL
+    asked = environments.LOCAL if "BASE_URL" in job.env else loop.state.environment
+    return environments.choose(loop.host, loop.state.project_id, asked) or environments.LOCAL
 
 
 def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
     """The job's activity, started if need be. The job must be in the loop's state already."""
     if job.activity_id is None:
-        if job.kind in ("test", "regression", "serve", "acceptance") and checkout.workspace_id:
+        where = _environment_of(loop, job)
+        if job.kind not in ("setup", "cases") and where == environments.LOCAL and checkout.workspace_id:
             workspace = workspaces.get(loop.host.db, checkout.workspace_id)
             if problem := environment.foreign_code_problem(
                 loop.host, workspace, job.command, loop.host.environment
@@ -60,7 +78,9 @@ def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
         started = session.call(
             loop,
             "activity.start",
+            scratch(loop, job),
             operationId=job.id,
+            environment=where,
             command=job.command,
             name=" ".join(filter(None, (loop.id, job.kind, job.unit_id))),
             workspaceId=checkout.workspace_id,

@@ -6,7 +6,7 @@ from typing import Any
 from mcp_server.activities import store as activity_store
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
-from mcp_server.host.callers import Caller
+from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
 from mcp_server.host.records import journal, sessions, workspaces
@@ -48,8 +48,8 @@ def caller(loop: Loop) -> Caller:
     return worker
 
 
-def call(loop: Loop, operation: str, **arguments: Any) -> dict[str, Any]:
-    return loop.host.call(caller(loop), operation, arguments)
+def call(loop: Loop, operation: str, scratch: Path | None = None, **arguments: Any) -> dict[str, Any]:
+    return loop.host.call(caller(loop), operation, arguments, Channel(scratch=scratch))
 
 
 def repository(loop: Loop) -> Path:

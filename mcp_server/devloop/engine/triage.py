@@ -35,7 +35,11 @@ def submit(loop: Loop, triage: Triage) -> tuple[str, str]:
     for step in [step for step in loop.state.steps if step.role == "bug-triager"]:
         progress.finish(loop, step, excerpt(triage.root_cause, 200))
     doubts: tuple[tuple[bool, EscalationKind, str], ...] = (
-        (triage.category == "spec_ambiguous", "spec_ambiguous", "The specification is ambiguous"),
+        (
+            triage.category == "spec_ambiguous",
+            "spec_ambiguous",
+            "The specification, a case or a check may be wrong",
+        ),
         (
             triage.confidence < TRUSTED_CONFIDENCE,
             "low_confidence",

@@ -111,7 +111,7 @@ def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = 
 
 def set_up(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> bool:
     """Run setupCommand, if there is one. True once it has ended, well or not."""
-    if command := loop.state.commands.setup:
+    if (command := loop.state.commands.setup) and not jobs.is_set_up_by_each_job(loop):
         seconds = loop.settings.setup_timeout_seconds
         ended = jobs.drive(loop, checkout, lambda: jobs.new(loop, "setup", command, seconds, unit_id))
         if ended is None:

@@ -98,6 +98,9 @@ class Document:
                 if 400 <= status < 500
                 else f"{operation.name} has no status {status}, only {', '.join(sorted(listed))}"
             )
+        declared = operation.declaration["responses"]
+        if not contracts.resolve(self.data, declared.get(str(status), {"content": True})).get("content"):
+            return None  # The document says nothing of this response's body. `content: {}` is common.
         request = MockRequest(
             "http://127.0.0.1", operation.method.lower(), operation.path, path_pattern=operation.path
         )

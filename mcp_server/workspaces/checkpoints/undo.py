@@ -21,13 +21,13 @@ from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import Arguments, Model
+from mcp_server.host.wire import Arguments, Model, RelativePath
 from mcp_server.vcs import checkouts, diffs, moving_files, objects, refs
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
 from mcp_server.workspaces.checkpoints.take import UNSAVED_COMMITS, take
-from mcp_server.workspaces.models import RelativePath, WorkspaceId
+from mcp_server.workspaces.models import WorkspaceId
 
 PATHS_SHOWN = 200
 _BATCH = 64

@@ -16,7 +16,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, excerpt, fitting
+from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, RelativePath, excerpt, fitting
 from mcp_server.vcs import diffs, objects, trials
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.objects import Commit
@@ -25,7 +25,7 @@ from mcp_server.workspaces import repository
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.landing import targets, work
-from mcp_server.workspaces.models import OptionalWorkspaceId, RelativePath
+from mcp_server.workspaces.models import OptionalWorkspaceId
 
 COMMITS_SHOWN = 30
 

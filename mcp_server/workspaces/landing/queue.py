@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from mcp_server.activities import registry, verdicts, workers
+from mcp_server.activities.environments import settings as environments
 from mcp_server.activities.starting import environment
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller, Channel
@@ -219,7 +220,14 @@ class Round:
     def _run(
         self, members: list[Landing], scratch: Scratch, name: str, command: str, what: str
     ) -> Failure | None:
-        where = {"workspaceId": scratch.workspace.id}
+        where = {
+            "workspaceId": scratch.workspace.id,
+            "environment": scratch.settings.land.environment or None,
+        }
+        if name != "check" and environments.keeps_no_files(
+            self.host, environments.choose(self.host, scratch.workspace.project_id, where["environment"])
+        ):
+            return None  # There the set-up runs as part of the check.
         started = self._call(
             "activity.start", command=command, name=f"landing {name}", allowDuplicate=True, **where
         )["activity"]["id"]

@@ -146,7 +146,7 @@ def _is_sound(activity: Activity) -> bool:
 def _launch_of(
     call: Call, workspace: Workspace, name: str, service: Service, owner: Session, needs: tuple[str, ...]
 ) -> Launch:
-    keys = ("command", "env", "ready_url", "ready_pattern", "ready_command", "stop_command")
+    keys = ("command", "env", "ready_url", "ready_pattern", "ready_command", "stop_command", "environment")
     given = {key: value for key in keys if (value := getattr(service, key))}
     config.parse(StartArguments, given, Path(repository_settings.FILE), f"services.{name}")
     cwd = launch.resolve_place(call, workspace.id, service.cwd or None)[1]

@@ -1,0 +1,110 @@
+"""What an engine must do for a driver, and the two files that a driver shares with the server.
+
+Like the driver, this imports only the standard library.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+from typing import Any, Literal, NamedTuple, Protocol
+
+FORMAT = 1
+PLAN, REPORT, ABANDONED = "plan.json", "report.json", "abandoned"
+"""What to run and where, without any secret; what the driver last saw; a person's word that nobody need look on."""
+HINT = "hint"
+"""A file with the readiness probe's reason for failing, if it knows one."""
+EXPORTS, COMMAND = "MOORAGE_EXPORTS", "MOORAGE_COMMAND"
+"""Variables of the driver that hold shell text for the other side. They may hold secrets, so they are never stored."""
+HOME_LABEL = "moorage.home"
+LISTENING = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true"
+
+Json = dict[str, Any]
+
+
+class Seen(NamedTuple):
+    state: Literal["waiting", "running", "ended", "gone", "unknown"]
+    """`gone` is the engine's own word that it has no such thing. `unknown` is the lack of any word."""
+    code: int | None = None
+    note: str = ""
+
+
+class Output(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    repeated: int = 0
+    """How many of its first bytes have been passed on before."""
+
+
+class Refused(Exception):
+    """The engine has not done what was asked."""
+
+
+class Engine(Protocol):
+    def start(self) -> Output | None:
+        """Create the work under the activity's name, and give its output if that can be followed already."""
+
+    def observe(self) -> Seen: ...
+
+    def output(self, offset: int, *, follow: bool) -> Output:
+        """The output from this byte on."""
+
+    def run_inside(self, script: str) -> "subprocess.CompletedProcess[bytes]":
+        """Run shell text beside the command, with its variables."""
+
+    def stop(self, *, force: bool) -> None: ...
+
+    def collect(self) -> list[str]:
+        """Bring results back. Returns remarks for the log."""
+
+    def remove(self) -> None: ...
+
+    def close(self) -> None:
+        """End its helpers on this machine, and leave the work alone."""
+
+
+def open_engine(folder: str, plan: Json, report: Json, variables: dict[str, str]) -> Engine:
+    """An engine keeps in `report` whatever a later driver must know."""
+    if plan["engine"] == "kubernetes":
+        from mcp_server.activities.environments.cluster import Cluster
+
+        return Cluster(folder, plan, report, variables)
+    from mcp_server.activities.environments.containers import Container
+
+    return Container(plan, report, variables)
+
+
+def ask(
+    argv: list[str], variables: dict[str, str], stdin: bytes = b"", seconds: float = 20
+) -> "subprocess.CompletedProcess[bytes]":
+    """Run an engine's command line. One that hangs or is missing fails like any other."""
+    try:
+        return subprocess.run(argv, env=variables, input=stdin, capture_output=True, timeout=seconds)
+    except (OSError, subprocess.TimeoutExpired) as failure:
+        why = (
+            f"{argv[0]} did not answer within {seconds:g} s"
+            if isinstance(failure, subprocess.TimeoutExpired)
+            else failure
+        )
+        return subprocess.CompletedProcess(argv, 125, b"", str(why).encode())
+
+
+def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
+    return " ".join(done.stderr.decode(errors="replace").split())[-400:]
+
+
+def read(folder: str, name: str) -> Json:
+    try:
+        with open(f"{folder}/{name}", "rb") as file:
+            return dict(json.load(file))
+    except FileNotFoundError:
+        return {}
+
+
+def write(folder: str, name: str, data: Json) -> None:
+    with open(f"{folder}/{name}.new", "w") as file:
+        json.dump(data, file)
+    os.replace(f"{folder}/{name}.new", f"{folder}/{name}")
+
+
+def in_best_shell(command: str) -> str:
+    return f'exec "$(command -v bash || echo sh)" -c -- {shlex.quote(command)}'
