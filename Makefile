@@ -19,6 +19,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	scripts/console/check
 
 # The tool list and the tool reference, from the operations' declarations.
 generate: .venv/.dev

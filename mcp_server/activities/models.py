@@ -63,6 +63,7 @@ class Activity(Model):
     command_exit: CommandExit | None = None
     succeeded: bool | None = None
     source: Source | None = None
+    takes_input: bool | None = None
     note: str | None = None
     started_at: str
     observed_at: str

@@ -363,6 +363,7 @@ def _unfinished(
         "pid": int(seen["pid"]) if "pid" in seen else None,
         "ports": [row.port, *(port for port in ports if port != row.port)] if row.port else ports,
         "command_exit": command_exit(seen),
+        "takes_input": (state == "running" and seen.get("input") in ("open", "full")) or None,
         "note": note,
     }
 

@@ -106,6 +106,15 @@ def latest_named(db: Database, name: str) -> list[ActivityRow]:
     return _rows(db, f"{_ALL} WHERE activities.rowid IN ({latest}) {_NEWEST_FIRST}", (name,))
 
 
+def failed_since(db: Database, moment: str, skip: int, count: int) -> list[ActivityRow]:
+    """Those that ended then or later, and are no step of something else. Newest first."""
+    steps = (
+        "parent_activity_id IS NOT NULL OR owner_session_id IN (SELECT id FROM sessions WHERE kind = 'loop')"
+    )
+    sql = f"{_ALL} WHERE state = 'failed' AND ended_at >= ? AND NOT ({steps}) ORDER BY ended_at DESC LIMIT ? OFFSET ?"
+    return _rows(db, sql, (moment, count, skip))
+
+
 def of_worker(db: Database, session_id: str) -> list[ActivityRow]:
     """Every worker that has acted for this session."""
     return _rows(db, f"{_ALL} WHERE worker_session_id = ?", (session_id,))

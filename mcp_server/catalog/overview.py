@@ -1,28 +1,43 @@
-"""Person-only reads that span features, for the console. They are polled, so none starts a git process."""
+"""Person-only reads that span features, for the console. They are polled, so only `overview.work` runs git."""
 
+import os
 from functools import partial
-from typing import Annotated
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from mcp_server.activities import registry
 from mcp_server.activities import store as activities
+from mcp_server.activities.history import Moment
+from mcp_server.activities.logs.reading import LogPage
 from mcp_server.activities.models import Activity
 from mcp_server.agents import views
 from mcp_server.agents.conversation import records
+from mcp_server.catalog import health
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.operations import Unfinished
-from mcp_server.host.records import runs, sessions, workspaces
+from mcp_server.host.records import approvals, runs, sessions, workspaces
 from mcp_server.host.records.approvals import Approval
 from mcp_server.host.records.sessions import Session
-from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, offset, page
+from mcp_server.knowledge import models as knowledge_models
+from mcp_server.knowledge import search
+from mcp_server.knowledge import store as knowledge
 from mcp_server.knowledge.store import inbox_count
+from mcp_server.llm import probing, providers, routing
 from mcp_server.planning.projects import store as plans
 from mcp_server.planning.projects.store import Completion, Plan
 from mcp_server.planning.tasks import store as tasks
-from mcp_server.planning.tasks.models import CLOSED, Status
+from mcp_server.planning.tasks.models import CLOSED, Status, Task
+from mcp_server.planning.workflows import store as executions
 from mcp_server.workspaces import discovery
-from mcp_server.workspaces.models import WorkspaceView
+from mcp_server.workspaces.landing import store as landings
+from mcp_server.workspaces.landing import work
+from mcp_server.workspaces.models import Work, WorkspaceView
 
 IDLE_SESSIONS_SHOWN = 3
 """Every conversation of a client leaves a session behind, so the overview has only the newest idle ones."""
@@ -86,6 +101,7 @@ class ProjectRow(Model):
     completion: Completion
     tasks: list[TaskRow]
     """Those that are under way."""
+    tasks_left_out: int
     sessions: list[SessionView]
     session_count: int
 
@@ -103,7 +119,7 @@ def _tasks_under_way(call: Call, plan: Plan) -> list[TaskRow]:
             session_id=task.session_id,
             workspace_id=task.session_id and sessions.get(call.db, task.session_id).workspace_id,
         )
-        for task in begun[:TASKS_SHOWN]
+        for task in begun
     ]
 
 
@@ -112,6 +128,7 @@ def _project(call: Call, plan: Plan, busy: set[str]) -> ProjectRow:
     own = _conversations(call, plan.home_id) if plan.home_id and not plan.folder else []
     active = {each.id for each in own if each.id in busy or call.host.is_attached(each.id)}
     shown = active.union([each.id for each in own if each.id not in active][:IDLE_SESSIONS_SHOWN])
+    under_way = _tasks_under_way(call, plan)
     return ProjectRow(
         id=plan.id,
         name=plan.name,
@@ -119,20 +136,44 @@ def _project(call: Call, plan: Plan, busy: set[str]) -> ProjectRow:
         folder=plan.folder,
         primary_workspace_id=plan.home_id and workspaces.project(call.db, plan.home_id).primary_workspace_id,
         completion=plans.completion(call.db, plan.id),
-        tasks=_tasks_under_way(call, plan),
+        tasks=under_way[:TASKS_SHOWN],
+        tasks_left_out=len(under_way[TASKS_SHOWN:]),
         sessions=[_session(call, each) for each in own if each.id in shown],
         session_count=len(own),
     )
 
 
+class EarlierAnswer(Model):
+    state: str
+    choice: str | None = None
+    answered_at: str
+
+
 class Request(Approval):
     session_kind: sessions.Kind
     session_title: str | None = None
+    acts_in: str
+    """The workspace that the call names, or else the one that its session is bound to."""
+    earlier: list[EarlierAnswer]
 
 
 def _request(call: Call, approval: Approval) -> Request:
-    session = sessions.get(call.db, approval.session_id)
-    return Request(**dict(approval), session_kind=session.kind, session_title=session.title)
+    session, given = sessions.get(call.db, approval.session_id), approval.arguments
+    named = workspaces.find(call.db, str(given.get("workspaceId") or given.get("targetWorkspaceId")))
+    if not named and os.path.isabs(folder := str(given.get("cwd"))):
+        around = (
+            each
+            for each in discovery.refresh(call.db, session.project_id)
+            if Path(folder).is_relative_to(each.root)
+        )
+        named = max(around, key=lambda each: len(each.root.parts), default=None)
+    return Request(
+        **dict(approval),
+        session_kind=session.kind,
+        session_title=session.title,
+        acts_in=named.id if named else approval.workspace_id,
+        earlier=[EarlierAnswer(**row) for row in approvals.earlier_answers(call.db, approval)],
+    )
 
 
 class Overview(Model):
@@ -156,7 +197,7 @@ def get(call: Call, args: Arguments) -> Overview:
     projects = [_project(call, plan, busy) for plan in plans.listed(call.db, ("1", {}), "active", 0, ALL)]
     named = {
         *(each.workspace_id for each in live),
-        *(each.workspace_id for each in waiting),
+        *(each.acts_in for each in waiting),
         *(project.primary_workspace_id for project in projects),
         *(task.workspace_id for project in projects for task in project.tasks),
         *(session.workspace_id for project in projects for session in project.sessions),
@@ -263,4 +304,177 @@ def describe_session(call: Call, args: OneSession) -> SessionDetail:
         session=_session(call, call.find_session(args.session_id)),
         runs=[RunRow(**vars(run)) for run in runs.of_session(call.db, args.session_id)],
         activities=list(registry.observe_all(call.host, {row.id: row for row in rows}.values())),
+    )
+
+
+class FailuresArguments(PageArguments):
+    since: Moment
+
+
+class Activities(Model):
+    activities: list[Activity]
+    next_cursor: str | None = None
+
+
+@read("overview.failures")
+def failures(call: Call, args: FailuresArguments) -> Activities:
+    """What has failed since then, newest first. A step of a loop, a landing or an agent is its parent's to judge."""
+    rows = activities.failed_since(call.db, args.since, offset(args.cursor), args.limit + 1)
+    found, cursor = page(registry.observe_all(call.host, rows), args)
+    return Activities(activities=found, next_cursor=cursor)
+
+
+class LogArguments(Arguments):
+    activity_id: registry.ActivityId
+    cursor: int = Field(0, ge=0)
+
+
+@read("overview.log")
+def read_log(call: Call, args: LogArguments) -> LogPage:
+    """A log in large pages, for a download."""
+    return registry.log(call.host, args.activity_id).large_page(args.cursor)
+
+
+class Works(Model):
+    work: dict[str, Work]
+
+
+@read("overview.work")
+def describe_work(call: Call, args: InProject) -> Works:
+    """What each of a project's worktrees has done, by its id."""
+    known = discovery.refresh(call.db, args.project_id)
+    return Works(
+        work=work.of_project(call.host, known, {each.id for each in known if each.source == "git-worktree"})
+    )
+
+
+class LandingRow(landings.LandingView):
+    workspace_id: str
+    created_at: str
+
+
+class Landings(Model):
+    landings: list[LandingRow]
+
+
+@read("overview.landings")
+def list_landings(call: Call, args: InProject) -> Landings:
+    """A project's latest landings, newest first."""
+    return Landings(
+        landings=[
+            LandingRow(
+                **dict(landings.observe(call.host, each)),
+                workspace_id=each.workspace_id,
+                created_at=each.created_at,
+            )
+            for each in landings.latest(call.db, "project_id", args.project_id)
+        ]
+    )
+
+
+class BoardArguments(InProject):
+    shelf: tasks.Shelf = "current"
+
+
+class Board(Model):
+    counts: dict[str, int]
+
+
+@read("overview.board")
+def board(call: Call, args: BoardArguments) -> Board:
+    """How many tasks have each status."""
+    return Board(counts=tasks.counts(call.db, args.project_id, args.shelf))
+
+
+class OneTask(Arguments):
+    task_id: str
+
+
+class Tasks(Model):
+    tasks: list[Task]
+
+
+@read("overview.dependencies")
+def dependencies(call: Call, args: OneTask) -> Tasks:
+    """A task, with those that it waits for and those that wait for it."""
+    task = tasks.get(call.db, args.task_id)
+    related = [*(task.depends_on or ()), *tasks.dependants(call.db, task.id)]
+    return Tasks(tasks=[task, *(tasks.get(call.db, each) for each in related)])
+
+
+class OneExecution(Arguments):
+    execution_id: str
+
+
+class Graph(Model):
+    needs: dict[str, list[str]]
+
+
+@read("overview.workflow")
+def workflow(call: Call, args: OneExecution) -> Graph:
+    """The nodes that each node of a workflow needs."""
+    steps = executions.steps(call.db, executions.get(call.db, args.execution_id).id)
+    return Graph(needs={step.id: list(step.needs) for step in steps.values()})
+
+
+class KnowledgeArguments(PageArguments):
+    shelf: Literal["inbox", "published", "archived"]
+    query: Annotated[str, at_most(1000)] = ""
+    kind: knowledge_models.Kind | None = None
+
+
+class Entries(Model):
+    entries: list[knowledge_models.Entry]
+    next_cursor: str | None = None
+
+
+@read("overview.knowledge")
+def find_knowledge(call: Call, args: KnowledgeArguments) -> Entries:
+    """What an agent's search would find, and then every other entry of the shelf that holds all of the words."""
+    statuses = knowledge_models.DRAFTS if args.shelf == "inbox" else (args.shelf,)
+    is_ranked = args.shelf == "published" and args.query
+    best = (
+        [entry for entry, _ in search.search(call.host, args.query, kind=args.kind, limit=20).hits]
+        if is_ranked
+        else []
+    )
+    words, shown = args.query.casefold().split(), {entry.id for entry in best}
+    others = (
+        entry
+        for entry in knowledge.listing(call.db, statuses=statuses, kind=args.kind)
+        if entry.id not in shown
+        and all(word in " ".join([entry.title, entry.content, *entry.tags]).casefold() for word in words)
+    )
+    brief = (each.model_copy(update={"content": excerpt(each.content, 300)}) for each in chain(best, others))
+    found, cursor = page(islice(brief, offset(args.cursor), None), args)
+    return Entries(entries=found, next_cursor=cursor)
+
+
+class Health(Model):
+    resources: list[health.Resource]
+
+
+@read("overview.health")
+def describe_health(call: Call, args: Arguments) -> Health:
+    """The providers, runners and environments. Only the environments are contacted."""
+    return Health(resources=[*health.for_agents(call.host.config), *health.environments(call.host.config)])
+
+
+class ProbeArguments(Arguments):
+    provider: str
+
+
+class Probed(Model):
+    problem: str | None = None
+
+
+@operation("overview.probe", effect="read", risk="person", reaches_out=True)
+def probe(call: Call, args: ProbeArguments) -> Probed:
+    """Send a provider one real request, as `moorage doctor --providers` does."""
+    named = [each for each in providers.configured(call.host.config) if each.name == args.provider]
+    choices = routing.route(named, routing.Need("chat"))
+    return Probed(
+        problem=probing.problem_with(call.host.config, choices[0])
+        if choices
+        else "It has no model that takes tools."
     )

@@ -33,6 +33,7 @@ PREFIXES: dict[str, tuple[str, str]] = {
     "workflow": ("planning", "planning.workflows.operations"),
     "inbox": ("session", "catalog.inbox"),
     "overview": ("session", "catalog.overview"),
+    "review": ("session", "catalog.review"),
 }
 _GUESTS = {"agents": ("devloop",)}
 """Prefixes that declare one of their operations into another toolset."""
@@ -77,7 +78,7 @@ def tools(toolsets: Iterable[str]) -> list["Operation"]:
         for toolset in choose(toolsets)
         for prefix, (home, _) in PREFIXES.items()
         if toolset == home or prefix in _GUESTS.get(toolset, ())
-        if prefix not in ("inbox", "overview")
+        if prefix not in ("inbox", "overview", "review")
         for operation in _declared(prefix).values()
         if operation.listed and operation.toolset == toolset
     ]

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from mcp_server.base.errors import MoorageError
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -158,32 +157,16 @@ def delete(agent_id: AgentId, yes: Yes = False, as_json: Json = False) -> None:
 @app.command()
 def providers(as_json: Json = False) -> None:
     """List the models and runners that agents can use. It sends nothing; `moorage doctor --providers` does."""
-    from mcp_server.agents.runners import installed
     from mcp_server.base.config import Config
     from mcp_server.base.state_directory import state_directory
-    from mcp_server.llm.providers import declared
+    from mcp_server.catalog import health
 
-    rows = [
-        {
-            "name": each.name,
-            "kind": each.wire,
-            "where": each.endpoint,
-            "models": [card.name for card in each.cards],
-            "problem": None if each.usable else f"needs ${each.key_variable}",
-        }
-        for each in declared(Config(state_directory(os.environ), os.environ))
-    ]
-    for runner in installed.PROGRAMS:
-        try:
-            found = {"where": installed.require(runner, os.environ), "problem": None}
-        except MoorageError as error:
-            found = {"where": None, "problem": error.message}
-        rows.append({"name": runner, "kind": "runner", "models": [], **found})
+    rows = [each.to_wire() for each in health.for_agents(Config(state_directory(os.environ), os.environ))]
     columns = {
         "NAME": "name",
         "KIND": "kind",
         "WHERE": "where",
         "MODELS": lambda row: ", ".join(row["models"]),
-        "STATE": lambda row: row["problem"] or "set up",
+        "STATE": lambda row: row.get("problem", "set up"),
     }
     tabulate(rows, "providers", as_json, columns, "")

@@ -66,6 +66,7 @@ class LoopSummary(Model):
     project_id: str
     branch: str
     unit_counts: dict[str, int]
+    driver: Literal["hosted", "client", "nobody"]
 
 
 class Status(Model):
@@ -94,6 +95,7 @@ class Status(Model):
     driver: Literal["hosted", "client", "nobody"] | None = None
     cache_read_tokens: int | None = None
     warnings: list[str] | None = None
+    waiting_feedback: list[str] | None = None
     metering: str | None = None
     recent: list[Event] | None = None
     next_cursor: str | None = None

@@ -152,6 +152,7 @@ def _summary(loop: Loop) -> LoopSummary:
         project_id=loop.state.project_id,
         branch=loop.state.root.branch,
         unit_counts=Counter(unit.status for unit in loop.units.units),
+        driver=driver_of(loop),
     )
 
 
@@ -225,7 +226,7 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         open_bug_count=len(unresolved),
         escalation=question(loop),
         controller_activity_id=live_controller(loop),
-        driver=driver_of(loop),
+        waiting_feedback=[excerpt(text, 300) for text in state.feedback[:SHOWN]] or None,
         cache_read_tokens=state.cache_read_tokens or None,
         warnings=warnings(loop) or None,
         metering=METERING,

@@ -20,7 +20,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.declaration import Operation
 from mcp_server.host.host import Host
-from mcp_server.host.records import availability, bindings, runs, sessions, workspaces
+from mcp_server.host.records import approvals, availability, bindings, runs, sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Model, deliverable, excerpt
 
@@ -38,7 +38,7 @@ def run_checked(
     with at_stage("scope"):
         _check_scope(call, operation, request)
     with call.held, replay.claim(call, operation, request):
-        result = replay.replay(call, operation, request)
+        result, approval_id = replay.replay(call, operation, request), None
         if result is None:
             approval_id = _check_binding_and_permission(call, operation, request, known_revision)
             result = replay.run(call, operation, request, approval_id)
@@ -49,8 +49,10 @@ def run_checked(
     if operation.listed:  # A client may read a resource without showing it to the model.
         _acknowledge_once_sent(call, result)
     binding = caller.session_id and bindings.describe(call.db, caller.session_id)
+    reason = approval_id and approvals.get(call.db, approval_id).choice
     return deliverable(
-        {**result.to_wire(), "binding": binding}, bounded=operation.listed or not call.is_person
+        {**result.to_wire(), **({"approverSays": reason} if reason else {}), "binding": binding},
+        bounded=operation.listed or not call.is_person,
     )
 
 

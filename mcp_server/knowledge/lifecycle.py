@@ -31,11 +31,18 @@ def move(db: Database, entry: Entry, status: Status, actor: Actor, detail: str |
             f"{entry.id} is {entry.status}, and cannot go back to {status}.",
             "Publish or archive it." if entry.status in DRAFTS else _REVISE.format(entry.id),
         )
+    if status == "published" and entry.replaces and (rival := store.published_successor(db, entry.replaces)):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{rival} is a published revision of the same entry, and {entry.id} does not have its changes.",
+            f"Revise that one instead: `moorage knowledge revise {rival}`.",
+        )
     now = clock.now()
     published = {"verified": True, "published_at": now} if status == "published" else {}
     db.update("knowledge", entry.id, status=status, updated_at=now, **published)
     store.record(db, entry.id, cast(EventType, status), actor, detail)  # Nothing moves to `candidate`.
     if status == "published" and entry.replaces and (replaced := store.find(db, entry.replaces)):
+        db.update("knowledge", entry.id, reuse_count=replaced.reuse_count, last_used_at=replaced.last_used_at)
         move(db, replaced, "archived", actor, f"replaced by {entry.id}")
     return _reindexed(db, entry)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
@@ -163,6 +163,14 @@ def count_use(db: Database, entry_id: str) -> None:
         "UPDATE knowledge SET reuse_count = reuse_count + 1, last_used_at = ? WHERE id = ?",
         (clock.now(), entry_id),
     )
+
+
+def published_successor(db: Database, entry_id: str) -> str | None:
+    """The published entry that has replaced this one, directly or through further revisions."""
+    later = "SELECT k.id FROM knowledge k JOIN line ON k.replaces = line.id"
+    line = f"SELECT id FROM knowledge WHERE replaces = ? UNION {later}"
+    sql = f"WITH RECURSIVE line AS ({line}) SELECT id FROM line JOIN knowledge USING (id) WHERE status = 'published'"
+    return cast(str | None, db.value(sql, (entry_id,)))
 
 
 def vector_state(db: Database, model_id: str) -> tuple[int, int, int]:

@@ -19,7 +19,8 @@ def run_agent(connect, configure):
         server = client.call("activity.start", command=" ".join([command, *flags]), **ready)
         assert server["activity"]["readiness"] == "ready", server["tail"]
         configure(
-            f'[knowledge]\nauto_extract = false\n[providers.local]\n{table}\nmodels = [{{name = "m", max_tokens = 200}}]\n'
+            f"[knowledge]\nauto_extract = false\n[providers.local]\n{table}\n"
+            'models = [{name = "m", max_tokens = 200}]\n'
             f'base_url = "http://127.0.0.1:{server["activity"]["ports"][0]}"'
         )
         started = client.call(

@@ -138,7 +138,14 @@ def prepare(
 def driving(folder: str, variables: Mapping[str, str]) -> dict[str, Any]:
     """The part of a keeper's spec that makes it keep a driver. Podman's own helpers must not count as its tree."""
     argv = keeper.command_line(sys.executable, "environments.driver", folder, "moorage-driver")
-    return {"argv": argv, "env": dict(variables), "cwd": "/", "is_driver": True, "own_tree": False}
+    return {
+        "argv": argv,
+        "env": dict(variables),
+        "cwd": "/",
+        "is_driver": True,
+        "is_worker": False,
+        "own_tree": False,
+    }
 
 
 def _snapshot(workspace: Workspace) -> list[str]:

@@ -154,7 +154,7 @@ class Keeper:
     def finished(self) -> bool:
         """Whether it has ended by itself. A success with a stop command lives on outside the tree."""
         status = self.statuses.get(self.root)
-        if self.spec["is_driver"]:
+        if self.spec["is_driver"] or self.spec["is_worker"]:  # What these start is of no use without them.
             return status is not None
         return status is not None and not (status == 0 and self.spec["stop_argv"]) and self.tree_is_gone()
 

@@ -71,6 +71,12 @@ class Log:
                     text += "\n"
                 return self._result(text, start + used, start - cursor)
 
+    def large_page(self, cursor: int) -> LogPage:
+        """Some megabytes of whole lines, for a download."""
+        start, raw = logfile.read(self.folder, cursor, 4_000_000)
+        raw = raw[: raw.rfind(b"\n") + 1 or None] if len(raw) == 4_000_000 else raw
+        return self._result(cleaning.clean(raw), start + len(raw), start - cursor)
+
     def tail(self, lines: int, max_bytes: int, cursor: int = 0) -> LogPage:
         room = min(max_bytes, PAGE_CHARACTERS)
         pieces = logfile.segments(self.folder)

@@ -81,6 +81,7 @@ def spec_of(
         ],
         "attachment": str(attachment) if launch.stop_on_detach else None,
         "is_driver": False,
+        "is_worker": bool(launch.worker),
         "own_tree": settings.tracking == "owned-tree",
         "foreground": list(call.channel.foreground),
         "sys_path": sys.path,

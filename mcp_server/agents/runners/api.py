@@ -1,10 +1,14 @@
 """The `api` runner: Moorage asks a provider's model itself, and the model's only tools are Moorage's."""
 
+import time
+
 from mcp_server.agents import tool_calls
 from mcp_server.agents.conversation import model_input
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import Driver, Halt
 from mcp_server.llm import model_facts, pool, routing
+
+SILENCE_SECONDS = 20
 
 
 class Api:
@@ -30,6 +34,15 @@ class Api:
         def note(fault: str) -> None:
             driver.add(TranscriptEntry("note", fault))
 
+        began, patience = time.monotonic(), SILENCE_SECONDS
+
+        def on_text(text: str) -> None:
+            nonlocal patience
+            driver.stream(text)
+            if time.monotonic() - began > patience:
+                note(f"Still waiting for the model's whole reply, after {patience:g} s.")
+                patience *= 2
+
         reply = pool.ask(
             config,
             choices,
@@ -37,7 +50,7 @@ class Api:
             give_up=driver.cancelled.is_set,
             conversation=session.id,
             on_fault=note,
-            on_text=driver.stream,
+            on_text=on_text,
         )
         entry = TranscriptEntry(
             "assistant",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mcp_server.activities.environments import settings as environments
+from mcp_server.agents.conversation import records
 from mcp_server.agents.driver import Driver
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
@@ -42,6 +43,10 @@ def require(
         while (request := approval_rules.ask(call, name, digest, shown, risk, summary)).state == "pending":
             approval_rules.await_person(call, request)
         approvals.use(call.db, request.id)
+        if request.choice:  # The program has no way to pass it on with the result.
+            records.tell(
+                driver.host, driver.session_id, f"The person who approved {name} says: {request.choice}"
+            )
     if like != "files.read":
         driver.host.checkpoint(call.workspace, f"before {name}")
 

@@ -71,3 +71,7 @@ CREATE TABLE queued_message_extras (
     id TEXT PRIMARY KEY REFERENCES conversation_queue ON DELETE CASCADE,
     extras TEXT NOT NULL
 );
+
+CREATE INDEX activities_failed ON activities (ended_at) WHERE state = 'failed';
+CREATE INDEX approvals_by_call ON approvals (arguments_hash);
+CREATE INDEX knowledge_revisions ON knowledge (replaces) WHERE replaces IS NOT NULL;

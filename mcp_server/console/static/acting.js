@@ -1,10 +1,11 @@
 // Changing things: asking first, making the call, and saying what came of it.
 
 import { call } from "./api.js";
-import { h, patch } from "./dom.js";
+import { h } from "./dom.js";
 import { t } from "./i18n.js";
 import { redraw, refresh } from "./live.js";
-import { actions, button, problem } from "./ui.js";
+import { actions, button, focusOn, problem } from "./ui.js";
+import { render } from "./vendor/preact.js";
 
 const NEWS_LASTS = 6000;
 let toast = null;
@@ -50,15 +51,15 @@ export async function act(operation, args, root) {
 }
 
 /** Resolves to whether the person went ahead. The focus starts on the harmless button. */
-export function confirm({ title, body, action, isDangerous }) {
+export function confirm({ title, body, action = "", isDangerous = false }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.ariaLabel = title;
   const cancel = button(t(action ? "common.cancel" : "common.close"), () => dialog.close());
   const proceed =
     action && button(action, () => dialog.close("yes"), { class: isDangerous ? "grave" : "primary" });
-  patch(dialog, h("h2", title), h(".stack", body), actions(cancel, proceed));
+  render([h("h2", title), h(".stack", body), actions(cancel, proceed)], dialog);
   dialog.showModal();
-  dialog.querySelector(".actions button").focus();
+  focusOn("dialog[open] > .actions button");
   return new Promise((resolve) => {
     dialog.onclose = () => {
       dialog.remove();

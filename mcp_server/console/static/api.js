@@ -6,7 +6,7 @@ const token = new URLSearchParams(location.search).get("token");
 export const connection = { lost: null, heardAt: null };
 
 export class Failure extends Error {
-  constructor({ code, message, recovery, sideEffects }) {
+  constructor({ code, message = "", recovery = "", sideEffects = [] }) {
     super(message);
     Object.assign(this, { code, recovery, sideEffects });
   }

@@ -5,6 +5,7 @@ import { oneAtATime } from "./ui.js";
 
 const drafts = new Map();
 
+export const setDraft = (name, text) => drafts.set(name, text);
 export const typed = (name) => drafts.get(name);
 
 /** Drops every draft whose name begins like this. */
@@ -13,7 +14,7 @@ export function forget(prefix) {
 }
 
 /** `tag` is input, textarea or select. `initial` shows until something is typed. */
-export function field(tag, name, { initial = "", oninput, ...props } = {}, ...options) {
+export function field(tag, name, /** @type {any} */ { initial = "", oninput, ...props } = {}, ...options) {
   const remember = (event) => {
     drafts.set(name, event.target.value);
     oninput?.();
@@ -33,7 +34,7 @@ export function form(selector, submit, ...content) {
 
 export const submitButton = (text, style = "primary") => h(`button.${style}`, { type: "submit" }, text);
 
-/** Hands a draft to `send`, and clears it if that succeeds, except for what was typed meanwhile. */
+/** Hands a draft that is not blank to `send`, and clears it if that succeeds, except for what was typed meanwhile. */
 export async function sendDraft(name, send) {
   const text = drafts.get(name) ?? "";
   if (text.trim() && (await send(text))) {

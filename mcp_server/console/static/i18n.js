@@ -27,6 +27,7 @@ export function t(key, values = {}) {
 /** The name of a state or a kind. One that this page has never heard of is shown as it came. */
 export const label = (group, value, otherwise = value) => words[group][value] ?? otherwise;
 
+/** @type {[Intl.RelativeTimeFormatUnit, number][]} */
 const UNITS = [
   ["day", 86_400],
   ["hour", 3600],
@@ -34,7 +35,7 @@ const UNITS = [
 ];
 
 export function ago(moment) {
-  const seconds = (Date.now() - new Date(moment)) / 1000;
+  const seconds = (Date.now() - new Date(moment).getTime()) / 1000;
   const [unit, length] = UNITS.find(([, each]) => seconds >= each) ?? [];
   if (!unit) return t("common.justNow");
   return new Intl.RelativeTimeFormat(language, { style: "short" }).format(

@@ -5,15 +5,13 @@ import { h } from "./dom.js";
 import { t } from "./i18n.js";
 import { prefer, preferences } from "./preferences.js";
 import { go } from "./route.js";
-import { facts } from "./ui.js";
-
-const focus = (selector) => document.querySelector(selector)?.focus();
+import { facts, focusOn } from "./ui.js";
 
 /** Moves among the items of the sidebar if the focus is there, and otherwise among those of the view. */
 function step(by) {
   const region = document.activeElement.closest(".sidebar") ?? document.querySelector("main");
-  const items = [...region.querySelectorAll("a.item")];
-  const focused = items.indexOf(document.activeElement);
+  const items = [...region.querySelectorAll("a")].filter((link) => link.matches(".item"));
+  const focused = items.findIndex((item) => item === document.activeElement);
   const from = focused < 0 ? items.findIndex((item) => item.ariaCurrent) : focused;
   items[Math.max(from + by, 0)]?.focus();
 }
@@ -22,12 +20,12 @@ const SHORTCUTS = {
   1: [() => t("nav.overview"), () => go()],
   2: [() => t("nav.activities"), () => go("activities")],
   3: [() => t("nav.knowledge"), () => go("knowledge")],
-  a: [() => t("keys.approvals"), () => focus(".approval")],
-  s: [() => t("keys.sidebar"), () => focus(".sidebar a.item")],
+  a: [() => t("keys.approvals"), () => focusOn(".approval")],
+  s: [() => t("keys.sidebar"), () => focusOn(".sidebar a.item")],
   b: [() => t("keys.bar"), () => prefer({ barIsOpen: !preferences.barIsOpen })],
   j: [() => t("keys.next"), () => step(1)],
   k: [() => t("keys.previous"), () => step(-1)],
-  "/": [() => t("keys.field"), () => focus("main :is(input, textarea)")],
+  "/": [() => t("keys.field"), () => focusOn("main :is(input, textarea)")],
   "?": [() => t("keys.title"), showShortcuts],
 };
 

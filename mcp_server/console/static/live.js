@@ -1,7 +1,8 @@
-// A view asks for its data while it is drawn. Whatever the last drawing asked for is kept fresh by
-// polling, and the rest is forgotten.
+// A view asks for its data while it is drawn. Whatever is on the screen is kept fresh by polling, and the rest
+// is forgotten. The page is made of regions, and new data redraws only the regions that asked for it.
 
 import { call, connection, pages } from "./api.js";
+import { Component, h, render } from "./vendor/preact.js";
 
 const OFTEN = 1500;
 const IN_THE_BACKGROUND = 5000;
@@ -10,16 +11,46 @@ export const SELDOM = 6000;
 export const ONCE = Infinity;
 
 const sources = new Map();
-let asked = new Set();
-let draw;
-let scheduled = false;
+const regions = new Set();
+let beingDrawn = null;
+/** It grows whenever the person has done something, which may show anywhere. */
+let generation = 0;
+
+class Region extends Component {
+  asked = new Set();
+  generation = -1;
+
+  componentDidMount() {
+    regions.add(this);
+  }
+
+  componentWillUnmount() {
+    regions.delete(this);
+  }
+
+  shouldComponentUpdate({ input }) {
+    return this.generation !== generation || input !== this.props.input;
+  }
+
+  render() {
+    [beingDrawn, this.asked, this.generation] = [this, new Set(), generation];
+    try {
+      return this.props.draw();
+    } finally {
+      beingDrawn = null;
+    }
+  }
+}
+
+/** A part of the page that `draw` describes. `input` stands for whatever else it depends on. */
+export const region = (key, draw, input = "") => h(Region, { key, draw, input });
 
 /** `{data, error, at}`, empty at first. `load` is given the last data, so it can fetch only what is new. */
 export function watch(key, load, every = OFTEN) {
   const known = sources.get(key);
   const source = Object.assign(known ?? { queue: Promise.resolve(), waiting: 0 }, { key, load, every });
   sources.set(key, source);
-  asked.add(key);
+  beingDrawn?.asked.add(key);
   if (!known) reload(source);
   return source;
 }
@@ -61,36 +92,38 @@ export function reload(source) {
     source.waiting -= 1;
     const before = source.look;
     source.look = lookOf(source);
-    if (source.look !== before) redraw();
+    if (source.look === before) return;
+    for (const each of regions) if (each.asked.has(source.key)) each.forceUpdate();
   });
   return source.queue;
 }
 
 export const isWatched = (source) => sources.get(source.key) === source;
 
-export const refresh = () =>
-  Promise.all([...sources.values()].filter((each) => each.every !== ONCE).map(reload));
+export function refresh() {
+  forgetWhatIsNotShown();
+  return Promise.all([...sources.values()].filter((each) => each.every <= SELDOM).map(reload));
+}
 
 export function redraw() {
-  if (scheduled) return;
-  scheduled = true;
-  queueMicrotask(() => {
-    scheduled = false;
-    asked = new Set();
-    draw();
-    for (const key of sources.keys()) if (!asked.has(key)) sources.delete(key);
-  });
+  generation += 1;
+  for (const each of regions) each.forceUpdate();
+}
+
+function forgetWhatIsNotShown() {
+  for (const key of sources.keys())
+    if (![...regions].some((each) => each.asked.has(key))) sources.delete(key);
 }
 
 function poll() {
+  forgetWhatIsNotShown();
   for (const source of sources.values()) {
     const pause = Math.max(source.every, source.rest, document.hidden ? IN_THE_BACKGROUND : 0);
     if (!source.waiting && Date.now() - source.ended >= pause) reload(source);
   }
 }
 
-export function start(drawPage) {
-  draw = drawPage;
+export function start(drawPage, parent) {
   setInterval(poll, 250);
-  redraw();
+  render(region("page", drawPage), parent);
 }

@@ -2,10 +2,10 @@
 
 import { toasts } from "./acting.js";
 import { connection } from "./api.js";
-import { h, patch } from "./dom.js";
+import { h } from "./dom.js";
 import { dateTime, t, useLanguage } from "./i18n.js";
 import { onKey } from "./keys.js";
-import { redraw, start } from "./live.js";
+import { redraw, region, start } from "./live.js";
 import { preferences } from "./preferences.js";
 import { route } from "./route.js";
 import { button, empty, icon, loaded, problem } from "./ui.js";
@@ -20,17 +20,31 @@ import { sessionView } from "./views/session.js";
 import { sidebar } from "./views/sidebar.js";
 import { taskView } from "./views/task.js";
 import { overview, overviewSource } from "./world.js";
+import { healthView } from "./views/health.js";
+import { historyView } from "./views/history.js";
+import { ideasView } from "./views/ideas.js";
+import { workflowView } from "./views/workflow.js";
+import { worktreeView } from "./views/worktree.js";
+import { notifyOfNews } from "./waiting.js";
 
-const VIEWS = new Map([
-  [undefined, homeView],
-  ["activities", activitiesView],
-  ["activity", activityView],
-  ["knowledge", knowledgeView],
-  ["project", projectView],
-  ["task", taskView],
-  ["session", sessionView],
-  ["loop", loopView],
-]);
+/** @type {Map<string | undefined, Function>} */
+const VIEWS = new Map(
+  /** @type {any} */ ([
+    [undefined, homeView],
+    ["activities", activitiesView],
+    ["activity", activityView],
+    ["knowledge", knowledgeView],
+    ["project", projectView],
+    ["task", taskView],
+    ["session", sessionView],
+    ["loop", loopView],
+    ["worktree", worktreeView],
+    ["history", historyView],
+    ["ideas", ideasView],
+    ["workflow", workflowView],
+    ["health", healthView],
+  ]),
+);
 
 let menuIsOpen = false;
 
@@ -67,6 +81,7 @@ function banner() {
 
 function frame() {
   const [name, id] = route();
+  notifyOfNews();
   const menu = { "aria-label": t("frame.menu"), "aria-expanded": String(menuIsOpen) };
   return h(
     ".frame",
@@ -77,12 +92,12 @@ function frame() {
       h("button.quiet", { ...menu, onclick: () => setMenu(!menuIsOpen) }, icon("menu")),
       "Moorage",
     ),
-    sidebar(),
+    region("sidebar", sidebar),
     h(
       ".column",
-      h("main", { key: name === "knowledge" ? name : `${name} ${id}`, tabindex: -1 }, view()),
-      approvalTray(),
-      activityBar(),
+      h("main", { key: name === "knowledge" ? name : `${name} ${id}`, tabindex: -1 }, region("view", view)),
+      region("tray", approvalTray),
+      region("bar", activityBar),
     ),
   );
 }
@@ -92,13 +107,23 @@ function draw() {
   document.title = waiting ? `(${waiting}) Moorage` : "Moorage";
   document.documentElement.dataset.theme = preferences.theme;
   document.documentElement.classList.toggle("stale", Boolean(connection.lost));
-  const focused = document.activeElement;
-  patch(document.getElementById("app"), banner(), loaded(overviewSource(), frame), toasts());
-  // If what had the focus has gone, the keyboard goes on from the view, not from the top of the page.
-  if (!focused.isConnected) document.querySelector("main")?.focus({ preventScroll: true });
+  return [banner(), loaded(overviewSource(), frame), toasts()];
+}
+
+/** If what had the focus has gone, the keyboard goes on from the view, not from the top of the page. */
+function keepFocusInTheView() {
+  let focused = null;
+  addEventListener("focusin", (event) => (focused = event.target));
+  const check = () => {
+    if (focused?.isConnected === false && document.activeElement === document.body) {
+      document.querySelector("main")?.focus({ preventScroll: true });
+    }
+  };
+  new MutationObserver(check).observe(document.body, { childList: true, subtree: true });
 }
 
 await useLanguage(preferences.language);
 addEventListener("hashchange", () => setMenu(false));
 addEventListener("keydown", onKey);
-start(draw);
+keepFocusInTheView();
+start(draw, document.getElementById("app"));

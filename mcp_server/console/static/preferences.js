@@ -15,7 +15,9 @@ function stored() {
 export const preferences = {
   theme: "system",
   language: null,
-  barIsOpen: innerWidth > 760,
+  barIsOpen: innerWidth > 760 && innerHeight > 700,
+  isSideBySide: false,
+  lastVisit: null,
   folded: [],
   ...stored(),
 };

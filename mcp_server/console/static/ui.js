@@ -5,10 +5,10 @@ import { ago, dateTime, label, t } from "./i18n.js";
 import { redraw } from "./live.js";
 
 const TONES = {
-  good: "ready passed done succeeded published verified fixed shipped shipped-final finished exited attached",
-  busy: "running starting coding testing in_progress in_review prd_drafting fixing queued",
-  warn: "stopping unknown blocked paused awaiting-approval interrupted blocked-workspace-change missing unavailable",
-  bad: "failed error open",
+  good: "ready passed done succeeded published verified fixed shipped shipped-final finished exited attached landed promoted",
+  busy: "running starting coding testing in_progress in_review prd_drafting fixing queued checking evaluated",
+  warn: "stopping unknown blocked paused awaiting-approval interrupted blocked-workspace-change missing unavailable undriven stale",
+  bad: "failed error open conflict",
 };
 const TONE_OF = new Map(
   Object.entries(TONES).flatMap(([tone, all]) => all.split(" ").map((each) => [each, tone])),
@@ -34,6 +34,8 @@ const ICONS = {
   book: "M8 4.5C6.5 3.3 4.5 3 2 3v9.5c2.5 0 4.5.3 6 1.3 1.5-1 3.5-1.3 6-1.3V3c-2.5 0-4.5.3-6 1.5zv9",
   branch: "M4.5 2v8.5a1.7 1.7 0 1 0 .01 0M11.5 6.2a1.7 1.7 0 1 0-.01 0c0 3-4 2.3-6.5 4.3",
   folder: "M2 4h4l1.5 1.5H14V13H2z",
+  bulb: "M6 14h4M6 11.5C6 9.5 4 9 4 6a4 4 0 0 1 8 0c0 3-2 3.5-2 5.5z",
+  plug: "M6 2v3M10 2v3M4 5h8v3a4 4 0 0 1-8 0zM8 12v2.5",
   menu: "M2.5 4h11M2.5 8h11M2.5 12h11",
   chevron: "m6 4 4 4-4 4",
 };
@@ -57,7 +59,7 @@ export const oneAtATime = (work) => async (event) => {
 };
 
 export const button = (text, work, props = {}) =>
-  h("button", { type: "button", key: text, ...props, onclick: oneAtATime(work) }, text);
+  h("button", { type: "button", key: String(text), ...props, onclick: oneAtATime(work) }, text);
 
 export const primary = { class: "primary" };
 export const danger = { class: "danger" };
@@ -150,3 +152,33 @@ export const timeline = (events) =>
       ),
     ),
   );
+
+export const pathList = (paths) =>
+  h(
+    "ul.capped",
+    paths.map((path) => h("li", h("code", path))),
+  );
+
+export const focusOn = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector))?.focus();
+
+/** The list that the pointer is over, and the ids that it showed when the pointer came. */
+let held = null;
+
+/**
+ * A list whose rows neither come, go nor change places while the pointer is over it. A row that should have gone
+ * is drawn from what was last known of it, with `isGone`.
+ */
+export function steadyList(selector, name, items, draw) {
+  const present = new Map(items.map((each) => [each.id, each]));
+  if (held?.name === name)
+    held.items = held.items.map((each) => present.get(each.id) ?? { ...each, isGone: true });
+  const onpointerleave = () => {
+    held = null;
+    redraw();
+  };
+  const hold = () => (held = held?.name === name ? held : { name, items });
+  const shown = held?.name === name ? held.items : items;
+  return shown.length > 0 && h(selector, { onpointermove: hold, onpointerleave }, shown.map(draw));
+}
+
+addEventListener("hashchange", () => (held = null));

@@ -72,3 +72,10 @@ export function sessionLink(id) {
     .find((each) => each.id === id);
   return id && h("a", { href: href("session", id) }, known ? sessionName(known) : id);
 }
+
+/** What each of a project's worktrees has done, by its id. It runs git, so it is asked for less often. */
+export const workSource = (projectId) => query("overview.work", { projectId }, SELDOM);
+export const workOf = ({ id, projectId }) => workSource(projectId).data?.work[id];
+
+export const loopState = ({ project, driver }) =>
+  driver === "nobody" && ["prd_drafting", "running"].includes(project.status) ? "undriven" : project.status;

@@ -68,6 +68,16 @@ def is_open(db: Database, session_id: str, operation: str) -> bool:
     return bool(db.value(sql, (session_id, operation)))
 
 
+def earlier_answers(db: Database, request: Approval) -> list[Row]:
+    """The state, choice and time of the latest answers to this very call, from any session in its workspace."""
+    return db.all(
+        "SELECT state, choice, answered_at FROM approvals WHERE workspace_id = ? AND operation = ? AND kind = 'call'"
+        " AND state IN ('approved', 'denied') AND arguments_hash = (SELECT arguments_hash FROM approvals WHERE id = ?)"
+        " ORDER BY answered_at DESC LIMIT 3",
+        (request.workspace_id, request.operation, request.id),
+    )
+
+
 def for_call(
     db: Database,
     session: Session,

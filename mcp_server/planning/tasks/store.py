@@ -85,6 +85,17 @@ def listed(
     return [_task(row) for row in rows]
 
 
+def counts(db: Database, project_id: str, shelf: Shelf) -> dict[str, int]:
+    sql = f"SELECT status, count(*) FROM tasks WHERE project_id = ? AND {_SHELVES[shelf]} GROUP BY status"
+    return {row[0]: row[1] for row in db.all(sql, (project_id,))}
+
+
+def dependants(db: Database, task_id: str) -> list[str]:
+    return [
+        row[0] for row in db.all("SELECT task_id FROM task_dependencies WHERE depends_on = ?", (task_id,))
+    ]
+
+
 def add(db: Database, project_id: str, **values: Any) -> Task:
     task_id, now = new_id("tsk"), clock.now()
     db.insert("tasks", id=task_id, project_id=project_id, created_at=now, updated_at=now, **values)

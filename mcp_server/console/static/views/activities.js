@@ -6,16 +6,31 @@ import { label, t } from "../i18n.js";
 import { list } from "../live.js";
 import { prefer, preferences } from "../preferences.js";
 import { href } from "../route.js";
-import { button, empty, header, icon, loaded, moreButton, pill, status, tabs, time, toneOf } from "../ui.js";
+import {
+  button,
+  empty,
+  header,
+  icon,
+  loaded,
+  moreButton,
+  pill,
+  status,
+  steadyList,
+  tabs,
+  time,
+  toneOf,
+} from "../ui.js";
 import { overview, workspaceTag } from "../world.js";
+import { field, form, labelled, submitButton, typed } from "../forms.js";
+import { failuresSource } from "../waiting.js";
 
 export const isLive = (activity) => !["exited", "failed", "stopped"].includes(activity.state);
 
 /** Stops this one activity and what it started, and nothing else of its session. */
-export function stopButton(activity, { waitSeconds = 0, then } = {}) {
+export function stopButton(activity, { waitSeconds = 0, afterwards = undefined } = {}) {
   const stop = async () => {
     await act("activity.stop", { activityId: activity.id, waitSeconds });
-    await then?.();
+    await afterwards?.();
   };
   const props = { class: "small", "aria-label": t("activities.stopOne", { name: activity.name }) };
   return isLive(activity) && button(t("activities.stop"), stop, props);
@@ -58,30 +73,28 @@ function activityRow(activity, stopping) {
     ),
     h(
       ".line.state",
-      status(activity.state),
-      readiness(activity),
-      ports(activity),
-      h("span.muted.clip", ending(activity)),
+      status(activity.isGone ? "finished" : activity.state),
+      !activity.isGone && [readiness(activity), ports(activity)],
+      activity.environmentId !== "local" && pill(activity.environmentId),
+      h("span.muted.clip", activity.matches?.first ?? ending(activity)),
     ),
     h(".origin", workspaceTag(activity.workspaceId, { withProject: true })),
     time(activity.startedAt),
     h(
       ".actions",
       h("a.button.small", { href: href("activity", id) }, t("activities.log")),
-      stopButton(activity, stopping),
+      !activity.isGone && stopButton(activity, stopping),
     ),
   );
 }
 
-export const activityRows = (activities, stopping) =>
-  h(
-    "ul.activities",
-    activities.map((each) => activityRow(each, stopping)),
-  );
+export const activityRows = (name, activities, stopping = undefined) =>
+  steadyList("ul.activities", name, activities, (each) => activityRow(each, stopping));
 
 export function activityBar() {
   const { activities } = overview();
-  const isOpen = preferences.barIsOpen && activities.length > 0;
+  const failed = failuresSource().data?.activities ?? [];
+  const isOpen = preferences.barIsOpen;
   const unknown = activities.filter((each) => each.state === "unknown").length;
   return h(
     "section.bar",
@@ -93,13 +106,38 @@ export function activityBar() {
       t("activities.bar"),
       h("span.count", activities.length),
       unknown > 0 && pill(t("activities.unknown", { n: unknown }), "warn"),
+      failed.length > 0 && pill(t("activities.failed"), "bad"),
     ),
-    isOpen && activityRows(activities),
+    isOpen && activityRows("bar", [...activities, ...failed.slice(0, 3)]),
   );
 }
 
+const FILTERS = ["name", "pattern", "since", "before"];
+let filters = {};
+
+function filterForm() {
+  const apply = () => {
+    const given = Object.fromEntries(
+      FILTERS.map((name) => [name, typed(`runs ${name}`)?.trim() || undefined]),
+    );
+    const startOf = (day, later) => day && new Date(new Date(`${day}T00:00`).getTime() + later).toISOString();
+    filters = { ...given, since: startOf(given.since, 0), before: startOf(given.before, 86_400_000) };
+  };
+  const control = (name) =>
+    labelled(
+      label("filter", name),
+      field("input", `runs ${name}`, { type: ["since", "before"].includes(name) ? "date" : "search" }),
+    );
+  return form(".line.wraps.filters", apply, FILTERS.map(control), submitButton(t("common.search")));
+}
+
 export function activitiesView(state) {
-  const source = list("activity.list", "activities", { state });
+  const source = list(
+    "activity.list",
+    "activities",
+    { state, ...filters },
+    filters.pattern ? { every: 30_000 } : {},
+  );
   const tab = (each, name) => [href("activities", each), name, each === state];
   return [
     header(t("nav.activities")),
@@ -110,9 +148,20 @@ export function activitiesView(state) {
     h(
       ".body",
       { key: state ?? "all" },
-      loaded(source, ({ activities }) =>
-        activities.length
-          ? [h(".card.flush", activityRows(activities)), moreButton(source)]
+      filterForm(),
+      loaded(source, ({ activities, nextCursor, note }) =>
+        activities.length || nextCursor
+          ? [
+              note && h("p.muted", note),
+              h(
+                ".card.flush",
+                activityRows(
+                  "all",
+                  activities.filter((each) => each.matches?.count !== 0 || each.matches.incomplete),
+                ),
+              ),
+              moreButton(source),
+            ]
           : empty(t("activities.none"), t("activities.noneHelp")),
       ),
     ),

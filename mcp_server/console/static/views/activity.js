@@ -2,13 +2,13 @@
 
 import { act, confirmLoss } from "../acting.js";
 import { h } from "../dom.js";
-import { field, form, sendDraft, submitButton } from "../forms.js";
+import { field, form, setDraft, submitButton, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { query } from "../live.js";
 import { href } from "../route.js";
 import { actions, button, facts, header, loaded, status, time } from "../ui.js";
 import { sessionLink, workspaceTag } from "../world.js";
-import { ending, isLive, ports, readiness, stopButton } from "./activities.js";
+import { ending, ports, readiness, stopButton } from "./activities.js";
 import { logPane } from "./log.js";
 
 async function settle(activityId) {
@@ -17,18 +17,34 @@ async function settle(activityId) {
   }
 }
 
-function inputLine(activityId) {
+/** Enter sends, also an empty line. Shift-Enter and a paste make several lines. */
+function inputLine({ id: activityId, kind }) {
   const name = `input ${activityId}`;
-  const write = (text) => act("activity.write", { activityId, text });
+  const write = (text, close = false) => act("activity.write", { activityId, text, close });
+  const send = async () => {
+    const text = typed(name) ?? "";
+    if (await write(text.endsWith("\n") ? text : `${text}\n`))
+      setDraft(name, (typed(name) ?? "").slice(text.length));
+  };
+  const onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing)
+      return;
+    event.preventDefault();
+    event.currentTarget.form.requestSubmit();
+  };
   return form(
     ".line",
-    () => sendDraft(name, (text) => write(`${text}\n`)),
-    field("input.grow.mono", name, {
+    send,
+    field("textarea.grow.mono", name, {
+      rows: 1,
+      onkeydown,
       placeholder: t("activities.input"),
       "aria-label": t("activities.input"),
     }),
     submitButton(t("common.send")),
-    button("Ctrl-C", () => write("\u0003")),
+    kind === "shell"
+      ? button("Ctrl-C", () => write("\u0003"))
+      : button(t("activities.endInput"), () => write("", true)),
   );
 }
 
@@ -42,7 +58,11 @@ function details({ activity, pitfall }) {
       status(state),
       readiness(activity),
       ports(activity),
-      actions(isUnverified && button(t("activities.settle"), () => settle(id)), stopButton(activity)),
+      actions(
+        h("a.button", { href: href("history", name) }, t("history.open")),
+        isUnverified && button(t("activities.settle"), () => settle(id)),
+        stopButton(activity),
+      ),
     ),
     h(
       ".body.fills",
@@ -59,6 +79,7 @@ function details({ activity, pitfall }) {
         facts(
           [t("activities.command"), h("code.text.capped", command)],
           [t("activities.origin"), workspaceTag(activity.workspaceId, { withProject: true })],
+          [t("history.commit"), activity.source && h("code", activity.source.head.slice(0, 10))],
           [t("common.folder"), h("code", activity.cwd)],
           [t("common.session"), sessionLink(activity.workerSessionId ?? activity.ownerSessionId)],
         ),
@@ -74,7 +95,7 @@ function details({ activity, pitfall }) {
         ),
       ),
       logPane(id),
-      activity.kind === "shell" && isLive(activity) && inputLine(id),
+      activity.takesInput && inputLine(activity),
     ),
   ];
 }

@@ -4,11 +4,14 @@ import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
 import { field, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
-import { redraw } from "../live.js";
+import { SELDOM, redraw, watch } from "../live.js";
 import { href } from "../route.js";
-import { button, facts, pill, time } from "../ui.js";
+import { button, facts, pathList, pill, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, workspaceTag } from "../world.js";
+import { call } from "../api.js";
 
+/** Arguments that say nothing of what a call does. Its workspace is named in the sentence. */
+const PLUMBING = ["checkVersion", "intent", "waitSeconds", "tailLines", "workspaceId", "discard"];
 const SETTLING = 600;
 let shown = "";
 let settling = null;
@@ -59,25 +62,72 @@ function answers(request, isHeld) {
   );
 }
 
+/** What the call would destroy, as it is now. */
+function losses({ id, operation, arguments: given }) {
+  const look = (name, args) => watch(`losses ${id}`, () => call(name, args), SELDOM).data;
+  if (operation === "workspace.cleanup" && given.discard) {
+    const found = look("workspace.inspectCleanup", { workspaceId: given.workspaceId });
+    const lost = found?.blockers.filter((each) => each.code === "UNRESOLVED_CHANGES") ?? [];
+    return [
+      ...lost.map(({ detail, paths }) => [h("p", detail), paths && pathList(paths)]),
+      found?.notes?.map((note) => h("p", note)),
+    ].filter(Boolean);
+  }
+  if (operation === "workspace.undo") {
+    const found = look("workspace.previewUndo", given);
+    return found ? [pathList([...found.restored, ...found.removed])] : [];
+  }
+  return [];
+}
+
 function card(request, isHeld) {
-  const { id, kind, operation, risk, sessionId, sessionKind, sessionTitle, summary } = request;
-  const given = Object.entries(request.arguments).filter(([, value]) => value !== null);
+  const { id, kind, operation, risk, sessionId, sessionKind, sessionTitle, summary, earlier } = request;
+  const given = Object.entries(request.arguments).filter(
+    ([name, value]) => value !== null && value !== false && !PLUMBING.includes(name),
+  );
+  const deed = label(
+    "deed",
+    request.arguments.discard ? "discard" : operation.replace(".", "_"),
+    t("approvals.call", { operation }),
+  );
+  const lost = losses(request);
+  const answered = ({ state, choice, answeredAt }) =>
+    h(
+      "p",
+      state === "denied" ? t("approvals.denied") : t("approvals.approved"),
+      choice && ` “${choice}”`,
+      " ",
+      time(answeredAt),
+    );
   return h(
     "article.approval",
     { key: id, tabindex: -1 },
     h(
       ".line.wraps",
-      kind === "call" ? h("strong.mono", operation) : h("strong", t("approvals.question")),
-      kind === "call" && pill(label("risk", risk), risk === "high" ? "bad" : "warn"),
       h(
         "a",
         { href: href("session", sessionId) },
         sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
       ),
-      workspaceTag(request.workspaceId, { withProject: true }),
+      h("strong", kind === "call" ? t("approvals.wants", { deed }) : t("approvals.question")),
+      workspaceTag(request.actsIn, { withProject: true }),
+      kind === "call" && pill(label("risk", risk), risk === "high" ? "bad" : "warn"),
       time(request.createdAt),
     ),
-    h(".asked", kind === "call" ? facts(...given.map(argument)) : h("p.text", summary)),
+    h(
+      ".asked",
+      kind === "call"
+        ? facts(
+            [t("approvals.lost"), lost.length > 0 && lost],
+            [
+              t("approvals.effect"),
+              summary.includes("\n") && h("code.text", summary.slice(summary.indexOf("\n") + 1)),
+            ],
+            ...given.map(argument),
+            [t("approvals.earlier"), earlier.length > 0 && earlier.map(answered)],
+          )
+        : h("p.text", summary),
+    ),
     answers(request, isHeld),
   );
 }

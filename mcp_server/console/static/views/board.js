@@ -4,9 +4,9 @@ import { act } from "../acting.js";
 import { h } from "../dom.js";
 import { field, form, sendDraft, submitButton } from "../forms.js";
 import { label, t } from "../i18n.js";
-import { list } from "../live.js";
+import { list, query } from "../live.js";
 import { href } from "../route.js";
-import { button, empty, loaded, moreButton, pill, status } from "../ui.js";
+import { button, empty, focusOn, loaded, moreButton, pill, status } from "../ui.js";
 import { workspaceTag } from "../world.js";
 import { completionLine } from "./home.js";
 
@@ -31,13 +31,14 @@ function card(task) {
   const canMove = !task.deleted && !["done", "cancelled"].includes(task.status);
   const move = async () => {
     await advance(task, to);
-    document.querySelector(`.task a[href="${href("task", task.id)}"]`)?.focus();
+    requestAnimationFrame(() => focusOn(`.task a[href="${href("task", task.id)}"]`));
   };
   const name = t("tasks.moveOne", { title: task.title, status: label("state", to) });
   return h(
     "li.card.task",
     { key: task.id },
     h("a.item", { href: href("task", task.id) }, task.title),
+    task.waitingFor?.length > 0 && pill(t("tasks.waitsFor", { n: task.waitingFor.length }), "warn"),
     task.workspace && workspaceTag(task.workspace.id),
     h(
       ".line",
@@ -48,20 +49,18 @@ function card(task) {
   );
 }
 
-function columns(tasks) {
-  const having = (wanted) => tasks.filter((task) => task.status === wanted);
-  const column = (each) =>
-    h(
-      "section",
-      { key: each, "aria-label": label("state", each) },
-      h("h2.line", status(each), h("span.muted", having(each).length)),
-      h("ul", having(each).map(card)),
-    );
-  return h(".board", [...STEPS, ...ASIDE.filter((each) => having(each).length)].map(column));
+function column(projectId, shelf, state, count) {
+  const source = list("task.list", "tasks", { projectId, shelf, status: state }, { most: 30 });
+  return h(
+    "section",
+    { key: state, "aria-label": label("state", state) },
+    h("h2.line", status(state), h("span.muted", count)),
+    loaded(source, ({ tasks }) => [h("ul", tasks.map(card)), moreButton(source)]),
+  );
 }
 
 export function board(project, shelf = "current") {
-  const source = list("task.list", "tasks", { projectId: project.id, shelf }, { most: 200 });
+  const source = query("overview.board", { projectId: project.id, shelf });
   const name = `new task ${project.id}`;
   const add = () => sendDraft(name, (title) => act("task.create", { projectId: project.id, title }));
   const shelfLink = (each) =>
@@ -82,9 +81,14 @@ export function board(project, shelf = "current") {
         submitButton(t("tasks.add")),
       ),
     ),
-    loaded(source, ({ tasks }) =>
-      tasks.length
-        ? [columns(tasks), moreButton(source)]
+    loaded(source, ({ counts }) =>
+      Object.keys(counts).length
+        ? h(
+            ".board",
+            [...STEPS, ...ASIDE.filter((each) => counts[each])].map((each) =>
+              column(project.id, shelf, each, counts[each] ?? 0),
+            ),
+          )
         : empty(t("tasks.noneHere"), shelf === "current" && t("tasks.noneHelp")),
     ),
   ];

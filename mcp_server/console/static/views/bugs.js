@@ -1,17 +1,20 @@
 // A loop's bugs, each with its history.
 
-import { act } from "../acting.js";
+import { confirm } from "../acting.js";
 import { h } from "../dom.js";
-import { field, typed } from "../forms.js";
+import { field, form, sendDraft, submitButton, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { list } from "../live.js";
 import { button, empty, facts, loaded, moreButton, pill, status, time, timeline, toneOf } from "../ui.js";
+import { resolve } from "./steering.js";
 
 const SEVERITY_TONES = { critical: "bad", high: "bad", medium: "warn" };
 
 function closing(loopId, bug, others) {
   const name = `original ${bug.id}`;
-  const close = (given) => act("devloop.resolve", { loopId, action: "closeBug", bugId: bug.id, ...given });
+  const close = async (given) =>
+    (await confirm({ title: bug.title, body: h("p", t("bugs.closeWarning")), action: t("bugs.close") })) &&
+    resolve({ loopId, action: "closeBug", bugId: bug.id, ...given });
   const choices = others.map(({ id, title }) => h("option", { key: id, value: id }, title));
   return h(
     ".line.wraps",
@@ -26,6 +29,7 @@ function closing(loopId, bug, others) {
 }
 
 function bugItem(loopId, bug, all) {
+  const isOpen = ["open", "fixing"].includes(bug.status);
   const move = ({ ts, to, by, note }) => ({
     key: `${ts} ${to}`,
     at: ts,
@@ -39,8 +43,12 @@ function bugItem(loopId, bug, all) {
     h(
       "summary",
       status(bug.status),
-      h("span.grow.clip", bug.title),
-      pill(label("severity", bug.severity), SEVERITY_TONES[bug.severity]),
+      h(
+        "span.grow.clip",
+        { class: !isOpen && "muted" },
+        isOpen ? bug.title : t("bugs.was", { title: bug.title }),
+      ),
+      isOpen && pill(label("severity", bug.severity), SEVERITY_TONES[bug.severity]),
       time(bug.discovered_at),
     ),
     h(
@@ -54,7 +62,12 @@ function bugItem(loopId, bug, all) {
         ["ID", h("code", bug.id)],
       ),
       timeline(bug.status_history.map(move).reverse()),
-      ["open", "fixing"].includes(bug.status) &&
+      !isOpen &&
+        h(
+          ".line",
+          button(t("bugs.reopen"), () => resolve({ loopId, action: "reopenBug", bugId: bug.id })),
+        ),
+      isOpen &&
         closing(
           loopId,
           bug,
@@ -64,17 +77,37 @@ function bugItem(loopId, bug, all) {
   );
 }
 
+function reportForm(loopId) {
+  const name = `bug ${loopId}`;
+  const severities = ["critical", "high", "medium", "low"].map((value) =>
+    h("option", { value }, label("severity", value)),
+  );
+  return form(
+    ".composer",
+    () =>
+      sendDraft(name, (text) =>
+        resolve({ loopId, action: "fileBug", text, severity: typed(`${name} severity`) }),
+      ),
+    field("textarea", name, { rows: 1, placeholder: t("bugs.report"), "aria-label": t("bugs.report") }),
+    field("select", `${name} severity`, { initial: "medium", "aria-label": t("bugs.severity") }, severities),
+    submitButton(t("common.send")),
+  );
+}
+
 export function bugs({ project }) {
   const source = list("devloop.bugs", "bugs", { loopId: project.id });
-  return loaded(source, (data) =>
-    data.bugs.length
+  const shown = ({ bugs: all }) =>
+    all.length
       ? [
           h(
             ".stack",
-            data.bugs.map((bug) => bugItem(project.id, bug, data.bugs)),
+            all.map((bug) => bugItem(project.id, bug, all)),
           ),
           moreButton(source),
         ]
-      : empty(t("bugs.none"), t("bugs.noneHelp")),
-  );
+      : empty(t("bugs.none"), t("bugs.noneHelp"));
+  return [
+    !["shipped-final", "abandoned"].includes(project.status) && reportForm(project.id),
+    loaded(source, shown),
+  ];
 }

@@ -91,7 +91,8 @@ function messageList(sessionId, messages, runs) {
   return h("ol", messages.filter((each) => each.role !== "tool").map(item));
 }
 
-function queued({ id, message, state, workspaceId }) {
+function queued({ id, message, state, workspaceId }, agent) {
+  const isHeard = ["running", "awaiting-approval"].includes(agent.state);
   const resolve = (text, action) =>
     button(text, () => act("agent.resolveQueued", { queueItemId: id, action }), { class: "small" });
   return h(
@@ -100,6 +101,7 @@ function queued({ id, message, state, workspaceId }) {
     status(state),
     h("span.grow.clip", { title: message }, message),
     workspaceTag(workspaceId),
+    state === "queued" && !isHeard && resolve(t("agent.deliver"), "rebind"),
     state !== "queued" && resolve(t("agent.rebind"), "rebind"),
     state === "blocked-workspace-change" && resolve(t("agent.keep"), "keep"),
     resolve(t("agent.withdraw"), "cancel"),
@@ -133,7 +135,12 @@ export function conversation(sessionId, runs) {
     ),
     h(
       ".reply.stack",
-      queue.length > 0 && h("ul.queue", { "aria-label": t("agent.queue") }, queue.map(queued)),
+      queue.length > 0 &&
+        h(
+          "ul.queue",
+          { "aria-label": t("agent.queue") },
+          queue.map((each) => queued(each, agent)),
+        ),
       composer(agent),
       h(
         "p.muted",
@@ -141,7 +148,7 @@ export function conversation(sessionId, runs) {
           input: compact(agent.usage.inputTokens),
           output: compact(agent.usage.outputTokens),
         }),
-        " · ",
+        ` · ${agent.runner} · `,
         t("agent.allowed", { risk: label("risk", agent.allow) }),
       ),
     ),

@@ -6,6 +6,7 @@ import { label, t } from "../i18n.js";
 import { ONCE, SELDOM, list, watch } from "../live.js";
 import { go, href } from "../route.js";
 import { empty, loaded, timeline } from "../ui.js";
+import { preferences } from "../preferences.js";
 
 const CHANGES = "changelog.ndjson";
 const HAVE_THEIR_OWN_TABS = ["timeline.ndjson", "bugs.ndjson"];
@@ -22,7 +23,7 @@ const siteOf = (path) => /^(prd|sdd)\//.exec(path)?.[1];
 /** A site is one entry, which opens at its index, or else at its first page. */
 function shelf(listed) {
   const entries = new Map();
-  for (const { path, rev } of listed.toSorted((a, b) => Boolean(siteOf(b.path)) - Boolean(siteOf(a.path)))) {
+  for (const { path, rev } of listed.toSorted((a, b) => Number(!siteOf(a.path)) - Number(!siteOf(b.path)))) {
     const name = siteOf(path) ?? path;
     if (!entries.has(name) || path === `${name}/index.html`) entries.set(name, { name, path, rev });
   }
@@ -104,7 +105,8 @@ function viewer(loopId, entry, chosenRev) {
     sites
       ? loaded(sites, () =>
           h("iframe", {
-            key: address,
+            key: `${address} ${preferences.theme}`,
+            name: preferences.theme, // The one thing that a sandboxed page can read of its frame.
             sandbox: "allow-scripts",
             referrerpolicy: "no-referrer",
             title: label("document", name),
@@ -163,6 +165,11 @@ export function documents({ project }, chosen, rev) {
       : entries[0];
     if (!open) return empty(t("documents.none"));
     const viewing = h(".viewer", viewer(project.id, open, rev));
-    return h(".documents", menu(project.id, entries, open.name), viewing);
+    return h(
+      ".documents",
+      { class: siteOf(open.path) && "with-site" },
+      menu(project.id, entries, open.name),
+      viewing,
+    );
   });
 }

@@ -21,7 +21,7 @@ import {
 import { projectLink, sessionLink } from "../world.js";
 import { editor } from "./editor.js";
 
-const KINDS = [
+export const KINDS = [
   "pitfall",
   "diagnosis",
   "convention",

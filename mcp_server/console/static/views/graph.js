@@ -1,15 +1,14 @@
-// A loop's units, drawn from left to right in the order of their dependencies and coloured by status.
+// Units, tasks or a workflow's nodes, drawn from left to right in the order of their dependencies and coloured by status.
 
 import { h } from "../dom.js";
-import { label, t } from "../i18n.js";
-import { href } from "../route.js";
-import { facts, status, toneOf } from "../ui.js";
+import { label } from "../i18n.js";
+import { toneOf } from "../ui.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [168, 52, 56, 14];
 
-/** A unit's column is its longest chain of dependencies. */
-function depthsOf(units) {
-  const needs = new Map(units.map((unit) => [unit.id, unit.depends_on]));
+/** A node's column is its longest chain of dependencies. */
+function depthsOf(nodes) {
+  const needs = new Map(nodes.map((node) => [node.id, node.needs]));
   const depths = new Map();
   const depth = (id) => {
     if (!needs.has(id)) return -1;
@@ -19,21 +18,21 @@ function depthsOf(units) {
     }
     return depths.get(id);
   };
-  for (const { id } of units) depth(id);
+  for (const { id } of nodes) depth(id);
   return depths;
 }
 
 /**
- * Each column has a slot for each of its units, and a flat one for each line that passes through, so that no
- * line runs behind a unit. A slot sits near the slots that lead to it.
+ * Each column has a slot for each of its nodes, and a flat one for each line that passes through, so that no
+ * line runs behind a node. A slot sits near the slots that lead to it.
  */
-function layout(units) {
-  const depths = depthsOf(units);
+function layout(nodes) {
+  const depths = depthsOf(nodes);
   const columns = Array.from({ length: Math.max(...depths.values()) + 1 }, () => new Map());
-  for (const { id } of units) columns[depths.get(id)].set(id, { height: HEIGHT, after: [] });
+  for (const { id } of nodes) columns[depths.get(id)].set(id, { height: HEIGHT, after: [] });
   const edges = [];
-  for (const { id: to, depends_on } of units) {
-    for (const from of depends_on.filter((id) => depths.get(id) < depths.get(to))) {
+  for (const { id: to, needs } of nodes) {
+    for (const from of needs.filter((id) => depths.get(id) < depths.get(to))) {
       const slots = [columns[depths.get(from)].get(from)];
       for (const column of columns.slice(depths.get(from) + 1, depths.get(to))) {
         if (!column.has(from)) column.set(from, { height: 0, after: [slots.at(-1)] });
@@ -67,55 +66,29 @@ function arrow([first, ...rest]) {
   return `M${first.x + WIDTH} ${first.middle}${rest.map(curve).join("")}m-5-4 5 4-5 4`;
 }
 
-function unitFacts(loopId, unit) {
-  const file = (path, text) =>
-    h("a", { href: href("loop", loopId, "documents", `units/${unit.id}/${path}`) }, text);
-  return facts(
-    [t("loop.unit"), h("code", unit.id)],
-    [t("common.state"), status(unit.status)],
-    [t("loop.dependsOn"), unit.depends_on.join(", ")],
-    [t("loop.retries"), `${unit.retries} / ${unit.retry_budget}`],
-    [t("loop.contract"), file("contract.json", unit.contract_hash)],
-    [t("loop.lastRun"), unit.last_run && file(`runs/${unit.last_run}/result.json`, unit.last_run)],
-  );
-}
-
-export function unitGraph(loopId, units, chosen) {
-  const { placeOf, edges, width, height } = layout(units);
+/** Each node is `{id, needs, state, href, name?, aside?}`. */
+export function graph(nodes, chosen) {
+  const { placeOf, edges, width, height } = layout(nodes);
   const size = (across, down) => ({ width: `${across}px`, height: `${down}px` });
-  const node = (unit) => {
-    const { x, y } = placeOf(unit.id);
+  const box = ({ id, name = id, state, href, aside }) => {
+    const { x, y } = placeOf(id);
+    const style = { left: `${x}px`, top: `${y}px`, ...size(WIDTH, HEIGHT) };
     return h(
-      `a.unit.${toneOf(unit.status)}`,
-      {
-        key: unit.id,
-        href: href("loop", loopId, "progress", unit.id === chosen ? null : unit.id),
-        title: unit.id,
-        "aria-current": unit.id === chosen && "true",
-        style: { left: `${x}px`, top: `${y}px`, ...size(WIDTH, HEIGHT) },
-      },
-      h("code.clip", unit.id),
-      h(
-        "span.line",
-        h("span.grow", label("state", unit.status)),
-        unit.retries > 0 && t("loop.retried", { n: unit.retries }),
-      ),
+      `a.unit.${toneOf(state)}`,
+      { key: id, href, title: name, "aria-current": id === chosen && "true", style },
+      h("code.clip", name),
+      h("span.line", h("span.grow.clip", label("state", state)), aside),
     );
   };
   const edge = ({ from, to, slots }) =>
     h("path", { key: `${from} ${to}`, d: arrow(slots), class: [from, to].includes(chosen) && "lit" });
-  const unit = units.find((each) => each.id === chosen);
   return h(
-    ".card.stack",
+    ".scrolls",
     h(
-      ".scrolls",
-      h(
-        ".graph",
-        { style: size(width, height) },
-        h("svg", { width, height, "aria-hidden": true }, edges.map(edge)),
-        units.map(node),
-      ),
+      ".graph",
+      { style: size(width, height) },
+      h("svg", { width, height, "aria-hidden": true }, edges.map(edge)),
+      nodes.map(box),
     ),
-    unit && unitFacts(loopId, unit),
   );
 }

@@ -4,8 +4,31 @@ import { act, confirmLoss } from "../acting.js";
 import { h } from "../dom.js";
 import { t } from "../i18n.js";
 import { href } from "../route.js";
-import { button, empty, header, meter, pill, problem, section, status, time } from "../ui.js";
-import { findWorkspace, loopsOf, loopsSource, overview } from "../world.js";
+import {
+  actions,
+  button,
+  empty,
+  header,
+  meter,
+  moreButton,
+  pill,
+  problem,
+  section,
+  status,
+  time,
+} from "../ui.js";
+import {
+  findWorkspace,
+  loopState,
+  loopsOf,
+  loopsSource,
+  overview,
+  workSource,
+  workspaceTag,
+} from "../world.js";
+import { failuresSource, markFailuresSeen, notificationOffer } from "../waiting.js";
+import { isReadyToLand, workPills } from "./landing.js";
+import { activityRows } from "./activities.js";
 
 const need = (key, address, state, text, aside) =>
   h("a.item", { key, href: address }, state, h("span.grow", text), aside);
@@ -27,9 +50,13 @@ function interruption({ id, name, stage, startedAt }) {
 
 function needs() {
   const { activities, approvals, inboxCount, interrupted } = overview();
-  const loops = (loopsSource().data?.loops ?? []).map((loop) => loop.project);
+  const loops = (loopsSource().data?.loops ?? []).map((loop) => ({
+    ...loop.project,
+    status: loopState(loop),
+  }));
   const asks = {
     blocked: (name) => t("home.loopBlocked", { name }),
+    undriven: (name) => t("home.loopUndriven", { name }),
     shipped: (name) => t("home.loopShipped", { name }),
   };
   const rows = [
@@ -47,6 +74,34 @@ function needs() {
   ].filter(Boolean);
   if (rows.length) return h(".card.flush.rows.needs", rows);
   return h("p.muted", approvals.length ? t("home.onlyApprovals") : t("home.calm"));
+}
+
+function failures() {
+  const source = failuresSource();
+  return (
+    source.data?.activities.length > 0 &&
+    section(
+      t("home.failures"),
+      h(".card.flush", activityRows("failures", source.data.activities), moreButton(source)),
+      actions(button(t("home.seen"), markFailuresSeen, { class: "small" })),
+    )
+  );
+}
+
+function readyToLand() {
+  const repositories = overview().projects.filter((each) => each.hostProjectId && !each.folder);
+  const ready = repositories.flatMap(({ hostProjectId }) =>
+    Object.entries(workSource(hostProjectId).data?.work ?? {}).filter(([, work]) => isReadyToLand(work)),
+  );
+  const entry = ([id, work]) =>
+    need(
+      id,
+      href("worktree", id),
+      workspaceTag(id, { withProject: true }),
+      h("span.muted", work.note?.text.split("\n")[0]),
+      workPills(work),
+    );
+  return ready.length > 0 && section(t("home.ready"), h(".card.flush.rows.ready", ready.map(entry)));
 }
 
 export function completionLine({ done, total, blocked, percent }) {
@@ -91,12 +146,14 @@ export function homeView() {
   const { projects } = overview();
   const { error, data } = loopsSource();
   return [
-    header(t("nav.overview")),
+    header(t("nav.overview"), actions(notificationOffer())),
     h(
       ".body",
       error && problem(error),
       data?.unreadable?.map((message) => problem({ code: "INTERNAL", message })),
       section(t("home.needs"), needs()),
+      failures(),
+      readyToLand(),
       projects.length
         ? section(t("nav.projects"), h(".cards", projects.map(projectCard)))
         : empty(

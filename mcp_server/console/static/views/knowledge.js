@@ -3,11 +3,11 @@
 import { h } from "../dom.js";
 import { field, form, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
-import { SELDOM, list, query, redraw } from "../live.js";
+import { SELDOM, list, redraw } from "../live.js";
 import { go, href } from "../route.js";
 import { empty, header, loaded, moreButton, pill, tabs } from "../ui.js";
 import { overview } from "../world.js";
-import { entryPane } from "./entry.js";
+import { KINDS, entryPane } from "./entry.js";
 
 const SHELVES = {
   inbox: ["knowledge.inbox"],
@@ -16,6 +16,7 @@ const SHELVES = {
   archived: ["knowledge.list", { status: "archived" }],
 };
 const SEARCH = "knowledge search";
+const KIND = "knowledge kind";
 let sought = "";
 
 function searchBox() {
@@ -28,6 +29,13 @@ function searchBox() {
     ".search",
     apply,
     field("input", SEARCH, { ...props, oninput: () => typed(SEARCH) || apply() }),
+    field(
+      "select",
+      KIND,
+      { oninput: redraw, "aria-label": t("common.kind") },
+      h("option", { value: "" }, t("common.all")),
+      KINDS.map((value) => h("option", { value }, label("knowledgeKind", value))),
+    ),
   );
 }
 
@@ -53,10 +61,15 @@ const entryItem = (entry, shelf, chosen) =>
 
 export function knowledgeView(shelf = "inbox", chosen) {
   if (!Object.hasOwn(SHELVES, shelf)) return null;
-  const isSearch = shelf === "published" && sought;
+  const isSearch = shelf !== "stale" && (sought || typed(KIND));
   const [operation, args] = SHELVES[shelf];
   const source = isSearch
-    ? query("knowledge.search", { query: sought }, SELDOM)
+    ? list(
+        "overview.knowledge",
+        "entries",
+        { shelf, query: sought, kind: typed(KIND) || undefined },
+        { every: SELDOM },
+      )
     : list(operation, "entries", args);
   const entries = source.data?.entries ?? [];
   // The address names the entry, so that a newcomer at the top of the list never replaces the one being read.
@@ -81,7 +94,7 @@ export function knowledgeView(shelf = "inbox", chosen) {
       h(
         ".shelf",
         { key: shelf },
-        shelf === "published" && searchBox(),
+        shelf !== "stale" && searchBox(),
         loaded(source, () =>
           entries.length
             ? [entries.map((each) => entryItem(each, shelf, chosen)), moreButton(source)]

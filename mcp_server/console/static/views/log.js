@@ -17,20 +17,29 @@ let serial = 0;
 
 const gap = () => ({ key: serial++, isGap: true, text: "" });
 
-/** The text is kept in pieces, so that adding to the last and dropping the first leave the others alone. */
+const MOST_PIECES = 500;
+
+/** The text is kept in pieces that never change, so a selection in them lasts. */
 function add(log, { text, nextCursor, eof, skippedBytes }) {
+  // A line that has not ended may be redrawn, as a progress bar is, so it is read again next time.
+  if (!eof && !skippedBytes && !text.endsWith("\n") && nextCursor - log.cursor < PAGE / 2)
+    return { ...log, open: text };
   const pieces = [...log.pieces];
   if (skippedBytes > 0 && !pieces.at(-1)?.isGap) pieces.push(gap());
-  const last = pieces.at(-1);
-  if (last && !last.isGap && last.text.length < PAGE)
-    pieces.splice(-1, 1, { ...last, text: last.text + text });
-  else if (text) pieces.push({ key: serial++, text });
+  if (text) pieces.push({ key: serial++, text });
+  if (pieces.length > MOST_PIECES) {
+    const small = pieces.findIndex((piece, at) =>
+      [piece, pieces[at + 1]].every((each) => each?.text && each.text.length < PAGE),
+    );
+    if (small >= 0)
+      pieces.splice(small, 2, { key: pieces[small].key, text: pieces[small].text + pieces[small + 1].text });
+  }
   let size = pieces.reduce((sum, piece) => sum + piece.text.length, 0);
   if (size > CHARACTERS_KEPT) {
     while (size > CHARACTERS_KEPT || pieces[0].isGap) size -= pieces.shift().text.length;
     pieces.unshift(gap());
   }
-  return { pieces, cursor: nextCursor, eof };
+  return { pieces, cursor: nextCursor, eof, open: "" };
 }
 
 const endOf = async (activityId) =>
@@ -46,7 +55,7 @@ async function* pagesUpTo(end, cursor, args) {
   }
 }
 
-async function advance(log = { pieces: [], cursor: 0 }, activityId, pattern) {
+async function advance(log = { pieces: [], cursor: 0, eof: false, open: "" }, activityId, pattern) {
   if (log.eof) return log;
   const end = await endOf(activityId);
   const start = pattern ? log.cursor : Math.max(log.cursor, end - BACKLOG);
@@ -59,15 +68,17 @@ async function advance(log = { pieces: [], cursor: 0 }, activityId, pattern) {
       skippedBytes ? { ...page, skippedBytes, text: page.text.slice(page.text.indexOf("\n") + 1) } : page,
     );
     skippedBytes = 0;
-    if ((room -= page.text.length) < 0) break;
+    if (log.open || (room -= page.text.length) < 0) break;
   }
   return log;
 }
 
 async function download(activityId) {
   const parts = [];
-  for await (const page of pagesUpTo(await endOf(activityId), 0, { activityId })) {
+  for (let cursor = 0, end = await endOf(activityId); cursor < end;) {
+    const page = await call("overview.log", { activityId, cursor });
     parts.push(page.skippedBytes ? `\n[${t("log.gap")}]\n` : "", page.text);
+    cursor = page.nextCursor > cursor ? page.nextCursor : end;
   }
   const address = URL.createObjectURL(new Blob(parts, { type: "text/plain" }));
   Object.assign(document.createElement("a"), { href: address, download: `${activityId}.log` }).click();
@@ -106,7 +117,8 @@ export function logPane(activityId) {
         log.pieces.map(({ key, isGap, text }) =>
           isGap ? h("span.gap", { key }, t("log.gap")) : h("span", { key }, text),
         ),
-        !log.pieces.length && h("span.muted", silence(log)),
+        log.open && h("span", log.open),
+        !log.pieces.length && !log.open && h("span.muted", silence(log)),
       ),
     ),
   );

@@ -4,12 +4,13 @@ import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
 import { field, forget, labelled, typed } from "../forms.js";
 import { compact, label, number, t } from "../i18n.js";
-import { list } from "../live.js";
-import { href } from "../route.js";
+import { ONCE, list, watch } from "../live.js";
+import { go, href } from "../route.js";
 import {
   actions,
   button,
   empty,
+  facts,
   header,
   loaded,
   meter,
@@ -22,13 +23,119 @@ import {
   timeline,
   toneOf,
 } from "../ui.js";
-import { projectLink } from "../world.js";
+import { loopState, projectLink } from "../world.js";
 import { bugs } from "./bugs.js";
 import { documents } from "./documents.js";
-import { unitGraph } from "./graph.js";
-import { accept, runHosted, steering } from "./steering.js";
+import { graph } from "./graph.js";
+import { accept, landLoop, runHosted, steering } from "./steering.js";
+import { changes } from "./changes.js";
+import { landingQueue } from "./landing.js";
+import { pages } from "../api.js";
 
-function escalationCard({ id, kind, reason, unitId, answers }, project) {
+function lastFailures(loopId, unit) {
+  const path = `units/${unit.id}/runs/${unit.last_run}/result.json`;
+  const text = watch(
+    `result ${loopId} ${path}`,
+    () => pages("devloop.readDoc", "text", { loopId, path }),
+    ONCE,
+  ).data?.text;
+  return text && JSON.parse(text);
+}
+
+/** Why a unit is blocked: its failures, and what its coder last made of it. */
+function lastAttempt(loopId, unit) {
+  const failure = ({ test, hint, stack }) =>
+    h("details", h("summary", h("span.text", `${test}: ${hint}`)), h("pre", stack));
+  return [
+    unit.last_run && h(".capped", lastFailures(loopId, unit)?.failures.map(failure)),
+    h("details", h("summary", t("loop.lastAttempt")), changes({ loopId, unitId: unit.id })),
+  ];
+}
+
+function unitGraph(loop, chosen) {
+  const { project, units, agents } = loop;
+  // Only a driver looks at a finished run, so without one nothing is known to be under way.
+  const isAtWork = (unit) => agents.some((each) => each.unitId === unit.id && each.status === "running");
+  const stateOf = (unit) =>
+    loopState(loop) === "undriven" && ["coding", "testing"].includes(unit.status) && !isAtWork(unit)
+      ? "undriven"
+      : unit.status;
+  const nodes = units.map((unit) => ({
+    id: unit.id,
+    needs: unit.depends_on,
+    state: stateOf(unit),
+    aside: unit.retries > 0 && t("loop.retried", { n: unit.retries }),
+    href: href("loop", project.id, "progress", unit.id === chosen ? null : unit.id),
+  }));
+  const unit = units.find((each) => each.id === chosen);
+  const file = (path, text) =>
+    h("a", { href: href("loop", project.id, "documents", `units/${chosen}/${path}`) }, text);
+  return h(
+    ".card.stack",
+    graph(nodes, chosen),
+    unit &&
+      facts(
+        [t("loop.unit"), h("code", unit.id)],
+        [t("common.state"), [status(stateOf(unit)), " ", unit.reason]],
+        [t("loop.dependsOn"), unit.depends_on.join(", ")],
+        [t("loop.retries"), `${unit.retries} / ${unit.retry_budget}`],
+        [t("loop.contract"), file("contract.json", unit.contract_hash)],
+        [t("loop.lastRun"), unit.last_run && file(`runs/${unit.last_run}/result.json`, unit.last_run)],
+      ),
+  );
+}
+
+/** The code, beside the results of the tests that judged it. */
+function shipped({ project, projectId, units }) {
+  const result = (unit) => {
+    const found = unit.last_run && lastFailures(project.id, unit);
+    return [
+      unit.id,
+      found && [status(found.ok ? "passed" : "failed"), ` ${found.summary.passed} / ${found.summary.total}`],
+    ];
+  };
+  return [
+    facts(...units.slice(0, 20).map(result)),
+    units.length > 20 && h("p.muted", t("common.cut", { n: 20 })),
+    landingQueue(projectId),
+    changes({ loopId: project.id }),
+  ];
+}
+
+function revisions({ project, revisions: newest }, doc = "sdd", from = undefined, to = undefined) {
+  const later = Number(to ?? newest[doc]);
+  const earlier = Number(from ?? Math.max(later - 1, 1));
+  const choice = (name, value, options, choose) =>
+    labelled(
+      name,
+      h(
+        "select",
+        { value, onchange: (event) => go("loop", project.id, "revisions", ...choose(event.target.value)) },
+        options.map(([each, text]) => h("option", { value: each }, text)),
+      ),
+    );
+  const numbers = Array.from({ length: newest[doc] }, (_, at) => [
+    at + 1,
+    t("documents.revision", { rev: at + 1 }),
+  ]);
+  return [
+    h(
+      ".line.wraps",
+      choice(
+        t("common.kind"),
+        doc,
+        ["prd", "sdd"].map((each) => [each, label("document", each)]),
+        (each) => [each],
+      ),
+      choice(t("loop.from"), earlier, numbers, (each) => [doc, each, later]),
+      choice(t("loop.to"), later, numbers, (each) => [doc, earlier, each]),
+    ),
+    later > 0 && changes({ loopId: project.id, doc, revs: [earlier, later] }, { every: ONCE }),
+  ];
+}
+
+function escalationCard({ id, kind, reason, unitId, answers }, { project, units }) {
+  const unit = kind === "retry_budget" && units.find((each) => each.id === unitId);
   const prefix = `escalation ${id} `;
   const needs = (what) => answers.some((each) => each.needs === what);
   const suggested = project.token_budget * 2;
@@ -52,6 +159,7 @@ function escalationCard({ id, kind, reason, unitId, answers }, project) {
     { key: id },
     h(".line", h("strong", label("escalation", kind)), unitId && h("code", unitId)),
     h("p.text.capped", reason),
+    unit && lastAttempt(project.id, unit),
     (needs("text") || kind === "retry_budget") &&
       labelled(
         needs("text") ? t("loop.yourAnswer") : t("loop.advice"),
@@ -151,14 +259,11 @@ const events = (all) =>
   );
 
 function progress(loop, unitId) {
-  const { project, units, agents, jobs, recent, controllerActivityId } = loop;
+  const { units, agents, jobs, recent, controllerActivityId } = loop;
   const controller = controllerActivityId && jobRow({ kind: "controller", activityId: controllerActivityId });
   return [
     figures(loop),
-    section(
-      t("loop.units"),
-      units.length ? unitGraph(project.id, units, unitId) : h("p.muted", t("loop.noUnits")),
-    ),
+    section(t("loop.units"), units.length ? unitGraph(loop, unitId) : h("p.muted", t("loop.noUnits"))),
     (agents.length > 0 || jobs.length > 0 || controller) &&
       section(t("loop.atWork"), h(".card.flush.rows", controller, jobs.map(jobRow), agents.map(agentRow))),
     section(t("loop.lately"), events(recent)),
@@ -172,21 +277,23 @@ function wholeTimeline({ project }) {
   );
 }
 
-const TABS = { progress, timeline: wholeTimeline, bugs, documents, steering };
+const TABS = { progress, changes: shipped, revisions, timeline: wholeTimeline, bugs, documents, steering };
 
 export function loopView(loopId, tab = "progress", ...rest) {
   if (!Object.hasOwn(TABS, tab)) return null;
   return loaded(list("devloop.status", "units", { loopId }, { most: Infinity }), (loop) => [
     header(
       loop.project.name,
-      status(loop.project.status),
+      status(loopState(loop)),
+      loop.driver !== "nobody" && pill(label("driver", loop.driver), "busy"),
       projectLink(loop.projectId, "loops"),
       h("code.muted.clip", loop.branch),
       actions(
         ["prd_drafting", "running"].includes(loop.project.status) &&
           !loop.controllerActivityId &&
           button(t("loop.run"), () => runHosted(loop)),
-        loop.project.status === "shipped" && button(t("loop.accept"), () => accept(loop), primary),
+        loop.project.status === "shipped" && button(t("loop.accept"), () => accept(loop)),
+        loop.project.status.startsWith("shipped") && button(t("work.land"), () => landLoop(loop), primary),
       ),
     ),
     tabs(
@@ -200,7 +307,9 @@ export function loopView(loopId, tab = "progress", ...rest) {
     h(
       ".body",
       { key: tab, class: tab === "documents" && "fills" },
-      loop.escalation && escalationCard(loop.escalation, loop.project),
+      loop.escalation && escalationCard(loop.escalation, loop),
+      loopState(loop) === "undriven" && h(".notice.warn", t("loop.undriven")),
+      loop.warnings?.map((warning) => h(".notice.warn", warning)),
       TABS[tab](loop, ...rest),
     ),
   ]);

@@ -3,11 +3,12 @@
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { list } from "../live.js";
-import { href } from "../route.js";
+import { go, href } from "../route.js";
 import { empty, header, loaded, meter, moreButton, row, status, table, tabs, time } from "../ui.js";
 import {
   findProject,
   findWorkspace,
+  loopState,
   loopsOf,
   loopsSource,
   sessionName,
@@ -16,6 +17,58 @@ import {
 } from "../world.js";
 import { board } from "./board.js";
 import { worktrees } from "./worktrees.js";
+import { field, form, labelled, sendDraft, submitButton, typed } from "../forms.js";
+import { act } from "../acting.js";
+import { workspaceOptions } from "./session.js";
+import { workflowTable } from "./workflow.js";
+
+function startForm(project) {
+  const name = `new agent ${project.id}`;
+  const start = async (prompt) => {
+    const chosen = Object.fromEntries(
+      ["workspaceId", "runner", "allow"].map((each) => [each, typed(`${name} ${each}`) || undefined]),
+    );
+    const result = await act(
+      "agent.start",
+      { prompt, ...chosen },
+      findWorkspace(project.primaryWorkspaceId).root,
+    );
+    if (result) go("session", result.sessionId);
+    return result;
+  };
+  const choice = (key, title, initial, options) =>
+    labelled(title, field("select", `${name} ${key}`, { initial }, options));
+  const option = (value, text) => h("option", { value }, text);
+  return h(
+    "details.card",
+    h("summary", t("agent.start")),
+    form(
+      ".stack",
+      () => sendDraft(name, start),
+      labelled(t("agent.task"), field("textarea", name, { rows: 3 })),
+      h(
+        ".line.wraps.filters",
+        choice(
+          "workspaceId",
+          t("common.workspace"),
+          project.primaryWorkspaceId,
+          workspaceOptions(project.hostProjectId),
+        ),
+        choice("runner", t("health.runner"), "", [
+          option("", t("agent.usualRunner")),
+          ["api", "claude-code", "codex"].map((each) => option(each, each)),
+        ]),
+        choice(
+          "allow",
+          t("agent.allow"),
+          "low",
+          ["low", "medium", "high"].map((each) => option(each, label("risk", each))),
+        ),
+        submitButton(t("agent.begin")),
+      ),
+    ),
+  );
+}
 
 function sessions(project) {
   const source = list("overview.sessions", "sessions", { projectId: project.hostProjectId });
@@ -35,20 +88,23 @@ function sessions(project) {
     t("common.workspace"),
     t("common.started"),
   ];
-  return loaded(source, (data) =>
-    data.sessions.length
-      ? [table(headings, data.sessions.map(sessionRow)), moreButton(source)]
-      : empty(t("project.noSessions"), t("project.noSessionsHelp")),
-  );
+  return [
+    startForm(project),
+    loaded(source, (data) =>
+      data.sessions.length
+        ? [table(headings, data.sessions.map(sessionRow)), moreButton(source)]
+        : empty(t("project.noSessions"), t("project.noSessionsHelp")),
+    ),
+  ];
 }
 
-function loopRow({ project: loop, branch, unitCounts }) {
+function loopRow({ project: loop, branch, unitCounts, driver }) {
   const total = Object.values(unitCounts).reduce((sum, n) => sum + n, 0);
   const passed = unitCounts.passed ?? 0;
   return row(
     loop.id,
     h("a.item", { href: href("loop", loop.id) }, loop.name),
-    status(loop.status),
+    status(loopState({ project: loop, driver })),
     total > 0 && h(".line", meter(passed, total, t("loop.units")), `${passed}/${total}`),
     h("code", branch),
     time(loop.updated_at),
@@ -70,7 +126,13 @@ function loops(project) {
   );
 }
 
-const TABS = { tasks: board, worktrees, sessions, loops };
+const TABS = {
+  tasks: board,
+  worktrees,
+  sessions,
+  loops,
+  workflows: ({ id }) => workflowTable({ projectId: id }),
+};
 
 export function projectView(id, tab = "tasks", ...rest) {
   const project = findProject(id);

@@ -3,17 +3,64 @@
 import { act, confirmLoss } from "../acting.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
-import { query } from "../live.js";
-import { href } from "../route.js";
-import { actions, button, facts, header, loaded, section, status, tabs, time, timeline } from "../ui.js";
-import { projectLink, sessionLink, sessionName, sessionState, workspaceTag } from "../world.js";
+import { SELDOM, query } from "../live.js";
+import { go, href } from "../route.js";
+import {
+  actions,
+  button,
+  danger,
+  facts,
+  header,
+  loaded,
+  section,
+  status,
+  tabs,
+  time,
+  timeline,
+} from "../ui.js";
+import {
+  projectLink,
+  sessionLink,
+  sessionName,
+  sessionState,
+  workspaceName,
+  workspaceTag,
+} from "../world.js";
 import { activityRows, isLive, stopButton } from "./activities.js";
 import { conversation } from "./conversation.js";
+import { field, form, submitButton, typed } from "../forms.js";
 
 async function close(session) {
   if (await confirmLoss(sessionName(session), t("session.closeWarning"), t("session.close"))) {
     await act("session.close", { sessionId: session.id });
   }
+}
+
+async function erase(session) {
+  if (!(await confirmLoss(sessionName(session), t("agent.deleteWarning"), t("common.delete")))) return;
+  if (await act("agent.delete", { sessionId: session.id })) go();
+}
+
+export function workspaceOptions(projectId) {
+  const all = query("overview.worktrees", { projectId }, SELDOM).data?.workspaces ?? [];
+  return all
+    .filter((each) => each.availability === "available")
+    .map((each) => h("option", { key: each.id, value: each.id }, workspaceName(each)));
+}
+
+function moving({ id: sessionId, projectId, workspaceId }) {
+  const name = `move ${sessionId}`;
+  return form(
+    ".line",
+    () => act("agent.move", { sessionId, workspaceId: typed(name) ?? workspaceId }),
+    field(
+      "select",
+      name,
+      { initial: workspaceId, "aria-label": t("agent.moveTo") },
+      workspaceOptions(projectId),
+    ),
+    submitButton(t("agent.move"), "plain"),
+  );
 }
 
 const binding = ({ id, createdAt, reason, workspaceId }) => ({
@@ -37,7 +84,11 @@ const record = ({ session, runs, activities }) =>
     section(
       t("nav.activities"),
       activities.length
-        ? h(".card.flush", activityRows(activities))
+        ? h(
+            ".card.flush",
+            activityRows("session", activities),
+            activities.length >= 50 && h("p.more.muted", t("common.cut", { n: activities.length })),
+          )
         : h("p.muted", t("session.noActivities")),
     ),
     section(t("session.bindings"), timeline(runs.map(binding).reverse())),
@@ -53,7 +104,11 @@ export function sessionView(sessionId, tab) {
         sessionName(session),
         status(sessionState(session)),
         workspaceTag(session.workspaceId),
-        actions(worker ? stopButton(worker) : canClose && button(t("session.close"), () => close(session))),
+        actions(
+          session.agentState && !session.closedAt && moving(session),
+          worker ? stopButton(worker) : canClose && button(t("session.close"), () => close(session)),
+          session.agentState && !worker && button(t("common.delete"), () => erase(session), danger),
+        ),
       ),
       session.agentState &&
         tabs([

@@ -6,7 +6,7 @@ import { showShortcuts } from "../keys.js";
 import { prefer, preferences } from "../preferences.js";
 import { href, isWithin, route } from "../route.js";
 import { button, dot, icon } from "../ui.js";
-import { loopsOf, overview, sessionName, sessionState, workspaceTag } from "../world.js";
+import { loopState, loopsOf, overview, sessionName, sessionState, workspaceTag } from "../world.js";
 
 const THEMES = ["system", "light", "dark"];
 
@@ -28,7 +28,7 @@ function rows(project) {
   // A client that works on a task is that task's row. An agent keeps its own, which leads to its conversation.
   const onTask = (session) =>
     session.kind !== "agent" && project.tasks.some((task) => task.sessionId === session.id);
-  const loops = loopsOf(project).map((loop) => loop.project);
+  const loops = loopsOf(project);
   return [
     project.tasks.map((task) =>
       item(
@@ -41,7 +41,12 @@ function rows(project) {
     loops
       .filter((loop) => !["shipped-final", "abandoned"].includes(loop.status))
       .map((loop) =>
-        item(["loop", loop.id], dot(loop.status), name(loop.name), h("span.aside", label("kind", "loop"))),
+        item(
+          ["loop", loop.id],
+          dot(loopState(loop)),
+          name(loop.name),
+          h("span.aside", label("kind", "loop")),
+        ),
       ),
     project.sessions
       .filter((session) => !onTask(session))
@@ -52,6 +57,12 @@ function rows(project) {
           name(sessionName(each)),
           workspaceTag(each.workspaceId),
         ),
+      ),
+    project.tasksLeftOut > 0 &&
+      h(
+        "a.item.aside",
+        { href: href("project", project.id, "tasks") },
+        t("nav.moreTasks", { n: project.tasksLeftOut }),
       ),
     project.sessionCount > project.sessions.length &&
       h(
@@ -109,6 +120,8 @@ export function sidebar() {
       item([], icon("home"), name(t("nav.overview"))),
       item(["activities"], icon("activity"), name(t("nav.activities")), count(activities.length)),
       item(["knowledge"], icon("book"), name(t("nav.knowledge")), count(inboxCount)),
+      item(["ideas"], icon("bulb"), name(t("nav.ideas"))),
+      item(["health"], icon("plug"), name(t("nav.health"))),
       projects.length > 0 && h("h2", t("nav.projects")),
       projects.map(projectGroup),
     ),

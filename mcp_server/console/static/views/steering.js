@@ -7,10 +7,11 @@ import { label, number, t } from "../i18n.js";
 import { SELDOM, list } from "../live.js";
 import { actions, button, danger, facts, pill, section } from "../ui.js";
 import { editor } from "./editor.js";
+import { go } from "../route.js";
 
-const COMMANDS = ["test", "serve", "setup", "regression"];
+const COMMANDS = ["test", "serve", "setup", "regression", "acceptance"];
 
-async function resolve(args) {
+export async function resolve(args) {
   const result = await act("devloop.resolve", args);
   if (result) announce(result.done);
   return result;
@@ -21,6 +22,12 @@ export async function accept({ project, branch }) {
   if (await confirm({ title: project.name, body, action: t("loop.accept") })) {
     await resolve({ loopId: project.id, action: "accept" });
   }
+}
+
+export async function landLoop({ project }) {
+  if (!(await confirm({ title: project.name, body: h("p", t("loop.landWarning")), action: t("work.land") })))
+    return;
+  if (await act("devloop.land", { loopId: project.id })) go("loop", project.id, "changes");
 }
 
 /** A controller ends when its loop needs a person, so after an answer this is the way on. */
@@ -117,7 +124,20 @@ export function steering(loop) {
       ?.memories ?? [];
   return h(
     ".narrow.stack.roomy",
-    isOpen && section(t("loop.feedback"), feedback(project.id)),
+    isOpen &&
+      section(
+        t("loop.feedback"),
+        feedback(project.id),
+        loop.waitingFeedback &&
+          h(
+            ".card.line",
+            h(
+              ".grow",
+              loop.waitingFeedback.map((text) => h("p.text", text)),
+            ),
+            button(t("agent.withdraw"), () => resolve({ loopId: project.id, action: "withdrawFeedback" })),
+          ),
+      ),
     section(t("loop.commands"), commandsPart(loop, isOpen)),
     section(t("loop.budget"), budgetPart(loop, isOpen)),
     memories.length > 0 &&

@@ -4,7 +4,7 @@ import { act } from "../acting.js";
 import { h } from "../dom.js";
 import { field, forget, labelled, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
-import { list, query } from "../live.js";
+import { SELDOM, query } from "../live.js";
 import { href } from "../route.js";
 import {
   actions,
@@ -23,6 +23,8 @@ import { overview, projectLink, sessionLink, workspaceTag } from "../world.js";
 import { activityRows } from "./activities.js";
 import { advance, priority } from "./board.js";
 import { editor } from "./editor.js";
+import { graph } from "./graph.js";
+import { workflowTable } from "./workflow.js";
 
 function taskEditor(task) {
   const fields = [
@@ -36,7 +38,7 @@ function taskEditor(task) {
       parse: Number,
     },
   ];
-  return editor(task, fields, (changes) => act("task.update", { taskId: task.id, ...changes }));
+  return editor(task, fields, (changes, was) => act("task.update", { taskId: task.id, ...changes, was }));
 }
 
 function moves(task) {
@@ -53,23 +55,16 @@ function moves(task) {
   );
 }
 
-function execution({ id, name, state, activityId, startedAt, error, taskOutcome }) {
-  const nodes = query("workflow.status", { executionId: id }).data?.nodes ?? [];
-  const node = (each) =>
-    h(
-      "li.line",
-      { key: each.id },
-      status(each.state),
-      each.activityId ? h("a", { href: href("activity", each.activityId) }, each.id) : h("span", each.id),
-      h("span.muted.clip", { title: each.error }, each.error ?? each.choice),
-    );
-  return h(
-    ".card.stack",
-    { key: id },
-    h(".line", h("a.grow", { href: href("activity", activityId) }, name), status(state), time(startedAt)),
-    h("ul", nodes.map(node)),
-    (error ?? taskOutcome) && h("p.muted.text", error ?? taskOutcome),
-  );
+function dependencies(task) {
+  const related = query("overview.dependencies", { taskId: task.id }, SELDOM).data?.tasks ?? [];
+  const nodes = related.map(({ id, title, status: state, dependsOn }) => ({
+    id,
+    name: title,
+    state,
+    needs: dependsOn ?? [],
+    href: href("task", id),
+  }));
+  return nodes.length > 1 && section(t("tasks.dependencies"), h(".card", graph(nodes, task.id)));
 }
 
 const historyOf = (history) =>
@@ -87,8 +82,6 @@ function details({ task, history }) {
   const edit = taskEditor(task);
   const shelve = (text, changes) => button(text, () => act("task.update", { taskId: task.id, ...changes }));
   const running = overview().activities.filter((each) => each.taskId === task.id);
-  const executions = list("workflow.list", "executions", { taskId: task.id, limit: 5 }, { most: 5 }).data
-    ?.executions;
   return [
     header(
       task.title,
@@ -116,8 +109,9 @@ function details({ task, history }) {
         task.acceptance && section(t("tasks.acceptance"), h("p.text.narrow", task.acceptance)),
       ],
       !task.deleted && section(t("tasks.moveTo"), moves(task)),
-      running.length > 0 && section(t("nav.activities"), h(".card.flush", activityRows(running))),
-      executions?.length > 0 && section(t("tasks.workflows"), executions.map(execution)),
+      running.length > 0 && section(t("nav.activities"), h(".card.flush", activityRows("task", running))),
+      dependencies(task),
+      workflowTable({ taskId: task.id }),
       history.length > 0 && section(t("common.timeline"), historyOf(history)),
     ),
   ];

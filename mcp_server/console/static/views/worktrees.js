@@ -4,7 +4,7 @@ import { act, announce, confirm, confirmLoss } from "../acting.js";
 import { call } from "../api.js";
 import { h } from "../dom.js";
 import { compact, label, t } from "../i18n.js";
-import { ONCE, SELDOM, isWatched, list, query, reload, watch } from "../live.js";
+import { SELDOM, isWatched, list, query, reload, watch } from "../live.js";
 import { href } from "../route.js";
 import {
   actions,
@@ -14,47 +14,78 @@ import {
   facts,
   icon,
   loaded,
+  pathList,
   pill,
   primary,
   section,
   status,
   time,
 } from "../ui.js";
-import { findWorkspace, overview, sessionName, sessionState, workspaceName } from "../world.js";
+import { findWorkspace, overview, sessionName, sessionState, workOf, workspaceName } from "../world.js";
 import { activityRows } from "./activities.js";
+import { landingQueue, workFacts, workPills } from "./landing.js";
 
+const RENEWED = 20_000;
 const REMOVED_SHOWN = 20;
 let removedShown = REMOVED_SHOWN;
 let inspecting = Promise.resolve();
 
-/** An inspection runs git, so they take turns, and each is made when the view opens and then only on request. */
+/** An inspection runs git, so they take turns, and each is renewed only every so often. */
 function inspection({ id, availability }) {
   const inspect = () =>
     isWatched(source) && call("workspace.inspectCleanup", { workspaceId: id, fetch: source.fetch });
   const source = watch(
     `inspection ${id} ${availability}`,
     () => (inspecting = inspecting.then(inspect, inspect)),
-    ONCE,
+    RENEWED,
   );
   return source;
 }
 
 function inspectAgain(source, fetch = false) {
   source.fetch = fetch;
-  return reload(source);
+  return reload(source).then(() => (source.fetch = false));
+}
+
+/** Sessions that have detached are no reason to keep a worktree: they go back to the primary. */
+function obstacles({ sessions }, { blockers }) {
+  const canRelease = sessions.length > 0 && sessions.every((each) => !each.attached);
+  const isAboutThem = ({ code, detail }) =>
+    code === "OTHER_REFERENCES" && sessions.some(({ id }) => detail.includes(id));
+  return blockers.filter((each) => !(canRelease && isAboutThem(each)));
+}
+
+async function removeAll(safe) {
+  const entry = ([workspace, found]) =>
+    h(
+      "li",
+      h("code", workspace.root),
+      found.notes?.map((note) => h("p.muted", note)),
+    );
+  const body = [h("p", t("worktrees.removeAllWarning")), h("ul.capped", safe.map(entry))];
+  if (
+    !(await confirm({
+      title: t("worktrees.removeAll", { n: safe.length }),
+      body,
+      action: t("worktrees.remove"),
+    }))
+  )
+    return;
+  for (const [{ id: workspaceId }, { checkVersion }] of safe) {
+    if (
+      !(await act("workspace.cleanup", {
+        workspaceId,
+        checkVersion,
+        intent: "remove-worktree",
+        releaseSessions: true,
+      }))
+    )
+      return;
+  }
 }
 
 function blockerList(blockers) {
-  const item = ({ detail, paths }) =>
-    h(
-      "li",
-      h("span.muted", detail),
-      paths &&
-        h(
-          "ul.capped",
-          paths.map((path) => h("li", h("code", path))),
-        ),
-    );
+  const item = ({ detail, paths }) => h("li", h("span.muted", detail), paths && pathList(paths));
   const group = (code) => [
     label("error", code),
     h("ul", blockers.filter((each) => each.code === code).map(item)),
@@ -78,13 +109,14 @@ const WAYS = {
 
 /** The version that is sent is the one that the person was shown: if anything has changed since, nothing goes. */
 async function cleanUp(workspace, source, way) {
-  const { blockers, checkVersion } = source.data;
+  const { blockers, checkVersion, notes } = source.data;
   const { action, warning, option } = WAYS[way]();
   const releaseSessions = workspace.sessions.some((each) => !each.attached && each.kind !== "agent");
   const body = [
     h("code", workspace.root),
     h("p", warning),
     option && blockerList(blockers.filter((each) => each.code === "UNRESOLVED_CHANGES")),
+    way !== "discard" && notes?.map((note) => h("p.muted", note)),
     releaseSessions && h("p", t("worktrees.releases")),
   ];
   if (!(await confirm({ title: workspaceName(workspace), body, action, isDangerous: way === "discard" })))
@@ -96,11 +128,8 @@ async function cleanUp(workspace, source, way) {
 }
 
 function cleanupButtons(workspace, source) {
-  const codes = source.data.blockers.map((each) => each.code);
-  const canRelease = workspace.sessions.length > 0 && workspace.sessions.every((each) => !each.attached);
-  const isHeld = codes.some(
-    (code) => code !== "UNRESOLVED_CHANGES" && !(code === "OTHER_REFERENCES" && canRelease),
-  );
+  const codes = obstacles(workspace, source.data).map((each) => each.code);
+  const isHeld = codes.some((code) => code !== "UNRESOLVED_CHANGES");
   const offer = (way, style) =>
     button(WAYS[way]().action, () => cleanUp(workspace, source, way), { ...style, "aria-disabled": isHeld });
   return codes.includes("UNRESOLVED_CHANGES")
@@ -118,7 +147,11 @@ async function forgetWorkspace({ id, root }) {
 const heading = (workspace, ...extras) =>
   h(
     ".line.wraps",
-    h("h3.line", icon(workspace.source === "git-worktree" ? "branch" : "folder"), workspaceName(workspace)),
+    h(
+      "h3.line",
+      icon(workspace.source === "git-worktree" ? "branch" : "folder"),
+      h("a.item", { href: href("worktree", workspace.id) }, workspaceName(workspace)),
+    ),
     extras,
     h("code.muted.clip.grow.end", { title: workspace.root }, workspace.root),
   );
@@ -127,6 +160,7 @@ const occupants = ({ sessions }) =>
   sessions.length > 0 &&
   h(
     ".line.wraps.links",
+    sessions.length > 8 && h("span.muted", t("common.cut", { n: 8 })),
     sessions
       .slice(0, 8)
       .map((each) =>
@@ -139,11 +173,13 @@ const occupants = ({ sessions }) =>
       ),
   );
 
-function worktreeCard(workspace) {
+/** What stands in the way of a worktree's removal, and the ways to remove it. */
+export function removal(workspace) {
   const source = inspection(workspace);
   const { id, availability, why } = workspace;
   const running = overview().activities.filter((each) => each.workspaceId === id);
   const found = source.data;
+  const blockers = found ? obstacles(workspace, found) : [];
   return h(
     "article.card.stack.worktree",
     { key: id, "aria-label": workspaceName(workspace) },
@@ -151,15 +187,18 @@ function worktreeCard(workspace) {
       workspace,
       availability !== "available" && status(availability),
       found &&
-        (found.canCleanup
+        (!blockers.length
           ? pill(t("worktrees.clear"), "good")
-          : pill(t("worktrees.blockers", { n: found.blockers.length }), "warn")),
+          : pill(t("worktrees.blockers", { n: blockers.length }), "warn")),
       found && pill(label("delivery", found.delivery.state)),
+      workPills(workOf(workspace)),
     ),
     why && h("p", why),
+    workFacts(workOf(workspace)),
     occupants(workspace),
-    running.length > 0 && activityRows(running, { waitSeconds: 10, then: () => inspectAgain(source) }),
-    loaded(source, ({ blockers, delivery, notes }) => [
+    running.length > 0 &&
+      activityRows(id, running, { waitSeconds: 10, afterwards: () => inspectAgain(source) }),
+    loaded(source, ({ delivery, notes }) => [
       blockers.length > 0 && blockerList(blockers),
       [delivery.state !== "unmerged" && delivery.evidence, ...(notes ?? [])].map(
         (note) => note && h("p.muted", note),
@@ -179,8 +218,12 @@ function worktreeCard(workspace) {
 }
 
 function removedRow(workspace, rescues, projectRoot) {
-  const restore = async () => {
-    const result = await act("workspace.restore", { workspaceId: workspace.id }, projectRoot);
+  const own = rescues.filter((each) => each.workspaceId === workspace.id);
+  const restoreButton = (rescueId) =>
+    workspace.availability === "removed" &&
+    button(t("worktrees.restore"), () => restore(rescueId), { class: "small" });
+  const restore = async (rescueId) => {
+    const result = await act("workspace.restore", { workspaceId: workspace.id, rescueId }, projectRoot);
     if (result) announce(t("worktrees.restored", { root: result.workspace.root }), ...(result.notes ?? []));
   };
   const saved = ({ id, files, bytes, createdAt, expiresAt }) => {
@@ -193,16 +236,17 @@ function removedRow(workspace, rescues, projectRoot) {
       pill(t("worktrees.rescue", { n: files, size: compact(bytes) }), "busy"),
       time(createdAt),
       expiresAt && pill(t("worktrees.expires", { date: expiresAt.slice(0, 10) }), "busy"),
-      expiresAt && button(t("worktrees.keep"), () => act("rescue.keep", { rescueId: id }), { class: "small" }),
+      expiresAt &&
+        button(t("worktrees.keep"), () => act("rescue.keep", { rescueId: id }), { class: "small" }),
       button(t("worktrees.erase"), erase, { class: "small danger" }),
+      restoreButton(id),
     );
   };
   return h(
     ".item.wraps",
     { key: workspace.id },
     h("span.grow.clip", { title: workspace.root }, workspaceName(workspace)),
-    rescues.filter((each) => each.workspaceId === workspace.id).map(saved),
-    workspace.availability === "removed" && button(t("worktrees.restore"), restore, { class: "small" }),
+    own.length ? h(".stack", own.map(saved)) : restoreButton(undefined),
   );
 }
 
@@ -210,7 +254,7 @@ function removedSection(project, workspaces) {
   const rescues = list("rescue.list", "rescues", {}, { most: Infinity, every: SELDOM }).data?.rescues ?? [];
   const hasRescue = (workspace) => rescues.some((each) => each.workspaceId === workspace.id);
   const past = workspaces.filter((each) => each.availability === "removed" || hasRescue(each)).reverse();
-  past.sort((a, b) => hasRescue(b) - hasRescue(a));
+  past.sort((a, b) => Number(hasRescue(b)) - Number(hasRescue(a)));
   const { root } = findWorkspace(project.primaryWorkspaceId);
   return (
     past.length > 0 &&
@@ -235,7 +279,11 @@ export function worktrees(project) {
     const linked = workspaces.filter(
       (each) => each.source === "git-worktree" && each.availability !== "removed",
     );
+    const safe = linked
+      .map((each) => [each, inspection(each).data])
+      .filter(([each, found]) => found && found.delivery.state !== "none" && !obstacles(each, found).length);
     return [
+      landingQueue(project.hostProjectId),
       main &&
         h(
           "article.card.stack",
@@ -246,7 +294,14 @@ export function worktrees(project) {
           ),
           main.why && h("p", main.why),
         ),
-      linked.map(worktreeCard),
+      linked.length > 1 &&
+        actions(
+          button(t("worktrees.removeAll", { n: safe.length }), () => removeAll(safe), {
+            key: "all",
+            "aria-disabled": !safe.length,
+          }),
+        ),
+      linked.map(removal),
       !linked.length && empty(t("worktrees.none"), t("worktrees.noneHelp")),
       removedSection(project, workspaces),
     ];

@@ -1,5 +1,7 @@
 // Builds the three-level menu, the search and the previous/next links from the search index.
 (() => {
+  // The console names its frame for the theme that the person chose.
+  if (["light", "dark"].includes(window.name)) document.documentElement.style.colorScheme = window.name;
   const { rev, pages } = window.SEARCH_INDEX;
   const here = document.body.dataset.page;
   const up = "../".repeat(here.split("/").length - 1);

@@ -1,0 +1,187 @@
+// A diff: its list of files, and one file at a time, highlighted, unified or side by side.
+
+import { act, announce } from "../acting.js";
+import { h } from "../dom.js";
+import { field, form, sendDraft, submitButton } from "../forms.js";
+import { label, t } from "../i18n.js";
+import { ONCE, SELDOM, list, query, redraw, region } from "../live.js";
+import { prefer, preferences } from "../preferences.js";
+import { actions, button, empty, loaded, moreButton, pill, time } from "../ui.js";
+
+const FILES_SHOWN = 200;
+const chosenFiles = new Map();
+let filesShown = FILES_SHOWN;
+/** The line that a comment is being written on, as `{path, line}`. */
+let commenting = null;
+
+const SIGNS = { added: "+", removed: "-", same: " " };
+
+const code = (row) =>
+  h(
+    `code.${row?.kind ?? "absent"}`,
+    { "data-sign": SIGNS[row?.kind] },
+    row?.tokens.map(([style, text]) => (style ? h(`span.t-${style}`, text) : text)),
+  );
+
+/** Removed lines stand beside the added ones that follow them. */
+function paired(rows) {
+  const pairs = [];
+  let open = 0;
+  for (const row of rows) {
+    if (row.kind === "added" && open < pairs.length) pairs[open++][1] = row;
+    else {
+      pairs.push([row.kind === "added" ? null : row, row.kind === "removed" ? null : row]);
+      if (row.kind !== "removed") open = pairs.length;
+    }
+  }
+  return pairs;
+}
+
+function commentBox(workspaceId, path, line) {
+  const name = `comment ${workspaceId} ${path} ${line}`;
+  const send = async (text) => {
+    const result = await act("review.comment", { workspaceId, path, line, text });
+    if (!result) return false;
+    commenting = null;
+    announce(result.comment.deliveredTo ? t("changes.delivered") : t("changes.waits"));
+    return true;
+  };
+  return form(
+    ".composer.remark",
+    () => sendDraft(name, send),
+    field("textarea", name, { rows: 2, autofocus: true, "aria-label": t("changes.comment") }),
+    button(t("common.cancel"), () => (commenting = null)),
+    submitButton(t("common.send")),
+  );
+}
+
+const remark = ({ id, text, at, deliveredTo }) =>
+  h(
+    ".remark.line",
+    { key: id },
+    h("span.text.grow", text),
+    pill(deliveredTo ? t("changes.wasDelivered") : t("changes.isWaiting")),
+    time(at),
+  );
+
+function lines(rows, path, comments, workspaceId) {
+  const begin = (line) => {
+    commenting = { path, line };
+    redraw();
+  };
+  const number = (line) =>
+    workspaceId && line
+      ? h(
+          "button.number",
+          { onclick: () => begin(line), "aria-label": t("changes.commentOn", { line }) },
+          line,
+        )
+      : h("span.number", line);
+  const line = ([before, after]) => {
+    const row = after ?? before;
+    if (row.kind === "hunk") return h(".hunk", row.tokens[0][1]);
+    return [
+      h(
+        ".row",
+        h("span.number", before?.old),
+        preferences.isSideBySide && code(before),
+        number(after?.new),
+        code(preferences.isSideBySide ? after : row),
+      ),
+      comments.filter((each) => each.path === path && each.line === after?.new).map(remark),
+      commenting?.path === path && commenting.line === after?.new && commentBox(workspaceId, path, after.new),
+    ];
+  };
+  const pairs = preferences.isSideBySide ? paired(rows) : rows.map((row) => [row, row]);
+  // The browser lays out only the chunks that are on the screen.
+  const chunks = Map.groupBy(pairs, (_, index) => Math.floor(index / 100));
+  return h(
+    ".lines",
+    { class: preferences.isSideBySide && "side-by-side" },
+    [...chunks.values()].map((chunk) => h(".chunk", chunk.map(line))),
+  );
+}
+
+function fileText(subject, { version, comments }, file, workspaceId) {
+  if (file.binary) return h("p.muted.remark", t("changes.binary"));
+  const source = list(
+    "review.lines",
+    "rows",
+    { ...subject, path: file.path, version },
+    { most: 2000, every: ONCE },
+  );
+  return loaded(source, ({ rows }) => [lines(rows, file.path, comments, workspaceId), moreButton(source)]);
+}
+
+const counts = ({ added, removed }) => h("span.counts", h("ins", `+${added}`), " ", h("del", `−${removed}`));
+
+/**
+ * `subject` says what is compared, as `review.changes` takes it. With `takesComments`, a line's number begins a
+ * comment. `fileAction` gives a control for the file that is open.
+ */
+export function changes(subject, { takesComments = false, fileAction = undefined, every = SELDOM } = {}) {
+  const name = JSON.stringify(subject);
+  return loaded(query("review.changes", subject, every), (found) => {
+    const { files, commits, commitCount } = found;
+    if (!files.length) return empty(t("changes.none"));
+    const open = files.find((each) => each.path === chosenFiles.get(name)) ?? files[0];
+    chosenFiles.set(name, open.path);
+    const entry = (file) =>
+      button([h("span.grow.clip", file.path), counts(file)], () => chosenFiles.set(name, file.path), {
+        key: file.path,
+        class: "quiet item",
+        title: file.path,
+        "aria-current": file === open && "true",
+      });
+    const commit = ({ id, subject, author, at }) =>
+      h(
+        "li.line",
+        { key: id },
+        h("code.muted", id.slice(0, 8)),
+        h("span.grow.clip", subject),
+        author,
+        time(at),
+      );
+    const layout = preferences.isSideBySide ? t("changes.unified") : t("changes.sideBySide");
+    return [
+      commitCount > 0 &&
+        h(
+          "details",
+          { open: commitCount <= 3 },
+          h("summary", t("changes.commits", { n: commitCount })),
+          h("ul", commits.map(commit)),
+          commitCount > commits.length && h("p.muted", t("common.cut", { n: commits.length })),
+        ),
+      h(
+        ".changes",
+        h(
+          "nav",
+          { "aria-label": t("changes.files", { n: files.length }) },
+          h("p.muted", t("changes.files", { n: files.length })),
+          files.slice(0, filesShown).map(entry),
+          files.length > filesShown && button(t("common.more"), () => (filesShown += FILES_SHOWN)),
+        ),
+        h(
+          ".card.flush.file",
+          h(
+            ".line.wraps",
+            h("code.clip", open.oldPath && `${open.oldPath} → `, open.path),
+            pill(label("change", open.status)),
+            actions(
+              fileAction?.(open),
+              button(layout, () => prefer({ isSideBySide: !preferences.isSideBySide }), {
+                class: "small",
+                key: "layout",
+              }),
+            ),
+          ),
+          region(
+            `${name} ${open.path}`,
+            () => fileText(subject, found, open, takesComments && subject.workspaceId),
+            JSON.stringify([found.version, found.comments]),
+          ),
+        ),
+      ),
+    ];
+  });
+}

@@ -1,0 +1,47 @@
+// The runs of one name: each with its commit, and where the result turned.
+
+import { h } from "../dom.js";
+import { dateTime, t } from "../i18n.js";
+import { SELDOM, list } from "../live.js";
+import { href } from "../route.js";
+import { header, loaded, moreButton, pill, row, status, table } from "../ui.js";
+import { workspaceTag } from "../world.js";
+import { ending } from "./activities.js";
+
+export function historyView(name) {
+  const source = list("activity.list", "activities", { name }, { every: SELDOM });
+  return loaded(source, ({ activities }) => {
+    const turn = (run, index) => {
+      const isComparable = (each) =>
+        each.workspaceId === run.workspaceId && each.commandExit && each.state !== "stopped";
+      const before = activities.slice(index + 1).find(isComparable);
+      if (!before || !isComparable(run) || before.succeeded === run.succeeded) return null;
+      const since =
+        before.source && ` ${before.source.head.slice(0, 8)}..${run.source?.head.slice(0, 8) ?? ""}`;
+      return [
+        pill(
+          run.succeeded ? t("history.turnedGreen") : t("history.turnedRed"),
+          run.succeeded ? "good" : "bad",
+        ),
+        h("code.muted", since),
+      ];
+    };
+    const entry = (run, index) =>
+      row(
+        run.id,
+        h("a.item", { href: href("activity", run.id) }, dateTime(run.startedAt)),
+        h(".line", status(run.state), h("span.muted", ending(run))),
+        run.source && [
+          h("code", run.source.head.slice(0, 8)),
+          run.source.dirty && h("span.muted", ` ${t("work.dirty")}`),
+        ],
+        workspaceTag(run.workspaceId, { withProject: true }),
+        turn(run, index),
+      );
+    const headings = [t("common.started"), t("common.state"), t("history.commit"), t("common.workspace"), ""];
+    return [
+      header(t("history.title", { name })),
+      h(".body", table(headings, activities.map(entry)), moreButton(source)),
+    ];
+  });
+}

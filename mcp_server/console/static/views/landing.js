@@ -1,0 +1,78 @@
+// Where a worktree's work stands, landing it, and the landing queue.
+
+import { act, announce, confirm } from "../acting.js";
+import { h } from "../dom.js";
+import { label, t } from "../i18n.js";
+import { query } from "../live.js";
+import { href } from "../route.js";
+import { facts, pathList, pill, section, status, time, toneOf } from "../ui.js";
+import { workspaceName } from "../world.js";
+
+export const isReadyToLand = (work) =>
+  work?.ahead > 0 &&
+  !work.dirty &&
+  !work.operation &&
+  work.check !== "failed" &&
+  !["queued", "checking"].includes(work.landing?.state) &&
+  !work.conflictsWith?.some((each) => !each.workspaceId);
+
+export const workPills = (work) =>
+  work && [
+    work.ahead > 0 && pill(t("work.ahead", { n: work.ahead }), "busy"),
+    work.behind > 0 && pill(t("work.behind", { n: work.behind, target: work.target })),
+    work.dirty && pill(t("work.dirty"), "warn"),
+    work.check && pill(label("check", work.check), toneOf(work.check)),
+    work.conflictsWith?.length > 0 && pill(t("work.conflict"), "bad"),
+  ];
+
+export function workFacts(work) {
+  if (!work) return null;
+  const conflict = ({ branch, workspaceId, paths }) =>
+    h(
+      "p",
+      workspaceId ? h("a", { href: href("worktree", workspaceId) }, branch) : branch,
+      h("code.muted", ` ${paths.join(", ")}`),
+    );
+  const service = ([name, url]) => h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, name);
+  const services = Object.entries(work.urls ?? {});
+  const { note } = work;
+  return facts(
+    [
+      t("work.note"),
+      note && [h("span.text", note.text), h("span.muted", ` · ${note.author} `), time(note.at)],
+    ],
+    [t("work.conflicts"), work.conflictsWith?.length > 0 && work.conflictsWith.map(conflict)],
+    [t("work.services"), services.length > 0 && h(".line.wraps.links", services.map(service))],
+  );
+}
+
+export async function land(workspace, work) {
+  const body = [h("p", t("work.landWarning", { n: work.ahead, target: work.target })), workFacts(work)];
+  if (!(await confirm({ title: workspaceName(workspace), body, action: t("work.land") }))) return;
+  if (await act("workspace.land", { workspaceId: workspace.id, waitSeconds: 0 }, workspace.root))
+    announce(t("work.queued"));
+}
+
+const LATEST_SHOWN = 3;
+
+/** All that is under way, and the latest that have ended: of the project, or of one worktree. */
+export function landingQueue(projectId, workspaceId = undefined) {
+  const all = query("overview.landings", { projectId }).data?.landings ?? [];
+  const shown = all
+    .filter((each) => !workspaceId || each.workspaceId === workspaceId)
+    .filter(
+      (each, index) =>
+        ["queued", "checking"].includes(each.state) || index < (workspaceId ? 1 : LATEST_SHOWN),
+    );
+  const entry = ({ id, state, branch, target, reason, paths, createdAt }) =>
+    h(
+      ".item.wraps",
+      { key: id },
+      status(state),
+      h("code", `${branch} → ${target}`),
+      h("span.grow.muted", reason, paths?.length > 0 && pathList(paths)),
+      time(createdAt),
+      h("a.button.small", { href: href("activity", id) }, t("activities.log")),
+    );
+  return shown.length > 0 && section(t("work.queue"), h(".card.flush.rows.landings", shown.map(entry)));
+}

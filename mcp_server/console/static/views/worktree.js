@@ -1,0 +1,151 @@
+// One worktree, for review: its work and its checkpoints, with all that a person may do about them.
+
+import { act, announce, complain, confirm } from "../acting.js";
+import { call } from "../api.js";
+import { h } from "../dom.js";
+import { dateTime, t } from "../i18n.js";
+import { ONCE, SELDOM, list, query } from "../live.js";
+import { href } from "../route.js";
+import {
+  actions,
+  button,
+  empty,
+  facts,
+  header,
+  loaded,
+  moreButton,
+  pathList,
+  pill,
+  primary,
+  tabs,
+  time,
+} from "../ui.js";
+import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
+import { changes } from "./changes.js";
+import { land, landingQueue, workFacts, workPills } from "./landing.js";
+import { removal } from "./worktrees.js";
+
+async function sync(workspace) {
+  const result = await act("workspace.sync", { workspaceId: workspace.id }, workspace.root);
+  if (result?.state === "conflict") {
+    await confirm({
+      title: t("work.conflict"),
+      body: [h("p", t("work.syncConflict")), pathList(result.paths)],
+    });
+  } else if (result) announce(t("work.synced", { target: result.target }), result.note);
+}
+
+/** The person sees what would change before anything does. */
+async function undo(workspace, checkpoint, paths) {
+  const args = { workspaceId: workspace.id, checkpointId: checkpoint.id, paths };
+  const preview = await call("workspace.previewUndo", args).catch(complain);
+  if (!preview) return;
+  const listed = (names) => names?.length > 0 && pathList(names);
+  const body = [
+    h("p", t("checkpoints.warning", { time: dateTime(checkpoint.at) })),
+    facts(
+      [t("checkpoints.restored"), listed(preview.restored)],
+      [t("checkpoints.removed"), listed(preview.removed)],
+      [t("checkpoints.kept"), listed(preview.kept)],
+    ),
+    preview.note && h("p.muted", preview.note),
+  ];
+  if (!(await confirm({ title: workspaceName(workspace), body, action: t("checkpoints.undo") }))) return;
+  if (await act("workspace.undo", args, workspace.root)) announce(t("checkpoints.undone"));
+}
+
+function checkpoints(workspace, chosenId) {
+  const source = list(
+    "workspace.checkpoints",
+    "checkpoints",
+    { workspaceId: workspace.id },
+    { every: SELDOM },
+  );
+  return loaded(source, ({ checkpoints: all, unprotected }) => {
+    const position = all.findIndex((each) => each.id === chosenId);
+    const [chosen, earlier] = position < 0 ? [] : all.slice(position);
+    const entry = ({ id, at, reason, changed, lost }) =>
+      h(
+        "a.item",
+        {
+          key: id,
+          href: href("worktree", workspace.id, "checkpoints", id),
+          "aria-current": id === chosenId && "true",
+        },
+        h("span.grow.clip", reason),
+        lost > 0 && pill(t("checkpoints.lost", { n: lost }), "bad"),
+        h("span.muted", t("changes.files", { n: changed })),
+        time(at),
+      );
+    const restoreOne = ({ path, oldPath }) =>
+      button(t("checkpoints.undoFile"), () => undo(workspace, earlier, oldPath ? [path, oldPath] : [path]), {
+        class: "small",
+      });
+    return [
+      unprotected && h(".notice.warn", unprotected),
+      all.length
+        ? h(".card.flush.rows.checkpoints", all.map(entry), moreButton(source))
+        : empty(t("checkpoints.none")),
+      chosen &&
+        h(
+          ".line.wraps",
+          h("h2.grow", dateTime(chosen.at)),
+          button(t("checkpoints.goBack"), () => undo(workspace, chosen)),
+          earlier && button(t("checkpoints.undoAll"), () => undo(workspace, earlier), primary),
+        ),
+      earlier &&
+        changes(
+          { workspaceId: workspace.id, checkpoints: [earlier.id, chosen.id] },
+          { fileAction: restoreOne, every: ONCE },
+        ),
+    ];
+  });
+}
+
+export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
+  const named = findWorkspace(workspaceId);
+  if (!named) return h("p.loading", t("common.loading"));
+  return loaded(query("overview.worktrees", { projectId: named.projectId }, 3000), ({ workspaces }) => {
+    const workspace = workspaces.find((each) => each.id === workspaceId);
+    if (workspace?.availability !== "available") {
+      return empty(t("work.gone"), projectLink(named.projectId, "worktrees"));
+    }
+    const isLinked = workspace.source === "git-worktree";
+    const work = isLinked ? workOf(workspace) : undefined;
+    const tabFor = (name, text) => [href("worktree", workspaceId, name), text, name === tab];
+    return [
+      header(
+        workspaceName(workspace),
+        projectLink(workspace.projectId, "worktrees"),
+        workPills(work),
+        isLinked &&
+          actions(
+            button(t("work.sync"), () => sync(workspace)),
+            button(t("work.check"), () =>
+              act("workspace.land", { workspaceId, checkOnly: true, waitSeconds: 0 }, workspace.root),
+            ),
+            button(t("work.land"), () => land(workspace, work), {
+              ...primary,
+              "aria-disabled": !work?.ahead,
+            }),
+          ),
+      ),
+      tabs([
+        tabFor("changes", t("work.changes")),
+        tabFor("checkpoints", t("checkpoints.title")),
+        ...(isLinked ? [tabFor("cleanup", t("work.cleanUp"))] : []),
+      ]),
+      h(
+        ".body",
+        { key: tab },
+        tab === "checkpoints" && checkpoints(workspace, chosen),
+        tab === "cleanup" && removal(workspace),
+        tab === "changes" && [
+          workFacts(work),
+          landingQueue(workspace.projectId, workspaceId),
+          changes({ workspaceId }, { takesComments: true }),
+        ],
+      ),
+    ];
+  });
+}
