@@ -3,6 +3,13 @@
 import json
 from pathlib import Path
 
+import anyio
+from mcp import types
+from mcp.shared.memory import create_client_server_memory_streams
+from mcp.shared.message import SessionMessage
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, SUPPORTED_PROTOCOL_VERSIONS
+
+from mcp_server import create_server
 from mcp_server.catalog import toolsets
 from mcp_server.host.declaration import input_schema, output_schema, tool_definition
 
@@ -81,7 +88,40 @@ def tool_list():
     )
 
 
-GENERATED = {"docs/tools.md": reference, "mcp_server/protocol/tools.json": tool_list}
+async def sdk_replies(version):
+    """What the SDK answers to the opening requests of a client that speaks `version`, but for the tools."""
+    client = {"name": "generate", "version": "1"}
+    if version in HANDSHAKE_PROTOCOL_VERSIONS:
+        hello = {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
+        requests = {"initialize": hello, "tools/list": {}}
+    else:
+        envelope = {"protocolVersion": version, "clientCapabilities": {}, "clientInfo": client}
+        meta = {f"io.modelcontextprotocol/{name}": value for name, value in envelope.items()}
+        requests = {method: {"_meta": meta} for method in ("server/discover", "tools/list")}
+    server, replies = create_server(toolsets=()), {}
+    async with (
+        create_client_server_memory_streams() as ((answers, questions), streams),
+        anyio.create_task_group() as group,
+    ):
+        group.start_soon(server.run, *streams, server.create_initialization_options())
+        for method, params in requests.items():
+            request = types.JSONRPCRequest(jsonrpc="2.0", id=method, method=method, params=params)
+            await questions.send(SessionMessage(request))
+            replies[method] = (await answers.receive()).message.result
+        group.cancel_scope.cancel()
+    return replies
+
+
+def opening_replies():
+    replies = {version: anyio.run(sdk_replies, version) for version in SUPPORTED_PROTOCOL_VERSIONS}
+    return json.dumps(replies, ensure_ascii=False, indent=1) + "\n"
+
+
+GENERATED = {
+    "docs/tools.md": reference,
+    "mcp_server/protocol/tools.json": tool_list,
+    "mcp_server/protocol/opening.json": opening_replies,
+}
 
 if __name__ == "__main__":
     for name, make in GENERATED.items():

@@ -17,7 +17,11 @@ def test_only_vcs_runs_git():
 
 def test_only_entry_points_read_the_environment():
     readers = {name for name in modules_with(r"os\.(environ|getenv)") if not name.startswith("cli/")}
-    assert readers == {"catalog/opening.py", "activities/starting/python_startup/sitecustomize.py"}
+    assert readers == {
+        "catalog/opening.py",
+        "activities/environments/driver.py",
+        "activities/starting/python_startup/sitecustomize.py",
+    }
 
 
 def test_each_of_the_hosts_tables_has_one_writer():

@@ -8,6 +8,8 @@ import sys
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import toolsets
 from mcp_server.cli import login_path
+from mcp_server.cli.quick_imports import quick_imports
+from mcp_server.protocol.front import Front, tool_definitions
 
 
 def session_key(given: str | None) -> str | None:
@@ -43,12 +45,14 @@ def serve(arguments: list[str]) -> None:
         )
     # Nothing that matters lives only in memory, so there is nothing to tidy on the way out.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    front = Front(tool_definitions(chosen, options.tool_names))
     adopt_login_path = login_path.look_up()  # The user's shell starts while the SDK is imported.
 
-    import anyio
+    with quick_imports():
+        import anyio
 
-    from mcp_server.protocol import stdio
-    from mcp_server.protocol.server import create_server
+        from mcp_server.protocol import stdio
+        from mcp_server.protocol.server import create_server
 
     server = create_server(
         options.root,
@@ -60,5 +64,5 @@ def serve(arguments: list[str]) -> None:
         hook_name=os.environ.get("CLAUDE_CODE_SESSION_ID"),
     )
     os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
-    anyio.run(stdio.serve, server)
+    anyio.run(stdio.serve, server, front)
     os._exit(0)  # A call that is still in a slow git command is not waited for: the journal has it.

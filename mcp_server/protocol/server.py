@@ -16,8 +16,9 @@ from mcp_server import __version__
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import checkpoint_timer
 from mcp_server.catalog import toolsets as catalog
-from mcp_server.protocol import resources, tools
+from mcp_server.protocol import resources
 from mcp_server.protocol.door import Door
+from mcp_server.protocol.front import tool_definitions
 from mcp_server.protocol.subscriptions import Subscriptions
 from mcp_server.protocol.tools import call_tool
 
@@ -89,9 +90,7 @@ def create_server(
 
     async def list_tools(_: Context, params: Paged) -> types.ListToolsResult:
         _refuse_cursor(params)
-        named = tools.definitions(door.toolsets)
-        if tool_names == "dots":
-            named = [{**tool, "name": tool["name"].replace("_", ".", 1)} for tool in named]
+        named = tool_definitions(door.toolsets, tool_names)
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in named])
 
     async def on_call(ctx: Context, params: types.CallToolRequestParams) -> Any:

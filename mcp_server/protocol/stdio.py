@@ -1,10 +1,12 @@
 """Serving on stdio."""
 
+import asyncio
 import json
-import re
-import sys
+import select
+import threading
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import anyio
 import anyio.to_thread
@@ -14,32 +16,53 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from mcp_server.protocol.front import REPEATED_ID, Front
+
 if TYPE_CHECKING:
     from mcp.shared._stream_protocols import ReadStream, WriteStream
 
 
-MAX_LINE_BYTES = 16 * 1024 * 1024
-"""Room for the largest call, however its JSON is escaped."""
-_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,100}")'
+async def _lines(front: Front) -> AsyncIterator[str]:
+    loop, arrived = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+    room = threading.Semaphore(8)  # A client that writes faster than we read waits.
 
+    def deliver(line: bytes) -> None:
+        room.acquire()
+        loop.call_soon_threadsafe(arrived.put_nowait, line)
 
-async def _lines() -> AsyncIterator[str]:
-    """The client's messages. One past the limit is never held in memory: a short invalid one stands in for it."""
-    stdin = sys.stdin.buffer
-    while line := await anyio.to_thread.run_sync(stdin.readline, MAX_LINE_BYTES, abandon_on_cancel=True):
-        if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
-            head, tail = line[:300], line[-300:]
-            while not tail.endswith(b"\n") and (
-                line := await anyio.to_thread.run_sync(stdin.readline, 1 << 20)
-            ):
-                tail = (tail + line[-300:])[-300:]
-            found = re.search(_ID, head.partition(b'"params"')[0]) or re.search(_ID + rb"[^{}]*\}\s*$", tail)
-            line = b'{"id":%s,"tooLong":true}' % (found[1] if found else b"null")
+    for line in front.hand_over(deliver):
+        arrived.put_nowait(line)
+    while line := await arrived.get():
+        room.release()
         yield line.decode(errors="replace")
 
 
-async def serve(server: Server[Any]) -> None:
-    async with stdio_server(cast("anyio.AsyncFile[str]", _lines())) as (reader, writer):
+@dataclass
+class _Output:
+    """The file to which the SDK writes, a whole message at a time."""
+
+    wire: BinaryIO
+
+    async def write(self, text: str) -> None:
+        if text.startswith(f'{{"jsonrpc":"2.0","id":"{REPEATED_ID}"'):
+            return
+        data = text.encode()
+        if len(data) <= select.PIPE_BUF and select.select([], [self.wire], [], 0)[1]:
+            self._send(data)  # It cannot block, and a thread would cost a third of a small call's time.
+        else:
+            await anyio.to_thread.run_sync(self._send, data)
+
+    async def flush(self) -> None:
+        """`write` has done it."""
+
+    def _send(self, data: bytes) -> None:
+        self.wire.write(data)
+        self.wire.flush()
+
+
+async def serve(server: Server[Any], front: Front) -> None:
+    files = cast("list[anyio.AsyncFile[str]]", [_lines(front), _Output(front.wire)])
+    async with stdio_server(*files) as (reader, writer):
         messages = cast("ReadStream[SessionMessage | Exception]", _answering_garbage(reader, writer))
         await server.run(messages, writer, server.create_initialization_options())
 

@@ -1,7 +1,6 @@
 """`tools/list` and `tools/call`, and asking the person for approval in either protocol era."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from mcp import MCPError, types
@@ -11,12 +10,6 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible
 from mcp_server.protocol.door import Door
-
-
-def definitions(toolsets: tuple[str, ...]) -> list[dict[str, Any]]:
-    tools = json.loads(Path(__file__).with_name("tools.json").read_bytes())
-    return [tool for toolset, tool in tools if toolset in toolsets]
-
 
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
 _CONVERSATION_FIELDS = ("vscode.conversationId", "threadId")
