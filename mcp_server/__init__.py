@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from mcp_server.protocol.server import create_server
 
 __all__ = ["create_server", "open_host"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {"open_host": "mcp_server.catalog.opening", "create_server": "mcp_server.protocol.server"}
 

@@ -20,7 +20,6 @@ from mcp_server.cli.shared import (
     tabulate,
 )
 from mcp_server.cli.worktree_names import NAMING, Yes, chosen, confirm
-from mcp_server.host.wire import excerpt
 
 app = typer.Typer()
 agent = typer.Typer(
@@ -122,6 +121,8 @@ def show(agent_id: AgentId, as_json: Json = False) -> None:
             f"-> {call['name']} {json.dumps(call.get('arguments'), ensure_ascii=False)}"
             for call in message.get("toolCalls", ())
         ]
+        from mcp_server.host.wire import excerpt
+
         text = excerpt(message["text"], 300) if message["role"] == "tool" else message["text"]
         say(f"{message['role']}: " + "\n".join(filter(None, [text, *calls])))
     for item in result["queue"]:

@@ -26,7 +26,8 @@ MODULES = (
 """Each has `app`, a Typer. They import their features inside their commands, so that all start quickly."""
 
 
-def build() -> typer.Typer:
+def build(command: str = "") -> typer.Typer:
+    """With the name of a command, only that one: building them all takes longer than most run."""
     app = typer.Typer(
         name="moorage",
         help="A safe place for coding agents to work.",
@@ -51,8 +52,15 @@ def build() -> typer.Typer:
 
         serve([])
 
+    groups = []
     for name in MODULES:
-        app.add_typer(import_module(f"mcp_server.cli.{name}").app)
+        groups.append(group := import_module(f"mcp_server.cli.{name}").app)
+        for each in group.registered_commands:
+            if command == (each.name or each.callback.__name__):
+                app.registered_commands.append(each)
+                return app
+    for group in groups:
+        app.add_typer(group)
     return app
 
 
@@ -62,6 +70,6 @@ def run() -> None:
 
         completion_init()
     try:
-        build()(prog_name="moorage")
+        build(*sys.argv[1:2])(prog_name="moorage")
     except (MoorageError, OSError) as failure:
         fail(explain(failure), as_json="--json" in sys.argv)

@@ -1,6 +1,8 @@
 """The `moorage` command. `serve`, `hook` and `worker` are started by programs, so they skip the libraries for
 people."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -50,6 +52,9 @@ def main() -> None:
     if 0 <= soft < OPEN_FILES:
         resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
     command, rest = sys.argv[1:2], sys.argv[2:]
+    if command != ["serve"]:  # Imports make many objects and no garbage, and the exit frees them all.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if command == ["serve"]:
         from mcp_server.cli.serve import serve
 

@@ -35,6 +35,8 @@ def print_json(data: Any) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """The first column is never shortened, since people copy ids from it."""
+    if not (rows := list(rows)):
+        return say(empty)
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -44,10 +46,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
         table.add_column(heading, no_wrap=position == 0, overflow="fold")
     for row in rows:
         table.add_row(*(Text(inert("" if cell is None else cell)) for cell in row))
-    if table.row_count:
-        Console(width=None if sys.stdout.isatty() else 250).print(table)
-    else:
-        say(empty)
+    return Console(width=None if sys.stdout.isatty() else 250).print(table)
 
 
 def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:

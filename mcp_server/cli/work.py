@@ -283,7 +283,7 @@ def sync(
             asked: Data = {
                 "target": target,
                 "strategy": strategy,
-                "fetch": fetch and not outcomes,
+                "fetch": fetch and all(each["state"] in ("skipped", "refused") for each in outcomes),
                 "resolve": resolve,
                 "abort": abort,
             }

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,8 +18,7 @@ MARK = "moorage-id"
 _GET_GENERATION = 0x80087601  # FS_IOC_GETVERSION
 
 
-@dataclass(frozen=True)
-class Checkout:
+class Checkout(NamedTuple):
     root: Path
     source: Source
     git_dir: Path | None = None

@@ -6,12 +6,10 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import Secrets
 
 REDIRECTING = (
     "GIT_DIR",
@@ -51,8 +49,7 @@ SLOW_SECONDS = 1800
 """For the commands that write or remove a whole checkout."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     code: int
     stdout: bytes
     stderr: str
@@ -157,6 +154,8 @@ def setting(folder: Path, name: str) -> str:
 
 def failure(outcome: Outcome, *arguments: str) -> MoorageError:
     """GIT_FAILED, in git's own words."""
+    from mcp_server.base.secrets import Secrets  # The hook before each command would pay for this import.
+
     words = Secrets().mask(outcome.stderr.strip() or outcome.text.strip())[-2000:]
     verb = next((word for word in arguments if word.replace("-", "").isalpha() and word[0] != "-"), "")
     return MoorageError(

@@ -319,10 +319,10 @@ def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
 )
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     """Remove a worktree that workspace.inspectCleanup has checked; use this, not rm or git. The branch stays,
-    nothing is merged, and if you are bound there you return to the primary. Options, all false by default:
-    patch names a file that holds its unmerged commits; preserve first saves what exists only there, for
-    workspace.restore; discard destroys it, and needs a
-    person's approval; releaseSessions sends detached sessions to the primary."""
+    nothing is merged, and if you are bound there you return to the primary. Options, all off by default:
+    patch is a file that holds its unmerged commits; preserve first saves what exists only there, for
+    workspace.restore; discard destroys it, and needs a person's approval;
+    releaseSessions sends detached sessions to the primary."""
     return remove.clean_up(call, args)
 
 

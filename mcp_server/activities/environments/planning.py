@@ -157,7 +157,8 @@ def _snapshot(workspace: Workspace) -> list[str]:
 def _mounts(workspace: Workspace, scratch: Path | None) -> list[tuple[str, bool]]:
     """Each folder, at its own path, and whether it is writable.
 
-    Git can commit, but cannot prune the records of worktrees that it does not see, or change what git runs here.
+    Git can commit, but cannot prune the records of worktrees that it does not see, or edit the hooks and settings
+    that exist. That guards against accidents, and is no security boundary.
     """
     mounts: dict[Path | None, bool] = {workspace.root: True, scratch: True}
     common, own = workspace.common_dir, workspace.git_dir

@@ -77,12 +77,12 @@ class PostToolUse(HookEvent):
 
 def session_start(event: SessionStart) -> str:
     with join(event.session_id, event.root, only_looking=True) as conversation:
-        status, notes = conversation.call("session.status"), []
+        notes = []
         # Under `claude --worktree`, the session began in the primary. On a resume, `cwd` cannot be
         # believed: the client goes back into its worktree only after this hook.
         if event.source == "startup" and conversation.caller.key == event.session_id:
             notes = _follow(conversation, event.root)
-            status = conversation.call("session.status")
+        status = conversation.call("session.status")
         roots = {each["id"]: each["root"] for each in conversation.workspaces()}
     notes = [each for each in notes if each not in about_the_workspace(status)]
     return _context(event, [*notes, brief(status, roots, str(event.root))])

@@ -52,6 +52,13 @@ def create(call: Call, args: CreateArguments) -> str:
             raise MoorageError(
                 "INVALID_ARGUMENT", "openapi needs a service to check.", "Give a serveCommand too."
             )
+        if commands.acceptance and commands.serve and environments.mandatory(host, here.project_id):
+            raise MoorageError(
+                "PERMISSION_DENIED",
+                "An acceptanceCommand that calls the service runs on this machine, and a person has made an "
+                "environment mandatory for this project.",
+                "Leave acceptanceCommand out.",
+            )
         state = State(
             project_id=here.project_id,
             session_id=session.open_session(host, here.project_id, loop_id, session.grant_from(call)).id,
