@@ -349,7 +349,6 @@ def describe_work(call: Call, args: InProject) -> Works:
 
 
 class LandingRow(landings.LandingView):
-    workspace_id: str
     created_at: str
 
 
@@ -362,11 +361,7 @@ def list_landings(call: Call, args: InProject) -> Landings:
     """A project's latest landings, newest first."""
     return Landings(
         landings=[
-            LandingRow(
-                **dict(landings.observe(call.host, each)),
-                workspace_id=each.workspace_id,
-                created_at=each.created_at,
-            )
+            LandingRow(**dict(landings.observe(call.host, each)), created_at=each.created_at)
             for each in landings.latest(call.db, "project_id", args.project_id)
         ]
     )

@@ -83,3 +83,9 @@ def press(scope, name):
 
 def open_view(page, *route):
     page.evaluate("(hash) => { location.hash = hash; }", f"#/{'/'.join(route)}")
+
+
+def agree(page, name):
+    """Press a button, and then its namesake in the dialog that asks first."""
+    press(page, name)
+    press(page.locator("dialog"), name)

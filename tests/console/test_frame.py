@@ -7,6 +7,7 @@ import pytest
 from mcp_server.host.records import approvals, sessions
 from tests.console.driving import MARKUP, open_view, press
 from tests.support.clients import Direct
+from tests.support.repos import commit
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -53,7 +54,19 @@ def test_approvals_are_in_sight_whole_and_answerable_by_keyboard(visit, host, re
     expect(page.locator(".toast")).to_contain_text("Tell the agent to repeat the call")
     assert careful.call("activity.start", command=command, waitSeconds=30)["activity"]["state"] == "exited"
 
+    page.evaluate("""() => {
+        window.told = [];
+        window.Notification = class {
+            static permission = "granted";
+            constructor(title, { body }) { told.push(body); }
+        };
+    }""")
     careful.refused("activity.start", command="rm -r build")
+    press(page, "1 request waits for you")
+    expect(card).to_have_count(0)
+    assert page.evaluate("told") == ["A request waits: activity.start"]
+    page.keyboard.press("a")
+    expect(card).to_be_focused()
     card.get_by_label("Reason").fill("Keep the build")
     press(card, "Deny")
     expect(page).to_have_title("Moorage")
@@ -89,6 +102,8 @@ def test_the_bar_keeps_an_activitys_origin_and_stops_only_that_one(visit, agent,
     expect(page.locator(".sidebar .item", has_text="editor")).to_contain_text("login")
 
     press(page, "Stop server")
+    expect(rows).to_have_text([re.compile("watcher.*Running"), re.compile("server.*Finished")])
+    page.mouse.move(0, 0)  # Nothing moves under the pointer.
     expect(rows).to_have_count(1)
     states = [me.call("activity.status", activityId=each["activity"]["id"]) for each in (server, watcher)]
     assert [each["activity"]["state"] for each in states] == ["stopped", "running"]
@@ -128,10 +143,26 @@ def test_a_log_follows_until_it_is_scrolled_and_updates_keep_selection_focus_and
     page.keyboard.press("Enter")
     expect(log).to_have_text("while typing")
 
+    entry = page.get_by_label("A line of input")
+    for text in ("", "pasted\nwhile typing"):
+        entry.fill(text)
+        with page.expect_response("**/api/activity.write"):
+            entry.press("Enter")
+        expect(page.locator("form[aria-busy]")).to_have_count(0)
+    expect(log).to_have_text("while typing\nwhile typing")
+
     with page.expect_download() as download:
         press(page, "Download")
     lines = download.value.path().read_text().splitlines()
-    assert lines == [*map(str, range(1, 301)), MARKUP, "while selecting", "while typing"]
+    assert lines == [
+        *map(str, range(1, 301)),
+        MARKUP,
+        "while selecting",
+        "while typing",
+        "",
+        "pasted",
+        "while typing",
+    ]
 
 
 def test_a_flood_of_output_shows_the_newest_and_marks_the_gap(visit, agent):
@@ -142,3 +173,19 @@ def test_a_flood_of_output_shows_the_newest_and_marks_the_gap(visit, agent):
     shown = "".join(page.locator(".log pre > :not(.gap)").all_text_contents()).split()
     assert 20_000 < len(shown) < 40_000 and shown == [str(n) for n in range(400_001 - len(shown), 400_001)]
     expect(page.locator("main")).to_contain_text("code 3")
+
+
+def test_a_failure_leads_to_its_history_and_the_commits_where_it_turned_red(visit, agent, repo):
+    heads = []
+    for word in ("good", "bad"):
+        heads.append(commit(repo, {"word": word})[:8])
+        agent.call("activity.start", name="tests", command="grep good word", waitSeconds=30)
+    page = visit()
+    page.locator("section", has_text="Failed since your last visit").get_by_role("link", name="Log").click()
+    page.get_by_role("link", name="History").click()
+    expect(page.locator("tbody tr")).to_have_text(
+        [re.compile(f"Failed.*Began to fail {heads[0]}..{heads[1]}"), re.compile(f"Exited.*{heads[0]}")]
+    )
+    open_view(page)
+    press(page, "Mark as seen")
+    expect(page.get_by_text("Failed since your last visit")).to_have_count(0)

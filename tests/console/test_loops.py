@@ -5,8 +5,9 @@ import re
 import pytest
 
 from tests.console import looping
-from tests.console.driving import MARKUP, open_view, press
+from tests.console.driving import MARKUP, agree, open_view, press
 from tests.console.looping import unit
+from tests.devloop import playing
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -100,6 +101,10 @@ def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure)
     ]
     assert lefts == sorted(set(lefts)) and page.locator(".graph path").count() == 3
 
+    expect(page.locator(".escalation")).to_contain_text("it was lost")
+    page.get_by_text("The last attempt’s code").click()
+    expect(page.locator(".escalation .changes nav")).to_contain_text("store.py")
+
     page.locator(".unit.warn").click()
     page.get_by_role("link", name=re.compile("^run-")).click()
     expect(page.locator(".viewer pre")).to_contain_text("keeps_a_note")
@@ -108,13 +113,15 @@ def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure)
         ("keeps_two", "Duplicate of", "Duplicate"),
         ("keeps_a_note", "Won’t fix", "Won’t fix"),
     ):
-        bug = page.locator("details", has=page.locator("summary", has_text=name))
+        bug = page.locator("details.card", has=page.locator("summary", has_text=name))
         bug.locator("summary").click()
         press(bug, action)
+        press(page.locator("dialog"), "Close the bug")
         expect(bug.locator("summary .status")).to_have_text(shown)
     second, first = me.call("devloop.bugs", loopId=loop_id)["bugs"]
     assert second["duplicate_of"] == first["id"]
 
+    page.get_by_role("link", name="Decide").click()
     page.get_by_label("Advice for the coder").fill("Write it to disk first")
     press(page.locator(".escalation"), "Try again")
     expect(page.locator(".escalation")).to_have_count(0)
@@ -130,3 +137,24 @@ def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure)
     assert me.call("devloop.status", loopId=loop_id)["project"]["token_budget"] == 7_000_000
     open_view(page, "loop", loop_id, "timeline")
     expect(page.locator(".timeline li").first).to_contain_text(re.compile("abandon.*(just now|min)"))
+
+
+def test_revisions_are_compared_and_the_shipped_code_is_read_and_landed(visit, agent, repo):
+    play = playing.Play(agent)
+    step = play.step("architect")
+    for contract in ("It whispers.", "It shouts."):
+        play.design(playing.unit("one-be", contract=contract))
+    play.finish(step)
+    page = visit("loop", play.id, "revisions")
+    expect(page.locator(".lines .removed")).to_contain_text("It whispers.")
+    expect(page.locator(".lines .added")).to_contain_text("It shouts.")
+    expect(page.locator(".title")).to_contain_text("A client drives it")
+
+    play.build()
+    play.ship()
+    page.get_by_role("link", name="Code").click()
+    expect(page.locator(".facts")).to_contain_text(re.compile("one-be.*Passed 1 / 1"))
+    expect(page.locator(".lines .added")).to_have_text('{"says": "good"}')
+    agree(page, "Land")
+    expect(page.locator(".landings .status")).to_have_text("Landed")
+    assert (repo / "one-be.json").exists()

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from examples.scripted_model import ScriptedModel, use
-from tests.console.driving import MARKUP, open_view, press
+from tests.console.driving import MARKUP, agree, open_view, press
+from tests.support.repos import commit
 from tests.workspaces.worktrees import Worktree
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -146,6 +147,43 @@ def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, scripted, r
     expect(box).to_have_value("")
     heard = "\n".join(text for request in scripted.requests if request.tools for text in request.user_texts)
     assert "And then?" in heard and "Never mind this" not in heard
+
+
+def test_a_hosted_agent_is_started_moved_sent_a_comment_and_deleted(visit, agent, me, scripted, repo):
+    scripted.script = lambda request: (
+        ["Ready.", use("files_write", path="note.txt", content="mended"), "Done."][request.turn]
+        if request.tools
+        else "[]"
+    )
+    tree = Worktree.create(agent, "notes")
+    commit(tree.root, {"note.txt": "a typo\n"})
+    page = visit("health")
+    expect(page.locator(".rows .item", has_text=scripted.url)).to_contain_text("Set up, not contacted")
+
+    open_view(page, "project", agent.status["projectId"], "sessions")
+    page.get_by_text("Start an agent").click()
+    page.get_by_label("Its task").fill("Stand by")
+    page.get_by_label("Runs unasked up to").select_option("medium")
+    press(page, "Start")
+    expect(page.get_by_role("log")).to_contain_text("Ready.", timeout=90_000)
+    expect(page.locator(".title .status")).to_have_text("Finished")
+    page.get_by_label("Where it works").select_option(label="notes")
+    press(page, "Move")
+    expect(page.locator(".title .workspace")).to_have_text("notes")
+
+    open_view(page, "worktree", tree.id)
+    press(page, "Comment on line 1")
+    page.get_by_label("Your comment").fill("Mend the typo")
+    press(page, "Send")
+    expect(page.locator(".remark.line")).to_contain_text("Delivered")
+    page.go_back()
+    expect(page.get_by_role("log")).to_contain_text("Done.", timeout=90_000)
+    expect(page.get_by_role("log")).to_contain_text("note.txt, line 1:\nMend the typo")
+    assert (tree.root / "note.txt").read_text() == "mended" and not (repo / "note.txt").exists()
+
+    agree(page, "Delete")
+    expect(page.locator("h1")).to_have_text("Overview")
+    assert me.call("agent.list")["agents"] == []
 
 
 def test_a_candidate_shows_its_invisible_characters(visit, agent):

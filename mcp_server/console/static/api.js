@@ -39,9 +39,9 @@ export async function post(path, body = {}) {
 export const call = (operation, args, root) =>
   post(`/api/${operation}${root ? `?${new URLSearchParams({ root })}` : ""}`, args);
 
-/** Follows `nextCursor`, joining the list or the text in `field`, until it is `most` long. */
-export async function pages(operation, field, args = {}, most = Infinity) {
-  const result = await call(operation, args);
+/** Follows `nextCursor`, joining the list or the text in `field`, until it is `most` long. It goes on from `known`. */
+export async function pages(operation, field, args = {}, most = Infinity, known = undefined) {
+  const result = known ? { ...known } : await call(operation, args);
   while (result.nextCursor && result[field].length < most) {
     const more = await call(operation, { ...args, cursor: result.nextCursor });
     result[field] = result[field].concat(more[field]);

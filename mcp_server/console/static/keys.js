@@ -6,6 +6,7 @@ import { t } from "./i18n.js";
 import { prefer, preferences } from "./preferences.js";
 import { go } from "./route.js";
 import { facts, focusOn } from "./ui.js";
+import { goToApprovals } from "./views/approvals.js";
 
 /** Moves among the items of the sidebar if the focus is there, and otherwise among those of the view. */
 function step(by) {
@@ -20,7 +21,7 @@ const SHORTCUTS = {
   1: [() => t("nav.overview"), () => go()],
   2: [() => t("nav.activities"), () => go("activities")],
   3: [() => t("nav.knowledge"), () => go("knowledge")],
-  a: [() => t("keys.approvals"), () => focusOn(".approval")],
+  a: [() => t("keys.approvals"), goToApprovals],
   s: [() => t("keys.sidebar"), () => focusOn(".sidebar a.item")],
   b: [() => t("keys.bar"), () => prefer({ barIsOpen: !preferences.barIsOpen })],
   j: [() => t("keys.next"), () => step(1)],

@@ -58,9 +58,9 @@ export function watch(key, load, every = OFTEN) {
 export const query = (operation, args = {}, every = OFTEN) =>
   watch(`${operation} ${JSON.stringify(args)}`, () => call(operation, args), every);
 
-/** A paged list. `more()` lengthens it. */
+/** A paged list. `more()` lengthens it. One that is read only once keeps the pages that it has. */
 export function list(operation, field, args = {}, { most = 50, every = OFTEN } = {}) {
-  const load = () => pages(operation, field, args, source.most);
+  const load = (known) => pages(operation, field, args, source.most, every === ONCE ? known : undefined);
   const source = watch(`${operation} ${field} ${JSON.stringify(args)}`, load, every);
   source.most ??= most;
   source.more = () => {

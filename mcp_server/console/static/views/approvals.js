@@ -6,15 +6,17 @@ import { field, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { SELDOM, redraw, watch } from "../live.js";
 import { href } from "../route.js";
-import { button, facts, pathList, pill, time } from "../ui.js";
+import { button, facts, focusOn, icon, pathList, pill, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, workspaceTag } from "../world.js";
 import { call } from "../api.js";
 
 /** Arguments that say nothing of what a call does. Its workspace is named in the sentence. */
-const PLUMBING = ["checkVersion", "intent", "waitSeconds", "tailLines", "workspaceId", "discard"];
+const PLUMBING = ["checkVersion", "intent", "waitSeconds", "tailLines", "workspaceId"];
 const SETTLING = 600;
 let shown = "";
 let settling = null;
+/** The requests that waited when the person folded the tray. A newcomer unfolds it. */
+let foldedOver = [];
 
 /** When requests come or go, the buttons move. A press that was aimed before that must not land on another. */
 function hasJustMoved(requests) {
@@ -62,19 +64,25 @@ function answers(request, isHeld) {
   );
 }
 
+const isDiscarding = (request) => request.operation === "workspace.cleanup" && request.arguments.discard;
+
 /** What the call would destroy, as it is now. */
-function losses({ id, operation, arguments: given }) {
+function losses(request) {
+  const { id, operation, arguments: given } = request;
   const look = (name, args) => watch(`losses ${id}`, () => call(name, args), SELDOM).data;
-  if (operation === "workspace.cleanup" && given.discard) {
+  if (isDiscarding(request)) {
     const found = look("workspace.inspectCleanup", { workspaceId: given.workspaceId });
-    const lost = found?.blockers.filter((each) => each.code === "UNRESOLVED_CHANGES") ?? [];
+    const staysOnItsBranch = ({ detail }) =>
+      findWorkspace(given.workspaceId)?.branch && detail.startsWith(found.delivery.evidence);
+    const lost =
+      found?.blockers.filter((each) => each.code === "UNRESOLVED_CHANGES" && !staysOnItsBranch(each)) ?? [];
     return [
       ...lost.map(({ detail, paths }) => [h("p", detail), paths && pathList(paths)]),
       found?.notes?.map((note) => h("p", note)),
     ].filter(Boolean);
   }
   if (operation === "workspace.undo") {
-    const found = look("workspace.previewUndo", given);
+    const found = look("workspace.previewUndo", { ...given, workspaceId: request.actsIn });
     return found ? [pathList([...found.restored, ...found.removed])] : [];
   }
   return [];
@@ -82,12 +90,13 @@ function losses({ id, operation, arguments: given }) {
 
 function card(request, isHeld) {
   const { id, kind, operation, risk, sessionId, sessionKind, sessionTitle, summary, earlier } = request;
+  const hidden = isDiscarding(request) ? [...PLUMBING, "discard"] : PLUMBING;
   const given = Object.entries(request.arguments).filter(
-    ([name, value]) => value !== null && value !== false && !PLUMBING.includes(name),
+    ([name, value]) => value !== null && value !== false && !hidden.includes(name),
   );
   const deed = label(
     "deed",
-    request.arguments.discard ? "discard" : operation.replace(".", "_"),
+    isDiscarding(request) ? "discard" : operation.replace(".", "_"),
     t("approvals.call", { operation }),
   );
   const lost = losses(request);
@@ -132,8 +141,16 @@ function card(request, isHeld) {
   );
 }
 
+export function goToApprovals() {
+  foldedOver = [];
+  redraw();
+  queueMicrotask(() => focusOn(".approval"));
+}
+
 export function approvalTray() {
   const { approvals, guard } = overview();
+  const isOpen = approvals.some((each) => !foldedOver.includes(each.id));
+  const fold = () => (foldedOver = isOpen ? approvals.map((each) => each.id) : []);
   const isHeld = hasJustMoved(approvals) || Boolean(guard);
   return h(
     "section.tray",
@@ -141,11 +158,17 @@ export function approvalTray() {
     h(
       "h2",
       { "aria-live": "polite" },
-      approvals.length > 0 && t("approvals.waiting", { n: approvals.length }),
+      approvals.length > 0 &&
+        button([icon("chevron"), t("approvals.waiting", { n: approvals.length })], fold, {
+          key: "fold",
+          class: "quiet",
+          "aria-expanded": String(isOpen),
+        }),
     ),
-    h(
-      ".requests",
-      approvals.map((each) => card(each, isHeld)),
-    ),
+    isOpen &&
+      h(
+        ".requests",
+        approvals.map((each) => card(each, isHeld)),
+      ),
   );
 }

@@ -6,7 +6,7 @@ import { field, form, sendDraft, submitButton } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { list, query } from "../live.js";
 import { href } from "../route.js";
-import { button, empty, focusOn, loaded, moreButton, pill, status } from "../ui.js";
+import { button, empty, focusOn, loaded, moreButton, pill, status, steadyList } from "../ui.js";
 import { workspaceTag } from "../world.js";
 import { completionLine } from "./home.js";
 
@@ -31,12 +31,12 @@ function card(task) {
   const canMove = !task.deleted && !["done", "cancelled"].includes(task.status);
   const move = async () => {
     await advance(task, to);
-    requestAnimationFrame(() => focusOn(`.task a[href="${href("task", task.id)}"]`));
+    requestAnimationFrame(() => focusOn(`.task:not([inert]) a[href="${href("task", task.id)}"]`));
   };
   const name = t("tasks.moveOne", { title: task.title, status: label("state", to) });
   return h(
     "li.card.task",
-    { key: task.id },
+    { key: task.id, inert: task.isGone },
     h("a.item", { href: href("task", task.id) }, task.title),
     task.waitingFor?.length > 0 && pill(t("tasks.waitsFor", { n: task.waitingFor.length }), "warn"),
     task.workspace && workspaceTag(task.workspace.id),
@@ -55,7 +55,7 @@ function column(projectId, shelf, state, count) {
     "section",
     { key: state, "aria-label": label("state", state) },
     h("h2.line", status(state), h("span.muted", count)),
-    loaded(source, ({ tasks }) => [h("ul", tasks.map(card)), moreButton(source)]),
+    loaded(source, ({ tasks }) => [steadyList("ul", `tasks ${state}`, tasks, card), moreButton(source)]),
   );
 }
 
@@ -72,7 +72,7 @@ export function board(project, shelf = "current") {
   return [
     h(
       ".line.wraps",
-      h(".grow", completionLine(project.completion)),
+      h(".completion", completionLine(project.completion)),
       h("nav.switch", SHELVES.map(shelfLink)),
       form(
         ".line",

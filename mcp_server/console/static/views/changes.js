@@ -3,7 +3,7 @@
 import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
 import { field, form, sendDraft, submitButton } from "../forms.js";
-import { label, t } from "../i18n.js";
+import { label, language, t } from "../i18n.js";
 import { ONCE, SELDOM, list, query, redraw, region } from "../live.js";
 import { prefer, preferences } from "../preferences.js";
 import { actions, button, empty, loaded, moreButton, pill, time } from "../ui.js";
@@ -13,6 +13,8 @@ const chosenFiles = new Map();
 let filesShown = FILES_SHOWN;
 /** The line that a comment is being written on, as `{path, line}`. */
 let commenting = null;
+/** By their first row. Preact skips a description that it has seen, so a long diff costs little to redraw. */
+const drawnChunks = new WeakMap();
 
 const SIGNS = { added: "+", removed: "-", same: " " };
 
@@ -93,13 +95,20 @@ function lines(rows, path, comments, workspaceId) {
     ];
   };
   const pairs = preferences.isSideBySide ? paired(rows) : rows.map((row) => [row, row]);
+  const remarked = new Set(
+    [...comments, commenting].filter((each) => each?.path === path).map((each) => each.line),
+  );
+  const draw = (chunk) => {
+    const own = chunk.flat().filter(Boolean);
+    const describe = () => h(".chunk", chunk.map(line));
+    if (own.some((row) => remarked.has(row.new))) return describe();
+    const look = [language, preferences.isSideBySide, own.length].join();
+    if (drawnChunks.get(own[0])?.look !== look) drawnChunks.set(own[0], { look, described: describe() });
+    return drawnChunks.get(own[0]).described;
+  };
   // The browser lays out only the chunks that are on the screen.
   const chunks = Map.groupBy(pairs, (_, index) => Math.floor(index / 100));
-  return h(
-    ".lines",
-    { class: preferences.isSideBySide && "side-by-side" },
-    [...chunks.values()].map((chunk) => h(".chunk", chunk.map(line))),
-  );
+  return h(".lines", { class: preferences.isSideBySide && "side-by-side" }, [...chunks.values()].map(draw));
 }
 
 function fileText(subject, { version, comments }, file, workspaceId) {
@@ -110,7 +119,11 @@ function fileText(subject, { version, comments }, file, workspaceId) {
     { ...subject, path: file.path, version },
     { most: 2000, every: ONCE },
   );
-  return loaded(source, ({ rows }) => [lines(rows, file.path, comments, workspaceId), moreButton(source)]);
+  return loaded(source, ({ rows }) =>
+    rows.length
+      ? [lines(rows, file.path, comments, workspaceId), moreButton(source)]
+      : h("p.muted.remark", t("changes.noLines")),
+  );
 }
 
 const counts = ({ added, removed }) => h("span.counts", h("ins", `+${added}`), " ", h("del", `−${removed}`));
@@ -139,7 +152,7 @@ export function changes(subject, { takesComments = false, fileAction = undefined
         { key: id },
         h("code.muted", id.slice(0, 8)),
         h("span.grow.clip", subject),
-        author,
+        h("span.muted", author),
         time(at),
       );
     const layout = preferences.isSideBySide ? t("changes.unified") : t("changes.sideBySide");

@@ -5,7 +5,7 @@ import { call } from "../api.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { query } from "../live.js";
-import { button, header, loaded, pill, row, table } from "../ui.js";
+import { button, header, loaded, pill } from "../ui.js";
 
 /** What a real request showed, by provider. Nothing is sent unasked. */
 const probed = new Map();
@@ -21,22 +21,30 @@ function entry({ name, kind, where, models, problem }) {
   const fault = problem ?? (answer ? answer.problem : undefined);
   const soundness =
     kind === "environment" || answer ? pill(t("health.answers"), "good") : pill(t("health.setUp"));
-  return row(
-    `${kind} ${name}`,
-    h("strong", name),
-    label("health", kind, t("health.provider")),
-    h(".text", h("code", where), h("p.muted", models.join(", "))),
-    fault ? h("span.text.status.warn", fault) : soundness,
+  return h(
+    ".item",
+    { key: `${kind} ${name}` },
+    h(
+      ".grow",
+      h(
+        ".line.wraps",
+        h("strong", name),
+        h("span.muted", label("health", kind, t("health.provider"))),
+        fault ? pill(label("state", "unavailable"), "warn") : soundness,
+      ),
+      h("code.text", where),
+      h("p.muted.text", fault ?? models.join(", ")),
+    ),
     isProvider && !problem && button(t("health.probe"), () => probe(name), { class: "small" }),
   );
 }
 
 export const healthView = () => [
-  header(t("nav.health")),
+  header(t("health.title")),
   h(
     ".body",
     loaded(query("overview.health", {}, 30_000), ({ resources }) =>
-      table([t("common.name"), t("common.kind"), "", t("common.state"), ""], resources.map(entry)),
+      h(".card.flush.rows", resources.map(entry)),
     ),
   ),
 ];

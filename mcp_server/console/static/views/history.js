@@ -18,27 +18,27 @@ export function historyView(name) {
       if (!before || !isComparable(run) || before.succeeded === run.succeeded) return null;
       const since =
         before.source && ` ${before.source.head.slice(0, 8)}..${run.source?.head.slice(0, 8) ?? ""}`;
-      return [
+      return h(
+        "p",
         pill(
           run.succeeded ? t("history.turnedGreen") : t("history.turnedRed"),
           run.succeeded ? "good" : "bad",
         ),
         h("code.muted", since),
-      ];
+      );
     };
     const entry = (run, index) =>
       row(
         run.id,
         h("a.item", { href: href("activity", run.id) }, dateTime(run.startedAt)),
-        h(".line", status(run.state), h("span.muted", ending(run))),
+        [h(".line", status(run.state), h("span.muted", ending(run))), turn(run, index)],
         run.source && [
           h("code", run.source.head.slice(0, 8)),
           run.source.dirty && h("span.muted", ` ${t("work.dirty")}`),
         ],
         workspaceTag(run.workspaceId, { withProject: true }),
-        turn(run, index),
       );
-    const headings = [t("common.started"), t("common.state"), t("history.commit"), t("common.workspace"), ""];
+    const headings = [t("common.started"), t("common.state"), t("history.commit"), t("common.workspace")];
     return [
       header(t("history.title", { name })),
       h(".body", table(headings, activities.map(entry)), moreButton(source)),

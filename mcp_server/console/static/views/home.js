@@ -15,6 +15,7 @@ import {
   problem,
   section,
   status,
+  steadyList,
   time,
 } from "../ui.js";
 import {
@@ -31,7 +32,7 @@ import { isReadyToLand, workPills } from "./landing.js";
 import { activityRows } from "./activities.js";
 
 const need = (key, address, state, text, aside) =>
-  h("a.item", { key, href: address }, state, h("span.grow", text), aside);
+  h("a.item", { key, href: address }, state, h(".grow", text), aside);
 
 function interruption({ id, name, stage, startedAt }) {
   const settle = async () => {
@@ -47,6 +48,14 @@ function interruption({ id, name, stage, startedAt }) {
     button(t("home.settle"), settle, { class: "small" }),
   );
 }
+
+const steadyRows = (name, rows) =>
+  steadyList(
+    `.card.flush.rows.${name}`,
+    name,
+    rows.map((row) => ({ id: row.key, row })),
+    (each) => each.row,
+  );
 
 function needs() {
   const { activities, approvals, inboxCount, interrupted } = overview();
@@ -72,7 +81,7 @@ function needs() {
     inboxCount > 0 &&
       need("inbox", href("knowledge"), status("pending_review"), t("home.inbox", { n: inboxCount })),
   ].filter(Boolean);
-  if (rows.length) return h(".card.flush.rows.needs", rows);
+  if (rows.length) return steadyRows("needs", rows);
   return h("p.muted", approvals.length ? t("home.onlyApprovals") : t("home.calm"));
 }
 
@@ -98,10 +107,10 @@ function readyToLand() {
       id,
       href("worktree", id),
       workspaceTag(id, { withProject: true }),
-      h("span.muted", work.note?.text.split("\n")[0]),
+      h("p.muted.clip", work.note?.text.split("\n")[0]),
       workPills(work),
     );
-  return ready.length > 0 && section(t("home.ready"), h(".card.flush.rows.ready", ready.map(entry)));
+  return ready.length > 0 && section(t("home.ready"), steadyRows("ready", ready.map(entry)));
 }
 
 export function completionLine({ done, total, blocked, percent }) {
@@ -152,8 +161,8 @@ export function homeView() {
       error && problem(error),
       data?.unreadable?.map((message) => problem({ code: "INTERNAL", message })),
       section(t("home.needs"), needs()),
-      failures(),
       readyToLand(),
+      failures(),
       projects.length
         ? section(t("nav.projects"), h(".cards", projects.map(projectCard)))
         : empty(

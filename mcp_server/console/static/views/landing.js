@@ -3,7 +3,7 @@
 import { act, announce, confirm } from "../acting.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
-import { query } from "../live.js";
+import { ONCE, query } from "../live.js";
 import { href } from "../route.js";
 import { facts, pathList, pill, section, status, time, toneOf } from "../ui.js";
 import { workspaceName } from "../world.js";
@@ -22,7 +22,7 @@ export const workPills = (work) =>
     work.behind > 0 && pill(t("work.behind", { n: work.behind, target: work.target })),
     work.dirty && pill(t("work.dirty"), "warn"),
     work.check && pill(label("check", work.check), toneOf(work.check)),
-    work.conflictsWith?.length > 0 && pill(t("work.conflict"), "bad"),
+    work.conflictsWith?.length > 0 && pill(t("work.wouldConflict"), "warn"),
   ];
 
 export function workFacts(work) {
@@ -33,16 +33,15 @@ export function workFacts(work) {
       workspaceId ? h("a", { href: href("worktree", workspaceId) }, branch) : branch,
       h("code.muted", ` ${paths.join(", ")}`),
     );
-  const service = ([name, url]) => h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, name);
-  const services = Object.entries(work.urls ?? {});
-  const { note } = work;
+  const service = (url) => h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url);
+  const { note, urls } = work;
   return facts(
     [
       t("work.note"),
       note && [h("span.text", note.text), h("span.muted", ` · ${note.author} `), time(note.at)],
     ],
     [t("work.conflicts"), work.conflictsWith?.length > 0 && work.conflictsWith.map(conflict)],
-    [t("work.services"), services.length > 0 && h(".line.wraps.links", services.map(service))],
+    [t("work.services"), urls.length > 0 && h(".line.wraps.links", urls.map(service))],
   );
 }
 
@@ -55,24 +54,34 @@ export async function land(workspace, work) {
 
 const LATEST_SHOWN = 3;
 
-/** All that is under way, and the latest that have ended: of the project, or of one worktree. */
-export function landingQueue(projectId, workspaceId = undefined) {
+function lastLines(activityId) {
+  const text = query("activity.readLogs", { activityId, tailLines: 20 }, ONCE).data?.text;
+  return text && h("pre.capped", { follow: true, tabindex: 0 }, text);
+}
+
+/** All that is under way, and the latest that have ended: of the project, or of one branch. */
+export function landingQueue(projectId, ofBranch = undefined) {
   const all = query("overview.landings", { projectId }).data?.landings ?? [];
   const shown = all
-    .filter((each) => !workspaceId || each.workspaceId === workspaceId)
+    .filter((each) => ofBranch === undefined || each.branch === ofBranch)
     .filter(
-      (each, index) =>
-        ["queued", "checking"].includes(each.state) || index < (workspaceId ? 1 : LATEST_SHOWN),
+      (each, index) => ["queued", "checking"].includes(each.state) || index < (ofBranch ? 1 : LATEST_SHOWN),
     );
   const entry = ({ id, state, branch, target, reason, paths, createdAt }) =>
     h(
       ".item.wraps",
       { key: id },
       status(state),
-      h("code", `${branch} → ${target}`),
-      h("span.grow.muted", reason, paths?.length > 0 && pathList(paths)),
+      h("code.grow.clip", `${branch} → ${target}`),
       time(createdAt),
       h("a.button.small", { href: href("activity", id) }, t("activities.log")),
+      reason &&
+        h(
+          ".why.stack",
+          h("p.muted", reason),
+          paths?.length > 0 && pathList(paths),
+          ofBranch && state === "failed" && lastLines(id),
+        ),
     );
   return shown.length > 0 && section(t("work.queue"), h(".card.flush.rows.landings", shown.map(entry)));
 }

@@ -86,7 +86,7 @@ function unitGraph(loop, chosen) {
 }
 
 /** The code, beside the results of the tests that judged it. */
-function shipped({ project, projectId, units }) {
+function shipped({ project, projectId, branch, units }) {
   const result = (unit) => {
     const found = unit.last_run && lastFailures(project.id, unit);
     return [
@@ -97,7 +97,7 @@ function shipped({ project, projectId, units }) {
   return [
     facts(...units.slice(0, 20).map(result)),
     units.length > 20 && h("p.muted", t("common.cut", { n: 20 })),
-    landingQueue(projectId),
+    landingQueue(projectId, branch),
     changes({ loopId: project.id }),
   ];
 }
@@ -182,6 +182,13 @@ function escalationCard({ id, kind, reason, unitId, answers }, { project, units 
   );
 }
 
+const escalationLink = ({ project, escalation }) =>
+  h(
+    ".notice.warn.line",
+    h("strong.grow", label("escalation", escalation.kind)),
+    h("a", { href: href("loop", project.id) }, t("loop.decide")),
+  );
+
 const figure = (name, value, ...rest) => h(".card.figure", h("span.muted", name), h("strong", value), rest);
 
 function figures({ project, units, l2GateOpen, l2Rounds, l2Budget, openBugCount }) {
@@ -260,7 +267,8 @@ const events = (all) =>
 
 function progress(loop, unitId) {
   const { units, agents, jobs, recent, controllerActivityId } = loop;
-  const controller = controllerActivityId && jobRow({ kind: "controller", activityId: controllerActivityId });
+  const controller =
+    controllerActivityId && jobRow({ kind: "controller", activityId: controllerActivityId, unitId: null });
   return [
     figures(loop),
     section(t("loop.units"), units.length ? unitGraph(loop, unitId) : h("p.muted", t("loop.noUnits"))),
@@ -285,7 +293,7 @@ export function loopView(loopId, tab = "progress", ...rest) {
     header(
       loop.project.name,
       status(loopState(loop)),
-      loop.driver !== "nobody" && pill(label("driver", loop.driver), "busy"),
+      ["prd_drafting", "running"].includes(loopState(loop)) && pill(label("driver", loop.driver), "busy"),
       projectLink(loop.projectId, "loops"),
       h("code.muted.clip", loop.branch),
       actions(
@@ -307,7 +315,7 @@ export function loopView(loopId, tab = "progress", ...rest) {
     h(
       ".body",
       { key: tab, class: tab === "documents" && "fills" },
-      loop.escalation && escalationCard(loop.escalation, loop),
+      loop.escalation && (tab === "progress" ? escalationCard(loop.escalation, loop) : escalationLink(loop)),
       loopState(loop) === "undriven" && h(".notice.warn", t("loop.undriven")),
       loop.warnings?.map((warning) => h(".notice.warn", warning)),
       TABS[tab](loop, ...rest),

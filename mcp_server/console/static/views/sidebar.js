@@ -1,4 +1,4 @@
-// Projects, with their tasks, loops and sessions flat beneath, each with the workspace that it is in now.
+// Projects, with their loops, sessions and tasks flat beneath, each with the workspace that it is in now.
 
 import { h } from "../dom.js";
 import { LANGUAGES, label, language, t, useLanguage } from "../i18n.js";
@@ -30,14 +30,6 @@ function rows(project) {
     session.kind !== "agent" && project.tasks.some((task) => task.sessionId === session.id);
   const loops = loopsOf(project);
   return [
-    project.tasks.map((task) =>
-      item(
-        ["task", task.id],
-        mark(task.sessionId, task.status),
-        name(task.title),
-        workspaceTag(task.workspaceId),
-      ),
-    ),
     loops
       .filter((loop) => !["shipped-final", "abandoned"].includes(loop.status))
       .map((loop) =>
@@ -58,6 +50,14 @@ function rows(project) {
           workspaceTag(each.workspaceId),
         ),
       ),
+    project.tasks.map((task) =>
+      item(
+        ["task", task.id],
+        mark(task.sessionId, task.status),
+        name(task.title),
+        workspaceTag(task.workspaceId),
+      ),
+    ),
     project.tasksLeftOut > 0 &&
       h(
         "a.item.aside",

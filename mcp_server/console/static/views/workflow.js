@@ -31,7 +31,7 @@ export function workflowTable(filter) {
       status(state),
       workspaceTag(workspaceId),
       time(startedAt),
-      h("span.muted", error ?? taskOutcome),
+      h("span.muted.text", error ?? taskOutcome),
     );
   const headings = [t("tasks.workflows"), t("common.state"), t("common.workspace"), t("common.started"), ""];
   return loaded(source, ({ executions }) =>

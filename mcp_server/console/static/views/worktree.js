@@ -117,7 +117,6 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
       header(
         workspaceName(workspace),
         projectLink(workspace.projectId, "worktrees"),
-        workPills(work),
         isLinked &&
           actions(
             button(t("work.sync"), () => sync(workspace)),
@@ -141,8 +140,9 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
         tab === "checkpoints" && checkpoints(workspace, chosen),
         tab === "cleanup" && removal(workspace),
         tab === "changes" && [
+          work && h(".line.wraps", workPills(work)),
           workFacts(work),
-          landingQueue(workspace.projectId, workspaceId),
+          landingQueue(workspace.projectId, workspace.branch ?? null),
           changes({ workspaceId }, { takesComments: true }),
         ],
       ),

@@ -231,7 +231,7 @@ function removedRow(workspace, rescues, projectRoot) {
       (await confirmLoss(workspaceName(workspace), t("worktrees.eraseWarning"), t("worktrees.erase"))) &&
       act("rescue.delete", { rescueId: id });
     return h(
-      "span.line",
+      "span.line.wraps.rescue",
       { key: id },
       pill(t("worktrees.rescue", { n: files, size: compact(bytes) }), "busy"),
       time(createdAt),
