@@ -39,13 +39,12 @@ async def one_start(command, tool, arguments):
     async with connected(command) as (client, process):
         tools = (await client.list_tools()).tools
         listed = time.perf_counter() - began
-        idle = process.memory_info().rss / 1e6
         await call(client, tool, **arguments)
         answered = time.perf_counter() - began
         size = sum(
             len(json.dumps([t.name, t.description, t.input_schema], separators=(",", ":"))) for t in tools
         )
-        return listed * 1000, answered * 1000, idle, process.memory_info().rss / 1e6, size
+        return listed * 1000, answered * 1000, process.memory_info().rss / 1e6, size
 
 
 async def start_up(repo):
@@ -65,21 +64,20 @@ async def start_up(repo):
     }
     ours = seen.pop("Moorage")
     rows = [
-        ("spawn to tools/list", "ms", {"bare": 1.1, "Desktop Commander": 1}),
-        ("spawn to first result", "ms", {}),
-        ("idle memory", "MB", {"bare": 1.2}),
-        ("idle memory after a first call", "MB", {"bare": 1.2}),
+        ("spawn to tools/list", "ms", {"server-memory": 1}),
+        ("spawn to first result", "ms", {"bare": 1}),
+        ("memory after a first call", "MB", {"bare": 1}),
     ]
     figures = [
         against(measure, ours[column], theirs[column], unit, name, limits.get(name))
         for column, (measure, unit, limits) in enumerate(rows)
         for name, theirs in seen.items()
     ]
-    commander = seen.get("Desktop Commander", [None] * 5)[4]
+    commander = seen.get("Desktop Commander", [None] * 4)[3]
     size = Figure(
-        "default tool definitions", ours[4], "bytes", commander, "Desktop Commander" * bool(commander)
+        "default tool definitions", ours[3], "bytes", commander, "Desktop Commander" * bool(commander)
     )
-    size.target, size.met = "≤ 26,000", ours[4] <= 26_000
+    size.target, size.met = "≤ 26,000", ours[3] <= 26_000
     return [*figures, size]
 
 
@@ -107,7 +105,7 @@ async def calls(repo):
         for history in ("", ", with 100,000 past operations and 10,000 past activities"):
             *costs, floor = await medians([*reads, partial(call, bare, "echo", text="hi")], 1000)
             for state, cost in zip(("finished", "running"), costs, strict=True):
-                figures.append(against(f"activity.status, {state}{history}", cost, floor, "ms", "bare", 2))
+                figures.append(against(f"activity.status, {state}{history}", cost, floor, "ms", "bare", 1.5))
             if not history:
                 add_history(100_000, 10_000)
         actions = [echo]

@@ -262,3 +262,15 @@ def test_a_worktree_is_as_claude_code_makes_it_without_the_plugin(name, settings
         claude.run(steps(), "--worktree", name)
     assert seen[0] == seen[1] and "web/" in seen[0]
     assert (tmp_path / "with.worktrees").exists() and not (tmp_path / "without.worktrees").exists()
+
+
+def test_one_command_brings_back_what_a_reset_and_a_clean_destroyed(claude, repo):
+    def steps():
+        yield use("Bash", command="echo edited >> README.md; mkdir notes; echo 'the only copy' > notes/plan")
+        yield use("Bash", command="git reset --hard && git clean -fdx")
+        assert not (repo / "notes").exists() and "edited" not in (repo / "README.md").read_text()
+
+    claude.run(steps())
+    moorage("undo", "--yes", cwd=repo)
+    assert (repo / "notes/plan").read_text() == "the only copy\n"
+    assert (repo / "README.md").read_text().endswith("edited\n")

@@ -17,6 +17,7 @@ class Ledger:
     worktrees: dict = field(default_factory=dict)  # Workspace id: branch.
     removed: set = field(default_factory=set)
     files: list = field(default_factory=list)  # (Workspace id, token.)
+    landed: list = field(default_factory=list)
     records: dict = field(default_factory=dict)  # Token: kind.
     reuses: Counter = field(default_factory=Counter)
     moves: Counter = field(default_factory=Counter)  # Task id: acknowledged advances.
@@ -131,7 +132,7 @@ def leave_work(me):
     me.change("files.write", path=name, content=token, expectedRevision=binding["revision"])
     me.ledger.files.append((binding["workspaceId"], name))
     if name == token and binding["workspaceId"] in me.mine["worktrees"]:
-        command = me.random.choice(["true", f"git add {name}", f"git add {name} && git commit -qm {name}"])
+        command = me.random.choice(["true", f"git add {name}", *2 * [f"git add . && git commit -qm {name}"]])
         me.started(
             me.change("activity.start", command=command, workspaceId=binding["workspaceId"], waitSeconds=5)
         )
@@ -153,6 +154,38 @@ def restore(me):
     me.ledger.removed.discard(workspace_id)
     me.mine["removed"].remove(workspace_id)
     me.mine["worktrees"].append(workspace_id)
+
+
+def undo_a_loss(me):
+    """A file is deleted by a command, and brought back from the checkpoint that was taken before it."""
+    workspace_id, name = me.pick("worktrees"), me.token()
+    for command in (f"printf {name} > {name}", f"rm -f {name}"):
+        me.started(me.change("activity.start", command=command, workspaceId=workspace_id, waitSeconds=20))
+    for version in me.read("workspace.checkpoints", workspaceId=workspace_id, path=name)["checkpoints"]:
+        undone = me.change(
+            "workspace.undo", workspaceId=workspace_id, checkpointId=version["id"], paths=[name]
+        )
+        if undone["restored"]:
+            me.ledger.files.append((workspace_id, name))
+            break
+
+
+def land(me):
+    landing = me.change("workspace.land", workspaceId=me.pick("worktrees"), waitSeconds=10)["landing"]
+    if landing["state"] == "landed":
+        me.ledger.landed.append(landing)
+
+
+def sync(me):
+    me.change("workspace.sync", workspaceId=me.pick("worktrees"))
+
+
+def use_services(me):
+    workspace_id = me.pick("worktrees")
+    try:
+        me.change("activity.up", workspaceId=workspace_id, waitSeconds=5)
+    finally:
+        me.change("activity.down", workspaceId=workspace_id, waitSeconds=5)
 
 
 def propose(me):
@@ -246,6 +279,10 @@ MOVES = {
     leave_work: 12,
     clean_up: 8,
     restore: 2,
+    undo_a_loss: 3,
+    land: 3,
+    sync: 3,
+    use_services: 2,
     propose: 4,
     reuse: 3,
     create_task: 3,

@@ -20,6 +20,10 @@ from tests.support.clients import Direct
 from tests.support.repos import make_repo
 
 SERVERS = 8
+SETTINGS = """check = "sleep 0.2"
+services.api = { command = "sleep 900", port = false }
+services.web = { command = "sleep 900", port = false, needs = ["api"] }
+"""
 
 
 def agent_script(request):
@@ -53,12 +57,15 @@ def kill_at_random(servers, home, chance, until):
 
 def soak(folder, seconds, seed):
     """Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones."""
-    repo = make_repo(folder / "soaked", {"README.md": "# Soak\n", ".gitignore": "*.local\n"})
+    repo = make_repo(
+        folder / "soaked", {"README.md": "# Soak\n", ".gitignore": "*.local\n", ".moorage.toml": SETTINGS}
+    )
     ledger = Ledger(folder / "effects")
     ledger.effects.mkdir()
     with ScriptedModel(agent_script) as model, open_host() as host, open(folder / "stderr", "wb") as errors:
         os.environ.update(model.environment)
         person = Direct(host, host.person(repo))
+        person.call("workspace.trust")
         # Two servers share a session, and one asks a person before every change.
         servers = [
             Server(repo, f"s{max(n, 1)}", "low" if n == 7 else "medium", errors) for n in range(SERVERS)

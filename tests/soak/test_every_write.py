@@ -150,11 +150,8 @@ SCENARIOS = (
     *(switch, write_file, propose, create_task, create_loop),
 )
 SETTINGS = """check = "true"
-[services.api]
-command = "sleep 600"
-[services.web]
-command = "sleep 600"
-needs = ["api"]
+services.api = { command = "sleep 600", port = false }
+services.web = { command = "sleep 600", port = false, needs = ["api"] }
 """
 
 
