@@ -8,6 +8,8 @@ from tests.console import looping
 from tests.console.driving import MARKUP, agree, open_view, press
 from tests.console.looping import unit
 from tests.devloop import playing
+from tests.support.repos import commit
+from tests.workspaces.worktrees import Worktree
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -152,7 +154,11 @@ def test_revisions_are_compared_and_the_shipped_code_is_read_and_landed(visit, a
 
     play.build()
     play.ship()
-    page.get_by_role("link", name="Code").click()
+    commit(Worktree.create(agent, "by-hand").root, {"other": ""})
+    open_view(page)
+    expect(page.locator(".needs")).to_contain_text("waits for you to accept it")
+    expect(page.locator(".ready .workspace")).to_have_text(["by-hand"])
+    open_view(page, "loop", play.id, "changes")
     expect(page.locator(".facts")).to_contain_text(re.compile("one-be.*Passed 1 / 1"))
     expect(page.locator(".lines .added")).to_have_text('{"says": "good"}')
     agree(page, "Land")

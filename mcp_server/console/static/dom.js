@@ -18,7 +18,11 @@ export function h(selector, ...children) {
 }
 
 function takeFocus(node) {
-  if (node) queueMicrotask(() => node.focus());
+  if (!node) return;
+  queueMicrotask(() => {
+    node.focus();
+    node.scrollIntoView({ block: "nearest" });
+  });
 }
 
 // What a model reads but a screen does not draw is spelled out, as in base/invisible.py. A joiner or a

@@ -83,7 +83,7 @@ function losses(request) {
   }
   if (operation === "workspace.undo") {
     const found = look("workspace.previewUndo", { ...given, workspaceId: request.actsIn });
-    return found ? [pathList([...found.restored, ...found.removed])] : [];
+    return found ? [pathList([...found.restored, ...found.removed]), h("p.muted", found.note)] : [];
   }
   return [];
 }

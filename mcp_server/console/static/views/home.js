@@ -99,8 +99,14 @@ function failures() {
 
 function readyToLand() {
   const repositories = overview().projects.filter((each) => each.hostProjectId && !each.folder);
+  const loops = loopsSource().data?.loops ?? [];
+  // A loop's worktrees hold work that may not have passed. It is landed from the loop's own page.
+  const isFinishedWork = ([id, work]) => {
+    const workspace = isReadyToLand(work) && findWorkspace(id);
+    return workspace && !loops.some(({ branch }) => workspace.branch?.startsWith(branch));
+  };
   const ready = repositories.flatMap(({ hostProjectId }) =>
-    Object.entries(workSource(hostProjectId).data?.work ?? {}).filter(([, work]) => isReadyToLand(work)),
+    Object.entries(workSource(hostProjectId).data?.work ?? {}).filter(isFinishedWork),
   );
   const entry = ([id, work]) =>
     need(

@@ -62,11 +62,12 @@ function lastLines(activityId) {
 /** All that is under way, and the latest that have ended: of the project, or of one branch. */
 export function landingQueue(projectId, ofBranch = undefined) {
   const all = query("overview.landings", { projectId }).data?.landings ?? [];
-  const shown = all
-    .filter((each) => ofBranch === undefined || each.branch === ofBranch)
-    .filter(
-      (each, index) => ["queued", "checking"].includes(each.state) || index < (ofBranch ? 1 : LATEST_SHOWN),
-    );
+  const own = all.filter((each) => ofBranch === undefined || each.branch === ofBranch);
+  const shown = own.filter(
+    (each, index) => ["queued", "checking"].includes(each.state) || index < (ofBranch ? 1 : LATEST_SHOWN),
+  );
+  const earlier =
+    own.length > shown.length && h("a.end", { href: href("activities") }, t("work.earlierLandings"));
   const entry = ({ id, state, branch, target, reason, paths, createdAt }) =>
     h(
       ".item.wraps",
@@ -83,5 +84,7 @@ export function landingQueue(projectId, ofBranch = undefined) {
           ofBranch && state === "failed" && lastLines(id),
         ),
     );
-  return shown.length > 0 && section(t("work.queue"), h(".card.flush.rows.landings", shown.map(entry)));
+  return (
+    shown.length > 0 && section(t("work.queue"), h(".card.flush.rows.landings", shown.map(entry)), earlier)
+  );
 }

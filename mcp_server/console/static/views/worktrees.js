@@ -85,7 +85,11 @@ async function removeAll(safe) {
 }
 
 function blockerList(blockers) {
-  const item = ({ detail, paths }) => h("li", h("span.muted", detail), paths && pathList(paths));
+  // A live activity has its own row, with Stop, so its name says enough.
+  const nameIn = (detail) =>
+    overview().activities.find(({ id, state }) => state !== "unknown" && detail.startsWith(id))?.name;
+  const item = ({ detail, paths }) =>
+    h("li", h("span.muted", nameIn(detail) ?? detail), paths && pathList(paths));
   const group = (code) => [
     label("error", code),
     h("ul", blockers.filter((each) => each.code === code).map(item)),
