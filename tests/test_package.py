@@ -38,9 +38,9 @@ def test_the_demo_runs_from_a_wheel_that_holds_every_file(tmp_path):
     assert run("-c", "import mcp_server; print(mcp_server.__file__)").stdout.startswith(str(site))
     demo = run("-m", "mcp_server", "demo")
     assert demo.returncode == 0, demo.stderr
-    for fact in ("says 'New shop'", "web is running", "ACTIVITIES_RUNNING", "stopped; the folder is gone"):
+    for fact in ("says 'Renamed shop'", "conflicts with basket", "restored test_basket.py", "basket: failed"):
         assert fact in demo.stdout
-    assert demo.stdout.endswith("its page says 'New shop'\n")
+    assert demo.stdout.endswith("main now has test_basket.py, test_prices.py\n")
 
 
 def test_the_headless_host_example(repo):

@@ -217,7 +217,7 @@ def test_a_start_that_died_before_its_keeper_is_finished_by_a_repeat(host, repo,
     caller = Direct(host, host.client(repo))
     arguments = {"command": "echo once >> count", "operationId": "start", "waitSeconds": 30}
     with monkeypatch.context() as broken:
-        broken.setattr(launch, "_keeper_starting", lambda *_: 1 / 0)
+        broken.setattr(launch.keeper_process, "starting", lambda *_: 1 / 0)
         assert caller.refused("activity.start", **arguments).code == "INTERNAL"
     assert caller.call("activity.list")["activities"][0]["exit"]["reason"] == "not-started"
     assert caller.call("activity.start", **arguments)["activity"]["state"] == "exited"

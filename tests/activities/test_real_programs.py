@@ -16,7 +16,9 @@ from tests.support.processes import alive, python
 
 @pytest.mark.parametrize("code", [0, 3])
 def test_a_command_that_leaves_a_daemon_has_its_exit_at_once(client, finish, stop, code):
-    activity = finish(f"setsid sleep 600 & exit {code}")["activity"]
+    activity = finish(f"setsid sleep 600 & until grep -q sleep <(ps -o comm= $!); do :; done; exit {code}")[
+        "activity"
+    ]
     assert (activity["state"], activity["commandExit"]["code"]) == ("running", code)
     assert "sleep (pid" in activity["note"] and "succeeded" not in activity
     assert not client.call("activity.wait", activityId=activity["id"], until="command")["timedOut"]

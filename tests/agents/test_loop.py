@@ -40,7 +40,7 @@ def test_calls_run_in_order_and_their_results_go_back(hosted, model, configure, 
     summary = agent.transcript()["agent"]
     assert (summary["state"], summary["usage"]["inputTokens"], summary["messageCount"]) == (
         "finished",
-        200,
+        sum(usage.input_tokens for usage in spent),
         7,
     )
     assert agent.log[:2] == ["Agent: Working.", '-> files.write {"path":"a","content":"one"}']

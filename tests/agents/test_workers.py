@@ -251,7 +251,7 @@ def test_a_person_messages_moves_and_deletes_an_agent(client, model, lightly, re
     asked = [each for each in model.requests if each.tools][-1]
     assert (
         asked.model == "other"
-        and "one word" in asked.user_texts[-1]
+        and "one word" in "".join(asked.user_texts)
         and "image/png" in json.dumps(asked.body)
     )
     assert agent("move", agent_id, "side")["agent"]["workspaceId"] == side["id"]

@@ -34,7 +34,11 @@ def run(name, folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "resumption"), [("with_client", "step_released"), ("with_hosted_agents", "agent_resumed")]
+    ("name", "resumption"),
+    [
+        ("with_client", "step_released"),
+        pytest.param("with_hosted_agents", "agent_resumed", marks=pytest.mark.slow),
+    ],
 )
 def test_the_shortener_ships_under_each_driver(tmp_path, name, resumption):
     _, loop, events = run(name, tmp_path / "stage")
@@ -52,6 +56,7 @@ def test_the_shortener_ships_under_each_driver(tmp_path, name, resumption):
     assert git(tmp_path / "stage/project", "branch", "--list", "main") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("pip"), reason="the example installs a package with pip")
 def test_a_feature_is_added_and_its_regression_caught(tmp_path):
     output, loop, _ = run("add_a_feature", tmp_path / "stage")

@@ -55,6 +55,11 @@ READ = {
         ('"id": 1', '"id": "1"', "$.id: '1' is not of type 'integer'"),
         (', "text": "hi"', "", "'text' is a required property"),
         (' == "Bearer good"', "", "with forged credentials the status is 200"),
+        (
+            ' == "Bearer good"',
+            ' and self.headers["Authorization"].endswith("ood")',
+            "with altered credentials",
+        ),
     ],
 )
 def test_every_response_is_held_to_the_openapi_document(start, repo, right, wrong, problem):

@@ -128,7 +128,7 @@ STEPS = [
     "chmod 600 README.md",
     "chmod +x package.json",
     "ln -sfn $RANDOM link",
-    "rm -rf src; ln -s /tmp src",
+    "rm -rf src; ln -s ../../repo src",
     "git rm -qr --cached src",
     "git mv README.md READ.md",
     "rm -f link; echo $RANDOM > link",

@@ -101,7 +101,9 @@ def _read(status: int, content: bytes) -> dict[str, Any]:
         return {"status": status, "text": content[:2000].decode(errors="replace")}
 
 
-def _impostors(step: dict[str, Any], credentials: frozenset[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _impostors(
+    step: dict[str, Any], responses: list[Any], credentials: frozenset[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """The same call from somebody who may not make it."""
     headers = step.get("headers", {})
     own = {name: value for name, value in headers.items() if name.title() in credentials}
@@ -110,6 +112,14 @@ def _impostors(step: dict[str, Any], credentials: frozenset[str]) -> Iterator[tu
         forged = {name: re.sub(r"(\{\{.*\}\}|[^ =]+)$", "forged", value) for name, value in own.items()}
         yield "with no credentials", {**step, "headers": others}
         yield "with forged credentials", {**step, "headers": others | forged}
+        # A signed token ends with its signature. Its very last character may hold bits that mean nothing.
+        real = {name: str(fill(value, responses)) for name, value in own.items()}
+        altered = {
+            name: re.sub(r"[\w-](?=[\w-]{3}=*$)", lambda c: "10"[c[0] == "1"], text)
+            for name, text in real.items()
+        }
+        if altered != real:
+            yield "with altered credentials", {**step, "headers": others | altered}
 
 
 def _try_step(
@@ -117,7 +127,7 @@ def _try_step(
 ) -> tuple[dict[str, Any], str | None]:
     """What the service answered, and what is wrong with that."""
     operation = api.find(PLACEHOLDER.sub("x", step["call"])) if api else None
-    for how, impostor in _impostors(step, operation.credentials) if operation else ():
+    for how, impostor in _impostors(step, responses, operation.credentials) if operation else ():
         status, _, content = _send(impostor, responses, port, seconds)
         if status not in (401, 403):
             return _read(

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from pydantic import Field
@@ -189,7 +190,8 @@ def _plan(saved: Checkpoints, args: UndoArguments, before: Checkpoint) -> Plan:
         is_protected = (
             change.status != "added" and disk.is_under(path, ignored) and not disk.is_under(path, named)
         )
-        is_foreign = any(os.path.lexists(root / parent / ".git") for parent in disk.parents(path))
+        folders = takewhile(lambda parent: not (root / parent).is_symlink(), disk.parents(path))
+        is_foreign = any(os.path.lexists(root / folder / ".git") for folder in folders)
         if is_protected or is_foreign or (change.status == "deleted" and disk.is_under(path, left_out)):
             plan.kept.append(path)
         else:

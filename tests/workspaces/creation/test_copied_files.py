@@ -74,7 +74,7 @@ def test_init_drafts_once(person, repo):
     (repo / ".env").touch()
     drafted = person.call("workspace.init")
     setup = "pnpm install --frozen-lockfile && uv sync --frozen"
-    assert tomllib.loads(drafted["text"]) == {"copy": ["/.env"], "setup": setup, "caches": []}
+    assert tomllib.loads(drafted["text"]) == {"copy": ["/.env"], "setup": setup, "caches": [], "check": ""}
     assert drafted["trusted"]
     (repo / ".moorage.toml").write_text('setup = "make"\n')
     again = person.call("workspace.init")
