@@ -101,6 +101,7 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
         lines = [f"note by {note['author']}: {' '.join(note['text'].split())}"] if note else []
         lines += [
             f"conflicts with {other['branch']} in {', '.join(other['paths'])}"
+            + (f" and {other['morePaths']} more" if "morePaths" in other else "")
             for other in work.get("conflictsWith", ())
         ]
         lines += filter(None, [each.get("why"), work.get("landing", {}).get("reason")])

@@ -97,8 +97,8 @@ def _done(loop: Loop) -> Next:
     since = [loop.state.base, *loop.state.shipped_commits[:-1]][-1]
     stat = objects.diffstat(session.repository(loop), since, root.head)
     passed = (
-        f"L2 passed at {root.head[:12]}. Nothing was merged into the user's branch: "
-        f"that is their decision, with `moorage loop land {loop.id}`."
+        f"The integration tests passed at {root.head[:12]}. Nothing was merged into the user's branch: "
+        f"that is their decision, with `moorage loop land {loop.id}`, which runs their check, or with `merge`."
     )
     again = "" if since == loop.state.base else f" The diffstat is since it last shipped, at {since[:12]}."
     return Next(

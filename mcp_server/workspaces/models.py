@@ -44,6 +44,8 @@ class Conflicting(Model):
     branch: str
     workspace_id: str | None = None
     paths: list[str]
+    more_paths: int | None = None
+    """How many were left out of `paths`."""
 
 
 class Work(Model):

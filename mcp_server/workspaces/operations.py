@@ -226,7 +226,9 @@ def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
     workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
     saved = Checkpoints(call.host, workspace)
     if not args.cursor and availability.observe(workspace).availability == "available":
-        call.host.checkpoint(workspace, "before listing")  # So that a loss that has just happened shows.
+        call.host.checkpoint(
+            workspace, "when the checkpoints were listed"
+        )  # So that a loss that has just happened shows.
     every = saved.versions_of(args.path) if args.path not in (None, ".") and args.path else saved.listed()
     found, cursor = page(every[offset(args.cursor) :], args)
     return CheckpointList(

@@ -138,9 +138,7 @@ def of_project(host: Host, known: list[Workspace], wanted: Container[str]) -> di
                 and side.changes
                 and (paths := _conflicts(side, target_side(seen.base, seen.known_tip)))
             ):
-                found[seen.workspace.id].append(
-                    Conflicting(branch=seen.target.name, paths=paths[:PATHS_SHOWN])
-                )
+                found[seen.workspace.id].append(_conflicting(seen.target.name, None, paths))
         pairs = [
             pair for pair in combinations(measured, 2) if any(seen.workspace.id in wanted for seen, _ in pair)
         ]
@@ -150,9 +148,7 @@ def of_project(host: Host, known: list[Workspace], wanted: Container[str]) -> di
             for (own, _), (other, _) in (pair, pair[::-1]) if paths else ():
                 branch = checkouts.branch_in_use(other.workspace.git_dir) or "HEAD"
                 if branch != own.target.name:
-                    found[own.workspace.id].append(
-                        Conflicting(branch=branch, workspace_id=other.workspace.id, paths=paths[:PATHS_SHOWN])
-                    )
+                    found[own.workspace.id].append(_conflicting(branch, other.workspace.id, paths))
         return {
             seen.workspace.id: _describe(host, seen, side, found[seen.workspace.id])
             for seen, side in measured
@@ -185,3 +181,8 @@ def _describe(host: Host, seen: Measured, side: _Side, conflicts: list[Conflicti
         urls=list(running.urls(host, workspace.id).values()),
         note=note,
     )
+
+
+def _conflicting(branch: str, workspace_id: str | None, paths: list[str]) -> Conflicting:
+    shown, more = paths[:PATHS_SHOWN], len(paths[PATHS_SHOWN:])
+    return Conflicting(branch=branch, workspace_id=workspace_id, paths=shown, more_paths=more or None)

@@ -27,11 +27,11 @@ export const workPills = (work) =>
 
 export function workFacts(work) {
   if (!work) return null;
-  const conflict = ({ branch, workspaceId, paths }) =>
+  const conflict = ({ branch, workspaceId, paths, morePaths }) =>
     h(
       "p",
       workspaceId ? h("a", { href: href("worktree", workspaceId) }, branch) : branch,
-      h("code.muted", ` ${paths.join(", ")}`),
+      h("code.muted", ` ${paths.join(", ")}${morePaths ? `, +${morePaths}` : ""}`),
     );
   const service = (url) => h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url);
   const { note, urls } = work;
