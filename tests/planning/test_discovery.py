@@ -163,3 +163,11 @@ def test_an_odd_folder_hides_no_other(me, tmp_path):
 
 def test_gits_own_folder_is_no_project(me, repo):
     assert "git's own data" in me.refused("project.create", path=str(repo / ".git")).message
+
+
+def test_a_preview_shows_the_model_the_folders_and_stores_nothing(me, model, tmp_path):
+    scripted = model(['{"description": "A shop.", "stack": ["Go"]}'])
+    path = folder(tmp_path / "shop", {"package.json": WEB, "checkout/basket.js": ""})
+    before = me.call("project.list")["projects"]
+    assert me.call("project.preview", path=str(path))["description"] == "A shop."
+    assert "checkout/" in scripted.requests[0].user_texts[0] and me.call("project.list")["projects"] == before

@@ -457,3 +457,14 @@ def test_a_secret_reaches_its_script_and_not_the_disk(person, repo, home):
     assert (repo / "seen").read_text().strip() == secret and secret not in (repo / "inherited").read_text()
     assert not any(secret.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
     assert person.refused("workflow.resume", executionId=execution["id"]).details == {"nodes": ["late"]}
+
+
+def test_an_ai_node_takes_its_words_from_a_published_template(person, model):
+    scripted = model(lambda _: "Fine.")
+    entry = {"title": "Review", "content": "Look for races.", "kind": "prompt_template"}
+    entry_id = person.call("knowledge.createCandidate", **entry)["entry"]["id"]
+    nodes = [{"id": "a", "type": "ai", "config": {"promptTemplate": entry_id, "prompt": "Be brief."}}]
+    assert "not a published" in person.refused("workflow.start", nodes=nodes).message
+    person.call("knowledge.updateStatus", id=entry_id, status="published")
+    end_of(person, start(person, nodes=nodes))
+    assert "Look for races.\n\nBe brief." in scripted.requests[0].user_texts[0]

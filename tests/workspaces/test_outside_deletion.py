@@ -103,3 +103,12 @@ def test_a_replaced_folder_is_never_adopted(tree, agent, repo, by):
 def test_a_worktree_moved_with_git_keeps_its_id(tree, repo, tmp_path):
     git(repo, "worktree", "move", tree.root, tmp_path / "moved")
     assert (tree.listed()["root"], tree.listed()["availability"]) == (str(tmp_path / "moved"), "available")
+
+
+def test_with_the_fallback_off_a_session_pauses_until_it_switches(agent, tree, configure, repo):
+    configure("fall_back_to_primary = false")
+    agent.call("workspace.switch", targetWorkspaceId=tree.id)
+    shutil.rmtree(tree.root)
+    agent.refused("activity.start", command="touch here")
+    assert agent.call("session.status")["paused"] and not (repo / "here").exists()
+    assert agent.call("workspace.returnToPrimary")["binding"]["root"] == str(repo)

@@ -11,7 +11,7 @@ import pytest
 from mcp_server.host.grants import Grant
 from mcp_server.host.records import sessions, workspaces
 from tests.support.clients import Direct, eventually
-from tests.support.repos import git, make_repo
+from tests.support.repos import commit, git, make_repo
 from tests.workspaces.worktrees import Worktree, picture
 
 
@@ -196,3 +196,18 @@ def test_a_relative_link_is_still_one_after_a_refusal(tree, repo):
     link.write_text(relative := os.path.relpath(tree.root / ".git", link.parent) + "\n")
     tree.sh("echo notes > src/.git")
     assert tree.refused().code == "UNRESOLVED_CHANGES" and link.read_text() == relative
+
+
+def test_a_patch_stands_for_unmerged_commits_only_if_it_reproduces_them_and_outlives_the_worktree(
+    tree, tmp_path
+):
+    commit(tree.root, {"first": "1\n"})
+    tree.sh(f"git format-patch --stdout main > {tmp_path}/stale.patch")
+    commit(tree.root, {"second": "2\n"})
+    tree.sh(
+        f"git format-patch --stdout main | tee {tmp_path}/whole.patch > $(git rev-parse --git-dir)/own.patch"
+    )
+    assert "does not reproduce" in tree.refused(patch=str(tmp_path / "stale.patch")).message
+    inside = tree.sh("git rev-parse --absolute-git-dir") + "/own.patch"
+    assert "would be removed" in tree.refused(patch=inside).message
+    tree.clean(patch=str(tmp_path / "whole.patch"))
