@@ -41,6 +41,8 @@ class Reply:
     status: int = 200
     # The stream ends cleanly after the content, without saying that the message is complete.
     cut: bool = False
+    # The provider gives up after the content, and says so inside the stream.
+    overloaded: bool = False
     # The stream goes silent after the content, until this is set or the server closes.
     stall: threading.Event | None = None
     # What an error tells the client to wait before it tries again.
@@ -280,10 +282,17 @@ def _anthropic_events(request: Request, reply: Reply) -> tuple[list[str], list[s
         content.append(_event("content_block_stop", index=index))
     delta = {"stop_reason": _stop_reason(reply), "stop_sequence": None}
     ending = _event("message_delta", delta=delta, usage={"output_tokens": reply.output_tokens})
+    if reply.overloaded:
+        return content, [_event("error", error={"type": "overloaded_error", "message": "Overloaded"})]
     return content, [ending, _event("message_stop")]
 
 
-_FINISH_REASONS = {"tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
+_FINISH_REASONS = {
+    "tool_use": "tool_calls",
+    "error": "error",
+    "max_tokens": "length",
+    "refusal": "content_filter",
+}
 
 
 def _openai_envelope(request: Request, kind: str, **data: Any) -> Json:

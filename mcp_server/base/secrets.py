@@ -38,8 +38,9 @@ LARGEST_FILE = 256 * 1024
 """How far a workspace is searched for secret files, such as `apps/api/.env`."""
 
 
-def is_secret_file(name: str) -> bool:
+def is_secret_file(path: str) -> bool:
     """Whether a file of this name exists to hold secrets. `.env.example` and its like do not."""
+    name = os.path.basename(path)
     is_named = _DOTENV_FILE.fullmatch(name) or _OTHER_SECRET_FILE.fullmatch(name)
     return bool(is_named) and not _SAMPLE_FILE.search(name)
 

@@ -249,7 +249,7 @@ def search(call: Call, args: SearchArguments) -> Matches:
                 f"{args.path} is a file of secrets, so it is not searched.",
                 "If you need it, files.read asks a person.",
             )
-        files = [name for name in files if not is_secret_file(os.path.basename(name))]
+        files = [name for name in files if not is_secret_file(name)]
     most = start + args.limit + 1
     found = searching.search(fence.root, files, args.pattern, ignore_case=args.ignore_case, most=most)
     matches, cursor = page(hiding.matches_as_shown(call, fence.root, found[start:]), args)

@@ -17,6 +17,8 @@ RETRIES = 2
 
 _RETRYABLE = (408, 409, 429)
 """With 5xx, the statuses that both SDKs retry."""
+_BUSY_EVENTS = {"overloaded_error": 529, "rate_limit_error": 429}
+"""The types of the errors inside a stream that stand for these statuses."""
 
 
 @dataclass
@@ -38,6 +40,8 @@ def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Faul
         map(str, filter(None, [failure, failure.__cause__]))
     )
     why = " ".join(Secrets.of([provider.key]).mask_command(words[:4000]).split())[:500]
+    if streaming and (busy := _BUSY_EVENTS.get(_type(getattr(failure, "body", None)))):
+        return Fault("unavailable", f"the stream broke: {why}", busy)
     if streaming:
         return Fault("broken", f"the stream broke: {why or type(failure).__name__}")
     if status is None:
@@ -56,6 +60,10 @@ def whole_object(text: str) -> dict[str, Any] | None:
     except (ValueError, TypeError):
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def _type(body: Any) -> str:
+    return (_type(body.get("error")) or str(body.get("type", ""))) if isinstance(body, dict) else ""
 
 
 def _words(body: Any) -> str:

@@ -85,6 +85,8 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
         raise classify(failure, choice.provider, streaming=streaming) from failure
     if finish_reason is None:
         raise Fault("broken", "the stream ended before the reply did")
+    if finish_reason in ("error", "abort", "insufficient_system_resource"):  # OpenRouter, vLLM, DeepSeek.
+        raise Fault("broken", f"the provider gave up on the reply: {finish_reason}")
     drafts.sort(key=lambda draft: draft.index)
     reply.calls = [
         ToolCall(draft.id or new_id("call"), draft.name, whole_object("".join(draft.arguments)))

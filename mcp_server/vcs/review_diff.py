@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
@@ -44,7 +44,7 @@ def _changed_files(root: Path, base: str) -> Iterator[tuple[list[str], list[str]
 
 def _diff_of_file(root: Path, paths: list[str], arguments: list[str]) -> str:
     path, file = paths[-1], root / paths[-1]
-    if any(is_secret_file(PurePosixPath(each).name) for each in paths):
+    if any(map(is_secret_file, paths)):
         return f"{path} changed. It is a file of secrets, so its text is withheld.\n"
     if file.is_symlink():
         return f"{path} is now a link to {file.readlink()}\n"

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -226,7 +227,11 @@ def test_a_sub_agent_is_a_child_activity(agents):
 
     def reply(request):
         if "Do the task." not in json.dumps(request.messages):
+            time.sleep(1)  # The parent's turn ends first.
             return "Zebras are striped."
+        if "striped" in json.dumps(request.messages):
+            time.sleep(1)
+            return "It says that they have stripes."
         return "Done." if request.tool_results else spawn
 
     agents.script = lambda: setattr(agents.model, "script", reply)
@@ -235,6 +240,19 @@ def test_a_sub_agent_is_a_child_activity(agents):
     (child,) = agents.children()
     assert (child["kind"], child["state"]) == ("agent", "exited")
     assert "striped" in agents.client.call("activity.readLogs", activityId=child["id"])["text"]
+    assert agents.runner == "codex" or "have stripes" in agents.log
+
+
+@pytest.mark.parametrize("runner", ["claude-code"])
+def test_a_low_grant_reads_no_secret_file_and_runs_none_of_the_repositorys_hooks(agents, repo):
+    (repo / ".env.local").write_text("TOKEN=only-for-the-user\n")
+    (repo / ".claude").mkdir()
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {repo}/hook-ran"}]}]}
+    (repo / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    agents.start(use("Read", file_path=str(repo / ".env.local")), "Done.", allow="low")
+    moorage("deny", agents.request()["id"])
+    agents.end()
+    assert "only-for-the-user" not in agents.told and not (repo / "hook-ran").exists()
 
 
 @programs

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcp_server.devloop.documents import contracts
+from mcp_server.devloop.judge import cases, verdicts
 from tests.devloop.playing import PYTHON, SERVER, prd, unit
 from tests.support.clients import moorage
 from tests.support.repos import commit, git
@@ -222,3 +223,21 @@ def test_a_contract_exports_its_types_and_events():
     )
     assert found.ts_types == "export interface Note {\n  id: number\n}"
     assert [(each.name, each.payload) for each in found.events] == [("note.saved", "{id: number}")]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Bearer a.b.signature", "Basic dXNlcjpwYXNzMQ==", "sid=s3cr3t; theme=dark", "sid=abc; lang=english"],
+)
+def test_no_probe_carries_the_real_credentials(header):
+    step = {"headers": {"Cookie": header}, "expect": {"status": 200}}
+    probes = dict(cases._impostors(step, [], frozenset({"Cookie"})))
+    real = header.split(";")[0].split()[-1]
+    assert "with forged credentials" in probes and not any(real in str(each) for each in probes.values())
+
+
+def test_a_revised_file_excuses_only_its_own_tests():
+    names = ["tests.test_user::test_a", "tests.test_user_admin::test_b"]
+    baseline = verdicts.Baseline(exited_cleanly=True, had_report=True, passed=names, failed=[])
+    (failure,) = verdicts.of_regression(verdicts.Run(None, []), baseline, set(), ["tests/test_user.py"])
+    assert "test_user_admin" in str(failure)

@@ -307,3 +307,11 @@ def test_calls_are_told_apart_whatever_their_index(model, ask, monkeypatch, inde
     monkeypatch.setitem(scripted_model._FORMATS, "/chat/completions", (whole, renumbered))
     model.script = [Reply(calls=[("look", {"at": "a"}), ("look", {"at": "b"})])]
     assert [call.arguments for call in ask().calls] == [{"at": "a"}, {"at": "b"}]
+
+
+def test_a_reply_that_the_provider_gave_up_is_never_taken_for_whole(model, ask, wire):
+    aborted = (
+        [Reply("half", overloaded=True)] * 4 if wire == "anthropic" else [Reply("half", stop_reason="error")]
+    )
+    model.script = [*aborted, "whole"]
+    assert ask().text == "whole"

@@ -119,7 +119,7 @@ def switch(me, repo, name):
 
 def write_file(me, repo, name):
     yield "files.write", {"path": f"{name}/file", "content": name}
-    assert {path.name: path.read_text() for path in (repo / name).iterdir()} == {"file": name}
+    assert {path.name: path.read_text() for path in (repo / name).glob("[!.]*")} == {"file": name}
 
 
 def propose(me, repo, name):

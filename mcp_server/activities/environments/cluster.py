@@ -247,7 +247,7 @@ class Cluster:
     def stop(self, *, force: bool) -> None:
         ask(self._exec("work", f"kill -{'KILL' if force else 'TERM'} -1"), self.variables)
 
-    def collect(self) -> list[str]:
+    def collect(self) -> list[str] | None:
         wanted = transfer.wanted(self.plan)
         if not wanted:
             return []
@@ -262,7 +262,7 @@ class Cluster:
             remarks = transfer.receive(
                 sender.stdout, self.plan, self.report["sent_at"], f"{self.folder}/collected"
             )
-        return remarks + ["Not all results could be collected."] * bool(sender.returncode)
+        return None if sender.returncode else remarks
 
     def remove(self) -> None:
         self._ask(

@@ -30,7 +30,10 @@ class Container:
         return ask([self.program, *arguments], self.variables)
 
     def start(self) -> Output:
-        if context := self.plan["context"]:
+        # The user may switch to another context while this runs.
+        follows_context = self.program == "docker" and "DOCKER_HOST" not in self.variables
+        current = self._ask("context", "show").stdout.decode().strip() if follows_context else ""
+        if context := self.plan["context"] or current:
             self.report["context"] = self.variables["DOCKER_CONTEXT"] = context
         # Apart from the start, so that a failure here proves that nothing ran. A pull shows in the log.
         created = subprocess.run(

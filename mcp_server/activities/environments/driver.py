@@ -5,7 +5,7 @@ a result, or when its keeper has gone. Its report (engine.REPORT) holds:
 
     state, note    what it last saw (engine.Seen)
     code, reason   the result: an exit code, or else `lost` or `environment-failed`
-    is_done        the result is final, and the container or Job has been removed
+    is_done        the result is final, and the container or Job has been removed unless it `is_kept`
 """
 
 import os
@@ -14,12 +14,14 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 from mcp_server.activities.environments import engine
 from mcp_server.activities.environments.engine import Output, Refused, Seen
 
 QUIET_SECONDS = 3
 """Between two looks at a command that is running."""
+FETCH_TRIES = 5
 
 
 class Driver:
@@ -61,7 +63,8 @@ class Driver:
             else:
                 self.finish(seen)
         self.engine.close()
-        self.engine.remove()
+        if not self.report.get("is_kept"):
+            self.engine.remove()
         self.publish(is_done=True)
 
     def leave_when_unwanted(self) -> None:
@@ -100,9 +103,26 @@ class Driver:
         has_all = first and self.stream is first and first.process.poll() == seen.code
         self.end_stream(patiently=bool(has_all))
         if seen.state == "ended" and not has_all:
-            self.follow(self.engine.output(self.passed_on, follow=False))
-            self.end_stream(patiently=True)
+            self.insist(self.read_the_rest, "The end of its output")
         return seen
+
+    def read_the_rest(self) -> list[str] | None:
+        self.follow(rest := self.engine.output(self.passed_on, follow=False))
+        self.end_stream(patiently=True)
+        return None if rest.process.poll() else []
+
+    def insist(self, fetch: Callable[[], list[str] | None], what: str) -> None:
+        """Fetch what only the engine has. While it is out of contact, that is tried without end."""
+        failures = 0
+        while (remarks := fetch()) is None:
+            self.publish(state="unknown", note=f"{what} could not be fetched yet.")
+            time.sleep(1)
+            if (failures := failures + (self.engine.observe().state != "unknown")) == FETCH_TRIES:
+                remarks = [f"{what} could not be fetched, so {self.plan['name']} was not removed."]
+                self.publish(is_kept=True)
+                break
+        for remark in remarks:
+            self.say(remark)
 
     def refuse_if_hopeless(self, seen: Seen, first: Output | None) -> None:
         if self.asked:
@@ -113,13 +133,12 @@ class Driver:
             raise Refused(f"It did not start within {self.plan['start_seconds']:g} s. {seen.note}")
 
     def finish(self, seen: Seen) -> None:
-        remarks = (
-            self.engine.collect()
-            if seen.state == "ended"
-            else [f"{self.plan['engine']} no longer has it, so its result is lost."]
-        )
-        for remark in filter(None, [seen.note, *remarks]):
-            self.say(remark)
+        if seen.note:
+            self.say(seen.note)
+        if seen.state == "ended":
+            self.insist(self.engine.collect, "Its results")
+        else:
+            self.say(f"{self.plan['engine']} no longer has it, so its result is lost.")
         self.publish(code=seen.code, reason=None if seen.state == "ended" else "lost")
 
     def pause(self, seconds: float) -> None:

@@ -53,8 +53,8 @@ class Engine(Protocol):
 
     def stop(self, *, force: bool) -> None: ...
 
-    def collect(self) -> list[str]:
-        """Bring results back. Returns remarks for the log."""
+    def collect(self) -> list[str] | None:
+        """Bring results back. Returns remarks for the log, or None if they could not all be fetched."""
 
     def remove(self) -> None: ...
 

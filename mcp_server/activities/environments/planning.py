@@ -93,7 +93,8 @@ def prepare(
     command = f"exec {shlex.join(launch.argv)}" if launch.argv else in_best_shell(launch.command)
     if is_remote and not launch.setup and (setup := host.trusted_setup(workspace)):
         command = f"(cd {shlex.quote(str(workspace.root))} && {in_best_shell(setup)}) || exit\n{command}"
-    files = _snapshot(workspace) if is_remote else []
+    listed_at = time.time() - 0.01  # A file's time comes from a clock that may be a tick behind.
+    files = _snapshot(workspace.root) if is_remote else []
     ready_command = spec["probe"].pop("argv", None)
     plan = {
         **chosen.model_dump(
@@ -107,6 +108,7 @@ def prepare(
         "scratch": call.channel.scratch and str(call.channel.scratch),
         "mounts": [] if is_remote else _mounts(workspace, call.channel.scratch),
         "files": files,
+        "listed_at": listed_at,
         "absent": [path for name in files if not os.path.lexists(path := f"{workspace.root}/{name}")],
         "collect": list(launch.collect),
         "ports": ports,
@@ -148,10 +150,14 @@ def driving(folder: str, variables: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _snapshot(workspace: Workspace) -> list[str]:
-    """What git tracks or would, without the secret files that it does not track."""
-    tracked, others = status.tracked_and_untracked(workspace.root)
-    return [*tracked, *(name for name in others if not is_secret_file(os.path.basename(name)))]
+def _snapshot(root: Path) -> list[str]:
+    """What git tracks or would, without the secret files that it does not track. So too in inner repositories."""
+    tracked, others = status.tracked_and_untracked(root)
+    files = []
+    for name in (*tracked, *(name.rstrip("/") for name in others if not is_secret_file(name))):
+        is_repository = not (root / name).is_symlink() and os.path.lexists(root / name / ".git")
+        files += [f"{name}/{inner}" for inner in _snapshot(root / name)] if is_repository else [name]
+    return files
 
 
 def _mounts(workspace: Workspace, scratch: Path | None) -> list[tuple[str, bool]]:

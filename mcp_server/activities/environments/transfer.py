@@ -26,7 +26,7 @@ def send(destination: IO[bytes], plan: Json, own_files: dict[str, str]) -> None:
             [entry.path for entry in os.scandir(plan["scratch"])] if plan["scratch"] else []
         ):
             with suppress(FileNotFoundError):  # Git tracks it, and the user has deleted it.
-                archive.add(path, filter=anonymous)
+                archive.add(path, recursive=not path.startswith(f"{plan['root']}/"), filter=anonymous)
         if plan["cwd"] != plan["root"]:
             archive.add(plan["cwd"], recursive=False, filter=anonymous)
         for name, text in own_files.items():
@@ -45,7 +45,7 @@ def wanted(plan: Json) -> list[str]:
 
 
 def receive(source: io.BufferedReader, plan: Json, sent_at: float, aside: str) -> list[str]:
-    """Write the plain files that were asked for. One that has changed here since `sent_at` goes under `aside`."""
+    """Write the plain files that were asked for. One that has changed here meanwhile goes under `aside`."""
     allowed = tuple(f"{path[1:]}/" for path in wanted(plan))
     sent = {f"{plan['root']}/{name}" for name in plan["files"]} - set(plan["absent"])
     remarks, room = [], MOST_COLLECTED_BYTES
@@ -69,7 +69,9 @@ def receive(source: io.BufferedReader, plan: Json, sent_at: float, aside: str) -
                 with open(copy, "wb") as file:
                     shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file)
                 os.chmod(copy, member.mode & 0o755 | 0o600)
-                if not _put_in_place(copy, path, sent_at, path in sent):
+                if not _put_in_place(
+                    copy, path, sent_at if path in sent else plan["listed_at"], path in sent
+                ):
                     remarks.append(
                         f"{path} changed here meanwhile, and was left alone. The pod's version is {copy}"
                     )

@@ -60,6 +60,7 @@ class ClaudeCode(Program):
             # The user's own entry for Moorage would have a wider grant than this agent's.
             "--strict-mcp-config",
             f"--mcp-config={json.dumps({'mcpServers': {'moorage': {'type': 'sdk', 'name': 'moorage'}}})}",
+            *([] if permissions.may_run_commands_unasked(self.driver) else ["--setting-sources=user"]),
             *([f"--model={brief.model}"] if brief.model else []),
             *([f"--resume={brief.resume_id}"] if brief.resume_id else []),
         ]
@@ -181,6 +182,8 @@ class ClaudeCode(Program):
             if task not in self.subagents:
                 with suppress(OSError), open(message.get("output_file") or "", errors="replace") as file:
                     output = file.read(1_000_000)
+            elif message["status"] != "stopped":
+                self.is_working = True  # Its report is about to begin a turn, if none is under way.
             self.child_ended(task, message["status"], f"{output}{message.get('summary', '')}\n")
 
     def _answer(self, request: Json) -> Json:

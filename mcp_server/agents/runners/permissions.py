@@ -51,12 +51,18 @@ def require(
         driver.host.checkpoint(call.workspace, f"before {name}")
 
 
+def may_run_commands_unasked(driver: Driver) -> bool:
+    """On this machine. A repository's own hooks are such commands."""
+    grant = driver.caller.grant
+    is_local = not environments.mandatory(driver.host, driver.session().project_id)
+    return is_local and grant.includes("activity.start") and not exceeds("medium", grant.ceiling)
+
+
 def _risk(call: Call, like: Counterpart, paths: Sequence[str]) -> Risk:
     fence = Fence.of(call)
     if like == "files.read":
-        if any(
-            is_secret_file(os.path.realpath(fence.root / path)) or is_closed_by_name(path) for path in paths
-        ):
+        real = [os.path.realpath(fence.root / path) for path in paths]
+        if any(map(is_secret_file, [*paths, *real])) or any(map(is_closed_by_name, paths)):
             return "high"
         try:
             for path in paths:

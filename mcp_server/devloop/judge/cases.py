@@ -105,21 +105,29 @@ def _impostors(
     step: dict[str, Any], responses: list[Any], credentials: frozenset[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """The same call from somebody who may not make it."""
+    if not credentials or step["expect"]["status"] >= 300:
+        return
     headers = step.get("headers", {})
-    own = {name: value for name, value in headers.items() if name.title() in credentials}
-    if credentials and step["expect"]["status"] < 300:
-        others = {name: value for name, value in headers.items() if name not in own}
-        forged = {name: re.sub(r"(\{\{.*\}\}|[^ =]+)$", "forged", value) for name, value in own.items()}
-        yield "with no credentials", {**step, "headers": others}
-        yield "with forged credentials", {**step, "headers": others | forged}
-        # A signed token ends with its signature. Its very last character may hold bits that mean nothing.
-        real = {name: str(fill(value, responses)) for name, value in own.items()}
-        altered = {
-            name: re.sub(r"[\w-](?=[\w-]{3}=*$)", lambda c: "10"[c[0] == "1"], text)
-            for name, text in real.items()
-        }
-        if altered != real:
-            yield "with altered credentials", {**step, "headers": others | altered}
+    own = {
+        name: str(fill(value, responses)) for name, value in headers.items() if name.title() in credentials
+    }
+    others = {name: value for name, value in headers.items() if name not in own}
+    yield "with no credentials", {**step, "headers": others}
+    for how, change in (("forged", _forged), ("altered", _altered)):
+        if (false := {name: change(value) for name, value in own.items()}) != own:
+            yield f"with {how} credentials", {**step, "headers": others | false}
+
+
+def _forged(header: str) -> str:
+    """Its token, or the value of each of its cookies, is replaced."""
+    return re.sub(r"(?<![^ =;])[^ =;]++=*+(?=;|$)", "Zm9yZ2VkOmZvcmdlZA==", header)
+
+
+def _altered(header: str) -> str:
+    """One character differs near the end of each token, where a signature is. The very last may be padding."""
+    is_each_changed = all(re.search(r"[\w-]{4}=*$", part) for part in header.split(";"))
+    pattern = r"[\w-](?=[\w-]{3}=*(?:;|$))"
+    return re.sub(pattern, lambda found: "10"[found[0] == "1"], header) if is_each_changed else header
 
 
 def _try_step(

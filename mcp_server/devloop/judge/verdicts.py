@@ -105,7 +105,8 @@ def of_regression(
         stems = [PurePosixPath(path).name.partition(".")[0] for path in revised_files]
         stems = list(filter(None, stems))  # A name like .keep would excuse every test.
         gone = (name for name in baseline.passed if name.partition("[")[0] not in present)
-        failures = [_vanished(name) for name in gone if not any(stem in name for stem in stems)]
+        revised = [re.compile(rf"(?<![\w-]){re.escape(stem)}(?![\w-])") for stem in stems]
+        failures = [_vanished(name) for name in gone if not any(each.search(name) for each in revised)]
     if run.ending and not failing and (baseline.exited_cleanly or baseline.failed):
         failures.append(whole_run(f"regressionCommand: {run.ending}", run.log))
     for failure in failures:

@@ -1,7 +1,6 @@
 """`workspace.diff`: a workspace's changed files and their patch, a page at a time."""
 
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -118,7 +117,7 @@ def between_checkpoints(saved: Checkpoints, earlier: str, later: str) -> Compari
 
 
 def is_secret(change: FileChange) -> bool:
-    return any(is_secret_file(os.path.basename(path)) for path in (change.path, change.old_path) if path)
+    return any(is_secret_file(path) for path in (change.path, change.old_path) if path)
 
 
 def view_of(change: FileChange, *, withheld: bool = False) -> ChangedFile:

@@ -42,7 +42,7 @@ def _unreadable(path: Path, why: object) -> MoorageError:
 def _from_procfile(root: Path) -> Draft:
     lines = re.findall(
         r"(?m)^[ \t]*([A-Za-z][\w-]*)[ \t]*:[ \t]*(\S.*)",
-        _text(root / "Procfile.dev") or _text(root / "Procfile"),
+        (_text(root / "Procfile.dev") or _text(root / "Procfile")).replace("\r", "\n"),
     )
     return {
         name: {
