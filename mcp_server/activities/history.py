@@ -185,14 +185,16 @@ def _search(call: Call, row: ActivityRow, pattern: str) -> LogMatches:
 
 
 def _where_outcomes_change(rows: list[FullRow], fetched: int) -> list[int]:
-    """The positions of the runs whose result, or number of matches, is not that of their name's run before."""
-    earlier: dict[str, object] = {}
+    """The positions of the runs whose result, or number of matches, is not that of the run before them
+    with their name and on their branch."""
+    earlier: dict[object, object] = {}
     changes = []
     for position, row in reversed(list(enumerate(rows))):
         outcome = row.succeeded, row.matches and row.matches.count
-        if earlier.get(row.name) != outcome:
+        series = row.name, row.source and row.source.branch
+        if earlier.get(series) != outcome:
             changes.append(position)
-        earlier[row.name] = outcome
+        earlier[series] = outcome
     # The last that was searched in time is only there to compare with.
     return [each for each in reversed(changes) if len(rows) == fetched or each < len(rows) - 1]
 

@@ -79,12 +79,13 @@ def history(
     with person(root) as me:
         asked = {"scope": "project", "compact": True, "name": name, "since": since, "pattern": grep}
         runs = list(islice(me.each("activity.list", "activities", **asked, limit=limit + 1), limit + 1))
-    passed: dict[str, bool] = {}
+    passed: dict[tuple[str, str | None], bool] = {}
     for run in reversed(runs):
         if run["state"] != "stopped" and "succeeded" in run:
-            if passed.get(run["name"], run["succeeded"]) != run["succeeded"]:
+            series = run["name"], run.get("source", {}).get("branch")
+            if passed.get(series, run["succeeded"]) != run["succeeded"]:
                 run["change"] = "passes again" if run["succeeded"] else "began to fail"
-            passed[run["name"]] = run["succeeded"]
+            passed[series] = run["succeeded"]
     columns = {
         "ID": "id",
         "STARTED": lambda run: local_time(run["startedAt"]),

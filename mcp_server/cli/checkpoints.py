@@ -94,7 +94,7 @@ def undo(
     to: Annotated[str | None, typer.Option(metavar="ID", help="Default: choose from a list.")] = None,
     move_branch: Annotated[bool, typer.Option("--move-branch", help="Put the branch back too.")] = False,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Don't ask; with no --to, take the list's first.")
+        bool, typer.Option("--yes", "-y", help="Don't ask; with no --to, undo the last loss.")
     ] = False,
     root: Root = HERE,
     as_json: Json = False,
@@ -142,27 +142,42 @@ def undo(
     print_result(result, as_json, f"Done. To redo: {redo}")
 
 
+def _likeliest(listed: list[Data]) -> tuple[int, bool]:
+    """The position of the checkpoint before the last loss, and whether no work has come since that loss."""
+    wreck = next((position for position, each in enumerate(listed[:-1]) if "lost" in each), 0)
+    before = wreck + 1
+    for later, earlier in pairwise(listed[before:]):  # A wreck may take several commands, which only lose.
+        only_lost = 0 < later["changed"] <= later.get("lost", 0) and later.get("head") == earlier.get("head")
+        if not only_lost or earlier["reason"].startswith("before undoing"):
+            break
+        before += 1
+    return before, not any(each["changed"] for each in listed[:wreck])
+
+
 def _choose(me: Person, paths: list[str] | None, *, yes: bool, shown: bool) -> str:
     """The newest checkpoint is often of the wreck, so the one before the last loss comes first."""
     result = me.call("workspace.checkpoints", limit=1000)
     listed, losses = result["checkpoints"], _before_losses(result["checkpoints"])
-    offered = [
-        *(each for each in listed if each["id"] in list(losses)[:1]),
-        *(each for each in listed[1:] if each["id"] not in list(losses)[:1]),
-    ]
+    likeliest, is_certain = _likeliest(listed)
+    offered = sorted(listed[1:], key=lambda each: each is not listed[likeliest])
     if paths and len(paths) == 1:
         versions = me.call("workspace.checkpoints", path=paths[0], limit=OFFERED + 1)["checkpoints"]
-        offered = [each for each in versions if each["id"] != listed[0]["id"]]
+        offered, is_certain = [each for each in versions if each["id"] != listed[0]["id"]], True
     if not offered:
         raise MoorageError(
             "NOT_FOUND", "There is no earlier checkpoint to go back to.", result.get("unprotected", "")
         )
     if shown:
         _print(offered[:OFFERED], losses, "", numbered=True)
-    if not (yes or sys.stdin.isatty()):
+    if not (is_certain if yes else sys.stdin.isatty()):
+        why = (
+            "Files have changed since the last loss, so you must choose."
+            if yes
+            else "No checkpoint was chosen."
+        )
         raise MoorageError(
             "INVALID_ARGUMENT",
-            "No checkpoint was chosen. Nothing was changed.",
+            f"{why} Nothing was changed.",
             f"Run `moorage undo --to {offered[0]['id']}`, or with another id.",
         )
     number = 1 if yes else typer.prompt("Which one", default=1, type=int, err=True)

@@ -14,6 +14,9 @@ _MARKER = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
 
 def commit_of_uncommitted_work(root: Path) -> str | None:
     """A commit as `git stash` makes them, of the tracked files. The shared stash is not used."""
+    # A file added with `git add -N` cannot be stashed, so it is added in earnest.
+    if intended := git(root, "diff-files", "--name-only", "--diff-filter=A", "-z").fields:
+        git(root, "update-index", "--add", "-z", "--stdin", stdin=as_lines(intended, "\0"))
     return git(root, "stash", "create", env=NOBODY).text or None
 
 

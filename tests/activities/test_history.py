@@ -109,3 +109,11 @@ def test_a_wait_with_no_progress_token_answers_before_the_client_gives_up(client
     activity_id = start("sleep 600")["id"]
     monkeypatch.setattr("mcp_server.protocol.door.ANSWER_WITHIN_SECONDS", 0.2)
     assert client.call("activity.wait", activityId=activity_id, waitSeconds=300)["timedOut"]
+
+
+def test_runs_on_two_branches_are_two_series(person, repo):
+    side = person.call("workspace.createWorktree", branch="side")["workspace"]["id"]
+    for command, where in [("true", {}), ("false", {"workspaceId": side})] * 2:
+        person.call("activity.start", command=command, name="suite", waitSeconds=20, **where)
+    assert len(person.call("activity.list", onlyChanges=True)["activities"]) == 2
+    assert "<-" not in moorage("history", "suite", cwd=repo).stdout

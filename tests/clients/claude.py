@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import threading
@@ -54,6 +55,7 @@ class Claude:
     def tool(self, operation, /, **arguments):
         """`result = yield from claude.tool(...)`. A failure's result holds `error`."""
         text = yield use(self.prefix + operation.replace(".", "_"), **arguments)
+        text = re.sub(r"^\[Resource link: .*\n", "", text)
         assert text.startswith("{"), text
         return json.JSONDecoder().raw_decode(text)[0]
 

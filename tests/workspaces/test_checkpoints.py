@@ -260,3 +260,26 @@ def test_a_newer_store_is_refused_untouched(agent, home, tree):
     (config,) = home.glob("checkpoints/*.git/config")
     config.write_text(config.read_text().replace("format = 1", "format = 2"))
     assert "newer Moorage" in agent.refused("workspace.checkpoint", workspaceId=tree.id).message
+
+
+def test_undo_unasked_takes_back_a_whole_wreck_but_never_later_work(tree):
+    for step in ("echo work >> README.md; echo work > new", "git reset -q --hard", "git clean -qfd"):
+        tree.sh(step)
+        save(tree)
+    moorage("undo", "--yes", cwd=tree.root)
+    assert tree.sh("tail -1 README.md; cat new") == "work\nwork"
+    for step in ("true", "rm new", "echo later > later"):
+        tree.sh(step)
+        save(tree)
+    assert "you must choose" in moorage("undo", "--yes", cwd=tree.root, code=1).stderr
+    assert (tree.root / "later").exists()
+
+
+def test_a_worktree_that_lost_its_git_file_too_says_how_to_get_back(repo, tree):
+    tree.sh("echo work > new")
+    save(tree)
+    tree.sh("rm -rf * .[a-z]*")
+    assert "git worktree repair" in moorage("undo", "--yes", cwd=tree.root, code=1).stderr
+    git(repo, "worktree", "repair")
+    moorage("undo", "--yes", cwd=tree.root)
+    assert (tree.root / "new").read_text() == "work\n"

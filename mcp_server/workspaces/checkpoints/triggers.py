@@ -21,7 +21,10 @@ from mcp_server.workspaces.creation import repository_settings
 
 def why_none_are_taken(host: Host, workspace: Workspace) -> str | None:
     if workspace.git_dir in (None, workspace.root):
-        return "Only a git checkout has checkpoints, and this is a plain folder or a bare repository."
+        return (
+            "Only a git checkout has checkpoints, and this is a plain folder or a bare repository. If it is a worktree "
+            "whose .git file was deleted, `git worktree repair` in the primary checkout brings them back."
+        )
     if workspace.root == Path(host.environment.get("HOME", "/")).resolve():
         return "No checkpoint is taken of the home directory."
     if worktree_store.is_ephemeral(host.db, workspace.id):

@@ -66,6 +66,10 @@ class Progress:
     index: Sequence[str] = ()
     """The old and the new tree of each."""
     work: str | None = None
+    tip: str = ""
+    """The target's commit, in a sync that is left to git."""
+    marked: Sequence[str] = ()
+    """The conflicted files that were seen with markers. Removing those resolves them; any other needs `git add`."""
     format: int = FORMAT
 
 
@@ -315,7 +319,7 @@ def _begin_resolving(
     workspace: Workspace, target: Target, progress: Progress, strategy: str, landed: str | None
 ) -> Synced:
     root = workspace.root
-    progress.work = resolving.commit_of_uncommitted_work(root)
+    progress.tip, progress.work = target.tip, resolving.commit_of_uncommitted_work(root)
     refs.set_to(root, _WORK_REF, progress.work)
     _note(workspace, progress)
     try:
@@ -353,6 +357,22 @@ def _go_on(call: Call, workspace: Workspace, progress: Progress, *, abort: bool)
                 f"That sync was of {progress.branch}, which is no longer checked out there.",
                 "Switch back to it first.",
             )
+        if not checkouts.operation_in(
+            workspace.git_dir
+        ):  # Somebody may have gone on with git, and committed.
+            has_target = objects.is_ancestor(root, progress.tip, "HEAD")
+            if progress.stage == "resolving" and not has_target:
+                return _after_a_step(workspace, progress)
+            if not (
+                progress.stage == "carrying"
+                and has_target
+                and refs.commit_of(root, "HEAD") == progress.new_head
+            ):
+                raise MoorageError(
+                    "INVALID_STATE",
+                    "HEAD has moved since that sync stopped, so aborting it could drop commits. Nothing was changed.",
+                    "Sync again to finish it. workspace.checkpoints has the state before it.",
+                )
         _go_back(workspace, progress)
         return Synced(
             state="current",
@@ -361,8 +381,9 @@ def _go_on(call: Call, workspace: Workspace, progress: Progress, *, abort: bool)
             checkpoint_id=checkpoint.id if checkpoint else None,
         )
     conflicted = resolving.unmerged(root)
-    if marked := resolving.with_markers(root, conflicted or status.read(root).changed):
-        return _in_conflict(progress, marked)
+    marked = resolving.with_markers(root, conflicted or status.read(root).changed)
+    if unresolved := [*marked, *sorted(set(conflicted) - {*marked, *progress.marked})]:
+        return _in_conflict(workspace, progress, unresolved)
     if progress.stage == "carrying":
         if conflicted:
             resolving.unstage(root, conflicted)
@@ -376,7 +397,7 @@ def _go_on(call: Call, workspace: Workspace, progress: Progress, *, abort: bool)
 def _after_a_step(workspace: Workspace, progress: Progress) -> Synced:
     root = workspace.root
     if progress.stage == "resolving" and progress.work and not checkouts.operation_in(workspace.git_dir):
-        progress.stage = "carrying"
+        progress.stage, progress.new_head = "carrying", refs.commit_of(root, "HEAD") or ""
         _note(workspace, progress)
         try:
             resolving.bring_back(root, progress.work)
@@ -384,27 +405,31 @@ def _after_a_step(workspace: Workspace, progress: Progress) -> Synced:
             _note(workspace, replace(progress, stage="resolving"))
             raise
     if conflicted := resolving.unmerged(root):
-        return _in_conflict(progress, conflicted)
+        return _in_conflict(workspace, replace(progress, marked=()), conflicted)
     _end(workspace)
-    if progress.old_head == refs.commit_of(root, "HEAD"):
+    if not objects.is_ancestor(root, progress.tip, "HEAD"):
         return Synced(
             state="current",
             target=progress.target,
-            note="That sync had been aborted with git. The uncommitted work is back.",
+            note="That sync had been aborted with git, so the target was not taken in. The uncommitted work is back.",
         )
     return Synced(state="synced", target=progress.target)
 
 
-def _in_conflict(progress: Progress, paths: list[str]) -> Synced:
-    aside = " Uncommitted work is set aside until then." * bool(
-        progress.work and progress.stage == "resolving"
-    )
-    return Synced(
-        state="conflict",
-        target=progress.target,
-        paths=paths[:200],
-        note=f"Remove the markers in these files and sync again, or abort the sync.{aside}",
-    )
+def _in_conflict(workspace: Workspace, progress: Progress, paths: list[str]) -> Synced:
+    marked = resolving.with_markers(workspace.root, paths)
+    _note(workspace, replace(progress, marked=sorted({*progress.marked, *marked})))
+    unmarked = ", ".join(sorted(set(paths) - set(marked))[:20])
+    is_in_git = progress.stage == "resolving"
+    advice = {
+        "Remove the markers in these files.": marked,
+        f"{unmarked} cannot hold markers: put the wanted version there and `git add` it, or `git rm` it.": unmarked,
+        "Then sync again, or abort the sync.": True,
+        "Every edit to a tracked file becomes part of the resolution.": is_in_git,
+        "Uncommitted work is set aside until then.": is_in_git and progress.work,
+    }
+    note = " ".join(words for words, applies in advice.items() if applies)
+    return Synced(state="conflict", target=progress.target, paths=paths[:200], note=note)
 
 
 def _go_back(workspace: Workspace, progress: Progress) -> None:

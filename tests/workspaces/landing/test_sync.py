@@ -103,3 +103,45 @@ def test_another_attached_session_makes_it_high_risk_and_all_skips_it(agent, hos
         "work: skipped.",
         "free: synced with main.",
     ]
+
+
+@pytest.mark.parametrize("ours", ["printf 'ours\\0' > logo", "git rm -q logo"])
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_conflict_without_markers_waits_for_a_choice(repo, tree, ours, committed):
+    sh(repo, "printf 'base\\0' > logo; git add logo; git commit -qm Logo")
+    sync(tree)
+    tree.sh(ours + "; git commit -qam Ours" * committed)
+    before = picture(tree.root)
+    sh(repo, "printf 'theirs\\0' > logo; git commit -qam Theirs")
+    for options in ({"resolve": True}, {}):
+        result = sync(tree, **options)
+        assert result["paths"] == ["logo"] and "cannot hold markers" in result["note"]
+    tree.sh(f"{ours}; git add -u")
+    assert sync(tree)["state"] == "synced" and picture(tree.root) == before
+
+
+@pytest.mark.parametrize("abort", [True, False])
+def test_what_was_done_after_gits_own_abort_stays(repo, tree, abort):
+    tree.sh(
+        "echo ours > README.md; git commit -qam Ours; echo wip >> src/app.py; echo new > new; git add -N new"
+    )
+    commit(repo, {"README.md": "theirs\n"})
+    sync(tree, resolve=True)
+    tree.sh("git rebase --abort")
+    later = commit(tree.root, {"feature": "1\n"})
+    tree.sh("echo edited > package.json")
+    assert "not taken in" in sync(tree, abort=abort)["note"]
+    assert (
+        tree.sh("git rev-parse HEAD; cat package.json new; tail -1 src/app.py")
+        == f"{later}\nedited\nnew\nwip"
+    )
+
+
+def test_a_sync_that_git_has_finished_is_not_aborted_over_later_commits(agent, repo, tree):
+    commit(tree.root, {"README.md": "ours\n"})
+    commit(repo, {"README.md": "theirs\n"})
+    sync(tree, resolve=True)
+    tree.sh("echo both > README.md; git add -u; GIT_EDITOR=true git rebase --continue")
+    later = commit(tree.root, {"feature": "1\n"})
+    assert "could drop commits" in agent.refused("workspace.sync", workspaceId=tree.id, abort=True).message
+    assert sync(tree)["state"] == "synced" and tree.sh("git rev-parse HEAD") == later
