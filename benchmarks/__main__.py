@@ -3,7 +3,17 @@
 import sys
 from importlib import import_module
 
-TOPICS = ("server", "activities", "history", "workspaces", "day", "environments", "knowledge", "devloop")
+TOPICS = (
+    "server",
+    "commands",
+    "activities",
+    "history",
+    "workspaces",
+    "day",
+    "environments",
+    "knowledge",
+    "devloop",
+)
 
 for topic in sys.argv[1:] or TOPICS:
     figures = import_module(f"benchmarks.{topic}").run()

@@ -14,9 +14,7 @@ export function historyView(name) {
     const turn = (run, index) => {
       const isComparable = (each) =>
         each.workspaceId === run.workspaceId && each.commandExit && each.state !== "stopped";
-      const before = activities
-        .slice(index + 1)
-        .find((each) => isComparable(each) && each.source?.branch === run.source?.branch);
+      const before = activities.slice(index + 1).find(isComparable);
       if (!before || !isComparable(run) || before.succeeded === run.succeeded) return null;
       const since =
         before.source && ` ${before.source.head.slice(0, 8)}..${run.source?.head.slice(0, 8) ?? ""}`;
