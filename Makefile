@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# One worker more than there are cores, since a test often waits for a process.
+PYTEST := $(BIN)/pytest -q --dist worksteal --numprocesses $(shell expr `getconf _NPROCESSORS_ONLN` + 1)
 
 .PHONY: demo test test-slow lint generate test-clients test-projects test-engines test-local-model bench peers soak bytecode
 
@@ -9,10 +11,10 @@ demo: .venv/.runtime
 	$(BIN)/moorage demo
 
 test: bytecode
-	$(BIN)/pytest --numprocesses auto --dist worksteal -q
+	$(PYTEST)
 
 test-slow: bytecode
-	$(BIN)/pytest --numprocesses auto --dist worksteal -q -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import mcp_server
@@ -55,6 +56,7 @@ def test_the_headless_host_example(repo):
     assert (done.returncode, done.stdout) == (3, f"Working in {repo}.worktrees/try\ntry\n")
 
 
+@pytest.mark.slow
 def test_the_triage_bot_example(repo):
     check_triage_bot([sys.executable, PROJECT / "examples/triage_bot.py"], repo)
 

@@ -67,6 +67,7 @@ def test_the_last_matches_of_a_large_log(client, finish):
     assert page["text"] == "ERROR first\nFAIL last\n"
 
 
+@pytest.mark.slow
 def test_many_waits_at_once_under_a_low_limit_on_open_files(connect):
     caller = connect(stdio=True, program=["sh", "-c", 'ulimit -Sn 256; exec "$@"', "sh", *MOORAGE])
     activity_id = caller.call("activity.start", command="sleep 600")["activity"]["id"]

@@ -7,6 +7,8 @@ import sys
 import tarfile
 import time
 
+import pytest
+
 from mcp_server.activities.environments import engine, planning, transfer
 from tests.support.repos import git, make_repo
 
@@ -47,6 +49,7 @@ esac
 """
 
 
+@pytest.mark.slow
 def test_a_failed_fetch_is_repeated_and_a_job_whose_results_never_came_is_kept(tmp_path):
     (tmp_path / "kubectl").write_text(KUBECTL)
     (tmp_path / "kubectl").chmod(0o755)

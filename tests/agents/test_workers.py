@@ -126,6 +126,7 @@ def test_a_stop_keeps_the_text_and_ends_its_processes(client, model, lightly):
     assert "So far so good".startswith(partial["text"]) and len(transcript["queue"]) == 1
 
 
+@pytest.mark.slow
 def test_a_request_outlives_the_server_and_a_killed_agent_can_go_on(connect, model, lightly, repo):
     model.script = [use("files_write", path="a", content="x"), stall(), use("files_list")]
     server = connect(session="main", toolsets="all", stdio=True)
@@ -152,6 +153,7 @@ def test_a_request_outlives_the_server_and_a_killed_agent_can_go_on(connect, mod
     assert model.requests[2].user_texts == ["Write", "Go on"] and len(model.requests[2].tool_results) == 1
 
 
+@pytest.mark.slow
 def test_a_finished_agent_frees_its_worktree_and_is_not_quietly_continued_elsewhere(
     client, model, lightly, host
 ):
@@ -180,6 +182,7 @@ def test_a_finished_agent_frees_its_worktree_and_is_not_quietly_continued_elsewh
     assert spoken == ["first", "One.", "second", "Two.", "third", "Three."]
 
 
+@pytest.mark.slow
 def test_the_example_runs_with_no_key():
     example = Path(__file__).parents[2] / "examples/hosted_agent.py"
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=300)
@@ -232,6 +235,7 @@ def test_a_killed_agents_request_stands_and_the_answer_resumes_it(client, model,
     assert (repo / "a").read_text() == "x" and len(model.requests[1].tool_results) == 1
 
 
+@pytest.mark.slow
 def test_a_person_messages_moves_and_deletes_an_agent(client, model, lightly, repo, home):
     (repo / ".agents/skills/terse").mkdir(parents=True)
     (repo / ".agents/skills/terse/SKILL.md").write_text("Answer in one word.")

@@ -12,6 +12,7 @@ from tests.support.repos import commit
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
+@pytest.mark.slow
 def test_a_first_visit_explains_itself_and_remembers_language_and_theme(visit, console):
     page = visit(locale="zh-CN", color_scheme="dark")
     expect(page.get_by_text("还没有项目")).to_be_visible()
@@ -165,6 +166,7 @@ def test_a_log_follows_until_it_is_scrolled_and_updates_keep_selection_focus_and
     ]
 
 
+@pytest.mark.slow
 def test_a_flood_of_output_shows_the_newest_and_marks_the_gap(visit, agent):
     activity = agent.call("activity.start", command="seq 400000; exit 3", waitSeconds=45)["activity"]
     page = visit("activity", activity["id"])

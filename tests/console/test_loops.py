@@ -38,6 +38,7 @@ def test_a_sites_key_opens_that_loops_pages_and_nothing_else(console, agent):
         assert console.get(path).status == 404, path
 
 
+@pytest.mark.slow
 def test_a_site_has_its_menu_search_and_history_but_none_of_the_consoles_rights(visit, console, agent):
     loop_id = looping.create(agent, name=MARKUP)
     looping.design(agent, loop_id, "First cut", index=UNITS + "<script>document.title = 'ran'</script>")
@@ -75,6 +76,7 @@ def test_a_site_has_its_menu_search_and_history_but_none_of_the_consoles_rights(
     expect(site.get_by_text("Nothing matches.")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure):
     configure("[devloop]\nretry_budget = 0\n")
     case = '<testcase name="{}"><failure message="it was lost"/></testcase>'
@@ -141,6 +143,7 @@ def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure)
     expect(page.locator(".timeline li").first).to_contain_text(re.compile("abandon.*(just now|min)"))
 
 
+@pytest.mark.slow
 def test_revisions_are_compared_and_the_shipped_code_is_read_and_landed(visit, agent, repo):
     play = playing.Play(agent)
     step = play.step("architect")

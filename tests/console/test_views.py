@@ -12,6 +12,7 @@ from tests.workspaces.worktrees import Worktree
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
+@pytest.mark.slow
 def test_a_candidate_is_edited_whole_and_published(visit, agent, me):
     content = f"{MARKUP}\n" + "Set the base path. " * 2000 + "The end."
     proposal = {"kind": "pitfall", "content": content, "sourceRef": "vite.config.ts:12"}
@@ -125,6 +126,7 @@ def scripted(monkeypatch):
         yield model
 
 
+@pytest.mark.slow
 def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, scripted, repo):
     session_id = agent.call("agent.start", prompt="Write a note", name="Scribe")["sessionId"]
     agent.call("agent.send", sessionId=session_id, message="Never mind this")
@@ -149,6 +151,7 @@ def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, scripted, r
     assert "And then?" in heard and "Never mind this" not in heard
 
 
+@pytest.mark.slow
 def test_a_hosted_agent_is_started_moved_sent_a_comment_and_deleted(visit, agent, me, scripted, repo):
     scripted.script = lambda request: (
         ["Ready.", use("files_write", path="note.txt", content="mended"), "Done."][request.turn]

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.devloop.playing import RUNNER, unit, write
 from tests.support.repos import commit, git, make_repo
 
@@ -71,6 +73,7 @@ def test_files_that_a_new_worktree_lacks_are_not_committed_as_deleted(start, rep
     assert git(repo, "diff", "main", loop.status()["branch"]) == ""
 
 
+@pytest.mark.slow
 def test_tests_that_a_person_removes_have_not_vanished(start, repo, configure, resolve):
     configure("[devloop]\nl2_budget = 0")
     commit(repo, {"tests/old/kept.sh": "true", "tests/old/obsolete.sh": "true"})
@@ -89,6 +92,7 @@ def test_tests_that_a_person_removes_have_not_vanished(start, repo, configure, r
     loop.ship()
 
 
+@pytest.mark.slow
 def test_a_renamed_test_is_not_missed_by_another_unit_that_ran_it(start):
     loop = start(testCommand=RUNNER.replace("{tests}", "tests"))
     loop.design(unit("one-be"), unit("two-be", "one-be"))

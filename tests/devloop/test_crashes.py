@@ -15,7 +15,8 @@ class Crash(BaseException):
     """Nothing catches it, so nothing tidies up."""
 
 
-@pytest.mark.parametrize("stored", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.slow
 def test_crashes_before_or_after_each_save_lose_nothing_and_cost_no_retry(start, monkeypatch, agent, stored):
     loop = start(serveCommand=SERVER, setupCommand="true", regressionCommand="true")
     loop.design(unit("one-be"), unit("two-be", "one-be"), cases=[case(says="good")])

@@ -37,9 +37,10 @@ def run(name, folder):
     ("name", "resumption"),
     [
         ("with_client", "step_released"),
-        pytest.param("with_hosted_agents", "agent_resumed", marks=pytest.mark.slow),
+        ("with_hosted_agents", "agent_resumed"),
     ],
 )
+@pytest.mark.slow
 def test_the_shortener_ships_under_each_driver(tmp_path, name, resumption):
     _, loop, events = run(name, tmp_path / "stage")
     story = [(event["kind"], event.get("ref", "").partition("/")[2]) for event in events]

@@ -128,6 +128,7 @@ def test_a_report_in_the_worktree_or_from_an_earlier_run_is_not_read(start):
     assert "wrote no JUnit report" in loop.step("coder", "one-be")["brief"]
 
 
+@pytest.mark.slow
 def test_a_syntax_error_then_planted_bytecode_then_good_code(start):
     loop = start(testCommand=f"{PYTEST} {{tests}}")
     loop.design()

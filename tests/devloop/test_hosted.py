@@ -100,6 +100,7 @@ def test_roles_work_in_parallel_within_their_grants_and_take_over_a_clients_step
     assert not {"devloop_writeDoc", "devloop_next", "workspace_cleanup"} & set(coder.tools)
 
 
+@pytest.mark.slow
 def test_a_spent_budget_and_a_stop_each_wait_for_a_person_and_a_client_can_take_over(start, model, resolve):
     loop = start(tokenBudget=100)
     loop.design()
@@ -123,6 +124,7 @@ def test_a_spent_budget_and_a_stop_each_wait_for_a_person_and_a_client_can_take_
     loop.ship()
 
 
+@pytest.mark.slow
 def test_an_agent_that_fails_is_recorded_as_an_error(start, model):
     model.detour = lambda *_: fail(400, "That model is retired.")
     loop = start()

@@ -29,6 +29,7 @@ def red(start, configure):
     return loop
 
 
+@pytest.mark.slow
 def test_a_triage_is_checked_and_an_impl_bug_resets_only_the_code(red, agent):
     good = triage(red, "impl_bug")
     result = red.json(f"integration/runs/{good['run_id']}/result.json")
@@ -64,6 +65,7 @@ def test_a_triage_is_checked_and_an_impl_bug_resets_only_the_code(red, agent):
     assert [bug["status"] for bug in red.lines("bugs")] == ["open", "open", "fixing", "fixed", "verified"]
 
 
+@pytest.mark.slow
 def test_an_unsure_patch_waits_for_a_person_and_then_revises_the_sdd(red, resolve):
     patch = {"target_section": "#one-be", "op": "append", "text": "colour: <red> & bright"}
     unsure = triage(
@@ -81,6 +83,7 @@ def test_an_unsure_patch_waits_for_a_person_and_then_revises_the_sdd(red, resolv
     red.ship()
 
 
+@pytest.mark.slow
 def test_a_flake_reruns_once_and_then_rounds_and_ambiguity_go_to_a_person(red, resolve):
     assert red.call("submitTriage", triage=triage(red, "infra_flake", evidence=[]))["action"] == "rerun"
     red.step("bug-triager")
@@ -99,6 +102,7 @@ def test_a_flake_reruns_once_and_then_rounds_and_ambiguity_go_to_a_person(red, r
     assert len({bug["id"] for bug in red.lines("bugs")}) == 1
 
 
+@pytest.mark.slow
 def test_a_service_that_will_not_start_goes_to_the_integrator(start, configure):
     loop = start(serveCommand="sh serve")
     loop.design(cases=[case(says="good")])
@@ -124,6 +128,7 @@ def test_units_that_pass_alone_but_not_together_are_caught(start):
     assert "tests/one-be/says.sh\nstep 0; involves one-be" in loop.step("bug-triager")["brief"]
 
 
+@pytest.mark.slow
 def test_a_hostile_response_is_a_failure_like_any_other(start):
     loop = start(serveCommand=SERVER)
     loop.design(unit("one-be"), unit("two-be"), cases=[case(says="good"), case("two-be", says="good")])

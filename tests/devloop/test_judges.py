@@ -54,12 +54,15 @@ READ = {
     [
         ("", "", None),
         ('"id": 1', '"id": "1"', "$.id: '1' is not of type 'integer'"),
-        (', "text": "hi"', "", "'text' is a required property"),
-        (' == "Bearer good"', "", "with forged credentials the status is 200"),
-        (
+        pytest.param(', "text": "hi"', "", "'text' is a required property", marks=pytest.mark.slow),
+        pytest.param(
+            ' == "Bearer good"', "", "with forged credentials the status is 200", marks=pytest.mark.slow
+        ),
+        pytest.param(
             ' == "Bearer good"',
             ' and self.headers["Authorization"].endswith("ood")',
             "with altered credentials",
+            marks=pytest.mark.slow,
         ),
     ],
 )
@@ -99,7 +102,7 @@ def test_an_operation_must_exist_and_have_a_case_and_the_document_must_be_usable
     assert "No case expects a success of GetNote" in loop.refused("finishStep", stepId=step["id"]).message
 
 
-@pytest.mark.parametrize("serves", [True, False])
+@pytest.mark.parametrize("serves", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_users_suite_is_out_of_every_roles_reach_and_its_failure_goes_to_triage(start, repo, serves):
     fetch = f"{PYTHON} -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read())' $BASE_URL/"
     commit(
@@ -189,6 +192,7 @@ def test_a_page_is_read_as_its_article_and_patched(start):
     assert "occurs 0 times" in loop.refused("writeDoc", doc="sdd", pages=[patch]).message
 
 
+@pytest.mark.slow
 def test_a_persons_bug_goes_to_its_unit_and_can_be_reopened(start, resolve):
     loop = start()
     loop.design()

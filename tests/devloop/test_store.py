@@ -69,6 +69,7 @@ def _write_and_die(repo, loop_id, pages, after):
         host.call(host.client(repo, key="main"), "devloop.writeDoc", arguments)
 
 
+@pytest.mark.slow
 def test_a_write_that_is_killed_is_whole_or_absent_and_its_repeat_adds_nothing(start, repo):
     loop = start()
     loop.design()

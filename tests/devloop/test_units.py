@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.devloop.playing import RUNNER, Play, unit
 from tests.support.clients import Direct
 from tests.support.repos import commit, git, make_repo
@@ -38,6 +40,7 @@ def test_a_failure_is_a_bug_until_it_is_fixed_and_the_users_branch_is_untouched(
     assert loop.refused("feedback", text="More").code == "INVALID_STATE"
 
 
+@pytest.mark.slow
 def test_spent_retries_go_to_a_person(start, configure, resolve):
     configure("[devloop]\nretry_budget = 1\ncompress_old_runs = true")
     loop = start()
@@ -61,6 +64,7 @@ def test_spent_retries_go_to_a_person(start, configure, resolve):
     loop.ship()
 
 
+@pytest.mark.slow
 def test_a_dispute_costs_a_retry_and_calls_the_tester_back(start):
     loop = start()
     loop.design()
@@ -72,6 +76,7 @@ def test_a_dispute_costs_a_retry_and_calls_the_tester_back(start):
     loop.ship()
 
 
+@pytest.mark.slow
 def test_parallel_units_that_conflict_go_back_to_a_coder_at_no_cost(start):
     loop = start()
     loop.design(unit("a-be"), unit("b-be"), unit("c-be", "a-be"))
@@ -94,6 +99,7 @@ def test_parallel_units_that_conflict_go_back_to_a_coder_at_no_cost(start):
     assert set(loop.units("retries").values()) == {0}
 
 
+@pytest.mark.slow
 def test_a_changed_contract_resets_its_unit_and_retests_only_its_dependants(start):
     loop = start()
     others = [unit("b-be", "a-db"), unit("c-fe", "b-be"), unit("d-be")]
@@ -116,6 +122,7 @@ def test_a_changed_contract_resets_its_unit_and_retests_only_its_dependants(star
     ]
 
 
+@pytest.mark.slow
 def test_feedback_reworks_only_what_changes_and_keeps_a_persons_commits(start):
     loop = start()
     loop.design()
@@ -228,6 +235,7 @@ def test_odd_paths_stay_text(host, tmp_path):
     assert "changes_undone" not in loop.kinds()
 
 
+@pytest.mark.slow
 def test_a_regression_command_without_a_report_is_judged_by_its_exit(start, repo):
     commit(repo, {"old": "good"})
     loop = start(testCommand=RUNNER, regressionCommand="grep -q good old")

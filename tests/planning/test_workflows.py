@@ -5,6 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
+import pytest
+
 from mcp_server.host.grants import Grant
 from mcp_server.host.records import sessions
 from mcp_server.planning.workflows import store
@@ -324,6 +326,7 @@ def test_a_workflow_has_no_more_rights_than_its_starter(agent, me, repo, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_the_review_gate_sees_the_changes_and_can_send_the_task_back(agent, model):
     scripted = model([json.dumps({"passed": False, "reason": "It subtracts."})])
     client = agent()

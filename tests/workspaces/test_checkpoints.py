@@ -136,7 +136,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 30))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))])
 def test_random_edits_wrecks_undos_and_redos_always_give_the_exact_bytes(tree, seed):
     chance, saved = random.Random(seed), []
     for _ in range(30):

@@ -141,6 +141,7 @@ def test_pattern_search_pages_and_tails(finish, read):
     assert (last["text"], last["eof"]) == ("77778\n77779\n", True)
 
 
+@pytest.mark.slow
 def test_a_pathological_pattern_is_refused_while_the_server_goes_on(client, finish):
     from concurrent.futures import ThreadPoolExecutor
 

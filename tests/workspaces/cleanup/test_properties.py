@@ -4,7 +4,6 @@ The oracle knows nothing of how cleanup decides. Every text that is written is u
 it was in the worktree before and cannot be found after git has collected its garbage.
 """
 
-import os
 import random
 import re
 import subprocess
@@ -52,7 +51,9 @@ def texts(folder, script):
     return set(re.findall(rb"text-\d+-", found))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("WORKTREE_SEEDS", "30"))))
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))]
+)
 def test_cleanup_refuses_or_loses_nothing(seed, tree, repo):
     chance = random.Random(seed)
     steps = [

@@ -231,6 +231,7 @@ def test_a_landing_whose_neighbour_dies_is_not_stranded(agent, repo, checked_by,
     assert states == ["failed", "landed"] and "first" not in subjects(repo)
 
 
+@pytest.mark.slow
 def test_the_commands_of_a_day(repo, remote, checked_by, tmp_path):
     checked_by("echo tested")
     root = Path(moorage("new", "login", cwd=repo).stdout.strip())

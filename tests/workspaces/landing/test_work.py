@@ -1,5 +1,7 @@
 """Seeing a worktree's work: counts, diffs and predicted conflicts."""
 
+import pytest
+
 from tests.support.repos import commit, git
 from tests.workspaces.worktrees import LINES, Worktree, picture, sh
 
@@ -65,6 +67,7 @@ def test_conflicts_are_predicted_before_any_commit_and_only_real_ones(agent, rep
     }
 
 
+@pytest.mark.slow
 def test_a_diff_of_100000_lines_pages_and_notices_a_change(agent, tree):
     (tree.root / "big").write_text("".join(f"row {n}\n" for n in range(100_000)))
     for number in range(600):
