@@ -18,11 +18,14 @@ RELEASE = "da44a72"
 
 
 def run():
+    shell = dict(os.environ)
     with sandbox() as folder:
         old = folder / "release"
         git(Path(__file__).parents[1], "clone", "--quiet", ".", old)
         git(old, "checkout", "--quiet", RELEASE)
         subprocess.run([sys.executable, "-m", "compileall", "-q", old / "mcp_server"], check=True)
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", old, "GitPython"]
+        subprocess.run(install, check=True, env=shell)  # Only that release needs it.
         as_old = [
             "env",
             f"PYTHONPATH={old}",

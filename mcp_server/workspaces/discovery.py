@@ -61,28 +61,34 @@ def primary(db: Database, project_id: str) -> Workspace:
 
 
 def refresh(db: Database, project_id: str) -> list[Workspace]:
-    """The project's present workspaces, after recording the worktrees that plain git or a client has made or moved."""
-    main = primary(db, project_id)
-    if main.common_dir and availability.observe(main).availability == "available":
-        known = {
-            (each.identity, each.root if each.state == "active" else None)
-            for each in workspaces.of_project(db, project_id, removed=False)
-            # One that a move of the repository cut off is recorded again once it has been repaired.
-            if each.state == "removing" or (each.state == "active" and each.common_dir == main.common_dir)
-        }
-        for git_dir, root in checkouts.linked_worktrees(main.common_dir).items():
-            with suppress(OSError, UnicodeError):  # It is going or out of reach; a later look may find it.
-                identity = checkouts.identity_of(checkouts.Checkout(root, "git-worktree", git_dir))
-                if known.isdisjoint({(identity, root), (identity, None)}) and not is_being_made(git_dir):
-                    checkout = checkouts.checkout_at(root.resolve())
-                    if checkout.git_dir == git_dir and (identity, checkout.root) not in known:
-                        workspaces.register(db, checkout)
+    """The project's present workspaces, after `record_changes`."""
+    record_changes(db, project_id)
     scratch = db.path.parent / SCRATCH_FOLDER
     return [
         each
         for each in workspaces.of_project(db, project_id, removed=False)
         if not each.root.is_relative_to(scratch)
     ]
+
+
+def record_changes(db: Database, project_id: str) -> None:
+    """Record the worktrees that plain git or a client has made or moved."""
+    main = primary(db, project_id)
+    if not main.common_dir or availability.observe(main).availability != "available":
+        return
+    known = {
+        (each.identity, each.root if each.state == "active" else None)
+        for each in workspaces.of_project(db, project_id, removed=False)
+        # One that a move of the repository cut off is recorded again once it has been repaired.
+        if each.state == "removing" or (each.state == "active" and each.common_dir == main.common_dir)
+    }
+    for git_dir, root in checkouts.linked_worktrees(main.common_dir).items():
+        with suppress(OSError, UnicodeError):  # It is going or out of reach; a later look may find it.
+            identity = checkouts.identity_of(checkouts.Checkout(root, "git-worktree", git_dir))
+            if known.isdisjoint({(identity, root), (identity, None)}) and not is_being_made(git_dir):
+                checkout = checkouts.checkout_at(root.resolve())
+                if checkout.git_dir == git_dir and (identity, checkout.root) not in known:
+                    workspaces.register(db, checkout)
 
 
 def view(db: Database, workspace: Workspace) -> WorkspaceView:

@@ -15,7 +15,9 @@ from mcp_server.activities.logs.cleaning import clean_line, complete
 from mcp_server.base import patterns
 from mcp_server.base.token_shapes import MASK
 
-WINDOW = 1024 * 1024
+WINDOW = 256 * 1024
+"""How much is searched at once. For a larger window, getting the memory takes as long as the search."""
+LONGEST_LINE = 1024 * 1024
 GIVE_UP_SECONDS = 6
 """For one window of the log."""
 MOST_MIXTURES = 16
@@ -47,13 +49,16 @@ class Scan:
         """The matching lines. After `seconds` it pauses, at the end of a window. Raises TimeoutError if one hangs."""
         pause = time.monotonic() + seconds
         while True:
-            start, raw = logfile.read(self.folder, self.cursor, WINDOW)
+            for size in (WINDOW, LONGEST_LINE):
+                start, raw = logfile.read(self.folder, self.cursor, size)
+                if b"\n" in raw:
+                    break
             self.skipped += start - self.cursor
             self.cursor = start
-            at_end = len(raw) < WINDOW and not logfile.read(self.folder, start + len(raw), 1)[1]
+            at_end = len(raw) < size and not logfile.read(self.folder, start + len(raw), 1)[1]
             whole = raw.rfind(b"\n") + 1
             growing = at_end and not self.ended
-            # An unfinished line counts if it is a window long, cut off by a gap, or the last so far.
+            # An unfinished line counts if it is overlong, cut off by a gap, or the last so far.
             if (at_end or not whole) and (self.eager or not growing):
                 raw = raw if self.ended and at_end else complete(raw) or raw
             else:

@@ -83,7 +83,11 @@ def session_start(event: SessionStart) -> str:
         if event.source == "startup" and conversation.caller.key == event.session_id:
             notes = _follow(conversation, event.root)
         status = conversation.call("session.status")
-        roots = {each["id"]: each["root"] for each in conversation.workspaces()}
+        is_busy = any(each["activities"] for each in (status, *status["otherSessions"]))
+        places = (
+            conversation.workspaces() if is_busy else ()
+        )  # Listing them costs a tenth of the hook's time.
+        roots = {each["id"]: each["root"] for each in places}
     notes = [each for each in notes if each not in about_the_workspace(status)]
     return _context(event, [*notes, brief(status, roots, str(event.root))])
 

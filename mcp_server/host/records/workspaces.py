@@ -1,6 +1,7 @@
 """The records of projects and their workspaces."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -39,8 +40,12 @@ class Project:
     created_at: str
 
 
+_path = lru_cache(maxsize=4096)(Path)
+"""Parsing its paths is most of the cost of reading a record."""
+
+
 def _workspace(row: Row) -> Workspace:
-    paths = {name: row[name] and Path(row[name]) for name in ("root", "git_dir", "common_dir", "mount")}
+    paths = {name: row[name] and _path(row[name]) for name in ("root", "git_dir", "common_dir", "mount")}
     return Workspace(**{**row, **paths})
 
 

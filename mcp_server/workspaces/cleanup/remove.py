@@ -111,7 +111,7 @@ def exclusive(call: Call, workspace_id: str) -> AbstractContextManager[None]:
 
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     rescue.delete_expired(call.host)
-    discovery.refresh(call.db, call.find_workspace(args.workspace_id).project_id)
+    discovery.record_changes(call.db, call.find_workspace(args.workspace_id).project_id)
     with exclusive(call, args.workspace_id):
         interrupted = workspaces.get(call.db, args.workspace_id).state == "removing"
         workspace = move_aside.reconcile(call, args.workspace_id)

@@ -102,7 +102,7 @@ def output_blocker(held: Inventory, why: str) -> Blocker:
 
 def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     move_aside.reconcile_if_abandoned(call, workspace)
-    discovery.refresh(call.db, workspace.project_id)
+    discovery.record_changes(call.db, workspace.project_id)
     workspace = workspaces.get(call.db, workspace.id)
     failed = repository.fetch(call.host, workspace) if fetch and workspace.common_dir else {}
     notes = [f"{remote} was judged as last fetched: {error.message}" for remote, error in failed.items()]

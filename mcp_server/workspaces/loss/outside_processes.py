@@ -27,14 +27,19 @@ class User:
 def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]:
     """Who works in `root`, besides the caller's own client and shell, and the processes of these activities."""
     found = []
-    for process in processes.living():
+    for pid in sorted(set(psutil.pids()) - {os.getpid()}):
         with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
-            is_inside = f"{process.cwd()}/".startswith(f"{root}/")
-            writing = None if is_inside else next(_written_files(process.pid, root), None)
-            if (is_inside or writing) and not (
+            # Asking /proc directly is twenty times as quick, and this is asked of every process.
+            cwd = os.readlink(f"/proc/{pid}/cwd") if platforms.HAS_PROC else psutil.Process(pid).cwd()
+            is_inside = f"{cwd}/".startswith(f"{root}/")
+            writing = None if is_inside else next(_written_files(pid, root), None)
+            if not (is_inside or writing):
+                continue
+            process = psutil.Process(pid)
+            if not (
                 _only_looks(process) or _is_callers_own(process) or _is_part_of(process, besides_activities)
             ):
-                found.append(User(process.pid, process.name(), writing))
+                found.append(User(pid, process.name(), writing))
     return found
 
 
