@@ -16,7 +16,7 @@ from tests.support.processes import alive, python
 
 @pytest.mark.parametrize("code", [0, 3])
 def test_a_command_that_leaves_a_daemon_has_its_exit_at_once(client, finish, stop, code):
-    activity = finish(f"setsid sleep 600 & until grep -q sleep <(ps -o comm= $!); do :; done; exit {code}")[
+    activity = finish(f"setsid sleep 600 & until ps -o comm= $! | grep -q sleep; do :; done; exit {code}")[
         "activity"
     ]
     assert (activity["state"], activity["commandExit"]["code"]) == ("running", code)

@@ -88,8 +88,10 @@ def records_are_there_once(person, ledger, home):
         if stored[record] != 1
     )
     for entry_id, count in ledger.reuses.items():
-        if (found := person.call("knowledge.get", id=entry_id)["entry"]["reuseCount"]) != count:
-            yield f"{entry_id} was reused {count} times, and says {found}"
+        offers = "SELECT count(*) FROM knowledge_events WHERE entry_id = ? AND type = 'injected'"
+        uses = count + person.host.db.value(offers, (entry_id,))
+        if (found := person.call("knowledge.get", id=entry_id)["entry"]["reuseCount"]) != uses:
+            yield f"{entry_id} was reused or offered {uses} times, and says {found}"
     for path in loops:
         changes = [json.loads(line) for line in path.with_name("changelog.ndjson").read_text().splitlines()]
         revisions = [change["rev"] for change in changes if change["kind"] == "sdd_rev"]

@@ -7,6 +7,8 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 from mcp_server.base.secrets import is_secret_name
@@ -95,10 +97,10 @@ def _linked_node_packages(root: Path) -> Iterator[Path]:
     """The links that Node would follow from `root`. It looks in each parent's node_modules, the nearest first."""
     seen: set[str] = set()
     for modules in (folder / "node_modules" for folder in (root, *root.parents)):
-        for package in (*modules.glob("[!.@]*"), *modules.glob("@*/*")):
-            name = str(package.relative_to(modules))
-            if name not in seen and package.is_symlink():
-                yield package
+        # Unlike Path.glob, this passes over a folder that a running installer has just removed.
+        for name in (*glob("[!@]*", root_dir=modules), *glob("@*/*", root_dir=modules)):
+            if name not in seen and os.path.islink(modules / name):
+                yield modules / name
             seen.add(name)
 
 
@@ -111,13 +113,16 @@ def _editable_folders(root: Path, command: str, environment: Mapping[str, str]) 
         ".venv/bin/python",
     ]
     for prefix in {(root / program).parent.parent for program in programs}:
-        for packages in prefix.glob("lib/python*/site-packages"):
-            for file in packages.glob("*.pth"):
-                lines = file.read_text(errors="replace").splitlines()
-                yield from (Path(line) for line in lines if line.startswith("/"))
-            for file in packages.glob("*editable*.py"):
-                named = re.findall(r"""["'](/[^"'\n]+)["']""", file.read_text(errors="replace"))
-                yield from (Path(package).parent for package in named)
+        for text in _site_packages_files(prefix, "*.pth"):
+            yield from (Path(line) for line in text.splitlines() if line.startswith("/"))
+        for text in _site_packages_files(prefix, "*editable*.py"):
+            yield from (Path(package).parent for package in re.findall(r"""["'](/[^"'\n]+)["']""", text))
+
+
+def _site_packages_files(prefix: Path, pattern: str) -> Iterator[str]:
+    for name in glob(f"lib/python*/site-packages/{pattern}", root_dir=prefix):
+        with suppress(OSError):  # An installer may be replacing it.
+            yield (prefix / name).read_text(errors="replace")
 
 
 _CLIENTS_OWN = re.compile(

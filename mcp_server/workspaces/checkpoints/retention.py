@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime
+from glob import glob
 
 from mcp_server.base import clock, locks
 from mcp_server.host.host import Host
@@ -39,7 +40,9 @@ def maintain_if_due(host: Host, project_id: str) -> None:
     is_full = snapshots.size() > store.settings(host).total_bytes and (
         is_daily or time.time() - stamp.stat().st_mtime > 60
     )
-    if not (is_daily or is_full or len(list(snapshots.folder.glob("refs/checkpoints/*/*"))) >= LOOSE_REFS):
+    if not (
+        is_daily or is_full or len(glob("refs/checkpoints/*/*", root_dir=snapshots.folder)) >= LOOSE_REFS
+    ):
         return
     if (descriptor := locks.acquire(host.lock("checkpoints", project_id))) is None:
         return

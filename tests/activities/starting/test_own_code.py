@@ -53,6 +53,16 @@ def test_an_editable_install_gives_the_worktrees_code(agent, repo, packages, tmp
     assert not run(f"PYTHONPATH=src {python} -c 'import shop'")["activity"].get("note")
 
 
+def test_a_start_is_answered_while_an_installer_replaces_packages(agent, packages, tmp_path):
+    (packages / "removed.pth").symlink_to("nowhere")
+    _, run = runner(agent)
+    assert run(f"{tmp_path}/env/bin/python -I -c pass")["activity"]["succeeded"]
+    install = "rm -rf node_modules; mkdir -p $(seq -f node_modules/@scope%g/a 30)"
+    installer = run(f"(while :; do {install}; done) >/dev/null 2>&1 &")["activity"]
+    assert all(run("sh -c true")["activity"]["succeeded"] for _ in range(10))
+    agent.call("activity.stop", activityId=installer["id"])
+
+
 def test_the_import_hook_of_setuptools_gives_the_worktrees_code(agent, repo, packages, tmp_path):
     if not importlib.util.find_spec("setuptools"):
         pytest.skip("setuptools is not installed")
