@@ -62,6 +62,8 @@ class LogMatches(Model):
 
 class FullRow(Activity):
     matches: LogMatches | None = None
+    previous_head: str | None = None
+    """With onlyChanges: the commit of the run before, which had another outcome."""
 
 
 class CompactRow(Model):
@@ -73,6 +75,7 @@ class CompactRow(Model):
     duration_seconds: float | None = None
     source: Source | None = None
     matches: LogMatches | None = None
+    previous_head: str | None = None
 
 
 # Clients check every result against its schema. Spelt out in full, that took twice as long as the list itself.
@@ -186,15 +189,17 @@ def _search(call: Call, row: ActivityRow, pattern: str) -> LogMatches:
 
 def _where_outcomes_change(rows: list[FullRow], fetched: int) -> list[int]:
     """The positions of the runs whose result, or number of matches, is not that of the run before them
-    with their name and on their branch."""
-    earlier: dict[object, object] = {}
+    with their name and on their branch. Each of them is given its `previous_head`."""
+    earlier: dict[object, tuple[object, str | None]] = {}
     changes = []
     for position, row in reversed(list(enumerate(rows))):
         outcome = row.succeeded, row.matches and row.matches.count
         series = row.name, row.source and row.source.branch
-        if earlier.get(series) != outcome:
+        outcome_before, head_before = earlier.get(series, (None, None))
+        if outcome_before != outcome:
             changes.append(position)
-        earlier[series] = outcome
+            row.previous_head = head_before
+        earlier[series] = outcome, row.source.head if row.source else None
     # The last that was searched in time is only there to compare with.
     return [each for each in reversed(changes) if len(rows) == fetched or each < len(rows) - 1]
 
@@ -204,6 +209,7 @@ def _compact(row: FullRow) -> CompactRow:
     seconds = clock.seconds_since(row.started_at) - clock.seconds_since(ended.observed_at) if ended else None
     return CompactRow(
         **{name: getattr(row, name) for name in ("id", "name", "state", "succeeded", "source", "matches")},
+        previous_head=row.previous_head,
         started_at=f"{row.started_at[:19]}Z",
         duration_seconds=None if seconds is None else round(seconds, 1),
     )

@@ -87,7 +87,8 @@ def start(call: Call, args: StartArguments) -> Waited:
 def list_activities(call: Call, args: history.ListArguments) -> history.Listed:
     """Live activities, then past runs, newest first, each with its commit. scope: "project" adds other sessions'.
     pattern counts each log's matching lines. To learn what failed and since which commit, pass name, compact: true,
-    onlyChanges: true and a pattern such as ^FAILED."""
+    a pattern such as ^FAILED, and onlyChanges: true, which keeps each run whose result or count differs from the one
+    before (previousHead)."""
     return history.list_page(call, args)
 
 

@@ -59,7 +59,8 @@ RESOURCES = (
         "activity",
         "activities",
         "Live activities, then past runs with their commits. scope=project adds other sessions'. To learn what failed "
-        "and since which commit, give name, compact=true, onlyChanges=true and a pattern such as ^FAILED.",
+        "and since which commit, give name, compact=true, a pattern such as ^FAILED, and onlyChanges=true, which keeps "
+        "each run whose result or count of matching lines differs from the one before (previousHead).",
         "activity.list",
     ),
     Resource(

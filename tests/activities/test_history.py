@@ -44,6 +44,7 @@ def test_two_calls_name_the_commit_and_the_cause_by_tool_and_by_resource(client,
     asked = {"scope": "project", "name": "suite", "compact": True, "onlyChanges": True, "pattern": "^FAILED"}
     broke, first = client.call("activity.list", **asked)["activities"]
     assert [broke["source"]["head"], first["source"]["head"]] == [nights[3], nights[0]]
+    assert broke["previousHead"] == nights[2] and "previousHead" not in first
     assert broke["matches"] == {"count": 1, "first": "FAILED test_cart"}
     page = client.call("activity.readLogs", activityId=broke["id"], pattern="^FAILED", context=1)
     assert (page["text"], page["matches"]) == (
