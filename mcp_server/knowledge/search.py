@@ -137,7 +137,7 @@ def search(
     if not matcher.entries:
         return Results([], mode, note)
     hits = (
-        _hybrid(matcher, text, similar, chosen.min_similarity)
+        _hybrid(matcher, text, similar, vectors.min_similarity(chosen, text))
         if similar
         else _by_keyword(matcher, text, limit)
     )

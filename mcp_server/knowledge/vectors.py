@@ -17,7 +17,7 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
-from mcp_server.knowledge import models, store
+from mcp_server.knowledge import models, store, terms
 from mcp_server.knowledge.models import KnowledgeSettings
 
 if TYPE_CHECKING:
@@ -57,6 +57,13 @@ class Similarities:
             int(seq)
             for seq in (seqs if len(seqs) <= count else seqs[np.argpartition(-cosines, count)[:count]])
         ]
+
+
+def min_similarity(chosen: KnowledgeSettings, query: str) -> float:
+    """The multilingual model gives unrelated texts higher cosines, and most of all in scripts without spaces."""
+    if chosen.embedding_model != MULTILINGUAL_MODEL or "min_similarity" in chosen.model_fields_set:
+        return chosen.min_similarity
+    return 0.7 if any(term.role == "pair" for term in terms.of_query(query[:TEXT_LENGTH])) else 0.6
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from examples.scripted_model import KEY, ScriptedModel
+from mcp_server.knowledge import vectors
+from mcp_server.knowledge.models import KnowledgeSettings
 from tests.knowledge.model import NAME, model_folder
 from tests.support.clients import moorage
 
@@ -40,6 +42,17 @@ def test_meaning_finds_what_words_miss(me, publish, found, model, use_model):
     assert "multilingual" in result["note"]
     me.call("knowledge.updateStatus", id=blank, status="archived")
     assert found(REWORDED) == []
+
+
+def test_the_multilingual_model_needs_closer_meanings_unless_a_person_chose():
+    def bars(**settings):
+        return [
+            vectors.min_similarity(KnowledgeSettings(**settings), each) for each in ("blank page", "页面白屏")
+        ]
+
+    assert bars() == [0.5, 0.5]
+    assert bars(embedding_model=vectors.MULTILINGUAL_MODEL) == [0.6, 0.7]
+    assert bars(embedding_model=vectors.MULTILINGUAL_MODEL, min_similarity=0.5) == [0.5, 0.5]
 
 
 def test_words_past_the_model_s_reach_still_count(publish, found, model, use_model):
