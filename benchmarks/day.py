@@ -15,6 +15,7 @@ from benchmarks.servers import moorage
 from benchmarks.workspaces import fill
 from mcp_server import open_host
 from mcp_server.host.records import workspaces
+from mcp_server.workspaces.checkpoints.retention import maintain_if_due
 from mcp_server.workspaces.checkpoints.triggers import take_if_changed
 from tests.support.clients import MOORAGE, Direct, eventually
 from tests.support.repos import commit, git, make_repo
@@ -149,8 +150,11 @@ def checkpoints(host, repo):
         yield compared(
             "a checkpoint, ten files changed", lambda: (edit(repo, 10), take()), jj, "jj status", 1
         )
+    maintain_if_due(host, workspace.project_id)
     before = size_of(host.home / "checkpoints")
-    for _ in range(1000):
+    for number in range(1000):
+        if number % 10 == 0:
+            maintain_if_due(host, workspace.project_id)  # As a server's timer does.
         edit(repo, 1)
         take()
     grown = size_of(host.home / "checkpoints") - before
