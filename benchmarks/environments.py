@@ -16,6 +16,7 @@ def run():
     if not engine:
         return []
     with sandbox() as folder, open_host() as host:
+        host.home.mkdir(exist_ok=True)
         host.config.path.write_text(f'[environments.box]\nengine = "{engine}"\nimage = "{image}"\n')
         me, names = Direct(host, host.person(make_repo(folder / "repo"))), itertools.count()
 
