@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import time
 
@@ -9,6 +10,9 @@ from benchmarks.harness import Figure, compared, sandbox
 from mcp_server import open_host
 from tests.support.clients import Direct, eventually
 from tests.support.repos import make_repo
+
+_NOTICE = re.compile(r"^moorage: .*\n", re.MULTILINE)
+"""A Job that waits for its pod says so in the log."""
 
 
 def run():
@@ -42,7 +46,8 @@ def run():
         eventually(lambda: time.sleep(2) or not me.call("activity.usage")["activities"], 400)
         ended = [me.call("activity.wait", activityId=each, waitSeconds=0) for each in started]
         right = sum(
-            (each["activity"]["exit"].get("code"), each["tail"].strip()) == (number, f"job {number}")
+            (each["activity"]["exit"].get("code"), _NOTICE.sub("", each["tail"]).strip())
+            == (number, f"job {number}")
             for number, each in enumerate(ended)
         )
         return [
