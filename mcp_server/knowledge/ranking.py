@@ -14,6 +14,8 @@ LENIENT, STRICT = 0.8, 1.25
 MEANING, KEYWORDS = 0.7, 0.3
 READ_BY_A_MODEL = 200
 """About how many of an entry's terms its vector reflects."""
+ONE_PASSAGE = 80
+"""An entry with no more terms than this, such as a short function, is read as one passage."""
 LONG_IN_PAIRS = 300
 """In a script without spaces, an entry with more terms than this has pairs of characters in common by chance."""
 TOLERANCE = 1e-9
@@ -168,7 +170,7 @@ def is_convincing(query: Query, scored: Scored, passages: Iterable[Set[str]], en
     if scored.coverage >= 1 - TOLERANCE:
         return True
     if pairs := {term.text for term in query.terms if term.role == "pair"}:
-        needed = min(2, growth * len(pairs) / 3)
+        needed = min(2, 0.4 * growth * len(pairs))
         return (
             scored.length <= LONG_IN_PAIRS
             or scored.coverage >= 0.7
@@ -177,8 +179,11 @@ def is_convincing(query: Query, scored: Scored, passages: Iterable[Set[str]], en
     matched = [word for word in query.words if word.term in scored.matched]
     if len(matched) >= 0.75 * len(query.words) or scored.coverage >= 0.65 * growth:
         return True
+    if scored.length <= ONE_PASSAGE:
+        passages = [set[str]().union(*passages)]
+    telling = [word for word in matched if word.term.text not in LIGHT_VERBS]
     return scored.evidence > 1 and any(
-        sum(word.weight for word in matched if word.term.text in passage) >= 0.35 * growth * query.total
+        sum(word.weight for word in telling if word.term.text in passage) >= 0.35 * growth * query.total
         for passage in passages
     )
 

@@ -171,3 +171,23 @@ def test_a_light_verb_or_a_way_of_asking_is_no_topic(publish, found):
     rule = publish("发布流程", "先发灰度，再全量发布。")
     assert found("这个问题怎么处理") == []
     assert found("我想知道发布的时候需要注意些什么") == [rule]
+
+
+def convinces(question, content):
+    """Whether an entry of a large store is shown, when every word is equally rare."""
+    asked, stored = terms.of_query(question), terms.of_text(content)
+    query = ranking.weigh(asked, {term.text: 5 for term in asked}, 1000)
+    matched = [term for term in asked if term.text in stored]
+    coverage = sum(word.weight for word in query.words if word.term in matched) / query.total
+    scored = ranking.Scored(1, 1, coverage, len(matched), matched, len(stored))
+    return ranking.is_convincing(
+        query, scored, (set(terms.of_text(line)) for line in content.splitlines()), 1000
+    )
+
+
+def test_part_of_a_question_must_stand_together_in_a_long_entry():
+    question, filler = "rotate kafka certificates yearly", "Lunch is served at noon.\n" * 40
+    assert convinces(question, "def rotate():\n    kafka.restart()")
+    assert convinces(question, f"{filler}Rotate the kafka keys.")
+    assert not convinces(question, f"Rotate the tyres.\n{filler}Kafka wrote novels.")
+    assert not convinces("use kafka certificates yearly", f"{filler}We use kafka.")
