@@ -114,6 +114,20 @@ def test_a_moved_head_needs_move_branch_which_brings_back_collected_commits(agen
     assert tree.sh("git rev-parse work") == later
 
 
+def test_a_chmod_in_the_second_of_the_last_checkpoint_is_saved(tree):
+    (tree.root / "README.md").chmod(0o644)
+    first = save(tree)
+    for mode in (0o600, 0o640, 0o660):
+        undo(tree, first)
+        save(tree)
+        (tree.root / "README.md").chmod(mode)
+        changed = save(tree)
+        undo(tree, first)
+        assert stat.S_IMODE((tree.root / "README.md").stat().st_mode) == 0o644
+        undo(tree, changed)
+        assert stat.S_IMODE((tree.root / "README.md").stat().st_mode) == mode
+
+
 STEPS = [
     "echo $RANDOM >> README.md",
     "mkdir -p d/e && echo $RANDOM > d/e/f",

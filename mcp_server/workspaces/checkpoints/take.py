@@ -65,7 +65,8 @@ def _take(
             chosen.watch(path)
         wanted, held = tracked | chosen.files, set(indexed.result())
         # A file that git calls clean now may have been put back since the index was compared.
-        suspect = {*stale.result(), *chosen.stamps, *last.get("dirty", ())}
+        suspect = {*stale.result(), *chosen.stamps, *last.get("dirty", ()), *last.get("recent", ())}
+        began = time.time()
         unread = (wanted - held) | (wanted & suspect)
         facts = {path: found for path in unread if (found := chosen.admit(path))}
         if sum(each.st_size for each in facts.values()) > chosen.settings.total_bytes:
@@ -123,7 +124,9 @@ def _take(
             _record(saved, checkpoint, files_tree, details)
             previous = checkpoint
     look = {"id": previous.id, "state": state, "status": repr(seen), "stamps": chosen.stamps, "modes": modes}
-    return previous, {**look, "dirty": [*seen.changed, *seen.untracked]}
+    # Git compares times in whole seconds, so it will not notice a chmod of these in the same second.
+    recent = [path for path, each in facts.items() if each.st_ctime > began - 1.1]
+    return previous, {**look, "dirty": [*seen.changed, *seen.untracked], "recent": recent}
 
 
 def _selection(saved: Checkpoints) -> Selection:
