@@ -165,7 +165,7 @@ def _launch_of(
 def _is_settled(activity: Activity) -> bool:
     if activity.state == "running" and _is_sound(activity):
         return activity.readiness != "pending"
-    return activity.state != "starting"
+    return activity.state not in ("starting", "stopping")  # Only its end says why it is stopping.
 
 
 def after_up(call: Call, args: UpArguments, result: Services) -> Services:
@@ -198,6 +198,8 @@ def _problem(activity: Activity) -> str | None:
             if activity.state == "starting" or activity.readiness in ("pending", "failed")
             else None
         )
+    if activity.state == "stopping" and activity.command_exit is None:
+        return "is stopping."
     is_a_finished_job = activity.succeeded and activity.readiness == "not-applicable"
     return None if is_a_finished_job else f"{verdicts.of(activity).how}."
 
