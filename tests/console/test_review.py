@@ -57,6 +57,24 @@ def test_work_is_read_commented_on_synced_landed_and_cleaned_up(visit, host, age
     assert not tree.root.exists() and git(repo, "branch", "--list", "login")
 
 
+def test_a_new_checkpoint_waits_until_the_pointer_has_left_the_timeline(visit, agent):
+    tree = Worktree.create(agent, "work")
+    agent.call("workspace.checkpoint", workspaceId=tree.id, message="First")
+    page = visit("worktree", tree.id, "checkpoints")
+    rows = page.locator(".checkpoints .item")
+    rows.first.hover()
+    tree.sh("echo new > a")
+    agent.call("workspace.checkpoint", workspaceId=tree.id, message="Second")
+    with page.expect_response(
+        lambda each: "checkpoints" in each.url and "Second" in each.text(), timeout=40_000
+    ):
+        pass
+    page.wait_for_timeout(200)
+    expect(rows).to_have_text([re.compile("First")])
+    page.mouse.move(0, 0)
+    expect(rows.first).to_contain_text("Second")
+
+
 def test_a_checkpoint_is_undone_for_one_file_and_then_whole(visit, agent):
     tree = Worktree.create(agent, "work")
     for message, script in (("Sound", "echo good | tee a b"), ("Wrecked", "echo bad | tee a b c")):

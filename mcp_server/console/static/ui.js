@@ -128,7 +128,7 @@ export const table = (headings, rows) =>
           headings.map((each) => h("th", each)),
         ),
       ),
-      h("tbody", rows),
+      steadyRows(headings.join(), rows, "tbody"),
     ),
   );
 
@@ -180,5 +180,14 @@ export function steadyList(selector, name, items, draw) {
   const shown = held?.name === name ? held.items : items;
   return shown.length > 0 && h(selector, { onpointermove: hold, onpointerleave }, shown.map(draw));
 }
+
+/** A steady list of rows that are already drawn, each with its key. */
+export const steadyRows = (name, rows, selector = `.card.flush.rows.${name}`) =>
+  steadyList(
+    selector,
+    name,
+    rows.map((drawn) => ({ id: drawn.key, drawn })),
+    (each) => each.drawn,
+  );
 
 addEventListener("hashchange", () => (held = null));

@@ -15,7 +15,7 @@ import {
   problem,
   section,
   status,
-  steadyList,
+  steadyRows,
   time,
 } from "../ui.js";
 import {
@@ -48,14 +48,6 @@ function interruption({ id, name, stage, startedAt }) {
     button(t("home.settle"), settle, { class: "small" }),
   );
 }
-
-const steadyRows = (name, rows) =>
-  steadyList(
-    `.card.flush.rows.${name}`,
-    name,
-    rows.map((row) => ({ id: row.key, row })),
-    (each) => each.row,
-  );
 
 function needs() {
   const { activities, approvals, inboxCount, interrupted } = overview();

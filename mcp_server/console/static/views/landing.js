@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { ONCE, query } from "../live.js";
 import { href } from "../route.js";
-import { facts, pathList, pill, section, status, time, toneOf } from "../ui.js";
+import { facts, pathList, pill, section, status, steadyRows, time, toneOf } from "../ui.js";
 import { workspaceName } from "../world.js";
 
 export const isReadyToLand = (work) =>
@@ -84,7 +84,5 @@ export function landingQueue(projectId, ofBranch = undefined) {
           ofBranch && state === "failed" && lastLines(id),
         ),
     );
-  return (
-    shown.length > 0 && section(t("work.queue"), h(".card.flush.rows.landings", shown.map(entry)), earlier)
-  );
+  return shown.length > 0 && section(t("work.queue"), steadyRows("landings", shown.map(entry)), earlier);
 }

@@ -17,6 +17,7 @@ import {
   pathList,
   pill,
   primary,
+  steadyRows,
   tabs,
   time,
 } from "../ui.js";
@@ -83,9 +84,8 @@ function checkpoints(workspace, chosenId) {
       });
     return [
       unprotected && h(".notice.warn", unprotected),
-      all.length
-        ? h(".card.flush.rows.checkpoints", all.map(entry), moreButton(source))
-        : empty(t("checkpoints.none")),
+      all.length ? steadyRows("checkpoints", all.map(entry)) : empty(t("checkpoints.none")),
+      moreButton(source),
       chosen &&
         h(
           ".line.wraps",

@@ -19,6 +19,7 @@ import {
   primary,
   section,
   status,
+  steadyRows,
   time,
 } from "../ui.js";
 import { findWorkspace, overview, sessionName, sessionState, workOf, workspaceName } from "../world.js";
@@ -264,8 +265,8 @@ function removedSection(project, workspaces) {
     past.length > 0 &&
     section(
       t("worktrees.past"),
-      h(
-        ".card.flush.rows",
+      steadyRows(
+        "past",
         past.slice(0, removedShown).map((each) => removedRow(each, rescues, root)),
       ),
       past.length > removedShown &&
