@@ -84,10 +84,8 @@ def session_start(event: SessionStart) -> str:
             notes = _follow(conversation, event.root)
         status = conversation.call("session.status")
         is_busy = any(each["activities"] for each in (status, *status["otherSessions"]))
-        places = (
-            conversation.workspaces() if is_busy else ()
-        )  # Listing them costs a tenth of the hook's time.
-        roots = {each["id"]: each["root"] for each in places}
+        # Roots only say where activities run, and listing them costs a tenth of the hook's time.
+        roots = {each["id"]: each["root"] for each in conversation.workspaces()} if is_busy else {}
     notes = [each for each in notes if each not in about_the_workspace(status)]
     return _context(event, [*notes, brief(status, roots, str(event.root))])
 
