@@ -1,11 +1,13 @@
 """Plays a loop's roles by hand, so that a test can bring a loop to any state."""
 
 import json
+import re
 import shlex
 import sys
 from html import escape
 from pathlib import Path
 
+from examples.scripted_model import use
 from mcp_server.devloop.documents.site import CHAPTERS
 from tests.support.clients import eventually
 
@@ -59,6 +61,21 @@ def write(step, files):
         path = Path(step["root"], name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
+
+
+def step_of(request):
+    """The loopId and stepId that a hosted agent's brief gives."""
+    return dict(re.findall(r"^- (loopId|stepId): (\S+)$", request.system, re.MULTILINE))
+
+
+def reply_of_role(request):
+    """What a scripted model says as a coder or a tester, so that any unit passes."""
+    if any("bytes" in result or "created" in result for result in request.tool_results):
+        return use("devloop_finishStep", **step_of(request))
+    name = "".join(re.findall(r"^- unit: (\S+)$", request.system, re.MULTILINE))
+    if "You are the coder" in request.system:
+        return use("files_write", path=f"{name}.json", content="good")
+    return use("files_write", path=f"tests/{name}/a.sh", content=f"grep -q good {name}.json")
 
 
 class Play:

@@ -1,6 +1,5 @@
 """The hosted driver, through the real SDK against a scripted model."""
 
-import re
 import threading
 
 import pytest
@@ -11,7 +10,7 @@ from mcp_server.devloop.hosted import playing
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.store import loops
 from mcp_server.host.grants import Grant
-from tests.devloop.playing import prd, unit
+from tests.devloop.playing import prd, reply_of_role, step_of, unit
 from tests.support.clients import eventually
 
 
@@ -20,15 +19,7 @@ def model(monkeypatch):
     """Its script builds any unit. Set `.detour` to a function that may give another reply."""
 
     def reply(request):
-        facts = dict(re.findall(r"^- (loopId|stepId|unit): (\S+)$", request.system, re.MULTILINE))
-        name = facts.pop("unit", "")
-        if detour := scripted.detour(request, facts):
-            return detour
-        if any("bytes" in result or "created" in result for result in request.tool_results):
-            return use("devloop_finishStep", **facts)
-        if "You are the coder" in request.system:
-            return use("files_write", path=f"{name}.json", content="good")
-        return use("files_write", path=f"tests/{name}/a.sh", content=f"grep -q good {name}.json")
+        return scripted.detour(request, step_of(request)) or reply_of_role(request)
 
     with ScriptedModel(reply) as scripted:
         scripted.detour = lambda *_: None

@@ -131,11 +131,6 @@ def no_work_is_lost(person, ledger, home):
     )
 
 
-def landings_are_on_the_target(person, ledger, home):
-    history = git(person.call("session.status")["binding"]["root"], "rev-list", "main").split()
-    yield from (f"{each} is not on main" for each in ledger.landed if each["commit"] not in history)
-
-
 def the_store_is_sound(person, ledger, home):
     if (verdict := person.host.db.value("PRAGMA integrity_check")) != "ok":
         yield verdict
@@ -151,6 +146,5 @@ CHECKS = (
     effects_happened_once,
     records_are_there_once,
     no_work_is_lost,
-    landings_are_on_the_target,
     the_store_is_sound,
 )

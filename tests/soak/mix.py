@@ -1,11 +1,13 @@
 """The changes that each client makes at random, and the ledger of what was acknowledged."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
+from tests.devloop.playing import RUNNER, sdd, unit
+from tests.soak.workers import tend_loop, tend_workflow
 
 
 @dataclass
@@ -17,7 +19,10 @@ class Ledger:
     worktrees: dict = field(default_factory=dict)  # Workspace id: branch.
     removed: set = field(default_factory=set)
     files: list = field(default_factory=list)  # (Workspace id, token.)
-    landed: list = field(default_factory=list)
+    landings: list = field(default_factory=list)
+    agents: list = field(default_factory=list)
+    workflows: dict = field(default_factory=dict)  # Execution id: the token of each script.
+    hosted_loops: list = field(default_factory=list)
     records: dict = field(default_factory=dict)  # Token: kind.
     reuses: Counter = field(default_factory=Counter)
     moves: Counter = field(default_factory=Counter)  # Task id: acknowledged advances.
@@ -39,9 +44,7 @@ class Player:
             person,
         )
         self.count = 0
-        self.mine = {
-            kind: [] for kind in ("worktrees", "removed", "live", "entries", "tasks", "loops", "agents")
-        }
+        self.mine = defaultdict(list)
 
     def play(self, until):
         while time.monotonic() < until:
@@ -50,6 +53,10 @@ class Player:
                 move(self)
             except Refused:
                 self.server.call("session.status", {})
+            except MoorageError as error:  # A person's call.
+                self.ledger.answers[move.__name__, error.code] += 1
+                if error.code != "FOREGROUND_BUSY":
+                    self.ledger.faults.append(f"{move.__name__}: {error.to_wire()}")
 
     def token(self):
         self.count += 1
@@ -172,8 +179,7 @@ def undo_a_loss(me):
 
 def land(me):
     landing = me.change("workspace.land", workspaceId=me.pick("worktrees"), waitSeconds=10)["landing"]
-    if landing["state"] == "landed":
-        me.ledger.landed.append(landing)
+    me.ledger.landings.append(landing["id"])
 
 
 def sync(me):
@@ -228,13 +234,29 @@ def promote_idea(me):
 
 
 def run_workflow(me):
-    nodes = [{"id": name, "type": "script", "config": {"command": me.effect(me.token())}} for name in "ab"]
-    me.change("workflow.start", nodes=nodes, waitSeconds=10)
+    tokens = {name: me.token() for name in "ab"}
+    nodes = [
+        {
+            "id": name,
+            "type": "script",
+            "needs": needs,
+            "config": {"command": f"sleep 1; {me.effect(tokens[name])}"},
+        }
+        for name, needs in (("a", []), ("b", ["a"]))
+    ]
+    execution_id = me.change("workflow.start", nodes=nodes, waitSeconds=10)["execution"]["id"]
+    me.ledger.workflows[execution_id] = tokens
+    me.mine["workflows"].append(execution_id)
+
+
+def resume_workflows(me):
+    me.mine["workflows"] = [each for each in me.mine["workflows"] if not tend_workflow(me.person, each)]
 
 
 def run_agent(me):
     started = me.change("agent.start", prompt=me.effect(me.token()), allow="medium")
     me.mine["agents"].append(started["sessionId"])
+    me.ledger.agents.append(started["sessionId"])
     me.read("activity.wait", activityId=me.started(started), waitSeconds=10)
 
 
@@ -242,24 +264,36 @@ def message_agent(me):
     me.started(me.change("agent.send", sessionId=me.pick("agents"), message="Carry on."))
 
 
-def create_loop(me):
+def new_loop(me):
     token = me.token()
-    created = me.change(
-        "devloop.create", name=token, requirement="Count.", testCommand="true {junit}", prd="brief"
-    )
+    created = me.change("devloop.create", name=token, requirement="Count.", testCommand=RUNNER, prd="brief")
     me.ledger.records[token] = "loop"
-    me.mine["loops"].append(created["project"]["id"])
+    return created["project"]["id"]
+
+
+def write_design(me, loop_id):
+    me.change("devloop.writeDoc", loopId=loop_id, doc="sdd", pages=sdd(unit("one-be", contract=me.token())))
+    me.ledger.moves[loop_id] += 1
+
+
+def create_loop(me):
+    me.mine["loops"].append(new_loop(me))
 
 
 def design_loop(me):
-    html = (
-        '<article data-doc="sdd" data-derived-from="prd@rev1"><section data-unit-id="count-be" data-type="be" '
-        f'data-depends=""><h3>Count</h3><p>Counts.</p><pre data-contract="text">{me.token()}</pre>'
-        "<ul data-acceptance><li>It counts.</li></ul></section></article>"
-    )
-    loop_id = me.pick("loops")
-    me.change("devloop.writeDoc", loopId=loop_id, doc="sdd", pages=[{"path": "index.html", "html": html}])
-    me.ledger.moves[loop_id] += 1
+    write_design(me, me.pick("loops"))
+
+
+def host_loop(me):
+    """Two of the players each keep one loop running under hosted agents."""
+    if me.mine["hosted"]:
+        if tend_loop(me.person, me.ledger, me.pick("hosted"), me.random.choice(["resume", "restart"])):
+            me.mine["hosted"].clear()
+    elif me.number in (2, 7):
+        write_design(me, loop_id := new_loop(me))
+        me.ledger.hosted_loops.append(loop_id)
+        me.mine["hosted"].append(loop_id)
+        me.started(me.change("devloop.run", loopId=loop_id))
 
 
 def remember(me):
@@ -288,9 +322,11 @@ MOVES = {
     create_task: 3,
     advance_task: 3,
     promote_idea: 1,
-    run_workflow: 0.5,
-    run_agent: 0.2,
-    message_agent: 0.1,
+    run_workflow: 1,
+    resume_workflows: 3,
+    run_agent: 0.7,
+    message_agent: 0.4,
+    host_loop: 8,
     create_loop: 0.7,
     design_loop: 2,
     remember: 1,

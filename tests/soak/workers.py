@@ -1,0 +1,123 @@
+"""Workers in the soak: what their model says, and how a person brings each kind to its end after a kill."""
+
+from examples.scripted_model import use
+from mcp_server.base.errors import MoorageError
+from tests.devloop.playing import reply_of_role
+from tests.soak.audit import every
+from tests.support.clients import eventually
+from tests.support.repos import git
+
+PATIENCE_SECONDS = 600
+
+
+def model_reply(request):
+    """A loop's roles build their unit. Any other agent runs its prompt as a command, once."""
+    if "devloop_finishStep" in request.tools:
+        return reply_of_role(request)
+    if request.tools and request.turn == 0:
+        command = next(
+            line for text in request.user_texts for line in text.splitlines() if line.startswith("echo x")
+        )
+        return use("activity_start", command=command, waitSeconds=5)
+    return "Done."
+
+
+def tend_loop(person, ledger, loop_id, action="resume"):
+    """Answer what a kill has left open, and have the loop run again. Returns whether there is no more to do."""
+    status = person.call("devloop.status", loopId=loop_id)
+    if status["project"]["status"] == "shipped":
+        return True
+    if status["driver"] == "hosted":
+        return False
+    if question := status.get("escalation"):
+        if question["kind"] != "paused" and "was cut short" not in question["reason"]:
+            ledger.faults.append(f"{loop_id} asks: {question}")
+            return True
+        person.call(
+            "devloop.resolve", loopId=loop_id, action=action if question["kind"] == "paused" else "retry"
+        )
+    else:
+        person.call("devloop.run", loopId=loop_id)
+    return False
+
+
+def tend_workflow(person, execution_id):
+    """Resume an interrupted workflow, unless a script would run twice or its worktree has been removed.
+    Returns whether there is no more to do."""
+    progress = person.call("workflow.status", executionId=execution_id)
+    if progress["execution"]["state"] != "interrupted":
+        return progress["execution"]["state"] != "running"
+    try:
+        person.call("workflow.resume", executionId=execution_id)
+    except MoorageError as error:
+        if "nodes" not in error.details and error.code != "TARGET_UNAVAILABLE":
+            raise
+        return True
+    return False
+
+
+def loops_ship(person, ledger, home):
+    primary = person.call("session.status")["binding"]["root"]
+    for loop_id in ledger.hosted_loops:
+        eventually(lambda loop_id=loop_id: tend_loop(person, ledger, loop_id), PATIENCE_SECONDS)
+        status = person.call("devloop.status", loopId=loop_id)
+        built = git(primary, "ls-tree", "-r", "--name-only", status["branch"], "one-be.json", "tests/one-be")
+        if built.split() != ["one-be.json", "tests/one-be/a.sh"]:
+            yield f"{loop_id} is {status['project']['status']}, and its branch has {built.split()}"
+        if retries := [unit["retries"] for unit in status["units"] if unit["retries"]]:
+            yield f"kills cost {loop_id} {retries} retries"
+
+
+def workflows_end(person, ledger, home):
+    for execution_id, tokens in ledger.workflows.items():
+        eventually(lambda each=execution_id: tend_workflow(person, each), PATIENCE_SECONDS)
+        progress = person.call("workflow.status", executionId=execution_id)
+        for node in progress["nodes"]:
+            if node["state"] == "succeeded" and not (ledger.effects / tokens[node["id"]]).exists():
+                yield f"a script succeeded without running: {progress}"
+            if node["state"] == "running" and progress["execution"]["state"] != "interrupted":
+                yield f"a workflow has ended, and shows a script running: {progress}"
+        if progress["execution"]["state"] == "succeeded" and {n["state"] for n in progress["nodes"]} != {
+            "succeeded"
+        }:
+            yield f"a workflow succeeded without its scripts: {progress}"
+
+
+def agents_finish(person, ledger, home):
+    """A killed agent goes on when it is told to, in the primary checkout if its worktree has been removed."""
+
+    def none_running():
+        return all(each["state"] != "running" for each in every(person, "agent.list", "agents"))
+
+    def states():
+        eventually(none_running, PATIENCE_SECONDS)
+        found = {each["sessionId"]: each for each in every(person, "agent.list", "agents")}
+        return [found[each] for each in ledger.agents]
+
+    primary = person.call("session.status")["binding"]["workspaceId"]
+    for agent in states():
+        if agent["state"] == "interrupted":
+            if agent["workspaceId"] in ledger.removed:
+                person.call("agent.move", sessionId=agent["sessionId"], workspaceId=primary)
+            sent = person.call("agent.send", sessionId=agent["sessionId"], message="Carry on.")
+            person.call("activity.wait", activityId=sent["activity"]["id"], waitSeconds=45)
+    yield from (f"an agent did not finish: {each}" for each in states() if each["state"] != "finished")
+
+
+def landings_end(person, ledger, home):
+    """Each acknowledged landing ends, and one that says `landed` is on the target."""
+
+    def ending(landing_id):
+        landing = person.call("workspace.landing", landingId=landing_id)["landing"]
+        return landing["state"] not in ("queued", "checking") and landing
+
+    endings = [eventually(lambda each=each: ending(each), PATIENCE_SECONDS) for each in ledger.landings]
+    history = set(git(person.call("session.status")["binding"]["root"], "rev-list", "main").split())
+    yield from (
+        f"{each} is not on main"
+        for each in endings
+        if each["state"] == "landed" and each["commit"] not in history
+    )
+
+
+CHECKS = (loops_ship, workflows_end, agents_finish, landings_end)
