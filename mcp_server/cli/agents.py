@@ -19,7 +19,7 @@ from mcp_server.cli.shared import (
     say,
     tabulate,
 )
-from mcp_server.cli.worktree_names import NAMING, Yes, chosen, confirm
+from mcp_server.cli.worktrees.names import NAMING, Yes, chosen, confirm
 
 app = typer.Typer()
 agent = typer.Typer(

@@ -12,9 +12,11 @@ from mcp_server.base.errors import MoorageError, explain
 from mcp_server.cli.shared import fail
 
 MODULES = (
-    "work",
-    "checkpoints",
-    "workspaces",
+    "worktrees.work",
+    "worktrees.landing",
+    "worktrees.shell",
+    "worktrees.checkpoints",
+    "worktrees.lifecycle",
     "activities",
     "calls",
     "agents",

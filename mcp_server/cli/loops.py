@@ -6,13 +6,12 @@ import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli import work
 from mcp_server.cli.loops_view import advice, lines, picture, share_passed
 from mcp_server.cli.shared import (
     HERE,
@@ -26,6 +25,7 @@ from mcp_server.cli.shared import (
     print_table,
     say,
 )
+from mcp_server.cli.worktrees import landing, work
 
 app = typer.Typer()
 loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")
@@ -43,6 +43,9 @@ Units = Annotated[
 ]
 Budget = Annotated[int | None, typer.Option("--token-budget", help="For hosted agents, in all.")]
 ThenRun = Annotated[bool, typer.Option("--run", help="Then have hosted agents drive it.")]
+Runner = Annotated[
+    Literal["api", "claude-code", "codex"] | None, typer.Option(help="What runs its hosted agents.")
+]
 
 
 ACTIVE = ("prd_drafting", "running")
@@ -66,10 +69,13 @@ def new(
     brief: Annotated[bool, typer.Option("--brief", help="Use the requirement as the PRD.")] = False,
     token_budget: Budget = None,
     then_run: ThenRun = False,
+    runner: Runner = None,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """Create a loop on a branch of its own."""
+    if runner and not then_run:
+        raise MoorageError("INVALID_ARGUMENT", "--runner needs --run.", "Add it, or leave --runner out.")
     text = _text_of(requirement)
     if not (brief or as_json) and (
         openapi or len(text) < 600 or len(re.findall(r"(?m)^\s*(?:#+|[-*]|\d+\.) ", text)) >= 10
@@ -96,7 +102,7 @@ def new(
         )
         loop_id = created["project"]["id"]
         said = f"Created {loop_id} on the branch {created['branch']}. {created.get('warning', '')}"
-        _conclude(me, loop_id, created, said, then_run, as_json)
+        _conclude(me, loop_id, created, said, then_run, as_json, runner)
 
 
 def _text_of(argument: str) -> str:
@@ -115,11 +121,19 @@ def _text_of(argument: str) -> str:
         ) from None
 
 
-def _conclude(me: Person, loop_id: str, result: Data, said: str, then_run: bool, as_json: bool) -> None:
+def _conclude(
+    me: Person,
+    loop_id: str,
+    result: Data,
+    said: str,
+    then_run: bool,
+    as_json: bool,
+    runner: str | None = None,
+) -> None:
     if not as_json:
         say(said.strip())
     if then_run:
-        result = {**result, "activity": me.call("devloop.run", loopId=loop_id)["activity"]}
+        result = {**result, "activity": me.call("devloop.run", loopId=loop_id, runner=runner)["activity"]}
     if as_json:
         print_json(result)
     elif then_run:
@@ -132,7 +146,7 @@ def _conclude(me: Person, loop_id: str, result: Data, said: str, then_run: bool,
 def run(
     loop_id: LoopId,
     parallel: Annotated[int | None, typer.Option(help="Agents at once.")] = None,
-    runner: Annotated[str | None, typer.Option(help="api, claude-code or codex.")] = None,
+    runner: Runner = None,
     as_json: Json = False,
 ) -> None:
     """Have hosted agents drive a loop, in the background. This needs a provider, Claude Code or Codex."""
@@ -199,13 +213,13 @@ def diff(
 @loop.command()
 def land(
     loop_id: LoopId,
-    target: work.TargetOption = None,
+    target: landing.TargetOption = None,
     strategy: Annotated[str | None, typer.Option(help="rebase, squash or merge.")] = None,
     as_json: Json = False,
 ) -> None:
     """Send a shipped loop through the landing queue. Exits 1 unless it lands."""
     with person() as me:
-        result = work.follow_landing(
+        result = landing.follow_landing(
             me, me.call("devloop.land", loopId=loop_id, target=target, strategy=strategy), shown=not as_json
         )
     if as_json:

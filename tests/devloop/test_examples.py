@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,16 @@ def test_a_feature_is_added_and_its_regression_caught(tmp_path):
     bugs = [json.loads(line) for line in (loop / "bugs.ndjson").read_text().splitlines()]
     assert {bug["test_name"] for bug in bugs} == {"tests.test_invoices::test_the_total_is_in_cents"}
     assert bugs[-1]["status"] == "verified" and "requirements.txt" in output
+
+
+def test_a_new_loop_is_run_by_the_runner_that_is_named(repo, tmp_path):
+    new = ("loop", "new", "Sample", "Make it.", "--test", "true", "--brief")
+    assert "needs --run" in moorage(*new, "--runner", "codex", cwd=repo, code=1).stderr
+    assert "claude-code" in moorage(*new, "--run", "--runner", "nonesuch", cwd=repo, code=2).stderr
+    assert git(repo, "branch", "--list", "devloop/*") == ""
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    refused = moorage(*new, "--run", "--runner", "codex", cwd=repo, env={"PATH": str(tmp_path)}, code=1)
+    assert "codex" in refused.stderr and "Created" in refused.stdout
 
 
 def test_the_command_line(repo, tmp_path):

@@ -3,14 +3,17 @@
 import hashlib
 import json
 import sys
+import threading
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
 
 from mcp_server.catalog.opening import open_host
-from tests.support.clients import Direct, moorage
+from mcp_server.host.callers import Channel
+from tests.support.clients import Direct, eventually, moorage
 from tests.support.repos import commit, git
 from tests.workspaces.worktrees import Worktree
 
@@ -90,6 +93,20 @@ def test_a_failure_is_named_with_its_tail_and_what_needs_it_never_starts(agent, 
     assert (db["problem"], db["tail"]) == ("exited with code 3.", "no space\n")
     assert "not started" in api["problem"] and not (repo / "ran").exists()
     assert "db exited with code 3" in moorage("up", cwd=repo, code=1).stdout
+
+
+def test_a_service_that_is_stopped_while_up_waits_is_named_by_its_end(agent, repo, declare):
+    declare('[services.db]\ncommand = "sleep 600"\nready_pattern = "never"\nstop_command = "sleep 1"\n')
+    (db,) = agent.call("activity.up", waitSeconds=0)["services"]
+    eventually(lambda: agent.call("activity.status", activityId=db["activity"]["id"])["activity"].get("pid"))
+    waiting = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        channel = Channel(progress=lambda *_: waiting.set())
+        up = pool.submit(agent.host.call, agent.caller, "activity.up", {"waitSeconds": 40}, channel)
+        assert waiting.wait(30)
+        agent.call("activity.stop", activityId=db["activity"]["id"], waitSeconds=0)
+    (db,) = up.result()["services"]
+    assert db["activity"]["state"] == "stopped" and "stopped" in db["problem"]
 
 
 @pytest.mark.parametrize(

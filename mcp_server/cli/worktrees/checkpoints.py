@@ -23,7 +23,7 @@ from mcp_server.cli.shared import (
     print_table,
     say,
 )
-from mcp_server.cli.worktree_names import chosen, confirm, inside
+from mcp_server.cli.worktrees.names import chosen, confirm, inside
 
 app = typer.Typer()
 OFFERED = 10

@@ -11,8 +11,8 @@ import typer
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.plain_words import for_a_person
 from mcp_server.cli.shared import HERE, Data, Json, Person, Root, inert, person, print_json, print_table, say
-from mcp_server.cli.work import work_columns
-from mcp_server.cli.worktree_names import NAMING, Fetch, Yes, all_worktrees, confirm, fitting, named
+from mcp_server.cli.worktrees.names import NAMING, Fetch, Yes, all_worktrees, confirm, fitting, named
+from mcp_server.cli.worktrees.work import work_columns
 
 app = typer.Typer()
 

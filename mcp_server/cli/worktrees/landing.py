@@ -1,0 +1,208 @@
+"""`moorage sync`, `check` and `land`: bringing a worktree and its target together."""
+
+from typing import Annotated
+
+import typer
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.plain_words import for_a_person
+from mcp_server.cli.activities import log_pages
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Person,
+    Root,
+    inert,
+    person,
+    print_json,
+    say,
+)
+from mcp_server.cli.worktrees.lifecycle import outcome_of, remove
+from mcp_server.cli.worktrees.names import (
+    NAMING,
+    Name,
+    all_worktrees,
+    branches_here,
+    chosen,
+    label,
+)
+
+app = typer.Typer()
+TargetOption = Annotated[
+    str | None, typer.Option(metavar="BRANCH", help="Default: the branch that it was cut from.")
+]
+
+
+@app.command()
+def sync(
+    name: Name = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every worktree in which no session is working.")
+    ] = False,
+    target: TargetOption = None,
+    strategy: Annotated[
+        str | None, typer.Option(help="rebase or merge. Default: merge once it is pushed.")
+    ] = None,
+    fetch: Annotated[bool, typer.Option("--fetch", help="Update remotes first.")] = False,
+    resolve: Annotated[
+        bool, typer.Option("--resolve", help="On a conflict, leave markers to resolve.")
+    ] = False,
+    abort: Annotated[bool, typer.Option("--abort", help="Go back from such a conflict.")] = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Bring a worktree up to date with its target, with its uncommitted work. Exits 1 on a conflict."""
+    if everything and (name or abort):
+        raise MoorageError("INVALID_ARGUMENT", "--all takes no name, and no --abort.", "Give one of them.")
+    outcomes: list[Data] = []
+    with person(root) as me:
+        for workspace in (
+            [each for each in all_worktrees(me) if each["availability"] == "available"]
+            if everything
+            else [chosen(me, name)]
+        ):
+            asked: Data = {
+                "target": target,
+                "strategy": strategy,
+                "fetch": fetch and all(each["state"] in ("skipped", "refused") for each in outcomes),
+                "resolve": resolve,
+                "abort": abort,
+            }
+            outcome = (
+                _sync_one(me, workspace, asked)
+                if everything
+                else me.call("workspace.sync", workspaceId=workspace["id"], **asked)
+            )
+            outcomes.append({"workspaceId": workspace["id"], **outcome})
+            if not as_json:
+                say(f"{label(workspace)}: {_sync_words(outcome)}")
+    if as_json:
+        print_json({"worktrees": outcomes} if everything else outcomes[0])
+    raise typer.Exit(any(each["state"] in ("conflict", "refused") for each in outcomes))
+
+
+def _sync_one(me: Person, workspace: Data, asked: Data) -> Data:
+    from mcp_server.workspaces.loss.still_in_use import others_working_in
+
+    if others_working_in(me.host, workspace["id"], me.caller.session_id):
+        return {"state": "skipped", "note": "A session is working there."}
+    try:
+        return me.call("workspace.sync", workspaceId=workspace["id"], **asked)
+    except MoorageError as error:
+        return {"state": "refused", "note": for_a_person(error.message)}
+
+
+def _sync_words(outcome: Data) -> str:
+    words = {"current": "is up to date with", "synced": "synced with", "conflict": "conflicts with"}
+    first = (
+        f"{words[outcome['state']]} {outcome['target']}."
+        if outcome["state"] in words
+        else f"{outcome['state']}."
+    )
+    note = (
+        outcome.get("note", "")
+        .replace('strategy "merge"', "--strategy merge")
+        .replace("abort the sync", "use --abort")
+    )
+    if note.startswith("Nothing was changed"):
+        note += " --resolve leaves markers for you to resolve."
+    setup = (
+        f"Set-up is running: moorage logs -f {outcome['setupActivityId']}"
+        if "setupActivityId" in outcome
+        else ""
+    )
+    return "\n  ".join(
+        filter(None, ["" if "aborted" in note else first, *outcome.get("paths", ()), note, setup])
+    )
+
+
+def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
+    """Print a landing's log as it comes, and return how it ended."""
+    for page in log_pages(me, queued["activity"]["id"], follow=True, tail=None):
+        if shown:
+            print(inert(page["text"]), end="", flush=True)
+    return me.call("workspace.landing", landingId=queued["landing"]["id"], waitSeconds=30)
+
+
+@app.command()
+def check(name: Name = None, target: TargetOption = None, root: Root = HERE, as_json: Json = False) -> None:
+    """Run the project's check on a worktree's commits, on top of its target. Nothing lands."""
+    with person(root) as me:
+        queued = me.call(
+            "workspace.land", workspaceId=chosen(me, name)["id"], target=target, checkOnly=True, waitSeconds=0
+        )
+        result = follow_landing(me, queued, shown=not as_json)
+    if as_json:
+        print_json(result)
+    raise typer.Exit(not result["activity"].get("succeeded"))
+
+
+@app.command()
+def land(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...", help=f"{NAMING} Default: this one.", autocompletion=branches_here
+        ),
+    ] = None,
+    target: TargetOption = None,
+    strategy: Annotated[str | None, typer.Option(help="rebase, squash or merge.")] = None,
+    message: Annotated[str | None, typer.Option("--message", "-m", help="For a squash or a merge.")] = None,
+    push: Annotated[bool, typer.Option("--push", help="Then push the target.")] = False,
+    pull_request: Annotated[
+        bool, typer.Option("--pr", help="Instead check, push the branch and open a pull request.")
+    ] = False,
+    clean_up: Annotated[
+        bool, typer.Option("--cleanup", help="Then stop its services and remove the worktree.")
+    ] = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
+    """Land worktrees' commits on their target, if the project's check passes there. Exits 1 unless all did."""
+    if push and pull_request:
+        raise MoorageError("INVALID_ARGUMENT", "--push and --pr exclude each other.", "Give one of them.")
+    with person(root) as me:
+        picked = [chosen(me, name) for name in names or [""]]
+        asked = {"target": target, "strategy": strategy, "message": message, "push": push, "waitSeconds": 0}
+        results = [_queue(me, each, asked, pull_request, only_one=len(picked) == 1) for each in picked]
+        for workspace, result in zip(picked, results, strict=True):
+            if "landing" in result:
+                result |= follow_landing(me, result, shown=not as_json)
+            result["ok"] = "error" not in result and (
+                "landing" not in result or bool(result["activity"].get("succeeded"))
+            )
+            lines = (
+                [f"{label(workspace)}: {for_a_person(result['error']['message'])}"]
+                if "error" in result
+                else []
+            )
+            if result["ok"] and pull_request:
+                result |= me.call("workspace.openPullRequest", workspaceId=workspace["id"], target=target)
+                lines.append(result["url"])
+            if result["ok"] and clean_up:
+                lines.append(_clean_up(me, workspace, result))
+            if lines and not as_json:
+                say("\n".join(lines))
+    if as_json:
+        print_json({"landings": results})
+    raise typer.Exit(not all(each["ok"] for each in results))
+
+
+def _queue(me: Person, workspace: Data, asked: Data, pull_request: bool, *, only_one: bool) -> Data:
+    try:
+        return me.call("workspace.land", workspaceId=workspace["id"], checkOnly=pull_request, **asked)
+    except MoorageError as error:
+        if pull_request and error.details.get("noCheck"):
+            return {}
+        if only_one:
+            raise
+        return {"error": error.to_wire()["error"]}
+
+
+def _clean_up(me: Person, workspace: Data, result: Data) -> str:
+    me.call("activity.down", workspaceId=workspace["id"], waitSeconds=120)
+    inspected = {**workspace, **me.call("workspace.inspectCleanup", workspaceId=workspace["id"])}
+    result["cleanup"] = remove(me, inspected, {"releaseSessions": True})
+    result["ok"] = result["cleanup"]["removed"]
+    return outcome_of(result["cleanup"], {"preserve": False})
