@@ -4,10 +4,12 @@ import os
 import random
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import anyio
 import psutil
 
+import mcp_server
 from benchmarks.harness import Figure, sandbox
 from benchmarks.servers import BARE, call, connected, medians, moorage
 from mcp_server.activities.keeper import record
@@ -17,6 +19,7 @@ SIZE = 200_000_000
 FLOOD = (
     f"yes '2026-01-01T00:00:00 INFO request handled in 12 ms, status 200, path /api/items' | head -c {SIZE}"
 )
+SOURCE = Path(mcp_server.__file__).parent
 SECRETS = {
     f"SERVICE_{n}_TOKEN": f"{word}-3f9a1c77e2b04d5a" for n, word in enumerate(["sk", "pk", "re", "in", "20"])
 }
@@ -47,8 +50,8 @@ async def measure(folder, repo):
             for path in (*folder.glob("plain.log"), *folder.glob("state/activities/*/log/*")):
                 path.unlink()
 
-        async def plain():
-            subprocess.run(f"{FLOOD} | cat > {folder}/plain.log", shell=True, check=True)
+        async def plain(command=FLOOD):
+            subprocess.run(f"{command} | cat > {folder}/plain.log", shell=True, check=True)
 
         capture = partial(start, command=FLOOD, waitSeconds=45, maxLogBytes=2 * SIZE)
         *ours, baseline = await medians([capture, partial(capture, env=SECRETS), plain], 9, drop_output)
@@ -66,6 +69,16 @@ async def measure(folder, repo):
                 ("capture of 200 MB", "the same, masking five secrets"), ours, (0.6, 0.33), strict=True
             )
         ]
+
+        # Source code has every character that a token begins with, so no search for one can be skipped.
+        code = b"".join(path.read_bytes() for path in sorted(SOURCE.rglob("*.py")))
+        (folder / "varied").write_bytes((code * (SIZE // len(code) + 1))[:SIZE])
+        varied = f"cat {folder}/varied"
+        costs = await medians([partial(capture, command=varied), partial(plain, varied)], 3, drop_output)
+        speed, plain_speed = (SIZE / 1e3 / cost for cost in costs)
+        figures.append(
+            Figure("capture of 200 MB of source code", speed, "MB/s", plain_speed, "cat to a file")
+        )
 
         flooded = (await capture(command=f"{FLOOD}; touch done; sleep 600", readyCommand="test -e done"))[
             "activity"

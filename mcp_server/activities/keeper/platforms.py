@@ -40,14 +40,21 @@ def enlarge_pipe(descriptor: int, size: int) -> bool:
 
 
 def fast_search() -> "Callable[[bytes, bytes], bool] | None":
-    """`needle in haystack` by glibc, which is four times as quick on large pieces."""
+    """`needle in haystack` by glibc, which is many times as quick on large pieces."""
     if not HAS_PROC:
         return None
     import ctypes
 
-    memmem = ctypes.CDLL(None).memmem
-    memmem.argtypes, memmem.restype = [ctypes.c_char_p, ctypes.c_size_t] * 2, ctypes.c_void_p
-    return lambda haystack, needle: memmem(haystack, len(haystack), needle, len(needle)) is not None
+    libc = ctypes.CDLL(None)
+    libc.memmem.argtypes, libc.memmem.restype = [ctypes.c_char_p, ctypes.c_size_t] * 2, ctypes.c_void_p
+    libc.strstr.argtypes, libc.strstr.restype = [ctypes.c_char_p] * 2, ctypes.c_void_p
+
+    def contains(haystack: bytes, needle: bytes) -> bool:
+        if 0 in haystack or 0 in needle:  # `strstr` is the quicker, but takes a zero byte for the end.
+            return libc.memmem(haystack, len(haystack), needle, len(needle)) is not None
+        return libc.strstr(haystack, needle) is not None
+
+    return contains
 
 
 def _slurp(path: str) -> bytes:

@@ -29,7 +29,8 @@ _SHAPES = {
     **{prefix.encode(): prefix + rest for prefix, rest in token_shapes.PREFIXED_TOKENS.items()},
 }
 """Each pattern, under a piece of plain text that every match holds."""
-_ANCHOR_BYTES = set(b"".join(_SHAPES))
+_TELLING_BYTES = b"_kgxJKI"
+"""Each of those pieces has one of these bytes, which much output lacks."""
 
 
 def _compiled(pattern: str) -> "re.Pattern[bytes]":
@@ -57,9 +58,9 @@ def replace(
         return hide(match[0]) if is_whole else match[0]
 
     # Looking for one byte is many times quicker than looking for several.
-    present = {byte for byte in _ANCHOR_BYTES if byte in data}
+    absent = {byte for byte in _TELLING_BYTES if byte not in data}
     for anchor, pattern in _SHAPES.items():
-        if present.issuperset(anchor) and contains(data, anchor):
+        if absent.isdisjoint(anchor) and contains(data, anchor):
             data = _compiled(pattern).sub(replacement, data)
     return data
 

@@ -47,6 +47,13 @@ def test_half_a_token_is_not_shown_in_a_pause():
     assert masker.feed(f"use {TOKEN[:20]}".encode()) == b"use " and not masker.could_show_more
 
 
+@pytest.mark.parametrize("before", [r"\n", r"\0\n"])
+def test_secrets_are_masked_after_a_flood_and_after_a_zero_byte(finish, repo, before):
+    (repo / "notes").write_text(f"{TOKEN} hunter2hunter2 {KEY}\n")
+    command = f"seq 200000; printf '{before}' | cat - notes > both; cat both"
+    assert finish(command, env={"DB_PASSWORD": "hunter2hunter2"})["tail"].endswith("\n*** *** ***\n")
+
+
 def test_a_traced_dotenv_file_and_a_printed_key_reach_no_log(finish, repo, home):
     (repo / ".env").write_bytes(f"DB_PASSWORD=hunter2hunter2\nCI_THING={TOKEN}\nPORT=300000\n".encode())
     (repo / "notes").write_text(f"{KEY}\nglpat-{'x9' * 12}\n")
