@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import datetime
+from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema
@@ -139,14 +140,14 @@ def _rows(call: Call, wanted: store.Filter, scope: str, skip: int, count: int) -
         if project_id
         else store.visible_unfinished(call.db, sessions)
     )
-    states = [(row, registry.state_of(call.host, row)) for row in live]
-    # Looking has recorded the ends that it found, unless the disk is full; then they stay in this part.
-    unrecorded = {row.id for row in store.unfinished(call.db)} if live else set()
-    first = [
-        row
-        for row, now in states
-        if wanted.state in (None, now) and row.id in unrecorded and wanted.admits_live(row)
-    ]
+
+    def is_listed_as_live(row: ActivityRow) -> bool:
+        now = registry.state_of(call.host, row)
+        # Looking records an end that it finds, unless the disk is full; then the run stays among the live ones.
+        is_recorded = now in FINAL_STATES and store.get(call.db, row.id).state is not None
+        return not is_recorded and wanted.state in (None, now) and wanted.admits_live(row)
+
+    first = list(islice(filter(is_listed_as_live, live), skip + count))
     rows, skip, shown = first[skip : skip + count], max(0, skip - len(first)), {row.id for row in first}
     if wanted.state in (None, *FINAL_STATES) and len(rows) < count:
         if project_id or call.is_person:
@@ -168,7 +169,7 @@ def _described(call: Call, rows: list[ActivityRow], args: ListArguments) -> list
             if args.pattern and len(found) < args.limit + args.only_changes
             else None
         )
-        found.append(FullRow.model_construct(**vars(activity), matches=matches))
+        found.append(FullRow(**vars(activity), matches=matches))
     return found
 
 
