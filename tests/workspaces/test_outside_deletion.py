@@ -105,6 +105,16 @@ def test_a_worktree_moved_with_git_keeps_its_id(tree, repo, tmp_path):
     assert (tree.listed()["root"], tree.listed()["availability"]) == (str(tmp_path / "moved"), "available")
 
 
+def test_an_inspection_finds_what_plain_git_has_just_moved_or_nested(tree, agent, repo, tmp_path):
+    git(repo, "worktree", "move", tree.root, tmp_path / "moved")
+    assert agent.call("workspace.inspectCleanup", workspaceId=tree.id)["canCleanup"]
+    git(repo, "worktree", "add", tmp_path / "moved/inner")
+    blockers = agent.call("workspace.inspectCleanup", workspaceId=tree.id)["blockers"]
+    assert [each["paths"] for each in blockers if each["code"] == "OTHER_REFERENCES"] == [
+        [f"{tmp_path}/moved/inner"]
+    ]
+
+
 def test_with_the_fallback_off_a_session_pauses_until_it_switches(agent, tree, configure, repo):
     configure("fall_back_to_primary = false")
     agent.call("workspace.switch", targetWorkspaceId=tree.id)

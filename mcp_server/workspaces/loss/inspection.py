@@ -76,6 +76,8 @@ def examine(call: Call, workspace: Workspace, *, release_sessions: bool = False)
         )
     folder = workspace.root if observation.availability == "available" else None
     held = inventory.take(call.db, workspace, folder)
+    if held.unsavable:
+        discovery.record_changes(call.db, workspace.project_id)  # A worktree inside it may be new.
     if why := _why_output_cannot_be_saved(call, held):
         held.savable.append(output_blocker(held, why))
     users = still_in_use.find(call, workspace, present=folder is not None, release_sessions=release_sessions)
@@ -102,7 +104,9 @@ def output_blocker(held: Inventory, why: str) -> Blocker:
 
 def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     move_aside.reconcile_if_abandoned(call, workspace)
-    discovery.record_changes(call.db, workspace.project_id)
+    # Discovery reads all the project's worktrees, so it runs only where it can change the answer: here, and below.
+    if availability.observe(workspaces.get(call.db, workspace.id)).availability != "available":
+        discovery.record_changes(call.db, workspace.project_id)  # It may have been moved.
     workspace = workspaces.get(call.db, workspace.id)
     failed = repository.fetch(call.host, workspace) if fetch and workspace.common_dir else {}
     notes = [f"{remote} was judged as last fetched: {error.message}" for remote, error in failed.items()]
