@@ -21,6 +21,9 @@ with sandbox() as folder:
             subprocess.run(["cp", "-a", folder, options.keep])
 for (operation, outcome), count in sorted(summary["answers"].items()):
     print(f"{count:7,}  {operation}  {outcome}")
-print(f"{summary['answers'].total():,} answers; killed: {dict(summary['kills'])}")
+print(f"seen: {dict(sorted(summary['outcomes'].items()))}")
+print(
+    f"{summary['answers'].total():,} answers; {summary['kills'].total():,} killed: {dict(summary['kills'])}"
+)
 print("\n".join(problems) or "No problem found.")
 sys.exit(bool(problems))

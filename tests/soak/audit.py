@@ -35,6 +35,9 @@ def marked_processes(home):
 def processes_are_accounted_for(person, ledger, home):
     listed = {each["id"]: each for each in every(person, "activity.list", "activities")}
     yield from (f"activity {each} is missing" for each in ledger.activities - set(listed))
+    yield from (
+        f"{each} runs after its stop" for each in ledger.stopped if listed[each]["state"] == "running"
+    )
     for pid, activity_id in marked_processes(home).items():
         if "exit" in listed.get(activity_id, {}):
             yield f"process {pid} lives, but {activity_id} is {listed[activity_id]['state']}"
@@ -117,10 +120,17 @@ def no_work_is_lost(person, ledger, home):
                 yield f"{workspace_id} is shown removed, and its folder is there"
             person.call("workspace.restore", workspaceId=workspace_id)
     after = listed()
-    for workspace_id, name in ledger.files:
+    for workspace_id, name, text in ledger.files:
         path = Path(after[workspace_id]["root"], name)
-        if not path.exists() or path.read_text() != name.removesuffix(".local"):
-            yield f"{path} is lost"
+        if not path.exists() or path.read_text().split().count(text) != 1:
+            yield f"{path} does not hold {text} once"
+    for where, acknowledged, command in (
+        ("index", ledger.staged, ["ls-files"]),
+        ("commits", ledger.committed, ["ls-tree", "--name-only", "HEAD"]),
+    ):
+        for workspace_id, name in acknowledged:
+            if not git(after[workspace_id]["root"], *command, name):
+                yield f"{name} has left the {where} of {workspace_id}"
     primary = person.call("session.status")["binding"]["root"]
     git(primary, "fsck", "--no-dangling")
     branches = Counter(each.get("branch") for each in after.values())

@@ -19,10 +19,9 @@ from tests.workspaces.worktrees import Worktree
 def land_under_fire(folder, branches, seed):
     """Returns what went wrong, and how many processes were killed."""
     chance, passed = random.Random(seed), folder / "passed-trees"
-    check = f"sleep 0.1; ! ls bad* 2>/dev/null && git rev-parse HEAD^{{tree}} >> {passed}"
     repo = make_repo(
         folder / "landed-on",
-        {".moorage.toml": f"check = {json.dumps(check)}\nland.auto = true\n", "mine": "1\n"},
+        {".moorage.toml": f"check = {json.dumps(check_command(passed))}\nland.auto = true\n", "mine": "1\n"},
     )
     (repo / "mine").write_text("an uncommitted edit\n")
     outside, kills = [], 0
@@ -59,7 +58,7 @@ def land_under_fire(folder, branches, seed):
                 )
         for each in person.call("activity.usage")["activities"]:
             person.call("activity.stop", activityId=each["id"], graceSeconds=0, waitSeconds=30)
-    return list(_audit(repo, trees, outside, passed.read_text().split())), kills
+    return list(_audit(repo, trees, outside, passed)), kills
 
 
 def _commit_from_outside(repo, name):
@@ -86,10 +85,20 @@ def _kill(home, activity_id, which):
     return 0
 
 
-def _audit(repo, trees, outside, passed):
+def check_command(passed):
+    """A project's check, which fails on a file named `bad…`, and adds each tree that passes to the file `passed`."""
+    return f"sleep 0.1; ! ls bad* 2>/dev/null && git rev-parse HEAD^{{tree}} >> {passed}"
+
+
+def unchecked_moves(repo, passed):
+    trees = passed.read_text().split() if passed.exists() else []
     for line in git(repo, "log", "-g", "--format=%T %gs", "main").split("\n"):
-        if "moorage" in line and line.split()[0] not in passed:
+        if "moorage" in line and line.split()[0] not in trees:
             yield f"the target was moved to a tree that never passed: {line}"
+
+
+def _audit(repo, trees, outside, passed):
+    yield from unchecked_moves(repo, passed)
     subjects = Counter(git(repo, "log", "--format=%s", "main").split("\n"))
     for name in (*trees, *outside):
         if subjects[name] != (not name.startswith("bad")):

@@ -8,25 +8,33 @@ from pathlib import Path
 from mcp_server.base.errors import MoorageError
 from tests.devloop.playing import RUNNER, sdd, unit
 from tests.soak.workers import tend_loop, tend_workflow
+from tests.support.repos import git
 
 
 @dataclass
 class Ledger:
     effects: Path
     """Every command appends one line to a file here, named by its token."""
+    passed_trees: Path
+    """The project's check appends each tree that passes to this file."""
     commands: dict = field(default_factory=dict)  # Activity id: (token, the code that it exits with).
     activities: set = field(default_factory=set)
     worktrees: dict = field(default_factory=dict)  # Workspace id: branch.
+    roots: dict = field(default_factory=dict)  # Workspace id: folder.
     removed: set = field(default_factory=set)
-    files: list = field(default_factory=list)  # (Workspace id, token.)
-    landings: list = field(default_factory=list)
-    agents: list = field(default_factory=list)
+    files: list = field(default_factory=list)  # (Workspace id, name, the text that it must hold.)
+    staged: list = field(default_factory=list)  # (Workspace id, name.)
+    committed: list = field(default_factory=list)  # (Workspace id, name.)
+    stopped: set = field(default_factory=set)
+    landings: dict = field(default_factory=dict)  # Landing id: a file of its commits.
+    agents: dict = field(default_factory=dict)  # Session id: the token of its command.
     workflows: dict = field(default_factory=dict)  # Execution id: the token of each script.
     hosted_loops: list = field(default_factory=list)
     records: dict = field(default_factory=dict)  # Token: kind.
     reuses: Counter = field(default_factory=Counter)
     moves: Counter = field(default_factory=Counter)  # Task id: acknowledged advances.
     answers: Counter = field(default_factory=Counter)  # (Operation, "ok" or the error's code.)
+    outcomes: Counter = field(default_factory=Counter)  # What was seen to happen, such as "sync conflict".
     faults: list = field(default_factory=list)
 
 
@@ -51,6 +59,7 @@ class Player:
             (move,) = self.random.choices(list(MOVES), list(MOVES.values()))
             try:
                 move(self)
+                self.ledger.outcomes[move.__name__] += 1
             except Refused:
                 self.server.call("session.status", {})
             except MoorageError as error:  # A person's call.
@@ -93,6 +102,20 @@ class Player:
         self.ledger.activities.add(answer["activity"]["id"])
         return answer["activity"]["id"]
 
+    def run(self, workspace_id, command):
+        """Run a command to its end. The move is over unless it is seen to succeed."""
+        answer = self.change("activity.start", command=command, workspaceId=workspace_id, waitSeconds=40)
+        self.started(answer)
+        if not answer["activity"].get("succeeded"):
+            raise Refused
+
+    def root(self, workspace_id):
+        return Path(self.ledger.roots[workspace_id])
+
+    def expect(self, holds, fault):
+        if not holds:
+            self.ledger.faults.append(fault)
+
 
 def run_command(me):
     token, code = me.token(), me.random.choice([0, 0, 3])
@@ -114,6 +137,7 @@ def stop_tree(me):
     activity_id = me.pick("live")
     me.change("activity.stop", activityId=activity_id, graceSeconds=0.2, waitSeconds=me.random.choice([0, 5]))
     me.mine["live"].remove(activity_id)
+    me.ledger.stopped.add(activity_id)
 
 
 def create_worktree(me):
@@ -121,6 +145,7 @@ def create_worktree(me):
         branch = me.token()
         created = me.change("workspace.createWorktree", branch=branch, continueHere=me.random.random() < 0.5)
         me.ledger.worktrees[created["workspace"]["id"]] = branch
+        me.ledger.roots[created["workspace"]["id"]] = created["workspace"]["root"]
         me.mine["worktrees"].append(created["workspace"]["id"])
 
 
@@ -137,12 +162,21 @@ def leave_work(me):
     token, binding = me.token(), me.read("session.status")["binding"]
     name = me.random.choice([token, token, f"{token}.local"])
     me.change("files.write", path=name, content=token, expectedRevision=binding["revision"])
-    me.ledger.files.append((binding["workspaceId"], name))
-    if name == token and binding["workspaceId"] in me.mine["worktrees"]:
-        command = me.random.choice(["true", f"git add {name}", *2 * [f"git add . && git commit -qm {name}"]])
-        me.started(
-            me.change("activity.start", command=command, workspaceId=binding["workspaceId"], waitSeconds=5)
-        )
+    workspace_id = binding["workspaceId"]
+    me.ledger.files.append((workspace_id, name, token))
+    if name == token and workspace_id in me.mine["worktrees"] and me.random.random() < 0.75:
+        me.run(workspace_id, f"git add {name}")
+        me.ledger.staged.append((workspace_id, name))
+        if me.random.random() < 0.6:
+            me.run(workspace_id, f"git commit -qm {name}")
+            me.ledger.committed.append((workspace_id, name))
+
+
+def edit_shared_file(me):
+    """Every worktree appends to the same tracked file, so these edits conflict once one of them has landed."""
+    workspace_id, token = me.pick("worktrees"), me.token()
+    me.run(workspace_id, f"echo {token} >> README.md")
+    me.ledger.files.append((workspace_id, "README.md", token))
 
 
 def clean_up(me):
@@ -157,7 +191,9 @@ def clean_up(me):
 
 def restore(me):
     workspace_id = me.pick("removed")
-    me.change("workspace.restore", workspaceId=workspace_id)
+    me.ledger.roots[workspace_id] = me.change("workspace.restore", workspaceId=workspace_id)["workspace"][
+        "root"
+    ]
     me.ledger.removed.discard(workspace_id)
     me.mine["removed"].remove(workspace_id)
     me.mine["worktrees"].append(workspace_id)
@@ -166,32 +202,72 @@ def restore(me):
 def undo_a_loss(me):
     """A file is deleted by a command, and brought back from the checkpoint that was taken before it."""
     workspace_id, name = me.pick("worktrees"), me.token()
-    for command in (f"printf {name} > {name}", f"rm -f {name}"):
-        me.started(me.change("activity.start", command=command, workspaceId=workspace_id, waitSeconds=20))
-    for version in me.read("workspace.checkpoints", workspaceId=workspace_id, path=name)["checkpoints"]:
-        undone = me.change(
-            "workspace.undo", workspaceId=workspace_id, checkpointId=version["id"], paths=[name]
-        )
-        if undone["restored"]:
-            me.ledger.files.append((workspace_id, name))
-            break
+    me.run(workspace_id, f"printf {name} > {name}")
+    me.run(workspace_id, f"rm {name}")
+    listed = me.read("workspace.checkpoints", workspaceId=workspace_id, path=name)
+    for version in listed["checkpoints"]:
+        me.change("workspace.undo", workspaceId=workspace_id, checkpointId=version["id"], paths=[name])
+        if (me.root(workspace_id) / name).exists():
+            me.ledger.files.append((workspace_id, name, name))
+            return
+    me.expect("unprotected" in listed, f"no checkpoint of {workspace_id} brought {name} back: {listed}")
+    raise Refused
+
+
+def undo_and_redo(me):
+    """The whole worktree goes back to before a command, and forward again."""
+    if me.number < 2:  # The other server of their session may be writing there.
+        raise Refused
+    workspace_id, name = me.pick("worktrees"), me.token()
+    before = me.person.call("workspace.checkpoint", workspaceId=workspace_id)["checkpoint"]["id"]
+    me.run(workspace_id, f"printf {name} > {name}")
+    undone = me.change("workspace.undo", workspaceId=workspace_id, checkpointId=before)
+    me.expect(not (me.root(workspace_id) / name).exists(), f"undo left {name}: {undone}")
+    me.change("workspace.undo", workspaceId=workspace_id, checkpointId=undone["checkpointId"])
+    me.ledger.files.append((workspace_id, name, name))
 
 
 def land(me):
-    landing = me.change("workspace.land", workspaceId=me.pick("worktrees"), waitSeconds=10)["landing"]
-    me.ledger.landings.append(landing["id"])
+    """One time in six the branch gets a file that fails the check."""
+    workspace_id, name = me.pick("worktrees"), me.random.choice(["bad", *5 * [""]]) + me.token()
+    me.run(
+        workspace_id, f"git rm -qf --ignore-unmatch 'bad*'; touch {name}; git add -A; git commit -qm {name}"
+    )
+    strategy = me.random.choice(["rebase", "squash", "merge"])
+    landing = me.change("workspace.land", workspaceId=workspace_id, strategy=strategy, waitSeconds=10)[
+        "landing"
+    ]
+    me.ledger.landings[landing["id"]] = name
 
 
 def sync(me):
-    me.change("workspace.sync", workspaceId=me.pick("worktrees"))
+    workspace_id = me.pick("worktrees")
+    tip = git(me.root(workspace_id), "rev-parse", "main")
+    synced = me.change("workspace.sync", workspaceId=workspace_id)
+    me.ledger.outcomes[f"sync {synced['state']}"] += 1
+    if synced["state"] != "conflict":
+        behind = git(me.root(workspace_id), "rev-list", f"HEAD..{tip}")
+        me.expect(not behind, f"{workspace_id} is behind its target after {synced}")
+    elif me.number >= 2:
+        me.change("workspace.sync", workspaceId=workspace_id, resolve=True)
+        me.change("workspace.sync", workspaceId=workspace_id, abort=True)
+        me.ledger.outcomes["sync aborted"] += 1
 
 
 def use_services(me):
     workspace_id = me.pick("worktrees")
+
+    def running():
+        found = me.person.call("activity.list", workspaceId=workspace_id, state="running")["activities"]
+        return sorted(each["name"] for each in found if each["name"] in ("api", "web"))
+
     try:
-        me.change("activity.up", workspaceId=workspace_id, waitSeconds=5)
+        up = me.change("activity.up", workspaceId=workspace_id, waitSeconds=20)
+        me.ledger.outcomes["services up"] += not any("problem" in each for each in up["services"])
+        me.expect(len(names := running()) == len(set(names)), f"{workspace_id} runs {names}")
     finally:
-        me.change("activity.down", workspaceId=workspace_id, waitSeconds=5)
+        down = me.change("activity.down", workspaceId=workspace_id, waitSeconds=20)
+        me.expect(not (names := running()), f"{workspace_id} runs {names} after {down}")
 
 
 def propose(me):
@@ -254,9 +330,9 @@ def resume_workflows(me):
 
 
 def run_agent(me):
-    started = me.change("agent.start", prompt=me.effect(me.token()), allow="medium")
+    started = me.change("agent.start", prompt=me.effect(token := me.token()), allow="medium")
     me.mine["agents"].append(started["sessionId"])
-    me.ledger.agents.append(started["sessionId"])
+    me.ledger.agents[started["sessionId"]] = token
     me.read("activity.wait", activityId=me.started(started), waitSeconds=10)
 
 
@@ -313,7 +389,9 @@ MOVES = {
     leave_work: 12,
     clean_up: 8,
     restore: 2,
+    edit_shared_file: 2,
     undo_a_loss: 3,
+    undo_and_redo: 3,
     land: 3,
     sync: 3,
     use_services: 2,
@@ -325,7 +403,7 @@ MOVES = {
     run_workflow: 1,
     resume_workflows: 3,
     run_agent: 0.7,
-    message_agent: 0.4,
+    message_agent: 0.7,
     host_loop: 8,
     create_loop: 0.7,
     design_loop: 2,

@@ -1,8 +1,10 @@
 """One soak: the clients play, the killer kills, and then the audit."""
 
+import json
 import os
 import random
 import signal
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +14,11 @@ import psutil
 
 from examples.scripted_model import ScriptedModel
 from mcp_server import open_host
+from mcp_server.activities import registry, store
 from mcp_server.activities.keeper import orders, record
 from tests.soak import audit, workers
-from tests.soak.mix import Ledger, Player
+from tests.soak.landings import check_command
+from tests.soak.mix import MOVES, Ledger, Player
 from tests.soak.server import Server
 from tests.support.clients import Direct
 from tests.support.repos import make_repo
@@ -22,11 +26,16 @@ from tests.support.repos import make_repo
 SERVERS = 8
 # The chance of being killed at each look. The longer a kind lives the lower it is, so that some of each reach
 # their end.
-WORKER_ODDS = {"landing": 0.15, "workflow": 0.06, "agent": 0.05, "loop": 0.03}
-SETTINGS = """check = "sleep 0.2"
-services.api = { command = "sleep 900", port = false }
-services.web = { command = "sleep 900", port = false, needs = ["api"] }
+WORKER_ODDS = {"landing": 0.08, "workflow": 0.06, "agent": 0.05, "loop": 0.03}
+SERVICES = f"""services.api = {{ command = "{sys.executable} -m http.server --bind 127.0.0.1 $PORT" }}
+services.web = {{ command = "sleep 900", port = false, needs = ["api"] }}
 """
+LONG_ENOUGH_SECONDS = 600
+"""A soak of this length fails unless every move was completed, and everything here was seen."""
+EXPECTED = (
+    *("landing landed", "landing failed", "sync synced", "sync aborted", "services up"),
+    *("loop shipped", "workflow succeeded"),
+)
 
 
 def kill_a_worker(kept, chance):
@@ -46,18 +55,19 @@ def kill_a_worker(kept, chance):
     return None
 
 
-def kill_at_random(servers, home, chance, until):
+def kill_at_random(servers, host, chance, until):
     kills = Counter()
     while time.monotonic() < until:
-        time.sleep(chance.uniform(0.1, 0.8))
+        time.sleep(chance.uniform(0.05, 0.4))
+        live = (registry.folder(host, row.id) for row in store.unfinished(host.db))
+        kept = list(filter(orders.has_keeper, live))
         busy = [server for server in servers if server.in_call]
-        kept = [str(folder) for folder in home.glob("activities/*") if orders.has_keeper(str(folder))]
         if kind := kill_a_worker(kept, chance):
             kills[f"{kind} workers"] += 1
-        elif len(busy) > SERVERS // 2 and chance.random() < 0.5:
+        elif len(busy) > SERVERS // 2 and chance.random() < 0.75:
             chance.choice(busy).kill()
             kills["servers"] += 1
-        elif kept and chance.random() < 0.4:
+        elif kept and chance.random() < 0.3:
             folder = chance.choice(kept)
             with suppress(KeyError, psutil.Error):
                 keeper = psutil.Process(int(record.read(folder)["keeper"]))
@@ -69,16 +79,13 @@ def kill_at_random(servers, home, chance, until):
 
 def soak(folder, seconds, seed):
     """Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones."""
-    repo = make_repo(
-        folder / "soaked", {"README.md": "# Soak\n", ".gitignore": "*.local\n", ".moorage.toml": SETTINGS}
-    )
-    ledger = Ledger(folder / "effects")
+    ledger, errors = Ledger(folder / "effects", folder / "passed-trees"), folder / "stderr"
     ledger.effects.mkdir()
-    with (
-        ScriptedModel(workers.model_reply) as model,
-        open_host() as host,
-        open(folder / "stderr", "wb") as errors,
-    ):
+    errors.touch()
+    settings = f"check = {json.dumps(check_command(ledger.passed_trees))}\n{SERVICES}"
+    files = {"README.md": "# Soak\n", ".gitignore": "*.local\n", ".moorage.toml": settings}
+    repo = make_repo(folder / "soaked", files)
+    with ScriptedModel(workers.model_reply) as model, open_host() as host:
         os.environ.update(model.environment)
         person = Direct(host, host.person(repo))
         person.call("workspace.trust")
@@ -95,7 +102,7 @@ def soak(folder, seconds, seed):
                 list(pool.map(lambda server: server.call("session.status", {}), servers))
                 until = time.monotonic() + seconds
                 playing = [pool.submit(player.play, until) for player in players]
-                kills = kill_at_random(servers, host.home, random.Random(seed), until)
+                kills = kill_at_random(servers, host, random.Random(seed), until)
                 for each in playing:
                     each.result()
             for server in servers:
@@ -107,4 +114,7 @@ def soak(folder, seconds, seed):
                 server.kill()
             for name in model.environment:
                 del os.environ[name]
-    return [*ledger.faults, *found], {"kills": kills, "answers": ledger.answers}
+    if seconds >= LONG_ENOUGH_SECONDS:
+        wanted = (*(move.__name__ for move in MOVES), *EXPECTED, *(f"{kind} workers" for kind in WORKER_ODDS))
+        found += [f"this never happened: {each}" for each in wanted if not (ledger.outcomes + kills)[each]]
+    return [*ledger.faults, *found], {"kills": kills, "answers": ledger.answers, "outcomes": ledger.outcomes}

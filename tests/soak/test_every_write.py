@@ -5,7 +5,6 @@ After each kill the call is repeated under its `operationId`, as a client would,
 """
 
 import itertools
-import multiprocessing
 import os
 import signal
 from pathlib import Path
@@ -14,13 +13,11 @@ import pytest
 
 from mcp_server.catalog.toolsets import ALL
 from tests.soak.audit import every
+from tests.soak.forks import PROCESSES
 from tests.soak.killed_call import call_and_die
 from tests.support.clients import Direct, eventually
 from tests.support.repos import commit, git, make_repo
 from tests.workspaces.worktrees import FILES, Worktree, gits_view, picture
-
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.soak.killed_call"])
 
 DIRTY = "echo staged >> README.md; git add .; echo edited >> src/app.py; echo new > notes; echo secret > .env"
 

@@ -1,13 +1,16 @@
 """Workers in the soak: what their model says, and how a person brings each kind to its end after a kill."""
 
+from contextlib import suppress
+
 from examples.scripted_model import use
 from mcp_server.base.errors import MoorageError
 from tests.devloop.playing import reply_of_role
 from tests.soak.audit import every
+from tests.soak.landings import unchecked_moves
 from tests.support.clients import eventually
 from tests.support.repos import git
 
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 120
 
 
 def model_reply(request):
@@ -45,6 +48,10 @@ def tend_workflow(person, execution_id):
     """Resume an interrupted workflow, unless a script would run twice or its worktree has been removed.
     Returns whether there is no more to do."""
     progress = person.call("workflow.status", executionId=execution_id)
+    for node in progress["nodes"]:
+        if node["state"] == "running" and "requestId" in node:
+            with suppress(MoorageError):  # It was withdrawn just now.
+                person.call("approval.answer", requestId=node["requestId"], approve=True)
     if progress["execution"]["state"] != "interrupted":
         return progress["execution"]["state"] != "running"
     try:
@@ -64,6 +71,7 @@ def loops_ship(person, ledger, home):
         built = git(primary, "ls-tree", "-r", "--name-only", status["branch"], "one-be.json", "tests/one-be")
         if built.split() != ["one-be.json", "tests/one-be/a.sh"]:
             yield f"{loop_id} is {status['project']['status']}, and its branch has {built.split()}"
+        ledger.outcomes[f"loop {status['project']['status']}"] += 1
         if retries := [unit["retries"] for unit in status["units"] if unit["retries"]]:
             yield f"kills cost {loop_id} {retries} retries"
 
@@ -72,6 +80,9 @@ def workflows_end(person, ledger, home):
     for execution_id, tokens in ledger.workflows.items():
         eventually(lambda each=execution_id: tend_workflow(person, each), PATIENCE_SECONDS)
         progress = person.call("workflow.status", executionId=execution_id)
+        ledger.outcomes[f"workflow {progress['execution']['state']}"] += 1
+        if progress["execution"]["state"] not in ("succeeded", "interrupted"):
+            yield f"a workflow ended badly: {progress}"
         for node in progress["nodes"]:
             if node["state"] == "succeeded" and not (ledger.effects / tokens[node["id"]]).exists():
                 yield f"a script succeeded without running: {progress}"
@@ -100,24 +111,40 @@ def agents_finish(person, ledger, home):
             if agent["workspaceId"] in ledger.removed:
                 person.call("agent.move", sessionId=agent["sessionId"], workspaceId=primary)
             sent = person.call("agent.send", sessionId=agent["sessionId"], message="Carry on.")
+            if sent["queueItem"]["state"] == "blocked-workspace-change":
+                sent = person.call(
+                    "agent.resolveQueued", queueItemId=sent["queueItem"]["id"], action="rebind"
+                )
             person.call("activity.wait", activityId=sent["activity"]["id"], waitSeconds=45)
     yield from (f"an agent did not finish: {each}" for each in states() if each["state"] != "finished")
+    runs = [each for each in every(person, "activity.list", "activities") if each["kind"] == "process"]
+    for session_id, token in ledger.agents.items():
+        if (count := sum(token in each["command"] for each in runs)) != 1:
+            yield f"{session_id} started its command {count} times"
 
 
 def landings_end(person, ledger, home):
-    """Each acknowledged landing ends, and one that says `landed` is on the target."""
+    """Each acknowledged landing ends. The target has the work of those that landed, and only trees that passed."""
 
     def ending(landing_id):
         landing = person.call("workspace.landing", landingId=landing_id)["landing"]
         return landing["state"] not in ("queued", "checking") and landing
 
     endings = [eventually(lambda each=each: ending(each), PATIENCE_SECONDS) for each in ledger.landings]
-    history = set(git(person.call("session.status")["binding"]["root"], "rev-list", "main").split())
-    yield from (
-        f"{each} is not on main"
-        for each in endings
-        if each["state"] == "landed" and each["commit"] not in history
+    primary = person.call("session.status")["binding"]["root"]
+    history, files = (
+        git(primary, "rev-list", "main").split(),
+        git(primary, "ls-tree", "--name-only", "main").split(),
     )
+    for landing in endings:
+        ledger.outcomes[f"landing {landing['state']}"] += 1
+        if landing["state"] == "landed" and not (
+            landing["commit"] in history and ledger.landings[landing["id"]] in files
+        ):
+            yield f"{landing} is not on main"
+    yield from unchecked_moves(primary, ledger.passed_trees)
+    if changed := git(primary, "status", "--short", "--untracked-files=no"):
+        yield f"the primary's files differ from its branch: {changed[:300]}"
 
 
 CHECKS = (loops_ship, workflows_end, agents_finish, landings_end)
