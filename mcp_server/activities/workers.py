@@ -4,6 +4,8 @@ All are launched, seen to live or die, and stopped in one way. When a worker die
 the next time that it looks, and reports the work as interrupted. How that work resumes is the feature's own.
 """
 
+import io
+import os
 import shlex
 import signal
 import sys
@@ -11,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mcp_server.activities import registry, store
 from mcp_server.activities.models import FINAL_STATES, Activity, Kind
@@ -22,6 +24,9 @@ from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.sessions import Session
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
 @contextmanager
@@ -70,6 +75,23 @@ def observe(host: Host, activity_id: str | None) -> Literal["alive", "stopped", 
     row = store.find(host.db, activity_id or "")
     state = registry.state_of(host, row) if row else "failed"
     return "alive" if state not in FINAL_STATES else "stopped" if state == "stopped" else "died"
+
+
+class _Log(io.FileIO):
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            os._exit(128 + signal.SIGPIPE)
+
+
+def die_with_keeper() -> None:
+    """In a worker: once its keeper is dead, end at the next `print`, as SIGPIPE ends other programs.
+
+    Python would raise there instead, and the worker would record that error as the failure of its work.
+    """
+    log = _Log(sys.stdout.fileno(), "w", closefd=False)
+    sys.stdout = io.TextIOWrapper(io.BufferedWriter(log), "utf-8", "backslashreplace", line_buffering=True)
 
 
 def stop_event() -> threading.Event:

@@ -22,9 +22,11 @@ def work(arguments: list[str]) -> int:
     if kind not in WORKERS or "MOORAGE_ACTIVITY_ID" not in os.environ:
         print("`moorage worker` is started by Moorage itself, under a keeper.")
         return 2
+    from mcp_server.activities import workers
     from mcp_server.base.errors import MoorageError
     from mcp_server.catalog.opening import open_host
 
+    workers.die_with_keeper()
     with open_host() as host:
         try:
             return int(import_module(WORKERS[kind]).main(host, os.environ["MOORAGE_ACTIVITY_ID"], *rest))

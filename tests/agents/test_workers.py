@@ -17,6 +17,7 @@ from mcp_server.activities import workers
 from mcp_server.agents.runners import installed
 from mcp_server.base.errors import MoorageError
 from tests.support.clients import Direct, eventually, moorage
+from tests.support.processes import kill_keeper
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 PATIENCE = 120
@@ -151,6 +152,32 @@ def test_a_request_outlives_the_server_and_a_killed_agent_can_go_on(connect, mod
     continued = client.call("agent.send", sessionId=started["sessionId"], message="Go on")
     assert ended(client, continued) == "failed" and "limit of 2 turns" in log_of(client, continued)
     assert model.requests[2].user_texts == ["Write", "Go on"] and len(model.requests[2].tool_results) == 1
+
+
+def test_an_agent_whose_keeper_is_killed_is_interrupted_and_can_go_on(client, model, lightly, home, repo):
+    go_on = threading.Event()
+
+    def script(request):
+        go_on.wait(PATIENCE)
+        return "Done." if request.tool_results else use("files_write", path="a", content="x")
+
+    model.script = script
+    started = client.call("agent.start", prompt="Write", allow="medium")
+    eventually(lambda: model.requests, PATIENCE)
+    kill_keeper(home, started["activity"]["id"])
+    go_on.set()
+
+    def state():
+        return client.call("agent.transcript", sessionId=started["sessionId"])["agent"]["state"]
+
+    eventually(
+        lambda: "exit" in client.call("activity.status", activityId=started["activity"]["id"])["activity"]
+    )
+    assert state() == "interrupted"
+    assert (
+        ended(client, client.call("agent.send", sessionId=started["sessionId"], message="Go on")) == "exited"
+    )
+    assert state() == "finished"
 
 
 @pytest.mark.slow

@@ -240,7 +240,7 @@ class Round:
         while not verdicts.is_due(activity := registry.get(self.host, started)):
             self._call("activity.wait", activityId=started, until="command", waitSeconds=1, tailLines=0)
             if not any(map(self._is_still_wanted, members)):
-                return Failure("it was stopped", is_verdict=False)
+                return Failure("it was stopped or interrupted", is_verdict=False)
         if self.stopping.wait(0.2 if verdicts.of(activity).outcome == "stopped" else 0):
             raise Interrupted
         verdict = verdicts.of(activity)
