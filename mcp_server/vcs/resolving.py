@@ -1,15 +1,46 @@
-"""A rebase or merge that stops at its conflicts, as git's own commands do it, with uncommitted work set aside."""
+"""A rebase or merge that stops at its conflicts, as git's own commands do it, with uncommitted work set aside.
+
+A git command that is cut short can drop work: after a rebase has died between two commits, `--continue` skips one. So
+each command here that changes the checkout runs to its end, even if its caller is killed.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mcp_server.vcs import checkouts, status
+from mcp_server.base import locks
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import checkouts, combining, objects, status
 from mcp_server.vcs.objects import NOBODY
-from mcp_server.vcs.run import SLOW_SECONDS, as_lines, failure, git
+from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, failure, git
 
 _AS_ASKED = ("-c", "rebase.autoStash=false", "-c", "rebase.autoSquash=false", "-c", "rebase.updateRefs=false")
 _MARKER = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
+
+
+@contextmanager
+def _turn(root: Path) -> Iterator[int]:
+    path = Path(f"{checkouts.git_dir_of(root)}/moorage-sync-turn")
+    if (descriptor := locks.acquire(path, seconds=45)) is None:
+        raise MoorageError(
+            "FOREGROUND_BUSY", "Git is still working on an earlier sync there.", "Repeat the call."
+        )
+    try:
+        yield descriptor
+    finally:
+        locks.release_and_remove(path, descriptor)
+
+
+def wait_for_git(root: Path) -> None:
+    """Wait for the end of a command whose caller was killed."""
+    with _turn(root):
+        pass
+
+
+def _change(root: Path, *arguments: str, check: bool = True) -> Outcome:
+    with _turn(root) as lock:
+        return git(root, *_AS_ASKED, *arguments, check=check, timeout=SLOW_SECONDS, lock=lock)
 
 
 def commit_of_uncommitted_work(root: Path) -> str | None:
@@ -21,11 +52,11 @@ def commit_of_uncommitted_work(root: Path) -> str | None:
 
 
 def reset(root: Path, commit: str) -> None:
-    git(root, "reset", "--quiet", "--hard", commit, timeout=SLOW_SECONDS)
+    _change(root, "reset", "--quiet", "--hard", commit)
 
 
 def _stopping_at_conflicts(root: Path, *arguments: str) -> None:
-    outcome = git(root, *_AS_ASKED, *arguments, check=False, timeout=SLOW_SECONDS)
+    outcome = _change(root, *arguments, check=False)
     if not outcome.ok and not unmerged(root):
         raise failure(outcome, *arguments)
 
@@ -38,9 +69,23 @@ def merge(root: Path, commit: str, message: str) -> None:
     _stopping_at_conflicts(root, "merge", "--no-autostash", "--ff", "--no-edit", "-m", message, commit)
 
 
+def _is_back(root: Path, work: str) -> bool:
+    if not (present := commit_of_uncommitted_work(root)):
+        return False
+    with suppress(combining.Conflict):
+        # A stash's own tree holds the files, and its second parent the index.
+        trees = [
+            (objects.tree_of(root, work + part), objects.tree_of(root, present + part)) for part in ("", "^2")
+        ]
+        return all(combining.carry(root, f"{work}^", saved, now) == now for saved, now in trees)
+    return False
+
+
 def bring_back(root: Path, work: str) -> None:
-    """What was staged is staged again, unless it conflicts."""
-    if not git(root, "stash", "apply", "--index", work, check=False).ok and not unmerged(root):
+    """What was staged is staged again, unless it conflicts. Work that is back already is left as it is."""
+    if _is_back(root, work):
+        return
+    if not _change(root, "stash", "apply", "--index", work, check=False).ok and not unmerged(root):
         _stopping_at_conflicts(root, "stash", "apply", work)
 
 
@@ -52,9 +97,12 @@ def with_markers(root: Path, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if (root / path).is_file() and _MARKER.search((root / path).read_bytes())]
 
 
+def take_as_resolved(root: Path) -> None:
+    _change(root, "add", "--update")
+
+
 def go_on(root: Path, git_dir: Path) -> None:
-    """Take the tracked files as resolved, and continue to the next conflict or to the end."""
-    git(root, "add", "--update")
+    """Continue to the next conflict, or to the end."""
     operation = checkouts.operation_in(git_dir)
     _stopping_at_conflicts(
         root, "rebase" if operation and operation.name == "rebasing" else "merge", "--continue"
@@ -73,8 +121,12 @@ def unstage(root: Path, paths: list[str]) -> None:
     )
 
 
-def abort(root: Path, git_dir: Path) -> None:
-    if operation := checkouts.operation_in(git_dir):
-        git(root, "rebase" if operation.name == "rebasing" else "merge", "--quit")
-        if operation.branch:
-            git(root, "symbolic-ref", "HEAD", f"refs/heads/{operation.branch}")
+def go_back(root: Path, branch: str, commit: str) -> None:
+    """Check out the branch at this commit, with no other change. A rebase stays open until `quit_rebase`."""
+    _change(root, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    reset(root, commit)
+
+
+def quit_rebase(root: Path, git_dir: Path) -> None:
+    if (operation := checkouts.operation_in(git_dir)) and operation.name == "rebasing":
+        _change(root, "rebase", "--quit")

@@ -86,14 +86,20 @@ def git(
     env: Mapping[str, str] = {},
     timeout: float = 120,
     hooks: bool = False,
+    lock: int | None = None,
 ) -> Outcome:
     """Run git in `folder`. A timeout always raises GIT_FAILED; with `check`, so does a non-zero exit.
 
     With `hooks`, the command is one that the user could have typed: their hooks run, in their locale.
+    With `lock`, the descriptor of a held lock, it takes no input and runs to its end even if this process is killed.
+    The lock stays held until then.
     """
     command = _command(folder, arguments, env, hooks)
     try:
-        outcome = (_run_into_files if hooks else _run)(command, stdin, timeout)
+        if lock is None:
+            outcome = (_run_into_files if hooks else _run)(command, stdin, timeout)
+        else:
+            outcome = _run_to_its_end(command, lock, timeout)
     except subprocess.TimeoutExpired:
         outcome = Outcome(-signal.SIGKILL, b"", f"it did not finish within {timeout:g} s")
     if outcome.code == 127 and not shutil.which("git"):
@@ -136,6 +142,26 @@ def _run_into_files(command: list[str], stdin: bytes, timeout: float) -> Outcome
         output.seek(0)
         errors.seek(0)
         return Outcome(done.returncode, output.read(), errors.read().decode(errors="replace"))
+
+
+def _run_to_its_end(command: list[str], lock: int, timeout: float) -> Outcome:
+    """No pipe can break under it, and no signal to our group reaches it.
+
+    A shell holds the lock as its input. Git does not get it, or a daemon that git starts would keep it.
+    """
+    held = ["/bin/sh", "-c", '"$@" </dev/null; exit $?', "sh", *command]
+    with tempfile.TemporaryFile() as output:
+        shell = subprocess.Popen(
+            held, stdin=lock, stdout=output, stderr=output, cwd="/", start_new_session=True
+        )
+        try:
+            code = shell.wait(timeout)
+        except subprocess.TimeoutExpired:
+            os.killpg(shell.pid, signal.SIGKILL)
+            shell.wait()
+            raise
+        output.seek(0)
+        return Outcome(code, b"", output.read().decode(errors="replace"))
 
 
 def as_lines(items: Iterable[str], end: str = "\n") -> bytes:

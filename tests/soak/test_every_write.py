@@ -63,6 +63,50 @@ def sync(me, repo, name):
     )
 
 
+def conflicting(me, repo, name, strategy, committed):
+    """A worktree with uncommitted work, whose sync meets a conflict in a commit or in that work."""
+    commit(repo, {name: "base\n"})
+    tree = Worktree.create(me, name)
+    tree.sh(f"echo ours > {name}" + "; git commit -qam Ours" * committed)
+    tree.sh(f"touch {name}.mine; git add {name}.mine; git commit -qm Later {name}.mine")
+    tree.sh(DIRTY.replace("git add .", "git add README.md"))
+    commit(repo, {name: "theirs\n"})
+    return tree, {"workspaceId": tree.id, "strategy": strategy}
+
+
+def conflict_scenario(step, strategy, committed):
+    def scenario(me, repo, name):
+        tree, request = conflicting(me, repo, name, strategy, committed)
+        before = picture(tree.root), gits_view(tree.root)
+        if step == "resolve":
+            yield "workspace.sync", {**request, "resolve": True}
+        else:
+            me.call("workspace.sync", **request, resolve=True)
+        assert "<<<<<<<" in (tree.root / name).read_text()
+        if step == "continue":
+            tree.sh(f"echo ours > {name}")
+            yield "workspace.sync", {**request}
+            assert tree.sh("git rev-list HEAD..main; git branch --show-current") == name
+            assert "Later" in tree.sh("git log --format=%s main..") and picture(tree.root) == before[0]
+        else:
+            if step == "abort":
+                yield "workspace.sync", {**request, "abort": True}
+            else:
+                me.call("workspace.sync", **request, abort=True)
+            assert (picture(tree.root), gits_view(tree.root)) == before
+        assert me.refused("workspace.sync", **request, abort=True).message == "No sync is under way there."
+
+    scenario.__name__ = f"{step}_a_{strategy}_of_{'a_commit' if committed else 'uncommitted_work'}"
+    return scenario
+
+
+CONFLICTS = [
+    conflict_scenario(step, *kind)
+    for step in ("resolve", "continue", "abort")
+    for kind in (("rebase", True), ("merge", True), ("rebase", False))
+]
+
+
 def undo(me, repo, name):
     tree = Worktree.create(me, name)
     tree.sh("echo edited >> src/app.py; echo new > notes")
@@ -145,6 +189,7 @@ def create_loop(me, repo, name):
 SCENARIOS = (
     *(create_worktree, clean_up, restore, sync, undo, land, start_activity, bring_up),
     *(switch, write_file, propose, create_task, create_loop),
+    *CONFLICTS,
 )
 SETTINGS = """check = "true"
 services.api = { command = "sleep 600", port = false }
@@ -185,6 +230,6 @@ def test_a_kill_at_every_write_loses_nothing_and_doubles_nothing(scenario, tmp_p
     assert kills
 
 
-@pytest.mark.parametrize("scenario", [clean_up, sync, undo])
+@pytest.mark.parametrize("scenario", [clean_up, sync, undo, CONFLICTS[6]])
 def test_a_kill_at_a_sample_of_writes(scenario, tmp_path, host):
     assert kill_at_each([12, 24], scenario, tmp_path, host)

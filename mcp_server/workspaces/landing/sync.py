@@ -7,7 +7,7 @@ can finish it.
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -25,7 +25,7 @@ from mcp_server.vcs.run import Place
 from mcp_server.workspaces import repository
 from mcp_server.workspaces import store as worktree_store
 from mcp_server.workspaces.checkpoints import triggers
-from mcp_server.workspaces.checkpoints.store import Checkpoints
+from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.creation import copied_files, repository_settings
 from mcp_server.workspaces.landing import targets
 from mcp_server.workspaces.landing.targets import Target
@@ -34,6 +34,7 @@ from mcp_server.workspaces.models import WorkspaceId
 FORMAT = 1
 _WORK_REF = "refs/worktree/moorage-sync"
 """Holds the uncommitted work while a conflict is being resolved."""
+_ABORTED = "The sync was aborted, and all is as before it."
 
 
 class SyncArguments(Arguments):
@@ -56,8 +57,9 @@ class Synced(Model):
 
 @dataclass
 class Progress:
-    stage: Literal["moving", "resolving", "carrying"]
-    """Writing the computed outcome; in git's rebase or merge; or putting the uncommitted work back after that."""
+    stage: Literal["moving", "resolving", "carrying", "aborting"]
+    """Writing the computed outcome; in git's rebase or merge; putting the uncommitted work back after that; or
+    going back from either of those two."""
     target: str
     branch: str
     old_head: str
@@ -70,6 +72,8 @@ class Progress:
     """The target's commit, in a sync that is left to git."""
     marked: Sequence[str] = ()
     """The conflicted files that were seen with markers. Removing those resolves them; any other needs `git add`."""
+    has_stopped: bool = False
+    """Whether this stage was seen to stop at a conflict. If not, it was cut short."""
     format: int = FORMAT
 
 
@@ -105,11 +109,12 @@ def sync(call: Call, args: SyncArguments) -> Synced:
     with call.host.occupy(workspace), call.exclusively(call.host.lock("sync", workspace.id), busy):
         progress = _read_progress(workspace)
         if args.abort and not progress:
+            if call.stage:  # This very call aborted it, and was killed before it could answer.
+                return Synced(state="current", target=call.noted["target"], note=_ABORTED)
             raise MoorageError("INVALID_STATE", "No sync is under way there.", "There is nothing to abort.")
         started_at = progress.old_head if progress else refs.commit_of(workspace.root, "HEAD")
-        result = (
-            _go_on(call, workspace, progress, abort=args.abort) if progress else _begin(call, workspace, args)
-        )
+        resumed = progress and _go_on(call, workspace, progress, abort=args.abort)
+        result = resumed or _begin(call, workspace, args)
     if result.state == "synced" and started_at and needs_setup(workspace.root, started_at, "HEAD"):
         setup = repository_settings.in_force(
             call.db, workspaces.primary(call.db, workspace.project_id)
@@ -183,17 +188,11 @@ def _begin(call: Call, workspace: Workspace, args: SyncArguments) -> Synced:
         "Untracked or ignored files are in the way",
     )
     checkpoint = triggers.take_and_wait(call.host, workspace, f"before syncing with {target.name}")
-    if checkpoint:
-        overwritten = (
-            set(seen.changed) & {each.path for each in incoming}
-            if progress.stage == "moving"
-            else seen.changed
-        )
-        left_out = set(Checkpoints(call.host, workspace).details(checkpoint.id).left_out)
-        _refuse(
-            [path for path in overwritten if disk.is_under(path, left_out) and disk.is_storable(root, path)],
-            "No checkpoint holds these changed files",
-        )
+    overwritten = set(seen.changed)
+    if progress.stage == "moving":
+        overwritten &= {each.path for each in incoming}
+    _refuse_to_overwrite_unsaved(call, workspace, checkpoint, overwritten)
+    call.note("syncing", target=target.name)
     if progress.stage == "moving":
         _move(workspace, seen, progress)
         if not own:  # It still has no commits of its own.
@@ -213,6 +212,17 @@ def _refuse(paths: list[str], why: str) -> None:
             "Move or commit them, then sync again.",
             details={"paths": sorted(paths)[:200]},
         )
+
+
+def _refuse_to_overwrite_unsaved(
+    call: Call, workspace: Workspace, checkpoint: Checkpoint | None, paths: Iterable[str]
+) -> None:
+    if checkpoint:
+        left_out = set(Checkpoints(call.host, workspace).details(checkpoint.id).left_out)
+        unsaved = [
+            path for path in paths if disk.is_under(path, left_out) and disk.is_storable(workspace.root, path)
+        ]
+        _refuse(unsaved, "No checkpoint holds these changed files")
 
 
 def _compute(
@@ -334,91 +344,90 @@ def _begin_resolving(
     return _after_a_step(workspace, progress)
 
 
-def _go_on(call: Call, workspace: Workspace, progress: Progress, *, abort: bool) -> Synced:
+def _go_on(call: Call, workspace: Workspace, progress: Progress, *, abort: bool) -> Synced | None:
+    """None if the sync was cut short before git had begun. It is then forgotten, and can begin again."""
     root = workspace.root
     assert workspace.git_dir
+    resolving.wait_for_git(root)
+    abort |= progress.stage == "aborting"
     checkpoint = triggers.take_and_wait(
         call.host, workspace, f"before {'aborting' if abort else 'continuing'} a sync"
     )
+    call.note("syncing", target=progress.target)
     if progress.stage == "moving":
         return _finish_moving(workspace, progress, abort=abort)
+    is_in_git, conflicted = checkouts.operation_in(workspace.git_dir), resolving.unmerged(root)
+    has_target = objects.is_ancestor(root, progress.tip, "HEAD")
+    if not (is_in_git or conflicted or has_target or progress.has_stopped or progress.stage == "aborting"):
+        result = _after_a_step(workspace, replace(progress, stage="resolving"))
+        if result.state == "conflict":
+            return result
+        return Synced(state="current", target=progress.target, note=_ABORTED) if abort else None
     if abort:
-        seen = status.read(root)
-        left_out = (
-            set(Checkpoints(call.host, workspace).details(checkpoint.id).left_out) if checkpoint else set()
-        )
-        _refuse(
-            [path for path in seen.changed if disk.is_under(path, left_out) and disk.is_storable(root, path)],
-            "No checkpoint holds these changed files",
-        )
+        _refuse_to_overwrite_unsaved(call, workspace, checkpoint, status.read(root).changed)
         if checkouts.branch_in_use(workspace.git_dir) != progress.branch:
             raise MoorageError(
                 "INVALID_STATE",
                 f"That sync was of {progress.branch}, which is no longer checked out there.",
                 "Switch back to it first.",
             )
-        if not checkouts.operation_in(
-            workspace.git_dir
-        ):  # Somebody may have gone on with git, and committed.
-            has_target = objects.is_ancestor(root, progress.tip, "HEAD")
-            if progress.stage == "resolving" and not has_target:
-                return _after_a_step(workspace, progress)
-            if not (
-                progress.stage == "carrying"
-                and has_target
-                and refs.commit_of(root, "HEAD") == progress.new_head
-            ):
-                raise MoorageError(
-                    "INVALID_STATE",
-                    "HEAD has moved since that sync stopped, so aborting it could drop commits. Nothing was changed.",
-                    "Sync again to finish it. workspace.checkpoints has the state before it.",
-                )
-        _go_back(workspace, progress)
-        return Synced(
-            state="current",
-            target=progress.target,
-            note="The sync was aborted, and all is as before it.",
-            checkpoint_id=checkpoint.id if checkpoint else None,
-        )
-    conflicted = resolving.unmerged(root)
+        if progress.stage == "resolving" and not (is_in_git or has_target):
+            return _after_a_step(workspace, progress)
+        # Somebody may have gone on with git, and committed.
+        expected = progress.old_head if is_in_git else has_target and progress.new_head
+        if progress.stage != "aborting" and refs.commit_of(root, f"refs/heads/{progress.branch}") != expected:
+            raise MoorageError(
+                "INVALID_STATE",
+                "HEAD has moved since that sync stopped, so aborting it could drop commits. Nothing was changed.",
+                "Sync again to finish it. workspace.checkpoints has the state before it.",
+            )
+        result = _go_back(workspace, progress)
+        result.checkpoint_id = checkpoint.id if checkpoint else None
+        return result
     marked = resolving.with_markers(root, conflicted or status.read(root).changed)
     if unresolved := [*marked, *sorted(set(conflicted) - {*marked, *progress.marked})]:
         return _in_conflict(workspace, progress, unresolved)
     if progress.stage == "carrying":
         if conflicted:
             resolving.unstage(root, conflicted)
-        elif progress.work and not status.read(root).changed:  # It was interrupted before the work was back.
+        elif not progress.has_stopped:  # The work may not be back yet.
             progress.stage = "resolving"
-    elif checkouts.operation_in(workspace.git_dir):
+    elif is_in_git:
+        resolving.take_as_resolved(root)
+        progress = _note(
+            workspace, replace(progress, marked=())
+        )  # The next conflict may be in the same files.
         resolving.go_on(root, workspace.git_dir)
     return _after_a_step(workspace, progress)
 
 
 def _after_a_step(workspace: Workspace, progress: Progress) -> Synced:
-    root = workspace.root
-    if progress.stage == "resolving" and progress.work and not checkouts.operation_in(workspace.git_dir):
-        progress.stage, progress.new_head = "carrying", refs.commit_of(root, "HEAD") or ""
-        _note(workspace, progress)
-        try:
-            resolving.bring_back(root, progress.work)
-        except MoorageError:
-            _note(workspace, replace(progress, stage="resolving"))
-            raise
+    root, work = workspace.root, progress.work
+    if progress.stage == "resolving" and work and not checkouts.operation_in(workspace.git_dir):
+        head = refs.commit_of(root, "HEAD") or ""
+        progress = _note(
+            workspace, replace(progress, stage="carrying", new_head=head, marked=(), has_stopped=False)
+        )
+        resolving.bring_back(root, work)
     if conflicted := resolving.unmerged(root):
         return _in_conflict(workspace, replace(progress, marked=()), conflicted)
+    if doing := checkouts.operation_in(workspace.git_dir):
+        raise MoorageError(
+            "INVALID_STATE", f"Git is {doing.name} there.", "Finish that with git, then sync again."
+        )
     _end(workspace)
     if not objects.is_ancestor(root, progress.tip, "HEAD"):
         return Synced(
             state="current",
             target=progress.target,
-            note="That sync had been aborted with git, so the target was not taken in. The uncommitted work is back.",
+            note="That sync had been aborted, so the target was not taken in. The uncommitted work is back.",
         )
     return Synced(state="synced", target=progress.target)
 
 
 def _in_conflict(workspace: Workspace, progress: Progress, paths: list[str]) -> Synced:
     marked = resolving.with_markers(workspace.root, paths)
-    _note(workspace, replace(progress, marked=sorted({*progress.marked, *marked})))
+    _note(workspace, replace(progress, marked=sorted({*progress.marked, *marked}), has_stopped=True))
     unmarked = ", ".join(sorted(set(paths) - set(marked))[:20])
     is_in_git = progress.stage == "resolving"
     advice = {
@@ -432,15 +441,24 @@ def _in_conflict(workspace: Workspace, progress: Progress, paths: list[str]) -> 
     return Synced(state="conflict", target=progress.target, paths=paths[:200], note=note)
 
 
-def _go_back(workspace: Workspace, progress: Progress) -> None:
-    assert workspace.git_dir
-    resolving.abort(workspace.root, workspace.git_dir)
-    resolving.reset(workspace.root, progress.old_head)
+def _go_back(workspace: Workspace, progress: Progress) -> Synced:
+    """After a kill at any step, this can be run again. What was committed meanwhile stays."""
+    root, git_dir = workspace.root, workspace.git_dir
+    assert git_dir
+    progress = _note(workspace, replace(progress, stage="aborting"))
+    tip = refs.commit_of(root, f"refs/heads/{progress.branch}")
+    has_moved = tip not in (progress.old_head, progress.new_head)
+    if not has_moved and (tip != progress.old_head or checkouts.operation_in(git_dir)):
+        resolving.go_back(root, progress.branch, progress.old_head)
+    resolving.quit_rebase(root, git_dir)
+    if has_moved:
+        return _after_a_step(workspace, replace(progress, stage="resolving"))
     if progress.work:
-        resolving.bring_back(workspace.root, progress.work)
+        resolving.bring_back(root, progress.work)
     _end(workspace)
+    return Synced(state="current", target=progress.target, note=_ABORTED)
 
 
 def _end(workspace: Workspace) -> None:
-    _progress_file(workspace).unlink()
     refs.set_to(workspace.root, _WORK_REF, None)
+    _progress_file(workspace).unlink()

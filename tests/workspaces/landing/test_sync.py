@@ -1,7 +1,9 @@
+import subprocess
+
 import pytest
 
 from mcp_server.vcs import moving_files
-from tests.support.clients import Direct, moorage
+from tests.support.clients import MOORAGE, Direct, eventually, moorage
 from tests.support.repos import commit, git
 from tests.workspaces.worktrees import LINES, Worktree, gits_view, picture, sh
 
@@ -92,6 +94,33 @@ def test_an_interrupted_sync_is_finished_or_reversed(repo, tree, monkeypatch, ab
     assert sync(tree, abort=abort)["state"] == ("current" if abort else "synced")
     assert tree.sh("git status --short") == "M README.md"
     assert picture(tree.root) == before if abort else tree.sh("git rev-parse HEAD") == tip
+
+
+def test_a_rebase_outlives_its_killed_caller_and_drops_no_commit(repo, tree, tmp_path):
+    tree.sh("echo ours > README.md; git commit -qam Ours")
+    for name in ("one", "two"):
+        commit(tree.root, {name: name}, name)
+    commit(repo, {"README.md": "theirs\n", ".gitattributes": "one filter=slow\n"})
+    sync(tree, resolve=True)
+    tree.sh("echo both > README.md")
+    begun = tmp_path / "begun"
+    git(repo, "config", "filter.slow.smudge", f"touch {begun}; sleep 0.5; cat")
+    with subprocess.Popen([*MOORAGE, "sync"], cwd=tree.root) as caller:
+        eventually(begun.exists)
+        caller.kill()
+    assert sync(tree)["state"] == "synced"
+    assert tree.sh("git log --format=%s main..; git status --short").split() == ["two", "one", "Ours"]
+
+
+def test_a_sync_is_not_aborted_over_commits_that_a_later_merge_follows(agent, repo, tree):
+    commit(tree.root, {"README.md": "ours\n"})
+    commit(repo, {"README.md": "theirs\n"})
+    sync(tree, resolve=True)
+    tree.sh("git rebase --abort")
+    later = commit(tree.root, {"feature": "1\n"})
+    tree.sh("git merge main || true")
+    assert "could drop commits" in agent.refused("workspace.sync", workspaceId=tree.id, abort=True).message
+    assert tree.sh("git rev-parse HEAD") == later
 
 
 def test_another_attached_session_makes_it_high_risk_and_all_skips_it(agent, host, repo, tree):
