@@ -314,6 +314,8 @@ def test_a_workflow_has_no_more_rights_than_its_starter(agent, me, repo, tmp_pat
     execution = start(client, **arguments)
     (request,) = eventually(lambda: me.call("approval.list")["approvals"], 90)
     assert request["arguments"]["command"] == "touch done"
+    (node,) = client.call("workflow.status", executionId=execution["id"])["nodes"]
+    assert (node["state"], node["requestId"]) == ("running", request["id"])
     answer(me, request["id"], approve=False)
     assert "declined" in end_of(me, execution)["error"] and not (repo / "done").exists()
 

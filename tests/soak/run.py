@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -108,7 +109,12 @@ def soak(folder, seconds, seed):
             for server in servers:
                 server.kill()
             checks = (*workers.CHECKS, *audit.CHECKS)
-            found = [problem for check in checks for problem in check(person, ledger, host.home)]
+            found = []
+            for check in checks:
+                try:
+                    found += check(person, ledger, host.home)
+                except Exception:  # The other checks still have something to say.
+                    found.append(traceback.format_exc())
         finally:
             for server in servers:
                 server.kill()

@@ -14,10 +14,10 @@ PATIENCE_SECONDS = 120
 
 
 def model_reply(request):
-    """A loop's roles build their unit. Any other agent runs its prompt as a command, once."""
+    """A loop's roles build their unit. Any other agent runs its prompt as a command, and again if it was not run."""
     if "devloop_finishStep" in request.tools:
         return reply_of_role(request)
-    if request.tools and request.turn == 0:
+    if request.tools and all("Not run." in result for result in request.tool_results):
         command = next(
             line for text in request.user_texts for line in text.splitlines() if line.startswith("echo x")
         )
@@ -98,7 +98,11 @@ def agents_finish(person, ledger, home):
     """A killed agent goes on when it is told to, in the primary checkout if its worktree has been removed."""
 
     def none_running():
-        return all(each["state"] != "running" for each in every(person, "agent.list", "agents"))
+        for request in person.call("approval.list")["approvals"]:
+            with suppress(MoorageError):
+                person.call("approval.answer", requestId=request["id"], approve=True)
+        states = {each["state"] for each in every(person, "agent.list", "agents")}
+        return states.isdisjoint(("running", "awaiting-approval"))
 
     def states():
         eventually(none_running, PATIENCE_SECONDS)
@@ -112,10 +116,7 @@ def agents_finish(person, ledger, home):
                 person.call("agent.move", sessionId=agent["sessionId"], workspaceId=primary)
             sent = person.call("agent.send", sessionId=agent["sessionId"], message="Carry on.")
             if sent["queueItem"]["state"] == "blocked-workspace-change":
-                sent = person.call(
-                    "agent.resolveQueued", queueItemId=sent["queueItem"]["id"], action="rebind"
-                )
-            person.call("activity.wait", activityId=sent["activity"]["id"], waitSeconds=45)
+                person.call("agent.resolveQueued", queueItemId=sent["queueItem"]["id"], action="rebind")
     yield from (f"an agent did not finish: {each}" for each in states() if each["state"] != "finished")
     runs = [each for each in every(person, "activity.list", "activities") if each["kind"] == "process"]
     for session_id, token in ledger.agents.items():

@@ -74,7 +74,7 @@ def _script(job: Job, turn: Turn, config: ScriptConfig) -> NodeRun:
     started = job.call(
         "activity.start",
         command=config.command,
-        name=f"{execution.name}: {turn.step.id}"[-48:],
+        name=observing.activity_name(execution, turn.step.id),
         cwd=config.cwd,
         env=env,
         timeoutSeconds=config.timeout_seconds,

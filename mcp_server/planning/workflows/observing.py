@@ -87,7 +87,22 @@ def nodes_of(host: Host, execution: Execution) -> dict[str, NodeRun]:
                 store.get(host.db, execution.id).activity_id == execution.activity_id
             ):  # Not resumed meanwhile.
                 store.record(host.db, execution.id, runs[run.id])
+    for request_id in approvals.blocking(host.db, execution.session_id):
+        for run in runs.values():
+            if run.state == "running" and _is_about(approvals.get(host.db, request_id), execution, run):
+                run.request_id = request_id
     return runs
+
+
+def activity_name(execution: Execution, node_id: str) -> str:
+    return f"{execution.name}: {node_id}"[-48:]
+
+
+def _is_about(request: Approval, execution: Execution, run: NodeRun) -> bool:
+    """Whether the gate holds this node's call for a person, as it does when the starter's ceiling is low."""
+    if run.type == "script":
+        return request.arguments.get("name") == activity_name(execution, run.id)
+    return run.type == "advance" and request.operation == "task.advance"
 
 
 def _settled(host: Host, execution: Execution, step: Step, run: NodeRun) -> NodeRun:
