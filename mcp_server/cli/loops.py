@@ -133,7 +133,12 @@ def _conclude(
     if not as_json:
         say(said.strip())
     if then_run:
-        result = {**result, "activity": me.call("devloop.run", loopId=loop_id, runner=runner)["activity"]}
+        try:
+            result = {**result, "activity": me.call("devloop.run", loopId=loop_id, runner=runner)["activity"]}
+        except MoorageError as error:
+            error.details["loopId"] = loop_id
+            error.side_effects.append(f"All but --run was done. To run the loop: moorage loop run {loop_id}")
+            raise
     if as_json:
         print_json(result)
     elif then_run:

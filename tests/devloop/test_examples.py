@@ -73,8 +73,12 @@ def test_a_new_loop_is_run_by_the_runner_that_is_named(repo, tmp_path):
     assert "claude-code" in moorage(*new, "--run", "--runner", "nonesuch", cwd=repo, code=2).stderr
     assert git(repo, "branch", "--list", "devloop/*") == ""
     (tmp_path / "git").symlink_to(shutil.which("git"))
-    refused = moorage(*new, "--run", "--runner", "codex", cwd=repo, env={"PATH": str(tmp_path)}, code=1)
-    assert "codex" in refused.stderr and "Created" in refused.stdout
+    refused = moorage(
+        *new, "--run", "--runner", "codex", "--json", cwd=repo, env={"PATH": str(tmp_path)}, code=1
+    )
+    error = json.loads(refused.stdout)["error"]
+    assert "codex" in error["message"] and error["details"]["loopId"] in error["sideEffects"][0]
+    assert git(repo, "branch", "--list", f"devloop/{error['details']['loopId']}")
 
 
 def test_the_command_line(repo, tmp_path):

@@ -36,7 +36,8 @@ def ended(loop, activity):
 
 
 def test_it_needs_a_provider(start):
-    assert start().refused("run").code == "NO_PROVIDER"
+    error = start().refused("run")
+    assert error.code == "NO_PROVIDER" and "claude-code" in error.recovery
 
 
 def test_each_role_may_write_only_its_own_paths(start, host):

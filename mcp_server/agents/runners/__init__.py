@@ -9,6 +9,7 @@ from mcp_server.agents.runners import installed
 from mcp_server.agents.runners.api import Api
 from mcp_server.agents.runners.claude_code import ClaudeCode
 from mcp_server.agents.runners.codex import Codex
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.llm import routing
 
@@ -36,6 +37,11 @@ def require_usable(
 ) -> str | None:
     """Refuse, before anything starts, a runner that could not work here. Returns its model's name, if known."""
     if runner == "api":
-        return routing.choose(host.config, "chat", model=model, images=images)[0].card.name
+        try:
+            return routing.choose(host.config, "chat", model=model, images=images)[0].card.name
+        except MoorageError as error:
+            if error.code == "NO_PROVIDER" and not (model or images):
+                error.recovery += " Or choose the runner claude-code or codex, which uses your own sign-in."
+            raise
     installed.require(runner, host.environment)
     return model
