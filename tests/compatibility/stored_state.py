@@ -16,12 +16,18 @@ from benchmarks.harness import sandbox
 from examples.scripted_model import ScriptedModel, use
 from mcp_server import open_host
 from mcp_server.base.database import MIGRATIONS
+from mcp_server.host.callers import Channel
 from tests.support.clients import Direct, eventually
 from tests.support.repos import commit, git, make_repo
 
 PLACE = Path("/tmp/moorage-state-00000000")
 """Stores hold absolute paths. Unpacking swaps this one for another of the same length, byte for byte."""
 
+PICTURE = "data:image/png;base64,iVBORw0KGgoAAAAAAAAAAAAAAAAAAAAAAAAAAA=="
+SETTINGS = """caches = ["scratch"]
+check = "true"
+services.api = { command = "echo up; sleep 600", ready_pattern = "up" }
+"""
 SDD = "".join(
     f'<section data-unit-id="{unit}" data-type="be" data-depends="{needs}"><h3>{unit}</h3><p>Counts.</p>'
     f'<pre data-contract="text">GET /{unit}</pre><ul data-acceptance><li>It answers.</li></ul></section>'
@@ -84,6 +90,31 @@ def workspaces_and_activities(client, person, repo):
     yield from (("workspace.list", {}), ("rescue.list", {}))
 
 
+def days_work(client, person, repo):
+    """A landing, a service, a note, a comment, checkpoints, and a sync that has stopped at a conflict."""
+    landed, busy, _ = (
+        client.call("workspace.createWorktree", branch=name, ephemeral=name == "brief")["workspace"]
+        for name in ("landed", "busy", "brief")
+    )
+    for each in (landed, busy):
+        commit(Path(each["root"]), {"prices.txt": f"{each['branch']}\n"})
+    landing = person.call("workspace.land", workspaceId=landed["id"], waitSeconds=45)["landing"]
+    there = {"workspaceId": busy["id"]}
+    client.call("activity.up", **there)
+    client.call("activity.down", **there, waitSeconds=30)
+    client.call("workspace.note", **there, text="Prices next.")
+    person.call("review.comment", **there, path="prices.txt", line=1, text="In cents?")
+    Path(busy["root"], "draft.txt").write_text("Only in a checkpoint.\n")
+    person.call("workspace.checkpoint", **there, message="With the draft")
+    Path(busy["root"], "draft.txt").unlink()
+    client.call("workspace.sync", **there, resolve=True)
+    reader = Direct(client.host, client.host.client(repo, key="reader", allow="high"))
+    reader.call("activity.list", scope="project")
+    switch = {"targetWorkspaceId": landed["id"]}
+    client.host.call(reader.caller, "workspace.switch", switch, Channel(conversation="chat"))
+    yield "workspace.landing", {"landingId": landing["id"]}
+
+
 def knowledge(client, person, _):
     for title, status in (
         ("Redis timeout on deploy", "published"),
@@ -109,6 +140,13 @@ def agents(client, _, __):
     client.call("activity.wait", activityId=started["activity"]["id"], waitSeconds=120)
     again = client.call("agent.send", sessionId=started["sessionId"], message="Thank you.")
     client.call("activity.wait", activityId=again["activity"]["id"], waitSeconds=120)
+    side = client.call("workspace.createWorktree", branch="agents")["workspace"]["id"]
+    left = client.call("agent.start", prompt="Read the README.", name="Left behind", workspaceId=side)
+    client.call("activity.wait", activityId=left["activity"]["id"], waitSeconds=120)
+    version = client.call("workspace.inspectCleanup", workspaceId=side)["checkVersion"]
+    client.call("workspace.cleanup", workspaceId=side, checkVersion=version, intent="remove-worktree")
+    client.call("agent.send", sessionId=left["sessionId"], message="This one waits.", images=[PICTURE])
+    yield "agent.transcript", {"sessionId": left["sessionId"]}
     yield "agent.transcript", {"sessionId": started["sessionId"]}
 
 
@@ -120,6 +158,7 @@ def planning(client, person, _):
     person.call("project.trash", projectId=doomed)
     person.call("project.purge", projectId=doomed)
     task = client.call("task.create", title="Count the stock", claim=True)["task"]
+    client.call("task.create", title="Order more", dependsOn=[task["id"]])
     ran = client.call(
         "workflow.start", taskId=task["id"], template="start", config={"command": "true"}, waitSeconds=45
     )
@@ -133,6 +172,7 @@ def devloop(client, _, __):
         name="Counter",
         requirement="Count.",
         testCommand="sh {tests}run.sh {junit}",
+        serveCommand="sleep 600",
         prd="brief",
     )
     loop = {"loopId": created["project"]["id"]}
@@ -171,7 +211,7 @@ def make(archive):
     PLACE.mkdir()
     with sandbox(), ScriptedModel(script) as model:
         os.environ.update(model.environment, MOORAGE_HOME=str(PLACE / "state"), USER="owner", LOGNAME="owner")
-        files = {"README.md": "# Sample\n", ".gitignore": ".env\n", ".moorage.toml": 'caches = ["scratch"]\n'}
+        files = {"README.md": "# Sample\n", ".gitignore": ".env\n", ".moorage.toml": SETTINGS}
         repo = make_repo(PLACE / "repo", files)
         config = PLACE / "state/config.toml"
         config.parent.mkdir()
@@ -183,7 +223,7 @@ def make(archive):
                 Direct(host, host.client(repo, key="main")),
                 Direct(host, host.person(repo, key="main")),
             )
-            parts = (workspaces_and_activities, knowledge, agents, planning, devloop)
+            parts = (workspaces_and_activities, days_work, knowledge, agents, planning, devloop)
             reads = [read for part in parts for read in part(client, person, repo)]
             config.write_text("share_within_project = false\n")
             answers = [

@@ -67,3 +67,18 @@ def test_a_released_state_opens_whole_and_work_goes_on(place, connect):
         step = eventually(lambda: client.call("devloop.next", loopId=loop["id"], waitSeconds=10).get("step"))
         assert (step["role"], step["unitId"]) == ("coder", "report-be")
         assert Path(step["root"], "fixed").exists()
+
+
+@pytest.mark.parametrize("place", ARCHIVES[1:], ids=lambda archive: archive.parent.name, indirect=True)
+def test_a_released_sync_is_aborted_and_a_released_checkpoint_undone(place, connect):
+    client, root = connect(place / "repo", session="main"), place / "repo.worktrees/busy"
+    (busy,) = (
+        each["id"] for each in client.call("workspace.list")["workspaces"] if each["root"] == str(root)
+    )
+    assert "<<<<<<<" in (root / "prices.txt").read_text()
+    client.call("workspace.sync", workspaceId=busy, abort=True)
+    assert (root / "prices.txt").read_text() == "busy\n"
+    saved = client.call("workspace.checkpoints", workspaceId=busy)["checkpoints"]
+    (draft,) = (each["id"] for each in saved if "With the draft" in each.values())
+    client.call("workspace.undo", workspaceId=busy, checkpointId=draft)
+    assert (root / "draft.txt").read_text() == "Only in a checkpoint.\n"
