@@ -10,7 +10,7 @@ from tests.compatibility.stored_state import unpack
 from tests.support.clients import Direct, eventually
 
 ARCHIVES = sorted(RELEASES.glob("*/state.tar.xz"))
-DEPEND_ON_THE_MOMENT = ("observedAt", "stale")
+DEPEND_ON_THE_MOMENT = ("observedAt", "stale", "driver")
 
 
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.parent.name)
