@@ -48,6 +48,8 @@ def commit_of_uncommitted_work(root: Path) -> str | None:
     # A file added with `git add -N` cannot be stashed, so it is added in earnest.
     if intended := git(root, "diff-files", "--name-only", "--diff-filter=A", "-z").fields:
         git(root, "update-index", "--add", "-z", "--stdin", stdin=as_lines(intended, "\0"))
+    # If files were only touched, `stash create` would fail without a word.
+    git(root, "update-index", "-q", "--refresh", check=False, timeout=SLOW_SECONDS)
     return git(root, "stash", "create", env=NOBODY).text or None
 
 

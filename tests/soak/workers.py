@@ -57,6 +57,8 @@ def tend_workflow(person, execution_id):
     try:
         person.call("workflow.resume", executionId=execution_id)
     except MoorageError as error:
+        if error.code == "ACTIVITIES_RUNNING":  # A script has outlived the worker.
+            return False
         if "nodes" not in error.details and error.code != "TARGET_UNAVAILABLE":
             raise
         return True

@@ -96,6 +96,13 @@ def test_an_interrupted_sync_is_finished_or_reversed(repo, tree, monkeypatch, ab
     assert picture(tree.root) == before if abort else tree.sh("git rev-parse HEAD") == tip
 
 
+def test_a_file_that_was_only_touched_does_not_keep_a_conflict_from_being_resolved(repo, tree):
+    commit(tree.root, {"README.md": "ours\n"})
+    commit(repo, {"README.md": "theirs\n"})
+    tree.sh("touch -t 202001010000 src/app.py")
+    assert sync(tree, resolve=True)["paths"] == ["README.md"]
+
+
 def test_a_rebase_outlives_its_killed_caller_and_drops_no_commit(repo, tree, tmp_path):
     tree.sh("echo ours > README.md; git commit -qam Ours")
     for name in ("one", "two"):
