@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from typing import Annotated, Literal
@@ -109,16 +110,16 @@ def list_page(call: Call, args: ListArguments) -> Listed:
     positions = _where_outcomes_change(described, len(rows)) if args.only_changes else range(len(described))
     positions = [each for each in positions if each < args.limit]
     shown, cut = page(
-        (_compact(described[each]) if args.compact else described[each] for each in positions), args
+        (_compact(described[each]) if args.compact else described[each] for each in positions),
+        args.model_copy(update={"cursor": None}),
     )
     covered = (
         positions[len(shown)]
         if cut
         else min(args.limit, len(described) - (args.only_changes and len(described) < len(rows)))
     )
-    result = Listed(
-        activities=shown, next_cursor=str(start + max(covered, 1)) if covered < len(rows) else None
-    )
+    cursor = _cursor_after(call, rows[max(covered, 1) - 1]) if covered < len(rows) else None
+    result = Listed(activities=shown, next_cursor=cursor)
     if args.scope == "session" and not call.is_person and not start:
         count = store.count_unseen(
             call.db, call.visible_sessions(), call.session.project_id, wanted, MOST_COUNTED
@@ -131,8 +132,14 @@ def list_page(call: Call, args: ListArguments) -> Listed:
     return result
 
 
-def _rows(call: Call, wanted: store.Filter, scope: str, skip: int, count: int) -> list[ActivityRow]:
-    """Live ones, then finished ones, each newest first."""
+def _cursor_after(call: Call, row: ActivityRow) -> str:
+    """Twice the activity's number, plus one if it is live. A position would shift whenever one starts or ends."""
+    return str(2 * store.number_of(call.db, row.id) + (row.state is None))
+
+
+def _rows(call: Call, wanted: store.Filter, scope: str, cursor: int, count: int) -> list[ActivityRow]:
+    """Live ones, then finished ones, each newest first. One that ends between two pages may be on both."""
+    last_number, last_was_live = divmod(cursor, 2)
     project_id = call.session.project_id if scope == "project" else None
     sessions = call.visible_sessions()
     live = (
@@ -140,6 +147,10 @@ def _rows(call: Call, wanted: store.Filter, scope: str, skip: int, count: int) -
         if project_id
         else store.visible_unfinished(call.db, sessions)
     )
+    if last_was_live:
+        live = [row for row in live if store.number_of(call.db, row.id) < last_number]
+    elif cursor:
+        live, wanted = [], replace(wanted, below_number=last_number)
 
     def is_listed_as_live(row: ActivityRow) -> bool:
         now = registry.state_of(call.host, row)
@@ -147,13 +158,13 @@ def _rows(call: Call, wanted: store.Filter, scope: str, skip: int, count: int) -
         is_recorded = now in FINAL_STATES and store.get(call.db, row.id).state is not None
         return not is_recorded and wanted.state in (None, now) and wanted.admits_live(row)
 
-    first = list(islice(filter(is_listed_as_live, live), skip + count))
-    rows, skip, shown = first[skip : skip + count], max(0, skip - len(first)), {row.id for row in first}
+    rows = list(islice(filter(is_listed_as_live, live), count))
+    shown = {row.id for row in rows}
     if wanted.state in (None, *FINAL_STATES) and len(rows) < count:
         if project_id or call.is_person:
-            rest = store.finished(call.db, wanted, skip, count, project_id)
+            rest = store.finished(call.db, wanted, count, project_id)
         else:
-            rest = store.visible_finished(call.db, sessions, wanted, skip, count)
+            rest = store.visible_finished(call.db, sessions, wanted, count)
         rows += [row for row in rest if row.id not in shown]
     return rows[:count]
 

@@ -245,9 +245,9 @@ def measure(call: Call, args: UsageArguments) -> Usages:
     ]
     found += registry.observe_all(
         call.host,
-        store.finished(call.db, store.Filter(), 0, args.finished)
+        store.finished(call.db, store.Filter(), args.finished)
         if call.is_person
-        else store.visible_finished(call.db, sessions, store.Filter(), 0, args.finished),
+        else store.visible_finished(call.db, sessions, store.Filter(), args.finished),
     )
     used = lookup.measure_usage(call.host, found)
     described = [

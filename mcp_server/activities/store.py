@@ -148,6 +148,8 @@ class Filter:
     since: str | None = None
     before: str | None = None
     succeeded: bool | None = None
+    below_number: int | None = None
+    """See `number_of`."""
 
     def sql(self) -> str:
         # Rows are numbered in the order of their starts, so a time becomes a bound that every index can use.
@@ -161,6 +163,7 @@ class Filter:
             "since": f"activities.rowid >= {first_at.format('since')} AND +started_at >= :since",
             "before": f"activities.rowid < coalesce({first_at.format('before')}, 1 << 62) AND +started_at < :before",
             "succeeded": f"{_SUCCEEDED} = :succeeded",
+            "below_number": "activities.rowid < :below_number",
         }
         return " AND ".join(
             ["state IS NOT NULL", *(sql for name, sql in conditions.items() if vars(self)[name] is not None)]
@@ -175,20 +178,23 @@ class Filter:
         )
 
 
-def finished(
-    db: Database, wanted: Filter, skip: int, count: int, project_id: str | None = None
-) -> list[ActivityRow]:
+def number_of(db: Database, activity_id: str) -> int:
+    """Activities are numbered in the order of their starts."""
+    return int(db.value("SELECT rowid FROM activities WHERE id = ?", (activity_id,)) or 0)
+
+
+def finished(db: Database, wanted: Filter, count: int, project_id: str | None = None) -> list[ActivityRow]:
     """Those of one project, or of all. Newest first."""
     where = f"{wanted.sql()} AND project_id = :project" if project_id else wanted.sql()
-    parameters = {**vars(wanted), "project": project_id, "skip": skip, "count": count}
-    return _rows(db, f"{_ALL} WHERE {where} {_NEWEST_FIRST} LIMIT :count OFFSET :skip", parameters)
+    parameters = {**vars(wanted), "project": project_id, "count": count}
+    return _rows(db, f"{_ALL} WHERE {where} {_NEWEST_FIRST} LIMIT :count", parameters)
 
 
 def visible_finished(
-    db: Database, sessions: tuple[str, dict[str, Any]], wanted: Filter, skip: int, count: int
+    db: Database, sessions: tuple[str, dict[str, Any]], wanted: Filter, count: int
 ) -> list[ActivityRow]:
     """Newest first. Each session's newest are read from an index, so a long history costs no more than a short."""
-    among, parameters = sessions[0], {**sessions[1], **vars(wanted), "most": skip + count}
+    among, parameters = sessions[0], {**sessions[1], **vars(wanted), "most": count}
     matching = f"SELECT activities.rowid FROM activities {_WITH_DETAILS} WHERE {wanted.sql()} AND "
     shared = f"SELECT activity_id FROM activity_shares WHERE session_id IN ({among})"
     reached = (
@@ -200,7 +206,7 @@ def visible_finished(
     for (owner,) in db.all(among, sessions[1]):
         newest = f"{matching} owner_session_id = :owner {_NEWEST_FIRST} LIMIT :most"
         found.update(row[0] for row in db.all(newest, {**parameters, "owner": owner}))
-    chosen = json.dumps(sorted(found, reverse=True)[skip : skip + count])
+    chosen = json.dumps(sorted(found, reverse=True)[:count])
     return _rows(
         db, f"{_ALL} WHERE activities.rowid IN (SELECT value FROM json_each(?)) {_NEWEST_FIRST}", (chosen,)
     )

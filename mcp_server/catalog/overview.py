@@ -299,7 +299,7 @@ def describe_session(call: Call, args: OneSession) -> SessionDetail:
     """One session, with every workspace that it has been bound to, and its live and latest activities."""
     only = ("SELECT :session", {"session": args.session_id})
     rows = activities.visible_unfinished(call.db, only)
-    rows += activities.visible_finished(call.db, only, activities.Filter(), 0, ACTIVITIES_SHOWN)
+    rows += activities.visible_finished(call.db, only, activities.Filter(), ACTIVITIES_SHOWN)
     return SessionDetail(
         session=_session(call, call.find_session(args.session_id)),
         runs=[RunRow(**vars(run)) for run in runs.of_session(call.db, args.session_id)],

@@ -59,6 +59,18 @@ def test_two_calls_name_the_commit_and_the_cause_by_tool_and_by_resource(client,
         client.read("moorage://activities?grep=x")
 
 
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_no_run_is_skipped_when_an_activity_ends_between_two_pages(client, finish, limit):
+    live = [client.call("activity.start", command=f"sleep 60{n}")["activity"]["id"] for n in range(2)]
+    done = [finish(f"echo {n}")["activity"]["id"] for n in range(3)]
+    pages = [client.call("activity.list", limit=limit)]
+    client.call("activity.stop", activityId=live[1], waitSeconds=30)
+    while cursor := pages[-1].get("nextCursor"):
+        pages.append(client.call("activity.list", limit=limit, cursor=cursor))
+    seen = [each["id"] for page in pages for each in page["activities"]]
+    assert list(dict.fromkeys(seen)) == [*live[::-1], *done[::-1]]
+
+
 def test_a_resource_takes_its_own_cursor_and_times_narrow_the_list(connect, nights):
     nightly, seen, cursor = connect(session="nightly"), [], ""
     while cursor is not None:
