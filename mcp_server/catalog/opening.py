@@ -38,11 +38,9 @@ def _checkpoint(host: Host, workspace: Workspace, reason: str, seen: Status | No
 
 def _trusted_setup(host: Host, workspace: Workspace) -> str:
     from mcp_server.host.records import workspaces
-    from mcp_server.workspaces.creation import repository_settings
+    from mcp_server.workspaces import settings as project_settings
 
     return (
-        repository_settings.in_force(
-            host.db, workspaces.primary(host.db, workspace.project_id)
-        ).settings.setup
+        project_settings.in_force(host.db, workspaces.primary(host.db, workspace.project_id)).settings.setup
         or ""
     )

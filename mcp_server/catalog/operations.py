@@ -19,8 +19,8 @@ from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.knowledge import team_folder
 from mcp_server.knowledge.team_folder import Convention
 from mcp_server.workspaces import notes
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import triggers
-from mcp_server.workspaces.creation import repository_settings
 from mcp_server.workspaces.models import Note
 from mcp_server.workspaces.notes import ReviewComment
 from mcp_server.workspaces.services import running as services
@@ -151,7 +151,7 @@ def _services(host: Host, workspace: Workspace) -> list[ServiceState]:
     with suppress(MoorageError, OSError):  # `moorage doctor` reports a faulty file.
         primary = workspaces.primary(host.db, workspace.project_id)
         if availability.observe(primary).availability == "available":
-            declared = repository_settings.read(primary.root).services
+            declared = project_settings.read(primary.root).services
     return [
         ServiceState(name=name, state=each.state, activity_id=each.id, url=services.url_of(host, each))
         if (each := running.get(name))

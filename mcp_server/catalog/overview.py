@@ -35,8 +35,8 @@ from mcp_server.planning.tasks import store as tasks
 from mcp_server.planning.tasks.models import CLOSED, Status, Task
 from mcp_server.planning.workflows import store as executions
 from mcp_server.workspaces import discovery
+from mcp_server.workspaces.changes import work
 from mcp_server.workspaces.landing import store as landings
-from mcp_server.workspaces.landing import work
 from mcp_server.workspaces.models import Work, WorkspaceView
 
 IDLE_SESSIONS_SHOWN = 3

@@ -26,9 +26,9 @@ from mcp_server.host.records import sessions
 from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, offset
 from mcp_server.vcs import objects
 from mcp_server.workspaces import notes
+from mcp_server.workspaces.changes import diff
+from mcp_server.workspaces.changes.diff import ChangedFile, CommitView, Comparison
 from mcp_server.workspaces.checkpoints.store import Checkpoints
-from mcp_server.workspaces.landing import diff
-from mcp_server.workspaces.landing.diff import ChangedFile, CommitView, Comparison
 from mcp_server.workspaces.models import OptionalWorkspaceId, WorkspaceId
 
 ROWS_IN_A_PAGE = 2000

@@ -13,7 +13,8 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import diffs, refs
 from mcp_server.vcs.combining import Strategy
-from mcp_server.workspaces.landing import request, targets
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.landing import request
 
 
 def code_changes(loop: Loop) -> Changes:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mcp_server.base import disk
-from mcp_server.vcs import diffs, resolving, status, trials
+from mcp_server.vcs import diffs, resolving, status
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git, setting
+from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.vcs.status import Staged
 
 

@@ -6,7 +6,7 @@ from mcp_server.base.errors import Code
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.records.availability import Availability
-from mcp_server.host.wire import Model
+from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs.checkouts import Source
 from mcp_server.workspaces.landing.store import LandingView
 
@@ -14,6 +14,10 @@ WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 
 OptionalWorkspaceId = Annotated[str | None, Visible(Call.find_workspace)]
 """None stands for the bound workspace."""
+
+
+class OneWorkspace(Arguments):
+    workspace_id: WorkspaceId
 
 
 class WorkspaceView(Model):

@@ -2,13 +2,17 @@
 
 import os
 import shlex
+from typing import TypeVar
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, bindings, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import Arguments
 from mcp_server.workspaces import discovery, store
-from mcp_server.workspaces.models import Switched
+from mcp_server.workspaces.models import Restored, Switched
+
+Result = TypeVar("Result", Switched, Restored)
 
 
 def forget(call: Call, workspace: Workspace) -> list[str]:
@@ -76,3 +80,8 @@ def require_not_gone(call: Call, workspace_id: str) -> Workspace:
             details={"workspaceId": workspace.id, "availability": seen.availability},
         )
     return workspace
+
+
+def require_result_not_gone(call: Call, _: Arguments, result: Result) -> Result:
+    require_not_gone(call, result.workspace.id)
+    return result

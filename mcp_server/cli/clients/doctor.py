@@ -26,9 +26,9 @@ from mcp_server.planning.settings import PlanningSettings
 from mcp_server.vcs import checkouts, worktrees
 from mcp_server.vcs.refs import commit_of
 from mcp_server.vcs.run import version as git_version
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import last_look
 from mcp_server.workspaces.checkpoints.store import CheckpointSettings
-from mcp_server.workspaces.creation import repository_settings
 from mcp_server.workspaces.services import wiring
 
 OLDEST_GIT = (2, 38)
@@ -94,7 +94,7 @@ def _project(here: checkouts.Checkout) -> Iterator[Finding]:
     else:
         detail = f"{here.root} has no commit for a worktree to start from."
         yield Finding("project", "warning", detail, "Make a first commit.")
-    written = repository_settings.read(checkouts.primary_of(here).root)
+    written = project_settings.read(checkouts.primary_of(here).root)
     wiring.check(written.services, written.land.services)
 
 
@@ -258,7 +258,7 @@ def _runners(here: checkouts.Checkout) -> Iterator[Finding]:
     places = [
         path.resolve() for path in checkouts.linked_worktrees(here.common_dir).values() if path.is_dir()
     ]
-    if configured := repository_settings.read(root).worktree_directory:
+    if configured := project_settings.read(root).worktree_directory:
         planned = (root / os.path.expanduser(configured)).resolve()
     else:
         planned = root / ".claude/worktrees"

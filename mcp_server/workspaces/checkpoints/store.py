@@ -24,7 +24,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model
 from mcp_server.vcs import objects
-from mcp_server.vcs.snapshot_store import SnapshotStore
+from mcp_server.vcs.snapshots.store import SnapshotStore
 from mcp_server.vcs.status import Staged
 
 

@@ -18,10 +18,10 @@ from mcp_server.host.wire import excerpt, printable
 from mcp_server.vcs import checkouts, diffs, objects, status
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.workspaces import repository
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import last_look, store
 from mcp_server.workspaces.checkpoints.selection import Selection
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
-from mcp_server.workspaces.creation import repository_settings
 from mcp_server.workspaces.loss.caches import Caches
 
 SKIPPED_SHOWN = 30
@@ -134,9 +134,7 @@ def _selection(saved: Checkpoints) -> Selection:
     never = {str(host.home.relative_to(root))} if host.home.is_relative_to(root) else set()
     caches: list[str] = []
     with suppress(MoorageError):  # A faulty .moorage.toml must not cost the protection.
-        in_force = repository_settings.in_force(
-            host.db, workspaces.primary(host.db, saved.workspace.project_id)
-        )
+        in_force = project_settings.in_force(host.db, workspaces.primary(host.db, saved.workspace.project_id))
         caches, services = in_force.settings.caches, in_force.settings.services.values()
         never |= {os.path.normpath(os.path.join(each.cwd, path)) for each in services for path in each.data}
     return Selection(root, Caches(root, caches), never, store.settings(host))

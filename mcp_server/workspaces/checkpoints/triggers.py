@@ -12,11 +12,11 @@ from mcp_server.host.records import availability, relocation, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, status
 from mcp_server.workspaces import discovery
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
 from mcp_server.workspaces.checkpoints import last_look, retention, store, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
-from mcp_server.workspaces.creation import repository_settings
 
 
 def why_none_are_taken(host: Host, workspace: Workspace) -> str | None:
@@ -95,7 +95,7 @@ def on_timer(host: Host, root: Path) -> tuple[Path, float]:
     """Look after the project at `root`. Returns its primary's folder, which outlasts a worktree's, and the interval."""
     host.db.require_current()
     main, settings = checkouts.primary_of(checkouts.locate(root)), store.settings(host)
-    is_known = workspaces.project_at(host.db, main) or (main.root / repository_settings.FILE).exists()
+    is_known = workspaces.project_at(host.db, main) or (main.root / project_settings.FILE).exists()
     if main.git_dir and is_known and settings.enabled:
         relocation.follow_if_moved(host.db, main)
         project_id = workspaces.register(host.db, main).project_id

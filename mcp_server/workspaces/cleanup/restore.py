@@ -14,9 +14,10 @@ from mcp_server.vcs import checkouts, objects, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository, store
 from mcp_server.workspaces import notes as workspace_notes
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files
 from mcp_server.workspaces.cleanup.rescue import StoredRescue
-from mcp_server.workspaces.creation import copied_files, placement, repository_settings
+from mcp_server.workspaces.creation import copied_files, placement
 from mcp_server.workspaces.loss import inventory
 from mcp_server.workspaces.models import Restored
 
@@ -37,7 +38,7 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
         workspace = call.find_workspace(workspace_id)
         primary = workspaces.primary(call.db, workspace.project_id)
         availability.require(primary)
-        in_force = repository_settings.in_force(call.db, primary)
+        in_force = project_settings.in_force(call.db, primary)
         was_being_removed = workspace.state == "removing"
         workspace = move_aside.reconcile(call, workspace.id)
         if was_being_removed and workspace.state != "removed":

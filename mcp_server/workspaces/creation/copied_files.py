@@ -18,8 +18,8 @@ from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs.run import setting
 from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store
-from mcp_server.workspaces.creation import repository_settings
 from mcp_server.workspaces.loss.caches import Caches
 
 CLIENT_CONFIGS = (
@@ -50,7 +50,7 @@ def _copy_hooks(primary: Workspace, root: Path) -> None:
     name = os.path.normpath(setting(primary.root, "core.hooksPath") or ".")
     source, target = primary.root / name, root / name
     if name[0] not in "/~" and not name.startswith("..") and source.is_dir() and not os.path.lexists(target):
-        is_generated = ignored_matching(primary, [f"{repository_settings.literal(name)}/"])
+        is_generated = ignored_matching(primary, [f"{project_settings.literal(name)}/"])
         if is_generated and target.parent.resolve() == target.parent:
             shutil.copytree(source, target, symlinks=True)
 
@@ -60,7 +60,7 @@ def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
     if not patterns or primary.git_dir in (None, primary.root):
         return []
     assert primary.git_dir
-    root, chosen, caches = primary.root, repository_settings.patterns(patterns), Caches(primary.root, [])
+    root, chosen, caches = primary.root, project_settings.patterns(patterns), Caches(primary.root, [])
 
     def is_closed(path: str) -> bool:
         """A bare `.env` is not meant to reach into node_modules, or into another checkout."""

@@ -17,7 +17,8 @@ from mcp_server.host.wire import Arguments
 from mcp_server.vcs import checkouts, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository, store, switching
-from mcp_server.workspaces.creation import copied_files, placement, repository_settings
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.creation import copied_files, placement
 from mcp_server.workspaces.models import Base, Created
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
@@ -57,7 +58,7 @@ def create(call: Call, args: CreateArguments) -> Created:
     primary = discovery.primary(call.db, call.session.project_id)
     repository.common_dir(primary)
     availability.require(primary)
-    in_force = repository_settings.in_force(call.db, primary)
+    in_force = project_settings.in_force(call.db, primary)
     if call.stage in ("", "creating"):
         _make(call, args, primary, in_force.settings)
     plan, workspace = Plan(**call.noted["plan"]), workspaces.get(call.db, call.noted["workspaceId"])
@@ -107,7 +108,7 @@ def require_still_there(call: Call, args: CreateArguments, result: Created) -> C
 
 
 def _make(
-    call: Call, args: CreateArguments, primary: Workspace, written: repository_settings.RepositorySettings
+    call: Call, args: CreateArguments, primary: Workspace, written: project_settings.RepositorySettings
 ) -> None:
     if not call.stage:
         _check_names(primary, args)
@@ -147,7 +148,7 @@ def _check_names(primary: Workspace, args: CreateArguments) -> None:
 
 
 def _plan(
-    call: Call, args: CreateArguments, primary: Workspace, written: repository_settings.RepositorySettings
+    call: Call, args: CreateArguments, primary: Workspace, written: project_settings.RepositorySettings
 ) -> Plan:
     here, start = call.workspace.root, args.base_ref or "HEAD"
     if args.branch is None:
@@ -212,7 +213,7 @@ def _path(
     call: Call,
     args: CreateArguments,
     primary: Workspace,
-    written: repository_settings.RepositorySettings,
+    written: project_settings.RepositorySettings,
     name: str,
 ) -> Path:
     if args.path:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from mcp_server.base import limited_files
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.workspaces.creation import copied_files, repository_settings
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.creation import copied_files
 from mcp_server.workspaces.services import drafting
 
 INSTALLERS = (
@@ -39,7 +40,7 @@ def draft(primary: Workspace) -> str:
     secrets = copied_files.ignored_matching(primary, [".env*", "!.env*/"])
     keys: dict[str, dict[str, object]] = {
         "Ignored files to copy into each new worktree, as gitignore patterns.": {
-            "copy": [repository_settings.literal(path) for path in secrets if path.isprintable()]
+            "copy": [project_settings.literal(path) for path in secrets if path.isprintable()]
         },
         "Runs in each new worktree. Later commands there wait for it.": {"setup": " && ".join(commands)},
         "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},

@@ -12,7 +12,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import repository, store
-from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.switching import is_claude_code
 
 
@@ -83,7 +83,7 @@ def hide(primary: Workspace, path: Path) -> None:
     exclude = outer.common_dir / "info/exclude"
     exclude.parent.mkdir(exist_ok=True)
     with exclude.open("ab") as file:
-        file.write(os.fsencode(f"\n{repository_settings.literal(hidden)}/\n"))
+        file.write(os.fsencode(f"\n{project_settings.literal(hidden)}/\n"))
 
 
 def _nearest_existing(path: Path) -> Path:

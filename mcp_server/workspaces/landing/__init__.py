@@ -1,1 +1,1 @@
-"""Seeing a worktree's work, keeping it current, and landing it on its target."""
+"""Landing a worktree's commits on its target."""

@@ -12,9 +12,9 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, moving_files, objects, refs, status
 from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.landing import store
 from mcp_server.workspaces.landing.store import Landing
-from mcp_server.workspaces.landing.targets import Target
 
 
 class Blocked(Exception):

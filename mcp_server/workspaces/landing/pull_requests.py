@@ -12,8 +12,9 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import excerpt
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.run import setting
-from mcp_server.workspaces.creation import repository_settings
-from mcp_server.workspaces.landing import publish, request, store, targets
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.landing import publish, request, store
 
 
 def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
@@ -33,10 +34,7 @@ def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
         each.head == head and each.state == "passed"
         for each in store.latest(call.db, "workspace_id", workspace.id)
     )
-    if (
-        repository_settings.read(workspaces.primary(call.db, workspace.project_id).root).check
-        and not has_passed
-    ):
+    if project_settings.read(workspaces.primary(call.db, workspace.project_id).root).check and not has_passed:
         raise MoorageError(
             "STALE_CHECK",
             f"{branch} has changed since it was checked. Nothing was pushed.",

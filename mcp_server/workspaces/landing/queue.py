@@ -15,13 +15,14 @@ from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import combining, objects, refs
 from mcp_server.vcs.combining import Conflict
-from mcp_server.workspaces.creation import repository_settings
-from mcp_server.workspaces.creation.repository_settings import RepositorySettings
-from mcp_server.workspaces.landing import publish, store, targets
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.checking.scratch import Scratch, stop_everything
+from mcp_server.workspaces.landing import publish, store
 from mcp_server.workspaces.landing.publish import Blocked
-from mcp_server.workspaces.landing.scratch import Scratch, stop_everything
 from mcp_server.workspaces.landing.store import Landing
-from mcp_server.workspaces.landing.targets import Target
+from mcp_server.workspaces.settings import RepositorySettings
 
 LARGEST_BATCH = 32
 
@@ -93,7 +94,7 @@ class Round:
                 store.change(self.host.db, landing.id, **columns)
 
     def _try(self, batch: list[Landing]) -> None:
-        in_force = repository_settings.in_force(self.host.db, self.primary)
+        in_force = project_settings.in_force(self.host.db, self.primary)
         if in_force.withheld and in_force.withheld.check:
             raise Blocked(
                 "The project has a check that no person has trusted as it now reads. Review it with `moorage init`."

@@ -19,8 +19,9 @@ from mcp_server.vcs import checkouts, combining, objects, refs, status
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.objects import Commit
 from mcp_server.workspaces import repository
-from mcp_server.workspaces.creation import repository_settings
-from mcp_server.workspaces.landing import publish, store, sync, targets
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.changes import sync, targets
+from mcp_server.workspaces.landing import publish, store
 from mcp_server.workspaces.landing.store import LandingView
 from mcp_server.workspaces.models import WorkspaceId
 
@@ -47,8 +48,8 @@ class Landed(Model):
     tail: str | None = None
 
 
-def _settings(call: Call, workspace: Workspace) -> repository_settings.InForce:
-    return repository_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+def _settings(call: Call, workspace: Workspace) -> project_settings.InForce:
+    return project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
 
 
 def risk(call: Call, args: LandArguments) -> Risk:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from mcp_server.base import disk
 from mcp_server.base.generated import FILES, FOLDERS, MARKERS, OF_A_VENV, OUTPUT, PLACES, SIGNED_CACHES
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces import settings as project_settings
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -79,4 +79,4 @@ class Caches:
 
     @cached_property
     def _extra_pattern(self) -> "GitIgnoreSpec":
-        return repository_settings.patterns(self.extra)
+        return project_settings.patterns(self.extra)

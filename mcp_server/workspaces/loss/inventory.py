@@ -15,7 +15,7 @@ from mcp_server.vcs import checkouts, objects, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
 from mcp_server.workspaces import repository, store
-from mcp_server.workspaces.creation import repository_settings
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.landing import store as landings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
@@ -79,7 +79,7 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Inventory:
     """Look at the worktree, whose files are in `folder`; None if they have been deleted."""
     held, facts = Inventory(), list[object]([workspace.id, workspace.identity])
     primary = workspaces.primary(db, workspace.project_id)
-    known, in_force = store.worktree(db, workspace.id), repository_settings.in_force(db, primary)
+    known, in_force = store.worktree(db, workspace.id), project_settings.in_force(db, primary)
     if folder is None:
         held.notes.append(
             "Its folder is gone, with any uncommitted work. If it was only moved, don't clean up: "

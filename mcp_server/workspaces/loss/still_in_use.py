@@ -6,11 +6,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from mcp_server.activities import lookup
 from mcp_server.base import disk
 from mcp_server.base.errors import Code
 from mcp_server.host.call import Call
+from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.host.records.sessions import Session
@@ -127,3 +129,15 @@ def others_working_in(host: Host, workspace_id: str, own_session_id: str | None)
         each for each in sessions.bound_to(host.db, workspace_id) if each.kind not in ("person", "landing")
     )
     return [each for each in bound if each.id != own_session_id and host.is_attached(each.id)]
+
+
+class NamesAWorkspace(Protocol):
+    @property
+    def workspace_id(self) -> str: ...
+
+
+def risk_of_changing_files(call: Call, args: NamesAWorkspace) -> Risk:
+    """Changing the files under another session that works there needs a person's approval."""
+    if others_working_in(call.host, args.workspace_id, call.caller.session_id):
+        return "high"
+    return "medium"

@@ -26,10 +26,10 @@ from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, WaitSeconds
-from mcp_server.workspaces.creation import repository_settings
-from mcp_server.workspaces.creation.repository_settings import Service
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.models import OptionalWorkspaceId
 from mcp_server.workspaces.services import wiring
+from mcp_server.workspaces.settings import Service
 
 STOP_SECONDS = 40
 
@@ -75,19 +75,19 @@ def urls(host: Host, workspace_id: str) -> dict[str, str]:
 
 
 def _declared(call: Call, workspace: Workspace) -> dict[str, Service]:
-    in_force = repository_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
     written = in_force.withheld or in_force.settings
     wiring.check(written.services, written.land.services)
     if not written.services:
         raise MoorageError(
             "INVALID_STATE",
-            f"This project's {repository_settings.FILE} declares no services.",
+            f"This project's {project_settings.FILE} declares no services.",
             "The user can draft them with `moorage init`.",
         )
     if in_force.withheld:
         raise MoorageError(
             "PERMISSION_DENIED",
-            f"No person has trusted the services in {repository_settings.FILE} as it now reads.",
+            f"No person has trusted the services in {project_settings.FILE} as it now reads.",
             "The user can review them with `moorage init`.",
         )
     return written.services
@@ -98,7 +98,7 @@ def _require_known(asked: Iterable[str], known: Collection[str]) -> None:
         if name not in known:
             raise MoorageError(
                 "INVALID_ARGUMENT",
-                f"{repository_settings.FILE} has no [services.{name[:80]}].",
+                f"{project_settings.FILE} has no [services.{name[:80]}].",
                 f"The services are: {', '.join(known) or 'none'}.",
             )
 
@@ -148,7 +148,7 @@ def _launch_of(
 ) -> Launch:
     keys = ("command", "env", "ready_url", "ready_pattern", "ready_command", "stop_command", "environment")
     given = {key: value for key in keys if (value := getattr(service, key))}
-    config.parse(StartArguments, given, Path(repository_settings.FILE), f"services.{name}")
+    config.parse(StartArguments, given, Path(project_settings.FILE), f"services.{name}")
     cwd = launch.resolve_place(call, workspace.id, service.cwd or None)[1]
     return Launch(
         id=new_id("act"),
@@ -210,7 +210,7 @@ def down(call: Call, args: DownArguments) -> Services:
     with suppress(MoorageError):  # What runs can be stopped, whatever has become of the file.
         needs = {
             name: each.needs
-            for name, each in repository_settings.read(
+            for name, each in project_settings.read(
                 workspaces.primary(call.db, workspace.project_id).root
             ).services.items()
         }

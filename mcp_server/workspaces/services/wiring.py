@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from mcp_server.activities.starting.admission import port_variable
 from mcp_server.base.errors import MoorageError
-from mcp_server.workspaces.creation.repository_settings import FILE, Service
+from mcp_server.workspaces.settings import FILE, Service
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _REFERENCE = re.compile(r"\$\{([^}]*)(\}?)|\$PORT\b")

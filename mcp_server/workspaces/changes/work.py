@@ -14,12 +14,14 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, combining, diffs, objects, refs, status, trials
+from mcp_server.vcs import checkouts, combining, diffs, objects, refs, status
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.run import Place
+from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import notes, repository
-from mcp_server.workspaces.landing import store, sync, targets
-from mcp_server.workspaces.landing.targets import Target
+from mcp_server.workspaces.changes import sync, targets
+from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.landing import store
 from mcp_server.workspaces.models import Conflicting, Work
 from mcp_server.workspaces.services import running
 

@@ -16,14 +16,15 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, RelativePath, excerpt, fitting
-from mcp_server.vcs import diffs, objects, trials
+from mcp_server.vcs import diffs, objects
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
+from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import repository
+from mcp_server.workspaces.changes import targets, work
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
-from mcp_server.workspaces.landing import targets, work
 from mcp_server.workspaces.models import OptionalWorkspaceId
 
 COMMITS_SHOWN = 30

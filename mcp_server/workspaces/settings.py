@@ -62,6 +62,8 @@ class Service(config.Settings):
     env: dict[str, Text] = Field(default_factory=dict)
     cwd: Text = ""
     port: bool = True
+    once: bool | None = None
+    """True for a job: what needs it starts when it has exited 0."""
     ready_url: Text = ""
     ready_pattern: Text = ""
     ready_command: Text = ""
@@ -76,6 +78,10 @@ class Land(config.Settings):
     strategy: Literal["rebase", "squash", "merge"] = "rebase"
     services: list[str] = Field(default_factory=list)
     environment: Text = ""
+    timeout_seconds: int = Field(default=3600, gt=0, le=7 * 86_400)
+    """For the set-up and for the check, each."""
+    setup_when: Patterns = Field(default_factory=list)
+    """With these, a candidate's set-up is skipped unless a file that matches differs from the last candidate's."""
 
 
 class RepositorySettings(config.Settings):
@@ -93,12 +99,15 @@ class RepositorySettings(config.Settings):
 
         A file with only `setup` and `caches` gives just those, so the trust that 0.1.0 stored for it holds.
         """
-        more = self.model_dump(
-            exclude_defaults=True,
-            include={"check": True, "services": True, "land": {"auto", "services", "environment"}},
+        landing_keys = {"auto", "services", "environment", "timeout_seconds", "setup_when"}
+        written = self.model_dump(
+            exclude_defaults=True, include={"check": True, "services": True, "land": landing_keys}
         )
-        more = {key: value for key, value in more.items() if value}
-        return [self.setup, self.caches, *[more] * bool(more)]
+        later_keys = {key: value for key, value in written.items() if value}
+        keys: list[Any] = [self.setup, self.caches]
+        if later_keys:
+            keys.append(later_keys)
+        return keys
 
     @property
     def digest(self) -> str:
@@ -111,6 +120,8 @@ class InForce:
     notes: list[str]
     withheld: RepositorySettings | None = None
     """The file as it is written, if it is not trusted."""
+    last_trusted: RepositorySettings | None = None
+    """What a person last trusted, if the file now differs from that. It runs nothing, but it still protects."""
 
 
 def read(root: Path) -> RepositorySettings:

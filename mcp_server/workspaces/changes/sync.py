@@ -19,16 +19,18 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
-from mcp_server.vcs import checkouts, combining, diffs, moving_files, objects, refs, resolving, status, trials
+from mcp_server.vcs import checkouts, combining, diffs, moving_files, objects, refs, resolving, status
 from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.run import Place
+from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import repository
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
-from mcp_server.workspaces.creation import copied_files, repository_settings
-from mcp_server.workspaces.landing import targets
-from mcp_server.workspaces.landing.targets import Target
+from mcp_server.workspaces.creation import copied_files
 from mcp_server.workspaces.models import WorkspaceId
 
 FORMAT = 1
@@ -116,7 +118,7 @@ def sync(call: Call, args: SyncArguments) -> Synced:
         resumed = progress and _go_on(call, workspace, progress, abort=args.abort)
         result = resumed or _begin(call, workspace, args)
     if result.state == "synced" and started_at and needs_setup(workspace.root, started_at, "HEAD"):
-        setup = repository_settings.in_force(
+        setup = project_settings.in_force(
             call.db, workspaces.primary(call.db, workspace.project_id)
         ).settings.setup
         result.setup_activity_id = copied_files.start_setup(call, workspace, setup)

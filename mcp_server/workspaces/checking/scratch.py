@@ -21,10 +21,11 @@ from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import store as worktree_store
+from mcp_server.workspaces.changes import sync
 from mcp_server.workspaces.creation import copied_files
-from mcp_server.workspaces.creation.repository_settings import RepositorySettings
-from mcp_server.workspaces.landing import publish, sync
+from mcp_server.workspaces.landing import publish
 from mcp_server.workspaces.loss.caches import Caches
+from mcp_server.workspaces.settings import RepositorySettings
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Reading a checkout's files into trees, without writing to its repository."""

@@ -1,0 +1,1 @@
+"""Running the project's check on a commit, in a checkout that holds nothing else."""

@@ -1,0 +1,93 @@
+"""The tools that take and list checkpoints, and that undo to one."""
+
+from typing import Annotated
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.records import availability
+from mcp_server.host.wire import (
+    Arguments,
+    Model,
+    PageArguments,
+    RelativePath,
+    at_most,
+    offset,
+    page,
+)
+from mcp_server.workspaces.checkpoints import retention, triggers, undo
+from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
+from mcp_server.workspaces.checkpoints.take import take
+from mcp_server.workspaces.loss import still_in_use
+from mcp_server.workspaces.models import (
+    OptionalWorkspaceId,
+)
+
+
+class CheckpointsArguments(PageArguments):
+    workspace_id: OptionalWorkspaceId = None
+    path: RelativePath | None = None
+
+
+class CheckpointList(Model):
+    checkpoints: list[Checkpoint]
+    unprotected: str | None = None
+    next_cursor: str | None = None
+
+
+@operation("workspace.checkpoints", effect="read")
+def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
+    """Saved states of the workspace's files, newest first, for workspace.undo. After a mistake, take the one listed
+    after the one with `lost`. path: that file's versions."""
+    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    saved = Checkpoints(call.host, workspace)
+    if not args.cursor and availability.observe(workspace).availability == "available":
+        call.host.checkpoint(
+            workspace, "when the checkpoints were listed"
+        )  # So that a loss that has just happened shows.
+    every = saved.versions_of(args.path) if args.path not in (None, ".") and args.path else saved.listed()
+    found, cursor = page(every[offset(args.cursor) :], args)
+    return CheckpointList(
+        checkpoints=found, unprotected=triggers.why_unprotected(call.host, workspace), next_cursor=cursor
+    )
+
+
+@operation(
+    "workspace.undo",
+    effect="resumable",
+    destructive=True,
+    risk_of=still_in_use.risk_of_changing_files,
+    writes=lambda _, args: args.paths or ["."],
+)
+def undo_to_checkpoint(call: Call, args: undo.UndoArguments) -> undo.Undone:
+    """Put the files (default: all) back as at a checkpoint, even after git reset, git clean or rm. moveBranch also
+    puts the branch back. Undoing to the returned checkpointId is redo."""
+    return undo.undo(call, args)
+
+
+@operation("workspace.previewUndo", effect="read", listed=False)
+def preview_undo(call: Call, args: undo.UndoArguments) -> undo.Undone:
+    """What workspace.undo would do."""
+    return undo.preview(call, args)
+
+
+class CheckpointArguments(Arguments):
+    workspace_id: OptionalWorkspaceId = None
+    message: Annotated[str, at_most(200)] | None = None
+
+
+class OneCheckpoint(Model):
+    checkpoint: Checkpoint
+
+
+@operation("workspace.checkpoint", effect="resumable", listed=False, prose=("message",))
+def take_checkpoint(call: Call, args: CheckpointArguments) -> OneCheckpoint:
+    """Take a checkpoint now."""
+    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    if why := triggers.why_none_are_taken(call.host, workspace):
+        raise MoorageError("INVALID_STATE", why, "Nothing was saved.")
+    saved = Checkpoints(call.host, workspace)
+    with call.host.occupy(workspace), saved.in_use():
+        taken = take(saved, args.message or "asked for", always=bool(args.message))
+    retention.maintain_if_due(call.host, workspace.project_id)
+    return OneCheckpoint(checkpoint=taken)
