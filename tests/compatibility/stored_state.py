@@ -39,6 +39,12 @@ echo "<testsuite><testcase classname='count' name='counts'>$r</testcase></testsu
 """
 
 
+def frozen_at(archive):
+    """When the archive's last file was written, in seconds since 1970."""
+    with tarfile.open(archive) as packed:
+        return max(member.mtime for member in packed)
+
+
 def unpack(archive):
     place = Path(tempfile.mkdtemp(prefix="moorage-state-", dir="/tmp"))
     assert len(str(place)) == len(str(PLACE))

@@ -1,20 +1,52 @@
 import json
+import os
 import shutil
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from mcp_server import open_host
+from mcp_server.activities import keeper
+from mcp_server.base import clock
 from tests.compatibility.freeze import RELEASES
-from tests.compatibility.stored_state import unpack
+from tests.compatibility.stored_state import frozen_at, unpack
 from tests.support.clients import Direct, eventually
 
 ARCHIVES = sorted(RELEASES.glob("*/state.tar.xz"))
 DEPEND_ON_THE_MOMENT = ("observedAt", "stale", "driver")
 
 
+def set_the_clock(moment, monkeypatch, folder):
+    """Let time go on from `moment`: here, and in the workers and keepers that this process starts."""
+    real_time = time.time
+    shift = moment - real_time()
+    monkeypatch.setattr(time, "time", lambda: real_time() + shift)
+    real_time_ns = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: real_time_ns() + int(shift * 1e9))
+
+    # Python runs a `sitecustomize` on its path as it starts, and a worker inherits this path.
+    program = f"import time; time.time = lambda real_time=time.time: real_time() + {shift}\n"
+    (folder / "sitecustomize.py").write_text(program)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+    # A keeper reads neither the path nor the environment, so its own program gets the line.
+    real_command_line = keeper.command_line
+
+    def command_line(*arguments):
+        words = real_command_line(*arguments)
+        position = words.index("-c") + 1
+        words[position] = program + words[position]
+        return words
+
+    monkeypatch.setattr(keeper, "command_line", command_line)
+
+
 @pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.parent.name)
-def place(request, monkeypatch):
+def place(request, monkeypatch, tmp_path_factory):
+    """A released state, a minute after it was frozen: its requests have not lapsed, nor its rescues expired."""
+    set_the_clock(frozen_at(request.param) + 60, monkeypatch, tmp_path_factory.mktemp("clock"))
     unpacked = unpack(request.param)
     monkeypatch.setenv("MOORAGE_HOME", str(unpacked / "state"))
     yield unpacked
@@ -31,6 +63,15 @@ def as_far_as(expected, actual):
     if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         return list(map(as_far_as, expected, actual))
     return actual
+
+
+@pytest.mark.parametrize("place", ARCHIVES[:1], ids=lambda archive: archive.parent.name, indirect=True)
+def test_a_keeper_and_a_new_python_share_the_clock_of_the_released_state(place, person):
+    command = f"{sys.executable} -c 'import time; print(time.time())'"
+    ran = person.call("activity.start", command=command, waitSeconds=30)
+    seen_by_python = clock.iso(float(ran["tail"]))
+    seen_by_keeper = ran["activity"]["exit"]["observedAt"]
+    assert ran["activity"]["startedAt"] <= seen_by_python <= seen_by_keeper <= clock.now()
 
 
 def test_a_released_state_opens_whole_and_work_goes_on(place, connect):
