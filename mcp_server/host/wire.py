@@ -1,8 +1,10 @@
 """The shapes that cross the gate, and the limits on them."""
 
+import base64
 import json
 import os
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -17,6 +19,14 @@ PAGE_CHARACTERS = 24_000
 """What one page of a list or a text may take, as JSON. The rest is for the result's other fields."""
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+Key = tuple[int | float | str, ...]
+"""An item's place in a list: the values that the list is sorted by, the last of which no other item shares.
+
+A list's cursor holds the key of the last item given, and the next page begins after that key. So the items that
+come, go or move between two pages shift no other item, as they would if a cursor counted them.
+"""
 
 
 class Model(BaseModel):
@@ -69,14 +79,98 @@ def dumps(data: Any) -> str:
 
 
 def offset(cursor: str | None) -> int:
-    """The position that a list cursor stands for."""
+    """The number in a cursor, for a text or a list that only ever grows at its end."""
     if not cursor:
         return 0
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 16):
-        raise MoorageError(
-            "INVALID_ARGUMENT", "cursor is not one that this list gave.", "Pass its last nextCursor, or none."
-        )
+    if not _is_number(cursor):
+        raise _foreign_cursor()
     return int(cursor)
+
+
+def _is_number(cursor: str) -> bool:
+    return cursor.isascii() and cursor.isdigit() and len(cursor) < 16
+
+
+def _foreign_cursor() -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT", "cursor is not one that this list gave.", "Pass its last nextCursor, or none."
+    )
+
+
+def cursor_of(key: Key) -> str:
+    """A key as a cursor, which needs no quoting in a URI or a shell. A key of one number is that number."""
+    if len(key) == 1 and isinstance(key[0], int) and key[0] >= 0:
+        return str(key[0])
+    return base64.urlsafe_b64encode(json.dumps(key, separators=(",", ":")).encode()).decode().rstrip("=")
+
+
+def last_key(cursor: str | None, *types: type) -> Key | None:
+    """The key in a cursor, or None for the first page. `types` are those of the parts of this list's keys."""
+    if not cursor:
+        return None
+    key = _decoded(cursor)
+    if tuple(map(type, key)) != types:
+        raise _foreign_cursor()
+    return key
+
+
+def _decoded(cursor: str) -> Key:
+    if _is_number(cursor):
+        return (int(cursor),)
+    try:
+        parts = json.loads(base64.urlsafe_b64decode(cursor + "=="))
+    except (ValueError, RecursionError):
+        raise _foreign_cursor() from None
+    # SQLite takes no larger number.
+    if not isinstance(parts, list) or any(isinstance(part, int) and abs(part) >= 2**63 for part in parts):
+        raise _foreign_cursor()
+    return tuple(parts)
+
+
+def page_after(
+    keyed: Iterable[tuple[Key, T]], args: PageArguments, show: Callable[[T], M]
+) -> tuple[list[M], str | None]:
+    """One page, and the next cursor. `keyed` gives the records after `last_key`, in order, and is read lazily."""
+    items: list[M] = []
+    size = 0
+    key_of_last_item: Key = ()
+    for key, record in keyed:
+        if len(items) == args.limit:
+            return items, cursor_of(key_of_last_item)
+        item = show(record)
+        size += len(item.model_dump_json(exclude_none=True)) + 1
+        if items and size > PAGE_CHARACTERS:
+            return items, cursor_of(key_of_last_item)
+        items.append(item)
+        key_of_last_item = key
+    return items, None
+
+
+def page_of_list(
+    records: Iterable[T],
+    args: PageArguments,
+    *,
+    key: Callable[[T], Key],
+    show: Callable[[T], M],
+    descending: bool = False,
+) -> tuple[list[M], str | None]:
+    """As `page_after`, given the whole list, in any order."""
+    keyed = sorted(((key(record), record) for record in records), key=itemgetter(0), reverse=descending)
+    if not keyed:
+        if args.cursor:
+            _decoded(args.cursor)  # One that no list gave is refused, however few items there are.
+        return [], None
+    last = last_key(args.cursor, *map(type, keyed[0][0]))
+    if last is not None and descending:
+        keyed = [pair for pair in keyed if pair[0] < last]
+    elif last is not None:
+        keyed = [pair for pair in keyed if pair[0] > last]
+    return page_after(keyed, args, show)
+
+
+def unchanged(item: M) -> M:
+    """The `show` of a list whose records are its items."""
+    return item
 
 
 def page(items: Iterable[M], args: PageArguments) -> tuple[list[M], str | None]:
