@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 # One worker more than there are cores, since a test often waits for a process.
 PYTEST := $(BIN)/pytest -q --dist worksteal --numprocesses $(shell expr `getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: demo test test-slow lint generate test-clients test-projects test-engines test-local-model bench peers soak bytecode
+.PHONY: demo test test-slow test-next-year lint generate test-clients test-projects test-engines test-local-model bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -15,6 +15,17 @@ test: bytecode
 
 test-slow: bytecode
 	$(PYTEST) -m slow
+
+# The suite with the clock of its own processes a year ahead, to find what depends on the date. The machine's clock stays.
+# Needs Debian's faketime and a C compiler. ONLY=path runs some tests.
+test-next-year: bytecode .cache/next_year.so
+	LD_PRELOAD="$(CURDIR)/.cache/next_year.so $(FAKETIME)" $(PYTEST) $(ONLY)
+
+FAKETIME = $(or $(wildcard /usr/lib/*/faketime/libfaketimeMT.so.1),$(error Install faketime first))
+
+.cache/next_year.so: tests/promises/next_year.c
+	mkdir -p .cache
+	$(CC) -Wall -shared -fPIC -o $@ $<
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
