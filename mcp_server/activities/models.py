@@ -62,6 +62,8 @@ class Activity(Model):
     exit: Exit | None = None
     command_exit: CommandExit | None = None
     succeeded: bool | None = None
+    crashed: bool | None = None
+    """Its command has failed by itself, while something that it started keeps it `running`."""
     source: Source | None = None
     takes_input: bool | None = None
     note: str | None = None

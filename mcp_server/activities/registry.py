@@ -356,13 +356,22 @@ def _unfinished(
     row: ActivityRow, state: State, seen: record.Record, ports: list[int], note: str | None = None
 ) -> dict[str, Any]:
     port_is_open = row.probed_port is None or row.probed_port in ports
+    readiness = live_readiness(row.has_probe, state, seen, port_is_open)
+    own = command_exit(seen)
+    has_crashed = state == "running" and own is not None and own.code != 0 and not own.after_stop
+    if has_crashed and row.has_probe:
+        readiness = "failed"
+    # The allocated port comes first, even before it is open. After a crash it never will be.
+    if row.port and not has_crashed:
+        ports = [row.port, *(port for port in ports if port != row.port)]
     return {
         "state": state,
-        "readiness": live_readiness(row.has_probe, state, seen, port_is_open),
+        "readiness": readiness,
+        "crashed": has_crashed or None,
         "tracking_coverage": seen.get("coverage", "unknown"),
         "pid": int(seen["pid"]) if "pid" in seen else None,
-        "ports": [row.port, *(port for port in ports if port != row.port)] if row.port else ports,
-        "command_exit": command_exit(seen),
+        "ports": ports,
+        "command_exit": own,
         "takes_input": (state == "running" and seen.get("input") in ("open", "full")) or None,
         "note": note,
     }

@@ -25,6 +25,10 @@ MAX_ENVIRONMENT_BYTES = 120 * 1024
 Command = Annotated[str, at_most(64 * 1024), NOT_BLANK]
 Pattern = Annotated[str, at_most(4096), AfterValidator(check_pattern)]
 
+Awaited = Literal["running", "ready", "ready-or-done", "done"]
+"""What another activity must be before a command starts. It is done when its command has exited 0 by itself.
+`ready-or-done` is for one that may end once it is ready."""
+
 TailLines = Annotated[int, Field(ge=0, le=1000)]
 
 
@@ -115,8 +119,8 @@ class Launch:
     worker: Session | None = None
     owner: Session | None = None
     """The session that it belongs to, if not the caller's. It is then nobody's child."""
-    needs: tuple[str, ...] = ()
-    """The ids of the activities that must be ready before its command starts."""
+    needs: Mapping[str, Awaited] = field(default_factory=dict)
+    """By id, the activities that its command waits for."""
     argv: tuple[str, ...] = ()
     """A program and its arguments, to run with no shell. `command` is then only what is shown."""
 

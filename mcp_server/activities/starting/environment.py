@@ -11,6 +11,8 @@ from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
+from mcp_server.activities.starting import workspace_names
+from mcp_server.base.repointing import Repointer
 from mcp_server.base.secrets import is_secret_name
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
@@ -24,6 +26,8 @@ _MAY_RUN_NODE = re.compile(
     r"\b(?:node|node_modules|p?np[mx]|yarn|bunx?|tsx|tsc|jest|vitest|mocha|playwright|turbo|nx|make|just|task|(?:ba|z)?sh)\b"
     r"|(?:^|[;&|]\s*)[\w.]+/"  # A script of the project's.
 )
+_OF_THE_MACHINE = re.compile(r"MOORAGE_|XDG_|GIT_|SSH_|DIRENV_|(?:HOME|SHELL|TMPDIR|PATH|PYTHONPATH|OLDPWD|_)$")
+"""Variables that say where the user's tools keep things, wherever that is."""
 _SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)(\S*)")
 
 
@@ -38,6 +42,27 @@ def other_checkouts(host: Host, workspace: Workspace) -> list[Path]:
 
 def _is_linked(workspace: Workspace) -> bool:
     return workspace.git_dir != workspace.common_dir
+
+
+def made_its_own(host: Host, inherited: dict[str, str], workspace: Workspace, others: list[Path]) -> dict[str, str]:
+    """With the workspace's own names, and with no variable that leads a worktree to another checkout's data.
+
+    A shell with direnv has exported the `.env` of its own checkout, and a variable wins over the worktree's file.
+    """
+    environment = {**inherited, "MOORAGE_WORKSPACE": workspace_names.short_name(workspace.id)}
+    if workspace.id == workspaces.primary(host.db, workspace.project_id).id:
+        if "MOORAGE_WORKTREE" in inherited:  # The caller is a worktree's command, and the name is that worktree's.
+            environment.pop(workspace_names.COMPOSE_VARIABLE, None)
+        return environment
+    home = inherited.get("HOME", "")
+    # In a repository of dotfiles, a path into the home folder is not meant as one into the checkout.
+    projects_own = [root for root in others if not Path(home).is_relative_to(root)]
+    repointer = Repointer(workspace.root, projects_own, home)
+    for name, value in inherited.items():
+        if not _OF_THE_MACHINE.match(name):
+            environment[name] = repointer.text(value)
+    environment[workspace_names.COMPOSE_VARIABLE] = workspace_names.compose_project(host.db, workspace.id)
+    return environment
 
 
 def with_python_redirected(environment: dict[str, str], workspace: Workspace) -> dict[str, str]:
