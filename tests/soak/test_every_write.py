@@ -192,7 +192,7 @@ SCENARIOS = (
     *CONFLICTS,
 )
 SETTINGS = """check = "true"
-services.api = { command = "sleep 600", port = false }
+services.api = { command = "sleep 600", port = false, once = false }
 services.web = { command = "sleep 600", port = false, needs = ["api"] }
 """
 

@@ -2,16 +2,15 @@
 
 import json
 import re
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+from mcp_server.activities.starting.workspace_names import COMPOSE_FILES
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import excerpt
 
 Draft = dict[str, dict[str, Any]]
-_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _PORT_OPTIONS = re.compile(r"\b(?:vite|astro|ng serve|webpack(?: serve|-dev-server)|parcel)\b")
 """Development servers that take `--port` and don't read $PORT."""
 
@@ -84,7 +83,7 @@ def _from_compose(root: Path) -> Draft:
     """Each worktree gets a Compose project of its own, and the first published port becomes the service's."""
     import yaml
 
-    if (file := next((root / name for name in _COMPOSE_FILES if (root / name).is_file()), None)) is None:
+    if (file := next((root / name for name in COMPOSE_FILES if (root / name).is_file()), None)) is None:
         return {}
     try:
         declared = {
@@ -100,18 +99,26 @@ def _from_compose(root: Path) -> Draft:
         raise _unreadable(file, excerpt(" ".join(str(problem).split()))) from None
 
 
-def _compose_service(name: str, declared: dict[str, Any], others: Container[str]) -> dict[str, Any]:
-    # Compose names a project after its folder, and that differs between worktrees.
+def _compose_service(name: str, declared: dict[str, Any], others: Draft) -> dict[str, Any]:
     first = next(iter(declared.get("ports") or ()), "")
     inner = re.search(r"(\d+)(?:/tcp)?$", str(first["target"] if isinstance(first, dict) else first))
     publish = f" --publish 127.0.0.1:$PORT:{inner[1]}" if inner else ""
     service: dict[str, Any] = {"command": f"docker compose run --rm --no-deps --use-aliases{publish} {name}"}
     if needs := [each for each in declared.get("depends_on") or () if each in others]:
         service["needs"] = needs
+    if any(_awaits_completion(other, name) for other in others.values()):
+        return {**service, "command": f"docker compose run --rm --no-deps {name}", "once": True}
     # The engine holds the port, outside the activity's own processes.
     stop = f"docker compose ps --all --quiet {name} | xargs -r docker stop"
     return {
         **service,
-        **({"ready_command": ": >/dev/tcp/127.0.0.1/$PORT"} if inner else {"port": False}),
+        **({"ready_command": ": >/dev/tcp/127.0.0.1/$PORT"} if inner else {"port": False, "once": False}),
         "stop_command": stop,
     }
+
+
+def _awaits_completion(declared: dict[str, Any], name: str) -> bool:
+    depends_on = declared.get("depends_on")
+    if not isinstance(depends_on, dict):
+        return False
+    return bool((depends_on.get(name) or {}).get("condition") == "service_completed_successfully")

@@ -1,7 +1,7 @@
 """Bringing a workspace's services up and down.
 
 They are activities of a session that every session of the project sees, so they belong to no one agent. All are
-launched at once, and each one's keeper waits until what it needs is ready.
+launched at once, and each one's keeper waits until what it needs is ready, or for a job, done.
 """
 
 import time
@@ -9,14 +9,15 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from mcp_server.activities import control, registry, verdicts
 from mcp_server.activities import store as activity_store
-from mcp_server.activities.models import Activity
+from mcp_server.activities.models import Activity, State
 from mcp_server.activities.starting import admission, launch
-from mcp_server.activities.starting.arguments import Launch, StartArguments
+from mcp_server.activities.starting.arguments import Awaited, Launch, StartArguments
 from mcp_server.base import config
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
@@ -28,7 +29,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, WaitSeconds
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.models import OptionalWorkspaceId
-from mcp_server.workspaces.services import wiring
+from mcp_server.workspaces.services import jobs, wiring
 from mcp_server.workspaces.settings import Service
 
 STOP_SECONDS = 40
@@ -47,6 +48,10 @@ class UpArguments(DownArguments):
 class ServiceView(Model):
     name: str
     activity: Activity
+    once: bool | None = None
+    """As it is declared: true for a job."""
+    finished: bool | None = None
+    """It has done its work, and exited 0."""
     url: str | None = None
     problem: str | None = None
     """Why it is not up. It follows the service's name."""
@@ -63,15 +68,28 @@ def live(host: Host, workspace_id: str) -> dict[str, Activity]:
     return {each.name: each for each in reversed(found)}
 
 
+def state_of(activity: Activity) -> State | Literal["crashed"]:
+    if activity.crashed:
+        return "crashed"
+    return activity.state
+
+
 def url_of(host: Host, activity: Activity) -> str | None:
+    """Where it listens, or is about to."""
     port = activity_store.get(host.db, activity.id).port
-    return f"http://localhost:{port}" if port and activity.state in ("starting", "running") else None
+    if port and state_of(activity) in ("starting", "running"):
+        return f"http://localhost:{port}"
+    return None
 
 
 def urls(host: Host, workspace_id: str) -> dict[str, str]:
-    return {
-        name: url for name, activity in live(host, workspace_id).items() if (url := url_of(host, activity))
-    }
+    """By name, the addresses of the services that are ready."""
+    addresses = {}
+    for name, activity in live(host, workspace_id).items():
+        url = url_of(host, activity)
+        if url and activity.readiness == "ready":
+            addresses[name] = url
+    return addresses
 
 
 def _declared(call: Call, workspace: Workspace) -> dict[str, Service]:
@@ -107,47 +125,85 @@ def up(call: Call, args: UpArguments) -> Services:
     workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
     declared = _declared(call, workspace)
     _require_known(args.services or (), declared)
-    order = wiring.in_order(declared, args.services or declared)
+    wanted = wiring.in_order(declared, args.services or declared)
+    refused = wiring.waiting_for_undecided(declared, wanted)
+    if refused and args.services:
+        raise wiring.undecided_refusal(refused)
+    order = [name for name in wanted if name not in refused]
     busy = MoorageError(
         "FOREGROUND_BUSY", "Another call is starting or stopping these services.", "Repeat the call."
     )
     with call.exclusively(call.host.lock("services", workspace.id), busy):
-        running = live(call.host, workspace.id)
-        again = [
-            name
-            for name, each in running.items()
-            if name in order and (each.state != "starting" and not _is_sound(each))
-        ]
-        if args.restart and not call.stage:
-            again += args.services or order
-        if again := [name for name in reversed(order) if name in again and name in running]:
-            _stop_in_turn(call, [running[name] for name in again])
-            running = live(call.host, workspace.id)
-        if missing := [name for name in order if name not in running]:
-            call.note("starting")
-            owner = sessions.owner_of_services(
-                call.db, workspace.project_id
-            ) or sessions.create_owner_of_services(call.db, workspace)
-            ports = admission.reserve_service_ports(
-                call.db, workspace.id, [name for name, each in declared.items() if each.port]
-            )
-            for name in missing:
-                service = wiring.filled_in(name, declared[name], ports, declared)
-                needs = tuple(running[each].id for each in service.needs)
-                running[name] = launch.start(call, _launch_of(call, workspace, name, service, owner, needs))
-    return Services(services=[ServiceView(name=name, activity=running[name]) for name in order])
+        activities = _bring_up(call, args, workspace, declared, order)
+    if refused:
+        error = wiring.undecided_refusal(refused)
+        error.side_effects.append(f"The other services were started, and not waited for: {', '.join(order)}.")
+        raise error
+    views = [ServiceView(name=name, activity=activities[name], once=declared[name].once) for name in order]
+    return Services(services=views)
 
 
-def _is_sound(activity: Activity) -> bool:
-    """It runs, and its command has not failed. One whose keeper is lost is stopped before it is started again."""
-    return activity.state == "running" and (activity.command_exit is None or activity.command_exit.code == 0)
+def _bring_up(
+    call: Call, args: UpArguments, workspace: Workspace, declared: dict[str, Service], order: list[str]
+) -> dict[str, Activity]:
+    """Returns each service's activity, which for a job that need not run is its last."""
+    activities = live(call.host, workspace.id)
+    for name in order:
+        if declared[name].once and name not in activities:
+            last_run = jobs.last_finished(call.host, workspace, name)
+            if last_run:
+                activities[name] = last_run
+    to_start = _to_start(call, args, workspace, declared, order, activities)
+    if not to_start:
+        return activities
+    replaced = [activities[name] for name in reversed(to_start) if name in activities]
+    _stop_in_turn(call, [activity for activity in replaced if activity.is_live])
+    call.note("starting")
+    owner = sessions.owner_of_services(call.db, workspace.project_id)
+    if owner is None:
+        owner = sessions.create_owner_of_services(call.db, workspace)
+    listening = [name for name, service in declared.items() if wiring.has_port(service)]
+    ports = admission.reserve_service_ports(call.db, workspace.id, listening)
+    for name in to_start:
+        service = wiring.filled_in(name, declared[name], ports, declared)
+        needs = {activities[needed].id: wiring.awaited(declared[needed]) for needed in service.needs}
+        activities[name] = launch.start(call, _launch_of(call, workspace, name, service, owner, needs))
+    return activities
+
+
+def _to_start(
+    call: Call,
+    args: UpArguments,
+    workspace: Workspace,
+    declared: dict[str, Service],
+    order: list[str],
+    activities: dict[str, Activity],
+) -> list[str]:
+    """In order: the services that are not up, those to restart, and if there is any, the jobs."""
+    job_names = {name for name in order if declared[name].once}
+    chosen = {name for name in order if name not in job_names and not _is_sound(activities.get(name))}
+    chosen.update(name for name in job_names if jobs.is_due(workspace, activities.get(name)))
+    # A call that is repeated after a crash has restarted them already.
+    if args.restart and not call.stage:
+        chosen.update(args.services or order)
+    asks_only_for_jobs = bool(args.services) and job_names.issuperset(args.services or ())
+    if chosen or asks_only_for_jobs:
+        chosen.update(name for name in job_names if not jobs.is_under_way(activities.get(name)))
+    return [name for name in order if name in chosen]
+
+
+def _is_sound(activity: Activity | None) -> bool:
+    """It runs or is about to, and its command has not failed. One whose keeper is lost is not sound."""
+    return activity is not None and state_of(activity) in ("starting", "running")
 
 
 def _launch_of(
-    call: Call, workspace: Workspace, name: str, service: Service, owner: Session, needs: tuple[str, ...]
+    call: Call, workspace: Workspace, name: str, service: Service, owner: Session, needs: dict[str, Awaited]
 ) -> Launch:
-    keys = ("command", "env", "ready_url", "ready_pattern", "ready_command", "stop_command", "environment")
-    given = {key: value for key in keys if (value := getattr(service, key))}
+    keys = ["command", "env", "stop_command", "environment"]
+    if not service.once:  # Only its exit tells how a job went.
+        keys += ["ready_url", "ready_pattern", "ready_command"]
+    given = {key: getattr(service, key) for key in keys if getattr(service, key)}
     config.parse(StartArguments, given, Path(project_settings.FILE), f"services.{name}")
     cwd = launch.resolve_place(call, workspace.id, service.cwd or None)[1]
     return Launch(
@@ -155,30 +211,32 @@ def _launch_of(
         workspace=workspace,
         cwd=cwd,
         name=name,
-        allocate_port=service.port,
+        allocate_port=wiring.has_port(service),
         owner=owner,
         needs=needs,
         **given,
     )
 
 
-def _is_settled(activity: Activity) -> bool:
-    if activity.state == "running" and _is_sound(activity):
+def _is_settled(host: Host, service: ServiceView) -> bool:
+    activity = registry.get(host, service.activity.id)
+    if service.once:
+        return verdicts.is_due(activity)
+    if state_of(activity) == "running":
         return activity.readiness != "pending"
     return activity.state not in ("starting", "stopping")  # Only its end says why it is stopping.
 
 
 def after_up(call: Call, args: UpArguments, result: Services) -> Services:
-    def is_settled(activity_id: str) -> bool:
-        return _is_settled(registry.get(call.host, activity_id))
-
-    for each in result.services:
+    for service in result.services:
         left = args.wait_seconds - (time.monotonic() - call.arrived)
-        if not _is_settled(each.activity):
-            call.wait(partial(is_settled, each.activity.id), left, f"Waiting for {each.name}")
-    views = [_view(call.host, each) for each in result.services]
+        call.wait(partial(_is_settled, call.host, service), left, f"Waiting for {service.name}")
+    views = [_view(call.host, service) for service in result.services]
     for view in views:
-        view.problem = _problem(view.activity)
+        if _has_finished(call.host, view):
+            view.finished = True
+        else:
+            view.problem = _problem(view)
         if view.problem:
             view.tail = registry.log(call.host, view.activity.id).tail(30, 2000).text or None
     return Services(services=views)
@@ -186,22 +244,33 @@ def after_up(call: Call, args: UpArguments, result: Services) -> Services:
 
 def _view(host: Host, earlier: ServiceView) -> ServiceView:
     activity = registry.get(host, earlier.activity.id)
-    return ServiceView(name=earlier.name, activity=activity, url=url_of(host, activity))
+    return ServiceView(name=earlier.name, activity=activity, once=earlier.once, url=url_of(host, activity))
 
 
-def _problem(activity: Activity) -> str | None:
+def _has_finished(host: Host, service: ServiceView) -> bool:
+    """A job may exit 0. So may a service that has no port and does not say whether it is one."""
+    activity = service.activity
+    if service.once is not None:
+        return service.once and verdicts.of(activity).outcome == "passed"
+    has_port = activity_store.get(host.db, activity.id).port is not None
+    return bool(activity.succeeded) and activity.readiness != "failed" and not has_port
+
+
+def _problem(service: ServiceView) -> str | None:
+    activity = service.activity
     if activity.exit and activity.exit.reason == "needs-failed":
-        return "was not started, since a service that it needs did not become ready."
-    if activity.state in ("starting", "running") and (activity.state == "starting" or _is_sound(activity)):
-        return (
-            "is not ready yet."
-            if activity.state == "starting" or activity.readiness in ("pending", "failed")
-            else None
-        )
+        return "was not started, since a service that it needs failed or did not become ready."
     if activity.state == "stopping" and activity.command_exit is None:
         return "is stopping."
-    is_a_finished_job = activity.succeeded and activity.readiness == "not-applicable"
-    return None if is_a_finished_job else f"{verdicts.of(activity).how}."
+    if activity.crashed:
+        return f"crashed: its command {verdicts.of(activity).how}, and left other processes running."
+    if not _is_sound(activity):
+        return f"{verdicts.of(activity).how}."
+    if service.once:
+        return "has not finished yet."
+    if activity.state == "starting" or activity.readiness in ("pending", "failed"):
+        return "is not ready yet."
+    return None
 
 
 def down(call: Call, args: DownArguments) -> Services:

@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from mcp_server.activities.starting.admission import port_variable
+from mcp_server.activities.starting.arguments import Awaited
 from mcp_server.base.errors import MoorageError
-from mcp_server.workspaces.settings import FILE, Service
+from mcp_server.workspaces.settings import FILE, InForce, Service
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _REFERENCE = re.compile(r"\$\{([^}]*)(\}?)|\$PORT\b")
@@ -45,8 +46,61 @@ def check(services: Mapping[str, Service], for_landing: Iterable[str] = ()) -> N
                 == ".."
             ):
                 raise _refusal(f"services.{name}.{key}", "give a path inside the checkout")
-        filled_in(name, service, {each: 1 for each, other in services.items() if other.port}, services)
+        filled_in(name, service, {each: 1 for each, other in services.items() if has_port(other)}, services)
     in_order(services, services)
+
+
+def has_port(service: Service) -> bool:
+    return service.port and not service.once
+
+
+def awaited(service: Service) -> Awaited:
+    """What a service must be before one that needs it starts."""
+    if service.once:
+        return "done"
+    if not _has_probe(service):
+        return "running"
+    if service.port or service.once is False:
+        return "ready"
+    return "ready-or-done"
+
+
+def _has_probe(service: Service) -> bool:
+    return bool(service.port or service.ready_url or service.ready_pattern or service.ready_command)
+
+
+def waiting_for_undecided(services: Mapping[str, Service], order: list[str]) -> dict[str, str]:
+    """Those that need an undecided service, directly or not, each with that one's name.
+
+    A service is undecided when nothing tells a migration that must end from a worker that never does.
+    """
+    waiting: dict[str, str] = {}
+    for name in order:
+        for needed in services[name].needs:
+            if services[needed].once is None and not _has_probe(services[needed]):
+                waiting[name] = needed
+            elif needed in waiting:
+                waiting[name] = waiting[needed]
+    return waiting
+
+
+def undecided_refusal(waiting: Mapping[str, str]) -> MoorageError:
+    tables = " and ".join(f"[services.{name}]" for name in dict.fromkeys(waiting.values()))
+    return MoorageError(
+        "INVALID_ARGUMENT",
+        f"{', '.join(waiting)} cannot start: {FILE} does not say when {tables} can be relied on, "
+        "with no port, no ready_* key and no `once`.",
+        f"Under {tables}, write `once = true` for a job that must exit 0 first, such as a migration, or "
+        "`once = false` for one that keeps running. Then trust the file with `moorage init`.",
+    )
+
+
+def data_paths(in_force: InForce) -> set[str]:
+    """The services' `data`, relative to the checkout. An edit to the file does not unmake what they have written."""
+    services = list(in_force.settings.services.values())
+    if in_force.last_trusted:
+        services += in_force.last_trusted.services.values()
+    return {os.path.normpath(os.path.join(service.cwd, path)) for service in services for path in service.data}
 
 
 def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str]:
