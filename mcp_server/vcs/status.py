@@ -2,10 +2,9 @@
 
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
-from mcp_server.vcs.run import git
+from mcp_server.vcs.run import Where, git
 
 
 class Staged(NamedTuple):
@@ -33,46 +32,64 @@ class Status(NamedTuple):
         return bool(self.changed or self.untracked)
 
 
-def read(root: Path, *, ignored: bool = False, seconds: float = 120) -> Status:
-    options = (
-        "--no-renames",
-        "--no-ahead-behind",
-        "--untracked-files=all",
-        *["--ignored=matching"] * ignored,
-    )
+def read(root: Where, *, ignored: bool = False, seconds: float = 120) -> Status:
+    """As git tells it, so without the edits of flagged files. `snapshots.selection.uncommitted` has those too."""
+    options = ["--no-renames", "--no-ahead-behind", "--untracked-files=all"]
+    if ignored:
+        options.append("--ignored=matching")
     fields = git(root, "status", "--porcelain=v2", "-z", "--branch", *options, timeout=seconds).fields
     headers = dict(field[2:].split(" ", 1) for field in fields if field[0] == "#")
-    head, branch = headers["branch.oid"], headers["branch.head"]
-    found = Status(
-        None if head == "(initial)" else head, None if branch == "(detached)" else branch, [], [], [], []
-    )
+    seen = Status(headers["branch.oid"], headers["branch.head"], [], [], [], [])
+    if seen.head == "(initial)":
+        seen = seen._replace(head=None)
+    if seen.branch == "(detached)":
+        seen = seen._replace(branch=None)
     for field in fields:
-        if field[0] in "?!":
-            (found.untracked if field[0] == "?" else found.ignored).append(field[2:])
+        if field[0] == "?":
+            seen.untracked.append(field[2:])
+        elif field[0] == "!":
+            seen.ignored.append(field[2:])
         elif field[0] == "1":
-            _, letters, _, _, mode, _, _, oid, path = field.split(" ", 8)
-            found.changed.append(path)
-            found.staged.extend([Staged(mode, oid, 0, path)] * (letters[0] != "."))
+            _add_change(seen, field)
         elif field[0] == "u":
-            *facts, path = field.split(" ", 10)
-            found.changed.append(path)
-            found.staged.append(Staged("0", "0" * len(facts[7]), 0, path))
-            found.staged.extend(
-                Staged(facts[2 + n], facts[6 + n], n, path) for n in (1, 2, 3) if int(facts[2 + n])
-            )
-    return found
+            _add_conflict(seen, field)
+    return seen
 
 
-def tracked(root: Path) -> tuple[set[str], set[str]]:
-    """The paths in the index, and those among them whose edits git has been told not to look for."""
+def _add_change(seen: Status, field: str) -> None:
+    _, letters, _, _, mode, _, _, oid, path = field.split(" ", 8)
+    seen.changed.append(path)
+    if letters[0] != ".":
+        seen.staged.append(Staged(mode, oid, 0, path))
+
+
+def _add_conflict(seen: Status, field: str) -> None:
+    *facts, path = field.split(" ", 10)
+    modes = facts[3:6]
+    object_ids = facts[7:10]
+    seen.changed.append(path)
+    seen.staged.append(Staged("0", "0" * len(object_ids[0]), 0, path))
+    for stage, (mode, oid) in enumerate(zip(modes, object_ids, strict=True), start=1):
+        if int(mode):
+            seen.staged.append(Staged(mode, oid, stage, path))
+
+
+class Tracked(NamedTuple):
+    paths: set[str]
+    """All that are in the index. A submodule is one path."""
+    assume_unchanged: set[str]
+    skip_worktree: set[str]
+
+    @property
+    def flagged(self) -> set[str]:
+        """The paths whose edits git has been told not to look for."""
+        return self.assume_unchanged | self.skip_worktree
+
+
+def tracked(root: Where) -> Tracked:
     listed = os.fsdecode(b"\0" + git(root, "ls-files", "-z", "-v").stdout)
-    return set(re.findall("\0. ([^\0]+)", listed)), set(re.findall("\0[a-zS] ([^\0]+)", listed))
-
-
-def tracked_and_untracked(root: Path) -> tuple[list[str], list[str]]:
-    """Every file that git does not ignore. A submodule is one name."""
-    cached, others = (
-        git(root, "ls-files", "-z", "--deduplicate", *flags).fields
-        for flags in (["--cached"], ["--others", "--exclude-standard"])
+    return Tracked(
+        paths=set(re.findall("\0. ([^\0]+)", listed)),
+        assume_unchanged=set(re.findall("\0[a-z] ([^\0]+)", listed)),
+        skip_worktree=set(re.findall("\0[sS] ([^\0]+)", listed)),
     )
-    return cached, others

@@ -18,10 +18,9 @@ from mcp_server.activities.environments.settings import Environment
 from mcp_server.activities.starting.arguments import Launch, probe_of
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.masking import is_secret_name
-from mcp_server.base.secrets import is_secret_file
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import status
+from mcp_server.vcs.snapshots import selection
 
 _CHOOSES_AN_ENGINE = re.compile(r"(?:PATH|HOME|KUBECONFIG|XDG_\w+|DOCKER_\w+|CONTAINERS?_\w+)$")
 
@@ -94,7 +93,7 @@ def prepare(
     if is_remote and not launch.setup and (setup := host.trusted_setup(workspace)):
         command = f"(cd {shlex.quote(str(workspace.root))} && {in_best_shell(setup)}) || exit\n{command}"
     listed_at = time.time() - 0.01  # A file's time comes from a clock that may be a tick behind.
-    files = _snapshot(workspace.root) if is_remote else []
+    files = selection.to_send(workspace.root) if is_remote else []
     ready_command = spec["probe"].pop("argv", None)
     plan = {
         **chosen.model_dump(
@@ -148,16 +147,6 @@ def driving(folder: str, variables: Mapping[str, str]) -> dict[str, Any]:
         "is_worker": False,
         "own_tree": False,
     }
-
-
-def _snapshot(root: Path) -> list[str]:
-    """What git tracks or would, without the secret files that it does not track. So too in inner repositories."""
-    tracked, others = status.tracked_and_untracked(root)
-    files = []
-    for name in (*tracked, *(name.rstrip("/") for name in others if not is_secret_file(name))):
-        is_repository = not (root / name).is_symlink() and os.path.lexists(root / name / ".git")
-        files += [f"{name}/{inner}" for inner in _snapshot(root / name)] if is_repository else [name]
-    return files
 
 
 def _mounts(workspace: Workspace, scratch: Path | None) -> list[tuple[str, bool]]:

@@ -12,8 +12,8 @@ from mcp_server.host.wire import (
     PageArguments,
     RelativePath,
     at_most,
-    offset,
-    page,
+    page_of_list,
+    unchanged,
 )
 from mcp_server.workspaces.checkpoints import retention, triggers, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
@@ -42,14 +42,17 @@ def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
     workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
     saved = Checkpoints(call.host, workspace)
     if not args.cursor and availability.observe(workspace).availability == "available":
-        call.host.checkpoint(
-            workspace, "when the checkpoints were listed"
-        )  # So that a loss that has just happened shows.
-    every = saved.versions_of(args.path) if args.path not in (None, ".") and args.path else saved.listed()
-    found, cursor = page(every[offset(args.cursor) :], args)
-    return CheckpointList(
-        checkpoints=found, unprotected=triggers.why_unprotected(call.host, workspace), next_cursor=cursor
+        # So that a loss that has just happened shows.
+        triggers.looked_at(call.host, workspace, "when the checkpoints were listed")
+    if args.path and args.path != ".":
+        listed = saved.versions_of(args.path)
+    else:
+        listed = saved.listed()
+    checkpoints, cursor = page_of_list(
+        listed, args, key=lambda checkpoint: (checkpoint.id,), show=unchanged, descending=True
     )
+    unprotected = triggers.why_unprotected(call.host, workspace)
+    return CheckpointList(checkpoints=checkpoints, unprotected=unprotected, next_cursor=cursor)
 
 
 @operation(

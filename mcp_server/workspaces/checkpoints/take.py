@@ -60,7 +60,7 @@ def _take(
         )
         seen = status.read(root, ignored=True)
         chosen.take_from(seen)
-        tracked, hidden = in_git.result()
+        tracked, hidden = in_git.result().paths, in_git.result().flagged
         for path in hidden:
             chosen.watch(path)
         wanted, held = tracked | chosen.files, set(indexed.result())

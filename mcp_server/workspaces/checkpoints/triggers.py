@@ -82,6 +82,24 @@ def protect(host: Host, workspace: Workspace, reason: str, seen: status.Status |
             last_look.record_problem(last_look.file_of(host.home, workspace.git_dir), last_look.SLOW)
 
 
+def looked_at(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
+    """Save the files that Moorage is about to show, if they have changed. A failure shows in `why_unprotected`.
+
+    It waits for the checkpoint, since a command's exit would cut one short. `seen` must list the ignored files.
+    """
+    if workspace.git_dir is None:
+        return
+    with suppress(OSError):  # The state directory cannot be written, and the look must still be answered.
+        # A cleanup holds this lock alone, and what it has half removed is not worth saving.
+        descriptor = locks.acquire(host.lock("workspace", workspace.id), shared=True)
+        if descriptor is None:
+            return
+        try:
+            take_or_record_problem(host, workspace, reason, seen)
+        finally:
+            locks.release(descriptor)
+
+
 def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint | None:
     """For a change that must not go ahead unsaved. None where no checkpoints are taken."""
     if why_none_are_taken(host, workspace):

@@ -1,0 +1,109 @@
+"""The one staging: putting a checkout's files into an index of Moorage's own, and making a tree of it.
+
+The place that an index is used in decides the mode, and where the objects go:
+
+    raw bytes                a store (store.py) switches off every filter and line-ending rule
+    through git's filters    a trial (trial.py) has the repository's own settings, so its trees are those of `git add`
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_server.base import disk
+from mcp_server.vcs import status
+from mcp_server.vcs.run import SLOW_SECONDS, Outcome, Place, as_lines, git
+
+_SETTINGS = ("core.fsmonitor=false", "core.ignoreStat=false", "core.splitIndex=false")
+"""With the first two git would skip a look at the disk. With the last it would write into the repository."""
+_MANY_FILES = 200
+
+
+@dataclass(frozen=True)
+class Index:
+    place: Place
+    """Its `GIT_INDEX_FILE` names the index."""
+
+    def run(self, *arguments: str, paths: Iterable[str] = ()) -> Outcome:
+        """Run git on this index. `paths` are its input, each ended by a NUL."""
+        settings = list(_SETTINGS)
+        if own_objects := self.place.env.get("GIT_OBJECT_DIRECTORY"):
+            # The filter of LFS would copy each file that it reads into the repository.
+            settings += [f"lfs.storage={own_objects}/lfs", "core.looseCompression=0"]
+        options = [word for setting in settings for word in ("-c", setting)]
+        return git(
+            self.place,
+            *options,
+            *arguments,
+            stdin=as_lines(paths, "\0"),
+            env={"GIT_LITERAL_PATHSPECS": "1"},
+            timeout=SLOW_SECONDS,
+        )
+
+    def paths(self) -> list[str]:
+        return self.run("ls-files", "-z").fields
+
+    def changed(self) -> list[str]:
+        """The paths whose file may no longer be what was staged."""
+        return self.run("diff-files", "-z", "--name-only", "--ignore-submodules=none").fields
+
+    def hold(self, tree: str) -> None:
+        """Make the index hold `tree`. It keeps what it knows of unchanged files, so they are not read again."""
+        self.run("read-tree", "--reset", tree)
+
+    def tree(self) -> str:
+        return self.run("write-tree").text
+
+    def clear_flags(self, paths: Collection[str]) -> None:
+        """Have git look at these entries again, whether they were assume-unchanged or skip-worktree."""
+        if paths:
+            # One command takes only one of the two options.
+            self.run("update-index", "--no-assume-unchanged", "-z", "--stdin", paths=paths)
+            self.run("update-index", "--no-skip-worktree", "-z", "--stdin", paths=paths)
+
+    def update(self, add: Collection[str], remove: Collection[str]) -> str:
+        """Read the files `add`, drop the entries `remove`, and return the tree."""
+        if remove:
+            self.run("update-index", "--force-remove", "-z", "--stdin", paths=remove)
+        if add:
+            options = []
+            if len(add) > _MANY_FILES and "GIT_DIR" in self.place.env:
+                # A store takes "big" files straight into one pack, which is quicker than many loose objects.
+                options = ["-c", "core.bigFileThreshold=1"]
+            words = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
+            self.run(*options, *words, paths=sorted(add))
+        return self.tree()
+
+    def stage(self, paths: Collection[str]) -> str:
+        """Make the index hold these paths as they are on the disk, and return its tree."""
+        root = self.place.folder
+        present = {
+            path for path in paths if disk.is_storable(root, path) or os.path.lexists(root / path / ".git")
+        }
+        if present:
+            self.clear_flags(present & status.tracked(self.place).flagged)
+        return self.update(present, set(paths) - present)
+
+    def put(self, path: str, content: bytes) -> None:
+        """Give a path this content, whatever its file holds."""
+        blob = git(self.place, "hash-object", "-w", "--stdin", stdin=content).text
+        self.run("update-index", "--add", "--replace", "--cacheinfo", "100644", blob, path)
+
+
+def at(place: Place, file: Path) -> Index:
+    return Index(Place(place.folder, {**place.env, "GIT_INDEX_FILE": str(file)}))
+
+
+@contextmanager
+def temporary(place: Place, copy_of: Path | None = None) -> Iterator[Index]:
+    """An index for the block: empty, or a copy of the one in the git directory `copy_of`."""
+    with tempfile.TemporaryDirectory(prefix="moorage-index-") as folder:
+        if copy_of:
+            with suppress(FileNotFoundError):
+                # With its time, by which git knows which files to read again.
+                shutil.copy2(copy_of / "index", folder)
+        yield at(place, Path(folder, "index"))
