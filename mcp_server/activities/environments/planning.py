@@ -76,7 +76,9 @@ def prepare(
     own = {
         name: value
         for name, value in spec["env"].items()
-        if name.startswith(("MOORAGE_PORT_", "MOORAGE_ACTIVITY_"))
+        if name.startswith(
+            ("MOORAGE_PORT_", "MOORAGE_ACTIVITY_", "MOORAGE_WORKSPACE", "COMPOSE_PROJECT_NAME")
+        )
     }
     inside = {
         "HOME": "/tmp",

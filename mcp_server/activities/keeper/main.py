@@ -106,8 +106,8 @@ class Keeper:
         while not self.reason and any(map(_command_runs_in, self.spec["after"])):
             self.publish(after="set-up")
             self.serve(0.05)
-        for folder, has_probe in self.spec["needs"]:
-            while not self.reason and (is_ready := _has_become_ready(folder, has_probe)) is None:
+        for folder, awaited in self.spec["needs"]:
+            while not self.reason and (is_ready := _has_become(folder, awaited)) is None:
                 self.publish(after="needs")
                 self.serve(0.01)
             if not (self.reason or is_ready):
@@ -124,14 +124,21 @@ class Keeper:
             self.publish(state="stopping")
         reason = self.wind_down() if self.root else self.reason
         self.streams.drain()
-        if list(self.spec["probe"]) == ["pattern"] and "readiness" not in self.record:
-            # It may have printed the line and ended between two looks.
+        if self.may_have_become_ready_unseen(reason):
             seen = os.waitpid(self.fork_probe(once=True), 0)[1] == 0
             self.record["readiness"] = "ready" if seen else "failed"
         ending = {"reason": reason, "ended": time.time(), "log_end": self.streams.log.end}
         self.publish(state="ended", **ending, **self.command_ending)
         while any(output.untapped for output in self.streams.outputs):
             self.streams.exchange([], None)
+
+    def may_have_become_ready_unseen(self, reason: str) -> bool:
+        """It may have printed the line, or done its work, and ended between two looks."""
+        probes = set(self.spec["probe"])
+        if not probes or "readiness" in self.record:
+            return False
+        is_done = reason == "exit" and self.command_ending.get("code") == 0
+        return probes == {"pattern"} or (is_done and probes <= {"pattern", "argv"})
 
     def start(self) -> None:
         spec = self.spec
@@ -306,14 +313,23 @@ def _command_runs_in(folder: str) -> bool:
     return orders.has_keeper(folder) and "command_ended" not in record.read(folder)
 
 
-def _has_become_ready(folder: str, has_probe: bool) -> bool | None:
-    """Whether another activity is ready, or never will be. None until that is known."""
-    is_kept, seen = orders.has_keeper(folder), record.read(folder)
+def _has_become(folder: str, awaited: str) -> bool | None:
+    """Whether another activity is as awaited (see `Awaited`), or never will be. None until that is known."""
+    is_kept = orders.has_keeper(folder)
+    seen = record.read(folder)
     if seen.get("code", "0") != "0" or "signal" in seen or seen.get("readiness") == "failed":
         return False
+    is_done = seen.get("after_stop") == "0"
+    is_ready = seen.get("readiness") == "ready"
     if not is_kept or seen.get("state") in ("stopping", "ended"):
-        return not has_probe and seen.get("reason") == "exit"
-    return (seen.get("readiness") == "ready" if has_probe else seen.get("state") == "running") or None
+        return is_done and (awaited == "done" or (awaited == "ready-or-done" and is_ready))
+    is_met = {
+        "running": seen.get("state") == "running",
+        "ready": is_ready,
+        "ready-or-done": is_ready,
+        "done": is_done,
+    }
+    return is_met[awaited] or None
 
 
 def _take_over(inherited: int) -> int:

@@ -37,6 +37,7 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     )
     others = environment.other_checkouts(host, launch.workspace)
     env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
+    env = environment.made_its_own(host, env, launch.workspace, others)
     env |= {"TERM": "xterm"} if launch.kind == "shell" else environment.without_prompts(env)
     env = {name: value for name, value in env.items() if not name.startswith("MOORAGE_PORT_")}
     env |= admission.service_port_variables(host.db, launch.workspace.id)
@@ -76,9 +77,7 @@ def spec_of(
         "timeout": launch.timeout_seconds,
         "probe": probe_of(launch, row.port),
         "after": [registry.folder(host, setup.id) for setup in setups if setup.id != parent_id],
-        "needs": [
-            (registry.folder(host, each), bool(store.get(host.db, each).has_probe)) for each in launch.needs
-        ],
+        "needs": [(registry.folder(host, needed), awaited) for needed, awaited in launch.needs.items()],
         "attachment": str(attachment) if launch.stop_on_detach else None,
         "is_driver": False,
         "is_worker": bool(launch.worker),
