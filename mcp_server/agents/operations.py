@@ -15,7 +15,17 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import OWN_TRANSCRIPT
 from mcp_server.host.records import bindings, sessions
-from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, PageArguments, offset, page, page_of_text
+from mcp_server.host.wire import (
+    PAGE_CHARACTERS,
+    Arguments,
+    Model,
+    PageArguments,
+    offset,
+    page_after,
+    page_of_list,
+    page_of_text,
+    unchanged,
+)
 
 
 class TranscriptArguments(PageArguments):
@@ -45,9 +55,10 @@ def read_transcript(call: Call, args: TranscriptArguments) -> Transcript:
         result.messages = [views.message(entry).model_copy(update=whole)]
         return result
     start = offset(args.cursor)
-    result.messages, result.next_cursor = page(
-        map(views.message, transcript.read(call.db, args.session_id, skip=start)), args
-    )
+    # A transcript only grows at its end, so a message's count is its key.
+    counted = enumerate(transcript.read(call.db, args.session_id, skip=start), start + 1)
+    keyed = (((count,), entry) for count, entry in counted)
+    result.messages, result.next_cursor = page_after(keyed, args, views.message)
     # The queue shares the page.
     while (
         waiting
@@ -150,9 +161,15 @@ class Agents(Model):
 @operation("agent.list", effect="read", listed=False)
 def list_agents(call: Call, args: PageArguments) -> Agents:
     """The hosted agents that the caller sees, newest first."""
-    ids = records.ids(call.db, call.visible_sessions())[offset(args.cursor) :]
-    found, cursor = page((views.agent(call.host, session_id) for session_id in ids), args)
-    return Agents(agents=found, next_cursor=cursor)
+    numbers = records.numbers(call.db, call.visible_sessions())
+    agents, cursor = page_of_list(
+        numbers,
+        args,
+        key=lambda session_id: (numbers[session_id],),
+        show=lambda session_id: views.agent(call.host, session_id),
+        descending=True,
+    )
+    return Agents(agents=agents, next_cursor=cursor)
 
 
 class Extracted(Model):
@@ -206,8 +223,8 @@ def list_skills(call: Call, args: SkillArguments) -> Skills:
         for skill in skills.discover(call.workspace.root if call.opened else None, call.caller.environment)
         if wanted in f"{skill.name} {skill.description}".casefold()
     ]
-    found, cursor = page(matching[offset(args.cursor) :], args)
-    return Skills(skills=found, next_cursor=cursor)
+    listed, cursor = page_of_list(matching, args, key=lambda skill: (skill.name.casefold(),), show=unchanged)
+    return Skills(skills=listed, next_cursor=cursor)
 
 
 OPERATIONS = (

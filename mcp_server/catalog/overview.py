@@ -1,8 +1,8 @@
 """Person-only reads that span features, for the console. They are polled, so only `overview.work` runs git."""
 
 import os
+from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,7 +23,17 @@ from mcp_server.host.operations import Unfinished
 from mcp_server.host.records import approvals, runs, sessions, workspaces
 from mcp_server.host.records.approvals import Approval
 from mcp_server.host.records.sessions import Session
-from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, offset, page
+from mcp_server.host.wire import (
+    Arguments,
+    Key,
+    Model,
+    PageArguments,
+    at_most,
+    excerpt,
+    last_key,
+    page_after,
+    page_of_list,
+)
 from mcp_server.knowledge import models as knowledge_models
 from mcp_server.knowledge import search
 from mcp_server.knowledge import store as knowledge
@@ -107,7 +117,7 @@ class ProjectRow(Model):
 
 
 def _tasks_under_way(call: Call, plan: Plan) -> list[TaskRow]:
-    listed = tasks.listed(call.db, plan.id, "current", None, 0, ALL)
+    listed = [task for _, task in tasks.listed(call.db, plan.id, "current", None, None, ALL)]
     begun = [
         task for task in listed if task.status not in CLOSED and (task.session_id or task.status != "todo")
     ]
@@ -194,7 +204,8 @@ def get(call: Call, args: Arguments) -> Overview:
     live = registry.live(call.host)
     waiting = [_request(call, each) for each in call.host.pending_approvals()]
     busy = {each.owner_session_id for each in live} | {each.session_id for each in waiting}
-    projects = [_project(call, plan, busy) for plan in plans.listed(call.db, ("1", {}), "active", 0, ALL)]
+    active = plans.listed(call.db, ("1", {}), "active", None, ALL)
+    projects = [_project(call, plan, busy) for _, plan in active]
     named = {
         *(each.workspace_id for each in live),
         *(each.acts_in for each in waiting),
@@ -273,8 +284,14 @@ class Sessions(Model):
 def list_sessions(call: Call, args: PageInProject) -> Sessions:
     """A project's open sessions of clients and hosted agents, newest first."""
     listed = _conversations(call, workspaces.project(call.db, args.project_id).id)
-    found, cursor = page((_session(call, each) for each in listed[offset(args.cursor) :]), args)
-    return Sessions(sessions=found, next_cursor=cursor)
+    shown, cursor = page_of_list(
+        listed,
+        args,
+        key=lambda session: (session.created_at, session.id),
+        show=partial(_session, call),
+        descending=True,
+    )
+    return Sessions(sessions=shown, next_cursor=cursor)
 
 
 class OneSession(Arguments):
@@ -319,9 +336,14 @@ class Activities(Model):
 @read("overview.failures")
 def failures(call: Call, args: FailuresArguments) -> Activities:
     """What has failed since then, newest first. A step of a loop, a landing or an agent is its parent's to judge."""
-    rows = activities.failed_since(call.db, args.since, offset(args.cursor), args.limit + 1)
-    found, cursor = page(registry.observe_all(call.host, rows), args)
-    return Activities(activities=found, next_cursor=cursor)
+    failed, cursor = page_of_list(
+        activities.failed_since(call.db, args.since, 0, ALL),
+        args,
+        key=lambda row: (row.ended_at or "", row.id),
+        show=lambda row: registry.get(call.host, row.id),
+        descending=True,
+    )
+    return Activities(activities=failed, next_cursor=cursor)
 
 
 class LogArguments(Arguments):
@@ -426,23 +448,44 @@ class Entries(Model):
 @read("overview.knowledge")
 def find_knowledge(call: Call, args: KnowledgeArguments) -> Entries:
     """What an agent's search would find, and then every other entry of the shelf that holds all of the words."""
+
+    def brief(entry: knowledge_models.Entry) -> knowledge_models.Entry:
+        return entry.model_copy(update={"content": excerpt(entry.content, 300)})
+
+    entries, cursor = page_after(_knowledge_after_cursor(call, args), args, brief)
+    return Entries(entries=entries, next_cursor=cursor)
+
+
+def _knowledge_after_cursor(
+    call: Call, args: KnowledgeArguments
+) -> Iterator[tuple[Key, knowledge_models.Entry]]:
+    """A key holds the ids that the first page's search found, how many of them have been given, and the shelf's
+    own key. A second search could rank an entry above the cursor that no page has given."""
+    last = last_key(args.cursor, str, int, str, int) or (" ".join(_best_ids(call, args)), 0, "", 0)
+    best_ids = str(last[0]).split()
+    for count, entry_id in enumerate(best_ids, 1):
+        if count <= int(last[1]):
+            continue
+        entry = knowledge.find(call.db, entry_id)
+        if entry and entry.status == "published":
+            yield (last[0], count, "", 0), entry
     statuses = knowledge_models.DRAFTS if args.shelf == "inbox" else (args.shelf,)
-    is_ranked = args.shelf == "published" and args.query
-    best = (
-        [entry for entry, _ in search.search(call.host, args.query, kind=args.kind, limit=20).hits]
-        if is_ranked
-        else []
-    )
-    words, shown = args.query.casefold().split(), {entry.id for entry in best}
-    others = (
-        entry
-        for entry in knowledge.listing(call.db, statuses=statuses, kind=args.kind)
-        if entry.id not in shown
-        and all(word in " ".join([entry.title, entry.content, *entry.tags]).casefold() for word in words)
-    )
-    brief = (each.model_copy(update={"content": excerpt(each.content, 300)}) for each in chain(best, others))
-    found, cursor = page(islice(brief, offset(args.cursor), None), args)
-    return Entries(entries=found, next_cursor=cursor)
+    shelf_key = last[2:] if last[3] else None
+    words = args.query.casefold().split()
+    for key, entry in knowledge.keyed_listing(call.db, statuses=statuses, kind=args.kind, after=shelf_key):
+        if entry.id not in best_ids and _holds_words(entry, words):
+            yield (last[0], len(best_ids), *key), entry
+
+
+def _best_ids(call: Call, args: KnowledgeArguments) -> list[str]:
+    if args.shelf != "published" or not args.query:
+        return []
+    return [entry.id for entry, _ in search.search(call.host, args.query, kind=args.kind, limit=20).hits]
+
+
+def _holds_words(entry: knowledge_models.Entry, words: list[str]) -> bool:
+    text = " ".join([entry.title, entry.content, *entry.tags]).casefold()
+    return all(word in text for word in words)
 
 
 class Health(Model):

@@ -1,5 +1,6 @@
 """A loop as people and agents see it. Nothing here grows with the length of its timeline."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -234,12 +235,16 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         units=[],
     )
     room = wire.MAX_RESULT_CHARACTERS - 1000 - len(wire.dumps(status.to_wire()))
-    start, status.units = wire.offset(cursor), []
+    status.units = []
+    unit_ids = zlib.crc32(" ".join(unit.id for unit in loop.units.units).encode())
+    earlier_ids, start = map(int, wire.last_key(cursor, int, int) or (unit_ids, 0))
+    if earlier_ids != unit_ids:
+        start = 0  # A revision may put units anywhere in the list, so only beginning again skips none.
     for position, unit in enumerate(loop.units.units[start:], start):
         unit = unit.model_copy(update={"reason": _why_pending(loop, unit)})
         room -= len(unit.dumps(None))
         if room < 0 and status.units:
-            status.next_cursor = str(position)
+            status.next_cursor = wire.cursor_of((unit_ids, position))
             break
         status.units.append(unit)
     return status
@@ -255,6 +260,11 @@ def list_loops(call: Call, cursor: str | None) -> Status:
                     found.append(_summary(loop))
             except MoorageError as error:
                 unreadable.append(excerpt(error.message, 400))
-    found.sort(key=lambda summary: summary.project.created_at, reverse=True)
-    shown, next_cursor = wire.page(found[wire.offset(cursor) :], PageArguments(cursor=cursor, limit=1000))
+    shown, next_cursor = wire.page_of_list(
+        found,
+        PageArguments(cursor=cursor, limit=1000),
+        key=lambda summary: (summary.project.created_at, summary.id),
+        show=wire.unchanged,
+        descending=True,
+    )
     return Status(loops=shown, unreadable=unreadable[:10] or None, next_cursor=next_cursor)

@@ -19,7 +19,18 @@ from mcp_server.files.searching import Match, walk
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
-from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
+from mcp_server.host.wire import (
+    Arguments,
+    Key,
+    Model,
+    PageArguments,
+    at_most,
+    last_key,
+    page_after,
+    page_of_list,
+    page_of_text,
+    unchanged,
+)
 
 MAX_ENTRIES = 1000
 
@@ -202,6 +213,11 @@ def _entry(fence: Fence, found: os.DirEntry[str], pruned: bool) -> ListedFile:
         return ListedFile(path=path, type="other")
 
 
+def _shallow_first(entry: os.DirEntry[str]) -> Key:
+    """The order of `walk`. NUL sorts before every character of a name, so `a/z` comes before `a-b/c`."""
+    return entry.path.count("/"), entry.path.replace("/", "\0")
+
+
 @operation("files.list", effect="read", binding="acts")
 def list_files(call: Call, args: ListArguments) -> Listing:
     """List a folder (default: the workspace's root), shallow entries first, stopping at 1,000 with `truncated`.
@@ -214,8 +230,11 @@ def list_files(call: Call, args: ListArguments) -> Listing:
     with text.explained(args.path):
         walked = walk(fence, fence.resolve(args.path), depth=depth, skip_noise=args.skip_noise)
         found = list(islice(walked, MAX_ENTRIES + 1))
-        entries, cursor = page(
-            (_entry(fence, *each) for each in found[offset(args.cursor) : MAX_ENTRIES]), args
+        entries, cursor = page_of_list(
+            found[:MAX_ENTRIES],
+            args,
+            key=lambda pair: _shallow_first(pair[0]),
+            show=lambda pair: _entry(fence, *pair),
         )
     return Listing(entries=entries, truncated=len(found) > MAX_ENTRIES, next_cursor=cursor)
 
@@ -239,7 +258,8 @@ def search(call: Call, args: SearchArguments) -> Matches:
     glob, such as *.{ts,tsx}, picks files. Binary files, files of secrets and folders such as node_modules
     are skipped.
     """
-    fence, start = Fence.of(call), offset(args.cursor)
+    fence = Fence.of(call)
+    after = last_key(args.cursor, str, int)
     with text.explained(args.path):
         files = searching.files_under(fence, fence.resolve(args.path), args.glob)
     if not call.is_person or call.caller.guard:
@@ -250,7 +270,9 @@ def search(call: Call, args: SearchArguments) -> Matches:
                 "If you need it, files.read asks a person.",
             )
         files = [name for name in files if not is_secret_file(name)]
-    most = start + args.limit + 1
-    found = searching.search(fence.root, files, args.pattern, ignore_case=args.ignore_case, most=most)
-    matches, cursor = page(hiding.matches_as_shown(call, fence.root, found[start:]), args)
+    keyed = searching.search(
+        fence.root, files, args.pattern, ignore_case=args.ignore_case, after=after, most=args.limit + 1
+    )
+    shown = hiding.matches_as_shown(call, fence.root, [match for _, match in keyed])
+    matches, cursor = page_after(zip([key for key, _ in keyed], shown, strict=True), args, unchanged)
     return Matches(matches=matches, next_cursor=cursor)

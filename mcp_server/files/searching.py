@@ -14,7 +14,7 @@ from mcp_server.base import generated, patterns
 from mcp_server.base.errors import MoorageError
 from mcp_server.files.confinement import Fence, is_closed_by_name
 from mcp_server.files.text import decode, read_bytes
-from mcp_server.host.wire import Model
+from mcp_server.host.wire import Key, Model
 from mcp_server.vcs import checkouts
 from mcp_server.vcs.working_tree import WorkingTree
 
@@ -103,7 +103,10 @@ def _alternatives(glob: str) -> list[str]:
     return list(map("".join, product(*choices)))
 
 
-def search(root: Path, files: list[str], pattern: str, *, ignore_case: bool, most: int) -> list[Match]:
+def search(
+    root: Path, files: list[str], pattern: str, *, ignore_case: bool, after: Key | None, most: int
+) -> list[tuple[Key, Match]]:
+    """The matches in `files`, which are sorted. Each comes with its key: its file's name and its line."""
     try:
         compiled = patterns.compiled(pattern, ignore_case=ignore_case)
     except ValueError as problem:
@@ -113,10 +116,15 @@ def search(root: Path, files: list[str], pattern: str, *, ignore_case: bool, mos
             "Put a backslash before characters such as ( [ * + that you mean literally.",
         ) from None
     deadline = time.monotonic() + PATIENCE_SECONDS
+    last = after or ("", 0)
+    later_files = [name for name in files if name >= str(last[0])]
+    keyed: Iterator[tuple[Key, Match]] = (
+        ((name, match.line), match)
+        for name in later_files
+        for match in _in_file(root, name, compiled, deadline)
+    )
     try:
-        return list(
-            islice((match for name in files for match in _in_file(root, name, compiled, deadline)), most)
-        )
+        return list(islice((pair for pair in keyed if pair[0] > last), most))
     except TimeoutError:
         raise _too_slow() from None
 

@@ -7,7 +7,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.records import approvals, journal
 from mcp_server.host.records.approvals import Approval
-from mcp_server.host.wire import Arguments, Model, PageArguments, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, page_of_list, unchanged
 
 
 class ApprovalList(Model):
@@ -18,8 +18,13 @@ class ApprovalList(Model):
 @operation("approval.list", effect="read", risk="person")
 def list_approvals(call: Call, args: PageArguments) -> ApprovalList:
     """The requests that wait for a person, oldest first."""
-    found, cursor = page(call.host.pending_approvals()[offset(args.cursor) :], args)
-    return ApprovalList(approvals=found, next_cursor=cursor)
+    requests, cursor = page_of_list(
+        call.host.pending_approvals(),
+        args,
+        key=lambda request: (request.created_at, request.id),
+        show=unchanged,
+    )
+    return ApprovalList(approvals=requests, next_cursor=cursor)
 
 
 class AnswerArguments(Arguments):
@@ -62,8 +67,10 @@ class UnfinishedList(Model):
 @operation("operation.list", effect="read", risk="person")
 def list_unfinished(call: Call, args: PageArguments) -> UnfinishedList:
     """The operations, of any session, that were interrupted and never finished."""
-    found, cursor = page(map(Unfinished.of, call.host.interrupted()[offset(args.cursor) :]), args)
-    return UnfinishedList(operations=found, next_cursor=cursor)
+    unfinished, cursor = page_of_list(
+        call.host.interrupted(), args, key=lambda entry: (entry.started_at, entry.id), show=Unfinished.of
+    )
+    return UnfinishedList(operations=unfinished, next_cursor=cursor)
 
 
 class SettleArguments(Arguments):

@@ -10,7 +10,7 @@ from mcp_server.base import clock
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.records import workspaces
-from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, offset, page, page_of_text
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, last_key, page_after, page_of_text
 from mcp_server.knowledge import (
     access,
     exporting,
@@ -99,8 +99,8 @@ class Entries(Model):
 
 
 def _page(call: Call, args: PageArguments, **filters: Any) -> Entries:
-    listed = store.listing(call.db, access.scope(call), offset=offset(args.cursor), **filters)
-    entries, cursor = page((access.shown(call, entry).shortened(IN_A_LIST) for entry in listed), args)
+    keyed = store.keyed_listing(call.db, access.scope(call), after=last_key(args.cursor, str, int), **filters)
+    entries, cursor = page_after(keyed, args, lambda entry: access.shown(call, entry).shortened(IN_A_LIST))
     return Entries(entries=entries, next_cursor=cursor)
 
 

@@ -3,19 +3,20 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
 from typing import Any, cast
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
+from mcp_server.host.wire import Key
 from mcp_server.knowledge.models import Actor, Entry, Event, EventType, Kind, Status
 
 Scope = tuple[str, dict[str, Any]]
 """A subquery for the sessions whose drafts a caller sees, and its parameters."""
 
 _IS_DRAFT = "status IN ('candidate', 'pending_review')"
-_MOST_CONFIDENT = "CASE confidence WHEN 'high' THEN 0 WHEN 'medium' THEN 1 ELSE 2 END, seq"
+_MOST_CONFIDENT = "CASE confidence WHEN 'high' THEN '0' WHEN 'medium' THEN '1' ELSE '2' END"
+_LAST_USED = "coalesce(last_used_at, published_at)"
 
 
 def _entry(row: Row) -> Entry:
@@ -87,7 +88,11 @@ def intake_digest(db: Database, entry_id: str) -> str:
     return str(db.value("SELECT intake_digest FROM knowledge WHERE id = ?", (entry_id,)))
 
 
-def listing(
+def listing(db: Database, *, statuses: Sequence[Status]) -> Iterator[Entry]:
+    return (entry for _, entry in keyed_listing(db, statuses=statuses))
+
+
+def keyed_listing(
     db: Database,
     scope: Scope | None = None,
     *,
@@ -95,29 +100,42 @@ def listing(
     kind: Kind | None = None,
     tags: Sequence[str] = (),
     unused_since: str | None = None,
-    offset: int = 0,
-) -> Iterator[Entry]:
-    """Drafts alone come most confident first, unused entries longest unused first, and all else newest first."""
+    after: Key | None = None,
+) -> Iterator[tuple[Key, Entry]]:
+    """Drafts alone come most confident first, unused entries longest unused first, and all else newest first.
+
+    Each comes with its key, which is a text and a number.
+    """
     seen, parameters = _seen_in(scope)
-    conditions, order = [seen], "seq DESC"
+    conditions = [seen]
     parameters = {**parameters, "kind": kind, "since": unused_since}
     if statuses:
         conditions.append(f"status IN ({', '.join(f':status{n}' for n in range(len(statuses)))})")
         parameters |= {f"status{n}": status for n, status in enumerate(statuses)}
-        order = order if {"published", "archived"}.intersection(statuses) else _MOST_CONFIDENT
     if kind:
         conditions.append("kind = :kind")
+    order = "rank, seq"
     if unused_since:
-        conditions.append("coalesce(last_used_at, published_at) <= :since")
-        order = "coalesce(last_used_at, published_at), seq"
+        conditions.append(f"{_LAST_USED} <= :since")
+        columns = f"{_LAST_USED} AS rank, seq AS place"
+    elif statuses and not {"published", "archived"}.intersection(statuses):
+        columns = f"{_MOST_CONFIDENT} AS rank, seq AS place"
+    else:
+        columns = "'' AS rank, -seq AS place"
+        order = "seq DESC"
+    if after:
+        conditions.append("(rank, place) > (:rank, :place)")
+        parameters |= {"rank": after[0], "place": after[1]}
     # Tags are compared here, since SQLite knows the letter case of ASCII alone.
     wanted = {tag.casefold() for tag in tags}
-    columns = "seq, tags" if wanted else "seq"
-    sql = f"SELECT {columns} FROM knowledge WHERE {' AND '.join(conditions)} ORDER BY {order}"
+    if wanted:
+        columns += ", tags"
+    sql = f"SELECT seq, {columns} FROM knowledge WHERE {' AND '.join(conditions)} ORDER BY {order}"
     with closing(db.connection.execute(sql, parameters)) as cursor:
         rows = (row for row in cursor if not wanted or wanted <= set(json.loads(row["tags"].casefold())))
-        for row in islice(rows, offset, None):
-            yield from by_seq(db, [row["seq"]]).values()
+        for row in rows:
+            for entry in by_seq(db, [row["seq"]]).values():
+                yield (row["rank"], row["place"]), entry
 
 
 def inbox_count(db: Database) -> int:

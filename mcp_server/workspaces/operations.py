@@ -6,13 +6,15 @@ from mcp_server.base import clock
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.records import workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import (
     Arguments,
+    Key,
     Model,
     PageArguments,
     at_most,
-    offset,
-    page,
+    last_key,
+    page_after,
 )
 from mcp_server.workspaces import discovery, notes, store, switching
 from mcp_server.workspaces.changes import work
@@ -49,20 +51,38 @@ def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
     what each has done, its note, and which would conflict."""
     projects = [call.opened.project_id] if call.opened else store.project_ids(call.db)
     known = [each for project_id in projects for each in discovery.refresh(call.db, project_id)]
-    start, own = offset(args.cursor), call.opened.project_id if call.opened else None
-    shown = known[start:] + workspaces.removed_from(call.db, own, max(0, start - len(known)), args.limit + 1)
+    remaining = _after_cursor(call, known, args)
     done: dict[str, Work] = {}
     for project_id in projects if args.work else ():
         done |= work.of_project(
             call.host,
             [each for each in known if each.project_id == project_id],
-            {each.id for each in shown[: args.limit]},
+            {workspace.id for _, workspace in remaining[: args.limit]},
         )
-    found, cursor = page(
-        (ListedWorkspace(**dict(discovery.view(call.db, each)), work=done.get(each.id)) for each in shown),
-        args,
-    )
-    return WorkspaceList(workspaces=found, next_cursor=cursor)
+
+    def show(workspace: Workspace) -> ListedWorkspace:
+        return ListedWorkspace(**dict(discovery.view(call.db, workspace)), work=done.get(workspace.id))
+
+    listed, cursor = page_after(remaining, args, show)
+    return WorkspaceList(workspaces=listed, next_cursor=cursor)
+
+
+def _after_cursor(call: Call, present: list[Workspace], args: PageArguments) -> list[tuple[Key, Workspace]]:
+    """What is left to list, with its keys: the present workspaces by project, and then a page of removed ones."""
+    last = last_key(args.cursor, str, int, int) or ("present", 0, 0)
+    keyed: list[tuple[Key, Workspace]] = []
+    for workspace in present:
+        project_number = workspaces.number_of_project(call.db, workspace.project_id)
+        key = ("present", project_number, workspaces.number_of(call.db, workspace.id))
+        if key > last:
+            keyed.append((key, workspace))
+    last_removed = 0
+    if last[0] == "removed":
+        last_removed = int(last[2])
+    project_id = call.opened.project_id if call.opened else None
+    for workspace in workspaces.removed_from(call.db, project_id, last_removed, args.limit + 1):
+        keyed.append((("removed", 0, workspaces.number_of(call.db, workspace.id)), workspace))
+    return keyed
 
 
 @operation(

@@ -79,7 +79,8 @@ def test_discovery_goes_one_monorepo_level_deep_and_stores_nothing(me, code):
     assert names == ["api", "broken", "mono", "mono/apps/web", "mono/libs/ui"]
     assert "package.json cannot be read" in found[1]["problem"]
     assert (found[3]["packageOf"], found[3]["stack"]) == (str(code / "mono"), ["node", "vue", "vite"])
-    assert me.call("project.discover", path=str(code), cursor="3", limit=1)["candidates"] == [found[3]]
+    cursor = me.call("project.discover", path=str(code), limit=3)["nextCursor"]
+    assert me.call("project.discover", path=str(code), cursor=cursor, limit=1)["candidates"] == [found[3]]
     assert project_ids(me) == []
 
 

@@ -118,14 +118,10 @@ def driver_lock(host: Host, session_id: str) -> Path:
     return host.lock("conversation", session_id)
 
 
-def ids(db: Database, among: tuple[str, dict[str, Any]]) -> list[str]:
-    """Newest first. `among` is a subquery for session ids, with its parameters."""
-    return [
-        row["id"]
-        for row in db.all(
-            f"SELECT id FROM conversations WHERE id IN ({among[0]}) ORDER BY rowid DESC", among[1]
-        )
-    ]
+def numbers(db: Database, among: tuple[str, dict[str, Any]]) -> dict[str, int]:
+    """By session id, a number that is higher for a newer conversation. `among` is a subquery for session ids."""
+    rows = db.all(f"SELECT id, rowid AS number FROM conversations WHERE id IN ({among[0]})", among[1])
+    return {row["id"]: row["number"] for row in rows}
 
 
 def latest_worker(host: Host, record: Conversation) -> Activity | None:

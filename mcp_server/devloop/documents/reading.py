@@ -3,6 +3,7 @@
 import gzip
 import json
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
@@ -108,6 +109,12 @@ def _page_of_lines(file: Path, cursor: str | None) -> tuple[str, str | None]:
         taken.append(wire.fitting(text))
         position = after
     return "".join(taken), None
+
+
+def key_of(path: str) -> tuple[int, str]:
+    """Sorts the paths of `catalogue`: by kind of document, and then by name."""
+    kinds = [number for number, pattern in enumerate(_LISTED) if fnmatch(path, pattern.replace("**/", ""))]
+    return kinds[0], path
 
 
 def catalogue(loop: Loop) -> Iterator[tuple[str, int | None]]:

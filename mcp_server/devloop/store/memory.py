@@ -4,6 +4,7 @@ A memory stays with the repository where it was recorded, unless a person has se
 """
 
 import logging
+import math
 import re
 import time
 from contextlib import AbstractContextManager
@@ -130,6 +131,14 @@ def _newest(old: list[str], new: list[str], room: int) -> tuple[str, list[str]]:
         size -= len(old[first].encode()) + 1
         first += 1
     return "\n".join([*old[first:], *new]).strip(), old[:first]
+
+
+def key_of(remembered: tuple[Memory, Path]) -> tuple[float, str]:
+    """Sorts as `rank` does, the best first, but is the same at any time: all memories fade at one rate."""
+    memory, path = remembered
+    written = memory.last_updated.replace(tzinfo=memory.last_updated.tzinfo or UTC).timestamp()
+    half_lives = written / 86_400 / HALF_LIFE_DAYS
+    return -(math.log2(max(memory.relevance_score, 1e-300)) + half_lives), str(path)
 
 
 def everything(host: Host, scope: Scope, agent: str = "*") -> list[tuple[Memory, Path]]:

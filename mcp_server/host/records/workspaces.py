@@ -75,10 +75,23 @@ def of_project(db: Database, project_id: str, *, removed: bool = True) -> list[W
     return [_workspace(row) for row in rows]
 
 
-def removed_from(db: Database, project_id: str | None, skip: int, count: int) -> list[Workspace]:
-    """Oldest first; with no project, those of all."""
-    sql = "SELECT * FROM workspaces WHERE state = 'removed' AND project_id = coalesce(?, project_id) ORDER BY rowid"
-    return [_workspace(row) for row in db.all(f"{sql} LIMIT ? OFFSET ?", (project_id, count, skip))]
+def removed_from(db: Database, project_id: str | None, after_number: int, count: int) -> list[Workspace]:
+    """Oldest first; with no project, those of all. `after_number` is a `number_of`, or 0."""
+    rows = db.all(
+        "SELECT * FROM workspaces WHERE state = 'removed' AND project_id = coalesce(?, project_id)"
+        " AND rowid > ? ORDER BY rowid LIMIT ?",
+        (project_id, after_number, count),
+    )
+    return [_workspace(row) for row in rows]
+
+
+def number_of(db: Database, workspace_id: str) -> int:
+    """Workspaces are numbered in the order in which they were recorded."""
+    return int(db.value("SELECT rowid FROM workspaces WHERE id = ?", (workspace_id,)))
+
+
+def number_of_project(db: Database, project_id: str) -> int:
+    return int(db.value("SELECT rowid FROM projects WHERE id = ?", (project_id,)))
 
 
 def project(db: Database, project_id: str) -> Project:

@@ -7,7 +7,7 @@ from pydantic import Field
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
-from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, last_key, page_after, unchanged
 from mcp_server.planning import asking
 from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
 from mcp_server.planning.ideas import scoring, store
@@ -58,9 +58,9 @@ class IdeaList(Model):
 def list_ideas(call: Call, args: ListArguments) -> IdeaList:
     """The ideas noted in this project, best scored first. Dismissed ones are left out unless asked for."""
     project_id = None if scope.sees_all(call) else scope.own(call).id
-    ideas, cursor = page(
-        store.listed(call.db, project_id, args.status, offset(args.cursor), args.limit + 1), args
-    )
+    after = last_key(args.cursor, int, float, int)
+    keyed = store.listed(call.db, project_id, args.status, after, args.limit + 1)
+    ideas, cursor = page_after(keyed, args, unchanged)
     return IdeaList(ideas=ideas, next_cursor=cursor)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.wire import Model
+from mcp_server.host.wire import Key, Model
 from mcp_server.planning.fields import EDITABLE, Labels, Priority, Text, Title, columns
 
 Recommendation = Literal["now", "soon", "research", "shelve"]
@@ -45,7 +45,8 @@ class Idea(Model):
 
 
 _IDEAS = """(
-    SELECT *, rowid AS position, CASE
+    SELECT *, rowid AS number, promoted_to IS NULL AS is_open,
+    CAST(coalesce(json_extract(assessment, '$.overall'), -1) AS REAL) AS score, CASE
         WHEN promoted_to IS NOT NULL THEN 'promoted' WHEN dismissed THEN 'dismissed'
         WHEN assessment IS NOT NULL THEN 'evaluated' ELSE 'new' END AS status
     FROM ideas)"""
@@ -66,17 +67,25 @@ def not_found(idea_id: str) -> MoorageError:
 
 
 def listed(
-    db: Database, project_id: str | None, status: IdeaStatus | None, start: int, count: int
-) -> list[Idea]:
-    """Undecided ones first, the best scored at the top. With no project, those of all."""
+    db: Database, project_id: str | None, status: IdeaStatus | None, after: Key | None, count: int
+) -> list[tuple[Key, Idea]]:
+    """Undecided ones first, the best scored at the top, each with its key. With no project, those of all."""
+    is_open, score, number = after or (None, None, None)
     rows = db.all(
         f"SELECT * FROM {_IDEAS} WHERE (:project IS NULL OR project_id = :project)"
         " AND coalesce(status = :status, status != 'dismissed')"
-        " ORDER BY status = 'promoted', json_extract(assessment, '$.overall') DESC, position DESC"
-        " LIMIT :count OFFSET :start",
-        {"project": project_id, "status": status, "count": count, "start": start},
+        " AND (:number IS NULL OR (is_open, score, number) < (:is_open, :score, :number))"
+        " ORDER BY is_open DESC, score DESC, number DESC LIMIT :count",
+        {
+            "project": project_id,
+            "status": status,
+            "count": count,
+            "is_open": is_open,
+            "score": score,
+            "number": number,
+        },
     )
-    return [_idea(row) for row in rows]
+    return [((row["is_open"], row["score"], row["number"]), _idea(row)) for row in rows]
 
 
 def add(db: Database, project_id: str | None, **values: Any) -> Idea:

@@ -32,6 +32,11 @@ def discover(root: Path) -> Iterator[Found]:
                 yield from _with_packages(child)
 
 
+def key_of(project: Found) -> tuple[str, str]:
+    """Sorts projects by folder, each before its packages."""
+    return str(project.package_of or project.path), str(project.path)
+
+
 def _with_packages(folder: Path, package_of: Path | None = None) -> Iterator[Found]:
     try:
         survey = manifests.survey(folder)

@@ -1,6 +1,5 @@
 """`project.*`."""
 
-from itertools import islice
 from typing import Annotated
 
 from pydantic import Field
@@ -11,7 +10,16 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.records import relocation
-from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, offset, page, printable
+from mcp_server.host.wire import (
+    Arguments,
+    Model,
+    PageArguments,
+    excerpt,
+    last_key,
+    page_after,
+    page_of_list,
+    printable,
+)
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
 from mcp_server.planning.projects import describing, discovery, folders, manifests, scope, store
 from mcp_server.planning.projects.describing import Findings
@@ -50,11 +58,13 @@ class ProjectList(Model):
 def list_projects(call: Call, args: ListArguments) -> ProjectList:
     """This project, its packages and the projects made from it, each with its completion and whether its
     folder is still there. `lifecycle: trashed` lists the trash (default: active)."""
-    plans = store.listed(call.db, scope.visible(call), args.lifecycle, offset(args.cursor), args.limit + 1)
-    briefs = (
-        shown(call.db, plan).model_copy(update={"description": excerpt(plan.description)}) for plan in plans
-    )
-    projects, cursor = page(briefs, args)
+
+    def brief(plan: Plan) -> Project:
+        return shown(call.db, plan).model_copy(update={"description": excerpt(plan.description)})
+
+    after = last_key(args.cursor, str, str)
+    plans = store.listed(call.db, scope.visible(call), args.lifecycle, after, args.limit + 1)
+    projects, cursor = page_after(plans, args, brief)
     return ProjectList(projects=projects, next_cursor=cursor)
 
 
@@ -184,7 +194,7 @@ def discover(call: Call, args: DiscoverArguments) -> Candidates:
         )
 
     found = discovery.discover(folders.folder_named(call, args.path))
-    candidates, cursor = page(map(candidate, islice(found, offset(args.cursor), None)), args)
+    candidates, cursor = page_of_list(found, args, key=discovery.key_of, show=candidate)
     return Candidates(candidates=candidates, next_cursor=cursor)
 
 

@@ -9,7 +9,7 @@ from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.availability import Availability
-from mcp_server.host.wire import Model, excerpt
+from mcp_server.host.wire import Key, Model, excerpt
 from mcp_server.planning.fields import EDITABLE, Labels, Text, Title, columns
 
 Stage = Literal["planning", "in_progress", "paused", "completed", "cancelled"]
@@ -101,13 +101,17 @@ def matches(db: Database, project_id: str, among: Filter) -> bool:
     return bool(db.value(sql, {**among[1], "id": project_id}))
 
 
-def listed(db: Database, among: Filter, lifecycle: Lifecycle, start: int, count: int) -> list[Plan]:
+def listed(
+    db: Database, among: Filter, lifecycle: Lifecycle, after: Key | None, count: int
+) -> list[tuple[Key, Plan]]:
+    """By name, each with its key."""
+    last_name, last_id = after or ("", "")
     rows = db.all(
         f"SELECT * FROM project_plans WHERE lifecycle = :lifecycle AND NOT purged AND {among[0]}"
-        " ORDER BY name COLLATE NOCASE, id LIMIT :count OFFSET :start",
-        {**among[1], "lifecycle": lifecycle, "count": count, "start": start},
+        " AND (name COLLATE NOCASE, id) > (:last_name, :last_id) ORDER BY name COLLATE NOCASE, id LIMIT :count",
+        {**among[1], "lifecycle": lifecycle, "count": count, "last_name": last_name, "last_id": last_id},
     )
-    return [_plan(row) for row in rows]
+    return [((row["name"], row["id"]), _plan(row)) for row in rows]
 
 
 def add(db: Database, project_id: str, origin_id: str | None) -> Plan:

@@ -10,7 +10,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.records.sessions import Session
-from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, excerpt, last_key, page_after
 from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
 from mcp_server.planning.projects import scope
 from mcp_server.planning.projects import store as projects
@@ -95,19 +95,19 @@ def list_tasks(call: Call, args: ListArguments) -> TaskList:
     those to do whose dependsOn are done; take one with task.advance."""
     plan = scope.find(call, args.project_id)
     workspace_of = cache(partial(access.current_workspace, call.db))
-    briefs = (
-        task.model_copy(
+
+    def brief(task: Task) -> Task:
+        return task.model_copy(
             update={
                 "description": excerpt(task.description),
                 "acceptance": excerpt(task.acceptance),
                 "workspace": workspace_of(task.session_id),
             }
         )
-        for task in store.listed(
-            call.db, plan.id, args.shelf, args.status, offset(args.cursor), args.limit + 1, ready=args.ready
-        )
-    )
-    tasks, cursor = page(briefs, args)
+
+    after = last_key(args.cursor, int, int, int)
+    keyed = store.listed(call.db, plan.id, args.shelf, args.status, after, args.limit + 1, ready=args.ready)
+    tasks, cursor = page_after(keyed, args, brief)
     return TaskList(tasks=tasks, completion=projects.completion(call.db, plan.id), next_cursor=cursor)
 
 

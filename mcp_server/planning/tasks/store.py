@@ -7,6 +7,7 @@ from mcp_server.base import clock
 from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import sessions
+from mcp_server.host.wire import Key
 from mcp_server.planning.tasks import models
 from mcp_server.planning.tasks.models import Move, Status, Task
 
@@ -23,7 +24,8 @@ _WAITING = (
     " WHERE task_id = tasks.id AND needed.status != 'done' AND NOT needed.deleted"
 )
 _TASKS = (
-    "SELECT *, (SELECT json_group_array(depends_on) FROM task_dependencies WHERE task_id = tasks.id) AS depends_on,"
+    "SELECT *, rowid AS number, status IN ('done', 'cancelled') AS is_closed,"
+    " (SELECT json_group_array(depends_on) FROM task_dependencies WHERE task_id = tasks.id) AS depends_on,"
     f" (SELECT json_group_array(depends_on) {_WAITING}) AS waiting_for FROM tasks"
 )
 
@@ -71,18 +73,24 @@ def listed(
     project_id: str,
     shelf: Shelf,
     status: Status | None,
-    start: int,
+    after: Key | None,
     count: int,
     *,
     ready: bool = False,
-) -> list[Task]:
-    only_ready = f" AND status = 'todo' AND NOT EXISTS (SELECT 1 {_WAITING})" * ready
+) -> list[tuple[Key, Task]]:
+    """Open and pressing ones first, each with its key, which is three numbers."""
+    conditions = ["project_id = ?", _SHELVES[shelf], "status = coalesce(?, status)"]
+    parameters: list[Any] = [project_id, status]
+    if ready:
+        conditions.append(f"status = 'todo' AND NOT EXISTS (SELECT 1 {_WAITING})")
+    if after:
+        conditions.append("(is_closed, priority, number) > (?, ?, ?)")
+        parameters.extend(after)
     rows = db.all(
-        f"{_TASKS} WHERE project_id = ? AND {_SHELVES[shelf]} AND status = coalesce(?, status){only_ready}"
-        " ORDER BY status IN ('done', 'cancelled'), priority, rowid LIMIT ? OFFSET ?",
-        (project_id, status, count, start),
+        f"{_TASKS} WHERE {' AND '.join(conditions)} ORDER BY is_closed, priority, number LIMIT ?",
+        (*parameters, count),
     )
-    return [_task(row) for row in rows]
+    return [((row["is_closed"], row["priority"], row["number"]), _task(row)) for row in rows]
 
 
 def counts(db: Database, project_id: str, shelf: Shelf) -> dict[str, int]:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
-from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, fitting, offset, page
+from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, fitting, offset, page_after
 from mcp_server.planning.fields import Title
 from mcp_server.planning.projects import scope
 from mcp_server.planning.tasks import access
@@ -168,7 +168,8 @@ def list_executions(call: Call, args: ListArguments) -> ExecutionList:
         {"task_id": args.task_id} if args.task_id else {"project_id": scope.find(call, args.project_id).id}
     )
     recorded = store.listed(call.db, offset(args.cursor), args.limit + 1, **among)
-    executions, cursor = page((observing.observe(call.host, each) for each in recorded), args)
+    keyed = (((store.number_of(call.db, execution.id),), execution) for execution in recorded)
+    executions, cursor = page_after(keyed, args, lambda execution: observing.observe(call.host, execution))
     return ExecutionList(executions=executions, next_cursor=cursor)
 
 

@@ -69,11 +69,20 @@ def not_found(execution_id: str) -> MoorageError:
     )
 
 
-def listed(db: Database, start: int = 0, count: int = -1, **equal: str) -> list[Execution]:
-    """Newest first."""
-    conditions = " AND ".join(f"{name} = ?" for name in equal)
-    sql = f"SELECT {_COLUMNS} FROM executions WHERE {conditions} ORDER BY rowid DESC LIMIT ? OFFSET ?"
-    return [Execution(**row) for row in db.all(sql, (*equal.values(), count, start))]
+def listed(db: Database, below_number: int = 0, count: int = -1, **equal: str) -> list[Execution]:
+    """Newest first. `below_number` is a `number_of`, or 0 for all."""
+    conditions = [f"{name} = ?" for name in equal]
+    parameters: list[Any] = list(equal.values())
+    if below_number:
+        conditions.append("rowid < ?")
+        parameters.append(below_number)
+    sql = f"SELECT {_COLUMNS} FROM executions WHERE {' AND '.join(conditions)} ORDER BY rowid DESC LIMIT ?"
+    return [Execution(**row) for row in db.all(sql, (*parameters, count))]
+
+
+def number_of(db: Database, execution_id: str) -> int:
+    """Executions are numbered in the order in which they were recorded."""
+    return int(db.value("SELECT rowid FROM executions WHERE id = ?", (execution_id,)))
 
 
 def add(db: Database, execution: Execution, definition: Definition, masked_nodes: list[str]) -> None:
