@@ -4,18 +4,14 @@
 variable, or to a secret file in the workspace, or if a command gives it to a secret-named variable or option.
 """
 
-import io
 import os
 import re
-import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-from mcp_server.base import generated, masking
+from mcp_server.base import dotenv_readings, masking
 from mcp_server.base.masking import SHORTEST_SECRET as SHORTEST_SECRET
 from mcp_server.base.masking import is_secret_name as is_secret_name
 from mcp_server.base.token_shapes import MASK as MASK
@@ -29,13 +25,11 @@ _OTHER_SECRET_FILE = re.compile(
 )
 _SAMPLE_FILE = re.compile(r"(?:^|[._-])(?:example|sample|template|dist|defaults?)(?:$|[._-])", re.IGNORECASE)
 
+_STANDS_FOR_A_VALUE = re.compile(r"\$[{(].*[})]|\$[A-Z_]+|<.*>")
+"""What a loader expands, or a person is to fill in, is no secret itself."""
+
 _STOCK_PASSWORDS = ("password", "secret", "postgres", "changeme", "example", "minioadmin", "development")
 """What images and tutorials ship with. They protect nothing, and are ordinary words in output."""
-
-DEEPEST_FOLDER = 2
-MOST_FOLDERS = 300
-LARGEST_FILE = 256 * 1024
-"""How far a workspace is searched for secret files, such as `apps/api/.env`."""
 
 
 def is_secret_file(path: str) -> bool:
@@ -130,46 +124,11 @@ def written_in(text: str) -> list[str]:
     return [*(text[start:end] for start, end in masking.assigned_secrets(text)), *masking.url_passwords(text)]
 
 
-def in_workspace(root: Path, key_variables: Collection[str] = ()) -> Iterator[str]:
-    """The secrets in the secret files at `root` and in the folders just below it."""
-    folders = [(str(root), 0)]
-    for folder, depth in folders:
-        with suppress(OSError):
-            files, inner = _listing(folder, _version_of(os.stat(folder)))
-            if depth < DEEPEST_FOLDER:
-                folders += [(each, depth + 1) for each in inner[: MOST_FOLDERS - len(folders)]]
-            for file in files:
-                with suppress(OSError):
-                    yield from _in_file(file, _version_of(os.stat(file)), frozenset(key_variables))
-
-
-def _version_of(status: os.stat_result) -> object:
-    """A key for caching. Timestamps are coarse, so what changed within the last second is never cached."""
-    return (status.st_ino, status.st_ctime_ns) if time.time() - status.st_ctime > 1 else object()
-
-
-@lru_cache(maxsize=4 * MOST_FOLDERS)
-def _listing(folder: str, _version: object) -> tuple[list[str], list[str]]:
-    """A folder's secret files, and the folders in it that may hold a project's own."""
-    files, folders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                files += [entry.path] * (is_secret_file(entry.name) and entry.is_file())
-            elif not (entry.name.startswith((".git", ".venv")) or generated.FOLDERS.match(entry.name)):
-                folders.append(entry.path)
-    return files, sorted(folders)
-
-
-@lru_cache(maxsize=256)
-def _in_file(path: str, _version: object, key_variables: frozenset[str]) -> list[str]:
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(LARGEST_FILE)
-    if not _DOTENV_FILE.fullmatch(os.path.basename(path)):
+def in_secret_file(name: str, text: str, key_variables: Collection[str] = ()) -> list[str]:
+    """The secrets in the text of a secret file."""
+    if not _DOTENV_FILE.fullmatch(name):
         return written_in(text)
-    from dotenv.parser import parse_stream
-
-    # A variable may be set twice, and a value that another program expands (`${OTHER}`) is no secret itself.
-    pairs = [{line.key: line.value} for line in parse_stream(io.StringIO(text)) if line.key and line.value]
-    found = (value for pair in pairs for value in in_variables(pair, key_variables))
-    return [value for value in found if not re.fullmatch(r"\$[{(].*[})]|\$[A-Z_]+|<.*>", value)]
+    values: list[str] = []
+    for variable, value in dotenv_readings.every_reading(text):
+        values.extend(in_variables({variable: value}, key_variables))
+    return [value for value in values if not _STANDS_FOR_A_VALUE.fullmatch(value)]

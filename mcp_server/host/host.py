@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from mcp_server.base import clock, locks, secrets
+from mcp_server.base import clock, locks, secret_search, secrets
 from mcp_server.base.config import Config
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
@@ -144,15 +144,21 @@ class Host:
                 self._db = Database(self.home / "moorage.db")
             return self._db
 
-    def secrets(self, workspace: Workspace | None = None) -> Secrets:
-        """The values to hide: this process's, and those in the secret files of `workspace` and of its primary."""
+    def secrets(self, workspace: Workspace | None = None, *, search_afresh: bool = False) -> Secrets:
+        """The values to hide: this process's, and those in the secret files of `workspace` and of its primary.
+
+        `search_afresh` is for a list that will be used for long: see `secret_search`.
+        """
         key_variables = self.config.key_variables()
-        found = list(secrets.in_variables(self.environment, key_variables))
+        values = list(secrets.in_variables(self.environment, key_variables))
         primary_id = workspace and workspaces.project(self.db, workspace.project_id).primary_workspace_id
-        for each in {workspace, workspaces.find(self.db, primary_id) if primary_id else None}:
-            if each and availability.observe(each).availability == "available":
-                found += secrets.in_workspace(each.root, key_variables)
-        return Secrets.of(found)
+        for searched in {workspace, workspaces.find(self.db, primary_id) if primary_id else None}:
+            if searched and availability.observe(searched).availability == "available":
+                record = self.home / secret_search.RECORDS / searched.id
+                values += secret_search.in_workspace(
+                    searched.root, key_variables, record, afresh=search_afresh
+                )
+        return Secrets.of(values)
 
     def secrets_of_session(self, session_id: str) -> Secrets:
         return self.secrets(workspaces.get(self.db, sessions.get(self.db, session_id).workspace_id))

@@ -1,11 +1,11 @@
-"""Removing, once a day, the sessions and lock files that hold nothing."""
+"""Removing, once a day, the sessions and lock files that hold nothing, and old records of searches."""
 
 import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from mcp_server.base import clock, locks
+from mcp_server.base import clock, locks, secret_search
 from mcp_server.base.database import Database
 from mcp_server.host.records import sessions
 
@@ -22,6 +22,9 @@ def prune_if_due(db: Database, home: Path) -> None:
         for session_id in sessions.never_used(db, clock.iso(before)):
             if not locks.has_holders(home / "locks/attached" / session_id):
                 sessions.delete_unless_named(db, session_id)
+        for path in home.glob(f"{secret_search.RECORDS}/*"):
+            if path.stat().st_mtime < before:
+                path.unlink()
         for path in home.glob("locks/*/*"):
             if path.stat().st_mtime < before and (descriptor := locks.acquire(path)) is not None:
                 locks.release_and_remove(path, descriptor)

@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field
 
 from mcp_server.base import generated
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import Secrets, in_workspace
+from mcp_server.base.secret_search import in_workspace
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.host import Host
 from mcp_server.host.wire import printable
 from mcp_server.planning import asking
