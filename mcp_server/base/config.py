@@ -42,16 +42,32 @@ class General(Settings):
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's contents; nothing if it is absent."""
+    return parse_toml(read_text(path) or "", path)
+
+
+def read_text(path: Path) -> str | None:
+    """The text of a TOML file; None if it is absent."""
     try:
-        return tomllib.loads(limited_files.read_text(path))
+        return limited_files.read_text(path)
     except FileNotFoundError:
-        return {}
+        return None
+    except UnicodeDecodeError as problem:
+        raise _not_toml(path, problem) from None
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
     except RecursionError:
         raise MoorageError("LIMIT_EXCEEDED", f"{path} is nested too deeply.", "Correct that file.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as problem:
-        raise MoorageError(
-            "INVALID_ARGUMENT", f"{path} is not valid UTF-8 TOML: {problem}.", "Correct that file."
-        ) from None
+    except tomllib.TOMLDecodeError as problem:
+        raise _not_toml(path, problem) from None
+
+
+def _not_toml(path: Path, problem: ValueError) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT", f"{path} is not valid UTF-8 TOML: {problem}.", "Correct that file."
+    )
 
 
 def parse(model: type[S], data: Any, path: Path, table: str = "") -> S:

@@ -151,7 +151,8 @@ def _services(host: Host, workspace: Workspace) -> list[ServiceState]:
     with suppress(MoorageError, OSError):  # `moorage doctor` reports a faulty file.
         primary = workspaces.primary(host.db, workspace.project_id)
         if availability.observe(primary).availability == "available":
-            declared = project_settings.read(primary.root).services
+            in_force = project_settings.in_force(host.db, primary)
+            declared = (in_force.withheld or in_force.settings).services
     return [
         ServiceState(name=name, state=each.state, activity_id=each.id, url=services.url_of(host, each))
         if (each := running.get(name))

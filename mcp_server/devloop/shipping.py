@@ -2,19 +2,25 @@
 
 import difflib
 import re
+from dataclasses import replace
 from html import unescape
 
+from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.documents import history, writing
-from mcp_server.devloop.engine import session
+from mcp_server.devloop.engine import session, test_runs
+from mcp_server.devloop.judge import existing_tests
+from mcp_server.devloop.judge.ownership import tests_path
+from mcp_server.devloop.judge.verdicts import Baseline
 from mcp_server.devloop.results import Changes
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import diffs, refs
 from mcp_server.vcs.combining import Strategy
-from mcp_server.workspaces.changes import targets
-from mcp_server.workspaces.landing import request
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.landing import proposal, request
+from mcp_server.workspaces.settings import RepositorySettings
 
 
 def code_changes(loop: Loop) -> Changes:
@@ -81,10 +87,40 @@ def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) 
         else workspaces.primary(call.db, loop.state.project_id)
     )
     message = f"{loop.project.name}\n\nDevLoop {loop.id}."
-    arguments = request.LandArguments.model_validate(
-        {"workspaceId": workspace.id, "strategy": strategy, "message": message}
+    arguments = proposal.LandArguments.model_validate(
+        {"workspaceId": workspace.id, "target": target, "strategy": strategy, "message": message}
     )
+    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, loop.state.project_id))
+    in_force = replace(in_force, settings=_with_own_commands(loop, in_force.settings))
     as_loop = Call(call.host, call.caller, call.channel, call.opened or session.session_of(loop), call.entry)
-    return request.enqueue(
-        as_loop, workspace, root.branch, root.head, targets.of(call.db, workspace, target), arguments
+    proposed = proposal.of_commit(as_loop, workspace, root.branch, root.head, in_force, arguments)
+    return request.enqueue(as_loop, proposed, arguments)
+
+
+def _with_own_commands(loop: Loop, settings: RepositorySettings) -> RepositorySettings:
+    """The project's settings, with a check that also runs the loop's tests. The target may have broken those."""
+    commands = loop.state.commands
+    reports = f"/tmp/moorage-{new_id('reports')}"
+    placeholders = {"junit": f"{reports}/junit.xml"}
+    checks = [settings.check]
+    for unit in loop.units.units:
+        of_unit = {**placeholders, "unit": unit.id, "tests": tests_path(loop.state, unit.id)}
+        checks.append(existing_tests.fill(commands.test, of_unit))
+    baseline = loop.load(test_runs.BASELINE, Baseline)
+    # An exit code says nothing of a suite that failed before the loop began.
+    if commands.regression and not settings.check and (baseline is None or baseline.exited_cleanly):
+        checks.append(existing_tests.fill(commands.regression, placeholders))
+    preamble = f"export DEVLOOP_JUNIT={reports}/junit.xml DEVLOOP_DATA={reports}/data; trap 'rm -rf {reports}' EXIT\n"
+    fresh_folders = f'rm -rf {reports} && mkdir -m 700 {reports} "$DEVLOOP_DATA" && '
+    check = preamble + _one_after_another(checks, fresh_folders)
+    land = settings.land.model_copy(
+        update={"environment": settings.land.environment or loop.state.environment or ""}
     )
+    setup = _one_after_another([settings.setup, commands.setup or ""])
+    return settings.model_copy(update={"check": check, "setup": setup, "land": land})
+
+
+def _one_after_another(commands: list[str], before_each: str = "") -> str:
+    """A script that ends at the first of the commands to fail."""
+    distinct = dict.fromkeys(filter(None, commands))
+    return "\n".join(f"{before_each}(\n{command}\n) || exit" for command in distinct)

@@ -37,6 +37,8 @@ class Call:
     held: ExitStack = field(default_factory=ExitStack)
     """The shared locks that keep a switch and a cleanup out while this call acts in the binding."""
     arrived: float = field(default_factory=time.monotonic)
+    assessed: Any = None
+    """What an operation's `risk_of` has read, kept so that it runs on the very thing that was judged and approved."""
 
     @property
     def db(self) -> Database:

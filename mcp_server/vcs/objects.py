@@ -32,6 +32,10 @@ def merge_base(folder: Where, one: str, other: str) -> str | None:
     return git(folder, "merge-base", "--end-of-options", one, other, check=False).text or None
 
 
+def merge_bases(folder: Where, one: str, other: str) -> list[str]:
+    return git(folder, "merge-base", "--all", "--end-of-options", one, other, check=False).text.split()
+
+
 def patch(folder: Where, before: str, after: str) -> bytes:
     return git(folder, "diff-tree", "-p", "--binary", before, after).stdout
 
@@ -214,3 +218,23 @@ def count_apart(folder: Where, one: str, other: str) -> tuple[int, int]:
     """How many commits only `one` leads to, and how many only `other`."""
     left, right = git(folder, "rev-list", "--left-right", "--count", f"{one}...{other}", "--").text.split()
     return int(left), int(right)
+
+
+def commit_ids(folder: Where, tips: Iterable[str], besides: Iterable[str]) -> set[str]:
+    """The commits that any of `tips` leads to and none of `besides` does. One that git has pruned is passed over."""
+    lines = as_lines([*tips, *(f"^{commit_id}" for commit_id in besides)])
+    return set(git(folder, "rev-list", "--ignore-missing", "--stdin", stdin=lines).text.split())
+
+
+def repeated_in(folder: Where, head: str, other: str) -> set[str]:
+    """The commits under `head` for which `other` has a commit with the same patch id."""
+    marked = git(folder, "rev-list", "--cherry-mark", "--right-only", f"{other}...{head}", "--").text.split()
+    return {line[1:] for line in marked if line.startswith("=")}
+
+
+def versions_of_file(folder: Where, path: str, most: int) -> Iterator[bytes]:
+    """What a file has held on any branch, newest first."""
+    words = ("rev-list", "--all", "--full-history", f"--max-count={most}", "--", path)
+    for commit_id in git(folder, *words, check=False).text.split():
+        if (version := content(folder, commit_id, path)) is not None:
+            yield version

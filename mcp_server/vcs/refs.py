@@ -1,5 +1,6 @@
 """Branches and other refs: reading them, and moving them."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -151,30 +152,86 @@ class Branches(NamedTuple):
 
     tips: dict[str, str]
     upstreams: dict[str, str]
-    """For a local branch, the ref that it tracks; for a remote's HEAD, the ref that it stands for."""
+    """For a local branch, the ref that it tracks."""
+    aliases: dict[str, str]
+    """For a symbolic ref, such as a remote's HEAD, the ref that it stands for."""
 
     def upstream_of(self, branch: str) -> str | None:
-        named = (self.upstreams.get(f"refs/heads/{branch}", ""), f"refs/remotes/origin/{branch}")
-        return next((ref for ref in named if ref.startswith("refs/remotes/") and ref in self.tips), None)
+        """The remote's copy of this branch. A branch that tracks one of another name was only cut from that."""
+        for ref in (self.upstreams.get(f"refs/heads/{branch}", ""), f"refs/remotes/origin/{branch}"):
+            if ref.startswith("refs/remotes/") and ref in self.tips and local_name(ref) == branch:
+                return ref
+        return None
+
+    def has(self, branch: str) -> bool:
+        """Whether a branch of this name exists, here or on its remote."""
+        return f"refs/heads/{branch}" in self.tips or self.upstream_of(branch) is not None
+
+    def ref_named(self, name: str) -> str | None:
+        """The branch that a person means by this name. Git itself would prefer a tag of the same name."""
+        for ref in (name, f"refs/heads/{name}", f"refs/remotes/{name}"):
+            if ref in self.tips:
+                return self.aliases.get(ref, ref)
+        return None
 
     @property
     def default(self) -> str | None:
-        heads = sorted(
-            (ref for ref in self.upstreams if re.fullmatch("refs/remotes/[^/]+/HEAD", ref)),
-            key=lambda ref: "/origin/" not in ref,
-        )
-        usual = (name for name in USUAL_DEFAULT_BRANCHES if f"refs/heads/{name}" in self.tips)
-        return local_name(self.upstreams[heads[0]]) if heads else next(usual, None)
+        heads = [ref for ref in self.aliases if re.fullmatch("refs/remotes/[^/]+/HEAD", ref)]
+        if heads:
+            origins_first = min(heads, key=lambda ref: "/origin/" not in ref)
+            return local_name(self.aliases[origins_first])
+        for name in USUAL_DEFAULT_BRANCHES:
+            if ref := self.ref_named(f"refs/heads/{name}"):
+                return local_name(ref)
+        return None
 
 
 def branches(folder: Path) -> Branches:
-    shape = "--format=%(refname) %(objectname) %(upstream)%(symref)"
-    rows = [
-        line.split(" ")
-        for line in git(folder, "for-each-ref", shape, "refs/heads", "refs/remotes").text.split("\n")
-        if line
-    ]
-    return Branches({name: tip for name, tip, _ in rows}, {name: other for name, _, other in rows if other})
+    shape = "--format=%(refname) %(objectname) %(upstream) %(symref)"
+    known = Branches({}, {}, {})
+    for line in filter(
+        None, git(folder, "for-each-ref", shape, "refs/heads", "refs/remotes").text.split("\n")
+    ):
+        ref, tip, upstream, stands_for = line.split(" ")
+        known.tips[ref] = tip
+        if upstream:
+            known.upstreams[ref] = upstream
+        if stands_for:
+            known.aliases[ref] = stands_for
+    return known
+
+
+def commit_meant_by(folder: Path, name: str) -> str | None:
+    """As `commit_of`, for a name that a person gave: a branch comes before a tag of the same name."""
+    return commit_of(folder, branches(folder).ref_named(name) or name)
+
+
+def new_name_of(folder: Path, old_name: str) -> str | None:
+    """The branch that `git branch --move` made of one that is gone."""
+    wanted = f"--grep-reflog=Branch: renamed refs/heads/{old_name} to "
+    entries = git(
+        folder, "log", "-g", "--branches", "--fixed-strings", wanted, "--format=%gD", "--", check=False
+    )
+    if not entries.text:
+        return None
+    return entries.text.partition("@{")[0].removeprefix("refs/heads/")
+
+
+class PastTip(NamedTuple):
+    commit: str
+    until: float
+    """When the ref left it, in seconds since 1970. Infinity for where it is now."""
+
+
+def past_tips(folder: Path, ref: str, most: int) -> list[PastTip]:
+    """Where the ref has been, by its own log, newest first."""
+    words = ("log", "-g", f"--max-count={most}", "--date=unix", "--format=%H %gd", ref, "--")
+    tips = []
+    until = math.inf
+    for commit, since in re.findall(r"(?m)^(\w+) .*@\{(\d+)\}$", git(folder, *words, check=False).text):
+        tips.append(PastTip(commit, until))
+        until = int(since)
+    return tips
 
 
 def local_name(ref: str) -> str:

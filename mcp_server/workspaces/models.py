@@ -54,6 +54,7 @@ class Conflicting(Model):
 
 class Work(Model):
     target: str
+    head: str | None = None
     ahead: int
     behind: int
     files: int

@@ -1,8 +1,18 @@
-"""A repository's `.moorage.toml`, and a person's trust in it."""
+"""A project's `.moorage.toml`, and a person's trust in it.
+
+The file is read from the primary checkout, where any branch may be checked out. So the text that a person trusted
+is stored, and decides what is in force:
+
+    the file says what was trusted    the file
+    the file is absent                the trusted text
+    the file says something else      nothing that needs trust, until a person has reviewed it
+"""
 
 import hashlib
 import json
 import re
+import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -14,16 +24,22 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import NOT_BLANK, at_most
+from mcp_server.vcs import objects
 from mcp_server.workspaces import store
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 FILE = ".moorage.toml"
+MOST_VERSIONS_SEARCHED = 50
 
 UNTRUSTED = (
     f"The commands and cache names in {FILE} were not used, since no person has trusted them "
     "as they now read. The user can review them with `moorage init`."
+)
+CHECK_IN_DOUBT = (
+    f"{FILE} is not as a person last trusted it, so the project's check cannot run. "
+    "Review it with `moorage init`."
 )
 
 
@@ -114,6 +130,10 @@ class RepositorySettings(config.Settings):
         return hashlib.sha256(json.dumps(self.to_be_trusted, sort_keys=True).encode()).hexdigest()
 
 
+NOTHING = RepositorySettings()
+"""What a project with no file has."""
+
+
 @dataclass(frozen=True)
 class InForce:
     settings: RepositorySettings
@@ -123,13 +143,67 @@ class InForce:
     last_trusted: RepositorySettings | None = None
     """What a person last trusted, if the file now differs from that. It runs nothing, but it still protects."""
 
+    @property
+    def is_check_in_doubt(self) -> bool:
+        """Whether the project has a check, or may have had one, that cannot run until a person has looked."""
+        if self.withheld is None:
+            return False
+        if self.last_trusted is None:
+            return True
+        return bool(self.withheld.check or self.last_trusted.check)
+
+
+def parse(text: str, root: Path) -> RepositorySettings:
+    """The settings in this text of the file at `root`."""
+    return config.parse(RepositorySettings, config.parse_toml(text, root / FILE), root / FILE)
+
+
+def read_text(root: Path) -> str | None:
+    """None if the file is absent."""
+    return config.read_text(root / FILE)
+
 
 def read(root: Path) -> RepositorySettings:
-    return config.parse(RepositorySettings, config.read_toml(root / FILE), root / FILE)
+    """The file as it is written, trusted or not."""
+    return parse(read_text(root) or "", root)
 
 
-def is_trusted(db: Database, project_id: str, written: RepositorySettings) -> bool:
-    return not any(written.to_be_trusted) or store.trusted_digest(db, project_id) == written.digest
+def trust(db: Database, primary: Workspace, text: str) -> None:
+    store.trust(db, primary.project_id, parse(text, primary.root).digest, text)
+
+
+def trusted_digest(db: Database, primary: Workspace) -> str:
+    return store.trusted_digest(db, primary.project_id) or NOTHING.digest
+
+
+def trusted_text(db: Database, primary: Workspace) -> str | None:
+    """What a person last trusted: empty if nothing, and None if it can no longer be told."""
+    digest = trusted_digest(db, primary)
+    if digest == NOTHING.digest:
+        return ""
+    if (text := store.trusted_text(db, primary.project_id, digest)) is not None:
+        return text
+    return _find_in_history(db, primary, digest)
+
+
+def _find_in_history(db: Database, primary: Workspace, digest: str) -> str | None:
+    """Releases up to 0.2.0 stored only a digest. The text that it stands for was usually committed."""
+    if primary.common_dir is None:
+        return None
+    for content in objects.versions_of_file(primary.common_dir, FILE, MOST_VERSIONS_SEARCHED):
+        with suppress(MoorageError, UnicodeDecodeError):
+            text = content.decode("utf-8-sig")
+            if parse(text, primary.root).digest == digest:
+                _remember(db, primary, digest, text)
+                return text
+    return None
+
+
+def _remember(db: Database, primary: Workspace, digest: str, text: str) -> None:
+    """Store the present wording of what is trusted. It may have gained keys that need no trust."""
+    if store.trusted_text(db, primary.project_id, digest) != text:
+        with suppress(sqlite3.OperationalError):  # On a full disk, the settings must still be readable.
+            store.set_trusted_text(db, primary.project_id, digest, text)
 
 
 def _included(path: Path) -> list[str]:
@@ -147,14 +221,26 @@ def _included(path: Path) -> list[str]:
 
 
 def in_force(db: Database, primary: Workspace) -> InForce:
-    written = read(primary.root)
-    lines = [*_included(primary.root / ".worktreeinclude"), *written.copy_files]
-    written = written.model_copy(update={"copy_files": lines})
-    if is_trusted(db, primary.project_id, written):
-        return InForce(written, [])
-    plain = {
+    text = read_text(primary.root)
+    written = parse(text or "", primary.root)
+    if written.digest == trusted_digest(db, primary):
+        if text is not None and written.digest != NOTHING.digest:
+            _remember(db, primary, written.digest, text)
+        return InForce(_with_included(primary, written), [])
+    last_trusted = None
+    if (last_text := trusted_text(db, primary)) is not None:
+        last_trusted = parse(last_text, primary.root)
+    if text is None and last_trusted is not None:
+        return InForce(_with_included(primary, last_trusted), [])
+    written = _with_included(primary, written)
+    needing_no_trust = {
         "worktree_directory": written.worktree_directory,
-        "copy": lines,
+        "copy_files": written.copy_files,
         "land": Land(strategy=written.land.strategy),
     }
-    return InForce(RepositorySettings.model_construct(**plain), [UNTRUSTED], written)  # type: ignore[arg-type]
+    return InForce(NOTHING.model_copy(update=needing_no_trust), [UNTRUSTED], written, last_trusted)
+
+
+def _with_included(primary: Workspace, settings: RepositorySettings) -> RepositorySettings:
+    lines = [*_included(primary.root / ".worktreeinclude"), *settings.copy_files]
+    return settings.model_copy(update={"copy_files": lines})

@@ -12,7 +12,7 @@ from mcp_server.host.wire import (
     Arguments,
     Model,
 )
-from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.creation import first_settings
 from mcp_server.workspaces.services import wiring
@@ -24,29 +24,40 @@ class ProjectSettings(Model):
     drafted: bool = False
     trusted: bool
     digest: str
+    still_in_force: str | None = None
+    """The trusted text, if the file is absent. Trusting its absence ends that."""
 
 
 def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) -> ProjectSettings:
-    path, written = primary.root / project_settings.FILE, project_settings.read(primary.root)
+    text = project_settings.read_text(primary.root)
+    written = project_settings.parse(text or "", primary.root)
     wiring.check(written.services, written.land.services)
-    return ProjectSettings(
-        path=str(path),
-        text=path.read_text("utf-8-sig") if path.exists() else "",
+    shown = ProjectSettings(
+        path=str(primary.root / project_settings.FILE),
+        text=text or "",
         drafted=drafted,
-        trusted=project_settings.is_trusted(call.db, primary.project_id, written),
+        trusted=written.digest == project_settings.trusted_digest(call.db, primary),
         digest=written.digest,
     )
+    if text is None and not shown.trusted:
+        shown.still_in_force = project_settings.trusted_text(call.db, primary)
+    return shown
 
 
 @operation("workspace.init", effect="once", risk="person")
 def init(call: Call, args: Arguments) -> ProjectSettings:
-    """Draft the project's .moorage.toml, and trust the draft. An existing file is only shown."""
+    """Draft the project's .moorage.toml, and trust the draft. A file that exists, or was trusted, is only shown."""
     primary = discovery.primary(call.db, call.session.project_id)
     repository.common_dir(primary)
-    if drafted := not os.path.lexists(primary.root / project_settings.FILE):
-        write_atomic(primary.root / project_settings.FILE, first_settings.draft(primary))
-        store.trust(call.db, primary.project_id, project_settings.read(primary.root).digest)
-    return _project_settings(call, primary, drafted=drafted)
+    path = primary.root / project_settings.FILE
+    # A draft must not replace, unasked, trusted settings whose file is only on another branch.
+    has_trusted_keys = project_settings.trusted_digest(call.db, primary) != project_settings.NOTHING.digest
+    if os.path.lexists(path) or has_trusted_keys:
+        return _project_settings(call, primary)
+    draft = first_settings.draft(primary)
+    write_atomic(path, draft)
+    project_settings.trust(call.db, primary, draft)
+    return _project_settings(call, primary, drafted=True)
 
 
 class TrustArguments(Arguments):
@@ -55,12 +66,12 @@ class TrustArguments(Arguments):
 
 @operation("workspace.trust", effect="transaction", risk="person")
 def trust(call: Call, args: TrustArguments) -> ProjectSettings:
-    """Let the commands and cache names in .moorage.toml take effect. `digest` names the text you read."""
+    """Let .moorage.toml take effect as it now reads, or its absence. `digest` names the text you read."""
     primary = workspaces.primary(call.db, call.session.project_id)
-    digest = project_settings.read(primary.root).digest
-    if args.digest not in (None, digest):
+    text = project_settings.read_text(primary.root) or ""
+    if args.digest not in (None, project_settings.parse(text, primary.root).digest):
         raise MoorageError(
             "STALE_CHECK", f"{project_settings.FILE} has changed since it was shown.", "Read it again."
         )
-    store.trust(call.db, primary.project_id, digest)
+    project_settings.trust(call.db, primary, text)
     return _project_settings(call, primary)

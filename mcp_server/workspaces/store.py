@@ -84,8 +84,41 @@ def trusted_digest(db: Database, project_id: str) -> str | None:
     return digest
 
 
-def trust(db: Database, project_id: str, digest: str) -> None:
-    db.run("INSERT OR REPLACE INTO trusted_settings VALUES (?, ?, ?)", (project_id, digest, clock.now()))
+def trusted_text(db: Database, project_id: str, digest: str) -> str | None:
+    sql = "SELECT text FROM trusted_texts WHERE project_id = ? AND digest = ?"
+    text: str | None = db.value(sql, (project_id, digest))
+    return text
+
+
+def set_trusted_text(db: Database, project_id: str, digest: str, text: str) -> None:
+    db.run("INSERT OR REPLACE INTO trusted_texts VALUES (?, ?, ?)", (project_id, digest, text))
+
+
+def trust(db: Database, project_id: str, digest: str, text: str) -> None:
+    with db.transaction():
+        db.run("INSERT OR REPLACE INTO trusted_settings VALUES (?, ?, ?)", (project_id, digest, clock.now()))
+        set_trusted_text(db, project_id, digest, text)
+
+
+def cut_from(db: Database, project_id: str, base_ref: str) -> list[str]:
+    """The ids of the project's present worktrees whose target is this branch."""
+    sql = (
+        "SELECT id FROM worktrees JOIN workspaces USING (id)"
+        " WHERE base_ref = ? AND project_id = ? AND state = 'active'"
+    )
+    return [row["id"] for row in db.all(sql, (base_ref, project_id))]
+
+
+def last_worktree_on(db: Database, project_id: str, branch: str) -> WorktreeRecord | None:
+    """The newest worktree, present or removed, that was made or last seen on this branch."""
+    workspace_id = db.value(
+        "SELECT id FROM worktrees JOIN workspaces USING (id) WHERE branch = ? AND project_id = ?"
+        " ORDER BY workspaces.rowid DESC LIMIT 1",
+        (branch, project_id),
+    )
+    if workspace_id is None:
+        return None
+    return worktree(db, workspace_id)
 
 
 def mark_ephemeral(db: Database, workspace_id: str) -> None:

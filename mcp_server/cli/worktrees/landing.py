@@ -156,6 +156,9 @@ def land(
     clean_up: Annotated[
         bool, typer.Option("--cleanup", help="Then stop its services and remove the worktree.")
     ] = False,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked", help="Land untested, in a project that has tests and no check.")
+    ] = False,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
@@ -164,34 +167,68 @@ def land(
         raise MoorageError("INVALID_ARGUMENT", "--push and --pr exclude each other.", "Give one of them.")
     with person(root) as me:
         picked = [chosen(me, name) for name in names or [""]]
-        asked = {"target": target, "strategy": strategy, "message": message, "push": push, "waitSeconds": 0}
-        results = [_queue(me, each, asked, pull_request, only_one=len(picked) == 1) for each in picked]
-        for workspace, result in zip(picked, results, strict=True):
-            if "landing" in result:
-                result |= follow_landing(me, result, shown=not as_json)
-            result["ok"] = "error" not in result and (
-                "landing" not in result or bool(result["activity"].get("succeeded"))
-            )
-            lines = (
-                [f"{label(workspace)}: {for_a_person(result['error']['message'])}"]
-                if "error" in result
-                else []
-            )
-            if result["ok"] and pull_request:
-                result |= me.call("workspace.openPullRequest", workspaceId=workspace["id"], target=target)
-                lines.append(result["url"])
-            if result["ok"] and clean_up:
-                lines.append(_clean_up(me, workspace, result))
-            if lines and not as_json:
-                say("\n".join(lines))
+        asked = {
+            "target": target,
+            "strategy": strategy,
+            "message": message,
+            "push": push,
+            "unchecked": unchecked,
+        }
+        by_id: dict[str, Data] = {}
+        for wave in _parents_first(me, picked, target):
+            for workspace in wave:
+                by_id[workspace["id"]] = _queue(me, workspace, asked, pull_request, only_one=len(picked) == 1)
+            for workspace in wave:
+                result = by_id[workspace["id"]]
+                lines = _see_to_its_end(me, workspace, result, shown=not as_json)
+                if result["ok"] and pull_request:
+                    result |= me.call("workspace.openPullRequest", workspaceId=workspace["id"], target=target)
+                    lines.append(result["url"])
+                if result["ok"] and clean_up:
+                    lines.append(_clean_up(me, workspace, result))
+                if lines and not as_json:
+                    say("\n".join(lines))
+        results = [by_id[workspace["id"]] for workspace in picked]
     if as_json:
         print_json({"landings": results})
     raise typer.Exit(not all(each["ok"] for each in results))
 
 
+def _parents_first(me: Person, picked: list[Data], target: str | None) -> list[list[Data]]:
+    """Groups that can be queued together. A child waits for its parent, whose target it then takes."""
+    waiting = list({workspace["id"]: workspace for workspace in picked}.values())
+    if target or len(waiting) == 1:
+        return [waiting]
+    listed = all_worktrees(me, work=True)
+    parent_of = {workspace["id"]: workspace["work"]["target"] for workspace in listed if "work" in workspace}
+    waves = []
+    while waiting:
+        branches = {workspace.get("branch", "") for workspace in waiting}
+        ready = [workspace for workspace in waiting if parent_of.get(workspace["id"]) not in branches]
+        waves.append(ready or waiting)
+        waiting = [workspace for workspace in waiting if workspace not in waves[-1]]
+    return waves
+
+
+def _see_to_its_end(me: Person, workspace: Data, result: Data, *, shown: bool) -> list[str]:
+    """Complete `result` with how the landing ended. Returns what is left to say."""
+    if "error" in result:
+        result["ok"] = False
+        error = result["error"]
+        return [for_a_person(f"{label(workspace)}: {error['message']} {error['recovery']}")]
+    if "landing" not in result:  # A pull request, in a project with no check.
+        result["ok"] = True
+        return [f"{label(workspace)} is untested: the project has no check."]
+    result |= follow_landing(me, result, shown=shown)
+    result["ok"] = bool(result["activity"].get("succeeded"))
+    return []
+
+
 def _queue(me: Person, workspace: Data, asked: Data, pull_request: bool, *, only_one: bool) -> Data:
     try:
-        return me.call("workspace.land", workspaceId=workspace["id"], checkOnly=pull_request, **asked)
+        return me.call(
+            "workspace.land", workspaceId=workspace["id"], checkOnly=pull_request, waitSeconds=0, **asked
+        )
     except MoorageError as error:
         if pull_request and error.details.get("noCheck"):
             return {}

@@ -95,7 +95,7 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
             + (f" and {other['morePaths']} more" if "morePaths" in other else "")
             for other in work.get("conflictsWith", ())
         ]
-        lines += filter(None, [each.get("why"), work.get("landing", {}).get("reason")])
+        lines += filter(None, [each.get("why"), *map(work.get("landing", {}).get, ("reason", "note"))])
         lines += [
             f"{activity['name']} is {activity['state']}"
             + "".join(f" at http://localhost:{port}" for port in activity["ports"][:1])
@@ -125,11 +125,7 @@ def new(
         known = refs.branches(folder.root)
         exists = any(refs.local_name(ref) == branch for ref in known.tips)
         if known.default and not exists:
-            base = (
-                known.default
-                if f"refs/heads/{known.default}" in known.tips
-                else known.upstream_of(known.default)
-            )
+            base = known.ref_named(f"refs/heads/{known.default}") or known.upstream_of(known.default)
     with person(root) as me:
         made = me.call("workspace.createWorktree", branch=branch, baseRef=base)
         if not as_json:

@@ -14,10 +14,10 @@ from mcp_server.devloop.arguments import PageText
 from mcp_server.devloop.documents import api_reference, history, pages, sdd, site, units
 from mcp_server.devloop.documents.pages import Page, words
 from mcp_server.devloop.documents.site import CHAPTERS
-from mcp_server.devloop.judge.ownership import is_test
 from mcp_server.devloop.models import Diff, Source
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.wire import excerpt
+from mcp_server.workspaces.checking.test_files import is_test
 
 KINDS = {
     "<table>": "table",

@@ -19,7 +19,7 @@ from mcp_server.devloop.store import loops
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.vcs import objects
-from mcp_server.vcs.refs import commit_of
+from mcp_server.vcs.refs import commit_meant_by
 
 
 def create(call: Call, args: CreateArguments) -> str:
@@ -131,7 +131,7 @@ def _furnish(loop: Loop, requirement: str) -> None:
 
 
 def _base(root: Path, base_ref: str | None) -> str:
-    if commit := commit_of(root, base_ref or "HEAD"):
+    if commit := commit_meant_by(root, base_ref or "HEAD"):
         return commit
     if base_ref:
         raise MoorageError(

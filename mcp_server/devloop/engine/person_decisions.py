@@ -15,6 +15,7 @@ from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.status import answers_to
 from mcp_server.devloop.store import progress, test_records
 from mcp_server.devloop.store.loops import Loop
+from mcp_server.workspaces.checking import test_files
 
 
 def lacking(action: str, what: str) -> MoorageError:
@@ -50,7 +51,7 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     repository, before = session.repository(loop), state.commands
     test = given.get("test") or before.test
     if "test" in given and "regression" not in given and before.regression:
-        files = existing_tests.find(repository, state.base)
+        files = test_files.find(repository, state.base)
         if before.regression == existing_tests.derive_command(before.test, files):
             given["regression"] = existing_tests.derive_command(test, files) or before.regression
     if "regression" in given and not given["regression"]:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import count
 
 from mcp_server.devloop.engine import change_review, jobs, session, worktrees
-from mcp_server.devloop.judge import existing_tests, verdicts
+from mcp_server.devloop.judge import verdicts
 from mcp_server.devloop.judge.verdicts import Baseline, Run
 from mcp_server.devloop.models import Failure
 from mcp_server.devloop.state import Checkout, Job
 from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
+from mcp_server.workspaces.checking import test_files
 
 BASELINE = "baseline.json"
 
@@ -101,7 +102,7 @@ def take_baseline(loop: Loop) -> bool:
     if judged := run(loop, checkout, None):
         baseline = verdicts.baseline_of(judged.run)
         loop.write("baseline.log", judged.run.log)
-        has_tests = bool(existing_tests.find(session.repository(loop), state.base))
+        has_tests = bool(test_files.find(session.repository(loop), state.base))
         if problem := verdicts.baseline_problem(judged.run, has_tests):
             loop.escalate(
                 "host_failed",

@@ -13,7 +13,7 @@ from mcp_server.agents.loop import converse
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.devloop import briefs
 from mcp_server.devloop.engine import advance, session, steps
-from mcp_server.devloop.judge.ownership import STEERING, TESTS, tests_path
+from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.models import Role
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.state import State, Step
@@ -23,6 +23,7 @@ from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
 from mcp_server.host.records import bindings, sessions, workspaces
 from mcp_server.llm.messages import Usage
+from mcp_server.workspaces.checking.test_files import STEERING, TESTS
 
 _EVERYONE = (
     *("devloop.readDoc", "devloop.updateTodo", "devloop.recordMemory", "devloop.finishStep"),

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop.judge import ownership
-from mcp_server.vcs import objects
+from mcp_server.workspaces.checking import test_files
 
 _PIECE = re.compile(r"\\.|['\"]|(?<!\$)\{\w+\}", re.DOTALL)
 
@@ -34,30 +33,12 @@ _WHOLE_SUITE = {
     r"\bpytest\b": "--continue-on-collection-errors --maxfail=0",
     r"\b(?:vitest|jest)\b|\bnode\b.* --test\s": "",
 }
-_OTHER_TESTS = re.compile(r"Tests?\.(?:cs|swift|php)$|_(?:unit)?test\.(?:c|cc|cpp|dart)$")
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
-
-
-def find(repository: Path, commit: str) -> list[str]:
-    """The commit's test files. Rust keeps its tests beside the code."""
-    paths = objects.paths(repository, commit)
-    found = [
-        path
-        for path in paths
-        if (ownership.is_test(path) or _OTHER_TESTS.search(path))
-        and ownership.is_source(path)
-        and not ownership.is_steering(path)
-        and not path.endswith("__init__.py")
-    ]
-    if any(path.endswith(".rs") for path in paths):
-        inline = objects.files_holding(repository, commit, [b"#[test", b"::test]", b"::test("])
-        found += sorted(name for name in inline if name.endswith(".rs"))
-    return found
 
 
 def derive_command(test_command: str, files: list[str]) -> str | None:
     """The unit's test command, widened to run these files. None if there is no telling how."""
-    named = (path for path in files if ownership.is_test(PurePosixPath(path).name))
+    named = (path for path in files if test_files.is_test(PurePosixPath(path).name))
     languages = {PurePosixPath(_JAVASCRIPT.sub(".js", path)).suffix for path in named}
     if not files or "{unit}" in test_command or len(languages) > 1:
         return None
@@ -73,7 +54,7 @@ def derive_command(test_command: str, files: list[str]) -> str | None:
 
 def command(repository: Path, commit: str, test_command: str) -> str | None:
     """The regression command of a loop that was given none. None if the commit has no tests."""
-    files = find(repository, commit)
+    files = test_files.find(repository, commit)
     derived = derive_command(test_command, files)
     if files and not derived:
         raise MoorageError(

@@ -6,82 +6,21 @@ import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
-from fnmatch import translate
 from functools import cached_property
 from typing import Any, Literal
 
 from mcp_server.base import disk
 from mcp_server.devloop.state import State
+from mcp_server.workspaces.checking.test_files import is_output, is_source, is_steering, is_test  # noqa: F401
 
 Rule = Literal["code", "tests", "scaffold", "setup", "nothing", "anything"]
 
-# Both lists are gitignore patterns, so that a hosted role's grant can use them too.
-TESTS = (
-    *("test/", "tests/", "__tests__/", "__mocks__/", "__snapshots__/", "testdata/"),
-    *("test_*.py", "*_test.py", "tests.py", "*_test.go", "*_spec.rb", "*_test.rb", "*_test.exs"),
-    *("*.test.*", "*.spec.[jt]s", "*.spec.[jt]sx", "*.spec.[cm][jt]s"),
-)
-STEERING = (
-    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "noxfile.py"),
-    # Python imports these by itself, or in place of the runner.
-    *("sitecustomize.*", "usercustomize.*", "sitecustomize/", "usercustomize/", "pytest.py", "pytest.pyc"),
-    *(
-        "pytest/",
-        "_pytest/",
-        "pluggy/",
-        "pluggy.py",
-        "iniconfig/",
-        "iniconfig.py",
-        "unittest/",
-        "unittest.py",
-    ),
-    *(
-        "jest.config.*",
-        "jest.setup.*",
-        "setuptests.*",
-        "vitest.config.*",
-        "vitest.setup.*",
-        "vitest.workspace.*",
-    ),
-    *(".mocharc*", "karma.conf.*", "ava.config.*", "playwright.config.*", "cypress.config.*", ".taprc"),
-    *("phpunit.xml*", ".rspec", "spec_helper.rb", "nextest.toml", "junit-platform.properties", "testng.xml"),
-)
-_SOURCE = re.compile(
-    r"(?<!\.d)\.(?:py|[cm]?[jt]sx?|vue|svelte|go|rs|java|kt|scala|rb|php|cs|swift|dart|exs?|c|cc|cpp|h|hpp|lua|sh|sql)$"
-)
-_OUTPUT = re.compile(
-    r"(?:^|/)(?:\.[^/]+|_?build|dist|out|target|obj|gen|generated|coverage|htmlcov|vendor|deps|v?env|site-packages)/"
-)
 _LOCK = re.compile(r"(?:\.lockb?|-lock\.\w+|go\.sum)$")
 _RUN_OR_READ = re.compile(
     r"""(?:^|[\n;&|(]|\b(?:sh|bash|zsh|source|python[\d.]*|node|tsx|ruby|perl)["']?(?=\s)"""
     r"""|\s(?:\.|-[cf]|--config[\w-]*|--require|--import)(?=[\s=]))(?=[\s="']*+([\w./@+-]+))"""
 )
 _RECIPES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
-
-
-def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """Letter case is ignored, as it is by some file systems."""
-    folders = {pattern[:-1] for pattern in patterns if pattern.endswith("/")}
-    names = re.compile("|".join(translate(pattern) for pattern in patterns if not pattern.endswith("/")))
-
-    def matches(path: str) -> bool:
-        parts = path.lower().split("/")
-        return bool(names.match(parts[-1])) or not folders.isdisjoint(parts[:-1])
-
-    return matches
-
-
-is_test, is_steering = _matcher(TESTS), _matcher(STEERING)
-
-
-def is_output(path: str) -> bool:
-    """Whether it lies where tools put what they build or install."""
-    return bool(_OUTPUT.search(path))
-
-
-def is_source(path: str) -> bool:
-    return bool(_SOURCE.search(path)) and not is_output(path)
 
 
 def is_lock_file(path: str) -> bool:

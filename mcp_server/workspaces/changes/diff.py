@@ -58,6 +58,8 @@ class CommitView(Model):
 
 class Diff(Model):
     target: str | None = None
+    head: str | None = None
+    """The commit that it is on, for workspace.land's `expectedHead`."""
     files: list[ChangedFile]
     file_count: int
     commits: list[CommitView]
@@ -75,6 +77,7 @@ class Comparison:
     ignored: tuple[str, ...] = ()
     target: str | None = None
     commits: Sequence[Commit] = ()
+    head: str | None = None
 
     def files(self, paths: Iterable[str] = ()) -> list[FileChange]:
         return diffs.files(self.place, self.before, self.after, paths, self.ignored)
@@ -96,17 +99,13 @@ def compare(host: Host, workspace: Workspace, against: str) -> Iterator[Comparis
         return
     target = targets.of(host.db, workspace)
     with trials.trial(workspace.root, repository.common_dir(workspace)) as place:
-        seen = work.measure(host.db, place, workspace, target)
+        measured = work.measure(host.db, place, workspace, target)
+        own = measured.own
         if against.lower() == "head":
-            yield Comparison(place, seen.head, seen.tree, target=target.name)
+            yield Comparison(place, own.head, measured.tree, target=target.name, head=own.head)
         else:
             yield Comparison(
-                place,
-                seen.base,
-                seen.tree,
-                (),
-                target.name,
-                objects.commits(place, seen.head, seen.known_tip) if seen.ahead else (),
+                place, measured.before, measured.after, target=target.name, commits=own.commits, head=own.head
             )
 
 
@@ -178,6 +177,7 @@ def diff(call: Call, args: DiffArguments) -> Diff:
         _last_read[version] = changes, patch
     return Diff(
         target=compared.target,
+        head=compared.head,
         files=files,
         file_count=len(changes),
         commits=[]

@@ -1,22 +1,35 @@
-"""A worktree's target: the local branch that its work is measured against, and lands on."""
+"""A worktree's target: the local branch that its work is measured against, and lands on.
 
+It is the branch that the worktree was cut from, its *parent*. Once a parent has been delivered to its own target,
+its children take that target.
+"""
+
+import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.records import availability
+from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, objects, refs
-from mcp_server.vcs.refs import Branches
-from mcp_server.vcs.run import Where
-from mcp_server.workspaces import repository
-from mcp_server.workspaces import store as worktree_store
-from mcp_server.workspaces.landing import store
+from mcp_server.vcs import checkouts, objects, refs, squash_detection
+from mcp_server.vcs.refs import Branches, PastTip
+from mcp_server.workspaces import fork_points, repository, store
+from mcp_server.workspaces.fork_points import ForkPoint
+from mcp_server.workspaces.landing import store as landing_records
+from mcp_server.workspaces.store import WorktreeRecord
+
+MOST_PAST_TIPS = 1000
 
 
 @dataclass(frozen=True)
 class Target:
+    root: Path
+    """Any checkout of its repository."""
+    branches: Branches
+    """As they were when it was looked up."""
     name: str
     local: str | None
     """Where the local branch is. None if only a remote has it."""
@@ -29,16 +42,33 @@ class Target:
     def ref(self) -> str:
         return f"refs/heads/{self.name}"
 
+    @cached_property
+    def abandoned_tips(self) -> list[PastTip]:
+        """Where the branch or its remote's copy has been, and has been reset or rewritten away from."""
+        present = [
+            ref for ref in (self.ref, self.branches.upstream_of(self.name)) if ref in self.branches.tips
+        ]
+        past = [
+            tip for ref in filter(None, present) for tip in refs.past_tips(self.root, ref, MOST_PAST_TIPS)
+        ]
+        still_held = [self.branches.tips[ref] for ref in filter(None, present)]
+        if not (left := {tip.commit for tip in past}.difference(still_held)):
+            return []
+        dropped = objects.commit_ids(self.root, left, still_held)
+        return [tip for tip in past if tip.commit in dropped]
 
-def named(root: Path, name: str, known: Branches | None = None) -> Target:
-    known = known or refs.branches(root)
-    if f"refs/heads/{name}" not in known.tips and f"refs/remotes/{name}" in known.tips:
-        upstream: str | None = f"refs/remotes/{name}"
-        name = refs.local_name(f"refs/remotes/{name}")
+
+def named(root: Path, name: str, branches: Branches | None = None) -> Target:
+    branches = branches or refs.branches(root)
+    meant = branches.ref_named(name) or ""
+    if meant.startswith("refs/remotes/"):
+        name = refs.local_name(meant)
+        upstream: str | None = meant
     else:
-        name = name.removeprefix("refs/heads/")
-        upstream = known.upstream_of(name)
-    local, remote = known.tips.get(f"refs/heads/{name}"), known.tips.get(upstream or "")
+        name = (meant or name).removeprefix("refs/heads/")
+        upstream = branches.upstream_of(name)
+    local = branches.tips.get(f"refs/heads/{name}")
+    remote = branches.tips.get(upstream or "")
     if local is None:
         if remote is None:
             raise MoorageError(
@@ -46,45 +76,147 @@ def named(root: Path, name: str, known: Branches | None = None) -> Target:
                 f"There is no branch {name[:200]!r}.",
                 "Name an existing branch as the target.",
             )
-        return Target(name, None, remote)
-    ahead, behind = objects.count_apart(root, local, remote) if remote and remote != local else (0, 0)
-    return Target(
-        name,
-        local,
-        remote if remote and behind and not ahead else local,
-        upstream if ahead and behind else None,
-    )
-
-
-def name_for(db: Database, workspace: Workspace, known: Branches) -> str:
-    """The branch that it was cut from, while that exists; else the default branch; else the primary's."""
-    base = worktree_store.worktree(db, workspace.id).base_ref
-    if base and f"refs/heads/{refs.local_name(base)}" in known.tips:
-        return refs.local_name(base)
-    if name := (
-        refs.short(base)
-        if base and base in known.tips
-        else known.default or checkouts.branch_in_use(workspace.common_dir)
-    ):
-        return name
-    raise MoorageError("INVALID_STATE", "This repository has no default branch.", "Name a target.")
+        return Target(root, branches, name, None, remote)
+    if remote is None or remote == local:
+        return Target(root, branches, name, local, local)
+    ahead, behind = objects.count_apart(root, local, remote)
+    if ahead and behind:
+        return Target(root, branches, name, local, local, diverged_from=upstream)
+    if behind:
+        return Target(root, branches, name, local, remote)
+    return Target(root, branches, name, local, local)
 
 
 def of(db: Database, workspace: Workspace, asked: str | None = None) -> Target:
     repository.common_dir(workspace)
     availability.require(workspace)
-    known = refs.branches(workspace.root)
-    return named(workspace.root, asked or name_for(db, workspace, known), known)
+    branches = refs.branches(workspace.root)
+    return named(workspace.root, asked or name_for(db, workspace, branches), branches)
 
 
-def landed_head(db: Database, folder: Where, workspace: Workspace, head: str, tip: str) -> str | None:
-    """The newest commit of the worktree that has landed. It and those before it are no longer its work."""
-    landed = store.last_landed(
-        db,
-        folder,
-        workspace.project_id,
-        repository.recordable(checkouts.branch_in_use(workspace.git_dir)),
-        head,
-        tip,
-    )
-    return landed.head if landed else None
+def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
+    """The name of the worktree's target. It is recorded when it passes from a parent to that one's target."""
+    record = store.worktree(db, workspace.id)
+    family = _Family(db, workspace, branches)
+    if record.base_ref is None:
+        return family.default_branch()
+    base_ref = record.base_ref
+    passed: set[str] = set()
+    while (parent := refs.local_name(base_ref)) not in passed:
+        passed.add(parent)
+        if heir := family.heir_of(parent, record):
+            base_ref = f"refs/heads/{heir}"
+            _record_heir(db, workspace, record, base_ref)
+        elif branches.has(parent):
+            return parent
+        elif base_ref in branches.tips:  # Only a remote other than origin has it.
+            return refs.short(base_ref)
+        else:  # It was deleted unmerged. That is not recorded, since the branch may come back.
+            base_ref = f"refs/heads/{family.target_of(parent)}"
+    return family.default_branch()
+
+
+def _record_heir(db: Database, child: Workspace, record: WorktreeRecord, heir_ref: str) -> None:
+    """The child's fork points become the heir's, so that they still count once the parent's branch is deleted."""
+    points = fork_points.of(db, child.root, record)
+    inherited = [ForkPoint(refs.local_name(heir_ref), point.commit) for point in points]
+    with (
+        suppress(sqlite3.OperationalError),
+        db.transaction(),
+    ):  # On a full disk, the next look finds it again.
+        fork_points.add(db, record.id, inherited)
+        store.record(db, record.id, base_ref=heir_ref)
+
+
+def release_name(db: Database, project_id: str, branch: str) -> None:
+    """Before a new branch takes the name of a deleted one, give that one's children their lasting target."""
+    for child_id in store.cut_from(db, project_id, f"refs/heads/{branch}"):
+        child = workspaces.get(db, child_id)
+        if availability.observe(child).availability != "available":
+            continue
+        name = name_for(db, child, refs.branches(child.root))
+        if name != branch:
+            with db.transaction():
+                fork_points.drop(db, child_id, branch)
+                store.record(db, child_id, base_ref=f"refs/heads/{name}")
+
+
+@dataclass(frozen=True)
+class _Family:
+    """What has become of the branches that one worktree, the child, descends from."""
+
+    db: Database
+    child: Workspace
+    branches: Branches
+
+    def default_branch(self) -> str:
+        if name := self.branches.default or checkouts.branch_in_use(self.child.common_dir):
+            return name
+        raise MoorageError("INVALID_STATE", "This repository has no default branch.", "Name a target.")
+
+    def target_of(self, branch: str) -> str:
+        record = store.last_worktree_on(self.db, self.child.project_id, branch)
+        if record and record.base_ref:
+            return refs.local_name(record.base_ref)
+        return self.default_branch()
+
+    def heir_of(self, parent: str, child_record: WorktreeRecord) -> str | None:
+        """The branch that has taken the parent's place: the one that it was delivered to, or its new name."""
+        if parent == self.branches.default:
+            return None
+        is_gone = f"refs/heads/{parent}" not in self.branches.tips
+        if is_gone and (new_name := refs.new_name_of(self.child.root, parent)):
+            return new_name
+        record = store.last_worktree_on(self.db, self.child.project_id, parent)
+        # A lasting branch, such as `develop`, stays its children's target however often it is merged.
+        is_a_topic = bool(record and record.base_commit)
+        if landed_on := self._where_it_landed(parent, is_a_topic):
+            return landed_on
+        if is_a_topic or not self.branches.has(parent):
+            return self._where_it_was_merged(parent, record, child_record)
+        return None
+
+    def _where_it_landed(self, parent: str, is_a_topic: bool) -> str | None:
+        landing = landing_records.last_landed(self.db, self.child.project_id, parent)
+        if landing is None or landing.commit_id is None:
+            return None
+        target_tip = self.branches.tips.get(f"refs/heads/{landing.target}")
+        if target_tip and not objects.is_ancestor(self.child.root, landing.commit_id, target_tip):
+            return None  # The landing has been taken back.
+        parent_tip = self.branches.tips.get(f"refs/heads/{parent}")
+        was_in_a_worktree = workspaces.get(self.db, landing.workspace_id).source == "git-worktree"
+        if landing.created_at >= self.child.created_at and (was_in_a_worktree or parent_tip is None):
+            return landing.target
+        if is_a_topic and parent_tip == landing.head:
+            return landing.target
+        return None
+
+    def _where_it_was_merged(
+        self, parent: str, record: WorktreeRecord | None, child_record: WorktreeRecord
+    ) -> str | None:
+        """For a parent that was merged, rebased or squashed with git, or by a forge."""
+        last_tip = self._last_tip(parent, record, child_record)
+        name = self.target_of(parent)
+        if last_tip is None or name == parent or not self.branches.has(name):
+            return None
+        root = self.child.root
+        if record and last_tip in {point.commit for point in fork_points.of(self.db, root, record)}:
+            return None  # It has no commit of its own yet.
+        target_tip = named(root, name, self.branches).tip
+        if objects.is_ancestor(root, last_tip, target_tip) or squash_detection.find(
+            root, last_tip, target_tip
+        ):
+            return name
+        return None
+
+    def _last_tip(
+        self, parent: str, record: WorktreeRecord | None, child_record: WorktreeRecord
+    ) -> str | None:
+        for ref in (f"refs/heads/{parent}", self.branches.upstream_of(parent)):
+            if ref in self.branches.tips:
+                return self.branches.tips[ref]
+        if record and record.head:
+            return record.head
+        points = fork_points.of(self.db, self.child.root, child_record)
+        taken = [point.commit for point in points if point.source == parent]
+        return next(reversed(taken), None)

@@ -1,27 +1,29 @@
 """A worktree's work: all that differs from where it left its target, and what that would conflict with."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import combinations
+from typing import Literal
 
-from mcp_server.base import disk
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, combining, diffs, objects, refs, status
-from mcp_server.vcs.diffs import FileChange
+from mcp_server.vcs import checkouts, diffs, hunks, objects, refs, status
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import notes, repository
-from mcp_server.workspaces.changes import sync, targets
+from mcp_server.workspaces.changes import conflicts, own_commits, sync, targets
+from mcp_server.workspaces.changes.conflicts import Side
+from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.landing import store
+from mcp_server.workspaces.landing import store as landing_records
+from mcp_server.workspaces.landing.store import Landing
 from mcp_server.workspaces.models import Conflicting, Work
 from mcp_server.workspaces.services import running
 
@@ -34,157 +36,187 @@ class Measured:
 
     workspace: Workspace
     target: Target
-    head: str
-    tree: str
-    """With the uncommitted work."""
+    own: OwnCommits
     is_dirty: bool
-    known_tip: str
-    """The target's tip, or a stand-in for it: see `combining.knowing`."""
-    base: str
-    ahead: int
+    tree: str
+    """Its files, with the uncommitted work."""
     behind: int
+    before: str
+    after: str
+    """Its work is the difference between these two."""
 
 
 def measure(db: Database, trial: Place, workspace: Workspace, target: Target) -> Measured:
-    place, seen = trial._replace(folder=workspace.root), status.read(workspace.root)
+    place = trial._replace(folder=workspace.root)
+    seen = status.read(workspace.root)
     assert workspace.git_dir
     if seen.head is None:
         raise MoorageError("INVALID_STATE", f"{workspace.root} has no commit yet.", "Make a first commit.")
-    tree = trials.tree_of_work(place, workspace.git_dir, seen) if seen.is_dirty else f"{seen.head}^{{tree}}"
-    landed = targets.landed_head(db, place, workspace, seen.head, target.tip)
-    known = combining.knowing(place, target.tip, landed)
-    ahead, behind = objects.count_apart(place, seen.head, known) if seen.head != known else (0, 0)
-    base = seen.head if not ahead else known if not behind else objects.merge_base(place, seen.head, known)
-    return Measured(
-        workspace,
-        target,
-        seen.head,
-        tree,
-        seen.is_dirty,
-        known,
-        base or objects.empty_tree(place),
-        ahead,
-        behind - bool(landed),
-    )
+    tree = f"{seen.head}^{{tree}}"
+    if seen.is_dirty:
+        tree = trials.tree_of_work(place, workspace.git_dir, seen)
+    own = own_commits.of(db, place, workspace, seen.head, target)
+    behind = 0
+    if seen.head != target.tip:
+        _, behind = objects.count_apart(place, seen.head, target.tip)
+    before, after = _ends_of_work(place, own, tree, behind)
+    return Measured(workspace, target, own, seen.is_dirty, tree, behind, before, after)
+
+
+def _ends_of_work(place: Place, own: OwnCommits, tree: str, behind: int) -> tuple[str, str]:
+    if not own.commits:
+        return own.head, tree
+    if not behind and not own.fork_points:
+        return own.tip, tree
+    bases = objects.merge_bases(place, own.head, own.known_tip)
+    if not bases:
+        return objects.empty_tree(place), tree
+    if len(bases) > 1:  # It left the target at several commits, so only a merge shows what it would bring.
+        merged, conflicted = objects.merge(place, own.known_tip, objects.trial_commit(place, tree, own.head))
+        if not conflicted:
+            return own.tip, merged
+    return bases[0], tree
 
 
 @dataclass(frozen=True)
-class _Side:
-    """One side of a trial merge."""
+class _Worktree:
+    measured: Measured
+    side: Side
 
-    place: Place
-    head: str
-    tree: str | None
-    changes: list[FileChange]
-
-    @cached_property
-    def commit(self) -> str:
-        return objects.trial_commit(self.place, self.tree, self.head) if self.tree else self.head
-
-    @cached_property
-    def paths(self) -> set[str]:
-        return {path for each in self.changes for path in (each.path, each.old_path) if path}
-
-    @cached_property
-    def folders(self) -> set[str]:
-        return {parent for path in self.paths for parent in disk.parents(path)}
-
-
-def _conflicts(one: _Side, other: _Side) -> list[str]:
-    """Only paths that both sides change count: the rest would be their bases' conflicts with each other."""
-    shared = (one.paths & other.paths) | (one.paths & other.folders) | (other.paths & one.folders)
-    if not shared:
-        return []
-    shared |= {each.path for each in (*one.changes, *other.changes) if each.old_path in shared}
-    try:
-        found = objects.merge(one.place, one.commit, other.commit)[1]
-    except MoorageError:  # The two have no history in common.
-        return sorted(shared)
-    # Where a file meets a folder, git names the file with a suffix.
-    return sorted({path if path in shared else path.rpartition("~")[0] for path in found} & shared)
+    @property
+    def id(self) -> str:
+        return self.measured.workspace.id
 
 
 def of_project(host: Host, known: list[Workspace], wanted: Container[str]) -> dict[str, Work]:
     """The work of the wanted worktrees. All are measured, since each may conflict with any other."""
     present = [
-        each
-        for each in known
-        if each.source == "git-worktree" and availability.observe(each).availability == "available"
+        workspace
+        for workspace in known
+        if workspace.source == "git-worktree" and availability.observe(workspace).availability == "available"
     ]
-    if not any(each.id in wanted for each in present):
+    if not any(workspace.id in wanted for workspace in present):
         return {}
-    root, branches = present[0].root, refs.branches(present[0].root)
-    target_named = cache(lambda name: targets.named(root, name, branches))
-    with (
-        trials.trial(root, repository.common_dir(present[0])) as place,
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-    ):
-
-        def look(workspace: Workspace) -> tuple[Measured, _Side] | None:
-            try:
-                seen = measure(
-                    host.db, place, workspace, target_named(targets.name_for(host.db, workspace, branches))
-                )
-            except (MoorageError, OSError):  # It has no `work`, and workspace.diff says why.
-                return None
-            changes = diffs.files(place, seen.base, seen.tree) if seen.ahead or seen.is_dirty else []
-            return seen, _Side(place, seen.head, seen.tree if seen.is_dirty else None, changes)
-
-        measured = list(filter(None, pool.map(look, present)))
-        target_side = cache(lambda base, tip: _Side(place, tip, None, diffs.entries(place, base, tip)))
-        found: dict[str, list[Conflicting]] = defaultdict(list)
-        for seen, side in measured:
-            if (
-                seen.workspace.id in wanted
-                and seen.behind
-                and side.changes
-                and (paths := _conflicts(side, target_side(seen.base, seen.known_tip)))
-            ):
-                found[seen.workspace.id].append(_conflicting(seen.target.name, None, paths))
-        pairs = [
-            pair for pair in combinations(measured, 2) if any(seen.workspace.id in wanted for seen, _ in pair)
-        ]
-        for pair, paths in zip(
-            pairs, pool.map(lambda pair: _conflicts(pair[0][1], pair[1][1]), pairs), strict=True
-        ):
-            for (own, _), (other, _) in (pair, pair[::-1]) if paths else ():
-                branch = checkouts.branch_in_use(other.workspace.git_dir) or "HEAD"
-                if branch != own.target.name:
-                    found[own.workspace.id].append(_conflicting(branch, other.workspace.id, paths))
+    with trials.trial(present[0].root, repository.common_dir(present[0])) as place:
+        worktrees = _measure_all(host, place, present)
+        with_target = _conflicts_with_targets(place, [tree for tree in worktrees if tree.id in wanted])
+        with_others = _conflicts_with_one_another(place, worktrees, wanted)
         return {
-            seen.workspace.id: _describe(host, seen, side, found[seen.workspace.id])
-            for seen, side in measured
-            if seen.workspace.id in wanted
+            tree.id: _describe(host, tree, [*with_target[tree.id], *with_others[tree.id]])
+            for tree in worktrees
+            if tree.id in wanted
         }
 
 
-def _describe(host: Host, seen: Measured, side: _Side, conflicts: list[Conflicting]) -> Work:
-    workspace = seen.workspace
-    landings = store.latest(host.db, "workspace_id", workspace.id)
-    checked = next((each for each in landings if each.verdict), None)
-    doing = checkouts.operation_in(workspace.git_dir)
-    note = notes.get(host.db, workspace.id)
+def _measure_all(host: Host, place: Place, present: list[Workspace]) -> list[_Worktree]:
+    branches = refs.branches(place.folder)
+
+    @cache
+    def target_named(name: str) -> Target:
+        return targets.named(place.folder, name, branches)
+
+    def look(workspace: Workspace) -> _Worktree | None:
+        try:
+            target = target_named(targets.name_for(host.db, workspace, branches))
+            measured = measure(host.db, place, workspace, target)
+        except (MoorageError, OSError):  # It has no `work`, and workspace.diff says why.
+            return None
+        return _Worktree(measured, _side_of(place, measured))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(filter(None, pool.map(look, present)))
+
+
+def _side_of(place: Place, measured: Measured) -> Side:
+    own = measured.own
+    changes = []
+    if own.commits or measured.is_dirty:
+        changes = diffs.files(place, measured.before, measured.after)
+    if measured.after != measured.tree:
+        return Side(place, own.tip, measured.after, changes, head=own.tip)
+    target_tip = None
+    if changes and (measured.behind or own.fork_points):
+        target_tip = own.known_tip
+    return Side(place, measured.before, measured.after, changes, own.head, target_tip)
+
+
+def _conflicts_with_targets(place: Place, worktrees: list[_Worktree]) -> dict[str, list[Conflicting]]:
+    @cache
+    def side_of_target(base: str, tip: str) -> Side:
+        return Side(place, base, f"{tip}^{{tree}}", diffs.entries(place, base, tip), head=tip)
+
+    by_worktree: dict[str, list[Conflicting]] = defaultdict(list)
+    for tree in worktrees:
+        if tree.side.target_tip is None:
+            continue
+        if paths := conflicts.between(tree.side, side_of_target(tree.side.base, tree.side.target_tip)):
+            by_worktree[tree.id].append(_conflicting(tree.measured.target.name, None, paths))
+    return by_worktree
+
+
+def _conflicts_with_one_another(
+    place: Place, worktrees: list[_Worktree], wanted: Container[str]
+) -> dict[str, list[Conflicting]]:
+    by_worktree: dict[str, list[Conflicting]] = defaultdict(list)
+    editors = Counter(path for tree in worktrees for path in tree.side.paths)
+    contested = [path for path, count in editors.items() if count > 1]
+    with_a_driver = hunks.with_a_merge_driver(place, contested) if contested else set()
+    branches = {tree.id: checkouts.branch_in_use(tree.measured.workspace.git_dir) for tree in worktrees}
+    for one, other in combinations(worktrees, 2):
+        if one.id not in wanted and other.id not in wanted:
+            continue
+        if not (paths := conflicts.between(one.side, other.side, with_a_driver)):
+            continue
+        for own, neighbour in ((one, other), (other, one)):
+            branch = branches[neighbour.id] or "HEAD"
+            if branch != own.measured.target.name:  # A conflict with its target is listed already.
+                by_worktree[own.id].append(_conflicting(branch, neighbour.id, paths))
+    return by_worktree
+
+
+def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Work:
+    measured = tree.measured
+    workspace = measured.workspace
+    landings = landing_records.latest(host.db, "workspace_id", workspace.id)
     return Work(
-        target=seen.target.name,
-        ahead=seen.ahead,
-        behind=seen.behind,
-        files=len(side.changes),
-        added=sum(each.added for each in side.changes),
-        removed=sum(each.removed for each in side.changes),
-        dirty=seen.is_dirty,
-        operation=doing.name if doing else "syncing" if sync.is_unfinished(workspace) else None,
-        conflicts_with=conflicts,
-        check=None
-        if not checked
-        else checked.verdict
-        if checked.tree == objects.tree_of(side.place, seen.tree)
-        else "stale",
-        landing=store.observe(host, landings[0]) if landings else None,
+        target=measured.target.name,
+        head=measured.own.head,
+        ahead=len(measured.own.commits),
+        behind=measured.behind,
+        files=len(tree.side.changes),
+        added=sum(change.added for change in tree.side.changes),
+        removed=sum(change.removed for change in tree.side.changes),
+        dirty=measured.is_dirty,
+        operation=_operation_in(workspace),
+        conflicts_with=conflicting,
+        check=_last_check(tree, landings),
+        landing=landing_records.observe(host, landings[0]) if landings else None,
         urls=list(running.urls(host, workspace.id).values()),
-        note=note,
+        note=notes.get(host.db, workspace.id),
     )
 
 
+def _operation_in(workspace: Workspace) -> str | None:
+    if operation := checkouts.operation_in(workspace.git_dir):
+        return operation.name
+    if sync.is_unfinished(workspace):
+        return "syncing"
+    return None
+
+
+def _last_check(tree: _Worktree, landings: list[Landing]) -> Literal["passed", "failed", "stale"] | None:
+    checked = next((landing for landing in landings if landing.verdict), None)
+    if checked is None:
+        return None
+    if checked.tree != objects.tree_of(tree.side.place, tree.measured.tree):
+        return "stale"
+    return checked.verdict
+
+
 def _conflicting(branch: str, workspace_id: str | None, paths: list[str]) -> Conflicting:
-    shown, more = paths[:PATHS_SHOWN], len(paths[PATHS_SHOWN:])
-    return Conflicting(branch=branch, workspace_id=workspace_id, paths=shown, more_paths=more or None)
+    return Conflicting(
+        branch=branch,
+        workspace_id=workspace_id,
+        paths=paths[:PATHS_SHOWN],
+        more_paths=len(paths[PATHS_SHOWN:]) or None,
+    )

@@ -1,13 +1,14 @@
-"""The scratch checkout in which candidates are checked: a detached worktree in the state directory.
+"""The scratch checkout in which a commit is checked: a detached worktree in the state directory.
 
-Between candidates it keeps only caches, such as installed packages, and it loses those too when a manifest changes.
+It is emptied for each commit, so that a check goes as it would in a fresh clone. Only a project that sets
+`setup_when` has what its set-up made kept, for as long as those files stay the same.
 """
 
+import hashlib
 import json
 import os
 import time
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from mcp_server.activities import control, registry
@@ -16,16 +17,16 @@ from mcp_server.base.atomic import write_atomic
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, refs, status, worktrees
+from mcp_server.vcs import checkouts, diffs, refs, status, worktrees
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
-from mcp_server.workspaces.changes import sync
 from mcp_server.workspaces.creation import copied_files
-from mcp_server.workspaces.landing import publish
-from mcp_server.workspaces.loss.caches import Caches
 from mcp_server.workspaces.settings import RepositorySettings
+
+STOP_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -33,107 +34,126 @@ class Scratch:
     host: Host
     primary: Workspace
     workspace: Workspace
+    git_dir: Path
     settings: RepositorySettings
 
     @classmethod
     def open(
-        cls, host: Host, primary: Workspace, target: str, commit: str, settings: RepositorySettings
+        cls, host: Host, primary: Workspace, name: str, commit: str, settings: RepositorySettings
     ) -> "Scratch":
-        """Hold the queue's lock."""
-        root = (
-            host.home
-            / discovery.SCRATCH_FOLDER
-            / primary.project_id
-            / publish.queue_name(target)
-            / primary.root.name
-        )
-        common = repository.common_dir(primary)
-        for known in worktree_store.workspaces_at(host.db, root):
-            stop_everything(host, known)  # What a killed worker left running.
-        found = checkouts.checkout_at(root) if root.is_dir() else None
-        if not (
-            found
-            and found.git_dir
-            and found.common_dir == common
-            and not discovery.is_being_made(found.git_dir)
-        ):
+        """The project's scratch checkout of this name. Its users take turns."""
+        root = host.home / discovery.SCRATCH_FOLDER / primary.project_id / name / primary.root.name
+        for workspace_id in worktree_store.workspaces_at(host.db, root):
+            stop_everything(host, workspace_id)  # What a killed worker left running.
+        if not _is_whole(root, repository.common_dir(primary)):
             with repository.exclusive(host, primary.project_id):
                 disk.delete(root.parent, SLOW_SECONDS)
                 worktrees.forget_scratch(primary.root, root)
                 worktrees.add_scratch(primary.root, root, commit)
         workspace = workspaces.register(host.db, checkouts.checkout_at(root))
         worktree_store.mark_ephemeral(host.db, workspace.id)
-        return cls(host, primary, workspace, settings)
+        assert workspace.git_dir
+        return cls(host, primary, workspace, workspace.git_dir, settings)
 
     @property
-    def _memo(self) -> Path:
-        """The commit whose manifests the caches were filled from, and the set-up command if it need not run again."""
-        return self.workspace.root.with_name(".caches.json")
+    def root(self) -> Path:
+        return self.workspace.root
 
     def fill_with(self, commit: str) -> bool:
         """Make it hold this commit and the copied files. Returns whether the set-up command must run."""
-        root, git_dir = self.workspace.root, self.workspace.git_dir
-        assert git_dir
-        (git_dir / "index.lock").unlink(missing_ok=True)
-        memo = json.loads(self._memo.read_bytes()) if self._memo.exists() else {}
-        is_warm = (
-            bool(memo)
-            and bool(refs.commit_of(root, memo["commit"]))
-            and not sync.needs_setup(root, memo["commit"], commit)
-        )
-        worktrees.switch_scratch(root, commit)
-        if is_warm:
-            for path in self._leftovers():
-                disk.delete(root / path, SLOW_SECONDS) if (root / path).is_dir() and not (
-                    root / path
-                ).is_symlink() else (root / path).unlink()
+        (self.git_dir / "index.lock").unlink(missing_ok=True)
+        made_by_setup = self._reusable_setup(commit)
+        if made_by_setup is None:
+            self._memo.unlink(missing_ok=True)
+            self._empty()
+            worktrees.switch_scratch(self.root, commit)
         else:
-            worktrees.wipe(root, commit)
-        must_set_up = bool(self.settings.setup) and not (is_warm and memo.get("setup") == self.settings.setup)
-        write_atomic(
-            self._memo,
-            json.dumps({"commit": commit, "setup": None if must_set_up else memo.get("setup")}),
-            sync=False,
-        )
+            worktrees.switch_scratch(self.root, commit)
+            for path in self._untracked().difference(made_by_setup):
+                disk.delete(self.root / path, SLOW_SECONDS)
+        tree = WorkingTree(self.root, self.git_dir)
         copied_files.copy_ignored_files(
-            self.host.db,
-            self.primary,
-            self.workspace.id,
-            WorkingTree(root, git_dir),
-            self.settings.copy_files,
+            self.host.db, self.primary, self.workspace.id, tree, self.settings.copy_files
         )
-        return must_set_up
+        return bool(self.settings.setup) and made_by_setup is None
 
-    def after_setup(self, commit: str) -> None:
-        """What a set-up command makes outside the caches may come from the candidate's source, so it is made anew."""
+    def _empty(self) -> None:
+        """`git clean` would leave submodules' files, and the flags that a check has set in the index."""
+        leftovers = self.root.with_name(".leftovers")
+        disk.delete(leftovers, SLOW_SECONDS)
+        leftovers.mkdir()
+        for name in set(os.listdir(self.root)) - {".git"}:
+            if (self.root / name).is_dir() and not (self.root / name).is_symlink():
+                (self.root / name).chmod(0o700)  # A read-only folder cannot be moved.
+            (self.root / name).rename(leftovers / name)
+        disk.delete(leftovers, SLOW_SECONDS)
+        (self.git_dir / "index").unlink(missing_ok=True)
+
+    @property
+    def _memo(self) -> Path:
+        """Names the last set-up that can be reused: its commit, its other inputs, and the paths that it made."""
+        return self.root.with_name(".setup.json")
+
+    def _reusable_setup(self, commit: str) -> list[str] | None:
+        """The paths that the last set-up made, if `setup_when` lets this commit go without its own."""
+        if not self.settings.land.setup_when or not self._memo.exists():
+            return None
+        memo = json.loads(self._memo.read_bytes())
+        if memo["inputs"] != self._setup_inputs() or not refs.commit_of(self.root, memo["commit"]):
+            return None
+        watched = project_settings.patterns(self.settings.land.setup_when)
+        for change in diffs.entries(self.root, memo["commit"], commit):
+            if watched.match_file(change.path) or diffs.SUBMODULE_MODE in (change.old_mode, change.new_mode):
+                return None
+        made: list[str] = memo["made"]
+        if not all(os.path.lexists(self.root / path) for path in made):  # A check has cleaned up.
+            return None
+        return made
+
+    def _setup_inputs(self) -> str:
+        land = self.settings.land
+        copied = copied_files.ignored_matching(self.primary, self.settings.copy_files)
+        contents = [(path, disk.blob_id(self.primary.root / path)) for path in copied]
+        inputs = [self.settings.setup, land.setup_when, land.environment, contents]
+        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+
+    def note_setup(self, commit: str) -> None:
+        """After a set-up has passed. What it did to tracked files cannot be carried to another commit."""
+        if not self.settings.land.setup_when or status.read(self.root).changed:
+            return
         copied = worktree_store.worktree(self.host.db, self.workspace.id).copied
-        if not [path for path in self._leftovers() if path not in copied and "__pycache__" not in path]:
-            write_atomic(self._memo, json.dumps({"commit": commit, "setup": self.settings.setup}), sync=False)
-        worktrees.switch_scratch(self.workspace.root, commit)
+        # Python takes bytecode for current if its source has the same size and the same second.
+        made = [path for path in self._untracked() if path not in copied and "__pycache__" not in path]
+        memo = {"commit": commit, "inputs": self._setup_inputs(), "made": made}
+        write_atomic(self._memo, json.dumps(memo), sync=False)
 
-    def _leftovers(self) -> list[str]:
-        root = self.workspace.root
-        seen, rules = status.read(root, ignored=True), Caches(root, self.settings.caches)
+    def _untracked(self) -> set[str]:
+        seen = status.read(self.root, ignored=True)
+        return {path.removesuffix("/") for path in (*seen.untracked, *seen.ignored)}
 
-        @cache
-        def stays(path: str) -> bool:
-            # Python takes bytecode for current if its source has the same size and the same second.
-            is_cache = rules.kind_of_folder(path, named_by_a_rule=True) == "cache" or os.path.isfile(
-                root / path / "pyvenv.cfg"
-            )
-            return is_cache and os.path.isdir(root / path) and not path.endswith("__pycache__")
+    def differences_from(self, commit: str) -> dict[str, str]:
+        """The tracked files that are not the commit's, each with a digest of what is there instead."""
+        seen = status.read(self.root)
+        differences = dict.fromkeys(seen.changed, "")
+        for path in seen.changed:
+            if disk.is_storable(self.root, path):
+                differences[path] = disk.blob_id(self.root / path)
+        if seen.head != commit:
+            differences["HEAD"] = seen.head or ""
+        return differences
 
-        found = (path.removesuffix("/") for path in (*seen.untracked, *seen.ignored))
-        return [path for path in found if not any(map(stays, (*disk.parents(path), path)))]
 
-    def altered(self, commit: str) -> list[str]:
-        """The tracked files that are no longer the candidate's."""
-        seen = status.read(self.workspace.root)
-        return seen.changed or (["HEAD"] if seen.head != commit else [])
+def _is_whole(root: Path, common_dir: Path) -> bool:
+    if not root.is_dir():
+        return False
+    checkout = checkouts.checkout_at(root)
+    if checkout.git_dir is None or checkout.common_dir != common_dir:
+        return False
+    return not discovery.is_being_made(checkout.git_dir)
 
 
 def stop_everything(host: Host, workspace_id: str) -> None:
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + STOP_SECONDS
     while (live := registry.live(host, workspace_id=workspace_id)) and time.monotonic() < deadline:
         for activity in live:
             control.stop(host, activity.id, 5)

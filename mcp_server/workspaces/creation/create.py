@@ -1,7 +1,6 @@
 """Creating a worktree. The journal's stages are creating, created, furnished and switched."""
 
 import os
-import re
 import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,9 +15,12 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
 from mcp_server.vcs import checkouts, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, repository, store, switching
+from mcp_server.workspaces import discovery, fork_points, repository, store, switching
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.creation import copied_files, placement
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.creation import copied_files, origin, placement
+from mcp_server.workspaces.creation.origin import Origin
+from mcp_server.workspaces.fork_points import ForkPoint
 from mcp_server.workspaces.models import Base, Created
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
@@ -30,6 +32,7 @@ class CreateArguments(Arguments):
     fetch: bool = False
     path: Name | None = None
     continue_here: bool = False
+    cancel_approvals: bool = False
     sparse_paths: list[Name] | None = None
     symlink_directories: list[Name] | None = None
     ephemeral: bool = False
@@ -42,16 +45,10 @@ class CreateArguments(Arguments):
 
 
 @dataclass(frozen=True)
-class Plan:
-    path: str
-    start: str
-    """What the worktree starts from, as a person would name it."""
-    commit: str
-    base_ref: str | None
-    new_branch: bool
-    notes: list[str]
-    tracks: str | None = None
-    """The remote's branch, for a branch that exists only there."""
+class Plan(Origin):
+    """What the journal holds of a worktree that is being made."""
+
+    path: str = ""
 
 
 def create(call: Call, args: CreateArguments) -> Created:
@@ -77,7 +74,9 @@ def create(call: Call, args: CreateArguments) -> Created:
                 notes.append(f"The set-up command was not run: it could change the primary's {linked[0]}.")
             activity_id = copied_files.start_setup(call, workspace, setup)
             call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
-        switched = switching.switch(call, workspace) if args.continue_here else None
+        switched = None
+        if args.continue_here:
+            switched = switching.switch(call, workspace, cancel_approvals=args.cancel_approvals)
     except MoorageError as error:
         error.side_effects.append(f"The worktree {workspace.root} ({workspace.id}) was created, and is kept.")
         if error.code != "RECONCILE_REQUIRED":
@@ -112,7 +111,7 @@ def _make(
 ) -> None:
     if not call.stage:
         _check_names(primary, args)
-        if args.continue_here:
+        if args.continue_here and not args.cancel_approvals:
             call.refuse_if_awaiting_approval()
         for remote, error in (repository.fetch(call.host, primary) if args.fetch else {}).items():
             # A remote that is out of reach matters unless the base is plainly on another.
@@ -150,63 +149,15 @@ def _check_names(primary: Workspace, args: CreateArguments) -> None:
 def _plan(
     call: Call, args: CreateArguments, primary: Workspace, written: project_settings.RepositorySettings
 ) -> Plan:
-    here, start = call.workspace.root, args.base_ref or "HEAD"
     if args.branch is None:
-        commit = _commit_to_start_from(here, start)
-        return Plan(
-            str(_path(call, args, primary, written, f"job-{commit[:8]}")), start, commit, None, False, []
-        )
-    own = f"refs/heads/{args.branch}"
-    named = refs.listing(here, "/".join(own.split("/")[:3]), f"refs/remotes/*/{args.branch}")
-    if clash := next((ref for ref in named if ref.startswith(f"{own}/") or own.startswith(f"{ref}/")), None):
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            f"Git cannot have both {args.branch} and the existing branch {refs.short(clash)}.",
-            "Choose another branch name.",
-        )
-    on_remotes = [ref for ref in named if re.fullmatch(rf"refs/remotes/[^/]+/{re.escape(args.branch)}", ref)]
-    if own in named:
+        start = origin.of_detached(call.workspace.root, args.base_ref)
+    else:
         _require_unused(primary, args.branch)
-    path = str(_path(call, args, primary, written, args.branch))
-    if own not in named and on_remotes and not args.base_ref:
-        ref = next((each for each in on_remotes if each.startswith("refs/remotes/origin/")), on_remotes[0])
-        return Plan(
-            path, refs.short(ref), named[ref], None, True, [f"The branch tracks {refs.short(ref)}."], ref
-        )
-    asked = _commit_to_start_from(here, start) if args.base_ref or own not in named else named[own]
-    full = repository.recordable(refs.full_name(here, start)) or ""
-    base_ref = full if full.startswith(("refs/heads/", "refs/remotes/")) and full != own else None
-    # Another worktree's branch is a target only if it was named.
-    if not args.base_ref and call.workspace.id != primary.id:
-        base_ref = store.worktree(call.db, call.workspace.id).base_ref
-    if own not in named:
-        return Plan(path, refs.short(full or start), asked, base_ref, True, [])
-    # A loop makes a deleted worktree again on its old branch, and then writes out the commit that it wants.
-    if named[own] != asked and call.session.kind != "loop":
-        raise MoorageError(
-            "INVALID_STATE",
-            f"The branch {args.branch} already exists at {named[own]}, but {start} is at {asked}.",
-            f"To start from {start}, choose another branch name. To go on with the branch, give no base.",
-            details={"branchCommit": named[own], "baseCommit": asked},
-        )
-    note = f"The branch {args.branch} existed already, and was checked out as it stood."
-    return Plan(path, args.branch, named[own], base_ref, False, [note])
-
-
-def _commit_to_start_from(here: Path, start: str) -> str:
-    if commit := refs.commit_of(here, start):
-        return commit
-    if start == "HEAD":
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{here} has no commit yet, and a worktree needs one to start from.",
-            "Make a first commit, or name one with baseRef.",
-        )
-    raise MoorageError(
-        "INVALID_ARGUMENT",
-        f"baseRef {start[:200]!r} names no commit in this repository.",
-        "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
-    )
+        start = origin.of_branch(call, args.branch, args.base_ref)
+    path = _path(call, args, primary, written, args.branch or f"job-{start.commit[:8]}")
+    if args.branch and start.new_branch:
+        targets.release_name(call.db, primary.project_id, args.branch)
+    return Plan(**asdict(start), path=str(path))
 
 
 def _path(
@@ -298,6 +249,7 @@ def _register(call: Call, args: CreateArguments, plan: Plan) -> None:
             base_commit=plan.commit if plan.new_branch else None,
             branch=checkouts.branch_of(workspace.git_dir),
         )
+        fork_points.add(call.db, workspace.id, map(ForkPoint._make, plan.fork_points))
         if args.ephemeral:
             store.mark_ephemeral(call.db, workspace.id)
         call.note("created", workspaceId=workspace.id)

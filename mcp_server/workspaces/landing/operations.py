@@ -9,6 +9,7 @@ from mcp_server.host.wire import (
     WaitSeconds,
 )
 from mcp_server.workspaces.landing import pull_requests, request
+from mcp_server.workspaces.landing.proposal import LandArguments
 from mcp_server.workspaces.models import OneWorkspace
 
 
@@ -22,7 +23,7 @@ from mcp_server.workspaces.models import OneWorkspace
     prose=("message",),
     then=request.wait_for_the_end,
 )
-def land(call: Call, args: request.LandArguments) -> request.Landed:
+def land(call: Call, args: LandArguments) -> request.Landed:
     """Land a worktree's commits on its target, if the project's check passes on the result; use this, not git merge.
     Commit first. checkOnly just tests. Waits 45 s by default; then use activity.wait."""
     return request.land(call, args)

@@ -10,31 +10,30 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import excerpt
-from mcp_server.vcs import objects, refs
+from mcp_server.vcs import refs
 from mcp_server.vcs.run import setting
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import targets
-from mcp_server.workspaces.landing import publish, request, store
+from mcp_server.workspaces.changes import own_commits, targets
+from mcp_server.workspaces.landing import proposal, publish, store
 
 
 def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
     """Returns the request's address."""
-    root, (branch, head), target = (
-        workspace.root,
-        request.committed_head(workspace),
-        targets.of(call.db, workspace, asked_target),
-    )
-    if branch in ("HEAD", target.name) or not objects.commits(root, head, target.tip):
+    root = workspace.root
+    branch, head = proposal.committed_head(workspace)
+    target = targets.of(call.db, workspace, asked_target)
+    if branch in ("HEAD", target.name) or not own_commits.of(call.db, root, workspace, head, target).commits:
         raise MoorageError(
             "INVALID_STATE",
             f"A pull request needs a branch with commits that {target.name} lacks.",
             "Commit the work on a branch.",
         )
     has_passed = any(
-        each.head == head and each.state == "passed"
-        for each in store.latest(call.db, "workspace_id", workspace.id)
+        (landing.head, landing.target, landing.state) == (head, target.name, "passed")
+        for landing in store.latest(call.db, "workspace_id", workspace.id)
     )
-    if project_settings.read(workspaces.primary(call.db, workspace.project_id).root).check and not has_passed:
+    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+    if (in_force.settings.check or in_force.is_check_in_doubt) and not has_passed:
         raise MoorageError(
             "STALE_CHECK",
             f"{branch} has changed since it was checked. Nothing was pushed.",

@@ -3,23 +3,23 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from mcp_server.activities import registry, verdicts, workers
-from mcp_server.activities.environments import settings as environments
-from mcp_server.activities.starting import environment
+from mcp_server.activities import registry, workers
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.callers import Caller, Channel
+from mcp_server.host.callers import Caller
 from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import combining, objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.checking.scratch import Scratch, stop_everything
-from mcp_server.workspaces.landing import publish, store
+from mcp_server.workspaces.checking.run import Abandoned, Check, Failure, Interrupted
+from mcp_server.workspaces.checking.scratch import Scratch
+from mcp_server.workspaces.landing import publish, store, terms
 from mcp_server.workspaces.landing.publish import Blocked
 from mcp_server.workspaces.landing.store import Landing
 from mcp_server.workspaces.settings import RepositorySettings
@@ -27,20 +27,12 @@ from mcp_server.workspaces.settings import RepositorySettings
 LARGEST_BATCH = 32
 
 
-class Interrupted(Exception):
-    """The worker that runs this round is being stopped. The other landings go again under another."""
-
-
-class Failure(NamedTuple):
-    what: str
-    paths: list[str] | None = None
-    is_verdict: bool = True
-    """False if it says nothing about the code, as when a person stopped the check."""
-
-
 @dataclass
 class Round:
-    """Run by whichever landing's worker holds the queue's lock. The commands are that worker's child activities."""
+    """Run by whichever landing's worker holds the queue's lock. The commands are that worker's child activities.
+
+    If that worker is stopped, the round raises Interrupted, and the other landings go again under another.
+    """
 
     host: Host
     caller: Caller
@@ -51,11 +43,29 @@ class Round:
     def run(self) -> None:
         publish.recover(self.host, self.primary.project_id, self.target_name)
         waiting = store.unfinished(self.host.db, self.primary.project_id, self.target_name)
-        for landing in waiting:
-            store.change(self.host.db, landing.id, state="queued")
+        self._mark(waiting, state="queued")
+        self._settle(self._first_batch(waiting))
+
+    def _first_batch(self, waiting: list[Landing]) -> list[Landing]:
+        """The oldest landing, and those after it that can share its check."""
+        batch: list[Landing] = []
+        for landing in filter(self._is_still_wanted, waiting):
+            if batch and (len(batch) == LARGEST_BATCH or not self._can_share_a_check(batch[0], landing)):
+                break
+            batch.append(landing)
+        return batch
+
+    def _can_share_a_check(self, first: Landing, other: Landing) -> bool:
         # A trial is about one branch, and a push must carry no neighbour's commits.
-        together = list(takewhile(lambda each: not (each.check_only or each.push), waiting[:LARGEST_BATCH]))
-        self._settle(together or waiting[:1])
+        if first.check_only or first.push or other.check_only or other.push:
+            return False
+        return store.asked_settings(self.host.db, first.id) == store.asked_settings(self.host.db, other.id)
+
+    def _is_still_wanted(self, landing: Landing) -> bool:
+        if workers.observe(self.host, landing.id) != "alive":
+            return False
+        activity = registry.if_recorded(self.host, landing.id)  # None while its worker is being launched.
+        return activity is None or activity.state != "stopping"
 
     def _settle(self, batch: list[Landing]) -> None:
         """Bring each landing to its end, or leave it queued for the next round."""
@@ -64,58 +74,47 @@ class Round:
         try:
             self._try(batch)
         except Blocked as blocked:
-            self._halve_or_end(batch, "blocked", str(blocked), blocked.paths)
+            self._halve_or_end(batch, state="blocked", reason=str(blocked), paths=blocked.paths)
         except MoorageError as error:
             if self.stopping.is_set():
                 raise Interrupted from None
-            self._halve_or_end(batch, "failed", f"{error.message} {error.recovery}")
-        except refs.Moved:
+            self._halve_or_end(batch, state="failed", reason=f"{error.message} {error.recovery}")
+        except (refs.Moved, Abandoned):
             self._mark(batch, state="queued")
 
-    def _halve_or_end(
-        self,
-        batch: list[Landing],
-        state: store.State,
-        reason: str,
-        paths: list[str] | None = None,
-        **columns: Any,
-    ) -> None:
-        batch = [each for each in batch if store.get(self.host.db, each.id).state in store.UNFINISHED]
-        if len(batch) == 1:
-            store.change(self.host.db, batch[0].id, state=state, reason=reason, paths=paths or [], **columns)
+    def _halve_or_end(self, batch: list[Landing], **ending: Any) -> None:
+        """A landing that was alone gets this ending. Of several, any may be the cause, so each half goes again."""
+        unfinished = self._unfinished(batch)
+        if len(unfinished) == 1:
+            self._mark(unfinished, **ending)
             return
-        self._mark(batch, state="queued")
-        self._settle(batch[: len(batch) // 2])
-        self._settle(batch[len(batch) // 2 :])
+        self._mark(unfinished, state="queued")
+        middle = len(unfinished) // 2
+        self._settle(unfinished[:middle])
+        self._settle(unfinished[middle:])
+
+    def _unfinished(self, batch: Iterable[Landing]) -> list[Landing]:
+        return [landing for landing in batch if store.get(self.host.db, landing.id).state in store.UNFINISHED]
 
     def _mark(self, batch: Iterable[Landing], **columns: Any) -> None:
-        for landing in batch:
-            if store.get(self.host.db, landing.id).state in store.UNFINISHED:
-                store.change(self.host.db, landing.id, **columns)
+        for landing in self._unfinished(batch):
+            store.change(self.host.db, landing.id, **columns)
 
     def _try(self, batch: list[Landing]) -> None:
-        in_force = project_settings.in_force(self.host.db, self.primary)
-        if in_force.withheld and in_force.withheld.check:
-            raise Blocked(
-                "The project has a check that no person has trusted as it now reads. Review it with `moorage init`."
-            )
-        target, check_only = targets.named(self.primary.root, self.target_name), batch[0].check_only
+        settings = self._settings_for(batch[0])
+        target = targets.named(self.primary.root, self.target_name)
         commits = self._stack(batch, target)
-        if not (members := [each for each in batch if each.id in commits]):
+        members = [landing for landing in batch if landing.id in commits]
+        if not members:
             return
         candidate = commits[members[-1].id]
+        check_only = members[0].check_only
         if not check_only:
             publish.checkout_to_update(self.primary, target, candidate)  # No check is run in vain.
-        self._mark(members, state="checking")
-        if in_force.settings.check and (check_only or candidate != target.local):
-            if failure := self._check(members, candidate, in_force.settings):
-                reason = f"With {members[0].branch} on top of {target.name}, {failure.what}."
-                if failure.is_verdict:
-                    self._halve_or_end(members, "failed", reason, failure.paths, verdict="failed")
-                else:
-                    self._mark(
-                        members, state="failed", reason=f"It was not judged: {failure.what}. Land it again."
-                    )
+        self._mark(members, state="checking", verdict=None)
+        if settings.check and (check_only or candidate != target.local):
+            if failure := self._check(members, candidate, settings):
+                self._fail(members, failure)
                 return
             self._mark(members, verdict="passed")
         if check_only:
@@ -124,130 +123,100 @@ class Round:
             publish.publish(self.host, self.primary, target, commits, candidate)
         self._mark(members, state="queued")
 
-    def _is_still_wanted(self, landing: Landing) -> bool:
-        return (
-            workers.observe(self.host, landing.id) == "alive"
-            and registry.get(self.host, landing.id).state != "stopping"
+    def _settings_for(self, landing: Landing) -> RepositorySettings:
+        in_force = project_settings.in_force(self.host.db, self.primary)
+        if in_force.is_check_in_doubt:
+            raise Blocked(project_settings.CHECK_IN_DOUBT)
+        asked = terms.of(self.host.db, landing.id)
+        if asked is None or (in_force.settings.check and not asked.settings.check):
+            return in_force.settings
+        return asked.settings
+
+    def _fail(self, members: list[Landing], failure: Failure) -> None:
+        if not failure.is_verdict:
+            self._mark(members, state="failed", reason=f"It was not judged: {failure.what}. Land it again.")
+            return
+        reason = f"With {members[0].branch} on top of {self.target_name}, {failure.what}."
+        self._halve_or_end(
+            members, state="failed", verdict="failed", reason=reason, paths=failure.paths or []
         )
 
     def _stack(self, batch: list[Landing], target: Target) -> dict[str, str]:
         """The commit of each landing that fits on top of those before it. One that conflicts with the target ends."""
-        root, db, tip, commits = self.primary.root, self.host.db, target.tip, dict[str, str]()
+        tip = target.tip
+        commits: dict[str, str] = {}
+        stacked_heads: list[str] = []
         for landing in batch:
-            if target.diverged_from and not objects.is_ancestor(
-                root, objects.merge_base(root, landing.head, target.diverged_from) or tip, tip
-            ):
-                reason = (
-                    f"{target.name} and {refs.short(target.diverged_from)} have diverged, "
-                    "and the branch builds on the latter. Join them first."
-                )
-                store.change(db, landing.id, state="blocked", reason=reason)
+            if reason := self._why_diverged(landing, target):
+                self._mark([landing], state="blocked", reason=reason)
                 continue
-            if any(each.branch == landing.branch for each in batch if each.id in commits):
-                continue  # Its earlier commits must be known to have landed first.
-            earlier = store.last_landed(db, root, landing.project_id, landing.branch, landing.head, tip)
-            store.change(db, landing.id, onto=tip)
+            store.change(self.host.db, landing.id, onto=tip)
             try:
-                commits[landing.id] = tip = combining.combine(
-                    root,
-                    landing.strategy,
-                    tip,
-                    landing.head,
-                    earlier.head if earlier else None,
-                    landing.message,
-                    landing.branch,
-                )
+                tip = self._put_on_top(landing, target, tip, stacked_heads)
             except Conflict as conflict:
                 if not commits:  # Otherwise it may only conflict with a neighbour, which may yet fail.
-                    advice = (
-                        "Only rebasing causes that: land it by merge or squash."
-                        if conflict.only_rebasing
-                        else "Sync it, and resolve that."
-                    )
-                    store.change(
-                        db,
-                        landing.id,
-                        state="conflict",
-                        paths=conflict.paths,
-                        reason=f"{landing.branch} conflicts with {target.name}. {advice}",
-                    )
+                    reason = f"{landing.branch} conflicts with {target.name}. {_advice_on(conflict, landing)}"
+                    self._mark([landing], state="conflict", reason=reason, paths=conflict.paths)
+                continue
+            commits[landing.id] = tip
+            stacked_heads.append(landing.head)
         return commits
 
-    def _check(self, members: list[Landing], candidate: str, settings: RepositorySettings) -> Failure | None:
-        scratch = Scratch.open(self.host, self.primary, self.target_name, candidate, settings)
-        what = ", ".join(each.branch for each in members)
-        try:
-            if scratch.fill_with(candidate):
-                if failure := self._run(members, scratch, "set-up", settings.setup, what):
-                    return failure
-                scratch.after_setup(candidate)
-            if settings.land.services and (failure := self._bring_up(scratch)):
-                return failure
-            if failure := self._run(members, scratch, "check", settings.check, what):
-                return failure
-        finally:
-            stop_everything(self.host, scratch.workspace.id)
-        if altered := scratch.altered(candidate):
-            return Failure(
-                "the check changed tracked files, so what passed is not what was committed", altered
-            )
-        return None
-
-    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        result = self.host.call(self.caller, operation, arguments, Channel(cancelled=self.stopping))
-        if self.stopping.is_set():
-            raise Interrupted
-        return result
-
-    def _bring_up(self, scratch: Scratch) -> Failure | None:
-        asked = {
-            "workspaceId": scratch.workspace.id,
-            "services": scratch.settings.land.services,
-            "waitSeconds": 300,
-        }
-        problem = next(
-            (each for each in self._call("activity.up", **asked)["services"] if "problem" in each), None
-        )
+    def _why_diverged(self, landing: Landing, target: Target) -> str | None:
+        if target.diverged_from is None:
+            return None
+        root = self.primary.root
+        shared_with_remote = objects.merge_base(root, landing.head, target.diverged_from)
+        if shared_with_remote is None or objects.is_ancestor(root, shared_with_remote, target.tip):
+            return None
         return (
-            Failure(
-                f"the service {problem['name']} {problem['problem']}\n{problem.get('tail', '')}".strip().rstrip(
-                    "."
-                )
-            )
-            if problem
-            else None
+            f"{target.name} and {refs.short(target.diverged_from)} have diverged, "
+            "and the branch builds on the latter. Join them first."
         )
 
-    def _run(
-        self, members: list[Landing], scratch: Scratch, name: str, command: str, what: str
-    ) -> Failure | None:
-        where = {
-            "workspaceId": scratch.workspace.id,
-            "environment": scratch.settings.land.environment or None,
-        }
-        if name != "check" and environments.keeps_no_files(
-            self.host, environments.choose(self.host, scratch.workspace.project_id, where["environment"])
-        ):
-            return None  # There the set-up runs as part of the check.
-        started = self._call(
-            "activity.start", command=command, name=f"landing {name}", allowDuplicate=True, **where
-        )["activity"]["id"]
-        for landing in members:
-            steps = [
-                *store.get(self.host.db, landing.id).steps,
-                (f"The {name} of {what} on {self.target_name}: {command}", started),
-            ]
-            store.change(self.host.db, landing.id, steps=steps)
-        while not verdicts.is_due(activity := registry.get(self.host, started)):
-            self._call("activity.wait", activityId=started, until="command", waitSeconds=1, tailLines=0)
-            if not any(map(self._is_still_wanted, members)):
-                return Failure("it was stopped or interrupted", is_verdict=False)
-        if self.stopping.wait(0.2 if verdicts.of(activity).outcome == "stopped" else 0):
-            raise Interrupted
-        verdict = verdicts.of(activity)
-        if verdict.outcome != "passed":
-            return Failure(f"the {name} {verdict.how}", is_verdict=not verdict.was_cut_short)
-        foreign = environment.foreign_code_problem(
-            self.host, scratch.workspace, command, self.caller.environment
+    def _put_on_top(self, landing: Landing, target: Target, onto: str, stacked_heads: list[str]) -> str:
+        """`onto`, with the landing's own commits. Raises Conflict."""
+        db = self.host.db
+        root = self.primary.root
+        asked = terms.of(db, landing.id)
+        besides = [*stacked_heads, *(asked.fork_points if asked else ())]
+        own = own_commits.of(
+            db, root, workspaces.get(db, landing.workspace_id), landing.head, target, besides
         )
-        return Failure(foreign, is_verdict=False) if foreign else None
+        head = landing.head
+        fork_points = own.fork_points
+        if landing.strategy == "merge" and own.left_out:
+            # A merge would make the left-out commits part of the target's history, and git would take them for merged.
+            head = combining.combine(root, "rebase", onto, head, fork_points, None, landing.branch)
+            fork_points = ()
+        return combining.combine(
+            root, landing.strategy, onto, head, fork_points, landing.message, landing.branch
+        )
+
+    def _check(self, members: list[Landing], candidate: str, settings: RepositorySettings) -> Failure | None:
+        scratch = Scratch.open(
+            self.host, self.primary, publish.queue_name(self.target_name), candidate, settings
+        )
+
+        def are_all_wanted() -> bool:
+            # The one that was stopped may be the one that hangs, so its neighbours go again without it.
+            return all(map(self._is_still_wanted, members))
+
+        return Check(
+            scratch, self.caller, self.stopping, are_all_wanted, partial(self._add_step, members)
+        ).of(candidate)
+
+    def _add_step(self, members: list[Landing], name: str, command: str, activity_id: str) -> None:
+        branches = ", ".join(landing.branch for landing in members)
+        title = f"The {name} of {branches} on {self.target_name}: {command}"
+        for landing in members:
+            earlier = store.get(self.host.db, landing.id).steps
+            store.change(self.host.db, landing.id, steps=[*earlier, (title, activity_id)])
+
+
+def _advice_on(conflict: Conflict, landing: Landing) -> str:
+    if not conflict.only_rebasing:
+        return "Sync it, and resolve that."
+    if landing.strategy == "merge":
+        return "Only leaving out another branch's commits causes that: land it by squash."
+    return "Only rebasing causes that: land it by merge or squash."

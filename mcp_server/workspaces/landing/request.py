@@ -1,8 +1,7 @@
-"""Asking for a landing: its risk, what its approval shows, its place in the queue, and the wait for its end."""
+"""Asking for a landing: its risk, its place in the queue, and the wait for its end."""
 
-from typing import Annotated, Any, Self
-
-from pydantic import model_validator
+import hashlib
+from typing import Any
 
 from mcp_server.activities import registry, workers
 from mcp_server.activities import store as activity_store
@@ -12,34 +11,15 @@ from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Risk
-from mcp_server.host.records import availability, bindings, workspaces
-from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import NOT_BLANK, Arguments, Model, WaitSeconds, at_most, excerpt
-from mcp_server.vcs import checkouts, combining, objects, refs, status
+from mcp_server.host.records import bindings
+from mcp_server.host.wire import Model
+from mcp_server.vcs import combining, objects
 from mcp_server.vcs.combining import Strategy
-from mcp_server.vcs.objects import Commit
-from mcp_server.workspaces import repository
-from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import sync, targets
-from mcp_server.workspaces.landing import publish, store
-from mcp_server.workspaces.landing.store import LandingView
-from mcp_server.workspaces.models import WorkspaceId
-
-
-class LandArguments(Arguments):
-    workspace_id: WorkspaceId
-    target: str | None = None
-    strategy: Strategy | None = None
-    message: Annotated[str, at_most(64 * 1024), NOT_BLANK] | None = None
-    push: bool = False
-    check_only: bool = False
-    wait_seconds: WaitSeconds = 45
-
-    @model_validator(mode="after")
-    def _one_purpose(self) -> Self:
-        if self.push and self.check_only:
-            raise ValueError("push and checkOnly exclude each other")
-        return self
+from mcp_server.workspaces.landing import proposal as proposals
+from mcp_server.workspaces.landing import publish, store, terms
+from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
+from mcp_server.workspaces.landing.store import Landing, LandingView
+from mcp_server.workspaces.landing.terms import Terms
 
 
 class Landed(Model):
@@ -48,164 +28,166 @@ class Landed(Model):
     tail: str | None = None
 
 
-def _settings(call: Call, workspace: Workspace) -> project_settings.InForce:
-    return project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
-
-
 def risk(call: Call, args: LandArguments) -> Risk:
-    workspace = call.find_workspace(args.workspace_id)
-    committed_head(workspace)  # Nobody is asked about what cannot be done.
-    settings = _settings(call, workspace).settings
-    return (
-        "medium" if args.check_only or (settings.land.auto and settings.check and not args.push) else "high"
-    )
+    proposal = proposals.of_workspace(call, args)
+    call.assessed = proposal
+    if args.check_only or proposal.obstacle:  # Nobody is asked about what cannot be done.
+        return "medium"
+    if not proposal.own.commits and not args.push:
+        return "medium"
+    settings = proposal.in_force.settings
+    if settings.land.auto and settings.check and not args.push:
+        return "medium"
+    return "high"
 
 
 def explain(call: Call, args: LandArguments) -> str:
-    workspace = call.find_workspace(args.workspace_id)
-    target, (branch, head) = targets.of(call.db, workspace, args.target), committed_head(workspace)
-
-    def listed(commits: list[Commit]) -> list[str]:
-        return [f"  {each.id[:10]} {excerpt(each.subject, 100)}" for each in commits]
-
-    landed = targets.landed_head(call.db, workspace.root, workspace, head, target.tip)
-    lines = [
-        f"{'Checks' if args.check_only else 'Lands'} {branch} on {target.name}:",
-        *listed(objects.commits(workspace.root, head, target.tip, *filter(None, [landed]))),
-    ]
-    if not _settings(call, workspace).settings.check:
-        lines.append("The project has no trusted check, so nothing is tested.")
-    if args.push:
-        remote, _ = publish.destination(workspace.root, target.name)
-        there = refs.commit_of(workspace.root, f"refs/remotes/{remote}/{target.name}")
-        earlier = objects.commits(workspace.root, target.tip, there or f"--remotes={remote}")
-        lines += [
-            f"Then pushes {target.name} to {remote}{', with these earlier commits too:' if earlier else '.'}",
-            *listed(earlier),
-        ]
-    return "\n".join(lines)
-
-
-def committed_head(workspace: Workspace) -> tuple[str, str]:
-    repository.common_dir(workspace)
-    availability.require(workspace)
-    seen = status.read(workspace.root)
-    if seen.is_dirty:
-        paths = [*seen.changed, *seen.untracked]
-        raise MoorageError(
-            "UNRESOLVED_CHANGES",
-            f"Only commits land, and these changes are not committed: {', '.join(paths[:10])}.",
-            "Commit them, or have git ignore them.",
-            details={"paths": paths[:200]},
-        )
-    if seen.head is None or checkouts.operation_in(workspace.git_dir) or sync.is_unfinished(workspace):
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{workspace.root} has no commit, or is in the middle of a rebase, merge or sync.",
-            "Finish that first.",
-        )
-    return repository.recordable(seen.branch) or "HEAD", seen.head
+    return proposals.describe(call.assessed, args)
 
 
 def land(call: Call, args: LandArguments) -> Landed:
-    workspace = call.find_workspace(args.workspace_id)
-    branch, head = committed_head(workspace)
-    return enqueue(call, workspace, branch, head, targets.of(call.db, workspace, args.target), args)
+    if resumed := _resumed(call):
+        return resumed
+    if call.assessed:
+        return enqueue(call, call.assessed, args)
+    # The gate does not judge a resumed call again, so it may land only what the gate admitted the first time.
+    proposal = proposals.of_workspace(call, args)
+    if _fingerprint(proposal, args) != call.noted.get("asked"):
+        raise MoorageError(
+            "STALE_CHECK",
+            "This call was interrupted before its landing was queued, and the branch or the settings have changed.",
+            "Land it again.",
+        )
+    return enqueue(call, proposal, args)
 
 
-def enqueue(
-    call: Call, workspace: Workspace, branch: str, head: str, target: targets.Target, args: LandArguments
-) -> Landed:
-    if not (call.stage and registry.if_recorded(call.host, call.noted["landingId"])):
-        with locks.hold(call.host.lock("landing-request", workspace.id)):
-            same = _same_landing(call, workspace, head, target, args)
-            call.note("queuing", landingId=same.id if same else new_id("act"))
-            if same:
-                activity_store.share(call.db, same.id, call.session.id)
-            else:
-                _start(call, workspace, branch, head, target, args)
-    return Landed(
-        activity=registry.get(call.host, call.noted["landingId"]),
-        landing=store.observe(call.host, store.get(call.db, call.noted["landingId"])),
-    )
-
-
-def _same_landing(
-    call: Call, workspace: Workspace, head: str, target: targets.Target, args: LandArguments
-) -> store.Landing | None:
-    """The landing of this very commit that is under way, or that is done."""
-    for each in store.latest(call.db, "workspace_id", workspace.id):
-        if (each.head, each.target, each.check_only) == (head, target.name, args.check_only) and (
-            each.push or not args.push
-        ):
-            state = store.observe(call.host, each).state
-            is_done = (
-                state == "landed"
-                and (each.pushed or not args.push)
-                and objects.is_ancestor(workspace.root, each.commit_id or "", target.tip)
-            )
-            if (state in store.UNFINISHED or is_done) and registry.if_recorded(call.host, each.id):
-                return each
+def _resumed(call: Call) -> Landed | None:
+    """The landing that an interrupted call has queued."""
+    if call.stage and registry.if_recorded(call.host, call.noted["landingId"]):
+        return _as_it_is(call, call.noted["landingId"])
     return None
 
 
-def _start(
-    call: Call, workspace: Workspace, branch: str, head: str, target: targets.Target, args: LandArguments
-) -> None:
-    in_force, root = _settings(call, workspace), workspace.root
-    has_check = bool((in_force.withheld or in_force.settings).check)
-    if has_check:
+def enqueue(call: Call, proposal: Proposal, args: LandArguments) -> Landed:
+    if resumed := _resumed(call):
+        return resumed
+    with locks.hold(call.host.lock("landing-request", proposal.workspace.id)):
+        if same := _same_landing(call, proposal, args):
+            call.note("queuing", landingId=same.id)
+            activity_store.share(call.db, same.id, call.session.id)
+        else:
+            _require_something_to_do(call, proposal, args)
+            call.note("queuing", landingId=new_id("act"), asked=_fingerprint(proposal, args))
+            _start(call, call.noted["landingId"], proposal, args)
+    return _as_it_is(call, call.noted["landingId"])
+
+
+def _fingerprint(proposal: Proposal, args: LandArguments) -> str:
+    """Changes with anything that the gate admitted the call by."""
+    admitted_by = [proposals.describe(proposal, args), proposal.in_force.settings.digest, proposal.obstacle]
+    return hashlib.sha256(repr(admitted_by).encode()).hexdigest()
+
+
+def _as_it_is(call: Call, landing_id: str) -> Landed:
+    landing = store.observe(call.host, store.get(call.db, landing_id))
+    return Landed(activity=registry.get(call.host, landing_id), landing=landing)
+
+
+def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landing | None:
+    """The landing of this very commit that is under way, or that is done."""
+    asked = (proposal.head, proposal.target.name, args.check_only)
+    for landing in store.latest(call.db, "workspace_id", proposal.workspace.id):
+        if (landing.head, landing.target, landing.check_only) != asked or (args.push and not landing.push):
+            continue
+        if not registry.if_recorded(call.host, landing.id):
+            continue
+        state = store.observe(call.host, landing).state
+        if state in store.UNFINISHED:
+            return landing
+        if state != "landed" or (args.push and not landing.pushed):
+            continue
+        if objects.is_ancestor(proposal.workspace.root, landing.commit_id or "", proposal.target.tip):
+            return landing
+    return None
+
+
+def _require_something_to_do(call: Call, proposal: Proposal, args: LandArguments) -> None:
+    in_force = proposal.in_force
+    if in_force.settings.check:
         call.require(["activity.start"], "The project's check")
-    elif args.check_only:
+    elif args.check_only and not in_force.is_check_in_doubt:
         raise MoorageError(
             "INVALID_STATE",
             "This project has no check.",
             'Add one to .moorage.toml, such as check = "make test", and trust it with `moorage init`.',
             details={"noCheck": True},
         )
-    own = objects.commits(root, head, target.tip)
-    if not args.check_only and (branch == target.name or not (own or args.push)):
+    is_the_target = proposal.branch == proposal.target.name
+    if not args.check_only and (is_the_target or not (proposal.own.commits or args.push)):
+        message = f"{proposal.branch} has no commit of its own that {proposal.target.name} lacks."
         raise MoorageError(
             "INVALID_STATE",
-            f"{branch} has no commit that {target.name} lacks.",
+            " ".join(filter(None, [message, proposal.left_out_note])),
             "Commit the work in a worktree first, or name another target.",
         )
     if args.push:
-        publish.destination(root, target.name)
-    usual = in_force.settings.land.strategy
-    landing_id = call.noted["landingId"]
+        publish.destination(proposal.workspace.root, proposal.target.name)
+
+
+def _start(call: Call, landing_id: str, proposal: Proposal, args: LandArguments) -> None:
     with workers.launching(call.host, landing_id):
+        grant = call.delegate_approved("medium")
         session = call.host.open_session(
-            workspace, "landing", call.delegate_approved("medium"), parent=call.session, shared=True
+            proposal.workspace, "landing", grant, parent=call.session, shared=True
         )
+        _record(call, landing_id, proposal, args)
+        verb = "check" if args.check_only else "land"
+        try:
+            workers.start(call, landing_id, "landing", session, session.id, name=f"{verb} {proposal.branch}")
+        except BaseException:
+            bindings.close(call.db, session.id)
+            raise
+
+
+def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments) -> None:
+    workspace = proposal.workspace
+    tree = objects.tree_of(workspace.root, proposal.head)
+    asked_under = Terms(settings=proposal.in_force.settings, fork_points=list(proposal.own.fork_points))
+    with call.db.transaction():
         store.insert(
             call.db,
             id=landing_id,
             project_id=workspace.project_id,
             workspace_id=workspace.id,
-            branch=branch,
-            head=head,
-            tree=objects.tree_of(root, head),
-            target=target.name,
-            strategy=args.strategy
-            or ("merge" if usual == "rebase" and combining.holds_a_merge(own) else usual),
+            branch=proposal.branch,
+            head=proposal.head,
+            tree=tree,
+            target=proposal.target.name,
+            strategy=args.strategy or _usual_strategy(proposal),
             message=args.message,
             check_only=args.check_only,
             push=args.push,
-            approved_tip=target.tip if args.push and call.channel.approved else None,
+            approved_tip=proposal.target.tip if args.push and call.channel.approved else None,
         )
-        try:
-            workers.start(
-                call,
-                landing_id,
-                "landing",
-                session,
-                session.id,
-                name=f"{'check' if args.check_only else 'land'} {branch}",
-            )
-        except BaseException:
-            bindings.close(call.db, session.id)
-            raise
+        terms.save(call.db, landing_id, asked_under, _note_on(proposal, args))
+        if obstacle := proposal.obstacle:
+            store.change(call.db, landing_id, state="blocked", reason=obstacle.reason, paths=obstacle.paths)
+
+
+def _usual_strategy(proposal: Proposal) -> Strategy:
+    usual = proposal.in_force.settings.land.strategy
+    if usual == "rebase" and combining.holds_a_merge(proposal.own.commits):
+        return "merge"
+    return usual
+
+
+def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
+    """What its success will not have done."""
+    sentences = [proposal.left_out_note]
+    default = proposal.target.branches.default
+    if not args.check_only and default not in (None, proposal.target.name):
+        sentences.append(f"It is not on {default} yet.")
+    return " ".join(filter(None, sentences)) or None
 
 
 def wait_for_the_end(call: Call, args: Any, result: Landed) -> Landed:
@@ -213,14 +195,14 @@ def wait_for_the_end(call: Call, args: Any, result: Landed) -> Landed:
 
 
 def outcome(call: Call, landing_id: str, seconds: float) -> Landed:
-    call.wait(
-        lambda: workers.observe(call.host, landing_id) != "alive",
-        seconds,
-        "Waiting for the landing",
-    )
+    def has_ended() -> bool:
+        return workers.observe(call.host, landing_id) != "alive"
+
+    call.wait(has_ended, seconds, "Waiting for the landing")
     landing = store.get(call.db, landing_id)
-    if landing.state in store.UNFINISHED and workers.observe(call.host, landing_id) != "alive":
+    if landing.state in store.UNFINISHED and has_ended():
         publish.recover_unless_busy(call.host, landing)
-    view = store.observe(call.host, store.get(call.db, landing_id))
-    tail = registry.log(call.host, landing_id).tail(60, 6000).text if view.state == "failed" else None
-    return Landed(activity=registry.get(call.host, landing_id), landing=view, tail=tail)
+    result = _as_it_is(call, landing_id)
+    if result.landing.state == "failed":
+        result.tail = registry.log(call.host, landing_id).tail(60, 6000).text
+    return result

@@ -13,7 +13,6 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.wire import Model
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.combining import Strategy
-from mcp_server.vcs.run import Where
 
 State = Literal["queued", "checking", "landed", "passed", "failed", "conflict", "blocked"]
 UNFINISHED = ("queued", "checking")
@@ -69,6 +68,23 @@ def insert(db: Database, **columns: Any) -> None:
     db.insert("landings", **columns, state="queued", created_at=clock.now())
 
 
+def insert_terms(db: Database, landing_id: str, terms_json: str, note: str | None) -> None:
+    db.insert("landing_terms", id=landing_id, terms=terms_json, note=note)
+
+
+def terms(db: Database, landing_id: str) -> dict[str, Any] | None:
+    """As `terms.py` stored them."""
+    text = db.value("SELECT terms FROM landing_terms WHERE id = ?", (landing_id,))
+    if text is None:
+        return None
+    return dict(json.loads(text))
+
+
+def asked_settings(db: Database, landing_id: str) -> object:
+    """For comparing: equal for two landings that were asked under the same settings."""
+    return (terms(db, landing_id) or {}).get("settings")
+
+
 def change(db: Database, landing_id: str, **columns: Any) -> None:
     encoded = {
         name: json.dumps(value) for name, value in columns.items() if name in _JSON and value is not None
@@ -91,25 +107,15 @@ def latest(
     return _select(db, f"{column} = ? ORDER BY rowid DESC LIMIT ?", value, count)
 
 
-def last_landed(
-    db: Database, folder: Where, project_id: str, branch: str | None, head: str, tip: str
-) -> Landing | None:
-    """The branch's newest landing that took a commit under `head` to a commit under `tip`."""
-    found = _select(
-        db,
-        "project_id = ? AND state = 'landed' AND branch = ? ORDER BY rowid DESC LIMIT 10",
-        project_id,
-        branch or "HEAD",
-    )
-    return next(
-        (
-            each
-            for each in found
-            if objects.is_ancestor(folder, each.head, head)
-            and objects.is_ancestor(folder, each.commit_id or "", tip)
-        ),
-        None,
-    )
+def last_landed(db: Database, project_id: str, branch: str) -> Landing | None:
+    where = "project_id = ? AND branch = ? AND state = 'landed' ORDER BY rowid DESC LIMIT 1"
+    return next(iter(_select(db, where, project_id, branch)), None)
+
+
+def landed_among(db: Database, project_id: str, commit_ids: list[str]) -> list[Landing]:
+    """The landings that landed one of these commits."""
+    where = "head IN (SELECT value FROM json_each(?)) AND +project_id = ? AND +state = 'landed'"
+    return _select(db, where, json.dumps(commit_ids), project_id)
 
 
 class LandingView(Model):
@@ -122,6 +128,8 @@ class LandingView(Model):
     reason: str | None = None
     checked: bool
     pushed: bool | None = None
+    note: str | None = None
+    """What a landing that succeeded did not do, such as run a check."""
 
 
 def observe(host: Host, landing: Landing) -> LandingView:
@@ -140,7 +148,20 @@ def observe(host: Host, landing: Landing) -> LandingView:
         reason=landing.reason,
         checked=landing.verdict is not None,
         pushed=bool(landing.pushed) if landing.push and landing.pushed is not None else None,
+        note=note_on(host.db, landing),
     )
+
+
+def note_on(db: Database, landing: Landing) -> str | None:
+    if landing.state not in ("landed", "passed"):
+        return None
+    sentences = [db.value("SELECT note FROM landing_terms WHERE id = ?", (landing.id,))]
+    if landing.verdict is None:
+        why = "no check ran"
+        if landing.commit_id == landing.onto:
+            why = f"{landing.target} had all its changes already, and no check ran"
+        sentences.insert(0, f"It landed untested: {why}.")
+    return " ".join(filter(None, sentences)) or None
 
 
 def has_reached_target(host: Host, landing: Landing) -> bool:

@@ -12,6 +12,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.wire import PAGE_CHARACTERS
 from mcp_server.vcs import refs
+from mcp_server.workspaces.checking.run import Interrupted
 from mcp_server.workspaces.landing import publish, queue, store
 from mcp_server.workspaces.landing.store import Landing
 
@@ -39,7 +40,7 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
             host.db, landing.id, pushed=refusal is None, reason=refusal and f"It was not pushed: {refusal}"
         )
         landing = store.get(host.db, activity_id)
-    print(_outcome(primary.root, landing))
+    print(_outcome(host, primary.root, landing))
     return int(landing.state not in ("landed", "passed") or (landing.push and not landing.pushed))
 
 
@@ -48,7 +49,7 @@ def _take_turns(host: Host, own: Landing, turn: queue.Round) -> None:
         if (descriptor := locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)) is None:
             continue
         try:
-            with suppress(queue.Interrupted):
+            with suppress(Interrupted):
                 if store.get(host.db, own.id).state in store.UNFINISHED:
                     turn.run()
         finally:
@@ -75,22 +76,20 @@ def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
         futures.wait([working], POLL_SECONDS)
 
 
-def _outcome(root: Path, landing: Landing) -> str:
+def _outcome(host: Host, root: Path, landing: Landing) -> str:
     if landing.state in store.UNFINISHED:
         return "Stopped."
-    lines = {
-        "landed": f"Landed {landing.branch} on {landing.target} as {(landing.commit_id or '')[:10]}"
-        + (", and pushed." if landing.pushed else "."),
-        "passed": f"Passed: {landing.branch} on top of {landing.target}.",
-    }
-    has_moved_on = landing.state == "landed" and refs.commit_of(root, f"refs/heads/{landing.branch}") not in (
-        None,
-        landing.head,
-    )
-    later = f"{landing.branch} has changed since it was queued, and that has not landed." * has_moved_on
-    return "\n".join(
-        filter(
-            None,
-            [lines.get(landing.state), landing.reason, *(f"  {path}" for path in landing.paths[:100]), later],
+    lines = []
+    if landing.state == "landed":
+        ending = ", and pushed." if landing.pushed else "."
+        lines.append(
+            f"Landed {landing.branch} on {landing.target} as {(landing.commit_id or '')[:10]}{ending}"
         )
-    )
+    elif landing.state == "passed":
+        lines.append(f"Passed: {landing.branch} on top of {landing.target}.")
+    lines += filter(None, [store.note_on(host.db, landing), landing.reason])
+    lines += [f"  {path}" for path in landing.paths[:100]]
+    branch_tip = refs.commit_of(root, f"refs/heads/{landing.branch}")
+    if landing.state == "landed" and branch_tip not in (None, landing.head):
+        lines.append(f"{landing.branch} has changed since it was queued, and that has not landed.")
+    return "\n".join(lines)

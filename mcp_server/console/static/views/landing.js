@@ -48,8 +48,9 @@ export function workFacts(work) {
 export async function land(workspace, work) {
   const body = [h("p", t("work.landWarning", { n: work.ahead, target: work.target })), workFacts(work)];
   if (!(await confirm({ title: workspaceName(workspace), body, action: t("work.land") }))) return;
-  if (await act("workspace.land", { workspaceId: workspace.id, waitSeconds: 0 }, workspace.root))
-    announce(t("work.queued"));
+  // The branch may gain a commit while the dialog is open. Only what it described may land.
+  const asked = { workspaceId: workspace.id, expectedHead: work.head, target: work.target, waitSeconds: 0 };
+  if (await act("workspace.land", asked, workspace.root)) announce(t("work.queued"));
 }
 
 const LATEST_SHOWN = 3;
@@ -68,7 +69,7 @@ export function landingQueue(projectId, ofBranch = undefined) {
   );
   const earlier =
     own.length > shown.length && h("a.end", { href: href("activities") }, t("work.earlierLandings"));
-  const entry = ({ id, state, branch, target, reason, paths, createdAt }) =>
+  const entry = ({ id, state, branch, target, reason, note, paths, createdAt }) =>
     h(
       ".item.wraps",
       { key: id },
@@ -76,10 +77,10 @@ export function landingQueue(projectId, ofBranch = undefined) {
       h("code.grow.clip", `${branch} → ${target}`),
       time(createdAt),
       h("a.button.small", { href: href("activity", id) }, t("activities.log")),
-      reason &&
+      (reason || note) &&
         h(
           ".why.stack",
-          h("p.muted", reason),
+          h("p.muted", [reason, note].filter(Boolean).join(" ")),
           paths?.length > 0 && pathList(paths),
           ofBranch && state === "failed" && lastLines(id),
         ),

@@ -1,0 +1,48 @@
+"""Whether others could fetch the commits that a tree's submodules point at."""
+
+from pathlib import Path
+
+from mcp_server.base import disk
+from mcp_server.vcs import checkouts, diffs, reflog
+from mcp_server.vcs.diffs import FileChange
+from mcp_server.vcs.working_tree import WorkingTree
+
+
+def unpushed(root: Path, git_dirs: list[Path], changes: list[FileChange]) -> list[str]:
+    """The submodules that these changes point at a commit which was made here, and is on no remote as last fetched.
+
+    `git_dirs` are those of the checkouts whose submodules may have the commit.
+    """
+    pointers = [change for change in changes if change.new_mode == diffs.SUBMODULE_MODE]
+    if not pointers:
+        return []
+    modules = [
+        git_dir / "modules" / name
+        for git_dir in git_dirs
+        if (git_dir / "modules").is_dir()
+        for name in disk.git_dirs_in(git_dir / "modules")
+    ]
+    paths = []
+    for pointer in pointers:
+        # One that was added from a clone in place keeps its git directory inside the checkout.
+        in_place = checkouts.git_dir_of(root / pointer.path) if (root / pointer.path).is_dir() else None
+        if _is_only_here(pointer.new_id, [*modules, *filter(None, [in_place])]):
+            paths.append(pointer.path)
+    return paths
+
+
+def _is_only_here(commit: str, modules: list[Path]) -> bool:
+    was_made_here = False
+    for module in modules:
+        tree = WorkingTree(module, module)
+        on_no_remote = tree.git("rev-list", commit, "--not", "--remotes", "--", check=False)
+        if not on_no_remote.ok:  # This is another submodule, or has not fetched the commit.
+            continue
+        if not on_no_remote.text:
+            return False
+        # A fetch also brings commits that no remote branch leads to: a tag's, or the one that is pinned.
+        moves = reflog.read(tree)
+        was_cloned = bool(moves) and moves[0].message.startswith("clone:")
+        if not was_cloned or not reflog.made(moves).isdisjoint(on_no_remote.text.split()):
+            was_made_here = True
+    return was_made_here

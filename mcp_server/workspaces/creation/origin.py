@@ -1,0 +1,167 @@
+"""Where a new worktree's branch comes from: the commit that it starts at, its target and its fork points."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.vcs import objects, refs
+from mcp_server.vcs.refs import Branches
+from mcp_server.vcs.run import setting
+from mcp_server.workspaces import fork_points, repository, store
+from mcp_server.workspaces.fork_points import ForkPoint
+
+
+@dataclass(frozen=True)
+class Origin:
+    start: str
+    """What the worktree starts from, as a person would name it."""
+    commit: str
+    base_ref: str | None = None
+    """The full name of the branch that is its target. None stands for the default branch."""
+    new_branch: bool = False
+    notes: list[str] = field(default_factory=list)
+    tracks: str | None = None
+    """The remote's branch, for a branch that exists only there."""
+    fork_points: list[ForkPoint] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Base:
+    """What `baseRef` names."""
+
+    name: str
+    commit: str
+    ref: str | None
+    """The branch, if it names one."""
+
+
+def of_detached(here: Path, base_name: str | None) -> Origin:
+    base = _find_base(here, refs.branches(here), base_name or "HEAD")
+    return Origin(base_name or "HEAD", base.commit)
+
+
+def of_branch(call: Call, branch: str, base_name: str | None) -> Origin:
+    here = call.workspace.root
+    branches = refs.branches(here)
+    _require_no_clash(here, branches, branch)
+    if f"refs/heads/{branch}" in branches.tips:
+        return _of_existing_branch(call, branches, branch, base_name)
+    on_remotes = [
+        ref for ref in branches.tips if re.fullmatch(rf"refs/remotes/[^/]+/{re.escape(branch)}", ref)
+    ]
+    if on_remotes and not base_name:
+        ref = min(on_remotes, key=lambda ref: not ref.startswith("refs/remotes/origin/"))
+        note = f"The branch tracks {refs.short(ref)}."
+        return Origin(refs.short(ref), branches.tips[ref], new_branch=True, notes=[note], tracks=ref)
+    base = _find_base(here, branches, base_name or "HEAD")
+    start = refs.short(base.ref or base.name)
+    if not base_name and call.workspace.source == "git-worktree":
+        # Another worktree's branch is a target only if it was named. Otherwise the new one goes on with its work.
+        record = store.worktree(call.db, call.workspace.id)
+        inherited = fork_points.of(call.db, here, record)
+        return Origin(start, base.commit, record.base_ref, new_branch=True, fork_points=inherited)
+    return Origin(start, base.commit, base.ref, new_branch=True, fork_points=_forks_at(call, base))
+
+
+def _of_existing_branch(call: Call, branches: Branches, branch: str, base_name: str | None) -> Origin:
+    here = call.workspace.root
+    tip = branches.tips[f"refs/heads/{branch}"]
+    notes = [f"The branch {branch} existed already, and was checked out as it stood."]
+    if base_name:
+        base = _find_base(here, branches, base_name)
+        # A loop makes a deleted worktree again on its old branch, and then writes out the commit that it wants.
+        if base.commit != tip and call.session.kind != "loop":
+            raise MoorageError(
+                "INVALID_STATE",
+                f"The branch {branch} already exists at {tip}, but {base_name} is at {base.commit}.",
+                f"To start from {base_name}, choose another branch name. To go on with the branch, give no base.",
+                details={"branchCommit": tip, "baseCommit": base.commit},
+            )
+        if base.ref and refs.local_name(base.ref) != branch:
+            return Origin(branch, tip, base.ref, notes=notes, fork_points=_forks_at(call, base))
+    earlier = store.last_worktree_on(call.db, call.workspace.project_id, branch)
+    if earlier and earlier.head and objects.is_ancestor(here, earlier.head, tip):
+        inherited = fork_points.of(call.db, here, earlier)
+        return Origin(branch, tip, earlier.base_ref, notes=notes, fork_points=inherited)
+    base_ref = _usual_target(call)
+    if base_ref is None or base_ref not in branches.tips or refs.local_name(base_ref) == branch:
+        return Origin(branch, tip, notes=notes)
+    meeting_points = objects.merge_bases(here, tip, base_ref)
+    points = [ForkPoint(refs.local_name(base_ref), commit) for commit in meeting_points]
+    return Origin(branch, tip, base_ref, notes=notes, fork_points=points)
+
+
+def _usual_target(call: Call) -> str | None:
+    """In a worktree, that one's target; in the primary, the branch that is checked out."""
+    if call.workspace.source == "git-worktree":
+        return store.worktree(call.db, call.workspace.id).base_ref
+    return repository.recordable(refs.head(call.workspace.root))
+
+
+def _forks_at(call: Call, base: _Base) -> list[ForkPoint]:
+    """The fork points of a branch that is cut from this base: the base's own, and then the base."""
+    here = call.workspace.root
+    if base.ref is None:
+        # A commit that no ref holds is being rescued, so it is the new branch's own.
+        is_held = refs.containing(here, base.commit, "refs/heads", "refs/remotes", "refs/tags")
+        return [ForkPoint("", base.commit)] if is_held else []
+    parent = refs.local_name(base.ref)
+    points = []
+    if parents_record := store.last_worktree_on(call.db, call.workspace.project_id, parent):
+        points = fork_points.of(call.db, here, parents_record)
+    return [*points, ForkPoint(parent, base.commit)]
+
+
+def _find_base(here: Path, branches: Branches, name: str) -> _Base:
+    ref = branches.ref_named(name)
+    commit = refs.commit_of(here, ref or name)
+    if commit is None and name == "HEAD":
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{here} has no commit yet, and a worktree needs one to start from.",
+            "Make a first commit, or name one with baseRef.",
+        )
+    if commit is None:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"baseRef {name[:200]!r} names no commit in this repository.",
+            "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
+        )
+    ref = ref or _as_listed(branches, refs.full_name(here, name))
+    return _Base(name, commit, repository.recordable(ref))
+
+
+def _as_listed(branches: Branches, ref: str) -> str | None:
+    """Where names ignore case, git finds a branch under any spelling, and repeats the one that it was given."""
+    if ref in branches.tips:
+        return ref
+    return next((listed for listed in branches.tips if listed.casefold() == ref.casefold()), None)
+
+
+def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
+    """Refuse a name that git could not store beside the existing branches, or that would stand for one of them."""
+    own = f"refs/heads/{branch}"
+    if own in branches.aliases:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{branch} is only another name for the branch {refs.short(branches.aliases[own])}.",
+            "Choose another branch name.",
+        )
+    if own in branches.tips:
+        return
+    ignores_case = setting(here, "core.ignoreCase").lower() == "true" or refs.commit_of(here, own) is not None
+    spell = _folded if ignores_case else str
+    for ref in branches.tips:
+        if f"{spell(ref)}/".startswith(f"{spell(own)}/") or spell(own).startswith(f"{spell(ref)}/"):
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"Git cannot have both {branch} and the existing branch {refs.short(ref)}.",
+                "Choose another branch name.",
+            )
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

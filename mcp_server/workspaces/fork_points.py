@@ -1,0 +1,42 @@
+"""The recorded fork points of each worktree: the commits that its branch was cut from, or took in by a sync."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from mcp_server.base.database import Database
+from mcp_server.vcs import objects, refs
+from mcp_server.workspaces.store import WorktreeRecord
+
+
+class ForkPoint(NamedTuple):
+    source: str
+    """The local name of the branch that had the commit. Empty if it was named by its id or by a tag."""
+    commit: str
+
+
+def of(db: Database, root: Path, record: WorktreeRecord) -> list[ForkPoint]:
+    """Oldest first. `root` is any checkout of the repository."""
+    sql = "SELECT source, commit_id FROM fork_points WHERE workspace_id = ? ORDER BY rowid"
+    if rows := db.all(sql, (record.id,)):
+        return [ForkPoint(row["source"], row["commit_id"]) for row in rows]
+    return _from_base_commit(root, record)
+
+
+def _from_base_commit(root: Path, record: WorktreeRecord) -> list[ForkPoint]:
+    """For a worktree made by a release up to 0.2.0, which recorded only where its branch began."""
+    if not (record.base_ref and record.base_commit):
+        return []
+    past_tips = refs.past_commits(root, record.base_ref)
+    if past_tips and objects.commit_ids(root, [record.base_commit], past_tips):
+        return []  # It began at another worktree's HEAD, whose commits are its own too.
+    return [ForkPoint(refs.local_name(record.base_ref), record.base_commit)]
+
+
+def add(db: Database, workspace_id: str, points: Iterable[ForkPoint]) -> None:
+    for point in points:
+        db.run("INSERT OR IGNORE INTO fork_points VALUES (?, ?, ?)", (workspace_id, *point))
+
+
+def drop(db: Database, workspace_id: str, source: str) -> None:
+    db.run("DELETE FROM fork_points WHERE workspace_id = ? AND source = ?", (workspace_id, source))

@@ -1,0 +1,194 @@
+"""What a call asks to land, read once: the risk, the approval's text and the queue all see the same commits."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.records import availability, workspaces
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import NOT_BLANK, Arguments, WaitSeconds, at_most, excerpt
+from mcp_server.vcs import checkouts, diffs, objects, refs, status, submodules
+from mcp_server.vcs.combining import Strategy
+from mcp_server.vcs.objects import Commit
+from mcp_server.workspaces import repository
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.changes import own_commits, sync, targets
+from mcp_server.workspaces.changes.own_commits import OwnCommits
+from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.checking import test_files
+from mcp_server.workspaces.landing import publish
+from mcp_server.workspaces.models import WorkspaceId
+from mcp_server.workspaces.settings import InForce
+
+
+class LandArguments(Arguments):
+    workspace_id: WorkspaceId
+    target: str | None = None
+    strategy: Strategy | None = None
+    message: Annotated[str, at_most(64 * 1024), NOT_BLANK] | None = None
+    push: bool = False
+    check_only: bool = False
+    expected_head: str | None = Field(
+        None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has moved from this commit."
+    )
+    unchecked: bool = Field(False, description="A person's only: land though the project has no check.")
+    wait_seconds: WaitSeconds = 45
+
+    @model_validator(mode="after")
+    def _one_purpose(self) -> Self:
+        if self.push and self.check_only:
+            raise ValueError("push and checkOnly exclude each other")
+        return self
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a landing is blocked before it has begun."""
+
+    reason: str
+    paths: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    workspace: Workspace
+    branch: str
+    target: Target
+    own: OwnCommits
+    in_force: InForce
+    obstacle: Obstacle | None
+
+    @property
+    def head(self) -> str:
+        return self.own.head
+
+    @property
+    def left_out_note(self) -> str | None:
+        if not (left_out := self.own.left_out):
+            return None
+        newest = f"{left_out[-1].id[:10]} {excerpt(left_out[-1].subject, 60)}"
+        count = "1 commit" if len(left_out) == 1 else f"{len(left_out):,} commits"
+        return f"Left out, as not its own: {count} that it was cut from and {self.target.name} lacks, up to {newest}."
+
+
+def of_workspace(call: Call, args: LandArguments) -> Proposal:
+    """The workspace's branch as it is now. Raises if that cannot land at all."""
+    if args.unchecked and (not call.is_person or call.caller.guard):
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            "Only a person can land without a check.",
+            "Ask the user to add a check to .moorage.toml, or to run `moorage land --unchecked` themselves.",
+        )
+    workspace = call.find_workspace(args.workspace_id)
+    branch, head = committed_head(workspace)
+    if args.expected_head and not head.startswith(args.expected_head.lower()):
+        raise MoorageError(
+            "STALE_CHECK",
+            f"{branch} has moved from {args.expected_head[:10]} to {head[:10]}. Nothing landed.",
+            "Look at its commits as they now are, and land it again.",
+            details={"head": head},
+        )
+    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+    return of_commit(call, workspace, branch, head, in_force, args)
+
+
+def of_commit(
+    call: Call, workspace: Workspace, branch: str, head: str, in_force: InForce, args: LandArguments
+) -> Proposal:
+    target = targets.of(call.db, workspace, args.target)
+    own = own_commits.of(call.db, workspace.root, workspace, head, target)
+    obstacle = _check_obstacle(workspace, own, in_force, args) or _submodule_obstacle(workspace, own)
+    return Proposal(workspace, branch, target, own, in_force, obstacle)
+
+
+def committed_head(workspace: Workspace) -> tuple[str, str]:
+    """The branch and its commit. Raises unless all the work there is committed."""
+    repository.common_dir(workspace)
+    availability.require(workspace)
+    if sync.is_unfinished(workspace):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"A sync is under way in {workspace.root}.",
+            "Finish or abort it with workspace.sync first.",
+        )
+    if operation := checkouts.operation_in(workspace.git_dir):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Git is {operation.name} in {workspace.root}.",
+            "Finish or abort that with git first.",
+        )
+    seen = status.read(workspace.root)
+    if seen.is_dirty:
+        paths = [*seen.changed, *seen.untracked]
+        raise MoorageError(
+            "UNRESOLVED_CHANGES",
+            f"Only commits land, and these changes are not committed: {', '.join(paths[:10])}.",
+            "Commit them, or have git ignore them.",
+            details={"paths": paths[:200]},
+        )
+    if seen.head is None:
+        raise MoorageError("INVALID_STATE", f"{workspace.root} has no commit.", "Commit the work first.")
+    return repository.recordable(seen.branch) or "HEAD", seen.head
+
+
+def _check_obstacle(
+    workspace: Workspace, own: OwnCommits, in_force: InForce, args: LandArguments
+) -> Obstacle | None:
+    if in_force.is_check_in_doubt:
+        return Obstacle(project_settings.CHECK_IN_DOUBT)
+    if in_force.settings.check or args.unchecked or args.check_only or not own.commits:
+        return None
+    # The target counts too, since the branch may have deleted the tests.
+    for commit in (own.head, own.tip):
+        if sign := test_files.sign_of_tests(workspace.root, commit):
+            return Obstacle(
+                f"This project has tests ({sign}) and no check to run them, so nothing landed. Put the command "
+                f'in {project_settings.FILE}, such as check = "{test_files.likely_command(sign)}", and trust it with '
+                "`moorage init`. To land untested, a person can pass --unchecked."
+            )
+    return None
+
+
+def _submodule_obstacle(workspace: Workspace, own: OwnCommits) -> Obstacle | None:
+    if not own.commits or workspace.git_dir is None:
+        return None
+    root = workspace.root
+    base = objects.merge_base(root, own.head, own.known_tip) or objects.empty_tree(root)
+    git_dirs = list(dict.fromkeys([workspace.git_dir, repository.common_dir(workspace)]))
+    if paths := submodules.unpushed(root, git_dirs, diffs.entries(root, base, own.head)):
+        return Obstacle(
+            "The branch points these submodules at commits that no remote has, so nobody else could check it out. "
+            "Push those commits from inside each submodule, and land again.",
+            paths,
+        )
+    return None
+
+
+def describe(proposal: Proposal, args: LandArguments) -> str:
+    """What a person must know to approve it."""
+    target = proposal.target
+    verb = "Checks" if args.check_only else "Lands"
+    lines = [f"{verb} {proposal.branch} on {target.name}:", *_listed(proposal.own.commits)]
+    if proposal.left_out_note:
+        lines.append(proposal.left_out_note)
+    if not proposal.in_force.settings.check:
+        lines.append("The project has no check, so it lands untested.")
+    if args.push:
+        root = proposal.workspace.root
+        remote, _ = publish.destination(root, target.name)
+        on_remote = refs.commit_of(root, f"refs/remotes/{remote}/{target.name}")
+        if earlier := objects.commits(root, target.tip, on_remote or f"--remotes={remote}"):
+            lines += [
+                f"Then pushes {target.name} to {remote}, with these earlier commits too:",
+                *_listed(earlier),
+            ]
+        else:
+            lines.append(f"Then pushes {target.name} to {remote}.")
+    return "\n".join(lines)
+
+
+def _listed(commits: list[Commit]) -> list[str]:
+    return [f"  {commit.id[:10]} {excerpt(commit.subject, 100)}" for commit in commits]

@@ -1,0 +1,35 @@
+"""What a landing was asked under. It keeps these while it waits, whatever the primary has checked out by then."""
+
+from pydantic import Field
+
+from mcp_server.base.config import Settings
+from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
+from mcp_server.workspaces.landing import store
+from mcp_server.workspaces.settings import RepositorySettings
+
+FORMAT = 1
+
+
+class Terms(Settings):
+    format: int = FORMAT
+    settings: RepositorySettings
+    fork_points: list[str] = Field(default_factory=list)
+    """Nothing under these commits lands, since it was not shown as the branch's own."""
+
+
+def save(db: Database, landing_id: str, terms: Terms, note: str | None) -> None:
+    text = terms.model_dump_json(by_alias=True)
+    store.insert_terms(db, landing_id, text, note)
+
+
+def of(db: Database, landing_id: str) -> Terms | None:
+    """None for a landing that a release up to 0.2.0 has queued."""
+    stored = store.terms(db, landing_id)
+    if stored is None:
+        return None
+    if stored["format"] > FORMAT:
+        raise MoorageError(
+            "INVALID_STATE", "A newer Moorage asked for this landing.", "Land it with that one."
+        )
+    return Terms.model_validate(stored)
