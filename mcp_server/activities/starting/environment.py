@@ -26,7 +26,9 @@ _MAY_RUN_NODE = re.compile(
     r"\b(?:node|node_modules|p?np[mx]|yarn|bunx?|tsx|tsc|jest|vitest|mocha|playwright|turbo|nx|make|just|task|(?:ba|z)?sh)\b"
     r"|(?:^|[;&|]\s*)[\w.]+/"  # A script of the project's.
 )
-_OF_THE_MACHINE = re.compile(r"MOORAGE_|XDG_|GIT_|SSH_|DIRENV_|(?:HOME|SHELL|TMPDIR|PATH|PYTHONPATH|OLDPWD|_)$")
+_OF_THE_MACHINE = re.compile(
+    r"MOORAGE_|XDG_|GIT_|SSH_|DIRENV_|(?:HOME|SHELL|TMPDIR|PATH|PYTHONPATH|OLDPWD|_)$"
+)
 """Variables that say where the user's tools keep things, wherever that is."""
 _SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)(\S*)")
 
@@ -44,14 +46,18 @@ def _is_linked(workspace: Workspace) -> bool:
     return workspace.git_dir != workspace.common_dir
 
 
-def made_its_own(host: Host, inherited: dict[str, str], workspace: Workspace, others: list[Path]) -> dict[str, str]:
+def made_its_own(
+    host: Host, inherited: dict[str, str], workspace: Workspace, others: list[Path]
+) -> dict[str, str]:
     """With the workspace's own names, and with no variable that leads a worktree to another checkout's data.
 
     A shell with direnv has exported the `.env` of its own checkout, and a variable wins over the worktree's file.
     """
     environment = {**inherited, "MOORAGE_WORKSPACE": workspace_names.short_name(workspace.id)}
     if workspace.id == workspaces.primary(host.db, workspace.project_id).id:
-        if "MOORAGE_WORKTREE" in inherited:  # The caller is a worktree's command, and the name is that worktree's.
+        if (
+            "MOORAGE_WORKTREE" in inherited
+        ):  # The caller is a worktree's command, and the name is that worktree's.
             environment.pop(workspace_names.COMPOSE_VARIABLE, None)
         return environment
     home = inherited.get("HOME", "")

@@ -44,7 +44,10 @@ def _former_name_unless_shared(db: Database, workspace: Workspace) -> str | None
     )
     for row in named_by_compose:
         other = workspaces.get(db, row["id"])
-        if availability.observe(other).availability == "available" and _composes_own_choice(other.root) == name:
+        if (
+            availability.observe(other).availability == "available"
+            and _composes_own_choice(other.root) == name
+        ):
             return None
     return name
 

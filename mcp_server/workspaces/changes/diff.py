@@ -23,6 +23,7 @@ from mcp_server.vcs.run import Where
 from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import repository
 from mcp_server.workspaces.changes import targets, work
+from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.models import OptionalWorkspaceId
@@ -98,9 +99,11 @@ def compare(host: Host, workspace: Workspace, against: str) -> Iterator[Comparis
         yield between_checkpoints(saved, against, now.id)
         return
     target = targets.of(host.db, workspace)
+    triggers.looked_at(host, workspace, "when its diff was read")
     with trials.trial(workspace.root, repository.common_dir(workspace)) as place:
         measured = work.measure(host.db, place, workspace, target)
         own = measured.own
+        place = trials.for_diffs(place, repository.common_dir(workspace))
         if against.lower() == "head":
             yield Comparison(place, own.head, measured.tree, target=target.name, head=own.head)
         else:

@@ -14,14 +14,16 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, diffs, hunks, objects, refs, status
+from mcp_server.vcs import checkouts, diffs, hunks, objects, refs
 from mcp_server.vcs.run import Place
+from mcp_server.vcs.snapshots import selection
 from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import notes, repository
 from mcp_server.workspaces.changes import conflicts, own_commits, sync, targets
 from mcp_server.workspaces.changes.conflicts import Side
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.landing import store as landing_records
 from mcp_server.workspaces.landing.store import Landing
 from mcp_server.workspaces.models import Conflicting, Work
@@ -48,8 +50,8 @@ class Measured:
 
 def measure(db: Database, trial: Place, workspace: Workspace, target: Target) -> Measured:
     place = trial._replace(folder=workspace.root)
-    seen = status.read(workspace.root)
     assert workspace.git_dir
+    seen = selection.uncommitted(workspace.root, workspace.git_dir)
     if seen.head is None:
         raise MoorageError("INVALID_STATE", f"{workspace.root} has no commit yet.", "Make a first commit.")
     tree = f"{seen.head}^{{tree}}"
@@ -90,11 +92,14 @@ class _Worktree:
 
 def of_project(host: Host, known: list[Workspace], wanted: Container[str]) -> dict[str, Work]:
     """The work of the wanted worktrees. All are measured, since each may conflict with any other."""
-    present = [
-        workspace
-        for workspace in known
-        if workspace.source == "git-worktree" and availability.observe(workspace).availability == "available"
+    available = [
+        workspace for workspace in known if availability.observe(workspace).availability == "available"
     ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for workspace in available:
+            if workspace.id in wanted:
+                pool.submit(triggers.looked_at, host, workspace, "when its work was listed")
+    present = [workspace for workspace in available if workspace.source == "git-worktree"]
     if not any(workspace.id in wanted for workspace in present):
         return {}
     with trials.trial(present[0].root, repository.common_dir(present[0])) as place:
@@ -131,7 +136,8 @@ def _side_of(place: Place, measured: Measured) -> Side:
     own = measured.own
     changes = []
     if own.commits or measured.is_dirty:
-        changes = diffs.files(place, measured.before, measured.after)
+        for_reading = trials.for_diffs(place, repository.common_dir(measured.workspace))
+        changes = diffs.files(for_reading, measured.before, measured.after)
     if measured.after != measured.tree:
         return Side(place, own.tip, measured.after, changes, head=own.tip)
     target_tip = None

@@ -100,7 +100,9 @@ def data_paths(in_force: InForce) -> set[str]:
     services = list(in_force.settings.services.values())
     if in_force.last_trusted:
         services += in_force.last_trusted.services.values()
-    return {os.path.normpath(os.path.join(service.cwd, path)) for service in services for path in service.data}
+    return {
+        os.path.normpath(os.path.join(service.cwd, path)) for service in services for path in service.data
+    }
 
 
 def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str]:

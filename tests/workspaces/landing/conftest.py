@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.clients import eventually
 from tests.support.repos import commit
 from tests.workspaces.worktrees import Worktree
 
@@ -27,3 +28,19 @@ def branch(agent):
         return tree
 
     return make
+
+
+class Gate:
+    """A check that says when it has begun, and waits to be let through."""
+
+    def __init__(self, folder):
+        self.runs, self.opened = folder / "runs", folder / "opened"
+        self.command = f"echo run >> {self.runs}; until [ -e {self.opened} ]; do sleep 0.02; done"
+
+    def await_check(self):
+        eventually(self.runs.exists)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path)

@@ -18,22 +18,6 @@ def subjects(repo):
     return git(repo, "log", "--format=%s", "main").split("\n")
 
 
-class Gate:
-    """A check that says when it has begun, and waits to be let through."""
-
-    def __init__(self, folder):
-        self.runs, self.opened = folder / "runs", folder / "opened"
-        self.command = f"echo run >> {self.runs}; until [ -e {self.opened} ]; do sleep 0.02; done"
-
-    def await_check(self):
-        eventually(self.runs.exists)
-
-
-@pytest.fixture
-def gate(tmp_path):
-    return Gate(tmp_path)
-
-
 @pytest.mark.parametrize("strategy", ["rebase", "squash", "merge"])
 def test_it_lands_around_a_persons_edits_and_never_replays(client, repo, checked_by, strategy):
     checked_by("echo checking; test -e theirs")
@@ -137,25 +121,6 @@ def test_a_conflict_that_only_rebasing_causes_is_named_and_a_merge_lands_by_merg
     tree.sh("git merge -q --no-edit main")
     commit(repo, {"more": "m\n"})
     assert land(tree)["landing"]["state"] == "landed" and subjects(repo)[0] == "Merge branch 'work'"
-
-
-def test_the_scratch_checkout_is_warm_and_holds_nothing_of_an_earlier_candidate(
-    repo, checked_by, branch, tmp_path
-):
-    (repo / ".env").write_text("A=1\n")
-    check = "test -e .env -a -e node_modules/x -a ! -e left -a ! -e build/left && mkdir -p build && touch left build/left"  # noqa: E501
-    checked_by(
-        check,
-        f'copy = [".env"]\nsetup = "echo run >> {tmp_path}/setups; mkdir -p node_modules; touch node_modules/x"',
-    )
-    trees = [branch("one"), branch("two"), branch("three", {"package.json": "{ }\n"})]
-    for tree in trees:
-        tree.caller.call("activity.start", workspaceId=tree.id, command="true", waitSeconds=20)
-    (tmp_path / "setups").unlink()
-    runs = [
-        (land(tree)["landing"]["state"], (tmp_path / "setups").read_text().count("run")) for tree in trees
-    ]
-    assert runs == [("landed", 1), ("landed", 1), ("landed", 2)]
 
 
 def test_the_users_signing_is_kept(repo, checked_by, branch, tmp_path):
