@@ -8,10 +8,10 @@ import shutil
 import stat
 from pathlib import Path
 
-from mcp_server.activities.starting import launch
+from mcp_server.activities.starting import launch, workspace_names
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base import disk
-from mcp_server.base.atomic import replacing, write_atomic
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Database, new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
@@ -20,6 +20,7 @@ from mcp_server.vcs.run import setting
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store
+from mcp_server.workspaces.creation.copier import Copier
 from mcp_server.workspaces.loss.caches import Caches
 
 CLIENT_CONFIGS = (
@@ -95,7 +96,7 @@ def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
 def copy_ignored_files(
     db: Database, primary: Workspace, workspace_id: str, tree: WorkingTree, patterns: list[str]
 ) -> tuple[list[str], list[str]]:
-    """Copy the chosen files, overwriting nothing. Returns their paths, and notes on those left out."""
+    """Copy the chosen files, overwriting nothing. Returns their paths, and notes on those left out or altered."""
     try:
         wanted = ignored_matching(primary, patterns)
         present = [name for name in CLIENT_CONFIGS if os.path.lexists(f"{primary.root}{name}")]
@@ -107,11 +108,12 @@ def copy_ignored_files(
     ignored = tree.ignores(inside)
     copied: dict[str, str] = {}
     notes = []
+    copier = Copier(primary.root, tree.root, workspace_names.compose_project(db, workspace_id))
     for path in wanted:
         try:
             if path not in ignored:
                 notes.append(f"{path} was not copied: it is not ignored there, so it could get committed.")
-            elif _copy(primary.root, tree.root, path):
+            elif copier.copy(path, is_client_config=f"/{path}" in CLIENT_CONFIGS):
                 if f"/{path}" in CLIENT_CONFIGS:
                     _rebind_server(tree.root / path, primary.root, tree.root, workspace_id)
                 copied[path] = disk.blob_id(tree.root / path)
@@ -125,21 +127,7 @@ def copy_ignored_files(
             notes.append(f"{path} was not copied: {problem.strerror}.")
     _copy_hooks(primary, tree.root)
     store.record(db, workspace_id, copied=copied)
-    return list(copied), notes[:20]
-
-
-def _copy(source_root: Path, root: Path, path: str) -> bool:
-    source, target = source_root / path, root / path
-    if os.path.lexists(target):  # Put there by a hook, or by this call before it was interrupted.
-        return target.is_file() and disk.blob_id(target) == disk.blob_id(source)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink():
-        reached = Path(os.path.realpath(source))
-        os.symlink(os.readlink(source) if reached.is_relative_to(source_root) else reached, target)
-    else:
-        with replacing(target, sync=False) as draft:
-            shutil.copy2(source, draft)
-    return True
+    return list(copied), [*notes, *copier.notes][:20]
 
 
 def link_in(primary: Workspace, root: Path, folders: list[str]) -> list[str]:
