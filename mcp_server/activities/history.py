@@ -2,27 +2,32 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema
 
-from mcp_server.activities import registry, store
+from mcp_server.activities import registry, store, verdicts
 from mcp_server.activities.logs.reading import giving_up
 from mcp_server.activities.models import FINAL_STATES, Activity, Source, State
+from mcp_server.activities.processes import ProcessTable
 from mcp_server.activities.starting.arguments import Pattern
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.grants import Risk
-from mcp_server.host.wire import Model, PageArguments, excerpt, offset, page
+from mcp_server.host.wire import Model, PageArguments, excerpt, offset, page_after, unchanged
 
 SEARCH_SECONDS = 10
 """For the logs of one page. The page then ends, with a cursor."""
 MOST_COUNTED = 1000
+MOST_COMPARED = 1000
+"""With onlyChanges, how many runs one page looks through."""
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -73,6 +78,8 @@ class CompactRow(Model):
     name: str
     state: State
     succeeded: bool | None = None
+    outcome: verdicts.Outcome | None = None
+    """How its command went, where `state` does not show that: it timed out, or left something running."""
     started_at: str
     duration_seconds: float | None = None
     source: Source | None = None
@@ -105,21 +112,7 @@ def list_page(call: Call, args: ListArguments) -> Listed:
         store.add_project_reader(call.db, call.session.id)
     wanted = store.Filter(args.state, args.workspace_id, args.name, args.since, args.before, args.succeeded)
     start = offset(args.cursor)
-    rows = _rows(call, wanted, args.scope, start, args.limit + 1)
-    described = _described(call, rows, args)
-    positions = _where_outcomes_change(described, len(rows)) if args.only_changes else range(len(described))
-    positions = [each for each in positions if each < args.limit]
-    shown, cut = page(
-        (_compact(described[each]) if args.compact else described[each] for each in positions),
-        args.model_copy(update={"cursor": None}),
-    )
-    covered = (
-        positions[len(shown)]
-        if cut
-        else min(args.limit, len(described) - (args.only_changes and len(described) < len(rows)))
-    )
-    cursor = _cursor_after(call, rows[max(covered, 1) - 1]) if covered < len(rows) else None
-    result = Listed(activities=shown, next_cursor=cursor)
+    result = _page(call, args, wanted, start)
     if args.scope == "session" and not call.is_person and not start:
         count = store.count_unseen(
             call.db, call.visible_sessions(), call.session.project_id, wanted, MOST_COUNTED
@@ -169,19 +162,71 @@ def _rows(call: Call, wanted: store.Filter, scope: str, cursor: int, count: int)
     return rows[:count]
 
 
-def _described(call: Call, rows: list[ActivityRow], args: ListArguments) -> list[FullRow]:
-    """Stops early when the time for searching logs is up."""
-    deadline, found = time.monotonic() + SEARCH_SECONDS, list[FullRow]()
-    for row, activity in zip(rows, registry.observe_all(call.host, rows), strict=True):
-        if len(found) > 1 and time.monotonic() > deadline:
-            break
-        matches = (
-            _search(call, row, args.pattern)
-            if args.pattern and len(found) < args.limit + args.only_changes
-            else None
-        )
-        found.append(FullRow(**vars(activity), matches=matches))
-    return found
+def _page(call: Call, args: ListArguments, wanted: store.Filter, start: int) -> Listed:
+    count = MOST_COMPARED if args.only_changes else args.limit
+    fetched = _rows(call, wanted, args.scope, start, count + 1)
+    rows = fetched[:count]
+    kept, looked_at = _kept(call, args, wanted, rows)
+    keyed = (((position,), _compact(run) if args.compact else run) for position, run in kept)
+    shown, cut = page_after(keyed, args, unchanged)
+    if cut:  # The next page begins with the first run that did not fit.
+        looked_at = kept[len(shown)][0]
+    result = Listed(activities=shown)
+    if looked_at < len(fetched):
+        result.next_cursor = _cursor_after(call, rows[looked_at - 1])
+    return result
+
+
+def _kept(
+    call: Call, args: ListArguments, wanted: store.Filter, rows: list[ActivityRow]
+) -> tuple[list[tuple[int, FullRow]], int]:
+    """The runs to list, each with its position in `rows`; and how many rows there was time and room for."""
+    table = ProcessTable(registry.root(call.host))
+
+    @cache
+    def describe(row: ActivityRow) -> FullRow:
+        activity = registry.observe(call.host, row, table, command_length=registry.LISTED_COMMAND_LENGTH)
+        matches = _search(call, row, args.pattern) if args.pattern else None
+        return FullRow(**vars(activity), matches=matches)
+
+    deadline = time.monotonic() + SEARCH_SECONDS
+    earlier_rows = _runs_before(call, wanted, args.scope, rows)
+    kept: list[tuple[int, FullRow]] = []
+    for position, row in enumerate(rows):
+        if len(kept) == args.limit or (position and time.monotonic() > deadline):
+            return kept, position
+        run = describe(row)
+        earlier_row = next(earlier_rows) if args.only_changes else None
+        if earlier_row:
+            if _result_of(describe(earlier_row)) == _result_of(run):
+                continue
+            run.previous_head = earlier_row.head
+        kept.append((position, run))
+    return kept, len(rows)
+
+
+def _runs_before(
+    call: Call, wanted: store.Filter, scope: str, rows: list[ActivityRow]
+) -> Iterator[ActivityRow | None]:
+    """For each row, the run before it in its series: with its name, and on its branch. That may lie past the page."""
+    next_in_page: dict[str, ActivityRow | None] = {}
+    latest_seen: dict[tuple[str, str | None], ActivityRow] = {}
+    for row in reversed(rows):
+        next_in_page[row.id] = latest_seen.get((row.name, row.branch))
+        latest_seen[row.name, row.branch] = row
+    for row in rows:
+        if next_in_page[row.id]:
+            yield next_in_page[row.id]
+            continue
+        series = replace(wanted, name=row.name, branch=row.branch or "")
+        # Two, since a live run that has just ended is found again among the finished.
+        older_rows = _rows(call, series, scope, int(_cursor_after(call, row)), 2)
+        yield next((other for other in older_rows if other.id != row.id), None)
+
+
+def _result_of(run: FullRow) -> tuple[verdicts.Outcome | None, int | None]:
+    outcome = verdicts.of(run).outcome if verdicts.is_due(run) else None
+    return outcome, run.matches.count if run.matches else None
 
 
 def _search(call: Call, row: ActivityRow, pattern: str) -> LogMatches:
@@ -199,21 +244,11 @@ def _search(call: Call, row: ActivityRow, pattern: str) -> LogMatches:
     )
 
 
-def _where_outcomes_change(rows: list[FullRow], fetched: int) -> list[int]:
-    """The positions of the runs whose result, or number of matches, is not that of the run before them
-    with their name and on their branch. Each of them is given its `previous_head`."""
-    earlier: dict[object, tuple[object, str | None]] = {}
-    changes = []
-    for position, row in reversed(list(enumerate(rows))):
-        outcome = row.succeeded, row.matches and row.matches.count
-        series = row.name, row.source and row.source.branch
-        outcome_before, head_before = earlier.get(series, (None, None))
-        if outcome_before != outcome:
-            changes.append(position)
-            row.previous_head = head_before
-        earlier[series] = outcome, row.source.head if row.source else None
-    # The last that was searched in time is only there to compare with.
-    return [each for each in reversed(changes) if len(rows) == fetched or each < len(rows) - 1]
+def _outcome_beyond_state(run: FullRow) -> verdicts.Outcome | None:
+    verdict = verdicts.of(run)
+    if run.state in ("exited", "failed") or verdict.was_cut_short:
+        return None
+    return verdict.outcome
 
 
 def _compact(row: FullRow) -> CompactRow:
@@ -222,6 +257,7 @@ def _compact(row: FullRow) -> CompactRow:
     return CompactRow(
         **{name: getattr(row, name) for name in ("id", "name", "state", "succeeded", "source", "matches")},
         previous_head=row.previous_head,
+        outcome=_outcome_beyond_state(row),
         started_at=f"{row.started_at[:19]}Z",
         duration_seconds=None if seconds is None else round(seconds, 1),
     )

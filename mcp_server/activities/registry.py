@@ -34,6 +34,7 @@ from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 
 ASKED_TO_STOP = ("stopped", "timeout", "detached")
+LISTED_COMMAND_LENGTH = 200
 
 
 def live_state(record: Record) -> State:
@@ -162,7 +163,7 @@ def live(
 def observe_all(host: Host, rows: Iterable[ActivityRow]) -> Iterator[Activity]:
     """For lists: one look at the machine serves them all, and commands are shortened."""
     table = ProcessTable(root(host))
-    return (observe(host, row, table, command_length=200) for row in rows)
+    return (observe(host, row, table, command_length=LISTED_COMMAND_LENGTH) for row in rows)
 
 
 def state_of(host: Host, row: ActivityRow) -> State:

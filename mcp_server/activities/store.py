@@ -107,11 +107,12 @@ def latest_named(db: Database, name: str) -> list[ActivityRow]:
 
 
 def failed_since(db: Database, moment: str, skip: int, count: int) -> list[ActivityRow]:
-    """Those that ended then or later, and are no step of something else. Newest first."""
+    """Those that failed or timed out then or later, and are no step of something else. Newest first."""
+    failed = "(state = 'failed' OR exit_reason = 'timeout')"
     steps = (
         "parent_activity_id IS NOT NULL OR owner_session_id IN (SELECT id FROM sessions WHERE kind = 'loop')"
     )
-    sql = f"{_ALL} WHERE state = 'failed' AND ended_at >= ? AND NOT ({steps}) ORDER BY ended_at DESC LIMIT ? OFFSET ?"
+    sql = f"{_ALL} WHERE {failed} AND ended_at >= ? AND NOT ({steps}) ORDER BY ended_at DESC LIMIT ? OFFSET ?"
     return _rows(db, sql, (moment, count, skip))
 
 
@@ -150,6 +151,8 @@ class Filter:
     succeeded: bool | None = None
     below_number: int | None = None
     """See `number_of`."""
+    branch: str | None = None
+    """Empty for those that ran on none."""
 
     def sql(self) -> str:
         # Rows are numbered in the order of their starts, so a time becomes a bound that every index can use.
@@ -163,6 +166,7 @@ class Filter:
             "since": f"activities.rowid >= {first_at.format('since')} AND +started_at >= :since",
             "before": f"activities.rowid < coalesce({first_at.format('before')}, 1 << 62) AND +started_at < :before",
             "succeeded": f"{_SUCCEEDED} = :succeeded",
+            "branch": "coalesce(branch, '') = :branch",
             "below_number": "activities.rowid < :below_number",
         }
         return " AND ".join(
@@ -174,6 +178,7 @@ class Filter:
         return (
             is_there
             and self.succeeded is None
+            and self.branch in (None, row.branch or "")
             and (self.since or "") <= row.started_at < (self.before or "~")
         )
 

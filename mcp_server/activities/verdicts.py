@@ -5,10 +5,12 @@ from typing import Literal
 
 from mcp_server.activities.models import Activity
 
+Outcome = Literal["passed", "failed", "timed-out", "stopped", "unseen"]
+
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Literal["passed", "failed", "timed-out", "stopped", "unseen"]
+    outcome: Outcome
     how: str
     """To follow the words "the command"."""
     code: int | None = None

@@ -79,18 +79,12 @@ def history(
     with person(root) as me:
         asked = {"scope": "project", "compact": True, "name": name, "since": since, "pattern": grep}
         runs = list(islice(me.each("activity.list", "activities", **asked, limit=limit + 1), limit + 1))
-    passed: dict[tuple[str, str | None], bool] = {}
-    for run in reversed(runs):
-        if run["state"] != "stopped" and "succeeded" in run:
-            series = run["name"], run.get("source", {}).get("branch")
-            if passed.get(series, run["succeeded"]) != run["succeeded"]:
-                run["change"] = "passes again" if run["succeeded"] else "began to fail"
-            passed[series] = run["succeeded"]
+    _mark_changes(runs)
     columns = {
         "ID": "id",
         "STARTED": lambda run: local_time(run["startedAt"]),
         "NAME": "name",
-        "RESULT": lambda run: "passed" if run.get("succeeded") else run["state"],
+        "RESULT": _result,
         "TOOK": lambda run: _duration(run["durationSeconds"]) if "durationSeconds" in run else "",
         "COMMIT": lambda run: _source(run.get("source")),
         "": lambda run: f"<- {run['change']}" if "change" in run else "",
@@ -105,6 +99,27 @@ def history(
     )
     if len(runs) > limit and not as_json:
         say(f"These are the newest {limit}. --limit shows more.")
+
+
+def _result(run: Data) -> str:
+    if "outcome" in run:
+        return str(run["outcome"]).replace("-", " ")
+    if run.get("succeeded"):
+        return "passed"
+    return str(run["state"])
+
+
+def _mark_changes(runs: list[Data]) -> None:
+    """`runs` are newest first. One that was stopped, or still runs, says nothing about its commit."""
+    passed_before: dict[tuple[str, str | None], bool] = {}
+    for run in reversed(runs):
+        if _result(run) not in ("passed", "failed", "timed out"):
+            continue
+        has_passed = _result(run) == "passed"
+        series = run["name"], run.get("source", {}).get("branch")
+        if passed_before.get(series, has_passed) != has_passed:
+            run["change"] = "passes again" if has_passed else "began to fail"
+        passed_before[series] = has_passed
 
 
 def _source(source: Data | None) -> str:
@@ -130,6 +145,9 @@ def _state(activity: dict[str, Any]) -> str:
     if ending := activity.get("exit"):
         detail = ending.get("code", ending.get("signal")) if ending["reason"] == "exit" else ending["reason"]
         return str(activity["state"]) + ("" if detail in (0, "stopped") else f" ({detail})")
+    if activity.get("crashed"):
+        own = activity["commandExit"]
+        return f"crashed ({own.get('code', own.get('signal'))})"
     readiness = {"ready": ", ready", "pending": ", not ready", "failed": ", probe failed"}
     return f"{activity['state']}{readiness.get(activity['readiness'], '')}"
 

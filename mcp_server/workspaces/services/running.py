@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field
 
@@ -68,9 +67,10 @@ def live(host: Host, workspace_id: str) -> dict[str, Activity]:
     return {each.name: each for each in reversed(found)}
 
 
-def state_of(activity: Activity) -> State | Literal["crashed"]:
+def state_of(activity: Activity) -> State:
+    """A service has failed when its command has, whatever that left running."""
     if activity.crashed:
-        return "crashed"
+        return "failed"
     return activity.state
 
 

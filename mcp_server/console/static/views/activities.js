@@ -26,6 +26,18 @@ import { failuresSource } from "../waiting.js";
 
 export const isLive = (activity) => !["exited", "failed", "stopped"].includes(activity.state);
 
+/** Whether its command passed. Undefined while it runs, and if a stop came first. */
+export function hasPassed({ commandExit, exit }) {
+  if (commandExit && !commandExit.afterStop) return commandExit.code === 0;
+  return exit?.reason === "timeout" ? false : undefined;
+}
+
+/** Its state, unless that hides a failure. */
+export function shownState(activity) {
+  if (activity.crashed) return "crashed";
+  return activity.state === "stopped" && hasPassed(activity) === false ? "failed" : activity.state;
+}
+
 /** Stops this one activity and what it started, and nothing else of its session. */
 export function stopButton(activity, { waitSeconds = 0, afterwards = undefined } = {}) {
   const stop = async () => {
@@ -38,7 +50,8 @@ export function stopButton(activity, { waitSeconds = 0, afterwards = undefined }
 
 export function readiness(activity) {
   const state = activity.readiness;
-  return isLive(activity) && state !== "not-applicable" && pill(label("readiness", state), toneOf(state));
+  const isTelling = isLive(activity) && !activity.crashed && state !== "not-applicable";
+  return isTelling && pill(label("readiness", state), toneOf(state));
 }
 
 export const ports = (activity) =>
@@ -73,7 +86,7 @@ function activityRow(activity, stopping) {
     ),
     h(
       ".line.state",
-      status(activity.isGone ? "finished" : activity.state),
+      status(activity.isGone ? "finished" : shownState(activity)),
       !activity.isGone && [readiness(activity), ports(activity)],
       activity.environmentId !== "local" && pill(activity.environmentId),
       h("span.muted.clip", activity.matches?.first ?? ending(activity)),
@@ -106,7 +119,7 @@ export function activityBar() {
       t("activities.bar"),
       h("span.count", activities.length),
       unknown > 0 && pill(t("activities.unknown", { n: unknown }), "warn"),
-      failed.length > 0 && pill(t("activities.failed"), "bad"),
+      (failed.length > 0 || activities.some((each) => each.crashed)) && pill(t("activities.failed"), "bad"),
     ),
     isOpen && activityRows("bar", [...activities, ...failed.slice(0, 3)]),
   );
@@ -132,10 +145,15 @@ function filterForm() {
 }
 
 export function activitiesView(state) {
+  // A run that timed out is `stopped`, and belongs with the failures.
+  const wanted = state === "failed" ? { succeeded: false } : { state };
+  const isShown = (each) =>
+    (state !== "failed" || shownState(each) === "failed") &&
+    (each.matches?.count !== 0 || each.matches.incomplete);
   const source = list(
     "activity.list",
     "activities",
-    { state, ...filters },
+    { ...wanted, ...filters },
     filters.pattern ? { every: 30_000 } : {},
   );
   const tab = (each, name) => [href("activities", each), name, each === state];
@@ -153,13 +171,7 @@ export function activitiesView(state) {
         activities.length || nextCursor
           ? [
               note && h("p.muted", note),
-              h(
-                ".card.flush",
-                activityRows(
-                  "all",
-                  activities.filter((each) => each.matches?.count !== 0 || each.matches.incomplete),
-                ),
-              ),
+              h(".card.flush", activityRows("all", activities.filter(isShown))),
               moreButton(source),
             ]
           : empty(t("activities.none"), t("activities.noneHelp")),

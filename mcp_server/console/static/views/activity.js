@@ -8,7 +8,7 @@ import { query } from "../live.js";
 import { href } from "../route.js";
 import { actions, button, facts, header, loaded, status, time } from "../ui.js";
 import { sessionLink, workspaceTag } from "../world.js";
-import { ending, ports, readiness, stopButton } from "./activities.js";
+import { ending, ports, readiness, shownState, stopButton } from "./activities.js";
 import { logPane } from "./log.js";
 
 async function settle(activityId) {
@@ -55,7 +55,7 @@ function details({ activity, pitfall }) {
   return [
     header(
       name,
-      status(state),
+      status(shownState(activity)),
       readiness(activity),
       ports(activity),
       actions(

@@ -6,23 +6,22 @@ import { SELDOM, list } from "../live.js";
 import { href } from "../route.js";
 import { header, loaded, moreButton, pill, row, status, table } from "../ui.js";
 import { workspaceTag } from "../world.js";
-import { ending } from "./activities.js";
+import { ending, hasPassed, shownState } from "./activities.js";
 
 export function historyView(name) {
   const source = list("activity.list", "activities", { name }, { every: SELDOM });
   return loaded(source, ({ activities }) => {
     const turn = (run, index) => {
-      const isComparable = (each) =>
-        each.workspaceId === run.workspaceId && each.commandExit && each.state !== "stopped";
+      const isComparable = (each) => each.workspaceId === run.workspaceId && hasPassed(each) !== undefined;
       const before = activities.slice(index + 1).find(isComparable);
-      if (!before || !isComparable(run) || before.succeeded === run.succeeded) return null;
+      if (!before || !isComparable(run) || hasPassed(before) === hasPassed(run)) return null;
       const since =
         before.source && ` ${before.source.head.slice(0, 8)}..${run.source?.head.slice(0, 8) ?? ""}`;
       return h(
         "p",
         pill(
-          run.succeeded ? t("history.turnedGreen") : t("history.turnedRed"),
-          run.succeeded ? "good" : "bad",
+          hasPassed(run) ? t("history.turnedGreen") : t("history.turnedRed"),
+          hasPassed(run) ? "good" : "bad",
         ),
         h("code.muted", since),
       );
@@ -31,7 +30,7 @@ export function historyView(name) {
       row(
         run.id,
         h("a.item", { href: href("activity", run.id) }, dateTime(run.startedAt)),
-        [h(".line", status(run.state), h("span.muted", ending(run))), turn(run, index)],
+        [h(".line", status(shownState(run)), h("span.muted", ending(run))), turn(run, index)],
         run.source && [
           h("code", run.source.head.slice(0, 8)),
           run.source.dirty && h("span.muted", ` ${t("work.dirty")}`),
