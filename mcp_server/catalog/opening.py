@@ -1,7 +1,9 @@
 """Opening a Host with every feature behind it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mcp_server.base.state_directory import state_directory
 from mcp_server.catalog import toolsets
@@ -21,9 +23,28 @@ def open_host(home: Path | str | None = None) -> Host:
     ```
     """
     folder = Path(home).resolve() if home else state_directory(os.environ)
-    return Host(
-        folder, os.environ, toolsets.find, toolsets.tools, gate.run_checked, _checkpoint, _trusted_setup
-    )
+    is_first_call = True
+
+    def run_checked(host: Host, *call: Any) -> dict[str, Any]:
+        nonlocal is_first_call
+        if is_first_call:
+            is_first_call = False
+            _upgrade_rescues(host)
+        return gate.run_checked(host, *call)
+
+    return Host(folder, os.environ, toolsets.find, toolsets.tools, run_checked, _checkpoint, _trusted_setup)
+
+
+def _upgrade_rescues(host: Host) -> None:
+    """An old rescue's refs must go before the next push, so this does not wait for a call about rescues."""
+    stamp = host.home / "locks" / "rescues-upgraded"
+    if stamp.exists() or not (host.home / "rescues").is_dir():
+        return
+    from mcp_server.workspaces.cleanup import upgrade
+
+    if upgrade.upgrade_all(host):
+        with suppress(OSError):  # A full disk. The next process looks again.
+            stamp.touch()
 
 
 def has_state(home: Path | None) -> bool:

@@ -126,18 +126,23 @@ def unreferenced(common_dir: Path, tips: Iterable[str], besides: str | None = No
 
 
 def objects_beyond(
-    tree: WorkingTree, common_dir: Path, tips: list[str], head: str | None, base: str | None
+    tree: WorkingTree | None, common_dir: Path, tips: list[str], head: str | None, base: str | None
 ) -> tuple[list[str], list[str]]:
-    """The objects under the tips and in the index that `base` lacks, and the commits of `base` that they rest on."""
+    """The objects that `base` lacks, under the tips and in the index of `tree`; and its commits that they rest on."""
     fork = merge_base(common_dir, head, base) if head and base else ""
     # Git leaves out only the files of commits that it stops at, and a merged HEAD gives it none to stop at.
     lines = [*tips, *([f"^{base}"] if base else []), *([f"^{fork}^{{tree}}"] if fork else [])]
-    listed = tree.git(
-        *("rev-list", "--single-worktree", "--objects", "--no-object-names", "--boundary"),
-        *("--missing=allow-any", "--indexed-objects", "--stdin"),
-        stdin=as_lines(lines),
-        env=AS_STORED,
-        timeout=SLOW_SECONDS,
-    ).text.split()
+    from_index = ["--indexed-objects"] if tree else []
+    listed = (
+        (tree or WorkingTree(common_dir, common_dir))
+        .git(
+            *("rev-list", "--single-worktree", "--objects", "--no-object-names", "--boundary"),
+            *("--missing=allow-any", *from_index, "--stdin"),
+            stdin=as_lines(lines),
+            env=AS_STORED,
+            timeout=SLOW_SECONDS,
+        )
+        .text.split()
+    )
     boundary = [line[1:] for line in listed if line.startswith("-")]
     return [line for line in listed if not line.startswith("-")], [*boundary, *filter(None, [fork])]

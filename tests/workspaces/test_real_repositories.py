@@ -137,7 +137,7 @@ def test_an_ephemeral_worktree_is_detached_and_nothing_in_it_blocks(agent, repo)
     tree = Worktree.create(agent, None, ephemeral=True, baseRef=old)
     assert tree.sh("git branch --show-current; git rev-parse HEAD") == old
     tree.sh("git commit -qm Stray --allow-empty; echo result > report.txt")
-    assert tree.inspect()["canCleanup"] and "expiresAt" in tree.clean()["rescue"]
+    assert tree.inspect()["canCleanup"] and "rescue" in tree.clean()
     tree.restore()
     assert tree.sh("cat report.txt") == "result"
 

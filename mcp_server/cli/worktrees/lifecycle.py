@@ -1,6 +1,7 @@
 """`moorage worktrees`, `cleanup`, `restore`, `rescues` and `init`."""
 
 import os
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,19 @@ import typer
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.plain_words import for_a_person
-from mcp_server.cli.shared import HERE, Data, Json, Person, Root, inert, person, print_json, print_table, say
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Person,
+    Root,
+    inert,
+    person,
+    print_json,
+    print_result,
+    print_table,
+    say,
+)
 from mcp_server.cli.worktrees.names import NAMING, Fetch, Yes, all_worktrees, confirm, fitting, named
 from mcp_server.cli.worktrees.work import work_columns
 
@@ -233,48 +246,95 @@ def restore(
 @app.command()
 def rescues(
     delete: Annotated[str | None, typer.Option(metavar="ID", help="Delete this rescue for good.")] = None,
-    keep: Annotated[str | None, typer.Option(metavar="ID", help="Keep this rescue from expiring.")] = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="ID", help="Keep this rescue from expiring or being pruned.")
+    ] = None,
+    prune: Annotated[
+        bool,
+        typer.Option("--prune", help="Show those of build output and services' data, ask, and delete them."),
+    ] = False,
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
     """List what cleanups have saved, in every project."""
-    if keep and delete:
-        raise MoorageError("INVALID_ARGUMENT", "--keep and --delete exclude each other.", "Give one of them.")
+    if sum(map(bool, (keep, delete, prune))) > 1:
+        raise MoorageError(
+            "INVALID_ARGUMENT", "--keep, --delete and --prune exclude each other.", "Give one of them."
+        )
     with person() as me:
         if keep:
-            result = me.call("rescue.keep", rescueId=keep)
-            return print_json(result) if as_json else say(f"{keep} now stays until you delete it.")
-        if delete:
+            print_result(
+                me.call("rescue.keep", rescueId=keep), as_json, f"{keep} now stays until you delete it."
+            )
+        elif delete:
             confirm("It may be the only copy of that work. Delete it?", yes)
-            result = me.call("rescue.delete", rescueId=delete)
-            return print_json(result) if as_json else say(f"Deleted {delete}.")
-        found = me.every("rescue.list", "rescues")
-        notes = me.call("rescue.list", limit=1).get("notes", [])
+            print_result(me.call("rescue.delete", rescueId=delete), as_json, f"Deleted {delete}.")
+        elif prune:
+            _prune(me, yes=yes, as_json=as_json)
+        else:
+            _list_rescues(me, as_json=as_json)
+
+
+def _list_rescues(me: Person, *, as_json: bool) -> None:
+    saved = me.every("rescue.list", "rescues")
+    notes = me.call("rescue.list", limit=1).get("notes", [])
     if as_json:
-        return print_json({"rescues": found, "notes": notes})
+        print_json({"rescues": saved, "notes": notes})
+        return
     for note in notes:
         say(note)
+    _print_rescues(saved, "There are no rescues.")
+    if any("expiresAt" in rescue for rescue in saved):
+        say("\n`moorage rescues --keep ID` keeps one from expiring.")
+    if any(rescue.get("unasked") for rescue in saved):
+        say("\n`moorage rescues --prune` deletes those that were saved unasked.")
+
+
+def _prune(me: Person, *, yes: bool, as_json: bool) -> None:
+    unasked = [rescue for rescue in me.every("rescue.list", "rescues") if rescue.get("unasked")]
+    if not as_json:
+        _print_rescues(unasked, "No rescue of build output or services' data is left to prune.")
+    if unasked and not yes and (as_json or not sys.stdin.isatty()):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "Nothing was deleted, since nobody could be shown these rescues and asked.",
+            "Run `moorage rescues --prune` at a terminal, or add --yes.",
+        )
+    if unasked:
+        confirm("They may hold the only copy of a file or a database. Delete them?", yes)
+    for rescue in unasked:
+        me.call("rescue.delete", rescueId=rescue["id"])
+        if not as_json:
+            say(f"Deleted {rescue['id']}.")
+    if as_json:
+        print_json({"rescues": unasked})
+
+
+def _print_rescues(saved: list[Data], if_none: str) -> None:
     from rich.filesize import decimal
 
-    print_table(
-        ("ID", "SAVED", "EXPIRES", "BRANCH", "FILES", "SIZE", "WAS AT"),
+    rows = (
         (
-            (
-                each["id"],
-                each["createdAt"][:19],
-                each.get("expiresAt", "never")[:10],
-                each.get("branch"),
-                each["files"],
-                decimal(each["bytes"]),
-                each["root"],
-            )
-            for each in found
-        ),
-        "There are no rescues.",
+            rescue["id"],
+            rescue["createdAt"][:19],
+            rescue.get("expiresAt", "never")[:10],
+            rescue.get("branch"),
+            rescue["files"],
+            decimal(rescue["bytes"]),
+            _saved_unasked_for(rescue),
+            rescue["root"],
+        )
+        for rescue in saved
     )
-    if any("expiresAt" in each for each in found):
-        say("\n`moorage rescues --keep ID` keeps one from expiring.")
-    return None
+    print_table(
+        ("ID", "SAVED", "EXPIRES", "BRANCH", "FILES", "SIZE", "UNASKED, FOR", "WAS AT"), rows, if_none
+    )
+
+
+def _saved_unasked_for(rescue: Data) -> str:
+    if not rescue.get("unasked"):
+        return ""
+    return ", ".join(rescue.get("folders", ["build output"]))
 
 
 @app.command()

@@ -8,11 +8,11 @@ from mcp_server.host.wire import (
     Arguments,
     Model,
     PageArguments,
-    offset,
-    page,
+    page_of_list,
+    unchanged,
 )
 from mcp_server.workspaces import discovery, switching
-from mcp_server.workspaces.cleanup import remove, rescue
+from mcp_server.workspaces.cleanup import remove, rescue, upgrade
 from mcp_server.workspaces.cleanup import restore as cleanup_restore
 from mcp_server.workspaces.cleanup.remove import CleanupArguments
 from mcp_server.workspaces.creation import create
@@ -99,8 +99,15 @@ def forget(call: Call, args: ForgetArguments) -> Forgotten:
     return Forgotten(workspace=discovery.view(call.db, call.find_workspace(workspace.id)), remains=left)
 
 
+class ListedRescue(Rescue):
+    unasked: bool | None = None
+    """It was saved only for its build output or services' data, and no person has chosen to keep it."""
+    folders: list[str] | None = None
+    """The first of those folders."""
+
+
 class RescueList(Model):
-    rescues: list[Rescue]
+    rescues: list[ListedRescue]
     notes: list[str] | None = None
     """About those that cannot be read."""
     next_cursor: str | None = None
@@ -109,10 +116,40 @@ class RescueList(Model):
 @operation("rescue.list", effect="read", risk="person")
 def list_rescues(call: Call, args: PageArguments) -> RescueList:
     """What cleanups have saved, in every project, newest first. One with expiresAt is deleted then."""
+    upgrade.upgrade_all(call.host)
     rescue.delete_expired(call.host)
     readable, problems = rescue.every(call.host)
-    found, cursor = page((saved.summary for saved in readable[offset(args.cursor) :]), args)
-    return RescueList(rescues=found, notes=problems[:5] or None, next_cursor=cursor)
+    listed = [
+        ListedRescue(
+            **dict(saved.summary), unasked=saved.is_unasked or None, folders=saved.folders[:10] or None
+        )
+        for saved in readable
+    ]
+    rescues, cursor = page_of_list(
+        listed, args, key=lambda summary: (summary.created_at, summary.id), show=unchanged, descending=True
+    )
+    return RescueList(rescues=rescues, notes=problems[:5] or None, next_cursor=cursor)
+
+
+MENTIONED_PAST_BYTES = 2_000_000_000
+
+
+class RescueUsage(Model):
+    unasked_bytes: int
+    notice: str | None = None
+
+
+@operation("rescue.usage", effect="read", risk="person", risk_of=lambda _call, _args: "low")
+def measure_rescues(call: Call, args: Arguments) -> RescueUsage:
+    """How much room the rescues of build output and services' data take, with a notice if that is over 2 GB."""
+    size = sum(saved.summary.bytes for saved in rescue.every(call.host)[0] if saved.is_unasked)
+    usage = RescueUsage(unasked_bytes=size)
+    if size > MENTIONED_PAST_BYTES:
+        usage.notice = (
+            f"Rescues of build output and services' data take {size / 1e9:.1f} GB. "
+            "`moorage rescues --prune` shows them, and asks before it deletes them."
+        )
+    return usage
 
 
 class RescueArguments(Arguments):
@@ -125,7 +162,7 @@ class OneRescue(Model):
 
 @operation("rescue.keep", effect="resumable", risk="person")
 def keep_rescue(call: Call, args: RescueArguments) -> OneRescue:
-    """Keep a rescue that would expire, until a person deletes it."""
+    """Keep a rescue from expiring or being pruned, until a person deletes it."""
     with remove.exclusive(call, rescue.get(call.host, args.rescue_id).summary.workspace_id):
         return OneRescue(rescue=rescue.keep(call.host, args.rescue_id))
 

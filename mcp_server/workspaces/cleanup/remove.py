@@ -144,9 +144,10 @@ def _check_move_and_save(call: Call, workspace: Workspace, args: CleanupArgument
     found = inspection.examine(call, workspace, release_sessions=args.release_sessions)
     if found.unliftable and found.unliftable[0].code not in inspection.ORDER:
         raise inspection.refusal(found.unliftable)
-    days = None if args.preserve else inspection.OUTPUT_DAYS
+    reason: rescue.Reason = "preserve" if args.preserve else "unasked"
     if store.is_ephemeral(call.db, workspace.id) and not (args.preserve or args.discard):
-        days, args = inspection.EPHEMERAL_DAYS, args.model_copy(update={"preserve": bool(found.held.savable)})
+        reason = "ephemeral"
+        args = args.model_copy(update={"preserve": bool(found.held.savable)})
     if blockers := [*found.unliftable, *_blockers(workspace, found.held, args)]:
         raise inspection.refusal(blockers, preserving=args.preserve)
     _refuse_if_awaiting_approval(call, workspace)
@@ -168,7 +169,7 @@ def _check_move_and_save(call: Call, workspace: Workspace, args: CleanupArgument
         if place:
             move_aside.move(workspace, place)
         call.note("moved")
-        unseen = _save_or_read(call, workspace, args, found.held, place, rescue_id, days)
+        unseen = _save_or_read(call, workspace, args, found.held, place, rescue_id, reason)
         _last_check(call, workspace, args, place, unseen)
         with call.db.transaction(durable=True):
             moved = _return_sessions_to_primary(call, workspace, found)
@@ -197,7 +198,7 @@ def _save_or_read(
     held: Inventory,
     place: Path | None,
     rescue_id: str | None,
-    days: int | None,
+    reason: rescue.Reason,
 ) -> list[str]:
     """The slow step. Returns the files that would be lost although git reports none."""
     if held.unsaved and place:
@@ -205,7 +206,7 @@ def _save_or_read(
     unseen = held.unsaved.unreported() if held.unsaved and not (args.preserve or args.discard) else []
     if rescue_id and not unseen:
         try:
-            rescue.save(call.host, rescue_id, workspace, held, expires_in_days=days)
+            rescue.save(call.host, rescue_id, workspace, held, reason)
         except (OSError, MoorageError) as problem:
             if isinstance(problem, MoorageError) and problem.code != "GIT_FAILED":
                 raise
@@ -274,6 +275,11 @@ def _report(call: Call, workspace: Workspace) -> Cleaned:
     result = Cleaned(removed=True, branch=known.branch, notes=notes or None)
     if known.rescue_id and (saved := rescue.find(call.host, known.rescue_id)):
         result.rescue = saved.summary
+        if saved.is_unasked:
+            result.notes = [
+                *notes,
+                f"Saved as build output or services' data: {', '.join(saved.folders[:10])}.",
+            ]
     if run_id := call.noted.get("switchedToRunId"):
         run = runs.get(call.db, run_id)
         result.run_id, result.continuation_of_run_id = run.id, run.continuation_of_run_id

@@ -9,7 +9,11 @@ Each is a folder in the state directory that describes itself, so it outlives th
     objects/      git packs of the commits and staged contents that the default branch lacks
     lfs/          the Git LFS contents that those point to
 
-Format 1 has no `objects/` or `lfs/`: refs under `refs/moorage/rescues/<id>/` hold its objects in the repository.
+Format 1 has no `objects/` or `lfs/`: refs under `refs/moorage/rescues/<id>/` hold its objects in the repository,
+until `upgrade.py` has packed them.
+
+An *unasked* rescue was made only because the worktree held build output or services' data. It stays until a person
+prunes it. Only an ephemeral worktree's rescue expires.
 """
 
 import json
@@ -21,7 +25,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mcp_server.base import clock, disk, locks
 from mcp_server.base.atomic import sync_to_disk, write_atomic
@@ -35,8 +39,11 @@ from mcp_server.workspaces import discovery, notes, repository, store
 from mcp_server.workspaces.cleanup import rescued_objects, verified_copy
 from mcp_server.workspaces.cleanup.rescued_objects import Packed
 from mcp_server.workspaces.cleanup.verified_copy import Item
+from mcp_server.workspaces.loss.inspection import EPHEMERAL_DAYS
 from mcp_server.workspaces.loss.inventory import Inventory
 from mcp_server.workspaces.models import Note, Rescue
+
+Reason = Literal["preserve", "ephemeral", "unasked"]
 
 FORMAT = 2
 _NOT_SAVED = ("gitdir", "commondir", "locked", checkouts.MARK)
@@ -53,6 +60,17 @@ class StoredRescue:
     common_dir: Path
     submodules: dict[str, str]
     """By path, each checked-out submodule's git directory, relative to the worktree's."""
+    is_unasked: bool
+    folders: list[str]
+    """Those of build output and services' data."""
+    has_refs: bool
+    """Whether the repository may still hold refs of it."""
+    has_void_date: bool
+    """Whether its record has an expiry date though its worktree was not ephemeral."""
+
+    @property
+    def ref_prefix(self) -> str:
+        return f"refs/moorage/rescues/{self.summary.id}"
 
     @cached_property
     def _listing(self) -> dict[str, Any]:
@@ -101,21 +119,17 @@ def _reading(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def save(
-    host: Host, rescue_id: str, workspace: Workspace, held: Inventory, *, expires_in_days: int | None
-) -> None:
-    """Save the worktree whole, or leave nothing. With no `expires_in_days` the rescue stays until it is deleted."""
+def save(host: Host, rescue_id: str, workspace: Workspace, held: Inventory, reason: Reason) -> None:
+    """Save the worktree whole, or leave nothing."""
     folder = host.home / "rescues" / rescue_id
     try:
-        _save(folder, workspace, held, expires_in_days, notes.get(host.db, workspace.id))
+        _save(folder, workspace, held, reason, notes.get(host.db, workspace.id))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)  # At once: it may be what filled the disk.
         raise
 
 
-def _save(
-    folder: Path, workspace: Workspace, held: Inventory, expires_in_days: int | None, note: Note | None
-) -> None:
+def _save(folder: Path, workspace: Workspace, held: Inventory, reason: Reason, note: Note | None) -> None:
     git_dir, common = workspace.git_dir, repository.common_dir(workspace)
     past, unsaved = held.past, held.unsaved
     assert git_dir and past
@@ -151,15 +165,17 @@ def _save(
         head=past.head,
         path=str(folder),
         files=sum(item.kind == "file" for item in parts["files"]),
-        bytes=sum(item.size for part in parts.values() for item in part if item.kind == "file"),
+        bytes=bytes_in(parts),
         created_at=clock.now(),
         note=note,
-        expires_at=None if expires_in_days is None else clock.iso(time.time() + expires_in_days * 86_400),
     )
+    if reason == "ephemeral":
+        summary.expires_at = clock.iso(time.time() + EPHEMERAL_DAYS * 86_400)
     submodules = {
         path: str(at.relative_to(git_dir)) for path, at in (unsaved.submodules if unsaved else {}).items()
     }
     record = {"format": FORMAT, **summary.to_wire(), "repository": str(common), "submodules": submodules}
+    record |= {"unasked": reason == "unasked", "folders": sorted(held.output)}
     refs = {"detached": past.branch is None, "reflog": past.moves}
     listing = {**parts, **refs, "requires": packed.requires, "shallow": packed.shallow}
     write_atomic(folder / "items.json", json.dumps(listing))
@@ -168,9 +184,13 @@ def _save(
         sync_to_disk(written)
 
 
+def bytes_in(parts: dict[str, list[Item]]) -> int:
+    return sum(item.size for part in parts.values() for item in part if item.kind == "file")
+
+
 def find(host: Host, rescue_id: str) -> StoredRescue | None:
     folder = host.home / "rescues" / rescue_id
-    return _read(folder) if re.fullmatch(_ID, rescue_id) else None
+    return _read(host, folder) if re.fullmatch(_ID, rescue_id) else None
 
 
 def get(host: Host, rescue_id: str) -> StoredRescue:
@@ -179,7 +199,7 @@ def get(host: Host, rescue_id: str) -> StoredRescue:
     raise MoorageError("NOT_FOUND", f"There is no rescue {rescue_id[:80]!r}.", "See `moorage rescues`.")
 
 
-def _read(folder: Path) -> StoredRescue | None:
+def _read(host: Host, folder: Path) -> StoredRescue | None:
     if not (folder / "rescue.json").is_file():
         return None
     with _reading(folder):
@@ -191,7 +211,21 @@ def _read(folder: Path) -> StoredRescue | None:
                 "Upgrade Moorage.",
             )
         summary = Rescue.model_validate({**record, "path": str(folder)})
-        return StoredRescue(summary, folder, Path(record["repository"]), record["submodules"])
+        has_void_date = bool(summary.expires_at) and not store.is_ephemeral(host.db, summary.workspace_id)
+        if has_void_date:
+            summary.expires_at = None
+        if record["format"] > 1:  # Its objects are packed, whether or not its refs have gone yet.
+            summary.ref = None
+        return StoredRescue(
+            summary,
+            folder,
+            Path(record["repository"]),
+            record["submodules"],
+            is_unasked=has_void_date or bool(record.get("unasked")),
+            folders=record.get("folders", []),
+            has_refs="ref" in record,
+            has_void_date=has_void_date,
+        )
 
 
 def every(host: Host) -> tuple[list[StoredRescue], list[str]]:
@@ -212,14 +246,24 @@ def every(host: Host) -> tuple[list[StoredRescue], list[str]]:
     return sorted(found, key=lambda saved: saved.summary.created_at, reverse=True), problems
 
 
+def amend(saved: StoredRescue, **fields: object) -> None:
+    """Change a rescue's record; None takes a field away. Hold its workspace's lock."""
+    path = saved.folder / "rescue.json"
+    record = {**json.loads(path.read_bytes()), **fields}
+    write_atomic(
+        path, json.dumps({name: value for name, value in record.items() if value is not None}, indent=2)
+    )
+
+
 def keep(host: Host, rescue_id: str) -> Rescue:
-    """Take away a rescue's expiry date. Hold its workspace's lock."""
-    path = get(host, rescue_id).folder / "rescue.json"
-    record = json.loads(path.read_bytes())
-    if record.pop("expiresAt", None):
-        write_atomic(path, json.dumps(record, indent=2))
-        sync_to_disk(path.parent)
+    """Keep a rescue from expiring, and from being pruned. Hold its workspace's lock."""
+    amend(get(host, rescue_id), expiresAt=None, unasked=None)
     return get(host, rescue_id).summary
+
+
+def repository_of(host: Host, saved: StoredRescue) -> Path:
+    known = workspaces.find(host.db, saved.summary.workspace_id)  # It knows if the repository has moved.
+    return (known and known.common_dir) or saved.common_dir
 
 
 def delete(host: Host, rescue_id: str) -> None:
@@ -230,10 +274,9 @@ def delete(host: Host, rescue_id: str) -> None:
 
 
 def _erase(host: Host, folder: Path) -> None:
-    if (saved := _read(folder)) and saved.summary.ref:
-        known = workspaces.find(host.db, saved.summary.workspace_id)  # It knows if the repository has moved.
-        if (common_dir := (known and known.common_dir) or saved.common_dir).is_dir():
-            refs.delete_under(common_dir, f"refs/moorage/rescues/{saved.summary.id}")
+    saved = _read(host, folder)
+    if saved and saved.has_refs and repository_of(host, saved).is_dir():
+        refs.delete_under(repository_of(host, saved), saved.ref_prefix)
     with suppress(FileNotFoundError):  # Another process is erasing it too.
         shutil.rmtree(folder)
 

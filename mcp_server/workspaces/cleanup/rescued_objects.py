@@ -17,7 +17,7 @@ from mcp_server.vcs.objects import parents, write_pack
 from mcp_server.vcs.refs import USUAL_DEFAULT_BRANCHES, remotes
 from mcp_server.vcs.run import setting
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.vcs.worktree_history import PRIVATE_REFS, History, objects_beyond
+from mcp_server.vcs.worktree_history import PRIVATE_REFS, History, objects_beyond, refs_of
 from mcp_server.workspaces.cleanup import verified_copy
 from mcp_server.workspaces.cleanup.verified_copy import Item
 
@@ -46,9 +46,25 @@ def default_branch(refs: dict[str, str], remote_names: list[str]) -> str | None:
 
 def save(tree: WorkingTree, common_dir: Path, past: History, state_files: list[Path], folder: Path) -> Packed:
     """Pack HEAD, the index, and every commit that the reflog or an operation in progress names, into `folder`."""
-    tips = objects.describe(common_dir, sorted(_named(past, state_files)))
-    base = default_branch(past.refs, remotes(common_dir))
-    wanted, boundary = objects_beyond(tree, common_dir, list(tips), past.head, base)
+    return _save(tree, common_dir, sorted(_named(past, state_files)), past.head, past.refs, folder)
+
+
+def save_tips(common_dir: Path, tips: list[str], head: str | None, folder: Path) -> Packed:
+    """Pack what these objects lead to, for a worktree that has gone."""
+    return _save(None, common_dir, tips, head, refs_of(WorkingTree(common_dir, common_dir)), folder)
+
+
+def _save(
+    tree: WorkingTree | None,
+    common_dir: Path,
+    named: list[str],
+    head: str | None,
+    refs: dict[str, str],
+    folder: Path,
+) -> Packed:
+    tips = objects.describe(common_dir, named)
+    base = default_branch(refs, remotes(common_dir))
+    wanted, boundary = objects_beyond(tree, common_dir, list(tips), head, base)
     found = objects.describe(common_dir, wanted)
     if unread := set(wanted).difference(found):
         raise OSError(f"git cannot read its object {min(unread)}")

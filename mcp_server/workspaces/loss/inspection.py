@@ -25,12 +25,10 @@ ORDER: tuple[Code, ...] = (
 )
 """Any other code is about what the workspace is, and comes before these."""
 
-OUTPUT_DAYS = 30
-"""How long a rescue stays that was made unasked, for build output."""
 EPHEMERAL_DAYS = 7
 """How long the rescue of an ephemeral worktree stays."""
 OUTPUT_BYTES = 500_000_000
-"""The most build output that is saved unasked."""
+"""The most build output and services' data that is saved unasked."""
 
 RECOVERY: dict[Code, str] = {
     "STALE_CHECK": "Call workspace.inspectCleanup again, look at what has changed, and pass its checkVersion.",
@@ -96,7 +94,7 @@ def _why_output_cannot_be_saved(call: Call, held: Inventory) -> str | None:
 
 def output_blocker(held: Inventory, why: str) -> Blocker:
     return inventory.unresolved(
-        f"Build output may hold hand-written files, and {why}. "
+        f"Build output and services' data may hold what exists nowhere else, and {why}. "
         "Delete it yourself, or choose preserve to save it or discard to destroy it",
         sorted(held.output),
     )
@@ -115,15 +113,13 @@ def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     blockers = ordered(
         [*found.unliftable, *found.held.unsavable, *([] if is_ephemeral else found.held.savable)]
     )
-    if is_ephemeral and found.held.savable:
+    if is_ephemeral and (found.held.savable or found.held.output):
         notes.append(
             f"Cleanup saves what exists only there in a rescue that expires after {EPHEMERAL_DAYS} days."
         )
-    if found.held.output and not found.held.savable:
+    elif found.held.output and not found.held.savable:
         names = ", ".join(sorted(found.held.output)[:10])
-        notes.append(
-            f"Cleanup saves build output in a rescue that expires after {OUTPUT_DAYS} days: {names}."
-        )
+        notes.append(f"Cleanup saves build output and services' data in a rescue: {names}.")
     return Inspected(
         can_cleanup=not blockers,
         blockers=blockers,

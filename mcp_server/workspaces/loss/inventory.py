@@ -20,6 +20,7 @@ from mcp_server.workspaces.landing import store as landings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
 from mcp_server.workspaces.models import Blocker, Delivery
+from mcp_server.workspaces.services import wiring
 
 PATHS_SHOWN = 30
 PATHS_LENGTH = 2500
@@ -53,7 +54,7 @@ class Inventory:
 
     @property
     def output(self) -> dict[str, int]:
-        """The folders of build output, with their sizes in bytes."""
+        """The folders of build output and services' data, with their sizes in bytes."""
         return self.unsaved.output if self.unsaved else {}
 
 
@@ -92,7 +93,14 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Inventory:
             facts += [_commits(db, held, workspace, git_dir, known), _staged(held, git_dir)]
         else:
             with ThreadPoolExecutor(1) as pool:
-                unsaved = UnsavedFiles(folder, git_dir, primary.root, known.copied, in_force.settings.caches)
+                unsaved = UnsavedFiles(
+                    folder,
+                    git_dir,
+                    primary.root,
+                    known.copied,
+                    in_force.settings.caches,
+                    wiring.data_paths(in_force),
+                )
                 files = pool.submit(unsaved.take)
                 facts += [_commits(db, held, workspace, git_dir, known), _files(held, files.result())]
             if unsaved.found["ignored"]:

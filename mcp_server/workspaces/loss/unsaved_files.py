@@ -28,10 +28,12 @@ class UnsavedFiles:
     primary_root: Path
     copied: dict[str, str]
     extra_caches: list[str]
+    data: set[str]
+    """The files and folders in which services keep their data."""
     found: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
     caches: set[str] = field(default_factory=set)
     output: Counter[str] = field(default_factory=Counter)
-    """The folders of build output that hold files other than caches, with the bytes in those."""
+    """The folders of build output and services' data that hold files other than caches, with the bytes in those."""
     submodules: dict[str, Path] = field(default_factory=dict)
     """The checked-out ones, with their git directories."""
     seen: dict[str, object] = field(default_factory=dict)
@@ -84,7 +86,9 @@ class UnsavedFiles:
             unusual = list(tree.tracked(rb"(?:%s|. 16)" % working_tree.FLAGGED))
             lines = status.result()
         for code, path in lines:
-            if code != "!!":
+            if code == "??" and disk.is_under(prefix + path, self.data):
+                self._add_data(prefix + path)
+            elif code != "!!":
                 self._add("untracked" if code == "??" else "changed", prefix + path)
         for path in working_tree.hidden_edits(tree, unusual):
             self._add("hidden", prefix + path)
@@ -98,6 +102,22 @@ class UnsavedFiles:
         self.seen.setdefault(path, None)
         if kind != "changed" or not (self.root / path).is_dir():  # What a folder holds is reported by itself.
             self.seen.update((each, disk.stamp(status)) for each, status in disk.walk(self.root, path))
+
+    def _add_data(self, start: str) -> None:
+        """Count these files under the outermost of the services' `data` that holds them."""
+        declared = next(place for place in (*disk.parents(start), start) if place in self.data)
+        for path, status in disk.walk(self.root, start):
+            self.seen[path] = disk.stamp(status)
+            self.output[declared] += status.st_size
+
+    def _add_ignored_file(self, path: str, status: os.stat_result, output_folder: str | None) -> None:
+        self.seen[path] = disk.stamp(status)
+        if disk.is_under(path, self.data):
+            self._add_data(path)
+        elif output_folder:
+            self.output[output_folder] += status.st_size
+        elif not self._is_copy(path):
+            self.found["ignored"].add(path)
 
     def _ignored(self, tree: WorkingTree, prefix: str, paths: list[str]) -> None:
         rules = Caches(tree.root, self.extra_caches)
@@ -124,11 +144,8 @@ class UnsavedFiles:
                 for path, status in disk.walk(tree.root, start, is_cache):
                     # Links, pipes, sockets and empty folders hold no content.
                     if stat.S_ISREG(status.st_mode):
-                        self.seen[prefix + path] = disk.stamp(status)
-                        if output := next(filter(generated.get, disk.parents(path)), None):
-                            self.output[prefix + output] += status.st_size
-                        elif not self._is_copy(prefix + path):
-                            self.found["ignored"].add(prefix + path)
+                        output = next(filter(generated.get, disk.parents(path)), None)
+                        self._add_ignored_file(prefix + path, status, output and prefix + output)
 
     def _is_copy(self, path: str) -> bool:
         """Whether the primary has such a file too, and this one equals it or is as it was copied from there."""

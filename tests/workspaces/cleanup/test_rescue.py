@@ -2,7 +2,6 @@ import errno
 import json
 import shutil
 import subprocess
-from datetime import datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -186,9 +185,7 @@ def test_a_file_among_build_output_is_saved_unasked(repo, agent, folder):
     tree.sh(f"mkdir -p {folder}/node_modules; echo mine > {folder}/notes; echo 1 > {folder}/node_modules/x")
     found = tree.inspect()
     assert found["canCleanup"] and folder in found["notes"][0]
-    rescue = tree.clean()["rescue"]
-    lifetime = datetime.fromisoformat(rescue["expiresAt"]) - datetime.fromisoformat(rescue["createdAt"])
-    assert round(lifetime / timedelta(days=1)) == 30
+    assert "expiresAt" not in tree.clean()["rescue"]
     tree.restore()
     assert tree.sh(f"ls {folder}; cat {folder}/notes") == "notes\nmine"
     assert "expiresAt" not in tree.clean(preserve=True)["rescue"]
@@ -209,7 +206,7 @@ def test_build_output_that_is_too_big_or_has_no_room_blocks(tree, monkeypatch):
 
 
 def test_an_expiring_rescue_is_listed_with_its_date_and_can_be_kept(agent, person, home, monkeypatch):
-    trees = [Worktree.create(agent, name) for name in ("kept", "expiring")]
+    trees = [Worktree.create(agent, name, ephemeral=True) for name in ("kept", "expiring")]
     for tree in trees:
         tree.sh("mkdir build; echo mine > build/notes")
     kept, expiring = (tree.clean()["rescue"] for tree in trees)

@@ -173,9 +173,7 @@ def test_work_inside_a_virtual_environments_folder_blocks_and_is_rescued(tree, v
 
 def test_what_is_taken_for_build_output_is_named(tree):
     tree.sh("mkdir build node_modules; touch build/x node_modules/x")
-    assert tree.inspect()["notes"] == [
-        "Cleanup saves build output in a rescue that expires after 30 days: build."
-    ]
+    assert tree.inspect()["notes"] == ["Cleanup saves build output and services' data in a rescue: build."]
 
 
 def test_a_detached_commit_left_for_an_unborn_branch_blocks(tree):
