@@ -1,5 +1,5 @@
-"""The `moorage` command. `serve`, `hook` and `worker` are started by programs, so they skip the libraries for
-people."""
+"""The `moorage` command. `serve`, `hook`, `worker` and `timer` are started by programs, so they skip the libraries
+for people."""
 
 import atexit
 import gc
@@ -35,6 +35,27 @@ def work(arguments: list[str]) -> int:
             return 1
 
 
+def run_timer_once(arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        print("`moorage timer` is started by Moorage itself. `moorage checkpoint` takes a checkpoint now.")
+        return 2
+    from pathlib import Path
+
+    from mcp_server.base.errors import MoorageError
+    from mcp_server.catalog.opening import has_state, open_host
+    from mcp_server.workspaces.checkpoints import triggers
+
+    if not has_state(None):  # The state directory has been moved or deleted, and must not be made anew.
+        return 1
+    try:
+        with open_host() as host:
+            triggers.on_timer(host, Path(arguments[0]))
+    except MoorageError as error:
+        print(f"{error.code}: {error.message} {error.recovery}")
+        return 1
+    return 0
+
+
 OPEN_FILES = 4096
 
 
@@ -67,6 +88,8 @@ def main() -> None:
         quick_hook.run()
     elif command == ["worker"]:
         sys.exit(work(rest))
+    elif command == ["timer"]:
+        sys.exit(run_timer_once(rest))
     else:
         from mcp_server.cli.app import run
 

@@ -35,8 +35,11 @@ def run() -> None:
 
 def folder_of(event: dict[str, Any]) -> Path:
     """Where the tool will work: the folder of the file that it edits, or else the client's."""
-    path = Path(event["cwd"], (event.get("tool_input") or {}).get("file_path") or ".")
-    return next(each for each in (path, *path.parents) if each.is_dir())
+    tool_input = event.get("tool_input") or {}
+    edited = tool_input.get("file_path") or tool_input.get("notebook_path") or "."
+    # A link may lead into another checkout, and that is where the bytes will be overwritten.
+    path = Path(os.path.realpath(Path(event["cwd"], edited)))
+    return next(folder for folder in (path, *path.parents) if folder.is_dir())
 
 
 def _checkpoint_if_changed(event: dict[str, Any], raw: bytes) -> None:
@@ -45,7 +48,8 @@ def _checkpoint_if_changed(event: dict[str, Any], raw: bytes) -> None:
         return
     file = last_look.file_of(state_directory(os.environ), checkout.git_dir)
     with suppress(MoorageError):
-        if last_look.is_unchanged(file, checkout.root, status.read(checkout.root, ignored=True, seconds=1.5)):
+        seen = status.read(checkout.root, ignored=True, seconds=1.5)
+        if last_look.is_unchanged(file, checkout.root, checkout.git_dir, seen):
             return
     # In a process of its own, which goes on if it takes too long. The client waits for whoever holds our output.
     done, holder = os.pipe()

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from mcp_server.activities.keeper import TYPE_CHECKING, orders, platforms, record
+from mcp_server.activities.keeper import TYPE_CHECKING, orders, platforms, record, timer
 from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.platforms import signal
 from mcp_server.activities.keeper.streams import Streams
@@ -81,6 +81,10 @@ class Keeper:
         self.reason = ""
         self.grace = GRACE_SECONDS
         self.deadline = NEVER
+        self.next_round = NEVER
+        """When to look whether a round of the checkpoint timer is due."""
+        self.round = 0
+        """The helper that is running one."""
         self.woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -118,7 +122,11 @@ class Keeper:
                 if "command_ended" not in self.record and self.root in self.statuses:
                     self.streams.catch_up()
                     self.publish(**self.command_ending)
-                self.serve(NEVER if self.owned or self.root not in self.statuses else 0.05)
+                self.keep_timer_going()
+                patience = self.next_round - time.monotonic()
+                if not self.owned and self.root in self.statuses:
+                    patience = min(patience, 0.05)  # No signal tells of the end of a process group.
+                self.serve(patience)
         self.end_probe()
         if self.reason:
             self.publish(state="stopping")
@@ -148,6 +156,19 @@ class Keeper:
         self.publish(state="running", pid=self.root, birth=platforms.birth(self.root))
         if spec["probe"]:
             self.prober = self.fork_probe(once=False)
+        if spec.get("timer"):
+            self.next_round = time.monotonic() + spec["timer"]["seconds"]
+
+    def keep_timer_going(self) -> None:
+        if time.monotonic() < self.next_round:
+            return
+        settings = self.spec["timer"]
+        self.next_round = time.monotonic() + settings["seconds"]
+        if not self.round and timer.claim_round(settings):
+            try:  # noqa: SIM105 (contextlib is too dear to import)
+                self.round = fork_helper(self.spec, "keeper.timer", "run_round", settings)
+            except OSError:  # No process can be started just now. The command must go on.
+                pass
 
     def fork_probe(self, *, once: bool) -> int:
         return fork_helper(self.spec, "readiness", "wait_until_ready", self.spec, self.record, once)
@@ -250,6 +271,8 @@ class Keeper:
     def reap(self) -> None:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.round:
+                    self.round = 0
                 if ended[0] in (self.root, self.prober, self.stopper, self.sweeper):
                     self.statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
         except ChildProcessError:

@@ -12,7 +12,9 @@ from mcp_server.activities.starting import admission, environment, keeper_proces
 from mcp_server.activities.starting.arguments import Launch, probe_of, shell
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base.atomic import write_atomic
+from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets, is_secret_name
+from mcp_server.host import checkpoint_settings
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 
@@ -84,6 +86,26 @@ def spec_of(
         "own_tree": settings.tracking == "owned-tree",
         "foreground": list(call.channel.foreground),
         "sys_path": sys.path,
+        "timer": timer_of(host, launch),
+    }
+
+
+def timer_of(host: Host, launch: Launch) -> dict[str, Any] | None:
+    """What the keeper needs to keep the checkpoint timer going: see keeper/timer.py."""
+    workspace = launch.workspace
+    try:
+        settings = checkpoint_settings.of(host)
+    except MoorageError:  # `unprotected` names the fault, and the command may still run.
+        return None
+    if not settings.enabled or workspace.git_dir is None:
+        return None
+    # With the marker of an activity that this process runs in, a round would pass for a part of that.
+    env = {name: value for name, value in host.environment.items() if name != processes.MARKER}
+    return {
+        "seconds": settings.interval_seconds,
+        "lock": str(checkpoint_settings.timer_lock(host, workspace.project_id)),
+        "argv": [sys.executable, "-P", "-m", "mcp_server", "timer", str(workspace.root)],
+        "env": {**env, "MOORAGE_HOME": str(host.home)},
     }
 
 

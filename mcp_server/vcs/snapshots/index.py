@@ -28,10 +28,16 @@ class Index:
     place: Place
     """Its `GIT_INDEX_FILE` names the index."""
 
+    @property
+    def is_raw(self) -> bool:
+        """Whether it is a store's, which is another repository than the checkout's."""
+        return "GIT_DIR" in self.place.env
+
     def run(self, *arguments: str, paths: Iterable[str] = ()) -> Outcome:
         """Run git on this index. `paths` are its input, each ended by a NUL."""
         settings = list(_SETTINGS)
-        if own_objects := self.place.env.get("GIT_OBJECT_DIRECTORY"):
+        own_objects = self.place.env.get("GIT_OBJECT_DIRECTORY")
+        if own_objects and not self.is_raw:
             # The filter of LFS would copy each file that it reads into the repository.
             settings += [f"lfs.storage={own_objects}/lfs", "core.looseCompression=0"]
         options = [word for setting in settings for word in ("-c", setting)]
@@ -71,7 +77,7 @@ class Index:
             self.run("update-index", "--force-remove", "-z", "--stdin", paths=remove)
         if add:
             options = []
-            if len(add) > _MANY_FILES and "GIT_DIR" in self.place.env:
+            if len(add) > _MANY_FILES and self.is_raw:
                 # A store takes "big" files straight into one pack, which is quicker than many loose objects.
                 options = ["-c", "core.bigFileThreshold=1"]
             words = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")

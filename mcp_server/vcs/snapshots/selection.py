@@ -6,6 +6,7 @@
     a repository inside the checkout   has work of its own
 
 A *cache* here has a name that only tools use, such as `node_modules`, whether or not git ignores it.
+A checkpoint begins from `uncommitted` and holds more than the work: see `workspaces/checkpoints/contents.py`.
 """
 
 import os
@@ -82,4 +83,4 @@ def to_send(root: Path) -> list[str]:
 
 
 def is_repository(root: Path, path: str) -> bool:
-    return not (root / path).is_symlink() and os.path.lexists(root / path / ".git")
+    return os.path.lexists(f"{root}/{path}/.git") and not os.path.islink(f"{root}/{path}")

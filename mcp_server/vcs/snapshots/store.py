@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_server.base import disk
@@ -19,6 +19,8 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import objects
 from mcp_server.vcs.objects import AS_STORED, NOBODY
 from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git
+from mcp_server.vcs.snapshots import index
+from mcp_server.vcs.snapshots.index import Index
 
 FORMAT = 1
 _SETTINGS = f"""
@@ -45,7 +47,6 @@ cruftPacks = false
 [repack]
 writeBitmaps = false
 """
-_MANY_FILES = 200
 
 
 @dataclass(frozen=True)
@@ -84,34 +85,43 @@ class SnapshotStore:
                     raise
 
     @contextmanager
-    def index_of(self, name: str, root: Path) -> Iterator["SnapshotIndex"]:
-        """A checkout's index in this store. It changes only if the block ends well. Callers take turns."""
-        kept = self.folder / "indexes" / name
-        kept.parent.mkdir(exist_ok=True)
-        for abandoned in kept.parent.glob(f"{name}.*"):
-            abandoned.unlink(missing_ok=True)
-        draft = kept.with_name(f"{name}.{os.urandom(4).hex()}")
-        with suppress(FileNotFoundError):
-            shutil.copy2(kept, draft)
-        env = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(root), "GIT_INDEX_FILE": str(draft)}
-        yield SnapshotIndex(Place(root, env))
-        with suppress(FileNotFoundError):
-            draft.rename(kept)
+    def draft(self, name: str, root: Path) -> Iterator["Draft"]:
+        """Write a snapshot of the checkout at `root`, whose index here is called `name`. Callers take turns.
+
+        All that is written goes to a folder of its own, and joins the store only if the block ends well. So a snapshot
+        that fails, as on a full disk, gives its space back.
+        """
+        drafts = self.folder / "drafts" / name
+        shutil.rmtree(drafts, ignore_errors=True)  # What a killed process has left.
+        # A git that the killed process started may still be writing, so its folder's name is not used again.
+        folder = drafts / os.urandom(4).hex()
+        kept_index = self.folder / "indexes" / name
+        try:
+            (folder / "objects/pack").mkdir(parents=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(kept_index, folder / "index")
+            env = {
+                "GIT_DIR": str(self.folder),
+                "GIT_WORK_TREE": str(root),
+                "GIT_OBJECT_DIRECTORY": str(folder / "objects"),
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": json.dumps(
+                    str(self.folder / "objects"), ensure_ascii=False
+                ),
+            }
+            draft = Draft(index.at(Place(root, env), folder / "index"))
+            yield draft
+            # In this order, so that a ref holds every object that the kept index names.
+            _move_objects(folder / "objects", self.folder / "objects")
+            for ref, commit in draft.refs.items():
+                git(self.folder, "update-ref", ref, commit)
+            kept_index.parent.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):  # A checkout with no file has no index.
+                (folder / "index").rename(kept_index)
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
 
     def drop_index(self, name: str) -> None:
         (self.folder / "indexes" / name).unlink(missing_ok=True)
-
-    def blob(self, data: bytes) -> str:
-        return git(self.folder, "hash-object", "-w", "--stdin", stdin=data).text
-
-    def tree(self, folders: Mapping[str, str], files: Mapping[str, str]) -> str:
-        lines = [f"040000 tree {oid}\t{name}" for name, oid in folders.items()]
-        lines += [f"100644 blob {oid}\t{name}" for name, oid in files.items()]
-        return git(self.folder, "mktree", stdin=as_lines(lines)).text
-
-    def record(self, ref: str, tree: str, message: str) -> None:
-        words = ("commit-tree", "--no-gpg-sign", tree)
-        git(self.folder, "update-ref", ref, git(self.folder, *words, stdin=message.encode(), env=NOBODY).text)
 
     def messages(self, pattern: str) -> dict[str, str]:
         """The first line of each matching ref's message, in falling order of the refs' names."""
@@ -139,12 +149,19 @@ class SnapshotStore:
         """`pruning` frees the space of what was deleted. Nobody else may write meanwhile."""
         for abandoned in self.folder.glob("*.lock"):
             abandoned.unlink()
+        shutil.rmtree(self.folder / "drafts", ignore_errors=True)
         git(self.folder, "pack-refs", "--all")
-        if pruning:
-            git(self.folder, "repack", "-adq", timeout=SLOW_SECONDS)
-            git(self.folder, "prune", "--expire=now", timeout=SLOW_SECONDS)
-        else:
-            git(self.folder, "repack", "-dq", "--geometric=2", timeout=SLOW_SECONDS)
+        try:
+            if pruning:
+                git(self.folder, "repack", "-adq", timeout=SLOW_SECONDS)
+                git(self.folder, "prune", "--expire=now", timeout=SLOW_SECONDS)
+            else:
+                git(self.folder, "repack", "-dq", "--geometric=2", timeout=SLOW_SECONDS)
+        finally:
+            # Git leaves a pack that did not fit on the disk.
+            for pattern in ("objects/pack/tmp_*", "objects/pack/.tmp-*", "commits/pack/tmp_*"):
+                for unfinished in self.folder.glob(pattern):
+                    unfinished.unlink()
 
     def size(self) -> int:
         return sum(facts.st_size for _, facts in disk.walk(self.folder))
@@ -179,10 +196,24 @@ class SnapshotStore:
         if wanted := self._unpushed_objects(root, new).split():
             if int(self._unpushed_objects(root, new, "--disk-usage")) > most_bytes:
                 return False
-            objects.add_pack(common_dir, wanted, self.folder / "commits")
+            self._add_commits(common_dir, wanted)
         with (self.folder / "commits/tips").open("a") as file:
             file.write(f"\n{head}")
         return True
+
+    def _add_commits(self, common_dir: Path, object_ids: list[str]) -> str:
+        """Returns the name of their pack. One that does not fit on the disk leaves nothing behind."""
+        (self.folder / "drafts").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder / "drafts") as scratch:
+            draft = Path(scratch)
+            (draft / "pack").mkdir()
+            # The repository may have collected some of these objects, which only our older packs still hold.
+            (draft / "info").mkdir()
+            (draft / "info/alternates").write_text("../../commits\n")
+            name = objects.add_pack(common_dir, object_ids, draft)
+            (draft / "info/alternates").unlink()
+            _move_objects(draft, self.folder / "commits")
+        return name
 
     def _unpushed_objects(self, root: Path, tips: list[str], *options: str) -> str:
         walk = (
@@ -206,7 +237,9 @@ class SnapshotStore:
             return
         write_atomic(self.folder / "commits/tips", "\n".join(tips))
         wanted = self._unpushed_objects(root, tips).split()
-        name = objects.add_pack(common_dir, wanted, self.folder / "commits") if wanted else "none"
+        name = "none"
+        if wanted:
+            name = self._add_commits(common_dir, wanted)
         for path in old:
             if name not in path.name:
                 path.unlink()
@@ -226,26 +259,46 @@ class SnapshotStore:
             git(common_dir, "index-pack", "--stdin", stdin=pack.stdout, timeout=SLOW_SECONDS)
 
 
+def _move_objects(source: Path, destination: Path) -> None:
+    # Git knows a pack by its .idx file, so that comes last.
+    for file in sorted(source.glob("*/*"), key=lambda file: file.suffix == ".idx"):
+        folder = destination / file.parent.name
+        folder.mkdir(exist_ok=True)
+        file.rename(folder / file.name)
+
+
 @dataclass(frozen=True)
-class SnapshotIndex:
-    place: Place
+class Draft:
+    """A snapshot that is being written."""
 
-    def paths(self) -> list[str]:
-        return git(self.place, "ls-files", "-z").fields
+    index: Index
+    refs: dict[str, str] = field(default_factory=dict)
+    """To be set when it joins the store."""
 
-    def changed(self) -> list[str]:
-        """The paths whose file may no longer be what was stored."""
-        return git(
-            self.place, "diff-files", "-z", "--name-only", "--ignore-submodules=none", timeout=SLOW_SECONDS
-        ).fields
+    @property
+    def place(self) -> Place:
+        """Where git finds both the draft's objects and the store's."""
+        return self.index.place
 
-    def update(self, add: Collection[str], remove: Collection[str]) -> str:
-        """Returns the tree."""
-        if remove:
-            git(self.place, "update-index", "--force-remove", "-z", "--stdin", stdin=as_lines(remove, "\0"))
-        if add:
-            # Git writes "big" files straight into one pack, which is quicker than thousands of loose objects.
-            packed = ("-c", "core.bigFileThreshold=1") if len(add) > _MANY_FILES else ()
-            words = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
-            git(self.place, *packed, *words, stdin=as_lines(sorted(add), "\0"), timeout=SLOW_SECONDS)
-        return git(self.place, "write-tree").text
+    def blob(self, data: bytes) -> str:
+        return git(self.place, "hash-object", "-w", "--stdin", stdin=data).text
+
+    def copy_blobs(self, common_dir: Path, object_ids: Collection[str]) -> None:
+        """Take in those of the repository's blobs that the store lacks."""
+        answers = git(self.place, "cat-file", "--batch-check", stdin=as_lines(object_ids)).text
+        lacking = re.findall(r"(\w+) missing", answers)
+        if lacking:
+            pack = git(
+                common_dir, "pack-objects", "-q", "--stdout", stdin=as_lines(lacking), timeout=SLOW_SECONDS
+            )
+            git(self.place, "unpack-objects", "-q", stdin=pack.stdout, timeout=SLOW_SECONDS)
+
+    def tree(self, folders: Mapping[str, str], files: Mapping[str, str]) -> str:
+        lines = [f"040000 tree {oid}\t{name}" for name, oid in folders.items()]
+        lines += [f"100644 blob {oid}\t{name}" for name, oid in files.items()]
+        return git(self.place, "mktree", stdin=as_lines(lines)).text
+
+    def record(self, ref: str, tree: str, message: str) -> None:
+        """As a commit with no parent."""
+        words = ("commit-tree", "--no-gpg-sign", tree)
+        self.refs[ref] = git(self.place, *words, stdin=message.encode(), env=NOBODY).text

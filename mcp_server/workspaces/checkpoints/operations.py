@@ -44,10 +44,7 @@ def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
     if not args.cursor and availability.observe(workspace).availability == "available":
         # So that a loss that has just happened shows.
         triggers.looked_at(call.host, workspace, "when the checkpoints were listed")
-    if args.path and args.path != ".":
-        listed = saved.versions_of(args.path)
-    else:
-        listed = saved.listed()
+    listed = saved.versions_of(args.path or ".")
     checkpoints, cursor = page_of_list(
         listed, args, key=lambda checkpoint: (checkpoint.id,), show=unchanged, descending=True
     )

@@ -5,6 +5,7 @@ Each is a commit with no parent, at `refs/checkpoints/WORKSPACE/ID`. Its message
     files/         the checkout's files
     staged/        the contents that were staged, named by their object ids
     details.json   what git's trees cannot say: see `Details`
+    omitted.json   the last two fields of `Details`. Release 0.2.0 did not write it, and does not read it
 """
 
 import json
@@ -15,11 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import Field
-
 from mcp_server.base import locks
-from mcp_server.base.config import Settings
 from mcp_server.base.errors import MoorageError
+from mcp_server.host.checkpoint_settings import CheckpointSettings as CheckpointSettings
 from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model
@@ -27,18 +26,8 @@ from mcp_server.vcs import objects
 from mcp_server.vcs.snapshots.store import SnapshotStore
 from mcp_server.vcs.status import Staged
 
-
-class CheckpointSettings(Settings):
-    enabled: bool = True
-    interval_seconds: float = Field(30, gt=0)
-    max_file_bytes: int = Field(10 * 1024 * 1024, ge=0)
-    keep_days: float = Field(14, ge=0)
-    total_bytes: int = Field(2 * 1024**3, ge=0)
-    """For each repository's store."""
-
-
-def settings(host: Host) -> CheckpointSettings:
-    return host.config.table("checkpoints", CheckpointSettings)
+UNSAVED_COMMITS = "(unpushed commits)"
+"""Stands among the skipped paths, when those commits were too large to save."""
 
 
 class Checkpoint(Model):
@@ -56,6 +45,15 @@ class Checkpoint(Model):
     """The first of what it does not hold."""
 
 
+class Skipped(NamedTuple):
+    """Something worth saving that a checkpoint does not hold."""
+
+    path: str
+    """A folder's ends in a slash."""
+    in_git: bool | None
+    """Whether it is a tracked file that was just as git's index had it. None if that was not recorded."""
+
+
 class Details(NamedTuple):
     staged: list[Staged]
     ignored: list[str]
@@ -67,6 +65,14 @@ class Details(NamedTuple):
     """Of the files whose permissions are not what `umask` gives."""
     operation: str | None
     """What git was in the middle of."""
+    skipped: list[Skipped]
+    data: list[str]
+    """The services' data."""
+
+    def as_files(self) -> dict[str, bytes]:
+        fields = self._asdict()
+        omitted = {"skipped": fields.pop("skipped"), "data": fields.pop("data")}
+        return {"details.json": json.dumps(fields).encode(), "omitted.json": json.dumps(omitted).encode()}
 
     def mode_of(self, path: str, git_mode: str) -> int:
         return self.modes.get(path, (0o777 if git_mode == "100755" else 0o666) & ~self.umask)
@@ -107,14 +113,23 @@ class Checkpoints:
         )
 
     def details(self, checkpoint_id: str) -> Details:
-        stored = json.loads(
-            objects.content(self.store.folder, self.ref(checkpoint_id), "details.json") or b""
-        )
-        return Details(**{**stored, "staged": [Staged(*each) for each in stored["staged"]]})
+        ref = self.ref(checkpoint_id)
+        fields = json.loads(objects.content(self.store.folder, ref, "details.json") or b"")
+        omitted = objects.content(self.store.folder, ref, "omitted.json")
+        if omitted:
+            fields |= json.loads(omitted)
+        else:
+            named = self.get(checkpoint_id).skipped or ()
+            fields |= {"skipped": [(path, None) for path in named if path != UNSAVED_COMMITS], "data": []}
+        fields["staged"] = [Staged(*entry) for entry in fields["staged"]]
+        fields["skipped"] = [Skipped(*entry) for entry in fields["skipped"]]
+        return Details(**fields)
 
     def versions_of(self, path: str) -> list[Checkpoint]:
-        """For each state that a file or folder has had, the newest checkpoint that holds it."""
+        """For each state that a file or folder has had, the newest checkpoint that holds it. For ".", all."""
         every = self.listed()
+        if path == ".":
+            return every
         ids = self.store.object_ids([f"{self.files(each.id)}/{path}" for each in every]) if every else []
         return [
             each for each, own, newer in zip(every, ids, [None, *ids], strict=False) if own and own != newer

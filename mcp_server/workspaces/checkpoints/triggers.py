@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.host import checkpoint_settings
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, relocation, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -14,7 +15,7 @@ from mcp_server.vcs import checkouts, status
 from mcp_server.workspaces import discovery
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
-from mcp_server.workspaces.checkpoints import last_look, retention, store, undo
+from mcp_server.workspaces.checkpoints import last_look, retention, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 
@@ -29,7 +30,7 @@ def why_none_are_taken(host: Host, workspace: Workspace) -> str | None:
         return "No checkpoint is taken of the home directory."
     if worktree_store.is_ephemeral(host.db, workspace.id):
         return "An ephemeral worktree has no checkpoints."
-    return None if store.settings(host).enabled else "Checkpoints are switched off in config.toml."
+    return None if checkpoint_settings.of(host).enabled else "Checkpoints are switched off in config.toml."
 
 
 def why_unprotected(host: Host, workspace: Workspace) -> str | None:
@@ -45,9 +46,10 @@ def why_unprotected(host: Host, workspace: Workspace) -> str | None:
 
 
 def take_if_changed(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
-    if why_none_are_taken(host, workspace) or _is_unchanged(
-        host, workspace, seen or status.read(workspace.root, ignored=True)
-    ):
+    if why_none_are_taken(host, workspace):
+        return
+    seen = seen or status.read(workspace.root, ignored=True)
+    if _is_unchanged(host, workspace, seen):
         return
     saved = Checkpoints(host, workspace)
     with saved.in_use():
@@ -56,7 +58,8 @@ def take_if_changed(host: Host, workspace: Workspace, reason: str, seen: status.
 
 def _is_unchanged(host: Host, workspace: Workspace, seen: status.Status) -> bool:
     assert workspace.git_dir
-    return last_look.is_unchanged(last_look.file_of(host.home, workspace.git_dir), workspace.root, seen)
+    file = last_look.file_of(host.home, workspace.git_dir)
+    return last_look.is_unchanged(file, workspace.root, workspace.git_dir, seen)
 
 
 def take_or_record_problem(
@@ -89,7 +92,9 @@ def looked_at(host: Host, workspace: Workspace, reason: str, seen: status.Status
     """
     if workspace.git_dir is None:
         return
-    with suppress(OSError):  # The state directory cannot be written, and the look must still be answered.
+    with suppress(
+        OSError, MoorageError
+    ):  # The state directory is full or faulty, and the look must be answered.
         # A cleanup holds this lock alone, and what it has half removed is not worth saving.
         descriptor = locks.acquire(host.lock("workspace", workspace.id), shared=True)
         if descriptor is None:
@@ -98,6 +103,7 @@ def looked_at(host: Host, workspace: Workspace, reason: str, seen: status.Status
             take_or_record_problem(host, workspace, reason, seen)
         finally:
             locks.release(descriptor)
+        retention.maintain_if_overdue(host, workspace.project_id)
 
 
 def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint | None:
@@ -112,13 +118,15 @@ def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint |
 def on_timer(host: Host, root: Path) -> tuple[Path, float]:
     """Look after the project at `root`. Returns its primary's folder, which outlasts a worktree's, and the interval."""
     host.db.require_current()
-    main, settings = checkouts.primary_of(checkouts.locate(root)), store.settings(host)
+    main, settings = checkouts.primary_of(checkouts.locate(root)), checkpoint_settings.of(host)
     is_known = workspaces.project_at(host.db, main) or (main.root / project_settings.FILE).exists()
     if main.git_dir and is_known and settings.enabled:
         relocation.follow_if_moved(host.db, main)
         project_id = workspaces.register(host.db, main).project_id
-        if (descriptor := locks.acquire(host.lock("checkpoint-timer", project_id))) is not None:
+        lock = checkpoint_settings.timer_lock(host, project_id)
+        if (descriptor := locks.acquire(lock)) is not None:
             try:
+                lock.touch()
                 for workspace in discovery.refresh(host.db, project_id):
                     _look_unless_just_seen(host, workspace, settings.interval_seconds)
                 retention.maintain_if_due(host, project_id)
