@@ -45,7 +45,8 @@ def serve(arguments: list[str]) -> None:
         )
     # Nothing that matters lives only in memory, so there is nothing to tidy on the way out.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    front = Front(tool_definitions(chosen, options.tool_names))
+    has_hooks = "MOORAGE_CLAUDE_PLUGIN" in os.environ
+    front = Front(tool_definitions(chosen, options.tool_names), has_hooks=has_hooks)
     adopt_login_path = login_path.look_up()  # The user's shell starts while the SDK is imported.
 
     with quick_imports():
@@ -62,6 +63,7 @@ def serve(arguments: list[str]) -> None:
         tool_names=options.tool_names,
         before_first_call=adopt_login_path,
         hook_name=os.environ.get("CLAUDE_CODE_SESSION_ID"),
+        has_hooks=has_hooks,
     )
     os.chdir("/")  # The folder that we started in may be a worktree that is later removed.
     anyio.run(stdio.serve, server, front)

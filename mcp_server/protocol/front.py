@@ -34,13 +34,27 @@ def tool_definitions(toolsets: tuple[str, ...], tool_names: str) -> list[dict[st
     ]
 
 
+def instructions(*, has_hooks: bool) -> str:
+    """What the server tells the client's model. With hooks, the client tells Moorage of its own commands and edits."""
+    if has_hooks:
+        saving = "Files are saved as you work, also before git reset, git clean and rm."
+    else:
+        saving = (
+            "Files are saved on a timer, and before Moorage runs or writes anything, but not before your own "
+            "commands. So before one that destroys files, call workspace_checkpoints, which saves them."
+        )
+    text = Path(__file__).with_name("instructions.md").read_text("utf-8")
+    return text.replace("{when_files_are_saved}", saving)
+
+
 class Front:
     """Owns stdin and stdout for the life of the process."""
 
-    def __init__(self, tools: list[dict[str, Any]]) -> None:
+    def __init__(self, tools: list[dict[str, Any]], *, has_hooks: bool = False) -> None:
         self.wire = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # A stray `print`, or a child's output, must not reach the client.
         self._tools = tools
+        self._instructions = instructions(has_hooks=has_hooks)
         self._replies = json.loads(Path(__file__).with_name("opening.json").read_bytes())
         self._held: list[bytes] = []
         self._deliver: Callable[[bytes], None] | None = None
@@ -72,7 +86,10 @@ class Front:
             if recognised := self._recognise(message):
                 method, version = recognised
                 result = self._replies[version][method]
-                result = {**result, "tools": self._tools} if method == "tools/list" else result
+                if method == "tools/list":
+                    result = {**result, "tools": self._tools}
+                else:
+                    result = {**result, "instructions": self._instructions}
                 reply = {"jsonrpc": "2.0", "id": message["id"], "result": result}
                 self.wire.write(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
                 self.wire.flush()

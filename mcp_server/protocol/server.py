@@ -18,7 +18,7 @@ from mcp_server.catalog import checkpoint_timer
 from mcp_server.catalog import toolsets as catalog
 from mcp_server.protocol import resources
 from mcp_server.protocol.door import Door
-from mcp_server.protocol.front import tool_definitions
+from mcp_server.protocol.front import instructions, tool_definitions
 from mcp_server.protocol.subscriptions import Subscriptions
 from mcp_server.protocol.tools import call_tool
 
@@ -55,10 +55,12 @@ def create_server(
     home: Path | str | None = None,
     before_first_call: Callable[[], None] | None = None,
     hook_name: str | None = None,
+    has_hooks: bool = False,
 ) -> Server[TaskGroup]:
     """A server for one connection, acting for the session with the key `session` in the project at `root`.
 
     `hook_name` is the id by which the client's hooks know this server, if that is not `session`.
+    `has_hooks` says that those hooks run `moorage hook` before the client's own commands.
     """
     door = Door(
         Path(os.path.abspath(os.path.expanduser(root))),
@@ -135,7 +137,7 @@ def create_server(
     return Server(
         "moorage",
         version=__version__,
-        instructions=Path(__file__).with_name("instructions.md").read_text("utf-8"),
+        instructions=instructions(has_hooks=has_hooks),
         lifespan=lifespan,
         on_list_tools=list_tools,
         on_call_tool=on_call,
