@@ -8,6 +8,8 @@ import hashlib
 import json
 import os
 import time
+from contextlib import suppress
+from mcp_server.base.database import new_id
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +49,7 @@ class Scratch:
             stop_everything(host, workspace_id)  # What a killed worker left running.
         if not _is_whole(root, repository.common_dir(primary)):
             with repository.exclusive(host, primary.project_id):
-                disk.delete(root.parent, SLOW_SECONDS)
+                _discard(root)
                 worktrees.forget_scratch(primary.root, root)
                 worktrees.add_scratch(primary.root, root, commit)
         workspace = workspaces.register(host.db, checkouts.checkout_at(root))
@@ -79,14 +81,10 @@ class Scratch:
 
     def _empty(self) -> None:
         """`git clean` would leave submodules' files, and the flags that a check has set in the index."""
-        leftovers = self.root.with_name(".leftovers")
-        disk.delete(leftovers, SLOW_SECONDS)
-        leftovers.mkdir()
-        for name in set(os.listdir(self.root)) - {".git"}:
-            if (self.root / name).is_dir() and not (self.root / name).is_symlink():
-                (self.root / name).chmod(0o700)  # A read-only folder cannot be moved.
-            (self.root / name).rename(leftovers / name)
-        disk.delete(leftovers, SLOW_SECONDS)
+        pointer = (self.root / ".git").read_bytes()
+        _discard(self.root)
+        self.root.mkdir()
+        (self.root / ".git").write_bytes(pointer)
         (self.git_dir / "index").unlink(missing_ok=True)
 
     @property
@@ -141,6 +139,15 @@ class Scratch:
         if seen.head != commit:
             differences["HEAD"] = seen.head or ""
         return differences
+
+
+def _discard(root: Path) -> None:
+    """Free the checkout's place. What a container has left there as another user cannot be deleted, only moved."""
+    with suppress(FileNotFoundError):
+        root.rename(root.with_name(new_id(".discarded")))
+    for discarded in root.parent.glob(".discarded*"):
+        with suppress(OSError):
+            disk.delete(discarded, SLOW_SECONDS)
 
 
 def _is_whole(root: Path, common_dir: Path) -> bool:
