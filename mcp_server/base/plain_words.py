@@ -14,6 +14,7 @@ _FOR_PEOPLE = {
     "pass discard: true": "add --discard",
     "Only if the user wants it destroyed": "To destroy it",
     "Give another `path`": "Give another --path",
+    "useModel: false": "--no-model",
     "releaseSessions": "--release-sessions",
     "baseRef": "--base",
     "checkVersion": "check",

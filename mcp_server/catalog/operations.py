@@ -63,6 +63,7 @@ class Interrupted(Model):
 class ServiceState(Model):
     name: str
     state: State | Literal["down"]
+    crashed: bool | None = None
     activity_id: str | None = None
     url: str | None = None
 
@@ -154,7 +155,13 @@ def _services(host: Host, workspace: Workspace) -> list[ServiceState]:
             in_force = project_settings.in_force(host.db, primary)
             declared = (in_force.withheld or in_force.settings).services
     return [
-        ServiceState(name=name, state=each.state, activity_id=each.id, url=services.url_of(host, each))
+        ServiceState(
+            name=name,
+            state=services.state_of(each),
+            crashed=each.crashed,
+            activity_id=each.id,
+            url=services.url_of(host, each),
+        )
         if (each := running.get(name))
         else ServiceState(name=name, state="down")
         for name in {**declared, **running}

@@ -47,6 +47,7 @@ def test_work_is_read_commented_on_synced_landed_and_cleaned_up(visit, host, age
     expect(page.locator(".landings")).to_contain_text("it is broken")
     assert MARKUP not in (repo / "app.py").read_text()
     tree.sh("git rm -q broken; git commit -qm Mend")
+    expect(page.locator("main")).to_contain_text("2 commits")
     agree(page, "Land")
     expect(page.locator(".landings .status")).to_have_text("Landed")
     assert MARKUP in (repo / "app.py").read_text()

@@ -46,6 +46,27 @@ def work_columns(row: Data) -> dict[str, str]:
     return dict(zip(("TARGET", "FILES", "CONFLICTS", "CHECK", "NOTE"), cells or [""] * 5, strict=True))
 
 
+def _activity_line(activity: Data) -> str:
+    name = activity["name"]
+    if activity.get("crashed"):
+        return f"{name} has crashed, and left other processes running. See `moorage logs {activity['id']}`."
+    if activity["state"] == "running" and activity["readiness"] in ("pending", "failed"):
+        return f"{name} is running, and is not ready"
+    if activity["state"] == "running" and activity["ports"]:
+        return f"{name} is running at http://localhost:{activity['ports'][0]}"
+    return f"{name} is {activity['state']}"
+
+
+def _service_line(service: Data) -> str:
+    if "problem" in service:
+        return f"{service['name']} {service['problem']}"
+    if service.get("finished"):
+        return f"{service['name']} has finished"
+    if "url" in service:
+        return f"{service['name']} is up at {service['url']}"
+    return f"{service['name']} is up"
+
+
 @app.command()
 def status(root: Root = HERE, as_json: Json = False) -> None:
     """The whole project on one screen: each worktree's work, what runs, and what waits for you."""
@@ -61,6 +82,7 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
             if listed[0]["availability"] == "available"
             else []
         )
+        rescues_notice = me.call("rescue.usage").get("notice")
         waiting = [
             each
             for each in me.call("inbox.list")["items"]
@@ -95,15 +117,13 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
             + (f" and {other['morePaths']} more" if "morePaths" in other else "")
             for other in work.get("conflictsWith", ())
         ]
-        lines += filter(None, [each.get("why"), *map(work.get("landing", {}).get, ("reason", "note"))])
-        lines += [
-            f"{activity['name']} is {activity['state']}"
-            + "".join(f" at http://localhost:{port}" for port in activity["ports"][:1])
-            for activity in running
-            if activity["workspaceId"] == each["id"]
-        ]
+        landing = work.get("landing", {})
+        lines += filter(None, [each.get("why"), landing.get("reason"), landing.get("note")])
+        lines += [_activity_line(activity) for activity in running if activity["workspaceId"] == each["id"]]
         if lines:
             say("\n  ".join([f"\n{label(each)}", *lines]))
+    if rescues_notice:
+        say(f"\n{rescues_notice}")
     for item in waiting:
         say(f"\nWaits for you: {item['summary']}\n  Run `{item['command']}`.")
     return say(f"\nNot protected: {session['unprotected']}") if "unprotected" in session else None
@@ -147,11 +167,7 @@ def new(
 def _bring_up(me: Person, asked: Data, *, shown: bool, aside: bool = False) -> Data:
     result = me.call("activity.up", **asked, waitSeconds=120)
     for each in result["services"] if shown else ():
-        lines = [
-            f"{each['name']} "
-            f"{each.get('problem', 'is up')}{' at ' + each['url'] if 'url' in each and 'problem' not in each else ''}",
-            *each.get("tail", "").splitlines(),
-        ]
+        lines = [_service_line(each), *each.get("tail", "").splitlines()]
         typer.echo(inert("\n  ".join(lines)), err=aside)
     return result
 

@@ -5,6 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from mcp_server.base import disk
+from mcp_server.workspaces.services import wiring
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
@@ -83,7 +85,8 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
             "Ask the user to add a check to .moorage.toml, or to run `moorage land --unchecked` themselves.",
         )
     workspace = call.find_workspace(args.workspace_id)
-    branch, head = committed_head(workspace)
+    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+    branch, head = committed_head(workspace, in_force)
     if args.expected_head and not head.startswith(args.expected_head.lower()):
         raise MoorageError(
             "STALE_CHECK",
@@ -91,7 +94,6 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
             "Look at its commits as they now are, and land it again.",
             details={"head": head},
         )
-    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
     return of_commit(call, workspace, branch, head, in_force, args)
 
 
@@ -104,7 +106,7 @@ def of_commit(
     return Proposal(workspace, branch, target, own, in_force, obstacle)
 
 
-def committed_head(workspace: Workspace) -> tuple[str, str]:
+def committed_head(workspace: Workspace, in_force: InForce) -> tuple[str, str]:
     """The branch and its commit. Raises unless all the work there is committed."""
     repository.common_dir(workspace)
     availability.require(workspace)
@@ -121,8 +123,9 @@ def committed_head(workspace: Workspace) -> tuple[str, str]:
             "Finish or abort that with git first.",
         )
     seen = status.read(workspace.root)
-    if seen.is_dirty:
-        paths = [*seen.changed, *seen.untracked]
+    services_data = wiring.data_paths(in_force)
+    forgotten = [path for path in seen.untracked if not disk.is_under(path, services_data)]
+    if paths := [*seen.changed, *forgotten]:
         raise MoorageError(
             "UNRESOLVED_CHANGES",
             f"Only commits land, and these changes are not committed: {', '.join(paths[:10])}.",

@@ -20,7 +20,8 @@ from mcp_server.workspaces.landing import proposal, publish, store
 def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
     """Returns the request's address."""
     root = workspace.root
-    branch, head = proposal.committed_head(workspace)
+    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+    branch, head = proposal.committed_head(workspace, in_force)
     target = targets.of(call.db, workspace, asked_target)
     if branch in ("HEAD", target.name) or not own_commits.of(call.db, root, workspace, head, target).commits:
         raise MoorageError(
@@ -32,7 +33,6 @@ def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
         (landing.head, landing.target, landing.state) == (head, target.name, "passed")
         for landing in store.latest(call.db, "workspace_id", workspace.id)
     )
-    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
     if (in_force.settings.check or in_force.is_check_in_doubt) and not has_passed:
         raise MoorageError(
             "STALE_CHECK",

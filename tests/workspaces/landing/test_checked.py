@@ -241,3 +241,10 @@ def test_a_repository_that_was_added_by_accident_blocks(tree, land):
     make_repo(Path(tree.root, "nested"))
     tree.sh("git add nested; git commit -qm Nested")
     assert land(tree)["paths"] == ["nested"]
+
+
+def test_a_services_data_is_no_uncommitted_work(settings, branch, land):
+    settings('[services.db]\ncommand = "true"\ndata = ["pgdata"]\n')
+    tree = branch("work")
+    tree.sh("mkdir pgdata; echo x > pgdata/table")
+    assert land(tree)["state"] == "landed"
