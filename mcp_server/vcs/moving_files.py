@@ -1,89 +1,364 @@
-"""Moving a checkout's files and index from one tree to another, around the edits that a person has there."""
+"""The one way in which Moorage changes a checkout's files: a journalled move, made whole or reversed.
 
+Landing, sync and undo all use it. `move_plans` plans one from git's trees.
+
+1. Each new file is written in full as a *spare*, outside the checkout's files. A full disk stops a move here.
+2. The journal is written. It gives each path's fingerprint before and after, and its entries in the index.
+3. Each file changes places with its spare, by one rename. So no file is ever half written, and the old one is
+   still there, as the spare. If that turns out to hold a save that has just come in, the two change back.
+4. The index is written, and the caller moves HEAD if the move has a new one.
+5. The journal and the spares are removed. A spare that holds somebody's save is put beside its file instead.
+
+Whoever finds a journal calls `settle`. If HEAD has reached the new commit, only step 5 is left. Otherwise the move
+is reversed, by the same renames, which need no room on the disk.
+"""
+
+import json
+import os
+import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 
-from mcp_server.base import disk
-from mcp_server.vcs import diffs, resolving, status
-from mcp_server.vcs.diffs import FileChange
-from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git, setting
-from mcp_server.vcs.snapshots import trial as trials
-from mcp_server.vcs.status import Staged
+from mcp_server.base import disk, locks, renaming
+from mcp_server.base.atomic import DRAFT_PREFIX, write_atomic
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import index_entries, objects, refs
+from mcp_server.vcs.index_entries import Entries, Entry
+
+FORMAT = 1
+SAVED_SUFFIX = ".moorage-saved"
+"""Ends the name of a save that came in while its file was being replaced."""
+
+Fingerprint = str | None
+"""A file's mode and the hash of its bytes. None where there is no file."""
 
 
-def unknown_files_in_the_way(root: Path, changes: list[FileChange]) -> list[str]:
-    """The untracked and ignored files that the new tree needs the place of. Git would overwrite the ignored ones."""
-    leaving = {each.path for each in changes if each.status == "deleted"}
-    found: set[str] = set()
-    for path in (each.path for each in changes if each.status == "added"):
-        blocked = (each for each in disk.parents(path) if disk.is_storable(root, each))
-        if parent := next(blocked, None):
-            found.add(parent)
-        else:
-            found.update(name for name, facts in disk.walk(root, path) if not stat.S_ISDIR(facts.st_mode))
-    return sorted(found - leaving)
+class Edited(Exception):
+    """These files are not as the move expects, so it changes nothing."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.paths = sorted(paths)
+        super().__init__(", ".join(self.paths[:10]))
 
 
-def move(place: Path | Place, old: str, new: str) -> None:
-    """Git checks every file first, and changes nothing if one that must change has been edited."""
-    git(place, "update-index", "-q", "--refresh", check=False, timeout=SLOW_SECONDS)
-    git(place, "read-tree", "-m", "-u", old, new, timeout=SLOW_SECONDS)
+@dataclass
+class FileStep:
+    path: str
+    spare: str
+    old: Fingerprint
+    new: Fingerprint
 
 
-def move_index(root: Path, old: str, new: str) -> None:
-    git(root, "read-tree", "-m", "-i", old, new)
-    refresh_index(root)
+@dataclass
+class IndexStep:
+    path: str
+    old: list[Entry]
+    new: list[Entry]
+    old_flags: list[str]
+    new_flags: list[str]
 
 
-def refresh_index(root: Path) -> None:
-    """After the index and the files were written apart."""
-    if setting(root, "core.sparseCheckout") == "true":
-        git(root, "sparse-checkout", "reapply", check=False)
-    git(root, "update-index", "-q", "--unmerged", "--refresh", check=False, timeout=SLOW_SECONDS)
+@dataclass
+class Journal:
+    files: list[FileStep] = field(default_factory=list)
+    index: list[IndexStep] = field(default_factory=list)
+    old_head: str | None = None
+    new_head: str | None = None
+    format: int = FORMAT
 
 
-def finish_move(root: Path, git_dir: Path, common_dir: Path, old: str, new: str) -> list[str]:
-    """Write the files of a move that was interrupted. Returns those that have been edited since, which stay.
+@dataclass
+class Move:
+    """A move that is being planned. Nothing changes until `carry_out`."""
 
-    The index is not touched: see `set_entries`.
-    """
-    changes = diffs.entries(root, old, new)
-    with trials.trial(root, common_dir) as place, trials.copied_index(place, git_dir) as private:
-        git(private, "read-tree", old)
-        on_disk = trials.stage(private, [each.path for each in changes])
-        edited = {each.path for each in diffs.entries(private, old, on_disk) if each.status != "deleted"}
-        edited &= {each.path for each in diffs.entries(private, new, on_disk)}
-        set_entries(private, [each for each in changes if each.path not in edited])
-        wanted = git(private, "write-tree").text
-        git(private, "read-tree", on_disk)
-        move(private, on_disk, wanted)
+    root: Path
+    git_dir: Path
+    spares: Path
+    journal: Journal = field(default_factory=Journal)
+    saved_beside: list[str] = field(default_factory=list)
+    """Once the move has ended: the files that it made for saves which came in too late for their own."""
+
+    def plan_file(self, path: str, old: Fingerprint, draft: Path | None) -> None:
+        """Replace the file that has the fingerprint `old` by a draft in `spares`. With no draft, remove it."""
+        spare = str(len(self.journal.files))
+        if draft:
+            draft.rename(self.spares / spare)
+        new = fingerprint(self.spares, spare)
+        if new != old:
+            self.journal.files.append(FileStep(path, spare, old, new))
+        elif draft:
+            (self.spares / spare).unlink()
+
+    def plan_index(self, wanted: Entries) -> None:
+        """Give these paths these entries. Each keeps its flags. Plan the files first."""
+        index = index_entries.read(self.root)
+        changed = [path for path, entries in wanted.items() if entries != index.entries.get(path, [])]
+        staying = [path for path in changed if wanted[path] and not index_entries.is_conflict(wanted[path])]
+        new_flags = {path: index.flags.get(path, []) for path in staying}
+        written = {step.path for step in self.journal.files if step.new}
+        for path in index_entries.outside_sparse_checkout(self.root, self.git_dir, staying):
+            if path not in written and not os.path.lexists(self.root / path):
+                new_flags[path] = [index_entries.SKIP_WORKTREE]
+        for path in changed:
+            old = index.entries.get(path, [])
+            step = IndexStep(path, old, wanted[path], index.flags.get(path, []), new_flags.get(path, []))
+            self.journal.index.append(step)
+
+    def carry_out(self, new_head: str | None = None, *, around_edits: bool = False) -> list[str]:
+        """Move the files and the index. If there is a `new_head`, the caller then moves HEAD to it.
+
+        A file that is not as planned raises Edited. With `around_edits` it is left as it is, and is returned.
+        """
+        journal = self.journal
+        journal.old_head = refs.commit_of(self.root, "HEAD")
+        journal.new_head = new_head
+        # Removals come first: a new file may need a removed one's name for a folder.
+        journal.files.sort(key=lambda step: step.new is not None)
+        write_atomic(_journal_file(self.git_dir), json.dumps(asdict(journal)))
+        edited = []
+        for step in journal.files:
+            if _change_places(self, step, leaving=step.old, arriving=step.new):
+                continue
+            if not around_edits:
+                raise Edited([step.path])
+            edited.append(step.path)
+        _write_index(self.root, journal.index)
+        return edited
+
+
+def fingerprint(root: Path, path: str) -> Fingerprint:
+    if not disk.is_storable(root, path):
+        return None
+    try:
+        return f"{os.lstat(root / path).st_mode:o} {disk.blob_id(root / path)}"
+    except FileNotFoundError:
+        return None
+
+
+@contextmanager
+def moving(root: Path, git_dir: Path) -> Iterator[Move]:
+    """A move for the block to plan and carry out. If the block raises before HEAD has moved, it is reversed."""
+    with _turn(git_dir):
+        _settle(root, git_dir)
+        move = Move(root, git_dir, _spares_folder(root, git_dir))
+        try:
+            move.spares.mkdir(mode=0o700)
+            (move.spares / ".gitignore").write_text("*\n")
+            yield move
+        except Exception:
+            _settle(root, git_dir)
+            raise
+        _end(move)
+
+
+def is_unfinished(git_dir: Path) -> bool:
+    return _journal_file(git_dir).exists()
+
+
+def settle(root: Path, git_dir: Path) -> list[str]:
+    """End or reverse a move that was cut short, if there is one. Returns its files that were edited since."""
+    if not is_unfinished(git_dir):
+        return []
+    with _turn(git_dir):
+        return _settle(root, git_dir)
+
+
+def _journal_file(git_dir: Path) -> Path:
+    return git_dir / "moorage-move.json"
+
+
+def _spares_folder(root: Path, git_dir: Path) -> Path:
+    """In the git directory if files can be renamed from there, since no watcher or `git clean` looks there."""
+    in_checkout = root / f"{DRAFT_PREFIX}move"
+    if in_checkout.is_dir() or not renaming.can_rename_between(git_dir, root):
+        return in_checkout
+    return git_dir / "moorage-move"
+
+
+@contextmanager
+def _turn(git_dir: Path) -> Iterator[None]:
+    lock = git_dir / "moorage-move-turn"
+    descriptor = locks.acquire(lock, seconds=45)
+    if descriptor is None:
+        raise MoorageError("FOREGROUND_BUSY", "Another call is moving the files there.", "Repeat the call.")
+    try:
+        yield
+    finally:
+        locks.release_and_remove(lock, descriptor)
+
+
+def _read_journal(git_dir: Path) -> Journal:
+    stored = json.loads(_journal_file(git_dir).read_bytes())
+    if stored["format"] > FORMAT:
+        raise MoorageError(
+            "INVALID_STATE", "A newer Moorage began to move the files there.", "Repeat with that one."
+        )
+    stored["files"] = [FileStep(**step) for step in stored["files"]]
+    for step in stored["index"]:
+        step["old"] = [Entry(*entry) for entry in step["old"]]
+        step["new"] = [Entry(*entry) for entry in step["new"]]
+    stored["index"] = [IndexStep(**step) for step in stored["index"]]
+    return Journal(**stored)
+
+
+def _settle(root: Path, git_dir: Path) -> list[str]:
+    move = Move(root, git_dir, _spares_folder(root, git_dir))
+    edited: list[str] = []
+    if is_unfinished(git_dir):
+        move.journal = _read_journal(git_dir)
+        head = refs.commit_of(root, "HEAD")
+        if not _has_reached_new_head(move, head):
+            edited = _reverse(move, _committed_since(move, head))
+    _end(move)
+    return [*edited, *move.saved_beside]
+
+
+def _has_reached_new_head(move: Move, head: str | None) -> bool:
+    new_head = move.journal.new_head
+    if not head or not new_head or head == move.journal.old_head:
+        return False
+    return objects.is_ancestor(move.root, new_head, head)
+
+
+def _committed_since(move: Move, head: str | None) -> Collection[str]:
+    """The paths that a person's commit or switch has changed since the move began. They are that person's now."""
+    if not head or head == move.journal.old_head:
+        return ()
+    return objects.changes(move.root, move.journal.old_head or objects.empty_tree(move.root), head)
+
+
+def _reverse(move: Move, committed: Collection[str]) -> list[str]:
+    edited = []
+    for step in reversed(move.journal.files):
+        _mend_halfway_exchange(move, step)
+        if step.path not in committed and not _change_places(move, step, leaving=step.new, arriving=step.old):
+            edited.append(step.path)
+    entries = index_entries.read(move.root).entries
+    steps_back = [
+        IndexStep(step.path, step.new, step.old, step.new_flags, step.old_flags)
+        for step in move.journal.index
+        if step.path not in committed and entries.get(step.path, []) == step.new
+    ]
+    _write_index(move.root, steps_back)
     return sorted(edited)
 
 
-def set_entries(place: Path | Place, changes: Iterable[FileChange]) -> None:
-    """Give these paths their new state in the index."""
-    lines = (f"{each.new_mode} {each.new_id}\t{each.path}" for each in changes)
-    git(place, "update-index", "-z", "--index-info", stdin=as_lines(lines, "\0"))
+def _mend_halfway_exchange(move: Move, step: FileStep) -> None:
+    spare = move.spares / step.spare
+    halfway = renaming.halfway(spare)
+    if not os.path.lexists(halfway):
+        return
+    if not os.path.lexists(spare):
+        halfway.rename(spare)
+        return
+    with suppress(FileExistsError):  # Then `_end` puts it beside the file that took its name.
+        renaming.rename_if_free(halfway, move.root / step.path)
 
 
-def restore_index(root: Path, head: str | None, staged: list[Staged], paths: list[str] | None) -> None:
-    """Make the index, or only these paths in it, `head` with these entries staged."""
-    if paths is None:
-        git(root, "read-tree", "--reset", head or "--empty")
-    elif paths:
-        resolving.unstage(root, paths)
-    if staged:
-        lines = (f"{each.mode} {each.oid} {each.stage}\t{each.path}" for each in staged)
-        git(root, "update-index", "-z", "--index-info", stdin=as_lines(lines, "\0"))
-    refresh_index(root)
+def _change_places(move: Move, step: FileStep, *, leaving: Fingerprint, arriving: Fingerprint) -> bool:
+    """Have a file and its spare change places, unless they have. False if the file is somebody's edit, and stays."""
+    spare = fingerprint(move.spares, step.spare)
+    if spare == leaving:
+        return True
+    present = fingerprint(move.root, step.path)
+    if present == arriving:
+        return True
+    is_spare_lost = spare is None and arriving is not None
+    if present != leaving or is_spare_lost:
+        return False
+    try:
+        _swap(move, step, has_file=present is not None, has_spare=spare is not None)
+        displaced = fingerprint(move.spares, step.spare)
+        if displaced == leaving:
+            return True
+        # A save came in between the look and the rename.
+        _swap(move, step, has_file=spare is not None, has_spare=displaced is not None)
+    except (FileExistsError, FileNotFoundError):
+        pass  # Somebody has just made the file, or removed it.
+    return False
 
 
-def take_back(root: Path, git_dir: Path, common_dir: Path, old: str, new: str) -> None:
-    """Reverse whatever part of `move` from `old` to `new` has happened. A file that was edited since stays."""
-    staged = {each.path: each.oid for each in status.read(root).staged}
-    back = diffs.entries(root, new, old)
-    finish_move(root, git_dir, common_dir, new, old)
-    if written := [each for each in back if staged.get(each.path) == each.old_id]:
-        set_entries(root, written)
-    refresh_index(root)
+def _swap(move: Move, step: FileStep, *, has_file: bool, has_spare: bool) -> None:
+    file = move.root / step.path
+    spare = move.spares / step.spare
+    if has_file and has_spare:
+        renaming.exchange(spare, file)
+    elif has_file:
+        file.rename(spare)
+    else:
+        _make_room(move.root, step.path)
+        renaming.rename_if_free(spare, file)
+
+
+def _make_room(root: Path, path: str) -> None:
+    """Make the path's folders, and remove empty ones at the path itself. A file in the way is FileExistsError."""
+    for parent in disk.parents(path):
+        if disk.is_storable(root, parent):
+            raise FileExistsError(parent)
+        (root / parent).mkdir(exist_ok=True)
+    inside = list(disk.walk(root, path))
+    if not all(stat.S_ISDIR(facts.st_mode) for _, facts in inside):
+        raise FileExistsError(path)
+    for folder, _ in reversed(inside):
+        (root / folder).rmdir()
+
+
+def _write_index(root: Path, steps: list[IndexStep]) -> None:
+    index_entries.write(root, {step.path: step.new for step in steps})
+    for step in steps:
+        _mark_place_of_submodule(root, step)
+    index_entries.refresh(root)
+    # After the refresh, which passes over a flagged entry.
+    index_entries.set_flags(root, {step.path: step.new_flags for step in steps})
+
+
+def _mark_place_of_submodule(root: Path, step: IndexStep) -> None:
+    """As in git, a submodule that is not checked out is an empty folder. One that is, is never touched."""
+    if index_entries.is_submodule(step.new):
+        is_beyond_a_file = any(disk.is_storable(root, parent) for parent in disk.parents(step.path))
+        if not is_beyond_a_file and index_entries.SKIP_WORKTREE not in step.new_flags:
+            with suppress(FileExistsError):
+                (root / step.path).mkdir(parents=True)
+    elif index_entries.is_submodule(step.old):
+        with suppress(OSError):
+            (root / step.path).rmdir()
+
+
+def _end(move: Move) -> None:
+    for step in move.journal.files:
+        spare = move.spares / step.spare
+        if fingerprint(move.spares, step.spare) not in (None, step.old, step.new):
+            _save_beside(move, spare, step.path)
+        if os.path.lexists(renaming.halfway(spare)):
+            _save_beside(move, renaming.halfway(spare), step.path)
+        if step.old is None or step.new is None:
+            _remove_empty_folders(move.root, step.path)
+    _journal_file(move.git_dir).unlink(missing_ok=True)
+    shutil.rmtree(move.spares, ignore_errors=True)
+
+
+def _save_beside(move: Move, spare: Path, path: str) -> None:
+    """A program that had the file open has written to it since it became the spare."""
+    if any(disk.is_storable(move.root, parent) for parent in disk.parents(path)):
+        path = os.path.basename(path)
+    (move.root / path).parent.mkdir(parents=True, exist_ok=True)
+    for number in count(1):
+        name = f"{path}.{number}{SAVED_SUFFIX}"
+        with suppress(FileExistsError):
+            renaming.rename_if_free(spare, move.root / name)
+            move.saved_beside.append(name)
+            return
+
+
+def _remove_empty_folders(root: Path, path: str) -> None:
+    parents = disk.parents(path)
+    if any((root / parent).is_symlink() for parent in parents):
+        return
+    with suppress(OSError):
+        for parent in reversed(parents):
+            with suppress(FileNotFoundError):
+                (root / parent).rmdir()

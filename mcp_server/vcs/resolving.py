@@ -1,4 +1,4 @@
-"""A rebase or merge that stops at its conflicts, as git's own commands do it, with uncommitted work set aside.
+"""A rebase or merge that stops at its conflicts, where git's own commands can go on with it.
 
 A git command that is cut short can drop work: after a rebase has died between two commits, `--continue` skips one. So
 each command here that changes the checkout runs to its end, even if its caller is killed.
@@ -6,17 +6,21 @@ each command here that changes the checkout runs to its end, even if its caller 
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_server.base import locks
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
-from mcp_server.vcs import checkouts, combining, objects, status
-from mcp_server.vcs.objects import NOBODY
-from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, failure, git
+from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, status
+from mcp_server.vcs.index_entries import Entries, Entry
+from mcp_server.vcs.run import SLOW_SECONDS, Outcome, Place, as_lines, failure, git
 
 _AS_ASKED = ("-c", "rebase.autoStash=false", "-c", "rebase.autoSquash=false", "-c", "rebase.updateRefs=false")
 _MARKER = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
+_REMEMBERED = re.compile(r"(?:Resolved|Staged) '(.+)' using previous resolution\.")
+"""What rerere says. Nothing else tells a file that it has resolved from one that cannot hold markers."""
 
 
 @contextmanager
@@ -43,56 +47,84 @@ def _change(root: Path, *arguments: str, check: bool = True) -> Outcome:
         return git(root, *_AS_ASKED, *arguments, check=check, timeout=SLOW_SECONDS, lock=lock)
 
 
-def commit_of_uncommitted_work(root: Path) -> str | None:
-    """A commit as `git stash` makes them, of the tracked files. The shared stash is not used."""
-    # A file added with `git add -N` cannot be stashed, so it is added in earnest.
-    if intended := git(root, "diff-files", "--name-only", "--diff-filter=A", "-z").fields:
-        git(root, "update-index", "--add", "-z", "--stdin", stdin=as_lines(intended, "\0"))
-    # If files were only touched, `stash create` would fail without a word.
-    git(root, "update-index", "-q", "--refresh", check=False, timeout=SLOW_SECONDS)
-    return git(root, "stash", "create", env=NOBODY).text or None
+class Merged(NamedTuple):
+    tree: str
+    """With markers in the files that conflict."""
+    sides: Entries
+    """Those files' entries for the index."""
 
 
-def reset(root: Path, commit: str) -> None:
-    _change(root, "reset", "--quiet", "--hard", commit)
-
-
-def _stopping_at_conflicts(root: Path, *arguments: str) -> None:
-    outcome = _change(root, *arguments, check=False)
-    if not outcome.ok and not unmerged(root):
+def merge_with_sides(root: Path, ours: str, theirs: str) -> Merged:
+    """Only objects are written."""
+    arguments = ("merge-tree", "--write-tree", "--no-messages", "-z", ours, theirs)
+    outcome = git(root, *arguments, check=False)
+    if outcome.code > 1 or not outcome.fields:
         raise failure(outcome, *arguments)
+    tree, *lines = outcome.fields
+    sides: Entries = {}
+    for line in filter(None, lines):
+        facts, _, path = line.partition("\t")
+        mode, oid, stage = facts.split()
+        sides.setdefault(path, []).append(Entry(mode, oid, int(stage)))
+    return Merged(tree, sides)
 
 
-def rebase(root: Path, onto: str, upstream: str) -> None:
-    _stopping_at_conflicts(root, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
+def rebase(root: Path, git_dir: Path, onto: str, upstream: str) -> list[str]:
+    """Rebase up to the first conflict. Returns the files there that rerere has resolved and not staged."""
+    return _up_to_a_conflict(root, git_dir, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
 
 
-def merge(root: Path, commit: str, message: str) -> None:
-    _stopping_at_conflicts(root, "merge", "--no-autostash", "--ff", "--no-edit", "-m", message, commit)
+def merge(root: Path, git_dir: Path, commit: str, known_as: str, message: str) -> list[str]:
+    """Begin a merge that conflicts. `known_as` is the commit's stand-in: see `combining.knowing`. Returns as `rebase`.
+
+    This is not left to `git merge`, which resets the files when it fails, and with them a save that has just come in.
+    """
+    merged = merge_with_sides(root, "HEAD", known_as)
+    with moving_files.moving(root, git_dir) as move:
+        move_plans.plan_files(move, Place(root, {}), "HEAD", merged.tree, even_if_sparse=merged.sides)
+        move.plan_index(index_entries.after(diffs.entries(root, "HEAD", merged.tree)) | merged.sides)
+        move.carry_out()
+    write_atomic(git_dir / "MERGE_MSG", message)
+    # Last, since a commit from here on claims to hold the merge.
+    write_atomic(git_dir / "MERGE_HEAD", f"{commit}\n")
+    remembered = _REMEMBERED.findall(_change(root, "rerere").stderr)
+    if unmerged(root):
+        return remembered
+    return go_on(root, git_dir)
 
 
-def _is_back(root: Path, work: str) -> bool:
-    if not (present := commit_of_uncommitted_work(root)):
-        return False
-    with suppress(combining.Conflict):
-        # A stash's own tree holds the files, and its second parent the index.
-        trees = [
-            (objects.tree_of(root, work + part), objects.tree_of(root, present + part)) for part in ("", "^2")
-        ]
-        return all(combining.carry(root, f"{work}^", saved, now) == now for saved, now in trees)
-    return False
+def go_on(root: Path, git_dir: Path) -> list[str]:
+    """Continue to the next conflict, or to the end. Returns as `rebase`."""
+    return _up_to_a_conflict(root, git_dir, *_continuing(git_dir))
 
 
-def bring_back(root: Path, work: str) -> None:
-    """What was staged is staged again, unless it conflicts. Work that is back already is left as it is."""
-    if _is_back(root, work):
-        return
-    if not _change(root, "stash", "apply", "--index", work, check=False).ok and not unmerged(root):
-        _stopping_at_conflicts(root, "stash", "apply", work)
+def _continuing(git_dir: Path) -> tuple[str, ...]:
+    if _is_rebasing(git_dir):
+        return ("rebase", "--continue")
+    return ("merge", "--continue")
+
+
+def _is_rebasing(git_dir: Path) -> bool:
+    operation = checkouts.operation_in(git_dir)
+    return operation is not None and operation.name == "rebasing"
+
+
+def _up_to_a_conflict(root: Path, git_dir: Path, *arguments: str) -> list[str]:
+    while True:
+        outcome = _change(root, *arguments, check=False)
+        if outcome.ok:
+            return []
+        remembered = _REMEMBERED.findall(outcome.stderr)
+        if unmerged(root):
+            return remembered
+        if not remembered:
+            raise failure(outcome, *arguments)
+        # Under rerere.autoUpdate, git stops although it has staged a resolution for every file.
+        arguments = _continuing(git_dir)
 
 
 def unmerged(root: Path) -> list[str]:
-    return list(dict.fromkeys(each.path for each in status.read(root).staged if each.stage))
+    return list(dict.fromkeys(entry.path for entry in status.read(root).staged if entry.stage))
 
 
 def with_markers(root: Path, paths: Iterable[str]) -> list[str]:
@@ -100,35 +132,34 @@ def with_markers(root: Path, paths: Iterable[str]) -> list[str]:
 
 
 def take_as_resolved(root: Path) -> None:
-    _change(root, "add", "--update")
+    """Stage every edit to a tracked file.
 
-
-def go_on(root: Path, git_dir: Path) -> None:
-    """Continue to the next conflict, or to the end."""
-    operation = checkouts.operation_in(git_dir)
-    _stopping_at_conflicts(
-        root, "rebase" if operation and operation.name == "rebasing" else "merge", "--continue"
-    )
+    A submodule is left out: its checkout does not follow a sync, so to stage it would take back the target's bump.
+    """
+    entries = index_entries.read(root).entries
+    paths = [
+        path
+        for path in status.read(root).changed
+        if path in entries and not index_entries.is_submodule(entries[path])
+    ]
+    git(root, "update-index", "--remove", "-z", "--stdin", stdin=as_lines(paths, "\0"), timeout=SLOW_SECONDS)
 
 
 def unstage(root: Path, paths: list[str]) -> None:
-    git(
-        root,
-        "--literal-pathspecs",
-        "reset",
-        "--quiet",
-        "--pathspec-from-file=-",
-        "--pathspec-file-nul",
-        stdin=as_lines(paths, "\0"),
-    )
+    from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
+    git(root, "--literal-pathspecs", "reset", "--quiet", *from_input, stdin=as_lines(paths, "\0"))
 
 
-def go_back(root: Path, branch: str, commit: str) -> None:
-    """Check out the branch at this commit, with no other change. A rebase stays open until `quit_rebase`."""
-    _change(root, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
-    reset(root, commit)
+def differing_in_index(root: Path, commit: str) -> Entries:
+    """The commit's own entries for the paths where the index has others."""
+    committed = index_entries.of_tree(root, commit)
+    staged = index_entries.read(root).entries
+    paths = committed.keys() | staged.keys()
+    return {path: committed.get(path, []) for path in paths if committed.get(path) != staged.get(path)}
 
 
-def quit_rebase(root: Path, git_dir: Path) -> None:
-    if (operation := checkouts.operation_in(git_dir)) and operation.name == "rebasing":
+def forget_operation(root: Path, git_dir: Path) -> None:
+    """End git's rebase or merge, with no change to HEAD, the index or a file."""
+    if _is_rebasing(git_dir):
         _change(root, "rebase", "--quit")
+    _change(root, "merge", "--quit")

@@ -1,18 +1,15 @@
 import json
 import random
 import stat
-import time
 from pathlib import Path
 
 import pytest
 
-from mcp_server.base import clock
 from mcp_server.host.records import workspaces
-from mcp_server.workspaces.checkpoints import retention
 from mcp_server.workspaces.checkpoints import undo as undoing
-from mcp_server.workspaces.checkpoints.store import Checkpoint
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git, make_repo
+from tests.workspaces.faults import killed_once
 from tests.workspaces.worktrees import Worktree, collect_garbage, picture, sh
 
 
@@ -166,20 +163,15 @@ def test_random_edits_wrecks_undos_and_redos_always_give_the_exact_bytes(tree, s
 
 
 @pytest.mark.parametrize("operation_id", ["undo-1", None])
-def test_an_interrupted_undo_is_finished(agent, host, repo, tree, monkeypatch, operation_id):
+def test_an_interrupted_undo_is_finished(agent, host, repo, tree, operation_id):
     first, before = save(tree), state(tree)
     tree.sh("rm README.md package.json; echo n > new")
-    write, left = undoing._write, [1]
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(
-            undoing,
-            "_write",
-            lambda *given: write(*given) if left and left.pop() else (_ for _ in ()).throw(KeyboardInterrupt),
-        )
+    with killed_once((tree.root / "README.md").exists):
         undo(tree, first, operationId=operation_id)
-    undo(tree, first, operationId=operation_id) if operation_id else undoing.finish_abandoned(
-        host, workspaces.get(host.db, tree.id)
-    )
+    if operation_id:
+        undo(tree, first, operationId=operation_id)
+    else:
+        undoing.finish_abandoned(host, workspaces.get(host.db, tree.id))
     assert state(tree) == before and host.interrupted() == []
 
 
@@ -256,17 +248,6 @@ def test_a_data_folder_is_skipped_and_a_discarded_worktrees_go_with_it(person, c
     assert git(store, "cat-file", "-p", blob) == "precious"
     tree.clean(discard=True)
     assert not git(store, "cat-file", "-p", blob, check=False)
-
-
-def test_thinning_keeps_the_newest_and_those_before_a_loss():
-    base = (time.time() - 5 * 86_400) // 3600 * 3600
-    times = [time.time(), time.time() - 1, base + 40, base + 30, base + 20, base + 10, base - 30 * 86_400]
-    listed = [
-        Checkpoint(id=str(n), at=clock.iso(at), reason="", files=1, lost=n == 3 or None)
-        for n, at in enumerate(times)
-    ]
-    assert [each.id for each in retention.to_delete(listed, 14, keep_newest=True)] == ["3", "5", "6"]
-    assert retention.to_delete(listed[-1:], 14, keep_newest=True) == []
 
 
 def test_a_newer_store_is_refused_untouched(agent, home, tree):

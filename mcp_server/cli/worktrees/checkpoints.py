@@ -109,37 +109,32 @@ def undo(
         }
         asked["checkpointId"] = to or _choose(me, asked["paths"], yes=yes, shown=not as_json)
         if not as_json:
-            plan = me.call("workspace.previewUndo", **asked)
-            verbs = {"restored": "restore", "removed": "remove ", "kept": "keep   "}
-            lines = [f"  {verb} {path}" for key, verb in verbs.items() for path in plan[key]]
-            say(
-                "\n".join(
-                    filter(
-                        None,
-                        [
-                            f"Undoing to {asked['checkpointId']} will:",
-                            *lines,
-                            "  put the branch back" * move_branch,
-                            plan.get("note"),
-                        ],
-                    )
-                )
-                if lines or move_branch
-                else "No file differs from that checkpoint."
-            )
+            say(_preview(me.call("workspace.previewUndo", **asked), asked["checkpointId"], move_branch))
         confirm("Go ahead?", yes)
         result = me.call("workspace.undo", **asked)
-    redo = shlex.join(
-        [
-            "moorage",
-            "undo",
-            "--to",
-            result["checkpointId"],
-            *["--move-branch"] * move_branch,
-            *map(str, paths or ()),
-        ]
-    )
-    print_result(result, as_json, f"Done. To redo: {redo}")
+    redo = ["moorage", "undo", "--to", result["checkpointId"]]
+    if move_branch:
+        redo.append("--move-branch")
+    redo += map(str, paths or ())
+    outcome = "Done."
+    if "missing" in result:
+        missing = ", ".join(result["missing"])
+        outcome = f"Not brought back, since neither that checkpoint nor git holds them: {missing}\nThe rest is done."
+    print_result(result, as_json, result.get("note"), f"{outcome} To redo: {shlex.join(redo)}")
+    if "missing" in result:
+        raise typer.Exit(1)
+
+
+def _preview(plan: Data, checkpoint_id: str, move_branch: bool) -> str:
+    verbs = {"restored": "restore", "removed": "remove ", "kept": "keep   ", "missing": "NOT bring back"}
+    lines = [f"  {verb} {path}" for key, verb in verbs.items() for path in plan.get(key, ())]
+    if move_branch:
+        lines.append("  put the branch back")
+    if not lines:
+        return "No file differs from that checkpoint."
+    if "note" in plan:
+        lines.append(plan["note"])
+    return "\n".join([f"Undoing to {checkpoint_id} will:", *lines])
 
 
 def _likeliest(listed: list[Data]) -> tuple[int, bool]:

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 from mcp_server.activities import workers
 from mcp_server.base import disk, locks
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, diffs, moving_files, objects, refs, status
+from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, objects, refs, status
+from mcp_server.vcs.diffs import FileChange
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.landing import store
@@ -37,49 +39,96 @@ def checkout_to_update(primary: Workspace, target: Target, candidate: str) -> Pa
     root = discovery.checked_out_at(primary, target.name)
     if root is None:
         return None
-    if (git_dir := checkouts.git_dir_of(root) if root.is_dir() else None) is None:
+    git_dir = _git_dir_at(root)
+    if git_dir is None:
         raise Blocked(f"{target.name} is checked out at {root}, which cannot be reached.")
     if doing := checkouts.operation_in(git_dir):
         raise Blocked(f"Git is {doing.name} {target.name} in {root}. Finish or abort that, and land again.")
+    moving_files.settle(root, git_dir)  # Or its files would be taken for the person's edits.
     changes = diffs.entries(root, target.local or objects.empty_tree(root), candidate)
-    touched = {each.path for each in changes}
-    near = touched | {
-        parent for each in changes if each.status == "added" for parent in disk.parents(each.path)
-    }
-    in_the_way = {path for path in status.read(root).changed if path in near or disk.is_under(path, touched)}
-    if in_the_way := in_the_way.union(moving_files.unknown_files_in_the_way(root, changes)):
-        raise Blocked(f"Files in {root} are in the way. Commit or move them, and land again.", in_the_way)
+    if in_the_way := _files_in_the_way(root, changes):
+        raise _blocked_by_files(root, in_the_way)
+    if hidden := move_plans.hidden_edits(root, git_dir, {change.path for change in changes}):
+        raise Blocked(
+            f"Files in {root} have edits that assume-unchanged or skip-worktree hides, and are in the way. "
+            "Clear that flag with `git update-index`, commit or stash them, and land again.",
+            hidden,
+        )
     return root
+
+
+def _git_dir_at(root: Path) -> Path | None:
+    if not root.is_dir():
+        return None
+    return checkouts.git_dir_of(root)
+
+
+def _blocked_by_files(root: Path, paths: Iterable[str]) -> Blocked:
+    return Blocked(f"Files in {root} are in the way. Commit or move them, and land again.", paths)
+
+
+def _files_in_the_way(root: Path, changes: list[FileChange]) -> set[str]:
+    touched = {change.path for change in changes}
+    needed_folders = set()
+    for change in changes:
+        if change.status == "added":
+            needed_folders.update(disk.parents(change.path))
+    seen = status.read(root)
+    in_the_way = {path for path in seen.changed if path in needed_folders or disk.is_under(path, touched)}
+    # A submodule's own checkout is never moved, so it is not in the way wherever it is.
+    submodules = {change.path for change in changes if change.old_mode == diffs.SUBMODULE_MODE}
+    in_the_way -= submodules.difference(entry.path for entry in seen.staged)
+    return in_the_way.union(move_plans.unknown_files_in_the_way(root, changes))
 
 
 def publish(host: Host, primary: Workspace, target: Target, members: dict[str, str], candidate: str) -> None:
     """`members` gives each landing's own commit. Raises Blocked, or `refs.Moved`, with nothing changed."""
     root = checkout_to_update(primary, target, candidate)
+    plan = {"old": target.local, "new": candidate, "checkout": root and str(root)}
     with host.db.transaction(durable=True):
         for landing_id, commit in members.items():
-            plan = {"old": target.local, "new": candidate, "checkout": root and str(root)}
             store.change(host.db, landing_id, commit_id=commit, publishing=plan)
     try:
+        _move_target(primary, target, candidate, root)
+    except moving_files.Edited as edited:
+        raise _blocked_by_files(root or primary.root, edited.paths) from None
+    except (MoorageError, OSError) as failure:
+        error = explain(failure)
+        raise Blocked(f"{error.message} {error.recovery}") from None
+    finally:
+        _record_outcomes(host, primary.project_id, target.name)
+
+
+def _move_target(primary: Workspace, target: Target, candidate: str, root: Path | None) -> None:
+    """Move the branch, and with it the files at `root`, where it is checked out."""
+    git_dir = root and _git_dir_at(root)
+    with ExitStack() as stack:
+        move = None
+        if root and git_dir:
+            move = stack.enter_context(moving_files.moving(root, git_dir))
+            move_plans.plan_checkout(move, target.local, candidate)
         with refs.moving(root or primary.root, target.ref, candidate, target.local, "moorage: land"):
             if discovery.checked_out_at(primary, target.name) != root:
                 raise refs.Moved
-            if root:
-                moving_files.move(root, target.local or objects.empty_tree(root), candidate)
-    except MoorageError as error:
-        raise Blocked(error.message) from None
-    finally:
-        recover(host, primary.project_id, target.name)
+            if move:
+                move.carry_out(candidate)
 
 
 def recover(host: Host, project_id: str, target: str) -> None:
-    """Record what became of each move that was begun, and end the landings whose worker has gone. Hold the lock."""
+    """Settle each move that was begun, and end the landings whose worker has gone. Hold the queue's lock."""
+    for landing in store.unfinished(host.db, project_id, target):
+        if landing.publishing:
+            _settle_files(host, landing, **landing.publishing)
+    _record_outcomes(host, project_id, target)
+
+
+def _record_outcomes(host: Host, project_id: str, target: str) -> None:
     for landing in store.unfinished(host.db, project_id, target):
         if store.has_reached_target(host, landing):
             with host.db.transaction(durable=True):
                 store.change(host.db, landing.id, state="landed", publishing=None)
             continue
         if landing.publishing:
-            _put_files_back(host, landing, **landing.publishing)
             store.change(host.db, landing.id, publishing=None, commit_id=None)
         if (worker := workers.observe(host, landing.id)) != "alive":
             store.change(host.db, landing.id, **store.ending_without_worker(host, landing, worker))
@@ -93,19 +142,34 @@ def recover_unless_busy(host: Host, landing: Landing) -> None:
             locks.release(descriptor)
 
 
-def _put_files_back(host: Host, landing: Landing, old: str | None, new: str, checkout: str | None) -> None:
-    primary, ref = workspaces.primary(host.db, landing.project_id), f"refs/heads/{landing.target}"
-    common, root = repository.common_dir(primary), Path(checkout or primary.root)
-    git_dir = checkouts.git_dir_of(root) if checkout and root.is_dir() else None
-    refs.drop_abandoned_lock(git_dir, common, ref, new)
-    # Once the person has committed or switched there, the files are theirs.
-    if git_dir and old and refs.head(root) == ref and refs.commit_of(root, ref) == old:
-        moving_files.take_back(root, git_dir, common, old, new)
+def _settle_files(host: Host, landing: Landing, old: str | None, new: str, checkout: str | None) -> None:
+    ref = f"refs/heads/{landing.target}"
+    primary = workspaces.primary(host.db, landing.project_id)
+    root = Path(checkout or primary.root)
+    git_dir = _git_dir_at(root) if checkout else None
+    refs.drop_abandoned_lock(git_dir, repository.common_dir(primary), ref, new)
+    if git_dir is None:
+        return
+    if moving_files.is_unfinished(git_dir):
+        moving_files.settle(root, git_dir)
+    elif old and refs.head(root) == ref and refs.commit_of(root, ref) == old:
+        _take_back_unjournalled(root, git_dir, old, new)
+
+
+def _take_back_unjournalled(root: Path, git_dir: Path, old: str, new: str) -> None:
+    """Reverse whatever a worker of 0.2.0, which kept no journal of the files, had moved."""
+    entries = index_entries.read(root).entries
+    arrived = index_entries.after(diffs.entries(root, old, new))
+    before = index_entries.after(diffs.entries(root, new, old))
+    with moving_files.moving(root, git_dir) as move, move_plans.trial_in(root) as trial:
+        move_plans.plan_rest_of_unjournalled(move, trial, new, old)
+        move.plan_index({path: before[path] for path in before if entries.get(path, []) == arrived[path]})
+        move.carry_out(around_edits=True)
 
 
 def destination(root: Path, target: str) -> tuple[str, str]:
-    if found := refs.push_destination(root, target):
-        return found
+    if remote_and_ref := refs.push_destination(root, target):
+        return remote_and_ref
     raise MoorageError(
         "INVALID_STATE",
         "This repository has no remote to push to.",

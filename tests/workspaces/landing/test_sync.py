@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from mcp_server.vcs import moving_files
 from tests.support.clients import MOORAGE, Direct, eventually, moorage
 from tests.support.repos import commit, git
+from tests.workspaces.faults import killed_once
 from tests.workspaces.worktrees import LINES, Worktree, gits_view, picture, sh
 
 
@@ -85,11 +85,10 @@ def test_setup_runs_again_only_when_a_manifest_changed(agent, person, repo, tree
 
 
 @pytest.mark.parametrize("abort", [False, True])
-def test_an_interrupted_sync_is_finished_or_reversed(repo, tree, monkeypatch, abort):
+def test_an_interrupted_sync_is_finished_or_reversed(repo, tree, abort):
     tree.sh("echo wip >> README.md")
     tip, before = commit(repo, {"new": "n\n", "src/app.py": "other\n"}), picture(tree.root)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(moving_files, "move_index", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+    with killed_once((tree.root / "new").exists):
         sync(tree)
     assert sync(tree, abort=abort)["state"] == ("current" if abort else "synced")
     assert tree.sh("git status --short") == "M README.md"

@@ -48,11 +48,13 @@ async function undo(workspace, checkpoint, paths) {
       [t("checkpoints.restored"), listed(preview.restored)],
       [t("checkpoints.removed"), listed(preview.removed)],
       [t("checkpoints.kept"), listed(preview.kept)],
+      [t("checkpoints.missing"), listed(preview.missing)],
     ),
     preview.note && h("p.muted", preview.note),
   ];
   if (!(await confirm({ title: workspaceName(workspace), body, action: t("checkpoints.undo") }))) return;
-  if (await act("workspace.undo", args, workspace.root)) announce(t("checkpoints.undone"));
+  const result = await act("workspace.undo", args, workspace.root);
+  if (result) announce(t(result.missing ? "checkpoints.undoneInPart" : "checkpoints.undone"));
 }
 
 function checkpoints(workspace, chosenId) {

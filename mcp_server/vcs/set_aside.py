@@ -1,0 +1,111 @@
+"""Setting a checkout's uncommitted work aside while a conflict is resolved, and bringing it back.
+
+The *work* is a commit as `git stash` makes them: its tree has the tracked files, its first parent is HEAD, and its
+second has the index. The shared stash is not used. Nor is `git reset --hard`, which would destroy a save that came
+after the commit was made: the files go and come back by a move (see `moving_files`).
+"""
+
+import os
+from pathlib import Path
+
+from mcp_server.vcs import diffs, index_entries, move_plans, moving_files, objects, refs, resolving, status
+from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git
+
+_REF = "refs/worktree/moorage-sync"
+_KEEP_REASON = "Uncommitted work, set aside by a sync of Moorage's in "
+
+
+def _commit(root: Path, tree: str, message: str, *parents: str) -> str:
+    words = [word for parent in parents for word in ("-p", parent)]
+    return git(
+        root, "commit-tree", "--no-gpg-sign", tree, *words, stdin=os.fsencode(message), env=objects.NOBODY
+    ).text
+
+
+def commit_of_work(root: Path, git_dir: Path) -> str | None:
+    """None if there is no uncommitted work. An edit that a flag such as assume-unchanged hides is none."""
+    # No tree can hold a file that was added with `git add -N`, so it is added in earnest.
+    if intended := git(root, "diff-files", "--name-only", "--diff-filter=A", "-z").fields:
+        git(root, "update-index", "--add", "-z", "--stdin", stdin=as_lines(intended, "\0"))
+    place = Place(root, {})
+    staged = move_plans.tree_on_disk(place, git_dir, [])
+    files = move_plans.tree_on_disk(place, git_dir, status.read(root).changed)
+    if staged == files == objects.tree_of(root, "HEAD"):
+        return None
+    return _commit(
+        root, files, f"{_KEEP_REASON}{git_dir}", "HEAD", _commit(root, staged, "The index", "HEAD")
+    )
+
+
+def keep(root: Path, git_dir: Path, common_dir: Path, work: str, tip: str) -> None:
+    """Keep the work, and the commits under it that `tip` lacks, from git's garbage collection until `release`.
+
+    A `git gc` in another checkout does not see this one's refs, and `git push --mirror` would publish a shared ref.
+    So the objects go into a pack with a `.keep` file, which git never prunes.
+    """
+    if not _keep_files(common_dir, git_dir):
+        revisions = as_lines([work, f"^{tip}"])
+        pack = git(root, "pack-objects", "-q", "--revs", "--stdout", stdin=revisions, timeout=SLOW_SECONDS)
+        reason = f"--keep={_KEEP_REASON}{git_dir.name}"
+        git(root, "index-pack", "--stdin", reason, stdin=pack.stdout, timeout=SLOW_SECONDS)
+    refs.set_to(root, _REF, work)  # By which a cleanup knows that the worktree holds work.
+
+
+def _keep_files(common_dir: Path, git_dir: Path) -> list[Path]:
+    reason = os.fsencode(f"{_KEEP_REASON}{git_dir.name}\n")
+    return [file for file in common_dir.glob("objects/pack/*.keep") if file.read_bytes() == reason]
+
+
+def release(root: Path, git_dir: Path, common_dir: Path) -> None:
+    refs.set_to(root, _REF, None)
+    for file in _keep_files(common_dir, git_dir):
+        file.unlink()
+
+
+def is_whole(root: Path, work: str) -> bool:
+    """Whether the repository still has all of the work. 0.2.0 did not keep it from `git gc`."""
+    return git(root, "rev-list", "--quiet", "--objects", work, f"^{work}^", "--", check=False).ok
+
+
+def paths(root: Path, work: str) -> set[str]:
+    return {*objects.changes(root, f"{work}^", work), *objects.changes(root, f"{work}^", f"{work}^2")}
+
+
+def take_away(root: Path, git_dir: Path, work: str) -> None:
+    """Make the files and the index HEAD's. Raises Edited, with nothing changed, if a file is newer than the work."""
+    with moving_files.moving(root, git_dir) as move:
+        move_plans.plan_files(move, Place(root, {}), work, "HEAD")
+        move.plan_index(index_entries.after(diffs.entries(root, f"{work}^2", "HEAD")))
+        move.carry_out()
+
+
+def bring_back(root: Path, git_dir: Path, work: str) -> None:
+    """Merge the work into the files as they now are, so that what was saved meanwhile stays. It may conflict.
+
+    What was staged is staged again, unless that conflicts. Work that is back already is left as it is.
+    Raises Edited, with nothing changed, if a file is saved at that very time.
+    """
+    place = Place(root, {})
+    with moving_files.moving(root, git_dir) as move:
+        staged_now = move_plans.tree_on_disk(place, git_dir, [])
+        files_now = move_plans.tree_on_disk(place, git_dir, {*status.read(root).changed, *paths(root, work)})
+        files = _merge_work(root, f"{work}^", files_now, f"{work}^{{tree}}")
+        staged = _merge_work(root, f"{work}^", staged_now, f"{work}^2^{{tree}}")
+        to_stage = [
+            change
+            for change in diffs.entries(root, staged_now, staged.tree)
+            if change.path not in staged.sides
+        ]
+        move_plans.plan_files(move, place, files_now, files.tree, even_if_sparse=paths(root, work))
+        move.plan_index(index_entries.after(to_stage) | files.sides)
+        move.carry_out()
+
+
+def _merge_work(root: Path, base: str, present_tree: str, work_tree: str) -> resolving.Merged:
+    def labelled(tree: str, label: str) -> str:
+        """Git labels a marker with the name that it was given. This one finds the commit by its message."""
+        return f"{_commit(root, tree, label, base)[:12]}^{{/{label}}}"
+
+    return resolving.merge_with_sides(
+        root, labelled(present_tree, "the files now"), labelled(work_tree, "your uncommitted work")
+    )

@@ -1,0 +1,104 @@
+"""One call of sync: what it is asked, what it answers, and what its steps share."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from mcp_server.base import disk
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.call import Call
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import Arguments, Model
+from mcp_server.vcs import move_plans
+from mcp_server.workspaces import repository
+from mcp_server.workspaces.checkpoints import triggers
+from mcp_server.workspaces.checkpoints.store import Checkpoints
+from mcp_server.workspaces.models import WorkspaceId
+
+PATHS_SHOWN = 200
+
+
+class SyncArguments(Arguments):
+    workspace_id: WorkspaceId
+    target: str | None = None
+    strategy: Literal["rebase", "merge"] | None = None
+    fetch: bool = False
+    resolve: bool = False
+    abort: bool = False
+
+
+class Synced(Model):
+    state: Literal["current", "synced", "conflict"]
+    target: str
+    paths: list[str] | None = None
+    note: str | None = None
+    setup_activity_id: str | None = None
+    checkpoint_id: str | None = None
+
+
+@dataclass
+class Run:
+    call: Call
+    workspace: Workspace
+    wants_abort: bool
+    """Cleared once the way back has been taken, since the stages after that are the usual ones."""
+    checkpoint_id: str | None = None
+    """The first that this call took."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the result."""
+
+    @property
+    def root(self) -> Path:
+        return self.workspace.root
+
+    @property
+    def git_dir(self) -> Path:
+        assert self.workspace.git_dir
+        return self.workspace.git_dir
+
+    @property
+    def common_dir(self) -> Path:
+        return repository.common_dir(self.workspace)
+
+    def save(self, reason: str, overwriting: Collection[str] = ()) -> None:
+        """Take a checkpoint. Refuse if it lacks one of the changed files that are about to be overwritten."""
+        checkpoint = triggers.take_and_wait(self.call.host, self.workspace, reason)
+        if checkpoint is None:
+            return
+        self.checkpoint_id = self.checkpoint_id or checkpoint.id
+        if not overwriting:
+            return
+        left_out = set(Checkpoints(self.call.host, self.workspace).details(checkpoint.id).left_out)
+        unsaved = [
+            path
+            for path in overwriting
+            if disk.is_under(path, left_out) and disk.is_storable(self.root, path)
+        ]
+        refuse(unsaved, "No checkpoint holds these changed files")
+
+    def refuse_hidden_edits(self, among: Collection[str]) -> None:
+        refuse(
+            move_plans.hidden_edits(self.root, self.git_dir, among),
+            "These files have edits that assume-unchanged or skip-worktree hides, and are in the way",
+            "Clear the flag with `git update-index --no-assume-unchanged` or `--no-skip-worktree`, then repeat.",
+        )
+
+    def mention_saves(self, paths: list[str]) -> None:
+        if paths:
+            self.notes.append(f"These were saved while the files moved, and stay as saved: {some_of(paths)}.")
+
+
+def some_of(paths: Collection[str]) -> str:
+    return ", ".join(sorted(paths)[:10])
+
+
+def refuse(paths: Collection[str], why: str, advice: str = "Move or commit them, then sync again.") -> None:
+    """Raise, if there are any paths."""
+    if paths:
+        raise MoorageError(
+            "UNRESOLVED_CHANGES",
+            f"{why}: {some_of(paths)}. Nothing was changed.",
+            advice,
+            details={"paths": sorted(paths)[:PATHS_SHOWN]},
+        )

@@ -1,0 +1,251 @@
+"""Beginning a sync: computing its outcome, refusing what would lose work, and then changing the checkout.
+
+With no conflict, one move takes the files, the index and the branch to the outcome. With one, and `resolve`, the
+uncommitted work is set aside and a rebase or merge begins. `sync_stages` goes on from either.
+"""
+
+from dataclasses import dataclass, replace
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import (
+    checkouts,
+    combining,
+    diffs,
+    index_entries,
+    move_plans,
+    moving_files,
+    objects,
+    refs,
+    resolving,
+    set_aside,
+    status,
+)
+from mcp_server.vcs.combining import Conflict, Strategy
+from mcp_server.vcs.diffs import FileChange
+from mcp_server.vcs.run import Place
+from mcp_server.workspaces.changes import own_commits, sync_stages, targets
+from mcp_server.workspaces.changes.own_commits import OwnCommits
+from mcp_server.workspaces.changes.sync_record import Progress, Stage
+from mcp_server.workspaces.changes.sync_run import PATHS_SHOWN, Run, SyncArguments, Synced, refuse, some_of
+
+
+@dataclass(frozen=True)
+class _Trees:
+    """The uncommitted work, before the sync and after it."""
+
+    old_files: str
+    new_files: str
+    old_index: str
+    new_index: str
+
+
+def begin(run: Run, args: SyncArguments) -> Synced:
+    seen = status.read(run.root)
+    branch, head = _require_branch_at_rest(run, seen)
+    target = targets.of(run.call.db, run.workspace, args.target)
+    if branch == target.name and target.diverged_from:
+        target = replace(target, tip=refs.commit_of(run.root, target.diverged_from) or target.tip)
+    own = own_commits.of(run.call.db, run.root, run.workspace, head, target)
+    if own.is_current:
+        if args.target:
+            own_commits.record_sync(run.call.db, run.workspace, target.name, target.tip)
+        return Synced(state="current", target=target.name)
+    strategy = _strategy(run, own, args.strategy)
+    progress = Progress("moving", target.name, target.tip, branch, head, left_out=len(own.left_out))
+    with move_plans.trial_in(run.root) as trial:
+        try:
+            progress.new_head = _new_head(run, progress, own, strategy)
+            trees = _carry_work(run, progress, trial, seen)
+        except Conflict as conflict:
+            if not args.resolve:
+                return _report(run, progress, conflict)
+            return _begin_resolving(run, progress, own, strategy, seen)
+        _move(run, progress, trial, trees, seen)
+    return sync_stages.drive(run, progress)
+
+
+def _require_branch_at_rest(run: Run, seen: status.Status) -> tuple[str, str]:
+    """The branch that is checked out, and its commit."""
+    if operation := checkouts.operation_in(run.git_dir):
+        problem = f"Git is {operation.name} there"
+    elif not (seen.branch and seen.head):
+        problem = "It is on no branch"
+    elif any(entry.stage for entry in seen.staged):
+        problem = "It has unresolved conflicts"
+    else:
+        return seen.branch, seen.head
+    raise MoorageError("INVALID_STATE", f"{problem}, so it cannot be synced.", "Mend that with git first.")
+
+
+def _strategy(run: Run, own: OwnCommits, asked: Strategy | None) -> Strategy:
+    if not own.commits:
+        return "rebase"
+    if asked:
+        return asked
+    is_pushed = refs.containing(run.root, own.commits[0].id, "refs/remotes")
+    if is_pushed or combining.holds_a_merge(own.commits):
+        return "merge"
+    return "rebase"
+
+
+def _merge_message(progress: Progress) -> str:
+    return f"Merge branch '{progress.target}' into {progress.branch}\n"
+
+
+def _new_head(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) -> str:
+    """Raises Conflict."""
+    if strategy == "merge":
+        return own.synced_by_merge(_merge_message(progress))
+    return combining.combine(
+        run.root, "rebase", progress.tip, progress.old_head, own.fork_points, None, progress.branch
+    )
+
+
+def _carry_work(run: Run, progress: Progress, trial: Place, seen: status.Status) -> _Trees:
+    """The files' trees are in the trial, since a hidden edit is often a password. Raises Conflict."""
+    old_tree = objects.tree_of(run.root, progress.old_head)
+    new_tree = objects.tree_of(run.root, progress.new_head)
+
+    def carried(place: Place, tree: str) -> str:
+        if tree == old_tree:
+            return new_tree
+        return combining.carry(place, progress.old_head, tree, new_tree)
+
+    repository = Place(run.root, {})
+    hidden = move_plans.hidden_edits(run.root, run.git_dir, objects.changes(run.root, old_tree, new_tree))
+    old_files = move_plans.tree_on_disk(trial, run.git_dir, [*seen.changed, *hidden])
+    old_index = move_plans.tree_on_disk(repository, run.git_dir, [])
+    return _Trees(old_files, carried(trial, old_files), old_index, carried(repository, old_index))
+
+
+def _report(run: Run, progress: Progress, conflict: Conflict) -> Synced:
+    run.notes.append("Nothing was changed.")
+    if conflict.only_rebasing:
+        run.notes.append('Only rebasing causes it, so strategy "merge" would be clean.')
+    return Synced(state="conflict", target=progress.target, paths=conflict.paths[:PATHS_SHOWN])
+
+
+def _prepare(run: Run, progress: Progress, incoming: list[FileChange], overwritten: set[str]) -> None:
+    """The last step before anything changes."""
+    if (run.git_dir / "index.lock").exists():
+        raise MoorageError(
+            "FOREGROUND_BUSY",
+            "Another git command is using the index there.",
+            "Wait for it, then sync again.",
+        )
+    in_the_way = set(move_plans.unknown_files_in_the_way(run.root, incoming))
+    if in_the_way:
+        in_the_way -= index_entries.read(run.root).entries.keys()
+    refuse(in_the_way, "Untracked or ignored files are in the way")
+    run.save(f"before syncing with {progress.target}", overwritten)
+    run.call.note("syncing", target=progress.target)
+
+
+def _changed_meanwhile(what: str) -> MoorageError:
+    return MoorageError("STALE_CHECK", f"{what} changed during the sync. Nothing was changed.", "Sync again.")
+
+
+def _move(run: Run, progress: Progress, trial: Place, trees: _Trees, seen: status.Status) -> None:
+    incoming = diffs.entries(trial, trees.old_files, trees.new_files)
+    _prepare(run, progress, incoming, {change.path for change in incoming}.intersection(seen.changed))
+    sync_stages.enter(run, progress, "moving")
+    try:
+        _move_with_branch(run, progress, trial, trees)
+    except Exception:
+        if refs.commit_of(run.root, "HEAD") != progress.new_head:  # The move has been reversed.
+            sync_stages.forget(run, progress)
+        raise
+
+
+def _move_with_branch(run: Run, progress: Progress, place: Place, trees: _Trees) -> None:
+    ref = f"refs/heads/{progress.branch}"
+    reason = f"moorage: sync with {progress.target}"
+    try:
+        with moving_files.moving(run.root, run.git_dir) as move:
+            move_plans.plan_files(move, place, trees.old_files, trees.new_files)
+            move.plan_index(index_entries.after(diffs.entries(run.root, trees.old_index, trees.new_index)))
+            with refs.moving(run.root, ref, progress.new_head, progress.old_head, reason):
+                if refs.head(run.root) != ref:
+                    raise refs.Moved
+                move.carry_out(progress.new_head)
+    except refs.Moved:
+        raise _changed_meanwhile("The branch") from None
+    except moving_files.Edited as edited:
+        raise _changed_meanwhile(some_of(edited.paths)) from None
+    run.mention_saves(move.saved_beside)
+
+
+def _begin_resolving(
+    run: Run, progress: Progress, own: OwnCommits, strategy: Strategy, seen: status.Status
+) -> Synced:
+    incoming = diffs.entries(run.root, progress.old_head, progress.new_head or progress.tip)
+    run.refuse_hidden_edits({change.path for change in incoming})
+    if strategy == "rebase" and not progress.new_head:
+        incoming += _added_by_own_commits(run, own)
+    _prepare(run, progress, incoming, set(seen.changed))
+    _set_work_aside(run, progress)
+    sync_stages.enter(run, progress, "starting")
+    try:
+        outcome = _start(run, progress, own, strategy)
+    except MoorageError as error:
+        return _give_up(run, progress, error)
+    if isinstance(outcome, Synced):
+        return outcome
+    sync_stages.enter(run, progress, outcome)
+    return sync_stages.drive(run, progress)
+
+
+def _added_by_own_commits(run: Run, own: OwnCommits) -> list[FileChange]:
+    """A rebase writes these on its way, even one that a later commit deletes."""
+    added = []
+    for commit in own.commits:
+        changes = diffs.entries(run.root, commit.parents[0], commit.id)
+        added += [change for change in changes if change.status == "added"]
+    return added
+
+
+def _set_work_aside(run: Run, progress: Progress) -> None:
+    progress.work = set_aside.commit_of_work(run.root, run.git_dir)
+    if progress.work is None:
+        return
+    if objects.parents(run.root, progress.work)[0] != progress.old_head:
+        raise _changed_meanwhile("The branch")
+    sync_stages.enter(run, progress, "setting_aside")
+    try:
+        set_aside.keep(run.root, run.git_dir, run.common_dir, progress.work, progress.tip)
+        set_aside.take_away(run.root, run.git_dir, progress.work)
+    except moving_files.Edited as edited:
+        sync_stages.forget(run, progress)
+        raise _changed_meanwhile(some_of(edited.paths)) from None
+
+
+def _start(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) -> Stage | Synced:
+    if progress.new_head:  # Only the uncommitted work conflicts.
+        trees = _Trees(progress.old_head, progress.new_head, progress.old_head, progress.new_head)
+        _move_with_branch(run, progress, Place(run.root, {}), trees)
+        return "carrying"
+    if strategy == "rebase":
+        remembered = resolving.rebase(run.root, run.git_dir, progress.tip, own.known_tip)
+    else:
+        remembered = _merge(run, progress, own)
+    sync_stages.note_new_head(run, progress)
+    return sync_stages.after_git(run, progress, remembered)
+
+
+def _merge(run: Run, progress: Progress, own: OwnCommits) -> list[str]:
+    try:
+        return resolving.merge(run.root, run.git_dir, progress.tip, own.known_tip, _merge_message(progress))
+    except moving_files.Edited as edited:
+        raise _changed_meanwhile(some_of(edited.paths)) from None
+
+
+def _give_up(run: Run, progress: Progress, error: MoorageError) -> Synced:
+    """Go back from a start that failed, and raise its error. A save that conflicts with the work is a result."""
+    run.wants_abort = True
+    run.notes.append(
+        "The sync could not start, and a file was saved while the uncommitted work was set aside."
+    )
+    result = sync_stages.drive(run, progress)
+    if result.state == "conflict":
+        return result
+    raise error

@@ -1,0 +1,289 @@
+"""What an undo changes, what it leaves alone, and what it cannot bring back. Nothing here writes to the checkout."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from mcp_server.base import disk
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.records import workspaces
+from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
+from mcp_server.vcs.diffs import FileChange
+from mcp_server.vcs.index_entries import Entries, Entry
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
+from mcp_server.workspaces.checkpoints.take import SKIPPED_SHOWN, UNSAVED_COMMITS
+from mcp_server.workspaces.loss.caches import Caches
+
+_SQLITE_COMPANION = re.compile(r"-(wal|shm|journal)$")
+
+
+@dataclass
+class Plan:
+    write: list[FileChange] = field(default_factory=list)
+    remove: list[FileChange] = field(default_factory=list)
+    kept: set[str] = field(default_factory=set)
+    from_git: Entries = field(default_factory=dict)
+    """Files that are gone, that the checkpoint skipped, and that git has."""
+    missing: list[str] = field(default_factory=list)
+    """Those that git lacks too."""
+    index: Entries = field(default_factory=dict)
+    to_keep_ignored: list[str] = field(default_factory=list)
+    """Ignored paths that the checkpoint's `.gitignore` files would show to `git add -A`."""
+
+    def leave(self, paths: Iterable[str]) -> None:
+        """Keep these files as they are after all."""
+        self.kept.update(paths)
+        self.write = [change for change in self.write if change.path not in self.kept]
+        self.remove = [change for change in self.remove if change.path not in self.kept]
+        self.from_git = {path: entries for path, entries in self.from_git.items() if path not in self.kept}
+
+
+def make(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint, paths: list[str] | None) -> Plan:
+    """The plan that leads from `before`, the checkpoint of the present state, to `chosen`."""
+    assert saved.workspace.git_dir
+    undo = _Undo(saved, saved.workspace.root, saved.workspace.git_dir, chosen, before, set(paths or ()))
+    plan = Plan(index=_wanted_index(undo))
+    for path in before.skipped or ():
+        if path != UNSAVED_COMMITS and undo.covers(path.removesuffix("/")):
+            plan.kept.add(path)
+    for change in undo.changes:
+        if _is_left_out_by_sparse_checkout(undo, change):
+            continue
+        if _must_stay(undo, change):
+            plan.kept.add(change.path)
+        elif change.status == "deleted":
+            plan.remove.append(change)
+        else:
+            plan.write.append(change)
+    # An old journal beside a database that stays would corrupt it.
+    plan.write = [change for change in plan.write if _SQLITE_COMPANION.sub("", change.path) not in plan.kept]
+    _plan_for_skipped(undo, plan)
+    _plan_for_ignored(undo, plan)
+    return plan
+
+
+@dataclass(frozen=True)
+class _Undo:
+    """What is known about one undo. "Then" is at the chosen checkpoint."""
+
+    saved: Checkpoints
+    root: Path
+    git_dir: Path
+    chosen: Checkpoint
+    before: Checkpoint
+    asked: set[str]
+    """The paths that the caller named. With none, the undo is of everything."""
+
+    def covers(self, path: str) -> bool:
+        return not self.asked or "." in self.asked or disk.is_under(path, self.asked)
+
+    @cached_property
+    def then(self) -> Details:
+        return self.saved.details(self.chosen.id)
+
+    @cached_property
+    def now(self) -> Details:
+        return self.saved.details(self.before.id)
+
+    @cached_property
+    def changes(self) -> list[FileChange]:
+        saved = self.saved
+        changes = diffs.entries(saved.store.folder, saved.files(self.before.id), saved.files(self.chosen.id))
+        changes += _changes_of_mode_alone(self, {change.path for change in changes})
+        return [change for change in changes if self.covers(change.path)]
+
+    @cached_property
+    def left_out_then(self) -> set[str]:
+        return set(self.then.left_out)
+
+    @cached_property
+    def private(self) -> set[str]:
+        """What a person keeps out of git's sight: ignored paths, and edits under a flag such as assume-unchanged."""
+        hidden = move_plans.hidden_edits(self.root, self.git_dir, {change.path for change in self.changes})
+        return {*self.then.ignored, *self.now.ignored, *hidden}
+
+    @cached_property
+    def named_private(self) -> set[str]:
+        return {path for path in self.asked if disk.is_under(path, self.private)}
+
+    @cached_property
+    def index_now(self) -> index_entries.Index:
+        return index_entries.read(self.root)
+
+    @cached_property
+    def index_then(self) -> Entries:
+        """Without the commit's files if the repository has lost that commit."""
+        head = self.chosen.head and refs.commit_of(self.root, self.chosen.head)
+        return index_entries.of_tree(self.root, head) | self.staged_then
+
+    @cached_property
+    def staged_then(self) -> Entries:
+        entries: Entries = {}
+        for staged in self.then.staged:
+            entries.setdefault(staged.path, [])
+            if int(staged.mode):
+                entries[staged.path].append(Entry(staged.mode, staged.oid, staged.stage))
+        return entries
+
+    @cached_property
+    def has_been_sparse(self) -> bool:
+        """Git leaves the patterns behind when a sparse checkout is switched off."""
+        return (self.git_dir / "info/sparse-checkout").exists()
+
+    @cached_property
+    def service_data(self) -> set[str]:
+        db = self.saved.host.db
+        data: set[str] = set()
+        with suppress(MoorageError):
+            in_force = project_settings.in_force(db, workspaces.primary(db, self.saved.workspace.project_id))
+            for settings in filter(None, (in_force.settings, in_force.withheld, in_force.last_trusted)):
+                for service in settings.services.values():
+                    data.update(os.path.normpath(os.path.join(service.cwd, path)) for path in service.data)
+        return data
+
+
+def _changes_of_mode_alone(undo: _Undo, changed: set[str]) -> list[FileChange]:
+    """Git's trees tell only whether a file can be run. The other permissions are in the details."""
+    then = undo.then.modes
+    now = undo.now.modes
+    paths = [path for path in (then.keys() | now.keys()) - changed if then.get(path) != now.get(path)]
+    if not paths:
+        return []
+    blobs = undo.saved.store.object_ids([f"{undo.saved.files(undo.chosen.id)}/{path}" for path in paths])
+    changes = []
+    for path, blob in zip(paths, blobs, strict=True):
+        is_executable = (then.get(path) or now[path]) & 0o100
+        git_mode = "100755" if is_executable else "100644"
+        if blob:
+            changes.append(FileChange(path, "modified", None, git_mode, git_mode, blob, blob))
+    return changes
+
+
+def _is_left_out_by_sparse_checkout(undo: _Undo, change: FileChange) -> bool:
+    """Whether the file is absent on purpose, and git holds the very bytes that it had."""
+    if change.status != "added" or not undo.has_been_sparse:
+        return False
+    if index_entries.SKIP_WORKTREE not in undo.index_now.flags.get(change.path, ()):
+        return False
+    return undo.index_now.entries[change.path][0].oid == change.new_id
+
+
+def _must_stay(undo: _Undo, change: FileChange) -> bool:
+    path = change.path
+    if disk.is_under(path, undo.service_data) or _is_in_another_repository(undo.root, path):
+        return True
+    if change.status == "added":
+        return False
+    if disk.is_under(path, undo.private) and not disk.is_under(path, undo.named_private):
+        return True
+    if change.status != "deleted":
+        return False
+    # The checkpoint lacks the file. That it was not there does not follow, if it was skipped or not checked out.
+    may_have_been_sparse = undo.has_been_sparse and bool(undo.index_then.get(path))
+    return may_have_been_sparse or disk.is_under(path, undo.left_out_then)
+
+
+def _is_in_another_repository(root: Path, path: str) -> bool:
+    for parent in disk.parents(path):
+        if (root / parent).is_symlink():
+            return False
+        if os.path.lexists(root / parent / ".git"):
+            return True
+    return False
+
+
+def _wanted_index(undo: _Undo) -> Entries:
+    if not undo.asked:
+        return {path: [] for path in undo.index_now.entries} | undo.index_then
+    # HEAD may have moved, and stays where it is. So only what is or was staged changes.
+    committed = index_entries.of_tree(undo.root, refs.commit_of(undo.root, "HEAD"))
+    unstaged = {staged.path: committed.get(staged.path, []) for staged in undo.now.staged}
+    return {path: entries for path, entries in (unstaged | undo.staged_then).items() if undo.covers(path)}
+
+
+def _plan_for_skipped(undo: _Undo, plan: Plan) -> None:
+    """Of what the checkpoint skipped and is gone, take from git what it has, and name the rest."""
+    skipped = _skipped_then(undo)
+    if not skipped:
+        return
+    places = {path.removesuffix("/") for path in skipped}
+    for path, entries in undo.index_then.items():
+        is_file = len(entries) == 1 and not index_entries.is_submodule(entries)
+        if is_file and undo.covers(path) and disk.is_under(path, places) and _is_gone(undo.root, path):
+            plan.from_git[path] = [entries[0]._replace(stage=0)]
+    for path in skipped:
+        place = path.removesuffix("/")
+        if undo.covers(place) and _is_gone(undo.root, place) and place not in plan.from_git:
+            plan.missing.append(path)
+    for path in sorted(undo.asked - places):
+        if disk.is_under(path, places) and _is_gone(undo.root, path) and path not in plan.from_git:
+            plan.missing.append(path)
+
+
+def _skipped_then(undo: _Undo) -> list[str]:
+    """What was worth saving, and was not saved."""
+    listed = undo.chosen.skipped or []
+    skipped = [path for path in listed if path != UNSAVED_COMMITS]
+    if len(listed) >= SKIPPED_SHOWN:  # The list was cut. The details have all, among the caches.
+        caches = Caches(undo.root, [])
+        for path in sorted(undo.left_out_then.difference(path.removesuffix("/") for path in listed)):
+            if not caches.is_file(path) and not caches.is_folder(path, named_by_a_rule=False):
+                skipped.append(path)
+    return [path for path in skipped if not disk.is_under(path.removesuffix("/"), undo.service_data)]
+
+
+def _is_gone(root: Path, path: str) -> bool:
+    """Whether nothing is there but, at most, an empty folder."""
+    if (root / path).is_dir():
+        return os.access(root / path, os.R_OK) and not any((root / path).iterdir())
+    return not os.path.lexists(root / path)
+
+
+def _plan_for_ignored(undo: _Undo, plan: Plan) -> None:
+    """What is ignored may be a secret, so it stays ignored whatever the undo does to a `.gitignore`."""
+    rule_changes = [
+        change for change in (*plan.write, *plan.remove) if os.path.basename(change.path) == ignore_rules.FILE
+    ]
+    ignored = _ignored_coming_back(undo, plan)
+    if rule_changes:
+        ignored |= _ignored_staying(undo, plan)
+    if not ignored:
+        return
+    rules = {change.path: _content_then(undo, change.path) for change in rule_changes}
+    exposed = ignore_rules.not_ignored(undo.root, undo.git_dir, ignored, rules)
+    if exposed and ignore_rules.not_ignored(undo.root, undo.git_dir, exposed, rules, if_excluded=True):
+        plan.leave(rules)  # A `!` rule would show it in any case, so the present rules stay.
+        exposed = ignore_rules.not_ignored(undo.root, undo.git_dir, ignored, {})
+    plan.to_keep_ignored = exposed
+
+
+def _content_then(undo: _Undo, path: str) -> bytes:
+    return objects.content(undo.saved.store.folder, undo.saved.ref(undo.chosen.id), f"files/{path}") or b""
+
+
+def _ignored_coming_back(undo: _Undo, plan: Plan) -> set[str]:
+    ignored_then = set(undo.then.ignored)
+    paths: set[str] = set()
+    for change in plan.write:
+        paths.update(f"{parent}/" for parent in disk.parents(change.path) if parent in ignored_then)
+        if change.path in ignored_then:
+            paths.add(change.path)
+    return paths
+
+
+def _ignored_staying(undo: _Undo, plan: Plan) -> set[str]:
+    removed = {change.path for change in plan.remove}
+    paths = set()
+    for path in set(undo.now.ignored) - removed:
+        if plan.index.get(path):  # It is tracked again.
+            continue
+        if disk.is_storable(undo.root, path):
+            paths.add(path)
+        else:
+            paths.add(f"{path}/")
+    return paths
