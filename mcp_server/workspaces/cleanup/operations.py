@@ -4,6 +4,7 @@ from typing import Annotated
 
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.records import availability
 from mcp_server.host.wire import (
     Arguments,
     Model,
@@ -12,6 +13,7 @@ from mcp_server.host.wire import (
     unchanged,
 )
 from mcp_server.workspaces import discovery, switching
+from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.cleanup import remove, rescue, upgrade
 from mcp_server.workspaces.cleanup import restore as cleanup_restore
 from mcp_server.workspaces.cleanup.remove import CleanupArguments
@@ -38,7 +40,11 @@ def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
     """Before removing a worktree, learn what blocks that (work that exists only there, activities, other
     sessions) and whether its commits were merged, squashed or pushed. Pass fetch: true (default false) if they
     were merged on a remote. Gives the checkVersion that workspace.cleanup needs."""
-    return inspection.inspect(call, call.find_workspace(args.workspace_id), fetch=args.fetch)
+    inspected = inspection.inspect(call, call.find_workspace(args.workspace_id), fetch=args.fetch)
+    workspace = call.find_workspace(args.workspace_id)  # The inspection may have found it moved.
+    if workspace.state == "active" and availability.observe(workspace).availability == "available":
+        triggers.looked_at(call.host, workspace, "when a cleanup was inspected")
+    return inspected
 
 
 @operation(

@@ -179,11 +179,13 @@ def of_branch_alone(db: Database, workspace: Workspace, known: store.WorktreeRec
 
 def _by_landing(db: Database, workspace: Workspace, past: History) -> Delivery | None:
     """A landing may have merged its changes with others in the same files, which no comparison would recognise."""
-    for landing in landings.latest(db, "workspace_id", workspace.id):
+    if past.head is None:
+        return None
+    # From whichever worktree, as for a branch's own commits. This also holds once the folder has been moved aside.
+    for landing in landings.landed_among(db, workspace.project_id, [past.head]):
         tip = past.refs.get(f"refs/heads/{landing.target}")
         if (
-            landing.head == past.head
-            and landing.commit_id
+            landing.commit_id
             and tip
             and objects.is_ancestor(repository.common_dir(workspace), landing.commit_id, tip)
         ):

@@ -277,12 +277,9 @@ def down(call: Call, args: DownArguments) -> Services:
     workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
     running, needs = live(call.host, workspace.id), dict[str, list[str]]()
     with suppress(MoorageError):  # What runs can be stopped, whatever has become of the file.
-        needs = {
-            name: each.needs
-            for name, each in project_settings.read(
-                workspaces.primary(call.db, workspace.project_id).root
-            ).services.items()
-        }
+        in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+        written = in_force.withheld or in_force.settings
+        needs = {name: service.needs for name, service in written.services.items()}
     _require_known(args.services or (), {**needs, **running})
     chosen = set(args.services or running)
     while more := {name for name, needed in needs.items() if chosen.intersection(needed)} - chosen:

@@ -77,11 +77,12 @@ def worktree_with_data(person, repo, folder):
     return tree
 
 
-def test_landing_with_cleanup_saves_a_services_data(person, repo):
-    tree = worktree_with_data(person, repo, "scratch/db")
-    assert "scratch/db" in moorage("land", "work", "--cleanup", cwd=repo).stdout
+@pytest.mark.parametrize("folder", ["scratch/db", "not-ignored"])
+def test_landing_with_cleanup_saves_a_services_data(person, repo, folder):
+    tree = worktree_with_data(person, repo, folder)
+    assert folder in moorage("land", "work", "--cleanup", cwd=repo).stdout
     tree.restore()
-    assert tree.sh("cat scratch/db/base/40") == "40"
+    assert tree.sh(f"cat {folder}/base/40") == "40"
 
 
 @pytest.mark.parametrize("folder", ["scratch/db", "not-ignored"])
@@ -89,6 +90,13 @@ def test_a_services_data_is_named_as_one_folder(person, repo, folder):
     tree = worktree_with_data(person, repo, folder)
     tree.sh("git reset -q --hard main")
     assert tree.clean()["notes"][-1].endswith(f": {folder}.")
+
+
+def test_data_is_saved_while_an_edit_to_the_settings_is_not_yet_trusted(person, repo):
+    tree = worktree_with_data(person, repo, "scratch/db")
+    tree.sh("git reset -q --hard main")
+    (repo / ".moorage.toml").write_text('check = "false"\n')
+    assert "rescue" in tree.clean()
 
 
 def test_a_file_beside_a_services_data_still_blocks(person, repo):
