@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError, at_stage, explain
+from mcp_server.host import stored_results
 from mcp_server.host.arguments import Request
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
@@ -71,7 +72,7 @@ def replay(call: Call, operation: Operation, request: Request) -> Model | None:
         )
     if earlier.outcome is not None:
         if earlier.state == "done":
-            return operation.result.model_validate(earlier.outcome)
+            return stored_results.read(operation.result, earlier.outcome)
         raise MoorageError.from_wire(earlier.outcome)
     if operation.effect == "once":
         raise MoorageError(
