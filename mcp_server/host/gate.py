@@ -144,7 +144,7 @@ def _check_revision(
                 "STALE_BINDING",
                 f"This client's chats share one session, which has moved to {call.workspace.root}.",
                 f"If you mean that folder, repeat with expectedRevision: {session.revision}. "
-                "Otherwise name your own with workspaceId or an absolute cwd.",
+                + _how_to_mean_another_folder(operation),
                 details={"revision": session.revision},
             )
         expected = known_revision
@@ -156,6 +156,14 @@ def _check_revision(
         raise bindings.stale(session, expected)
     if request.expected_revision is not None:
         call.acknowledge(session)
+
+
+def _how_to_mean_another_folder(operation: Operation) -> str:
+    ways = {"workspace_id": "workspaceId", "cwd": "an absolute cwd"}
+    own_ways = [way for argument, way in ways.items() if argument in operation.arguments.model_fields]
+    if own_ways:
+        return f"Otherwise name your own with {' or '.join(own_ways)}."
+    return "Otherwise go to your own with workspace.switch, and repeat with the revision that it gives."
 
 
 def _depends_on_the_binding(call: Call, operation: Operation, request: Request) -> bool:
