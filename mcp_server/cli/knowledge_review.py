@@ -32,11 +32,14 @@ def settle(me: Person, entry_id: str) -> bool:
             edit(me, entry)
             continue
         try:
-            report(me.call("knowledge.updateStatus", id=entry_id, status=DECISIONS[choice]))
+            read = {"title": entry["title"], "content": entry["content"]}
+            report(me.call("knowledge.updateStatus", id=entry_id, status=DECISIONS[choice], was=read))
         except MoorageError as error:
-            if error.code not in ("INVALID_STATE", "NOT_FOUND"):
+            if error.code not in ("INVALID_STATE", "NOT_FOUND", "STALE_CHECK"):
                 raise
             say(error.message)
+            if error.code == "STALE_CHECK":
+                continue
         return True
 
 
@@ -63,16 +66,36 @@ def edit(me: Person, entry: Data) -> None:
         file.write_text(formats.as_markdown(shown, entry["id"]), "utf-8")
         if not shutil.which(editor[0]):
             return say(f"The editor {editor[0]!r} was not found. Name one in $VISUAL or $EDITOR.")
+        last_seen = entry
         while subprocess.run([*editor, file]).returncode == 0:
-            found = list(formats.read(file))
-            if len(found) == 1 and isinstance(found[0], formats.Item) and found[0].origin == entry["id"]:
-                fields = {"sourceRef": "", "reasoning": "", **found[0].draft.to_wire()}
-                return remark(me.call("knowledge.update", id=entry["id"], **fields))
-            problems = [each.message for each in found if isinstance(each, formats.Problem)]
-            say(f"Not saved: {problems[0] if problems else 'keep the front matter and its id'}.")
-            if not typer.confirm("Open it again?", default=True):
-                break
+            try:
+                changes = _changes_in(file, entry)
+                was = {name: last_seen.get(name) for name in changes}
+                return remark(me.call("knowledge.update", id=entry["id"], was=was, **changes))
+            except MoorageError as error:
+                say(f"Not saved: {error.message}")
+                if error.code == "STALE_CHECK":
+                    last_seen = me.call("knowledge.detail", id=entry["id"])["entry"]
+                    say("It now reads as follows. Saving again replaces the fields that you changed.\n")
+                    describe(me, last_seen)
+                can_be_mended = error.code in ("STALE_CHECK", "INVALID_ARGUMENT")
+                if not (can_be_mended and typer.confirm("Open it again?", default=True)):
+                    return say(f"What you typed:\n\n{file.read_text('utf-8', 'replace')}")
     return say("The entry is unchanged.")
+
+
+def _changes_in(file: Path, entry: Data) -> Data:
+    """The fields that the person has changed. Saving the others too would undo somebody else's edits of them."""
+    from mcp_server.knowledge import formats
+
+    items = list(formats.read(file))
+    problems = [item.message for item in items if isinstance(item, formats.Problem)]
+    if problems:
+        raise MoorageError("INVALID_ARGUMENT", f"{problems[0]}.", "")
+    if len(items) != 1 or not isinstance(items[0], formats.Item) or items[0].origin != entry["id"]:
+        raise MoorageError("INVALID_ARGUMENT", "keep the front matter and its id.", "")
+    fields = {"sourceRef": "", "reasoning": "", **items[0].draft.to_wire()}
+    return {name: value for name, value in fields.items() if value != entry.get(name, "")}
 
 
 def describe(me: Person, entry: Data) -> None:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from mcp_server.base import clock
 from mcp_server.host.call import Call
+from mcp_server.host.concurrent_edits import Was, refuse_if_changed
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.records import workspaces
 from mcp_server.host.wire import Arguments, Model, PageArguments, at_most, last_key, page_after, page_of_text
@@ -192,20 +193,22 @@ class Edit(One):
     confidence: Confidence | None = None
     source_ref: Remark | None = None
     reasoning: Remark | None = None
+    was: Was = Field(default_factory=dict)
 
 
 @operation("knowledge.update", effect="transaction", risk="person")
 def update(call: Call, args: Edit) -> Changed:
     """Edit an entry under review. Fields that are left out stay as they are."""
-    safe, masked = intake.masked(args, call.secrets)
-    changes = {name: value for name, value in safe if value is not None and name != "id"}
-    return _changed(
-        call, lifecycle.edit(call.db, access.find(call, args.id), changes, access.actor(call)), masked
-    )
+    entry = access.find(call, args.id)
+    refuse_if_changed(entry, args.was)
+    safe, masked = intake.masked(args.model_copy(update={"was": {}}), call.secrets)
+    changes = {name: value for name, value in safe if value is not None and name not in ("id", "was")}
+    return _changed(call, lifecycle.edit(call.db, entry, changes, access.actor(call)), masked)
 
 
 class Move(One):
     status: Status
+    was: Was = Field(default_factory=dict)
 
 
 def _embed(call: Call, args: Move, result: Changed) -> Changed:
@@ -217,9 +220,9 @@ def _embed(call: Call, args: Move, result: Changed) -> Changed:
 @operation("knowledge.updateStatus", effect="transaction", risk="person", then=_embed)
 def update_status(call: Call, args: Move) -> Changed:
     """Take an entry into review, publish it, or archive it. Rejecting a candidate is archiving it."""
-    return _changed(
-        call, lifecycle.move(call.db, access.find(call, args.id), args.status, access.actor(call))
-    )
+    entry = access.find(call, args.id)
+    refuse_if_changed(entry, args.was)
+    return _changed(call, lifecycle.move(call.db, entry, args.status, access.actor(call)))
 
 
 @operation("knowledge.revise", effect="transaction", risk="person")

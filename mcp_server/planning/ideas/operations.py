@@ -6,6 +6,7 @@ from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
+from mcp_server.host.concurrent_edits import Was, refuse_if_changed
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.wire import Arguments, Model, PageArguments, excerpt, last_key, page_after, unchanged
 from mcp_server.planning import asking
@@ -67,12 +68,14 @@ def list_ideas(call: Call, args: ListArguments) -> IdeaList:
 class UpdateArguments(editable(Idea)):  # type: ignore[misc]
     idea_id: IdeaId
     dismissed: bool | None = None
+    was: Was = Field(default_factory=dict)
 
 
 @operation("idea.update", prose=_PROSE, effect="transaction", listed=False)
 def update(call: Call, args: UpdateArguments) -> OneIdea:
     """Edit or dismiss an idea. An edit drops its assessment, which was of the old wording."""
     idea = _unpromoted(call, args.idea_id)
+    refuse_if_changed(idea, args.was)
     values = edits(args, Idea)
     if any(value != getattr(idea, name) for name, value in values.items()):
         values["assessment"] = None
@@ -115,13 +118,22 @@ class Opinion(Model):
 @operation("idea.evaluate", reaches_out=True, effect="resumable", destructive=True)
 def evaluate(call: Call, args: EvaluateArguments) -> OneIdea:
     """Score an idea from 0 to 10 for feasibility, impact and urgency, with arguments for and against. A model
-    does it if one is configured (`useModel`, default true), else a keyword heuristic; `evaluatedBy` says which."""
+    does it if one is configured (`useModel`, default true), else a keyword heuristic; `evaluatedBy` says which.
+    If the model fails, the heuristic never replaces what a model said earlier."""
     idea = store.get(call.db, args.idea_id)
     assessment = _by_model(call, idea) if args.use_model else scoring.by_heuristic(idea)
     with call.db.transaction():
-        if _wording(store.get(call.db, idea.id)) != _wording(idea):
+        latest = store.get(call.db, idea.id)
+        if _wording(latest) != _wording(idea):
             raise MoorageError(
                 "INVALID_STATE", "The idea was edited while it was judged.", "Evaluate it again."
+            )
+        model_failed = args.use_model and assessment.evaluated_by == "heuristic"
+        if model_failed and latest.assessment and latest.assessment.evaluated_by == "model":
+            raise MoorageError(
+                "TARGET_UNAVAILABLE",
+                f"No model assessed the idea, so it keeps the assessment that one gave earlier. {assessment.note}",
+                "Evaluate it again later, or pass useModel: false to replace that with the heuristic's.",
             )
         return OneIdea(idea=store.change(call.db, idea.id, assessment=assessment.model_dump_json()))
 

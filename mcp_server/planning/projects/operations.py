@@ -7,6 +7,7 @@ from pydantic import Field
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
+from mcp_server.host.concurrent_edits import Was, refuse_if_changed
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.records import relocation
@@ -111,12 +112,14 @@ def create(call: Call, args: CreateArguments) -> OneProject:
 
 class UpdateArguments(editable(Project)):  # type: ignore[misc]
     project_id: scope.OwnProjectId = None
+    was: Was = Field(default_factory=dict)
 
 
 @operation("project.update", prose=_PROSE, effect="transaction", destructive=True)
 def update(call: Call, args: UpdateArguments) -> OneProject:
     """Edit a project's fields. Its folder is not one of them: use project.bind."""
     plan = scope.active(scope.find(call, args.project_id))
+    refuse_if_changed(shown(call.db, plan), args.was)
     if not (values := edits(args, Project)):
         raise nothing_to_change()
     return OneProject(project=shown(call.db, store.change(call.db, plan, **values)))

@@ -1,12 +1,13 @@
 """`task.*`."""
 
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
+from mcp_server.host.concurrent_edits import Was, refuse_if_changed
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.records.sessions import Session
@@ -130,9 +131,7 @@ class UpdateArguments(Edits):
     task_id: TaskId
     archived: bool | None = None
     deleted: bool | None = None
-    was: dict[str, Any] = Field(
-        default_factory=dict, description="Refuse unless these fields still have these values."
-    )
+    was: Was = Field(default_factory=dict)
 
 
 def _is_held_by_another(call: Call, task: Task) -> bool:
@@ -161,13 +160,7 @@ def update(call: Call, args: UpdateArguments) -> OneTask:
     """Edit a task, become its main session (`claim: true`; false leaves it with none), or archive or delete
     it. Those two can be undone, and stop and remove nothing. For its status use task.advance."""
     task = access.changeable(call, args.task_id, even_deleted=args.deleted is not None)
-    now = task.to_wire()
-    if stale := next((name for name, value in args.was.items() if now.get(name) != value), None):
-        raise MoorageError(
-            "STALE_CHECK",
-            f"Somebody changed the {stale[:80]} meanwhile, to: {excerpt(str(now.get(stale)), 2000)}",
-            "Nothing was saved. Take that in, then save again.",
-        )
+    refuse_if_changed(task, args.was)
     values = edits(args, Task) | args.model_dump(include={"archived", "deleted"}, exclude_none=True)
     if not values and (args.claim, args.session_id, args.depends_on) == (None, None, None):
         raise nothing_to_change()

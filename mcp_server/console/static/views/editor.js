@@ -28,7 +28,9 @@ export function editor(record, fields, save) {
     const changes = fields
       .filter(({ name }) => typed(prefix + name) !== undefined)
       .map(({ name, parse = String }) => [name, parse(typed(prefix + name))]);
-    const was = Object.fromEntries(changes.map(([name]) => [name, beingEdited.get(record.id)[name]]));
+    const before = beingEdited.get(record.id);
+    // JSON would leave out a field that was undefined, and so its check.
+    const was = Object.fromEntries(changes.map(([name]) => [name, before[name] ?? null]));
     if (!changes.length || (await save(Object.fromEntries(changes), was))) close();
     // After a refusal the person has seen the other version, so a second try may replace it.
     else

@@ -59,15 +59,15 @@ function entryEditor(entry) {
     { name: "sourceRef", title: t("knowledge.evidence"), rows: 2 },
     { name: "reasoning", title: t("knowledge.reasoning"), rows: 2 },
   ];
-  return editor(entry, fields, (changes) =>
-    change("knowledge.update", { id: entry.id, ...changes }, t("knowledge.saved")),
+  return editor(entry, fields, (changes, was) =>
+    change("knowledge.update", { id: entry.id, ...changes, was }, t("knowledge.saved")),
   );
 }
 
 function decisions(entry, opener, openNext) {
-  const { id, title } = entry;
+  const { id, title, content } = entry;
   const move = (to, news) => async () =>
-    (await change("knowledge.updateStatus", { id, status: to }, news)) && openNext();
+    (await change("knowledge.updateStatus", { id, status: to, was: { title, content } }, news)) && openNext();
   const revise = async () => {
     const result = await change("knowledge.revise", { id }, t("knowledge.revised"));
     if (result) go("knowledge", "inbox", result.entry.id);
