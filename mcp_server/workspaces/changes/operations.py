@@ -5,7 +5,7 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.wire import (
     Arguments,
 )
-from mcp_server.workspaces.changes import diff, sync
+from mcp_server.workspaces.changes import diff, sync, sync_run
 from mcp_server.workspaces.loss import still_in_use
 
 
@@ -28,7 +28,7 @@ def _any_path(_: Call, args: Arguments) -> list[str]:
     risk_of=still_in_use.risk_of_changing_files,
     writes=_any_path,
 )
-def sync_with_target(call: Call, args: sync.SyncArguments) -> sync.Synced:
+def sync_with_target(call: Call, args: sync_run.SyncArguments) -> sync_run.Synced:
     """Bring a worktree up to date with its target, keeping uncommitted work. Rebases, or merges if pushed. A conflict
     changes nothing, unless resolve: true leaves markers; remove them and sync again, or abort."""
     return sync.sync(call, args)

@@ -9,13 +9,13 @@ import json
 import os
 import time
 from contextlib import suppress
-from mcp_server.base.database import new_id
 from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_server.activities import control, registry
 from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
+from mcp_server.base.database import new_id
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace

@@ -6,7 +6,6 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from mcp_server.base import disk
-from mcp_server.workspaces.services import wiring
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
@@ -23,6 +22,7 @@ from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checking import test_files
 from mcp_server.workspaces.landing import publish
 from mcp_server.workspaces.models import WorkspaceId
+from mcp_server.workspaces.services import wiring
 from mcp_server.workspaces.settings import InForce
 
 
