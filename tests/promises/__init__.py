@@ -1,0 +1,1 @@
+"""Random sequences of a worktree's daily work, judged by plain git. `machine.py` has the steps and the promises."""

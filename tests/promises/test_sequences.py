@@ -1,0 +1,60 @@
+"""MOORAGE_TEST_SEQUENCES and MOORAGE_TEST_SEED set the long run. A failure prints its steps, shrunk."""
+
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from tests.promises.forked_workers import forked_workers
+from tests.promises.machine import DailyWork
+from tests.promises.situations import Templates
+
+SEQUENCES = int(os.environ.get("MOORAGE_TEST_SEQUENCES", "300"))
+SEED = os.environ.get("MOORAGE_TEST_SEED", "0")
+SHARES = 6
+"""The long run is split, so that several cores can work on it."""
+STEPS = 10
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run so many sequences from a seed, and return how often each kind of step ran."""
+    with (Path.home() / ".gitconfig").open("a") as config:
+        config.write('[protocol "file"]\nallow = always\n')  # For the submodule.
+    templates = Templates(tmp_path / "templates")
+
+    def run_sequences(count, chosen_seed):
+        tally = Counter()
+
+        @seed(chosen_seed)
+        def new_machine():
+            return DailyWork(tmp_path, templates, tally)
+
+        run_state_machine_as_test(
+            new_machine, settings=settings(max_examples=count, stateful_step_count=STEPS)
+        )
+        return tally
+
+    return run_sequences
+
+
+def test_a_few_sequences_keep_the_promises_with_real_workers(run):
+    tally = run(4, "sample")
+    assert tally["sequences with a sync or a landing"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(SHARES))
+def test_many_sequences_keep_the_promises(run, share, capsys):
+    count = len(range(share, SEQUENCES, SHARES))
+    if count == 0:
+        pytest.skip("the other shares have all the sequences")
+    with forked_workers():
+        tally = run(count, f"{SEED}/{share}")
+    counts = ", ".join(f"{kind} {number}" for kind, number in sorted(tally.items()))
+    with capsys.disabled():  # Of a parallel run's output, only stderr is shown.
+        print(f"\nSeed {SEED}, share {share}: {counts}", file=sys.stderr)
