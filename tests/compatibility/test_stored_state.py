@@ -74,6 +74,16 @@ def test_a_keeper_and_a_new_python_share_the_clock_of_the_released_state(place, 
     assert ran["activity"]["startedAt"] <= seen_by_python <= seen_by_keeper <= clock.now()
 
 
+def without_upgraded_fields(operation, answer):
+    """A rescue of 0.1.0 is packed when it is first opened. It then has no ref, and its size counts the packs."""
+    if operation == "rescue.list":
+        for rescue in answer["rescues"]:
+            if "ref" in rescue:
+                del rescue["ref"]
+                del rescue["bytes"]
+    return answer
+
+
 def test_a_released_state_opens_whole_and_work_goes_on(place, connect):
     expected = json.loads((place / "expected.json").read_text())
     with open_host() as host:
@@ -82,7 +92,8 @@ def test_a_released_state_opens_whole_and_work_goes_on(place, connect):
         } == expected["rows"]
         assert host.db.value("PRAGMA integrity_check") == "ok"
         person = Direct(host, host.person(place / "repo", key="main"))
-        for operation, arguments, answer in expected["answers"]:
+        for operation, arguments, frozen_answer in expected["answers"]:
+            answer = without_upgraded_fields(operation, frozen_answer)
             assert as_far_as(answer, person.call(operation, **arguments)) == answer, operation
 
         client = connect(place / "repo", session="main")
