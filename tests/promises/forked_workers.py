@@ -21,6 +21,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from pydantic import BaseModel
+
 from mcp_server.activities import workers
 from mcp_server.catalog import toolsets
 from mcp_server.cli import main as command
@@ -61,11 +63,23 @@ def forked_workers():
             server.wait()
 
 
-def _serve(listener):
-    import_module("mcp_server.catalog.opening")
-    import_module(command.WORKERS["landing"])
+def _load_what_a_worker_needs():
+    for name in ("mcp_server.catalog.opening", "mcp_server.base.globs", command.WORKERS["landing"]):
+        import_module(name)
     toolsets.tools(["workspace", "activity"])
+    _build_subclasses(BaseModel)
     gc.freeze()
+
+
+def _build_subclasses(model):
+    """Moorage builds each model's validator at its first use, which every fork would repeat."""
+    for subclass in model.__subclasses__():
+        subclass.model_rebuild(raise_errors=False)
+        _build_subclasses(subclass)
+
+
+def _serve(listener):
+    _load_what_a_worker_needs()
     signal.signal(signal.SIGCHLD, _reap)
     while True:
         connection, _ = listener.accept()

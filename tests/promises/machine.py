@@ -182,6 +182,7 @@ class DailyWork(RuleBasedStateMachine):
         branch = self._pick(number)
         there = {"workspaceId": branch.workspace_id}
         files = losses.files_in(branch.root)
+        self._remember(branch)
         checkpoint = self.scene.call("workspace.checkpoint", **there)["checkpoint"]
         git(branch.root, "reset", "-q", "--hard")
         git(branch.root, "clean", "-qfdx")
@@ -243,7 +244,6 @@ class DailyWork(RuleBasedStateMachine):
         self._commit(branch, change)
 
     def _commit(self, branch, change, *options):
-        self._remember(branch)
         self.scene.change(branch.root, change)
         self.scene.commit(branch.root, f"On {branch.name}", *options)
 

@@ -25,6 +25,7 @@ def run(tmp_path):
     """Run so many sequences from a seed, and return how often each kind of step ran."""
     with (Path.home() / ".gitconfig").open("a") as config:
         config.write('[protocol "file"]\nallow = always\n')  # For the submodule.
+        config.write("[maintenance]\nauto = false\n")  # One process fewer for each commit.
     templates = Templates(tmp_path / "templates")
 
     def run_sequences(count, chosen_seed):
