@@ -55,7 +55,7 @@ def _submodule(repo):
 
 
 def _sparse_primary(repo):
-    git(repo, "sparse-checkout", "set", "src", SUBMODULE)
+    git(repo, "sparse-checkout", "set", "src")
 
 
 _ARRANGE = {
