@@ -167,6 +167,16 @@ def settle(root: Path, git_dir: Path) -> list[str]:
         return _settle(root, git_dir)
 
 
+def settle_unless_busy(root: Path, git_dir: Path) -> None:
+    """For a call that only looks, and must not wait for a move that is being made."""
+    if is_unfinished(git_dir) and not locks.is_held(_lock_file(git_dir)):
+        settle(root, git_dir)
+
+
+def _lock_file(git_dir: Path) -> Path:
+    return git_dir / "moorage-move-turn"
+
+
 def _journal_file(git_dir: Path) -> Path:
     return git_dir / "moorage-move.json"
 
@@ -181,7 +191,7 @@ def _spares_folder(root: Path, git_dir: Path) -> Path:
 
 @contextmanager
 def _turn(git_dir: Path) -> Iterator[None]:
-    lock = git_dir / "moorage-move-turn"
+    lock = _lock_file(git_dir)
     descriptor = locks.acquire(lock, seconds=45)
     if descriptor is None:
         raise MoorageError("FOREGROUND_BUSY", "Another call is moving the files there.", "Repeat the call.")

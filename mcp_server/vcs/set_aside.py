@@ -6,13 +6,24 @@ after the commit was made: the files go and come back by a move (see `moving_fil
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from mcp_server.vcs import diffs, index_entries, move_plans, moving_files, objects, refs, resolving, status
+from mcp_server.vcs import (
+    checkouts,
+    diffs,
+    index_entries,
+    move_plans,
+    moving_files,
+    objects,
+    refs,
+    resolving,
+    status,
+)
 from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git
 
 _REF = "refs/worktree/moorage-sync"
-_KEEP_REASON = "Uncommitted work, set aside by a sync of Moorage's in "
+_KEEP_REASON = "Uncommitted work, set aside by a sync of Moorage's: "
 
 
 def _commit(root: Path, tree: str, message: str, *parents: str) -> str:
@@ -43,23 +54,33 @@ def keep(root: Path, git_dir: Path, common_dir: Path, work: str, tip: str) -> No
     A `git gc` in another checkout does not see this one's refs, and `git push --mirror` would publish a shared ref.
     So the objects go into a pack with a `.keep` file, which git never prunes.
     """
-    if not _keep_files(common_dir, git_dir):
+    owner = os.path.relpath(git_dir, common_dir)
+    if (work, owner) not in _keep_files(common_dir).values():
         revisions = as_lines([work, f"^{tip}"])
         pack = git(root, "pack-objects", "-q", "--revs", "--stdout", stdin=revisions, timeout=SLOW_SECONDS)
-        reason = f"--keep={_KEEP_REASON}{git_dir.name}"
+        reason = f"--keep={_KEEP_REASON}{work} {owner}"
         git(root, "index-pack", "--stdin", reason, stdin=pack.stdout, timeout=SLOW_SECONDS)
     refs.set_to(root, _REF, work)  # By which a cleanup knows that the worktree holds work.
 
 
-def _keep_files(common_dir: Path, git_dir: Path) -> list[Path]:
-    reason = os.fsencode(f"{_KEEP_REASON}{git_dir.name}\n")
-    return [file for file in common_dir.glob("objects/pack/*.keep") if file.read_bytes() == reason]
+def _keep_files(common_dir: Path) -> dict[Path, tuple[str, str]]:
+    """Our `.keep` files, each with its work and the git directory of the checkout that it is from."""
+    ours = {}
+    for file in common_dir.glob("objects/pack/*.keep"):
+        with suppress(FileNotFoundError):  # A fetch has one for a moment.
+            reason = checkouts.read_pointer(file)
+            if reason.startswith(_KEEP_REASON):
+                work, _, owner = reason.removeprefix(_KEEP_REASON).partition(" ")
+                ours[file] = (work, owner)
+    return ours
 
 
 def release(root: Path, git_dir: Path, common_dir: Path) -> None:
+    """Let git collect this checkout's work, and that of any worktree which was removed in the middle of a sync."""
     refs.set_to(root, _REF, None)
-    for file in _keep_files(common_dir, git_dir):
-        file.unlink()
+    for file, (_, owner) in _keep_files(common_dir).items():
+        if owner == os.path.relpath(git_dir, common_dir) or not (common_dir / owner).exists():
+            file.unlink(missing_ok=True)
 
 
 def is_whole(root: Path, work: str) -> bool:

@@ -165,11 +165,12 @@ def test_what_nobody_holds_is_named(small_files, tree, make, missing):
     assert undo(tree, first)["missing"] == [missing]
 
 
-def test_a_skipped_edit_is_named_though_gits_version_comes_back(small_files, tree):
+@pytest.mark.parametrize("wreck", ["rm -rf src", "git reset -q --hard"])
+def test_a_skipped_edit_is_named_though_gits_version_is_there(small_files, tree, wreck):
     commit(tree.root, {"src/large": "x" * 2000})
     tree.sh("echo edit >> src/large")
     first = save(tree)
-    tree.sh("rm -rf src")
+    tree.sh(wreck)
     assert undo(tree, first)["missing"] == ["src/large"]
 
 

@@ -29,10 +29,20 @@ def sync(call: Call, args: SyncArguments) -> Synced:
     run = Run(call, workspace, wants_abort=args.abort)
     busy = MoorageError("FOREGROUND_BUSY", "Another sync is working there.", "Repeat once it is done.")
     with call.host.occupy(workspace), call.exclusively(call.host.lock("sync", workspace.id), busy):
-        result = _resume_or_begin(run, args)
+        try:
+            result = _resume_or_begin(run, args)
+        except MoorageError as error:
+            _mention_work_aside(workspace, error)
+            raise
     result.note = " ".join(run.notes) or None
     result.checkpoint_id = run.checkpoint_id
     return result
+
+
+def _mention_work_aside(workspace: Workspace, error: MoorageError) -> None:
+    progress = sync_record.read(workspace)
+    if progress and progress.work and not progress.is_work_back:
+        error.recovery += " The uncommitted work stays set aside until the sync is finished or aborted."
 
 
 def _resume_or_begin(run: Run, args: SyncArguments) -> Synced:

@@ -187,7 +187,7 @@ def _begin_resolving(
     sync_stages.enter(run, progress, "starting")
     try:
         outcome = _start(run, progress, own, strategy)
-    except MoorageError as error:
+    except (MoorageError, OSError) as error:
         return _give_up(run, progress, error)
     if isinstance(outcome, Synced):
         return outcome
@@ -217,6 +217,10 @@ def _set_work_aside(run: Run, progress: Progress) -> None:
     except moving_files.Edited as edited:
         sync_stages.forget(run, progress)
         raise _changed_meanwhile(some_of(edited.paths)) from None
+    except (MoorageError, OSError):
+        if not moving_files.is_unfinished(run.git_dir):  # The move has been reversed, so the work never left.
+            sync_stages.forget(run, progress)
+        raise
 
 
 def _start(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) -> Stage | Synced:
@@ -239,7 +243,7 @@ def _merge(run: Run, progress: Progress, own: OwnCommits) -> list[str]:
         raise _changed_meanwhile(some_of(edited.paths)) from None
 
 
-def _give_up(run: Run, progress: Progress, error: MoorageError) -> Synced:
+def _give_up(run: Run, progress: Progress, error: Exception) -> Synced:
     """Go back from a start that failed, and raise its error. A save that conflicts with the work is a result."""
     run.wants_abort = True
     run.notes.append(

@@ -3,21 +3,15 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from mcp_server.base import disk
-from mcp_server.base.errors import MoorageError
-from mcp_server.host.records import workspaces
 from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.index_entries import Entries, Entry
-from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
-from mcp_server.workspaces.checkpoints.take import SKIPPED_SHOWN, UNSAVED_COMMITS
-from mcp_server.workspaces.loss.caches import Caches
 
 _SQLITE_COMPANION = re.compile(r"-(wal|shm|journal)$")
 
@@ -30,7 +24,7 @@ class Plan:
     from_git: Entries = field(default_factory=dict)
     """Files that are gone, that the checkpoint skipped, and that git has."""
     missing: list[str] = field(default_factory=list)
-    """Those that git lacks too."""
+    """Those that git lacks too, or has without their edit."""
     index: Entries = field(default_factory=dict)
     to_keep_ignored: list[str] = field(default_factory=list)
     """Ignored paths that the checkpoint's `.gitignore` files would show to `git add -A`."""
@@ -48,9 +42,9 @@ def make(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint, paths: list
     assert saved.workspace.git_dir
     undo = _Undo(saved, saved.workspace.root, saved.workspace.git_dir, chosen, before, set(paths or ()))
     plan = Plan(index=_wanted_index(undo))
-    for path in before.skipped or ():
-        if path != UNSAVED_COMMITS and undo.covers(path.removesuffix("/")):
-            plan.kept.add(path)
+    for skipped in undo.now.skipped:
+        if undo.covers(skipped.path.removesuffix("/")):
+            plan.kept.add(skipped.path)
     for change in undo.changes:
         if _is_left_out_by_sparse_checkout(undo, change):
             continue
@@ -137,14 +131,8 @@ class _Undo:
 
     @cached_property
     def service_data(self) -> set[str]:
-        db = self.saved.host.db
-        data: set[str] = set()
-        with suppress(MoorageError):
-            in_force = project_settings.in_force(db, workspaces.primary(db, self.saved.workspace.project_id))
-            for settings in filter(None, (in_force.settings, in_force.withheld, in_force.last_trusted)):
-                for service in settings.services.values():
-                    data.update(os.path.normpath(os.path.join(service.cwd, path)) for path in service.data)
-        return data
+        """A checkpoint may hold files from before they were declared as data."""
+        return {*self.then.data, *self.now.data}
 
 
 def _changes_of_mode_alone(undo: _Undo, changed: set[str]) -> list[FileChange]:
@@ -208,33 +196,41 @@ def _wanted_index(undo: _Undo) -> Entries:
 
 def _plan_for_skipped(undo: _Undo, plan: Plan) -> None:
     """Of what the checkpoint skipped and is gone, take from git what it has, and name the rest."""
-    skipped = _skipped_then(undo)
-    if not skipped:
+    skipped_by_place = {
+        skipped.path.removesuffix("/"): skipped
+        for skipped in undo.then.skipped
+        if not disk.is_under(skipped.path.removesuffix("/"), undo.service_data)
+    }
+    if not skipped_by_place:
         return
-    places = {path.removesuffix("/") for path in skipped}
     for path, entries in undo.index_then.items():
         is_file = len(entries) == 1 and not index_entries.is_submodule(entries)
-        if is_file and undo.covers(path) and disk.is_under(path, places) and _is_gone(undo.root, path):
+        if is_file and disk.is_under(path, skipped_by_place) and _is_wanted_back(undo, path):
             plan.from_git[path] = [entries[0]._replace(stage=0)]
-    for path in skipped:
-        place = path.removesuffix("/")
-        if undo.covers(place) and _is_gone(undo.root, place) and place not in plan.from_git:
-            plan.missing.append(path)
-    for path in sorted(undo.asked - places):
-        if disk.is_under(path, places) and _is_gone(undo.root, path) and path not in plan.from_git:
+    for place, skipped in skipped_by_place.items():
+        # Git's version of a file that had been edited comes back, but the edit does not.
+        comes_back = place in plan.from_git and skipped.in_git is not False
+        if _is_wanted_back(undo, place) and not comes_back:
+            plan.missing.append(skipped.path)
+    _name_reverted_edits(undo, plan)
+    for path in sorted(undo.asked.difference(skipped_by_place, plan.from_git)):
+        if disk.is_under(path, skipped_by_place) and _is_gone(undo.root, path):
             plan.missing.append(path)
 
 
-def _skipped_then(undo: _Undo) -> list[str]:
-    """What was worth saving, and was not saved."""
-    listed = undo.chosen.skipped or []
-    skipped = [path for path in listed if path != UNSAVED_COMMITS]
-    if len(listed) >= SKIPPED_SHOWN:  # The list was cut. The details have all, among the caches.
-        caches = Caches(undo.root, [])
-        for path in sorted(undo.left_out_then.difference(path.removesuffix("/") for path in listed)):
-            if not caches.is_file(path) and not caches.is_folder(path, named_by_a_rule=False):
-                skipped.append(path)
-    return [path for path in skipped if not disk.is_under(path.removesuffix("/"), undo.service_data)]
+def _name_reverted_edits(undo: _Undo, plan: Plan) -> None:
+    """A skipped file is there, but its edit has gone, as after `git reset --hard`."""
+    edited_then = {skipped.path for skipped in undo.then.skipped if skipped.in_git is False}
+    as_in_git_now = {skipped.path for skipped in undo.now.skipped if skipped.in_git}
+    for path in sorted(edited_then & as_in_git_now):
+        # If the index has another version by now, that may be the edit.
+        if undo.covers(path) and undo.index_now.entries.get(path) == undo.index_then.get(path):
+            plan.missing.append(path)
+
+
+def _is_wanted_back(undo: _Undo, path: str) -> bool:
+    is_absent_on_purpose = undo.has_been_sparse and path in undo.index_now.flags
+    return undo.covers(path) and _is_gone(undo.root, path) and not is_absent_on_purpose
 
 
 def _is_gone(root: Path, path: str) -> bool:

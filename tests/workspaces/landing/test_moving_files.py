@@ -114,3 +114,15 @@ def test_a_newer_journal_is_refused_untouched(repo):
     with pytest.raises(MoorageError, match="newer Moorage"):
         move_to_next(repo)
     assert journal.read_text() == '{"format": 2}'
+
+
+def test_a_look_leaves_a_move_alone_while_it_is_being_made(repo):
+    move_to_next(repo, then=lambda: moving_files.settle_unless_busy(repo, repo / ".git"))
+    assert sh(repo, "git status --short; cat README.md") == "new"
+
+
+def test_a_look_reverses_a_move_that_was_killed(repo):
+    with pytest.raises(Killed):
+        move_to_next(repo, then=die)
+    moving_files.settle_unless_busy(repo, repo / ".git")
+    assert sh(repo, "git status --short; cat README.md") == "# Sample"

@@ -243,7 +243,7 @@ def test_a_sync_that_0_2_0_left_is_finished(repo, tree, stage):
     stop_as_0_2_0_did(repo, tree, stage)
     tree.sh("echo theirs > README.md")
     assert sync(tree)["state"] == "synced"
-    assert tree.sh("git rev-list HEAD..main; git status --short; cat new") == "M src/app.py\nnew"
+    assert tree.sh("git rev-list HEAD..main; git diff --name-only HEAD; cat new") == "src/app.py\nnew"
 
 
 @pytest.mark.parametrize("stage", ["moving", "resolving", "carrying"])
