@@ -2,10 +2,13 @@
 
 import os
 import re
+from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from mcp_server.vcs.objects import empty_tree
+from mcp_server.vcs.run import git
 from mcp_server.vcs.working_tree import WorkingTree
 
 _CHECKOUT = re.compile(r"checkout: moving from (\S+) to (.+)")
@@ -94,3 +97,16 @@ def _last_named(moves: list[Move]) -> str | None:
         if (named := _CHECKOUT.match(move.message) or _REBASE.match(move.message)) and named[2]:
             return named[2]
     return None
+
+
+def move_head(root: Path, branch: str, commit: str) -> None:
+    """Put HEAD on `branch`, and that and the index at `commit`. No file changes, and the reflog keeps what was left."""
+    git(root, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    git(root, "reset", "--quiet", "--mixed", commit)
+
+
+def last_commit_before(root: Path, moment: str) -> str:
+    """The commit that `root` had at `moment`, or the empty tree. One made in that very second counts as later."""
+    second = int(datetime.fromisoformat(moment).timestamp()) - 1
+    commit = git(root, "rev-list", "-1", "--first-parent", f"--min-age={second}", "HEAD", "--", check=False)
+    return commit.text or empty_tree(root)

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
+from mcp_server.devloop.engine.files import Files
 from mcp_server.devloop.store import journal
-from mcp_server.vcs.private_index import PrivateIndex
 from tests.devloop.playing import SERVER, case, unit, write
 from tests.support.repos import git
 
@@ -63,7 +63,7 @@ def test_a_crash_while_a_rewritten_test_is_put_back_does_not_pass_the_run(start,
     loop = start()
     loop.design()
     loop.code()
-    overwrite = PrivateIndex.overwrite
+    overwrite = Files.overwrite
 
     def crash_once(files, tree):
         test = files.root / "tests/one-be/says.sh"
@@ -71,12 +71,12 @@ def test_a_crash_while_a_rewritten_test_is_put_back_does_not_pass_the_run(start,
         overwrite(files, tree)
         if not is_rewritten:
             return
-        monkeypatch.setattr(PrivateIndex, "overwrite", overwrite)
+        monkeypatch.setattr(Files, "overwrite", overwrite)
         raise Crash
 
-    monkeypatch.setattr(PrivateIndex, "overwrite", crash_once)
+    monkeypatch.setattr(Files, "overwrite", crash_once)
     with suppress(Crash):  # Whichever call first sees the run's end.
         loop.test(script="echo true > tests/one-be/says.sh")
         loop.next()
-    assert PrivateIndex.overwrite is overwrite
+    assert Files.overwrite is overwrite
     assert "changed while they ran" in loop.step("coder", "one-be")["brief"]

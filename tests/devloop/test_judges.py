@@ -131,8 +131,7 @@ def test_the_users_suite_is_out_of_every_roles_reach_and_its_failure_goes_to_tri
     assert "no extra" in brief and loop.ship() and loop.lines("bugs")[-1]["severity"] == "low"
 
 
-@pytest.mark.parametrize(("script", "warned"), [("grep -q good one-be.json", False), ("true", True)])
-def test_the_tester_is_blind_and_tests_that_pass_without_the_code_are_named(start, repo, script, warned):
+def test_the_tester_is_blind(start, repo):
     loop = start()
     loop.design()
     loop.finish(loop.step("coder", "one-be"), {"one-be.json": "good", "README.md": "The coder's."})
@@ -141,13 +140,9 @@ def test_the_tester_is_blind_and_tests_that_pass_without_the_code_are_named(star
         not Path(step["root"], "one-be.json").exists()
         and "coder" not in Path(step["root"], "README.md").read_text()
     )
-    loop.finish(step, {"tests/one-be/says.sh": script})
+    loop.finish(step, {"tests/one-be/says.sh": "grep -q good one-be.json"})
     done = loop.ship()
-    assert ("prove nothing" in done["detail"], "warning" in loop.result(), loop.result()["attempt"]) == (
-        warned,
-        warned,
-        1,
-    )
+    assert "warning" not in loop.result()
     assert git(repo, "show", f"{done['branch']}:README.md") == "The coder's." and not git(
         repo, "branch", "--list", "*one-be"
     )

@@ -4,7 +4,7 @@ Only the files change. The unit's branch keeps the code, and `change_review.acce
 """
 
 from mcp_server.devloop.engine import change_review
-from mcp_server.devloop.judge import ownership
+from mcp_server.devloop.judge import ownership, refactoring
 from mcp_server.devloop.state import Checkout, Work
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
@@ -15,7 +15,7 @@ def hide(loop: Loop, checkout: Checkout, work: Work) -> None:
     if checkout.hidden or not work.before_code:
         return
     files = change_review.files_of(loop, checkout)
-    changed = objects.changes(files.root, work.before_code, checkout.tree)
+    changed = objects.changes(files.place, work.before_code, checkout.tree)
     checkout.hidden = [path for path in work.code if path in changed and not _is_plumbing(path)]
     if checkout.hidden:
         files.drop_bytecode(checkout.tree)
@@ -31,6 +31,19 @@ def _is_plumbing(path: str) -> bool:
         or ownership.is_lock_file(path)
         or name in (".gitignore", "go.mod")
         or name.startswith("requirements")
+    )
+
+
+def hides_a_refactoring(loop: Loop, checkout: Checkout) -> bool:
+    """Whether the code that is hidden just now only reshapes what was there before it."""
+    place = change_review.files_of(loop, checkout).place
+    return refactoring.is_refactoring(
+        refactoring.Edit(
+            path,
+            before=objects.content(place, checkout.tree, path),
+            after=objects.content(place, checkout.head, path),
+        )
+        for path in checkout.hidden
     )
 
 

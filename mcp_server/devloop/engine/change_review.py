@@ -1,6 +1,5 @@
 """Judging what has changed in a worktree. What may stay is committed by the host; the rest is undone."""
 
-import os
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -9,18 +8,20 @@ from typing import NamedTuple
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.engine.files import Files
 from mcp_server.devloop.judge import leaks, ownership
 from mcp_server.devloop.judge.ownership import Ownership, Rule
 from mcp_server.devloop.state import Checkout
 from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects, refs
-from mcp_server.vcs.private_index import PrivateIndex
 from mcp_server.vcs.refs import commit_of
 
 
 @dataclass
 class Review:
+    """Until it is accepted, its trees are only in `Files.place`, and only until the next look."""
+
     tree: str
     seal: str
     changed: dict[str, str]
@@ -29,29 +30,28 @@ class Review:
     """Where the undone changes are kept."""
 
 
-def files_of(loop: Loop, checkout: Checkout) -> PrivateIndex:
+def files_of(loop: Loop, checkout: Checkout) -> Files:
     assert checkout.root, "the worktree has not been made"
-    # One index for each process: a git that a killed one started may still be writing to its own.
-    return PrivateIndex(
-        Path(checkout.root), loop.folder / ".scratch" / checkout.creation / f"index-{os.getpid()}"
-    )
+    return Files(Path(checkout.root), loop.folder / ".scratch" / checkout.creation)
 
 
 def _look(loop: Loop, checkout: Checkout) -> Review:
     files = files_of(loop, checkout)
-    tree, seal = files.snapshot(checkout.tree, Ownership(loop.state).is_watched)
+    tree, seal = files.look(checkout.tree, Ownership(loop.state).is_watched)
     try:
-        return Review(tree, seal, objects.changes(files.root, checkout.seal, seal), [])
-    except MoorageError:  # No ref holds a seal, so after some weeks git may have collected it.
+        return Review(tree, seal, objects.changes(files.place, checkout.seal, seal), [])
+    except (
+        MoorageError
+    ):  # The seal went with an earlier worktree's folder, or was one of the repository's objects.
         checkout.seal = checkout.tree
-        return Review(tree, seal, objects.changes(files.root, checkout.tree, seal), [])
+        return Review(tree, seal, objects.changes(files.place, checkout.tree, seal), [])
 
 
 def _keep(loop: Loop, checkout: Checkout, seen: Review, paths: list[str], why: str) -> str:
     """Before anything is undone, all that has changed is saved as a patch."""
-    root = files_of(loop, checkout).root
+    place = files_of(loop, checkout).place
     name = f"undone/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{seen.seal[:8]}.patch"
-    patch = objects.patch(root, checkout.seal, seen.seal)
+    patch = objects.patch(place, checkout.seal, seen.seal)
     write_atomic(loop.folder / name, leaks.masked_patch(loop.secrets, patch))
     loop.log("changes_undone", f"{why} in {checkout.branch}: {', '.join(paths[:50])}", patch_ref=name)
     return name
@@ -60,10 +60,10 @@ def _keep(loop: Loop, checkout: Checkout, seen: Review, paths: list[str], why: s
 def _steers_runner(loop: Loop, checkout: Checkout, seen: Review, path: str) -> bool:
     if not ownership.is_manifest(path):
         return False
-    root = files_of(loop, checkout).root
+    place = files_of(loop, checkout).place
     before = loop.state.root.head if path in checkout.conflicts else checkout.seal
     old, new = (
-        ownership.runner_section(path, objects.content(root, tree, path)) for tree in (before, seen.seal)
+        ownership.runner_section(path, objects.content(place, tree, path)) for tree in (before, seen.seal)
     )
     return bool(old != new)
 
@@ -88,7 +88,7 @@ def review(loop: Loop, checkout: Checkout, rule: Rule, unit_id: str | None = Non
         seen = _look(loop, checkout)
         seen.undone, seen.patch = forbidden, patch
     if rule == "tests":  # A tester cannot change .gitignore, so its tests are committed whatever that says.
-        ignored = objects.changes(files.root, seen.tree, seen.seal)
+        ignored = objects.changes(files.place, seen.tree, seen.seal)
         if tests := [path for path in seen.changed if path in ignored and ownership.is_source(path)]:
             seen.tree = files.graft(seen.tree, seen.seal, tests)
     return seen
@@ -115,8 +115,17 @@ def accept(loop: Loop, checkout: Checkout, seen: Review, message: str) -> None:
     tree = files.graft(seen.tree, checkout.head, hidden) if hidden else seen.tree
     if seen.tree != checkout.tree or (checkout.merging and not checkout.conflicts):
         parents = list(filter(None, (checkout.head, checkout.merging)))
-        leaks.refuse_in_commit(loop.secrets, files.root, parents, tree)
-        checkout.head, checkout.merging = objects.commit(files.root, tree, parents, message), None
+        try:
+            leaks.refuse_in_commit(loop.secrets, files.place, parents, tree)
+        except MoorageError:
+            files.drop_draft()
+            raise
+        files.publish(tree, checkout.head)
+        checkout.head = objects.commit(files.root, tree, parents, message)
+        checkout.merging = None
+    if seen.seal not in (tree, checkout.seal):
+        files.keep(seen.seal, checkout.head)
+    files.drop_draft()
     checkout.tree, checkout.seal, checkout.hidden = tree, seen.seal, []
     checkout.unwritten = bool(hidden)
     files.point(checkout.branch, checkout.head)
@@ -133,7 +142,7 @@ def sweep(loop: Loop, checkout: Checkout) -> Swept:
     """Undo whatever changed while a command of the host's ran."""
     files, owner, seen = files_of(loop, checkout), Ownership(loop.state), _look(loop, checkout)
     committed = {
-        path for path, how in objects.changes(files.root, checkout.tree, seen.tree).items() if how != "A"
+        path for path, how in objects.changes(files.place, checkout.tree, seen.tree).items() if how != "A"
     }
 
     def sways(path: str, how: str) -> bool:
@@ -157,6 +166,7 @@ def sweep(loop: Loop, checkout: Checkout) -> Swept:
     if seen.changed:
         _keep(loop, checkout, seen, list(seen.changed), "Undid what changed during a run")
         files.overwrite(checkout.seal)
+    files.drop_draft()
     checkout.littered = False
     return swept
 
@@ -171,6 +181,11 @@ def must_repeat(loop: Loop, checkout: Checkout, swept: Swept, what: str) -> bool
 
 def move(loop: Loop, checkout: Checkout, head: str, tree: str) -> None:
     """Give a worktree other contents. The loop is saved first, so a crash cannot pass for an edit."""
+    if tree != checkout.tree:
+        files = files_of(loop, checkout)
+        files.keep(tree, head)
+        # It is made of accepted commits. A worktree that has to be made again finds it only in the repository.
+        files.publish(tree, head)
     checkout.head, checkout.tree, checkout.unwritten = head, tree, True
     loop.save()
     write_out(loop, checkout)
@@ -178,10 +193,13 @@ def move(loop: Loop, checkout: Checkout, head: str, tree: str) -> None:
 
 def write_out(loop: Loop, checkout: Checkout) -> None:
     files = files_of(loop, checkout)
-    files.snapshot("HEAD", lambda _: False)
+    files.look("HEAD", lambda _: False)
     files.overwrite(checkout.tree)
     files.point(checkout.branch, checkout.head)
-    checkout.seal = files.snapshot(checkout.tree, Ownership(loop.state).is_watched)[1]
+    checkout.seal = files.look(checkout.tree, Ownership(loop.state).is_watched)[1]
+    if checkout.seal != checkout.tree:
+        files.keep(checkout.seal, checkout.head)
+    files.drop_draft()
     checkout.unwritten = False
     loop.save()
 

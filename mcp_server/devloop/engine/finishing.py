@@ -53,6 +53,7 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
     _refuse_if(_unresolved(loop, checkout) if step.role == "coder" else [])
     seen = change_review.review(loop, checkout, rule, step.unit_id)
     if seen.undone:
+        change_review.files_of(loop, checkout).drop_draft()
         loop.save()
         undone = (
             f"Undone: {excerpt(', '.join(seen.undone), 3000)}. A copy is in {seen.patch} (devloop.readDoc)."
@@ -65,7 +66,12 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
             details={"undone": [excerpt(path, 200) for path in seen.undone[:50]]},
         )
     claim = Claim(step, checkout, seen, dispute)
-    _refuse_if([*(_left_out(loop, claim) if rule in ("code", "scaffold") else ()), *find_gaps(loop, claim)])
+    gaps = find_gaps(loop, claim)
+    if rule in ("code", "scaffold"):
+        gaps = [*_left_out(loop, claim), *gaps]
+    if gaps:
+        change_review.files_of(loop, checkout).drop_draft()
+    _refuse_if(gaps)
     subject = excerpt((summary or "").strip().partition("\n")[0], 60) or f"the {step.role}'s work"
     checkout.conflicts, checkout.author = [], None
     if step.role == "coder":
@@ -140,7 +146,7 @@ def _tester_gaps(loop: Loop, claim: Claim) -> list[str]:
     unit_id = claim.step.unit_id or ""
     own = tests_path(loop.state, unit_id).rstrip("/")
     is_first = "tester" not in loop.state.work[unit_id].written_by
-    exists = objects.has_path(change_review.files_of(loop, claim.checkout).root, claim.seen.tree, own)
+    exists = objects.has_path(change_review.files_of(loop, claim.checkout).place, claim.seen.tree, own)
     if exists and (claim.seen.tree != claim.checkout.tree or not is_first):
         return []
     return [f"No test was written at {own} in {claim.checkout.root}. Files that git ignores do not count."]

@@ -84,7 +84,7 @@ def test(loop: Loop, unit: Unit) -> bool:
 
 
 def _try_without_the_code(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: Attempt) -> bool:
-    """It changes no verdict: the tests of a refactoring rightly pass either way."""
+    """Tests that pass without new code go back to their tester. A refactoring's rightly pass either way."""
     if checkout.hidden:
         judged = test_runs.run(loop, checkout, unit.id)
         if judged is None:
@@ -92,6 +92,9 @@ def _try_without_the_code(loop: Loop, unit: Unit, work: Work, checkout: Checkout
         work.proves_nothing = not verdicts.of_unit(judged.run, ())
         if work.proves_nothing:
             loop.log("tests_prove_nothing", f"{unit.id}: {verdicts.PROVE_NOTHING}", f"unit/{unit.id}")
+        if work.proves_nothing and not blinding.hides_a_refactoring(loop, checkout):
+            attempt.failures = [verdicts.whole_run(verdicts.NEW_CODE_UNTESTED)]
+            work.proves_nothing = None  # Whoever mends the tests, they are tried again.
         blinding.reveal(loop, checkout)
     _conclude(loop, unit, work, checkout, attempt)
     return True
@@ -105,7 +108,13 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
         merged = _merge(loop, unit, checkout)
     work.attempt, work.reason, unit.last_run = None, None, attempt.run_id
     work.attempts += 1
-    if attempt.failures:
+    next_role = "coder"
+    if attempt.failures and attempt.on_trial:
+        next_role = "tester"
+        work.needs = ["tester"]
+        work.reason = verdicts.NEW_CODE_UNTESTED
+        fail(loop, unit, work.reason)
+    elif attempt.failures:
         work.needs = ["coder"]
         test_records.report_tests(loop, unit.id, attempt.run_id, attempt.failures)
         fail(loop, unit, f"{attempt.failures[0].test}: {attempt.failures[0].hint}")
@@ -117,7 +126,7 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
         checkout.stage = "behind"
         work.needs = ["coder"]
         loop.move_unit(unit, "failed", "its tests pass, but it conflicts with the loop's branch")
-    actions = {"passed": "merged", "blocked": "a person decides", "failed": "the coder tries again"}
+    actions = {"passed": "merged", "blocked": "a person decides", "failed": f"the {next_role} tries again"}
     result = RunResult(
         run_id=attempt.run_id,
         loop="L1",

@@ -197,9 +197,7 @@ def under_test(loop: Loop) -> Checkout:
 
 def uncommitted_extras(loop: Loop) -> list[str]:
     """What the loop's own worktree holds beyond its commit."""
-    files = change_review.files_of(loop, loop.state.root)
-    files.index.parent.mkdir(parents=True, exist_ok=True)
-    return files.extras(loop.state.root.tree)
+    return change_review.files_of(loop, loop.state.root).extras(loop.state.root.tree)
 
 
 def prepare_fresh(loop: Loop) -> bool | None:

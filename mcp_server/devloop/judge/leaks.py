@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TypeVar
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import MASK, Secrets, is_plain_word
 from mcp_server.host.wire import Arguments, excerpt, map_text
 from mcp_server.vcs import objects
+from mcp_server.vcs.run import Place
 
 A = TypeVar("A", bound=Arguments)
 
@@ -47,24 +47,26 @@ def refuse_in_cases(secrets: Secrets, args: Arguments) -> None:
     map_text(args.model_dump(mode="json"), check)
 
 
-def refuse_in_commit(secrets: Secrets, root: Path, parents: list[str], tree: str) -> None:
+def refuse_in_commit(secrets: Secrets, place: Place, parents: list[str], tree: str) -> None:
     """Refuse to commit `tree` if it holds a secret that none of the parent commits holds."""
     holding: set[str] = set()
-    changed = [path for path, how in objects.changes(root, parents[0], tree).items() if how != "D"]
+    changed = [path for path, how in objects.changes(place, parents[0], tree).items() if how != "D"]
     lines = _secret_lines(secrets)
     if not (lines and changed):
         return
-    suspects = objects.files_holding(root, tree, lines).intersection(changed)
+    suspects = objects.files_holding(place, tree, lines).intersection(changed)
     for path in suspects:
-        content = objects.content(root, tree, path) or b""
+        content = objects.content(place, tree, path) or b""
         for line in lines:
-            if line in content and not any(objects.files_holding(root, parent, [line]) for parent in parents):
+            if line in content and not any(
+                objects.files_holding(place, parent, [line]) for parent in parents
+            ):
                 holding.add(path)
     if holding:
         raise MoorageError(
             "INVALID_STATE",
             f"Nothing was committed, because there is a secret in {excerpt(', '.join(sorted(holding)), 1000)} "
-            f"in {root}.",
+            f"in {place.folder}.",
             "Name its variable there in place of its value, or have git ignore the file. Then try again.",
         )
 

@@ -12,6 +12,10 @@ from mcp_server.host.wire import excerpt
 
 WHOLE_RUN = "the test run"
 PROVE_NOTHING = "Its tests pass without its code too, so they prove nothing about it."
+NEW_CODE_UNTESTED = (
+    "The unit's code is new, and its tests pass without that code too. "
+    "They must call what the contract describes, and check what it gives."
+)
 MOST_FAILURES = 200
 
 _STOPPED_EARLY = re.compile(r"stopping after \d+ failures|Interrupted: \d+ errors? during collection")

@@ -18,7 +18,7 @@ from mcp_server.host.wire import excerpt
 from mcp_server.knowledge import store as knowledge
 from mcp_server.planning import asking
 from mcp_server.planning.tasks.models import NOTE_BYTES, Status
-from mcp_server.planning.workflows import observing, store
+from mcp_server.planning.workflows import changes, observing, store
 from mcp_server.planning.workflows.graph import (
     AdvanceConfig,
     AiConfig,
@@ -29,7 +29,6 @@ from mcp_server.planning.workflows.graph import (
 )
 from mcp_server.planning.workflows.observing import ended
 from mcp_server.planning.workflows.store import Execution, NodeRun
-from mcp_server.vcs import review_diff
 
 NEEDS: dict[NodeType, tuple[str, ...]] = {
     "script": ("activity.start", "activity.wait", "activity.stop"),
@@ -136,14 +135,15 @@ def _work_to_show(job: Job, turn: Turn, config: AiConfig) -> Iterator[str]:
     """
     room = MATERIAL_CHARACTERS
     if config.changes_since:
-        root = workspaces.get(job.host.db, job.execution.workspace_id).root
-        diff = review_diff.diff(root, config.changes_since, room)
+        workspace = workspaces.get(job.host.db, job.execution.workspace_id)
+        diff = changes.since(workspace, config.changes_since, room)
         if config.gate and len(diff) > room:
             raise _too_long("The changes are")
         if config.gate and not diff:
             raise MoorageError(
                 "INVALID_STATE",
-                f"Nothing in {root} differs from {config.changes_since}, so the gate has no work to judge.",
+                f"Nothing in {workspace.root} differs from {config.changes_since}, "
+                "so the gate has no work to judge.",
                 "Run the workflow where the work is, or set changesSince to the commit before it.",
             )
         yield f"# Changes\n{excerpt(diff, room)}"

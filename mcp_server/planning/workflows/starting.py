@@ -27,7 +27,7 @@ from mcp_server.planning.workflows.graph import (
     invalid,
 )
 from mcp_server.planning.workflows.store import Execution, NodeRun
-from mcp_server.vcs import checkouts, review_diff
+from mcp_server.vcs import checkouts, reflog
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def base_of(call: Call, workspace: Workspace, task: Task) -> str | None:
     primary = workspaces.primary(call.db, workspace.project_id)
     if workspace.id != primary.id and (branch := checkouts.branch_of(primary.git_dir)):
         return f"refs/heads/{branch}"
-    return review_diff.last_commit_before(workspace.root, task.created_at)
+    return reflog.last_commit_before(workspace.root, task.created_at)
 
 
 def check(call: Call, order: Order) -> None:

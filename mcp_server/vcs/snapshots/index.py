@@ -21,6 +21,7 @@ from mcp_server.vcs.run import SLOW_SECONDS, Outcome, Place, as_lines, git
 _SETTINGS = ("core.fsmonitor=false", "core.ignoreStat=false", "core.splitIndex=false")
 """With the first two git would skip a look at the disk. With the last it would write into the repository."""
 _MANY_FILES = 200
+_PATHS_FROM_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,13 @@ class Index:
         """Whether it is a store's, which is another repository than the checkout's."""
         return "GIT_DIR" in self.place.env
 
-    def run(self, *arguments: str, paths: Iterable[str] = ()) -> Outcome:
+    def _run(self, *arguments: str, paths: Iterable[str] = (), writes_files: bool = False) -> Outcome:
         """Run git on this index. `paths` are its input, each ended by a NUL."""
         settings = list(_SETTINGS)
         own_objects = self.place.env.get("GIT_OBJECT_DIRECTORY")
-        if own_objects and not self.is_raw:
+        if own_objects and not self.is_raw and not writes_files:
             # The filter of LFS would copy each file that it reads into the repository.
+            # To write a file, though, it must look there.
             settings += [f"lfs.storage={own_objects}/lfs", "core.looseCompression=0"]
         options = [word for setting in settings for word in ("-c", setting)]
         return git(
@@ -51,37 +53,37 @@ class Index:
         )
 
     def paths(self) -> list[str]:
-        return self.run("ls-files", "-z").fields
+        return self._run("ls-files", "-z").fields
 
     def changed(self) -> list[str]:
         """The paths whose file may no longer be what was staged."""
-        return self.run("diff-files", "-z", "--name-only", "--ignore-submodules=none").fields
+        return self._run("diff-files", "-z", "--name-only", "--ignore-submodules=none").fields
 
     def hold(self, tree: str) -> None:
         """Make the index hold `tree`. It keeps what it knows of unchanged files, so they are not read again."""
-        self.run("read-tree", "--reset", tree)
+        self._run("read-tree", "--reset", tree)
 
     def tree(self) -> str:
-        return self.run("write-tree").text
+        return self._run("write-tree").text
 
     def clear_flags(self, paths: Collection[str]) -> None:
         """Have git look at these entries again, whether they were assume-unchanged or skip-worktree."""
         if paths:
             # One command takes only one of the two options.
-            self.run("update-index", "--no-assume-unchanged", "-z", "--stdin", paths=paths)
-            self.run("update-index", "--no-skip-worktree", "-z", "--stdin", paths=paths)
+            self._run("update-index", "--no-assume-unchanged", "-z", "--stdin", paths=paths)
+            self._run("update-index", "--no-skip-worktree", "-z", "--stdin", paths=paths)
 
     def update(self, add: Collection[str], remove: Collection[str]) -> str:
         """Read the files `add`, drop the entries `remove`, and return the tree."""
         if remove:
-            self.run("update-index", "--force-remove", "-z", "--stdin", paths=remove)
+            self._run("update-index", "--force-remove", "-z", "--stdin", paths=remove)
         if add:
             options = []
             if len(add) > _MANY_FILES and self.is_raw:
                 # A store takes "big" files straight into one pack, which is quicker than many loose objects.
                 options = ["-c", "core.bigFileThreshold=1"]
             words = ("update-index", "--add", "--replace", "--remove", "-z", "--stdin")
-            self.run(*options, *words, paths=sorted(add))
+            self._run(*options, *words, paths=sorted(add))
         return self.tree()
 
     def stage(self, paths: Collection[str]) -> str:
@@ -97,7 +99,28 @@ class Index:
     def put(self, path: str, content: bytes) -> None:
         """Give a path this content, whatever its file holds."""
         blob = git(self.place, "hash-object", "-w", "--stdin", stdin=content).text
-        self.run("update-index", "--add", "--replace", "--cacheinfo", "100644", blob, path)
+        self._run("update-index", "--add", "--replace", "--cacheinfo", "100644", blob, path)
+
+    def take_from(self, source: str, paths: Collection[str]) -> str:
+        """Make these entries as they are in the tree `source`, and return the index's tree."""
+        self._run("restore", f"--source={source}", "--staged", *_PATHS_FROM_INPUT, paths=paths)
+        return self.tree()
+
+    def apply(self, patch: bytes) -> str | None:
+        """The index's tree with a patch applied, if it applies."""
+        applied = git(self.place, "apply", "--cached", "--whitespace=nowarn", stdin=patch, check=False)
+        if not applied.ok:
+            return None
+        return self.tree()
+
+    def write_files(self, tree: str, paths: Collection[str]) -> None:
+        """Make these entries, and their files, as they are in `tree`."""
+        words = ("restore", f"--source={tree}", "--staged", "--worktree", *_PATHS_FROM_INPUT)
+        self._run(*words, paths=paths, writes_files=True)
+
+    def write_all_files(self, tree: str) -> None:
+        """Make the index, and the files that it holds, as they are in `tree`."""
+        self._run("read-tree", "--reset", "-u", tree, writes_files=True)
 
 
 def at(place: Place, file: Path) -> Index:

@@ -62,6 +62,11 @@ def untracked_or_ignored(place: Where) -> list[str]:
     return git(place, "ls-files", "-z", "--others", *_WITHOUT_CACHES).fields
 
 
+def everything_else(place: Where) -> list[str]:
+    """All that the place's index lacks, caches and empty folders too. A folder is one name."""
+    return git(place, "ls-files", "-z", "--others", "--directory").fields
+
+
 def without_secret_files(paths: Iterable[str]) -> list[str]:
     return [path for path in paths if not is_secret_file(path)]
 

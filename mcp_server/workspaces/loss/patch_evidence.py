@@ -1,13 +1,12 @@
 """Whether a patch file reproduces a worktree's commits, so that they are preserved without a merge."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import objects, refs
-from mcp_server.vcs.private_index import PrivateIndex
+from mcp_server.vcs.snapshots import index, trial
 from mcp_server.workspaces import repository
 
 
@@ -23,8 +22,9 @@ def verify(workspace: Workspace, head: str, patch: str) -> None:
     elif not base:
         problem = "cannot be checked: the work shares no commit with a default branch"
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            result = PrivateIndex(common, Path(folder, "index")).patched(base, path.read_bytes())
+        with trial.trial(common, common) as place, index.temporary(place) as scratch:
+            scratch.hold(base)
+            result = scratch.apply(path.read_bytes())
         if result == objects.tree_of(common, head):
             return
         problem = f"does not reproduce {head[:10]} when applied to {base[:10]}"
