@@ -21,7 +21,7 @@ from mcp_server.host.host import Host
 
 def secrets_of(host: Host, launch: Launch) -> Secrets:
     commands = (launch.command, launch.stop_command, launch.ready_command)
-    return host.secrets(launch.workspace).including(launch.env, commands)
+    return host.secrets(launch.workspace, search_afresh=True).including(launch.env, commands)
 
 
 def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> dict[str, str]:

@@ -16,6 +16,7 @@ from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.refs import commit_of
+from mcp_server.workspaces.checking import test_files
 
 
 @dataclass
@@ -89,7 +90,7 @@ def review(loop: Loop, checkout: Checkout, rule: Rule, unit_id: str | None = Non
         seen.undone, seen.patch = forbidden, patch
     if rule == "tests":  # A tester cannot change .gitignore, so its tests are committed whatever that says.
         ignored = objects.changes(files.place, seen.tree, seen.seal)
-        if tests := [path for path in seen.changed if path in ignored and ownership.is_source(path)]:
+        if tests := [path for path in seen.changed if path in ignored and test_files.is_source(path)]:
             seen.tree = files.graft(seen.tree, seen.seal, tests)
     return seen
 
@@ -100,7 +101,7 @@ def uncommittable(loop: Loop, checkout: Checkout, seen: Review, since: float) ->
     return [
         path
         for path in files.left_out(seen.seal)
-        if (ownership.is_source(path) or (path.endswith("/") and not ownership.is_output(path)))
+        if (test_files.is_source(path) or (path.endswith("/") and not test_files.is_output(path)))
         and (files.root / path).lstat().st_mtime >= since
     ]
 
@@ -146,19 +147,19 @@ def sweep(loop: Loop, checkout: Checkout) -> Swept:
     }
 
     def sways(path: str, how: str) -> bool:
-        if path not in committed and ownership.is_output(path) and not owner.is_unit_test(path):
+        if path not in committed and test_files.is_output(path) and not owner.is_unit_test(path):
             return False  # A build copies the runner's files.
         was_a_test = (
-            how != "A" and owner.is_guarded(path) and (path in committed or ownership.is_source(path))
+            how != "A" and owner.is_guarded(path) and (path in committed or test_files.is_source(path))
         )
-        return was_a_test or ownership.is_steering(path) or _steers_runner(loop, checkout, seen, path)
+        return was_a_test or test_files.is_steering(path) or _steers_runner(loop, checkout, seen, path)
 
     swept = Swept(
         [path for path, how in seen.changed.items() if sways(path, how)],
         [
             path
             for path in seen.changed
-            if ownership.is_source(path) or (path in committed and not ownership.is_lock_file(path))
+            if test_files.is_source(path) or (path in committed and not ownership.is_lock_file(path))
         ],
     )
     if swept.swaying or swept.edited:
@@ -259,4 +260,4 @@ def _adopt_tests(loop: Loop, changed: list[str]) -> None:
     tests = list(filter(Ownership(loop.state).is_guarded, changed))
     if tests or any(map(ownership.is_manifest, changed)):
         test_records.forget_tests(loop, loop.state.work)
-        loop.state.adopted_tests = sorted({*loop.state.adopted_tests, *filter(ownership.is_test, tests)})
+        loop.state.adopted_tests = sorted({*loop.state.adopted_tests, *filter(test_files.is_test, tests)})

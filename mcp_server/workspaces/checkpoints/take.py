@@ -154,7 +154,7 @@ def _services_data(saved: Checkpoints, last: Look) -> set[str]:
     remembered = set(last.get("data", ()))
     try:
         data = wiring.data_paths(_settings_in_force(saved))
-    except MoorageError:  # A faulty .moorage.toml must not cost the protection.
+    except MoorageError:
         return remembered
     # What runs was started under the settings of its time, whatever they have become.
     if not remembered <= data and activity_store.unfinished(db, workspace_id=saved.workspace.id):
@@ -164,7 +164,15 @@ def _services_data(saved: Checkpoints, last: Look) -> set[str]:
 
 def _settings_in_force(saved: Checkpoints) -> project_settings.InForce:
     db = saved.host.db
-    return project_settings.in_force(db, workspaces.primary(db, saved.workspace.project_id))
+    primary = workspaces.primary(db, saved.workspace.project_id)
+    try:
+        return project_settings.in_force(db, primary)
+    except MoorageError:
+        # A faulty .moorage.toml must not cost the protection.
+        trusted_text = project_settings.trusted_text(db, primary)
+        if trusted_text is None:
+            raise
+        return project_settings.InForce(project_settings.parse(trusted_text, primary.root), [])
 
 
 def _choose(saved: Checkpoints, observed: Observed, data: set[str]) -> Contents:
