@@ -81,7 +81,7 @@ def test_the_details_name_all_that_was_skipped_and_whether_git_has_it(configure,
     assert dict(details.skipped) == expected
 
 
-SERVICE = '[services.db]\ncommand = "sleep 120"\nport = false\nonce = false\ndata = ["db"]\n'
+SERVICE = '[services.db]\ncommand = "sleep 120"\nport = false\ndata = ["db"]\n'
 
 
 @pytest.mark.parametrize(
