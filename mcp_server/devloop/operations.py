@@ -1,8 +1,7 @@
 """The DevLoop tools. The engine is imported when one is first called, so that listing them stays cheap."""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import TypeVar
 
 from mcp_server.activities import registry
@@ -12,12 +11,12 @@ from mcp_server.devloop import resets, results, rules, status
 from mcp_server.devloop.documents import reading
 from mcp_server.devloop.engine import advance
 from mcp_server.devloop.judge import leaks
-from mcp_server.devloop.models import LOOP_ID, Event, settings
+from mcp_server.devloop.models import LOOP_ID, settings
 from mcp_server.devloop.store import loops, memory, progress, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
-from mcp_server.host.wire import Model, excerpt, offset, page
+from mcp_server.host.wire import Model, excerpt, offset, page_after, page_of_list, unchanged
 from mcp_server.workspaces.landing.request import Landed
 
 A = TypeVar("A", bound=takes.OneLoop | takes.ResolveArguments)
@@ -327,44 +326,46 @@ def prompt(call: Call, args: takes.PromptArguments) -> results.Text:
 @operation("devloop.timeline", effect="read", listed=False)
 def timeline(call: Call, args: takes.ListArguments) -> results.Timeline:
     """A loop's events, the newest first."""
-    offsets: list[int] = []
-
-    def events() -> Iterator[Event]:
-        for event, at in status.events(loops.read(call.host, args.loop_id), offset(args.cursor) or None):
-            offsets.append(at)
-            yield event
-
-    found, more = page(events(), args)
-    return results.Timeline(events=found, next_cursor=more and str(offsets[len(found) - 1]))
+    events = status.events(loops.read(call.host, args.loop_id), offset(args.cursor) or None)
+    shown, cursor = page_after((((position,), event) for event, position in events), args, unchanged)
+    return results.Timeline(events=shown, next_cursor=cursor)
 
 
 @operation("devloop.bugs", effect="read", listed=False)
 def list_bugs(call: Call, args: takes.ListArguments) -> results.Bugs:
     """A loop's bugs as they now stand, the newest first."""
-    every = list(test_records.current_bugs(loops.read(call.host, args.loop_id)).values())[::-1][
-        offset(args.cursor) :
-    ]
-    found, cursor = page(
-        (bug.model_copy(update={"detail": excerpt(bug.detail, 3000)}) for bug in every), args
+    bugs = test_records.current_bugs(loops.read(call.host, args.loop_id))
+    numbers = {bug_id: number for number, bug_id in enumerate(bugs)}  # A bug is never removed.
+    shown, cursor = page_of_list(
+        bugs.values(),
+        args,
+        key=lambda bug: (numbers[bug.id],),
+        show=lambda bug: bug.model_copy(update={"detail": excerpt(bug.detail, 3000)}),
+        descending=True,
     )
-    return results.Bugs(bugs=found, next_cursor=cursor)
+    return results.Bugs(bugs=shown, next_cursor=cursor)
 
 
 @operation("devloop.documents", effect="read", listed=False)
 def documents(call: Call, args: takes.ListArguments) -> results.Documents:
     """A loop's documents and results, each with its newest revision."""
     with loops.viewing(call.host, args.loop_id) as loop:
-        every = islice(reading.catalogue(loop), offset(args.cursor), None)
-        found, cursor = page((results.Document(path=path, rev=rev) for path, rev in every), args)
-    return results.Documents(documents=found, next_cursor=cursor)
+        revisions = dict(reading.catalogue(loop))
+    shown, cursor = page_of_list(
+        revisions,
+        args,
+        key=reading.key_of,
+        show=lambda path: results.Document(path=path, rev=revisions[path]),
+    )
+    return results.Documents(documents=shown, next_cursor=cursor)
 
 
 @operation("devloop.memories", effect="read", listed=False)
 def memories(call: Call, args: takes.MemoriesArguments) -> results.Memories:
     """What the roles remember in this repository, or in a loop's, the best first."""
-    every = memory.everything(call.host, _memory_scope(call, args.loop_id))[offset(args.cursor) :]
-    found, cursor = page((each for each, _ in every), args)
-    return results.Memories(memories=found, next_cursor=cursor)
+    remembered = memory.everything(call.host, _memory_scope(call, args.loop_id))
+    shown, cursor = page_of_list(remembered, args, key=memory.key_of, show=lambda pair: pair[0])
+    return results.Memories(memories=shown, next_cursor=cursor)
 
 
 @operation("devloop.diff", effect="read", risk="person", risk_of=lambda *_: "low")
