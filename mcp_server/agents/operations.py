@@ -5,8 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mcp_server.activities import registry, store
-from mcp_server.agents import messaging, skills, starting, views
+from mcp_server.agents import deleting, messaging, skills, starting, views
 from mcp_server.agents.conversation import queue, records, titles_and_lessons, transcript
 from mcp_server.agents.settings import AgentId, Name
 from mcp_server.agents.views import AgentView, MessageView, QueueItem
@@ -124,35 +123,6 @@ def move(call: Call, args: MoveArguments) -> Moved:
     return Moved(agent=views.agent(call.host, session.id))
 
 
-class Deleted(Model):
-    session_id: str
-    deleted: bool
-
-
-@operation("agent.delete", effect="resumable", risk="person", destructive=True)
-def delete(call: Call, args: OneAgent) -> Deleted:
-    """Erase a conversation, its queue, its title and its workers' logs. The files that it wrote stay."""
-    host, session_id = call.host, args.session_id
-    with messaging.one_at_a_time(call, session_id):
-        workers = store.of_worker(call.db, session_id)
-        live = [*registry.live(host, session_id=session_id), *registry.observe_all(host, workers)]
-        running = [each.id for each in live if each.is_live]
-        if running or views.agent(host, session_id).state in ("running", "awaiting-approval"):
-            raise MoorageError(
-                "ACTIVITIES_RUNNING",
-                f"The agent still has work running: {', '.join(running) or 'its controller'}.",
-                "Stop that first, with `moorage stop`.",
-            )
-        for worker in workers:
-            registry.drop_log(host, worker.id)
-            store.change(call.db, worker.id, name="a deleted conversation")
-        with call.db.transaction():
-            bindings.close(call.db, session_id)
-            sessions.change(call.db, session_id, title=None)
-            records.erase(call.db, session_id)
-    return Deleted(session_id=session_id, deleted=True)
-
-
 class Agents(Model):
     agents: list[AgentView]
     next_cursor: str | None = None
@@ -235,7 +205,7 @@ OPERATIONS = (
     list_agents,
     recall,
     move,
-    delete,
+    deleting.delete,
     extract,
     list_skills,
 )

@@ -61,7 +61,7 @@ def _in_large_tree(root: Path, record: Path | None, *, afresh: bool) -> list[str
 
 
 def _walk(root: Path, most_folders: int) -> _Walk:
-    files = []
+    files: list[str] = []
     folders = [str(root)]
     for count, folder in enumerate(folders):
         if count == most_folders:

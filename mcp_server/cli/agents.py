@@ -150,9 +150,10 @@ def move(
 
 @agent.command()
 def delete(agent_id: AgentId, yes: Yes = False, as_json: Json = False) -> None:
-    """Erase an agent's conversation and its logs. The files that it wrote stay."""
+    """Erase an agent's conversation, its logs and its runner's own transcript. The files that it wrote stay."""
     confirm("Erase this conversation for good?", yes)
-    print_result(call_once("agent.delete", sessionId=agent_id), as_json, "Deleted.")
+    result = call_once("agent.delete", sessionId=agent_id)
+    print_result(result, as_json, "Deleted.", result.get("note"))
 
 
 @app.command()

@@ -15,7 +15,7 @@ from mcp_server.agents.runners.pipe import Json
 from mcp_server.agents.runners.program import START_SECONDS, Program
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.wire import dumps
+from mcp_server.host.wire import dumps, map_text
 from mcp_server.llm.messages import Image, ToolCall, Usage
 
 _OURS = "mcp__moorage__"
@@ -42,6 +42,8 @@ class ClaudeCode(Program):
         """The sub-agents' replies whose tokens have been counted. Each arrives once for each of its blocks."""
         self._tasks: dict[str, str] = {}
         """The background task that each tool call began."""
+        self._may_show_secrets: set[str] = set()
+        """The tool calls that were allowed as high risk."""
 
     def arguments(self) -> list[str]:
         brief = self.driver.brief
@@ -67,7 +69,10 @@ class ClaudeCode(Program):
 
     def greet(self) -> None:
         # The hook makes it ask about every call, also about those that the user's own rules allow.
-        hooks = {"PreToolUse": [{"matcher": None, "hookCallbackIds": ["ask"], "timeout": 1_000_000}]}
+        hooks = {
+            "PreToolUse": [{"matcher": None, "hookCallbackIds": ["ask"], "timeout": 1_000_000}],
+            "PostToolUse": [{"matcher": None, "hookCallbackIds": ["mask"], "timeout": 1_000_000}],
+        }
         request_id = self._request("initialize", hooks=hooks, appendSystemPrompt=self.instructions)
         self.listen(
             lambda: request_id in self._answered or self.failure or self.driver.cancelled.is_set(),
@@ -171,6 +176,7 @@ class ClaudeCode(Program):
         subtype, task = message.get("subtype"), message.get("task_id", "")
         if subtype == "init":
             self._conversation = message["session_id"]
+            self.note_own_transcript(self._conversation)
         elif subtype == "api_retry":
             self.driver.say(f"   Its provider failed ({message.get('error')}). It will try again.")
         elif subtype == "task_started":
@@ -187,6 +193,8 @@ class ClaudeCode(Program):
             self.child_ended(task, message["status"], f"{output}{message.get('summary', '')}\n")
 
     def _answer(self, request: Json) -> Json:
+        if request["subtype"] == "hook_callback" and request["callback_id"] == "mask":
+            return self._mask_output(request["input"])
         if request["subtype"] == "hook_callback":
             hook = request["input"]
             is_ours = hook["tool_name"].startswith(_OURS)
@@ -195,13 +203,29 @@ class ClaudeCode(Program):
             decision = "allow" if is_ours or hook["tool_name"] in _HARMLESS else "ask"
             return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
         if request["subtype"] == "can_use_tool":
-            return self._decide(request["tool_name"], request["input"])
+            return self._decide(request["tool_name"], request["input"], request.get("tool_use_id", ""))
         if request["subtype"] == "mcp_message":
             message = request["message"]
             return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), **self._serve(message)}}
         return {}
 
-    def _decide(self, name: str, arguments: Json) -> Json:
+    def _mask_output(self, hook: Json) -> Json:
+        """Hide the known secrets in a result of one of its own tools, before its model gets that."""
+        if hook["tool_name"].startswith(_OURS) or hook["tool_use_id"] in self._may_show_secrets:
+            return {}
+        secrets = self.driver.secrets()
+
+        def masked(text: str) -> str:
+            if not secrets.found_in(text):
+                return text
+            return secrets.hide_distinctive(text, keep_lines=True)
+
+        output = map_text(hook["tool_response"], masked)
+        if output == hook["tool_response"]:
+            return {}
+        return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": output}}
+
+    def _decide(self, name: str, arguments: Json, call_id: str) -> Json:
         like: permissions.Counterpart = (
             "files.read" if name in _READING else "files.write" if name in _WRITING else "activity.start"
         )
@@ -211,9 +235,11 @@ class ClaudeCode(Program):
         try:
             self.refuse_if_over()
             if not name.startswith(_OURS) and name not in _HARMLESS:
-                permissions.require(
+                risk = permissions.require(
                     self.driver, name, arguments, like, paths if like != "activity.start" else ()
                 )
+                if risk == "high":
+                    self._may_show_secrets.add(call_id)
         except MoorageError as error:
             return {"behavior": "deny", "message": f"{error.code}: {error.message} {error.recovery}"}
         return {"behavior": "allow", "updatedInput": arguments}

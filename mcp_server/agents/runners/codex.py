@@ -1,7 +1,10 @@
 """The `codex` runner: the user's Codex, over the JSON-RPC protocol of `codex app-server`."""
 
+import os
+import shlex
 from collections.abc import Sequence
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from mcp_server import __version__
@@ -62,6 +65,7 @@ class Codex(Program):
             ]
             opened = self._ask("thread/start", dynamicTools=tools, **options)
         self._thread, self.model = opened["thread"]["id"], opened.get("model")
+        self.note_own_transcript(self._thread)
 
     def tell(self, text: str, images: Sequence[Image]) -> None:
         pictures = [
@@ -201,8 +205,13 @@ class Codex(Program):
         try:
             self.refuse_if_over()
             if method == "item/commandExecution/requestApproval":
+                command = {**item, **params}
                 permissions.require(
-                    self.driver, "commandExecution", _arguments_of({**item, **params}), "activity.start"
+                    self.driver,
+                    "commandExecution",
+                    _arguments_of(command),
+                    "activity.start",
+                    printing=_printing_of(command, self.root / (command.get("cwd") or ".")),
                 )
             elif changes := item.get("changes"):
                 paths = [
@@ -215,6 +224,25 @@ class Codex(Program):
             item["refusal"] = f"{error.code}: {error.message}"
             return {"result": {"decision": "decline"}}
         return {"result": {"decision": "accept"}}
+
+
+def _printing_of(command: Json, folder: Path) -> list[permissions.Printing]:
+    """The parts of a command that Codex has recognised as a read or a search."""
+    printing = []
+    for action in command.get("commandActions") or ():
+        if action["type"] not in ("read", "search"):
+            continue
+        # Codex names only the first file, and of a search's folder only the last part.
+        try:
+            words = shlex.split(action["command"])[1:]
+        except ValueError:
+            words = []
+        named = [word for word in words if word != action.get("query")]
+        paths = [folder / word for word in named if os.path.exists(folder / word)]
+        if action["type"] == "read":
+            paths.append(folder / action["path"])
+        printing.append(permissions.Printing(paths or [folder], action.get("query")))
+    return printing
 
 
 def _arguments_of(item: Json) -> Json:

@@ -3,11 +3,14 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from mcp_server.activities.environments import settings as environments
 from mcp_server.agents.conversation import records
 from mcp_server.agents.driver import Driver
+from mcp_server.agents.runners import exposure
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
 from mcp_server.files.confinement import Fence, is_closed_by_name
@@ -20,10 +23,24 @@ from mcp_server.host.wire import dumps, excerpt, map_text, printable
 Counterpart = Literal["files.read", "files.write", "activity.start"]
 
 
+@dataclass(frozen=True)
+class Printing:
+    """What a command is known to print, where its output cannot be masked."""
+
+    paths: Sequence[Path]
+    """Files, and folders that it searches."""
+    query: str | None = None
+
+
 def require(
-    driver: Driver, name: str, arguments: dict[str, Any], like: Counterpart, paths: Sequence[str] = ()
-) -> None:
-    """Return once the tool may run, which can take a person's approval. Otherwise raise the refusal."""
+    driver: Driver,
+    name: str,
+    arguments: dict[str, Any],
+    like: Counterpart,
+    paths: Sequence[str] = (),
+    printing: Sequence[Printing] = (),
+) -> Risk:
+    """Return the tool's risk once it may run, which can take a person's approval. Otherwise raise the refusal."""
     call = Call(driver.host, driver.caller, driver.channel(), driver.session())
     if not driver.caller.grant.includes(like):
         raise MoorageError(
@@ -36,9 +53,14 @@ def require(
             "PERMISSION_DENIED", f"This project's commands run only in {required}.", "Use activity_start."
         )
     risk = _risk(call, like, paths)
+    exposed = _file_with_a_secret(call, like, paths, printing)
+    if exposed:
+        risk = "high"
     if exceeds(risk, driver.caller.grant.ceiling):
         shown = map_text(arguments, lambda text: call.secrets.hide(printable(text)))
         summary = f"{name} {excerpt(dumps(shown), approval_rules.SUMMARY_LENGTH)} in {call.workspace.root}"
+        if exposed:
+            summary += f"\n{printable(exposed)} holds a secret, which the model would be sent."
         digest = hashlib.sha256(dumps(arguments).encode()).hexdigest()
         while (request := approval_rules.ask(call, name, digest, shown, risk, summary)).state == "pending":
             approval_rules.await_person(call, request)
@@ -49,6 +71,7 @@ def require(
             )
     if like != "files.read":
         driver.host.checkpoint(call.workspace, f"before {name}")
+    return risk
 
 
 def may_run_commands_unasked(driver: Driver) -> bool:
@@ -56,6 +79,24 @@ def may_run_commands_unasked(driver: Driver) -> bool:
     grant = driver.caller.grant
     is_local = not environments.mandatory(driver.host, driver.session().project_id)
     return is_local and grant.includes("activity.start") and not exceeds("medium", grant.ceiling)
+
+
+def _file_with_a_secret(
+    call: Call, like: Counterpart, paths: Sequence[str], printing: Sequence[Printing]
+) -> str | None:
+    """A file whose secret the tool would show."""
+    fence = Fence.of(call)
+    if like == "files.read":
+        return next((path for path in paths if exposure.holds_secret(fence.root / path, call.secrets)), None)
+    for printed in printing:
+        for path in printed.paths:
+            if (is_secret_file(path.name) and path.is_file()) or exposure.holds_secret(path, call.secrets):
+                return str(path)
+            folder = Path(os.path.realpath(path))
+            if folder.is_dir() and folder.is_relative_to(fence.root):
+                for name in exposure.files_matched_at_a_secret(fence, folder, printed.query, call.secrets):
+                    return name
+    return None
 
 
 def _risk(call: Call, like: Counterpart, paths: Sequence[str]) -> Risk:

@@ -16,7 +16,7 @@ from mcp_server.agents.conversation import model_input
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt, log_line_of_call
 from mcp_server.agents.prompts import prompt
-from mcp_server.agents.runners import installed
+from mcp_server.agents.runners import installed, own_transcripts
 from mcp_server.agents.runners.pipe import Ended, Json, Pipe
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
@@ -51,6 +51,7 @@ class Program(ABC):
         self._usage = Usage()
         self._own_calls: dict[str, ToolCall] = {}
         self._halt: Halt | None = None
+        self._own_folder = Path()
 
     @abstractmethod
     def arguments(self) -> list[str]:
@@ -157,6 +158,7 @@ class Program(ABC):
         plan = Launch(id=driver.caller.activity_id or driver.session_id, workspace=call.workspace, command="")
         environment = keeper_spec.environment_of(call, plan, passed)
         program = installed.require(driver.brief.runner, driver.host.environment)
+        self._own_folder = self.root / own_transcripts.folder_of(driver.brief.runner, environment)
         self._pipe, self._started_under = Pipe([program, *self.arguments()], self.root, environment), wanted
         self.greet()
 
@@ -202,6 +204,10 @@ class Program(ABC):
             self.driver.stream(self.text)
             for key in [key for key, child in self.children.items() if child.has_new_order_to_stop()]:
                 self.stop_child(key)
+
+    def note_own_transcript(self, transcript_id: str) -> None:
+        """Call this as soon as the program names its conversation: it saves a prompt that no model answers too."""
+        own_transcripts.note(self.driver.host.db, self.driver.session_id, self._own_folder, transcript_id)
 
     def spend(self, usage: Usage) -> None:
         self._usage += usage

@@ -106,6 +106,34 @@ def ask(
     return _insert(db, "decision", session, operation, "", {}, "person", question, options)
 
 
+def answered_for_call(db: Database, session_id: str, operation: str, digest: str) -> list[str]:
+    """The ids of the requests for one call that are no longer pending."""
+    rows = db.all(
+        "SELECT id FROM approvals WHERE session_id = ? AND operation = ? AND arguments_hash = ? AND state != 'pending'",
+        (session_id, operation, digest),
+    )
+    return [row["id"] for row in rows]
+
+
+def by_or_about_session(db: Database, session_id: str, operations: Sequence[str]) -> list[str]:
+    """The ids of a session's own requests, and of others' requests to call one of `operations` on it."""
+    rows = db.all(
+        "SELECT id FROM approvals WHERE session_id = :session OR (json_extract(arguments, '$.sessionId') = :session"
+        " AND operation IN (SELECT value FROM json_each(:operations)))",
+        {"session": session_id, "operations": json.dumps(list(operations))},
+    )
+    return [row["id"] for row in rows]
+
+
+def erase(db: Database, request_id: str) -> None:
+    """Forget what a request asked. One that is pending lapses, since nobody could judge it any more."""
+    lapse(db, request_id)
+    db.run(
+        "UPDATE approvals SET arguments = '{}', summary = operation || ' (erased)', choice = NULL WHERE id = ?",
+        (request_id,),
+    )
+
+
 def answer(db: Database, request_id: str, approve: bool, choice: str | None) -> Approval:
     with db.transaction():
         request = get(db, request_id)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -102,6 +103,27 @@ def arguments_in_project(db: Database, project_id: str, name: str) -> list[dict[
 
 def lock_name(session_id: str, operation_id: str) -> str:
     return hashlib.sha256(f"{session_id} {operation_id}".encode()).hexdigest()[:32]
+
+
+def naming_session(db: Database, names: Sequence[str], session_id: str) -> list[JournalEntry]:
+    """The calls of these operations that have the session's id among their arguments, notes or results."""
+    rows = db.all(
+        "SELECT * FROM operations WHERE name IN (SELECT value FROM json_each(:names)) AND :session IN ("
+        "json_extract(arguments, '$.sessionId'), json_extract(data, '$.sessionId'),"
+        " json_extract(outcome, '$.sessionId'), json_extract(outcome, '$.queueItem.sessionId'))",
+        {"names": json.dumps(list(names)), "session": session_id},
+    )
+    return [_entry(row) for row in rows]
+
+
+def ended_in_session(db: Database, session_id: str) -> list[JournalEntry]:
+    rows = db.all("SELECT * FROM operations WHERE session_id = ? AND state != 'running'", (session_id,))
+    return [_entry(row) for row in rows]
+
+
+def erase(db: Database, entry: JournalEntry, error: MoorageError) -> None:
+    """Forget a call's arguments and result. A repeat gets `error`."""
+    db.update("operations", entry.id, state="settled", arguments="{}", outcome=json.dumps(error.to_wire()))
 
 
 def erase_results(db: Database, prefix: str, json_path: str, value: str, error: MoorageError) -> None:

@@ -1,6 +1,6 @@
 // A session: a hosted agent's conversation, or where a client has been and what it has run.
 
-import { act, confirmLoss } from "../acting.js";
+import { act, announce, confirmLoss } from "../acting.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { SELDOM, query } from "../live.js";
@@ -38,7 +38,10 @@ async function close(session) {
 
 async function erase(session) {
   if (!(await confirmLoss(sessionName(session), t("agent.deleteWarning"), t("common.delete")))) return;
-  if (await act("agent.delete", { sessionId: session.id })) go();
+  const result = await act("agent.delete", { sessionId: session.id });
+  if (!result) return;
+  if (result.note) announce(t("knowledge.deleted"), result.note);
+  go();
 }
 
 export function workspaceOptions(projectId) {
