@@ -41,7 +41,8 @@ def test_what_an_honest_run_writes_does_not_fail_it(start, repo):
     loop = start(testCommand=f"{litter}; {RUNNER}")
     loop.design()
     loop.code()
-    loop.finish(loop.step("tester", "one-be"), {"tests/one-be/a.sh": "true", "tests/one-be/a.db": ""})
+    tests = {"tests/one-be/a.sh": "test -f one-be.json", "tests/one-be/a.db": ""}
+    loop.finish(loop.step("tester", "one-be"), tests)
     assert "stamp" not in loop.ship()["diffstat"]
 
 
@@ -82,7 +83,8 @@ def test_tests_that_a_person_removes_have_not_vanished(start, repo, configure, r
         cases=[{"id": "a", "steps": [{"unit": "one-be", "call": "GET /", "expect": {"status": 200}}]}]
     )
     loop.code()
-    loop.finish(loop.step("tester", "one-be"), {"tests/one-be/a.sh": "true", "tests/one-be/b.sh": "true"})
+    tests = {"tests/one-be/a.sh": "test -f one-be.json", "tests/one-be/b.sh": "true"}
+    loop.finish(loop.step("tester", "one-be"), tests)
     assert loop.question()["kind"] == "l2_budget"
     for name in ("tests/one-be/b.sh", "tests/old/obsolete.sh"):
         Path(loop.status()["root"], name).unlink()

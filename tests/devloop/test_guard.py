@@ -96,7 +96,7 @@ def test_a_tester_changes_only_its_own_tests_and_those_that_the_sdd_names(start,
     step = loop.step("tester", "one-be")
     assert not Path(step["root"], "tests/one-be/late.sh").exists()
     barred = ["one-be.json", "tests/conftest.py", "tests/test_old.py", "tests/two-be/a.sh"]
-    write(step, dict.fromkeys([*barred, "tests/test_named.py", "tests/one-be/a.sh"], "true"))
+    write(step, dict.fromkeys([*barred, "tests/test_named.py", "tests/one-be/a.sh"], "test -f one-be.json"))
     assert loop.refused("finishStep", stepId=step["id"]).details["undone"] == barred
     loop.finish(step)
     assert "tests/test_named.py" in loop.ship()["diffstat"]

@@ -137,6 +137,6 @@ def test_a_hostile_response_is_a_failure_like_any_other(start):
         ("two-be", "[" * 400 + "]" * 400),
     ):
         loop.finish(loop.step("coder", name), {f"{name}.json": answer})
-        loop.test(name, "true")
+        loop.test(name, f"test -f {name}.json")
     brief = loop.step("bug-triager")["brief"]
     assert "### fetch-one-be" in brief and "### fetch-two-be" in brief

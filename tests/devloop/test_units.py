@@ -84,11 +84,11 @@ def test_parallel_units_that_conflict_go_back_to_a_coder_at_no_cost(start):
     assert first["root"] != second["root"]
     assert loop.call("next", another=True, waitSeconds=0)["state"] == "waiting"
     loop.finish(first, {"a-be.json": "good", "shared": "a\n"})
-    loop.finish(loop.step("tester", "a-be", another=True), {"tests/a-be/a.sh": "true"})
+    loop.finish(loop.step("tester", "a-be", another=True), {"tests/a-be/a.sh": "test -f a-be.json"})
     third = loop.step("coder", "c-be", another=True)
     assert Path(third["root"], "a-be.json").exists()
     loop.finish(second, {"b-be.json": "good", "shared": "b\n"})
-    loop.finish(loop.step("tester", "b-be", another=True), {"tests/b-be/b.sh": "true"})
+    loop.finish(loop.step("tester", "b-be", another=True), {"tests/b-be/b.sh": "test -f b-be.json"})
     again = loop.step("coder", "b-be", another=True)
     assert "## Merge conflicts to resolve\n\nshared" in again["brief"]
     assert "markers remain" in loop.refused("finishStep", stepId=again["id"]).message
