@@ -8,10 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from mcp_server.base import disk
+from mcp_server.host.records import workspaces
 from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.index_entries import Entries, Entry
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
+from mcp_server.workspaces.services import wiring
 
 _SQLITE_COMPANION = re.compile(r"-(wal|shm|journal)$")
 
@@ -132,7 +135,15 @@ class _Undo:
     @cached_property
     def service_data(self) -> set[str]:
         """A checkpoint may hold files from before they were declared as data."""
-        return {*self.then.data, *self.now.data}
+        return {*self.then.data, *self.now.data, *_trusted_data(self.saved)}
+
+
+def _trusted_data(saved: Checkpoints) -> set[str]:
+    """By the text that a person last trusted, which holds even while `.moorage.toml` cannot be read."""
+    primary = workspaces.primary(saved.host.db, saved.workspace.project_id)
+    text = project_settings.trusted_text(saved.host.db, primary)
+    trusted = project_settings.parse(text or "", primary.root)
+    return wiring.data_paths(project_settings.InForce(trusted, []))
 
 
 def _changes_of_mode_alone(undo: _Undo, changed: set[str]) -> list[FileChange]:
