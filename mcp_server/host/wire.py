@@ -173,18 +173,6 @@ def unchanged(item: M) -> M:
     return item
 
 
-def page(items: Iterable[M], args: PageArguments) -> tuple[list[M], str | None]:
-    """One page, and the next cursor. `items` begins at `offset(args.cursor)`, and is read lazily."""
-    taken: list[M] = []
-    size = 0
-    for item in items:
-        size += len(item.model_dump_json(exclude_none=True)) + 1
-        if len(taken) == args.limit or (taken and size > PAGE_CHARACTERS):
-            return taken, str(offset(args.cursor) + len(taken))
-        taken.append(item)
-    return taken, None
-
-
 def fitting(text: str, room: int = PAGE_CHARACTERS) -> str:
     """A start of `text`, as long as is practical, that takes at most `room` characters as JSON."""
     text = text[:room]

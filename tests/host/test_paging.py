@@ -184,6 +184,25 @@ def test_files_that_are_deleted(agent, repo, operation, field, arguments):
     assert column(items, "path") == [f"notes/{name}" for name in NAMES]
 
 
+def test_failures_are_given_once_while_more_happen(person):
+    def fail(_item=None):
+        return person.call("activity.start", command="exit 1", waitSeconds=30)["activity"]["id"]
+
+    made = [fail() for _ in range(3)]
+    failures = walk(person, "overview.failures", "activities", fail, since="2020-01-01T00:00:00Z")
+    assert column(failures, "id") == made[::-1]
+
+
+def test_a_loop_s_memories_come_best_first_while_others_are_deleted(agent, home):
+    for relevance, topic in zip((0.9, 0.7, 0.5, 0.3, 0), NAMES, strict=True):
+        agent.call("devloop.recordMemory", agent="coder", topic=topic, content="Yes.", relevance=relevance)
+
+    def delete(memory):
+        next(home.glob(f"data/**/coder/{memory['topic']}.md")).unlink()
+
+    assert column(walk(agent, "devloop.memories", "memories", delete), "topic") == NAMES
+
+
 @pytest.mark.parametrize(
     "cursor", ["7", "-1", "é", wire.cursor_of(("a", "b", "c")), wire.cursor_of((0, 0, 2**63))]
 )

@@ -35,7 +35,7 @@ def test_a_project_that_a_session_met_is_listed_and_can_be_edited(client, me, re
 def test_every_editable_field_of_the_model_can_be_updated_and_no_other(agent, host):
     values = {"name": "Shop", "description": "Sells things", "stack": ["go"], "stage": "completed"}
     assert set(values) == {name for name, field in Project.model_fields.items() if EDITABLE in field.metadata}
-    assert set(host.find("project.update").arguments.model_fields) == {*values, "project_id"}
+    assert set(host.find("project.update").arguments.model_fields) == {*values, "project_id", "was"}
     assert agent().call("project.update", **values)["project"].items() >= values.items()
     for bad in ({"path": "/tmp"}, {"lifecycle": "trashed"}, {"stage": "active"}, {"name": "  "}, {}):
         assert agent().refused("project.update", **bad).code == "INVALID_ARGUMENT"
