@@ -59,18 +59,15 @@ def tree_on_disk(place: Place, git_dir: Path, paths: Iterable[str]) -> str:
         index = index_entries.read(private)
         conflicted = [path for path, entries in index.entries.items() if index_entries.is_conflict(entries)]
         to_read = []
-        rewritten: index_entries.Entries = {}
+        submodules: index_entries.Entries = {}
         for path in {*paths, *conflicted}:
             entries = index.entries.get(path, [])
             is_file = disk.is_storable(place.folder, path)
             if index_entries.is_submodule(entries) and not is_file:
-                rewritten[path] = [entries[-1]._replace(stage=0)]
-            elif path not in index.flags:
+                submodules[path] = [entries[-1]._replace(stage=0)]  # No tree can hold a conflict.
+            elif is_file or path not in index.flags:
                 to_read.append(path)
-            elif is_file:
-                rewritten[path] = entries  # Without its flags, so that git reads the file.
-                to_read.append(path)
-        index_entries.write(private, rewritten)
+        index_entries.write(private, submodules)
         return trials.stage(private, to_read)
 
 

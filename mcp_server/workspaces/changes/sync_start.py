@@ -142,7 +142,11 @@ def _prepare(run: Run, progress: Progress, incoming: list[FileChange], overwritt
 
 
 def _changed_meanwhile(what: str) -> MoorageError:
-    return MoorageError("STALE_CHECK", f"{what} changed during the sync. Nothing was changed.", "Sync again.")
+    return MoorageError(
+        "STALE_CHECK",
+        f"{what} changed during the sync. Nothing was changed.",
+        "Sync again, once it has stopped changing.",
+    )
 
 
 def _move(run: Run, progress: Progress, trial: Place, trees: _Trees, seen: status.Status) -> None:

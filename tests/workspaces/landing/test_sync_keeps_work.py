@@ -12,7 +12,7 @@ from mcp_server.base.errors import MoorageError
 from tests.support.clients import eventually
 from tests.support.repos import commit, git, make_repo
 from tests.workspaces.faults import Killed, before_each_git
-from tests.workspaces.worktrees import LINES, collect_garbage, gits_view, picture, sh
+from tests.workspaces.worktrees import LINES, Worktree, collect_garbage, gits_view, picture, sh
 
 FLAGS = ["--assume-unchanged", "--skip-worktree"]
 STRATEGIES = ["rebase", "merge"]
@@ -199,6 +199,45 @@ def test_a_resolution_that_rerere_only_applies_is_shown_first(repo, tree, strate
     remember_a_resolution(repo, tree)
     assert "remembers" in sync(tree, resolve=True, strategy=strategy)["note"]
     assert sync(tree)["state"] == "synced"
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_resolve_leaves_behind_a_commit_that_the_target_has_dropped(agent, repo, strategy):
+    commit(repo, {"dropped": "x\n"})
+    tree = Worktree.create(agent, "later")
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    make_conflict(repo, tree)
+    resolve_by_keeping_both(tree, strategy=strategy)
+    assert tree.sh("git diff --name-only main; git status --short") == "README.md"
+    assert "Trial" not in tree.sh("git log --format=%s")
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("abort", [False, True])
+def test_a_sparse_checkout_stays_sparse_through_a_resolve(repo, tree, strategy, abort):
+    commit(repo, {"other/file": "x\n"})
+    make_conflict(repo, tree)
+    tree.sh("git sparse-checkout set --sparse-index src; echo wip >> src/app.py")
+    sync(tree, resolve=True, strategy=strategy)
+    tree.sh("echo both > README.md")
+    sync(tree, abort=abort)
+    assert tree.sh("git status --short; ls") == "M src/app.py\nREADME.md\npackage.json\nsrc"
+
+
+def test_work_comes_back_through_gits_filters(repo, tree):
+    sh(repo, "git config filter.rot.clean 'tr a-z b-za'; git config filter.rot.smudge 'tr b-za a-z'")
+    commit(
+        repo, {".gitattributes": "*.rot filter=rot\n*.bat eol=crlf\n", "a.rot": "one\n", "a.bat": "one\r\n"}
+    )
+    sync(tree)
+    make_conflict(repo, tree)
+    tree.sh(
+        "echo two >> a.rot; printf 'two\\r\\n' >> a.bat; chmod +x a.bat; rm package.json; ln -s a.rot package.json"
+    )
+    before = picture(tree.root), gits_view(tree.root)
+    sync(tree, resolve=True)
+    sync(tree, abort=True)
+    assert (picture(tree.root), gits_view(tree.root)) == before
 
 
 def write_format_1(tree, **fields):
