@@ -227,6 +227,7 @@ def test_what_the_host_cannot_do_goes_to_a_person(start, repo, resolve):
 def test_odd_paths_stay_text(host, tmp_path):
     repo = make_repo(tmp_path / "我的 repo; true")
     command = '[ -e {tests}/a ] && [ -e "{tests}/a" ] && echo \'<testsuite><testcase name="a"/></testsuite>\' > {junit}'
+    command = f"[ -e one-be.json ] && {command}"
     loop = Play(Direct(host, host.client(repo)), testCommand=command, testsPath="t $(touch no) 'x'/{unit}")
     loop.design()
     loop.code()

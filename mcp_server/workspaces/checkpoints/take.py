@@ -36,8 +36,7 @@ from mcp_server.workspaces import repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import last_look, losses
 from mcp_server.workspaces.checkpoints.contents import Contents
-from mcp_server.workspaces.checkpoints.store import UNSAVED_COMMITS as UNSAVED_COMMITS
-from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details, Skipped
+from mcp_server.workspaces.checkpoints.store import UNSAVED_COMMITS, Checkpoint, Checkpoints, Details, Skipped
 from mcp_server.workspaces.loss.caches import Caches
 from mcp_server.workspaces.services import wiring
 
