@@ -6,6 +6,7 @@ import pytest
 
 from mcp_server.host import wire
 from tests.agents.hosting import Hosted
+from tests.planning import steps
 from tests.support.clients import Direct
 
 NAMES = ["a", "b", "c", "d", "e"]
@@ -191,6 +192,17 @@ def test_failures_are_given_once_while_more_happen(person):
     made = [fail() for _ in range(3)]
     failures = walk(person, "overview.failures", "activities", fail, since="2020-01-01T00:00:00Z")
     assert column(failures, "id") == made[::-1]
+
+
+def test_executions_are_given_once_while_more_begin(agent):
+    def begin():
+        return agent.call("workflow.start", name="Build", nodes=[steps.script("build")])["execution"]["id"]
+
+    made = [begin() for _ in range(3)]
+    first = agent.call("workflow.list", limit=2)
+    begin()
+    rest = agent.call("workflow.list", cursor=first["nextCursor"])
+    assert column(first["executions"] + rest["executions"], "id") == made[::-1]
 
 
 def test_a_loop_s_memories_come_best_first_while_others_are_deleted(agent, home):
