@@ -21,6 +21,7 @@ from mcp_server.knowledge.team_folder import Convention
 from mcp_server.workspaces import notes
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import triggers
+from mcp_server.workspaces.landing import recovery
 from mcp_server.workspaces.models import Note
 from mcp_server.workspaces.notes import ReviewComment
 from mcp_server.workspaces.services import running as services
@@ -192,6 +193,7 @@ def status(call: Call, args: Arguments) -> Status:
     """Where you are bound, its note, services and conventions, what runs and what waits. Call it first, and after
     STALE_BINDING."""
     call.opened = sessions.get(call.db, call.session.id)
+    recovery.settle_project(call.host, call.session.project_id)
     found = _status(call, call.session)
     for comment in (found.review_comments or ()) if not call.is_person else ():
         with suppress(sqlite3.OperationalError):  # On a full disk it is given again.

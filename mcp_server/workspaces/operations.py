@@ -21,6 +21,7 @@ from mcp_server.workspaces.changes import work
 from mcp_server.workspaces.cleanup import rescue
 from mcp_server.workspaces.creation import create
 from mcp_server.workspaces.creation.create import CreateArguments
+from mcp_server.workspaces.landing import recovery
 from mcp_server.workspaces.models import (
     Created,
     Note,
@@ -50,6 +51,8 @@ def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
     """List the project's primary checkout and its git worktrees, whoever made them. With work: true, also
     what each has done, its note, and which would conflict."""
     projects = [call.opened.project_id] if call.opened else store.project_ids(call.db)
+    for project_id in projects:
+        recovery.settle_project(call.host, project_id)
     known = [each for project_id in projects for each in discovery.refresh(call.db, project_id)]
     remaining = _after_cursor(call, known, args)
     done: dict[str, Work] = {}

@@ -28,7 +28,7 @@ from mcp_server.vcs.refs import commit_of
 from mcp_server.vcs.run import version as git_version
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import last_look
-from mcp_server.workspaces.checkpoints.store import CheckpointSettings
+from mcp_server.host.checkpoint_settings import CheckpointSettings
 from mcp_server.workspaces.services import wiring
 
 OLDEST_GIT = (2, 38)

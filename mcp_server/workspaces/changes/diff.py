@@ -16,7 +16,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import PAGE_CHARACTERS, Arguments, Model, RelativePath, excerpt, fitting
-from mcp_server.vcs import diffs, objects
+from mcp_server.vcs import diffs, moving_files, objects
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
@@ -99,6 +99,8 @@ def compare(host: Host, workspace: Workspace, against: str) -> Iterator[Comparis
         yield between_checkpoints(saved, against, now.id)
         return
     target = targets.of(host.db, workspace)
+    if workspace.git_dir:
+        moving_files.settle_unless_busy(workspace.root, workspace.git_dir)
     triggers.looked_at(host, workspace, "when its diff was read")
     with trials.trial(workspace.root, repository.common_dir(workspace)) as place:
         measured = work.measure(host.db, place, workspace, target)

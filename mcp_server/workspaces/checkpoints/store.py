@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.checkpoint_settings import CheckpointSettings as CheckpointSettings
 from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model

@@ -1,0 +1,26 @@
+"""Settling what a kill has left half done in a project, before its state is shown."""
+
+from contextlib import suppress
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.host import Host
+from mcp_server.host.records import availability, workspaces
+from mcp_server.vcs import moving_files
+from mcp_server.workspaces.landing import publish, store
+
+
+def settle_project(host: Host, project_id: str) -> None:
+    """Finish or reverse each move of a target or of a checkout's files whose maker has gone. It never waits.
+
+    What cannot be settled now must not keep the state from being shown. The next change there reports it.
+    """
+    for landing in store.unfinished(host.db, project_id):
+        if landing.publishing:
+            with suppress(MoorageError, OSError):
+                publish.recover_unless_busy(host, landing)
+    for workspace in workspaces.of_project(host.db, project_id, removed=False):
+        if workspace.git_dir is None or not moving_files.is_unfinished(workspace.git_dir):
+            continue
+        if availability.observe(workspace).availability == "available":
+            with suppress(MoorageError, OSError):
+                moving_files.settle_unless_busy(workspace.root, workspace.git_dir)
