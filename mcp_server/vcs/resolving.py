@@ -4,16 +4,17 @@ A git command that is cut short can drop work: after a rebase has died between t
 each command here that changes the checkout runs to its end, even if its caller is killed.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from mcp_server.base import locks
+from mcp_server.base import disk, locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
-from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, status
+from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, objects, status
 from mcp_server.vcs.index_entries import Entries, Entry
 from mcp_server.vcs.run import SLOW_SECONDS, Outcome, Place, as_lines, failure, git
 
@@ -123,6 +124,39 @@ def _up_to_a_conflict(root: Path, git_dir: Path, *arguments: str) -> list[str]:
         arguments = _continuing(git_dir)
 
 
+def has_rebase_died(git_dir: Path) -> bool:
+    """Whether a rebase is open that did not stop at a commit, as after a full disk. To continue it would skip one."""
+    if not (git_dir / "rebase-merge").exists():
+        return False
+    stopped_at = git_dir / "rebase-merge/stopped-sha"
+    return not stopped_at.exists() or not stopped_at.stat().st_size
+
+
+def left_by_dead_rebase(root: Path, git_dir: Path, old_head: str, onto: str) -> set[str]:
+    """The files that a rebase may have written, whole or in part, before it failed to write the index."""
+    seen = status.read(root, ignored=True)
+    unknown = {*seen.changed, *seen.untracked, *seen.ignored}
+    in_checkout = set(objects.changes(root, old_head, onto))
+    if not (git_dir / "rebase-merge").exists():
+        # It failed in its first checkout, or never began. So a file may as well hold a person's save.
+        return {path for path in in_checkout & unknown if _is_beginning_of(root, onto, path)}
+    in_commits: set[str] = set()
+    for commit in objects.commits(root, old_head, onto):
+        for parent in commit.parents:
+            in_commits.update(objects.changes(root, parent, commit.id))
+    return (in_checkout | in_commits) & unknown
+
+
+def _is_beginning_of(root: Path, commit: str, path: str) -> bool:
+    """Whether the file is absent, or holds all or the first part of what the commit has there."""
+    if not disk.is_storable(root, path):
+        return True
+    written = git(root, "cat-file", "--filters", f"{commit}:{path}", check=False).stdout
+    if (root / path).is_symlink():
+        return written == os.fsencode(os.readlink(root / path))
+    return written.startswith((root / path).read_bytes())
+
+
 def unmerged(root: Path) -> list[str]:
     return list(dict.fromkeys(entry.path for entry in status.read(root).staged if entry.stage))
 
@@ -150,16 +184,8 @@ def unstage(root: Path, paths: list[str]) -> None:
     git(root, "--literal-pathspecs", "reset", "--quiet", *from_input, stdin=as_lines(paths, "\0"))
 
 
-def differing_in_index(root: Path, commit: str) -> Entries:
-    """The commit's own entries for the paths where the index has others."""
-    committed = index_entries.of_tree(root, commit)
-    staged = index_entries.read(root).entries
-    paths = committed.keys() | staged.keys()
-    return {path: committed.get(path, []) for path in paths if committed.get(path) != staged.get(path)}
-
-
 def forget_operation(root: Path, git_dir: Path) -> None:
     """End git's rebase or merge, with no change to HEAD, the index or a file."""
-    if _is_rebasing(git_dir):
+    if (git_dir / "rebase-merge").exists():
         _change(root, "rebase", "--quit")
     _change(root, "merge", "--quit")

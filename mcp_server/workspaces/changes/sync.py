@@ -4,7 +4,7 @@
 any later call finishes or aborts it.
 """
 
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import moving_files, refs, resolving, set_aside
@@ -13,7 +13,8 @@ from mcp_server.workspaces.changes import sync_record, sync_stages, sync_start
 from mcp_server.workspaces.changes.sync_record import Progress
 from mcp_server.workspaces.changes.sync_run import Run, SyncArguments, Synced
 
-_BEFORE_ANY_CONFLICT = ("moving", "setting_aside", "starting")
+_BEGUN_AGAIN_AFTER = ("moving", "setting_aside", "starting", "aborting")
+"""If a sync that was cut short in one of these stages leads back to the old commit, the call begins a new one."""
 
 
 def is_unfinished(workspace: Workspace) -> bool:
@@ -31,24 +32,26 @@ def sync(call: Call, args: SyncArguments) -> Synced:
     with call.host.occupy(workspace), call.exclusively(call.host.lock("sync", workspace.id), busy):
         try:
             result = _resume_or_begin(run, args)
-        except MoorageError as error:
-            _mention_work_aside(workspace, error)
-            raise
+        except (MoorageError, OSError) as failure:
+            if not _is_work_aside(workspace):
+                raise
+            error = explain(failure)
+            error.recovery += " The uncommitted work stays set aside until the sync is finished or aborted."
+            raise error from None
     result.note = " ".join(run.notes) or None
     result.checkpoint_id = run.checkpoint_id
     return result
 
 
-def _mention_work_aside(workspace: Workspace, error: MoorageError) -> None:
+def _is_work_aside(workspace: Workspace) -> bool:
     progress = sync_record.read(workspace)
-    if progress and progress.work and not progress.is_work_back:
-        error.recovery += " The uncommitted work stays set aside until the sync is finished or aborted."
+    return bool(progress and progress.work and not progress.is_work_back)
 
 
 def _resume_or_begin(run: Run, args: SyncArguments) -> Synced:
     progress = sync_record.read(run.workspace)
     if progress:
-        was_cut_short = progress.stage in _BEFORE_ANY_CONFLICT
+        was_cut_short = progress.stage in _BEGUN_AGAIN_AFTER
         result = _resume(run, progress)
         is_back_at_the_start = was_cut_short and result.state == "current"
         if args.abort or not is_back_at_the_start:

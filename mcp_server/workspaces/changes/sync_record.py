@@ -43,6 +43,8 @@ class Progress:
     is_work_back: bool = False
     marked: Sequence[str] = ()
     """The conflicted files that were seen with markers, or that rerere resolved. Any other needs `git add`."""
+    half_written: Sequence[str] = ()
+    """The files that a rebase may have been writing when it died. An abort puts them back."""
     is_aborted: bool = False
     setup_activity_id: str | None = None
     files: Sequence[str] = ()

@@ -6,7 +6,8 @@ and gives the next stage, or a result that ends the call. A conflict is such a r
     stage           what is going on                              next
     moving          files and branch go to the computed outcome   ending
     setting_aside   uncommitted work leaves the files             starting; carrying if cut short
-    starting        the rebase or merge begins                    resolving; carrying if no commit conflicts
+    starting        the rebase or merge begins                    resolving; carrying if no commit conflicts;
+                                                                  aborting if git died
     resolving       a person resolves a commit's conflict         resolving, for the next one; then carrying
     carrying        the uncommitted work comes back               ending; resolving_work if it conflicts
     resolving_work  a person resolves that conflict               ending
@@ -97,11 +98,20 @@ def _after_setting_aside(run: Run, progress: Progress) -> Stage:
 
 
 def _after_starting(run: Run, progress: Progress) -> Stage:
-    if checkouts.operation_in(run.git_dir) or _has_target(run, progress):
+    has_rebase_died = resolving.has_rebase_died(run.git_dir)
+    if not has_rebase_died and (checkouts.operation_in(run.git_dir) or _has_target(run, progress)):
         return "resolving"
-    if resolving.unmerged(run.root):  # A merge's files were written, and git was not yet told of the merge.
+    if has_rebase_died or refs.commit_of(run.root, "HEAD") == progress.old_head:
+        _note_half_written(run, progress)
+    # Unmerged files are those of a merge that git was not yet told of.
+    if has_rebase_died or progress.half_written or resolving.unmerged(run.root):
         return "aborting"
     return _skip_to_carrying(run, progress)
+
+
+def _note_half_written(run: Run, progress: Progress) -> None:
+    paths = resolving.left_by_dead_rebase(run.root, run.git_dir, progress.old_head, progress.tip)
+    progress.half_written = sorted(paths)
 
 
 def _skip_to_carrying(run: Run, progress: Progress) -> Stage:
@@ -116,6 +126,12 @@ def _skip_to_carrying(run: Run, progress: Progress) -> Stage:
 
 
 def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
+    if resolving.has_rebase_died(run.git_dir):
+        raise MoorageError(
+            "INVALID_STATE",
+            "Git's rebase failed between two commits, and to continue it could drop one.",
+            "Abort the sync, and sync again. workspace.checkpoints has the files as you resolved them.",
+        )
     if unresolved := _unresolved(run, progress):
         return _stop_at_conflict(run, progress, unresolved)
     operation = checkouts.operation_in(run.git_dir)
@@ -246,6 +262,8 @@ def _agree_to_abort(run: Run, progress: Progress) -> Stage:
             "HEAD has moved since that sync stopped, so aborting it could drop commits. Nothing was changed.",
             "Sync again to finish it. workspace.checkpoints has the state before it.",
         )
+    if resolving.has_rebase_died(run.git_dir):
+        _note_half_written(run, progress)
     _save_before_going_back(run, _entries_to_put_back(run, progress))
     return "aborting"
 
@@ -258,6 +276,7 @@ def _go_back(run: Run, progress: Progress) -> Stage:
         _put_files_and_branch_back(run, progress)
         progress.is_aborted = True
         progress.is_work_back = False
+        progress.half_written = ()
     resolving.forget_operation(run.root, run.git_dir)
     run.wants_abort = False
     return "carrying"
@@ -265,11 +284,15 @@ def _go_back(run: Run, progress: Progress) -> Stage:
 
 def _entries_to_put_back(run: Run, progress: Progress) -> index_entries.Entries:
     """The old commit's entries for the files that the sync has written. An edit to any other file stays."""
-    entries = resolving.differing_in_index(run.root, progress.old_head)
+    written = set(progress.half_written)
     if progress.work and progress.is_work_back:
-        committed = index_entries.of_tree(run.root, progress.old_head)
-        entries |= {path: committed.get(path, []) for path in set_aside.paths(run.root, progress.work)}
-    return entries
+        written |= set_aside.paths(run.root, progress.work)
+    committed = index_entries.of_tree(run.root, progress.old_head)
+    staged = index_entries.read(run.root).entries
+    written.update(
+        path for path in committed.keys() | staged.keys() if committed.get(path) != staged.get(path)
+    )
+    return {path: committed.get(path, []) for path in written}
 
 
 def _save_before_going_back(run: Run, entries: index_entries.Entries) -> None:

@@ -31,7 +31,7 @@ def resolve_by_keeping_both(tree, **options):
     result = sync(tree, resolve=True, **options)
     while result["state"] == "conflict":
         tree.sh(f"sed -i -E '/^(<{{7}}|={{7}}|>{{7}})/d' {' '.join(result['paths'])}")
-        result = sync(tree)
+        result = sync(tree, resolve=True, **options)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -236,6 +236,40 @@ def test_work_comes_back_through_gits_filters(repo, tree):
     )
     before = picture(tree.root), gits_view(tree.root)
     sync(tree, resolve=True)
+    sync(tree, abort=True)
+    assert (picture(tree.root), gits_view(tree.root)) == before
+
+
+@pytest.fixture
+def dying_git(repo, tmp_path):
+    """While this file exists, git dies as it writes a file named `late`, with those before it written."""
+    switch = tmp_path / "dying"
+    git(repo, "config", "filter.dying.smudge", f"test ! -e {switch} && cat")
+    git(repo, "config", "filter.dying.clean", "cat")
+    git(repo, "config", "filter.dying.required", "true")
+    sh(repo, "mkdir -p .git/info; echo 'late filter=dying' > .git/info/attributes")
+    return switch
+
+
+def test_a_rebase_that_dies_in_its_checkout_leaves_no_file_behind(agent, repo, tree, dying_git):
+    make_conflict(repo, tree)
+    commit(repo, {"early": "1\n", "late": "1\n"})
+    before = picture(tree.root), gits_view(tree.root)
+    dying_git.touch()
+    agent.refused("workspace.sync", workspaceId=tree.id, resolve=True)
+    assert (picture(tree.root), gits_view(tree.root)) == before
+
+
+def test_a_rebase_that_died_between_commits_is_not_continued_past_one(agent, repo, tree, dying_git):
+    make_conflict(repo, tree)
+    commit(tree.root, {"late": "1\n"})
+    before = picture(tree.root), gits_view(tree.root)
+    sync(tree, resolve=True)
+    tree.sh("echo both > README.md")
+    dying_git.touch()
+    agent.refused("workspace.sync", workspaceId=tree.id)
+    dying_git.unlink()
+    assert "Abort the sync" in agent.refused("workspace.sync", workspaceId=tree.id).recovery
     sync(tree, abort=True)
     assert (picture(tree.root), gits_view(tree.root)) == before
 
