@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from mcp_server.activities.environments import engine, planning, transfer
+from mcp_server.activities.environments import engine, transfer
+from mcp_server.vcs.snapshots import selection
 from tests.support.repos import git, make_repo
 
 
@@ -19,7 +20,7 @@ def test_an_inner_repository_sends_neither_ignored_files_nor_secret_ones(repo, t
     make_repo(repo / "nested", {"code.py": ""})
     for name in ("library/local", "library/.env", "nested/.env"):
         (repo / name).write_text("private")
-    plan = {"root": str(repo), "cwd": str(repo), "scratch": None, "files": planning._snapshot(repo)}
+    plan = {"root": str(repo), "cwd": str(repo), "scratch": None, "files": selection.to_send(repo)}
     transfer.send(sent := io.BytesIO(), plan, {})
     with tarfile.open(fileobj=io.BytesIO(sent.getvalue())) as archive:
         names = {os.path.relpath(f"/{name}", repo) for name in archive.getnames()}

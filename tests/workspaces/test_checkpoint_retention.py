@@ -69,10 +69,11 @@ def test_old_ones_go_also_where_only_looks_take_checkpoints(tree, save_days_ago,
 def test_the_last_one_of_a_removed_worktree_ages_from_the_removal(agent, home, tree, save_days_ago):
     last = save_days_ago(tree, 15)
     tree.clean()
+    (store,) = home.glob("checkpoints/*.git")
+    backdate(store / "thinned", 2)
     agent.call("workspace.checkpoint")
     assert last in ids(tree)
 
-    (store,) = home.glob("checkpoints/*.git")
     backdate(store / "ended" / tree.id, 15)
     backdate(store / "thinned", 15)
     agent.call("workspace.checkpoint")

@@ -118,15 +118,7 @@ class Keeper:
                 self.reason = "needs-failed"
         if not self.reason:
             self.start()
-            while not self.reason and not self.finished():
-                if "command_ended" not in self.record and self.root in self.statuses:
-                    self.streams.catch_up()
-                    self.publish(**self.command_ending)
-                self.keep_timer_going()
-                patience = self.next_round - time.monotonic()
-                if not self.owned and self.root in self.statuses:
-                    patience = min(patience, 0.05)  # No signal tells of the end of a process group.
-                self.serve(patience)
+            self.watch_command()
         self.end_probe()
         if self.reason:
             self.publish(state="stopping")
@@ -139,6 +131,18 @@ class Keeper:
         self.publish(state="ended", **ending, **self.command_ending)
         while any(output.untapped for output in self.streams.outputs):
             self.streams.exchange([], None)
+
+    def watch_command(self) -> None:
+        """Until it has finished, or there is a reason to stop it."""
+        while not self.reason and not self.finished():
+            if "command_ended" not in self.record and self.root in self.statuses:
+                self.streams.catch_up()
+                self.publish(**self.command_ending)
+            self.keep_timer_going()
+            patience = self.next_round - time.monotonic()
+            if not self.owned and self.root in self.statuses:
+                patience = min(patience, 0.05)  # No signal tells of the end of a process group.
+            self.serve(patience)
 
     def may_have_become_ready_unseen(self, reason: str) -> bool:
         """It may have printed the line, or done its work, and ended between two looks."""
