@@ -70,6 +70,11 @@ def test_a_round_of_the_timer_is_no_part_of_the_activity(agent, configure, home,
     assert agent.call("activity.wait", activityId=activity["id"])["activity"]["succeeded"]
 
 
+def test_an_interval_of_centuries_does_not_upset_a_keeper(agent, configure):
+    configure("[checkpoints]\ninterval_seconds = 1e12\n")
+    assert agent.call("activity.start", command="sleep 0.1", waitSeconds=30)["activity"]["succeeded"]
+
+
 @pytest.mark.parametrize("tool", ["NotebookEdit", "Write"])
 def test_the_hook_saves_the_worktree_that_an_edited_file_lies_in(home, repo, tree, tool):
     tree.sh("echo cells > study.ipynb")

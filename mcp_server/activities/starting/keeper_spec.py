@@ -102,7 +102,7 @@ def timer_of(host: Host, launch: Launch) -> dict[str, Any] | None:
     # With the marker of an activity that this process runs in, a round would pass for a part of that.
     env = {name: value for name, value in host.environment.items() if name != processes.MARKER}
     return {
-        "seconds": settings.interval_seconds,
+        "seconds": min(settings.interval_seconds, 10**8),  # `select` refuses a much longer wait.
         "lock": str(checkpoint_settings.timer_lock(host, workspace.project_id)),
         "argv": [sys.executable, "-P", "-m", "mcp_server", "timer", str(workspace.root)],
         "env": {**env, "MOORAGE_HOME": str(host.home)},
