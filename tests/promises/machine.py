@@ -156,12 +156,23 @@ class DailyWork(RuleBasedStateMachine):
     def land_beside_another_writer(self, number, strategy, meanwhile):
         self._land(self._pick(number), strategy, partial(self._act, meanwhile))
 
-    @rule(number=numbers, age=numbers, change=changes)
-    def undo(self, number, age, change):
-        """Go back to a checkpoint, from a state that no checkpoint has yet."""
-        scene = self.scene
+    @rule(number=numbers, age=numbers, change=changes, of_a_wreck=st.booleans())
+    def undo(self, number, age, change, of_a_wreck):
         branch = self._pick(number)
         self._remember(branch)
+        if of_a_wreck:
+            self.scene.change(branch.root, change)
+            self._wreck_and_undo(branch)
+        else:
+            self._go_back(branch, age, change)
+
+    @rule(number=numbers, preserve=st.sampled_from([True, True, False]))
+    def cleanup(self, number, preserve):
+        self._clean_up(self._pick(number), preserve)
+
+    def _go_back(self, branch, age, change):
+        """Go back to a checkpoint, from a state that no checkpoint has yet."""
+        scene = self.scene
         saved = scene.call("workspace.checkpoints", workspaceId=branch.workspace_id)["checkpoints"]
         reachable = [checkpoint for checkpoint in saved if checkpoint["head"] in branch.earlier_fork_points]
         checkpoint = reachable[age % len(reachable)]
@@ -177,22 +188,15 @@ class DailyWork(RuleBasedStateMachine):
         scene.update_submodule(branch.root)
         self.tally["undo"] += 1
 
-    @rule(number=numbers)
-    def wreck_and_undo(self, number):
-        branch = self._pick(number)
+    def _wreck_and_undo(self, branch):
         there = {"workspaceId": branch.workspace_id}
         files = losses.files_in(branch.root)
-        self._remember(branch)
         checkpoint = self.scene.call("workspace.checkpoint", **there)["checkpoint"]
         git(branch.root, "reset", "-q", "--hard")
         git(branch.root, "clean", "-qfdx")
         self.scene.call("workspace.undo", **there, checkpointId=checkpoint["id"])
         assert losses.files_in(branch.root) == files, "the undo did not bring the files back"
         self.tally["undo: of a wreck"] += 1
-
-    @rule(number=numbers, preserve=st.sampled_from([True, True, False]))
-    def cleanup(self, number, preserve):
-        self._clean_up(self._pick(number), preserve)
 
     def _pick(self, number, preferred=()):
         if not self.scene.branches:
