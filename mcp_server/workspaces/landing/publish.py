@@ -35,7 +35,24 @@ def queue_lock(host: Host, landing: Landing) -> Path:
 
 
 def checkout_to_update(primary: Workspace, target: Target, candidate: str) -> Path | None:
-    """Where the target is checked out, if it is. Raises Blocked if the target cannot move now."""
+    """Where the target is checked out, if it is.
+
+    Raises Blocked if the target cannot move now, or `refs.Moved` if it is no longer where `target` says.
+    """
+    try:
+        return _checkout_with_nothing_in_the_way(primary, target, candidate)
+    except Blocked:
+        _require_unmoved(primary, target)
+        raise
+
+
+def _require_unmoved(primary: Workspace, target: Target) -> None:
+    """A file that somebody has just committed differs from the old commit, and yet is not in the way."""
+    if refs.commit_of(primary.root, target.ref) != target.local:
+        raise refs.Moved
+
+
+def _checkout_with_nothing_in_the_way(primary: Workspace, target: Target, candidate: str) -> Path | None:
     root = discovery.checked_out_at(primary, target.name)
     if root is None:
         return None
@@ -91,6 +108,7 @@ def publish(host: Host, primary: Workspace, target: Target, members: dict[str, s
     try:
         _move_target(primary, target, candidate, root)
     except moving_files.Edited as edited:
+        _require_unmoved(primary, target)
         raise _blocked_by_files(root or primary.root, edited.paths) from None
     except (MoorageError, OSError) as failure:
         error = explain(failure)

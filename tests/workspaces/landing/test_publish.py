@@ -105,3 +105,10 @@ def test_files_are_written_under_the_attributes_that_land_with_them(person, repo
     commit(repo, {".gitattributes": "*.md text\n"})
     land(branch_with(person, {".gitattributes": "*.bat text eol=crlf\n", "run.bat": "one\n"}))
     assert (repo / "run.bat").read_bytes() == b"one\r\n"
+
+
+def test_a_commit_to_the_same_file_during_the_check_makes_it_go_again(checked_by, person, repo, tmp_path):
+    once = tmp_path / "once"
+    checked_by(f"test -e {once} || (touch {once}; cd {repo}; echo last >> src/app.py; git commit -qam Last)")
+    assert land(branch_with(person, {"src/app.py": f"first\n{LINES}"}))["state"] == "landed"
+    assert (repo / "src/app.py").read_text() == f"first\n{LINES}last\n"
