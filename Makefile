@@ -13,8 +13,9 @@ demo: .venv/.runtime
 test: bytecode
 	$(PYTEST)
 
+# MOORAGE_TEST_SEQUENCES and MOORAGE_TEST_SEED set the random sequences of tests/promises. ONLY=path runs some tests.
 test-slow: bytecode
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow $(ONLY)
 
 # The suite with the clock of its own processes a year ahead, to find what depends on the date. The machine's clock stays.
 # Needs Debian's faketime and a C compiler. ONLY=path runs some tests.

@@ -28,7 +28,11 @@ _ON_MAIN = [
     "edit the local file",
     "raise the left flag",
 ]
-_ON_A_BRANCH = [*_COMMON, *(change for change in project.CHANGES if change != "edit the local file")]
+_ON_A_BRANCH = [
+    *_COMMON,
+    "break the schema",
+    *(change for change in project.CHANGES if change != "edit the local file"),
+]
 
 changes = st.sampled_from(_ON_A_BRANCH)
 acts = st.tuples(st.sampled_from(["commit to main", *other_writer.ACTS]), st.sampled_from(_ON_MAIN))
@@ -194,8 +198,13 @@ class DailyWork(RuleBasedStateMachine):
         checkpoint = self.scene.call("workspace.checkpoint", **there)["checkpoint"]
         git(branch.root, "reset", "-q", "--hard")
         git(branch.root, "clean", "-qfdx")
-        self.scene.call("workspace.undo", **there, checkpointId=checkpoint["id"])
-        assert losses.files_in(branch.root) == files, "the undo did not bring the files back"
+        undone = self.scene.call("workspace.undo", **there, checkpointId=checkpoint["id"])
+        differing = {path for path, _ in losses.files_in(branch.root).items() ^ files.items()}
+        if differing and git(branch.root, "config", "core.sparseCheckout", check=False) == "true":
+            # There an undo removes no committed file, and names it. What the reset took out of the cone stays out.
+            differing -= set(undone["kept"]).difference(files)
+            differing -= _left_out_by_git(branch.root, files)
+        assert not differing, f"the undo did not bring the files back: {sorted(differing)}"
         self.tally["undo: of a wreck"] += 1
 
     def _pick(self, number, preferred=()):
@@ -288,3 +297,13 @@ class DailyWork(RuleBasedStateMachine):
     def _delete_if_childless(self, branch):
         if all(other.target != branch.name for other in self.scene.branches):
             self.scene.attempt("workspace.deleteBranch", workspaceId=branch.workspace_id)
+
+
+def _left_out_by_git(root, files):
+    """Those of `files` that are outside the sparse checkout, and whose very bytes are in the index."""
+    left_out = set()
+    for line in git(root, "ls-files", "-t", "--stage").splitlines():
+        flag, _, blob, _, path = line.split()
+        if flag == "S" and path in files and losses.blob_id(files[path]) == blob:
+            left_out.add(path)
+    return left_out

@@ -45,7 +45,7 @@ def run(tmp_path):
 
 def test_a_few_sequences_keep_the_promises_with_real_workers(run):
     tally = run(4, "sample")
-    assert tally["sequences with a sync or a landing"]
+    assert tally["land: landed"], "the sample must reach a landing"
 
 
 @pytest.mark.slow
