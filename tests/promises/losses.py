@@ -47,3 +47,13 @@ def saved_by_moorage(repo, home):
             environment = {**os.environ, "GIT_OBJECT_DIRECTORY": str(rescue / "objects")}
             saved.update(subprocess.check_output(listing, env=environment, text=True).split())
     return saved
+
+
+def left_out_by_git(root, files):
+    """Those of `files` that are outside the sparse checkout, and whose very bytes are in the index."""
+    left_out = set()
+    for line in git(root, "ls-files", "-t", "--stage").splitlines():
+        flag, _, blob, _, path = line.split()
+        if flag == "S" and path in files and blob_id(files[path]) == blob:
+            left_out.add(path)
+    return left_out

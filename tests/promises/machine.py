@@ -203,7 +203,7 @@ class DailyWork(RuleBasedStateMachine):
         if differing and git(branch.root, "config", "core.sparseCheckout", check=False) == "true":
             # There an undo removes no committed file, and names it. What the reset took out of the cone stays out.
             differing -= set(undone["kept"]).difference(files)
-            differing -= _left_out_by_git(branch.root, files)
+            differing -= losses.left_out_by_git(branch.root, files)
         assert not differing, f"the undo did not bring the files back: {sorted(differing)}"
         self.tally["undo: of a wreck"] += 1
 
@@ -297,13 +297,3 @@ class DailyWork(RuleBasedStateMachine):
     def _delete_if_childless(self, branch):
         if all(other.target != branch.name for other in self.scene.branches):
             self.scene.attempt("workspace.deleteBranch", workspaceId=branch.workspace_id)
-
-
-def _left_out_by_git(root, files):
-    """Those of `files` that are outside the sparse checkout, and whose very bytes are in the index."""
-    left_out = set()
-    for line in git(root, "ls-files", "-t", "--stage").splitlines():
-        flag, _, blob, _, path = line.split()
-        if flag == "S" and path in files and losses.blob_id(files[path]) == blob:
-            left_out.add(path)
-    return left_out

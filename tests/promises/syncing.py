@@ -97,7 +97,10 @@ class Sync:
 
     def _require_unchanged(self, files):
         assert self.new_head == self.head, "the branch moved, although it was not synced"
-        assert losses.files_in(self.branch.root) == files, "the files changed, although it was not synced"
+        differing = {path for path, _ in losses.files_in(self.branch.root).items() ^ files.items()}
+        if differing:  # Git's own rebase takes away a committed file that lies outside a sparse checkout.
+            differing -= losses.left_out_by_git(self.branch.root, files)
+        assert not differing, f"the files changed, although it was not synced: {sorted(differing)}"
 
     def _require_synced(self, result, *, resolving):
         branch = self.branch
