@@ -147,3 +147,10 @@ def is_storable(root: Path, path: str) -> bool:
 def is_under(path: str, places: Container[str]) -> bool:
     """Whether the path is one of `places`, or lies in one. No name ends in a slash."""
     return path in places or any(parent in places for parent in parents(path))
+
+
+def is_gone(root: Path, path: str) -> bool:
+    """Whether nothing is there but, at most, an empty folder."""
+    if (root / path).is_dir():
+        return os.access(root / path, os.R_OK) and not any((root / path).iterdir())
+    return not os.path.lexists(root / path)

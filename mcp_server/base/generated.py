@@ -71,6 +71,12 @@ def is_in_named_cache(path: str) -> bool:
     return any(map(FOLDERS.match, path.split("/")[:-1]))
 
 
+def holds_installed_packages(cache: str) -> bool:
+    """Whether a cache is one that a set-up command fills, and not one that tools fill as they run."""
+    name = cache.rpartition("/")[2]
+    return name in ("node_modules", "bower_components", "Pods", ".venv", "venv", "pyvenv.cfg")
+
+
 def is_usually_generated(name: str) -> bool:
     """For walks that only look, and have nothing but a folder's name to go by."""
     return bool(FOLDERS.match(name)) or name in (

@@ -122,10 +122,32 @@ def _check_out(move: Move, place: Place, tree: str, paths: Collection[str], chan
     if changes_attributes:
         # In the checkout, git would go by the old attributes. In an empty folder it takes the index's.
         private = Place(drafts, {**variables, "GIT_DIR": str(move.git_dir), "GIT_WORK_TREE": str(drafts)})
+        if filter_programs := _what_filters_may_need(private, tree, paths):
+            git(private, *words, stdin=as_lines(filter_programs, "\0"), timeout=SLOW_SECONDS)
     else:
         words.append(f"--prefix={drafts}/")
     git(private, *words, stdin=as_lines(sorted(paths), "\0"), timeout=SLOW_SECONDS)
     return drafts
+
+
+def _what_filters_may_need(place: Place, tree: str, paths: Collection[str]) -> list[str]:
+    """A filter runs in the top folder, and may be a script of the project's. So it needs the unfiltered files there."""
+
+    def filtered(names: Iterable[str]) -> set[str]:
+        fields = git(
+            place, "check-attr", "--cached", "-z", "--stdin", "filter", stdin=as_lines(names, "\0")
+        ).fields
+        without_a_script = ("unspecified", "unset", "lfs", "git-crypt")
+        return {
+            name
+            for name, value in zip(fields[::3], fields[2::3], strict=True)
+            if value not in without_a_script
+        }
+
+    if not filtered(paths):
+        return []
+    every = objects.paths(place, tree)
+    return sorted(set(every) - filtered(every))
 
 
 def plan_from_git(move: Move, wanted: index_entries.Entries) -> None:

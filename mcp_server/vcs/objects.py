@@ -238,3 +238,9 @@ def versions_of_file(folder: Where, path: str, most: int) -> Iterator[bytes]:
     for commit_id in git(folder, *words, check=False).text.split():
         if (version := content(folder, commit_id, path)) is not None:
             yield version
+
+
+def paths_changed_by_commits(folder: Where, tip: str, besides: str) -> set[str]:
+    """By any commit that `tip` leads to and `besides` does not, even if a later one changes it back."""
+    words = ("log", "-z", "--format=", "--name-only", "--no-renames", "--no-notes", tip, f"^{besides}", "--")
+    return set(filter(None, git(folder, *words).fields))

@@ -217,6 +217,36 @@ def new_name_of(folder: Path, old_name: str) -> str | None:
     return entries.text.partition("@{")[0].removeprefix("refs/heads/")
 
 
+def _log_of(folder: Path, ref: str) -> list[tuple[str, str]]:
+    """Each commit that the ref has moved to, with git's message for the move, newest first."""
+    entries = git(folder, "log", "-g", "--format=%H %gs", ref, "--", check=False).text
+    return re.findall(r"(?m)^(\w+) (.*)$", entries)
+
+
+def has_never_held(folder: Path, ref: str, commit: str) -> bool:
+    """Whether the ref's log is whole, and shows that it never led to the commit."""
+    log = _log_of(folder, ref)
+    if not log or not log[-1][1].startswith("branch: Created"):
+        return False
+    lines = as_lines([commit, *(f"^{tip}" for tip, _ in log)])
+    return bool(git(folder, "rev-list", "--ignore-missing", "--max-count=1", "--stdin", stdin=lines).text)
+
+
+def has_only_followed(folder: Path, ref: str) -> bool:
+    """Whether the ref's log shows that it was made and brought up to date, and never got a commit of its own."""
+    following = re.compile(r"branch: Created|reset:|rebase.*\(finish\)|moorage: sync|.*: Fast-forward")
+    log = _log_of(folder, ref)
+    return bool(log) and all(following.match(message) for _, message in log)
+
+
+def created_from(folder: Path, ref: str) -> str | None:
+    """The name that a branch was started from, as it was typed."""
+    for _, message in _log_of(folder, ref)[-1:]:
+        if message.startswith("branch: Created from "):
+            return message.removeprefix("branch: Created from ")
+    return None
+
+
 class PastTip(NamedTuple):
     commit: str
     until: float
@@ -281,5 +311,5 @@ def put_head(folder: Path, branch: str | None, commit: str | None, reason: str) 
     if branch is None:
         git(folder, "update-ref", "--no-deref", "-m", reason, "HEAD", commit or "HEAD")
         return
-    git(folder, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+    git(folder, "symbolic-ref", "-m", reason, "HEAD", f"refs/heads/{branch}")
     git(folder, "update-ref", "-m", reason, *(("HEAD", commit) if commit else ("-d", f"refs/heads/{branch}")))

@@ -6,7 +6,7 @@ each command here that changes the checkout runs to its end, even if its caller 
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -161,22 +161,35 @@ def unmerged(root: Path) -> list[str]:
     return list(dict.fromkeys(entry.path for entry in status.read(root).staged if entry.stage))
 
 
-def with_markers(root: Path, paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if (root / path).is_file() and _MARKER.search((root / path).read_bytes())]
+def with_markers(root: Path, paths: Iterable[str], sides: Sequence[str]) -> list[str]:
+    """The files that have more markers than in any of these commits. A document may quote a conflict."""
+    marked = []
+    for path in paths:
+        if not (root / path).is_file():
+            continue
+        count = len(_MARKER.findall((root / path).read_bytes()))
+        if count and all(
+            count > len(_MARKER.findall(objects.content(root, side, path) or b"")) for side in sides
+        ):
+            marked.append(path)
+    return marked
 
 
-def take_as_resolved(root: Path) -> None:
-    """Stage every edit to a tracked file.
+def take_as_resolved(root: Path) -> list[str]:
+    """Stage every edit to a tracked file. Returns the edited files that had no conflict.
 
     A submodule is left out: its checkout does not follow a sync, so to stage it would take back the target's bump.
     """
-    entries = index_entries.read(root).entries
+    entries, flags = index_entries.read(root)
+    # Git would take a file that a sparse checkout leaves out for a deleted one.
     paths = [
         path
         for path in status.read(root).changed
-        if path in entries and not index_entries.is_submodule(entries[path])
+        if path in entries and path not in flags and not index_entries.is_submodule(entries[path])
     ]
+    unstaged = git(root, "diff", "--name-only", "-z", "--no-renames", "--diff-filter=MDT").fields
     git(root, "update-index", "--remove", "-z", "--stdin", stdin=as_lines(paths, "\0"), timeout=SLOW_SECONDS)
+    return [path for path in paths if path in unstaged and not index_entries.is_conflict(entries[path])]
 
 
 def unstage(root: Path, paths: list[str]) -> None:

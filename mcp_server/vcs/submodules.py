@@ -1,10 +1,12 @@
-"""Whether others could fetch the commits that a tree's submodules point at."""
+"""Whether others could fetch a tree's submodules: the commits that it points at, and their addresses."""
 
+import re
 from pathlib import Path
 
 from mcp_server.base import disk
 from mcp_server.vcs import checkouts, diffs, reflog
 from mcp_server.vcs.diffs import FileChange
+from mcp_server.vcs.run import git, setting
 from mcp_server.vcs.working_tree import WorkingTree
 
 
@@ -46,3 +48,35 @@ def _is_only_here(commit: str, modules: list[Path]) -> bool:
         if not was_cloned or not reflog.made(moves).isdisjoint(on_no_remote.text.split()):
             was_made_here = True
     return was_made_here
+
+
+def changed_addresses(root: Path, other_root: Path) -> dict[str, str]:
+    """By name, the submodules that the checkout at `root` gives another address than the one at `other_root` does."""
+    others = _addresses(other_root)
+    changed = {name: url for name, url in _addresses(root).items() if others.get(name, url) != url}
+    for name, url in changed.items():
+        if url.startswith(
+            ("./", "../")
+        ):  # As in git, that is relative to the remote, or with none to the checkout.
+            base = setting(other_root, "remote.origin.url") or str(other_root)
+            changed[name] = _joined(base, url)
+    return changed
+
+
+def _joined(base: str, relative: str) -> str:
+    base = base.rstrip("/")
+    while relative.startswith(("./", "../")):
+        step, _, relative = relative.partition("/")
+        if step == "..":
+            base = re.sub(r"/[^/:]*$|(?<=:)[^/:]*$", "", base)
+    if base.endswith(":"):
+        return base + relative
+    return f"{base}/{relative}"
+
+
+def _addresses(root: Path) -> dict[str, str]:
+    if not (root / ".gitmodules").is_file():
+        return {}
+    words = ("config", "--file", ".gitmodules", "-z", "--get-regexp", r"^submodule\..*\.url$")
+    entries = (entry.partition("\n") for entry in git(root, *words, check=False).fields)
+    return {key.removeprefix("submodule.").removesuffix(".url"): url for key, _, url in entries}

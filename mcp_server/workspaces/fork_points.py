@@ -8,6 +8,9 @@ from mcp_server.base.database import Database
 from mcp_server.vcs import objects, refs
 from mcp_server.workspaces.store import WorktreeRecord
 
+DELIVERED = ":delivered"
+"""The source of a fork point whose branch has been landed or merged. No branch can have this name."""
+
 
 class ForkPoint(NamedTuple):
     source: str

@@ -9,7 +9,8 @@ CREATE TABLE trusted_texts (
 -- The commits that a worktree's branch was cut from, or took in by a sync. They are not its own work.
 CREATE TABLE fork_points (
     workspace_id TEXT NOT NULL REFERENCES workspaces,
-    -- The local name of the branch that had the commit. Empty if it was named by its id or by a tag.
+    -- The local name of the branch that had the commit. Empty if it was named by its id or by a tag,
+    -- and `:delivered` once that branch has been landed or merged.
     source TEXT NOT NULL,
     commit_id TEXT NOT NULL,
     PRIMARY KEY (workspace_id, source, commit_id)
@@ -20,7 +21,9 @@ CREATE TABLE landing_terms (
     id TEXT PRIMARY KEY REFERENCES landings,
     terms TEXT NOT NULL,
     -- What its success will not have done, such as land a parent's commits.
-    note TEXT
+    note TEXT,
+    -- JSON: the commits under which it took nothing, as it was last put on top of its target.
+    fork_points TEXT NOT NULL DEFAULT '[]'
 );
 
 CREATE INDEX landings_by_head ON landings (head);

@@ -20,6 +20,7 @@ from mcp_server.cli.clients import connections, test_runners
 from mcp_server.cli.clients.connections import Finding, failed
 from mcp_server.cli.clients.known import CLAUDE_CODE, CLIENTS
 from mcp_server.devloop.models import DevLoopSettings
+from mcp_server.host.checkpoint_settings import CheckpointSettings
 from mcp_server.knowledge.models import KnowledgeSettings
 from mcp_server.llm import providers, routing
 from mcp_server.planning.settings import PlanningSettings
@@ -28,7 +29,6 @@ from mcp_server.vcs.refs import commit_of
 from mcp_server.vcs.run import version as git_version
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import last_look
-from mcp_server.host.checkpoint_settings import CheckpointSettings
 from mcp_server.workspaces.services import wiring
 
 OLDEST_GIT = (2, 38)

@@ -120,7 +120,10 @@ def undo(
     if "missing" in result:
         missing = ", ".join(result["missing"])
         outcome = f"Not brought back, since neither that checkpoint nor git holds them: {missing}\nThe rest is done."
-    print_result(result, as_json, result.get("note"), f"{outcome} To redo: {shlex.join(redo)}")
+    setup = None
+    if "setupActivityId" in result:
+        setup = f"Installed packages had gone, so the set-up is running: moorage logs -f {result['setupActivityId']}"
+    print_result(result, as_json, result.get("note"), setup, f"{outcome} To redo: {shlex.join(redo)}")
     if "missing" in result:
         raise typer.Exit(1)
 

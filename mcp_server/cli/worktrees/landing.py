@@ -1,5 +1,6 @@
 """`moorage sync`, `check` and `land`: bringing a worktree and its target together."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -105,6 +106,8 @@ def _sync_words(outcome: Data) -> str:
         .replace('strategy "merge"', "--strategy merge")
         .replace("abort the sync", "use --abort")
     )
+    if "The commits are through" in note:
+        first = "has a conflict."
     if note.startswith("Nothing was changed"):
         note += " --resolve leaves markers for you to resolve."
     setup = (
@@ -242,4 +245,7 @@ def _clean_up(me: Person, workspace: Data, result: Data) -> str:
     inspected = {**workspace, **me.call("workspace.inspectCleanup", workspaceId=workspace["id"])}
     result["cleanup"] = remove(me, inspected, {"releaseSessions": True})
     result["ok"] = result["cleanup"]["removed"]
-    return outcome_of(result["cleanup"], {"preserve": False})
+    outcome = outcome_of(result["cleanup"], {"preserve": False})
+    if result["ok"]:
+        return outcome
+    return f"{outcome}\nIt has landed. To finish, run `moorage cleanup {shlex.quote(label(workspace))}`, with such options."

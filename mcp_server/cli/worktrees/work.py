@@ -36,7 +36,7 @@ def work_columns(row: Data) -> dict[str, str]:
     work = row.get("work")
     cells = work and (
         f"{work['target']} +{work['ahead']} -{work['behind']}",
-        f"{work['files']} (+{work['added']} -{work['removed']}){' uncommitted' * work['dirty']}"
+        f"{work['files']} (+{work['added']} -{work['removed']}){', not all committed' * work['dirty']}"
         if work["files"]
         else "",
         ", ".join(each["branch"] for each in work["conflictsWith"]),
@@ -60,6 +60,8 @@ def _activity_line(activity: Data) -> str:
 def _service_line(service: Data) -> str:
     if "problem" in service:
         return f"{service['name']} {service['problem']}"
+    if service.get("ranEarlier"):
+        return f"{service['name']} ran earlier, and was not run again. `moorage up {service['name']}` runs it"
     if service.get("finished"):
         return f"{service['name']} has finished"
     if "url" in service:

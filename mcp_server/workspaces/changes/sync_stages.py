@@ -21,7 +21,7 @@ reversed before any step runs. Only the rebase is git's own.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -141,7 +141,9 @@ def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
         raise MoorageError(
             "INVALID_STATE", f"Git is {operation.name} there.", "Finish that with git, then sync again."
         )
-    resolving.take_as_resolved(run.root)
+    others = set(resolving.take_as_resolved(run.root)).difference(progress.marked)
+    if others:
+        run.notes.append(f"Your edits to these files were committed with the resolution: {some_of(others)}.")
     progress.marked = ()  # The next conflict may be in the same files.
     enter(run, progress, "resolving")
     remembered = resolving.go_on(run.root, run.git_dir)
@@ -209,16 +211,24 @@ def _unresolved(run: Run, progress: Progress) -> list[str]:
     """The files that still hold markers, and those that never had any and wait for `git add`."""
     conflicted = resolving.unmerged(run.root)
     # Markers that a person has staged must not be committed either.
-    with_markers = resolving.with_markers(run.root, conflicted or status.read(run.root).changed)
+    with_markers = _with_markers(run, progress, conflicted or status.read(run.root).changed)
     return [*with_markers, *sorted(set(conflicted).difference(with_markers, progress.marked))]
 
 
+def _with_markers(run: Run, progress: Progress, paths: list[str]) -> list[str]:
+    return resolving.with_markers(run.root, paths, [progress.old_head, progress.tip or progress.old_head])
+
+
 def _stop_at_conflict(run: Run, progress: Progress, paths: list[str]) -> Synced:
-    with_markers = resolving.with_markers(run.root, paths)
+    with_markers = _with_markers(run, progress, paths)
     remembered = set(paths).intersection(progress.marked).difference(with_markers)
     unmarked = set(paths).difference(with_markers, remembered)
     progress.marked = sorted({*progress.marked, *with_markers})
     sync_record.write(run.workspace, progress)
+    if progress.stage == "resolving_work":
+        run.notes.append(
+            "The commits are through. This conflict is with your uncommitted work, which has come back."
+        )
     if with_markers:
         run.notes.append("Remove the markers in these files.")
     if remembered:
@@ -283,7 +293,7 @@ def _go_back(run: Run, progress: Progress) -> Stage:
 
 
 def _entries_to_put_back(run: Run, progress: Progress) -> index_entries.Entries:
-    """The old commit's entries for the files that the sync has written. An edit to any other file stays."""
+    """The old commit's entries for the paths that the sync has written, or that have been staged since."""
     written = set(progress.half_written)
     if progress.work and progress.is_work_back:
         written |= set_aside.paths(run.root, progress.work)
@@ -293,6 +303,17 @@ def _entries_to_put_back(run: Run, progress: Progress) -> index_entries.Entries:
         path for path in committed.keys() | staged.keys() if committed.get(path) != staged.get(path)
     )
     return {path: committed.get(path, []) for path in written}
+
+
+def _written_by_the_sync(run: Run, progress: Progress, paths: Iterable[str]) -> set[str]:
+    """Those of the paths that either side changes. Any other was staged by a person, and keeps its file."""
+    changed = {*progress.half_written, *objects.changes(run.root, progress.old_head, progress.tip)}
+    changed |= objects.paths_changed_by_commits(run.root, progress.old_head, progress.tip)
+    if progress.work:
+        changed |= set_aside.paths(run.root, progress.work)
+    # Git puts a conflict under a name of its own making where a file meets a folder, or a folder was renamed.
+    changed.update(resolving.unmerged(run.root))
+    return changed.intersection(paths)
 
 
 def _save_before_going_back(run: Run, entries: index_entries.Entries) -> None:
@@ -307,13 +328,16 @@ def _put_files_and_branch_back(run: Run, progress: Progress) -> None:
         # Read before the checkpoint. The move replaces a file only while it is as read, and so as saved.
         present = move_plans.tree_on_disk(trial, run.git_dir, entries)
         _save_before_going_back(run, entries)
-        wanted = move_plans.tree_with(trial, run.git_dir, present, entries)
+        files = {path: entries[path] for path in _written_by_the_sync(run, progress, entries)}
+        wanted = move_plans.tree_with(trial, run.git_dir, present, files)
         try:
             with moving_files.moving(run.root, run.git_dir) as move:
                 move_plans.plan_files(move, trial, present, wanted)
                 move.plan_index(entries)
                 move.carry_out(progress.old_head)
-                refs.put_head(run.root, progress.branch, progress.old_head, "moorage: abort a sync")
+                # In git's own words, by which a cleanup knows that the rebase's commits were given up.
+                reason = f"rebase (abort): returning to refs/heads/{progress.branch}"
+                refs.put_head(run.root, progress.branch, progress.old_head, reason)
         except moving_files.Edited as edited:
             raise MoorageError(
                 "STALE_CHECK",

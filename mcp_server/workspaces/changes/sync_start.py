@@ -7,6 +7,7 @@ uncommitted work is set aside and a rebase or merge begins. `sync_stages` goes o
 from dataclasses import dataclass, replace
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import is_plain_word
 from mcp_server.vcs import (
     checkouts,
     combining,
@@ -46,11 +47,13 @@ def begin(run: Run, args: SyncArguments) -> Synced:
     if branch == target.name and target.diverged_from:
         target = replace(target, tip=refs.commit_of(run.root, target.diverged_from) or target.tip)
     own = own_commits.of(run.call.db, run.root, run.workspace, head, target)
+    strategy = _strategy(run, own, args.strategy)
+    if strategy == "merge":
+        own = own_commits.for_a_merge(run.call.db, run.workspace, own, target)
     if own.is_current:
         if args.target:
             own_commits.record_sync(run.call.db, run.workspace, target.name, target.tip)
         return Synced(state="current", target=target.name)
-    strategy = _strategy(run, own, args.strategy)
     progress = Progress("moving", target.name, target.tip, branch, head, left_out=len(own.left_out))
     with move_plans.trial_in(run.root) as trial:
         try:
@@ -186,6 +189,7 @@ def _begin_resolving(
     run.refuse_hidden_edits({change.path for change in incoming})
     if strategy == "rebase" and not progress.new_head:
         incoming += _added_by_own_commits(run, own)
+    _refuse_to_set_secrets_aside(run, seen)
     _prepare(run, progress, incoming, set(seen.changed))
     _set_work_aside(run, progress)
     sync_stages.enter(run, progress, "starting")
@@ -197,6 +201,28 @@ def _begin_resolving(
         return outcome
     sync_stages.enter(run, progress, outcome)
     return sync_stages.drive(run, progress)
+
+
+def _refuse_to_set_secrets_aside(run: Run, seen: status.Status) -> None:
+    """Work that is set aside becomes objects of the repository. What is staged is that already."""
+    if not seen.changed:
+        return
+    values = [
+        value.encode() for value in run.call.host.secrets(run.workspace).values if not is_plain_word(value)
+    ]
+    leaking = []
+    for path in seen.changed if values else ():
+        if (run.root / path).is_file() and not (run.root / path).is_symlink():
+            content = (run.root / path).read_bytes()
+            present = [value for value in values if value in content]
+            staged = objects.content(run.root, "", path) if present else None
+            if any(value not in (staged or b"") for value in present):
+                leaking.append(path)
+    refuse(
+        leaking,
+        "To resolve, uncommitted work is stored in the repository, and a known secret has been added to these files",
+        "Take the secret out until the sync is done, then sync again.",
+    )
 
 
 def _added_by_own_commits(run: Run, own: OwnCommits) -> list[FileChange]:

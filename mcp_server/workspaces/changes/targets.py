@@ -4,9 +4,10 @@ It is the branch that the worktree was cut from, its *parent*. Once a parent has
 its children take that target.
 """
 
+import re
 import sqlite3
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,11 +18,16 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, refs, squash_detection
 from mcp_server.vcs.refs import Branches, PastTip
 from mcp_server.workspaces import fork_points, repository, store
-from mcp_server.workspaces.fork_points import ForkPoint
+from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
 from mcp_server.workspaces.landing import store as landing_records
+from mcp_server.workspaces.landing.store import Landing
 from mcp_server.workspaces.store import WorktreeRecord
 
 MOST_PAST_TIPS = 1000
+LASTING_NAME = re.compile(
+    r"main|master|trunk|dev|develop|development|next|beta|qa|staging|stable|prod|production|release.*"
+)
+"""Branches that go on after they have been merged, and so stay their children's target."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Target:
     """What to build on: the remote's branch as last fetched, if the local one has only fallen behind that."""
     diverged_from: str | None = None
     """The remote-tracking ref, if each has commits that the other lacks."""
+    is_asked_for: bool = False
+    """Whether it was named, and so may be another than the worktree's usual one."""
 
     @property
     def ref(self) -> str:
@@ -91,22 +99,29 @@ def of(db: Database, workspace: Workspace, asked: str | None = None) -> Target:
     repository.common_dir(workspace)
     availability.require(workspace)
     branches = refs.branches(workspace.root)
-    return named(workspace.root, asked or name_for(db, workspace, branches), branches)
+    if asked:
+        return replace(named(workspace.root, asked, branches), is_asked_for=True)
+    return named(workspace.root, name_for(db, workspace, branches), branches)
 
 
 def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
     """The name of the worktree's target. It is recorded when it passes from a parent to that one's target."""
     record = store.worktree(db, workspace.id)
     family = _Family(db, workspace, branches)
+    if switched := _target_after_a_switch(workspace, record, branches):
+        return switched
     if record.base_ref is None:
         return family.default_branch()
     base_ref = record.base_ref
     passed: set[str] = set()
     while (parent := refs.local_name(base_ref)) not in passed:
         passed.add(parent)
-        if heir := family.heir_of(parent, record):
+        if new_name := family.new_name_of(parent):
+            base_ref = f"refs/heads/{new_name}"
+            _record_target(db, record, base_ref, family.fork_points_on(parent, record), new_name)
+        elif heir := family.where_it_was_delivered(parent, record):
             base_ref = f"refs/heads/{heir}"
-            _record_heir(db, workspace, record, base_ref)
+            _record_target(db, record, base_ref, family.fork_points_on(parent, record), DELIVERED)
         elif branches.has(parent):
             return parent
         elif base_ref in branches.tips:  # Only a remote other than origin has it.
@@ -116,16 +131,30 @@ def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
     return family.default_branch()
 
 
-def _record_heir(db: Database, child: Workspace, record: WorktreeRecord, heir_ref: str) -> None:
-    """The child's fork points become the heir's, so that they still count once the parent's branch is deleted."""
-    points = fork_points.of(db, child.root, record)
-    inherited = [ForkPoint(refs.local_name(heir_ref), point.commit) for point in points]
+def _target_after_a_switch(workspace: Workspace, record: WorktreeRecord, branches: Branches) -> str | None:
+    """The target of a branch that was switched to with git, unless it goes on from the worktree's own branch."""
+    branch = checkouts.branch_in_use(workspace.git_dir)
+    if branch is None or record.branch in (None, branch):
+        return None
+    start = refs.created_from(workspace.root, f"refs/heads/{branch}") or ""
+    if start == "HEAD" or (start_ref := branches.ref_named(start)) is None:
+        return None
+    name = refs.local_name(start_ref)
+    if name in (record.branch, branch) or not branches.has(name):
+        return None
+    return name
+
+
+def _record_target(
+    db: Database, record: WorktreeRecord, base_ref: str, commits: list[str], source: str
+) -> None:
+    """The fork points get a new source, so that they still count once the parent's name has gone."""
     with (
         suppress(sqlite3.OperationalError),
         db.transaction(),
     ):  # On a full disk, the next look finds it again.
-        fork_points.add(db, record.id, inherited)
-        store.record(db, record.id, base_ref=heir_ref)
+        fork_points.add(db, record.id, [ForkPoint(source, commit) for commit in commits])
+        store.record(db, record.id, base_ref=base_ref)
 
 
 def release_name(db: Database, project_id: str, branch: str) -> None:
@@ -160,36 +189,57 @@ class _Family:
             return refs.local_name(record.base_ref)
         return self.default_branch()
 
-    def heir_of(self, parent: str, child_record: WorktreeRecord) -> str | None:
-        """The branch that has taken the parent's place: the one that it was delivered to, or its new name."""
+    def fork_points_on(self, parent: str, child_record: WorktreeRecord) -> list[str]:
+        """The recorded ones, and the parent's past tips that the child has taken in with git."""
+        root = self.child.root
+        points = fork_points.of(self.db, root, child_record)
+        past_tips = {tip.commit for tip in refs.past_tips(root, f"refs/heads/{parent}", MOST_PAST_TIPS)}
+        taken_in = past_tips - objects.commit_ids(root, past_tips, ["HEAD"])
+        recorded = [point.commit for point in points if point.source == parent]
+        return [*recorded, *sorted(taken_in)]
+
+    def new_name_of(self, parent: str) -> str | None:
+        if f"refs/heads/{parent}" in self.branches.tips:
+            return None
+        return refs.new_name_of(self.child.root, parent)
+
+    def where_it_was_delivered(self, parent: str, child_record: WorktreeRecord) -> str | None:
+        """The branch that the parent has been landed on or merged into, if that was the end of it."""
         if parent == self.branches.default:
             return None
-        is_gone = f"refs/heads/{parent}" not in self.branches.tips
-        if is_gone and (new_name := refs.new_name_of(self.child.root, parent)):
-            return new_name
+        is_gone = not self.branches.has(parent)
+        if LASTING_NAME.fullmatch(parent) and not is_gone:
+            return None
         record = store.last_worktree_on(self.db, self.child.project_id, parent)
-        # A lasting branch, such as `develop`, stays its children's target however often it is merged.
-        is_a_topic = bool(record and record.base_commit)
-        if landed_on := self._where_it_landed(parent, is_a_topic):
+        was_made_by_moorage = bool(record and record.base_commit)
+        if landed_on := self._where_it_landed(parent, was_made_by_moorage):
             return landed_on
-        if is_a_topic or not self.branches.has(parent):
+        if was_made_by_moorage or is_gone:
             return self._where_it_was_merged(parent, record, child_record)
         return None
 
-    def _where_it_landed(self, parent: str, is_a_topic: bool) -> str | None:
-        landing = landing_records.last_landed(self.db, self.child.project_id, parent)
-        if landing is None or landing.commit_id is None:
+    def _where_it_landed(self, parent: str, was_made_by_moorage: bool) -> str | None:
+        landing = self._landing_that_delivered(parent)
+        if landing is None:
             return None
         target_tip = self.branches.tips.get(f"refs/heads/{landing.target}")
-        if target_tip and not objects.is_ancestor(self.child.root, landing.commit_id, target_tip):
+        if target_tip and not landing_records.is_held_by(self.child.root, landing, target_tip):
             return None  # The landing has been taken back.
         parent_tip = self.branches.tips.get(f"refs/heads/{parent}")
         was_in_a_worktree = workspaces.get(self.db, landing.workspace_id).source == "git-worktree"
         if landing.created_at >= self.child.created_at and (was_in_a_worktree or parent_tip is None):
             return landing.target
-        if is_a_topic and parent_tip == landing.head:
+        if was_made_by_moorage and parent_tip == landing.head:
             return landing.target
         return None
+
+    def _landing_that_delivered(self, parent: str) -> Landing | None:
+        """Its last landing on its own target, or on one that was its target then. A backport is neither."""
+        targets = {self.target_of(parent), self.branches.default}
+        if record := store.last_worktree_on(self.db, self.child.project_id, parent):
+            targets.update(point.source for point in fork_points.of(self.db, self.child.root, record))
+        landings = landing_records.landed_from(self.db, self.child.project_id, parent)
+        return next((landing for landing in landings if landing.target in targets), None)
 
     def _where_it_was_merged(
         self, parent: str, record: WorktreeRecord | None, child_record: WorktreeRecord
@@ -203,9 +253,11 @@ class _Family:
         if record and last_tip in {point.commit for point in fork_points.of(self.db, root, record)}:
             return None  # It has no commit of its own yet.
         target_tip = named(root, name, self.branches).tip
-        if objects.is_ancestor(root, last_tip, target_tip) or squash_detection.find(
-            root, last_tip, target_tip
-        ):
+        if objects.is_ancestor(root, last_tip, target_tip):
+            if refs.has_only_followed(root, f"refs/heads/{parent}"):
+                return None
+            return name
+        if squash_detection.find(root, last_tip, target_tip):
             return name
         return None
 

@@ -66,7 +66,7 @@ class Check:
         place = environments.choose(scratch.host, scratch.workspace.project_id, self._environment)
         if environments.keeps_no_files(scratch.host, place):
             return None  # There the set-up runs as part of the check.
-        if failure := self._run("set-up", scratch.settings.setup, {}):
+        if failure := self._run("set-up", scratch.settings.setup, scratch.use_own_submodule_addresses()):
             return failure
         scratch.note_setup(commit)
         return None

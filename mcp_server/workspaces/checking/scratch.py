@@ -19,7 +19,7 @@ from mcp_server.base.database import new_id
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, diffs, refs, status, worktrees
+from mcp_server.vcs import checkouts, diffs, refs, status, submodules, worktrees
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository
@@ -79,6 +79,29 @@ class Scratch:
         )
         return bool(self.settings.setup) and made_by_setup is None
 
+    def use_own_submodule_addresses(self) -> dict[str, str]:
+        """Returns the variables under which git takes the commit's addresses, as in a fresh clone.
+
+        A worktree shares the repository's configuration, which has those of the primary's submodules.
+        """
+        addresses = submodules.changed_addresses(self.root, self.primary.root)
+        if addresses or self._has_other_addresses.exists():
+            disk.delete(self.git_dir / "modules", SLOW_SECONDS)
+            self._has_other_addresses.unlink(missing_ok=True)
+        if not addresses:
+            return {}
+        self._has_other_addresses.touch()
+        variables = {"GIT_CONFIG_COUNT": str(len(addresses))}
+        for number, (name, url) in enumerate(addresses.items()):
+            variables[f"GIT_CONFIG_KEY_{number}"] = f"submodule.{name}.url"
+            variables[f"GIT_CONFIG_VALUE_{number}"] = url
+        return variables
+
+    @property
+    def _has_other_addresses(self) -> Path:
+        """Exists while the submodules' repositories, which are kept between commits, come from another address."""
+        return self.git_dir / "moorage-other-addresses"
+
     def _empty(self) -> None:
         """`git clean` would leave submodules' files, and the flags that a check has set in the index."""
         pointer = (self.root / ".git").read_bytes()
@@ -101,7 +124,11 @@ class Scratch:
             return None
         watched = project_settings.patterns(self.settings.land.setup_when)
         for change in diffs.entries(self.root, memo["commit"], commit):
-            if watched.match_file(change.path) or diffs.SUBMODULE_MODE in (change.old_mode, change.new_mode):
+            is_submodule = change.path == ".gitmodules" or diffs.SUBMODULE_MODE in (
+                change.old_mode,
+                change.new_mode,
+            )
+            if is_submodule or watched.match_file(change.path):
                 return None
         made: list[str] = memo["made"]
         if not all(os.path.lexists(self.root / path) for path in made):  # A check has cleaned up.

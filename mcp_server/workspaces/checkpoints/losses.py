@@ -5,9 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mcp_server.base import disk
-from mcp_server.vcs import objects
+from mcp_server.vcs import checkouts, objects, reflog
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.status import Status
+from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.checkpoints.store import Skipped
 
 
@@ -28,9 +29,10 @@ def count(
     committed: Collection[str] = ()
     if old_head and old_head != seen.head:
         if seen.head and objects.is_ancestor(root, old_head, seen.head):
-            committed = objects.changes(root, old_head, seen.head)
+            if not _was_reset_since(root, old_head):
+                committed = objects.changes(root, old_head, seen.head)
         else:
-            left_behind = True
+            left_behind = not _was_only_synced_since(root, old_head)
 
     # A file also leaves the checkpoints by growing too large, or by becoming a service's data.
     dropped = {change.path for change in changes if change.status == "deleted"}
@@ -42,3 +44,23 @@ def count(
     # A file that was edited once more and then committed is clean too, and nothing of it is lost.
     put_back = rewritten.intersection(was_dirty).difference(seen.changed, seen.untracked, committed)
     return len(gone | put_back) + int(left_behind)
+
+
+def _moves_since(root: Path, old_head: str) -> list[reflog.Move]:
+    git_dir = checkouts.git_dir_of(root)
+    moves = reflog.read(WorkingTree(root, git_dir)) if git_dir else []
+    departures = [position for position, move in enumerate(moves) if move.old == old_head != move.new]
+    if not departures:
+        return []
+    return [move for move in moves[departures[-1] :] if move.old != move.new]
+
+
+def _was_reset_since(root: Path, old_head: str) -> bool:
+    """`git reset --hard` to a newer commit destroys edits, even to the files that that commit changes."""
+    return any(move.message.startswith("reset:") for move in _moves_since(root, old_head))
+
+
+def _was_only_synced_since(root: Path, old_head: str) -> bool:
+    """A sync gives the branch's commits new ids, and loses none of them."""
+    moves = _moves_since(root, old_head)
+    return bool(moves) and all(move.message.startswith(("moorage: sync", "commit:")) for move in moves)

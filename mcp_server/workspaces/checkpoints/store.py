@@ -67,10 +67,12 @@ class Details(NamedTuple):
     skipped: list[Skipped]
     data: list[str]
     """The services' data."""
+    data_present: list[str]
+    """Those of its paths at which there was something."""
 
     def as_files(self) -> dict[str, bytes]:
         fields = self._asdict()
-        omitted = {"skipped": fields.pop("skipped"), "data": fields.pop("data")}
+        omitted = {name: fields.pop(name) for name in ("skipped", "data", "data_present")}
         return {"details.json": json.dumps(fields).encode(), "omitted.json": json.dumps(omitted).encode()}
 
     def mode_of(self, path: str, git_mode: str) -> int:
@@ -119,7 +121,8 @@ class Checkpoints:
             fields |= json.loads(omitted)
         else:
             named = self.get(checkpoint_id).skipped or ()
-            fields |= {"skipped": [(path, None) for path in named if path != UNSAVED_COMMITS], "data": []}
+            fields |= {"skipped": [(path, None) for path in named if path != UNSAVED_COMMITS]}
+            fields |= {"data": [], "data_present": []}
         fields["staged"] = [Staged(*entry) for entry in fields["staged"]]
         fields["skipped"] = [Skipped(*entry) for entry in fields["skipped"]]
         return Details(**fields)

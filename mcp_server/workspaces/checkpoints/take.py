@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcp_server.activities import store as activity_store
-from mcp_server.base import clock
+from mcp_server.base import clock, disk
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host import checkpoint_settings
 from mcp_server.host.records import workspaces
@@ -256,6 +256,7 @@ def _describe(
         operation=doing.name if doing else None,
         skipped=skipped,
         data=sorted(data),
+        data_present=[path for path in sorted(data) if not disk.is_gone(saved.workspace.root, path)],
     )
 
 
@@ -282,6 +283,9 @@ def _digest(seen: Status, contents: Contents, files: Files, details: Details) ->
         sorted(contents.skipped),
     ]
     state += [skipped.path for skipped in details.skipped if skipped.in_git]
+    # An undo tells when these have gone, so it must know that they were there.
+    state += details.data_present
+    state += filter(generated.holds_installed_packages, details.left_out)
     return hashlib.sha256(repr(tuple(state)).encode()).hexdigest()
 
 

@@ -22,10 +22,12 @@ from mcp_server.vcs import checkouts, ignore_rules, move_plans, moving_files, ob
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.moving_files import Move
 from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import undo_plan
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
 from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.checkpoints.undo_plan import Plan
+from mcp_server.workspaces.creation import copied_files
 from mcp_server.workspaces.models import WorkspaceId
 
 PATHS_SHOWN = 200
@@ -48,6 +50,8 @@ class Undone(Model):
     checkpoint_id: str
     """Taken just before. Undoing to it is redo."""
     note: str | None = None
+    setup_activity_id: str | None = None
+    """The project's set-up, if installed packages had gone."""
 
 
 def undo(call: Call, args: UndoArguments) -> Undone:
@@ -57,13 +61,32 @@ def undo(call: Call, args: UndoArguments) -> Undone:
     with call.host.occupy(workspace):
         finish_abandoned(call.host, workspace, besides=args)
         with saved.in_use():
-            if call.stage:
-                return _apply(saved, args, saved.get(call.noted["before"]))
-            before = _prepare(saved, args)
-            call.note("undoing", before=before.id, request=args.to_wire())
-            result = _apply(saved, args, before)
-            _take_over_earlier_attempts(saved, args, result)
-            return result
+            is_resumed = bool(call.stage)
+            if not is_resumed:
+                call.note("undoing", before=_prepare(saved, args).id, request=args.to_wire())
+            plan = _apply(saved, args, saved.get(call.noted["before"]))
+            result = _summary(plan, call.noted["before"])
+            if not is_resumed:
+                _take_over_earlier_attempts(saved, args, result)
+    if plan.has_lost_packages:
+        _set_up_again(call, workspace, result)
+    return result
+
+
+def _set_up_again(call: Call, workspace: Workspace, result: Undone) -> None:
+    """The files are back by now, so a set-up that cannot start is only a note."""
+    why_not = "the project has no set-up command"
+    try:
+        in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+        if workspace.source == "git-worktree":
+            result.setup_activity_id = copied_files.start_setup(call, workspace, in_force.settings.setup)
+        else:
+            why_not = "Moorage sets up only worktrees"
+    except MoorageError as error:
+        why_not = error.message.rstrip(".")
+    if result.setup_activity_id is None:
+        note = f"Installed packages are gone, and no checkpoint holds those. Install them again, since {why_not}."
+        result.note = " ".join(filter(None, [result.note, note]))
 
 
 def preview(call: Call, args: UndoArguments) -> Undone:
@@ -159,7 +182,14 @@ def _require_known(saved: Checkpoints, paths: list[str], chosen: Checkpoint, bef
 
 def _refuse_during_git_operation(saved: Checkpoints, chosen: Checkpoint) -> None:
     doing = checkouts.operation_in(saved.workspace.git_dir)
-    if doing and doing.name != saved.details(chosen.id).operation:
+    was_doing = saved.details(chosen.id).operation
+    if doing is None and was_doing == "rebasing":
+        raise MoorageError(
+            "INVALID_STATE",
+            "That checkpoint is from the middle of a rebase, which has ended and cannot be brought back.",
+            f"Undo only the paths that you want: `moorage diff --stat --against {chosen.id}` lists them.",
+        )
+    if doing and doing.name != was_doing:
         raise MoorageError(
             "INVALID_STATE",
             f"Git is {doing.name} there, and would take the old files for the outcome.",
@@ -180,7 +210,7 @@ def _require_free_branch(saved: Checkpoints, chosen: Checkpoint, before: Checkpo
         )
 
 
-def _apply(saved: Checkpoints, args: UndoArguments, before: Checkpoint) -> Undone:
+def _apply(saved: Checkpoints, args: UndoArguments, before: Checkpoint) -> Plan:
     root = saved.workspace.root
     assert saved.workspace.git_dir
     chosen = saved.get(args.checkpoint_id)
@@ -201,7 +231,7 @@ def _apply(saved: Checkpoints, args: UndoArguments, before: Checkpoint) -> Undon
         # The move has been reversed, so there is nothing for a later call to finish.
         raise explain(failure) from failure
     plan.kept.update(move.saved_beside)
-    return _summary(plan, before.id)
+    return plan
 
 
 def _require_same_head(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from mcp_server.base import disk
+from mcp_server.base import disk, generated
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
 from mcp_server.vcs.diffs import FileChange
@@ -31,6 +31,8 @@ class Plan:
     index: Entries = field(default_factory=dict)
     to_keep_ignored: list[str] = field(default_factory=list)
     """Ignored paths that the checkpoint's `.gitignore` files would show to `git add -A`."""
+    has_lost_packages: bool = False
+    """No checkpoint holds installed packages, so only the project's set-up can bring them back."""
 
     def leave(self, paths: Iterable[str]) -> None:
         """Keep these files as they are after all."""
@@ -61,6 +63,9 @@ def make(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint, paths: list
     plan.write = [change for change in plan.write if _SQLITE_COMPANION.sub("", change.path) not in plan.kept]
     _plan_for_skipped(undo, plan)
     _plan_for_ignored(undo, plan)
+    gone = [path for path in undo.then.left_out if undo.covers(path) and disk.is_gone(undo.root, path)]
+    plan.missing += [path for path in gone if path in undo.then.data_present]
+    plan.has_lost_packages = any(map(generated.holds_installed_packages, gone))
     return plan
 
 
@@ -225,7 +230,7 @@ def _plan_for_skipped(undo: _Undo, plan: Plan) -> None:
             plan.missing.append(skipped.path)
     _name_reverted_edits(undo, plan)
     for path in sorted(undo.asked.difference(skipped_by_place, plan.from_git)):
-        if disk.is_under(path, skipped_by_place) and _is_gone(undo.root, path):
+        if disk.is_under(path, skipped_by_place) and disk.is_gone(undo.root, path):
             plan.missing.append(path)
 
 
@@ -241,14 +246,7 @@ def _name_reverted_edits(undo: _Undo, plan: Plan) -> None:
 
 def _is_wanted_back(undo: _Undo, path: str) -> bool:
     is_absent_on_purpose = undo.has_been_sparse and path in undo.index_now.flags
-    return undo.covers(path) and _is_gone(undo.root, path) and not is_absent_on_purpose
-
-
-def _is_gone(root: Path, path: str) -> bool:
-    """Whether nothing is there but, at most, an empty folder."""
-    if (root / path).is_dir():
-        return os.access(root / path, os.R_OK) and not any((root / path).iterdir())
-    return not os.path.lexists(root / path)
+    return undo.covers(path) and disk.is_gone(undo.root, path) and not is_absent_on_purpose
 
 
 def _plan_for_ignored(undo: _Undo, plan: Plan) -> None:

@@ -16,6 +16,7 @@ from mcp_server.base.database import Database, new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs import status
 from mcp_server.vcs.run import setting
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import settings as project_settings
@@ -88,8 +89,8 @@ def ignored_matching(primary: Workspace, patterns: list[str]) -> list[str]:
         path
         for start in sorted(starts)
         if starts.isdisjoint(disk.parents(start)) and not is_closed(start)
-        for path, status in disk.walk(root, start, is_closed)
-        if (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)) and chosen.match_file(path)
+        for path, facts in disk.walk(root, start, is_closed)
+        if (stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)) and chosen.match_file(path)
     ]
 
 
@@ -107,7 +108,10 @@ def copy_ignored_files(
     inside = [path for path in wanted if (parent := (tree.root / path).parent) == parent.resolve()]
     ignored = tree.ignores(inside)
     copied: dict[str, str] = {}
-    notes = []
+    notes = [
+        f"{path} was not copied: git does not ignore it, so it could get committed. Add it to .gitignore."
+        for path in _chosen_but_not_ignored(primary, patterns)
+    ]
     copier = Copier(primary.root, tree.root, workspace_names.compose_project(db, workspace_id))
     for path in wanted:
         try:
@@ -128,6 +132,12 @@ def copy_ignored_files(
     _copy_hooks(primary, tree.root)
     store.record(db, workspace_id, copied=copied)
     return list(copied), [*notes, *copier.notes][:20]
+
+
+def _chosen_but_not_ignored(primary: Workspace, patterns: list[str]) -> list[str]:
+    if not patterns or primary.git_dir in (None, primary.root):
+        return []
+    return list(project_settings.patterns(patterns).match_files(status.read(primary.root).untracked))
 
 
 def link_in(primary: Workspace, root: Path, folders: list[str]) -> list[str]:

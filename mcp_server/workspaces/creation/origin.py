@@ -55,7 +55,10 @@ def of_branch(call: Call, branch: str, base_name: str | None) -> Origin:
     if on_remotes and not base_name:
         ref = min(on_remotes, key=lambda ref: not ref.startswith("refs/remotes/origin/"))
         note = f"The branch tracks {refs.short(ref)}."
-        return Origin(refs.short(ref), branches.tips[ref], new_branch=True, notes=[note], tracks=ref)
+        points = _meeting_points(here, ref, branches.ref_named(branches.default or ""))
+        return Origin(
+            refs.short(ref), branches.tips[ref], new_branch=True, notes=[note], tracks=ref, fork_points=points
+        )
     base = _find_base(here, branches, base_name or "HEAD")
     start = refs.short(base.ref or base.name)
     if not base_name and call.workspace.source == "git-worktree":
@@ -89,9 +92,17 @@ def _of_existing_branch(call: Call, branches: Branches, branch: str, base_name: 
     base_ref = _usual_target(call)
     if base_ref is None or base_ref not in branches.tips or refs.local_name(base_ref) == branch:
         return Origin(branch, tip, notes=notes)
-    meeting_points = objects.merge_bases(here, tip, base_ref)
-    points = [ForkPoint(refs.local_name(base_ref), commit) for commit in meeting_points]
-    return Origin(branch, tip, base_ref, notes=notes, fork_points=points)
+    return Origin(branch, tip, base_ref, notes=notes, fork_points=_meeting_points(here, tip, base_ref))
+
+
+def _meeting_points(here: Path, tip: str, target_ref: str | None) -> list[ForkPoint]:
+    """The fork points of a branch that was cut without Moorage."""
+    if target_ref is None:
+        return []
+    return [
+        ForkPoint(refs.local_name(target_ref), commit)
+        for commit in objects.merge_bases(here, tip, target_ref)
+    ]
 
 
 def _usual_target(call: Call) -> str | None:

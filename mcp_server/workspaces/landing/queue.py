@@ -16,6 +16,7 @@ from mcp_server.vcs import combining, objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, targets
+from mcp_server.workspaces.changes.own_commits import LandedRange, OwnCommits
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checking.run import Abandoned, Check, Failure, Interrupted
 from mcp_server.workspaces.checking.scratch import Scratch
@@ -145,21 +146,23 @@ class Round:
         """The commit of each landing that fits on top of those before it. One that conflicts with the target ends."""
         tip = target.tip
         commits: dict[str, str] = {}
-        stacked_heads: list[str] = []
+        stacked: list[LandedRange] = []
         for landing in batch:
             if reason := self._why_diverged(landing, target):
                 self._mark([landing], state="blocked", reason=reason)
                 continue
             store.change(self.host.db, landing.id, onto=tip)
+            own = self._own_commits(landing, target, stacked)
+            store.set_fork_points(self.host.db, landing.id, own.fork_points)
             try:
-                tip = self._put_on_top(landing, target, tip, stacked_heads)
+                tip = self._put_on_top(landing, own, tip)
             except Conflict as conflict:
                 if not commits:  # Otherwise it may only conflict with a neighbour, which may yet fail.
                     reason = f"{landing.branch} conflicts with {target.name}. {_advice_on(conflict, landing)}"
                     self._mark([landing], state="conflict", reason=reason, paths=conflict.paths)
                 continue
             commits[landing.id] = tip
-            stacked_heads.append(landing.head)
+            stacked.append(LandedRange(landing.head, own.fork_points))
         return commits
 
     def _why_diverged(self, landing: Landing, target: Target) -> str | None:
@@ -174,21 +177,32 @@ class Round:
             "and the branch builds on the latter. Join them first."
         )
 
-    def _put_on_top(self, landing: Landing, target: Target, onto: str, stacked_heads: list[str]) -> str:
-        """`onto`, with the landing's own commits. Raises Conflict."""
+    def _own_commits(self, landing: Landing, target: Target, stacked: list[LandedRange]) -> OwnCommits:
         db = self.host.db
-        root = self.primary.root
         asked = terms.of(db, landing.id)
-        besides = [*stacked_heads, *(asked.fork_points if asked else ())]
-        own = own_commits.of(
-            db, root, workspaces.get(db, landing.workspace_id), landing.head, target, besides
+        return own_commits.of(
+            db,
+            self.primary.root,
+            workspaces.get(db, landing.workspace_id),
+            landing.head,
+            target,
+            besides=asked.fork_points if asked else (),
+            landing_with_it=stacked,
         )
+
+    def _put_on_top(self, landing: Landing, own: OwnCommits, onto: str) -> str:
+        """`onto`, with the landing's own commits. Raises Conflict."""
+        root = self.primary.root
         head = landing.head
         fork_points = own.fork_points
-        if landing.strategy == "merge" and own.left_out:
-            # A merge would make the left-out commits part of the target's history, and git would take them for merged.
-            head = combining.combine(root, "rebase", onto, head, fork_points, None, landing.branch)
-            fork_points = ()
+        if landing.strategy == "merge" and fork_points:
+            # A merge would put the commits under the fork points into the target's history, as if they were merged.
+            try:
+                head = combining.combine(root, "rebase", onto, head, fork_points, None, landing.branch)
+                fork_points = ()
+            except Conflict:
+                if own.left_out:  # Those that have landed under other ids do no harm there.
+                    raise
         return combining.combine(
             root, landing.strategy, onto, head, fork_points, landing.message, landing.branch
         )

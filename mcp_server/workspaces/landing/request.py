@@ -182,10 +182,13 @@ def _usual_strategy(proposal: Proposal) -> Strategy:
 
 
 def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
-    """What its success will not have done."""
+    """What a person might not expect of its success."""
     sentences = [proposal.left_out_note]
-    default = proposal.target.branches.default
-    if not args.check_only and default not in (None, proposal.target.name):
+    target = proposal.target
+    if not args.check_only and target.local not in (None, target.tip):
+        sentences.append(f"{target.name} was behind its remote branch, and has taken in those commits too.")
+    default = target.branches.default
+    if not args.check_only and default not in (None, target.name):
         sentences.append(f"It is not on {default} yet.")
     return " ".join(filter(None, sentences)) or None
 

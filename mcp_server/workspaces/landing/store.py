@@ -1,6 +1,8 @@
 """The landings' table."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.wire import Model
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.combining import Strategy
+from mcp_server.vcs.run import Where
 
 State = Literal["queued", "checking", "landed", "passed", "failed", "conflict", "blocked"]
 UNFINISHED = ("queued", "checking")
@@ -80,6 +83,18 @@ def terms(db: Database, landing_id: str) -> dict[str, Any] | None:
     return dict(json.loads(text))
 
 
+def set_fork_points(db: Database, landing_id: str, fork_points: Sequence[str]) -> None:
+    db.run(
+        "UPDATE landing_terms SET fork_points = ? WHERE id = ?", (json.dumps(list(fork_points)), landing_id)
+    )
+
+
+def lower_ends(db: Database, landing: Landing) -> list[str]:
+    """The commits under which the landing took nothing: its fork points, and what it was put on top of."""
+    stored = db.value("SELECT fork_points FROM landing_terms WHERE id = ?", (landing.id,))
+    return [*json.loads(stored or "[]"), *filter(None, [landing.onto])]
+
+
 def asked_settings(db: Database, landing_id: str) -> object:
     """For comparing: equal for two landings that were asked under the same settings."""
     return (terms(db, landing_id) or {}).get("settings")
@@ -107,14 +122,30 @@ def latest(
     return _select(db, f"{column} = ? ORDER BY rowid DESC LIMIT ?", value, count)
 
 
-def last_landed(db: Database, project_id: str, branch: str) -> Landing | None:
-    where = "project_id = ? AND branch = ? AND state = 'landed' ORDER BY rowid DESC LIMIT 1"
-    return next(iter(_select(db, where, project_id, branch)), None)
+def landed_from(db: Database, project_id: str, branch: str) -> list[Landing]:
+    """The branch's latest landings that landed, newest first."""
+    where = "project_id = ? AND branch = ? AND state = 'landed' ORDER BY rowid DESC LIMIT 10"
+    return _select(db, where, project_id, branch)
+
+
+def is_held_by(folder: Where, landing: Landing, tip: str) -> bool:
+    """Whether `tip` has what the landing brought. A `git pull --rebase` may have given that other ids."""
+    if landing.commit_id is None:
+        return False
+    if objects.is_ancestor(folder, landing.commit_id, tip):
+        return True
+    with suppress(MoorageError):  # Git has pruned it, so no branch leads to it.
+        return not {landing.commit_id, landing.head}.isdisjoint(
+            objects.repeated_in(folder, landing.commit_id, tip)
+        )
+    return False
 
 
 def landed_among(db: Database, project_id: str, commit_ids: list[str]) -> list[Landing]:
     """The landings that landed one of these commits."""
-    where = "head IN (SELECT value FROM json_each(?)) AND +project_id = ? AND +state = 'landed'"
+    where = (
+        "head IN (SELECT value FROM json_each(?)) AND +project_id = ? AND +state = 'landed' ORDER BY rowid"
+    )
     return _select(db, where, json.dumps(commit_ids), project_id)
 
 

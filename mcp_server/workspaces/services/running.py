@@ -17,7 +17,7 @@ from mcp_server.activities import store as activity_store
 from mcp_server.activities.models import Activity, State
 from mcp_server.activities.starting import admission, launch
 from mcp_server.activities.starting.arguments import Awaited, Launch, StartArguments
-from mcp_server.base import config
+from mcp_server.base import clock, config
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
@@ -49,6 +49,8 @@ class ServiceView(Model):
     activity: Activity
     once: bool | None = None
     """As it is declared: true for a job."""
+    ran_earlier: bool | None = None
+    """For a job that this call did not run: `activity` is its last run."""
     finished: bool | None = None
     """It has done its work, and exited 0."""
     url: str | None = None
@@ -122,6 +124,7 @@ def _require_known(asked: Iterable[str], known: Collection[str]) -> None:
 
 
 def up(call: Call, args: UpArguments) -> Services:
+    asked_at = clock.now()
     workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
     declared = _declared(call, workspace)
     _require_known(args.services or (), declared)
@@ -140,6 +143,9 @@ def up(call: Call, args: UpArguments) -> Services:
         error.side_effects.append(f"The other services were started, and not waited for: {', '.join(order)}.")
         raise error
     views = [ServiceView(name=name, activity=activities[name], once=declared[name].once) for name in order]
+    for view in views:
+        if view.once and not view.activity.is_live and view.activity.started_at < asked_at:
+            view.ran_earlier = True
     return Services(services=views)
 
 
@@ -244,7 +250,7 @@ def after_up(call: Call, args: UpArguments, result: Services) -> Services:
 
 def _view(host: Host, earlier: ServiceView) -> ServiceView:
     activity = registry.get(host, earlier.activity.id)
-    return ServiceView(name=earlier.name, activity=activity, once=earlier.once, url=url_of(host, activity))
+    return earlier.model_copy(update={"activity": activity, "url": url_of(host, activity)})
 
 
 def _has_finished(host: Host, service: ServiceView) -> bool:

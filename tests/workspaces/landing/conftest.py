@@ -44,3 +44,23 @@ class Gate:
 @pytest.fixture
 def gate(tmp_path):
     return Gate(tmp_path)
+
+
+@pytest.fixture
+def land(person):
+    def landing(tree, **options):
+        return person.call("workspace.land", workspaceId=tree.id, **options)["landing"]
+
+    return landing
+
+
+@pytest.fixture
+def child(agent):
+    """A worktree with one commit, cut from this base."""
+
+    def make(name, base):
+        tree = Worktree.create(agent, name, baseRef=base)
+        commit(tree.root, {name: f"{name}\n"}, name)
+        return tree
+
+    return make

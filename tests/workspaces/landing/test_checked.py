@@ -13,14 +13,6 @@ FAILS_ON_BAD = "! test -e bad"
 
 
 @pytest.fixture
-def land(person):
-    def landing(tree, **options):
-        return person.call("workspace.land", workspaceId=tree.id, **options)["landing"]
-
-    return landing
-
-
-@pytest.fixture
 def settings(repo, person):
     def write_and_trust(text):
         commit(repo, {".moorage.toml": text})

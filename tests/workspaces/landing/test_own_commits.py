@@ -22,26 +22,6 @@ def changed_files(tree):
     return [file["path"] for file in tree.caller.call("workspace.diff", workspaceId=tree.id)["files"]]
 
 
-@pytest.fixture
-def land(person):
-    def landing(tree, **options):
-        return person.call("workspace.land", workspaceId=tree.id, **options)["landing"]
-
-    return landing
-
-
-@pytest.fixture
-def child(agent):
-    """A worktree with one commit, cut from this base."""
-
-    def make(name, base):
-        tree = Worktree.create(agent, name, baseRef=base)
-        commit(tree.root, {name: f"{name}\n"}, name)
-        return tree
-
-    return make
-
-
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_child_takes_the_target_of_its_landed_parent(repo, branch, child, land, strategy):
     parent = branch("a")

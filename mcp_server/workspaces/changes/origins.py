@@ -1,0 +1,165 @@
+"""Where the commits came from that a branch has and its target lacks.
+
+A branch has taken a commit in from elsewhere if the commit lies under:
+
+- a recorded fork point, which the branch was cut from or synced with;
+- the branch that is its usual target, when another target is named;
+- a commit that the target has been at since the worktree was made, and has dropped. Git's log of the target tells.
+
+The worktree's own work never counts so, wherever it has been since. A landing that is taken back thus leaves its
+commits the branch's own.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mcp_server.base.database import Database
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs import checkouts, objects, reflog, refs
+from mcp_server.vcs.objects import Commit
+from mcp_server.vcs.run import Where
+from mcp_server.vcs.working_tree import WorkingTree
+from mcp_server.workspaces import fork_points, store
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
+from mcp_server.workspaces.landing import store as landing_records
+
+
+@dataclass(frozen=True)
+class Origins:
+    db: Database
+    folder: Where
+    workspace: Workspace
+    target: Target
+    ahead: list[Commit]
+    """The commits in question, parents first. The last is the branch's head."""
+
+    def taken_in(self) -> set[str]:
+        sources = [*self._recorded_and_still_foreign(), *self._usual_target(), *self._dropped_by_target()]
+        reached = self.under(sources)
+        if not reached:
+            return set()
+        return reached - self._work_and_what_builds_on_it()
+
+    def on_other_branches(self) -> set[str]:
+        """Those that a branch which it was cut from, other than the target, still has."""
+        names = {point.source for point in self._recorded} - {self.target.name, self._branch}
+        tips = [tip for ref, tip in self.target.branches.tips.items() if refs.local_name(ref) in names]
+        by_id = [point.commit for point in self._recorded if not point.source]
+        return self.under([*tips, *by_id, *self._usual_target()])
+
+    @property
+    def delivered(self) -> list[str]:
+        """The fork points on parents that have since been landed or merged."""
+        return [point.commit for point in self._recorded if point.source == DELIVERED]
+
+    def under(self, tips: Iterable[str]) -> set[str]:
+        """Those of the commits in question that any of these leads to."""
+        # Where the branch meets the target is the usual fork point, and leads to none.
+        elsewhere = set(tips) - self._meeting_points
+        if not elsewhere:
+            return set()
+        return self._ids - objects.commit_ids(self.folder, [self.ahead[-1].id], [self.target.tip, *elsewhere])
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {commit.id for commit in self.ahead}
+
+    @cached_property
+    def _meeting_points(self) -> set[str]:
+        return {parent for commit in self.ahead for parent in commit.parents} - self._ids
+
+    @cached_property
+    def _record(self) -> store.WorktreeRecord:
+        return store.worktree(self.db, self.workspace.id)
+
+    @cached_property
+    def _recorded(self) -> list[ForkPoint]:
+        return fork_points.of(self.db, self.target.root, self._record)
+
+    def _recorded_and_still_foreign(self) -> list[str]:
+        points = [point for point in self._recorded if point.commit not in self._meeting_points]
+        if not points:
+            return []
+        off_target = objects.commit_ids(self.folder, [point.commit for point in points], [self.target.tip])
+        return [point.commit for point in points if point.commit in off_target and self._is_anothers(point)]
+
+    def _is_anothers(self, point: ForkPoint) -> bool:
+        """The commits of a branch that was deleted unmerged exist nowhere else, so they become this one's own."""
+        root = self.target.root
+        if point.source == DELIVERED:
+            return True
+        if not point.source:
+            holders = refs.containing(root, point.commit, "refs/heads", "refs/remotes", "refs/tags")
+            return any(refs.local_name(ref) != self._branch for ref in holders)
+        sources = [ref for ref in self.target.branches.tips if refs.local_name(ref) == point.source]
+        if not sources:
+            return bool(landing_records.landed_from(self.db, self.workspace.project_id, point.source))
+        return any(not refs.has_never_held(root, ref, point.commit) for ref in sources)
+
+    @cached_property
+    def _branch(self) -> str | None:
+        return checkouts.branch_in_use(self.workspace.git_dir)
+
+    def _usual_target(self) -> list[str]:
+        if not self.target.is_asked_for:
+            return []
+        branches = self.target.branches
+        name = targets.name_for(self.db, self.workspace, branches)
+        if name in (self.target.name, self._branch):
+            return []
+        return [tip for ref, tip in branches.tips.items() if refs.local_name(ref) == name]
+
+    def _dropped_by_target(self) -> list[str]:
+        """What the target dropped before the worktree was made may have been moved to this branch on purpose."""
+        if self._git_dir is None or not self.target.abandoned_tips:
+            return []
+        made_at = int((self._git_dir / "commondir").stat().st_mtime)
+        return [tip.commit for tip in self.target.abandoned_tips if tip.until >= made_at]
+
+    @cached_property
+    def _git_dir(self) -> Path | None:
+        """None for the primary, and for a worktree that has been removed while its landing waited."""
+        git_dir = self.workspace.git_dir
+        if self.workspace.source == "git-worktree" and git_dir and git_dir.is_dir():
+            return git_dir
+        return None
+
+    def _work_and_what_builds_on_it(self) -> set[str]:
+        work = self._made_here() | self._landed_from_here()
+        for commit in self.ahead:
+            if not work.isdisjoint(commit.parents):
+                work.add(commit.id)
+        return work
+
+    def _made_here(self) -> set[str]:
+        """By git's log of the worktree: the commits that were made there, and those that it began with as its own."""
+        if self._git_dir is None:
+            return set()
+        moves = reflog.read(WorkingTree(self._git_dir, self._git_dir))
+        recorded = [point.commit for point in self._recorded]
+        made = (reflog.made(moves) & self._ids).difference(recorded)
+        # Of the commits that a sync has rebased, the log names only the last.
+        plain = {commit.id for commit in self.ahead if len(commit.parents) == 1}
+        rebased = [
+            move.new for move in moves if move.message.startswith("moorage: sync") and move.new in plain
+        ]
+        began_with = [move.new for move in moves[:1] if self._record.branch]
+        return made | (self.under([*rebased, *began_with]) - self.under(recorded))
+
+    def _landed_from_here(self) -> set[str]:
+        """The commits that this worktree's landings took, and those that they became on this target."""
+        work: set[str] = set()
+        for landing in landing_records.latest(self.db, "workspace_id", self.workspace.id):
+            if landing.state != "landed" or landing.commit_id is None or landing.onto is None:
+                continue
+            tips = {landing.head} & self._ids
+            if landing.target == self.target.name:
+                tips |= {landing.commit_id} & self._ids
+            if tips:
+                before = landing_records.lower_ends(self.db, landing)
+                work |= self.under(tips) - self.under(before)
+        return work

@@ -1,0 +1,96 @@
+"""What an undo, an abort and an `up` say and do about the things that they cannot bring back or did not run."""
+
+import pytest
+
+from tests.support.repos import commit
+from tests.workspaces.worktrees import Worktree
+
+
+@pytest.fixture
+def settings(repo, person):
+    def write_and_trust(text):
+        commit(repo, {".moorage.toml": text})
+        person.call("workspace.trust")
+
+    return write_and_trust
+
+
+def call(tree, operation, **arguments):
+    return tree.caller.call(operation, workspaceId=tree.id, **arguments)
+
+
+def wreck_and_undo(tree):
+    saved = call(tree, "workspace.checkpoint")["checkpoint"]
+    tree.sh("git clean -qfdx")
+    return call(tree, "workspace.undo", checkpointId=saved["id"])
+
+
+def test_an_undo_names_a_services_data_that_is_gone(agent, settings):
+    settings('[services.db]\ncommand = "true"\ndata = ["app.db", "never-made"]\n')
+    tree = Worktree.create(agent, "work")
+    call(tree, "workspace.checkpoint")
+    tree.sh("echo rows > app.db")
+    assert wreck_and_undo(tree)["missing"] == ["app.db"]
+
+
+@pytest.mark.parametrize("packages", ["node_modules/x", "scratch/env/pyvenv.cfg"])
+def test_an_undo_installs_the_packages_again(agent, settings, packages):
+    settings(f'setup = "mkdir -p $(dirname {packages}); touch {packages}"\n')
+    tree = Worktree.create(agent, "work")
+    call(tree, "activity.start", command="true", waitSeconds=30)
+    agent.call("activity.wait", activityId=wreck_and_undo(tree)["setupActivityId"])
+    assert (tree.root / packages).exists()
+
+
+@pytest.fixture
+def at_a_second_conflict(repo, tree):
+    """A sync in which an edit to another file went into the first resolution."""
+    commit(tree.root, {"README.md": "one\n"})
+    commit(tree.root, {"README.md": "two\n"})
+    commit(repo, {"README.md": "theirs\n"})
+    call(tree, "workspace.sync", resolve=True)
+    tree.sh("echo both > README.md; echo 'an hour of work' >> src/app.py")
+    return call(tree, "workspace.sync")
+
+
+def test_a_sync_names_the_edits_that_it_commits_with_a_resolution(at_a_second_conflict):
+    assert "committed with the resolution: src/app.py." in at_a_second_conflict["note"]
+
+
+def test_an_abort_keeps_an_edit_that_went_into_an_earlier_resolution(at_a_second_conflict, tree):
+    call(tree, "workspace.sync", abort=True)
+    assert "an hour of work" in (tree.root / "src/app.py").read_text()
+
+
+def test_an_aborted_syncs_commits_block_no_cleanup(at_a_second_conflict, tree):
+    call(tree, "workspace.sync", abort=True)
+    assert not any("No branch holds" in blocker["detail"] for blocker in tree.inspect()["blockers"])
+
+
+def test_an_undo_does_not_go_back_into_a_rebase_that_has_ended(at_a_second_conflict, tree):
+    midway = call(tree, "workspace.sync", abort=True)["checkpointId"]
+    refusal = tree.caller.refused("workspace.undo", workspaceId=tree.id, checkpointId=midway, moveBranch=True)
+    assert "middle of a rebase" in refusal.message
+
+
+def test_a_sync_is_no_loss(repo, tree):
+    commit(tree.root, {"ours": "o\n"})
+    commit(repo, {"theirs": "t\n"})
+    call(tree, "workspace.sync")
+    assert "lost" not in call(tree, "workspace.checkpoints")["checkpoints"][0]
+
+
+def test_up_tells_a_job_that_it_ran_from_one_that_ran_earlier(agent, settings):
+    settings(
+        '[services.job]\ncommand = "true"\nonce = true\n[services.w]\ncommand = "sleep 600"\nport = false\n'
+    )
+    tree = Worktree.create(agent, "work")
+    jobs = [call(tree, "activity.up")["services"][0] for _ in range(2)]
+    assert [job.get("ranEarlier") for job in jobs] == [None, True]
+
+
+def test_a_file_that_is_to_be_copied_and_is_not_ignored_is_named(agent, repo, settings):
+    settings('copy = ["local.cfg"]\n')
+    (repo / "local.cfg").write_text("x\n")
+    (note,) = agent.call("workspace.createWorktree", branch="work")["notes"]
+    assert note.startswith("local.cfg was not copied")
