@@ -248,4 +248,5 @@ def _clean_up(me: Person, workspace: Data, result: Data) -> str:
     outcome = outcome_of(result["cleanup"], {"preserve": False})
     if result["ok"]:
         return outcome
-    return f"{outcome}\nIt has landed. To finish, run `moorage cleanup {shlex.quote(label(workspace))}`, with such options."
+    command = shlex.join(["moorage", "cleanup", label(workspace)])
+    return f"{outcome}\nIt has landed. To finish, run `{command}`, with such options."

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcp_server.activities import store as activity_store
-from mcp_server.base import clock, disk
+from mcp_server.base import clock, disk, generated
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host import checkpoint_settings
 from mcp_server.host.records import workspaces
