@@ -61,7 +61,7 @@ class Index:
 
     def hold(self, tree: str) -> None:
         """Make the index hold `tree`. It keeps what it knows of unchanged files, so they are not read again."""
-        self._run("read-tree", "--reset", tree)
+        self._run("read-tree", "--reset", "-i", tree)
 
     def tree(self) -> str:
         return self._run("write-tree").text
