@@ -1,6 +1,6 @@
 """Repointing: making the absolute paths in a text lead into one checkout, where they led into another.
 
-A path is recognised as written, through a link, from the home folder (`~`, `$HOME`) and as a URL spells it.
+A path is recognised as written, through a link, from the home folder (`~`, `$HOME`) and as a URL or a shell spells it.
 """
 
 import os
@@ -11,10 +11,22 @@ from urllib.parse import quote, unquote
 
 _HOME = r"(?:~|\$HOME|\$\{HOME\})(?=/)"
 _IN_A_NAME = r"""[^/\s\0"'`:;,=?&#()<>|\[\]{}\\]"""
-# Neither the middle of a longer path, nor the host in `http://app`.
-_AT_A_START = r"(?<![\w.~})*])(?<!:/)"
+# Neither the middle of a longer path, nor the host in `http://app`. A compiler's `-I/path` is a start.
+_AT_A_START = r"(?:(?<![\w.~})*])(?<!:/)|(?<=(?<![\w/.-])-[A-Za-z]))"
 _SHARED = re.compile(r"/(?:\.git|\.\.)(?:/|$)")
 """What follows a checkout's root in a path that is the repository's, or that leaves the checkout again."""
+
+
+def _escaped(path: str) -> str:
+    return path.replace(" ", "\\ ")
+
+
+def _spellings(checkout: str, home: str | None) -> list[str]:
+    spellings = [checkout]
+    if home and Path(checkout).is_relative_to(os.path.realpath(home)):
+        from_home = Path(checkout).relative_to(os.path.realpath(home))
+        spellings += [f"{start}/{from_home}" for start in ("~", "$HOME", "${HOME}")]
+    return [*spellings, *map(_escaped, spellings)]
 
 
 class Repointer:
@@ -24,7 +36,8 @@ class Repointer:
         self._checkouts = {self._root, *map(str, others)}
         self._home = home
         # A checkout's own name may hold what otherwise ends a path, such as a space.
-        roots = "|".join(map(re.escape, sorted(self._checkouts, key=len, reverse=True)))
+        spellings = {spelling for checkout in self._checkouts for spelling in _spellings(checkout, home)}
+        roots = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
         self._path = re.compile(f"{_AT_A_START}(?:{roots}|{_HOME}|/{_IN_A_NAME})(?:{_IN_A_NAME}|/)*")
         self._real_folders: dict[str, str | None] = {}
 
@@ -38,6 +51,8 @@ class Repointer:
             return path
         if start not in self._checkouts and unquote(start) != start:
             return quote(self._root) + rest
+        if start not in self._checkouts and "\\ " in start:
+            return _escaped(self._root) + rest
         return self._root + rest
 
     def _checkout_in(self, path: str) -> str:
@@ -57,7 +72,7 @@ class Repointer:
             if self._home and not spelling.startswith("/"):
                 path = os.path.join(self._home, spelling.partition("/")[2])
             self._real_folders[spelling] = None
-            for candidate in (unquote(path), path):
+            for candidate in (unquote(path), path.replace("\\ ", " "), path):
                 if os.path.isabs(candidate) and os.path.isdir(candidate):
                     self._real_folders[spelling] = os.path.realpath(candidate)
         return self._real_folders[spelling]

@@ -25,6 +25,14 @@ _OTHER_SECRET_FILE = re.compile(
 )
 _SAMPLE_FILE = re.compile(r"(?:^|[._-])(?:example|sample|template|dist|defaults?)(?:$|[._-])", re.IGNORECASE)
 
+_PLACES_OF_UNNAMED = (
+    (re.compile(r"(?i)\.netrc"), re.compile(r"""(?<!\S)(?:password|account)\s+"?([^\s"]+)""")),
+    (re.compile(r"(?i)\.pgpass"), re.compile(r"(?m)^(?!#)(?:[^:\n]*:){4}([^\r\n]+)")),
+    # Rails' master.key and Vault's token are the file's one word.
+    (re.compile(r"(?i).+\.key|\.vault-token"), re.compile(r"\A\s*(\S+)\s*\Z")),
+)
+"""The name of a secret file, and where its format puts a secret."""
+
 _STANDS_FOR_A_VALUE = re.compile(r"\$[{(].*[})]|\$[A-Z_]+|<.*>")
 """What a loader expands, or a person is to fill in, is no secret itself."""
 
@@ -124,10 +132,18 @@ def written_in(text: str) -> list[str]:
     return [*(text[start:end] for start, end in masking.assigned_secrets(text)), *masking.url_passwords(text)]
 
 
+def _unnamed_in(name: str, text: str) -> list[str]:
+    """The secrets that a file's own format marks, with no `NAME=` before them."""
+    for file_name, place in _PLACES_OF_UNNAMED:
+        if file_name.fullmatch(name):
+            return place.findall(text)
+    return []
+
+
 def in_secret_file(name: str, text: str, key_variables: Collection[str] = ()) -> list[str]:
     """The secrets in the text of a secret file."""
     if not _DOTENV_FILE.fullmatch(name):
-        return written_in(text)
+        return [*written_in(text), *_unnamed_in(name, text)]
     values: list[str] = []
     for variable, value in dotenv_readings.every_reading(text):
         values.extend(in_variables({variable: value}, key_variables))

@@ -239,11 +239,17 @@ def has_only_followed(folder: Path, ref: str) -> bool:
     return bool(log) and all(following.match(message) for _, message in log)
 
 
-def created_from(folder: Path, ref: str) -> str | None:
-    """The name that a branch was started from, as it was typed."""
-    for _, message in _log_of(folder, ref)[-1:]:
+class Creation(NamedTuple):
+    start: str
+    """The name that the branch was started from, as it was typed."""
+    commit: str
+
+
+def creation_of(folder: Path, ref: str) -> Creation | None:
+    """None if the ref's log does not go back so far."""
+    for commit, message in _log_of(folder, ref)[-1:]:
         if message.startswith("branch: Created from "):
-            return message.removeprefix("branch: Created from ")
+            return Creation(message.removeprefix("branch: Created from "), commit)
     return None
 
 

@@ -25,7 +25,8 @@ from mcp_server.workspaces.store import WorktreeRecord
 
 MOST_PAST_TIPS = 1000
 LASTING_NAME = re.compile(
-    r"main|master|trunk|dev|develop|development|next|beta|qa|staging|stable|prod|production|release.*"
+    r"main|master|trunk|dev|develop|development|next|beta|qa|staging|stable|prod|production"
+    r"|releases?(?:/.+|[-_.]?v?\d.*)?"
 )
 """Branches that go on after they have been merged, and so stay their children's target."""
 
@@ -108,8 +109,8 @@ def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
     """The name of the worktree's target. It is recorded when it passes from a parent to that one's target."""
     record = store.worktree(db, workspace.id)
     family = _Family(db, workspace, branches)
-    if switched := _target_after_a_switch(workspace, record, branches):
-        return switched
+    if parent := _parent_given_with_git(workspace, record, branches):
+        return family.where_it_was_delivered(parent, record) or parent
     if record.base_ref is None:
         return family.default_branch()
     base_ref = record.base_ref
@@ -131,18 +132,40 @@ def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
     return family.default_branch()
 
 
-def _target_after_a_switch(workspace: Workspace, record: WorktreeRecord, branches: Branches) -> str | None:
-    """The target of a branch that was switched to with git, unless it goes on from the worktree's own branch."""
+def _parent_given_with_git(workspace: Workspace, record: WorktreeRecord, branches: Branches) -> str | None:
+    """The parent of a branch that Moorage has no record of, unless it goes on from the worktree's own branch."""
     branch = checkouts.branch_in_use(workspace.git_dir)
-    if branch is None or record.branch in (None, branch):
+    if branch is None or (record.base_ref and record.branch in (None, branch)):
         return None
-    start = refs.created_from(workspace.root, f"refs/heads/{branch}") or ""
-    if start == "HEAD" or (start_ref := branches.ref_named(start)) is None:
+    parent = parent_by_gits_log(workspace.root, branch, branches)
+    if parent == record.branch:
         return None
-    name = refs.local_name(start_ref)
-    if name in (record.branch, branch) or not branches.has(name):
+    return parent
+
+
+def parent_by_gits_log(root: Path, branch: str, branches: Branches) -> str | None:
+    """The branch that one was cut from with git: the one that was named, or a lasting one that it was cut on."""
+    if branch == branches.default:
         return None
-    return name
+    creation = refs.creation_of(root, f"refs/heads/{branch}")
+    if creation is None:
+        return None
+    start_ref = branches.ref_named(creation.start)
+    if start_ref and creation.start != "HEAD":
+        name = refs.local_name(start_ref)
+        if name == branch or not branches.has(name):
+            return None
+        return name
+    holders = refs.containing(root, creation.commit, "refs/heads", "refs/remotes")
+    names = {refs.local_name(ref) for ref in holders} - {branch}
+    if branches.default in names:
+        return None
+    lasting = [name for name in sorted(names) if LASTING_NAME.fullmatch(name) and branches.has(name)]
+    # Others may have merged the commit since. The one that it was cut on has stood at that very commit.
+    for name in lasting:
+        if creation.commit in refs.past_commits(root, f"refs/heads/{name}"):
+            return name
+    return next(iter(lasting), None)
 
 
 def _record_target(

@@ -38,8 +38,12 @@ class Contents:
     """Taken before any file is read, so that a change during the checkpoint is seen by the next."""
 
     def choose(self, seen: Status, tracked: Tracked) -> None:
-        self.files |= {path for path in tracked.paths if not self._is_never_held(path)}
-        for path in (*seen.changed, *seen.untracked):
+        # A tracked file in a folder of data, such as a schema, is a person's work.
+        self.files |= tracked.paths - self.never
+        for path in seen.changed:
+            if path not in self.never:
+                self._watch(path)
+        for path in seen.untracked:
             if not self._is_never_held(path):
                 self._watch(path)
         for path in tracked.flagged:

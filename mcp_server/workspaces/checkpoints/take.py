@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcp_server.activities import store as activity_store
-from mcp_server.base import clock, disk, generated
+from mcp_server.base import clock, disk, generated, sqlite_files
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host import checkpoint_settings
 from mcp_server.host.records import workspaces
@@ -256,8 +256,14 @@ def _describe(
         operation=doing.name if doing else None,
         skipped=skipped,
         data=sorted(data),
-        data_present=[path for path in sorted(data) if not disk.is_gone(saved.workspace.root, path)],
+        data_present=_data_present(workspace.root, data),
     )
+
+
+def _data_present(root: Path, data: set[str]) -> list[str]:
+    """Without a database's companions, which come and go with its connections."""
+    declared = [path for path in data if sqlite_files.database_of(path) not in data]
+    return sorted(path for path in declared if not disk.is_gone(root, path))
 
 
 def _unusual_modes(files: Files, umask: int, known: dict[str, int]) -> dict[str, int]:

@@ -1,13 +1,12 @@
 """What an undo changes, what it leaves alone, and what it cannot bring back. Nothing here writes to the checkout."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from mcp_server.base import disk, generated
+from mcp_server.base import disk, generated, sqlite_files
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
 from mcp_server.vcs.diffs import FileChange
@@ -15,8 +14,6 @@ from mcp_server.vcs.index_entries import Entries, Entry
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
 from mcp_server.workspaces.services import wiring
-
-_SQLITE_COMPANION = re.compile(r"-(wal|shm|journal)$")
 
 
 @dataclass
@@ -59,8 +56,7 @@ def make(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint, paths: list
             plan.remove.append(change)
         else:
             plan.write.append(change)
-    # An old journal beside a database that stays would corrupt it.
-    plan.write = [change for change in plan.write if _SQLITE_COMPANION.sub("", change.path) not in plan.kept]
+    plan.leave(_companions_of_staying_databases(undo, plan))
     _plan_for_skipped(undo, plan)
     _plan_for_ignored(undo, plan)
     gone = [path for path in undo.then.left_out if undo.covers(path) and disk.is_gone(undo.root, path)]
@@ -179,7 +175,7 @@ def _is_left_out_by_sparse_checkout(undo: _Undo, change: FileChange) -> bool:
 
 def _must_stay(undo: _Undo, change: FileChange) -> bool:
     path = change.path
-    if disk.is_under(path, undo.service_data) or _is_in_another_repository(undo.root, path):
+    if _is_services_data(undo, path) or _is_in_another_repository(undo.root, path):
         return True
     if change.status == "added":
         return False
@@ -190,6 +186,28 @@ def _must_stay(undo: _Undo, change: FileChange) -> bool:
     # The checkpoint lacks the file. That it was not there does not follow, if it was skipped or not checked out.
     may_have_been_sparse = undo.has_been_sparse and bool(undo.index_then.get(path))
     return may_have_been_sparse or disk.is_under(path, undo.left_out_then)
+
+
+def _is_services_data(undo: _Undo, path: str) -> bool:
+    """A tracked file in a folder of data is a person's work, unless it is a database."""
+    if not disk.is_under(path, undo.service_data):
+        return False
+    if path in undo.service_data or not undo.index_then.get(path):
+        return True
+    return sqlite_files.is_database(undo.root / path)
+
+
+def _companions_of_staying_databases(undo: _Undo, plan: Plan) -> list[str]:
+    """An old journal beside a database that stays would corrupt it, and the present one holds its newest rows."""
+    changing = {change.path for change in (*plan.write, *plan.remove)}
+    companions = []
+    for path in changing:
+        database = sqlite_files.database_of(path)
+        if database is None or database in changing:
+            continue
+        if database in plan.kept or sqlite_files.is_database(undo.root / database):
+            companions.append(path)
+    return companions
 
 
 def _is_in_another_repository(root: Path, path: str) -> bool:

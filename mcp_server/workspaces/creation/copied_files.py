@@ -100,6 +100,7 @@ def copy_ignored_files(
     """Copy the chosen files, overwriting nothing. Returns their paths, and notes on those left out or altered."""
     try:
         wanted = ignored_matching(primary, patterns)
+        wanted += _ignored_behind_links(primary, wanted)
         present = [name for name in CLIENT_CONFIGS if os.path.lexists(f"{primary.root}{name}")]
         wanted += sorted(set(ignored_matching(primary, present)) - set(wanted))
     except OSError as problem:
@@ -132,6 +133,24 @@ def copy_ignored_files(
     _copy_hooks(primary, tree.root)
     store.record(db, workspace_id, copied=copied)
     return list(copied), [*notes, *copier.notes][:20]
+
+
+def _ignored_behind_links(primary: Workspace, paths: list[str]) -> list[str]:
+    """The primary's ignored files that these links lead to. A link's copy would lead nowhere without them."""
+    behind: list[str] = []
+    pending = list(paths)
+    for path in pending:
+        link = primary.root / path
+        if not link.is_symlink() or not link.is_file():
+            continue
+        next_step = link.parent / link.readlink()
+        next_step = next_step.parent.resolve() / next_step.name
+        if next_step.is_relative_to(primary.root):
+            pattern = project_settings.literal(str(next_step.relative_to(primary.root)))
+            further = [file for file in ignored_matching(primary, [pattern]) if file not in pending]
+            behind += further
+            pending += further
+    return behind
 
 
 def _chosen_but_not_ignored(primary: Workspace, patterns: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from mcp_server.vcs import objects, refs
 from mcp_server.vcs.refs import Branches
 from mcp_server.vcs.run import setting
 from mcp_server.workspaces import fork_points, repository, store
+from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.fork_points import ForkPoint
 
 
@@ -90,6 +91,8 @@ def _of_existing_branch(call: Call, branches: Branches, branch: str, base_name: 
         inherited = fork_points.of(call.db, here, earlier)
         return Origin(branch, tip, earlier.base_ref, notes=notes, fork_points=inherited)
     base_ref = _usual_target(call)
+    if parent := targets.parent_by_gits_log(here, branch, branches):
+        base_ref = branches.ref_named(parent) or branches.upstream_of(parent)
     if base_ref is None or base_ref not in branches.tips or refs.local_name(base_ref) == branch:
         return Origin(branch, tip, notes=notes)
     return Origin(branch, tip, base_ref, notes=notes, fork_points=_meeting_points(here, tip, base_ref))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from mcp_server.base import disk
+from mcp_server.base import disk, sqlite_files
 from mcp_server.vcs import checkouts, working_tree
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.loss.caches import Caches
@@ -106,9 +106,24 @@ class UnsavedFiles:
     def _add_data(self, start: str) -> None:
         """Count these files under the outermost of the services' `data` that holds them."""
         declared = next(place for place in (*disk.parents(start), start) if place in self.data)
+        database = sqlite_files.database_of(declared)
+        if database in self.data:
+            declared = database
         for path, status in disk.walk(self.root, start):
             self.seen[path] = disk.stamp(status)
             self.output[declared] += status.st_size
+
+    def _add_cache(self, path: str) -> None:
+        """A service may keep its data inside a cache. Only what lies around the data is a cache then."""
+        if disk.is_under(path, self.data):
+            self._add_data(path)
+        elif any(path in disk.parents(place) and os.path.lexists(self.root / place) for place in self.data):
+            if (self.root / path).is_symlink():
+                return
+            for name in os.listdir(self.root / path):
+                self._add_cache(f"{path}/{name}")
+        else:
+            self.caches.add(path)
 
     def _add_ignored_file(self, path: str, status: os.stat_result, output_folder: str | None) -> None:
         self.seen[path] = disk.stamp(status)
@@ -125,7 +140,7 @@ class UnsavedFiles:
 
         def is_cache(path: str, named_by_a_rule: bool = False) -> bool:
             # No tool would make a link again, and it costs nothing to save.
-            if os.path.islink(f"{tree.root}/{path}"):
+            if os.path.islink(f"{tree.root}/{path}") or disk.is_under(prefix + path, self.data):
                 return False
             if not os.path.isdir(f"{tree.root}/{path}"):
                 cache = rules.is_file(path)
@@ -134,12 +149,12 @@ class UnsavedFiles:
                     generated[path] = kind
                 cache = kind == "cache"
             if cache:
-                self.caches.add(prefix + path)
+                self._add_cache(prefix + path)
             return cache
 
         for start in paths:
             if any(generated.get(parent) == "cache" for parent in disk.parents(start)):
-                self.caches.add(prefix + start)
+                self._add_cache(prefix + start)
             elif not is_cache(start, named_by_a_rule=True):
                 for path, status in disk.walk(tree.root, start, is_cache):
                     # Links, pipes, sockets and empty folders hold no content.

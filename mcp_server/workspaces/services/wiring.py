@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from mcp_server.activities.starting.admission import port_variable
 from mcp_server.activities.starting.arguments import Awaited
+from mcp_server.base import sqlite_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.workspaces.settings import FILE, InForce, Service
 
@@ -100,9 +101,13 @@ def data_paths(in_force: InForce) -> set[str]:
     services = list(in_force.settings.services.values())
     if in_force.last_trusted:
         services += in_force.last_trusted.services.values()
-    return {
-        os.path.normpath(os.path.join(service.cwd, path)) for service in services for path in service.data
-    }
+    paths = set()
+    for service in services:
+        for declared in service.data:
+            path = os.path.normpath(os.path.join(service.cwd, declared))
+            paths.add(path)
+            paths.update(sqlite_files.companions_of(path))
+    return paths
 
 
 def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str]:

@@ -1,0 +1,175 @@
+"""The promises, in projects with a SQLite database, a `develop` branch or unusual copied files."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.clients import Direct
+from tests.support.repos import commit, git, make_repo
+from tests.workspaces.worktrees import FILES, Worktree, sh
+
+SERVICE = '[services.db]\ncommand = "sleep 600"\nport = false\nonce = false\n'
+
+
+@pytest.fixture
+def trusted(repo, person):
+    def write_and_trust(text, ignoring=""):
+        commit(repo, {".moorage.toml": text, ".gitignore": FILES[".gitignore"] + ignoring})
+        person.call("workspace.trust")
+
+    return write_and_trust
+
+
+def call(tree, operation, **arguments):
+    return tree.caller.call(operation, workspaceId=tree.id, **arguments)
+
+
+def save(tree):
+    return call(tree, "workspace.checkpoint")["checkpoint"]["id"]
+
+
+def files_on(repo, branch="main"):
+    return set(git(repo, "ls-tree", "-r", "--name-only", f"refs/heads/{branch}").split())
+
+
+def open_database(tree):
+    database = sqlite3.connect(tree.root / "app.db", isolation_level=None)
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("CREATE TABLE IF NOT EXISTS orders (id)")
+    return database
+
+
+def orders_in(tree):
+    with closing(open_database(tree)) as database:
+        return database.execute("SELECT count(*) FROM orders").fetchone()[0]
+
+
+def test_an_undo_puts_no_old_journal_beside_a_services_database(agent, trusted):
+    trusted(SERVICE + 'data = ["app.db"]\n', ignoring="app.db*\n")
+    tree = Worktree.create(agent, "work")
+    with closing(open_database(tree)) as database:
+        database.execute("INSERT INTO orders VALUES (1)")
+        saved = save(tree)
+        database.execute("INSERT INTO orders VALUES (2)")
+    tree.sh("rm README.md")
+    call(tree, "workspace.undo", checkpointId=saved)
+    assert orders_in(tree) == 2
+
+
+def test_an_undo_leaves_the_journal_of_a_live_database(agent, trusted):
+    trusted(SERVICE + 'data = ["app.db"]\n', ignoring="*.db\n")
+    tree = Worktree.create(agent, "work")
+    saved = save(tree)
+    with closing(open_database(tree)) as database:
+        database.execute("INSERT INTO orders VALUES (1)")
+        tree.sh("rm README.md")
+        call(tree, "workspace.undo", checkpointId=saved)
+        assert (tree.root / "app.db-wal").exists()
+
+
+@pytest.mark.parametrize("data", ["node_modules/.cache/pglite", "tmp/db"])
+def test_a_cleanup_saves_a_services_data_that_lies_in_a_cache(agent, trusted, data):
+    trusted(f'caches = ["tmp/"]\n{SERVICE}data = ["{data}"]\n', ignoring="tmp/\n")
+    tree = Worktree.create(agent, "work")
+    tree.sh(f"mkdir -p {data}; echo rows > {data}/orders")
+    tree.clean()
+    tree.restore()
+    assert (tree.root / data / "orders").exists()
+
+
+def test_an_undo_brings_back_a_tracked_file_in_a_services_data_folder(repo, agent, trusted):
+    commit(repo, {"db/schema.sql": "create table a;\n"})
+    trusted(SERVICE + 'data = ["db"]\n', ignoring="*.sqlite3\n")
+    tree = Worktree.create(agent, "work")
+    tree.sh("echo 'create table b;' >> db/schema.sql")
+    saved = save(tree)
+    tree.sh("git reset -q --hard")
+    call(tree, "workspace.undo", checkpointId=saved)
+    assert "table b" in (tree.root / "db/schema.sql").read_text()
+
+
+@pytest.fixture
+def develop(repo):
+    sh(repo, "git switch -qc develop")
+    commit(repo, {"unreleased": "u\n"})
+    sh(repo, "git switch -q main")
+
+
+def test_a_worktree_that_git_cut_from_develop_does_not_land_develop_on_main(
+    repo, agent, land, develop, tmp_path
+):
+    git(repo, "worktree", "add", "-q", "-b", "fix", tmp_path / "fix", "develop")
+    commit(tmp_path / "fix", {"fix": "f\n"})
+    land(Worktree.at(agent, tmp_path / "fix"))
+    assert "unreleased" not in files_on(repo)
+
+
+def test_a_branch_that_git_cut_from_develop_does_not_land_develop_on_main(repo, branch, land, develop):
+    git(repo, "branch", "fix", "develop")
+    land(branch("fix"))
+    assert "unreleased" not in files_on(repo)
+
+
+def test_the_child_of_a_landed_branch_called_release_notes_reaches_main(repo, branch, child, land):
+    parent = branch("release-notes")
+    stacked = child("typo", "release-notes")
+    land(parent)
+    parent.clean()
+    assert land(stacked)["target"] == "main"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config/master.key", "{}\n"),
+        (".vault-token", "{}\n"),
+        (".pgpass", "localhost:5432:app:app:{}\n"),
+        (".netrc", "machine example.com login app password {}\n"),
+    ],
+)
+def test_the_value_in_a_secret_file_is_masked_in_a_log(tree, name, text):
+    secret = "9f3b7c1e5a2d48f6b0c4e8a17d35f962"
+    (tree.root / name).parent.mkdir(exist_ok=True)
+    (tree.root / name).write_text(text.format(secret))
+    started = call(tree, "activity.start", command=f"cat {name}", waitSeconds=30)
+    assert secret not in str(tree.caller.call("activity.readLogs", activityId=started["activity"]["id"]))
+
+
+def test_a_check_does_not_read_the_primarys_files_through_an_attached_option(repo, checked_by, branch, land):
+    commit(repo, {"include/limit.h": "good\n"})
+    (repo / ".env").write_text(f"CFLAGS=-I{repo}/include\n")
+    checked_by('. ./.env; grep -q good "${CFLAGS#-I}/limit.h"', 'copy = [".env"]')
+    assert land(branch("work", {"include/limit.h": "broken\n"}))["state"] == "failed"
+
+
+@pytest.mark.parametrize("spelling", ['"$HOME/My Projects/shop/app.db"', "{home}/My\\ Projects/shop/app.db"])
+def test_a_copy_leads_to_its_own_checkout_when_the_path_has_a_space(host, spelling):
+    repo = make_repo(Path.home() / "My Projects/shop", {**FILES, ".moorage.toml": 'copy = [".env"]\n'})
+    (repo / ".env").write_text(f"DB={spelling.format(home=Path.home())}\n")
+    tree = Worktree.create(Direct(host, host.client(repo, key="agent")), "work")
+    assert tree.sh('. ./.env; echo "$DB"') == f"{tree.root}/app.db"
+
+
+def test_a_copied_link_to_an_ignored_file_can_be_read(repo, agent, trusted):
+    trusted('copy = [".env"]\n', ignoring=".env.*\n")
+    sh(repo, "echo A=1 > .env.development; ln -s .env.development .env")
+    made = agent.call("workspace.createWorktree", branch="work")
+    assert Path(made["workspace"]["root"], ".env").read_text() == "A=1\n"
+
+
+def test_a_services_database_with_its_journal_does_not_block_a_landing(trusted, branch, land):
+    trusted(SERVICE + 'data = ["app.db"]\n')
+    tree = branch("work")
+    with closing(open_database(tree)):
+        assert land(tree)["state"] == "landed"
+
+
+def test_a_branch_cut_after_a_switch_to_develop_does_not_land_develop_on_main(repo, branch, land, develop):
+    tree = branch("first")
+    land(tree)
+    tree.sh("git switch -q develop; git switch -qc second")
+    commit(tree.root, {"second": "s\n"})
+    land(tree)
+    assert "unreleased" not in files_on(repo)
