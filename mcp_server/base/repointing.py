@@ -73,6 +73,8 @@ class Repointer:
                 path = os.path.join(self._home, spelling.partition("/")[2])
             self._real_folders[spelling] = None
             for candidate in (unquote(path), path.replace("\\ ", " "), path):
-                if os.path.isabs(candidate) and os.path.isdir(candidate):
+                # A checkout that has been removed may still be named.
+                leads_to_a_checkout = any(Path(root).is_relative_to(candidate) for root in self._checkouts)
+                if os.path.isabs(candidate) and (leads_to_a_checkout or os.path.isdir(candidate)):
                     self._real_folders[spelling] = os.path.realpath(candidate)
         return self._real_folders[spelling]

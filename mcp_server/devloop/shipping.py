@@ -111,8 +111,10 @@ def _with_own_commands(loop: Loop, settings: RepositorySettings) -> RepositorySe
     if commands.regression and not settings.check and (baseline is None or baseline.exited_cleanly):
         checks.append(existing_tests.fill(commands.regression, placeholders))
     preamble = f"export DEVLOOP_JUNIT={reports}/junit.xml DEVLOOP_DATA={reports}/data; trap 'rm -rf {reports}' EXIT\n"
-    fresh_folders = f'rm -rf {reports} && mkdir -m 700 {reports} "$DEVLOOP_DATA" && '
-    check = preamble + _one_after_another(checks, fresh_folders)
+    fresh_folders = f'rm -rf {reports}; mkdir -m 700 {reports} "$DEVLOOP_DATA"; '
+    check = preamble + "\n".join(
+        f"{fresh_folders}(\n{command}\n)" for command in dict.fromkeys(checks) if command
+    )
     land = settings.land.model_copy(
         update={"environment": settings.land.environment or loop.state.environment or ""}
     )
@@ -120,7 +122,7 @@ def _with_own_commands(loop: Loop, settings: RepositorySettings) -> RepositorySe
     return settings.model_copy(update={"check": check, "setup": setup, "land": land})
 
 
-def _one_after_another(commands: list[str], before_each: str = "") -> str:
+def _one_after_another(commands: list[str]) -> str:
     """A script that ends at the first of the commands to fail."""
     distinct = dict.fromkeys(filter(None, commands))
-    return "\n".join(f"{before_each}(\n{command}\n) || exit" for command in distinct)
+    return "\n".join(f"(\n{command}\n) || exit" for command in distinct)

@@ -226,6 +226,17 @@ def commit_ids(folder: Where, tips: Iterable[str], besides: Iterable[str]) -> se
     return set(git(folder, "rev-list", "--ignore-missing", "--stdin", stdin=lines).text.split())
 
 
+def without_history(folder: Where, commits: Iterable[str]) -> list[str]:
+    """These commits, with their trees and files."""
+    words = ("rev-list", "--objects", "--no-object-names", "--no-walk", "--stdin")
+    return git(folder, *words, stdin=as_lines(commits)).text.split()
+
+
+def first_commits(folder: Where, tips: Iterable[str]) -> set[str]:
+    """The commits with no parent that these lead to."""
+    return set(git(folder, "rev-list", "--max-parents=0", "--stdin", stdin=as_lines(tips)).text.split())
+
+
 def repeated_in(folder: Where, head: str, other: str) -> set[str]:
     """The commits under `head` for which `other` has a commit with the same patch id."""
     marked = git(folder, "rev-list", "--cherry-mark", "--right-only", f"{other}...{head}", "--").text.split()

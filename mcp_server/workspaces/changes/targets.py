@@ -26,7 +26,7 @@ from mcp_server.workspaces.store import WorktreeRecord
 MOST_PAST_TIPS = 1000
 LASTING_NAME = re.compile(
     r"main|master|trunk|dev|develop|development|next|beta|qa|staging|stable|prod|production"
-    r"|releases?(?:/.+|[-_.]?v?\d.*)?"
+    r"|releases?(?:/.+|[-_.]?v?\d.*)?|v?\d+(?:\.(?:\d+|x))+|v\d+|.+-stable|(?:stable|maint|support)/.+"
 )
 """Branches that go on after they have been merged, and so stay their children's target."""
 
@@ -158,13 +158,15 @@ def parent_by_gits_log(root: Path, branch: str, branches: Branches) -> str | Non
         return name
     holders = refs.containing(root, creation.commit, "refs/heads", "refs/remotes")
     names = {refs.local_name(ref) for ref in holders} - {branch}
-    if branches.default in names:
-        return None
     lasting = [name for name in sorted(names) if LASTING_NAME.fullmatch(name) and branches.has(name)]
+    if branches.default in names and set(lasting) <= {branches.default}:
+        return None
     # Others may have merged the commit since. The one that it was cut on has stood at that very commit.
-    for name in lasting:
+    for name in filter(None, [branches.default, *lasting]):
         if creation.commit in refs.past_commits(root, f"refs/heads/{name}"):
             return name
+    if branches.default in names:
+        return None
     return next(iter(lasting), None)
 
 

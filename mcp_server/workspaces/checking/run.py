@@ -30,6 +30,13 @@ class Failure(NamedTuple):
     """False if it says nothing about the code, as when a person stopped the check."""
 
 
+def failing_at_any_line(command: str) -> str:
+    """A shell goes on after a line has failed, and gives only the last line's exit code."""
+    if "\n" in command:
+        return f"set -e\n{command}"
+    return command
+
+
 @dataclass(frozen=True)
 class Check:
     """Its commands are child activities of the worker that `caller` stands for."""
@@ -48,7 +55,9 @@ class Check:
                 return failure
             # A set-up may rewrite tracked files, such as a lock file. It would in a fresh clone too.
             before = self.scratch.differences_from(commit)
-            if failure := self._run("check", self.scratch.settings.check, {"CI": "true"}):
+            if failure := self._run(
+                "check", failing_at_any_line(self.scratch.settings.check), {"CI": "true"}
+            ):
                 return failure
         finally:
             stop_everything(self.scratch.host, self.scratch.workspace.id)

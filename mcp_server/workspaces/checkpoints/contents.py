@@ -6,7 +6,7 @@ It is *unwanted* if it is an ignored cache, a service's data or Moorage's own st
 
 import os
 import stat
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -20,6 +20,15 @@ from mcp_server.workspaces.loss.caches import Caches
 
 IGNORED_FOLDER_FILES = 1000
 IGNORED_FOLDER_BYTES = 50_000_000
+
+
+@dataclass
+class _Lot:
+    """A file, or a folder with no tracked file in it. It is held whole, or skipped whole."""
+
+    files: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    size: int = 0
 
 
 @dataclass
@@ -48,45 +57,56 @@ class Contents:
                 self._watch(path)
         for path in tracked.flagged:
             self._watch(path)
-        self._choose_untracked(seen.untracked)
+        self._choose_untracked(seen.untracked, tracked)
         self._choose_ignored(seen.ignored)
 
     def _is_never_held(self, path: str) -> bool:
         return bool(self.never) and disk.is_under(path, self.never)
 
     def _watch(self, path: str) -> None:
-        self.stamps.setdefault(path, last_look.stamp(self.root, path))
+        if path not in self.stamps:
+            self.stamps[path] = last_look.stamp(self.root, path)
 
     def _stored_size(self, size: int) -> int:
         if size > self.settings.max_file_bytes:
             return 0
         return size
 
-    def _choose_untracked(self, paths: list[str]) -> None:
-        """A data folder that nobody told git to ignore must not fill the store: the largest are skipped."""
-        sizes = Counter[str]()
-        members = defaultdict[str, list[str]](list)
+    def _choose_untracked(self, paths: list[str], tracked: Tracked) -> None:
+        if not paths:
+            return
+        tracked_folders = {path.rpartition("/")[0] for path in tracked.paths}
+        tracked_folders.update(parent for folder in list(tracked_folders) for parent in disk.parents(folder))
+        lots = defaultdict[str, _Lot](_Lot)
         for path in paths:
             stamp = self.stamps.get(path)
             if path.endswith("/"):
                 self.skipped.add(path)
             elif stamp:
-                name, slash, _ = path.partition("/")
-                sizes[name + slash] += self._stored_size(stamp[1])
-                members[name + slash].append(path)
-        total = sizes.total()
-        for top, size in sizes.most_common():
-            if total > self.settings.total_bytes / 4:
-                total -= size
-                self.skipped.add(top)
-            else:
-                self.files.update(members[top])
+                new_folders = [f"{parent}/" for parent in disk.parents(path) if parent not in tracked_folders]
+                lot = lots[min(new_folders, key=len, default=path)]
+                lot.files.append(path)
+                lot.size += self._stored_size(stamp[1])
+        self._hold_the_smallest(lots)
+
+    def _hold_the_smallest(self, lots: dict[str, _Lot]) -> None:
+        """A data set must not fill the store, whether or not git ignores it."""
+        room = self.settings.total_bytes // 4
+        for name, lot in sorted(lots.items(), key=lambda named: (named[1].size, named[0])):
+            room -= lot.size
+            if room < 0:
+                self.skipped.add(name)
+                continue
+            for path in (*lot.folders, *lot.files):
+                self._watch(path)
+            self.files.update(lot.files)
 
     def _choose_ignored(self, paths: list[str]) -> None:
         @cache
         def is_cache(folder: str) -> bool:
             return self.caches.kind_of_folder(folder, named_by_a_rule=False) == "cache"
 
+        lots = {}
         for listed in paths:
             path = listed.removesuffix("/")
             # A cache such as `.pytest_cache` ignores its own contents, which git then lists one by one.
@@ -94,7 +114,12 @@ class Contents:
             if cache_above:
                 self.unwanted.add(cache_above)
             elif not self._leave_out(path, named_by_a_rule=True):
-                self._choose_all_under(path)
+                lot = self._all_under(path)
+                if lot is None:
+                    self.skipped.add(f"{path}/")
+                else:
+                    lots[listed] = lot
+        self._hold_the_smallest(lots)
 
     def _leave_out(self, path: str, *, named_by_a_rule: bool) -> bool:
         """Note an ignored path as skipped or unwanted, if it is either. Returns whether it is."""
@@ -111,29 +136,23 @@ class Contents:
             return True
         return False
 
-    def _choose_all_under(self, start: str) -> None:
-        """An ignored folder is held whole, or skipped whole."""
-        folders = []
-        files = []
-        size = 0
+    def _all_under(self, start: str) -> _Lot | None:
+        """An ignored file or folder. None for a folder that is past the limits, or cannot be read."""
+        lot = _Lot()
         try:
             for path, facts in disk.walk(
                 self.root, start, lambda path: self._leave_out(path, named_by_a_rule=False)
             ):
                 if stat.S_ISDIR(facts.st_mode):
-                    folders.append(path)
+                    lot.folders.append(path)
                     continue
-                files.append(path)
-                size += self._stored_size(facts.st_size)
-                if folders and (len(files) > IGNORED_FOLDER_FILES or size > IGNORED_FOLDER_BYTES):
-                    self.skipped.add(f"{start}/")
-                    return
+                lot.files.append(path)
+                lot.size += self._stored_size(facts.st_size)
+                if lot.folders and (len(lot.files) > IGNORED_FOLDER_FILES or lot.size > IGNORED_FOLDER_BYTES):
+                    return None
         except PermissionError:
-            self.skipped.add(f"{start}/")
-            return
-        for path in (*folders, *files):
-            self._watch(path)
-        self.files.update(files)
+            return None
+        return lot
 
     def admit(self, path: str) -> os.stat_result | None:
         """The facts of a chosen file that is to be read now. None if it is absent, or is skipped."""

@@ -291,7 +291,7 @@ def _digest(seen: Status, contents: Contents, files: Files, details: Details) ->
     state += [skipped.path for skipped in details.skipped if skipped.in_git]
     # An undo tells when these have gone, so it must know that they were there.
     state += details.data_present
-    state += filter(generated.holds_installed_packages, details.left_out)
+    state += [path for path in details.left_out if generated.holds_installed_packages(path)]
     return hashlib.sha256(repr(tuple(state)).encode()).hexdigest()
 
 

@@ -233,11 +233,14 @@ def _plan_for_skipped(undo: _Undo, plan: Plan) -> None:
     skipped_by_place = {
         skipped.path.removesuffix("/"): skipped
         for skipped in undo.then.skipped
-        if not disk.is_under(skipped.path.removesuffix("/"), undo.service_data)
+        if not _is_services_data(undo, skipped.path.removesuffix("/"))
     }
     if not skipped_by_place:
         return
+    held = {change.path for change in plan.write}
     for path, entries in undo.index_then.items():
+        if path in held:
+            continue
         is_file = len(entries) == 1 and not index_entries.is_submodule(entries)
         if is_file and disk.is_under(path, skipped_by_place) and _is_wanted_back(undo, path):
             plan.from_git[path] = [entries[0]._replace(stage=0)]

@@ -6,8 +6,10 @@ delete the files. Here the record goes only after the files, so a removal that s
 """
 
 import os
+import shlex
 import sqlite3
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -20,9 +22,12 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
-from mcp_server.vcs import checkouts, refs
+from mcp_server.vcs import checkouts, objects, refs
+from mcp_server.vcs.objects import Commit
+from mcp_server.vcs.refs import Branches
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.workspaces import discovery, repository, store, switching
+from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.checkpoints import retention
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.cleanup import move_aside, rescue
@@ -304,8 +309,29 @@ def delete_branch(call: Call, workspace: Workspace) -> str:
             f"The branch {known.branch} is kept, since it is not merged or squashed into another.",
             "Land it first.",
         )
+    if stranded := _stranded_commits(call, workspace, known.branch, branches):
+        raise MoorageError(
+            "UNRESOLVED_CHANGES",
+            f"The branch {known.branch} is kept, since it alone holds {stranded[-1].id[:10]}, which has not landed.",
+            f"Cherry-pick that commit, or give it up with `git branch -D {shlex.quote(known.branch)}`.",
+        )
     if not refs.delete_branch(common, known.branch):
         raise MoorageError(
             "INVALID_STATE", f"The branch {known.branch} is kept, since it is checked out.", "Leave it first."
         )
     return known.branch
+
+
+def _stranded_commits(call: Call, workspace: Workspace, branch: str, branches: Branches) -> list[Commit]:
+    """Those that are not the branch's own and are on no other, as when its target has been reset away from them."""
+    common = repository.common_dir(workspace)
+    ref = f"refs/heads/{branch}"
+    head = branches.tips[ref]
+    elsewhere = [tip for name, tip in branches.tips.items() if name != ref]
+    only_here = objects.commit_ids(common, [head], elsewhere)
+    if not only_here:
+        return []
+    as_repository = replace(workspace, root=common, git_dir=None)
+    target = targets.named(common, targets.name_for(call.db, as_repository, branches), branches)
+    left_out = own_commits.of(call.db, common, as_repository, head, target).left_out
+    return [commit for commit in left_out if commit.id in only_here]

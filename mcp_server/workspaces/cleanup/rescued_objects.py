@@ -32,7 +32,7 @@ class Packed:
     requires: list[str] = field(default_factory=list)
     """The commits of the default branch that the packs build on."""
     shallow: list[str] = field(default_factory=list)
-    """The packed commits whose parents the repository, being a shallow clone, never had."""
+    """The packed commits whose parents are not packed, and may be absent from a repository."""
 
 
 def default_branch(refs: dict[str, str], remote_names: list[str]) -> str | None:
@@ -63,8 +63,15 @@ def _save(
     folder: Path,
 ) -> Packed:
     tips = objects.describe(common_dir, named)
-    base = default_branch(refs, remotes(common_dir))
+    remote_names = remotes(common_dir)
+    base = default_branch(refs, remote_names)
     wanted, boundary = objects_beyond(tree, common_dir, list(tips), head, base)
+    cut_off = _shallow_commits(common_dir)
+    if boundary and head in wanted and not remote_names:
+        # A branch that was never pushed may be amended at any time, so what the work rests on is saved too.
+        wanted += objects.without_history(common_dir, boundary)
+        cut_off += boundary
+        boundary = sorted(objects.first_commits(common_dir, boundary).difference(boundary))
     found = objects.describe(common_dir, wanted)
     if unread := set(wanted).difference(found):
         raise OSError(f"git cannot read its object {min(unread)}")
@@ -74,7 +81,7 @@ def _save(
         packs=_pack(common_dir, found, folder / "objects"),
         lfs=_save_lfs(common_dir, maybe_pointers, folder / "lfs"),
         requires=sorted({*boundary, *named_in_base}),
-        shallow=[oid for oid in _shallow_commits(common_dir) if oid in found],
+        shallow=[oid for oid in dict.fromkeys(cut_off) if oid in found],
     )
 
 
@@ -143,5 +150,6 @@ def restore(packed: Packed, folder: Path, common_dir: Path) -> list[str]:
         return []
     write_atomic(common_dir / "shallow", "".join(f"{oid}\n" for oid in (*known, *cut)))
     return [
-        "It came from a shallow clone, so its history stops short. `git fetch --unshallow` completes that."
+        "This repository lacks its older commits, so its history stops short. "
+        "If a remote has them, `git fetch --unshallow` completes it."
     ]

@@ -110,6 +110,9 @@ def _bring_back(
     tree, notes = _register(call, primary, workspace, saved, root, is_begun=begun_at is not None)
     if saved and saved.items("files"):
         notes += restore_files.unpack(tree, saved)
+        former_root = Path(saved.summary.root)
+        if former_root != root:
+            notes += copied_files.follow_move(call.db, workspace.id, former_root, root)
     else:
         restore_files.check_out(tree, keep_index=saved is not None)
         notes += copied_files.copy_ignored_files(call.db, primary, workspace.id, tree, copy_files)[1]

@@ -135,6 +135,14 @@ def copy_ignored_files(
     return list(copied), [*notes, *copier.notes][:20]
 
 
+def follow_move(db: Database, workspace_id: str, former_root: Path, root: Path) -> list[str]:
+    """Repoint a worktree's copied files, since another worktree may take its former folder. Returns notes."""
+    copier = Copier(former_root, root, workspace_names.compose_project(db, workspace_id))
+    for path in store.worktree(db, workspace_id).copied:
+        copier.repoint_in_place(path)
+    return copier.notes
+
+
 def _ignored_behind_links(primary: Workspace, paths: list[str]) -> list[str]:
     """The primary's ignored files that these links lead to. A link's copy would lead nowhere without them."""
     behind: list[str] = []

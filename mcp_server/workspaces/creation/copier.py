@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from mcp_server.activities.starting.workspace_names import COMPOSE_VARIABLE
-from mcp_server.base import disk
+from mcp_server.base import disk, sqlite_files
 from mcp_server.base.atomic import replacing
 from mcp_server.base.repointing import Repointer
 
@@ -27,6 +27,9 @@ class Copier:
         """Overwrites nothing. Returns whether the checkout now holds the copy."""
         source = self._primary_root / path
         target = self._root / path
+        database = sqlite_files.database_of(path)
+        if database and sqlite_files.is_database(self._primary_root / database):
+            return False  # The database's own copy has its rows.
         link_text = self._link_text(path, is_client_config)
         if os.path.lexists(target):  # Put there by a hook, or by this call before it was interrupted.
             return self._is_copy_there(path, link_text, is_client_config)
@@ -36,7 +39,10 @@ class Copier:
             return True
         own_text = self._own_text(source, is_client_config)
         with replacing(target, sync=False) as draft:
-            if own_text is None:
+            if sqlite_files.has_rows_beside_it(source):
+                sqlite_files.copy(source, draft)
+                shutil.copymode(source, draft)
+            elif own_text is None:
                 shutil.copy2(source, draft)
             else:
                 draft.write_bytes(own_text)
@@ -48,6 +54,19 @@ class Copier:
                 f"{path} named the primary's folder or Compose project. Its copy names this one's."
             )
         return True
+
+    def repoint_in_place(self, path: str) -> None:
+        """For a copy that has been moved here from the folder that this copier takes for the primary."""
+        target = self._root / path
+        if target.is_symlink() or not target.is_file():
+            return
+        own_text = self._own_text(target, is_client_config=False)
+        if own_text is None:
+            return
+        with replacing(target) as draft:
+            draft.write_bytes(own_text)
+            shutil.copymode(target, draft)
+        self.notes.append(f"{path} named the worktree's former folder, and now names this one.")
 
     def _is_copy_there(self, path: str, link_text: str | None, is_client_config: bool) -> bool:
         source = self._primary_root / path

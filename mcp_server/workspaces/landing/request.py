@@ -103,12 +103,23 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
             continue
         state = store.observe(call.host, landing).state
         if state in store.UNFINISHED:
+            _require_same_form(landing, args)
             return landing
         if state != "landed" or (args.push and not landing.pushed):
             continue
         if objects.is_ancestor(proposal.workspace.root, landing.commit_id or "", proposal.target.tip):
             return landing
     return None
+
+
+def _require_same_form(landing: Landing, args: LandArguments) -> None:
+    if args.strategy in (None, landing.strategy) and args.message in (None, landing.message):
+        return
+    raise MoorageError(
+        "OPERATION_CONFLICT",
+        f"{landing.branch} is being landed already, by {landing.strategy}, with another strategy or message.",
+        f"Stop the activity {landing.id}, then land it again.",
+    )
 
 
 def _require_something_to_do(call: Call, proposal: Proposal, args: LandArguments) -> None:
