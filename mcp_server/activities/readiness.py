@@ -27,7 +27,7 @@ def wait_until_ready(spec: dict[str, Any], record: Record, once: bool) -> bool:
             lambda: set(probe["ports"]) <= set(ProcessTable(os.path.dirname(os.getcwd())).sole_ports(record))
         )
     if "url" in probe:
-        checks.append(lambda: _answers(probe["url"]))
+        checks.append(lambda: answers(probe["url"]))
     if "argv" in probe:
         checks.append(lambda: _succeeds(probe["argv"], spec))
     began = time.monotonic()
@@ -91,7 +91,7 @@ def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:
     return check
 
 
-def _answers(url: str) -> bool:
+def answers(url: str) -> bool:
     """A status below 400. No proxy is used and no redirect is followed, so nothing leaves the machine."""
     import http.client
     import ssl

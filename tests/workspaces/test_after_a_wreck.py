@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.clients import moorage
 from tests.support.repos import commit
 from tests.workspaces.worktrees import Worktree
 
@@ -94,3 +95,31 @@ def test_a_file_that_is_to_be_copied_and_is_not_ignored_is_named(agent, repo, se
     (repo / "local.cfg").write_text("x\n")
     (note,) = agent.call("workspace.createWorktree", branch="work")["notes"]
     assert note.startswith("local.cfg was not copied")
+
+
+def test_wrecks_in_a_row_are_each_undone(tree):
+    tree.sh("echo notes > NOTES.txt; echo work >> README.md")
+    before = tree.sh("git status --short")
+    moorage("diff", cwd=tree.root)
+    for wreck in ("git clean -fdq", "git reset -q --hard", "rm -rf src"):
+        tree.sh(wreck)
+        moorage("undo", "--yes", cwd=tree.root)
+    assert tree.sh("git status --short") == before
+
+
+def test_a_wreck_straight_after_a_sync_is_undone(repo, tree):
+    commit(repo, {"theirs": "t\n"})
+    tree.sh("echo notes > NOTES.txt")
+    call(tree, "workspace.sync")
+    tree.sh("git clean -fdq")
+    moorage("undo", "--yes", cwd=tree.root)
+    assert (tree.root / "NOTES.txt").exists()
+
+
+def test_a_diff_says_that_a_sync_has_set_work_aside(repo, tree):
+    commit(tree.root, {"README.md": "mine\n"})
+    commit(repo, {"README.md": "theirs\n"})
+    tree.sh("echo work >> src/app.py")
+    call(tree, "workspace.sync", resolve=True)
+    tree.sh("git rebase --abort")
+    assert "set aside" in call(tree, "workspace.diff")["note"]

@@ -190,3 +190,19 @@ def test_up_says_that_a_server_crashed_beside_its_helper(tree, declare):
     web = up(tree)["web"]
     assert web["problem"].startswith("crashed")
     assert "url" not in web
+
+
+def test_a_job_runs_again_when_a_services_data_has_gone(tree, declare):
+    declare('[services.migrate]\ncommand = "touch app.db"\nonce = true\n' + API + 'data = ["app.db"]\n')
+    up(tree)
+    tree.sh("rm app.db")
+    up(tree)
+    assert (tree.root / "app.db").exists()
+
+
+def test_a_service_whose_ready_url_has_begun_to_fail_is_not_up(tree, declare):
+    declare(f'[services.web]\ncommand = "{SERVE}"\nready_url = "http://127.0.0.1:$PORT/README.md"\n')
+    up(tree)
+    assert "problem" not in up(tree)["web"]
+    tree.sh("rm README.md")
+    assert "no longer answers" in up(tree)["web"]["problem"]

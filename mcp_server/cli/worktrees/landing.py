@@ -194,6 +194,10 @@ def land(
         results = [by_id[workspace["id"]] for workspace in picked]
     if as_json:
         print_json({"landings": results})
+    elif len(picked) > 1:
+        unfinished = [label(workspace) for workspace in picked if not by_id[workspace["id"]]["ok"]]
+        if unfinished:
+            say(f"Not all went well. See above for: {', '.join(unfinished)}.")
     raise typer.Exit(not all(each["ok"] for each in results))
 
 

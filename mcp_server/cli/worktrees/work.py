@@ -243,6 +243,8 @@ def diff(
     )
     if as_json:
         return print_json({**pages[0], "files": files, **({} if stat else {"patch": patch})})
+    if "note" in pages[0]:
+        say(pages[0]["note"])
     for commit in pages[0]["commits"]:
         say(f"{commit['id'][:10]} {commit['subject']}")
     for file in files:

@@ -22,7 +22,7 @@ from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
 from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import repository
-from mcp_server.workspaces.changes import targets, work
+from mcp_server.workspaces.changes import sync_record, targets, work
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
@@ -68,6 +68,7 @@ class Diff(Model):
     commit_count: int
     patch: str | None = None
     next_cursor: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,7 @@ def diff(call: Call, args: DiffArguments) -> Diff:
         commit_count=len(compared.commits),
         patch=part if args.patch else None,
         next_cursor=f"{files_end}.{patch_end}.{version}" if has_more else None,
+        note=sync_record.note_on(workspace),
     )
 
 

@@ -12,6 +12,7 @@ from mcp_server.workspaces import repository
 from mcp_server.workspaces.changes import sync_record, sync_stages, sync_start
 from mcp_server.workspaces.changes.sync_record import Progress
 from mcp_server.workspaces.changes.sync_run import Run, SyncArguments, Synced
+from mcp_server.workspaces.checkpoints import triggers
 
 _BEGUN_AGAIN_AFTER = ("moving", "setting_aside", "starting", "aborting")
 """If a sync that was cut short in one of these stages leads back to the old commit, the call begins a new one."""
@@ -33,19 +34,16 @@ def sync(call: Call, args: SyncArguments) -> Synced:
         try:
             result = _resume_or_begin(run, args)
         except (MoorageError, OSError) as failure:
-            if not _is_work_aside(workspace):
+            if not sync_record.is_work_aside(workspace):
                 raise
             error = explain(failure)
             error.recovery += " The uncommitted work stays set aside until the sync is finished or aborted."
             raise error from None
+    if run.checkpoint_id:
+        triggers.looked_at(call.host, workspace, "after a sync")
     result.note = " ".join(run.notes) or None
     result.checkpoint_id = run.checkpoint_id
     return result
-
-
-def _is_work_aside(workspace: Workspace) -> bool:
-    progress = sync_record.read(workspace)
-    return bool(progress and progress.work and not progress.is_work_back)
 
 
 def _resume_or_begin(run: Run, args: SyncArguments) -> Synced:

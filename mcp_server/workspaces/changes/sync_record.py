@@ -80,6 +80,22 @@ def read(workspace: Workspace) -> Progress | None:
     return Progress(**stored)
 
 
+def is_work_aside(workspace: Workspace) -> bool:
+    progress = read(workspace)
+    return bool(progress and progress.work and not progress.is_work_back)
+
+
+def note_on(workspace: Workspace) -> str | None:
+    """For whoever looks at the files while they are not the worktree's whole work."""
+    if not exists(workspace):
+        return None
+    if is_work_aside(workspace):
+        return (
+            "A sync is under way, and the uncommitted work is set aside until you finish or abort that sync."
+        )
+    return "A sync is under way, so some commits may be absent until you finish or abort it."
+
+
 def _from_format_1(stored: dict[str, Any]) -> Progress:
     """0.2.0 had four stages, and noted beside them whether one had been seen to stop at a conflict."""
     has_stopped = stored.pop("has_stopped", False)

@@ -23,7 +23,7 @@ from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.moving_files import Move
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.checkpoints import undo_plan
+from mcp_server.workspaces.checkpoints import triggers, undo_plan
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
 from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.checkpoints.undo_plan import Plan
@@ -68,6 +68,8 @@ def undo(call: Call, args: UndoArguments) -> Undone:
             result = _summary(plan, call.noted["before"])
             if not is_resumed:
                 _take_over_earlier_attempts(saved, args, result)
+    # Or the next wreck would be undone to the last one.
+    triggers.looked_at(call.host, workspace, f"after undoing to {args.checkpoint_id}")
     if plan.has_lost_packages:
         _set_up_again(call, workspace, result)
     return result

@@ -14,6 +14,7 @@ from mcp_server.host.wire import NOT_BLANK, Arguments, WaitSeconds, at_most, exc
 from mcp_server.vcs import checkouts, diffs, objects, refs, status, submodules
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.objects import Commit
+from mcp_server.vcs.snapshots import selection
 from mcp_server.workspaces import repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, sync, targets
@@ -125,6 +126,10 @@ def committed_head(workspace: Workspace, in_force: InForce) -> tuple[str, str]:
     seen = status.read(workspace.root)
     services_data = wiring.data_paths(in_force)
     forgotten = [path for path in seen.untracked if not disk.is_under(path, services_data)]
+    if forgotten:  # A cache that git does not ignore is no work.
+        work = selection.untracked(workspace.root)
+        is_work = {*work.files, *work.repositories}
+        forgotten = [path for path in forgotten if path.removesuffix("/") in is_work]
     if paths := [*seen.changed, *forgotten]:
         raise MoorageError(
             "UNRESOLVED_CHANGES",

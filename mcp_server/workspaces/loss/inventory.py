@@ -16,6 +16,7 @@ from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
 from mcp_server.workspaces import repository, store
 from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.changes import sync_record
 from mcp_server.workspaces.landing import store as landings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
@@ -148,6 +149,8 @@ def _commits(
     held.delivery = merge_evidence.judge(common, judged, known, store.withdrawn(db, workspace.project_id))
     if held.delivery.state in ("unmerged", "pushed") and judged.head:
         held.delivery = _by_landing(db, workspace, judged) or held.delivery
+    if note := sync_record.note_on(replace(workspace, git_dir=git_dir)):
+        held.notes.append(note)
     if past.operations:
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":

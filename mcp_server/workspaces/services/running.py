@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from mcp_server.activities import control, registry, verdicts
+from mcp_server.activities import control, readiness, registry, verdicts
 from mcp_server.activities import store as activity_store
 from mcp_server.activities.models import Activity, State
 from mcp_server.activities.starting import admission, launch
@@ -146,7 +146,33 @@ def up(call: Call, args: UpArguments) -> Services:
     for view in views:
         if view.once and not view.activity.is_live and view.activity.started_at < asked_at:
             view.ran_earlier = True
+        if not view.once and view.activity.readiness == "ready" and view.activity.started_at < asked_at:
+            view.problem = _problem_since_ready(call, workspace, declared, view.name)
     return Services(services=views)
+
+
+def _problem_since_ready(
+    call: Call, workspace: Workspace, declared: dict[str, Service], name: str
+) -> str | None:
+    """A keeper probes a service only until it is ready. One that has run for a while is asked again."""
+    if not declared[name].ready_url:
+        return None
+    service = wiring.filled_in(name, declared[name], _ports(call, workspace, declared), declared)
+    # Settings that were trusted since its start may name any host.
+    config.parse(
+        StartArguments,
+        {"command": "true", "ready_url": service.ready_url},
+        Path(project_settings.FILE),
+        f"services.{name}",
+    )
+    if readiness.answers(service.ready_url):
+        return None
+    return "runs, but its ready_url no longer answers well. Restart it."
+
+
+def _ports(call: Call, workspace: Workspace, declared: dict[str, Service]) -> dict[str, int]:
+    listening = [name for name, service in declared.items() if wiring.has_port(service)]
+    return admission.reserve_service_ports(call.db, workspace.id, listening)
 
 
 def _bring_up(
@@ -168,8 +194,7 @@ def _bring_up(
     owner = sessions.owner_of_services(call.db, workspace.project_id)
     if owner is None:
         owner = sessions.create_owner_of_services(call.db, workspace)
-    listening = [name for name, service in declared.items() if wiring.has_port(service)]
-    ports = admission.reserve_service_ports(call.db, workspace.id, listening)
+    ports = _ports(call, workspace, declared)
     for name in to_start:
         service = wiring.filled_in(name, declared[name], ports, declared)
         needs = {activities[needed].id: wiring.awaited(declared[needed]) for needed in service.needs}
@@ -193,9 +218,15 @@ def _to_start(
     if args.restart and not call.stage:
         chosen.update(args.services or order)
     asks_only_for_jobs = bool(args.services) and job_names.issuperset(args.services or ())
-    if chosen or asks_only_for_jobs:
+    if chosen or asks_only_for_jobs or _lacks_data(workspace, [declared[name] for name in order]):
         chosen.update(name for name in job_names if not jobs.is_under_way(activities.get(name)))
     return [name for name in order if name in chosen]
+
+
+def _lacks_data(workspace: Workspace, services: list[Service]) -> bool:
+    """As after `git clean -x`. A job may be what makes it."""
+    places = [workspace.root / service.cwd / path for service in services for path in service.data]
+    return not all(place.exists() for place in places)
 
 
 def _is_sound(activity: Activity | None) -> bool:
@@ -242,7 +273,7 @@ def after_up(call: Call, args: UpArguments, result: Services) -> Services:
         if _has_finished(call.host, view):
             view.finished = True
         else:
-            view.problem = _problem(view)
+            view.problem = _problem(view) or view.problem
         if view.problem:
             view.tail = registry.log(call.host, view.activity.id).tail(30, 2000).text or None
     return Services(services=views)

@@ -321,3 +321,9 @@ def test_a_landed_branch_that_alone_holds_a_left_out_commit_is_kept(repo, branch
     assert land(tree)["state"] == "landed"
     remove_with_its_branch(tree)
     assert git(repo, "branch", "--contains", moved)
+
+
+def test_a_virtual_environment_that_git_does_not_ignore_does_not_block_a_landing(branch, land):
+    tree = branch("work", {".gitignore": ""})
+    tree.sh("mkdir -p .venv/bin; touch .venv/bin/python")
+    assert land(tree)["state"] == "landed"
