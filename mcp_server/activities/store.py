@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mcp_server.activities.models import Kind, State
 from mcp_server.base.database import Database, Parameters
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 
 _WITH_DETAILS = "LEFT JOIN activity_details USING (id)"
 _ALL = f"SELECT * FROM activities {_WITH_DETAILS}"
@@ -89,7 +90,10 @@ def not_found(activity_id: str) -> MoorageError:
     return MoorageError(
         "NOT_FOUND",
         f"This session has no activity {activity_id[:80]!r}.",
-        'See activity.list. With scope: "project" it asks a person to let you read other sessions\' runs.',
+        advice(
+            "See {}. An agent's list with scope \"project\" asks a person to let it read other sessions' runs.",
+            NextStep("activity.list"),
+        ),
     )
 
 

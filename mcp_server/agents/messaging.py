@@ -15,6 +15,7 @@ from mcp_server.agents.settings import AgentId, Name, Text
 from mcp_server.agents.views import QueueItem
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
@@ -30,7 +31,7 @@ def _is_listening(host: Host, record: Conversation) -> bool:
 
 def one_at_a_time(call: Call, session_id: str) -> AbstractContextManager[None]:
     """Senders take turns, so that two of them do not both start a worker."""
-    busy = MoorageError("FOREGROUND_BUSY", "Another call is still starting this agent.", "Repeat the call.")
+    busy = MoorageError("FOREGROUND_BUSY", "Another call is still starting this agent.", "Try again.")
     return call.exclusively(call.host.lock("waking", session_id), busy)
 
 
@@ -45,7 +46,9 @@ def check_reachable(call: Call, session_id: str) -> None:
         )
     if session.closed_at:
         raise MoorageError(
-            "INVALID_STATE", "That agent's session was closed.", "Start another with agent.start."
+            "INVALID_STATE",
+            "That agent's session was closed.",
+            advice("Start another with {}.", NextStep("agent.start")),
         )
     if not _is_listening(call.host, record):
         runners.require_usable(call.host, record.brief.runner, record.brief.model)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from mcp_server.base.next_steps import Advice, NextStep, advice, steps_in
+
 Code = Literal[
     "INVALID_ARGUMENT",
     "NOT_FOUND",
@@ -36,6 +38,8 @@ Code = Literal[
 class MoorageError(Exception):
     """A refusal or a failure. `message` names the cause and `recovery` says what to do next.
 
+    A `recovery` that names operations or arguments is made with `next_steps.advice`.
+
     `side_effects` lists what the call changed before it failed. When it is empty, the caller's
     `operationId` is not used up.
     """
@@ -60,7 +64,7 @@ class MoorageError(Exception):
         self.binding: dict[str, Any] | None = None
 
     def to_wire(self) -> dict[str, Any]:
-        error = {
+        error: dict[str, Any] = {
             "code": self.code,
             "message": self.message,
             "stage": self.stage,
@@ -68,15 +72,19 @@ class MoorageError(Exception):
             "sideEffects": self.side_effects,
             "details": self.details,
         }
+        if steps := steps_in(self.recovery):
+            error["next"] = [step.to_wire() for step in steps]
         return {"error": error, "binding": self.binding}
 
     @classmethod
     def from_wire(cls, wire: dict[str, Any]) -> "MoorageError":
         error = wire["error"]
+        recovery = Advice(error["recovery"])
+        recovery.steps = tuple(NextStep(**step) for step in error.get("next", ()))
         failure = cls(
             error["code"],
             error["message"],
-            error["recovery"],
+            recovery,
             stage=error["stage"],
             side_effects=error["sideEffects"],
             details=error["details"],
@@ -95,7 +103,7 @@ def at_stage(name: str) -> Iterator[None]:
         raise
 
 
-_FULL = ("The disk is full", "Free some space, then repeat the call.")
+_FULL = ("The disk is full", "Free some space, then try again.")
 _READ_ONLY = (
     "A file or folder cannot be written",
     "Check its owner, its mode and its mount, or set MOORAGE_HOME to a writable folder.",
@@ -105,7 +113,7 @@ _DAMAGED = (
     "It was left as it is. Restore moorage.db from a backup, or move it aside to start afresh; "
     "worktrees, rescues and logs are not inside it.",
 )
-_BUSY = ("The state database stayed locked by another process", "Repeat the call.")
+_BUSY = ("The state database stayed locked by another process", "Try again.")
 _DISK = ("The disk failed or is full", "Check the volume that holds the state directory.")
 _STORAGE: dict[int | str | None, tuple[str, str]] = {
     errno.ENOSPC: _FULL,
@@ -156,5 +164,8 @@ def explain(failure: Exception) -> MoorageError:
     return MoorageError(
         "INTERNAL",
         f"Unexpected {type(failure).__name__}: {failure}",
-        "This is a fault in Moorage; its traceback is on the server's stderr. Check session.status before repeating.",
+        advice(
+            "This is a fault in Moorage; its traceback is on the server's stderr. Check {} before repeating.",
+            NextStep("session.status"),
+        ),
     )

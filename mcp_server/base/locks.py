@@ -59,7 +59,7 @@ def hold(
         raise busy or MoorageError(
             "FOREGROUND_BUSY",
             f"Another call has held {path.name} for over {seconds:g} s.",
-            "Repeat the call.",
+            "Try again.",
         )
     try:
         yield

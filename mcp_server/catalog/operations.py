@@ -8,6 +8,7 @@ from mcp_server.activities import registry, store
 from mcp_server.activities.models import Activity, State
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
@@ -221,7 +222,11 @@ def _check_resumable(call: Call, target: Session) -> None:
         raise MoorageError("PERMISSION_DENIED", "A hosted agent keeps its own session.", "Do without it.")
     if target.closed_at or target.kind not in ("client", "person"):
         what = "has been closed" if target.closed_at else f"belongs to a hosted {target.kind}"
-        raise MoorageError("INVALID_STATE", f"That session {what}.", "See session.status for the others.")
+        raise MoorageError(
+            "INVALID_STATE",
+            f"That session {what}.",
+            advice("See {} for the others.", NextStep("session.status")),
+        )
     if call.host.is_attached(target.id):
         raise MoorageError(
             "INVALID_STATE",

@@ -44,9 +44,8 @@ from mcp_server.planning.projects.store import Completion, Plan
 from mcp_server.planning.tasks import store as tasks
 from mcp_server.planning.tasks.models import CLOSED, Status, Task
 from mcp_server.planning.workflows import store as executions
-from mcp_server.workspaces import discovery
+from mcp_server.workspaces import discovery, landing_records
 from mcp_server.workspaces.changes import work
-from mcp_server.workspaces.landing import store as landings
 from mcp_server.workspaces.models import Work, WorkspaceView
 
 IDLE_SESSIONS_SHOWN = 3
@@ -370,7 +369,7 @@ def describe_work(call: Call, args: InProject) -> Works:
     )
 
 
-class LandingRow(landings.LandingView):
+class LandingRow(landing_records.LandingView):
     created_at: str
 
 
@@ -383,8 +382,8 @@ def list_landings(call: Call, args: InProject) -> Landings:
     """A project's latest landings, newest first."""
     return Landings(
         landings=[
-            LandingRow(**dict(landings.observe(call.host, each)), created_at=each.created_at)
-            for each in landings.latest(call.db, "project_id", args.project_id)
+            LandingRow(**dict(landing_records.observe(call.host, each)), created_at=each.created_at)
+            for each in landing_records.latest(call.db, "project_id", args.project_id)
         ]
     )
 

@@ -16,7 +16,7 @@ import typer
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible, made_visible_in_json
-from mcp_server.base.plain_words import for_a_person
+from mcp_server.catalog import command_words
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -53,8 +53,9 @@ def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
     if as_json:
         print_json(error.to_wire())
     else:
-        lines = [f"{error.code}: {error.message}", *error.side_effects, error.recovery]
-        print(inert("\n".join(map(for_a_person, filter(None, lines)))), file=sys.stderr)
+        recovery = command_words.recovery_of(error.to_wire()["error"])
+        lines = [f"{error.code}: {error.message}", *error.side_effects, recovery]
+        print(inert("\n".join(filter(None, lines))), file=sys.stderr)
     sys.exit(1)
 
 

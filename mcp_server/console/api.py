@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from mcp_server.base.errors import Code, MoorageError
-from mcp_server.base.plain_words import for_a_person
+from mcp_server.catalog import command_words
 from mcp_server.console.access import Access
 from mcp_server.host.host import Host
 from mcp_server.host.wire import MAX_CALL_BYTES
@@ -42,8 +42,9 @@ async def answer(host: Host, access: Access, request: Request) -> Response:
     try:
         return JSONResponse(await to_thread.run_sync(_call, host, name, await _arguments(request), root))
     except MoorageError as error:
-        error.message, error.recovery = for_a_person(error.message), for_a_person(error.recovery)
-        return JSONResponse(error.to_wire(), status_of(error))
+        body = error.to_wire()
+        body["error"]["recovery"] = command_words.recovery_of(body["error"])
+        return JSONResponse(body, status_of(error))
 
 
 def _call(host: Host, name: str, arguments: Any, root: str | None) -> dict[str, Any]:

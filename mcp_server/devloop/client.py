@@ -22,7 +22,8 @@ POLL_SECONDS = 0.05
 
 def next_step(call: Call, args: NextArguments) -> Next:
     """The answer is saved with the step that it takes, so a repeat of a call that had to wait takes no other."""
-    assert call.entry and call.entry.operation_id
+    assert call.entry
+    assert call.entry.operation_id
     receipt = f".receipts/{journal.lock_name(call.session.id, call.entry.operation_id)}.json"
     with loops.editing(call.host, args.loop_id) as loop:
         if stored := loop.read(receipt):

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.arguments import Request
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
@@ -69,7 +70,7 @@ def await_person(call: Call, approval: approvals.Approval) -> None:
             raise MoorageError(
                 "STALE_BINDING",
                 f"Request {approval.id} lapsed before it was answered. Nothing ran.",
-                "Call session.status, then decide whether the call still makes sense.",
+                advice("See {}, then decide whether the call still makes sense.", NextStep("session.status")),
                 stage="permission",
             )
         approvals.lapse(call.db, approval.id)

@@ -178,5 +178,8 @@ def _check_shape(operation: Operation, arguments: dict[str, Any]) -> None:
 
 def _invalid(operation: Operation, why: str) -> MoorageError:
     return MoorageError(
-        "INVALID_ARGUMENT", f"Bad arguments for {operation.name}: {why}.", "Correct them and call again."
+        "INVALID_ARGUMENT",
+        f"Bad arguments: {why}.",
+        "Correct them and try again.",
+        details={"operation": operation.name},
     )

@@ -13,6 +13,7 @@ from mcp_server.base import clock, locks, secret_search, secrets
 from mcp_server.base.config import Config
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.base.secrets import Secrets
 from mcp_server.base.state_directory import make_private
 from mcp_server.host import pruning
@@ -175,7 +176,9 @@ class Host:
     def occupy(self, workspace: Workspace) -> Iterator[None]:
         """Verify a workspace, and keep cleanup out of it for the block."""
         busy = MoorageError(
-            "TARGET_UNAVAILABLE", f"{workspace.root} is being cleaned up.", "See workspace.list."
+            "TARGET_UNAVAILABLE",
+            f"{workspace.root} is being cleaned up.",
+            advice("See {}.", NextStep("workspace.list")),
         )
         with locks.hold(self.lock("workspace", workspace.id), shared=True, seconds=10, busy=busy):
             availability.require(workspaces.get(self.db, workspace.id))

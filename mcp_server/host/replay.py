@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError, at_stage, explain
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host import stored_results
 from mcp_server.host.arguments import Request
 from mcp_server.host.call import Call
@@ -78,7 +79,10 @@ def replay(call: Call, operation: Operation, request: Request) -> Model | None:
         raise MoorageError(
             "RECONCILE_REQUIRED",
             f"{operation.name} was interrupted, and nothing shows how far it got. It was not run again.",
-            "Check what happened. A person closes it with operation.settle; a new operationId runs it afresh.",
+            advice(
+                "Check what happened. A person closes it with {}; a new operationId runs it afresh.",
+                NextStep("operation.settle"),
+            ),
             stage="replay",
             details={"id": earlier.id},
         )

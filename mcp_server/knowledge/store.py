@@ -8,6 +8,7 @@ from typing import Any, cast
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.wire import Key
 from mcp_server.knowledge.models import Actor, Entry, Event, EventType, Kind, Status
 
@@ -47,7 +48,9 @@ def get(db: Database, entry_id: str, scope: Scope | None = None) -> Entry:
     if entry := find(db, entry_id, scope):
         return entry
     raise MoorageError(
-        "NOT_FOUND", f"There is no knowledge entry {entry_id[:80]!r}.", "See knowledge.list for the ids."
+        "NOT_FOUND",
+        f"There is no knowledge entry {entry_id[:80]!r}.",
+        advice("See {} for the ids.", NextStep("knowledge.list")),
     )
 
 

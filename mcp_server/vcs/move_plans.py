@@ -10,7 +10,7 @@ from mcp_server.vcs import checkouts, diffs, index_entries, moving_files, object
 from mcp_server.vcs.diffs import SUBMODULE_MODE, FileChange
 from mcp_server.vcs.moving_files import Edited, Move
 from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git
-from mcp_server.vcs.snapshots import trial as trials
+from mcp_server.vcs.snapshots import trial
 
 _NO_FILE = ("000000", SUBMODULE_MODE)
 
@@ -19,7 +19,7 @@ def trial_in(root: Path) -> AbstractContextManager[Place]:
     """A place for trees that hold uncommitted files, which must not become the repository's objects."""
     common_dir = checkouts.checkout_at(root).common_dir
     assert common_dir, "only a git checkout has moves"
-    return trials.trial(root, common_dir)
+    return trial.trial(root, common_dir)
 
 
 def unknown_files_in_the_way(root: Path, changes: list[FileChange]) -> list[str]:
@@ -55,7 +55,7 @@ def tree_on_disk(place: Place, git_dir: Path, paths: Iterable[str]) -> str:
 
     A submodule stays as the index has it, wherever its own checkout is. So does a flagged file that is absent.
     """
-    with trials.copied_index(place, git_dir) as private:
+    with trial.copied_index(place, git_dir) as private:
         index = index_entries.read(private)
         conflicted = [path for path, entries in index.entries.items() if index_entries.is_conflict(entries)]
         to_read = []
@@ -68,7 +68,7 @@ def tree_on_disk(place: Place, git_dir: Path, paths: Iterable[str]) -> str:
             elif is_file or path not in index.flags:
                 to_read.append(path)
         index_entries.write(private, submodules)
-        return trials.stage(private, to_read)
+        return trial.stage(private, to_read)
 
 
 def plan_files(move: Move, place: Place, old: str, new: str, *, even_if_sparse: Collection[str] = ()) -> None:
@@ -155,13 +155,13 @@ def plan_from_git(move: Move, wanted: index_entries.Entries) -> None:
     if not wanted:
         return
     place = Place(move.root, {})
-    with trials.copied_index(place, move.git_dir) as private:
+    with trial.copied_index(place, move.git_dir) as private:
         index = index_entries.read(private)
         conflicts: index_entries.Entries = {
             path: [] for path, entries in index.entries.items() if index_entries.is_conflict(entries)
         }
         index_entries.write(private, {**conflicts, **wanted})
-        tree = trials.stage(private, [])
+        tree = trial.stage(private, [])
     drafts = _check_out(move, place, tree, wanted, changes_attributes=True)
     for path in wanted:
         move.plan_file(path, None, drafts / path)
@@ -191,7 +191,7 @@ def plan_rest_of_unjournalled(move: Move, trial: Place, old: str, new: str) -> l
 
 def tree_with(place: Place, git_dir: Path, tree: str, entries: index_entries.Entries) -> str:
     """`tree`, with these entries in place of its own."""
-    with trials.copied_index(place, git_dir) as private:
+    with trial.copied_index(place, git_dir) as private:
         git(private, "-c", "core.splitIndex=false", "read-tree", tree)
         index_entries.write(private, entries)
-        return trials.stage(private, [])
+        return trial.stage(private, [])

@@ -194,7 +194,7 @@ def _turn(git_dir: Path) -> Iterator[None]:
     lock = _lock_file(git_dir)
     descriptor = locks.acquire(lock, seconds=45)
     if descriptor is None:
-        raise MoorageError("FOREGROUND_BUSY", "Another call is moving the files there.", "Repeat the call.")
+        raise MoorageError("FOREGROUND_BUSY", "Another call is moving the files there.", "Try again.")
     try:
         yield
     finally:

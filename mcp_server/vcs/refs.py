@@ -121,7 +121,9 @@ def moving(folder: Path, ref: str, new: str, old: str | None, reason: str) -> It
     with converse(folder, "update-ref", "-m", reason, "--stdin") as process:
 
         def ask(*lines: str) -> None:
-            assert process.stdin and process.stdout and process.stderr
+            assert process.stdin
+            assert process.stdout
+            assert process.stderr
             process.stdin.write(as_lines(lines))
             process.stdin.flush()
             if f"{lines[-1]}: ok\n".encode() not in iter(process.stdout.readline, b""):

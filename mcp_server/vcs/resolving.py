@@ -28,9 +28,7 @@ _REMEMBERED = re.compile(r"(?:Resolved|Staged) '(.+)' using previous resolution\
 def _turn(root: Path) -> Iterator[int]:
     path = Path(f"{checkouts.git_dir_of(root)}/moorage-sync-turn")
     if (descriptor := locks.acquire(path, seconds=45)) is None:
-        raise MoorageError(
-            "FOREGROUND_BUSY", "Git is still working on an earlier sync there.", "Repeat the call."
-        )
+        raise MoorageError("FOREGROUND_BUSY", "Git is still working on an earlier sync there.", "Try again.")
     try:
         yield descriptor
     finally:

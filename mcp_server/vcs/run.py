@@ -1,7 +1,6 @@
 """Running git: bytes out, a timeout, never the server's stdin, and unswayed by the user's settings."""
 
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -96,63 +95,91 @@ def git(
     """
     command = _command(folder, arguments, env, hooks)
     try:
-        if lock is None:
-            outcome = (_run_into_files if hooks else _run)(command, stdin, timeout)
-        else:
+        if lock is not None:
             outcome = _run_to_its_end(command, lock, timeout)
+        elif hooks:
+            outcome = _run_into_files(command, stdin, timeout)
+        else:
+            outcome = _run(command, stdin, timeout)
     except subprocess.TimeoutExpired:
         outcome = Outcome(-signal.SIGKILL, b"", f"it did not finish within {timeout:g} s")
-    if outcome.code == 127 and not shutil.which("git"):
-        raise MoorageError("GIT_FAILED", "git is not on PATH.", "Install git 2.38 or later.")
+    except FileNotFoundError as missing:
+        if missing.filename != "git":
+            raise
+        raise MoorageError("GIT_FAILED", "git is not on PATH.", "Install git 2.38 or later.") from None
     if outcome.code < 0 or (check and not outcome.ok):
         raise failure(outcome, *arguments)
     return outcome
 
 
-def _command(where: Where, arguments: Iterable[str], env: Mapping[str, str], hooks: bool) -> list[str]:
-    folder, own = where if isinstance(where, Place) else (where, {})
-    variables = {**_QUIET, **({} if hooks else {"LC_ALL": "C"}), **own, **env}
-    settings = _SETTINGS if hooks else (*_SETTINGS, *_NO_HOOKS)
-    return [
-        *("/usr/bin/env", *(f"-u{name}" for name in _UNSET)),
-        *(f"{name}={value}" for name, value in variables.items()),
-        *("git", "-C", os.path.abspath(folder)),
-        *(word for setting in settings for word in ("-c", setting)),
-        *arguments,
-    ]
+class _Command(NamedTuple):
+    words: list[str]
+    variables: dict[str, str]
+
+
+def _command(where: Where, arguments: Iterable[str], env: Mapping[str, str], hooks: bool) -> _Command:
+    if not isinstance(where, Place):
+        where = Place(Path(where), {})
+    variables = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    variables |= _QUIET
+    settings = list(_SETTINGS)
+    if not hooks:
+        variables["LC_ALL"] = "C"
+        settings += _NO_HOOKS
+    words = ["git", "-C", os.path.abspath(where.folder)]
+    for name_and_value in settings:
+        words += ["-c", name_and_value]
+    return _Command([*words, *arguments], {**variables, **where.env, **env})
 
 
 def converse(folder: Where, *arguments: str) -> "subprocess.Popen[bytes]":
     """Start a git command that answers its input line by line."""
+    command = _command(folder, arguments, {}, hooks=False)
     pipe = subprocess.PIPE
     return subprocess.Popen(
-        _command(folder, arguments, {}, False), stdin=pipe, stdout=pipe, stderr=pipe, cwd="/"
+        command.words, env=command.variables, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/"
     )
 
 
-def _run(command: list[str], stdin: bytes, timeout: float) -> Outcome:
-    done = subprocess.run(command, input=stdin, capture_output=True, timeout=timeout, cwd="/")
+def _run(command: _Command, stdin: bytes, timeout: float) -> Outcome:
+    done = subprocess.run(
+        command.words, env=command.variables, input=stdin, capture_output=True, timeout=timeout, cwd="/"
+    )
     return Outcome(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 
 
-def _run_into_files(command: list[str], stdin: bytes, timeout: float) -> Outcome:
+def _run_into_files(command: _Command, stdin: bytes, timeout: float) -> Outcome:
     """A background job that a hook leaves would hold a pipe open after git has exited."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        done = subprocess.run(command, input=stdin, stdout=output, stderr=errors, timeout=timeout, cwd="/")
+        done = subprocess.run(
+            command.words,
+            env=command.variables,
+            input=stdin,
+            stdout=output,
+            stderr=errors,
+            timeout=timeout,
+            cwd="/",
+        )
         output.seek(0)
         errors.seek(0)
         return Outcome(done.returncode, output.read(), errors.read().decode(errors="replace"))
 
 
-def _run_to_its_end(command: list[str], lock: int, timeout: float) -> Outcome:
+def _run_to_its_end(command: _Command, lock: int, timeout: float) -> Outcome:
     """No pipe can break under it, and no signal to our group reaches it.
 
     A shell holds the lock as its input. Git does not get it, or a daemon that git starts would keep it.
     """
-    held = ["/bin/sh", "-c", '"$@" </dev/null; exit $?', "sh", *command]
+    held = ["/bin/sh", "-c", '"$@" </dev/null; exit $?', "sh", *command.words]
     with tempfile.TemporaryFile() as output:
         shell = subprocess.Popen(
-            held, stdin=lock, stdout=output, stderr=output, cwd="/", start_new_session=True
+            held,
+            env=command.variables,
+            stdin=lock,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
         )
         try:
             code = shell.wait(timeout)
@@ -187,6 +214,6 @@ def failure(outcome: Outcome, *arguments: str) -> MoorageError:
     return MoorageError(
         "GIT_FAILED",
         f"git {verb} failed: {words or f'exit code {outcome.code}'}",
-        "Mend what git reports, then repeat the call.",
+        "Mend what git reports, then try again.",
         details={"exitCode": outcome.code},
     )

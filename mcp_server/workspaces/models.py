@@ -1,14 +1,15 @@
 """The shapes that workspace operations return."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from mcp_server.base.errors import Code
+from mcp_server.base.next_steps import steps_in
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.records.availability import Availability
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs.checkouts import Source
-from mcp_server.workspaces.landing.store import LandingView
+from mcp_server.workspaces.landing_records import LandingView
 
 WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 
@@ -96,6 +97,13 @@ class Blocker(Model):
     code: Code
     detail: str
     paths: list[str] | None = None
+    next: list[dict[str, Any]] | None = None
+    """The steps that `detail` names."""
+
+    @classmethod
+    def of(cls, code: Code, detail: str, paths: list[str] | None = None) -> "Blocker":
+        steps = [step.to_wire() for step in steps_in(detail)]
+        return cls(code=code, detail=detail, paths=paths, next=steps or None)
 
 
 class Delivery(Model):

@@ -14,7 +14,7 @@ from mcp_server.host.wire import (
 )
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.creation import first_settings
+from mcp_server.workspaces.creation.drafting import settings_file
 from mcp_server.workspaces.services import wiring
 
 
@@ -54,7 +54,7 @@ def init(call: Call, args: Arguments) -> ProjectSettings:
     has_trusted_keys = project_settings.trusted_digest(call.db, primary) != project_settings.NOTHING.digest
     if os.path.lexists(path) or has_trusted_keys:
         return _project_settings(call, primary)
-    draft = first_settings.draft(primary)
+    draft = settings_file.draft(primary)
     write_atomic(path, draft)
     project_settings.trust(call.db, primary, draft)
     return _project_settings(call, primary, drafted=True)

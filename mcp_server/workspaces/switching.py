@@ -5,6 +5,7 @@ import shlex
 from typing import TypeVar
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, bindings, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -76,7 +77,10 @@ def require_not_gone(call: Call, workspace_id: str) -> Workspace:
         raise MoorageError(
             "TARGET_UNAVAILABLE",
             f"This call succeeded earlier, but its workspace {workspace.root} {seen.why}.",
-            "Use a new operationId to create a worktree again, or to bring this one back with workspace.restore.",
+            advice(
+                "Use a new operationId to create a worktree again, or to bring this one back with {}.",
+                NextStep("workspace.restore"),
+            ),
             details={"workspaceId": workspace.id, "availability": seen.availability},
         )
     return workspace

@@ -44,7 +44,8 @@ def test_two_calls_name_the_commit_and_the_cause_by_tool_and_by_resource(client,
     asked = {"scope": "project", "name": "suite", "compact": True, "onlyChanges": True, "pattern": "^FAILED"}
     broke, first = client.call("activity.list", **asked)["activities"]
     assert [broke["source"]["head"], first["source"]["head"]] == [nights[3], nights[0]]
-    assert broke["previousHead"] == nights[2] and "previousHead" not in first
+    assert broke["previousHead"] == nights[2]
+    assert "previousHead" not in first
     assert broke["matches"] == {"count": 1, "first": "FAILED test_cart"}
     page = client.call("activity.readLogs", activityId=broke["id"], pattern="^FAILED", context=1)
     assert (page["text"], page["matches"]) == (
@@ -115,7 +116,8 @@ def test_completion_offers_only_the_ids_that_the_caller_sees(client, finish, nig
 def test_the_history_command_marks_where_a_name_began_to_fail(repo, nights):
     lines = moorage("history", "suite", "--grep", "^FAILED", "--since", "1d", cwd=repo).stdout.splitlines()
     (marked,) = [line for line in lines if "began to fail" in line]
-    assert nights[3][:10] in marked and "FAILED test_cart" in marked
+    assert nights[3][:10] in marked
+    assert "FAILED test_cart" in marked
 
 
 def test_a_wait_with_no_progress_token_answers_before_the_client_gives_up(client, start, monkeypatch):

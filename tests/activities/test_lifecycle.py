@@ -53,7 +53,8 @@ def test_how_a_command_ends(finish, tracking, command, state, ending):
 def test_stop_ends_plain_setsid_and_double_forked_children(client, start, stop, printed, tracking):
     activity = start(TREE)
     pids = pids_in(printed(activity, "^pids"))
-    assert len(pids) == 4 and all(map(alive, pids))
+    assert len(pids) == 4
+    assert all(map(alive, pids))
     assert stop(activity, graceSeconds=0.2)["state"] == "stopped"
     assert not any(map(alive, pids))
 
@@ -166,7 +167,8 @@ def test_after_a_reboot_it_is_lost_and_its_pid_is_never_signalled(start, status,
         assert stranger.poll() is None
         stranger.kill()
     assert (ended["state"], ended["trackingCoverage"]) == ("failed", "unknown")
-    assert ended["exit"]["reason"] == "lost" and "code" not in ended["exit"]
+    assert ended["exit"]["reason"] == "lost"
+    assert "code" not in ended["exit"]
 
 
 def test_an_unmarked_survivor_holds_the_workspace_until_a_person_settles(
@@ -293,8 +295,10 @@ def test_a_stop_command_that_needs_a_lost_secret_is_left_to_a_person(start, stop
     activity = start("exec sleep 600", env={"API_TOKEN": "hunter2hunter2"}, stopCommand="touch down")
     kill_keeper(home, activity["id"])
     left = stop(activity)
-    assert left["state"] == "unknown" and "`touch down`" in left["note"]
-    assert not alive(activity["pid"]) and not (repo / "down").exists()
+    assert left["state"] == "unknown"
+    assert "`touch down`" in left["note"]
+    assert not alive(activity["pid"])
+    assert not (repo / "down").exists()
     assert (
         person.call("activity.settle", activityId=activity["id"])["activity"]["exit"]["reason"] == "settled"
     )

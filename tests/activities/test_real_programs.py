@@ -20,7 +20,8 @@ def test_a_command_that_leaves_a_daemon_has_its_exit_at_once(client, finish, sto
         "activity"
     ]
     assert (activity["state"], activity["commandExit"]["code"]) == ("running", code)
-    assert "sleep (pid" in activity["note"] and "succeeded" not in activity
+    assert "sleep (pid" in activity["note"]
+    assert "succeeded" not in activity
     assert not client.call("activity.wait", activityId=activity["id"], until="command")["timedOut"]
     assert client.call("activity.wait", activityId=activity["id"], waitSeconds=0.1)["timedOut"]
     assert stop(activity)["succeeded"] == (code == 0)
@@ -51,7 +52,8 @@ def test_a_terminals_queries_are_answered(finish, query, reply):
 
 def test_an_editor_that_nobody_can_type_in_fails_at_once(finish):
     result = finish("git commit --allow-empty")
-    assert not result["activity"]["succeeded"] and "nobody can type" in result["tail"]
+    assert not result["activity"]["succeeded"]
+    assert "nobody can type" in result["tail"]
 
 
 def test_a_very_long_line_does_not_fail_readiness(finish):
@@ -83,7 +85,8 @@ def test_a_frozen_keeper_is_unknown_and_a_stop_still_ends_the_tree(start, status
     activity = start("sleep 600")
     os.kill(int(record.read(f"{home}/activities/{activity['id']}")["keeper"]), signal.SIGSTOP)
     assert "frozen" in eventually(lambda: status(activity).get("note"))
-    assert stop(activity)["state"] == "stopped" and not alive(activity["pid"])
+    assert stop(activity)["state"] == "stopped"
+    assert not alive(activity["pid"])
 
 
 def test_a_start_after_an_uninstall_says_to_restart(client, monkeypatch):
@@ -118,8 +121,10 @@ def test_a_copy_of_the_state_directory_never_touches_the_originals_processes(sta
     subprocess.run(["cp", "-a", home, tmp_path / "copy"], check=True)
     with open_host(tmp_path / "copy") as copy:
         seen = Direct(copy, copy.person()).call("activity.stop", activityId=activity["id"])["activity"]
-    assert seen["state"] == "unknown" and "copy" in seen["note"]
-    assert status(activity)["state"] == "running" and alive(activity["pid"])
+    assert seen["state"] == "unknown"
+    assert "copy" in seen["note"]
+    assert status(activity)["state"] == "running"
+    assert alive(activity["pid"])
 
 
 def test_a_moved_state_directory_keeps_readiness_output_and_the_exit(host, repo, home, tmp_path):

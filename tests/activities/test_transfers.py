@@ -36,7 +36,8 @@ def test_a_file_made_while_the_pod_was_pending_is_not_overwritten(repo, tmp_path
     report.write_text("the person's")
     with open(tmp_path / "results.tar", "rb") as source:
         (remark,) = transfer.receive(source, plan, time.time() + 1, str(tmp_path / "aside"))
-    assert "left alone" in remark and report.read_text() == "the person's"
+    assert "left alone" in remark
+    assert report.read_text() == "the person's"
 
 
 KUBECTL = """#!/bin/sh
@@ -83,4 +84,5 @@ def test_a_failed_fetch_is_repeated_and_a_job_whose_results_never_came_is_kept(t
         start_new_session=True,
     )
     assert (done.returncode, done.stdout) == (0, "the last words\n")
-    assert "job was not removed" in done.stderr and "delete" not in (tmp_path / "calls").read_text()
+    assert "job was not removed" in done.stderr
+    assert "delete" not in (tmp_path / "calls").read_text()

@@ -30,7 +30,8 @@ def test_calls_run_in_order_and_their_results_go_back(hosted, model, configure, 
     assert [usage.input_tokens for usage in spent] == [tokens_in(each.body) for each in model.requests]
     assert agent.outcomes() == ["ok", "ok", "NOT_FOUND", "NOT_FOUND"]
     last = model.requests[-1]
-    assert last.tool_results == agent.texts("tool") and json.loads(last.tool_results[1])["content"] == "one"
+    assert last.tool_results == agent.texts("tool")
+    assert json.loads(last.tool_results[1])["content"] == "one"
     assert all(
         part in last.system for part in ("a substitute is not success", "You are the coder.", str(repo))
     )
@@ -50,7 +51,8 @@ def test_it_fails_at_ten_turns_and_can_go_on(hosted, model):
     model.script = lambda request: use("files_list") if request.turn < 12 else "At last."
     agent = hosted()
     outcome = agent.run()
-    assert (outcome.state, len(model.requests)) == ("failed", 10) and "limit of 10 turns" in outcome.reason
+    assert (outcome.state, len(model.requests)) == ("failed", 10)
+    assert "limit of 10 turns" in outcome.reason
     assert agent.transcript()["agent"]["state"] == "failed"
     assert agent.run().text == "At last."
 
@@ -60,9 +62,11 @@ def test_a_broken_stream_is_neither_stored_nor_run(hosted, model, repo):
     agent = hosted(allow="medium")
     outcome = agent.run()
     assert (outcome.state, len(model.requests), outcome.usage.input_tokens) == ("failed", 3, 300)
-    assert "Half a thought" not in str(agent.transcript()) and not (repo / "a").exists()
+    assert "Half a thought" not in str(agent.transcript())
+    assert not (repo / "a").exists()
     model.script = [fail(529), cut(), "Whole."]
-    assert agent.run().state == "finished" and agent.texts("assistant") == ["Whole."]
+    assert agent.run().state == "finished"
+    assert agent.texts("assistant") == ["Whole."]
 
 
 def test_a_call_that_is_cut_off_or_refused_never_runs(hosted, model, repo):
@@ -93,10 +97,8 @@ def test_text_cut_off_by_the_limit_and_a_pause_are_continued(hosted, model):
     ]
     agent = hosted()
     assert agent.run().state == "finished"
-    assert (
-        agent.texts("assistant") == ["One moment", "A long ans", "wer."]
-        and "cut off" in model.requests[-1].user_texts[-1]
-    )
+    assert agent.texts("assistant") == ["One moment", "A long ans", "wer."]
+    assert "cut off" in model.requests[-1].user_texts[-1]
 
 
 def test_signed_thinking_goes_back_unchanged_even_after_a_restart(hosted, model):
@@ -104,7 +106,8 @@ def test_signed_thinking_goes_back_unchanged_even_after_a_restart(hosted, model)
     agent = hosted(max_turns=1)
     assert [agent.run().state, agent.run().state] == ["failed", "finished"]
     thinking, said, call = model.requests[1].messages[1]["content"]
-    assert thinking["thinking"] == "Hmm." and not model.refusals
+    assert thinking["thinking"] == "Hmm."
+    assert not model.refusals
     assert (said, set(call)) == ({"type": "text", "text": "Looking."}, {"type", "id", "name", "input"})
 
 
@@ -133,13 +136,15 @@ def test_a_call_over_the_ceiling_waits_for_a_person(hosted, model, me, person, r
     running = agent.start()
     for name, approve in (("yes", True), ("no", False)):
         (request,) = eventually(lambda: person.call("approval.list")["approvals"])
-        assert request["arguments"]["path"] == name and not (repo / name).exists()
+        assert request["arguments"]["path"] == name
+        assert not (repo / name).exists()
         assert request["id"] in str(me.call("session.status"))
         assert agent.transcript()["agent"]["state"] == "awaiting-approval"
         person.call("approval.answer", requestId=request["id"], approve=approve)
     assert running.result(30).state == "finished"
     assert agent.outcomes() == ["ok", "ok", "PERMISSION_DENIED"]
-    assert (repo / "yes").exists() and not (repo / "no").exists()
+    assert (repo / "yes").exists()
+    assert not (repo / "no").exists()
 
 
 def test_a_stop_withdraws_a_request_and_runs_nothing_more(hosted, model, person, repo):
@@ -149,7 +154,8 @@ def test_a_stop_withdraws_a_request_and_runs_nothing_more(hosted, model, person,
     eventually(lambda: person.call("approval.list")["approvals"])
     agent.cancelled.set()
     assert running.result(30).state == "stopped"
-    assert agent.outcomes() == ["INVALID_STATE"] * 2 and person.call("approval.list")["approvals"] == []
+    assert agent.outcomes() == ["INVALID_STATE"] * 2
+    assert person.call("approval.list")["approvals"] == []
 
 
 def test_only_granted_tools_are_offered_or_run(hosted, model):
@@ -216,7 +222,8 @@ def test_odd_text_from_a_model_is_survived(hosted, model, configure):
     model.script = [Reply("\ud800", [("files_read", f'{{"path": {path}}}') for path in paths]), "a\0b"]
     agent = hosted()
     assert agent.run().state == "finished"
-    assert agent.outcomes() == ["INVALID_ARGUMENT"] * 4 and agent.texts("assistant")[1] == "a\ufffdb"
+    assert agent.outcomes() == ["INVALID_ARGUMENT"] * 4
+    assert agent.texts("assistant")[1] == "a\ufffdb"
 
 
 def test_a_small_window_is_trimmed_and_the_transcript_stays_whole(hosted, model, configure, repo):
@@ -262,8 +269,10 @@ def test_a_switch_returns_once_and_the_rest_of_its_turn_runs_nowhere(
     runs = [message["runId"] for message in agent.transcript()["messages"]]
     assert runs == [switched["continuationOfRunId"]] * 4 + [switched["runId"]] * 4
     after = model.requests[1]
-    assert after.system == model.requests[0].system and worktree["root"] in after.user_texts[1]
-    assert after.user_texts[0] == "Do it." and len(after.user_texts) == 2
+    assert after.system == model.requests[0].system
+    assert worktree["root"] in after.user_texts[1]
+    assert after.user_texts[0] == "Do it."
+    assert len(after.user_texts) == 2
 
 
 def test_calls_written_before_a_person_moved_the_agent_do_not_run(hosted, model, host, worktree):
@@ -278,7 +287,8 @@ def test_calls_written_before_a_person_moved_the_agent_do_not_run(hosted, model,
     model.script = move_while_thinking
     agent = hosted(allow="medium")
     agent.run()
-    assert agent.outcomes() == ["STALE_BINDING"] and worktree["root"] in agent.texts("context")[0]
+    assert agent.outcomes() == ["STALE_BINDING"]
+    assert worktree["root"] in agent.texts("context")[0]
 
 
 def test_an_agent_whose_worktree_is_deleted_is_told_and_writes_nothing_in_the_primary(
@@ -289,6 +299,7 @@ def test_an_agent_whose_worktree_is_deleted_is_told_and_writes_nothing_in_the_pr
     agent.tell("And then this.")
     shutil.rmtree(worktree["root"])
     agent.run()
-    assert agent.outcomes() == ["STALE_BINDING"] * 2 and not list(repo.glob("?"))
+    assert agent.outcomes() == ["STALE_BINDING"] * 2
+    assert not list(repo.glob("?"))
     assert "Your workspace is gone" in agent.texts("context")[0]
     assert [item["state"] for item in agent.transcript()["queue"]] == ["blocked-workspace-change"]

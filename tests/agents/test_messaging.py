@@ -37,7 +37,8 @@ def test_a_switch_blocks_the_queue_until_each_message_is_decided(hosted, model, 
     for message in ("rebind", "keep", "cancel", "undecided"):
         agent.tell(message)
     agent.run()
-    assert set(states(agent).values()) == {"blocked-workspace-change"} and agent.texts("user") == ["move"]
+    assert set(states(agent).values()) == {"blocked-workspace-change"}
+    assert agent.texts("user") == ["move"]
     ids = {item["message"]: item["id"] for item in agent.transcript()["queue"]}
     assert (
         me.call("agent.resolveQueued", queueItemId=ids["keep"], action="keep")["queueItem"]["state"] == "kept"
@@ -49,10 +50,8 @@ def test_a_switch_blocks_the_queue_until_each_message_is_decided(hosted, model, 
     agent.run()
     assert agent.texts("user") == ["move", "rebind", "keep"]
     assert states(agent) == {"undecided": "blocked-workspace-change"}
-    assert (
-        len(agent.texts("note")) == 3
-        and f"rebound to {side} at revision 2 by a person" in agent.texts("note")[2]
-    )
+    assert len(agent.texts("note")) == 3
+    assert f"rebound to {side} at revision 2 by a person" in agent.texts("note")[2]
 
 
 def test_a_full_queue_refuses_more_and_still_fits_a_page(hosted, model):
@@ -64,7 +63,9 @@ def test_a_full_queue_refuses_more_and_still_fits_a_page(hosted, model):
     with pytest.raises(Exception, match="20 messages are waiting"):
         agent.tell("one more")
     page = agent.transcript()
-    assert len(page["queue"]) == 20 and "truncated" not in page and page["nextCursor"] == "1"
+    assert len(page["queue"]) == 20
+    assert "truncated" not in page
+    assert page["nextCursor"] == "1"
 
 
 def test_another_session_sees_nothing_of_an_agent(hosted, host, repo, me):
@@ -125,7 +126,8 @@ def test_agents_nest_only_so_deep(hosted, host):
 
 def test_a_start_that_is_refused_leaves_nothing_behind(client, repo, monkeypatch):
     error = client.refused("agent.start", prompt="x")
-    assert error.code == "NO_PROVIDER" and "ANTHROPIC_API_KEY" in error.recovery
+    assert error.code == "NO_PROVIDER"
+    assert "ANTHROPIC_API_KEY" in error.recovery
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:1")
     (repo / "huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(6_000_000))

@@ -27,13 +27,12 @@ def test_thinking_is_left_out_once_its_prefix_is_trimmed_and_what_was_trimmed_ca
         use("agent_recall", messageId=2),
         "Done.",
     ]
-    assert hosted(toolsets=["files"]).run().state == "finished" and not model.refusals
+    assert hosted(toolsets=["files"]).run().state == "finished"
+    assert not model.refusals
     before, after = model.requests[-2:]
-    assert (
-        "7421" not in json.dumps(before.body)
-        and "agent_recall" in before.tools
-        and "7421" in after.tool_results[-1]
-    )
+    assert "7421" not in json.dumps(before.body)
+    assert "agent_recall" in before.tools
+    assert "7421" in after.tool_results[-1]
     assert "Hmm." in json.dumps(model.requests[3].body)
 
 
@@ -45,7 +44,8 @@ def test_each_provider_gets_its_reasoning_back(hosted, model, provider, table):
     model.script = [Reply("Looking.", [("files_list", {}), ("session_status", {})], thinking="Hmm."), "Done."]
     agent = hosted(max_turns=1)
     assert [agent.run().state, agent.run().text, model.refusals] == ["failed", "Done.", []]
-    assert "Hmm." in json.dumps(model.requests[1].body) and agent.outcomes() == ["ok", "ok"]
+    assert "Hmm." in json.dumps(model.requests[1].body)
+    assert agent.outcomes() == ["ok", "ok"]
 
 
 def test_the_scripted_server_does_refuse(hosted, model, provider):
@@ -56,13 +56,15 @@ def test_the_scripted_server_does_refuse(hosted, model, provider):
 def test_limits_come_from_the_provider(hosted, model, provider):
     provider('model = "m"')
     model.limits, model.script = (200_000, 4096), ["Done."]
-    assert hosted().run().state == "finished" and model.requests[0].body["max_tokens"] == 4096
+    assert hosted().run().state == "finished"
+    assert model.requests[0].body["max_tokens"] == 4096
 
 
 def test_a_busy_provider_is_waited_for_and_the_log_says_so(hosted, model):
     model.script = [*[fail(529), fail(429)] * 4, "Done."]
     agent = hosted()
-    assert agent.run().state == "finished" and sum("Trying anthropic" in line for line in agent.log) == 8
+    assert agent.run().state == "finished"
+    assert sum("Trying anthropic" in line for line in agent.log) == 8
 
 
 @pytest.mark.parametrize(("seen", "cause"), [(300, "drops them"), (2048, "OLLAMA_CONTEXT_LENGTH")])
@@ -72,7 +74,8 @@ def test_a_server_that_drops_the_tools_or_cuts_the_context_fails_the_run_and_the
     provider('type = "openai"\nmodel = "small"')
     model.script = lambda _: Reply("Sure, I have done it.", input_tokens=seen)
     outcome = hosted().run()
-    assert outcome.state == "failed" and cause in outcome.reason
+    assert outcome.state == "failed"
+    assert cause in outcome.reason
     assert cause in moorage("doctor", "--providers", cwd=repo, code=1).stdout
 
 

@@ -45,7 +45,8 @@ def test_a_secret_that_enters_in_any_way_is_in_no_record_log_commit_or_request(
 
     command = f"cat notes.txt .env; A_TOKEN=planted-inline-10 printenv A_TOKEN B_TOKEN # {values}"
     run = me.call("activity.start", command=command, env={"B_TOKEN": "planted-given-11"}, waitSeconds=30)
-    assert run["activity"]["state"] == "exited" and "stripe" in run["tail"]
+    assert run["activity"]["state"] == "exited"
+    assert "stripe" in run["tail"]
     entry = me.call("knowledge.createCandidate", title=f"stripe {values}", content=prose, kind="pitfall")
     person.call("knowledge.updateStatus", id=entry["entry"]["id"], status="published")
     me.call("files.write", path="copy.txt", content=prose)
@@ -62,13 +63,15 @@ def test_a_secret_that_enters_in_any_way_is_in_no_record_log_commit_or_request(
     model.script = lambda request: Reply(calls=calls) if request.turn == 0 and request.tools else "[]"
     agent = hosted(prose, allow="medium", recall=True)
     agent.tell(prose)
-    assert agent.run().state == "finished" and agent.outcomes() == ["ok"] * 4
+    assert agent.run().state == "finished"
+    assert agent.outcomes() == ["ok"] * 4
     titles_and_lessons.write_title(agent.host, agent.id, threading.Event())
     titles_and_lessons.extract(
         agent.host, agent.id, titles_and_lessons.not_yet_extracted(agent.host, agent.id), threading.Event()
     )
 
-    assert "stripe ***" in sent(model) and re.findall(".{,60}planted.{,20}", sent(model)) == []
+    assert "stripe ***" in sent(model)
+    assert re.findall(".{,60}planted.{,20}", sent(model)) == []
     assert "planted" not in "".join(agent.log) + git(repo, "log", "--all", "--patch")
     assert re.findall(rb"planted.{,20}", stored(home)) == []
 
@@ -91,11 +94,13 @@ def test_a_secret_file_is_searched_by_a_person_only_and_read_once_approved(
     agent = hosted(allow="medium")
     running = agent.start()
     (request,) = eventually(lambda: person.call("approval.list")["approvals"])
-    assert request["risk"] == "high" and "planted" not in sent(model)
+    assert request["risk"] == "high"
+    assert "planted" not in sent(model)
     person.call("approval.answer", requestId=request["id"], approve=True)
     assert running.result(30).state == "finished"
     assert "planted-dotenv-1" in model.requests[-1].tool_results[0]
-    assert b"planted" not in stored(home) and "planted" not in "".join(agent.log)
+    assert b"planted" not in stored(home)
+    assert "planted" not in "".join(agent.log)
     assert me.refused("files.read", path=".env").code == "APPROVAL_REQUIRED"
 
 
@@ -103,12 +108,14 @@ def test_an_agent_edits_around_a_hidden_secret_and_cannot_save_the_mask(hosted, 
     (repo / "settings.py").write_bytes(SETTINGS.encode())
     agent = Direct(host, host.worker(hosted(allow="medium").id))
     shown = agent.call("files.read", path="settings.py")["content"]
-    assert "planted" not in shown and shown.count("\n") == SETTINGS.count("\n")
+    assert "planted" not in shown
+    assert shown.count("\n") == SETTINGS.count("\n")
     assert agent.call("files.read", path="settings.py", startLine=3, lineCount=1)["content"] == "***\n"
     assert [match["text"] for match in agent.call("files.search", pattern="MIIE")["matches"]] == ["***"]
 
     error = agent.refused("files.write", path="settings.py", content=shown.replace("PORT = 1", "PORT = 2"))
-    assert "files.edit" in error.recovery and (repo / "settings.py").read_bytes() == SETTINGS.encode()
+    assert "files.edit" in error.recovery
+    assert (repo / "settings.py").read_bytes() == SETTINGS.encode()
     agent.call("files.edit", path="settings.py", old="PORT = 1", new="PORT = 2  # ***")
     assert (repo / "settings.py").read_bytes() == SETTINGS.replace("PORT = 1", "PORT = 2  # ***").encode()
 

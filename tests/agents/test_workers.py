@@ -71,7 +71,8 @@ def test_from_start_to_title_and_lesson(client, model, repo, home, person):
     assert (again["sessionId"], again["activity"]["state"]) == (started["sessionId"], "exited")
 
     first = model.requests[0]
-    assert "Audit carefully: Look around" in first.system and "session_resume" not in first.tools
+    assert "Audit carefully: Look around" in first.system
+    assert "session_resume" not in first.tools
     assert {name.partition("_")[0] for name in first.tools} == {
         "session",
         "workspace",
@@ -89,7 +90,8 @@ def test_from_start_to_title_and_lesson(client, model, repo, home, person):
 
     command = json.loads(model.requests[1].tool_results[0])
     assert command["activity"]["parentActivityId"] == started["activity"]["id"]
-    assert "PATH=" in log_of(client, command) and "ANTHROPIC_API_KEY" not in log_of(client, command)
+    assert "PATH=" in log_of(client, command)
+    assert "ANTHROPIC_API_KEY" not in log_of(client, command)
     assert not any(KEY.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
     agent = client.call("agent.transcript", sessionId=started["sessionId"])["agent"]
@@ -108,7 +110,8 @@ def test_a_stop_keeps_the_text_and_ends_its_processes(client, model, lightly):
     serve = use("activity_start", command="sleep 600 & sleep 600")
     model.script = [serve, "It serves.", serve, stall("So far so good")]
     first = client.call("agent.start", prompt="Serve", allow="medium")
-    assert ended(client, first) == "exited" and "Left running: sleep" in log_of(client, first)
+    assert ended(client, first) == "exited"
+    assert "Left running: sleep" in log_of(client, first)
     started = first | client.call("agent.send", sessionId=first["sessionId"], message="Another")
     eventually(lambda: len(model.requests) == 4, PATIENCE)
     children = [json.loads(result)["activity"] for result in model.requests[3].tool_results]
@@ -124,7 +127,8 @@ def test_a_stop_keeps_the_text_and_ends_its_processes(client, model, lightly):
     transcript = client.call("agent.transcript", sessionId=started["sessionId"])
     partial = transcript["messages"][-2]
     assert partial["stopReason"] == transcript["agent"]["state"] == "stopped"
-    assert "So far so good".startswith(partial["text"]) and len(transcript["queue"]) == 1
+    assert "So far so good".startswith(partial["text"])
+    assert len(transcript["queue"]) == 1
 
 
 @pytest.mark.slow
@@ -150,8 +154,10 @@ def test_a_request_outlives_the_server_and_a_killed_agent_can_go_on(connect, mod
     assert client.call("agent.transcript", sessionId=started["sessionId"])["agent"]["state"] == "interrupted"
     model.script = lambda _: use("files_list")
     continued = client.call("agent.send", sessionId=started["sessionId"], message="Go on")
-    assert ended(client, continued) == "failed" and "limit of 2 turns" in log_of(client, continued)
-    assert model.requests[2].user_texts == ["Write", "Go on"] and len(model.requests[2].tool_results) == 1
+    assert ended(client, continued) == "failed"
+    assert "limit of 2 turns" in log_of(client, continued)
+    assert model.requests[2].user_texts == ["Write", "Go on"]
+    assert len(model.requests[2].tool_results) == 1
 
 
 def test_an_agent_whose_keeper_is_killed_is_interrupted_and_can_go_on(client, model, lightly, home, repo):
@@ -236,7 +242,8 @@ def test_one_continued_from_the_console_gets_its_title_and_can_be_stopped(client
     child = json.loads(model.requests[1].tool_results[0])
     assert f"Left running: sleep 600 ({child['activity']['id']})." in log_of(client, continued)
     stopped = client.call("activity.stop", activityId=continued["activity"]["id"])
-    assert "parentActivityId" not in stopped["activity"] and ended(client, child) == "stopped"
+    assert "parentActivityId" not in stopped["activity"]
+    assert ended(client, child) == "stopped"
 
 
 def test_one_that_is_being_started_is_not_called_interrupted(me, model, lightly, monkeypatch):
@@ -256,10 +263,12 @@ def test_a_killed_agents_request_stands_and_the_answer_resumes_it(client, model,
     started = client.call("agent.start", prompt="Write")
     (request,) = eventually(lambda: person.call("approval.list")["approvals"], PATIENCE)
     os.kill(started["activity"]["pid"], signal.SIGKILL)
-    assert ended(client, started) == "failed" and person.call("approval.list")["approvals"] == [request]
+    assert ended(client, started) == "failed"
+    assert person.call("approval.list")["approvals"] == [request]
     person.call("approval.answer", requestId=request["id"], approve=True)
     eventually(lambda: person.call("agent.list")["agents"][0]["state"] == "finished", PATIENCE)
-    assert (repo / "a").read_text() == "x" and len(model.requests[1].tool_results) == 1
+    assert (repo / "a").read_text() == "x"
+    assert len(model.requests[1].tool_results) == 1
 
 
 @pytest.mark.slow
@@ -280,11 +289,9 @@ def test_a_person_messages_moves_and_deletes_an_agent(client, model, lightly, re
     agent_id = agent("start", "Look.", "--name", "Looking")["sessionId"]
     agent("send", agent_id, "And this?", "--image", "shot.png", "--model", "other", "--skill", "terse")
     asked = [each for each in model.requests if each.tools][-1]
-    assert (
-        asked.model == "other"
-        and "one word" in "".join(asked.user_texts)
-        and "image/png" in json.dumps(asked.body)
-    )
+    assert asked.model == "other"
+    assert "one word" in "".join(asked.user_texts)
+    assert "image/png" in json.dumps(asked.body)
     assert agent("move", agent_id, "side")["agent"]["workspaceId"] == side["id"]
     assert (
         json.loads(moorage("call", "session.status", "--session", agent_id, cwd=repo).stdout)["sessionId"]

@@ -49,7 +49,8 @@ def test_a_kill_during_a_copy_into_a_new_worktree(repo, client):
     root = repo.with_name("repo.worktrees") / "work"
     assert git(root, "add", "-A", "--dry-run") == ""
     client.call("workspace.createWorktree", branch="work", operationId="one")
-    assert names(root) == {".env"} and (root / ".env").read_text() == f"{SECRET}last\n"
+    assert names(root) == {".env"}
+    assert (root / ".env").read_text() == f"{SECRET}last\n"
 
 
 def test_a_kill_during_an_edit_of_an_ignored_file(repo, client):
@@ -58,7 +59,8 @@ def test_a_kill_during_an_edit_of_an_ignored_file(repo, client):
     assert git(repo, "add", "-A", "--dry-run") == ""
     assert (repo / ".env").read_text() == f"{SECRET}last\n"
     client.call("files.edit", **edit)
-    assert names(repo) == {".env"} and (repo / ".env").read_text() == f"{SECRET}changed\n"
+    assert names(repo) == {".env"}
+    assert (repo / ".env").read_text() == f"{SECRET}changed\n"
 
 
 def test_a_disk_that_fills_during_a_copy_fails_the_call_and_a_repeat_finishes_it(repo, client, monkeypatch):
@@ -70,13 +72,17 @@ def test_a_disk_that_fills_during_a_copy_fails_the_call_and_a_repeat_finishes_it
         patch.setattr(shutil, "copyfile", fill)
         error = client.refused("workspace.createWorktree", branch="work")
     root = repo.with_name("repo.worktrees") / "work"
-    assert "disk is full" in error.message and str(root) in error.side_effects[0] and names(root) == set()
+    assert "disk is full" in error.message
+    assert str(root) in error.side_effects[0]
+    assert names(root) == set()
     made = client.call("workspace.createWorktree", branch="work", operationId=error.details["operationId"])
-    assert made["copied"] == [".env"] and names(root) == {".env"}
+    assert made["copied"] == [".env"]
+    assert names(root) == {".env"}
 
 
 def test_writers_of_one_file_take_turns(tmp_path):
     path = tmp_path / "folder/file"
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda number: write_atomic(path, f"{number:03}" * 100, sync=False), range(200)))
-    assert names(path.parent) == {"file"} and path.read_text() == path.read_text()[:3] * 100
+    assert names(path.parent) == {"file"}
+    assert path.read_text() == path.read_text()[:3] * 100

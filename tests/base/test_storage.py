@@ -31,7 +31,8 @@ def test_a_damaged_database_is_named_and_left_as_it_is(connect, home):
     home.mkdir()
     (home / "moorage.db").write_bytes(b"not a database" * 500)
     error = connect().refused("session.status")
-    assert "damaged" in error.message and "move it aside" in error.recovery
+    assert "damaged" in error.message
+    assert "move it aside" in error.recovery
     assert (home / "moorage.db").read_bytes() == b"not a database" * 500
 
 
@@ -82,7 +83,8 @@ def test_a_bad_config_is_named_and_activities_can_still_be_stopped(client, confi
     activity = client.call("activity.start", command="sleep 600")["activity"]
     configure(text)
     message = client.refused("activity.start", command="true").message
-    assert "config.toml" in message and cause in message
+    assert "config.toml" in message
+    assert cause in message
     assert (
         client.call("activity.stop", activityId=activity["id"], waitSeconds=30)["activity"]["state"]
         == "stopped"
@@ -128,7 +130,8 @@ def test_macos_gets_a_full_sync_a_start_time_and_the_stored_letter_case(tmp_path
     monkeypatch.setattr(fcntl, "fcntl", control)
     monkeypatch.setattr(platforms, "HAS_PROC", False)
     sync_to_disk(tmp_path)
-    assert checkouts.as_stored(tmp_path) == Path("/Users/Me") and asked == [51, 50]
+    assert checkouts.as_stored(tmp_path) == Path("/Users/Me")
+    assert asked == [51, 50]
     assert platforms.birth(os.getpid()) == platforms.birth(os.getpid()) != platforms.birth(2**22 + 1)
 
 

@@ -80,7 +80,8 @@ def test_run_heeds_a_signal_while_its_output_is_blocked(repo):
     with subprocess.Popen(command, cwd=repo, **pipes) as running:
         flooder = int(running.stderr.readline())
         running.terminate()
-        assert running.wait(30) == 143 and not alive(flooder)
+        assert running.wait(30) == 143
+        assert not alive(flooder)
 
 
 def test_a_tail_longer_than_a_page_is_whole(client):

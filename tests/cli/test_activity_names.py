@@ -53,7 +53,9 @@ def test_a_name_is_this_worktrees_then_this_projects_and_never_another_projects(
     assert typed(nested / "src", "logs", "web").out == "in nested\n"
     assert typed(tmp_path, "logs", "web", "--root", str(other)).out == "in other\n"
     ambiguous = typed(repo, "logs", "web", code=1).err
-    assert in_nested in ambiguous and str(beside) in ambiguous and in_other not in ambiguous
+    assert in_nested in ambiguous
+    assert str(beside) in ambiguous
+    assert in_other not in ambiguous
 
     assert stopped(typed(nested, "stop", "web", "--json")) == {in_nested}
     again = typed(nested, "stop", "web", "--json")
@@ -82,4 +84,5 @@ def test_a_long_tail_does_not_reach_across_the_gap_in_a_capped_log(typed, client
     assert typed(repo, "logs", "count").out.startswith("1\n2\n")
     printed = typed(repo, "logs", "count", "--tail", "99999")
     numbers = list(map(int, printed.out.split()[1:]))
-    assert numbers == list(range(numbers[0], 100_001)) and "were not kept" in printed.err
+    assert numbers == list(range(numbers[0], 100_001))
+    assert "were not kept" in printed.err

@@ -16,7 +16,8 @@ def test_call_prints_json_and_exits_0_or_1(client, repo):
         ('{"limit": NaN}', "not valid JSON"),
     ]:
         error = json.loads(moorage("call", "activity.list", arguments, cwd=repo, code=1).stdout)["error"]
-        assert error["code"] == "INVALID_ARGUMENT" and cause in error["message"]
+        assert error["code"] == "INVALID_ARGUMENT"
+        assert cause in error["message"]
     assert client.call("session.status")["otherSessions"] == []
 
 
@@ -26,7 +27,9 @@ def test_a_person_reads_and_answers_requests(connect):
     yes = careful.refused("activity.start", command=command).details["requestId"]
     no = careful.refused("activity.start", command="false").details["requestId"]
     listing = moorage("approvals").stdout
-    assert yes in listing and "echo the end" in listing and "\x1b" not in listing
+    assert yes in listing
+    assert "echo the end" in listing
+    assert "\x1b" not in listing
     assert "own terminal" in moorage("approve", yes, env={"CLAUDECODE": "1"}, code=1).stderr
     moorage("approve", yes)
     moorage("deny", no)

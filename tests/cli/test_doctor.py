@@ -34,7 +34,8 @@ def test_a_fresh_set_up_is_sound_and_the_doctor_stores_nothing(repo, home):
     moorage("install", "cursor", cwd=repo)
     report = json.loads(moorage("doctor", "--json", cwd=repo).stdout)
     states = {each["check"]: each["status"] for each in report["checks"]}
-    assert report["ok"] and states.pop("providers") == "note"
+    assert report["ok"]
+    assert states.pop("providers") == "note"
     assert [states[name] for name in ("git", "project", "state", "settings", "cursor", "test runners")] == [
         "ok"
     ] * 6
@@ -43,7 +44,9 @@ def test_a_fresh_set_up_is_sound_and_the_doctor_stores_nothing(repo, home):
 
 def test_without_git_it_says_so_once_checks_the_rest_and_exits_1(repo):
     output = moorage("doctor", cwd=repo, env={"PATH": "/nowhere"}, code=1).stdout
-    assert output.count("git is not on PATH") == 1 and "-> Install git" in output and "providers" in output
+    assert output.count("git is not on PATH") == 1
+    assert "-> Install git" in output
+    assert "providers" in output
 
 
 def test_an_old_git(tmp_path, monkeypatch):
@@ -93,13 +96,15 @@ def test_a_file_in_place_of_the_state_directory(repo, home):
 def test_settings_and_providers(repo, home, configure, text, expected):
     configure(text)
     home.chmod(0o700)
-    assert expected in only_trouble(repo) and "sk-secret" not in only_trouble(repo)
+    assert expected in only_trouble(repo)
+    assert "sk-secret" not in only_trouble(repo)
 
 
 def test_a_providers_key_is_never_shown(repo, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "a-dummy-key-of-some-length")
     (finding,) = (each for each in examine(repo) if each.check == "providers")
-    assert finding.status == "ok" and "dummy" not in str(finding)
+    assert finding.status == "ok"
+    assert "dummy" not in str(finding)
 
 
 def test_a_projects_settings(repo):

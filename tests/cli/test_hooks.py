@@ -38,7 +38,8 @@ def test_a_worktree_is_made_once_with_its_files_from_where_the_client_is(hook, r
     commit(repo, {".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
     (repo / ".env").write_text("A=1\n")
     first = hook("WorktreeCreate", name="一")
-    assert git(first, "branch", "--show-current") == "worktree-一" and (first / ".env").exists()
+    assert git(first, "branch", "--show-current") == "worktree-一"
+    assert (first / ".env").exists()
     assert hook("WorktreeCreate", name="一") == first
     assert where_commands_run(client) == repo
     head = commit(first, {"new.txt": "new"})
@@ -89,7 +90,8 @@ def test_removal_saves_work_only_if_there_is_any(hook, repo, client, person):
     told = hook("PostToolUse", tool_response={"action": "remove", "worktreePath": used})
     assert rescue["workspaceId"] in told
     client.call("workspace.restore", workspaceId=rescue["workspaceId"])
-    assert (used / "draft.txt").read_text() == "draft" and git(used, "rev-parse", "HEAD") == head
+    assert (used / "draft.txt").read_text() == "draft"
+    assert git(used, "rev-parse", "HEAD") == head
 
 
 def test_removal_spares_what_is_in_use_or_is_no_worktree(hook, repo, connect, tmp_path):
@@ -98,7 +100,8 @@ def test_removal_spares_what_is_in_use_or_is_no_worktree(hook, repo, connect, tm
     for path, code in ((root, "OTHER_REFERENCES"), (repo, "INVALID_ARGUMENT"), (tmp_path, "NOT_FOUND")):
         with pytest.raises(MoorageError) as caught:
             hook("WorktreeRemove", worktree_path=path)
-        assert caught.value.code == code and path.exists()
+        assert caught.value.code == code
+        assert path.exists()
     assert "OTHER_REFERENCES" in hook("PostToolUse", tool_response={"action": "remove", "worktreePath": root})
 
 
@@ -112,10 +115,11 @@ def test_a_start_tells_what_runs_but_not_another_sessions_command(hook, client):
     client.call("knowledge.createCandidate", title="Ports", content="Use $PORT.", kind="pitfall")
     assert f"yours: {activity['id']}" in hook("SessionStart", source="resume")
     told = hook("SessionStart", session_id="new", source="startup")
-    assert (
-        f"session {activity['ownerSessionId']} (in use)" in told and "review (`moorage console`): 1." in told
-    )
-    assert activity["id"] not in told and "sleep" not in told and "\n- Forged" not in told
+    assert f"session {activity['ownerSessionId']} (in use)" in told
+    assert "review (`moorage console`): 1." in told
+    assert activity["id"] not in told
+    assert "sleep" not in told
+    assert "\n- Forged" not in told
 
 
 def test_a_start_in_a_worktree_binds_there_and_a_resume_only_says_where_the_binding_is(hook, client):
@@ -174,4 +178,5 @@ def test_the_plugins_own_command_line_prints_the_path_alone_or_fails_without_blo
 
     assert run("a").stdout == f"{repo}.worktrees/worktree-a\n"
     refused = run("a..b")
-    assert (refused.returncode, refused.stdout) == (1, "") and "not a valid branch name" in refused.stderr
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "not a valid branch name" in refused.stderr

@@ -174,7 +174,8 @@ def test_comments_in_and_after_our_toml_entry_stay(install, repo):
         repo / FILES["codex"], f"a = 1\n\n[mcp_servers.moorage]\nrequired = false  # Mine.\n\n{rest}"
     )
     install("codex")
-    assert "required = false  # Mine.\n" in path.read_text() and path.read_text().endswith(rest)
+    assert "required = false  # Mine.\n" in path.read_text()
+    assert path.read_text().endswith(rest)
     install("codex", "--uninstall")
     assert path.read_text() == f"a = 1\n\n{rest}"
 
@@ -184,7 +185,8 @@ def test_a_link_and_a_mode_are_kept(install, repo, tmp_path):
     target.chmod(0o640)
     (repo / ".mcp.json").symlink_to(target)
     install("claude-code")
-    assert (repo / ".mcp.json").is_symlink() and target.stat().st_mode & 0o777 == 0o640
+    assert (repo / ".mcp.json").is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o640
     assert entry(target)["type"] == "stdio"
 
 
@@ -237,8 +239,10 @@ def test_a_file_that_cannot_be_edited_is_left_alone_and_named(install, repo, cli
     before = path.read_bytes()
     with pytest.raises(MoorageError) as caught:
         install(client)
-    assert str(path) in caught.value.message and cause in caught.value.message
-    assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]
+    assert str(path) in caught.value.message
+    assert cause in caught.value.message
+    assert path.read_bytes() == before
+    assert os.listdir(path.parent) == [path.name]
     assert "serve" in install(client, "--print")
 
 
@@ -255,7 +259,8 @@ def test_a_file_that_cannot_be_edited_is_left_alone_and_named(install, repo, cli
 def test_bad_arguments_write_nothing(install, repo, arguments, cause):
     with pytest.raises(MoorageError, match=cause):
         install(*arguments)
-    assert not (repo / ".cursor").exists() and not (Path.home() / ".cursor").exists()
+    assert not (repo / ".cursor").exists()
+    assert not (Path.home() / ".cursor").exists()
 
 
 TEXT = st.text('ab"\\{}[],: \n别', max_size=4)
@@ -283,7 +288,8 @@ def test_comments_and_trailing_commas_are_kept(install, repo):
     path = write(repo / FILES["vscode"], text)
     install("vscode")
     edited = path.read_bytes().decode()
-    assert "// Mine." in edited and "/* too */" in edited
+    assert "// Mine." in edited
+    assert "/* too */" in edited
     assert set(json.loads(splicing.as_json(edited))["servers"]) == {"other", "moorage"}
     install("vscode", "--uninstall")
     assert path.read_bytes().decode() == text

@@ -22,7 +22,8 @@ def test_emoji_and_joined_scripts_are_kept(text):
 
 def test_json_stays_the_same_data():
     printed = made_visible_in_json(json.dumps([HIDDEN, "\x7f"], ensure_ascii=False))
-    assert json.loads(printed) == [HIDDEN, "\x7f"] and made_visible(printed) == printed
+    assert json.loads(printed) == [HIDDEN, "\x7f"]
+    assert made_visible(printed) == printed
 
 
 def test_a_reviewer_sees_it_in_the_terminal_and_the_editor(client, host, repo, tmp_path, monkeypatch, capsys):

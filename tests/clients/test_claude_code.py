@@ -90,7 +90,8 @@ def test_a_new_conversation_takes_the_server_over_once_a_person_approves(claude)
     def steps():
         status = yield from claude.tool("session.status")
         (other,) = status["otherSessions"]
-        assert status["activities"] == [] and not other["attached"]
+        assert status["activities"] == []
+        assert not other["attached"]
         assert [(each["name"], each["ports"]) for each in other["activities"]] == [("web", activity["ports"])]
         hidden = yield from claude.tool("activity.stop", activityId=activity["id"])
         assert hidden["error"]["code"] == "NOT_FOUND"
@@ -118,4 +119,5 @@ def test_an_entry_for_the_user_serves_any_project(repo, model):
     claude.run(steps())
     moorage("install", "claude-code", "--user", "--uninstall")
     listed = claude.command("mcp", "list")
-    assert "other:" in listed and "moorage" not in listed
+    assert "other:" in listed
+    assert "moorage" not in listed

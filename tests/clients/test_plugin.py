@@ -52,7 +52,8 @@ def test_its_own_worktree_is_made_followed_and_removed_without_loss(claude, repo
         assert (yield from where_commands_run(claude)) == str(root)
         yield use("Bash", command="echo 'the only copy' > notes.txt")
         yield use("ExitWorktree", action="remove", discard_changes=True)
-        assert not root.exists() and "workspace_restore" in claude.told
+        assert not root.exists()
+        assert "workspace_restore" in claude.told
         assert (yield from where_commands_run(claude)) == str(repo)
 
     claude.run(steps())
@@ -229,7 +230,8 @@ def test_it_follows_unprompted_into_worktrees_that_lie_outside_the_primary(claud
             assert "Entered worktree" in (yield use("EnterWorktree", path=root))
             assert (yield use("Bash", command="pwd")).split()[0] == root
             yield use("Write", file_path=f"{root}/new.txt", content="new")
-            assert Path(root, "new.txt").exists() and (yield from where_commands_run(claude)) == root
+            assert Path(root, "new.txt").exists()
+            assert (yield from where_commands_run(claude)) == root
 
     claude.run(steps())
 
@@ -260,15 +262,18 @@ def test_a_worktree_is_as_claude_code_makes_it_without_the_plugin(name, settings
         if folder == "without":
             claude.command("plugin", "uninstall", "moorage@moorage")
         claude.run(steps(), "--worktree", name)
-    assert seen[0] == seen[1] and "web/" in seen[0]
-    assert (tmp_path / "with.worktrees").exists() and not (tmp_path / "without.worktrees").exists()
+    assert seen[0] == seen[1]
+    assert "web/" in seen[0]
+    assert (tmp_path / "with.worktrees").exists()
+    assert not (tmp_path / "without.worktrees").exists()
 
 
 def test_one_command_brings_back_what_a_reset_and_a_clean_destroyed(claude, repo):
     def steps():
         yield use("Bash", command="echo edited >> README.md; mkdir notes; echo 'the only copy' > notes/plan")
         yield use("Bash", command="git reset --hard && git clean -fdx")
-        assert not (repo / "notes").exists() and "edited" not in (repo / "README.md").read_text()
+        assert not (repo / "notes").exists()
+        assert "edited" not in (repo / "README.md").read_text()
 
     claude.run(steps())
     moorage("undo", "--yes", cwd=repo)

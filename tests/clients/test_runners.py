@@ -115,32 +115,40 @@ def test_a_task_and_a_follow_up_give_the_same_transcript_and_token_counts(agents
         "tool",
         "assistant",
     ]
-    assert json.loads(messages[2]["text"])["sessionId"] == agents.id and messages[-1]["text"] == "All done."
-    assert (repo / "made.txt").read_text() == "made\n" and view["usage"]["outputTokens"] == 3 * 20
-    assert "wider" not in agents.told and "workspace_cleanup" not in agents.told
+    assert json.loads(messages[2]["text"])["sessionId"] == agents.id
+    assert messages[-1]["text"] == "All done."
+    assert (repo / "made.txt").read_text() == "made\n"
+    assert view["usage"]["outputTokens"] == 3 * 20
+    assert "wider" not in agents.told
+    assert "workspace_cleanup" not in agents.told
 
     agents.send("And one more thing.", "That too.")
-    assert agents.end()["usage"]["outputTokens"] == 4 * 20 and "Agent: That too." in agents.log
-    assert "All done." in agents.told and "And one more thing." in agents.told
+    assert agents.end()["usage"]["outputTokens"] == 4 * 20
+    assert "Agent: That too." in agents.log
+    assert "All done." in agents.told
+    assert "And one more thing." in agents.told
 
 
 @every_runner
 def test_a_command_above_allow_waits_in_the_inbox_and_a_denial_holds(agents, repo):
     agents.start(agents.shell("echo 1 > first.txt"), agents.shell("echo 2 > second.txt"), "Done.")
     first = agents.request()
-    assert "first.txt" in first["summary"] and agents.transcript()["agent"]["state"] == "awaiting-approval"
+    assert "first.txt" in first["summary"]
+    assert agents.transcript()["agent"]["state"] == "awaiting-approval"
     assert not (repo / "first.txt").exists()
     moorage("approve", first["id"])
     eventually((repo / "first.txt").exists)
     moorage("deny", agents.request()["id"])
-    assert agents.end()["state"] == "finished" and not (repo / "second.txt").exists()
+    assert agents.end()["state"] == "finished"
+    assert not (repo / "second.txt").exists()
 
 
 @every_runner
 def test_a_stop_keeps_the_text_so_far_and_a_queued_message_follows_the_answer(agents):
     agents.start(stall("First I will look. And then"))
     seen = agents.client.call("activity.wait", activityId=agents.activity["id"], pattern="First I will look")
-    assert seen["activity"]["state"] == "running" and not seen["timedOut"]
+    assert seen["activity"]["state"] == "running"
+    assert not seen["timedOut"]
     agents.client.call("activity.stop", activityId=agents.activity["id"])
     assert agents.end()["state"] == "stopped"
     assert any(each["text"].startswith("First I will look.") for each in agents.transcript()["messages"])
@@ -165,11 +173,13 @@ def test_a_request_outlives_a_kill_and_its_approval_resumes_the_agent(agents, re
     agents.start(command)
     request = agents.request()
     os.kill(agents.activity["pid"], signal.SIGKILL)
-    assert agents.end()["state"] == "interrupted" and agents.request() == request
+    assert agents.end()["state"] == "interrupted"
+    assert agents.request() == request
     agents.script(*([] if agents.runner == "api" else [command]), "Done.")
     moorage("approve", request["id"])
     agents.activity = {"id": agents.transcript()["agent"]["activityId"]}
-    assert agents.end()["state"] == "finished" and (repo / "count.txt").read_text() == "once\n"
+    assert agents.end()["state"] == "finished"
+    assert (repo / "count.txt").read_text() == "once\n"
     assert "Do the task." in agents.told
 
 
@@ -190,10 +200,8 @@ def test_after_a_switch_it_goes_on_in_the_new_folder(agents, repo):
     agents.script = lambda: setattr(agents.model, "script", reply)
     agents.start(allow="medium")
     assert agents.end()["workspaceId"] == side["id"]
-    assert (
-        Path(side["root"], "where.txt").read_text().strip() == side["root"]
-        and not (repo / "where.txt").exists()
-    )
+    assert Path(side["root"], "where.txt").read_text().strip() == side["root"]
+    assert not (repo / "where.txt").exists()
     assert "Do the task." in agents.told
 
 
@@ -210,7 +218,8 @@ def test_a_background_shell_is_a_child_activity_that_can_be_stopped(agents, repo
     slow = stall("Waiting.")
     agents.start(agents.shell("echo $$ > pid; exec sleep 300", background=True), slow, allow="medium")
     (child,) = eventually(agents.children, 10)
-    assert (child["state"], child["trackingCoverage"]) == ("running", "unknown") and "pid" not in child
+    assert (child["state"], child["trackingCoverage"]) == ("running", "unknown")
+    assert "pid" not in child
     stopped = agents.client.call("activity.stop", activityId=child["id"], waitSeconds=20)["activity"]
     assert stopped["state"] == "stopped"
     slow.stall.set()
@@ -252,7 +261,8 @@ def test_a_low_grant_reads_no_secret_file_and_runs_none_of_the_repositorys_hooks
     agents.start(use("Read", file_path=str(repo / ".env.local")), "Done.", allow="low")
     moorage("deny", agents.request()["id"])
     agents.end()
-    assert "only-for-the-user" not in agents.told and not (repo / "hook-ran").exists()
+    assert "only-for-the-user" not in agents.told
+    assert not (repo / "hook-ran").exists()
 
 
 @programs

@@ -173,7 +173,8 @@ def test_a_flood_of_output_shows_the_newest_and_marks_the_gap(visit, agent):
     expect(page.locator(".log pre")).to_contain_text("399999\n400000")
     expect(page.locator(".log .gap")).to_have_count(1)
     shown = "".join(page.locator(".log pre > :not(.gap)").all_text_contents()).split()
-    assert 20_000 < len(shown) < 40_000 and shown == [str(n) for n in range(400_001 - len(shown), 400_001)]
+    assert 20_000 < len(shown) < 40_000
+    assert shown == [str(n) for n in range(400_001 - len(shown), 400_001)]
     expect(page.locator("main")).to_contain_text("code 3")
 
 

@@ -103,7 +103,8 @@ def test_progress_the_graph_a_bug_and_an_escalation(visit, agent, me, configure)
         page.locator(".unit", has_text=name).bounding_box()["x"]
         for name in ("store-db", "notes-be", "app-be")
     ]
-    assert lefts == sorted(set(lefts)) and page.locator(".graph path").count() == 3
+    assert lefts == sorted(set(lefts))
+    assert page.locator(".graph path").count() == 3
 
     expect(page.locator(".escalation")).to_contain_text("it was lost")
     page.get_by_text("The last attempt’s code").click()

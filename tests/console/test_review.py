@@ -36,7 +36,8 @@ def test_work_is_read_commented_on_synced_landed_and_cleaned_up(visit, host, age
     newcomer = host.client(tree.root)
     (comment,) = Direct(host, newcomer).call("session.status")["reviewComments"]
     host.detach(newcomer)  # It stays bound there, which must not hold up the cleanup.
-    assert "app.py" in str(comment) and "Escape it" in str(comment)
+    assert "app.py" in str(comment)
+    assert "Escape it" in str(comment)
 
     press(page, "Sync")
     expect(page.locator(".toast")).to_contain_text("up to date with main")
@@ -55,7 +56,8 @@ def test_work_is_read_commented_on_synced_landed_and_cleaned_up(visit, host, age
     page.get_by_role("link", name="Clean up").click()
     agree(page, "Remove")
     expect(page.get_by_text("This worktree is no longer there")).to_be_visible()
-    assert not tree.root.exists() and git(repo, "branch", "--list", "login")
+    assert not tree.root.exists()
+    assert git(repo, "branch", "--list", "login")
 
 
 def test_a_new_checkpoint_waits_until_the_pointer_has_left_the_timeline(visit, agent):

@@ -33,13 +33,18 @@ def test_the_page_needs_the_token_and_never_passes_it_on(console):
         f"?token={console.access.token}x",
     ):
         refused = console.get(f"/{query}")
-        assert refused.status == 401 and "moorage console" in refused.text and "<script" not in refused.text
+        assert refused.status == 401
+        assert "moorage console" in refused.text
+        assert "<script" not in refused.text
     page = console.get(f"/?token={console.access.token}")
-    assert page.status == 200 and console.access.token not in page.text
+    assert page.status == 200
+    assert console.access.token not in page.text
     assert page.headers["Set-Cookie"] is None
     assert page.headers["Referrer-Policy"] == "no-referrer"
     policy = page.headers["Content-Security-Policy"]
-    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+    assert "default-src 'none'" in policy
+    assert "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
 
 
 def test_only_its_own_page_with_the_token_can_call(console, me, request_id):
@@ -85,7 +90,8 @@ def test_bad_calls_get_errors_that_name_the_cause(console):
 def test_a_call_with_a_root_leaves_no_session_open(console, host, repo):
     session_id = console.post(f"/api/session.status?root={quote(str(repo))}").json["sessionId"]
     session = host.call(host.person(), "overview.session", {"sessionId": session_id})["session"]
-    assert session["closedAt"] and not session["attached"]
+    assert session["closedAt"]
+    assert not session["attached"]
 
 
 def test_a_taken_port_is_named_but_the_usual_one_is_only_a_preference(monkeypatch):
@@ -126,4 +132,6 @@ def test_the_command_in_an_agents_shell_says_that_it_cannot_approve(me, request_
     finally:
         process.kill()
         process.communicate()
-    assert "cannot approve" in rest and token not in rest and "Traceback" not in rest
+    assert "cannot approve" in rest
+    assert token not in rest
+    assert "Traceback" not in rest

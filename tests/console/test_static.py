@@ -34,7 +34,8 @@ def slots(words):
 def test_both_languages_have_every_text_with_the_same_slots():
     assert slots(ENGLISH) == slots(CHINESE)
     used = set(re.findall(r'\bt\("(\w+\.\w+)"', SCRIPTS)) - {"group.key"}
-    assert len(used) > 150 and used <= set(slots(ENGLISH))
+    assert len(used) > 150
+    assert used <= set(slots(ENGLISH))
     assert set(re.findall(r'\blabel\("(\w+)"', SCRIPTS)) <= set(ENGLISH)
 
 
@@ -59,7 +60,8 @@ def test_both_languages_have_every_text_with_the_same_slots():
 )
 def test_every_value_that_the_host_can_give_has_a_name(group, kinds):
     values = {value for kind in kinds for value in get_args(kind)}
-    assert values and values <= set(ENGLISH[group])
+    assert values
+    assert values <= set(ENGLISH[group])
 
 
 def test_every_operation_that_the_page_calls_exists():

@@ -148,7 +148,8 @@ def test_a_hosted_agent_is_read_approved_and_spoken_to(visit, agent, scripted, r
     expect(page.get_by_role("log")).to_contain_text("Second answer.", timeout=90_000)
     expect(box).to_have_value("")
     heard = "\n".join(text for request in scripted.requests if request.tools for text in request.user_texts)
-    assert "And then?" in heard and "Never mind this" not in heard
+    assert "And then?" in heard
+    assert "Never mind this" not in heard
 
 
 @pytest.mark.slow
@@ -182,7 +183,8 @@ def test_a_hosted_agent_is_started_moved_sent_a_comment_and_deleted(visit, agent
     page.go_back()
     expect(page.get_by_role("log")).to_contain_text("Done.", timeout=90_000)
     expect(page.get_by_role("log")).to_contain_text("note.txt, line 1:\nMend the typo")
-    assert (tree.root / "note.txt").read_text() == "mended" and not (repo / "note.txt").exists()
+    assert (tree.root / "note.txt").read_text() == "mended"
+    assert not (repo / "note.txt").exists()
 
     agree(page, "Delete")
     expect(page.locator("h1")).to_have_text("Overview")

@@ -17,7 +17,8 @@ def test_code_that_the_commit_would_lack_is_refused_and_ignored_tests_are_commit
     write(step, {"app/lib/util.py": "good", "dist/bundle.js": ""})
     make_repo(Path(step["root"], "web"), {"index.js": "good"})
     ignored, nested = loop.refused("finishStep", stepId=step["id"]).details["missing"][:2]
-    assert "ignores app/lib/util.py, so" in ignored and nested.startswith("web/ is a repository")
+    assert "ignores app/lib/util.py, so" in ignored
+    assert nested.startswith("web/ is a repository")
     shutil.rmtree(Path(step["root"], "web/.git"))
     loop.finish(step, {".gitignore": "/lib/\ndist/\ntests/\n"})
     loop.test(script="grep -q good app/lib/util.py && grep -q good web/index.js")
@@ -53,7 +54,8 @@ def test_another_branch_in_the_loops_worktree_is_not_committed_over_its_work(sta
     loop.design()
     loop.build()
     branch, root = loop.ship()["branch"], loop.status()["root"]
-    assert Path(root, "b/y").exists() and not (repo / "b").exists()
+    assert Path(root, "b/y").exists()
+    assert not (repo / "b").exists()
     head = git(repo, "rev-parse", branch)
     git(root, "switch", "-c", "mine", "main")
     loop.call("feedback", text="More.")

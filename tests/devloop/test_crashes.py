@@ -49,11 +49,10 @@ def test_crashes_before_or_after_each_save_lose_nothing_and_cost_no_retry(start,
     assert turn["state"] == "done", turn
     status = loop.status()
     assert (loop.units("retries"), status["l2Rounds"]) == ({"one-be": 0, "two-be": 0}, 0)
-    assert loop.kinds().count("unit_passed") == 2 and "cleanup_refused" not in loop.kinds()
-    assert (
-        len(git(status["root"], "ls-files").split()) == 5
-        and git(status["root"], "status", "--porcelain") == ""
-    )
+    assert loop.kinds().count("unit_passed") == 2
+    assert "cleanup_refused" not in loop.kinds()
+    assert len(git(status["root"], "ls-files").split()) == 5
+    assert git(status["root"], "status", "--porcelain") == ""
     activities = agent.call("activity.list")["activities"]
     assert sum(" test " in each["name"] for each in activities) == 6  # L1, its trial and L2, for each unit
     assert not any(each["state"] == "running" for each in activities)

@@ -75,7 +75,8 @@ def test_a_link_to_no_page_is_pointed_out(start):
 
 def test_a_brief_has_the_shared_design_and_the_dependencies_and_fits_a_result(start):
     loop = start(requirement="长\n" * 30_000)
-    assert "Cut short" in loop.step("architect")["brief"] and "truncated" not in loop.next()
+    assert "Cut short" in loop.step("architect")["brief"]
+    assert "truncated" not in loop.next()
     shared = "<section><h3>Conventions</h3><p>Errors are lists.</p></section>"
     loop.design(
         shared,
@@ -86,12 +87,11 @@ def test_a_brief_has_the_shared_design_and_the_dependencies_and_fits_a_result(st
     loop.finish(loop.step("architect"))
     loop.build("a-db")
     turn = loop.next()
-    assert "truncated" not in turn and "Mine." not in (brief := turn["step"]["brief"])
-    assert (
-        "Conventions: Errors are lists." in brief
-        and "Owns a.py." in brief
-        and "units/b-be/contract.json" in brief
-    )
+    assert "truncated" not in turn
+    assert "Mine." not in (brief := turn["step"]["brief"])
+    assert "Conventions: Errors are lists." in brief
+    assert "Owns a.py." in brief
+    assert "units/b-be/contract.json" in brief
 
 
 def test_a_revision_touches_only_its_pages_and_is_archived(start):
@@ -327,7 +327,8 @@ def test_the_prompt_and_the_resources(client):
     loop = Play(client, requirement="Make <b>it</b>.")
     assert "Make &lt;b&gt;it&lt;/b&gt;." in client.read(f"moorage://devloop/{loop.id}/prd/index.html")[0]
     prompt = client.portal.call(client.client.get_prompt, "devloop", {"requirement": "A to-do list"})
-    assert "devloop_create" in (text := prompt.messages[0].content.text) and text.endswith("A to-do list")
+    assert "devloop_create" in (text := prompt.messages[0].content.text)
+    assert text.endswith("A to-do list")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

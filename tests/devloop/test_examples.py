@@ -64,7 +64,8 @@ def test_a_feature_is_added_and_its_regression_caught(tmp_path):
     output, loop, _ = run("add_a_feature", tmp_path / "stage")
     bugs = [json.loads(line) for line in (loop / "bugs.ndjson").read_text().splitlines()]
     assert {bug["test_name"] for bug in bugs} == {"tests.test_invoices::test_the_total_is_in_cents"}
-    assert bugs[-1]["status"] == "verified" and "requirements.txt" in output
+    assert bugs[-1]["status"] == "verified"
+    assert "requirements.txt" in output
 
 
 def test_a_new_loop_is_run_by_the_runner_that_is_named(repo, tmp_path):
@@ -77,7 +78,8 @@ def test_a_new_loop_is_run_by_the_runner_that_is_named(repo, tmp_path):
         *new, "--run", "--runner", "codex", "--json", cwd=repo, env={"PATH": str(tmp_path)}, code=1
     )
     error = json.loads(refused.stdout)["error"]
-    assert "codex" in error["message"] and error["details"]["loopId"] in error["sideEffects"][0]
+    assert "codex" in error["message"]
+    assert error["details"]["loopId"] in error["sideEffects"][0]
     assert git(repo, "branch", "--list", f"devloop/{error['details']['loopId']}")
 
 
@@ -88,9 +90,8 @@ def test_the_command_line(repo, tmp_path):
     )
     created = json.loads(made.stdout)
     loop_id = created["project"]["id"]
-    assert (
-        Path(created["dir"], "requirement.md").read_text() == "Make it.\n" and "{junit}" in created["warning"]
-    )
+    assert Path(created["dir"], "requirement.md").read_text() == "Make it.\n"
+    assert "{junit}" in created["warning"]
     assert "[red]\\x1b[2J" in moorage("loop", "status").stdout
     assert "No such question" in moorage("loop", "resolve", loop_id, "retry", code=1).stderr
     assert "20 tokens" in moorage("loop", "resolve", loop_id, "raise-budget", "--token-budget", "20").stdout

@@ -156,7 +156,8 @@ def test_tests_changed_on_the_loops_own_branch_are_put_back(failed):
     commit(root, {"conftest.py": "", "extra.txt": "kept"})
     loop.finish(step, {"one-be.json": '"good"'})
     files = git(root, "ls-tree", "--name-only", loop.ship()["branch"]).split()
-    assert "extra.txt" in files and "conftest.py" not in files
+    assert "extra.txt" in files
+    assert "conftest.py" not in files
 
 
 def test_the_set_up_command_cannot_be_used_to_plant_files(start):

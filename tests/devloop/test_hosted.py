@@ -37,7 +37,8 @@ def ended(loop, activity):
 
 def test_it_needs_a_provider(start):
     error = start().refused("run")
-    assert error.code == "NO_PROVIDER" and "claude-code" in error.recovery
+    assert error.code == "NO_PROVIDER"
+    assert "claude-code" in error.recovery
 
 
 def test_each_role_may_write_only_its_own_paths(start, host):
@@ -86,9 +87,11 @@ def test_roles_work_in_parallel_within_their_grants_and_take_over_a_clients_step
         "shipped",
         sum(20 + tokens_in(each.body) for each in model.requests),
     )
-    assert status["revisions"]["prd"] == 1 and "cleanup_refused" not in loop.kinds()
+    assert status["revisions"]["prd"] == 1
+    assert "cleanup_refused" not in loop.kinds()
     coder = next(each for each in model.requests if "You are the coder" in each.system and each.turn == 2)
-    assert "You may not write" in coder.tool_results[0] and "still open" in coder.user_texts[-1]
+    assert "You may not write" in coder.tool_results[0]
+    assert "still open" in coder.user_texts[-1]
     assert not {"devloop_writeDoc", "devloop_next", "workspace_cleanup"} & set(coder.tools)
 
 
@@ -122,5 +125,7 @@ def test_an_agent_that_fails_is_recorded_as_an_error(start, model):
     loop = start()
     assert ended(loop, loop.call("run")["activity"]) == 3
     state = loop.json("agent-state/architect.json")
-    assert state["status"] == "error" and state["error"]["code"] and "retired" in state["error"]["message"]
+    assert state["status"] == "error"
+    assert state["error"]["code"]
+    assert "retired" in state["error"]["message"]
     assert "retired" in loop.question()["reason"]

@@ -139,4 +139,5 @@ def test_a_hostile_response_is_a_failure_like_any_other(start):
         loop.finish(loop.step("coder", name), {f"{name}.json": answer})
         loop.test(name, f"test -f {name}.json")
     brief = loop.step("bug-triager")["brief"]
-    assert "### fetch-one-be" in brief and "### fetch-two-be" in brief
+    assert "### fetch-one-be" in brief
+    assert "### fetch-two-be" in brief

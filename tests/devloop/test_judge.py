@@ -173,7 +173,8 @@ def test_placeholders_keep_their_type_and_no_call_leaves_the_port(monkeypatch):
         server.shutdown()
     assert [path for path, _, _ in seen] == ["/first", "/%2F%40x%20y%3F%0D%0A/%C3%A9", "/third"]
     assert seen[1][1:] == ("no. 7", {"id": 7})
-    assert failure["failed_step"] == 4 and "Invalid header" in failure["problem"]
+    assert failure["failed_step"] == 4
+    assert "Invalid header" in failure["problem"]
 
 
 @pytest.mark.parametrize(
@@ -199,4 +200,5 @@ def test_what_runners_write_beside_their_summaries(tmp_path, suite, results):
         "<failsafe-summary><completed>1</completed></failsafe-summary>"
     )
     outcomes = junit.read(tmp_path)
-    assert [each.result for each in outcomes] == results and all(each.is_real for each in outcomes)
+    assert [each.result for each in outcomes] == results
+    assert all(each.is_real for each in outcomes)

@@ -128,7 +128,9 @@ def test_the_users_suite_is_out_of_every_roles_reach_and_its_failure_goes_to_tri
         triage={**verdict, "affected_units": ["one-be"], "confidence": 1, "evidence": ["no extra"]},
     )
     loop.code(extra=1)
-    assert "no extra" in brief and loop.ship() and loop.lines("bugs")[-1]["severity"] == "low"
+    assert "no extra" in brief
+    assert loop.ship()
+    assert loop.lines("bugs")[-1]["severity"] == "low"
 
 
 def test_the_tester_is_blind(start, repo):
@@ -136,16 +138,13 @@ def test_the_tester_is_blind(start, repo):
     loop.design()
     loop.finish(loop.step("coder", "one-be"), {"one-be.json": "good", "README.md": "The coder's."})
     step = loop.step("tester", "one-be")
-    assert (
-        not Path(step["root"], "one-be.json").exists()
-        and "coder" not in Path(step["root"], "README.md").read_text()
-    )
+    assert not Path(step["root"], "one-be.json").exists()
+    assert "coder" not in Path(step["root"], "README.md").read_text()
     loop.finish(step, {"tests/one-be/says.sh": "grep -q good one-be.json"})
     done = loop.ship()
     assert "warning" not in loop.result()
-    assert git(repo, "show", f"{done['branch']}:README.md") == "The coder's." and not git(
-        repo, "branch", "--list", "*one-be"
-    )
+    assert git(repo, "show", f"{done['branch']}:README.md") == "The coder's."
+    assert not git(repo, "branch", "--list", "*one-be")
 
 
 def test_a_lean_client_makes_a_small_change_in_four_calls_and_a_person_lands_it(start, repo):
@@ -157,20 +156,25 @@ def test_a_lean_client_makes_a_small_change_in_four_calls_and_a_person_lands_it(
     assert loop.units("reason")["two-be"].startswith("awaits only a retest, after one-be")
     step = loop.step("coder", "one-be", lean=True)
     whole = Path(step["briefFile"]).read_text()
-    assert "and more" in step["brief"] and "In every step\n" in whole and len(step["brief"]) < len(whole) / 2
+    assert "and more" in step["brief"]
+    assert "In every step\n" in whole
+    assert len(step["brief"]) < len(whole) / 2
     step = loop.finish(
         step, {"one-be.json": "good, more"}, disputeTests="They are old.", next=True, lean=True
     )["next"]["step"]
-    assert "They are old." in step["brief"] and loop.units("retries")["one-be"] == 0
+    assert "They are old." in step["brief"]
+    assert loop.units("retries")["one-be"] == 0
     done = loop.finish(step, {"tests/one-be/says.sh": "grep -q more one-be.json"}, next=True)["next"]
-    assert done["state"] == "done" and "2 files changed" in done["diffstat"]
+    assert done["state"] == "done"
+    assert "2 files changed" in done["diffstat"]
 
     assert "+good, more" in moorage("loop", "diff", loop.id).stdout
     assert (
         "+This overrides all above: It says good, and more."
         in moorage("loop", "diff", loop.id, "--rev", "1", "2").stdout
     )
-    assert "handed in" in (loop.dir / "stream.log").read_text() and not (repo / "one-be.json").exists()
+    assert "handed in" in (loop.dir / "stream.log").read_text()
+    assert not (repo / "one-be.json").exists()
     moorage("loop", "land", loop.id)
     assert (repo / "one-be.json").read_text() == "good, more"
 
@@ -194,7 +198,8 @@ def test_a_persons_bug_goes_to_its_unit_and_can_be_reopened(start, resolve):
     loop.build()
     loop.ship()
     moorage("loop", "bug", loop.id, "It never says please.", "--severity", "high")
-    assert "never says please" in loop.code(please=1)["brief"] and "never says please" in loop.test()["brief"]
+    assert "never says please" in loop.code(please=1)["brief"]
+    assert "never says please" in loop.test()["brief"]
     loop.ship()
     bug = loop.lines("bugs")[-1]
     assert (bug["source"], bug["severity"], bug["status"]) == ("human", "high", "verified")
@@ -213,7 +218,8 @@ def test_feedback_that_changes_no_page_goes_on_to_the_architect_and_waiting_feed
     loop.call("feedback", text="Mind the gap.")
     loop.finish(loop.step("pm"))
     brief = loop.step("architect")["brief"]
-    assert "Mind the gap." in brief and "Never mind." not in brief
+    assert "Mind the gap." in brief
+    assert "Never mind." not in brief
 
 
 def test_a_contract_exports_its_types_and_events():
@@ -232,7 +238,8 @@ def test_no_probe_carries_the_real_credentials(header):
     step = {"headers": {"Cookie": header}, "expect": {"status": 200}}
     probes = dict(cases._impostors(step, [], frozenset({"Cookie"})))
     real = header.split(";")[0].split()[-1]
-    assert "with forged credentials" in probes and not any(real in str(each) for each in probes.values())
+    assert "with forged credentials" in probes
+    assert not any(real in str(each) for each in probes.values())
 
 
 def test_a_revised_file_excuses_only_its_own_tests():

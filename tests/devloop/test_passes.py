@@ -51,7 +51,8 @@ def test_the_regression_command_is_derived_only_where_that_is_safe(command, file
 def test_a_loop_is_refused_until_it_is_told_how_to_run_the_existing_tests(start, repo, agent, resolve):
     commit(repo, {"src/lib.rs": "#[test]\nfn works() {}"})
     error = agent.refused("devloop.create", name="A", requirement="B", testCommand="run {unit} {junit}")
-    assert "src/lib.rs" in error.message and "--regression" in error.recovery
+    assert "src/lib.rs" in error.message
+    assert "--regression" in error.recovery
     loop = start(regressionCommand="false")
     loop.design()
     assert "cannot show a new failure" in loop.question()["reason"]

@@ -55,7 +55,8 @@ def test_the_plan_respects_dependencies_and_holders_and_never_stalls(loop, wante
     plan = rules.plan("running", units, state, wanted=wanted, parallel=2)
     by_id, held = {unit.id: unit for unit in units}, {step.unit_id for step in state.steps}
     moving = [each.unit_id for each in (*plan.offers, *plan.tasks) if each.unit_id and each[0] != "tidy"]
-    assert len(moving) == len(set(moving)) and held.isdisjoint(moving)
+    assert len(moving) == len(set(moving))
+    assert held.isdisjoint(moving)
     for unit in map(by_id.get, moving):
         assert unit.status not in ("passed", "blocked")
         assert all(by_id[other].status == "passed" for other in unit.depends_on)

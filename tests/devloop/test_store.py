@@ -56,7 +56,8 @@ def test_the_timeline_pages_both_ways(start):
 @given(st.text(max_size=2000), st.text(max_size=2000))
 def test_any_event_is_one_short_line(summary, extra):
     line, _ = logs.event_line("human", "kind", summary, None, {"extra": extra})
-    assert len(line.encode()) <= 1000 and line.count("\n") == 1
+    assert len(line.encode()) <= 1000
+    assert line.count("\n") == 1
     assert len(json.loads(line)["summary"]) <= 280
 
 
@@ -159,9 +160,11 @@ def test_a_memory_is_merged_archived_and_kept_inside_its_folder(agent, home):
     written = ["- JWT", "- REST", *(f"- {number} " + "长" * 300 for number in range(12))]
     assert (archive.read_text() + last["content"]).splitlines() == written
     assert (memories / "project-conventions.md").stat().st_size <= 8000
-    assert "JWT" not in last["content"] and last["content"].splitlines()[-1].startswith("- 11 ")
+    assert "JWT" not in last["content"]
+    assert last["content"].splitlines()[-1].startswith("- 11 ")
     record("long " * 2000 + "end")
-    assert archive.read_text().endswith("long end\n") and written[-1] in archive.read_text()
+    assert archive.read_text().endswith("long end\n")
+    assert written[-1] in archive.read_text()
     assert "hunter22" not in record("postgres://me:hunter22@db/x", "db")["content"]
     assert (
         agent.refused("devloop.recordMemory", agent="pm", topic="../", content="x").code == "INVALID_ARGUMENT"
@@ -191,10 +194,8 @@ def test_a_brief_has_the_five_best_memories_and_matching_knowledge(start, memori
     loop = start(requirement="Paint zebra crossings.")
     brief = loop.step("architect")["brief"]
     assert brief == loop.step("architect")["brief"]
-    assert (
-        brief.index("## Memory") < brief.index("### month") < brief.index("### fresh-3")
-        and "### old" not in brief
-    )
+    assert brief.index("## Memory") < brief.index("### month") < brief.index("### fresh-3")
+    assert "### old" not in brief
     assert "Paint zebra crossings twice." in brief
     assert "hits: 1" in (memories / "month.md").read_text()
     Direct(host, host.person()).call(

@@ -19,7 +19,8 @@ def test_a_failure_is_a_bug_until_it_is_fixed_and_the_users_branch_is_untouched(
     loop.test()
     loop.code(word="worse")
     step = loop.step("coder", "one-be")
-    assert "says.sh" in step["brief"] and "retries left: 3" in step["brief"]
+    assert "says.sh" in step["brief"]
+    assert "retries left: 3" in step["brief"]
     assert [(bug["status"], bug["unitId"]) for bug in loop.status()["openBugs"]] == [("fixing", "one-be")]
     loop.code()
     done = loop.ship()
@@ -31,7 +32,8 @@ def test_a_failure_is_a_bug_until_it_is_fixed_and_the_users_branch_is_untouched(
     )
     bugs = loop.lines("bugs")
     assert [bug["status"] for bug in bugs] == ["open", "fixing", "fixed", "verified"]
-    assert len({bug["id"] for bug in bugs}) == 1 and bugs[-1]["fix_refs"] == [result["run_id"]]
+    assert len({bug["id"] for bug in bugs}) == 1
+    assert bugs[-1]["fix_refs"] == [result["run_id"]]
     assert (git(repo, "rev-parse", "HEAD"), git(repo, "status", "--porcelain")) == (head, "?? draft.txt")
     assert not Path(step["root"]).exists()
     git(repo, *done["merge"].split()[1:])
@@ -155,7 +157,8 @@ def test_a_revision_withdraws_a_step_and_stops_a_run_but_keeps_the_work(start, a
     loop.build("two-be")
     assert "one-be" not in loop.ship()["diffstat"]
     assert agent.call("activity.status", activityId=job["activityId"])["activity"]["state"] == "stopped"
-    assert "cleanup_refused" in loop.kinds() and Path(step["root"], "half").exists()
+    assert "cleanup_refused" in loop.kinds()
+    assert Path(step["root"], "half").exists()
 
 
 def test_a_step_is_offered_again_once_released_or_detached(start, host, repo):
@@ -176,7 +179,8 @@ def test_a_failed_set_up_goes_to_a_person_and_costs_no_retry(start, resolve):
     loop = start(setupCommand="echo no such package; exit 9")
     loop.design()
     question = loop.question()
-    assert question["kind"] == "setup_failed" and "no such package" in question["reason"]
+    assert question["kind"] == "setup_failed"
+    assert "no such package" in question["reason"]
     resolve(loop, "retry", setupCommand="touch installed")
     assert Path(loop.step("coder", "one-be")["root"], "installed").exists()
     assert loop.units("retries") == {"one-be": 0}
@@ -190,7 +194,8 @@ def test_a_timeout_fails_a_run_but_a_stop_costs_nothing(start, configure, agent,
     configure("[devloop]\ntest_timeout_seconds = 0.2")
     agent.call("activity.stop", activityId=loop.status()["jobs"][0]["activityId"], waitSeconds=30)
     assert "did not end within 0.2 s" in loop.step("coder", "one-be")["brief"]
-    assert loop.units("retries") == {"one-be": 1} and "job_interrupted" in loop.kinds()
+    assert loop.units("retries") == {"one-be": 1}
+    assert "job_interrupted" in loop.kinds()
     assert resolve(loop, "abandon")["project"]["status"] == "abandoned"
     assert loop.refused("next").code == "INVALID_STATE"
 
@@ -212,7 +217,8 @@ def test_a_refused_cleanup_is_logged_and_stops_nothing(start, agent):
     agent.call("activity.start", command="sleep 600", cwd=root)
     loop.test()
     loop.ship()
-    assert "cleanup_refused" in loop.kinds() and Path(root).exists()
+    assert "cleanup_refused" in loop.kinds()
+    assert Path(root).exists()
 
 
 def test_what_the_host_cannot_do_goes_to_a_person(start, repo, resolve):

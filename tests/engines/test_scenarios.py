@@ -125,7 +125,8 @@ def test_work_that_somebody_removes_is_lost_and_an_absent_image_fails_with_the_r
     assert wait(client, started)["activity"]["succeeded"] is False
     configure(f'[environments.box]\nengine = "{ENGINE}"\nimage = "localhost/absent:1"\nstart_seconds = 8')
     done = run("true")
-    assert done["activity"]["exit"]["reason"] == "environment-failed" and "absent" in done["tail"]
+    assert done["activity"]["exit"]["reason"] == "environment-failed"
+    assert "absent" in done["tail"]
 
 
 @elsewhere
@@ -143,13 +144,16 @@ def test_limits_are_passed_on_and_no_variable_of_this_machine_goes_in_unnamed(co
     name = f"moorage-{started['activity']['id']}"
     if ENGINE == "kubernetes":
         spec = ask_engine("get", "job", name, "-ojson")
-        assert '"cpu": "500m"' in spec and '"memory": "64Mi"' in spec and "s3cr3t" not in spec
+        assert '"cpu": "500m"' in spec
+        assert '"memory": "64Mi"' in spec
+        assert "s3cr3t" not in spec
     else:
         assert ask_engine("inspect", "--format={{.HostConfig.Memory}}", name).strip() in (
             str(64 * 2**20),
             "0",
         )
-    assert started["tail"].endswith("yes/.\n") and "box: " in moorage("doctor").stdout
+    assert started["tail"].endswith("yes/.\n")
+    assert "box: " in moorage("doctor").stdout
     client.call("activity.stop", activityId=started["activity"]["id"], waitSeconds=30)
 
 
@@ -211,7 +215,8 @@ def test_input_a_terminal_no_network_and_a_server_on_the_wrong_address(run, clie
         client.call("activity.write", activityId=started["activity"]["id"], close=True)
         assert wait(client, started)["activity"]["succeeded"]
     hidden = run("exec httpd -f -p 127.0.0.1:$PORT", allocatePort=True, waitSeconds=5)["activity"]
-    assert hidden["readiness"] == "pending" and "loopback" in hidden["note"]
+    assert hidden["readiness"] == "pending"
+    assert "loopback" in hidden["note"]
     client.call("activity.stop", activityId=hidden["id"], waitSeconds=30)
     declare("network = false")
     assert "eth" not in run("cat /proc/net/dev")["tail"]
@@ -228,10 +233,11 @@ def test_collect_brings_results_but_nothing_outside_and_nothing_over_a_change(ru
     )
     (repo / "out/mine.txt").write_text("edited meanwhile")
     log = wait(client, started, tailLines=50)["tail"]
-    assert (repo / "out/new.txt").read_text() == "new\n" and (
-        repo / "out/mine.txt"
-    ).read_text() == "edited meanwhile"
-    assert "changed here meanwhile" in log and ".env" not in log and not (repo / "out/link").is_symlink()
+    assert (repo / "out/new.txt").read_text() == "new\n"
+    assert (repo / "out/mine.txt").read_text() == "edited meanwhile"
+    assert "changed here meanwhile" in log
+    assert ".env" not in log
+    assert not (repo / "out/link").is_symlink()
     assert (
         "terminal" in client.refused("activity.start", command="sh", kind="shell", environment="box").message
     )
@@ -252,6 +258,5 @@ def test_a_node_that_is_cut_off_gives_unknown_and_then_the_true_result(run, clie
     finally:
         subprocess.run(["node-link", node, "up"], check=True)
     done = eventually(lambda: "exit" in (seen := wait(client, started))["activity"] and seen, 120)
-    assert done["activity"]["exit"]["code"] == 4 and [
-        line for line in done["tail"].splitlines() if "moorage:" not in line
-    ] == ["one", "two"]
+    assert done["activity"]["exit"]["code"] == 4
+    assert [line for line in done["tail"].splitlines() if "moorage:" not in line] == ["one", "two"]

@@ -138,7 +138,8 @@ def test_changes_keep_line_ends_marks_modes_and_links(me, repo):
     assert (repo / "run.bat").read_bytes().decode() == "\ufeff1\r\n1.5\r\n2\r\nthree\nfour\r\n"
     me.call("files.write", path="alias", content="a\nb\n")
     assert (repo / "run.bat").read_bytes().decode() == "\ufeffa\r\nb\r\n"
-    assert (repo / "run.bat").stat().st_mode & 0o777 == 0o751 and (repo / "alias").is_symlink()
+    assert (repo / "run.bat").stat().st_mode & 0o777 == 0o751
+    assert (repo / "alias").is_symlink()
     assert sorted(os.listdir(repo)) == [".git", "README.md", "alias", "run.bat"]
 
 
@@ -175,7 +176,8 @@ def test_bad_input_is_explained_and_changes_nothing(me, repo):
     ]:
         error = me.refused(f"files.{tool}", **arguments)
         assert cause in error.message and error.code != "INTERNAL", error.message
-    assert (repo / "twice").read_text() == "x x" and me.host.interrupted() == []
+    assert (repo / "twice").read_text() == "x x"
+    assert me.host.interrupted() == []
 
 
 def test_edits_at_once_all_land(me, repo):
@@ -215,12 +217,14 @@ def test_a_long_file_is_read_in_pages_or_by_lines(me, repo):
 def test_listings_prune_noise_and_stop_at_a_thousand(me, repo):
     put(repo, {f"node_modules/package/file-{number}.js": "" for number in range(1100)} | {"z/a/b.py": ""})
     entries, truncated = listed(me, recursive=True)
-    assert list(entries) == [".git", "README.md", "node_modules", "z", "z/a", "z/a/b.py"] and not truncated
+    assert list(entries) == [".git", "README.md", "node_modules", "z", "z/a", "z/a/b.py"]
+    assert not truncated
     assert entries["node_modules"]["pruned"]
     assert list(listed(me, path="node_modules")[0]) == ["node_modules/package"]
     assert "z/a/b.py" not in listed(me, recursive=True, maxDepth=2)[0]
     entries, truncated = listed(me, recursive=True, skipNoise=False)
-    assert len(entries) == 1000 and truncated
+    assert len(entries) == 1000
+    assert truncated
 
 
 def test_search_filters_pages_and_shows_the_match_in_a_long_line(me, repo):

@@ -36,7 +36,8 @@ def test_a_denial_is_final_for_its_request(careful, person, repo):
     person.call("approval.answer", requestId=request, approve=False, choice="use make")
     assert person.refused("approval.answer", requestId=request, approve=True).code == "INVALID_STATE"
     error = careful.refused("activity.start", **COUNT)
-    assert error.code == "PERMISSION_DENIED" and "use make" in error.message
+    assert error.code == "PERMISSION_DENIED"
+    assert "use make" in error.message
     assert not (repo / "count").exists()
 
 
@@ -81,7 +82,8 @@ def test_a_client_that_can_ask_is_asked(connect, repo, mode, action, code):
     else:
         caller.call("activity.start", **COUNT)
     ((message, ran_before),) = asked
-    assert COUNT["command"] in message and not ran_before
+    assert COUNT["command"] in message
+    assert not ran_before
     assert (repo / "count").exists() == (code is None)
 
 

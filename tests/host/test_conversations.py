@@ -39,9 +39,12 @@ def test_two_servers_with_one_key_acknowledge_apart(connect, client, repo, side,
     first, silent = connect(session="main"), connect(session="main")
     assert folder_of_a_command(first) == str(repo)
     client.call("workspace.switch", targetWorkspaceId=side)
-    assert is_stale(first) and is_stale(silent) and is_stale(first, cwd=".")
+    assert is_stale(first)
+    assert is_stale(silent)
+    assert is_stale(first, cwd=".")
     assert first.refused("workspace.createWorktree", branch="new").code == "STALE_BINDING"
-    assert folder_of_a_command(first, cwd=str(repo)) == str(repo) and is_stale(first)
+    assert folder_of_a_command(first, cwd=str(repo)) == str(repo)
+    assert is_stale(first)
     first.call("session.status")
     for chat in (client, first, connect(session="main")):
         assert folder_of_a_command(chat) == str(tmp_path / "side")
@@ -54,10 +57,12 @@ def test_named_chats_acknowledge_apart_also_after_a_restart(connect, repo, side,
     first, second, new = (Chat(connection, {field: name}) for name in "abc")
     assert folder_of_a_command(first) == str(repo)
     second.call("workspace.switch", targetWorkspaceId=side)
-    assert is_stale(first) and is_stale(new)
+    assert is_stale(first)
+    assert is_stale(new)
     assert folder_of_a_command(second) == str(tmp_path / "side")
     first.connection = second.connection = connect(session="main")
-    assert is_stale(first) and folder_of_a_command(second) == str(tmp_path / "side")
+    assert is_stale(first)
+    assert folder_of_a_command(second) == str(tmp_path / "side")
 
 
 def test_a_chat_must_look_after_another_resumes_a_session(connect, host, repo):
@@ -68,7 +73,8 @@ def test_a_chat_must_look_after_another_resumes_a_session(connect, host, repo):
     first, second = (Chat(connection, {"threadId": name}) for name in "ab")
     first.call("session.status")
     second.call("session.resume", sessionId=session_id)
-    assert is_stale(first) and folder_of_a_command(second) == str(repo)
+    assert is_stale(first)
+    assert folder_of_a_command(second) == str(repo)
 
 
 def test_after_a_switch_cursor_must_say_where_it_means(connect, repo, side, tmp_path):
@@ -79,8 +85,10 @@ def test_after_a_switch_cursor_must_say_where_it_means(connect, repo, side, tmp_
     cursor.call("workspace.switch", targetWorkspaceId=side)
     cursor.call("session.status")
     error = cursor.refused("activity.start", command="true")
-    assert error.code == "STALE_BINDING" and "expectedRevision: 2" in error.recovery
-    assert is_stale(cursor, expectedRevision=1) and is_stale(cursor, cwd=".")
+    assert error.code == "STALE_BINDING"
+    assert "expectedRevision: 2" in error.recovery
+    assert is_stale(cursor, expectedRevision=1)
+    assert is_stale(cursor, cwd=".")
     assert folder_of_a_command(cursor, cwd=str(repo)) == str(repo)
     for place in ({"expectedRevision": 2}, {"workspaceId": side}):
         assert folder_of_a_command(cursor, **place) == str(tmp_path / "side")

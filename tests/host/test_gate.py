@@ -53,7 +53,9 @@ def nested(levels):
 def test_bad_input_gets_a_clear_error_and_changes_nothing(client, name, arguments, code, cause):
     error = client.refused(name, **arguments)
     assert (error.code, error.side_effects) == (code, [])
-    assert cause in error.message and error.recovery and error.stage
+    assert cause in error.message
+    assert error.recovery
+    assert error.stage
     assert error.binding["revision"] == 1
     assert client.call("activity.list")["activities"] == []
 
@@ -193,7 +195,8 @@ def test_a_wait_can_be_cancelled_and_reports_progress(host, repo):
     cancelled = threading.Event()
     line = Channel(cancelled, lambda *_: cancelled.set())
     result = host.call(caller, "activity.wait", {"activityId": activity_id, "waitSeconds": 300}, line)
-    assert result["timedOut"] and result["activity"]["state"] == "running"
+    assert result["timedOut"]
+    assert result["activity"]["state"] == "running"
 
 
 def test_a_grant_limits_operations_and_paths(client, host, repo):

@@ -12,7 +12,8 @@ def identity(caller):
 
 def test_nothing_is_stored_until_the_first_call(connect, home):
     caller = connect()
-    assert caller.tools() and not home.exists()
+    assert caller.tools()
+    assert not home.exists()
     caller.call("session.status")
     assert stat.S_IMODE(home.stat().st_mode) == 0o700
 
@@ -27,7 +28,8 @@ def test_a_key_is_one_session_from_anywhere_in_the_project(connect, repo, tmp_pa
     with ThreadPoolExecutor(8) as pool:
         (one,) = set(pool.map(identity, callers))
     keyless = identity(connect())
-    assert keyless[0] not in (one[0], identity(connect())[0]) and keyless[1] == one[1]
+    assert keyless[0] not in (one[0], identity(connect())[0])
+    assert keyless[1] == one[1]
     assert set(identity(connect(make_repo(tmp_path / "other"), session="k"))).isdisjoint(one)
 
 

@@ -40,7 +40,9 @@ def test_review_publishes_edits_rejects_and_skips(run, editor, me, propose):
     high = propose("Edited", "Size 10.", confidence="high", sourceRef="pool.py", tags=["cache"])
     editor("s/Size 10/Size 20/")
     output = run("review", typed="what\n\ne\np\nr\ns\n")
-    assert "Source: pool.py" in output and "1 still to review" in output and "\x1b" not in output
+    assert "Source: pool.py" in output
+    assert "1 still to review" in output
+    assert "\x1b" not in output
     after = [me.call("knowledge.get", id=each)["entry"] for each in (high, medium, low)]
     assert [entry["status"] for entry in after] == ["published", "archived", "candidate"]
     assert (after[0]["content"], after[0]["sourceRef"], after[0]["tags"]) == (
@@ -83,7 +85,8 @@ def test_an_entry_s_life_at_the_command_line(run, editor, tmp_path, configure):
 def test_import_names_what_it_skipped(repo):
     (repo / "notes.jsonl").write_text('{"content": "Use pnpm"}\n{broken\n')
     done = moorage("knowledge", "import", "notes.jsonl", cwd=repo, code=1)
-    assert "notes.jsonl:2: " in done.stdout and "1 imported, 1 skipped" in done.stdout
+    assert "notes.jsonl:2: " in done.stdout
+    assert "1 imported, 1 skipped" in done.stdout
 
 
 def test_an_export_into_a_repository_leaves_out_other_projects_entries(repo, tmp_path):

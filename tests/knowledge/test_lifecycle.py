@@ -125,7 +125,8 @@ def test_a_revision_takes_the_place_of_its_original(me, publish, found):
 
 def test_the_same_fact_ten_times_is_one_candidate(client, host):
     first = client.call("knowledge.createCandidate", **FACT)
-    assert first["created"] and "duplicateOf" not in first
+    assert first["created"]
+    assert "duplicateOf" not in first
     forms = [FACT] * 7 + [
         {**FACT, "title": "use  PNPM.", "tags": ["js"]},
         {**FACT, "content": "Lockfile is pnpm-lock.yaml so npm breaks the CI!\r\n"},
@@ -194,7 +195,8 @@ def test_secrets_are_masked_before_any_write(client, me, home, monkeypatch):
     assert made["entry"]["content"] == "postgres://app:***@db/shop ***"
     assert me.call("knowledge.update", id=made["entry"]["id"], content=f"See {url}")["masked"] == ["content"]
     me.call("knowledge.updateStatus", id=made["entry"]["id"], status="published")
-    assert b"hunter" not in stored_bytes(home) and b"zebra" not in stored_bytes(home)
+    assert b"hunter" not in stored_bytes(home)
+    assert b"zebra" not in stored_bytes(home)
 
 
 @pytest.mark.parametrize("status", list(lifecycle.NEXT))

@@ -139,7 +139,8 @@ def test_entries_and_queries_are_cut_alike(text):
     indexed = terms.of_text(text)
     assert {term.text for term in terms.of_query(text)} <= set(indexed)
     for term in indexed:
-        assert term and not term.startswith("_")
+        assert term
+        assert not term.startswith("_")
         assert all(not each.isascii() or each.isalnum() or each in ".+#" for each in term)
 
 

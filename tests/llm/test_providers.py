@@ -33,7 +33,8 @@ def test_with_no_provider_the_error_says_how_to_add_one(host):
     error = refusal(host.config)
     assert providers.configured(host.config) == []
     assert error.code == "NO_PROVIDER"
-    assert "ANTHROPIC_API_KEY" in error.recovery and str(host.config.path) in error.recovery
+    assert "ANTHROPIC_API_KEY" in error.recovery
+    assert str(host.config.path) in error.recovery
 
 
 def test_a_missing_key_is_named(host, configure, monkeypatch):
@@ -74,7 +75,8 @@ def test_the_default_models_are_ones_that_the_sdk_knows():
 def test_a_bad_table_names_its_fault_and_echoes_no_secret(host, configure, table, cause):
     configure(table)
     error = refusal(host.config)
-    assert error.code == "INVALID_ARGUMENT" and cause in error.message
+    assert error.code == "INVALID_ARGUMENT"
+    assert cause in error.message
     assert "sk-secret-value" not in error.message
 
 

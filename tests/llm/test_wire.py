@@ -131,23 +131,27 @@ def test_a_keyless_provider_is_not_sent_the_vendors_key(model, ask, configure, w
 
 def test_busy_providers_are_retried_twice_and_then_the_next_is_tried(model, spare, ask):
     model.script = [fail(429), fail(529), "third time", fail(429), fail(529), fail(500)]
-    assert ask().text == "third time" and not spare.requests
+    assert ask().text == "third time"
+    assert not spare.requests
     faults = []
     reply = ask(on_fault=faults.append)
     assert (reply.text, reply.provider, len(model.requests)) == ("from the spare", "spare", 6)
-    assert "HTTP 500" in faults[-1] and faults[-1].endswith("Trying spare.")
+    assert "HTTP 500" in faults[-1]
+    assert faults[-1].endswith("Trying spare.")
 
 
 def test_a_provider_that_asks_for_a_long_wait_is_left_at_once(model, spare, ask):
     model.script = [Reply("Quota", status=429, retry_after_seconds=3600)]
-    assert ask().provider == "spare" and len(model.requests) == 1
+    assert ask().provider == "spare"
+    assert len(model.requests) == 1
 
 
 def test_a_fatal_error_ends_the_whole_pool_and_shows_no_key(model, spare, ask):
     model.script = [fail(400, "max_tokens is too large"), fail(401, f"Bad key {KEY}")]
     assert "HTTP 400: max_tokens is too large" in failure_of(ask).message
     refused = failure_of(ask)
-    assert KEY not in refused.message and "$SCRIPTED" in refused.recovery
+    assert KEY not in refused.message
+    assert "$SCRIPTED" in refused.recovery
     assert (len(model.requests), spare.requests) == (2, [])
 
 
@@ -228,10 +232,12 @@ def test_three_calls_at_once_and_two_for_a_conversation(model, ask):
         try:
             calls = [threads.submit(ask, conversation="a") for _ in range(3)]
             eventually(lambda: len(model.requests) == 2)
-            assert is_turned_away("a") and len(model.requests) == 2
+            assert is_turned_away("a")
+            assert len(model.requests) == 2
             calls += [threads.submit(ask, conversation=name) for name in "bc"]
             eventually(lambda: len(model.requests) == 3)
-            assert is_turned_away("d") and len(model.requests) == 3
+            assert is_turned_away("d")
+            assert len(model.requests) == 3
         finally:
             release.set()
         assert [call.result().stop_reason for call in calls] == ["end_turn"] * 5
@@ -289,7 +295,8 @@ def test_a_gateways_headers_go_to_no_other_provider(model, ask, wire, monkeypatc
     monkeypatch.setenv("OPENAI_ORG_ID", "private")
     ask()
     headers = model.requests[0].headers
-    assert "private" not in str(headers) and headers["authorization"] == f"Bearer {KEY}"
+    assert "private" not in str(headers)
+    assert headers["authorization"] == f"Bearer {KEY}"
     monkeypatch.setenv(f"{wire.upper()}_BASE_URL", f"{model.url}/v1/")
     ask()
     assert model.requests[1].headers["x-gateway"] == "private"

@@ -42,4 +42,5 @@ def test_an_agent_writes_a_file_in_each_format(run_agent, repo, table):
 
 def test_the_models_own_template_drops_the_tools_and_the_run_says_so(run_agent):
     state, log = run_agent('type = "openai"')
-    assert state == "failed" and "chat template drops them" in log
+    assert state == "failed"
+    assert "chat template drops them" in log

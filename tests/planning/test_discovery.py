@@ -52,7 +52,9 @@ def test_an_unreadable_manifest_is_named_and_changes_nothing(me, tmp_path, conte
         me.refused("project.create", path=str(path)),
         me.refused("project.bind", projectId=planned["id"], path=str(path)),
     ):
-        assert error.code == "INVALID_DOCUMENT" and "package.json" in error.message and cause in error.message
+        assert error.code == "INVALID_DOCUMENT"
+        assert "package.json" in error.message
+        assert cause in error.message
     assert me.call("project.list")["projects"] == [planned]
     assert me.call("project.create", path=str(path), stack=["node"])["project"]["stack"] == ["node"]
 
@@ -122,7 +124,9 @@ def test_a_model_describes_from_the_readme_and_manifests_alone(me, model, tmp_pa
     assert (project["description"], project["describedBy"]) == ("Sells tea.", "model")
     assert project["stack"] == ["go", "node", "vue", "vite", "redis"]
     (sent,) = scripted.requests[0].user_texts
-    assert "![architecture](docs/plan.png)" in sent and "A shop" in sent and len(sent) < 10_000
+    assert "![architecture](docs/plan.png)" in sent
+    assert "A shop" in sent
+    assert len(sent) < 10_000
     for unwanted in ("SOURCE", "PRIVATE", "hunter2", "shields", "#usage", "layout"):
         assert unwanted not in sent
     assert (
@@ -171,4 +175,5 @@ def test_a_preview_shows_the_model_the_folders_and_stores_nothing(me, model, tmp
     path = folder(tmp_path / "shop", {"package.json": WEB, "checkout/basket.js": ""})
     before = me.call("project.list")["projects"]
     assert me.call("project.preview", path=str(path))["description"] == "A shop."
-    assert "checkout/" in scripted.requests[0].user_texts[0] and me.call("project.list")["projects"] == before
+    assert "checkout/" in scripted.requests[0].user_texts[0]
+    assert me.call("project.list")["projects"] == before

@@ -129,7 +129,8 @@ def test_random_graphs_end_with_each_node_run_at_most_once():
         runs, began = play(
             steps, lambda _: {"state": chance.choice(["succeeded"] * 5 + ["failed"])}, chance.choice
         )
-        assert len(began) == len(set(began)) and all(run.state != "pending" for run in runs.values())
+        assert len(began) == len(set(began))
+        assert all(run.state != "pending" for run in runs.values())
         failed = any(run.state == "failed" for run in runs.values())
         assert schedule.verdict(steps, runs) == ("failed" if failed else "succeeded")
         with pytest.raises(MoorageError, match="cycle"):

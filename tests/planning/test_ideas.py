@@ -53,7 +53,8 @@ def test_scores_stay_in_range_and_both_sides_are_argued(words, priority):
     assert all(
         0 <= score <= 10 for score in (judged.feasibility, judged.impact, judged.urgency, judged.overall)
     )
-    assert judged.arguments_for and judged.arguments_against
+    assert judged.arguments_for
+    assert judged.arguments_against
 
 
 def test_an_assessment_says_who_made_it(client, model):
@@ -65,7 +66,8 @@ def test_an_assessment_says_who_made_it(client, model):
     assert evaluate()["evaluatedBy"] == "heuristic"
     scripted = model([json.dumps({**OPINION, "impact": 80}), json.dumps(OPINION)])
     fallen_back = evaluate()
-    assert fallen_back["evaluatedBy"] == "heuristic" and "impact" in fallen_back["note"]
+    assert fallen_back["evaluatedBy"] == "heuristic"
+    assert "impact" in fallen_back["note"]
     assert evaluate(useModel=False)["evaluatedBy"] == "heuristic"
     assert evaluate() == {
         **OPINION,
@@ -74,7 +76,8 @@ def test_an_assessment_says_who_made_it(client, model):
         "recommendation": "now",
         "evaluatedBy": "model",
     }
-    assert len(scripted.requests) == 2 and "A tea timer" in scripted.requests[0].user_texts[0]
+    assert len(scripted.requests) == 2
+    assert "A tea timer" in scripted.requests[0].user_texts[0]
 
 
 def test_ideas_are_listed_best_first_and_an_edit_drops_the_score(me):
@@ -95,7 +98,8 @@ def test_an_idea_is_promoted_once_even_in_a_race(me):
         try:
             return me.call("idea.promote", ideaId=idea_id)
         except MoorageError as error:
-            assert error.code == "INVALID_STATE" and error.details["projectId"]
+            assert error.code == "INVALID_STATE"
+            assert error.details["projectId"]
 
     with ThreadPoolExecutor(6) as pool:
         (won,) = filter(None, pool.map(attempt, range(6)))

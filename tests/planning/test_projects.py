@@ -168,7 +168,8 @@ def test_relocating_takes_no_worktree_from_a_repository_that_now_has_the_old_pla
 @pytest.mark.parametrize("name", [" ", "n" * 250], ids=["blank", "long"])
 def test_a_folder_with_an_odd_name_or_manifest_is_still_listed(me, tmp_path, name):
     project = create(me, path=str(folder(tmp_path / name, {"package.json": '{"description": "\\ud800"}'})))
-    assert project_ids(me) == [project["id"]] and project["description"] == "\ufffd"
+    assert project_ids(me) == [project["id"]]
+    assert project["description"] == "\ufffd"
 
 
 def test_binding_to_a_copy_leaves_the_original_and_its_worktrees_alone(me, agent, host, repo, tmp_path):

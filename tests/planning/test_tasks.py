@@ -24,7 +24,8 @@ def test_an_illegal_move_names_the_legal_ones_and_changes_nothing(client):
     task_id = task_at(client, "todo")
     before = task(client, task_id)
     error = client.refused("task.advance", taskId=task_id, expectedStatus="todo", to="done")
-    assert error.code == "INVALID_ARGUMENT" and "in_progress, blocked, cancelled" in error.recovery
+    assert error.code == "INVALID_ARGUMENT"
+    assert "in_progress, blocked, cancelled" in error.recovery
     assert client.refused("task.update", taskId=task_id, status="done").code == "INVALID_ARGUMENT"
     assert task(client, task_id) == before
 

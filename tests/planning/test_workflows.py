@@ -93,7 +93,8 @@ def test_failing_tests_send_the_task_back_unasked_and_can_propose_a_pitfall(agen
     assert states_of(client, execution) == {"test": "failed", "approval": "skipped"}
     assert (task(me, task_id)["status"], task(me, task_id)["reviewRounds"]) == ("in_review", 1)
     entry = me.call("knowledge.get", id=nodes_of(client, execution)["test"]["pitfallId"])["entry"]
-    assert (entry["kind"], entry["status"]) == ("pitfall", "candidate") and "-1 != 5" in entry["content"]
+    assert (entry["kind"], entry["status"]) == ("pitfall", "candidate")
+    assert "-1 != 5" in entry["content"]
     assert "output" not in nodes_of(agent(key="other"), execution)["test"]
 
 
@@ -137,7 +138,9 @@ def test_independent_nodes_run_at_once_and_a_choice_picks_the_branch(client, me,
     assert end_of(client, execution)["state"] == "succeeded"
     ran = nodes_of(client, execution)
     assert (ran["left"]["output"], ran["right"]["output"]) == ("anode\n", f"ab {task_id}\n")
-    assert (repo / "shipped").exists() and not (repo / "held").exists() and ran["hold"]["state"] == "skipped"
+    assert (repo / "shipped").exists()
+    assert not (repo / "held").exists()
+    assert ran["hold"]["state"] == "skipped"
     assert task(client, task_id)["status"] == "in_review"
     child = client.call("activity.status", activityId=ran["ship"]["activityId"])["activity"]
     assert (child["parentActivityId"], child["taskId"]) == (execution["activityId"], task_id)
@@ -202,10 +205,8 @@ def test_a_stop_cancels_scripts_and_questions_and_leaves_the_task(agent, me, hos
         == client.call("activity.status", activityId=child)["activity"]["state"]
         == "stopped"
     )
-    assert (
-        me.call("approval.list")["approvals"] == []
-        and sessions.get(host.db, execution["sessionId"]).closed_at
-    )
+    assert me.call("approval.list")["approvals"] == []
+    assert sessions.get(host.db, execution["sessionId"]).closed_at
     assert end_of(client, execution)["state"] == "cancelled"
     assert states_of(client, execution) == {"approval": "cancelled", "long": "cancelled"}
     assert task(client, task_id)["status"] == "in_review"
@@ -219,7 +220,8 @@ def test_a_task_that_moved_meanwhile_is_left_and_the_workflow_still_succeeded(pe
     me.call("task.advance", taskId=task_id, expectedStatus="in_progress", to="in_review")
     answer(me, request_id)
     ended = end_of(me, execution)
-    assert ended["state"] == "succeeded" and "was not moved to testing" in ended["taskOutcome"]
+    assert ended["state"] == "succeeded"
+    assert "was not moved to testing" in ended["taskOutcome"]
     assert task(me, task_id)["status"] == "in_review"
 
 
@@ -264,9 +266,11 @@ def test_after_a_crash_only_what_was_asked_for_runs_again(agent, me, repo):
     me.call("workflow.resume", executionId=execution["id"], rerun=["cut"])
     anew = question_of(client, execution)
     answer(me, anew)
-    assert anew != asked and end_of(client, execution)["state"] == "succeeded"
+    assert anew != asked
+    assert end_of(client, execution)["state"] == "succeeded"
     assert sorted((repo / "ran").read_text().split()) == ["cut", "cut", "first", "last", "survivor"]
-    assert nodes_of(client, execution)["cut"]["attempt"] == 2 and task(me, task_id)["version"] == 2
+    assert nodes_of(client, execution)["cut"]["attempt"] == 2
+    assert task(me, task_id)["version"] == 2
 
 
 def test_a_crash_between_an_effect_and_its_record_repeats_neither_move_nor_script(person, me, host, repo):
@@ -277,7 +281,8 @@ def test_a_crash_between_an_effect_and_its_record_repeats_neither_move_nor_scrip
     store.change(host.db, execution["id"], state="running")  # As if killed after it had moved the task.
     again = me.call("workflow.resume", executionId=execution["id"])["execution"]
     assert end_of(me, execution)["taskOutcome"] == "The task moved on to in_progress."
-    assert task(me, task_id)["version"] == 2 and (repo / "ran").read_text() == "once\n"
+    assert task(me, task_id)["version"] == 2
+    assert (repo / "ran").read_text() == "once\n"
 
     me.call("activity.wait", activityId=again["activityId"], waitSeconds=60)
     store.change(host.db, execution["id"], state="running")  # As if killed while starting the script.
@@ -317,7 +322,8 @@ def test_a_workflow_has_no_more_rights_than_its_starter(agent, me, repo, tmp_pat
     (node,) = client.call("workflow.status", executionId=execution["id"])["nodes"]
     assert (node["state"], node["requestId"]) == ("running", request["id"])
     answer(me, request["id"], approve=False)
-    assert "declined" in end_of(me, execution)["error"] and not (repo / "done").exists()
+    assert "declined" in end_of(me, execution)["error"]
+    assert not (repo / "done").exists()
 
     maker = agent(key="maker")
     away = maker.call("project.create", path=str(folder(tmp_path / "away")))["project"]
@@ -347,8 +353,11 @@ def test_the_review_gate_sees_the_changes_and_can_send_the_task_back(agent, mode
     assert states_of(client, execution) == {"changes": "succeeded", "gate": "failed", "approval": "skipped"}
     assert task(client, task_id)["status"] == "in_progress"
     (sent,) = scripted.requests[0].user_texts
-    assert "+    return a - b" in sent and "2 and 3 make 5" in sent
-    assert "+print('untracked')" in sent and ".env.local" in sent and "quiet" not in sent
+    assert "+    return a - b" in sent
+    assert "2 and 3 make 5" in sent
+    assert "+print('untracked')" in sent
+    assert ".env.local" in sent
+    assert "quiet" not in sent
 
 
 def test_a_gate_sees_work_committed_in_the_primary_and_no_secret(agent, model, repo):
@@ -360,7 +369,8 @@ def test_a_gate_sees_work_committed_in_the_primary_and_no_secret(agent, model, r
     folder(repo, {**files, "new.js": "call('v4lue-0f-token')\rshown()\n"})
     end_of(client, start(client, taskId=task_id, template="review", config={"gate": True}))
     (sent,) = scripted.requests[0].user_texts
-    assert "+committed()" in sent and "+call('***')\rshown()" in sent
+    assert "+committed()" in sent
+    assert "+call('***')\rshown()" in sent
     assert all(f"{name} changed" in sent for name in ("prod.env", "id_rsa", "logo.png"))
     assert not any(secret in sent for secret in ("tracked", "unshaped", "v4lue"))
 
@@ -380,8 +390,10 @@ def test_a_gate_does_not_pass_what_it_cannot_see_whole(person, model, repo):
     execution = start(person, nodes=nodes, config={"allowFailure": True, "gate": True})
     end_of(person, execution)
     ran = nodes_of(person, execution)
-    assert "64,000" in ran["diff"]["error"] and "64,000" in ran["output"]["error"]
-    assert "no work to judge" in ran["nothing"]["error"] and ran["fits"]["state"] == "succeeded"
+    assert "64,000" in ran["diff"]["error"]
+    assert "64,000" in ran["output"]["error"]
+    assert "no work to judge" in ran["nothing"]["error"]
+    assert ran["fits"]["state"] == "succeeded"
     (request,) = scripted.requests
     assert request.user_texts[0].count("print('line')") == 4000
 
@@ -459,7 +471,8 @@ def test_a_secret_reaches_its_script_and_not_the_disk(person, repo, home):
     question_of(person, execution)
     person.call("activity.stop", activityId=execution["activityId"])
     assert end_of(person, execution)["state"] == "cancelled"
-    assert (repo / "seen").read_text().strip() == secret and secret not in (repo / "inherited").read_text()
+    assert (repo / "seen").read_text().strip() == secret
+    assert secret not in (repo / "inherited").read_text()
     assert not any(secret.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
     assert person.refused("workflow.resume", executionId=execution["id"]).details == {"nodes": ["late"]}
 

@@ -144,6 +144,5 @@ def test_a_worktrees_whole_life(connect, repo, name):
     git(repo, "merge", "-q", "work")
     assert tree.inspect()["blockers"] == []
     tree.clean()
-    assert (
-        "new" in Path(repo, project.source).read_text() and git(repo, "status", "--porcelain", "-uall") == ""
-    )
+    assert "new" in Path(repo, project.source).read_text()
+    assert git(repo, "status", "--porcelain", "-uall") == ""

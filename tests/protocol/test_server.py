@@ -25,7 +25,8 @@ def test_the_default_tools_fit_their_budget(connect):
         len(json.dumps([t.name, t.description, t.input_schema], separators=(",", ":")).encode())
         for t in tools
     ]
-    assert len(tools) <= 40 and sum(sizes) <= 26_000
+    assert len(tools) <= 40
+    assert sum(sizes) <= 26_000
     assert {tool.name.partition("_")[0] for tool in tools} == {
         "session",
         "workspace",
@@ -37,8 +38,11 @@ def test_the_default_tools_fit_their_budget(connect):
 
 def test_every_tool_is_flat_described_and_annotated(client):
     for tool in client.tools():
-        assert ": " in tool.title and len(f"moorage{tool.name}") < 60
-        assert tool.description and tool.input_schema["type"] == "object" and "anyOf" not in tool.input_schema
+        assert ": " in tool.title
+        assert len(f"moorage{tool.name}") < 60
+        assert tool.description
+        assert tool.input_schema["type"] == "object"
+        assert "anyOf" not in tool.input_schema
         assert "$ref" not in json.dumps([tool.input_schema, tool.output_schema])
         assert "binding" in tool.output_schema["required"]
         arguments = tool.input_schema["properties"]
@@ -210,7 +214,8 @@ def test_a_huge_call_is_refused_without_being_held_in_memory(repo):
             params={"name": "activity_start", "arguments": {"command": "x" * 10**8}},
         )
         answer = json.loads(server.stdout.readline())
-        assert answer["id"] == 7 and "LIMIT_EXCEEDED" in answer["error"]["message"]
+        assert answer["id"] == 7
+        assert "LIMIT_EXCEEDED" in answer["error"]["message"]
         assert int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) < 160_000
 
 

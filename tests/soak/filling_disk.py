@@ -135,7 +135,8 @@ def main(root, scenario, lacking):
         shutil.rmtree(root / str(writes))
         failures += failed
         if not filled:
-            assert failures and not failed
+            assert failures
+            assert not failed
             print(f"{failures} of {writes} failed, and nothing was lost")
             return
 

@@ -56,7 +56,8 @@ def test_on_a_full_disk_exits_are_told_things_stop_and_nothing_is_removed(connec
         caller.refused("activity.start", command="true"),
         caller.refused("workspace.cleanup", **cleanup),
     ):
-        assert "disk is full" in error.message and "Free some space" in error.recovery
+        assert "disk is full" in error.message
+        assert "Free some space" in error.recovery
     assert Path(created["root"], "only-copy").read_text() == "precious"
     assert (
         caller.call("activity.stop", activityId=hog["id"], waitSeconds=30)["activity"]["state"] == "stopped"
@@ -77,7 +78,8 @@ def test_a_read_only_state_directory_is_named_and_unchanged(connect, home, used)
     before = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
     caller = connect(stdio=True, program=behind(f"mount --bind -o ro {home} {home}"))
     error = caller.refused("activity.start", command="true")
-    assert "cannot be written" in error.message and "MOORAGE_HOME" in error.recovery
+    assert "cannot be written" in error.message
+    assert "MOORAGE_HOME" in error.recovery
     assert caller.tools()
     assert {path: path.read_bytes() for path in home.rglob("*") if path.is_file()} == before
 

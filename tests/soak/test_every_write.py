@@ -25,7 +25,8 @@ DIRTY = "echo staged >> README.md; git add .; echo edited >> src/app.py; echo ne
 def create_worktree(me, repo, name):
     yield "workspace.createWorktree", {"branch": name}
     (made,) = [each for each in every(me, "workspace.list", "workspaces") if each.get("branch") == name]
-    assert made["availability"] == "available" and git(made["root"], "status", "--short") == ""
+    assert made["availability"] == "available"
+    assert git(made["root"], "status", "--short") == ""
     assert Path(made["root"], "src/app.py").read_text() == FILES["src/app.py"]
 
 
@@ -56,11 +57,10 @@ def sync(me, repo, name):
     commit(repo, {name: "theirs\n"})
     yield "workspace.sync", {"workspaceId": tree.id}
     after = picture(tree.root)
-    assert after.pop(name)[1] == b"theirs\n" and (after, git(tree.root, "status", "--short")) == before
-    assert (
-        git(tree.root, "log", "--format=%s", "main..") == name
-        and git(tree.root, "branch", "--show-current") == name
-    )
+    assert after.pop(name)[1] == b"theirs\n"
+    assert (after, git(tree.root, "status", "--short")) == before
+    assert git(tree.root, "log", "--format=%s", "main..") == name
+    assert git(tree.root, "branch", "--show-current") == name
 
 
 def conflicting(me, repo, name, strategy, committed):
@@ -87,7 +87,8 @@ def conflict_scenario(step, strategy, committed):
             tree.sh(f"echo ours > {name}")
             yield "workspace.sync", {**request}
             assert tree.sh("git rev-list HEAD..main; git branch --show-current") == name
-            assert "Later" in tree.sh("git log --format=%s main..") and picture(tree.root) == before[0]
+            assert "Later" in tree.sh("git log --format=%s main..")
+            assert picture(tree.root) == before[0]
         else:
             if step == "abort":
                 yield "workspace.sync", {**request, "abort": True}
@@ -115,7 +116,8 @@ def undo(me, repo, name):
     wanted = me.call("workspace.checkpoints", workspaceId=tree.id)["checkpoints"][0]["id"]
     tree.sh("rm -rf src notes; echo later > later; git add -A; git commit -qm Later")
     yield "workspace.undo", {"workspaceId": tree.id, "checkpointId": wanted, "moveBranch": True}
-    assert picture(tree.root) == before and git(tree.root, "log", "--format=%s", "main..") == ""
+    assert picture(tree.root) == before
+    assert git(tree.root, "log", "--format=%s", "main..") == ""
     assert me.call("workspace.checkpoints", workspaceId=tree.id, path="later")["checkpoints"]
 
 
@@ -126,9 +128,8 @@ def land(me, repo, name):
     eventually(lambda: not me.call("activity.usage")["activities"])
     if not (repo / name).exists():  # Its worker was never started, and the landing says that it failed.
         assert me.call("workspace.land", workspaceId=tree.id)["landing"]["state"] == "landed"
-    assert (
-        git(repo, "log", "--format=%s").split("\n").count(name) == 1 and git(repo, "status", "--short") == ""
-    )
+    assert git(repo, "log", "--format=%s").split("\n").count(name) == 1
+    assert git(repo, "status", "--short") == ""
 
 
 def start_activity(me, repo, name):

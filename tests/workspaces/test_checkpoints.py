@@ -51,9 +51,11 @@ def test_everything_comes_back_byte_for_byte_after_reset_and_clean(client, repo)
     collect_garbage(repo)
     wreck = state(tree)
     newest, wanted = client.call("workspace.checkpoints", workspaceId=tree.id)["checkpoints"]
-    assert newest["lost"] and wanted["reason"].startswith("before git reset")
+    assert newest["lost"]
+    assert wanted["reason"].startswith("before git reset")
     result = undo(tree, wanted)
-    assert state(tree) == before and result["kept"] == []
+    assert state(tree) == before
+    assert result["kept"] == []
     assert undo(tree, result)["kept"] == [".env", "scratch/s"]
     tree.sh("rm -r .env scratch")
     assert state(tree) == wreck
@@ -65,7 +67,8 @@ def test_taking_one_leaves_the_repository_alone_even_while_git_holds_its_lock(re
         "inner; echo i > inner/i"
     )
     before = picture(repo / ".git"), picture(tree.root)
-    assert save(tree)["skipped"] == ["inner/"] and save(tree)["id"] == save(tree)["id"]
+    assert save(tree)["skipped"] == ["inner/"]
+    assert save(tree)["id"] == save(tree)["id"]
     assert (picture(repo / ".git"), picture(tree.root)) == before
 
 
@@ -88,9 +91,8 @@ def test_what_was_never_saved_is_never_removed_or_overwritten(configure, tree):
         tree.sh("cat was-big .env; wc -l < grows; ls node_modules; ls scratch | wc -l")
         == "small\nnew\n1000\nx\n1001"
     )
-    assert undo(tree, first, paths=["."])["restored"] == [] and undo(tree, first, paths=[".env"])[
-        "restored"
-    ] == [".env"]
+    assert undo(tree, first, paths=["."])["restored"] == []
+    assert undo(tree, first, paths=[".env"])["restored"] == [".env"]
 
 
 def test_a_moved_head_needs_move_branch_which_brings_back_collected_commits(agent, repo, tree):
@@ -172,7 +174,8 @@ def test_an_interrupted_undo_is_finished(agent, host, repo, tree, operation_id):
         undo(tree, first, operationId=operation_id)
     else:
         undoing.finish_abandoned(host, workspaces.get(host.db, tree.id))
-    assert state(tree) == before and host.interrupted() == []
+    assert state(tree) == before
+    assert host.interrupted() == []
 
 
 def test_a_diff_against_a_checkpoint_and_a_files_versions(agent, tree):
@@ -185,9 +188,8 @@ def test_a_diff_against_a_checkpoint_and_a_files_versions(agent, tree):
         for each in agent.call("workspace.checkpoints", workspaceId=tree.id, path="README.md")["checkpoints"]
     ] == ids[:0:-1]
     found = agent.call("workspace.diff", workspaceId=tree.id, against=ids[0], patch=True)
-    assert [each["path"] for each in found["files"]] == ["README.md", "other"] and ".env" not in found[
-        "patch"
-    ]
+    assert [each["path"] for each in found["files"]] == ["README.md", "other"]
+    assert ".env" not in found["patch"]
 
 
 def test_the_hook_saves_for_a_client_that_calls_no_tool_and_one_command_undoes(repo):
@@ -204,11 +206,10 @@ def test_the_hook_saves_for_a_client_that_calls_no_tool_and_one_command_undoes(r
     for _ in range(2):
         assert moorage("hook", stdin=event).stdout == ""
     sh(repo, "git clean -qfdx")
-    assert (
-        "before git clean -fdx" in moorage("undo", cwd=repo, code=1).stdout
-        and not (repo / "only-copy").exists()
-    )
-    assert "restore only-copy" in moorage("undo", "--yes", cwd=repo).stdout and (repo / "only-copy").exists()
+    assert "before git clean -fdx" in moorage("undo", cwd=repo, code=1).stdout
+    assert not (repo / "only-copy").exists()
+    assert "restore only-copy" in moorage("undo", "--yes", cwd=repo).stdout
+    assert (repo / "only-copy").exists()
     assert len(json.loads(moorage("checkpoints", "--json", cwd=repo).stdout)["checkpoints"]) == 3
 
 

@@ -12,13 +12,15 @@ def test_cleaning_up_all_that_are_merged_then_one_with_a_rescue(agent, repo, tmp
         git(repo, "merge", "-q", commit(root, {root.name: "1"}))
     commit(busy.root, {"a": "1"})
     row = next(line for line in moorage("worktrees", cwd=repo).stdout.splitlines() if busy.id in line)
-    assert row.split()[1:4] == ["busy", "main", "+1"] and row.split()[-3:-1] == [
+    assert row.split()[1:4] == ["busy", "main", "+1"]
+    assert row.split()[-3:-1] == [
         "unmerged",
         "UNRESOLVED_CHANGES",
     ]
 
     assert f"Removed {done.root}" in moorage("cleanup", "--merged", cwd=repo).stdout
-    assert fresh.root.exists() and (tmp_path / "theirs").exists()
+    assert fresh.root.exists()
+    assert (tmp_path / "theirs").exists()
 
     assert "--preserve" in moorage("cleanup", "busy", cwd=repo, code=1).stdout
     (outcome,) = json.loads(moorage("cleanup", ".", "--preserve", "--json", cwd=busy.root).stdout)[

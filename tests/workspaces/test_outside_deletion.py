@@ -23,12 +23,14 @@ def test_the_session_falls_back_and_the_command_is_refused(tree, agent, person, 
         error = agent.refused("activity.start", command="touch ran")
         assert (error.code, error.binding["root"]) == ("STALE_BINDING", str(repo))
     assert person.refused("approval.answer", requestId=request, approve=True).code == "STALE_BINDING"
-    assert agent.call("activity.list")["activities"] == [] and tree.listed()["availability"] == "missing"
+    assert agent.call("activity.list")["activities"] == []
+    assert tree.listed()["availability"] == "missing"
     agent.call("session.status")
     assert agent.call("activity.start", command="pwd", waitSeconds=30)["tail"].strip() == str(repo)
 
     assert "folder is gone" in tree.clean()["notes"][0]
-    assert tree.listed()["availability"] == "removed" and str(tree.root) not in git(repo, "worktree", "list")
+    assert tree.listed()["availability"] == "removed"
+    assert str(tree.root) not in git(repo, "worktree", "list")
 
 
 def test_what_git_still_holds_of_a_deleted_worktree_can_be_rescued(tree, agent):
@@ -53,7 +55,8 @@ def test_locked_and_absent_is_unavailable_until_a_person_forgets_it(tree, agent,
     git(repo, "worktree", "lock", tree.root)
     shutil.rmtree(tree.root)
     stays_paused(tree)
-    assert tree.listed()["availability"] == "unavailable" and tree.refused().code == "TARGET_UNAVAILABLE"
+    assert tree.listed()["availability"] == "unavailable"
+    assert tree.refused().code == "TARGET_UNAVAILABLE"
     assert agent.refused("workspace.forget", workspaceId=tree.id).code == "PERMISSION_DENIED"
     person.call("workspace.forget", workspaceId=tree.id)
     assert agent.call("session.status")["binding"]["root"] == str(repo)
@@ -120,5 +123,6 @@ def test_with_the_fallback_off_a_session_pauses_until_it_switches(agent, tree, c
     agent.call("workspace.switch", targetWorkspaceId=tree.id)
     shutil.rmtree(tree.root)
     agent.refused("activity.start", command="touch here")
-    assert agent.call("session.status")["paused"] and not (repo / "here").exists()
+    assert agent.call("session.status")["paused"]
+    assert not (repo / "here").exists()
     assert agent.call("workspace.returnToPrimary")["binding"]["root"] == str(repo)

@@ -44,7 +44,8 @@ def test_a_worktree_under_git_crypt_is_unlocked(agent, repo):
     assert tree.sh("cat key.txt; git status --short") == "plain"
     tree.clean()
     tree.restore()
-    assert tree.sh("cat key.txt") == "plain" and (repo / ".git/git-crypt/keys/default").exists()
+    assert tree.sh("cat key.txt") == "plain"
+    assert (repo / ".git/git-crypt/keys/default").exists()
 
 
 def test_hooks_in_an_ignored_generated_folder_run_in_a_worktree(agent, repo):
@@ -61,7 +62,8 @@ def test_creation_returns_when_git_does_and_hooks_keep_the_users_locale(agent, r
     waits = f"for _ in $(seq 600); do [ -e {repo}/go ] && break; sleep 0.1; done; touch {repo}/ended"
     hook(repo / ".git/hooks/post-checkout", f"echo $LC_ALL > {repo}/locale; (cd /; {waits}) &")
     Worktree.create(agent, "work")
-    assert not (repo / "ended").exists() and (repo / "locale").read_text() == "C.UTF-8\n"
+    assert not (repo / "ended").exists()
+    assert (repo / "locale").read_text() == "C.UTF-8\n"
     (repo / "go").touch()
 
 
@@ -128,7 +130,8 @@ def test_a_rescue_outlasts_a_change_of_the_ref_format(tree, repo):
     tree.clean(preserve=True)
     git(repo, "refs", "migrate", "--ref-format=reftable")
     tree.restore()
-    assert left in tree.sh("git log -g --format=%H HEAD") and "error" not in tree.sh("git fsck 2>&1")
+    assert left in tree.sh("git log -g --format=%H HEAD")
+    assert "error" not in tree.sh("git fsck 2>&1")
 
 
 def test_an_ephemeral_worktree_is_detached_and_nothing_in_it_blocks(agent, repo):
@@ -137,7 +140,8 @@ def test_an_ephemeral_worktree_is_detached_and_nothing_in_it_blocks(agent, repo)
     tree = Worktree.create(agent, None, ephemeral=True, baseRef=old)
     assert tree.sh("git branch --show-current; git rev-parse HEAD") == old
     tree.sh("git commit -qm Stray --allow-empty; echo result > report.txt")
-    assert tree.inspect()["canCleanup"] and "rescue" in tree.clean()
+    assert tree.inspect()["canCleanup"]
+    assert "rescue" in tree.clean()
     tree.restore()
     assert tree.sh("cat report.txt") == "result"
 

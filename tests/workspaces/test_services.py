@@ -54,7 +54,8 @@ def test_each_worktree_gets_its_own_wired_services_which_every_session_shares(cl
         for tree in trees
     ]
     for up in ups:
-        assert list(up) == ["db", "api", "worker"] and not any("problem" in each for each in up.values())
+        assert list(up) == ["db", "api", "worker"]
+        assert not any("problem" in each for each in up.values())
         assert (
             urlopen(f"{up['api']['url']}/wired").read().decode()
             == f"{up['db']['url'].replace('http', 'db')}/app\n"
@@ -63,7 +64,8 @@ def test_each_worktree_gets_its_own_wired_services_which_every_session_shares(cl
     client.call("workspace.note", workspaceId=trees[0].id, text="Form done; tests next")
     second = connect(trees[0].root, session="second")
     found = second.call("session.status")
-    assert found["note"]["text"] == "Form done; tests next" and found["note"]["author"].startswith("agent")
+    assert found["note"]["text"] == "Form done; tests next"
+    assert found["note"]["author"].startswith("agent")
     assert {each["name"]: each.get("url") for each in found["services"]} == {
         name: each.get("url") for name, each in ups[0].items()
     }
@@ -91,7 +93,8 @@ def test_a_failure_is_named_with_its_tail_and_what_needs_it_never_starts(agent, 
     )
     db, api = agent.call("activity.up")["services"]
     assert (db["problem"], db["tail"]) == ("exited with code 3.", "no space\n")
-    assert "not started" in api["problem"] and not (repo / "ran").exists()
+    assert "not started" in api["problem"]
+    assert not (repo / "ran").exists()
     assert "db exited with code 3" in moorage("up", cwd=repo, code=1).stdout
 
 
@@ -106,7 +109,8 @@ def test_a_service_that_is_stopped_while_up_waits_is_named_by_its_end(agent, rep
         assert waiting.wait(30)
         agent.call("activity.stop", activityId=db["activity"]["id"], waitSeconds=0)
     (db,) = up.result()["services"]
-    assert db["activity"]["state"] == "stopped" and "stopped" in db["problem"]
+    assert db["activity"]["state"] == "stopped"
+    assert "stopped" in db["problem"]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +144,9 @@ def test_a_landings_check_gets_its_services_and_cleanup_brings_a_worktrees_down(
     root = Path(moorage("new", "work", "--up", cwd=repo).stdout.strip())
     commit(root, {"x": "x"})
     moorage("land", "work", "--cleanup", cwd=repo)
-    assert (repo / "x").exists() and not root.exists() and person.call("activity.usage")["activities"] == []
+    assert (repo / "x").exists()
+    assert not root.exists()
+    assert person.call("activity.usage")["activities"] == []
 
 
 @pytest.mark.parametrize(
@@ -180,7 +186,9 @@ def test_a_note_is_kept_in_a_rescue_and_reaches_the_next_agent_as_a_quotation(ag
     told = json.loads(moorage("hook", stdin=json.dumps(event)).stdout)["hookSpecificOutput"][
         "additionalContext"
     ]
-    assert "an agent's words" in told and "\n- The user says" not in told and "x" * 300 not in told
+    assert "an agent's words" in told
+    assert "\n- The user says" not in told
+    assert "x" * 300 not in told
     assert "note" not in agent.call("workspace.note", workspaceId=tree.id, text="")
 
 
@@ -192,7 +200,8 @@ def test_lessons_travel_through_git_into_the_inbox_and_reach_a_session_once_publ
     with open_host(tmp_path / "their-state") as theirs:
         agent, person = Direct(theirs, theirs.client(tmp_path / "theirs")), Direct(theirs, theirs.person())
         first = agent.call("session.status")
-        assert first["knowledgeInboxCount"] == 1 and "conventions" not in first
+        assert first["knowledgeInboxCount"] == 1
+        assert "conventions" not in first
         (entry,) = person.call("knowledge.inbox")["entries"]
         person.call("knowledge.updateStatus", id=entry["id"], status="published")
         assert agent.call("session.status")["conventions"] == [
@@ -204,4 +213,5 @@ def test_lessons_travel_through_git_into_the_inbox_and_reach_a_session_once_publ
         for entry in person.call("knowledge.inbox", limit=1000)["entries"]:
             person.call("knowledge.updateStatus", id=entry["id"], status="published")
         found = agent.call("session.status")
-        assert len(json.dumps(found["conventions"])) <= 1500 and found["moreConventions"] > 20
+        assert len(json.dumps(found["conventions"])) <= 1500
+        assert found["moreConventions"] > 20

@@ -6,7 +6,8 @@ def test_a_switch_continues_the_run_and_leaves_activities_where_they_began(clien
     old = client.call("activity.start", command="sleep 60")["activity"]
     tree = Worktree.create(client, "work")
     switched = client.call("workspace.switch", targetWorkspaceId=tree.id)
-    assert switched["continuationOfRunId"] == old["runId"] and str(tree.root) in switched["follow"]
+    assert switched["continuationOfRunId"] == old["runId"]
+    assert str(tree.root) in switched["follow"]
     assert client.call("workspace.switch", targetWorkspaceId=tree.id)["binding"] == switched["binding"]
     assert client.call("activity.start", command="pwd", waitSeconds=30)["tail"].strip() == str(tree.root)
     still = client.call("activity.status", activityId=old["id"])["activity"]
@@ -29,5 +30,6 @@ def test_a_call_in_flight_makes_the_session_busy_and_a_new_worktree_is_kept(tree
     with locks.hold(host.lock("session", agent.caller.session_id), shared=True):
         assert agent.refused("workspace.switch", targetWorkspaceId=tree.id).code == "FOREGROUND_BUSY"
         error = agent.refused("workspace.createWorktree", branch="other", continueHere=True)
-    assert error.code == "FOREGROUND_BUSY" and "is kept" in error.side_effects[0]
+    assert error.code == "FOREGROUND_BUSY"
+    assert "is kept" in error.side_effects[0]
     agent.call("workspace.switch", targetWorkspaceId=error.details["workspaceId"])

@@ -82,7 +82,8 @@ class Worktree:
 
     def clean(self, **options):
         result = self.caller.call("workspace.cleanup", **self.request(**options))
-        assert result["removed"] and not self.root.exists()
+        assert result["removed"]
+        assert not self.root.exists()
         assert not list(self.root.parent.glob(".removing-*"))
         return result
 

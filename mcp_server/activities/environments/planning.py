@@ -41,7 +41,7 @@ def refuse_what_cannot_run(call: Call, launch: Launch) -> None:
         "ports" in probe_of(launch, int(launch.allocate_port)),
     )
     unsupported = {
-        "stopCommand, since nothing outlives its container": launch.stop_command,
+        "a stop command, since nothing outlives its container": launch.stop_command,
         "a terminal or input": is_remote and (launch.kind == "shell" or launch.stdin),
         "a folder that is no git checkout": is_remote and launch.workspace.git_dir is None,
         "a port, since its network is off": has_ports and not chosen.network,

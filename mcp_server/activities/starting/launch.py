@@ -14,6 +14,7 @@ from mcp_server.activities.starting import admission, keeper_process, keeper_spe
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
@@ -148,7 +149,11 @@ def resolve_place(call: Call, workspace_id: str | None, cwd: str | None) -> tupl
     holder = _holder(call, base, folder)
     if holder is None or (workspace_id and holder.id != workspace_id):
         outside = "this project" if holder is None else "the workspace that workspaceId names"
-        raise MoorageError("INVALID_ARGUMENT", f"cwd {folder} is outside {outside}.", "See workspace.list.")
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"cwd {folder} is outside {outside}.",
+            advice("See {}.", NextStep("workspace.list")),
+        )
     return holder, folder
 
 

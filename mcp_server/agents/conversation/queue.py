@@ -10,6 +10,7 @@ from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.base import clock
 from mcp_server.base.database import Database, new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.host import Host
 from mcp_server.host.records import runs, sessions
 from mcp_server.host.records.sessions import Session
@@ -72,7 +73,11 @@ def get(db: Database, item_id: str) -> Item:
 
 
 def not_found(item_id: str) -> MoorageError:
-    return MoorageError("NOT_FOUND", f"There is no queued message {item_id[:80]!r}.", "See agent.transcript.")
+    return MoorageError(
+        "NOT_FOUND",
+        f"There is no queued message {item_id[:80]!r}.",
+        advice("See {}.", NextStep("agent.transcript")),
+    )
 
 
 def waiting(db: Database, session_id: str) -> list[Item]:

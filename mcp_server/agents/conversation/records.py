@@ -12,6 +12,7 @@ from mcp_server.agents.conversation import queue, transcript
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
 from mcp_server.host.wire import dumps, printable
@@ -65,7 +66,7 @@ def get(db: Database, session_id: str) -> Conversation:
     raise MoorageError(
         "NOT_FOUND",
         f"The session {session_id[:80]!r} is not a hosted agent's.",
-        "Pass the sessionId that agent.start returned.",
+        advice("Give the session's id that {} returned.", NextStep("agent.start")),
     )
 
 

@@ -10,6 +10,7 @@ from mcp_server.agents.runners.api import Api
 from mcp_server.agents.runners.claude_code import ClaudeCode
 from mcp_server.agents.runners.codex import Codex
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import advice
 from mcp_server.host.host import Host
 from mcp_server.llm import routing
 
@@ -41,7 +42,10 @@ def require_usable(
             return routing.choose(host.config, "chat", model=model, images=images)[0].card.name
         except MoorageError as error:
             if error.code == "NO_PROVIDER" and not (model or images):
-                error.recovery += " Or choose the runner claude-code or codex, which uses your own sign-in."
+                error.recovery = advice(
+                    "{} Or choose the runner claude-code or codex, which uses your own sign-in.",
+                    error.recovery,
+                )
             raise
     installed.require(runner, host.environment)
     return model

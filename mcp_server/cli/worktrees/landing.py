@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.plain_words import for_a_person
+from mcp_server.catalog import command_words
 from mcp_server.cli.activities import log_pages
 from mcp_server.cli.shared import (
     HERE,
@@ -91,7 +91,7 @@ def _sync_one(me: Person, workspace: Data, asked: Data) -> Data:
     try:
         return me.call("workspace.sync", workspaceId=workspace["id"], **asked)
     except MoorageError as error:
-        return {"state": "refused", "note": for_a_person(error.message)}
+        return {"state": "refused", "note": error.message}
 
 
 def _sync_words(outcome: Data) -> str:
@@ -222,7 +222,7 @@ def _see_to_its_end(me: Person, workspace: Data, result: Data, *, shown: bool) -
     if "error" in result:
         result["ok"] = False
         error = result["error"]
-        return [for_a_person(f"{label(workspace)}: {error['message']} {error['recovery']}")]
+        return [f"{label(workspace)}: {error['message']} {command_words.recovery_of(error)}"]
     if "landing" not in result:  # A pull request, in a project with no check.
         result["ok"] = True
         return [f"{label(workspace)} is untested: the project has no check."]

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.plain_words import for_a_person
+from mcp_server.catalog import command_words
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -50,7 +50,7 @@ def _blocker_lines(blockers: list[Data]) -> list[str]:
         line
         for blocker in blockers
         for line in (
-            f"  {blocker['code']}: {for_a_person(blocker['detail'])}",
+            f"  {blocker['code']}: {command_words.for_a_person(blocker['detail'], blocker.get('next'))}",
             *(f"    {p}" for p in blocker.get("paths", ())),
         )
     ]
@@ -171,7 +171,7 @@ def remove(me: Person, row: Data, options: dict[str, bool], *, delete_branch: bo
 def outcome_of(row: Data, options: dict[str, bool]) -> str:
     if error := row.get("error"):
         blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
-        advice = for_a_person(error["recovery"])
+        advice = command_words.recovery_of(error)
         if error["code"] == "UNRESOLVED_CHANGES" and not options["preserve"]:
             advice = "--preserve saves this first, and --discard destroys it."
         elif any("releaseSessions" in blocker["detail"] for blocker in blockers):

@@ -26,7 +26,7 @@ def write(loop: Loop, cases: list[Case], by: Source) -> int:
     if cases and not loop.state.commands.serve:
         raise MoorageError(
             "INVALID_STATE",
-            "The loop has no serveCommand, so these cases would never run.",
+            "The loop has no serve command, so these cases would never run.",
             "If the product is an HTTP service, ask the user to run "
             f"`moorage loop resolve {loop.id} set-commands --serve COMMAND`. Otherwise it needs no cases.",
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from mcp_server.activities.environments import settings as environments
 from mcp_server.base import clock, locks
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import advice, argument
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import api_reference, writing
 from mcp_server.devloop.engine import session, worktrees
@@ -50,14 +51,16 @@ def create(call: Call, args: CreateArguments) -> str:
         api = args.openapi and api_reference.read_at(here.root, base, args.openapi)
         if api and not commands.serve:
             raise MoorageError(
-                "INVALID_ARGUMENT", "openapi needs a service to check.", "Give a serveCommand too."
+                "INVALID_ARGUMENT",
+                "openapi needs a service to check.",
+                advice("Give {} too.", argument("serveCommand")),
             )
         if commands.acceptance and commands.serve and environments.mandatory(host, here.project_id):
             raise MoorageError(
                 "PERMISSION_DENIED",
-                "An acceptanceCommand that calls the service runs on this machine, and a person has made an "
+                "An acceptance command that calls the service runs on this machine, and a person has made an "
                 "environment mandatory for this project.",
-                "Leave acceptanceCommand out.",
+                advice("Leave {} out.", argument("acceptanceCommand")),
             )
         state = State(
             project_id=here.project_id,
@@ -135,7 +138,7 @@ def _base(root: Path, base_ref: str | None) -> str:
         return commit
     if base_ref:
         raise MoorageError(
-            "INVALID_ARGUMENT", f"baseRef {base_ref!r} names no commit.", "Check its spelling."
+            "INVALID_ARGUMENT", f"The base {base_ref!r} names no commit.", "Check its spelling."
         )
     return objects.commit(root, objects.empty_tree(root), (), "Start")
 

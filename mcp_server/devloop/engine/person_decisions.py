@@ -19,7 +19,7 @@ from mcp_server.workspaces.checking import test_files
 
 
 def lacking(action: str, what: str) -> MoorageError:
-    return MoorageError("INVALID_ARGUMENT", f"{action} needs {what}.", "Add it and call again.")
+    return MoorageError("INVALID_ARGUMENT", f"{action} needs {what}.", "Add it and try again.")
 
 
 def resolve(loop: Loop, args: ResolveArguments) -> str:
@@ -47,7 +47,7 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     if not given:
         return ""
     if not given.get("test", True):
-        raise lacking("A loop", "a testCommand")
+        raise lacking("A loop", "a test command")
     repository, before = session.repository(loop), state.commands
     test = given.get("test") or before.test
     if "test" in given and "regression" not in given and before.regression:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import advice, argument
 from mcp_server.workspaces.checking import test_files
 
 _PIECE = re.compile(r"\\.|['\"]|(?<!\$)\{\w+\}", re.DOTALL)
@@ -61,7 +62,9 @@ def command(repository: Path, commit: str, test_command: str) -> str | None:
             "INVALID_ARGUMENT",
             f"The project has tests already, such as {files[0]}, and the test command does not show "
             "how to run them all.",
-            "Give the loop a regression command (regressionCommand, or --regression) that runs them "
-            "and writes JUnit XML to {junit}.",
+            advice(
+                "Give the loop a {} that runs them and writes JUnit XML to {{junit}}.",
+                argument("regressionCommand"),
+            ),
         )
     return derived

@@ -15,6 +15,7 @@ from mcp_server.base import clock, locks
 from mcp_server.base.config import describe
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.base.secrets import Secrets
 from mcp_server.devloop import rules
 from mcp_server.devloop.models import (
@@ -185,7 +186,9 @@ def project_of(host: Host, folder: Path) -> str | None:
 
 def not_found(loop_id: str) -> MoorageError:
     return MoorageError(
-        "NOT_FOUND", f"This project has no loop {loop_id[:80]!r}.", "Call devloop.status for the ids."
+        "NOT_FOUND",
+        f"This project has no loop {loop_id[:80]!r}.",
+        advice("See {} for the ids.", NextStep("devloop.status")),
     )
 
 

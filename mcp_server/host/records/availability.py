@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
 
@@ -49,8 +50,12 @@ def require(workspace: Workspace, observation: Observation | None = None) -> Non
     raise MoorageError(
         "WORKSPACE_IDENTITY_CHANGED" if observation.replaced else "TARGET_UNAVAILABLE",
         f"The workspace at {workspace.root} {observation.why}.",
-        "Bring it back, or move to another workspace (workspace.list, workspace.switch). "
-        "A person can drop its record with workspace.forget.",
+        advice(
+            "Bring it back, or move to another workspace ({}, {}). A person can drop its record with {}.",
+            NextStep("workspace.list"),
+            NextStep("workspace.switch"),
+            NextStep("workspace.forget"),
+        ),
         details={"workspaceId": workspace.id, "availability": observation.availability},
     )
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from mcp_server.base.database import Database, new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.grants import Grant
 from mcp_server.host.records import approvals, runs, sessions, workspaces
 from mcp_server.host.records.sessions import Session
@@ -25,7 +26,10 @@ def stale(session: Session, expected: int, side_effects: list[str] | None = None
     return MoorageError(
         "STALE_BINDING",
         " ".join([*(side_effects or ()), fact]),
-        "Call session.status to see where you are now, then decide whether the call still makes sense there.",
+        advice(
+            "See {} for where you are now, then decide whether the call still makes sense there.",
+            NextStep("session.status"),
+        ),
         side_effects=side_effects or (),
         details={"expectedRevision": expected, "revision": session.revision},
     )

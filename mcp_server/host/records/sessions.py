@@ -48,7 +48,9 @@ def get(db: Database, session_id: str) -> Session:
 
 def not_found(session_id: str) -> MoorageError:
     return MoorageError(
-        "NOT_FOUND", f"There is no session {session_id[:80]!r}.", "See session.status for the ids."
+        "NOT_FOUND",
+        f"There is no session {session_id[:80]!r}.",
+        "Check the id. The console lists the sessions.",
     )
 
 

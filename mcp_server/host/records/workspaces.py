@@ -8,6 +8,7 @@ from typing import Literal
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.vcs import checkouts
 from mcp_server.vcs.checkouts import Checkout, Source
 
@@ -64,7 +65,7 @@ def not_found(workspace_id: str) -> MoorageError:
     return MoorageError(
         "NOT_FOUND",
         f"This project has no workspace {workspace_id[:80]!r}.",
-        "See workspace.list for the ids.",
+        advice("See {} for the ids.", NextStep("workspace.list")),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.concurrent_edits import Was, refuse_if_changed
 from mcp_server.host.declaration import Visible, operation
@@ -133,7 +134,10 @@ def evaluate(call: Call, args: EvaluateArguments) -> OneIdea:
             raise MoorageError(
                 "TARGET_UNAVAILABLE",
                 f"No model assessed the idea, so it keeps the assessment that one gave earlier. {assessment.note}",
-                "Evaluate it again later, or pass useModel: false to replace that with the heuristic's.",
+                advice(
+                    "Evaluate it again later, or pass {} to replace that with the heuristic's.",
+                    argument("useModel", False),
+                ),
             )
         return OneIdea(idea=store.change(call.db, idea.id, assessment=assessment.model_dump_json()))
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.wire import Key, Model
 from mcp_server.planning.fields import EDITABLE, Labels, Priority, Text, Title, columns
 
@@ -63,7 +64,11 @@ def get(db: Database, idea_id: str) -> Idea:
 
 
 def not_found(idea_id: str) -> MoorageError:
-    return MoorageError("NOT_FOUND", f"There is no idea {idea_id[:80]!r}.", "See idea.list for the ids.")
+    return MoorageError(
+        "NOT_FOUND",
+        f"There is no idea {idea_id[:80]!r}.",
+        advice("See {} for the ids.", NextStep("idea.list")),
+    )
 
 
 def listed(

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.planning.projects import store
@@ -15,7 +16,11 @@ from mcp_server.planning.settings import settings
 def own(call: Call) -> Plan:
     """The project of the folder that the caller's session works in."""
     if call.opened is None:
-        raise MoorageError("INVALID_ARGUMENT", "No project was named.", "Pass projectId; see project.list.")
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "No project was named.",
+            advice("Pass {}; see {}.", argument("projectId"), NextStep("project.list")),
+        )
     return store.at(call.db, call.session.project_id) or store.get(call.db, call.session.project_id)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.availability import Availability
 from mcp_server.host.wire import Key, Model, excerpt
@@ -92,7 +93,9 @@ def get(db: Database, project_id: str) -> Plan:
 
 def not_found(project_id: str) -> MoorageError:
     return MoorageError(
-        "NOT_FOUND", f"There is no project {project_id[:80]!r}.", "See project.list for the ids."
+        "NOT_FOUND",
+        f"There is no project {project_id[:80]!r}.",
+        advice("See {} for the ids.", NextStep("project.list")),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.concurrent_edits import Was, refuse_if_changed
 from mcp_server.host.declaration import Visible, operation
@@ -145,7 +146,7 @@ def _claimed(task: Task) -> MoorageError:
     return MoorageError(
         "INVALID_STATE",
         f"Session {task.session_id} has claimed task {task.id}.",
-        "Take another: task.list with ready: true.",
+        advice("Take another: {}.", NextStep("task.list", {"ready": True})),
     )
 
 
@@ -205,7 +206,7 @@ def advance(call: Call, args: AdvanceArguments) -> OneTask:
             raise MoorageError(
                 "INVALID_STATE",
                 f"Task {task.id} waits for {', '.join(task.waiting_for)}.",
-                "Take another: task.list with ready: true.",
+                advice("Take another: {}.", NextStep("task.list", {"ready": True})),
             )
         if _is_held_by_another(call, task):
             raise _claimed(task)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row, new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.records import sessions
 from mcp_server.host.wire import Key
 from mcp_server.planning.tasks import models
@@ -65,7 +66,11 @@ def get(db: Database, task_id: str) -> Task:
 
 
 def not_found(task_id: str) -> MoorageError:
-    return MoorageError("NOT_FOUND", f"There is no task {task_id[:80]!r}.", "See task.list for the ids.")
+    return MoorageError(
+        "NOT_FOUND",
+        f"There is no task {task_id[:80]!r}.",
+        advice("See {} for the ids.", NextStep("task.list")),
+    )
 
 
 def listed(

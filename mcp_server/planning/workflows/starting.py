@@ -8,6 +8,7 @@ from mcp_server.activities import registry, workers
 from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -44,7 +45,9 @@ def choose_workspace(call: Call, plan: Plan, task: Task | None, workspace_id: st
     """The one named; else where the task's main session is; else the caller's; else the project's primary."""
     if plan.home_id is None:
         raise MoorageError(
-            "TARGET_UNAVAILABLE", f"{plan.name} has no folder to run in.", "Use project.bind first."
+            "TARGET_UNAVAILABLE",
+            f"{plan.name} has no folder to run in.",
+            advice("Use {} first.", NextStep("project.bind")),
         )
     at_home = plan.home_id == call.session.project_id
     if not (at_home or call.is_person):
@@ -156,7 +159,11 @@ def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
     parent = sessions.get(db, old.parent_session_id) if old.parent_session_id else None
     with _launching(call, workspace, execution.task_id, {}) as activity_id:
         if store.get(db, execution.id).activity_id != execution.activity_id:
-            raise MoorageError("INVALID_STATE", "Someone else has just resumed it.", "See workflow.status.")
+            raise MoorageError(
+                "INVALID_STATE",
+                "Someone else has just resumed it.",
+                advice("See {}.", NextStep("workflow.status")),
+            )
         grant = runs.get(db, old.run_id).grant
         session = sessions.create(
             db, workspace, "workflow", grant, parent=parent, title=old.title, task_id=old.task_id
@@ -249,6 +256,10 @@ def _refuse_second(call: Call, task_id: str | None) -> None:
         raise MoorageError(
             "INVALID_STATE",
             f"Execution {others[0].id} is already running for this task.",
-            f"Wait for it with workflow.status, or cancel it by stopping the activity {others[0].activity_id}.",
+            advice(
+                "Wait for it with {}, or cancel it by stopping the activity {}.",
+                NextStep("workflow.status"),
+                str(others[0].activity_id),
+            ),
             details={"executionId": others[0].id},
         )

@@ -20,7 +20,7 @@ from mcp_server.vcs import diffs, moving_files, objects
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
-from mcp_server.vcs.snapshots import trial as trials
+from mcp_server.vcs.snapshots import trial
 from mcp_server.workspaces import repository
 from mcp_server.workspaces.changes import sync_record, targets, work
 from mcp_server.workspaces.checkpoints import triggers
@@ -103,10 +103,10 @@ def compare(host: Host, workspace: Workspace, against: str) -> Iterator[Comparis
     if workspace.git_dir:
         moving_files.settle_unless_busy(workspace.root, workspace.git_dir)
     triggers.looked_at(host, workspace, "when its diff was read")
-    with trials.trial(workspace.root, repository.common_dir(workspace)) as place:
+    with trial.trial(workspace.root, repository.common_dir(workspace)) as place:
         measured = work.measure(host.db, place, workspace, target)
         own = measured.own
-        place = trials.for_diffs(place, repository.common_dir(workspace))
+        place = trial.for_diffs(place, repository.common_dir(workspace))
         if against.lower() == "head":
             yield Comparison(place, own.head, measured.tree, target=target.name, head=own.head)
         else:

@@ -21,11 +21,10 @@ from mcp_server.vcs import checkouts, objects, reflog, refs
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import fork_points, store
+from mcp_server.workspaces import fork_points, landing_records, store
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
-from mcp_server.workspaces.landing import store as landing_records
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,10 @@ from mcp_server.vcs import checkouts, combining, objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
-from mcp_server.workspaces import fork_points, store
+from mcp_server.workspaces import fork_points, landing_records, store
 from mcp_server.workspaces.changes.origins import Origins
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.fork_points import ForkPoint
-from mcp_server.workspaces.landing import store as landing_records
 
 
 class LandedRange(NamedTuple):

@@ -5,6 +5,7 @@ any later call finishes or aborts it.
 """
 
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.next_steps import advice
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import moving_files, refs, resolving, set_aside
@@ -37,7 +38,10 @@ def sync(call: Call, args: SyncArguments) -> Synced:
             if not sync_record.is_work_aside(workspace):
                 raise
             error = explain(failure)
-            error.recovery += " The uncommitted work stays set aside until the sync is finished or aborted."
+            error.recovery = advice(
+                "{} The uncommitted work stays set aside until the sync is finished or aborted.",
+                error.recovery,
+            )
             raise error from None
     if run.checkpoint_id:
         triggers.looked_at(call.host, workspace, "after a sync")

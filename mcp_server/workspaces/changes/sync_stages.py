@@ -28,6 +28,7 @@ from typing import NamedTuple
 from mcp_server.base import generated
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import (
     checkouts,
@@ -130,7 +131,10 @@ def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
         raise MoorageError(
             "INVALID_STATE",
             "Git's rebase failed between two commits, and to continue it could drop one.",
-            "Abort the sync, and sync again. workspace.checkpoints has the files as you resolved them.",
+            advice(
+                "Abort the sync, and sync again. {} has the files as you resolved them.",
+                NextStep("workspace.checkpoints"),
+            ),
         )
     if unresolved := _unresolved(run, progress):
         return _stop_at_conflict(run, progress, unresolved)
@@ -270,7 +274,7 @@ def _agree_to_abort(run: Run, progress: Progress) -> Stage:
         raise MoorageError(
             "INVALID_STATE",
             "HEAD has moved since that sync stopped, so aborting it could drop commits. Nothing was changed.",
-            "Sync again to finish it. workspace.checkpoints has the state before it.",
+            advice("Sync again to finish it. {} has the state before it.", NextStep("workspace.checkpoints")),
         )
     if resolving.has_rebase_died(run.git_dir):
         _note_half_written(run, progress)
@@ -400,7 +404,9 @@ def _start_setup(run: Run, progress: Progress) -> str | None:
             run.notes.append(f"The set-up was not run: {error.message}")
             return None
         error.message = f"The branch is synced, but its set-up could not start: {error.message}"
-        error.recovery = f"{error.recovery} Then sync again, or abort the sync to do without the set-up."
+        error.recovery = advice(
+            "{} Then sync again, or abort the sync to do without the set-up.", error.recovery
+        )
         raise
 
 
@@ -440,7 +446,10 @@ def _move_unjournalled(run: Run, progress: Progress, commit: str, files: list[st
         raise MoorageError(
             "INVALID_STATE",
             "A sync was interrupted there, and the repository has changed since. That sync has been given up.",
-            "Look at `git status`; workspace.checkpoints has the state before it. Then sync again.",
+            advice(
+                "Look at `git status`; {} has the state before it. Then sync again.",
+                NextStep("workspace.checkpoints"),
+            ),
         )
     with moving_files.moving(run.root, run.git_dir) as move, move_plans.trial_in(run.root) as trial:
         edited = move_plans.plan_rest_of_unjournalled(move, trial, *files)

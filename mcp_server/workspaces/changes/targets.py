@@ -17,10 +17,9 @@ from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, refs, squash_detection
 from mcp_server.vcs.refs import Branches, PastTip
-from mcp_server.workspaces import fork_points, repository, store
+from mcp_server.workspaces import fork_points, landing_records, repository, store
 from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
-from mcp_server.workspaces.landing import store as landing_records
-from mcp_server.workspaces.landing.store import Landing
+from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.store import WorktreeRecord
 
 MOST_PAST_TIPS = 1000

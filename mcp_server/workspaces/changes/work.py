@@ -17,15 +17,13 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, hunks, objects, refs
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import selection
-from mcp_server.vcs.snapshots import trial as trials
-from mcp_server.workspaces import notes, repository
+from mcp_server.workspaces import landing_records, notes, repository
 from mcp_server.workspaces.changes import conflicts, own_commits, sync, targets
 from mcp_server.workspaces.changes.conflicts import Side
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checkpoints import triggers
-from mcp_server.workspaces.landing import store as landing_records
-from mcp_server.workspaces.landing.store import Landing
+from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.models import Conflicting, Work
 from mcp_server.workspaces.services import running
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model
@@ -110,7 +111,7 @@ class Checkpoints:
         raise MoorageError(
             "NOT_FOUND",
             f"{self.workspace.root} has no checkpoint {checkpoint_id[:80]!r}.",
-            "See workspace.checkpoints.",
+            advice("See {}.", NextStep("workspace.checkpoints")),
         )
 
     def details(self, checkpoint_id: str) -> Details:

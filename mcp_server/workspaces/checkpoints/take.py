@@ -226,7 +226,7 @@ def _require_room(
         raise MoorageError(
             "LIMIT_EXCEEDED",
             f"There is no space on the disk of {saved.host.home} for {new_bytes:,} bytes of new files.",
-            "Free some space, then repeat the call.",
+            "Free some space, then try again.",
         )
 
 

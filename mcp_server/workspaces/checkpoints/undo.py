@@ -12,6 +12,7 @@ from pydantic import Field
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.next_steps import NextStep, advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import journal, workspaces
@@ -160,7 +161,10 @@ def _prepare(saved: Checkpoints, args: UndoArguments) -> Checkpoint:
             "INVALID_STATE",
             f"HEAD has moved from {(chosen.head or 'no commit')[:10]} to "
             f"{(before.head or 'no commit')[:10]} since that checkpoint, so its files would revert those commits.",
-            "Undo only some paths, or use moveBranch to put the branch back as well.",
+            advice(
+                "Undo only some paths, or pass {} to put the branch back as well.",
+                argument("moveBranch", True),
+            ),
         )
     return before
 
@@ -241,7 +245,7 @@ def _require_same_head(saved: Checkpoints, chosen: Checkpoint, before: Checkpoin
         raise MoorageError(
             "INVALID_STATE",
             "HEAD has moved since this undo began, so it was not finished.",
-            "See workspace.checkpoints, and undo again.",
+            advice("See {}, and undo again.", NextStep("workspace.checkpoints")),
         )
 
 

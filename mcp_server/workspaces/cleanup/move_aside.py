@@ -12,6 +12,7 @@ from pathlib import Path
 from mcp_server.base import disk, locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -127,7 +128,7 @@ def _take_in(workspace: Workspace, place: Path) -> None:
         raise MoorageError(
             "RECONCILE_REQUIRED",
             f"The worktree is whole at {place}, but something else has taken its place at {root}.",
-            "Move that away, then call workspace.inspectCleanup.",
+            advice("Move that away, then use {}.", NextStep("workspace.inspectCleanup")),
         )
     newcomer = root.with_name(f"{root.name}{_LATE}{os.urandom(3).hex()}")
     os.rename(root, newcomer)

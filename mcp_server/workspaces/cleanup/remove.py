@@ -18,6 +18,7 @@ from pydantic import Field, model_validator
 from mcp_server.base import disk, locks
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -80,8 +81,12 @@ def _unfinished(call: Call, workspace: Workspace, what: str) -> MoorageError:
     return MoorageError(
         "RECONCILE_REQUIRED",
         f"{what.strip()} This remains: {', '.join(left)}.",
-        "Look at it. Delete the folder yourself and repeat the call, or put it back with workspace.restore; "
-        "or a person drops the record with workspace.forget.",
+        advice(
+            "Look at it. Delete the folder yourself and try again, or put it back with {}; "
+            "or a person drops the record with {}.",
+            NextStep("workspace.restore"),
+            NextStep("workspace.forget"),
+        ),
         side_effects=[f"{workspace.root} was moved aside, and may be partly removed."],
         details={"remains": left, "rescueId": store.worktree(call.db, workspace.id).rescue_id},
     )

@@ -132,7 +132,8 @@ def save(host: Host, rescue_id: str, workspace: Workspace, held: Inventory, reas
 def _save(folder: Path, workspace: Workspace, held: Inventory, reason: Reason, note: Note | None) -> None:
     git_dir, common = workspace.git_dir, repository.common_dir(workspace)
     past, unsaved = held.past, held.unsaved
-    assert git_dir and past
+    assert git_dir
+    assert past
     folder.mkdir(mode=0o700, parents=True)
     tree = WorkingTree(unsaved.root if unsaved else git_dir, git_dir)
     own = disk.walk(git_dir, "", lambda path: path in _NOT_SAVED or path.endswith(".lock"))

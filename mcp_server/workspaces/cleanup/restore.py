@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -182,7 +183,7 @@ def _put_back(call: Call, workspace: Workspace) -> Restored:
             raise MoorageError(
                 "RECONCILE_REQUIRED",
                 f"What remains is no longer a worktree: {', '.join(move_aside.remains(call, workspace))}.",
-                "Move that away, finish with workspace.cleanup, then restore.",
+                advice("Move that away, finish with {}, then restore.", NextStep("workspace.cleanup")),
             )
         notes += restore_files.refill(
             WorkingTree(Path(known.aside), git_dir), rescue.find(call.host, known.rescue_id or "")
@@ -197,7 +198,7 @@ def _choose(
     if workspace.state == "active":
         raise MoorageError(
             "INVALID_STATE",
-            f"{workspace.root} has not been removed by workspace.cleanup, so there is nothing to restore.",
+            f"{workspace.root} has not been removed by a cleanup, so there is nothing to restore.",
             "If it was deleted some other way, clean it up first: that saves what git still holds of it.",
         )
     saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace.id).rescue_id or "")

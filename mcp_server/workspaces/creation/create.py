@@ -9,6 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -80,7 +81,9 @@ def create(call: Call, args: CreateArguments) -> Created:
     except MoorageError as error:
         error.side_effects.append(f"The worktree {workspace.root} ({workspace.id}) was created, and is kept.")
         if error.code != "RECONCILE_REQUIRED":
-            error.recovery += " Don't create it again: workspace.switch goes there."
+            error.recovery = advice(
+                "{} Don't create it again: {} goes there.", error.recovery, NextStep("workspace.switch")
+            )
         error.details["workspaceId"] = workspace.id
         raise
     return Created(
@@ -100,7 +103,7 @@ def require_still_there(call: Call, args: CreateArguments, result: Created) -> C
         raise MoorageError(
             "INVALID_STATE",
             f"This call made the worktree {workspace.root}, but the session has left it since.",
-            f"Go back with workspace.switch to {workspace.id}.",
+            advice("Go back with {} to {}.", NextStep("workspace.switch"), workspace.id),
             details={"workspaceId": workspace.id},
         )
     return result
@@ -179,15 +182,15 @@ def _require_unused(primary: Workspace, branch: str) -> None:
     if (root := discovery.checked_out_at(primary, branch)) is None:
         return
     if not root.is_dir():
-        advice = "That folder is gone or out of reach. If it was deleted, clean up its workspace first"
+        way_out = "That folder is gone or out of reach. If it was deleted, clean up its workspace first"
     elif (git_dir := checkouts.git_dir_of(root)) and discovery.is_being_made(git_dir):
-        advice = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
+        way_out = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
     else:
-        advice = "Switch to that workspace (see workspace.list)"
+        way_out = advice("Switch to that workspace (see {})", NextStep("workspace.list"))
     raise MoorageError(
         "INVALID_STATE",
         f"The branch {branch} is already checked out at {root}.",
-        f"{advice}; or choose another branch name.",
+        advice("{}; or choose another branch name.", way_out),
     )
 
 
@@ -210,7 +213,10 @@ def _is_made(call: Call, primary: Workspace, path: Path, branch: str | None) -> 
     raise MoorageError(
         "RECONCILE_REQUIRED",
         f"{path} holds something other than the finished worktree that this call began. It was left as it is.",
-        "Look at it. Once it is moved away or removed with git, repeat the call; or a person runs operation.settle.",
+        advice(
+            "Look at it. Once it is moved away or removed with git, try again; or a person runs {}.",
+            NextStep("operation.settle"),
+        ),
         details={"path": str(path)},
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.refs import Branches
@@ -136,13 +137,16 @@ def _find_base(here: Path, branches: Branches, name: str) -> _Base:
         raise MoorageError(
             "INVALID_STATE",
             f"{here} has no commit yet, and a worktree needs one to start from.",
-            "Make a first commit, or name one with baseRef.",
+            advice("Make a first commit, or name one with {}.", argument("baseRef")),
         )
     if commit is None:
         raise MoorageError(
             "INVALID_ARGUMENT",
-            f"baseRef {name[:200]!r} names no commit in this repository.",
-            "Check its spelling. For a branch that is new on the remote, pass fetch: true.",
+            f"The base {name[:200]!r} names no commit in this repository.",
+            advice(
+                "Check its spelling. For a branch that is new on the remote, pass {}.",
+                argument("fetch", True),
+            ),
         )
     ref = ref or _as_listed(branches, refs.full_name(here, name))
     return _Base(name, commit, repository.recordable(ref))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
@@ -99,4 +100,6 @@ def _registered(db: Database, primary: Workspace) -> set[Path]:
 
 
 def _unusable(path: Path | str, why: str) -> MoorageError:
-    return MoorageError("INVALID_ARGUMENT", f"The path {path} {why}.", "Give another `path`.")
+    return MoorageError(
+        "INVALID_ARGUMENT", f"The path {path} {why}.", advice("Give another {}.", argument("path"))
+    )

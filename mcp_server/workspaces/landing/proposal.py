@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -115,7 +116,7 @@ def committed_head(workspace: Workspace, in_force: InForce) -> tuple[str, str]:
         raise MoorageError(
             "INVALID_STATE",
             f"A sync is under way in {workspace.root}.",
-            "Finish or abort it with workspace.sync first.",
+            advice("Finish or abort it with {} first.", NextStep("workspace.sync")),
         )
     if operation := checkouts.operation_in(workspace.git_dir):
         raise MoorageError(

@@ -13,10 +13,9 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, objects, refs, status
 from mcp_server.vcs.diffs import FileChange
-from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces import discovery, landing_records, repository
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.landing import store
-from mcp_server.workspaces.landing.store import Landing
+from mcp_server.workspaces.landing_records import Landing
 
 
 class Blocked(Exception):
@@ -104,7 +103,7 @@ def publish(host: Host, primary: Workspace, target: Target, members: dict[str, s
     plan = {"old": target.local, "new": candidate, "checkout": root and str(root)}
     with host.db.transaction(durable=True):
         for landing_id, commit in members.items():
-            store.change(host.db, landing_id, commit_id=commit, publishing=plan)
+            landing_records.change(host.db, landing_id, commit_id=commit, publishing=plan)
     try:
         _move_target(primary, target, candidate, root)
     except moving_files.Edited as edited:
@@ -134,22 +133,24 @@ def _move_target(primary: Workspace, target: Target, candidate: str, root: Path 
 
 def recover(host: Host, project_id: str, target: str) -> None:
     """Settle each move that was begun, and end the landings whose worker has gone. Hold the queue's lock."""
-    for landing in store.unfinished(host.db, project_id, target):
+    for landing in landing_records.unfinished(host.db, project_id, target):
         if landing.publishing:
             _settle_files(host, landing, **landing.publishing)
     _record_outcomes(host, project_id, target)
 
 
 def _record_outcomes(host: Host, project_id: str, target: str) -> None:
-    for landing in store.unfinished(host.db, project_id, target):
-        if store.has_reached_target(host, landing):
+    for landing in landing_records.unfinished(host.db, project_id, target):
+        if landing_records.has_reached_target(host, landing):
             with host.db.transaction(durable=True):
-                store.change(host.db, landing.id, state="landed", publishing=None)
+                landing_records.change(host.db, landing.id, state="landed", publishing=None)
             continue
         if landing.publishing:
-            store.change(host.db, landing.id, publishing=None, commit_id=None)
+            landing_records.change(host.db, landing.id, publishing=None, commit_id=None)
         if (worker := workers.observe(host, landing.id)) != "alive":
-            store.change(host.db, landing.id, **store.ending_without_worker(host, landing, worker))
+            landing_records.change(
+                host.db, landing.id, **landing_records.ending_without_worker(host, landing, worker)
+            )
 
 
 def recover_unless_busy(host: Host, landing: Landing) -> None:

@@ -12,9 +12,10 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import excerpt
 from mcp_server.vcs import refs
 from mcp_server.vcs.run import setting
+from mcp_server.workspaces import landing_records
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, targets
-from mcp_server.workspaces.landing import proposal, publish, store
+from mcp_server.workspaces.landing import proposal, publish
 
 
 def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
@@ -31,7 +32,7 @@ def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
         )
     has_passed = any(
         (landing.head, landing.target, landing.state) == (head, target.name, "passed")
-        for landing in store.latest(call.db, "workspace_id", workspace.id)
+        for landing in landing_records.latest(call.db, "workspace_id", workspace.id)
     )
     if (in_force.settings.check or in_force.is_check_in_doubt) and not has_passed:
         raise MoorageError(

@@ -14,15 +14,16 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import combining, objects, refs
 from mcp_server.vcs.combining import Conflict
+from mcp_server.workspaces import landing_records
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import LandedRange, OwnCommits
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checking.run import Abandoned, Check, Failure, Interrupted
 from mcp_server.workspaces.checking.scratch import Scratch
-from mcp_server.workspaces.landing import publish, store, terms
+from mcp_server.workspaces.landing import publish, terms
 from mcp_server.workspaces.landing.publish import Blocked
-from mcp_server.workspaces.landing.store import Landing
+from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.settings import RepositorySettings
 
 LARGEST_BATCH = 32
@@ -43,7 +44,7 @@ class Round:
 
     def run(self) -> None:
         publish.recover(self.host, self.primary.project_id, self.target_name)
-        waiting = store.unfinished(self.host.db, self.primary.project_id, self.target_name)
+        waiting = landing_records.unfinished(self.host.db, self.primary.project_id, self.target_name)
         self._mark(waiting, state="queued")
         self._settle(self._first_batch(waiting))
 
@@ -60,7 +61,9 @@ class Round:
         # A trial is about one branch, and a push must carry no neighbour's commits.
         if first.check_only or first.push or other.check_only or other.push:
             return False
-        return store.asked_settings(self.host.db, first.id) == store.asked_settings(self.host.db, other.id)
+        return landing_records.asked_settings(self.host.db, first.id) == landing_records.asked_settings(
+            self.host.db, other.id
+        )
 
     def _is_still_wanted(self, landing: Landing) -> bool:
         if workers.observe(self.host, landing.id) != "alive":
@@ -95,11 +98,15 @@ class Round:
         self._settle(unfinished[middle:])
 
     def _unfinished(self, batch: Iterable[Landing]) -> list[Landing]:
-        return [landing for landing in batch if store.get(self.host.db, landing.id).state in store.UNFINISHED]
+        return [
+            landing
+            for landing in batch
+            if landing_records.get(self.host.db, landing.id).state in landing_records.UNFINISHED
+        ]
 
     def _mark(self, batch: Iterable[Landing], **columns: Any) -> None:
         for landing in self._unfinished(batch):
-            store.change(self.host.db, landing.id, **columns)
+            landing_records.change(self.host.db, landing.id, **columns)
 
     def _try(self, batch: list[Landing]) -> None:
         settings = self._settings_for(batch[0])
@@ -151,9 +158,9 @@ class Round:
             if reason := self._why_diverged(landing, target):
                 self._mark([landing], state="blocked", reason=reason)
                 continue
-            store.change(self.host.db, landing.id, onto=tip)
+            landing_records.change(self.host.db, landing.id, onto=tip)
             own = self._own_commits(landing, target, stacked)
-            store.set_fork_points(self.host.db, landing.id, own.fork_points)
+            landing_records.set_fork_points(self.host.db, landing.id, own.fork_points)
             try:
                 tip = self._put_on_top(landing, own, tip)
             except Conflict as conflict:
@@ -224,8 +231,8 @@ class Round:
         branches = ", ".join(landing.branch for landing in members)
         title = f"The {name} of {branches} on {self.target_name}: {command}"
         for landing in members:
-            earlier = store.get(self.host.db, landing.id).steps
-            store.change(self.host.db, landing.id, steps=[*earlier, (title, activity_id)])
+            earlier = landing_records.get(self.host.db, landing.id).steps
+            landing_records.change(self.host.db, landing.id, steps=[*earlier, (title, activity_id)])
 
 
 def _advice_on(conflict: Conflict, landing: Landing) -> str:

@@ -6,7 +6,8 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import moving_files
-from mcp_server.workspaces.landing import publish, store
+from mcp_server.workspaces import landing_records
+from mcp_server.workspaces.landing import publish
 
 
 def settle_project(host: Host, project_id: str) -> None:
@@ -14,7 +15,7 @@ def settle_project(host: Host, project_id: str) -> None:
 
     What cannot be settled now must not keep the state from being shown. The next change there reports it.
     """
-    for landing in store.unfinished(host.db, project_id):
+    for landing in landing_records.unfinished(host.db, project_id):
         if landing.publishing:
             with suppress(MoorageError, OSError):
                 publish.recover_unless_busy(host, landing)

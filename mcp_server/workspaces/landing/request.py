@@ -15,11 +15,12 @@ from mcp_server.host.records import bindings
 from mcp_server.host.wire import Model
 from mcp_server.vcs import combining, objects
 from mcp_server.vcs.combining import Strategy
+from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.landing import proposal as proposals
-from mcp_server.workspaces.landing import publish, store, terms
+from mcp_server.workspaces.landing import publish, terms
 from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
-from mcp_server.workspaces.landing.store import Landing, LandingView
 from mcp_server.workspaces.landing.terms import Terms
+from mcp_server.workspaces.landing_records import Landing, LandingView
 
 
 class Landed(Model):
@@ -89,20 +90,20 @@ def _fingerprint(proposal: Proposal, args: LandArguments) -> str:
 
 
 def _as_it_is(call: Call, landing_id: str) -> Landed:
-    landing = store.observe(call.host, store.get(call.db, landing_id))
+    landing = landing_records.observe(call.host, landing_records.get(call.db, landing_id))
     return Landed(activity=registry.get(call.host, landing_id), landing=landing)
 
 
 def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landing | None:
     """The landing of this very commit that is under way, or that is done."""
     asked = (proposal.head, proposal.target.name, args.check_only)
-    for landing in store.latest(call.db, "workspace_id", proposal.workspace.id):
+    for landing in landing_records.latest(call.db, "workspace_id", proposal.workspace.id):
         if (landing.head, landing.target, landing.check_only) != asked or (args.push and not landing.push):
             continue
         if not registry.if_recorded(call.host, landing.id):
             continue
-        state = store.observe(call.host, landing).state
-        if state in store.UNFINISHED:
+        state = landing_records.observe(call.host, landing).state
+        if state in landing_records.UNFINISHED:
             _require_same_form(landing, args)
             return landing
         if state != "landed" or (args.push and not landing.pushed):
@@ -165,7 +166,7 @@ def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments
     tree = objects.tree_of(workspace.root, proposal.head)
     asked_under = Terms(settings=proposal.in_force.settings, fork_points=list(proposal.own.fork_points))
     with call.db.transaction():
-        store.insert(
+        landing_records.insert(
             call.db,
             id=landing_id,
             project_id=workspace.project_id,
@@ -182,7 +183,9 @@ def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments
         )
         terms.save(call.db, landing_id, asked_under, _note_on(proposal, args))
         if obstacle := proposal.obstacle:
-            store.change(call.db, landing_id, state="blocked", reason=obstacle.reason, paths=obstacle.paths)
+            landing_records.change(
+                call.db, landing_id, state="blocked", reason=obstacle.reason, paths=obstacle.paths
+            )
 
 
 def _usual_strategy(proposal: Proposal) -> Strategy:
@@ -213,8 +216,8 @@ def outcome(call: Call, landing_id: str, seconds: float) -> Landed:
         return workers.observe(call.host, landing_id) != "alive"
 
     call.wait(has_ended, seconds, "Waiting for the landing")
-    landing = store.get(call.db, landing_id)
-    if landing.state in store.UNFINISHED and has_ended():
+    landing = landing_records.get(call.db, landing_id)
+    if landing.state in landing_records.UNFINISHED and has_ended():
         publish.recover_unless_busy(call.host, landing)
     result = _as_it_is(call, landing_id)
     if result.landing.state == "failed":

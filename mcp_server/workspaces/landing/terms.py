@@ -5,7 +5,7 @@ from pydantic import Field
 from mcp_server.base.config import Settings
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.workspaces.landing import store
+from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.settings import RepositorySettings
 
 FORMAT = 1
@@ -20,12 +20,12 @@ class Terms(Settings):
 
 def save(db: Database, landing_id: str, terms: Terms, note: str | None) -> None:
     text = terms.model_dump_json(by_alias=True)
-    store.insert_terms(db, landing_id, text, note)
+    landing_records.insert_terms(db, landing_id, text, note)
 
 
 def of(db: Database, landing_id: str) -> Terms | None:
     """None for a landing that a release up to 0.2.0 has queued."""
-    stored = store.terms(db, landing_id)
+    stored = landing_records.terms(db, landing_id)
     if stored is None:
         return None
     if stored["format"] > FORMAT:

@@ -12,15 +12,16 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.wire import PAGE_CHARACTERS
 from mcp_server.vcs import refs
+from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.checking.run import Interrupted
-from mcp_server.workspaces.landing import publish, queue, store
-from mcp_server.workspaces.landing.store import Landing
+from mcp_server.workspaces.landing import publish, queue
+from mcp_server.workspaces.landing_records import Landing
 
 POLL_SECONDS = 0.05
 
 
 def main(host: Host, activity_id: str, session_id: str) -> int:
-    stopping, landing = workers.stop_event(), store.get(host.db, activity_id)
+    stopping, landing = workers.stop_event(), landing_records.get(host.db, activity_id)
     primary = workspaces.primary(host.db, landing.project_id)
     turn = queue.Round(
         host, host.worker(session_id, activity_id=activity_id), stopping, primary, landing.target
@@ -30,27 +31,30 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
         working = pool.submit(_take_turns, host, landing, turn)
         _copy_output(host, activity_id, working)
         working.result()
-    landing = store.get(host.db, activity_id)
+    landing = landing_records.get(host.db, activity_id)
     if landing.state == "landed" and landing.push:
         try:
             refusal = publish.push(primary.root, landing)
         except MoorageError as error:
             refusal = error.message
-        store.change(
+        landing_records.change(
             host.db, landing.id, pushed=refusal is None, reason=refusal and f"It was not pushed: {refusal}"
         )
-        landing = store.get(host.db, activity_id)
+        landing = landing_records.get(host.db, activity_id)
     print(_outcome(host, primary.root, landing))
     return int(landing.state not in ("landed", "passed") or (landing.push and not landing.pushed))
 
 
 def _take_turns(host: Host, own: Landing, turn: queue.Round) -> None:
-    while not turn.stopping.is_set() and store.get(host.db, own.id).state in store.UNFINISHED:
+    while (
+        not turn.stopping.is_set()
+        and landing_records.get(host.db, own.id).state in landing_records.UNFINISHED
+    ):
         if (descriptor := locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)) is None:
             continue
         try:
             with suppress(Interrupted):
-                if store.get(host.db, own.id).state in store.UNFINISHED:
+                if landing_records.get(host.db, own.id).state in landing_records.UNFINISHED:
                     turn.run()
         finally:
             locks.release(descriptor)
@@ -60,7 +64,7 @@ def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
     shown, cursor = 0, 0
     while True:
         is_last_look = working.done()
-        steps = store.get(host.db, landing_id).steps
+        steps = landing_records.get(host.db, landing_id).steps
         for position in range(max(0, shown - 1), len(steps)):
             title, activity_id = steps[position]
             if position == shown:
@@ -77,7 +81,7 @@ def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
 
 
 def _outcome(host: Host, root: Path, landing: Landing) -> str:
-    if landing.state in store.UNFINISHED:
+    if landing.state in landing_records.UNFINISHED:
         return "Stopped."
     lines = []
     if landing.state == "landed":
@@ -87,7 +91,7 @@ def _outcome(host: Host, root: Path, landing: Landing) -> str:
         )
     elif landing.state == "passed":
         lines.append(f"Passed: {landing.branch} on top of {landing.target}.")
-    lines += filter(None, [store.note_on(host.db, landing), landing.reason])
+    lines += filter(None, [landing_records.note_on(host.db, landing), landing.reason])
     lines += [f"  {path}" for path in landing.paths[:100]]
     branch_tip = refs.commit_of(root, f"refs/heads/{landing.branch}")
     if landing.state == "landed" and branch_tip not in (None, landing.head):

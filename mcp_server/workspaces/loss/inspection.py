@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_server.base.errors import Code, MoorageError
+from mcp_server.base.next_steps import NextStep, advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.sessions import Session
@@ -30,10 +31,14 @@ EPHEMERAL_DAYS = 7
 OUTPUT_BYTES = 500_000_000
 """The most build output and services' data that is saved unasked."""
 
+_INSPECT = NextStep("workspace.inspectCleanup")
 RECOVERY: dict[Code, str] = {
-    "STALE_CHECK": "Call workspace.inspectCleanup again, look at what has changed, and pass its checkVersion.",
-    "UNRESOLVED_CHANGES": "Commit and merge or push the work, or pass preserve: true to save it first. "
-    "Only if the user wants it destroyed, pass discard: true.",
+    "STALE_CHECK": advice("Look at what has changed with {}, then clean up by that inspection.", _INSPECT),
+    "UNRESOLVED_CHANGES": advice(
+        "Commit and merge or push the work, or pass {} to save it first. Only if the user wants it destroyed, pass {}.",
+        argument("preserve", True),
+        argument("discard", True),
+    ),
 }
 
 
@@ -53,7 +58,7 @@ def ordered(blockers: list[Blocker]) -> list[Blocker]:
 
 def refusal(blockers: list[Blocker], *, preserving: bool = False) -> MoorageError:
     first, *others = blockers = ordered(blockers)
-    recovery = RECOVERY.get(first.code, "Resolve each blocker, then call workspace.inspectCleanup again.")
+    recovery = RECOVERY.get(first.code, advice("Resolve each blocker, then look again with {}.", _INSPECT))
     if preserving and first.code == "UNRESOLVED_CHANGES":
         recovery = "That cannot be preserved. Mend it or move it elsewhere yourself, then inspect again."
     return MoorageError(
@@ -135,16 +140,14 @@ def _not_removable(call: Call, workspace: Workspace, observation: availability.O
         return Blocker(code="INVALID_ARGUMENT", detail=detail)
     if workspace.state == "removing":
         place = store.worktree(call.db, workspace.id).aside
-        detail = "Its cleanup is under way or was interrupted. workspace.cleanup finishes an interrupted one."
+        detail = "Its cleanup is under way or was interrupted. Cleaning up again finishes an interrupted one."
         return Blocker(code="RECONCILE_REQUIRED", detail=detail, paths=[place] if place else None)
     if observation.availability not in ("available", "missing"):
         code: Code = "WORKSPACE_IDENTITY_CHANGED" if observation.replaced else "TARGET_UNAVAILABLE"
-        way_out = (
-            ""
-            if observation.availability == "removed"
-            else " A person can drop its record with workspace.forget."
-        )
-        return Blocker(code=code, detail=f"{workspace.root} {observation.why}.{way_out}")
+        detail = f"{workspace.root} {observation.why}."
+        if observation.availability != "removed":
+            detail = advice("{} A person can drop its record with {}.", detail, NextStep("workspace.forget"))
+        return Blocker.of(code, detail)
     git_dir = inventory.own_git_dir(workspace)
     if (
         git_dir

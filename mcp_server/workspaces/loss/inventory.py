@@ -14,10 +14,9 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
-from mcp_server.workspaces import repository, store
+from mcp_server.workspaces import landing_records, repository, store
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import sync_record
-from mcp_server.workspaces.landing import store as landings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
 from mcp_server.workspaces.models import Blocker, Delivery
@@ -154,7 +153,7 @@ def _commits(
     if past.operations:
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":
-        held.savable.append(unresolved(f"{held.delivery.evidence} If a remote has it, inspect with fetch"))
+        held.savable.append(unresolved(f"{held.delivery.evidence} If a remote has it, fetch first"))
         held.unmerged = (judged.head, held.savable[-1]) if judged.head else None
     if strays := merge_evidence.undelivered_strays(common, past, known):
         names = ", ".join(tip[:10] for tip in strays[:PATHS_SHOWN])
@@ -185,7 +184,7 @@ def _by_landing(db: Database, workspace: Workspace, past: History) -> Delivery |
     if past.head is None:
         return None
     # From whichever worktree, as for a branch's own commits. This also holds once the folder has been moved aside.
-    for landing in landings.landed_among(db, workspace.project_id, [past.head]):
+    for landing in landing_records.landed_among(db, workspace.project_id, [past.head]):
         tip = past.refs.get(f"refs/heads/{landing.target}")
         if (
             landing.commit_id

@@ -11,6 +11,7 @@ from typing import Protocol
 from mcp_server.activities import lookup
 from mcp_server.base import disk
 from mcp_server.base.errors import Code
+from mcp_server.base.next_steps import NextStep, advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
@@ -33,7 +34,7 @@ class References:
     activity_ids: set[str] = field(default_factory=set)
 
     def block(self, code: Code, detail: str, paths: list[str] | None = None) -> None:
-        self.blockers.append(Blocker(code=code, detail=detail, paths=paths))
+        self.blockers.append(Blocker.of(code, detail, paths))
 
 
 def find(call: Call, workspace: Workspace, *, present: bool, release_sessions: bool) -> References:
@@ -76,13 +77,25 @@ def _activities(call: Call, workspace: Workspace, found: References) -> None:
     for activity in occupying.unverified:
         found.block(
             "TRACKING_UNKNOWN",
-            f"Nothing shows that {activity.id} ({activity.name}) has ended. {activity.note or ''} "
-            "Stop it with activity.stop, or a person checks and runs activity.settle.",
+            advice(
+                "Nothing shows that {} ({}) has ended. {} Stop it with {}, or a person checks and runs {}.",
+                activity.id,
+                activity.name,
+                activity.note or "",
+                NextStep("activity.stop"),
+                NextStep("activity.settle"),
+            ),
         )
     for activity in occupying.running:
         found.block(
             "ACTIVITIES_RUNNING",
-            f"{activity.id} ({activity.name}) is {activity.state} there. Wait for it, or use activity.stop.",
+            advice(
+                "{} ({}) is {} there. Wait for it, or use {}.",
+                activity.id,
+                activity.name,
+                activity.state,
+                NextStep("activity.stop"),
+            ),
         )
 
 
@@ -97,7 +110,11 @@ def _sessions(call: Call, workspace: Workspace, found: References, release: bool
         elif session.kind not in ("person", "landing"):
             found.block(
                 "OTHER_REFERENCES",
-                f"Session {session.id} is bound there, and detached. releaseSessions sends it to the primary.",
+                advice(
+                    "Session {} is bound there, and detached. {} sends it to the primary.",
+                    session.id,
+                    argument("releaseSessions"),
+                ),
             )
 
 

@@ -134,7 +134,7 @@ def up(call: Call, args: UpArguments) -> Services:
         raise wiring.undecided_refusal(refused)
     order = [name for name in wanted if name not in refused]
     busy = MoorageError(
-        "FOREGROUND_BUSY", "Another call is starting or stopping these services.", "Repeat the call."
+        "FOREGROUND_BUSY", "Another call is starting or stopping these services.", "Try again."
     )
     with call.exclusively(call.host.lock("services", workspace.id), busy):
         activities = _bring_up(call, args, workspace, declared, order)

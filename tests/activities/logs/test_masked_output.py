@@ -44,7 +44,8 @@ def test_a_prompt_that_ends_like_the_start_of_a_token_is_shown_in_a_pause(prompt
 
 def test_half_a_token_is_not_shown_in_a_pause():
     masker = Masker([])
-    assert masker.feed(f"use {TOKEN[:20]}".encode()) == b"use " and not masker.could_show_more
+    assert masker.feed(f"use {TOKEN[:20]}".encode()) == b"use "
+    assert not masker.could_show_more
 
 
 @pytest.mark.parametrize("before", [r"\n", r"\0\n"])

@@ -41,7 +41,8 @@ def test_the_cap_keeps_the_start_and_the_end_and_tells_the_gap(finish, read, hom
     assert 875_000 < kept <= 1_000_000
     assert result["tail"].endswith("\nlast\n")
     first = read(result)
-    assert first["text"].startswith("cause\n0123456789\n") and first["skippedBytes"] == 0
+    assert first["text"].startswith("cause\n0123456789\n")
+    assert first["skippedBytes"] == 0
     assert read(result, pattern="cause|last")["text"] == "cause\nlast\n"
     assert read(result, pattern="cause", tailLines=1)["text"] == "cause\n"
     assert read(result, tailLines=1) | {"binding": 0} == {
@@ -128,7 +129,8 @@ def test_no_page_overflows_a_result(finish, read, filler):
     result = finish(python(f"import sys; sys.stdout.buffer.write({filler.encode()!r} * 100_000)"))
     for arguments in ({}, {"tailLines": 100_000}, {"pattern": "^"}):
         page = read(result, maxBytes=1_000_000, **arguments)
-        assert page["text"] and "truncated" not in page
+        assert page["text"]
+        assert "truncated" not in page
         assert len(json.dumps(page, ensure_ascii=False)) <= 30_000
 
 
@@ -196,7 +198,8 @@ def test_a_long_pattern_is_checked_and_matched(client, finish, read):
     result = finish(f"echo {'ab' * 60}")
     assert read(result, pattern="ab" * 60)["text"] == "ab" * 60 + "\n"
     error = client.refused("activity.readLogs", activityId=result["activity"]["id"], pattern="(" + "ab" * 60)
-    assert error.code == "INVALID_ARGUMENT" and "missing )" in error.message
+    assert error.code == "INVALID_ARGUMENT"
+    assert "missing )" in error.message
 
 
 def test_the_last_matches_of_a_long_log(tmp_path):

@@ -27,12 +27,14 @@ def test_another_sessions_live_name_is_not_started_twice_unless_asked(client, co
     first = client.call("activity.start", **DB)["activity"]
     other = connect(session="other")
     error = other.refused("activity.start", **DB)
-    assert error.code == "INVALID_STATE" and "allowDuplicate" in error.recovery
+    assert error.code == "INVALID_STATE"
+    assert "allowDuplicate" in error.recovery
     assert error.details == {"sessionId": first["ownerSessionId"], "ports": []}
     worktree = other.call("workspace.createWorktree", branch="side")["workspace"]["id"]
     assert other.call("activity.start", **DB, workspaceId=worktree)["activity"]["state"] == "running"
     second = other.call("activity.start", **DB, allowDuplicate=True)["activity"]["id"]
-    assert second != first["id"] and other.call("activity.start", **DB)["activity"]["id"] == second
+    assert second != first["id"]
+    assert other.call("activity.start", **DB)["activity"]["id"] == second
     other.call("activity.stop", activityId=second, waitSeconds=30)
     client.call("activity.stop", activityId=first["id"], waitSeconds=30)
     assert other.call("activity.start", **DB)["activity"]["state"] == "running"

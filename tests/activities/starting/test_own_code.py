@@ -76,7 +76,8 @@ def test_the_import_hook_of_setuptools_gives_the_worktrees_code(agent, repo, pac
     (root / "lib/__init__.py").write_text("print('worktree')")
     (root / "lib/gone.py").unlink()
     tail = run(f"{tmp_path}/env/bin/python -c 'import shop.gone'")["tail"]
-    assert tail.startswith("worktree\n") and "No module named 'shop.gone'" in tail
+    assert tail.startswith("worktree\n")
+    assert "No module named 'shop.gone'" in tail
 
 
 def test_a_loop_does_not_pass_on_the_primarys_python_code(agent, repo, packages, tmp_path):
@@ -98,7 +99,8 @@ def test_a_loop_does_not_pass_on_the_primarys_npm_workspace(agent, host, repo):
     loop.design()
     loop.build()
     reason = loop.question()["reason"]
-    assert f"{repo}/packages/ui" in reason and "npm install" in reason
+    assert f"{repo}/packages/ui" in reason
+    assert "npm install" in reason
     person = Direct(host, host.person())
     person.call(
         "devloop.resolve", loopId=loop.id, action="retry", setupCommand=f"rm -rf node_modules; {link}"

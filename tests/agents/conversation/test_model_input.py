@@ -29,7 +29,8 @@ def test_whole_groups_go_and_what_is_protected_stays(turns, budget):
     spoken = [entry for entry in entries if entry.role != "note"]
     kept = model_input.fit(entries, budget)
     assert kept == [entry for entry in spoken if entry in kept]
-    assert kept[0] == spoken[0] and kept[-6:] == spoken[-6:]
+    assert kept[0] == spoken[0]
+    assert kept[-6:] == spoken[-6:]
     assert all(entry in kept for entry in spoken if entry.role == "user")
     assert [call.id for entry in kept for call in entry.calls] == [
         entry.call_id for entry in kept if entry.call_id

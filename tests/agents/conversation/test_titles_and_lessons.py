@@ -22,7 +22,8 @@ def test_up_to_three_entries_are_injected_and_the_transcript_says_why(hosted, mo
     agent.tell("banana violin weather")
     agent.run()
     (context,) = agent.messages("context")
-    assert len(context["knowledge"]) == 3 and all(each["why"] for each in context["knowledge"])
+    assert len(context["knowledge"]) == 3
+    assert all(each["why"] for each in context["knowledge"])
     assert model.requests[0].user_texts[0].count("A redis timeout happens") == 3
     assert person.call("knowledge.get", id=context["knowledge"][0]["id"])["entry"]["reuseCount"] == 1
     assert "Recalled: redis timeout" in agent.log[0]
@@ -69,7 +70,8 @@ def test_a_new_message_puts_off_an_idle_extraction(hosted, model, configure):
     agent = finished(hosted, model)
     waiting = agent.threads.submit(worker.extract_if_due, agent.host, None, agent.id, agent.cancelled)
     agent.host.db.update("conversations", agent.id, activity_id="act-next")
-    assert waiting.result(30) == "" and len(model.requests) == 2
+    assert waiting.result(30) == ""
+    assert len(model.requests) == 2
 
 
 def test_a_person_can_extract_by_hand_and_a_failure_loses_nothing(hosted, model, person):
@@ -79,6 +81,7 @@ def test_a_person_can_extract_by_hand_and_a_failure_loses_nothing(hosted, model,
     assert person.call("agent.extract", sessionId=agent.id)["candidateIds"] == []
     model.script = good
     result = person.call("agent.extract", sessionId=agent.id)
-    assert len(result["candidateIds"]) == 1 and "A proposal was dropped" in result["summary"]
+    assert len(result["candidateIds"]) == 1
+    assert "A proposal was dropped" in result["summary"]
     assert "haiku" in model.requests[-1].model
     assert "Nothing has been said" in person.call("agent.extract", sessionId=agent.id)["summary"]

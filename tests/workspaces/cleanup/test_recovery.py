@@ -54,7 +54,8 @@ def test_create(stage, kill, agent, person, host, repo):
         "revision": 2,
         "root": made["workspace"]["root"],
     }
-    assert made["copied"] == [".env"] and made["workspace"]["creatorSessionId"] == status["sessionId"]
+    assert made["copied"] == [".env"]
+    assert made["workspace"]["creatorSessionId"] == status["sessionId"]
     assert len(git(repo, "worktree", "list").splitlines()) == 2
     assert [each["id"] for each in agent.call("activity.list")["activities"]] == [made["setupActivityId"]]
     assert not unfinished(person)
@@ -68,7 +69,8 @@ def test_a_half_made_worktree_is_reported_and_kept_until_a_person_settles_it(kil
     (path / "something").touch()
     assert agent.refused("workspace.createWorktree", **request).code == "RECONCILE_REQUIRED"
     person.call("operation.settle", id="once")
-    assert not unfinished(person) and (path / "something").exists()
+    assert not unfinished(person)
+    assert (path / "something").exists()
 
 
 @pytest.mark.parametrize("stage", ["switched", "switched+"])
@@ -91,9 +93,11 @@ def test_cleanup(stage, kill, dirty, agent, person, repo):
     assert (dirty.listed()["availability"] == "removed") == (stage == "removed+")
 
     result = agent.call("workspace.cleanup", **request)
-    assert result["removed"] and (result["binding"]["root"], result["binding"]["revision"]) == (str(repo), 3)
+    assert result["removed"]
+    assert (result["binding"]["root"], result["binding"]["revision"]) == (str(repo), 3)
     assert person.call("rescue.list")["rescues"] == [result["rescue"]]
-    assert not os.listdir(dirty.root.parent) and not unfinished(person)
+    assert not os.listdir(dirty.root.parent)
+    assert not unfinished(person)
     dirty.restore()
     assert picture(dirty.root) == before
 
@@ -102,9 +106,11 @@ def test_a_worktree_left_aside_is_put_back_by_the_next_look(kill, dirty, agent, 
     before = picture(dirty.root)
     kill("moved+", "workspace.cleanup", **dirty.request(preserve=True))
     status = agent.call("session.status")
-    assert status["paused"] and status["binding"]["workspaceId"] == dirty.id
+    assert status["paused"]
+    assert status["binding"]["workspaceId"] == dirty.id
     assert dirty.inspect()["blockers"][0]["code"] == "UNRESOLVED_CHANGES"
-    assert picture(dirty.root) == before and not agent.call("session.status")["paused"]
+    assert picture(dirty.root) == before
+    assert not agent.call("session.status")["paused"]
     assert not unfinished(person)
 
 
@@ -115,7 +121,8 @@ def test_a_file_saved_to_the_old_path_after_a_kill_is_named_while_it_lies_apart(
     notes = tree.inspect().get("notes", [])
     (clash,) = tree.root.parent.glob("work.written-during-cleanup-*")
     assert (clash / "README.md").read_text() == "saved late"
-    assert str(clash) in " ".join(notes) and str(clash) in " ".join(tree.clean()["notes"])
+    assert str(clash) in " ".join(notes)
+    assert str(clash) in " ".join(tree.clean()["notes"])
 
 
 @pytest.mark.parametrize("git_was_told", [False, True])
@@ -182,7 +189,8 @@ def test_ctrl_c_puts_the_worktree_back(dirty, at_stage):
     at_stage("saved", interrupt)
     with pytest.raises(KeyboardInterrupt):
         dirty.clean(preserve=True)
-    assert picture(dirty.root) == before and dirty.listed()["availability"] == "available"
+    assert picture(dirty.root) == before
+    assert dirty.listed()["availability"] == "available"
 
 
 def test_a_branch_held_by_a_half_made_or_deleted_worktree_has_a_way_out(agent, repo, tmp_path):

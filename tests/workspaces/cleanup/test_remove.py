@@ -24,7 +24,8 @@ def test_the_caller_returns_to_the_primary_and_history_stays(client, repo):
     ran = client.call("activity.start", command="echo hello", waitSeconds=30)["activity"]
     request = tree.request(operationId="once")
     result = client.call("workspace.cleanup", **request)
-    assert result["binding"]["root"] == str(repo) and result["continuationOfRunId"] == ran["runId"]
+    assert result["binding"]["root"] == str(repo)
+    assert result["continuationOfRunId"] == ran["runId"]
     assert client.call("workspace.cleanup", **request) == result
     assert client.call("activity.readLogs", activityId=ran["id"])["text"] == "hello\n"
     assert (tree.listed()["availability"], tree.listed()["branch"]) == ("removed", "work")
@@ -41,7 +42,8 @@ def test_a_refusal_lists_every_blocker_in_order_and_moves_nobody(tree, agent, ho
     error = tree.refused(checkVersion=version)
     order = ["STALE_CHECK", "ACTIVITIES_RUNNING", "OTHER_REFERENCES", "UNRESOLVED_CHANGES"]
     assert (error.code, codes(error.details["blockers"])) == ("STALE_CHECK", order)
-    assert error.binding["workspaceId"] == tree.id and not error.side_effects
+    assert error.binding["workspaceId"] == tree.id
+    assert not error.side_effects
     assert codes(tree.refused(preserve=True, releaseSessions=True).details["blockers"]) == order[1:3]
 
 
@@ -79,7 +81,8 @@ def test_a_person_cleans_up_from_inside_or_with_no_session(tree, host, inside):
 def test_discard_needs_a_person(tree, person):
     (tree.root / "new").touch()
     request = tree.refused(discard=True)
-    assert request.code == "APPROVAL_REQUIRED" and tree.root.exists()
+    assert request.code == "APPROVAL_REQUIRED"
+    assert tree.root.exists()
     person.call("approval.answer", requestId=request.details["requestId"], approve=True)
     assert "rescue" not in tree.clean(discard=True)
 
@@ -115,7 +118,8 @@ def test_a_replaced_folder_is_untouched_whatever_the_options(tree, person):
     error = Worktree(person, tree.id, tree.root).refused(
         checkVersion=version, discard=True, releaseSessions=True
     )
-    assert error.code == "WORKSPACE_IDENTITY_CHANGED" and (tree.root / "README.md").exists()
+    assert error.code == "WORKSPACE_IDENTITY_CHANGED"
+    assert (tree.root / "README.md").exists()
 
 
 def test_a_lock_or_an_inner_worktree_blocks_even_discard(tree, person, repo):
@@ -149,9 +153,11 @@ def test_a_file_written_by_a_shell_inside_it_during_cleanup(tree, at_stage, stag
     at_stage(stage, lambda: os.close(os.open("late", os.O_CREAT, dir_fd=inside)))
     assert tree.refused(preserve=stage == "saved").code == "STALE_CHECK"
     os.close(inside)
-    assert (tree.root / "late").exists() and tree.listed()["availability"] == "available"
+    assert (tree.root / "late").exists()
+    assert tree.listed()["availability"] == "available"
     assert str(tree.root) in git(repo, "worktree", "list")
-    assert not list(home.glob("rescues/*")) and not git(repo, "for-each-ref", "refs/moorage")
+    assert not list(home.glob("rescues/*"))
+    assert not git(repo, "for-each-ref", "refs/moorage")
 
 
 def test_files_written_by_an_editor_to_the_old_path_during_cleanup(tree, at_stage):
@@ -163,9 +169,11 @@ def test_files_written_by_an_editor_to_the_old_path_during_cleanup(tree, at_stag
     at_stage("moved", save)
     error = tree.refused()
     assert error.code == "STALE_CHECK"
-    assert (tree.root / "src/late.py").read_text() == "new" and (tree.root / "src/app.py").exists()
+    assert (tree.root / "src/late.py").read_text() == "new"
+    assert (tree.root / "src/app.py").exists()
     (clash,) = tree.root.parent.glob("work.written-during-cleanup-*")
-    assert list(picture(clash)) == ["README.md"] and str(clash) in error.side_effects[0]
+    assert list(picture(clash)) == ["README.md"]
+    assert str(clash) in error.side_effects[0]
 
 
 def test_nothing_starts_or_binds_there_during_cleanup(tree, host, repo, at_stage):
@@ -185,17 +193,20 @@ def test_a_removal_that_a_late_lock_stops_is_reported_and_can_be_undone(tree, at
     before = picture(tree.root)
     at_stage("removing", lambda: (repo / ".git/worktrees/work/locked").write_text("Mine"))
     error = tree.refused()
-    assert error.code == "RECONCILE_REQUIRED" and all(map(os.path.exists, error.details["remains"]))
+    assert error.code == "RECONCILE_REQUIRED"
+    assert all(map(os.path.exists, error.details["remains"]))
     assert tree.listed()["availability"] == "unavailable"
     tree.restore()
-    assert picture(tree.root) == before and tree.listed()["availability"] == "available"
+    assert picture(tree.root) == before
+    assert tree.listed()["availability"] == "available"
 
 
 def test_a_relative_link_is_still_one_after_a_refusal(tree, repo):
     link = repo / ".git/worktrees/work/gitdir"
     link.write_text(relative := os.path.relpath(tree.root / ".git", link.parent) + "\n")
     tree.sh("echo notes > src/.git")
-    assert tree.refused().code == "UNRESOLVED_CHANGES" and link.read_text() == relative
+    assert tree.refused().code == "UNRESOLVED_CHANGES"
+    assert link.read_text() == relative
 
 
 def test_a_patch_stands_for_unmerged_commits_only_if_it_reproduces_them_and_outlives_the_worktree(

@@ -58,7 +58,8 @@ def test_restore_never_overwrites(tree, agent, tmp_path):
     Worktree.create(agent, "other", path=str(tree.root))
     assert agent.refused("workspace.restore", workspaceId=tree.id).code == "INVALID_ARGUMENT"
     assert tree.restore(path=str(tmp_path / "back"))["workspace"]["id"] == tree.id
-    assert (tmp_path / "back/new").exists() and not (tree.root / "new").exists()
+    assert (tmp_path / "back/new").exists()
+    assert not (tree.root / "new").exists()
 
 
 def test_an_earlier_rescue_can_be_chosen(tree, agent):
@@ -76,7 +77,8 @@ def test_without_a_rescue_the_branch_is_checked_out_afresh(tree):
     before = picture(tree.root)
     tree.clean()
     assert tree.restore()["workspace"]["branch"] == "work"
-    assert picture(tree.root) == before and tree.inspect()["canCleanup"]
+    assert picture(tree.root) == before
+    assert tree.inspect()["canCleanup"]
 
 
 @pytest.mark.parametrize("fault", ["full disk", "bad copy"])
@@ -89,7 +91,8 @@ def test_what_is_not_saved_for_sure_is_not_removed(tree, home, monkeypatch, faul
     tree.sh("echo 1 > new")
     monkeypatch.setattr("shutil.copyfile", copy)
     assert tree.refused(preserve=True).code == "UNRESOLVED_CHANGES"
-    assert (tree.root / "new").exists() and not list(home.glob("rescues/*"))
+    assert (tree.root / "new").exists()
+    assert not list(home.glob("rescues/*"))
 
 
 def test_a_damaged_or_newer_rescue_is_refused(tree, agent):
@@ -109,7 +112,8 @@ def test_only_people_list_and_delete_rescues(tree, agent, person, repo, home):
     assert agent.refused("rescue.delete", rescueId=rescue["id"]).code == "PERMISSION_DENIED"
     assert person.refused("rescue.delete", rescueId=f"../rescues/{rescue['id']}").code == "NOT_FOUND"
     person.call("rescue.delete", rescueId=rescue["id"])
-    assert not list(home.glob("rescues/*")) and not git(repo, "for-each-ref", "refs/moorage")
+    assert not list(home.glob("rescues/*"))
+    assert not git(repo, "for-each-ref", "refs/moorage")
 
 
 def test_a_rescued_merge_keeps_its_autostash(tree, repo):
@@ -130,7 +134,8 @@ def test_a_rescue_follows_its_repository_and_no_other(agent, host, repo, tmp_pat
     stranger, owner = (Direct(host, host.person(at)) for at in (make_repo(tmp_path / "other"), moved))
     assert stranger.refused("workspace.restore", workspaceId=tree.id).code == "TARGET_UNAVAILABLE"
     assert owner.call("workspace.restore", workspaceId=tree.id)["workspace"]["branch"] == "work"
-    assert git(moved / "trees/work", "status", "-s") == "?? new" and not repo.exists()
+    assert git(moved / "trees/work", "status", "-s") == "?? new"
+    assert not repo.exists()
     owner.call("rescue.delete", rescueId=rescue["id"])
     assert not git(moved, "for-each-ref", "refs/moorage")
 
@@ -152,7 +157,8 @@ def test_a_damaged_record_is_named_and_hides_no_other_rescue(agent, person):
         Path(damaged["path"], name).write_text("{")
         assert "are damaged" in agent.refused("workspace.restore", workspaceId=trees[0].id).message
     listed = person.call("rescue.list")
-    assert listed["rescues"] == [sound] and damaged["path"] in listed["notes"][0]
+    assert listed["rescues"] == [sound]
+    assert damaged["path"] in listed["notes"][0]
 
 
 @pytest.mark.parametrize("clone_at", ["repo", "elsewhere"])
@@ -184,7 +190,8 @@ def test_a_file_among_build_output_is_saved_unasked(repo, agent, folder):
     tree = Worktree.create(agent, "work")
     tree.sh(f"mkdir -p {folder}/node_modules; echo mine > {folder}/notes; echo 1 > {folder}/node_modules/x")
     found = tree.inspect()
-    assert found["canCleanup"] and folder in found["notes"][0]
+    assert found["canCleanup"]
+    assert folder in found["notes"][0]
     assert "expiresAt" not in tree.clean()["rescue"]
     tree.restore()
     assert tree.sh(f"ls {folder}; cat {folder}/notes") == "notes\nmine"
@@ -201,7 +208,8 @@ def test_build_output_that_is_too_big_or_has_no_room_blocks(tree, monkeypatch):
     tree.sh("truncate -s 500000001 build/big")
     for error in (no_room, tree.refused()):
         assert error.code == "UNRESOLVED_CHANGES"
-        assert "preserve" in error.message and "discard" in error.message
+        assert "preserve" in error.message
+        assert "discard" in error.message
     assert (tree.root / "build/notes").exists()
 
 
@@ -216,7 +224,8 @@ def test_an_expiring_rescue_is_listed_with_its_date_and_can_be_kept(agent, perso
     assert len(person.call("rescue.list")["rescues"]) == 2
     monkeypatch.setattr("mcp_server.base.clock.now", lambda: expiring["expiresAt"])
     (left,) = person.call("rescue.list")["rescues"]
-    assert left["id"] == kept["id"] and "expiresAt" not in left
+    assert left["id"] == kept["id"]
+    assert "expiresAt" not in left
     assert [folder.name for folder in home.glob("rescues/*")] == [kept["id"]]
 
 

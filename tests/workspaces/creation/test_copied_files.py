@@ -35,7 +35,9 @@ def test_a_copy_never_follows_a_link_or_lands_where_it_could_be_committed(agent,
     )
     sh(repo, "git checkout -q main; mkdir api; touch .env api/.env; echo .env > .worktreeinclude")
     made = agent.call("workspace.createWorktree", branch="work", baseRef="old")
-    assert "copied" not in made and len(made["notes"]) == 2 and not list((tmp_path / "outside").iterdir())
+    assert "copied" not in made
+    assert len(made["notes"]) == 2
+    assert not list((tmp_path / "outside").iterdir())
 
 
 def test_setup_and_caches_need_trust_and_later_commands_wait(agent, person, repo, tmp_path):
@@ -44,7 +46,8 @@ def test_setup_and_caches_need_trust_and_later_commands_wait(agent, person, repo
         f'setup = "{command}"\ncaches = ["scratch"]\nworktree_directory = "../w"\n'
     )
     untrusted = agent.call("workspace.createWorktree", branch="one")
-    assert "setupActivityId" not in untrusted and "moorage init" in untrusted["notes"][0]
+    assert "setupActivityId" not in untrusted
+    assert "moorage init" in untrusted["notes"][0]
     assert agent.refused("workspace.trust").code == "PERMISSION_DENIED"
     assert person.refused("workspace.trust", digest="other").code == "STALE_CHECK"
 
@@ -66,7 +69,9 @@ def test_setup_and_caches_need_trust_and_later_commands_wait(agent, person, repo
 def test_a_faulty_file_is_named_and_nothing_is_made(agent, repo, text):
     (repo / ".moorage.toml").write_text(text)
     error = agent.refused("workspace.createWorktree", branch="work")
-    assert error.code == "INVALID_ARGUMENT" and ".moorage.toml" in error.message and not error.side_effects
+    assert error.code == "INVALID_ARGUMENT"
+    assert ".moorage.toml" in error.message
+    assert not error.side_effects
 
 
 def test_init_drafts_once(person, repo):

@@ -13,7 +13,8 @@ def test_creating_alone_does_not_switch_and_a_repeat_makes_nothing(client, repo)
     made = client.call("workspace.createWorktree", branch="feat/a", operationId="once")
     assert made["workspace"]["root"] == str(repo.with_name("repo.worktrees") / "feat-a")
     assert made["base"] == {"ref": "main", "commit": git(repo, "rev-parse", "HEAD")}
-    assert made["binding"]["root"] == str(repo) and "follow" not in made
+    assert made["binding"]["root"] == str(repo)
+    assert "follow" not in made
     assert client.call("workspace.createWorktree", branch="feat/a", operationId="once") == made
 
 
@@ -99,7 +100,8 @@ def test_bad_arguments_change_nothing(agent, repo, tmp_path):
         error = agent.refused("workspace.createWorktree", **{"branch": "ok", **arguments})
         assert error.code == "INVALID_ARGUMENT", (arguments, error.message)
     assert agent.refused("workspace.createWorktree", branch="main").code == "INVALID_STATE"
-    assert git(repo, "branch") == "* main\n  taken/x" and not (tmp_path / "repo.worktrees").exists()
+    assert git(repo, "branch") == "* main\n  taken/x"
+    assert not (tmp_path / "repo.worktrees").exists()
 
 
 def test_a_missing_filter_is_reported_with_what_was_left(agent, repo):
@@ -107,8 +109,10 @@ def test_a_missing_filter_is_reported_with_what_was_left(agent, repo):
     git(repo, "config", "filter.big.smudge", "no-such-program")
     git(repo, "config", "filter.big.required", "true")
     error = agent.refused("workspace.createWorktree", branch="work")
-    assert error.code == "GIT_FAILED" and "no-such-program" in error.message
-    assert len(error.side_effects) == 1 and "branch work" in error.side_effects[0]
+    assert error.code == "GIT_FAILED"
+    assert "no-such-program" in error.message
+    assert len(error.side_effects) == 1
+    assert "branch work" in error.side_effects[0]
     git(repo, "config", "--remove-section", "filter.big")
     assert Worktree.create(agent, "work").root.name == "work"
 
@@ -118,7 +122,8 @@ def test_a_failing_hook_gives_the_worktree_and_the_hooks_words(agent, repo):
     (repo / ".git/hooks/post-checkout").write_text("#!/bin/sh\necho no good >&2; exit 1\n")
     (repo / ".git/hooks/post-checkout").chmod(0o755)
     made = agent.call("workspace.createWorktree", branch="work")
-    assert "no good" in made["notes"][0] and git(made["workspace"]["root"], "status", "--short") == ""
+    assert "no good" in made["notes"][0]
+    assert git(made["workspace"]["root"], "status", "--short") == ""
 
 
 def test_claude_codes_worktrees_are_inside_and_hidden(agent, repo):
@@ -128,10 +133,8 @@ def test_claude_codes_worktrees_are_inside_and_hidden(agent, repo):
     git(repo, "rm", "-q", "package.json")
     git(repo, "commit", "-qm", "No JavaScript")
     made = agent.call("workspace.createWorktree", branch="work", continueHere=True)
-    assert (
-        made["workspace"]["root"] == str(repo / ".claude/worktrees/work")
-        and "EnterWorktree" in made["follow"]
-    )
+    assert made["workspace"]["root"] == str(repo / ".claude/worktrees/work")
+    assert "EnterWorktree" in made["follow"]
     Worktree.create(agent, "other", path=str(repo / "in[side]"))
     assert git(repo, "status", "--porcelain") == ""
     assert "ExitWorktree" in Worktree.at(agent, repo / ".claude/worktrees/work").clean()["follow"]
@@ -140,7 +143,8 @@ def test_claude_codes_worktrees_are_inside_and_hidden(agent, repo):
 def test_worktrees_made_by_plain_git_get_the_same_gate(agent, repo, tmp_path):
     git(repo, "worktree", "add", "--detach", tmp_path / "plain")
     tree = Worktree.at(agent, tmp_path / "plain")
-    assert "creatorSessionId" not in tree.listed() and tree.inspect()["delivery"]["state"] == "none"
+    assert "creatorSessionId" not in tree.listed()
+    assert tree.inspect()["delivery"]["state"] == "none"
     tree.sh("echo 1 > .env")
     assert tree.refused().code == "UNRESOLVED_CHANGES"
     tree.clean(preserve=True)
@@ -151,7 +155,9 @@ def test_a_branch_left_at_another_commit_than_its_base_is_refused(agent, repo):
     git(repo, "branch", "nightly")
     new = commit(repo, {"later": "1"})
     error = agent.refused("workspace.createWorktree", branch="nightly", baseRef="main")
-    assert old in error.message and new in error.message and not error.side_effects
+    assert old in error.message
+    assert new in error.message
+    assert not error.side_effects
     assert agent.call("workspace.createWorktree", branch="nightly")["base"]["commit"] == old
 
 

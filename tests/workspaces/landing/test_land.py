@@ -29,24 +29,24 @@ def test_it_lands_around_a_persons_edits_and_never_replays(client, repo, checked
     sh(repo, "echo edit >> src/app.py; echo staged > staged; git add staged")
     before = picture(tree.root), tree.sh("git rev-parse HEAD")
     result = land(tree, strategy=strategy)
-    assert result["activity"]["succeeded"] and result["landing"]["checked"]
-    assert (
-        result["landing"]["commit"] == git(repo, "rev-parse", "main")
-        and (repo / "README.md").read_text() == "2\n"
-    )
-    assert sh(repo, "git status --short") == "M src/app.py\nA  staged" and "Ann" in git(
-        repo, "log", "-2", "--topo-order", "--format=%an"
-    )
+    assert result["activity"]["succeeded"]
+    assert result["landing"]["checked"]
+    assert result["landing"]["commit"] == git(repo, "rev-parse", "main")
+    assert (repo / "README.md").read_text() == "2\n"
+    assert sh(repo, "git status --short") == "M src/app.py\nA  staged"
+    assert "Ann" in git(repo, "log", "-2", "--topo-order", "--format=%an")
     assert "checking" in client.call("activity.readLogs", activityId=result["activity"]["id"])["text"]
     assert (picture(tree.root), tree.sh("git rev-parse HEAD")) == before
     assert tree.inspect()["delivery"]["state"] == ("squashed" if strategy == "squash" else "merged")
     listed = client.call("workspace.list", work=True)["workspaces"]
-    assert len(listed) == 2 and (listed[1]["work"]["ahead"], listed[1]["work"]["check"]) == (0, "passed")
+    assert len(listed) == 2
+    assert (listed[1]["work"]["ahead"], listed[1]["work"]["check"]) == (0, "passed")
     assert land(tree, strategy=strategy)["landing"]["id"] == result["landing"]["id"]
     tree.sh("echo 3 > README.md; git commit -qam Step3")
     assert client.call("workspace.list", work=True)["workspaces"][1]["work"]["check"] == "stale"
     assert land(tree, strategy=strategy)["landing"]["state"] == "landed"
-    assert (repo / "README.md").read_text() == "3\n" and subjects(repo).count("Step1") == 1
+    assert (repo / "README.md").read_text() == "3\n"
+    assert subjects(repo).count("Step1") == 1
 
 
 def test_waiting_landings_are_checked_together_and_a_failure_is_halved(repo, checked_by, branch, gate):
@@ -64,7 +64,8 @@ def test_waiting_landings_are_checked_together_and_a_failure_is_halved(repo, che
     assert [each["activity"]["succeeded"] for each in ended] == [
         each["landing"]["state"] == "landed" for each in ended
     ]
-    assert "b3" in ended[3]["landing"]["reason"] and subjects(repo)[:5] == ["b5", "b4", "b2", "b1", "b0"]
+    assert "b3" in ended[3]["landing"]["reason"]
+    assert subjects(repo)[:5] == ["b5", "b4", "b2", "b1", "b0"]
 
 
 def test_a_commit_to_the_target_during_the_check_is_kept_and_a_later_one_of_the_branch_waits(
@@ -78,7 +79,8 @@ def test_a_commit_to_the_target_during_the_check_is_kept_and_a_later_one_of_the_
     commit(tree.root, {"later": "l\n"}, "Later")
     gate.opened.touch()
     assert "has not landed" in tree.caller.call("activity.wait", activityId=queued["activity"]["id"])["tail"]
-    assert subjects(repo)[:2] == ["work", "Outside"] and gate.runs.read_text() == "run\n" * 2
+    assert subjects(repo)[:2] == ["work", "Outside"]
+    assert gate.runs.read_text() == "run\n" * 2
 
 
 def test_what_cannot_land_changes_nothing(agent, person, repo, checked_by, branch):
@@ -96,10 +98,8 @@ def test_what_cannot_land_changes_nothing(agent, person, repo, checked_by, branc
         repo,
         "echo mine > README.md; mkdir -p .git/info; echo scratch.txt > .git/info/exclude; echo mine > scratch.txt",
     )
-    assert (
-        outcome() == ("blocked", ["README.md", "scratch.txt"])
-        and (repo / "scratch.txt").read_text() == "mine\n"
-    )
+    assert outcome() == ("blocked", ["README.md", "scratch.txt"])
+    assert (repo / "scratch.txt").read_text() == "mine\n"
     sh(repo, "git checkout -q README.md; rm scratch.txt; git bisect start HEAD HEAD~ >/dev/null")
     assert outcome() == ("blocked", None)
     sh(repo, "git bisect reset")
@@ -120,7 +120,8 @@ def test_a_conflict_that_only_rebasing_causes_is_named_and_a_merge_lands_by_merg
     assert "Only rebasing" in land(tree)["landing"]["reason"]
     tree.sh("git merge -q --no-edit main")
     commit(repo, {"more": "m\n"})
-    assert land(tree)["landing"]["state"] == "landed" and subjects(repo)[0] == "Merge branch 'work'"
+    assert land(tree)["landing"]["state"] == "landed"
+    assert subjects(repo)[0] == "Merge branch 'work'"
 
 
 def test_the_users_signing_is_kept(repo, checked_by, branch, tmp_path):
@@ -175,7 +176,8 @@ def test_a_local_target_that_has_fallen_behind_is_not_built_on(person, repo, rem
     theirs = sh(remote, "echo x > x; git add x; git commit -qm X; git push -q; git rev-parse HEAD")
     git(repo, "fetch", "-q")
     assert not land(tree, person)["landing"]["checked"]
-    assert git(repo, "rev-parse", "main~") == theirs and (repo / "x").exists()
+    assert git(repo, "rev-parse", "main~") == theirs
+    assert (repo / "x").exists()
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
@@ -193,7 +195,8 @@ def test_a_landing_whose_neighbour_dies_is_not_stranded(agent, repo, checked_by,
         agent.call("workspace.landing", landingId=each["landing"]["id"], waitSeconds=60)["landing"]["state"]
         for each in (first, second)
     ]
-    assert states == ["failed", "landed"] and "first" not in subjects(repo)
+    assert states == ["failed", "landed"]
+    assert "first" not in subjects(repo)
 
 
 @pytest.mark.slow
@@ -202,9 +205,12 @@ def test_the_commands_of_a_day(repo, remote, checked_by, tmp_path):
     root = Path(moorage("new", "login", cwd=repo).stdout.strip())
     commit(root, {"login": "1\n"}, "Login")
     moorage("note", "Half done", cwd=root)
-    assert "+1" in moorage("diff", "login", cwd=repo).stdout and "tested" in moorage("check", cwd=root).stdout
+    assert "+1" in moorage("diff", "login", cwd=repo).stdout
+    assert "tested" in moorage("check", cwd=root).stdout
     shown = moorage("status", cwd=repo).stdout
-    assert "main +1 -0" in shown and "passed" in shown and "Half done" in shown
+    assert "main +1 -0" in shown
+    assert "passed" in shown
+    assert "Half done" in shown
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/gh").write_text(
         f'#!/bin/sh\necho "$@" > {tmp_path}/asked; echo https://example.com/pull/1\n'
@@ -212,12 +218,10 @@ def test_the_commands_of_a_day(repo, remote, checked_by, tmp_path):
     (tmp_path / "bin/moorage").write_text(f'#!/bin/sh\nexec {shlex.join(MOORAGE)} "$@"\n')
     sh(tmp_path, "chmod +x bin/*")
     path = f"{tmp_path}/bin:{os.environ['PATH']}"
-    assert "pull/1" in moorage(
-        "land", "--pr", cwd=root, env={"PATH": path}
-    ).stdout and "Login" not in subjects(repo)
-    assert (tmp_path / "asked").read_text() == "pr create --fill --base main --head login\n" and git(
-        repo, "ls-remote", "origin", "login"
-    )
+    assert "pull/1" in moorage("land", "--pr", cwd=root, env={"PATH": path}).stdout
+    assert "Login" not in subjects(repo)
+    assert (tmp_path / "asked").read_text() == "pr create --fill --base main --head login\n"
+    assert git(repo, "ls-remote", "origin", "login")
     script = (
         'eval "$(moorage shell-init bash)"; moorage cd login; pwd;'
         "COMP_WORDS=(moorage land lo); COMP_CWORD=2; _moorage_completion moorage; echo $COMPREPLY"
@@ -228,4 +232,5 @@ def test_the_commands_of_a_day(repo, remote, checked_by, tmp_path):
     other = Path(moorage("new", "other", cwd=repo).stdout.strip())
     commit(other, {"other": "1\n"}, "Other")
     moorage("land", "--cleanup", cwd=other)
-    assert subjects(repo)[:2] == ["Other", "Add login"] and not other.exists()
+    assert subjects(repo)[:2] == ["Other", "Add login"]
+    assert not other.exists()

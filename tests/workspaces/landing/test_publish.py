@@ -3,7 +3,8 @@
 import pytest
 
 from mcp_server.vcs import moving_files
-from mcp_server.workspaces.landing import publish, store
+from mcp_server.workspaces import landing_records
+from mcp_server.workspaces.landing import publish
 from tests.support.clients import eventually
 from tests.support.repos import commit, git
 from tests.workspaces.faults import wrap_git
@@ -56,7 +57,7 @@ def land_and_be_killed(host, tree, fault):
     fault.touch()
     landing_id = tree.caller.call("workspace.land", workspaceId=tree.id, waitSeconds=0)["landing"]["id"]
     eventually(lambda: not fault.exists() and not tree.caller.call("activity.usage")["activities"])
-    return store.get(host.db, landing_id)
+    return landing_records.get(host.db, landing_id)
 
 
 def test_the_files_of_a_killed_worker_go_back_at_the_next_look(fatal_arrival, host, person, repo):

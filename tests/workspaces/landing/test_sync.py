@@ -22,8 +22,10 @@ def test_it_rebases_and_carries_staged_unstaged_and_untracked_work(agent, repo, 
     assert sync(tree)["state"] == "synced"
     assert tree.sh("git log -1 --format='%P %an'") == f"{tip} Ann"
     assert tree.sh("git status --short") == "MM src/app.py\n?? u"
-    assert "+staged" in tree.sh("git diff --cached") and "+unstaged" in tree.sh("git diff")
-    assert "theirs" in (tree.root / "src/app.py").read_text() and git(repo, "stash", "list") == ""
+    assert "+staged" in tree.sh("git diff --cached")
+    assert "+unstaged" in tree.sh("git diff")
+    assert "theirs" in (tree.root / "src/app.py").read_text()
+    assert git(repo, "stash", "list") == ""
 
 
 def test_a_pushed_branch_is_merged_and_an_idle_one_stays_idle(agent, repo, tree, tmp_path):
@@ -35,7 +37,8 @@ def test_a_pushed_branch_is_merged_and_an_idle_one_stays_idle(agent, repo, tree,
     pushed, tip = tree.sh("git rev-parse HEAD"), commit(repo, {"new": "n\n"})
     sync(tree), sync(idle)
     assert tree.sh("git log -1 --format=%P") == f"{pushed} {tip}"
-    assert idle.sh("git rev-parse HEAD") == tip and idle.inspect()["delivery"]["state"] == "none"
+    assert idle.sh("git rev-parse HEAD") == tip
+    assert idle.inspect()["delivery"]["state"] == "none"
 
 
 @pytest.mark.parametrize("strategy", ["rebase", "merge"])
@@ -55,7 +58,8 @@ def test_a_conflict_changes_nothing_and_can_be_resolved_or_aborted(repo, tree, s
     assert sync(tree, abort=True)["state"] == "current"
     assert (picture(tree.root), gits_view(tree.root)) == before
     sync(tree, strategy=strategy, resolve=True)
-    assert "<<<<<<<" in (tree.root / "README.md").read_text() and sync(tree)["state"] == "conflict"
+    assert "<<<<<<<" in (tree.root / "README.md").read_text()
+    assert sync(tree)["state"] == "conflict"
     tree.sh("echo both > README.md")
     assert sync(tree)["state"] == "synced"
     assert (
@@ -64,7 +68,8 @@ def test_a_conflict_changes_nothing_and_can_be_resolved_or_aborted(repo, tree, s
         )
         == "work\nboth\nwip"
     )
-    assert git(repo, "stash", "list") == "" and tree.sh("git for-each-ref refs/worktree") == ""
+    assert git(repo, "stash", "list") == ""
+    assert tree.sh("git for-each-ref refs/worktree") == ""
 
 
 @pytest.mark.parametrize("name", ["untracked", "scratch/ignored"])
@@ -150,9 +155,11 @@ def test_a_conflict_without_markers_waits_for_a_choice(repo, tree, ours, committ
     sh(repo, "printf 'theirs\\0' > logo; git commit -qam Theirs")
     for options in ({"resolve": True}, {}):
         result = sync(tree, **options)
-        assert result["paths"] == ["logo"] and "cannot hold markers" in result["note"]
+        assert result["paths"] == ["logo"]
+        assert "cannot hold markers" in result["note"]
     tree.sh(f"{ours}; git add -u")
-    assert sync(tree)["state"] == "synced" and picture(tree.root) == before
+    assert sync(tree)["state"] == "synced"
+    assert picture(tree.root) == before
 
 
 @pytest.mark.parametrize("abort", [True, False])
@@ -179,4 +186,5 @@ def test_a_sync_that_git_has_finished_is_not_aborted_over_later_commits(agent, r
     tree.sh("echo both > README.md; git add -u; GIT_EDITOR=true git rebase --continue")
     later = commit(tree.root, {"feature": "1\n"})
     assert "could drop commits" in agent.refused("workspace.sync", workspaceId=tree.id, abort=True).message
-    assert sync(tree)["state"] == "synced" and tree.sh("git rev-parse HEAD") == later
+    assert sync(tree)["state"] == "synced"
+    assert tree.sh("git rev-parse HEAD") == later

@@ -29,8 +29,10 @@ def test_work_is_commits_and_uncommitted_files_but_never_ignored_ones(client, re
     found = client.call("workspace.diff", workspaceId=tree.id, patch=True)
     files = {each["path"]: each for each in found["files"]}
     assert set(files) == {"README.md", "blob.bin", 'odd \n\t"name', "src/main.py", "staged"}
-    assert files["src/main.py"]["oldPath"] == "src/app.py" and files["blob.bin"]["binary"]
-    assert [each["subject"] for each in found["commits"]] == ["Rename"] and "+more" in found["patch"]
+    assert files["src/main.py"]["oldPath"] == "src/app.py"
+    assert files["blob.bin"]["binary"]
+    assert [each["subject"] for each in found["commits"]] == ["Rename"]
+    assert "+more" in found["patch"]
     assert len(client.call("workspace.diff", workspaceId=tree.id, against="head")["files"]) == 4
     assert client.call("workspace.diff", workspaceId=tree.id, paths=["src"])["fileCount"] == 1
 
@@ -77,7 +79,8 @@ def test_a_diff_of_100000_lines_pages_and_notices_a_change(agent, tree):
         pages.append(
             agent.call("workspace.diff", workspaceId=tree.id, patch=True, cursor=pages[-1]["nextCursor"])
         )
-    assert not any("truncated" in page for page in pages) and sum(len(page["files"]) for page in pages) == 601
+    assert not any("truncated" in page for page in pages)
+    assert sum(len(page["files"]) for page in pages) == 601
     assert "".join(page["patch"] for page in pages).count("\n+row ") == 100_000
     tree.sh("echo y > big")
     assert (
@@ -89,7 +92,8 @@ def test_a_diff_of_100000_lines_pages_and_notices_a_change(agent, tree):
 def test_an_agent_is_not_shown_secrets_in_a_patch(agent, person, tree):
     tree.sh("echo API_TOKEN=tok-8f3a9c1d > .env.production; echo 'key = \"tok-8f3a9c1d\"' > config.py")
     found = agent.call("workspace.diff", workspaceId=tree.id, patch=True)
-    assert "tok-8f3a9c1d" not in found["patch"] and found["files"][0]["withheld"]
+    assert "tok-8f3a9c1d" not in found["patch"]
+    assert found["files"][0]["withheld"]
     assert "API_TOKEN=tok-8f3a9c1d" in person.call("workspace.diff", workspaceId=tree.id, patch=True)["patch"]
 
 

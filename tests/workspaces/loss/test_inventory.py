@@ -157,9 +157,8 @@ def test_it_does_not_cry_wolf(case, tree, repo):
     tree.sh(f"MAIN='{repo}'; EXCLUDE=$MAIN/.git/info/exclude\n{HARMLESS[case]}")
     assert tree.inspect()["blockers"] == []
     assert tree.clean()["branch"] == "work"
-    assert (
-        git(repo, "branch", "--list", "work") and "work" not in git(repo, "worktree", "list").split("/")[-1]
-    )
+    assert git(repo, "branch", "--list", "work")
+    assert "work" not in git(repo, "worktree", "list").split("/")[-1]
 
 
 @pytest.mark.parametrize("venv", ["scratch", "ignores-itself"])
@@ -185,7 +184,8 @@ def test_long_paths_still_fit_in_a_result(tree):
     deep = "/".join(["d" * 200] * 4)
     tree.sh(f"for top in . scratch; do mkdir -p $top/{deep}; (cd $top/{deep}; touch $(seq 40)); done")
     found = tree.inspect()
-    assert len(json.dumps(found)) < 10_000 and "40 in all" in found["blockers"][0]["detail"]
+    assert len(json.dumps(found)) < 10_000
+    assert "40 in all" in found["blockers"][0]["detail"]
 
 
 def test_an_ignored_link_goes_and_its_target_stays(tree, tmp_path):

@@ -83,7 +83,8 @@ def test_a_pull_request_that_was_pushed_then_squashed_on_the_remote(tree, repo, 
         "git fetch -q; git merge -q --squash origin/work; git commit -qm pr; git push -q origin main :work",
     )
     delivery = tree.inspect(fetch=True)["delivery"]
-    assert delivery["state"] == "squashed" and "origin/main" in delivery["evidence"]
+    assert delivery["state"] == "squashed"
+    assert "origin/main" in delivery["evidence"]
     tree.clean()
     assert not (repo / "a").exists()
 

@@ -34,9 +34,11 @@ def test_an_outside_process_blocks_and_is_left_alone(tree, repo, outsider, how):
     with open(tree.root / "README.md", "a") as file:
         process = outsider(repo, file) if how == "writes a file" else outsider(tree.root / "src")
     (blocker,) = tree.inspect()["blockers"]
-    assert blocker["code"] == "OTHER_REFERENCES" and f"sleep (pid {process.pid}" in blocker["detail"]
+    assert blocker["code"] == "OTHER_REFERENCES"
+    assert f"sleep (pid {process.pid}" in blocker["detail"]
     assert tree.refused(preserve=True).code == "OTHER_REFERENCES"
-    assert process.poll() is None and not tree.caller.call("activity.list")["activities"]
+    assert process.poll() is None
+    assert not tree.caller.call("activity.list")["activities"]
     process.kill()
     process.wait()
     tree.clean()
@@ -76,7 +78,8 @@ def test_a_moved_repository_keeps_its_project_and_its_busy_worktree(tree, agent,
 def test_a_copy_of_a_repository_is_another_project(tree, host, repo, tmp_path):
     copy = Direct(host, host.person(shutil.copytree(repo, tmp_path / "copy")))
     (primary,) = copy.call("workspace.list")["workspaces"]
-    assert primary["projectId"] != tree.listed()["projectId"] and tree.listed()["availability"] == "available"
+    assert primary["projectId"] != tree.listed()["projectId"]
+    assert tree.listed()["availability"] == "available"
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, to give files away")

@@ -7,7 +7,7 @@ from mcp_server.base import limited_files
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.creation import copied_files
-from mcp_server.workspaces.services import drafting
+from mcp_server.workspaces.creation.drafting import services
 
 INSTALLERS = (
     {
@@ -46,8 +46,10 @@ def draft(primary: Workspace) -> str:
         "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},
     }
     keys['Must pass before a branch lands, such as "make test".'] = {"check": _usual_check(primary.root)}
-    if services := drafting.services_of(primary.root):
-        keys["`moorage up` starts these in a worktree, each on a port of its own."] = {"services": services}
+    if drafted_services := services.services_of(primary.root):
+        keys["`moorage up` starts these in a worktree, each on a port of its own."] = {
+            "services": drafted_services
+        }
     return "\n".join(f"# {comment}\n{tomlkit.dumps(key)}" for comment, key in keys.items())
 
 
@@ -56,8 +58,8 @@ def _usual_check(root: Path) -> str:
         rb"(?m)^test:", limited_files.read_bytes(root / "Makefile")
     ):
         return "make test"
-    if "no test specified" not in drafting.scripts_of(root).get("test", "no test specified"):
-        return f"{drafting.package_manager(root)} run test"
+    if "no test specified" not in services.scripts_of(root).get("test", "no test specified"):
+        return f"{services.package_manager(root)} run test"
     return next(
         (
             run

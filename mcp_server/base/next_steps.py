@@ -1,0 +1,59 @@
+"""What to do about a refusal, as data.
+
+A *step* is an operation to call, arguments to give, or both. *Advice* is a sentence that names steps. It is worded
+for a caller of tools, and keeps its steps, so that a door for people can word them as commands: see
+`catalog/command_words.py`.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class NextStep:
+    operation: str = ""
+    """Empty for arguments to give to the call that was refused."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """A value of None is for the caller to choose."""
+
+    def as_tool_call(self) -> str:
+        arguments = []
+        for name, value in self.arguments.items():
+            if value is None:
+                arguments.append(name)
+            else:
+                arguments.append(f"{name}: {json.dumps(value)}")
+        return " with ".join(filter(None, [self.operation, ", ".join(arguments)]))
+
+    def to_wire(self) -> dict[str, Any]:
+        fields = {"operation": self.operation, "arguments": self.arguments}
+        return {name: value for name, value in fields.items() if value}
+
+
+def argument(name: str, value: Any = None) -> NextStep:
+    return NextStep(arguments={name: value})
+
+
+class Advice(str):
+    """Is used as any text is."""
+
+    steps: tuple[NextStep, ...] = ()
+
+
+def advice(template: str, *parts: NextStep | str) -> Advice:
+    """Each `{}` in the template stands for one part. Text that a user wrote goes in a part, never in the template."""
+    words = [part.as_tool_call() if isinstance(part, NextStep) else part for part in parts]
+    sentence = Advice(template.format(*words))
+    for part in parts:
+        if isinstance(part, NextStep):
+            sentence.steps += (part,)
+        else:
+            sentence.steps += steps_in(part)
+    return sentence
+
+
+def steps_in(text: str) -> tuple[NextStep, ...]:
+    if isinstance(text, Advice):
+        return text.steps
+    return ()

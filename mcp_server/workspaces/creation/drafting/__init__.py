@@ -1,0 +1,1 @@
+"""What `moorage init` reads from a project, to draft its `.moorage.toml`."""
