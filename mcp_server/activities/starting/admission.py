@@ -1,19 +1,15 @@
-"""A new activity's record: its name, its port and the session's limit."""
+"""A new activity's record: its name, what it was started with, and the session's limit."""
 
-import errno
 import hashlib
 import json
-import socket
-from binascii import crc32
 
 from pydantic.alias_generators import to_camel
 
-from mcp_server.activities import processes, registry, store
+from mcp_server.activities import ports, processes, registry, store
 from mcp_server.activities.keeper import record
 from mcp_server.activities.starting.arguments import Launch, probe_of
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
-from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
@@ -117,7 +113,7 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
         )
     owner, command = _owner(call, launch), secrets.mask_command(launch.command)
     name = secrets.mask_command(launch.name) if launch.name else excerpt(" ".join(command[:400].split()), 40)
-    port = _allocate_port(call.db, launch.workspace.id, name) if launch.allocate_port else None
+    port = ports.allocate(call.db, launch.workspace.id, name) if launch.allocate_port else None
     parent = None if launch.owner else store.find(call.db, call.caller.activity_id or "")
     probe = probe_of(launch, port)
     run_id, revision = (call.run.id, call.run.revision) if call.opened else (owner.run_id, owner.revision)
@@ -154,67 +150,3 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
     if launch.worker:
         store.adopt(call.db, launch.id, launch.worker.id)
     return store.get(call.db, launch.id)
-
-
-FIRST_PORT, PORT_COUNT = 20_000, 10_000
-"""Below the ranges from which systems take the ports of outgoing connections."""
-
-
-def _allocate_port(db: Database, workspace_id: str, name: str) -> int:
-    """Call this in the transaction that records the activity."""
-    in_use = {row["port"] for row in db.all("SELECT port FROM activities WHERE state IS NULL")}
-    usual = db.value("SELECT port FROM ports WHERE workspace_id = ? AND name = ?", (workspace_id, name))
-    if usual and usual not in in_use and _is_free(usual):
-        return int(usual)
-    db.run(
-        "DELETE FROM ports WHERE workspace_id IN (SELECT id FROM workspaces WHERE state IN ('removed', 'forgotten'))"
-    )
-    if (
-        db.value("SELECT count(*) FROM ports") > PORT_COUNT // 2
-    ):  # Names that have long gone unused give theirs up.
-        recent = "SELECT port FROM activities WHERE port IS NOT NULL ORDER BY rowid DESC LIMIT 1000"
-        db.run(f"DELETE FROM ports WHERE port NOT IN ({recent})")
-    taken = in_use | {row["port"] for row in db.all("SELECT port FROM ports")}
-    start = crc32(f"{workspace_id} {name}".encode())
-    for port in (FIRST_PORT + (start + step) % PORT_COUNT for step in range(PORT_COUNT)):
-        if port not in taken and _is_free(port):
-            db.run("INSERT OR IGNORE INTO ports VALUES (?, ?, ?)", (port, workspace_id, name))
-            return port
-    raise MoorageError(
-        "LIMIT_EXCEEDED", "No port is free to allocate.", "Stop some activities, or choose a port."
-    )
-
-
-def reserve_service_ports(db: Database, workspace_id: str, names: list[str]) -> dict[str, int]:
-    """Each service's port, whether or not it runs. One that another program has taken meanwhile is replaced."""
-    ports = {}
-    with db.transaction():
-        held = {row.name: row.port for row in store.unfinished(db, workspace_id=workspace_id, named=True)}
-        for name in names:
-            ports[name] = port = held.get(name) or _allocate_port(db, workspace_id, name)
-            db.run("INSERT OR REPLACE INTO ports VALUES (?, ?, ?)", (port, workspace_id, name))
-            db.run("INSERT OR IGNORE INTO service_ports VALUES (?)", (port,))
-    return ports
-
-
-def service_port_variables(db: Database, workspace_id: str) -> dict[str, str]:
-    rows = db.all(
-        "SELECT name, port FROM ports JOIN service_ports USING (port) WHERE workspace_id = ?", (workspace_id,)
-    )
-    return {port_variable(row["name"]): str(row["port"]) for row in rows}
-
-
-def port_variable(service: str) -> str:
-    return f"MOORAGE_PORT_{service.upper().replace('-', '_')}"
-
-
-def _is_free(port: int) -> bool:
-    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET, ""), (socket.AF_INET6, "::1")):
-        try:
-            with socket.socket(family) as probe:
-                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                probe.bind((address, port))
-        except OSError as problem:
-            if problem.errno == errno.EADDRINUSE:
-                return False
-    return True

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from mcp_server.activities import processes, registry, store
+from mcp_server.activities import ports, processes, registry, store
 from mcp_server.activities.models import ActivitySettings
-from mcp_server.activities.starting import admission, environment, keeper_process
+from mcp_server.activities.starting import environment, keeper_process
 from mcp_server.activities.starting.arguments import Launch, probe_of, shell
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base.atomic import write_atomic
@@ -41,8 +41,8 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
     env = environment.made_its_own(host, env, launch.workspace, others)
     env |= {"TERM": "xterm"} if launch.kind == "shell" else environment.without_prompts(env)
-    env = {name: value for name, value in env.items() if not name.startswith("MOORAGE_PORT_")}
-    env |= admission.service_port_variables(host.db, launch.workspace.id)
+    env = {name: value for name, value in env.items() if not name.startswith(ports.VARIABLE_PREFIX)}
+    env |= ports.service_port_variables(host.db, launch.workspace.id)
     env |= {"PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
     return environment.with_python_redirected(env, launch.workspace)
 

@@ -15,7 +15,8 @@ from pydantic import Field
 from mcp_server.activities import control, readiness, registry, verdicts
 from mcp_server.activities import store as activity_store
 from mcp_server.activities.models import Activity, State
-from mcp_server.activities.starting import admission, launch
+from mcp_server.activities.ports import reserve_service_ports
+from mcp_server.activities.starting import launch
 from mcp_server.activities.starting.arguments import Awaited, Launch, StartArguments
 from mcp_server.base import clock, config
 from mcp_server.base.database import new_id
@@ -172,7 +173,7 @@ def _problem_since_ready(
 
 def _ports(call: Call, workspace: Workspace, declared: dict[str, Service]) -> dict[str, int]:
     listening = [name for name, service in declared.items() if wiring.has_port(service)]
-    return admission.reserve_service_ports(call.db, workspace.id, listening)
+    return reserve_service_ports(call.db, workspace.id, listening)
 
 
 def _bring_up(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from mcp_server.activities.starting.admission import port_variable
+from mcp_server.activities.ports import port_variable
 from mcp_server.activities.starting.arguments import Awaited
 from mcp_server.base import sqlite_files
 from mcp_server.base.errors import MoorageError
