@@ -68,6 +68,12 @@ def _memories(loop: Loop, step: Step) -> Iterator[str]:
         yield f"### {each.topic}\n{shown}{rest}{older}"
 
 
+def _in_place_of_a_serve_command(loop: Loop) -> str:
+    if loop.state.project_service:
+        return f"the project's service {loop.state.project_service}. Write integration cases if its answers change"
+    return "none, so no integration cases are needed"
+
+
 def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
     state, unit_id = loop.state, step.unit_id
     own = {"junit": f"{tempfile.gettempdir()}/{loop.id}-{unit_id or step.role}.xml"}
@@ -96,7 +102,7 @@ def _facts(loop: Loop, step: Step, checkout: Checkout) -> str:
             {"junit": f"{tempfile.gettempdir()}/{loop.id}.xml"},
         ),
         "set-up command": shown["setup"],
-        "serve command": shown["serve"] or "none, so no integration cases are needed",
+        "serve command": shown["serve"] or _in_place_of_a_serve_command(loop),
         "the user's acceptance command, run at the end": state.commands.acceptance
         and loop.secrets.mask_command(state.commands.acceptance),
         "OpenAPI document, in root, that every response must fit": state.openapi,

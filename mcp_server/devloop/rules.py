@@ -102,7 +102,7 @@ def design_gaps(units: list[Unit], state: State) -> list[str]:
         gaps.append(
             f"No SDD is derived from prd@rev{state.revisions.prd} yet: commit one with devloop.writeDoc."
         )
-    if state.commands.serve and state.operations_without_a_case:
+    if state.can_serve and state.operations_without_a_case:
         names = ", ".join(state.operations_without_a_case[:100])
         gaps.append(f"No case expects a success of {names}: send all cases to devloop.writeIntegrationSpec.")
     elif state.commands.serve and not (state.spec_units or state.commands.acceptance):

@@ -5,9 +5,10 @@ from typing import Literal
 from pydantic import Field
 
 from mcp_server.devloop.models import CaseFailure, Counts, Failure, Record, Role
+from mcp_server.workspaces.checking import steps as checking
 
-FORMAT = 2
-"""Format 2 only adds fields, so a loop of format 1 reads as it is, and is marked 2 when it next changes."""
+FORMAT = 3
+"""Each format only adds fields, so an older loop reads as it is, and gets this number when it next changes."""
 
 EscalationKind = Literal[
     "prd_conflict",
@@ -21,7 +22,7 @@ EscalationKind = Literal[
     "host_failed",
     "paused",
 ]
-JobKind = Literal["repository-setup", "setup", "test", "regression", "serve", "cases", "acceptance"]
+JobKind = Literal["repository-setup", "setup", "test", "regression", "check", "serve", "cases", "acceptance"]
 
 
 class Commands(Record):
@@ -30,6 +31,12 @@ class Commands(Record):
     setup: str | None = None
     regression: str | None = None
     acceptance: str | None = None
+
+
+class StartedService(Record):
+    name: str
+    activity_id: str
+    once: bool | None = None
 
 
 class Job(Record):
@@ -43,6 +50,14 @@ class Job(Record):
     unit_id: str | None = None
     activity_id: str | None = None
     started_at: str
+    environment: str | None = None
+    """Where it runs, if not where the loop's commands do."""
+    needs: list[str] = Field(default_factory=list)
+    """The project's services that are up while it runs."""
+    services: list[StartedService] = Field(default_factory=list)
+    """Those, and all that they need, once they have been started."""
+    service_problem: str | None = None
+    """Why its command was never started."""
 
 
 class Checkout(Record):
@@ -61,6 +76,8 @@ class Checkout(Record):
     stage: Literal["new", "behind", "bare", "ready", "kept"] = "new"
     """`behind` lacks the loop's newest commits, `bare` lacks its set-up, `kept` could not be cleaned up."""
     was_set_up: bool = False
+    set_up_tree: str | None = None
+    """The files on which the project's own set-up ran, when the worktree was made."""
     unwritten: bool = False
     """The files have yet to be made to match `tree`."""
     littered: bool = False
@@ -132,7 +149,8 @@ class Round(Record):
     started_at: str
     stage: Literal["tests", "serve", "acceptance", "stopping", "triage", "wiring", "escalated"] = "tests"
     suites: list[str]
-    """The units whose tests have yet to be rerun. The empty name is the regression command."""
+    """The units whose tests have yet to be rerun. The empty name is the regression command, and `:check`
+    the project's check."""
     service: Job | None = None
     started: bool = False
     failures: list[CaseFailure] = Field(default_factory=list)
@@ -181,6 +199,11 @@ class State(Record):
     client_name: str | None = None
     base: str
     commands: Commands
+    check: checking.Step | None = None
+    """The project's check, which a loop must not break."""
+    check_at_start: Literal["passed", "failed"] | None = None
+    project_service: str | None = None
+    """The service of `.moorage.toml` that is called when there is no serve command."""
     tests_path: str
     environment: str | None = None
     openapi: str | None = None
@@ -224,6 +247,14 @@ class State(Record):
     runner: Literal["api", "claude-code", "codex"] | None = None
     cache_read_tokens: int = 0
     """Counted apart from the budget."""
+
+    @property
+    def can_serve(self) -> bool:
+        return bool(self.commands.serve or self.project_service)
+
+    @property
+    def is_regression_the_check(self) -> bool:
+        return self.check is not None and self.check.command == self.commands.regression
 
     @property
     def checkouts(self) -> list[Checkout]:

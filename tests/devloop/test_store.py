@@ -114,7 +114,7 @@ def test_a_status_shows_one_moment_while_a_free_step_is_being_taken(start, host,
 
 def test_a_newer_format_is_refused_untouched(start, agent):
     loop = start()
-    (loop.dir / "loop.json").write_text(json.dumps({**loop.json("loop.json"), "format": 3}))
+    (loop.dir / "loop.json").write_text(json.dumps({**loop.json("loop.json"), "format": 4}))
     before = loop.files()
     assert "newer Moorage" in loop.refused("next").message
     assert "newer Moorage" in agent.call("devloop.status")["unreadable"][0]

@@ -23,7 +23,7 @@ def write(loop: Loop, cases: list[Case], by: Source) -> int:
         raise MoorageError(
             "INVALID_STATE", "There are no units for the cases to name.", "Write the SDD first."
         )
-    if cases and not loop.state.commands.serve:
+    if cases and not loop.state.can_serve:
         raise MoorageError(
             "INVALID_STATE",
             "The loop has no serve command, so these cases would never run.",

@@ -137,6 +137,8 @@ class Swept(NamedTuple):
     """Tests and runner's files that changed. The run then proves nothing."""
     edited: list[str]
     """Code that changed. Either the command does that itself, or it did not test the host's commit."""
+    altered: list[str]
+    """All the committed files that changed."""
 
 
 def sweep(loop: Loop, checkout: Checkout) -> Swept:
@@ -161,6 +163,7 @@ def sweep(loop: Loop, checkout: Checkout) -> Swept:
             for path in seen.changed
             if test_files.is_source(path) or (path in committed and not ownership.is_lock_file(path))
         ],
+        sorted(committed),
     )
     if swept.swaying or swept.edited:
         loop.save()  # The run is forgotten before the evidence goes, so after a crash it cannot pass.

@@ -12,7 +12,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import advice, argument
 from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import api_reference, writing
-from mcp_server.devloop.engine import session, worktrees
+from mcp_server.devloop.engine import project_defaults, session, worktrees
 from mcp_server.devloop.judge import existing_tests, ownership
 from mcp_server.devloop.models import LoopProject, Units, settings
 from mcp_server.devloop.state import Commands, State
@@ -40,22 +40,26 @@ def create(call: Call, args: CreateArguments) -> str:
                 return loop_id
         tree = objects.tree_of(here.root, base)
         is_empty = tree == objects.empty_tree(here.root)
+        project_file = project_defaults.in_force(host, here.project_id).settings
         commands = Commands(
             test=args.test_command,
             serve=optional(args.serve_command),
-            setup=optional(args.setup_command),
+            setup=optional(args.setup_command) or optional(project_file.setup),
             acceptance=optional(args.acceptance_command),
             regression=optional(args.regression_command)
+            or optional(project_file.check)
             or existing_tests.command(here.root, base, args.test_command),
         )
         api = args.openapi and api_reference.read_at(here.root, base, args.openapi)
-        if api and not commands.serve:
+        project_service = project_defaults.service_to_call(project_file)
+        can_serve = commands.serve or project_service
+        if api and not can_serve:
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 "openapi needs a service to check.",
                 advice("Give {} too.", argument("serveCommand")),
             )
-        if commands.acceptance and commands.serve and environments.mandatory(host, here.project_id):
+        if commands.acceptance and can_serve and environments.mandatory(host, here.project_id):
             raise MoorageError(
                 "PERMISSION_DENIED",
                 "An acceptance command that calls the service runs on this machine, and a person has made an "
@@ -68,6 +72,8 @@ def create(call: Call, args: CreateArguments) -> str:
             client_name=call.caller.client_name,
             base=base,
             commands=commands,
+            check=project_defaults.check_of(project_file),
+            project_service=project_service,
             tests_path=args.tests_path,
             prd=args.prd,
             openapi=args.openapi,

@@ -12,16 +12,18 @@ from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.devloop import resets
 from mcp_server.devloop.documents import api_reference, spec
-from mcp_server.devloop.engine import change_review, jobs, session, test_runs, worktrees
+from mcp_server.devloop.engine import change_review, jobs, project_defaults, session, test_runs, worktrees
 from mcp_server.devloop.judge import cases, existing_tests, verdicts
 from mcp_server.devloop.models import CaseFailure, IntegrationResult
 from mcp_server.devloop.state import Job, Round
 from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.wire import excerpt, map_text, printable
+from mcp_server.workspaces import settings as project_settings
 
 SERVICE = "the service starts"
 REGRESSION = ""
+CHECK = ":check"
 
 
 def run_folder(run_id: str) -> str:
@@ -45,7 +47,7 @@ def integrate(loop: Loop) -> bool:
 
 def _begin(loop: Loop) -> bool:
     state = loop.state
-    if _lacks_a_command(loop):
+    if _is_check_in_doubt(loop) or _lacks_a_command(loop):
         return True
     if state.root.job is None and not (state.fresh and state.fresh.job):
         change_review.settle(loop, state.root)
@@ -54,7 +56,11 @@ def _begin(loop: Loop) -> bool:
     if state.root.stage == "ready":
         if (moved := worktrees.prepare_fresh(loop)) is not None:
             return moved
-        suites = [unit.id for unit in loop.units.units] + [REGRESSION] * bool(state.commands.regression)
+        suites = [unit.id for unit in loop.units.units]
+        if state.commands.regression:
+            suites.append(REGRESSION)
+        if test_runs.is_check_due(loop):
+            suites.append(CHECK)
         run_id = test_runs.new_run_id(loop, "run-int", "integration/runs")
         state.round = Round(run_id=run_id, started_at=clock.now(), suites=suites)
         loop.write(f"{run_folder(run_id)}/tests.log", "")
@@ -62,17 +68,26 @@ def _begin(loop: Loop) -> bool:
     return True
 
 
+def _is_check_in_doubt(loop: Loop) -> bool:
+    in_force = project_defaults.in_force(loop.host, loop.state.project_id)
+    if in_force.is_check_in_doubt:
+        loop.escalate("host_failed", project_settings.CHECK_IN_DOUBT)
+        return True
+    project_defaults.follow(loop.state, in_force.settings)
+    return False
+
+
 def _lacks_a_command(loop: Loop) -> bool:
     """A loop that 0.1.0 created may have cases, or existing tests, that no command runs."""
     state = loop.state
-    if state.spec_units and not state.commands.serve:
+    if state.spec_units and not state.can_serve:
         loop.escalate(
             "host_failed",
             "The loop has HTTP cases, and no command that starts the service. "
             f"Run `moorage loop resolve {loop.id} retry --serve COMMAND`; an empty command withdraws the cases.",
         )
         return True
-    if not state.commands.regression:
+    if not state.commands.regression and not state.check:
         state.commands.regression = existing_tests.command(
             session.repository(loop), state.base, state.commands.test
         )
@@ -82,30 +97,37 @@ def _lacks_a_command(loop: Loop) -> bool:
 
 def _rerun_tests(loop: Loop, current: Round) -> bool:
     if not current.suites:
-        commands = loop.state.commands
-        if current.failures or not (commands.serve or commands.acceptance):
+        state = loop.state
+        is_called = state.spec_units or state.commands.acceptance
+        serves = state.commands.serve or (state.project_service and is_called)
+        if current.failures or not (serves or state.commands.acceptance):
             _conclude(loop, current, "tests.log")
         else:
-            current.stage = "serve" if commands.serve else "acceptance"
+            current.stage = "serve" if serves else "acceptance"
         return True
-    unit_id, checkout = current.suites[0], worktrees.under_test(loop)
-    judged = (
-        test_runs.run_unit_tests(loop, checkout, unit_id)
-        if unit_id
-        else test_runs.run_regression(loop, checkout)
-    )
+    suite = current.suites[0]
+    checkout = worktrees.under_test(loop)
+    involves = []
+    if suite == CHECK:
+        judged = test_runs.run_check(loop, checkout)
+    elif suite == REGRESSION:
+        judged = test_runs.run_regression(loop, checkout)
+    else:
+        judged = test_runs.run_unit_tests(loop, checkout, suite)
+        involves = [suite]
     if judged is None:
         return False
     current.suites.pop(0)
     log = f"{run_folder(current.run_id)}/tests.log"
-    loop.append(log, f"== {unit_id or 'regression'} ==\n{judged.run.log[-20_000:].rstrip()}\n")
+    heading = suite.removeprefix(":") or "regression"
+    loop.append(log, f"== {heading} ==\n{judged.run.log[-20_000:].rstrip()}\n")
     known = {failure.case for failure in current.failures}
     current.failures += [
         CaseFailure(
             case=failure.test,
             failed_step=0,
             got=failure.got,
-            involves=[unit_id] if unit_id else [],
+            involves=involves,
             stderr_excerpt=failure.stack[-1500:],
             problem=failure.hint,
         )
@@ -117,11 +139,25 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
 
 def _serve(loop: Loop, current: Round) -> bool:
     checkout, limits = worktrees.under_test(loop), loop.settings
+    project_service = None if loop.state.commands.serve else loop.state.project_service
     if current.service is None:
         seconds = limits.serve_timeout_seconds + limits.test_timeout_seconds
         current.service = jobs.new(loop, "serve", loop.state.commands.serve or "false", seconds)
+        if project_service:
+            current.service.needs = [project_service]
         checkout.littered = True
-    service = jobs.observe(loop, checkout, current.service)
+    job = current.service
+    if not jobs.await_services(loop, checkout, job):
+        return False
+    if job.service_problem:
+        current.failures = [_whole(SERVICE, job.service_problem)]
+        current.stage = "stopping"
+        return True
+    if project_service:
+        job.activity_id = next(
+            service.activity_id for service in job.services if service.name == project_service
+        )
+    service = jobs.observe(loop, checkout, job)
     if checkout.job or service.readiness == "ready":
         return _run_cases(loop, current, service)
     if service.state in ("stopping", "stopped") or jobs.was_cut_short(service):
@@ -193,6 +229,8 @@ def _run_acceptance(loop: Loop, current: Round) -> bool:
             loop, "acceptance", loop.state.commands.acceptance or "false", loop.settings.test_timeout_seconds
         )
         job.env = {"BASE_URL": f"http://127.0.0.1:{service.ports[0]}"} if service and service.ports else {}
+        if service:
+            job.needs = []  # They are up for as long as the service is.
         return job
 
     if (ended := jobs.drive(loop, checkout, make)) is None:

@@ -1,5 +1,6 @@
 """The host's commands, each an activity with a timeout. Nothing here waits: whoever drives looks in again."""
 
+import shlex
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -15,9 +16,12 @@ from mcp_server.devloop.engine import session
 from mcp_server.devloop.judge import existing_tests, junit
 from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.judge.verdicts import Run
-from mcp_server.devloop.state import Checkout, Job, JobKind
+from mcp_server.devloop.state import Checkout, Job, JobKind, StartedService
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import workspaces
+from mcp_server.workspaces.checking import steps
+from mcp_server.workspaces.services import running
+from mcp_server.workspaces.services.running import Services, ServiceView
 
 LOG_BYTES = 200_000
 MOST_INTERRUPTIONS = 3
@@ -40,8 +44,21 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
     if unit_id:
         values.update(unit=unit_id, tests=tests_path(loop.state, unit_id))
     job.command = existing_tests.fill(template, values)
+    if loop.state.check and kind in ("test", "regression", "check", "serve", "acceptance"):
+        job.needs = list(loop.state.check.services)
     if (setup := loop.state.commands.setup) and template and kind != "setup" and is_set_up_by_each_job(loop):
         job.command = f"(\n{setup}\n) || exit\n{job.command}"
+    return job
+
+
+def new_check(loop: Loop, kind: JobKind, check: steps.Step) -> Job:
+    """The project's check, as a landing runs it."""
+    job = new(loop, kind, check.script, check.seconds)
+    job.environment = check.environment
+    # With a report, a check that runs pytest is judged test by test.
+    report_option = shlex.quote(f"--junitxml={report_path(loop, job)}")
+    own_options = loop.host.environment.get("PYTEST_ADDOPTS", "")
+    job.env = {**check.variables, "PYTEST_ADDOPTS": f"{own_options} {report_option}".strip()}
     return job
 
 
@@ -55,8 +72,41 @@ def _environment_of(loop: Loop, job: Job) -> str:
     """What calls the service runs here, where its port is. Of those, only the cases are Moorage's own code."""
     if job.kind == "cases":
         return environments.LOCAL
-    asked = environments.LOCAL if "BASE_URL" in job.env else loop.state.environment
+    asked = environments.LOCAL if "BASE_URL" in job.env else job.environment or loop.state.environment
     return environments.choose(loop.host, loop.state.project_id, asked) or environments.LOCAL
+
+
+def await_services(loop: Loop, checkout: Checkout, job: Job) -> bool:
+    """Start the services that the job needs. False until all are up, or `job.service_problem` says why not."""
+    if not job.needs or job.activity_id:
+        return True
+    if not job.services:
+        loop.save()
+        up = session.call(
+            loop,
+            "activity.up",
+            operationId=f"{job.id}-up",
+            workspaceId=checkout.workspace_id,
+            services=job.needs,
+            waitSeconds=0,
+        )
+        for view in Services.model_validate(up).services:
+            job.services.append(StartedService(name=view.name, activity_id=view.activity.id, once=view.once))
+    views = [
+        ServiceView(
+            name=service.name, activity=registry.get(loop.host, service.activity_id), once=service.once
+        )
+        for service in job.services
+    ]
+    has_time = clock.seconds_since(job.started_at) < steps.SERVICE_SECONDS
+    if has_time and not all(running.is_settled(loop.host, view) for view in views):
+        return False
+    views = [running.as_it_is_now(loop.host, view) for view in views]
+    if failure := steps.failure_of_services(views):
+        job.service_problem = failure.what
+        # The job is then judged by the activity of the service that failed.
+        job.activity_id = next(view.activity.id for view in views if view.problem)
+    return True
 
 
 def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
@@ -109,11 +159,15 @@ def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
 def drive(loop: Loop, checkout: Checkout, make: Callable[[], Job]) -> tuple[Job, Activity] | None:
     """Start the checkout's job, or look in on it. Gives it once it has ended by itself or timed out."""
     job = checkout.job = checkout.job or make()
-    activity = observe(loop, checkout, job)
-    if activity.is_live:
+    if not await_services(loop, checkout, job):
         return None
+    if not job.service_problem and observe(loop, checkout, job).is_live:
+        return None
+    if job.services and not stop(loop, job):
+        return None
+    activity = observe(loop, checkout, job)
     checkout.job = None
-    if was_cut_short(activity):
+    if was_cut_short(activity) and not job.service_problem:
         note_interruption(loop, checkout, activity)
         discard(loop, job)
         return None
@@ -137,6 +191,8 @@ def note_interruption(loop: Loop, checkout: Checkout, activity: Activity) -> Non
 
 def ending(job: Job, activity: Activity) -> str | None:
     """How the job went wrong, if it did."""
+    if job.service_problem:
+        return job.service_problem
     verdict = verdicts.of(activity)
     if verdict.outcome == "timed-out":
         return f"the command did not end within {job.timeout:g} s"
@@ -166,13 +222,20 @@ def discard(loop: Loop, job: Job) -> None:
 
 
 def stop(loop: Loop, job: Job) -> bool:
-    """Whether its whole tree has gone."""
+    """Whether its whole tree has gone, and its services too."""
     activity_id = job.activity_id or session.started_by(loop, job.id)
-    if activity_id and (activity := registry.get(loop.host, activity_id)).is_live:
-        if activity.state != "stopping":
-            session.call(loop, "activity.stop", activityId=activity_id, graceSeconds=2)
-        return not registry.get(loop.host, activity_id).is_live
-    return True
+    if activity_id and not _stop_activity(loop, activity_id):
+        return False
+    return all(_stop_activity(loop, service.activity_id) for service in reversed(job.services))
+
+
+def _stop_activity(loop: Loop, activity_id: str) -> bool:
+    activity = registry.get(loop.host, activity_id)
+    if not activity.is_live:
+        return True
+    if activity.state != "stopping":
+        session.call(loop, "activity.stop", activityId=activity_id, graceSeconds=2)
+    return not registry.get(loop.host, activity_id).is_live
 
 
 def stop_cancelled(loop: Loop) -> bool:

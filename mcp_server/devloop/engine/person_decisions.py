@@ -37,7 +37,7 @@ def resolve(loop: Loop, args: ResolveArguments) -> str:
 
 
 def _set_commands(loop: Loop, args: ResolveArguments) -> str:
-    """An empty command removes it. The regression command is then derived from the test command."""
+    """An empty command removes it. The regression command is then the default one."""
     state = loop.state
     given = {
         name: creation.optional(command)
@@ -48,14 +48,8 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
         return ""
     if not given.get("test", True):
         raise lacking("A loop", "a test command")
-    repository, before = session.repository(loop), state.commands
-    test = given.get("test") or before.test
-    if "test" in given and "regression" not in given and before.regression:
-        files = test_files.find(repository, state.base)
-        if before.regression == existing_tests.derive_command(before.test, files):
-            given["regression"] = existing_tests.derive_command(test, files) or before.regression
-    if "regression" in given and not given["regression"]:
-        given["regression"] = existing_tests.command(repository, state.base, test)
+    before = state.commands
+    _complete_regression(loop, given)
     state.commands = before.model_copy(update=given)
     creation.protect_judges(loop)
     resets.reopen(loop, "the commands changed")
@@ -71,10 +65,28 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     if "regression" in given:
         state.needs_baseline = bool(given["regression"])
     changed = f"Changed {', '.join(f'{name}Command' for name in given)}."
-    if "serve" in given and not given["serve"] and state.spec_units:
+    if "serve" in given and not state.can_serve and state.spec_units:
         spec.write(loop, [], "human")
         return f"{changed} With no service to call, the integration cases are withdrawn."
     return changed
+
+
+def _complete_regression(loop: Loop, given: dict[str, str | None]) -> None:
+    """Add to `given` the regression command that follows from it."""
+    state = loop.state
+    before = state.commands
+    repository = session.repository(loop)
+    test = given.get("test") or before.test
+    if "test" in given and "regression" not in given and before.regression:
+        files = test_files.find(repository, state.base)
+        if before.regression == existing_tests.derive_command(before.test, files):
+            given["regression"] = existing_tests.derive_command(test, files) or before.regression
+    if "regression" not in given or given["regression"]:
+        return
+    if state.check:
+        given["regression"] = state.check.command
+    else:
+        given["regression"] = existing_tests.command(repository, state.base, test)
 
 
 def _answer(loop: Loop, args: ResolveArguments) -> str:

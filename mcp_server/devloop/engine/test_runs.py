@@ -1,18 +1,19 @@
 """Running a test command in a worktree and judging it: what L1, L2 and the baseline have in common."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
 from mcp_server.devloop.engine import change_review, jobs, session, worktrees
-from mcp_server.devloop.judge import verdicts
+from mcp_server.devloop.judge import existing_tests, verdicts
 from mcp_server.devloop.judge.verdicts import Baseline, Run
 from mcp_server.devloop.models import Failure
-from mcp_server.devloop.state import Checkout, Job
+from mcp_server.devloop.state import Checkout, Job, JobKind
 from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
-from mcp_server.workspaces.checking import test_files
+from mcp_server.workspaces.checking import steps, test_files
 
 BASELINE = "baseline.json"
 
@@ -22,6 +23,8 @@ class Judged:
     run: Run
     failures: list[Failure]
     duration_ms: int
+    altered: list[str]
+    """The committed files that the run changed."""
 
 
 def new_run_id(loop: Loop, prefix: str, folder: str) -> str:
@@ -33,29 +36,64 @@ def new_run_id(loop: Loop, prefix: str, folder: str) -> str:
 
 def run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
     """A unit's tests, or without one the regression command. None until it has ended."""
+    state = loop.state
+    seconds = loop.settings.test_timeout_seconds
+    if unit_id:
+        return _run(loop, checkout, lambda: jobs.new(loop, "test", state.commands.test, seconds, unit_id))
+    if state.is_regression_the_check:
+        return _run_check(loop, checkout, "regression")
+    return _run(
+        loop, checkout, lambda: jobs.new(loop, "regression", state.commands.regression or "true", seconds)
+    )
 
-    def make() -> Job:
+
+def _run(loop: Loop, checkout: Checkout, make_job: Callable[[], Job]) -> Judged | None:
+    def prepare() -> Job:
         if checkout.littered:
             change_review.sweep(loop, checkout)
         change_review.files_of(loop, checkout).drop_bytecode(checkout.tree)
         checkout.littered = True
-        commands, seconds = loop.state.commands, loop.settings.test_timeout_seconds
-        if unit_id:
-            return jobs.new(loop, "test", commands.test, seconds, unit_id)
-        return jobs.new(loop, "regression", commands.regression or "true", seconds)
+        return make_job()
 
-    ended = jobs.drive(loop, checkout, make)
+    ended = jobs.drive(loop, checkout, prepare)
     if ended is None:
         return None
+    job, activity = ended
     swept = change_review.sweep(loop, checkout)
-    swaying = swept.swaying
-    if not swaying and change_review.must_repeat(loop, checkout, swept, ended[1].name):
-        jobs.discard(loop, ended[0])
+    if not swept.swaying and change_review.must_repeat(loop, checkout, swept, activity.name):
+        jobs.discard(loop, job)
         return None
-    why = f"the tests or the runner's files changed while they ran: {', '.join(swaying[:20])}"
-    return Judged(
-        jobs.harvest(loop, *ended), [verdicts.whole_run(why)] if swaying else [], jobs.duration_ms(ended[1])
-    )
+    failures = []
+    if swept.swaying:
+        names = ", ".join(swept.swaying[:20])
+        failures.append(
+            verdicts.whole_run(f"the tests or the runner's files changed while they ran: {names}")
+        )
+    return Judged(jobs.harvest(loop, job, activity), failures, jobs.duration_ms(activity), swept.altered)
+
+
+def _run_check(loop: Loop, checkout: Checkout, kind: JobKind) -> Judged | None:
+    check = loop.state.check
+    assert check
+    judged = _run(loop, checkout, lambda: jobs.new_check(loop, kind, check))
+    if judged and judged.altered and loop.state.check_at_start != "failed":
+        judged.failures.append(verdicts.whole_run(f"{steps.ALTERED_FILES}: {', '.join(judged.altered[:20])}"))
+    return judged
+
+
+def is_check_due(loop: Loop) -> bool:
+    """Whether L2 runs the project's check besides the regression command. One that failed at first shows nothing."""
+    state = loop.state
+    return state.check is not None and not state.is_regression_the_check and state.check_at_start != "failed"
+
+
+def run_check(loop: Loop, checkout: Checkout) -> Judged | None:
+    judged = _run_check(loop, checkout, "check")
+    if judged and judged.run.ending:
+        judged.failures.append(
+            verdicts.whole_run(f"the project's check: {judged.run.ending}", judged.run.log)
+        )
+    return judged
 
 
 def run_unit_tests(loop: Loop, checkout: Checkout, unit_id: str) -> Judged | None:
@@ -99,24 +137,51 @@ def take_baseline(loop: Loop) -> bool:
         return worktrees.create(loop, checkout, state.base)
     if checkout.stage != "ready":
         return worktrees.set_up(loop, checkout)
-    if judged := run(loop, checkout, None):
-        baseline = verdicts.baseline_of(judged.run)
-        loop.write("baseline.log", judged.run.log)
-        has_tests = bool(test_files.find(session.repository(loop), state.base))
-        if problem := verdicts.baseline_problem(judged.run, has_tests):
-            loop.escalate(
-                "host_failed",
-                f"The project's existing tests cannot show a new failure. At the loop's start, {problem}. "
-                "Give a command that runs them all and writes JUnit XML to {junit}: "
-                f"`moorage loop resolve {loop.id} retry --regression COMMAND`. "
-                f"If dependencies are missing, give --setup.\n{judged.run.log[-1000:]}",
-            )
-            return True
-        loop.write(BASELINE, baseline)
-        loop.log(
-            "baseline_taken",
-            f"At the start, {len(baseline.passed)} tests pass and {len(baseline.failed)} fail.",
-        )
-        state.needs_baseline = False
-        change_review.move(loop, checkout, state.base, objects.tree_of(session.repository(loop), state.base))
+    if is_check_due(loop) and state.check_at_start is None:
+        judged = run_check(loop, checkout)
+        if judged:
+            _note_check_at_start(loop, judged)
+        return judged is not None
+    judged = run(loop, checkout, None)
+    if judged:
+        _record_baseline(loop, checkout, judged)
     return judged is not None
+
+
+def _note_check_at_start(loop: Loop, judged: Judged) -> None:
+    if not judged.failures and not judged.run.ending:
+        loop.state.check_at_start = "passed"
+        return
+    loop.state.check_at_start = "failed"
+    loop.write("check.log", judged.run.log)
+    loop.log("check_failed_at_start", "The project's check fails before the loop has changed anything.")
+
+
+def _record_baseline(loop: Loop, checkout: Checkout, judged: Judged) -> None:
+    state = loop.state
+    repository = session.repository(loop)
+    loop.write("baseline.log", judged.run.log)
+    existing = test_files.find(repository, state.base)
+    problem = verdicts.baseline_problem(judged.run, bool(existing))
+    if state.is_regression_the_check:
+        _note_check_at_start(loop, judged)
+        derived = existing_tests.derive_command(state.commands.test, existing)
+        if problem and derived and derived != state.commands.regression:
+            state.commands.regression = derived  # Its report can still show a new failure.
+            return
+    if problem:
+        loop.escalate(
+            "host_failed",
+            f"The project's existing tests cannot show a new failure. At the loop's start, {problem}. "
+            "Give a command that runs them all and writes JUnit XML to {junit}: "
+            f"`moorage loop resolve {loop.id} retry --regression COMMAND`. "
+            f"If dependencies are missing, give --setup.\n{judged.run.log[-1000:]}",
+        )
+        return
+    baseline = verdicts.baseline_of(judged.run)
+    loop.write(BASELINE, baseline)
+    loop.log(
+        "baseline_taken", f"At the start, {len(baseline.passed)} tests pass and {len(baseline.failed)} fail."
+    )
+    state.needs_baseline = False
+    change_review.move(loop, checkout, state.base, objects.tree_of(repository, state.base))

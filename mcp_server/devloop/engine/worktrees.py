@@ -9,7 +9,7 @@ from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
-from mcp_server.devloop.engine import change_review, jobs, session
+from mcp_server.devloop.engine import change_review, jobs, project_defaults, session
 from mcp_server.devloop.judge.ownership import Ownership
 from mcp_server.devloop.state import Checkout, Job
 from mcp_server.devloop.store.loops import Loop
@@ -84,6 +84,7 @@ def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = 
         if activity_id := made.get("setupActivityId"):
             checkout.job = jobs.new(loop, "repository-setup", "", 0, unit_id)
             checkout.job.activity_id, checkout.job.started_at = activity_id, clock.now()
+    is_set_up = False
     if job := checkout.job:
         activity = jobs.observe(loop, checkout, job)
         if activity.is_live:
@@ -96,6 +97,7 @@ def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = 
             jobs.ending(job, activity),
             jobs.log(loop, activity),
         )
+        is_set_up = jobs.ending(job, activity) is None and not checkout.unwritten and not checkout.trusted
     if checkout.unwritten:
         change_review.write_out(loop, checkout)
     if checkout.trusted:
@@ -105,13 +107,15 @@ def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = 
         change_review.files_of(loop, checkout).restore(checkout.seal, absent)
         seen = change_review.review(loop, checkout, "anything")
     change_review.accept(loop, checkout, seen, "Set up the worktree")
+    checkout.set_up_tree = checkout.tree if is_set_up else None
     checkout.stage = "behind"
     return True
 
 
 def set_up(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> bool:
     """Run setupCommand, if there is one. True once it has ended, well or not."""
-    if (command := loop.state.commands.setup) and not jobs.is_set_up_by_each_job(loop):
+    command = loop.state.commands.setup
+    if command and not jobs.is_set_up_by_each_job(loop) and not _has_just_run(loop, checkout, command):
         seconds = loop.settings.setup_timeout_seconds
         ended = jobs.drive(loop, checkout, lambda: jobs.new(loop, "setup", command, seconds, unit_id))
         if ended is None:
@@ -124,6 +128,13 @@ def set_up(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> bool:
             return True
     checkout.stage, checkout.was_set_up = "ready", True
     return True
+
+
+def _has_just_run(loop: Loop, checkout: Checkout, command: str) -> bool:
+    """The project's own set-up runs when a worktree is made, and need not run twice on the same files."""
+    if checkout.was_set_up or checkout.set_up_tree != checkout.tree:
+        return False
+    return command == project_defaults.in_force(loop.host, loop.state.project_id).settings.setup
 
 
 def _report_failure(loop: Loop, what: str, job: Job, ending: str | None, log: str) -> bool:

@@ -134,6 +134,8 @@ class Ownership:
     def _scripts(self) -> set[str]:
         """The files that the test commands run, or take their configuration from."""
         text = f"{self.state.commands.test}\n{self.state.commands.regression or ''}"
+        if self.state.check:
+            text += f"\n{self.state.check.command}"
         named = {word.removeprefix("./") for word in _RUN_OR_READ.findall(text)}
         modules = {word.replace(".", "/") + ".py" for word in re.findall(r"\s-[mp] *([\w.]+)", text)}
         return named | modules | {name for word in named for name in _RECIPES.get(word, ())}

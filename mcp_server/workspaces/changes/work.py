@@ -17,6 +17,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, hunks, objects, refs
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import selection
+from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import landing_records, notes, repository
 from mcp_server.workspaces.changes import conflicts, own_commits, sync, targets
 from mcp_server.workspaces.changes.conflicts import Side

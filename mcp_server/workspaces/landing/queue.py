@@ -19,8 +19,9 @@ from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import LandedRange, OwnCommits
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.checking.run import Abandoned, Check, Failure, Interrupted
+from mcp_server.workspaces.checking.run import Abandoned, Check, Interrupted
 from mcp_server.workspaces.checking.scratch import Scratch
+from mcp_server.workspaces.checking.steps import Failure
 from mcp_server.workspaces.landing import publish, terms
 from mcp_server.workspaces.landing.publish import Blocked
 from mcp_server.workspaces.landing_records import Landing

@@ -256,7 +256,7 @@ def _launch_of(
     )
 
 
-def _is_settled(host: Host, service: ServiceView) -> bool:
+def is_settled(host: Host, service: ServiceView) -> bool:
     activity = registry.get(host, service.activity.id)
     if service.once:
         return verdicts.is_due(activity)
@@ -268,16 +268,20 @@ def _is_settled(host: Host, service: ServiceView) -> bool:
 def after_up(call: Call, args: UpArguments, result: Services) -> Services:
     for service in result.services:
         left = args.wait_seconds - (time.monotonic() - call.arrived)
-        call.wait(partial(_is_settled, call.host, service), left, f"Waiting for {service.name}")
-    views = [_view(call.host, service) for service in result.services]
-    for view in views:
-        if _has_finished(call.host, view):
-            view.finished = True
-        else:
-            view.problem = _problem(view) or view.problem
-        if view.problem:
-            view.tail = registry.log(call.host, view.activity.id).tail(30, 2000).text or None
-    return Services(services=views)
+        call.wait(partial(is_settled, call.host, service), left, f"Waiting for {service.name}")
+    return Services(services=[as_it_is_now(call.host, service) for service in result.services])
+
+
+def as_it_is_now(host: Host, started: ServiceView) -> ServiceView:
+    """A service that an `up` has started, with whatever keeps it from being up."""
+    view = _view(host, started)
+    if _has_finished(host, view):
+        view.finished = True
+    else:
+        view.problem = _problem(view) or view.problem
+    if view.problem:
+        view.tail = registry.log(host, view.activity.id).tail(30, 2000).text or None
+    return view
 
 
 def _view(host: Host, earlier: ServiceView) -> ServiceView:

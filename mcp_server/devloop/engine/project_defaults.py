@@ -1,0 +1,44 @@
+"""What a loop takes from the project's `.moorage.toml`: its set-up, its check and its services."""
+
+from mcp_server.devloop.state import State
+from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.checking import steps
+from mcp_server.workspaces.services import wiring
+from mcp_server.workspaces.settings import InForce, RepositorySettings
+
+_USUAL_NAMES_OF_AN_API = ("api", "backend", "server", "app", "web")
+
+
+def in_force(host: Host, project_id: str) -> InForce:
+    return project_settings.in_force(host.db, workspaces.primary(host.db, project_id))
+
+
+def check_of(settings: RepositorySettings) -> steps.Step | None:
+    if not settings.check:
+        return None
+    return steps.check(settings)
+
+
+def service_to_call(settings: RepositorySettings) -> str | None:
+    """The service that HTTP cases call, in a loop with no serve command. None if there is no telling which."""
+    listening = [name for name, service in settings.services.items() if wiring.has_port(service)]
+    for name in _USUAL_NAMES_OF_AN_API:
+        if name in listening:
+            return name
+    # What another service or the check needs is a database, or the like.
+    needed = {name for service in settings.services.values() for name in service.needs}
+    outermost = [name for name in listening if name not in needed and name not in settings.land.services]
+    if len(outermost) == 1:
+        return outermost[0]
+    return None
+
+
+def follow(state: State, settings: RepositorySettings) -> None:
+    """Take in a check that a person has trusted since the loop last looked."""
+    check = check_of(settings)
+    former_command = state.check.command if state.check else ""
+    if settings.check != former_command:
+        state.check_at_start = None
+    state.check = check
