@@ -46,7 +46,7 @@ def test_commands_that_nobody_has_trusted_are_not_taken(repo, start):
 def test_a_unit_that_breaks_the_check_goes_back_to_its_coder(settings, start):
     settings(NO_DEBUGGING)
     loop = built(start(), debug=True)
-    assert "A regression" in loop.step("coder", "one-be")["brief"]
+    assert "regressionCommand: the command exited with code 1" in loop.step("coder", "one-be")["brief"]
 
 
 def test_the_check_holds_beside_another_regression_command(settings, start):
