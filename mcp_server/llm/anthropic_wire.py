@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import anthropic
@@ -43,8 +44,9 @@ def limits(choice: Choice, seconds: float) -> tuple[int | None, int | None]:
 async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     """Fill in `reply`, or raise a Fault."""
     provider = choice.provider
-    written: dict[int, list[str]] = defaultdict(list)
-    streaming = finished = False
+    json_pieces: dict[int, list[str]] = defaultdict(list)
+    streaming = False
+    finished = False
     body, reply.prefix = encode(choice, request)
     try:
         async with (
@@ -56,7 +58,7 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
                 if event.type == "text":
                     reply.pieces.append(event.text)
                 elif event.type == "content_block_delta" and event.delta.type == "input_json_delta":
-                    written[event.index].append(event.delta.partial_json)
+                    json_pieces[event.index].append(event.delta.partial_json)
                 elif event.type in ("message_start", "message_delta"):
                     reply.usage = _usage(events.current_message_snapshot.usage)
                 elif event.type == "message_stop":
@@ -69,22 +71,27 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
         raise Fault("broken", "the stream ended before the reply did")
     if message.stop_reason == "schema_enforcement_failed":
         raise Fault("broken", "the provider withdrew the reply: it did not match its schema")
-    reply.pieces = [block.text for block in message.content if block.type == "text"]
-    # The SDK completes half-written JSON, so the arguments are read from what was really sent.
-    reply.calls = [
-        ToolCall(
-            block.id, block.name, whole_object("".join(written[index])) if written[index] else block.input
-        )
-        for index, block in enumerate(message.content)
-        if block.type == "tool_use"
-    ]
-    if any(block.type in ("thinking", "redacted_thinking") for block in message.content):
-        reply.verbatim = [
-            block.to_dict(exclude_none=True)
-            for block in message.content
-            if block.type != "text" or block.text
-        ]
+    _fill_in(reply, message.content, json_pieces)
     reply.stop_reason = _STOP_REASONS.get(message.stop_reason, "end_turn")
+
+
+def _fill_in(
+    reply: Reply, blocks: Sequence[anthropic.types.ContentBlock], json_pieces: dict[int, list[str]]
+) -> None:
+    """`json_pieces` holds each tool call's arguments as they were streamed, by the index of its block."""
+    reply.pieces = [block.text for block in blocks if block.type == "text"]
+    for index, block in enumerate(blocks):
+        if block.type != "tool_use":
+            continue
+        arguments: dict[str, Any] | None = block.input
+        if json_pieces[index]:
+            # The SDK completes half-written JSON, so the arguments are read from what was really sent.
+            arguments = whole_object("".join(json_pieces[index]))
+        reply.calls.append(ToolCall(block.id, block.name, arguments))
+    if any(block.type in ("thinking", "redacted_thinking") for block in blocks):
+        reply.verbatim = [
+            block.to_dict(exclude_none=True) for block in blocks if block.type != "text" or block.text
+        ]
 
 
 def _usage(usage: anthropic.types.Usage) -> Usage:
@@ -101,7 +108,7 @@ def encode(choice: Choice, request: Request) -> tuple[dict[str, Any], str]:
     turns, digest = _turns(choice, request)
     body: dict[str, Any] = {
         "model": choice.card.name,
-        "max_tokens": min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
+        "max_tokens": choice.card.reply_tokens_within(request.max_tokens),
         "messages": turns,
     }
     if request.system:
@@ -113,10 +120,15 @@ def encode(choice: Choice, request: Request) -> tuple[dict[str, Any], str]:
         ]
         # One mark covers the tools and the system prompt, and one the conversation so far. A request
         # without tools is a one-off, and writing to the cache costs more than not using it.
-        for blocks in filter(None, [body.get("system"), body["messages"][-1]["content"]]):
-            if "thinking" not in blocks[-1]["type"]:
-                blocks[-1] = blocks[-1] | _CACHED
+        if request.system:
+            _mark_for_cache(body["system"])
+        _mark_for_cache(turns[-1]["content"])
     return body, digest
+
+
+def _mark_for_cache(blocks: list[dict[str, Any]]) -> None:
+    if "thinking" not in blocks[-1]["type"]:
+        blocks[-1] = blocks[-1] | _CACHED
 
 
 def _turns(choice: Choice, request: Request) -> tuple[list[dict[str, Any]], str]:
@@ -129,7 +141,10 @@ def _turns(choice: Choice, request: Request) -> tuple[list[dict[str, Any]], str]
     for message in request.messages:
         role = "assistant" if message.role == "assistant" else "user"
         signed = message.verbatim_for(choice.provider.name, choice.card.name)
-        blocks = list(signed) if signed and message.prefix == so_far.hexdigest() else _blocks(message)
+        if signed and message.prefix == so_far.hexdigest():
+            blocks = list(signed)
+        else:
+            blocks = _blocks(message)
         so_far.update(json.dumps(blocks).encode())
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
@@ -142,20 +157,17 @@ def _blocks(message: Message) -> list[dict[str, Any]]:
     if message.role == "tool":
         result = {"tool_use_id": _id(message.call_id), "content": message.text, "is_error": message.is_error}
         return [{"type": "tool_result", **result}]
-    return [
-        *(
-            {
-                "type": "image",
-                "source": {"type": "base64", "media_type": image.media_type, "data": image.base64},
-            }
-            for image in message.images
-        ),
-        *([{"type": "text", "text": message.text}] if message.text.strip() else []),
-        *(
+    blocks: list[dict[str, Any]] = []
+    for image in message.images:
+        source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+        blocks.append({"type": "image", "source": source})
+    if message.text.strip():
+        blocks.append({"type": "text", "text": message.text})
+    for call in message.calls:
+        blocks.append(
             {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": call.arguments or {}}
-            for call in message.calls
-        ),
-    ]
+        )
+    return blocks
 
 
 def _id(call_id: str) -> str:

@@ -54,9 +54,12 @@ def complete(
 
 def json_values(text: str) -> list[Any]:
     """The outermost JSON objects and arrays in a reply. Prose has brackets too, so the first may not be the answer."""
-    decoder, values, end = json.JSONDecoder(), [], 0
+    decoder = json.JSONDecoder()
+    values = []
+    end = 0
     for _ in range(_MOST_BRACKETS):
-        if not (opening := _OPENING.search(text, end)):
+        opening = _OPENING.search(text, end)
+        if not opening:
             break
         try:
             value, end = decoder.raw_decode(text, opening.start())

@@ -21,7 +21,8 @@ def embed(
     config: Config, provider_name: str, model: str, texts: Sequence[str], *, seconds: float = 30
 ) -> list[list[float]]:
     """One vector a text, in order. It takes no slot, or a search would wait for agents' replies."""
-    provider = next((each for each in providers.declared(config) if each.name == provider_name), None)
+    by_name = {provider.name: provider for provider in providers.declared(config)}
+    provider = by_name.get(provider_name)
     if provider is None or provider.type != "openai":
         raise MoorageError(
             "NO_PROVIDER",
@@ -58,7 +59,8 @@ def _batch(
     client: "OpenAI", provider: Provider, model: str, texts: list[str], seconds: float
 ) -> list[list[float]]:
     """A busy provider is asked again within `seconds`. An absent one is not: keywords serve better than a wait."""
-    deadline, failures = time.monotonic() + seconds, 0
+    deadline = time.monotonic() + seconds
+    failures = 0
     while True:
         try:
             answer = client.embeddings.create(
@@ -66,7 +68,8 @@ def _batch(
             )
             return [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]
         except Exception as failure:
-            fault, failures = classify(failure, provider, streaming=False), failures + 1
+            fault = classify(failure, provider, streaming=False)
+            failures += 1
             pause = fault.pause(failures, FIRST_PAUSE_SECONDS)
             busy = fault.kind == "unavailable" and fault.status is not None
             if not busy or failures > RETRIES or time.monotonic() + pause + 1 > deadline:

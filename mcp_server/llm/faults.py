@@ -30,27 +30,28 @@ class Fault(Exception):
 
     def pause(self, failures: int, first: float) -> float:
         """The seconds to wait before another try: what the provider asked for, else `first`, doubling."""
-        return self.retry_after or first * 2.0 ** (failures - 1) * random.uniform(0.75, 1)
+        if self.retry_after:
+            return self.retry_after
+        return first * 2.0 ** (failures - 1) * random.uniform(0.75, 1)
 
 
 def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Fault:
     """Both SDKs come from one generator, so their errors have the same attributes."""
     status: int | None = getattr(failure, "status_code", None)
-    words = _words(getattr(failure, "body", None)) or " ".join(
-        map(str, filter(None, [failure, failure.__cause__]))
-    )
-    why = " ".join(Secrets.of([provider.key]).mask_command(words[:4000]).split())[:500]
-    if streaming and (busy := _BUSY_EVENTS.get(_type(getattr(failure, "body", None)))):
-        return Fault("unavailable", f"the stream broke: {why}", busy)
+    body = getattr(failure, "body", None)
+    why = _explanation(failure, body, provider)
     if streaming:
+        busy_status = _BUSY_EVENTS.get(_error_type(body))
+        if busy_status:
+            return Fault("unavailable", f"the stream broke: {why}", busy_status)
         return Fault("broken", f"the stream broke: {why or type(failure).__name__}")
     if status is None:
         return Fault("unavailable", f"no answer from {provider.endpoint}: {why}")
-    headers = getattr(getattr(failure, "response", None), "headers", {})
-    retryable = (status in _RETRYABLE or status >= 500) and headers.get("x-should-retry") != "false"
-    return Fault(
-        "unavailable" if retryable else "fatal", f"HTTP {status}: {why}", status, _retry_after(headers)
-    )
+    response = getattr(failure, "response", None)
+    headers = getattr(response, "headers", {})
+    is_retryable = (status in _RETRYABLE or status >= 500) and headers.get("x-should-retry") != "false"
+    kind: Kind = "unavailable" if is_retryable else "fatal"
+    return Fault(kind, f"HTTP {status}: {why}", status, _retry_after(headers))
 
 
 def whole_object(text: str) -> dict[str, Any] | None:
@@ -59,21 +60,39 @@ def whole_object(text: str) -> dict[str, Any] | None:
         arguments = from_json(text or "{}", allow_inf_nan=False)
     except (ValueError, TypeError):
         return None
-    return arguments if isinstance(arguments, dict) else None
+    if not isinstance(arguments, dict):
+        return None
+    return arguments
 
 
-def _type(body: Any) -> str:
-    return (_type(body.get("error")) or str(body.get("type", ""))) if isinstance(body, dict) else ""
+def _explanation(failure: Exception, body: Any, provider: Provider) -> str:
+    """The provider's own words, else the exception's: on one short line, and without the key."""
+    words = _error_message(body)
+    if not words:
+        words = str(failure)
+        if failure.__cause__:
+            words += f" {failure.__cause__}"
+    masked = Secrets.of([provider.key]).mask_command(words[:4000])
+    return " ".join(masked.split())[:500]
 
 
-def _words(body: Any) -> str:
+def _error_type(body: Any) -> str:
+    if not isinstance(body, dict):
+        return ""
+    return _error_type(body.get("error")) or str(body.get("type", ""))
+
+
+def _error_message(body: Any) -> str:
     if isinstance(body, dict):
-        return _words(body.get("error")) or str(body.get("message", ""))
-    return body if isinstance(body, str) else ""
+        return _error_message(body.get("error")) or str(body.get("message", ""))
+    if isinstance(body, str):
+        return body
+    return ""
 
 
 def _retry_after(headers: Any) -> float | None:
     for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if (value := headers.get(name, "")).replace(".", "", 1).isdecimal():
+        value = headers.get(name, "")
+        if value.replace(".", "", 1).isdecimal():
             return float(value) * seconds
     return None

@@ -34,6 +34,10 @@ class Image:
     media_type: str
     base64: str
 
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -66,7 +70,9 @@ class Message:
     """A digest of the request that this reply answered, where its reasoning is valid only after that very text."""
 
     def verbatim_for(self, provider: str, model: str) -> Sequence[dict[str, Any]]:
-        return self.verbatim if (self.provider, self.model) == (provider, model) else ()
+        if (self.provider, self.model) == (provider, model):
+            return self.verbatim
+        return ()
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ _STOP_REASONS: dict[str, StopReason] = {
 
 @dataclass
 class _Draft:
+    """A tool call whose pieces are still arriving."""
+
     index: int
     id: str = ""
     name: str = ""
@@ -31,14 +33,29 @@ class _Draft:
 
 
 def _add(drafts: list[_Draft], piece: ChoiceDeltaToolCall) -> None:
-    """Some providers send no index, or 0 for every call. Then a name under another id begins the next one."""
-    name = (piece.function and piece.function.name) or ""
-    draft = next((each for each in reversed(drafts) if each.index == (piece.index or 0)), None)
-    if draft is None or (name and draft.name and (piece.id != draft.id if piece.id else piece.index is None)):
-        drafts.append(draft := _Draft(piece.index or 0))
-    draft.id, draft.name = draft.id or piece.id or "", draft.name or name
+    name = ""
+    arguments = ""
+    if piece.function:
+        name = piece.function.name or ""
+        arguments = piece.function.arguments or ""
+    index = piece.index or 0
+    draft = next((earlier for earlier in reversed(drafts) if earlier.index == index), None)
+    if draft is None or _begins_another_call(piece, name, draft):
+        draft = _Draft(index)
+        drafts.append(draft)
+    draft.id = draft.id or piece.id or ""
+    draft.name = draft.name or name
     draft.extra_content = getattr(piece, "extra_content", None) or draft.extra_content
-    draft.arguments.append((piece.function and piece.function.arguments) or "")
+    draft.arguments.append(arguments)
+
+
+def _begins_another_call(piece: ChoiceDeltaToolCall, name: str, draft: _Draft) -> bool:
+    """Some providers send no index, or 0 for every call. Then a name under another id begins the next one."""
+    if not (name and draft.name):
+        return False
+    if piece.id:
+        return piece.id != draft.id
+    return piece.index is None
 
 
 def client_options(provider: Provider) -> dict[str, Any]:
@@ -64,7 +81,8 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     """Fill in `reply`, or raise a Fault."""
     drafts: list[_Draft] = []
     reasoning = ""
-    streaming, finish_reason = False, None
+    streaming = False
+    finish_reason = None
     try:
         async with (
             openai.AsyncOpenAI(**client_options(choice.provider)) as client,
@@ -98,21 +116,25 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
 
 
 def _usage(usage: openai.types.CompletionUsage) -> Usage:
-    cached = (usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else 0) or 0
+    cached = 0
+    if usage.prompt_tokens_details:
+        cached = usage.prompt_tokens_details.cached_tokens or 0
     return Usage((usage.prompt_tokens or 0) - cached, usage.completion_tokens or 0, cached)
 
 
 def encode(choice: Choice, request: Request) -> dict[str, Any]:
     # OpenAI's newer models refuse the older name, and many compatible servers know no other.
     limit = "max_completion_tokens" if choice.provider.is_vendor else "max_tokens"
-    said = [message for message in request.messages if message.text or message.calls or message.images]
+    messages = []
+    if request.system:
+        messages.append({"role": "system", "content": request.system})
+    for message in request.messages:
+        if message.text or message.calls or message.images:
+            messages.append(_message(message, choice))
     body: dict[str, Any] = {
         "model": choice.card.name,
-        limit: min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
-        "messages": [
-            *([{"role": "system", "content": request.system}] if request.system else []),
-            *(_message(message, choice) for message in said),
-        ],
+        limit: choice.card.reply_tokens_within(request.max_tokens),
+        "messages": messages,
         "stream_options": {"include_usage": True},
     }
     if request.tools:
@@ -131,11 +153,8 @@ def _message(message: Message, choice: Choice) -> dict[str, Any]:
     if message.role == "tool":
         encoded["tool_call_id"] = message.call_id
     if message.images:
-        urls = (f"data:{image.media_type};base64,{image.base64}" for image in message.images)
-        encoded["content"] = [
-            *({"type": "image_url", "image_url": {"url": url}} for url in urls),
-            {"type": "text", "text": message.text},
-        ]
+        pictures = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images]
+        encoded["content"] = [*pictures, {"type": "text", "text": message.text}]
     if message.calls:
         encoded["tool_calls"] = [
             {
@@ -153,5 +172,6 @@ def _message(message: Message, choice: Choice) -> dict[str, Any]:
         if kept.get("reasoning"):
             encoded["reasoning_content"] = kept["reasoning"]
         for call, extra in zip(encoded.get("tool_calls", ()), kept.get("extras", ()), strict=False):
-            call.update({"extra_content": extra} if extra else {})
+            if extra:
+                call["extra_content"] = extra
     return encoded

@@ -20,6 +20,13 @@ from mcp_server.llm.faults import RETRIES, Fault
 from mcp_server.llm.messages import Reply, Request, Usage
 from mcp_server.llm.routing import Choice, RoutingSettings
 
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 60
+PATIENT_RETRIES = 10
+"""For the last provider of the pool, when it is busy: about four minutes in all."""
+_BUSY = (429, 503, 529)
+_POLL_SECONDS = 0.02
+
 
 @contextmanager
 def slot(config: Config, conversation: str | None, give_up: Callable[[], bool]) -> Iterator[bool]:
@@ -27,30 +34,25 @@ def slot(config: Config, conversation: str | None, give_up: Callable[[], bool]) 
     settings = config.table("routing", RoutingSettings)
     folder = config.path.parent / "locks" / "model"
     # The conversation's slot comes first, so that a call which waits for its siblings holds up nobody else.
-    limits = [(conversation, settings.max_calls_per_conversation)] if conversation else []
+    limits = []
+    if conversation:
+        limits.append((conversation, settings.max_calls_per_conversation))
+    limits.append(("all", settings.max_calls))
     with ExitStack() as held:
-        yield all(
-            _take(held, [folder / f"{name}.{number}" for number in range(count)], give_up)
-            for name, count in [*limits, ("all", settings.max_calls)]
-        )
+        yield all(_take_slot(held, folder, name, count, give_up) for name, count in limits)
 
 
-def _take(held: ExitStack, paths: list[Path], give_up: Callable[[], bool]) -> bool:
+def _take_slot(held: ExitStack, folder: Path, name: str, count: int, give_up: Callable[[], bool]) -> bool:
+    """Wait for any of the `count` locks of that name, and keep it in `held`."""
+    paths = [folder / f"{name}.{number}" for number in range(count)]
     while not give_up():
         for path in paths:
-            if (descriptor := locks.acquire(path)) is not None:
+            descriptor = locks.acquire(path)
+            if descriptor is not None:
                 held.callback(locks.release_and_remove, path, descriptor)
                 return True
-        time.sleep(0.02)
+        time.sleep(_POLL_SECONDS)
     return False
-
-
-FIRST_PAUSE_SECONDS = 0.5
-LONGEST_PAUSE_SECONDS = 60
-PATIENT_RETRIES = 10
-"""For the last provider of the pool, when it is busy: about four minutes in all."""
-_BUSY = (429, 503, 529)
-_POLL_SECONDS = 0.02
 
 
 class ProviderFailure(MoorageError):
@@ -98,7 +100,9 @@ def ask(
         reply = Reply(choice.provider.name, choice.card.name)
         try:
             with slot(config, conversation, give_up) as granted:
-                if not (granted and _attempt(choice, request, reply, give_up, on_text)):
+                is_complete = granted and _attempt(choice, request, reply, give_up, on_text)
+                if not is_complete:
+                    # A copy, since the abandoned attempt may still write to the first.
                     reply = Reply(
                         reply.provider, reply.model, [reply.text], usage=reply.usage, stop_reason="stopped"
                     )
@@ -110,35 +114,56 @@ def ask(
             following = _next_position(choices, position, faults)
             if following is None:
                 raise ProviderFailure(faults, wasted) from None
-            pause = _pause(fault, sum(tried is choice for tried, _ in faults)) if following == position else 0
-            when = f" in {pause:.0f} s" if pause >= 1 else ""
-            on_fault(
-                f"{choice.provider.name}: {fault.why.rstrip('.')}. Trying {choices[following].provider.name}{when}."
-            )
+            pause = 0.0
+            if following == position:
+                pause = _pause(fault, _failures_of(choice, faults))
+            on_fault(_notice_of_retry(choice, fault, choices[following], pause))
             until = time.monotonic() + pause
             while time.monotonic() < until and not give_up():
                 time.sleep(_POLL_SECONDS)
             position = following
 
 
+def _notice_of_retry(failed: Choice, fault: Fault, following: Choice, pause: float) -> str:
+    notice = f"{failed.provider.name}: {fault.why.rstrip('.')}. Trying {following.provider.name}"
+    if pause >= 1:
+        return f"{notice} in {pause:.0f} s."
+    return f"{notice}."
+
+
+def _failures_of(choice: Choice, faults: Sequence[tuple[Choice, Fault]]) -> int:
+    return sum(tried is choice for tried, _ in faults)
+
+
 def _next_position(
     choices: Sequence[Choice], position: int, faults: Sequence[tuple[Choice, Fault]]
 ) -> int | None:
-    choice, last = faults[-1]
-    following = position + 1 if position + 1 < len(choices) else None
-    if last.kind == "fatal" or sum(fault.kind == "broken" for _, fault in faults) > RETRIES:
+    """Which choice to try after the latest fault: the same one, the next one, or none."""
+    choice, latest = faults[-1]
+    has_fallback = position + 1 < len(choices)
+    broken_streams = sum(fault.kind == "broken" for _, fault in faults)
+    if latest.kind == "fatal" or broken_streams > RETRIES:
         return None
-    if last.kind == "broken":
-        return following or position
-    retries = PATIENT_RETRIES if following is None and last.status in _BUSY else RETRIES
-    exhausted = sum(tried is choice for tried, _ in faults) > retries
-    return following if exhausted or (last.retry_after or 0) > LONGEST_PAUSE_SECONDS else position
+    if latest.kind == "broken":
+        return position + 1 if has_fallback else position
+    retries = RETRIES
+    if not has_fallback and latest.status in _BUSY:
+        retries = PATIENT_RETRIES
+    is_exhausted = _failures_of(choice, faults) > retries
+    asks_too_long_a_pause = (latest.retry_after or 0) > LONGEST_PAUSE_SECONDS
+    if not (is_exhausted or asks_too_long_a_pause):
+        return position
+    if has_fallback:
+        return position + 1
+    return None
 
 
 def _pause(fault: Fault, failures: int) -> float:
     """A provider that stays busy may keep asking for a short pause, so the pauses grow all the same."""
-    growing = FIRST_PAUSE_SECONDS * 2.0 ** (failures - 1) if failures > RETRIES else 0
-    return min(max(fault.pause(failures, FIRST_PAUSE_SECONDS), growing), LONGEST_PAUSE_SECONDS)
+    seconds = fault.pause(failures, FIRST_PAUSE_SECONDS)
+    if failures > RETRIES:
+        seconds = max(seconds, FIRST_PAUSE_SECONDS * 2.0 ** (failures - 1))
+    return min(seconds, LONGEST_PAUSE_SECONDS)
 
 
 def _attempt(

@@ -28,6 +28,9 @@ def problem_with(config: Config, choice: Choice) -> str | None:
         return f"{error.message} {error.recovery}"
     if reply.stop_reason == "stopped":
         return f"It gave no whole reply within {SECONDS} s."
-    return model_facts.unseen_part(request, reply) or (
-        None if reply.calls else "Asked to call a tool, it did not."
-    )
+    unseen = model_facts.unseen_part(request, reply)
+    if unseen:
+        return unseen
+    if not reply.calls:
+        return "Asked to call a tool, it did not."
+    return None

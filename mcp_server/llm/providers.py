@@ -9,7 +9,14 @@ from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model
 from mcp_server.base.config import Config, Settings, parse, read_toml
 from mcp_server.base.errors import MoorageError
 
-_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+def _lower_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().lower()
+    return value
+
+
+_ANY_CASE = BeforeValidator(_lower_case)
 
 Cost = Literal["economy", "standard", "premium"]
 COSTS: tuple[Cost, ...] = ("economy", "standard", "premium")
@@ -38,7 +45,9 @@ class ModelCard(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_a_name(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+        if isinstance(given, str):
+            return {"name": given}
+        return given
 
     @model_validator(mode="after")
     def _leaves_room_to_ask(self) -> Self:
@@ -50,6 +59,10 @@ class ModelCard(Settings):
     def reply_tokens(self) -> int:
         """Servers refuse a request whose reply could overrun the window, so a small one lowers the default."""
         return self.max_tokens or min(8192, self.context_tokens // 4)
+
+    def reply_tokens_within(self, limit: int | None) -> int:
+        """A request's own limit may lower the model's, and never raises it."""
+        return min(limit or self.reply_tokens, self.reply_tokens)
 
 
 class Provider(Settings):
@@ -94,8 +107,12 @@ class Provider(Settings):
     @property
     def key_variable(self) -> str | None:
         """A vendor's usual key is sent to another address only if the table says so."""
-        url, variable = _VENDORS[self.type]
-        return self.api_key_env or (variable if self.endpoint == url else None)
+        if self.api_key_env:
+            return self.api_key_env
+        if self.is_vendor:
+            _address, usual_variable = _VENDORS[self.type]
+            return usual_variable
+        return None
 
     @property
     def key(self) -> str:
@@ -111,8 +128,10 @@ class Provider(Settings):
         own = {"Authorization": f"Bearer {self.token}"}
         if self.type == "anthropic" and not self.is_vendor:
             own["X-Api-Key"] = self.token  # Compatible endpoints tend to read the older header.
-        stray = {name: own.get(name.title(), omit) for name in self._stray_headers()}
-        return stray | {name: value for name, value in own.items() if name != "Authorization"}
+        headers = {name: own.get(name.title(), omit) for name in self._stray_headers()}
+        if "X-Api-Key" in own:
+            headers["X-Api-Key"] = self.token
+        return headers
 
     @property
     def usable(self) -> bool:
@@ -125,9 +144,13 @@ class Provider(Settings):
     @property
     def wire(self) -> str:
         """The module `mcp_server.llm.<wire>_wire` speaks its format."""
-        by_address = self.is_vendor or (self.base_url or "").endswith("/responses")
-        uses_responses = self.api == "responses" if self.api else by_address
-        return "responses" if self.type == "openai" and uses_responses else self.type
+        if self.type != "openai":
+            return self.type
+        if self.api:
+            uses_responses = self.api == "responses"
+        else:
+            uses_responses = self.is_vendor or (self.base_url or "").endswith("/responses")
+        return "responses" if uses_responses else "openai"
 
     def _stray_headers(self) -> list[str]:
         """Those that the SDK would add from variables meant for another address. They often hold a gateway's key."""
@@ -136,10 +159,10 @@ class Provider(Settings):
         if self.endpoint == self._endpoint_of(intended):
             return []
         lines = self._environment.get(f"{prefix}_CUSTOM_HEADERS", "").split("\n")
-        account = (
-            ["OpenAI-Organization", "OpenAI-Project"] if self.type == "openai" and not self.is_vendor else []
-        )
-        return [*(line.partition(":")[0].strip() for line in lines if ":" in line), *account]
+        names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+        if self.type == "openai" and not self.is_vendor:
+            names += ["OpenAI-Organization", "OpenAI-Project"]
+        return names
 
     @property
     def endpoint(self) -> str:
@@ -152,8 +175,9 @@ class Provider(Settings):
             return url.removesuffix("/v1/messages").removesuffix("/v1")
         if url.endswith(("/chat/completions", "/responses")):
             return url.removesuffix("/chat/completions").removesuffix("/responses")
-        versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in urlsplit(url).path.split("/"))
-        return url if versioned else f"{url}/v1"
+        if any(part[:1] == "v" and part[1:2].isdigit() for part in urlsplit(url).path.split("/")):
+            return url
+        return f"{url}/v1"
 
     @property
     def cards(self) -> list[ModelCard]:
@@ -168,10 +192,10 @@ class Provider(Settings):
 
 def declared(config: Config) -> list[Provider]:
     """Every provider, usable or not. With no table, the ANTHROPIC_* variables make one."""
-    found = _parse_tables(config)
-    for provider in found:
+    providers = _parse_tables(config)
+    for provider in providers:
         provider._environment = config.environment
-    return found
+    return providers
 
 
 def _parse_tables(config: Config) -> list[Provider]:
@@ -187,9 +211,11 @@ def _parse_tables(config: Config) -> list[Provider]:
             parse(Provider, {**table, "name": name}, config.path, f"providers.{name}")
             for name, table in tables.items()
         ]
-    address = {"base_url": url} if (url := config.environment.get("ANTHROPIC_BASE_URL")) else {}
+    table = {"name": "anthropic", "api_key_env": "ANTHROPIC_API_KEY"}
+    if config.environment.get("ANTHROPIC_BASE_URL"):
+        table["base_url"] = config.environment["ANTHROPIC_BASE_URL"]
     try:
-        return [Provider(name="anthropic", api_key_env="ANTHROPIC_API_KEY", **address)]  # type: ignore[arg-type]
+        return [Provider.model_validate(table)]
     except ValueError:
         raise MoorageError(
             "INVALID_ARGUMENT",
@@ -204,17 +230,18 @@ def configured(config: Config) -> list[Provider]:
 
 
 def none_usable(config: Config) -> MoorageError:
-    reasons = [
-        f"{provider.name} names no model"
-        if provider.usable
-        else f"{provider.name} needs ${provider.key_variable}"
-        for provider in declared(config)
-    ]
+    reasons = []
+    for provider in declared(config):
+        if provider.usable:
+            reasons.append(f"{provider.name} names no model")
+        else:
+            reasons.append(f"{provider.name} needs ${provider.key_variable}")
+    message = "No model provider is configured."
+    if reasons:
+        message = f"No model provider can be used: {'; '.join(reasons)}."
     return MoorageError(
         "NO_PROVIDER",
-        f"No model provider can be used: {'; '.join(reasons)}."
-        if reasons
-        else "No model provider is configured.",
+        message,
         "Set ANTHROPIC_API_KEY in the environment that starts Moorage, or add a [providers.NAME] table to "
         f'{config.path} with type ("anthropic" or "openai"), base_url, model and api_key_env.',
     )

@@ -4,16 +4,18 @@ import json
 from typing import Any
 
 import openai
+from openai.types.responses import Response, ResponseUsage
 
 from mcp_server.llm.faults import Fault, classify, whole_object
-from mcp_server.llm.messages import Message, Reply, Request, ToolCall, Usage
+from mcp_server.llm.messages import Message, Reply, Request, StopReason, ToolCall, Usage
 from mcp_server.llm.openai_wire import client_options
 from mcp_server.llm.routing import Choice
 
 
 async def stream(choice: Choice, request: Request, reply: Reply) -> None:
     """Fill in `reply`, or raise a Fault."""
-    streaming, ending = False, None
+    streaming = False
+    ending = None
     items: list[dict[str, Any]] = []
     try:
         async with (
@@ -30,29 +32,50 @@ async def stream(choice: Choice, request: Request, reply: Reply) -> None:
                     ending = event.response
     except Exception as failure:
         raise classify(failure, choice.provider, streaming=streaming) from failure
-    if ending is None or ending.error:
-        raise Fault("broken", ending.error.message if ending else "the stream ended before the reply did")
-    if usage := ending.usage:
-        cached = usage.input_tokens_details.cached_tokens if usage.input_tokens_details else 0
-        reply.usage = Usage(usage.input_tokens - cached, usage.output_tokens, cached)
+    if ending is None:
+        raise Fault("broken", "the stream ended before the reply did")
+    if ending.error:
+        raise Fault("broken", ending.error.message)
+    _fill_in(reply, ending, items)
+
+
+def _fill_in(reply: Reply, ending: Response, items: list[dict[str, Any]]) -> None:
+    if ending.usage:
+        reply.usage = _usage(ending.usage)
     reply.calls = [
         ToolCall(item["call_id"], item["name"], whole_object(item["arguments"]))
         for item in items
         if item["type"] == "function_call"
     ]
-    if cut_by := ending.incomplete_details and ending.incomplete_details.reason:
-        reply.stop_reason = "refusal" if cut_by == "content_filter" else "max_tokens"
+    if ending.incomplete_details and ending.incomplete_details.reason:
+        is_filtered = ending.incomplete_details.reason == "content_filter"
+        reply.stop_reason = "refusal" if is_filtered else "max_tokens"
         return
     if any(item["type"] == "reasoning" for item in items):
         reply.verbatim = items
-    refused = any(part["type"] == "refusal" for item in items for part in item.get("content", ()))
-    reply.stop_reason = "refusal" if refused else "tool_use" if reply.calls else "end_turn"
+    reply.stop_reason = _stop_reason_of_whole_reply(reply, items)
+
+
+def _stop_reason_of_whole_reply(reply: Reply, items: list[dict[str, Any]]) -> StopReason:
+    for item in items:
+        if any(part["type"] == "refusal" for part in item.get("content", ())):
+            return "refusal"
+    if reply.calls:
+        return "tool_use"
+    return "end_turn"
+
+
+def _usage(usage: ResponseUsage) -> Usage:
+    cached = 0
+    if usage.input_tokens_details:
+        cached = usage.input_tokens_details.cached_tokens
+    return Usage(usage.input_tokens - cached, usage.output_tokens, cached)
 
 
 def encode(choice: Choice, request: Request) -> dict[str, Any]:
     return {
         "model": choice.card.name,
-        "max_output_tokens": min(request.max_tokens or choice.card.reply_tokens, choice.card.reply_tokens),
+        "max_output_tokens": choice.card.reply_tokens_within(request.max_tokens),
         "instructions": request.system,
         "input": [item for message in request.messages for item in _items(message, choice)],
         # A strict schema could have no optional argument.
@@ -76,18 +99,17 @@ def _items(message: Message, choice: Choice) -> list[dict[str, Any]]:
     if message.role == "tool":
         return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
     if message.role == "user":
-        urls = (f"data:{image.media_type};base64,{image.base64}" for image in message.images)
-        pictures = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+        pictures = [
+            {"type": "input_image", "image_url": image.data_url, "detail": "auto"} for image in message.images
+        ]
         return [{"role": "user", "content": [*pictures, {"type": "input_text", "text": message.text}]}]
-    return list(message.verbatim_for(choice.provider.name, choice.card.name)) or [
-        *([{"role": "assistant", "content": message.text}] if message.text else []),
-        *(
-            {
-                "type": "function_call",
-                "call_id": call.id,
-                "name": call.name,
-                "arguments": json.dumps(call.arguments or {}, ensure_ascii=False),
-            }
-            for call in message.calls
-        ),
-    ]
+    verbatim = message.verbatim_for(choice.provider.name, choice.card.name)
+    if verbatim:
+        return list(verbatim)
+    items = []
+    if message.text:
+        items.append({"role": "assistant", "content": message.text})
+    for call in message.calls:
+        arguments = json.dumps(call.arguments or {}, ensure_ascii=False)
+        items.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
+    return items

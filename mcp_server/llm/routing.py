@@ -43,7 +43,9 @@ class Need:
     def distance(self, card: ModelCard) -> int:
         """0 is the cheapest cost that is good enough. Dearer ones follow, and then those that fall short."""
         above = COSTS.index(card.cost) - COSTS.index(_GOOD_ENOUGH[self.purpose])
-        return above if above >= 0 else len(COSTS) - above
+        if above >= 0:
+            return above
+        return len(COSTS) - above
 
 
 @dataclass(frozen=True)
@@ -60,26 +62,35 @@ def route(pool: Sequence[Provider], need: Need, override: str | None = None) -> 
     ranked = sorted(pool, key=lambda provider: (-provider.weight, not provider.default))
     if override:
         return [choice for choice in _named(ranked, override) if need.met_by(choice.card)]
-    capable = [Choice(provider, card) for provider in ranked for card in provider.cards if need.met_by(card)]
+    capable = [choice for choice in _every_choice(ranked) if need.met_by(choice.card)]
     if not capable:
         return []
-    best = min(capable, key=lambda choice: need.distance(choice.card)).card.name
-    choices = [
-        min(own, key=lambda choice: (choice.card.name != best, need.distance(choice.card)))
-        for provider in ranked
-        if (own := [choice for choice in capable if choice.provider is provider])
-    ]
-    return sorted(choices, key=lambda choice: choice.card.name != best)
+    best_model = min(capable, key=lambda choice: need.distance(choice.card)).card.name
+
+    def preference(choice: Choice) -> tuple[bool, int]:
+        return choice.card.name != best_model, need.distance(choice.card)
+
+    choices = []
+    for provider in ranked:
+        own = [choice for choice in capable if choice.provider is provider]
+        if own:
+            choices.append(min(own, key=preference))
+    return sorted(choices, key=lambda choice: choice.card.name != best_model)
+
+
+def _every_choice(pool: Sequence[Provider]) -> list[Choice]:
+    return [Choice(provider, card) for provider in pool for card in provider.cards]
 
 
 def _named(ranked: Sequence[Provider], name: str) -> list[Choice]:
-    if listed := [
-        Choice(provider, card) for provider in ranked for card in provider.cards if card.name == name
-    ]:
+    """The choices for a model's name, which may have the form PROVIDER:MODEL."""
+    listed = [choice for choice in _every_choice(ranked) if choice.card.name == name]
+    if listed:
         return listed
-    prefix, _, rest = name.partition(":")
-    if rest and (pinned := [provider for provider in ranked if provider.name == prefix]):
-        return _named(pinned, rest)
+    provider_name, _, model = name.partition(":")
+    pinned = [provider for provider in ranked if provider.name == provider_name]
+    if model and pinned:
+        return _named(pinned, model)
     # Nobody lists it, so only the first provider is asked: the others would not know the name either.
     chatting = [provider for provider in ranked if provider.cards] or ranked
     return [Choice(provider, ModelCard(name=name)) for provider in chatting[:1]]
@@ -102,9 +113,12 @@ def model_beside(config: Config, model: str | None, purpose: Purpose) -> str | N
     if not model and (wanted or not settings.chat):
         return None
     own = choose(config, "chat", model=model)[0]
-    preferred = route(providers.configured(config), Need(purpose), wanted) if wanted else []
-    options = [*preferred, *route([own.provider], Need(purpose)), own]
-    chosen = next(each for each in options if each.provider.name == own.provider.name)
+    options = []
+    if wanted:
+        options += route(providers.configured(config), Need(purpose), wanted)
+    options += route([own.provider], Need(purpose))
+    options.append(own)
+    chosen = next(option for option in options if option.provider.name == own.provider.name)
     return f"{own.provider.name}:{chosen.card.name}"
 
 
@@ -114,26 +128,44 @@ def choose(
     """The route under the present configuration, or NO_PROVIDER. It imports no SDK and sends nothing."""
     pool = providers.configured(config)
     override = model or getattr(config.table("routing", RoutingSettings), purpose)
-    if override and not any(card.name == override for provider in pool for card in provider.cards):
-        for provider in providers.declared(config):
-            is_meant = override.startswith(f"{provider.name}:") or any(
-                card.name == override for card in provider.cards
-            )
-            if is_meant and not provider.usable:
-                raise MoorageError(
-                    "NO_PROVIDER",
-                    f"{override} belongs to the provider {provider.name}, which needs ${provider.key_variable}.",
-                    "Set that variable in the environment that starts Moorage.",
-                )
-    if choices := route(pool, Need(purpose, images), override):
+    if override and not any(_lists(provider, override) for provider in pool):
+        _refuse_if_its_key_is_missing(config, override)
+    need = Need(purpose, images)
+    choices = route(pool, need, override)
+    if choices:
         return choices
     if not any(provider.cards for provider in pool):
         raise providers.none_usable(config)
-    abilities = " and ".join(
-        name for name, needed in (("tools", purpose == "chat"), ("images", images)) if needed
-    )
-    raise MoorageError(
+    raise _none_capable(config, need, override)
+
+
+def _lists(provider: Provider, model: str) -> bool:
+    return any(card.name == model for card in provider.cards)
+
+
+def _refuse_if_its_key_is_missing(config: Config, model: str) -> None:
+    for provider in providers.declared(config):
+        is_meant = model.startswith(f"{provider.name}:") or _lists(provider, model)
+        if is_meant and not provider.usable:
+            raise MoorageError(
+                "NO_PROVIDER",
+                f"{model} belongs to the provider {provider.name}, which needs ${provider.key_variable}.",
+                "Set that variable in the environment that starts Moorage.",
+            )
+
+
+def _none_capable(config: Config, need: Need, override: str | None) -> MoorageError:
+    needed = []
+    if need.purpose == "chat":
+        needed.append("tools")
+    if need.images:
+        needed.append("images")
+    abilities = " and ".join(needed)
+    message = f"No configured model takes {abilities}."
+    if override:
+        message = f"{override} does not take {abilities}."
+    return MoorageError(
         "NO_PROVIDER",
-        f"{override} does not take {abilities}." if override else f"No configured model takes {abilities}.",
+        message,
         f"Choose another model, or list one that does under its provider in {config.path}.",
     )
