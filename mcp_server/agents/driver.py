@@ -1,6 +1,5 @@
 """The thread that runs a conversation: it holds the conversation's lock, stores entries and logs them."""
 
-import json
 import re
 import threading
 import time
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from mcp_server.agents.conversation import records, transcript
+from mcp_server.agents.conversation import log_lines, records, transcript
 from mcp_server.agents.conversation.records import Brief, Ending
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.base import locks
@@ -18,8 +17,7 @@ from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
 from mcp_server.host.records.sessions import Session
-from mcp_server.host.wire import dumps, excerpt
-from mcp_server.llm.messages import ToolCall, Usage
+from mcp_server.llm.messages import Usage
 
 _WHOLE_SENTENCES = re.compile(r"(?s).*(?:\n|[.!?] |[。！？])")
 
@@ -32,42 +30,6 @@ class Halt(NamedTuple):
 
 
 ASKED_TO_STOP = Halt("stopped", "It was asked to stop.")
-
-
-def log_line_of_call(call: ToolCall, name: str, secrets: Secrets) -> str:
-    return f"-> {name} {excerpt(dumps(secrets.mask_data(call.arguments or {})), 300)}"
-
-
-def log_line_of_entry(entry: TranscriptEntry, secrets: Secrets) -> str:
-    """Empty when there is nothing to tell. Text is masked before it is cut, so no secret is left half-shown."""
-    if entry.role == "user":
-        return f"Message: {excerpt(entry.text, 2000)}" + (
-            f" [{len(entry.images)} images]" if entry.images else ""
-        )
-    if entry.role == "assistant":
-        return f"Agent: {secrets.mask(entry.text.strip())}" if entry.text.strip() else ""
-    if entry.role == "tool":
-        return f"<- {_of_result(secrets.mask_data(json.loads(entry.text)), entry.is_error)}"
-    if entry.knowledge:
-        return "\n".join(
-            f"Recalled: {each['title']} ({each['id']}; {each['why']})" for each in entry.knowledge
-        )
-    return entry.text
-
-
-def _of_result(result: dict[str, Any], is_error: bool) -> str:
-    if is_error:
-        error = result["error"]
-        return f"{error['code']}: {excerpt(error['message'], 500)}"
-    if list(result) == ["output"]:  # From a runner's own tool.
-        return excerpt(" ".join(result["output"].split()), 300)
-    if isinstance(activity := result.get("activity"), dict):
-        code = activity.get("exit", {}).get("code")
-        last_line = excerpt(result.get("tail", "").strip().rpartition("\n")[2], 200)
-        return (
-            f"{activity['id']} {activity['state']}{f' with code {code}' if code else ''}. {last_line}".strip()
-        )
-    return excerpt(dumps({name: value for name, value in result.items() if name != "binding"}), 300)
 
 
 @dataclass
@@ -99,7 +61,9 @@ class Driver:
             )
         if reason := self.before_call():
             return Halt("stopped", reason)
-        return Halt("stopped", "Its session was closed.") if self.session().closed_at else None
+        if self.session().closed_at:
+            return Halt("stopped", "Its session was closed.")
+        return None
 
     def amend(self, **changes: Any) -> None:
         self.brief = replace(self.brief, **changes)
@@ -107,11 +71,12 @@ class Driver:
 
     def channel(self) -> Channel:
         """For one call. A wait reports itself every second; the log needs to hear of it once."""
-        told: list[str] = []
+        has_told = False
 
         def report(_done: float, _total: float, message: str) -> None:
-            if message and not told:
-                told.append(message)
+            nonlocal has_told
+            if message and not has_told:
+                has_told = True
                 self.say(f"   {message}")
 
         return Channel(self.cancelled, report)
@@ -121,17 +86,23 @@ class Driver:
         if not text:
             return
         self._streamed_at = self._streamed_at or time.monotonic()
-        if time.monotonic() - self._streamed_at < 0.5 or not (whole := _WHOLE_SENTENCES.match(text)):
+        if time.monotonic() - self._streamed_at < 0.5:
             return
-        self._streamed_at, secrets = time.monotonic(), self.secrets()
+        sentences = _WHOLE_SENTENCES.match(text)
+        if not sentences:
+            return
+        self._streamed_at = time.monotonic()
+        secrets = self.secrets()
         # A secret with spaces or lines in it could be cut in two, so the rest of such a reply waits for its end.
-        starts = ["-----BEGIN", *(value.split()[0] for value in secrets.values if len(value.split()) > 1)]
-        if not any(start in text for start in starts):
-            self._say_new_part(f"Agent: {secrets.mask(whole[0].strip())}")
+        first_words = [value.split()[0] for value in secrets.values if len(value.split()) > 1]
+        if any(word in text for word in ("-----BEGIN", *first_words)):
+            return
+        self._say_new_part(f"Agent: {secrets.mask(sentences[0].strip())}")
 
     def _say_new_part(self, line: str) -> None:
-        if new := line.removeprefix(self._streamed).strip():
-            self.say(new)
+        new_part = line.removeprefix(self._streamed).strip()
+        if new_part:
+            self.say(new_part)
         self._streamed = line
 
     def session(self) -> Session:
@@ -152,12 +123,18 @@ class Driver:
         session = self.session()
         if during:
             session = replace(session, run_id=during.run_id, revision=during.revision)
-        self.entries.append(stored := transcript.append(self.host, session, entry, approved=approved))
-        told = transcript.find(self.host.db, self.session_id, stored.id) if approved else stored
-        if line := log_line_of_entry(told, self.secrets()):
+        added = transcript.append(self.host, session, entry, approved=approved)
+        self.entries.append(added)
+        for_the_log = added
+        if approved:
+            # The model may see the secret file that a person approved. The log gets the stored copy, which lacks it.
+            for_the_log = transcript.find(self.host.db, self.session_id, added.id)
+        line = log_lines.of_entry(for_the_log, self.secrets())
+        if line:
             self._say_new_part(line)
-        self._streamed, self._streamed_at = "", None
-        return stored
+        self._streamed = ""
+        self._streamed_at = None
+        return added
 
 
 @contextmanager

@@ -50,46 +50,65 @@ def converse(
     with take_over(host, session_id, activity_id, cancelled or threading.Event(), say) as driver:
         if driver is None:
             return Outcome("stopped", "It was stopped before it began.")
-        known = len(driver.entries)
-        driver.before_call, driver.after_call = before_call, after_call
+        entries_before = len(driver.entries)
+        driver.before_call = before_call
+        driver.after_call = after_call
         _record(driver, "running")
-        try:
-            with closing(runners.open_runner(driver)) as runner:
-                state, reason = _run(driver, runner, queue_first)
-        except pool.ProviderFailure as failure:
-            after_call(failure.usage)
-            driver.add(
-                TranscriptEntry("note", f"Failed: {failure.message} {failure.recovery}", usage=failure.usage)
-            )
-            state, reason = "failed", failure.message
-        except Exception as failure:
-            _record(driver, "failed", explain(failure).message)
-            raise
-        else:
-            if reason:
-                driver.add(TranscriptEntry("note", f"{state.capitalize()}: {reason}"))
-        if state != "finished":
-            _record(driver, state, reason)
-        added = driver.entries[known:]
+        halt = _run_and_note_failure(driver, queue_first)
+        # A finish is on record already: `_next_message` writes it as it finds the queue empty.
+        if halt.state != "finished":
+            _record(driver, halt.state, halt.reason)
+        added = driver.entries[entries_before:]
         return Outcome(
-            state,
-            reason,
-            next((entry.text for entry in reversed(driver.entries) if entry.role == "assistant"), ""),
-            sum(entry.role == "assistant" for entry in added),
-            sum((entry.usage for entry in added), Usage()),
+            halt.state,
+            halt.reason,
+            text=_last_words(driver.entries),
+            turns=sum(entry.role == "assistant" for entry in added),
+            usage=sum((entry.usage for entry in added), Usage()),
         )
+
+
+def _last_words(entries: list[TranscriptEntry]) -> str:
+    for entry in reversed(entries):
+        if entry.role == "assistant":
+            return entry.text
+    return ""
+
+
+def _run_and_note_failure(driver: Driver, queue_first: bool) -> Halt:
+    """Run, and add a note to the transcript of why the run failed or was stopped."""
+    try:
+        with closing(runners.open_runner(driver)) as runner:
+            halt = _run(driver, runner, queue_first)
+    except pool.ProviderFailure as failure:
+        driver.after_call(failure.usage)
+        text = f"Failed: {failure.message} {failure.recovery}"
+        driver.add(TranscriptEntry("note", text, usage=failure.usage))
+        return Halt("failed", failure.message)
+    except Exception as failure:
+        _record(driver, "failed", explain(failure).message)
+        raise
+    if halt.reason:
+        driver.add(TranscriptEntry("note", f"{halt.state.capitalize()}: {halt.reason}"))
+    return halt
 
 
 def _run(driver: Driver, runner: runners.Runner, queue_first: bool) -> Halt:
     queue_first = queue_first and queue.next_due(driver.host.db, driver.session()) is not None
-    if interrupted := transcript.open_calls(driver.entries):
-        runner.finish_calls(*interrupted, superseded=queue_first)
+    interrupted = transcript.open_calls(driver.entries)
+    if interrupted:
+        reply, answered = interrupted
+        runner.finish_calls(reply, answered, superseded=queue_first)
     while not driver.cancelled.is_set():
         if queue_first or not transcript.needs_reply(driver.entries):
             if not _next_message(driver):
                 return Halt("finished")
-            queue_first, driver.turns = False, 0
-        if halt := driver.reason_to_halt() or runner.work():
+            queue_first = False
+            driver.turns = 0
+        halt = driver.reason_to_halt()
+        if halt is None:
+            halt = runner.work()
+        if halt is not None:
             return halt
     return ASKED_TO_STOP
 
@@ -97,7 +116,8 @@ def _run(driver: Driver, runner: runners.Runner, queue_first: bool) -> Halt:
 def _next_message(driver: Driver) -> bool:
     """Take one from the queue, or finish. It is one transaction, so a sender is either heard or sees the end."""
     with driver.host.db.transaction():
-        if item := queue.next_due(driver.host.db, driver.session()):
+        item = queue.next_due(driver.host.db, driver.session())
+        if item:
             extras = queue.take(driver.host.db, item)
             driver.amend(model=extras.model or driver.brief.model)
             if extras.instructions:

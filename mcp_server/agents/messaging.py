@@ -37,7 +37,8 @@ def one_at_a_time(call: Call, session_id: str) -> AbstractContextManager[None]:
 
 def check_reachable(call: Call, session_id: str) -> None:
     """Refuse, before anything is queued, a message that nobody could answer."""
-    record, session = records.get(call.db, session_id), sessions.get(call.db, session_id)
+    record = records.get(call.db, session_id)
+    session = sessions.get(call.db, session_id)
     if record.activity_id is None:
         raise MoorageError(
             "INVALID_STATE",
@@ -58,7 +59,8 @@ def check_reachable(call: Call, session_id: str) -> None:
 def wake(call: Call, session_id: str, *, is_due: bool = False) -> Activity | None:
     """The worker that will read the queue, started if need be, and then the parent of what the last left
     running. With nothing due, the latest one."""
-    record, session = records.get(call.db, session_id), sessions.get(call.db, session_id)
+    record = records.get(call.db, session_id)
+    session = sessions.get(call.db, session_id)
     if _is_listening(call.host, record) or not (is_due or queue.next_due(call.db, session)):
         return latest_worker(call.host, record)
     activity_id = new_id("act")
@@ -90,16 +92,19 @@ def _change_queue(call: Call, session_id: str, change: Callable[[], str], *, wak
             if wakes:
                 check_reachable(call, session_id)
             with call.db.transaction():
-                call.note("queued", queueItemId=change())
+                item_id = change()
+                call.note("queued", queueItemId=item_id)
         record = records.get(call.db, session_id)
-        activity = wake(call, session_id) if wakes else records.latest_worker(call.host, record)
+        activity = wake(call, session_id) if wakes else latest_worker(call.host, record)
     item = queue.get(call.db, call.noted["queueItemId"])
     return Queued(queue_item=views.queue_item(call.host, item), activity=activity)
 
 
 def _as_it_is_now(call: Call, _: Arguments, done: Queued) -> Queued:
     item = views.queue_item(call.host, queue.get(call.db, done.queue_item.id))
-    return Queued(queue_item=item, activity=done.activity and registry.get(call.host, done.activity.id))
+    if done.activity is None:
+        return Queued(queue_item=item, activity=None)
+    return Queued(queue_item=item, activity=registry.get(call.host, done.activity.id))
 
 
 class SendArguments(Arguments):
@@ -111,14 +116,19 @@ class SendArguments(Arguments):
 
 
 def _extras(call: Call, args: SendArguments) -> queue.Extras:
-    brief, session = records.get(call.db, args.session_id).brief, sessions.get(call.db, args.session_id)
+    brief = records.get(call.db, args.session_id).brief
+    session = sessions.get(call.db, args.session_id)
     pictures = [images.load(call, source) for source in args.images]
-    model = args.model and rights.model_to_ask(call, args.model, brief.runner)
+    model = None
+    if args.model:
+        model = rights.model_to_ask(call, args.model, brief.runner)
     if pictures or model:
         runners.require_usable(call.host, brief.runner, model or brief.model, images=bool(pictures))
     root = workspaces.get(call.db, session.workspace_id).root
-    instructions = args.skill and skills.instructions(root, call.caller.environment, args.skill, args.message)
-    return queue.Extras(pictures, model, instructions or "")
+    instructions = ""
+    if args.skill:
+        instructions = skills.instructions(root, call.caller.environment, args.skill, args.message)
+    return queue.Extras(pictures, model, instructions)
 
 
 def resume_after_answer(call: Call, session_id: str) -> None:
@@ -142,7 +152,9 @@ def send(call: Call, args: SendArguments) -> Queued:
     """Send an agent a message. A working one reads it once it has answered the last; one that has ended goes on,
     as a new activity. If its workspace changes first, the message is blocked until agent.resolveQueued."""
 
-    extras = None if call.stage else _extras(call, args)
+    extras = None
+    if not call.stage:  # A resumed call has queued its message already.
+        extras = _extras(call, args)
 
     def add() -> str:
         sender = call.opened.id if call.opened else None
@@ -163,7 +175,9 @@ class ResolveArguments(Arguments):
 
 def _risk_of_resolving(call: Call, args: ResolveArguments) -> Risk:
     session_id = queue.get(call.db, args.queue_item_id).session_id
-    return "medium" if args.action == "cancel" else rights.risk_of_messaging(call, session_id)
+    if args.action == "cancel":
+        return "medium"
+    return rights.risk_of_messaging(call, session_id)
 
 
 @operation(
@@ -181,7 +195,8 @@ def resolve_queued(call: Call, args: ResolveArguments) -> Queued:
     is_there = sessions.get(call.db, item.session_id).workspace_id == item.workspace_id
 
     def resolve() -> str:
-        queue.resolve(call.host, item.id, args.action, "a person" if call.is_person else call.session.id)
+        decider = "a person" if call.is_person else call.session.id
+        queue.resolve(call.host, item.id, args.action, decider)
         return item.id
 
     wakes = args.action == "rebind" or (args.action == "keep" and is_there)

@@ -47,26 +47,34 @@ def read_transcript(call: Call, args: TranscriptArguments) -> Transcript:
     waiting = [views.queue_item(call.host, item) for item in queue.waiting(call.db, args.session_id)]
     result = Transcript(agent=views.agent(call.host, args.session_id), messages=[], queue=waiting)
     if args.message_id is not None:
-        entry = transcript.find(call.db, args.session_id, args.message_id)
-        room = PAGE_CHARACTERS - len(result.model_dump_json())
-        text, result.next_cursor = page_of_text(views.whole_text(entry), args.cursor, room)
-        whole = {"text": text, "tool_calls": None, "truncated": bool(result.next_cursor) or None}
-        result.messages = [views.message(entry).model_copy(update=whole)]
-        return result
+        _show_one_message(call, args, args.message_id, result)
+    else:
+        _show_page_of_messages(call, args, result)
+    return result
+
+
+def _show_one_message(call: Call, args: TranscriptArguments, message_id: int, result: Transcript) -> None:
+    """Add to `result` as much of the message's whole text as the page has room for."""
+    entry = transcript.find(call.db, args.session_id, message_id)
+    room = PAGE_CHARACTERS - len(result.model_dump_json())
+    text, result.next_cursor = page_of_text(views.whole_text(entry), args.cursor, room)
+    message = views.message(entry)
+    truncated = True if result.next_cursor else None
+    result.messages = [message.model_copy(update={"text": text, "tool_calls": None, "truncated": truncated})]
+
+
+def _show_page_of_messages(call: Call, args: TranscriptArguments, result: Transcript) -> None:
     start = offset(args.cursor)
     # A transcript only grows at its end, so a message's count is its key.
     counted = enumerate(transcript.read(call.db, args.session_id, skip=start), start + 1)
     keyed = (((count,), entry) for count, entry in counted)
     result.messages, result.next_cursor = page_after(keyed, args, views.message)
+    if not result.queue:
+        return
     # The queue shares the page.
-    while (
-        waiting
-        and len(result.messages) > 1
-        and len(result.model_dump_json(exclude_none=True)) > PAGE_CHARACTERS
-    ):
+    while len(result.messages) > 1 and len(result.model_dump_json(exclude_none=True)) > PAGE_CHARACTERS:
         result.messages.pop()
         result.next_cursor = str(start + len(result.messages))
-    return result
 
 
 class RecallArguments(Arguments):
@@ -82,13 +90,10 @@ class Recalled(Model):
 @operation(OWN_TRANSCRIPT, effect="read", listed=False)
 def recall(call: Call, args: RecallArguments) -> Recalled:
     """Read back messages of this conversation that were left out to fit your window, from messageId on."""
-    entries = (
-        each
-        for each in transcript.read(call.db, call.session.id)
-        if each.id >= args.message_id and each.role != "note"
-    )
-    whole = "\n".join(f"[{each.id}] {each.role}: {views.whole_text(each)}" for each in islice(entries, 50))
-    text, cursor = page_of_text(whole, args.cursor, views.TEXT_ROOM)
+    entries = transcript.read(call.db, call.session.id)
+    wanted = (entry for entry in entries if entry.id >= args.message_id and entry.role != "note")
+    lines = [f"[{entry.id}] {entry.role}: {views.whole_text(entry)}" for entry in islice(wanted, 50)]
+    text, cursor = page_of_text("\n".join(lines), args.cursor, views.TEXT_ROOM)
     return Recalled(text=text, next_cursor=cursor)
 
 
@@ -107,7 +112,8 @@ class Moved(Model):
 @operation("agent.move", effect="resumable", risk="person")
 def move(call: Call, args: MoveArguments) -> Moved:
     """Move a hosted agent to another workspace of its project. It is told before its next model call."""
-    target, session = call.find_workspace(args.workspace_id), sessions.get(call.db, args.session_id)
+    target = call.find_workspace(args.workspace_id)
+    session = sessions.get(call.db, args.session_id)
     if target.project_id != session.project_id:
         raise MoorageError(
             "INVALID_ARGUMENT", f"{target.root} is in another project.", "Name a workspace of its own."
@@ -116,7 +122,8 @@ def move(call: Call, args: MoveArguments) -> Moved:
         raise MoorageError(
             "INVALID_STATE", "That agent is closed, or plays a role for a controller.", "Start another."
         )
-    with Call(call.host, call.caller, call.channel, session).alone_in_session(), call.host.occupy(target):
+    in_agents_session = Call(call.host, call.caller, call.channel, session)
+    with in_agents_session.alone_in_session(), call.host.occupy(target):
         session = sessions.get(call.db, session.id)
         if session.workspace_id != target.id:
             bindings.move(call.db, session, target, "switch")
@@ -159,8 +166,8 @@ def extract(call: Call, args: OneAgent) -> Extracted:
     entries = titles_and_lessons.not_yet_extracted(call.host, args.session_id)
     if not entries:
         return Extracted(candidate_ids=[], summary="Nothing has been said since the last extraction.")
-    harvest = titles_and_lessons.extract(call.host, args.session_id, entries, call.channel.cancelled)
-    return Extracted(candidate_ids=harvest.candidate_ids, summary=harvest.account)
+    extraction = titles_and_lessons.extract(call.host, args.session_id, entries, call.channel.cancelled)
+    return Extracted(candidate_ids=extraction.candidate_ids, summary=extraction.account)
 
 
 class SkillArguments(PageArguments):
@@ -188,9 +195,10 @@ def list_skills(call: Call, args: SkillArguments) -> Skills:
     `skill`.
     query keeps those with that text in their name or description."""
     wanted = (args.query or "").casefold()
+    root = call.workspace.root if call.opened else None
     matching = [
         SkillView(**{**vars(skill), "path": str(skill.path)})
-        for skill in skills.discover(call.workspace.root if call.opened else None, call.caller.environment)
+        for skill in skills.discover(root, call.caller.environment)
         if wanted in f"{skill.name} {skill.description}".casefold()
     ]
     listed, cursor = page_of_list(matching, args, key=lambda skill: (skill.name.casefold(),), show=unchanged)

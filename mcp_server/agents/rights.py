@@ -19,16 +19,18 @@ _WITHHELD = ("session.resume",)
 
 
 def tools_for(call: Call, toolsets: Sequence[str] | None) -> list[str]:
-    offered = call.host.tools(DEFAULT_TOOLSETS if toolsets is None else toolsets)
-    return [
-        each.name for each in offered if each.name not in _WITHHELD and call.caller.grant.includes(each.name)
-    ]
+    if toolsets is None:
+        toolsets = DEFAULT_TOOLSETS
+    names = [operation.name for operation in call.host.tools(toolsets)]
+    return [name for name in names if name not in _WITHHELD and call.caller.grant.includes(name)]
 
 
 def check_depth(call: Call) -> None:
-    session, depth = call.session, 0
+    session = call.session
+    depth = 0
     while session.parent_session_id:
-        depth += session.kind == "agent"
+        if session.kind == "agent":
+            depth += 1
         session = sessions.get(call.db, session.parent_session_id)
     if depth >= MAX_DEPTH:
         raise MoorageError(
@@ -46,24 +48,26 @@ def risk_of_starting(call: Call, allow: Ceiling) -> Risk:
 
 def risk_of_messaging(call: Call, session_id: str) -> Risk:
     """A message is as risky as what its reader may do unasked. Tools and paths cannot be borrowed at all."""
-    mine, theirs = call.caller.grant, runs.get(call.db, sessions.get(call.db, session_id).run_id).grant
+    reader = sessions.get(call.db, session_id)
+    readers_grant = runs.get(call.db, reader.run_id).grant
     if call.caller.kind == "agent" and session_id == call.session.id:
         raise MoorageError("INVALID_ARGUMENT", "That session is your own.", "Just carry on.")
-    if not covers(mine, theirs):
+    if not covers(call.caller.grant, readers_grant):
         raise MoorageError(
             "PERMISSION_DENIED",
             "That agent has tools or paths that your grant does not include.",
             "Start an agent of your own instead.",
         )
-    return _risk_of_directing(theirs)
+    return _risk_of_directing(readers_grant)
 
 
 def covers(mine: Grant, theirs: Grant) -> bool:
     """Whether `theirs` has no operation and no path beyond `mine`."""
-    operations = mine.operations is None or (
-        theirs.operations is not None and theirs.operations <= mine.operations
-    )
-    return operations and set(mine.paths) <= set(theirs.paths)
+    if not set(mine.paths) <= set(theirs.paths):
+        return False
+    if mine.operations is None:  # None stands for every operation.
+        return True
+    return theirs.operations is not None and theirs.operations <= mine.operations
 
 
 def model_to_ask(call: Call, asked: str | None, runner: RunnerName) -> str | None:
@@ -71,11 +75,12 @@ def model_to_ask(call: Call, asked: str | None, runner: RunnerName) -> str | Non
     provider = call.caller.provider
     if provider is None:
         return asked
-    if asked is None and runner == "api":
-        return records.get(call.db, call.session.id).brief.model
-    for choice in routing.choose(call.host.config, "chat", model=asked) if runner == "api" else ():
-        if choice.provider.name == provider:
-            return f"{provider}:{choice.card.name}"
+    if runner == "api":
+        if asked is None:
+            return records.get(call.db, call.session.id).brief.model
+        for choice in routing.choose(call.host.config, "chat", model=asked):
+            if choice.provider.name == provider:
+                return f"{provider}:{choice.card.name}"
     raise MoorageError(
         "PERMISSION_DENIED",
         f"This conversation stays with the provider {provider}, and {asked or runner} is another's.",

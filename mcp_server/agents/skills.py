@@ -14,6 +14,8 @@ from mcp_server.host.wire import excerpt
 
 MAX_BYTES = 256 * 1024
 _MOST_BRACKETS = 200
+_PLUGIN_FOLDERS = {"cache/*/*/*": -2, "cache/*": -1, "marketplaces/*/*/*": -1, "marketplaces/*": -1}
+"""Where plugins are, and which part of such a path is the plugin's name."""
 
 Kind = Literal["skill", "command"]
 Scope = Literal["project", "user", "plugin"]
@@ -34,29 +36,38 @@ class Skill:
 
 def discover(root: Path | None, environment: Mapping[str, str]) -> list[Skill]:
     """By name. Where a name or a file is found twice, the project's wins, then the user's, then the newest plugin's."""
-    user = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    codex = Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
-    own = [root / name for name in (".claude", ".agents", ".codex")] if root else []
-    places: list[tuple[Scope, Path, str]] = [("project", folder, "") for folder in own]
-    places += [("user", folder, "") for folder in (user, Path.home() / ".agents", codex)]
-    places += [("plugin", folder, f"{name}:") for folder, name in _plugins(user / "plugins")]
-    found: dict[str, Skill] = {}
-    seen: set[str] = set()
-    for scope, folder, prefix in places:
+    by_name: dict[str, Skill] = {}
+    read_paths: set[str] = set()
+    for scope, folder, prefix in _places(root, environment):
         for kind, path, name in _files(folder):
-            if (real := os.path.realpath(path)) not in seen and os.path.isfile(path):
-                seen.add(real)
-                skill = _read(kind, scope, path, prefix, name)
-                found.setdefault(skill.name.casefold(), skill)
-    return [found[name] for name in sorted(found)]
+            real_path = os.path.realpath(path)
+            if real_path in read_paths or not os.path.isfile(path):
+                continue
+            read_paths.add(real_path)
+            skill = _read(kind, scope, path, prefix, name)
+            by_name.setdefault(skill.name.casefold(), skill)
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _places(root: Path | None, environment: Mapping[str, str]) -> list[tuple[Scope, Path, str]]:
+    """The folders to look in, in the order in which they win, each with the prefix of its skills' names."""
+    claude_home = Path(environment.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    codex_home = Path(environment.get("CODEX_HOME") or Path.home() / ".codex")
+    places: list[tuple[Scope, Path, str]] = []
+    if root:
+        places += [("project", root / name, "") for name in (".claude", ".agents", ".codex")]
+    places += [("user", folder, "") for folder in (claude_home, Path.home() / ".agents", codex_home)]
+    places += [("plugin", folder, f"{name}:") for folder, name in _plugins(claude_home / "plugins")]
+    return places
 
 
 def instructions(root: Path, environment: Mapping[str, str], name: str, prompt: str) -> str:
     """What applying a skill adds to the system prompt."""
-    skills, wanted = discover(root, environment), name.removeprefix("/").casefold()
-    matches = [skill for skill in skills if skill.name.casefold() == wanted] or [
-        skill for skill in skills if skill.name.casefold().endswith(f":{wanted}")
-    ]
+    skills = discover(root, environment)
+    wanted = name.removeprefix("/").casefold()
+    matches = [skill for skill in skills if skill.name.casefold() == wanted]
+    if not matches:  # It may have been named without its prefix.
+        matches = [skill for skill in skills if skill.name.casefold().endswith(f":{wanted}")]
     if not matches:
         raise MoorageError("NOT_FOUND", f"There is no skill {excerpt(name, 80)!r}.", "See skill.list.")
     if len(matches) > 1:
@@ -82,19 +93,14 @@ def _files(folder: Path) -> Iterator[tuple[Kind, Path, str]]:
 
 def _plugins(top: Path) -> Iterator[tuple[Path, str]]:
     """A plugin is often there twice: installed as cache/MARKET/NAME/VERSION, and in its marketplace's clone."""
-    for pattern, named_by in (
-        ("cache/*/*/*", -2),
-        ("cache/*", -1),
-        ("marketplaces/*/*/*", -1),
-        ("marketplaces/*", -1),
-    ):
+    for pattern, named_by in _PLUGIN_FOLDERS.items():
         folders = [folder for folder in top.glob(pattern) if folder.is_dir()]
         for folder in sorted(folders, key=os.path.getmtime, reverse=True):
             name = folder.parts[named_by]
-            with suppress(
-                MoorageError, OSError, RecursionError, ValueError, LookupError, TypeError
-            ):  # The manifest is optional.
-                name = json.loads(limited_files.read_text(folder / ".claude-plugin/plugin.json"))["name"]
+            # The manifest is optional.
+            with suppress(MoorageError, OSError, RecursionError, ValueError, LookupError, TypeError):
+                manifest = json.loads(limited_files.read_text(folder / ".claude-plugin/plugin.json"))
+                name = manifest["name"]
             yield folder, excerpt(str(name), 100)
 
 
@@ -114,16 +120,19 @@ def _read(kind: Kind, scope: Scope, path: Path, prefix: str, name: str) -> Skill
     if kind == "skill" and isinstance(fields.get("name"), str):
         name = excerpt(fields["name"].strip(), 100) or name
     description = fields.get("description")
-    summary = description if isinstance(description, str) else body.partition("\n")[0].lstrip("# ")
+    if not isinstance(description, str):
+        description = body.partition("\n")[0].lstrip("# ")
+    if not problem and not body:
+        problem = "holds no instructions"
     return Skill(
         prefix + name,
         kind,
         scope,
         path,
-        excerpt(" ".join(summary.split()), 500),
-        body,
-        problem or (None if body else "holds no instructions"),
-        fields.get("user-invocable") is not False,
+        description=excerpt(" ".join(description.split()), 500),
+        body=body,
+        problem=problem,
+        user_invocable=fields.get("user-invocable") is not False,
     )
 
 
@@ -139,21 +148,13 @@ def _split(text: str) -> tuple[dict[str, Any], str, str | None]:
         head, body = handler.split(text)
     except ValueError:
         return {}, "", "has front matter with no closing ---"
-    try:
-        # On deep nesting the compiled loader crashes the process, and the pure one takes quadratic time.
-        if head.count("[") + head.count("{") > _MOST_BRACKETS:
-            return (
-                {},
-                body.strip(),
-                f"has over {_MOST_BRACKETS} brackets in its front matter, so it was ignored",
-            )
-        fields = handler.load(head, Loader=yaml.SafeLoader) or {}
-        if isinstance(fields, dict):
-            return (
-                {str(key).lower().replace("_", "-"): value for key, value in fields.items()},
-                body.strip(),
-                None,
-            )
-    except (yaml.YAMLError, ValueError, RecursionError):
-        pass
-    return {}, body.strip(), "has front matter that is not a YAML mapping, so it was ignored"
+    body = body.strip()
+    # On deep nesting the compiled loader crashes the process, and the pure one takes quadratic time.
+    if head.count("[") + head.count("{") > _MOST_BRACKETS:
+        return {}, body, f"has over {_MOST_BRACKETS} brackets in its front matter, so it was ignored"
+    with suppress(yaml.YAMLError, ValueError, RecursionError):
+        written = handler.load(head, Loader=yaml.SafeLoader) or {}
+        if isinstance(written, dict):
+            fields = {str(key).lower().replace("_", "-"): value for key, value in written.items()}
+            return fields, body, None
+    return {}, body, "has front matter that is not a YAML mapping, so it was ignored"

@@ -37,6 +37,16 @@ class Started(Model):
     allow: Risk
 
 
+def _runner_for(call: Call, args: StartArguments) -> RunnerName:
+    """The one that was asked for, else that of the agent which starts this one, else the configured one."""
+    starter = records.find(call.db, call.session.id)
+    if args.runner:
+        return args.runner
+    if starter:
+        return starter.brief.runner
+    return settings.load(call.host.config).runner
+
+
 def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> None:
     """The session, its conversation and the journal's note of them commit together."""
     host = call.host
@@ -44,17 +54,17 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
     rights.check_depth(call)
     tools = rights.tools_for(call, args.toolsets)
     pictures = [images.load(call, source) for source in args.images]
-    starter = records.find(call.db, call.session.id)
-    runner = args.runner or (starter.brief if starter else settings.load(host.config)).runner
-    named = rights.model_to_ask(call, args.model, runner)
-    model = runners.require_usable(host, runner, named, images=bool(pictures))
+    runner = _runner_for(call, args)
+    named_model = rights.model_to_ask(call, args.model, runner)
+    model = runners.require_usable(host, runner, named_model, images=bool(pictures))
+    instructions = ""
+    if args.skill:
+        instructions = skills.instructions(workspace.root, call.caller.environment, args.skill, args.prompt)
     brief = Brief(
-        system=skills.instructions(workspace.root, call.caller.environment, args.skill, args.prompt)
-        if args.skill
-        else "",
+        system=instructions,
         tools=tools,
         max_turns=args.max_turns or settings.load(host.config).max_turns,
-        model=named,
+        model=named_model,
         recall=True,
         skill=args.skill,
         runner=runner,
@@ -77,6 +87,11 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
         call.note("opened", sessionId=session.id, activityId=activity_id)
 
 
+def _as_it_is_now(call: Call, _: Arguments, done: Started) -> Started:
+    activity = registry.get(call.host, done.activity.id)
+    return done.model_copy(update={"activity": activity})
+
+
 @operation(
     "agent.start",
     reaches_out=True,
@@ -84,9 +99,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
     destructive=True,
     binding="acts",
     risk_of=lambda call, args: rights.risk_of_starting(call, args.allow),
-    then=lambda call, _, done: done.model_copy(
-        update={"activity": registry.get(call.host, done.activity.id)}
-    ),
+    then=_as_it_is_now,
 )
 def start(call: Call, args: StartArguments) -> Started:
     """Hand a task to a sub-agent that runs in the background, in workspaceId (default: the bound workspace).
@@ -105,6 +118,5 @@ def start(call: Call, args: StartArguments) -> Started:
             activity = workers.start(
                 call, activity_id, "agent", session, session.id, "start", name=session.title
             )
-    return Started(
-        activity=activity, session_id=session.id, allow=runs.get(call.db, session.run_id).grant.ceiling
-    )
+    grant = runs.get(call.db, session.run_id).grant
+    return Started(activity=activity, session_id=session.id, allow=grant.ceiling)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_server.agents import driver as agent_driver
+from mcp_server.agents.conversation import log_lines
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import Driver
 from mcp_server.base.errors import Code, MoorageError
@@ -17,49 +17,67 @@ _SUPPLIED = ("operationId", "expectedRevision")
 
 
 def offered(driver: Driver) -> list[Tool]:
-    names = (
-        name for name in driver.brief.tools if driver.host.find(name) and driver.caller.grant.includes(name)
-    )
-    return [as_tool(driver, name) for name in names]
+    tools = []
+    for name in driver.brief.tools:
+        if driver.host.find(name) and driver.caller.grant.includes(name):
+            tools.append(as_tool(driver, name))
+    return tools
 
 
 def as_tool(driver: Driver, name: str) -> Tool:
     operation = driver.host.find(name)
     assert operation, name
     schema = declaration.input_schema(operation)
-    schema["properties"] = {k: v for k, v in schema["properties"].items() if k not in _SUPPLIED}
+    schema["properties"] = _without_supplied(schema["properties"])
     return Tool(declaration.tool_name(operation.name), operation.description, schema)
+
+
+def _without_supplied(by_argument: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in by_argument.items() if name not in _SUPPLIED}
 
 
 def answer(driver: Driver, reply: TranscriptEntry, *, first: int = 0, superseded: bool = False) -> None:
     """Give each call from `first` on its result. If `superseded`, only those are finished that had begun,
     or that a person had been asked about."""
-    for index, call in enumerate(reply.calls[first:], first):
-        operation = driver.host.find(call.name)
-        name = operation.name if operation else excerpt(call.name, 80)
-        driver.say(agent_driver.log_line_of_call(call, name, driver.secrets()))
-        # The same id after a crash makes the gate replay the call instead of running it again.
-        operation_id = str((call.arguments or {}).get("operationId") or f"message-{reply.id}-{index}")
-        began = journal.find(driver.host.db, driver.session_id, operation_id) is not None
-        line = driver.channel()
-        try:
-            is_dropped = superseded and not (
-                index == first and approvals.is_open(driver.host.db, driver.session_id, name)
-            )
-            if refusal := _obstacle(driver, reply, call, began=began, superseded=is_dropped):
-                raise refusal
-            arguments = {key: value for key, value in (call.arguments or {}).items() if key not in _SUPPLIED}
-            if operation and operation.effect != "read":
-                arguments["operationId"] = operation_id
-            if operation and operation.binding:
-                arguments["expectedRevision"] = reply.revision
-            result, is_error = _call(driver, call.name, arguments, line), False
-        except MoorageError as error:
-            result, is_error = error.to_wire(), True
-        entry = TranscriptEntry("tool", dumps(result), call_id=call.id, tool=name, is_error=is_error)
-        driver.add(entry, during=reply, approved=line.approved and name == "files.read" and not is_error)
+    for index in range(first, len(reply.calls)):
+        _answer_one(driver, reply, index, is_first=index == first, superseded=superseded)
     if superseded:
         approvals.lapse_calls(driver.host.db, driver.session_id)
+
+
+def _answer_one(
+    driver: Driver, reply: TranscriptEntry, index: int, *, is_first: bool, superseded: bool
+) -> None:
+    db = driver.host.db
+    call = reply.calls[index]
+    written_arguments = call.arguments or {}
+    operation = driver.host.find(call.name)
+    name = operation.name if operation else excerpt(call.name, 80)
+    driver.say(log_lines.of_call(call, name, driver.secrets()))
+    # The same id after a crash makes the gate replay the call instead of running it again.
+    operation_id = str(written_arguments.get("operationId") or f"message-{reply.id}-{index}")
+    began = journal.find(db, driver.session_id, operation_id) is not None
+    channel = driver.channel()
+    try:
+        is_dropped = superseded
+        if superseded and is_first:  # Calls run in order, so no later one can have been put to a person.
+            is_dropped = not approvals.is_open(db, driver.session_id, name)
+        refusal = _obstacle(driver, reply, call, began=began, superseded=is_dropped)
+        if refusal:
+            raise refusal
+        arguments = _without_supplied(written_arguments)
+        if operation and operation.effect != "read":
+            arguments["operationId"] = operation_id
+        if operation and operation.binding:
+            arguments["expectedRevision"] = reply.revision
+        result = _call(driver, call.name, arguments, channel)
+        is_error = False
+    except MoorageError as error:
+        result = error.to_wire()
+        is_error = True
+    entry = TranscriptEntry("tool", dumps(result), call_id=call.id, tool=name, is_error=is_error)
+    is_approved_read = channel.approved and name == "files.read" and not is_error
+    driver.add(entry, during=reply, approved=is_approved_read)
 
 
 def _obstacle(
@@ -99,9 +117,11 @@ def _interrupted() -> MoorageError:
     return _not_run("INVALID_STATE", "You were interrupted first.", "Call it again if it is still wanted.")
 
 
-def _call(driver: Driver, name: str, arguments: dict[str, Any], line: Channel) -> dict[str, Any]:
+def _call(driver: Driver, name: str, arguments: dict[str, Any], channel: Channel) -> dict[str, Any]:
     try:
-        return driver.host.call(driver.caller, name, arguments, line)
+        return driver.host.call(driver.caller, name, arguments, channel)
     except MoorageError as error:
         # An agent waits for approval, so it is refused like this only when a stop has withdrawn the request.
-        raise _interrupted() if error.code == "APPROVAL_REQUIRED" else error from None
+        if error.code == "APPROVAL_REQUIRED":
+            raise _interrupted() from None
+        raise

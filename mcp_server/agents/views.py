@@ -85,31 +85,35 @@ class AgentView(Model):
     created_at: str
 
 
-def _call(call: ToolCall, room: int) -> CallView:
+def _call_view(call: ToolCall, room: int) -> CallView:
+    """Arguments that exceed `room` have their texts shortened. If that is not enough, they are left out."""
     arguments = call.arguments
     if len(dumps(arguments)) > room:
         arguments = map_text(arguments, lambda text: excerpt(text, max(room // 4, 40)))
-    fits = len(dumps(arguments)) <= room
-    return CallView(id=call.id, name=excerpt(call.name, 80), arguments=arguments if fits else None)
+    if len(dumps(arguments)) > room:
+        arguments = None
+    return CallView(id=call.id, name=excerpt(call.name, 80), arguments=arguments)
 
 
 def message(entry: TranscriptEntry) -> MessageView:
     text = fitting(entry.text, TEXT_ROOM)
-    calls = [_call(call, _CALLS_ROOM // len(entry.calls)) for call in entry.calls]
-    whole = text == entry.text and all(
-        a.arguments == b.arguments for a, b in zip(calls, entry.calls, strict=True)
+    calls = [_call_view(call, _CALLS_ROOM // len(entry.calls)) for call in entry.calls]
+    has_cut_calls = any(
+        view.arguments != call.arguments for view, call in zip(calls, entry.calls, strict=True)
     )
+    is_truncated = text != entry.text or has_cut_calls
+    # None keeps a field out of the result.
     return MessageView(
         id=entry.id,
         role=entry.role,
         text=text,
-        truncated=None if whole else True,
+        truncated=is_truncated or None,
         tool_calls=calls or None,
         tool_call_id=entry.call_id,
         tool=entry.tool,
         is_error=entry.is_error if entry.role == "tool" else None,
         images=entry.image_count or None,
-        knowledge=[Citation(**each) for each in entry.knowledge] or None,
+        knowledge=[Citation(**citation) for citation in entry.knowledge] or None,
         stop_reason=entry.stop_reason,
         provider=entry.provider,
         model=entry.model,
@@ -121,9 +125,12 @@ def message(entry: TranscriptEntry) -> MessageView:
 
 def whole_text(entry: TranscriptEntry) -> str:
     """A message's text, and then each of its calls on a line."""
-    return "\n".join(
-        filter(None, [entry.text, *(f"{call.name} {dumps(call.arguments)}" for call in entry.calls)])
-    )
+    lines = []
+    if entry.text:
+        lines.append(entry.text)
+    for call in entry.calls:
+        lines.append(f"{call.name} {dumps(call.arguments)}")
+    return "\n".join(lines)
 
 
 def queue_item(host: Host, item: queue.Item) -> QueueItem:
@@ -144,16 +151,19 @@ def state_of(host: Host, record: Conversation) -> State:
         return record.state
     if locks.is_held(records.driver_lock(host, record.id)):
         return "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
-    if (worker := workers.observe(host, record.activity_id)) == "alive":
+    worker = workers.observe(host, record.activity_id)
+    if worker == "alive":
         return "running"
     # It may have ended properly since the record was read.
-    if (fresh := records.get(host.db, record.id)) != record:
+    fresh = records.get(host.db, record.id)
+    if fresh != record:
         return state_of(host, fresh)
     return "stopped" if worker == "stopped" else "interrupted"
 
 
 def agent(host: Host, session_id: str) -> AgentView:
-    record, session = records.get(host.db, session_id), sessions.get(host.db, session_id)
+    record = records.get(host.db, session_id)
+    session = sessions.get(host.db, session_id)
     state = state_of(host, record)
     count, usage = transcript.totals(host.db, session_id)
     return AgentView(

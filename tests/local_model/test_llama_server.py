@@ -37,7 +37,8 @@ def run_agent(connect, configure):
 )
 def test_an_agent_writes_a_file_in_each_format(run_agent, repo, table):
     state, log = run_agent(table, "--chat-template-file", str(Path(__file__).with_name("coaching.jinja")))
-    assert state == "finished" and (repo / "d.txt").exists(), log
+    assert state == "finished", log
+    assert (repo / "d.txt").exists(), log
 
 
 def test_the_models_own_template_drops_the_tools_and_the_run_says_so(run_agent):

@@ -1,1 +1,1 @@
-"""A hosted agent's conversation: its record, transcript and queue, and what the model is sent."""
+"""A hosted agent's conversation, as it is stored and logged: its record, transcript and queue."""

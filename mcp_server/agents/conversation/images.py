@@ -51,4 +51,6 @@ def _locate(call: Call, source: str) -> Path:
     """A screenshot may be anywhere, but a hosted agent reads only what its file tools could."""
     if call.caller.kind == "agent":
         return Fence.of(call).resolve(source)
-    return Path(source) if os.path.isabs(source) else call.workspace.root / source
+    if os.path.isabs(source):
+        return Path(source)
+    return call.workspace.root / source

@@ -49,16 +49,20 @@ class Extras:
 def take(db: Database, item: Item) -> Extras:
     """Mark it delivered."""
     db.update("conversation_queue", item.id, state="delivered")
-    stored = json.loads(db.value("SELECT extras FROM queued_message_extras WHERE id = ?", (item.id,)) or "{}")
+    stored_text = db.value("SELECT extras FROM queued_message_extras WHERE id = ?", (item.id,))
+    stored = json.loads(stored_text or "{}")
     db.run("DELETE FROM queued_message_extras WHERE id = ?", (item.id,))
-    return Extras(**{**stored, "images": [Image(**image) for image in stored.get("images", ())]})
+    stored["images"] = [Image(**image) for image in stored.get("images", ())]
+    return Extras(**stored)
 
 
 def state_of(item: Item, workspace_id: str, revision: int) -> State:
     """Where an item stands under this binding. Only a `queued` one may be delivered."""
     if item.state == "queued" and item.revision != revision:
         return "blocked-workspace-change"
-    return "queued" if item.state == "kept" and item.workspace_id == workspace_id else item.state
+    if item.state == "kept" and item.workspace_id == workspace_id:
+        return "queued"
+    return item.state
 
 
 def find(db: Database, item_id: str) -> Item | None:
@@ -67,7 +71,8 @@ def find(db: Database, item_id: str) -> Item | None:
 
 
 def get(db: Database, item_id: str) -> Item:
-    if item := find(db, item_id):
+    item = find(db, item_id)
+    if item:
         return item
     raise not_found(item_id)
 
@@ -88,10 +93,10 @@ def waiting(db: Database, session_id: str) -> list[Item]:
 
 
 def next_due(db: Database, session: Session) -> Item | None:
-    items = waiting(db, session.id)
-    return next(
-        (item for item in items if state_of(item, session.workspace_id, session.revision) == "queued"), None
-    )
+    for item in waiting(db, session.id):
+        if state_of(item, session.workspace_id, session.revision) == "queued":
+            return item
+    return None
 
 
 def add(
@@ -105,8 +110,8 @@ def add(
         )
     # If its worktree went while the agent was not looking, the sender still means that worktree, not the primary.
     run = runs.get(host.db, session.run_id)
-    unseen = session.acknowledged_revision < session.revision and run.reason in ("release", "fallback")
-    if unseen and run.continuation_of_run_id:
+    has_unseen_move = session.acknowledged_revision < session.revision
+    if has_unseen_move and run.reason in ("release", "fallback") and run.continuation_of_run_id:
         run = runs.get(host.db, run.continuation_of_run_id)
     item_id = new_id("msg")
     host.db.insert(

@@ -57,12 +57,16 @@ class Conversation:
 
 def find(db: Database, session_id: str) -> Conversation | None:
     row = db.one("SELECT * FROM conversations WHERE id = ?", (session_id,))
-    return Conversation(**{**row, "brief": Brief(**json.loads(row["brief"]))}) if row else None
+    if not row:
+        return None
+    brief = Brief(**json.loads(row["brief"]))
+    return Conversation(**{**row, "brief": brief})
 
 
 def get(db: Database, session_id: str) -> Conversation:
-    if found := find(db, session_id):
-        return found
+    conversation = find(db, session_id)
+    if conversation:
+        return conversation
     raise MoorageError(
         "NOT_FOUND",
         f"The session {session_id[:80]!r} is not a hosted agent's.",
@@ -82,20 +86,20 @@ def begin(
 ) -> None:
     """Give a session its conversation and first message. If it has one already, nothing changes."""
     with host.db.transaction():
-        if find(host.db, session_id) is None:
-            system = host.secrets_of_session(session_id).mask(printable(brief.system))
-            stored = dumps({**asdict(brief), "tools": list(brief.tools), "system": system})
-            host.db.insert(
-                "conversations",
-                id=session_id,
-                brief=stored,
-                activity_id=activity_id,
-                state="running",
-                wants_title=wants_title,
-            )
-            transcript.append(
-                host, sessions.get(host.db, session_id), TranscriptEntry("user", message, images)
-            )
+        if find(host.db, session_id) is not None:
+            return
+        system = host.secrets_of_session(session_id).mask(printable(brief.system))
+        stored = dumps({**asdict(brief), "tools": list(brief.tools), "system": system})
+        host.db.insert(
+            "conversations",
+            id=session_id,
+            brief=stored,
+            activity_id=activity_id,
+            state="running",
+            wants_title=wants_title,
+        )
+        session = sessions.get(host.db, session_id)
+        transcript.append(host, session, TranscriptEntry("user", message, images))
 
 
 def amend(db: Database, session_id: str, brief: Brief) -> None:
@@ -121,7 +125,8 @@ def driver_lock(host: Host, session_id: str) -> Path:
 
 def numbers(db: Database, among: tuple[str, dict[str, Any]]) -> dict[str, int]:
     """By session id, a number that is higher for a newer conversation. `among` is a subquery for session ids."""
-    rows = db.all(f"SELECT id, rowid AS number FROM conversations WHERE id IN ({among[0]})", among[1])
+    subquery, parameters = among
+    rows = db.all(f"SELECT id, rowid AS number FROM conversations WHERE id IN ({subquery})", parameters)
     return {row["id"]: row["number"] for row in rows}
 
 

@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from mcp_server.agents import driver
-from mcp_server.agents.conversation import records, transcript
+from mcp_server.agents.conversation import log_lines, records, transcript
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.prompts import prompt
 from mcp_server.base.errors import MoorageError
@@ -28,10 +28,10 @@ def first_line(text: str) -> str:
     return excerpt(text.strip().partition("\n")[0].strip(), 60)
 
 
-def _note(host: Host, session_id: str, text: str, reply: Reply) -> str:
+def _note(host: Host, session_id: str, text: str, reply: Reply) -> None:
+    """Add `text` to the transcript, with what `reply` cost."""
     entry = TranscriptEntry("note", text, provider=reply.provider, model=reply.model, usage=reply.usage)
     transcript.append(host, sessions.get(host.db, session_id), entry)
-    return text
 
 
 def _model_for(host: Host, session_id: str, purpose: routing.Purpose) -> str | None:
@@ -58,7 +58,9 @@ def write_title(host: Host, session_id: str, cancelled: threading.Event) -> str:
         host.db.update("conversations", session_id, wants_title=False)
         if title:
             sessions.change(host.db, session_id, title=title)
-    return _note(host, session_id, f"Title: {title}" if title else "The model gave no title.", reply)
+    account = f"Title: {title}" if title else "The model gave no title."
+    _note(host, session_id, account, reply)
+    return account
 
 
 def not_yet_extracted(host: Host, session_id: str) -> list[TranscriptEntry]:
@@ -84,40 +86,63 @@ def extract(
         host.config,
         secrets=secrets,
         system=prompt("extraction"),
-        prompt=text
-        if len(text) <= _MOST_CHARACTERS
-        else f"{text[:2000]}\n[…]\n{text[2000 - _MOST_CHARACTERS :]}",
+        prompt=_without_the_middle(text),
         purpose="extraction",
         model=_model_for(host, session_id, "extraction"),
         conversation=session_id,
         cancelled=cancelled,
     )
-    listed = (value if isinstance(value, list) else [value] for value in json_values(reply.text))
-    answers = [each for each in listed if all(isinstance(draft, dict) for draft in each)]
-    drafts = [draft for answer in answers for draft in answer if draft]
+    answers = _lists_of_drafts(reply.text)
+    drafts = [draft for draft in chain.from_iterable(answers) if draft]
     caller = host.worker(session_id)
     caller.attaches = False
-    ids, lines = [], []
+    candidate_ids = []
+    lines = []
     for draft in drafts[:_MOST_CANDIDATES]:
         try:
-            entry = host.call(caller, PROPOSE, _arguments(draft))["entry"]
+            candidate = host.call(caller, PROPOSE, _arguments(draft))["entry"]
         except MoorageError as error:
             lines.append(f"A proposal was dropped: {error.message}")
         else:
-            ids.append(entry["id"])
-            lines.append(f"Proposed for review: {entry['title']} ({entry['id']})")
-    if not answers:
-        lines.append("Nothing was proposed: the extraction's answer held no JSON.")
-    else:
+            candidate_ids.append(candidate["id"])
+            lines.append(f"Proposed for review: {candidate['title']} ({candidate['id']})")
+    if answers:
         host.db.update("conversations", session_id, extracted_through=entries[-1].id)
-    return Extraction(ids, _note(host, session_id, "\n".join(lines) or "Nothing was worth proposing.", reply))
+    else:
+        lines.append("Nothing was proposed: the extraction's answer held no JSON.")
+    account = "\n".join(lines) or "Nothing was worth proposing."
+    _note(host, session_id, account, reply)
+    return Extraction(candidate_ids, account)
+
+
+def _without_the_middle(text: str) -> str:
+    """A text that is too long keeps its beginning and its end."""
+    if len(text) <= _MOST_CHARACTERS:
+        return text
+    beginning = text[:2000]
+    end = text[len(beginning) - _MOST_CHARACTERS :]
+    return f"{beginning}\n[…]\n{end}"
+
+
+def _lists_of_drafts(reply_text: str) -> list[list[dict[str, Any]]]:
+    """The reply's JSON arrays that hold only objects. An object on its own counts as an array of one."""
+    answers = []
+    for value in json_values(reply_text):
+        if not isinstance(value, list):
+            answers.append([value])
+        elif all(isinstance(draft, dict) for draft in value):
+            answers.append(value)
+    return answers
 
 
 def _as_text(entry: TranscriptEntry, secrets: Secrets) -> str:
-    calls = [driver.log_line_of_call(call, call.name, secrets) for call in entry.calls]
+    calls = [log_lines.of_call(call, call.name, secrets) for call in entry.calls]
     return "\n".join([f"{entry.role}: {excerpt(secrets.mask(entry.text), 2000)}", *calls])
 
 
 def _arguments(draft: dict[str, Any]) -> dict[str, Any]:
-    given = {name: draft[name] for name in _FIELDS if name in draft}
-    return given | {name: str(given[name]).lower() for name in ("kind", "confidence") if given.get(name)}
+    arguments = {name: draft[name] for name in _FIELDS if name in draft}
+    for name in ("kind", "confidence"):
+        if arguments.get(name):
+            arguments[name] = str(arguments[name]).lower()
+    return arguments

@@ -58,7 +58,9 @@ class TranscriptEntry:
             )
         if self.role == "tool":
             return Message("tool", self.text, call_id=self.call_id or "", is_error=self.is_error)
-        return Message("user", self.text if self.role == "user" else f"[Moorage] {self.text}", self.images)
+        if self.role == "user":
+            return Message("user", self.text, self.images)
+        return Message("user", f"[Moorage] {self.text}", self.images)
 
 
 def append(
@@ -78,13 +80,15 @@ def append(
         created_at=clock.now(),
         image_count=len(entry.images),
     )
-    whole = asdict(entry)
-    usage, images = whole.pop("usage"), whole.pop("images")
-    body = map_text(whole, printable)
+    unmasked = asdict(entry)
+    # These two have columns of their own.
+    usage = unmasked.pop("usage")
+    images = unmasked.pop("images")
+    body = map_text(unmasked, printable)
     if entry.role == "assistant":
         # A model invents passwords for its own tests, and needs them again, so only real secrets are hidden.
         body = map_text(body, secrets.hide_distinctive)
-        if body["verbatim"] != list(whole["verbatim"]):
+        if body["verbatim"] != list(unmasked["verbatim"]):
             body["verbatim"] = []  # Changed thinking no longer matches its signature.
     elif approved:
         # Masking cannot tell what in a file of secrets is harmless, so none of it is stored.
@@ -93,22 +97,26 @@ def append(
         body["text"] = dumps(secrets.mask_data(json.loads(entry.text)))
     else:
         body["text"] = secrets.mask(entry.text)
-    body["masked"] = body["calls"] != list(whole["calls"])
+    body["masked"] = body["calls"] != list(unmasked["calls"])
     host.db.insert(
         "conversation_messages", session_id=session.id, body=dumps(body), images=dumps(images), **usage
     )
-    text = entry.text if approved or entry.role == "assistant" else body["text"]
-    return replace(entry, id=host.db.value("SELECT last_insert_rowid()"), text=text)
+    entry = replace(entry, id=host.db.value("SELECT last_insert_rowid()"))
+    if approved or entry.role == "assistant":
+        return entry
+    return replace(entry, text=body["text"])
 
 
 def read(db: Database, session_id: str, *, skip: int = 0, images: bool = False) -> Iterator[TranscriptEntry]:
     """Oldest first, fetched a few at a time."""
-    columns = ", ".join(["id", "body", *_TOKENS, "images" if images else "'[]' AS images"])
+    images_column = "images" if images else "'[]' AS images"
+    columns = ", ".join(["id", "body", *_TOKENS, images_column])
     sql = f"SELECT {columns} FROM conversation_messages WHERE session_id = ? AND id > ? ORDER BY id LIMIT 100 OFFSET ?"
-    after = 0
-    while rows := db.all(sql, (session_id, after, skip)):
+    last_id = 0
+    while rows := db.all(sql, (session_id, last_id, skip)):
         yield from map(_entry, rows)
-        after, skip = rows[-1]["id"], 0
+        last_id = rows[-1]["id"]
+        skip = 0
 
 
 def find(db: Database, session_id: str, entry_id: int) -> TranscriptEntry:
@@ -132,16 +140,12 @@ def totals(db: Database, session_id: str) -> tuple[int, Usage]:
 
 
 def _entry(row: Row) -> TranscriptEntry:
-    body = json.loads(row["body"])
-    return TranscriptEntry(
-        **{
-            **body,
-            "id": row["id"],
-            "calls": [ToolCall(**call) for call in body["calls"]],
-            "images": [Image(**image) for image in json.loads(row["images"])],
-            "usage": Usage(*(row[name] for name in _TOKENS)),
-        }
-    )
+    fields = json.loads(row["body"])
+    fields["id"] = row["id"]
+    fields["calls"] = [ToolCall(**call) for call in fields["calls"]]
+    fields["images"] = [Image(**image) for image in json.loads(row["images"])]
+    fields["usage"] = Usage(*(row[name] for name in _TOKENS))
+    return TranscriptEntry(**fields)
 
 
 def last_spoken(entries: Sequence[TranscriptEntry]) -> TranscriptEntry:
@@ -158,6 +162,9 @@ def open_calls(entries: Sequence[TranscriptEntry]) -> tuple[TranscriptEntry, int
     answered = 0
     for entry in reversed(entries):
         if entry.role == "assistant":
-            return (entry, answered) if answered < len(entry.calls) else None
-        answered += entry.role == "tool"
+            if answered < len(entry.calls):
+                return entry, answered
+            return None
+        if entry.role == "tool":
+            answered += 1
     return None

@@ -1,5 +1,6 @@
 """Runners: what does a hosted agent's thinking. `api` calls a model itself; the others drive the user's own program."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from mcp_server.agents.conversation.records import RunnerName
@@ -28,9 +29,15 @@ class Runner(Protocol):
         """End whatever it has started."""
 
 
+_RUNNERS: dict[RunnerName, Callable[[Driver], Runner]] = {
+    "api": Api,
+    "claude-code": ClaudeCode,
+    "codex": Codex,
+}
+
+
 def open_runner(driver: Driver) -> Runner:
-    name = driver.brief.runner
-    return Api(driver) if name == "api" else ClaudeCode(driver) if name == "claude-code" else Codex(driver)
+    return _RUNNERS[driver.brief.runner](driver)
 
 
 def require_usable(

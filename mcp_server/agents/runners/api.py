@@ -2,11 +2,12 @@
 
 import time
 
-from mcp_server.agents import tool_calls
-from mcp_server.agents.conversation import model_input
+from mcp_server.agents import model_input, tool_calls
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import Driver, Halt
 from mcp_server.llm import model_facts, pool, routing
+from mcp_server.llm.messages import Reply, Request
+from mcp_server.llm.routing import Choice
 
 SILENCE_SECONDS = 20
 
@@ -22,19 +23,43 @@ class Api:
 
     def work(self) -> Halt | None:
         driver = self.driver
-        config, session = driver.host.config, driver.session()
+        session = driver.session()
         self._keep_to_named_provider()
         model_input.tell_what_changed(driver, session)
-        has_images = any(entry.images for entry in driver.entries)
-        first, *others = routing.choose(config, "chat", model=driver.brief.model, images=has_images)
-        choices = [model_facts.with_stated_limits(first), *others]
+        choices = self._choices()
         request = model_input.request(driver, self.tools, choices)
         driver.turns += 1
+        reply = self._ask(choices, request)
+        added = driver.add(_entry_of(reply), during=session)
+        driver.after_call(reply.usage)
+        tool_calls.answer(driver, added)
+        failure = _failure_of(reply, request, choices)
+        if failure:
+            return Halt("failed", failure)
+        return None
 
-        def note(fault: str) -> None:
-            driver.add(TranscriptEntry("note", fault))
+    def close(self) -> None:
+        """It holds nothing between calls."""
 
-        began, patience = time.monotonic(), SILENCE_SECONDS
+    def _keep_to_named_provider(self) -> None:
+        self.driver.caller.provider = routing.named_provider(self.driver.host.config, self.driver.brief.model)
+
+    def _choices(self) -> list[Choice]:
+        driver = self.driver
+        has_images = any(entry.images for entry in driver.entries)
+        first, *others = routing.choose(
+            driver.host.config, "chat", model=driver.brief.model, images=has_images
+        )
+        return [model_facts.with_stated_limits(first), *others]
+
+    def _ask(self, choices: list[Choice], request: Request) -> Reply:
+        """The reply is logged as it arrives. A provider's fault, or a long wait, gets a note in the transcript."""
+        driver = self.driver
+        began = time.monotonic()
+        patience = SILENCE_SECONDS
+
+        def note(text: str) -> None:
+            driver.add(TranscriptEntry("note", text))
 
         def on_text(text: str) -> None:
             nonlocal patience
@@ -43,49 +68,43 @@ class Api:
                 note(f"Still waiting for the model's whole reply, after {patience:g} s.")
                 patience *= 2
 
-        reply = pool.ask(
-            config,
+        return pool.ask(
+            driver.host.config,
             choices,
             request,
             give_up=driver.cancelled.is_set,
-            conversation=session.id,
+            conversation=driver.session_id,
             on_fault=note,
             on_text=on_text,
         )
-        entry = TranscriptEntry(
-            "assistant",
-            reply.text,
-            calls=reply.calls,
-            verbatim=reply.verbatim,
-            prefix=reply.prefix,
-            stop_reason=reply.stop_reason,
-            provider=reply.provider,
-            model=reply.model,
-            usage=reply.usage,
-        )
-        stored = driver.add(entry, during=session)
-        driver.after_call(reply.usage)
-        tool_calls.answer(driver, stored)
-        if reply.stop_reason == "refusal":
-            return Halt("failed", "The model refused to go on.")
-        if reply.stop_reason == "window_full":
-            return Halt("failed", f"The reply was cut off, because the window of {reply.model} is full.")
-        if reply.stop_reason == "max_tokens" and not (reply.calls or reply.text.strip()):
-            return Halt(
-                "failed",
-                f"{reply.model} reached its output limit before it said anything. Raise its max_tokens.",
-            )
-        is_vendors = next(each.provider.is_vendor for each in choices if each.provider.name == reply.provider)
-        if (
-            not is_vendors
-            and reply.stop_reason != "stopped"
-            and (unseen := model_facts.unseen_part(request, reply))
-        ):
-            return Halt("failed", f"{reply.model} was not shown the whole request. {unseen}")
+
+
+def _entry_of(reply: Reply) -> TranscriptEntry:
+    return TranscriptEntry(
+        "assistant",
+        reply.text,
+        calls=reply.calls,
+        verbatim=reply.verbatim,
+        prefix=reply.prefix,
+        stop_reason=reply.stop_reason,
+        provider=reply.provider,
+        model=reply.model,
+        usage=reply.usage,
+    )
+
+
+def _failure_of(reply: Reply, request: Request, choices: list[Choice]) -> str | None:
+    """Why the run cannot go on after this reply."""
+    if reply.stop_reason == "refusal":
+        return "The model refused to go on."
+    if reply.stop_reason == "window_full":
+        return f"The reply was cut off, because the window of {reply.model} is full."
+    if reply.stop_reason == "max_tokens" and not (reply.calls or reply.text.strip()):
+        return f"{reply.model} reached its output limit before it said anything. Raise its max_tokens."
+    provider = next(choice.provider for choice in choices if choice.provider.name == reply.provider)
+    if provider.is_vendor or reply.stop_reason == "stopped":
         return None
-
-    def close(self) -> None:
-        """It holds nothing between calls."""
-
-    def _keep_to_named_provider(self) -> None:
-        self.driver.caller.provider = routing.named_provider(self.driver.host.config, self.driver.brief.model)
+    unseen = model_facts.unseen_part(request, reply)
+    if unseen:
+        return f"{reply.model} was not shown the whole request. {unseen}"
+    return None

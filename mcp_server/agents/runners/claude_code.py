@@ -21,9 +21,19 @@ from mcp_server.llm.messages import Image, ToolCall, Usage
 _OURS = "mcp__moorage__"
 _READING = ("Read", "Glob", "Grep", "LSP")
 _WRITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
+_PATH_ARGUMENTS = ("file_path", "notebook_path", "path", "filePath")
 _HARMLESS = (
-    *("Agent", "Task", "Skill", "ToolSearch", "TodoWrite"),
-    *("TaskCreate", "TaskGet", "TaskList", "TaskUpdate", "TaskOutput", "TaskStop"),
+    "Agent",
+    "Task",
+    "Skill",
+    "ToolSearch",
+    "TodoWrite",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskUpdate",
+    "TaskOutput",
+    "TaskStop",
 )
 """They touch only Claude Code's own state. What a sub-agent then calls is judged like any call."""
 _WITHHELD = "EnterWorktree,ExitWorktree,AskUserQuestion,EnterPlanMode,ExitPlanMode"
@@ -47,25 +57,26 @@ class ClaudeCode(Program):
 
     def arguments(self) -> list[str]:
         brief = self.driver.brief
-        return [
-            *(
-                "--input-format=stream-json",
-                "--output-format=stream-json",
-                "--verbose",
-                "--include-partial-messages",
-            ),
-            *(
-                "--permission-mode=default",
-                "--permission-prompt-tool=stdio",
-                f"--disallowedTools={_WITHHELD}",
-            ),
+        mcp_config = {"mcpServers": {"moorage": {"type": "sdk", "name": "moorage"}}}
+        arguments = [
+            "--input-format=stream-json",
+            "--output-format=stream-json",
+            "--verbose",
+            "--include-partial-messages",
+            "--permission-mode=default",
+            "--permission-prompt-tool=stdio",
+            f"--disallowedTools={_WITHHELD}",
             # The user's own entry for Moorage would have a wider grant than this agent's.
             "--strict-mcp-config",
-            f"--mcp-config={json.dumps({'mcpServers': {'moorage': {'type': 'sdk', 'name': 'moorage'}}})}",
-            *([] if permissions.may_run_commands_unasked(self.driver) else ["--setting-sources=user"]),
-            *([f"--model={brief.model}"] if brief.model else []),
-            *([f"--resume={brief.resume_id}"] if brief.resume_id else []),
+            f"--mcp-config={json.dumps(mcp_config)}",
         ]
+        if not permissions.may_run_commands_unasked(self.driver):
+            arguments.append("--setting-sources=user")  # The repository's settings may hold hooks.
+        if brief.model:
+            arguments.append(f"--model={brief.model}")
+        if brief.resume_id:
+            arguments.append(f"--resume={brief.resume_id}")
+        return arguments
 
     def greet(self) -> None:
         # The hook makes it ask about every call, also about those that the user's own rules allow.
@@ -82,12 +93,12 @@ class ClaudeCode(Program):
             raise MoorageError("TARGET_UNAVAILABLE", self.failure or "It did not start.", "")
 
     def tell(self, text: str, images: Sequence[Image]) -> None:
-        sources = ({"type": "base64", "media_type": each.media_type, "data": each.base64} for each in images)
         # A leading slash would make the text a command, and an @ would attach a file unasked.
-        content = [
-            *({"type": "image", "source": source} for source in sources),
-            {"type": "text", "text": text},
-        ]
+        content: list[Json] = []
+        for image in images:
+            source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+            content.append({"type": "image", "source": source})
+        content.append({"type": "text", "text": text})
         self.send(
             {
                 "type": "user",
@@ -111,7 +122,8 @@ class ClaudeCode(Program):
         return request_id
 
     def handle(self, message: Json) -> None:
-        kind, parent = message.get("type"), message.get("parent_tool_use_id")
+        kind = message.get("type")
+        parent = message.get("parent_tool_use_id")  # Only a sub-agent's messages have one.
         if kind == "control_request":
             reply = {
                 "subtype": "success",
@@ -124,33 +136,42 @@ class ClaudeCode(Program):
         elif kind == "system":
             self._on_system(message)
         elif kind == "result":
-            self._count({})  # A reply that was interrupted has no end.
-            self.is_working = False
-            if message.get("is_error"):
-                self.failure = " ".join(
-                    message.get("errors") or [message.get("result") or message["subtype"]]
-                )
-        elif parent and kind == "assistant":
+            self._on_result(message)
+        elif kind == "assistant" and parent:
             self._on_subagent_reply(self._tasks.get(parent, ""), message["message"])
         elif kind == "stream_event" and not parent:
             self._on_stream(message["event"])
-        elif kind == "user" and not parent and isinstance(blocks := message["message"]["content"], list):
-            for block in (each for each in blocks if each["type"] == "tool_result"):
-                content = block.get("content") or ""
-                text = (
-                    content
-                    if isinstance(content, str)
-                    else "\n".join(each.get("text", "") for each in content)
-                )
-                self.own_call_ended(block["tool_use_id"], text, is_error=bool(block.get("is_error")))
+        elif kind == "user" and not parent:
+            self._on_tool_results(message["message"]["content"])
+
+    def _on_result(self, result: Json) -> None:
+        """A turn has ended."""
+        self._count({})  # A reply that was interrupted has no end.
+        self.is_working = False
+        if not result.get("is_error"):
+            return
+        if result.get("errors"):
+            self.failure = " ".join(result["errors"])
+        else:
+            self.failure = result.get("result") or result["subtype"]
+
+    def _on_tool_results(self, blocks: str | list[Json]) -> None:
+        if not isinstance(blocks, list):
+            return
+        for block in blocks:
+            if block["type"] == "tool_result":
+                output = _text_of_result(block)
+                self.own_call_ended(block["tool_use_id"], output, is_error=bool(block.get("is_error")))
 
     def _on_stream(self, event: Json) -> None:
         if event["type"] == "message_start":
             # A background task's end begins a turn that nobody asked for.
-            self.is_working, self.model = True, event["message"]["model"]
+            self.is_working = True
+            self.model = event["message"]["model"]
             self._tokens = event["message"]["usage"]
             self.driver.turns += 1
-            self.text += "\n" if self.text else ""
+            if self.text:
+                self.text += "\n"
             if self._conversation and self._conversation != self.driver.brief.resume_id:
                 self.driver.amend(resume_id=self._conversation)
         elif event["type"] == "content_block_delta":
@@ -159,21 +180,27 @@ class ClaudeCode(Program):
             self._count(event["usage"])
 
     def _count(self, at_the_end: Json) -> None:
-        at_the_start, self._tokens = self._tokens, {}
-        self.spend(Usage(*(at_the_end.get(name) or at_the_start.get(name) or 0 for name in _TOKENS)))
+        at_the_start = self._tokens
+        self._tokens = {}
+        counts = [at_the_end.get(name) or at_the_start.get(name) or 0 for name in _TOKENS]
+        self.spend(Usage(*counts))
 
     def _on_subagent_reply(self, task: str, reply: Json) -> None:
         if reply["id"] not in self._counted:
             self._counted.add(reply["id"])
-            self.spend(Usage(*(reply["usage"].get(name) or 0 for name in _TOKENS)))
-        for block in reply["content"] if task in self.children else ():
-            if line := block.get("text") or (
-                block.get("name") and f"-> {block['name']} {dumps(block['input'])}"
-            ):
-                self.children[task].write(f"{line}\n")
+            counts = [reply["usage"].get(name) or 0 for name in _TOKENS]
+            self.spend(Usage(*counts))
+        if task not in self.children:
+            return
+        for block in reply["content"]:
+            if block.get("text"):
+                self.children[task].write(f"{block['text']}\n")
+            elif block.get("name"):
+                self.children[task].write(f"-> {block['name']} {dumps(block['input'])}\n")
 
     def _on_system(self, message: Json) -> None:
-        subtype, task = message.get("subtype"), message.get("task_id", "")
+        subtype = message.get("subtype")
+        task = message.get("task_id", "")
         if subtype == "init":
             self._conversation = message["session_id"]
             self.note_own_transcript(self._conversation)
@@ -184,30 +211,36 @@ class ClaudeCode(Program):
             kind: Kind = "agent" if "agent" in message.get("task_type", "") else "process"
             self.child_began(task, kind, message["description"])
         elif subtype == "task_notification":
-            output = ""
-            if task not in self.subagents:
-                with suppress(OSError), open(message.get("output_file") or "", errors="replace") as file:
-                    output = file.read(1_000_000)
-            elif message["status"] != "stopped":
-                self.is_working = True  # Its report is about to begin a turn, if none is under way.
-            self.child_ended(task, message["status"], f"{output}{message.get('summary', '')}\n")
+            self._on_task_ended(task, message)
+
+    def _on_task_ended(self, task: str, notification: Json) -> None:
+        output = ""
+        if task not in self.subagents:
+            with suppress(OSError), open(notification.get("output_file") or "", errors="replace") as file:
+                output = file.read(1_000_000)
+        elif notification["status"] != "stopped":
+            self.is_working = True  # Its report is about to begin a turn, if none is under way.
+        self.child_ended(task, notification["status"], f"{output}{notification.get('summary', '')}\n")
 
     def _answer(self, request: Json) -> Json:
         if request["subtype"] == "hook_callback" and request["callback_id"] == "mask":
             return self._mask_output(request["input"])
         if request["subtype"] == "hook_callback":
-            hook = request["input"]
-            is_ours = hook["tool_name"].startswith(_OURS)
-            if not is_ours and not hook.get("agent_id"):
-                self.own_call_began(ToolCall(hook["tool_use_id"], hook["tool_name"], hook["tool_input"]))
-            decision = "allow" if is_ours or hook["tool_name"] in _HARMLESS else "ask"
-            return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
+            return self._before_tool(request["input"])
         if request["subtype"] == "can_use_tool":
             return self._decide(request["tool_name"], request["input"], request.get("tool_use_id", ""))
         if request["subtype"] == "mcp_message":
             message = request["message"]
             return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), **self._serve(message)}}
         return {}
+
+    def _before_tool(self, hook: Json) -> Json:
+        """Record a call of one of its own tools. `ask` makes it bring the call to `_decide`."""
+        name = hook["tool_name"]
+        if not name.startswith(_OURS) and not hook.get("agent_id"):
+            self.own_call_began(ToolCall(hook["tool_use_id"], name, hook["tool_input"]))
+        decision = "ask" if _needs_permission(name) else "allow"
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
 
     def _mask_output(self, hook: Json) -> Json:
         """Hide the known secrets in a result of one of its own tools, before its model gets that."""
@@ -226,18 +259,14 @@ class ClaudeCode(Program):
         return {"hookSpecificOutput": {"hookEventName": "PostToolUse", "updatedToolOutput": output}}
 
     def _decide(self, name: str, arguments: Json, call_id: str) -> Json:
-        like: permissions.Counterpart = (
-            "files.read" if name in _READING else "files.write" if name in _WRITING else "activity.start"
-        )
-        paths = [
-            arguments[key] for key in ("file_path", "notebook_path", "path", "filePath") if arguments.get(key)
-        ]
+        like = _counterpart_of(name)
+        paths = []
+        if like != "activity.start":
+            paths = [arguments[key] for key in _PATH_ARGUMENTS if arguments.get(key)]
         try:
             self.refuse_if_over()
-            if not name.startswith(_OURS) and name not in _HARMLESS:
-                risk = permissions.require(
-                    self.driver, name, arguments, like, paths if like != "activity.start" else ()
-                )
+            if _needs_permission(name):
+                risk = permissions.require(self.driver, name, arguments, like, paths)
                 if risk == "high":
                     self._may_show_secrets.add(call_id)
         except MoorageError as error:
@@ -246,7 +275,8 @@ class ClaudeCode(Program):
 
     def _serve(self, message: Json) -> Json:
         """Moorage as this agent sees it: an MCP server with only its tools, in the same stream."""
-        method, params = message.get("method", ""), message.get("params", {})
+        method = message.get("method", "")
+        params = message.get("params", {})
         if method == "initialize":
             server = {"name": "moorage", "version": __version__}
             return {
@@ -257,19 +287,35 @@ class ClaudeCode(Program):
                 }
             }
         if method == "tools/list":
-            return {
-                "result": {
-                    "tools": [
-                        {"name": each.name, "description": each.description, "inputSchema": each.schema}
-                        for each in self.tools
-                    ]
-                }
-            }
+            tools = [
+                {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
+                for tool in self.tools
+            ]
+            return {"result": {"tools": tools}}
         if method == "tools/call":
             result = self.call_moorage(ToolCall(new_id("call"), params["name"], params.get("arguments", {})))
-            return {
-                "result": {"content": [{"type": "text", "text": result.text}], "isError": result.is_error}
-            }
+            content = [{"type": "text", "text": result.text}]
+            return {"result": {"content": content, "isError": result.is_error}}
         if method == "ping" or "id" not in message:
             return {"result": {}}
         return {"error": {"code": -32601, "message": f"Method not found: {method}"}}
+
+
+def _needs_permission(tool_name: str) -> bool:
+    """Moorage's own tools need none here, because they go through the gate."""
+    return not tool_name.startswith(_OURS) and tool_name not in _HARMLESS
+
+
+def _counterpart_of(tool_name: str) -> permissions.Counterpart:
+    if tool_name in _READING:
+        return "files.read"
+    if tool_name in _WRITING:
+        return "files.write"
+    return "activity.start"
+
+
+def _text_of_result(block: Json) -> str:
+    content = block.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text", "") for part in content)

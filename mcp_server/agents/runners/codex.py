@@ -57,20 +57,19 @@ class Codex(Program):
             tools = [
                 {
                     "type": "function",
-                    "name": each.name,
-                    "description": each.description,
-                    "inputSchema": each.schema,
+                    "name": tool.name,
+                    "description": tool.description,
+                    "inputSchema": tool.schema,
                 }
-                for each in self.tools
+                for tool in self.tools
             ]
             opened = self._ask("thread/start", dynamicTools=tools, **options)
-        self._thread, self.model = opened["thread"]["id"], opened.get("model")
+        self._thread = opened["thread"]["id"]
+        self.model = opened.get("model")
         self.note_own_transcript(self._thread)
 
     def tell(self, text: str, images: Sequence[Image]) -> None:
-        pictures = [
-            {"type": "image", "url": f"data:{each.media_type};base64,{each.base64}"} for each in images
-        ]
+        pictures = [{"type": "image", "url": image.data_url} for image in images]
         self._ask("turn/start", threadId=self._thread, input=[*pictures, {"type": "text", "text": text}])
         self.driver.amend(resume_id=self._thread)
 
@@ -81,8 +80,8 @@ class Codex(Program):
     def stop_child(self, key: str) -> None:
         if key in self._turns:
             self._request("turn/interrupt", threadId=key, turnId=self._turns[key])
-        elif item := self._items.get(key):
-            thread = item["threadId"]
+        elif key in self._items:
+            thread = self._items[key]["threadId"]
             for terminal in self._ask("thread/backgroundTerminals/list", threadId=thread)["data"]:
                 if terminal["itemId"] == key:
                     self._request(
@@ -92,7 +91,8 @@ class Codex(Program):
                     )
 
     def _request(self, method: str, **params: Any) -> int:
-        self.send({"id": (number := next(self._numbers)), "method": method, "params": params})
+        number = next(self._numbers)
+        self.send({"id": number, "method": method, "params": params})
         return number
 
     def _ask(self, method: str, **params: Any) -> Json:
@@ -107,52 +107,70 @@ class Codex(Program):
         if "method" not in message:
             self._responses[message["id"]] = message
         elif "id" in message:
-            self.send({"id": message["id"], **self._answer(message["method"], message["params"])})
-        elif thread := (params := message.get("params") or {}).get("threadId"):
-            self._on_event(message["method"], thread, params)
+            answer = self._answer(message["method"], message["params"])
+            self.send({"id": message["id"], **answer})
+        else:
+            self._on_event(message["method"], message.get("params") or {})
 
-    def _on_event(self, method: str, thread: str, params: Json) -> None:
-        is_ours = thread == self._thread
+    def _on_event(self, method: str, params: Json) -> None:
+        thread = params.get("threadId")
+        if not thread:
+            return
         if method == "turn/started":
-            self._turns[thread] = params["turn"]["id"]
-            if not is_ours:
-                self.child_began(thread, "agent", f"Codex sub-agent {thread}")
+            self._on_turn_started(thread, params["turn"])
         elif method == "turn/completed":
-            self._turns.pop(thread, None)
-            turn = params["turn"]
-            problem = (turn.get("error") or {}).get("message", "")
-            if not is_ours:
-                self.child_ended(thread, _AGENT_ENDINGS[turn["status"]], problem)
-                return
-            self.is_working = False
-            self.failure = (
-                None if turn["status"] == "completed" else problem or f"Its turn was {turn['status']}."
-            )
+            self._on_turn_completed(thread, params["turn"])
         elif method == "thread/tokenUsage/updated":
             self._count(thread, params["tokenUsage"])
         elif method == "error" and params.get("willRetry"):
             self.driver.say(f"   Its provider failed ({params['error']['message']}). It will try again.")
-        elif method == "item/agentMessage/delta" and is_ours:
+        elif method == "item/agentMessage/delta" and thread == self._thread:
             self.text += params["delta"]
         elif method == "item/commandExecution/outputDelta" and params["itemId"] in self._items:
-            self._items[params["itemId"]]["output"] = True
-            if child := self.children.get(params["itemId"]):
-                child.write(params["delta"])
+            self._on_output(params["itemId"], params["delta"])
         elif method == "item/started":
             self._on_item_started(thread, params["item"])
         elif method == "item/completed":
             self._on_item_completed(thread, params["item"])
 
+    def _on_turn_started(self, thread: str, turn: Json) -> None:
+        self._turns[thread] = turn["id"]
+        if thread != self._thread:
+            self.child_began(thread, "agent", f"Codex sub-agent {thread}")
+
+    def _on_turn_completed(self, thread: str, turn: Json) -> None:
+        self._turns.pop(thread, None)
+        error = turn.get("error") or {}
+        problem = error.get("message", "")
+        if thread != self._thread:
+            self.child_ended(thread, _AGENT_ENDINGS[turn["status"]], problem)
+            return
+        self.is_working = False
+        if turn["status"] == "completed":
+            self.failure = None
+        else:
+            self.failure = problem or f"Its turn was {turn['status']}."
+
+    def _on_output(self, item_id: str, output: str) -> None:
+        self._items[item_id]["output"] = True
+        if item_id in self.children:
+            self.children[item_id].write(output)
+
     def _count(self, thread: str, usage: Json) -> None:
         """The counts of a resumed thread are told again, so only one that grew during a turn is new."""
-        is_new = thread in self._turns and self._totals.get(thread) != usage["total"]["totalTokens"]
-        self._totals[thread], last = usage["total"]["totalTokens"], usage["last"]
-        if is_new:
-            read, written = last["cachedInputTokens"], last.get("cacheWriteInputTokens", 0)
-            self.spend(Usage(last["inputTokens"] - read - written, last["outputTokens"], read, written))
-            if thread == self._thread:
-                self._is_new_reply = True
-                self._notice_background_commands()
+        total = usage["total"]["totalTokens"]
+        is_new = thread in self._turns and self._totals.get(thread) != total
+        self._totals[thread] = total
+        if not is_new:
+            return
+        last = usage["last"]
+        cache_read = last["cachedInputTokens"]
+        cache_written = last.get("cacheWriteInputTokens", 0)
+        uncached = last["inputTokens"] - cache_read - cache_written
+        self.spend(Usage(uncached, last["outputTokens"], cache_read, cache_written))
+        if thread == self._thread:
+            self._is_new_reply = True
+            self._notice_background_commands()
 
     def _on_item_started(self, thread: str, item: Json) -> None:
         if thread == self._thread and self._is_new_reply and item["type"] != "userMessage":
@@ -167,63 +185,66 @@ class Codex(Program):
         if item["type"] == "agentMessage" and thread in self.children:
             self.children[thread].write(f"{item['text']}\n")
         elif item["type"] == "agentMessage" and thread == self._thread:
-            self.text += "\n" if self.text.endswith(item["text"]) else f"{item['text']}\n"
-        elif began := self._items.pop(item["id"], None):
-            output = item.get("aggregatedOutput") or item["status"]
-            self.child_ended(
-                item["id"], "failed", "" if began.get("output") else output, item.get("exitCode")
-            )
-            self.own_call_ended(
-                item["id"], began.get("refusal") or output, is_error=item["status"] != "completed"
-            )
+            if not self.text.endswith(item["text"]):  # Otherwise it has arrived in pieces already.
+                self.text += item["text"]
+            self.text += "\n"
+        elif item["id"] in self._items:
+            self._on_own_call_completed(item)
+
+    def _on_own_call_completed(self, item: Json) -> None:
+        as_begun = self._items.pop(item["id"])
+        output = item.get("aggregatedOutput") or item["status"]
+        unstreamed_output = "" if as_begun.get("output") else output
+        self.child_ended(item["id"], "failed", unstreamed_output, item.get("exitCode"))
+        self.own_call_ended(
+            item["id"], as_begun.get("refusal") or output, is_error=item["status"] != "completed"
+        )
 
     def _notice_background_commands(self) -> None:
         """Tokens are counted once a reply's calls have results, so a command that still runs is in the background."""
         for key, item in self._items.items():
-            if (
-                item["type"] == "commandExecution"
-                and item["threadId"] == self._thread
-                and key not in self.children
-            ):
+            is_our_command = item["type"] == "commandExecution" and item["threadId"] == self._thread
+            if is_our_command and key not in self.children:
                 self.child_began(key, "process", item["command"])
-                self.own_call_ended(
-                    key, f"It goes on in the background, as {self.children[key].id}.", is_error=False
-                )
+                news = f"It goes on in the background, as {self.children[key].id}."
+                self.own_call_ended(key, news, is_error=False)
 
     def _answer(self, method: str, params: Json) -> Json:
         if method == "item/tool/call":
             result = self.call_moorage(ToolCall(params["callId"], params["tool"], params["arguments"]))
-            return {
-                "result": {
-                    "contentItems": [{"type": "inputText", "text": result.text}],
-                    "success": not result.is_error,
-                }
-            }
+            content = [{"type": "inputText", "text": result.text}]
+            return {"result": {"contentItems": content, "success": not result.is_error}}
         if method not in ("item/commandExecution/requestApproval", "item/fileChange/requestApproval"):
             return {"error": {"code": -32601, "message": "Nobody is here to answer that. Do without it."}}
         item = self._items.get(params["itemId"], {})
         try:
             self.refuse_if_over()
             if method == "item/commandExecution/requestApproval":
-                command = {**item, **params}
-                permissions.require(
-                    self.driver,
-                    "commandExecution",
-                    _arguments_of(command),
-                    "activity.start",
-                    printing=_printing_of(command, self.root / (command.get("cwd") or ".")),
-                )
-            elif changes := item.get("changes"):
-                paths = [
-                    path for each in changes for path in (each["path"], each["kind"].get("move_path")) if path
-                ]
-                permissions.require(self.driver, "fileChange", _arguments_of(item), "files.write", paths)
+                self._require_permission_to_run({**item, **params})
             else:
-                raise MoorageError("PERMISSION_DENIED", "It did not say which files it would change.", "")
+                self._require_permission_to_change(item)
         except MoorageError as error:
+            # The answer carries no reason, so it is kept for the call's result in the transcript.
             item["refusal"] = f"{error.code}: {error.message}"
             return {"result": {"decision": "decline"}}
         return {"result": {"decision": "accept"}}
+
+    def _require_permission_to_run(self, command: Json) -> None:
+        folder = self.root / (command.get("cwd") or ".")
+        printing = _printing_of(command, folder)
+        permissions.require(
+            self.driver, "commandExecution", _arguments_of(command), "activity.start", printing=printing
+        )
+
+    def _require_permission_to_change(self, item: Json) -> None:
+        if not item.get("changes"):
+            raise MoorageError("PERMISSION_DENIED", "It did not say which files it would change.", "")
+        paths = []
+        for change in item["changes"]:
+            for path in (change["path"], change["kind"].get("move_path")):
+                if path:
+                    paths.append(path)
+        permissions.require(self.driver, "fileChange", _arguments_of(item), "files.write", paths)
 
 
 def _printing_of(command: Json, folder: Path) -> list[permissions.Printing]:

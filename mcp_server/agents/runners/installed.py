@@ -25,7 +25,7 @@ def require(runner: str, environment: Mapping[str, str]) -> str:
             "NO_PROVIDER", f"The runner {runner} needs `{command}`, which is not on PATH.", advice
         )
     try:
-        said = subprocess.run(
+        output = subprocess.run(
             [path, "--version"],
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -35,8 +35,9 @@ def require(runner: str, environment: Mapping[str, str]) -> str:
         ).stdout
     except (OSError, subprocess.TimeoutExpired) as failure:
         raise MoorageError("NO_PROVIDER", f"{path} does not run: {failure}.", advice) from None
-    found = re.search(r"(\d+)\.(\d+)\.(\d+)", said)
-    if not found or tuple(map(int, found.groups())) < oldest:
-        problem = f"is version {found[0]}, which is too old" if found else "does not tell its version"
-        raise MoorageError("NO_PROVIDER", f"{path} {problem}.", advice)
+    version = re.search(r"(\d+)\.(\d+)\.(\d+)", output)
+    if not version:
+        raise MoorageError("NO_PROVIDER", f"{path} does not tell its version.", advice)
+    if tuple(map(int, version.groups())) < oldest:
+        raise MoorageError("NO_PROVIDER", f"{path} is version {version[0]}, which is too old.", advice)
     return path

@@ -46,32 +46,38 @@ def require(
         raise MoorageError(
             "PERMISSION_DENIED", f"{name} needs {like}, which your grant does not include.", "Do without it."
         )
-    if like == "activity.start" and (
-        required := environments.mandatory(driver.host, call.session.project_id)
-    ):
-        raise MoorageError(
-            "PERMISSION_DENIED", f"This project's commands run only in {required}.", "Use activity_start."
-        )
+    if like == "activity.start":
+        required = environments.mandatory(driver.host, call.session.project_id)
+        if required:
+            raise MoorageError(
+                "PERMISSION_DENIED", f"This project's commands run only in {required}.", "Use activity_start."
+            )
     risk = _risk(call, like, paths)
-    exposed = _file_with_a_secret(call, like, paths, printing)
-    if exposed:
+    exposed_file = _file_with_a_secret(call, like, paths, printing)
+    if exposed_file:
         risk = "high"
     if exceeds(risk, driver.caller.grant.ceiling):
-        shown = map_text(arguments, lambda text: call.secrets.hide(printable(text)))
-        summary = f"{name} {excerpt(dumps(shown), approval_rules.SUMMARY_LENGTH)} in {call.workspace.root}"
-        if exposed:
-            summary += f"\n{printable(exposed)} holds a secret, which the model would be sent."
-        digest = hashlib.sha256(dumps(arguments).encode()).hexdigest()
-        while (request := approval_rules.ask(call, name, digest, shown, risk, summary)).state == "pending":
-            approval_rules.await_person(call, request)
-        approvals.use(call.db, request.id)
-        if request.choice:  # The program has no way to pass it on with the result.
-            records.tell(
-                driver.host, driver.session_id, f"The person who approved {name} says: {request.choice}"
-            )
+        _await_approval(call, name, arguments, risk, exposed_file)
     if like != "files.read":
         driver.host.checkpoint(call.workspace, f"before {name}")
     return risk
+
+
+def _await_approval(
+    call: Call, name: str, arguments: dict[str, Any], risk: Risk, exposed_file: str | None
+) -> None:
+    shown = map_text(arguments, lambda text: call.secrets.hide(printable(text)))
+    summary = f"{name} {excerpt(dumps(shown), approval_rules.SUMMARY_LENGTH)} in {call.workspace.root}"
+    if exposed_file:
+        summary += f"\n{printable(exposed_file)} holds a secret, which the model would be sent."
+    digest = hashlib.sha256(dumps(arguments).encode()).hexdigest()
+    request = approval_rules.ask(call, name, digest, shown, risk, summary)
+    while request.state == "pending":
+        approval_rules.await_person(call, request)
+        request = approval_rules.ask(call, name, digest, shown, risk, summary)
+    approvals.use(call.db, request.id)
+    if request.choice:  # The program has no way to pass it on with the result.
+        records.tell(call.host, call.session.id, f"The person who approved {name} says: {request.choice}")
 
 
 def may_run_commands_unasked(driver: Driver) -> bool:
@@ -102,8 +108,8 @@ def _file_with_a_secret(
 def _risk(call: Call, like: Counterpart, paths: Sequence[str]) -> Risk:
     fence = Fence.of(call)
     if like == "files.read":
-        real = [os.path.realpath(fence.root / path) for path in paths]
-        if any(map(is_secret_file, [*paths, *real])) or any(map(is_closed_by_name, paths)):
+        real_paths = [os.path.realpath(fence.root / path) for path in paths]
+        if any(map(is_secret_file, [*paths, *real_paths])) or any(map(is_closed_by_name, paths)):
             return "high"
         try:
             for path in paths:
@@ -115,7 +121,8 @@ def _risk(call: Call, like: Counterpart, paths: Sequence[str]) -> Risk:
             return "medium"
         return "low"
     for path in paths:
-        if not call.caller.grant.may_write(name := fence.name(fence.resolve(path, writing=True))):
+        name = fence.name(fence.resolve(path, writing=True))
+        if not call.caller.grant.may_write(name):
             raise MoorageError(
                 "PERMISSION_DENIED", f"You may not write {name}.", "Keep to the files of your task."
             )

@@ -1,6 +1,7 @@
 """A child program that speaks one JSON object a line, on its standard input and output."""
 
 import json
+import os
 import queue
 import subprocess
 import tempfile
@@ -36,7 +37,8 @@ class Pipe:
         with self._process.stdout as lines:
             for line in lines:
                 with suppress(ValueError):  # A wrapper script's own output.
-                    if isinstance(message := json.loads(line), dict):
+                    message = json.loads(line)
+                    if isinstance(message, dict):
                         self._received.put(message)
         self._received.put(None)
 
@@ -52,10 +54,15 @@ class Pipe:
         except queue.Empty:
             return None
         if message is None:
-            self._received.put(None)
-            self._errors.seek(max(0, self._errors.seek(0, 2) - 600))
-            raise Ended(" ".join(self._errors.read().decode(errors="replace").split()))
+            self._received.put(None)  # So that a later call learns of the end too.
+            raise Ended(self._last_errors())
         return message
+
+    def _last_errors(self) -> str:
+        size = self._errors.seek(0, os.SEEK_END)
+        self._errors.seek(max(0, size - 600))
+        text = self._errors.read().decode(errors="replace")
+        return " ".join(text.split())
 
     def close(self) -> None:
         """Let it save its conversation and leave. Then end all that is left of it, since its commands outlive it."""
@@ -74,7 +81,7 @@ class Pipe:
             for process in tree:
                 with suppress(psutil.Error):
                     end(process)
-            tree = psutil.wait_procs(tree, timeout=1)[1]
+            _ended, tree = psutil.wait_procs(tree, timeout=1)
         self._process.kill()
         self._process.wait()
         self._errors.close()

@@ -11,10 +11,10 @@ from mcp_server.activities.models import ActivitySettings, Kind
 from mcp_server.activities.reported import Reported
 from mcp_server.activities.starting import keeper_spec
 from mcp_server.activities.starting.arguments import Launch
-from mcp_server.agents import settings, tool_calls
-from mcp_server.agents.conversation import model_input
+from mcp_server.agents import model_input, settings, tool_calls
+from mcp_server.agents.conversation import log_lines
 from mcp_server.agents.conversation.transcript import TranscriptEntry
-from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt, log_line_of_call
+from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt
 from mcp_server.agents.prompts import prompt
 from mcp_server.agents.runners import installed, own_transcripts
 from mcp_server.agents.runners.pipe import Ended, Json, Pipe
@@ -84,53 +84,65 @@ class Program(ABC):
             if driver.host.find(call.name):
                 tool_calls.answer(driver, reply, first=answered, superseded=superseded)
             else:
-                was_asked = approvals.is_open(driver.host.db, driver.session_id, call.name)
-                error = MoorageError(
-                    "RECONCILE_REQUIRED",
-                    "It did not run: a person was being asked about it."
-                    if was_asked
-                    else "Its result was lost.",
-                    "Repeat it exactly, and their answer will hold."
-                    if was_asked
-                    else "Look at what it did before going on.",
-                )
-                self._add_result(call, error.to_wire(), is_error=True)
+                self._add_result(call, self._why_unanswered(call).to_wire(), is_error=True)
             result = excerpt(driver.entries[-1].text, 8000)
-            driver.add(
-                TranscriptEntry(
-                    "context", f"You were interrupted in a call of {call.name}. Its result: {result}"
-                )
+            news = f"You were interrupted in a call of {call.name}. Its result: {result}"
+            driver.add(TranscriptEntry("context", news))
+
+    def _why_unanswered(self, own_call: ToolCall) -> MoorageError:
+        if approvals.is_open(self.driver.host.db, self.driver.session_id, own_call.name):
+            return MoorageError(
+                "RECONCILE_REQUIRED",
+                "It did not run: a person was being asked about it.",
+                "Repeat it exactly, and their answer will hold.",
             )
+        return MoorageError(
+            "RECONCILE_REQUIRED", "Its result was lost.", "Look at what it did before going on."
+        )
 
     def work(self) -> Halt | None:
-        driver, self._halt, self.failure = self.driver, None, None
-        self.session = driver.session()
-        model_input.tell_what_changed(driver, self.session)
+        self._halt = None
+        self.failure = None
+        self.session = self.driver.session()
+        model_input.tell_what_changed(self.driver, self.session)
         try:
-            self._start()
-            self.is_working = True
-            self.tell(*self._unheard())
-            self.listen(lambda: self._is_over() or not (self.is_working or self.subagents))
-            if self.is_working:
-                self.interrupt()
-                self.listen(lambda: not self.is_working, INTERRUPT_SECONDS)
+            self._take_turn()
         except Ended as errors:
             self.failure = f"It ended unexpectedly. {errors}"
         except MoorageError as error:
             self.failure = error.message
-        halt = ASKED_TO_STOP if driver.cancelled.is_set() else self._halt
-        if not (halt or self._has_moved()) and self.failure:
-            halt = Halt(
-                "failed", f"{driver.brief.runner}: {excerpt(driver.secrets().mask(self.failure), 1000)}"
-            )
+        halt = self._halt_after_turn()
         is_whole = not (halt or self.failure or self._own_calls or self.is_working)
-        for call in list(self._own_calls.values()):
+        for call_id in list(self._own_calls):
             self.own_call_ended(
-                call.id, "It was interrupted, or left running in the background.", is_error=True
+                call_id, "It was interrupted, or left running in the background.", is_error=True
             )
-        if is_whole or self.text or self._usage.total:
-            self._add_reply("end_turn" if is_whole else "stopped")
+        if is_whole:
+            self._add_reply("end_turn")
+        elif self.text or self._usage.total:
+            self._add_reply("stopped")
         return halt
+
+    def _take_turn(self) -> None:
+        self._start()
+        self.is_working = True
+        text, images = self._unheard()
+        self.tell(text, images)
+        self.listen(lambda: self._is_over() or not (self.is_working or self.subagents))
+        if self.is_working:
+            self.interrupt()
+            self.listen(lambda: not self.is_working, INTERRUPT_SECONDS)
+
+    def _halt_after_turn(self) -> Halt | None:
+        if self.driver.cancelled.is_set():
+            return ASKED_TO_STOP
+        if self._halt:
+            return self._halt
+        # A move interrupts the turn, which the program may report as a failure. The next turn starts it afresh.
+        if self._has_moved() or not self.failure:
+            return None
+        failure = excerpt(self.driver.secrets().mask(self.failure), 1000)
+        return Halt("failed", f"{self.driver.brief.runner}: {failure}")
 
     def close(self) -> None:
         if self._pipe:
@@ -139,38 +151,48 @@ class Program(ABC):
                     self.stop_child(key)
                 self.listen(lambda: not self.children, 1)
             self._pipe.close()
-        self._pipe = self._started_under = None
+        self._pipe = None
+        self._started_under = None
         for key in list(self.children):
             self.child_ended(key, "stopped")
 
     def _start(self) -> None:
         """A program works in one folder with one model, so a switch or a new model starts it afresh."""
-        driver, wanted = self.driver, (self.session.revision, self.driver.brief.model)
-        if self._started_under == wanted:
+        driver = self.driver
+        revision_and_model = (self.session.revision, driver.brief.model)
+        if self._started_under == revision_and_model:
             return
         self.close()
         call = self._call()
         availability.require(call.workspace)
-        usual = driver.host.config.table("activities", ActivitySettings)
-        passed = usual.model_copy(
-            update={"pass_env": usual.pass_env + settings.load(driver.host.config).pass_env}
-        )
-        plan = Launch(id=driver.caller.activity_id or driver.session_id, workspace=call.workspace, command="")
-        environment = keeper_spec.environment_of(call, plan, passed)
+        environment = self._environment(call)
         program = installed.require(driver.brief.runner, driver.host.environment)
         self._own_folder = self.root / own_transcripts.folder_of(driver.brief.runner, environment)
-        self._pipe, self._started_under = Pipe([program, *self.arguments()], self.root, environment), wanted
+        self._pipe = Pipe([program, *self.arguments()], self.root, environment)
+        self._started_under = revision_and_model
         self.greet()
+
+    def _environment(self, call: Call) -> dict[str, str]:
+        """That of any command in the workspace, with the variables that `[agents] pass_env` adds."""
+        driver = self.driver
+        usual = driver.host.config.table("activities", ActivitySettings)
+        pass_env = usual.pass_env + settings.load(driver.host.config).pass_env
+        plan = Launch(id=driver.caller.activity_id or driver.session_id, workspace=call.workspace, command="")
+        return keeper_spec.environment_of(call, plan, usual.model_copy(update={"pass_env": pass_env}))
 
     def _unheard(self) -> tuple[str, list[Image]]:
         """The messages since the program last spoke, as one."""
         entries = self.driver.entries
-        start = max((at for at, entry in enumerate(entries) if entry.role == "assistant"), default=0)
-        messages = [entry.to_message() for entry in entries[start:] if entry.role in ("user", "context")]
-        text = (
-            "\n\n".join(message.text for message in messages) or "[Moorage] You were interrupted. Carry on."
-        )
-        return text, [image for message in messages for image in message.images]
+        last_reply = max((at for at, entry in enumerate(entries) if entry.role == "assistant"), default=0)
+        texts = []
+        images: list[Image] = []
+        for entry in entries[last_reply:]:
+            if entry.role in ("user", "context"):
+                message = entry.to_message()
+                texts.append(message.text)
+                images += message.images
+        text = "\n\n".join(texts) or "[Moorage] You were interrupted. Carry on."
+        return text, images
 
     def _has_moved(self) -> bool:
         return self.driver.session().revision != self.session.revision
@@ -202,7 +224,8 @@ class Program(ABC):
             if message := self._pipe.receive(0.05):
                 self.handle(message)
             self.driver.stream(self.text)
-            for key in [key for key, child in self.children.items() if child.has_new_order_to_stop()]:
+            to_stop = [key for key, child in self.children.items() if child.has_new_order_to_stop()]
+            for key in to_stop:
                 self.stop_child(key)
 
     def note_own_transcript(self, transcript_id: str) -> None:
@@ -232,29 +255,35 @@ class Program(ABC):
         if call.id not in self._own_calls:
             self._own_calls[call.id] = call
             self._add_reply("tool_use", call)
-            self.driver.say(log_line_of_call(call, call.name, self.driver.secrets()))
+            self.driver.say(log_lines.of_call(call, call.name, self.driver.secrets()))
 
     def own_call_ended(self, call_id: str, output: str, *, is_error: bool) -> None:
-        if call := self._own_calls.pop(call_id, None):
-            output = excerpt(self.driver.secrets().mask(output), 100_000)
-            failed = {"error": {"code": "FAILED", "message": output}}
-            self._add_result(call, failed if is_error else {"output": output}, is_error=is_error)
-            if not self._own_calls:
-                self._halt = self._halt or self.driver.reason_to_halt()
+        call = self._own_calls.pop(call_id, None)
+        if call is None:
+            return
+        output = excerpt(self.driver.secrets().mask(output), 100_000)
+        if is_error:
+            self._add_result(call, {"error": {"code": "FAILED", "message": output}}, is_error=True)
+        else:
+            self._add_result(call, {"output": output}, is_error=False)
+        if not self._own_calls:
+            self._halt = self._halt or self.driver.reason_to_halt()
 
     def child_began(self, key: str, kind: Kind, description: str) -> None:
-        if key not in self.children:
-            call = self._call()
-            plan = Launch(id=new_id("act"), workspace=call.workspace, command=description, kind=kind)
-            self.children[key] = Reported(call, plan)
-            self.subagents |= {key} if kind == "agent" else set()
-            self.driver.say(
-                f"   In the background, as {plan.id}: {excerpt(call.secrets.mask_command(description), 200)}"
-            )
+        if key in self.children:
+            return
+        call = self._call()
+        plan = Launch(id=new_id("act"), workspace=call.workspace, command=description, kind=kind)
+        self.children[key] = Reported(call, plan)
+        if kind == "agent":
+            self.subagents.add(key)
+        shown = excerpt(call.secrets.mask_command(description), 200)
+        self.driver.say(f"   In the background, as {plan.id}: {shown}")
 
     def child_ended(self, key: str, reason: str, output: str = "", code: int | None = None) -> None:
         self.subagents.discard(key)
-        if child := self.children.pop(key, None):
+        child = self.children.pop(key, None)
+        if child:
             child.write(output)
             child.end(reason, code)
 
@@ -268,7 +297,8 @@ class Program(ABC):
             model=self.model,
             usage=self._usage,
         )
-        self.text, self._usage = "", Usage()
+        self.text = ""
+        self._usage = Usage()
         return self.driver.add(entry, during=self.session)
 
     def _add_result(self, call: ToolCall, result: dict[str, Any], *, is_error: bool) -> None:

@@ -28,7 +28,10 @@ def tokens_in(text: str) -> int:
 
 
 def cost(entry: TranscriptEntry) -> int:
-    written = dumps(list(entry.verbatim) or [entry.text, *(call.arguments for call in entry.calls)])
+    if entry.verbatim:
+        written = dumps(list(entry.verbatim))
+    else:
+        written = dumps([entry.text, *(call.arguments for call in entry.calls)])
     return tokens_in(written) + TOKENS_PER_IMAGE * len(entry.images)
 
 
@@ -36,12 +39,18 @@ def groups(entries: Sequence[TranscriptEntry]) -> list[list[TranscriptEntry]]:
     """What goes as one: calls, their results and the text that sums them up; a message and its context."""
     grouped: list[list[TranscriptEntry]] = []
     for entry in entries:
-        sums_up = entry.role == "assistant" and not entry.calls and bool(grouped and grouped[-1][0].calls)
-        if grouped and (entry.role in ("tool", "context") or sums_up):
+        if grouped and _belongs_to(grouped[-1], entry):
             grouped[-1].append(entry)
         else:
             grouped.append([entry])
     return grouped
+
+
+def _belongs_to(group: Sequence[TranscriptEntry], entry: TranscriptEntry) -> bool:
+    if entry.role in ("tool", "context"):
+        return True
+    is_text_alone = entry.role == "assistant" and not entry.calls
+    return is_text_alone and bool(group[0].calls)
 
 
 def fit(entries: Sequence[TranscriptEntry], budget: int) -> list[TranscriptEntry]:
@@ -75,7 +84,8 @@ def tell_what_changed(driver: Driver, session: Session) -> None:
     """Add what the model has yet to hear."""
     last = transcript.last_spoken(driver.entries)
     heard = [entry for entry in driver.entries if entry.role in ("assistant", "context")]
-    if (heard or driver.entries[:1])[-1].revision != session.revision:
+    last_heard = heard[-1] if heard else driver.entries[0]
+    if last_heard.revision != session.revision:
         run = runs.get(driver.host.db, session.run_id)
         news = _LOST if run.reason in ("fallback", "release") else _MOVED
         driver.add(TranscriptEntry("context", news.format(root=run.cwd)), during=session)
@@ -103,22 +113,23 @@ def _recall(driver: Driver, session: Session, message: str) -> None:
     except MoorageError as error:
         driver.add(TranscriptEntry("note", f"Knowledge was not consulted: {error.message}"))
         return
-    if matches:
-        parts = [
-            f"## {match.title} ({match.id}, {match.kind}; {match.why})\n{match.content}" for match in matches
-        ]
-        text = "\n\n".join(
-            ["These reviewed notes match the message. Use them only where they apply.", *parts]
-        )
-        cited = [{"id": match.id, "title": match.title, "why": match.why} for match in matches]
-        driver.add(TranscriptEntry("context", text, knowledge=cited), during=session)
+    if not matches:
+        return
+    parts = ["These reviewed notes match the message. Use them only where they apply."]
+    for match in matches:
+        parts.append(f"## {match.title} ({match.id}, {match.kind}; {match.why})\n{match.content}")
+    citations = [{"id": match.id, "title": match.title, "why": match.why} for match in matches]
+    driver.add(TranscriptEntry("context", "\n\n".join(parts), knowledge=citations), during=session)
 
 
 def system_prompt(driver: Driver) -> str:
     """It stays the same for the whole conversation, so that the provider's cache and signed thinking stay valid."""
-    first = runs.get(driver.host.db, driver.entries[0].run_id)
-    place = f"You begin in the workspace {first.workspace_id}, at {first.cwd}."
-    return "\n\n".join(filter(None, [prompt("rules"), driver.brief.system, place]))
+    first_run = runs.get(driver.host.db, driver.entries[0].run_id)
+    parts = [prompt("rules")]
+    if driver.brief.system:
+        parts.append(driver.brief.system)
+    parts.append(f"You begin in the workspace {first_run.workspace_id}, at {first_run.cwd}.")
+    return "\n\n".join(parts)
 
 
 def request(driver: Driver, tools: Sequence[Tool], choices: Sequence[Choice]) -> Request:
@@ -127,21 +138,23 @@ def request(driver: Driver, tools: Sequence[Tool], choices: Sequence[Choice]) ->
     room = min(choice.card.context_tokens - choice.card.reply_tokens for choice in choices)
     fixed = tokens_in(system + dumps([vars(tool) for tool in tools]))
     # The count is an estimate, good to about 15%.
-    kept = {entry.id for entry in fit(driver.entries, int(room * 0.85) - fixed)}
+    budget = int(room * 0.85) - fixed
+    kept_ids = {entry.id for entry in fit(driver.entries, budget)}
     spoken = [entry for entry in driver.entries if entry.role != "note"]
     messages: list[Message] = []
-    for is_kept, run in groupby(spoken, lambda entry: entry.id in kept):
-        entries = list(run)
-        messages += (
-            [entry.to_message() for entry in entries] if is_kept else [_notice_of_gap(driver, entries)]
-        )
-    if len(kept) < len(spoken):
+    for is_kept, neighbours in groupby(spoken, lambda entry: entry.id in kept_ids):
+        if is_kept:
+            messages += [entry.to_message() for entry in neighbours]
+        else:
+            messages.append(_notice_of_gap(driver, list(neighbours)))
+    if len(kept_ids) < len(spoken):
         tools = [*tools, tool_calls.as_tool(driver, OWN_TRANSCRIPT)]
     return Request(system, messages, tools)
 
 
 def _notice_of_gap(driver: Driver, trimmed: Sequence[TranscriptEntry]) -> Message:
-    first, last = trimmed[0], trimmed[-1]
+    first = trimmed[0]
+    last = trimmed[-1]
     return TranscriptEntry(
         "context",
         f"{len(trimmed)} messages are left out here to fit your window, with ids from {first.id} to {last.id}. "

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_server.agents.conversation import model_input
+from mcp_server.agents import model_input
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.llm.messages import ToolCall
 
