@@ -30,18 +30,25 @@ def check(call: Call, operation: Operation, request: Request, risk: Risk) -> app
     if not exceeds(risk, caller.grant.ceiling):
         return None
     arguments = request.for_approval(call.secrets)
-    named = getattr(request.args, "workspace_id", None)
-    where = call.find_workspace(named) if named else call.workspace
-    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {where.root}"
+    named_workspace_id = getattr(request.args, "workspace_id", None)
+    if named_workspace_id:
+        workspace = call.find_workspace(named_workspace_id)
+    else:
+        workspace = call.workspace
+    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {workspace.root}"
     digest = request.digest()
-    if operation.explain and (
-        explanation := call.secrets.hide(printable(operation.explain(call, request.args)))
-    ):
-        summary, digest = (
-            f"{summary}\n{explanation}",
-            hashlib.sha256(f"{digest}{explanation}".encode()).hexdigest(),
-        )
+    explanation = _explanation(call, operation, request)
+    if explanation:
+        summary = f"{summary}\n{explanation}"
+        # So an approval holds only while the explanation stays the same.
+        digest = hashlib.sha256(f"{digest}{explanation}".encode()).hexdigest()
     return ask(call, operation.name, digest, arguments, risk, summary)
+
+
+def _explanation(call: Call, operation: Operation, request: Request) -> str:
+    if operation.explain is None:
+        return ""
+    return call.secrets.hide(printable(operation.explain(call, request.args)))
 
 
 def ask(
@@ -51,9 +58,10 @@ def ask(
     approval = approvals.for_call(call.db, call.session, name, digest, arguments, risk, summary)
     if approval.state == "denied":
         approvals.use(call.db, approval.id)
+        ending = f": {approval.choice}" if approval.choice else "."
         raise MoorageError(
             "PERMISSION_DENIED",
-            f"A person declined this {name} call" + (f": {approval.choice}" if approval.choice else "."),
+            f"A person declined this {name} call{ending}",
             "Don't repeat it or work around it; ask what they want instead.",
             details={"requestId": approval.id},
         )
@@ -62,19 +70,26 @@ def ask(
 
 def await_person(call: Call, approval: approvals.Approval) -> None:
     """A hosted agent waits for the answer. A client is told how to get one."""
-    if call.caller.kind == "agent":
-        message = f"Waiting for a person: moorage approve {approval.id}"
-        if call.wait(lambda: approvals.get(call.db, approval.id).state != "pending", math.inf, message):
-            if approvals.get(call.db, approval.id).state != "lapsed":
-                return
-            raise MoorageError(
-                "STALE_BINDING",
-                f"Request {approval.id} lapsed before it was answered. Nothing ran.",
-                advice("See {}, then decide whether the call still makes sense.", NextStep("session.status")),
-                stage="permission",
-            )
+    if call.caller.kind != "agent":
+        raise _approval_required(approval)
+    message = f"Waiting for a person: moorage approve {approval.id}"
+    is_decided = call.wait(lambda: approvals.get(call.db, approval.id).state != "pending", math.inf, message)
+    if not is_decided:  # The call was cancelled, or its channel's deadline came.
         approvals.lapse(call.db, approval.id)
-    raise MoorageError(
+        raise _approval_required(approval)
+    if approvals.get(call.db, approval.id).state == "lapsed":
+        raise MoorageError(
+            "STALE_BINDING",
+            f"Request {approval.id} lapsed before it was answered. Nothing ran.",
+            advice("See {}, then decide whether the call still makes sense.", NextStep("session.status")),
+            stage="permission",
+        )
+
+
+def _approval_required(approval: approvals.Approval) -> MoorageError:
+    arguments_fit = len(dumps(approval.arguments)) <= SUMMARY_LENGTH
+    summary_fits = len(approval.summary) <= 2 * SUMMARY_LENGTH
+    return MoorageError(
         "APPROVAL_REQUIRED",
         f"This call is {approval.risk} risk and needs a person's approval: {excerpt(approval.summary, 500)}",
         f"Ask the user to run `moorage approve {approval.id}` in their own terminal, then repeat the same call.",
@@ -83,7 +98,6 @@ def await_person(call: Call, approval: approvals.Approval) -> None:
             "requestId": approval.id,
             "risk": approval.risk,
             "summary": approval.summary,
-            "isWhole": len(dumps(approval.arguments)) <= SUMMARY_LENGTH
-            and len(approval.summary) <= 2 * SUMMARY_LENGTH,
+            "isWhole": arguments_fit and summary_fits,
         },
     )

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import operator
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
@@ -30,6 +29,7 @@ _ADDED_BY_CLIENTS = ("wait_for_previous",)
 """Gemini CLI adds this to every call, for its own scheduler."""
 
 _TYPES_AS_TEXT = ("int_type", "float_type", "bool_type", "list_type", "dict_type", "model_type")
+"""Pydantic's names for the problems that JSON sent as text causes."""
 
 
 class _Envelope(Arguments):
@@ -51,24 +51,25 @@ class Request:
     def _given(self) -> dict[str, Any]:
         return self.args.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
-    def for_journal(self, known: Secrets, length: int) -> dict[str, Any]:
+    def for_journal(self, known_secrets: Secrets, length: int) -> dict[str, Any]:
         """A masked copy, with each text cut to `length`."""
         data = self._given()
-        secrets = known.including(*_variables_and_commands(data))
+        secrets = known_secrets.including(*_variables_and_commands(data))
         # Cut with a margin first, so that masking costs little and still sees whole a secret at the cut.
         masked = secrets.mask_data(map_text(data, lambda text: secrets.hide(text[: length + 4096])))
         copy: dict[str, Any] = map_text(masked, lambda text: excerpt(text, length))
         return copy
 
-    def for_approval(self, known: Secrets) -> dict[str, Any]:
+    def for_approval(self, known_secrets: Secrets) -> dict[str, Any]:
         """A whole copy for a person to judge. Only secret values are hidden, and never one that could be code.
 
         The caller can name anything a secret, so a value that could be a command, a path or an option stays.
         """
         data = self._given()
         declared = Secrets().including(*_variables_and_commands(data)).values
-        one_word = [each for each in known.values if not re.search(r"[\s;&|<>()`]", each)]
-        values = Secrets.of([*one_word, *filter(_INERT.fullmatch, declared)]).values
+        single_words = [value for value in known_secrets.values if not re.search(r"[\s;&|<>()`]", value)]
+        inert_values = [value for value in declared if _INERT.fullmatch(value)]
+        values = Secrets.of([*single_words, *inert_values]).values
 
         def hide(text: str) -> str:
             for value in values:
@@ -89,12 +90,13 @@ def _variables_and_commands(data: Any) -> tuple[dict[str, str], list[str]]:
     variables: dict[str, str] = {}
     commands: list[str] = []
     pending = [("", data)]
-    for name, item in pending:
+    for name, item in pending:  # The list grows while it is walked.
         if isinstance(item, dict):
-            variables |= {k: v for k, v in item.items() if name == "env" and isinstance(v, str)}
+            if name == "env":
+                variables |= {variable: value for variable, value in item.items() if isinstance(value, str)}
             pending += item.items()
         elif isinstance(item, list):
-            pending += [(name, each) for each in item]
+            pending += [(name, element) for element in item]
         elif isinstance(item, str) and name.lower().endswith("command"):
             commands.append(item)
     return variables, commands
@@ -104,35 +106,62 @@ def parse(operation: Operation, arguments: Any) -> Request:
     if not isinstance(arguments, dict):
         raise _invalid(operation, "they must be a JSON object")
     _check_shape(operation, arguments)
-    carried = [
-        *(["operationId"] if operation.effect != "read" else []),
-        *(["expectedRevision"] if operation.binding else []),
-    ]
-    # Some models send null for every optional argument.
-    fields = {field.alias: field for field in operation.arguments.model_fields.values()}
-    own = {
-        name: value
-        for name, value in arguments.items()
-        if name not in (*carried, *_ADDED_BY_CLIENTS)
-        and not (value is None and name in fields and not fields[name].is_required())
-    }
+    own_arguments = _own_arguments(operation, arguments)
+    own_json = _encode(operation, own_arguments)
+    _refuse_unknown_names(operation, own_arguments)
+    envelope_json = dumps({name: arguments.get(name) for name in _envelope_names(operation)})
     try:
-        encoded = json.dumps(own, ensure_ascii=False, allow_nan=False).encode()
-    except (TypeError, ValueError) as problem:
-        raise _invalid(operation, f"they are not valid JSON text ({type(problem).__name__})") from None
-    if len(encoded) > MAX_CALL_BYTES:
-        raise MoorageError(
-            "LIMIT_EXCEEDED", "The arguments are over the limit of 4 MiB.", "Send less at once."
-        )
-    if unknown := [excerpt(str(name), 80) for name in own if name not in fields][:10]:
-        known = ", ".join(map(str, [*fields, *carried])) or "none"
-        raise _invalid(operation, f"unknown argument {', '.join(unknown)} (it takes: {known})")
-    try:
-        envelope = _validate(operation, _Envelope, dumps({name: arguments.get(name) for name in carried}))
-        args = _validate(operation, operation.arguments, encoded.decode())
+        envelope = _validate(operation, _Envelope, envelope_json)
+        args = _validate(operation, operation.arguments, own_json)
     except ValidationError as invalid:
         raise _invalid(operation, describe(invalid)) from None
     return Request(args, envelope.operation_id, envelope.expected_revision)
+
+
+def _envelope_names(operation: Operation) -> list[str]:
+    """The arguments that the gate reads, and that the operation's function is not given."""
+    names = []
+    if operation.effect != "read":
+        names.append("operationId")
+    if operation.binding:
+        names.append("expectedRevision")
+    return names
+
+
+def _own_arguments(operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that are meant for the operation's model."""
+    fields = {field.alias: field for field in operation.arguments.model_fields.values()}
+    not_own = (*_envelope_names(operation), *_ADDED_BY_CLIENTS)
+    own_arguments = {}
+    for name, value in arguments.items():
+        if name in not_own:
+            continue
+        # Some models send null for every optional argument.
+        if value is None and name in fields and not fields[name].is_required():
+            continue
+        own_arguments[name] = value
+    return own_arguments
+
+
+def _encode(operation: Operation, arguments: dict[str, Any]) -> str:
+    try:
+        text = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
+        size = len(text.encode())  # A lone surrogate fails here.
+    except (TypeError, ValueError) as problem:
+        raise _invalid(operation, f"they are not valid JSON text ({type(problem).__name__})") from None
+    if size > MAX_CALL_BYTES:
+        raise MoorageError(
+            "LIMIT_EXCEEDED", "The arguments are over the limit of 4 MiB.", "Send less at once."
+        )
+    return text
+
+
+def _refuse_unknown_names(operation: Operation, arguments: dict[str, Any]) -> None:
+    field_names = [field.alias for field in operation.arguments.model_fields.values()]
+    unknown_names = [excerpt(str(name), 80) for name in arguments if name not in field_names]
+    if unknown_names:
+        accepted = ", ".join(map(str, [*field_names, *_envelope_names(operation)])) or "none"
+        raise _invalid(operation, f"unknown argument {', '.join(unknown_names[:10])} (it takes: {accepted})")
 
 
 def _validate(operation: Operation, model: type[A], text: str) -> A:
@@ -142,20 +171,33 @@ def _validate(operation: Operation, model: type[A], text: str) -> A:
             return model.model_validate_json(text)
         except ValidationError as invalid:
             data = json.loads(text)
-            for problem in invalid.errors(include_url=False):
+            problems = invalid.errors(include_url=False)
+            for problem in problems:
+                # Where the place or the text makes no sense, the problem stays and is reported.
                 with suppress(LookupError, TypeError, ValueError, RecursionError):
-                    *path, last = problem["loc"]
-                    holder = reduce(operator.getitem, path, data)
-                    if problem["type"] == "string_type" and type(holder[last]) is int:
-                        holder[last] = str(holder[last])
-                    elif problem["type"] in _TYPES_AS_TEXT and isinstance(holder[last], str):
-                        word = holder[last].strip().lower()
-                        meant = json.loads(word if word in ("true", "false") else holder[last])
-                        holder[last] = holder[last] if isinstance(meant, str | None) else meant
-            if data == json.loads(text) or problem["type"] == "json_invalid":
+                    _convert_mistyped_value(data, problem)
+            if data == json.loads(text) or problems[-1]["type"] == "json_invalid":
                 raise
-            _check_shape(operation, data)
+            _check_shape(operation, data)  # What was hidden in a text has not been checked yet.
             text = json.dumps(data)
+
+
+def _convert_mistyped_value(data: Any, problem: Mapping[str, Any]) -> None:
+    """Replace, in `data`, the value that Pydantic's `problem` points at with the one that was meant."""
+    *path, key = problem["loc"]
+    holder = data
+    for step in path:
+        holder = holder[step]
+    value = holder[key]
+    if problem["type"] == "string_type" and type(value) is int:
+        holder[key] = str(value)
+    elif problem["type"] in _TYPES_AS_TEXT and isinstance(value, str):
+        word = value.strip().lower()
+        if word in ("true", "false"):
+            value = word
+        meant = json.loads(value)
+        if meant is not None and not isinstance(meant, str):
+            holder[key] = meant
 
 
 def _check_shape(operation: Operation, arguments: dict[str, Any]) -> None:
@@ -169,8 +211,9 @@ def _check_shape(operation: Operation, arguments: dict[str, Any]) -> None:
                 inner += item
             elif isinstance(item, str) and "\0" in item:
                 raise _invalid(operation, "a text holds a NUL character")
-        if not (level := inner):
+        if not inner:
             return
+        level = inner
     raise MoorageError(
         "LIMIT_EXCEEDED", f"The arguments are nested over {MAX_CALL_DEPTH} levels deep.", "Send flatter data."
     )

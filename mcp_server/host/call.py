@@ -59,7 +59,9 @@ class Call:
     @property
     def run(self) -> Run:
         """The run that this call belongs to. A resumed operation stays in the one where it began."""
-        return runs.get(self.db, (self.entry and self.entry.run_id) or self.session.run_id)
+        if self.entry and self.entry.run_id:
+            return runs.get(self.db, self.entry.run_id)
+        return runs.get(self.db, self.session.run_id)
 
     @property
     def workspace(self) -> Workspace:
@@ -68,11 +70,14 @@ class Call:
     @cached_property
     def secrets(self) -> Secrets:
         """The values to hide, in the workspace that the caller is bound to."""
-        return self.host.secrets(workspaces.get(self.db, self.opened.workspace_id) if self.opened else None)
+        if self.opened is None:
+            return self.host.secrets(None)
+        return self.host.secrets(workspaces.get(self.db, self.opened.workspace_id))
 
     def require(self, operations: Iterable[str], what: str) -> None:
         """Refuse a caller that would have operations run on its behalf which it may not call itself."""
-        if lacking := sorted(name for name in operations if not self.caller.grant.includes(name)):
+        lacking = sorted(name for name in operations if not self.caller.grant.includes(name))
+        if lacking:
             raise MoorageError(
                 "PERMISSION_DENIED",
                 f"{what} needs {', '.join(lacking)}, which your grant does not include.",
@@ -85,8 +90,10 @@ class Call:
 
         The work has the caller's operations and paths, and `risk` as its ceiling, so it need not ask again.
         """
-        operation = self.entry and self.host.find(self.entry.name)
-        assert operation and not exceeds(risk, operation.risk), "nobody has approved that much"
+        assert self.entry, "a read delegates nothing"
+        operation = self.host.find(self.entry.name)
+        assert operation
+        assert not exceeds(risk, operation.risk), "nobody has approved that much"
         return replace(self.caller.grant, ceiling=risk)
 
     def known_revision(self) -> int | None:
@@ -109,9 +116,8 @@ class Call:
         """A subquery for the ids of the sessions that the caller sees, and its named parameters."""
         if self.is_person:
             return "SELECT id FROM sessions", {}
-        return sessions.visible_to(
-            self.session, whole_project=self.host.config.general().share_within_project is True
-        )
+        is_shared = self.host.config.general().share_within_project is True
+        return sessions.visible_to(self.session, whole_project=is_shared)
 
     def sees(self, session_id: str) -> bool:
         if self.is_person or session_id == self.session.id:
@@ -133,11 +139,15 @@ class Call:
     @property
     def stage(self) -> str:
         """The last stage noted. On entry it is empty, unless an interrupted operation is being resumed."""
-        return self.entry.stage if self.entry else ""
+        if self.entry is None:
+            return ""
+        return self.entry.stage
 
     @property
     def noted(self) -> dict[str, Any]:
-        return self.entry.data if self.entry else {}
+        if self.entry is None:
+            return {}
+        return self.entry.data
 
     def note(self, stage: str, **data: Any) -> None:
         """Journal what is about to happen, or has. Inside a transaction, it commits with that."""
@@ -146,18 +156,23 @@ class Call:
 
     def wait(self, check: Callable[[], T | None], seconds: float, message: str = "") -> T | None:
         """Poll until `check` gives something true; None at the deadline or on cancel. Hold no lock here."""
-        began = reported = time.monotonic()
+        began = time.monotonic()
+        reported_at = began
         seconds = min(seconds, self.channel.deadline - began)
-        while not (found := check()):
+        while True:
+            outcome = check()
+            if outcome:
+                return outcome
             waited = time.monotonic() - began
-            if waited >= seconds or self.channel.cancelled.wait(
-                min(0.001 + waited / 50, 0.1, seconds - waited)
-            ):
+            if waited >= seconds:
                 return None
-            if self.channel.progress and time.monotonic() - reported >= 1:
-                reported = time.monotonic()
+            # The pause grows with the wait, so a quick outcome is noticed quickly and a slow one costs little.
+            pause = min(0.001 + waited / 50, 0.1, seconds - waited)
+            if self.channel.cancelled.wait(pause):
+                return None
+            if self.channel.progress and time.monotonic() - reported_at >= 1:
+                reported_at = time.monotonic()
                 self.channel.progress(waited, seconds, message)
-        return found
 
     @contextmanager
     def exclusively(self, lock: Path, busy: MoorageError, message: str = "") -> Iterator[None]:
@@ -179,20 +194,18 @@ class Call:
             "Another call is still working in this session's workspace.",
             "Repeat once it is done.",
         )
-        with locks.hold(
-            self.host.lock("session", self.session.id), seconds=SWITCH_PATIENCE_SECONDS, busy=busy
-        ):
+        lock = self.host.lock("session", self.session.id)
+        with locks.hold(lock, seconds=SWITCH_PATIENCE_SECONDS, busy=busy):
             yield
 
     def refuse_if_awaiting_approval(self) -> None:
-        if waiting := approvals.blocking(
-            self.db, self.session.id, still_possible=self.host.is_still_possible
-        ):
+        request_ids = approvals.blocking(self.db, self.session.id, still_possible=self.host.is_still_possible)
+        if request_ids:
             raise MoorageError(
                 "PENDING_APPROVAL",
-                f"A request in this workspace still awaits a person: {', '.join(waiting)}.",
+                f"A request in this workspace still awaits a person: {', '.join(request_ids)}.",
                 "Have it answered, or pass cancelApprovals: true to withdraw it.",
-                details={"requestIds": waiting},
+                details={"requestIds": request_ids},
             )
 
     def switch(self, target: Workspace, *, cancel_approvals: bool = False) -> Run:
@@ -206,8 +219,7 @@ class Call:
             if session.workspace_id != target.id:
                 if not cancel_approvals:
                     self.refuse_if_awaiting_approval()
-                session = bindings.move(
-                    self.db, session, target, "switch", journal_id=self.entry.id if self.entry else None
-                )
+                journal_id = self.entry.id if self.entry else None
+                session = bindings.move(self.db, session, target, "switch", journal_id=journal_id)
             self.note("switched", switchedToRunId=session.run_id)
         return runs.get(self.db, session.run_id)

@@ -72,4 +72,6 @@ def agent_surroundings(environment: Mapping[str, str]) -> str | None:
     """Where this process runs, if that is somewhere only an agent would type."""
     if environment.get(ACTIVITY_MARKER):
         return "inside an activity"
-    return "in an agent's shell" if any(map(environment.get, AGENT_SHELL_MARKERS)) else None
+    if any(environment.get(marker) for marker in AGENT_SHELL_MARKERS):
+        return "in an agent's shell"
+    return None

@@ -13,17 +13,17 @@ Was = Annotated[dict[str, Any], Field(description="Refuse unless these fields st
 
 def refuse_if_changed(record: Model, was: dict[str, Any]) -> None:
     """`record` must have been read in the transaction that saves the edit."""
-    now = record.model_dump(mode="json")
+    present = record.model_dump(mode="json")
     for name, value in was.items():
-        if name not in now:
+        if name not in present:
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 f"`was` names {name[:80]!r}, which is no field of this record.",
-                f"Its fields are: {', '.join(now)}.",
+                f"Its fields are: {', '.join(present)}.",
             )
-        if now[name] != value:
+        if present[name] != value:
             raise MoorageError(
                 "STALE_CHECK",
-                f"Somebody changed the {name} meanwhile, to: {excerpt(str(now[name]), 2000)}",
+                f"Somebody changed the {name} meanwhile, to: {excerpt(str(present[name]), 2000)}",
                 "Nothing was saved. Take that in, then save again.",
             )

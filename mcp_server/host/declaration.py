@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from mcp_server.host.grants import Risk
@@ -75,15 +76,17 @@ class Declaration:
     """Runs once the outcome is recorded and all locks are released, also after a replay. Waiting belongs here."""
 
     def __call__(self, run: Callable[[C, A], R]) -> "Operation":
-        hints, is_read = get_type_hints(run), self.effect == "read"
-        settled: dict[str, Any] = {
-            "risk": "low" if is_read and self.risk == "medium" else self.risk,
-            "listed": self.listed and self.risk != "person",
-            "read_only": self.read_only and is_read,
-        }
+        settings = dict(vars(self))
+        if self.effect != "read":
+            settings["read_only"] = False
+        elif self.risk == "medium":
+            settings["risk"] = "low"
+        if self.risk == "person":
+            settings["listed"] = False
+        hints = get_type_hints(run)
         description = " ".join((inspect.getdoc(run) or "").split())
         return Operation(
-            **vars(self) | settled,
+            **settings,
             description=description,
             arguments=hints["args"],
             result=hints["return"],
@@ -103,10 +106,16 @@ class Operation(Declaration):
 
     @cached_property
     def named(self) -> list[tuple[str, Visible]]:
-        fields = self.arguments.model_fields.items()
-        return [
-            (name, mark) for name, field in fields for mark in field.metadata if isinstance(mark, Visible)
-        ]
+        """The arguments that name something, each with its mark."""
+        marked = []
+        for name, field in self.arguments.model_fields.items():
+            marked += [(name, mark) for mark in field.metadata if isinstance(mark, Visible)]
+        return marked
+
+
+def declared_in(module: ModuleType) -> list[Operation]:
+    """The operations among a module's names, in their order."""
+    return [value for value in vars(module).values() if isinstance(value, Operation)]
 
 
 _BINDING = {
@@ -145,9 +154,7 @@ def tool_definition(operation: Operation) -> dict[str, Any]:
     """An MCP tool, in its wire form."""
     return {
         "name": tool_name(operation.name),
-        "title": re.sub(r"[A-Z]", lambda letter: f" {letter[0]}", operation.name)
-        .replace(".", ": ")
-        .capitalize(),
+        "title": _title(operation.name),
         "description": operation.description,
         "inputSchema": input_schema(operation),
         "outputSchema": output_schema(operation),
@@ -160,30 +167,45 @@ def tool_definition(operation: Operation) -> dict[str, Any]:
     }
 
 
+def _title(operation_name: str) -> str:
+    """`activity.readLogs` gives "Activity: read logs"."""
+    words = re.sub(r"[A-Z]", r" \g<0>", operation_name)
+    return words.replace(".", ": ").capitalize()
+
+
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:
+    """Pydantic's schema without references, titles, nulls and the docstrings of models."""
     definitions = schema.pop("$defs", {})
     schema.pop("description", None)
-
-    def inline(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        node = {key: value for key, value in node.items() if key != "title" and value is not None}
-        if "anyOf" in node:
-            options = [inline(option) for option in node.pop("anyOf") if option.get("type") != "null"]
-            return {**options[0], **node} if len(options) == 1 else {"anyOf": options, **node}
-        if "$ref" in node:
-            target = inline(definitions[node.pop("$ref").rpartition("/")[2]])
-            return {**{key: value for key, value in target.items() if key != "description"}, **node}
-        for key in ("items", "additionalProperties"):
-            if key in node:
-                node[key] = inline(node[key])
-        if "properties" in node:
-            # None is left out of results, so a field that may be None cannot be required.
-            nullable = {n for n, p in node["properties"].items() if {"type": "null"} in p.get("anyOf", ())}
-            node["properties"] = {name: inline(value) for name, value in node["properties"].items()}
-            if required := [name for name in node.pop("required", ()) if name not in nullable]:
-                node["required"] = required
-        return node
-
-    flat: dict[str, Any] = inline(schema)
+    flat: dict[str, Any] = _inline(schema, definitions)
     return flat
+
+
+def _inline(node: Any, definitions: dict[str, Any]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    node = {key: value for key, value in node.items() if key != "title" and value is not None}
+    if "anyOf" in node:
+        options = [
+            _inline(option, definitions) for option in node.pop("anyOf") if option.get("type") != "null"
+        ]
+        if len(options) == 1:
+            return {**options[0], **node}
+        return {"anyOf": options, **node}
+    if "$ref" in node:
+        model_name = node.pop("$ref").rpartition("/")[2]
+        target = _inline(definitions[model_name], definitions)
+        target.pop("description", None)
+        return {**target, **node}
+    for key in ("items", "additionalProperties"):
+        if key in node:
+            node[key] = _inline(node[key], definitions)
+    if "properties" in node:
+        properties = node["properties"]
+        # None is left out of results, so a field that may be None cannot be required.
+        nullable = {name for name, field in properties.items() if {"type": "null"} in field.get("anyOf", ())}
+        node["properties"] = {name: _inline(field, definitions) for name, field in properties.items()}
+        required = [name for name in node.pop("required", ()) if name not in nullable]
+        if required:
+            node["required"] = required
+    return node

@@ -22,23 +22,28 @@ from mcp_server.host.declaration import Operation
 from mcp_server.host.host import Host
 from mcp_server.host.records import approvals, availability, bindings, runs, sessions, workspaces
 from mcp_server.host.records.sessions import Session
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model, deliverable, excerpt
 
 
 def run_checked(
-    host: Host, caller: Caller, line: Channel, session: Session | None, name: str, arguments: Any
+    host: Host, caller: Caller, channel: Channel, session: Session | None, name: str, arguments: Any
 ) -> dict[str, Any]:
     """Check one call and run it. Returns its result as JSON data, with the session's binding added."""
-    call, operation = Call(host, caller, line, session), host.find(name)
+    call = Call(host, caller, channel, session)
+    operation = host.find(name)
     known_revision = call.known_revision()  # Read first: a switch may come while this call waits for a lock.
     with at_stage("arguments"):
         if operation is None:
             raise MoorageError("NOT_FOUND", f"There is no tool {excerpt(name, 80)!r}.", "See the tool list.")
-        request = parse(operation, {} if arguments is None else arguments)
+        if arguments is None:
+            arguments = {}
+        request = parse(operation, arguments)
     with at_stage("scope"):
         _check_scope(call, operation, request)
+    approval_id = None
     with call.held, replay.claim(call, operation, request):
-        result, approval_id = replay.replay(call, operation, request), None
+        result = replay.replay(call, operation, request)
         if result is None:
             approval_id = _check_binding_and_permission(call, operation, request, known_revision)
             result = replay.run(call, operation, request, approval_id)
@@ -48,12 +53,21 @@ def run_checked(
         result = operation.then(call, request.args, result)
     if operation.listed:  # A client may read a resource without showing it to the model.
         _acknowledge_once_sent(call, result)
-    binding = caller.session_id and bindings.describe(call.db, caller.session_id)
-    reason = approval_id and approvals.get(call.db, approval_id).choice
-    return deliverable(
-        {**result.to_wire(), **({"approverSays": reason} if reason else {}), "binding": binding},
-        bounded=operation.listed or not call.is_person,
-    )
+    return _reply(call, operation, result, approval_id)
+
+
+def _reply(call: Call, operation: Operation, result: Model, approval_id: str | None) -> dict[str, Any]:
+    """The result as JSON data, with the session's binding and any note from the person who approved the call."""
+    binding = None
+    if call.caller.session_id:
+        binding = bindings.describe(call.db, call.caller.session_id)
+    reply = result.to_wire()
+    if approval_id:
+        approvers_note = approvals.get(call.db, approval_id).choice
+        if approvers_note:
+            reply["approverSays"] = approvers_note
+    reply["binding"] = binding
+    return deliverable(reply, bounded=operation.listed or not call.is_person)
 
 
 def _check_scope(call: Call, operation: Operation, request: Request) -> None:
@@ -75,7 +89,8 @@ def _check_scope(call: Call, operation: Operation, request: Request) -> None:
             "PERMISSION_DENIED", f"Your grant does not include {operation.name}.", "Do without it."
         )
     for name, mark in operation.named:
-        if (value := getattr(request.args, name)) is not None:
+        value = getattr(request.args, name)
+        if value is not None:
             mark.find(call, value)
     if operation.writes and caller.grant.paths:
         for path in operation.writes(call, request.args):
@@ -96,12 +111,16 @@ def _check_binding_and_permission(
         if operation.binding and call.opened:
             with at_stage("revision"):
                 _check_revision(call, operation, request, known_revision, fallback_notice)
-        risk = operation.risk_of(call, request.args) if operation.risk_of else operation.risk
+        risk = operation.risk
+        if operation.risk_of:
+            risk = operation.risk_of(call, request.args)
         with at_stage("permission"):
             approval = approval_rules.check(call, operation, request, risk)
-        if approval is None or approval.state == "approved":
-            return approval.id if approval else None
-        call.held.close()
+        if approval is None:
+            return None
+        if approval.state == "approved":
+            return approval.id
+        call.held.close()  # A switch or a cleanup must not have to wait for a person.
         approval_rules.await_person(call, approval)
 
 
@@ -114,12 +133,13 @@ def _check_workspace(call: Call, operation: Operation, request: Request) -> str 
     if call.opened is None and not acts:
         return None
     if acts:
-        call.held.enter_context(
-            locks.hold(call.host.lock("session", call.session.id), shared=True, seconds=45)
-        )
+        session_lock = call.host.lock("session", call.session.id)
+        call.held.enter_context(locks.hold(session_lock, shared=True, seconds=45))
     if operation.binding:
         call.opened = sessions.get(call.db, call.session.id)
-    notice = None if operation.binding == "moves" else _fall_back_if_deleted(call)
+    if operation.binding == "moves":
+        return None
+    notice = _fall_back_if_deleted(call)
     if acts and not notice and _depends_on_the_binding(call, operation, request):
         call.held.enter_context(call.host.occupy(call.workspace))
     return notice
@@ -133,29 +153,32 @@ def _check_revision(
     fallback_notice: str | None,
 ) -> None:
     """Refuse a call that was meant for another binding than the present one."""
-    session, expected = call.session, request.expected_revision
+    session = call.session
+    expected = request.expected_revision
     if expected is None and known_revision is not None and _depends_on_the_binding(call, operation, request):
-        if (
-            call.caller.conversations.has_unnamed_chats
-            and operation.binding == "acts"
-            and session.revision > 1
-        ):
-            raise MoorageError(
-                "STALE_BINDING",
-                f"This client's chats share one session, which has moved to {call.workspace.root}.",
-                f"If you mean that folder, repeat with expectedRevision: {session.revision}. "
-                + _how_to_mean_another_folder(operation),
-                details={"revision": session.revision},
-            )
+        _refuse_if_another_chat_may_have_moved(call, operation)
         expected = known_revision
     if fallback_notice:
-        raise bindings.stale(
-            session, session.revision - 1 if expected is None else expected, [fallback_notice]
-        )
+        if expected is None:
+            expected = session.revision - 1  # The one before the fallback.
+        raise bindings.stale(session, expected, [fallback_notice])
     if expected is not None and expected != session.revision:
         raise bindings.stale(session, expected)
     if request.expected_revision is not None:
         call.acknowledge(session)
+
+
+def _refuse_if_another_chat_may_have_moved(call: Call, operation: Operation) -> None:
+    """A client that does not say which of its chats is calling cannot show that this one knows of a move."""
+    revision = call.session.revision
+    if call.caller.conversations.has_unnamed_chats and operation.binding == "acts" and revision > 1:
+        raise MoorageError(
+            "STALE_BINDING",
+            f"This client's chats share one session, which has moved to {call.workspace.root}.",
+            f"If you mean that folder, repeat with expectedRevision: {revision}. "
+            + _how_to_mean_another_folder(operation),
+            details={"revision": revision},
+        )
 
 
 def _how_to_mean_another_folder(operation: Operation) -> str:
@@ -170,21 +193,27 @@ def _depends_on_the_binding(call: Call, operation: Operation, request: Request) 
     """A call that names its own place does not. Nor does leaving after a fallback, which is always possible."""
     if operation.binding == "moves":
         return runs.get(call.db, call.session.run_id).reason != "fallback"
-    args = request.args
-    return not (getattr(args, "workspace_id", None) or os.path.isabs(getattr(args, "cwd", None) or ""))
+    if getattr(request.args, "workspace_id", None):
+        return False
+    cwd = getattr(request.args, "cwd", None) or ""
+    return not os.path.isabs(cwd)
+
+
+def _is_gone(workspace: Workspace) -> bool:
+    return availability.observe(workspace).availability in ("missing", "removed")
 
 
 def _fall_back_if_deleted(call: Call) -> str | None:
     """Send the session to its verified primary if its workspace is confirmed gone, and say so."""
     bound = workspaces.get(call.db, call.session.workspace_id)
-    if call.session.closed_at or availability.observe(bound).availability not in ("missing", "removed"):
+    if call.session.closed_at or not _is_gone(bound):
         return None
     if not call.host.config.general().fall_back_to_primary:
         return None
     # A cleanup may have moved the folder aside since the record was read.
     if locks.is_held(call.host.lock("workspace", bound.id)):
         return None
-    if availability.observe(workspaces.get(call.db, bound.id)).availability not in ("missing", "removed"):
+    if not _is_gone(workspaces.get(call.db, bound.id)):
         return None
     try:
         primary = workspaces.primary(call.db, bound.project_id)
@@ -199,7 +228,8 @@ def _fall_back_if_deleted(call: Call) -> str | None:
 
 def _acknowledge_once_sent(call: Call, result: Model) -> None:
     """A result that names the session's present run, as a switch's or a status does, tells where it is bound."""
-    if call.opened is None or not (run_id := getattr(result, "run_id", None)):
+    run_id = getattr(result, "run_id", None)
+    if call.opened is None or not run_id:
         return
     session = sessions.get(call.db, call.opened.id)
     if session.run_id != run_id:

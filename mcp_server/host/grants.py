@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Risk = Literal["low", "medium", "high", "person"]
@@ -17,10 +17,6 @@ OWN_TRANSCRIPT = "agent.recall"
 
 def exceeds(risk: Risk, ceiling: Risk) -> bool:
     return RISKS.index(risk) > RISKS.index(ceiling)
-
-
-def _as_written(text: str) -> str:
-    return text
 
 
 def _folded(text: str) -> str:
@@ -44,22 +40,26 @@ class Grant:
             return True
         from mcp_server.base import globs
 
-        # Also without regard to case, since on macOS `Tests/x` is the `tests/x` that a pattern may exclude.
-        return all(
-            globs.compiled(map(spell, patterns)).match_file(spell(path))
-            for patterns in self.paths
-            for spell in (_as_written, _folded)
-        )
+        for patterns in self.paths:
+            if not globs.compiled(patterns).match_file(path):
+                return False
+            # Also without regard to case, since on macOS `Tests/x` is the `tests/x` that a pattern may exclude.
+            if not globs.compiled(map(_folded, patterns)).match_file(_folded(path)):
+                return False
+        return True
 
     def narrow(
         self, ceiling: Ceiling, operations: Iterable[str] | None = None, paths: Iterable[str] | None = None
     ) -> "Grant":
         """A child's grant: what is asked for, but never wider than this one."""
-        return Grant(
-            self.ceiling if exceeds(ceiling, self.ceiling) else ceiling,
-            self.operations if operations is None else frozenset(filter(self.includes, operations)),
-            self.paths if paths is None else (*self.paths, tuple(paths)),
-        )
+        child = self
+        if not exceeds(ceiling, self.ceiling):
+            child = replace(child, ceiling=ceiling)
+        if operations is not None:
+            child = replace(child, operations=frozenset(filter(self.includes, operations)))
+        if paths is not None:
+            child = replace(child, paths=(*self.paths, tuple(paths)))
+        return child
 
     def dumps(self) -> str:
         operations = None if self.operations is None else sorted(self.operations)
@@ -68,5 +68,8 @@ class Grant:
     @classmethod
     def loads(cls, text: str) -> "Grant":
         data = json.loads(text)
-        operations = None if data["operations"] is None else frozenset(data["operations"])
-        return cls(data["ceiling"], operations, tuple(tuple(patterns) for patterns in data["paths"]))
+        operations = data["operations"]
+        if operations is not None:
+            operations = frozenset(operations)
+        paths = tuple(tuple(patterns) for patterns in data["paths"])
+        return cls(data["ceiling"], operations, paths)

@@ -92,21 +92,26 @@ class Host:
         guarded: bool = True,
     ) -> Caller:
         """A person: in the project at `root`, or on an existing session, or with neither, outside any."""
+        folder = None if root is None else Path(root)
+        guard = None
+        if guarded:
+            guard = agent_surroundings(self.environment)
         return Caller(
             "person",
             Grant("person"),
             self.environment,
-            None if root is None else Path(root),
+            folder,
             key,
             session_id,
             activity_id=self.environment.get(ACTIVITY_MARKER),
-            guard=agent_surroundings(self.environment) if guarded else None,
+            guard=guard,
             attaches=session_id is None and key is None,
         )
 
     def worker(self, session_id: str, *, activity_id: str | None = None) -> Caller:
         """A hosted agent or a controller, with the grant stored in its session. It waits for approvals."""
-        grant = runs.get(self.db, sessions.get(self.db, session_id).run_id).grant
+        session = sessions.get(self.db, session_id)
+        grant = runs.get(self.db, session.run_id).grant
         return Caller("agent", grant, self.environment, session_id=session_id, activity_id=activity_id)
 
     def call(
@@ -121,8 +126,11 @@ class Host:
             if error.code == "INTERNAL" and not error.details.get("storage"):
                 logger.exception("%s failed", excerpt(name, 80))
             error.stage = error.stage or "run"
-            with suppress(Exception):  # The database may be what failed.
-                error.binding = bindings.describe(self.db, caller.session_id) if caller.session_id else None
+            if caller.session_id:
+                with suppress(Exception):  # The database may be what failed.
+                    error.binding = bindings.describe(self.db, caller.session_id)
+            else:
+                error.binding = None
             raise MoorageError.from_wire(deliverable(error.to_wire())) from failure
 
     def close(self) -> None:
@@ -152,17 +160,28 @@ class Host:
         """
         key_variables = self.config.key_variables()
         values = list(secrets.in_variables(self.environment, key_variables))
-        primary_id = workspace and workspaces.project(self.db, workspace.project_id).primary_workspace_id
-        for searched in {workspace, workspaces.find(self.db, primary_id) if primary_id else None}:
-            if searched and availability.observe(searched).availability == "available":
+        for searched in self._with_its_primary(workspace):
+            if availability.observe(searched).availability == "available":
                 record = self.home / secret_search.RECORDS / searched.id
                 values += secret_search.in_workspace(
                     searched.root, key_variables, record, afresh=search_afresh
                 )
         return Secrets.of(values)
 
+    def _with_its_primary(self, workspace: Workspace | None) -> set[Workspace]:
+        if workspace is None:
+            return set()
+        primary_id = workspaces.project(self.db, workspace.project_id).primary_workspace_id
+        if primary_id is None:
+            return {workspace}
+        primary = workspaces.find(self.db, primary_id)
+        if primary is None:
+            return {workspace}
+        return {workspace, primary}
+
     def secrets_of_session(self, session_id: str) -> Secrets:
-        return self.secrets(workspaces.get(self.db, sessions.get(self.db, session_id).workspace_id))
+        session = sessions.get(self.db, session_id)
+        return self.secrets(workspaces.get(self.db, session.workspace_id))
 
     def checkpoint(self, workspace: Workspace, reason: str, seen: "Status | None" = None) -> None:
         """Save a workspace's files before they change. It never fails, and never waits for long."""
@@ -204,9 +223,8 @@ class Host:
         waiting = []
         for request in approvals.pending(self.db, among):
             is_workflow = sessions.get(self.db, request.session_id).kind == "workflow"
-            if (is_workflow and not self.is_attached(request.session_id)) or not self.is_still_possible(
-                request
-            ):
+            has_workflow_died = is_workflow and not self.is_attached(request.session_id)
+            if has_workflow_died or not self.is_still_possible(request):
                 with suppress(sqlite3.OperationalError):  # A full disk.
                     approvals.lapse(self.db, request.id)
             else:
@@ -215,35 +233,38 @@ class Host:
 
     def is_still_possible(self, request: approvals.Approval) -> bool:
         """False once the workspace or the session that the requested call names has gone, or after a day."""
-        named = request.arguments
-        workspace = workspaces.find(self.db, str(named.get("workspaceId")))
-        session = sessions.find(self.db, str(named.get("sessionId")))
-        has_gone = (
-            workspace
-            and workspace.state in ("removed", "forgotten")
-            and request.operation != "workspace.restore"
-        )
-        # A worker is still waiting, however long it takes. A client's conversation has long moved on.
-        is_old = (
-            clock.seconds_since(request.created_at) > 86_400
-            and sessions.get(self.db, request.session_id).kind == "client"
-        )
-        return request.kind != "call" or not (has_gone or is_old or (session and session.closed_at))
+        if request.kind != "call":
+            return True
+        workspace = workspaces.find(self.db, str(request.arguments.get("workspaceId")))
+        is_workspace_gone = workspace is not None and workspace.state in ("removed", "forgotten")
+        if is_workspace_gone and request.operation != "workspace.restore":
+            return False
+        session = sessions.find(self.db, str(request.arguments.get("sessionId")))
+        if session and session.closed_at:
+            return False
+        if clock.seconds_since(request.created_at) > 86_400:
+            # A worker is still waiting, however long it takes. A client's conversation has long moved on.
+            return sessions.get(self.db, request.session_id).kind != "client"
+        return True
 
     def interrupted(self, session_id: str | None = None) -> list[journal.JournalEntry]:
         """The operations that may have changed something, never finished, and that nobody is running."""
-        unheld = [
-            entry
-            for entry in journal.running(self.db, session_id)
-            if not locks.is_held(
-                self.lock("operation", journal.lock_name(entry.session_id, entry.operation_id or ""))
-            )
-        ]
-        unheld = [
-            each for each in unheld if each.stage or getattr(self.find(each.name), "effect", "") == "once"
-        ]
-        # One may have finished between the read and the probe.
-        return [fresh for e in unheld if (fresh := journal.get(self.db, e.id)) and fresh.state == "running"]
+        interrupted = []
+        for entry in journal.running(self.db, session_id):
+            lock = self.lock("operation", journal.lock_name(entry.session_id, entry.operation_id or ""))
+            if locks.is_held(lock) or not self._may_have_changed_something(entry):
+                continue
+            # It may have finished between the read and the probe.
+            reread = journal.get(self.db, entry.id)
+            if reread and reread.state == "running":
+                interrupted.append(reread)
+        return interrupted
+
+    def _may_have_changed_something(self, entry: journal.JournalEntry) -> bool:
+        if entry.stage:
+            return True
+        operation = self.find(entry.name)
+        return operation is not None and operation.effect == "once"
 
     def attach(self, caller: Caller, session_id: str) -> None:
         """Make `caller` act for this session, and hold it attached until `detach`, `close` or death."""
@@ -269,7 +290,9 @@ class Host:
 
     def _session_of(self, caller: Caller) -> Session | None:
         with caller.opening:
-            session = sessions.get(self.db, caller.session_id) if caller.session_id else None
+            session = None
+            if caller.session_id:
+                session = sessions.get(self.db, caller.session_id)
             if caller.root and (session is None or session.closed_at):
                 session = self._open(caller, caller.root, replacing=session is not None)
             elif session is None or not caller.attaches or caller.attachment is not None:
@@ -282,26 +305,39 @@ class Host:
             checkout = checkouts.locate(root)
         except MoorageError:
             # The worktree that it began in has gone, but the session must still be able to look, stop and leave.
-            if (
-                caller.key
-                and root.is_absolute()
-                and (known := sessions.by_former_root(self.db, root, caller.key))
-            ):
-                return known
+            if caller.key and root.is_absolute():
+                stranded = sessions.by_former_root(self.db, root, caller.key)
+                if stranded:
+                    return stranded
             raise
         pruning.prune_if_due(self.db, self.home)
         relocation.follow_if_moved(self.db, checkouts.primary_of(checkout))
         workspace = workspaces.register(self.db, checkout)
-        if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):
-            return known
+        if session := self._session_of_key(caller, workspace):
+            return session
         with self.occupy(workspace), self.db.transaction():
-            if caller.key and (known := sessions.by_key(self.db, workspace.project_id, caller.key)):
-                return known
-            kind: sessions.Kind = "person" if caller.kind == "person" and not caller.key else "client"
-            grant = Grant("medium") if caller.kind == "person" and caller.key else caller.grant
-            session = sessions.create(self.db, workspace, kind, grant, title=caller.client_name)
-            if caller.key:
-                sessions.set_key(self.db, session, caller.key)
+            # Another process with the same key may have made it meanwhile.
+            if session := self._session_of_key(caller, workspace):
+                return session
+            session = self._create_session(caller, workspace)
             if replacing:  # Its session was closed under it, so it must look before it acts.
                 sessions.change(self.db, session.id, acknowledged_revision=0)
             return session
+
+    def _session_of_key(self, caller: Caller, workspace: Workspace) -> Session | None:
+        if not caller.key:
+            return None
+        return sessions.by_key(self.db, workspace.project_id, caller.key)
+
+    def _create_session(self, caller: Caller, workspace: Workspace) -> Session:
+        kind: sessions.Kind = "client"
+        grant = caller.grant
+        if caller.kind == "person":
+            if caller.key:  # A client with that key joins this session, so it stores no person's grant.
+                grant = Grant("medium")
+            else:
+                kind = "person"
+        session = sessions.create(self.db, workspace, kind, grant, title=caller.client_name)
+        if caller.key:
+            sessions.set_key(self.db, session, caller.key)
+        return session

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import Code, MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.records import approvals, journal
@@ -40,7 +40,7 @@ class Answered(Model):
 @operation("approval.answer", prose=("choice",), effect="transaction", risk="person")
 def answer(call: Call, args: AnswerArguments) -> Answered:
     """Approve or deny a request. For a question with options, `choice` is one of them; else it is a note."""
-    call.host.pending_approvals()
+    call.host.pending_approvals()  # This lapses the requests that can no longer be acted on.
     return Answered(approval=approvals.answer(call.db, args.request_id, args.approve, args.choice))
 
 
@@ -86,9 +86,11 @@ def settle(call: Call, args: SettleArguments) -> Settled:
     """Close an interrupted operation, by its `id` or `operationId`, without touching any file."""
     matches = [entry for entry in call.host.interrupted() if args.id in (entry.id, entry.operation_id)]
     if len(matches) != 1:
+        how_many = str(len(matches)) if matches else "No"
+        code: Code = "INVALID_ARGUMENT" if matches else "NOT_FOUND"
         raise MoorageError(
-            "INVALID_ARGUMENT" if matches else "NOT_FOUND",
-            f"{len(matches) or 'No'} interrupted operations have the id {args.id[:80]!r}.",
+            code,
+            f"{how_many} interrupted operations have the id {args.id[:80]!r}.",
             "See operation.list, and pass an `id` from there.",
         )
     journal.settle(call.db, matches[0], "a person settled it")

@@ -26,5 +26,11 @@ def prune_if_due(db: Database, home: Path) -> None:
             if path.stat().st_mtime < before:
                 path.unlink()
         for path in home.glob("locks/*/*"):
-            if path.stat().st_mtime < before and (descriptor := locks.acquire(path)) is not None:
-                locks.release_and_remove(path, descriptor)
+            if path.stat().st_mtime < before:
+                _remove_lock_unless_held(path)
+
+
+def _remove_lock_unless_held(path: Path) -> None:
+    descriptor = locks.acquire(path)
+    if descriptor is not None:
+        locks.release_and_remove(path, descriptor)

@@ -24,19 +24,33 @@ def claim(call: Call, operation: Operation, request: Request) -> Iterator[None]:
     if operation.effect == "read":
         yield
         return
+    call.entry = _new_entry(call, operation, request)
+    lock_name = journal.lock_name(call.entry.session_id, request.operation_id or call.entry.id)
+    path = call.host.lock("operation", lock_name)
+    busy = MoorageError(
+        "FOREGROUND_BUSY",
+        "The first call with this operationId is still running.",
+        "Repeat it.",
+        stage="replay",
+    )
+    with call.exclusively(path, busy, "Waiting for the first call with this id"):
+        yield
+
+
+def _new_entry(call: Call, operation: Operation, request: Request) -> journal.JournalEntry:
+    """The call's journal entry, which is stored only when the call has passed every check."""
     entry_id = new_id("op")
-    session_id, operation_id = call.opened.id if call.opened else "", request.operation_id or entry_id
-    call.entry = journal.JournalEntry(
+    session_id = call.opened.id if call.opened else ""
+    masked_arguments = request.for_journal(call.secrets, JOURNAL_TEXT_LENGTH)
+    return journal.JournalEntry(
         id=entry_id,
         session_id=session_id,
-        operation_id=operation_id,
+        operation_id=request.operation_id or entry_id,
         name=operation.name,
         caller=call.caller.kind,
         arguments_hash=request.digest(),
         arguments={
-            name: value
-            for name, value in request.for_journal(call.secrets, JOURNAL_TEXT_LENGTH).items()
-            if name not in operation.unrecorded
+            name: value for name, value in masked_arguments.items() if name not in operation.unrecorded
         },
         run_id=None,
         state="running",
@@ -46,15 +60,6 @@ def claim(call: Call, operation: Operation, request: Request) -> Iterator[None]:
         started_at=clock.now(),
         finished_at=None,
     )
-    path = call.host.lock("operation", journal.lock_name(session_id, operation_id))
-    busy = MoorageError(
-        "FOREGROUND_BUSY",
-        "The first call with this operationId is still running.",
-        "Repeat it.",
-        stage="replay",
-    )
-    with call.exclusively(path, busy, "Waiting for the first call with this id"):
-        yield
 
 
 def replay(call: Call, operation: Operation, request: Request) -> Model | None:
@@ -99,7 +104,8 @@ def run(call: Call, operation: Operation, request: Request, approval_id: str | N
     if entry is None:
         _spend(call, approval_id)
         return operation.run(call, _with_prose_masked(call, operation, request))
-    entry.run_id = call.opened.run_id if call.opened else None
+    if call.opened:
+        entry.run_id = call.opened.run_id
     try:
         with call.db.transaction():
             _spend(call, approval_id)
@@ -109,6 +115,7 @@ def run(call: Call, operation: Operation, request: Request, approval_id: str | N
                 journal.succeed(call.db, entry, result.to_wire())
                 return result
     except sqlite3.OperationalError:
+        # An approval could not be spent here, and so would be good for a second call.
         if operation.effect != "urgent" or approval_id:
             raise
         return operation.run(call, _with_prose_masked(call, operation, request))
@@ -116,8 +123,13 @@ def run(call: Call, operation: Operation, request: Request, approval_id: str | N
 
 
 def _with_prose_masked(call: Call, operation: Operation, request: Request) -> Arguments:
-    masked = {name: call.secrets.mask_data(getattr(request.args, name)) for name in operation.prose}
-    return request.args.model_copy(update={k: v for k, v in masked.items() if v != getattr(request.args, k)})
+    changed = {}
+    for name in operation.prose:
+        given = getattr(request.args, name)
+        masked = call.secrets.mask_data(given)
+        if masked != given:  # To update a field would also mark it as given by the caller.
+            changed[name] = masked
+    return request.args.model_copy(update=changed)
 
 
 def _spend(call: Call, approval_id: str | None) -> None:
@@ -135,11 +147,12 @@ def _run_and_record(call: Call, operation: Operation, request: Request, entry: j
         error = explain(failure)
         error.stage = error.stage or entry.stage or "run"
         error.message = call.secrets.mask(error.message)
-        # After a surprise part-way, the entry stays open, so that a repeat can finish the job.
-        if error.code != "RECONCILE_REQUIRED" and (error is failure or not entry.stage):
-            journal.fail(call.db, entry, error)
-        else:
+        is_surprise_part_way = error is not failure and bool(entry.stage)
+        if is_surprise_part_way or error.code == "RECONCILE_REQUIRED":
+            # The entry stays open, so that a repeat can finish the job.
             error.details["operationId"] = entry.operation_id
+        else:
+            journal.fail(call.db, entry, error)
         if error is failure:
             raise
         raise error from failure

@@ -101,7 +101,8 @@ def cursor_of(key: Key) -> str:
     """A key as a cursor, which needs no quoting in a URI or a shell. A key of one number is that number."""
     if len(key) == 1 and isinstance(key[0], int) and key[0] >= 0:
         return str(key[0])
-    return base64.urlsafe_b64encode(json.dumps(key, separators=(",", ":")).encode()).decode().rstrip("=")
+    as_json = json.dumps(key, separators=(",", ":"))
+    return base64.urlsafe_b64encode(as_json.encode()).decode().rstrip("=")
 
 
 def last_key(cursor: str | None, *types: type) -> Key | None:
@@ -160,11 +161,12 @@ def page_of_list(
         if args.cursor:
             _decoded(args.cursor)  # One that no list gave is refused, however few items there are.
         return [], None
-    last = last_key(args.cursor, *map(type, keyed[0][0]))
+    first_key, _ = keyed[0]
+    last = last_key(args.cursor, *map(type, first_key))
     if last is not None and descending:
-        keyed = [pair for pair in keyed if pair[0] < last]
+        keyed = [(place, record) for place, record in keyed if place < last]
     elif last is not None:
-        keyed = [pair for pair in keyed if pair[0] > last]
+        keyed = [(place, record) for place, record in keyed if place > last]
     return page_after(keyed, args, show)
 
 
@@ -176,19 +178,26 @@ def unchanged(item: M) -> M:
 def fitting(text: str, room: int = PAGE_CHARACTERS) -> str:
     """A start of `text`, as long as is practical, that takes at most `room` characters as JSON."""
     text = text[:room]
-    while (size := len(dumps(text)) - 2) > room:
+    while True:
+        size = len(dumps(text)) - 2  # Without its quotes.
+        if size <= room:
+            return text
         text = text[: len(text) * room // size]
-    return text
 
 
 def page_of_text(text: str, cursor: str | None, room: int = PAGE_CHARACTERS) -> tuple[str, str | None]:
     start = offset(cursor)
     part = fitting(text[start : start + room], room)
-    return part, str(start + len(part)) if start + len(part) < len(text) else None
+    end = start + len(part)
+    if end < len(text):
+        return part, str(end)
+    return part, None
 
 
 def excerpt(text: str, length: int = 200) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+    if len(text) <= length:
+        return text
+    return text[: length - 1] + "…"
 
 
 def map_text(data: Any, change: Callable[[str], str]) -> Any:
@@ -212,7 +221,8 @@ def deliverable(result: dict[str, Any], *, bounded: bool = True) -> dict[str, An
     Operations page their own results. One that still overflows is cut, and says so in `truncated`.
     """
     text = dumps(result)
-    if "\\u0000" in text or not (text.isascii() or printable(text) == text):
+    has_surrogates = not text.isascii() and printable(text) != text
+    if "\\u0000" in text or has_surrogates:
         result = map_text(result, printable)
     room = 8192
     while bounded and len(text) > MAX_RESULT_CHARACTERS and room:

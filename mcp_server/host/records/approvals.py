@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row, new_id
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import Code, MoorageError
 from mcp_server.host.grants import Risk
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Model, dumps
@@ -33,9 +33,10 @@ class Approval(Model):
 
 
 def _approval(row: Row) -> Approval:
-    return Approval(
-        **{**row, "arguments": json.loads(row["arguments"]), "options": json.loads(row["options"])}
-    )
+    fields = dict(row)
+    fields["arguments"] = json.loads(row["arguments"])
+    fields["options"] = json.loads(row["options"])
+    return Approval(**fields)
 
 
 def get(db: Database, request_id: str) -> Approval:
@@ -49,17 +50,18 @@ def get(db: Database, request_id: str) -> Approval:
 
 def pending(db: Database, among: tuple[str, dict[str, Any]] = EVERYONE) -> list[Approval]:
     """Oldest first. `among` is a subquery for session ids, with its parameters."""
-    sql = (
-        f"SELECT * FROM approvals WHERE state = 'pending' AND +session_id IN ({among[0]}) ORDER BY created_at"
-    )
-    return [_approval(row) for row in db.all(sql, among[1])]
+    session_ids, parameters = among
+    # The plus keeps SQLite from choosing an index on `session_id`.
+    sql = f"SELECT * FROM approvals WHERE state = 'pending' AND +session_id IN ({session_ids}) ORDER BY created_at"
+    return [_approval(row) for row in db.all(sql, parameters)]
 
 
 def blocking(
     db: Database, session_id: str, still_possible: Callable[[Approval], bool] = lambda _: True
 ) -> list[str]:
     sql = "SELECT * FROM approvals WHERE session_id = ? AND used = 0 AND state = 'pending' AND kind = 'call'"
-    return [each.id for each in map(_approval, db.all(sql, (session_id,))) if still_possible(each)]
+    requests = [_approval(row) for row in db.all(sql, (session_id,))]
+    return [request.id for request in requests if still_possible(request)]
 
 
 def is_open(db: Database, session_id: str, operation: str) -> bool:
@@ -138,14 +140,16 @@ def answer(db: Database, request_id: str, approve: bool, choice: str | None) -> 
     with db.transaction():
         request = get(db, request_id)
         if request.state == "lapsed":
+            code: Code = "STALE_BINDING" if request.kind == "call" else "INVALID_STATE"
             raise MoorageError(
-                "STALE_BINDING" if request.kind == "call" else "INVALID_STATE",
+                code,
                 f"Request {request_id} has lapsed: it was withdrawn, or its session has moved on.",
                 "Nothing ran. The agent must ask again.",
             )
         if request.state != "pending":
             raise MoorageError("INVALID_STATE", f"Request {request_id} was already {request.state}.", "")
-        if request.options and (approve or choice is not None) and choice not in request.options:
+        is_plain_denial = not approve and choice is None
+        if request.options and not is_plain_denial and choice not in request.options:
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 f"The choice must be one of: {', '.join(request.options)}.",
@@ -158,10 +162,8 @@ def answer(db: Database, request_id: str, approve: bool, choice: str | None) -> 
 
 def use(db: Database, request_id: str) -> bool:
     """Spend an answer. It is good for one call."""
-    return (
-        db.run("UPDATE approvals SET used = 1 WHERE id = ? AND used = 0 AND state != 'lapsed'", (request_id,))
-        == 1
-    )
+    sql = "UPDATE approvals SET used = 1 WHERE id = ? AND used = 0 AND state != 'lapsed'"
+    return db.run(sql, (request_id,)) == 1
 
 
 def lapse(db: Database, request_id: str) -> None:

@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 from typing import Literal
 
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import Code, MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
@@ -14,6 +14,7 @@ Availability = Literal["available", "missing", "unavailable", "unknown", "remove
 PATIENCE_SECONDS = 3.0
 
 _stuck: dict[str, threading.Thread] = {}
+"""By workspace id, the look that has not returned. No second one is started while it hangs."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,14 @@ def observe(workspace: Workspace) -> Observation:
     if workspace.state == "removing":
         return Observation("unavailable", "is being cleaned up, or its cleanup was interrupted")
     # A hung mount blocks `stat` for ever, so the look happens on a thread that can be left behind.
-    seen: list[Observation] = []
+    observations: list[Observation] = []
     looker = _stuck.pop(workspace.id, None)
     if looker is None or not looker.is_alive():
-        looker = threading.Thread(target=lambda: seen.append(_look(workspace)), daemon=True)
+        looker = threading.Thread(target=lambda: observations.append(_look(workspace)), daemon=True)
         looker.start()
         looker.join(PATIENCE_SECONDS)
-    if seen:
-        return seen[0]
+    if observations:
+        return observations[0]
     _stuck[workspace.id] = looker
     return Observation("unavailable", "does not answer")
 
@@ -47,8 +48,9 @@ def require(workspace: Workspace, observation: Observation | None = None) -> Non
     observation = observation or observe(workspace)
     if observation.availability == "available":
         return
+    code: Code = "WORKSPACE_IDENTITY_CHANGED" if observation.replaced else "TARGET_UNAVAILABLE"
     raise MoorageError(
-        "WORKSPACE_IDENTITY_CHANGED" if observation.replaced else "TARGET_UNAVAILABLE",
+        code,
         f"The workspace at {workspace.root} {observation.why}.",
         advice(
             "Bring it back, or move to another workspace ({}, {}). A person can drop its record with {}.",
@@ -71,9 +73,10 @@ def _look(workspace: Workspace) -> Observation:
             return Observation("unavailable", why)
         if _is_same(workspace):
             return Observation("available")
-        return _doubt(workspace) or Observation(
-            "unavailable", "has been replaced by another folder", replaced=True
-        )
+        doubt = _doubt(workspace)
+        if doubt:
+            return doubt
+        return Observation("unavailable", "has been replaced by another folder", replaced=True)
     except OSError as problem:
         return Observation("unavailable", f"cannot be read ({problem.strerror})")
 

@@ -57,9 +57,8 @@ def regrant(db: Database, session_id: str, grant: Grant) -> None:
     with db.transaction():
         session = sessions.get(db, session_id)
         if runs.get(db, session.run_id).grant != grant:
-            _continue(
-                db, session, workspaces.get(db, session.workspace_id), session.revision, grant, "permissions"
-            )
+            workspace = workspaces.get(db, session.workspace_id)
+            _continue(db, session, workspace, session.revision, grant, "permissions")
 
 
 def close(db: Database, session_id: str) -> None:
@@ -81,7 +80,9 @@ def _continue(
     reason: str,
     journal_id: str | None = None,
 ) -> None:
-    old, run_id = runs.get(db, session.run_id), new_id("run")
+    """End the session's run and begin the next. With no `grant`, it keeps the one that it has."""
+    old = runs.get(db, session.run_id)
+    run_id = new_id("run")
     runs.begin(
         db,
         run_id,

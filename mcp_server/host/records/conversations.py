@@ -26,10 +26,15 @@ class Conversations:
     _revisions: dict[tuple[str, str | None], int] = field(default_factory=dict)
 
     def known_revision(self, db: Database, session: Session, name: str | None) -> int:
-        self._first_session_id = self._first_session_id or session.id
+        if self._first_session_id is None:
+            self._first_session_id = session.id
         stored = _stored(db, session.id, name or self.hook_name)
         if (session.id, name) not in self._revisions:
-            first = stored if name and stored is not None else self._starting_revision(db, session)
+            if name and stored is not None:
+                first = stored
+            else:
+                first = self._starting_revision(db, session)
+            # Another call of this conversation may have set it meanwhile.
             self._revisions.setdefault((session.id, name), first)
             if name and stored is None:
                 store(db, session.id, name, first)
@@ -60,5 +65,8 @@ def store(db: Database, session_id: str, name: str, revision: int) -> None:
 
 
 def _stored(db: Database, session_id: str, name: str | None) -> int | None:
+    if not name:
+        return None
     sql = "SELECT revision FROM acknowledged_revisions WHERE session_id = ? AND conversation = ?"
-    return db.value(sql, (session_id, name)) if name else None
+    revision: int | None = db.value(sql, (session_id, name))
+    return revision

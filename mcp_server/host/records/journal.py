@@ -31,20 +31,27 @@ class JournalEntry:
 
 
 def _entry(row: Row) -> JournalEntry:
-    decoded = {name: row[name] and json.loads(row[name]) for name in ("arguments", "data", "outcome")}
-    return JournalEntry(**{**row, **decoded})
+    fields = dict(row)
+    for name in ("arguments", "data", "outcome"):
+        if fields[name]:
+            fields[name] = json.loads(fields[name])
+    return JournalEntry(**fields)
 
 
 def get(db: Database, entry_id: str) -> JournalEntry | None:
     row = db.one("SELECT * FROM operations WHERE id = ?", (entry_id,))
-    return _entry(row) if row else None
+    if row is None:
+        return None
+    return _entry(row)
 
 
 def find(db: Database, session_id: str, operation_id: str) -> JournalEntry | None:
     row = db.one(
         "SELECT * FROM operations WHERE session_id = ? AND operation_id = ?", (session_id, operation_id)
     )
-    return _entry(row) if row else None
+    if row is None:
+        return None
+    return _entry(row)
 
 
 def running(db: Database, session_id: str | None = None) -> list[JournalEntry]:
@@ -68,11 +75,12 @@ def succeed(db: Database, entry: JournalEntry, result: dict[str, Any]) -> None:
 
 def fail(db: Database, entry: JournalEntry, error: MoorageError) -> None:
     """Record a failure. One that changed nothing gives its operation id back."""
+    kept_operation_id = entry.operation_id if error.side_effects else None
     db.update(
         "operations",
         entry.id,
         state="failed",
-        operation_id=entry.operation_id if error.side_effects else None,
+        operation_id=kept_operation_id,
         outcome=json.dumps(error.to_wire()),
         finished_at=clock.now(),
     )

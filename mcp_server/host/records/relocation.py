@@ -21,7 +21,10 @@ def moved_project(db: Database, main: Checkout) -> workspaces.Project | None:
     if identity.startswith("inode:") or workspaces.project_at(db, main):
         return None
     rows = db.all("SELECT id FROM projects WHERE identity = ? ORDER BY rowid DESC", (identity,))
-    return next((workspaces.project(db, row["id"]) for row in rows if is_lost(db, row["id"])), None)
+    for row in rows:
+        if is_lost(db, row["id"]):
+            return workspaces.project(db, row["id"])
+    return None
 
 
 def follow_if_moved(db: Database, main: Checkout) -> None:
@@ -29,7 +32,8 @@ def follow_if_moved(db: Database, main: Checkout) -> None:
 
     No file is written: this may be a copy, which must not take the worktrees from an original that moved elsewhere.
     """
-    if (project := moved_project(db, main)) is None:
+    project = moved_project(db, main)
+    if project is None:
         return
     with db.transaction():
         if workspaces.project_at(db, main):  # Another process was quicker.
@@ -57,11 +61,13 @@ def move_primary(db: Database, home_id: str, main: Checkout) -> None:
     if is_same_folder(db, home_id, main):
         former = workspaces.primary(db, home_id)
         _follow(db, former, main)
-        for removed in (each for each in workspaces.of_project(db, home_id) if each.state == "removed"):
-            root = removed.root  # Where a restore puts it.
+        for workspace in workspaces.of_project(db, home_id):
+            if workspace.state != "removed":
+                continue
+            root = workspace.root  # Where a restore puts it.
             if root.is_relative_to(former.root):
                 root = main.root / root.relative_to(former.root)
-            workspaces.place_removed(db, removed.id, workspaces.get(db, former.id), root)
+            workspaces.place_removed(db, workspace.id, workspaces.get(db, former.id), root)
     workspaces.bind_project(db, home_id, main)
 
 
@@ -75,7 +81,8 @@ def repair_worktrees(db: Database, home_id: str, former_id: str) -> list[str]:
     if former_id != home_id and not is_lost(db, former_id):  # This is a copy, and they are the original's.
         return repaired
     for workspace in workspaces.of_project(db, former_id):
-        if (checkout := _cut_off(workspace, primary)) is None:
+        checkout = _cut_off(workspace, primary)
+        if checkout is None:
             continue
         # The two pointers that `git worktree repair` writes. It would also rewrite whatever is at the old
         # paths, which may by now belong to another repository.
@@ -92,20 +99,22 @@ def repair_worktrees(db: Database, home_id: str, former_id: str) -> list[str]:
 
 def _cut_off(workspace: Workspace, primary: Workspace) -> Checkout | None:
     """A worktree that the move cut off, as it should be: where it was, or carried along with the repository."""
-    old, new = workspace.common_dir, primary.common_dir
     if workspace.source != "git-worktree" or workspace.state != "active":
         return None
-    if not (old and new and workspace.git_dir) or old == new:
+    old_common_dir = workspace.common_dir
+    new_common_dir = primary.common_dir
+    if not (old_common_dir and new_common_dir and workspace.git_dir) or old_common_dir == new_common_dir:
         return None
-    git_dir = new / "worktrees" / workspace.git_dir.name
-    carried = Path(os.path.normpath(new / os.path.relpath(workspace.root, old)))
-    for root in (carried, workspace.root):
+    git_dir = new_common_dir / "worktrees" / workspace.git_dir.name
+    way_from_repository = os.path.relpath(workspace.root, old_common_dir)
+    carried_root = Path(os.path.normpath(new_common_dir / way_from_repository))
+    for root in (carried_root, workspace.root):
         with suppress(OSError):
-            same = checkouts.read_pointer(git_dir / checkouts.MARK) == workspace.identity
+            has_its_mark = checkouts.read_pointer(git_dir / checkouts.MARK) == workspace.identity
             pointer = checkouts.git_dir_of(root)
-            stranded = pointer == workspace.git_dir and not _claims(workspace.git_dir, root)
-            if same and (stranded or pointer == git_dir):
-                return Checkout(root, "git-worktree", git_dir, new)
+            is_stranded = pointer == workspace.git_dir and not _claims(workspace.git_dir, root)
+            if has_its_mark and (is_stranded or pointer == git_dir):
+                return Checkout(root, "git-worktree", git_dir, new_common_dir)
     return None
 
 
@@ -120,6 +129,8 @@ def _claims(git_dir: Path, root: Path) -> bool:
 def _follow(db: Database, workspace: Workspace, checkout: Checkout) -> None:
     with db.transaction():
         moved = workspaces.rerecord(db, workspace.id, checkout)
+        if moved.root == workspace.root:
+            return
         # A run's folder never changes, so each session gets a new run, and must look before it acts.
-        for session in sessions.bound_to(db, workspace.id) if moved.root != workspace.root else ():
+        for session in sessions.bound_to(db, workspace.id):
             bindings.move(db, session, moved, "relocation")

@@ -37,11 +37,14 @@ class Session:
 
 def find(db: Database, session_id: str) -> Session | None:
     row = db.one("SELECT * FROM sessions WHERE id = ?", (session_id,))
-    return Session(**row) if row else None
+    if row is None:
+        return None
+    return Session(**row)
 
 
 def get(db: Database, session_id: str) -> Session:
-    if session := find(db, session_id):
+    session = find(db, session_id)
+    if session:
         return session
     raise not_found(session_id)
 
@@ -58,16 +61,20 @@ def by_key(db: Database, project_id: str, key: str) -> Session | None:
     session_id = db.value(
         "SELECT session_id FROM session_keys WHERE project_id = ? AND key = ?", (project_id, key)
     )
-    return get(db, session_id) if session_id else None
+    if not session_id:
+        return None
+    return get(db, session_id)
 
 
 def by_former_root(db: Database, root: Path, key: str) -> Session | None:
     """The session of this key in the project that had a worktree at or above `root`."""
-    for folder in (root.resolve(), *root.resolve().parents):
-        sql = (
-            "SELECT project_id FROM workspaces WHERE root = ? AND source = 'git-worktree' ORDER BY rowid DESC"
-        )
-        if project_id := db.value(sql, (str(folder).encode(errors="replace").decode(),)):
+    sql = "SELECT project_id FROM workspaces WHERE root = ? AND source = 'git-worktree' ORDER BY rowid DESC"
+    resolved = root.resolve()
+    for folder in (resolved, *resolved.parents):
+        # SQLite refuses the surrogates that stand for a name's undecodable bytes.
+        as_text = str(folder).encode(errors="replace").decode()
+        project_id = db.value(sql, (as_text,))
+        if project_id:
             return by_key(db, project_id, key)
     return None
 
@@ -90,17 +97,22 @@ def create(
     task_id: str | None = None,
 ) -> Session:
     """Use `Host.open_session`, which also keeps a cleanup out."""
-    session_id, run_id = new_id("ses"), new_id("run")
+    session_id = new_id("ses")
+    run_id = new_id("run")
+    parent_id = None
+    if parent:
+        parent_id = parent.id
+        task_id = task_id or parent.task_id
     with db.transaction():
         db.insert(
             "sessions",
             id=session_id,
             project_id=workspace.project_id,
-            parent_session_id=parent and parent.id,
+            parent_session_id=parent_id,
             kind=kind,
             title=title,
             shared=shared,
-            task_id=task_id or (parent and parent.task_id),
+            task_id=task_id or None,
             workspace_id=workspace.id,
             revision=1,
             acknowledged_revision=1,
@@ -183,7 +195,9 @@ _SERVICES = "services"
 def owner_of_services(db: Database, project_id: str) -> Session | None:
     sql = "SELECT * FROM sessions WHERE project_id = ? AND shared = 1 AND kind = 'person' AND title = ? ORDER BY rowid"
     row = db.one(sql, (project_id, _SERVICES))
-    return Session(**row) if row else None
+    if row is None:
+        return None
+    return Session(**row)
 
 
 def create_owner_of_services(db: Database, workspace: Workspace) -> Session:
@@ -191,7 +205,8 @@ def create_owner_of_services(db: Database, workspace: Workspace) -> Session:
     resumes it."""
     with db.transaction():
         if not owner_of_services(db, workspace.project_id):
-            close(db, create(db, workspace, "person", Grant("low"), title=_SERVICES, shared=True).id)
+            created = create(db, workspace, "person", Grant("low"), title=_SERVICES, shared=True)
+            close(db, created.id)
         owner = owner_of_services(db, workspace.project_id)
     assert owner
     return owner

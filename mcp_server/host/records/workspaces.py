@@ -46,17 +46,23 @@ _path = lru_cache(maxsize=4096)(Path)
 
 
 def _workspace(row: Row) -> Workspace:
-    paths = {name: row[name] and _path(row[name]) for name in ("root", "git_dir", "common_dir", "mount")}
-    return Workspace(**{**row, **paths})
+    fields = dict(row)
+    for name in ("root", "git_dir", "common_dir", "mount"):
+        if fields[name]:
+            fields[name] = _path(fields[name])
+    return Workspace(**fields)
 
 
 def find(db: Database, workspace_id: str) -> Workspace | None:
     row = db.one("SELECT * FROM workspaces WHERE id = ?", (workspace_id,))
-    return _workspace(row) if row else None
+    if row is None:
+        return None
+    return _workspace(row)
 
 
 def get(db: Database, workspace_id: str) -> Workspace:
-    if workspace := find(db, workspace_id):
+    workspace = find(db, workspace_id)
+    if workspace:
         return workspace
     raise not_found(workspace_id)
 
@@ -130,11 +136,14 @@ def register(db: Database, checkout: Checkout, creator_session_id: str | None = 
     main = checkouts.primary_of(checkout)
     checkouts.require_text(main.root)
     with db.transaction():
-        known = project_at(db, main)
-        project_id = known.id if known else create_project(db, main.root.name)
+        owner = project_at(db, main)
+        if owner:
+            project_id = owner.id
+        else:
+            project_id = create_project(db, main.root.name)
         if checkout is main:
             return bind_project(db, project_id, main)
-        if known is None:
+        if owner is None:
             bind_project(db, project_id, main)
         return _record(db, project_id, checkout, creator_session_id)
 
@@ -150,7 +159,9 @@ def project_at(db: Database, main: Checkout) -> Project | None:
             checkouts.inode_identity(main.root),
         ),
     )
-    return Project(**row) if row else None
+    if row is None:
+        return None
+    return Project(**row)
 
 
 def bind_project(db: Database, project_id: str, main: Checkout) -> Workspace:
@@ -179,12 +190,16 @@ def set_state(db: Database, workspace_id: str, state: State) -> None:
     db.update("workspaces", workspace_id, state=state)
 
 
+def _as_column(path: Path | None) -> str | None:
+    return str(path) if path else None
+
+
 def _facts(checkout: Checkout) -> dict[str, str | None]:
     return {
         "root": str(checkout.root),
         "source": checkout.source,
-        "git_dir": str(checkout.git_dir) if checkout.git_dir else None,
-        "common_dir": str(checkout.common_dir) if checkout.common_dir else None,
+        "git_dir": _as_column(checkout.git_dir),
+        "common_dir": _as_column(checkout.common_dir),
         "identity": checkouts.identity_of(checkout, mark=True),
         "mount": str(checkouts.mount_of(checkout.root)),
     }
@@ -197,14 +212,16 @@ def _record(db: Database, project_id: str, checkout: Checkout, creator_session_i
         " AND identity IN (?, ?) ORDER BY root = ? DESC",
         (project_id, facts["identity"], checkouts.inode_identity(checkout.root), facts["root"]),
     )
-    for known in map(_workspace, rows):
-        is_in_place = (known.root, known.git_dir) == (checkout.root, checkout.git_dir)
-        if known.state == "removing" or (is_in_place and known.identity == facts["identity"]):
-            if creator_session_id and not known.creator_session_id:
-                db.update("workspaces", known.id, creator_session_id=creator_session_id)
-            return get(db, known.id)
-        if known.root == checkout.root or not known.root.exists():
-            return rerecord(db, known.id, checkout)
+    for recorded in map(_workspace, rows):
+        is_in_place = recorded.root == checkout.root and recorded.git_dir == checkout.git_dir
+        is_up_to_date = is_in_place and recorded.identity == facts["identity"]
+        if recorded.state == "removing" or is_up_to_date:
+            if creator_session_id and not recorded.creator_session_id:
+                db.update("workspaces", recorded.id, creator_session_id=creator_session_id)
+            return get(db, recorded.id)
+        # If the recorded folder is still there too, this one is a copy, and gets a record of its own.
+        if recorded.root == checkout.root or not recorded.root.exists():
+            return rerecord(db, recorded.id, checkout)
     workspace_id = new_id("ws")
     db.insert(
         "workspaces",
@@ -224,7 +241,7 @@ def place_removed(db: Database, workspace_id: str, primary: Workspace, root: Pat
     facts = {
         "project_id": primary.project_id,
         "root": str(root),
-        "common_dir": primary.common_dir and str(primary.common_dir),
+        "common_dir": _as_column(primary.common_dir),
     }
     if find(db, workspace_id):
         db.update("workspaces", workspace_id, **facts)
