@@ -1,13 +1,14 @@
 """The activity operations, with what higher floors add: services, and the pitfall that matches a failure."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from mcp_server.activities import operations, registry, verdicts
 from mcp_server.activities.waiting import Observed, Pitfall
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Operation, operation
+from mcp_server.host.declaration import Operation, declared_in, operation
 from mcp_server.host.wire import PAGE_CHARACTERS, excerpt
 from mcp_server.workspaces.services import running
 
@@ -16,13 +17,14 @@ SEARCHED_LINES = 300
 
 def _with_pitfall(declared: Operation) -> Operation:
     def then(call: Call, args: Any, recorded: Observed) -> Observed:
-        result: Any = declared.then(call, args, recorded) if declared.then else recorded
-        if result.activity.state == "failed" or verdicts.of(result.activity).outcome == "failed":
+        observed = recorded
+        if declared.then:
+            observed = cast(Observed, declared.then(call, args, recorded))
+        if observed.activity.state == "failed" or verdicts.of(observed.activity).outcome == "failed":
             try:
-                result.pitfall = _pitfall(call, result.activity.id)
+                observed.pitfall = _pitfall(call, observed.activity.id)
             except Exception:  # Advice must never cost the caller the exit that it asked for.
                 logging.getLogger("moorage").exception("Looking for a pitfall failed")
-        observed: Observed = result
         return observed
 
     return replace(declared, then=then)
@@ -32,14 +34,11 @@ def _pitfall(call: Call, activity_id: str) -> Pitfall | None:
     from mcp_server.knowledge.recall import pitfall_for
 
     tail = registry.log(call.host, activity_id).tail(SEARCHED_LINES, PAGE_CHARACTERS).text
-    match = pitfall_for(
-        call.host, tail, activity_id=activity_id, session_id=call.opened.id if call.opened else None
-    )
-    return (
-        Pitfall(id=match.id, title=match.title, content=excerpt(match.content, 3000), why=match.why)
-        if match
-        else None
-    )
+    session_id = call.opened.id if call.opened else None
+    match = pitfall_for(call.host, tail, activity_id=activity_id, session_id=session_id)
+    if not match:
+        return None
+    return Pitfall(id=match.id, title=match.title, content=excerpt(match.content, 3000), why=match.why)
 
 
 @operation(
@@ -69,8 +68,14 @@ def down(call: Call, args: running.DownArguments) -> running.Services:
     return running.down(call, args)
 
 
-OPERATIONS = [
-    _with_pitfall(found) if found in (operations.start, operations.status, operations.wait) else found
-    for found in (*vars(operations).values(), up, down)
-    if isinstance(found, Operation)
-]
+def _in_listed_order() -> Iterator[Operation]:
+    for declared in declared_in(operations):
+        if declared in (operations.start, operations.status, operations.wait):
+            yield _with_pitfall(declared)
+        else:
+            yield declared
+    yield up
+    yield down
+
+
+OPERATIONS = list(_in_listed_order())

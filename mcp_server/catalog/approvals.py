@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mcp_server.host import operations
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Operation
+from mcp_server.host.declaration import Operation, declared_in
 from mcp_server.host.records import sessions
 
 
@@ -18,8 +18,10 @@ def _resume_agent(
     return done
 
 
-OPERATIONS = [
-    replace(each, then=_resume_agent) if each is operations.answer else each
-    for each in vars(operations).values()
-    if isinstance(each, Operation)
-]
+def _with_resuming(declared: Operation) -> Operation:
+    if declared is operations.answer:
+        return replace(declared, then=_resume_agent)
+    return declared
+
+
+OPERATIONS = [_with_resuming(declared) for declared in declared_in(operations)]

@@ -15,6 +15,10 @@ def start(root: Path, home: Path | None) -> threading.Event:
     return stopped
 
 
+def _is_initialised(root: Path) -> bool:
+    return any((folder / ".moorage.toml").exists() for folder in (root, *root.parents))
+
+
 def _run(root: Path, home: Path | None, stopped: threading.Event) -> None:
     pause: float = FIRST_LOOK_SECONDS
     with ExitStack() as opened:
@@ -23,10 +27,7 @@ def _run(root: Path, home: Path | None, stopped: threading.Event) -> None:
             from mcp_server.catalog.opening import has_state, open_host
 
             try:
-                if host is None and (
-                    has_state(home)
-                    or any((each / ".moorage.toml").exists() for each in (root, *root.parents))
-                ):
+                if host is None and (has_state(home) or _is_initialised(root)):
                     host = opened.enter_context(open_host(home))
                 if host:
                     from mcp_server.workspaces.checkpoints import triggers

@@ -23,13 +23,13 @@ class Resource(Model):
 
 def for_agents(config: Config) -> Iterator[Resource]:
     """It sends nothing."""
-    for each in providers.declared(config):
-        problem = None if each.usable else f"needs ${each.key_variable}"
+    for provider in providers.declared(config):
+        problem = None if provider.usable else f"needs ${provider.key_variable}"
         yield Resource(
-            name=each.name,
-            kind=each.wire,
-            where=each.endpoint,
-            models=[card.name for card in each.cards],
+            name=provider.name,
+            kind=provider.wire,
+            where=provider.endpoint,
+            models=[card.name for card in provider.cards],
             problem=problem,
         )
     for runner in installed.PROGRAMS:
@@ -40,10 +40,10 @@ def for_agents(config: Config) -> Iterator[Resource]:
 
 
 def environments(config: Config) -> Iterator[Resource]:
-    for name, each in settings.declared(config).items():
-        found = Resource(name=name, kind="environment", where=f"{each.engine} {each.image}")
+    for name, environment in settings.declared(config).items():
+        resource = Resource(name=name, kind="environment", where=f"{environment.engine} {environment.image}")
         try:
-            recovery.held_by(each, config.path.parent, dict(config.environment))
+            recovery.held_by(environment, config.path.parent, dict(config.environment))
         except engine.Refused as refusal:
-            found.problem = str(refusal)
-        yield found
+            resource.problem = str(refusal)
+        yield resource

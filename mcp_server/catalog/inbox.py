@@ -30,6 +30,12 @@ class Inbox(Model):
 
 
 def waiting(host: Host) -> Iterator[Item]:
+    yield from _requests(host)
+    yield from _questions_of_loops(host)
+    yield from _knowledge_to_review(host)
+
+
+def _requests(host: Host) -> Iterator[Item]:
     for request in host.pending_approvals():
         yield Item(
             kind="request",
@@ -39,22 +45,34 @@ def waiting(host: Host) -> Iterator[Item]:
             command=f"moorage approve {request.id}",
             since=request.created_at,
         )
+
+
+def _questions_of_loops(host: Host) -> Iterator[Item]:
+    """The first question of each open loop."""
     for folder in loops.folders(host):
         with suppress(MoorageError):  # `moorage loop status` reports a loop that cannot be read.
             loop = loops.read(host, folder.name)
-            for question in () if loop.is_closed else loop.state.escalations[:1]:
-                yield Item(
-                    kind="loop",
-                    id=loop.id,
-                    project_id=loop.state.project_id,
-                    summary=f"{loop.project.name}: {excerpt(question.reason, 500)}",
-                    command=f"moorage loop resolve {loop.id}",
-                    since=question.raised_at,
-                )
+            if loop.is_closed or not loop.state.escalations:
+                continue
+            question = loop.state.escalations[0]
+            yield Item(
+                kind="loop",
+                id=loop.id,
+                project_id=loop.state.project_id,
+                summary=f"{loop.project.name}: {excerpt(question.reason, 500)}",
+                command=f"moorage loop resolve {loop.id}",
+                since=question.raised_at,
+            )
+
+
+def _knowledge_to_review(host: Host) -> Iterator[Item]:
     team_folder.take_in_everywhere(host)
-    if count := inbox_count(host.db):
-        summary = f"{count:,} knowledge {'entry awaits' if count == 1 else 'entries await'} review."
-        yield Item(kind="knowledge", id="knowledge", summary=summary, command="moorage knowledge review")
+    count = inbox_count(host.db)
+    if not count:
+        return
+    entries_await = "entry awaits" if count == 1 else "entries await"
+    summary = f"{count:,} knowledge {entries_await} review."
+    yield Item(kind="knowledge", id="knowledge", summary=summary, command="moorage knowledge review")
 
 
 @operation("inbox.list", effect="read", risk="person", risk_of=lambda *_: "low")

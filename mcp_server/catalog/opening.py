@@ -22,7 +22,10 @@ def open_host(home: Path | str | None = None) -> Host:
         host.call(caller, "session.status")
     ```
     """
-    folder = Path(home).resolve() if home else state_directory(os.environ)
+    if home:
+        folder = Path(home).resolve()
+    else:
+        folder = state_directory(os.environ)
     is_first_call = True
 
     def run_checked(host: Host, *call: Any) -> dict[str, Any]:
@@ -48,20 +51,19 @@ def _upgrade_rescues(host: Host) -> None:
 
 
 def has_state(home: Path | None) -> bool:
-    return ((home or state_directory(os.environ)) / "moorage.db").exists()
+    folder = home or state_directory(os.environ)
+    return (folder / "moorage.db").exists()
 
 
-def _checkpoint(host: Host, workspace: Workspace, reason: str, seen: Status | None) -> None:
+def _checkpoint(host: Host, workspace: Workspace, reason: str, status: Status | None) -> None:
     from mcp_server.workspaces.checkpoints.triggers import protect
 
-    protect(host, workspace, reason, seen)
+    protect(host, workspace, reason, status)
 
 
 def _trusted_setup(host: Host, workspace: Workspace) -> str:
     from mcp_server.host.records import workspaces
     from mcp_server.workspaces import settings as project_settings
 
-    return (
-        project_settings.in_force(host.db, workspaces.primary(host.db, workspace.project_id)).settings.setup
-        or ""
-    )
+    primary = workspaces.primary(host.db, workspace.project_id)
+    return project_settings.in_force(host.db, primary).settings.setup or ""

@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from mcp_server.activities import registry, store
 from mcp_server.activities.models import Activity, State
@@ -14,6 +14,8 @@ from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, bindings, sessions, workspaces
+from mcp_server.host.records.approvals import Approval
+from mcp_server.host.records.journal import JournalEntry
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, excerpt
@@ -102,33 +104,30 @@ def _status(call: Call, session: Session) -> Status:
     workspace = workspaces.get(call.db, session.workspace_id)
     observation = availability.observe(workspace)
     visible = sessions.visible_to(session, whole_project=host.config.general().share_within_project is True)
-    seen_ids = {row.id for row in store.visible_unfinished(call.db, visible)}
-    everything = registry.live(host, project_id=session.project_id)
-    own = [activity for activity in everything if activity.id in seen_ids]
-    others = _other_sessions(call, session, everything)
+    visible_ids = {row.id for row in store.visible_unfinished(call.db, visible)}
+    live_in_project = registry.live(host, project_id=session.project_id)
+    own = [activity for activity in live_in_project if activity.id in visible_ids]
+    others = _other_sessions(call, session, live_in_project)
     team_folder.take_in(host, session.project_id)
     conventions, left_out = team_folder.conventions(call.db, session.project_id)
-    comments = [
-        each for each in notes.comments(call.db, workspace.id) if each.delivered_to in (None, session.id)
-    ]
+    comments = _comments_for(call, session)
+    paused_because = None
+    if observation.why:
+        paused_because = f"The workspace at {workspace.root} {observation.why}."
     return Status(
         session_id=session.id,
         project_id=session.project_id,
         run_id=session.run_id,
         task_id=session.task_id,
         paused=observation.availability != "available",
-        paused_because=f"The workspace at {workspace.root} {observation.why}." if observation.why else None,
+        paused_because=paused_because,
         activities=own[:SHOWN],
         activity_count=len(own),
-        pending_approvals=[
-            Waiting(**{**dict(each), "summary": excerpt(each.summary, 500)})
-            for each in host.pending_approvals(visible)[:SHOWN]
-        ],
+        pending_approvals=[_describe_request(request) for request in host.pending_approvals(visible)[:SHOWN]],
         unfinished_operations=[
-            Interrupted(**vars(entry), details=excerpt(str({**entry.arguments, **entry.data}), 400))
-            for entry in host.interrupted(session.id)[:SHOWN]
+            _describe_interrupted(entry) for entry in host.interrupted(session.id)[:SHOWN]
         ],
-        other_sessions=[_describe_other(call, other, everything) for other in others[:SHOWN]],
+        other_sessions=[_describe_other(call, other, live_in_project) for other in others[:SHOWN]],
         other_session_count=len(others),
         knowledge_inbox_count=inbox_count(call.db),
         paused_loops=_paused_loops(host, session.project_id) or None,
@@ -136,9 +135,31 @@ def _status(call: Call, session: Session) -> Status:
         services=_services(host, workspace) or None,
         conventions=conventions or None,
         more_conventions=left_out or None,
-        review_comments=sorted(comments, key=lambda each: each.delivered_to is not None)[:SHOWN] or None,
+        review_comments=comments[:SHOWN] or None,
         unprotected=triggers.why_unprotected(host, workspace),
     )
+
+
+def _comments_for(call: Call, session: Session) -> list[ReviewComment]:
+    """The comments on its workspace that no session has had, then those that this one has."""
+    comments = notes.comments(call.db, session.workspace_id)
+    undelivered = [comment for comment in comments if comment.delivered_to is None]
+    delivered_here = [comment for comment in comments if comment.delivered_to == session.id]
+    return undelivered + delivered_here
+
+
+def _describe_request(request: Approval) -> Waiting:
+    return Waiting(
+        id=request.id,
+        session_id=request.session_id,
+        operation=request.operation,
+        summary=excerpt(request.summary, 500),
+    )
+
+
+def _describe_interrupted(entry: JournalEntry) -> Interrupted:
+    details = excerpt(str({**entry.arguments, **entry.data}), 400)
+    return Interrupted(operation_id=entry.operation_id, name=entry.name, stage=entry.stage, details=details)
 
 
 def _paused_loops(host: Host, project_id: str) -> list[str]:
@@ -150,42 +171,58 @@ def _paused_loops(host: Host, project_id: str) -> list[str]:
 
 
 def _services(host: Host, workspace: Workspace) -> list[ServiceState]:
-    running, declared = services.live(host, workspace.id), dict[str, Any]()
+    """The declared services, in their order, then any other that runs."""
+    running = services.live(host, workspace.id)
+    names = _declared_service_names(host, workspace)
+    names += [name for name in running if name not in names]
+    return [_describe_service(host, name, running.get(name)) for name in names]
+
+
+def _declared_service_names(host: Host, workspace: Workspace) -> list[str]:
     with suppress(MoorageError, OSError):  # `moorage doctor` reports a faulty file.
         primary = workspaces.primary(host.db, workspace.project_id)
         if availability.observe(primary).availability == "available":
             in_force = project_settings.in_force(host.db, primary)
-            declared = (in_force.withheld or in_force.settings).services
-    return [
-        ServiceState(
-            name=name,
-            state=services.state_of(each),
-            crashed=each.crashed,
-            activity_id=each.id,
-            url=services.url_of(host, each),
-        )
-        if (each := running.get(name))
-        else ServiceState(name=name, state="down")
-        for name in {**declared, **running}
-    ]
+            settings = in_force.withheld or in_force.settings
+            return list(settings.services)
+    return []
+
+
+def _describe_service(host: Host, name: str, activity: Activity | None) -> ServiceState:
+    if activity is None:
+        return ServiceState(name=name, state="down")
+    return ServiceState(
+        name=name,
+        state=services.state_of(activity),
+        crashed=activity.crashed,
+        activity_id=activity.id,
+        url=services.url_of(host, activity),
+    )
 
 
 def _other_sessions(call: Call, session: Session, live: list[Activity]) -> list[Session]:
     """Those that run something first, then the newest."""
-    busy = {activity.owner_session_id for activity in live}
-    others = [each for each in sessions.open_in_project(call.db, session.project_id) if each.id != session.id]
-    return sorted(
-        (each for each in others if each.kind != "person" or each.id in busy), key=lambda s: s.id not in busy
-    )
+    busy_ids = {activity.owner_session_id for activity in live}
+    busy = []
+    idle = []
+    for other in sessions.open_in_project(call.db, session.project_id):
+        if other.id == session.id:
+            continue
+        if other.id in busy_ids:
+            busy.append(other)
+        elif other.kind != "person":
+            idle.append(other)
+    return busy + idle
 
 
 def _describe_other(call: Call, other: Session, live: list[Activity]) -> OtherSession:
+    owned = [activity for activity in live if activity.owner_session_id == other.id]
     return OtherSession(
         session_id=other.id,
         kind=other.kind,
         attached=call.host.is_attached(other.id),
         workspace_id=other.workspace_id,
-        activities=[Running(**dict(each)) for each in live if each.owner_session_id == other.id][:SHOWN],
+        activities=[Running(**dict(activity)) for activity in owned[:SHOWN]],
     )
 
 
@@ -195,11 +232,12 @@ def status(call: Call, args: Arguments) -> Status:
     STALE_BINDING."""
     call.opened = sessions.get(call.db, call.session.id)
     recovery.settle_project(call.host, call.session.project_id)
-    found = _status(call, call.session)
-    for comment in (found.review_comments or ()) if not call.is_person else ():
-        with suppress(sqlite3.OperationalError):  # On a full disk it is given again.
-            notes.mark_delivered(call.db, comment.id, call.session.id)
-    return found
+    result = _status(call, call.session)
+    if result.review_comments and not call.is_person:
+        for comment in result.review_comments:
+            with suppress(sqlite3.OperationalError):  # On a full disk it is given again.
+                notes.mark_delivered(call.db, comment.id, call.session.id)
+    return result
 
 
 @operation("session.describe", effect="read", listed=False)
@@ -238,9 +276,8 @@ def _check_resumable(call: Call, target: Session) -> None:
 def _resume_risk(call: Call, args: ResumeArguments) -> Risk:
     if args.session_id == call.session.id:
         return "low"
-    _check_resumable(
-        call, sessions.get(call.db, args.session_id)
-    )  # Nobody is asked about what cannot be done.
+    # Nobody is asked about what cannot be done.
+    _check_resumable(call, sessions.get(call.db, args.session_id))
     return "high"
 
 
@@ -248,21 +285,24 @@ def _resume_risk(call: Call, args: ResumeArguments) -> Risk:
 def resume(call: Call, args: ResumeArguments) -> Status:
     """Take over a detached session of this project, with its binding and activities. A person must approve."""
     if args.session_id != call.session.id:
-        with locks.hold(call.host.lock("session", args.session_id)):
-            target = sessions.get(call.db, args.session_id)
-            _check_resumable(call, target)
-            with call.db.transaction():
-                sessions.change(call.db, target.id, kind="client")
-                for row in store.unfinished(call.db, owner_session_id=call.session.id):
-                    store.share(
-                        call.db, row.id, target.id
-                    )  # What the caller had started stays within its reach.
-                if call.caller.key:
-                    sessions.set_key(call.db, target, call.caller.key)
-            with call.caller.opening:
-                call.host.attach(call.caller, target.id)
+        _take_over(call, args.session_id)
     call.opened = sessions.get(call.db, args.session_id)
     return _status(call, call.session)
+
+
+def _take_over(call: Call, session_id: str) -> None:
+    with locks.hold(call.host.lock("session", session_id)):
+        target = sessions.get(call.db, session_id)
+        _check_resumable(call, target)  # Again, since another client may have resumed it meanwhile.
+        with call.db.transaction():
+            sessions.change(call.db, target.id, kind="client")
+            # What the caller had started stays within its reach.
+            for row in store.unfinished(call.db, owner_session_id=call.session.id):
+                store.share(call.db, row.id, target.id)
+            if call.caller.key:
+                sessions.set_key(call.db, target, call.caller.key)
+        with call.caller.opening:
+            call.host.attach(call.caller, target.id)
 
 
 class CloseArguments(Arguments):
@@ -281,10 +321,11 @@ def close(call: Call, args: CloseArguments) -> Closed:
     with locks.hold(call.host.lock("session", session_id), seconds=5):
         rows = store.unfinished(call.db, owner_session_id=session_id)
         rows += store.unfinished(call.db, worker_session_id=session_id)
-        if running := [each.id for each in registry.observe_all(call.host, rows) if each.is_live]:
+        live_ids = [activity.id for activity in registry.observe_all(call.host, rows) if activity.is_live]
+        if live_ids:
             raise MoorageError(
                 "ACTIVITIES_RUNNING",
-                f"The session has live activities: {', '.join(running[:20])}.",
+                f"The session has live activities: {', '.join(live_ids[:20])}.",
                 "Stop them first, with `moorage stop`.",
             )
         bindings.close(call.db, session_id)

@@ -1,6 +1,6 @@
 """Where each operation is declared, and which toolset offers it. A feature is imported on first use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -32,19 +32,26 @@ PREFIXES: dict[str, tuple[str, str]] = {
     "idea": ("planning", "planning.ideas.operations"),
     "workflow": ("planning", "planning.workflows.operations"),
     "inbox": ("session", "catalog.inbox"),
-    "overview": ("session", "catalog.overview"),
+    "overview": ("session", "catalog.overview.operations"),
     "review": ("session", "catalog.review"),
 }
 _GUESTS = {"agents": ("devloop",)}
 """Prefixes that declare one of their operations into another toolset."""
+_WITHOUT_TOOLS = ("inbox", "overview", "review")
+"""Prefixes whose operations are all a person's. A list of tools need not wait for their import."""
+_GROUPS: dict[str, tuple[str, ...]] = {"all": ALL, "default": DEFAULT, "": ()}
 
 
 def choose(names: str | Iterable[str]) -> tuple[str, ...]:
     """Toolset names from `a,b`, `default`, `all` or a list."""
-    asked = [name.strip().lower() for name in (names.split(",") if isinstance(names, str) else names)]
-    groups = {"all": ALL, "default": DEFAULT, "": ()}
-    chosen = {toolset for name in asked for toolset in groups.get(name, (name,))}
-    if unknown := sorted(chosen.difference(ALL)):
+    if isinstance(names, str):
+        names = names.split(",")
+    chosen: set[str] = set()
+    for given in names:
+        name = given.strip().lower()
+        chosen.update(_GROUPS.get(name, (name,)))
+    unknown = sorted(chosen.difference(ALL))
+    if unknown:
         raise MoorageError(
             "INVALID_ARGUMENT",
             f"Unknown toolset: {', '.join(unknown)}.",
@@ -55,33 +62,48 @@ def choose(names: str | Iterable[str]) -> tuple[str, ...]:
 
 @cache
 def _declared(prefix: str) -> dict[str, "Operation"]:
-    from mcp_server.host.declaration import Operation
+    """The operations with this prefix, by name. A module that gathers others' lists them in `OPERATIONS`."""
+    from mcp_server.host.declaration import declared_in
 
-    toolset, module = PREFIXES[prefix]
-    names = vars(import_module(f"mcp_server.{module}"))
+    toolset, module_name = PREFIXES[prefix]
+    module = import_module(f"mcp_server.{module_name}")
+    operations = getattr(module, "OPERATIONS", None)
+    if operations is None:
+        operations = declared_in(module)
     return {
-        found.name: replace(found, toolset=found.toolset or toolset)
-        for found in names.get("OPERATIONS", names.values())
-        if isinstance(found, Operation) and found.name.startswith(f"{prefix}.")
+        operation.name: replace(operation, toolset=operation.toolset or toolset)
+        for operation in operations
+        if operation.name.startswith(f"{prefix}.")
     }
 
 
 def find(name: str) -> "Operation | None":
-    dotted = name if "." in name else name.replace("_", ".", 1)
-    prefix = dotted.partition(".")[0]
-    return _declared(prefix).get(dotted) if prefix in PREFIXES else None
+    """The operation with this name, spelled with a dot or as a tool."""
+    if "." not in name:
+        name = name.replace("_", ".", 1)
+    prefix = name.partition(".")[0]
+    if prefix not in PREFIXES:
+        return None
+    return _declared(prefix).get(name)
 
 
 def tools(toolsets: Iterable[str]) -> list["Operation"]:
-    return [
-        operation
-        for toolset in choose(toolsets)
-        for prefix, (home, _) in PREFIXES.items()
-        if toolset == home or prefix in _GUESTS.get(toolset, ())
-        if prefix not in ("inbox", "overview", "review")
-        for operation in _declared(prefix).values()
-        if operation.listed and operation.toolset == toolset
-    ]
+    offered = []
+    for toolset in choose(toolsets):
+        for prefix in _prefixes_with_tools_in(toolset):
+            for operation in _declared(prefix).values():
+                if operation.listed and operation.toolset == toolset:
+                    offered.append(operation)
+    return offered
+
+
+def _prefixes_with_tools_in(toolset: str) -> Iterator[str]:
+    guests = _GUESTS.get(toolset, ())
+    for prefix, (own_toolset, _) in PREFIXES.items():
+        if prefix in _WITHOUT_TOOLS:
+            continue
+        if own_toolset == toolset or prefix in guests:
+            yield prefix
 
 
 def everything() -> list["Operation"]:

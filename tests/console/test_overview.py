@@ -1,6 +1,6 @@
 import shutil
 
-from mcp_server.catalog.overview import IDLE_SESSIONS_SHOWN
+from mcp_server.catalog.overview.front_page import IDLE_SESSIONS_SHOWN
 from tests.support.clients import Direct
 
 

@@ -1,0 +1,29 @@
+"""The `overview` operations, gathered from the rooms that declare them, in the order in which they are listed."""
+
+from mcp_server.catalog.overview import (
+    activities,
+    front_page,
+    knowledge,
+    planning,
+    providers,
+    sessions,
+    worktrees,
+)
+
+OPERATIONS = [
+    front_page.get,
+    worktrees.named_workspaces,
+    worktrees.worktrees,
+    sessions.list_sessions,
+    sessions.describe_session,
+    activities.failures,
+    activities.read_log,
+    worktrees.describe_work,
+    worktrees.list_landings,
+    planning.board,
+    planning.dependencies,
+    planning.workflow,
+    knowledge.find_knowledge,
+    providers.describe_health,
+    providers.probe,
+]

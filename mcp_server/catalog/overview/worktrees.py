@@ -1,0 +1,82 @@
+"""Workspaces as the console shows them, with their sessions, their work and their landings."""
+
+from mcp_server.catalog.console_reads import NO_LIMIT, InProject, read
+from mcp_server.catalog.overview.sessions import SessionView, view_of_session
+from mcp_server.host.call import Call
+from mcp_server.host.records import sessions, workspaces
+from mcp_server.host.wire import Arguments, Model
+from mcp_server.workspaces import discovery, landing_records
+from mcp_server.workspaces.changes import work
+from mcp_server.workspaces.models import Work, WorkspaceView
+
+
+class NamedWorkspaces(Arguments):
+    workspace_ids: list[str]
+
+
+class Workspaces(Model):
+    workspaces: list[WorkspaceView]
+
+
+@read("overview.workspaces")
+def named_workspaces(call: Call, args: NamedWorkspaces) -> Workspaces:
+    """Those of these workspaces that are on record, in any project, even if removed or forgotten."""
+    on_record = []
+    for workspace_id in set(args.workspace_ids):
+        workspace = workspaces.find(call.db, workspace_id)
+        if workspace:
+            on_record.append(discovery.view(call.db, workspace))
+    return Workspaces(workspaces=on_record)
+
+
+class WorktreeRow(WorkspaceView):
+    sessions: list[SessionView]
+
+
+class Worktrees(Model):
+    workspaces: list[WorktreeRow]
+
+
+@read("overview.worktrees")
+def worktrees(call: Call, args: InProject) -> Worktrees:
+    """A project's workspaces, oldest first, each with the sessions that are bound there."""
+    present = discovery.refresh(call.db, args.project_id)
+    removed = workspaces.removed_from(call.db, args.project_id, 0, NO_LIMIT)
+    open_sessions = sessions.open_in_project(call.db, args.project_id)
+    lasting_sessions = [session for session in open_sessions if session.kind != "person"]
+    rows = []
+    for workspace in present + removed:
+        view = discovery.view(call.db, workspace)
+        bound = [session for session in lasting_sessions if session.workspace_id == workspace.id]
+        rows.append(WorktreeRow(**dict(view), sessions=[view_of_session(call, session) for session in bound]))
+    return Worktrees(workspaces=rows)
+
+
+class Works(Model):
+    work: dict[str, Work]
+
+
+@read("overview.work")
+def describe_work(call: Call, args: InProject) -> Works:
+    """What each of a project's worktrees has done, by its id."""
+    present = discovery.refresh(call.db, args.project_id)
+    worktree_ids = {workspace.id for workspace in present if workspace.source == "git-worktree"}
+    return Works(work=work.of_project(call.host, present, worktree_ids))
+
+
+class LandingRow(landing_records.LandingView):
+    created_at: str
+
+
+class Landings(Model):
+    landings: list[LandingRow]
+
+
+@read("overview.landings")
+def list_landings(call: Call, args: InProject) -> Landings:
+    """A project's latest landings, newest first."""
+    rows = []
+    for landing in landing_records.latest(call.db, "project_id", args.project_id):
+        view = landing_records.observe(call.host, landing)
+        rows.append(LandingRow(**dict(view), created_at=landing.created_at))
+    return Landings(landings=rows)
