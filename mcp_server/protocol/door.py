@@ -55,32 +55,33 @@ class Door:
         cancelled = threading.Event()
         refusal: MoorageError | None
         when_sent: list[Callable[[], None]] = []
-        doing = [f"Running {name}"]
-        deadline = math.inf if progress else time.monotonic() + ANSWER_WITHIN_SECONDS
+        doing = f"Running {name}"
+        deadline = math.inf
+        if progress is None:
+            deadline = time.monotonic() + ANSWER_WITHIN_SECONDS
 
         def report(done: float, total: float, message: str) -> None:
-            doing[0] = message
+            nonlocal doing
+            doing = message
 
-        async def keep_the_client_waiting() -> None:
+        async def keep_the_client_waiting(send_progress: Progress) -> None:
             for seconds in itertools.count(1):
                 await anyio.sleep(1)
                 with suppress(Exception):  # The client may have gone.
-                    await progress(seconds, None, doing[0])  # type: ignore[misc]
+                    await send_progress(seconds, None, doing)
 
         def work() -> dict[str, Any]:
             from mcp_server.host.callers import Channel
 
             host, caller = self._open()
-            return host.call(
-                caller,
-                name,
-                arguments,
-                Channel(cancelled, report, conversation=conversation, when_sent=when_sent, deadline=deadline),
+            channel = Channel(
+                cancelled, report, conversation=conversation, when_sent=when_sent, deadline=deadline
             )
+            return host.call(caller, name, arguments, channel)
 
         async with anyio.create_task_group() as beside:
             if progress:
-                beside.start_soon(keep_the_client_waiting)
+                beside.start_soon(keep_the_client_waiting, progress)
             try:
                 result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
             except MoorageError as error:  # Raised outside the group, which would wrap it.
@@ -109,13 +110,16 @@ class Door:
 
     def close(self) -> None:
         if self._opened:
-            self._opened[0].close()
+            host, _ = self._opened
+            host.close()
 
     @property
     def may_have_records(self) -> bool:
         """A connection with no session key that has made no call has no session yet."""
-        if self._opened or not self.key:
-            return bool(self._opened)
+        if self._opened:
+            return True
+        if not self.key:
+            return False
         from mcp_server.catalog.opening import has_state
 
         return has_state(self.home)
@@ -131,10 +135,11 @@ class Door:
                 host = open_host(self.home)
                 caller = host.client(self.root, key=self.key, allow=self.allow, toolsets=self.toolsets)
                 caller.client_name = self.client_name
+                folded_name = (self.client_name or "").casefold()
                 caller.conversations = Conversations(
-                    self._connected_at,
-                    (self.client_name or "").casefold().startswith(_CLIENTS_WITH_UNNAMED_CHATS),
-                    self.hook_name or self.key,
+                    connected_at=self._connected_at,
+                    has_unnamed_chats=folded_name.startswith(_CLIENTS_WITH_UNNAMED_CHATS),
+                    hook_name=self.hook_name or self.key,
                 )
                 self._opened = host, caller
             return self._opened

@@ -13,15 +13,24 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
 """Room for the largest call, however its JSON is escaped."""
 REPEATED_ID = "moorage-opening"
 """The SDK learns of the client from a repeat of its first request. That has this id, and its reply is dropped."""
+_END_BYTES = 300
+"""How much of each end of a line past the limit is searched for its id."""
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,100}")'
 _ENVELOPE = "io.modelcontextprotocol/"
 """How the names in `_meta` begin by which a request of the stateless era introduces its client."""
+
+
+class _Recognised(NamedTuple):
+    """A request whose reply is recorded."""
+
+    method: str
+    protocol_version: str
 
 
 def tool_definitions(toolsets: tuple[str, ...], tool_names: str) -> list[dict[str, Any]]:
@@ -59,8 +68,8 @@ class Front:
         self._held: list[bytes] = []
         self._deliver: Callable[[bytes], None] | None = None
         self._turn = threading.Lock()
-        self._opened_with: tuple[str, str] | None = None
-        """The method and protocol version of the first request, if it was answered here."""
+        self._opened_with: _Recognised | None = None
+        """The first request, if it was answered here."""
         self._is_initialized = False
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -82,48 +91,66 @@ class Front:
     def _answer_or_hold(self, line: bytes) -> None:
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError):
             message = json.loads(line.decode())
-            self._is_initialized |= message == {"jsonrpc": "2.0", "method": "notifications/initialized"}
-            if recognised := self._recognise(message):
-                method, version = recognised
-                result = self._replies[version][method]
-                if method == "tools/list":
-                    result = {**result, "tools": self._tools}
-                else:
-                    result = {**result, "instructions": self._instructions}
-                reply = {"jsonrpc": "2.0", "id": message["id"], "result": result}
-                self.wire.write(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
-                self.wire.flush()
+            if message == {"jsonrpc": "2.0", "method": "notifications/initialized"}:
+                self._is_initialized = True
+            if request := self._recognise(message):
+                self._answer(message["id"], request)
                 if self._opened_with:
                     return
-                self._opened_with, line = recognised, json.dumps({**message, "id": REPEATED_ID}).encode()
+                line = json.dumps({**message, "id": REPEATED_ID}).encode()
+                self._opened_with = request
         self._held.append(line)
 
-    def _recognise(self, message: dict[str, Any]) -> tuple[str, str] | None:
-        """The method and protocol version of a request whose reply is known. A malformed one may raise."""
-        method, params = message["method"], message.get("params", {})
-        meta = params.get("_meta", {})
-        is_plain = message.keys() <= {"jsonrpc", "id", "method", "params"} and message["jsonrpc"] == "2.0"
-        if not is_plain or type(message["id"]) not in (int, str) or (self._held and not self._opened_with):
+    def _answer(self, request_id: int | str, request: _Recognised) -> None:
+        """Raises LookupError, and writes nothing, if no reply to that method is recorded for that version."""
+        result = dict(self._replies[request.protocol_version][request.method])
+        if request.method == "tools/list":
+            result["tools"] = self._tools
+        else:
+            result["instructions"] = self._instructions
+        reply = {"jsonrpc": "2.0", "id": request_id, "result": result}
+        self.wire.write(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
+        self.wire.flush()
+
+    def _recognise(self, message: dict[str, Any]) -> _Recognised | None:
+        """The request, if it has the usual form and comes in the usual order. A malformed one may raise."""
+        if not _is_plain_request(message):
             return None
-        if type(meta.get("progressToken", 0)) not in (int, str):
+        if self._held and not self._opened_with:  # The client's first message was left to the SDK.
             return None
+        method = message["method"]
+        params = message.get("params", {})
         if method == "initialize":
-            is_usual = not self._opened_with and _is_client(params["capabilities"], params["clientInfo"])
-            return (method, params["protocolVersion"]) if is_usual else None
+            if self._opened_with or not _is_client(params["capabilities"], params["clientInfo"]):
+                return None
+            return _Recognised(method, params["protocolVersion"])
         if params.keys() - {"_meta"}:
             return None
+        meta = params.get("_meta", {})
+        if self._opened_with and self._opened_with.method == "initialize":
+            if not self._is_initialized or f"{_ENVELOPE}protocolVersion" in meta:
+                return None
+            return _Recognised(method, self._opened_with.protocol_version)
         version = meta.get(f"{_ENVELOPE}protocolVersion")
-        if self._opened_with and self._opened_with[0] == "initialize":
-            is_usual = self._is_initialized and f"{_ENVELOPE}protocolVersion" not in meta
-            return (method, self._opened_with[1]) if is_usual else None
         is_stateless = "server/discover" in self._replies[version]
-        is_usual = _is_client(meta[f"{_ENVELOPE}clientCapabilities"], meta[f"{_ENVELOPE}clientInfo"])
-        return (method, version) if is_stateless and is_usual else None
+        if is_stateless and _is_client(
+            meta[f"{_ENVELOPE}clientCapabilities"], meta[f"{_ENVELOPE}clientInfo"]
+        ):
+            return _Recognised(method, version)
+        return None
+
+
+def _is_plain_request(message: dict[str, Any]) -> bool:
+    if message.keys() - {"jsonrpc", "id", "method", "params"} or message["jsonrpc"] != "2.0":
+        return False
+    meta = message.get("params", {}).get("_meta", {})
+    # By `type`, since `isinstance` takes a boolean for a number.
+    return type(message["id"]) in (int, str) and type(meta.get("progressToken", 0)) in (int, str)
 
 
 def _is_client(capabilities: dict[str, Any], about: dict[str, Any]) -> bool:
     is_named = isinstance(about["name"], str) and isinstance(about["version"], str)
-    return is_named and all(isinstance(each, dict) for each in capabilities.values())
+    return is_named and all(isinstance(capability, dict) for capability in capabilities.values())
 
 
 def _lines() -> Iterator[bytes]:
@@ -132,12 +159,27 @@ def _lines() -> Iterator[bytes]:
     with suppress(OSError):
         while line := stdin.readline(MAX_LINE_BYTES):
             if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
-                head, tail = line[:300], line[-300:]
-                while not tail.endswith(b"\n") and (line := stdin.readline(1 << 20)):
-                    tail = (tail + line[-300:])[-300:]
-                found = re.search(_ID, head.partition(b'"params"')[0]) or re.search(
-                    _ID + rb"[^{}]*\}\s*$", tail
-                )
-                line = b'{"id":%s,"tooLong":true}' % (found[1] if found else b"null")
+                tail = _skip_rest_of_line(stdin, line[-_END_BYTES:])
+                line = b'{"id":%s,"tooLong":true}' % _id_in(line[:_END_BYTES], tail)
             yield line
     yield b""
+
+
+def _skip_rest_of_line(stdin: BinaryIO, tail: bytes) -> bytes:
+    """Returns the line's last bytes. `tail` is the last that were read so far."""
+    while not tail.endswith(b"\n"):
+        chunk = stdin.readline(1 << 20)
+        if not chunk:
+            break
+        tail = (tail + chunk[-_END_BYTES:])[-_END_BYTES:]
+    return tail
+
+
+def _id_in(head: bytes, tail: bytes) -> bytes:
+    """A request's id as JSON, given the two ends of its line. An `id` inside its parameters is not the request's."""
+    before_params = head.partition(b'"params"')[0]
+    if match := re.search(_ID, before_params):
+        return match[1]
+    if match := re.search(_ID + rb"[^{}]*\}\s*$", tail):
+        return match[1]
+    return b"null"

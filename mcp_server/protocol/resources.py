@@ -28,14 +28,29 @@ class Resource:
     """With `text/plain`, the result's `text` is one item and the rest of it a second."""
 
     @property
+    def address(self) -> str:
+        """The template without its query."""
+        return self.template.partition("{?")[0]
+
+    @property
     def parameters(self) -> list[str]:
-        return list(filter(None, self.template.partition("{?")[2].rstrip("}").split(",")))
+        """The names in the template's query."""
+        names = self.template.partition("{?")[2].rstrip("}")
+        if not names:
+            return []
+        return names.split(",")
 
     def request(self, parts: Parts) -> tuple[str, Parts]:
-        arguments = {self.id_argument if name == "id" else name: value for name, value in parts.items()}
+        """The operation and the arguments that a URI with these variables stands for."""
+        arguments = {}
+        for name, value in parts.items():
+            argument = self.id_argument if name == "id" else name
+            arguments[argument] = value
         if self.name == "activity-log" and not arguments.keys() & {"cursor", "pattern", "tailLines"}:
             arguments["tailLines"] = 200
-        return "knowledge.search" if "query" in arguments else self.operation, arguments
+        if "query" in arguments:
+            return "knowledge.search", arguments
+        return self.operation, arguments
 
 
 _LIST_FILTERS = "name,since,before,succeeded,state,workspaceId,pattern,compact,onlyChanges,scope,limit,cursor"
@@ -110,58 +125,70 @@ _RESOURCE_NOT_FOUND = -32002
 
 async def listed(door: Door) -> list[types.Resource]:
     """The fixed resources, and the logs of live and recent activities."""
-    found = [
-        types.Resource(uri=uri, name=each.name, description=each.description, mime_type=each.mime_type)
-        for each in RESOURCES
-        if each.toolset in door.toolsets and "{" not in (uri := each.template.partition("{?")[0])
+    listing = [
+        types.Resource(
+            uri=resource.address,
+            name=resource.name,
+            description=resource.description,
+            mime_type=resource.mime_type,
+        )
+        for resource in RESOURCES
+        if resource.toolset in door.toolsets and "{" not in resource.address
     ]
     # Clients ask for this list as they start, and nothing is stored until the first real call.
-    for each in (
-        await _items(door, "activity.list", "activities", limit=RECENT_LOGS) if door.may_have_records else ()
-    ):
-        description = f"{each['state']}; started {each['startedAt']}"
-        found.append(
-            types.Resource(
-                uri=each["logUri"],
-                name=f"log of {each['name']}",
-                description=description,
-                mime_type="text/plain",
-            )
+    if not door.may_have_records:
+        return listing
+    for activity in await _items(door, "activity.list", "activities", limit=RECENT_LOGS):
+        log = types.Resource(
+            uri=activity["logUri"],
+            name=f"log of {activity['name']}",
+            description=f"{activity['state']}; started {activity['startedAt']}",
+            mime_type="text/plain",
         )
-    return found
+        listing.append(log)
+    return listing
 
 
 async def _items(door: Door, operation: str, field: str, **arguments: Any) -> list[Parts]:
     try:
-        return list((await door.call(operation, arguments))[field])
+        result = await door.call(operation, arguments)
     except MoorageError:  # Its toolset is off, or there is no project.
         return []
+    return list(result[field])
 
 
 async def complete(door: Door, params: types.CompleteRequestParams) -> list[str]:
     """The ids or names that the caller may see, and that begin as typed."""
-    where, name = getattr(params.ref, "uri", ""), params.argument.name
-    if name == "loopId":
-        found = await _items(door, "devloop.status", "loops")
-    elif name == "workspaceId":
-        found = await _items(door, "workspace.list", "workspaces", limit=200)
-    elif where.startswith("moorage://activities") and name in ("id", "name"):
-        found = await _items(door, "activity.list", "activities", compact=True, limit=200)
-    elif where.startswith("moorage://knowledge") and name == "id":
-        found = await _items(door, "knowledge.list", "entries", limit=200)
-    else:
-        return []
-    values = dict.fromkeys(each["name" if name == "name" else "id"] for each in found)
-    return [value for value in values if value.startswith(params.argument.value)]
+    argument = params.argument.name
+    candidates = await _candidates(door, getattr(params.ref, "uri", ""), argument)
+    field = "name" if argument == "name" else "id"
+    distinct_values = dict.fromkeys(candidate[field] for candidate in candidates)
+    return [value for value in distinct_values if value.startswith(params.argument.value)]
+
+
+async def _candidates(door: Door, template: str, argument: str) -> list[Parts]:
+    """The records that an argument of a prompt or of a URI template can name."""
+    if argument == "loopId":
+        return await _items(door, "devloop.status", "loops")
+    if argument == "workspaceId":
+        return await _items(door, "workspace.list", "workspaces", limit=200)
+    if template.startswith("moorage://activities") and argument in ("id", "name"):
+        return await _items(door, "activity.list", "activities", compact=True, limit=200)
+    if template.startswith("moorage://knowledge") and argument == "id":
+        return await _items(door, "knowledge.list", "entries", limit=200)
+    return []
 
 
 def templates(toolsets: tuple[str, ...]) -> list[types.ResourceTemplate]:
     return [
         types.ResourceTemplate(
-            uri_template=each.template, name=each.name, description=each.description, mime_type=each.mime_type
+            uri_template=resource.template,
+            name=resource.name,
+            description=resource.description,
+            mime_type=resource.mime_type,
         )
-        for each in RESOURCES
-        if each.toolset in toolsets and "{" in each.template
+        for resource in RESOURCES
+        if resource.toolset in toolsets and "{" in resource.template
     ]
 
 
@@ -176,16 +203,21 @@ def protocol_error(error: MoorageError, revision: str | None = None) -> MCPError
 def _find(uri: str) -> tuple[Resource, Parts]:
     address, _, query = uri.partition("?")
     for resource in RESOURCES:
-        if (parts := UriTemplate.parse(resource.template.partition("{?")[0]).match(address)) is not None:
+        parts = UriTemplate.parse(resource.address).match(address)
+        if parts is None:
+            continue
+        if "query" not in resource.parameters:
             # A plus is itself, as in a pattern or a time zone, and not a space as in a form.
-            given = dict(parse_qsl(query if "query" in resource.parameters else query.replace("+", "%2B")))
-            if unknown := sorted(given.keys() - resource.parameters):
-                raise MoorageError(
-                    "INVALID_ARGUMENT",
-                    f"{address[:200]} has no parameter {unknown[0][:80]!r}.",
-                    f"It takes: {', '.join(resource.parameters) or 'none'}.",
-                )
-            return resource, {**parts, **given}
+            query = query.replace("+", "%2B")
+        given = dict(parse_qsl(query))
+        unknown = sorted(given.keys() - resource.parameters)
+        if unknown:
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"{address[:200]} has no parameter {unknown[0][:80]!r}.",
+                f"It takes: {', '.join(resource.parameters) or 'none'}.",
+            )
+        return resource, {**parts, **given}
     raise MoorageError("NOT_FOUND", f"There is no resource {uri[:200]}.", "See resources/list.")
 
 
@@ -196,6 +228,8 @@ async def read(door: Door, uri: str, revision: str | None = None) -> list[types.
     except MoorageError as error:
         error.details.setdefault("uri", uri[:2000])
         raise protocol_error(error, revision) from None
-    items = [("text/plain", result.pop("text"))] if resource.mime_type == "text/plain" else []
-    items.append(("application/json", as_text(result)))
-    return [types.TextResourceContents(uri=uri, mime_type=kind, text=text) for kind, text in items]
+    contents = []
+    if resource.mime_type == "text/plain":
+        contents.append(types.TextResourceContents(uri=uri, mime_type="text/plain", text=result.pop("text")))
+    contents.append(types.TextResourceContents(uri=uri, mime_type="application/json", text=as_text(result)))
+    return contents

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,11 +17,10 @@ from mcp_server import __version__
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import checkpoint_timer
 from mcp_server.catalog import toolsets as catalog
-from mcp_server.protocol import resources
+from mcp_server.protocol import resources, tools
 from mcp_server.protocol.door import Door
 from mcp_server.protocol.front import instructions, tool_definitions
 from mcp_server.protocol.subscriptions import Subscriptions
-from mcp_server.protocol.tools import call_tool
 
 Context = ServerRequestContext[TaskGroup]
 
@@ -45,6 +45,81 @@ def _refuse_cursor(params: Paged) -> None:
         )
 
 
+@dataclass
+class _Handlers:
+    """What the SDK calls for one connection's requests."""
+
+    door: Door
+    tool_names: str
+
+    @asynccontextmanager
+    async def lifespan(self, _: Server[TaskGroup]) -> AsyncIterator[TaskGroup]:
+        timer_stopped = checkpoint_timer.start(self.door.root, self.door.home)
+        try:
+            async with anyio.create_task_group() as watches:
+                yield watches
+                watches.cancel_scope.cancel()
+        finally:
+            timer_stopped.set()
+            self.door.close()
+
+    async def list_tools(self, _: Context, params: Paged) -> types.ListToolsResult:
+        _refuse_cursor(params)
+        definitions = tool_definitions(self.door.toolsets, self.tool_names)
+        return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in definitions])
+
+    async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
+        self._note_client_name(ctx)
+        return await tools.call_tool(self.door, ctx, params)
+
+    async def list_resources(self, ctx: Context, params: Paged) -> types.ListResourcesResult:
+        _refuse_cursor(params)
+        self._note_client_name(ctx)
+        return types.ListResourcesResult(resources=await resources.listed(self.door))
+
+    async def complete(self, ctx: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
+        self._note_client_name(ctx)
+        values = await resources.complete(self.door, params)
+        completion = types.Completion(values=values[:100], has_more=len(values) > 100)
+        return types.CompleteResult(completion=completion)
+
+    async def list_templates(self, _: Context, params: Paged) -> types.ListResourceTemplatesResult:
+        _refuse_cursor(params)
+        return types.ListResourceTemplatesResult(resource_templates=resources.templates(self.door.toolsets))
+
+    async def read_resource(
+        self, ctx: Context, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        self._note_client_name(ctx)
+        contents = await resources.read(self.door, params.uri, ctx.protocol_version)
+        return types.ReadResourceResult(contents=[*contents])
+
+    async def list_prompts(self, _: Context, params: Paged) -> types.ListPromptsResult:
+        _refuse_cursor(params)
+        return types.ListPromptsResult(prompts=self._prompts())
+
+    async def get_prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        if params.name not in [prompt.name for prompt in self._prompts()]:
+            raise MCPError(types.INVALID_PARAMS, f"There is no prompt {params.name[:80]!r}.")
+        self._note_client_name(ctx)
+        try:
+            result = await self.door.call("devloop.prompt", params.arguments)
+        except MoorageError as error:
+            raise resources.protocol_error(error) from None
+        message = types.PromptMessage(role="user", content=types.TextContent(text=result["text"]))
+        return types.GetPromptResult(messages=[message])
+
+    def _prompts(self) -> list[types.Prompt]:
+        if "devloop" in self.door.toolsets:
+            return [_DEVLOOP_PROMPT]
+        return []
+
+    def _note_client_name(self, ctx: Context) -> None:
+        """Before any call through the door, since the first one makes the caller with this name."""
+        if self.door.client_name is None and ctx.session.client_params:
+            self.door.client_name = ctx.session.client_params.client_info.name[:100]
+
+
 def create_server(
     root: Path | str = ".",
     *,
@@ -62,93 +137,33 @@ def create_server(
     `hook_name` is the id by which the client's hooks know this server, if that is not `session`.
     `has_hooks` says that those hooks run `moorage hook` before the client's own commands.
     """
+    state_folder = Path(home).resolve() if home else None
     door = Door(
-        Path(os.path.abspath(os.path.expanduser(root))),
-        session,
-        allow,
-        catalog.choose(toolsets),
-        Path(home).resolve() if home else None,
-        before_first_call,
-        hook_name,
+        root=Path(os.path.abspath(os.path.expanduser(root))),
+        key=session,
+        allow=allow,
+        toolsets=catalog.choose(toolsets),
+        home=state_folder,
+        before_first_call=before_first_call,
+        hook_name=hook_name,
     )
+    handlers = _Handlers(door, tool_names)
     subscriptions = Subscriptions(door)
-    prompts = [_DEVLOOP_PROMPT] if "devloop" in door.toolsets else []
-
-    @asynccontextmanager
-    async def lifespan(_: Server[TaskGroup]) -> AsyncIterator[TaskGroup]:
-        timer_stopped = checkpoint_timer.start(door.root, door.home)
-        try:
-            async with anyio.create_task_group() as watches:
-                yield watches
-                watches.cancel_scope.cancel()
-        finally:
-            timer_stopped.set()
-            door.close()
-
-    def greeted(ctx: Context) -> Door:
-        if door.client_name is None and ctx.session.client_params:
-            door.client_name = ctx.session.client_params.client_info.name[:100]
-        return door
-
-    async def list_tools(_: Context, params: Paged) -> types.ListToolsResult:
-        _refuse_cursor(params)
-        named = tool_definitions(door.toolsets, tool_names)
-        return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in named])
-
-    async def on_call(ctx: Context, params: types.CallToolRequestParams) -> Any:
-        return await call_tool(greeted(ctx), ctx, params)
-
-    async def list_resources(ctx: Context, params: Paged) -> types.ListResourcesResult:
-        _refuse_cursor(params)
-        return types.ListResourcesResult(resources=await resources.listed(greeted(ctx)))
-
-    async def complete(ctx: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
-        values = await resources.complete(greeted(ctx), params)
-        return types.CompleteResult(
-            completion=types.Completion(values=values[:100], has_more=len(values) > 100)
-        )
-
-    async def list_templates(_: Context, params: Paged) -> types.ListResourceTemplatesResult:
-        _refuse_cursor(params)
-        return types.ListResourceTemplatesResult(resource_templates=resources.templates(door.toolsets))
-
-    async def read_resource(
-        ctx: Context, params: types.ReadResourceRequestParams
-    ) -> types.ReadResourceResult:
-        return types.ReadResourceResult(
-            contents=[*await resources.read(greeted(ctx), params.uri, ctx.protocol_version)]
-        )
-
-    async def list_prompts(_: Context, params: Paged) -> types.ListPromptsResult:
-        _refuse_cursor(params)
-        return types.ListPromptsResult(prompts=prompts)
-
-    async def get_prompt(ctx: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        if params.name not in [prompt.name for prompt in prompts]:
-            raise MCPError(types.INVALID_PARAMS, f"There is no prompt {params.name[:80]!r}.")
-        try:
-            text = (await greeted(ctx).call("devloop.prompt", params.arguments))["text"]
-        except MoorageError as error:
-            raise resources.protocol_error(error) from None
-        return types.GetPromptResult(
-            messages=[types.PromptMessage(role="user", content=types.TextContent(text=text))]
-        )
-
     return Server(
         "moorage",
         version=__version__,
         instructions=instructions(has_hooks=has_hooks),
-        lifespan=lifespan,
-        on_list_tools=list_tools,
-        on_call_tool=on_call,
-        on_list_resources=list_resources,
-        on_list_resource_templates=list_templates,
-        on_read_resource=read_resource,
+        lifespan=handlers.lifespan,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+        on_list_resources=handlers.list_resources,
+        on_list_resource_templates=handlers.list_templates,
+        on_read_resource=handlers.read_resource,
         on_subscribe_resource=subscriptions.subscribe,
         on_unsubscribe_resource=subscriptions.unsubscribe,
         on_subscriptions_listen=subscriptions.listen,
-        on_list_prompts=list_prompts,
-        on_get_prompt=get_prompt,
-        on_completion=complete,
+        on_list_prompts=handlers.list_prompts,
+        on_get_prompt=handlers.get_prompt,
+        on_completion=handlers.complete,
         cache_hints=dict.fromkeys(_UNCHANGING, CacheHint(ttl_ms=24 * 3600 * 1000)),
     )

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 
 async def _lines(front: Front) -> AsyncIterator[str]:
-    loop, arrived = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+    loop = asyncio.get_running_loop()
+    arrived = asyncio.Queue[bytes]()
     room = threading.Semaphore(8)  # A client that writes faster than we read waits.
 
     def deliver(line: bytes) -> None:
@@ -47,13 +48,17 @@ class _Output:
         if text.startswith(f'{{"jsonrpc":"2.0","id":"{REPEATED_ID}"'):
             return
         data = text.encode()
-        if len(data) <= select.PIPE_BUF and select.select([], [self.wire], [], 0)[1]:
+        if len(data) <= select.PIPE_BUF and self._is_writable():
             self._send(data)  # It cannot block, and a thread would cost a third of a small call's time.
         else:
             await anyio.to_thread.run_sync(self._send, data)
 
     async def flush(self) -> None:
         """`write` has done it."""
+
+    def _is_writable(self) -> bool:
+        _, writable, _ = select.select([], [self.wire], [], 0)
+        return bool(writable)
 
     def _send(self, data: bytes) -> None:
         self.wire.write(data)
@@ -73,28 +78,42 @@ async def _answering_garbage(
     """The SDK answers a bad request, but drops in silence a line that is no message at all."""
     async with reader:
         async for item in reader:
-            if isinstance(item, ValidationError) and (reply := _reply_to(item)):
-                await writer.send(SessionMessage(reply))
+            if isinstance(item, ValidationError):
+                reply = _reply_to(item)
+                if reply:
+                    await writer.send(SessionMessage(reply))
             yield item
 
 
 def _reply_to(invalid: ValidationError) -> types.JSONRPCError | None:
     first = invalid.errors()[0]
-    given, request_id = first["input"], None
     if first["type"] == "json_invalid":
-        if not (problem := _not_json(given)):
+        return _reply_to_bad_json(first["input"])
+    # Only then is the problem's input the whole message, and not one of its fields.
+    if len(first["loc"]) == 1 or first["type"] == "missing":
+        return _reply_to_non_message(first["input"])
+    return None
+
+
+def _reply_to_bad_json(line: str) -> types.JSONRPCError | None:
+    problem = _not_json(line)
+    if not problem:
+        return None
+    error = types.ErrorData(code=types.PARSE_ERROR, message=f"Parse error: {problem}")
+    return types.JSONRPCError(jsonrpc="2.0", id=None, error=error)
+
+
+def _reply_to_non_message(given: Any) -> types.JSONRPCError | None:
+    why = "not an object with a method"
+    request_id = None
+    if isinstance(given, dict):
+        if given.keys() & {"method", "result", "error"}:
             return None
-        error = types.ErrorData(code=types.PARSE_ERROR, message=f"Parse error: {problem}")
-    else:
-        is_whole = len(first["loc"]) == 1 or first["type"] == "missing"
-        if not is_whole or (isinstance(given, dict) and given.keys() & {"method", "result", "error"}):
-            return None
-        too_long = isinstance(given, dict) and "tooLong" in given
-        why = "LIMIT_EXCEEDED: a call may be 4 MiB at most" if too_long else "not an object with a method"
-        error = types.ErrorData(code=types.INVALID_REQUEST, message=f"Invalid request: {why}")
-        request_id = (
-            given.get("id") if isinstance(given, dict) and type(given.get("id")) in (int, str) else None
-        )
+        if "tooLong" in given:  # The front's stand-in for a line past its limit.
+            why = "LIMIT_EXCEEDED: a call may be 4 MiB at most"
+        if type(given.get("id")) in (int, str):
+            request_id = given["id"]
+    error = types.ErrorData(code=types.INVALID_REQUEST, message=f"Invalid request: {why}")
     return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
 
 

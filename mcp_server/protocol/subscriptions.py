@@ -26,25 +26,26 @@ _TIME_OF_LOOKING = re.compile(r'"observedAt":"[^"]*"')
 
 async def _fingerprint(door: Door, uri: str) -> int:
     try:
-        return hash(tuple(_TIME_OF_LOOKING.sub("", item.text) for item in await resources.read(door, uri)))
+        contents = await resources.read(door, uri)
     except MCPError as error:
         return hash(str(error))
+    return hash(tuple(_TIME_OF_LOOKING.sub("", item.text) for item in contents))
 
 
 async def _watch(
     door: Door, uri: str, notify: Callable[[], Awaitable[None]], *, task_status: TaskStatus[anyio.CancelScope]
 ) -> None:
     with anyio.CancelScope() as scope:
-        seen = await _fingerprint(door, uri)
+        last_fingerprint = await _fingerprint(door, uri)
         task_status.started(scope)
         cost = 0.0
         while True:
             await anyio.sleep(max(INTERVAL_SECONDS, cost * 10))  # A costly read is repeated less often.
             began = time.monotonic()
-            now = await _fingerprint(door, uri)
+            fingerprint = await _fingerprint(door, uri)
             cost = time.monotonic() - began
-            if now != seen:
-                seen = now
+            if fingerprint != last_fingerprint:
+                last_fingerprint = fingerprint
                 await notify()
 
 
@@ -97,5 +98,6 @@ class Subscriptions:
         return result
 
     def _end(self, uri: str) -> None:
-        if watch := self._watches.pop(uri, None):
+        watch = self._watches.pop(uri, None)
+        if watch:
             watch.cancel()

@@ -1,4 +1,4 @@
-"""`tools/list` and `tools/call`, and asking the person for approval in either protocol era."""
+"""`tools/call`, and asking the person for approval in either protocol era."""
 
 import json
 from typing import Any
@@ -23,29 +23,15 @@ def as_text(data: Any) -> str:
 async def call_tool(
     door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
 ) -> types.CallToolResult | types.InputRequiredResult:
-    conversation = _conversation(ctx)
-    progress = ctx.session.report_progress if (ctx.meta or {}).get("progress_token") is not None else None
     try:
-        try:
-            result = await door.call(params.name, params.arguments, progress, conversation)
-        except MoorageError as refusal:
-            # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
-            if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
-                raise
-            answer = await _ask(ctx, params, refusal)
-            if isinstance(answer, types.InputRequiredResult):
-                return answer
-            if answer not in ("accept", "decline"):
-                raise
-            await _record(door, refusal.details["requestId"], answer == "accept")
-            result = await door.call(params.name, params.arguments, progress, conversation)
+        result = await _call_asking_for_approval(door, ctx, params)
     except MoorageError as error:
-        if (error.code, error.stage) == (
-            "NOT_FOUND",
-            "arguments",
-        ):  # An unknown tool is the protocol's error.
+        is_unknown_tool = error.code == "NOT_FOUND" and error.stage == "arguments"
+        if is_unknown_tool:  # That is the protocol's error, and not a tool's.
             raise MCPError(types.INVALID_PARAMS, error.message, error.to_wire()) from None
         return types.CallToolResult(content=[types.TextContent(text=as_text(error.to_wire()))], is_error=True)
+    if isinstance(result, types.InputRequiredResult):
+        return result
     content: list[types.ContentBlock] = [types.TextContent(text=as_text(result))]
     if activity := result.get("activity"):
         content.append(
@@ -56,15 +42,44 @@ async def call_tool(
     return types.CallToolResult(content=content, structured_content=result)
 
 
+async def _call_asking_for_approval(
+    door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+) -> dict[str, Any] | types.InputRequiredResult:
+    """Make the call. If it needs approval and the client can ask its person, ask, and make it again."""
+    conversation = _conversation(ctx)
+    progress = None
+    if ctx.meta and ctx.meta.get("progress_token") is not None:
+        progress = ctx.session.report_progress
+    try:
+        return await door.call(params.name, params.arguments, progress, conversation)
+    except MoorageError as refusal:
+        # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
+        if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
+            raise
+        answer = await _ask(ctx, params, refusal)
+        if isinstance(answer, types.InputRequiredResult):
+            return answer
+        if answer not in ("accept", "decline"):
+            raise
+        await _record(door, refusal.details["requestId"], answer == "accept")
+        return await door.call(params.name, params.arguments, progress, conversation)
+
+
 def _conversation(ctx: ServerRequestContext[Any]) -> str | None:
     meta = dict(ctx.meta or {})
-    return next((str(meta[name])[:200] for name in _CONVERSATION_FIELDS if meta.get(name)), None)
+    for name in _CONVERSATION_FIELDS:
+        if meta.get(name):
+            return str(meta[name])[:200]
+    return None
 
 
 def _can_ask(ctx: ServerRequestContext[Any]) -> bool:
     capabilities = ctx.session.client_capabilities
-    offered = capabilities.elicitation if capabilities else None
-    return offered is not None and (offered.form is not None or offered.url is None)
+    if capabilities is None or capabilities.elicitation is None:
+        return False
+    offered = capabilities.elicitation
+    # A client that names neither mode takes forms.
+    return offered.form is not None or offered.url is None
 
 
 async def _ask(
@@ -74,9 +89,10 @@ async def _ask(
     message = f"Allow this {refusal.details['risk']}-risk call?\n\n{made_visible(refusal.details['summary'])}"
     if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
         try:
-            return (await ctx.session.elicit_form(message, _NO_FIELDS, ctx.request_id)).action
+            elicited = await ctx.session.elicit_form(message, _NO_FIELDS, ctx.request_id)
         except MCPError:
             return "cancel"
+        return elicited.action
     # In the stateless era the client repeats the call, carrying the answer. An answer counts only for
     # the request that this very call has just been refused with.
     response = (params.input_responses or {}).get("approval")
