@@ -54,7 +54,8 @@ def moorage(corpus, model=None):
         began = time.perf_counter()
         report = host.call(me, "knowledge.import", {"path": str(file), "publish": True})
         seconds = time.perf_counter() - began
-        assert not report["failed"] and "note" not in report, report
+        assert not report["failed"], report
+        assert "note" not in report, report
 
         def search(text):
             return [

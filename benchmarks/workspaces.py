@@ -41,7 +41,8 @@ def run() -> list[Figure]:
 
         def inspect():
             found = host.call(caller, "workspace.inspectCleanup", {"workspaceId": worktree["id"]})
-            assert found["canCleanup"] and found["delivery"]["state"] == "squashed", found
+            assert found["canCleanup"], found
+            assert found["delivery"]["state"] == "squashed", found
 
         def by_hand():
             git(root, "status", "--porcelain")

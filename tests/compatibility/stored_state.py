@@ -257,9 +257,8 @@ def pack(archive):
             member = packed.gettarinfo(path, path.relative_to(PLACE))
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
             data = path.read_bytes() if member.isfile() else b""
-            assert os.fsencode(sys.prefix) not in data and b"moorage-bench-" not in data, (
-                f"{path} names this machine"
-            )
+            assert os.fsencode(sys.prefix) not in data, f"{path} names this machine"
+            assert b"moorage-bench-" not in data, f"{path} names this machine"
             if not member.isfifo():
                 packed.addfile(member, io.BytesIO(data))
 
