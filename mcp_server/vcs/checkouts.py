@@ -38,9 +38,11 @@ def git_dir_of(root: Path) -> Path | None:
     except IsADirectoryError:
         return (root / ".git").resolve()
     except FileNotFoundError:
-        bare = root.name != ".git" and (root / "HEAD").is_file() and (root / "objects").is_dir()
-        return root if bare else None
-    return (root / pointer.removeprefix("gitdir: ")).resolve() if pointer.startswith("gitdir: ") else None
+        is_bare = root.name != ".git" and (root / "HEAD").is_file() and (root / "objects").is_dir()
+        return root if is_bare else None
+    if not pointer.startswith("gitdir: "):
+        return None
+    return (root / pointer.removeprefix("gitdir: ")).resolve()
 
 
 def checkout_at(root: Path) -> Checkout:
@@ -50,7 +52,8 @@ def checkout_at(root: Path) -> Checkout:
         return Checkout(root, "directory")
     if not (git_dir / "commondir").exists():
         return Checkout(root, "git-primary", git_dir, git_dir)
-    return Checkout(root, "git-worktree", git_dir, (git_dir / read_pointer(git_dir / "commondir")).resolve())
+    common_dir = (git_dir / read_pointer(git_dir / "commondir")).resolve()
+    return Checkout(root, "git-worktree", git_dir, common_dir)
 
 
 def locate(folder: Path) -> Checkout:
@@ -68,9 +71,13 @@ def locate(folder: Path) -> Checkout:
             f"The root {folder} {problem}.",
             "Give an existing project folder as --root.",
         )
-    require_text(folder := as_stored(folder))
-    found = (checkout_at(candidate) for candidate in (folder, *folder.parents))
-    return next((checkout for checkout in found if checkout.git_dir), Checkout(folder, "directory"))
+    folder = as_stored(folder)
+    require_text(folder)
+    for candidate in (folder, *folder.parents):
+        checkout = checkout_at(candidate)
+        if checkout.git_dir:
+            return checkout
+    return Checkout(folder, "directory")
 
 
 def as_stored(folder: Path) -> Path:
@@ -99,17 +106,19 @@ def primary_of(checkout: Checkout) -> Checkout:
         return checkout
     if git_dir_of(common.parent) == common:
         return Checkout(common.parent, "git-primary", common, common)
+    root = (common / _configured_worktree(common)).resolve()
+    return Checkout(root, "git-primary", common, common)
+
+
+def _configured_worktree(common_dir: Path) -> str:
+    """A submodule's git directory names its checkout in its configuration. Empty if this one names none."""
     from mcp_server.vcs.run import git
 
-    # A submodule's git directory names its checkout in its configuration.
-    files = ("config.worktree", "config")  # A sparse checkout moves the setting to the first.
-    named = next(
-        filter(
-            None, (git(common, "config", "--file", name, "core.worktree", check=False).text for name in files)
-        ),
-        "",
-    )
-    return Checkout((common / named).resolve(), "git-primary", common, common)
+    for file in ("config.worktree", "config"):  # A sparse checkout moves the setting to the first.
+        path = git(common_dir, "config", "--file", file, "core.worktree", check=False).text
+        if path:
+            return path
+    return ""
 
 
 def registered_root(git_dir: Path) -> Path | None:
@@ -118,13 +127,19 @@ def registered_root(git_dir: Path) -> Path | None:
         pointer = git_dir / read_pointer(git_dir / "gitdir")
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return (pointer.resolve() if ".." in pointer.parts else pointer).parent
+    if ".." in pointer.parts:
+        pointer = pointer.resolve()
+    return pointer.parent
 
 
 def linked_worktrees(common_dir: Path) -> dict[Path, Path]:
     """Git's own register: each linked worktree's administrative folder, and its root."""
-    found = ((git_dir, registered_root(git_dir)) for git_dir in sorted(common_dir.glob("worktrees/*")))
-    return {git_dir: root for git_dir, root in found if root}
+    roots = {}
+    for git_dir in sorted(common_dir.glob("worktrees/*")):
+        root = registered_root(git_dir)
+        if root:
+            roots[git_dir] = root
+    return roots
 
 
 def identity_of(checkout: Checkout, *, mark: bool = False) -> str:
@@ -149,12 +164,9 @@ def inode_identity(folder: Path) -> str:
     try:
         facts = os.fstat(descriptor)
         generation = getattr(facts, "st_birthtime", "")
-        with suppress(OSError):
-            generation = (
-                fcntl.ioctl(descriptor, _GET_GENERATION, bytes(8)).hex()
-                if sys.platform == "linux"
-                else generation
-            )
+        if sys.platform == "linux":
+            with suppress(OSError):
+                generation = fcntl.ioctl(descriptor, _GET_GENERATION, bytes(8)).hex()
         return f"inode:{facts.st_ino}:{generation}"
     finally:
         os.close(descriptor)
@@ -166,15 +178,19 @@ def mount_of(folder: Path) -> Path:
 
 def branch_of(git_dir: Path | None) -> str | None:
     """The branch that is checked out, if there is one and it can be read."""
+    if git_dir is None:
+        return None
     try:
-        head = read_pointer(git_dir / "HEAD") if git_dir else ""
+        head = read_pointer(git_dir / "HEAD")
     except OSError:
         return None
-    if head == "ref: refs/heads/.invalid" and git_dir:  # The reftable format keeps HEAD elsewhere.
+    if head == "ref: refs/heads/.invalid":  # The reftable format keeps HEAD elsewhere.
         from mcp_server.vcs.run import git
 
         head = "ref: " + git(git_dir, "symbolic-ref", "-q", "HEAD", check=False).text
-    return head.removeprefix("ref: refs/heads/") if head.startswith("ref: refs/heads/") else None
+    if not head.startswith("ref: refs/heads/"):
+        return None
+    return head.removeprefix("ref: refs/heads/")
 
 
 def is_lone_git_dir(root: Path) -> bool:
@@ -182,33 +198,45 @@ def is_lone_git_dir(root: Path) -> bool:
     return (root / "index").exists() and "bare = false" in (root / "config").read_text(errors="replace")
 
 
+OperationName = Literal["rebasing", "merging", "bisecting", "cherry-picking", "reverting"]
+
+_OPERATION_MARKERS: dict[str, OperationName] = {
+    "rebase-merge/head-name": "rebasing",
+    "rebase-apply/head-name": "rebasing",
+    "BISECT_START": "bisecting",
+    "MERGE_HEAD": "merging",
+    "CHERRY_PICK_HEAD": "cherry-picking",
+    "REVERT_HEAD": "reverting",
+}
+"""Files in a git directory. One that ends in `_HEAD` holds a commit; the others say where HEAD was before."""
+
+
 class GitOperation(NamedTuple):
-    name: Literal["rebasing", "merging", "bisecting", "cherry-picking", "reverting"]
+    name: OperationName
     branch: str | None
 
 
 def operation_in(git_dir: Path | None) -> GitOperation | None:
     """What git is in the middle of in a checkout, and on which branch. A rebase or a bisect detaches HEAD."""
-    markers = {
-        "rebase-merge/head-name": "rebasing",
-        "rebase-apply/head-name": "rebasing",
-        "BISECT_START": "bisecting",
-        "MERGE_HEAD": "merging",
-        "CHERRY_PICK_HEAD": "cherry-picking",
-        "REVERT_HEAD": "reverting",
-    }
-    for marker, name in markers.items() if git_dir else ():
+    if git_dir is None:
+        return None
+    for marker, name in _OPERATION_MARKERS.items():
         with suppress(OSError):
-            text = read_pointer(Path(f"{git_dir}/{marker}"))
-            named = (
-                None
-                if re.fullmatch(r"detached HEAD|[0-9a-f]{40,}", text)
-                else text.removeprefix("refs/heads/")
-            )
-            return GitOperation(name, branch_of(git_dir) if marker.endswith("_HEAD") else named)  # type: ignore[arg-type]
+            text = read_pointer(git_dir / marker)
+            if marker.endswith("_HEAD"):
+                return GitOperation(name, branch_of(git_dir))
+            if re.fullmatch(r"detached HEAD|[0-9a-f]{40,}", text):
+                return GitOperation(name, None)
+            return GitOperation(name, text.removeprefix("refs/heads/"))
     return None
 
 
 def branch_in_use(git_dir: Path | None) -> str | None:
     """The branch that is checked out, or that is being rebased or bisected."""
-    return branch_of(git_dir) or ((operation := operation_in(git_dir)) and operation.branch) or None
+    branch = branch_of(git_dir)
+    if branch:
+        return branch
+    operation = operation_in(git_dir)
+    if operation and operation.branch:
+        return operation.branch
+    return None

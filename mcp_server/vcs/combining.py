@@ -41,7 +41,7 @@ def carry(folder: Where, base: str, changed_tree: str, onto_tree: str) -> str:
 
 
 def holds_a_merge(commits: list[Commit]) -> bool:
-    return any(len(each.parents) > 1 for each in commits)
+    return any(len(commit.parents) > 1 for commit in commits)
 
 
 def combine(

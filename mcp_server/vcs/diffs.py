@@ -1,6 +1,6 @@
 """What differs between two trees: the files, and the patch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from mcp_server.vcs.run import Where, git
@@ -33,19 +33,8 @@ def _pathspecs(paths: Iterable[str], excluded: Iterable[str]) -> list[str]:
 
 def entries(folder: Where, before: str, after: str) -> list[FileChange]:
     """Each path that differs, with no file read: so no renames, and no counts of lines."""
-    return _parse(
-        git(
-            folder,
-            "diff-tree",
-            "-r",
-            "-z",
-            "--raw",
-            "--no-renames",
-            "--ignore-submodules=none",
-            before,
-            after,
-        ).fields
-    )
+    options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
+    return _parse(git(folder, "diff-tree", *options, before, after).fields)
 
 
 def files(
@@ -57,34 +46,34 @@ def files(
 
 def _parse(output: list[str]) -> list[FileChange]:
     """Git prints every `--raw` record first, and then the `--numstat` ones in the same order."""
-    fields, found, counted = iter(output), list[FileChange](), 0
+    changes: list[FileChange] = []
+    counted = 0
+    fields = iter(output)
     for record in fields:
         if record.startswith(":"):
-            old_mode, new_mode, old_id, new_id, letter = record[1:].split()
-            old_path = next(fields) if letter[0] == "R" else None
-            found.append(
-                FileChange(
-                    next(fields),
-                    _STATUS.get(letter[0], "modified"),
-                    old_path,
-                    old_mode,
-                    new_mode,
-                    old_id,
-                    new_id,
-                )
-            )
+            changes.append(_read_raw_record(record, fields))
             continue
         added, removed, path = record.split("\t", 2)
         if not path:  # A rename's two paths follow.
-            next(fields), next(fields)
-        change = found[counted]
-        found[counted] = (
-            change._replace(is_binary=True)
-            if added == "-"
-            else change._replace(added=int(added), removed=int(removed))
-        )
+            next(fields)
+            next(fields)
+        if added == "-":
+            changes[counted] = changes[counted]._replace(is_binary=True)
+        else:
+            changes[counted] = changes[counted]._replace(added=int(added), removed=int(removed))
         counted += 1
-    return found
+    return changes
+
+
+def _read_raw_record(record: str, following: Iterator[str]) -> FileChange:
+    """Takes the record's path from the `following` fields. A rename has two there, the old one first."""
+    old_mode, new_mode, old_id, new_id, letter_and_score = record[1:].split()
+    status = _STATUS.get(letter_and_score[0], "modified")
+    old_path = None
+    if status == "renamed":
+        old_path = next(following)
+    path = next(following)
+    return FileChange(path, status, old_path, old_mode, new_mode, old_id, new_id)
 
 
 def patch(

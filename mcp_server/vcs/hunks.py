@@ -29,7 +29,10 @@ def between(folder: Where, before: str, after: str, paths: list[str]) -> dict[tu
     by_content = {}
     for part in _FILE.split(patch):
         blobs = _BLOBS.search(part)
-        if blobs and (hunks := list(_hunks_in(part))):
+        if not blobs:
+            continue
+        hunks = list(_hunks_in(part))
+        if hunks:
             by_content[blobs[1].decode(), blobs[2].decode()] = hunks
     return by_content
 
@@ -45,7 +48,7 @@ def _hunks_in(patch: bytes) -> Iterator[Hunk]:
             start = None
             new_lines = []
         if header:
-            position = int(header[1]) if header[2] else int(header[1]) - 1
+            position = _first_old_line(header)
         elif position is not None:
             if start is None and line[:1] in (b"+", b"-"):
                 start = position
@@ -53,6 +56,14 @@ def _hunks_in(patch: bytes) -> Iterator[Hunk]:
                 position += 1
             elif start is not None:  # An added line, or the mark of a last line that has no end.
                 new_lines.append(line)
+
+
+def _first_old_line(header: re.Match[bytes]) -> int:
+    """Counting from 0. Git counts from 1, but where a hunk has no old lines it names the line before."""
+    number, has_no_old_lines = header.groups()
+    if has_no_old_lines:
+        return int(number)
+    return int(number) - 1
 
 
 def collide(ours: list[Hunk], theirs: list[Hunk]) -> bool:

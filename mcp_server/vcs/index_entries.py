@@ -77,15 +77,18 @@ def write(place: Where, entries: Mapping[str, list[Entry]]) -> None:
     """Give these paths just these entries, with no flags, in one write of the index."""
     if not entries:
         return
-    no_object = "0" * _length_of_ids(place)
+    no_object = _id_of_no_object(place)
+    # A mode of 0 removes all of a path's entries.
     lines = [f"0 {no_object}\t{path}" for path in entries]
     for path, stages in entries.items():
         lines += [f"{entry.mode} {entry.oid} {entry.stage}\t{path}" for entry in stages]
     git(place, *_whole_index(place), "update-index", "-z", "--index-info", stdin=as_lines(lines, "\0"))
 
 
-def _length_of_ids(place: Where) -> int:
-    return len(git(place, "hash-object", "--stdin").text)
+def _id_of_no_object(place: Where) -> str:
+    """Zeros, as many as this repository's ids have digits."""
+    any_id = git(place, "hash-object", "--stdin").text
+    return "0" * len(any_id)
 
 
 def _whole_index(place: Where) -> list[str]:

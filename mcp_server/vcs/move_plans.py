@@ -122,7 +122,8 @@ def _check_out(move: Move, place: Place, tree: str, paths: Collection[str], chan
     if changes_attributes:
         # In the checkout, git would go by the old attributes. In an empty folder it takes the index's.
         private = Place(drafts, {**variables, "GIT_DIR": str(move.git_dir), "GIT_WORK_TREE": str(drafts)})
-        if filter_programs := _what_filters_may_need(private, tree, paths):
+        filter_programs = _what_filters_may_need(private, tree, paths)
+        if filter_programs:
             git(private, *words, stdin=as_lines(filter_programs, "\0"), timeout=SLOW_SECONDS)
     else:
         words.append(f"--prefix={drafts}/")
@@ -146,8 +147,8 @@ def _what_filters_may_need(place: Place, tree: str, paths: Collection[str]) -> l
 
     if not filtered(paths):
         return []
-    every = objects.paths(place, tree)
-    return sorted(set(every) - filtered(every))
+    all_paths = objects.paths(place, tree)
+    return sorted(set(all_paths) - filtered(all_paths))
 
 
 def plan_from_git(move: Move, wanted: index_entries.Entries) -> None:

@@ -12,14 +12,17 @@ from mcp_server.vcs.run import SLOW_SECONDS, Where, as_lines, failure, git
 
 def blobs(folder: Where, object_ids: list[str]) -> Iterator[bytes]:
     """The contents of these blobs, past every filter. Raises OSError at one that the repository lacks."""
-    output, position = git(folder, "cat-file", "--batch", stdin=as_lines(object_ids)).stdout, 0
+    output = git(folder, "cat-file", "--batch", stdin=as_lines(object_ids)).stdout
+    position = 0
+    # Git prints a line `ID KIND SIZE`, the content and a line feed. For an object that it lacks, only `ID missing`.
     for object_id in object_ids:
         start = output.index(b"\n", position) + 1
         _, kind, *size = output[position:start].split()
         if kind != b"blob":
             raise OSError(f"the repository no longer holds the object {object_id}")
-        position = start + int(size[0]) + 1
-        yield output[start : position - 1]
+        end = start + int(size[0])
+        yield output[start:end]
+        position = end + 1
 
 
 def parents(folder: Where, commit: str) -> list[str]:
@@ -47,29 +50,27 @@ def diffstat(folder: Where, before: str, after: str) -> str:
 def files_holding(folder: Where, tree: str, texts: list[bytes]) -> set[str]:
     """The tree's files that hold any of the texts. Those go through stdin, since they may be secrets."""
     arguments = ("grep", "-lzF", "--no-recurse-submodules", "-f", "-", tree, "--")
-    found = git(folder, *arguments, stdin=b"\n".join(texts), check=False)
-    if found.code > 1:
-        raise failure(found, *arguments)
-    return {name.removeprefix(f"{tree}:") for name in found.fields}
+    matches = git(folder, *arguments, stdin=b"\n".join(texts), check=False)
+    if matches.code > 1:  # 1 only says that nothing matches.
+        raise failure(matches, *arguments)
+    return {name.removeprefix(f"{tree}:") for name in matches.fields}
 
 
 AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1"}
 
 
+def as_alternates(*folders: Path) -> str:
+    """A value for GIT_ALTERNATE_OBJECT_DIRECTORIES. Each folder is quoted, since a colon would end it."""
+    return ":".join(json.dumps(str(folder), ensure_ascii=False) for folder in folders)
+
+
 def add_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> str:
     """Pack these objects into the object folder `objects`, and return the pack's name."""
     # Git drafts a pack in its own object folder. This makes that the new one, so a failure leaves nothing behind.
-    borrowed = json.dumps(str(common_dir / "objects"), ensure_ascii=False)
+    borrowed = as_alternates(common_dir / "objects")
     env = {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed, **AS_STORED}
-    return git(
-        common_dir,
-        "pack-objects",
-        "-q",
-        str(objects / "pack/pack"),
-        stdin=as_lines(object_ids),
-        env=env,
-        timeout=SLOW_SECONDS,
-    ).text
+    words = ("pack-objects", "-q", str(objects / "pack/pack"))
+    return git(common_dir, *words, stdin=as_lines(object_ids), env=env, timeout=SLOW_SECONDS).text
 
 
 def write_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> None:
@@ -82,23 +83,32 @@ def write_pack(common_dir: Path, object_ids: Iterable[str], objects: Path) -> No
 
 def copy(source: Path, destination: Path, object_ids: Collection[str]) -> None:
     """Give one repository those of another's objects that it lacks."""
-    if lacking := set(object_ids).difference(describe(destination, object_ids)) if object_ids else ():
-        pack = git(
-            source, "pack-objects", "-q", "--stdout", stdin=as_lines(lacking), timeout=SLOW_SECONDS
-        ).stdout
-        git(destination, "unpack-objects", "-q", stdin=pack, timeout=SLOW_SECONDS)
+    if not object_ids:
+        return
+    lacking = set(object_ids).difference(describe(destination, object_ids))
+    if lacking:
+        transfer(source, destination, lacking)
+
+
+def transfer(source: Where, destination: Where, object_ids: Iterable[str]) -> None:
+    """Write these objects of one repository into another."""
+    pack = git(source, "pack-objects", "-q", "--stdout", stdin=as_lines(object_ids), timeout=SLOW_SECONDS)
+    git(destination, "unpack-objects", "-q", stdin=pack.stdout, timeout=SLOW_SECONDS)
 
 
 NOBODY = {
-    f"GIT_{who}_{what}": value
-    for who in ("AUTHOR", "COMMITTER")
-    for what, value in (("NAME", "Moorage"), ("EMAIL", "moorage@moorage.invalid"))
+    "GIT_AUTHOR_NAME": "Moorage",
+    "GIT_AUTHOR_EMAIL": "moorage@moorage.invalid",
+    "GIT_COMMITTER_NAME": "Moorage",
+    "GIT_COMMITTER_EMAIL": "moorage@moorage.invalid",
 }
 
 
 def tree_of(folder: Where, commit_id: str) -> str:
     """Also for a name that is a tree's already, such as `COMMIT:FOLDER`."""
-    return git(folder, "rev-parse", commit_id if ":" in commit_id else f"{commit_id}^{{tree}}").text
+    if ":" in commit_id:  # After a colon, git would take `^{tree}` for a part of the path.
+        return git(folder, "rev-parse", commit_id).text
+    return git(folder, "rev-parse", f"{commit_id}^{{tree}}").text
 
 
 def is_ancestor(folder: Where, older: str, newer: str) -> bool:
@@ -113,14 +123,28 @@ def commit(
     folder: Where, tree: str, parents: Iterable[str], message: str, author: Mapping[str, str] = {}
 ) -> str:
     """In the user's name, if git knows it, and signed if the user signs. `author` holds GIT_AUTHOR_ variables."""
-    signs = git(folder, "config", "--bool", "commit.gpgSign", check=False).text == "true"
-    words = ["commit-tree", *["-S"] * signs, tree, *(word for parent in parents for word in ("-p", parent))]
-    made = git(folder, *words, stdin=os.fsencode(message), env=author, check=False)
-    if not made.ok and not git(folder, "var", "GIT_COMMITTER_IDENT", check=False).ok:
-        made = git(folder, *words, stdin=os.fsencode(message), env={**NOBODY, **author}, check=False)
-    if not made.ok:
-        raise failure(made, *words)
-    return made.text
+    words = ["commit-tree"]
+    if git(folder, "config", "--bool", "commit.gpgSign", check=False).text == "true":
+        words.append("-S")
+    words += [tree, *parent_options(parents)]
+    outcome = git(folder, *words, stdin=os.fsencode(message), env=author, check=False)
+    if not outcome.ok and not _knows_the_user(folder):
+        outcome = git(folder, *words, stdin=os.fsencode(message), env={**NOBODY, **author}, check=False)
+    if not outcome.ok:
+        raise failure(outcome, *words)
+    return outcome.text
+
+
+def _knows_the_user(folder: Where) -> bool:
+    return git(folder, "var", "GIT_COMMITTER_IDENT", check=False).ok
+
+
+def parent_options(parents: Iterable[str]) -> list[str]:
+    """For `git commit-tree`."""
+    options = []
+    for parent in parents:
+        options += ["-p", parent]
+    return options
 
 
 def merge(folder: Where, ours: str, theirs: str) -> tuple[str, list[str]]:
@@ -130,7 +154,7 @@ def merge(folder: Where, ours: str, theirs: str) -> tuple[str, list[str]]:
     if merged.code > 1 or not merged.fields:
         raise failure(merged, *arguments)
     tree, *conflicts = merged.fields
-    return tree, list(filter(None, conflicts))
+    return tree, [path for path in conflicts if path]
 
 
 def changes(folder: Where, before: str, after: str) -> dict[str, str]:
@@ -142,8 +166,8 @@ def changes(folder: Where, before: str, after: str) -> dict[str, str]:
 
 
 def content(folder: Where, tree: str, path: str) -> bytes | None:
-    found = git(folder, "cat-file", "blob", f"{tree}:{path}", check=False)
-    return found.stdout if found.ok else None
+    blob = git(folder, "cat-file", "blob", f"{tree}:{path}", check=False)
+    return blob.stdout if blob.ok else None
 
 
 def paths(folder: Where, tree: str) -> list[str]:
@@ -162,14 +186,16 @@ def describe(common_dir: Path, object_ids: Iterable[str]) -> dict[str, tuple[str
 def _downloaded(common_dir: Path, object_ids: set[str]) -> set[str]:
     """Before 2.45, git either fetches a promised object or dies. Only rev-list can pass one over."""
     words = "--objects --no-object-names --no-walk --filter=tree:0 --ignore-missing --missing=allow-any"
-    found: set[str] = set()
+    unconfirmed = set(object_ids)
     # It also leaves out an object that lies under another one that was asked for, so the rest is asked again.
-    while asked := as_lines(object_ids - found):
-        listed = git(common_dir, "rev-list", *words.split(), "--stdin", stdin=asked).text.split()
-        if not (new := object_ids.intersection(listed) - found):
+    while unconfirmed:
+        listed = git(
+            common_dir, "rev-list", *words.split(), "--stdin", stdin=as_lines(unconfirmed)
+        ).text.split()
+        if unconfirmed.isdisjoint(listed):
             break
-        found |= new
-    return found
+        unconfirmed.difference_update(listed)
+    return object_ids - unconfirmed
 
 
 def has_path(folder: Where, tree: str, path: str) -> bool:
@@ -178,8 +204,8 @@ def has_path(folder: Where, tree: str, path: str) -> bool:
 
 def trial_commit(folder: Where, tree: str, *parents: str) -> str:
     """A commit that only serves a computation. It is unsigned, and no ref will lead to it."""
-    words = (word for parent in parents for word in ("-p", parent))
-    return git(folder, "commit-tree", "--no-gpg-sign", tree, *words, "-m", "Trial", env=NOBODY).text
+    words = ("commit-tree", "--no-gpg-sign", tree, *parent_options(parents), "-m", "Trial")
+    return git(folder, *words, env=NOBODY).text
 
 
 class Commit(NamedTuple):
@@ -210,8 +236,12 @@ def commits(folder: Where, tip: str, *besides: str) -> list[Commit]:
     shape = "--format=%H%x00%T%x00%P%x00%an%x00%ae%x00%aI%x00%B"
     options = ("-z", "--reverse", "--topo-order", "--no-notes", "--no-mailmap", "--encoding=UTF-8", shape)
     fields = git(folder, "log", *options, tip, "--not", *besides, "--").fields
-    rows = (fields[start : start + 7] for start in range(0, len(fields), 7))
-    return [Commit(row[0], row[1], row[2].split(), *row[3:]) for row in rows]
+    field_count = len(Commit._fields)
+    history = []
+    for start in range(0, len(fields), field_count):
+        commit_id, tree, parent_ids, *author_and_message = fields[start : start + field_count]
+        history.append(Commit(commit_id, tree, parent_ids.split(), *author_and_message))
+    return history
 
 
 def count_apart(folder: Where, one: str, other: str) -> tuple[int, int]:
@@ -247,11 +277,12 @@ def versions_of_file(folder: Where, path: str, most: int) -> Iterator[bytes]:
     """What a file has held on any branch, newest first."""
     words = ("rev-list", "--all", "--full-history", f"--max-count={most}", "--", path)
     for commit_id in git(folder, *words, check=False).text.split():
-        if (version := content(folder, commit_id, path)) is not None:
+        version = content(folder, commit_id, path)
+        if version is not None:
             yield version
 
 
 def paths_changed_by_commits(folder: Where, tip: str, besides: str) -> set[str]:
     """By any commit that `tip` leads to and `besides` does not, even if a later one changes it back."""
     words = ("log", "-z", "--format=", "--name-only", "--no-renames", "--no-notes", tip, f"^{besides}", "--")
-    return set(filter(None, git(folder, *words).fields))
+    return {path for path in git(folder, *words).fields if path}

@@ -14,10 +14,13 @@ from mcp_server.vcs.working_tree import WorkingTree
 _CHECKOUT = re.compile(r"checkout: moving from (\S+) to (.+)")
 _REBASE = re.compile(r"(?:rebase|pull)[^:]* \((\w+)\)(?:: returning to (?:refs/heads/)?(.+))?")
 _ADDS = re.compile(r"(?:commit|cherry-pick|revert|merge|pull|am)\b")
+_VISITS = re.compile(r"checkout:|reset:|Branch: renamed|[^:]*(?:: Fast-forward|\((?:start|finish|abort)\))")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class Move(NamedTuple):
+    """One entry of the reflog: HEAD went from the commit `old` to `new`. An id of zeros stands for no commit."""
+
     old: str
     new: str
     message: str
@@ -26,14 +29,21 @@ class Move(NamedTuple):
 def read(tree: WorkingTree) -> list[Move]:
     """Oldest first."""
     if (tree.git_dir / "reftable").is_dir():
-        shown = tree.git("log", "-g", "--no-show-signature", "--format=%H %gs", "HEAD", "--", check=False)
-        rows = [line.partition(" ") for line in reversed(shown.text.split("\n")) if line]
-        return (
-            [Move(old[0], new[0], new[2]) for old, new in zip([rows[0], *rows], rows, strict=False)]
-            if rows
-            else []
-        )
+        return _read_reftable(tree)
     return read_file(tree.git_dir)
+
+
+def _read_reftable(tree: WorkingTree) -> list[Move]:
+    log = tree.git("log", "-g", "--no-show-signature", "--format=%H %gs", "HEAD", "--", check=False)
+    moves: list[Move] = []
+    for line in reversed(log.text.split("\n")):
+        if not line:
+            continue
+        new, _, message = line.partition(" ")
+        # Git shows only where each move led, so it is taken to begin where the one before it ended.
+        old = moves[-1].new if moves else new
+        moves.append(Move(old, new, message))
+    return moves
 
 
 def replay(tree: WorkingTree, moves: list[Move]) -> None:
@@ -47,55 +57,86 @@ def read_file(git_dir: Path) -> list[Move]:
         lines = os.fsdecode((git_dir / "logs/HEAD").read_bytes()).split("\n")
     except FileNotFoundError:
         return []
-    return [
-        Move(words[0], words[1], line.partition("\t")[2]) for line in lines if (words := line.split(" "))[2:]
-    ]
+    moves = []
+    for line in lines:
+        words = line.split(" ")
+        if len(words) > 2:
+            message = line.partition("\t")[2]
+            moves.append(Move(words[0], words[1], message))
+    return moves
 
 
 def made(moves: list[Move]) -> set[str]:
     """The commits that were made here, as opposed to visited."""
-    visit = re.compile(r"checkout:|reset:|Branch: renamed|[^:]*(?:: Fast-forward|\((?:start|finish|abort)\))")
-    return {move.new for move in moves[1:] if move.old != move.new and not visit.match(move.message)}
+    return {move.new for move in moves[1:] if move.old != move.new and not _VISITS.match(move.message)}
+
+
+def begins_with_clone(moves: list[Move]) -> bool:
+    """Whether the reflog goes back to the making of its repository, by a clone."""
+    return bool(moves) and moves[0].message.startswith("clone:")
 
 
 def left_behind(moves: list[Move], *, detached: bool, unborn: bool = False) -> set[str]:
-    """The commits that a detached HEAD moved away from, except those that an amend or a rebase replaced."""
-    # Git logs nothing when HEAD leaves for a branch that has no commit yet.
-    left = {
-        move.new
-        for move, after in pairwise(moves)
-        if not after.old.strip("0") or after.message.startswith("commit (initial)")
-    }
-    left.update(move.new for move in moves[-1:] if unborn)
+    """The commits that a detached HEAD moved away from, except those that an amend or a rebase replaced.
+
+    `detached` and `unborn` say how HEAD is now. It is unborn on a branch that has no commit yet.
+    """
+    left = _left_for_unborn_branches(moves, unborn=unborn)
     replaced: set[str] = set()
-    rebase_end: re.Match[str] | None = None
+    rebase_end: _RebaseEnd | None = None
     # Backwards, since only leaving a place records whether it was a branch.
     for position, (old, new, message) in reversed(list(enumerate(moves))):
         if rebase := _REBASE.match(message):
-            if rebase[1] in ("finish", "abort"):
-                rebase_end = rebase
-            elif rebase[1] == "start":
+            step, returned_to = rebase.groups()
+            if step in ("finish", "abort"):
+                rebase_end = _RebaseEnd(was_aborted=step == "abort", returned_to=returned_to)
+            elif step == "start":
                 # `git rebase upstream branch` leaves wherever HEAD was, and rebases something else.
-                if rebase_end and _last_named(moves[:position]) not in (None, rebase_end[2]):
+                if rebase_end and _last_named(moves[:position]) not in (None, rebase_end.returned_to):
                     left.add(old)
-                elif not rebase_end or rebase_end[1] == "finish":
+                elif not rebase_end or not rebase_end.was_aborted:
                     replaced.add(old)
                 rebase_end = None
         elif message.startswith("commit (amend)"):
-            replaced.update({old} - {new})
+            if old != new:
+                replaced.add(old)
         elif checkout := _CHECKOUT.match(message):
-            rebase_end, detached = None, bool(_OBJECT_ID.fullmatch(checkout[1]))
+            rebase_end = None
+            came_from = checkout[1]
+            detached = bool(_OBJECT_ID.fullmatch(came_from))
             if detached:
                 left.add(old)
         elif not message or (detached and not rebase_end and not _ADDS.match(message)):
             left.add(old)
-    return {commit for commit in left - replaced if commit.strip("0")}
+    return {commit for commit in left - replaced if not _is_no_commit(commit)}
+
+
+class _RebaseEnd(NamedTuple):
+    was_aborted: bool
+    returned_to: str | None
+
+
+def _is_no_commit(object_id: str) -> bool:
+    return not object_id.strip("0")
+
+
+def _left_for_unborn_branches(moves: list[Move], *, unborn: bool) -> set[str]:
+    """Git logs nothing when HEAD leaves for a branch that has no commit yet. Only what follows shows it."""
+    left = set()
+    for move, following in pairwise(moves):
+        if _is_no_commit(following.old) or following.message.startswith("commit (initial)"):
+            left.add(move.new)
+    if unborn and moves:
+        left.add(moves[-1].new)
+    return left
 
 
 def _last_named(moves: list[Move]) -> str | None:
+    """Where the last checkout, or the end of the last rebase, put HEAD, by the name in git's message."""
     for move in reversed(moves):
-        if (named := _CHECKOUT.match(move.message) or _REBASE.match(move.message)) and named[2]:
-            return named[2]
+        match = _CHECKOUT.match(move.message) or _REBASE.match(move.message)
+        if match and match[2]:
+            return match[2]
     return None
 
 

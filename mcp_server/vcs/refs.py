@@ -27,12 +27,11 @@ def full_name(folder: Path, name: str) -> str:
 
 
 def is_valid_branch_name(folder: Path, name: str) -> bool:
-    return not (
-        name in ("HEAD", "@")
-        or name.startswith(("refs/", "-"))
-        or any(len(part.encode()) > 250 for part in name.split("/"))
-        or not git(folder, "check-ref-format", f"refs/heads/{name}", check=False).ok
-    )
+    if name in ("HEAD", "@") or name.startswith(("refs/", "-")):
+        return False
+    if any(len(part.encode()) > 250 for part in name.split("/")):
+        return False
+    return git(folder, "check-ref-format", f"refs/heads/{name}", check=False).ok
 
 
 def containing(folder: Path, commit: str, *patterns: str) -> list[str]:
@@ -75,14 +74,25 @@ def fetch_ref(folder: Path, remote: str, name: str, seconds: float) -> None:
 
 
 def commit_of(folder: Path, name: str) -> str | None:
-    found = git(folder, "rev-parse", "-q", "--verify", "--end-of-options", name + "^{commit}", check=False)
-    return found.text if found.ok and not found.text.startswith("^") else None
+    parsed = git(folder, "rev-parse", "-q", "--verify", "--end-of-options", name + "^{commit}", check=False)
+    if not parsed.ok or parsed.text.startswith("^"):  # Git also verifies `^NAME`, which excludes a commit.
+        return None
+    return parsed.text
 
 
 def listing(folder: Path, *prefixes: str) -> dict[str, str]:
     """Full ref names, with the objects that they point to."""
-    lines = git(folder, "for-each-ref", "--format=%(refname) %(objectname)", *prefixes).text.split("\n")
-    return {name: target for name, _, target in (line.partition(" ") for line in lines if line)}
+    return parse_listing(git(folder, "for-each-ref", "--format=%(refname) %(objectname)", *prefixes).text)
+
+
+def parse_listing(text: str) -> dict[str, str]:
+    """Each ref's target, from lines of `NAME TARGET`."""
+    targets = {}
+    for line in text.split("\n"):
+        if line:
+            name, _, target = line.partition(" ")
+            targets[name] = target
+    return targets
 
 
 def short(ref: str) -> str:
@@ -94,18 +104,20 @@ def fetch(common: Path, remote: str) -> dict[str, str]:
     prefix = f"refs/remotes/{remote}/"
     configured = git(common, "config", "--get-all", f"remote.{remote}.fetch", check=False).text.split()
     # A bare clone has no refspec, and a mirror's would overwrite local branches.
-    refspecs = [each for each in configured if ":refs/remotes/" in each] or [f"+refs/heads/*:{prefix}*"]
-    there = {name.removeprefix("refs/heads/") for name in on_remote(common, remote, "refs/heads/*")}
-    if not any(
-        "*" in each for each in refspecs
-    ):  # A clone of one branch never learns that another was pushed.
-        own = {short(name) for name in listing(common, "refs/heads")}
-        refspecs += [f"+refs/heads/{name}:{prefix}{name}" for name in sorted(own & there)]
+    refspecs = [refspec for refspec in configured if ":refs/remotes/" in refspec]
+    if not refspecs:
+        refspecs.append(f"+refs/heads/*:{prefix}*")
+    remote_branches = {name.removeprefix("refs/heads/") for name in on_remote(common, remote, "refs/heads/*")}
+    # A clone of one branch never learns that another was pushed.
+    if not any("*" in refspec for refspec in refspecs):
+        local_branches = {short(name) for name in listing(common, "refs/heads")}
+        for branch in sorted(local_branches & remote_branches):
+            refspecs.append(f"+refs/heads/{branch}:{prefix}{branch}")
+    exclusions = [refspec for refspec in configured if refspec.startswith("^")]
     options = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "--refmap=")
-    git(common, "fetch", *options, "--", remote, *refspecs, *(e for e in configured if e.startswith("^")))
-    return {
-        name: oid for name, oid in listing(common, prefix).items() if name.removeprefix(prefix) not in there
-    }
+    git(common, "fetch", *options, "--", remote, *refspecs, *exclusions)
+    tracking = listing(common, prefix)
+    return {ref: oid for ref, oid in tracking.items() if ref.removeprefix(prefix) not in remote_branches}
 
 
 class Moved(Exception):
@@ -126,11 +138,17 @@ def moving(folder: Path, ref: str, new: str, old: str | None, reason: str) -> It
             assert process.stderr
             process.stdin.write(as_lines(lines))
             process.stdin.flush()
-            if f"{lines[-1]}: ok\n".encode() not in iter(process.stdout.readline, b""):
-                problem = Outcome(process.wait(), b"", process.stderr.read().decode(errors="replace"))
-                raise Moved if commit_of(folder, ref) != old else failure(problem, "update-ref")
+            confirmation = f"{lines[-1]}: ok\n".encode()
+            for answer in iter(process.stdout.readline, b""):
+                if answer == confirmation:
+                    return
+            problem = Outcome(process.wait(), b"", process.stderr.read().decode(errors="replace"))
+            if commit_of(folder, ref) != old:
+                raise Moved
+            raise failure(problem, "update-ref")
 
-        ask("start", f"update {ref} {new} {old or '0' * len(new)}", "prepare")
+        expected = old or "0" * len(new)  # With zeros, git requires that the ref does not exist.
+        ask("start", f"update {ref} {new} {expected}", "prepare")
         yield
         ask("commit")
 
@@ -146,7 +164,10 @@ def drop_abandoned_lock(git_dir: Path | None, common_dir: Path, ref: str, new: s
 
 def set_to(folder: Path, ref: str, commit: str | None) -> None:
     """For Moorage's own refs. None deletes it."""
-    git(folder, "update-ref", *((ref, commit) if commit else ("-d", ref)))
+    if commit:
+        git(folder, "update-ref", ref, commit)
+    else:
+        git(folder, "update-ref", "-d", ref)
 
 
 class Branches(NamedTuple):
@@ -183,24 +204,27 @@ class Branches(NamedTuple):
             origins_first = min(heads, key=lambda ref: "/origin/" not in ref)
             return local_name(self.aliases[origins_first])
         for name in USUAL_DEFAULT_BRANCHES:
-            if ref := self.ref_named(f"refs/heads/{name}"):
+            ref = self.ref_named(f"refs/heads/{name}")
+            if ref:
                 return local_name(ref)
         return None
 
 
 def branches(folder: Path) -> Branches:
     shape = "--format=%(refname) %(objectname) %(upstream) %(symref)"
-    known = Branches({}, {}, {})
-    for line in filter(
-        None, git(folder, "for-each-ref", shape, "refs/heads", "refs/remotes").text.split("\n")
-    ):
+    tips = {}
+    upstreams = {}
+    aliases = {}
+    for line in git(folder, "for-each-ref", shape, "refs/heads", "refs/remotes").text.split("\n"):
+        if not line:
+            continue
         ref, tip, upstream, stands_for = line.split(" ")
-        known.tips[ref] = tip
+        tips[ref] = tip
         if upstream:
-            known.upstreams[ref] = upstream
+            upstreams[ref] = upstream
         if stands_for:
-            known.aliases[ref] = stands_for
-    return known
+            aliases[ref] = stands_for
+    return Branches(tips, upstreams, aliases)
 
 
 def commit_meant_by(folder: Path, name: str) -> str | None:
@@ -228,7 +252,10 @@ def _log_of(folder: Path, ref: str) -> list[tuple[str, str]]:
 def has_never_held(folder: Path, ref: str, commit: str) -> bool:
     """Whether the ref's log is whole, and shows that it never led to the commit."""
     log = _log_of(folder, ref)
-    if not log or not log[-1][1].startswith("branch: Created"):
+    if not log:
+        return False
+    _, oldest_message = log[-1]
+    if not oldest_message.startswith("branch: Created"):
         return False
     lines = as_lines([commit, *(f"^{tip}" for tip, _ in log)])
     return bool(git(folder, "rev-list", "--ignore-missing", "--max-count=1", "--stdin", stdin=lines).text)
@@ -249,10 +276,13 @@ class Creation(NamedTuple):
 
 def creation_of(folder: Path, ref: str) -> Creation | None:
     """None if the ref's log does not go back so far."""
-    for commit, message in _log_of(folder, ref)[-1:]:
-        if message.startswith("branch: Created from "):
-            return Creation(message.removeprefix("branch: Created from "), commit)
-    return None
+    log = _log_of(folder, ref)
+    if not log:
+        return None
+    commit, oldest_message = log[-1]
+    if not oldest_message.startswith("branch: Created from "):
+        return None
+    return Creation(oldest_message.removeprefix("branch: Created from "), commit)
 
 
 class PastTip(NamedTuple):
@@ -274,44 +304,39 @@ def past_tips(folder: Path, ref: str, most: int) -> list[PastTip]:
 
 def local_name(ref: str) -> str:
     """`X`, for both `refs/heads/X` and `refs/remotes/origin/X`."""
-    return ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
+    if ref.startswith("refs/remotes/"):
+        return ref.split("/", 3)[-1]
+    return ref.split("/", 2)[-1]
 
 
 def push_destination(folder: Path, branch: str) -> tuple[str, str] | None:
     """The remote that a branch is pushed to, and its ref there."""
-    known, tracked = remotes(folder), setting(folder, f"branch.{branch}.remote")
-    named = (
+    existing = remotes(folder)
+    tracked = setting(folder, f"branch.{branch}.remote")
+    by_preference = (
         setting(folder, f"branch.{branch}.pushRemote"),
         setting(folder, "remote.pushDefault"),
         tracked,
         "origin",
-        *known[:1],
+        *existing,
     )
-    remote = next((each for each in named if each in known), None)
-    return (remote, f"refs/heads/{branch}") if remote else None
+    for remote in by_preference:
+        if remote in existing:
+            return remote, f"refs/heads/{branch}"
+    return None
 
 
 def push(folder: Path, remote: str, commit: str, ref: str) -> str | None:
     """Never with force, and with the user's hooks. Returns why the remote does not hold the commit, if it does not."""
     options = ("--quiet", "--no-force", "--no-follow-tags", "--recurse-submodules=check")
-    pushed = git(
-        folder,
-        "push",
-        *options,
-        "--",
-        remote,
-        f"{commit}:{ref}",
-        check=False,
-        hooks=True,
-        timeout=SLOW_SECONDS,
-    )
+    words = ("push", *options, "--", remote, f"{commit}:{ref}")
+    pushed = git(folder, *words, check=False, hooks=True, timeout=SLOW_SECONDS)
     if not pushed.ok:
         return failure(pushed, "push").message
-    there = on_remote(folder, remote, ref).get(ref)
-    holds_it = there and git(folder, "merge-base", "--is-ancestor", commit, there, check=False).ok
-    return (
-        None if holds_it else f"git reported a push, but {remote} has {short(ref)} at {there or 'no commit'}."
-    )
+    remote_tip = on_remote(folder, remote, ref).get(ref)
+    if remote_tip and git(folder, "merge-base", "--is-ancestor", commit, remote_tip, check=False).ok:
+        return None
+    return f"git reported a push, but {remote} has {short(ref)} at {remote_tip or 'no commit'}."
 
 
 def put_head(folder: Path, branch: str | None, commit: str | None, reason: str) -> None:
@@ -320,4 +345,7 @@ def put_head(folder: Path, branch: str | None, commit: str | None, reason: str) 
         git(folder, "update-ref", "--no-deref", "-m", reason, "HEAD", commit or "HEAD")
         return
     git(folder, "symbolic-ref", "-m", reason, "HEAD", f"refs/heads/{branch}")
-    git(folder, "update-ref", "-m", reason, *(("HEAD", commit) if commit else ("-d", f"refs/heads/{branch}")))
+    if commit:
+        git(folder, "update-ref", "-m", reason, "HEAD", commit)
+    else:
+        git(folder, "update-ref", "-m", reason, "-d", f"refs/heads/{branch}")

@@ -27,7 +27,8 @@ _REMEMBERED = re.compile(r"(?:Resolved|Staged) '(.+)' using previous resolution\
 @contextmanager
 def _turn(root: Path) -> Iterator[int]:
     path = Path(f"{checkouts.git_dir_of(root)}/moorage-sync-turn")
-    if (descriptor := locks.acquire(path, seconds=45)) is None:
+    descriptor = locks.acquire(path, seconds=45)
+    if descriptor is None:
         raise MoorageError("FOREGROUND_BUSY", "Git is still working on an earlier sync there.", "Try again.")
     try:
         yield descriptor
@@ -132,8 +133,8 @@ def has_rebase_died(git_dir: Path) -> bool:
 
 def left_by_dead_rebase(root: Path, git_dir: Path, old_head: str, onto: str) -> set[str]:
     """The files that a rebase may have written, whole or in part, before it failed to write the index."""
-    seen = status.read(root, ignored=True)
-    unknown = {*seen.changed, *seen.untracked, *seen.ignored}
+    state = status.read(root, ignored=True)
+    unknown = {*state.changed, *state.untracked, *state.ignored}
     in_checkout = set(objects.changes(root, old_head, onto))
     if not (git_dir / "rebase-merge").exists():
         # It failed in its first checkout, or never began. So a file may as well hold a person's save.
@@ -166,11 +167,14 @@ def with_markers(root: Path, paths: Iterable[str], sides: Sequence[str]) -> list
         if not (root / path).is_file():
             continue
         count = len(_MARKER.findall((root / path).read_bytes()))
-        if count and all(
-            count > len(_MARKER.findall(objects.content(root, side, path) or b"")) for side in sides
-        ):
+        if count and all(count > _markers_in_commit(root, side, path) for side in sides):
             marked.append(path)
     return marked
+
+
+def _markers_in_commit(root: Path, commit: str, path: str) -> int:
+    content = objects.content(root, commit, path) or b""
+    return len(_MARKER.findall(content))
 
 
 def take_as_resolved(root: Path) -> list[str]:

@@ -27,25 +27,23 @@ _KEEP_REASON = "Uncommitted work, set aside by a sync of Moorage's: "
 
 
 def _commit(root: Path, tree: str, message: str, *parents: str) -> str:
-    words = [word for parent in parents for word in ("-p", parent)]
-    return git(
-        root, "commit-tree", "--no-gpg-sign", tree, *words, stdin=os.fsencode(message), env=objects.NOBODY
-    ).text
+    words = ("commit-tree", "--no-gpg-sign", tree, *objects.parent_options(parents))
+    return git(root, *words, stdin=os.fsencode(message), env=objects.NOBODY).text
 
 
 def commit_of_work(root: Path, git_dir: Path) -> str | None:
     """None if there is no uncommitted work. An edit that a flag such as assume-unchanged hides is none."""
     # No tree can hold a file that was added with `git add -N`, so it is added in earnest.
-    if intended := git(root, "diff-files", "--name-only", "--diff-filter=A", "-z").fields:
+    intended = git(root, "diff-files", "--name-only", "--diff-filter=A", "-z").fields
+    if intended:
         git(root, "update-index", "--add", "-z", "--stdin", stdin=as_lines(intended, "\0"))
     place = Place(root, {})
     staged = move_plans.tree_on_disk(place, git_dir, [])
     files = move_plans.tree_on_disk(place, git_dir, status.read(root).changed)
     if staged == files == objects.tree_of(root, "HEAD"):
         return None
-    return _commit(
-        root, files, f"{_KEEP_REASON}{git_dir}", "HEAD", _commit(root, staged, "The index", "HEAD")
-    )
+    index_commit = _commit(root, staged, "The index", "HEAD")
+    return _commit(root, files, f"{_KEEP_REASON}{git_dir}", "HEAD", index_commit)
 
 
 def keep(root: Path, git_dir: Path, common_dir: Path, work: str, tip: str) -> None:

@@ -2,10 +2,12 @@
 
 Contents are compared exactly. `git cherry` overlooks whitespace, and `git merge-tree` obeys merge drivers,
 so either would take some unmerged work for merged.
+
+*Ours* is what only the branch has, and *theirs* what only the target has. A *step* is the change of one of our commits.
 """
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +19,9 @@ from mcp_server.vcs.run import as_lines, git
 MOST_COMMITS = 5000
 """How many commits of either side are compared. Work that lies beyond them counts as unmerged."""
 MOST_MERGES = 400
-DOWNLOAD = 20
+MERGES_FOR_A_DOWNLOAD = 20
 """How many merges one counts for when a partial clone must first fetch its files."""
+MOST_PATHS_NAMED = 200
 
 
 class Version(NamedTuple):
@@ -26,8 +29,15 @@ class Version(NamedTuple):
     oid: str
 
 
-Change = dict[str, tuple[Version, Version]]
-"""By path, what it was and what it became. An absent file has a mode and an id of zeros."""
+class Edit(NamedTuple):
+    """What a file was and what it became. An absent file has a mode and an id of zeros."""
+
+    old: Version
+    new: Version
+
+
+Change = dict[str, Edit]
+"""By path."""
 
 
 class Match(NamedTuple):
@@ -44,13 +54,11 @@ def find(repository: Path, head: str, target: str) -> Match | None:
 
 
 def _find(repository: Path, head: str, target: str) -> Match | None:
-    sides = git(
-        repository, "rev-list", "--left-right", "--topo-order", "--parents", f"{head}...{target}", "--"
-    )
-    rows = [(line[0], line[1:].split()) for line in reversed(sides.text.split("\n")) if line]
-    ours = [ids for side, ids in rows if side == "<"]
-    theirs = [ids[0] for side, ids in rows if side == ">" and len(ids) == 2][:MOST_COMMITS]
-    if not ours or len(ours) > MOST_COMMITS or not (theirs or len(ours[-1]) > 2):
+    ours, theirs = _commits_apart(repository, head, target)
+    if not ours or len(ours) > MOST_COMMITS:
+        return None
+    newest = ours[-1]
+    if not theirs and not newest.is_merge:
         return None
     base = merge_base(repository, head, target)
     if not base:
@@ -58,33 +66,77 @@ def _find(repository: Path, head: str, target: str) -> Match | None:
     whole = _changes(repository, [f"{head} {base}"]).get(head, {})
     if not whole:
         # Merging the target back in, after a squash, leaves a branch with no difference from it.
-        return find(repository, ours[-1][1], target) if len(ours[-1]) > 2 else None
-    steps = _changes(repository, [ids[0] for ids in ours if len(ids) <= 2])
-    touched = {path for step in steps.values() for path in step}.union(whole)
+        if newest.is_merge:
+            return find(repository, newest.parents[0], target)
+        return None
+    steps = _changes(repository, [commit.id for commit in ours if not commit.is_merge])
+    touched = set(whole)
+    for step in steps.values():
+        touched.update(step)
     comparison = _Comparison(repository, _changes(repository, theirs, touched))
     comparison.measure([whole, *steps.values()])
     # A merge commit may hold changes of its own, which no step shows.
-    if len(steps) > 1 and all(len(ids) == 2 for ids in ours) and (last := comparison.each(steps.values())):
-        return Match(last, one_by_one=True)
-    commit = comparison.first(whole, undone=touched.difference(whole))
-    return Match(commit, one_by_one=False) if commit else None
+    is_linear = all(len(commit.parents) == 1 for commit in ours)
+    if len(steps) > 1 and is_linear:
+        last = comparison.last_commit_repeating(steps.values())
+        if last:
+            return Match(last, one_by_one=True)
+    squash = comparison.first_commit_making(whole, undone=touched.difference(whole))
+    if squash:
+        return Match(squash, one_by_one=False)
+    return None
+
+
+class _Commit(NamedTuple):
+    id: str
+    parents: list[str]
+
+    @property
+    def is_merge(self) -> bool:
+        return len(self.parents) > 1
+
+
+def _commits_apart(repository: Path, head: str, target: str) -> tuple[list[_Commit], list[str]]:
+    """Our commits, and the ids of those of theirs that have one parent. Both are oldest first."""
+    words = ("rev-list", "--left-right", "--topo-order", "--parents", f"{head}...{target}", "--")
+    ours = []
+    theirs = []
+    for line in reversed(git(repository, *words).text.split("\n")):
+        if not line:
+            continue
+        side = line[0]
+        commit_id, *parents = line[1:].split()
+        if side == "<":
+            ours.append(_Commit(commit_id, parents))
+        elif side == ">" and len(parents) == 1:
+            theirs.append(commit_id)
+    return ours, theirs[:MOST_COMMITS]
+
+
+def _pathspecs(paths: Collection[str] | None) -> list[str]:
+    """The paths to narrow a git command to. With too many it is given none, and lists every path."""
+    if not paths or len(paths) > MOST_PATHS_NAMED:
+        return []
+    return sorted(paths)
 
 
 def _changes(repository: Path, commits: list[str], paths: set[str] | None = None) -> dict[str, Change]:
     """What each commit changed, in the order given, leaving out those that changed nothing in `paths`."""
-    narrowed = sorted(paths) if paths and len(paths) <= 200 else []
     words = ["diff-tree", "--stdin", "-r", "-z", "--root", "--no-renames", "--ignore-submodules=none"]
-    asked = as_lines(commits)
-    fields = iter(git(repository, "--literal-pathspecs", *words, "--", *narrowed, stdin=asked).fields)
+    diff = git(repository, "--literal-pathspecs", *words, "--", *_pathspecs(paths), stdin=as_lines(commits))
     changes: dict[str, Change] = {}
     change: Change = {}
-    for item in fields:
-        if not item.startswith(":"):
-            change = changes[item] = {}
+    # Git prints a commit's id, and then two fields for each of its files: the versions, and the path.
+    fields = iter(diff.fields)
+    for record in fields:
+        if not record.startswith(":"):
+            change = {}
+            changes[record] = change
             continue
-        old_mode, new_mode, old, new, _ = item[1:].split()
-        if (path := next(fields)) and (paths is None or path in paths):
-            change[path] = Version(old_mode, old), Version(new_mode, new)
+        old_mode, new_mode, old_id, new_id, _ = record[1:].split()
+        path = next(fields)
+        if path and (paths is None or path in paths):
+            change[path] = Edit(Version(old_mode, old_id), Version(new_mode, new_id))
     return {commit: change for commit, change in changes.items() if change}
 
 
@@ -92,75 +144,100 @@ def _changes(repository: Path, commits: list[str], paths: set[str] | None = None
 class _Comparison:
     repository: Path
     candidates: dict[str, Change]
+    """Their commits, oldest first, each with what it did to the paths that the branch touched."""
     sizes: dict[str, int] = field(default_factory=dict)
+    """By object id. It lacks the files that a partial clone has not fetched."""
     merges: int = 0
 
     def measure(self, ours: list[Change]) -> None:
-        changes = [*ours, *self.candidates.values()]
-        ids = {version.oid for change in changes for pair in change.values() for version in pair}
-        self.sizes = {oid: size for oid, (_, size) in describe(self.repository, ids).items()}
+        object_ids: set[str] = set()
+        for change in (*ours, *self.candidates.values()):
+            for edit in change.values():
+                object_ids.update((edit.old.oid, edit.new.oid))
+        self.sizes = {oid: size for oid, (_, size) in describe(self.repository, object_ids).items()}
 
-    def each(self, steps: Iterable[Change]) -> str | None:
+    def last_commit_repeating(self, steps: Iterable[Change]) -> str | None:
         """The last of the commits that repeat these steps, if every step has one of its own."""
         used: list[str] = []
         for step in steps:
-            if not (commit := self.first(step, skip=used)):
+            commit = self.first_commit_making(step, skip=used)
+            if not commit:
                 return None
             used.append(commit)
         return used[-1]
 
-    def first(self, change: Change, undone: Iterable[str] = (), skip: Iterable[str] = ()) -> str | None:
+    def first_commit_making(
+        self, change: Change, undone: Iterable[str] = (), skip: Iterable[str] = ()
+    ) -> str | None:
         """The first commit that makes this change. It must leave alone what the branch did and then undid."""
         skipped = set(skip)
-        for commit, theirs in self.candidates.items():
-            shared = [(change[path], theirs[path]) for path in theirs if path in change]
-            if (
-                shared
-                and commit not in skipped
-                and theirs.keys().isdisjoint(undone)
-                and all(self._may_repeat(*ours, *other) for ours, other in shared)
-                and self._already_has(commit, {path: change[path] for path in change if path not in theirs})
-                and all(ours[1].oid == other[1].oid or self._merges(*ours, *other) for ours, other in shared)
-            ):
+        for commit, their_change in self.candidates.items():
+            shared = [(change[path], their_change[path]) for path in their_change if path in change]
+            if not shared or commit in skipped or not their_change.keys().isdisjoint(undone):
+                continue
+            # The test that needs no git command comes first, and the merges, which are counted, last.
+            if not all(self._may_repeat(ours, theirs) for ours, theirs in shared):
+                continue
+            rest = {path: edit for path, edit in change.items() if path not in their_change}
+            if not self._already_has(commit, rest):
+                continue
+            if all(self._repeats(ours, theirs) for ours, theirs in shared):
                 return commit
         return None
 
-    def _may_repeat(self, old: Version, new: Version, before: Version, after: Version) -> bool:
+    def _may_repeat(self, ours: Edit, theirs: Edit) -> bool:
         """A cheap test: the same edit changes a file's size by the same amount."""
-        if new == after:
+        if ours.new == theirs.new:
             return True
-        are_files = all(version.mode.startswith("100") for version in (old, new, before, after))
-        if not are_files or after.mode != (before.mode if old.mode == new.mode else new.mode):
+        are_files = all(version.mode.startswith("100") for version in (*ours, *theirs))
+        if not are_files:
             return False
-        if not self._are_here(old, new, before, after):
+        we_kept_the_mode = ours.old.mode == ours.new.mode
+        expected_mode = theirs.old.mode if we_kept_the_mode else ours.new.mode
+        if theirs.new.mode != expected_mode:
+            return False
+        if not self._are_here(*ours, *theirs):
             return True
-        return self.sizes[new.oid] - self.sizes[old.oid] == self.sizes[after.oid] - self.sizes[before.oid]
+        return self._growth(ours) == self._growth(theirs)
+
+    def _growth(self, edit: Edit) -> int:
+        return self.sizes[edit.new.oid] - self.sizes[edit.old.oid]
 
     def _are_here(self, *versions: Version) -> bool:
         return all(version.oid in self.sizes for version in versions)
 
     def _already_has(self, commit: str, rest: Change) -> bool:
+        """Whether each of these files is, in the commit, as our change leaves it."""
         if not rest:
             return True
-        narrowed = sorted(rest) if len(rest) <= 200 else []
         listing = git(
-            self.repository, "--literal-pathspecs", "ls-tree", "-rz", commit, "--", *narrowed
-        ).fields
-        held = {path: facts.split()[::2] for facts, _, path in (line.partition("\t") for line in listing)}
-        return all(
-            held.get(path) == (list(new) if int(new.mode) else None) for path, (_, new) in rest.items()
+            self.repository, "--literal-pathspecs", "ls-tree", "-rz", commit, "--", *_pathspecs(rest)
         )
+        held = {}
+        for line in listing.fields:
+            facts, _, path = line.partition("\t")
+            if path in rest:
+                mode, _, oid = facts.split()
+                held[path] = Version(mode, oid)
+        # A file that we deleted has a mode of zeros, and must be absent.
+        wanted = {path: edit.new for path, edit in rest.items() if int(edit.new.mode)}
+        return held == wanted
 
-    def _merges(self, old: Version, new: Version, before: Version, after: Version) -> bool:
+    def _repeats(self, ours: Edit, theirs: Edit) -> bool:
         """Whether our edit, applied to the file as they had it, gives exactly the file that they made."""
-        self.merges += 1 if self._are_here(old, new, before, after) else DOWNLOAD
+        if ours.new.oid == theirs.new.oid:
+            return True
+        if self._are_here(*ours, *theirs):
+            self.merges += 1
+        else:
+            self.merges += MERGES_FOR_A_DOWNLOAD
         if self.merges > MOST_MERGES:
             return False
         with tempfile.TemporaryDirectory() as folder:
-            for name, version in (("before", before), ("old", old), ("new", new)):
+            for name, version in (("before", theirs.old), ("old", ours.old), ("new", ours.new)):
                 Path(folder, name).write_bytes(self._blob(version))
             merged = git(folder, "merge-file", "-p", "before", "old", "new", check=False)
-        return merged.ok and merged.stdout == self._blob(after)
+        return merged.ok and merged.stdout == self._blob(theirs.new)
 
     def _blob(self, version: Version) -> bytes:
         return git(self.repository, "cat-file", "blob", version.oid).stdout

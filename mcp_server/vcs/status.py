@@ -39,39 +39,39 @@ def read(root: Where, *, ignored: bool = False, seconds: float = 120) -> Status:
         options.append("--ignored=matching")
     fields = git(root, "status", "--porcelain=v2", "-z", "--branch", *options, timeout=seconds).fields
     headers = dict(field[2:].split(" ", 1) for field in fields if field[0] == "#")
-    seen = Status(headers["branch.oid"], headers["branch.head"], [], [], [], [])
-    if seen.head == "(initial)":
-        seen = seen._replace(head=None)
-    if seen.branch == "(detached)":
-        seen = seen._replace(branch=None)
+    status = Status(headers["branch.oid"], headers["branch.head"], [], [], [], [])
+    if status.head == "(initial)":
+        status = status._replace(head=None)
+    if status.branch == "(detached)":
+        status = status._replace(branch=None)
     for field in fields:
         if field[0] == "?":
-            seen.untracked.append(field[2:])
+            status.untracked.append(field[2:])
         elif field[0] == "!":
-            seen.ignored.append(field[2:])
+            status.ignored.append(field[2:])
         elif field[0] == "1":
-            _add_change(seen, field)
+            _add_change(status, field)
         elif field[0] == "u":
-            _add_conflict(seen, field)
-    return seen
+            _add_conflict(status, field)
+    return status
 
 
-def _add_change(seen: Status, field: str) -> None:
+def _add_change(status: Status, field: str) -> None:
     _, letters, _, _, mode, _, _, oid, path = field.split(" ", 8)
-    seen.changed.append(path)
+    status.changed.append(path)
     if letters[0] != ".":
-        seen.staged.append(Staged(mode, oid, 0, path))
+        status.staged.append(Staged(mode, oid, 0, path))
 
 
-def _add_conflict(seen: Status, field: str) -> None:
+def _add_conflict(status: Status, field: str) -> None:
     *facts, path = field.split(" ", 10)
     modes = facts[3:6]
     object_ids = facts[7:10]
-    seen.changed.append(path)
-    seen.staged.append(Staged("0", "0" * len(object_ids[0]), 0, path))
+    status.changed.append(path)
+    status.staged.append(Staged("0", "0" * len(object_ids[0]), 0, path))
     for stage, (mode, oid) in enumerate(zip(modes, object_ids, strict=True), start=1):
         if int(mode):
-            seen.staged.append(Staged(mode, oid, stage, path))
+            status.staged.append(Staged(mode, oid, stage, path))
 
 
 class Tracked(NamedTuple):

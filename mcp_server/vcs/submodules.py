@@ -18,17 +18,20 @@ def unpushed(root: Path, git_dirs: list[Path], changes: list[FileChange]) -> lis
     pointers = [change for change in changes if change.new_mode == diffs.SUBMODULE_MODE]
     if not pointers:
         return []
-    modules = [
-        git_dir / "modules" / name
-        for git_dir in git_dirs
-        if (git_dir / "modules").is_dir()
-        for name in disk.git_dirs_in(git_dir / "modules")
-    ]
+    modules = []
+    for git_dir in git_dirs:
+        folder = git_dir / "modules"
+        if folder.is_dir():
+            modules += [folder / name for name in disk.git_dirs_in(folder)]
     paths = []
     for pointer in pointers:
-        # One that was added from a clone in place keeps its git directory inside the checkout.
-        in_place = checkouts.git_dir_of(root / pointer.path) if (root / pointer.path).is_dir() else None
-        if _is_only_here(pointer.new_id, [*modules, *filter(None, [in_place])]):
+        candidates = list(modules)
+        if (root / pointer.path).is_dir():
+            # One that was added from a clone in place keeps its git directory inside the checkout.
+            in_place = checkouts.git_dir_of(root / pointer.path)
+            if in_place:
+                candidates.append(in_place)
+        if _is_only_here(pointer.new_id, candidates):
             paths.append(pointer.path)
     return paths
 
@@ -44,7 +47,7 @@ def _is_only_here(commit: str, modules: list[Path]) -> bool:
             return False
         # A fetch also brings commits that no remote branch leads to: a tag's, or the one that is pinned.
         moves = reflog.read(tree)
-        was_cloned = bool(moves) and moves[0].message.startswith("clone:")
+        was_cloned = reflog.begins_with_clone(moves)
         if not was_cloned or not reflog.made(moves).isdisjoint(on_no_remote.text.split()):
             was_made_here = True
     return was_made_here
@@ -55,9 +58,8 @@ def changed_addresses(root: Path, other_root: Path) -> dict[str, str]:
     others = _addresses(other_root)
     changed = {name: url for name, url in _addresses(root).items() if others.get(name, url) != url}
     for name, url in changed.items():
-        if url.startswith(
-            ("./", "../")
-        ):  # As in git, that is relative to the remote, or with none to the checkout.
+        if url.startswith(("./", "../")):
+            # As in git, that is relative to the remote, or with none to the checkout.
             base = setting(other_root, "remote.origin.url") or str(other_root)
             changed[name] = _joined(base, url)
     return changed
@@ -78,5 +80,9 @@ def _addresses(root: Path) -> dict[str, str]:
     if not (root / ".gitmodules").is_file():
         return {}
     words = ("config", "--file", ".gitmodules", "-z", "--get-regexp", r"^submodule\..*\.url$")
-    entries = (entry.partition("\n") for entry in git(root, *words, check=False).fields)
-    return {key.removeprefix("submodule.").removesuffix(".url"): url for key, _, url in entries}
+    addresses = {}
+    for entry in git(root, *words, check=False).fields:
+        key, _, url = entry.partition("\n")
+        name = key.removeprefix("submodule.").removesuffix(".url")
+        addresses[name] = url
+    return addresses

@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mcp_server.base import disk
+from mcp_server.vcs.diffs import SUBMODULE_MODE
 from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, git
 
 # Each of these settings can make git skip a look at the disk.
-_DISTRUST = [
-    word
-    for setting in ("fsmonitor=false", "untrackedCache=false", "trustctime=true", "checkStat=default")
-    for word in ("-c", f"core.{setting}")
-]
+_DISTRUST = (
+    *("-c", "core.fsmonitor=false"),
+    *("-c", "core.untrackedCache=false"),
+    *("-c", "core.trustctime=true"),
+    *("-c", "core.checkStat=default"),
+)
+_FOLDER_OF_A_FILE = re.compile(rb"\t([^\0]*)/(?!\.(?:gitkeep|keep|gitignore)\0)[^/\0]+(?=\0)")
+"""In `WorkingTree.index`, the folder of an entry that is no placeholder."""
+_PATHS_IN_A_COMMAND = 200
 
 
 class Tracked(NamedTuple):
@@ -55,8 +60,12 @@ class WorkingTree:
     @cached_property
     def tracked_folders(self) -> set[str]:
         """The folders that hold a tracked file, beyond the placeholders that keep an empty one in git."""
-        files = re.findall(rb"\t([^\0]*)/(?!\.(?:gitkeep|keep|gitignore)\0)[^/\0]+(?=\0)", self.index)
-        return {each for folder in map(os.fsdecode, set(files)) for each in (*disk.parents(folder), folder)}
+        innermost = set(_FOLDER_OF_A_FILE.findall(self.index))
+        folders = set()
+        for folder in map(os.fsdecode, innermost):
+            folders.add(folder)
+            folders.update(disk.parents(folder))
+        return folders
 
     def ignores(self, paths: list[str]) -> set[str]:
         """Those of the paths that the ignore rules match."""
@@ -101,9 +110,10 @@ class WorkingTree:
     def enable_own_settings(self) -> None:
         """Have git read this worktree's `config.worktree`, which holds the settings of a sparse checkout."""
         shared = self.git("config", "--local", "--list").text.split("\n")
-        # With either of the last two, git would take every worktree for the main one.
-        in_the_way = ("extensions.worktreeconfig=true", "core.bare=true", "core.worktree=")
-        if not any(line.startswith(in_the_way) for line in shared):
+        is_enabled = any(line.startswith("extensions.worktreeconfig=true") for line in shared)
+        # With either of these, git would take every worktree for the main one.
+        is_unsafe = any(line.startswith(("core.bare=true", "core.worktree=")) for line in shared)
+        if not is_enabled and not is_unsafe:
             self.git("config", "--local", "extensions.worktreeConfig", "true")
 
 
@@ -116,7 +126,7 @@ def hidden_edits(tree: WorkingTree, entries: Iterable[Tracked]) -> list[str]:
     edited: list[str] = []
     unequal: list[Tracked] = []
     for entry in entries:
-        if entry.mode == "160000":
+        if entry.mode == SUBMODULE_MODE:
             continue
         try:
             mode = os.lstat(f"{tree.root}/{entry.path}").st_mode
@@ -131,24 +141,26 @@ def hidden_edits(tree: WorkingTree, entries: Iterable[Tracked]) -> list[str]:
                 unequal.append(entry)
             else:
                 edited.append(entry.path)
-    for start in range(0, len(unequal), 200):
-        edited += _beyond_conversion(tree, unequal[start : start + 200])
+    for start in range(0, len(unequal), _PATHS_IN_A_COMMAND):
+        edited += _beyond_conversion(tree, unequal[start : start + _PATHS_IN_A_COMMAND])
     return edited
 
 
 def _beyond_conversion(tree: WorkingTree, entries: list[Tracked]) -> list[str]:
     """Of files whose bytes are not the index's, those where line endings or a filter don't explain it."""
     paths = [entry.path for entry in entries]
-    converted = tree.git("hash-object", "--", *paths).text.split()
-    filters = tree.git("check-attr", "-z", "filter", "--", *paths).fields[2::3]
-    return [
-        entry.path
-        for entry, oid, name in zip(entries, converted, filters, strict=True)
-        if oid != entry.oid or (name not in ("unspecified", "unset", "lfs") and _is_lossy(tree, entry))
-    ]
+    converted_ids = tree.git("hash-object", "--", *paths).text.split()
+    # Git gives three fields for each path: the path, the attribute and its value.
+    filter_names = tree.git("check-attr", "-z", "filter", "--", *paths).fields[2::3]
+    edited = []
+    for entry, converted_id, filter_name in zip(entries, converted_ids, filter_names, strict=True):
+        may_drop_content = filter_name not in ("unspecified", "unset", "lfs")
+        if converted_id != entry.oid or (may_drop_content and _is_lossy(tree, entry)):
+            edited.append(entry.path)
+    return edited
 
 
 def _is_lossy(tree: WorkingTree, entry: Tracked) -> bool:
     """A filter may drop content on its way into git, as those that strip a notebook's outputs do."""
-    again = tree.git("cat-file", "--filters", f"--path={entry.path}", entry.oid).stdout
-    return again != (tree.root / entry.path).read_bytes()
+    checked_out = tree.git("cat-file", "--filters", f"--path={entry.path}", entry.oid).stdout
+    return checked_out != (tree.root / entry.path).read_bytes()

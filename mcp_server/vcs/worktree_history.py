@@ -9,6 +9,7 @@ from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
 from mcp_server.vcs import checkouts, reflog
 from mcp_server.vcs.objects import AS_STORED, merge_base
+from mcp_server.vcs.refs import parse_listing
 from mcp_server.vcs.run import SLOW_SECONDS, as_lines, git
 from mcp_server.vcs.working_tree import WorkingTree
 
@@ -16,32 +17,39 @@ from mcp_server.vcs.working_tree import WorkingTree
 def submodule_work(git_dir: Path, common_dir: Path) -> dict[str, list[str]]:
     """By submodule, checked out or not: the commits and operations that only its repository here has."""
     modules = git_dir / "modules"
-    names = disk.git_dirs_in(modules) if modules.is_dir() else []
-    each = {name: _only_in(modules / name, common_dir / "modules" / name) for name in names}
-    return {name: found for name, found in each.items() if found}
+    if not modules.is_dir():
+        return {}
+    work_by_name = {}
+    for name in disk.git_dirs_in(modules):
+        work = _work_only_in(modules / name, common_dir / "modules" / name)
+        if work:
+            work_by_name[name] = work
+    return work_by_name
 
 
-def _only_in(module: Path, primarys: Path) -> list[str]:
+def _work_only_in(module: Path, module_of_primary: Path) -> list[str]:
+    """Both are git directories of one submodule: this worktree's, and the primary checkout's."""
     tree = WorkingTree(module, module)
-    moves, refs = reflog.read(tree), refs_of(tree)
-    made = reflog.made(moves)
+    moves = reflog.read(tree)
+    refs = refs_of(tree)
+    made_here = reflog.made(moves)
     left = reflog.left_behind(moves, detached=checkouts.branch_of(module) is None)
     stashes = tree.git("rev-list", "-g", "refs/stash", "--", check=False).text.split()
-    lines = [*(left & made), *stashes]
-    if disk.is_git_dir(primarys):
-        theirs = WorkingTree(primarys, primarys).git("rev-parse", "--all", "HEAD", check=False)
-        lines += [f"^{tip}" for tip in theirs.text.split()]
+    revisions = [*(left & made_here), *stashes]
+    if disk.is_git_dir(module_of_primary):
+        primary = WorkingTree(module_of_primary, module_of_primary)
+        tips_in_primary = primary.git("rev-parse", "--all", "HEAD", check=False).text.split()
+        revisions += [f"^{tip}" for tip in tips_in_primary]
 
     def unpushed(*tips: str) -> list[str]:
-        asked = os.fsencode("".join(f"{line}\n" for line in lines))
         words = ("rev-list", "--ignore-missing", *tips, "--stdin", "--not", "--remotes")
-        return tree.git(*words, stdin=asked).text.split()
+        return tree.git(*words, stdin=as_lines(revisions)).text.split()
 
     commits = unpushed("--all")
     # A fetch also brings commits that no remote branch leads to: a tag's, or the one that is pinned.
     # The reflog tells them from work, if it is whole and no other checkout shares the repository.
-    is_whole = bool(moves) and moves[0].message.startswith("clone:") and not (module / "worktrees").exists()
-    if commits and is_whole and made.isdisjoint(commits):
+    reflog_tells_all = reflog.begins_with_clone(moves) and not (module / "worktrees").exists()
+    if commits and reflog_tells_all and made_here.isdisjoint(commits):
         commits = unpushed("--exclude=refs/tags/*", "--glob=refs/*")
     return [*commits[:20], *in_progress(module, refs)]
 
@@ -87,29 +95,34 @@ class History:
 
 def read(git_dir: Path, common_dir: Path) -> History:
     tree = WorkingTree(git_dir, git_dir)
-    branch, refs, moves = checkouts.branch_of(git_dir), refs_of(tree), reflog.read(tree)
-    head = refs.get(f"refs/heads/{branch}") if branch else tree.git("rev-parse", "--verify", "HEAD").text
+    branch = checkouts.branch_of(git_dir)
+    refs = refs_of(tree)
+    moves = reflog.read(tree)
+    if branch:
+        head = refs.get(f"refs/heads/{branch}")
+    else:
+        head = tree.git("rev-parse", "--verify", "HEAD").text
     private = {target for name, target in refs.items() if name.startswith(PRIVATE_REFS)}
     if head is None and (git_dir / "reftable").is_dir():
         # Git won't show the reflog of an unborn HEAD, so whatever any reflog names may be this one's.
         private.update(tree.git("rev-list", "--no-walk", "--single-worktree", "--reflog").text.split())
     left = reflog.left_behind(moves, detached=branch is None, unborn=head is None)
-    made = reflog.made(moves)
-    # One that was only visited, such as a fetched pull request, is not this worktree's work.
-    strays = [
-        tip
-        for tip in sorted(unreferenced(common_dir, private | left, head) & (private | left))
-        if tip in private or tip in made or made & unreferenced(common_dir, [tip], head)
-    ]
+    made_here = reflog.made(moves)
+    tips = private | left
+    strays = []
+    for tip in sorted(tips & unreferenced(common_dir, tips, head)):
+        # One that was only visited, such as a fetched pull request, is not this worktree's work.
+        if tip in private or tip in made_here or made_here & unreferenced(common_dir, [tip], head):
+            strays.append(tip)
     return History(head, branch, refs, moves, in_progress(git_dir, refs), strays)
 
 
 def refs_of(tree: WorkingTree) -> dict[str, str]:
-    shape = "--format=%(refname) %(if)%(symref)%(then)%(symref)%(else)%(objectname)%(end)"
-    # The reftable format keeps the likes of CHERRY_PICK_HEAD among the refs, not in files.
-    roots = ["--include-root-refs"] if (tree.git_dir / "reftable").is_dir() else []
-    lines = tree.git("for-each-ref", shape, *roots).text.split("\n")
-    return {name: target for name, _, target in (line.partition(" ") for line in lines if line)}
+    options = ["--format=%(refname) %(if)%(symref)%(then)%(symref)%(else)%(objectname)%(end)"]
+    if (tree.git_dir / "reftable").is_dir():
+        # The reftable format keeps the likes of CHERRY_PICK_HEAD among the refs, not in files.
+        options.append("--include-root-refs")
+    return parse_listing(tree.git("for-each-ref", *options).text)
 
 
 def in_progress(git_dir: Path, refs: dict[str, str]) -> list[str]:
@@ -118,31 +131,43 @@ def in_progress(git_dir: Path, refs: dict[str, str]) -> list[str]:
 
 def unreferenced(common_dir: Path, tips: Iterable[str], besides: str | None = None) -> set[str]:
     """The commits under these tips that neither a lasting ref nor `besides` leads to."""
-    if not (lines := list(tips)):
+    revisions = list(tips)
+    if not revisions:
         return set()
-    asked = "\n".join([*lines, *([f"^{besides}"] if besides else []), ""]).encode()
-    found = git(common_dir, "rev-list", "--ignore-missing", "--stdin", "--not", *_LASTING_REFS, stdin=asked)
-    return set(found.text.split())
+    if besides:
+        revisions.append(f"^{besides}")
+    words = ("rev-list", "--ignore-missing", "--stdin", "--not", *_LASTING_REFS)
+    return set(git(common_dir, *words, stdin=as_lines(revisions)).text.split())
 
 
 def objects_beyond(
     tree: WorkingTree | None, common_dir: Path, tips: list[str], head: str | None, base: str | None
 ) -> tuple[list[str], list[str]]:
     """The objects that `base` lacks, under the tips and in the index of `tree`; and its commits that they rest on."""
-    fork = merge_base(common_dir, head, base) if head and base else ""
-    # Git leaves out only the files of commits that it stops at, and a merged HEAD gives it none to stop at.
-    lines = [*tips, *([f"^{base}"] if base else []), *([f"^{fork}^{{tree}}"] if fork else [])]
-    from_index = ["--indexed-objects"] if tree else []
-    listed = (
-        (tree or WorkingTree(common_dir, common_dir))
-        .git(
-            *("rev-list", "--single-worktree", "--objects", "--no-object-names", "--boundary"),
-            *("--missing=allow-any", *from_index, "--stdin"),
-            stdin=as_lines(lines),
-            env=AS_STORED,
-            timeout=SLOW_SECONDS,
-        )
-        .text.split()
+    fork = None
+    if head and base:
+        fork = merge_base(common_dir, head, base)
+    revisions = list(tips)
+    if base:
+        revisions.append(f"^{base}")
+    if fork:
+        # Git leaves out only the files of commits that it stops at, and a merged HEAD gives it none to stop at.
+        revisions.append(f"^{fork}^{{tree}}")
+    options = ["--single-worktree", "--objects", "--no-object-names", "--boundary", "--missing=allow-any"]
+    if tree:
+        options.append("--indexed-objects")
+    else:
+        tree = WorkingTree(common_dir, common_dir)
+    listing = tree.git(
+        "rev-list", *options, "--stdin", stdin=as_lines(revisions), env=AS_STORED, timeout=SLOW_SECONDS
     )
-    boundary = [line[1:] for line in listed if line.startswith("-")]
-    return [line for line in listed if not line.startswith("-")], [*boundary, *filter(None, [fork])]
+    object_ids = []
+    boundary = []
+    for line in listing.text.split():
+        if line.startswith("-"):
+            boundary.append(line.removeprefix("-"))
+        else:
+            object_ids.append(line)
+    if fork:
+        boundary.append(fork)
+    return object_ids, boundary

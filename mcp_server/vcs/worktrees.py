@@ -10,29 +10,23 @@ def add(common_dir: Path, primary: Path, path: Path, checkout: tuple[str, ...], 
     """`checkout` is what `checkout_words` gave. With `sparse`, only those folders are written."""
     *options, name = checkout
     in_steps = bool(sparse) or (common_dir / "git-crypt").is_dir()
-    # Until it is whole, it stays locked and has no index, as while git itself checks it out.
-    empty = ("--no-checkout", "--lock", "--reason", "initializing") if in_steps else ()
-    git(
-        primary,
-        "worktree",
-        "add",
-        "--quiet",
-        *empty,
-        *options,
-        str(path),
-        name,
-        timeout=SLOW_SECONDS,
-        hooks=True,
-    )
     if in_steps:
-        git_dir = _share_keys(path)
-        try:
-            if sparse:
-                git(path, "sparse-checkout", "set", "--cone", "--", *sparse, timeout=SLOW_SECONDS)
-            git(path, "checkout", "--quiet", "HEAD", timeout=SLOW_SECONDS, hooks=True)
-        finally:
-            if (git_dir / "index").exists():
-                (git_dir / "locked").unlink()
+        # Until it is whole, it stays locked and has no index, as while git itself checks it out.
+        options = ["--no-checkout", "--lock", "--reason", "initializing", *options]
+    git(primary, "worktree", "add", "--quiet", *options, str(path), name, timeout=SLOW_SECONDS, hooks=True)
+    if in_steps:
+        _check_out_and_unlock(path, sparse)
+
+
+def _check_out_and_unlock(root: Path, sparse: list[str]) -> None:
+    git_dir = _share_keys(root)
+    try:
+        if sparse:
+            git(root, "sparse-checkout", "set", "--cone", "--", *sparse, timeout=SLOW_SECONDS)
+        git(root, "checkout", "--quiet", "HEAD", timeout=SLOW_SECONDS, hooks=True)
+    finally:
+        if (git_dir / "index").exists():
+            (git_dir / "locked").unlink()
 
 
 def checkout_words(branch: str | None, start: str, *, is_new: bool, tracks: str | None) -> tuple[str, ...]:
@@ -41,7 +35,9 @@ def checkout_words(branch: str | None, start: str, *, is_new: bool, tracks: str 
         return "--detach", start
     if not is_new:
         return (branch,)
-    return ("--track", "-b", branch, tracks) if tracks else ("--no-track", "-b", branch, start)
+    if tracks:
+        return "--track", "-b", branch, tracks
+    return "--no-track", "-b", branch, start
 
 
 def _share_keys(root: Path) -> Path:
@@ -54,18 +50,8 @@ def _share_keys(root: Path) -> Path:
 
 
 def add_locked_and_empty(primary: Path, path: Path, commit: str, reason: str) -> None:
-    git(
-        primary,
-        "worktree",
-        "add",
-        "--detach",
-        "--no-checkout",
-        "--lock",
-        "--reason",
-        reason,
-        str(path),
-        commit,
-    )
+    options = ("--detach", "--no-checkout", "--lock", "--reason", reason)
+    git(primary, "worktree", "add", *options, str(path), commit)
     _share_keys(path)
 
 

@@ -3,7 +3,6 @@
 It borrows no object, so `git gc` in the user's repository cannot harm it. No filter or line-ending rule applies.
 """
 
-import json
 import os
 import re
 import shutil
@@ -72,7 +71,8 @@ class SnapshotStore:
         """With the repository's kind of object id, so that the two can exchange objects."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder.parent, prefix=".new-") as scratch:
-            draft, kind = Path(scratch, "store"), git(root, "rev-parse", "--show-object-format").text
+            draft = Path(scratch, "store")
+            kind = git(root, "rev-parse", "--show-object-format").text
             git(scratch, "init", "--quiet", "--bare", "--template=", f"--object-format={kind}", "store")
             with (draft / "config").open("a") as config:
                 config.write(_SETTINGS)
@@ -104,9 +104,7 @@ class SnapshotStore:
                 "GIT_DIR": str(self.folder),
                 "GIT_WORK_TREE": str(root),
                 "GIT_OBJECT_DIRECTORY": str(folder / "objects"),
-                "GIT_ALTERNATE_OBJECT_DIRECTORIES": json.dumps(
-                    str(self.folder / "objects"), ensure_ascii=False
-                ),
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": objects.as_alternates(self.folder / "objects"),
             }
             draft = Draft(index.at(Place(root, env), folder / "index"))
             yield draft
@@ -137,9 +135,9 @@ class SnapshotStore:
                 git(self.folder, "rev-parse", "-q", "--verify", name, check=False).text or None
                 for name in names
             ]
-        answers = git(
-            self.folder, "cat-file", "--batch-check=%(objectname)", stdin=as_lines(names)
-        ).text.split("\n")
+        batch = git(self.folder, "cat-file", "--batch-check=%(objectname)", stdin=as_lines(names))
+        answers = batch.text.split("\n")
+        # Git answers with an id alone, or with `NAME missing`.
         return [None if " " in answer else answer for answer in answers[: len(names)]]
 
     def delete(self, refs: Iterable[str]) -> None:
@@ -170,30 +168,24 @@ class SnapshotStore:
     # would take the store itself for damaged if it held them.
 
     def _with_commits(self, root: Path) -> Place:
-        return Place(
-            root,
-            {
-                "GIT_ALTERNATE_OBJECT_DIRECTORIES": json.dumps(
-                    str(self.folder / "commits"), ensure_ascii=False
-                ),
-                **AS_STORED,
-            },
-        )
+        borrowed = objects.as_alternates(self.folder / "commits")
+        return Place(root, {"GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed, **AS_STORED})
 
     def _saved_tips(self) -> list[str]:
-        return (
-            (self.folder / "commits/tips").read_text().split()
-            if (self.folder / "commits/tips").exists()
-            else []
-        )
+        file = self.folder / "commits/tips"
+        if not file.exists():
+            return []
+        return file.read_text().split()
 
     def save_commits(self, root: Path, common_dir: Path, head: str, most_bytes: int) -> bool:
         """Save the commits under `head` that no remote has. False if they are over `most_bytes`."""
-        if head in (tips := self._saved_tips()):
+        tips = self._saved_tips()
+        if head in tips:
             return True
         (self.folder / "commits/pack").mkdir(parents=True, exist_ok=True)
         new = [head, *(f"^{tip}" for tip in tips)]
-        if wanted := self._unpushed_objects(root, new).split():
+        wanted = self._unpushed_objects(root, new).split()
+        if wanted:
             if int(self._unpushed_objects(root, new, "--disk-usage")) > most_bytes:
                 return False
             self._add_commits(common_dir, wanted)
@@ -216,18 +208,9 @@ class SnapshotStore:
         return name
 
     def _unpushed_objects(self, root: Path, tips: list[str], *options: str) -> str:
-        walk = (
-            "--objects",
-            "--no-object-names",
-            "--ignore-missing",
-            "--missing=allow-any",
-            "--stdin",
-            "--not",
-            "--remotes",
-        )
-        return git(
-            self._with_commits(root), "rev-list", *options, *walk, stdin=as_lines(tips), timeout=SLOW_SECONDS
-        ).text
+        walk = ("--objects", "--no-object-names", "--ignore-missing", "--missing=allow-any")
+        words = ("rev-list", *options, *walk, "--stdin", "--not", "--remotes")
+        return git(self._with_commits(root), *words, stdin=as_lines(tips), timeout=SLOW_SECONDS).text
 
     def keep_only_commits(self, root: Path, common_dir: Path, heads: set[str]) -> None:
         """Join the packs of commits into one that holds only these heads' commits."""
@@ -247,16 +230,13 @@ class SnapshotStore:
     def give_back_commits(self, root: Path, common_dir: Path, head: str) -> None:
         """Write into the repository whatever it has lost of `head`."""
         walk = ("rev-list", "--objects", "--no-object-names", head, "--not", "--all", "--")
-        if not git(root, *walk, check=False).ok:
-            pack = git(
-                self._with_commits(root),
-                "pack-objects",
-                "-q",
-                "--stdout",
-                stdin=git(self._with_commits(root), *walk).stdout,
-                timeout=SLOW_SECONDS,
-            )
-            git(common_dir, "index-pack", "--stdin", stdin=pack.stdout, timeout=SLOW_SECONDS)
+        is_whole = git(root, *walk, check=False).ok
+        if is_whole:
+            return
+        place = self._with_commits(root)
+        object_ids = git(place, *walk).stdout
+        pack = git(place, "pack-objects", "-q", "--stdout", stdin=object_ids, timeout=SLOW_SECONDS)
+        git(common_dir, "index-pack", "--stdin", stdin=pack.stdout, timeout=SLOW_SECONDS)
 
 
 def _move_objects(source: Path, destination: Path) -> None:
@@ -288,10 +268,7 @@ class Draft:
         answers = git(self.place, "cat-file", "--batch-check", stdin=as_lines(object_ids)).text
         lacking = re.findall(r"(\w+) missing", answers)
         if lacking:
-            pack = git(
-                common_dir, "pack-objects", "-q", "--stdout", stdin=as_lines(lacking), timeout=SLOW_SECONDS
-            )
-            git(self.place, "unpack-objects", "-q", stdin=pack.stdout, timeout=SLOW_SECONDS)
+            objects.transfer(common_dir, self.place, lacking)
 
     def tree(self, folders: Mapping[str, str], files: Mapping[str, str]) -> str:
         lines = [f"040000 tree {oid}\t{name}" for name, oid in folders.items()]

@@ -4,7 +4,6 @@ A *trial* has an object folder of its own, which borrows the repository's. So an
 only tried, never becomes one of the repository's objects. Files are read through git's filters, as `git add` would.
 """
 
-import json
 import os
 import re
 import tempfile
@@ -26,8 +25,7 @@ LARGEST_UNTRACKED_FILE = 20 * 1024 * 1024
 def kept_in(objects_folder: Path, root: Path, common_dir: Path, *also_borrowed: Path) -> Place:
     """A trial whose objects last as long as the caller keeps their folder."""
     objects_folder.mkdir(parents=True, exist_ok=True)
-    folders = (common_dir / "objects", *also_borrowed)
-    borrowed = ":".join(json.dumps(str(folder), ensure_ascii=False) for folder in folders)
+    borrowed = objects.as_alternates(common_dir / "objects", *also_borrowed)
     return Place(
         root, {"GIT_OBJECT_DIRECTORY": str(objects_folder), "GIT_ALTERNATE_OBJECT_DIRECTORIES": borrowed}
     )
@@ -51,14 +49,14 @@ def stage(place: Place, paths: Collection[str]) -> str:
     return Index(place).stage(paths)
 
 
-def tree_of_work(place: Place, git_dir: Path, seen: Status) -> str:
+def tree_of_work(place: Place, git_dir: Path, uncommitted: Status) -> str:
     """The tree of the checkout's work, as selection.py defines it. Untracked repositories are left out.
 
-    `seen` is what `selection.uncommitted` gave.
+    `uncommitted` is what `selection.uncommitted` gave.
     """
-    to_read = list(seen.changed)
+    to_read = list(uncommitted.changed)
     with index.temporary(place, copy_of=git_dir) as copy:
-        for path in _untracked_files(place.folder, seen):
+        for path in _untracked_files(place.folder, uncommitted):
             facts = os.lstat(place.folder / path)
             if facts.st_size > LARGEST_UNTRACKED_FILE:
                 copy.put(path, f"\0{facts.st_size} {facts.st_mtime_ns}".encode())
@@ -67,8 +65,8 @@ def tree_of_work(place: Place, git_dir: Path, seen: Status) -> str:
         return copy.stage(to_read)
 
 
-def _untracked_files(root: Path, seen: Status) -> list[str]:
-    if not seen.untracked:
+def _untracked_files(root: Path, uncommitted: Status) -> list[str]:
+    if not uncommitted.untracked:
         return []
     return [path for path in selection.untracked(root).files if disk.is_storable(root, path)]
 
