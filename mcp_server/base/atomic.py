@@ -30,7 +30,8 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[Path]:
     """
     make_folder(path.parent, sync=sync)
     folder = path.with_name(f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}")
-    draft, ignore_file = folder / "draft", folder / ".gitignore"
+    draft = folder / "draft"
+    ignore_file = folder / ".gitignore"
     descriptor = _create_and_lock(ignore_file)
     try:
         os.write(descriptor, b"*\n")
@@ -60,6 +61,7 @@ def _create_and_lock(file: Path) -> int:
             descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             unless_locked.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # The writer before may have deleted the file while this one waited for its lock.
             if os.path.samestat(os.fstat(descriptor), file.stat()):
                 unless_locked.pop_all()
                 return descriptor

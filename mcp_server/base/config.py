@@ -81,13 +81,15 @@ def parse(model: type[S], data: Any, path: Path, table: str = "") -> S:
 
 def describe(invalid: ValidationError, prefix: str = "") -> str:
     """What is wrong and where, without echoing the values."""
-    problems = [
-        ".".join(str(part)[:80] for part in (prefix, *problem["loc"]) if part != "")
-        + ": "
-        + ("unknown name" if problem["type"] == "extra_forbidden" else problem["msg"])
-        for problem in invalid.errors(include_input=False, include_url=False)[:10]
-    ]
-    return "; ".join(problem.removeprefix(": ").replace("Value error, ", "") for problem in problems)
+    descriptions = []
+    for problem in invalid.errors(include_input=False, include_url=False)[:10]:
+        place = ".".join(str(part)[:80] for part in (prefix, *problem["loc"]) if part != "")
+        complaint = problem["msg"]
+        if problem["type"] == "extra_forbidden":
+            complaint = "unknown name"
+        description = f"{place}: {complaint}".removeprefix(": ")  # A problem of the whole has no place.
+        descriptions.append(description.replace("Value error, ", ""))
+    return "; ".join(descriptions)
 
 
 class Config:
@@ -112,7 +114,10 @@ class Config:
         except MoorageError:
             text = limited_files.read_bytes(self.path).decode(errors="replace")
             return set(re.findall(r"""api_key_env\s*=\s*["'](\w+)""", text))
-        tables = providers.values() if isinstance(providers, dict) else []
-        return {
-            str(each["api_key_env"]) for each in tables if isinstance(each, dict) and "api_key_env" in each
-        }
+        if not isinstance(providers, dict):
+            return set()
+        variables = set()
+        for provider in providers.values():
+            if isinstance(provider, dict) and "api_key_env" in provider:
+                variables.add(str(provider["api_key_env"]))
+        return variables

@@ -35,9 +35,27 @@ class _Lease:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-        weakref.finalize(
-            self, connection.close
-        ).atexit = False  # At exit, another thread may still be using it.
+        finalizer = weakref.finalize(self, connection.close)
+        finalizer.atexit = False  # At exit, another thread may still be using it.
+
+
+@contextmanager
+def _all_or_nothing(
+    connection: sqlite3.Connection, *, begin: str, end: str, undo: list[str]
+) -> Iterator[None]:
+    connection.execute(begin)
+    try:
+        yield
+        connection.execute(end)
+    except BaseException:
+        if connection.in_transaction:  # After some errors, SQLite has rolled back by itself.
+            for statement in undo:
+                connection.execute(statement)
+        raise
+
+
+def _text_of(migrations: list[Path]) -> str:
+    return "\n".join(path.read_text("utf-8") for path in migrations)
 
 
 class Database:
@@ -56,7 +74,8 @@ class Database:
     def connection(self) -> sqlite3.Connection:
         lease: _Lease | None = getattr(self._local, "lease", None)
         if lease is None:
-            lease = self._local.lease = _Lease(self._connect())
+            lease = _Lease(self._connect())
+            self._local.lease = lease
         return lease.connection
 
     def run(self, sql: str, parameters: Parameters = ()) -> int:
@@ -76,7 +95,8 @@ class Database:
         return row[0] if row else None
 
     def insert(self, table: str, **columns: Any) -> None:
-        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+        names = ", ".join(columns)
+        marks = ", ".join("?" * len(columns))
         self.run(f"INSERT INTO {table} ({names}) VALUES ({marks})", tuple(columns.values()))
 
     def update(self, table: str, row_id: Any, /, **columns: Any) -> None:
@@ -90,25 +110,20 @@ class Database:
         A commit always survives kill -9. A `durable` one is also synced, to survive a power cut.
         """
         connection = self.connection
-        nested = connection.in_transaction
-        if durable and not nested:
+        if connection.in_transaction:
+            undo = ["ROLLBACK TO inner", "RELEASE inner"]
+            with _all_or_nothing(connection, begin="SAVEPOINT inner", end="RELEASE inner", undo=undo):
+                yield
+            return
+        if durable:
             connection.execute("PRAGMA synchronous = FULL")
         try:
-            connection.execute("SAVEPOINT inner" if nested else "BEGIN IMMEDIATE")
-            try:
+            with _all_or_nothing(connection, begin="BEGIN IMMEDIATE", end="COMMIT", undo=["ROLLBACK"]):
                 yield
-                connection.execute("RELEASE inner" if nested else "COMMIT")
-            except BaseException:
-                if connection.in_transaction:
-                    connection.execute("ROLLBACK TO inner" if nested else "ROLLBACK")
-                    if nested:
-                        connection.execute("RELEASE inner")
-                raise
         finally:
-            if durable and not nested:
+            if durable:
                 connection.execute("PRAGMA synchronous = NORMAL")
-        if not nested:
-            self._checkpoint_if_due()
+        self._checkpoint_if_due()
 
     def require_current(self) -> None:
         """Refuse to go on with a database that a newer Moorage has migrated since this one opened it."""
@@ -133,9 +148,8 @@ class Database:
         connection.row_factory = Row
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute(
-            "PRAGMA fullfsync = ON"
-        )  # On macOS, a plain sync leaves data in the drive's cache.
+        # On macOS, a plain sync leaves data in the drive's cache.
+        connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA wal_autocheckpoint = 0")  # See `_checkpoint_if_due`.
         connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
         return connection
@@ -168,26 +182,25 @@ class Database:
     def _migrate(self) -> None:
         # SQLite doesn't wait for a change of journal mode, so first starts take turns.
         with locks.hold(self.path.parent / "locks" / "migration"):
-            if (version := self._version()) < len(MIGRATIONS):
-                self.value("PRAGMA journal_mode = WAL")
-                steps = _FULL_TEXT_TABLE.sub(
-                    "", "\n".join(path.read_text("utf-8") for path in MIGRATIONS[version:])
-                )
-                try:
-                    self.connection.executescript(
-                        f"BEGIN IMMEDIATE;\n{steps}\nPRAGMA user_version = {len(MIGRATIONS)};\nCOMMIT;"
-                    )
-                finally:
-                    self.connection.rollback()
+            version = self._version()
+            if version < len(MIGRATIONS):
+                self._apply_migrations_after(version)
             # Only knowledge needs full-text search, so the rest works with a SQLite that lacks it.
-            if (
-                not self.value("SELECT 1 FROM sqlite_master WHERE name = 'knowledge_drafts'")
-                and self._has_fts5()
-            ):
-                for table in _FULL_TEXT_TABLE.findall(
-                    "\n".join(path.read_text("utf-8") for path in MIGRATIONS)
-                ):
+            has_full_text_tables = self.value("SELECT 1 FROM sqlite_master WHERE name = 'knowledge_drafts'")
+            if not has_full_text_tables and self._has_fts5():
+                for table in _FULL_TEXT_TABLE.findall(_text_of(MIGRATIONS)):
                     self.run(f"CREATE VIRTUAL TABLE IF NOT EXISTS {table}")
+
+    def _apply_migrations_after(self, version: int) -> None:
+        """In one transaction, and without their full-text tables."""
+        self.value("PRAGMA journal_mode = WAL")
+        steps = _FULL_TEXT_TABLE.sub("", _text_of(MIGRATIONS[version:]))
+        try:
+            self.connection.executescript(
+                f"BEGIN IMMEDIATE;\n{steps}\nPRAGMA user_version = {len(MIGRATIONS)};\nCOMMIT;"
+            )
+        finally:
+            self.connection.rollback()
 
     def _has_fts5(self) -> bool:
         return bool(self.value("SELECT sqlite_compileoption_used('ENABLE_FTS5')"))

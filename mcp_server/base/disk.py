@@ -24,8 +24,12 @@ def walk(
             continue
         yield path, status
         if stat.S_ISDIR(status.st_mode):
-            names = sorted(os.listdir(f"{root}/{path}"), reverse=True)
-            pending += [child for name in names if not skip(child := f"{path}/{name}" if path else name)]
+            prefix = f"{path}/" if path else ""
+            # In reverse, since `pending` is taken from its end.
+            for name in sorted(os.listdir(f"{root}/{path}"), reverse=True):
+                child = prefix + name
+                if not skip(child):
+                    pending.append(child)
 
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
@@ -70,8 +74,8 @@ def _run(folder: Path | str, command: list[str], seconds: float, *, check: bool 
 
 def find(root: Path, *expression: str, check: bool = True) -> list[str]:
     """What `find` prints with -print0. It crosses a `node_modules` several times faster than Python can."""
-    found = _run(root, ["find", ".", *expression], SEARCH_SECONDS, check=check)
-    return sorted(path.removeprefix("./") for path in os.fsdecode(found).split("\0")[:-1])
+    output = _run(root, ["find", ".", *expression], SEARCH_SECONDS, check=check)
+    return sorted(path.removeprefix("./") for path in os.fsdecode(output).split("\0")[:-1])
 
 
 def delete(folder: Path, seconds: float) -> None:
@@ -85,11 +89,13 @@ def delete(folder: Path, seconds: float) -> None:
 
 def undeletable(root: Path) -> list[str]:
     """The outermost folders of other users that this user may not empty."""
-    user, found = os.geteuid(), dict[str, None]()
+    user = os.geteuid()
+    outermost: set[str] = set()
+    # The paths are sorted, so a folder comes before those in it.
     for path in find(root, "-type", "d", "!", "-user", str(user), "-print0", check=False):
-        if found.keys().isdisjoint(parents(path)) and not _can_empty(root / path, user):
-            found[path] = None
-    return list(found)
+        if outermost.isdisjoint(parents(path)) and not _can_empty(root / path, user):
+            outermost.add(path)
+    return sorted(outermost)
 
 
 def _can_empty(folder: Path, user: int) -> bool:
@@ -111,9 +117,11 @@ def is_git_dir(folder: Path) -> bool:
 
 def git_dirs_in(root: Path) -> list[str]:
     """Every `.git` below `root` except its own, and every bare repository."""
-    found = find(root, "-name", ".git", "-print0", "-prune", "-o", "-name", "HEAD", "-print0")
-    bare = [path[:-5] for path in found if path.endswith("/HEAD") and is_git_dir(root / path[:-5])]
-    return [path for path in found if path.endswith("/.git")] + bare
+    paths = find(root, "-name", ".git", "-print0", "-prune", "-o", "-name", "HEAD", "-print0")
+    of_checkouts = [path for path in paths if path.endswith("/.git")]
+    with_a_head = [path.removesuffix("/HEAD") for path in paths if path.endswith("/HEAD")]
+    bare = [folder for folder in with_a_head if is_git_dir(root / folder)]
+    return of_checkouts + bare
 
 
 def parents(path: str) -> list[str]:
@@ -129,8 +137,12 @@ def copy_keeping_holes(source: Path, target: Path) -> None:
         return
     with source.open("rb") as reader, target.open("wb") as writer:
         while block := reader.read(65_536):
-            writer.write(block) if block.count(0) < len(block) else writer.seek(len(block), os.SEEK_CUR)
-        writer.truncate()
+            is_hole = block.count(0) == len(block)
+            if is_hole:
+                writer.seek(len(block), os.SEEK_CUR)
+            else:
+                writer.write(block)
+        writer.truncate()  # A seek alone does not lengthen a file that ends in a hole.
 
 
 def is_storable(root: Path, path: str) -> bool:
@@ -139,9 +151,9 @@ def is_storable(root: Path, path: str) -> bool:
         mode = os.lstat(f"{root}/{path}").st_mode
     except (FileNotFoundError, NotADirectoryError):
         return False
-    return (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and not any(
-        os.path.islink(f"{root}/{each}") for each in parents(path)
-    )
+    if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+        return False
+    return not any(os.path.islink(f"{root}/{parent}") for parent in parents(path))
 
 
 def is_under(path: str, places: Container[str]) -> bool:

@@ -129,6 +129,8 @@ _STORAGE: dict[int | str | None, tuple[str, str]] = {
     "BUSY": _BUSY,
     "IOERR": _DISK,
 }
+"""A cause and a recovery, by an OSError's number or by the first word of SQLite's name for its error."""
+_LACKS_FTS5 = "no such (module: fts5|table: knowledge_)"
 
 
 def changed_under_us(what: str) -> MoorageError:
@@ -145,9 +147,7 @@ def explain(failure: Exception) -> MoorageError:
         return failure
     if isinstance(failure, ImportError) and (failure.name or "").startswith("mcp_server"):
         return changed_under_us(str(failure))
-    if isinstance(failure, sqlite3.Error) and re.search(
-        "no such (module: fts5|table: knowledge_)", str(failure)
-    ):
+    if isinstance(failure, sqlite3.Error) and re.search(_LACKS_FTS5, str(failure)):
         return MoorageError(
             "INVALID_STATE",
             f"Knowledge needs SQLite's FTS5 extension, and this Python's SQLite {sqlite3.sqlite_version} lacks it.",

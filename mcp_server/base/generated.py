@@ -79,15 +79,9 @@ def holds_installed_packages(cache: str) -> bool:
 
 def is_usually_generated(name: str) -> bool:
     """For walks that only look, and have nothing but a folder's name to go by."""
-    return bool(FOLDERS.match(name)) or name in (
-        "build",
-        "dist",
-        "target",
-        ".cache",
-        ".venv",
-        "venv",
-        ".idea",
-    )
+    if FOLDERS.match(name):
+        return True
+    return name in ("build", "dist", "target", ".cache", ".venv", "venv", ".idea")
 
 
 MANIFESTS = _names(

@@ -21,7 +21,9 @@ class _Pattern(GitIgnoreSpecPattern):
         if pattern.split("/").count("**") > MOST_DOUBLE_STARS:
             raise ValueError(f"a pattern may have {MOST_DOUBLE_STARS} `**` at most")
         expression, includes = super().pattern_to_regex(pattern)
-        return expression and _STAR_BEFORE_ANOTHER.sub(r"(?>[^/]*?\1)", expression), includes
+        if expression:
+            expression = _STAR_BEFORE_ANOTHER.sub(r"(?>[^/]*?\1)", expression)
+        return expression, includes
 
 
 def compiled(lines: Iterable[str]) -> GitIgnoreSpec:

@@ -20,8 +20,10 @@ _SHAPING = re.compile(r"[\ufe0e\ufe0f]?[\u200c\u200d]?")
 
 def _spelled(text: str, spell: Callable[[str], str]) -> str:
     def replacement(run: re.Match[str]) -> str:
-        follows_ascii = text[max(0, run.start() - 1) : run.start()].isascii() or not run.start()
-        return run[0] if not follows_ascii and _SHAPING.fullmatch(run[0]) else spell(run[0])
+        follows_non_ascii = run.start() > 0 and not text[run.start() - 1].isascii()
+        if follows_non_ascii and _SHAPING.fullmatch(run[0]):
+            return run[0]
+        return spell(run[0])
 
     return _RUN.sub(replacement, text)
 

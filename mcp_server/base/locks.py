@@ -26,10 +26,11 @@ def acquire(path: Path, *, shared: bool = False, seconds: float = 0) -> int | No
     """A descriptor that holds the lock, or None if it stayed taken for `seconds`."""
     descriptor = _open(path)
     deadline = time.monotonic() + seconds
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     pause = 0.001
     while True:
         try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
             if os.fstat(descriptor).st_nlink:
                 return descriptor
             os.close(descriptor)  # Its last holder has just removed the file.

@@ -24,7 +24,10 @@ class NextStep:
                 arguments.append(name)
             else:
                 arguments.append(f"{name}: {json.dumps(value)}")
-        return " with ".join(filter(None, [self.operation, ", ".join(arguments)]))
+        listed = ", ".join(arguments)
+        if self.operation and listed:
+            return f"{self.operation} with {listed}"
+        return self.operation or listed
 
     def to_wire(self) -> dict[str, Any]:
         fields = {"operation": self.operation, "arguments": self.arguments}
@@ -43,13 +46,17 @@ class Advice(str):
 
 def advice(template: str, *parts: NextStep | str) -> Advice:
     """Each `{}` in the template stands for one part. Text that a user wrote goes in a part, never in the template."""
-    words = [part.as_tool_call() if isinstance(part, NextStep) else part for part in parts]
-    sentence = Advice(template.format(*words))
+    words = []
+    steps = []
     for part in parts:
         if isinstance(part, NextStep):
-            sentence.steps += (part,)
+            words.append(part.as_tool_call())
+            steps.append(part)
         else:
-            sentence.steps += steps_in(part)
+            words.append(part)
+            steps.extend(steps_in(part))
+    sentence = Advice(template.format(*words))
+    sentence.steps = tuple(steps)
     return sentence
 
 

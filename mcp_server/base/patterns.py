@@ -23,40 +23,69 @@ class Pattern:
 
     def search(self, text: str, deadline: float, start: int = 0) -> regex.Match[str] | None:
         """Raises TimeoutError at the deadline, which is a time of `time.monotonic`."""
-        if (seconds := deadline - time.monotonic()) <= 0:
+        seconds = deadline - time.monotonic()
+        if seconds <= 0:
             raise TimeoutError
         return self.expression.search(text, start, concurrent=True, timeout=seconds)
 
     def matching_lines(self, text: str, deadline: float) -> Iterator[tuple[int, int, int]]:
         """For each line that matches: where it starts and ends in `text`, and where the match begins."""
+        if self.stays_in_a_line:
+            return self._search_whole_text(text, deadline)
+        return self._search_line_by_line(text, deadline)
+
+    def _search_whole_text(self, text: str, deadline: float) -> Iterator[tuple[int, int, int]]:
         start = 0
         while start < len(text):
-            if self.stays_in_a_line:
-                if not (match := self.search(text, deadline, start)):
-                    return
-                start, position = text.rfind("\n", 0, match.start()) + 1, match.start()
-            end = found if (found := text.find("\n", start)) >= 0 else len(text)
-            if not self.stays_in_a_line:
-                match = self.search(text[start:end], deadline)
-                position = start + match.start() if match else start
-            if match and start < len(text):
-                yield start, end, position
+            match = self.search(text, deadline, start)
+            if not match:
+                return
+            start = text.rfind("\n", 0, match.start()) + 1
+            if start == len(text):  # An empty match after the last line feed is in no line.
+                return
+            end = _end_of_line(text, start)
+            yield start, end, match.start()
             start = end + 1
+
+    def _search_line_by_line(self, text: str, deadline: float) -> Iterator[tuple[int, int, int]]:
+        start = 0
+        while start < len(text):
+            end = _end_of_line(text, start)
+            match = self.search(text[start:end], deadline)
+            if match:
+                yield start, end, start + match.start()
+            start = end + 1
+
+
+def _end_of_line(text: str, start: int) -> int:
+    line_feed = text.find("\n", start)
+    if line_feed < 0:
+        return len(text)
+    return line_feed
+
+
+def _most_repeats(pattern: str) -> int:
+    """An estimate. A count that ends a group may be nested, so those multiply. Of the others, the largest counts."""
+    ending_a_group = regex.findall(r"\{(\d{1,18})(?:,\d*)?\}[?+]?\)", pattern)
+    others = regex.findall(r"\{(\d{1,18})(?:,\d*)?\}(?![?+]?\))", pattern)
+    nested = math.prod(max(1, int(count)) for count in ending_a_group)
+    return nested * max(map(int, others), default=1)
 
 
 @lru_cache(maxsize=64)
 def compiled(pattern: str, *, ignore_case: bool = False) -> Pattern:
     """Raises ValueError for a pattern that cannot be used."""
-    if (
-        math.prod(max(1, int(count)) for count in regex.findall(r"\{(\d{1,18})(?:,\d*)?\}[?+]?\)", pattern))
-        * max(map(int, regex.findall(r"\{(\d{1,18})(?:,\d*)?\}(?![?+]?\))", pattern)), default=1)
-        > MOST_REPEATS
-    ):
+    if _most_repeats(pattern) > MOST_REPEATS:
         raise ValueError(f"not a valid regular expression (it repeats something over {MOST_REPEATS:,} times)")
     # A search needs no leading `.*`, which would cost the square of a line's length.
-    source = pattern[leading.end() :] if (leading := _LEADING_ANYTHING.match(pattern)) else pattern
+    leading = _LEADING_ANYTHING.match(pattern)
+    if leading:
+        pattern = pattern[leading.end() :]
+    flags: int = regex.MULTILINE
+    if ignore_case:
+        flags |= regex.IGNORECASE
     try:
-        expression = regex.compile(source, regex.MULTILINE | regex.IGNORECASE * ignore_case)
+        expression = regex.compile(pattern, flags)
     except (regex.error, RecursionError, OverflowError) as problem:
         raise ValueError(f"not a valid regular expression ({problem})") from None
-    return Pattern(expression, not _MAY_SEE_OTHER_LINES.search(source))
+    return Pattern(expression, stays_in_a_line=not _MAY_SEE_OTHER_LINES.search(pattern))

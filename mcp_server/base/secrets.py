@@ -60,14 +60,19 @@ class Secrets:
     @classmethod
     def of(cls, values: Iterable[str]) -> "Secrets":
         kept = {
-            each for each in values if len(each) >= SHORTEST_SECRET and each.lower() not in _STOCK_PASSWORDS
+            value
+            for value in values
+            if len(value) >= SHORTEST_SECRET and value.lower() not in _STOCK_PASSWORDS
         }
         return cls(tuple(sorted(kept, key=lambda value: (-len(value), value))))
 
     def including(self, env: Mapping[str, str] = {}, commands: Iterable[str | None] = ()) -> "Secrets":
         """This list, and the secrets of a command's own variables and text."""
-        written = (value for command in commands if command for value in written_in(command))
-        return Secrets.of([*self.values, *in_variables(env), *written])
+        values = [*self.values, *in_variables(env)]
+        for command in commands:
+            if command:
+                values += written_in(command)
+        return Secrets.of(values)
 
     def hide(self, text: str) -> str:
         """For commands and their output: hide every listed value and vendors' tokens, and guess at nothing."""
@@ -79,7 +84,7 @@ class Secrets:
         """As `hide`, but for plain words. With `keep_lines`, what follows a secret keeps its line number."""
         for value in self.values:
             if not is_plain_word(value):
-                text = text.replace(value, MASK + f"\n{MASK}" * (keep_lines * value.count("\n")))
+                text = text.replace(value, masking.mask_for(value, keep_lines=keep_lines))
         return masking.mask_shapes(text, keep_lines=keep_lines)
 
     def mask(self, text: str, *, keep_lines: bool = False) -> str:
@@ -96,13 +101,13 @@ class Secrets:
         if isinstance(data, list):
             return [self.mask_data(item) for item in data]
         if isinstance(data, dict):
-            return {
-                key: MASK
-                if isinstance(value, str) and _is_secret_field(key, value)
-                else self.mask_data(value)
-                for key, value in data.items()
-            }
+            return {name: self._mask_field(name, value) for name, value in data.items()}
         return data
+
+    def _mask_field(self, name: str, value: Any) -> Any:
+        if isinstance(value, str) and _is_secret_field(name, value):
+            return MASK
+        return self.mask_data(value)
 
     def found_in(self, text: str) -> bool:
         """Whether `text` holds a listed value. A plain word is no evidence."""
@@ -123,13 +128,16 @@ def in_variables(variables: Mapping[str, str], key_variables: Collection[str] = 
 
 @lru_cache(maxsize=4096)
 def _in_variable(name: str, value: str) -> tuple[str, ...]:
-    whole = [value.strip()] if is_secret_name(name) else []
-    return (*whole, *masking.url_passwords(value), *masking.TOKEN.findall(value))
+    inside = (*masking.url_passwords(value), *masking.TOKEN.findall(value))
+    if is_secret_name(name):
+        return (value.strip(), *inside)
+    return inside
 
 
 def written_in(text: str) -> list[str]:
     """The values that a command or a file gives to secret-named variables and options, and its URLs' passwords."""
-    return [*(text[start:end] for start, end in masking.assigned_secrets(text)), *masking.url_passwords(text)]
+    assigned = [text[start:end] for start, end in masking.assigned_secrets(text)]
+    return assigned + masking.url_passwords(text)
 
 
 def _unnamed_in(name: str, text: str) -> list[str]:

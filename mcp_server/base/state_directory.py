@@ -11,7 +11,8 @@ _PUBLIC = [Path(folder).resolve() for folder in ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def state_directory(environment: Mapping[str, str]) -> Path:
-    if given := environment.get("MOORAGE_HOME"):
+    given = environment.get("MOORAGE_HOME")
+    if given:
         return Path(given).expanduser().resolve()
     import platformdirs
 
