@@ -40,7 +40,10 @@ class Access:
 
     @property
     def hosts(self) -> list[str]:
-        return [name if self.port == 80 else f"{name}:{self.port}" for name in (ADDRESS, "localhost")]
+        names = [ADDRESS, "localhost"]
+        if self.port == 80:  # A browser leaves the default port out of Host.
+            return names
+        return [f"{name}:{self.port}" for name in names]
 
     def admits(self, token: str) -> bool:
         return _same(token, self.token)
@@ -63,9 +66,11 @@ def objection(access: Access, scope: Scope) -> str | None:
     host = headers.get("host", "").lower()
     if host not in access.hosts:
         return f"The console answers only as {' or '.join(access.hosts)}."
-    # A sandboxed page has no origin, and says so when it fetches its own style sheet and scripts.
-    sandboxed = ["null"] if scope["method"] == "GET" and scope["path"].startswith("/sites/") else []
-    if headers.get("origin") not in (None, f"http://{host}", *sandboxed):
+    allowed_origins = [None, f"http://{host}"]
+    if scope["method"] == "GET" and scope["path"].startswith("/sites/"):
+        # A sandboxed page has no origin, and says so when it fetches its own style sheet and scripts.
+        allowed_origins.append("null")
+    if headers.get("origin") not in allowed_origins:
         return "The console answers only its own page."
     return None
 
@@ -82,6 +87,10 @@ def guarded(app: ASGIApp, access: Access) -> ASGIApp:
             await send(message)
 
         refusal = objection(access, scope)
-        await (PlainTextResponse(refusal, 403) if refusal else app)(scope, receive, send_protected)
+        if refusal:
+            response = PlainTextResponse(refusal, 403)
+            await response(scope, receive, send_protected)
+        else:
+            await app(scope, receive, send_protected)
 
     return guard

@@ -38,9 +38,12 @@ def unauthorised(access: Access, request: Request) -> Response | None:
 async def answer(host: Host, access: Access, request: Request) -> Response:
     if refusal := unauthorised(access, request):
         return refusal
-    name, root = request.path_params["operation"], request.query_params.get("root")
+    name = request.path_params["operation"]
+    root = request.query_params.get("root")
     try:
-        return JSONResponse(await to_thread.run_sync(_call, host, name, await _arguments(request), root))
+        arguments = await _arguments(request)
+        result = await to_thread.run_sync(_call, host, name, arguments, root)
+        return JSONResponse(result)
     except MoorageError as error:
         body = error.to_wire()
         body["error"]["recovery"] = command_words.recovery_of(body["error"])

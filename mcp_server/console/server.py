@@ -25,15 +25,19 @@ USUAL_PORT = 7117
 
 def listen(port: int | None) -> socket.socket:
     """A socket on loopback: on `port`, or without one, on the usual port or else any that is free."""
-    try:
-        return socket.create_server((ADDRESS, USUAL_PORT if port is None else port))
-    except OSError as problem:
-        if port is None:
+    if port is None:
+        try:
+            return socket.create_server((ADDRESS, USUAL_PORT))
+        except OSError:
             return listen(0)
-        cause = "is in use" if problem.errno == errno.EADDRINUSE else f"cannot be opened ({problem.strerror})"
-        raise MoorageError(
-            "TARGET_UNAVAILABLE", f"Port {port} {cause}.", "Choose another, or leave --port out."
-        ) from None
+    try:
+        return socket.create_server((ADDRESS, port))
+    except OSError as problem:
+        if problem.errno == errno.EADDRINUSE:
+            message = f"Port {port} is in use."
+        else:
+            message = f"Port {port} cannot be opened ({problem.strerror})."
+        raise MoorageError("TARGET_UNAVAILABLE", message, "Choose another, or leave --port out.") from None
 
 
 def _page(access: Access, request: Request) -> Response:

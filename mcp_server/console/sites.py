@@ -20,19 +20,23 @@ def _root(access: Access, loop_id: str) -> str:
 
 def address(access: Access, request: Request) -> Response:
     """Where a loop's sites are. Beneath it, a path is `REVISION/prd/index.html`."""
-    return api.unauthorised(access, request) or JSONResponse(
-        {"root": _root(access, request.path_params["loop"])}
-    )
+    if refusal := api.unauthorised(access, request):
+        return refusal
+    return JSONResponse({"root": _root(access, request.path_params["loop"])})
 
 
 def serve(host: Host, access: Access, request: Request) -> Response:
-    loop_id, rev = request.path_params["loop"], request.path_params["rev"]
+    loop_id = request.path_params["loop"]
+    rev = request.path_params["rev"]
     path = PurePosixPath(request.path_params["path"])
     in_site = len(path.parts) > 1 and path.parts[0] in _SITES and ".." not in path.parts
     if not (access.opens_site(request.path_params["key"], loop_id) and in_site and path.suffix in _TYPES):
         return PlainTextResponse("There is no such page. Open it from the console.", 404)
+    arguments: dict[str, object] = {"loopId": loop_id, "path": str(path)}
+    if rev:
+        arguments["rev"] = rev
     try:
-        text = _read(host, {"loopId": loop_id, "path": str(path), **({"rev": rev} if rev else {})})
+        text = _read(host, arguments)
     except MoorageError as error:
         return PlainTextResponse(error.message, api.status_of(error), {"Content-Security-Policy": "sandbox"})
     assets = f"http://{request.headers['host']}{_root(access, loop_id)}/{rev}/{path.parts[0]}/assets/"

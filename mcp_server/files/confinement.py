@@ -28,6 +28,9 @@ CONFIGURATION = (
 """Whoever writes these chooses what Moorage or a client runs next, and with what permissions."""
 
 
+_ANOTHER_WORKTREE = "another worktree"
+
+
 def _holds(relative: str, names: tuple[str, ...]) -> bool:
     # Case is ignored throughout, as macOS volumes ignore it.
     folded = f"/{relative.casefold()}/"
@@ -49,9 +52,10 @@ def _real(path: Path) -> Path:
 def is_worktree(folder: Path) -> bool:
     """A submodule has a `.git` file too, but it points under `modules`, and its files are the project's."""
     pointer = folder / ".git"
-    return (
-        os.path.isfile(pointer) and Path(os.fsdecode(pointer.read_bytes().strip())).parent.name == "worktrees"
-    )
+    if not os.path.isfile(pointer):
+        return False
+    git_dir = Path(os.fsdecode(pointer.read_bytes().strip()))
+    return git_dir.parent.name == "worktrees"
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,9 @@ class Fence:
     def of(cls, call: Call) -> "Fence":
         workspace = call.workspace
         root = _real(workspace.root)
-        folders = map(_real, filter(None, [call.host.home, workspace.common_dir]))
+        folders = [_real(call.host.home)]
+        if workspace.common_dir:
+            folders.append(_real(workspace.common_dir))
         return cls(root, tuple(folder for folder in folders if folder.is_relative_to(root)))
 
     def name(self, path: Path) -> str:
@@ -77,7 +83,9 @@ class Fence:
             return "git's or Moorage's own data"
         if _holds(relative, CREDENTIALS):
             return "a store of credentials"
-        return "another worktree" if path != self.root and is_worktree(path) else None
+        if path != self.root and is_worktree(path):
+            return _ANOTHER_WORKTREE
+        return None
 
     def resolve(self, given: str, *, writing: bool = False) -> Path:
         """The real path that `given` names, or PERMISSION_DENIED."""
@@ -85,22 +93,35 @@ class Fence:
         real = _real(written)
         if not real.is_relative_to(self.root):
             raise _refusal(given, f"is outside the workspace, {self.root}", "Use a path inside it.")
-        plain = Path(os.path.normpath(written))
-        for path in {real, plain} if plain.is_relative_to(self.root) else {real}:
-            for step in [path, *path.parents][: len(path.parts) - len(self.root.parts) + 1]:
-                if why := self.closed(step):
-                    advice = "Switch to it first." if why == "another worktree" else "Do without it."
-                    raise _refusal(given, f"is in {why}", advice)
+        to_judge = {real}
+        with_links_unfollowed = Path(os.path.normpath(written))
+        if with_links_unfollowed.is_relative_to(self.root):
+            to_judge.add(with_links_unfollowed)
+        for path in to_judge:
+            self._require_open(path, given)
             if writing and self._is_configuration(path):
                 raise _refusal(given, "configures Moorage or a client", "Ask the user to change it.")
         return real
 
+    def _require_open(self, path: Path, given: str) -> None:
+        """Refuse a path that is closed, or that has a closed folder above it in the workspace."""
+        depth = len(path.parts) - len(self.root.parts)
+        for step in (path, *path.parents[:depth]):
+            why = self.closed(step)
+            if why == _ANOTHER_WORKTREE:
+                raise _refusal(given, f"is in {why}", "Switch to it first.")
+            if why:
+                raise _refusal(given, f"is in {why}", "Do without it.")
+
     def _is_configuration(self, path: Path) -> bool:
+        if _holds(self.name(path), CONFIGURATION):
+            return True
         # The protected name may be the link, and `path` what it leads to.
-        targets = (_real(self.root / name) for name in CONFIGURATION)
-        return _holds(self.name(path), CONFIGURATION) or any(
-            _within(path, target) and not self.root.is_relative_to(target) for target in targets
-        )
+        for name in CONFIGURATION:
+            target = _real(self.root / name)
+            if _within(path, target) and not self.root.is_relative_to(target):
+                return True
+        return False
 
 
 def _refusal(given: str, why: str, recovery: str) -> MoorageError:

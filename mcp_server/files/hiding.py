@@ -39,7 +39,9 @@ def matches_as_shown(call: Call, root: Path, matches: list[Match]) -> list[Match
 
     def shown(match: Match) -> Match:
         lines = lines_of(match.path)
-        line, masked = lines[match.line - 1] if match.line <= len(lines) else ("", MASK)
+        if match.line > len(lines):  # The file has changed since it was searched.
+            return match.model_copy(update={"text": MASK})
+        line, masked = lines[match.line - 1]
         start = max(0, min(line.find(match.text), len(masked) - EXCERPT))
         return match.model_copy(update={"text": masked[start : start + EXCERPT]})
 
@@ -50,8 +52,10 @@ def refuse_mask_over_secret(call: Call, name: str, before: bytes, after: bytes) 
     """Refuse a change that drops a line with hidden text and brings a new line with the mask."""
     if call.caller.kind != "agent" or MASK.encode() not in after:
         return
-    old, new = (each.decode("utf-8-sig", "replace") for each in (before, after))
-    old_lines, new_lines = set(old.splitlines()), set(new.splitlines())
+    old = before.decode("utf-8-sig", "replace")
+    new = after.decode("utf-8-sig", "replace")
+    old_lines = set(old.splitlines())
+    new_lines = set(new.splitlines())
     hidden = old_lines - set(call.secrets.mask(old, keep_lines=True).splitlines())
     if hidden - new_lines and any(MASK in line for line in new_lines - old_lines):
         raise MoorageError(

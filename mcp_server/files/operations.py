@@ -62,7 +62,9 @@ class Content(Model):
 
 
 def _risk_of_reading(call: Call, args: ReadArguments) -> Risk:
-    return "high" if hiding.names_secret_file(call, args.path) else "low"
+    if hiding.names_secret_file(call, args.path):
+        return "high"
+    return "low"
 
 
 @operation("files.read", effect="read", binding="acts", risk_of=_risk_of_reading)
@@ -76,13 +78,19 @@ def read(call: Call, args: ReadArguments) -> Content:
         path = fence.resolve(args.path)
         whole = text.decode(text.read_bytes(path, args.path), args.path)
     lines = hiding.as_shown(call, whole).split("\n")
-    end = args.start_line - 1 + (args.line_count or len(lines))
-    chosen = "\n".join(lines[args.start_line - 1 : end]) + ("\n" if end < len(lines) else "")
+    start = args.start_line - 1
+    end = start + (args.line_count or len(lines))
+    chosen = "\n".join(lines[start:end])
+    if end < len(lines):
+        chosen += "\n"
+    total_lines = len(lines)
+    if not lines[-1]:  # Nothing follows the last line feed.
+        total_lines -= 1
     content, cursor = page_of_text(chosen, args.cursor)
     return Content(
         path=searching.displayed(fence.name(path)),
         content=content,
-        total_lines=len(lines) - (not lines[-1]),
+        total_lines=total_lines,
         next_cursor=cursor,
     )
 
@@ -102,7 +110,9 @@ def _target(call: Call, args: FileArguments) -> list[str]:
 
 
 def _digest(data: bytes | None) -> str:
-    return "absent" if data is None else hashlib.sha256(data).hexdigest()
+    if data is None:
+        return "absent"
+    return hashlib.sha256(data).hexdigest()
 
 
 def _change(call: Call, name: str, change: Callable[[bytes | None], tuple[bytes, int | None]]) -> Changed:
@@ -110,7 +120,10 @@ def _change(call: Call, name: str, change: Callable[[bytes | None], tuple[bytes,
     fence = Fence.of(call)
     with text.explained(name), locks.hold(call.host.lock("files", call.workspace.id)):
         path = fence.resolve(name, writing=True)
-        before = text.read_bytes(path, name) if os.path.lexists(path) else None
+        before = None
+        if os.path.lexists(path):
+            before = text.read_bytes(path, name)
+        # A call that has a stage was interrupted, before its write or after it.
         if call.stage and _digest(before) == call.noted["after"]:
             return Changed.model_validate(call.noted["result"])
         if call.stage and _digest(before) != call.noted["before"]:
@@ -201,14 +214,16 @@ class Listing(Model):
     next_cursor: str | None = None
 
 
-def _entry(fence: Fence, found: os.DirEntry[str], pruned: bool) -> ListedFile:
-    path = searching.displayed(os.path.relpath(found, fence.root))
-    if found.is_symlink():
+def _entry(fence: Fence, entry: os.DirEntry[str], pruned: bool) -> ListedFile:
+    path = searching.displayed(os.path.relpath(entry, fence.root))
+    if entry.is_symlink():
         return ListedFile(path=path, type="link")
-    if found.is_dir():
+    if entry.is_dir():
         return ListedFile(path=path, type="directory", pruned=pruned or None)
     try:
-        return ListedFile(path=path, type="file" if found.is_file() else "other", size=found.stat().st_size)
+        if entry.is_file():
+            return ListedFile(path=path, type="file", size=entry.stat().st_size)
+        return ListedFile(path=path, type="other", size=entry.stat().st_size)
     except FileNotFoundError:  # A build may be deleting it.
         return ListedFile(path=path, type="other")
 
@@ -226,17 +241,18 @@ def list_files(call: Call, args: ListArguments) -> Listing:
     entered, unless skipNoise is false.
     """
     fence = Fence.of(call)
-    depth = args.max_depth or (math.inf if args.recursive else 1)
+    default_depth = math.inf if args.recursive else 1
+    depth = args.max_depth or default_depth
     with text.explained(args.path):
         walked = walk(fence, fence.resolve(args.path), depth=depth, skip_noise=args.skip_noise)
-        found = list(islice(walked, MAX_ENTRIES + 1))
+        reached = list(islice(walked, MAX_ENTRIES + 1))
         entries, cursor = page_of_list(
-            found[:MAX_ENTRIES],
+            reached[:MAX_ENTRIES],
             args,
-            key=lambda pair: _shallow_first(pair[0]),
-            show=lambda pair: _entry(fence, *pair),
+            key=lambda item: _shallow_first(item.entry),
+            show=lambda item: _entry(fence, item.entry, item.is_pruned),
         )
-    return Listing(entries=entries, truncated=len(found) > MAX_ENTRIES, next_cursor=cursor)
+    return Listing(entries=entries, truncated=len(reached) > MAX_ENTRIES, next_cursor=cursor)
 
 
 class SearchArguments(PageArguments):
@@ -274,5 +290,6 @@ def search(call: Call, args: SearchArguments) -> Matches:
         fence.root, files, args.pattern, ignore_case=args.ignore_case, after=after, most=args.limit + 1
     )
     shown = hiding.matches_as_shown(call, fence.root, [match for _, match in keyed])
-    matches, cursor = page_after(zip([key for key, _ in keyed], shown, strict=True), args, unchanged)
+    keys = [key for key, _ in keyed]
+    matches, cursor = page_after(zip(keys, shown, strict=True), args, unchanged)
     return Matches(matches=matches, next_cursor=cursor)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_server.base import generated, patterns
 from mcp_server.base.errors import MoorageError
@@ -19,40 +20,47 @@ from mcp_server.vcs import checkouts
 from mcp_server.vcs.working_tree import WorkingTree
 
 
-def walk(
-    fence: Fence, top: Path, *, depth: float = math.inf, skip_noise: bool = True
-) -> Iterator[tuple[os.DirEntry[str], bool]]:
-    """Each entry, and whether it is a folder that was pruned."""
+class Walked(NamedTuple):
+    entry: os.DirEntry[str]
+    is_pruned: bool
+    """It is a folder that is not entered at any depth: noise, unreadable, or closed to the file tools."""
+
+
+def walk(fence: Fence, top: Path, *, depth: float = math.inf, skip_noise: bool = True) -> Iterator[Walked]:
+    """The entries under `top`, shallow ones first. *Noise* is a generated folder that holds no tracked file."""
 
     @cache
-    def tracked() -> set[str]:
+    def tracked_folders() -> set[str]:
         git_dir = checkouts.checkout_at(fence.root).git_dir
-        return WorkingTree(fence.root, git_dir).tracked_folders if git_dir else set()
+        if not git_dir:
+            return set()
+        return WorkingTree(fence.root, git_dir).tracked_folders
+
+    def is_noise(folder: Path) -> bool:
+        return generated.is_usually_generated(folder.name) and fence.name(folder) not in tracked_folders()
+
+    def must_prune(folder: Path) -> bool:
+        if skip_noise and is_noise(folder):
+            return True
+        return not os.access(folder, os.R_OK | os.X_OK) or fence.closed(folder) is not None
 
     folders = deque([(_entries(top), 1)])
     while folders:
         entries, level = folders.popleft()
         for entry in entries:
-            pruned = False
+            is_pruned = False
             if entry.is_dir(follow_symlinks=False):
-                pruned = (
-                    (
-                        skip_noise
-                        and generated.is_usually_generated(entry.name)
-                        and fence.name(Path(entry)) not in tracked()
-                    )
-                    or not os.access(entry, os.R_OK | os.X_OK)
-                    or fence.closed(Path(entry)) is not None
-                )
-                if level < depth and not pruned:
-                    folders.append((_entries(Path(entry), may_vanish=True), level + 1))
-            yield entry, pruned
+                folder = Path(entry)
+                is_pruned = must_prune(folder)
+                if level < depth and not is_pruned:
+                    folders.append((_entries(folder, may_vanish=True), level + 1))
+            yield Walked(entry, is_pruned)
 
 
 def _entries(folder: Path, *, may_vanish: bool = False) -> Iterator[os.DirEntry[str]]:
     try:
-        with os.scandir(folder) as found:
-            entries = sorted(found, key=lambda entry: entry.name)
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: entry.name)
     except FileNotFoundError:
         if may_vanish:
             return
@@ -83,19 +91,29 @@ def files_under(fence: Fence, top: Path, glob: str | None) -> list[str]:
         name = fence.name(top)
         decode(read_bytes(top, name), name)  # Skipping the one file that was named would look like no match.
         return [name]
-    names, deadline = [], time.monotonic() + PATIENCE_SECONDS
-    prefix = len(os.path.join(fence.root, ""))
+    names = []
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    root_length = len(os.path.join(fence.root, ""))
     for entry, _ in walk(fence, top):
         if time.monotonic() > deadline:
             raise _too_slow()
-        if entry.is_file(follow_symlinks=False) and not is_closed_by_name(entry.path[prefix:]):
-            names.append(entry.path[prefix:])
-    return sorted(wanted.match_files(names) if glob else names)
+        name = entry.path[root_length:]
+        if entry.is_file(follow_symlinks=False) and not is_closed_by_name(name):
+            names.append(name)
+    if glob:
+        return sorted(wanted.match_files(names))
+    return sorted(names)
 
 
 def _alternatives(glob: str) -> list[str]:
     """`*.{ts,tsx}` as two patterns: gitignore's syntax has no braces, and would quietly match nothing."""
-    choices = [part.split(",") if odd % 2 else [part] for odd, part in enumerate(_BRACES.split(glob))]
+    choices = []
+    for position, part in enumerate(_BRACES.split(glob)):
+        was_in_braces = position % 2 == 1
+        if was_in_braces:
+            choices.append(part.split(","))
+        else:
+            choices.append([part])
     if math.prod(map(len, choices)) > _MOST_ALTERNATIVES:
         raise MoorageError(
             "LIMIT_EXCEEDED", f"glob has over {_MOST_ALTERNATIVES} alternatives.", "Use fewer braces."
@@ -116,17 +134,24 @@ def search(
             "Put a backslash before characters such as ( [ * + that you mean literally.",
         ) from None
     deadline = time.monotonic() + PATIENCE_SECONDS
-    last = after or ("", 0)
-    later_files = [name for name in files if name >= str(last[0])]
-    keyed: Iterator[tuple[Key, Match]] = (
-        ((name, match.line), match)
-        for name in later_files
-        for match in _in_file(root, name, compiled, deadline)
-    )
+    matches = _matches_after(after or ("", 0), root, files, compiled, deadline)
     try:
-        return list(islice((pair for pair in keyed if pair[0] > last), most))
+        return list(islice(matches, most))
     except TimeoutError:
         raise _too_slow() from None
+
+
+def _matches_after(
+    last: Key, root: Path, files: list[str], pattern: patterns.Pattern, deadline: float
+) -> Iterator[tuple[Key, Match]]:
+    last_file = str(last[0])
+    for name in files:
+        if name < last_file:
+            continue
+        for match in _in_file(root, name, pattern, deadline):
+            key: Key = (name, match.line)
+            if key > last:
+                yield key, match
 
 
 def _in_file(root: Path, name: str, pattern: patterns.Pattern, deadline: float) -> Iterator[Match]:
@@ -134,12 +159,18 @@ def _in_file(root: Path, name: str, pattern: patterns.Pattern, deadline: float) 
         data = read_bytes(root / name, name)
     except (OSError, MoorageError):
         return
-    text = "" if b"\0" in data else data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    number, counted = 1, 0
+    if b"\0" in data:
+        return
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    line_number = 1
+    counted_up_to = 0
     for start, end, position in pattern.matching_lines(text, deadline):
-        number, counted = number + text.count("\n", counted, start), start
-        first = max(start, min(position - EXCERPT // 3, end - EXCERPT))
-        yield Match(path=displayed(name), line=number, text=text[first : min(end, first + EXCERPT)])
+        line_number += text.count("\n", counted_up_to, start)
+        counted_up_to = start
+        # Of a long line, show a part that has the match a third of the way in.
+        excerpt_start = max(start, min(position - EXCERPT // 3, end - EXCERPT))
+        excerpt_end = min(end, excerpt_start + EXCERPT)
+        yield Match(path=displayed(name), line=line_number, text=text[excerpt_start:excerpt_end])
 
 
 def displayed(name: str) -> str:

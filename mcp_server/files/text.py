@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import Code, MoorageError
 from mcp_server.host.wire import excerpt
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
@@ -26,10 +26,11 @@ def explained(name: str) -> Iterator[None]:
             "INVALID_ARGUMENT", f"{excerpt(name)}: one of its folders is a file.", "See files.list."
         ) from None
     except OSError as problem:
+        code: Code = "INVALID_ARGUMENT"
+        if isinstance(problem, PermissionError):
+            code = "PERMISSION_DENIED"
         raise MoorageError(
-            "PERMISSION_DENIED" if isinstance(problem, PermissionError) else "INVALID_ARGUMENT",
-            f"{excerpt(name)}: {problem.strerror}.",
-            "Check the path, its folders and the disk.",
+            code, f"{excerpt(name)}: {problem.strerror}.", "Check the path, its folders and the disk."
         ) from None
 
 
@@ -72,11 +73,17 @@ def decode(data: bytes, name: str) -> str:
 
 def _line_end(data: bytes) -> bytes | None:
     """The one that most lines have."""
-    return (b"\r\n" if data.count(b"\r\n") * 2 > data.count(b"\n") else b"\n") if b"\n" in data else None
+    if b"\n" not in data:
+        return None
+    if data.count(b"\r\n") * 2 > data.count(b"\n"):
+        return b"\r\n"
+    return b"\n"
 
 
 def _with_line_end(data: bytes, end: bytes | None) -> bytes:
-    return data.replace(b"\r\n", b"\n").replace(b"\n", end) if end else data
+    if end is None:
+        return data
+    return data.replace(b"\r\n", b"\n").replace(b"\n", end)
 
 
 def rewritten(before: bytes, content: str) -> bytes:
@@ -84,22 +91,26 @@ def rewritten(before: bytes, content: str) -> bytes:
     data = content.encode()
     if b"\r\n" not in data:
         data = _with_line_end(data, _line_end(before))
-    marked = before.startswith(codecs.BOM_UTF8) and not data.startswith(codecs.BOM_UTF8)
-    return codecs.BOM_UTF8 + data if marked else data
+    if before.startswith(codecs.BOM_UTF8) and not data.startswith(codecs.BOM_UTF8):
+        return codecs.BOM_UTF8 + data
+    return data
 
 
 def edited(before: bytes, name: str, old: str, new: str, *, everywhere: bool) -> tuple[bytes, int]:
     """The file with `old` replaced, and how many times. Either line end matches either."""
-    decode(before, name)
-    # Searched with plain line ends, so that the time stays linear; `lines` leads back to the original.
-    plain, wanted = before.replace(b"\r\n", b"\n"), old.encode().replace(b"\r\n", b"\n")
-    count, first = plain.count(wanted), plain.find(wanted)
+    decode(before, name)  # It refuses a file that is not text.
+    # Searched with plain line ends, so that the time stays linear; `original` leads back to the file's own.
+    plain = before.replace(b"\r\n", b"\n")
+    wanted = old.encode().replace(b"\r\n", b"\n")
+    count = plain.count(wanted)
     if not count:
         raise MoorageError(
             "INVALID_ARGUMENT",
             f"{name} does not hold the text of `old`.",
             "Read it again, and copy the text exactly.",
         )
+    first = plain.find(wanted)
+    # `count` leaves out an occurrence that overlaps the one before it.
     if not everywhere and plain.find(wanted, first + 1) >= 0:
         raise MoorageError(
             "INVALID_ARGUMENT",
@@ -108,26 +119,31 @@ def edited(before: bytes, name: str, old: str, new: str, *, everywhere: bool) ->
         )
     replacement = _with_line_end(new.encode(), _line_end(before))
     check_size(len(before) + count * (len(replacement) - len(wanted)), name)
-    result, lines, position = bytearray(), _Lines(before), 0
+    result = bytearray()
+    original = _CrlfReader(before)
+    position = 0
     for _ in range(count):
         start = plain.find(wanted, position)
-        result += lines.take(start - position)
-        lines.take(len(wanted))
+        result += original.take(start - position)
+        original.take(len(wanted))
         result += replacement
         position = start + len(wanted)
-    return bytes(result + lines.take(len(plain) - position)), count
+    result += original.take(len(plain) - position)
+    return bytes(result), count
 
 
-class _Lines:
+class _CrlfReader:
     """Reads through a file in lengths that count a CRLF as one byte."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, self.position = data, 0
+        self.data = data
+        self.position = 0
         self.returns = (match.start() for match in re.finditer(b"\r\n", data))
         self.next_return = next(self.returns, None)
 
     def take(self, length: int) -> bytes:
-        start, end = self.position, self.position + length
+        start = self.position
+        end = start + length
         while self.next_return is not None and self.next_return < end:
             end += 1
             self.next_return = next(self.returns, None)

@@ -175,7 +175,8 @@ def test_bad_input_is_explained_and_changes_nothing(me, repo):
         ("search", {"pattern": "a", "path": "absent"}, "There is no absent"),
     ]:
         error = me.refused(f"files.{tool}", **arguments)
-        assert cause in error.message and error.code != "INTERNAL", error.message
+        assert cause in error.message
+        assert error.code != "INTERNAL", error.message
     assert (repo / "twice").read_text() == "x x"
     assert me.host.interrupted() == []
 
