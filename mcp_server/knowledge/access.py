@@ -7,7 +7,9 @@ from mcp_server.knowledge.models import Actor, Entry, Event
 
 
 def scope(call: Call) -> store.Scope | None:
-    return None if call.is_person else call.visible_sessions()
+    if call.is_person:
+        return None
+    return call.visible_sessions()
 
 
 def find(call: Call, entry_id: str) -> Entry:
@@ -26,8 +28,8 @@ def shown(call: Call, entry: Entry) -> Entry:
     if call.is_person:
         return entry
     hidden = ["duplicate_of", "replaces"]
-    if not (entry.source_session_id and call.sees(entry.source_session_id)):
-        hidden += ["source_session_id"]
+    if not _sees_session(call, entry.source_session_id):
+        hidden.append("source_session_id")
         if entry.status != "published":
             hidden += ["source_ref", "reasoning", "source_project", "source_project_name"]
     return entry.model_copy(update=dict.fromkeys(hidden))
@@ -35,9 +37,14 @@ def shown(call: Call, entry: Entry) -> Entry:
 
 def timeline(call: Call, entry_id: str, uses: int) -> list[Event]:
     """What another session did is shown without saying which, or what it was working on."""
-    return [
-        event
-        if call.is_person or (event.session_id and call.sees(event.session_id))
-        else Event(type=event.type, at=event.at, actor=event.actor)
-        for event in store.events(call.db, entry_id, uses)
-    ]
+    events = []
+    for event in store.events(call.db, entry_id, uses):
+        if call.is_person or _sees_session(call, event.session_id):
+            events.append(event)
+        else:
+            events.append(Event(type=event.type, at=event.at, actor=event.actor))
+    return events
+
+
+def _sees_session(call: Call, session_id: str | None) -> bool:
+    return bool(session_id and call.sees(session_id))

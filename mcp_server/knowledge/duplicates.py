@@ -27,13 +27,15 @@ def fingerprint(entry: Draft | Entry) -> str:
 
 
 def _units(text: str) -> list[str]:
-    found = _UNIT.findall(terms.spaced(terms.fold(text.translate(_WIDE_STOPS))))
-    # A capital A is more often a name ("plan A") than an article, except at the start.
-    return [
-        flag or symbol or word.casefold()
-        for position, (flag, word, symbol) in enumerate(found)
-        if word.casefold() not in _ARTICLES or (word == "A" and position)
-    ] or [text]
+    """The words, flags and symbols that a fingerprint is made of. A text with none stands for itself."""
+    plain = terms.spaced(terms.fold(text.translate(_WIDE_STOPS)))
+    units = []
+    for position, (flag, word, symbol) in enumerate(_UNIT.findall(plain)):
+        # A capital A is more often a name ("plan A") than an article, except at the start.
+        is_name = word == "A" and position > 0
+        if is_name or word.casefold() not in _ARTICLES:
+            units.append(flag or symbol or word.casefold())
+    return units or [text]
 
 
 def digest(entry: Draft | Entry) -> str:
@@ -45,6 +47,15 @@ def _hash(data: object) -> str:
     return hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
 
 
-def likeness(one: Document, other: Document) -> float:
-    ours, theirs = (set(f"{each.head} {each.body}".split()) - terms.STOP_WORDS for each in (one, other))
-    return len(ours & theirs) / (len(ours | theirs) or 1)
+def likeness(first: Document, second: Document) -> float:
+    """The share of their terms that two entries have in common, from 0 to 1."""
+    first_terms = _telling_terms(first)
+    second_terms = _telling_terms(second)
+    all_terms = first_terms | second_terms
+    if not all_terms:
+        return 0.0
+    return len(first_terms & second_terms) / len(all_terms)
+
+
+def _telling_terms(document: Document) -> set[str]:
+    return set(f"{document.head} {document.body}".split()) - terms.STOP_WORDS

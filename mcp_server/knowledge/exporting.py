@@ -34,35 +34,56 @@ def run(db: Database, folder: Path, status: Status, *, project_id: str, everythi
             "INVALID_ARGUMENT", f"{folder} is a file.", "Name a folder: each entry gets a file there."
         )
     make_folder(folder)
-    files = (file for file in formats.files_under(folder) if file.suffix.lower() in formats.MARKDOWN)
-    there = [item for file in files for item in formats.read(file) if isinstance(item, Item)]
-    digests = {duplicates.digest(item.draft) for item in there}
-    by_id = {item.origin: item for item in there}
-    report, rewritten = Exported(path=str(folder)), set()
+    items = _items_in(folder)
+    digests_in_folder = {duplicates.digest(item.draft) for item in items}
+    items_by_origin = {item.origin: item for item in items}
+    report = Exported(path=str(folder))
+    written_files: set[Path] = set()
     for entry in store.listing(db, statuses=[status]):
-        origin = store.origin(db, entry.id)
-        entry_id = origin if formats.ENTRY_ID.fullmatch(origin) else entry.id
-        if duplicates.digest(entry) not in digests:
-            old = by_id.get(entry_id)
-            if not (everything or old or entry.source_project == project_id):
-                report.left_out += 1
-                continue
-            file = old.file if old else folder / f"{_slug(entry)}-{entry_id}.md"
-            if file.exists() and not (old and file not in rewritten and _is_superseded(db, old, entry)):
-                report.changed.append(str(file))
-                continue
-            write_atomic(file, formats.as_markdown(entry, entry_id))
-            rewritten.add(file)
-            report.written += 1
+        shared_id = _shared_id(db, entry)
+        if duplicates.digest(entry) in digests_in_folder:
+            report.exported += 1
+            continue
+        old_item = items_by_origin.get(shared_id)
+        if not (everything or old_item or entry.source_project == project_id):
+            report.left_out += 1
+            continue
+        if old_item:
+            file = old_item.file
+        else:
+            file = folder / f"{_slug(entry)}-{shared_id}.md"
+        if file.exists() and (file in written_files or not _is_superseded(db, old_item, entry)):
+            report.changed.append(str(file))
+            continue
+        write_atomic(file, formats.as_markdown(entry, shared_id))
+        written_files.add(file)
+        report.written += 1
         report.exported += 1
     if status != "archived":
-        left = (item for item in there if item.file not in rewritten and _is_archived(db, item))
-        report.outdated = sorted({str(item.file) for item in left})
+        untouched = [item for item in items if item.file not in written_files]
+        report.outdated = sorted({str(item.file) for item in untouched if _is_archived(db, item)})
     return report
 
 
+def _items_in(folder: Path) -> list[Item]:
+    items: list[Item] = []
+    for file in formats.files_under(folder):
+        if file.suffix.lower() in formats.MARKDOWN:
+            items.extend(item for item in formats.read(file) if isinstance(item, Item))
+    return items
+
+
+def _shared_id(db: Database, entry: Entry) -> str:
+    """The id in the entry's file. It is that of the first version, so that a revision goes to the same file."""
+    origin = store.origin(db, entry.id)
+    if formats.ENTRY_ID.fullmatch(origin):
+        return origin
+    return entry.id
+
+
 def _slug(entry: Entry) -> str:
-    return re.sub(r"[\W_]+", "-", terms.fold(entry.title).lower())[:50].strip("-") or "entry"
+    hyphenated = re.sub(r"[\W_]+", "-", terms.fold(entry.title).lower())
+    return hyphenated[:50].strip("-") or "entry"
 
 
 def _is_archived(db: Database, item: Item) -> bool:
@@ -72,8 +93,10 @@ def _is_archived(db: Database, item: Item) -> bool:
     return twin is not None and twin.status == "archived" and duplicates.digest(twin) == digest
 
 
-def _is_superseded(db: Database, item: Item, entry: Entry) -> bool:
+def _is_superseded(db: Database, item: Item | None, entry: Entry) -> bool:
     """Whether the file holds an earlier version of the entry, and nothing newer."""
-    if item.ignored:
+    if item is None:
+        return False
+    if item.ignored:  # Writing the entry would drop the fields that a person added.
         return False
     return duplicates.digest(item.draft) == store.intake_digest(db, entry.id) or _is_archived(db, item)

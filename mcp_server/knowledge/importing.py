@@ -1,7 +1,7 @@
 """Bringing files in. It commits in batches, and running it again is always safe."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field
@@ -34,6 +34,18 @@ class Imported(Model):
     note: str | None = None
 
 
+@dataclass(frozen=True)
+class _Import:
+    """One import, while it runs."""
+
+    db: Database
+    actor: Actor
+    publish: bool
+    report: Imported
+    present_ids: set[str]
+    """The stored entries that one of the files holds as they are."""
+
+
 def run(call: Call, path: Path, *, publish: bool) -> Imported:
     if not path.exists():
         raise MoorageError("NOT_FOUND", f"There is no file or folder {path}.", "Check the path.")
@@ -49,7 +61,9 @@ def run(call: Call, path: Path, *, publish: bool) -> Imported:
     if not (report.imported or report.duplicates or report.failed):
         report.note = f"{path} holds no entries in Markdown or JSON Lines."
     if publish:
-        report.note = vectors.catch_up(call.host, progress=progress) or report.note
+        embedding_problem = vectors.catch_up(call.host, progress=progress)
+        if embedding_problem:
+            report.note = embedding_problem
     return report
 
 
@@ -65,83 +79,116 @@ def take_files(
 ) -> Imported:
     """With `as_the_actors`, entries belong to the actor's project whatever a file says: clones have many names."""
     report = Imported()
-    items = [replace(item, project=None) if as_the_actors else item for item in _read(files, report, secrets)]
+    items = _read(files, report, secrets)
+    if as_the_actors:
+        items = [replace(item, project=None) for item in items]
     # A file that was copied to start another keeps its id. What is still there unchanged is not replaced.
-    present = {twin.id for item in items if item.origin and (twin := _twin(db, item))}
+    job = _Import(db, actor, publish, report, present_ids=_ids_of_twins(db, items))
     for start in range(0, len(items), BATCH):
         # The slow part is done unlocked, which also gives other processes their turn to write.
         batch = [(item, intake.prepare(item.draft)) for item in items[start : start + BATCH]]
         with db.transaction():
             for item, prepared in batch:
-                _take(db, item, prepared, actor, publish, present, report)
+                _take(job, item, prepared)
         if progress:
             progress(min(start + BATCH, len(items)), len(items), "Importing")
     return report
 
 
 def _read(files: Iterable[Path], report: Imported, secrets: Secrets) -> list[Item]:
+    """The files' entries, masked. What cannot be read goes in the report."""
     items = []
     for file in files:
-        for found in formats.read(file, secrets):
-            if isinstance(found, Problem):
+        for item in formats.read(file, secrets):
+            if isinstance(item, Problem):
                 report.failed += 1
                 if len(report.errors) < PROBLEMS_NAMED:
-                    report.errors.append(found)
+                    report.errors.append(item)
                 continue
-            draft, masked = intake.masked(found.draft, secrets)
-            report.masked += bool(masked)
-            items.append(replace(found, draft=draft))
-    report.ignored_fields = sorted({name for item in items for name in item.ignored})[:20] or None
+            draft, masked_fields = intake.masked(item.draft, secrets)
+            if masked_fields:
+                report.masked += 1
+            items.append(replace(item, draft=draft))
+    ignored_fields = {name for item in items for name in item.ignored}
+    if ignored_fields:
+        report.ignored_fields = sorted(ignored_fields)[:20]
     return items
 
 
-def _twin(db: Database, item: Item) -> Entry | None:
-    return store.twin(db, duplicates.fingerprint(item.draft), duplicates.digest(item.draft))
+def _ids_of_twins(db: Database, items: list[Item]) -> set[str]:
+    twin_ids = set()
+    for item in items:
+        if not item.origin:
+            continue
+        twin = store.twin(db, duplicates.fingerprint(item.draft), duplicates.digest(item.draft))
+        if twin:
+            twin_ids.add(twin.id)
+    return twin_ids
 
 
-def _take(
-    db: Database,
-    item: Item,
-    prepared: intake.Prepared,
-    actor: Actor,
-    publish: bool,
-    present: set[str],
-    report: Imported,
-) -> None:
-    known = store.twin(db, prepared.fingerprint, prepared.digest)
-    latest = store.from_origin(db, item.origin) if item.origin else None
-    earlier = latest if latest and _is_edit_of(db, item, latest, known, present) else None
-    if known and not earlier:
-        report.duplicates += 1
-        if publish and known.status in DRAFTS:
-            lifecycle.move(db, known, "published", actor)
-            report.published += 1
-        return
-    columns: dict[str, str | None] = {"origin": item.origin}
-    if item.project and item.project != actor.project_name:
+def _take(job: _Import, item: Item, prepared: intake.Prepared) -> None:
+    """An item is a new version of the latest entry from its origin, a repeat of a stored one, or new."""
+    twin = store.twin(job.db, prepared.fingerprint, prepared.digest)
+    latest = None
+    if item.origin:
+        latest = store.from_origin(job.db, item.origin)
+    if latest and _is_edit_of(job, item, latest, twin):
+        _take_new_version(job, item, prepared, latest)
+    elif twin:
+        _take_repeat(job, twin)
+    else:
+        _take_new_entry(job, item, prepared, is_origin_taken=latest is not None)
+
+
+def _take_new_version(job: _Import, item: Item, prepared: intake.Prepared, earlier: Entry) -> None:
+    replaces = earlier.id if earlier.status == "published" else earlier.replaces
+    # It starts as a candidate in any case, since it is `lifecycle.move` that archives what it replaces.
+    entry_id = _add(job, item, prepared, publish=False, origin=item.origin, replaces=replaces)
+    job.report.revised += 1
+    # A draft that a person has edited here stays in the inbox, beside the new one.
+    if earlier.status in DRAFTS and duplicates.digest(earlier) == store.intake_digest(job.db, earlier.id):
+        lifecycle.move(job.db, earlier, "archived", job.actor, f"replaced by {entry_id}")
+    if job.publish:
+        lifecycle.move(job.db, store.get(job.db, entry_id), "published", job.actor)
+
+
+def _take_repeat(job: _Import, twin: Entry) -> None:
+    job.report.duplicates += 1
+    if job.publish and twin.status in DRAFTS:
+        lifecycle.move(job.db, twin, "published", job.actor)
+        job.report.published += 1
+
+
+def _take_new_entry(job: _Import, item: Item, prepared: intake.Prepared, *, is_origin_taken: bool) -> None:
+    """It keeps the id that its file gives it, unless another entry has that."""
+    columns = {"origin": item.origin}
+    if item.origin and formats.ENTRY_ID.fullmatch(item.origin):
+        if is_origin_taken:
+            columns["origin"] = None
+        else:
+            columns["id"] = item.origin
+    _add(job, item, prepared, publish=job.publish, **columns)
+
+
+def _add(job: _Import, item: Item, prepared: intake.Prepared, *, publish: bool, **columns: str | None) -> str:
+    if item.project and item.project != job.actor.project_name:
         columns |= {"source_project": None, "source_project_name": item.project}
-    if earlier:
-        columns["replaces"] = earlier.id if earlier.status == "published" else earlier.replaces
-    elif item.origin and formats.ENTRY_ID.fullmatch(item.origin):
-        columns |= {"origin": None} if latest else {"id": item.origin}
     detail = f"imported from {item.file}"
-    entry_id = intake.add(db, prepared, actor, publish=publish and not earlier, detail=detail, **columns)
-    present.add(entry_id)
-    report.imported += 1
-    report.published += publish
-    if earlier:
-        report.revised += 1
-        if earlier.status in DRAFTS and duplicates.digest(earlier) == store.intake_digest(db, earlier.id):
-            lifecycle.move(db, earlier, "archived", actor, f"replaced by {entry_id}")
-        if publish:
-            lifecycle.move(db, store.get(db, entry_id), "published", actor)
+    entry_id = intake.add(job.db, prepared, job.actor, publish=publish, detail=detail, **columns)
+    job.present_ids.add(entry_id)
+    job.report.imported += 1
+    if job.publish:
+        job.report.published += 1
+    return entry_id
 
 
-def _is_edit_of(db: Database, item: Item, earlier: Entry, twin: Entry | None, present: set[str]) -> bool:
+def _is_edit_of(job: _Import, item: Item, earlier: Entry, twin: Entry | None) -> bool:
     """Whether the file has changed since `earlier` came from it or went to it."""
     digest = duplicates.digest(item.draft)
-    if digest in (duplicates.digest(earlier), store.intake_digest(db, earlier.id)):
+    if digest in (duplicates.digest(earlier), store.intake_digest(job.db, earlier.id)):
         return False
-    # With another twin, it is an old version or has moved from elsewhere. With this one, its words are the same
-    # and something else has changed.
-    return twin.id == earlier.id if twin else earlier.id not in present
+    if twin:
+        # With another twin, it is an old version or has moved from elsewhere. With this one, its words are
+        # the same and something else has changed.
+        return twin.id == earlier.id
+    return earlier.id not in job.present_ids

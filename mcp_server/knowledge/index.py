@@ -40,7 +40,9 @@ def document(entry: Draft | Entry, seq: int = 0) -> Document:
     # A title that is only the content's first line says nothing more, and must not count three times.
     first_line = entry.content.partition("\n")[0]
     is_cut_from_it = entry.title.endswith("…") and first_line.startswith(entry.title[:-1])
-    title = "" if entry.title == first_line or is_cut_from_it else entry.title
+    title = entry.title
+    if title == first_line or is_cut_from_it:
+        title = ""
     head = terms.of_text("\n".join([title, *entry.tags]))
     return Document(seq, " ".join(head), " ".join(terms.of_text(entry.content)))
 
@@ -92,8 +94,12 @@ def best(
 
     Each must have all that is `required`, and a term from every group of one of the `ways`, if there are any.
     """
-    either = " OR ".join(f"({' AND '.join(map(_any_of, groups))})" for groups in ways) or _any_of(wanted)
-    condition = " AND ".join([f"({either})", *(_any_of([term]) for term in required)])
+    if ways:
+        any_way = " OR ".join(_one_of_every(groups) for groups in ways)
+    else:
+        any_way = _any_of(wanted)
+    required_terms = [_any_of([term]) for term in required]
+    condition = " AND ".join([f"({any_way})", *required_terms])
     # The condition is a query of its own, or BM25 would count a term once for each time that it appears there.
     rows = db.all(
         f"SELECT rowid FROM {index} WHERE {index} MATCH ? "
@@ -113,6 +119,10 @@ def having_all(db: Database, index: Index, required: Sequence[str]) -> list[int]
 def documents(db: Database, index: Index, seqs: Iterable[int]) -> list[Document]:
     sql = f"SELECT rowid, head, body FROM {index} WHERE rowid IN (SELECT value FROM json_each(?))"
     return [Document(*row) for row in db.all(sql, (json.dumps(list(seqs)),))]
+
+
+def _one_of_every(groups: Sequence[Sequence[str]]) -> str:
+    return "(" + " AND ".join(_any_of(group) for group in groups) + ")"
 
 
 def _any_of(group: Sequence[str]) -> str:

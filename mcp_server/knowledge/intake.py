@@ -9,7 +9,7 @@ from mcp_server.base.database import Database, new_id
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.wire import Arguments
 from mcp_server.knowledge import duplicates, index, store, terms
-from mcp_server.knowledge.models import DRAFTS, Actor, Draft, Entry
+from mcp_server.knowledge.models import DRAFTS, Actor, Draft, Entry, Status
 
 A = TypeVar("A", bound=Arguments)
 
@@ -39,9 +39,14 @@ def prepare(draft: Draft) -> Prepared:
 
 def masked(given: A, secrets: Secrets) -> tuple[A, list[str]]:
     """A copy without secrets, and the wire names of the fields that held some."""
-    changed = {name: safe for name, value in given if (safe := secrets.mask_data(value)) != value}
+    safe_values = {}
+    for name, value in given:
+        safe_value = secrets.mask_data(value)
+        if safe_value != value:
+            safe_values[name] = safe_value
     fields = type(given).model_fields
-    return given.model_copy(update=changed), [fields[name].alias or name for name in changed]
+    wire_names = [fields[name].alias or name for name in safe_values]
+    return given.model_copy(update=safe_values), wire_names
 
 
 def propose(db: Database, draft: Draft, actor: Actor) -> Proposal:
@@ -50,10 +55,11 @@ def propose(db: Database, draft: Draft, actor: Actor) -> Proposal:
     twin = store.twin(db, prepared.fingerprint, prepared.digest)
     if twin and twin.status != "archived":
         store.record(db, twin.id, "proposed_again", actor)
-        return Proposal(twin, False, twin.id)
+        return Proposal(twin, created=False, duplicate_of=twin.id)
     alike = _most_alike(db, prepared) or twin
     duplicate_of = alike.id if alike else None
-    return Proposal(store.get(db, add(db, prepared, actor, duplicate_of=duplicate_of)), True, duplicate_of)
+    entry_id = add(db, prepared, actor, duplicate_of=duplicate_of)
+    return Proposal(store.get(db, entry_id), created=True, duplicate_of=duplicate_of)
 
 
 def revise(db: Database, entry: Entry, actor: Actor) -> Entry:
@@ -66,10 +72,10 @@ def revise(db: Database, entry: Entry, actor: Actor) -> Entry:
         return latest
     draft = Draft.model_construct(**{name: getattr(entry, name) for name in Draft.model_fields})
     provenance = entry.model_dump(include={"source_project", "source_project_name"}, by_alias=False)
-    copy = add(
+    copy_id = add(
         db, prepare(draft), actor, detail=f"from {entry.id}", replaces=entry.id, origin=origin, **provenance
     )
-    return store.get(db, copy)
+    return store.get(db, copy_id)
 
 
 def add(
@@ -82,14 +88,16 @@ def add(
     **columns: Any,
 ) -> str:
     """Store an entry, and return its id."""
-    draft, now = prepared.draft, clock.now()
+    draft = prepared.draft
+    now = clock.now()
+    status: Status = "published" if publish else "candidate"
     row = {
         **dict(draft),
         "id": new_id("kn"),
         "tags": json.dumps(draft.tags, ensure_ascii=False),
-        "status": "published" if publish else "candidate",
+        "status": status,
         "verified": publish,
-        "published_at": now if publish else None,
+        "published_at": None,
         "created_at": now,
         "updated_at": now,
         "fingerprint": prepared.fingerprint,
@@ -99,10 +107,12 @@ def add(
         "source_session_id": actor.session_id,
         **columns,
     }
+    if publish:
+        row["published_at"] = now
     entry_id: str = row["id"]
     db.insert("knowledge", **row)
     document = replace(prepared.document, seq=store.seq_of(db, entry_id))
-    index.add(db, index.PUBLISHED if publish else index.DRAFTS, document, draft.kind, draft.tags)
+    index.add(db, index.OF_STATUS[status], document, draft.kind, draft.tags)
     store.record(db, entry_id, "created", actor, detail)
     if publish:
         store.record(db, entry_id, "published", actor)
@@ -110,13 +120,25 @@ def add(
 
 
 def _most_alike(db: Database, prepared: Prepared) -> Entry | None:
-    draft, document = prepared.draft, prepared.document
+    """The published or draft entry that is most like this one, if any is alike enough to be marked."""
+    draft = prepared.draft
     sample = terms.of_query(f"{draft.title}\n{draft.content[:2000]}")[:TERMS_COMPARED]
-    likeness = {}
+    likeness_by_seq = {}
     for where in (index.PUBLISHED, index.DRAFTS):
-        frequencies = {term.text: index.frequency(db, where, term.text) for term in sample}
-        rarest = sorted(filter(frequencies.get, frequencies), key=frequencies.__getitem__)[:8]
-        for other in index.documents(db, where, index.best(db, where, rarest, 10) if rarest else []):
-            likeness[other.seq] = duplicates.likeness(document, other)
-    closest = max(likeness, key=likeness.__getitem__, default=0)
-    return store.by_seq(db, [closest])[closest] if likeness.get(closest, 0) >= duplicates.ALIKE else None
+        for other in _sharing_rarest_terms(db, where, sample):
+            likeness_by_seq[other.seq] = duplicates.likeness(prepared.document, other)
+    if not likeness_by_seq:
+        return None
+    closest = max(likeness_by_seq, key=lambda seq: likeness_by_seq[seq])
+    if likeness_by_seq[closest] < duplicates.ALIKE:
+        return None
+    return store.by_seq(db, [closest])[closest]
+
+
+def _sharing_rarest_terms(db: Database, where: index.Index, sample: list[terms.Term]) -> list[index.Document]:
+    frequencies = {term.text: index.frequency(db, where, term.text) for term in sample}
+    indexed = [text for text, frequency in frequencies.items() if frequency]
+    if not indexed:
+        return []
+    rarest = sorted(indexed, key=lambda text: frequencies[text])[:8]
+    return index.documents(db, where, index.best(db, where, rarest, 10))

@@ -23,28 +23,51 @@ _REVISE = "To bring it back or change it, make a new candidate from it: `moorage
 
 
 def move(db: Database, entry: Entry, status: Status, actor: Actor, detail: str | None = None) -> Entry:
+    """Change an entry's status. Publishing a revision archives the entry that it replaces."""
     if status == entry.status:
         return entry
-    if status not in NEXT[entry.status]:
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{entry.id} is {entry.status}, and cannot go back to {status}.",
-            "Publish or archive it." if entry.status in DRAFTS else _REVISE.format(entry.id),
-        )
-    if status == "published" and entry.replaces and (rival := store.published_successor(db, entry.replaces)):
+    _refuse_step_back(entry, status)
+    if status == "published":
+        _refuse_second_successor(db, entry)
+    now = clock.now()
+    columns: dict[str, Any] = {"status": status, "updated_at": now}
+    if status == "published":
+        columns |= {"verified": True, "published_at": now}
+    db.update("knowledge", entry.id, **columns)
+    store.record(db, entry.id, cast(EventType, status), actor, detail)  # Nothing moves to `candidate`.
+    if status == "published":
+        _take_the_place_of_the_replaced(db, entry, actor)
+    return _reindexed(db, entry)
+
+
+def _refuse_step_back(entry: Entry, status: Status) -> None:
+    if status in NEXT[entry.status]:
+        return
+    recovery = "Publish or archive it." if entry.status in DRAFTS else _REVISE.format(entry.id)
+    raise MoorageError(
+        "INVALID_STATE", f"{entry.id} is {entry.status}, and cannot go back to {status}.", recovery
+    )
+
+
+def _refuse_second_successor(db: Database, entry: Entry) -> None:
+    if not entry.replaces:
+        return
+    rival = store.published_successor(db, entry.replaces)
+    if rival:
         raise MoorageError(
             "INVALID_STATE",
             f"{rival} is a published revision of the same entry, and {entry.id} does not have its changes.",
             f"Revise that one instead: `moorage knowledge revise {rival}`.",
         )
-    now = clock.now()
-    published = {"verified": True, "published_at": now} if status == "published" else {}
-    db.update("knowledge", entry.id, status=status, updated_at=now, **published)
-    store.record(db, entry.id, cast(EventType, status), actor, detail)  # Nothing moves to `candidate`.
-    if status == "published" and entry.replaces and (replaced := store.find(db, entry.replaces)):
+
+
+def _take_the_place_of_the_replaced(db: Database, entry: Entry, actor: Actor) -> None:
+    if not entry.replaces:
+        return
+    replaced = store.find(db, entry.replaces)
+    if replaced:
         db.update("knowledge", entry.id, reuse_count=replaced.reuse_count, last_used_at=replaced.last_used_at)
         move(db, replaced, "archived", actor, f"replaced by {entry.id}")
-    return _reindexed(db, entry)
 
 
 def edit(db: Database, entry: Entry, changes: dict[str, Any], actor: Actor) -> Entry:
@@ -54,6 +77,7 @@ def edit(db: Database, entry: Entry, changes: dict[str, Any], actor: Actor) -> E
             f"{entry.id} is {entry.status}, and only entries under review can be edited.",
             _REVISE.format(entry.id),
         )
+    # An empty value and a missing one are the same.
     changes = {
         name: value for name, value in changes.items() if (value or None) != (getattr(entry, name) or None)
     }
@@ -71,11 +95,12 @@ def edit(db: Database, entry: Entry, changes: dict[str, Any], actor: Actor) -> E
 
 
 def _reindexed(db: Database, before: Entry) -> Entry:
-    seq, entry = store.seq_of(db, before.id), store.get(db, before.id)
+    seq = store.seq_of(db, before.id)
+    entry = store.get(db, before.id)
     index.remove(db, index.OF_STATUS[before.status], seq)
     db.run("DELETE FROM knowledge_vectors WHERE seq = ?", (seq,))
-    if where := index.OF_STATUS.get(entry.status):
-        index.add(db, where, index.document(entry, seq), entry.kind, entry.tags)
+    if entry.status in index.OF_STATUS:
+        index.add(db, index.OF_STATUS[entry.status], index.document(entry, seq), entry.kind, entry.tags)
     return entry
 
 
@@ -93,8 +118,8 @@ def reuse(db: Database, entry: Entry, actor: Actor) -> Entry:
 
 def erase(db: Database, entry: Entry) -> None:
     """Remove the entry, its timeline, its terms, its vector, and the journal's copies of its text."""
-    if where := index.OF_STATUS.get(entry.status):
-        index.remove(db, where, store.seq_of(db, entry.id))
+    if entry.status in index.OF_STATUS:
+        index.remove(db, index.OF_STATUS[entry.status], store.seq_of(db, entry.id))
     db.run("DELETE FROM knowledge WHERE id = ?", (entry.id,))
     for link in ("duplicate_of", "replaces"):
         db.run(f"UPDATE knowledge SET {link} = NULL WHERE {link} = ?", (entry.id,))
@@ -107,6 +132,9 @@ def scrub(db: Database) -> str | None:
     """Rewrite the database file and empty its log, where deleted text lingers. Returns what prevented it."""
     try:
         db.run("VACUUM")
-        return "another process was reading it" if db.value("PRAGMA wal_checkpoint(TRUNCATE)") else None
+        was_blocked = db.value("PRAGMA wal_checkpoint(TRUNCATE)")
     except sqlite3.OperationalError as failure:
         return str(failure)
+    if was_blocked:
+        return "another process was reading it"
+    return None

@@ -71,10 +71,11 @@ def _one_line(text: str) -> str:
 
 
 def _distinct(tags: list[str]) -> list[str]:
-    first: dict[str, str] = {}
-    for tag in filter(None, tags):
-        first.setdefault(tag.casefold(), tag)
-    return list(first.values())
+    first_spellings: dict[str, str] = {}
+    for tag in tags:
+        if tag:
+            first_spellings.setdefault(tag.casefold(), tag)
+    return list(first_spellings.values())
 
 
 Title = Annotated[str, at_most(1024), AfterValidator(_one_line), NOT_BLANK]
@@ -128,11 +129,15 @@ class Entry(Model):
     def shortened(self, content: int, remarks: int = 300) -> "Entry":
         """A copy whose texts take at most this many characters of JSON."""
         rooms = {"content": content, "source_ref": remarks, "reasoning": remarks}
-        whole = {name: getattr(self, name) or "" for name in rooms}
-        cut = {
-            name: part for name, room in rooms.items() if (part := fitting(whole[name], room)) != whole[name]
-        }
-        return self.model_copy(update={**cut, "truncated": True}) if cut else self
+        cut_texts = {}
+        for name, room in rooms.items():
+            whole = getattr(self, name) or ""
+            beginning = fitting(whole, room)
+            if beginning != whole:
+                cut_texts[name] = beginning
+        if not cut_texts:
+            return self
+        return self.model_copy(update={**cut_texts, "truncated": True})
 
 
 class Found(Entry):

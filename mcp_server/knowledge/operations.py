@@ -43,7 +43,9 @@ from mcp_server.knowledge.models import (
 from mcp_server.vcs import checkouts
 
 # How many characters of content each kind of result carries.
-IN_A_LIST, IN_A_RESULT, IN_A_PAGE = 300, 4000, 14_000
+IN_A_LIST = 300
+IN_A_RESULT = 4000
+IN_A_PAGE = 14_000
 
 
 class One(Arguments):
@@ -111,7 +113,8 @@ def list_entries(call: Call, args: Listing) -> Entries:
     have all of `tags`."""
     if call.is_person and not args.cursor:
         team_folder.take_in_everywhere(call.host)
-    return _page(call, args, statuses=[args.status] if args.status else [], kind=args.kind, tags=args.tags)
+    statuses = [args.status] if args.status else []
+    return _page(call, args, statuses=statuses, kind=args.kind, tags=args.tags)
 
 
 @operation("knowledge.inbox", effect="read", listed=False)
@@ -126,9 +129,8 @@ def inbox(call: Call, args: PageArguments) -> Entries:
 def stale(call: Call, args: PageArguments) -> Entries:
     """Published entries that are suggested for archiving, longest unused first."""
     days = models.load_settings(call.host.config).stale_after_days
-    return _page(
-        call, args, statuses=["published"], unused_since=clock.iso(max(0, time.time() - days * 86_400))
-    )
+    unused_since = clock.iso(max(0, time.time() - days * 86_400))
+    return _page(call, args, statuses=["published"], unused_since=unused_since)
 
 
 class Reading(One):
@@ -146,7 +148,8 @@ def get(call: Call, args: Reading) -> Detail:
     """Read one entry, with its source and its latest events. Long content continues at `nextCursor`."""
     entry = access.shown(call, access.find(call, args.id))
     content, cursor = page_of_text(entry.content, args.cursor, IN_A_PAGE)
-    part = entry.model_copy(update={"content": content, "truncated": True if cursor else None})
+    truncated = True if cursor else None
+    part = entry.model_copy(update={"content": content, "truncated": truncated})
     events = access.timeline(call, entry.id, uses=10)
     return Detail(entry=part.shortened(IN_A_PAGE, 3000), events=events, next_cursor=cursor)
 
@@ -171,12 +174,11 @@ def create_candidate(call: Call, args: Draft) -> Proposed:
     Secrets are masked, and a repeat is not stored twice. Confidence defaults to medium."""
     draft, masked = intake.masked(args, call.secrets)
     proposal = intake.propose(call.db, draft, access.actor(call))
-    seen = proposal.duplicate_of and store.find(call.db, proposal.duplicate_of, access.scope(call))
-    return Proposed(
-        **dict(_changed(call, proposal.entry, masked)),
-        created=proposal.created,
-        duplicate_of=proposal.duplicate_of if seen else None,
-    )
+    duplicate_of = proposal.duplicate_of
+    if duplicate_of and not store.find(call.db, duplicate_of, access.scope(call)):
+        duplicate_of = None  # The caller may not see that entry.
+    changed = _changed(call, proposal.entry, masked)
+    return Proposed(**dict(changed), created=proposal.created, duplicate_of=duplicate_of)
 
 
 @operation("knowledge.recordReuse", effect="transaction", risk="low")
@@ -287,17 +289,16 @@ def export_entries(call: Call, args: Export) -> exporting.Exported:
     """Write entries to a folder (default: the project's .moorage/knowledge), one Markdown file each: the published
     ones, unless `status` says otherwise.
     A repository gets its own project's entries only, unless `all`. A file that someone has changed is left alone."""
-    folder = (
-        args.resolved(call)
-        if args.path
-        else workspaces.primary(call.db, call.session.project_id).root / team_folder.FOLDER
-    )
-    checkout = checkouts.locate(next(each for each in (folder, *folder.parents) if each.is_dir()))
+    if args.path:
+        folder = args.resolved(call)
+    else:
+        folder = workspaces.primary(call.db, call.session.project_id).root / team_folder.FOLDER
+    nearest_existing = next(path for path in (folder, *folder.parents) if path.is_dir())
+    checkout = checkouts.locate(nearest_existing)
     project = workspaces.project_at(call.db, checkouts.primary_of(checkout))
     everything = args.all or checkout.git_dir is None
-    return exporting.run(
-        call.db, folder, args.status, project_id=project.id if project else "", everything=everything
-    )
+    project_id = project.id if project else ""
+    return exporting.run(call.db, folder, args.status, project_id=project_id, everything=everything)
 
 
 class Embedded(Model):
@@ -322,7 +323,6 @@ class Switched(Embedded):
 def switch_vectors(call: Call, args: Switch) -> Switched:
     """Switch vectors on or off in config.toml. Switching on picks a model that reads the entries, and embeds them."""
     model = vectors.switch(call.host, on=args.on)
-    return Switched(
-        model=model,
-        embedded=vectors.embed_missing(call.host, progress=call.channel.progress) if args.on else 0,
-    )
+    if not args.on:
+        return Switched(model=model, embedded=0)
+    return Switched(model=model, embedded=vectors.embed_missing(call.host, progress=call.channel.progress))

@@ -7,11 +7,17 @@ from dataclasses import dataclass
 from mcp_server.knowledge.index import HEAD_WEIGHT, Document
 from mcp_server.knowledge.terms import LIGHT_VERBS, Term
 
-K1, B = 1.2, 0.75
+# BM25's constants: how soon the repeats of a term stop counting, and how much an entry's length counts.
+K1 = 1.2
+B = 0.75
 DERIVED = 0.5
 """The worth of a term that repeats others: a compound, or a pair."""
-LENIENT, STRICT = 0.8, 1.25
-MEANING, KEYWORDS = 0.7, 0.3
+# The least and the most that the needed coverage is multiplied by, with much evidence and with little.
+LENIENT = 0.8
+STRICT = 1.25
+# The shares of a hybrid search's rank.
+MEANING = 0.7
+KEYWORDS = 0.3
 READ_BY_A_MODEL = 200
 """About how many of an entry's terms its vector reflects."""
 ONE_PASSAGE = 80
@@ -27,7 +33,8 @@ class Word:
 
     term: Term
     weight: float
-    known: bool
+    is_indexed: bool
+    """Whether some entry has it, alone or in a compound or pair of the query."""
     within: tuple[str, ...]
     """The query's compounds or pairs that hold it."""
     worth_alone: float
@@ -66,30 +73,44 @@ def idf(frequency: int, entries: int) -> float:
 
 
 def weigh(terms: Sequence[Term], frequencies: Mapping[str, int], entries: int) -> Query:
-    within: dict[str, list[str]] = {term.text: [] for term in terms if term.role in ("word", "character")}
-    for term in terms:
-        for part in within.keys() & term.parts:
-            within[part].append(term.text)
-    # A compound of stop words (`to-do`) has no part to stand for it.
-    within |= {term.text: [] for term in terms if term.role == "compound" and not within.keys() & term.parts}
+    """`frequencies` says how many of the store's `entries` have each term."""
+    wholes_by_word = _wholes_by_word(terms)
     words = []
-    for term in (each for each in terms if each.text in within):
-        held = tuple(within[term.text])
-        whole_is_known = any(frequencies[each] for each in held)
+    weights = {}
+    for term in terms:
+        is_word = term.text in wholes_by_word
+        if is_word:
+            words.append(_word(term, tuple(wholes_by_word[term.text]), frequencies, entries))
+        if frequencies[term.text]:
+            worth = 1 if is_word else DERIVED
+            weights[term.text] = idf(frequencies[term.text], entries) * worth
+    heaviest_first = sorted(words, key=lambda word: -word.weight)
+    return Query(terms, weights, heaviest_first, total=sum(word.weight for word in words))
+
+
+def _wholes_by_word(terms: Sequence[Term]) -> dict[str, list[str]]:
+    """The terms that share the query's weight, each with the compounds or pairs that hold it."""
+    wholes: dict[str, list[str]] = {term.text: [] for term in terms if term.role in ("word", "character")}
+    for term in terms:
+        for part in wholes.keys() & term.parts:
+            wholes[part].append(term.text)
+    # A compound of stop words (`to-do`) has no part to stand for it.
+    partless = [term for term in terms if term.role == "compound" and wholes.keys().isdisjoint(term.parts)]
+    for term in partless:
+        wholes[term.text] = []
+    return wholes
+
+
+def _word(term: Term, wholes: tuple[str, ...], frequencies: Mapping[str, int], entries: int) -> Word:
+    whole_is_indexed = any(frequencies[whole] for whole in wholes)
+    if term.role != "character" or not wholes:
         worth_alone = 1.0
-        if term.role == "character" and held:
-            # If the store uses the pair as a word, half of it is another word. If not, it may stand alone.
-            worth_alone = 0 if whole_is_known else 1 - _growth(entries) / 2
-        known = whole_is_known or bool(frequencies[term.text])
-        words.append(Word(term, idf(frequencies[term.text], entries), known, held, worth_alone))
-    weights = {
-        term.text: idf(frequencies[term.text], entries) * (1 if term.text in within else DERIVED)
-        for term in terms
-        if frequencies[term.text]
-    }
-    return Query(
-        terms, weights, sorted(words, key=lambda word: -word.weight), sum(word.weight for word in words)
-    )
+    elif whole_is_indexed:
+        worth_alone = 0.0  # The store uses the pair as a word, so half of it is another word.
+    else:
+        worth_alone = 1 - _growth(entries) / 2
+    is_indexed = whole_is_indexed or bool(frequencies[term.text])
+    return Word(term, idf(frequencies[term.text], entries), is_indexed, wholes, worth_alone)
 
 
 def _growth(entries: int) -> float:
@@ -106,86 +127,122 @@ def ways_to_answer(query: Query, entries: int) -> list[list[list[str]]]:
 
     A way is the heaviest word that an entry has, and the words that could make up the rest of its coverage.
     """
-
-    def essential(words: Sequence[Word], weight: float) -> Sequence[Word]:
-        """Without one of these, the words cannot add up to this weight."""
-        while words and words[-1].weight < weight - TOLERANCE:
-            words, weight = words[:-1], weight - words[-1].weight
-        return words
-
-    def spellings(words: Sequence[Word]) -> list[str]:
-        compounds = [text for word in words if word.term.role == "word" for text in word.within]
-        return [text for text in (*(word.term.text for word in words), *compounds) if text in query.weights]
-
-    known = [word for word in query.words if word.known]
+    indexed_words = [word for word in query.words if word.is_indexed]
     needed = LENIENT * needed_coverage(entries) * query.total
     ways = []
-    for position, word in enumerate(essential(known, needed)):
-        rest = needed - word.weight
-        others = [spellings(essential(known[position + 1 :], rest))] if rest > TOLERANCE else []
-        ways.append([spellings([word]), *others])
+    for position, word in enumerate(_essential(indexed_words, needed)):
+        groups = [_spellings(query, [word])]
+        still_needed = needed - word.weight
+        if still_needed > TOLERANCE:
+            lighter_words = indexed_words[position + 1 :]
+            groups.append(_spellings(query, _essential(lighter_words, still_needed)))
+        ways.append(groups)
     return ways
 
 
+def _essential(words: Sequence[Word], weight: float) -> Sequence[Word]:
+    """The heaviest of the words: without one of these, the words cannot add up to this weight."""
+    while words and words[-1].weight < weight - TOLERANCE:
+        weight -= words[-1].weight
+        words = words[:-1]
+    return words
+
+
+def _spellings(query: Query, words: Sequence[Word]) -> list[str]:
+    """The indexed terms by which an entry can have one of these words."""
+    texts = [word.term.text for word in words]
+    for word in words:
+        if word.term.role == "word":
+            texts.extend(word.within)
+    return [text for text in texts if text in query.weights]
+
+
 def score(query: Query, document: Document, mean_length: float) -> Scored:
-    # With a space on either side of each term, counting substrings counts terms.
-    head, body = (f" {field.replace(' ', '  ')} " for field in (document.head, document.body))
+    head = _padded(document.head)
+    body = _padded(document.body)
+    counts = {}
+    for text in query.weights:
+        count = HEAD_WEIGHT * head.count(f" {text} ") + body.count(f" {text} ")
+        if count:
+            counts[text] = count
     damping = K1 * (1 - B + B * document.length / mean_length)
-    counts = {
-        text: count
-        for text in query.weights
-        if (count := HEAD_WEIGHT * head.count(f" {text} ") + body.count(f" {text} "))
-    }
     bm25 = sum(query.weights[text] * count * (K1 + 1) / (count + damping) for text, count in counts.items())
-    covered = evidence = 0.0
+    coverage, evidence = _coverage_and_evidence(query, counts.keys(), head)
+    matched = [term for term in query.terms if term.text in counts]
+    return Scored(document.seq, bm25 * math.sqrt(coverage), coverage, evidence, matched, document.length)
+
+
+def _padded(field: str) -> str:
+    """With a space of its own on either side of each term, so that counting substrings counts terms."""
+    return f" {field.replace(' ', '  ')} "
+
+
+def _coverage_and_evidence(query: Query, held_terms: Set[str], padded_head: str) -> tuple[float, float]:
+    covered = 0.0
+    evidence = 0.0
     for word in query.words:
-        text, is_character = word.term.text, word.term.role == "character"
-        wholes = [each for each in word.within if each in counts]
-        if not wholes and text not in counts:
+        text = word.term.text
+        held_wholes = [whole for whole in word.within if whole in held_terms]
+        if not held_wholes and text not in held_terms:
             continue
-        if is_character and word.within and not wholes:
+        is_character = word.term.role == "character"
+        if is_character and word.within and not held_wholes:
             covered += word.worth_alone * word.weight
             continue
         covered += word.weight
-        in_head = any(f" {each} " in head for each in (text, *wholes))
-        evidence += (0.5 if is_character else 1) * (2 if in_head else 1)
-    coverage = covered / (query.total or 1)
-    matched = [term for term in query.terms if term.text in counts]
-    return Scored(document.seq, bm25 * math.sqrt(coverage), coverage, evidence, matched, document.length)
+        worth = 0.5 if is_character else 1
+        if any(f" {spelling} " in padded_head for spelling in (text, *held_wholes)):
+            worth *= 2
+        evidence += worth
+    return covered / (query.total or 1), evidence
+
+
+def _has_every_word(scored: Scored) -> bool:
+    return scored.coverage >= 1 - TOLERANCE
 
 
 def answers(scored: Scored, entries: int) -> bool:
     """One word in common is often chance, and several seldom are: the bar moves with the evidence."""
     strictness = min(STRICT, max(LENIENT, STRICT - 0.2 * (scored.evidence - 1)))
-    on_topic = scored.coverage >= 1 - TOLERANCE or any(
-        term.text not in LIGHT_VERBS for term in scored.matched
-    )
+    on_topic = _has_every_word(scored) or any(term.text not in LIGHT_VERBS for term in scored.matched)
     return on_topic and scored.coverage >= strictness * needed_coverage(entries) - TOLERANCE
 
 
 def is_convincing(query: Query, scored: Scored, passages: Iterable[Set[str]], entries: int) -> bool:
     """A second look at an entry that `answers`. A long text holds most common words somewhere, so what matched
     must stand together. A passage is the terms of the entry's title and of one of its sentences."""
-    growth = _growth(entries)
-    if scored.coverage >= 1 - TOLERANCE:
+    if _has_every_word(scored):
         return True
-    if pairs := {term.text for term in query.terms if term.role == "pair"}:
-        needed = min(2, 0.4 * growth * len(pairs))
-        return (
-            scored.length <= LONG_IN_PAIRS
-            or scored.coverage >= 0.7
-            or any(len(pairs & passage) >= needed for passage in passages)
-        )
+    pairs = {term.text for term in query.terms if term.role == "pair"}
+    if pairs:
+        return _pairs_stand_together(pairs, scored, passages, _growth(entries))
+    return _words_stand_together(query, scored, passages, _growth(entries))
+
+
+def _pairs_stand_together(
+    pairs: set[str], scored: Scored, passages: Iterable[Set[str]], growth: float
+) -> bool:
+    if scored.length <= LONG_IN_PAIRS or scored.coverage >= 0.7:
+        return True
+    needed = min(2, 0.4 * growth * len(pairs))
+    return any(len(pairs & passage) >= needed for passage in passages)
+
+
+def _words_stand_together(query: Query, scored: Scored, passages: Iterable[Set[str]], growth: float) -> bool:
     matched = [word for word in query.words if word.term in scored.matched]
     if len(matched) >= 0.75 * len(query.words) or scored.coverage >= 0.65 * growth:
         return True
+    if scored.evidence <= 1:
+        return False
     if scored.length <= ONE_PASSAGE:
         passages = [set[str]().union(*passages)]
     telling = [word for word in matched if word.term.text not in LIGHT_VERBS]
-    return scored.evidence > 1 and any(
-        sum(word.weight for word in telling if word.term.text in passage) >= 0.35 * growth * query.total
-        for passage in passages
-    )
+    needed = 0.35 * growth * query.total
+    for passage in passages:
+        weight = sum(word.weight for word in telling if word.term.text in passage)
+        if weight >= needed:
+            return True
+    return False
 
 
 def answers_in_meaning(scored: Scored, cosine: float, entries: int, min_similarity: float) -> bool:
@@ -193,7 +250,7 @@ def answers_in_meaning(scored: Scored, cosine: float, entries: int, min_similari
     needed = min_similarity - 0.2 * (1 - _growth(entries))
     if scored.length > READ_BY_A_MODEL and answers(scored, entries):
         needed /= 2  # Its vector may not reflect the part that matched, but it shows the topic.
-    return cosine + KEYWORDS * scored.coverage >= needed or scored.coverage >= 1 - TOLERANCE
+    return cosine + KEYWORDS * scored.coverage >= needed or _has_every_word(scored)
 
 
 def blend(scored: Scored, cosine: float, best_score: float) -> float:
@@ -202,12 +259,24 @@ def blend(scored: Scored, cosine: float, best_score: float) -> float:
 
 def explain(scored: Scored, cosine: float | None = None) -> str:
     """The words that matched, as the query spelt them, and how close the meaning is."""
-    parts = {part for term in scored.matched for part in term.parts}
-    shown: list[str] = []
-    for term in (each for each in scored.matched if each.text not in parts and each.role != "prefix"):
-        if term.role == "pair" and shown and shown[-1].endswith(term.text[0]):
-            shown[-1] += term.text[1]
+    reasons = []
+    words = _matched_as_written(scored.matched)
+    if words:
+        reasons.append(f"has {', '.join(words[:10])} ({scored.coverage:.0%} of the query's weight)")
+    if cosine is not None:
+        reasons.append(f"similarity of meaning {cosine:.2f}")
+    return "; ".join(reasons)
+
+
+def _matched_as_written(matched: Sequence[Term]) -> list[str]:
+    """Parts and prefixes are left out, and pairs that overlap are joined again."""
+    parts = {part for term in matched for part in term.parts}
+    words: list[str] = []
+    for term in matched:
+        if term.text in parts or term.role == "prefix":
+            continue
+        if term.role == "pair" and words and words[-1].endswith(term.text[0]):
+            words[-1] += term.text[1]
         else:
-            shown.append(term.written[:40])
-    reasons = [f"has {', '.join(shown[:10])} ({scored.coverage:.0%} of the query's weight)"] if shown else []
-    return "; ".join(reasons if cosine is None else [*reasons, f"similarity of meaning {cosine:.2f}"])
+            words.append(term.written[:40])
+    return words

@@ -10,7 +10,12 @@ from mcp_server.host.wire import excerpt, fitting
 from mcp_server.knowledge import index, models, search, store, terms
 from mcp_server.knowledge.models import Actor, Entry, Match
 
-TAIL_LENGTH, LINE_LENGTH, LINES, CANDIDATES, ENTRY_LENGTH = 64_000, 500, 60, 20, 8000
+# How much is compared: of the output, of one line, how many lines, how many entries, and of one entry.
+TAIL_LENGTH = 64_000
+LINE_LENGTH = 500
+LINES = 60
+CANDIDATES = 20
+ENTRY_LENGTH = 8000
 MOSTLY = 0.75
 
 _COLOUR = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]")
@@ -68,62 +73,90 @@ def error_lines(output: str) -> list[Line]:
     lines = [line.strip()[:LINE_LENGTH] for line in plain.splitlines() if line.strip()]
     reports = [line for line in lines if _TROUBLE.search(line) or _CODE.search(line)] + lines[-1:]
     # A cause is often followed by a hundred lines of one consequence, which differ only in their numbers.
-    distinct = list(
-        {re.sub(r"\d++", "", line): line for line in reports if not _HARMLESS.search(line)}.values()
-    )
+    by_wording = {re.sub(r"\d++", "", line): line for line in reports if not _HARMLESS.search(line)}
+    distinct = list(by_wording.values())
     if len(distinct) > LINES:
         distinct = distinct[: LINES // 2] + distinct[-LINES // 2 :]
     return [read(line) for line in distinct]
 
 
-def strength(lines: list[Line], title: str, content: str) -> tuple[int, str]:
-    """How many words the entry shares with the line that it matches best, and that line. 0 if none is clear."""
-    text = f"{title}\n{content[:ENTRY_LENGTH]}"
-    everything, heading = set(terms.of_text(text)), read(title)
+@dataclass(frozen=True)
+class _Pitfall:
+    """An entry, read for comparing with lines of output."""
+
+    terms: set[str]
+    title: Line
+    sentences: list[set[str]]
+    """The terms of each."""
+    messages: list[Line]
+    """The error messages that it quotes."""
+
+
+def _read_pitfall(entry: Entry) -> _Pitfall:
+    text = f"{entry.title}\n{entry.content[:ENTRY_LENGTH]}"
     sentences = [set(terms.of_text(sentence)) for sentence in _SENTENCE_END.split(text)]
-    quoted = [part for found in _QUOTATION.findall(text) for part in found if _TROUBLE.search(part)]
-    messages = [message for message in map(read, quoted) if len(message.words) >= 2]
+    messages = []
+    for groups in _QUOTATION.findall(text):
+        quotation = "".join(groups)  # There is a group for each kind of quotation mark, and one is filled.
+        if not _TROUBLE.search(quotation):
+            continue
+        message = read(quotation)
+        if len(message.words) >= 2:
+            messages.append(message)
+    return _Pitfall(set(terms.of_text(text)), read(entry.title), sentences, messages)
 
-    def says(line: Line, message: Line, share: float) -> bool:
-        same_details = all(detail <= line.terms for detail in message.details)
-        return same_details and len(message.words & line.terms) >= share * len(message.words)
 
-    def is_clear(line: Line) -> bool:
-        codes = terms.wholes(" ".join(_CODE.findall(line.text))) & everything
-        named = [detail <= everything for detail in line.details]
-        if codes - _COMMONPLACE or (codes and any(named)):
-            return True
-        if len(heading.words) >= 2 and says(line, heading, MOSTLY if all(named) else 1):
-            return True
-        if any(says(line, message, 1) for message in messages):
-            return True
-        needed = max(3, MOSTLY * len(line.words))
-        return all(named) and any(len(line.words & sentence) >= needed for sentence in sentences)
+def _says(line: Line, message: Line, share: float) -> bool:
+    """Whether the line has all of the message's details, and this share of its words."""
+    same_details = all(detail <= line.terms for detail in message.details)
+    return same_details and len(message.words & line.terms) >= share * len(message.words)
 
-    return max(
-        ((len(line.words & everything), line.text) for line in lines if is_clear(line)), default=(0, "")
-    )
+
+def _clearly_matches(line: Line, pitfall: _Pitfall) -> bool:
+    """By an error code, by the title, by a quoted message, or by one sentence."""
+    shared_codes = terms.wholes(" ".join(_CODE.findall(line.text))) & pitfall.terms
+    is_detail_named = [detail <= pitfall.terms for detail in line.details]
+    if shared_codes - _COMMONPLACE or (shared_codes and any(is_detail_named)):
+        return True
+    share_of_title = MOSTLY if all(is_detail_named) else 1
+    if len(pitfall.title.words) >= 2 and _says(line, pitfall.title, share_of_title):
+        return True
+    if any(_says(line, message, 1) for message in pitfall.messages):
+        return True
+    if not all(is_detail_named):
+        return False
+    needed = max(3, MOSTLY * len(line.words))
+    return any(len(line.words & sentence) >= needed for sentence in pitfall.sentences)
+
+
+def _strength(lines: list[Line], entry: Entry) -> tuple[int, str]:
+    """How many words the entry shares with the line that it matches best, and that line. 0 if none is clear."""
+    pitfall = _read_pitfall(entry)
+    fits = [(len(line.words & pitfall.terms), line.text) for line in lines if _clearly_matches(line, pitfall)]
+    return max(fits, default=(0, ""))
 
 
 def matching(db: Database, output: str) -> tuple[Entry, str] | None:
     """The published pitfall that fits best, and why."""
     lines = error_lines(output)
-    if not (words := sorted({word for line in lines for word in line.words})):
+    words = sorted({word for line in lines for word in line.words})
+    if not words:
         return None
     seqs = index.best(db, index.PUBLISHED, words, CANDIDATES, required=index.facets("pitfall", []))
     entries = store.by_seq(db, seqs)
-    fits = [
-        (strength(lines, entries[seq].title, entries[seq].content), entries[seq])
-        for seq in seqs
-        if seq in entries
-    ]
-    clear = [
-        (shared, line, entry) for (shared, line), entry in fits if shared and entry.status == "published"
-    ]
-    if not clear:
+    fits = []
+    for seq in seqs:
+        entry = entries.get(seq)
+        # It may have been archived or erased since the index was read.
+        if entry is None or entry.status != "published":
+            continue
+        shared_words, line = _strength(lines, entry)
+        if shared_words:
+            fits.append((shared_words, line, entry))
+    if not fits:
         return None
-    _, line, entry = max(clear, key=lambda fit: fit[0])
-    return entry, f"matches this line of the output: {excerpt(Secrets().mask(line))}"
+    _, best_line, best_entry = max(fits, key=lambda fit: fit[0])
+    return best_entry, f"matches this line of the output: {excerpt(Secrets().mask(best_line))}"
 
 
 __all__ = ["Match", "inject", "pitfall_for"]
@@ -149,15 +182,20 @@ def pitfall_for(host: Host, error_text: str, *, activity_id: str, session_id: st
     """The published pitfall that clearly matches a failed command's output. It is counted once per activity."""
     if not (store.has_pitfalls(host.db) and models.load_settings(host.config).auto_inject):
         return None
-    found = matching(host.db, error_text)
-    return _offer(host, *found, session_id, "a failed command", activity_id) if found else None
+    match = matching(host.db, error_text)
+    if match is None:
+        return None
+    entry, why = match
+    return _offer(host, entry, why, session_id, "a failed command", activity_id)
 
 
 def _offer(
     host: Host, entry: Entry, why: str, session_id: str | None, purpose: str, activity_id: str | None = None
 ) -> Match:
     with host.db.transaction():
-        if store.record(host.db, entry.id, "injected", Actor("host", session_id), purpose[:200], activity_id):
+        actor = Actor("host", session_id)
+        is_new_use = store.record(host.db, entry.id, "injected", actor, purpose[:200], activity_id)
+        if is_new_use:
             store.count_use(host.db, entry.id)
     content = fitting(entry.content, 2000)
     if content != entry.content:

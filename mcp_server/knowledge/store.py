@@ -29,19 +29,21 @@ def _first(db: Database, condition: str, parameters: dict[str, Any]) -> Entry | 
     return _entry(row) if row else None
 
 
-def _seen_in(scope: Scope | None) -> Scope:
+def _visible_in(scope: Scope | None) -> tuple[str, dict[str, Any]]:
+    """A condition on entries, and its parameters."""
     if scope is None:
         return "TRUE", {}
+    sessions, parameters = scope
     proposed = (
         "SELECT 1 FROM knowledge_events WHERE entry_id = knowledge.id "
-        f"AND type IN ('created', 'proposed_again') AND session_id IN ({scope[0]})"
+        f"AND type IN ('created', 'proposed_again') AND session_id IN ({sessions})"
     )
-    return f"(status = 'published' OR ({_IS_DRAFT} AND EXISTS ({proposed})))", scope[1]
+    return f"(status = 'published' OR ({_IS_DRAFT} AND EXISTS ({proposed})))", parameters
 
 
 def find(db: Database, entry_id: str, scope: Scope | None = None) -> Entry | None:
-    seen, parameters = _seen_in(scope)
-    return _first(db, f"id = :entry AND {seen}", {**parameters, "entry": entry_id})
+    is_visible, parameters = _visible_in(scope)
+    return _first(db, f"id = :entry AND {is_visible}", {**parameters, "entry": entry_id})
 
 
 def get(db: Database, entry_id: str, scope: Scope | None = None) -> Entry:
@@ -109,12 +111,14 @@ def keyed_listing(
 
     Each comes with its key, which is a text and a number.
     """
-    seen, parameters = _seen_in(scope)
-    conditions = [seen]
+    is_visible, parameters = _visible_in(scope)
+    conditions = [is_visible]
     parameters = {**parameters, "kind": kind, "since": unused_since}
     if statuses:
-        conditions.append(f"status IN ({', '.join(f':status{n}' for n in range(len(statuses)))})")
-        parameters |= {f"status{n}": status for n, status in enumerate(statuses)}
+        named_statuses = {f"status{number}": status for number, status in enumerate(statuses)}
+        placeholders = ", ".join(f":{name}" for name in named_statuses)
+        conditions.append(f"status IN ({placeholders})")
+        parameters |= named_statuses
     if kind:
         conditions.append("kind = :kind")
     order = "rank, seq"
@@ -135,8 +139,9 @@ def keyed_listing(
         columns += ", tags"
     sql = f"SELECT seq, {columns} FROM knowledge WHERE {' AND '.join(conditions)} ORDER BY {order}"
     with closing(db.connection.execute(sql, parameters)) as cursor:
-        rows = (row for row in cursor if not wanted or wanted <= set(json.loads(row["tags"].casefold())))
-        for row in rows:
+        for row in cursor:
+            if wanted and not wanted.issubset(json.loads(row["tags"].casefold())):
+                continue
             for entry in by_seq(db, [row["seq"]]).values():
                 yield (row["rank"], row["place"]), entry
 

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
@@ -33,10 +34,12 @@ def conventions(db: Database, project_id: str) -> tuple[list[Convention], int]:
         " AND status = 'published' AND kind = 'convention' ORDER BY reuse_count DESC, seq DESC",
         (project_id,),
     )
-    shown, room = [], CONVENTIONS_LENGTH
+    shown = []
+    room = CONVENTIONS_LENGTH
     for row in rows:
         convention = Convention(id=row["id"], title=excerpt(row["title"], 160))
-        if (room := room - len(convention.model_dump_json()) - 4) < 0:
+        room -= len(convention.model_dump_json()) + 4
+        if room < 0:
             break
         shown.append(convention)
     return shown, len(rows) - len(shown)
@@ -50,21 +53,30 @@ def take_in(host: Host, project_id: str) -> None:
         folder = primary.root / FOLDER
         if availability.observe(primary).availability != "available" or not folder.is_dir():
             return
-        # Whoever can commit there must not be able to name another file of this machine with a link.
-        found = [
-            file
-            for file in islice(formats.files_under(folder), MOST_FILES)
-            if file.suffix.lower() in formats.MARKDOWN and file.resolve() == file
-        ]
-        stamps = {str(file): list(disk.stamp(file.stat())) for file in found}
+        files = _markdown_files(folder)
+        stamps = {str(file): list(disk.stamp(file.stat())) for file in files}
         record = host.home / "knowledge" / f"{project_id}.json"
-        known = json.loads(record.read_bytes()) if record.exists() else {}
-        if stamps != known:
-            actor = Actor("host", None, project_id, workspaces.project(host.db, project_id).name)
-            importing.take_files(
-                host.db, found, actor, host.secrets(primary), publish=False, as_the_actors=True
-            )
-            write_atomic(record, json.dumps(stamps), sync=False)
+        if stamps == _recorded_stamps(record):
+            return
+        actor = Actor("host", None, project_id, workspaces.project(host.db, project_id).name)
+        importing.take_files(host.db, files, actor, host.secrets(primary), publish=False, as_the_actors=True)
+        write_atomic(record, json.dumps(stamps), sync=False)
+
+
+def _markdown_files(folder: Path) -> list[Path]:
+    # Whoever can commit there must not be able to name another file of this machine with a link.
+    return [
+        file
+        for file in islice(formats.files_under(folder), MOST_FILES)
+        if file.suffix.lower() in formats.MARKDOWN and file.resolve() == file
+    ]
+
+
+def _recorded_stamps(record: Path) -> object:
+    """The files' stamps when the folder was last taken in."""
+    if not record.exists():
+        return {}
+    return json.loads(record.read_bytes())
 
 
 def take_in_everywhere(host: Host) -> None:

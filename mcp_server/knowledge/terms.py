@@ -71,19 +71,24 @@ def stem(word: str) -> str:
 
 
 def _split(word: str) -> tuple[Term, ...]:
+    """The terms of one word as written: its parts, their compound, and the prefixes of a version."""
     word = _CONTRACTION.sub("", word).replace("'", "")
     parts = [part for piece in _SEPARATOR.split(word) for part in _PART.findall(piece)]
-    found = [Term(stem(part.casefold()), part) for part in parts]
+    terms = [Term(stem(part.casefold()), part) for part in parts]
     if len(parts) > 1:
-        found.append(
-            Term(stem("".join(parts).casefold()), word, "compound", tuple(each.text for each in found))
-        )
-    # `20.11` finds `20.11.1`, and `20` finds both.
-    for version in (part for part in parts if "." in part):
-        numbers = version.split(".")
-        shorter = (".".join(numbers[:length]) for length in range(1, min(len(numbers), 3)))
-        found += [Term(stem(start), start, "prefix") for start in shorter]
-    return tuple(found)
+        stems = tuple(term.text for term in terms)
+        terms.append(Term(stem("".join(parts).casefold()), word, "compound", stems))
+    for part in parts:
+        if "." in part:
+            terms += _prefixes_of_version(part)
+    return tuple(terms)
+
+
+def _prefixes_of_version(version: str) -> list[Term]:
+    """`20.11` finds `20.11.1`, and `20` finds both."""
+    numbers = version.split(".")
+    prefixes = [".".join(numbers[:length]) for length in range(1, min(len(numbers), 3))]
+    return [Term(stem(prefix), prefix, "prefix") for prefix in prefixes]
 
 
 _split_common = lru_cache(maxsize=65_536)(_split)
@@ -97,14 +102,20 @@ def _characters_and_pairs(run: str) -> Iterator[str]:
 
 
 def _of_run(run: str) -> list[Term]:
-    return [
-        Term(each, each, "character") if len(each) == 1 else Term(each, each, "pair", tuple(each))
-        for each in _characters_and_pairs(run)
-    ]
+    """The terms of a run of characters in a script that is written without spaces."""
+    terms = []
+    for text in _characters_and_pairs(run):
+        if len(text) == 1:
+            terms.append(Term(text, text, "character"))
+        else:
+            terms.append(Term(text, text, "pair", tuple(text)))
+    return terms
 
 
 def _of_word(word: str) -> tuple[Term, ...]:
-    return _split_common(word) if len(word) <= LONGEST_TERM else _split(word)
+    if len(word) > LONGEST_TERM:  # The cache limits how many words it holds, but not their size.
+        return _split(word)
+    return _split_common(word)
 
 
 def spaced(text: str) -> str:
@@ -114,24 +125,28 @@ def spaced(text: str) -> str:
 
 def of_text(text: str) -> list[str]:
     """Every term, in order, with repeats."""
-    found: list[str] = []
+    texts: list[str] = []
     for run, word in _PIECE.findall(fold(text)):
-        found += _characters_and_pairs(run) if run else [term.text for term in _of_word(word)]
-    return found
+        if run:
+            texts += _characters_and_pairs(run)
+        else:
+            texts += [term.text for term in _of_word(word)]
+    return texts
 
 
 def of_query(text: str) -> list[Term]:
     """The distinct terms that say what the text is about."""
-    found: dict[str, Term] = {}
+    distinct: dict[str, Term] = {}
     for run, word in _PIECE.findall(_CHINESE_STOP_WORDS.sub(" ", fold(text))):
-        for term in _of_run(run) if run else _of_word(word):
+        terms = _of_run(run) if run else _of_word(word)
+        for term in terms:
             if term.written.casefold() not in STOP_WORDS:
-                found.setdefault(term.text, term)
-    return list(found.values())
+                distinct.setdefault(term.text, term)
+    return list(distinct.values())
 
 
 def wholes(text: str) -> set[str]:
     """The terms of a query, without those that are only part of another."""
-    found = of_query(text)
-    parts = {part for term in found for part in term.parts}
-    return {term.text for term in found if term.text not in parts and term.role != "prefix"}
+    terms = of_query(text)
+    parts = {part for term in terms for part in term.parts}
+    return {term.text for term in terms if term.text not in parts and term.role != "prefix"}

@@ -33,6 +33,9 @@ TEXT_LENGTH = 2000
 REINDEX = "Run `moorage knowledge reindex`."
 
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_SMALL_ENGLISH_WORDS = frozenset(
+    {"the", "to", "of", "and", "is", "it", "with", "for", "not", "on", "when", "be"}
+)
 
 
 @dataclass(frozen=True)
@@ -44,30 +47,34 @@ class Similarities:
 
     def of(self, seq: int) -> float:
         position = int(self.seqs.searchsorted(seq))
-        return (
-            float(self.cosines[position]) if position < len(self.seqs) and self.seqs[position] == seq else 0
-        )
+        if position < len(self.seqs) and self.seqs[position] == seq:
+            return float(self.cosines[position])
+        return 0
 
     def nearest(self, count: int, allowed: Sequence[int] | None) -> list[int]:
         import numpy as np
 
-        among = slice(None) if allowed is None else np.isin(self.seqs, allowed)
-        seqs, cosines = self.seqs[among], self.cosines[among]
-        return [
-            int(seq)
-            for seq in (seqs if len(seqs) <= count else seqs[np.argpartition(-cosines, count)[:count]])
-        ]
+        seqs = self.seqs
+        cosines = self.cosines
+        if allowed is not None:
+            is_allowed = np.isin(seqs, allowed)
+            seqs = seqs[is_allowed]
+            cosines = cosines[is_allowed]
+        if len(seqs) > count:
+            seqs = seqs[np.argpartition(-cosines, count)[:count]]
+        return [int(seq) for seq in seqs]
 
 
-def min_similarity(chosen: KnowledgeSettings, query: str) -> float:
+def min_similarity(settings: KnowledgeSettings, query: str) -> float:
     """The multilingual model gives unrelated texts higher cosines, and most of all in scripts without spaces."""
-    if chosen.embedding_model != MULTILINGUAL_MODEL or "min_similarity" in chosen.model_fields_set:
-        return chosen.min_similarity
-    return 0.7 if any(term.role == "pair" for term in terms.of_query(query[:TEXT_LENGTH])) else 0.6
+    if settings.embedding_model != MULTILINGUAL_MODEL or "min_similarity" in settings.model_fields_set:
+        return settings.min_similarity
+    is_unspaced = any(term.role == "pair" for term in terms.of_query(query[:TEXT_LENGTH]))
+    return 0.7 if is_unspaced else 0.6
 
 
 @contextmanager
-def _explained(chosen: KnowledgeSettings) -> Iterator[None]:
+def _explained(settings: KnowledgeSettings) -> Iterator[None]:
     try:
         yield
     except MoorageError:
@@ -81,53 +88,66 @@ def _explained(chosen: KnowledgeSettings) -> Iterator[None]:
     except Exception as failure:  # The hub, the tokenizer and the runtime have no exception in common.
         raise MoorageError(
             "TARGET_UNAVAILABLE",
-            f"The embedding model {chosen.embedding_model} is unavailable: {excerpt(str(failure), 300).rstrip('.')}.",
+            f"The embedding model {settings.embedding_model} is unavailable: {excerpt(str(failure), 300).rstrip('.')}.",
             f"Check embedding_model under [knowledge] in config.toml. {REINDEX}",
         ) from None
 
 
 def _embed(
-    host: Host, chosen: KnowledgeSettings, texts: Sequence[str], *, for_query: bool
+    host: Host, settings: KnowledgeSettings, texts: Sequence[str], *, for_query: bool
 ) -> tuple[str, "Vectors"]:
     """The id of the model as it is now, and unit vectors. A query never waits long, or for a download."""
-    with _explained(chosen):
+    with _explained(settings):
         import numpy as np
 
         texts = [text[:TEXT_LENGTH] for text in texts]
-        if provider := chosen.embedding_provider:
-            from mcp_server.llm.embeddings import embed
-
-            given = embed(
-                host.config, provider, chosen.embedding_model, texts, seconds=10 if for_query else 60
+        if settings.embedding_provider:
+            model_id, vectors = _by_provider(
+                host, settings.embedding_provider, settings.embedding_model, texts, for_query=for_query
             )
-            vectors = np.array(given, np.float32)
-            model_id = f"{provider}:{chosen.embedding_model}/{vectors.shape[1]}"
         else:
-            from mcp_server.knowledge import onnx_model
-
-            model = onnx_model.load(chosen.embedding_model, host.home, download=not for_query)
-            if for_query and not model.can_read(texts[0]):
-                raise MoorageError(
-                    "INVALID_ARGUMENT",
-                    f"{chosen.embedding_model} cannot read this query's language.",
-                    "Once such entries are published, `moorage knowledge vectors on` picks a multilingual model.",
-                )
-            model_id, vectors = f"onnx:{model.checksum}", model.embed(texts)
-        return model_id, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+            model_id, vectors = _by_local_model(host, settings.embedding_model, texts, for_query=for_query)
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return model_id, vectors / np.maximum(lengths, 1e-12)
 
 
-def similarities(host: Host, chosen: KnowledgeSettings, text: str) -> Similarities | None:
+def _by_provider(
+    host: Host, provider: str, name: str, texts: Sequence[str], *, for_query: bool
+) -> tuple[str, "Vectors"]:
+    import numpy as np
+
+    from mcp_server.llm.embeddings import embed
+
+    seconds = 10 if for_query else 60
+    vectors = np.array(embed(host.config, provider, name, texts, seconds=seconds), np.float32)
+    return f"{provider}:{name}/{vectors.shape[1]}", vectors
+
+
+def _by_local_model(host: Host, name: str, texts: Sequence[str], *, for_query: bool) -> tuple[str, "Vectors"]:
+    from mcp_server.knowledge import onnx_model
+
+    model = onnx_model.load(name, host.home, download=not for_query)
+    if for_query and not model.can_read(texts[0]):
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{name} cannot read this query's language.",
+            "Once such entries are published, `moorage knowledge vectors on` picks a multilingual model.",
+        )
+    return f"onnx:{model.checksum}", model.embed(texts)
+
+
+def similarities(host: Host, settings: KnowledgeSettings, text: str) -> Similarities | None:
     """None for a query that says nothing. Raises unless every published entry has a vector from this model."""
     if not any(character.isalnum() for character in text):
         return None
     safe = host.secrets().mask(text[: 2 * TEXT_LENGTH])
-    model_id, (vector,) = _embed(host, chosen, [safe], for_query=True)
+    model_id, (vector,) = _embed(host, settings, [safe], for_query=True)
     published, embedded, newest = store.vector_state(host.db, model_id)
     if embedded < published:
         raise MoorageError(
             "INVALID_STATE",
             f"{published - embedded:,} of {published:,} published entries have no vector from "
-            f"{chosen.embedding_model}: it is new or has changed.",
+            f"{settings.embedding_model}: it is new or has changed.",
             REINDEX,
         )
     seqs, matrix = _matrix(host.db, model_id, len(vector), (embedded, newest))
@@ -141,7 +161,8 @@ def _matrix(
     """Kept in memory until `state` differs."""
     import numpy as np
 
-    seqs, data = [], bytearray()
+    seqs = []
+    data = bytearray()
     for seq, vector in store.vectors(db, model_id):
         seqs.append(seq)
         data += vector
@@ -150,22 +171,22 @@ def _matrix(
 
 def embed_missing(host: Host, *, most: int | None = None, progress: Progress | None = None) -> int:
     """Embed the published entries that lack a vector from the present model, latest first. Each batch is kept."""
-    chosen = models.load_settings(host.config)
-    if not chosen.uses_vectors:
+    settings = models.load_settings(host.config)
+    if not settings.uses_vectors:
         raise MoorageError(
             "INVALID_STATE",
             "Vectors are off.",
             "Run `moorage knowledge vectors on`.",
         )
-    model_id, _ = _embed(host, chosen, ["Which model is this?"], for_query=False)
+    model_id, _ = _embed(host, settings, ["Which model is this?"], for_query=False)
     missing = store.without_vector(host.db, model_id, most)
     for start in range(0, len(missing), BATCH):
         entries = store.by_seq(host.db, missing[start : start + BATCH])
-        if texts := [f"{entry.title}\n{entry.content}" for entry in entries.values()]:
-            model_id, vectors = _embed(host, chosen, texts, for_query=False)
-            store.keep_vectors(
-                host.db, model_id, dict(zip(entries, map(bytes, vectors.astype("<f4")), strict=True))
-            )
+        if entries:
+            texts = [f"{entry.title}\n{entry.content}" for entry in entries.values()]
+            model_id, vectors = _embed(host, settings, texts, for_query=False)
+            blobs = [bytes(vector) for vector in vectors.astype("<f4")]
+            store.keep_vectors(host.db, model_id, dict(zip(entries, blobs, strict=True)))
         if progress:
             progress(min(start + BATCH, len(missing)), len(missing), "Embedding")
     return len(missing)
@@ -185,41 +206,34 @@ def switch(host: Host, *, on: bool) -> str:
     """Returns the model's name. One that a person has chosen stays. Nothing is changed unless the model works."""
     import tomlkit
 
-    chosen, path = models.load_settings(host.config), host.config.path
+    settings = models.load_settings(host.config)
     changes: dict[str, Any] = {"vector_enabled": on}
-    if (
-        on
-        and not ({"embedding_model", "embedding_provider"} & chosen.model_fields_set)
-        and _needs_other_languages(host.db)
-    ):
+    names_a_model = bool({"embedding_model", "embedding_provider"} & settings.model_fields_set)
+    if on and not names_a_model and _needs_other_languages(host.db):
         changes["embedding_model"] = MULTILINGUAL_MODEL
-    chosen = chosen.model_copy(update=changes)
+    settings = settings.model_copy(update=changes)
     if on:
-        _embed(host, chosen, ["Does this model work?"], for_query=False)
-    document = tomlkit.parse(limited_files.read_text(path) if path.exists() else "")
+        _embed(host, settings, ["Does this model work?"], for_query=False)
+    path = host.config.path
+    text = limited_files.read_text(path) if path.exists() else ""
+    document = tomlkit.parse(text)
     document.setdefault("knowledge", tomlkit.table()).update(changes)
     write_atomic(path.resolve(), tomlkit.dumps(document))
-    return chosen.embedding_model
+    return settings.embedding_model
 
 
 def _needs_other_languages(db: Database) -> bool:
-    """Whether one entry in twenty is not English: by its script, or as prose with none of English's small words."""
+    """Whether one entry in twenty is not English."""
+    entries = islice(store.listing(db, statuses=["published"]), 2000)
+    sample = [f"{entry.title} {entry.content[:500]}" for entry in entries]
+    return sum(map(_is_foreign, sample)) > len(sample) / 20
 
-    def is_foreign(text: str) -> bool:
-        words = re.findall(r"[^\W\d_]+", text.lower())
-        if sum(not letter.isascii() for word in words for letter in word) > 0.1 * sum(map(len, words)):
-            return True
-        is_prose = len(words) >= 8 and not re.search(r"[_=(){}/]", text)
-        return (
-            is_prose
-            and {"the", "to", "of", "and", "is", "it", "with", "for", "not", "on", "when", "be"}.isdisjoint(
-                words
-            )
-            and not text.isascii()
-        )
 
-    sample = [
-        f"{entry.title} {entry.content[:500]}"
-        for entry in islice(store.listing(db, statuses=["published"]), 2000)
-    ]
-    return sum(map(is_foreign, sample)) > len(sample) / 20
+def _is_foreign(text: str) -> bool:
+    """Whether it is not English: by its script, or as prose with none of English's small words."""
+    words = re.findall(r"[^\W\d_]+", text.lower())
+    letters = "".join(words)
+    if sum(not letter.isascii() for letter in letters) > 0.1 * len(letters):
+        return True
+    is_prose = len(words) >= 8 and not re.search(r"[_=(){}/]", text)
+    return is_prose and _SMALL_ENGLISH_WORDS.isdisjoint(words) and not text.isascii()
