@@ -29,14 +29,20 @@ def for_data(host: Host, prompt: str, material: str, shape: type[A], seconds: fl
     answers: list[A] = []
     problem = "it holds no JSON object"
     for value in json_values(text):
+        if not isinstance(value, dict):
+            continue
         try:
-            if isinstance(value, dict):
-                answers.append(shape.model_validate(map_text(value, printable)))
+            answers.append(shape.model_validate(map_text(value, printable)))
         except ValidationError as invalid:
             problem = describe(invalid)
-    if answers and all(answer == answers[0] for answer in answers):
-        return answers[0]
-    why = "it holds several that differ" if answers else problem
-    raise MoorageError(
+    if not answers:
+        raise _not_as_asked(problem)
+    if any(answer != answers[0] for answer in answers):
+        raise _not_as_asked("it holds several that differ")
+    return answers[0]
+
+
+def _not_as_asked(why: str) -> MoorageError:
+    return MoorageError(
         "INVALID_DOCUMENT", f"The model's answer was not the JSON asked for ({why}).", "Try again."
     )

@@ -35,11 +35,14 @@ def editable(model: type[Model]) -> type[Arguments]:
 
 def edits(args: Arguments, model: type[Model]) -> dict[str, Any]:
     """The editable fields that were given."""
-    return {name: value for name in _marked(model) if (value := getattr(args, name, None)) is not None}
+    values = {name: getattr(args, name, None) for name in _marked(model)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def columns(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: json.dumps(value) if isinstance(value, list) else value for name, value in values.items()}
+    """The values as SQLite stores them: a list as JSON."""
+    lists = {name: json.dumps(value) for name, value in values.items() if isinstance(value, list)}
+    return values | lists
 
 
 def nothing_to_change() -> MoorageError:

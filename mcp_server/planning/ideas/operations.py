@@ -122,7 +122,10 @@ def evaluate(call: Call, args: EvaluateArguments) -> OneIdea:
     does it if one is configured (`useModel`, default true), else a keyword heuristic; `evaluatedBy` says which.
     If the model fails, the heuristic never replaces what a model said earlier."""
     idea = store.get(call.db, args.idea_id)
-    assessment = _by_model(call, idea) if args.use_model else scoring.by_heuristic(idea)
+    if args.use_model:
+        assessment = _by_model(call, idea)
+    else:
+        assessment = scoring.by_heuristic(idea)
     with call.db.transaction():
         latest = store.get(call.db, idea.id)
         if _wording(latest) != _wording(idea):
@@ -155,11 +158,12 @@ def _by_model(call: Call, idea: Idea) -> Assessment:
         opinion = asking.for_data(call.host, "assess", _wording(idea), Opinion, seconds, secrets=call.secrets)
     except MoorageError as error:
         return scoring.by_heuristic(idea).model_copy(update={"note": error.message})
-    pro, con = (
-        [excerpt(text, 400) for text in side[:5]]
-        for side in (opinion.arguments_for, opinion.arguments_against)
-    )
-    return scoring.assess({name: getattr(opinion, name) for name in scoring.WEIGHTS}, pro, con, "model")
+    scores = {name: getattr(opinion, name) for name in scoring.WEIGHTS}
+    return scoring.assess(scores, _brief(opinion.arguments_for), _brief(opinion.arguments_against), "model")
+
+
+def _brief(arguments: list[str]) -> list[str]:
+    return [excerpt(text, 400) for text in arguments[:5]]
 
 
 class PromoteArguments(Arguments):

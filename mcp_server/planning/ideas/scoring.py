@@ -62,15 +62,16 @@ _WORDS = (
 def assess(
     scores: dict[str, float], pro: list[str], con: list[str], by: Literal["model", "heuristic"]
 ) -> Assessment:
-    held = {name: round(min(max(score, 0), 10), 1) for name, score in scores.items()}
-    overall = round(sum(held[name] * weight for name, weight in WEIGHTS.items()), 1)
+    clamped = {name: round(min(max(score, 0), 10), 1) for name, score in scores.items()}
+    overall = round(sum(clamped[name] * weight for name, weight in WEIGHTS.items()), 1)
+    spread = max(clamped.values()) - min(clamped.values())
     return Assessment(
-        feasibility=held["feasibility"],
-        impact=held["impact"],
-        urgency=held["urgency"],
+        feasibility=clamped["feasibility"],
+        impact=clamped["impact"],
+        urgency=clamped["urgency"],
         overall=overall,
         recommendation=next(advice for least, advice in THRESHOLDS if overall >= least),
-        confidence=round(1 - (max(held.values()) - min(held.values())) / 10, 2),
+        confidence=round(1 - spread / 10, 2),
         arguments_for=pro,
         arguments_against=con,
         evaluated_by=by,
@@ -79,22 +80,33 @@ def assess(
 
 def by_heuristic(idea: Idea) -> Assessment:
     signals = _signals(idea)
-    scores = {name: 5 + sum(each.points for each in signals if each.score == name) for name in WEIGHTS}
-    pro = [f"{each.argument}." for each in signals if each.points > 0]
-    con = [f"{each.argument}." for each in signals if each.points < 0]
-    nothing = "Nothing in its wording speaks {} it."
-    return assess(scores, pro or [nothing.format("for")], con or [nothing.format("against")], "heuristic")
+    scores = {}
+    for name in WEIGHTS:
+        scores[name] = 5 + sum(signal.points for signal in signals if signal.score == name)
+    pro = [f"{signal.argument}." for signal in signals if signal.points > 0]
+    if not pro:
+        pro.append("Nothing in its wording speaks for it.")
+    con = [f"{signal.argument}." for signal in signals if signal.points < 0]
+    if not con:
+        con.append("Nothing in its wording speaks against it.")
+    return assess(scores, pro, con, "heuristic")
+
+
+def _words_in(text: str, english: str, chinese: str) -> list[str]:
+    """Which of these words the text has, each once. One that is negated does not count."""
+    pattern = rf"(?<![a-z])(?<!not )(?<!no )({english})(?:e?s)?(?![a-z])|(?<!不)({chinese})"
+    words = [in_english or in_chinese for in_english, in_chinese in re.findall(pattern, text)]
+    return list(dict.fromkeys(words))
 
 
 def _signals(idea: Idea) -> list[Signal]:
     text = " ".join([idea.title, idea.description, *idea.tags]).lower()
     signals = []
     for signal, english, chinese in _WORDS:
-        pattern = rf"(?<![a-z])(?<!not )(?<!no )({english})(?:e?s)?(?![a-z])|(?<!不)({chinese})"
-        if words := list(dict.fromkeys(map("".join, re.findall(pattern, text))))[:3]:
-            signals.append(
-                Signal(signal.score, signal.points * len(words), f"{signal.argument}: {', '.join(words)}")
-            )
+        words = _words_in(text, english, chinese)[:3]
+        if words:
+            argument = f"{signal.argument}: {', '.join(words)}"
+            signals.append(Signal(signal.score, signal.points * len(words), argument))
     size = len(idea.description.strip().encode())
     if size >= DETAILED:
         signals.append(Signal("feasibility", 1.5, "It is described in some detail"))

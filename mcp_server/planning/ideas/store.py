@@ -54,7 +54,11 @@ _IDEAS = """(
 
 
 def _idea(row: Row) -> Idea:
-    return Idea(**{**row, **{name: row[name] and json.loads(row[name]) for name in ("tags", "assessment")}})
+    fields = dict(row)
+    for name in ("tags", "assessment"):
+        if fields[name]:
+            fields[name] = json.loads(fields[name])
+    return Idea(**fields)
 
 
 def get(db: Database, idea_id: str) -> Idea:

@@ -55,15 +55,16 @@ def by_rules(folder: Path, given: dict[str, Any]) -> Findings:
     if "stack" in given:
         return Findings(given)
     survey = manifests.survey(folder)
-    found: dict[str, Any] = {"stack": survey.stack}
+    detected: dict[str, Any] = {"stack": survey.stack}
     if survey.summary and "description" not in given:
-        found |= {"description": survey.summary, "described_by": "rules"}
-    return Findings(found | given)
+        detected |= {"description": survey.summary, "described_by": "rules"}
+    return Findings(detected | given)
 
 
 def by_model(host: Host, folder: Path, rules: Findings, seconds: float) -> Findings:
     """The rules' findings, improved by a model if one answers in time."""
-    if not (material := sample(folder)):
+    material = sample(folder)
+    if not material:
         return Findings(
             rules.values, "No model was asked: there is no README or manifest to describe it from."
         )
@@ -81,16 +82,20 @@ def by_model(host: Host, folder: Path, rules: Findings, seconds: float) -> Findi
 
 
 def sample(folder: Path) -> str:
-    found = manifests.entries(folder)
-    readme = [found[name] for name in _READMES if name in found][:1]
-    parts = [(path, without_noise(_start_of(path, folder))[:README_CHARACTERS]) for path in readme]
-    parts += [
-        (found[name], _start_of(found[name], folder)[:MANIFEST_CHARACTERS])
-        for name in _MANIFESTS
-        if name in found
-    ]
-    sections = [f"=== {path.name} ===\n{text}" for path, text in parts if text.strip()]
-    if sections and (tree := "\n".join(islice(_folders(folder, 2), 80))):
+    """What a model is shown. It is empty for a folder with no text in a README or a manifest."""
+    children = manifests.entries(folder)
+    texts: dict[Path, str] = {}
+    readmes = [children[name] for name in _READMES if name in children]
+    if readmes:
+        texts[readmes[0]] = without_noise(_start_of(readmes[0], folder))[:README_CHARACTERS]
+    for name in _MANIFESTS:
+        if name in children:
+            texts[children[name]] = _start_of(children[name], folder)[:MANIFEST_CHARACTERS]
+    sections = [f"=== {path.name} ===\n{text}" for path, text in texts.items() if text.strip()]
+    if not sections:
+        return ""
+    tree = "\n".join(islice(_folders(folder, 2), 80))
+    if tree:
         sections.append(f"=== folders ===\n{tree}")
     return "\n\n".join(sections)
 
@@ -99,21 +104,25 @@ def _folders(folder: Path, depth: int, indent: str = "") -> Iterator[str]:
     """Hidden folders, links and caches are left out."""
     with suppress(OSError):
         for path in sorted(folder.iterdir()):
-            if path.is_dir() and not (
-                path.is_symlink() or path.name[0] == "." or path.name in generated.CACHE_FOLDERS
-            ):
-                yield f"{indent}{printable(path.name)}/"
-                yield from _folders(path, depth - 1, f"{indent}  ") if depth > 1 else ()
+            if not path.is_dir() or path.is_symlink():
+                continue
+            if path.name.startswith(".") or path.name in generated.CACHE_FOLDERS:
+                continue
+            yield f"{indent}{printable(path.name)}/"
+            if depth > 1:
+                yield from _folders(path, depth - 1, f"{indent}  ")
 
 
 def without_noise(readme: str) -> str:
     """Drop front matter, badges and the table of contents. Other images stay: they often say the most."""
-    lines = [
-        line
-        for line in _FRONT_MATTER.sub("", readme).splitlines()
-        if not (("![" in line or "<img" in line) and _BADGE.search(line)) and not _CONTENTS_ENTRY.match(line)
-    ]
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+    lines = _FRONT_MATTER.sub("", readme).splitlines()
+    kept = [line for line in lines if not _is_badge(line) and not _CONTENTS_ENTRY.match(line)]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip()
+
+
+def _is_badge(line: str) -> bool:
+    has_image = "![" in line or "<img" in line
+    return has_image and bool(_BADGE.search(line))
 
 
 def _start_of(path: Path, folder: Path) -> str:

@@ -26,9 +26,9 @@ def discover(root: Path) -> Iterator[Found]:
     itself = list(_with_packages(root))
     yield from itself
     if not (root / ".git").exists():
-        seen = {found.path for found in itself}
+        listed_paths = {project.path for project in itself}
         for child in _subfolders(root):
-            if child not in seen:
+            if child not in listed_paths:
                 yield from _with_packages(child)
 
 
@@ -54,28 +54,29 @@ def _with_packages(folder: Path, package_of: Path | None = None) -> Iterator[Fou
 
 def _expand(folder: Path, patterns: list[str]) -> list[Path]:
     """Like globs, but they cannot leave the folder, and `**` is one level. One that begins with `!` excludes."""
-    under = cache(_subfolders)
+    subfolders_of = cache(_subfolders)
     wanted: set[Path] = set()
     unwanted = {folder}
     for pattern in set(patterns):
         level = [folder]
         for part in Path(pattern.removeprefix("!")).parts:
-            level = [child for parent in level for child in under(parent) if fnmatch(child.name, part)]
-        (unwanted if pattern.startswith("!") else wanted).update(level)
+            children = [child for parent in level for child in subfolders_of(parent)]
+            level = [child for child in children if fnmatch(child.name, part)]
+        if pattern.startswith("!"):
+            unwanted.update(level)
+        else:
+            wanted.update(level)
     return sorted(wanted - unwanted)
 
 
 def _subfolders(folder: Path) -> list[Path]:
     try:
-        return [
-            child
-            for child in sorted(folder.iterdir())
-            if not (
-                child.name.startswith(".")
-                or child.name == "vendor"
-                or generated.is_usually_generated(child.name)
-            )
-            if child.is_dir() and not child.is_symlink()
-        ]
+        return [child for child in sorted(folder.iterdir()) if _may_be_a_project(child)]
     except OSError:
         return []
+
+
+def _may_be_a_project(path: Path) -> bool:
+    if path.name.startswith(".") or path.name == "vendor" or generated.is_usually_generated(path.name):
+        return False
+    return path.is_dir() and not path.is_symlink()

@@ -1,8 +1,6 @@
 """Making projects of folders, and giving a project its folder."""
 
 import os
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +12,10 @@ from mcp_server.host.call import Call
 from mcp_server.host.grants import Risk
 from mcp_server.host.records import availability, relocation, workspaces
 from mcp_server.host.records.availability import Availability
-from mcp_server.host.wire import Model, printable
+from mcp_server.host.wire import printable
 from mcp_server.planning.projects import describing, scope, store
 from mcp_server.planning.projects.describing import Findings
 from mcp_server.planning.projects.store import Plan
-from mcp_server.planning.settings import settings
 from mcp_server.vcs import checkouts
 from mcp_server.vcs.checkouts import Checkout
 
@@ -51,7 +48,8 @@ def folder_named(call: Call, path: str | Path) -> Path:
 
 def locate(call: Call, path: str | Path) -> Place:
     folder = folder_named(call, path)
-    if (name := printable(str(folder))) != str(folder):
+    name = printable(str(folder))
+    if name != str(folder):
         raise MoorageError("INVALID_ARGUMENT", f"The name of {name} is not UTF-8.", "Rename the folder.")
     checkout = checkouts.locate(folder)
     inside = folder.relative_to(checkout.root).parts
@@ -61,8 +59,11 @@ def locate(call: Call, path: str | Path) -> Place:
 
 
 def occupant(db: Database, place: Place) -> Plan | None:
+    """The project that has this folder now."""
     home = workspaces.project_at(db, place.main)
-    return store.at(db, home.id, place.folder) if home else None
+    if home is None:
+        return None
+    return store.at(db, home.id, place.folder)
 
 
 def whereabouts(db: Database, plan: Plan) -> tuple[str | None, Availability | None]:
@@ -70,9 +71,11 @@ def whereabouts(db: Database, plan: Plan) -> tuple[str | None, Availability | No
     if plan.home_id is None:
         return None, None
     primary = workspaces.primary(db, plan.home_id)
-    seen = availability.observe(primary).availability
+    of_primary = availability.observe(primary).availability
     path = primary.root / plan.folder
-    return str(path), "missing" if seen == "available" and not os.path.isdir(path) else seen
+    if of_primary == "available" and not os.path.isdir(path):
+        return str(path), "missing"
+    return str(path), of_primary
 
 
 def refuse_duplicate(other: Plan | None, place: Place) -> None:
@@ -88,13 +91,14 @@ def refuse_duplicate(other: Plan | None, place: Place) -> None:
 
 def begin(db: Database, name: str, place: Place | None, origin_id: str | None) -> Plan:
     """A new plan. A folder that the host knows already keeps its id."""
-    met = occupant(db, place) if place else None
-    if place:
-        refuse_duplicate(met, place)
-    if met:
-        return store.change(db, met, name=name, origin_id=origin_id)
+    if place is None:
+        return store.add(db, workspaces.create_project(db, name), origin_id)
+    existing = occupant(db, place)
+    refuse_duplicate(existing, place)
+    if existing:
+        return store.change(db, existing, name=name, origin_id=origin_id)
     plan = store.add(db, workspaces.create_project(db, name), origin_id)
-    return bind(db, plan, place) if place else plan
+    return bind(db, plan, place)
 
 
 def bind(db: Database, plan: Plan, place: Place) -> Plan:
@@ -102,47 +106,41 @@ def bind(db: Database, plan: Plan, place: Place) -> Plan:
     other = occupant(db, place)
     if other and other.id == plan.id:
         return plan
-    lost = plan.home_id if plan.home_id and relocation.is_lost(db, plan.home_id) else None
-    moved = lost is not None and relocation.is_same_folder(db, lost, place.main)
+    lost_home_id = None
+    if plan.home_id and relocation.is_lost(db, plan.home_id):
+        lost_home_id = plan.home_id
+    has_moved_here = lost_home_id is not None and relocation.is_same_folder(db, lost_home_id, place.main)
     # A session opened in a moved plain folder, or under release 0.1.0, gave it a second project. That is no rival.
-    if not moved:
+    if not has_moved_here:
         refuse_duplicate(other, place)
-    plan = store.change(db, plan)
-    if known := workspaces.project_at(db, place.main):
-        home_id = known.id
-    elif lost and (moved or not (plan.folder or place.folder)):
-        home_id = lost
-        relocation.move_primary(db, home_id, place.main)
-    elif workspaces.project(db, plan.id).location is None and not place.folder:
-        home_id = workspaces.bind_project(db, plan.id, place.main).project_id
-    else:
-        home_id = workspaces.register(db, place.main).project_id
+    plan = store.change(db, plan)  # With no values, this only makes sure that the plan has a row.
+    is_top_to_top = not plan.folder and not place.folder
+    home_to_move = lost_home_id if has_moved_here or is_top_to_top else None
+    home_id = _make_home(db, plan, place, home_to_move)
     if other:
         store.absorb(db, plan, other)
-    if lost and not (plan.folder or place.folder):
-        store.move_packages(db, lost, home_id)
+    if lost_home_id and is_top_to_top:
+        store.move_packages(db, lost_home_id, home_id)
     return store.change(db, plan, home_id=home_id, folder=place.folder)
 
 
-MODELS_AT_ONCE = 3
-IMPORT_SECONDS = 45
-"""A batch answers within this, so that a client's timeout does not lose its result."""
-
-
-class Imported(Model):
-    path: str
-    project_id: str | None = None
-    note: str | None = None
-
-
-class ImportReport(Model):
-    imported: list[Imported]
-    skipped: list[Imported]
+def _make_home(db: Database, plan: Plan, place: Place, home_to_move: str | None) -> str:
+    """The id of the host project that has the place's checkout. If none has, one is given it."""
+    if home := workspaces.project_at(db, place.main):
+        return home.id
+    if home_to_move:
+        relocation.move_primary(db, home_to_move, place.main)
+        return home_to_move
+    if workspaces.project(db, plan.id).location is None and not place.folder:
+        return workspaces.bind_project(db, plan.id, place.main).project_id
+    return workspaces.register(db, place.main).project_id
 
 
 def risk_of_taking(call: Call, *paths: str | None) -> Risk:
     """Binding a folder gives sight of its tasks, so one that another project has needs a person."""
-    for path in filter(None, paths):
+    for path in paths:
+        if not path:
+            continue
         with suppress(MoorageError, OSError):  # The operation itself says what is wrong with the path.
             other = occupant(call.db, locate(call, path))
             if other and not scope.sees(call, other.id):
@@ -151,40 +149,19 @@ def risk_of_taking(call: Call, *paths: str | None) -> Risk:
 
 
 def examine(call: Call, place: Place, given: dict[str, Any], seconds: float | None) -> Findings:
+    """The fields of a new project in this folder. `seconds` is how long a model may take; with None, none is asked."""
     refuse_duplicate(occupant(call.db, place), place)
     rules = describing.by_rules(place.path, given)
-    return rules if seconds is None else describing.by_model(call.host, place.path, rules, seconds)
+    if seconds is None:
+        return rules
+    return describing.by_model(call.host, place.path, rules, seconds)
 
 
-def found(call: Call, place: Place | None, values: dict[str, Any]) -> Plan:
+def create(call: Call, place: Place | None, values: dict[str, Any]) -> Plan:
+    """Store a new project with these fields. With no name among them, it is named after its folder."""
+    name = values.get("name", "")
+    if place and not name:
+        name = place.name
     with call.db.transaction():
-        name = values.get("name") or (place.name if place else "")
-        return store.change(call.db, begin(call.db, name, place, scope.origin(call)), **values)
-
-
-def import_all(call: Call, paths: list[str], describe: bool) -> ImportReport:
-    """Folders are examined side by side, and each is stored in a transaction of its own."""
-    deadline = time.monotonic() + IMPORT_SECONDS
-    patience = settings(call.host).model_timeout_seconds
-    paths = list(dict.fromkeys(paths))
-    done: dict[str, str] = dict(call.noted.get("imported", {}))
-
-    def look(path: str) -> tuple[Place, Findings]:
-        place = locate(call, path)
-        seconds = min(patience, deadline - time.monotonic()) if describe else None
-        return place, examine(call, place, {}, seconds)
-
-    report = ImportReport(
-        imported=[Imported(path=path, project_id=id_) for path, id_ in done.items()], skipped=[]
-    )
-    with ThreadPoolExecutor(MODELS_AT_ONCE) as pool:
-        for path, examined in [(path, pool.submit(look, path)) for path in paths if path not in done]:
-            try:
-                place, findings = examined.result()
-                with call.db.transaction():
-                    done[path] = found(call, place, findings.values).id
-                    call.note("importing", imported=done)
-                report.imported.append(Imported(path=path, project_id=done[path], note=findings.note))
-            except (MoorageError, OSError) as problem:
-                report.skipped.append(Imported(path=path, note=str(problem)))
-    return report
+        plan = begin(call.db, name, place, scope.origin(call))
+        return store.change(call.db, plan, **values)

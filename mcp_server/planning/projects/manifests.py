@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -13,6 +13,9 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import printable
 
 MAX_MANIFEST_BYTES = 1024 * 1024
+
+Document = dict[str, Any]
+"""A manifest, parsed."""
 
 MARKERS = {
     "rust": ("cargo.toml",),
@@ -88,45 +91,64 @@ def entries(folder: Path) -> dict[str, Path]:
 
 
 def survey(folder: Path) -> Survey:
-    found = entries(folder)
-    documents = [_read(found[name], parse) for name, parse in _PARSERS.items() if name in found]
-
-    def gathered(keys: tuple[str, ...]) -> list[Any]:
-        return [_dig(document, key) for document in documents for key in keys]
-
-    stack = [
-        name
-        for name, patterns in MARKERS.items()
-        if any(fnmatch(entry, pattern) for pattern in patterns for entry in found)
-    ]
-    needed = {
-        re.split(r"[^\w@/.-]", item.lower(), maxsplit=1)[0]
-        for listed in gathered(_DEPENDENCY_LISTS)
-        if isinstance(listed, list | dict)
-        for item in listed
-        if isinstance(item, str)
-    }
-    stack += [name for package, name in DEPENDENCIES.items() if package in needed]
-    members = [
-        item
-        for listed in gathered(_MEMBER_LISTS)
-        if isinstance(listed, list)
-        for item in listed
-        if isinstance(item, str)
-    ]
-    if members or _MONOREPO_FILES.intersection(found):
+    children = entries(folder)
+    documents = [_read(children[name], parse) for name, parse in _PARSERS.items() if name in children]
+    stack = _stack_by_markers(children) + _stack_by_dependencies(documents)
+    members = _member_patterns(documents)
+    if members or _MONOREPO_FILES.intersection(children):
         members += ["packages/*", "apps/*"]
-    summary = next((text.strip() for text in gathered(_SUMMARIES) if isinstance(text, str)), "")
-    return Survey(list(dict.fromkeys(stack)), printable(summary[:1000]), members)
+    return Survey(list(dict.fromkeys(stack)), _summary(documents), members)
+
+
+def _stack_by_markers(names: Collection[str]) -> list[str]:
+    stack = []
+    for technology, patterns in MARKERS.items():
+        if any(fnmatch(name, pattern) for pattern in patterns for name in names):
+            stack.append(technology)
+    return stack
+
+
+def _stack_by_dependencies(documents: list[Document]) -> list[str]:
+    packages: set[str] = set()
+    for requirements in _values_at(documents, _DEPENDENCY_LISTS):
+        if isinstance(requirements, list | dict):
+            packages.update(_package_of(text) for text in requirements if isinstance(text, str))
+    return [technology for package, technology in DEPENDENCIES.items() if package in packages]
+
+
+def _package_of(requirement: str) -> str:
+    """`Django>=4` is `django`."""
+    return re.split(r"[^\w@/.-]", requirement.lower(), maxsplit=1)[0]
+
+
+def _member_patterns(documents: list[Document]) -> list[str]:
+    patterns: list[str] = []
+    for members in _values_at(documents, _MEMBER_LISTS):
+        if isinstance(members, list):
+            patterns.extend(member for member in members if isinstance(member, str))
+    return patterns
+
+
+def _summary(documents: list[Document]) -> str:
+    for text in _values_at(documents, _SUMMARIES):
+        if isinstance(text, str):
+            return printable(text.strip()[:1000])
+    return ""
+
+
+def _values_at(documents: list[Document], dotted_keys: tuple[str, ...]) -> list[Any]:
+    return [_dig(document, dotted) for document in documents for dotted in dotted_keys]
 
 
 def _dig(document: Any, dotted: str) -> Any:
     for key in dotted.split("."):
-        document = document.get(key) if isinstance(document, dict) else None
+        if not isinstance(document, dict):
+            return None
+        document = document.get(key)
     return document
 
 
-def _read(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+def _read(path: Path, parse: Callable[[str], Any]) -> Document:
     try:
         if not path.is_file():  # Opening a pipe would wait for ever.
             raise ValueError("it is not a file")

@@ -1,5 +1,6 @@
 """`project.*`."""
 
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -22,9 +23,9 @@ from mcp_server.host.wire import (
     printable,
 )
 from mcp_server.planning.fields import Labels, editable, edits, nothing_to_change
-from mcp_server.planning.projects import describing, discovery, folders, manifests, scope, store
+from mcp_server.planning.projects import describing, discovery, folders, importing, manifests, scope, store
 from mcp_server.planning.projects.describing import Findings
-from mcp_server.planning.projects.folders import ImportReport
+from mcp_server.planning.projects.importing import ImportReport
 from mcp_server.planning.projects.store import Lifecycle, Plan, Project
 from mcp_server.planning.settings import settings
 
@@ -39,10 +40,14 @@ class OneProject(Model):
 
 
 def shown(db: Database, plan: Plan) -> Project:
-    path, seen = folders.whereabouts(db, plan)
+    path, availability = folders.whereabouts(db, plan)
     completion = store.completion(db, plan.id)
     return Project(
-        **vars(plan), path=path, availability=seen, host_project_id=plan.home_id, completion=completion
+        **vars(plan),
+        path=path,
+        availability=availability,
+        host_project_id=plan.home_id,
+        completion=completion,
     )
 
 
@@ -98,14 +103,16 @@ def create(call: Call, args: CreateArguments) -> OneProject:
         return OneProject(project=shown(call.db, store.get(call.db, call.noted["projectId"])))
     if not (args.name or args.path):
         raise MoorageError("INVALID_ARGUMENT", "A project needs a name or a path.", "Pass one, or both.")
-    place = folders.locate(call, args.path) if args.path else None
+    place = None
     findings = Findings(edits(args, Project))
-    if place:
-        asks = args.describe and args.description is None
-        seconds = settings(call.host).model_timeout_seconds if asks else None
+    if args.path:
+        place = folders.locate(call, args.path)
+        seconds = None
+        if args.describe and args.description is None:
+            seconds = settings(call.host).model_timeout_seconds
         findings = folders.examine(call, place, findings.values, seconds)
     with call.db.transaction():
-        plan = folders.found(call, place, findings.values)
+        plan = folders.create(call, place, findings.values)
         call.note("created", projectId=plan.id)
     return OneProject(project=shown(call.db, plan), note=findings.note)
 
@@ -120,7 +127,8 @@ def update(call: Call, args: UpdateArguments) -> OneProject:
     """Edit a project's fields. Its folder is not one of them: use project.bind."""
     plan = scope.active(scope.find(call, args.project_id))
     refuse_if_changed(shown(call.db, plan), args.was)
-    if not (values := edits(args, Project)):
+    values = edits(args, Project)
+    if not values:
         raise nothing_to_change()
     return OneProject(project=shown(call.db, store.change(call.db, plan, **values)))
 
@@ -141,7 +149,9 @@ def bind(call: Call, args: BindArguments) -> OneProject:
     """Give a project its folder, or its new one after a move, and detect its stack again unless `stack` is
     given. It moves no file, but a moved repository's worktrees are reconnected."""
     place = folders.locate(call, args.path)
-    stack = manifests.survey(place.path).stack if args.stack is None else args.stack
+    stack = args.stack
+    if stack is None:
+        stack = manifests.survey(place.path).stack
     with call.db.transaction():
         before = scope.active(store.get(call.db, args.project_id))
         plan = store.change(call.db, folders.bind(call.db, before, place), stack=stack)
@@ -149,7 +159,9 @@ def bind(call: Call, args: BindArguments) -> OneProject:
             call.note("bound", formerHomeId=before.home_id or plan.home_id)
     assert plan.home_id
     repaired = relocation.repair_worktrees(call.db, plan.home_id, call.noted["formerHomeId"])
-    note = f"Reconnected worktrees: {', '.join(repaired)}." if repaired else None
+    note = None
+    if repaired:
+        note = f"Reconnected worktrees: {', '.join(repaired)}."
     return OneProject(project=shown(call.db, plan), note=note)
 
 
@@ -172,32 +184,35 @@ class Candidates(Model):
 
 
 def _risk_of_looking(call: Call, args: DiscoverArguments) -> Risk:
-    inside = call.opened and folders.folder_named(call, args.path).is_relative_to(call.workspace.root)
-    return "low" if inside else "medium"
+    if call.opened and folders.folder_named(call, args.path).is_relative_to(call.workspace.root):
+        return "low"
+    return "medium"
+
+
+def _candidate(call: Call, project: discovery.Found) -> Candidate:
+    candidate = Candidate(path=printable(str(project.path)), stack=project.stack, bound=False)
+    if project.package_of:
+        candidate.package_of = printable(str(project.package_of))
+    if project.problem:
+        candidate.problem = printable(project.problem)
+    try:
+        occupant = folders.occupant(call.db, folders.locate(call, project.path))
+    except MoorageError as error:  # One odd folder must not hide the rest.
+        candidate.problem = printable(error.message)
+        return candidate
+    if occupant and occupant.planned:
+        candidate.bound = True
+        if scope.sees(call, occupant.id):
+            candidate.project_id = occupant.id
+    return candidate
 
 
 @operation("project.discover", effect="read", risk_of=_risk_of_looking)
 def discover(call: Call, args: DiscoverArguments) -> Candidates:
     """Find the projects in a folder and directly under it, and a monorepo's packages, by their manifests. It
     stores nothing and asks no model. Give the paths that you want to project.import."""
-
-    def candidate(found: discovery.Found) -> Candidate:
-        other, problem = None, found.problem
-        try:
-            other = folders.occupant(call.db, folders.locate(call, found.path))
-        except MoorageError as error:  # One odd folder must not hide the rest.
-            problem = error.message
-        return Candidate(
-            path=printable(str(found.path)),
-            stack=found.stack,
-            package_of=printable(str(found.package_of)) if found.package_of else None,
-            bound=bool(other and other.planned),
-            project_id=other.id if other and other.planned and scope.sees(call, other.id) else None,
-            problem=problem and printable(problem),
-        )
-
-    found = discovery.discover(folders.folder_named(call, args.path))
-    candidates, cursor = page_of_list(found, args, key=discovery.key_of, show=candidate)
+    projects = discovery.discover(folders.folder_named(call, args.path))
+    candidates, cursor = page_of_list(projects, args, key=discovery.key_of, show=partial(_candidate, call))
     return Candidates(candidates=candidates, next_cursor=cursor)
 
 
@@ -215,7 +230,7 @@ class ImportArguments(Arguments):
 def import_projects(call: Call, args: ImportArguments) -> ImportReport:
     """Make a project of each folder, as project.create would. One that is bound already or cannot be read is
     skipped with its reason, and the rest go in. `describe` defaults to false."""
-    return folders.import_all(call, args.paths, args.describe)
+    return importing.import_all(call, args.paths, args.describe)
 
 
 class TrashArguments(Arguments):
@@ -228,7 +243,8 @@ def trash(call: Call, args: TrashArguments) -> OneProject:
     """Put a project in the trash, or with `restore: true` take it out again with all of its tasks. No file,
     workspace or activity is touched."""
     plan = store.get(call.db, args.project_id)
-    plan = store.change(call.db, plan, lifecycle="active" if args.restore else "trashed")
+    lifecycle = "active" if args.restore else "trashed"
+    plan = store.change(call.db, plan, lifecycle=lifecycle)
     return OneProject(project=shown(call.db, plan))
 
 
@@ -248,12 +264,13 @@ def _risk_of_purging(call: Call, args: PurgeArguments) -> Risk:
 
 
 def _purgeable(call: Call, project_id: str) -> Plan:
-    from mcp_server.planning.workflows.observing import running_in
+    from mcp_server.planning.workflow_liveness import running_in
 
     plan = store.get(call.db, project_id)
     if plan.lifecycle != "trashed":
         raise MoorageError("INVALID_STATE", f"{plan.name} is not in the trash.", "Use project.trash first.")
-    if running := running_in(call.host, project_id=plan.id):
+    running = running_in(call.host, project_id=plan.id)
+    if running:
         raise MoorageError(
             "ACTIVITIES_RUNNING",
             f"{plan.name} has workflows that are still running: {', '.join(running)}.",
@@ -284,6 +301,8 @@ class Preview(Model):
 @operation("project.preview", effect="read", risk="person")
 def preview(call: Call, args: PreviewArguments) -> Preview:
     """How a model would describe a folder. Nothing is stored."""
-    folder, seconds = folders.locate(call, args.path).path, settings(call.host).model_timeout_seconds
-    found = describing.by_model(call.host, folder, describing.by_rules(folder, {}), seconds)
-    return Preview(description=found.values.get("description"), stack=found.values["stack"], note=found.note)
+    folder = folders.locate(call, args.path).path
+    seconds = settings(call.host).model_timeout_seconds
+    findings = describing.by_model(call.host, folder, describing.by_rules(folder, {}), seconds)
+    values = findings.values
+    return Preview(description=values.get("description"), stack=values["stack"], note=findings.note)

@@ -26,7 +26,9 @@ def own(call: Call) -> Plan:
 
 def origin(call: Call) -> str | None:
     """What to record on a new project, so that the client that made it goes on seeing it."""
-    return None if call.is_person else own(call).id
+    if call.is_person:
+        return None
+    return own(call).id
 
 
 def sees_all(call: Call) -> bool:

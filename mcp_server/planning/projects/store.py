@@ -86,9 +86,10 @@ def at(db: Database, home_id: str, folder: str = "") -> Plan | None:
 
 def get(db: Database, project_id: str) -> Plan:
     """By its own id, or by that of the host project whose folder it has."""
-    if plan := _one(db, "id = ?", project_id) or at(db, project_id):
-        return plan
-    raise not_found(project_id)
+    plan = _one(db, "id = ?", project_id) or at(db, project_id)
+    if plan is None:
+        raise not_found(project_id)
+    return plan
 
 
 def not_found(project_id: str) -> MoorageError:
@@ -100,19 +101,21 @@ def not_found(project_id: str) -> MoorageError:
 
 
 def matches(db: Database, project_id: str, among: Filter) -> bool:
-    sql = f"SELECT 1 FROM project_plans WHERE id = :id AND {among[0]}"
-    return bool(db.value(sql, {**among[1], "id": project_id}))
+    condition, parameters = among
+    sql = f"SELECT 1 FROM project_plans WHERE id = :id AND {condition}"
+    return bool(db.value(sql, {**parameters, "id": project_id}))
 
 
 def listed(
     db: Database, among: Filter, lifecycle: Lifecycle, after: Key | None, count: int
 ) -> list[tuple[Key, Plan]]:
     """By name, each with its key."""
+    condition, parameters = among
     last_name, last_id = after or ("", "")
     rows = db.all(
-        f"SELECT * FROM project_plans WHERE lifecycle = :lifecycle AND NOT purged AND {among[0]}"
+        f"SELECT * FROM project_plans WHERE lifecycle = :lifecycle AND NOT purged AND {condition}"
         " AND (name COLLATE NOCASE, id) > (:last_name, :last_id) ORDER BY name COLLATE NOCASE, id LIMIT :count",
-        {**among[1], "lifecycle": lifecycle, "count": count, "last_name": last_name, "last_id": last_id},
+        {**parameters, "lifecycle": lifecycle, "count": count, "last_name": last_name, "last_id": last_id},
     )
     return [((row["name"], row["id"]), _plan(row)) for row in rows]
 
@@ -126,7 +129,8 @@ def add(db: Database, project_id: str, origin_id: str | None) -> Plan:
 def change(db: Database, plan: Plan, **values: Any) -> Plan:
     if not plan.planned:
         db.insert("plans", id=plan.id, home_id=plan.home_id)
-    if name := values.pop("name", None):
+    name = values.pop("name", None)  # The host keeps it.
+    if name:
         workspaces.rename_project(db, plan.id, name)
     if "description" in values:
         values.setdefault("described_by", None)
@@ -159,7 +163,10 @@ def purge(db: Database, plan: Plan) -> int:
     db.run("UPDATE ideas SET project_id = NULL WHERE project_id = ?", (plan.id,))
     db.run("DELETE FROM plans WHERE id = ?", (plan.id,))
     workspaces.delete_project_if_placeless(db, plan.id)
-    for host_id in {plan.id, plan.home_id if plan.home_id and not plan.folder else plan.id}:
+    host_ids = {plan.id}
+    if plan.home_id and not plan.folder:
+        host_ids.add(plan.home_id)
+    for host_id in host_ids:
         db.run("INSERT OR REPLACE INTO purged_projects VALUES (?, ?)", (host_id, clock.now()))
     return tasks
 
@@ -167,13 +174,16 @@ def purge(db: Database, plan: Plan) -> int:
 def completion(db: Database, project_id: str) -> Completion:
     sql = "SELECT status, count(*) FROM tasks WHERE project_id = ? AND NOT deleted GROUP BY status"
     counts: dict[str, int] = {row[0]: row[1] for row in db.all(sql, (project_id,))}
-    done, blocked, cancelled = (counts.pop(status, 0) for status in ("done", "blocked", "cancelled"))
-    total = done + blocked + sum(counts.values())
+    done = counts.get("done", 0)
+    blocked = counts.get("blocked", 0)
+    cancelled = counts.get("cancelled", 0)
+    total = sum(counts.values()) - cancelled
+    percent = done * 100 // total if total else 0
     return Completion(
         total=total,
         done=done,
         open=total - done - blocked,
         blocked=blocked,
         cancelled=cancelled,
-        percent=done * 100 // total if total else 0,
+        percent=percent,
     )

@@ -37,9 +37,11 @@ def current_workspace(db: Database, session_id: str | None) -> TaskWorkspace | N
     if session_id is None:
         return None
     workspace = workspaces.get(db, sessions.get(db, session_id).workspace_id)
-    seen = availability.observe(workspace).availability
-    branch = checkouts.branch_of(workspace.git_dir) if seen == "available" else None
-    return TaskWorkspace(id=workspace.id, root=str(workspace.root), branch=branch, availability=seen)
+    observed = availability.observe(workspace).availability
+    branch = None
+    if observed == "available":
+        branch = checkouts.branch_of(workspace.git_dir)
+    return TaskWorkspace(id=workspace.id, root=str(workspace.root), branch=branch, availability=observed)
 
 
 def shown(db: Database, task: Task) -> Task:

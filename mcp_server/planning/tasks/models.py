@@ -24,13 +24,18 @@ MOVES: dict[Status, tuple[Status, ...]] = {
 
 def moves(status: Status, blocked_from: Status | None = None) -> list[Status]:
     """Where a task may go, the way forward first. Being blocked is no way round a step."""
-    resumed = (blocked_from,) if status == "blocked" and blocked_from else ()
-    return list(dict.fromkeys((*resumed, *MOVES[status])))
+    if status == "blocked" and blocked_from:
+        others = [move for move in MOVES[status] if move != blocked_from]
+        return [blocked_from, *others]
+    return list(MOVES[status])
 
 
 def sends_back(status: Status, to: Status) -> bool:
     """Whether this move rejects work that was handed in, and so counts as a review round."""
-    return status in CHAIN[2:] and to in CHAIN[: CHAIN.index(status)]
+    if status not in ("in_review", "testing", "done"):
+        return False
+    earlier_statuses = CHAIN[: CHAIN.index(status)]
+    return to in earlier_statuses
 
 
 NOTE_BYTES = 1500

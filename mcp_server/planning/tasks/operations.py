@@ -1,7 +1,7 @@
 """`task.*`."""
 
 from functools import cache, partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -57,10 +57,12 @@ def _assign(call: Call, task: Task, args: Edits) -> Task:
     was_allowed = call.channel.approved or not exceeds("high", call.caller.grant.ceiling)
     if args.claim and not was_allowed and _is_held_by_another(call, task):
         raise _claimed(task)
+    if args.session_id is None and args.claim is None:
+        return task
     if args.session_id is None and not args.claim:
-        return task if args.claim is None else store.assign(call.db, task, None)
+        return store.assign(call.db, task, None)
     session = call.find_session(args.session_id) if args.session_id else call.session
-    if problem := _unfit(call, task, session):
+    if problem := _why_unfit(call, task, session):
         raise MoorageError(
             "INVALID_STATE",
             f"Session {session.id} cannot be the task's main session: {problem}.",
@@ -69,12 +71,14 @@ def _assign(call: Call, task: Task, args: Edits) -> Task:
     return store.assign(call.db, task, session.id)
 
 
-def _unfit(call: Call, task: Task, session: Session) -> str | None:
+def _why_unfit(call: Call, task: Task, session: Session) -> str | None:
     if session.project_id != projects.get(call.db, task.project_id).home_id:
         return "it works in another project"
     if session.kind in ("person", "workflow", "landing"):
         return "it ends with its command"
-    return "it is closed" if session.closed_at else None
+    if session.closed_at:
+        return "it is closed"
+    return None
 
 
 class ListArguments(PageArguments):
@@ -153,7 +157,9 @@ def _claimed(task: Task) -> MoorageError:
 def _takes_over(call: Call, args: UpdateArguments) -> Risk:
     """Taking a task from a session that is still connected is for a person to allow."""
     reassigns = args.claim is not None or args.session_id is not None
-    return "high" if reassigns and _is_held_by_another(call, store.get(call.db, args.task_id)) else "medium"
+    if reassigns and _is_held_by_another(call, store.get(call.db, args.task_id)):
+        return "high"
+    return "medium"
 
 
 @operation("task.update", prose=_PROSE, effect="transaction", destructive=True, risk_of=_takes_over)
@@ -185,36 +191,56 @@ def advance(call: Call, args: AdvanceArguments) -> OneTask:
     cancelled; its `next` lists the legal moves. Refused if someone else has moved it first. Starting a task
     that has no main session claims it."""
     task = access.changeable(call, args.task_id)
-    state = {"status": task.status, "version": task.version, "next": task.next}
-    if task.status != args.expected_status or args.expected_version not in (None, task.version):
-        raise MoorageError(
-            "INVALID_STATE",
-            f"Task {task.id} has moved: it is {task.status} at version {task.version}, and this call expected "
-            f"{args.expected_status}{f' at version {args.expected_version}' if args.expected_version else ''}.",
-            "See task.get for who moved it and why, then decide again.",
-            details=state,
-        )
-    if args.to not in task.next:
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            f"A task cannot go from {task.status} to {args.to}.",
-            f"From {task.status} it can go to: {', '.join(task.next)}.",
-            details=state,
-        )
-    if (task.status, args.to) == ("todo", "in_progress") and not call.is_person:
-        if task.waiting_for:
-            raise MoorageError(
-                "INVALID_STATE",
-                f"Task {task.id} waits for {', '.join(task.waiting_for)}.",
-                advice("Take another: {}.", NextStep("task.list", {"ready": True})),
-            )
-        if _is_held_by_another(call, task):
-            raise _claimed(task)
-    task = store.move(call.db, task, args.to, "person" if call.is_person else call.session.kind, args.note)
+    _refuse_if_moved(task, args)
+    _refuse_illegal_move(task, args.to)
+    if task.status == "todo" and args.to == "in_progress" and not call.is_person:
+        _refuse_if_not_free_to_start(call, task)
+    actor = "person" if call.is_person else call.session.kind
+    task = store.move(call.db, task, args.to, actor, args.note)
     if task.status in models.CLOSED:
         store.release(call.db, task)
     elif task.status == "in_progress" and not call.is_person:
-        free = task.session_id in (None, call.session.id)
-        if free and not _unfit(call, task, call.session):
+        is_free = task.session_id in (None, call.session.id)
+        if is_free and not _why_unfit(call, task, call.session):
             task = store.assign(call.db, task, call.session.id)
     return OneTask(task=access.shown(call.db, task))
+
+
+def _standing(task: Task) -> dict[str, Any]:
+    return {"status": task.status, "version": task.version, "next": task.next}
+
+
+def _refuse_if_moved(task: Task, args: AdvanceArguments) -> None:
+    if task.status == args.expected_status and args.expected_version in (None, task.version):
+        return
+    expected: str = args.expected_status
+    if args.expected_version:
+        expected += f" at version {args.expected_version}"
+    raise MoorageError(
+        "INVALID_STATE",
+        f"Task {task.id} has moved: it is {task.status} at version {task.version}, and this call expected "
+        f"{expected}.",
+        "See task.get for who moved it and why, then decide again.",
+        details=_standing(task),
+    )
+
+
+def _refuse_illegal_move(task: Task, to: Status) -> None:
+    if to not in task.next:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"A task cannot go from {task.status} to {to}.",
+            f"From {task.status} it can go to: {', '.join(task.next)}.",
+            details=_standing(task),
+        )
+
+
+def _refuse_if_not_free_to_start(call: Call, task: Task) -> None:
+    if task.waiting_for:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Task {task.id} waits for {', '.join(task.waiting_for)}.",
+            advice("Take another: {}.", NextStep("task.list", {"ready": True})),
+        )
+    if _is_held_by_another(call, task):
+        raise _claimed(task)

@@ -39,24 +39,32 @@ def _task(row: Row) -> Task:
 def set_dependencies(db: Database, task: Task, needed: list[str]) -> Task:
     """Call this in a transaction, which a refusal rolls back."""
     db.run("DELETE FROM task_dependencies WHERE task_id = ?", (task.id,))
-    for other in dict.fromkeys(needed):
-        if not db.value(
-            "SELECT 1 FROM tasks WHERE id = ? AND project_id = ? AND NOT deleted", (other, task.project_id)
-        ):
-            raise not_found(other)
-        leads_back = (
-            "WITH RECURSIVE needed(id) AS (SELECT ? UNION SELECT depends_on FROM task_dependencies JOIN "
-            "needed ON task_id = id)"
-            " SELECT 1 FROM needed WHERE id = ?"
-        )
-        if db.value(leads_back, (other, task.id)):
+    for needed_id in dict.fromkeys(needed):
+        if not _is_in_project(db, needed_id, task.project_id):
+            raise not_found(needed_id)
+        if _leads_to(db, needed_id, task.id):
             raise MoorageError(
                 "INVALID_ARGUMENT",
-                f"{task.id} cannot depend on {other}: that would be a cycle.",
+                f"{task.id} cannot depend on {needed_id}: that would be a cycle.",
                 "Drop one of its dependencies.",
             )
-        db.insert("task_dependencies", task_id=task.id, depends_on=other)
+        db.insert("task_dependencies", task_id=task.id, depends_on=needed_id)
     return change(db, task.id)
+
+
+def _is_in_project(db: Database, task_id: str, project_id: str) -> bool:
+    sql = "SELECT 1 FROM tasks WHERE id = ? AND project_id = ? AND NOT deleted"
+    return bool(db.value(sql, (task_id, project_id)))
+
+
+def _leads_to(db: Database, task_id: str, other_id: str) -> bool:
+    """Whether the task is the other one, or depends on it, directly or not."""
+    sql = (
+        "WITH RECURSIVE needed(id) AS"
+        " (SELECT ? UNION SELECT depends_on FROM task_dependencies JOIN needed ON task_id = id)"
+        " SELECT 1 FROM needed WHERE id = ?"
+    )
+    return bool(db.value(sql, (task_id, other_id)))
 
 
 def get(db: Database, task_id: str) -> Task:
@@ -110,7 +118,8 @@ def dependants(db: Database, task_id: str) -> list[str]:
 
 
 def add(db: Database, project_id: str, **values: Any) -> Task:
-    task_id, now = new_id("tsk"), clock.now()
+    task_id = new_id("tsk")
+    now = clock.now()
     db.insert("tasks", id=task_id, project_id=project_id, created_at=now, updated_at=now, **values)
     return get(db, task_id)
 
@@ -132,13 +141,17 @@ def move(db: Database, task: Task, to: Status, actor: str, note: str | None) -> 
         note=note,
         at=clock.now(),
     )
+    blocked_from = task.status if to == "blocked" else None
+    review_rounds = task.review_rounds
+    if models.sends_back(task.status, to):
+        review_rounds += 1
     return change(
         db,
         task.id,
         status=to,
-        blocked_from=task.status if to == "blocked" else None,
+        blocked_from=blocked_from,
         version=task.version + 1,
-        review_rounds=task.review_rounds + models.sends_back(task.status, to),
+        review_rounds=review_rounds,
     )
 
 

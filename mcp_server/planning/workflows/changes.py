@@ -21,11 +21,11 @@ def since(workspace: Workspace, commit: str, room: int) -> str:
     tracked = status.tracked(root)
     submodules = [path for path in tracked.paths if selection.is_repository(root, path)]
     _refuse_inner_work(root, submodules)
-    seen = selection.uncommitted(root, workspace.git_dir, tracked=tracked)
-    seen.changed.extend(submodules)  # Git can be told to keep quiet about one that has moved.
+    work = selection.uncommitted(root, workspace.git_dir, tracked=tracked)
+    work.changed.extend(submodules)  # Git can be told to keep quiet about one that has moved.
     text = ""
     with trial.trial(root, common_dir) as place:
-        tree = trial.tree_of_work(place, workspace.git_dir, seen)
+        tree = trial.tree_of_work(place, workspace.git_dir, work)
         reading = trial.for_diffs(place, common_dir)
         for change in diffs.files(reading, base, tree):
             text += _describe(root, change, room) or _patch(reading, base, tree, change, root)
@@ -76,4 +76,8 @@ def _is_binary(file: Path) -> bool:
     """As git judges, except that one stray NUL does not make source code binary."""
     with file.open("rb") as opened:
         start = opened.read(8000)
-    return b"\0" in start and (start.count(b"\0") > 8 or "\ufffd" in start.decode(errors="replace")[:-1])
+    if b"\0" not in start:
+        return False
+    # The last character may have been cut in two by the read.
+    is_utf8 = "\ufffd" not in start.decode(errors="replace")[:-1]
+    return start.count(b"\0") > 8 or not is_utf8

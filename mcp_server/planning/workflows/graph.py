@@ -1,4 +1,4 @@
-"""A workflow's definition, checked whole before anything runs; and the three templates that move a task."""
+"""A workflow's definition, checked whole before anything runs."""
 
 import re
 from dataclasses import dataclass
@@ -16,18 +16,22 @@ from mcp_server.planning.tasks.models import Status
 NodeState = Literal["pending", "running", "succeeded", "failed", "skipped", "cancelled", "unknown"]
 """`unknown`: a script that may have run, in whole or in part, with nothing to show how it ended."""
 NodeType = Literal["script", "ai", "approval", "advance"]
-TemplateName = Literal["start", "review", "accept"]
 MAX_NODES = 40
 MAX_DEFINITION_BYTES = 256 * 1024
 
 NodeId = Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
-_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def _in_lower_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().lower()
+    return value
 
 
 class Node(Arguments):
     id: NodeId
-    type: Annotated[NodeType, _ANY_CASE]
+    type: Annotated[NodeType, BeforeValidator(_in_lower_case)]
     needs: Annotated[list[NodeId], Field(max_length=MAX_NODES)] = Field(default_factory=list)
     when: Annotated[str, Field(max_length=200)] = "success"
     config: dict[str, Any] = Field(default_factory=dict)
@@ -78,8 +82,8 @@ class ApprovalConfig(Config):
 
     @model_validator(mode="after")
     def _can_reject(self) -> Self:
-        named = "reject_on" in self.model_fields_set and self.reject_on
-        if named and self.options and not any(map(self.rejects, self.options)):
+        was_named = "reject_on" in self.model_fields_set and bool(self.reject_on)
+        if was_named and self.options and not any(map(self.rejects, self.options)):
             raise ValueError(f"rejectOn must name the options that mean no, among: {', '.join(self.options)}")
         return self
 
@@ -139,26 +143,37 @@ def compile_steps(definition: Definition) -> dict[str, Step]:
         raise MoorageError(
             "LIMIT_EXCEEDED", "The workflow is over the limit of 256 KiB.", "Move scripts to files."
         )
-    if unknown := sorted(set(definition.config).difference(*_KEYS.values())):
-        raise invalid(f"no type of node takes the config {excerpt(', '.join(unknown))}")
-    if definition.config.get("gate") and not any(node.type == "ai" for node in definition.nodes):
-        raise invalid("it asks for a gate, and has no AI node to be one")
-    nodes: dict[str, Node] = {}
-    for node in definition.nodes:
-        if nodes.setdefault(node.id, node) is not node:
-            raise invalid(f"two nodes have the id {node.id}")
-    for node in definition.nodes:
-        if missing := [need for need in node.needs if need not in nodes]:
-            raise invalid(f"node {node.id} needs {missing[0]}, and there is no such node")
-    try:
-        order = list(TopologicalSorter({node.id: node.needs for node in definition.nodes}).static_order())
-    except CycleError as cycle:
-        raise invalid(f"its nodes form a cycle: {' -> '.join(cycle.args[1])}", cycle=cycle.args[1]) from None
+    _check_general_config(definition)
     steps: dict[str, Step] = {}
-    for node in map(nodes.__getitem__, order):
+    for node in _in_order(definition.nodes):
         config = _config(node, definition.config)
         steps[node.id] = Step(node.id, node.type, tuple(node.needs), _condition(node, steps), config)
     return steps
+
+
+def _check_general_config(definition: Definition) -> None:
+    unknown_keys = sorted(set(definition.config).difference(*_KEYS.values()))
+    if unknown_keys:
+        raise invalid(f"no type of node takes the config {excerpt(', '.join(unknown_keys))}")
+    if definition.config.get("gate") and not any(node.type == "ai" for node in definition.nodes):
+        raise invalid("it asks for a gate, and has no AI node to be one")
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    nodes_by_id: dict[str, Node] = {}
+    for node in nodes:
+        if nodes_by_id.setdefault(node.id, node) is not node:
+            raise invalid(f"two nodes have the id {node.id}")
+    for node in nodes:
+        for need in node.needs:
+            if need not in nodes_by_id:
+                raise invalid(f"node {node.id} needs {need}, and there is no such node")
+    try:
+        order = list(TopologicalSorter({node.id: node.needs for node in nodes}).static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        raise invalid(f"its nodes form a cycle: {' -> '.join(cycle)}", cycle=cycle) from None
+    return [nodes_by_id[node_id] for node_id in order]
 
 
 def invalid(why: str, **details: Any) -> MoorageError:
@@ -181,7 +196,8 @@ def _config(node: Node, general: dict[str, Any]) -> Config:
 def _condition(node: Node, earlier: dict[str, Step]) -> str | Comparison:
     """A condition that is not understood, or could never be what it says, is an error and never a default."""
     text = node.when.strip()
-    if (word := text.lower()) in WHENS:
+    word = text.lower()
+    if word in WHENS:
         if word == "failure" and not node.needs:
             raise invalid(f"node {node.id} runs on failure, but needs no node that could fail")
         return word
@@ -191,8 +207,10 @@ def _condition(node: Node, earlier: dict[str, Step]) -> str | Comparison:
             f"node {node.id} has the unknown condition {text!r}. Use success, failure, always, or compare "
             "NODE.state, NODE.choice or NODE.exitCode with == or !="
         )
-    value = next(group for group in match.groups()[3:] if group is not None)
-    comparison = Comparison(match[1], match[2], match[3] == "==", value)
+    # The value is in double quotes, in single quotes or bare, and each has its own group.
+    node_id, field, operator, *spellings = match.groups()
+    value = next(spelling for spelling in spellings if spelling is not None)
+    comparison = Comparison(node_id, field, operator == "==", value)
     if comparison.node not in node.needs:
         raise invalid(f"the condition of node {node.id} reads {comparison.node}, which is not in its needs")
     if problem := _impossible(comparison, earlier[comparison.node].config):
@@ -204,65 +222,14 @@ def _impossible(comparison: Comparison, config: Config) -> str | None:
     if comparison.field == "exitCode":
         if not isinstance(config, ScriptConfig):
             return "only a script has an exitCode"
-        return (
-            None if re.fullmatch(r"0|[1-9][0-9]{0,2}", comparison.value) else "an exitCode is a whole number"
-        )
+        if not re.fullmatch(r"0|[1-9][0-9]{0,2}", comparison.value):
+            return "an exitCode is a whole number"
+        return None
     values = list(get_args(NodeState))
     if comparison.field == "choice":
         if not (isinstance(config, ApprovalConfig) and config.options):
             return "only an approval with options has a choice"
         values = config.options
-    return None if comparison.value in values else f"{comparison.value!r} is not one of: {', '.join(values)}"
-
-
-@dataclass(frozen=True)
-class Template:
-    needs: Status
-    on_success: Status
-    on_failure: Status | None
-    script: str
-    question: str | None
-
-
-TEMPLATES: dict[TemplateName, Template] = {
-    "start": Template("todo", "in_progress", None, "prepare", None),
-    "review": Template("in_review", "testing", "in_progress", "check", "Does this work pass review?"),
-    "accept": Template("testing", "done", "in_review", "test", "The tests pass. Is this task done?"),
-}
-
-REVIEW = (
-    "Review the changes against the task. Pass them only if they do what it asks and have no evident fault."
-)
-
-
-def nodes(name: TemplateName, config: dict[str, Any], base: str | None) -> list[Node]:
-    """`base` is the ref that changes are shown against; None in a folder without git."""
-    template = TEMPLATES[name]
-    made: list[Node] = []
-    if config.get("allowFailure"):
-        raise invalid(
-            "with allowFailure, a template would move the task on after a failure. Give nodes of your own"
-        )
-
-    def add(node_id: str, kind: NodeType, needs: list[str], **defaults: Any) -> None:
-        # A node's config beats the global one, so a template's own wording must yield to what was given.
-        made.append(
-            Node(
-                id=node_id, type=kind, needs=needs, config={k: config.get(k, v) for k, v in defaults.items()}
-            )
-        )
-
-    if "command" in config:
-        add(template.script, "script", [])
-    elif name == "accept":
-        raise invalid("the accept template needs config.command, the command that runs the tests")
-    if template.question is None:
-        return made
-    if config.get("gate"):
-        if base is None:
-            raise invalid("the template's AI gate reviews a git diff, and this folder has no git")
-        made.append(Node(id="changes", type="script", config={"command": "git status --short"}))
-        add("gate", "ai", [node.id for node in made], prompt=REVIEW, changesSince=base)
-    # Named outright, rejectOn is checked against any options: else a "no" would move the task on.
-    add("approval", "approval", [node.id for node in made], question=template.question, rejectOn=["reject"])
-    return made
+    if comparison.value not in values:
+        return f"{comparison.value!r} is not one of: {', '.join(values)}"
+    return None

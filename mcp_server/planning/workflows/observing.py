@@ -7,14 +7,16 @@ from mcp_server.activities.models import Activity
 from mcp_server.activities.starting import environment
 from mcp_server.base import clock
 from mcp_server.host.host import Host
-from mcp_server.host.records import approvals, bindings, workspaces
+from mcp_server.host.records import approvals, workspaces
 from mcp_server.host.records.approvals import Approval
 from mcp_server.host.wire import excerpt
+from mcp_server.planning import workflow_liveness
 from mcp_server.planning.workflows import store
 from mcp_server.planning.workflows.graph import AdvanceConfig, ApprovalConfig, NodeState, Step
 from mcp_server.planning.workflows.store import Execution, NodeRun
 
-OUTPUT_LINES, OUTPUT_BYTES = 60, 4000
+OUTPUT_LINES = 60
+OUTPUT_BYTES = 4000
 
 
 def ended(run: NodeRun, state: NodeState, **facts: Any) -> NodeRun:
@@ -22,17 +24,20 @@ def ended(run: NodeRun, state: NodeState, **facts: Any) -> NodeRun:
 
 
 def of_script(host: Host, run: NodeRun, activity: Activity) -> NodeRun:
-    run = run.model_copy(
-        update={"output": registry.log(host, activity.id).tail(OUTPUT_LINES, OUTPUT_BYTES).text}
-    )
+    tail = registry.log(host, activity.id).tail(OUTPUT_LINES, OUTPUT_BYTES)
+    run = run.model_copy(update={"output": tail.text})
     verdict = verdicts.of(activity)
     error = f"Its command {verdict.how}."
     if verdict.was_cut_short:
-        return ended(run, "cancelled" if verdict.outcome == "stopped" else "unknown", error=error)
-    if verdict.outcome == "passed":
-        workspace = workspaces.get(host.db, activity.workspace_id)
-        error = environment.foreign_code_problem(host, workspace, activity.command, host.environment) or ""
-    return ended(run, "failed" if error else "succeeded", exit_code=verdict.code, error=error or None)
+        state: NodeState = "cancelled" if verdict.outcome == "stopped" else "unknown"
+        return ended(run, state, error=error)
+    if verdict.outcome != "passed":
+        return ended(run, "failed", exit_code=verdict.code, error=error)
+    workspace = workspaces.get(host.db, activity.workspace_id)
+    problem = environment.foreign_code_problem(host, workspace, activity.command, host.environment)
+    if problem:
+        return ended(run, "failed", exit_code=verdict.code, error=problem)
+    return ended(run, "succeeded", exit_code=verdict.code, error=None)
 
 
 def occasion(run: NodeRun) -> str:
@@ -47,32 +52,26 @@ def of_move(run: NodeRun, task_id: str, config: AdvanceConfig) -> NodeRun:
 def of_decision(run: NodeRun, request: Approval, config: ApprovalConfig) -> NodeRun:
     if request.state not in ("approved", "denied"):
         return ended(run, "cancelled", error="The question was withdrawn.")
-    choice = request.choice and excerpt(request.choice, 900)
+    choice = request.choice
+    if choice:
+        choice = excerpt(choice, 900)
     # `moorage approve --choice reject` must not count as a yes.
     if request.state == "approved" and not config.rejects(request.choice):
         return ended(run, "succeeded", choice=choice)
-    why = f": {choice}" if choice else "."
-    return ended(run, "failed", choice=choice, error=f"A person rejected it{why}")
+    error = f"A person rejected it: {choice}" if choice else "A person rejected it."
+    return ended(run, "failed", choice=choice, error=error)
 
 
 def observe(host: Host, execution: Execution) -> Execution:
-    if execution.state != "running" or (worker := workers.observe(host, execution.activity_id)) == "alive":
+    """The execution as it really is. One whose worker has gone is recorded as ended first."""
+    if execution.state != "running":
+        return execution
+    worker = workers.observe(host, execution.activity_id)
+    if worker == "alive":
         return execution
     with host.db.transaction():
-        latest = store.get(host.db, execution.id)
-        if latest.state != "running" or latest.activity_id != execution.activity_id:
-            return latest
-        bindings.close(host.db, execution.session_id)  # This withdraws its questions too.
-        stopped = worker == "stopped"
-        return store.change(
-            host.db,
-            execution.id,
-            state="cancelled" if stopped else "interrupted",
-            error=None
-            if stopped
-            else f"Its worker died. A person can go on with it: moorage workflow resume {execution.id}",
-            finished_at=clock.now(),
-        )
+        workflow_liveness.record_lost_worker(host.db, execution.id, execution.activity_id, worker)
+        return store.get(host.db, execution.id)
 
 
 def nodes_of(host: Host, execution: Execution) -> dict[str, NodeRun]:
@@ -83,9 +82,8 @@ def nodes_of(host: Host, execution: Execution) -> dict[str, NodeRun]:
     for run in abandoned:
         runs[run.id] = _settled(host, execution, steps[run.id], run)
         with host.db.transaction():
-            if (
-                store.get(host.db, execution.id).activity_id == execution.activity_id
-            ):  # Not resumed meanwhile.
+            was_resumed = store.get(host.db, execution.id).activity_id != execution.activity_id
+            if not was_resumed:
                 store.record(host.db, execution.id, runs[run.id])
     for request_id in approvals.blocking(host.db, execution.session_id):
         for run in runs.values():
@@ -106,6 +104,7 @@ def _is_about(request: Approval, execution: Execution, run: NodeRun) -> bool:
 
 
 def _settled(host: Host, execution: Execution, step: Step, run: NodeRun) -> NodeRun:
+    """What became of a node that was running when its worker ended."""
     if isinstance(step.config, ApprovalConfig) and run.request_id:
         return of_decision(run, approvals.get(host.db, run.request_id), step.config)
     if isinstance(step.config, AdvanceConfig):
@@ -117,10 +116,6 @@ def _settled(host: Host, execution: Execution, step: Step, run: NodeRun) -> Node
     activity = registry.if_recorded(host, run.activity_id)
     if activity is None:
         return ended(run, "unknown", error="Its worker died while starting its command.")
-    return of_script(host, run, activity) if verdicts.is_due(activity) else run
-
-
-def running_in(host: Host, **equal: str) -> list[str]:
-    """The activity ids of the running executions with these columns."""
-    recorded = store.listed(host.db, 0, -1, state="running", **equal)
-    return [each.activity_id for each in recorded if observe(host, each).state == "running"]
+    if not verdicts.is_due(activity):
+        return run
+    return of_script(host, run, activity)

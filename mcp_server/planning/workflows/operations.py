@@ -12,9 +12,10 @@ from mcp_server.planning.fields import Title
 from mcp_server.planning.projects import scope
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks import store as tasks
-from mcp_server.planning.workflows import graph, observing, starting, store
-from mcp_server.planning.workflows.graph import MAX_NODES, Definition, Node, NodeId, TemplateName, invalid
+from mcp_server.planning.workflows import observing, starting, store, templates
+from mcp_server.planning.workflows.graph import MAX_NODES, Definition, Node, NodeId, invalid
 from mcp_server.planning.workflows.store import Execution, NodeRun
+from mcp_server.planning.workflows.templates import TemplateName
 
 START_ANSWERS_WITHIN = 48
 OUTPUT_CHARACTERS = 10_000
@@ -54,26 +55,31 @@ def _wait(call: Call, execution_id: str, seconds: float, asked: set[str | None])
     if seconds > 0:
         call.wait(news, seconds, f"Waiting for {execution_id}")
     progress = _progress(call, execution_id)
-    execution = progress.execution
-    # Output is a log, which the project's other sessions do not get to read.
-    readable = call.sees(execution.session_id) or (
-        execution.task_id and tasks.get(call.db, execution.task_id).session_id == call.session.id
-    )
-    room = OUTPUT_CHARACTERS // max(1, sum(bool(node.output) for node in progress.nodes))
+    is_readable = _may_read_output(call, progress.execution)
+    with_output = [node for node in progress.nodes if node.output]
+    room = OUTPUT_CHARACTERS // max(1, len(with_output))
     for node in progress.nodes:
-        node.output = _shortened(node, room) if readable else None
+        node.output = _shortened(node, room) if is_readable else None
     return progress
+
+
+def _may_read_output(call: Call, execution: Execution) -> bool:
+    """Output is a log, which the project's other sessions do not get to read."""
+    if call.sees(execution.session_id):
+        return True
+    if not execution.task_id:
+        return False
+    return tasks.get(call.db, execution.task_id).session_id == call.session.id
 
 
 def _shortened(node: NodeRun, room: int) -> str | None:
     """The end of a log, or the start of a model's answer."""
     if node.output is None or fitting(node.output, room) == node.output:
         return node.output
-    return (
-        "…" + fitting(node.output[::-1], room)[::-1]
-        if node.type == "script"
-        else fitting(node.output, room) + "…"
-    )
+    if node.type == "script":
+        end_reversed = fitting(node.output[::-1], room)
+        return "…" + end_reversed[::-1]
+    return fitting(node.output, room) + "…"
 
 
 class StartArguments(Arguments):
@@ -102,7 +108,9 @@ class StartArguments(Arguments):
 
 
 def _after_start(call: Call, args: Arguments, result: Progress) -> Progress:
-    seconds = min(getattr(args, "wait_seconds", 0), START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
+    wanted = getattr(args, "wait_seconds", 0)  # workflow.resume has none.
+    elapsed = time.monotonic() - call.arrived
+    seconds = min(wanted, START_ANSWERS_WITHIN - elapsed)
     return _wait(call, result.execution.id, seconds, set())
 
 
@@ -121,8 +129,18 @@ def start(call: Call, args: StartArguments) -> Progress:
     Independent nodes run in parallel. Follow it with workflow.status; cancel it with activity.stop."""
     if call.stage:
         return _progress(call, call.noted["executionId"])
-    task = access.changeable(call, args.task_id) if args.task_id else None
-    plan = scope.active(scope.find(call, task.project_id if task else None))
+    order = _order(call, args)
+    starting.check(call, order)
+    return Progress(execution=starting.begin(call, order), nodes=[])
+
+
+def _order(call: Call, args: StartArguments) -> starting.Order:
+    task = None
+    project_id = None
+    if args.task_id:
+        task = access.changeable(call, args.task_id)
+        project_id = task.project_id
+    plan = scope.active(scope.find(call, project_id))
     workspace = starting.choose_workspace(call, plan, task, args.workspace_id)
     if not (args.nodes or args.template):
         raise invalid("it has neither a template nor nodes")
@@ -130,12 +148,12 @@ def start(call: Call, args: StartArguments) -> Progress:
         raise invalid("a template moves a task, and no taskId was given")
     nodes = args.nodes or []
     if args.template and task and not nodes:
-        nodes = graph.nodes(args.template, args.config, starting.base_of(call, workspace, task))
-    config = {"cwd": plan.folder, **args.config} if plan.folder else args.config
+        nodes = templates.nodes(args.template, args.config, starting.base_of(call, workspace, task))
+    config = args.config
+    if plan.folder:
+        config = {"cwd": plan.folder, **config}
     name = args.name or args.template or "workflow"
-    order = starting.Order(name, plan, task, args.template, Definition(nodes=nodes, config=config), workspace)
-    starting.check(call, order)
-    return Progress(execution=starting.begin(call, order), nodes=[])
+    return starting.Order(name, plan, task, args.template, Definition(nodes=nodes, config=config), workspace)
 
 
 class StatusArguments(Arguments):
@@ -147,7 +165,9 @@ class StatusArguments(Arguments):
 def status(call: Call, args: StatusArguments) -> Progress:
     """An execution's state, each node's state and output, and what became of its task. A running node with a
     requestId waits for a person: ask the user to answer it with `moorage approve` or `moorage deny`."""
-    asked = _questions(_progress(call, args.execution_id)) if args.wait_seconds else set()
+    asked: set[str | None] = set()
+    if args.wait_seconds:
+        asked = _questions(_progress(call, args.execution_id))
     return _wait(call, args.execution_id, args.wait_seconds, asked)
 
 
@@ -164,9 +184,10 @@ class ExecutionList(Model):
 @operation("workflow.list", effect="read", listed=False)
 def list_executions(call: Call, args: ListArguments) -> ExecutionList:
     """The executions of a project, or of one task, newest first."""
-    among = (
-        {"task_id": args.task_id} if args.task_id else {"project_id": scope.find(call, args.project_id).id}
-    )
+    if args.task_id:
+        among = {"task_id": args.task_id}
+    else:
+        among = {"project_id": scope.find(call, args.project_id).id}
     recorded = store.listed(call.db, offset(args.cursor), args.limit + 1, **among)
     keyed = (((store.number_of(call.db, execution.id),), execution) for execution in recorded)
     executions, cursor = page_after(keyed, args, lambda execution: observing.observe(call.host, execution))

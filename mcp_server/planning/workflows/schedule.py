@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from mcp_server.planning.workflows.graph import Step
+from mcp_server.planning.workflows.graph import Comparison, Step
 from mcp_server.planning.workflows.store import ExecutionState, NodeRun
 
 Steps = Mapping[str, Step]
@@ -23,11 +23,11 @@ def due(steps: Steps, runs: Runs) -> list[tuple[Step, bool]]:
     """The pending steps whose needs have all ended, each with whether it runs or is skipped."""
     if _halted(runs):
         return []
-    return [
-        (step, _holds(step, steps, runs))
-        for step in steps.values()
-        if runs[step.id].state == "pending" and all(runs[need].state not in _UNSETTLED for need in step.needs)
-    ]
+    return [(step, _holds(step, steps, runs)) for step in steps.values() if _is_due(step, runs)]
+
+
+def _is_due(step: Step, runs: Runs) -> bool:
+    return runs[step.id].state == "pending" and all(runs[need].state not in _UNSETTLED for need in step.needs)
 
 
 def _holds(step: Step, steps: Steps, runs: Runs) -> bool:
@@ -39,25 +39,38 @@ def _holds(step: Step, steps: Steps, runs: Runs) -> bool:
         return False
     if isinstance(step.when, str):
         return all(runs[need].state in ("succeeded", "failed") for need in step.needs)
-    run = runs[step.when.node]
-    value = {"state": run.state, "choice": run.choice, "exitCode": run.exit_code}[step.when.field]
+    return _comparison_holds(step.when, runs[step.when.node])
+
+
+def _comparison_holds(comparison: Comparison, run: NodeRun) -> bool:
+    fields = {"state": run.state, "choice": run.choice, "exitCode": run.exit_code}
+    value = fields[comparison.field]
     # A node that was skipped has no choice and no exit code, so neither == nor != holds of them.
-    return value is not None and (str(value) == step.when.value) == step.when.equal
+    if value is None:
+        return False
+    if comparison.equal:
+        return str(value) == comparison.value
+    return str(value) != comparison.value
 
 
 def _follows_failure(step: Step, steps: Steps, runs: Runs) -> bool:
     """Whether anything that the step depends on, directly or not, has failed."""
     upstream = set(step.needs)
-    for each in reversed(list(steps.values())):
-        if each.id in upstream:
-            upstream.update(each.needs)
+    # Each step stands after those that it needs, so one pass backwards finds them all.
+    for earlier in reversed(list(steps.values())):
+        if earlier.id in upstream:
+            upstream.update(earlier.needs)
     return any(runs[name].state == "failed" for name in upstream)
 
 
 def is_moot(step: Step, steps: Steps, runs: Runs) -> bool:
     """Whether a question should be withdrawn, because no answer could change how the workflow ends."""
+    if step.type != "approval":
+        return False
+    if _halted(runs):
+        return True
     handles_failure = step.when in ("always", "failure")
-    return step.type == "approval" and (_halted(runs) or (bool(fatal(steps, runs)) and not handles_failure))
+    return bool(fatal(steps, runs)) and not handles_failure
 
 
 def _halted(runs: Runs) -> bool:
@@ -71,7 +84,9 @@ def verdict(steps: Steps, runs: Runs) -> ExecutionState:
         return "failed"
     if "unknown" in states:
         return "interrupted"
-    return "succeeded" if states <= {"succeeded", "failed", "skipped"} else "cancelled"
+    if states <= {"succeeded", "failed", "skipped"}:
+        return "succeeded"
+    return "cancelled"
 
 
 def may_have_acted(run: NodeRun) -> bool:

@@ -21,8 +21,8 @@ def masked(definition: Definition, secrets: Secrets) -> tuple[Definition, list[s
             secrets = secrets.including(step.config.env, [step.config.command])
 
     def mask(config: dict[str, Any]) -> dict[str, Any]:
-        run = {key: map_text(config[key], secrets.hide) for key in ("command", "env") if key in config}
-        masked: dict[str, Any] = secrets.mask_data(config | run)
+        hidden = {key: map_text(config[key], secrets.hide) for key in ("command", "env") if key in config}
+        masked: dict[str, Any] = secrets.mask_data(config | hidden)
         return masked
 
     nodes = [node.model_copy(update={"config": mask(node.config)}) for node in definition.nodes]
@@ -45,6 +45,9 @@ def hand_over(definition: Definition) -> dict[str, str]:
 
 def take_over(caller: Caller) -> Definition | None:
     """In the worker. The variable leaves the caller's environment, which every script inherits."""
-    caller.environment = environment = dict(caller.environment)
+    environment = dict(caller.environment)
     text = environment.pop(_VARIABLE, None)
-    return Definition.model_validate_json(text) if text else None
+    caller.environment = environment
+    if not text:
+        return None
+    return Definition.model_validate_json(text)

@@ -13,26 +13,28 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.llm import routing
+from mcp_server.planning import workflow_liveness
 from mcp_server.planning.projects.store import Plan
 from mcp_server.planning.tasks import access
 from mcp_server.planning.tasks.models import Task
 from mcp_server.planning.workflows import nodes, observing, schedule, secrets, store
 from mcp_server.planning.workflows.graph import (
-    TEMPLATES,
     AdvanceConfig,
     AiConfig,
     Definition,
     Step,
-    TemplateName,
     compile_steps,
     invalid,
 )
 from mcp_server.planning.workflows.store import Execution, NodeRun
+from mcp_server.planning.workflows.templates import TEMPLATES, TemplateName
 from mcp_server.vcs import checkouts, reflog
 
 
 @dataclass(frozen=True)
 class Order:
+    """A workflow that has been asked for, and not yet started."""
+
     name: str
     plan: Plan
     task: Task | None
@@ -57,12 +59,14 @@ def choose_workspace(call: Call, plan: Plan, task: Task | None, workspace_id: st
             "Start the workflow from a session opened there.",
         )
     if workspace_id is None and task and task.session_id:
-        workspace_id = sessions.get(call.db, task.session_id).workspace_id
-        theirs = workspaces.get(call.db, workspace_id)
-        if theirs.project_id != plan.home_id or theirs.state in ("removed", "forgotten"):
-            workspace_id = None
+        main_session = sessions.get(call.db, task.session_id)
+        workspace = workspaces.get(call.db, main_session.workspace_id)
+        if workspace.project_id == plan.home_id and workspace.state not in ("removed", "forgotten"):
+            return workspace
     if workspace_id is None:
-        return call.workspace if at_home else workspaces.primary(call.db, plan.home_id)
+        if at_home:
+            return call.workspace
+        return workspaces.primary(call.db, plan.home_id)
     workspace = workspaces.get(call.db, workspace_id)
     if workspace.project_id != plan.home_id:
         raise workspaces.not_found(workspace_id)
@@ -77,8 +81,10 @@ def base_of(call: Call, workspace: Workspace, task: Task) -> str | None:
     if workspace.git_dir is None:
         return None
     primary = workspaces.primary(call.db, workspace.project_id)
-    if workspace.id != primary.id and (branch := checkouts.branch_of(primary.git_dir)):
-        return f"refs/heads/{branch}"
+    if workspace.id != primary.id:
+        branch = checkouts.branch_of(primary.git_dir)
+        if branch:
+            return f"refs/heads/{branch}"
     return reflog.last_commit_before(workspace.root, task.created_at)
 
 
@@ -88,20 +94,31 @@ def check(call: Call, order: Order) -> None:
     _check_models(call, steps)
     _check_rights(call, order, steps)
     for step in steps:
-        config = step.config
-        if not isinstance(config, AdvanceConfig):
-            continue
-        if not (config.task_id or order.task):
-            raise invalid(f"node {step.id} advances a task, and no taskId was given")
-        if config.task_id and config.task_id != (order.task and order.task.id):
-            if access.find(call, config.task_id).project_id != order.plan.id:
-                raise invalid(f"node {step.id} names a task of another project")
-            if config.expected_status is None:
-                raise invalid(f"node {step.id} names a task of its own, so it needs config.expectedStatus")
-    if order.template and order.task and order.task.status != (needed := TEMPLATES[order.template].needs):
+        if isinstance(step.config, AdvanceConfig):
+            _check_advance(call, order, step.id, step.config)
+    if order.template and order.task:
+        _check_template_fits(order.template, order.task)
+
+
+def _check_advance(call: Call, order: Order, node_id: str, config: AdvanceConfig) -> None:
+    if not config.task_id:
+        if order.task is None:
+            raise invalid(f"node {node_id} advances a task, and no taskId was given")
+        return
+    if order.task and config.task_id == order.task.id:
+        return
+    if access.find(call, config.task_id).project_id != order.plan.id:
+        raise invalid(f"node {node_id} names a task of another project")
+    if config.expected_status is None:
+        raise invalid(f"node {node_id} names a task of its own, so it needs config.expectedStatus")
+
+
+def _check_template_fits(template: TemplateName, task: Task) -> None:
+    needed = TEMPLATES[template].needs
+    if task.status != needed:
         raise MoorageError(
             "INVALID_STATE",
-            f"The {order.template} template takes a task that is {needed}, and this one is {order.task.status}.",
+            f"The {template} template takes a task that is {needed}, and this one is {task.status}.",
             "Use task.advance, or the template for its status: start (todo), review (in_review), accept (testing).",
         )
 
@@ -116,18 +133,27 @@ def _check_models(call: Call, steps: Iterable[Step]) -> None:
 
 def _check_rights(call: Call, order: Order, steps: Iterable[Step]) -> None:
     needed = {name for step in steps for name in nodes.NEEDS.get(step.type, ())}
-    needed.update(nodes.NEEDS["advance"] if order.template else ())
+    if order.template:
+        needed.update(nodes.NEEDS["advance"])
     if any(isinstance(step.config, AiConfig) and step.config.changes_since for step in steps):
         needed.add("activity.start")  # Reading a diff is running git.
     call.require(needed, "This workflow")
 
 
 def begin(call: Call, order: Order) -> Execution:
-    task_id = order.task.id if order.task else None
-    parent = call.session if call.session.project_id == order.workspace.project_id else None
+    task_id = None
+    task_version = None
+    if order.task:
+        task_id = order.task.id
+        task_version = order.task.version
+    parent = None
+    if call.session.project_id == order.workspace.project_id:
+        parent = call.session
     grant = call.caller.grant.narrow("medium", nodes.OPERATIONS)
     stored, masked_nodes = secrets.masked(order.definition, call.secrets)
-    env = secrets.hand_over(order.definition) if masked_nodes else {}
+    env = {}
+    if masked_nodes:
+        env = secrets.hand_over(order.definition)
     with _launching(call, order.workspace, task_id, env) as activity_id:
         session = sessions.create(
             call.db, order.workspace, "workflow", grant, parent=parent, title=order.name, task_id=task_id
@@ -138,7 +164,7 @@ def begin(call: Call, order: Order) -> Execution:
             state="running",
             project_id=order.plan.id,
             task_id=task_id,
-            task_version=order.task.version if order.task else None,
+            task_version=task_version,
             template=order.template,
             workspace_id=order.workspace.id,
             session_id=session.id,
@@ -155,8 +181,11 @@ def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
     db = call.db
     again = _to_repeat(call, execution, rerun)
     _check_remaining(call, execution, again)
-    workspace, old = workspaces.get(db, execution.workspace_id), sessions.get(db, execution.session_id)
-    parent = sessions.get(db, old.parent_session_id) if old.parent_session_id else None
+    workspace = workspaces.get(db, execution.workspace_id)
+    old_session = sessions.get(db, execution.session_id)
+    parent = None
+    if old_session.parent_session_id:
+        parent = sessions.get(db, old_session.parent_session_id)
     with _launching(call, workspace, execution.task_id, {}) as activity_id:
         if store.get(db, execution.id).activity_id != execution.activity_id:
             raise MoorageError(
@@ -164,9 +193,15 @@ def resume(call: Call, execution: Execution, rerun: list[str]) -> Execution:
                 "Someone else has just resumed it.",
                 advice("See {}.", NextStep("workflow.status")),
             )
-        grant = runs.get(db, old.run_id).grant
+        grant = runs.get(db, old_session.run_id).grant
         session = sessions.create(
-            db, workspace, "workflow", grant, parent=parent, title=old.title, task_id=old.task_id
+            db,
+            workspace,
+            "workflow",
+            grant,
+            parent=parent,
+            title=old_session.title,
+            task_id=old_session.task_id,
         )
         for run in again:
             store.record(db, execution.id, NodeRun(id=run.id, type=run.type, attempt=run.attempt + 1))
@@ -182,62 +217,76 @@ def _check_remaining(call: Call, execution: Execution, again: list[NodeRun]) -> 
     steps = store.steps(call.db, execution.id)
     pending = [run for run in store.runs(call.db, execution.id, steps).values() if run.state == "pending"]
     remaining = [run.id for run in (*again, *pending)]
-    if lost := sorted(store.masked_nodes(call.db, execution.id).intersection(remaining)):
+    lost = sorted(store.masked_nodes(call.db, execution.id).intersection(remaining))
+    if lost:
         raise MoorageError(
             "INVALID_STATE",
             f"These scripts were given a secret, which was not stored: {', '.join(lost)}.",
             "Start a new workflow. One whose scripts inherit their secrets from the environment can be resumed.",
             details={"nodes": lost},
         )
-    _check_models(call, map(steps.__getitem__, remaining))
+    _check_models(call, [steps[node_id] for node_id in remaining])
 
 
 def _to_repeat(call: Call, execution: Execution, rerun: list[str]) -> list[NodeRun]:
+    """The nodes that get another attempt."""
+    _refuse_unless_resumable(call, execution)
+    node_runs = observing.nodes_of(call.host, execution).values()
+    again = [run for run in node_runs if run.state in ("cancelled", "unknown")]
+    doubtful = [run.id for run in again if schedule.may_have_acted(run)]
+    _check_rerun(execution, rerun, doubtful)
+    return again
+
+
+def _refuse_unless_resumable(call: Call, execution: Execution) -> None:
     if execution.state not in ("interrupted", "cancelled"):
         raise MoorageError(
             "INVALID_STATE",
             f"The execution's state is {execution.state}, and only an interrupted or cancelled one is resumed.",
             "To run it again from the start, start a new one.",
         )
-    if live := [activity.id for activity in registry.live(call.host, session_id=execution.session_id)]:
+    live = [activity.id for activity in registry.live(call.host, session_id=execution.session_id)]
+    if live:
         raise MoorageError(
             "ACTIVITIES_RUNNING",
             f"Its scripts are still running: {', '.join(live)}.",
             "Wait for them to end, and their results are used; or stop them.",
             details={"activityIds": live},
         )
-    again = [
-        run
-        for run in observing.nodes_of(call.host, execution).values()
-        if run.state in ("cancelled", "unknown")
-    ]
-    doubtful = [run.id for run in again if schedule.may_have_acted(run)]
-    if needless := sorted(set(rerun).difference(doubtful)):
+
+
+def _check_rerun(execution: Execution, rerun: list[str], doubtful: list[str]) -> None:
+    """`rerun` must name the `doubtful` scripts, which may have run in part, and no other node."""
+    needless = sorted(set(rerun).difference(doubtful))
+    if needless:
         raise MoorageError(
             "INVALID_ARGUMENT",
             f"rerun names {', '.join(needless)}, which is not a script that was cut short.",
             f"Those that were: {', '.join(doubtful) or 'none'}.",
         )
-    if unasked := [name for name in doubtful if name not in rerun]:
+    unasked = [name for name in doubtful if name not in rerun]
+    if unasked:
+        flags = " ".join(f"--rerun {name}" for name in doubtful)
         raise MoorageError(
             "INVALID_STATE",
             f"These scripts may have run in part, and nothing shows how far: {', '.join(unasked)}.",
-            f"Check what they did. To run them again: moorage workflow resume {execution.id} "
-            + " ".join(f"--rerun {name}" for name in doubtful),
+            f"Check what they did. To run them again: moorage workflow resume {execution.id} {flags}",
             details={"nodes": unasked},
         )
-    return again
 
 
 @contextmanager
 def _launching(call: Call, workspace: Workspace, task_id: str | None, env: dict[str, str]) -> Iterator[str]:
     """The block records the execution, in one transaction, under the id of its worker. Then that starts."""
-    host, activity_id = call.host, new_id("act")
+    host = call.host
+    activity_id = new_id("act")
     if task_id:
-        observing.running_in(host, task_id=task_id)  # One whose worker has died is in nobody's way.
+        # This records as ended any whose worker has died, so that it is in nobody's way.
+        workflow_liveness.running_in(host, task_id=task_id)
     with workers.launching(host, activity_id):
         with host.occupy(workspace), host.db.transaction():
-            _refuse_second(call, task_id)
+            if task_id:
+                _refuse_second(call, task_id)
             yield activity_id
         execution = store.get(host.db, call.noted["executionId"])
         session = sessions.get(host.db, execution.session_id)
@@ -251,15 +300,18 @@ def _launching(call: Call, workspace: Workspace, task_id: str | None, env: dict[
             raise
 
 
-def _refuse_second(call: Call, task_id: str | None) -> None:
-    if task_id and (others := store.listed(call.db, task_id=task_id, state="running")):
-        raise MoorageError(
-            "INVALID_STATE",
-            f"Execution {others[0].id} is already running for this task.",
-            advice(
-                "Wait for it with {}, or cancel it by stopping the activity {}.",
-                NextStep("workflow.status"),
-                str(others[0].activity_id),
-            ),
-            details={"executionId": others[0].id},
-        )
+def _refuse_second(call: Call, task_id: str) -> None:
+    running = store.listed(call.db, task_id=task_id, state="running")
+    if not running:
+        return
+    other = running[0]
+    raise MoorageError(
+        "INVALID_STATE",
+        f"Execution {other.id} is already running for this task.",
+        advice(
+            "Wait for it with {}, or cancel it by stopping the activity {}.",
+            NextStep("workflow.status"),
+            other.activity_id,
+        ),
+        details={"executionId": other.id},
+    )

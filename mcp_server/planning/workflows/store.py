@@ -6,14 +6,8 @@ from typing import Any, Literal
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import Model
-from mcp_server.planning.workflows.graph import (
-    Definition,
-    NodeState,
-    NodeType,
-    Step,
-    TemplateName,
-    compile_steps,
-)
+from mcp_server.planning.workflows.graph import Definition, NodeState, NodeType, Step, compile_steps
+from mcp_server.planning.workflows.templates import TemplateName
 
 ExecutionState = Literal["running", "succeeded", "failed", "cancelled", "interrupted"]
 
@@ -117,7 +111,8 @@ def runs(db: Database, execution_id: str, steps: dict[str, Step]) -> dict[str, N
 
 def record(db: Database, execution_id: str, run: NodeRun) -> NodeRun:
     # Synced: after a power cut, a script that had begun must not look as if it never had.
-    with db.transaction(durable=run.type == "script" and run.state == "running" and run.activity_id is None):
+    is_script_beginning = run.type == "script" and run.state == "running" and run.activity_id is None
+    with db.transaction(durable=is_script_beginning):
         values = (execution_id, run.id, run.attempt, run.model_dump_json(exclude_none=True))
         db.run("INSERT OR REPLACE INTO node_runs VALUES (?, ?, ?, ?)", values)
     return run
@@ -129,4 +124,9 @@ def own_moves(db: Database, execution_id: str, task_id: str) -> dict[str, int]:
         "SELECT note, version FROM task_moves WHERE task_id = ? AND actor = 'workflow' AND instr(note, ?) = 1",
         (task_id, execution_id),
     )
-    return {row["note"].partition(":")[0].removeprefix(f"{execution_id} "): row["version"] for row in rows}
+    versions_by_occasion = {}
+    for row in rows:
+        # `nodes.move_task` writes the note as "EXECUTION OCCASION: WHY".
+        occasion = row["note"].partition(":")[0].removeprefix(f"{execution_id} ")
+        versions_by_occasion[occasion] = row["version"]
+    return versions_by_occasion
