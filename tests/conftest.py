@@ -43,6 +43,7 @@ def home(tmp_path, monkeypatch):
     user.mkdir()
     (user / ".gitconfig").write_text(
         "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n"
+        "[maintenance]\nauto = false\n"  # Or each commit starts one more git.
     )
     monkeypatch.setenv("HOME", str(user))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")

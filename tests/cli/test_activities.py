@@ -37,7 +37,16 @@ def test_logs_follows_to_the_end(client):
 
 def test_run_passes_arguments_input_output_and_the_exit_code(repo):
     done = moorage(
-        "run", "--", "sh", "-c", 'cat; echo "$0"; exit 5', "a; b $HOME", cwd=repo, stdin="in\n", code=5
+        "run",
+        "--",
+        "sh",
+        "-c",
+        'cat; echo "$0"; exit 5',
+        "a; b $HOME",
+        cwd=repo,
+        stdin="in\n",
+        code=5,
+        own_process=True,
     )
     assert done.stdout == "in\na; b $HOME\n"
     moorage("run", "--timeout", "0.1", "--", "sleep", "600", cwd=repo, code=124)

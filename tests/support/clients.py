@@ -2,10 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
+from unittest import mock
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -13,6 +17,7 @@ from mcp import Client, MCPError, StdioServerParameters
 
 from mcp_server import create_server
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli import app
 
 MOORAGE = [sys.executable, "-m", "mcp_server"]
 
@@ -81,19 +86,56 @@ class Connection(Calling):
         self._stack.close()
 
 
-def moorage(*arguments, cwd=None, env=None, stdin=None, code=0):
-    """Run the command, check its exit code, and return the finished process."""
-    done = subprocess.run(
-        [*MOORAGE, *map(str, arguments)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        input=stdin or "",
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+_STARTED_BY_PROGRAMS = ("serve", "hook", "worker", "timer")
+
+
+def moorage(*arguments, cwd=None, env=None, stdin=None, code=0, own_process=False):
+    """Run the command, check its exit code, and return it as a finished process.
+
+    It runs in this process, since importing Moorage takes longer than most commands. That changes the folder, the
+    variables and the streams of every thread, so a test with other threads at work asks for `own_process`.
+    """
+    words = [str(argument) for argument in arguments]
+    is_alone = threading.current_thread() is threading.main_thread()
+    if own_process or env or not is_alone or set(words[:1]).intersection(_STARTED_BY_PROGRAMS):
+        done = subprocess.run(
+            [*MOORAGE, *words],
+            cwd=cwd,
+            env={**os.environ, **(env or {})},
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+    else:
+        done = _in_this_process(words, cwd or os.curdir, stdin or "")
     assert done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def _in_this_process(words, cwd, stdin):
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    with ExitStack() as stack:
+        streams = {}
+        for name in ("stdin", "stdout", "stderr"):
+            file = tempfile.TemporaryFile("w+", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
+            streams[name] = stack.enter_context(file)
+        streams["stdin"].write(stdin)
+        streams["stdin"].seek(0)
+        stack.enter_context(mock.patch.multiple(sys, argv=["moorage", *words], **streams))
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.enter_context(chdir(cwd))
+        code = 0
+        try:
+            app.run()
+        except SystemExit as ending:
+            code = ending.code or 0
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        for stream in streams.values():
+            stream.seek(0)
+        return subprocess.CompletedProcess(words, code, streams["stdout"].read(), streams["stderr"].read())
 
 
 def eventually(check, seconds=30):

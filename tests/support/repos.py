@@ -12,13 +12,17 @@ def git(folder, *arguments, check=True):
 
 def commit(folder, files, message="Change"):
     """Write `files` ({path: text}), commit everything, and return the commit's id."""
+    _commit(folder, files, message)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def _commit(folder, files, message):
     for name, text in files.items():
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     git(folder, "add", "-A")
     git(folder, "commit", "-qm", message)
-    return git(folder, "rev-parse", "HEAD")
 
 
 def make_repo(folder, files=None):
@@ -26,5 +30,5 @@ def make_repo(folder, files=None):
     folder.mkdir(parents=True, exist_ok=True)
     git(folder, "init", "-q", "-b", "main", "--template=")
     if files != {}:
-        commit(folder, files or {"README.md": "# Sample\n"}, "Start")
+        _commit(folder, files or {"README.md": "# Sample\n"}, "Start")
     return folder

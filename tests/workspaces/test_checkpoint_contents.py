@@ -147,3 +147,16 @@ def test_a_checkpoint_that_does_not_fit_gives_the_space_back_and_says_so(home, r
     assert told["tail"] == "ran\n"
     assert "no space" in told["unprotected"]
     assert told["afterwards"] is None
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_git_finds_a_stores_objects_sound(host, home, tmp_path, algorithm):
+    repo = tmp_path / "other"
+    git(tmp_path, "init", "-q", f"--object-format={algorithm}", repo)
+    commit(repo, {"a": "committed\n"})
+    (repo / "a").write_text("staged\n")
+    git(repo, "add", "a")
+    host.call(host.person(repo), "workspace.checkpoint", {})
+    (store,) = home.glob("checkpoints/*.git")
+    assert git(store, "fsck", "--strict", "--no-dangling") == ""
+    assert "staged" in git(store, "log", "--all", "--name-only")

@@ -52,11 +52,19 @@ class Index:
             timeout=SLOW_SECONDS,
         )
 
+    @property
+    def _exists(self) -> bool:
+        return os.path.exists(self.place.env["GIT_INDEX_FILE"])
+
     def paths(self) -> list[str]:
+        if not self._exists:
+            return []
         return self._run("ls-files", "-z").fields
 
     def changed(self) -> list[str]:
         """The paths whose file may no longer be what was staged."""
+        if not self._exists:
+            return []
         return self._run("diff-files", "-z", "--name-only", "--ignore-submodules=none").fields
 
     def hold(self, tree: str) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,10 +16,11 @@ from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import objects
-from mcp_server.vcs.objects import AS_STORED, NOBODY
+from mcp_server.vcs.objects import AS_STORED
 from mcp_server.vcs.run import SLOW_SECONDS, Place, as_lines, git
 from mcp_server.vcs.snapshots import index
 from mcp_server.vcs.snapshots.index import Index
+from mcp_server.vcs.snapshots.loose_objects import LooseObjects
 
 FORMAT = 1
 _SETTINGS = f"""
@@ -67,6 +68,12 @@ class SnapshotStore:
             )
         return True
 
+    @property
+    def _algorithm(self) -> str:
+        if "objectformat = sha256" in (self.folder / "config").read_text():
+            return "sha256"
+        return "sha1"
+
     def create_for(self, root: Path) -> None:
         """With the repository's kind of object id, so that the two can exchange objects."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +113,10 @@ class SnapshotStore:
                 "GIT_OBJECT_DIRECTORY": str(folder / "objects"),
                 "GIT_ALTERNATE_OBJECT_DIRECTORIES": objects.as_alternates(self.folder / "objects"),
             }
-            draft = Draft(index.at(Place(root, env), folder / "index"))
+            draft = Draft(
+                index.at(Place(root, env), folder / "index"),
+                LooseObjects(folder / "objects", self._algorithm),
+            )
             yield draft
             # In this order, so that a ref holds every object that the kept index names.
             _move_objects(folder / "objects", self.folder / "objects")
@@ -252,6 +262,7 @@ class Draft:
     """A snapshot that is being written."""
 
     index: Index
+    objects: LooseObjects
     refs: dict[str, str] = field(default_factory=dict)
     """To be set when it joins the store."""
 
@@ -260,9 +271,6 @@ class Draft:
         """Where git finds both the draft's objects and the store's."""
         return self.index.place
 
-    def blob(self, data: bytes) -> str:
-        return git(self.place, "hash-object", "-w", "--stdin", stdin=data).text
-
     def copy_blobs(self, common_dir: Path, object_ids: Collection[str]) -> None:
         """Take in those of the repository's blobs that the store lacks."""
         answers = git(self.place, "cat-file", "--batch-check", stdin=as_lines(object_ids)).text
@@ -270,12 +278,5 @@ class Draft:
         if lacking:
             objects.transfer(common_dir, self.place, lacking)
 
-    def tree(self, folders: Mapping[str, str], files: Mapping[str, str]) -> str:
-        lines = [f"040000 tree {oid}\t{name}" for name, oid in folders.items()]
-        lines += [f"100644 blob {oid}\t{name}" for name, oid in files.items()]
-        return git(self.place, "mktree", stdin=as_lines(lines)).text
-
     def record(self, ref: str, tree: str, message: str) -> None:
-        """As a commit with no parent."""
-        words = ("commit-tree", "--no-gpg-sign", tree)
-        self.refs[ref] = git(self.place, *words, stdin=message.encode(), env=NOBODY).text
+        self.refs[ref] = self.objects.commit(tree, message)

@@ -345,6 +345,8 @@ def _record(saved: Checkpoints, draft: Draft, checkpoint: Checkpoint, files: Fil
     staged = {entry.oid for entry in details.staged if entry.mode.startswith(("10", "12"))}
     if staged:
         draft.copy_blobs(repository.common_dir(saved.workspace), staged)
-        folders["staged"] = draft.tree({}, {oid: oid for oid in staged})
-    notes = {name: draft.blob(content) for name, content in details.as_files().items()}
-    draft.record(saved.ref(checkpoint.id), draft.tree(folders, notes), json.dumps(checkpoint.to_wire()))
+        folders["staged"] = draft.objects.tree({}, {oid: oid for oid in staged})
+    notes = {name: draft.objects.blob(content) for name, content in details.as_files().items()}
+    draft.record(
+        saved.ref(checkpoint.id), draft.objects.tree(folders, notes), json.dumps(checkpoint.to_wire())
+    )
