@@ -15,6 +15,7 @@ from typing import Any
 
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.state_directory import state_directory
+from mcp_server.cli import hook_folders
 from mcp_server.vcs import checkouts, status
 from mcp_server.workspaces.checkpoints import last_look
 
@@ -33,40 +34,38 @@ def run() -> None:
         _handle(raw)
 
 
-def folder_of(event: dict[str, Any]) -> Path:
-    """Where the tool will work: the folder of the file that it edits, or else the client's."""
-    tool_input = event.get("tool_input") or {}
-    edited = tool_input.get("file_path") or tool_input.get("notebook_path") or "."
-    # A link may lead into another checkout, and that is where the bytes will be overwritten.
-    path = Path(os.path.realpath(Path(event["cwd"], edited)))
-    return next(folder for folder in (path, *path.parents) if folder.is_dir())
-
-
 def _checkpoint_if_changed(event: dict[str, Any], raw: bytes) -> None:
-    deadline, checkout = time.monotonic() + last_look.PATIENCE_SECONDS, checkouts.locate(folder_of(event))
+    deadline = time.monotonic() + last_look.PATIENCE_SECONDS
+    checkout = checkouts.locate(hook_folders.of_tool(event))
     if checkout.git_dir is None or checkout.root == Path.home().resolve():
         return
-    file = last_look.file_of(state_directory(os.environ), checkout.git_dir)
+    home = state_directory(os.environ)
+    look_file = last_look.file_of(home, checkout.git_dir)
     with suppress(MoorageError):
-        seen = status.read(checkout.root, ignored=True, seconds=1.5)
-        if last_look.is_unchanged(file, checkout.root, checkout.git_dir, seen):
+        status_now = status.read(checkout.root, ignored=True, seconds=1.5)
+        if last_look.is_unchanged(look_file, checkout.root, checkout.git_dir, status_now):
             return
-    # In a process of its own, which goes on if it takes too long. The client waits for whoever holds our output.
-    done, holder = os.pipe()
-    if not os.fork():
+    has_finished = _handle_in_own_process(raw, deadline)
+    if not has_finished and home.is_dir():
+        last_look.record_problem(look_file, last_look.SLOW)
+
+
+def _handle_in_own_process(raw: bytes, deadline: float) -> bool:
+    """Say whether it has finished by the deadline. If it has not, it goes on without us."""
+    # Nothing is written to the pipe. It becomes readable when the child's exit closes the other end.
+    reading_end, childs_end = os.pipe()
+    if os.fork() == 0:
         os.setsid()
-        for descriptor in (1, 2):
+        for descriptor in (1, 2):  # The client waits for whoever holds our output.
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         try:
             _handle(raw)
         finally:
             os._exit(0)
-    os.close(holder)
-    if (
-        not select.select([done], [], [], max(0, deadline - time.monotonic()))[0]
-        and file.parent.parent.parent.is_dir()
-    ):
-        last_look.record_problem(file, last_look.SLOW)
+    os.close(childs_end)
+    seconds_left = max(0, deadline - time.monotonic())
+    readable, _, _ = select.select([reading_end], [], [], seconds_left)
+    return bool(readable)
 
 
 def _handle(raw: bytes) -> None:

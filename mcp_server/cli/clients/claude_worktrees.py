@@ -36,47 +36,67 @@ class SettingsFile(BaseModel):
 
 def settings(root: Path, primary_root: Path) -> WorktreeSettings:
     """Merged as Claude Code merges them: a later source's value wins, and lists are joined."""
+    merged = SettingsFile().worktree
+    for source in _sources(root, primary_root):
+        later = _read(source)
+        merged.base_ref = later.base_ref or merged.base_ref
+        merged.sparse_paths = _without_repeats(merged.sparse_paths + later.sparse_paths)
+        merged.symlink_directories = _without_repeats(merged.symlink_directories + later.symlink_directories)
+    return merged
+
+
+def _without_repeats(paths: list[str]) -> list[str]:
+    return list(dict.fromkeys(paths))
+
+
+def _sources(root: Path, primary_root: Path) -> list[Path | str]:
+    """The weakest first. Each is a file, or the JSON text that was given as `--settings`."""
     project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or root)
-    by_name = {
+    files_by_name = {
         "user": [Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"],
         "project": [project / ".claude/settings.json"],
-        "local": [each / ".claude/settings.local.json" for each in (project, primary_root)],
+        "local": [folder / ".claude/settings.local.json" for folder in (project, primary_root)],
     }
-    chosen = _flag("--setting-sources")
-    sources: list[Path | str] = [
-        file for name, files in by_name.items() if chosen is None or name in chosen for file in files
-    ]
+    chosen_names = _flag("--setting-sources")
+    sources: list[Path | str] = []
+    for name, files in files_by_name.items():
+        if chosen_names is None or name in chosen_names:
+            sources += files
     if given := _flag("--settings"):
-        sources.append(given if given.lstrip().startswith("{") else project / given)
-    sources += [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("managed-settings.d/*.json"))]
-    merged = SettingsFile().worktree
-    for each in map(_read, sources):
-        merged.base_ref = each.base_ref or merged.base_ref
-        merged.sparse_paths = list(dict.fromkeys(merged.sparse_paths + each.sparse_paths))
-        merged.symlink_directories = list(
-            dict.fromkeys(merged.symlink_directories + each.symlink_directories)
-        )
-    return merged
+        if given.lstrip().startswith("{"):
+            sources.append(given)
+        else:
+            sources.append(project / given)
+    sources.append(MANAGED / "managed-settings.json")
+    sources += sorted(MANAGED.glob("managed-settings.d/*.json"))
+    return sources
 
 
 def base(root: Path, name: str, base_ref: str | None) -> str:
     """The ref or commit to start from: the pull request that was asked for, origin's default branch, or HEAD."""
     if number := _pull_request(name):
         return _fetch_pull_request(root, number)
-    if base_ref != "head" and (default := _default_branch_of_origin(root)):
-        return default
+    if base_ref != "head":
+        default_branch = _default_branch_of_origin(root)
+        if default_branch:
+            return default_branch
     return refs.head(root) or commit_of(root, "HEAD") or "HEAD"
 
 
 def _read(source: Path | str) -> WorktreeSettings:
-    text = source if isinstance(source, str) else ""
-    if isinstance(source, Path) and source.is_file():
+    if isinstance(source, str):
+        return _parse(source, "--settings")
+    text = ""
+    if source.is_file():
         with source.open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(SETTINGS_BYTES)
+    return _parse(text, str(source))
+
+
+def _parse(text: str, where: str) -> WorktreeSettings:
     try:
         return SettingsFile.model_validate_json(text.strip() or "{}").worktree
     except ValidationError as invalid:
-        where = source if isinstance(source, Path) else "--settings"
         raise MoorageError(
             "INVALID_ARGUMENT",
             f"Claude Code's settings in {where} cannot be read: {describe(invalid)}.",
@@ -99,15 +119,18 @@ def _flag(*names: str) -> str | None:
 def _pull_request(name: str) -> str | None:
     """Claude Code names the worktree of `--worktree "#12"`, or of a pull request's URL, pr-12."""
     asked = re.search(r"(?:^#|/pull/|/merge_requests/)(\d+)", _flag("--worktree", "-w") or "")
-    return asked[1] if asked and name == f"pr-{asked[1]}" else None
+    if asked and name == f"pr-{asked[1]}":
+        return asked[1]
+    return None
 
 
 def _fetch_pull_request(root: Path, number: str) -> str:
-    github, gitlab = f"refs/pull/{number}/head", f"refs/merge-requests/{number}/head"
-    found = refs.on_remote(root, "origin", github, gitlab)
-    if not found:
+    github = f"refs/pull/{number}/head"
+    gitlab = f"refs/merge-requests/{number}/head"
+    commits_by_ref = refs.on_remote(root, "origin", github, gitlab)
+    if not commits_by_ref:
         raise MoorageError("NOT_FOUND", f"origin has no pull request #{number}.", "Check its number.")
-    ref, commit = found.popitem()
+    ref, commit = commits_by_ref.popitem()
     refs.fetch_ref(root, "origin", ref, 600)
     return commit
 
@@ -115,9 +138,9 @@ def _fetch_pull_request(root: Path, number: str) -> str:
 def _default_branch_of_origin(root: Path) -> str | None:
     """Brought up to date if origin answers soon."""
     prefix = "refs/remotes/origin/"
-    named = refs.symbolic_target(root, f"{prefix}HEAD")
-    for ref in filter(None, (named, f"{prefix}main", f"{prefix}master")):
-        if commit_of(root, ref):
+    origins_head = refs.symbolic_target(root, f"{prefix}HEAD")
+    for ref in (origins_head, f"{prefix}main", f"{prefix}master"):
+        if ref and commit_of(root, ref):
             with suppress(MoorageError):
                 refs.fetch_ref(root, "origin", ref.removeprefix(prefix), FETCH_SECONDS)
             return ref

@@ -20,6 +20,16 @@ def load(path: Path) -> dict[str, Any]:
     return _read(path)[1]
 
 
+def table_at(data: dict[str, Any], *keys: str) -> dict[str, Any] | None:
+    """The table that these keys lead to; None if one of them is absent or holds something else."""
+    for key in keys:
+        inner = data.get(key)
+        if not isinstance(inner, dict):
+            return None
+        data = inner
+    return data
+
+
 def entry_in(path: Path, table: str) -> Entry | None:
     return _entry(path, load(path), table)
 
@@ -36,19 +46,26 @@ def store(path: Path, table: str, entry: Entry | None, *, private: bool = False)
         return False
     try:
         edited = _edit(path, text, table, entry)
-        after, data = _parse(path, edited), edited.encode()
+        after = _parse(path, edited)
+        data = edited.encode()
     except ValueError as problem:
         raise _left_alone(path, f"cannot be edited safely: {problem}") from None
     if _entry(path, after, table) != entry or _others(after, table) != _others(before, table):
         raise _left_alone(path, "cannot be edited without changing something else in it")
+    _write(path, data, private=private)
+    return True
+
+
+def _write(path: Path, data: bytes, *, private: bool) -> None:
     target = Path(os.path.realpath(path))  # A link into someone's dotfiles stays a link.
     if not target.exists():
         write_atomic(target, data, mode=0o600 if private else None)
-    elif os.access(target, os.W_OK):
-        write_atomic(target, codecs.BOM_UTF8 * target.read_bytes().startswith(codecs.BOM_UTF8) + data)
-    else:
+        return
+    if not os.access(target, os.W_OK):
         raise _left_alone(path, "is read-only")
-    return True
+    if target.read_bytes().startswith(codecs.BOM_UTF8):
+        data = codecs.BOM_UTF8 + data
+    write_atomic(target, data)
 
 
 def _read(path: Path) -> tuple[str, dict[str, Any]]:
@@ -69,9 +86,9 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _parse(path: Path, text: str) -> Any:
-    return (
-        tomllib.loads(text) if path.suffix == ".toml" else json.loads(splicing.as_json(text).strip() or "{}")
-    )
+    if path.suffix == ".toml":
+        return tomllib.loads(text)
+    return json.loads(splicing.as_json(text).strip() or "{}")
 
 
 def _entry(path: Path, data: dict[str, Any], table: str) -> Entry | None:
@@ -92,7 +109,9 @@ def _edit(path: Path, text: str, table: str, entry: Entry | None) -> str:
         return _edit_toml(text, table, entry)
     if entry is None:
         return splicing.remove(text, (table, SERVER))
-    return splicing.put(text if splicing.as_json(text).strip() else text + "{}\n", (table, SERVER), entry)
+    if not splicing.as_json(text).strip():  # It is blank, or holds only comments.
+        text += "{}\n"
+    return splicing.put(text, (table, SERVER), entry)
 
 
 def _edit_toml(text: str, table: str, entry: Entry | None) -> str:
@@ -109,21 +128,34 @@ def _edit_toml(text: str, table: str, entry: Entry | None) -> str:
             del document[table][SERVER][key]
         edited = tomlkit.dumps(document)
     else:
-        gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
-        edited = text + gap + tomlkit.dumps({table: {SERVER: entry}})
-    all_crlf = "\r\n" in text and not re.search(r"(?<!\r)\n", text)
-    return (re.sub(r"\r?\n", "\r\n", edited) if all_crlf else edited) + tail
+        edited = _with_blank_line_after(text) + tomlkit.dumps({table: {SERVER: entry}})
+    is_all_crlf = "\r\n" in text and not re.search(r"(?<!\r)\n", text)
+    if is_all_crlf:
+        edited = re.sub(r"\r?\n", "\r\n", edited)
+    return edited + tail
+
+
+def _with_blank_line_after(text: str) -> str:
+    if not text:
+        return ""
+    if text.endswith("\n"):
+        return text + "\n"
+    return text + "\n\n"
 
 
 def _split_after_entry(text: str, table: str) -> tuple[str, str]:
     """tomlkit counts the comments above a heading as part of the table before, and would delete them with ours."""
-    lines, end, ours = text.splitlines(keepends=True), 0, False
+    lines = text.splitlines(keepends=True)
+    our_last_line = 0
+    is_in_our_entry = False
     for number, line in enumerate(map(str.strip, lines), 1):
         if line.startswith("["):
-            ours = bool(re.match(rf"""\[\s*{table}\s*\.\s*["']?{SERVER}["']?\s*[.\]]""", line))
-        if ours and line and not line.startswith("#"):
-            end = number
-    return ("".join(lines[:end]), "".join(lines[end:])) if end else (text, "")
+            is_in_our_entry = bool(re.match(rf"""\[\s*{table}\s*\.\s*["']?{SERVER}["']?\s*[.\]]""", line))
+        if is_in_our_entry and line and not line.startswith("#"):
+            our_last_line = number
+    if not our_last_line:
+        return text, ""
+    return "".join(lines[:our_last_line]), "".join(lines[our_last_line:])
 
 
 def _update(table: Any, values: dict[str, Any]) -> None:

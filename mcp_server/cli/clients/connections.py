@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.state_directory import state_directory
@@ -24,27 +24,39 @@ class Finding:
     fix: str = ""
 
 
+class _Fault(NamedTuple):
+    """Something that is wrong with an entry. With no fix, installing again mends it."""
+
+    status: Literal["warning", "error"]
+    detail: str
+    fix: str = ""
+
+
 def failed(check: str, failure: Exception) -> Finding:
     error = explain(failure)
     return Finding(check, "error", error.message, error.recovery)
 
 
 def check(client: Client, project: Path) -> Iterator[Finding]:
-    found: list[Finding] = []
-    for scope in (None,) if project == Path.home().resolve() else (project, None):
+    scopes: list[Path | None] = [project, None]  # None stands for the user's own file.
+    if project == Path.home().resolve():
+        scopes = [None]
+    findings: list[Finding] = []
+    for scope in scopes:
         path = client.file(scope)
         try:
-            if (entry := _entry(client, scope, project)) is not None:
-                found += _judge(client, entry, path, scope)
+            entry = _entry(client, scope, project)
+            if entry is not None:
+                findings += _judge(client, entry, path, scope)
         except MoorageError as error:
             # Moorage may be in it or not, and some clients read comments that we cannot.
-            found.append(Finding(client.name, "warning", error.message, error.recovery))
+            findings.append(Finding(client.name, "warning", error.message, error.recovery))
     if client is CLAUDE_CODE and plugin_is_enabled(project):
-        found.append(_plugin(project))
-    if not found and (shutil.which(client.program) or client.user_file().exists()):
+        findings.append(_plugin(project))
+    if not findings and (shutil.which(client.program) or client.user_file().exists()):
         detail = f"{client.title} is not connected to Moorage here."
-        found.append(Finding(client.name, "note", detail, f"moorage install {client.name}"))
-    yield from found
+        findings.append(Finding(client.name, "note", detail, f"moorage install {client.name}"))
+    yield from findings
 
 
 def is_connected(client: Client, project: Path) -> bool:
@@ -53,23 +65,25 @@ def is_connected(client: Client, project: Path) -> bool:
 
 def plugin_is_enabled(project: Path | None) -> bool:
     """The nearest of Claude Code's settings files that names the plugin decides."""
-    own = [project / ".claude/settings.local.json", project / ".claude/settings.json"] if project else []
-    for path in (*own, claude_directory() / "settings.json"):
+    paths = []
+    if project:
+        paths += [project / ".claude/settings.local.json", project / ".claude/settings.json"]
+    paths.append(claude_directory() / "settings.json")
+    for path in paths:
         with suppress(MoorageError):
-            plugins = _inside(configs.load(path), "enabledPlugins")
-            if states := [state for name, state in plugins.items() if name.startswith(f"{SERVER}@")]:
+            plugins = configs.table_at(configs.load(path), "enabledPlugins") or {}
+            states = [state for name, state in plugins.items() if name.startswith(f"{SERVER}@")]
+            if states:
                 return any(states)
     return False
 
 
 def _entry(client: Client, scope: Path | None, project: Path) -> Entry | None:
     entry = configs.entry_in(client.file(scope), client.table)
-    if (
-        client is CLAUDE_CODE and scope is None
-    ):  # `claude mcp add` keeps a project's servers in the user's file.
-        return (
-            _inside(configs.load(client.user_file()), "projects", str(project), client.table, SERVER) or entry
-        )
+    if client is CLAUDE_CODE and scope is None:
+        # `claude mcp add` keeps a project's servers in the user's file.
+        users_config = configs.load(client.user_file())
+        return configs.table_at(users_config, "projects", str(project), client.table, SERVER) or entry
     return entry
 
 
@@ -81,64 +95,68 @@ def _has_entry(client: Client, project: Path) -> bool:
     return False
 
 
-def _inside(data: Any, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data if isinstance(data, dict) else {}
-
-
 def _judge(client: Client, entry: Entry, path: Path, project: Path | None) -> list[Finding]:
-    again = f"moorage install {client.name}{'' if project else ' --user'}"
-    found = [
-        Finding(client.name, status, f"{path}: {detail}", fix or again)
-        for status, detail, fix in _faults(client, entry, project)
+    install_again = f"moorage install {client.name}"
+    if not project:
+        install_again += " --user"
+    findings = [
+        Finding(client.name, fault.status, f"{path}: {fault.detail}", fault.fix or install_again)
+        for fault in _faults(client, entry, project)
     ]
-    return found or [Finding(client.name, "ok", f"Connected by {path}.")]
+    return findings or [Finding(client.name, "ok", f"Connected by {path}.")]
 
 
-def _faults(client: Client, entry: Entry, project: Path | None) -> Iterator[tuple[Any, str, str]]:
-    """(status, detail, fix). With no fix, installing again mends it."""
-    command, flags = str(entry.get("command", "")), known.serve_flags(entry.get("args"))
+def _faults(client: Client, entry: Entry, project: Path | None) -> Iterator[_Fault]:
+    command = str(entry.get("command", ""))
+    flags = known.serve_flags(entry.get("args"))
     if "${" not in command and not shutil.which(command):
-        yield "error", f"the command {command!r} cannot be run.", ""
+        yield _Fault("error", f"the command {command!r} cannot be run.")
     if flags is None:
-        yield "warning", "its arguments lack `serve`, so it works only if the command adds that.", ""
+        yield _Fault("warning", "its arguments lack `serve`, so it works only if the command adds that.")
         return
     try:
         toolsets.choose(flags.get("--toolsets", ""))
     except MoorageError as error:
-        yield "error", error.message, error.recovery
+        yield _Fault("error", error.message, error.recovery)
     if entry.get("disabled") is True or entry.get("enabled") is False:
-        yield "warning", "the entry is switched off.", f"Switch it on in {client.title}."
+        yield _Fault("warning", "the entry is switched off.", f"Switch it on in {client.title}.")
     yield from _root_faults(client, flags.get("--root"), project)
     env = known.environment(entry)
     if not (client.sends_conversation_id or flags.get("--session") or env.get("MOORAGE_SESSION")):
-        yield "warning", "it has no --session, so a restart will not find its activities.", ""
-    if home := str(env.get("MOORAGE_HOME", "")):
-        if "${" not in home and Path(os.path.expanduser(home)).resolve() != state_directory(os.environ):
-            fix = "Give both the same MOORAGE_HOME, or `moorage approve` will not see that server's requests."
-            yield (
-                "warning",
-                f"its state is in {home}, and this shell's is in {state_directory(os.environ)}.",
-                fix,
-            )
-    elif os.environ.get("MOORAGE_HOME") and not client.sends_conversation_id:
-        yield "warning", "it does not pass on this shell's MOORAGE_HOME.", ""
+        yield _Fault("warning", "it has no --session, so a restart will not find its activities.")
+    yield from _home_faults(client, str(env.get("MOORAGE_HOME", "")))
     if client is CODEX and project and not _codex_trusts(project):
         fix = "Start `codex` here and trust the project."
-        yield "warning", "Codex ignores this file until the project is trusted.", fix
+        yield _Fault("warning", "Codex ignores this file until the project is trusted.", fix)
 
 
-def _root_faults(client: Client, root: str | None, project: Path | None) -> Iterator[tuple[Any, str, str]]:
+def _home_faults(client: Client, home: str) -> Iterator[_Fault]:
+    if not home:
+        if os.environ.get("MOORAGE_HOME") and not client.sends_conversation_id:
+            yield _Fault("warning", "it does not pass on this shell's MOORAGE_HOME.")
+        return
+    if "${" in home:  # Only the client knows what its variable holds.
+        return
+    shells_home = state_directory(os.environ)
+    if Path(os.path.expanduser(home)).resolve() != shells_home:
+        fix = "Give both the same MOORAGE_HOME, or `moorage approve` will not see that server's requests."
+        yield _Fault("warning", f"its state is in {home}, and this shell's is in {shells_home}.", fix)
+
+
+def _root_faults(client: Client, root: str | None, project: Path | None) -> Iterator[_Fault]:
     if root is None:
         if client.open_folder:
-            yield "warning", "it has no --root, so the server may start in your home folder.", ""
-    elif "${" in root or not (folder := Path(os.path.expanduser(root))).is_absolute():
+            yield _Fault("warning", "it has no --root, so the server may start in your home folder.")
         return
-    elif not folder.is_dir():
-        yield "error", f"its --root, {root}, is not a folder.", ""
+    if "${" in root:
+        return
+    folder = Path(os.path.expanduser(root))
+    if not folder.is_absolute():  # Where it leads depends on where the client starts the server.
+        return
+    if not folder.is_dir():
+        yield _Fault("error", f"its --root, {root}, is not a folder.")
     elif project and _primary(folder) != _primary(project):
-        yield "error", f"its --root, {root}, is another project.", ""
+        yield _Fault("error", f"its --root, {root}, is another project.")
 
 
 def _primary(folder: Path) -> Path:
@@ -148,10 +166,10 @@ def _primary(folder: Path) -> Path:
 def _codex_trusts(project: Path) -> bool:
     with suppress(MoorageError):
         config = configs.load(CODEX.user_file())
-        levels = (
-            _inside(config, "projects", str(each)).get("trust_level") for each in (project, _primary(project))
-        )
-        return "trusted" in levels
+        for folder in (project, _primary(project)):
+            folder_settings = configs.table_at(config, "projects", str(folder)) or {}
+            if folder_settings.get("trust_level") == "trusted":
+                return True
     return False
 
 

@@ -57,39 +57,49 @@ class Conversation:
 
     def workspaces(self, *, removed: bool = False) -> Iterator[Json]:
         """Removed ones come last, and there may be thousands."""
+        page_size = 1000 if removed else 50
         cursor = None
         while True:
-            result = self.call("workspace.list", cursor=cursor, limit=1000 if removed else 50)
-            for each in result["workspaces"]:
-                if each["availability"] == "removed" and not removed:
+            page = self.call("workspace.list", cursor=cursor, limit=page_size)
+            for workspace in page["workspaces"]:
+                if workspace["availability"] == "removed" and not removed:
                     return
-                yield each
-            if not (cursor := result.get("nextCursor")):
+                yield workspace
+            cursor = page.get("nextCursor")
+            if not cursor:
                 return
 
     def workspace_at(self, root: Path) -> Json | None:
         """The one that is there now, or else the last that was."""
-        last, path = None, os.path.realpath(root)
-        for last in (each for each in self.workspaces(removed=True) if each["root"] == path):
-            if last["availability"] == "available":
-                break
-        return last
+        path = os.path.realpath(root)
+        last_there = None
+        for workspace in self.workspaces(removed=True):
+            if workspace["root"] != path:
+                continue
+            if workspace["availability"] == "available":
+                return workspace
+            last_there = workspace
+        return last_there
 
 
 def find_server(conversation_id: str) -> Server:
     for child in _clients_children():
         with suppress(psutil.Error):
             words = child.cmdline()
-            if (flags := serve_flags(words)) is not None and _is_moorage(words):
-                env = child.environ()
-                key = (
-                    flags.get("--session") or env.get("MOORAGE_SESSION") or env.get("CLAUDE_CODE_SESSION_ID")
-                )
-                hook_name = env.get("CLAUDE_CODE_SESSION_ID") or key or conversation_id
-                return Server(
-                    key or conversation_id, hook_name, env.get("MOORAGE_HOME"), flags.get("--allow", "medium")
-                )
-    return Server(os.environ.get("MOORAGE_SESSION") or conversation_id, conversation_id, None)
+            flags = serve_flags(words)
+            if flags is not None and _is_moorage(words):
+                return _server_started_with(flags, child.environ(), conversation_id)
+    key = os.environ.get("MOORAGE_SESSION") or conversation_id
+    return Server(key, hook_name=conversation_id, home=None)
+
+
+def _server_started_with(flags: dict[str, str], env: dict[str, str], conversation_id: str) -> Server:
+    id_at_start = env.get("CLAUDE_CODE_SESSION_ID")
+    key = flags.get("--session") or env.get("MOORAGE_SESSION") or id_at_start or conversation_id
+    home = env.get("MOORAGE_HOME")
+    if home:
+        home = os.path.expanduser(home)
+    return Server(key, hook_name=id_at_start or key, home=home, allow=flags.get("--allow", "medium"))
 
 
 def _clients_children() -> list[psutil.Process]:
@@ -101,34 +111,36 @@ def _clients_children() -> list[psutil.Process]:
 
 
 def _is_moorage(words: list[str]) -> bool:
-    program = words[: words.index("serve")]
-    return program[-2:] == ["-m", "mcp_server"] or [Path(word).name for word in program[-1:]] == ["moorage"]
+    before_serve = words[: words.index("serve")]
+    if before_serve[-2:] == ["-m", "mcp_server"]:
+        return True
+    return bool(before_serve) and Path(before_serve[-1]).name == "moorage"
 
 
 @contextmanager
 def join(conversation_id: str, folder: Path, *, only_looking: bool = False) -> Iterator[Conversation]:
     """With `only_looking`, a conversation that has no session yet is left without one."""
     server = find_server(conversation_id)
-    with open_host(server.home and os.path.expanduser(server.home)) as host:
+    with open_host(server.home) as host:
         project = workspaces.project_at(host.db, checkouts.primary_of(checkouts.locate(folder)))
-        keys = {server.key, conversation_id}
-        served, own = (
-            sessions.by_key(host.db, project.id, key) if project else None
-            for key in (server.key, conversation_id)
-        )
-        if own and not served:
-            sessions.set_key(host.db, own, server.key)
-        passing = only_looking and not (served or own) and len(keys) == 1
-        caller = host.client(
-            folder, key=None if passing else server.key, allow=_ceiling(host, server, served or own)
-        )
+        servers_session = None
+        own_session = None
+        if project:
+            servers_session = sessions.by_key(host.db, project.id, server.key)
+            own_session = sessions.by_key(host.db, project.id, conversation_id)
+        if own_session and not servers_session:
+            sessions.set_key(host.db, own_session, server.key)
+        session = servers_session or own_session
+        is_temporary = only_looking and not session and server.key == conversation_id
+        key = None if is_temporary else server.key
+        caller = host.client(folder, key=key, allow=_ceiling(host, server, session))
         caller.client_name = "claude-code"
         try:
             yield Conversation(host, caller, server.hook_name)
         finally:
-            if caller.session_id and passing:
+            if caller.session_id and is_temporary:
                 bindings.close(host.db, caller.session_id)
-            elif caller.session_id and not own:
+            elif caller.session_id and not own_session:
                 sessions.set_key(host.db, sessions.get(host.db, caller.session_id), conversation_id)
 
 
@@ -136,4 +148,6 @@ def _ceiling(host: Host, server: Server, session: Session | None) -> Any:
     """Any other than the server's would begin a new run, and the session's pending approvals would lapse."""
     if server.allow in ("low", "medium", "high"):
         return server.allow
-    return runs.get(host.db, session.run_id).grant.ceiling if session else "medium"
+    if session:
+        return runs.get(host.db, session.run_id).grant.ceiling
+    return "medium"

@@ -47,7 +47,8 @@ _NETWORK_VOLUMES = ("nfs", "nfs4", "cifs", "smbfs", "smb3", "afpfs", "fuse.sshfs
 
 def examine(folder: Path, *, contact_providers: bool = False) -> list[Finding]:
     """Every check, whatever becomes of the others. A cause that fails several is reported once."""
-    here, home = checkouts.locate(folder), state_directory(os.environ)
+    here = checkouts.locate(folder)
+    home = state_directory(os.environ)
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
         ("git", _git),
         ("project", partial(_project, here)),
@@ -58,7 +59,7 @@ def examine(folder: Path, *, contact_providers: bool = False) -> list[Finding]:
         ("environments", partial(_environments, home)),
         ("runner", partial(_runner, Config(home, os.environ))),
         *((client.name, partial(connections.check, client, here.root)) for client in CLIENTS),
-        ("test runners", partial(_runners, here)),
+        ("test runners", partial(_test_runners, here)),
     ]
     findings: dict[str, Finding] = {}
     for name, check in checks:
@@ -113,37 +114,42 @@ def _checkpoints(here: checkouts.Checkout, home: Path) -> Iterator[Finding]:
             "Remove `enabled = false` from config.toml.",
         )
     else:
-        every = {
+        roots_by_git_dir = {
             here.common_dir: checkouts.primary_of(here).root,
             **checkouts.linked_worktrees(here.common_dir),
         }
-        problems = {
-            root: last_look.read(last_look.file_of(home, git_dir)).get("problem")
-            for git_dir, root in every.items()
-        }
+        problems_by_root = {}
+        for git_dir, root in roots_by_git_dir.items():
+            problems_by_root[root] = last_look.read(last_look.file_of(home, git_dir)).get("problem")
         fix = "Mend that, then run `moorage checkpoint` there."
-        found = [
+        findings = [
             Finding("checkpoints", "warning", f"{root} is not protected. {problem}", fix)
-            for root, problem in problems.items()
+            for root, problem in problems_by_root.items()
             if problem
         ]
-        yield from found or [Finding("checkpoints", "ok", "None has failed.")]
+        yield from findings or [Finding("checkpoints", "ok", "None has failed.")]
 
 
 def _state(home: Path) -> Iterator[Finding]:
     elsewhere = "set MOORAGE_HOME to a writable folder on a local disk."
-    nearest = next(each for each in (home, *home.parents) if os.path.lexists(each))
+    nearest = next(folder for folder in (home, *home.parents) if os.path.lexists(folder))
     if not nearest.is_dir() or not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
         detail = f"{nearest} is not a folder that you can write."
         yield Finding("state", "error", detail, f"Check its owner and mode, or {elsewhere}")
         return
-    yield _database(home) if nearest == home else Finding("state", "ok", f"{home} will be made on first use.")
-    if nearest == home and home.stat().st_mode & 0o077:
-        yield Finding("state", "warning", f"Others can open {home}.", f"chmod 700 {shlex.quote(str(home))}")
-    if (free := shutil.disk_usage(nearest).free) < LOW_DISK_BYTES:
-        detail = f"Only {free // 2**20} MiB are free there, for logs and rescued work."
+    if nearest == home:
+        yield _database(home)
+        if home.stat().st_mode & 0o077:
+            fix = f"chmod 700 {shlex.quote(str(home))}"
+            yield Finding("state", "warning", f"Others can open {home}.", fix)
+    else:
+        yield Finding("state", "ok", f"{home} will be made on first use.")
+    free_bytes = shutil.disk_usage(nearest).free
+    if free_bytes < LOW_DISK_BYTES:
+        detail = f"Only {free_bytes // 2**20} MiB are free there, for logs and rescued work."
         yield Finding("state", "warning", detail, f"Free some space, or {elsewhere}")
-    if (kind := _volume_type(nearest)) in _NETWORK_VOLUMES:
+    kind = _volume_type(nearest)
+    if kind in _NETWORK_VOLUMES:
         detail = f"It is on a network volume ({kind}), where SQLite and file locks are not dependable."
         yield Finding("state", "warning", detail, f"Move it, and {elsewhere}")
 
@@ -170,7 +176,7 @@ def _database(home: Path) -> Finding:
 def _volume_type(folder: Path) -> str | None:
     import psutil
 
-    types = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    types = {partition.mountpoint: partition.fstype for partition in psutil.disk_partitions(all=True)}
     return types.get(str(checkouts.mount_of(folder)))
 
 
@@ -182,8 +188,12 @@ def _settings(config: Config) -> Iterator[Finding]:
             read()
         except MoorageError as error:
             problems.append(failed("settings", error))
-    detail = f"{config.path} is valid." if config.path.exists() else "No config.toml: the defaults apply."
-    yield from problems or [Finding("settings", "ok", detail)]
+    if problems:
+        yield from problems
+    elif config.path.exists():
+        yield Finding("settings", "ok", f"{config.path} is valid.")
+    else:
+        yield Finding("settings", "ok", "No config.toml: the defaults apply.")
 
 
 def _environments(home: Path) -> Iterator[Finding]:
@@ -199,12 +209,9 @@ def _environments(home: Path) -> Iterator[Finding]:
             continue
         yield Finding("environments", "ok", f"{name}: {environment.engine} answers.")
         for activity_id in held:
-            report = engine.read(str(home / "activities" / activity_id), engine.REPORT)
-            if (
-                not report
-                or report.get("is_done")
-                or (home / "activities" / activity_id / engine.ABANDONED).exists()
-            ):
+            folder = home / "activities" / activity_id
+            report = engine.read(str(folder), engine.REPORT)
+            if not report or report.get("is_done") or (folder / engine.ABANDONED).exists():
                 detail = f"{name} still holds moorage-{activity_id}, whose activity is over."
                 yield Finding("environments", "warning", detail, f"{removal} moorage-{activity_id}")
 
@@ -212,7 +219,8 @@ def _environments(home: Path) -> Iterator[Finding]:
 def _runner(config: Config) -> Iterator[Finding]:
     from mcp_server.agents.runners import installed
 
-    if (runner := config.table("agents", AgentSettings).runner) != "api":
+    runner = config.table("agents", AgentSettings).runner
+    if runner != "api":
         yield Finding("runner", "ok", installed.require(runner, os.environ))
 
 
@@ -221,7 +229,8 @@ def _providers(config: Config, contact: bool) -> Iterator[Finding]:
     if not declared:
         detail = "None. Only hosted agents with the `api` runner need one."
         yield Finding("providers", "note", detail, providers.none_usable(config).recovery)
-    if len(defaults := [provider.name for provider in declared if provider.default]) > 1:
+    defaults = [provider.name for provider in declared if provider.default]
+    if len(defaults) > 1:
         yield Finding(
             "providers",
             "error",
@@ -229,21 +238,7 @@ def _providers(config: Config, contact: bool) -> Iterator[Finding]:
             "Keep `default = true` on one.",
         )
     for provider in declared:
-        if contact and provider.usable and (choices := routing.route([provider], routing.Need("chat"))):
-            from mcp_server.llm import probing
-
-            problem, name = (
-                probing.problem_with(config, choices[0]),
-                f"{provider.name}:{choices[0].card.name}",
-            )
-            yield Finding(
-                "providers", "error" if problem else "ok", f"{name}: {problem or 'it calls tools.'}"
-            )
-        elif provider.usable:
-            yield Finding("providers", "ok", f"{provider.name} at {provider.endpoint} (not contacted).")
-        else:
-            detail = f"{provider.name} needs ${provider.key_variable}, which is not set here."
-            yield Finding("providers", "warning", detail, "Set it in the environment that starts Moorage.")
+        yield _provider(config, provider, contact)
     if any(provider.usable for provider in declared):
         try:
             routing.choose(config, "chat")
@@ -251,23 +246,47 @@ def _providers(config: Config, contact: bool) -> Iterator[Finding]:
             yield Finding("providers", "warning", error.message, error.recovery)
 
 
-def _runners(here: checkouts.Checkout) -> Iterator[Finding]:
+def _provider(config: Config, provider: providers.Provider, contact: bool) -> Finding:
+    if not provider.usable:
+        detail = f"{provider.name} needs ${provider.key_variable}, which is not set here."
+        return Finding("providers", "warning", detail, "Set it in the environment that starts Moorage.")
+    choices = []
+    if contact:
+        choices = routing.route([provider], routing.Need("chat"))
+    if not choices:
+        return Finding("providers", "ok", f"{provider.name} at {provider.endpoint} (not contacted).")
+    from mcp_server.llm import probing
+
+    problem = probing.problem_with(config, choices[0])
+    name = f"{provider.name}:{choices[0].card.name}"
+    if problem:
+        return Finding("providers", "error", f"{name}: {problem}")
+    return Finding("providers", "ok", f"{name}: it calls tools.")
+
+
+def _test_runners(here: checkouts.Checkout) -> Iterator[Finding]:
     if here.common_dir is None:
         return
     root = checkouts.primary_of(here).root
-    places = [
+    worktree_roots = [
         path.resolve() for path in checkouts.linked_worktrees(here.common_dir).values() if path.is_dir()
     ]
-    if configured := project_settings.read(root).worktree_directory:
+    configured = project_settings.read(root).worktree_directory
+    if configured:
         planned = (root / os.path.expanduser(configured)).resolve()
     else:
         planned = root / ".claude/worktrees"
-    folders = {planned if place.is_relative_to(planned) else place for place in places}
+    # The folder that is planned for worktrees stands for all those in it.
+    folders = {planned if path.is_relative_to(planned) else path for path in worktree_roots}
     if configured or connections.is_connected(CLAUDE_CODE, here.root):
         folders.add(planned)
-    nested = sorted(each.relative_to(root).as_posix() for each in folders if root in each.parents)
-    found = [finding for folder in nested for finding in test_runners.crawling(root, folder)]
-    detail = (
-        f"None is known to crawl {', '.join(nested)}." if nested else "No worktrees lie inside the project."
-    )
-    yield from found or [Finding("test runners", "ok", detail)]
+    nested = sorted(folder.relative_to(root).as_posix() for folder in folders if root in folder.parents)
+    findings: list[Finding] = []
+    for folder in nested:
+        findings += test_runners.crawling(root, folder)
+    if findings:
+        yield from findings
+    elif nested:
+        yield Finding("test runners", "ok", f"None is known to crawl {', '.join(nested)}.")
+    else:
+        yield Finding("test runners", "ok", "No worktrees lie inside the project.")

@@ -1,6 +1,5 @@
 """What the Claude Code plugin's hooks do. Each takes its event and returns what to print."""
 
-import itertools
 import json
 import os
 import re
@@ -13,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog.opening import open_host
-from mcp_server.cli import login_path, quick_hook
+from mcp_server.cli import hook_folders, login_path
 from mcp_server.cli.clients import claude_worktrees
 from mcp_server.cli.clients.conversations import Conversation, Json, find_server, join
 from mcp_server.cli.clients.session_briefing import about_the_workspace, brief, quoted
@@ -33,7 +32,7 @@ class HookEvent(BaseModel):
     @property
     def root(self) -> Path:
         """The client's checkout. Its folder may have been removed under it."""
-        return checkouts.locate(next(each for each in (self.cwd, *self.cwd.parents) if each.is_dir())).root
+        return checkouts.locate(hook_folders.nearest_existing(self.cwd)).root
 
     @property
     def primary_root(self) -> Path:
@@ -83,57 +82,65 @@ def session_start(event: SessionStart) -> str:
         if event.source == "startup" and conversation.caller.key == event.session_id:
             notes = _follow(conversation, event.root)
         status = conversation.call("session.status")
-        is_busy = any(each["activities"] for each in (status, *status["otherSessions"]))
+        is_busy = any(session["activities"] for session in (status, *status["otherSessions"]))
+        roots = {}
         # Roots only say where activities run, and listing them costs a tenth of the hook's time.
-        roots = {each["id"]: each["root"] for each in conversation.workspaces()} if is_busy else {}
-    notes = [each for each in notes if each not in about_the_workspace(status)]
+        if is_busy:
+            roots = {workspace["id"]: workspace["root"] for workspace in conversation.workspaces()}
+    in_the_briefing = about_the_workspace(status)
+    notes = [note for note in notes if note not in in_the_briefing]
     return _context(event, [*notes, brief(status, roots, str(event.root))])
 
 
 def pre_tool_use(event: PreToolUse) -> str:
     """Take a checkpoint, in the checkout that the tool works in. `cli/quick_hook.py` has found that one may be due."""
-    checkout = checkouts.locate(quick_hook.folder_of(event.model_dump(mode="json")))
-    home = find_server(event.session_id).home
-    with open_host(home and os.path.expanduser(home)) as host:
+    checkout = checkouts.locate(hook_folders.of_tool(event.model_dump(mode="json")))
+    with open_host(find_server(event.session_id).home) as host:
         if checkout.git_dir and checkout.root != Path.home().resolve():
             workspace = workspaces.register(host.db, checkout)
-            what = host.secrets(workspace).mask_command(
-                str(event.tool_input.get("command", event.tool_name))[:5000]
-            )
-            triggers.take_or_record_problem(host, workspace, f"before {' '.join(what.split())}")
+            command = str(event.tool_input.get("command", event.tool_name))
+            masked = host.secrets(workspace).mask_command(command[:5000])
+            on_one_line = " ".join(masked.split())
+            triggers.take_or_record_problem(host, workspace, f"before {on_one_line}")
     return ""
 
 
 def worktree_create(event: WorktreeCreate) -> str:
     """It moves no binding, since a sub-agent's worktree is made by the same event."""
-    login_path.look_up()()  # For git's hooks and the set-up command.
+    adopt_login_path = login_path.look_up()
+    adopt_login_path()  # For git's hooks and the set-up command.
     branch = f"worktree-{event.name}"  # As Claude Code itself names it.
     with join(event.session_id, event.root) as conversation:
-        for each in conversation.workspaces():
-            named = re.fullmatch(rf"{re.escape(branch)}(\.\d+)?", each.get("branch") or "")
-            if (named or Path(each["root"]).name in (branch, event.name)) and _is_live_worktree(each):
-                return str(each["root"])
+        for workspace in conversation.workspaces():
+            has_the_branch = re.fullmatch(rf"{re.escape(branch)}(\.\d+)?", workspace.get("branch") or "")
+            has_the_folder = Path(workspace["root"]).name in (branch, event.name)
+            if (has_the_branch or has_the_folder) and _is_live_worktree(workspace):
+                return str(workspace["root"])
         settings = claude_worktrees.settings(event.root, event.primary_root)
         base = claude_worktrees.base(event.root, event.name, settings.base_ref)
-        made = conversation.call(
+        created = conversation.call(
             "workspace.createWorktree",
             branch=_branch_for(event.root, branch, base),
             baseRef=base,
             sparsePaths=settings.sparse_paths,
             symlinkDirectories=settings.symlink_directories,
         )
-        return str(made["workspace"]["root"])
+        return str(created["workspace"]["root"])
 
 
 def _is_live_worktree(workspace: Json) -> bool:
-    return (workspace["source"], workspace["availability"]) == ("git-worktree", "available")
+    return bool(workspace["source"] == "git-worktree" and workspace["availability"] == "available")
 
 
 def _branch_for(root: Path, wanted: str, base: str) -> str:
     """Claude Code would reset a leftover branch to the base. Here it keeps its commits, and NAME.2 is used."""
-    usable = (None, refs.commit_of(root, base))
-    names = (wanted if number == 1 else f"{wanted}.{number}" for number in itertools.count(1))
-    return next(name for name in names if refs.commit_of(root, f"refs/heads/{name}") in usable)
+    base_commit = refs.commit_of(root, base)
+    name = wanted
+    number = 1
+    while refs.commit_of(root, f"refs/heads/{name}") not in (None, base_commit):
+        number += 1
+        name = f"{wanted}.{number}"
+    return name
 
 
 def permission_request(event: PermissionRequest) -> str:
@@ -183,8 +190,9 @@ def post_tool_use(event: PostToolUse) -> str:
         return ""
     with join(event.session_id, event.root) as conversation:
         notes = _follow(conversation, event.root)
-        if event.tool_response.action == "remove" and (path := event.tool_response.worktree_path):
-            notes += _account_of_removal(conversation, path)
+        response = event.tool_response
+        if response.action == "remove" and response.worktree_path:
+            notes += _account_of_removal(conversation, response.worktree_path)
     return _context(event, notes)
 
 
@@ -194,7 +202,8 @@ def _follow(conversation: Conversation, root: Path) -> list[str]:
     if binding["root"] == str(root):
         return []
     stayed = f"Moorage still runs your commands in {quoted(binding['root'])}."
-    if (target := conversation.workspace_at(root)) is None:
+    target = conversation.workspace_at(root)
+    if target is None:
         return [f"{stayed} {quoted(str(root))} is not a workspace of its project."]
     try:
         moved = conversation.call("workspace.switch", targetWorkspaceId=target["id"])["binding"]
@@ -202,40 +211,39 @@ def _follow(conversation: Conversation, root: Path) -> list[str]:
         retry = f"To bring it here, call workspace_switch with targetWorkspaceId {target['id']}."
         return [f"{stayed} {error.code}: {error.message} {error.recovery} {retry}"]
     status = conversation.call("session.status")
-    return [
+    notes = [
         f"Moorage followed you: it now runs your commands in {quoted(moved['root'])} "
-        f"(workspace {moved['workspaceId']}, revision {moved['revision']}).",
-        *(
-            f"Running here: {each['id']} {quoted(each['name'])}."
-            for each in status["activities"]
-            if each["workspaceId"] == target["id"]
-        ),
-        *about_the_workspace(status),
+        f"(workspace {moved['workspaceId']}, revision {moved['revision']})."
     ]
+    for activity in status["activities"]:
+        if activity["workspaceId"] == target["id"]:
+            notes.append(f"Running here: {activity['id']} {quoted(activity['name'])}.")
+    return notes + about_the_workspace(status)
 
 
 def _account_of_removal(conversation: Conversation, path: Path) -> list[str]:
     """Claude Code shows the agent nothing that the WorktreeRemove hook printed."""
-    if (workspace := conversation.workspace_at(path)) is None:
+    workspace = conversation.workspace_at(path)
+    if workspace is None:
         return []
     if workspace["availability"] == "removed":
         return [
             "Moorage removed that worktree. Its branch stays, and any work that existed only there was saved: "
             f"workspace_restore with workspaceId {workspace['id']} brings it back."
         ]
-    blockers: list[Json] = conversation.call("workspace.inspectCleanup", workspaceId=workspace["id"])[
-        "blockers"
-    ]
+    check = conversation.call("workspace.inspectCleanup", workspaceId=workspace["id"])
     return [
         f"Moorage kept that worktree ({workspace['id']}); workspace_cleanup removes it once nothing blocks.",
-        *(f"{blocker['code']}: {blocker['detail']}" for blocker in blockers),
+        *(f"{blocker['code']}: {blocker['detail']}" for blocker in check["blockers"]),
     ]
 
 
 def _context(event: HookEvent, notes: list[str]) -> str:
-    text = "\n".join(filter(None, notes))
+    text = "\n".join(note for note in notes if note)
+    if not text:
+        return ""
     output = {"hookEventName": event.hook_event_name, "additionalContext": text}
-    return json.dumps({"hookSpecificOutput": output}) if text else ""
+    return json.dumps({"hookSpecificOutput": output})
 
 
 HOOKS: dict[str, Callable[[bytes], str]] = {

@@ -33,7 +33,9 @@ class Client:
 
     def file(self, project: Path | None) -> Path:
         """With no project, the user's own."""
-        return project / self.project_file if project else self.user_file()
+        if project:
+            return project / self.project_file
+        return self.user_file()
 
 
 def claude_directory() -> Path:
@@ -144,8 +146,10 @@ _FOR_COMMANDS = """
 def program() -> list[str]:
     """This installation's command. It is absolute, since a client's PATH is not the shell's."""
     script = Path(sysconfig.get_path("scripts"), "moorage")
+    if script.is_file():
+        return [str(script)]
     # Without -P, a project's own `mcp_server` package would run in place of ours.
-    return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "mcp_server"]
+    return [sys.executable, "-P", "-m", "mcp_server"]
 
 
 def serve_flags(arguments: object) -> dict[str, str] | None:
@@ -153,39 +157,60 @@ def serve_flags(arguments: object) -> dict[str, str] | None:
     if not isinstance(arguments, Sequence) or isinstance(arguments, str) or "serve" not in arguments:
         return None
     words = map(str, arguments[arguments.index("serve") + 1 :])
-    split = (word.partition("=") for word in words)
-    return {name: value if joined else next(words, "") for name, joined, value in split}
+    flags = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals:
+            value = next(words, "")
+        flags[name] = value
+    return flags
 
 
 def compose(client: Client, project: Path | None, old: Mapping[str, Any], toolsets: str | None) -> Entry:
     """The entry for a project, or with none, for the user. What a person added to `old` is kept."""
-    flags = serve_flags(old.get("args")) or {}
-    if not client.sends_conversation_id:
-        if root := str(project) if project else client.open_folder:
-            flags["--root"] = root
-        elif (
-            flags.get("--root") == "${workspaceFolder}"
-        ):  # VS Code refuses to start a server if that is unresolved.
-            del flags["--root"]
-        flags.setdefault("--session", client.name)  # Keys are per project, so one serves them all.
-    if toolsets:
-        flags["--toolsets"] = toolsets
-    command, *leading = program()
-    arguments = [*leading, "serve", *(word for pair in flags.items() for word in pair)]
+    flags = _flags_for(client, project, old, toolsets)
+    command, *arguments = program()
+    arguments.append("serve")
+    for name, value in flags.items():
+        arguments += [name, value]
     entry = {key: value for key, value in old.items() if key not in _OF_REMOTE_SERVERS}
-    entry |= {"command": command, "args": arguments, **({"type": "stdio"} if "type" in old else {})}
+    entry["command"] = command
+    entry["args"] = arguments
+    if "type" in old:
+        entry["type"] = "stdio"
     if client is CODEX:
         entry["env_vars"] = list(dict.fromkeys([*old.get("env_vars", ()), *_FOR_COMMANDS]))
     elif client.name == "gemini":  # It drops the names that sound secret, unless the entry names them.
-        dropped = (name for name in _FOR_COMMANDS if re.search("AUTH|KEY|CERT", name) and name in os.environ)
-        if passed := {name: f"${name}" for name in dropped}:
-            entry["env"] = passed | environment(old)
+        dropped = [name for name in _FOR_COMMANDS if re.search("AUTH|KEY|CERT", name) and name in os.environ]
+        if dropped:
+            entry["env"] = {name: f"${name}" for name in dropped} | environment(old)
     # A client may not pass on either variable, and its server would then keep its state elsewhere.
     if os.environ.get("MOORAGE_HOME") or os.environ.get("XDG_DATA_HOME"):
         entry["env"] = {**environment(entry), "MOORAGE_HOME": str(state_directory(os.environ))}
-    return entry | {key: value for key, value in client.defaults.items() if key not in entry}
+    for key, value in client.defaults.items():
+        entry.setdefault(key, value)
+    return entry
+
+
+def _flags_for(
+    client: Client, project: Path | None, old: Mapping[str, Any], toolsets: str | None
+) -> dict[str, str]:
+    flags = serve_flags(old.get("args")) or {}
+    if not client.sends_conversation_id:
+        if project:
+            flags["--root"] = str(project)
+        elif client.open_folder:
+            flags["--root"] = client.open_folder
+        elif flags.get("--root") == "${workspaceFolder}":
+            del flags["--root"]  # VS Code refuses to start a server if that is unresolved.
+        flags.setdefault("--session", client.name)  # Keys are per project, so one serves them all.
+    if toolsets:
+        flags["--toolsets"] = toolsets
+    return flags
 
 
 def environment(entry: Mapping[str, Any]) -> dict[str, Any]:
     given = entry.get("env")
-    return given if isinstance(given, dict) else {}
+    if isinstance(given, dict):
+        return given
+    return {}

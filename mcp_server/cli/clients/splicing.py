@@ -15,115 +15,154 @@ _DECODER = json.JSONDecoder()
 
 @dataclass(frozen=True)
 class _Member:
+    """A key and its value, with their positions in the text."""
+
     key: str
     start: int
-    value: int
+    value_start: int
     end: int
 
 
 def as_json(text: str) -> str:
     """The text with blanks in place of its comments and trailing commas, so that every position stays the same."""
-    for pattern in (_COMMENT, _TRAILING_COMMA):
-        text = pattern.sub(lambda found: re.sub(r"[^\r\n]", " ", found[0]) if found[1] else found[0], text)
-    return text
+    without_comments = _COMMENT.sub(_blank_but_for_line_breaks, text)
+    return _TRAILING_COMMA.sub(_blank_but_for_line_breaks, without_comments)
+
+
+def _blank_but_for_line_breaks(match: re.Match[str]) -> str:
+    if not match[1]:  # A string. The patterns match those only to step over them.
+        return match[0]
+    return re.sub(r"[^\r\n]", " ", match[0])
+
+
+def _blank_wholly(match: re.Match[str]) -> str:
+    if not match[1]:
+        return match[0]
+    return " " * len(match[0])
 
 
 def put(text: str, keys: Sequence[str], value: Any) -> str:
     """Set the member at `keys`, making the objects on the way. Those that exist must be objects."""
     plain = as_json(text)
-    opening = _skip(plain, 0)
-    members, closing = _members(plain, opening)
-    depth = 1
-    while found := _find(members, keys[depth - 1]):
-        if depth == len(keys):
-            if (
-                plain[found.value : found.end] != text[found.value : found.end]
-            ):  # It holds comments of its own.
-                for key in (
-                    json.loads(plain[found.value : found.end]).keys() - value.keys()
-                    if isinstance(value, dict)
-                    else ()
-                ):
-                    text = remove(text, [*keys, key])
-                if isinstance(value, dict) and plain[found.value] == "{":
-                    old = json.loads(plain[found.value : found.end])
-                    for key in (key for key in value if key not in old or old[key] != value[key]):
-                        text = put(text, [*keys, key], value[key])
-                    return text
-            return text[: found.value] + _render(text, value, depth) + text[found.end :]
-        opening, depth = found.value, depth + 1
+    opening = _skip_space(plain, 0)
+    for depth, key in enumerate(keys, 1):
         members, closing = _members(plain, opening)
-    for key in reversed(keys[depth:]):
-        value = {key: value}
-    member = f"{_break(text, depth)}{json.dumps(keys[depth - 1])}: {_render(text, value, depth)}"
-    end = members[-1].end if members else opening + 1
+        member = _find(members, key)
+        if member is None:
+            for inner_key in reversed(keys[depth:]):
+                value = {inner_key: value}
+            new_member = f"{_break(text, depth)}{json.dumps(key)}: {_render(text, value, depth)}"
+            return _insert(text, new_member, members, opening, closing, depth)
+        opening = member.value_start
+    assert member
+    old_json = plain[member.value_start : member.end]
+    holds_comments = old_json != text[member.value_start : member.end]
+    if holds_comments and isinstance(value, dict):
+        return _put_key_by_key(text, keys, json.loads(old_json), value)
+    return text[: member.value_start] + _render(text, value, len(keys)) + text[member.end :]
+
+
+def _put_key_by_key(text: str, keys: Sequence[str], old: dict[str, Any], new: dict[str, Any]) -> str:
+    """So that the comments among the object's members stay."""
+    for key in old.keys() - new.keys():
+        text = remove(text, [*keys, key])
+    for key, value in new.items():
+        if key not in old or old[key] != value:
+            text = put(text, [*keys, key], value)
+    return text
+
+
+def _insert(
+    text: str, new_member: str, members: list[_Member], opening: int, closing: int, depth: int
+) -> str:
+    """Add to the object that holds `members`, and whose braces are at `opening` and `closing`."""
+    inside = opening + 1
+    end = members[-1].end if members else inside
     if text[end:closing].strip():  # A comment or a comma follows the last member, so the new one goes first.
-        return f"{text[: opening + 1]}{member}{',' * bool(members)}{text[opening + 1 :]}"
+        if members:
+            new_member += ","
+        return text[:inside] + new_member + text[inside:]
     if members:
-        return f"{text[:end]},{member}{text[end:]}"
-    return text[: opening + 1] + member + _break(text, depth - 1) + text[closing:]
+        return text[:end] + "," + new_member + text[end:]
+    return text[:inside] + new_member + _break(text, depth - 1) + text[closing:]
 
 
 def remove(text: str, keys: Sequence[str]) -> str:
     """Delete the member at `keys`, which must exist."""
     plain = as_json(text)
-    inside = _skip(plain, 0)
+    opening = _skip_space(plain, 0)
     for key in keys:
-        opening = inside
         members, closing = _members(plain, opening)
-        found = _find(members, key)
-        assert found
-        inside = found.value
-    assert found
-    start, position = len(text[: found.start].rstrip(" \t\r\n")), members.index(found)
+        member = _find(members, key)
+        assert member
+        opening = member.value_start
+    assert member
+    # The space before the member goes with it.
+    start = len(text[: member.start].rstrip(" \t\r\n"))
     if plain[start - 1] == " " or plain[start - 1] != text[start - 1]:  # A line comment needs its line break.
-        start = found.start
-    without_comments = _COMMENT.sub(lambda each: " " * len(each[0]) if each[1] else each[0], text)
-    if without_comments[after := _skip(without_comments, found.end)] == ",":
-        return text[:start] + text[found.end : after] + text[after + 1 :]
-    if position:
-        comma = _skip(plain, members[position - 1].end)
-        return text[:comma] + text[comma + 1 : start] + text[found.end :]
-    rest = text[found.end : closing]
-    return text[:start] + (rest if rest.strip() else "") + text[closing:]
+        start = member.start
+    # Not `plain`, in which a trailing comma is blank too.
+    without_comments = _COMMENT.sub(_blank_wholly, text)
+    following = _skip_space(without_comments, member.end)
+    if without_comments[following] == ",":
+        return text[:start] + text[member.end : following] + text[following + 1 :]
+    index = members.index(member)
+    if index > 0:  # It is the last of several, so the comma before it goes.
+        comma = _skip_space(plain, members[index - 1].end)
+        return text[:comma] + text[comma + 1 : start] + text[member.end :]
+    rest = text[member.end : closing]
+    if not rest.strip():
+        rest = ""
+    return text[:start] + rest + text[closing:]
 
 
-def _skip(text: str, position: int) -> int:
+def _skip_space(text: str, position: int) -> int:
     match = _SPACE.match(text, position)
-    return match.end() if match else position
+    assert match  # The pattern matches nothing at all, too.
+    return match.end()
 
 
 def _members(text: str, opening: int) -> tuple[list[_Member], int]:
     """The members of the object that opens here, and where it closes."""
-    members, position = [], _skip(text, opening + 1)
+    members = []
+    position = _skip_space(text, opening + 1)
     while text[position] != "}":
         key, after_key = _DECODER.raw_decode(text, position)
-        value = _skip(text, _skip(text, after_key) + 1)
-        end = _DECODER.raw_decode(text, value)[1]
-        members.append(_Member(key, position, value, end))
-        position = _skip(text, end)
+        colon = _skip_space(text, after_key)
+        value_start = _skip_space(text, colon + 1)
+        _, end = _DECODER.raw_decode(text, value_start)
+        members.append(_Member(key, position, value_start, end))
+        position = _skip_space(text, end)
         if text[position] == ",":
-            position = _skip(text, position + 1)
+            position = _skip_space(text, position + 1)
     return members, position
 
 
 def _find(members: list[_Member], key: str) -> _Member | None:
-    found = [member for member in members if member.key == key]
-    if len(found) > 1:
+    matches = [member for member in members if member.key == key]
+    if not matches:
+        return None
+    if len(matches) > 1:
         raise ValueError(f"it has the key {json.dumps(key)} twice")
-    return found[0] if found else None
+    return matches[0]
 
 
 def _indent(text: str) -> str | None:
     """One level of the text's own indentation; None for a text on one line."""
     if match := re.search(r'^([ \t]+)"', text, re.MULTILINE):
         return match[1]
-    return None if '"' in text and "\n" not in text.strip() else "  "
+    if '"' in text and "\n" not in text.strip():
+        return None
+    return "  "
 
 
 def _break(text: str, depth: int) -> str:
+    """What leads to a member at this depth: a line break and its indentation, or nothing in a text on one line."""
     indent = _indent(text)
-    return "" if indent is None else ("\r\n" if "\r\n" in text else "\n") + indent * depth
+    if indent is None:
+        return ""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return newline + indent * depth
 
 
 def _render(text: str, value: Any, depth: int) -> str:

@@ -28,6 +28,9 @@ _PYTEST_SECTIONS = {
 }
 """In the order in which pytest looks."""
 
+_PYTEST_FILES = ("conftest.py", "test*/test_*.py", "test_*.py")
+
+_COMMENT_LINE = re.compile(r"(?m)^\s*//.*")
 _QUOTE = "['\"`]"
 _JEST_CONFINED = re.compile(
     rf"\b(?:roots|testMatch){_QUOTE}?\s*:\s*\[\s*{_QUOTE}(?:<rootDir>/|\./)?\w|\brootDir{_QUOTE}?\s*:\s*{_QUOTE}(?:\./)?\w"
@@ -47,14 +50,17 @@ def crawling(root: Path, folder: str) -> Iterator[Finding]:
 
 def _jest(root: Path, folder: str) -> str | None:
     text = _javascript_config(root, "jest", "jest.config.*")
-    if text is None or _names(text, folder) or _JEST_CONFINED.search(text):
+    if text is None or _mentions(text, folder) or _JEST_CONFINED.search(text):
         return None
     return f'Add "<rootDir>/{folder}/" to modulePathIgnorePatterns in its config.'
 
 
 def _vitest(root: Path, folder: str) -> str | None:
     text = _javascript_config(root, "vitest", "vitest.config.*", "vite.config.*")
-    if text is None or _names(text := _COVERAGE.sub("", text), folder) or _VITEST_CONFINED.search(text):
+    if text is None:
+        return None
+    text = _COVERAGE.sub("", text)  # Its own `include` and `exclude` do not choose tests.
+    if _mentions(text, folder) or _VITEST_CONFINED.search(text):
         return None
     return f'Set test.exclude to [...configDefaults.exclude, "{folder}/**"] in its config.'
 
@@ -63,49 +69,60 @@ def _javascript_config(root: Path, runner: str, own: str, *shared: str) -> str |
     """All that configures the runner, or None if the project does not use it."""
     package = configs.load(root / "package.json")
     scripts = re.findall(rf'"[^"]*\b{runner}\b[^"]*"', json.dumps(package.get("scripts")))
-    needed = f'"{runner}"' in json.dumps([package.get("dependencies"), package.get("devDependencies")])
+    dependencies = json.dumps([package.get("dependencies"), package.get("devDependencies")])
     files = sorted(root.glob(own))
-    if not (files or needed or scripts or runner in package):
+    if not (files or f'"{runner}"' in dependencies or scripts or runner in package):
         return None
-    files = files or [path for pattern in shared for path in root.glob(pattern)]
+    if not files:
+        for pattern in shared:
+            files += root.glob(pattern)
     texts = [
         limited_files.read_bytes(path).decode("utf-8-sig", "replace") for path in files if path.is_file()
     ]
-    return re.sub(r"(?m)^\s*//.*", "", "\n".join([*texts, json.dumps(package.get(runner)), *scripts]))
+    text = "\n".join([*texts, json.dumps(package.get(runner)), *scripts])
+    return _COMMENT_LINE.sub("", text)
 
 
-def _names(text: str, folder: str) -> bool:
+def _mentions(text: str, folder: str) -> bool:
     return any(re.search(rf"(?<![\w-]){re.escape(part)}(?![\w-])", text) for part in folder.split("/"))
 
 
 def _pytest(root: Path, folder: str) -> str | None:
     options = _pytest_options(root)
-    if options is None and not any(
-        any(root.glob(each)) for each in ("conftest.py", "test*/test_*.py", "test_*.py")
-    ):
-        return None
-    options = options or {}
-    skips, paths = _words(options.get("norecursedirs", _PYTEST_SKIPS)), _words(options.get("testpaths", "."))
-    inside = root / folder
-    if not any(inside.is_relative_to(root / path) for path in paths):
-        return None
-    for step in (inside, *inside.parents[: len(Path(folder).parts) - 1]):
-        if any(
-            fnmatch(str(step), f"*/{skip}") if "/" in skip else fnmatch(step.name, skip) for skip in skips
-        ):
+    if options is None:
+        if not any(any(root.glob(pattern)) for pattern in _PYTEST_FILES):
             return None
-    if _names(" ".join(_words(options.get("addopts", ""))), folder):
+        options = {}
+    test_paths = _words(options.get("testpaths", "."))
+    inside = root / folder
+    if not any(inside.is_relative_to(root / path) for path in test_paths):
+        return None
+    skip_patterns = _words(options.get("norecursedirs", _PYTEST_SKIPS))
+    parents_below_root = inside.parents[: len(Path(folder).parts) - 1]
+    for step in (inside, *parents_below_root):
+        if any(_pytest_skips(step, pattern) for pattern in skip_patterns):
+            return None
+    added_options = " ".join(_words(options.get("addopts", "")))
+    if _mentions(added_options, folder):
         return None
     return f"Set testpaths in its config, or add {folder} to norecursedirs."
 
 
+def _pytest_skips(folder: Path, pattern: str) -> bool:
+    if "/" in pattern:
+        return fnmatch(str(folder), f"*/{pattern}")
+    return fnmatch(folder.name, pattern)
+
+
 def _pytest_options(root: Path) -> dict[str, Any] | None:
     for name, keys in _PYTEST_SECTIONS.items():
-        data: Any = read_toml(root / name) if name.endswith(".toml") else _read_ini(root / name)
-        for key in keys:
-            data = data.get(key) if isinstance(data, dict) else None
-        if isinstance(data, dict):
-            return dict(data.get("ini_options", data))
+        if name.endswith(".toml"):
+            data = read_toml(root / name)
+        else:
+            data = _read_ini(root / name)
+        section = configs.table_at(data, *keys)
+        if section is not None:
+            return dict(section.get("ini_options", section))
     return None
 
 
@@ -119,4 +136,6 @@ def _read_ini(path: Path) -> dict[str, Any]:
 
 
 def _words(value: Any) -> list[str]:
-    return [str(each) for each in value] if isinstance(value, list) else str(value).split()
+    if isinstance(value, list):
+        return [str(item) for item in value]
+    return str(value).split()
