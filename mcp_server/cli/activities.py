@@ -1,19 +1,16 @@
-"""`moorage ps`, `history`, `logs`, `stop` and `run`."""
+"""`moorage ps`, `history`, `logs`, `stop`, `settle` and `run`."""
 
-import io
 import os
 import shlex
-import time
-from collections import deque
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli.log_reading import log_pages
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -21,10 +18,10 @@ from mcp_server.cli.shared import (
     Person,
     Root,
     inert,
+    join_present,
     local_time,
     person,
     print_json,
-    print_table,
     say,
     tabulate,
 )
@@ -38,26 +35,42 @@ def ps(
     as_json: Json = False,
 ) -> None:
     """List the activities of all sessions."""
+    finished_count = 50 if everything else 0
     with person() as me:
-        activities = me.call("activity.usage", finished=50 if everything else 0)["activities"]
-    if as_json:
-        return print_json({"activities": activities})
-    rows = (
-        (
-            each["id"],
-            each["name"],
-            _state(each),
-            each["root"],
-            "" if "exit" in each else _duration(clock.seconds_since(each["startedAt"])),
-            ",".join(map(str, each["ports"])),
-            f"{each['cpuPercent']:.0f}%" if "cpuPercent" in each else "",
-            f"{each['memoryBytes'] / 1e6:.0f} MB" if "memoryBytes" in each else "",
-        )
-        for each in activities
-    )
-    return print_table(
-        ("ID", "NAME", "STATE", "WORKSPACE", "UP", "PORTS", "CPU", "MEMORY"), rows, "Nothing is running."
-    )
+        activities = me.call("activity.usage", finished=finished_count)["activities"]
+    columns = {
+        "ID": "id",
+        "NAME": "name",
+        "STATE": _state,
+        "WORKSPACE": "root",
+        "UP": _uptime,
+        "PORTS": _ports,
+        "CPU": _cpu,
+        "MEMORY": _memory,
+    }
+    tabulate(activities, "activities", as_json, columns, "Nothing is running.")
+
+
+def _uptime(activity: Data) -> str:
+    if "exit" in activity:
+        return ""
+    return _duration(clock.seconds_since(activity["startedAt"]))
+
+
+def _ports(activity: Data) -> str:
+    return ",".join(map(str, activity["ports"]))
+
+
+def _cpu(activity: Data) -> str:
+    if "cpuPercent" not in activity:
+        return ""
+    return f"{activity['cpuPercent']:.0f}%"
+
+
+def _memory(activity: Data) -> str:
+    if "memoryBytes" not in activity:
+        return ""
+    return f"{activity['memoryBytes'] / 1e6:.0f} MB"
 
 
 @app.command()
@@ -76,27 +89,24 @@ def history(
     as_json: Json = False,
 ) -> None:
     """List this project's runs with their commits, and mark where a name went from passing to failing."""
+    filters = {"scope": "project", "compact": True, "name": name, "since": since, "pattern": grep}
     with person(root) as me:
-        asked = {"scope": "project", "compact": True, "name": name, "since": since, "pattern": grep}
-        runs = list(islice(me.each("activity.list", "activities", **asked, limit=limit + 1), limit + 1))
+        newest_first = me.each("activity.list", "activities", **filters, limit=limit + 1)
+        runs = list(islice(newest_first, limit + 1))  # One more tells whether there are more.
     _mark_changes(runs)
     columns = {
         "ID": "id",
         "STARTED": lambda run: local_time(run["startedAt"]),
         "NAME": "name",
         "RESULT": _result,
-        "TOOK": lambda run: _duration(run["durationSeconds"]) if "durationSeconds" in run else "",
-        "COMMIT": lambda run: _source(run.get("source")),
-        "": lambda run: f"<- {run['change']}" if "change" in run else "",
-        **({"MATCHES": lambda run: _matches(run["matches"])} if grep else {}),
+        "TOOK": _time_taken,
+        "COMMIT": _commit,
+        "": _change,
     }
-    tabulate(
-        runs[:limit],
-        "activities",
-        as_json,
-        columns,
-        "No such run. `moorage run --name NAME -- COMMAND` records one.",
-    )
+    if grep:
+        columns["MATCHES"] = _matches
+    if_none = "No such run. `moorage run --name NAME -- COMMAND` records one."
+    tabulate(runs[:limit], "activities", as_json, columns, if_none)
     if len(runs) > limit and not as_json:
         say(f"These are the newest {limit}. --limit shows more.")
 
@@ -122,40 +132,63 @@ def _mark_changes(runs: list[Data]) -> None:
         passed_before[series] = has_passed
 
 
-def _source(source: Data | None) -> str:
-    return (
-        f"{source['head'][:10]}{'+' * source.get('dirty', False)} {source.get('branch', '')}"
-        if source
-        else ""
-    )
+def _change(run: Data) -> str:
+    if "change" not in run:
+        return ""
+    return f"<- {run['change']}"
 
 
-def _matches(matches: Data) -> str:
-    gap = {
+def _time_taken(run: Data) -> str:
+    if "durationSeconds" not in run:
+        return ""
+    return _duration(run["durationSeconds"])
+
+
+def _commit(run: Data) -> str:
+    source = run.get("source")
+    if not source:
+        return ""
+    commit = source["head"][:10]
+    if source.get("dirty"):
+        commit += "+"
+    return f"{commit} {source.get('branch', '')}"
+
+
+def _matches(run: Data) -> str:
+    matches = run["matches"]
+    caveats = {
         "pruned": "(the log was deleted)",
         "capped": "(part of the log was dropped)",
         "unfinished": "(or more)",
     }
-    return " ".join(
-        filter(None, (str(matches["count"]), gap.get(matches.get("incomplete", "")), matches.get("first")))
-    )
+    caveat = caveats.get(matches.get("incomplete", ""))
+    return join_present(" ", [str(matches["count"]), caveat, matches.get("first")])
 
 
-def _state(activity: dict[str, Any]) -> str:
+def _state(activity: Data) -> str:
+    state = str(activity["state"])
     if ending := activity.get("exit"):
-        detail = ending.get("code", ending.get("signal")) if ending["reason"] == "exit" else ending["reason"]
-        return str(activity["state"]) + ("" if detail in (0, "stopped") else f" ({detail})")
+        detail = ending["reason"]
+        if detail == "exit":
+            detail = _code_or_signal(ending)
+        if detail in (0, "stopped"):
+            return state
+        return f"{state} ({detail})"
     if activity.get("crashed"):
-        own = activity["commandExit"]
-        return f"crashed ({own.get('code', own.get('signal'))})"
+        return f"crashed ({_code_or_signal(activity['commandExit'])})"
     readiness = {"ready": ", ready", "pending": ", not ready", "failed": ", probe failed"}
-    return f"{activity['state']}{readiness.get(activity['readiness'], '')}"
+    return state + readiness.get(activity["readiness"], "")
+
+
+def _code_or_signal(ending: Data) -> object:
+    return ending.get("code", ending.get("signal"))
 
 
 def _duration(seconds: float) -> str:
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    unit, size = next((pair for pair in units if seconds >= pair[1]), ("s", 1))
-    return f"{seconds // size:.0f}{unit}"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds // 1:.0f}s"
 
 
 def _folder(root: Path) -> str:
@@ -168,10 +201,10 @@ def _folder(root: Path) -> str:
 
 def _resolve(me: Person, word: str, root: Path) -> str:
     """An activity's id, from its id or from its name as it is meant in `root`."""
-    found = me.call("activity.nearby", name=word, folder=_folder(root))
-    (activity,) = found["activities"]
+    nearby = me.call("activity.nearby", name=word, folder=_folder(root))
+    (activity,) = nearby["activities"]
     if "exit" in activity:
-        for other in found["passedOver"]:
+        for other in nearby["passedOver"]:
             note = f"This worktree's {word} has ended. Another, {other['id']}, is live in {other['cwd']}."
             typer.echo(inert(note), err=True)
     return str(activity["id"])
@@ -193,57 +226,23 @@ def logs(
 ) -> None:
     """Print an activity's output."""
     with person() as me:
-        pages = log_pages(
-            me, _resolve(me, activity, root), follow=follow, tail=tail, pattern=pattern, context=context
-        )
+        activity_id = _resolve(me, activity, root)
+        pages = log_pages(me, activity_id, follow=follow, tail=tail, pattern=pattern, context=context)
         if as_json:
-            *_, last = every = list(pages)
-            whole = {
-                "text": "".join(page["text"] for page in every),
-                "skippedBytes": sum(page["skippedBytes"] for page in every),
-            }
-            return print_json({**last, **whole})
+            print_json(_as_one_page(list(pages)))
+            return
         for page in pages:
             if page["skippedBytes"]:
                 typer.echo(f"[{page['skippedBytes']:,} bytes were not kept]", err=True)
             print(inert(page["text"]), end="", flush=True)
-    return None
 
 
-def log_pages(
-    me: Person, activity_id: str, *, follow: bool, tail: int | None, **search: Any
-) -> Iterator[dict[str, Any]]:
-    def from_cursor(cursor: int, *, waiting: bool) -> Iterator[dict[str, Any]]:
-        while True:
-            yield (page := me.call("activity.readLogs", activityId=activity_id, cursor=cursor, **search))
-            caught_up, cursor = page["nextCursor"] == cursor, page["nextCursor"]
-            if page["eof"] or (caught_up and not waiting):
-                return
-            time.sleep(0.1 if caught_up else 0)
-
-    if tail is None:
-        yield from from_cursor(0, waiting=follow)
-        return
-    last = me.call("activity.readLogs", activityId=activity_id, tailLines=tail, **search)
-    if (
-        last["text"].count("\n") <= tail and len(last["text"].encode()) > 8000
-    ):  # One page may not have held them.
-        pages: deque[str] = deque()
-        lines = skipped = 0
-        for last in from_cursor(0, waiting=False):
-            skipped += last["skippedBytes"]
-            if last["skippedBytes"] and last["text"]:  # The last lines all come after the gap.
-                pages.clear()
-                lines = 0
-            pages.append(last["text"])
-            lines += last["text"].count("\n")
-            while lines - pages[0].count("\n") > tail:
-                lines -= pages.popleft().count("\n")
-        text = "".join(io.StringIO("".join(pages)).readlines()[-tail:])
-        last = {**last, "text": text, "skippedBytes": skipped}
-    yield last
-    if follow and not last["eof"]:
-        yield from from_cursor(last["nextCursor"], waiting=True)
+def _as_one_page(pages: list[Data]) -> Data:
+    return {
+        **pages[-1],
+        "text": "".join(page["text"] for page in pages),
+        "skippedBytes": sum(page["skippedBytes"] for page in pages),
+    }
 
 
 @app.command()
@@ -268,26 +267,36 @@ def stop(
         if activities:
             ids = [_resolve(me, word, root) for word in activities]
         else:
-            found = (
-                me.call("activity.usage") if everywhere else me.call("activity.nearby", folder=_folder(root))
-            )
-            ids = [each["id"] for each in found["activities"] if each["id"] != me.caller.activity_id]
+            ids = _live_ids(me, root, everywhere=everywhere)
+        # All are told first, so that their grace periods run side by side.
         for activity_id in ids:
             me.call("activity.stop", activityId=activity_id, graceSeconds=grace)
         patience = min(300, grace + 70)
-        ended = [me.call("activity.wait", activityId=each, waitSeconds=patience)["activity"] for each in ids]
+        ended = []
+        for activity_id in ids:
+            ended.append(me.call("activity.wait", activityId=activity_id, waitSeconds=patience)["activity"])
     if as_json:
         print_json({"activities": ended})
+    elif ended:
+        for activity in ended:
+            say(f"{activity['id']}  {activity['name']}  {_state(activity)}  in {activity['cwd']}")
     else:
-        say(
-            "\n".join(f"{each['id']}  {each['name']}  {_state(each)}  in {each['cwd']}" for each in ended)
-            or "Nothing is running."
-        )
-    if any(
-        each.get("exit", {"reason": "stop-command-failed"})["reason"] == "stop-command-failed"
-        for each in ended
-    ):
+        say("Nothing is running.")
+    if not all(map(_has_gone, ended)):
         raise typer.Exit(1)
+
+
+def _live_ids(me: Person, root: Path, *, everywhere: bool) -> list[str]:
+    """Without the activity that this command itself runs in."""
+    if everywhere:
+        live = me.call("activity.usage")
+    else:
+        live = me.call("activity.nearby", folder=_folder(root))
+    return [activity["id"] for activity in live["activities"] if activity["id"] != me.caller.activity_id]
+
+
+def _has_gone(activity: Data) -> bool:
+    return "exit" in activity and activity["exit"]["reason"] != "stop-command-failed"
 
 
 @app.command()
@@ -296,20 +305,20 @@ def settle(
 ) -> None:
     """Declare over what Moorage cannot see the end of. No process or file is touched."""
     with person() as me:
-        me.call("activity.settle", activityId=name) if name.startswith("act-") else me.call(
-            "operation.settle", id=name
-        )
+        if name.startswith("act-"):
+            me.call("activity.settle", activityId=name)
+        else:
+            me.call("operation.settle", id=name)
     say(f"{name} is settled.")
 
 
 def _quoted(word: str) -> str:
     """For the shell. An argument that is not UTF-8 cannot travel as text, so its bytes are spelt out."""
     raw = os.fsencode(word)
-    return (
-        shlex.quote(word)
-        if raw.decode(errors="replace") == word
-        else "$'" + "".join(f"\\x{b:02x}" for b in raw) + "'"
-    )
+    if raw.decode(errors="replace") == word:
+        return shlex.quote(word)
+    escapes = "".join(f"\\x{byte:02x}" for byte in raw)
+    return f"$'{escapes}'"
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -334,7 +343,10 @@ def run(
     """Run a command as an activity in the foreground, and leave none of its processes behind."""
     from mcp_server.cli.foreground import run_in_foreground
 
-    line = command[0] if len(command) == 1 else " ".join(map(_quoted, command))
+    if len(command) == 1:  # It is a line of shell already.
+        line = command[0]
+    else:
+        line = " ".join(map(_quoted, command))
     with person(root, session) as me:
         me.caller.attaches = True
         code = run_in_foreground(

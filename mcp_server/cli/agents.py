@@ -12,14 +12,17 @@ from mcp_server.cli.shared import (
     Data,
     Json,
     Root,
+    Yes,
     call_once,
+    confirm,
+    join_present,
     person,
     print_json,
     print_result,
     say,
     tabulate,
 )
-from mcp_server.cli.worktrees.names import NAMING, Yes, chosen, confirm
+from mcp_server.cli.worktrees.names import NAMING, chosen
 
 app = typer.Typer()
 agent = typer.Typer(
@@ -55,16 +58,21 @@ def start(
 ) -> None:
     """Hand a task to an agent that runs in the background."""
     with person(root) as me:
-        place = worktree and chosen(me, worktree)["id"]
-        options = {
-            "runner": runner,
-            "allow": allow,
-            "model": model,
-            "maxTurns": max_turns,
-            "skill": skill,
-            "name": name,
-        }
-        result = me.call("agent.start", prompt=prompt, workspaceId=place, images=_absolute(image), **options)  # type: ignore[arg-type]
+        workspace_id = worktree
+        if worktree:
+            workspace_id = chosen(me, worktree)["id"]
+        result = me.call(
+            "agent.start",
+            prompt=prompt,
+            workspaceId=workspace_id,
+            images=_absolute(image),
+            runner=runner,
+            allow=allow,
+            model=model,
+            maxTurns=max_turns,
+            skill=skill,
+            name=name,
+        )
     print_result(
         result, as_json, result["sessionId"], f"Follow it: moorage logs -f {result['activity']['id']}"
     )
@@ -83,13 +91,11 @@ def send(
     result = call_once(
         "agent.send", sessionId=agent_id, message=message, model=model, images=_absolute(image), skill=skill
     )
-    item, activity = result["queueItem"], result.get("activity")
-    print_result(
-        result,
-        as_json,
-        f"{item['id']} is {item['state']}.",
-        activity and f"Follow it: moorage logs -f {activity['id']}",
-    )
+    item = result["queueItem"]
+    lines = [f"{item['id']} is {item['state']}."]
+    if result.get("activity"):
+        lines.append(f"Follow it: moorage logs -f {result['activity']['id']}")
+    print_result(result, as_json, *lines)
 
 
 def _tokens(view: Data) -> str:
@@ -102,9 +108,9 @@ def _tokens(view: Data) -> str:
 def list_agents(as_json: Json = False) -> None:
     """Every hosted agent, newest first."""
     with person() as me:
-        found = me.every("agent.list", "agents")
+        agents = me.every("agent.list", "agents")
     columns = {"ID": "sessionId", "STATE": "state", "RUNNER": "runner", "TITLE": "title", "TOKENS": _tokens}
-    tabulate(found, "agents", as_json, columns, "There are no hosted agents.")
+    tabulate(agents, "agents", as_json, columns, "There are no hosted agents.")
 
 
 @agent.command()
@@ -115,23 +121,26 @@ def show(agent_id: AgentId, as_json: Json = False) -> None:
         result = me.call("agent.transcript", sessionId=agent_id, limit=1)
     view = result["agent"]
     if as_json:
-        return print_json({"agent": view, "messages": messages, "queue": result["queue"]})
+        print_json({"agent": view, "messages": messages, "queue": result["queue"]})
+        return
     for message in messages:
-        calls = [
-            f"-> {call['name']} {json.dumps(call.get('arguments'), ensure_ascii=False)}"
-            for call in message.get("toolCalls", ())
-        ]
-        from mcp_server.host.wire import excerpt
-
-        text = excerpt(message["text"], 300) if message["role"] == "tool" else message["text"]
-        say(f"{message['role']}: " + "\n".join(filter(None, [text, *calls])))
+        say(f"{message['role']}: {_message_text(message)}")
     for item in result["queue"]:
         say(f"waiting ({item['state']}, {item['id']}): {item['message']}")
-    return say(
-        f"\n{view['state'].capitalize()}. {view.get('reason', '')} Tokens: {_tokens(view)}.".replace(
-            "  ", " "
-        )
-    )
+    ending = f"\n{view['state'].capitalize()}. {view.get('reason', '')} Tokens: {_tokens(view)}."
+    say(ending.replace("  ", " "))  # With no reason, two spaces meet.
+
+
+def _message_text(message: Data) -> str:
+    from mcp_server.host.wire import excerpt
+
+    text = message["text"]
+    if message["role"] == "tool":
+        text = excerpt(text, 300)
+    lines = [text]
+    for call in message.get("toolCalls", ()):
+        lines.append(f"-> {call['name']} {json.dumps(call.get('arguments'), ensure_ascii=False)}")
+    return join_present("\n", lines)
 
 
 @agent.command()
@@ -163,7 +172,8 @@ def providers(as_json: Json = False) -> None:
     from mcp_server.base.state_directory import state_directory
     from mcp_server.catalog import health
 
-    rows = [each.to_wire() for each in health.for_agents(Config(state_directory(os.environ), os.environ))]
+    config = Config(state_directory(os.environ), os.environ)
+    rows = [provider.to_wire() for provider in health.for_agents(config)]
     columns = {
         "NAME": "name",
         "KIND": "kind",

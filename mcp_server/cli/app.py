@@ -12,6 +12,7 @@ from mcp_server.base.errors import MoorageError, explain
 from mcp_server.cli.shared import fail
 
 MODULES = (
+    "worktrees.status",
     "worktrees.work",
     "worktrees.landing",
     "worktrees.shell",
@@ -56,10 +57,11 @@ def build(command: str = "") -> typer.Typer:
 
     groups = []
     for name in MODULES:
-        groups.append(group := import_module(f"mcp_server.cli.{name}").app)
-        for each in group.registered_commands:
-            if command == (each.name or each.callback.__name__):
-                app.registered_commands.append(each)
+        group = import_module(f"mcp_server.cli.{name}").app
+        groups.append(group)
+        for registered in group.registered_commands:
+            if command == (registered.name or registered.callback.__name__):
+                app.registered_commands.append(registered)
                 return app
     for group in groups:
         app.add_typer(group)
@@ -72,6 +74,7 @@ def run() -> None:
 
         completion_init()
     try:
-        build(*sys.argv[1:2])(prog_name="moorage")
+        app = build(*sys.argv[1:2])
+        app(prog_name="moorage")
     except (MoorageError, OSError) as failure:
         fail(explain(failure), as_json="--json" in sys.argv)

@@ -10,7 +10,7 @@ import typer
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.serve import session_key
-from mcp_server.cli.shared import HERE, Json, Root, fail, person, print_json, say
+from mcp_server.cli.shared import HERE, Json, Root, fail, person, print_json, print_result, say
 
 app = typer.Typer()
 
@@ -29,9 +29,8 @@ def call(
     """Run any operation as the person, and print its result or its error as JSON."""
     try:
         with person(root, session_key(session)) as me:
-            if session and re.fullmatch(
-                r"ses-[0-9a-f]{12}", session
-            ):  # An id. As a key it would make a new session.
+            if session and re.fullmatch(r"ses-[0-9a-f]{12}", session):
+                # It is an id. As a key it would make a new session.
                 me.caller = me.host.person(session_id=session)
             print_json(me.host.call(me.caller, operation, _decode(arguments)))
     except MoorageError as error:
@@ -40,7 +39,9 @@ def call(
 
 def _decode(text: str) -> Any:
     try:
-        return json.loads(sys.stdin.buffer.read(16 * limited_files.MIB) if text == "-" else text)
+        if text == "-":
+            return json.loads(sys.stdin.buffer.read(16 * limited_files.MIB))
+        return json.loads(text)
     except (ValueError, RecursionError) as problem:
         raise MoorageError(
             "INVALID_ARGUMENT",
@@ -57,7 +58,8 @@ def approvals(as_json: Json = False) -> None:
         requests = me.every("approval.list", "approvals")
         others = [item for item in me.call("inbox.list")["items"] if item["kind"] != "request"]
     if as_json:
-        return print_json({"approvals": requests, "others": others})
+        print_json({"approvals": requests, "others": others})
+        return
     for item in others:
         say(f"{item['summary']}\n  Run `{item['command']}`.")
     for request in requests:
@@ -68,7 +70,8 @@ def approvals(as_json: Json = False) -> None:
             say(f"  --choice {' | '.join(request['options'])}")
     if requests:
         say("\nAnswer with `moorage approve ID` or `moorage deny ID`.")
-    return None if requests or others else say("Nothing waits for you.")
+    elif not others:
+        say("Nothing waits for you.")
 
 
 @app.command()
@@ -98,7 +101,5 @@ def deny(
 def _answer(request_id: str, approve: bool, choice: str | None, as_json: bool) -> None:
     with person() as me:
         result = me.call("approval.answer", requestId=request_id, approve=approve, choice=choice)
-    if as_json:
-        print_json(result)
-    else:
-        say(f"{result['approval']['state'].capitalize()}: {result['approval']['summary']}")
+    approval = result["approval"]
+    print_result(result, as_json, f"{approval['state'].capitalize()}: {approval['summary']}")

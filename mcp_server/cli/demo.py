@@ -79,10 +79,8 @@ async def _play(repository: Path) -> None:
             await call("activity_start", workspaceId=worktree, command=command, waitSeconds=30)
 
         say("1. Two agents each get a worktree, with the project's web server on a port of its own")
-        rename, basket = [
-            (await call("workspace_createWorktree", branch=name))["workspace"]["id"]
-            for name in ("rename", "basket")
-        ]
+        rename = (await call("workspace_createWorktree", branch="rename"))["workspace"]["id"]
+        basket = (await call("workspace_createWorktree", branch="basket"))["workspace"]["id"]
         await run(rename, "echo Renamed shop > index.html && perl -pi -e 's/\\bprice\\b/cost/' *.py")
         await run(basket, "echo Shop with basket > index.html && cp test_prices.py test_basket.py")
         for worktree in (rename, basket):
@@ -116,7 +114,8 @@ async def _play(repository: Path) -> None:
         say("6. The second syncs, mends its test, and lands")
         await call("workspace_sync", workspaceId=basket)
         await run(basket, "cp test_prices.py test_basket.py && git commit -qam Mend")
-        say(f"   basket: {(await call('workspace_land', workspaceId=basket))['landing']['state']}")
+        landing = (await call("workspace_land", workspaceId=basket))["landing"]
+        say(f"   basket: {landing['state']}")
 
         say("7. Cleanup knows that the work was delivered")
         for worktree in (rename, basket):

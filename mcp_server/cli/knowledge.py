@@ -11,7 +11,19 @@ import typer
 
 from mcp_server.base import limited_files
 from mcp_server.cli.knowledge_review import describe, edit, remark, report, settle
-from mcp_server.cli.shared import HERE, Json, Root, person, print_json, print_result, print_table, say
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Id,
+    Json,
+    Root,
+    person,
+    print_json,
+    print_result,
+    print_table,
+    say,
+    tabulate,
+)
 
 if TYPE_CHECKING:
     from mcp_server.host.callers import Channel
@@ -20,7 +32,6 @@ app = typer.Typer()
 knowledge = typer.Typer(help="Review, search, import and export the shared memory.", no_args_is_help=True)
 app.add_typer(knowledge, name="knowledge")
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]
 Kind = Annotated[str | None, typer.Option(help="Such as pitfall, convention or diagnosis.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="May be repeated.")]
@@ -36,8 +47,11 @@ def review() -> None:
             say(f"\n[{position} of {len(inbox)}]")
             if not settle(me, listed["id"]):
                 break
-        waiting = len(me.every("knowledge.inbox", "entries"))
-        say(f"\n{waiting} still to review." if waiting else "The inbox is empty.")
+        waiting_count = len(me.every("knowledge.inbox", "entries"))
+        if waiting_count:
+            say(f"\n{waiting_count} still to review.")
+        else:
+            say("The inbox is empty.")
         if me.call("knowledge.stale", limit=1)["entries"]:
             say("Some entries have long gone unused: see `moorage knowledge list --stale`.")
 
@@ -62,13 +76,16 @@ def search(query: list[str], kind: Kind = None, tag: Tags = None, as_json: Json 
     with person() as me:
         result = me.call("knowledge.search", query=" ".join(query), kind=kind, tags=tag)
     if as_json:
-        return print_json(result)
+        print_json(result)
+        return
     for entry in result["entries"]:
-        more = "…" * entry.get("truncated", False)
-        say(f"{entry['title']}\n{entry['id']}, {entry['kind']}: {entry['why']}\n\n{entry['content']}{more}\n")
+        content = entry["content"]
+        if entry.get("truncated"):
+            content += "…"
+        say(f"{entry['title']}\n{entry['id']}, {entry['kind']}: {entry['why']}\n\n{content}\n")
     if not result["entries"]:
         say("Nothing published matches.")
-    return remark(result)
+    remark(result)
 
 
 @knowledge.command("list")
@@ -85,18 +102,19 @@ def list_entries(
     as_json: Json = False,
 ) -> None:
     """List entries, newest first."""
-    most = limit or (None if as_json else 100)
+    if limit is None and not as_json:
+        limit = 100
     with person() as me:
-        found = me.each("knowledge.list", "entries", status=status, kind=kind, tags=tag, limit=1000)
+        matching = me.each("knowledge.list", "entries", status=status, kind=kind, tags=tag, limit=1000)
         if stale:
-            unused = {entry["id"] for entry in me.each("knowledge.stale", "entries", limit=1000)}
-            found = (entry for entry in found if entry["id"] in unused)
-        entries, has_more = list(islice(found, most)), most and next(found, None)
-    if as_json:
-        return print_json({"entries": entries})
-    rows = ([each[name] for name in ("id", "status", "kind", "reuseCount", "title")] for each in entries)
-    print_table(["ID", "STATUS", "KIND", "USES", "TITLE"], rows, "There are no such entries.")
-    return say(f"These are the newest {most}. --limit shows more.") if has_more else None
+            unused_ids = {entry["id"] for entry in me.each("knowledge.stale", "entries", limit=1000)}
+            matching = (entry for entry in matching if entry["id"] in unused_ids)
+        entries = list(islice(matching, limit))
+        has_more = next(matching, None) is not None
+    columns = {"ID": "id", "STATUS": "status", "KIND": "kind", "USES": "reuseCount", "TITLE": "title"}
+    tabulate(entries, "entries", as_json, columns, "There are no such entries.")
+    if has_more and not as_json:
+        say(f"These are the newest {limit}. --limit shows more.")
 
 
 @knowledge.command()
@@ -105,10 +123,13 @@ def show(entry_id: Id, as_json: Json = False) -> None:
     with person() as me:
         result = me.call("knowledge.detail", id=entry_id)
         if as_json:
-            return print_json(result)
+            print_json(result)
+            return
         describe(me, result["entry"])
-    rows = ([event.get(name) for name in ("at", "type", "actor", "detail")] for event in result["events"])
-    return print_table(["WHEN", "EVENT", "BY", "DETAIL"], rows, "")
+    rows = []
+    for event in result["events"]:
+        rows.append([event.get(name) for name in ("at", "type", "actor", "detail")])
+    print_table(["WHEN", "EVENT", "BY", "DETAIL"], rows, "")
 
 
 @knowledge.command()
@@ -123,7 +144,9 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Write an entry yourself."""
-    text = sys.stdin.read(limited_files.MIB).removeprefix("\ufeff") if content == "-" else content
+    text = content
+    if content == "-":
+        text = sys.stdin.read(limited_files.MIB).removeprefix("\ufeff")
     with person(root) as me:
         result = me.call(
             "knowledge.createCandidate", title=title, content=text, kind=kind, tags=tag, confidence=confidence
@@ -131,20 +154,26 @@ def add(
         if publish:
             result |= me.call("knowledge.updateStatus", id=result["entry"]["id"], status="published")
     if "duplicateOf" in result and not as_json:
-        say(f"It resembles {result['duplicateOf']}." if result["created"] else "That was there already.")
+        if result["created"]:
+            say(f"It resembles {result['duplicateOf']}.")
+        else:
+            say("That was there already.")
     report(result, as_json)
 
 
 def _move(entry_ids: list[str], status: str, as_json: bool) -> None:
     with person() as me:
         # All are looked up first, so that a typo changes nothing.
-        results = [me.call("knowledge.detail", id=entry_id) for entry_id in entry_ids]
-        for position, entry_id in enumerate(entry_ids):
-            results[position] = me.call("knowledge.updateStatus", id=entry_id, status=status)
+        for entry_id in entry_ids:
+            me.call("knowledge.detail", id=entry_id)
+        entries = []
+        for entry_id in entry_ids:
+            result = me.call("knowledge.updateStatus", id=entry_id, status=status)
+            entries.append(result["entry"])
             if not as_json:
-                report(results[position])
+                report(result)
     if as_json:
-        print_json({"entries": [result["entry"] for result in results]})
+        print_json({"entries": entries})
 
 
 @knowledge.command()
@@ -173,9 +202,10 @@ def delete(entry_id: Id, yes: Annotated[bool, typer.Option("--yes", help="Don't 
     """Erase an entry and its timeline for good."""
     with person() as me:
         say(me.call("knowledge.get", id=entry_id)["entry"]["title"])
-        if yes or typer.confirm("Erase it for good?", abort=True):
-            remark(me.call("knowledge.delete", id=entry_id))
-            say(f"Erased {entry_id}.")
+        if not yes:
+            typer.confirm("Erase it for good?", abort=True)
+        remark(me.call("knowledge.delete", id=entry_id))
+        say(f"Erased {entry_id}.")
 
 
 @knowledge.command("import")
@@ -186,23 +216,30 @@ def import_entries(path: Path, publish: Publish = False, root: Root = HERE, as_j
     if as_json:
         print_json(result)
     else:
-        for error in result["errors"]:
-            say(f"{error['path']}{':' * ('line' in error)}{error.get('line', '')}: {error['message']}")
-        counts = {
-            "revised": "of them new versions",
-            "published": "published",
-            "duplicates": "already there",
-            "masked": "with a secret masked",
-            "failed": "skipped",
-        }
-        others = "".join(f", {result[name]:,} {label}" for name, label in counts.items() if result[name])
-        say(f"{result['imported']:,} imported{others}.")
-        if "ignoredFields" in result:
-            say(f"Entries have no such fields, so these were ignored: {', '.join(result['ignoredFields'])}.")
-        if result["imported"] and not publish:
-            say("They wait in `moorage knowledge review`. To publish them all, import again with --publish.")
-        remark(result)
-    raise typer.Exit(1 if result["failed"] else 0)
+        _report_import(result, is_published=publish)
+    raise typer.Exit(bool(result["failed"]))
+
+
+def _report_import(result: Data, *, is_published: bool) -> None:
+    for error in result["errors"]:
+        place = error["path"]
+        if "line" in error:
+            place += f":{error['line']}"
+        say(f"{place}: {error['message']}")
+    labels = {
+        "revised": "of them new versions",
+        "published": "published",
+        "duplicates": "already there",
+        "masked": "with a secret masked",
+        "failed": "skipped",
+    }
+    other_counts = "".join(f", {result[name]:,} {label}" for name, label in labels.items() if result[name])
+    say(f"{result['imported']:,} imported{other_counts}.")
+    if "ignoredFields" in result:
+        say(f"Entries have no such fields, so these were ignored: {', '.join(result['ignoredFields'])}.")
+    if result["imported"] and not is_published:
+        say("They wait in `moorage knowledge review`. To publish them all, import again with --publish.")
+    remark(result)
 
 
 @knowledge.command()
@@ -215,18 +252,18 @@ def export(
 ) -> None:
     """Write entries to a folder, one Markdown file each."""
     with person(None if folder else root) as me:
-        result = me.call(
-            "knowledge.export", path=folder and str(folder.absolute()), status=status, all=everything
-        )
+        path = str(folder.absolute()) if folder else None
+        result = me.call("knowledge.export", path=path, status=status, all=everything)
     if as_json:
-        return print_json(result)
+        print_json(result)
+        return
     for file in result["changed"]:
         say(f"{file} differs from its entry and was left alone. Import it, or remove it and export again.")
     if result["leftOut"]:
         say(f"{result['leftOut']:,} entries of other projects were left out. --all writes those too.")
     for file in result["outdated"]:
         say(f"{file} is archived here. Remove it if the team agrees.")
-    return say(f"{result['exported']:,} {status} in {result['path']}; {result['written']:,} written now.")
+    say(f"{result['exported']:,} {status} in {result['path']}; {result['written']:,} written now.")
 
 
 @knowledge.command()
@@ -234,9 +271,7 @@ def reindex(as_json: Json = False) -> None:
     """Embed the published entries, after switching vectors on or changing the model."""
     with person() as me, _progress_bar() as line:
         result = me.call("knowledge.reindex", line)
-    if as_json:
-        return print_json(result)
-    return say(f"{result['embedded']:,} embedded. Every published entry has a vector.")
+    print_result(result, as_json, f"{result['embedded']:,} embedded. Every published entry has a vector.")
 
 
 @knowledge.command()
@@ -244,6 +279,7 @@ def vectors(state: Annotated[Literal["on", "off"], typer.Argument()], as_json: J
     """Search by meaning too. `on` downloads a model that reads your entries' languages, and embeds them."""
     with person() as me, _progress_bar() as line:
         result = me.call("knowledge.vectors", line, on=state == "on")
-    print_result(
-        result, as_json, f"Vectors are on, with {result['model']}." if state == "on" else "Vectors are off."
-    )
+    if state == "on":
+        print_result(result, as_json, f"Vectors are on, with {result['model']}.")
+    else:
+        print_result(result, as_json, "Vectors are off.")

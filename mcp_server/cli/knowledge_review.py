@@ -13,7 +13,8 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible
 from mcp_server.cli.shared import Data, Person, print_json, say
 
-DECISIONS = {"p": "published", "r": "archived"}
+CHOICES = ("publish", "edit", "reject", "skip", "quit")
+STATUS_AFTER = {"publish": "published", "reject": "archived"}
 
 
 def settle(me: Person, entry_id: str) -> bool:
@@ -26,14 +27,16 @@ def settle(me: Person, entry_id: str) -> bool:
             return True
         describe(me, entry)
         choice = _choose()
-        if choice in "sq":
-            return choice == "s"
-        if choice == "e":
+        if choice == "quit":
+            return False
+        if choice == "skip":
+            return True
+        if choice == "edit":
             edit(me, entry)
             continue
         try:
-            read = {"title": entry["title"], "content": entry["content"]}
-            report(me.call("knowledge.updateStatus", id=entry_id, status=DECISIONS[choice], was=read))
+            as_shown = {"title": entry["title"], "content": entry["content"]}
+            report(me.call("knowledge.updateStatus", id=entry_id, status=STATUS_AFTER[choice], was=as_shown))
         except MoorageError as error:
             if error.code not in ("INVALID_STATE", "NOT_FOUND", "STALE_CHECK"):
                 raise
@@ -48,9 +51,10 @@ def _choose() -> str:
         try:
             answer = input("\n[p]ublish, [e]dit, [r]eject, [s]kip or [q]uit? ").strip().lower()
         except EOFError:
-            return "q"
-        if answer and any(word.startswith(answer) for word in ("publish", "edit", "reject", "skip", "quit")):
-            return answer[0]
+            return "quit"
+        for choice in CHOICES:
+            if answer and choice.startswith(answer):
+                return choice
 
 
 def edit(me: Person, entry: Data) -> None:
@@ -65,13 +69,15 @@ def edit(me: Person, entry: Data) -> None:
         shown = Entry.model_validate(map_text(entry, made_visible))
         file.write_text(formats.as_markdown(shown, entry["id"]), "utf-8")
         if not shutil.which(editor[0]):
-            return say(f"The editor {editor[0]!r} was not found. Name one in $VISUAL or $EDITOR.")
+            say(f"The editor {editor[0]!r} was not found. Name one in $VISUAL or $EDITOR.")
+            return
         last_seen = entry
         while subprocess.run([*editor, file]).returncode == 0:
             try:
                 changes = _changes_in(file, entry)
                 was = {name: last_seen.get(name) for name in changes}
-                return remark(me.call("knowledge.update", id=entry["id"], was=was, **changes))
+                remark(me.call("knowledge.update", id=entry["id"], was=was, **changes))
+                return
             except MoorageError as error:
                 say(f"Not saved: {error.message}")
                 if error.code == "STALE_CHECK":
@@ -80,8 +86,9 @@ def edit(me: Person, entry: Data) -> None:
                     describe(me, last_seen)
                 can_be_mended = error.code in ("STALE_CHECK", "INVALID_ARGUMENT")
                 if not (can_be_mended and typer.confirm("Open it again?", default=True)):
-                    return say(f"What you typed:\n\n{file.read_text('utf-8', 'replace')}")
-    return say("The entry is unchanged.")
+                    say(f"What you typed:\n\n{file.read_text('utf-8', 'replace')}")
+                    return
+    say("The entry is unchanged.")
 
 
 def _changes_in(file: Path, entry: Data) -> Data:
@@ -120,7 +127,8 @@ def describe(me: Person, entry: Data) -> None:
 
 
 def remark(result: Data) -> None:
-    if isinstance(masked := result.get("masked"), list):
+    masked = result.get("masked")
+    if isinstance(masked, list):  # An import's result has a count under this name.
         say(f"A secret was masked in: {', '.join(masked)}.")
     if "note" in result:
         say(result["note"])
@@ -128,7 +136,9 @@ def remark(result: Data) -> None:
 
 def report(result: Data, as_json: bool = False) -> None:
     if as_json:
-        return print_json(result)
+        print_json(result)
+        return
     entry = result["entry"]
-    say(f"{entry['id']} is {'a ' * (entry['status'] == 'candidate')}{entry['status']}: {entry['title']}")
-    return remark(result)
+    status = "a candidate" if entry["status"] == "candidate" else entry["status"]
+    say(f"{entry['id']} is {status}: {entry['title']}")
+    remark(result)

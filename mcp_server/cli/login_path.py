@@ -18,6 +18,7 @@ PATIENCE_SECONDS = 10
 """For each way of starting the shell."""
 
 _SYSTEM_FOLDER = re.compile(r"(/usr(/local)?|/snap)?/(s?bin|games)/?")
+_TAIL_BYTES = 256 * 1024
 _MARK = "moorage-path="
 _PRINT_PATH = f"""/bin/sh -c 'echo; echo "{_MARK}$PATH"'"""
 """Through sh, since fish and others hold PATH as a list."""
@@ -30,9 +31,8 @@ def look_up() -> Callable[[], None]:
     inherited = os.environ.get("PATH", os.defpath).split(os.pathsep)
     in_terminal = os.environ.get("TERM", "") not in ("", "dumb", "linux")
     if in_terminal and not all(map(_SYSTEM_FOLDER.fullmatch, inherited)):
-        return lambda: (
-            None
-        )  # The user's shell has made this PATH, and what it left out was left out on purpose.
+        # The user's shell has made this PATH, and what it left out was left out on purpose.
+        return lambda: None
     from_shell: list[str] = []
     asking = threading.Thread(target=lambda: from_shell.extend(_ask_shell()), daemon=True)
     asking.start()
@@ -41,10 +41,9 @@ def look_up() -> Callable[[], None]:
         asking.join()
         if from_shell:
             # What was put ahead of the system's folders, such as a virtual environment, stays ahead.
-            chosen = takewhile(lambda folder: not _SYSTEM_FOLDER.fullmatch(folder), inherited)
-            os.environ["PATH"] = os.pathsep.join(
-                dict.fromkeys(filter(None, [*chosen, *from_shell, *inherited]))
-            )
+            leading = takewhile(lambda folder: not _SYSTEM_FOLDER.fullmatch(folder), inherited)
+            folders = [folder for folder in (*leading, *from_shell, *inherited) if folder]
+            os.environ["PATH"] = os.pathsep.join(dict.fromkeys(folders))
 
     return adopt
 
@@ -53,7 +52,9 @@ def _ask_shell() -> list[str]:
     with suppress(OSError, KeyError):  # No such shell, or no such user.
         shell = os.environ.get("SHELL") or pwd.getpwuid(os.getuid()).pw_shell
         for flags in _WAYS_TO_START:
-            if printed := re.search(f"^{_MARK}(.*)\n", _output_of([shell, *flags, "-c", _PRINT_PATH]), re.M):
+            output = _output_of([shell, *flags, "-c", _PRINT_PATH])
+            printed = re.search(f"^{_MARK}(.*)\n", output, re.MULTILINE)
+            if printed:
                 return printed[1].split(os.pathsep)
     return []
 
@@ -74,5 +75,6 @@ def _output_of(command: list[str]) -> str:
         except subprocess.TimeoutExpired:
             os.killpg(shell.pid, signal.SIGKILL)
             shell.wait()
-        output.seek(max(0, os.fstat(output.fileno()).st_size - 256 * 1024))
-        return os.fsdecode(output.read(256 * 1024))
+        size = os.fstat(output.fileno()).st_size
+        output.seek(max(0, size - _TAIL_BYTES))
+        return os.fsdecode(output.read(_TAIL_BYTES))

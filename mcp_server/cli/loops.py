@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,7 +12,7 @@ import typer
 
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.loops_view import advice, lines, picture, share_passed
+from mcp_server.cli.loops_view import ACTIVE, advice, lines, picture, share_passed
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -22,8 +22,10 @@ from mcp_server.cli.shared import (
     call_once,
     person,
     print_json,
+    print_result,
     print_table,
     say,
+    tabulate,
 )
 from mcp_server.cli.worktrees import landing, work
 
@@ -46,9 +48,6 @@ ThenRun = Annotated[bool, typer.Option("--run", help="Then have hosted agents dr
 Runner = Annotated[
     Literal["api", "claude-code", "codex"] | None, typer.Option(help="What runs its hosted agents.")
 ]
-
-
-ACTIVE = ("prd_drafting", "running")
 
 
 @loop.command()
@@ -77,12 +76,11 @@ def new(
     if runner and not then_run:
         raise MoorageError("INVALID_ARGUMENT", "--runner needs --run.", "Add it, or leave --runner out.")
     text = _text_of(requirement)
-    if not (brief or as_json) and (
-        openapi or len(text) < 600 or len(re.findall(r"(?m)^\s*(?:#+|[-*]|\d+\.) ", text)) >= 10
-    ):
-        why = "This reads as a specification or a small change, so --brief would spare it an eleven-page PRD."
-        say(why)
-        brief = sys.stdin.isatty() and typer.confirm("Use it?", default=True, err=True)
+    if not (brief or as_json) and _needs_no_prd(text, openapi):
+        say("This reads as a specification or a small change, so --brief would spare it an eleven-page PRD.")
+        if sys.stdin.isatty():
+            brief = typer.confirm("Use it?", default=True, err=True)
+    prd = "brief" if brief else "site"
     with person(root) as me:
         created = me.call(
             "devloop.create",
@@ -97,23 +95,29 @@ def new(
             regressionCommand=regression,
             testsPath=tests_path,
             baseRef=base,
-            prd="brief" if brief else "site",
+            prd=prd,
             tokenBudget=token_budget,
         )
         loop_id = created["project"]["id"]
-        said = f"Created {loop_id} on the branch {created['branch']}. {created.get('warning', '')}"
-        _conclude(me, loop_id, created, said, then_run, as_json, runner)
+        message = f"Created {loop_id} on the branch {created['branch']}. {created.get('warning', '')}"
+        _conclude(me, loop_id, created, message, then_run, as_json, runner)
+
+
+def _needs_no_prd(requirement: str, openapi: str | None) -> bool:
+    if openapi or len(requirement) < 600:
+        return True
+    headings_and_list_items = re.findall(r"(?m)^\s*(?:#+|[-*]|\d+\.) ", requirement)
+    return len(headings_and_list_items) >= 10
 
 
 def _text_of(argument: str) -> str:
     if argument != "-" and not argument.startswith("@"):
         return argument
     try:
-        data = (
-            sys.stdin.buffer.read(limited_files.MIB)
-            if argument == "-"
-            else limited_files.read_bytes(Path(argument[1:]).expanduser())
-        )
+        if argument == "-":
+            data = sys.stdin.buffer.read(limited_files.MIB)
+        else:
+            data = limited_files.read_bytes(Path(argument[1:]).expanduser())
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except (OSError, UnicodeDecodeError) as problem:
         raise MoorageError(
@@ -125,13 +129,14 @@ def _conclude(
     me: Person,
     loop_id: str,
     result: Data,
-    said: str,
+    message: str,
     then_run: bool,
     as_json: bool,
     runner: str | None = None,
 ) -> None:
+    """Report a change to a loop, start its hosted agents if that was asked, and say what comes next."""
     if not as_json:
-        say(said.strip())
+        say(message.strip())
     if then_run:
         try:
             result = {**result, "activity": me.call("devloop.run", loopId=loop_id, runner=runner)["activity"]}
@@ -157,9 +162,9 @@ def run(
     """Have hosted agents drive a loop, in the background. This needs a provider, Claude Code or Codex."""
     with person() as me:
         result = me.call("devloop.run", loopId=loop_id, parallel=parallel, runner=runner)
-    if as_json:
-        return print_json(result)
-    return say(f"Running as {result['activity']['id']}. Follow it: moorage loop watch {loop_id}")
+    print_result(
+        result, as_json, f"Running as {result['activity']['id']}. Follow it: moorage loop watch {loop_id}"
+    )
 
 
 @loop.command()
@@ -208,11 +213,15 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Show all that a loop has changed in the code."""
-    found = call_once("devloop.diff", loopId=loop_id, doc=doc, revs=rev and list(rev))
+    revisions = list(rev) if rev else None
+    result = call_once("devloop.diff", loopId=loop_id, doc=doc, revs=revisions)
     if as_json:
-        return print_json(found)
-    say(f"{found['title']}{'' if found['patch'] else ': nothing differs'}.")
-    return work.print_patch(found["patch"])
+        print_json(result)
+    elif result["patch"]:
+        say(f"{result['title']}.")
+        work.print_patch(result["patch"])
+    else:
+        say(f"{result['title']}: nothing differs.")
 
 
 @loop.command()
@@ -224,19 +233,21 @@ def land(
 ) -> None:
     """Send a shipped loop through the landing queue. Exits 1 unless it lands."""
     with person() as me:
-        result = landing.follow_landing(
-            me, me.call("devloop.land", loopId=loop_id, target=target, strategy=strategy), shown=not as_json
-        )
+        queued = me.call("devloop.land", loopId=loop_id, target=target, strategy=strategy)
+        result = landing.follow_landing(me, queued, shown=not as_json)
     if as_json:
         print_json(result)
     raise typer.Exit(not result["activity"].get("succeeded"))
 
 
 def _status(me: Person, loop_id: str) -> Data:
+    """With the units of all pages."""
     status = me.call("devloop.status", loopId=loop_id)
-    while cursor := status.pop("nextCursor", None):
-        more = me.call("devloop.status", loopId=loop_id, cursor=cursor)
-        status.update(units=status["units"] + more["units"], nextCursor=more.get("nextCursor"))
+    cursor = status.pop("nextCursor", None)
+    while cursor:
+        page = me.call("devloop.status", loopId=loop_id, cursor=cursor)
+        status["units"] += page["units"]
+        cursor = page.get("nextCursor")
     return status
 
 
@@ -248,25 +259,31 @@ def status(
     from rich.console import Console
 
     with person() as me:
-        if loop_id:
-            found = _status(me, loop_id)
-            return print_json(found) if as_json else Console().print(picture(found))
-        every = me.every("devloop.status", "loops")
-        unreadable = me.call("devloop.status").get("unreadable", [])
+        if not loop_id:
+            _list_loops(me, as_json=as_json)
+        elif as_json:
+            print_json(_status(me, loop_id))
+        else:
+            Console().print(picture(_status(me, loop_id)))
+
+
+def _list_loops(me: Person, *, as_json: bool) -> None:
+    loops = me.every("devloop.status", "loops")
+    unreadable = me.call("devloop.status").get("unreadable", [])
     if as_json:
-        return print_json({"loops": every, "unreadable": unreadable})
-    rows = (
-        (
-            *map(each.get, ("id", "name", "status")),
-            share_passed(each),
-            each["project"]["updated_at"][:16],
+        print_json({"loops": loops, "unreadable": unreadable})
+        return
+    rows = []
+    for summary in loops:
+        updated = summary["project"]["updated_at"][:16]
+        rows.append(
+            [summary.get("id"), summary.get("name"), summary.get("status"), share_passed(summary), updated]
         )
-        for each in every
-    )
     print_table(
         ("LOOP", "NAME", "STATUS", "PASSED", "UPDATED"), rows, "No loops. `moorage loop new` makes one."
     )
-    return say("\n".join(unreadable)) if unreadable else None
+    if unreadable:
+        say("\n".join(unreadable))
 
 
 @loop.command()
@@ -276,23 +293,35 @@ def watch(loop_id: LoopId, as_json: Json = False) -> None:
     from rich.live import Live
 
     console = Console()
-    last: Data | None = None
-    is_live = console.is_terminal and not as_json
-    with person() as me, Live(console=console, auto_refresh=False) if is_live else nullcontext() as screen:
+    previous: Data | None = None
+    with person() as me, ExitStack() as stack:
+        screen = None
+        if console.is_terminal and not as_json:
+            screen = stack.enter_context(Live(console=console, auto_refresh=False))
         while True:
-            now = _status(me, loop_id)
+            current = _status(me, loop_id)
             if screen:
-                screen.update(picture(now, max(console.height - 14, 5)), refresh=True)
-            elif now != last and as_json:
-                print(json.dumps(now, ensure_ascii=False), flush=True)
-            elif now != last:
-                told = lines(last) if last else {}
-                for line in (line for line in lines(now) if line not in told):
-                    say(line)
-            if now["project"]["status"] not in ACTIVE:
-                raise typer.Exit(0 if now["project"]["status"].startswith("shipped") else 3)
-            last = now
+                most_units = max(console.height - 14, 5)
+                screen.update(picture(current, most_units), refresh=True)
+            elif current != previous:
+                _print_change(previous, current, as_json=as_json)
+            state = current["project"]["status"]
+            if state not in ACTIVE:
+                raise typer.Exit(0 if state.startswith("shipped") else 3)
+            previous = current
             time.sleep(0.3)
+
+
+def _print_change(previous: Data | None, current: Data, *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(current, ensure_ascii=False), flush=True)
+        return
+    already_said = set()
+    if previous:
+        already_said = set(lines(previous))
+    for line in lines(current):
+        if line not in already_said:
+            say(line)
 
 
 @loop.command()
@@ -321,14 +350,17 @@ def resolve(
     """Answer a loop's question, change its budget or commands, close a bug, accept it or abandon it."""
     with person() as me:
         if action is None:
-            found = _status(me, loop_id)
+            current = _status(me, loop_id)
             if as_json:
-                return print_json({"escalation": found.get("escalation")})
-            return say("\n".join(advice(found)).strip() or "Nothing waits for you.")
+                print_json({"escalation": current.get("escalation")})
+            else:
+                say("\n".join(advice(current)).strip() or "Nothing waits for you.")
+            return
+        camel_case_action = re.sub(r"-(\w)", lambda match: match[1].upper(), action)
         result = me.call(
             "devloop.resolve",
             loopId=loop_id,
-            action=re.sub(r"-(\w)", lambda match: match[1].upper(), action),
+            action=camel_case_action,
             text=text,
             tokenBudget=token_budget,
             testCommand=test,
@@ -339,8 +371,8 @@ def resolve(
             bugId=bug,
             duplicateOf=duplicate_of,
         )
-        said = "\n".join([result["done"], *advice(_status(me, loop_id))])
-        return _conclude(me, loop_id, result, said, then_run, as_json)
+        message = "\n".join([result["done"], *advice(_status(me, loop_id))])
+        _conclude(me, loop_id, result, message, then_run, as_json)
 
 
 @loop.command()
@@ -356,9 +388,12 @@ def memories(
             result = me.call(
                 "devloop.resolve", action="deleteMemory", loopId=loop_id, agent=agent, topic=topic or None
             )
-            return print_json(result) if as_json else say(result["done"])
-        every = me.every("devloop.memories", "memories", loopId=loop_id)
-    if as_json:
-        return print_json({"memories": every})
-    rows = ((f"{each['agent']}/{each['topic']}", each["hits"], each["content"][:200]) for each in every)
-    return print_table(("MEMORY", "HITS", "CONTENT"), rows, "Nothing is remembered yet.")
+            print_result(result, as_json, result["done"])
+            return
+        remembered = me.every("devloop.memories", "memories", loopId=loop_id)
+    columns = {
+        "MEMORY": lambda memory: f"{memory['agent']}/{memory['topic']}",
+        "HITS": "hits",
+        "CONTENT": lambda memory: memory["content"][:200],
+    }
+    tabulate(remembered, "memories", as_json, columns, "Nothing is remembered yet.")

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
+ACTIVE = ("prd_drafting", "running")
+"""The states in which a loop has work for a driver."""
 COLOURS = {"passed": "green", "coding": "cyan", "testing": "cyan", "failed": "yellow", "blocked": "red"}
 
 
@@ -17,44 +19,67 @@ def share_passed(status: Data) -> str:
 
 def picture(status: Data, most_units: int | None = None) -> "RenderableType":
     from rich.console import Group
-    from rich.table import Table
     from rich.text import Text
 
     project = status["project"]
+    doing = _doing_by_unit(status)
+    parts: list[RenderableType] = [
+        Text(inert(f"{project['id']}  {project['name']}  {project['status']}"), "bold"),
+        Text(inert("\n".join(_head_lines(status, doing))) + "\n"),
+    ]
+    units = status["units"]
+    if most_units and len(units) > most_units:
+        # Those that have passed are the first to be left out, and then those that have not begun.
+        units = sorted(units, key=lambda unit: (unit["status"] == "passed", unit["status"] == "pending"))
+        units = units[:most_units]
+    if units:
+        parts += [_table_of(units, doing), Text()]
+    parts.append(Text(inert("\n".join(_foot_lines(status)))))
+    return Group(*parts)
+
+
+def _doing_by_unit(status: Data) -> dict[str | None, str]:
+    """What is being done now. Work that belongs to no unit is under None."""
     doing = {job.get("unitId"): f"{job['kind']} command ({job.get('activityId')})" for job in status["jobs"]}
     for agent in status["agents"]:
         if agent["status"] != "done":
             doing[agent.get("unitId")] = f"{agent['progress']} [{agent['status']}]"
-    table = Table("UNIT", "STATUS", "RETRIES", "NOW", box=None, header_style="bold", pad_edge=False)
-    units = status["units"]
-    if most_units and len(units) > most_units:
-        units = sorted(units, key=lambda unit: (unit["status"] == "passed", unit["status"] == "pending"))[
-            :most_units
-        ]
-    for unit in units:
-        now = doing.get(unit["id"]) or unit.get("reason") or ""
-        state = Text(unit["status"], COLOURS.get(unit["status"], "dim"))
-        table.add_row(unit["id"], state, f"{unit['retries']}/{unit['retry_budget']}", Text(inert(now)))
+    return doing
+
+
+def _head_lines(status: Data, doing: dict[str | None, str]) -> list[str]:
+    project = status["project"]
     head = [
         f"Branch {status['branch']}",
         f"Units passed {share_passed(status)} · L2 rounds {status['l2Rounds']}/{status['l2Budget']}",
         f"Hosted tokens {project['token_used']:,} of {project['token_budget']:,} (a client's own are not metered)",
         f"Files {status['dir']}",
-        *(
-            ["Nothing is driving it."]
-            if status["driver"] == "nobody" and project["status"] in ("running", "prd_drafting")
-            else []
-        ),
-        *([doing[None]] if None in doing else []),
     ]
+    if status["driver"] == "nobody" and project["status"] in ACTIVE:
+        head.append("Nothing is driving it.")
+    if None in doing:
+        head.append(doing[None])
+    return head
+
+
+def _table_of(units: list[Data], doing: dict[str | None, str]) -> "RenderableType":
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table("UNIT", "STATUS", "RETRIES", "NOW", box=None, header_style="bold", pad_edge=False)
+    for unit in units:
+        now = doing.get(unit["id"]) or unit.get("reason") or ""
+        state = Text(unit["status"], COLOURS.get(unit["status"], "dim"))
+        table.add_row(unit["id"], state, f"{unit['retries']}/{unit['retry_budget']}", Text(inert(now)))
+    return table
+
+
+def _foot_lines(status: Data) -> list[str]:
     foot = [f"Bug {bug['id']} ({bug['status']}): {bug['title']}" for bug in status["openBugs"]]
     foot += status.get("warnings", [])
-    foot += [f"Last: {event['summary']}" for event in status["recent"][:1]]
-    title = Text(inert(f"{project['id']}  {project['name']}  {project['status']}"), "bold")
-    middle: list[RenderableType] = [table, Text()] if units else []
-    return Group(
-        title, Text(inert("\n".join(head)) + "\n"), *middle, Text(inert("\n".join([*foot, *advice(status)])))
-    )
+    if status["recent"]:
+        foot.append(f"Last: {status['recent'][0]['summary']}")
+    return foot + advice(status)
 
 
 def advice(status: Data) -> list[str]:
@@ -62,8 +87,8 @@ def advice(status: Data) -> list[str]:
     if question := status.get("escalation"):
         extras = {"text": ' --text "…"', "tokenBudget": " --token-budget N", None: ""}
         ways = (
-            f"  {each['label']}: {command} {each['action']}{extras[each.get('needs')]}"
-            for each in question["answers"]
+            f"  {answer['label']}: {command} {answer['action']}{extras[answer.get('needs')]}"
+            for answer in question["answers"]
         )
         return [f"\nIt needs you. {question['reason']}", *ways]
     if status["project"]["status"] == "shipped":
@@ -74,13 +99,12 @@ def advice(status: Data) -> list[str]:
     return []
 
 
-def lines(status: Data) -> dict[str, None]:
+def lines(status: Data) -> list[str]:
     """For a pipe, which gets each line once, when it changes."""
-    return dict.fromkeys(
-        [
-            *(f"{unit['id']}: {unit['status']}" for unit in status["units"]),
-            *(f"{agent['progress']}: {agent['status']}" for agent in status["agents"]),
-            f"{status['project']['id']}: {status['project']['status']}",
-            *advice(status),
-        ]
-    )
+    with_repeats = [
+        *(f"{unit['id']}: {unit['status']}" for unit in status["units"]),
+        *(f"{agent['progress']}: {agent['status']}" for agent in status["agents"]),
+        f"{status['project']['id']}: {status['project']['status']}",
+        *advice(status),
+    ]
+    return list(dict.fromkeys(with_repeats))

@@ -29,7 +29,8 @@ def work(arguments: list[str]) -> int:
     workers.die_with_keeper()
     with open_host() as host:
         try:
-            return int(import_module(WORKERS[kind]).main(host, os.environ["MOORAGE_ACTIVITY_ID"], *rest))
+            worker = import_module(WORKERS[kind])
+            return int(worker.main(host, os.environ["MOORAGE_ACTIVITY_ID"], *rest))
         except MoorageError as error:
             print(f"{error.code}: {error.message} {error.recovery}")
             return 1
@@ -62,35 +63,47 @@ OPEN_FILES = 4096
 def main() -> None:
     if sys.platform == "win32":
         sys.exit("Moorage needs Linux or macOS. On Windows, install and run it inside WSL.")
-    import resource
-
     if home := os.environ.get("MOORAGE_HOME"):  # Servers, workers and commands each run from another folder.
         os.environ["MOORAGE_HOME"] = os.path.abspath(os.path.expanduser(home))
-    for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(
-                encoding="utf-8", errors="backslashreplace" if stream.writable() else "replace"
-            )
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each call in flight holds a few descriptors.
-    if 0 <= soft < OPEN_FILES:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
-    command, rest = sys.argv[1:2], sys.argv[2:]
-    if command != ["serve"]:  # Imports make many objects and no garbage, and the exit frees them all.
+    _use_utf8_streams()
+    _allow_more_open_files()
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
+    arguments = sys.argv[2:]
+    if command != "serve":  # Imports make many objects and no garbage, and the exit frees them all.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-    if command == ["serve"]:
+    if command == "serve":
         from mcp_server.cli.serve import serve
 
-        serve(rest)
-    elif command == ["hook"]:
+        serve(arguments)
+    elif command == "hook":
         from mcp_server.cli import quick_hook
 
         quick_hook.run()
-    elif command == ["worker"]:
-        sys.exit(work(rest))
-    elif command == ["timer"]:
-        sys.exit(run_timer_once(rest))
+    elif command == "worker":
+        sys.exit(work(arguments))
+    elif command == "timer":
+        sys.exit(run_timer_once(arguments))
     else:
         from mcp_server.cli.app import run
 
         run()
+
+
+def _use_utf8_streams() -> None:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            errors = "backslashreplace" if stream.writable() else "replace"
+            stream.reconfigure(encoding="utf-8", errors=errors)
+
+
+def _allow_more_open_files() -> None:
+    """Each call in flight holds a few descriptors. A negative limit means that there is none."""
+    import resource  # Windows lacks it, and must get as far as the message in `main`.
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
+        wanted = OPEN_FILES
+        if hard >= 0:
+            wanted = min(hard, OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -16,7 +16,7 @@ def session_key(given: str | None) -> str | None:
     return given or os.environ.get("MOORAGE_SESSION") or os.environ.get("CLAUDE_CODE_SESSION_ID") or None
 
 
-def serve(arguments: list[str]) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="moorage serve", description="The MCP server, on stdio.")
     parser.add_argument("--root", default=".", metavar="DIR", help="the project's folder (default: this one)")
     parser.add_argument(
@@ -32,9 +32,14 @@ def serve(arguments: list[str]) -> None:
         help="the highest risk that runs unasked",
     )
     parser.add_argument("--tool-names", choices=("underscores", "dots"), default="underscores")
+    return parser
+
+
+def serve(arguments: list[str]) -> None:
+    parser = _parser()
     options = parser.parse_args(arguments)
     try:
-        chosen = toolsets.choose(options.toolsets)
+        chosen_toolsets = toolsets.choose(options.toolsets)
     except MoorageError as error:
         parser.error(f"{error.message} {error.recovery}")
     if "${" in options.root:  # An empty or multi-root window leaves its variable unresolved.
@@ -46,7 +51,7 @@ def serve(arguments: list[str]) -> None:
     # Nothing that matters lives only in memory, so there is nothing to tidy on the way out.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     has_hooks = "MOORAGE_CLAUDE_PLUGIN" in os.environ
-    front = Front(tool_definitions(chosen, options.tool_names), has_hooks=has_hooks)
+    front = Front(tool_definitions(chosen_toolsets, options.tool_names), has_hooks=has_hooks)
     adopt_login_path = login_path.look_up()  # The user's shell starts while the SDK is imported.
 
     with quick_imports():
@@ -58,7 +63,7 @@ def serve(arguments: list[str]) -> None:
     server = create_server(
         options.root,
         session=session_key(options.session),
-        toolsets=chosen,
+        toolsets=chosen_toolsets,
         allow=options.allow,
         tool_names=options.tool_names,
         before_first_call=adopt_login_path,

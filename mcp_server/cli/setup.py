@@ -32,27 +32,35 @@ def install(
     client = known.named(name)
     if show and uninstall:
         raise MoorageError("INVALID_ARGUMENT", "--print and --uninstall exclude each other.", "Give one.")
-    choose(toolsets or "")
+    choose(toolsets or "")  # Only to refuse an unknown name before anything is written.
     project = None if user else _project(root)
     path = client.file(project)
     if show:
         print(f"For {path}:", file=sys.stderr)
-        print(configs.render(path, client.table, known.compose(client, project, {}, toolsets)), end="")
-    elif uninstall:
-        removed = configs.store(path, client.table, None)
-        say(f"Removed Moorage from {path}." if removed else f"{path} has no entry for Moorage.")
-    else:
-        old = configs.entry_in(path, client.table)
-        entry = known.compose(client, project, old or {}, toolsets)
-        if configs.store(path, client.table, entry, private=user):
-            say(f"{'Added Moorage to' if old is None else 'Updated Moorage in'} {path}.")
+        entry = known.compose(client, project, {}, toolsets)
+        print(configs.render(path, client.table, entry), end="")
+        return
+    if uninstall:
+        was_removed = configs.store(path, client.table, None)
+        if was_removed:
+            say(f"Removed Moorage from {path}.")
         else:
-            say(f"{path} is up to date.")
-        if project:
-            say("The entry holds this machine's paths, so keep it out of commits that others use.")
-        if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
-            say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
-        say(client.next_step)
+            say(f"{path} has no entry for Moorage.")
+        return
+    old_entry = configs.entry_in(path, client.table)
+    entry = known.compose(client, project, old_entry or {}, toolsets)
+    has_changed = configs.store(path, client.table, entry, private=user)
+    if not has_changed:
+        say(f"{path} is up to date.")
+    elif old_entry is None:
+        say(f"Added Moorage to {path}.")
+    else:
+        say(f"Updated Moorage in {path}.")
+    if project:
+        say("The entry holds this machine's paths, so keep it out of commits that others use.")
+    if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
+        say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
+    say(client.next_step)
 
 
 def _project(root: Path) -> Path:

@@ -1,11 +1,11 @@
-"""What all commands share: calling the gate as the person, and printing.
+"""What all commands share: their common options, calling the gate as the person, asking, and printing.
 
 Text from users and agents is never read as markup or as terminal codes.
 """
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,11 +18,30 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible, made_visible_in_json
 from mcp_server.catalog import command_words
 
+if TYPE_CHECKING:
+    from mcp_server.host.callers import Caller, Channel
+    from mcp_server.host.host import Host
+
+Data = dict[str, Any]
+HERE = Path(".")
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Root = Annotated[Path, typer.Option("--root", metavar="DIR", help="The project's folder.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
+ProjectOption = Annotated[
+    str | None, typer.Option("--project", metavar="ID", help="Default: the one at --root.")
+]
+Priority = Annotated[int | None, typer.Option(help="0, the most pressing, to 3.")]
 
 
 def inert(text: object) -> str:
     return made_visible(str(text))
+
+
+def join_present(separator: str, parts: Iterable[str | None]) -> str:
+    """Join the parts that are neither None nor empty."""
+    return separator.join(part for part in parts if part)
 
 
 def say(text: str) -> None:
@@ -35,8 +54,10 @@ def print_json(data: Any) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """The first column is never shortened, since people copy ids from it."""
-    if not (rows := list(rows)):
-        return say(empty)
+    rows = list(rows)
+    if not rows:
+        say(empty)
+        return
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -45,8 +66,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
     for position, heading in enumerate(headings):
         table.add_column(heading, no_wrap=position == 0, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(inert("" if cell is None else cell)) for cell in row))
-    return Console(width=None if sys.stdout.isatty() else 250).print(table)
+        cells = ["" if cell is None else inert(cell) for cell in row]
+        table.add_row(*map(Text, cells))
+    width = None if sys.stdout.isatty() else 250
+    Console(width=width).print(table)
 
 
 def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
@@ -55,16 +78,14 @@ def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
     else:
         recovery = command_words.recovery_of(error.to_wire()["error"])
         lines = [f"{error.code}: {error.message}", *error.side_effects, recovery]
-        print(inert("\n".join(filter(None, lines))), file=sys.stderr)
+        print(inert(join_present("\n", lines)), file=sys.stderr)
     sys.exit(1)
 
 
-if TYPE_CHECKING:
-    from mcp_server.host.callers import Caller, Channel
-    from mcp_server.host.host import Host
-
-Root = Annotated[Path, typer.Option("--root", metavar="DIR", help="The project's folder.")]
-HERE = Path(".")
+def confirm(question: str, yes: bool) -> None:
+    """Abort unless the person agrees. With no terminal to ask at, the command goes ahead."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(question, abort=True, err=True)
 
 
 @dataclass
@@ -86,6 +107,7 @@ class Person:
             yield from result[field]
 
     def every(self, operation: str, field: str, /, **arguments: Any) -> list[dict[str, Any]]:
+        """A list's items, with all its pages fetched at once."""
         return list(self.each(operation, field, **arguments))
 
 
@@ -98,12 +120,11 @@ def person(root: Path | None = None, key: str | None = None) -> Iterator[Person]
         yield Person(host, host.person(root, key=key))
 
 
-Data = dict[str, Any]
-Id = Annotated[str, typer.Argument(metavar="ID")]
-ProjectOption = Annotated[
-    str | None, typer.Option("--project", metavar="ID", help="Default: the one at --root.")
-]
-Priority = Annotated[int | None, typer.Option(help="0, the most pressing, to 3.")]
+def root_unless_named(project_id: str | None, root: Path) -> Path | None:
+    """A project that is named by its id needs no session at `root`."""
+    if project_id:
+        return None
+    return root
 
 
 def call_once(operation: str, root: Path | None = None, /, **arguments: Any) -> Data:
@@ -115,15 +136,24 @@ def print_result(result: Data, as_json: bool, *lines: str | None) -> None:
     if as_json:
         print_json(result)
     else:
-        say("\n".join(filter(None, lines)))
+        say(join_present("\n", lines))
 
 
 def tabulate(items: list[Data], field: str, as_json: bool, columns: Data, empty: str) -> None:
     """`columns` gives each heading a field's name, or a function of the item."""
     if as_json:
-        return print_json({field: items})
-    rows = ([cell(item) if callable(cell) else item.get(cell) for cell in columns.values()] for item in items)
-    return print_table(list(columns), rows, empty)
+        print_json({field: items})
+        return
+    rows = []
+    for item in items:
+        rows.append([_cell(item, column) for column in columns.values()])
+    print_table(list(columns), rows, empty)
+
+
+def _cell(item: Data, column: str | Callable[[Data], object]) -> object:
+    if callable(column):
+        return column(item)
+    return item.get(column)
 
 
 def local_time(stamp: str) -> str:

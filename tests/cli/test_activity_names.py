@@ -59,7 +59,8 @@ def test_a_name_is_this_worktrees_then_this_projects_and_never_another_projects(
 
     assert stopped(typed(nested, "stop", "web", "--json")) == {in_nested}
     again = typed(nested, "stop", "web", "--json")
-    assert stopped(again) == {in_nested} and in_beside in again.err, "a repeat stops no other worktree's"
+    assert stopped(again) == {in_nested}, "a repeat stops no other worktree's"
+    assert in_beside in again.err
     assert typed(repo, "logs", "web").out == "in beside\n"
 
     elsewhere = serve(other, "act-runner")

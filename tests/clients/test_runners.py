@@ -289,4 +289,6 @@ def test_its_own_file_tool_is_held_to_the_workspace(agents, repo, tmp_path):
 def test_devloop_ships_the_example(runner, tmp_path):
     command = [sys.executable, "-m", "examples.devloop.with_hosted_agents", str(tmp_path / "stage"), runner]
     done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0 and ": shipped" in done.stdout, done.stdout[-4000:] + done.stderr[-2000:]
+    output = done.stdout[-4000:] + done.stderr[-2000:]
+    assert done.returncode == 0, output
+    assert ": shipped" in done.stdout, output

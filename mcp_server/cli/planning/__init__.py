@@ -5,5 +5,7 @@ import typer
 from mcp_server.cli.planning import ideas, projects, tasks, workflows
 
 app = typer.Typer()
-for _name, _group in {"project": projects, "task": tasks, "idea": ideas, "workflow": workflows}.items():
-    app.add_typer(_group.app, name=_name)
+app.add_typer(projects.app, name="project")
+app.add_typer(tasks.app, name="task")
+app.add_typer(ideas.app, name="idea")
+app.add_typer(workflows.app, name="workflow")

@@ -15,13 +15,13 @@ Tags = Annotated[list[str] | None, typer.Option("--tag")]
 def _print_idea(result: Data, as_json: bool) -> None:
     idea = result["idea"]
     lines = ["{id}  {title}  {status}".format(**idea)]
-    if judged := idea.get("assessment"):
+    if assessment := idea.get("assessment"):
         lines += [
-            "{overall} of 10 ({recommendation}), by {evaluatedBy}: ".format(**judged)
-            + "feasibility {feasibility}, impact {impact}, urgency {urgency}".format(**judged),
-            *(f"+ {argument}" for argument in judged["argumentsFor"]),
-            *(f"- {argument}" for argument in judged["argumentsAgainst"]),
-            judged.get("note"),
+            "{overall} of 10 ({recommendation}), by {evaluatedBy}: ".format(**assessment)
+            + "feasibility {feasibility}, impact {impact}, urgency {urgency}".format(**assessment),
+            *(f"+ {argument}" for argument in assessment["argumentsFor"]),
+            *(f"- {argument}" for argument in assessment["argumentsAgainst"]),
+            assessment.get("note"),
         ]
     print_result(result, as_json, *lines)
 
@@ -30,13 +30,15 @@ def _print_idea(result: Data, as_json: bool) -> None:
 def list_ideas(status: str | None = None, as_json: Json = False) -> None:
     """Every idea, the best scored first."""
     with person() as me:
-        found = me.every("idea.list", "ideas", status=status)
+        ideas = me.every("idea.list", "ideas", status=status)
+    columns = {"ID": "id", "STATUS": "status", "SCORE": _score, "TITLE": "title", "PROJECT": "promotedTo"}
+    tabulate(ideas, "ideas", as_json, columns, "There are no such ideas.")
 
-    def score(idea: Data) -> str:
-        return "{overall} by {evaluatedBy}".format(**idea["assessment"]) if "assessment" in idea else ""
 
-    columns = {"ID": "id", "STATUS": "status", "SCORE": score, "TITLE": "title", "PROJECT": "promotedTo"}
-    tabulate(found, "ideas", as_json, columns, "There are no such ideas.")
+def _score(idea: Data) -> str:
+    if "assessment" not in idea:
+        return ""
+    return "{overall} by {evaluatedBy}".format(**idea["assessment"])
 
 
 @app.command("create")
@@ -48,9 +50,8 @@ def create_idea(
     as_json: Json = False,
 ) -> None:
     """Note an idea."""
-    _print_idea(
-        call_once("idea.create", title=title, description=description, tags=tags, priority=priority), as_json
-    )
+    result = call_once("idea.create", title=title, description=description, tags=tags, priority=priority)
+    _print_idea(result, as_json)
 
 
 @app.command("edit")

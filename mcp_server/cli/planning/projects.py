@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from mcp_server.cli.shared import HERE, Data, Id, Json, Root, call_once, person, print_result, tabulate
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Id,
+    Json,
+    Person,
+    Root,
+    call_once,
+    join_present,
+    person,
+    print_result,
+    root_unless_named,
+    say,
+    tabulate,
+)
 
 app = typer.Typer(help="Projects: their folders, stacks and completion.", no_args_is_help=True)
 
@@ -22,8 +36,11 @@ def _absolute(path: Path) -> str:
 
 
 def _folder(project: Data) -> str:
-    seen = project.get("availability", "available")
-    return str(project.get("path", "no folder")) + ("" if seen == "available" else f" ({seen})")
+    folder = str(project.get("path", "no folder"))
+    availability = project.get("availability", "available")
+    if availability == "available":
+        return folder
+    return f"{folder} ({availability})"
 
 
 def _completion(project: Data) -> str:
@@ -32,46 +49,48 @@ def _completion(project: Data) -> str:
 
 def _previewed(path: str) -> Data:
     """What a model makes of a folder, if the person wants to keep it."""
-    found = call_once("project.preview", path=path)
-    print_result(
-        found, False, path, found.get("description"), f"Stack: {', '.join(found['stack'])}", found.get("note")
-    )
-    keeps = typer.confirm("Save this description?", default=True, err=True)
-    return {field: found.get(field) for field in ("description", "stack")} if keeps else {}
+    preview = call_once("project.preview", path=path)
+    lines = [path, preview.get("description"), f"Stack: {', '.join(preview['stack'])}", preview.get("note")]
+    say(join_present("\n", lines))
+    if not typer.confirm("Save this description?", default=True, err=True):
+        return {}
+    return {"description": preview.get("description"), "stack": preview.get("stack")}
 
 
 def print_project(result: Data, as_json: bool) -> None:
     project = result["project"]
-    print_result(
-        result,
-        as_json,
+    description = project["description"]
+    if project.get("describedBy") == "model":
+        description += " (written by a model)"
+    lines = [
         "{id}  {name}  {lifecycle}, {stage}".format(**project),
-        project["description"] + (" (written by a model)" if project.get("describedBy") == "model" else ""),
+        description,
         f"Folder: {_folder(project)}",
-        f"Stack: {', '.join(project['stack'])}" if project["stack"] else None,
-        f"Tasks: {_completion(project)}",
-        f"If it has moved: moorage project bind {project['id']} DIR"
-        if project.get("availability") == "missing"
-        else None,
-        result.get("note"),
-    )
+    ]
+    if project["stack"]:
+        lines.append(f"Stack: {', '.join(project['stack'])}")
+    lines.append(f"Tasks: {_completion(project)}")
+    if project.get("availability") == "missing":
+        lines.append(f"If it has moved: moorage project bind {project['id']} DIR")
+    print_result(result, as_json, *lines, result.get("note"))
 
 
 @app.command("list")
 def list_projects(trash: Annotated[bool, typer.Option("--trash")] = False, as_json: Json = False) -> None:
     """Every project, with its completion."""
+    lifecycle = "trashed" if trash else "active"
     with person() as me:
-        found = me.every("project.list", "projects", lifecycle="trashed" if trash else "active")
+        projects = me.every("project.list", "projects", lifecycle=lifecycle)
     columns = {"ID": "id", "NAME": "name", "STAGE": "stage", "TASKS": _completion, "FOLDER": _folder}
-    tabulate(
-        found, "projects", as_json, columns, "The trash is empty." if trash else "There are no projects."
-    )
+    if_none = "The trash is empty." if trash else "There are no projects."
+    tabulate(projects, "projects", as_json, columns, if_none)
 
 
 @app.command("show")
 def show_project(project_id: OptionalId = None, root: Root = HERE, as_json: Json = False) -> None:
     """One project."""
-    print_project(call_once("project.get", None if project_id else root, projectId=project_id), as_json)
+    result = call_once("project.get", root_unless_named(project_id, root), projectId=project_id)
+    print_project(result, as_json)
 
 
 @app.command("create")
@@ -85,14 +104,13 @@ def create_project(
 ) -> None:
     """Make a project, with or without a folder."""
     fields: Data = {"name": name, "description": description, "stack": stack}
-    if describe and path and sys.stdin.isatty():
-        fields, describe = (
-            _previewed(_absolute(path)) | {key: value for key, value in fields.items() if value},
-            False,
-        )
-    print_project(
-        call_once("project.create", path=path and _absolute(path), describe=describe, **fields), as_json
-    )
+    folder = _absolute(path) if path else None
+    if describe and folder and sys.stdin.isatty():
+        given = {key: value for key, value in fields.items() if value}
+        fields = _previewed(folder) | given
+        describe = False  # The preview has asked the model already.
+    result = call_once("project.create", path=folder, describe=describe, **fields)
+    print_project(result, as_json)
 
 
 @app.command("edit")
@@ -109,31 +127,29 @@ def edit_project(
 ) -> None:
     """Change a project's fields."""
     fields = {"name": name, "description": description, "stage": stage, "stack": stack}
-    print_project(
-        call_once("project.update", None if project_id else root, projectId=project_id, **fields), as_json
-    )
+    result = call_once("project.update", root_unless_named(project_id, root), projectId=project_id, **fields)
+    print_project(result, as_json)
 
 
 @app.command("bind")
 def bind_project(project_id: Id, folder: Path, stack: Stack = None, as_json: Json = False) -> None:
     """Give a project its folder, or its new one after a move."""
-    print_project(
-        call_once("project.bind", projectId=project_id, path=_absolute(folder), stack=stack), as_json
-    )
+    result = call_once("project.bind", projectId=project_id, path=_absolute(folder), stack=stack)
+    print_project(result, as_json)
 
 
 @app.command()
 def discover(folder: Annotated[Path, typer.Argument()] = HERE, as_json: Json = False) -> None:
     """Find the projects under a folder. Nothing is stored."""
     with person() as me:
-        found = me.every("project.discover", "candidates", path=_absolute(folder))
+        candidates = me.every("project.discover", "candidates", path=_absolute(folder))
     columns = {
         "FOLDER": "path",
         "STACK": lambda item: ", ".join(item["stack"]),
         "PROJECT": "projectId",
         "PROBLEM": "problem",
     }
-    tabulate(found, "candidates", as_json, columns, "No project was found there.")
+    tabulate(candidates, "candidates", as_json, columns, "No project was found there.")
 
 
 @app.command("import")
@@ -147,36 +163,46 @@ def import_projects(
 ) -> None:
     """Make a project of each folder. Exits 1 if one that you named is skipped."""
     paths = list(map(_absolute, folders))
-    outcomes: Data = {"imported": [], "skipped": []}
-    batch = 3 if describe else 50  # So that each folder gets a model's full time.
+    imported: list[Data] = []
+    skipped: list[Data] = []
+    batch_size = 3 if describe else 50  # So that each folder gets a model's full time.
     with person() as me:
         if found_under:
-            found = [item for path in paths for item in me.every("project.discover", "candidates", path=path)]
-            paths = [item["path"] for item in found if "problem" not in item]
-            outcomes["skipped"] = [
-                {"path": item["path"], "note": item["problem"]} for item in found if "problem" in item
-            ]
-        previews = describe and sys.stdin.isatty()
-        for start in range(0, len(paths), batch):
-            result = me.call(
-                "project.import", paths=paths[start : start + batch], describe=describe and not previews
-            )
-            for item in result["imported"] if previews else ():
-                if kept := _previewed(item["path"]):
-                    me.call("project.update", projectId=item["projectId"], **kept)
-            outcomes = {outcome: items + result[outcome] for outcome, items in outcomes.items()}
-    print_result(
-        outcomes,
-        as_json,
-        *(
-            f"{item['projectId']}  {item['path']}  {item.get('note', '')}".rstrip()
-            for item in outcomes["imported"]
-        ),
-        *(f"Skipped: {item['note']}" for item in outcomes["skipped"]),
-        f"{len(outcomes['imported'])} imported, {len(outcomes['skipped'])} skipped.",
-    )
-    if outcomes["skipped"] and not found_under:
+            paths, skipped = _discover_under(me, paths)
+        for start in range(0, len(paths), batch_size):
+            result = _import_batch(me, paths[start : start + batch_size], describe=describe)
+            imported += result["imported"]
+            skipped += result["skipped"]
+    lines = [f"{item['projectId']}  {item['path']}  {item.get('note', '')}".rstrip() for item in imported]
+    lines += [f"Skipped: {item['note']}" for item in skipped]
+    lines.append(f"{len(imported)} imported, {len(skipped)} skipped.")
+    print_result({"imported": imported, "skipped": skipped}, as_json, *lines)
+    if skipped and not found_under:
         raise typer.Exit(1)
+
+
+def _discover_under(me: Person, folders: list[str]) -> tuple[list[str], list[Data]]:
+    """The paths that can be imported, and the candidates that are skipped for a problem."""
+    paths = []
+    skipped = []
+    for folder in folders:
+        for candidate in me.every("project.discover", "candidates", path=folder):
+            if "problem" in candidate:
+                skipped.append({"path": candidate["path"], "note": candidate["problem"]})
+            else:
+                paths.append(candidate["path"])
+    return paths, skipped
+
+
+def _import_batch(me: Person, paths: list[str], *, describe: bool) -> Data:
+    """At a terminal, the person sees each description before it is saved."""
+    if not (describe and sys.stdin.isatty()):
+        return me.call("project.import", paths=paths, describe=describe)
+    result = me.call("project.import", paths=paths, describe=False)
+    for item in result["imported"]:
+        if kept_fields := _previewed(item["path"]):
+            me.call("project.update", projectId=item["projectId"], **kept_fields)
+    return result
 
 
 @app.command()

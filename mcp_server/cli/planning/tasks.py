@@ -16,6 +16,7 @@ from mcp_server.cli.shared import (
     call_once,
     person,
     print_result,
+    root_unless_named,
     tabulate,
 )
 
@@ -29,20 +30,25 @@ DependsOn = Annotated[
 def _print_task(result: Data, as_json: bool) -> None:
     task = result["task"]
     marks = [mark for mark in ("archived", "deleted") if task[mark]]
-    print_result(
-        result,
-        as_json,
-        f"{task['id']}  {task['title']}  {', '.join([task['status'], *marks])}",
-        task["description"],
-        task["acceptance"] and f"Done when: {task['acceptance']}",
-        f"Waits for: {', '.join(task['waitingFor'])}" if task["waitingFor"] else None,
-        f"Review rounds: {task['reviewRounds']}" if task["reviewRounds"] else None,
-        f"Session {task['sessionId']}, in {task['workspace']['root']}" if "workspace" in task else None,
-        *(
-            "{at}  {fromStatus} -> {toStatus} by {actor}  ".format(**move) + move.get("note", "")
-            for move in reversed(result.get("history", []))
-        ),
-    )
+    lines = [f"{task['id']}  {task['title']}  {', '.join([task['status'], *marks])}", task["description"]]
+    if task["acceptance"]:
+        lines.append(f"Done when: {task['acceptance']}")
+    if task["waitingFor"]:
+        lines.append(f"Waits for: {', '.join(task['waitingFor'])}")
+    if task["reviewRounds"]:
+        lines.append(f"Review rounds: {task['reviewRounds']}")
+    if "workspace" in task:
+        lines.append(f"Session {task['sessionId']}, in {task['workspace']['root']}")
+    for move in reversed(result.get("history", [])):
+        lines.append("{at}  {fromStatus} -> {toStatus} by {actor}  ".format(**move) + move.get("note", ""))
+    print_result(result, as_json, *lines)
+
+
+def _dependencies(depends_on: list[str] | None) -> list[str] | None:
+    """`--depends-on ''` gives an empty list, which is not the same as leaving the option out."""
+    if depends_on is None:
+        return None
+    return [task_id for task_id in depends_on if task_id]
 
 
 @app.command("list")
@@ -55,17 +61,17 @@ def list_tasks(
     as_json: Json = False,
 ) -> None:
     """A project's tasks, and where each is being worked on."""
-    with person(None if project else root) as me:
-        found = me.every("task.list", "tasks", projectId=project, status=status, shelf=shelf, ready=ready)
+    with person(root_unless_named(project, root)) as me:
+        tasks = me.every("task.list", "tasks", projectId=project, status=status, shelf=shelf, ready=ready)
     columns = {
         "ID": "id",
         "STATUS": "status",
         "PRIORITY": "priority",
         "TITLE": "title",
         "ROUNDS": "reviewRounds",
+        "WORKSPACE": lambda task: task.get("workspace", {}).get("root"),
     }
-    where = {"WORKSPACE": lambda task: task.get("workspace", {}).get("root")}
-    tabulate(found, "tasks", as_json, {**columns, **where}, "There are no such tasks.")
+    tabulate(tasks, "tasks", as_json, columns, "There are no such tasks.")
 
 
 @app.command("show")
@@ -91,9 +97,10 @@ def create_task(
         "description": description,
         "acceptance": acceptance,
         "priority": priority,
-        "dependsOn": depends_on and list(filter(None, depends_on)),
+        "dependsOn": _dependencies(depends_on),
     }
-    _print_task(call_once("task.create", None if project else root, projectId=project, **fields), as_json)
+    result = call_once("task.create", root_unless_named(project, root), projectId=project, **fields)
+    _print_task(result, as_json)
 
 
 @app.command("edit")
@@ -115,7 +122,7 @@ def edit_task(
         "description": description,
         "acceptance": acceptance,
         "priority": priority,
-        "dependsOn": depends_on and list(filter(None, depends_on)),
+        "dependsOn": _dependencies(depends_on),
     }
     result = call_once(
         "task.update", taskId=task_id, sessionId=session, archived=archived, deleted=deleted, **fields

@@ -19,9 +19,11 @@ from mcp_server.cli.shared import (
     ProjectOption,
     Root,
     call_once,
+    join_present,
     person,
     print_json,
     print_result,
+    root_unless_named,
     say,
     tabulate,
 )
@@ -34,14 +36,12 @@ Detach = Annotated[bool, typer.Option("--detach", help="Return at once, rather t
 
 
 def _node_line(node: Data) -> str:
-    asks = node["state"] == "running" and "requestId" in node
-    advice = "moorage approve {requestId}, or moorage deny {requestId}".format(**node) if asks else ""
-    log = (
-        f"(moorage logs {node['activityId']})"
-        if "activityId" in node and node["state"] != "succeeded"
-        else ""
-    )
-    return "  ".join(filter(None, ["", node["id"], node["state"], node.get("error"), advice, log]))
+    parts = [node["id"], node["state"], node.get("error")]
+    if node["state"] == "running" and "requestId" in node:
+        parts.append(f"moorage approve {node['requestId']}, or moorage deny {node['requestId']}")
+    if "activityId" in node and node["state"] != "succeeded":
+        parts.append(f"(moorage logs {node['activityId']})")
+    return join_present("  ", parts)
 
 
 def _ending(execution: Data) -> list[str | None]:
@@ -53,28 +53,41 @@ def _follow(me: Person, result: Data, detach: bool, as_json: bool) -> None:
     execution = result["execution"]
     if not as_json:
         say(f"Started {execution['id']}. To cancel it: moorage stop {execution['activityId']}")
-    told: set[str] = set()
-    while not detach:
-        for line in (_node_line(node) for node in result["nodes"] if node["state"] != "pending"):
-            if line not in told and not as_json:
-                say(line)
-            told.add(line)
+    if detach:
+        if as_json:
+            print_json(result)
+        return
+    already_said: set[str] = set()
+    while True:
+        if not as_json:
+            _say_new_lines(result["nodes"], already_said)
         if result["execution"]["state"] != "running":
-            print_result(result, as_json, *_ending(result["execution"]))
-            raise typer.Exit(result["execution"]["state"] != "succeeded")
+            break
         time.sleep(0.2)
         result = me.call("workflow.status", executionId=execution["id"])
-    if as_json:
-        print_json(result)
+    print_result(result, as_json, *_ending(result["execution"]))
+    raise typer.Exit(result["execution"]["state"] != "succeeded")
+
+
+def _say_new_lines(nodes: list[Data], already_said: set[str]) -> None:
+    for node in nodes:
+        line = _node_line(node)
+        if node["state"] != "pending" and line not in already_said:
+            say(line)
+            already_said.add(line)
 
 
 def _definition(file: Path) -> Data:
     try:
         text = limited_files.read_text(file)
-        data = json.loads(text) if file.suffix.lower() == ".json" else tomllib.loads(text)
+        if file.suffix.lower() == ".json":
+            data = json.loads(text)
+        else:
+            data = tomllib.loads(text)
         if not isinstance(data, dict) or not isinstance(data.get("config", {}), dict):
             raise ValueError("it, and its config, must be objects")
-        if unknown := sorted(set(data) - {"name", "template", "nodes", "config"}):
+        unknown = sorted(set(data) - {"name", "template", "nodes", "config"})
+        if unknown:
             raise ValueError(f"unknown key {', '.join(unknown)} (it takes name, template, nodes and config)")
     except (OSError, ValueError, RecursionError) as problem:
         raise MoorageError(
@@ -96,7 +109,9 @@ def _root_for(task_id: str) -> Path:
             f"Give it one: moorage project bind {project_id} DIR",
         )
     folder = Path(project["path"])
-    return HERE if primary_of(locate(HERE)) == primary_of(locate(folder)) else folder
+    if primary_of(locate(HERE)) == primary_of(locate(folder)):
+        return HERE
+    return folder
 
 
 @app.command("run")
@@ -112,24 +127,30 @@ def run_workflow(
     as_json: Json = False,
 ) -> None:
     """Run a workflow. Exits 0 if it succeeds."""
-    definition: Data = (
-        {"template": what} if what in ("start", "review", "accept") else _definition(Path(what))
-    )
-    given = {name: value for name, value in {"command": command, "gate": gate}.items() if value}
-    definition["config"] = definition.get("config", {}) | given
+    definition: Data
+    if what in ("start", "review", "accept"):
+        definition = {"template": what}
+    else:
+        definition = _definition(Path(what))
+    config = definition.setdefault("config", {})
+    if command:
+        config["command"] = command
+    if gate:
+        config["gate"] = gate
     if task and root == HERE:
         root = _root_for(task)
     with person(root) as me:
-        _follow(me, me.call("workflow.start", taskId=task, **definition), detach, as_json)
+        started = me.call("workflow.start", taskId=task, **definition)
+        _follow(me, started, detach, as_json)
 
 
 @app.command("list")
 def list_workflows(project: ProjectOption = None, root: Root = HERE, as_json: Json = False) -> None:
     """A project's executions, newest first."""
-    with person(None if project else root) as me:
-        found = me.every("workflow.list", "executions", projectId=project)
+    with person(root_unless_named(project, root)) as me:
+        executions = me.every("workflow.list", "executions", projectId=project)
     columns = {"ID": "id", "NAME": "name", "STATE": "state", "TASK": "taskId", "STARTED": "startedAt"}
-    tabulate(found, "executions", as_json, columns, "No workflow has run.")
+    tabulate(executions, "executions", as_json, columns, "No workflow has run.")
 
 
 @app.command("show")
@@ -150,4 +171,5 @@ def resume(
 ) -> None:
     """Go on with an interrupted or cancelled execution. What has finished is not done again."""
     with person() as me:
-        _follow(me, me.call("workflow.resume", executionId=execution_id, rerun=rerun), detach, as_json)
+        resumed = me.call("workflow.resume", executionId=execution_id, rerun=rerun)
+        _follow(me, resumed, detach, as_json)

@@ -16,6 +16,7 @@ from mcp_server.cli.shared import (
     Person,
     Root,
     call_once,
+    confirm,
     local_time,
     person,
     print_json,
@@ -23,7 +24,7 @@ from mcp_server.cli.shared import (
     print_table,
     say,
 )
-from mcp_server.cli.worktrees.names import chosen, confirm, inside
+from mcp_server.cli.worktrees.names import chosen, inside
 
 app = typer.Typer()
 OFFERED = 10
@@ -38,26 +39,25 @@ def checkpoint(
     """Save this checkout's files now."""
     result = call_once("workspace.checkpoint", root, message=message)
     taken = result["checkpoint"]
-    print_result(
-        result,
-        as_json,
-        f"{taken['id']} holds {taken['files']:,} files.",
-        ("skipped" in taken and f"Skipped: {', '.join(taken['skipped'])}") or None,
-    )
+    lines = [f"{taken['id']} holds {taken['files']:,} files."]
+    if "skipped" in taken:
+        lines.append(f"Skipped: {', '.join(taken['skipped'])}")
+    print_result(result, as_json, *lines)
 
 
-def _print(listed: list[Data], losses: dict[str, int], empty: str, *, numbered: bool = False) -> None:
-    rows = (
-        [
-            f"{number}  {each['id']}" if numbered else each["id"],
-            local_time(each["at"]),
-            each.get("head", "")[:10],
-            each["files"],
-            each["reason"][:70],
-            f"<- before a loss of {losses[each['id']]}" if each["id"] in losses else "",
-        ]
-        for number, each in enumerate(listed, 1)
-    )
+def _print_checkpoints(
+    listed: list[Data], losses: dict[str, int], empty: str, *, numbered: bool = False
+) -> None:
+    rows = []
+    for number, taken in enumerate(listed, 1):
+        name = taken["id"]
+        if numbered:
+            name = f"{number}  {name}"
+        loss = ""
+        if taken["id"] in losses:
+            loss = f"<- before a loss of {losses[taken['id']]}"
+        head = taken.get("head", "")[:10]
+        rows.append([name, local_time(taken["at"]), head, taken["files"], taken["reason"][:70], loss])
     print_table(("ID", "TAKEN", "HEAD", "FILES", "REASON", ""), rows, empty)
 
 
@@ -75,15 +75,21 @@ def checkpoints(
 ) -> None:
     """List this checkout's saved states, newest first."""
     with person(root) as me:
-        asked = {"path": path and inside(chosen(me, None), path), "limit": 1000}
-        listed = list(islice(me.each("workspace.checkpoints", "checkpoints", **asked), limit + 1))
+        path_in_checkout = None
+        if path:
+            path_in_checkout = inside(chosen(me, None), path)
+        newest_first = me.each("workspace.checkpoints", "checkpoints", path=path_in_checkout, limit=1000)
+        listed = list(islice(newest_first, limit + 1))  # One more tells whether there are more.
         unprotected = me.call("session.status").get("unprotected")
     if as_json:
-        return print_json({"checkpoints": listed[:limit], "unprotected": unprotected})
-    _print(listed[:limit], {} if path else _before_losses(listed), "There are none.")
+        print_json({"checkpoints": listed[:limit], "unprotected": unprotected})
+        return
+    losses = {} if path else _before_losses(listed)
+    _print_checkpoints(listed[:limit], losses, "There are none.")
     if len(listed) > limit:
         say(f"These are the newest {limit}. --limit shows more.")
-    return say(unprotected) if unprotected else None
+    if unprotected:
+        say(unprotected)
 
 
 @app.command()
@@ -102,16 +108,21 @@ def undo(
     """Put files back as they were at a checkpoint. It shows what will change first, and can itself be undone."""
     with person(root) as me:
         workspace = chosen(me, None)
-        asked: Data = {
+        paths_in_checkout = None
+        if paths is not None:
+            paths_in_checkout = [inside(workspace, path) for path in paths]
+        checkpoint_id = to or _choose(me, paths_in_checkout, yes=yes, shown=not as_json)
+        arguments: Data = {
             "workspaceId": workspace["id"],
-            "paths": paths and [inside(workspace, each) for each in paths],
+            "paths": paths_in_checkout,
             "moveBranch": move_branch,
+            "checkpointId": checkpoint_id,
         }
-        asked["checkpointId"] = to or _choose(me, asked["paths"], yes=yes, shown=not as_json)
         if not as_json:
-            say(_preview(me.call("workspace.previewUndo", **asked), asked["checkpointId"], move_branch))
+            plan = me.call("workspace.previewUndo", **arguments)
+            say(_preview(plan, checkpoint_id, move_branch))
         confirm("Go ahead?", yes)
-        result = me.call("workspace.undo", **asked)
+        result = me.call("workspace.undo", **arguments)
     redo = ["moorage", "undo", "--to", result["checkpointId"]]
     if move_branch:
         redo.append("--move-branch")
@@ -130,7 +141,9 @@ def undo(
 
 def _preview(plan: Data, checkpoint_id: str, move_branch: bool) -> str:
     verbs = {"restored": "restore", "removed": "remove ", "kept": "keep   ", "missing": "NOT bring back"}
-    lines = [f"  {verb} {path}" for key, verb in verbs.items() for path in plan.get(key, ())]
+    lines = []
+    for key, verb in verbs.items():
+        lines += [f"  {verb} {path}" for path in plan.get(key, ())]
     if move_branch:
         lines.append("  put the branch back")
     if not lines:
@@ -142,43 +155,50 @@ def _preview(plan: Data, checkpoint_id: str, move_branch: bool) -> str:
 
 def _likeliest(listed: list[Data]) -> tuple[int, bool]:
     """The position of the checkpoint before the last loss, and whether no work has come since that loss."""
-    wreck = next((position for position, each in enumerate(listed[:-1]) if "lost" in each), 0)
+    wreck = next((position for position, taken in enumerate(listed[:-1]) if "lost" in taken), 0)
     before = wreck + 1
     for later, earlier in pairwise(listed[before:]):  # A wreck may take several commands, which only lose.
         only_lost = 0 < later["changed"] <= later.get("lost", 0) and later.get("head") == earlier.get("head")
         if not only_lost or earlier["reason"].startswith("before undoing"):
             break
         before += 1
-    return before, not any(each["changed"] for each in listed[:wreck])
+    has_work_since = any(taken["changed"] for taken in listed[:wreck])
+    return before, not has_work_since
 
 
 def _choose(me: Person, paths: list[str] | None, *, yes: bool, shown: bool) -> str:
     """The newest checkpoint is often of the wreck, so the one before the last loss comes first."""
     result = me.call("workspace.checkpoints", limit=1000)
-    listed, losses = result["checkpoints"], _before_losses(result["checkpoints"])
+    listed = result["checkpoints"]
     likeliest, is_certain = _likeliest(listed)
-    offered = sorted(listed[1:], key=lambda each: each is not listed[likeliest])
+    # The sort is stable, so the others stay newest first.
+    offered = sorted(listed[1:], key=lambda taken: taken is not listed[likeliest])
     if paths and len(paths) == 1:
         versions = me.call("workspace.checkpoints", path=paths[0], limit=OFFERED + 1)["checkpoints"]
-        offered, is_certain = [each for each in versions if each["id"] != listed[0]["id"]], True
+        offered = [version for version in versions if version["id"] != listed[0]["id"]]
+        is_certain = True
     if not offered:
         raise MoorageError(
             "NOT_FOUND", "There is no earlier checkpoint to go back to.", result.get("unprotected", "")
         )
+    offered = offered[:OFFERED]
     if shown:
-        _print(offered[:OFFERED], losses, "", numbered=True)
-    if not (is_certain if yes else sys.stdin.isatty()):
-        why = (
-            "Files have changed since the last loss, so you must choose."
-            if yes
-            else "No checkpoint was chosen."
-        )
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            f"{why} Nothing was changed.",
-            f"Run `moorage undo --to {offered[0]['id']}`, or with another id.",
-        )
-    number = 1 if yes else typer.prompt("Which one", default=1, type=int, err=True)
-    if not 1 <= number <= len(offered[:OFFERED]):
+        _print_checkpoints(offered, _before_losses(listed), "", numbered=True)
+    if yes and is_certain:
+        return str(offered[0]["id"])
+    if yes:
+        raise _not_chosen("Files have changed since the last loss, so you must choose.", offered[0])
+    if not sys.stdin.isatty():
+        raise _not_chosen("No checkpoint was chosen.", offered[0])
+    number = typer.prompt("Which one", default=1, type=int, err=True)
+    if not 1 <= number <= len(offered):
         raise MoorageError("INVALID_ARGUMENT", f"The list has no number {number}.", "Nothing was changed.")
     return str(offered[number - 1]["id"])
+
+
+def _not_chosen(why: str, suggested: Data) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT",
+        f"{why} Nothing was changed.",
+        f"Run `moorage undo --to {suggested['id']}`, or with another id.",
+    )

@@ -7,7 +7,7 @@ import typer
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import command_words
-from mcp_server.cli.activities import log_pages
+from mcp_server.cli.log_reading import log_pages
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -15,11 +15,11 @@ from mcp_server.cli.shared import (
     Person,
     Root,
     inert,
+    join_present,
     person,
     print_json,
     say,
 )
-from mcp_server.cli.worktrees.lifecycle import outcome_of, remove
 from mcp_server.cli.worktrees.names import (
     NAMING,
     Name,
@@ -28,6 +28,8 @@ from mcp_server.cli.worktrees.names import (
     chosen,
     label,
 )
+from mcp_server.cli.worktrees.removal import outcome_of, remove
+from mcp_server.cli.worktrees.work import setup_lines
 
 app = typer.Typer()
 TargetOption = Annotated[
@@ -56,68 +58,70 @@ def sync(
     """Bring a worktree up to date with its target, with its uncommitted work. Exits 1 on a conflict."""
     if everything and (name or abort):
         raise MoorageError("INVALID_ARGUMENT", "--all takes no name, and no --abort.", "Give one of them.")
+    arguments: Data = {
+        "target": target,
+        "strategy": strategy,
+        "fetch": fetch,
+        "resolve": resolve,
+        "abort": abort,
+    }
     outcomes: list[Data] = []
     with person(root) as me:
-        for workspace in (
-            [each for each in all_worktrees(me) if each["availability"] == "available"]
-            if everything
-            else [chosen(me, name)]
-        ):
-            asked: Data = {
-                "target": target,
-                "strategy": strategy,
-                "fetch": fetch and all(each["state"] in ("skipped", "refused") for each in outcomes),
-                "resolve": resolve,
-                "abort": abort,
-            }
-            outcome = (
-                _sync_one(me, workspace, asked)
-                if everything
-                else me.call("workspace.sync", workspaceId=workspace["id"], **asked)
-            )
+        if everything:
+            workspaces = [
+                worktree for worktree in all_worktrees(me) if worktree["availability"] == "available"
+            ]
+        else:
+            workspaces = [chosen(me, name)]
+        for workspace in workspaces:
+            if everything:
+                outcome = _sync_one_of_many(me, workspace, arguments)
+            else:
+                outcome = me.call("workspace.sync", workspaceId=workspace["id"], **arguments)
+            if outcome["state"] not in ("skipped", "refused"):
+                arguments["fetch"] = False  # One fetch serves them all.
             outcomes.append({"workspaceId": workspace["id"], **outcome})
             if not as_json:
                 say(f"{label(workspace)}: {_sync_words(outcome)}")
-    if as_json:
-        print_json({"worktrees": outcomes} if everything else outcomes[0])
-    raise typer.Exit(any(each["state"] in ("conflict", "refused") for each in outcomes))
+    if as_json and everything:
+        print_json({"worktrees": outcomes})
+    elif as_json:
+        print_json(outcomes[0])
+    raise typer.Exit(any(outcome["state"] in ("conflict", "refused") for outcome in outcomes))
 
 
-def _sync_one(me: Person, workspace: Data, asked: Data) -> Data:
+def _sync_one_of_many(me: Person, workspace: Data, arguments: Data) -> Data:
+    """A refusal is an outcome here, so that the other worktrees still have their turn."""
     from mcp_server.workspaces.loss.still_in_use import others_working_in
 
     if others_working_in(me.host, workspace["id"], me.caller.session_id):
         return {"state": "skipped", "note": "A session is working there."}
     try:
-        return me.call("workspace.sync", workspaceId=workspace["id"], **asked)
+        return me.call("workspace.sync", workspaceId=workspace["id"], **arguments)
     except MoorageError as error:
         return {"state": "refused", "note": error.message}
 
 
 def _sync_words(outcome: Data) -> str:
-    words = {"current": "is up to date with", "synced": "synced with", "conflict": "conflicts with"}
-    first = (
-        f"{words[outcome['state']]} {outcome['target']}."
-        if outcome["state"] in words
-        else f"{outcome['state']}."
-    )
-    note = (
-        outcome.get("note", "")
-        .replace('strategy "merge"', "--strategy merge")
-        .replace("abort the sync", "use --abort")
-    )
-    if "The commits are through" in note:
-        first = "has a conflict."
+    note = outcome.get("note", "")
+    note = note.replace('strategy "merge"', "--strategy merge")
+    note = note.replace("abort the sync", "use --abort")
     if note.startswith("Nothing was changed"):
         note += " --resolve leaves markers for you to resolve."
-    setup = (
-        f"Set-up is running: moorage logs -f {outcome['setupActivityId']}"
-        if "setupActivityId" in outcome
-        else ""
-    )
-    return "\n  ".join(
-        filter(None, ["" if "aborted" in note else first, *outcome.get("paths", ()), note, setup])
-    )
+    lines = [_sync_headline(outcome, note), *outcome.get("paths", ()), note, *setup_lines(outcome)]
+    return join_present("\n  ", lines)
+
+
+def _sync_headline(outcome: Data, note: str) -> str:
+    if "aborted" in note:
+        return ""
+    if "The commits are through" in note:
+        return "has a conflict."
+    verbs = {"current": "is up to date with", "synced": "synced with", "conflict": "conflicts with"}
+    state = outcome["state"]
+    if state in verbs:
+        return f"{verbs[state]} {outcome['target']}."
+    return f"{state}."
 
 
 def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
@@ -132,8 +136,9 @@ def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
 def check(name: Name = None, target: TargetOption = None, root: Root = HERE, as_json: Json = False) -> None:
     """Run the project's check on a worktree's commits, on top of its target. Nothing lands."""
     with person(root) as me:
+        workspace_id = chosen(me, name)["id"]
         queued = me.call(
-            "workspace.land", workspaceId=chosen(me, name)["id"], target=target, checkOnly=True, waitSeconds=0
+            "workspace.land", workspaceId=workspace_id, target=target, checkOnly=True, waitSeconds=0
         )
         result = follow_landing(me, queued, shown=not as_json)
     if as_json:
@@ -169,20 +174,25 @@ def land(
     if push and pull_request:
         raise MoorageError("INVALID_ARGUMENT", "--push and --pr exclude each other.", "Give one of them.")
     with person(root) as me:
-        picked = [chosen(me, name) for name in names or [""]]
-        asked = {
+        picked = [chosen(me, name) for name in names or ()]
+        if not picked:
+            picked.append(chosen(me, None))
+        options = {
             "target": target,
             "strategy": strategy,
             "message": message,
             "push": push,
             "unchecked": unchecked,
         }
-        by_id: dict[str, Data] = {}
+        results_by_id: dict[str, Data] = {}
+        is_only_one = len(picked) == 1
         for wave in _parents_first(me, picked, target):
             for workspace in wave:
-                by_id[workspace["id"]] = _queue(me, workspace, asked, pull_request, only_one=len(picked) == 1)
+                results_by_id[workspace["id"]] = _queue(
+                    me, workspace, options, pull_request, only_one=is_only_one
+                )
             for workspace in wave:
-                result = by_id[workspace["id"]]
+                result = results_by_id[workspace["id"]]
                 lines = _see_to_its_end(me, workspace, result, shown=not as_json)
                 if result["ok"] and pull_request:
                     result |= me.call("workspace.openPullRequest", workspaceId=workspace["id"], target=target)
@@ -191,19 +201,18 @@ def land(
                     lines.append(_clean_up(me, workspace, result))
                 if lines and not as_json:
                     say("\n".join(lines))
-        results = [by_id[workspace["id"]] for workspace in picked]
+    unfinished = [label(workspace) for workspace in picked if not results_by_id[workspace["id"]]["ok"]]
     if as_json:
-        print_json({"landings": results})
-    elif len(picked) > 1:
-        unfinished = [label(workspace) for workspace in picked if not by_id[workspace["id"]]["ok"]]
-        if unfinished:
-            say(f"Not all went well. See above for: {', '.join(unfinished)}.")
-    raise typer.Exit(not all(each["ok"] for each in results))
+        print_json({"landings": [results_by_id[workspace["id"]] for workspace in picked]})
+    elif unfinished and len(picked) > 1:
+        say(f"Not all went well. See above for: {', '.join(unfinished)}.")
+    raise typer.Exit(bool(unfinished))
 
 
 def _parents_first(me: Person, picked: list[Data], target: str | None) -> list[list[Data]]:
     """Groups that can be queued together. A child waits for its parent, whose target it then takes."""
-    waiting = list({workspace["id"]: workspace for workspace in picked}.values())
+    by_id = {workspace["id"]: workspace for workspace in picked}  # One may have been named twice.
+    waiting = list(by_id.values())
     if target or len(waiting) == 1:
         return [waiting]
     listed = all_worktrees(me, work=True)
@@ -212,8 +221,9 @@ def _parents_first(me: Person, picked: list[Data], target: str | None) -> list[l
     while waiting:
         branches = {workspace.get("branch", "") for workspace in waiting}
         ready = [workspace for workspace in waiting if parent_of.get(workspace["id"]) not in branches]
-        waves.append(ready or waiting)
-        waiting = [workspace for workspace in waiting if workspace not in waves[-1]]
+        wave = ready or waiting  # None is ready if their targets form a ring.
+        waves.append(wave)
+        waiting = [workspace for workspace in waiting if workspace not in wave]
     return waves
 
 
@@ -231,10 +241,11 @@ def _see_to_its_end(me: Person, workspace: Data, result: Data, *, shown: bool) -
     return []
 
 
-def _queue(me: Person, workspace: Data, asked: Data, pull_request: bool, *, only_one: bool) -> Data:
+def _queue(me: Person, workspace: Data, options: Data, pull_request: bool, *, only_one: bool) -> Data:
+    """Among several landings a refusal is returned, under "error", so that the others go on."""
     try:
         return me.call(
-            "workspace.land", workspaceId=workspace["id"], checkOnly=pull_request, waitSeconds=0, **asked
+            "workspace.land", workspaceId=workspace["id"], checkOnly=pull_request, waitSeconds=0, **options
         )
     except MoorageError as error:
         if pull_request and error.details.get("noCheck"):

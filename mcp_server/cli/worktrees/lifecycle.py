@@ -1,8 +1,7 @@
-"""`moorage worktrees`, `cleanup`, `restore`, `rescues` and `init`."""
+"""`moorage worktrees`, `cleanup`, `restore`, `rescues`, `forget` and `init`."""
 
 import os
 import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +9,14 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.catalog import command_words
 from mcp_server.cli.shared import (
     HERE,
     Data,
     Json,
     Person,
     Root,
+    Yes,
+    confirm,
     inert,
     person,
     print_json,
@@ -24,8 +24,10 @@ from mcp_server.cli.shared import (
     print_table,
     say,
 )
-from mcp_server.cli.worktrees.names import NAMING, Fetch, Yes, all_worktrees, confirm, fitting, named
-from mcp_server.cli.worktrees.work import work_columns
+from mcp_server.cli.worktrees.names import NAMING, Fetch, all_worktrees, fitting, named, not_removed
+from mcp_server.cli.worktrees.removal import blocker_lines, outcome_of, remove
+from mcp_server.cli.worktrees.status import WORK_HEADINGS, note_cell, work_cells
+from mcp_server.cli.worktrees.work import setup_lines
 
 app = typer.Typer()
 
@@ -36,23 +38,34 @@ def _inspected(me: Person, worktrees: list[Data], fetch: bool) -> list[Data]:
     def inspect(worktree: Data, fetch: bool = False) -> Data:
         return {**worktree, **me.call("workspace.inspectCleanup", workspaceId=worktree["id"], fetch=fetch)}
 
+    if not worktrees:
+        return []
+    first = inspect(worktrees[0], fetch)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return [*(inspect(first, fetch) for first in worktrees[:1]), *pool.map(inspect, worktrees[1:])]
+        return [first, *pool.map(inspect, worktrees[1:])]
 
 
 def _delivery(row: Data) -> str:
     delivery = row.get("delivery", {})
-    return "?" if delivery.get("checked") is False else str(delivery.get("state", ""))
+    if delivery.get("checked") is False:
+        return "?"
+    return str(delivery.get("state", ""))
 
 
-def _blocker_lines(blockers: list[Data]) -> list[str]:
+def _worktree_cells(row: Data) -> list[object]:
+    blocker_codes = dict.fromkeys(blocker["code"] for blocker in row.get("blockers", ()))
+    path = row["root"]
+    if row["availability"] != "available":
+        path += f" ({row['availability']})"
     return [
-        line
-        for blocker in blockers
-        for line in (
-            f"  {blocker['code']}: {command_words.for_a_person(blocker['detail'], blocker.get('next'))}",
-            *(f"    {p}" for p in blocker.get("paths", ())),
-        )
+        row["id"],
+        f"{row.get('operation', '')} {row.get('branch', '(detached)')}".strip(),
+        *work_cells(row),
+        note_cell(row),
+        _delivery(row),
+        row["activities"] if row["activities"] else "",
+        ", ".join(blocker_codes),
+        path,
     ]
 
 
@@ -65,9 +78,10 @@ def worktrees(
 ) -> None:
     """List the project's worktrees: what has been delivered, what runs there, and what blocks cleanup."""
     with person(root) as me:
-        known = all_worktrees(me, work=True)
-        rows = _inspected(me, [each for each in known if each["availability"] != "removed"], fetch)
-    rows += [each for each in known if show_removed and each["availability"] == "removed"]
+        listed = all_worktrees(me, work=True)
+        rows = _inspected(me, not_removed(listed), fetch)
+    if show_removed:
+        rows += [worktree for worktree in listed if worktree["availability"] == "removed"]
     for row in rows:
         row.pop("binding", None)
         row["activities"] = sum(
@@ -75,26 +89,12 @@ def worktrees(
             for blocker in row.get("blockers", ())
         )
     if as_json:
-        return print_json({"worktrees": rows})
-    print_table(
-        ("ID", "BRANCH", *work_columns({}), "DELIVERY", "ACTIVITIES", "BLOCKERS", "PATH"),
-        (
-            (
-                row["id"],
-                f"{row.get('operation', '')} {row.get('branch', '(detached)')}".strip(),
-                *work_columns(row).values(),
-                _delivery(row),
-                row["activities"] or "",
-                ", ".join(Counter(blocker["code"] for blocker in row.get("blockers", ()))),
-                row["root"] + ("" if row["availability"] == "available" else f" ({row['availability']})"),
-            )
-            for row in rows
-        ),
-        "This project has no worktrees.",
-    )
+        print_json({"worktrees": rows})
+        return
+    headings = ("ID", "BRANCH", *WORK_HEADINGS, "NOTE", "DELIVERY", "ACTIVITIES", "BLOCKERS", "PATH")
+    print_table(headings, map(_worktree_cells, rows), "This project has no worktrees.")
     if any(row.get("blockers") for row in rows):
         say("\n`moorage cleanup ID --dry-run` explains a worktree's blockers.")
-    return None
 
 
 @app.command()
@@ -128,22 +128,22 @@ def cleanup(
             "See `moorage worktrees`.",
         )
     options: Data = {"preserve": preserve, "discard": discard, "releaseSessions": release_sessions}
-    options["patch"] = patch and str(patch.absolute())
+    options["patch"] = str(patch.absolute()) if patch else None
     outcomes: list[Data] = []
     with person(root) as me:
-        live = [each for each in all_worktrees(me) if each["availability"] != "removed"]
-        chosen = (
-            [named(worktree, live, "worktree")] if worktree else [w for w in live if "creatorSessionId" in w]
-        )
-        for row in _inspected(me, chosen, fetch):
+        for row in _inspected(me, _to_clean_up(me, worktree), fetch):
             if merged and row["delivery"]["state"] not in ("merged", "squashed"):
                 continue
             if discard and row["blockers"] and not dry_run:
-                found = "\n".join(_blocker_lines(row["blockers"]))
-                confirm(inert(f"{found}\nDestroy this for good?"), yes)
-            outcomes.append(row if dry_run else remove(me, row, options, delete_branch=delete_branch))
+                blockers = "\n".join(blocker_lines(row["blockers"]))
+                confirm(inert(f"{blockers}\nDestroy this for good?"), yes)
+            if dry_run:
+                outcome = row
+            else:
+                outcome = remove(me, row, options, delete_branch=delete_branch)
+            outcomes.append(outcome)
             if not as_json:
-                say(outcome_of(outcomes[-1], options))
+                say(outcome_of(outcome, options))
     if as_json:
         print_json({"worktrees": outcomes})
     elif not outcomes:
@@ -151,66 +151,30 @@ def cleanup(
     raise typer.Exit(any("error" in outcome for outcome in outcomes))
 
 
-def remove(me: Person, row: Data, options: dict[str, bool], *, delete_branch: bool = False) -> Data:
-    asked = {"workspaceId": row["id"], "checkVersion": row["checkVersion"], "intent": "remove-worktree"}
-    known = {name: row[name] for name in ("id", "root", "delivery")}
-    try:
-        result = {**known, **me.host.call(me.caller, "workspace.cleanup", {**asked, **options})}
-    except MoorageError as error:
-        return {**known, "removed": False, "error": error.to_wire()["error"]}
-    if delete_branch and "branch" in result:
-        try:
-            result["deletedBranch"] = me.call("workspace.deleteBranch", workspaceId=row["id"])["branch"]
-            said = f"Deleted the branch {result['branch']}."
-        except MoorageError as error:
-            said = error.message
-        result["notes"] = [*result.get("notes", ()), said]
-    return result
-
-
-def outcome_of(row: Data, options: dict[str, bool]) -> str:
-    if error := row.get("error"):
-        blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
-        advice = command_words.recovery_of(error)
-        if error["code"] == "UNRESOLVED_CHANGES" and not options["preserve"]:
-            advice = "--preserve saves this first, and --discard destroys it."
-        elif any("releaseSessions" in blocker["detail"] for blocker in blockers):
-            advice = "--release-sessions sends detached sessions to the primary."
-        return "\n".join([f"Kept {row['root']}", *_blocker_lines(blockers), *error["sideEffects"], advice])
-    blocked = "Without your options, would keep" if any(options.values()) else "Would keep"
-    verdict = "Removed" if row.get("removed") else "Would remove" if row["canCleanup"] else blocked
-    lines = [f"{verdict} {row['root']}", *_blocker_lines(row.get("blockers", []))]
-    if row["delivery"]["state"] != "unmerged":
-        lines.append(f"  {row['delivery']['evidence']}")
-    lines += [f"  {note}" for note in row.get("notes", ())]
-    if saved := row.get("rescue"):
-        lines.append(f"  Saved as {saved['id']}. `moorage restore {row['id']}` brings it back.")
-        if "expiresAt" in saved:
-            lines.append(
-                f"  That expires on {saved['expiresAt'][:10]}. "
-                f"`moorage rescues --keep {saved['id']}` keeps it."
-            )
-    if "follow" in row:
-        lines.append(f"  Your shell was inside it: {row['follow']}")
-    return "\n".join(lines)
+def _to_clean_up(me: Person, name: str | None) -> list[Data]:
+    """The worktree with this name, or with none, all that Moorage made."""
+    present = not_removed(all_worktrees(me))
+    if name:
+        return [named(name, present, "worktree")]
+    return [worktree for worktree in present if "creatorSessionId" in worktree]
 
 
 def _to_restore(me: Person, name: str) -> tuple[str, str | None]:
     """The workspace's id, and the rescue's if the name is that. Another project's rescue must be named by its id."""
-    gone = [each for each in all_worktrees(me) if each["availability"] != "available"]
+    gone = [worktree for worktree in all_worktrees(me) if worktree["availability"] != "available"]
     if fitting(name, gone):
         return named(name, gone, "removed worktree")["id"], None
     saved = me.every("rescue.list", "rescues")
-    if not name.startswith("rsc-") and (elsewhere := fitting(name, saved)):
+    elsewhere = fitting(name, saved)
+    if elsewhere and not name.startswith("rsc-"):
+        choices = ", ".join(f"{rescue['id']} ({rescue['root']})" for rescue in elsewhere[:10])
         raise MoorageError(
             "NOT_FOUND",
-            f"No removed worktree of this project is named {name!r}, but these rescues are: "
-            + ", ".join(f"{each['id']} ({each['root']})" for each in elsewhere[:10])
-            + ".",
+            f"No removed worktree of this project is named {name!r}, but these rescues are: {choices}.",
             f"`moorage restore {elsewhere[0]['id']}` brings the newest back.",
         )
-    chosen = named(name, saved, "removed worktree or rescue")
-    return chosen["workspaceId"], chosen["id"]
+    rescue = named(name, saved, "removed worktree or rescue")
+    return rescue["workspaceId"], rescue["id"]
 
 
 @app.command()
@@ -224,23 +188,14 @@ def restore(
 ) -> None:
     """Bring back a worktree that was cleaned up."""
     with person(root) as me:
+        workspace_id = worktree
         rescue_id = None
         if not worktree.startswith("ws-"):
-            worktree, rescue_id = _to_restore(me, worktree)
-        result = me.call(
-            "workspace.restore",
-            workspaceId=worktree,
-            rescueId=rescue_id,
-            path=path and str(path.expanduser().absolute()),
-        )
-    if as_json:
-        return print_json(result)
-    setup = (
-        [f"Set-up is running: moorage logs -f {result['setupActivityId']}"]
-        if "setupActivityId" in result
-        else []
-    )
-    return say("\n  ".join([f"Restored {result['workspace']['root']}", *result.get("notes", ()), *setup]))
+            workspace_id, rescue_id = _to_restore(me, worktree)
+        destination = str(path.expanduser().absolute()) if path else None
+        result = me.call("workspace.restore", workspaceId=workspace_id, rescueId=rescue_id, path=destination)
+    lines = [f"Restored {result['workspace']['root']}", *result.get("notes", ()), *setup_lines(result)]
+    print_result(result, as_json, "\n  ".join(lines))
 
 
 @app.command()
@@ -263,12 +218,12 @@ def rescues(
         )
     with person() as me:
         if keep:
-            print_result(
-                me.call("rescue.keep", rescueId=keep), as_json, f"{keep} now stays until you delete it."
-            )
+            result = me.call("rescue.keep", rescueId=keep)
+            print_result(result, as_json, f"{keep} now stays until you delete it.")
         elif delete:
             confirm("It may be the only copy of that work. Delete it?", yes)
-            print_result(me.call("rescue.delete", rescueId=delete), as_json, f"Deleted {delete}.")
+            result = me.call("rescue.delete", rescueId=delete)
+            print_result(result, as_json, f"Deleted {delete}.")
         elif prune:
             _prune(me, yes=yes, as_json=as_json)
         else:
@@ -341,18 +296,13 @@ def _saved_unasked_for(rescue: Data) -> str:
 def forget(worktree: Annotated[str, typer.Argument(help=NAMING)], root: Root = HERE) -> None:
     """Drop the record of a worktree that cannot be reached. No file is touched."""
     with person(root) as me:
-        chosen = (
-            worktree if worktree.startswith("ws-") else named(worktree, all_worktrees(me), "worktree")["id"]
-        )
-        result = me.call("workspace.forget", workspaceId=chosen)
-    say(
-        "\n".join(
-            [
-                f"Forgot {result['workspace']['root']}",
-                *(f"  This remains: {path}" for path in result["remains"]),
-            ]
-        )
-    )
+        workspace_id = worktree
+        if not worktree.startswith("ws-"):
+            workspace_id = named(worktree, all_worktrees(me), "worktree")["id"]
+        result = me.call("workspace.forget", workspaceId=workspace_id)
+    lines = [f"Forgot {result['workspace']['root']}"]
+    lines += [f"  This remains: {path}" for path in result["remains"]]
+    say("\n".join(lines))
 
 
 def _trust_removal(me: Person, shown: Data, *, yes: bool, as_json: bool) -> None:
@@ -377,10 +327,13 @@ def init(yes: Yes = False, root: Root = HERE, as_json: Json = False) -> None:
             _trust_removal(me, result, yes=yes, as_json=as_json)
             result = me.call("workspace.init")
         if not as_json:
-            say(f"{'Wrote ' if result['drafted'] else ''}{result['path']}:\n\n{result['text']}")
+            heading = f"Wrote {result['path']}" if result["drafted"] else result["path"]
+            say(f"{heading}:\n\n{result['text']}")
         if not result["trusted"]:
             confirm("Let its commands run unasked, and its caches be deleted unsaved?", yes)
             result = me.call("workspace.trust", digest=result["digest"])
-    if as_json:
-        return print_json(result)
-    return say("It is trusted. After a change to a command or to `caches`, run `moorage init` again.")
+    print_result(
+        result,
+        as_json,
+        "It is trusted. After a change to a command or to `caches`, run `moorage init` again.",
+    )

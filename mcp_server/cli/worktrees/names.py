@@ -1,7 +1,6 @@
-"""Finding the worktree that a person means, and asking before an act that cannot be undone."""
+"""Finding the worktree that a person means."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,17 +15,19 @@ NAMING = "A worktree's id, branch or path."
 Fetch = Annotated[bool, typer.Option("--fetch", help="Update remotes first, to see what was merged there.")]
 
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask first.")]
-
-
 def all_worktrees(me: Person, *, work: bool = False) -> list[Data]:
-    listed = me.every("workspace.list", "workspaces", work=work, limit=1000)
-    return [each for each in listed if each["source"] == "git-worktree"]
+    workspaces = me.every("workspace.list", "workspaces", work=work, limit=1000)
+    return [workspace for workspace in workspaces if workspace["source"] == "git-worktree"]
+
+
+def not_removed(workspaces: list[Data]) -> list[Data]:
+    return [workspace for workspace in workspaces if workspace["availability"] != "removed"]
 
 
 def fitting(name: str, among: list[Data]) -> list[Data]:
+    """The worktrees or rescues that have this id, branch or path."""
     path = os.path.realpath(os.path.expanduser(name))
-    return [each for each in among if name in (each["id"], each.get("branch")) or each["root"] == path]
+    return [row for row in among if name in (row["id"], row.get("branch")) or row["root"] == path]
 
 
 def named(name: str, among: list[Data], what: str) -> Data:
@@ -39,25 +40,22 @@ def named(name: str, among: list[Data], what: str) -> Data:
             f"No {what} is named {name!r}.",
             "See `moorage worktrees --all` and `moorage rescues`.",
         )
-    choices = ", ".join(f"{each['id']} ({each['root']})" for each in matches)
+    choices = ", ".join(f"{match['id']} ({match['root']})" for match in matches)
     raise MoorageError("INVALID_ARGUMENT", f"{name!r} fits several: {choices}.", "Give one of those ids.")
-
-
-def confirm(question: str, yes: bool) -> None:
-    if not yes and sys.stdin.isatty():
-        typer.confirm(question, abort=True, err=True)
 
 
 def branches_here() -> list[str]:
     """For the shell's completion."""
     from mcp_server.vcs import checkouts
 
-    common = checkouts.locate(Path.cwd()).common_dir
-    return (
-        list(filter(None, map(checkouts.branch_in_use, [common, *checkouts.linked_worktrees(common)])))
-        if common
-        else []
-    )
+    common_dir = checkouts.locate(Path.cwd()).common_dir
+    if not common_dir:
+        return []
+    branches = []
+    for git_dir in (common_dir, *checkouts.linked_worktrees(common_dir)):
+        if branch := checkouts.branch_in_use(git_dir):
+            branches.append(branch)
+    return branches
 
 
 Name = Annotated[
@@ -68,8 +66,11 @@ Name = Annotated[
 
 def chosen(me: Person, name: str | None) -> Data:
     """The checkout with this name, or with none the one that the command runs in."""
-    present = [each for each in me.every("workspace.list", "workspaces") if each["availability"] != "removed"]
-    return named(name or me.call("workspace.list", limit=1)["binding"]["workspaceId"], present, "worktree")
+    present = not_removed(me.every("workspace.list", "workspaces"))
+    if name:
+        return named(name, present, "worktree")
+    binding = me.call("workspace.list", limit=1)["binding"]
+    return named(binding["workspaceId"], present, "worktree")
 
 
 def label(workspace: Data) -> str:
@@ -78,5 +79,7 @@ def label(workspace: Data) -> str:
 
 def inside(workspace: Data, path: Path | str) -> str:
     """A path as the person typed it, as a path from the checkout's top folder. It need not exist."""
-    here = Path.cwd() if Path.cwd().is_relative_to(workspace["root"]) else Path(workspace["root"])
+    here = Path.cwd()
+    if not here.is_relative_to(workspace["root"]):
+        here = Path(workspace["root"])
     return os.path.relpath(here / path, workspace["root"])

@@ -50,6 +50,7 @@ _FISH_FUNCTION = """function moorage
         command moorage $argv
     end
 end"""
+_ZSH_COMPLETION_SYSTEM = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }"
 
 
 @app.command("shell-init")
@@ -58,5 +59,5 @@ def shell_init(shell: Literal["bash", "zsh", "fish"]) -> None:
     from typer._completion_shared import get_completion_script
 
     print(_FISH_FUNCTION if shell == "fish" else _SH_FUNCTION)
-    print("(( $+functions[compdef] )) || { autoload -Uz compinit && compinit; }" if shell == "zsh" else "")
+    print(_ZSH_COMPLETION_SYSTEM if shell == "zsh" else "")
     print(get_completion_script(prog_name="moorage", complete_var="_MOORAGE_COMPLETE", shell=shell))

@@ -1,4 +1,4 @@
-"""`moorage new`, `up`, `down`, `note`, `status` and `diff`: beginning work in a worktree, and seeing it."""
+"""`moorage new`, `up`, `down`, `note` and `diff`: beginning work in a worktree, and seeing it."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,44 +17,23 @@ from mcp_server.cli.shared import (
     person,
     print_json,
     print_result,
-    print_table,
     say,
 )
 from mcp_server.cli.worktrees.names import (
     Name,
     chosen,
     inside,
-    label,
 )
 
 app = typer.Typer()
 ServiceNames = Annotated[list[str] | None, typer.Argument(metavar="[SERVICE]...", help="Default: all.")]
 
 
-def work_columns(row: Data) -> dict[str, str]:
-    """The cells that describe a worktree's work, under their headings."""
-    work = row.get("work")
-    cells = work and (
-        f"{work['target']} +{work['ahead']} -{work['behind']}",
-        f"{work['files']} (+{work['added']} -{work['removed']}){', not all committed' * work['dirty']}"
-        if work["files"]
-        else "",
-        ", ".join(each["branch"] for each in work["conflictsWith"]),
-        ", ".join(dict.fromkeys(filter(None, (work.get("check"), work.get("landing", {}).get("state"))))),
-        " ".join(work.get("note", {}).get("text", "").split())[:40],
-    )
-    return dict(zip(("TARGET", "FILES", "CONFLICTS", "CHECK", "NOTE"), cells or [""] * 5, strict=True))
-
-
-def _activity_line(activity: Data) -> str:
-    name = activity["name"]
-    if activity.get("crashed"):
-        return f"{name} has crashed, and left other processes running. See `moorage logs {activity['id']}`."
-    if activity["state"] == "running" and activity["readiness"] in ("pending", "failed"):
-        return f"{name} is running, and is not ready"
-    if activity["state"] == "running" and activity["ports"]:
-        return f"{name} is running at http://localhost:{activity['ports'][0]}"
-    return f"{name} is {activity['state']}"
+def setup_lines(result: Data) -> list[str]:
+    """A line on the set-up that this call has started, if it has."""
+    if "setupActivityId" not in result:
+        return []
+    return [f"Set-up is running: moorage logs -f {result['setupActivityId']}"]
 
 
 def _service_line(service: Data) -> str:
@@ -70,68 +49,6 @@ def _service_line(service: Data) -> str:
 
 
 @app.command()
-def status(root: Root = HERE, as_json: Json = False) -> None:
-    """The whole project on one screen: each worktree's work, what runs, and what waits for you."""
-    with person(root) as me:
-        session = me.call("session.status")
-        listed = [
-            each
-            for each in me.every("workspace.list", "workspaces", work=True, limit=1000)
-            if each["availability"] != "removed"
-        ]
-        running = (
-            me.call("activity.nearby", folder=listed[0]["root"])["activities"]
-            if listed[0]["availability"] == "available"
-            else []
-        )
-        rescues_notice = me.call("rescue.usage").get("notice")
-        waiting = [
-            each
-            for each in me.call("inbox.list")["items"]
-            if each.get("projectId") in (None, session["projectId"])
-        ]
-    if as_json:
-        return print_json(
-            {
-                "workspaces": listed,
-                "activities": running,
-                "waiting": waiting,
-                "unprotected": session.get("unprotected"),
-            }
-        )
-    rows = (
-        [
-            f"{label(each)} {each.get('work', each).get('operation', '')}".strip(),
-            *list(work_columns(each).values())[:-1],
-            each["root"],
-        ]
-        for each in listed
-    )
-    print_table(("BRANCH", *list(work_columns({}))[:-1], "PATH"), rows, "")
-    for each in listed:
-        work = each.get("work", {})
-        note = work.get("note") or (
-            session.get("note") if each["id"] == session["binding"]["workspaceId"] else None
-        )
-        lines = [f"note by {note['author']}: {' '.join(note['text'].split())}"] if note else []
-        lines += [
-            f"conflicts with {other['branch']} in {', '.join(other['paths'])}"
-            + (f" and {other['morePaths']} more" if "morePaths" in other else "")
-            for other in work.get("conflictsWith", ())
-        ]
-        landing = work.get("landing", {})
-        lines += filter(None, [each.get("why"), landing.get("reason"), landing.get("note")])
-        lines += [_activity_line(activity) for activity in running if activity["workspaceId"] == each["id"]]
-        if lines:
-            say("\n  ".join([f"\n{label(each)}", *lines]))
-    if rescues_notice:
-        say(f"\n{rescues_notice}")
-    for item in waiting:
-        say(f"\nWaits for you: {item['summary']}\n  Run `{item['command']}`.")
-    return say(f"\nNot protected: {session['unprotected']}") if "unprotected" in session else None
-
-
-@app.command()
 def new(
     branch: str,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default: the default branch.")] = None,
@@ -140,37 +57,43 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Make a worktree, and print its path."""
-    from mcp_server.vcs import checkouts, refs
+    from mcp_server.vcs import checkouts
 
-    folder = checkouts.locate(root)
-    if base is None and folder.git_dir:
-        known = refs.branches(folder.root)
-        exists = any(refs.local_name(ref) == branch for ref in known.tips)
-        if known.default and not exists:
-            base = known.ref_named(f"refs/heads/{known.default}") or known.upstream_of(known.default)
+    checkout = checkouts.locate(root)
+    if base is None and checkout.git_dir:
+        base = _default_base(checkout.root, branch)
     with person(root) as me:
-        made = me.call("workspace.createWorktree", branch=branch, baseRef=base)
+        result = me.call("workspace.createWorktree", branch=branch, baseRef=base)
+        workspace = result["workspace"]
         if not as_json:
-            print(made["workspace"]["root"], flush=True)
-            setup = (
-                [f"Set-up is running: moorage logs -f {made['setupActivityId']}"]
-                if "setupActivityId" in made
-                else []
-            )
-            for line in (*made.get("notes", ()), *setup):
+            # Only the path goes to stdout, so that a script can use it.
+            print(workspace["root"], flush=True)
+            for line in (*result.get("notes", ()), *setup_lines(result)):
                 typer.echo(inert(line), err=True)
         if with_services:
-            made |= _bring_up(me, {"workspaceId": made["workspace"]["id"]}, shown=not as_json, aside=True)
+            result |= _bring_up(me, {"workspaceId": workspace["id"]}, shown=not as_json, to_stderr=True)
     if as_json:
-        print_json(made)
-    raise typer.Exit(any("problem" in each for each in made.get("services", ())))
+        print_json(result)
+    raise typer.Exit(any("problem" in service for service in result.get("services", ())))
 
 
-def _bring_up(me: Person, asked: Data, *, shown: bool, aside: bool = False) -> Data:
-    result = me.call("activity.up", **asked, waitSeconds=120)
-    for each in result["services"] if shown else ():
-        lines = [_service_line(each), *each.get("tail", "").splitlines()]
-        typer.echo(inert("\n  ".join(lines)), err=aside)
+def _default_base(root: Path, branch: str) -> str | None:
+    """The default branch, for a branch that does not exist yet."""
+    from mcp_server.vcs import refs
+
+    branches = refs.branches(root)
+    exists = any(refs.local_name(ref) == branch for ref in branches.tips)
+    if exists or not branches.default:
+        return None
+    return branches.ref_named(f"refs/heads/{branches.default}") or branches.upstream_of(branches.default)
+
+
+def _bring_up(me: Person, arguments: Data, *, shown: bool, to_stderr: bool = False) -> Data:
+    result = me.call("activity.up", **arguments, waitSeconds=120)
+    if shown:
+        for service in result["services"]:
+            lines = [_service_line(service), *service.get("tail", "").splitlines()]
+            typer.echo(inert("\n  ".join(lines)), err=to_stderr)
     return result
 
 
@@ -186,15 +109,17 @@ def up(
         result = _bring_up(me, {"services": services, "restart": restart}, shown=not as_json)
     if as_json:
         print_json(result)
-    raise typer.Exit(any("problem" in each for each in result["services"]))
+    raise typer.Exit(any("problem" in service for service in result["services"]))
 
 
 @app.command()
 def down(services: ServiceNames = None, root: Root = HERE, as_json: Json = False) -> None:
     """Stop this worktree's services."""
     result = call_once("activity.down", root, services=services, waitSeconds=120)
-    lines = [f"{each['name']} is {each['activity']['state']}" for each in result["services"]]
-    print_result(result, as_json, *lines or ["No service is running here."])
+    lines = [f"{service['name']} is {service['activity']['state']}" for service in result["services"]]
+    if not lines:
+        lines.append("No service is running here.")
+    print_result(result, as_json, *lines)
 
 
 @app.command()
@@ -204,14 +129,17 @@ def note(
     as_json: Json = False,
 ) -> None:
     """Show or write this worktree's note, which the next session there is told."""
-    found = (
-        call_once("session.status", root) if text is None else call_once("workspace.note", root, text=text)
-    ).get("note")
-    print_result(
-        {"note": found},
-        as_json,
-        f"{found['text']}\n({found['author']}, {local_time(found['at'])})" if found else "There is no note.",
-    )
+    if text is None:
+        result = call_once("session.status", root)
+    else:
+        result = call_once("workspace.note", root, text=text)
+    current_note = result.get("note")
+    if as_json:
+        print_json({"note": current_note})
+    elif current_note:
+        say(f"{current_note['text']}\n({current_note['author']}, {local_time(current_note['at'])})")
+    else:
+        say("There is no note.")
 
 
 @app.command()
@@ -228,39 +156,57 @@ def diff(
     """Show a worktree's work: its commits, and its uncommitted and untracked files."""
     with person(root) as me:
         workspace = chosen(me, name)
-        asked: Data = {
+        arguments: Data = {
             "workspaceId": workspace["id"],
             "against": against,
             "patch": not stat,
-            "paths": [inside(workspace, each) for each in path or ()],
+            "paths": [inside(workspace, typed_path) for typed_path in path or ()],
         }
-        pages = [me.call("workspace.diff", **asked)]
-        while cursor := pages[-1].pop("nextCursor", None):
-            pages.append(me.call("workspace.diff", **asked, cursor=cursor))
-    files, patch = (
-        [file for page in pages for file in page["files"]],
-        "".join(page.get("patch", "") for page in pages),
-    )
+        result = _whole_diff(me, arguments)
     if as_json:
-        return print_json({**pages[0], "files": files, **({} if stat else {"patch": patch})})
-    if "note" in pages[0]:
-        say(pages[0]["note"])
-    for commit in pages[0]["commits"]:
+        print_json(result)
+        return
+    if "note" in result:
+        say(result["note"])
+    for commit in result["commits"]:
         say(f"{commit['id'][:10]} {commit['subject']}")
-    for file in files:
-        say(
-            f"{file['status']:<9}{file['oldPath'] + ' -> ' if 'oldPath' in file else ''}{file['path']}  "
-            + ("binary" if file.get("binary") else f"+{file['added']} -{file['removed']}")
-        )
-    print_patch(patch)
-    return (
-        None
-        if files
-        else say(f"No file differs from {pages[0].get('target') if against == 'target' else against}.")
-    )
+    for file in result["files"]:
+        say(_file_line(file))
+    print_patch(result.get("patch", ""))
+    if not result["files"]:
+        compared_with = result.get("target") if against == "target" else against
+        say(f"No file differs from {compared_with}.")
+
+
+def _whole_diff(me: Person, arguments: Data) -> Data:
+    """The first page, with the files and the patch of all pages."""
+    pages = [me.call("workspace.diff", **arguments)]
+    while cursor := pages[-1].pop("nextCursor", None):
+        pages.append(me.call("workspace.diff", **arguments, cursor=cursor))
+    whole = {**pages[0], "files": []}
+    for page in pages:
+        whole["files"] += page["files"]
+    if arguments["patch"]:
+        whole["patch"] = "".join(page.get("patch", "") for page in pages)
+    return whole
+
+
+def _file_line(file: Data) -> str:
+    path = file["path"]
+    if "oldPath" in file:
+        path = f"{file['oldPath']} -> {path}"
+    if file.get("binary"):
+        size = "binary"
+    else:
+        size = f"+{file['added']} -{file['removed']}"
+    return f"{file['status']:<9}{path}  {size}"
 
 
 def print_patch(patch: str) -> None:
+    if not patch:
+        return
     colours = {"+": "green", "-": "red", "@": "cyan"}
-    for line in ("\n" + patch).split("\n")[:-1] if patch else ():
+    # Not `splitlines`, which also splits at characters that end no line in a patch.
+    lines = patch.split("\n")[:-1]
+    for line in ("", *lines):
         typer.secho(inert(line.removesuffix("\r")), fg=colours.get(line[:1]))

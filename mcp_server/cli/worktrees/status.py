@@ -1,0 +1,123 @@
+"""`moorage status`, and the cells that describe a worktree's work in a table."""
+
+import typer
+
+from mcp_server.cli.shared import HERE, Data, Json, Root, join_present, person, print_json, print_table, say
+from mcp_server.cli.worktrees.names import label, not_removed
+
+app = typer.Typer()
+WORK_HEADINGS = ("TARGET", "FILES", "CONFLICTS", "CHECK")
+
+
+@app.command()
+def status(root: Root = HERE, as_json: Json = False) -> None:
+    """The whole project on one screen: each worktree's work, what runs, and what waits for you."""
+    with person(root) as me:
+        session = me.call("session.status")
+        workspaces = not_removed(me.every("workspace.list", "workspaces", work=True, limit=1000))
+        running = []
+        if workspaces[0]["availability"] == "available":
+            running = me.call("activity.nearby", folder=workspaces[0]["root"])["activities"]
+        rescues_notice = me.call("rescue.usage").get("notice")
+        inbox = me.call("inbox.list")["items"]
+    waiting = [item for item in inbox if item.get("projectId") in (None, session["projectId"])]
+    if as_json:
+        print_json(
+            {
+                "workspaces": workspaces,
+                "activities": running,
+                "waiting": waiting,
+                "unprotected": session.get("unprotected"),
+            }
+        )
+        return
+    rows = [[_branch_cell(workspace), *work_cells(workspace), workspace["root"]] for workspace in workspaces]
+    print_table(("BRANCH", *WORK_HEADINGS, "PATH"), rows, "")
+    for workspace in workspaces:
+        lines = _detail_lines(workspace, session, running)
+        if lines:
+            say("\n  ".join([f"\n{label(workspace)}", *lines]))
+    if rescues_notice:
+        say(f"\n{rescues_notice}")
+    for item in waiting:
+        say(f"\nWaits for you: {item['summary']}\n  Run `{item['command']}`.")
+    if "unprotected" in session:
+        say(f"\nNot protected: {session['unprotected']}")
+
+
+def work_cells(workspace: Data) -> list[str]:
+    """One for each of `WORK_HEADINGS`."""
+    work = workspace.get("work")
+    if not work:
+        return [""] * len(WORK_HEADINGS)
+    return [
+        f"{work['target']} +{work['ahead']} -{work['behind']}",
+        _files_cell(work),
+        ", ".join(other["branch"] for other in work["conflictsWith"]),
+        _check_cell(work),
+    ]
+
+
+def note_cell(workspace: Data) -> str:
+    note = workspace.get("work", {}).get("note", {})
+    return _on_one_line(note.get("text", ""))[:40]
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _branch_cell(workspace: Data) -> str:
+    operation = workspace.get("work", workspace).get("operation", "")
+    return f"{label(workspace)} {operation}".strip()
+
+
+def _files_cell(work: Data) -> str:
+    if not work["files"]:
+        return ""
+    cell = f"{work['files']} (+{work['added']} -{work['removed']})"
+    if work["dirty"]:
+        cell += ", not all committed"
+    return cell
+
+
+def _check_cell(work: Data) -> str:
+    states = [work.get("check"), work.get("landing", {}).get("state")]
+    return join_present(", ", dict.fromkeys(states))  # The two may be the same word.
+
+
+def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[str]:
+    work = workspace.get("work", {})
+    lines = []
+    note = work.get("note")
+    if not note and workspace["id"] == session["binding"]["workspaceId"]:
+        note = session.get("note")
+    if note:
+        lines.append(f"note by {note['author']}: {_on_one_line(note['text'])}")
+    lines += map(_conflict_line, work.get("conflictsWith", ()))
+    landing = work.get("landing", {})
+    for remark in (workspace.get("why"), landing.get("reason"), landing.get("note")):
+        if remark:
+            lines.append(remark)
+    for activity in running:
+        if activity["workspaceId"] == workspace["id"]:
+            lines.append(_activity_line(activity))
+    return lines
+
+
+def _conflict_line(other: Data) -> str:
+    line = f"conflicts with {other['branch']} in {', '.join(other['paths'])}"
+    if "morePaths" in other:
+        line += f" and {other['morePaths']} more"
+    return line
+
+
+def _activity_line(activity: Data) -> str:
+    name = activity["name"]
+    if activity.get("crashed"):
+        return f"{name} has crashed, and left other processes running. See `moorage logs {activity['id']}`."
+    if activity["state"] == "running" and activity["readiness"] in ("pending", "failed"):
+        return f"{name} is running, and is not ready"
+    if activity["state"] == "running" and activity["ports"]:
+        return f"{name} is running at http://localhost:{activity['ports'][0]}"
+    return f"{name} is {activity['state']}"
