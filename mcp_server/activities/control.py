@@ -3,8 +3,9 @@
 import json
 import time
 from pathlib import Path
+from typing import Any
 
-from mcp_server.activities import processes, reaper, registry, store
+from mcp_server.activities import processes, reaper, registry, states, store
 from mcp_server.activities.environments.engine import ABANDONED
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity
@@ -32,22 +33,33 @@ def stop(host: Host, activity_id: str, grace_seconds: float = 5) -> Activity:
 
 
 def _has_only_survivors(host: Host, activity_id: str) -> bool:
-    activity, folder = registry.get(host, activity_id), registry.folder(host, activity_id)
+    activity = registry.get(host, activity_id)
+    folder = registry.folder(host, activity_id)
     is_local = activity.environment_id == "local"
     return activity.state == "unknown" and is_local and not registry.is_copy(folder, record.read(folder))
 
 
 def _stop_survivors(host: Host, activity_id: str, grace_seconds: float) -> None:
-    row, folder = store.get(host.db, activity_id), registry.folder(host, activity_id)
-    owed = bool(row.stop_command) and record.read(folder).get("state") != "ended"
-    stored = Path(folder, "stop.json")
-    command = json.loads(stored.read_text()) if owed and stored.exists() else None
-    if command:
-        command["env"] |= {
-            name: host.environment[name] for name in command.pop("secret_names") if name in host.environment
-        }
-    # Without its stop command, ending its processes does not end it.
-    reaper.start(folder, grace_seconds, None if owed and not command else "stopped", command)
+    row = store.get(host.db, activity_id)
+    folder = registry.folder(host, activity_id)
+    if not row.stop_command or record.read(folder).get("state") == "ended":
+        reaper.start(folder, grace_seconds, "stopped")
+    elif stop_command := _stored_stop_command(host, folder):
+        reaper.start(folder, grace_seconds, "stopped", stop_command)
+    else:  # Without its stop command, ending its processes does not end it.
+        reaper.start(folder, grace_seconds, reason=None)
+
+
+def _stored_stop_command(host: Host, folder: str) -> dict[str, Any] | None:
+    """The secret variables were stored by name alone, and get the values that this process has."""
+    path = Path(folder, "stop.json")
+    if not path.exists():
+        return None
+    command: dict[str, Any] = json.loads(path.read_text())
+    for name in command.pop("secret_names"):
+        if name in host.environment:
+            command["env"][name] = host.environment[name]
+    return command
 
 
 def write(host: Host, activity_id: str, data: bytes, *, close: bool = False) -> None:
@@ -70,7 +82,9 @@ def write(host: Host, activity_id: str, data: bytes, *, close: bool = False) -> 
                 "LIMIT_EXCEEDED", "Over 1 MiB of earlier input is still unread.", "Wait, then repeat."
             )
         lines = [f"data {data[start : start + CHUNK].hex()}" for start in range(0, len(data), CHUNK)]
-        if not all(orders.order(folder, line) for line in lines + ["close"] * close):
+        if close:
+            lines.append("close")
+        if not all(orders.order(folder, line) for line in lines):
             raise MoorageError(
                 "INVALID_STATE", "The activity ended before it took the input.", "Read its log."
             )
@@ -83,17 +97,16 @@ def settle(host: Host, activity_id: str) -> Activity:
     activity = registry.get(host, activity_id)
     folder = registry.folder(host, activity_id)
     if activity.state == "unknown" and activity.environment_id != "local":
-        Path(
-            folder, ABANDONED
-        ).touch()  # Its driver leaves, and `moorage doctor` names what the engine still holds.
+        # Its driver leaves, and `moorage doctor` names what the engine still holds.
+        Path(folder, ABANDONED).touch()
     elif activity.is_live and orders.has_keeper(folder):
         raise MoorageError(
             "INVALID_STATE", f"The activity is {activity.state}, under a keeper.", "Stop it instead."
         )
     if activity.is_live:
         row = store.get(host.db, activity_id)
-        seen = record.read(folder)
-        registry.record_end(host, activity_id, registry.final_columns(row.has_probe, seen, "settled"))
+        ending = states.ending_of(row, record.read(folder), "settled")
+        registry.record_end(host, activity_id, ending)
     elif activity.tracking_coverage == "unknown":
         store.change(host.db, activity_id, exit_reason="settled")
     return registry.get(host, activity_id)

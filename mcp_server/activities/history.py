@@ -104,7 +104,9 @@ class Listed(Model):
 
 
 def risk_of_listing(call: Call, args: ListArguments) -> Risk:
-    return "high" if args.scope == "project" and not registry.may_read_project(call) else "low"
+    if args.scope == "project" and not registry.may_read_project(call):
+        return "high"
+    return "low"
 
 
 def list_page(call: Call, args: ListArguments) -> Listed:
@@ -127,7 +129,10 @@ def list_page(call: Call, args: ListArguments) -> Listed:
 
 def _cursor_after(call: Call, row: ActivityRow) -> str:
     """Twice the activity's number, plus one if it is live. A position would shift whenever one starts or ends."""
-    return str(2 * store.number_of(call.db, row.id) + (row.state is None))
+    cursor = 2 * store.number_of(call.db, row.id)
+    if row.state is None:
+        cursor += 1
+    return str(cursor)
 
 
 def _rows(call: Call, wanted: store.Filter, scope: str, cursor: int, count: int) -> list[ActivityRow]:
@@ -135,15 +140,15 @@ def _rows(call: Call, wanted: store.Filter, scope: str, cursor: int, count: int)
     last_number, last_was_live = divmod(cursor, 2)
     project_id = call.session.project_id if scope == "project" else None
     sessions = call.visible_sessions()
-    live = (
-        store.unfinished(call.db, project_id=project_id)
-        if project_id
-        else store.visible_unfinished(call.db, sessions)
-    )
+    if project_id:
+        live = store.unfinished(call.db, project_id=project_id)
+    else:
+        live = store.visible_unfinished(call.db, sessions)
     if last_was_live:
         live = [row for row in live if store.number_of(call.db, row.id) < last_number]
     elif cursor:
-        live, wanted = [], replace(wanted, below_number=last_number)
+        live = []
+        wanted = replace(wanted, below_number=last_number)
 
     def is_listed_as_live(row: ActivityRow) -> bool:
         now = registry.state_of(call.host, row)
@@ -167,10 +172,14 @@ def _page(call: Call, args: ListArguments, wanted: store.Filter, start: int) -> 
     fetched = _rows(call, wanted, args.scope, start, count + 1)
     rows = fetched[:count]
     kept, looked_at = _kept(call, args, wanted, rows)
-    keyed = (((position,), _compact(run) if args.compact else run) for position, run in kept)
+
+    def as_listed(run: FullRow) -> FullRow | CompactRow:
+        return _compact(run) if args.compact else run
+
+    keyed = (((position,), as_listed(run)) for position, run in kept)
     shown, cut = page_after(keyed, args, unchanged)
     if cut:  # The next page begins with the first run that did not fit.
-        looked_at = kept[len(shown)][0]
+        looked_at, _ = kept[len(shown)]
     result = Listed(activities=shown)
     if looked_at < len(fetched):
         result.next_cursor = _cursor_after(call, rows[looked_at - 1])
@@ -186,8 +195,9 @@ def _kept(
     @cache
     def describe(row: ActivityRow) -> FullRow:
         activity = registry.observe(call.host, row, table, command_length=registry.LISTED_COMMAND_LENGTH)
-        matches = _search(call, row, args.pattern) if args.pattern else None
-        return FullRow(**vars(activity), matches=matches)
+        if not args.pattern:
+            return FullRow(**vars(activity), matches=None)
+        return FullRow(**vars(activity), matches=_search(call, row, args.pattern))
 
     deadline = time.monotonic() + SEARCH_SECONDS
     earlier_rows = _runs_before(call, wanted, args.scope, rows)
@@ -196,7 +206,9 @@ def _kept(
         if len(kept) == args.limit or (position and time.monotonic() > deadline):
             return kept, position
         run = describe(row)
-        earlier_row = next(earlier_rows) if args.only_changes else None
+        earlier_row = None
+        if args.only_changes:
+            earlier_row = next(earlier_rows)
         if earlier_row:
             if _result_of(describe(earlier_row)) == _result_of(run):
                 continue
@@ -225,8 +237,12 @@ def _runs_before(
 
 
 def _result_of(run: FullRow) -> tuple[verdicts.Outcome | None, int | None]:
-    outcome = verdicts.of(run).outcome if verdicts.is_due(run) else None
-    return outcome, run.matches.count if run.matches else None
+    """What onlyChanges compares."""
+    outcome = None
+    if verdicts.is_due(run):
+        outcome = verdicts.of(run).outcome
+    match_count = run.matches.count if run.matches else None
+    return outcome, match_count
 
 
 def _search(call: Call, row: ActivityRow, pattern: str) -> LogMatches:
@@ -236,12 +252,14 @@ def _search(call: Call, row: ActivityRow, pattern: str) -> LogMatches:
     with giving_up():
         hits = scan.hits(SEARCH_SECONDS)
         first = next(hits, None)
-        count = bool(first) + sum(1 for _ in hits)
-    return LogMatches(
-        count=count,
-        first=excerpt(first.text) if first else None,
-        incomplete="unfinished" if not scan.at_end else "capped" if scan.skipped else None,
-    )
+        matches = LogMatches(count=0)
+        if first:
+            matches = LogMatches(count=1 + sum(1 for _ in hits), first=excerpt(first.text))
+    if not scan.at_end:
+        matches.incomplete = "unfinished"
+    elif scan.skipped:
+        matches.incomplete = "capped"
+    return matches
 
 
 def _outcome_beyond_state(run: FullRow) -> verdicts.Outcome | None:
@@ -251,13 +269,23 @@ def _outcome_beyond_state(run: FullRow) -> verdicts.Outcome | None:
     return verdict.outcome
 
 
-def _compact(row: FullRow) -> CompactRow:
-    ended = row.command_exit or row.exit
-    seconds = clock.seconds_since(row.started_at) - clock.seconds_since(ended.observed_at) if ended else None
+def _duration_seconds(run: FullRow) -> float | None:
+    ended = run.command_exit or run.exit
+    if ended is None:
+        return None
+    return round(clock.seconds_since(run.started_at) - clock.seconds_since(ended.observed_at), 1)
+
+
+def _compact(run: FullRow) -> CompactRow:
     return CompactRow(
-        **{name: getattr(row, name) for name in ("id", "name", "state", "succeeded", "source", "matches")},
-        previous_head=row.previous_head,
-        outcome=_outcome_beyond_state(row),
-        started_at=f"{row.started_at[:19]}Z",
-        duration_seconds=None if seconds is None else round(seconds, 1),
+        id=run.id,
+        name=run.name,
+        state=run.state,
+        succeeded=run.succeeded,
+        outcome=_outcome_beyond_state(run),
+        started_at=f"{run.started_at[:19]}Z",
+        duration_seconds=_duration_seconds(run),
+        source=run.source,
+        matches=run.matches,
+        previous_head=run.previous_head,
     )

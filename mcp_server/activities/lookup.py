@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_server.activities import processes, registry, store
 from mcp_server.activities.keeper import record
@@ -18,24 +19,32 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
 
 
-def _workspaces_around(db: Database, folder: Path) -> tuple[set[str], set[str]] | None:
-    """The ids of the workspace that holds `folder`, and of all its project's. None outside any project.
+class _Surroundings(NamedTuple):
+    """The ids of the workspace that holds a folder, and of all its project's."""
 
-    Nothing is registered, so both are empty in a repository that Moorage has never worked in.
-    """
+    here: set[str]
+    in_project: set[str]
+
+
+def _workspaces_around(db: Database, folder: Path) -> _Surroundings | None:
+    """None outside any project. Nothing is registered, so both are empty in a repository that is new to Moorage."""
     checkout = checkouts.locate(folder)
     if checkout.git_dir:
         main = checkouts.primary_of(checkout)
         project = workspaces.project_at(db, main) or relocation.moved_project(db, main)
     else:  # A plain folder has no mark of its root, so the project is the nearest known one.
         for root in (checkout.root, *checkout.root.parents):
-            if project := workspaces.project_at(db, checkout := checkouts.checkout_at(root)):
+            checkout = checkouts.checkout_at(root)
+            project = workspaces.project_at(db, checkout)
+            if project:
                 break
         else:
             return None
-    members = workspaces.of_project(db, project.id) if project else []
-    here = {each.id for each in members if each.root == checkout.root and each.state == "active"}
-    return here, {each.id for each in members}
+    if project is None:
+        return _Surroundings(set(), set())
+    members = workspaces.of_project(db, project.id)
+    here = {member.id for member in members if member.root == checkout.root and member.state == "active"}
+    return _Surroundings(here, {member.id for member in members})
 
 
 def live_in_project(host: Host, folder: Path) -> list[Activity]:
@@ -46,7 +55,7 @@ def live_in_project(host: Host, folder: Path) -> list[Activity]:
             f"{folder} is in no project.",
             "Run this in a project, or add --everywhere for every project's activities.",
         )
-    return [each for each in registry.live(host) if each.workspace_id in around[1]]
+    return [activity for activity in registry.live(host) if activity.workspace_id in around.in_project]
 
 
 def named(host: Host, name: str, folder: Path) -> tuple[Activity, list[Activity]]:
@@ -57,30 +66,43 @@ def named(host: Host, name: str, folder: Path) -> tuple[Activity, list[Activity]
     """
     if by_id := registry.if_recorded(host, name):
         return by_id, []
-    live = [each for each in registry.observe_all(host, store.unfinished(host.db, name=name)) if each.is_live]
+    unfinished = registry.observe_all(host, store.unfinished(host.db, name=name))
+    live = [activity for activity in unfinished if activity.is_live]
     latest = store.latest_named(host.db, name)
-    scopes = _workspaces_around(host.db, folder) or ({row.workspace_id for row in latest},)
+    around = _workspaces_around(host.db, folder)
+    if around is not None:
+        scopes = [around.here, around.in_project]
+    else:
+        scopes = [{row.workspace_id for row in latest}]
     for scope in scopes:
-        running = [each for each in live if each.workspace_id in scope]
-        if len(running) > 1:
-            raise MoorageError(
-                "INVALID_ARGUMENT",
-                f"Several live activities are named {name}.",
-                f"Give one of these ids: {_choices(running)}.",
-            )
-        ids = [each.id for each in running] or [row.id for row in latest if row.workspace_id in scope]
-        if ids:
-            others = [each for each in live if each.workspace_id in scopes[-1] and each.id != ids[0]]
-            return registry.get(host, ids[0]), others
-    raise MoorageError(
-        "NOT_FOUND",
-        f"No activity{' of this project' * bool(latest)} has the name or id {name[:200]!r}.",
-        f"For another project's, give its id: {_choices(live)}." if live else "See `moorage ps --all`.",
-    )
+        meant_id = _meant_in(scope, name, live, latest)
+        if meant_id:
+            others = [other for other in live if other.workspace_id in scopes[-1] and other.id != meant_id]
+            return registry.get(host, meant_id), others
+    subject = "No activity of this project" if latest else "No activity"
+    recovery = "See `moorage ps --all`."
+    if live:
+        recovery = f"For another project's, give its id: {_choices(live)}."
+    raise MoorageError("NOT_FOUND", f"{subject} has the name or id {name[:200]!r}.", recovery)
+
+
+def _meant_in(
+    workspace_ids: set[str], name: str, live: list[Activity], latest: list[ActivityRow]
+) -> str | None:
+    running = [activity for activity in live if activity.workspace_id in workspace_ids]
+    if len(running) > 1:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"Several live activities are named {name}.",
+            f"Give one of these ids: {_choices(running)}.",
+        )
+    if running:
+        return running[0].id
+    return next((row.id for row in latest if row.workspace_id in workspace_ids), None)
 
 
 def _choices(activities: list[Activity]) -> str:
-    return ", ".join(f"{each.id} (in {each.cwd})" for each in activities[:20])
+    return ", ".join(f"{activity.id} (in {activity.cwd})" for activity in activities[:20])
 
 
 @dataclass(frozen=True)
@@ -100,22 +122,35 @@ def occupying(host: Host, workspace: Workspace) -> Occupancy:
     unverified = [activity for activity in present if activity.state == "unknown"]
     # After a reboot, nothing of an earlier activity is left.
     weak = [row for row in store.weakly_tracked(host.db, workspace.id) if row.boot == processes.boot()]
-    lost = [row for row in weak if row.coverage == "unknown"]
-    for row in lost:
+    if not running:
+        unverified += _lost_with_suspects(host, workspace, weak)
+    notes = []
+    if weak:
+        notes.append(
+            f"No keeper saw the whole tree of {len(weak)} finished activities end. The evidence is weaker: "
+            "a search for their marker variable found no process."
+        )
+    return Occupancy(running, unverified, notes)
+
+
+def _lost_with_suspects(host: Host, workspace: Workspace, rows: list[ActivityRow]) -> list[Activity]:
+    """Those of `rows` whose keeper was lost, if a process begun since their start works in the workspace."""
+    suspected = []
+    for row in rows:
+        if row.coverage != "unknown":
+            continue
         since = datetime.fromisoformat(row.started_at).timestamp()
-        if not running and (pids := processes.working_in(str(workspace.root), since)):
+        pids = processes.working_in(str(workspace.root), since)
+        if pids:
             note = f"Its keeper was lost, and these processes in the workspace may be its own: {pids[:20]}."
-            unverified.append(registry.observe(host, row).model_copy(update={"note": note}))
-    notes = [
-        f"No keeper saw the whole tree of {len(weak)} finished activities end. The evidence is weaker: "
-        "a search for their marker variable found no process."
-    ]
-    return Occupancy(running, unverified, notes if weak else [])
+            suspected.append(registry.observe(host, row).model_copy(update={"note": note}))
+    return suspected
 
 
 def _whereabouts(host: Host, row: ActivityRow) -> str:
-    worker = row.worker_session_id
-    return sessions.get(host.db, worker).workspace_id if worker else str(row.workspace_id)
+    if row.worker_session_id:
+        return sessions.get(host.db, row.worker_session_id).workspace_id
+    return row.workspace_id
 
 
 SAMPLE_SECONDS = 0.15
@@ -126,26 +161,30 @@ def measure_usage(host: Host, activities: list[Activity]) -> dict[str, tuple[flo
     import psutil
 
     table = processes.ProcessTable(registry.root(host))
-    trees: dict[str, list[psutil.Process]] = {activity.id: [] for activity in activities if activity.is_live}
-    for activity in filter(lambda each: each.is_live, activities):
-        seen = record.read(registry.folder(host, activity.id))
-        lost = (
-            processes.survivors(activity.id, seen, registry.root(host))
-            if activity.state == "unknown"
-            else None
-        )
-        for pid in table.members(seen) if lost is None else [process.pid for process in lost]:
+    live = [activity for activity in activities if activity.is_live]
+    trees: dict[str, list[psutil.Process]] = {activity.id: [] for activity in live}
+    for activity in live:
+        for pid in _pids_of(host, activity, table):
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
-                process.cpu_percent()
+                process.cpu_percent()  # The first call only begins the sample.
                 trees[activity.id].append(process)
-    time.sleep(SAMPLE_SECONDS if trees else 0)
+    if trees:
+        time.sleep(SAMPLE_SECONDS)
     usage = {}
     for activity_id, tree in trees.items():
-        cpu, memory = 0.0, 0
+        cpu = 0.0
+        memory = 0
         for process in tree:
             with suppress(psutil.Error):
                 cpu += process.cpu_percent()
                 memory += process.memory_info().rss
         usage[activity_id] = round(cpu, 1), memory
     return usage
+
+
+def _pids_of(host: Host, activity: Activity, table: processes.ProcessTable) -> list[int]:
+    fields = record.read(registry.folder(host, activity.id))
+    if activity.state == "unknown":
+        return [process.pid for process in processes.survivors(activity.id, fields, registry.root(host))]
+    return table.members(fields)

@@ -39,11 +39,17 @@ def _present(call: Call, _: Arguments, result: Observed) -> Observed:
 
 def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
     waited = _wait_after_start(call, args, result)
-    workspace = workspaces.get(call.db, waited.activity.workspace_id)
-    problem = waited.activity.environment_id == "local" and environment.foreign_code_problem(
-        call.host, workspace, args.command, {**call.caller.environment, **args.env}
-    )
-    waited.activity.note = " ".join(filter(None, (waited.activity.note, problem or None))) or None
+    activity = waited.activity
+    workspace = workspaces.get(call.db, activity.workspace_id)
+    notes = []
+    if activity.note:
+        notes.append(activity.note)
+    if activity.environment_id == "local":
+        variables = {**call.caller.environment, **args.env}
+        problem = environment.foreign_code_problem(call.host, workspace, args.command, variables)
+        if problem:
+            notes.append(problem)
+    activity.note = " ".join(notes) or None
     return waited
 
 
@@ -52,9 +58,8 @@ def _wait_after_start(call: Call, args: StartArguments, result: Waited) -> Waite
         return Waited(activity=registry.get(call.host, result.activity.id))
     seconds = min(args.wait_seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
     has_probe = store.get(call.db, result.activity.id).has_probe
-    return waiting.wait(
-        call, result.activity.id, "ready" if has_probe else "command", seconds, tail_lines=args.tail_lines
-    )
+    until: waiting.Until = "ready" if has_probe else "command"
+    return waiting.wait(call, result.activity.id, until, seconds, tail_lines=args.tail_lines)
 
 
 @operation(
@@ -69,8 +74,10 @@ def start(call: Call, args: StartArguments) -> Waited:
     """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
     Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
     here; then use activity.wait) the result has its readiness or exit code, and the log's tail."""
-    if call.stage and (earlier := launch.started(call.host, call.noted["activityId"])):
-        return Waited(activity=earlier)
+    if call.stage:  # An earlier attempt at this call was cut short.
+        earlier = launch.started(call.host, call.noted["activityId"])
+        if earlier:
+            return Waited(activity=earlier)
     workspace, cwd = launch.resolve_place(call, args.workspace_id, args.cwd)
     if not call.stage:
         call.note("starting", activityId=new_id("act"))
@@ -78,7 +85,8 @@ def start(call: Call, args: StartArguments) -> Waited:
         by_alias=False, exclude={"workspace_id", "cwd", "wait_seconds", "tail_lines", "args"}
     )
     if args.args is not None:
-        details |= {"argv": (args.command, *args.args), "command": shlex.join([args.command, *args.args])}
+        argv = (args.command, *args.args)
+        details |= {"argv": argv, "command": shlex.join(argv)}
     plan = Launch(id=call.noted["activityId"], workspace=workspace, cwd=cwd, **details)
     return Waited(activity=launch.start(call, plan))
 
@@ -238,21 +246,18 @@ class Usages(Model):
 def measure(call: Call, args: UsageArguments) -> Usages:
     """Live activities with their workspace's root, CPU and memory."""
     sessions = call.visible_sessions()
-    found = [
-        each
-        for each in registry.observe_all(call.host, store.visible_unfinished(call.db, sessions))
-        if each.is_live
-    ]
-    found += registry.observe_all(
-        call.host,
-        store.finished(call.db, store.Filter(), args.finished)
-        if call.is_person
-        else store.visible_finished(call.db, sessions, store.Filter(), args.finished),
-    )
-    used = lookup.measure_usage(call.host, found)
-    described = [
-        Usage(**dict(each), root=str(workspaces.get(call.db, each.workspace_id).root)) for each in found
-    ]
-    for each in described:
-        each.cpu_percent, each.memory_bytes = used.get(each.id, (None, None))
-    return Usages(activities=described)
+    unfinished = registry.observe_all(call.host, store.visible_unfinished(call.db, sessions))
+    activities = [activity for activity in unfinished if activity.is_live]
+    if call.is_person:
+        finished_rows = store.finished(call.db, store.Filter(), args.finished)
+    else:
+        finished_rows = store.visible_finished(call.db, sessions, store.Filter(), args.finished)
+    activities += registry.observe_all(call.host, finished_rows)
+    measured = lookup.measure_usage(call.host, activities)
+    usages = []
+    for activity in activities:
+        usage = Usage(**dict(activity), root=str(workspaces.get(call.db, activity.workspace_id).root))
+        if activity.id in measured:
+            usage.cpu_percent, usage.memory_bytes = measured[activity.id]
+        usages.append(usage)
+    return Usages(activities=usages)

@@ -54,27 +54,39 @@ class ProcessTable:
 
     @cached_property
     def _trees(self) -> dict[int, list[int]]:
+        """The processes under each keeper, by the keeper's pid."""
         global _keepers
         with os.scandir("/proc") as entries:
-            present = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
-        known = {pid: keeper for (pid, inode), keeper in _keepers.items() if present.get(pid) == inode}
-        for pid in present:
-            chain = []
-            while pid and pid not in known and pid not in chain:
-                chain.append(pid)
-                found = platforms.facts(pid)
-                if found and platforms.is_keeper(pid, self._activities):
-                    known[pid] = pid
-                    break
-                pid = found[0] if found else 0
-            known.update(dict.fromkeys(chain, known.get(pid, 0)))
+            inodes = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
+        keeper_of = {pid: keeper for (pid, inode), keeper in _keepers.items() if inodes.get(pid) == inode}
+        for pid in inodes:
+            if pid not in keeper_of:
+                self._find_keeper(pid, keeper_of)
         trees: dict[int, list[int]] = {}
-        for pid in present:
-            if known[pid] not in (0, pid):
-                trees.setdefault(known[pid], []).append(pid)
+        for pid in inodes:
+            if keeper_of[pid] not in (0, pid):
+                trees.setdefault(keeper_of[pid], []).append(pid)
         # A keeper's fresh fork looks like a keeper until it execs, so only one with a tree is remembered.
-        _keepers = {(pid, present[pid]): known[pid] for pid in present if known[pid] != pid or pid in trees}
+        _keepers = {
+            (pid, inode): keeper_of[pid]
+            for pid, inode in inodes.items()
+            if keeper_of[pid] != pid or pid in trees
+        }
         return trees
+
+    def _find_keeper(self, pid: int, keeper_of: dict[int, int]) -> None:
+        """Walk up from `pid`, and note the nearest keeper of each process on the way: 0 if it has none."""
+        chain = []
+        while pid and pid not in keeper_of and pid not in chain:
+            chain.append(pid)
+            facts = platforms.facts(pid)
+            if facts is None:  # It has gone.
+                pid = 0
+            elif platforms.is_keeper(pid, self._activities):
+                keeper_of[pid] = pid
+            else:
+                pid, _, _ = facts
+        keeper_of.update(dict.fromkeys(chain, keeper_of.get(pid, 0)))
 
     @cached_property
     def _sessions(self) -> dict[int, int]:
@@ -103,7 +115,8 @@ def living() -> Iterator["psutil.Process"]:
 
     for pid in psutil.pids():
         with suppress(psutil.Error):
-            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE and pid != os.getpid():
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE and pid != os.getpid():
                 yield process
 
 
@@ -116,11 +129,14 @@ def survivors(activity_id: str, record: Record, activities: str) -> list["psutil
     import psutil
 
     leader = int(record.get("pid", -1))
-    everyone, proven, in_session = {}, set(), set()
+    everyone = {}
+    proven = set()
+    in_session = set()
     children: dict[int, list[int]] = {}
     for process in living():
         with suppress(psutil.Error, OSError):
-            if "moorage-keeper" in (words := process.cmdline()) and os.path.dirname(words[-1]) == activities:
+            words = process.cmdline()
+            if "moorage-keeper" in words and os.path.dirname(words[-1]) == activities:
                 continue
             everyone[process.pid] = process
             children.setdefault(process.ppid(), []).append(process.pid)
@@ -130,13 +146,15 @@ def survivors(activity_id: str, record: Record, activities: str) -> list["psutil
                 proven.add(process.pid)
     if leader in everyone and record.get("birth") and platforms.birth(leader) == record["birth"]:
         proven.add(leader)
-    queue = list(proven | in_session if proven & in_session else proven)
-    found = {}
+    if proven & in_session:
+        proven = proven | in_session
+    queue = list(proven)
+    with_descendants = {}
     while queue:
         pid = queue.pop()
-        found[pid] = everyone[pid]
+        with_descendants[pid] = everyone[pid]
         queue += children.pop(pid, [])
-    return list(found.values())
+    return list(with_descendants.values())
 
 
 def working_in(root: str, since: float) -> list[int]:
@@ -144,13 +162,13 @@ def working_in(root: str, since: float) -> list[int]:
     import psutil
 
     ours = {process.pid for process in psutil.Process().parents()}
-    found = []
+    pids = []
     for process in living():
         with suppress(psutil.Error):
             inside = f"{process.cwd()}/".startswith(f"{root}/")
             if inside and process.pid not in ours and process.create_time() >= since - 1:
-                found.append(process.pid)
-    return found
+                pids.append(process.pid)
+    return pids
 
 
 def boot() -> str:
@@ -169,7 +187,10 @@ def describe(pids: list[int]) -> str:
     for pid in pids[:5]:
         with suppress(psutil.Error):
             named.append(f"{psutil.Process(pid).name()} (pid {pid})")
-    return ", ".join(named) + (f" and {len(pids) - 5} more" if len(pids) > 5 else "")
+    description = ", ".join(named)
+    if len(pids) > 5:
+        description += f" and {len(pids) - 5} more"
+    return description
 
 
 def wake_keeper(folder: str, record: Record) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mcp_server.activities.keeper.platforms import signal_group
+from mcp_server.activities.keeper.platforms import TCP_LISTEN, signal_group
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.processes import ProcessTable
 
@@ -23,70 +23,98 @@ def wait_until_ready(spec: dict[str, Any], record: Record, once: bool) -> bool:
     if spec["is_driver"]:
         checks += _checks_inside(spec)
     elif "ports" in probe:
-        checks.append(
-            lambda: set(probe["ports"]) <= set(ProcessTable(os.path.dirname(os.getcwd())).sole_ports(record))
-        )
+        checks.append(lambda: _tree_listens_on(probe["ports"], record))
     if "url" in probe:
         checks.append(lambda: answers(probe["url"]))
     if "argv" in probe:
         checks.append(lambda: _succeeds(probe["argv"], spec))
     began = time.monotonic()
     while not all(check() for check in checks):
-        if once or os.getppid() != int(record["keeper"]):
+        has_lost_keeper = os.getppid() != int(record["keeper"])
+        if once or has_lost_keeper:
             return False
         time.sleep(min(0.02 + (time.monotonic() - began) / 30, 2))
     return True
 
 
+def _tree_listens_on(ports: list[int], record: Record) -> bool:
+    table = ProcessTable(os.path.dirname(os.getcwd()))
+    return set(ports) <= set(table.sole_ports(record))
+
+
 def _checks_inside(spec: dict[str, Any]) -> list[Callable[[], bool]]:
     """A published port accepts a connection even when nothing listens behind it, so the look is from inside."""
-    import socket
+    from mcp_server.activities.environments import engine, open_engine
 
-    from mcp_server.activities.environments import engine
+    probe = spec["probe"]
+    plan = engine.read(os.curdir, engine.PLAN)
+    hinted_ports: set[int] = set()
 
-    probe, plan, told = spec["probe"], engine.read(os.curdir, engine.PLAN), set[int]()
-
-    def run(script: str) -> bytes | None:
+    def run_inside(script: str) -> bytes | None:
+        """Its output, if it succeeded."""
         report = engine.read(os.curdir, engine.REPORT)
         if report.get("state") != "running":
             return None
-        done = engine.open_engine(os.curdir, plan, report, spec["env"]).run_inside(script)
-        return None if done.returncode else done.stdout
+        done = open_engine(os.curdir, plan, report, spec["env"]).run_inside(script)
+        if done.returncode:
+            return None
+        return done.stdout
 
     def is_listening() -> bool:
-        rows = (line.split() for line in (run(engine.LISTENING) or b"").decode().splitlines())
-        sockets = [row[1].split(":") for row in rows if row[3:4] == ["0A"]]
+        listening, beyond_loopback = _listening_ports(run_inside(engine.LISTENING) or b"")
         # A cluster's forwarder reaches the pod's loopback. A published port does not reach a container's.
-        is_remote = plan["engine"] == "kubernetes"
-        reached = {
-            int(port, 16)
-            for address, port in sockets
-            if is_remote or not address.endswith(("7F", "01000000"))
-        }
-        if hidden := {int(port, 16) for _, port in sockets}.intersection(probe["ports"]) - reached - told:
-            told.update(hidden)
+        reachable = listening if plan["engine"] == "kubernetes" else beyond_loopback
+        newly_hidden = listening.intersection(probe["ports"]) - reachable - hinted_ports
+        if newly_hidden:
+            hinted_ports.update(newly_hidden)
             Path(engine.HINT).write_text(
-                f"Port {min(hidden)} listens only on the container's loopback. Bind to $HOST, which is 0.0.0.0."
+                f"Port {min(newly_hidden)} listens only on the container's loopback. Bind to $HOST, which is 0.0.0.0."
             )
-        return reached.issuperset(probe["ports"]) and all(map(accepts, probe["ports"]))
+        return reachable.issuperset(probe["ports"]) and all(map(_accepts, probe["ports"]))
 
-    def accepts(port: int) -> bool:
-        with socket.socket() as attempt:
-            return attempt.connect_ex(("127.0.0.1", port)) == 0
+    checks: list[Callable[[], bool]] = []
+    if "ports" in probe:
+        checks.append(is_listening)
+    if "inside" in probe:
+        checks.append(lambda: run_inside(engine.in_best_shell(probe["inside"])) is not None)
+    return checks
 
-    checks = {"ports": is_listening, "inside": lambda: run(engine.in_best_shell(probe["inside"])) is not None}
-    return [check for name, check in checks.items() if name in probe]
+
+def _listening_ports(socket_table: bytes) -> tuple[set[int], set[int]]:
+    """From the lines of /proc/net/tcp: every port that listens, and those that do at more than the loopback."""
+    listening = set()
+    beyond_loopback = set()
+    for line in socket_table.decode().splitlines():
+        columns = line.split()
+        if len(columns) < 4 or columns[3] != TCP_LISTEN:
+            continue
+        hex_address, hex_port = columns[1].split(":")
+        port = int(hex_port, 16)
+        listening.add(port)
+        # Each four bytes are written backwards, so these are the endings of 127.x.x.x and of ::1.
+        if not hex_address.endswith(("7F", "01000000")):
+            beyond_loopback.add(port)
+    return listening, beyond_loopback
+
+
+def _accepts(port: int) -> bool:
+    import socket
+
+    with socket.socket() as attempt:
+        return attempt.connect_ex(("127.0.0.1", port)) == 0
 
 
 def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:
     from mcp_server.activities.logs.matching import Scan
 
-    scan, seen = Scan(folder, pattern, 0, ended=False, eager=True), False
+    scan = Scan(folder, pattern, 0, ended=False, eager=True)
+    has_matched = False
 
     def check() -> bool:
-        nonlocal seen
-        seen = seen or any(scan.hits(ATTEMPT_SECONDS))  # A pattern that hangs ends the probe, as failed.
-        return seen
+        nonlocal has_matched
+        if not has_matched:
+            has_matched = any(scan.hits(ATTEMPT_SECONDS))  # A pattern that hangs ends the probe, as failed.
+        return has_matched
 
     return check
 
@@ -102,12 +130,16 @@ def answers(url: str) -> bool:
     if parts.scheme == "https":
         # Development certificates are self-signed, and the socket is already known to be the activity's own.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
         connection = http.client.HTTPSConnection(
             parts.hostname or "", parts.port or 443, timeout=ATTEMPT_SECONDS, context=context
         )
+    target = parts.path or "/"
+    if parts.query:
+        target += f"?{parts.query}"
     try:
-        connection.request("GET", (parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
+        connection.request("GET", target)
         return connection.getresponse().status < 400
     except (OSError, http.client.HTTPException):
         return False
@@ -118,19 +150,23 @@ def answers(url: str) -> bool:
 def _succeeds(argv: list[str], spec: dict[str, Any]) -> bool:
     import subprocess
 
-    ending: list[bool] = []
-    signal.signal(signal.SIGTERM, lambda *_: ending.append(True))
+    is_told_to_end = False
+
+    def note_term(*_: object) -> None:
+        nonlocal is_told_to_end
+        is_told_to_end = True
+
+    signal.signal(signal.SIGTERM, note_term)  # The attempt must be killed before this process ends.
     quiet = subprocess.DEVNULL
     attempt = subprocess.Popen(
         argv, cwd=spec["cwd"], env=spec["env"], stdin=quiet, stdout=quiet, stderr=quiet, process_group=0
     )
     deadline = time.monotonic() + ATTEMPT_SECONDS
-    while attempt.poll() is None and not ending and time.monotonic() < deadline:
+    while attempt.poll() is None and not is_told_to_end and time.monotonic() < deadline:
         time.sleep(0.01)
-    signal_group(
-        attempt.pid, signal.SIGKILL
-    )  # What a try leaves behind would count as the activity's own tree.
+    # What an attempt leaves behind would count as the activity's own tree.
+    signal_group(attempt.pid, signal.SIGKILL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if ending:
+    if is_told_to_end:
         os._exit(1)
     return attempt.wait() == 0

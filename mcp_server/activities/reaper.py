@@ -44,7 +44,8 @@ def start(
 
 
 def main() -> None:
-    folder, request = sys.argv[-1], json.load(sys.stdin)
+    folder = sys.argv[-1]
+    request = json.load(sys.stdin)
     if os.fork():
         os._exit(0)
     sys.path += request["sys_path"]
@@ -65,23 +66,28 @@ def end_survivors(folder: str, grace: float, warned_groups: set[int]) -> None:
 
     from mcp_server.activities.processes import survivors
 
-    seen = record.read(folder)
-    known: set[psutil.Process] = set()
-    asked = None
-    # One that was proven by its parent stays proven after that parent has gone.
-    while known := {
-        *filter(_is_alive, known),
-        *survivors(os.path.basename(folder), seen, os.path.dirname(folder)),
-    }:
-        overdue = -1.0 if asked is None else time.monotonic() - asked - grace
-        for process in known:
+    activities, activity_id = os.path.split(folder)
+    fields = record.read(folder)
+    proven: set[psutil.Process] = set()
+    asked_at = None
+    while True:
+        # One that was proven by its parent stays proven after that parent has gone.
+        proven = set(filter(_is_alive, proven))
+        proven.update(survivors(activity_id, fields, activities))
+        if not proven:
+            return
+        overdue = -1.0
+        if asked_at is not None:
+            overdue = time.monotonic() - asked_at - grace
+        for process in proven:
             with suppress(psutil.Error, OSError):  # psutil checks that the pid has not been reused.
                 if overdue >= 0:
                     process.kill()
-                elif asked is None and os.getpgid(process.pid) not in warned_groups:
+                elif asked_at is None and os.getpgid(process.pid) not in warned_groups:
                     process.terminate()
-                    process.resume()
-        asked = asked or time.monotonic()
+                    process.resume()  # A stopped process must be continued to see TERM.
+        if asked_at is None:
+            asked_at = time.monotonic()
         time.sleep(min(2, 0.02 + max(0, overdue) / 20))
 
 

@@ -2,28 +2,19 @@
 
 import os
 import shutil
-import signal
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
-from mcp_server.activities import processes, reaper, store
+from mcp_server.activities import processes, reaper, states, store
 from mcp_server.activities.keeper import logfile, orders, platforms, record
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.logs.reading import Log
-from mcp_server.activities.models import (
-    FINAL_STATES,
-    Activity,
-    ActivitySettings,
-    CommandExit,
-    Exit,
-    Readiness,
-    Source,
-    State,
-)
+from mcp_server.activities.models import FINAL_STATES, Activity, ActivitySettings, Source, State
 from mcp_server.activities.processes import ProcessTable
+from mcp_server.activities.states import Status
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
@@ -33,56 +24,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 
-ASKED_TO_STOP = ("stopped", "timeout", "detached")
 LISTED_COMMAND_LENGTH = 200
-
-
-def live_state(record: Record) -> State:
-    return cast(State, record["state"]) if record.get("state") in ("running", "stopping") else "starting"
-
-
-def live_readiness(has_probe: bool, state: State, record: Record, port_is_open: bool) -> Readiness:
-    if not has_probe or state == "stopping":
-        return "not-applicable"
-    if state == "unknown":
-        return "unknown"
-    seen = record.get("readiness", "pending")
-    return cast(Readiness, "pending" if seen == "ready" and not port_is_open else seen)
-
-
-def final_columns(has_probe: bool, record: Record, reason: str | None = None) -> dict[str, Any]:
-    """The final columns: from an ended record, or for `reason` when no keeper saw the end."""
-    seen = record if reason is None else {}
-    reason = reason or record["reason"]
-    code = int(seen["code"]) if "code" in seen else None
-    went_well = (reason, code) == ("exit", 0) or reason == "completed"
-    state = "stopped" if reason in ASKED_TO_STOP else "exited" if went_well else "failed"
-    never_ready = has_probe and record.get("readiness") != "ready"
-    return {
-        "state": state,
-        "readiness": "failed" if never_ready else "not-applicable",
-        "coverage": seen.get("coverage", "unknown"),
-        "exit_code": code,
-        "exit_signal": _signal_name(int(seen["signal"])) if "signal" in seen else None,
-        "exit_reason": reason,
-        "command_exit": (own := command_exit(record)) and own.model_dump_json(exclude_none=True),
-        "ended_at": clock.iso(float(seen["ended"])) if "ended" in seen else clock.now(),
-    }
-
-
-def command_exit(seen: Record) -> CommandExit | None:
-    if "command_ended" not in seen:
-        return None
-    return CommandExit(
-        code=int(seen["code"]) if "code" in seen else None,
-        signal=_signal_name(int(seen["signal"])) if "signal" in seen else None,
-        after_stop=seen["after_stop"] == "1" or None,
-        observed_at=clock.iso(float(seen["command_ended"])),
-    )
-
-
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in list(signal.Signals) else f"SIG{number}"
 
 
 FOLDER_BYTES = 4096
@@ -92,6 +34,8 @@ _COPIED = (
     *("id", "kind", "name", "owner_session_id", "worker_session_id", "task_id", "workspace_id", "cwd"),
     *("run_id", "binding_revision", "parent_activity_id", "started_at"),
 )
+"""The columns that an `Activity` has under the same names."""
+_ABOUT_THE_DRIVERS_EXIT = ("code", "signal", "command_ended")
 
 
 def root(host: Host) -> str:
@@ -108,14 +52,19 @@ def get(host: Host, activity_id: str) -> Activity:
 
 def if_recorded(host: Host, activity_id: str | None) -> Activity | None:
     """For an id that was noted ahead of its start, which may never have come."""
-    row = activity_id and store.find(host.db, activity_id)
-    return observe(host, row) if row else None
+    if not activity_id:
+        return None
+    row = store.find(host.db, activity_id)
+    if row is None:
+        return None
+    return observe(host, row)
 
 
 def check_visible(call: Call, activity_id: str) -> None:
     row = store.get(call.db, activity_id)
-    own = call.is_person or row.owner_session_id == call.session.id
-    if not own and not store.is_visible(call.db, activity_id, call.visible_sessions()):
+    if call.is_person or row.owner_session_id == call.session.id:
+        return
+    if not store.is_visible(call.db, activity_id, call.visible_sessions()):
         raise store.not_found(activity_id)
 
 
@@ -132,9 +81,8 @@ def check_readable(call: Call, activity_id: str) -> None:
     try:
         check_visible(call, activity_id)
     except MoorageError:
-        if store.get(call.db, activity_id).project_id != call.session.project_id or not may_read_project(
-            call
-        ):
+        is_in_project = store.get(call.db, activity_id).project_id == call.session.project_id
+        if not (is_in_project and may_read_project(call)):
             raise
 
 
@@ -169,222 +117,222 @@ def observe_all(host: Host, rows: Iterable[ActivityRow]) -> Iterator[Activity]:
 def state_of(host: Host, row: ActivityRow) -> State:
     """The state alone, which under a live keeper takes no look at the processes."""
     where = folder(host, row.id)
-    if (
-        row.state is None
-        and orders.has_keeper(where)
-        and (seen := record.read(where)).get("state") != "ended"
-    ):
-        return live_state(seen)
+    if row.state is None and orders.has_keeper(where):
+        fields = record.read(where)
+        if fields.get("state") != "ended":
+            return states.live_state(fields)
     return observe(host, row).state
 
 
 def log(host: Host, activity_id: str) -> Log:
     row = store.get(host.db, activity_id)
     where = folder(host, activity_id)
-    if row.state is None:
-        is_live = state_of(host, row) not in FINAL_STATES
-        return Log(where, None if is_live else int(record.read(where).get("log_end", 0)))
-    return Log(where, row.log_end)
+    if row.state is not None:
+        return Log(where, row.log_end)
+    if state_of(host, row) not in FINAL_STATES:
+        return Log(where, None)
+    return Log(where, int(record.read(where).get("log_end", 0)))
 
 
 def observe(
     host: Host, row: ActivityRow, table: ProcessTable | None = None, *, command_length: int = 4000
 ) -> Activity:
-    facts = _finished(row._asdict()) if row.state else _look(host, row, table or ProcessTable(root(host)))
+    if row.state:
+        status = states.finished(row._asdict())
+    else:
+        status = _look(host, row, table or ProcessTable(root(host)))
+    source = None
+    if row.head:
+        source = Source(head=row.head, branch=row.branch, dirty=row.dirty)
     return Activity(
         **{column: getattr(row, column) for column in _COPIED},
-        **facts,
+        **status,
         environment_id=row.environment or "local",
         command=excerpt(row.command, command_length),
-        source=Source(head=row.head, branch=row.branch, dirty=row.dirty) if row.head else None,
+        source=source,
         observed_at=clock.now(),
         log_uri=f"moorage://activities/{row.id}/log",
     )
 
 
-def _finished(ending: dict[str, Any]) -> dict[str, Any]:
-    outcome = Exit(
-        code=ending["exit_code"],
-        signal=ending["exit_signal"],
-        reason=ending["exit_reason"],
-        observed_at=ending["ended_at"],
-    )
-    kept = {
-        "state": ending["state"],
-        "readiness": ending["readiness"],
-        "tracking_coverage": ending["coverage"],
-    }
-    own = ending["command_exit"] and CommandExit.model_validate_json(ending["command_exit"])
-    if not own and outcome.reason == "exit":  # Release 0.1.0 kept only the end of the whole tree.
-        own = CommandExit(code=outcome.code, signal=outcome.signal, observed_at=outcome.observed_at)
-    succeeded = None if outcome.reason == "completed" else bool(own and own.code == 0 and not own.after_stop)
-    return {**kept, "ports": [], "exit": outcome, "command_exit": own, "succeeded": succeeded}
-
-
-def _look(host: Host, row: ActivityRow, table: ProcessTable) -> dict[str, Any]:
+def _look(host: Host, row: ActivityRow, table: ProcessTable) -> Status:
+    """The status of an activity whose end is not recorded yet. An end that this finds is recorded."""
     where = folder(host, row.id)
     # The lock first: once it is free, the record that is read next is the keeper's last.
-    kept = orders.has_keeper(where)
-    seen = record.read(where)
-    if seen.get("version", record.VERSION) != record.VERSION:
-        return _unfinished(row, "unknown", {}, [], "Its keeper belongs to a newer Moorage.")
-    ended = seen.get("state") == "ended"
-    if row.environment and not is_copy(where, seen):
-        return _in_an_environment(host, row, kept, seen)
-    if kept and not ended:
-        return _under_its_keeper(row, seen, table)
-    if not ended and row.boot == processes.boot() and is_copy(where, seen):
+    is_kept = orders.has_keeper(where)
+    fields = record.read(where)
+    if fields.get("version", record.VERSION) != record.VERSION:
+        return states.unknown(row, "Its keeper belongs to a newer Moorage.")
+    if row.environment and not is_copy(where, fields):
+        return _in_an_environment(host, row, is_kept, fields)
+    if fields.get("state") == "ended":
+        return _after_its_keeper_ended(host, row, fields)
+    if is_kept:
+        return _under_its_keeper(row, fields, table)
+    return _after_its_keeper_died(host, row, fields)
+
+
+def _after_its_keeper_ended(host: Host, row: ActivityRow, fields: Record) -> Status:
+    where = folder(host, row.id)
+    was_asked_to_stop = fields["reason"] in states.ASKED_TO_STOP
+    # Such a keeper cannot see the processes that have left its groups.
+    if fields["coverage"] == "process-group" and not is_copy(where, fields):
+        pids = _surviving_pids(host, row, fields)
+        if pids and was_asked_to_stop:  # The stop is not done until they have gone too.
+            reaper.start(where, 0, fields["reason"])
+            return states.unfinished(row, "stopping", fields, [])
+        if pids:
+            return _unwatched(row, pids)
+    if was_asked_to_stop and _stop_orphaned_children(host, row.id):
+        return states.unfinished(row, "stopping", fields, [], "A child activity has not been seen to end.")
+    return _finish(host, row, states.ending_of(row, fields), fields)
+
+
+def _after_its_keeper_died(host: Host, row: ActivityRow, fields: Record) -> Status:
+    where = folder(host, row.id)
+    is_of_this_boot = row.boot == processes.boot()
+    had_no_keeper = fields.get("state") == "allocated"
+    was_copied = is_copy(where, fields)
+    if is_of_this_boot and was_copied:
         note = "This state directory is a copy, and only the original knows the activity's state, or can stop it."
-        return _unfinished(row, "unknown", {}, [], note)
-    if seen.get("state") == "allocated" and row.boot == processes.boot():
-        return _finish(host, row, final_columns(row.has_probe, seen, "not-started"), seen)
-    asked = ended and seen["reason"] in ASKED_TO_STOP
-    needs_evidence = (not ended or seen["coverage"] == "process-group") and not is_copy(where, seen)
-    if needs_evidence and (left := processes.survivors(row.id, seen, root(host))):
-        if asked:  # They left the process group, and the stop is not done until they have gone too.
-            reaper.start(where, 0, seen["reason"])
-            return _unfinished(row, "stopping", seen, [])
-        pids = [process.pid for process in left]
-        note = (
-            f"No keeper watches it, and these processes of it live on: {pids[:20]}. activity.stop ends them."
-        )
-        return _unfinished(row, "unknown", {}, processes.ports_of(pids), note)
+        return states.unknown(row, note)
+    if is_of_this_boot and had_no_keeper:
+        return _finish(host, row, states.ending_of(row, fields, "not-started"), fields)
+    if not was_copied:
+        pids = _surviving_pids(host, row, fields)
+        if pids:
+            return _unwatched(row, pids)
     # A keeper that died with no pid on record may still have started the command.
-    if not ended and row.stop_command and seen.get("state") != "allocated":
-        way_out = "activity.stop runs that."
-        if not os.path.exists(f"{where}/stop.json"):
-            by_hand = excerpt(row.stop_command, 300)
-            way_out = (
-                f"That needs a secret, which was not stored: a person runs `{by_hand}`, then activity.settle."
-            )
-        note = f"Its keeper died before its stopCommand had run. {way_out}"
-        return _unfinished(row, "unknown", {}, [], note)
-    if asked and _stop_orphaned_children(host, row.id):
-        return _unfinished(row, "stopping", seen, [], "A child activity has not been seen to end.")
-    return _finish(host, row, final_columns(row.has_probe, seen, None if ended else "lost"), seen)
+    if row.stop_command and not had_no_keeper:
+        way_out = _how_to_run_stop_command(where, row.stop_command)
+        return states.unknown(row, f"Its keeper died before its stopCommand had run. {way_out}")
+    return _finish(host, row, states.ending_of(row, fields, "lost"), fields)
+
+
+def _surviving_pids(host: Host, row: ActivityRow, fields: Record) -> list[int]:
+    return [process.pid for process in processes.survivors(row.id, fields, root(host))]
+
+
+def _unwatched(row: ActivityRow, pids: list[int]) -> Status:
+    note = f"No keeper watches it, and these processes of it live on: {pids[:20]}. activity.stop ends them."
+    return states.unfinished(row, "unknown", {}, processes.ports_of(pids), note)
+
+
+def _how_to_run_stop_command(where: str, stop_command: str) -> str:
+    if os.path.exists(f"{where}/stop.json"):
+        return "activity.stop runs that."
+    by_hand = excerpt(stop_command, 300)
+    return f"That needs a secret, which was not stored: a person runs `{by_hand}`, then activity.settle."
 
 
 def _in_an_environment(
-    host: Host, row: ActivityRow, kept: bool, seen: Record, *, may_take_up: bool = True
-) -> dict[str, Any]:
+    host: Host, row: ActivityRow, is_kept: bool, fields: Record, *, may_take_up: bool = True
+) -> Status:
     """The keeper's record tells of the driver. Of the command, only the driver's report does."""
     from mcp_server.activities.environments import engine, recovery
 
-    where, ended = folder(host, row.id), seen.get("state") == "ended"
-    plan, report = engine.read(where, engine.PLAN), engine.read(where, engine.REPORT)
-    seen = {**seen, "coverage": "container"}
-    about_the_keeper = {
-        name: value for name, value in seen.items() if name not in ("code", "signal", "command_ended")
-    }
+    where = folder(host, row.id)
+    has_ended = fields.get("state") == "ended"
+    plan = engine.read(where, engine.PLAN)
+    report = engine.read(where, engine.REPORT)
+    fields = {name: value for name, value in fields.items() if name not in _ABOUT_THE_DRIVERS_EXIT}
+    fields["coverage"] = "container"
     if plan.get("format", engine.FORMAT) != engine.FORMAT:
-        return _unfinished(row, "unknown", {}, [], "Its driver belongs to a newer Moorage.")
-    if kept and not ended:
-        state = {"running": live_state(seen), "unknown": "unknown"}.get(report.get("state", ""), "starting")
-        state = "stopping" if state == "starting" and seen["state"] == "stopping" else state
-        note = report.get("note") or (
-            "It waits for the set-up, or for what it needs." if "after" in seen and not report else None
-        )
-        if "readiness" not in seen and os.path.exists(hint := f"{where}/{engine.HINT}"):
-            note = Path(hint).read_text()
-        return {
-            **_unfinished(row, state, about_the_keeper, plan.get("ports", []), note),
-            "pid": None,
-        }
+        return states.unknown(row, "Its driver belongs to a newer Moorage.")
+    if is_kept and not has_ended:
+        note = _note_under_driver(fields, report, Path(where, engine.HINT))
+        state = _state_under_driver(fields, report)
+        return {**states.unfinished(row, state, fields, plan.get("ports", []), note), "pid": None}
     if not report:  # No driver began, so nothing was created.
-        reason = seen["reason"] if seen.get("reason", "exit") != "exit" else "lost"
-        return _finish(
-            host,
-            row,
-            {**final_columns(row.has_probe, about_the_keeper, reason), "coverage": "container"},
-            seen,
-        )
-    if ended and report.get("is_done"):
-        reason = report["reason"] if seen["reason"] == "exit" and report["reason"] else seen["reason"]
-        how = (
-            {"code": str(report["code"]), "command_ended": seen["ended"]}
-            if report["code"] is not None
-            else {}
-        )
-        return _finish(
-            host, row, final_columns(row.has_probe, {**about_the_keeper, **how, "reason": reason}), seen
-        )
+        reason = fields.get("reason", "exit")
+        if reason == "exit":
+            reason = "lost"
+        return _finish(host, row, {**states.ending_of(row, fields, reason), "coverage": "container"}, fields)
+    if has_ended and report.get("is_done"):
+        return _finish(host, row, states.ending_of(row, _with_reported_result(fields, report)), fields)
     if not may_take_up:
-        return _unfinished(
-            row, "unknown", {"coverage": "container"}, [], "No driver could look at it. See its log."
-        )
+        note = "No driver could look at it. See its log."
+        return states.unfinished(row, "unknown", {"coverage": "container"}, [], note)
     recovery.take_up(host, row, where)
     return _in_an_environment(host, row, orders.has_keeper(where), record.read(where), may_take_up=False)
 
 
-def _under_its_keeper(row: ActivityRow, seen: Record, table: ProcessTable) -> dict[str, Any]:
-    if "keeper" in seen and platforms.is_frozen(int(seen["keeper"])):
-        return _unfinished(
-            row, "unknown", {}, [], "Its keeper is frozen. activity.stop wakes it and ends the tree."
-        )
-    state, note = live_state(seen), None
-    is_tracked = "pid" in seen and seen["coverage"] != "unknown"
-    if state == "running" and "keeper" not in seen:
+def _state_under_driver(fields: Record, report: dict[str, Any]) -> State:
+    if report.get("state") == "running":
+        return states.live_state(fields)
+    if report.get("state") == "unknown":
+        return "unknown"
+    if fields["state"] == "stopping":
+        return "stopping"
+    return "starting"
+
+
+def _note_under_driver(fields: Record, report: dict[str, Any], probes_hint: Path) -> str | None:
+    if "readiness" not in fields and os.path.exists(probes_hint):
+        return probes_hint.read_text()
+    if "after" in fields and not report:
+        return "It waits for the set-up, or for what it needs."
+    return report.get("note") or None
+
+
+def _with_reported_result(fields: Record, report: dict[str, Any]) -> Record:
+    """An ended keeper's record, as it would be if the command had run on this machine."""
+    fields = dict(fields)
+    if fields["reason"] == "exit" and report["reason"]:
+        fields["reason"] = report["reason"]
+    if report["code"] is not None:
+        fields["code"] = str(report["code"])
+        fields["command_ended"] = fields["ended"]
+    return fields
+
+
+def _under_its_keeper(row: ActivityRow, fields: Record, table: ProcessTable) -> Status:
+    if "keeper" in fields and platforms.is_frozen(int(fields["keeper"])):
+        return states.unknown(row, "Its keeper is frozen. activity.stop wakes it and ends the tree.")
+    state = states.live_state(fields)
+    is_tracked = "pid" in fields and fields["coverage"] != "unknown"
+    note = None
+    if state == "running" and "keeper" not in fields:
         note = "Its agent's runner reports this state. Its processes are part of the parent activity."
-    elif state == "starting" and "after" in seen:
-        note = "It waits for " + ("what it needs." if seen["after"] == "needs" else "the workspace's set-up.")
-    elif state == "running" and "command_ended" in seen and is_tracked:
-        left = processes.describe(table.members(seen)) or "what its stopCommand ends"
+    elif state == "starting" and fields.get("after") == "needs":
+        note = "It waits for what it needs."
+    elif state == "starting" and "after" in fields:
+        note = "It waits for the workspace's set-up."
+    elif state == "running" and "command_ended" in fields and is_tracked:
+        left = processes.describe(table.members(fields)) or "what its stopCommand ends"
         note = f"Its command has ended, and left this running: {left}."
-    return _unfinished(row, state, seen, table.ports(seen) if is_tracked else [], note)
+    ports = table.ports(fields) if is_tracked else []
+    return states.unfinished(row, state, fields, ports, note)
 
 
-def is_copy(folder: str, seen: Record) -> bool:
+def is_copy(folder: str, fields: Record) -> bool:
     """Whether the activity's folder was copied here. Its processes are then the original's."""
-    return (
-        "lock" in seen
-        and os.path.exists(f"{folder}/lock")
-        and seen["lock"] != str(os.stat(f"{folder}/lock").st_ino)
-    )
+    lock = f"{folder}/lock"
+    if "lock" not in fields or not os.path.exists(lock):
+        return False
+    return fields["lock"] != str(os.stat(lock).st_ino)
 
 
 def _stop_orphaned_children(host: Host, parent_id: str) -> bool:
-    """A parent's keeper can stop only the children that still have a keeper of their own."""
+    """Whether any child is still live. A parent's keeper can stop only those that have a keeper of their own."""
     children = observe_all(host, store.unfinished(host.db, parent_activity_id=parent_id))
-    left = [child.id for child in children if child.is_live]
-    for child_id in left:
-        if not orders.order(folder(host, child_id), "stop 0"):
-            owed = store.get(host.db, child_id).stop_command
-            reaper.start(folder(host, child_id), 0, None if owed else "stopped")
-    return bool(left)
+    live_ids = [child.id for child in children if child.is_live]
+    for child_id in live_ids:
+        if orders.order(folder(host, child_id), "stop 0"):
+            continue
+        # Without its stop command, ending its processes does not end it.
+        reason = None if store.get(host.db, child_id).stop_command else "stopped"
+        reaper.start(folder(host, child_id), 0, reason)
+    return bool(live_ids)
 
 
-def _unfinished(
-    row: ActivityRow, state: State, seen: record.Record, ports: list[int], note: str | None = None
-) -> dict[str, Any]:
-    port_is_open = row.probed_port is None or row.probed_port in ports
-    readiness = live_readiness(row.has_probe, state, seen, port_is_open)
-    own = command_exit(seen)
-    has_crashed = state == "running" and own is not None and own.code != 0 and not own.after_stop
-    if has_crashed and row.has_probe:
-        readiness = "failed"
-    # The allocated port comes first, even before it is open. After a crash it never will be.
-    if row.port and not has_crashed:
-        ports = [row.port, *(port for port in ports if port != row.port)]
-    return {
-        "state": state,
-        "readiness": readiness,
-        "crashed": has_crashed or None,
-        "tracking_coverage": seen.get("coverage", "unknown"),
-        "pid": int(seen["pid"]) if "pid" in seen else None,
-        "ports": ports,
-        "command_exit": own,
-        "takes_input": (state == "running" and seen.get("input") in ("open", "full")) or None,
-        "note": note,
-    }
-
-
-def _finish(host: Host, row: ActivityRow, ending: dict[str, Any], seen: record.Record) -> dict[str, Any]:
+def _finish(host: Host, row: ActivityRow, ending: dict[str, Any], fields: Record) -> Status:
     # On a full or read-only disk the end is still reported; it is recorded by a later look.
     with suppress(sqlite3.Error, OSError, MoorageError):
-        record_end(host, row.id, ending, int(seen.get("log_end", 0)))
+        record_end(host, row.id, ending, int(fields.get("log_end", 0)))
         ending = store.get(host.db, row.id)._asdict()
         _prune(host)
-    return _finished(ending)
+    return states.finished(ending)
 
 
 def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: int = 0) -> None:
@@ -395,8 +343,9 @@ def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: in
     }
     with host.db.transaction():
         store.finish(host.db, activity_id, {**ending, **sizes})
+        row = store.get(host.db, activity_id)
         # These sessions last for one worker. A killed one could not close its own, or withdraw its question.
-        if (row := store.get(host.db, activity_id)).kind in ("workflow", "landing") and row.worker_session_id:
+        if row.kind in ("workflow", "landing") and row.worker_session_id:
             bindings.close(host.db, row.worker_session_id)
 
 

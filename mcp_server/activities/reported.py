@@ -18,7 +18,8 @@ from mcp_server.host.call import Call
 
 class Reported:
     def __init__(self, call: Call, plan: Launch) -> None:
-        self.id, self._secrets = plan.id, call.secrets
+        self.id = plan.id
+        self._secrets = call.secrets
         self._folder = registry.folder(call.host, plan.id)
         self._lock, self._control = launch.make_folder(self._folder)
         os.set_blocking(self._control, False)
@@ -42,8 +43,11 @@ class Reported:
         """`reason` is `completed`, `failed` or `stopped`, as reported. An exit code is passed on if there is one."""
         now = str(time.time())
         was_stopped = reason == "stopped" or record.read(self._folder).get("state") == "stopping"
-        how = {"reason": "stopped" if was_stopped else reason}
-        if code is not None and not was_stopped:
+        if was_stopped:
+            how = {"reason": "stopped"}
+        elif code is None:
+            how = {"reason": reason}
+        else:
             how = {"reason": "exit", "code": str(code), "command_ended": now, "after_stop": "0"}
         record.amend(self._folder, None, state="ended", ended=now, log_end=str(self._log.end), **how)
         self._log.close()

@@ -18,6 +18,9 @@ _SUCCEEDED = (
     " AND json_extract(command_exit, '$.afterStop') IS NULL, state = 'exited')"
 )
 
+Sessions = tuple[str, dict[str, Any]]
+"""A subquery for the ids of some sessions, and its named parameters."""
+
 
 class ActivityRow(NamedTuple):
     """A row of `activities`. While `state` is None, the keeper's own record is the truth."""
@@ -77,7 +80,8 @@ def delete(db: Database, activity_id: str) -> None:
 
 
 def find(db: Database, activity_id: str) -> ActivityRow | None:
-    return next(iter(_rows(db, f"{_ALL} WHERE id = ?", (activity_id,))), None)
+    rows = _rows(db, f"{_ALL} WHERE id = ?", (activity_id,))
+    return rows[0] if rows else None
 
 
 def get(db: Database, activity_id: str) -> ActivityRow:
@@ -129,18 +133,26 @@ def count_unfinished(db: Database, session_id: str) -> int:
     return int(db.value(f"SELECT count(*) FROM ({_UNFINISHED} AND owner_session_id = ?)", (session_id,)))
 
 
-def _visible(sessions: str) -> str:
-    shared = f"SELECT activity_id FROM activity_shares WHERE session_id IN ({sessions})"
-    return f"(owner_session_id IN ({sessions}) OR worker_session_id IN ({sessions}) OR id IN ({shared}))"
+def _shared_with(session_ids: str) -> str:
+    return f"SELECT activity_id FROM activity_shares WHERE session_id IN ({session_ids})"
 
 
-def is_visible(db: Database, activity_id: str, sessions: tuple[str, dict[str, Any]]) -> bool:
-    sql = f"SELECT 1 FROM activities WHERE id = :id AND {_visible(sessions[0])}"
-    return bool(db.value(sql, {**sessions[1], "id": activity_id}))
+def _visible(session_ids: str) -> str:
+    shared = _shared_with(session_ids)
+    return (
+        f"(owner_session_id IN ({session_ids}) OR worker_session_id IN ({session_ids}) OR id IN ({shared}))"
+    )
 
 
-def visible_unfinished(db: Database, sessions: tuple[str, dict[str, Any]]) -> list[ActivityRow]:
-    return _rows(db, f"{_UNFINISHED} AND {_visible(sessions[0])} {_NEWEST_FIRST}", sessions[1])
+def is_visible(db: Database, activity_id: str, sessions: Sessions) -> bool:
+    session_ids, parameters = sessions
+    sql = f"SELECT 1 FROM activities WHERE id = :id AND {_visible(session_ids)}"
+    return bool(db.value(sql, {**parameters, "id": activity_id}))
+
+
+def visible_unfinished(db: Database, sessions: Sessions) -> list[ActivityRow]:
+    session_ids, parameters = sessions
+    return _rows(db, f"{_UNFINISHED} AND {_visible(session_ids)} {_NEWEST_FIRST}", parameters)
 
 
 @dataclass(frozen=True)
@@ -163,6 +175,7 @@ class Filter:
         first_at = (
             "(SELECT rowid FROM activities INDEXED BY activities_by_start WHERE started_at >= :{} LIMIT 1)"
         )
+        # A `+` before a column keeps SQLite from choosing an index by it.
         conditions = {
             "state": "state = :state",
             "workspace_id": "+workspace_id = :workspace_id",
@@ -173,17 +186,20 @@ class Filter:
             "branch": "coalesce(branch, '') = :branch",
             "below_number": "activities.rowid < :below_number",
         }
-        return " AND ".join(
-            ["state IS NOT NULL", *(sql for name, sql in conditions.items() if vars(self)[name] is not None)]
-        )
+        wanted = [sql for name, sql in conditions.items() if getattr(self, name) is not None]
+        return " AND ".join(["state IS NOT NULL", *wanted])
 
     def admits_live(self, row: ActivityRow) -> bool:
-        is_there = self.workspace_id in (None, row.workspace_id) and self.name in (None, row.name)
+        if self.succeeded is not None:
+            return False
+        if self.since and row.started_at < self.since:
+            return False
+        if self.before and row.started_at >= self.before:
+            return False
         return (
-            is_there
-            and self.succeeded is None
+            self.workspace_id in (None, row.workspace_id)
+            and self.name in (None, row.name)
             and self.branch in (None, row.branch or "")
-            and (self.since or "") <= row.started_at < (self.before or "~")
         )
 
 
@@ -194,43 +210,48 @@ def number_of(db: Database, activity_id: str) -> int:
 
 def finished(db: Database, wanted: Filter, count: int, project_id: str | None = None) -> list[ActivityRow]:
     """Those of one project, or of all. Newest first."""
-    where = f"{wanted.sql()} AND project_id = :project" if project_id else wanted.sql()
+    where = wanted.sql()
+    if project_id:
+        where += " AND project_id = :project"
     parameters = {**vars(wanted), "project": project_id, "count": count}
     return _rows(db, f"{_ALL} WHERE {where} {_NEWEST_FIRST} LIMIT :count", parameters)
 
 
-def visible_finished(
-    db: Database, sessions: tuple[str, dict[str, Any]], wanted: Filter, count: int
-) -> list[ActivityRow]:
+def visible_finished(db: Database, sessions: Sessions, wanted: Filter, count: int) -> list[ActivityRow]:
     """Newest first. Each session's newest are read from an index, so a long history costs no more than a short."""
-    among, parameters = sessions[0], {**sessions[1], **vars(wanted), "most": count}
-    matching = f"SELECT activities.rowid FROM activities {_WITH_DETAILS} WHERE {wanted.sql()} AND "
-    shared = f"SELECT activity_id FROM activity_shares WHERE session_id IN ({among})"
-    reached = (
-        f"SELECT rowid FROM activities WHERE worker_session_id IN ({among}) AND +owner_session_id NOT IN ({among})"
-        f" UNION SELECT rowid FROM activities WHERE id IN ({shared})"
+    session_ids, session_parameters = sessions
+    parameters = {**session_parameters, **vars(wanted), "most": count}
+    matching = f"{_WITH_DETAILS} WHERE {wanted.sql()}"
+    workers_and_shared = (
+        f"SELECT rowid FROM activities WHERE worker_session_id IN ({session_ids})"
+        f" AND +owner_session_id NOT IN ({session_ids})"
+        f" UNION SELECT rowid FROM activities WHERE id IN ({_shared_with(session_ids)})"
     )
-    by_number = matching.replace("FROM activities LEFT", "FROM activities NOT INDEXED LEFT")
-    found = {row[0] for row in db.all(f"{by_number} activities.rowid IN ({reached})", parameters)}
-    for (owner,) in db.all(among, sessions[1]):
-        newest = f"{matching} owner_session_id = :owner {_NEWEST_FIRST} LIMIT :most"
-        found.update(row[0] for row in db.all(newest, {**parameters, "owner": owner}))
-    chosen = json.dumps(sorted(found, reverse=True)[:count])
-    return _rows(
-        db, f"{_ALL} WHERE activities.rowid IN (SELECT value FROM json_each(?)) {_NEWEST_FIRST}", (chosen,)
+    by_number = (
+        f"SELECT activities.rowid FROM activities NOT INDEXED {matching}"
+        f" AND activities.rowid IN ({workers_and_shared})"
     )
+    numbers = {row[0] for row in db.all(by_number, parameters)}
+    newest_of_owner = (
+        f"SELECT activities.rowid FROM activities {matching}"
+        f" AND owner_session_id = :owner {_NEWEST_FIRST} LIMIT :most"
+    )
+    for (owner,) in db.all(session_ids, session_parameters):
+        numbers.update(row[0] for row in db.all(newest_of_owner, {**parameters, "owner": owner}))
+    newest = sorted(numbers, reverse=True)[:count]
+    sql = f"{_ALL} WHERE activities.rowid IN (SELECT value FROM json_each(?)) {_NEWEST_FIRST}"
+    return _rows(db, sql, (json.dumps(newest),))
 
 
-def count_unseen(
-    db: Database, sessions: tuple[str, dict[str, Any]], project_id: str, wanted: Filter, most: int
-) -> int:
+def count_unseen(db: Database, sessions: Sessions, project_id: str, wanted: Filter, most: int) -> int:
     """How many finished activities of the project's other sessions match, up to `most`."""
-    others = f"SELECT id FROM sessions WHERE project_id = :project AND id NOT IN ({sessions[0]})"
+    session_ids, session_parameters = sessions
+    others = f"SELECT id FROM sessions WHERE project_id = :project AND id NOT IN ({session_ids})"
     index = "activities_by_owner_and_name" if wanted.name else "activities_by_owner"
-    shared = f"SELECT activity_id FROM activity_shares WHERE session_id IN ({sessions[0]})"
+    shared = _shared_with(session_ids)
     rows = f"SELECT 1 FROM activities INDEXED BY {index} {_WITH_DETAILS} WHERE owner_session_id IN ({others})"
     sql = f"SELECT count(*) FROM ({rows} AND {wanted.sql()} AND id NOT IN ({shared}) LIMIT {most:d})"
-    return int(db.value(sql, {**sessions[1], **vars(wanted), "project": project_id}))
+    return int(db.value(sql, {**session_parameters, **vars(wanted), "project": project_id}))
 
 
 def set_details(db: Database, activity_id: str, **columns: Any) -> None:
@@ -258,9 +279,9 @@ def weakly_tracked(db: Database, workspace_id: str) -> list[ActivityRow]:
 def finish(db: Database, activity_id: str, ending: dict[str, Any]) -> None:
     """Record the end, unless someone else has."""
     assignments = ", ".join(f"{column} = :{column}" for column in ending if column != "command_exit")
-    if db.run(
-        f"UPDATE activities SET {assignments} WHERE id = :id AND state IS NULL", {**ending, "id": activity_id}
-    ):
+    sql = f"UPDATE activities SET {assignments} WHERE id = :id AND state IS NULL"
+    was_first = db.run(sql, {**ending, "id": activity_id})
+    if was_first:
         set_details(db, activity_id, command_exit=ending["command_exit"])
 
 
@@ -278,12 +299,15 @@ def share(db: Database, activity_id: str, session_id: str) -> None:
 
 
 def logs_over(db: Database, cap: int) -> list[str]:
-    """The oldest finished activities, whose logs must go for the rest to fit under `cap`."""
-    excess = (db.value("SELECT total(log_bytes) FROM activities WHERE log_bytes > 0") or 0) - cap
-    oldest: list[str] = []
-    if excess > 0:
-        for row in db.all("SELECT id, log_bytes FROM activities WHERE log_bytes > 0 ORDER BY ended_at")[:-1]:
-            oldest.append(row["id"])
-            if (excess := excess - row["log_bytes"]) <= 0:
-                break
-    return oldest
+    """The oldest finished activities, whose logs must go for the rest to fit under `cap`. Never the newest."""
+    total = db.value("SELECT total(log_bytes) FROM activities WHERE log_bytes > 0") or 0
+    if total <= cap:
+        return []
+    oldest_first = db.all("SELECT id, log_bytes FROM activities WHERE log_bytes > 0 ORDER BY ended_at")
+    activity_ids = []
+    for row in oldest_first[:-1]:
+        activity_ids.append(row["id"])
+        total -= row["log_bytes"]
+        if total <= cap:
+            break
+    return activity_ids

@@ -27,12 +27,15 @@ def is_due(activity: Activity) -> bool:
 
 
 def of(activity: Activity) -> Verdict:
-    own, reason = activity.command_exit, activity.exit.reason if activity.exit else None
-    if own and not own.after_stop:
-        how = f"was ended by {own.signal}" if own.code is None else f"exited with code {own.code}"
-        return Verdict("passed" if own.code == 0 else "failed", how, own.code)
+    command_exit = activity.command_exit
+    if command_exit and not command_exit.after_stop:
+        if command_exit.code is None:
+            return Verdict("failed", f"was ended by {command_exit.signal}")
+        outcome: Outcome = "passed" if command_exit.code == 0 else "failed"
+        return Verdict(outcome, f"exited with code {command_exit.code}", command_exit.code)
+    reason = activity.exit.reason if activity.exit else None
     if reason == "timeout":
         return Verdict("timed-out", "ran out of time")
-    if own or activity.state == "stopped" or reason == "stop-command-failed":
+    if command_exit or activity.state == "stopped" or reason == "stop-command-failed":
         return Verdict("stopped", "was stopped")
     return Verdict("unseen", "was not seen to end")

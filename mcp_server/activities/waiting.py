@@ -1,17 +1,23 @@
 """Waiting for an activity's end, its readiness, or a line in its log."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from mcp_server.activities import registry
 from mcp_server.activities.keeper import orders, record
-from mcp_server.activities.logs.reading import giving_up
+from mcp_server.activities.logs.reading import Log, giving_up
 from mcp_server.activities.models import Activity
 from mcp_server.host.call import Call
+from mcp_server.host.host import Host
 from mcp_server.host.wire import PAGE_CHARACTERS, Model
+
+if TYPE_CHECKING:
+    from mcp_server.activities.logs.matching import Hit
 
 Until = Literal["exit", "command", "ready"]
 
-TAIL_LINES, TAIL_BYTES = 60, 6000
+TAIL_LINES = 60
+TAIL_BYTES = 6000
 PASSING_TAIL_BYTES = 1000
 """What passed needs only its summary."""
 
@@ -37,6 +43,32 @@ class Waited(Observed):
     """Just past the match, or else where the log ended. A later wait goes on from there."""
 
 
+@dataclass
+class _Search:
+    """A search for a line in a growing log, which each look at the activity takes further."""
+
+    pattern: str
+    cursor: int
+    hit: "Hit | None" = None
+    searched_end: int | None = None
+    """Where the log ended at the last look, if the search got that far."""
+
+    def go_on(self, log: Log) -> None:
+        end = log.end()
+        if end == self.searched_end:
+            return
+        scan = log.scan(self.pattern, self.cursor, eager=True)
+        with giving_up():
+            self.hit = next(scan.hits(1), None)
+        self.cursor = scan.cursor
+        self.searched_end = end if scan.at_end else None
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether some of the log is still to be searched, as when a long search has paused."""
+        return self.hit is None and self.searched_end is None
+
+
 def wait(
     call: Call,
     activity_id: str,
@@ -48,47 +80,53 @@ def wait(
     tail_lines: int | None = None,
 ) -> Waited:
     """Every wait also ends when the activity does, or when its state is unknown."""
-    host, folder = call.host, registry.folder(call.host, activity_id)
-    searched, hit = -1, None
-
-    def has_happened() -> bool:
-        seen = record.read(folder)
-        if seen.get("state") == "ended" or not orders.has_keeper(folder):
-            activity = registry.get(host, activity_id)
-            return not activity.is_live or activity.state == "unknown"
-        ended_by_itself = seen.get("after_stop") == "0"
-        if until == "ready":
-            has_failed = ended_by_itself and seen.get("code") != "0"
-            return has_failed or (
-                "readiness" in seen and registry.get(host, activity_id).readiness in ("ready", "failed")
-            )
-        return until == "command" and ended_by_itself
+    host = call.host
+    search = _Search(pattern, cursor) if pattern else None
 
     def is_over() -> bool:
-        nonlocal cursor, searched, hit
-        happened = has_happened()
-        if pattern and (end := (log := registry.log(host, activity_id)).end()) != searched:
-            scan = log.scan(pattern, cursor, eager=True)
-            with giving_up():
-                hit = next(scan.hits(1), None)
-            cursor, searched = scan.cursor, end if scan.at_end else -1
-            if hit is None and not scan.at_end:
-                return False  # A long search paused; it goes on before anything is concluded.
-        return happened or hit is not None
+        has_happened = _has_happened(host, activity_id, until)
+        if search is None:
+            return has_happened
+        search.go_on(registry.log(host, activity_id))
+        if search.is_behind:  # It goes on before anything is concluded.
+            return False
+        return has_happened or search.hit is not None
 
     done = call.wait(is_over, seconds, f"Waiting for {activity_id}")
     activity = registry.get(host, activity_id)
     lines = TAIL_LINES if tail_lines is None else tail_lines
-    room = PAGE_CHARACTERS if tail_lines else PASSING_TAIL_BYTES if activity.succeeded else TAIL_BYTES
-    tail = registry.log(host, activity_id).tail(lines or 1, room)
-    return Waited(
-        activity=activity,
-        timed_out=not done and activity.is_live,
-        tail=tail.text if lines else None,
-        next_cursor=hit.end
-        if hit
-        else min(cursor, tail.next_cursor)
-        if pattern and searched < 0
-        else tail.next_cursor,
-        match=hit.text if hit else None,
-    )
+    # With no lines wanted, the tail is still read for its cursor.
+    tail = registry.log(host, activity_id).tail(lines or 1, _room_for_tail(activity, tail_lines))
+    waited = Waited(activity=activity, timed_out=not done and activity.is_live, next_cursor=tail.next_cursor)
+    if lines:
+        waited.tail = tail.text
+    if search and search.hit:
+        waited.match = search.hit.text
+        waited.next_cursor = search.hit.end
+    elif search and search.is_behind:
+        waited.next_cursor = min(search.cursor, tail.next_cursor)
+    return waited
+
+
+def _has_happened(host: Host, activity_id: str, until: Until) -> bool:
+    folder = registry.folder(host, activity_id)
+    fields = record.read(folder)
+    if fields.get("state") == "ended" or not orders.has_keeper(folder):
+        activity = registry.get(host, activity_id)
+        return not activity.is_live or activity.state == "unknown"
+    has_ended_by_itself = fields.get("after_stop") == "0"
+    if until == "exit":
+        return False
+    if until == "command":
+        return has_ended_by_itself
+    if has_ended_by_itself and fields.get("code") != "0":
+        return True
+    return "readiness" in fields and registry.get(host, activity_id).readiness in ("ready", "failed")
+
+
+def _room_for_tail(activity: Activity, tail_lines: int | None) -> int:
+    if tail_lines:
+        return PAGE_CHARACTERS
+    if activity.succeeded:
+        return PASSING_TAIL_BYTES
+    return TAIL_BYTES

@@ -33,8 +33,10 @@ if TYPE_CHECKING:
 def launching(host: Host, activity_id: str) -> Iterator[None]:
     """Hold this from before a record names the worker until `start` has returned. Meanwhile it counts as alive."""
     path = host.lock("worker", activity_id)
-    while (descriptor := locks.acquire(path)) is None:  # Somebody is looking at the lock.
+    descriptor = locks.acquire(path)
+    while descriptor is None:  # Somebody is looking at the lock.
         time.sleep(0.001)
+        descriptor = locks.acquire(path)
     try:
         yield
     finally:
@@ -51,12 +53,13 @@ def start(
     env: Mapping[str, str] | None = None,
 ) -> Activity:
     """Run `moorage worker KIND ARGUMENTS` as an activity. `session` is the one that the worker acts for."""
+    words = ("worker", kind, *arguments)
     # `-P`: the folder that it runs from is not searched for modules.
-    argv = (sys.executable, "-P", "-m", "mcp_server", "worker", kind, *arguments)
+    argv = (sys.executable, "-P", "-m", "mcp_server", *words)
     launch = Launch(
         id=activity_id,
         workspace=workspaces.get(call.db, session.workspace_id),
-        command=shlex.join(["moorage", *argv[4:]]),
+        command=shlex.join(["moorage", *words]),
         kind=kind,
         name=name,
         env=env or {},
@@ -68,13 +71,20 @@ def start(
 
 def observe(host: Host, activity_id: str | None) -> Literal["alive", "stopped", "died"]:
     """Whether a worker that has recorded no ending of its own is still there."""
-    if activity_id and locks.is_held(
-        host.lock("worker", activity_id)
-    ):  # First: once free, the activity exists.
+    if not activity_id:
+        return "died"
+    # The lock first: once it is free, the activity exists if it ever will.
+    if locks.is_held(host.lock("worker", activity_id)):
         return "alive"
-    row = store.find(host.db, activity_id or "")
-    state = registry.state_of(host, row) if row else "failed"
-    return "alive" if state not in FINAL_STATES else "stopped" if state == "stopped" else "died"
+    row = store.find(host.db, activity_id)
+    if row is None:
+        return "died"
+    state = registry.state_of(host, row)
+    if state not in FINAL_STATES:
+        return "alive"
+    if state == "stopped":
+        return "stopped"
+    return "died"
 
 
 class _Log(io.FileIO):

@@ -23,6 +23,8 @@ from mcp_server.activities.environments.engine import (
     Seen,
     ask,
     complaint,
+    options,
+    read_from,
 )
 
 _WORK = (
@@ -35,7 +37,10 @@ _HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigErro
 
 class Cluster:
     def __init__(self, folder: str, plan: Json, report: Json, variables: dict[str, str]) -> None:
-        self.folder, self.plan, self.report, self.variables = folder, plan, report, variables
+        self.folder = folder
+        self.plan = plan
+        self.report = report
+        self.variables = variables
         self._forwarder: subprocess.Popen[bytes] | None = None
         self._follower: subprocess.Popen[bytes] | None = None
 
@@ -44,7 +49,7 @@ class Cluster:
             "context": self.report.get("context"),
             "namespace": self.report.get("namespace") or self.plan["namespace"],
         }
-        return ["kubectl", *(f"--{name}={value}" for name, value in chosen.items() if value), *arguments]
+        return ["kubectl", *options(chosen), *arguments]
 
     def _ask(self, *arguments: str, stdin: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
         return ask(self._kubectl(*arguments), self.variables, stdin)
@@ -53,6 +58,9 @@ class Cluster:
         return self._kubectl(
             "exec", *flags, self.report["pod"], f"--container={container}", "--", "sh", "-c", script
         )
+
+    def _run_in(self, container: str, script: str) -> "subprocess.CompletedProcess[bytes]":
+        return ask(self._exec(container, script), self.variables)
 
     def start(self) -> None:
         # The user may switch to another cluster while this runs.
@@ -63,142 +71,61 @@ class Cluster:
             "create",
             "--filename=-",
             "--output=jsonpath={.metadata.namespace}",
-            stdin=json.dumps(self._job()).encode(),
+            stdin=json.dumps(_job(self.plan)).encode(),
         )
         if created.returncode:
             raise Refused(complaint(created))
         self.report["namespace"] = created.stdout.decode()
 
-    def _job(self) -> Json:
-        plan = self.plan
-        shared = ["/moorage", plan["root"], *filter(None, [plan["scratch"]])]
-        mounts = [{"name": f"shared-{number}", "mountPath": path} for number, path in enumerate(shared)]
-        limits = {
-            name: str(value) for name, value in (("cpu", plan["cpus"]), ("memory", plan["memory"])) if value
-        }
-        small = {"requests": {"cpu": "10m", "memory": "16Mi"}}
-        pod = {
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "terminationGracePeriodSeconds": 1,
-            # A node that is cut off may come back with the result, so its pod is not evicted.
-            "tolerations": [
-                {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute"}
-                for key in ("unreachable", "not-ready")
-            ],
-            "topologySpreadConstraints": [
-                {
-                    "maxSkew": 1,
-                    "topologyKey": "kubernetes.io/hostname",
-                    "whenUnsatisfiable": "ScheduleAnyway",
-                    "labelSelector": {"matchLabels": {HOME_LABEL: plan["home"]}},
-                }
-            ],
-            "volumes": [{"name": each["name"], "emptyDir": {}} for each in mounts],
-            "containers": [
-                {
-                    "name": name,
-                    "image": plan["image"],
-                    "command": ["sh", "-c", script],
-                    "volumeMounts": mounts,
-                    "resources": resources,
-                }
-                for name, script, resources in (("work", _WORK, {"limits": limits}), ("files", _IDLE, small))
-            ],
-        }
-        labels = {"labels": {HOME_LABEL: plan["home"]}}
-        spec = {
-            "backoffLimit": 0,
-            "ttlSecondsAfterFinished": 86_400,
-            "template": {"metadata": labels, "spec": pod},
-        }
-        if plan["timeout"]:  # Only a backstop: it deletes the pod with its output.
-            spec["activeDeadlineSeconds"] = int(plan["timeout"]) + 3600
-        return {
-            "apiVersion": "batch/v1",
-            "kind": "Job",
-            "metadata": {"name": plan["name"], **labels},
-            "spec": spec,
-        }
-
     def observe(self) -> Seen:
-        if (
-            self._follower and self._follower.poll() == 0
-        ):  # The pod's status would tell the same, a second later.
-            self._follower = None
-            if (
-                code := ask(self._exec("files", "cat /moorage/exit"), self.variables).stdout.strip()
-            ).isdigit():
-                return Seen("ended", int(code))
+        code = self._code_after_output_ended()
+        if code is not None:
+            return Seen("ended", code)
         listed = self._ask("get", "pods", f"--selector=job-name={self.plan['name']}", "--output=json")
         if listed.returncode:
             return Seen("unknown", note=complaint(listed))
         pods = json.loads(listed.stdout)["items"]
         if not pods:
-            return Seen("gone") if "pod" in self.report else self._without_a_pod()
-        pod = pods[0]
-        self.report["pod"], status = pod["metadata"]["name"], pod["status"]
-        states = {each["name"]: each["state"] for each in status.get("containerStatuses", ())}
-        if "terminated" in (work := states.get("work", {})):
-            return Seen(
-                "ended",
-                work["terminated"]["exitCode"],
-                work["terminated"].get("reason", "").replace("Error", "").replace("Completed", ""),
-            )
-        if status["phase"] == "Failed":
-            return Seen("gone", note=status.get("message", ""))
-        if len(states) < 2 or not all("running" in each for each in states.values()):
-            return self._waiting(work.get("waiting", {}), status)
-        if why := self._why_out_of_reach(pod):
-            return Seen("unknown", note=why)
-        if not self.report.get("is_sent"):
-            self._send()
-        self._forward_ports()
-        return Seen("running", note=f"It runs on the node {pod['spec']['nodeName']}.")
+            return self._without_a_pod()
+        self.report["pod"] = pods[0]["metadata"]["name"]
+        seen = _state_of(pods[0])
+        if seen.state == "running":
+            if not self.report.get("is_sent"):
+                self._send()
+            self._forward_ports()
+        return seen
+
+    def _code_after_output_ended(self) -> int | None:
+        """The pod's status would tell the same, a second later."""
+        if self._follower is None or self._follower.poll() != 0:
+            return None
+        self._follower = None
+        code = self._run_in("files", "cat /moorage/exit").stdout.strip()
+        if not code.isdigit():
+            return None
+        return int(code)
 
     def _without_a_pod(self) -> Seen:
+        if "pod" in self.report:
+            return Seen("gone")
         job = self._ask("get", "job", self.plan["name"], "--ignore-not-found", "--output=name")
         if job.returncode:
             return Seen("unknown", note=complaint(job))
-        return Seen("waiting", note="Its Job has no pod yet.") if job.stdout.strip() else Seen("gone")
-
-    def _waiting(self, waiting: Json, status: Json) -> Seen:
-        unscheduled = (
-            each
-            for each in status.get("conditions", ())
-            if (each["type"], each["status"]) == ("PodScheduled", "False")
-        )
-        cause = next(unscheduled, waiting)
-        why = " ".join(filter(None, (cause.get("reason"), cause.get("message"))))
-        if cause.get("reason") in _HOPELESS:
-            raise Refused(why)
-        return Seen("waiting", note="" if why == "ContainerCreating" else why[:400])
-
-    def _why_out_of_reach(self, pod: Json) -> str | None:
-        """A pod on a node that is cut off stays `Running`. The control plane only marks it as not ready."""
-        is_ready = any(
-            (each["type"], each["status"]) == ("Ready", "True") for each in pod["status"]["conditions"]
-        )
-        if is_ready or not all(each["ready"] for each in pod["status"]["containerStatuses"]):
-            return None
-        return f"The cluster has lost contact with its node, {pod['spec']['nodeName']}."
+        if job.stdout.strip():
+            return Seen("waiting", note="Its Job has no pod yet.")
+        return Seen("gone")
 
     def _send(self) -> None:
         if COMMAND not in self.variables:  # An earlier driver had the command, and may have sent it.
-            if (
-                b"absent"
-                in ask(self._exec("files", "[ -e /moorage/go ] || echo absent"), self.variables).stdout
-            ):
+            if b"absent" in self._run_in("files", "[ -e /moorage/go ] || echo absent").stdout:
                 raise Refused("Its keeper was lost before the command had been sent.")
             return
-        self.report["sent_at"] = (
-            time.time() - 0.01
-        )  # A file's time comes from a clock that may be a tick behind.
+        # A file's time comes from a clock that may be a tick behind.
+        self.report["sent_at"] = time.time() - 0.01
         engine.write(self.folder, engine.REPORT, self.report)
         exports = f"{self.variables[EXPORTS]}\ncd {shlex.quote(self.plan['cwd'])}\n"
         # `go` comes last, so the command cannot start on half a snapshot.
-        own = {
+        own_files = {
             "exports": exports,
             "run": f". /moorage/exports\n{self.variables[COMMAND]}\n",
             "log": "",
@@ -211,7 +138,7 @@ class Cluster:
         ):
             assert receiver.stdin
             with receiver.stdin:
-                transfer.send(receiver.stdin, self.plan, own)
+                transfer.send(receiver.stdin, self.plan, own_files)
         if receiver.returncode:
             raise Refused(
                 "The worktree could not be sent into the pod. Its image needs sh, tar, tail and sleep."
@@ -220,23 +147,20 @@ class Cluster:
 
     def _forward_ports(self) -> None:
         """The forwarder ends whenever a connection finds nothing listening, so it is started again at each look."""
-        if self.plan["ports"] and (self._forwarder is None or self._forwarder.poll() is not None):
-            argv = self._kubectl(
-                "port-forward", "--address=127.0.0.1", self.report["pod"], *map(str, self.plan["ports"])
-            )
-            quiet = subprocess.DEVNULL
-            self._forwarder = subprocess.Popen(
-                argv, env=self.variables, stdin=quiet, stdout=quiet, stderr=quiet
-            )
+        if not self.plan["ports"]:
+            return
+        if self._forwarder and self._forwarder.poll() is None:
+            return
+        ports = map(str, self.plan["ports"])
+        argv = self._kubectl("port-forward", "--address=127.0.0.1", self.report["pod"], *ports)
+        quiet = subprocess.DEVNULL
+        self._forwarder = subprocess.Popen(argv, env=self.variables, stdin=quiet, stdout=quiet, stderr=quiet)
 
     def output(self, offset: int, *, follow: bool) -> Output:
         script = f"tail -c +{offset + 1} /moorage/log"
         if follow:
             script = f"tail -f -c +{offset + 1} /moorage/log & until [ -e /moorage/exit ]; do sleep 0.05; done; kill $!"
-        quiet = subprocess.DEVNULL
-        self._follower = subprocess.Popen(
-            self._exec("files", script), env=self.variables, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
-        )
+        self._follower = read_from(self._exec("files", script), self.variables)
         return Output(self._follower)
 
     def run_inside(self, script: str) -> "subprocess.CompletedProcess[bytes]":
@@ -245,7 +169,8 @@ class Cluster:
         )
 
     def stop(self, *, force: bool) -> None:
-        ask(self._exec("work", f"kill -{'KILL' if force else 'TERM'} -1"), self.variables)
+        signal_name = "KILL" if force else "TERM"
+        self._run_in("work", f"kill -{signal_name} -1")
 
     def collect(self) -> list[str] | None:
         wanted = transfer.wanted(self.plan)
@@ -254,15 +179,14 @@ class Cluster:
         # An absent path is no failure: the command may have failed before it wrote that.
         script = f'cd /; set --; for path in {shlex.join(wanted)}; do [ -e "$path" ] && set -- "$@" "$path"; done; '
         script += '[ $# = 0 ] || tar -cf - "$@"'
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen(
-            self._exec("files", script), env=self.variables, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
-        ) as sender:
+        with read_from(self._exec("files", script), self.variables) as sender:
             assert isinstance(sender.stdout, io.BufferedReader)
             remarks = transfer.receive(
                 sender.stdout, self.plan, self.report["sent_at"], f"{self.folder}/collected"
             )
-        return None if sender.returncode else remarks
+        if sender.returncode:
+            return None
+        return remarks
 
     def remove(self) -> None:
         self._ask(
@@ -272,3 +196,109 @@ class Cluster:
     def close(self) -> None:
         if self._forwarder:
             self._forwarder.kill()
+
+
+def _job(plan: Json) -> Json:
+    labels = {HOME_LABEL: plan["home"]}
+    spec = {
+        "backoffLimit": 0,
+        "ttlSecondsAfterFinished": 86_400,
+        "template": {"metadata": {"labels": labels}, "spec": _pod_spec(plan)},
+    }
+    if plan["timeout"]:  # Only a backstop: it deletes the pod with its output.
+        spec["activeDeadlineSeconds"] = int(plan["timeout"]) + 3600
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": plan["name"], "labels": labels},
+        "spec": spec,
+    }
+
+
+def _pod_spec(plan: Json) -> Json:
+    shared = ["/moorage", plan["root"]]
+    if plan["scratch"]:
+        shared.append(plan["scratch"])
+    mounts = [{"name": f"shared-{number}", "mountPath": path} for number, path in enumerate(shared)]
+    limits = {}
+    if plan["cpus"]:
+        limits["cpu"] = str(plan["cpus"])
+    if plan["memory"]:
+        limits["memory"] = str(plan["memory"])
+
+    def container(name: str, script: str, resources: Json) -> Json:
+        return {
+            "name": name,
+            "image": plan["image"],
+            "command": ["sh", "-c", script],
+            "volumeMounts": mounts,
+            "resources": resources,
+        }
+
+    return {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 1,
+        # A node that is cut off may come back with the result, so its pod is not evicted.
+        "tolerations": [
+            {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute"}
+            for key in ("unreachable", "not-ready")
+        ],
+        "topologySpreadConstraints": [
+            {
+                "maxSkew": 1,
+                "topologyKey": "kubernetes.io/hostname",
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": {HOME_LABEL: plan["home"]}},
+            }
+        ],
+        "volumes": [{"name": mount["name"], "emptyDir": {}} for mount in mounts],
+        "containers": [
+            container("work", _WORK, {"limits": limits}),
+            container("files", _IDLE, {"requests": {"cpu": "10m", "memory": "16Mi"}}),
+        ],
+    }
+
+
+def _state_of(pod: Json) -> Seen:
+    status = pod["status"]
+    states = {container["name"]: container["state"] for container in status.get("containerStatuses", ())}
+    work = states.get("work", {})
+    if "terminated" in work:
+        # These two reasons say no more than the exit code does.
+        reason = work["terminated"].get("reason", "").replace("Error", "").replace("Completed", "")
+        return Seen("ended", work["terminated"]["exitCode"], reason)
+    if status["phase"] == "Failed":
+        return Seen("gone", note=status.get("message", ""))
+    if len(states) < 2 or not all("running" in state for state in states.values()):
+        return _waiting(work.get("waiting", {}), status)
+    node = pod["spec"]["nodeName"]
+    if _is_cut_off(status):
+        return Seen("unknown", note=f"The cluster has lost contact with its node, {node}.")
+    return Seen("running", note=f"It runs on the node {node}.")
+
+
+def _waiting(waiting: Json, status: Json) -> Seen:
+    cause = _condition(status, "PodScheduled", "False") or waiting
+    why = " ".join(cause[field] for field in ("reason", "message") if cause.get(field))
+    if cause.get("reason") in _HOPELESS:
+        raise Refused(why)
+    if why == "ContainerCreating":
+        return Seen("waiting")
+    return Seen("waiting", note=why[:400])
+
+
+def _is_cut_off(status: Json) -> bool:
+    """A pod on a node that is cut off stays `Running`. The control plane only marks it as not ready."""
+    if _condition(status, "Ready", "True"):
+        return False
+    return all(container["ready"] for container in status["containerStatuses"])
+
+
+def _condition(status: Json, kind: str, value: str) -> Json | None:
+    conditions: list[Json] = status.get("conditions", [])
+    for condition in conditions:
+        if condition["type"] == kind and condition["status"] == value:
+            return condition
+    return None

@@ -16,31 +16,43 @@ import threading
 import time
 from collections.abc import Callable
 
-from mcp_server.activities.environments import engine
+from mcp_server.activities.environments import engine, open_engine
 from mcp_server.activities.environments.engine import Output, Refused, Seen
 
 QUIET_SECONDS = 3
 """Between two looks at a command that is running."""
 FETCH_TRIES = 5
 
+# How hard the command is to be stopped.
+NOT_AT_ALL = 0
+BY_TERM = 1
+BY_KILL = 2
+
 
 class Driver:
     def __init__(self, folder: str) -> None:
-        self.folder, self.keeper = folder, os.getppid()
-        self.plan, self.report = engine.read(folder, engine.PLAN), engine.read(folder, engine.REPORT)
-        self.engine = engine.open_engine(folder, self.plan, self.report, dict(os.environ))
+        self.folder = folder
+        self.keeper = os.getppid()
+        self.plan = engine.read(folder, engine.PLAN)
+        self.report = engine.read(folder, engine.REPORT)
+        """Empty, unless an earlier driver has begun the work."""
+        self.engine = open_engine(folder, self.plan, self.report, dict(os.environ))
         self.stream: Output | None = None
         self.pump: threading.Thread | None = None
+        """The thread that passes on `stream`."""
         self.woken = threading.Event()
-        self.asked = self.signalled = 0
-        """How hard the command is to be stopped, and has been: 1 for TERM and 2 for KILL."""
+        self.asked = NOT_AT_ALL
+        """The hardest stop that the keeper has asked for."""
+        self.signalled = NOT_AT_ALL
+        """The hardest that the engine need not be told again."""
         self.withholds = bool(self.report) and self.plan["has_own_secrets"]
         if self.withholds:
             self.say("Its keeper was lost, with the secrets that it masked, so further output is withheld.")
         self.count_file = os.open(f"{folder}/passed-on", os.O_RDWR | os.O_CREAT, 0o600)
         self.passed_on = int(os.pread(self.count_file, 20, 0) or 0)
-        for level, number in enumerate((signal.SIGTERM, signal.SIGUSR1), 1):
-            signal.signal(number, lambda *_, level=level: self.ask_to_stop(level))
+        """How many bytes of output this driver and the earlier ones have passed on."""
+        signal.signal(signal.SIGTERM, lambda *_: self.ask_to_stop(BY_TERM))
+        signal.signal(signal.SIGUSR1, lambda *_: self.ask_to_stop(BY_KILL))
         signal.signal(signal.SIGINT, lambda *_: None)
 
     def ask_to_stop(self, level: int) -> None:
@@ -74,60 +86,90 @@ class Driver:
         os.killpg(0, signal.SIGKILL)
 
     def watch(self) -> Seen:
-        first = None
+        """Start the work if no driver has, and pass on its output until it has ended or gone."""
+        attached = None
         if not self.report:
-            self.publish(state="waiting", is_creating=True, began=time.time())
-            self.follow(first := self.engine.start())
-            self.publish(is_creating=False)
-            self.pause(0.4)
-        while (seen := self.engine.observe()).state not in ("ended", "gone"):
-            if seen.state == "waiting":
-                self.refuse_if_hopeless(seen, first)
-            if seen.note and seen.note != self.report.get("note") and seen.state != "running":
-                self.say(seen.note)
-            self.publish(state=seen.state, note=seen.note)
-            if seen.state == "unknown" and self.stream is not first:
-                self.end_stream()  # It may hang on a connection that is dead.
-            if seen.state == "running" and not (self.pump and self.pump.is_alive()):
-                self.follow(self.engine.output(self.passed_on, follow=True))
-            if seen.state == "running" and self.asked > self.signalled:
-                self.signalled = self.asked
-                self.engine.stop(force=self.asked == 2)
-            waited = time.time() - self.report["began"]
-            self.pause(
-                QUIET_SECONDS if seen.state == "running" and not self.asked else min(0.1 + waited / 20, 1)
-            )
-            self.signalled -= self.signalled == 2  # A kill may have been lost with the connection.
+            attached = self.create()
+        while True:
+            seen = self.engine.observe()
+            if seen.state in ("ended", "gone"):
+                self.finish_output(seen, attached)
+                return seen
+            self.react_to(seen, attached)
+            self.pause(self.seconds_to_next_look(seen))
+            if self.signalled == BY_KILL:  # A kill may have been lost with the connection, so it is repeated.
+                self.signalled = BY_TERM
+
+    def create(self) -> Output | None:
+        """Returns the stream that is *attached* from the command's start, if the engine gives one."""
+        self.publish(state="waiting", is_creating=True, began=time.time())
+        attached = self.engine.start()
+        self.follow(attached)
+        self.publish(is_creating=False)
+        self.pause(0.4)
+        return attached
+
+    def react_to(self, seen: Seen, attached: Output | None) -> None:
+        if seen.state == "waiting":
+            self.refuse_if_hopeless(seen, attached)
+        if seen.note and seen.note != self.report.get("note") and seen.state != "running":
+            self.say(seen.note)
+        self.publish(state=seen.state, note=seen.note)
+        if seen.state == "unknown" and self.stream is not attached:
+            self.end_stream()  # It may hang on a connection that is dead.
+        if seen.state != "running":
+            return
+        if not (self.pump and self.pump.is_alive()):
+            self.follow(self.engine.output(self.passed_on, follow=True))
+        if self.asked > self.signalled:
+            self.signalled = self.asked
+            self.engine.stop(force=self.asked == BY_KILL)
+
+    def seconds_to_next_look(self, seen: Seen) -> float:
+        if seen.state == "running" and not self.asked:
+            return QUIET_SECONDS
+        waited: float = time.time() - self.report["began"]
+        return min(0.1 + waited / 20, 1)
+
+    def finish_output(self, seen: Seen, attached: Output | None) -> None:
         if self.pump:
             self.pump.join(1)
-        has_all = first and self.stream is first and first.process.poll() == seen.code
-        self.end_stream(patiently=bool(has_all))
+        # An attached client that has exited with the command's code has given all of the output.
+        has_all = attached is not None and self.stream is attached and attached.process.poll() == seen.code
+        self.end_stream(patiently=has_all)
         if seen.state == "ended" and not has_all:
             self.insist(self.read_the_rest, "The end of its output")
-        return seen
 
     def read_the_rest(self) -> list[str] | None:
-        self.follow(rest := self.engine.output(self.passed_on, follow=False))
+        """As `insist` wants it: no remarks, or None for a failure."""
+        rest = self.engine.output(self.passed_on, follow=False)
+        self.follow(rest)
         self.end_stream(patiently=True)
-        return None if rest.process.poll() else []
+        if rest.process.poll():
+            return None
+        return []
 
     def insist(self, fetch: Callable[[], list[str] | None], what: str) -> None:
         """Fetch what only the engine has. While it is out of contact, that is tried without end."""
         failures = 0
-        while (remarks := fetch()) is None:
+        remarks = fetch()
+        while remarks is None:
             self.publish(state="unknown", note=f"{what} could not be fetched yet.")
             time.sleep(1)
-            if (failures := failures + (self.engine.observe().state != "unknown")) == FETCH_TRIES:
-                remarks = [f"{what} could not be fetched, so {self.plan['name']} was not removed."]
+            if self.engine.observe().state != "unknown":
+                failures += 1
+            if failures == FETCH_TRIES:
                 self.publish(is_kept=True)
-                break
+                self.say(f"{what} could not be fetched, so {self.plan['name']} was not removed.")
+                return
+            remarks = fetch()
         for remark in remarks:
             self.say(remark)
 
-    def refuse_if_hopeless(self, seen: Seen, first: Output | None) -> None:
+    def refuse_if_hopeless(self, seen: Seen, attached: Output | None) -> None:
         if self.asked:
             raise Refused("It was stopped before it began.")
-        if first and first.process.poll() is not None:
+        if attached and attached.process.poll() is not None:
             raise Refused("The container could not be started.")
         if time.time() - self.report["began"] > self.plan["start_seconds"]:
             raise Refused(f"It did not start within {self.plan['start_seconds']:g} s. {seen.note}")
@@ -137,28 +179,37 @@ class Driver:
             self.say(seen.note)
         if seen.state == "ended":
             self.insist(self.engine.collect, "Its results")
+            self.publish(code=seen.code, reason=None)
         else:
             self.say(f"{self.plan['engine']} no longer has it, so its result is lost.")
-        self.publish(code=seen.code, reason=None if seen.state == "ended" else "lost")
+            self.publish(code=seen.code, reason="lost")
 
     def pause(self, seconds: float) -> None:
         """Until the output ends, or a stop is asked for."""
-        asked, until = self.asked, time.monotonic() + seconds
-        while asked == self.asked and time.monotonic() < until and not self.woken.wait(0.05):
-            pass
+        asked_before = self.asked
+        until = time.monotonic() + seconds
+        while self.asked == asked_before and time.monotonic() < until:
+            if self.woken.wait(0.05):
+                break
         self.woken.clear()
 
     def follow(self, stream: Output | None) -> None:
         if stream:
-            self.stream, self.pump = stream, threading.Thread(target=self.pass_on, args=stream, daemon=True)
+            self.stream = stream
+            self.pump = threading.Thread(target=self.pass_on, args=stream, daemon=True)
             self.pump.start()
 
     def pass_on(self, process: "subprocess.Popen[bytes]", repeated: int) -> None:
         began = time.monotonic()
-        while process.stdout and (chunk := os.read(process.stdout.fileno(), 65_536)):
-            fresh, repeated = chunk[repeated:], max(repeated - len(chunk), 0)
+        while process.stdout:
+            chunk = os.read(process.stdout.fileno(), 65_536)
+            if not chunk:
+                break
+            fresh = chunk[repeated:]
+            repeated = max(repeated - len(chunk), 0)
             try:
-                sys.stdout.buffer.write(b"" if self.withholds else fresh)
+                if not self.withholds:
+                    sys.stdout.buffer.write(fresh)
                 sys.stdout.buffer.flush()
             except BrokenPipeError:  # The keeper has gone.
                 return
@@ -174,7 +225,8 @@ class Driver:
             if not patiently:
                 self.stream.process.kill()
             self.pump.join()
-        self.stream = self.pump = None
+        self.stream = None
+        self.pump = None
 
     @staticmethod
     def say(remark: str) -> None:

@@ -10,12 +10,17 @@ import subprocess
 from typing import Any, Literal, NamedTuple, Protocol
 
 FORMAT = 1
-PLAN, REPORT, ABANDONED = "plan.json", "report.json", "abandoned"
-"""What to run and where, without any secret; what the driver last saw; a person's word that nobody need look on."""
+PLAN = "plan.json"
+"""What to run and where, without any secret."""
+REPORT = "report.json"
+"""What the driver last saw."""
+ABANDONED = "abandoned"
+"""A person's word that nobody need look on."""
 HINT = "hint"
 """A file with the readiness probe's reason for failing, if it knows one."""
-EXPORTS, COMMAND = "MOORAGE_EXPORTS", "MOORAGE_COMMAND"
-"""Variables of the driver that hold shell text for the other side. They may hold secrets, so they are never stored."""
+# Variables of the driver that hold shell text for the other side. They may hold secrets, so they are never stored.
+EXPORTS = "MOORAGE_EXPORTS"
+COMMAND = "MOORAGE_COMMAND"
 HOME_LABEL = "moorage.home"
 LISTENING = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null; true"
 
@@ -62,30 +67,29 @@ class Engine(Protocol):
         """End its helpers on this machine, and leave the work alone."""
 
 
-def open_engine(folder: str, plan: Json, report: Json, variables: dict[str, str]) -> Engine:
-    """An engine keeps in `report` whatever a later driver must know."""
-    if plan["engine"] == "kubernetes":
-        from mcp_server.activities.environments.cluster import Cluster
-
-        return Cluster(folder, plan, report, variables)
-    from mcp_server.activities.environments.containers import Container
-
-    return Container(plan, report, variables)
-
-
 def ask(
     argv: list[str], variables: dict[str, str], stdin: bytes = b"", seconds: float = 20
 ) -> "subprocess.CompletedProcess[bytes]":
     """Run an engine's command line. One that hangs or is missing fails like any other."""
     try:
         return subprocess.run(argv, env=variables, input=stdin, capture_output=True, timeout=seconds)
-    except (OSError, subprocess.TimeoutExpired) as failure:
-        why = (
-            f"{argv[0]} did not answer within {seconds:g} s"
-            if isinstance(failure, subprocess.TimeoutExpired)
-            else failure
-        )
-        return subprocess.CompletedProcess(argv, 125, b"", str(why).encode())
+    except subprocess.TimeoutExpired:
+        why = f"{argv[0]} did not answer within {seconds:g} s"
+    except OSError as failure:
+        why = str(failure)
+    return subprocess.CompletedProcess(argv, 125, b"", why.encode())
+
+
+def read_from(argv: list[str], variables: dict[str, str]) -> "subprocess.Popen[bytes]":
+    """Start an engine's command line, of which only the output is wanted."""
+    return subprocess.Popen(
+        argv, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+
+
+def options(values: dict[str, Any]) -> list[str]:
+    """`--name=value` for each name that has a value."""
+    return [f"--{name}={value}" for name, value in values.items() if value]
 
 
 def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:

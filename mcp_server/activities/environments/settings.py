@@ -1,5 +1,6 @@
 """The `[environments.NAME]` tables of config.toml, and choosing the environment for a command."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,7 +13,15 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 
 LOCAL = "local"
-_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def _in_lower_case(value: object) -> object:
+    if isinstance(value, str):
+        return value.strip().lower()
+    return value
+
+
+_ANY_CASE = BeforeValidator(_in_lower_case)
 
 
 class Environment(Settings):
@@ -35,9 +44,24 @@ class Environment(Settings):
             raise ValueError("network = false is for containers; on a cluster, use a NetworkPolicy")
         if (self.namespace and self.engine != "kubernetes") or (self.context and self.engine == "podman"):
             raise ValueError(f"{self.engine} has no such context or namespace")
-        if relative := [path for path in self.mandatory_for if not os.path.isabs(os.path.expanduser(path))]:
-            raise ValueError(f"mandatory_for: {relative[0]} is not an absolute path")
+        for path in self.mandatory_for:
+            if not os.path.isabs(os.path.expanduser(path)):
+                raise ValueError(f"mandatory_for: {path} is not an absolute path")
         return self
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its commands run on another machine, which does not share the worktree."""
+        return self.engine == "kubernetes"
+
+    @property
+    def program(self) -> str:
+        return "kubectl" if self.engine == "kubernetes" else self.engine
+
+
+def label_of(home: Path) -> str:
+    """It marks the containers and Jobs of one state directory."""
+    return hashlib.sha256(os.fsencode(home)).hexdigest()[:12]
 
 
 def declared(config: Config) -> dict[str, Environment]:
@@ -55,22 +79,16 @@ def declared(config: Config) -> dict[str, Environment]:
 
 def mandatory(host: Host, project_id: str) -> str | None:
     for name, environment in declared(host.config).items():
-        if any(
-            Path(path).expanduser().resolve() == workspaces.primary(host.db, project_id).root
-            for path in environment.mandatory_for
-        ):
-            return name
+        for path in environment.mandatory_for:
+            if Path(path).expanduser().resolve() == workspaces.primary(host.db, project_id).root:
+                return name
     return None
 
 
 def choose(host: Host, project_id: str, asked: str | None) -> str | None:
     """The environment's name, or None for this machine."""
-    if asked and asked != LOCAL and asked not in (known := declared(host.config)):
-        raise MoorageError(
-            "NOT_FOUND",
-            f"There is no environment {asked[:80]!r}. There are: {', '.join([LOCAL, *known])}.",
-            f"A person declares one in {host.config.path}.",
-        )
+    if asked and asked != LOCAL:
+        _require_declared(host, asked)
     required = mandatory(host, project_id)
     if required and asked and asked != required:
         raise MoorageError(
@@ -78,9 +96,26 @@ def choose(host: Host, project_id: str, asked: str | None) -> str | None:
             f"A person has made the environment {required} mandatory for this project.",
             "Leave `environment` out.",
         )
-    return required or (None if asked == LOCAL else asked or None)
+    if required:
+        return required
+    if not asked or asked == LOCAL:
+        return None
+    return asked
+
+
+def _require_declared(host: Host, name: str) -> None:
+    environments = declared(host.config)
+    if name not in environments:
+        raise MoorageError(
+            "NOT_FOUND",
+            f"There is no environment {name[:80]!r}. There are: {', '.join([LOCAL, *environments])}.",
+            f"A person declares one in {host.config.path}.",
+        )
 
 
 def keeps_no_files(host: Host, name: str | None) -> bool:
     """Whether each command there starts from a snapshot, so that a set-up is of use only within the same command."""
-    return bool(name and name in (known := declared(host.config)) and known[name].engine == "kubernetes")
+    if not name:
+        return False
+    environment = declared(host.config).get(name)
+    return environment is not None and environment.is_remote

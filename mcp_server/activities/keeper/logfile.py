@@ -7,7 +7,7 @@ SEGMENTS = 8
 
 def segments(folder: str) -> list[tuple[int, int]]:
     """The (start, end) of each piece that is still on disk, in order."""
-    found = []
+    pieces = []
     try:
         names = os.listdir(f"{folder}/log")
     except FileNotFoundError:
@@ -18,8 +18,8 @@ def segments(folder: str) -> list[tuple[int, int]]:
         except FileNotFoundError:  # Rotated away just now.
             continue
         if size:
-            found.append((int(name), int(name) + size))
-    return found
+            pieces.append((int(name), int(name) + size))
+    return pieces
 
 
 def read(folder: str, offset: int, size: int) -> tuple[int, bytes]:
@@ -35,10 +35,17 @@ def read(folder: str, offset: int, size: int) -> tuple[int, bytes]:
             descriptor = os.open(f"{folder}/log/{start:016d}", os.O_RDONLY)
         except FileNotFoundError:
             continue
-        offset = max(offset, start) if not data else offset
+        if not data:
+            offset = max(offset, start)
         data += os.pread(descriptor, size - len(data), offset + len(data) - start)
         os.close(descriptor)
     return offset, data
+
+
+def has_more(folder: str, offset: int) -> bool:
+    """Whether any byte is kept at `offset` or after it."""
+    _, data = read(folder, offset, 1)
+    return bool(data)
 
 
 class Writer:
@@ -82,13 +89,14 @@ class Writer:
 
     def close(self) -> None:
         if self._descriptor >= 0:
-            descriptor, self._descriptor = self._descriptor, -1
+            descriptor = self._descriptor
+            self._descriptor = -1
             os.close(descriptor)
 
     def _rotate(self) -> None:
         self.close()
         while len(self._kept) >= SEGMENTS:
-            self._remove(self._kept.pop(1))
+            self._remove(self._kept.pop(1))  # The oldest but for the first.
         path = f"{self._folder}/{self.end:016d}"
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._kept.append(path)

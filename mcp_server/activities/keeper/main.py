@@ -14,6 +14,11 @@ from mcp_server.activities.keeper.streams import Streams
 if TYPE_CHECKING:
     from typing import Any
 
+GRACE_SECONDS = 5.0
+STOP_COMMAND_SECONDS = 60.0
+TICK = 0.02
+NEVER = float("inf")
+
 
 def fork_helper(spec: "dict[str, Any]", module: str, function: str, *arguments: object) -> int:
     """Run a function of `mcp_server.activities` in a fork, outside the activity's tree: it may import much, or hang.
@@ -29,8 +34,9 @@ def fork_helper(spec: "dict[str, Any]", module: str, function: str, *arguments: 
         os.setpgid(0, 0)
         os.closerange(3, max(256, spec["lock"] + 1))
         sys.path += spec["sys_path"]
-        run = getattr(__import__(f"mcp_server.activities.{module}", fromlist=[function]), function)
-        os._exit(run(*arguments) is False)
+        imported = __import__(f"mcp_server.activities.{module}", fromlist=[function])
+        result = getattr(imported, function)(*arguments)
+        os._exit(1 if result is False else 0)
     finally:
         os._exit(1)
 
@@ -46,20 +52,12 @@ def end_helper(pid: int) -> None:
     os.waitpid(pid, 0)
 
 
-if TYPE_CHECKING:
-    from typing import Any
-
-GRACE_SECONDS = 5.0
-STOP_COMMAND_SECONDS = 60.0
-TICK = 0.02
-NEVER = float("inf")
-
-
 class Keeper:
     def __init__(self, folder: str, spec: "dict[str, Any]") -> None:
         os.chdir(folder)  # From here on its files are found even if the state directory is moved.
         self.spec = spec
         self.owned = spec["own_tree"] and platforms.become_subreaper()
+        """Whether the keeper is a subreaper, so that no descendant can leave its tree."""
         self.state_file = os.open(f"{folder}/state", os.O_WRONLY)
         self.record = record.read(folder)
         self.streams = Streams(
@@ -69,8 +67,12 @@ class Keeper:
             stdin=spec["stdin"],
             foreground=spec["foreground"],
         )
-        self.orders = b""
-        self.root = self.prober = self.stopper = self.sweeper = 0
+        self.unfinished_order = b""
+        # The pids of the command, the readiness probe, the stop command and the search for strays; 0 for none.
+        self.root = 0
+        self.prober = 0
+        self.stopper = 0
+        self.sweeper = 0
         self.statuses: dict[int, int] = {}
         """The exit code of each process named above, once each has one."""
         self.command_ending: dict[str, object] = {}
@@ -79,12 +81,14 @@ class Keeper:
         self.groups: set[int] = set()
         """Without a subreaper: our process groups that were still alive at the last look."""
         self.reason = ""
+        """Why it is to be stopped. Empty until it is."""
         self.grace = GRACE_SECONDS
         self.deadline = NEVER
         self.next_round = NEVER
         """When to look whether a round of the checkpoint timer is due."""
         self.round = 0
         """The helper that is running one."""
+        # Every signal that has a handler writes to this pipe, which ends the wait in `serve`.
         self.woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -107,30 +111,43 @@ class Keeper:
             _thread.start_new_thread(
                 orders.stop_when_released, (self.spec["attachment"], self.folder, self.grace)
             )
-        while not self.reason and any(map(_command_runs_in, self.spec["after"])):
-            self.publish(after="set-up")
-            self.serve(0.05)
+        self.await_setups()
         for folder, awaited in self.spec["needs"]:
-            while not self.reason and (is_ready := _has_become(folder, awaited)) is None:
-                self.publish(after="needs")
-                self.serve(0.01)
-            if not (self.reason or is_ready):
-                self.reason = "needs-failed"
+            self.await_need(folder, awaited)
         if not self.reason:
             self.start()
             self.watch_command()
         self.end_probe()
         if self.reason:
             self.publish(state="stopping")
-        reason = self.wind_down() if self.root else self.reason
+        reason = self.reason
+        if self.root:
+            reason = self.wind_down()
         self.streams.drain()
         if self.may_have_become_ready_unseen(reason):
-            seen = os.waitpid(self.fork_probe(once=True), 0)[1] == 0
-            self.record["readiness"] = "ready" if seen else "failed"
+            _, probe_status = os.waitpid(self.fork_probe(once=True), 0)
+            self.record["readiness"] = "ready" if probe_status == 0 else "failed"
         ending = {"reason": reason, "ended": time.time(), "log_end": self.streams.log.end}
         self.publish(state="ended", **ending, **self.command_ending)
         while any(output.untapped for output in self.streams.outputs):
             self.streams.exchange([], None)
+
+    def await_setups(self) -> None:
+        while not self.reason and any(map(_command_runs_in, self.spec["after"])):
+            self.publish(after="set-up")
+            self.serve(0.05)
+
+    def await_need(self, folder: str, awaited: str) -> None:
+        """Until the activity in `folder` is as awaited. If it never will be, that is a reason to stop."""
+        while not self.reason:
+            is_met = _has_become(folder, awaited)
+            if is_met:
+                return
+            if is_met is None:
+                self.publish(after="needs")
+                self.serve(0.01)
+            elif not self.reason:  # A signal's handler may have given one meanwhile.
+                self.reason = "needs-failed"
 
     def watch_command(self) -> None:
         """Until it has finished, or there is a reason to stop it."""
@@ -156,7 +173,8 @@ class Keeper:
         spec = self.spec
         self.root = self.streams.spawn(spec["argv"], spec["cwd"], spec["env"], main=True)
         self.groups.add(self.root)
-        self.deadline = time.monotonic() + spec["timeout"] if spec["timeout"] else NEVER
+        if spec["timeout"]:
+            self.deadline = time.monotonic() + spec["timeout"]
         self.publish(state="running", pid=self.root, birth=platforms.birth(self.root))
         if spec["probe"]:
             self.prober = self.fork_probe(once=False)
@@ -184,11 +202,15 @@ class Keeper:
         self.sweeper = fork_helper(self.spec, "reaper", "end_survivors", self.folder, grace, self.groups)
 
     def finished(self) -> bool:
-        """Whether it has ended by itself. A success with a stop command lives on outside the tree."""
+        """Whether it has ended by itself."""
         status = self.statuses.get(self.root)
+        if status is None:
+            return False
         if self.spec["is_driver"] or self.spec["is_worker"]:  # What these start is of no use without them.
-            return status is not None
-        return status is not None and not (status == 0 and self.spec["stop_argv"]) and self.tree_is_gone()
+            return True
+        if status == 0 and self.spec["stop_argv"]:  # It lives on outside the tree.
+            return False
+        return self.tree_is_gone()
 
     def wind_down(self) -> str:
         """Run the stop command, end what is left, and return the reason for the record."""
@@ -198,18 +220,8 @@ class Keeper:
         if self.spec["is_driver"]:
             self.await_driver()
             return reason
-        if self.spec["stop_argv"]:
-            self.publish(state="stopping")
-            self.stopper = self.streams.spawn(
-                self.spec["stop_argv"], self.spec["cwd"], self.spec["env"], main=False
-            )
-            self.groups.add(self.stopper)
-            self.childless = False
-            limit = time.monotonic() + max(self.grace, STOP_COMMAND_SECONDS)
-            while self.stopper not in self.statuses and time.monotonic() < limit:
-                self.serve(0.1)
-            if self.statuses.get(self.stopper) != 0:
-                reason = "stop-command-failed"
+        if self.spec["stop_argv"] and not self.run_stop_command():
+            reason = "stop-command-failed"
         if self.reason and not self.owned:
             self.sweep(self.grace)
         if not self.tree_is_gone():
@@ -218,34 +230,62 @@ class Keeper:
             self.serve(TICK * 2)
         return reason
 
+    def run_stop_command(self) -> bool:
+        """Whether it exited with 0 in time."""
+        spec = self.spec
+        self.publish(state="stopping")
+        self.stopper = self.streams.spawn(spec["stop_argv"], spec["cwd"], spec["env"], main=False)
+        self.groups.add(self.stopper)
+        self.childless = False
+        limit = time.monotonic() + max(self.grace, STOP_COMMAND_SECONDS)
+        while self.stopper not in self.statuses and time.monotonic() < limit:
+            self.serve(0.1)
+        return self.statuses.get(self.stopper) == 0
+
     def await_driver(self) -> None:
-        """A driver is never killed: only it can end the command in its environment, and see that end."""
-        asked, signals = time.monotonic(), [signal.SIGTERM, signal.SIGUSR1]
+        """A driver is never killed: only it can end the command in its environment, and see that end.
+
+        TERM tells it to stop the command, and USR1 to kill it.
+        """
+        asked_at = time.monotonic()
+        has_sent_stop = False
+        has_sent_kill = False
         while self.root not in self.statuses:
-            if signals and (len(signals) == 2 or time.monotonic() - asked >= self.grace):
-                os.kill(self.root, signals.pop(0))
+            if not has_sent_stop:
+                os.kill(self.root, signal.SIGTERM)
+                has_sent_stop = True
+            elif not has_sent_kill and time.monotonic() - asked_at >= self.grace:
+                os.kill(self.root, signal.SIGUSR1)
+                has_sent_kill = True
             self.serve(0.05)
         self.signal_all(signal.SIGKILL)
 
     def end_tree(self) -> None:
-        # A stopped process must be continued to see TERM, and an interactive shell heeds only HUP.
-        self.signal_all(signal.SIGTERM, signal.SIGCONT, *((signal.SIGHUP,) if self.streams.terminal else ()))
-        asked, grace = time.monotonic(), self.grace
+        numbers = [signal.SIGTERM, signal.SIGCONT]  # A stopped process must be continued to see TERM.
+        if self.streams.terminal:
+            numbers.append(signal.SIGHUP)  # An interactive shell heeds only this.
+        self.signal_all(*numbers)
+        asked_at = time.monotonic()
+        sweepers_grace = self.grace
         while not self.tree_is_gone():
-            if self.sweeper and self.grace < grace:
-                grace = self.grace
-                self.sweep(max(0, asked + grace - time.monotonic()))
-            overdue = time.monotonic() - asked - self.grace
+            if self.sweeper and self.grace < sweepers_grace:  # A later stop has shortened it.
+                sweepers_grace = self.grace
+                self.sweep(max(0, asked_at + sweepers_grace - time.monotonic()))
+            overdue = time.monotonic() - asked_at - self.grace
             if overdue >= 0:
                 self.signal_all(signal.SIGKILL)
             self.serve(min(1.0, TICK + max(0, overdue) / 20))
 
     def stop(self, reason: str, grace: float) -> None:
-        """A later stop can shorten the grace time, never lengthen it."""
-        self.grace = min(self.grace, grace) if self.reason else grace
-        self.reason = self.reason or reason
+        """A later stop can shorten the grace time, never lengthen it. The first reason stays."""
+        if self.reason:
+            self.grace = min(self.grace, grace)
+        else:
+            self.grace = grace
+            self.reason = reason
 
     def stop_children(self) -> bool:
+        """Order the child activities to stop. False if none is left."""
         children = orders.live_children(self.folder)
         for child in children:
             orders.order(child, f"stop {self.grace}")
@@ -266,27 +306,42 @@ class Keeper:
         if not self.owned:
             self.groups = {group for group in self.groups if platforms.signal_group(group, 0)}
             return not self.groups
+        if self.childless:
+            return True
         # We still have children, but they may be only the probe and other activities' keepers. A process
         # that forks and exits during one look leaves a zombie for the second.
-        return self.childless or not any(
-            platforms.descendants(os.getpid(), self.activities) for _ in range(2)
-        )
+        return not any(platforms.descendants(os.getpid(), self.activities) for _ in range(2))
 
     def reap(self) -> None:
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.round:
-                    self.round = 0
-                if ended[0] in (self.root, self.prober, self.stopper, self.sweeper):
-                    self.statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
-        except ChildProcessError:
-            self.childless = True
-        if not self.command_ending and (status := self.statuses.get(self.root)) is not None:
-            how = {"code": status} if status >= 0 else {"signal": -status}
-            self.command_ending = {**how, "command_ended": time.time(), "after_stop": int(bool(self.reason))}
+        self.collect_exits()
+        if not self.command_ending and self.root in self.statuses:
+            self.note_command_ending(self.statuses[self.root])
         if self.prober and self.prober in self.statuses:
-            self.publish(readiness="failed" if self.statuses.pop(self.prober) else "ready")
+            probe_code = self.statuses.pop(self.prober)
+            self.publish(readiness="ready" if probe_code == 0 else "failed")
             self.prober = 0
+
+    def collect_exits(self) -> None:
+        while True:
+            try:
+                pid, wait_status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                self.childless = True
+                return
+            if not pid:
+                return
+            if pid == self.round:
+                self.round = 0
+            if pid in (self.root, self.prober, self.stopper, self.sweeper):
+                self.statuses.setdefault(pid, os.waitstatus_to_exitcode(wait_status))
+
+    def note_command_ending(self, status: int) -> None:
+        if status >= 0:
+            self.command_ending["code"] = status
+        else:
+            self.command_ending["signal"] = -status
+        self.command_ending["command_ended"] = time.time()
+        self.command_ending["after_stop"] = 1 if self.reason else 0
 
     def end_probe(self) -> None:
         if self.prober:
@@ -295,12 +350,16 @@ class Keeper:
 
     def serve(self, patience: float) -> None:
         """Move output and input, and take orders, until something else happens or `patience` runs out."""
-        streams, control = self.streams, self.spec["control"]
-        until = min(time.monotonic() + patience, NEVER if self.reason else self.deadline)
+        streams = self.streams
+        control = self.spec["control"]
+        until = time.monotonic() + patience
+        if not self.reason:
+            until = min(until, self.deadline)
         while True:
-            readable = streams.exchange(
-                [control, self.woken], None if until == NEVER else max(0, until - time.monotonic())
-            )
+            seconds_left = None
+            if until != NEVER:
+                seconds_left = max(0, until - time.monotonic())
+            readable = streams.exchange([control, self.woken], seconds_left)
             if control in readable:
                 self.take_orders(os.read(control, 65536))
             streams.flush_input()
@@ -314,25 +373,26 @@ class Keeper:
                 return
 
     def take_orders(self, data: bytes) -> None:
-        *lines, self.orders = (self.orders + data).split(b"\n")
-        for verb, *words in (line.decode().split(" ") for line in lines):
+        *lines, self.unfinished_order = (self.unfinished_order + data).split(b"\n")
+        for line in lines:
+            verb, *words = line.decode().split(" ")
             if verb == "stop":
-                self.stop(words[1] if words[1:] else "stopped", float(words[0]))
+                reason = words[1] if len(words) > 1 else "stopped"
+                self.stop(reason, grace=float(words[0]))
             elif verb == "data":
                 self.streams.send(bytes.fromhex(words[0]))
             elif verb == "close":
                 self.streams.end_input()
 
     def publish(self, **changes: object) -> None:
-        updated = {**self.record, **{name: str(value) for name, value in changes.items()}}
-        if updated != self.record:
-            self.record = updated
-            try:  # noqa: SIM105 (contextlib is too dear to import)
-                record.write(self.state_file, updated)
-            except (
-                OSError
-            ):  # A full copy-on-write volume. The command must go on; the next write may succeed.
-                pass
+        updated = self.record | {name: str(value) for name, value in changes.items()}
+        if updated == self.record:
+            return
+        self.record = updated
+        try:  # noqa: SIM105 (contextlib is too dear to import)
+            record.write(self.state_file, updated)
+        except OSError:
+            pass  # A full copy-on-write volume. The command must go on; the next write may succeed.
 
 
 def _command_runs_in(folder: str) -> bool:
@@ -342,21 +402,26 @@ def _command_runs_in(folder: str) -> bool:
 
 def _has_become(folder: str, awaited: str) -> bool | None:
     """Whether another activity is as awaited (see `Awaited`), or never will be. None until that is known."""
+    # The lock first: once it is free, the record that is read next is the keeper's last.
     is_kept = orders.has_keeper(folder)
-    seen = record.read(folder)
-    if seen.get("code", "0") != "0" or "signal" in seen or seen.get("readiness") == "failed":
+    fields = record.read(folder)
+    if fields.get("code", "0") != "0" or "signal" in fields or fields.get("readiness") == "failed":
         return False
-    is_done = seen.get("after_stop") == "0"
-    is_ready = seen.get("readiness") == "ready"
-    if not is_kept or seen.get("state") in ("stopping", "ended"):
-        return is_done and (awaited == "done" or (awaited == "ready-or-done" and is_ready))
+    is_done = fields.get("after_stop") == "0"
+    is_ready = fields.get("readiness") == "ready"
+    if not is_kept or fields.get("state") in ("stopping", "ended"):
+        if awaited == "ready-or-done":
+            return is_done and is_ready
+        return is_done and awaited == "done"
     is_met = {
-        "running": seen.get("state") == "running",
+        "running": fields.get("state") == "running",
         "ready": is_ready,
         "ready-or-done": is_ready,
         "done": is_done,
     }
-    return is_met[awaited] or None
+    if is_met[awaited]:
+        return True
+    return None
 
 
 def _take_over(inherited: int) -> int:
@@ -371,6 +436,7 @@ def main() -> None:
     if os.fork():  # Nobody's child: clients kill their server's children when they exit.
         os._exit(0)
     os.set_inheritable(spec["lock"], False)
-    control, *foreground = map(_take_over, (spec["control"], *spec["foreground"]))
+    control = _take_over(spec["control"])
+    foreground = [_take_over(descriptor) for descriptor in spec["foreground"]]
     Keeper(sys.argv[-1], {**spec, "control": control, "foreground": foreground}).live()
     os._exit(0)

@@ -17,7 +17,13 @@ else:
     import _signal as signal  # The same functions, without the cost of importing `enum`.
 
 HAS_PROC = sys.platform == "linux"
-_SET_NAME, _SET_CHILD_SUBREAPER = 15, 36
+_SET_NAME = 15
+_SET_CHILD_SUBREAPER = 36
+TCP_LISTEN = "0A"
+"""The state of a listening socket in /proc/net/tcp."""
+
+Facts = tuple[int, int, bytes]
+"""A process's parent, group and start time."""
 
 
 def become_subreaper() -> bool:
@@ -26,9 +32,8 @@ def become_subreaper() -> bool:
     import ctypes
 
     libc = ctypes.CDLL(None)
-    libc.prctl(
-        _SET_NAME, b"moorage-keeper", 0, 0, 0
-    )  # So that `killall python3` doesn't stop every activity.
+    # So that `killall python3` doesn't stop every activity.
+    libc.prctl(_SET_NAME, b"moorage-keeper", 0, 0, 0)
     return bool(libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
@@ -46,8 +51,10 @@ def fast_search() -> "Callable[[bytes, bytes], bool] | None":
     import ctypes
 
     libc = ctypes.CDLL(None)
-    libc.memmem.argtypes, libc.memmem.restype = [ctypes.c_char_p, ctypes.c_size_t] * 2, ctypes.c_void_p
-    libc.strstr.argtypes, libc.strstr.restype = [ctypes.c_char_p] * 2, ctypes.c_void_p
+    libc.memmem.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t]
+    libc.memmem.restype = ctypes.c_void_p
+    libc.strstr.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
+    libc.strstr.restype = ctypes.c_void_p
 
     def contains(haystack: bytes, needle: bytes) -> bool:
         if 0 in haystack or 0 in needle:  # `strstr` is the quicker, but takes a zero byte for the end.
@@ -72,10 +79,20 @@ def boot_id() -> str:
     return _slurp("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-def facts(pid: int) -> tuple[int, int, bytes] | None:
-    """A process's parent, group and start time."""
+def facts(pid: int) -> Facts | None:
+    # The fields follow the program's name, which is in brackets and may hold any character.
     fields = _slurp(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
-    return (int(fields[1]), int(fields[2]), fields[19]) if fields else None
+    if not fields:
+        return None
+    return int(fields[1]), int(fields[2]), fields[19]
+
+
+def _start_time(pid: int) -> bytes | None:
+    process = facts(pid)
+    if process is None:
+        return None
+    _, _, started = process
+    return started
 
 
 def birth(pid: int) -> str:
@@ -83,8 +100,10 @@ def birth(pid: int) -> str:
     if not HAS_PROC:
         with os.popen(f"LC_ALL=C TZ=UTC /bin/ps -o lstart= -p {pid:d}") as answer:
             return "-".join(answer.read().split())
-    found = facts(pid)
-    return f"{boot_id()}/{found[2].decode()}" if found else ""
+    started = _start_time(pid)
+    if started is None:
+        return ""
+    return f"{boot_id()}/{started.decode()}"
 
 
 def is_keeper(pid: int, activities: str) -> bool:
@@ -92,10 +111,10 @@ def is_keeper(pid: int, activities: str) -> bool:
     words = _slurp(f"/proc/{pid}/cmdline")
     if b"\0moorage-keeper\0" not in words:
         return False
+    if b"\0%s/" % os.fsencode(activities) in words:
+        return True
     try:
-        return b"\0%s/" % os.fsencode(activities) in words or os.readlink(f"/proc/{pid}/cwd").startswith(
-            f"{activities}/"
-        )
+        return os.readlink(f"/proc/{pid}/cwd").startswith(f"{activities}/")
     except OSError:
         return False
 
@@ -104,18 +123,20 @@ def is_frozen(pid: int) -> bool:
     return _slurp(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
 
 
-def descendants(keeper: int, activities: str) -> dict[int, tuple[int, int, bytes]]:
+def descendants(keeper: int, activities: str) -> dict[int, Facts]:
     """The keeper's tree, with each process's facts. Other keepers, and their trees, are not part of it."""
-    children: dict[int, list[tuple[int, tuple[int, int, bytes]]]] = {}
-    for name in os.listdir("/proc"):
-        if name.isdigit() and (found := facts(int(name))):
-            children.setdefault(found[0], []).append((int(name), found))
+    children: dict[int, list[tuple[int, Facts]]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        process = facts(int(name))
+        if process:
+            parent, _, _ = process
+            children.setdefault(parent, []).append((int(name), process))
     tree = {}
     parents = [keeper]
     while parents:
-        for pid, found in children.pop(parents.pop(), ()):
+        for pid, process in children.pop(parents.pop(), ()):
             if not is_keeper(pid, activities):
-                tree[pid] = found
+                tree[pid] = process
                 parents.append(pid)
     return tree
 
@@ -143,6 +164,7 @@ def signal_tree(activities: str, numbers: tuple[int, ...]) -> None:
 
 
 def _signal_exactly(pid: int, started: bytes, number: int) -> None:
+    """Only if `pid` is still the process that has this start time."""
     try:
         handle = os.pidfd_open(pid)
     except ProcessLookupError:
@@ -150,8 +172,12 @@ def _signal_exactly(pid: int, started: bytes, number: int) -> None:
     except (OSError, AttributeError):  # Kernels before 5.3, and some sandboxes, have no pidfds.
         handle = -1
     try:
-        if (found := facts(pid)) and found[2] == started:
-            signal.pidfd_send_signal(handle, number) if handle >= 0 else os.kill(pid, number)
+        if _start_time(pid) != started:
+            return
+        if handle >= 0:
+            signal.pidfd_send_signal(handle, number)
+        else:
+            os.kill(pid, number)
     except (ProcessLookupError, PermissionError):
         pass
     finally:
@@ -168,7 +194,7 @@ def socket_inodes(pid: int) -> list[str]:
             except FileNotFoundError:
                 continue
             if target.startswith("socket:["):
-                inodes.append(target[8:-1])
+                inodes.append(target.removeprefix("socket:[").removesuffix("]"))
     except OSError:
         pass
     return inodes
@@ -180,6 +206,8 @@ def listening_ports() -> dict[str, int]:
     for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
         with open(table) as lines:
             for fields in map(str.split, lines):
-                if fields[3] == "0A":
-                    ports[fields[9]] = int(fields[1].rpartition(":")[2], 16)
+                if fields[3] == TCP_LISTEN:
+                    inode = fields[9]
+                    _, _, hex_port = fields[1].rpartition(":")
+                    ports[inode] = int(hex_port, 16)
     return ports

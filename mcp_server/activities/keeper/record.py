@@ -38,8 +38,10 @@ def read(folder: str) -> Record:
     try:
         for _ in range(5):
             block = os.pread(descriptor, SIZE, 0)
-            if block[-8:] == b"%08x" % crc32(block[:-8]):
-                return dict(line.split("=", 1) for line in block[:-8].decode().rstrip().splitlines())
+            body = block[:-8]
+            if block[-8:] == b"%08x" % crc32(body):
+                lines = body.decode().rstrip().splitlines()
+                return dict(line.split("=", 1) for line in lines)
             time.sleep(0.001)
         return {}
     finally:
@@ -48,9 +50,11 @@ def read(folder: str) -> Record:
 
 def amend(folder: str, keep: "tuple[str, ...] | None" = None, **changes: str) -> None:
     """For whoever holds the activity's lock in place of a keeper. With `keep`, all other fields go."""
-    seen = {name: value for name, value in read(folder).items() if keep is None or name in keep} | changes
+    fields = read(folder)
+    if keep is not None:
+        fields = {name: value for name, value in fields.items() if name in keep}
     descriptor = os.open(f"{folder}/state", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
-        write(descriptor, seen)
+        write(descriptor, fields | changes)
     finally:
         os.close(descriptor)

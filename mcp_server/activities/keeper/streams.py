@@ -27,11 +27,14 @@ class Output:
         self.tap = tap
         self.watch: Callable[[bytes], None] | None = None
         self.untapped = b""
+        """What the tap has not taken yet."""
         self.masker = Masker(secrets, log.note_masked)
         self._log = log
         self._roomy: bool | None = None
-        for descriptor in (self.ours, tap) if tap >= 0 else (self.ours,):
-            os.set_blocking(descriptor, False)
+        """Whether the pipe could be enlarged. None until that has been tried."""
+        os.set_blocking(self.ours, False)
+        if tap >= 0:
+            os.set_blocking(tap, False)
 
     def pump(self) -> bool:
         """Move some output along. False if there was none."""
@@ -69,15 +72,22 @@ class Output:
 
     def feed_tap(self) -> None:
         try:
-            self.untapped = self.untapped[os.write(self.tap, self.untapped) :]
+            written = os.write(self.tap, self.untapped)
+            self.untapped = self.untapped[written:]
         except BlockingIOError:
             pass
         except OSError:  # Its reader has gone.
-            self.untapped, self.tap = b"", -1
+            self.untapped = b""
+            self.tap = -1
 
 
 INPUT_BACKLOG = 1024 * 1024
-ROWS, COLUMNS = 50, 200
+PAUSE_SECONDS = 0.2
+"""After this much silence, the harmless start of a possible secret is shown."""
+ROWS = 50
+COLUMNS = 200
+CTRL_C = b"\x03"
+CTRL_D = b"\x04"
 LONGEST_TYPED_LINE = 1000
 """A terminal that is reading by lines drops what is past its limit: 1,024 bytes on macOS."""
 
@@ -101,9 +111,13 @@ class Streams:
     ) -> None:
         self.log = log
         self.terminal = terminal
+        self.input = -1
+        """The keeper's end of the command's input, if it has one."""
         self.pending = b""
+        """Input that the command has not taken yet."""
         self._closing = False
         self._column = 0
+        """How many bytes of the present line have been typed."""
         self._last_output = b""
         if terminal:
             import termios
@@ -112,13 +126,17 @@ class Streams:
             termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
             self.outputs = [Output((ours, theirs), log, secrets)]
             self.outputs[0].watch = self._answer_queries
-            self._their_input, self.input = os.dup(theirs), os.dup(ours)
+            self._their_input = os.dup(theirs)
+            self.input = os.dup(ours)
         elif foreground:
             self.outputs = [Output(os.pipe(), log, secrets, tap) for tap in foreground[1:]]
-            self._their_input, self.input = foreground[0], -1
+            self._their_input = foreground[0]
         else:
             self.outputs = [Output(os.pipe(), log, secrets)]
-            self._their_input, self.input = os.pipe() if stdin else (os.open(os.devnull, os.O_RDONLY), -1)
+            if stdin:
+                self._their_input, self.input = os.pipe()
+            else:
+                self._their_input = os.open(os.devnull, os.O_RDONLY)
         if self.input >= 0:
             os.set_blocking(self.input, False)
 
@@ -126,7 +144,9 @@ class Streams:
     def input_state(self) -> str:
         if self.input < 0 or self._closing:
             return "closed"
-        return "full" if len(self.pending) > INPUT_BACKLOG else "open"
+        if len(self.pending) > INPUT_BACKLOG:
+            return "full"
+        return "open"
 
     def spawn(self, argv: list[str], cwd: str, env: dict[str, str], *, main: bool) -> int:
         """Start a program in a session of its own. Only the `main` one gets the input."""
@@ -143,7 +163,10 @@ class Streams:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
                 signal.signal(number, signal.SIG_DFL)
-            os.dup2(self._their_input if main else os.open(os.devnull, os.O_RDONLY), 0)
+            if main:
+                os.dup2(self._their_input, 0)
+            else:
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(self.outputs[0].theirs, 1)
             os.dup2(self.outputs[-1].theirs, 2)
             if self.terminal and main:
@@ -159,10 +182,13 @@ class Streams:
 
     def exchange(self, others: list[int], patience: float | None) -> list[int]:
         """Wait for anything to happen, move what can be moved, and return which of `others` can be read."""
-        if any(output.masker.could_show_more for output in self.outputs):
-            patience = 0.2 if patience is None else min(patience, 0.2)
+        could_show_more = any(output.masker.could_show_more for output in self.outputs)
+        if could_show_more and (patience is None or patience > PAUSE_SECONDS):
+            patience = PAUSE_SECONDS
         sources = [output.ours for output in self.outputs if not output.untapped]
-        sinks = [output.tap for output in self.outputs if output.untapped] + [self.input] * bool(self.pending)
+        sinks = [output.tap for output in self.outputs if output.untapped]
+        if self.pending:
+            sinks.append(self.input)
         readable, writable, _ = select.select(sources + others, sinks, [], patience)
         for output in self.outputs:
             if output.ours in readable:
@@ -184,16 +210,17 @@ class Streams:
 
     def _answer_queries(self, chunk: bytes) -> None:
         """A query may be split between two chunks, so the end of the last one is looked at again."""
-        seen, old = self._last_output + chunk, len(self._last_output)
-        self._last_output = seen[-6:]
-        asked = []
+        old_length = len(self._last_output)
+        output = self._last_output + chunk
+        self._last_output = output[-6:]
+        replies = []
         for query, reply in _TERMINAL_REPLIES.items():
-            position = seen.find(query, max(0, old - len(query) + 1))
+            position = output.find(query, max(0, old_length - len(query) + 1))
             while position >= 0:
-                asked.append((position, reply))
-                position = seen.find(query, position + 1)
+                replies.append((position, reply))
+                position = output.find(query, position + 1)
         if len(self.pending) < INPUT_BACKLOG:
-            self.pending += b"".join(reply for _, reply in sorted(asked))
+            self.pending += b"".join(reply for _, reply in sorted(replies))
 
     def send(self, data: bytes) -> None:
         if self.input_state == "closed":
@@ -201,15 +228,21 @@ class Streams:
         if self.terminal and not self._reads_by_lines():  # The Enter key sends a carriage return.
             data = data.replace(b"\r\n", b"\r").replace(b"\n", b"\r")
         if self.terminal and self._column + len(data) > LONGEST_TYPED_LINE and self._reads_by_lines():
-            self.pending += b"\x04" * bool(self._column)  # Mid-line, Ctrl-D hands over the line so far.
+            if self._column:
+                self.pending += CTRL_D  # Mid-line, it hands over the line so far.
             self._column = 0
         self.pending += data
-        line_end = max(data.rfind(b"\n"), data.rfind(b"\r"), data.rfind(b"\x03"), data.rfind(b"\x04"))
-        self._column = len(data) - line_end - 1 if line_end >= 0 else self._column + len(data)
+        line_end = max(data.rfind(b"\n"), data.rfind(b"\r"), data.rfind(CTRL_C), data.rfind(CTRL_D))
+        if line_end >= 0:
+            self._column = len(data) - line_end - 1
+        else:
+            self._column += len(data)
 
     def end_input(self) -> None:
         if self.terminal:  # A terminal stays open.
-            self.pending += b"\x04" * (2 if self._column else 1)
+            if self._column:
+                self.pending += CTRL_D  # Mid-line, the first only hands over the line so far.
+            self.pending += CTRL_D
             self._column = 0
         else:
             self._closing = True
@@ -217,18 +250,21 @@ class Streams:
     def _reads_by_lines(self) -> bool:
         import termios
 
-        return bool(termios.tcgetattr(self.input)[3] & termios.ICANON)
+        local_modes = termios.tcgetattr(self.input)[3]
+        return bool(local_modes & termios.ICANON)
 
     def flush_input(self) -> None:
         if self.input < 0:
             return
         try:
             if self.pending:
-                self.pending = self.pending[os.write(self.input, self.pending) :]
+                written = os.write(self.input, self.pending)
+                self.pending = self.pending[written:]
         except BlockingIOError:
             pass
         except OSError:  # Nobody reads it any more.
-            self.pending, self._closing = b"", True
+            self.pending = b""
+            self._closing = True
         if self._closing and not self.pending:
             os.close(self.input)
             self.input = -1

@@ -68,27 +68,31 @@ def replace(
 def unfinished(data: bytes, before: bytes) -> tuple[int, int]:
     """Where a token or key that may go on begins (else the length of `data`), and how much of it is no secret."""
     floor = max(0, len(data) - LONGEST)
-    found = [(len(data), 0)]
-    if (key := data.rfind(_KEY_BEGINS, floor)) >= 0:
+    candidates = [(len(data), 0)]
+    key = data.rfind(_KEY_BEGINS, floor)
+    if key >= 0:
         header, closed, _ = data[key + len(_KEY_BEGINS) : key + 64].partition(b"-----")
         public = len(_KEY_BEGINS + header + closed)
         if not closed and key + public == len(data) and b"\n" not in header:
-            found.append((key, public))
+            candidates.append((key, public))
         elif closed and _KEY_MARK in header:
             match = _compiled(token_shapes.PRIVATE_KEY).match(data, key)
+            key_end = match.end() if match else key + public
             if match and b"-----END " in match[0]:
-                floor = match.end()
-            elif _compiled(_PART_OF_A_KEY_LINE).fullmatch(data, match.end() if match else key + public):
-                found.append((key, public))
+                floor = key_end  # The key is whole, so only what follows it can be unfinished.
+            elif _compiled(_PART_OF_A_KEY_LINE).fullmatch(data, key_end):
+                candidates.append((key, public))
+    # The data may end within a prefix.
     for start in range(max(floor, len(data) - _LONGEST_PREFIX), len(data)):
         ending = data[start:]
         if _KEY_BEGINS.startswith(ending) or (ending in _BEGINNINGS and _begins_word(data, start, before)):
-            found.append((start, len(ending)))
+            candidates.append((start, len(ending)))
+    # Or its last word may hold a whole prefix, and go on.
     last_word = floor + len(data[floor:].rstrip(_WORD + b"."))
     for prefix in PREFIXES:
         start = data.find(prefix, last_word)
         while start >= 0 and not _begins_word(data, start, before):
             start = data.find(prefix, start + 1)
         if start >= 0:
-            found.append((start, len(prefix)))
-    return min(found)
+            candidates.append((start, len(prefix)))
+    return min(candidates)

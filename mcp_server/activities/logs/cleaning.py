@@ -16,22 +16,24 @@ _UNFINISHED_ESCAPE = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,8}|[\]PX^_][^\x07\x1b\n]{0,4096}\x1b?|[ -/]{0,8})\Z"
 )
 _PIECE = re.compile(_NOISE.pattern + rb"|\x08|([^\x00-\x08\x0b-\x1f\x7f]+)")
+_PLAIN = bytes(byte for byte in range(256) if not _ANY_CONTROL.match(bytes([byte])))
+
+LONGEST_ESCAPE = 4200
+"""No escape sequence that is recognised here has more bytes."""
 
 
 def is_plain(raw: bytes) -> bool:
     return not raw.translate(None, _PLAIN)
 
 
-_PLAIN = bytes(byte for byte in range(256) if not _ANY_CONTROL.match(bytes([byte])))
-
-
 def complete(raw: bytes) -> bytes:
     """`raw` without a character or an escape sequence that its next bytes will finish."""
-    if unfinished := _UNFINISHED_ESCAPE.search(raw, max(0, len(raw) - 4200)):
+    if unfinished := _UNFINISHED_ESCAPE.search(raw, max(0, len(raw) - LONGEST_ESCAPE)):
         return raw[: unfinished.start()]
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     decoder.decode(raw[-3:])
-    return raw[: len(raw) - len(decoder.getstate()[0])]
+    unfinished_character, _ = decoder.getstate()
+    return raw[: len(raw) - len(unfinished_character)]
 
 
 def last_frame(line: bytes) -> int:
@@ -47,12 +49,13 @@ def last_frame(line: bytes) -> int:
 def clean_line(line: bytes) -> str:
     if not _ANY_CONTROL.search(line):
         return line.decode(errors="replace")
-    first, *rest = _NOISE.sub(b"", line[last_frame(line) :]).decode(errors="replace").split("\b")
+    shown = _NOISE.sub(b"", line[last_frame(line) :])
+    first, *rest = shown.decode(errors="replace").split("\b")
     if not rest:
         return first
     characters = list(first)
     for typed in rest:
-        characters[-1:] = typed
+        characters[-1:] = typed  # A backspace takes the last character, if there is one.
     return "".join(characters)
 
 
@@ -68,7 +71,8 @@ def clean(raw: bytes) -> str:
         return raw.decode(errors="replace")
     lines: list[str] = []
     for line in raw.split(b"\n"):
-        lines[max(0, len(lines) - lines_redrawn(line)) :] = [clean_line(line)]
+        kept = max(0, len(lines) - lines_redrawn(line))
+        lines[kept:] = [clean_line(line)]
     return "\n".join(lines)
 
 
@@ -78,20 +82,28 @@ def take(raw: bytes, room: int) -> tuple[str, int]:
     It ends at a line's end where it can, and always holds at least one whole character if `raw` has one.
     """
     head = raw[:room]
-    if is_plain(head) and (end := len(head) if len(raw) <= room else head.rfind(b"\n") + 1):
+    end = len(head)
+    if len(raw) > room:
+        end = head.rfind(b"\n") + 1
+    if end and is_plain(head):
         text = head[:end].decode(errors="replace")
         if "\ufffd" not in text:
             return text, end
+    return _take_line_by_line(raw, room)
+
+
+def _take_line_by_line(raw: bytes, room: int) -> tuple[str, int]:
     parts: list[str] = []
     used = 0
     while used < len(raw):
         end = raw.find(b"\n", used) + 1 or len(raw)
-        text = clean_line(raw[used:end])
-        kept = max(0, len(parts) - lines_redrawn(raw[used:end]))
+        line = raw[used:end]
+        text = clean_line(line)
+        kept = max(0, len(parts) - lines_redrawn(line))
         size = len(text.encode()) - sum(len(part.encode()) for part in parts[kept:])
         if size > room:
             if not any(parts):
-                text, taken = _take_within_line(raw[used:end], room)
+                text, taken = _take_within_line(line, room)
                 return text, used + taken
             break
         parts[kept:] = [text]
@@ -104,12 +116,13 @@ def _take_within_line(line: bytes, room: int) -> tuple[str, int]:
     taken: list[str] = []
     for piece in _PIECE.finditer(line, last_frame(line)):
         position = piece.start()
-        for character in (piece[1] or b"")[: room + 8].decode(errors="surrogateescape"):
-            broken = "\udc80" <= character <= "\udcff"
-            shown = "\ufffd" if broken else character
+        printable = piece[1] or b""
+        for character in printable[: room + 8].decode(errors="surrogateescape"):
+            is_stray_byte = "\udc80" <= character <= "\udcff"
+            shown = "\ufffd" if is_stray_byte else character
             room -= len(shown.encode())
             if room < 0 and taken:
                 return "".join(taken), position
             taken.append(shown)
-            position += 1 if broken else len(character.encode())
+            position += 1 if is_stray_byte else len(character.encode())
     return "".join(taken), len(line)

@@ -55,36 +55,49 @@ class Scan:
                     break
             self.skipped += start - self.cursor
             self.cursor = start
-            at_end = len(raw) < size and not logfile.read(self.folder, start + len(raw), 1)[1]
+            at_end = len(raw) < size and not logfile.has_more(self.folder, start + len(raw))
             whole = raw.rfind(b"\n") + 1
             growing = at_end and not self.ended
             # An unfinished line counts if it is overlong, cut off by a gap, or the last so far.
-            if (at_end or not whole) and (self.eager or not growing):
-                raw = raw if self.ended and at_end else complete(raw) or raw
-            else:
+            unfinished_counts = (at_end or not whole) and (self.eager or not growing)
+            if not unfinished_counts:
                 raw = raw[:whole]
+            elif not (self.ended and at_end):
+                raw = complete(raw) or raw
             for hit in self._in_window(start, raw):
                 yield hit
                 self.cursor = hit.end
             # A line that is still being written may match when the rest of it comes.
-            self.cursor = max(self.cursor, start + (whole if growing else len(raw)))
+            settled = whole if growing else len(raw)
+            self.cursor = max(self.cursor, start + settled)
             self.at_end = at_end
             if at_end or time.monotonic() > pause:
                 return
 
     def _in_window(self, offset: int, raw: bytes) -> Iterator[Hit]:
-        pattern, deadline = patterns.compiled(self.pattern), time.monotonic() + GIVE_UP_SECONDS
         has_traces = os.path.exists(f"{self.folder}/masked") and MASK.encode() in raw
+        if has_traces:
+            return self._line_by_line(offset, raw, _stand_ins(self.folder, self.pattern))
         # These are the control characters that programs print among their words. Finding one byte is very quick.
-        if not has_traces and not any(byte in raw for byte in b"\x1b\r\b\a\0"):
-            text, counted = raw.decode(errors="surrogateescape"), 0
-            for start, end, position in pattern.matching_lines(text, deadline):
-                offset += len(text[counted:start].encode(errors="surrogateescape"))
-                line, counted = text[start : end + 1].encode(errors="surrogateescape"), start
-                shown = _around(clean_line(line.removesuffix(b"\n")), position - start)
-                yield Hit(offset, offset + len(line), shown)
-            return
-        stand_ins = _stand_ins(self.folder, self.pattern) if has_traces else []
+        if any(byte in raw for byte in b"\x1b\r\b\a\0"):
+            return self._line_by_line(offset, raw, [])
+        return self._all_at_once(offset, raw)
+
+    def _all_at_once(self, offset: int, raw: bytes) -> Iterator[Hit]:
+        pattern = patterns.compiled(self.pattern)
+        deadline = time.monotonic() + GIVE_UP_SECONDS
+        text = raw.decode(errors="surrogateescape")
+        counted = 0  # The pattern counts characters, and a cursor bytes: `offset` is where this character is.
+        for start, end, position in pattern.matching_lines(text, deadline):
+            offset += len(text[counted:start].encode(errors="surrogateescape"))
+            counted = start
+            line = text[start : end + 1].encode(errors="surrogateescape")
+            shown = _around(clean_line(line.removesuffix(b"\n")), position - start)
+            yield Hit(offset, offset + len(line), shown)
+
+    def _line_by_line(self, offset: int, raw: bytes, stand_ins: list[str]) -> Iterator[Hit]:
+        pattern = patterns.compiled(self.pattern)
+        deadline = time.monotonic() + GIVE_UP_SECONDS
         for line in io.BytesIO(raw):
             text = clean_line(line.removesuffix(b"\n"))
             for spelling in _spellings(text, stand_ins):
@@ -101,31 +114,46 @@ def _stand_ins(folder: str, pattern: str) -> list[str]:
     """
     try:
         with open(f"{folder}/masked") as file:
-            traces = [fields for line in file if len(fields := line.split()) == 3]
+            traces = [fields for fields in map(str.split, file) if len(fields) == 3]
     except FileNotFoundError:
         return []
-    spellings = {each.encode() for each in (pattern, re.sub(r"\\(\W)", r"\1", pattern))}
-    spelled, alike = [], []
-    for length, total, beginning in traces:
-        size = int(length)
-        pieces = (each[at : at + size] for each in spellings for at in range(len(each) - size + 1))
-        spelled += [piece.decode(errors="replace") for piece in pieces if checksum(piece) == int(total)]
-        alike.append(beginning.ljust(size, beginning[-1]))
-    return list(dict.fromkeys([*spelled, *alike]))
+    unescaped = re.sub(r"\\(\W)", r"\1", pattern)
+    spellings = {pattern.encode(), unescaped.encode()}
+    spelled_out = []
+    look_alikes = []
+    for length, values_checksum, beginning in traces:
+        for spelling in spellings:
+            spelled_out += _pieces_with_checksum(spelling, int(length), int(values_checksum))
+        look_alikes.append(beginning.ljust(int(length), beginning[-1]))
+    return list(dict.fromkeys([*spelled_out, *look_alikes]))
+
+
+def _pieces_with_checksum(text: bytes, size: int, wanted: int) -> list[str]:
+    pieces = (text[start : start + size] for start in range(len(text) - size + 1))
+    return [piece.decode(errors="replace") for piece in pieces if checksum(piece) == wanted]
 
 
 def _spellings(line: str, stand_ins: list[str]) -> Iterator[str]:
     """The line, and what it may have been before masking, which must not keep it from matching."""
     yield line
-    if stand_ins and MASK in line:
-        first, *parts = line.split(MASK)
-        mixed = islice(product(stand_ins, repeat=len(parts)), MOST_MIXTURES)
-        for values in (*([each] * len(parts) for each in stand_ins), *(mixed if len(parts) > 1 else ())):
-            yield first + "".join(map(str.__add__, values, parts))
+    if not stand_ins or MASK not in line:
+        return
+    for stand_in in stand_ins:
+        yield line.replace(MASK, stand_in)
+    first, *parts = line.split(MASK)
+    if len(parts) > 1:
+        for mixture in islice(product(stand_ins, repeat=len(parts)), MOST_MIXTURES):
+            yield first + "".join(value + part for value, part in zip(mixture, parts, strict=True))
 
 
 def _around(line: str, position: int, width: int = 1000) -> str:
     if len(line) <= 2 * width:
         return line
     start = max(0, min(position, len(line)) - width)
-    return "…" * bool(start) + line[start : start + 2 * width] + "…" * (start + 2 * width < len(line))
+    end = start + 2 * width
+    shown = line[start:end]
+    if start > 0:
+        shown = f"…{shown}"
+    if end < len(line):
+        shown = f"{shown}…"
+    return shown

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 MOST_CURSORS = 200
 WIDEST_WINDOW = 4 * 1024 * 1024
 """The most raw bytes that one page looks at. Redraws and colour codes can make much of it vanish."""
-
+LARGE_PAGE_BYTES = 4_000_000
 
 PAUSE_AFTER_SECONDS = 3
 """Then a search gives its cursor, to go on from."""
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+"""The bytes that cannot begin a character in UTF-8."""
 
 
 class Matches(Model):
@@ -46,60 +48,72 @@ class Log:
     """Where it ends, if the activity had ended before this was made; then no more can come."""
 
     def end(self) -> int:
-        return max(self.final_end or 0, *(end for _, end in logfile.segments(self.folder)), 0)
+        on_disk = max((end for _, end in logfile.segments(self.folder)), default=0)
+        return max(self.final_end or 0, on_disk)
 
     def page(self, cursor: int, max_bytes: int) -> LogPage:
         room = min(max_bytes, PAGE_CHARACTERS)
-        window = room + 4200
+        window = room + cleaning.LONGEST_ESCAPE
         while True:
             start, raw = logfile.read(self.folder, cursor, window)
-            more = len(raw) == window
-            before_gap = not more and self._resumes_after_gap(start + len(raw))
+            fills_window = len(raw) == window
+            before_gap = not fills_window and self._resumes_after_gap(start + len(raw))
             # Before a gap or the end, nothing will ever complete a half-written character.
-            if more or (self.final_end is None and not before_gap):
+            if fills_window or (self.final_end is None and not before_gap):
                 raw = cleaning.complete(raw)
             text, used = cleaning.take(raw, room)
-            if more and used == len(raw) and window < WIDEST_WINDOW:
+            if fills_window and used == len(raw) and window < WIDEST_WINDOW:
                 window = min(window * 16, WIDEST_WINDOW)
-            elif len(text) * 2 > PAGE_CHARACTERS and (size := len(dumps(text))) > PAGE_CHARACTERS + 2:
-                room = room * PAGE_CHARACTERS // size
-            elif not raw and cursor > self.end():
-                raise _past_the_end(cursor, self.end())
-            else:
-                # A reader that joins the pages must not get a line that was never printed.
-                if before_gap and raw and used == len(raw) and not text.endswith("\n"):
-                    text += "\n"
-                return self._result(text, start + used, start - cursor)
+                continue
+            if len(text) * 2 > PAGE_CHARACTERS:  # With JSON's escapes it may not fit in a result.
+                size_as_json = len(dumps(text))
+                if size_as_json > PAGE_CHARACTERS + 2:
+                    room = room * PAGE_CHARACTERS // size_as_json
+                    continue
+            break
+        if not raw and cursor > self.end():
+            raise _past_the_end(cursor, self.end())
+        # A reader that joins the pages must not get a line that was never printed.
+        if before_gap and raw and used == len(raw) and not text.endswith("\n"):
+            text += "\n"
+        return self._result(text, start + used, start - cursor)
 
     def large_page(self, cursor: int) -> LogPage:
         """Some megabytes of whole lines, for a download."""
-        start, raw = logfile.read(self.folder, cursor, 4_000_000)
-        raw = raw[: raw.rfind(b"\n") + 1 or None] if len(raw) == 4_000_000 else raw
+        start, raw = logfile.read(self.folder, cursor, LARGE_PAGE_BYTES)
+        if len(raw) == LARGE_PAGE_BYTES and b"\n" in raw:
+            raw = raw[: raw.rfind(b"\n") + 1]
         return self._result(cleaning.clean(raw), start + len(raw), start - cursor)
 
     def tail(self, lines: int, max_bytes: int, cursor: int = 0) -> LogPage:
         room = min(max_bytes, PAGE_CHARACTERS)
         pieces = logfile.segments(self.folder)
-        first = end = pieces[-1][1] if pieces else 0
-        for start, stop in reversed(pieces):
-            first = start if stop == first else first
+        first, end = _unbroken_end(pieces)
         if cursor > self.end():
             raise _past_the_end(cursor, self.end())
-        floor, window = max(first, cursor), room + 4200
-        while True:
-            start, raw = logfile.read(self.folder, max(floor, end - window), min(window, max(0, end - floor)))
-            raw = raw if self.final_end is not None else cleaning.complete(raw)
-            whole = end - window <= floor
-            text = cleaning.clean(
-                raw if whole else raw[raw.find(b"\n", 0, 4200) + 1 :].lstrip(_CONTINUATIONS)
-            )
-            if whole or window >= WIDEST_WINDOW or len(text) >= room or text.count("\n") > lines:
-                break
-            window *= 16
-        kept = re.findall(r"[^\n]*\n|[^\n]+", text)[-lines:]
-        still_readable = sum(max(0, stop - max(begin, cursor)) for begin, stop in pieces if begin < first)
+        text, next_cursor = self._enough_of_the_end(max(first, cursor), end, lines, room)
+        last_lines = re.findall(r"[^\n]*\n|[^\n]+", text)[-lines:]
+        still_readable = sum(max(0, stop - max(start, cursor)) for start, stop in pieces if start < first)
         lost = max(0, first - cursor) - still_readable
-        return self._result(_ending("".join(kept), room), start + len(raw), lost)
+        return self._result(_ending("".join(last_lines), room), next_cursor, lost)
+
+    def _enough_of_the_end(self, floor: int, end: int, lines: int, room: int) -> tuple[str, int]:
+        """Text from before `end` that fills `lines` or `room`, or reaches back to `floor`; and the cursor after it."""
+        window = room + cleaning.LONGEST_ESCAPE
+        while True:
+            size = min(window, max(0, end - floor))
+            start, raw = logfile.read(self.folder, max(floor, end - window), size)
+            if self.final_end is None:
+                raw = cleaning.complete(raw)
+            next_cursor = start + len(raw)
+            if end - window <= floor:
+                return cleaning.clean(raw), next_cursor
+            # The window may begin within a line, an escape sequence or a character.
+            second_line = raw.find(b"\n", 0, cleaning.LONGEST_ESCAPE) + 1
+            text = cleaning.clean(raw[second_line:].lstrip(_CONTINUATIONS))
+            if window >= WIDEST_WINDOW or len(text) >= room or text.count("\n") > lines:
+                return text, next_cursor
+            window *= 16
 
     def scan(self, pattern: str, cursor: int = 0, *, eager: bool = False) -> "Scan":
         from mcp_server.activities.logs.matching import Scan
@@ -111,36 +125,46 @@ class Log:
     ) -> LogPage:
         """The matching lines from `cursor` on, with `context` lines around each; with `last`, only the last ones."""
         room = min(max_bytes, PAGE_CHARACTERS // 2)
-        scan = self.scan(pattern, cursor)
-        parts: list[str] = []
-        cursors: list[int] = []
-        shown_to = size = 0
         with giving_up():
-            scan, hits = (
-                self._last_hits(pattern, cursor, last) if last else (scan, scan.hits(PAUSE_AFTER_SECONDS))
-            )
-            for hit in hits:
-                text, end = self._with_context(hit, context, shown_to) if context else (f"{hit.text}\n", 0)
-                size += len(text.encode())
-                if parts and size > room and not last:
-                    break
-                parts.append(text)
-                cursors.append(hit.start)
-                shown_to = end
-        text = "".join(parts)
-        text = _ending(text, room) if last else cleaning.take(text.encode(), room)[0]
+            if last:
+                scan, hits = self._last_hits(pattern, cursor, last)
+                text, cursors = self._show(hits, context, room=None)
+                text = _ending(text, room)
+                listed_cursors = cursors[-MOST_CURSORS:]
+            else:
+                scan = self.scan(pattern, cursor)
+                text, cursors = self._show(scan.hits(PAUSE_AFTER_SECONDS), context, room)
+                text, _ = cleaning.take(text.encode(), room)
+                listed_cursors = cursors[:MOST_CURSORS]
         page = self._result(text, scan.cursor, scan.skipped)
-        page.matches = Matches(
-            count=len(cursors), cursors=cursors[-MOST_CURSORS:] if last else cursors[:MOST_CURSORS]
-        )
+        page.matches = Matches(count=len(cursors), cursors=listed_cursors)
         return page
+
+    def _show(self, hits: Iterable["Hit"], context: int, room: int | None) -> tuple[str, list[int]]:
+        """The text and the cursors of as many hits as fit in `room` bytes, but of one at least."""
+        parts: list[str] = []
+        cursors = []
+        shown_to = 0
+        size = 0
+        for hit in hits:
+            if context:
+                text, shown_to = self._with_context(hit, context, shown_to)
+            else:
+                text = f"{hit.text}\n"
+            size += len(text.encode())
+            if parts and room is not None and size > room:
+                break
+            parts.append(text)
+            cursors.append(hit.start)
+        return "".join(parts), cursors
 
     def _last_hits(self, pattern: str, cursor: int, count: int) -> tuple["Scan", Iterable["Hit"]]:
         """Looks further and further back from the end."""
-        end, reach = self.end(), WIDEST_WINDOW // 4
+        end = self.end()
+        reach = WIDEST_WINDOW // 4
         while True:
             start = max(cursor, end - reach)
-            if start > cursor:
+            if start > cursor:  # Begin with a whole line.
                 start, raw = logfile.read(self.folder, start, 65_536)
                 start += raw.find(b"\n") + 1
             scan = self.scan(pattern, start, eager=True)
@@ -156,34 +180,55 @@ class Log:
         before = io.BytesIO(raw[: max(0, hit.start - start)]).readlines()[-context:]
         start, raw = logfile.read(self.folder, hit.end, reach)
         after = io.BytesIO(raw).readlines()[:context] if start == hit.end else []
-        lines = ["--"] * (0 < shown_to < hit.start - sum(map(len, before)))
-        lines += [excerpt(cleaning.clean_line(line.rstrip(b"\n")), 2000) for line in before]
-        lines += [hit.text] * (hit.start >= shown_to)
+        lines = []
+        context_start = hit.start - sum(map(len, before))
+        if 0 < shown_to < context_start:
+            lines.append("--")
+        lines += [_as_context(line) for line in before]
+        if hit.start >= shown_to:
+            lines.append(hit.text)
         position = hit.end
         for line in after:
-            lines += [excerpt(cleaning.clean_line(line.rstrip(b"\n")), 2000)] * (position >= shown_to)
+            if position >= shown_to:
+                lines.append(_as_context(line))
             position += len(line)
         return "".join(f"{line}\n" for line in lines), max(position, shown_to)
 
     def _resumes_after_gap(self, position: int) -> bool:
-        return logfile.read(self.folder, position, 1)[0] > position
+        next_kept, _ = logfile.read(self.folder, position, 1)
+        return next_kept > position
 
     def _result(self, text: str, cursor: int, skipped: int) -> LogPage:
-        if self.final_end is not None and not logfile.read(self.folder, cursor, 1)[1]:
+        if self.final_end is not None and not logfile.has_more(self.folder, cursor):
             lost = max(0, self.final_end - cursor)  # Pruned, or never written to a full disk.
             return LogPage(text=text, next_cursor=cursor + lost, eof=True, skipped_bytes=skipped + lost)
         return LogPage(text=text, next_cursor=cursor, eof=False, skipped_bytes=skipped)
 
 
-_CONTINUATIONS = bytes(range(0x80, 0xC0))
+def _unbroken_end(pieces: list[tuple[int, int]]) -> tuple[int, int]:
+    """The start and the end of what follows the log's last gap."""
+    if not pieces:
+        return 0, 0
+    first, end = pieces[-1]
+    for start, stop in reversed(pieces[:-1]):
+        if stop == first:
+            first = start
+    return first, end
+
+
+def _as_context(line: bytes) -> str:
+    return excerpt(cleaning.clean_line(line.rstrip(b"\n")), 2000)
 
 
 def _ending(text: str, room: int) -> str:
     """The end of `text` that fits in `room` bytes and in a result, with at least one character."""
     text = text.encode()[-room:].decode(errors="ignore") or text[-1:]
-    while (size := len(dumps(text))) > PAGE_CHARACTERS + 2:
-        text = text[-(len(text) * PAGE_CHARACTERS // size) :]
-    return text
+    while True:
+        size_as_json = len(dumps(text))
+        if size_as_json <= PAGE_CHARACTERS + 2:
+            return text
+        fitting = len(text) * PAGE_CHARACTERS // size_as_json
+        text = text[-fitting:]
 
 
 def _past_the_end(cursor: int, end: int) -> MoorageError:

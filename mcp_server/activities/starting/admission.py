@@ -24,11 +24,17 @@ _COMPARED_IF_GIVEN = (
 
 
 def _owner(call: Call, launch: Launch) -> Session:
-    return launch.owner or (launch.worker if launch.worker and call.opened is None else call.session)
+    if launch.owner:
+        return launch.owner
+    if launch.worker and call.opened is None:
+        return launch.worker
+    return call.session
 
 
 def count_live(call: Call) -> int:
-    return store.count_unfinished(call.db, call.opened.id) if call.opened else 0
+    if call.opened is None:
+        return 0
+    return store.count_unfinished(call.db, call.opened.id)
 
 
 def _hash(command: str) -> str:
@@ -40,25 +46,33 @@ def find_live_name(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow 
     if not launch.name or launch.worker:
         return None
     name = secrets.mask_command(launch.name)
-    live = store.unfinished(call.db, workspace_id=launch.workspace.id, named=True, name=name)
-    row = next((each for each in live if each.owner_session_id == _owner(call, launch).id), None)
-    if row is None:
-        commands = [each for each in live if not each.worker_session_id]
-        # These names are Moorage's own: two runs of one workflow template have the same.
-        is_generated = launch.setup or call.session.kind in ("loop", "workflow")
-        if commands and not (launch.allow_duplicate or is_generated):
-            raise _started_by_another_session(call, commands[0])
-        return None
-    stopping = record.read(registry.folder(call.host, row.id)).get("state") == "stopping"
-    differs = _differences(call, row, launch)
-    if not stopping and not differs:
-        return row
+    namesakes = store.unfinished(call.db, workspace_id=launch.workspace.id, named=True, name=name)
+    for row in namesakes:
+        if row.owner_session_id == _owner(call, launch).id:
+            _require_reusable(call, launch, row)
+            return row
+    commands = [row for row in namesakes if not row.worker_session_id]
+    # These names are Moorage's own: two runs of one workflow template have the same.
+    is_generated = launch.setup or call.session.kind in ("loop", "workflow")
+    if commands and not (launch.allow_duplicate or is_generated):
+        raise _started_by_another_session(call, commands[0])
+    return None
+
+
+def _require_reusable(call: Call, launch: Launch, row: ActivityRow) -> None:
+    is_stopping = record.read(registry.folder(call.host, row.id)).get("state") == "stopping"
+    differences = _differences(call, row, launch)
+    if is_stopping:
+        message = f"{row.name!r} is still stopping."
+    elif differences:
+        message = f"{row.name!r} is running here with another {', '.join(differences)}."
+    else:
+        return
     raise MoorageError(
         "INVALID_STATE",
-        f"{name!r} is "
-        + ("still stopping." if stopping else f"running here with another {', '.join(differs)}."),
+        message,
         f"Stop {row.id} and wait for its end, or choose another name.",
-        details={"activityId": row.id, "differs": differs},
+        details={"activityId": row.id, "differs": differences},
     )
 
 
@@ -67,38 +81,42 @@ def _started_by_another_session(call: Call, row: ActivityRow) -> MoorageError:
     details = {"sessionId": row.owner_session_id, "ports": held_ports}
     if call.sees(row.owner_session_id):
         details["activityId"] = row.id
+    on_ports = "".join(f", on port {port}" for port in held_ports)
+    if call.is_person:
+        recovery = f"Use that one, stop it with `moorage stop {row.id}`, or choose another name."
+    else:
+        recovery = (
+            "Use that one. If a second can safely run on the same files, repeat with allowDuplicate: true."
+        )
     return MoorageError(
         "INVALID_STATE",
-        f"Another session already has {row.name!r} running in this workspace"
-        + "".join(f", on port {port}" for port in held_ports)
-        + ". Nothing was started.",
-        f"Use that one, stop it with `moorage stop {row.id}`, or choose another name."
-        if call.is_person
-        else "Use that one. If a second can safely run on the same files, repeat with allowDuplicate: true.",
+        f"Another session already has {row.name!r} running in this workspace{on_ports}. Nothing was started.",
+        recovery,
         details=details,
     )
 
 
 def _option_hashes(activity_id: str, launch: Launch) -> dict[str, str]:
     """`env` and the options that were given, by argument name. They may hold secrets, so only hashes are kept."""
-    given = {to_camel(name): value for name in _COMPARED_IF_GIVEN if (value := getattr(launch, name))}
-    return {
-        name: _hash(json.dumps([activity_id, value], sort_keys=True))
-        for name, value in {"env": dict(launch.env), **given}.items()
-    }
+    given: dict[str, object] = {"env": dict(launch.env)}
+    for name in _COMPARED_IF_GIVEN:
+        if value := getattr(launch, name):
+            given[to_camel(name)] = value
+    return {name: _hash(json.dumps([activity_id, value], sort_keys=True)) for name, value in given.items()}
 
 
 def _differences(call: Call, row: ActivityRow, launch: Launch) -> list[str]:
     """The arguments of `launch` that the live activity in `row` was not started with."""
     matches = {
         "command": row.command_hash == _hash(launch.command),
-        "cwd": row.cwd == str(launch.cwd or launch.workspace.root),
+        "cwd": row.cwd == launch.working_folder,
         "kind": row.kind == launch.kind,
         "environment": row.environment == launch.environment,
     }
     if text := call.db.value("SELECT hashes FROM activity_options WHERE activity_id = ?", (row.id,)):
         stored = json.loads(text)
-        matches |= {name: stored.get(name) == each for name, each in _option_hashes(row.id, launch).items()}
+        for name, digest in _option_hashes(row.id, launch).items():
+            matches[name] = stored.get(name) == digest
     else:  # Release 0.1.0 started it, and kept no record of its variables.
         matches["env"] = not launch.env
     return [name for name, same in matches.items() if not same]
@@ -111,12 +129,27 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
             f"This session has {MAX_LIVE_PER_SESSION} live activities.",
             "Stop some of them first.",
         )
-    owner, command = _owner(call, launch), secrets.mask_command(launch.command)
-    name = secrets.mask_command(launch.name) if launch.name else excerpt(" ".join(command[:400].split()), 40)
-    port = ports.allocate(call.db, launch.workspace.id, name) if launch.allocate_port else None
-    parent = None if launch.owner else store.find(call.db, call.caller.activity_id or "")
+    owner = _owner(call, launch)
+    worker = launch.worker
+    command = secrets.mask_command(launch.command)
+    if launch.name:
+        name = secrets.mask_command(launch.name)
+    else:
+        name = excerpt(" ".join(command[:400].split()), 40)
+    port = None
+    if launch.allocate_port:
+        port = ports.allocate(call.db, launch.workspace.id, name)
+    parent_id = _parent_id(call, launch)
     probe = probe_of(launch, port)
-    run_id, revision = (call.run.id, call.run.revision) if call.opened else (owner.run_id, owner.revision)
+    probed_port = probe["ports"][0] if "ports" in probe else None
+    run_id, revision = _run_and_revision(call, owner)
+    worker_session_id = worker.id if worker else None
+    task_id = owner.task_id
+    if worker and worker.task_id:
+        task_id = worker.task_id
+    stop_command = launch.stop_command
+    if stop_command:
+        stop_command = secrets.mask_command(stop_command)
     store.insert(
         call.db,
         id=launch.id,
@@ -125,20 +158,20 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
         named=bool(launch.name),
         command=command,
         command_hash=_hash(launch.command),
-        stop_command=launch.stop_command and secrets.mask_command(launch.stop_command),
+        stop_command=stop_command,
         project_id=launch.workspace.project_id,
         owner_session_id=owner.id,
-        worker_session_id=launch.worker and launch.worker.id,
-        task_id=(launch.worker and launch.worker.task_id) or owner.task_id,
+        worker_session_id=worker_session_id,
+        task_id=task_id,
         workspace_id=launch.workspace.id,
-        cwd=str(launch.cwd or launch.workspace.root),
+        cwd=launch.working_folder,
         run_id=run_id,
         binding_revision=revision,
-        parent_activity_id=parent.id if parent else None,
+        parent_activity_id=parent_id,
         is_setup=launch.setup,
         has_probe=bool(probe),
         port=port,
-        probed_port=probe.get("ports", [None])[0],
+        probed_port=probed_port,
         boot=processes.boot(),
         started_at=clock.now(),
     )
@@ -147,6 +180,20 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
     if launch.name:
         hashes = json.dumps(_option_hashes(launch.id, launch))
         call.db.run("INSERT OR REPLACE INTO activity_options VALUES (?, ?)", (launch.id, hashes))
-    if launch.worker:
-        store.adopt(call.db, launch.id, launch.worker.id)
+    if worker:
+        store.adopt(call.db, launch.id, worker.id)
     return store.get(call.db, launch.id)
+
+
+def _parent_id(call: Call, launch: Launch) -> str | None:
+    """The activity that the caller runs in, if this state directory has it."""
+    activity_id = call.caller.activity_id
+    if launch.owner or not activity_id or store.find(call.db, activity_id) is None:
+        return None
+    return activity_id
+
+
+def _run_and_revision(call: Call, owner: Session) -> tuple[str, int]:
+    if call.opened:
+        return call.run.id, call.run.revision
+    return owner.run_id, owner.revision

@@ -68,13 +68,14 @@ class StartArguments(Arguments):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if bad := [name for name in self.env if not name or "=" in name]:
-            raise ValueError(f"env: {bad[0][:80]!r} cannot be a variable's name")
-        if sum(len(f"{name}={value}".encode()) for name, value in self.env.items()) > MAX_ENVIRONMENT_BYTES:
+        for name in self.env:
+            if not name or "=" in name:
+                raise ValueError(f"env: {name[:80]!r} cannot be a variable's name")
+        size = sum(len(f"{name}={value}".encode()) for name, value in self.env.items())
+        if size > MAX_ENVIRONMENT_BYTES:
             raise ValueError(f"env: larger than the limit of {MAX_ENVIRONMENT_BYTES:,} bytes")
-        if self.ready_url is not None and not _is_loopback(
-            with_port(self.ready_url, self.allocate_port * 80)
-        ):
+        stand_in_port = 80 if self.allocate_port else None  # The real one has not been allocated yet.
+        if self.ready_url is not None and not _is_loopback(with_port(self.ready_url, stand_in_port)):
             raise ValueError("readyUrl: give an ASCII http(s) URL on localhost, 127.0.0.1 or [::1]")
         return self
 
@@ -124,25 +125,45 @@ class Launch:
     argv: tuple[str, ...] = ()
     """A program and its arguments, to run with no shell. `command` is then only what is shown."""
 
+    @property
+    def working_folder(self) -> str:
+        return str(self.cwd or self.workspace.root)
+
 
 def shell(command: str) -> list[str]:
     return [shutil.which("bash") or "/bin/sh", "-c", "--", command]
 
 
 def with_port(url: str, port: int | None) -> str:
-    return url.replace("${PORT}", str(port)).replace("$PORT", str(port)) if port else url
+    if not port:
+        return url
+    return url.replace("${PORT}", str(port)).replace("$PORT", str(port))
 
 
 def probe_of(launch: Launch, port: int | None) -> dict[str, Any]:
-    """What must all hold for the activity to be ready."""
-    url = launch.ready_url and with_port(launch.ready_url, port)
-    url_port = url and (urlsplit(url).port or (443 if url.lower().startswith("https") else 80))
+    """What must all hold for the activity to be ready. `port` is the allocated one."""
+    url = with_port(launch.ready_url or "", port)
     # With a stop command, the allocated port may well be held outside the tree, by a container.
-    outside = launch.stop_command and (launch.ready_command or launch.ready_pattern)
-    probe = {
-        "ports": [each for each in (None if outside else port, launch.ready_port, url_port) if each],
-        "url": url,
-        "pattern": launch.ready_pattern,
-        "argv": launch.ready_command and shell(launch.ready_command),
-    }
-    return {name: value for name, value in probe.items() if value}
+    may_be_outside = launch.stop_command and (launch.ready_command or launch.ready_pattern)
+    ports = []
+    if port and not may_be_outside:
+        ports.append(port)
+    if launch.ready_port:
+        ports.append(launch.ready_port)
+    if url:
+        ports.append(_port_of(url))
+    probe: dict[str, Any] = {}
+    if ports:
+        probe["ports"] = ports
+    if url:
+        probe["url"] = url
+    if launch.ready_pattern:
+        probe["pattern"] = launch.ready_pattern
+    if launch.ready_command:
+        probe["argv"] = shell(launch.ready_command)
+    return probe
+
+
+def _port_of(url: str) -> int:
+    usual = 443 if url.lower().startswith("https") else 80
+    return urlsplit(url).port or usual

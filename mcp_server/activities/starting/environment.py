@@ -34,11 +34,9 @@ _SETS_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)(\S*)")
 
 
 def other_checkouts(host: Host, workspace: Workspace) -> list[Path]:
-    common = workspace.common_dir
-    roots = [
-        workspaces.primary(host.db, workspace.project_id).root,
-        *(linked_worktrees(common).values() if common else ()),
-    ]
+    roots = [workspaces.primary(host.db, workspace.project_id).root]
+    if workspace.common_dir:
+        roots += linked_worktrees(workspace.common_dir).values()
     return [root for root in roots if root != workspace.root]
 
 
@@ -55,9 +53,8 @@ def made_its_own(
     """
     environment = {**inherited, "MOORAGE_WORKSPACE": workspace_names.short_name(workspace.id)}
     if workspace.id == workspaces.primary(host.db, workspace.project_id).id:
-        if (
-            "MOORAGE_WORKTREE" in inherited
-        ):  # The caller is a worktree's command, and the name is that worktree's.
+        if "MOORAGE_WORKTREE" in inherited:
+            # The caller is a worktree's command, and the name is that worktree's.
             environment.pop(workspace_names.COMPOSE_VARIABLE, None)
         return environment
     home = inherited.get("HOME", "")
@@ -74,9 +71,8 @@ def made_its_own(
 def with_python_redirected(environment: dict[str, str], workspace: Workspace) -> dict[str, str]:
     if not _is_linked(workspace):
         return environment
-    rest = [
-        entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _STARTUP)
-    ]
+    entries = environment.get("PYTHONPATH", "").split(os.pathsep)
+    rest = [entry for entry in entries if entry not in ("", _STARTUP)]
     return {
         **environment,
         "PYTHONPATH": os.pathsep.join([_STARTUP, *rest]),
@@ -92,57 +88,79 @@ def foreign_code_problem(
     if not _is_linked(workspace):
         return None
     root = workspace.root
-    roots = sorted((root, *other_checkouts(host, workspace)), key=lambda each: -len(each.parts))
+    others = other_checkouts(host, workspace)
+    return _node_problem(root, others, command) or _python_problem(root, others, command, environment)
 
-    def source_elsewhere(path: Path) -> Path | None:
-        """The path, relative to the other checkout whose source it is."""
-        real = Path(os.path.realpath(path))
-        owner = next((each for each in roots if real.is_relative_to(each)), root)
-        inside = real.relative_to(owner) if owner != root else None
-        return None if inside is None or {"node_modules", "site-packages"} & set(inside.parts) else inside
 
-    for link in _linked_node_packages(root) if _MAY_RUN_NODE.search(command) else ():
-        if source_elsewhere(link):
+def _node_problem(root: Path, others: list[Path], command: str) -> str | None:
+    if not _MAY_RUN_NODE.search(command):
+        return None
+    for link in _linked_node_packages(root):
+        if _source_elsewhere(link, root, others):
             return (
                 f"{link} leads to {link.resolve()}, so Node would load another checkout's code. "
                 "Give this worktree a node_modules of its own: run `npm install` or its like there, "
                 "in a set-up command."
             )
-    replaced = _SETS_PYTHONPATH.search(command)
-    isolated = _ISOLATED_PYTHON.search(command)
-    if isolated or replaced:
-        entries = (
-            re.sub(r"""["']|\$\{?PWD\}?/?""", "", replaced[1]).split(":") if replaced and not isolated else []
-        )
-        for folder in _editable_folders(root, command, environment):
-            if (inside := source_elsewhere(folder)) and inside not in map(Path, entries):
-                return (
-                    f"An editable install leads to {folder}, so Python would import another checkout's code. "
-                    "Moorage redirects it through PYTHONPATH, which this command replaces or ignores. Write "
-                    "PYTHONPATH=FOLDER:$PYTHONPATH and drop -I and -E, or install this worktree in its own environment."
-                )
     return None
+
+
+def _python_problem(
+    root: Path, others: list[Path], command: str, environment: Mapping[str, str]
+) -> str | None:
+    if _ISOLATED_PYTHON.search(command):
+        named_folders = []
+    elif assignment := _SETS_PYTHONPATH.search(command):
+        without_quotes_or_pwd = re.sub(r"""["']|\$\{?PWD\}?/?""", "", assignment[1])
+        named_folders = [Path(entry) for entry in without_quotes_or_pwd.split(":")]
+    else:
+        return None
+    for folder in _editable_folders(root, command, environment):
+        relative = _source_elsewhere(folder, root, others)
+        # A command that names this worktree's copy of the folder imports that one first.
+        if relative and relative not in named_folders:
+            return (
+                f"An editable install leads to {folder}, so Python would import another checkout's code. "
+                "Moorage redirects it through PYTHONPATH, which this command replaces or ignores. Write "
+                "PYTHONPATH=FOLDER:$PYTHONPATH and drop -I and -E, or install this worktree in its own environment."
+            )
+    return None
+
+
+def _source_elsewhere(path: Path, root: Path, others: list[Path]) -> Path | None:
+    """The path, relative to the other checkout whose source it is. A checkout may lie inside another."""
+    real = Path(os.path.realpath(path))
+    holders = [checkout for checkout in (root, *others) if real.is_relative_to(checkout)]
+    innermost = max(holders, key=lambda checkout: len(checkout.parts), default=root)
+    if innermost == root:
+        return None
+    relative = real.relative_to(innermost)
+    if "node_modules" in relative.parts or "site-packages" in relative.parts:
+        return None
+    return relative
 
 
 def _linked_node_packages(root: Path) -> Iterator[Path]:
     """The links that Node would follow from `root`. It looks in each parent's node_modules, the nearest first."""
-    seen: set[str] = set()
-    for modules in (folder / "node_modules" for folder in (root, *root.parents)):
+    nearer_names: set[str] = set()
+    for folder in (root, *root.parents):
+        modules = folder / "node_modules"
         # Unlike Path.glob, this passes over a folder that a running installer has just removed.
         for name in (*glob("[!@]*", root_dir=modules), *glob("@*/*", root_dir=modules)):
-            if name not in seen and os.path.islink(modules / name):
+            if name not in nearer_names and os.path.islink(modules / name):
                 yield modules / name
-            seen.add(name)
+            nearer_names.add(name)
 
 
 def _editable_folders(root: Path, command: str, environment: Mapping[str, str]) -> Iterator[Path]:
     """The folders that editable installs import from, in the Python environments that the command may use."""
-    on_path = (shutil.which(name, path=environment.get("PATH")) for name in ("python", "python3", "pytest"))
-    programs = [
-        *filter(None, on_path),
-        *re.findall(r"""[^\s"'=;&|(]*bin/[\w.]+""", command),
-        ".venv/bin/python",
-    ]
+    programs = []
+    for name in ("python", "python3", "pytest"):
+        on_path = shutil.which(name, path=environment.get("PATH"))
+        if on_path:
+            programs.append(on_path)
+    programs += re.findall(r"""[^\s"'=;&|(]*bin/[\w.]+""", command)
+    programs.append(".venv/bin/python")
     for prefix in {(root / program).parent.parent for program in programs}:
         for text in _site_packages_files(prefix, "*.pth"):
             yield from (Path(line) for line in text.splitlines() if line.startswith("/"))
@@ -175,6 +193,12 @@ _DEFAULTS = {
     "SYSTEMD_PAGER": "",
 }
 _NO_EDITOR = "sh -c 'echo This command opened an editor, and nobody can type in it. >&2; exit 1'"
+_FAILING_EDITORS = {
+    "GIT_EDITOR": _NO_EDITOR,
+    "GIT_SEQUENCE_EDITOR": _NO_EDITOR,
+    "EDITOR": "false",
+    "VISUAL": "false",
+}
 
 
 def without_keys(
@@ -182,20 +206,21 @@ def without_keys(
 ) -> dict[str, str]:
     """No model key, no client's token, and nothing that points git at another checkout."""
 
-    def withheld(name: str) -> bool:
-        vendors = name.startswith(_MODEL_VENDORS) and is_secret_name(name)
-        return vendors or name in provider_keys or name in REDIRECTING or bool(_CLIENTS_OWN.match(name))
+    def is_withheld(name: str) -> bool:
+        is_vendors_key = name.startswith(_MODEL_VENDORS) and is_secret_name(name)
+        return (
+            is_vendors_key or name in provider_keys or name in REDIRECTING or bool(_CLIENTS_OWN.match(name))
+        )
 
-    return {**_DEFAULTS, **{n: v for n, v in inherited.items() if n in passed or not withheld(n)}}
+    kept = {name: value for name, value in inherited.items() if name in passed or not is_withheld(name)}
+    return _DEFAULTS | kept
 
 
 def without_prompts(inherited: Mapping[str, str]) -> dict[str, str]:
     """The variables that make an editor or a question fail at once, where there is no terminal to answer on."""
-    editors = ("GIT_EDITOR", "GIT_SEQUENCE_EDITOR", "EDITOR", "VISUAL")
+    # `true` and `:` are editors that ask nothing, so they stay.
     failing = {
-        name: _NO_EDITOR if name[0] == "G" else "false"
-        for name in editors
-        if inherited.get(name) not in ("true", ":")
+        name: editor for name, editor in _FAILING_EDITORS.items() if inherited.get(name) not in ("true", ":")
     }
     return {
         **failing,
@@ -207,16 +232,25 @@ def without_prompts(inherited: Mapping[str, str]) -> dict[str, str]:
 
 def without_other_checkouts(environment: dict[str, str], root: Path, others: list[Path]) -> dict[str, str]:
     """Drop the search paths that lead into another checkout, so that a worktree runs its own code."""
-    roots = sorted((f"{folder}/" for folder in (root, *others)), key=len, reverse=True)
-
-    def foreign(entry: str) -> bool:
-        real = f"{os.path.realpath(entry)}/" if os.path.isabs(entry) else ""
-        return next((folder for folder in roots if real.startswith(folder)), f"{root}/") != f"{root}/"
-
     cleaned = dict(environment)
-    for name in _SEARCH_PATHS if others else ():
-        if name in cleaned:
-            cleaned[name] = os.pathsep.join(e for e in cleaned[name].split(os.pathsep) if not foreign(e))
-            if not cleaned[name]:
-                del cleaned[name]
+    if not others:
+        return cleaned
+    innermost_first = sorted((f"{checkout}/" for checkout in (root, *others)), key=len, reverse=True)
+
+    def is_foreign(entry: str) -> bool:
+        if not os.path.isabs(entry):
+            return False
+        real = f"{os.path.realpath(entry)}/"
+        for checkout in innermost_first:
+            if real.startswith(checkout):
+                return checkout != f"{root}/"
+        return False
+
+    for name in _SEARCH_PATHS:
+        if name not in cleaned:
+            continue
+        entries = [entry for entry in cleaned[name].split(os.pathsep) if not is_foreign(entry)]
+        cleaned[name] = os.pathsep.join(entries)
+        if not cleaned[name]:
+            del cleaned[name]
     return cleaned

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from mcp_server.activities import ports, processes, registry, store
+from mcp_server.activities import keeper_process, ports, processes, registry, store
 from mcp_server.activities.models import ActivitySettings
-from mcp_server.activities.starting import environment, keeper_process
+from mcp_server.activities.starting import environment
 from mcp_server.activities.starting.arguments import Launch, probe_of, shell
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base.atomic import write_atomic
@@ -40,10 +40,13 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     others = environment.other_checkouts(host, launch.workspace)
     env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
     env = environment.made_its_own(host, env, launch.workspace, others)
-    env |= {"TERM": "xterm"} if launch.kind == "shell" else environment.without_prompts(env)
+    if launch.kind == "shell":
+        env["TERM"] = "xterm"
+    else:
+        env |= environment.without_prompts(env)
     env = {name: value for name, value in env.items() if not name.startswith(ports.VARIABLE_PREFIX)}
     env |= ports.service_port_variables(host.db, launch.workspace.id)
-    env |= {"PWD": str(launch.cwd or launch.workspace.root), **launch.env, processes.MARKER: launch.id}
+    env |= {"PWD": launch.working_folder, **launch.env, processes.MARKER: launch.id}
     return environment.with_python_redirected(env, launch.workspace)
 
 
@@ -56,29 +59,29 @@ def spec_of(
     settings: ActivitySettings,
 ) -> dict[str, Any]:
     """It goes through a pipe, so that no secret in it touches the disk."""
-    host, parent_id = call.host, row.parent_activity_id
-    if parent_id and os.path.isdir(parent := registry.folder(host, parent_id)):
-        Path(parent, "children").mkdir(exist_ok=True)
-        Path(parent, "children", launch.id).touch()
-    setups = (
-        []
-        if launch.setup or launch.worker
-        else store.unfinished(host.db, workspace_id=row.workspace_id, is_setup=True)
-    )
+    host = call.host
+    if row.parent_activity_id:
+        _list_as_child(registry.folder(host, row.parent_activity_id), launch.id)
+    setup_folders = _setups_to_await(host, launch, row)
     attachment = host.lock("attached", row.owner_session_id)
     attachment.parent.mkdir(exist_ok=True)
+    stop_argv = None
+    if launch.stop_command:
+        stop_argv = shell(launch.stop_command)
+    if row.port:
+        env = {**env, "PORT": str(row.port)}
     return {
         "argv": list(launch.argv) or shell(launch.command),
-        "stop_argv": launch.stop_command and shell(launch.stop_command),
+        "stop_argv": stop_argv,
         "cwd": str(host.home) if launch.worker else row.cwd,
-        "env": {**env, "PORT": str(row.port)} if row.port else env,
+        "env": env,
         "terminal": launch.kind == "shell",
         "stdin": launch.stdin,
         "secrets": keeper_process.spellings(secrets),
         "log_cap": launch.max_log_bytes or settings.max_log_bytes,
         "timeout": launch.timeout_seconds,
         "probe": probe_of(launch, row.port),
-        "after": [registry.folder(host, setup.id) for setup in setups if setup.id != parent_id],
+        "after": setup_folders,
         "needs": [(registry.folder(host, needed), awaited) for needed, awaited in launch.needs.items()],
         "attachment": str(attachment) if launch.stop_on_detach else None,
         "is_driver": False,
@@ -88,6 +91,22 @@ def spec_of(
         "sys_path": sys.path,
         "timer": timer_of(host, launch),
     }
+
+
+def _list_as_child(parents_folder: str, activity_id: str) -> None:
+    """So that the parent's keeper can stop it."""
+    if os.path.isdir(parents_folder):
+        children = Path(parents_folder, "children")
+        children.mkdir(exist_ok=True)
+        (children / activity_id).touch()
+
+
+def _setups_to_await(host: Host, launch: Launch, row: ActivityRow) -> list[str]:
+    """The folders of the workspace's unfinished set-ups. What a set-up itself starts does not wait for it."""
+    if launch.setup or launch.worker:
+        return []
+    setups = store.unfinished(host.db, workspace_id=row.workspace_id, is_setup=True)
+    return [registry.folder(host, setup.id) for setup in setups if setup.id != row.parent_activity_id]
 
 
 def timer_of(host: Host, launch: Launch) -> dict[str, Any] | None:
@@ -115,10 +134,11 @@ def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secret
     def is_plain(name: str, value: str) -> bool:
         return not is_secret_name(name) and secrets.mask_command(value) == value
 
-    if launch.stop_command and all(
-        is_plain(*item) for item in (("", launch.stop_command), *launch.env.items())
-    ):
-        env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
-        absent = sorted(set(spec["env"]) - set(env))
-        plan = {"args": spec["stop_argv"], "cwd": spec["cwd"], "env": env, "secret_names": absent}
-        write_atomic(Path(folder, "stop.json"), json.dumps(plan), mode=0o600)
+    if not launch.stop_command or secrets.mask_command(launch.stop_command) != launch.stop_command:
+        return
+    if not all(is_plain(name, value) for name, value in launch.env.items()):
+        return
+    env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
+    secret_names = sorted(set(spec["env"]) - set(env))
+    stored = {"args": spec["stop_argv"], "cwd": spec["cwd"], "env": env, "secret_names": secret_names}
+    write_atomic(Path(folder, "stop.json"), json.dumps(stored), mode=0o600)

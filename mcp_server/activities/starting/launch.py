@@ -5,16 +5,18 @@ import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from mcp_server.activities import registry, store
+from mcp_server.activities import keeper_process, registry, store
 from mcp_server.activities.environments import settings as environments
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.models import Activity, ActivitySettings
-from mcp_server.activities.starting import admission, keeper_process, keeper_spec
+from mcp_server.activities.starting import admission, keeper_spec
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
@@ -29,8 +31,8 @@ STATUS_SECONDS = 2
 def start(call: Call, launch: Launch) -> Activity:
     """Start it for the caller's session. With an id that was started before, nothing starts again."""
     host = call.host
-    if known := started(host, launch.id):
-        return known
+    if earlier := started(host, launch.id):
+        return earlier
     store.delete(host.db, launch.id)
     launch = _in_its_environment(call, launch)
     settings = host.config.table("activities", ActivitySettings)
@@ -43,21 +45,18 @@ def start(call: Call, launch: Launch) -> Activity:
         lock, control = make_folder(folder)
         try:
             with host.db.transaction():
-                row = admission.find_live_name(call, launch, secrets) or admission.insert(
-                    call, launch, secrets
-                )
+                row = admission.find_live_name(call, launch, secrets)
+                if row is None:
+                    row = admission.insert(call, launch, secrets)
             if row.id == launch.id:
                 spec = keeper_spec.spec_of(call, launch, row, env, secrets, settings)
                 if launch.environment:
-                    from mcp_server.activities.environments import planning
-
-                    has_own_secrets = set(secrets.values) != set(host.secrets(launch.workspace).values)
-                    spec = planning.prepare(call, launch, folder, spec, has_own_secrets)
-                call.caller.leaves_work |= not launch.stop_on_detach
+                    spec = _with_driver(call, launch, folder, spec, secrets)
+                if not launch.stop_on_detach:
+                    call.caller.leaves_work = True
                 keeper_spec.store_stop_command(folder, launch, spec, secrets)
-                with keeper_process.starting(
-                    folder, {**spec, "lock": lock, "control": control}, host.environment
-                ):
+                spec |= {"lock": lock, "control": control}
+                with keeper_process.starting(folder, spec, host.environment):
                     if not launch.worker:
                         _before_the_command(call, launch, row.name)
         finally:
@@ -73,20 +72,31 @@ def _in_its_environment(call: Call, launch: Launch) -> Launch:
     # A worker is Moorage's own code, and so is the one command that a loop insists on running here.
     if launch.worker or (launch.environment == environments.LOCAL and call.session.kind == "loop"):
         return replace(launch, environment=None)
-    launch = replace(
-        launch, environment=environments.choose(call.host, launch.workspace.project_id, launch.environment)
-    )
-    if launch.environment:
-        from mcp_server.activities.environments import planning
+    environment = environments.choose(call.host, launch.workspace.project_id, launch.environment)
+    launch = replace(launch, environment=environment)
+    if environment:
+        from mcp_server.activities.starting import driver_plan
 
-        planning.refuse_what_cannot_run(call, launch)
+        driver_plan.refuse_what_cannot_run(call, launch)
     return launch
+
+
+def _with_driver(
+    call: Call, launch: Launch, folder: str, spec: dict[str, Any], secrets: Secrets
+) -> dict[str, Any]:
+    from mcp_server.activities.starting import driver_plan
+
+    # A later keeper could learn the workspace's secrets again, but not those that came with this launch.
+    has_own_secrets = set(secrets.values) != set(call.host.secrets(launch.workspace).values)
+    return driver_plan.prepare(call, launch, folder, spec, has_own_secrets)
 
 
 def started(host: Host, activity_id: str) -> Activity | None:
     """The activity, if an earlier attempt got as far as its keeper."""
-    known = registry.if_recorded(host, activity_id)
-    return None if known and known.exit and known.exit.reason == "not-started" else known
+    activity = registry.if_recorded(host, activity_id)
+    if activity and activity.exit and activity.exit.reason == "not-started":
+        return None
+    return activity
 
 
 def make_folder(folder: str) -> tuple[int, int]:
@@ -107,33 +117,40 @@ def make_folder(folder: str) -> tuple[int, int]:
 
 def _before_the_command(call: Call, launch: Launch, name: str) -> None:
     """Record which commit the command will run on, and take a checkpoint."""
-    workspace, seen = launch.workspace, None
+    workspace = launch.workspace
     if workspace.git_dir in (None, workspace.root):
         return
     try:
-        seen = status.read(workspace.root, ignored=True, seconds=STATUS_SECONDS)
-        head, branch, dirty = seen.head, seen.branch, seen.is_dirty
+        git_status = status.read(workspace.root, ignored=True, seconds=STATUS_SECONDS)
+        head = git_status.head
+        branch = git_status.branch
+        dirty = git_status.is_dirty
     except MoorageError:
-        head, branch, dirty = (
-            refs.commit_of(workspace.root, "HEAD"),
-            checkouts.branch_of(workspace.git_dir),
-            None,
-        )
-    store.set_details(call.db, launch.id, head=head, branch=branch and printable(branch), dirty=dirty)
-    call.host.checkpoint(workspace, f"before {name}", seen)
+        git_status = None
+        head = refs.commit_of(workspace.root, "HEAD")
+        branch = checkouts.branch_of(workspace.git_dir)
+        dirty = None
+    if branch:
+        branch = printable(branch)
+    store.set_details(call.db, launch.id, head=head, branch=branch, dirty=dirty)
+    call.host.checkpoint(workspace, f"before {name}", git_status)
 
 
 def _await_start(folder: str) -> None:
     deadline = time.monotonic() + 10
     while orders.has_keeper(folder) and time.monotonic() < deadline:
-        seen = record.read(folder)
-        if seen.get("state") not in ("allocated", "starting") or "after" in seen:
+        fields = record.read(folder)
+        waits_for_others = "after" in fields
+        if fields.get("state") not in ("allocated", "starting") or waits_for_others:
             return
         time.sleep(0.001)
 
 
 def resolve_place(call: Call, workspace_id: str | None, cwd: str | None) -> tuple[Workspace, Path]:
-    base = call.find_workspace(workspace_id) if workspace_id else call.workspace
+    if workspace_id:
+        base = call.find_workspace(workspace_id)
+    else:
+        base = call.workspace
     if cwd is None:
         return base, base.root
     try:
@@ -147,14 +164,17 @@ def resolve_place(call: Call, workspace_id: str | None, cwd: str | None) -> tupl
         )
     checkouts.require_text(folder)
     holder = _holder(call, base, folder)
-    if holder is None or (workspace_id and holder.id != workspace_id):
-        outside = "this project" if holder is None else "the workspace that workspaceId names"
-        raise MoorageError(
-            "INVALID_ARGUMENT",
-            f"cwd {folder} is outside {outside}.",
-            advice("See {}.", NextStep("workspace.list")),
-        )
+    if holder is None:
+        raise _outside(folder, "this project")
+    if workspace_id and holder.id != workspace_id:
+        raise _outside(folder, "the workspace that workspaceId names")
     return holder, folder
+
+
+def _outside(folder: Path, place: str) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT", f"cwd {folder} is outside {place}.", advice("See {}.", NextStep("workspace.list"))
+    )
 
 
 def _holder(call: Call, base: Workspace, folder: Path) -> Workspace | None:
@@ -164,6 +184,8 @@ def _holder(call: Call, base: Workspace, folder: Path) -> Workspace | None:
         if candidate == base.root:
             return base
         if base.common_dir and checkout.common_dir == base.common_dir:
-            found = workspaces.register(call.db, checkout)
-            return found if found.project_id == base.project_id else None
+            workspace = workspaces.register(call.db, checkout)
+            if workspace.project_id != base.project_id:
+                return None
+            return workspace
     return None

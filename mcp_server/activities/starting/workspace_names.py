@@ -26,7 +26,8 @@ def compose_project(db: Database, workspace_id: str) -> str:
     if row and row["name"]:
         return str(row["name"])
     workspace = workspaces.get(db, workspace_id)
-    name = _normalised(f"{workspace.root.name[:40]}-{workspace.id.partition('-')[2]}")
+    _, _, id_suffix = workspace.id.partition("-")
+    name = _normalised(f"{workspace.root.name[:40]}-{id_suffix}")
     if row:
         name = _former_name_unless_shared(db, workspace) or name
     with db.transaction():
@@ -44,10 +45,8 @@ def _former_name_unless_shared(db: Database, workspace: Workspace) -> str | None
     )
     for row in named_by_compose:
         other = workspaces.get(db, row["id"])
-        if (
-            availability.observe(other).availability == "available"
-            and _composes_own_choice(other.root) == name
-        ):
+        is_available = availability.observe(other).availability == "available"
+        if is_available and _composes_own_choice(other.root) == name:
             return None
     return name
 

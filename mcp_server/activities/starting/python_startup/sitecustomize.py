@@ -16,17 +16,25 @@ if TYPE_CHECKING:
 
 def checkout_of(path: str) -> str | None:
     """The root of the repository's checkout that holds this real path, if one does."""
-    while not os.path.exists(marker := os.path.join(path, ".git")):
+    while not os.path.exists(os.path.join(path, ".git")):
         if path == os.path.dirname(path):
             return None
         path = os.path.dirname(path)
-    if os.path.isfile(marker):
-        with open(marker, "rb") as file:
-            marker = os.path.join(path, os.fsdecode(file.readline().partition(b"gitdir:")[2].strip()))
-    git_dir, common = os.path.realpath(marker), os.environ["MOORAGE_REPOSITORY"]
-    return (
-        path if git_dir == common or os.path.dirname(git_dir) == os.path.join(common, "worktrees") else None
-    )
+    git_dir = git_dir_of(path)
+    common = os.environ["MOORAGE_REPOSITORY"]
+    if git_dir == common or os.path.dirname(git_dir) == os.path.join(common, "worktrees"):
+        return path
+    return None
+
+
+def git_dir_of(root: str) -> str:
+    """A linked worktree's `.git` is a file that names it."""
+    marker = os.path.join(root, ".git")
+    if not os.path.isfile(marker):
+        return os.path.realpath(marker)
+    with open(marker, "rb") as file:
+        _, _, named = file.readline().partition(b"gitdir:")
+    return os.path.realpath(os.path.join(root, os.fsdecode(named.strip())))
 
 
 def redirected(path: str, root: str) -> str:
@@ -35,16 +43,17 @@ def redirected(path: str, root: str) -> str:
         return path
     real = os.path.realpath(path)
     other = checkout_of(real)
-    return (
-        path if other in (None, root) else os.path.normpath(os.path.join(root, os.path.relpath(real, other)))
-    )
+    if other in (None, root):
+        return path
+    return os.path.normpath(os.path.join(root, os.path.relpath(real, other)))
 
 
 class RedirectedFinder:
     """Wraps the import hook of an editable install, such as setuptools writes for a flat layout."""
 
     def __init__(self, finder: Any, root: str) -> None:
-        self.finder, self.root = finder, root
+        self.finder = finder
+        self.root = root
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.finder, name)
@@ -53,9 +62,11 @@ class RedirectedFinder:
         from importlib.util import spec_from_file_location
 
         spec = self.finder.find_spec(name, path, target)
-        if spec is None or not spec.origin or redirected(spec.origin, self.root) == spec.origin:
+        if spec is None or not spec.origin:
             return spec
         own = redirected(spec.origin, self.root)
+        if own == spec.origin:
+            return spec
         if not os.path.exists(own):
             raise ModuleNotFoundError(
                 f"No module named {name!r} in {self.root}. An editable install offers {spec.origin}, which is "
@@ -63,11 +74,9 @@ class RedirectedFinder:
                 name=name,
             )
         folders = spec.submodule_search_locations
-        return spec_from_file_location(
-            name,
-            own,
-            submodule_search_locations=folders and [redirected(each, self.root) for each in folders],
-        )
+        if folders:
+            folders = [redirected(folder, self.root) for folder in folders]
+        return spec_from_file_location(name, own, submodule_search_locations=folders)
 
 
 def redirect_imports() -> None:
@@ -81,7 +90,7 @@ def redirect_imports() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):  # setuptools keeps namespace packages in tables.
             for folders in getattr(module, "NAMESPACES", {}).values():
-                folders[:] = [redirected(each, root) for each in folders]
+                folders[:] = [redirected(folder, root) for folder in folders]
             for package, folder in getattr(module, "MAPPING", {}).items():
                 module.MAPPING[package] = redirected(folder, root)
 
