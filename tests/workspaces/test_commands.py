@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.clients import moorage
 from tests.support.repos import commit, git
 from tests.workspaces.worktrees import Worktree
@@ -36,3 +38,8 @@ def test_init_trusts_an_edited_file_but_not_for_an_agent(agent, repo):
     assert "PERMISSION_DENIED" in moorage("init", cwd=repo, env={"CLAUDECODE": "1"}, code=1).stderr
     assert 'setup = "true"' in moorage("init", cwd=repo).stdout
     assert agent.call("workspace.createWorktree", branch="work")["setupActivityId"]
+
+
+@pytest.mark.parametrize("command", ["cleanup", "land", "sync", "restore"])
+def test_an_empty_name_stands_for_no_worktree(tree, command):
+    assert "The name is empty" in moorage(command, "", cwd=tree.root, code=1).stderr

@@ -57,7 +57,7 @@ def put(text: str, keys: Sequence[str], value: Any) -> str:
     assert member
     old_json = plain[member.value_start : member.end]
     holds_comments = old_json != text[member.value_start : member.end]
-    if holds_comments and isinstance(value, dict):
+    if holds_comments and isinstance(value, dict) and old_json.startswith("{"):
         return _put_key_by_key(text, keys, json.loads(old_json), value)
     return text[: member.value_start] + _render(text, value, len(keys)) + text[member.end :]
 

@@ -154,7 +154,7 @@ def cleanup(
 def _to_clean_up(me: Person, name: str | None) -> list[Data]:
     """The worktree with this name, or with none, all that Moorage made."""
     present = not_removed(all_worktrees(me))
-    if name:
+    if name is not None:
         return [named(name, present, "worktree")]
     return [worktree for worktree in present if "creatorSessionId" in worktree]
 

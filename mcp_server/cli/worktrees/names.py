@@ -26,6 +26,10 @@ def not_removed(workspaces: list[Data]) -> list[Data]:
 
 def fitting(name: str, among: list[Data]) -> list[Data]:
     """The worktrees or rescues that have this id, branch or path."""
+    if not name:  # As a path it would be the current folder.
+        raise MoorageError(
+            "INVALID_ARGUMENT", "The name is empty.", "If a variable gives it, check that it is set."
+        )
     path = os.path.realpath(os.path.expanduser(name))
     return [row for row in among if name in (row["id"], row.get("branch")) or row["root"] == path]
 
@@ -67,7 +71,7 @@ Name = Annotated[
 def chosen(me: Person, name: str | None) -> Data:
     """The checkout with this name, or with none the one that the command runs in."""
     present = not_removed(me.every("workspace.list", "workspaces"))
-    if name:
+    if name is not None:
         return named(name, present, "worktree")
     binding = me.call("workspace.list", limit=1)["binding"]
     return named(binding["workspaceId"], present, "worktree")
