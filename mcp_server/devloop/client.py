@@ -3,7 +3,7 @@
 import shlex
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import briefs, status
+from mcp_server.devloop import briefs, questions, status
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
 from mcp_server.devloop.documents import history, site, writing
 from mcp_server.devloop.engine import advance, finishing, session, steps
@@ -29,15 +29,14 @@ def next_step(call: Call, args: NextArguments) -> Next:
         if stored := loop.read(receipt):
             return Next.model_validate_json(stored)
         answer = _advance_and_take(loop, call.session.id, args)
-        if answer.state != "waiting" and call.entry.operation_id != call.entry.id:
+        if answer.state == "waiting":
+            return answer
+        if call.entry.operation_id != call.entry.id:
             loop.write(receipt, answer.model_dump_json())
-        if answer.state != "waiting":
-            given = (
-                f"{answer.step.role} {answer.step.unit_id or ''} ({answer.step.id})"
-                if answer.step
-                else answer.detail
-            )
-            logs.stream(loop.folder, f"[{call.session.id}] {answer.state}: {given}")
+        given = answer.detail
+        if answer.step:
+            given = f"{answer.step.role} {answer.step.unit_id or ''} ({answer.step.id})"
+        logs.stream(loop.folder, f"[{call.session.id}] {answer.state}: {given}")
         return answer
 
 
@@ -49,18 +48,22 @@ def _advance_and_take(loop: Loop, me: str, args: NextArguments) -> Next:
     holding = any(step.holder == me for step in loop.state.steps) and not args.another
     offers = advance.advance(loop, wanted=0 if holding else 1)
     mine = [step for step in loop.state.steps if step.holder == me and not args.another]
-    if question := status.question(loop):
+    if question := questions.first_open(loop):
         advice = (
             f"Tell the user; only they can answer, with `moorage loop resolve {loop.id}` or in the console."
         )
         return Next(state="blocked", escalation=question, detail=advice)
-    if mine or offers:
-        return _step(loop, mine[0] if mine else steps.take(loop, offers[0], me))
+    if mine:
+        return _step(loop, mine[0])
+    if offers:
+        return _step(loop, steps.take(loop, offers[0], me))
     if loop.state.shipped:
         return _done(loop)
     busy = [progress.title(step) for step in loop.state.steps if step.holder]
-    others = f" Under way: {wire.excerpt(', '.join(busy), 1000)}." if busy else ""
-    return Next(state="waiting", jobs=status.jobs(loop), detail=f"Nothing is free yet: call again.{others}")
+    detail = "Nothing is free yet: call again."
+    if busy:
+        detail += f" Under way: {wire.excerpt(', '.join(busy), 1000)}."
+    return Next(state="waiting", jobs=status.jobs(loop), detail=detail)
 
 
 def wait_for_step(call: Call, args: NextArguments, result: Next) -> Next:
@@ -73,8 +76,10 @@ def wait_for_step(call: Call, args: NextArguments, result: Next) -> Next:
     if result.state == "waiting" and args.wait_seconds:
         call.wait(look, args.wait_seconds, "Waiting for the loop's tests")
     if result.step:
+        # Even a whole brief is noted as given, so that a later lean one can leave its sections out.
         lean = briefs.without_repeats(result.step.brief, call.caller.already_given)
-        result.step.brief = lean if args.lean else result.step.brief
+        if args.lean:
+            result.step.brief = lean
     return result
 
 
@@ -95,19 +100,21 @@ def _step(loop: Loop, step: Step) -> Next:
 
 def _done(loop: Loop) -> Next:
     root = loop.state.root
-    since = [loop.state.base, *loop.state.shipped_commits[:-1]][-1]
+    shipped_before = loop.state.shipped_commits[:-1]
+    since = shipped_before[-1] if shipped_before else loop.state.base
     stat = objects.diffstat(session.repository(loop), since, root.head)
     passed = (
         f"The integration tests passed at {root.head[:12]}. Nothing was merged into the user's branch: "
         f"that is their decision, with `moorage loop land {loop.id}`, which runs their check, or with `merge`."
     )
-    again = "" if since == loop.state.base else f" The diffstat is since it last shipped, at {since[:12]}."
+    if since != loop.state.base:
+        passed += f" The diffstat is since it last shipped, at {since[:12]}."
     return Next(
         state="done",
         branch=root.branch,
         diffstat=stat,
         merge=f"git merge {shlex.quote(root.branch)}",
-        detail=" ".join([passed + again, *status.warnings(loop)]),
+        detail=" ".join([passed, *status.warnings(loop)]),
     )
 
 
@@ -121,17 +128,25 @@ def finish_step(call: Call, loop: Loop, args: FinishArguments) -> Finished:
     if args.release:
         progress.release(loop, step, args.summary or "it was released")
         return Finished(accepted=False, detail="The step was released. Its worktree keeps what you changed.")
-    dispute = (args.summary or "no reason was given") if args.dispute_tests is True else args.dispute_tests
-    finishing.finish(loop, step, args.summary, dispute or None)
+    finishing.finish(loop, step, args.summary, _dispute(args))
     logs.stream(loop.folder, f"[{step.name}] handed in: {args.summary or ''}")
     return Finished(
         accepted=True, detail="Accepted. Whether anything passes is up to the host's own test run."
     )
 
 
+def _dispute(args: FinishArguments) -> str | None:
+    """Why the coder holds the tests to be wrong, if it does."""
+    if args.dispute_tests is True:
+        return args.summary or "no reason was given"
+    return args.dispute_tests or None
+
+
 def author(call: Call, loop: Loop, role: Role) -> Source:
     steps.require_role(call, loop, role)
-    return "human" if call.is_person else progress.source_of(role)
+    if call.is_person:
+        return "human"
+    return progress.source_of(role)
 
 
 def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
@@ -157,9 +172,11 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
         )
     diff = writing.commit(loop, revision, by, args.summary)
     writing.save_draft(loop, args.doc, None)
-    progress.note_done(loop, progress.PRD if args.doc == "prd" else progress.SDD)
     if args.doc == "prd":
+        progress.note_done(loop, progress.PRD)
         loop.state.prd = "site"
+    else:
+        progress.note_done(loop, progress.SDD)
     if getattr(loop.state.revisions, args.doc) == rev:
         note = "Nothing differs from the present revision, so there is no new one."
     # The changelog has the whole of a long diff.
@@ -169,18 +186,14 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
 
 def _remarks(revision: writing.Revision) -> str | None:
     """What the author should know, though it is no reason to refuse."""
-    remarks = {
-        "Scripts and other active content were removed from": [
-            path for path, page in revision.after.items() if page.was_active
-        ],
-        "These links lead to no page:": site.broken_links(revision.after),
-    }
-    return (
-        " ".join(
-            f"{what} {wire.excerpt(', '.join(found), 1000)}." for what, found in remarks.items() if found
-        )
-        or None
-    )
+    remarks = []
+    disarmed = ", ".join(path for path, page in revision.after.items() if page.was_active)
+    if disarmed:
+        remarks.append(f"Scripts and other active content were removed from {wire.excerpt(disarmed, 1000)}.")
+    broken = ", ".join(site.broken_links(revision.after))
+    if broken:
+        remarks.append(f"These links lead to no page: {wire.excerpt(broken, 1000)}.")
+    return " ".join(remarks) or None
 
 
 def update_todo(call: Call, loop: Loop, args: TodoArguments) -> TodoList:

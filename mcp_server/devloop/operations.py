@@ -6,8 +6,7 @@ from typing import TypeVar
 
 from mcp_server.activities import registry
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import arguments as takes
-from mcp_server.devloop import resets, results, rules, status
+from mcp_server.devloop import arguments, resets, results, rules, status
 from mcp_server.devloop.documents import reading
 from mcp_server.devloop.engine import advance
 from mcp_server.devloop.judge import leaks
@@ -19,7 +18,7 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.wire import Model, excerpt, offset, page_after, page_of_list, unchanged
 from mcp_server.workspaces.landing.request import Landed
 
-A = TypeVar("A", bound=takes.OneLoop | takes.ResolveArguments)
+A = TypeVar("A", bound=arguments.OneLoop | arguments.ResolveArguments)
 R = TypeVar("R", bound=Model)
 
 
@@ -52,17 +51,17 @@ def _change(call: Call, args: A, result: type[R], make: Callable[[Loop, A], R]) 
         if loop.is_closed:
             raise MoorageError("INVALID_STATE", f"The loop is {loop.project.status}.", "Create a new one.")
         advance.pause_orphans(loop)
-        made = make(loop, leaks.masked(loop.secrets, args))
+        answer = make(loop, leaks.masked(loop.secrets, args))
         loop.refresh_status()
         if call.entry.operation_id != call.entry.id:
             call.note("saving")
-            loop.write(receipt, made.model_dump_json())
+            loop.write(receipt, answer.model_dump_json())
         loop.save()
         jobs.stop_cancelled(loop)
-        return made
+        return answer
 
 
-def _commands(args: takes.CreateArguments | takes.ResolveArguments) -> list[str | None]:
+def _commands(args: arguments.CreateArguments | arguments.ResolveArguments) -> list[str | None]:
     return [
         args.test_command,
         args.serve_command,
@@ -72,8 +71,7 @@ def _commands(args: takes.CreateArguments | takes.ResolveArguments) -> list[str 
     ]
 
 
-def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created) -> results.Created:
-
+def _open_worktree(call: Call, _: arguments.CreateArguments, result: results.Created) -> results.Created:
     with loops.editing(call.host, result.project.id) as loop:
         if loop.state.root.stage == "new":
             advance.advance(loop, wanted=0)
@@ -88,7 +86,7 @@ def _open_worktree(call: Call, _: takes.CreateArguments, result: results.Created
     binding="acts",
     then=_open_worktree,
 )
-def create(call: Call, args: takes.CreateArguments) -> results.Created:
+def create(call: Call, args: arguments.CreateArguments) -> results.Created:
     """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
     units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
     from mcp_server.devloop.engine import creation
@@ -105,7 +103,7 @@ def create(call: Call, args: takes.CreateArguments) -> results.Created:
 
 
 @operation("devloop.status", effect="read")
-def describe(call: Call, args: takes.StatusArguments) -> results.Status:
+def describe(call: Call, args: arguments.StatusArguments) -> results.Status:
     """A loop's units, agents, open bugs and any question for a person. Without loopId, the project's loops."""
     if args.loop_id is None:
         return status.list_loops(call, args.cursor)
@@ -113,14 +111,14 @@ def describe(call: Call, args: takes.StatusArguments) -> results.Status:
         return status.describe(loop, args.cursor)
 
 
-def _wait_for_step(call: Call, args: takes.NextArguments, result: results.Next) -> results.Next:
+def _wait_for_step(call: Call, args: arguments.NextArguments, result: results.Next) -> results.Next:
     from mcp_server.devloop import client
 
     return client.wait_for_step(call, args, result)
 
 
 @operation("devloop.next", reaches_out=True, effect="resumable", destructive=True, then=_wait_for_step)
-def next_step(call: Call, args: takes.NextArguments) -> results.Next:
+def next_step(call: Call, args: arguments.NextArguments) -> results.Next:
     """Advance the loop and get your step: follow its brief in its root, with a fresh sub-agent if you can, then
     call this again. waiting: call again. blocked: ask the user. done: report the branch."""
     from mcp_server.devloop import client
@@ -129,14 +127,14 @@ def next_step(call: Call, args: takes.NextArguments) -> results.Next:
     return client.next_step(call, args)
 
 
-def _go_on(call: Call, args: takes.FinishArguments, result: results.Finished) -> results.Finished:
+def _go_on(call: Call, args: arguments.FinishArguments, result: results.Finished) -> results.Finished:
     from mcp_server.devloop import client
     from mcp_server.devloop.engine import steps
 
     if not result.accepted or steps.is_role(call):  # A hosted role has its controller for this.
         return result
     if args.next:
-        asked = takes.NextArguments.model_validate({"loopId": args.loop_id, "lean": args.lean})
+        asked = arguments.NextArguments.model_validate({"loopId": args.loop_id, "lean": args.lean})
         result.next = client.wait_for_step(call, asked, client.next_step(call, asked))
     else:
         with loops.editing(call.host, args.loop_id) as loop:
@@ -145,7 +143,7 @@ def _go_on(call: Call, args: takes.FinishArguments, result: results.Finished) ->
 
 
 @operation("devloop.finishStep", reaches_out=True, effect="resumable", destructive=True, then=_go_on)
-def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
+def finish_step(call: Call, args: arguments.FinishArguments) -> results.Finished:
     """Hand in your step. The host checks what changed and undoes what your role may not touch. A refusal says
     what is missing and costs nothing."""
     from mcp_server.devloop import client
@@ -154,7 +152,7 @@ def finish_step(call: Call, args: takes.FinishArguments) -> results.Finished:
 
 
 @operation("devloop.readDoc", effect="read")
-def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
+def read_doc(call: Call, args: arguments.ReadArguments) -> results.Text:
     """Read a loop's file, like prd/index.html, sdd/index.html, units/ID/contract.json, a run's result.json,
     timeline, bugs or changelog. A folder, or ".", lists its files. rev reads an earlier revision;
     article leaves out a page's shell."""
@@ -164,7 +162,7 @@ def read_doc(call: Call, args: takes.ReadArguments) -> results.Text:
 
 
 @operation("devloop.writeDoc", effect="resumable", destructive=True)
-def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
+def write_doc(call: Call, args: arguments.WriteArguments) -> results.Written:
     """Write or revise the PRD or the SDD; the pm's and the architect's briefs give the rules. Send only the pages
     that change, each an <article> or a patch (old, new); empty html removes one. A changed contract reopens its
     unit."""
@@ -174,13 +172,13 @@ def write_doc(call: Call, args: takes.WriteArguments) -> results.Written:
 
 
 @operation("devloop.writeIntegrationSpec", effect="resumable", destructive=True)
-def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Written:
+def write_integration_spec(call: Call, args: arguments.SpecArguments) -> results.Written:
     """Replace the HTTP cases that the host runs against the service. call is like "POST /api/users"; expect.json
     matches as a subset; {{step1.user.id}} reads an earlier step's response."""
     from mcp_server.devloop import client
     from mcp_server.devloop.documents import spec
 
-    def write(loop: Loop, _: takes.SpecArguments) -> results.Written:
+    def write(loop: Loop, _: arguments.SpecArguments) -> results.Written:
         leaks.refuse_in_cases(loop.secrets, args)
         rev = spec.write(loop, args.cases, client.author(call, loop, "architect"))
         progress.note_done(loop, progress.CASES)
@@ -190,12 +188,12 @@ def write_integration_spec(call: Call, args: takes.SpecArguments) -> results.Wri
 
 
 @operation("devloop.submitTriage", effect="resumable", destructive=True)
-def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
+def submit_triage(call: Call, args: arguments.TriageArguments) -> results.Triaged:
     """As bug-triager, explain a failed integration run. The host then resets units, patches a contract, reruns
     or asks a person."""
     from mcp_server.devloop.engine import steps, triage
 
-    def submit(loop: Loop, args: takes.TriageArguments) -> results.Triaged:
+    def submit(loop: Loop, args: arguments.TriageArguments) -> results.Triaged:
         steps.require_role(call, loop, "bug-triager")
         action, detail = triage.submit(loop, args.triage)
         return results.Triaged(action=action, detail=detail, project=loop.project)
@@ -204,7 +202,7 @@ def submit_triage(call: Call, args: takes.TriageArguments) -> results.Triaged:
 
 
 @operation("devloop.updateTodo", effect="resumable", destructive=True)
-def update_todo(call: Call, args: takes.TodoArguments) -> results.Todo:
+def update_todo(call: Call, args: arguments.TodoArguments) -> results.Todo:
     """Optional: replace your step's todo list with items, or set one id's status."""
     from mcp_server.devloop import client
 
@@ -220,11 +218,12 @@ def _memory_scope(call: Call, loop_id: str | None) -> memory.Scope:
     if loop_id:
         loop = loops.read(call.host, loop_id)
         return memory.Scope(loop.project.company_id, loop.state.project_id)
-    return memory.Scope(settings(call.host).company, call.opened.project_id if call.opened else None)
+    project_id = call.opened.project_id if call.opened else None
+    return memory.Scope(settings(call.host).company, project_id)
 
 
 @operation("devloop.recordMemory", effect="resumable", prose=("topic", "content"))
-def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered:
+def record_memory(call: Call, args: arguments.MemoryArguments) -> results.Remembered:
     """Save a lesson for this role's later briefs in this repository. The same topic is merged."""
     from mcp_server.devloop.engine import steps
 
@@ -248,11 +247,11 @@ def record_memory(call: Call, args: takes.MemoryArguments) -> results.Remembered
 
 
 @operation("devloop.feedback", effect="resumable", destructive=True)
-def feedback(call: Call, args: takes.FeedbackArguments) -> results.Decided:
+def feedback(call: Call, args: arguments.FeedbackArguments) -> results.Decided:
     """Pass on the user's change of mind, even after shipping. It reopens the PRD; for a small change, name its
     units, and it goes straight to them."""
 
-    def add(loop: Loop, args: takes.FeedbackArguments) -> results.Decided:
+    def add(loop: Loop, args: arguments.FeedbackArguments) -> results.Decided:
         if args.units:
             from mcp_server.devloop.documents import writing
 
@@ -266,14 +265,14 @@ def feedback(call: Call, args: takes.FeedbackArguments) -> results.Decided:
     return _change(call, args, results.Decided, add)
 
 
-def _present(call: Call, _: takes.RunArguments, result: results.Controller) -> results.Controller:
+def _present(call: Call, _: arguments.RunArguments, result: results.Controller) -> results.Controller:
     return results.Controller(activity=registry.get(call.host, result.activity.id))
 
 
 @operation(
     "devloop.run", reaches_out=True, effect="resumable", destructive=True, toolset="agents", then=_present
 )
-def run(call: Call, args: takes.RunArguments) -> results.Controller:
+def run(call: Call, args: arguments.RunArguments) -> results.Controller:
     """Have hosted agents drive a loop in the background until it ships or needs a person; this spends tokens.
     Your own steps are released. Follow it with devloop.status."""
     from mcp_server.devloop.hosted import controller
@@ -283,7 +282,7 @@ def run(call: Call, args: takes.RunArguments) -> results.Controller:
 
 
 @operation("devloop.resolve", effect="resumable", risk="person", destructive=True)
-def resolve(call: Call, args: takes.ResolveArguments) -> results.Decided:
+def resolve(call: Call, args: arguments.ResolveArguments) -> results.Decided:
     """Answer a loop's question, raise its budget, change its commands, close a bug, delete a memory, accept it
     or abandon it."""
     from mcp_server.devloop.engine import person_decisions
@@ -298,25 +297,29 @@ def resolve(call: Call, args: takes.ResolveArguments) -> results.Decided:
 
     leaks.refuse_in_commands(loops.read(call.host, args.loop_id).secrets, _commands(args))
 
-    def decide(loop: Loop, args: takes.ResolveArguments) -> results.Decided:
+    def decide(loop: Loop, args: arguments.ResolveArguments) -> results.Decided:
         return results.Decided(done=person_decisions.resolve(loop, args), project=loop.project)
 
     return _change(call, args, results.Decided, decide)
 
 
 @operation("devloop.prompt", effect="read", listed=False)
-def prompt(call: Call, args: takes.PromptArguments) -> results.Text:
+def prompt(call: Call, args: arguments.PromptArguments) -> results.Text:
     """The text of the `devloop` prompt."""
     from mcp_server.devloop import briefs
 
     # Claude Code gives each argument one word of what the user typed, and drops the rest.
-    words = [each.strip() for each in (args.requirement, args.loop_id) if each and each.strip()]
+    words = [given.strip() for given in (args.requirement, args.loop_id) if given and given.strip()]
     loop_id = next((word for word in words if re.fullmatch(LOOP_ID, word)), None)
     if loop_id:
-        takes.check_visible(call, loop_id)
-    start = f"Carry on with the loop {loop_id}." if loop_id else briefs.prompt("begin")
-    if text := " ".join(word for word in words if word != loop_id):
-        lead = "First pass this to devloop.feedback" if loop_id else "The requirement"
+        arguments.check_visible(call, loop_id)
+        start = f"Carry on with the loop {loop_id}."
+        lead = "First pass this to devloop.feedback"
+    else:
+        start = briefs.prompt("begin")
+        lead = "The requirement"
+    text = " ".join(word for word in words if word != loop_id)
+    if text:
         start += f"\n\n{lead}:\n\n{text}"
         if all(len(word.split()) == 1 for word in words):
             start += "\n\nThat may be only its first words. Take the whole of it from the user's message."
@@ -324,7 +327,7 @@ def prompt(call: Call, args: takes.PromptArguments) -> results.Text:
 
 
 @operation("devloop.timeline", effect="read", listed=False)
-def timeline(call: Call, args: takes.ListArguments) -> results.Timeline:
+def timeline(call: Call, args: arguments.ListArguments) -> results.Timeline:
     """A loop's events, the newest first."""
     events = status.events(loops.read(call.host, args.loop_id), offset(args.cursor) or None)
     shown, cursor = page_after((((position,), event) for event, position in events), args, unchanged)
@@ -332,7 +335,7 @@ def timeline(call: Call, args: takes.ListArguments) -> results.Timeline:
 
 
 @operation("devloop.bugs", effect="read", listed=False)
-def list_bugs(call: Call, args: takes.ListArguments) -> results.Bugs:
+def list_bugs(call: Call, args: arguments.ListArguments) -> results.Bugs:
     """A loop's bugs as they now stand, the newest first."""
     bugs = test_records.current_bugs(loops.read(call.host, args.loop_id))
     numbers = {bug_id: number for number, bug_id in enumerate(bugs)}  # A bug is never removed.
@@ -347,7 +350,7 @@ def list_bugs(call: Call, args: takes.ListArguments) -> results.Bugs:
 
 
 @operation("devloop.documents", effect="read", listed=False)
-def documents(call: Call, args: takes.ListArguments) -> results.Documents:
+def documents(call: Call, args: arguments.ListArguments) -> results.Documents:
     """A loop's documents and results, each with its newest revision."""
     with loops.viewing(call.host, args.loop_id) as loop:
         revisions = dict(reading.catalogue(loop))
@@ -361,7 +364,7 @@ def documents(call: Call, args: takes.ListArguments) -> results.Documents:
 
 
 @operation("devloop.memories", effect="read", listed=False)
-def memories(call: Call, args: takes.MemoriesArguments) -> results.Memories:
+def memories(call: Call, args: arguments.MemoriesArguments) -> results.Memories:
     """What the roles remember in this repository, or in a loop's, the best first."""
     remembered = memory.everything(call.host, _memory_scope(call, args.loop_id))
     shown, cursor = page_of_list(remembered, args, key=memory.key_of, show=lambda pair: pair[0])
@@ -369,20 +372,18 @@ def memories(call: Call, args: takes.MemoriesArguments) -> results.Memories:
 
 
 @operation("devloop.diff", effect="read", risk="person", risk_of=lambda *_: "low")
-def diff(call: Call, args: takes.DiffArguments) -> results.Changes:
+def diff(call: Call, args: arguments.DiffArguments) -> results.Changes:
     """All that a loop has changed in the code; with revs, what changed in a document between those revisions."""
     from mcp_server.devloop import shipping
 
     with loops.viewing(call.host, args.loop_id) as loop:
-        return (
-            shipping.document_changes(loop, args.doc, *args.revs)
-            if args.revs
-            else shipping.code_changes(loop)
-        )
+        if args.revs:
+            return shipping.document_changes(loop, args.doc, *args.revs)
+        return shipping.code_changes(loop)
 
 
 @operation("devloop.land", effect="resumable", risk="person", reaches_out=True)
-def land(call: Call, args: takes.LandArguments) -> Landed:
+def land(call: Call, args: arguments.LandArguments) -> Landed:
     """Send a shipped loop through the landing queue."""
     from mcp_server.devloop import shipping
 

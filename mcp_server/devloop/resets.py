@@ -15,7 +15,8 @@ def cancel_job(loop: Loop, checkout: Checkout | None) -> None:
 def _interrupt(loop: Loop, unit_id: str, why: str) -> None:
     work = loop.state.work[unit_id]
     cancel_job(loop, work.checkout)
-    work.attempt = work.passed_hash = None
+    work.attempt = None
+    work.passed_hash = None
     for step in [step for step in loop.state.steps if step.unit_id == unit_id]:
         progress.withdraw(loop, step, why)
 
@@ -23,9 +24,10 @@ def _interrupt(loop: Loop, unit_id: str, why: str) -> None:
 def retest(loop: Loop, unit: Unit, why: str) -> None:
     """Send a unit back to `pending`. It needs an agent only if it did already."""
     _interrupt(loop, unit.id, why)
-    if (checkout := loop.state.work[unit.id].checkout) and checkout.stage != "new":
-        checkout.stage = "behind"
-    loop.state.work[unit.id].why_pending = why
+    work = loop.state.work[unit.id]
+    if work.checkout and work.checkout.stage != "new":
+        work.checkout.stage = "behind"
+    work.why_pending = why
     loop.move_unit(unit, "pending", why)
 
 
@@ -34,14 +36,16 @@ def rework(loop: Loop, unit: Unit, roles: list[Role], why: str) -> None:
     work = loop.state.work[unit.id]
     order: tuple[Role, ...] = ("coder", "tester")
     work.needs = [role for role in order if role in roles or role in work.needs]
-    work.reason, unit.retries = why, 0
+    work.reason = why
+    unit.retries = 0
     retest(loop, unit, why)
 
 
 def retire(loop: Loop, unit_id: str) -> None:
     _interrupt(loop, unit_id, "the SDD dropped its unit")
-    if checkout := loop.state.work.pop(unit_id).checkout:
-        loop.state.retired.append(checkout)
+    work = loop.state.work.pop(unit_id)
+    if work.checkout:
+        loop.state.retired.append(work.checkout)
 
 
 def reopen(loop: Loop, why: str) -> None:
@@ -62,6 +66,7 @@ def reopen(loop: Loop, why: str) -> None:
 
 def add_feedback(loop: Loop, text: str) -> None:
     loop.state.feedback.append(text)
-    loop.units.l2_rounds, loop.state.flaked = 0, False
+    loop.units.l2_rounds = 0
+    loop.state.flaked = False
     loop.log("human_feedback", text, by="human")
     reopen(loop, "feedback reopened the PRD")

@@ -60,7 +60,9 @@ def status_of(state: State) -> LoopStatus:
         return "blocked"
     if state.shipped:
         return "shipped"
-    return "prd_drafting" if _prd_is_due(state) or _is_held(state, "pm") else "running"
+    if _prd_is_due(state) or _is_held(state, "pm"):
+        return "prd_drafting"
+    return "running"
 
 
 def l2_gate_open(units: list[Unit], work: Mapping[str, Work]) -> bool:
@@ -75,10 +77,13 @@ def plan(status: LoopStatus, units: list[Unit], state: State, *, wanted: int, pa
         return Plan([], [])
     if state.root.stage == "new":
         return Plan([Task("open")], [])
-    if role := _root_role(units, state):
+    role = _root_role(units, state)
+    if role:
         if role == "pm" and state.prd == "brief":
             return Plan([Task("append-feedback")], [])
-        return Plan([], [] if _is_held(state, role) else [Offer(role)])
+        if _is_held(state, role):
+            return Plan([], [])
+        return Plan([], [Offer(role)])
     if state.needs_baseline or state.baseline:
         return Plan([Task("baseline")], [])
     tasks, offers = _plan_units(units, state, wanted, parallel)
@@ -107,30 +112,37 @@ def design_gaps(units: list[Unit], state: State) -> list[str]:
         gaps.append(f"No case expects a success of {names}: send all cases to devloop.writeIntegrationSpec.")
     elif state.commands.serve and not (state.spec_units or state.commands.acceptance):
         gaps.append("There are no integration cases: call devloop.writeIntegrationSpec.")
-    if gone := set(state.spec_units).difference(unit.id for unit in units):
+    gone = set(state.spec_units).difference(unit.id for unit in units)
+    if gone:
         gaps.append(f"The integration spec names units that the SDD has dropped: {', '.join(sorted(gone))}.")
     return gaps
 
 
 def _root_role(units: list[Unit], state: State) -> Role | None:
     """The role that has, or must have, the loop's own worktree. Units wait for it."""
-    if held := next((step for step in state.steps if step.holder and not step.unit_id), None):
-        return held.role
+    for step in state.steps:
+        if step.holder and not step.unit_id:
+            return step.role
     if _prd_is_due(state):
         return "pm"
     if design_gaps(units, state):
         return "architect"
-    stage = state.round and state.round.stage
+    stage = state.round.stage if state.round else None
     if state.needs_scaffold or stage == "wiring":
         return "integrator"
-    return "bug-triager" if stage == "triage" else None
+    if stage == "triage":
+        return "bug-triager"
+    return None
 
 
 def _plan_units(units: list[Unit], state: State, wanted: int, parallel: int) -> Plan:
     passed = {unit.id for unit in units if unit.status == "passed"}
     held = {step.unit_id for step in state.steps if step.holder}
-    tasks, offers, idle = [], [], []
-    busy = coming = 0
+    tasks = []
+    offers = []
+    idle = []
+    busy = 0  # The units that the host is preparing or testing.
+    coming = 0  # Those that will then need an agent.
     for unit in units:
         work = state.work[unit.id]
         checkout = work.checkout
@@ -142,9 +154,10 @@ def _plan_units(units: list[Unit], state: State, wanted: int, parallel: int) -> 
         elif checkout and checkout.stage == "ready" and work.needs:
             offers.append(Offer(work.needs[0], unit.id))
         elif checkout and (checkout.job or work.attempt or checkout.stage in ("new", "bare")):
-            tasks.append(Task("test" if checkout.stage == "ready" else "prepare", unit.id))
+            tasks.append(_task_for(unit.id, work))
             busy += 1
-            coming += bool(work.needs)
+            if work.needs:
+                coming += 1
         else:
             idle.append((unit.id, work))
     for unit_id, work in idle:
@@ -152,20 +165,24 @@ def _plan_units(units: list[Unit], state: State, wanted: int, parallel: int) -> 
             tasks.append(Task("prepare", unit_id))
             coming += 1
         elif not work.needs and busy < parallel:
-            ready = work.checkout and work.checkout.stage == "ready"
-            tasks.append(Task("test" if ready else "prepare", unit_id))
+            tasks.append(_task_for(unit_id, work))
             busy += 1
     return Plan(tasks, offers)
 
 
+def _task_for(unit_id: str, work: Work) -> Task:
+    if work.checkout and work.checkout.stage == "ready":
+        return Task("test", unit_id)
+    return Task("prepare", unit_id)
+
+
 def graph_problems(depends_on: Mapping[str, Iterable[str]]) -> list[tuple[str, str]]:
     """(unit, problem) for each dependency that is unknown, and for a cycle."""
-    problems = [
-        (unit, f"{unit} depends on {other}, which is not a unit of this SDD")
-        for unit, others in depends_on.items()
-        for other in others
-        if other not in depends_on
-    ]
+    problems = []
+    for unit, others in depends_on.items():
+        for other in others:
+            if other not in depends_on:
+                problems.append((unit, f"{unit} depends on {other}, which is not a unit of this SDD"))
     try:
         TopologicalSorter(depends_on).prepare()
     except CycleError as error:
@@ -180,10 +197,10 @@ def dependants(units: list[Unit], of: Iterable[str]) -> set[str]:
     for unit in units:
         for other in unit.depends_on:
             users.setdefault(other, []).append(unit.id)
-    found: set[str] = set()
+    reached: set[str] = set()
     frontier = list(of)
     while frontier:
-        fresh = set(users.get(frontier.pop(), ())) - found
-        found |= fresh
-        frontier += fresh
-    return found
+        newly_reached = set(users.get(frontier.pop(), ())) - reached
+        reached |= newly_reached
+        frontier += newly_reached
+    return reached

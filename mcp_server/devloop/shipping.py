@@ -25,22 +25,21 @@ from mcp_server.workspaces.settings import RepositorySettings
 
 def code_changes(loop: Loop) -> Changes:
     state = loop.state
-    title = (
-        f"{state.root.branch} at {state.root.head[:10]}, {'shipped' if state.shipped else 'not shipped yet'}"
-    )
+    stage = "shipped" if state.shipped else "not shipped yet"
+    title = f"{state.root.branch} at {state.root.head[:10]}, {stage}"
     return Changes(title=title, patch=diffs.patch(session.repository(loop), state.base, state.root.head))
 
 
 def document_changes(loop: Loop, doc: writing.Doc, earlier: int, later: int) -> Changes:
     """A diff of the pages' words, without their markup."""
-    before, after = _words_by_page(loop, doc, earlier), _words_by_page(loop, doc, later)
+    before = _words_by_page(loop, doc, earlier)
+    after = _words_by_page(loop, doc, later)
     lines = []
     for path in sorted({*before, *after}):
-        if changed := list(
-            difflib.unified_diff(
-                before.get(path, []), after.get(path, []), f"a/{path}", f"b/{path}", lineterm=""
-            )
-        ):
+        old = before.get(path, [])
+        new = after.get(path, [])
+        changed = list(difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm=""))
+        if changed:
             lines += [f"diff --git a/{path} b/{path}", *changed]
     return Changes(
         title=f"The {doc.upper()}, from revision {earlier} to {later}",
@@ -49,22 +48,24 @@ def document_changes(loop: Loop, doc: writing.Doc, earlier: int, later: int) -> 
 
 
 def _words_by_page(loop: Loop, doc: writing.Doc, rev: int) -> dict[str, list[str]]:
-    if not 0 < rev <= (newest := getattr(loop.state.revisions, doc)):
+    newest = getattr(loop.state.revisions, doc)
+    if not 0 < rev <= newest:
         raise MoorageError(
             "NOT_FOUND", f"The {doc.upper()} has no revision {rev}.", f"Its newest is {newest}."
         )
-    folder, found = loop.folder / history.SHELVES[doc].archive.format(rev), {}
+    folder = loop.folder / history.SHELVES[doc].archive.format(rev)
+    lines_by_page = {}
     for file in folder.rglob("*.html"):
         path = file.relative_to(folder).as_posix()
-        blocks = re.sub(
-            r"</(?:p|li|h\d|tr|pre|aside|dd)>", "\n", writing.article_of(path, read_text(file) or "", doc)
-        )
-        found[path] = [
-            line.rstrip()
-            for line in unescape(re.sub(r"<[^>]*>", "", blocks.replace("</td>", " | "))).splitlines()
-            if line.strip()
-        ]
-    return found
+        lines_by_page[path] = _lines_of_text(writing.article_of(path, read_text(file) or "", doc))
+    return lines_by_page
+
+
+def _lines_of_text(html: str) -> list[str]:
+    """A line for each block, with bars between a table's cells."""
+    blocks = re.sub(r"</(?:p|li|h\d|tr|pre|aside|dd)>", "\n", html).replace("</td>", " | ")
+    text = unescape(re.sub(r"<[^>]*>", "", blocks))
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
 
 
 def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) -> request.Landed:
@@ -80,12 +81,9 @@ def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) 
             f"{root.branch} has commits that the loop has not tested.",
             f"Land those too, with `moorage land {root.branch}`.",
         )
-    own = workspaces.find(call.db, root.workspace_id or "")
-    workspace = (
-        own
-        if own and availability.observe(own).availability == "available"
-        else workspaces.primary(call.db, loop.state.project_id)
-    )
+    workspace = workspaces.find(call.db, root.workspace_id or "")
+    if not workspace or availability.observe(workspace).availability != "available":
+        workspace = workspaces.primary(call.db, loop.state.project_id)
     message = f"{loop.project.name}\n\nDevLoop {loop.id}."
     arguments = proposal.LandArguments.model_validate(
         {"workspaceId": workspace.id, "target": target, "strategy": strategy, "message": message}

@@ -258,5 +258,5 @@ class State(Record):
 
     @property
     def checkouts(self) -> list[Checkout]:
-        units = (work.checkout for work in self.work.values())
-        return list(filter(None, (self.root, self.baseline, self.fresh, *units)))
+        units = [work.checkout for work in self.work.values()]
+        return [checkout for checkout in (self.root, self.baseline, self.fresh, *units) if checkout]

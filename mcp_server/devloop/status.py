@@ -9,19 +9,11 @@ from typing import Literal
 
 from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import rules
+from mcp_server.devloop import questions, rules
 from mcp_server.devloop.judge.verdicts import PROVE_NOTHING
 from mcp_server.devloop.models import Event, Unit
-from mcp_server.devloop.results import (
-    AgentProgress,
-    Answer,
-    LoopSummary,
-    OpenBug,
-    Question,
-    RunningJob,
-    Status,
-)
-from mcp_server.devloop.state import Commands, Escalation, EscalationKind, Step
+from mcp_server.devloop.results import AgentProgress, LoopSummary, OpenBug, RunningJob, Status
+from mcp_server.devloop.state import Commands, Job, Step
 from mcp_server.devloop.store import logs, loops, progress, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host import wire
@@ -31,25 +23,6 @@ from mcp_server.host.wire import PageArguments, excerpt
 
 METERING = "token_used counts hosted agents only. A client's own tokens are not metered."
 SHOWN = 12
-
-_RETRY = Answer(action="retry", label="Try again")
-_ADOPT = Answer(action="adopt", label="I changed the worktree myself: test it as it is")
-_ANSWER = Answer(action="answer", label="Answer, and have the PRD revised", needs="text")
-ANSWERS: dict[EscalationKind, tuple[Answer, ...]] = {
-    "prd_conflict": (_ANSWER, _RETRY),
-    "retry_budget": (_RETRY, _ADOPT),
-    "l2_budget": (_RETRY, _ADOPT, _ANSWER),
-    "token_budget": (Answer(action="raiseBudget", label="Raise the budget", needs="tokenBudget"),),
-    "spec_ambiguous": (_ANSWER, _RETRY, _ADOPT),
-    "low_confidence": (Answer(action="apply", label="Apply the triage"), _ANSWER, _RETRY, _ADOPT),
-    "repeated_flake": (_RETRY, _ANSWER, _ADOPT),
-    "setup_failed": (_RETRY, _ADOPT),
-    "host_failed": (_RETRY,),
-    "paused": (
-        Answer(action="resume", label="Resume where they stopped"),
-        Answer(action="restart", label="Start their steps afresh"),
-    ),
-}
 
 
 @contextmanager
@@ -80,57 +53,43 @@ def _has_orphans(loop: Loop) -> bool:
     return bool(advance.orphans(loop))
 
 
-def answers_to(loop: Loop, escalation: Escalation) -> list[Answer]:
-    barred = {
-        "retry": escalation.kind == "prd_conflict" and loop.state.has_conflict,
-        "apply": loop.state.round is None,
-    }
-    return [answer for answer in ANSWERS[escalation.kind] if not barred.get(answer.action)]
-
-
-def question(loop: Loop) -> Question | None:
-    for each in loop.state.escalations:
-        return Question(
-            id=each.id,
-            kind=each.kind,
-            reason=each.reason,
-            unit_id=each.unit_id,
-            answers=answers_to(loop, each),
-        )
-    return None
-
-
 def jobs(loop: Loop) -> list[RunningJob]:
     state = loop.state
-    places = [
-        (None, state.root),
-        (None, state.baseline),
-        (None, state.fresh),
-        *((id, work.checkout) for id, work in state.work.items()),
-    ]
-    found = [(unit_id, checkout.job) for unit_id, checkout in places if checkout and checkout.job]
-    found += [(None, state.round.service)] if state.round and state.round.service else []
+    running: list[tuple[str | None, Job]] = []
+    for checkout in (state.root, state.baseline, state.fresh):
+        if checkout and checkout.job:
+            running.append((None, checkout.job))
+    for unit_id, work in state.work.items():
+        if work.checkout and work.checkout.job:
+            running.append((unit_id, work.checkout.job))
+    if state.round and state.round.service:
+        running.append((None, state.round.service))
     return [
         RunningJob(kind=job.kind, unit_id=unit_id or job.unit_id, activity_id=job.activity_id)
-        for unit_id, job in found[:32]
+        for unit_id, job in running[:32]
     ]
 
 
 def events(loop: Loop, before: int | None = None) -> Iterator[tuple[Event, int]]:
     """The newest first, each with its offset."""
-    lines = logs.lines_before(loop.folder / logs.TIMELINE, before)
-    return ((event, at) for line, at in lines if (event := logs.parse(Event, line)))
+    for line, offset in logs.lines_before(loop.folder / logs.TIMELINE, before):
+        if event := logs.parse(Event, line):
+            yield event, offset
 
 
 def live_controller(loop: Loop) -> str | None:
-    return loop.state.controller if workers.observe(loop.host, loop.state.controller) == "alive" else None
+    if workers.observe(loop.host, loop.state.controller) == "alive":
+        return loop.state.controller
+    return None
 
 
 def _agent(loop: Loop, step: Step) -> AgentProgress | None:
     state = progress.state_of(loop, step)
     if state is None:
         return None
-    count = f" {state.current_step + 1}/{state.total_steps} {state.doing}" if state.total_steps else ""
+    summary = progress.title(step)
+    if state.total_steps:
+        summary += f" {state.current_step + 1}/{state.total_steps} {state.doing}"
     return AgentProgress(
         step_id=step.id,
         role=step.role,
@@ -140,7 +99,7 @@ def _agent(loop: Loop, step: Step) -> AgentProgress | None:
         session_id=step.holder,
         current_step=state.current_step,
         total_steps=state.total_steps,
-        progress=progress.title(step) + count,
+        progress=summary,
     )
 
 
@@ -158,60 +117,62 @@ def _summary(loop: Loop) -> LoopSummary:
 
 
 def driver_of(loop: Loop) -> Literal["hosted", "client", "nobody"]:
+    if live_controller(loop):
+        return "hosted"
     client = loop.state.driving_session
-    return (
-        "hosted"
-        if live_controller(loop)
-        else "client"
-        if client and loop.host.is_attached(client)
-        else "nobody"
-    )
+    if client and loop.host.is_attached(client):
+        return "client"
+    return "nobody"
 
 
 def warnings(loop: Loop) -> list[str]:
-    return [
-        f"{unit_id}: {PROVE_NOTHING}" for unit_id, work in loop.state.work.items() if work.proves_nothing
-    ][:SHOWN]
+    unproven = [unit_id for unit_id, work in loop.state.work.items() if work.proves_nothing]
+    return [f"{unit_id}: {PROVE_NOTHING}" for unit_id in unproven[:SHOWN]]
 
 
 def _why_pending(loop: Loop, unit: Unit) -> str | None:
     if unit.status != "pending":
         return None
-    work, awaited = (
-        loop.state.work[unit.id],
-        [each for each in unit.depends_on if loop.unit(each).status != "passed"],
-    )
-    due = f"awaits its {work.needs[0]}" if work.needs else "awaits only a retest"
-    return excerpt(
-        due
-        + (f", after {', '.join(awaited)}" if awaited else "")
-        + (f": {work.why_pending}" if work.why_pending else ""),
-        200,
-    )
+    work = loop.state.work[unit.id]
+    why = f"awaits its {work.needs[0]}" if work.needs else "awaits only a retest"
+    awaited = [unit_id for unit_id in unit.depends_on if loop.unit(unit_id).status != "passed"]
+    if awaited:
+        why += f", after {', '.join(awaited)}"
+    if work.why_pending:
+        why += f": {work.why_pending}"
+    return excerpt(why, 200)
 
 
 def paused_in(host: Host, project_id: str) -> list[str]:
     """The project's loops that have a step which nobody is working on, though somebody began it."""
-    found = []
+    loop_ids = []
     for folder in loops.folders(host):
         with suppress(MoorageError):
-            if (
-                loops.project_of(host, folder) == project_id
-                and not (loop := loops.read(host, folder.name)).is_closed
-            ):
-                states = (progress.state_of(loop, step) for step in loop.state.steps)
-                found += [loop.id] * (
-                    _has_orphans(loop) or any(each and each.status in ("paused", "error") for each in states)
-                )
-    return found
+            if loops.project_of(host, folder) != project_id:
+                continue
+            loop = loops.read(host, folder.name)
+            if not loop.is_closed and (_has_orphans(loop) or _has_stopped_step(loop)):
+                loop_ids.append(loop.id)
+    return loop_ids
+
+
+def _has_stopped_step(loop: Loop) -> bool:
+    states = (progress.state_of(loop, step) for step in loop.state.steps)
+    return any(state and state.status in ("paused", "error") for state in states)
+
+
+def _shown_commands(loop: Loop) -> Commands:
+    shown = dict(loop.state.commands)
+    for name, command in loop.state.commands:
+        if command:
+            shown[name] = excerpt(loop.secrets.mask_command(command), 300)
+    return Commands(**shown)
 
 
 def describe(loop: Loop, cursor: str | None) -> Status:
-    state, unresolved = loop.state, test_records.bugs_having(loop, *test_records.UNRESOLVED)
-    steps = [*state.steps, *state.finished[:-4:-1]][:32]
-    commands = {
-        name: command and excerpt(loop.secrets.mask_command(command), 300) for name, command in state.commands
-    }
+    state = loop.state
+    unresolved = test_records.bugs_having(loop, *test_records.UNRESOLVED)
+    steps = [*state.steps, *reversed(state.finished[-3:])][:32]
     status = Status(
         **{name: value for name, value in _summary(loop) if name in Status.model_fields},
         dir=str(loop.folder),
@@ -220,12 +181,12 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         l2_rounds=loop.units.l2_rounds,
         l2_budget=loop.units.l2_budget,
         revisions=state.revisions,
-        commands=Commands(**commands),
+        commands=_shown_commands(loop),
         agents=list(filter(None, (_agent(loop, step) for step in steps))),
         jobs=jobs(loop),
         open_bugs=[OpenBug.model_validate(bug, from_attributes=True) for bug in unresolved[-SHOWN:]],
         open_bug_count=len(unresolved),
-        escalation=question(loop),
+        escalation=questions.first_open(loop),
         controller_activity_id=live_controller(loop),
         waiting_feedback=[excerpt(text, 300) for text in state.feedback[:SHOWN]] or None,
         cache_read_tokens=state.cache_read_tokens or None,
@@ -234,6 +195,12 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         recent=[event for event, _ in islice(events(loop), 4)],
         units=[],
     )
+    _add_page_of_units(status, loop, cursor)
+    return status
+
+
+def _add_page_of_units(status: Status, loop: Loop, cursor: str | None) -> None:
+    """As many as fit beside the rest of the status, and at least one."""
     room = wire.MAX_RESULT_CHARACTERS - 1000 - len(wire.dumps(status.to_wire()))
     status.units = []
     unit_ids = zlib.crc32(" ".join(unit.id for unit in loop.units.units).encode())
@@ -247,21 +214,21 @@ def describe(loop: Loop, cursor: str | None) -> Status:
             status.next_cursor = wire.cursor_of((unit_ids, position))
             break
         status.units.append(unit)
-    return status
 
 
 def list_loops(call: Call, cursor: str | None) -> Status:
     """Newest first: the project's loops, or for a person outside any, all."""
-    found, unreadable = [], []
+    summaries = []
+    unreadable = []
     for folder in loops.folders(call.host):
         if call.opened is None or loops.project_of(call.host, folder) == call.opened.project_id:
             try:
                 with observing(call.host, folder.name) as loop:
-                    found.append(_summary(loop))
+                    summaries.append(_summary(loop))
             except MoorageError as error:
                 unreadable.append(excerpt(error.message, 400))
     shown, next_cursor = wire.page_of_list(
-        found,
+        summaries,
         PageArguments(cursor=cursor, limit=1000),
         key=lambda summary: (summary.project.created_at, summary.id),
         show=wire.unchanged,

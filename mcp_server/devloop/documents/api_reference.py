@@ -23,18 +23,22 @@ def read_at(repository: Path, commit: str, path: str) -> str:
     """The document as it is committed, checked, as JSON."""
     content = objects.content(repository, commit, path)
     if content is None:
-        problem: str | None = "it is not in the loop's base commit"
-    elif len(content) > MAX_BYTES:
-        problem = "it is over the limit of 5 MB"
-    elif not isinstance(data := contracts.load(content.decode("utf-8-sig", "replace")), dict):
-        problem = "it is not a JSON or YAML object"
-    else:
-        problem = Document(data).problem()
+        raise _unusable(path, "it is not in the loop's base commit")
+    if len(content) > MAX_BYTES:
+        raise _unusable(path, "it is over the limit of 5 MB")
+    data = contracts.load(content.decode("utf-8-sig", "replace"))
+    if not isinstance(data, dict):
+        raise _unusable(path, "it is not a JSON or YAML object")
+    problem = Document(data).problem()
     if problem:
-        raise MoorageError(
-            "INVALID_ARGUMENT", f"openapi: {path} cannot be used: {problem}.", "Correct it, and commit it."
-        )
+        raise _unusable(path, problem)
     return json.dumps(data, ensure_ascii=False, indent=1)
+
+
+def _unusable(path: str, problem: str) -> MoorageError:
+    return MoorageError(
+        "INVALID_ARGUMENT", f"openapi: {path} cannot be used: {problem}.", "Correct it, and commit it."
+    )
 
 
 def stored(loop: Loop) -> Document:
@@ -43,33 +47,42 @@ def stored(loop: Loop) -> Document:
 
 
 def _names(contract: str) -> list[str]:
-    return [name.strip() for line in _REFERENCE.findall(contract) for name in line.split(",") if name.strip()]
+    names = []
+    for line in _REFERENCE.findall(contract):
+        names += [name.strip() for name in line.split(",") if name.strip()]
+    return names
 
 
 def named_in(document: Document, contract: str) -> list[Operation]:
     names = _names(contract)
-    return [each for each in document.operations if each.name in names or "*" in names]
+    return [operation for operation in document.operations if operation.name in names or "*" in names]
 
 
 def endpoints(document: Document, contract: str) -> list[Endpoint]:
     return [
-        contracts.endpoint(document.data, each.method, each.url, each.declaration)
-        for each in named_in(document, contract)
+        contracts.endpoint(document.data, operation.method, operation.url, operation.declaration)
+        for operation in named_in(document, contract)
     ]
 
 
 def outline(operations: list[Operation]) -> str:
-    return "\n".join(
-        f"{each.name}: {each.method} {each.url} -> {' '.join(each.declaration.get('responses', {}))}"
-        + (" (needs credentials)" if each.credentials else "")
-        for each in operations
-    )
+    lines = []
+    for operation in operations:
+        statuses = " ".join(operation.declaration.get("responses", {}))
+        line = f"{operation.name}: {operation.method} {operation.url} -> {statuses}"
+        if operation.credentials:
+            line += " (needs credentials)"
+        lines.append(line)
+    return "\n".join(lines)
 
 
 def problems(loop: Loop, designs: list[Design]) -> Iterator[tuple[str, str]]:
-    known = {"*", *(each.name for each in stored(loop).operations)}
-    for design in designs if loop.state.openapi else ():
-        if unknown := [name for name in _names(design.contract) if name not in known]:
+    if not loop.state.openapi:
+        return
+    valid_names = {"*", *(operation.name for operation in stored(loop).operations)}
+    for design in designs:
+        unknown = [name for name in _names(design.contract) if name not in valid_names]
+        if unknown:
             yield (
                 design.page,
                 f"unit {design.id!r} names {', '.join(unknown)}, which {loop.state.openapi} lacks",
@@ -80,12 +93,31 @@ def note_missing_cases(loop: Loop) -> None:
     """An operation has its case once a step expects it to succeed."""
     if not loop.state.openapi:
         return
-    document, spec = stored(loop), loop.load(history.SHELVES["spec"].path, IntegrationSpec)
-    steps = (step for case in (spec.cases if spec else ()) for step in case.steps if step.expect.status < 400)
-    called = {found.name for step in steps if (found := document.find(PLACEHOLDER.sub("x", step.call)))}
-    named: dict[str, None] = {}
+    document = stored(loop)
+    called = set(_operations_called_by_cases(loop, document))
+    exported = dict.fromkeys(_operations_exported_by_units(loop, document))
+    loop.state.operations_without_a_case = [name for name in exported if name not in called]
+
+
+def _operations_called_by_cases(loop: Loop, document: Document) -> Iterator[str]:
+    spec = loop.load(history.SHELVES["spec"].path, IntegrationSpec)
+    if spec is None:
+        return
+    for case in spec.cases:
+        for step in case.steps:
+            if step.expect.status >= 400:
+                continue
+            operation = document.find(PLACEHOLDER.sub("x", step.call))
+            if operation:
+                yield operation.name
+
+
+def _operations_exported_by_units(loop: Loop, document: Document) -> Iterator[str]:
     for unit in loop.units.units:
         contract = loop.load(f"units/{unit.id}/contract.json", Contract)
-        calls = (f"{each.method} {each.path}" for each in (contract and contract.exports.http) or ())
-        named |= dict.fromkeys(found.name for call in calls if (found := document.find(call)))
-    loop.state.operations_without_a_case = [name for name in named if name not in called]
+        if contract is None:
+            continue
+        for endpoint in contract.exports.http or ():
+            operation = document.find(f"{endpoint.method} {endpoint.path}")
+            if operation:
+                yield operation.name

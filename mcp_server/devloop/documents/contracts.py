@@ -9,9 +9,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_server.devloop.judge.openapi import METHODS, operations_in, resolve
 from mcp_server.devloop.models import Endpoint, EventExport, Exports
 
-METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 MOST_VALUES = 200_000
 """A few lines of YAML aliases can stand for billions of values."""
 
@@ -37,43 +37,21 @@ def exports(text: str) -> Exports:
     lines = dict.fromkeys((method, path.rstrip(":.")) for method, path in _LINE.findall(text))
     listed = [Endpoint(method=method, path=path, responses={}) for method, path in lines]
     document = load(text) if "paths" in text else None
-    declared = [endpoint(document, *each) for each in operations_in(document)]
+    declared = [endpoint(document, *operation) for operation in operations_in(document)]
+    events = [
+        EventExport(name=name, payload=payload.strip() or None) for name, payload in _EVENT.findall(text)
+    ]
     return Exports(
         http=declared or listed or None,
         ts_types="\n".join(_TYPE.findall(text)) or None,
-        events=[
-            EventExport(name=name, payload=payload.strip() or None) for name, payload in _EVENT.findall(text)
-        ]
-        or None,
+        events=events or None,
     )
 
 
-def operations_in(document: Any) -> list[tuple[str, str, dict[str, Any]]]:
-    """The method, path and declaration of each operation of an OpenAPI document."""
-    paths = document.get("paths") if isinstance(document, dict) else None
-    return [
-        (method.upper(), path, operation)
-        for path, item in (paths.items() if isinstance(paths, dict) else ())
-        for method, operation in resolve(document, item).items()
-        if method.upper() in METHODS and isinstance(operation, dict)
-    ]
-
-
 def endpoint(document: Any, method: str, path: str, operation: dict[str, Any]) -> Endpoint:
-    request, responses = (resolve(document, operation.get(name)) for name in ("requestBody", "responses"))
+    request = resolve(document, operation.get("requestBody"))
+    responses = resolve(document, operation.get("responses"))
     return Endpoint(method=method, path=path, request=request or None, responses=responses)
-
-
-def resolve(document: Any, node: Any) -> dict[str, Any]:
-    """An object, following one local reference."""
-    if isinstance(node, dict) and str(node.get("$ref")).startswith("#/"):
-        target = document
-        for part in node["$ref"].split("/")[1:]:
-            target = (
-                target.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-            )
-        node = target or node
-    return node if isinstance(node, dict) else {}
 
 
 def load(text: str) -> Any:
@@ -87,12 +65,12 @@ def load(text: str) -> Any:
     return None
 
 
-def _as_json(node: Any, seen: Iterator[int]) -> Any:
-    if next(seen) > MOST_VALUES:
+def _as_json(node: Any, counter: Iterator[int]) -> Any:
+    if next(counter) > MOST_VALUES:
         raise ValueError("too many values")
     if isinstance(node, dict):
-        return {str(key): _as_json(value, seen) for key, value in node.items()}
+        return {str(key): _as_json(value, counter) for key, value in node.items()}
     if isinstance(node, list):
-        return [_as_json(item, seen) for item in node]
+        return [_as_json(item, counter) for item in node]
     plain = isinstance(node, str | int | None) or (isinstance(node, float) and math.isfinite(node))
     return node if plain else str(node)

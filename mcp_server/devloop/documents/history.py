@@ -66,7 +66,8 @@ def listed(problems: Iterable[tuple[str, str]]) -> list[str]:
 def within(lines: list[str], room: int) -> list[str]:
     """As many as fit in their share of a result."""
     for count, line in enumerate(lines):
-        if (room := room - len(dumps(line)) - 1) < 0:
+        room -= len(dumps(line)) + 1
+        if room < 0:
             return [*lines[:count], f"and {len(lines) - count} more"]
     return lines
 

@@ -30,14 +30,21 @@ _ATTRIBUTES = set(
     r rx ry dx dy d points transform fill stroke opacity offset stop-color text-anchor dominant-baseline clip-path
     markerWidth markerHeight markerUnits refX refY orient""".split()
 )
+
+
+def _unless_a_link_to_data(_tag: str, name: str, value: str) -> str | None:
+    """An attribute's value, or None to drop it. An image may be a `data:` URL, but a link may not."""
+    if name == "href" and value.strip().lower().startswith("data:"):
+        return None
+    return value
+
+
 _CLEANER = nh3.Cleaner(
     tags=set(_TAGS),
     attributes={"*": _ATTRIBUTES},
     generic_attribute_prefixes={"data-", "aria-", "stroke-", "fill-", "font-", "marker-"},
     url_schemes={"http", "https", "mailto", "data"},
-    attribute_filter=lambda tag, name, value: (
-        None if name == "href" and value.strip().lower().startswith("data:") else value
-    ),
+    attribute_filter=_unless_a_link_to_data,
     link_rel=None,
 )
 """An allow-list: what could run or redirect is not on it. The page's own policy forbids that too."""
@@ -66,8 +73,11 @@ class Page:
     @property
     def title(self) -> str:
         heading = self.article.css_first("h1") or self.article.css_first("h2")
-        name = self.path.rpartition("/")[2].removesuffix(".html").replace("-", " ").capitalize()
-        return (heading and words(heading)) or ("Overview" if self.path == "index.html" else name)
+        if heading and words(heading):
+            return words(heading)
+        if self.path == "index.html":
+            return "Overview"
+        return self.path.rpartition("/")[2].removesuffix(".html").replace("-", " ").capitalize()
 
 
 def words(node: LexborNode) -> str:
@@ -91,16 +101,7 @@ def parse(path: str, html: str, doc: str) -> Page:
         raise Unreadable("it is over the limit of 1 MB: split it into several pages")
     if _depth(html) > MAX_DEPTH:
         raise Unreadable(f"its elements are nested over {MAX_DEPTH} deep: close them")
-    tree = LexborHTMLParser(html.removeprefix("\ufeff"))
-    parent = tree.css_first("body[data-page] main") or tree.body
-    top = [
-        node
-        for node in (parent.iter(include_text=True) if parent else ())
-        if node.tag != "script" and (node.is_element_node or (node.is_text_node and node.text().strip()))
-    ]
-    if len(top) != 1 or top[0].tag != "article" or top[0].attributes.get("data-doc") != doc:
-        raise Unreadable(f'the whole page must be one <article data-doc="{doc}">')
-    article = top[0]
+    article = _only_article(html, doc)
     stray_tags = _tidy_contracts(article)
     was_active = _disarm(article)
     footers = article.css("footer[data-changelog]")
@@ -108,26 +109,54 @@ def parse(path: str, html: str, doc: str) -> Page:
     for footer in reversed(footers):
         footer.remove()
     _name_sections(article)
+    stamps = _take_stamps(article)
+    return Page(path, article, stamps, changelog, was_active, stray_tags)
+
+
+def _only_article(html: str, doc: str) -> LexborNode:
+    tree = LexborHTMLParser(html.removeprefix("\ufeff"))
+    parent = tree.css_first("body[data-page] main") or tree.body
+    top = []
+    if parent:
+        top = [node for node in parent.iter(include_text=True) if _is_content(node)]
+    if len(top) != 1 or top[0].tag != "article" or top[0].attributes.get("data-doc") != doc:
+        raise Unreadable(f'the whole page must be one <article data-doc="{doc}">')
+    return top[0]
+
+
+def _is_content(node: LexborNode) -> bool:
+    if node.is_text_node:
+        return bool(node.text().strip())
+    return node.is_element_node and node.tag != "script"
+
+
+def _take_stamps(article: LexborNode) -> dict[str, tuple[str, str]]:
+    """Remove each section's revision and origin, and give them by its id."""
     stamps = {}
     for node in [article, *article.css("section")]:
         rev, origin = (node.attributes.get(name) or "" for name in _STAMPS)
-        stamps[node.id or ""] = (rev if rev.isdecimal() else "1", origin)
+        if not rev.isdecimal():
+            rev = "1"
+        stamps[node.id or ""] = (rev, origin)
         for name in set(_STAMPS).intersection(node.attributes):
             del node.attrs[name]
-    return Page(path, article, stamps, changelog, was_active, stray_tags)
+    return stamps
 
 
 def _depth(html: str) -> int:
     """An estimate, made first because the parser's time grows with the square of the depth."""
     opened: Counter[str] = Counter()
-    depth = deepest = 0
+    depth = 0
+    deepest = 0
     for match in _TAG.finditer(html):
         name = match[2].lower()
-        if name not in _END_IS_OPTIONAL and name not in _SHAPES and (not match[1] or opened[name]):
-            step = -1 if match[1] else 1
-            opened[name] += step
-            depth += step
-            deepest = max(deepest, depth)
+        is_end_tag = bool(match[1])
+        if name in _END_IS_OPTIONAL or name in _SHAPES or (is_end_tag and not opened[name]):
+            continue
+        step = -1 if is_end_tag else 1
+        opened[name] += step
+        depth += step
+        deepest = max(deepest, depth)
     return deepest
 
 
@@ -143,13 +172,12 @@ def _disarm(article: LexborNode) -> bool:
     """Keep only what `_CLEANER` allows. Returns whether an element or an attribute went."""
 
     def size(node: LexborNode) -> int:
-        return sum(1 + len(each.attributes) for each in node.css("*"))
+        return sum(1 + len(element.attributes) for element in node.css("*"))
 
     before = size(article)
-    for name in [
-        name for name in article.attributes if name not in ("id", "class", "lang") and name[:5] != "data-"
-    ]:
-        del article.attrs[name]
+    for name in list(article.attributes):
+        if name not in ("id", "class", "lang") and not name.startswith("data-"):
+            del article.attrs[name]
     article.inner_html = _CLEANER.clean(article.inner_html or "")
     return size(article) < before
 
@@ -162,9 +190,9 @@ def _name_sections(article: LexborNode) -> None:
     for section in sections:
         name = section.id
         if not name or name in taken:
-            heading = section.css_first("h1, h2, h3, h4")
-            source = name or section.attributes.get("data-unit-id") or (heading and words(heading)) or ""
-            name = stem = slug(source) or "section"
+            source = name or section.attributes.get("data-unit-id") or _heading_text(section)
+            stem = slug(source) or "section"
+            name = stem
             while name in taken or name in given:
                 count[stem] += 1
                 name = f"{stem}-{count[stem] + 1}"
@@ -172,32 +200,47 @@ def _name_sections(article: LexborNode) -> None:
         taken.add(name)
 
 
+def _heading_text(section: LexborNode) -> str:
+    heading = section.css_first("h1, h2, h3, h4")
+    return words(heading) if heading else ""
+
+
 def stamp(page: Page, before: Page | None, rev: int, origin: str, summary: str) -> str:
     """The article to store. A section that has not changed keeps its revision; the others get this one."""
-    old = {name: markup(node) for name, node in before.sections.items()} if before else {}
-    stamps = [
-        (node, before.stamps[name] if before and old.get(name) == markup(node) else (str(rev), origin))
-        for name, node in page.sections.items()
-    ]
+    old = {}
+    if before:
+        old = {name: markup(node) for name, node in before.sections.items()}
+    # All are compared before any is stamped, since a section's markup includes that of those inside it.
+    stamps = []
+    for name, node in page.sections.items():
+        if before and old.get(name) == markup(node):
+            stamps.append((node, before.stamps[name]))
+        else:
+            stamps.append((node, (str(rev), origin)))
     for node, values in stamps:
         for name, value in zip(_STAMPS, values, strict=True):
             node.attrs[name] = value
     page.article.attrs["data-rev"] = str(max((int(values[0]) for _, values in stamps), default=rev))
-    entries = f"<li>Revision {rev}: {escape(summary)}</li>{before.changelog if before else ''}"
+    entries = f"<li>Revision {rev}: {escape(summary)}</li>"
+    if before:
+        entries += before.changelog
     body = markup(page.article).removesuffix("</article>")
     return f"{body}<footer data-changelog><ul>{entries}</ul></footer></article>"
 
 
 def compare(before: dict[str, Page], after: dict[str, Page]) -> tuple[list[str], list[str], list[str]]:
     """The sections added, changed and removed, as `page#id`. A change outside any section names its page."""
-    old, new = _by_section(before), _by_section(after)
+    old = _by_section(before)
+    new = _by_section(after)
     added = [name for name in new if name not in old]
     changed = [name for name in new if name in old and old[name] != new[name]]
     removed = [name for name in old if name not in new]
     named = {name.partition("#")[0] for name in (*added, *changed, *removed)}
     for path in sorted({*before, *after} - named):
-        if path not in before or path not in after:
-            (added if path in after else removed).append(path)
+        if path not in before:
+            added.append(path)
+        elif path not in after:
+            removed.append(path)
         elif before[path].article.inner_html != after[path].article.inner_html:
             changed.append(path)
     return added, changed, removed

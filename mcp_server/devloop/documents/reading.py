@@ -46,7 +46,9 @@ def read(
             f"{path[:200]!r} is not a path inside the loop.",
             'Read "." for what it holds.',
         )
-    file = loop.folder / (name if rev is None else _archived(loop, name, rev))
+    file = loop.folder / name
+    if rev is not None:
+        file = loop.folder / _archived(loop, name, rev)
     if name == "sdd/index.html" and rev is None and not file.exists():
         file = loop.folder / "sdd.html"
     if not file.resolve().is_relative_to(loop.folder.resolve()):
@@ -57,14 +59,18 @@ def read(
     if article and name.startswith(("prd/", "sdd/")) and name.endswith(".html"):
         from mcp_server.devloop.documents import writing
 
-        text = writing.article_of(name[4:], text, name[:3])
-    return wire.page_of_text(loop.secrets.hide(text) if name.lower() == "loop.json" else text, cursor)
+        doc, _, page_path = name.partition("/")
+        text = writing.article_of(page_path, text, doc)
+    if name.lower() == "loop.json":
+        text = loop.secrets.hide(text)
+    return wire.page_of_text(text, cursor)
 
 
 def _archived(loop: Loop, name: str, rev: int) -> str:
     for doc, shelf in SHELVES.items():
         if name == shelf.path or (shelf.path.endswith("/") and f"{name}/".startswith(shelf.path)):
-            if not 0 < rev <= (newest := getattr(loop.state.revisions, doc)):
+            newest = getattr(loop.state.revisions, doc)
+            if not 0 < rev <= newest:
                 raise MoorageError(
                     "NOT_FOUND", f"{shelf.path} has no revision {rev}.", f"Its newest is {newest}."
                 )
@@ -72,11 +78,19 @@ def _archived(loop: Loop, name: str, rev: int) -> str:
     raise MoorageError("INVALID_ARGUMENT", f"{name[:200]} has no revisions.", "Leave rev out.")
 
 
+def _listing(loop: Loop, folder: Path) -> str:
+    is_site = (folder / "assets").is_dir()
+    entries = folder.rglob("*.html") if is_site else folder.glob("[!.]*")
+    lines = []
+    for entry in sorted(entries):
+        slash = "/" if entry.is_dir() else ""
+        lines.append(f"{entry.relative_to(loop.folder)}{slash}\n")
+    return "".join(lines)
+
+
 def _text(loop: Loop, file: Path, path: str) -> str:
     if file.is_dir():
-        is_site = (file / "assets").is_dir()
-        found = sorted(file.rglob("*.html") if is_site else file.glob("[!.]*"))
-        return "".join(f"{each.relative_to(loop.folder)}{'/' if each.is_dir() else ''}\n" for each in found)
+        return _listing(loop, file)
     for packed in (file, file.with_name(file.name + ".gz")):
         if packed.suffix == ".gz" and packed.is_file():
             return gzip.decompress(packed.read_bytes()).decode(errors="replace")
@@ -95,7 +109,8 @@ def _not_found(path: str) -> MoorageError:
 
 def _page_of_lines(file: Path, cursor: str | None) -> tuple[str, str | None]:
     """Whole lines from a byte offset, without those that were torn."""
-    position, room = wire.offset(cursor), wire.PAGE_CHARACTERS
+    position = wire.offset(cursor)
+    room = wire.PAGE_CHARACTERS
     taken: list[str] = []
     for line, after in logs.lines_from(file, position):
         try:
@@ -121,11 +136,13 @@ def catalogue(loop: Loop) -> Iterator[tuple[str, int | None]]:
     """Each document's path, with its newest revision if it has revisions."""
     for pattern in _LISTED:
         for file in sorted(loop.folder.glob(pattern)):
-            name = file.relative_to(loop.folder).as_posix()
-            revs = (
-                getattr(loop.state.revisions, doc)
-                for doc, shelf in SHELVES.items()
-                if name.startswith(shelf.path)
-            )
             if not file.name.startswith("."):
-                yield name, next(revs, None) or None
+                name = file.relative_to(loop.folder).as_posix()
+                yield name, _newest_revision(loop, name)
+
+
+def _newest_revision(loop: Loop, name: str) -> int | None:
+    for doc, shelf in SHELVES.items():
+        if name.startswith(shelf.path):
+            return getattr(loop.state.revisions, doc) or None
+    return None

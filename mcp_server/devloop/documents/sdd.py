@@ -71,7 +71,9 @@ def read(pages: dict[str, Page], prd_rev: int) -> tuple[list[Design], list[tuple
 
 
 def _faults(unit_id: str, section: LexborNode) -> list[str]:
-    faults = [] if section.tag == "section" else ["must be a <section>"]
+    faults = []
+    if section.tag != "section":
+        faults.append("must be a <section>")
     suffix = unit_id.rpartition("-")[2]
     if len(unit_id) > MAX_ID_LENGTH or not re.fullmatch(UNIT_ID, unit_id):
         faults.append(
@@ -89,7 +91,8 @@ def _faults(unit_id: str, section: LexborNode) -> list[str]:
 
 
 def _acceptance(section: LexborNode) -> list[str]:
-    return [text for item in section.css("[data-acceptance] > li") if (text := words(item))]
+    texts = [words(item) for item in section.css("[data-acceptance] > li")]
+    return [text for text in texts if text]
 
 
 def _design(unit_id: str, path: str, section: LexborNode) -> Design:
@@ -101,13 +104,13 @@ def _design(unit_id: str, path: str, section: LexborNode) -> Design:
         and node.tag != "h3"
         and not node.css_first("[data-contract], [data-acceptance]")
     )
+    depends_on = (section.attributes.get("data-depends") or "").replace(",", " ").split()
+    contract = contracts.normalise(block.text()) if block else ""
     return Design(
         id=unit_id,
         page=path,
-        depends_on=list(
-            dict.fromkeys((section.attributes.get("data-depends") or "").replace(",", " ").split())
-        ),
-        contract=contracts.normalise(block.text()) if block else "",
+        depends_on=list(dict.fromkeys(depends_on)),
+        contract=contract,
         acceptance=_acceptance(section),
         description="\n".join(filter(None, prose)),
     )

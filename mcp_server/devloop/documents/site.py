@@ -22,9 +22,12 @@ def _asset(name: str) -> str:
 
 def wrap(page: Page, article: str, doc: str, name: str) -> str:
     """A whole page. It says nothing of the others, so it changes only when its own article does."""
+    heading = ""
+    if not page.article.css_first("h1, h2"):
+        heading = f"<h1>{escape(page.title)}</h1>"
     return Template(_asset("page.html")).substitute(
         title=escape(page.title),
-        heading="" if page.article.css_first("h1, h2") else f"<h1>{escape(page.title)}</h1>",
+        heading=heading,
         name=escape(name),
         doc=doc.upper(),
         path=escape(page.path),
@@ -35,10 +38,14 @@ def wrap(page: Page, article: str, doc: str, name: str) -> str:
     )
 
 
+def _place_in_menu(path: str) -> tuple[int, str]:
+    if path in CHAPTERS:
+        return CHAPTERS.index(path), path
+    return len(CHAPTERS), path
+
+
 def assets(pages: dict[str, Page], rev: int) -> dict[str, str]:
-    order = sorted(
-        pages, key=lambda path: (CHAPTERS.index(path) if path in CHAPTERS else len(CHAPTERS), path)
-    )
+    order = sorted(pages, key=_place_in_menu)
     index = json.dumps({"rev": rev, "pages": [_entry(pages[path]) for path in order]}, ensure_ascii=False)
     return {
         "assets/shell.css": _asset("shell.css"),
@@ -50,25 +57,24 @@ def assets(pages: dict[str, Page], rev: int) -> dict[str, str]:
 
 
 def broken_links(pages: dict[str, Page]) -> list[str]:
-    return [
-        f"{path} → {excerpt(target, 80)}"
-        for path, page in pages.items()
-        for link in page.article.css("a[href]")
-        if (target := (link.attributes["href"] or "").partition("#")[0]).endswith(".html")
-        if ":" not in target and posixpath.normpath(f"{path}/../{unquote(target)}") not in pages
-    ]
+    broken = []
+    for path, page in pages.items():
+        for link in page.article.css("a[href]"):
+            target = (link.attributes["href"] or "").partition("#")[0]
+            is_own_page = target.endswith(".html") and ":" not in target
+            if is_own_page and posixpath.normpath(f"{path}/../{unquote(target)}") not in pages:
+                broken.append(f"{path} → {excerpt(target, 80)}")
+    return broken
 
 
 def _entry(page: Page) -> dict[str, object]:
-    sections = [
-        {
-            "id": name,
-            "title": words(heading) if (heading := node.css_first("h2, h3, h4")) else name,
-            "text": " ".join(node.text(separator=" ").split()),
-            "hasUnit": node.css_first("[data-unit-id]") is not None,
-        }
-        for name, node in page.sections.items()
-    ]
+    sections = []
+    for name, node in page.sections.items():
+        heading = node.css_first("h2, h3, h4")
+        title = words(heading) if heading else name
+        text = " ".join(node.text(separator=" ").split())
+        has_unit = node.css_first("[data-unit-id]") is not None
+        sections.append({"id": name, "title": title, "text": text, "hasUnit": has_unit})
     return {"path": page.path, "title": page.title, "sections": sections}
 
 

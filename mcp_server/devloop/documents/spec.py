@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
 from mcp_server.devloop.documents import api_reference, history
-from mcp_server.devloop.documents.contracts import METHODS
 from mcp_server.devloop.judge.cases import PLACEHOLDER
+from mcp_server.devloop.judge.openapi import METHODS
 from mcp_server.devloop.models import Case, CaseStep, Diff, IntegrationSpec, Source
 from mcp_server.devloop.store.loops import Loop
 
@@ -30,7 +30,8 @@ def write(loop: Loop, cases: list[Case], by: Source) -> int:
             "If the product is an HTTP service, ask the user to run "
             f"`moorage loop resolve {loop.id} set-commands --serve COMMAND`. Otherwise it needs no cases.",
         )
-    if problems := list(_problems(cases, {unit.id for unit in loop.units.units})):
+    problems = list(_problems(cases, {unit.id for unit in loop.units.units}))
+    if problems:
         raise history.refusal("integration spec", problems)
     for case in cases:
         case.involves = list(dict.fromkeys(step.unit for step in case.steps))
@@ -38,7 +39,9 @@ def write(loop: Loop, cases: list[Case], by: Source) -> int:
             if step.headers is None:
                 step.model_fields_set.discard("headers")
     stored = loop.load(PATH, IntegrationSpec)
-    old = {case.id: case.dumps() for case in stored.cases} if stored else {}
+    old = {}
+    if stored:
+        old = {case.id: case.dumps() for case in stored.cases}
     new = {case.id: case.dumps() for case in cases}
     state = loop.state
     if stored and list(old.items()) == list(new.items()):

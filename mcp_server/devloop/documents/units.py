@@ -23,18 +23,17 @@ def _is_redefined(loop: Loop, unit: Unit, design: Design) -> bool:
 def differences(loop: Loop, designs: list[Design]) -> tuple[list[str], list[str], list[str]]:
     """The units added, changed and removed."""
     old = {unit.id: unit for unit in loop.units.units}
-    changed = [
-        design.id
-        for design in designs
-        if (unit := old.get(design.id))
-        and (_is_redefined(loop, unit, design) or set(unit.depends_on) != set(design.depends_on))
-    ]
+    added = []
+    changed = []
+    for design in designs:
+        unit = old.get(design.id)
+        if unit is None:
+            added.append(design.id)
+        elif _is_redefined(loop, unit, design) or set(unit.depends_on) != set(design.depends_on):
+            changed.append(design.id)
     kept = {design.id for design in designs}
-    return (
-        [design.id for design in designs if design.id not in old],
-        changed,
-        [id for id in old if id not in kept],
-    )
+    removed = [unit_id for unit_id in old if unit_id not in kept]
+    return added, changed, removed
 
 
 def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
@@ -43,7 +42,9 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         loop.change.moves[f"units/{unit_id}"] = f"history/removed/{unit_id}-{stamp}-{sdd_rev}"
     old = {unit.id: unit for unit in loop.units.units}
-    redefined = [each.id for each in designs if each.id in old and _is_redefined(loop, old[each.id], each)]
+    redefined = [
+        design.id for design in designs if design.id in old and _is_redefined(loop, old[design.id], design)
+    ]
     loop.units.units = [_unit(loop, design, old.get(design.id)) for design in designs]
     for unit_id in redefined:
         why = f"Its contract or acceptance list changed in sdd@rev{sdd_rev}."
@@ -54,7 +55,8 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
     for unit in loop.units.units:
         if unit.id in retested and unit.status != "blocked":
             resets.retest(loop, unit, f"what it depends on changed in sdd@rev{sdd_rev}")
-    loop.units.prd_rev, loop.units.sdd_rev = f"prd@rev{loop.state.designed_for}", f"sdd@rev{sdd_rev}"
+    loop.units.prd_rev = f"prd@rev{loop.state.designed_for}"
+    loop.units.sdd_rev = f"sdd@rev{sdd_rev}"
     moved = Diff(
         units_added=diff.units_added, units_changed=diff.units_changed, units_removed=diff.units_removed
     )
@@ -66,19 +68,23 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
 
 
 def _exports(loop: Loop, contract: str) -> Exports:
-    found = contracts.exports(contract)
-    found.http = [*api_reference.endpoints(api_reference.stored(loop), contract), *(found.http or ())] or None
-    return found
+    exports = contracts.exports(contract)
+    named = api_reference.endpoints(api_reference.stored(loop), contract)
+    if named:
+        exports.http = named + (exports.http or [])
+    return exports
 
 
 def _unit(loop: Loop, design: Design, unit: Unit | None) -> Unit:
     stored = loop.load(contract_path(design.id), Contract)
+    if stored and stored.text == design.contract:
+        exports = stored.exports
+    else:
+        exports = _exports(loop, design.contract)
     contract = Contract(
         unit_id=design.id,
         version=design.contract_hash,
-        exports=stored.exports
-        if stored and stored.text == design.contract
-        else _exports(loop, design.contract),
+        exports=exports,
         text=design.contract,
         acceptance=design.acceptance,
         description=design.description,
@@ -91,7 +97,8 @@ def _unit(loop: Loop, design: Design, unit: Unit | None) -> Unit:
         loop.state.work[unit.id].acceptance_hash = design.acceptance_hash
         return unit.model_copy(update=facts)
     loop.state.work[design.id] = Work(acceptance_hash=design.acceptance_hash, needs=["coder", "tester"])
-    kind, budget = design.id.rpartition("-")[2], loop.settings.retry_budget
+    kind = design.id.rpartition("-")[2]
+    budget = loop.settings.retry_budget
     return Unit.model_validate(
         {"id": design.id, "type": kind, "status": "pending", "retry_budget": budget, **facts}
     )

@@ -26,9 +26,10 @@ LONGEST_TURN_SECONDS = 5
 
 def _open(loop: Loop) -> bool:
     root = loop.state.root
-    if created := worktrees.create(loop, root, root.head):
-        root.stage = "bare"
-    return created
+    if not worktrees.create(loop, root, root.head):
+        return False
+    root.stage = "bare"
+    return True
 
 
 def _append_feedback(loop: Loop) -> bool:
@@ -75,18 +76,24 @@ def advance(loop: Loop, wanted: int, parallel: int | None = None) -> list[Offer]
     except MoorageError as error:
         loop.revert()
         if error.code != "FOREGROUND_BUSY" and not loop.is_closed:
-            doing = " ".join(filter(None, task)) if task else "look at the worktrees"
-            loop.escalate(
-                "host_failed",
-                f"The host could not go on ({doing}). {error.code}: {error.message} {error.recovery}",
-            )
+            reason = f"The host could not go on ({_describe(task)}). {error.code}: {error.message} {error.recovery}"
+            loop.escalate("host_failed", reason)
     finally:
         loop.refresh_status()
     return []
 
 
+def _describe(task: Task | None) -> str:
+    if task is None:
+        return "look at the worktrees"
+    if task.unit_id:
+        return f"{task.chore} {task.unit_id}"
+    return task.chore
+
+
 def _perform(loop: Loop, task: Task) -> bool:
-    moved = CHORES[task.chore](loop, *([loop.unit(task.unit_id)] if task.unit_id else []))
+    chore = CHORES[task.chore]
+    moved = chore(loop, loop.unit(task.unit_id)) if task.unit_id else chore(loop)
     if moved:
         loop.save()
     return moved
@@ -128,7 +135,9 @@ def _look_around(loop: Loop) -> None:
 def orphans(loop: Loop) -> list[Step]:
     """The hosted steps whose controller has died."""
     running = [step for step in loop.state.steps if step.hosted and not step.paused]
-    return running if running and workers.observe(loop.host, loop.state.controller) != "alive" else []
+    if running and workers.observe(loop.host, loop.state.controller) != "alive":
+        return running
+    return []
 
 
 def pause(loop: Loop, steps: list[Step], why: str, error: MoorageError | None = None) -> None:

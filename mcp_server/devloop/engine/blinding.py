@@ -19,9 +19,8 @@ def hide(loop: Loop, checkout: Checkout, work: Work) -> None:
     checkout.hidden = [path for path in work.code if path in changed and not _is_plumbing(path)]
     if checkout.hidden:
         files.drop_bytecode(checkout.tree)
-        change_review.move(
-            loop, checkout, checkout.head, files.graft(checkout.tree, work.before_code, checkout.hidden)
-        )
+        without_code = files.graft(checkout.tree, work.before_code, checkout.hidden)
+        change_review.move(loop, checkout, checkout.head, without_code)
 
 
 def _is_plumbing(path: str) -> bool:
@@ -50,9 +49,5 @@ def hides_a_refactoring(loop: Loop, checkout: Checkout) -> bool:
 def reveal(loop: Loop, checkout: Checkout) -> None:
     """After a run without the code, whose leavings have been swept."""
     checkout.hidden = []
-    change_review.move(
-        loop,
-        checkout,
-        checkout.head,
-        objects.tree_of(change_review.files_of(loop, checkout).root, checkout.head),
-    )
+    with_code = objects.tree_of(change_review.files_of(loop, checkout).root, checkout.head)
+    change_review.move(loop, checkout, checkout.head, with_code)

@@ -14,17 +14,19 @@ from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import api_reference, writing
 from mcp_server.devloop.engine import project_defaults, session, worktrees
 from mcp_server.devloop.judge import existing_tests, ownership
-from mcp_server.devloop.models import LoopProject, Units, settings
+from mcp_server.devloop.models import DevLoopSettings, LoopProject, Units, settings
 from mcp_server.devloop.state import Commands, State
 from mcp_server.devloop.store import loops
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.vcs import objects
 from mcp_server.vcs.refs import commit_meant_by
+from mcp_server.workspaces.settings import RepositorySettings
 
 
 def create(call: Call, args: CreateArguments) -> str:
-    host, here = call.host, call.workspace
+    host = call.host
+    here = call.workspace
     if here.git_dir is None:
         raise MoorageError(
             "INVALID_STATE", f"{here.root} is not a git repository.", "Run `git init` there first."
@@ -33,96 +35,122 @@ def create(call: Call, args: CreateArguments) -> str:
     if not call.stage:
         call.note("creating", base=_base(here.root, args.base_ref), loopId=_new_id(call))
     loop_id: str = call.noted["loopId"]
-    base, folder = call.noted["base"], loops.companies(host) / chosen.company / "projects" / loop_id
+    folder = loops.companies(host) / chosen.company / "projects" / loop_id
     with locks.hold(host.lock("loop", loop_id)):
         with loops.steady(host, folder):
-            if (folder / "project.json").exists():
+            if (folder / "project.json").exists():  # An earlier attempt of this call got that far.
                 return loop_id
-        tree = objects.tree_of(here.root, base)
-        is_empty = tree == objects.empty_tree(here.root)
-        project_file = project_defaults.in_force(host, here.project_id).settings
-        commands = Commands(
-            test=args.test_command,
-            serve=optional(args.serve_command),
-            setup=optional(args.setup_command) or optional(project_file.setup),
-            acceptance=optional(args.acceptance_command),
-            regression=optional(args.regression_command)
-            or optional(project_file.check)
-            or existing_tests.command(here.root, base, args.test_command),
-        )
-        api = args.openapi and api_reference.read_at(here.root, base, args.openapi)
-        project_service = project_defaults.service_to_call(project_file)
-        can_serve = commands.serve or project_service
-        if api and not can_serve:
-            raise MoorageError(
-                "INVALID_ARGUMENT",
-                "openapi needs a service to check.",
-                advice("Give {} too.", argument("serveCommand")),
-            )
-        if commands.acceptance and can_serve and environments.mandatory(host, here.project_id):
-            raise MoorageError(
-                "PERMISSION_DENIED",
-                "An acceptance command that calls the service runs on this machine, and a person has made an "
-                "environment mandatory for this project.",
-                advice("Leave {} out.", argument("acceptanceCommand")),
-            )
-        state = State(
-            project_id=here.project_id,
-            session_id=session.open_session(host, here.project_id, loop_id, session.grant_from(call)).id,
-            client_name=call.caller.client_name,
-            base=base,
-            commands=commands,
-            check=project_defaults.check_of(project_file),
-            project_service=project_service,
-            tests_path=args.tests_path,
-            prd=args.prd,
-            openapi=args.openapi,
-            environment=environments.choose(host, here.project_id, args.environment),
-            needs_scaffold=is_empty or _holds_only_specifications(here.root, base),
-            needs_baseline=bool(commands.regression) and not is_empty,
-            root=worktrees.planned(f"devloop/{loop_id}", base, tree),
-        )
-        project = LoopProject(
-            id=loop_id,
-            company_id=chosen.company,
-            name=args.name,
-            status="prd_drafting",
-            created_at=clock.now(),
-            updated_at=clock.now(),
-            owner=_user(),
-            token_budget=args.token_budget or chosen.token_budget,
-            compressOldRuns=chosen.compress_old_runs,
-        )
+        state, api = _first_state(call, args, loop_id, call.noted["base"])
+        project = _project(args, loop_id, chosen)
         units = Units(
             project_id=loop_id, prd_rev="prd@rev0", sdd_rev="sdd@rev0", units=[], l2_budget=chosen.l2_budget
         )
         loop = Loop(host, folder, project, units, state)
-        loop.write(api_reference.PATH, api or None)
+        loop.write(api_reference.PATH, api)
         protect_judges(loop)
         _furnish(loop, args.requirement)
     return loop_id
 
 
+def _first_state(call: Call, args: CreateArguments, loop_id: str, base: str) -> tuple[State, str | None]:
+    """The state, and the OpenAPI document if there is one. The session is opened once both have been checked."""
+    host = call.host
+    here = call.workspace
+    tree = objects.tree_of(here.root, base)
+    is_empty = tree == objects.empty_tree(here.root)
+    project_file = project_defaults.in_force(host, here.project_id).settings
+    commands = _commands(args, project_file, here.root, base)
+    api = None
+    if args.openapi:
+        api = api_reference.read_at(here.root, base, args.openapi)
+    project_service = project_defaults.service_to_call(project_file)
+    can_serve = bool(commands.serve or project_service)
+    if api and not can_serve:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "openapi needs a service to check.",
+            advice("Give {} too.", argument("serveCommand")),
+        )
+    if commands.acceptance and can_serve and environments.mandatory(host, here.project_id):
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            "An acceptance command that calls the service runs on this machine, and a person has made an "
+            "environment mandatory for this project.",
+            advice("Leave {} out.", argument("acceptanceCommand")),
+        )
+    own_session = session.open_session(host, here.project_id, loop_id, session.grant_from(call))
+    state = State(
+        project_id=here.project_id,
+        session_id=own_session.id,
+        client_name=call.caller.client_name,
+        base=base,
+        commands=commands,
+        check=project_defaults.check_of(project_file),
+        project_service=project_service,
+        tests_path=args.tests_path,
+        prd=args.prd,
+        openapi=args.openapi,
+        environment=environments.choose(host, here.project_id, args.environment),
+        needs_scaffold=is_empty or _holds_only_specifications(here.root, base),
+        needs_baseline=bool(commands.regression) and not is_empty,
+        root=worktrees.planned(f"devloop/{loop_id}", base, tree),
+    )
+    return state, api
+
+
+def _commands(args: CreateArguments, project_file: RepositorySettings, root: Path, base: str) -> Commands:
+    regression = unless_blank(args.regression_command) or unless_blank(project_file.check)
+    if not regression:
+        regression = existing_tests.command(root, base, args.test_command)
+    return Commands(
+        test=args.test_command,
+        serve=unless_blank(args.serve_command),
+        setup=unless_blank(args.setup_command) or unless_blank(project_file.setup),
+        acceptance=unless_blank(args.acceptance_command),
+        regression=regression,
+    )
+
+
+def _project(args: CreateArguments, loop_id: str, chosen: DevLoopSettings) -> LoopProject:
+    return LoopProject(
+        id=loop_id,
+        company_id=chosen.company,
+        name=args.name,
+        status="prd_drafting",
+        created_at=clock.now(),
+        updated_at=clock.now(),
+        owner=_user(),
+        token_budget=args.token_budget or chosen.token_budget,
+        compressOldRuns=chosen.compress_old_runs,
+    )
+
+
 def protect_judges(loop: Loop) -> None:
+    """The user's own judges are the OpenAPI document and the files of the acceptance command."""
     state = loop.state
-    committed = objects.paths(session.repository(loop), state.base) if state.commands.acceptance else []
-    state.protected = [
-        *filter(None, [state.openapi]),
-        *ownership.files_of_command(state.commands.acceptance or "", committed),
-    ]
+    protected = []
+    if state.openapi:
+        protected.append(state.openapi)
+    if state.commands.acceptance:
+        committed = objects.paths(session.repository(loop), state.base)
+        protected += ownership.files_of_command(state.commands.acceptance, committed)
+    state.protected = protected
 
 
 def _holds_only_specifications(repository: Path, commit: str) -> bool:
     """A repository that has only an OpenAPI document and some prose still needs its manifest and its runner."""
     paths = objects.paths(repository, commit)
-    is_spec = re.compile(r"(?i)(?:openapi|swagger)[^/]*\.(?:ya?ml|json)$")
-    return any(map(is_spec.search, paths)) and all(
-        is_spec.search(path) or re.search(r"(?i)(?:\.md|licen[cs]e|\.gitignore)$", path) for path in paths
-    )
+    specification = re.compile(r"(?i)(?:openapi|swagger)[^/]*\.(?:ya?ml|json)$")
+    prose = re.compile(r"(?i)(?:\.md|licen[cs]e|\.gitignore)$")
+    if not any(specification.search(path) for path in paths):
+        return False
+    return all(specification.search(path) or prose.search(path) for path in paths)
 
 
-def optional(command: str | None) -> str | None:
-    return command if command and command.strip() else None
+def unless_blank(command: str | None) -> str | None:
+    if command and command.strip():
+        return command
+    return None
 
 
 def warning(commands: Commands) -> str | None:

@@ -35,7 +35,7 @@ class Claim:
 
     step: Step
     checkout: Checkout
-    seen: Review
+    reviewed: Review
     dispute: str | None
 
 
@@ -50,37 +50,45 @@ def finish(loop: Loop, step: Step, summary: str | None, dispute: str | None) -> 
     rule, find_gaps, conclude = _ROLES[step.role]
     if step.role == "integrator" and loop.state.needs_scaffold:
         rule = "scaffold"
-    _refuse_if(_unresolved(loop, checkout) if step.role == "coder" else [])
-    seen = change_review.review(loop, checkout, rule, step.unit_id)
-    if seen.undone:
+    if step.role == "coder":
+        _refuse_if(_unresolved(loop, checkout))
+    reviewed = change_review.review(loop, checkout, rule, step.unit_id)
+    if reviewed.undone:
         change_review.files_of(loop, checkout).drop_draft()
-        loop.save()
-        undone = (
-            f"Undone: {excerpt(', '.join(seen.undone), 3000)}. A copy is in {seen.patch} (devloop.readDoc)."
-        )
-        raise MoorageError(
-            "PERMISSION_DENIED",
-            f"{_LIMITS[rule]} {undone}",
-            "The step is still yours and no retry was spent. Check what is left, then call devloop.finishStep again.",
-            side_effects=[undone],
-            details={"undone": [excerpt(path, 200) for path in seen.undone[:50]]},
-        )
-    claim = Claim(step, checkout, seen, dispute)
+        loop.save()  # The refusal skips the caller's save, and the timeline must tell what was undone.
+        raise _refusal_of_undone(rule, reviewed)
+    claim = Claim(step, checkout, reviewed, dispute)
     gaps = find_gaps(loop, claim)
     if rule in ("code", "scaffold"):
         gaps = [*_left_out(loop, claim), *gaps]
     if gaps:
         change_review.files_of(loop, checkout).drop_draft()
     _refuse_if(gaps)
-    subject = excerpt((summary or "").strip().partition("\n")[0], 60) or f"the {step.role}'s work"
-    checkout.conflicts, checkout.author = [], None
+    checkout.conflicts = []
+    checkout.author = None
     if step.role == "coder":
-        change_review.note_code(loop, checkout, step.unit_id or "", seen)
-    change_review.accept(
-        loop, checkout, seen, f"{step.unit_id or 'Integration'}: {subject}\n\nDevLoop {loop.id}, {step.role}."
-    )
+        change_review.note_code(loop, checkout, step.unit_id or "", reviewed)
+    change_review.accept(loop, checkout, reviewed, _commit_message(loop, step, summary))
     progress.finish(loop, step, summary)
     conclude(loop, claim)
+
+
+def _commit_message(loop: Loop, step: Step, summary: str | None) -> str:
+    first_line = (summary or "").strip().partition("\n")[0]
+    subject = excerpt(first_line, 60) or f"the {step.role}'s work"
+    return f"{step.unit_id or 'Integration'}: {subject}\n\nDevLoop {loop.id}, {step.role}."
+
+
+def _refusal_of_undone(rule: Rule, reviewed: Review) -> MoorageError:
+    paths = excerpt(", ".join(reviewed.undone), 3000)
+    undone = f"Undone: {paths}. A copy is in {reviewed.patch} (devloop.readDoc)."
+    return MoorageError(
+        "PERMISSION_DENIED",
+        f"{_LIMITS[rule]} {undone}",
+        "The step is still yours and no retry was spent. Check what is left, then call devloop.finishStep again.",
+        side_effects=[undone],
+        details={"undone": [excerpt(path, 200) for path in reviewed.undone[:50]]},
+    )
 
 
 def _refuse_if(gaps: list[str]) -> None:
@@ -100,32 +108,39 @@ def _unresolved(loop: Loop, checkout: Checkout) -> list[str]:
         for path in checkout.conflicts
         if (root / path).is_file() and _MARKER.search((root / path).read_bytes())
     ]
-    return [f"Conflict markers remain in {excerpt(', '.join(marked), 2000)}."] if marked else []
+    if not marked:
+        return []
+    return [f"Conflict markers remain in {excerpt(', '.join(marked), 2000)}."]
 
 
 def _left_out(loop: Loop, claim: Claim) -> list[str]:
-    paths = change_review.uncommittable(loop, claim.checkout, claim.seen, claim.step.began)
+    paths = change_review.uncommittable(loop, claim.checkout, claim.reviewed, claim.step.began)
     ignored = excerpt(", ".join(path for path in paths if not path.endswith("/")), 2000)
     nested = excerpt(", ".join(path for path in paths if path.endswith("/")), 1000)
-    gaps = (
-        ignored
-        and f"Git ignores {ignored}, so the commit would lack that code: "
-        "change .gitignore, or delete those files if a command makes them.",
-        nested
-        and f"{nested} is a repository of its own, so the commit would lack its files: delete its .git.",
-    )
-    return list(filter(None, gaps))
+    gaps = []
+    if ignored:
+        gaps.append(
+            f"Git ignores {ignored}, so the commit would lack that code: "
+            "change .gitignore, or delete those files if a command makes them."
+        )
+    if nested:
+        gaps.append(
+            f"{nested} is a repository of its own, so the commit would lack its files: delete its .git."
+        )
+    return gaps
 
 
 def _pm_gaps(loop: Loop, claim: Claim) -> list[str]:
     has_read_feedback = loop.state.revisions.prd and claim.step.feedback_seen and not loop.state.has_conflict
-    written = loop.state.revisions.prd > claim.step.prd_rev or has_read_feedback
-    return [] if written else ["No new revision of the PRD has been committed: call devloop.writeDoc."]
+    if loop.state.revisions.prd > claim.step.prd_rev or has_read_feedback:
+        return []
+    return ["No new revision of the PRD has been committed: call devloop.writeDoc."]
 
 
 def _pm_done(loop: Loop, claim: Claim) -> None:
     """Feedback that changed no page is quoted in the PRD by the host, so that the architect sees it."""
-    state, count = loop.state, claim.step.feedback_seen
+    state = loop.state
+    count = claim.step.feedback_seen
     if count and state.revisions.prd == claim.step.prd_rev:
         later = state.feedback[count:]
         writing.quote_in_prd(loop, "Feedback", state.feedback[:count])
@@ -138,22 +153,23 @@ def _architect_gaps(loop: Loop, _: Claim) -> list[str]:
 
 def _coder_gaps(loop: Loop, claim: Claim) -> list[str]:
     is_first = "coder" not in loop.state.work[claim.step.unit_id or ""].written_by
-    wrote = claim.seen.tree != claim.checkout.tree
-    return [f"No code was written in {claim.checkout.root}."] if is_first and not wrote else []
+    if is_first and claim.reviewed.tree == claim.checkout.tree:
+        return [f"No code was written in {claim.checkout.root}."]
+    return []
 
 
 def _tester_gaps(loop: Loop, claim: Claim) -> list[str]:
     unit_id = claim.step.unit_id or ""
     own = tests_path(loop.state, unit_id).rstrip("/")
     is_first = "tester" not in loop.state.work[unit_id].written_by
-    exists = objects.has_path(change_review.files_of(loop, claim.checkout).place, claim.seen.tree, own)
-    if exists and (claim.seen.tree != claim.checkout.tree or not is_first):
+    exists = objects.has_path(change_review.files_of(loop, claim.checkout).place, claim.reviewed.tree, own)
+    if exists and (claim.reviewed.tree != claim.checkout.tree or not is_first):
         return []
     return [f"No test was written at {own} in {claim.checkout.root}. Files that git ignores do not count."]
 
 
 def _integrator_gaps(loop: Loop, claim: Claim) -> list[str]:
-    if claim.seen.tree != claim.checkout.tree:
+    if claim.reviewed.tree != claim.checkout.tree:
         return []
     return [
         f"Nothing was changed in {claim.checkout.root}. If a command of the loop is itself wrong, "
@@ -161,41 +177,49 @@ def _integrator_gaps(loop: Loop, claim: Claim) -> list[str]:
     ]
 
 
+def _triager_gaps(_loop: Loop, _claim: Claim) -> list[str]:
+    """An accepted triage finishes the step by itself."""
+    return ["No triage has been accepted: call devloop.submitTriage."]
+
+
+def _nothing_follows(_loop: Loop, _claim: Claim) -> None:
+    pass
+
+
 def _unit_step_done(loop: Loop, claim: Claim) -> None:
-    role, unit = claim.step.role, loop.unit(claim.step.unit_id or "")
+    role = claim.step.role
+    unit = loop.unit(claim.step.unit_id or "")
     work = loop.state.work[unit.id]
-    work.needs = [each for each in work.needs if each != role]
+    work.needs = [needed for needed in work.needs if needed != role]
     work.credit(role)
     if role == "tester":
         test_records.forget_tests(loop, [unit.id])
         work.proves_nothing = None
-    elif claim.seen.changed and loop.state.commands.setup:
+    elif claim.reviewed.changed and loop.state.commands.setup:
         claim.checkout.stage = "bare"  # The coder may have added a dependency.
     if claim.dispute and "tester" in work.needs:  # The tester comes next anyway, so this costs nothing.
         work.reason = f"{work.reason or ''} The coder says of the tests: {claim.dispute}".strip()
         loop.move_unit(unit, "testing")
     elif claim.dispute:
-        work.needs, work.reason = ["tester"], f"The coder disputes the tests: {claim.dispute}"
+        work.needs = ["tester"]
+        work.reason = f"The coder disputes the tests: {claim.dispute}"
         unit_testing.fail(loop, unit, work.reason)
     else:
         loop.move_unit(unit, "testing")
 
 
 def _integrator_done(loop: Loop, claim: Claim) -> None:
-    loop.state.needs_scaffold, loop.state.round = False, None
+    loop.state.needs_scaffold = False
+    loop.state.round = None
     claim.checkout.stage = "bare"
 
 
 _ROLES: dict[Role, tuple[Rule, Callable[[Loop, Claim], list[str]], Callable[[Loop, Claim], None]]] = {
     # What it may change, what it must have done, and what follows.
     "pm": ("nothing", _pm_gaps, _pm_done),
-    "architect": ("nothing", _architect_gaps, lambda *_: None),
+    "architect": ("nothing", _architect_gaps, _nothing_follows),
     "coder": ("code", _coder_gaps, _unit_step_done),
     "tester": ("tests", _tester_gaps, _unit_step_done),
     "integrator": ("code", _integrator_gaps, _integrator_done),
-    "bug-triager": (
-        "nothing",
-        lambda *_: ["No triage has been accepted: call devloop.submitTriage."],
-        lambda *_: None,
-    ),
+    "bug-triager": ("nothing", _triager_gaps, _nothing_follows),
 }

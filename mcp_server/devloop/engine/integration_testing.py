@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import sys
-from typing import Literal
 
 from mcp_server.activities import keeper
 from mcp_server.activities.models import Activity
@@ -14,9 +13,9 @@ from mcp_server.devloop import resets
 from mcp_server.devloop.documents import api_reference, spec
 from mcp_server.devloop.engine import change_review, jobs, project_defaults, session, test_runs, worktrees
 from mcp_server.devloop.judge import cases, existing_tests, verdicts
-from mcp_server.devloop.models import CaseFailure, IntegrationResult
+from mcp_server.devloop.models import CaseFailure, Failure, IntegrationResult
 from mcp_server.devloop.state import Job, Round
-from mcp_server.devloop.store import test_records
+from mcp_server.devloop.store import runs, test_records
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.wire import excerpt, map_text, printable
 from mcp_server.workspaces import settings as project_settings
@@ -24,10 +23,6 @@ from mcp_server.workspaces import settings as project_settings
 SERVICE = "the service starts"
 REGRESSION = ""
 CHECK = ":check"
-
-
-def run_folder(run_id: str) -> str:
-    return f"integration/runs/{run_id}"
 
 
 def integrate(loop: Loop) -> bool:
@@ -53,19 +48,26 @@ def _begin(loop: Loop) -> bool:
         change_review.settle(loop, state.root)
     if state.root.stage != "ready" and not worktrees.set_up(loop, state.root):
         return False
-    if state.root.stage == "ready":
-        if (moved := worktrees.prepare_fresh(loop)) is not None:
-            return moved
-        suites = [unit.id for unit in loop.units.units]
-        if state.commands.regression:
-            suites.append(REGRESSION)
-        if test_runs.is_check_due(loop):
-            suites.append(CHECK)
-        run_id = test_runs.new_run_id(loop, "run-int", "integration/runs")
-        state.round = Round(run_id=run_id, started_at=clock.now(), suites=suites)
-        loop.write(f"{run_folder(run_id)}/tests.log", "")
-        loop.log("l2_started", f"Every unit has passed. {run_id} begins.", run_folder(run_id))
+    if state.root.stage != "ready":  # Its set-up failed, and a person has been asked.
+        return True
+    moved = worktrees.prepare_fresh(loop)
+    if moved is not None:
+        return moved
+    _open_round(loop)
     return True
+
+
+def _open_round(loop: Loop) -> None:
+    suites = [unit.id for unit in loop.units.units]
+    if loop.state.commands.regression:
+        suites.append(REGRESSION)
+    if test_runs.is_check_due(loop):
+        suites.append(CHECK)
+    run_id = test_runs.new_run_id(loop, "run-int", "integration/runs")
+    loop.state.round = Round(run_id=run_id, started_at=clock.now(), suites=suites)
+    folder = runs.integration_folder(run_id)
+    loop.write(f"{folder}/tests.log", "")
+    loop.log("l2_started", f"Every unit has passed. {run_id} begins.", folder)
 
 
 def _is_check_in_doubt(loop: Loop) -> bool:
@@ -95,15 +97,21 @@ def _lacks_a_command(loop: Loop) -> bool:
     return state.needs_baseline
 
 
+def _after_tests(loop: Loop, current: Round) -> None:
+    state = loop.state
+    is_called = state.spec_units or state.commands.acceptance
+    serves = state.commands.serve or (state.project_service and is_called)
+    if current.failures or not (serves or state.commands.acceptance):
+        _conclude(loop, current, "tests.log")
+    elif serves:
+        current.stage = "serve"
+    else:
+        current.stage = "acceptance"
+
+
 def _rerun_tests(loop: Loop, current: Round) -> bool:
     if not current.suites:
-        state = loop.state
-        is_called = state.spec_units or state.commands.acceptance
-        serves = state.commands.serve or (state.project_service and is_called)
-        if current.failures or not (serves or state.commands.acceptance):
-            _conclude(loop, current, "tests.log")
-        else:
-            current.stage = "serve" if serves else "acceptance"
+        _after_tests(loop, current)
         return True
     suite = current.suites[0]
     checkout = worktrees.under_test(loop)
@@ -118,10 +126,10 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
     if judged is None:
         return False
     current.suites.pop(0)
-    log = f"{run_folder(current.run_id)}/tests.log"
+    log = f"{runs.integration_folder(current.run_id)}/tests.log"
     heading = suite.removeprefix(":") or "regression"
     loop.append(log, f"== {heading} ==\n{judged.run.log[-20_000:].rstrip()}\n")
-    known = {failure.case for failure in current.failures}
+    failed_already = {failure.case for failure in current.failures}
     current.failures += [
         CaseFailure(
             case=failure.test,
@@ -132,14 +140,17 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
             problem=failure.hint,
         )
         for failure in judged.failures[: test_records.MOST_PER_RUN]
-        if failure.test not in known
+        if failure.test not in failed_already
     ]
     return True
 
 
 def _serve(loop: Loop, current: Round) -> bool:
-    checkout, limits = worktrees.under_test(loop), loop.settings
-    project_service = None if loop.state.commands.serve else loop.state.project_service
+    checkout = worktrees.under_test(loop)
+    limits = loop.settings
+    project_service = None
+    if not loop.state.commands.serve:
+        project_service = loop.state.project_service
     if current.service is None:
         seconds = limits.serve_timeout_seconds + limits.test_timeout_seconds
         current.service = jobs.new(loop, "serve", loop.state.commands.serve or "false", seconds)
@@ -150,7 +161,7 @@ def _serve(loop: Loop, current: Round) -> bool:
     if not jobs.await_services(loop, checkout, job):
         return False
     if job.service_problem:
-        current.failures = [_whole(SERVICE, job.service_problem)]
+        current.failures = [_failure_outside_a_case(SERVICE, job.service_problem)]
         current.stage = "stopping"
         return True
     if project_service:
@@ -160,7 +171,7 @@ def _serve(loop: Loop, current: Round) -> bool:
     service = jobs.observe(loop, checkout, job)
     if checkout.job or service.readiness == "ready":
         return _run_cases(loop, current, service)
-    if service.state in ("stopping", "stopped") or jobs.was_cut_short(service):
+    if _was_interrupted(service):
         return _start_over(loop, service)
     if not service.is_live:
         why = jobs.ending(current.service, service) or "the command exited with 0"
@@ -168,100 +179,112 @@ def _serve(loop: Loop, current: Round) -> bool:
         why = f"nothing listened on $PORT within {limits.serve_timeout_seconds:g} s"
     else:
         return False
-    current.failures, current.stage = [_whole(SERVICE, f"serveCommand did not serve: {why}")], "stopping"
+    current.failures = [_failure_outside_a_case(SERVICE, f"serveCommand did not serve: {why}")]
+    current.stage = "stopping"
     return True
+
+
+def _was_interrupted(service: Activity) -> bool:
+    return service.state in ("stopping", "stopped") or jobs.was_cut_short(service)
 
 
 def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
-    after_cases: Literal["acceptance", "stopping"] = (
-        "acceptance" if loop.state.commands.acceptance else "stopping"
-    )
-    if not loop.state.spec_units:
-        current.started, current.stage = True, after_cases
-        return True
-
-    def make() -> Job:
-        limits = loop.settings
-        job = jobs.new(loop, "cases", "", limits.test_timeout_seconds)
-        arguments = (
-            loop.folder / spec.PATH,
-            service.ports[0],
-            limits.request_timeout_seconds,
-            jobs.report_path(loop, job),
-            *(
-                (loop.folder / api_reference.PATH, keeper.ROOT, *filter(os.path.isabs, sys.path))
-                if loop.state.openapi
-                else ()
-            ),
-        )
-        job.command = shlex.join([sys.executable, "-IXutf8", cases.__file__, *map(str, arguments)])
-        return job
-
-    ended = jobs.drive(loop, worktrees.under_test(loop), make)
-    if ended is None:
-        return False
-    job, activity = ended
-    report = None if jobs.ending(job, activity) else read_text(jobs.report_path(loop, job))
-    jobs.discard(loop, job)
-    if report is None:
-        current.failures = [
-            _whole("the cases finish", f"The cases did not finish: {jobs.ending(job, activity)}")
-        ]
+    if loop.state.spec_units:
+        ended = jobs.drive(loop, worktrees.under_test(loop), lambda: _job_for_cases(loop, service))
+        if ended is None:
+            return False
+        job, activity = ended
+        current.failures = _failures_of_cases(loop, job, activity)
+        if current.failures and _was_interrupted(service):
+            return _start_over(loop, service)
+        loop.write(f"{runs.integration_folder(current.run_id)}/cases.log", jobs.log(loop, activity))
+    current.started = True
+    if loop.state.commands.acceptance and not current.failures:
+        current.stage = "acceptance"
     else:
-        conceal = loop.secrets.hide
-        found = map_text(json.loads(report), lambda text: printable(conceal(text)))
-        current.failures = [CaseFailure(**failure, stderr_excerpt="") for failure in found]
-    if current.failures and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):
-        return _start_over(loop, service)
-    loop.write(f"{run_folder(current.run_id)}/cases.log", jobs.log(loop, activity))
-    current.started, current.stage = True, "stopping" if current.failures else after_cases
+        current.stage = "stopping"
     return True
 
 
-def _run_acceptance(loop: Loop, current: Round) -> bool:
-    """The user's own suite is judged by its exit code, and by its JUnit report if it writes one."""
-    checkout = worktrees.under_test(loop)
-    service = current.service and jobs.observe(loop, checkout, current.service)
+def _job_for_cases(loop: Loop, service: Activity) -> Job:
+    limits = loop.settings
+    job = jobs.new(loop, "cases", "", limits.test_timeout_seconds)
+    arguments = [
+        loop.folder / spec.PATH,
+        service.ports[0],
+        limits.request_timeout_seconds,
+        jobs.report_path(loop, job),
+    ]
+    if loop.state.openapi:
+        # The script runs isolated (-I), so it is told where Moorage and its libraries are.
+        import_path = [path for path in sys.path if os.path.isabs(path)]
+        arguments += [loop.folder / api_reference.PATH, keeper.ROOT, *import_path]
+    job.command = shlex.join([sys.executable, "-IXutf8", cases.__file__, *map(str, arguments)])
+    return job
 
-    def make() -> Job:
+
+def _failures_of_cases(loop: Loop, job: Job, activity: Activity) -> list[CaseFailure]:
+    ending = jobs.ending(job, activity)
+    report = None
+    if not ending:
+        report = read_text(jobs.report_path(loop, job))
+    jobs.discard(loop, job)
+    if report is None:
+        return [_failure_outside_a_case("the cases finish", f"The cases did not finish: {ending}")]
+    conceal = loop.secrets.hide
+    reported = map_text(json.loads(report), lambda text: printable(conceal(text)))
+    return [CaseFailure(**failure, stderr_excerpt="") for failure in reported]
+
+
+def _run_acceptance(loop: Loop, current: Round) -> bool:
+    checkout = worktrees.under_test(loop)
+    service = None
+    if current.service:
+        service = jobs.observe(loop, checkout, current.service)
+
+    def make_job() -> Job:
         checkout.littered = True
-        job = jobs.new(
-            loop, "acceptance", loop.state.commands.acceptance or "false", loop.settings.test_timeout_seconds
-        )
-        job.env = {"BASE_URL": f"http://127.0.0.1:{service.ports[0]}"} if service and service.ports else {}
+        command = loop.state.commands.acceptance or "false"
+        job = jobs.new(loop, "acceptance", command, loop.settings.test_timeout_seconds)
         if service:
             job.needs = []  # They are up for as long as the service is.
+        if service and service.ports:
+            job.env = {"BASE_URL": f"http://127.0.0.1:{service.ports[0]}"}
         return job
 
-    if (ended := jobs.drive(loop, checkout, make)) is None:
+    ended = jobs.drive(loop, checkout, make_job)
+    if ended is None:
         return False
     run = jobs.harvest(loop, *ended)
-    failures = (
-        verdicts.of_unit(run, ())
-        if run.outcomes
-        else [verdicts.whole_run(run.ending, run.log)]
-        if run.ending
-        else []
-    )
-    if failures and service and (service.state in ("stopping", "stopped") or jobs.was_cut_short(service)):
+    failures = _failures_of_acceptance(run)
+    if failures and service and _was_interrupted(service):
         return _start_over(loop, service)
-    loop.write(f"{run_folder(current.run_id)}/acceptance.log", run.log)
+    loop.write(f"{runs.integration_folder(current.run_id)}/acceptance.log", run.log)
     current.failures = [
-        _whole(f"acceptance: {each.test}", f"{each.hint}\n{each.stack[-1500:]}")
-        for each in failures[: test_records.MOST_PER_RUN]
+        _failure_outside_a_case(f"acceptance: {failure.test}", f"{failure.hint}\n{failure.stack[-1500:]}")
+        for failure in failures[: test_records.MOST_PER_RUN]
     ]
     if service:
         current.stage = "stopping"
-    elif change_review.must_repeat(
-        loop, loop.state.root, change_review.sweep(loop, checkout), "acceptanceCommand"
-    ):
+        return True
+    swept = change_review.sweep(loop, checkout)
+    if change_review.must_repeat(loop, loop.state.root, swept, "acceptanceCommand"):
         resets.reopen(loop, "L2 was interrupted")
     else:
         _conclude(loop, current, "acceptance.log")
     return True
 
 
-def _whole(case: str, problem: str) -> CaseFailure:
+def _failures_of_acceptance(run: verdicts.Run) -> list[Failure]:
+    """The user's own suite is judged by its exit code, and by its JUnit report if it writes one."""
+    if run.outcomes:
+        return verdicts.of_unit(run, ())
+    if run.ending:
+        return [verdicts.whole_run(run.ending, run.log)]
+    return []
+
+
+def _failure_outside_a_case(case: str, problem: str) -> CaseFailure:
     return CaseFailure(
         case=case, failed_step=0, got="no answer", involves=[], stderr_excerpt="", problem=problem
     )
@@ -282,7 +305,7 @@ def _stop(loop: Loop, current: Round) -> bool:
     if not jobs.stop(loop, current.service):
         return False
     log = jobs.log(loop, jobs.observe(loop, checkout, current.service))
-    loop.write(f"{run_folder(current.run_id)}/service.log", log)
+    loop.write(f"{runs.integration_folder(current.run_id)}/service.log", log)
     for failure in current.failures:
         failure.stderr_excerpt = log[-1500:]
     swept = change_review.sweep(loop, checkout)
@@ -294,15 +317,12 @@ def _stop(loop: Loop, current: Round) -> bool:
 
 
 def _conclude(loop: Loop, current: Round, log: str) -> None:
-    state, folder, was_fresh = loop.state, run_folder(current.run_id), bool(loop.state.fresh)
+    state = loop.state
+    folder = runs.integration_folder(current.run_id)
+    was_fresh = state.fresh is not None
     worktrees.remove_fresh(loop)
-    extras = worktrees.uncommitted_extras(loop) if was_fresh and current.failures else []
-    if lacked := excerpt(
-        ", ".join(path for path in extras if not re.search(r"(__pycache__|_cache)/$", path)), 500
-    ):
-        current.failures[
-            0
-        ].problem += f" (It ran in a fresh checkout. Not committed, so not copied there: {lacked})"
+    if was_fresh and current.failures:
+        _mention_uncommitted_files(loop, current.failures[0])
     result = IntegrationResult(
         run_id=current.run_id,
         ok=not current.failures,
@@ -313,25 +333,44 @@ def _conclude(loop: Loop, current: Round, log: str) -> None:
     )
     loop.write(f"{folder}/result.json", result)
     if result.ok:
-        loop.log("l2_passed", f"{current.run_id} passed at {state.root.head[:12]}.", folder)
-        test_records.verify(loop, current.run_id)
-        change_review.files_of(loop, state.root).point(state.root.branch, state.root.head)
-        state.round, state.flaked = None, False
-        state.shipped = state.root.trusted = True
-        state.shipped_commits = list(dict.fromkeys([*state.shipped_commits, state.root.head]))[-2:]
-        return
+        _ship(loop, current)
+    else:
+        _ask_for_remedy(loop, current)
+
+
+def _mention_uncommitted_files(loop: Loop, failure: CaseFailure) -> None:
+    extras = [
+        path for path in worktrees.uncommitted_extras(loop) if not re.search(r"(__pycache__|_cache)/$", path)
+    ]
+    if extras:
+        lacked = excerpt(", ".join(extras), 500)
+        failure.problem += f" (It ran in a fresh checkout. Not committed, so not copied there: {lacked})"
+
+
+def _ship(loop: Loop, current: Round) -> None:
+    state = loop.state
+    root = state.root
+    loop.log(
+        "l2_passed", f"{current.run_id} passed at {root.head[:12]}.", runs.integration_folder(current.run_id)
+    )
+    test_records.verify(loop, current.run_id)
+    change_review.files_of(loop, root).point(root.branch, root.head)
+    state.round = None
+    state.flaked = False
+    state.shipped = True
+    root.trusted = True  # From here on it is in a person's hands.
+    state.shipped_commits = list(dict.fromkeys([*state.shipped_commits, root.head]))[-2:]
+
+
+def _ask_for_remedy(loop: Loop, current: Round) -> None:
+    folder = runs.integration_folder(current.run_id)
     first = f"{current.failures[0].case}: {current.failures[0].problem}"
     loop.log("l2_failed", f"{len(current.failures)} failed in {current.run_id}. {first}", folder)
     test_records.report_cases(loop, current.run_id, current.failures)
-    current.stage = "wiring" if current.stage == "stopping" and not current.started else "triage"
+    never_served = current.stage == "stopping" and not current.started
+    current.stage = "wiring" if never_served else "triage"
     current.failures = []  # They are in the result now.
     if loop.units.l2_rounds < loop.units.l2_budget:
         loop.units.l2_rounds += 1
     else:
         loop.escalate("l2_budget", f"L2 still fails after {loop.units.l2_rounds} rounds of fixes. {first}")
-
-
-def result_of(loop: Loop, run_id: str) -> IntegrationResult:
-    result = loop.load(f"{run_folder(run_id)}/result.json", IntegrationResult)
-    assert result, "a round gets its remedy only after its result"
-    return result

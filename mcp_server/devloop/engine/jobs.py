@@ -46,7 +46,8 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
     job.command = existing_tests.fill(template, values)
     if loop.state.check and kind in ("test", "regression", "check", "serve", "acceptance"):
         job.needs = list(loop.state.check.services)
-    if (setup := loop.state.commands.setup) and template and kind != "setup" and is_set_up_by_each_job(loop):
+    setup = loop.state.commands.setup
+    if setup and template and kind != "setup" and is_set_up_by_each_job(loop):
         job.command = f"(\n{setup}\n) || exit\n{job.command}"
     return job
 
@@ -63,16 +64,17 @@ def new_check(loop: Loop, kind: JobKind, check: steps.Step) -> Job:
 
 
 def is_set_up_by_each_job(loop: Loop) -> bool:
-    return environments.keeps_no_files(
-        loop.host, environments.choose(loop.host, loop.state.project_id, loop.state.environment)
-    )
+    chosen = environments.choose(loop.host, loop.state.project_id, loop.state.environment)
+    return environments.keeps_no_files(loop.host, chosen)
 
 
 def _environment_of(loop: Loop, job: Job) -> str:
     """What calls the service runs here, where its port is. Of those, only the cases are Moorage's own code."""
     if job.kind == "cases":
         return environments.LOCAL
-    asked = environments.LOCAL if "BASE_URL" in job.env else job.environment or loop.state.environment
+    asked = job.environment or loop.state.environment
+    if "BASE_URL" in job.env:
+        asked = environments.LOCAL
     return environments.choose(loop.host, loop.state.project_id, asked) or environments.LOCAL
 
 
@@ -102,7 +104,8 @@ def await_services(loop: Loop, checkout: Checkout, job: Job) -> bool:
     if has_time and not all(running.is_settled(loop.host, view) for view in views):
         return False
     views = [running.as_it_is_now(loop.host, view) for view in views]
-    if failure := steps.failure_of_services(views):
+    failure = steps.failure_of_services(views)
+    if failure:
         job.service_problem = failure.what
         # The job is then judged by the activity of the service that failed.
         job.activity_id = next(view.activity.id for view in views if view.problem)
@@ -111,54 +114,71 @@ def await_services(loop: Loop, checkout: Checkout, job: Job) -> bool:
 
 def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
     """The job's activity, started if need be. The job must be in the loop's state already."""
-    if job.activity_id is None:
-        where = _environment_of(loop, job)
-        if job.kind not in ("setup", "cases") and where == environments.LOCAL and checkout.workspace_id:
-            workspace = workspaces.get(loop.host.db, checkout.workspace_id)
-            if problem := environment.foreign_code_problem(
-                loop.host, workspace, job.command, loop.host.environment
-            ):
-                raise MoorageError(
-                    "INVALID_STATE",
-                    problem,
-                    f"Change a command with `moorage loop resolve {loop.id} retry --setup COMMAND`, or --test.",
-                )
-        loop.save()
-        (scratch(loop, job) / "data").mkdir(parents=True, exist_ok=True)
-        started = session.call(
-            loop,
-            "activity.start",
-            scratch(loop, job),
-            operationId=job.id,
-            environment=where,
-            command=job.command,
-            name=" ".join(filter(None, (loop.id, job.kind, job.unit_id))),
-            workspaceId=checkout.workspace_id,
-            timeoutSeconds=job.timeout,
-            allocatePort=job.kind == "serve",
-            env={
-                "DEVLOOP_JUNIT": str(report_path(loop, job)),
-                "DEVLOOP_DATA": str(scratch(loop, job) / "data"),
-                "PYTHONDONTWRITEBYTECODE": "1",
-                "PYTHONUNBUFFERED": "1",
-                **job.env,
-            },
-        )
-        job.activity_id = started["activity"]["id"]
-        job.started_at = started["activity"]["startedAt"]
-    activity = registry.get(loop.host, job.activity_id)
+    activity_id = job.activity_id or _start(loop, checkout, job)
+    activity = registry.get(loop.host, activity_id)
     # A daemon that a finished command left, such as Gradle's, would go on writing in the worktree.
     left_a_daemon = job.kind != "serve" and activity.state == "running" and activity.command_exit
-    return (
-        control.stop(loop.host, activity.id, 2 if left_a_daemon else 0)
-        if left_a_daemon or activity.state == "unknown"
-        else activity
+    if left_a_daemon:
+        return control.stop(loop.host, activity.id, 2)
+    if activity.state == "unknown":
+        return control.stop(loop.host, activity.id, 0)
+    return activity
+
+
+def _start(loop: Loop, checkout: Checkout, job: Job) -> str:
+    """Returns the id of its activity."""
+    where = _environment_of(loop, job)
+    if job.kind not in ("setup", "cases") and where == environments.LOCAL:
+        _refuse_foreign_code(loop, checkout, job)
+    loop.save()  # The job's id is its operationId, so after a crash it is not started twice.
+    data_folder = scratch(loop, job) / "data"
+    data_folder.mkdir(parents=True, exist_ok=True)
+    name = f"{loop.id} {job.kind}"
+    if job.unit_id:
+        name += f" {job.unit_id}"
+    started = session.call(
+        loop,
+        "activity.start",
+        scratch(loop, job),
+        operationId=job.id,
+        environment=where,
+        command=job.command,
+        name=name,
+        workspaceId=checkout.workspace_id,
+        timeoutSeconds=job.timeout,
+        allocatePort=job.kind == "serve",
+        env={
+            "DEVLOOP_JUNIT": str(report_path(loop, job)),
+            "DEVLOOP_DATA": str(data_folder),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+            **job.env,
+        },
     )
+    activity_id: str = started["activity"]["id"]
+    job.activity_id = activity_id
+    job.started_at = started["activity"]["startedAt"]
+    return activity_id
 
 
-def drive(loop: Loop, checkout: Checkout, make: Callable[[], Job]) -> tuple[Job, Activity] | None:
+def _refuse_foreign_code(loop: Loop, checkout: Checkout, job: Job) -> None:
+    if not checkout.workspace_id:
+        return
+    workspace = workspaces.get(loop.host.db, checkout.workspace_id)
+    problem = environment.foreign_code_problem(loop.host, workspace, job.command, loop.host.environment)
+    if problem:
+        raise MoorageError(
+            "INVALID_STATE",
+            problem,
+            f"Change a command with `moorage loop resolve {loop.id} retry --setup COMMAND`, or --test.",
+        )
+
+
+def drive(loop: Loop, checkout: Checkout, make_job: Callable[[], Job]) -> tuple[Job, Activity] | None:
     """Start the checkout's job, or look in on it. Gives it once it has ended by itself or timed out."""
-    job = checkout.job = checkout.job or make()
+    if checkout.job is None:
+        checkout.job = make_job()
+    job = checkout.job
     if not await_services(loop, checkout, job):
         return None
     if not job.service_problem and observe(loop, checkout, job).is_live:
@@ -196,7 +216,9 @@ def ending(job: Job, activity: Activity) -> str | None:
     verdict = verdicts.of(activity)
     if verdict.outcome == "timed-out":
         return f"the command did not end within {job.timeout:g} s"
-    return None if verdict.outcome == "passed" or activity.exit is None else f"the command {verdict.how}"
+    if verdict.outcome == "passed" or activity.exit is None:
+        return None
+    return f"the command {verdict.how}"
 
 
 def log(loop: Loop, activity: Activity) -> str:
@@ -204,15 +226,18 @@ def log(loop: Loop, activity: Activity) -> str:
 
 
 def duration_ms(activity: Activity) -> int:
-    ended = datetime.fromisoformat(activity.exit.observed_at if activity.exit else activity.observed_at)
-    return max(round((ended - datetime.fromisoformat(activity.started_at)).total_seconds() * 1000), 0)
+    ended_at = activity.exit.observed_at if activity.exit else activity.observed_at
+    duration = datetime.fromisoformat(ended_at) - datetime.fromisoformat(activity.started_at)
+    return max(round(duration.total_seconds() * 1000), 0)
 
 
 def harvest(loop: Loop, job: Job, activity: Activity) -> Run:
+    outcomes = None
+    unreadable = ""
     try:
-        outcomes, unreadable = junit.read(report_path(loop, job), loop.secrets.hide), ""
+        outcomes = junit.read(report_path(loop, job), loop.secrets.hide)
     except junit.Unreadable as problem:
-        outcomes, unreadable = None, str(problem)
+        unreadable = str(problem)
     discard(loop, job)
     return Run(ending(job, activity), outcomes, unreadable, log(loop, activity))
 
@@ -239,7 +264,8 @@ def _stop_activity(loop: Loop, activity_id: str) -> bool:
 
 
 def stop_cancelled(loop: Loop) -> bool:
-    for job in [job for job in loop.state.cancelled if stop(loop, job)]:
+    stopped = [job for job in loop.state.cancelled if stop(loop, job)]
+    for job in stopped:
         loop.state.cancelled.remove(job)
         discard(loop, job)
     return not loop.state.cancelled

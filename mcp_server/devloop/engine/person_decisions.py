@@ -7,13 +7,13 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
 from mcp_server.devloop.arguments import ResolveArguments
 from mcp_server.devloop.documents import spec
-from mcp_server.devloop.engine import creation, integration_testing, session, triage, worktrees
+from mcp_server.devloop.engine import creation, session, triage, worktrees
 from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.models import Bug, Triage
+from mcp_server.devloop.questions import answers_to
 from mcp_server.devloop.rules import BUG_MOVES
 from mcp_server.devloop.state import Escalation
-from mcp_server.devloop.status import answers_to
-from mcp_server.devloop.store import progress, test_records
+from mcp_server.devloop.store import progress, runs, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.workspaces.checking import test_files
 
@@ -24,29 +24,33 @@ def lacking(action: str, what: str) -> MoorageError:
 
 def resolve(loop: Loop, args: ResolveArguments) -> str:
     """New commands may come with any action."""
-    changed = _set_commands(loop, args)
-    if args.action == "setCommands" and not changed:
+    done = _set_commands(loop, args)
+    if args.action != "setCommands":
+        act = _ACTIONS.get(args.action, _answer)
+        done = f"{done} {act(loop, args)}".strip()
+    elif not done:
         raise lacking("setCommands", "a command")
-    done = (
-        changed
-        if args.action == "setCommands"
-        else f"{changed} {_ACTIONS.get(args.action, _answer)(loop, args)}"
-    )
-    loop.log("human_decision", f"{args.action}: {done.strip()}", by="human")
-    return done.strip()
+    loop.log("human_decision", f"{args.action}: {done}", by="human")
+    return done
+
+
+def _given_commands(args: ResolveArguments) -> dict[str, str | None]:
+    """By name. None is a command to remove."""
+    given = {}
+    for name in ("test", "serve", "setup", "regression", "acceptance"):
+        command = getattr(args, f"{name}_command")
+        if command is not None:
+            given[name] = creation.unless_blank(command)
+    return given
 
 
 def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     """An empty command removes it. The regression command is then the default one."""
     state = loop.state
-    given = {
-        name: creation.optional(command)
-        for name in ("test", "serve", "setup", "regression", "acceptance")
-        if (command := getattr(args, f"{name}_command")) is not None
-    }
+    given = _given_commands(args)
     if not given:
         return ""
-    if not given.get("test", True):
+    if "test" in given and not given["test"]:
         raise lacking("A loop", "a test command")
     before = state.commands
     _complete_regression(loop, given)
@@ -90,20 +94,24 @@ def _complete_regression(loop: Loop, given: dict[str, str | None]) -> None:
 
 
 def _answer(loop: Loop, args: ResolveArguments) -> str:
-    state = loop.state
-    asked = [each for each in state.escalations if args.escalation_id in (None, each.id)]
-    fitting = [each for each in asked if args.action in (answer.action for answer in answers_to(loop, each))]
-    if not fitting:
-        accepted = ", ".join(answer.action for answer in answers_to(loop, asked[0])) if asked else ""
-        raise MoorageError(
-            "INVALID_STATE",
-            f"The open question ({asked[0].kind}) takes: {accepted}."
-            if asked
-            else "No such question is open.",
-            "See `moorage loop status`.",
-        )
-    state.escalations.remove(fitting[0])
-    return _ANSWERS[args.action](loop, Reply(fitting[0], args.text))
+    escalation = _escalation_answered_by(loop, args)
+    loop.state.escalations.remove(escalation)
+    return _ANSWERS[args.action](loop, Reply(escalation, args.text))
+
+
+def _escalation_answered_by(loop: Loop, args: ResolveArguments) -> Escalation:
+    """The first that takes this action, unless the person has named one."""
+    meant = [
+        escalation for escalation in loop.state.escalations if args.escalation_id in (None, escalation.id)
+    ]
+    for escalation in meant:
+        if any(answer.action == args.action for answer in answers_to(loop, escalation)):
+            return escalation
+    message = "No such question is open."
+    if meant:
+        accepted = ", ".join(answer.action for answer in answers_to(loop, meant[0]))
+        message = f"The open question ({meant[0].kind}) takes: {accepted}."
+    raise MoorageError("INVALID_STATE", message, "See `moorage loop status`.")
 
 
 class Reply(NamedTuple):
@@ -115,7 +123,10 @@ def _retry(loop: Loop, reply: Reply) -> str:
     unit = next((unit for unit in loop.units.units if unit.id == reply.to.unit_id), None)
     if unit and unit.status == "blocked":
         work = loop.state.work[unit.id]
-        work.advice = "\n".join(filter(None, (work.advice, reply.text))) or None
+        if work.advice and reply.text:
+            work.advice += f"\n{reply.text}"
+        elif reply.text:
+            work.advice = reply.text
         resets.rework(loop, unit, [], work.reason or "A person gave it more retries.")
         return f"{unit.id} has {unit.retry_budget} more retries."
     if reply.to.kind == "l2_budget":
@@ -126,14 +137,17 @@ def _retry(loop: Loop, reply: Reply) -> str:
 
 def _adopt(loop: Loop, reply: Reply) -> str:
     work = loop.state.work.get(reply.to.unit_id or "")
-    checkout = work.checkout if work and work.checkout else loop.state.root
+    checkout = loop.state.root
+    if work and work.checkout:
+        checkout = work.checkout
     checkout.trusted = True
     if work and reply.to.kind == "retry_budget":
         work.needs = []
         test_records.forget_tests(loop, [reply.to.unit_id or ""])
     elif not work:
         resets.reopen(loop, "a person changed the worktree")
-        checkout.stage = "bare" if checkout.stage == "ready" else checkout.stage
+        if checkout.stage == "ready":
+            checkout.stage = "bare"
     _retry(loop, reply)
     return f"What {checkout.root} now holds is taken as it is, and will be tested."
 
@@ -145,11 +159,12 @@ def _give_feedback(loop: Loop, reply: Reply) -> str:
     return "The PRD is reopened with your answer."
 
 
-def _apply(loop: Loop, _: Reply) -> str:
+def _apply(loop: Loop, _reply: Reply) -> str:
     assert loop.state.round, "this answer is offered only while the round stands"
-    stored = loop.load(f"{integration_testing.run_folder(loop.state.round.run_id)}/triage.json", Triage)
+    stored = loop.load(f"{runs.integration_folder(loop.state.round.run_id)}/triage.json", Triage)
     assert stored, "a triage is stored before it is escalated"
-    return triage.apply(loop, stored)[1]
+    _, detail = triage.apply(loop, stored)
+    return detail
 
 
 def _resume(loop: Loop, *, afresh: bool = False) -> str:
@@ -172,12 +187,13 @@ _ANSWERS: dict[str, Callable[[Loop, Reply], str]] = {
 
 
 def _raise_budget(loop: Loop, args: ResolveArguments) -> str:
-    project, state = loop.project, loop.state
+    project = loop.project
+    state = loop.state
     if not args.token_budget or args.token_budget <= project.token_used:
         raise lacking("raiseBudget", f"a tokenBudget above the {project.token_used:,} already used")
     project.token_budget = args.token_budget
-    state.escalations = [each for each in state.escalations if each.kind != "token_budget"]
-    if not any(each.kind == "paused" for each in state.escalations):
+    state.escalations = [escalation for escalation in state.escalations if escalation.kind != "token_budget"]
+    if not any(escalation.kind == "paused" for escalation in state.escalations):
         _resume(loop)
     return f"The budget is {project.token_budget:,} tokens."
 
@@ -191,9 +207,10 @@ def _named_bug(loop: Loop, args: ResolveArguments) -> Bug:
 def _file_bug(loop: Loop, args: ResolveArguments) -> str:
     if not args.text:
         raise lacking("fileBug", "text")
-    only = [unit.id for unit in loop.units.units] if len(loop.units.units) == 1 else []
-    units = [loop.unit(each).id for each in args.units or only]
-    bug = test_records.file_bug(loop, "human", args.text, units, args.severity)
+    unit_ids = [loop.unit(unit_id).id for unit_id in args.units or ()]  # This refuses an unknown id.
+    if not unit_ids and len(loop.units.units) == 1:
+        unit_ids = [loop.units.units[0].id]
+    bug = test_records.file_bug(loop, "human", args.text, unit_ids, args.severity)
     return f"Filed {bug.id}. {_have_fixed(loop, bug)}"
 
 
@@ -215,7 +232,9 @@ def _have_fixed(loop: Loop, bug: Bug, note: str = "") -> str:
     resets.reopen(loop, "a person reported a bug")
     for unit in units:
         loop.state.work[unit.id].advice = report
-        loop.state.escalations = [each for each in loop.state.escalations if each.unit_id != unit.id]
+        loop.state.escalations = [
+            escalation for escalation in loop.state.escalations if escalation.unit_id != unit.id
+        ]
         resets.rework(loop, unit, ["coder", "tester"], "A person reported a bug.")
     return f"It goes to {', '.join(unit.id for unit in units)}."
 
@@ -228,20 +247,23 @@ def _withdraw_feedback(loop: Loop, _: ResolveArguments) -> str:
             "No feedback is waiting: the PRD has taken it in.",
             "Give feedback that reverses it.",
         )
-    count, state.feedback = len(state.feedback), []
+    count = len(state.feedback)
+    state.feedback = []
     for step in [step for step in state.steps if step.role == "pm" and state.revisions.prd]:
         progress.withdraw(loop, step, "its feedback was withdrawn")
     if not any(step.paused for step in state.steps):
-        state.escalations = [each for each in state.escalations if each.kind != "paused"]
+        state.escalations = [escalation for escalation in state.escalations if escalation.kind != "paused"]
     if state.has_conflict:
         loop.escalate("prd_conflict", "The PRD still marks a conflict, and its answer was withdrawn.")
-    return f"Withdrew {count} piece{'s' * (count > 1)} of feedback."
+    pieces = "pieces" if count > 1 else "piece"
+    return f"Withdrew {count} {pieces} of feedback."
 
 
 def _close_bug(loop: Loop, args: ResolveArguments) -> str:
-    known, bug = test_records.current_bugs(loop), _named_bug(loop, args)
+    bug = _named_bug(loop, args)
+    bugs = test_records.current_bugs(loop)
     status = "duplicate" if args.duplicate_of else args.bug_status
-    if status == "duplicate" and (args.duplicate_of not in known or args.duplicate_of == bug.id):
+    if status == "duplicate" and (args.duplicate_of not in bugs or args.duplicate_of == bug.id):
         raise lacking("A duplicate", "duplicateOf, the id of another bug")
     if status not in BUG_MOVES[bug.status]:
         raise MoorageError("INVALID_STATE", f"{bug.id} is {bug.status} already.", "Nothing needs doing.")
@@ -259,9 +281,13 @@ def _accept(loop: Loop, _: ResolveArguments) -> str:
         worktrees.drop_merged_branch(loop, f"{root.branch}-{unit.id}")
     if worktrees.clean_up(loop, root):
         root.root = None
-    kept = f" Its worktree stays: {root.root}" if root.root else ""
     loop.move("shipped-final", "human")
-    return f"The loop is final. {root.branch} is yours to merge, or to land with `moorage loop land {loop.id}`.{kept}"
+    done = (
+        f"The loop is final. {root.branch} is yours to merge, or to land with `moorage loop land {loop.id}`."
+    )
+    if root.root:
+        done += f" Its worktree stays: {root.root}"
+    return done
 
 
 def _abandon(loop: Loop, _: ResolveArguments) -> str:

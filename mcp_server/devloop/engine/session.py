@@ -13,8 +13,11 @@ from mcp_server.host.records import journal, sessions, workspaces
 from mcp_server.host.records.sessions import Session
 
 OPERATIONS = (
-    *("activity.start", "activity.stop"),
-    *("workspace.createWorktree", "workspace.inspectCleanup", "workspace.cleanup"),
+    "activity.start",
+    "activity.stop",
+    "workspace.createWorktree",
+    "workspace.inspectCleanup",
+    "workspace.cleanup",
 )
 """What a loop calls on behalf of whoever creates, drives or steers it."""
 
@@ -44,7 +47,8 @@ def grant_of(loop: Loop) -> Grant:
 
 def caller(loop: Loop) -> Caller:
     worker = loop.host.worker(session_of(loop).id, activity_id=loop.driver)
-    worker.attaches, worker.client_name = False, loop.state.client_name
+    worker.attaches = False
+    worker.client_name = loop.state.client_name
     return worker
 
 
@@ -59,5 +63,9 @@ def repository(loop: Loop) -> Path:
 def started_by(loop: Loop, operation_id: str) -> str | None:
     """The activity that an activity.start began, when a crash came before the loop could store its id."""
     entry = journal.find(loop.host.db, loop.state.session_id, operation_id)
-    activity_id: str | None = entry.data.get("activityId") if entry else None
-    return activity_id if activity_id and activity_store.find(loop.host.db, activity_id) else None
+    if entry is None:
+        return None
+    activity_id: str | None = entry.data.get("activityId")
+    if activity_id and activity_store.find(loop.host.db, activity_id):
+        return activity_id
+    return None

@@ -21,7 +21,8 @@ def free_step(loop: Loop, offer: Offer) -> Step | None:
 
 
 def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step:
-    state, checkout = loop.state, checkout_of(loop, offer.unit_id)
+    state = loop.state
+    checkout = checkout_of(loop, offer.unit_id)
     if checkout.author != offer.role or checkout.trusted:
         change_review.settle(loop, checkout, offer.unit_id)
     checkout.author = offer.role
@@ -35,14 +36,18 @@ def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step
         step.began = time.time() - 0.01  # A file's time comes from a clock that may be a tick behind.
         state.steps.append(step)
     if hosted and step.resume_token == holder:
-        step.holder, step.hosted = holder, True
+        step.holder = holder
+        step.hosted = True
         progress.update(loop, step, status="running", error=None)
         progress.log(loop, step, "agent_resumed", f"{progress.title(step)} goes on.")
         return step
     progress.dismiss(loop, step)
-    step.holder, step.hosted, step.resume_token = holder, hosted, holder if hosted else None
+    step.holder = holder
+    step.hosted = hosted
+    step.resume_token = holder if hosted else None
     if step.role == "architect" or state.feedback:
-        step.prd_rev, step.feedback_seen = state.revisions.prd, len(state.feedback)
+        step.prd_rev = state.revisions.prd
+        step.feedback_seen = len(state.feedback)
     if offer.unit_id:
         unit = loop.unit(offer.unit_id)
         if step.role == "coder":
@@ -80,8 +85,9 @@ def held(call: Call, loop: Loop, step_id: str) -> Step:
 
 def is_role(call: Call) -> bool:
     """Whether the caller is one of a loop's hosted agents."""
-    parent = call.opened and call.opened.parent_session_id
-    return bool(parent and sessions.get(call.db, parent).kind == "loop")
+    if not call.opened or not call.opened.parent_session_id:
+        return False
+    return sessions.get(call.db, call.opened.parent_session_id).kind == "loop"
 
 
 def require_role(call: Call, loop: Loop, role: Role) -> None:

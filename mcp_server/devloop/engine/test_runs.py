@@ -42,9 +42,8 @@ def run(loop: Loop, checkout: Checkout, unit_id: str | None) -> Judged | None:
         return _run(loop, checkout, lambda: jobs.new(loop, "test", state.commands.test, seconds, unit_id))
     if state.is_regression_the_check:
         return _run_check(loop, checkout, "regression")
-    return _run(
-        loop, checkout, lambda: jobs.new(loop, "regression", state.commands.regression or "true", seconds)
-    )
+    command = state.commands.regression or "true"
+    return _run(loop, checkout, lambda: jobs.new(loop, "regression", command, seconds))
 
 
 def _run(loop: Loop, checkout: Checkout, make_job: Callable[[], Job]) -> Judged | None:
@@ -97,24 +96,30 @@ def run_check(loop: Loop, checkout: Checkout) -> Judged | None:
 
 
 def run_unit_tests(loop: Loop, checkout: Checkout, unit_id: str) -> Judged | None:
-    if judged := run(loop, checkout, unit_id):
-        known = test_records.known_tests(loop, unit_id)
-        if not judged.failures:
-            test_records.add_tests(loop, unit_id, verdicts.executed(judged.run))
-        judged.failures += verdicts.of_unit(judged.run, known)
+    judged = run(loop, checkout, unit_id)
+    if judged is None:
+        return None
+    ran_before = test_records.known_tests(loop, unit_id)
+    if not judged.failures:
+        test_records.add_tests(loop, unit_id, verdicts.executed(judged.run))
+    judged.failures += verdicts.of_unit(judged.run, ran_before)
     return judged
 
 
 def run_regression(loop: Loop, checkout: Checkout) -> Judged | None:
-    if judged := run(loop, checkout, None):
-        baseline = loop.load(BASELINE, Baseline) or Baseline(
-            exited_cleanly=True, had_report=False, passed=[], failed=[]
-        )
-        # A unit that is waiting for its own rework cannot hold up the one that it depends on.
-        waiting = (unit.id for unit in loop.units.units if unit.status != "passed" and unit.last_run)
-        excused = {name for unit_id in waiting for name in test_records.known_tests(loop, unit_id)}
-        revised = (*loop.state.named_tests, *loop.state.adopted_tests)
-        judged.failures += verdicts.of_regression(judged.run, baseline, excused, revised)
+    judged = run(loop, checkout, None)
+    if judged is None:
+        return None
+    baseline = loop.load(BASELINE, Baseline)
+    if baseline is None:
+        baseline = Baseline(exited_cleanly=True, had_report=False, passed=[], failed=[])
+    # A unit that is waiting for its own rework cannot hold up the one that it depends on.
+    excused: set[str] = set()
+    for unit in loop.units.units:
+        if unit.status != "passed" and unit.last_run:
+            excused |= test_records.known_tests(loop, unit.id)
+    revised = (*loop.state.named_tests, *loop.state.adopted_tests)
+    judged.failures += verdicts.of_regression(judged.run, baseline, excused, revised)
     return judged
 
 

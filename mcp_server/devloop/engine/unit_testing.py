@@ -1,26 +1,24 @@
 """L1: a unit's worktree, its test runs, and its merge into the loop's branch."""
 
 import gzip
+from typing import NamedTuple
 
 from mcp_server.base.atomic import write_atomic
 from mcp_server.devloop.engine import blinding, change_review, test_runs, worktrees
 from mcp_server.devloop.judge import verdicts
 from mcp_server.devloop.models import Counts, RunResult, Unit
 from mcp_server.devloop.state import Attempt, Checkout, Work
-from mcp_server.devloop.store import test_records
+from mcp_server.devloop.store import runs, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
 
 UNCOMPRESSED_RUNS = 3
 
 
-def run_folder(unit_id: str, run_id: str) -> str:
-    return f"units/{unit_id}/runs/{run_id}"
-
-
 def prepare(loop: Loop, unit: Unit) -> bool:
     """Take the unit's worktree a stage nearer to `ready`. False while that waits for a command."""
-    work, root = loop.state.work[unit.id], loop.state.root
+    work = loop.state.work[unit.id]
+    root = loop.state.root
     if work.checkout is None:
         if root.trusted:
             change_review.settle(loop, root)
@@ -56,17 +54,16 @@ def test(loop: Loop, unit: Unit) -> bool:
     attempt = work.attempt
     if attempt.on_trial:
         return _try_without_the_code(loop, unit, work, checkout, attempt)
-    is_own = attempt.counts is None
-    judged = (
-        test_runs.run_unit_tests(loop, checkout, unit.id)
-        if is_own
-        else test_runs.run_regression(loop, checkout)
-    )
+    is_own = attempt.counts is None  # The unit's own tests come first, and then the regression command.
+    if is_own:
+        judged = test_runs.run_unit_tests(loop, checkout, unit.id)
+        log_name = "test.log"
+    else:
+        judged = test_runs.run_regression(loop, checkout)
+        log_name = "regression.log"
     if judged is None:
         return False
-    loop.write(
-        f"{run_folder(unit.id, attempt.run_id)}/{'test' if is_own else 'regression'}.log", judged.run.log
-    )
+    loop.write(f"{runs.unit_folder(unit.id, attempt.run_id)}/{log_name}", judged.run.log)
     attempt.failures = judged.failures
     attempt.duration_ms += judged.duration_ms
     if attempt.counts is None:
@@ -106,27 +103,23 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
     if not attempt.failures:
         change_review.settle(loop, root)
         merged = _merge(loop, unit, checkout)
-    work.attempt, work.reason, unit.last_run = None, None, attempt.run_id
+    work.attempt = None
+    work.reason = None
     work.attempts += 1
-    next_role = "coder"
-    if attempt.failures and attempt.on_trial:
-        next_role = "tester"
-        work.needs = ["tester"]
-        work.reason = verdicts.NEW_CODE_UNTESTED
-        fail(loop, unit, work.reason)
-    elif attempt.failures:
-        work.needs = ["coder"]
-        test_records.report_tests(loop, unit.id, attempt.run_id, attempt.failures)
-        fail(loop, unit, f"{attempt.failures[0].test}: {attempt.failures[0].hint}")
+    unit.last_run = attempt.run_id
+    if attempt.failures:
+        next_action = _send_back(loop, unit, work, attempt)
     elif merged:
-        work.passed_hash, work.advice = unit.contract_hash, None
+        work.passed_hash = unit.contract_hash
+        work.advice = None
         loop.move_unit(unit, "passed", attempt.run_id)
         test_records.unit_passed(loop, unit.id, attempt.run_id)
+        next_action = "merged"
     else:
         checkout.stage = "behind"
         work.needs = ["coder"]
         loop.move_unit(unit, "failed", "its tests pass, but it conflicts with the loop's branch")
-    actions = {"passed": "merged", "blocked": "a person decides", "failed": f"the {next_role} tries again"}
+        next_action = "the coder resolves a merge conflict"
     result = RunResult(
         run_id=attempt.run_id,
         loop="L1",
@@ -136,35 +129,53 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
         ok=not attempt.failures,
         summary=attempt.counts or Counts(total=0, passed=0, failed=0),
         failures=attempt.failures,
-        next_action=actions[unit.status]
-        if merged or attempt.failures
-        else "the coder resolves a merge conflict",
+        next_action=next_action,
         retry_budget_left=max(unit.retry_budget - unit.retries, 0),
         duration_ms=attempt.duration_ms,
         commit=checkout.head,
     )
     if work.proves_nothing and not attempt.failures:
         result.warning = verdicts.PROVE_NOTHING
-    loop.write(f"{run_folder(unit.id, attempt.run_id)}/result.json", result)
-    if merged and merged[0] != root.head:
+    loop.write(f"{runs.unit_folder(unit.id, attempt.run_id)}/result.json", result)
+    if merged and merged.head != root.head:
         root.stage = "bare"
-        change_review.move(loop, root, *merged)
+        change_review.move(loop, root, merged.head, merged.tree)
     if loop.project.compress_old_runs:
         loop.save()
         _compress_old_runs(loop, unit.id)
 
 
-def _merge(loop: Loop, unit: Unit, checkout: Checkout) -> tuple[str, str] | None:
+def _send_back(loop: Loop, unit: Unit, work: Work, attempt: Attempt) -> str:
+    """After a run that failed. Returns what happens next, in words."""
+    if attempt.on_trial:
+        work.needs = ["tester"]
+        work.reason = verdicts.NEW_CODE_UNTESTED
+        fail(loop, unit, work.reason)
+    else:
+        work.needs = ["coder"]
+        test_records.report_tests(loop, unit.id, attempt.run_id, attempt.failures)
+        fail(loop, unit, f"{attempt.failures[0].test}: {attempt.failures[0].hint}")
+    if unit.status == "blocked":
+        return "a person decides"
+    return f"the {work.needs[0]} tries again"
+
+
+class _Merged(NamedTuple):
+    head: str
+    tree: str
+
+
+def _merge(loop: Loop, unit: Unit, checkout: Checkout) -> _Merged | None:
     """The loop's head and tree with the tested commit in them; None if they conflict."""
-    root, folder = loop.state.root, change_review.files_of(loop, checkout).root
+    root = loop.state.root
+    folder = change_review.files_of(loop, checkout).root
     if objects.is_ancestor(folder, checkout.head, root.head):
-        return root.head, root.tree
+        return _Merged(root.head, root.tree)
     tree, conflicts = objects.merge(folder, root.head, checkout.head)
-    return (
-        None
-        if conflicts
-        else (objects.commit(folder, tree, (root.head, checkout.head), f"Merge {unit.id}"), tree)
-    )
+    if conflicts:
+        return None
+    head = objects.commit(folder, tree, (root.head, checkout.head), f"Merge {unit.id}")
+    return _Merged(head, tree)
 
 
 def fail(loop: Loop, unit: Unit, why: str) -> None:

@@ -3,8 +3,7 @@
 Integration tests run in a *fresh* checkout, so that what ships is tested without any file that a clone would lack.
 """
 
-from itertools import count
-
+from mcp_server.activities.models import Activity
 from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
@@ -26,19 +25,24 @@ def planned(branch: str, head: str, tree: str) -> Checkout:
 def free_branch(loop: Loop, name: str) -> str:
     """`devloop/{id}-{name}`. An earlier branch of that name is deleted if it was merged, and else left alone."""
     stem = f"{loop.state.root.branch}-{name}"
-    candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(branch for branch in candidates if drop_merged_branch(loop, branch))
+    branch = stem
+    number = 1
+    while not drop_merged_branch(loop, branch):
+        number += 1
+        branch = f"{stem}-{number}"
+    return branch
 
 
 def drop_merged_branch(loop: Loop, branch: str) -> bool:
     """Delete the branch if the loop's own branch holds it. Returns whether it is gone."""
     repository = session.repository(loop)
-    if (tip := commit_of(repository, f"refs/heads/{branch}")) is None:
+    tip = commit_of(repository, f"refs/heads/{branch}")
+    if tip is None:
         return True
     with exclusive(loop.host, loop.state.project_id):
-        return objects.is_ancestor(repository, tip, loop.state.root.head) and refs.delete_branch(
-            repository, branch
-        )
+        if not objects.is_ancestor(repository, tip, loop.state.root.head):
+            return False
+        return refs.delete_branch(repository, branch)
 
 
 def is_there(loop: Loop, checkout: Checkout) -> bool:
@@ -51,65 +55,72 @@ def is_there(loop: Loop, checkout: Checkout) -> bool:
         availability.require(workspace, observation)
         checkout.root = str(workspace.root)
         return True
-    if (
-        observation.availability == "missing"
-    ):  # Git would go on thinking that the branch is checked out there.
+    if observation.availability == "missing":
+        # Git would go on thinking that the branch is checked out there.
         with exclusive(loop.host, loop.state.project_id):
             worktrees.forget_deleted(session.repository(loop), workspace.root)
     loop.log("worktree_gone", f"The worktree of {checkout.branch} has gone. It will be made again.")
     resets.cancel_job(loop, checkout)
-    checkout.workspace_id = checkout.root = checkout.author = None
-    checkout.stage, checkout.creation = "new", new_id("tree")
-    checkout.littered = checkout.was_set_up = False
+    checkout.workspace_id = None
+    checkout.root = None
+    checkout.author = None
+    checkout.stage = "new"
+    checkout.creation = new_id("tree")
+    checkout.littered = False
+    checkout.was_set_up = False
     return False
 
 
 def create(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None = None) -> bool:
     """Make the worktree, and see the repository's own set-up through. True once it is `behind`."""
     if checkout.workspace_id is None:
-        loop.save()
-        made = session.call(
-            loop,
-            "workspace.createWorktree",
-            operationId=checkout.creation,
-            branch=checkout.branch,
-            baseRef=base_ref,
-        )
-        checkout.workspace_id, checkout.root = made["workspace"]["id"], made["workspace"]["root"]
-        worktrees.disable_sparse_checkout(change_review.files_of(loop, checkout).root)
-        checkout.unwritten = not checkout.trusted and (
-            bool(checkout.merging)
-            or commit_of(change_review.files_of(loop, checkout).root, "HEAD") != checkout.head
-        )
-        if activity_id := made.get("setupActivityId"):
-            checkout.job = jobs.new(loop, "repository-setup", "", 0, unit_id)
-            checkout.job.activity_id, checkout.job.started_at = activity_id, clock.now()
+        _add_worktree(loop, checkout, base_ref, unit_id)
     is_set_up = False
-    if job := checkout.job:
+    job = checkout.job
+    if job:
         activity = jobs.observe(loop, checkout, job)
         if activity.is_live:
             return False
         checkout.job = None
-        _report_failure(
-            loop,
-            "The set-up command of .moorage.toml",
-            job,
-            jobs.ending(job, activity),
-            jobs.log(loop, activity),
-        )
-        is_set_up = jobs.ending(job, activity) is None and not checkout.unwritten and not checkout.trusted
+        has_failed = _escalate_if_failed(loop, "The set-up command of .moorage.toml", job, activity)
+        is_set_up = not has_failed and not checkout.unwritten and not checkout.trusted
     if checkout.unwritten:
         change_review.write_out(loop, checkout)
     if checkout.trusted:
         change_review.settle(loop, checkout)
-    seen = change_review.review(loop, checkout, "anything")
-    if absent := [path for path, how in seen.changed.items() if how == "D"]:  # Its checkout was cut short.
+    reviewed = change_review.review(loop, checkout, "anything")
+    absent = [path for path, how in reviewed.changed.items() if how == "D"]
+    if absent:  # Its checkout was cut short.
         change_review.files_of(loop, checkout).restore(checkout.seal, absent)
-        seen = change_review.review(loop, checkout, "anything")
-    change_review.accept(loop, checkout, seen, "Set up the worktree")
+        reviewed = change_review.review(loop, checkout, "anything")
+    change_review.accept(loop, checkout, reviewed, "Set up the worktree")
     checkout.set_up_tree = checkout.tree if is_set_up else None
     checkout.stage = "behind"
     return True
+
+
+def _add_worktree(loop: Loop, checkout: Checkout, base_ref: str, unit_id: str | None) -> None:
+    loop.save()  # `creation` is the operationId, so after a crash the worktree is not made twice.
+    created = session.call(
+        loop,
+        "workspace.createWorktree",
+        operationId=checkout.creation,
+        branch=checkout.branch,
+        baseRef=base_ref,
+    )
+    checkout.workspace_id = created["workspace"]["id"]
+    checkout.root = created["workspace"]["root"]
+    root = change_review.files_of(loop, checkout).root
+    worktrees.disable_sparse_checkout(root)
+    if checkout.trusted:
+        checkout.unwritten = False
+    else:
+        checkout.unwritten = bool(checkout.merging) or commit_of(root, "HEAD") != checkout.head
+    activity_id = created.get("setupActivityId")
+    if activity_id:
+        checkout.job = jobs.new(loop, "repository-setup", "", 0, unit_id)
+        checkout.job.activity_id = activity_id
+        checkout.job.started_at = clock.now()
 
 
 def set_up(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> bool:
@@ -122,11 +133,12 @@ def set_up(loop: Loop, checkout: Checkout, unit_id: str | None = None) -> bool:
             return False
         job, activity = ended
         jobs.discard(loop, job)
-        seen = change_review.review(loop, checkout, "setup" if checkout.was_set_up else "anything")
-        change_review.accept(loop, checkout, seen, "Keep what setupCommand wrote")
-        if _report_failure(loop, "setupCommand", job, jobs.ending(job, activity), jobs.log(loop, activity)):
+        reviewed = change_review.review(loop, checkout, "setup" if checkout.was_set_up else "anything")
+        change_review.accept(loop, checkout, reviewed, "Keep what setupCommand wrote")
+        if _escalate_if_failed(loop, "setupCommand", job, activity):
             return True
-    checkout.stage, checkout.was_set_up = "ready", True
+    checkout.stage = "ready"
+    checkout.was_set_up = True
     return True
 
 
@@ -137,42 +149,59 @@ def _has_just_run(loop: Loop, checkout: Checkout, command: str) -> bool:
     return command == project_defaults.in_force(loop.host, loop.state.project_id).settings.setup
 
 
-def _report_failure(loop: Loop, what: str, job: Job, ending: str | None, log: str) -> bool:
-    if ending:
-        reason = f"{what} failed for {job.unit_id or 'the loop'}: {ending} (activity {job.activity_id})."
-        loop.escalate("setup_failed", f"{reason}\n{log[-1500:]}", job.unit_id)
-    return bool(ending)
+def _escalate_if_failed(loop: Loop, what: str, job: Job, activity: Activity) -> bool:
+    ending = jobs.ending(job, activity)
+    log = jobs.log(loop, activity)
+    if not ending:
+        return False
+    reason = f"{what} failed for {job.unit_id or 'the loop'}: {ending} (activity {job.activity_id})."
+    loop.escalate("setup_failed", f"{reason}\n{log[-1500:]}", job.unit_id)
+    return True
 
 
 def catch_up(loop: Loop, checkout: Checkout, unit_id: str) -> None:
     """Merge the loop's branch into a unit's. Conflicts are left in its files, for its coder."""
     change_review.settle(loop, checkout, unit_id)
-    files, root, work = change_review.files_of(loop, checkout), loop.state.root, loop.state.work[unit_id]
+    folder = change_review.files_of(loop, checkout).root
+    root = loop.state.root
     checkout.stage = "bare"
     if (
         checkout.head == root.head
         or checkout.merging
-        or objects.is_ancestor(files.root, root.head, checkout.head)
+        or objects.is_ancestor(folder, root.head, checkout.head)
     ):
-        return None
-    if objects.is_ancestor(files.root, checkout.head, root.head):
-        return change_review.move(loop, checkout, root.head, root.tree)
-    tree, conflicts = objects.merge(files.root, checkout.head, root.head)
-    if not conflicts:
-        head = objects.commit(files.root, tree, (checkout.head, root.head), f"Merge {root.branch}")
-        return change_review.move(loop, checkout, head, tree)
+        return
+    if objects.is_ancestor(folder, checkout.head, root.head):
+        change_review.move(loop, checkout, root.head, root.tree)
+        return
+    tree, conflicts = objects.merge(folder, checkout.head, root.head)
+    if conflicts:
+        _leave_conflicts(loop, checkout, unit_id, tree, conflicts)
+        return
+    head = objects.commit(folder, tree, (checkout.head, root.head), f"Merge {root.branch}")
+    change_review.move(loop, checkout, head, tree)
+
+
+def _leave_conflicts(loop: Loop, checkout: Checkout, unit_id: str, tree: str, conflicts: list[str]) -> None:
+    root = loop.state.root
+    work = loop.state.work[unit_id]
     # A coder may not touch a test, so there the loop's version stands, and the tester goes over it.
     tests = list(filter(Ownership(loop.state).is_guarded, conflicts))
-    checkout.merging, checkout.conflicts = root.head, [path for path in conflicts if path not in tests]
-    work.needs = ["coder", "tester"] if tests or "tester" in work.needs else ["coder"]
-    if (unit := loop.unit(unit_id)).status == "testing":
+    checkout.merging = root.head
+    checkout.conflicts = [path for path in conflicts if path not in tests]
+    if tests or "tester" in work.needs:
+        work.needs = ["coder", "tester"]
+    else:
+        work.needs = ["coder"]
+    unit = loop.unit(unit_id)
+    if unit.status == "testing":
         loop.move_unit(unit, "failed", "it conflicts with the loop's branch")
     loop.log(
         "merge_conflict", f"{unit_id} conflicts with {root.branch}: {', '.join(conflicts)}", f"unit/{unit_id}"
     )
-    return change_review.move(
-        loop, checkout, checkout.head, files.graft(tree, root.head, tests) if tests else tree
-    )
+    if tests:
+        tree = change_review.files_of(loop, checkout).graft(tree, root.head, tests)
+    change_review.move(loop, checkout, checkout.head, tree)
 
 
 def clean_up(loop: Loop, checkout: Checkout) -> bool:
@@ -182,7 +211,8 @@ def clean_up(loop: Loop, checkout: Checkout) -> bool:
             checked = session.call(loop, "workspace.inspectCleanup", workspaceId=checkout.workspace_id)
             checkout.check_version = checked["checkVersion"]
             loop.save()
-        if version := checkout.check_version:
+        version = checkout.check_version
+        if version:
             checkout.check_version = None
             session.call(
                 loop,
@@ -213,11 +243,9 @@ def uncommitted_extras(loop: Loop) -> list[str]:
 
 def prepare_fresh(loop: Loop) -> bool | None:
     """Take the checkout a stage nearer to ready, and say whether that got anywhere. None once it is ready."""
-    state, root = loop.state, loop.state.root
-    if state.fresh and (
-        state.fresh.stage == "kept"
-        or not objects.is_ancestor(session.repository(loop), root.head, state.fresh.head)
-    ):
+    state = loop.state
+    root = state.root
+    if state.fresh and _is_outdated(loop, state.fresh):
         remove_fresh(loop)
     if state.fresh is None:
         if not uncommitted_extras(loop):
@@ -225,7 +253,16 @@ def prepare_fresh(loop: Loop) -> bool | None:
         state.fresh = planned(free_branch(loop, "fresh"), root.head, root.tree)
     if not is_there(loop, state.fresh) or state.fresh.stage == "new":
         return create(loop, state.fresh, root.head)
-    return None if state.fresh.stage == "ready" else set_up(loop, state.fresh)
+    if state.fresh.stage == "ready":
+        return None
+    return set_up(loop, state.fresh)
+
+
+def _is_outdated(loop: Loop, fresh: Checkout) -> bool:
+    """Whether it has been used, or lacks the loop's newest commit."""
+    if fresh.stage == "kept":
+        return True
+    return not objects.is_ancestor(session.repository(loop), loop.state.root.head, fresh.head)
 
 
 def remove_fresh(loop: Loop) -> None:

@@ -40,7 +40,8 @@ def start_controller(call: Call, args: RunArguments) -> Activity:
             return registry.get(call.host, running)
         if not call.stage:
             call.note("starting", activityId=new_id("act"))
-        activity_id = loop.state.controller = call.noted["activityId"]
+        activity_id = call.noted["activityId"]
+        loop.state.controller = activity_id
         loop.log("controller_started", "Hosted agents drive the loop.", activity=activity_id)
         # The loop's session owns it, so that every session of the project can follow it and stop it.
         loop.driver = call.caller.activity_id
@@ -63,9 +64,7 @@ say = partial(print, flush=True)
 def main(host: Host, activity_id: str, loop_id: str, parallel: str) -> int:
     stopping = workers.stop_event()
     playing_now: dict[Future[None], Player] = {}
-    with (
-        ThreadPoolExecutor(int(parallel)) as pool,
-    ):
+    with ThreadPoolExecutor(int(parallel)) as pool:
         with loops.editing(host, loop_id) as loop:
             left = [step for step in loop.state.steps if step.hosted and not step.paused]
             advance.pause(loop, left, "The controller was stopped, or crashed.")
@@ -107,11 +106,16 @@ def _turn(loop: Loop, players: list[Player], parallel: int) -> Iterator[Player]:
 
 
 def _tell(loop: Loop, start: int) -> int:
-    """Print the timeline's new events, so that the controller's log tells the whole story."""
-    lines = list(logs.lines_from(loop.folder / logs.TIMELINE, start))
-    for event in filter(None, (logs.parse(Event, line) for line, _ in lines)):
-        say(f"{event.kind}: {event.summary}")
-    return lines[-1][1] if lines else start
+    """Print the timeline's events from the offset `start`, so that the controller's log tells the whole story.
+
+    Returns the offset to go on from.
+    """
+    offset = start
+    for line, next_offset in list(logs.lines_from(loop.folder / logs.TIMELINE, start)):
+        if event := logs.parse(Event, line):
+            say(f"{event.kind}: {event.summary}")
+        offset = next_offset
+    return offset
 
 
 def _conclude(loop: Loop) -> int:

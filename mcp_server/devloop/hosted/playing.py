@@ -26,12 +26,24 @@ from mcp_server.llm.messages import Usage
 from mcp_server.workspaces.checking.test_files import STEERING, TESTS
 
 _EVERYONE = (
-    *("devloop.readDoc", "devloop.updateTodo", "devloop.recordMemory", "devloop.finishStep"),
-    *("files.read", "files.list", "files.search", "knowledge.search", "knowledge.get"),
+    "devloop.readDoc",
+    "devloop.updateTodo",
+    "devloop.recordMemory",
+    "devloop.finishStep",
+    "files.read",
+    "files.list",
+    "files.search",
+    "knowledge.search",
+    "knowledge.get",
 )
 _BUILDERS = (
-    *("files.write", "files.edit", "knowledge.createCandidate"),
-    *("activity.start", "activity.wait", "activity.readLogs", "activity.stop"),
+    "files.write",
+    "files.edit",
+    "knowledge.createCandidate",
+    "activity.start",
+    "activity.wait",
+    "activity.readLogs",
+    "activity.stop",
 )
 TOOLS: dict[Role, tuple[str, ...]] = {
     "pm": (*_EVERYONE, "devloop.writeDoc"),
@@ -60,8 +72,15 @@ def _paths(state: State, offer: Offer) -> list[str]:
         barred += [*TESTS, *STEERING]
     barred += map(_literally, state.protected)
     # A later pattern about a folder does not outweigh an earlier one about the file, so name what is inside it.
-    inside = (f"{'' if pattern[0] == '/' else '**/'}{pattern.rstrip('/')}/**" for pattern in barred)
+    inside = [_everything_inside(pattern) for pattern in barred]
     return ["*", *(f"!{pattern}" for pattern in (*barred, *inside))]
+
+
+def _everything_inside(pattern: str) -> str:
+    folder = pattern.rstrip("/")
+    if pattern.startswith("/"):
+        return f"{folder}/**"
+    return f"**/{folder}/**"
 
 
 def _literally(path: str) -> str:
@@ -98,9 +117,8 @@ class Player:
         self._stop_what_it_started()
         with loops.editing(self.host, self.loop_id) as loop:
             if step := self.step_in(loop):
-                advance.pause(
-                    loop, [step], failure.message if failure else "The controller was stopped.", failure
-                )
+                why = failure.message if failure else "The controller was stopped."
+                advance.pause(loop, [step], why, failure)
             if not any(step.resume_token == self.session_id for step in loop.state.steps):
                 bindings.close(self.host.db, self.session_id)
 
@@ -162,18 +180,24 @@ class Player:
 
 
 def _report_budget(loop: Loop) -> None:
-    if not any(each.kind == "token_budget" for each in loop.state.escalations):
-        used, budget = loop.project.token_used, loop.project.token_budget
+    if not any(escalation.kind == "token_budget" for escalation in loop.state.escalations):
+        used = loop.project.token_used
+        budget = loop.project.token_budget
         loop.escalate("token_budget", f"The token budget is spent: {used:,} of {budget:,}.")
 
 
 def cast(loop: Loop, offer: Offer, activity_id: str, say: Callable[[str], None]) -> Player:
     """Take a step for a new agent, or for the one that a person has resumed. It is saved before any model call."""
-    host, free = loop.host, steps.free_step(loop, offer)
+    host = loop.host
+    free = steps.free_step(loop, offer)
     workspace = workspaces.get(host.db, advance.checkout_of(loop, offer.unit_id).workspace_id or "")
-    own = sessions.get(host.db, free.resume_token) if free and free.resume_token else None
+    own = None
+    if free and free.resume_token:
+        own = sessions.get(host.db, free.resume_token)
     if own is None or own.closed_at or own.workspace_id != workspace.id:
-        title = f"{loop.id} {' '.join(filter(None, offer))}"
+        title = f"{loop.id} {offer.role}"
+        if offer.unit_id:
+            title += f" {offer.unit_id}"
         grant = grant_of_role(session.grant_of(loop), loop.state, offer)
         own = host.open_session(workspace, "agent", grant, parent=session.session_of(loop), title=title)
     step = steps.take(loop, offer, own.id, hosted=True)

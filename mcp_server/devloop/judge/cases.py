@@ -47,8 +47,9 @@ def _fill_text(text: str, responses: list[Any], encode: Callable[[str], str] = s
 def fill(data: Any, responses: list[Any]) -> Any:
     """A placeholder that stands alone keeps its type."""
     if isinstance(data, str):
-        alone = PLACEHOLDER.fullmatch(data)
-        return _look_up(alone, responses) if alone else _fill_text(data, responses)
+        if alone := PLACEHOLDER.fullmatch(data):
+            return _look_up(alone, responses)
+        return _fill_text(data, responses)
     if isinstance(data, list):
         return [fill(item, responses) for item in data]
     if isinstance(data, dict):
@@ -59,16 +60,20 @@ def fill(data: Any, responses: list[Any]) -> Any:
 def mismatch(expected: Any, got: Any, where: str = "json") -> str | None:
     """An object may have more keys than expected. A list must have the same items, in order."""
     if isinstance(expected, dict) and isinstance(got, dict):
-        found = (
-            mismatch(value, got[key], f"{where}.{key}") if key in got else f"{where}.{key} is missing"
-            for key, value in expected.items()
-        )
-        return next(filter(None, found), None)
+        for key, value in expected.items():
+            if key not in got:
+                return f"{where}.{key} is missing"
+            if problem := mismatch(value, got[key], f"{where}.{key}"):
+                return problem
+        return None
     if isinstance(expected, list) and isinstance(got, list):
         if len(expected) != len(got):
             return f"{where} has {len(got)} items, expected {len(expected)}"
-        found = (mismatch(item, got[index], f"{where}.{index}") for index, item in enumerate(expected))
-        return next(filter(None, found), None)
+        for index, item in enumerate(expected):
+            if problem := mismatch(item, got[index], f"{where}.{index}"):
+                return problem
+        return None
+    # In Python, True equals 1.
     if expected == got and isinstance(expected, bool) == isinstance(got, bool):
         return None
     return f"{where} is {_brief(got)}, expected {_brief(expected)}"
@@ -85,9 +90,12 @@ def _send(
     target = _fill_text(target, responses, lambda text: quote(text, safe=""))
     headers = {name.title(): _fill_text(value, responses) for name, value in step.get("headers", {}).items()}
     body = None
-    if (data := fill(step.get("body"), responses)) is not None:
+    data = fill(step.get("body"), responses)
+    if data is not None:
         is_json = "json" in headers.setdefault("Content-Type", "application/json").lower()
-        body = (data if isinstance(data, str) and not is_json else json.dumps(data)).encode()
+        if is_json or not isinstance(data, str):
+            data = json.dumps(data)
+        body = data.encode()
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         connection.request(method, quote(target, safe="%/?&=:@!$'()*+,;"), body, headers)
         response = connection.getresponse()
@@ -114,8 +122,9 @@ def _impostors(
     others = {name: value for name, value in headers.items() if name not in own}
     yield "with no credentials", {**step, "headers": others}
     for how, change in (("forged", _forged), ("altered", _altered)):
-        if (false := {name: change(value) for name, value in own.items()}) != own:
-            yield f"with {how} credentials", {**step, "headers": others | false}
+        false_headers = {name: change(value) for name, value in own.items()}
+        if false_headers != own:
+            yield f"with {how} credentials", {**step, "headers": others | false_headers}
 
 
 def _forged(header: str) -> str:
@@ -125,28 +134,35 @@ def _forged(header: str) -> str:
 
 def _altered(header: str) -> str:
     """One character differs near the end of each token, where a signature is. The very last may be padding."""
-    is_each_changed = all(re.search(r"[\w-]{4}=*$", part) for part in header.split(";"))
-    pattern = r"[\w-](?=[\w-]{3}=*(?:;|$))"
-    return re.sub(pattern, lambda found: "10"[found[0] == "1"], header) if is_each_changed else header
+    if not all(re.search(r"[\w-]{4}=*$", part) for part in header.split(";")):
+        return header
+    return re.sub(r"[\w-](?=[\w-]{3}=*(?:;|$))", lambda match: "0" if match[0] == "1" else "1", header)
 
 
 def _try_step(
     step: dict[str, Any], responses: list[Any], port: int, seconds: float, api: "Document | None"
 ) -> tuple[dict[str, Any], str | None]:
     """What the service answered, and what is wrong with that."""
-    operation = api.find(PLACEHOLDER.sub("x", step["call"])) if api else None
-    for how, impostor in _impostors(step, responses, operation.credentials) if operation else ():
-        status, _, content = _send(impostor, responses, port, seconds)
-        if status not in (401, 403):
-            return _read(
-                status, content
-            ), f"{how} the status is {status}, but the OpenAPI document demands them: expected 401"
+    operation = None
+    if api:
+        operation = api.find(PLACEHOLDER.sub("x", step["call"]))
+    if operation:
+        for how, impostor in _impostors(step, responses, operation.credentials):
+            status, _, content = _send(impostor, responses, port, seconds)
+            if status not in (401, 403):
+                admitted = (
+                    f"{how} the status is {status}, but the OpenAPI document demands them: expected 401"
+                )
+                return _read(status, content), admitted
     status, headers, content = _send(step, responses, port, seconds)
     got = _read(status, content)
     if problem := _judge(step["expect"], got, responses):
         return got, problem
-    departure = api.mismatch(operation, status, headers, content) if api and operation else None
-    return got, departure and f"the response departs from the OpenAPI document. {departure}"
+    if api and operation:
+        departure = api.mismatch(operation, status, headers, content)
+        if departure:
+            return got, f"the response departs from the OpenAPI document. {departure}"
+    return got, None
 
 
 def _judge(expect: dict[str, Any], got: dict[str, Any], responses: list[Any]) -> str | None:
@@ -154,11 +170,9 @@ def _judge(expect: dict[str, Any], got: dict[str, Any], responses: list[Any]) ->
         return f"the status is {got['status']}, expected {expect['status']}"
     if expect.get("json") is None:
         return None
-    return (
-        mismatch(fill(expect["json"], responses), got["json"])
-        if "json" in got
-        else "the response is not JSON"
-    )
+    if "json" not in got:
+        return "the response is not JSON"
+    return mismatch(fill(expect["json"], responses), got["json"])
 
 
 def run_case(
@@ -190,7 +204,8 @@ def run_case(
 
 
 def main(spec: str, port: str, seconds: str, report: str, openapi: str = "", *import_path: str) -> None:
-    failures, api = [], None
+    failures = []
+    api = None
     if openapi:
         sys.path[:0] = import_path
         from mcp_server.devloop.judge.openapi import Document
@@ -198,8 +213,11 @@ def main(spec: str, port: str, seconds: str, report: str, openapi: str = "", *im
         api = Document(json.loads(Path(openapi).read_bytes()))
     for case in json.loads(Path(spec).read_bytes())["cases"]:
         failure = run_case(case, int(port), float(seconds), api)
-        print(_brief(case["id"]), f"FAILED {_brief(failure['problem'])}" if failure else "passed", flush=True)
-        failures += [failure] if failure else []
+        if failure:
+            print(_brief(case["id"]), f"FAILED {_brief(failure['problem'])}", flush=True)
+            failures.append(failure)
+        else:
+            print(_brief(case["id"]), "passed", flush=True)
     Path(report).write_text(json.dumps(failures))
 
 

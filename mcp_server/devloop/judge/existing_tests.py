@@ -14,18 +14,30 @@ _PIECE = re.compile(r"\\.|['\"]|(?<!\$)\{\w+\}", re.DOTALL)
 
 def fill(template: str, values: Mapping[str, str]) -> str:
     """A placeholder may stand bare or inside either kind of quotes."""
-    quote, position, filled = "", 0, ""
+    open_quote = ""
+    position = 0
+    filled = ""
     while match := _PIECE.search(template, position):
-        piece = match[0][0] if quote == "'" and match[0][0] == "\\" else match[0]
+        piece = match[0]
+        if open_quote == "'" and piece.startswith("\\"):
+            piece = "\\"  # Between single quotes, a backslash escapes nothing.
         filled += template[position : match.start()]
         position = match.start() + len(piece)
-        if piece in ("'", '"') and quote in ("", piece):
-            quote = "" if quote else piece
-        elif piece[0] == "{" and piece[1:-1] in values:
-            text = values[piece[1:-1]]
-            piece = text if shlex.quote(text) == text else f"{quote}{shlex.quote(text)}{quote}"
+        if piece == open_quote:
+            open_quote = ""
+        elif piece in ("'", '"') and not open_quote:
+            open_quote = piece
+        elif piece.startswith("{") and piece[1:-1] in values:
+            piece = _as_shell_text(values[piece[1:-1]], open_quote)
         filled += piece
     return filled + template[position:]
+
+
+def _as_shell_text(value: str, open_quote: str) -> str:
+    quoted = shlex.quote(value)
+    if quoted == value:
+        return value
+    return f"{open_quote}{quoted}{open_quote}"  # The open quote is closed before it, and opened again after.
 
 
 _TESTS_WORD = re.compile(r"""(?<=\s)(["']?)\{tests\}\1(?=\s|$)""")
@@ -50,7 +62,9 @@ def derive_command(test_command: str, files: list[str]) -> str | None:
         if re.search(runner, test_command) and "{tests}" not in widened:
             return widened
     folders = {path.partition("/")[0] for path in files}
-    return fill(test_command, {"tests": f"{folders.pop()}/"}) if folders in ({"tests"}, {"test"}) else None
+    if folders in ({"tests"}, {"test"}):
+        return fill(test_command, {"tests": f"{folders.pop()}/"})
+    return None
 
 
 def command(repository: Path, commit: str, test_command: str) -> str | None:

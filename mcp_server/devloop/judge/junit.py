@@ -46,8 +46,10 @@ def read(path: Path, conceal: Callable[[str], str] = str) -> list[Outcome]:
         raise Unreadable("the command wrote no JUnit report to {junit}")
     if sum(file.stat().st_size for file in files) > MAX_REPORT_BYTES:
         raise Unreadable("the JUnit report is over the limit of 64 MB")
-    # Beside their reports, TestNG and Failsafe write summaries in formats of their own.
-    reports = [data for file in files if not (_OTHER_XML.search(data := file.read_bytes()) and path.is_dir())]
+    reports = [file.read_bytes() for file in files]
+    if path.is_dir():
+        # Beside their reports, TestNG and Failsafe write summaries in formats of their own.
+        reports = [data for data in reports if not _OTHER_XML.search(data)]
     if not reports:
         raise Unreadable("none of the XML files in {junit} is a JUnit report")
     return [outcome for data in reports for outcome in _parse(data, conceal)]
@@ -56,10 +58,11 @@ def read(path: Path, conceal: Callable[[str], str] = str) -> list[Outcome]:
 def _parse(data: bytes, conceal: Callable[[str], str]) -> list[Outcome]:
     from junitparser import JUnitXml, JUnitXmlError, Skipped, TestCase
 
+    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
+    if not is_utf16:
+        data = _NOT_XML.sub(b"", data).lstrip()
     try:
-        report = JUnitXml.fromstring(
-            data if data[:2] in (b"\xff\xfe", b"\xfe\xff") else _NOT_XML.sub(b"", data).lstrip()
-        )
+        report = JUnitXml.fromstring(data)
         # Node's runner puts cases directly under <testsuites>.
         cases = [*report.iterchildren(TestCase), *(case for suite in report for case in suite)]  # type: ignore[no-untyped-call]
     except (ParseError, SyntaxError, JUnitXmlError, ValueError, LookupError, RecursionError) as problem:
@@ -68,38 +71,53 @@ def _parse(data: bytes, conceal: Callable[[str], str]) -> list[Outcome]:
     todos = {id(case._elem) for suite in report for case in _uncounted(suite)}
     outcomes = []
     for case in cases:
-        test, bracket, parameters = "::".join(filter(None, (case.classname, case.name))).partition("[")
-        name = f"{test}{bracket}{conceal(parameters)}" or "unnamed"
+        name = _name_of(case, conceal)
         fault = next((result for result in case.result if not isinstance(result, Skipped)), None)
-        if fault is None:
-            # For a file that holds no test, Node's runner writes one passing case with the file's name.
-            is_empty_file = case.classname == "test" and _SOURCE_FILE.fullmatch(case.name or "")
-            not_run = case._elem.get("status") in ("notrun", "disabled") or case._elem.get("result") in (
-                "skipped",
-                "suppressed",
-            )
-            outcomes.append(
-                Outcome(
-                    name,
-                    "skipped"
-                    if case.result or is_empty_file or not_run or id(case._elem) in todos
-                    else "passed",
-                )
-            )
-            continue
-        stack = conceal(fault.text or "").strip()
-        message = conceal(fault.message or stack.partition("\n")[0]).strip()
-        is_real = not _COULD_NOT_LOAD.search(f"{name[:500]}\n{message[:200]}")
-        outcomes.append(Outcome(name, "failed", message, stack, is_real))
+        if fault is not None:
+            outcomes.append(_failed(name, fault, conceal))
+        elif _was_not_run(case) or id(case._elem) in todos:
+            outcomes.append(Outcome(name, "skipped"))
+        else:
+            outcomes.append(Outcome(name, "passed"))
     return outcomes
+
+
+def _name_of(case: Any, conceal: Callable[[str], str]) -> str:
+    full_name = "::".join(part for part in (case.classname, case.name) if part)
+    test, bracket, parameters = full_name.partition("[")
+    return f"{test}{bracket}{conceal(parameters)}" or "unnamed"
+
+
+def _failed(name: str, fault: Any, conceal: Callable[[str], str]) -> Outcome:
+    stack = conceal(fault.text or "").strip()
+    message = conceal(fault.message or stack.partition("\n")[0]).strip()
+    is_real = not _COULD_NOT_LOAD.search(f"{name[:500]}\n{message[:200]}")
+    return Outcome(name, "failed", message, stack, is_real)
+
+
+def _was_not_run(case: Any) -> bool:
+    """Of a case that has no fault, so any result that it has is a skip."""
+    # For a file that holds no test, Node's runner writes one passing case with the file's name.
+    is_empty_file = case.classname == "test" and _SOURCE_FILE.fullmatch(case.name or "")
+    if case.result or is_empty_file:
+        return True
+    element = case._elem
+    return element.get("status") in ("notrun", "disabled") or element.get("result") in (
+        "skipped",
+        "suppressed",
+    )
 
 
 def _uncounted(suite: Any) -> list[Any]:
     """The cases beyond the suite's own total: those that passed and took no time."""
-    cases, total = list(suite), suite._elem.get("tests", "")
+    cases = list(suite)
+    total = suite._elem.get("tests", "")
     if not total.isdecimal() or suite._elem.find("testsuite") is not None:
         return []
     idle = [
         case for case in cases if not case.result and case._elem.get("time", "0") in ("0", "0.0", "0.000")
     ]
-    return idle[len(idle) - min(len(idle), max(0, len(cases) - int(total))) :]
+    surplus = len(cases) - int(total)
+    if surplus <= 0:
+        return []
+    return idle[-surplus:]

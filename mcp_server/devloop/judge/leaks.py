@@ -18,13 +18,16 @@ def masked(secrets: Secrets, args: A) -> A:
     """A call's arguments with their secrets hidden. Nothing is guessed, so a contract's examples stay."""
     given = args.model_dump(mode="json", by_alias=True, exclude_unset=True)
     hidden = map_text(given, secrets.hide_distinctive)
-    return args if hidden == given else args.model_validate_json(json.dumps(hidden))
+    if hidden == given:
+        return args
+    return args.model_validate_json(json.dumps(hidden))
 
 
 def refuse_in_commands(secrets: Secrets, commands: Iterable[str | None]) -> None:
     """A loop stores its commands to run them again, and a masked command would not run."""
     for command in filter(None, commands):
-        if (shown := secrets.including(commands=[command]).hide_distinctive(command)) != command:
+        shown = secrets.including(commands=[command]).hide_distinctive(command)
+        if shown != command:
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 f"A loop stores its commands, and this one holds a secret: {excerpt(shown, 300)}",
@@ -82,7 +85,8 @@ def _secret_lines(secrets: Secrets) -> list[bytes]:
     lines: list[str] = []
     for value in secrets.values:
         parts = [part.strip() for part in value.splitlines()]
-        lines += (
-            parts if len(parts) == 1 else [p for p in parts if len(p) >= 20 and not p.startswith("-----")]
-        )
+        if len(parts) == 1:
+            lines += parts
+        else:
+            lines += [part for part in parts if len(part) >= 20 and not part.startswith("-----")]
     return [os.fsencode(line) for line in lines if line and not is_plain_word(line)]

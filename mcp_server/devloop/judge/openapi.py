@@ -7,7 +7,35 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcp_server.devloop.documents import contracts
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+
+
+def operations_in(document: Any) -> list[tuple[str, str, dict[str, Any]]]:
+    """The method, path and declaration of each operation of an OpenAPI document."""
+    if not isinstance(document, dict) or not isinstance(document.get("paths"), dict):
+        return []
+    operations = []
+    for path, item in document["paths"].items():
+        for method, declaration in resolve(document, item).items():
+            if method.upper() in METHODS and isinstance(declaration, dict):
+                operations.append((method.upper(), path, declaration))
+    return operations
+
+
+def resolve(document: Any, node: Any) -> dict[str, Any]:
+    """An object, following one local reference."""
+    if isinstance(node, dict) and str(node.get("$ref")).startswith("#/"):
+        node = _pointed_at(document, node["$ref"]) or node
+    return node if isinstance(node, dict) else {}
+
+
+def _pointed_at(document: Any, reference: str) -> Any:
+    target = document
+    for part in reference.split("/")[1:]:
+        if not isinstance(target, dict):
+            return None
+        target = target.get(part.replace("~1", "/").replace("~0", "~"))  # JSON Pointer's escapes.
+    return target
 
 
 @dataclass(frozen=True)
@@ -32,40 +60,39 @@ class Document:
     def operations(self) -> list[Operation]:
         """Fixed paths come before those with a parameter, as OpenAPI matches them."""
         server = (self.data.get("servers") or [{"url": ""}])[0]
-        defaults = {name: each["default"] for name, each in server.get("variables", {}).items()}
-        base = urlsplit(
-            re.sub(r"\{(\w+)\}", lambda match: defaults.get(match[1], ""), server["url"])
-        ).path.rstrip("/")
-        found = [
-            Operation(
-                declared.get("operationId") or f"{method} {path}",
-                method,
-                path,
-                base + path,
-                declared,
-                self._credentials(declared),
+        defaults = {name: variable["default"] for name, variable in server.get("variables", {}).items()}
+        server_url = re.sub(r"\{(\w+)\}", lambda match: defaults.get(match[1], ""), server["url"])
+        base = urlsplit(server_url).path.rstrip("/")
+        operations = []
+        for method, path, declared in operations_in(self.data):
+            name = declared.get("operationId") or f"{method} {path}"
+            operations.append(
+                Operation(name, method, path, base + path, declared, self._credentials(declared))
             )
-            for method, path, declared in contracts.operations_in(self.data)
-        ]
-        return sorted(found, key=lambda each: each.path.count("{"))
+        return sorted(operations, key=lambda operation: operation.path.count("{"))
 
     def _credentials(self, declared: dict[str, Any]) -> frozenset[str]:
         ways = declared.get("security", self.data.get("security", []))
         schemes = self.data.get("components", {}).get("securitySchemes", {})
-        used = [contracts.resolve(self.data, schemes.get(name)) for way in ways for name in way]
-        headers = {"header": None, "cookie": "Cookie", None: "Authorization"}
-        named = (
-            (headers[each.get("in")] or each["name"]).title() for each in used if each.get("in") != "query"
-        )
-        return frozenset(named if all(ways) else ())
+        used = [resolve(self.data, schemes.get(name)) for way in ways for name in way]
+        if not all(ways):  # An empty requirement admits anybody.
+            return frozenset()
+        fixed_headers = {"header": None, "cookie": "Cookie", None: "Authorization"}
+        headers = set()
+        for scheme in used:
+            place = scheme.get("in")
+            if place != "query":
+                header = fixed_headers[place] or scheme["name"]
+                headers.add(header.title())
+        return frozenset(headers)
 
     def find(self, call: str) -> Operation | None:
         """The operation of a call such as `GET /api/notes/7?full=1`."""
         method, _, target = call.partition(" ")
-        for each in self.operations:
-            pattern = "[^/]+".join(map(re.escape, re.split(r"\{[^}]*\}", each.url)))
-            if each.method == method and re.fullmatch(pattern, target.partition("?")[0]):
-                return each
+        for operation in self.operations:
+            pattern = "[^/]+".join(map(re.escape, re.split(r"\{[^}]*\}", operation.url)))
+            if operation.method == method and re.fullmatch(pattern, target.partition("?")[0]):
+                return operation
         return None
 
     @cached_property
@@ -76,13 +103,14 @@ class Document:
 
     def problem(self) -> str | None:
         """Why this is no usable document."""
-
         if outside := next(_references(self.data), None):
             return f"it refers to {outside}, outside itself: bundle it into one file"
         if not str(self.data.get("openapi")).startswith(("3.0", "3.1", "3.2")):
             return "it is not OpenAPI 3"
         try:
-            return None if self._validator and self.operations else "it has no operations"
+            if self._validator and self.operations:
+                return None
+            return "it has no operations"
         except Exception as invalid:  # The validator raises the errors of several libraries.
             return str(invalid).partition("\n")[0][:300]
 
@@ -93,13 +121,11 @@ class Document:
 
         listed = {name.upper() for name in operation.declaration.get("responses", {})}
         if listed.isdisjoint({str(status), f"{status // 100}XX", "DEFAULT"}):
-            return (
-                None
-                if 400 <= status < 500
-                else f"{operation.name} has no status {status}, only {', '.join(sorted(listed))}"
-            )
+            if 400 <= status < 500:
+                return None
+            return f"{operation.name} has no status {status}, only {', '.join(sorted(listed))}"
         declared = operation.declaration["responses"]
-        if not contracts.resolve(self.data, declared.get(str(status), {"content": True})).get("content"):
+        if not resolve(self.data, declared.get(str(status), {"content": True})).get("content"):
             return None  # The document says nothing of this response's body. `content: {}` is common.
         request = MockRequest(
             "http://127.0.0.1", operation.method.lower(), operation.path, path_pattern=operation.path
@@ -108,13 +134,18 @@ class Document:
         response = MockResponse(body, status, given, given.get("Content-Type", "").lower())
         for error in self._validator.iter_response_errors(request, response):
             causes = getattr(error.__cause__, "schema_errors", ())
-            details = "; ".join(f"{each.json_path}: {each.message}"[:200] for each in list(causes)[:5])
+            details = "; ".join(f"{cause.json_path}: {cause.message}"[:200] for cause in list(causes)[:5])
             return f"{operation.name}: {details or error.__cause__ or error}"[:1000]
         return None
 
 
 def _references(node: Any) -> Iterator[str]:
-    if isinstance(node, dict) and isinstance(target := node.get("$ref"), str) and not target.startswith("#"):
-        yield target
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from _references(child)
+    if isinstance(node, dict):
+        target = node.get("$ref")
+        if isinstance(target, str) and not target.startswith("#"):
+            yield target
+        for child in node.values():
+            yield from _references(child)
+    elif isinstance(node, list):
+        for child in node:
+            yield from _references(child)

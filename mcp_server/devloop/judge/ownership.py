@@ -28,14 +28,18 @@ def is_lock_file(path: str) -> bool:
 
 
 def _keys(load: Callable[[str], Any], *paths: str) -> Callable[[str], Any]:
+    """For manifests that are data: what is at each of `paths`, whose keys are joined by slashes."""
+
     def pick(text: str) -> list[Any]:
-        document, found = load(text), []
+        document = load(text)
+        picked = []
         for path in paths:
             value = document
             for key in path.split("/"):
                 value = value.get(key) if isinstance(value, dict) else None
-            found += [(path, value)] if value is not None else []
-        return found
+            if value is not None:
+                picked.append((path, value))
+        return picked
 
     return pick
 
@@ -58,20 +62,28 @@ def _blocks(opening: str) -> Callable[[str], Any]:
     """For manifests that are programs: each `{ … }` that follows `opening`."""
 
     def pick(text: str) -> list[str]:
-        found, end = [], 0
+        blocks = []
+        end = 0
         while match := re.compile(opening + r"\s*\{").search(text, end):
-            depth, end = 1, len(text)
-            for brace in re.compile("[{}]").finditer(text, match.end()):
-                if not (depth := depth + (1 if brace[0] == "{" else -1)):
-                    end = brace.end()
-                    break
-            found.append(text[match.start() : end])
-        return found
+            end = _end_of_block(text, match.end())
+            blocks.append(text[match.start() : end])
+        return blocks
 
     return pick
 
 
-_VITE, _GRADLE = _blocks(r"\btest\s*:"), _blocks(r"""(?:\btest|[("'<]+[tT]est[)"'>(]+)""")
+def _end_of_block(text: str, start: int) -> int:
+    """`start` is just inside its opening brace. A block that is never closed ends with the text."""
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return brace.end()
+    return len(text)
+
+
+_VITE = _blocks(r"\btest\s*:")
+_GRADLE = _blocks(r"""(?:\btest|[("'<]+[tT]est[)"'>(]+)""")
 MANIFESTS: dict[str, Callable[[str], Any]] = {
     # A shared manifest: how to pick out the part of it that steers the runner.
     "pyproject.toml": _keys(tomllib.loads, "tool/pytest", "tool/tox", "project/entry-points/pytest11"),
@@ -96,8 +108,11 @@ def is_manifest(path: str) -> bool:
 def runner_section(path: str, content: bytes | None) -> Any:
     """A manifest that cannot be read counts whole."""
     text = (content or b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    if not text.strip():
+        return []
+    pick = MANIFESTS[path.lower().rpartition("/")[2]]
     try:
-        return MANIFESTS[path.lower().rpartition("/")[2]](text) if text.strip() else []
+        return pick(text)
     except (ValueError, TypeError, RecursionError, configparser.Error):
         return text
 
@@ -144,7 +159,7 @@ class Ownership:
         return bool(self._unit_tests.match(path))
 
     def is_protected(self, path: str) -> bool:
-        return any(f"{path}/".casefold().startswith(f"{each}/".casefold()) for each in self.state.protected)
+        return any(f"{path}/".casefold().startswith(f"{judge}/".casefold()) for judge in self.state.protected)
 
     def is_guarded(self, path: str) -> bool:
         """Whether a coder must leave the whole file alone."""

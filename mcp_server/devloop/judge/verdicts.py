@@ -59,11 +59,15 @@ def baseline_of(run: Run) -> Baseline:
 def baseline_problem(run: Run, has_tests: bool) -> str | None:
     """Why a new failure could hide behind this run, if it were taken as the baseline."""
     if run.outcomes is None:
-        return run.ending and f"{run.ending}, and {run.unreadable}"
+        if run.ending:
+            return f"{run.ending}, and {run.unreadable}"
+        return None
     if not executed(run) and (has_tests or run.outcomes):
         return "no test was executed"
-    stopped = run.ending and _STOPPED_EARLY.search(run.log)
-    return f"the runner stopped before it had run every test ({stopped[0]})" if stopped else None
+    stopped = _STOPPED_EARLY.search(run.log)
+    if run.ending and stopped:
+        return f"the runner stopped before it had run every test ({stopped[0]})"
+    return None
 
 
 def _named(run: Run, result: str) -> list[str]:
@@ -80,16 +84,21 @@ def count(run: Run) -> Counts:
     return Counts(total=len(results), passed=results.count("passed"), failed=results.count("failed"))
 
 
-def of_unit(run: Run, known: Iterable[str]) -> list[Failure]:
-    """Why a unit's run fails. `known` are the tests that have run since the tester's last step."""
+def of_unit(run: Run, ran_before: Iterable[str]) -> list[Failure]:
+    """Why a unit's run fails. `ran_before` are the tests that have run since the tester's last step."""
     if run.outcomes is None:
         return [whole_run("; ".join(filter(None, (run.ending, run.unreadable))), run.log)]
     failures = [_failure(outcome) for outcome in run.outcomes if outcome.result == "failed"]
     if all(outcome.is_real for outcome in run.outcomes):  # Otherwise it is plain why tests are absent.
-        failures += map(_vanished, sorted(set(known) - executed(run)))
-    if not failures and (run.ending or not executed(run)):
-        why = filter(None, (run.ending, None if executed(run) else "no test was executed"))
-        failures.append(whole_run("; ".join(why), run.log))
+        failures += map(_vanished, sorted(set(ran_before) - executed(run)))
+    if not failures:
+        problems = []
+        if run.ending:
+            problems.append(run.ending)
+        if not executed(run):
+            problems.append("no test was executed")
+        if problems:
+            failures.append(whole_run("; ".join(problems), run.log))
     return failures[:MOST_FAILURES]
 
 
@@ -98,24 +107,32 @@ def of_regression(
 ) -> list[Failure]:
     """What fails now and did not at the loop's start. The tests of `revised_files` may have gone."""
     if run.outcomes is None:
-        broke = baseline.had_report or run.ending
-        return [whole_run(f"regressionCommand: {run.ending or run.unreadable}", run.log)] if broke else []
+        if baseline.had_report or run.ending:
+            return [whole_run(f"regressionCommand: {run.ending or run.unreadable}", run.log)]
+        return []
     failing = [outcome for outcome in run.outcomes if outcome.result == "failed"]
     new = set(Counter(outcome.name for outcome in failing) - Counter(baseline.failed)) - excused
     failures = [_failure(outcome) for outcome in failing if outcome.name in new]
     if not failures:
-        # Parameters may be random, so a test counts as present under any of them.
-        present = {name.partition("[")[0] for name in executed(run)}
-        stems = [PurePosixPath(path).name.partition(".")[0] for path in revised_files]
-        stems = list(filter(None, stems))  # A name like .keep would excuse every test.
-        gone = (name for name in baseline.passed if name.partition("[")[0] not in present)
-        revised = [re.compile(rf"(?<![\w-]){re.escape(stem)}(?![\w-])") for stem in stems]
-        failures = [_vanished(name) for name in gone if not any(each.search(name) for each in revised)]
+        failures = [_vanished(name) for name in _gone_since(baseline, run, revised_files)]
     if run.ending and not failing and (baseline.exited_cleanly or baseline.failed):
         failures.append(whole_run(f"regressionCommand: {run.ending}", run.log))
     for failure in failures:
         failure.hint = f"A regression. {failure.hint}"
     return failures[:MOST_FAILURES]
+
+
+def _gone_since(baseline: Baseline, run: Run, revised_files: Iterable[str]) -> list[str]:
+    """The tests that passed at the start and have not run now, but for those named after a revised file."""
+    # Parameters may be random, so a test counts as present under any of them.
+    present = {name.partition("[")[0] for name in executed(run)}
+    revised = []
+    for path in revised_files:
+        stem = PurePosixPath(path).name.partition(".")[0]
+        if stem:  # A name like .keep would excuse every test.
+            revised.append(re.compile(rf"(?<![\w-]){re.escape(stem)}(?![\w-])"))
+    gone = [name for name in baseline.passed if name.partition("[")[0] not in present]
+    return [name for name in gone if not any(pattern.search(name) for pattern in revised)]
 
 
 def whole_run(why: str, log: str = "") -> Failure:
@@ -128,13 +145,17 @@ def _vanished(name: str) -> Failure:
 
 
 def _failure(outcome: Outcome) -> Failure:
-    text = f"{outcome.message[:1000]}\n{outcome.stack[:1000]}"
-    match = next(filter(None, (pattern.search(text) for pattern in _COMPARISONS)), None)
+    expected, got = _expected_and_got(outcome)
     stack = outcome.stack
-    return Failure(
-        test=outcome.name,
-        expected=match["expected"] if match else "to pass",
-        got=match["got"] if match else excerpt(outcome.message, 300),
-        stack=stack if len(stack) <= 4000 else f"{stack[:1500]}\n…\n{stack[-2500:]}",
-        hint=excerpt(outcome.message.partition("\n")[0], 300) or "It failed.",
-    )
+    if len(stack) > 4000:
+        stack = f"{stack[:1500]}\n…\n{stack[-2500:]}"
+    hint = excerpt(outcome.message.partition("\n")[0], 300) or "It failed."
+    return Failure(test=outcome.name, expected=expected, got=got, stack=stack, hint=hint)
+
+
+def _expected_and_got(outcome: Outcome) -> tuple[str, str]:
+    text = f"{outcome.message[:1000]}\n{outcome.stack[:1000]}"
+    for pattern in _COMPARISONS:
+        if match := pattern.search(text):
+            return match["expected"], match["got"]
+    return "to pass", excerpt(outcome.message, 300)

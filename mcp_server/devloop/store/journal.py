@@ -66,6 +66,9 @@ def _append(path: Path, data: bytes, offset: int) -> None:
     with open(path, "a+b") as file:
         file.seek(offset)
         written = file.read(len(data))
-        file.write(data[len(written) :] if data.startswith(written) else b"\n" + data)
+        if data.startswith(written):  # Nothing is there yet, or what a crashed attempt wrote.
+            file.write(data[len(written) :])
+        else:
+            file.write(b"\n" + data)
         file.flush()
         os.fsync(file.fileno())

@@ -17,7 +17,9 @@ from mcp_server.host.wire import excerpt, printable
 
 R = TypeVar("R", bound=Record)
 
-TIMELINE, BUGS, CHANGELOG = "timeline.ndjson", "bugs.ndjson", "changelog.ndjson"
+TIMELINE = "timeline.ndjson"
+BUGS = "bugs.ndjson"
+CHANGELOG = "changelog.ndjson"
 EVENT_BYTES = 1000
 
 
@@ -50,12 +52,14 @@ def lines_before(path: Path, end: int | None = None) -> Iterator[tuple[bytes, in
     """Each line from the last to the first, with its own offset."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
-        end = position = size if end is None else min(end, size)
+        end = size if end is None else min(end, size)
+        position = end
         rest = b""
         while position:
             length = min(position, 16_384)
             position = file.seek(position - length)
             lines = (file.read(length) + rest).splitlines(keepends=True)
+            # Unless the block begins the file, its first line may have begun in the block before.
             rest = lines.pop(0) if position else b""
             for line in reversed(lines):
                 end -= len(line)
@@ -80,15 +84,20 @@ def event_line(
         return line, {}
     name = f"timeline/{event.ts}-{os.urandom(4).hex()}.json"
     whole = event.model_copy(update={"summary": summary}).dumps()
-    event.payload, event.ref = {"full_ref": name}, ref and excerpt(ref, 100)
-    while len((line := event.dumps(None)).encode()) > EVENT_BYTES:
+    event.payload = {"full_ref": name}
+    if ref:
+        event.ref = excerpt(ref, 100)
+    line = event.dumps(None)
+    while len(line.encode()) > EVENT_BYTES:
         event.summary = excerpt(event.summary, len(event.summary) * 3 // 4)
+        line = event.dumps(None)
     return line, {name: whole}
 
 
 def stream(folder: Path, text: str) -> None:
     """Add to stream.log, which tells what the drivers were given and did. Unlike the timeline, it keeps seven days."""
-    with closing(
-        TimedRotatingFileHandler(folder / "stream.log", "midnight", backupCount=6, encoding="utf-8", utc=True)
-    ) as log:
+    handler = TimedRotatingFileHandler(
+        folder / "stream.log", "midnight", backupCount=6, encoding="utf-8", utc=True
+    )
+    with closing(handler) as log:
         log.handle(logging.makeLogRecord({"msg": f"{clock.now()} {printable(text)}"}))

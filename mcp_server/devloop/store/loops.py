@@ -74,8 +74,9 @@ class Loop:
         return self.host.secrets(primary).including(commands=(command for _, command in self.state.commands))
 
     def unit(self, unit_id: str) -> Unit:
-        if found := next((unit for unit in self.units.units if unit.id == unit_id), None):
-            return found
+        for unit in self.units.units:
+            if unit.id == unit_id:
+                return unit
         raise MoorageError(
             "NOT_FOUND", f"This loop has no unit {unit_id[:80]!r}.", "See its status for the ids."
         )
@@ -87,16 +88,20 @@ class Loop:
 
     def load(self, name: str, model: type[R]) -> R | None:
         text = self.read(name)
-        return None if text is None else _parse(model, text, self.folder / name)
+        if text is None:
+            return None
+        return _parse(model, text, self.folder / name)
 
     def write(self, name: str, content: Record | str | None) -> None:
-        self.change.writes[name] = content.dumps() if isinstance(content, Record) else content
+        if isinstance(content, Record):
+            content = content.dumps()
+        self.change.writes[name] = content
 
     def append(self, name: str, line: str) -> None:
         if name not in self.change.appends:
-            torn = logs.is_torn(self.folder / name)
-            self.change.appends[name] = "\n" if torn else ""
-            if torn:
+            self.change.appends[name] = ""
+            if logs.is_torn(self.folder / name):
+                self.change.appends[name] = "\n"
                 self.log(
                     "torn_line", f"The last line of {name} was incomplete. It is closed, and skipped.", name
                 )
@@ -117,30 +122,44 @@ class Loop:
         self.log(f"project_{status.replace('-', '_')}", f"The loop went from {before} to {status}.", by=by)
 
     def move_unit(self, unit: Unit, status: UnitStatus, why: str = "") -> None:
-        if status != unit.status:
-            assert status in rules.UNIT_MOVES[unit.status], f"a unit cannot go from {unit.status} to {status}"
-            unit.status = status
-            self.log(f"unit_{status}", f"{unit.id} is {status}{why and ': ' + why}", f"unit/{unit.id}")
+        if status == unit.status:
+            return
+        assert status in rules.UNIT_MOVES[unit.status], f"a unit cannot go from {unit.status} to {status}"
+        unit.status = status
+        summary = f"{unit.id} is {status}"
+        if why:
+            summary += f": {why}"
+        self.log(f"unit_{status}", summary, f"unit/{unit.id}")
 
     def escalate(self, kind: EscalationKind, reason: str, unit_id: str | None = None) -> None:
         """Stop for a person. Asking the same question again only brings its reason up to date."""
         reason = self.secrets.hide_distinctive(reason)
-        others = [each for each in self.state.escalations if (each.kind, each.unit_id) != (kind, unit_id)]
+        others = [other for other in self.state.escalations if (other.kind, other.unit_id) != (kind, unit_id)]
         raised = Escalation(
             id=new_id("esc"), kind=kind, reason=excerpt(reason, 2000), unit_id=unit_id, raised_at=clock.now()
         )
         self.state.escalations = [*others, raised]
         event = "resume_decision_needed" if kind == "paused" else "escalated"
-        self.log(event, reason, unit_id and f"unit/{unit_id}", escalation=kind)
+        ref = f"unit/{unit_id}" if unit_id else None
+        self.log(event, reason, ref, escalation=kind)
 
     def refresh_status(self) -> None:
-        while not self.is_closed and (status := rules.status_of(self.state)) != self.project.status:
-            self.move(status if status in rules.LOOP_MOVES[self.project.status] else "running")
+        if self.is_closed:
+            return
+        status = rules.status_of(self.state)
+        while self.project.status != status:
+            if status in rules.LOOP_MOVES[self.project.status]:
+                self.move(status)
+            else:
+                self.move("running")  # As from blocked to shipped, which is no single move.
 
     def save(self) -> None:
         self.refresh_status()
-        if self._stage("loop.json", self.state) | self._stage("units.json", self.units) | bool(self.change):
-            self.project.updated_at, self.state.format = clock.now(), FORMAT
+        has_state_changed = self._stage("loop.json", self.state)
+        have_units_changed = self._stage("units.json", self.units)
+        if has_state_changed or have_units_changed or self.change:
+            self.project.updated_at = clock.now()
+            self.state.format = FORMAT
             self._stage("loop.json", self.state)
         self._stage("project.json", self.project)
         if self.change:
@@ -150,14 +169,18 @@ class Loop:
 
     def revert(self) -> None:
         """Forget what has not been saved."""
-        vars(self).update({**vars(read(self.host, self.id)), "driver": self.driver})
+        stored = read(self.host, self.id)
+        stored.driver = self.driver
+        vars(self).update(vars(stored))
 
     def _stage(self, name: str, record: Record) -> bool:
+        """Add the record to the change, if it differs from what is saved. Returns whether it does."""
         text = record.dumps()
-        changed = text != self.saved.get(name)
-        if changed:
-            self.change.writes[name] = self.saved[name] = text
-        return changed
+        if text == self.saved.get(name):
+            return False
+        self.change.writes[name] = text
+        self.saved[name] = text
+        return True
 
 
 def companies(host: Host) -> Path:

@@ -36,9 +36,14 @@ class Memory(Record):
     hits: int = 0
     content: str = ""
 
+    @property
+    def written_at(self) -> float:
+        """As a timestamp. A time that names no zone is taken as UTC."""
+        return self.last_updated.replace(tzinfo=self.last_updated.tzinfo or UTC).timestamp()
+
     def rank(self, now: float) -> float:
-        written = self.last_updated.replace(tzinfo=self.last_updated.tzinfo or UTC).timestamp()
-        return float(self.relevance_score * 0.5 ** (max(now - written, 0) / 86_400 / HALF_LIFE_DAYS))
+        age_in_days = max(now - self.written_at, 0) / 86_400
+        return float(self.relevance_score * 0.5 ** (age_in_days / HALF_LIFE_DAYS))
 
 
 def slug(text: str) -> str:
@@ -92,28 +97,23 @@ def record(
     """
     if not slug(topic):
         raise MoorageError("INVALID_ARGUMENT", "The topic has no letter or digit.", "Name it in a few words.")
-    if _is_shared(host, scope.company):
-        folder = _company_folder(host, scope.company)
-    elif scope.project_id:
-        folder = _repositories_folder(host, scope.company) / scope.project_id
-    else:
-        raise MoorageError("INVALID_STATE", "A memory belongs to a repository.", "Run this in one.")
-    path = folder / agent / f"{slug(topic)}.md"
+    path = _folder_to_record_in(host, scope) / agent / f"{slug(topic)}.md"
     now = datetime.now(UTC).replace(microsecond=0)
     with _lock(host, scope.company):
-        memory = _read(path) if path.exists() else Memory(agent=agent, topic=path.stem, last_updated=now)
-        memory.last_updated, memory.hits = now, memory.hits + path.exists()
+        if path.exists():
+            memory = _read(path)
+            memory.last_updated = now
+            memory.hits += 1
+        else:
+            memory = Memory(agent=agent, topic=path.stem, last_updated=now)
         if relevance is not None:
             memory.relevance_score = relevance
         refs = memory.project_refs
-        memory.project_refs = [*refs, loop_id][-50:] if loop_id and loop_id not in refs else refs
-        new = content.strip().splitlines()
-        repeated = {line for line in new if any(map(str.isalnum, line))}
-        old = [line for line in memory.content.splitlines() if line not in repeated]
-        memory.content = ""
-        room = MAX_BYTES - len(_render(memory).encode()) - 16  # `hits` will grow.
-        memory.content, cut = _newest([] if replace else old, new, room)
-        cut = [*old, *cut] if replace else cut
+        if loop_id and loop_id not in refs:
+            refs = [*refs, loop_id][-50:]
+        # Assigned even if unchanged: only then is the field written, which `_concerns` relies on.
+        memory.project_refs = refs
+        cut = _add_content(memory, content, replace=replace)
         if cut:  # First, so that a crash between the two writes loses nothing.
             archived = loops.read_text(archive_of(path)) or ""
             write_atomic(archive_of(path), archived + "\n".join(cut) + "\n")
@@ -121,12 +121,35 @@ def record(
     return memory, path
 
 
+def _folder_to_record_in(host: Host, scope: Scope) -> Path:
+    if _is_shared(host, scope.company):
+        return _company_folder(host, scope.company)
+    if scope.project_id:
+        return _repositories_folder(host, scope.company) / scope.project_id
+    raise MoorageError("INVALID_STATE", "A memory belongs to a repository.", "Run this in one.")
+
+
+def _add_content(memory: Memory, content: str, *, replace: bool) -> list[str]:
+    """Returns the lines to archive."""
+    new = content.strip().splitlines()
+    repeated = {line for line in new if any(map(str.isalnum, line))}
+    old = [line for line in memory.content.splitlines() if line not in repeated]
+    memory.content = ""
+    room = MAX_BYTES - len(_render(memory).encode()) - 16  # `hits` will grow.
+    if replace:
+        memory.content, cut = _newest([], new, room)
+        return [*old, *cut]
+    memory.content, cut = _newest(old, new, room)
+    return cut
+
+
 def _newest(old: list[str], new: list[str], room: int) -> tuple[str, list[str]]:
     """The text that fits in `room` bytes, and the lines to archive."""
     whole = "\n".join(new).encode()
     if len(whole) > room:
         return whole[:room].decode(errors="ignore").strip(), [*old, *new]
-    size, first = len("\n".join([*old, *new]).encode()), 0
+    size = len("\n".join([*old, *new]).encode())
+    first = 0
     while size > room:
         size -= len(old[first].encode()) + 1
         first += 1
@@ -136,8 +159,7 @@ def _newest(old: list[str], new: list[str], room: int) -> tuple[str, list[str]]:
 def key_of(remembered: tuple[Memory, Path]) -> tuple[float, str]:
     """Sorts as `rank` does, the best first, but is the same at any time: all memories fade at one rate."""
     memory, path = remembered
-    written = memory.last_updated.replace(tzinfo=memory.last_updated.tzinfo or UTC).timestamp()
-    half_lives = written / 86_400 / HALF_LIFE_DAYS
+    half_lives = memory.written_at / 86_400 / HALF_LIFE_DAYS
     return -(math.log2(max(memory.relevance_score, 1e-300)) + half_lives), str(path)
 
 
@@ -146,7 +168,7 @@ def everything(host: Host, scope: Scope, agent: str = "*") -> list[tuple[Memory,
     own = sorted(_repositories_folder(host, scope.company).glob(f"{scope.project_id or '*'}/{agent}/*.md"))
     common = sorted(_company_folder(host, scope.company).glob(f"{agent}/*.md"))
     sees_all = scope.project_id is None or _is_shared(host, scope.company)
-    found = []
+    visible = []
     for path in (*own, *common):
         try:
             memory = _read(path)
@@ -154,9 +176,9 @@ def everything(host: Host, scope: Scope, agent: str = "*") -> list[tuple[Memory,
             logging.getLogger("moorage").warning("%s", problem)
             continue
         if sees_all or path in own or _concerns(host, scope, memory):
-            found.append((memory, path))
+            visible.append((memory, path))
     now = time.time()
-    return sorted(found, key=lambda pair: -pair[0].rank(now))
+    return sorted(visible, key=lambda pair: -pair[0].rank(now))
 
 
 def _concerns(host: Host, scope: Scope, memory: Memory) -> bool:
@@ -167,7 +189,7 @@ def _concerns(host: Host, scope: Scope, memory: Memory) -> bool:
         named = (folder for folder in loops.folders(host) if folder.name in memory.project_refs)
         return any(loops.project_of(host, folder) == scope.project_id for folder in named)
     recorded = journal.arguments_in_project(host.db, scope.project_id or "", "devloop.recordMemory")
-    return any((each["agent"], slug(each["topic"])) == (memory.agent, memory.topic) for each in recorded)
+    return any((call["agent"], slug(call["topic"])) == (memory.agent, memory.topic) for call in recorded)
 
 
 def inject(host: Host, scope: Scope, agent: Role, count: int) -> list[tuple[Memory, Path]]:
@@ -186,8 +208,8 @@ def delete(host: Host, scope: Scope, agent: Role, topic: str) -> None:
     """Delete a topic and its archive."""
     with _lock(host, scope.company):
         # A person may have named the file otherwise than its topic.
-        every = everything(host, scope, agent)
-        paths = [path for memory, path in every if memory.topic == topic or path.stem == slug(topic)]
+        remembered = everything(host, scope, agent)
+        paths = [path for memory, path in remembered if memory.topic == topic or path.stem == slug(topic)]
         if not paths:
             raise MoorageError(
                 "NOT_FOUND", f"{agent} has no memory {slug(topic)!r}.", "See `moorage loop memories`."
@@ -214,9 +236,8 @@ def _read(path: Path) -> Memory:
 
     try:
         facts, content = frontmatter.parse(path.read_text("utf-8-sig"), handler=YAMLHandler())
-        return Memory.model_validate(
-            {**{str(key).lower(): value for key, value in facts.items()}, "content": content}
-        )
+        fields = {str(key).lower(): value for key, value in facts.items()}
+        return Memory.model_validate({**fields, "content": content})
     except (ValueError, yaml.YAMLError) as problem:
         why = describe(problem) if isinstance(problem, ValidationError) else str(problem)
         raise MoorageError(

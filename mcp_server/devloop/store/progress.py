@@ -16,12 +16,10 @@ from mcp_server.host.wire import excerpt
 REMEMBERED_STEPS = 32
 
 
-PRD, SDD, CASES, _HAND_IN = (
-    "Write the PRD",
-    "Write the SDD",
-    "Write the integration cases",
-    "Hand the step in",
-)
+PRD = "Write the PRD"
+SDD = "Write the SDD"
+CASES = "Write the integration cases"
+_HAND_IN = "Hand the step in"
 _USUAL_WORK: dict[Role, list[str]] = {
     # The todo list that the host keeps for a step, until its agent writes one of its own.
     "pm": [PRD],
@@ -31,6 +29,14 @@ _USUAL_WORK: dict[Role, list[str]] = {
     "integrator": ["Wire the project up"],
     "bug-triager": ["Find the cause"],
 }
+
+
+def _state_path(step: Step) -> str:
+    return f"agent-state/{step.name}.json"
+
+
+def _todo_path(step: Step) -> str:
+    return f"agent-state/{step.name}-todo.json"
 
 
 def brief_path(step: Step) -> str:
@@ -53,15 +59,15 @@ def _snapshot(loop: Loop, step: Step, end: Literal["in", "out"], **facts: Any) -
 
 def state_of(loop: Loop, step: Step) -> AgentState | None:
     """None when a later step of the same role and unit has replaced it."""
-    state = loop.load(f"agent-state/{step.name}.json", AgentState)
-    return state if state and state.call_id == step.id else None
+    state = loop.load(_state_path(step), AgentState)
+    if state and state.call_id == step.id:
+        return state
+    return None
 
 
 def update(loop: Loop, step: Step, **facts: Any) -> None:
     if state := state_of(loop, step):
-        loop.write(
-            f"agent-state/{step.name}.json", state.model_copy(update={**facts, "updated_at": clock.now()})
-        )
+        loop.write(_state_path(step), state.model_copy(update={**facts, "updated_at": clock.now()}))
 
 
 def begin(loop: Loop, step: Step, brief: str) -> None:
@@ -76,18 +82,23 @@ def begin(loop: Loop, step: Step, brief: str) -> None:
         started_at=clock.now(),
         updated_at=clock.now(),
     )
-    loop.write(f"agent-state/{step.name}.json", state)
+    loop.write(_state_path(step), state)
     loop.write(brief_path(step), brief)
-    work = [
-        *_USUAL_WORK[step.role],
-        *([CASES] if step.role == "architect" and loop.state.commands.serve else []),
-    ]
-    items = [
-        TodoItem(id=f"step-{at + 1:03}", description=each, status="todo" if at else "doing")
-        for at, each in enumerate([*work, _HAND_IN])
-    ]
-    write_todo(loop, step, items)
+    write_todo(loop, step, _usual_items(loop, step))
     log(loop, step, "agent_started", f"{title(step)} began.")
+
+
+def _usual_items(loop: Loop, step: Step) -> list[TodoItem]:
+    descriptions = list(_USUAL_WORK[step.role])
+    if step.role == "architect" and loop.state.commands.serve:
+        descriptions.append(CASES)
+    descriptions.append(_HAND_IN)
+    items = [
+        TodoItem(id=f"step-{number:03}", description=description, status="todo")
+        for number, description in enumerate(descriptions, 1)
+    ]
+    items[0].status = "doing"
+    return items
 
 
 def brief_of(loop: Loop, step: Step) -> str:
@@ -96,17 +107,19 @@ def brief_of(loop: Loop, step: Step) -> str:
 
 def finish(loop: Loop, step: Step, summary: str | None) -> None:
     _mark_items(loop, step, lambda item: item.status != "failed", "done")
-    update(
-        loop, step, status="done", error=None, last_output_ref=_snapshot(loop, step, "out", summary=summary)
-    )
+    output_ref = _snapshot(loop, step, "out", summary=summary)
+    update(loop, step, status="done", error=None, last_output_ref=output_ref)
     loop.state.steps.remove(step)
     loop.state.finished = [*loop.state.finished, step][-REMEMBERED_STEPS:]
-    log(loop, step, "agent_done", f"{title(step)} finished" + (f": {summary}" if summary else "."))
+    ending = f": {summary}" if summary else "."
+    log(loop, step, "agent_done", f"{title(step)} finished{ending}")
 
 
 def release(loop: Loop, step: Step, why: str, *, is_away: bool = False) -> None:
     """Leave the step for whoever asks next. If its client `is_away`, it shows as paused: that one may come back."""
-    step.holder, step.hosted, step.paused = None, False, False
+    step.holder = None
+    step.hosted = False
+    step.paused = False
     update(loop, step, status="paused" if is_away else "idle")
     log(loop, step, "step_released", f"{title(step)} is free again: {why}")
 
@@ -133,20 +146,24 @@ def pause(loop: Loop, step: Step, why: str, error: MoorageError | None = None) -
     step.paused = True
     if error:
         _mark_items(loop, step, lambda item: item.status == "doing", "failed", excerpt(error.message, 300))
-    failure = error and AgentError(code=error.code, message=error.message)
-    update(loop, step, status="error" if error else "paused", error=failure, resume_token=step.resume_token)
-    log(loop, step, "agent_error" if error else "agent_paused", f"{title(step)} stopped: {why}")
+        failure = AgentError(code=error.code, message=error.message)
+        update(loop, step, status="error", error=failure, resume_token=step.resume_token)
+        log(loop, step, "agent_error", f"{title(step)} stopped: {why}")
+    else:
+        update(loop, step, status="paused", error=None, resume_token=step.resume_token)
+        log(loop, step, "agent_paused", f"{title(step)} stopped: {why}")
 
 
 def title(step: Step) -> str:
     role = "PM" if step.role == "pm" else step.role.capitalize()
-    return f"{role} ({step.unit_id})" if step.unit_id else role
+    if step.unit_id:
+        return f"{role} ({step.unit_id})"
+    return role
 
 
 def log(loop: Loop, step: Step, kind: str, summary: str) -> None:
-    loop.log(
-        kind, summary, f"unit/{step.unit_id}" if step.unit_id else None, source_of(step.role), step=step.id
-    )
+    ref = f"unit/{step.unit_id}" if step.unit_id else None
+    loop.log(kind, summary, ref, source_of(step.role), step=step.id)
 
 
 def write_todo(loop: Loop, step: Step, items: list[TodoItem]) -> TodoList:
@@ -156,43 +173,68 @@ def write_todo(loop: Loop, step: Step, items: list[TodoItem]) -> TodoList:
 def mark_todo(
     loop: Loop, step: Step, item_id: str, status: TodoStatus, output_ref: str | None, error: str | None
 ) -> TodoList:
-    todo = loop.load(f"agent-state/{step.name}-todo.json", TodoList)
-    item = todo and next((item for item in todo.items if item.id == item_id), None)
+    todo = loop.load(_todo_path(step), TodoList)
+    item = None
+    if todo:
+        item = next((item for item in todo.items if item.id == item_id), None)
     if not todo or not item:
         raise MoorageError(
             "NOT_FOUND",
             f"This step's todo list has no item {item_id[:80]!r}.",
             "Write the list first, with items. Their ids are step-001, step-002 and so on.",
         )
-    item.status, item.output_ref, item.error = status, output_ref or item.output_ref, error
+    item.status = status
+    item.output_ref = output_ref or item.output_ref
+    item.error = error
     return _store_todo(loop, step, todo.items, todo.created_at)
 
 
 def note_done(loop: Loop, work: str) -> None:
     """The host has seen this part of a role's usual work."""
-    for step in (each for each in loop.state.steps if not each.unit_id):
-        _mark_items(loop, step, lambda item: item.description == work, "done")
+    for step in loop.state.steps:
+        if not step.unit_id:
+            _mark_items(loop, step, lambda item: item.description == work, "done")
 
 
 def _mark_items(
     loop: Loop, step: Step, is_meant: Callable[[TodoItem], bool], status: TodoStatus, error: str | None = None
 ) -> None:
-    todo = loop.load(f"agent-state/{step.name}-todo.json", TodoList)
-    if todo and todo.call_id == step.id and (meant := list(filter(is_meant, todo.items))):
-        for item in meant:
-            item.status, item.error = status, error
-        _store_todo(loop, step, todo.items, todo.created_at)
+    todo = loop.load(_todo_path(step), TodoList)
+    if not todo or todo.call_id != step.id:
+        return
+    meant = [item for item in todo.items if is_meant(item)]
+    if not meant:
+        return
+    for item in meant:
+        item.status = status
+        item.error = error
+    _store_todo(loop, step, todo.items, todo.created_at)
+
+
+def _stamp_times(item: TodoItem) -> None:
+    if item.status == "todo":
+        item.started_at = None
+    elif not item.started_at:
+        item.started_at = clock.now()
+    if item.status not in ("done", "failed"):
+        item.finished_at = None
+    elif not item.finished_at:
+        item.finished_at = clock.now()
+
+
+def _index_of_current(items: list[TodoItem]) -> int:
+    """The first item that is under way, or else has failed, or else is to do. When all are done, the last."""
+    statuses = [item.status for item in items]
+    for status in ("doing", "failed", "todo"):
+        if status in statuses:
+            return statuses.index(status)
+    return len(items) - 1
 
 
 def _store_todo(loop: Loop, step: Step, items: list[TodoItem], created_at: str) -> TodoList:
     for item in items:
-        item.started_at = None if item.status == "todo" else item.started_at or clock.now()
-        item.finished_at = item.finished_at or clock.now() if item.status in ("done", "failed") else None
-    order = ("doing", "failed", "todo", "done")
-    index = min(
-        range(len(items)),
-        key=lambda i: (order.index(items[i].status), -i if items[i].status == "done" else i),
-    )
+        _stamp_times(item)
+    index = _index_of_current(items)
     done = sum(item.status == "done" for item in items)
     todo = TodoList(
         agent=step.role,
@@ -202,8 +244,7 @@ def _store_todo(loop: Loop, step: Step, items: list[TodoItem], created_at: str) 
         current=items[index].id,
         progress_pct=round(done / len(items) * 100, 1),
     )
-    loop.write(f"agent-state/{step.name}-todo.json", todo)
-    update(
-        loop, step, current_step=index, total_steps=len(items), doing=excerpt(items[index].description, 100)
-    )
+    loop.write(_todo_path(step), todo)
+    doing = excerpt(items[index].description, 100)
+    update(loop, step, current_step=index, total_steps=len(items), doing=doing)
     return todo

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp_server.base import clock
 from mcp_server.devloop.models import (
@@ -43,10 +43,15 @@ def add_tests(loop: Loop, unit_id: str, names: set[str]) -> None:
 
 def forget_tests(loop: Loop, unit_ids: Iterable[str]) -> None:
     """These units' tests may have been renamed. Where one command runs them all, other units know them too."""
-    if names := {name for unit_id in unit_ids for name in known_tests(loop, unit_id)}:
-        for unit_id in loop.state.work:
-            if not names.isdisjoint(own := known_tests(loop, unit_id)):
-                _store_names(loop, unit_id, own - names)
+    forgotten: set[str] = set()
+    for unit_id in unit_ids:
+        forgotten |= known_tests(loop, unit_id)
+    if not forgotten:
+        return
+    for unit_id in loop.state.work:
+        names = known_tests(loop, unit_id)
+        if names & forgotten:
+            _store_names(loop, unit_id, names - forgotten)
 
 
 UNRESOLVED = ("open", "fixing")
@@ -56,14 +61,22 @@ MOST_PER_RUN = 50
 
 @lru_cache(maxsize=8)
 def _read(path: Path, _version: tuple[int, int]) -> dict[str, Bug]:
-    return {bug.id: bug for line, _ in logs.lines_from(path) if (bug := logs.parse(Bug, line))}
+    """`_version` is only part of the cache's key, so that a file which has changed is read again."""
+    bugs = {}
+    for line, _ in logs.lines_from(path):
+        if bug := logs.parse(Bug, line):
+            bugs[bug.id] = bug
+    return bugs
 
 
 def current_bugs(loop: Loop) -> dict[str, Bug]:
     if loop.bugs is None:
         path = loop.folder / logs.BUGS
-        stat = path.stat() if path.exists() else None
-        loop.bugs = dict(_read(path, (stat.st_size, stat.st_mtime_ns))) if stat else {}
+        if path.exists():
+            stat = path.stat()
+            loop.bugs = dict(_read(path, (stat.st_size, stat.st_mtime_ns)))
+        else:
+            loop.bugs = {}
     return loop.bugs
 
 
@@ -87,45 +100,50 @@ def move_bug(
     return _store(loop, bug.model_copy(update={**facts, "status": status, "status_history": history}))
 
 
+class _Symptom(NamedTuple):
+    """A failure of a test or of a case, in a bug's terms."""
+
+    test_name: str
+    problem: str
+    detail: str
+    units: list[str]
+
+
 def report_tests(loop: Loop, unit_id: str, run_id: str, failures: list[Failure]) -> None:
-    found = [
-        (each.test, each.hint, f"expected: {each.expected}\ngot: {each.got}\n{each.stack}", [unit_id])
-        for each in failures
-    ]
-    _report(loop, unit_id, run_id, found)
+    symptoms = []
+    for failure in failures:
+        detail = f"expected: {failure.expected}\ngot: {failure.got}\n{failure.stack}"
+        symptoms.append(_Symptom(failure.test, failure.hint, detail, [unit_id]))
+    _report(loop, unit_id, run_id, symptoms)
 
 
 def report_cases(loop: Loop, run_id: str, failures: list[CaseFailure]) -> None:
-    found = [
-        (
-            each.case,
-            each.problem,
-            f"{each.problem}\ngot: {dumps(each.got)}\n{each.stderr_excerpt}",
-            each.involves,
+    symptoms = []
+    for failure in failures:
+        detail = f"{failure.problem}\ngot: {dumps(failure.got)}\n{failure.stderr_excerpt}"
+        symptoms.append(_Symptom(failure.case, failure.problem, detail, failure.involves))
+    _report(loop, None, run_id, symptoms)
+
+
+def _report(loop: Loop, unit_id: str | None, run_id: str, symptoms: list[_Symptom]) -> None:
+    bugs_by_test = {bug.test_name: bug for bug in current_bugs(loop).values() if bug.unit_id == unit_id}
+    for symptom in symptoms[:MOST_PER_RUN]:
+        bug = bugs_by_test.get(symptom.test_name)
+        if bug is None:
+            bug = _file_symptom(loop, unit_id, run_id, symptom)
+        elif "open" in BUG_MOVES[bug.status]:
+            bug = move_bug(loop, bug, "open", note="It recurred.", run_id=run_id, detail=symptom.detail)
+        bugs_by_test[symptom.test_name] = bug
+
+
+def _file_symptom(loop: Loop, unit_id: str | None, run_id: str, symptom: _Symptom) -> Bug:
+    title = f"{excerpt(symptom.test_name, 70)}: {symptom.problem}"
+    facts = {"unit_id": unit_id, "run_id": run_id, "test_name": symptom.test_name}
+    if unit_id:
+        return file_bug(
+            loop, "unit_test", symptom.detail, symptom.units, "medium", title, category="impl_bug", **facts
         )
-        for each in failures
-    ]
-    _report(loop, None, run_id, found)
-
-
-def _report(
-    loop: Loop, unit_id: str | None, run_id: str, found: list[tuple[str, str, str, list[str]]]
-) -> None:
-    known = {bug.test_name: bug for bug in current_bugs(loop).values() if bug.unit_id == unit_id}
-    for name, problem, detail, units in found[:MOST_PER_RUN]:
-        if bug := known.get(name):
-            if "open" in BUG_MOVES[bug.status]:
-                known[name] = move_bug(loop, bug, "open", note="It recurred.", run_id=run_id, detail=detail)
-            continue
-        facts = {
-            "unit_id": unit_id,
-            "run_id": run_id,
-            "test_name": name,
-            "category": "impl_bug" if unit_id else "unknown",
-        }
-        source: BugSource = "unit_test" if unit_id else "integration_test"
-        title = f"{excerpt(name, 70)}: {problem}"
-        known[name] = file_bug(loop, source, detail, units, "medium" if unit_id else "high", title, **facts)
+    return file_bug(loop, "integration_test", symptom.detail, symptom.units, "high", title, **facts)
 
 
 def file_bug(
@@ -167,7 +185,8 @@ def classify(loop: Loop, cases: Iterable[str], triage: Triage) -> None:
     """A cause that lies in a unit which no failed case calls is a bug of its own."""
     names = set(cases)
     suspected = {unit for bug in bugs_having(loop, *UNRESOLVED) for unit in bug.affected_units}
-    if suspected and (culprits := [unit for unit in triage.affected_units if unit not in suspected]):
+    culprits = [unit for unit in triage.affected_units if unit not in suspected]
+    if suspected and culprits:
         file_bug(
             loop,
             "triage",
@@ -198,8 +217,8 @@ def unit_passed(loop: Loop, unit_id: str, run_id: str) -> None:
     """A case's bug is fixed once work on it has begun and all of its units have passed."""
     unfinished = {unit.id for unit in loop.units.units if unit.status != "passed"}
     for bug in bugs_having(loop, *UNRESOLVED):
-        mine = unit_id in bug.affected_units and (bug.unit_id or bug.status == "fixing")
-        if mine and unfinished.isdisjoint(bug.affected_units):
+        is_being_fixed_here = unit_id in bug.affected_units and (bug.unit_id or bug.status == "fixing")
+        if is_being_fixed_here and unfinished.isdisjoint(bug.affected_units):
             move_bug(loop, bug, "fixed", fix_refs=[*bug.fix_refs, run_id])
 
 
