@@ -52,7 +52,7 @@ def test_a_loop_is_refused_until_it_is_told_how_to_run_the_existing_tests(start,
     commit(repo, {"src/lib.rs": "#[test]\nfn works() {}"})
     error = agent.refused("devloop.create", name="A", requirement="B", testCommand="run {unit} {junit}")
     assert "src/lib.rs" in error.message
-    assert "--regression" in error.recovery
+    assert "regressionCommand" in error.recovery
     loop = start(regressionCommand="false")
     loop.design()
     assert "cannot show a new failure" in loop.question()["reason"]
