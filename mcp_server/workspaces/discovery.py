@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_server.base.database import Database
 from mcp_server.host.records import availability, workspaces
@@ -23,8 +24,17 @@ def checked_out_at(primary: Workspace, branch: str) -> Path | None:
     common = repository.common_dir(primary)
     if checkouts.branch_in_use(common) == branch and setting(common, "core.bare") != "true":
         return primary.root
-    roots = checkouts.linked_worktrees(common).items()
-    return next((root for git_dir, root in roots if checkouts.branch_in_use(git_dir) == branch), None)
+    for git_dir, root in checkouts.linked_worktrees(common).items():
+        if checkouts.branch_in_use(git_dir) == branch:
+            return root
+    return None
+
+
+def git_dir_at(root: Path) -> Path | None:
+    """The git directory of the checkout at this path, which may be absent or out of reach."""
+    if not root.is_dir():
+        return None
+    return checkouts.git_dir_of(root)
 
 
 def is_being_made(git_dir: Path) -> bool:
@@ -33,21 +43,28 @@ def is_being_made(git_dir: Path) -> bool:
     return reason is not None and (reason.startswith(RESTORING) or not (git_dir / "index").exists())
 
 
-def unfinished_restore(workspace: Workspace) -> tuple[Path, str] | None:
-    """Where an unfinished restore of this workspace is, and the id of its rescue (empty with none).
+class UnfinishedRestore(NamedTuple):
+    root: Path
+    rescue_id: str
+    """Empty if it is from no rescue."""
 
-    A restore locks its worktree until that is whole, and the lock's reason names both.
-    """
-    linked = checkouts.linked_worktrees(workspace.common_dir) if workspace.common_dir else {}
-    for git_dir, root in linked.items():
-        what, _, rescue_id = (lock_reason(git_dir) or "").partition(" from ")
+
+def unfinished_restore(workspace: Workspace) -> UnfinishedRestore | None:
+    """A restore locks its worktree until that is whole, and the lock's reason names the workspace and the rescue."""
+    if workspace.common_dir is None:
+        return None
+    for git_dir, root in checkouts.linked_worktrees(workspace.common_dir).items():
+        reason = lock_reason(git_dir) or ""
+        what, _, rescue_id = reason.partition(" from ")
         if what == restoring_reason(workspace.id, ""):
-            return root, rescue_id
+            return UnfinishedRestore(root, rescue_id)
     return None
 
 
 def restoring_reason(workspace_id: str, rescue_id: str) -> str:
-    return f"{RESTORING} {workspace_id}" + (f" from {rescue_id}" if rescue_id else "")
+    if rescue_id:
+        return f"{RESTORING} {workspace_id} from {rescue_id}"
+    return f"{RESTORING} {workspace_id}"
 
 
 def primary(db: Database, project_id: str) -> Workspace:
@@ -65,9 +82,9 @@ def refresh(db: Database, project_id: str) -> list[Workspace]:
     record_changes(db, project_id)
     scratch = db.path.parent / SCRATCH_FOLDER
     return [
-        each
-        for each in workspaces.of_project(db, project_id, removed=False)
-        if not each.root.is_relative_to(scratch)
+        workspace
+        for workspace in workspaces.of_project(db, project_id, removed=False)
+        if not workspace.root.is_relative_to(scratch)
     ]
 
 
@@ -76,38 +93,52 @@ def record_changes(db: Database, project_id: str) -> None:
     main = primary(db, project_id)
     if not main.common_dir or availability.observe(main).availability != "available":
         return
-    known = {
-        (each.identity, each.root if each.state == "active" else None)
-        for each in workspaces.of_project(db, project_id, removed=False)
+    being_removed = set()
+    recorded = set()
+    for workspace in workspaces.of_project(db, project_id, removed=False):
+        if workspace.state == "removing":
+            being_removed.add(workspace.identity)
         # One that a move of the repository cut off is recorded again once it has been repaired.
-        if each.state == "removing" or (each.state == "active" and each.common_dir == main.common_dir)
-    }
+        elif workspace.common_dir == main.common_dir:
+            recorded.add((workspace.identity, workspace.root))
     for git_dir, root in checkouts.linked_worktrees(main.common_dir).items():
         with suppress(OSError, UnicodeError):  # It is going or out of reach; a later look may find it.
             identity = checkouts.identity_of(checkouts.Checkout(root, "git-worktree", git_dir))
-            if known.isdisjoint({(identity, root), (identity, None)}) and not is_being_made(git_dir):
-                checkout = checkouts.checkout_at(root.resolve())
-                if checkout.git_dir == git_dir and (identity, checkout.root) not in known:
-                    workspaces.register(db, checkout)
+            if identity in being_removed or (identity, root) in recorded or is_being_made(git_dir):
+                continue
+            checkout = checkouts.checkout_at(root.resolve())
+            if checkout.git_dir == git_dir and (identity, checkout.root) not in recorded:
+                workspaces.register(db, checkout)
 
 
 def view(db: Database, workspace: Workspace) -> WorkspaceView:
     observation = availability.observe(workspace)
     primary_id = workspaces.project(db, workspace.project_id).primary_workspace_id
+    if primary_id == workspace.id:
+        primary_id = None
+    operation_name = None
     if observation.availability in ("available", "missing"):
-        branch, doing = checkouts.branch_in_use(workspace.git_dir), checkouts.operation_in(workspace.git_dir)
+        branch = checkouts.branch_in_use(workspace.git_dir)
+        operation = checkouts.operation_in(workspace.git_dir)
+        if operation:
+            operation_name = operation.name
     else:
-        branch, doing = store.worktree(db, workspace.id).branch, None
+        branch = store.worktree(db, workspace.id).branch
+    if branch:
+        branch = printable(branch)
+    why = None
+    if observation.availability in ("missing", "unavailable"):
+        why = f"It {observation.why}."
     return WorkspaceView(
         id=workspace.id,
         project_id=workspace.project_id,
         root=str(workspace.root),
         source=workspace.source,
-        branch=branch and printable(branch),
-        operation=doing.name if doing else None,
+        branch=branch,
+        operation=operation_name,
         availability=observation.availability,
-        why=f"It {observation.why}." if observation.availability in ("missing", "unavailable") else None,
+        why=why,
         environment_id=workspace.environment_id,
-        primary_workspace_id=None if primary_id == workspace.id else primary_id,
+        primary_workspace_id=primary_id,
         creator_session_id=workspace.creator_session_id,
     )

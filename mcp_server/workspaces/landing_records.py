@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mcp_server.activities import workers
 from mcp_server.base import clock
-from mcp_server.base.database import Database
+from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
@@ -52,9 +52,15 @@ class Landing:
 
 def _select(db: Database, where: str, *parameters: object) -> list[Landing]:
     rows = db.all(f"SELECT * FROM landings WHERE {where}", parameters)
-    return [
-        Landing(**{**row, **{name: row[name] and json.loads(row[name]) for name in _JSON}}) for row in rows
-    ]
+    return [_landing(row) for row in rows]
+
+
+def _landing(row: Row) -> Landing:
+    columns = {**row}
+    for name in _JSON:
+        if columns[name]:
+            columns[name] = json.loads(columns[name])
+    return Landing(**columns)
 
 
 def find(db: Database, landing_id: str) -> Landing | None:
@@ -62,8 +68,8 @@ def find(db: Database, landing_id: str) -> Landing | None:
 
 
 def get(db: Database, landing_id: str) -> Landing:
-    if found := find(db, landing_id):
-        return found
+    if landing := find(db, landing_id):
+        return landing
     raise MoorageError("NOT_FOUND", f"There is no landing {landing_id[:80]!r}.", "See `moorage status`.")
 
 
@@ -92,7 +98,10 @@ def set_fork_points(db: Database, landing_id: str, fork_points: Sequence[str]) -
 def lower_ends(db: Database, landing: Landing) -> list[str]:
     """The commits under which the landing took nothing: its fork points, and what it was put on top of."""
     stored = db.value("SELECT fork_points FROM landing_terms WHERE id = ?", (landing.id,))
-    return [*json.loads(stored or "[]"), *filter(None, [landing.onto])]
+    ends: list[str] = json.loads(stored or "[]")
+    if landing.onto:
+        ends.append(landing.onto)
+    return ends
 
 
 def asked_settings(db: Database, landing_id: str) -> object:
@@ -135,9 +144,8 @@ def is_held_by(folder: Where, landing: Landing, tip: str) -> bool:
     if objects.is_ancestor(folder, landing.commit_id, tip):
         return True
     with suppress(MoorageError):  # Git has pruned it, so no branch leads to it.
-        return not {landing.commit_id, landing.head}.isdisjoint(
-            objects.repeated_in(folder, landing.commit_id, tip)
-        )
+        repeated = objects.repeated_in(folder, landing.commit_id, tip)
+        return landing.commit_id in repeated or landing.head in repeated
     return False
 
 
@@ -165,44 +173,64 @@ class LandingView(Model):
 
 def observe(host: Host, landing: Landing) -> LandingView:
     """The landing as it is now. One whose worker has gone is judged by where its target really is."""
-    if landing.state in UNFINISHED and (worker := workers.observe(host, landing.id)) != "alive":
-        landing = get(host.db, landing.id)
-        if landing.state in UNFINISHED:
-            landing = replace(landing, **ending_without_worker(host, landing, worker))
+    if landing.state in UNFINISHED:
+        landing = _ended_if_abandoned(host, landing)
+    commit = landing.commit_id if landing.state == "landed" else None
+    pushed = None
+    if landing.push and landing.pushed is not None:
+        pushed = bool(landing.pushed)
     return LandingView(
         id=landing.id,
         state=landing.state,
         branch=landing.branch,
         target=landing.target,
-        commit=landing.commit_id if landing.state == "landed" else None,
+        commit=commit,
         paths=landing.paths[:100] or None,
         reason=landing.reason,
         checked=landing.verdict is not None,
-        pushed=bool(landing.pushed) if landing.push and landing.pushed is not None else None,
+        pushed=pushed,
         note=note_on(host.db, landing),
     )
+
+
+def _ended_if_abandoned(host: Host, landing: Landing) -> Landing:
+    worker = workers.observe(host, landing.id)
+    if worker == "alive":
+        return landing
+    landing = get(host.db, landing.id)  # Its worker may have finished it just before it exited.
+    if landing.state not in UNFINISHED:
+        return landing
+    return replace(landing, **ending_without_worker(host, landing, worker))
 
 
 def note_on(db: Database, landing: Landing) -> str | None:
     if landing.state not in ("landed", "passed"):
         return None
-    sentences = [db.value("SELECT note FROM landing_terms WHERE id = ?", (landing.id,))]
+    sentences = []
     if landing.verdict is None:
         why = "no check ran"
         if landing.commit_id == landing.onto:
             why = f"{landing.target} had all its changes already, and no check ran"
-        sentences.insert(0, f"It landed untested: {why}.")
-    return " ".join(filter(None, sentences)) or None
+        sentences.append(f"It landed untested: {why}.")
+    stored_note = db.value("SELECT note FROM landing_terms WHERE id = ?", (landing.id,))
+    if stored_note:
+        sentences.append(stored_note)
+    return " ".join(sentences) or None
 
 
 def has_reached_target(host: Host, landing: Landing) -> bool:
     root = workspaces.primary(host.db, landing.project_id).root
-    tip = landing.publishing and refs.commit_of(root, f"refs/heads/{landing.target}")
-    return bool(landing.publishing and tip and objects.is_ancestor(root, landing.publishing["new"], tip))
+    if not landing.publishing:
+        return False
+    tip = refs.commit_of(root, f"refs/heads/{landing.target}")
+    if not tip:
+        return False
+    return objects.is_ancestor(root, landing.publishing["new"], tip)
 
 
 def ending_without_worker(host: Host, landing: Landing, worker: str) -> dict[str, Any]:
     if has_reached_target(host, landing):
         return {"state": "landed"}
-    reason = f"It {'was stopped' if worker == 'stopped' else 'was interrupted'} before it had landed. Land it again."
+    how = "stopped" if worker == "stopped" else "interrupted"
+    reason = f"It was {how} before it had landed. Land it again."
     return {"state": "failed", "reason": reason}

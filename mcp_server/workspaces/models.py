@@ -7,6 +7,7 @@ from mcp_server.base.next_steps import steps_in
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.records.availability import Availability
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs.checkouts import Source
 from mcp_server.workspaces.landing_records import LandingView
@@ -15,6 +16,13 @@ WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 
 OptionalWorkspaceId = Annotated[str | None, Visible(Call.find_workspace)]
 """None stands for the bound workspace."""
+
+
+def named_or_bound(call: Call, workspace_id: str | None) -> Workspace:
+    """The workspace that an `OptionalWorkspaceId` stands for."""
+    if workspace_id:
+        return call.find_workspace(workspace_id)
+    return call.workspace
 
 
 class OneWorkspace(Arguments):

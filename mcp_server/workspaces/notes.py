@@ -11,7 +11,9 @@ from mcp_server.workspaces.models import Note
 
 def get(db: Database, workspace_id: str) -> Note | None:
     row = db.one("SELECT text, at, author FROM workspace_notes WHERE id = ?", (workspace_id,))
-    return Note(**row) if row else None
+    if row is None:
+        return None
+    return Note(**row)
 
 
 def put(db: Database, workspace_id: str, note: Note | None) -> None:
@@ -24,8 +26,11 @@ def author_of(call: Call) -> str:
     """A client chooses its own name, so that is only ever shown after the word `agent`."""
     if call.is_person and not call.caller.guard:
         return "person"
-    name = call.caller.client_name or (call.opened and call.opened.title) or ""
-    return f"agent {re.sub(r'[^A-Za-z0-9 ._-]', '', name)[:40]}".strip()
+    name = call.caller.client_name
+    if not name and call.opened:
+        name = call.opened.title
+    plain_name = re.sub(r"[^A-Za-z0-9 ._-]", "", name or "")
+    return f"agent {plain_name[:40]}".strip()
 
 
 class ReviewComment(Model):
@@ -44,12 +49,8 @@ def add_comment(db: Database, workspace_id: str, path: str, line: int, text: str
 
 
 def comments(db: Database, workspace_id: str) -> list[ReviewComment]:
-    return [
-        ReviewComment(**row)
-        for row in db.all(
-            "SELECT * FROM review_comments WHERE workspace_id = ? ORDER BY rowid", (workspace_id,)
-        )
-    ]
+    rows = db.all("SELECT * FROM review_comments WHERE workspace_id = ? ORDER BY rowid", (workspace_id,))
+    return [ReviewComment(**row) for row in rows]
 
 
 def mark_delivered(db: Database, comment_id: str, session_id: str) -> None:

@@ -50,21 +50,25 @@ class WorkspaceList(Model):
 def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
     """List the project's primary checkout and its git worktrees, whoever made them. With work: true, also
     what each has done, its note, and which would conflict."""
-    projects = [call.opened.project_id] if call.opened else store.project_ids(call.db)
-    for project_id in projects:
+    if call.opened:
+        project_ids = [call.opened.project_id]
+    else:
+        project_ids = store.project_ids(call.db)
+    for project_id in project_ids:
         recovery.settle_project(call.host, project_id)
-    known = [each for project_id in projects for each in discovery.refresh(call.db, project_id)]
-    remaining = _after_cursor(call, known, args)
-    done: dict[str, Work] = {}
-    for project_id in projects if args.work else ():
-        done |= work.of_project(
-            call.host,
-            [each for each in known if each.project_id == project_id],
-            {workspace.id for _, workspace in remaining[: args.limit]},
-        )
+    present: list[Workspace] = []
+    for project_id in project_ids:
+        present += discovery.refresh(call.db, project_id)
+    remaining = _after_cursor(call, present, args)
+    work_by_id: dict[str, Work] = {}
+    if args.work:
+        on_this_page = {workspace.id for _, workspace in remaining[: args.limit]}
+        for project_id in project_ids:
+            of_project = [workspace for workspace in present if workspace.project_id == project_id]
+            work_by_id |= work.of_project(call.host, of_project, on_this_page)
 
     def show(workspace: Workspace) -> ListedWorkspace:
-        return ListedWorkspace(**dict(discovery.view(call.db, workspace)), work=done.get(workspace.id))
+        return ListedWorkspace(**dict(discovery.view(call.db, workspace)), work=work_by_id.get(workspace.id))
 
     listed, cursor = page_after(remaining, args, show)
     return WorkspaceList(workspaces=listed, next_cursor=cursor)
@@ -145,10 +149,9 @@ class Noted(Model):
 @operation("workspace.note", effect="transaction", binding="acts", idempotent=True, prose=("text",))
 def write_note(call: Call, args: NoteArguments) -> Noted:
     """Before you stop, leave where the work has got to, for the user and the next session there. Empty clears it."""
-    note = (
-        Note(text=args.text.strip(), at=clock.now(), author=notes.author_of(call))
-        if args.text.strip()
-        else None
-    )
+    text = args.text.strip()
+    note = None
+    if text:
+        note = Note(text=text, at=clock.now(), author=notes.author_of(call))
     notes.put(call.db, args.workspace_id or call.workspace.id, note)
     return Noted(note=note)

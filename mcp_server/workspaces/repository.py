@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_server.base import locks
@@ -10,18 +11,41 @@ from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import printable
 from mcp_server.vcs import refs
-from mcp_server.vcs.refs import remotes
+from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import store
 
 
+@dataclass(frozen=True)
+class GitWorkspace(Workspace):
+    """A workspace that has git: a repository's primary, or one of its worktrees. `with_git` gives one."""
+
+    git_dir: Path
+    common_dir: Path
+
+    def working_tree(self) -> WorkingTree:
+        return WorkingTree(self.root, self.git_dir)
+
+
+def with_git(workspace: Workspace) -> GitWorkspace:
+    """Raises for a plain folder."""
+    if workspace.git_dir is None or workspace.common_dir is None:
+        raise _not_a_repository(workspace)
+    return GitWorkspace(**vars(workspace))
+
+
 def common_dir(workspace: Workspace) -> Path:
+    """Raises for a plain folder. A removed worktree has this even where it has no git directory of its own."""
     if workspace.common_dir is None:
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{workspace.root} is not a git repository, so it has no worktrees.",
-            "Work in it as it is, or run `git init` and make a first commit.",
-        )
+        raise _not_a_repository(workspace)
     return workspace.common_dir
+
+
+def _not_a_repository(workspace: Workspace) -> MoorageError:
+    return MoorageError(
+        "INVALID_STATE",
+        f"{workspace.root} is not a git repository, so it has no worktrees.",
+        "Work in it as it is, or run `git init` and make a first commit.",
+    )
 
 
 @contextmanager
@@ -33,14 +57,17 @@ def exclusive(host: Host, project_id: str) -> Iterator[None]:
 
 def recordable(name: str | None) -> str | None:
     """A ref's name may be any bytes, and records hold only text. Without its name, a commit is still enough."""
-    return name if name and printable(name) == name else None
+    if name and printable(name) == name:
+        return name
+    return None
 
 
 def fetch(host: Host, workspace: Workspace) -> dict[str, MoorageError]:
     """Update every remote's tracking refs, and no local branch. Returns the remotes that failed."""
-    common, failed = common_dir(workspace), {}
+    common = common_dir(workspace)
+    failed = {}
     with locks.hold(host.lock("fetch", workspace.project_id), seconds=120):
-        for remote in remotes(common):
+        for remote in refs.remotes(common):
             try:
                 withdrawn = _fetch_beside_worktrees(host, workspace, remote)
                 store.set_withdrawn(host.db, workspace.project_id, remote, withdrawn)

@@ -181,7 +181,8 @@ def trusted_text(db: Database, primary: Workspace) -> str | None:
     digest = trusted_digest(db, primary)
     if digest == NOTHING.digest:
         return ""
-    if (text := store.trusted_text(db, primary.project_id, digest)) is not None:
+    text = store.trusted_text(db, primary.project_id, digest)
+    if text is not None:
         return text
     return _find_in_history(db, primary, digest)
 
@@ -228,7 +229,8 @@ def in_force(db: Database, primary: Workspace) -> InForce:
             _remember(db, primary, written.digest, text)
         return InForce(_with_included(primary, written), [])
     last_trusted = None
-    if (last_text := trusted_text(db, primary)) is not None:
+    last_text = trusted_text(db, primary)
+    if last_text is not None:
         last_trusted = parse(last_text, primary.root)
     if text is None and last_trusted is not None:
         return InForce(_with_included(primary, last_trusted), [])

@@ -26,11 +26,9 @@ class WorktreeRecord:
 
 def worktree(db: Database, workspace_id: str) -> WorktreeRecord:
     row = db.one("SELECT * FROM worktrees WHERE id = ?", (workspace_id,))
-    return (
-        WorktreeRecord(**{**row, "copied": json.loads(row["copied"])})
-        if row
-        else WorktreeRecord(workspace_id)
-    )
+    if row is None:
+        return WorktreeRecord(workspace_id)
+    return WorktreeRecord(**{**row, "copied": json.loads(row["copied"])})
 
 
 def record(db: Database, workspace_id: str, **columns: Any) -> None:
@@ -43,6 +41,7 @@ def record(db: Database, workspace_id: str, **columns: Any) -> None:
 
 def workspaces_under(db: Database, folder: Path) -> list[str]:
     """The ids of the live workspaces, of any project, that lie inside the folder."""
+    # "0" is the character after "/", so the range holds just the paths that begin with the folder and a slash.
     sql = "SELECT id FROM workspaces WHERE state IN ('active', 'removing') AND root > ? AND root < ?"
     return [row["id"] for row in db.all(sql, (f"{folder}/", f"{folder}0"))]
 

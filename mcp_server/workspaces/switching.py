@@ -27,35 +27,36 @@ def forget(call: Call, workspace: Workspace) -> list[str]:
     primary = workspaces.primary(call.db, workspace.project_id)
     can_return = availability.observe(primary).availability == "available"
     with call.db.transaction():
-        for session in sessions.bound_to(call.db, workspace.id):
-            if can_return:
+        if can_return:
+            for session in sessions.bound_to(call.db, workspace.id):
                 bindings.move(call.db, session, primary, "fallback")
         workspaces.set_state(call.db, workspace.id, "forgotten")
     place = store.worktree(call.db, workspace.id).aside
-    return [place] if place and os.path.lexists(place) else []
+    if place and os.path.lexists(place):
+        return [place]
+    return []
 
 
 def is_claude_code(call: Call) -> bool:
     if call.caller.kind != "client":
         return False
-    return (call.caller.client_name or "").startswith(
-        "claude-code"
-    ) or "CLAUDE_CODE_SESSION_ID" in call.caller.environment
+    client_name = call.caller.client_name or ""
+    return client_name.startswith("claude-code") or "CLAUDE_CODE_SESSION_ID" in call.caller.environment
 
 
 def follow(call: Call, target: Workspace) -> str:
     if call.caller.kind == "agent":
         return f"Your tools now work in {target.root}."
-    change = f"cd {shlex.quote(str(target.root))}"
+    cd_command = f"cd {shlex.quote(str(target.root))}"
     if call.is_person:
-        return change
+        return cd_command
     if not is_claude_code(call):
-        return f"Your own shell and editor have not moved. Run `{change}`, and edit only files under that folder."
+        return f"Your own shell and editor have not moved. Run `{cd_command}`, and edit only files under that folder."
     if target.source == "git-worktree":
         # From one worktree, Claude Code goes straight to another only under .claude/worktrees.
         first = 'If you are in a worktree, call ExitWorktree with action "keep" first.'
         return f'Your own Bash and Edit have not moved. Call EnterWorktree with path "{target.root}". {first}'
-    return f'If you used EnterWorktree, call ExitWorktree with action "keep"; otherwise run `{change}`.'
+    return f'If you used EnterWorktree, call ExitWorktree with action "keep"; otherwise run `{cd_command}`.'
 
 
 def switch(call: Call, target: Workspace, *, cancel_approvals: bool = False) -> Switched:
@@ -72,16 +73,16 @@ def switch(call: Call, target: Workspace, *, cancel_approvals: bool = False) -> 
 def require_not_gone(call: Call, workspace_id: str) -> Workspace:
     """For a repeated call, whose recorded result names a workspace that may have been removed since."""
     workspace = workspaces.get(call.db, workspace_id)
-    seen = availability.observe(workspace)
-    if seen.availability in ("removed", "missing") or seen.replaced:
+    observation = availability.observe(workspace)
+    if observation.availability in ("removed", "missing") or observation.replaced:
         raise MoorageError(
             "TARGET_UNAVAILABLE",
-            f"This call succeeded earlier, but its workspace {workspace.root} {seen.why}.",
+            f"This call succeeded earlier, but its workspace {workspace.root} {observation.why}.",
             advice(
                 "Use a new operationId to create a worktree again, or to bring this one back with {}.",
                 NextStep("workspace.restore"),
             ),
-            details={"workspaceId": workspace.id, "availability": seen.availability},
+            details={"workspaceId": workspace.id, "availability": observation.availability},
         )
     return workspace
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mcp_server.host.records import workspaces
-from mcp_server.workspaces.checkpoints import undo as undoing
+from mcp_server.workspaces.checkpoints import undo_move
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git, make_repo
 from tests.workspaces.faults import killed_once
@@ -173,7 +173,7 @@ def test_an_interrupted_undo_is_finished(agent, host, repo, tree, operation_id):
     if operation_id:
         undo(tree, first, operationId=operation_id)
     else:
-        undoing.finish_abandoned(host, workspaces.get(host.db, tree.id))
+        undo_move.finish_abandoned(host, workspaces.get(host.db, tree.id))
     assert state(tree) == before
     assert host.interrupted() == []
 

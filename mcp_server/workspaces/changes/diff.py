@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -21,12 +22,12 @@ from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
 from mcp_server.vcs.snapshots import trial
-from mcp_server.workspaces import repository
-from mcp_server.workspaces.changes import sync_record, targets, work
+from mcp_server.workspaces import repository, sync_record
+from mcp_server.workspaces.changes import targets, work
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
-from mcp_server.workspaces.models import OptionalWorkspaceId
+from mcp_server.workspaces.models import OptionalWorkspaceId, named_or_bound
 
 COMMITS_SHOWN = 30
 
@@ -100,13 +101,13 @@ def compare(host: Host, workspace: Workspace, against: str) -> Iterator[Comparis
         yield between_checkpoints(saved, against, now.id)
         return
     target = targets.of(host.db, workspace)
-    if workspace.git_dir:
-        moving_files.settle_unless_busy(workspace.root, workspace.git_dir)
+    workspace = repository.with_git(workspace)
+    moving_files.settle_unless_busy(workspace.root, workspace.git_dir)
     triggers.looked_at(host, workspace, "when its diff was read")
-    with trial.trial(workspace.root, repository.common_dir(workspace)) as place:
+    with trial.trial(workspace.root, workspace.common_dir) as place:
         measured = work.measure(host.db, place, workspace, target)
         own = measured.own
-        place = trial.for_diffs(place, repository.common_dir(workspace))
+        place = trial.for_diffs(place, workspace.common_dir)
         if against.lower() == "head":
             yield Comparison(place, own.head, measured.tree, target=target.name, head=own.head)
         else:
@@ -118,7 +119,8 @@ def compare(host: Host, workspace: Workspace, against: str) -> Iterator[Comparis
 def between_checkpoints(saved: Checkpoints, earlier: str, later: str) -> Comparison:
     ignored = {*saved.details(earlier).ignored, *saved.details(later).ignored}
     changed = diffs.entries(saved.store.folder, saved.files(earlier), saved.files(later))
-    in_question = ignored & {path for each in changed for path in (each.path, *disk.parents(each.path))}
+    touched = {path for change in changed for path in (change.path, *disk.parents(change.path))}
+    in_question = ignored & touched
     return Comparison(saved.store.folder, saved.files(earlier), saved.files(later), tuple(in_question))
 
 
@@ -143,66 +145,110 @@ _last_read: dict[str, tuple[list[FileChange], str]] = {}
 """The files and the patch of the diff that is being paged through, so that each page does not compute it all again."""
 
 
+class _Position(NamedTuple):
+    """Where a page begins: in the list of files, and in the patch."""
+
+    file: int
+    character: int
+
+
 def diff(call: Call, args: DiffArguments) -> Diff:
-    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    workspace = named_or_bound(call, args.workspace_id)
     if args.patch:
         call.require(["files.read"], "A patch")
     with compare(call.host, workspace, args.against) as compared:
-        trees = (
-            objects.tree_of(compared.place, compared.before),
-            objects.tree_of(compared.place, compared.after),
-        )
-        version = hashlib.sha256(
-            repr((workspace.id, trees, args.paths, args.patch, call.is_person)).encode()
-        ).hexdigest()[:12]
-        first_file, first_character, expected = (
-            (args.cursor or f"0.0.{version}").split(".")
-            if re.fullmatch(r"(\d{1,12}\.\d{1,12}\.\w+)?", args.cursor or "")
-            else ("", "", "")
-        )
-        if expected != version:
-            raise MoorageError(
-                "STALE_CHECK" if expected else "INVALID_ARGUMENT",
-                "The cursor is not one of this diff as it now is.",
-                "Begin again, with no cursor.",
-            )
-        changes, patch = (args.cursor and _last_read.get(version)) or _read(call, workspace, compared, args)
+        version = _version(call, workspace, compared, args)
+        start = _position_of(args.cursor, version)
+        remembered = _last_read.get(version)
+        if args.cursor and remembered:
+            changes, patch = remembered
+        else:
+            changes, patch = _read(call, workspace, compared, args)
     _last_read.clear()
-    files, room = [], PAGE_CHARACTERS - 3000
-    for change in changes[int(first_file) :]:
-        files.append(view_of(change, withheld=args.patch and not call.is_person and is_secret(change)))
-        if (room := room - len(files[-1].model_dump_json(exclude_none=True))) < (
-            PAGE_CHARACTERS // 2 if args.patch else 0
-        ):
-            break
-    part = fitting(patch[int(first_character) : int(first_character) + room], room) if args.patch else ""
-    if int(first_character) + len(part) < len(patch) and "\n" in part:
-        part = part[: part.rindex("\n") + 1]
-    files_end, patch_end = int(first_file) + len(files), int(first_character) + len(part)
-    if has_more := files_end < len(changes) or patch_end < len(patch):
-        _last_read[version] = changes, patch
-    return Diff(
+    files, room = _page_of_files(call, args, changes[start.file :])
+    result = Diff(
         target=compared.target,
         head=compared.head,
         files=files,
         file_count=len(changes),
-        commits=[]
-        if args.cursor
-        else [view_of_commit(each) for each in compared.commits[::-1][:COMMITS_SHOWN]],
+        commits=[],
         commit_count=len(compared.commits),
-        patch=part if args.patch else None,
-        next_cursor=f"{files_end}.{patch_end}.{version}" if has_more else None,
-        note=sync_record.note_on(workspace),
     )
+    if not args.cursor:
+        newest_first = compared.commits[::-1]
+        result.commits = [view_of_commit(commit) for commit in newest_first[:COMMITS_SHOWN]]
+    if args.patch:
+        result.patch = _page_of_patch(patch, start.character, room)
+    end = _Position(start.file + len(files), start.character + len(result.patch or ""))
+    if end.file < len(changes) or end.character < len(patch):
+        _last_read[version] = changes, patch
+        result.next_cursor = f"{end.file}.{end.character}.{version}"
+    result.note = sync_record.note_on(workspace)
+    return result
+
+
+def _version(call: Call, workspace: Workspace, compared: Comparison, args: DiffArguments) -> str:
+    """A digest of all that decides the diff's pages. A cursor carries it."""
+    trees = (
+        objects.tree_of(compared.place, compared.before),
+        objects.tree_of(compared.place, compared.after),
+    )
+    deciding = (workspace.id, trees, args.paths, args.patch, call.is_person)
+    return hashlib.sha256(repr(deciding).encode()).hexdigest()[:12]
+
+
+def _position_of(cursor: str | None, version: str) -> _Position:
+    if not cursor:
+        return _Position(0, 0)
+    message = "The cursor is not one of this diff as it now is."
+    recovery = "Begin again, with no cursor."
+    if not re.fullmatch(r"\d{1,12}\.\d{1,12}\.\w+", cursor):
+        raise MoorageError("INVALID_ARGUMENT", message, recovery)
+    file, character, cursors_version = cursor.split(".")
+    if cursors_version != version:
+        raise MoorageError("STALE_CHECK", message, recovery)
+    return _Position(int(file), int(character))
+
+
+def _page_of_files(
+    call: Call, args: DiffArguments, changes: list[FileChange]
+) -> tuple[list[ChangedFile], int]:
+    """The first of these files, and how many characters they leave for the patch."""
+    room = PAGE_CHARACTERS - 3000
+    kept_for_patch = PAGE_CHARACTERS // 2 if args.patch else 0
+    withholds_secrets = args.patch and not call.is_person
+    files = []
+    for change in changes:
+        file = view_of(change, withheld=withholds_secrets and is_secret(change))
+        files.append(file)
+        room -= len(file.model_dump_json(exclude_none=True))
+        if room < kept_for_patch:
+            break
+    return files, room
+
+
+def _page_of_patch(patch: str, start: int, room: int) -> str:
+    """It ends at a line's end, unless one line fills it."""
+    page = fitting(patch[start : start + room], room)
+    is_last = start + len(page) >= len(patch)
+    if is_last or "\n" not in page:
+        return page
+    return page[: page.rindex("\n") + 1]
 
 
 def _read(
     call: Call, workspace: Workspace, compared: Comparison, args: DiffArguments
 ) -> tuple[list[FileChange], str]:
     changes = compared.files(args.paths)
-    if not args.patch or call.is_person:
-        return changes, compared.patch(args.paths) if args.patch else ""
-    withheld = [path for each in changes if is_secret(each) for path in (each.path, each.old_path) if path]
-    return changes, call.host.secrets(workspace).hide_distinctive(
-        compared.patch(args.paths, withheld), keep_lines=True
-    )
+    if not args.patch:
+        return changes, ""
+    if call.is_person:
+        return changes, compared.patch(args.paths)
+    withheld = []
+    for change in filter(is_secret, changes):
+        withheld.append(change.path)
+        if change.old_path:
+            withheld.append(change.old_path)
+    secrets = call.host.secrets(workspace)
+    patch = compared.patch(args.paths, withheld)
+    return changes, secrets.hide_distinctive(patch, keep_lines=True)

@@ -80,7 +80,9 @@ def of(
     landing_with_it: Sequence[LandedRange] = (),
 ) -> OwnCommits:
     """The own commits under `head`, in this workspace. `besides` are further fork points."""
-    ahead = objects.commits(folder, head, target.tip) if head != target.tip else []
+    ahead = []
+    if head != target.tip:
+        ahead = objects.commits(folder, head, target.tip)
     if not ahead:
         return OwnCommits(folder, head, target.tip, [])
     origins = Origins(db, folder, workspace, target, ahead)

@@ -7,20 +7,15 @@ any later call finishes or aborts it.
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.next_steps import advice
 from mcp_server.host.call import Call
-from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import moving_files, refs, resolving, set_aside
-from mcp_server.workspaces import repository
-from mcp_server.workspaces.changes import sync_record, sync_stages, sync_start
-from mcp_server.workspaces.changes.sync_record import Progress
+from mcp_server.workspaces import repository, sync_record
+from mcp_server.workspaces.changes import sync_stages, sync_start
 from mcp_server.workspaces.changes.sync_run import Run, SyncArguments, Synced
 from mcp_server.workspaces.checkpoints import triggers
+from mcp_server.workspaces.sync_record import Progress
 
 _BEGUN_AGAIN_AFTER = ("moving", "setting_aside", "starting", "aborting")
 """If a sync that was cut short in one of these stages leads back to the old commit, the call begins a new one."""
-
-
-def is_unfinished(workspace: Workspace) -> bool:
-    return sync_record.exists(workspace)
 
 
 def sync(call: Call, args: SyncArguments) -> Synced:
@@ -29,9 +24,9 @@ def sync(call: Call, args: SyncArguments) -> Synced:
     if args.fetch:
         for error in repository.fetch(call.host, workspace).values():
             raise error
-    run = Run(call, workspace, wants_abort=args.abort)
     busy = MoorageError("FOREGROUND_BUSY", "Another sync is working there.", "Repeat once it is done.")
     with call.host.occupy(workspace), call.exclusively(call.host.lock("sync", workspace.id), busy):
+        run = Run(call, repository.with_git(workspace), wants_abort=args.abort)
         try:
             result = _resume_or_begin(run, args)
         except (MoorageError, OSError) as failure:

@@ -8,13 +8,12 @@ from typing import Literal
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
-from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs import move_plans
-from mcp_server.workspaces import repository
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.models import WorkspaceId
+from mcp_server.workspaces.repository import GitWorkspace
 
 PATHS_SHOWN = 200
 
@@ -40,7 +39,7 @@ class Synced(Model):
 @dataclass
 class Run:
     call: Call
-    workspace: Workspace
+    workspace: GitWorkspace
     wants_abort: bool
     """Cleared once the way back has been taken, since the stages after that are the usual ones."""
     checkpoint_id: str | None = None
@@ -54,12 +53,11 @@ class Run:
 
     @property
     def git_dir(self) -> Path:
-        assert self.workspace.git_dir
         return self.workspace.git_dir
 
     @property
     def common_dir(self) -> Path:
-        return repository.common_dir(self.workspace)
+        return self.workspace.common_dir
 
     def save(self, reason: str, overwriting: Collection[str] = ()) -> None:
         """Take a checkpoint. Refuse if it lacks one of the changed files that are about to be overwritten."""

@@ -42,11 +42,11 @@ from mcp_server.vcs import (
     set_aside,
     status,
 )
+from mcp_server.workspaces import set_up, sync_record
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import own_commits, sync_record
-from mcp_server.workspaces.changes.sync_record import Progress, Stage
+from mcp_server.workspaces.changes import own_commits
 from mcp_server.workspaces.changes.sync_run import PATHS_SHOWN, Run, Synced, some_of
-from mcp_server.workspaces.creation import copied_files
+from mcp_server.workspaces.sync_record import Progress, Stage
 
 ABORTED = "The sync was aborted, and all is as before it."
 _ATTEMPTS_BESIDE_AN_EDITOR = 5
@@ -165,7 +165,8 @@ def after_git(run: Run, progress: Progress, remembered: list[str]) -> Stage | Sy
     """What follows when the rebase or merge has stopped. `remembered` are the files that rerere resolved there."""
     conflicted = resolving.unmerged(run.root)
     if not conflicted:
-        if operation := checkouts.operation_in(run.git_dir):
+        operation = checkouts.operation_in(run.git_dir)
+        if operation:
             raise MoorageError(
                 "INVALID_STATE", f"Git is {operation.name} there.", "Finish that with git, then sync again."
             )
@@ -398,7 +399,7 @@ def _start_setup(run: Run, progress: Progress) -> str | None:
         primary = workspaces.primary(run.call.db, run.workspace.project_id)
         command = project_settings.in_force(run.call.db, primary).settings.setup
         run.call.note("setting-up", setupActivityId=progress.setup_activity_id)
-        return copied_files.start_setup(run.call, run.workspace, command)
+        return set_up.start(run.call, run.workspace, command)
     except MoorageError as error:
         if run.wants_abort:
             run.notes.append(f"The set-up was not run: {error.message}")

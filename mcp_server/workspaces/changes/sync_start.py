@@ -26,8 +26,8 @@ from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.run import Place
 from mcp_server.workspaces.changes import own_commits, sync_stages, targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
-from mcp_server.workspaces.changes.sync_record import Progress, Stage
 from mcp_server.workspaces.changes.sync_run import PATHS_SHOWN, Run, SyncArguments, Synced, refuse, some_of
+from mcp_server.workspaces.sync_record import Progress, Stage
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ def begin(run: Run, args: SyncArguments) -> Synced:
 
 def _require_branch_at_rest(run: Run, seen: status.Status) -> tuple[str, str]:
     """The branch that is checked out, and its commit."""
-    if operation := checkouts.operation_in(run.git_dir):
+    operation = checkouts.operation_in(run.git_dir)
+    if operation:
         problem = f"Git is {operation.name} there"
     elif not (seen.branch and seen.head):
         problem = "It is on no branch"
@@ -210,19 +211,27 @@ def _refuse_to_set_secrets_aside(run: Run, seen: status.Status) -> None:
     values = [
         value.encode() for value in run.call.host.secrets(run.workspace).values if not is_plain_word(value)
     ]
-    leaking = []
-    for path in seen.changed if values else ():
-        if (run.root / path).is_file() and not (run.root / path).is_symlink():
-            content = (run.root / path).read_bytes()
-            present = [value for value in values if value in content]
-            staged = objects.content(run.root, "", path) if present else None
-            if any(value not in (staged or b"") for value in present):
-                leaking.append(path)
+    if not values:
+        return
+    leaking = [path for path in seen.changed if _has_gained_a_secret(run, path, values)]
     refuse(
         leaking,
         "To resolve, uncommitted work is stored in the repository, and a known secret has been added to these files",
         "Take the secret out until the sync is done, then sync again.",
     )
+
+
+def _has_gained_a_secret(run: Run, path: str, secrets: list[bytes]) -> bool:
+    """Whether the file holds a secret that its staged version lacks."""
+    file = run.root / path
+    if not file.is_file() or file.is_symlink():
+        return False
+    content = file.read_bytes()
+    present = [secret for secret in secrets if secret in content]
+    if not present:
+        return False
+    staged = objects.content(run.root, "", path) or b""
+    return any(secret not in staged for secret in present)
 
 
 def _added_by_own_commits(run: Run, own: OwnCommits) -> list[FileChange]:

@@ -53,14 +53,14 @@ class Target:
     @cached_property
     def abandoned_tips(self) -> list[PastTip]:
         """Where the branch or its remote's copy has been, and has been reset or rewritten away from."""
-        present = [
-            ref for ref in (self.ref, self.branches.upstream_of(self.name)) if ref in self.branches.tips
-        ]
-        past = [
-            tip for ref in filter(None, present) for tip in refs.past_tips(self.root, ref, MOST_PAST_TIPS)
-        ]
-        still_held = [self.branches.tips[ref] for ref in filter(None, present)]
-        if not (left := {tip.commit for tip in past}.difference(still_held)):
+        past: list[PastTip] = []
+        still_held = []
+        for ref in (self.ref, self.branches.upstream_of(self.name)):
+            if ref and ref in self.branches.tips:
+                past += refs.past_tips(self.root, ref, MOST_PAST_TIPS)
+                still_held.append(self.branches.tips[ref])
+        left = {tip.commit for tip in past}.difference(still_held)
+        if not left:
             return []
         dropped = objects.commit_ids(self.root, left, still_held)
         return [tip for tip in past if tip.commit in dropped]
@@ -108,13 +108,15 @@ def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
     """The name of the worktree's target. It is recorded when it passes from a parent to that one's target."""
     record = store.worktree(db, workspace.id)
     family = _Family(db, workspace, branches)
-    if parent := _parent_given_with_git(workspace, record, branches):
+    parent = _parent_given_with_git(workspace, record, branches)
+    if parent:
         return family.where_it_was_delivered(parent, record) or parent
     if record.base_ref is None:
         return family.default_branch()
     base_ref = record.base_ref
     passed: set[str] = set()
-    while (parent := refs.local_name(base_ref)) not in passed:
+    while refs.local_name(base_ref) not in passed:
+        parent = refs.local_name(base_ref)
         passed.add(parent)
         if new_name := family.new_name_of(parent):
             base_ref = f"refs/heads/{new_name}"
@@ -173,10 +175,8 @@ def _record_target(
     db: Database, record: WorktreeRecord, base_ref: str, commits: list[str], source: str
 ) -> None:
     """The fork points get a new source, so that they still count once the parent's name has gone."""
-    with (
-        suppress(sqlite3.OperationalError),
-        db.transaction(),
-    ):  # On a full disk, the next look finds it again.
+    # On a full disk, the next look finds it again.
+    with suppress(sqlite3.OperationalError), db.transaction():
         fork_points.add(db, record.id, [ForkPoint(source, commit) for commit in commits])
         store.record(db, record.id, base_ref=base_ref)
 
@@ -203,7 +203,8 @@ class _Family:
     branches: Branches
 
     def default_branch(self) -> str:
-        if name := self.branches.default or checkouts.branch_in_use(self.child.common_dir):
+        name = self.branches.default or checkouts.branch_in_use(self.child.common_dir)
+        if name:
             return name
         raise MoorageError("INVALID_STATE", "This repository has no default branch.", "Name a target.")
 
@@ -236,7 +237,8 @@ class _Family:
             return None
         record = store.last_worktree_on(self.db, self.child.project_id, parent)
         was_made_by_moorage = bool(record and record.base_commit)
-        if landed_on := self._where_it_landed(parent, was_made_by_moorage):
+        landed_on = self._where_it_landed(parent, was_made_by_moorage)
+        if landed_on:
             return landed_on
         if was_made_by_moorage or is_gone:
             return self._where_it_was_merged(parent, record, child_record)
@@ -260,7 +262,8 @@ class _Family:
     def _landing_that_delivered(self, parent: str) -> Landing | None:
         """Its last landing on its own target, or on one that was its target then. A backport is neither."""
         targets = {self.target_of(parent), self.branches.default}
-        if record := store.last_worktree_on(self.db, self.child.project_id, parent):
+        record = store.last_worktree_on(self.db, self.child.project_id, parent)
+        if record:
             targets.update(point.source for point in fork_points.of(self.db, self.child.root, record))
         landings = landing_records.landed_from(self.db, self.child.project_id, parent)
         return next((landing for landing in landings if landing.target in targets), None)

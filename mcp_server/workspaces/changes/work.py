@@ -18,14 +18,15 @@ from mcp_server.vcs import checkouts, diffs, hunks, objects, refs
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import selection
 from mcp_server.vcs.snapshots import trial as trials
-from mcp_server.workspaces import landing_records, notes, repository
-from mcp_server.workspaces.changes import conflicts, own_commits, sync, targets
+from mcp_server.workspaces import landing_records, notes, repository, sync_record
+from mcp_server.workspaces.changes import conflicts, own_commits, targets
 from mcp_server.workspaces.changes.conflicts import Side
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.models import Conflicting, Work
+from mcp_server.workspaces.repository import GitWorkspace
 from mcp_server.workspaces.services import running
 
 PATHS_SHOWN = 20
@@ -35,7 +36,7 @@ PATHS_SHOWN = 20
 class Measured:
     """Its object ids are good only within the trial that measured it."""
 
-    workspace: Workspace
+    workspace: GitWorkspace
     target: Target
     own: OwnCommits
     is_dirty: bool
@@ -47,9 +48,8 @@ class Measured:
     """Its work is the difference between these two."""
 
 
-def measure(db: Database, trial: Place, workspace: Workspace, target: Target) -> Measured:
+def measure(db: Database, trial: Place, workspace: GitWorkspace, target: Target) -> Measured:
     place = trial._replace(folder=workspace.root)
-    assert workspace.git_dir
     seen = selection.uncommitted(workspace.root, workspace.git_dir)
     if seen.head is None:
         raise MoorageError("INVALID_STATE", f"{workspace.root} has no commit yet.", "Make a first commit.")
@@ -89,10 +89,12 @@ class _Worktree:
         return self.measured.workspace.id
 
 
-def of_project(host: Host, known: list[Workspace], wanted: Container[str]) -> dict[str, Work]:
+def of_project(host: Host, of_the_project: list[Workspace], wanted: Container[str]) -> dict[str, Work]:
     """The work of the wanted worktrees. All are measured, since each may conflict with any other."""
     available = [
-        workspace for workspace in known if availability.observe(workspace).availability == "available"
+        workspace
+        for workspace in of_the_project
+        if availability.observe(workspace).availability == "available"
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for workspace in available:
@@ -122,20 +124,20 @@ def _measure_all(host: Host, place: Place, present: list[Workspace]) -> list[_Wo
     def look(workspace: Workspace) -> _Worktree | None:
         try:
             target = target_named(targets.name_for(host.db, workspace, branches))
-            measured = measure(host.db, place, workspace, target)
+            measured = measure(host.db, place, repository.with_git(workspace), target)
         except (MoorageError, OSError):  # It has no `work`, and workspace.diff says why.
             return None
         return _Worktree(measured, _side_of(place, measured))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(filter(None, pool.map(look, present)))
+        return [worktree for worktree in pool.map(look, present) if worktree]
 
 
 def _side_of(place: Place, measured: Measured) -> Side:
     own = measured.own
     changes = []
     if own.commits or measured.is_dirty:
-        for_reading = trials.for_diffs(place, repository.common_dir(measured.workspace))
+        for_reading = trials.for_diffs(place, measured.workspace.common_dir)
         changes = diffs.files(for_reading, measured.before, measured.after)
     if measured.after != measured.tree:
         return Side(place, own.tip, measured.after, changes, head=own.tip)
@@ -154,7 +156,8 @@ def _conflicts_with_targets(place: Place, worktrees: list[_Worktree]) -> dict[st
     for tree in worktrees:
         if tree.side.target_tip is None:
             continue
-        if paths := conflicts.between(tree.side, side_of_target(tree.side.base, tree.side.target_tip)):
+        paths = conflicts.between(tree.side, side_of_target(tree.side.base, tree.side.target_tip))
+        if paths:
             by_worktree[tree.id].append(_conflicting(tree.measured.target.name, None, paths))
     return by_worktree
 
@@ -165,12 +168,15 @@ def _conflicts_with_one_another(
     by_worktree: dict[str, list[Conflicting]] = defaultdict(list)
     editors = Counter(path for tree in worktrees for path in tree.side.paths)
     contested = [path for path, count in editors.items() if count > 1]
-    with_a_driver = hunks.with_a_merge_driver(place, contested) if contested else set()
+    with_a_driver: Container[str] = set()
+    if contested:
+        with_a_driver = hunks.with_a_merge_driver(place, contested)
     branches = {tree.id: checkouts.branch_in_use(tree.measured.workspace.git_dir) for tree in worktrees}
     for one, other in combinations(worktrees, 2):
         if one.id not in wanted and other.id not in wanted:
             continue
-        if not (paths := conflicts.between(one.side, other.side, with_a_driver)):
+        paths = conflicts.between(one.side, other.side, with_a_driver)
+        if not paths:
             continue
         for own, neighbour in ((one, other), (other, one)):
             branch = branches[neighbour.id] or "HEAD"
@@ -183,6 +189,11 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
     measured = tree.measured
     workspace = measured.workspace
     landings = landing_records.latest(host.db, "workspace_id", workspace.id)
+    operation = _operation_in(workspace)
+    check = _last_check(tree, landings)
+    last_landing = None
+    if landings:
+        last_landing = landing_records.observe(host, landings[0])
     return Work(
         target=measured.target.name,
         head=measured.own.head,
@@ -192,19 +203,20 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
         added=sum(change.added for change in tree.side.changes),
         removed=sum(change.removed for change in tree.side.changes),
         dirty=measured.is_dirty,
-        operation=_operation_in(workspace),
+        operation=operation,
         conflicts_with=conflicting,
-        check=_last_check(tree, landings),
-        landing=landing_records.observe(host, landings[0]) if landings else None,
+        check=check,
+        landing=last_landing,
         urls=list(running.urls(host, workspace.id).values()),
         note=notes.get(host.db, workspace.id),
     )
 
 
 def _operation_in(workspace: Workspace) -> str | None:
-    if operation := checkouts.operation_in(workspace.git_dir):
+    operation = checkouts.operation_in(workspace.git_dir)
+    if operation:
         return operation.name
-    if sync.is_unfinished(workspace):
+    if sync_record.exists(workspace):
         return "syncing"
     return None
 

@@ -69,7 +69,7 @@ def is_unchanged(file: Path, root: Path, git_dir: Path, seen: status.Status) -> 
     last = read(file)
     if "problem" in last or last.get("status") != repr(seen):
         return False
-    if any(stamp(root, path) != known for path, known in last["stamps"].items()):
+    if any(stamp(root, path) != last_stamp for path, last_stamp in last["stamps"].items()):
         return False
     # A file that has been flagged since has no stamp, and git would not tell of its edits.
     if stamp(git_dir, "index") != last.get("index") and status.tracked(root).flagged - last["stamps"].keys():

@@ -48,7 +48,9 @@ def count(
 
 def _moves_since(root: Path, old_head: str) -> list[reflog.Move]:
     git_dir = checkouts.git_dir_of(root)
-    moves = reflog.read(WorkingTree(root, git_dir)) if git_dir else []
+    if git_dir is None:
+        return []
+    moves = reflog.read(WorkingTree(root, git_dir))
     departures = [position for position, move in enumerate(moves) if move.old == old_head != move.new]
     if not departures:
         return []

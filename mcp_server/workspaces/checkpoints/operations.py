@@ -18,9 +18,11 @@ from mcp_server.host.wire import (
 from mcp_server.workspaces.checkpoints import retention, triggers, undo
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
+from mcp_server.workspaces.checkpoints.undo_move import UndoArguments
 from mcp_server.workspaces.loss import still_in_use
 from mcp_server.workspaces.models import (
     OptionalWorkspaceId,
+    named_or_bound,
 )
 
 
@@ -39,7 +41,7 @@ class CheckpointList(Model):
 def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
     """Saved states of the workspace's files, newest first, for workspace.undo. After a mistake, take the one listed
     after the one with `lost`. path: that file's versions."""
-    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    workspace = named_or_bound(call, args.workspace_id)
     saved = Checkpoints(call.host, workspace)
     if not args.cursor and availability.observe(workspace).availability == "available":
         # So that a loss that has just happened shows.
@@ -59,14 +61,14 @@ def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
     risk_of=still_in_use.risk_of_changing_files,
     writes=lambda _, args: args.paths or ["."],
 )
-def undo_to_checkpoint(call: Call, args: undo.UndoArguments) -> undo.Undone:
+def undo_to_checkpoint(call: Call, args: UndoArguments) -> undo.Undone:
     """Put the files (default: all) back as at a checkpoint, even after git reset, git clean or rm. moveBranch also
     puts the branch back. Undoing to the returned checkpointId is redo."""
     return undo.undo(call, args)
 
 
 @operation("workspace.previewUndo", effect="read", listed=False)
-def preview_undo(call: Call, args: undo.UndoArguments) -> undo.Undone:
+def preview_undo(call: Call, args: UndoArguments) -> undo.Undone:
     """What workspace.undo would do."""
     return undo.preview(call, args)
 
@@ -83,8 +85,9 @@ class OneCheckpoint(Model):
 @operation("workspace.checkpoint", effect="resumable", listed=False, prose=("message",))
 def take_checkpoint(call: Call, args: CheckpointArguments) -> OneCheckpoint:
     """Take a checkpoint now."""
-    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
-    if why := triggers.why_none_are_taken(call.host, workspace):
+    workspace = named_or_bound(call, args.workspace_id)
+    why = triggers.why_none_are_taken(call.host, workspace)
+    if why:
         raise MoorageError("INVALID_STATE", why, "Nothing was saved.")
     saved = Checkpoints(call.host, workspace)
     with call.host.occupy(workspace), saved.in_use():

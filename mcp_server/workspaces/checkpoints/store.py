@@ -77,7 +77,12 @@ class Details(NamedTuple):
         return {"details.json": json.dumps(fields).encode(), "omitted.json": json.dumps(omitted).encode()}
 
     def mode_of(self, path: str, git_mode: str) -> int:
-        return self.modes.get(path, (0o777 if git_mode == "100755" else 0o666) & ~self.umask)
+        widest = 0o777 if git_mode == "100755" else 0o666
+        return self.modes.get(path, widest & ~self.umask)
+
+    def staged_blobs(self) -> set[str]:
+        """The ids of the staged files and links. A submodule's entry names a commit of another repository."""
+        return {entry.oid for entry in self.staged if entry.mode.startswith(("10", "12"))}
 
 
 def store_of(host: Host, project_id: str) -> SnapshotStore:
@@ -102,12 +107,16 @@ class Checkpoints:
 
     def listed(self, pattern: str = "") -> list[Checkpoint]:
         """Newest first."""
-        found = self.store.messages(self.ref(pattern)) if self.store.exists else {}
-        return [Checkpoint.model_validate_json(message) for message in found.values()]
+        if not self.store.exists:
+            return []
+        messages = self.store.messages(self.ref(pattern))
+        return [Checkpoint.model_validate_json(message) for message in messages.values()]
 
     def get(self, checkpoint_id: str) -> Checkpoint:
-        if re.fullmatch(r"cp-[0-9a-f]+", checkpoint_id) and (found := self.listed(checkpoint_id)):
-            return found[0]
+        if re.fullmatch(r"cp-[0-9a-f]+", checkpoint_id):
+            matching = self.listed(checkpoint_id)
+            if matching:
+                return matching[0]
         raise MoorageError(
             "NOT_FOUND",
             f"{self.workspace.root} has no checkpoint {checkpoint_id[:80]!r}.",
@@ -130,13 +139,19 @@ class Checkpoints:
 
     def versions_of(self, path: str) -> list[Checkpoint]:
         """For each state that a file or folder has had, the newest checkpoint that holds it. For ".", all."""
-        every = self.listed()
-        if path == ".":
-            return every
-        ids = self.store.object_ids([f"{self.files(each.id)}/{path}" for each in every]) if every else []
-        return [
-            each for each, own, newer in zip(every, ids, [None, *ids], strict=False) if own and own != newer
-        ]
+        checkpoints = self.listed()
+        if path == "." or not checkpoints:
+            return checkpoints
+        object_ids = self.store.object_ids(
+            [f"{self.files(checkpoint.id)}/{path}" for checkpoint in checkpoints]
+        )
+        versions = []
+        newer_id = None
+        for checkpoint, object_id in zip(checkpoints, object_ids, strict=False):
+            if object_id and object_id != newer_id:
+                versions.append(checkpoint)
+            newer_id = object_id
+        return versions
 
     @property
     def lock(self) -> Path:

@@ -71,8 +71,7 @@ def take(saved: Checkpoints, reason: str, *, always: bool = False) -> Checkpoint
 
     With `always`, there is a new one in any case. A failure is raised, and noted in the last look.
     """
-    git_dir = saved.workspace.git_dir
-    assert git_dir
+    git_dir = repository.with_git(saved.workspace).git_dir
     look_file = last_look.file_of(saved.host.home, git_dir)
     try:
         checkpoint, look = _take(saved, git_dir, reason, always, last_look.read(look_file))
@@ -134,9 +133,8 @@ def _previous(saved: Checkpoints, last: Look) -> tuple[Checkpoint | None, Look]:
 
 
 def _look(root: Path, git_dir: Path) -> Observed:
-    index_stamp = last_look.stamp(
-        git_dir, "index"
-    )  # First, so that a flag set from now on is seen next time.
+    # First, so that a flag set from now on is seen next time.
+    index_stamp = last_look.stamp(git_dir, "index")
     with ThreadPoolExecutor(1) as pool:
         listing = pool.submit(status.tracked, root)
         plain = status.read(root, ignored=True)
@@ -341,8 +339,7 @@ def _compared(
 def _record(saved: Checkpoints, draft: Draft, checkpoint: Checkpoint, files: Files, details: Details) -> None:
     """Write the checkpoint's commit, as store.py lays it out."""
     folders = {"files": files.tree}
-    # Files and links. A submodule's entry names a commit of another repository.
-    staged = {entry.oid for entry in details.staged if entry.mode.startswith(("10", "12"))}
+    staged = details.staged_blobs()
     if staged:
         draft.copy_blobs(repository.common_dir(saved.workspace), staged)
         folders["staged"] = draft.objects.tree({}, {oid: oid for oid in staged})

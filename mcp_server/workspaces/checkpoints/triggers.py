@@ -12,10 +12,10 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import availability, relocation, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, status
-from mcp_server.workspaces import discovery
+from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
-from mcp_server.workspaces.checkpoints import last_look, retention, undo
+from mcp_server.workspaces.checkpoints import last_look, retention, undo_move
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 
@@ -30,7 +30,13 @@ def why_none_are_taken(host: Host, workspace: Workspace) -> str | None:
         return "No checkpoint is taken of the home directory."
     if worktree_store.is_ephemeral(host.db, workspace.id):
         return "An ephemeral worktree has no checkpoints."
-    return None if checkpoint_settings.of(host).enabled else "Checkpoints are switched off in config.toml."
+    if not checkpoint_settings.of(host).enabled:
+        return "Checkpoints are switched off in config.toml."
+    return None
+
+
+def _look_file(host: Host, workspace: Workspace) -> Path:
+    return last_look.file_of(host.home, repository.with_git(workspace).git_dir)
 
 
 def why_unprotected(host: Host, workspace: Workspace) -> str | None:
@@ -40,26 +46,22 @@ def why_unprotected(host: Host, workspace: Workspace) -> str | None:
             return why
     except MoorageError as error:
         return error.message
-    assert workspace.git_dir
-    problem = last_look.read(last_look.file_of(host.home, workspace.git_dir)).get("problem")
-    return f"The last checkpoint failed: {problem}" if problem not in (None, last_look.SLOW) else problem
+    problem: str | None = last_look.read(_look_file(host, workspace)).get("problem")
+    if problem in (None, last_look.SLOW):
+        return problem
+    return f"The last checkpoint failed: {problem}"
 
 
 def take_if_changed(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
     if why_none_are_taken(host, workspace):
         return
     seen = seen or status.read(workspace.root, ignored=True)
-    if _is_unchanged(host, workspace, seen):
+    git_dir = repository.with_git(workspace).git_dir
+    if last_look.is_unchanged(_look_file(host, workspace), workspace.root, git_dir, seen):
         return
     saved = Checkpoints(host, workspace)
     with saved.in_use():
         take(saved, reason)
-
-
-def _is_unchanged(host: Host, workspace: Workspace, seen: status.Status) -> bool:
-    assert workspace.git_dir
-    file = last_look.file_of(host.home, workspace.git_dir)
-    return last_look.is_unchanged(file, workspace.root, workspace.git_dir, seen)
 
 
 def take_or_record_problem(
@@ -69,20 +71,20 @@ def take_or_record_problem(
     try:
         take_if_changed(host, workspace, reason, seen)
     except Exception as failure:
-        assert workspace.git_dir
-        last_look.record_problem(last_look.file_of(host.home, workspace.git_dir), explain(failure).message)
+        last_look.record_problem(_look_file(host, workspace), explain(failure).message)
 
 
 def protect(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
     """Take a checkpoint if anything has changed, and wait for it only briefly."""
-    if workspace.git_dir:
-        worker = threading.Thread(
-            target=take_or_record_problem, args=(host, workspace, reason, seen), daemon=True
-        )
-        worker.start()
-        worker.join(last_look.PATIENCE_SECONDS)
-        if worker.is_alive():
-            last_look.record_problem(last_look.file_of(host.home, workspace.git_dir), last_look.SLOW)
+    if workspace.git_dir is None:
+        return
+    worker = threading.Thread(
+        target=take_or_record_problem, args=(host, workspace, reason, seen), daemon=True
+    )
+    worker.start()
+    worker.join(last_look.PATIENCE_SECONDS)
+    if worker.is_alive():
+        last_look.record_problem(_look_file(host, workspace), last_look.SLOW)
 
 
 def looked_at(host: Host, workspace: Workspace, reason: str, seen: status.Status | None = None) -> None:
@@ -92,9 +94,8 @@ def looked_at(host: Host, workspace: Workspace, reason: str, seen: status.Status
     """
     if workspace.git_dir is None:
         return
-    with suppress(
-        OSError, MoorageError
-    ):  # The state directory is full or faulty, and the look must be answered.
+    # The look must be answered even if the state directory is full or faulty.
+    with suppress(OSError, MoorageError):
         # A cleanup holds this lock alone, and what it has half removed is not worth saving.
         descriptor = locks.acquire(host.lock("workspace", workspace.id), shared=True)
         if descriptor is None:
@@ -118,27 +119,38 @@ def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint |
 def on_timer(host: Host, root: Path) -> tuple[Path, float]:
     """Look after the project at `root`. Returns its primary's folder, which outlasts a worktree's, and the interval."""
     host.db.require_current()
-    main, settings = checkouts.primary_of(checkouts.locate(root)), checkpoint_settings.of(host)
-    is_known = workspaces.project_at(host.db, main) or (main.root / project_settings.FILE).exists()
-    if main.git_dir and is_known and settings.enabled:
-        relocation.follow_if_moved(host.db, main)
-        project_id = workspaces.register(host.db, main).project_id
-        lock = checkpoint_settings.timer_lock(host, project_id)
-        if (descriptor := locks.acquire(lock)) is not None:
-            try:
-                lock.touch()
-                for workspace in discovery.refresh(host.db, project_id):
-                    _look_unless_just_seen(host, workspace, settings.interval_seconds)
-                retention.maintain_if_due(host, project_id)
-            finally:
-                locks.release(descriptor)
-    return main.root, settings.interval_seconds
+    primary = checkouts.primary_of(checkouts.locate(root))
+    settings = checkpoint_settings.of(host)
+    is_recorded = workspaces.project_at(host.db, primary) is not None
+    uses_moorage = is_recorded or (primary.root / project_settings.FILE).exists()
+    if primary.git_dir and uses_moorage and settings.enabled:
+        relocation.follow_if_moved(host.db, primary)
+        project_id = workspaces.register(host.db, primary).project_id
+        _run_round_unless_busy(host, project_id, settings.interval_seconds)
+    return primary.root, settings.interval_seconds
+
+
+def _run_round_unless_busy(host: Host, project_id: str, interval: float) -> None:
+    lock = checkpoint_settings.timer_lock(host, project_id)
+    descriptor = locks.acquire(lock)
+    if descriptor is None:
+        return
+    try:
+        lock.touch()
+        for workspace in discovery.refresh(host.db, project_id):
+            _look_unless_just_seen(host, workspace, interval)
+        retention.maintain_if_due(host, project_id)
+    finally:
+        locks.release(descriptor)
 
 
 def _look_unless_just_seen(host: Host, workspace: Workspace, interval: float) -> None:
-    if workspace.git_dir and availability.observe(workspace).availability == "available":
-        file = last_look.file_of(host.home, workspace.git_dir)
-        if not (file.exists() and 0 <= time.time() - file.stat().st_mtime < interval / 2):
-            undo.finish_abandoned(host, workspace)
-            with suppress(MoorageError), host.occupy(workspace):
-                take_or_record_problem(host, workspace, "timer")
+    if workspace.git_dir is None or availability.observe(workspace).availability != "available":
+        return
+    file = _look_file(host, workspace)
+    # A time in the future means that the clock was set back, and tells nothing.
+    if file.exists() and 0 <= time.time() - file.stat().st_mtime < interval / 2:
+        return
+    undo_move.finish_abandoned(host, workspace)
+    with suppress(MoorageError), host.occupy(workspace):
+        take_or_record_problem(host, workspace, "timer")

@@ -11,6 +11,7 @@ from mcp_server.host.records import workspaces
 from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.index_entries import Entries, Entry
+from mcp_server.workspaces import repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints, Details
 from mcp_server.workspaces.services import wiring
@@ -41,8 +42,8 @@ class Plan:
 
 def make(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint, paths: list[str] | None) -> Plan:
     """The plan that leads from `before`, the checkpoint of the present state, to `chosen`."""
-    assert saved.workspace.git_dir
-    undo = _Undo(saved, saved.workspace.root, saved.workspace.git_dir, chosen, before, set(paths or ()))
+    workspace = repository.with_git(saved.workspace)
+    undo = _Undo(saved, workspace.root, workspace.git_dir, chosen, before, set(paths or ()))
     plan = Plan(index=_wanted_index(undo))
     for skipped in undo.now.skipped:
         if undo.covers(skipped.path.removesuffix("/")):

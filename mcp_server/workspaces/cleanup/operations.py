@@ -14,11 +14,9 @@ from mcp_server.host.wire import (
 )
 from mcp_server.workspaces import discovery, switching
 from mcp_server.workspaces.checkpoints import triggers
-from mcp_server.workspaces.cleanup import remove, rescue, upgrade
-from mcp_server.workspaces.cleanup import restore as cleanup_restore
+from mcp_server.workspaces.cleanup import branches, inspection, remove, rescue, restore, upgrade
 from mcp_server.workspaces.cleanup.remove import CleanupArguments
 from mcp_server.workspaces.creation import create
-from mcp_server.workspaces.loss import inspection
 from mcp_server.workspaces.models import (
     Cleaned,
     Inspected,
@@ -71,20 +69,20 @@ class DeletedBranch(Model):
 @operation("workspace.deleteBranch", effect="urgent", listed=False, destructive=True)
 def delete_branch(call: Call, args: OneWorkspace) -> DeletedBranch:
     """Delete the branch of a removed worktree, if its commits are merged or squashed."""
-    return DeletedBranch(branch=remove.delete_branch(call, call.find_workspace(args.workspace_id)))
+    return DeletedBranch(branch=branches.delete(call, call.find_workspace(args.workspace_id)))
 
 
 class RestoreArguments(Arguments):
-    workspace_id: Annotated[str, Visible(cleanup_restore.check_visible)]
+    workspace_id: Annotated[str, Visible(restore.check_visible)]
     path: create.Name | None = None
     rescue_id: str | None = None
 
 
 @operation("workspace.restore", reaches_out=True, effect="resumable", then=switching.require_result_not_gone)
-def restore(call: Call, args: RestoreArguments) -> Restored:
+def restore_worktree(call: Call, args: RestoreArguments) -> Restored:
     """Bring back a removed worktree, at `path` (default: where it was). One that was preserved returns exactly
     as it was, minus caches; rescueId picks an earlier rescue than its last. Does not switch there."""
-    return cleanup_restore.restore(call, args.workspace_id, args.path, args.rescue_id)
+    return restore.restore(call, args.workspace_id, args.path, args.rescue_id)
 
 
 class ForgetArguments(Arguments):
@@ -101,8 +99,8 @@ def forget(call: Call, args: ForgetArguments) -> Forgotten:
     """Drop the record of a workspace that cannot be used, touching no file. Its sessions go to the primary."""
     with remove.exclusive(call, args.workspace_id):
         workspace = call.find_workspace(args.workspace_id)
-        left = switching.forget(call, workspace)
-    return Forgotten(workspace=discovery.view(call.db, call.find_workspace(workspace.id)), remains=left)
+        remains = switching.forget(call, workspace)
+    return Forgotten(workspace=discovery.view(call.db, call.find_workspace(workspace.id)), remains=remains)
 
 
 class ListedRescue(Rescue):
@@ -124,7 +122,7 @@ def list_rescues(call: Call, args: PageArguments) -> RescueList:
     """What cleanups have saved, in every project, newest first. One with expiresAt is deleted then."""
     upgrade.upgrade_all(call.host)
     rescue.delete_expired(call.host)
-    readable, problems = rescue.every(call.host)
+    readable, problems = rescue.read_all(call.host)
     listed = [
         ListedRescue(
             **dict(saved.summary), unasked=saved.is_unasked or None, folders=saved.folders[:10] or None
@@ -148,7 +146,7 @@ class RescueUsage(Model):
 @operation("rescue.usage", effect="read", risk="person", risk_of=lambda _call, _args: "low")
 def measure_rescues(call: Call, args: Arguments) -> RescueUsage:
     """How much room the rescues of build output and services' data take, with a notice if that is over 2 GB."""
-    size = sum(saved.summary.bytes for saved in rescue.every(call.host)[0] if saved.is_unasked)
+    size = sum(saved.summary.bytes for saved in rescue.read_all(call.host).readable if saved.is_unasked)
     usage = RescueUsage(unasked_bytes=size)
     if size > MENTIONED_PAST_BYTES:
         usage.notice = (

@@ -25,7 +25,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mcp_server.base import clock, disk, locks
 from mcp_server.base.atomic import sync_to_disk, write_atomic
@@ -39,13 +39,16 @@ from mcp_server.workspaces import discovery, notes, repository, store
 from mcp_server.workspaces.cleanup import rescued_objects, verified_copy
 from mcp_server.workspaces.cleanup.rescued_objects import Packed
 from mcp_server.workspaces.cleanup.verified_copy import Item
-from mcp_server.workspaces.loss.inspection import EPHEMERAL_DAYS
 from mcp_server.workspaces.loss.inventory import Inventory
+from mcp_server.workspaces.loss.unsaved_files import UnsavedFiles
 from mcp_server.workspaces.models import Note, Rescue
+from mcp_server.workspaces.repository import GitWorkspace
 
 Reason = Literal["preserve", "ephemeral", "unasked"]
 
 FORMAT = 2
+EPHEMERAL_DAYS = 7
+"""How long the rescue of an ephemeral worktree stays."""
 _NOT_SAVED = ("gitdir", "commondir", "locked", checkouts.MARK)
 """What ties an administrative folder to one place. A restored worktree gets its own."""
 _ID = r"rsc-[0-9a-f]{1,32}"
@@ -74,6 +77,7 @@ class StoredRescue:
 
     @cached_property
     def _listing(self) -> dict[str, Any]:
+        """What `items.json` holds, with defaults for the keys that format 1 lacks."""
         listing: dict[str, Any] = json.loads((self.folder / "items.json").read_bytes())
         return {
             "objects": [],
@@ -91,18 +95,22 @@ class StoredRescue:
 
     @property
     def packed(self) -> Packed:
-        packs, lfs = self.items("objects"), self.items("lfs")
+        packs = self.items("objects")
+        lfs = self.items("lfs")
         return Packed(packs, lfs, self._listing["requires"], self._listing["shallow"])
 
     @property
     def checked_out_branch(self) -> str | None:
         """None if HEAD was detached, as it is during a rebase of the summary's branch."""
-        return None if self._listing["detached"] else self.summary.branch
+        if self._listing["detached"]:
+            return None
+        return self.summary.branch
 
     @property
     def moves(self) -> list[reflog.Move]:
         """HEAD's reflog. A rescue of format 1 has it only in the form that git keeps it in files."""
-        if (stored := self._listing["reflog"]) is None:
+        stored = self._listing["reflog"]
+        if stored is None:
             return reflog.read_file(self.folder / "git")
         return [reflog.Move(*move) for move in stored]
 
@@ -123,41 +131,33 @@ def save(host: Host, rescue_id: str, workspace: Workspace, held: Inventory, reas
     """Save the worktree whole, or leave nothing."""
     folder = host.home / "rescues" / rescue_id
     try:
-        _save(folder, workspace, held, reason, notes.get(host.db, workspace.id))
+        _save(folder, repository.with_git(workspace), held, reason, notes.get(host.db, workspace.id))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)  # At once: it may be what filled the disk.
         raise
 
 
-def _save(folder: Path, workspace: Workspace, held: Inventory, reason: Reason, note: Note | None) -> None:
-    git_dir, common = workspace.git_dir, repository.common_dir(workspace)
-    past, unsaved = held.past, held.unsaved
-    assert git_dir
+def _save(folder: Path, workspace: GitWorkspace, held: Inventory, reason: Reason, note: Note | None) -> None:
+    git_dir = workspace.git_dir
+    past = held.past
     assert past
     folder.mkdir(mode=0o700, parents=True)
-    tree = WorkingTree(unsaved.root if unsaved else git_dir, git_dir)
-    own = disk.walk(git_dir, "", lambda path: path in _NOT_SAVED or path.endswith(".lock"))
-    parts = {"git": verified_copy.save(git_dir, own, folder / "git", {}), "files": []}
-    state = [
-        i.path for i in parts["git"] if i.kind == "file" and not re.match("modules/|(shared)?index", i.path)
-    ]
-    packed = rescued_objects.save(tree, common, past, [folder / "git" / path for path in state], folder)
-    parts.update(objects=packed.packs, lfs=packed.lfs)
-    if unsaved:
-        before = dict(unsaved.contents())
-        indexed = {
-            entry.path: entry.oid for entry in tree.tracked() if entry.stage == "0" and entry.path in before
+    # A worktree whose folder has gone still has its index, which git can read from the git directory.
+    root = held.unsaved.root if held.unsaved else git_dir
+    tree = WorkingTree(root, git_dir)
+
+    git_items = _save_git_dir(git_dir, folder / "git")
+    state_files = [folder / "git" / item.path for item in git_items if _may_name_commits(item)]
+    packed = rescued_objects.save(tree, workspace.common_dir, past, state_files, folder)
+    file_items = []
+    submodules = {}
+    if held.unsaved:
+        file_items = _save_files(held.unsaved, tree, workspace.common_dir, folder / "files")
+        submodules = {
+            path: str(inner.relative_to(git_dir)) for path, inner in held.unsaved.submodules.items()
         }
-        # An index can name an object that was never written.
-        here = objects.describe(common, indexed.values())
-        blobs = {path: oid for path, oid in indexed.items() if oid in here}
-        parts["files"] = verified_copy.save(unsaved.root, before.items(), folder / "files", blobs)
-        if {p: disk.stamp(s) for p, s in unsaved.contents()} != {p: disk.stamp(s) for p, s in before.items()}:
-            raise MoorageError(
-                "STALE_CHECK",
-                "Nothing was removed. The worktree changed while it was being saved.",
-                "Inspect again.",
-            )
+    parts = {"git": git_items, "files": file_items, "objects": packed.packs, "lfs": packed.lfs}
+
     summary = Rescue(
         id=folder.name,
         workspace_id=workspace.id,
@@ -165,33 +165,80 @@ def _save(folder: Path, workspace: Workspace, held: Inventory, reason: Reason, n
         branch=repository.recordable(checkouts.branch_in_use(git_dir)),
         head=past.head,
         path=str(folder),
-        files=sum(item.kind == "file" for item in parts["files"]),
+        files=sum(item.kind == "file" for item in file_items),
         bytes=bytes_in(parts),
         created_at=clock.now(),
         note=note,
     )
     if reason == "ephemeral":
         summary.expires_at = clock.iso(time.time() + EPHEMERAL_DAYS * 86_400)
-    submodules = {
-        path: str(at.relative_to(git_dir)) for path, at in (unsaved.submodules if unsaved else {}).items()
+    listing = {
+        **parts,
+        "detached": past.branch is None,
+        "reflog": past.moves,
+        "requires": packed.requires,
+        "shallow": packed.shallow,
     }
-    record = {"format": FORMAT, **summary.to_wire(), "repository": str(common), "submodules": submodules}
-    record |= {"unasked": reason == "unasked", "folders": sorted(held.output)}
-    refs = {"detached": past.branch is None, "reflog": past.moves}
-    listing = {**parts, **refs, "requires": packed.requires, "shallow": packed.shallow}
+    record = {
+        "format": FORMAT,
+        **summary.to_wire(),
+        "repository": str(workspace.common_dir),
+        "submodules": submodules,
+        "unasked": reason == "unasked",
+        "folders": sorted(held.output),
+    }
     write_atomic(folder / "items.json", json.dumps(listing))
     write_atomic(folder / "rescue.json", json.dumps(record, indent=2))
+    # The worktree is deleted next, so the folders that lead to the rescue must outlast a power cut too.
     for written in (folder, folder.parent, folder.parent.parent):
         sync_to_disk(written)
 
 
+def _save_git_dir(git_dir: Path, copies: Path) -> list[Item]:
+    def is_left_out(path: str) -> bool:
+        return path in _NOT_SAVED or path.endswith(".lock")
+
+    return verified_copy.save(git_dir, disk.walk(git_dir, "", is_left_out), copies, {})
+
+
+def _may_name_commits(item: Item) -> bool:
+    """Whether to search this item of the git directory for ids. An index is binary, and a submodule has its own."""
+    return item.kind == "file" and not re.match("modules/|(shared)?index", item.path)
+
+
+def _save_files(unsaved: UnsavedFiles, tree: WorkingTree, common_dir: Path, copies: Path) -> list[Item]:
+    """Raises if a file changes meanwhile."""
+    before = dict(unsaved.contents())
+    indexed = {
+        entry.path: entry.oid for entry in tree.tracked() if entry.stage == "0" and entry.path in before
+    }
+    # An index can name an object that was never written.
+    in_repository = objects.describe(common_dir, indexed.values())
+    blobs = {path: oid for path, oid in indexed.items() if oid in in_repository}
+    items = verified_copy.save(unsaved.root, before.items(), copies, blobs)
+    stamps_before = {path: disk.stamp(status) for path, status in before.items()}
+    stamps_after = {path: disk.stamp(status) for path, status in unsaved.contents()}
+    if stamps_after != stamps_before:
+        raise MoorageError(
+            "STALE_CHECK",
+            "Nothing was removed. The worktree changed while it was being saved.",
+            "Inspect again.",
+        )
+    return items
+
+
 def bytes_in(parts: dict[str, list[Item]]) -> int:
-    return sum(item.size for part in parts.values() for item in part if item.kind == "file")
+    total = 0
+    for items in parts.values():
+        total += sum(item.size for item in items if item.kind == "file")
+    return total
 
 
-def find(host: Host, rescue_id: str) -> StoredRescue | None:
-    folder = host.home / "rescues" / rescue_id
-    return _read(host, folder) if re.fullmatch(_ID, rescue_id) else None
+def find(host: Host, rescue_id: str | None) -> StoredRescue | None:
+    # The id may be a caller's, and becomes part of a path.
+    if rescue_id is None or not re.fullmatch(_ID, rescue_id):
+        return None
+    return _read(host, host.home / "rescues" / rescue_id)
 
 
 def get(host: Host, rescue_id: str) -> StoredRescue:
@@ -229,31 +276,40 @@ def _read(host: Host, folder: Path) -> StoredRescue | None:
         )
 
 
-def every(host: Host) -> tuple[list[StoredRescue], list[str]]:
-    """Newest first; and what is wrong with the folders that hold no readable rescue."""
-    found, problems = [], []
+class AllRescues(NamedTuple):
+    readable: list[StoredRescue]
+    """Newest first."""
+    problems: list[str]
+    """What is wrong with the folders that hold no readable rescue."""
+
+
+def read_all(host: Host) -> AllRescues:
+    readable = []
+    problems = []
     being_saved = store.rescues_of_unfinished_cleanups(host.db)
     for folder in host.home.glob("rescues/rsc-*"):
         try:
-            if saved := find(host, folder.name):
-                found.append(saved)
-            elif folder.name not in being_saved and folder.exists():
-                problems.append(
-                    f"{folder} is what remains of a rescue that was not wholly saved or deleted. "
-                    "Take what you need from it, and delete the folder."
-                )
+            saved = find(host, folder.name)
         except MoorageError as error:
             problems.append(f"{error.message} {error.recovery}")
-    return sorted(found, key=lambda saved: saved.summary.created_at, reverse=True), problems
+            continue
+        if saved:
+            readable.append(saved)
+        elif folder.name not in being_saved and folder.exists():
+            problems.append(
+                f"{folder} is what remains of a rescue that was not wholly saved or deleted. "
+                "Take what you need from it, and delete the folder."
+            )
+    readable.sort(key=lambda saved: saved.summary.created_at, reverse=True)
+    return AllRescues(readable, problems)
 
 
 def amend(saved: StoredRescue, **fields: object) -> None:
     """Change a rescue's record; None takes a field away. Hold its workspace's lock."""
     path = saved.folder / "rescue.json"
-    record = {**json.loads(path.read_bytes()), **fields}
-    write_atomic(
-        path, json.dumps({name: value for name, value in record.items() if value is not None}, indent=2)
-    )
+    amended = {**json.loads(path.read_bytes()), **fields}
+    record = {name: value for name, value in amended.items() if value is not None}
+    write_atomic(path, json.dumps(record, indent=2))
 
 
 def keep(host: Host, rescue_id: str) -> Rescue:
@@ -263,15 +319,18 @@ def keep(host: Host, rescue_id: str) -> Rescue:
 
 
 def repository_of(host: Host, saved: StoredRescue) -> Path:
-    known = workspaces.find(host.db, saved.summary.workspace_id)  # It knows if the repository has moved.
-    return (known and known.common_dir) or saved.common_dir
+    workspace = workspaces.find(host.db, saved.summary.workspace_id)
+    if workspace and workspace.common_dir:  # Its record knows if the repository has moved.
+        return workspace.common_dir
+    return saved.common_dir
 
 
 def delete(host: Host, rescue_id: str) -> None:
     """Hold its workspace's lock. After the rename, `delete_expired` finishes what a kill interrupts."""
     folder = host.home / "rescues" / rescue_id
     if folder.exists():
-        _erase(host, folder.rename(folder.with_name(rescue_id + _DELETED)))
+        renamed = folder.rename(folder.with_name(rescue_id + _DELETED))
+        _erase(host, renamed)
 
 
 def _erase(host: Host, folder: Path) -> None:
@@ -287,8 +346,9 @@ def delete_expired(host: Host) -> None:
     for folder in host.home.glob(f"rescues/rsc-*{_DELETED}"):
         with suppress(MoorageError, OSError):
             _erase(host, folder)
-    for saved in filter(_has_expired, every(host)[0]):
-        workspace_id, rescue_id = saved.summary.workspace_id, saved.summary.id
+    for saved in filter(_has_expired, read_all(host).readable):
+        workspace_id = saved.summary.workspace_id
+        rescue_id = saved.summary.id
         with suppress(MoorageError, OSError), locks.hold(host.lock("workspace", workspace_id), seconds=0):
             # It is read again, since a person may have kept it meanwhile.
             if _has_expired(get(host, rescue_id)) and not _is_in_use(host, workspace_id):
@@ -302,4 +362,6 @@ def _has_expired(saved: StoredRescue) -> bool:
 def _is_in_use(host: Host, workspace_id: str) -> bool:
     """Whether an unfinished cleanup or restore of the workspace may still need its rescues."""
     workspace = workspaces.find(host.db, workspace_id)
-    return bool(workspace and (workspace.state == "removing" or discovery.unfinished_restore(workspace)))
+    if workspace is None:
+        return False
+    return workspace.state == "removing" or discovery.unfinished_restore(workspace) is not None

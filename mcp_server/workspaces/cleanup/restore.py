@@ -13,7 +13,7 @@ from mcp_server.host.records import availability, journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, repository, store
+from mcp_server.workspaces import discovery, repository, set_up, store
 from mcp_server.workspaces import notes as workspace_notes
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files
@@ -28,8 +28,9 @@ def check_visible(call: Call, workspace_id: str) -> None:
     if call.is_person:
         return
     workspace = workspaces.get(call.db, workspace_id)
-    theirs, own = (workspaces.primary(call.db, each.project_id) for each in (workspace, call.session))
-    if theirs.root != own.root:
+    its_primary = workspaces.primary(call.db, workspace.project_id)
+    callers_primary = workspaces.primary(call.db, call.session.project_id)
+    if its_primary.root != callers_primary.root:
         raise workspaces.not_found(workspace_id)
 
 
@@ -44,18 +45,19 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
         workspace = move_aside.reconcile(call, workspace.id)
         if was_being_removed and workspace.state != "removed":
             return _put_back(call, workspace)
-        earlier = _earlier_attempts(call, workspace.id)
-        if workspace.state == "active" and earlier and not call.stage:
-            call.note("restored", **earlier[-1].data)
-        only_locked = workspace.state == "active" and discovery.unfinished_restore(workspace)
-        if call.stage in ("", "restoring") and not only_locked:
+        earlier_attempts = _earlier_attempts(call, workspace.id)
+        if workspace.state == "active" and earlier_attempts and not call.stage:
+            # An earlier call was killed after it had brought the worktree back. This one does what is left.
+            call.note("restored", **earlier_attempts[-1].data)
+        needs_only_unlocking = workspace.state == "active" and bool(discovery.unfinished_restore(workspace))
+        if call.stage in ("", "restoring") and not needs_only_unlocking:
             with _repeatable(call):
                 _bring_back(call, primary, workspace, path, rescue_id, in_force.settings.copy_files)
         workspace = workspaces.get(call.db, workspace.id)
         if workspace.git_dir and discovery.unfinished_restore(workspace):
             (workspace.git_dir / "locked").unlink()
-    setup_activity_id = copied_files.start_setup(call, workspace, in_force.settings.setup)
-    for entry in earlier:
+    setup_activity_id = set_up.start(call, workspace, in_force.settings.setup)
+    for entry in earlier_attempts:
         journal.settle(call.db, entry, "a later call finished it")
     return Restored(
         workspace=discovery.view(call.db, workspace),
@@ -97,18 +99,18 @@ def _bring_back(
     rescue_id: str | None,
     copy_files: list[str],
 ) -> None:
-    begun_at, begun_from = discovery.unfinished_restore(workspace) or (None, "")
-    start = call.workspace.root if call.opened else primary.root
-    root = placement.given_path(start, path) if path else begun_at or workspace.root
-    saved = _choose(call, primary, workspace, rescue_id or begun_from or None)
-    if begun_at and (root != begun_at or (saved and begun_from not in ("", saved.summary.id))):
-        raise MoorageError(
-            "INVALID_STATE",
-            f"An unfinished restore of it is at {begun_at}.",
-            "Restore again, naming no other path or rescue, to finish that. "
-            f"Or drop it with `git worktree remove -f -f {shlex.quote(str(begun_at))}`.",
-        )
-    tree, notes = _register(call, primary, workspace, saved, root, is_begun=begun_at is not None)
+    begun = discovery.unfinished_restore(workspace)
+    root = workspace.root
+    if begun:
+        root = begun.root
+        rescue_id = rescue_id or begun.rescue_id
+    if path:
+        callers_root = call.workspace.root if call.opened else primary.root
+        root = placement.given_path(callers_root, path)
+    saved = _choose_rescue(call, primary, workspace, rescue_id)
+    if begun:
+        _require_same_restore(begun, root, saved)
+    tree, notes = _register(call, primary, workspace, saved, root, is_begun=begun is not None)
     if saved and saved.items("files"):
         notes += restore_files.unpack(tree, saved)
         former_root = Path(saved.summary.root)
@@ -116,7 +118,8 @@ def _bring_back(
             notes += copied_files.follow_move(call.db, workspace.id, former_root, root)
     else:
         restore_files.check_out(tree, keep_index=saved is not None)
-        notes += copied_files.copy_ignored_files(call.db, primary, workspace.id, tree, copy_files)[1]
+        _, notes_on_copies = copied_files.copy_ignored_files(call.db, primary, workspace.id, tree, copy_files)
+        notes += notes_on_copies
     with call.db.transaction(durable=True):
         workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
         if saved and saved.summary.note:
@@ -124,35 +127,62 @@ def _bring_back(
         call.note("restored", notes=notes)
 
 
+def _require_same_restore(begun: discovery.UnfinishedRestore, root: Path, saved: StoredRescue | None) -> None:
+    is_another_rescue = saved is not None and begun.rescue_id not in ("", saved.summary.id)
+    if root != begun.root or is_another_rescue:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"An unfinished restore of it is at {begun.root}.",
+            "Restore again, naming no other path or rescue, to finish that. "
+            f"Or drop it with `git worktree remove -f -f {shlex.quote(str(begun.root))}`.",
+        )
+
+
+def _named_or_last_rescue(call: Call, workspace_id: str, rescue_id: str | None) -> StoredRescue | None:
+    return rescue.find(call.host, rescue_id or store.worktree(call.db, workspace_id).rescue_id)
+
+
 def _adopt_into_callers_clone(call: Call, workspace_id: str, rescue_id: str | None) -> None:
     """A removed worktree joins the caller's project, if that is a clone which its rescue can be restored into."""
-    workspace = workspaces.find(call.db, workspace_id)
+    workspace = workspaces.find(call.db, workspace_id)  # A rescue may have outlived the database.
     if call.opened is None or (workspace and workspace.project_id == call.opened.project_id):
         return
-    saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace_id).rescue_id or "")
-    here = workspaces.primary(call.db, call.opened.project_id)
-    if not (saved and saved.summary.workspace_id == workspace_id and here.common_dir):
+    saved = _named_or_last_rescue(call, workspace_id, rescue_id)
+    callers_primary = workspaces.primary(call.db, call.opened.project_id)
+    if saved is None or saved.summary.workspace_id != workspace_id or callers_primary.common_dir is None:
         return
-    former = workspace and workspaces.primary(call.db, workspace.project_id)
-    is_former_there = former is not None and availability.observe(former).availability == "available"
-    if workspace and workspace.state in ("active", "removing"):
-        if not is_former_there:
-            availability.require(workspace)  # It names the way out: a person forgets it.
+    root = Path(saved.summary.root)
+    former_primary_root = saved.common_dir.parent
+    is_former_there = False
+    if workspace:
+        former_primary = workspaces.primary(call.db, workspace.project_id)
+        root = workspace.root
+        former_primary_root = former_primary.root
+        is_former_there = availability.observe(former_primary).availability == "available"
+        if workspace.state in ("active", "removing"):
+            if not is_former_there:
+                availability.require(workspace)  # It names the way out: a person forgets it.
+            return
+    if not _can_adopt(call, callers_primary, saved, is_former_there=is_former_there):
         return
+    if root.is_relative_to(former_primary_root):
+        root = callers_primary.root / root.relative_to(former_primary_root)
+    workspaces.place_removed(call.db, workspace_id, callers_primary, root)
+
+
+def _can_adopt(call: Call, primary: Workspace, saved: StoredRescue, *, is_former_there: bool) -> bool:
+    """Raises if this repository lacks the rescue's commits, and the one that it came from is not there either."""
     # A rescue that needs no commit fits any repository, so nothing shows that this one is a clone.
-    if not (saved.summary.ref or saved.packed.requires) and (is_former_there or not call.is_person):
-        return
+    needs_commits = bool(saved.summary.ref or saved.packed.requires)
+    if not needs_commits and (is_former_there or not call.is_person):
+        return False
     try:
-        _require_commits(here, saved)
+        _require_commits(primary, saved)
     except MoorageError:
         if is_former_there:
-            return
+            return False
         raise
-    root = workspace.root if workspace else Path(saved.summary.root)
-    former_root = former.root if former else saved.common_dir.parent
-    if root.is_relative_to(former_root):
-        root = here.root / root.relative_to(former_root)
-    workspaces.place_removed(call.db, workspace_id, here, root)
+    return True
 
 
 def _require_commits(primary: Workspace, saved: StoredRescue) -> None:
@@ -164,7 +194,8 @@ def _require_commits(primary: Workspace, saved: StoredRescue) -> None:
             f"and {primary.root} lacks that ref. Nothing was restored.",
             f"Restore it in that repository, or copy its files from {saved.folder / 'files'}.",
         )
-    if lacking := rescued_objects.lacking(common, saved.packed.requires):
+    lacking = rescued_objects.lacking(common, saved.packed.requires)
+    if lacking:
         raise MoorageError(
             "TARGET_UNAVAILABLE",
             f"This rescue builds on commit {lacking[0]} of its repository's default branch, "
@@ -178,21 +209,21 @@ def _put_back(call: Call, workspace: Workspace) -> Restored:
     """Undo an interrupted cleanup."""
     notes = ["Its interrupted cleanup was undone."]
     if workspace.state == "removing":
-        known, git_dir = store.worktree(call.db, workspace.id), inventory.own_git_dir(workspace)
-        if not (known.aside and os.path.isdir(known.aside) and git_dir):
+        record = store.worktree(call.db, workspace.id)
+        git_dir = inventory.own_git_dir(workspace)
+        if not (record.aside and os.path.isdir(record.aside) and git_dir):
             raise MoorageError(
                 "RECONCILE_REQUIRED",
                 f"What remains is no longer a worktree: {', '.join(move_aside.remains(call, workspace))}.",
                 advice("Move that away, finish with {}, then restore.", NextStep("workspace.cleanup")),
             )
-        notes += restore_files.refill(
-            WorkingTree(Path(known.aside), git_dir), rescue.find(call.host, known.rescue_id or "")
-        )
+        saved = rescue.find(call.host, record.rescue_id)
+        notes += restore_files.refill(WorkingTree(Path(record.aside), git_dir), saved)
         notes += move_aside.move_back(call, workspace)
     return Restored(workspace=discovery.view(call.db, workspaces.get(call.db, workspace.id)), notes=notes)
 
 
-def _choose(
+def _choose_rescue(
     call: Call, primary: Workspace, workspace: Workspace, rescue_id: str | None
 ) -> StoredRescue | None:
     if workspace.state == "active":
@@ -201,7 +232,7 @@ def _choose(
             f"{workspace.root} has not been removed by a cleanup, so there is nothing to restore.",
             "If it was deleted some other way, clean it up first: that saves what git still holds of it.",
         )
-    saved = rescue.find(call.host, rescue_id or store.worktree(call.db, workspace.id).rescue_id or "")
+    saved = _named_or_last_rescue(call, workspace.id, rescue_id)
     if rescue_id and not (saved and saved.summary.workspace_id == workspace.id):
         raise MoorageError(
             "NOT_FOUND", f"That workspace has no rescue {rescue_id[:80]!r}.", "See `moorage rescues`."
@@ -231,7 +262,8 @@ def _register(
             notes += rescued_objects.restore(saved.packed, saved.folder, repository.common_dir(primary))
         if not is_begun:
             placement.hide(primary, root)
-            reason = discovery.restoring_reason(workspace.id, saved.summary.id if saved else "")
+            rescue_id = saved.summary.id if saved else ""
+            reason = discovery.restoring_reason(workspace.id, rescue_id)
             # Git needs a commit, even for a worktree whose branch has none.
             start = head or objects.commit(primary.root, objects.empty_tree(primary.root), (), "Placeholder")
             worktrees.add_locked_and_empty(primary.root, root, start, reason)
@@ -245,22 +277,38 @@ def _register(
 
 
 def _starting_point(
-    primary: Workspace, known: store.WorktreeRecord, saved: StoredRescue | None, root: Path
+    primary: Workspace, record: store.WorktreeRecord, saved: StoredRescue | None, root: Path
 ) -> tuple[str | None, str | None, list[str]]:
-    """The branch to be on, if any, and the commit. A branch is never moved, nor taken from another checkout."""
-    branch = saved.checked_out_branch if saved else known.branch
-    tip = refs.commit_of(primary.root, f"refs/heads/{branch}") if branch else None
-    head = saved.summary.head if saved else tip or (known.head and refs.commit_of(primary.root, known.head))
-    notes = [] if saved else ["It has no rescue, so it was checked out afresh."]
-    if not (head or saved):
-        raise MoorageError(
-            "INVALID_STATE", "Its branch and its last commit are both gone.", "Create a new worktree instead."
-        )
-    if branch and (user := discovery.checked_out_at(primary, branch)) not in (None, root):
-        return None, head, [*notes, f"HEAD is detached, since {branch} is checked out at {user}."]
+    """The branch to be on, if any, the commit, and notes. A branch is never moved, nor taken from another checkout."""
+    branch = saved.checked_out_branch if saved else record.branch
+    tip = None
+    if branch:
+        tip = refs.commit_of(primary.root, f"refs/heads/{branch}")
+    notes = []
+    if saved:
+        head = saved.summary.head
+    else:
+        head = tip or _require_last_commit(primary, record)
+        notes.append("It has no rescue, so it was checked out afresh.")
+    if branch:
+        checked_out_at = discovery.checked_out_at(primary, branch)
+        if checked_out_at not in (None, root):
+            notes.append(f"HEAD is detached, since {branch} is checked out at {checked_out_at}.")
+            return None, head, notes
     if tip and tip != head:
-        return None, head, [*notes, f"HEAD is detached at the saved commit, since {branch} has moved on."]
+        notes.append(f"HEAD is detached at the saved commit, since {branch} has moved on.")
+        return None, head, notes
     return branch, head, notes
+
+
+def _require_last_commit(primary: Workspace, record: store.WorktreeRecord) -> str:
+    if record.head:
+        commit = refs.commit_of(primary.root, record.head)
+        if commit:
+            return commit
+    raise MoorageError(
+        "INVALID_STATE", "Its branch and its last commit are both gone.", "Create a new worktree instead."
+    )
 
 
 def _set_head(tree: WorkingTree, branch: str | None, head: str | None) -> None:

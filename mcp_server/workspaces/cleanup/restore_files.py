@@ -12,33 +12,37 @@ from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.cleanup import verified_copy
 from mcp_server.workspaces.cleanup.rescue import StoredRescue
 
+_HOLDERS_OF_REFS = ("HEAD", "logs", "refs", "reftable", "ORIG_HEAD")
+"""The files and folders of a git directory whose form depends on how git stores refs."""
+
 
 def unpack(tree: WorkingTree, saved: StoredRescue) -> list[str]:
     items = saved.items("files")
     verified_copy.unpack(items, saved.folder / "files", tree.root, tree.root)
-    wrong = verified_copy.damaged(items, tree.root)
+    changed = verified_copy.damaged(items, tree.root)
     _relink_submodules(tree, saved)
-    return [f"These were changed during the restore, and left so: {', '.join(wrong[:10])}."] if wrong else []
+    if not changed:
+        return []
+    return [f"These were changed during the restore, and left so: {', '.join(changed[:10])}."]
 
 
 def unpack_git_dir(tree: WorkingTree, saved: StoredRescue) -> None:
     """Write the worktree's own part of the repository, and give another clone what that part relies on."""
     items = saved.items("git")
-    if any(item.path == "reftable" for item in items) != (tree.git_dir / "reftable").is_dir():
+    had_reftable = any(item.path == "reftable" for item in items)
+    has_reftable = (tree.git_dir / "reftable").is_dir()
+    if had_reftable != has_reftable:
         # `git refs migrate` has changed the format of refs since, so the saved ones cannot be copied.
-        items = [
-            item
-            for item in items
-            if item.path.partition("/")[0] not in ("HEAD", "logs", "refs", "reftable", "ORIG_HEAD")
-        ]
+        items = [item for item in items if item.path.partition("/")[0] not in _HOLDERS_OF_REFS]
         reflog.replay(tree, saved.moves)
     verified_copy.unpack(items, saved.folder / "git", tree.root, tree.git_dir, overwrite=True)
     for folder in (tree.git_dir / "rebase-merge", tree.git_dir / "rebase-apply"):
         # A rebase ends by moving its branch from where it began, and fails if that branch is absent.
         if (folder / "head-name").exists() and (folder / "orig-head").exists():
-            branch, began = (checkouts.read_pointer(folder / name) for name in ("head-name", "orig-head"))
+            branch = checkouts.read_pointer(folder / "head-name")
+            began_at = checkouts.read_pointer(folder / "orig-head")
             if branch.startswith("refs/heads/") and not refs.commit_of(tree.root, branch):
-                refs.create(tree.root, branch, began, "checkout: restored")
+                refs.create(tree.root, branch, began_at, "checkout: restored")
     if (tree.git_dir / "config.worktree").exists():
         tree.enable_own_settings()
 
@@ -47,6 +51,7 @@ def check_out(tree: WorkingTree, *, keep_index: bool) -> None:
     """Write the tracked files that are missing. Git writes them apart, since it leaves a file cut short if it fails."""
     if not keep_index:
         tree.reset_index()
+    # S and s mark skip-worktree, as on the files that a sparse checkout leaves out.
     wanted = [entry.path for entry in tree.tracked() if entry.stage == "0" and entry.flag not in "Ss"]
     missing = [path for path in wanted if not os.path.lexists(tree.root / path)]
     drafts = tree.root / verified_copy.DRAFT
@@ -66,12 +71,13 @@ def check_out(tree: WorkingTree, *, keep_index: bool) -> None:
 def require_sound(saved: StoredRescue) -> None:
     for part in ("git", "files", "objects", "lfs"):
         copied = [item for item in saved.items(part) if item.kind == "file"]
-        if wrong := verified_copy.damaged(copied, saved.folder / part):
+        damaged = verified_copy.damaged(copied, saved.folder / part)
+        if damaged:
+            place_of_commits = saved.summary.ref or "the git packs in its objects folder"
             raise MoorageError(
                 "INVALID_STATE",
-                f"The rescue's copy of {wrong[0]} is missing or has been changed. Nothing was restored.",
-                f"Its other files can be copied from {saved.folder}, and its commits are in "
-                f"{saved.summary.ref or 'the git packs in its objects folder'}.",
+                f"The rescue's copy of {damaged[0]} is missing or has been changed. Nothing was restored.",
+                f"Its other files can be copied from {saved.folder}, and its commits are in {place_of_commits}.",
             )
 
 
@@ -90,7 +96,8 @@ def refill(tree: WorkingTree, saved: StoredRescue | None) -> list[str]:
 def _relink_submodules(tree: WorkingTree, saved: StoredRescue) -> None:
     """A submodule and its git directory name each other by relative paths."""
     for path, inner in saved.submodules.items():
-        folder, git_dir = tree.root / path, tree.git_dir / inner
+        folder = tree.root / path
+        git_dir = tree.git_dir / inner
         if checkouts.git_dir_of(folder) == git_dir and tree.root == Path(saved.summary.root):
             continue
         worktree_history.link_submodule(folder, git_dir)

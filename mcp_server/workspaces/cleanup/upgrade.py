@@ -22,7 +22,7 @@ from mcp_server.workspaces.cleanup.rescue import StoredRescue
 def upgrade_all(host: Host) -> bool:
     """Returns whether all are up to date. One that is in use or out of reach is left as it is, and still restores."""
     is_done = True
-    for saved in rescue.every(host)[0]:
+    for saved in rescue.read_all(host).readable:
         if not (saved.has_refs or saved.has_void_date):
             continue
         try:

@@ -43,20 +43,26 @@ def save(
     """Copy into `copies` what `blobs` (path: object id) does not cover, and read it back. Raises OSError."""
     items = _describe_all(source, entries, blobs)
     files = [item for item in items if item.kind == "file"]
-    # Refused beforehand, so that other programs don't meet a full disk meanwhile.
-    if (
-        size := sum(min(item.size, os.lstat(source / item.path).st_blocks * 512) for item in files)
-    ) > shutil.disk_usage(copies.parent).free:
-        raise OSError(errno.ENOSPC, f"{copies.parent.parent} has no room for {size:,} bytes")
+    _require_room(source, files, copies)
     for item in files:
         copy = copies / item.path
         copy.parent.mkdir(parents=True, exist_ok=True)
         disk.copy_keeping_holes(source / item.path, copy)
         copy.chmod(0o600)
     _sync(files, copies)
-    if wrong := damaged(files, copies):
-        raise OSError(f"the copy of {wrong[0]} differs from the original")
+    if differing := damaged(files, copies):
+        raise OSError(f"the copy of {differing[0]} differs from the original")
     return items
+
+
+def _require_room(source: Path, files: list[Item], copies: Path) -> None:
+    """Refuse beforehand, so that other programs don't meet a full disk meanwhile."""
+    size = 0
+    for item in files:
+        allocated = os.lstat(source / item.path).st_blocks * 512  # A file's holes take no room in its copy.
+        size += min(item.size, allocated)
+    if size > shutil.disk_usage(copies.parent).free:
+        raise OSError(errno.ENOSPC, f"{copies.parent.parent} has no room for {size:,} bytes")
 
 
 def describe_in_place(folder: Path, entries: Iterable[tuple[str, os.stat_result]]) -> list[Item]:
@@ -79,11 +85,13 @@ def _describe_all(
     items = []
     first_names: dict[tuple[int, int], str] = {}
     for path, status in dict(entries).items():
-        if (item := _describe(source, path, status, blobs)) is None:
+        item = _describe(source, path, status, blobs)
+        if item is None:
             continue
         if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
-            first = first_names.setdefault((status.st_dev, status.st_ino), path)
-            item = item._replace(hard_link_to=None if first == path else first)
+            first_name = first_names.setdefault((status.st_dev, status.st_ino), path)
+            if first_name != path:
+                item = item._replace(hard_link_to=first_name)
         items.append(item._replace(attributes=_attributes(f"{source}/{path}")))
     return items
 
@@ -98,20 +106,23 @@ def _attributes(path: str) -> dict[str, str] | None:
 
 
 def _describe(source: Path, path: str, status: os.stat_result, blobs: Mapping[str, str]) -> Item | None:
-    facts = stat.S_IMODE(status.st_mode), status.st_mtime_ns
+    mode = stat.S_IMODE(status.st_mode)
+    mtime_ns = status.st_mtime_ns
     match stat.S_IFMT(status.st_mode):
         case stat.S_IFDIR:
-            return Item(path, "folder", *facts)
+            return Item(path, "folder", mode, mtime_ns)
         case stat.S_IFLNK:
-            return Item(path, "link", *facts, content=os.readlink(source / path))
+            return Item(path, "link", mode, mtime_ns, content=os.readlink(source / path))
         case stat.S_IFIFO:
-            return Item(path, "pipe", *facts)
+            return Item(path, "pipe", mode, mtime_ns)
         case stat.S_IFSOCK:  # Only the program that listened on it can make one.
             return None
         case stat.S_IFREG:
             oid = disk.blob_id(f"{source}/{path}", disk.algorithm_of(blobs.get(path, "")))
-            in_git = oid == blobs.get(path) and status.st_size <= BATCH_BYTES
-            return Item(path, "blob" if in_git else "file", *facts, status.st_size, oid)
+            # A blob is restored through memory, so a large file is copied even though git holds it.
+            if oid == blobs.get(path) and status.st_size <= BATCH_BYTES:
+                return Item(path, "blob", mode, mtime_ns, status.st_size, oid)
+            return Item(path, "file", mode, mtime_ns, status.st_size, oid)
     raise OSError(f"{path} is a device")
 
 
@@ -120,12 +131,12 @@ def damaged(items: Iterable[Item], folder: Path) -> list[str]:
     return [
         item.path
         for item in items
-        if item.kind in ("file", "blob")
-        and not (
-            os.path.isfile(path := f"{folder}/{item.path}")
-            and disk.blob_id(path, disk.algorithm_of(item.content)) == item.content
-        )
+        if item.kind in ("file", "blob") and not _holds(f"{folder}/{item.path}", item.content)
     ]
+
+
+def _holds(file: str, object_id: str) -> bool:
+    return os.path.isfile(file) and disk.blob_id(file, disk.algorithm_of(object_id)) == object_id
 
 
 def unpack(
@@ -135,17 +146,23 @@ def unpack(
     folders = [item for item in items if item.kind == "folder"]
     for item in folders:
         (target / item.path).mkdir(mode=0o700, parents=True, exist_ok=True)
-    wanted = [i for i in items if i.kind != "folder" and (overwrite or not os.path.lexists(target / i.path))]
+    wanted = [item for item in items if item.kind != "folder"]
+    if not overwrite:
+        wanted = [item for item in wanted if not os.path.lexists(target / item.path)]
     blobs = _contents(repository, [item for item in wanted if item.kind == "blob"])
     for item in wanted:
         draft = (target / item.path).with_name(DRAFT)
         draft.unlink(missing_ok=True)
         try:
-            _write(draft, item, next(blobs) if item.kind == "blob" else copies / item.path, target)
+            if item.kind == "blob":
+                _write(draft, item, next(blobs), target)
+            else:
+                _write(draft, item, copies / item.path, target)
             _set_metadata(draft, item)
             os.replace(draft, target / item.path)
         finally:
             draft.unlink(missing_ok=True)
+    # Folders come last, since writing in one changes its time, and its mode may forbid writing.
     for item in reversed(folders):
         _set_metadata(target / item.path, item)
 
@@ -155,7 +172,7 @@ def _write(draft: Path, item: Item, content: bytes | Path, target: Path) -> None
         os.symlink(item.content, draft)
     elif item.kind == "pipe":
         os.mkfifo(draft)
-    elif item.hard_link_to and not damaged([item._replace(path=item.hard_link_to)], target):
+    elif item.hard_link_to and _holds(f"{target}/{item.hard_link_to}", item.content):
         os.link(target / item.hard_link_to, draft)
     else:
         draft.touch(0o600)
@@ -166,16 +183,21 @@ def _write(draft: Path, item: Item, content: bytes | Path, target: Path) -> None
 
 
 def _set_metadata(path: Path, item: Item) -> None:
-    for name, value in (item.attributes or {}).items() if hasattr(os, "setxattr") else ():
+    if item.attributes and hasattr(os, "setxattr"):
+        _set_attributes(path, item.attributes)
+    if item.kind != "link":
+        path.chmod(item.mode)
+    os.utime(path, ns=(item.mtime_ns, item.mtime_ns), follow_symlinks=False)
+
+
+def _set_attributes(path: Path, attributes: dict[str, str]) -> None:
+    for name, value in attributes.items():
         try:
             os.setxattr(path, name, bytes.fromhex(value))
         except OSError as problem:
             # The file system has none, or an earlier attempt has set them and made the folder read-only.
             if problem.errno not in (errno.ENOTSUP, errno.EACCES):
                 raise
-    if item.kind != "link":
-        path.chmod(item.mode)
-    os.utime(path, ns=(item.mtime_ns, item.mtime_ns), follow_symlinks=False)
 
 
 def _contents(repository: Path, items: list[Item]) -> Iterator[bytes]:

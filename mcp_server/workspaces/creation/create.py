@@ -15,14 +15,14 @@ from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
 from mcp_server.vcs import checkouts, refs, worktrees
-from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, fork_points, repository, store, switching
+from mcp_server.workspaces import discovery, fork_points, repository, set_up, store, switching
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.creation import copied_files, origin, placement
 from mcp_server.workspaces.creation.origin import Origin
 from mcp_server.workspaces.fork_points import ForkPoint
 from mcp_server.workspaces.models import Base, Created
+from mcp_server.workspaces.settings import RepositorySettings
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
@@ -59,22 +59,11 @@ def create(call: Call, args: CreateArguments) -> Created:
     in_force = project_settings.in_force(call.db, primary)
     if call.stage in ("", "creating"):
         _make(call, args, primary, in_force.settings)
-    plan, workspace = Plan(**call.noted["plan"]), workspaces.get(call.db, call.noted["workspaceId"])
+    plan = Plan(**call.noted["plan"])
+    workspace = workspaces.get(call.db, call.noted["workspaceId"])
     try:
         if call.stage in ("created", "setting-up"):
-            with call.host.occupy(workspace):
-                assert workspace.git_dir
-                tree, patterns = WorkingTree(workspace.root, workspace.git_dir), in_force.settings.copy_files
-                linked = copied_files.link_in(primary, workspace.root, args.symlink_directories or [])
-                copied, notes = copied_files.copy_ignored_files(
-                    call.db, primary, workspace.id, tree, patterns
-                )
-            setup = in_force.settings.setup
-            if setup and linked:
-                setup = ""
-                notes.append(f"The set-up command was not run: it could change the primary's {linked[0]}.")
-            activity_id = copied_files.start_setup(call, workspace, setup)
-            call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
+            _furnish(call, args, primary, workspace, in_force.settings)
         switched = None
         if args.continue_here:
             switched = switching.switch(call, workspace, cancel_approvals=args.cancel_approvals)
@@ -86,14 +75,36 @@ def create(call: Call, args: CreateArguments) -> Created:
             )
         error.details["workspaceId"] = workspace.id
         raise
-    return Created(
+    created = Created(
         workspace=discovery.view(call.db, workspace),
         base=Base(ref=plan.start, commit=plan.commit),
         copied=call.noted["copied"] or None,
         setup_activity_id=call.noted["setupActivityId"],
         notes=[*plan.notes, *call.noted["notes"], *in_force.notes] or None,
-        **(switched.model_dump(by_alias=False, exclude={"workspace"}) if switched else {}),
     )
+    if switched:
+        created.run_id = switched.run_id
+        created.continuation_of_run_id = switched.continuation_of_run_id
+        created.follow = switched.follow
+    return created
+
+
+def _furnish(
+    call: Call, args: CreateArguments, primary: Workspace, workspace: Workspace, settings: RepositorySettings
+) -> None:
+    """Give the worktree its links and its copies of ignored files, and start its set-up."""
+    with call.host.occupy(workspace):
+        tree = repository.with_git(workspace).working_tree()
+        linked = copied_files.link_in(primary, workspace.root, args.symlink_directories or [])
+        copied, notes = copied_files.copy_ignored_files(
+            call.db, primary, workspace.id, tree, settings.copy_files
+        )
+    activity_id = None
+    if settings.setup and linked:
+        notes.append(f"The set-up command was not run: it could change the primary's {linked[0]}.")
+    else:
+        activity_id = set_up.start(call, workspace, settings.setup)
+    call.note("furnished", copied=copied[:50], notes=notes, setupActivityId=activity_id)
 
 
 def require_still_there(call: Call, args: CreateArguments, result: Created) -> Created:
@@ -109,25 +120,28 @@ def require_still_there(call: Call, args: CreateArguments, result: Created) -> C
     return result
 
 
-def _make(
-    call: Call, args: CreateArguments, primary: Workspace, written: project_settings.RepositorySettings
-) -> None:
+def _make(call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings) -> None:
     if not call.stage:
         _check_names(primary, args)
         if args.continue_here and not args.cancel_approvals:
             call.refuse_if_awaiting_approval()
-        for remote, error in (repository.fetch(call.host, primary) if args.fetch else {}).items():
-            # A remote that is out of reach matters unless the base is plainly on another.
-            if f"{remote}/" in (args.base_ref or "") or "/" not in (args.base_ref or ""):
-                raise error
+        if args.fetch:
+            _fetch_for_base(call, primary, args.base_ref or "")
     with repository.exclusive(call.host, primary.project_id):
         if not call.stage:
-            call.note("creating", plan=asdict(_plan(call, args, primary, written)))
+            call.note("creating", plan=asdict(_plan(call, args, primary, settings)))
         plan = Plan(**call.noted["plan"])
         path = Path(plan.path)
         if not _is_made(call, primary, path, args.branch):
             _add(call, primary, args, plan)
         _register(call, args, plan)
+
+
+def _fetch_for_base(call: Call, primary: Workspace, base_name: str) -> None:
+    for remote, error in repository.fetch(call.host, primary).items():
+        # A remote that is out of reach matters unless the base is plainly on another.
+        if f"{remote}/" in base_name or "/" not in base_name:
+            raise error
 
 
 def _check_names(primary: Workspace, args: CreateArguments) -> None:
@@ -149,15 +163,13 @@ def _check_names(primary: Workspace, args: CreateArguments) -> None:
         )
 
 
-def _plan(
-    call: Call, args: CreateArguments, primary: Workspace, written: project_settings.RepositorySettings
-) -> Plan:
+def _plan(call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings) -> Plan:
     if args.branch is None:
         start = origin.of_detached(call.workspace.root, args.base_ref)
     else:
         _require_unused(primary, args.branch)
         start = origin.of_branch(call, args.branch, args.base_ref)
-    path = _path(call, args, primary, written, args.branch or f"job-{start.commit[:8]}")
+    path = _path(call, args, primary, settings, args.branch or f"job-{start.commit[:8]}")
     if args.branch and start.new_branch:
         targets.release_name(call.db, primary.project_id, args.branch)
     return Plan(**asdict(start), path=str(path))
@@ -167,23 +179,25 @@ def _path(
     call: Call,
     args: CreateArguments,
     primary: Workspace,
-    written: project_settings.RepositorySettings,
+    settings: RepositorySettings,
     name: str,
 ) -> Path:
     if args.path:
         path = placement.given_path(call.workspace.root, args.path)
     else:
-        path = placement.default_path(call, primary, written.worktree_directory, name)
+        path = placement.default_path(call, primary, settings.worktree_directory, name)
     placement.require_free(call.db, primary, path)
     return path
 
 
 def _require_unused(primary: Workspace, branch: str) -> None:
-    if (root := discovery.checked_out_at(primary, branch)) is None:
+    root = discovery.checked_out_at(primary, branch)
+    if root is None:
         return
+    git_dir = discovery.git_dir_at(root)
     if not root.is_dir():
         way_out = "That folder is gone or out of reach. If it was deleted, clean up its workspace first"
-    elif (git_dir := checkouts.git_dir_of(root)) and discovery.is_being_made(git_dir):
+    elif git_dir and discovery.is_being_made(git_dir):
         way_out = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
     else:
         way_out = advice("Switch to that workspace (see {})", NextStep("workspace.list"))
@@ -198,15 +212,19 @@ def _how_to_drop(half_made: Path) -> str:
     return f"remove it with `git worktree remove --force --force {shlex.quote(str(half_made))}`"
 
 
+def _is_absent_or_empty(path: Path) -> bool:
+    return not os.path.lexists(path) or not any(path.iterdir())
+
+
 def _is_made(call: Call, primary: Workspace, path: Path, branch: str | None) -> bool:
     """Whether an interrupted call has already made this worktree. Raises if it is there in part."""
-    git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
-    if git_dir is None and not (os.path.lexists(path) and any(path.iterdir())):
+    git_dir = discovery.git_dir_at(path)
+    if git_dir is None and _is_absent_or_empty(path):
         return False
     # The git that a killed server started may still be at work.
     if git_dir and call.wait(lambda: not discovery.is_being_made(git_dir), 20, "Waiting for git"):
-        found = checkouts.checkout_at(path)
-        if found.common_dir == primary.common_dir and checkouts.branch_of(git_dir) == branch:
+        checkout = checkouts.checkout_at(path)
+        if checkout.common_dir == primary.common_dir and checkouts.branch_of(git_dir) == branch:
             return True
         if not os.path.lexists(path):
             return False
@@ -222,20 +240,22 @@ def _is_made(call: Call, primary: Workspace, path: Path, branch: str | None) -> 
 
 
 def _add(call: Call, primary: Workspace, args: CreateArguments, plan: Plan) -> None:
-    common, path, own = repository.common_dir(primary), Path(plan.path), f"refs/heads/{args.branch}"
+    common = repository.common_dir(primary)
+    path = Path(plan.path)
+    branch_ref = f"refs/heads/{args.branch}"
     placement.hide(primary, path)
-    is_new = plan.new_branch and not refs.commit_of(common, own)
+    is_new = plan.new_branch and not refs.commit_of(common, branch_ref)
     checkout = worktrees.checkout_words(args.branch, plan.commit, is_new=is_new, tracks=plan.tracks)
     try:
         worktrees.add(common, primary.root, path, checkout, args.sparse_paths or [])
     except MoorageError as error:
-        git_dir = checkouts.git_dir_of(path) if path.is_dir() else None
+        git_dir = discovery.git_dir_at(path)
         # Git keeps the worktree, and has unlocked it, when only its post-checkout hook has failed.
         if git_dir and not discovery.is_being_made(git_dir) and (git_dir / "index").exists():
             plan.notes.append(f"The worktree is whole, but its post-checkout hook failed. {error.message}")
             call.note("creating", plan=asdict(plan))
             return
-        if plan.new_branch and refs.commit_of(common, own):
+        if plan.new_branch and refs.commit_of(common, branch_ref):
             error.side_effects.append(
                 f"The branch {args.branch} was created, and is kept. A new call will use it."
             )
@@ -246,13 +266,14 @@ def _add(call: Call, primary: Workspace, args: CreateArguments, plan: Plan) -> N
 
 
 def _register(call: Call, args: CreateArguments, plan: Plan) -> None:
+    base_commit = plan.commit if plan.new_branch else None
     with call.db.transaction():
         workspace = workspaces.register(call.db, checkouts.checkout_at(Path(plan.path)), call.session.id)
         store.record(
             call.db,
             workspace.id,
             base_ref=plan.base_ref,
-            base_commit=plan.commit if plan.new_branch else None,
+            base_commit=base_commit,
             branch=checkouts.branch_of(workspace.git_dir),
         )
         fork_points.add(call.db, workspace.id, map(ForkPoint._make, plan.fork_points))

@@ -55,12 +55,7 @@ def of_branch(call: Call, branch: str, base_name: str | None) -> Origin:
         ref for ref in branches.tips if re.fullmatch(rf"refs/remotes/[^/]+/{re.escape(branch)}", ref)
     ]
     if on_remotes and not base_name:
-        ref = min(on_remotes, key=lambda ref: not ref.startswith("refs/remotes/origin/"))
-        note = f"The branch tracks {refs.short(ref)}."
-        points = _meeting_points(here, ref, branches.ref_named(branches.default or ""))
-        return Origin(
-            refs.short(ref), branches.tips[ref], new_branch=True, notes=[note], tracks=ref, fork_points=points
-        )
+        return _of_remote_branch(here, branches, on_remotes)
     base = _find_base(here, branches, base_name or "HEAD")
     start = refs.short(base.ref or base.name)
     if not base_name and call.workspace.source == "git-worktree":
@@ -69,6 +64,17 @@ def of_branch(call: Call, branch: str, base_name: str | None) -> Origin:
         inherited = fork_points.of(call.db, here, record)
         return Origin(start, base.commit, record.base_ref, new_branch=True, fork_points=inherited)
     return Origin(start, base.commit, base.ref, new_branch=True, fork_points=_forks_at(call, base))
+
+
+def _of_remote_branch(here: Path, branches: Branches, on_remotes: list[str]) -> Origin:
+    """For a branch that only remotes have. Of several, origin's is taken."""
+    on_origin = [ref for ref in on_remotes if ref.startswith("refs/remotes/origin/")]
+    ref = (on_origin or on_remotes)[0]
+    note = f"The branch tracks {refs.short(ref)}."
+    points = _meeting_points(here, ref, branches.ref_named(branches.default or ""))
+    return Origin(
+        refs.short(ref), branches.tips[ref], new_branch=True, notes=[note], tracks=ref, fork_points=points
+    )
 
 
 def _of_existing_branch(call: Call, branches: Branches, branch: str, base_name: str | None) -> Origin:
@@ -92,7 +98,8 @@ def _of_existing_branch(call: Call, branches: Branches, branch: str, base_name: 
         inherited = fork_points.of(call.db, here, earlier)
         return Origin(branch, tip, earlier.base_ref, notes=notes, fork_points=inherited)
     base_ref = _usual_target(call)
-    if parent := targets.parent_by_gits_log(here, branch, branches):
+    parent = targets.parent_by_gits_log(here, branch, branches)
+    if parent:
         base_ref = branches.ref_named(parent) or branches.upstream_of(parent)
     if base_ref is None or base_ref not in branches.tips or refs.local_name(base_ref) == branch:
         return Origin(branch, tip, notes=notes)
@@ -121,11 +128,13 @@ def _forks_at(call: Call, base: _Base) -> list[ForkPoint]:
     here = call.workspace.root
     if base.ref is None:
         # A commit that no ref holds is being rescued, so it is the new branch's own.
-        is_held = refs.containing(here, base.commit, "refs/heads", "refs/remotes", "refs/tags")
-        return [ForkPoint("", base.commit)] if is_held else []
+        if not refs.containing(here, base.commit, "refs/heads", "refs/remotes", "refs/tags"):
+            return []
+        return [ForkPoint("", base.commit)]
     parent = refs.local_name(base.ref)
     points = []
-    if parents_record := store.last_worktree_on(call.db, call.workspace.project_id, parent):
+    parents_record = store.last_worktree_on(call.db, call.workspace.project_id, parent)
+    if parents_record:
         points = fork_points.of(call.db, here, parents_record)
     return [*points, ForkPoint(parent, base.commit)]
 
@@ -170,10 +179,14 @@ def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
         )
     if own in branches.tips:
         return
+    # If git finds a ref that it does not list, the file system has matched another spelling of it.
     ignores_case = setting(here, "core.ignoreCase").lower() == "true" or refs.commit_of(here, own) is not None
     spell = _folded if ignores_case else str
+    # Git stores refs as files, so no name can also be the folder of another.
+    own_as_folder = f"{spell(own)}/"
     for ref in branches.tips:
-        if f"{spell(ref)}/".startswith(f"{spell(own)}/") or spell(own).startswith(f"{spell(ref)}/"):
+        ref_as_folder = f"{spell(ref)}/"
+        if ref_as_folder.startswith(own_as_folder) or own_as_folder.startswith(ref_as_folder):
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 f"Git cannot have both {branch} and the existing branch {refs.short(ref)}.",

@@ -1,6 +1,5 @@
 """Where a new worktree goes."""
 
-import itertools
 import os
 import re
 from pathlib import Path
@@ -33,11 +32,9 @@ def _goes_inside(call: Call, primary: Workspace) -> bool:
     The plugin answers that question, so it needs no such place. JavaScript's test runners crawl hidden and
     ignored folders, so a project with a package.json gets the question rather than another branch's tests.
     """
-    if (
-        not is_claude_code(call)
-        or primary.git_dir == primary.root
-        or "MOORAGE_CLAUDE_PLUGIN" in call.caller.environment
-    ):
+    is_bare = primary.git_dir == primary.root
+    has_plugin = "MOORAGE_CLAUDE_PLUGIN" in call.caller.environment
+    if not is_claude_code(call) or is_bare or has_plugin:
         return False
     return not (primary.root / "package.json").exists()
 
@@ -50,9 +47,15 @@ def default_path(call: Call, primary: Workspace, configured: str, branch: str) -
         parent = primary.root / ".claude/worktrees"
     else:
         parent = folder_beside(primary.root)
-    parent, name, taken = parent.resolve(), folder_name(branch), _registered(call.db, primary)
-    paths = (parent / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if path not in taken and not os.path.lexists(path))
+    parent = parent.resolve()
+    name = folder_name(branch)
+    taken = _registered(call.db, primary)
+    path = parent / name
+    number = 1
+    while path in taken or os.path.lexists(path):
+        number += 1
+        path = parent / f"{name}-{number}"
+    return path
 
 
 def given_path(start: Path, path: str) -> Path:
@@ -80,7 +83,9 @@ def hide(primary: Workspace, path: Path) -> None:
     inner = path.relative_to(outer.root).as_posix()
     if WorkingTree(outer.root, outer.git_dir or outer.root).ignores([f"{inner}/"]):
         return
-    hidden = ".claude/worktrees" if inner.startswith(".claude/worktrees/") else inner
+    hidden = inner
+    if inner.startswith(".claude/worktrees/"):  # One line then serves every worktree there.
+        hidden = ".claude/worktrees"
     exclude = outer.common_dir / "info/exclude"
     exclude.parent.mkdir(exist_ok=True)
     with exclude.open("ab") as file:

@@ -16,9 +16,9 @@ from mcp_server.vcs import checkouts, diffs, objects, refs, status, submodules
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.snapshots import selection
-from mcp_server.workspaces import repository
+from mcp_server.workspaces import repository, sync_record
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import own_commits, sync, targets
+from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checking import test_files
@@ -71,7 +71,8 @@ class Proposal:
 
     @property
     def left_out_note(self) -> str | None:
-        if not (left_out := self.own.left_out):
+        left_out = self.own.left_out
+        if not left_out:
             return None
         newest = f"{left_out[-1].id[:10]} {excerpt(left_out[-1].subject, 60)}"
         count = "1 commit" if len(left_out) == 1 else f"{len(left_out):,} commits"
@@ -112,13 +113,14 @@ def committed_head(workspace: Workspace, in_force: InForce) -> tuple[str, str]:
     """The branch and its commit. Raises unless all the work there is committed."""
     repository.common_dir(workspace)
     availability.require(workspace)
-    if sync.is_unfinished(workspace):
+    if sync_record.exists(workspace):
         raise MoorageError(
             "INVALID_STATE",
             f"A sync is under way in {workspace.root}.",
             advice("Finish or abort it with {} first.", NextStep("workspace.sync")),
         )
-    if operation := checkouts.operation_in(workspace.git_dir):
+    operation = checkouts.operation_in(workspace.git_dir)
+    if operation:
         raise MoorageError(
             "INVALID_STATE",
             f"Git is {operation.name} in {workspace.root}.",
@@ -152,7 +154,8 @@ def _check_obstacle(
         return None
     # The target counts too, since the branch may have deleted the tests.
     for commit in (own.head, own.tip):
-        if sign := test_files.sign_of_tests(workspace.root, commit):
+        sign = test_files.sign_of_tests(workspace.root, commit)
+        if sign:
             return Obstacle(
                 f"This project has tests ({sign}) and no check to run them, so nothing landed. Put the command "
                 f'in {project_settings.FILE}, such as check = "{test_files.likely_command(sign)}", and trust it with '
@@ -167,7 +170,8 @@ def _submodule_obstacle(workspace: Workspace, own: OwnCommits) -> Obstacle | Non
     root = workspace.root
     base = objects.merge_base(root, own.head, own.known_tip) or objects.empty_tree(root)
     git_dirs = list(dict.fromkeys([workspace.git_dir, repository.common_dir(workspace)]))
-    if paths := submodules.unpushed(root, git_dirs, diffs.entries(root, base, own.head)):
+    paths = submodules.unpushed(root, git_dirs, diffs.entries(root, base, own.head))
+    if paths:
         return Obstacle(
             "The branch points these submodules at commits that no remote has, so nobody else could check it out. "
             "Push those commits from inside each submodule, and land again.",
@@ -189,7 +193,8 @@ def describe(proposal: Proposal, args: LandArguments) -> str:
         root = proposal.workspace.root
         remote, _ = publish.destination(root, target.name)
         on_remote = refs.commit_of(root, f"refs/remotes/{remote}/{target.name}")
-        if earlier := objects.commits(root, target.tip, on_remote or f"--remotes={remote}"):
+        earlier = objects.commits(root, target.tip, on_remote or f"--remotes={remote}")
+        if earlier:
             lines += [
                 f"Then pushes {target.name} to {remote}, with these earlier commits too:",
                 *_listed(earlier),

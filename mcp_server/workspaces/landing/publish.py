@@ -55,7 +55,7 @@ def _checkout_with_nothing_in_the_way(primary: Workspace, target: Target, candid
     root = discovery.checked_out_at(primary, target.name)
     if root is None:
         return None
-    git_dir = _git_dir_at(root)
+    git_dir = discovery.git_dir_at(root)
     if git_dir is None:
         raise Blocked(f"{target.name} is checked out at {root}, which cannot be reached.")
     if doing := checkouts.operation_in(git_dir):
@@ -64,19 +64,14 @@ def _checkout_with_nothing_in_the_way(primary: Workspace, target: Target, candid
     changes = diffs.entries(root, target.local or objects.empty_tree(root), candidate)
     if in_the_way := _files_in_the_way(root, changes):
         raise _blocked_by_files(root, in_the_way)
-    if hidden := move_plans.hidden_edits(root, git_dir, {change.path for change in changes}):
+    hidden = move_plans.hidden_edits(root, git_dir, {change.path for change in changes})
+    if hidden:
         raise Blocked(
             f"Files in {root} have edits that assume-unchanged or skip-worktree hides, and are in the way. "
             "Clear that flag with `git update-index`, commit or stash them, and land again.",
             hidden,
         )
     return root
-
-
-def _git_dir_at(root: Path) -> Path | None:
-    if not root.is_dir():
-        return None
-    return checkouts.git_dir_of(root)
 
 
 def _blocked_by_files(root: Path, paths: Iterable[str]) -> Blocked:
@@ -100,7 +95,8 @@ def _files_in_the_way(root: Path, changes: list[FileChange]) -> set[str]:
 def publish(host: Host, primary: Workspace, target: Target, members: dict[str, str], candidate: str) -> None:
     """`members` gives each landing's own commit. Raises Blocked, or `refs.Moved`, with nothing changed."""
     root = checkout_to_update(primary, target, candidate)
-    plan = {"old": target.local, "new": candidate, "checkout": root and str(root)}
+    checkout = str(root) if root else None
+    plan = {"old": target.local, "new": candidate, "checkout": checkout}
     with host.db.transaction(durable=True):
         for landing_id, commit in members.items():
             landing_records.change(host.db, landing_id, commit_id=commit, publishing=plan)
@@ -118,7 +114,7 @@ def publish(host: Host, primary: Workspace, target: Target, members: dict[str, s
 
 def _move_target(primary: Workspace, target: Target, candidate: str, root: Path | None) -> None:
     """Move the branch, and with it the files at `root`, where it is checked out."""
-    git_dir = root and _git_dir_at(root)
+    git_dir = discovery.git_dir_at(root) if root else None
     with ExitStack() as stack:
         move = None
         if root and git_dir:
@@ -147,14 +143,16 @@ def _record_outcomes(host: Host, project_id: str, target: str) -> None:
             continue
         if landing.publishing:
             landing_records.change(host.db, landing.id, publishing=None, commit_id=None)
-        if (worker := workers.observe(host, landing.id)) != "alive":
+        worker = workers.observe(host, landing.id)
+        if worker != "alive":
             landing_records.change(
                 host.db, landing.id, **landing_records.ending_without_worker(host, landing, worker)
             )
 
 
 def recover_unless_busy(host: Host, landing: Landing) -> None:
-    if (descriptor := locks.acquire(queue_lock(host, landing))) is not None:
+    descriptor = locks.acquire(queue_lock(host, landing))
+    if descriptor is not None:
         try:
             recover(host, landing.project_id, landing.target)
         finally:
@@ -165,7 +163,7 @@ def _settle_files(host: Host, landing: Landing, old: str | None, new: str, check
     ref = f"refs/heads/{landing.target}"
     primary = workspaces.primary(host.db, landing.project_id)
     root = Path(checkout or primary.root)
-    git_dir = _git_dir_at(root) if checkout else None
+    git_dir = discovery.git_dir_at(root) if checkout else None
     refs.drop_abandoned_lock(git_dir, repository.common_dir(primary), ref, new)
     if git_dir is None:
         return
@@ -187,7 +185,8 @@ def _take_back_unjournalled(root: Path, git_dir: Path, old: str, new: str) -> No
 
 
 def destination(root: Path, target: str) -> tuple[str, str]:
-    if remote_and_ref := refs.push_destination(root, target):
+    remote_and_ref = refs.push_destination(root, target)
+    if remote_and_ref:
         return remote_and_ref
     raise MoorageError(
         "INVALID_STATE",

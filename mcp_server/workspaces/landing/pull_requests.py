@@ -30,11 +30,8 @@ def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
             f"A pull request needs a branch with commits that {target.name} lacks.",
             "Commit the work on a branch.",
         )
-    has_passed = any(
-        (landing.head, landing.target, landing.state) == (head, target.name, "passed")
-        for landing in landing_records.latest(call.db, "workspace_id", workspace.id)
-    )
-    if (in_force.settings.check or in_force.is_check_in_doubt) and not has_passed:
+    needs_check = bool(in_force.settings.check) or in_force.is_check_in_doubt
+    if needs_check and not _has_passed(call, workspace, head, target.name):
         raise MoorageError(
             "STALE_CHECK",
             f"{branch} has changed since it was checked. Nothing was pushed.",
@@ -44,7 +41,20 @@ def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
     words = _command(call, setting(root, f"remote.{remote}.url"), branch, target.name)
     if refusal := refs.push(root, remote, head, ref):
         raise MoorageError("GIT_FAILED", refusal, "Nothing was forced. Mend that, and run the command again.")
-    done = subprocess.run(
+    return _open_request(call, root, words, f"{branch} was pushed to {remote}.")
+
+
+def _has_passed(call: Call, workspace: Workspace, head: str, target: str) -> bool:
+    """Whether this very commit has passed the check on top of this target."""
+    landings = landing_records.latest(call.db, "workspace_id", workspace.id)
+    return any(
+        (landing.head, landing.target, landing.state) == (head, target, "passed") for landing in landings
+    )
+
+
+def _open_request(call: Call, root: Path, words: list[str], done_so_far: str) -> str:
+    """Run `gh` or `glab`, and return the address that it prints."""
+    finished = subprocess.run(
         words,
         cwd=root,
         env=call.caller.environment,
@@ -53,18 +63,26 @@ def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
         text=True,
         errors="replace",
     )
-    said = call.secrets.mask(f"{done.stdout}\n{done.stderr}").strip()
+    output = call.secrets.mask(f"{finished.stdout}\n{finished.stderr}").strip()
+    urls = re.findall(r"https?://\S+", finished.stdout or output)
     # Both programs refuse a second request for one branch. gh then names the first, which the push has updated.
-    if (urls := re.findall(r"https?://\S+", done.stdout or said)) and (
-        done.returncode == 0 or "already exists" in said
-    ):
+    is_open = finished.returncode == 0 or "already exists" in output
+    if urls and is_open:
         return str(urls[-1])
     raise MoorageError(
         "INVALID_STATE",
-        f"{Path(words[0]).name} opened no request: {excerpt(said, 1000)}",
+        f"{Path(words[0]).name} opened no request: {excerpt(output, 1000)}",
         "Mend that, and run the command again.",
-        side_effects=[f"{branch} was pushed to {remote}."],
+        side_effects=[done_so_far],
     )
+
+
+def _programs_for(remote_url: str) -> list[str]:
+    if "gitlab" in remote_url:
+        return ["glab"]
+    if "github" in remote_url:
+        return ["gh"]
+    return ["gh", "glab"]
 
 
 def _command(call: Call, remote_url: str, branch: str, target: str) -> list[str]:
@@ -72,8 +90,9 @@ def _command(call: Call, remote_url: str, branch: str, target: str) -> list[str]
         "gh": ["pr", "create", "--fill", "--base", target, "--head", branch],
         "glab": ["mr", "create", "--fill", "--yes", "--target-branch", target, "--source-branch", branch],
     }
-    for name in ["glab"] if "gitlab" in remote_url else ["gh"] if "github" in remote_url else arguments:
-        if program := shutil.which(name, path=call.caller.environment.get("PATH")):
+    for name in _programs_for(remote_url):
+        program = shutil.which(name, path=call.caller.environment.get("PATH"))
+        if program:
             return [program, *arguments[name]]
     raise MoorageError(
         "INVALID_STATE",

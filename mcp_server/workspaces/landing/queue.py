@@ -62,9 +62,8 @@ class Round:
         # A trial is about one branch, and a push must carry no neighbour's commits.
         if first.check_only or first.push or other.check_only or other.push:
             return False
-        return landing_records.asked_settings(self.host.db, first.id) == landing_records.asked_settings(
-            self.host.db, other.id
-        )
+        db = self.host.db
+        return landing_records.asked_settings(db, first.id) == landing_records.asked_settings(db, other.id)
 
     def _is_still_wanted(self, landing: Landing) -> bool:
         if workers.observe(self.host, landing.id) != "alive":
@@ -122,7 +121,8 @@ class Round:
             publish.checkout_to_update(self.primary, target, candidate)  # No check is run in vain.
         self._mark(members, state="checking", verdict=None)
         if settings.check and (check_only or candidate != target.local):
-            if failure := self._check(members, candidate, settings):
+            failure = self._check(members, candidate, settings)
+            if failure:
                 self._fail(members, failure)
                 return
             self._mark(members, verdict="passed")
@@ -188,13 +188,14 @@ class Round:
     def _own_commits(self, landing: Landing, target: Target, stacked: list[LandedRange]) -> OwnCommits:
         db = self.host.db
         asked = terms.of(db, landing.id)
+        shown_as_not_its_own = asked.fork_points if asked else ()
         return own_commits.of(
             db,
             self.primary.root,
             workspaces.get(db, landing.workspace_id),
             landing.head,
             target,
-            besides=asked.fork_points if asked else (),
+            besides=shown_as_not_its_own,
             landing_with_it=stacked,
         )
 
@@ -224,9 +225,8 @@ class Round:
             # The one that was stopped may be the one that hangs, so its neighbours go again without it.
             return all(map(self._is_still_wanted, members))
 
-        return Check(
-            scratch, self.caller, self.stopping, are_all_wanted, partial(self._add_step, members)
-        ).of(candidate)
+        check = Check(scratch, self.caller, self.stopping, are_all_wanted, partial(self._add_step, members))
+        return check.of(candidate)
 
     def _add_step(self, members: list[Landing], name: str, command: str, activity_id: str) -> None:
         branches = ", ".join(landing.branch for landing in members)

@@ -137,10 +137,10 @@ def _require_something_to_do(call: Call, proposal: Proposal, args: LandArguments
     is_the_target = proposal.branch == proposal.target.name
     if not args.check_only and (is_the_target or not (proposal.own.commits or args.push)):
         message = f"{proposal.branch} has no commit of its own that {proposal.target.name} lacks."
+        if proposal.left_out_note:
+            message += f" {proposal.left_out_note}"
         raise MoorageError(
-            "INVALID_STATE",
-            " ".join(filter(None, [message, proposal.left_out_note])),
-            "Commit the work in a worktree first, or name another target.",
+            "INVALID_STATE", message, "Commit the work in a worktree first, or name another target."
         )
     if args.push:
         publish.destination(proposal.workspace.root, proposal.target.name)
@@ -165,6 +165,9 @@ def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments
     workspace = proposal.workspace
     tree = objects.tree_of(workspace.root, proposal.head)
     asked_under = Terms(settings=proposal.in_force.settings, fork_points=list(proposal.own.fork_points))
+    approved_tip = None
+    if args.push and call.channel.approved:
+        approved_tip = proposal.target.tip
     with call.db.transaction():
         landing_records.insert(
             call.db,
@@ -179,7 +182,7 @@ def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments
             message=args.message,
             check_only=args.check_only,
             push=args.push,
-            approved_tip=proposal.target.tip if args.push and call.channel.approved else None,
+            approved_tip=approved_tip,
         )
         terms.save(call.db, landing_id, asked_under, _note_on(proposal, args))
         if obstacle := proposal.obstacle:
@@ -197,14 +200,16 @@ def _usual_strategy(proposal: Proposal) -> Strategy:
 
 def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
     """What a person might not expect of its success."""
-    sentences = [proposal.left_out_note]
+    sentences = []
+    if proposal.left_out_note:
+        sentences.append(proposal.left_out_note)
     target = proposal.target
     if not args.check_only and target.local not in (None, target.tip):
         sentences.append(f"{target.name} was behind its remote branch, and has taken in those commits too.")
     default = target.branches.default
     if not args.check_only and default not in (None, target.name):
         sentences.append(f"It is not on {default} yet.")
-    return " ".join(filter(None, sentences)) or None
+    return " ".join(sentences) or None
 
 
 def wait_for_the_end(call: Call, args: Any, result: Landed) -> Landed:

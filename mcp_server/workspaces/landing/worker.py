@@ -21,7 +21,8 @@ POLL_SECONDS = 0.05
 
 
 def main(host: Host, activity_id: str, session_id: str) -> int:
-    stopping, landing = workers.stop_event(), landing_records.get(host.db, activity_id)
+    stopping = workers.stop_event()
+    landing = landing_records.get(host.db, activity_id)
     primary = workspaces.primary(host.db, landing.project_id)
     turn = queue.Round(
         host, host.worker(session_id, activity_id=activity_id), stopping, primary, landing.target
@@ -33,51 +34,69 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
         working.result()
     landing = landing_records.get(host.db, activity_id)
     if landing.state == "landed" and landing.push:
-        try:
-            refusal = publish.push(primary.root, landing)
-        except MoorageError as error:
-            refusal = error.message
-        landing_records.change(
-            host.db, landing.id, pushed=refusal is None, reason=refusal and f"It was not pushed: {refusal}"
-        )
+        _push(host, primary.root, landing)
         landing = landing_records.get(host.db, activity_id)
     print(_outcome(host, primary.root, landing))
-    return int(landing.state not in ("landed", "passed") or (landing.push and not landing.pushed))
+    is_unpushed = landing.push and not landing.pushed
+    if landing.state not in ("landed", "passed") or is_unpushed:
+        return 1
+    return 0
+
+
+def _push(host: Host, root: Path, landing: Landing) -> None:
+    try:
+        refusal = publish.push(root, landing)
+    except MoorageError as error:
+        refusal = error.message
+    reason = refusal
+    if refusal:
+        reason = f"It was not pushed: {refusal}"
+    landing_records.change(host.db, landing.id, pushed=refusal is None, reason=reason)
 
 
 def _take_turns(host: Host, own: Landing, turn: queue.Round) -> None:
-    while (
-        not turn.stopping.is_set()
-        and landing_records.get(host.db, own.id).state in landing_records.UNFINISHED
-    ):
-        if (descriptor := locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)) is None:
+    def is_unfinished() -> bool:
+        return landing_records.get(host.db, own.id).state in landing_records.UNFINISHED
+
+    while not turn.stopping.is_set() and is_unfinished():
+        descriptor = locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)
+        if descriptor is None:
             continue
         try:
             with suppress(Interrupted):
-                if landing_records.get(host.db, own.id).state in landing_records.UNFINISHED:
+                if is_unfinished():  # The lock's last holder may have ended it.
                     turn.run()
         finally:
             locks.release(descriptor)
 
 
 def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
-    shown, cursor = 0, 0
+    titles_shown = 0
+    cursor = 0
     while True:
-        is_last_look = working.done()
+        is_last_look = working.done()  # Asked first, so that the look below misses no output.
         steps = landing_records.get(host.db, landing_id).steps
-        for position in range(max(0, shown - 1), len(steps)):
+        # The last step that was shown may have printed more since.
+        for position in range(max(0, titles_shown - 1), len(steps)):
             title, activity_id = steps[position]
-            if position == shown:
+            if position == titles_shown:
                 print(f"== {title}")
-                shown, cursor = shown + 1, 0
-            while (
-                page := registry.log(host, activity_id).page(cursor, PAGE_CHARACTERS)
-            ).next_cursor > cursor:
-                print(page.text, end="")
-                cursor = page.next_cursor
+                titles_shown += 1
+                cursor = 0
+            cursor = _print_log(host, activity_id, cursor)
         if is_last_look:
             return
         futures.wait([working], POLL_SECONDS)
+
+
+def _print_log(host: Host, activity_id: str, cursor: int) -> int:
+    """Print what the activity's log has after the cursor. Returns the new cursor."""
+    while True:
+        page = registry.log(host, activity_id).page(cursor, PAGE_CHARACTERS)
+        if page.next_cursor <= cursor:
+            return cursor
+        print(page.text, end="")
+        cursor = page.next_cursor
 
 
 def _outcome(host: Host, root: Path, landing: Landing) -> str:
@@ -91,7 +110,11 @@ def _outcome(host: Host, root: Path, landing: Landing) -> str:
         )
     elif landing.state == "passed":
         lines.append(f"Passed: {landing.branch} on top of {landing.target}.")
-    lines += filter(None, [landing_records.note_on(host.db, landing), landing.reason])
+    note = landing_records.note_on(host.db, landing)
+    if note:
+        lines.append(note)
+    if landing.reason:
+        lines.append(landing.reason)
     lines += [f"  {path}" for path in landing.paths[:100]]
     branch_tip = refs.commit_of(root, f"refs/heads/{landing.branch}")
     if landing.state == "landed" and branch_tip not in (None, landing.head):

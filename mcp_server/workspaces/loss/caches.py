@@ -48,9 +48,11 @@ class Caches:
         if is_venv or not named_by_a_rule:
             return None
         signs = SIGNED_CACHES.get(name) or OUTPUT.get(name, "")
-        if not any(any((self.root / parent).glob(sign)) for sign in signs.split()):
+        if not self._has_any_match(parent, signs.split()):
             return None
-        return "cache" if name in SIGNED_CACHES else "output"
+        if name in SIGNED_CACHES:
+            return "cache"
+        return "output"
 
     def ignored_from_within(self, tree: WorkingTree, ignored: list[str]) -> dict[str, Generated]:
         """The generated folders whose contents are ignored while they are not, as with a `.gitignore` of `*` inside.
@@ -58,14 +60,16 @@ class Caches:
         A source folder of the same name is told apart by its tracked files, or by not ignoring a new one.
         """
         above = {parent for path in ignored for parent in disk.parents(path)}
-        named = {
-            folder: kind
-            for folder in above
-            if (kind := self.kind_of_folder(folder, named_by_a_rule=True))
-            and folder not in tree.tracked_folders
-        }
-        ignoring = map(os.path.dirname, tree.ignores([f"{folder}/any-new-file" for folder in named]))
-        return {folder: named[folder] for folder in ignoring}
+        kinds: dict[str, Generated] = {}
+        for folder in above:
+            kind = self.kind_of_folder(folder, named_by_a_rule=True)
+            if kind and folder not in tree.tracked_folders:
+                kinds[folder] = kind
+        ignored_probes = tree.ignores([f"{folder}/any-new-file" for folder in kinds])
+        return {folder: kinds[folder] for folder in map(os.path.dirname, ignored_probes)}
+
+    def _has_any_match(self, folder: str, patterns: list[str]) -> bool:
+        return any(any((self.root / folder).glob(pattern)) for pattern in patterns)
 
     def _has(self, folder: str, name: str) -> bool:
         return os.path.isfile(f"{self.root}/{folder}/{name}")

@@ -14,9 +14,8 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
-from mcp_server.workspaces import landing_records, repository, store
+from mcp_server.workspaces import landing_records, repository, store, sync_record
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import sync_record
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
 from mcp_server.workspaces.models import Blocker, Delivery
@@ -38,7 +37,10 @@ DETAILS: dict[Kind, str] = {
 
 @dataclass
 class Inventory:
+    """What a worktree holds. A blocker is *savable* if a rescue would lift it."""
+
     version: str = ""
+    """The fingerprint: it changes with anything that could be lost."""
     delivery: Delivery = field(
         default_factory=lambda: Delivery(
             state="unmerged", evidence="Its commits could not be checked.", checked=False
@@ -59,10 +61,11 @@ class Inventory:
 
 
 def unresolved(detail: str, paths: list[str] | None = None) -> Blocker:
-    shown = (paths or [])[:PATHS_SHOWN]
+    paths = paths or []
+    shown = paths[:PATHS_SHOWN]
     while len(shown) > 1 and sum(map(len, shown)) > PATHS_LENGTH:
         shown.pop()
-    if paths and len(paths) > len(shown):
+    if len(paths) > len(shown):
         detail += f" ({len(paths):,} in all)"
     return Blocker(code="UNRESOLVED_CHANGES", detail=f"{detail}.", paths=shown or None)
 
@@ -72,38 +75,44 @@ def own_git_dir(workspace: Workspace) -> Path | None:
     git_dir = workspace.git_dir
     if git_dir is None or not git_dir.is_dir():
         return None
-    found = checkouts.identity_of(checkouts.Checkout(workspace.root, workspace.source, git_dir))
-    return git_dir if found == workspace.identity else None
+    identity = checkouts.identity_of(checkouts.Checkout(workspace.root, workspace.source, git_dir))
+    if identity != workspace.identity:
+        return None
+    return git_dir
 
 
 def take(db: Database, workspace: Workspace, folder: Path | None) -> Inventory:
     """Look at the worktree, whose files are in `folder`; None if they have been deleted."""
-    held, facts = Inventory(), list[object]([workspace.id, workspace.identity])
+    held = Inventory()
+    facts: list[object] = [workspace.id, workspace.identity]
     primary = workspaces.primary(db, workspace.project_id)
-    known, in_force = store.worktree(db, workspace.id), project_settings.in_force(db, primary)
+    record = store.worktree(db, workspace.id)
+    in_force = project_settings.in_force(db, primary)
     if folder is None:
         held.notes.append(
             "Its folder is gone, with any uncommitted work. If it was only moved, don't clean up: "
             "run `git worktree repair` in it."
         )
+    # Each `_add_` step adds blockers and notes to `held`, and returns its facts for the fingerprint.
     try:
-        if (git_dir := own_git_dir(workspace)) is None:
-            held.delivery = of_branch_alone(db, workspace, known)
+        git_dir = own_git_dir(workspace)
+        if git_dir is None:
+            held.delivery = of_branch_alone(db, workspace, record)
         elif folder is None:
-            facts += [_commits(db, held, workspace, git_dir, known), _staged(held, git_dir)]
+            of_commits = _add_commits(db, held, workspace, git_dir, record)
+            of_index = _add_staged(held, git_dir)
+            facts += [of_commits, of_index]
         else:
+            data = wiring.data_paths(in_force)
+            unsaved = UnsavedFiles(
+                folder, git_dir, primary.root, record.copied, in_force.settings.caches, data
+            )
             with ThreadPoolExecutor(1) as pool:
-                unsaved = UnsavedFiles(
-                    folder,
-                    git_dir,
-                    primary.root,
-                    known.copied,
-                    in_force.settings.caches,
-                    wiring.data_paths(in_force),
-                )
-                files = pool.submit(unsaved.take)
-                facts += [_commits(db, held, workspace, git_dir, known), _files(held, files.result())]
-            if unsaved.found["ignored"]:
+                survey = pool.submit(unsaved.take)
+                of_commits = _add_commits(db, held, workspace, git_dir, record)
+                of_files = _add_files(held, survey.result())
+            facts += [of_commits, of_files]
+            if unsaved.by_kind["ignored"]:  # Settings that are not trusted may name them as caches.
                 held.notes += in_force.notes
     except (MoorageError, OSError) as problem:
         held.unsavable.append(unresolved(f"The check itself failed: {str(problem).rstrip('.')}"))
@@ -111,21 +120,25 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Inventory:
     return held
 
 
-def _files(held: Inventory, unsaved: UnsavedFiles) -> object:
+def _add_files(held: Inventory, unsaved: UnsavedFiles) -> object:
     held.unsaved = unsaved
-    whole = unsaved.found["repository"] | unsaved.found["foreign"]
-    blockers: list[Blocker] = []
+    repositories = unsaved.by_kind["repository"] | unsaved.by_kind["foreign"]
+    savable: list[Blocker] = []
     for kind, detail in DETAILS.items():
-        paths = sorted(unsaved.found[kind])
-        if whole and kind in ("untracked", "ignored"):
-            paths = [path for path in paths if whole.isdisjoint([*disk.parents(path), path])]
-        if paths:
-            (held.unsavable if kind == "foreign" else blockers).append(unresolved(detail, paths))
-    held.savable[:0] = blockers
-    return unsaved.seen
+        paths = sorted(unsaved.by_kind[kind])
+        if repositories and kind in ("untracked", "ignored"):  # A repository is reported whole.
+            paths = [path for path in paths if repositories.isdisjoint([*disk.parents(path), path])]
+        if not paths:
+            continue
+        if kind == "foreign":
+            held.unsavable.append(unresolved(detail, paths))
+        else:
+            savable.append(unresolved(detail, paths))
+    held.savable = [*savable, *held.savable]
+    return unsaved.facts
 
 
-def _staged(held: Inventory, git_dir: Path) -> object:
+def _add_staged(held: Inventory, git_dir: Path) -> object:
     """The index outlives a deleted folder."""
     if not (git_dir / "index").exists():
         return None
@@ -135,45 +148,56 @@ def _staged(held: Inventory, git_dir: Path) -> object:
     return staged
 
 
-def _commits(
-    db: Database, held: Inventory, workspace: Workspace, git_dir: Path, known: store.WorktreeRecord
+def _add_commits(
+    db: Database, held: Inventory, workspace: Workspace, git_dir: Path, record: store.WorktreeRecord
 ) -> object:
     common = repository.common_dir(workspace)
-    past = held.past = worktree_history.read(git_dir, common)
-    judged, branch = past, checkouts.branch_in_use(git_dir)
-    if (
-        branch != past.branch and f"refs/heads/{branch}" in past.refs
-    ):  # A rebase has moved HEAD off its commits.
-        judged = replace(past, branch=branch, head=past.refs[f"refs/heads/{branch}"])
-    held.delivery = merge_evidence.judge(common, judged, known, store.withdrawn(db, workspace.project_id))
+    past = worktree_history.read(git_dir, common)
+    held.past = past
+    judged = _as_before_a_rebase(past, git_dir)
+    held.delivery = merge_evidence.judge(common, judged, record, store.withdrawn(db, workspace.project_id))
     if held.delivery.state in ("unmerged", "pushed") and judged.head:
         held.delivery = _by_landing(db, workspace, judged) or held.delivery
-    if note := sync_record.note_on(replace(workspace, git_dir=git_dir)):
-        held.notes.append(note)
+    note_on_sync = sync_record.note_on(replace(workspace, git_dir=git_dir))
+    if note_on_sync:
+        held.notes.append(note_on_sync)
     if past.operations:
         held.savable.append(unresolved(f"Git is in the middle of {' and '.join(past.operations)}"))
     if held.delivery.state == "unmerged":
-        held.savable.append(unresolved(f"{held.delivery.evidence} If a remote has it, fetch first"))
-        held.unmerged = (judged.head, held.savable[-1]) if judged.head else None
-    if strays := merge_evidence.undelivered_strays(common, past, known):
+        blocker = unresolved(f"{held.delivery.evidence} If a remote has it, fetch first")
+        held.savable.append(blocker)
+        if judged.head:
+            held.unmerged = (judged.head, blocker)
+    strays = merge_evidence.undelivered_strays(common, past, record)
+    if strays:
         names = ", ".join(tip[:10] for tip in strays[:PATHS_SHOWN])
         held.savable.append(unresolved(f"No branch holds these commits, which were left there: {names}"))
-    if modules := worktree_history.submodule_work(git_dir, common):
+    submodule_work = worktree_history.submodule_work(git_dir, common)
+    if submodule_work:
         held.savable.append(
-            unresolved("Submodules hold commits or operations found nowhere else", [*modules])
+            unresolved("Submodules hold commits or operations found nowhere else", list(submodule_work))
         )
     if "refs/stash" in past.refs:
         held.notes.append("The repository has a stash. All worktrees share it, and it is kept.")
-    return [past.head, past.branch, past.operations, past.strays, modules]
+    return [past.head, past.branch, past.operations, past.strays, submodule_work]
 
 
-def of_branch_alone(db: Database, workspace: Workspace, known: store.WorktreeRecord) -> Delivery:
+def _as_before_a_rebase(past: History, git_dir: Path) -> History:
+    """A rebase that is under way has moved HEAD off the branch's commits, and those are the ones to judge."""
+    branch = checkouts.branch_in_use(git_dir)
+    ref = f"refs/heads/{branch}"
+    if branch != past.branch and ref in past.refs:
+        return replace(past, branch=branch, head=past.refs[ref])
+    return past
+
+
+def of_branch_alone(db: Database, workspace: Workspace, record: store.WorktreeRecord) -> Delivery:
     """With the folder and git's record of it both gone, there is nothing left to lose."""
     common = repository.common_dir(workspace)
     refs = worktree_history.refs_of(WorkingTree(common, common))
-    if head := refs.get(f"refs/heads/{known.branch}"):
-        past = History(head, known.branch, refs, [], [], [])
-        return _by_landing(db, workspace, past) or merge_evidence.judge(common, past, known, set())
+    if head := refs.get(f"refs/heads/{record.branch}"):
+        past = History(head, record.branch, refs, [], [], [])
+        return _by_landing(db, workspace, past) or merge_evidence.judge(common, past, record, set())
     return Delivery(
         state="unmerged", evidence="Nothing remains to show what became of its commits.", checked=False
     )
@@ -186,13 +210,11 @@ def _by_landing(db: Database, workspace: Workspace, past: History) -> Delivery |
     # From whichever worktree, as for a branch's own commits. This also holds once the folder has been moved aside.
     for landing in landing_records.landed_among(db, workspace.project_id, [past.head]):
         tip = past.refs.get(f"refs/heads/{landing.target}")
-        if (
-            landing.commit_id
-            and tip
-            and objects.is_ancestor(repository.common_dir(workspace), landing.commit_id, tip)
-        ):
-            return Delivery(
-                state="squashed" if landing.strategy == "squash" else "merged",
-                evidence=f"It landed on {landing.target} as {landing.commit_id[:10]}.",
-            )
+        if not (landing.commit_id and tip):
+            continue
+        if objects.is_ancestor(repository.common_dir(workspace), landing.commit_id, tip):
+            evidence = f"It landed on {landing.target} as {landing.commit_id[:10]}."
+            if landing.strategy == "squash":
+                return Delivery(state="squashed", evidence=evidence)
+            return Delivery(state="merged", evidence=evidence)
     return None

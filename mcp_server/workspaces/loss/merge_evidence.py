@@ -9,69 +9,83 @@ from mcp_server.workspaces.models import Delivery
 from mcp_server.workspaces.store import WorktreeRecord
 
 Withdrawn = set[tuple[str, str]]
+"""Remote-tracking refs, each with its commit, that their remote no longer had at the last fetch."""
+
+MOST_STRAYS_COMPARED = 20
 
 
-def targets(refs: dict[str, str], own: str | None, base_ref: str | None, primary: str | None) -> list[str]:
+def _lasting_refs(common_dir: Path, past: History, record: WorktreeRecord) -> list[str]:
     """The branches that count as delivered: the base, the primary's and the default, here and on remotes."""
+    refs = past.refs
     remotes = sorted({name.split("/")[2] for name in refs if name.startswith("refs/remotes/")})
+    base_branch = local_name(record.base_ref) if record.base_ref else None
+    primary_branch = checkouts.branch_of(common_dir)
+    names = [name for name in (base_branch, primary_branch) if name and name != past.branch]
+    names += _default_branches(refs, remotes)
+    prefixes = ["refs/heads", *(f"refs/remotes/{remote}" for remote in remotes)]
+    candidates = dict.fromkeys(f"{prefix}/{name}" for name in names for prefix in prefixes)
+    # A symbolic ref's value is another ref's name.
+    return [ref for ref in candidates if ref in refs and not refs[ref].startswith("refs/")]
+
+
+def _default_branches(refs: dict[str, str], remotes: list[str]) -> list[str]:
+    """The names that the remotes' HEADs point to; or, with none, the usual names."""
     heads = [refs.get(f"refs/remotes/{remote}/HEAD", "") for remote in remotes]
-    defaults = [head.split("/", 3)[3] for head in heads if head.startswith("refs/remotes/")]
-    defaults = defaults or list(USUAL_DEFAULT_BRANCHES)
-    base = base_ref and local_name(base_ref)
-    names = [name for name in (base, primary) if name and name != own] + defaults
-    places = ["refs/heads", *(f"refs/remotes/{remote}" for remote in remotes)]
-    wanted = dict.fromkeys(f"{place}/{name}" for name in names for place in places)
-    return [ref for ref in wanted if ref in refs and not refs[ref].startswith("refs/")]
+    names = [head.split("/", 3)[3] for head in heads if head.startswith("refs/remotes/")]
+    return names or list(USUAL_DEFAULT_BRANCHES)
 
 
-def judge(common_dir: Path, past: History, known: WorktreeRecord, withdrawn: Withdrawn) -> Delivery:
+def judge(common_dir: Path, past: History, record: WorktreeRecord, withdrawn: Withdrawn) -> Delivery:
     if past.head is None:
         return Delivery(state="none", evidence="Its branch has no commit.")
-    if past.branch and past.head == known.base_commit:
+    if past.branch and past.head == record.base_commit:
         return Delivery(state="none", evidence=f"It is still at {past.head[:10]}, where it was cut.")
-    against = _against(common_dir, past, known)
-    delivery = _of_commit(common_dir, past.head, against, past.refs, withdrawn)
-    if not reflog.made(past.moves) and _only_visits(common_dir, past, known, delivery):
+    lasting_refs = _lasting_refs(common_dir, past, record)
+    delivery = _of_commit(common_dir, past.head, lasting_refs, past.refs, withdrawn)
+    if not reflog.made(past.moves) and _only_visits(common_dir, past, record, delivery):
         return Delivery(state="none", evidence="It has no commits of its own.")
     return delivery
 
 
-def undelivered_strays(common_dir: Path, past: History, known: WorktreeRecord) -> list[str]:
+def undelivered_strays(common_dir: Path, past: History, record: WorktreeRecord) -> list[str]:
     """A stray that was copied to the worktree's own branch shares that branch's fate."""
-    against = _against(common_dir, past, known) + ([past.head] if past.head else [])
-    checked, rest = past.strays[:20], past.strays[20:]
-    return [
-        tip
-        for tip in checked
-        if not any(squash_detection.find(common_dir, tip, target) for target in against)
-    ] + rest
+    holders = _lasting_refs(common_dir, past, record)
+    if past.head:
+        holders.append(past.head)
+    undelivered = []
+    for tip in past.strays[:MOST_STRAYS_COMPARED]:
+        if not any(squash_detection.find(common_dir, tip, holder) for holder in holders):
+            undelivered.append(tip)
+    return undelivered + past.strays[MOST_STRAYS_COMPARED:]
 
 
-def _against(common_dir: Path, past: History, known: WorktreeRecord) -> list[str]:
-    return targets(past.refs, past.branch, known.base_ref, checkouts.branch_of(common_dir))
-
-
-def _only_visits(common_dir: Path, past: History, known: WorktreeRecord, delivery: Delivery) -> bool:
+def _only_visits(common_dir: Path, past: History, record: WorktreeRecord, delivery: Delivery) -> bool:
     """For a worktree in which no commit was made: whether its HEAD is somebody else's work."""
     assert past.head
     if past.branch is None:
         return not worktree_history.unreferenced(common_dir, [past.head])
     if delivery.state == "merged":
-        return bool(past.moves) and (known.base_commit is not None or past.moves[0].new == past.head)
+        return bool(past.moves) and (record.base_commit is not None or past.moves[0].new == past.head)
     own = f"refs/heads/{past.branch}"
-    if known.base_ref or past_commits(common_dir, own) != [past.head]:
+    if record.base_ref or past_commits(common_dir, own) != [past.head]:
         return False
     return bool(set(containing(common_dir, past.head, "refs/heads", "refs/tags")) - {own})
 
 
 def _of_commit(
-    common_dir: Path, head: str, against: list[str], refs: dict[str, str], withdrawn: Withdrawn
+    common_dir: Path, head: str, lasting_refs: list[str], refs: dict[str, str], withdrawn: Withdrawn
 ) -> Delivery:
-    holders = containing(common_dir, head, "refs/remotes", *against)
-    if target := next((ref for ref in against if ref in holders), None):
-        return Delivery(state="merged", evidence=f"{short(target)} contains its last commit, {head[:10]}.")
-    for target in {refs[ref]: ref for ref in reversed(against)}.values():
-        if match := squash_detection.find(common_dir, head, refs[target]):
+    holders = containing(common_dir, head, "refs/remotes", *lasting_refs)
+    for target in lasting_refs:
+        if target in holders:
+            return Delivery(
+                state="merged", evidence=f"{short(target)} contains its last commit, {head[:10]}."
+            )
+    # Refs that are at the same commit are compared once, under the name of the first.
+    ref_by_commit = {refs[ref]: ref for ref in reversed(lasting_refs)}
+    for target in ref_by_commit.values():
+        match = squash_detection.find(common_dir, head, refs[target])
+        if match:
             where = f"{short(target)}, as {match.commit[:10]}"
             if match.one_by_one:
                 return Delivery(state="merged", evidence=f"Its commits were rebased into {where} and before.")
@@ -79,7 +93,7 @@ def _of_commit(
     for ref in holders:
         if not ref.endswith("/HEAD") and (ref, refs.get(ref)) not in withdrawn:
             return Delivery(state="pushed", evidence=f"{short(ref)} contains its last commit, {head[:10]}.")
-    places = ", ".join(map(short, against)) or "another branch"
+    places = ", ".join(map(short, lasting_refs)) or "another branch"
     return Delivery(
         state="unmerged",
         evidence=f"Its last commit, {head[:10]}, is not in {places}, nor known to be pushed.",

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,33 +26,42 @@ class User:
 
 def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]:
     """Who works in `root`, besides the caller's own client and shell, and the processes of these activities."""
-    found = []
+    users = []
     for pid in sorted(set(psutil.pids()) - {os.getpid()}):
         with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
-            # Asking /proc directly is twenty times as quick, and this is asked of every process.
-            cwd = os.readlink(f"/proc/{pid}/cwd") if platforms.HAS_PROC else psutil.Process(pid).cwd()
-            is_inside = f"{cwd}/".startswith(f"{root}/")
-            writing = None if is_inside else next(_written_files(pid, root), None)
-            if not (is_inside or writing):
-                continue
+            writing = None
+            if not f"{_cwd(pid)}/".startswith(f"{root}/"):
+                writing = _first_written_file(pid, root)
+                if writing is None:
+                    continue
             process = psutil.Process(pid)
-            if not (
-                _only_looks(process) or _is_callers_own(process) or _is_part_of(process, besides_activities)
-            ):
-                found.append(User(pid, process.name(), writing))
-    return found
+            if _only_looks(process) or _is_callers_own(process) or _is_part_of(process, besides_activities):
+                continue
+            users.append(User(pid, process.name(), writing))
+    return users
 
 
-def _written_files(pid: int, root: Path) -> Iterator[str]:
+def _cwd(pid: int) -> str:
+    if platforms.HAS_PROC:
+        # Asking /proc directly is twenty times as quick, and this is asked of every process.
+        return os.readlink(f"/proc/{pid}/cwd")
+    return psutil.Process(pid).cwd()
+
+
+def _first_written_file(pid: int, root: Path) -> str | None:
     """Caches are left out, since build daemons hold files there between builds."""
-    for number in os.listdir(f"/proc/{pid}/fd") if platforms.HAS_PROC else ():
-        if (target := _descriptor(pid, number)).startswith(f"{root}/") and os.path.isfile(target):
-            path = target.removeprefix(f"{root}/")
-            # The mode of the link in /proc tells how the file was opened.
-            if os.lstat(
-                f"/proc/{pid}/fd/{number}"
-            ).st_mode & stat.S_IWUSR and not generated.is_in_named_cache(path):
-                yield path
+    if not platforms.HAS_PROC:
+        return None
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        target = _descriptor(pid, number)
+        if not (target.startswith(f"{root}/") and os.path.isfile(target)):
+            continue
+        path = target.removeprefix(f"{root}/")
+        # The mode of the link in /proc tells how the file was opened.
+        is_open_for_writing = os.lstat(f"/proc/{pid}/fd/{number}").st_mode & stat.S_IWUSR
+        if is_open_for_writing and not generated.is_in_named_cache(path):
+            return path
+    return None
 
 
 def _descriptor(pid: int, number: int | str) -> str:
@@ -75,7 +84,8 @@ def _only_looks(process: psutil.Process) -> bool:
 
 
 def _is_part_of(process: psutil.Process, activity_ids: Collection[str]) -> bool:
-    return any(_variable(each, processes.MARKER) in activity_ids for each in (process, *process.parents()))
+    lineage = [process, *process.parents()]
+    return any(_variable(member, processes.MARKER) in activity_ids for member in lineage)
 
 
 def _is_callers_own(process: psutil.Process) -> bool:
@@ -88,19 +98,23 @@ def _is_callers_own(process: psutil.Process) -> bool:
         # No descriptor can be seen. A pipeline shares a process group, as do most helpers.
         return os.getpgid(process.pid) in (os.getpgrp(), os.getpgid(me.ppid()))
     # Launchers, such as `uvx` or `sh -c`, pass their input on. The client is at its other end.
-    client = next((each for each in above_me if _descriptor(each.pid, 0) != _descriptor(me.pid, 0)), None)
+    client = next(
+        (ancestor for ancestor in above_me if _descriptor(ancestor.pid, 0) != _descriptor(me.pid, 0)), None
+    )
     return _is_in_my_pipeline(process) or (client is not None and _is_helper(process, client))
 
 
 def _is_in_my_pipeline(process: psutil.Process) -> bool:
     """As `jq` and `less` are in `moorage worktrees --json | jq . | less`."""
     siblings = psutil.Process(os.getppid()).children()
-    readers = {_descriptor(each.pid, 0): each.pid for each in siblings}
-    pid: int | None = os.getpid()
-    while pid and pid != process.pid:
+    readers = {_descriptor(sibling.pid, 0): sibling.pid for sibling in siblings}
+    pid = os.getpid()
+    while pid != process.pid:
         output = _descriptor(pid, 1)
-        pid = readers.pop(output, None) if output.startswith("pipe:") else None
-    return pid == process.pid
+        if not output.startswith("pipe:") or output not in readers:
+            return False
+        pid = readers.pop(output)  # Each is taken once, so a ring of pipes ends too.
+    return True
 
 
 def _is_helper(process: psutil.Process, client: psutil.Process) -> bool:

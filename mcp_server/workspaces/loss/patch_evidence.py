@@ -12,9 +12,12 @@ from mcp_server.workspaces import repository
 
 def verify(workspace: Workspace, head: str, patch: str) -> None:
     """Refuse the patch unless, applied where the work left the default branch, it gives the very files of `head`."""
-    path, common = Path(os.path.realpath(patch)), repository.common_dir(workspace)
+    path = Path(os.path.realpath(patch))
+    common = repository.common_dir(workspace)
     default = refs.branches(common).default
-    base = default and objects.merge_base(common, head, f"refs/heads/{default}")
+    base = None
+    if default:
+        base = objects.merge_base(common, head, f"refs/heads/{default}")
     if not os.path.isabs(patch) or not path.is_file():
         problem = "is not the absolute path of a file"
     elif any(path.is_relative_to(folder) for folder in (workspace.root, workspace.git_dir) if folder):

@@ -38,22 +38,35 @@ class References:
 
 
 def find(call: Call, workspace: Workspace, *, present: bool, release_sessions: bool) -> References:
-    found = References()
-    inner = [workspaces.get(call.db, each) for each in store.workspaces_under(call.db, workspace.root)]
-    inner = [each for each in inner if availability.observe(each).availability not in ("missing", "removed")]
+    """`present` is whether the worktree's folder is there."""
+    references = References()
+    inner = _workspaces_inside(call, workspace)
     for place in (workspace, *inner):
-        _activities(call, place, found)
+        _add_activities(call, place, references)
         if present:  # Sessions leave a deleted workspace by themselves.
-            _sessions(call, place, found, release_sessions and place is workspace)
-    # A copy of the repository, or a move that release 0.1.0 met, gives one folder records in two projects.
-    for twin in set(store.workspaces_at(call.db, workspace.root)) - {workspace.id} if present else ():
-        _activities(call, workspaces.get(call.db, twin), found)
-    if nested := [str(each.root) for each in inner if each.project_id == workspace.project_id]:
-        found.block("OTHER_REFERENCES", "Other worktrees lie inside it. Clean those up first.", nested)
+            _add_sessions(call, place, references, release=release_sessions and place is workspace)
     if present:
-        _holds(workspace, call.host.home, found)
-        found.blockers += processes_in(workspace.root, besides_activities=found.activity_ids)
-    return found
+        # A copy of the repository, or a move that release 0.1.0 met, gives one folder records in two projects.
+        for twin_id in set(store.workspaces_at(call.db, workspace.root)) - {workspace.id}:
+            _add_activities(call, workspaces.get(call.db, twin_id), references)
+    nested_roots = [str(place.root) for place in inner if place.project_id == workspace.project_id]
+    if nested_roots:
+        references.block(
+            "OTHER_REFERENCES", "Other worktrees lie inside it. Clean those up first.", nested_roots
+        )
+    if present:
+        _add_obstacles_on_disk(workspace, call.host.home, references)
+        references.blockers += processes_in(workspace.root, besides_activities=references.activity_ids)
+    return references
+
+
+def _workspaces_inside(call: Call, workspace: Workspace) -> list[Workspace]:
+    inside = []
+    for inner_id in store.workspaces_under(call.db, workspace.root):
+        inner = workspaces.get(call.db, inner_id)
+        if availability.observe(inner).availability not in ("missing", "removed"):
+            inside.append(inner)
+    return inside
 
 
 def processes_in(folder: Path, *, besides_activities: Collection[str] = ()) -> list[Blocker]:
@@ -61,21 +74,27 @@ def processes_in(folder: Path, *, besides_activities: Collection[str] = ()) -> l
     from mcp_server.workspaces.loss import outside_processes
 
     users = outside_processes.using(folder, besides_activities=besides_activities)
-    names = [
-        f"{user.name} (pid {user.pid}{f', writing {user.writing[:200]}' if user.writing else ''})"
-        for user in users[:PROCESSES_SHOWN]
-    ]
-    more = f" and {len(users) - len(names)} more" if len(users) > len(names) else ""
-    detail = f"Other programs are working there: {', '.join(names)}{more}. Close them, or have them leave it."
-    return [Blocker(code="OTHER_REFERENCES", detail=detail)] if users else []
+    if not users:
+        return []
+    names = []
+    for user in users[:PROCESSES_SHOWN]:
+        if user.writing:
+            names.append(f"{user.name} (pid {user.pid}, writing {user.writing[:200]})")
+        else:
+            names.append(f"{user.name} (pid {user.pid})")
+    listed = ", ".join(names)
+    if len(users) > len(names):
+        listed += f" and {len(users) - len(names)} more"
+    detail = f"Other programs are working there: {listed}. Close them, or have them leave it."
+    return [Blocker(code="OTHER_REFERENCES", detail=detail)]
 
 
-def _activities(call: Call, workspace: Workspace, found: References) -> None:
+def _add_activities(call: Call, workspace: Workspace, references: References) -> None:
     occupying = lookup.occupying(call.host, workspace)
-    found.notes += occupying.notes
-    found.activity_ids.update(activity.id for activity in (*occupying.unverified, *occupying.running))
+    references.notes += occupying.notes
+    references.activity_ids.update(activity.id for activity in (*occupying.unverified, *occupying.running))
     for activity in occupying.unverified:
-        found.block(
+        references.block(
             "TRACKING_UNKNOWN",
             advice(
                 "Nothing shows that {} ({}) has ended. {} Stop it with {}, or a person checks and runs {}.",
@@ -87,7 +106,7 @@ def _activities(call: Call, workspace: Workspace, found: References) -> None:
             ),
         )
     for activity in occupying.running:
-        found.block(
+        references.block(
             "ACTIVITIES_RUNNING",
             advice(
                 "{} ({}) is {} there. Wait for it, or use {}.",
@@ -99,16 +118,18 @@ def _activities(call: Call, workspace: Workspace, found: References) -> None:
         )
 
 
-def _sessions(call: Call, workspace: Workspace, found: References, release: bool) -> None:
+def _add_sessions(call: Call, workspace: Workspace, references: References, *, release: bool) -> None:
     for session in sessions.bound_to(call.db, workspace.id):
         if call.opened and session.id == call.opened.id:
             continue
         if call.host.is_attached(session.id):
-            found.block("OTHER_REFERENCES", f"Session {session.id} is working there. It must leave first.")
+            references.block(
+                "OTHER_REFERENCES", f"Session {session.id} is working there. It must leave first."
+            )
         elif release or session.kind == "agent":  # A hosted agent that is detached has finished.
-            found.releasable.append(session)
+            references.releasable.append(session)
         elif session.kind not in ("person", "landing"):
-            found.block(
+            references.block(
                 "OTHER_REFERENCES",
                 advice(
                     "Session {} is bound there, and detached. {} sends it to the primary.",
@@ -118,34 +139,39 @@ def _sessions(call: Call, workspace: Workspace, found: References, release: bool
             )
 
 
-def _holds(workspace: Workspace, home: Path, found: References) -> None:
+def _add_obstacles_on_disk(workspace: Workspace, home: Path, references: References) -> None:
     import psutil
 
-    if workspace.git_dir and (reason := worktrees.lock_reason(workspace.git_dir)) is not None:
+    reason = worktrees.lock_reason(workspace.git_dir) if workspace.git_dir else None
+    if reason is not None:
         reason = reason[:200] or "no reason given"
-        found.block("OTHER_REFERENCES", f"It is locked ({reason}). `git worktree unlock` releases it.")
+        references.block("OTHER_REFERENCES", f"It is locked ({reason}). `git worktree unlock` releases it.")
     if home.is_relative_to(workspace.root):
-        found.block("OTHER_REFERENCES", "Moorage's state directory lies inside it.", [str(home)])
+        references.block("OTHER_REFERENCES", "Moorage's state directory lies inside it.", [str(home)])
     # Removal would descend into a mounted volume, and empty it.
-    mounts = [each.mountpoint for each in psutil.disk_partitions(all=True)]
-    if inside := [mount for mount in mounts if f"{mount}/".startswith(f"{workspace.root}{os.sep}")]:
-        found.block("OTHER_REFERENCES", "A volume is mounted inside it. Unmount that first.", inside)
+    mounts = [partition.mountpoint for partition in psutil.disk_partitions(all=True)]
+    inside = [mount for mount in mounts if f"{mount}/".startswith(f"{workspace.root}{os.sep}")]
+    if inside:
+        references.block("OTHER_REFERENCES", "A volume is mounted inside it. Unmount that first.", inside)
     with suppress(TimeoutError):  # The check of its files times out too, and blocks.
-        if theirs := disk.undeletable(workspace.root):
-            found.block(
+        if undeletable := disk.undeletable(workspace.root):
+            references.block(
                 "OTHER_REFERENCES",
                 "It holds another user's files, which this user cannot delete. "
                 f"`sudo chown -R {os.geteuid()} {shlex.quote(str(workspace.root))}` makes them yours.",
-                theirs[: inventory.PATHS_SHOWN],
+                undeletable[: inventory.PATHS_SHOWN],
             )
 
 
 def others_working_in(host: Host, workspace_id: str, own_session_id: str | None) -> list[Session]:
     """The other attached sessions that are bound to the workspace, and so may be editing there."""
-    bound = (
-        each for each in sessions.bound_to(host.db, workspace_id) if each.kind not in ("person", "landing")
-    )
-    return [each for each in bound if each.id != own_session_id and host.is_attached(each.id)]
+    others = []
+    for session in sessions.bound_to(host.db, workspace_id):
+        if session.kind in ("person", "landing") or session.id == own_session_id:
+            continue
+        if host.is_attached(session.id):
+            others.append(session)
+    return others
 
 
 class NamesAWorkspace(Protocol):

@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,14 @@ from mcp_server.workspaces.loss.caches import Caches
 Kind = Literal["changed", "untracked", "hidden", "ignored", "repository", "foreign"]
 
 
+def _outermost_folder_above(path: str, folders: Container[str], prefix: str) -> str | None:
+    """The first of these folders that holds the path, with `prefix` put before it."""
+    for parent in disk.parents(path):
+        if parent in folders:
+            return prefix + parent
+    return None
+
+
 @dataclass
 class UnsavedFiles:
     """Paths are relative to `root`. Submodules are surveyed as part of it."""
@@ -27,25 +35,28 @@ class UnsavedFiles:
     git_dir: Path
     primary_root: Path
     copied: dict[str, str]
+    """The files that were copied from the primary, with the object ids that they had then."""
     extra_caches: list[str]
     data: set[str]
     """The files and folders in which services keep their data."""
-    found: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
+    by_kind: dict[Kind, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The paths that would be lost. `inventory.DETAILS` says what each kind is."""
     caches: set[str] = field(default_factory=set)
     output: Counter[str] = field(default_factory=Counter)
     """The folders of build output and services' data that hold files other than caches, with the bytes in those."""
     submodules: dict[str, Path] = field(default_factory=dict)
     """The checked-out ones, with their git directories."""
-    seen: dict[str, object] = field(default_factory=dict)
+    facts: dict[str, object] = field(default_factory=dict)
     """Everything that a fingerprint should cover."""
     trees: dict[str, WorkingTree] = field(default_factory=dict)
+    """The worktree and its submodules, by the prefix of their paths."""
 
     def take(self) -> "UnsavedFiles":
         with ThreadPoolExecutor(1) as pool:
             nested = pool.submit(disk.git_dirs_in, self.root)
-            self._take(WorkingTree(self.root, self.git_dir), "")
+            self._survey(WorkingTree(self.root, self.git_dir), "")
             for path in nested.result():
-                self._nested(path)
+                self._add_nested_repository(path)
         return self
 
     def move_to(self, root: Path) -> None:
@@ -56,7 +67,7 @@ class UnsavedFiles:
     def contents(self) -> Iterator[tuple[str, os.stat_result]]:
         """All that is worth keeping: everything except caches, but with the repositories inside those."""
         yield from disk.walk(self.root, "", lambda path: path == ".git" or path in self.caches)
-        for repository in sorted(self.found["repository"]):
+        for repository in sorted(self.by_kind["repository"]):
             above = disk.parents(repository)
             if not self.caches.isdisjoint([*above, repository]):
                 yield from ((parent, os.lstat(self.root / parent)) for parent in above)
@@ -65,43 +76,50 @@ class UnsavedFiles:
     def unreported(self) -> list[str]:
         """What git's own view has missed, found by reading every file. Slow, so it is for the last check."""
         missed: list[str] = []
-        tracked: set[int] = set()
+        tracked_inodes: set[int] = set()
         for prefix, tree in self.trees.items():
-            entries = [entry for entry in tree.tracked() if prefix + entry.path not in self.seen]
+            entries = [entry for entry in tree.tracked() if prefix + entry.path not in self.facts]
             missed += [prefix + path for path in working_tree.hidden_edits(tree, entries)]
             # By inode, since a file system may spell a name otherwise than the index does.
             paths = [f"{tree.root}/{path}" for path in (".git", *(entry.path for entry in entries))]
-            tracked.update(os.lstat(path).st_ino for path in paths if os.path.lexists(path))
-        return missed + [
-            path
-            for path, status in self.contents()
-            if stat.S_ISREG(status.st_mode) and path not in self.seen and status.st_ino not in tracked
-        ]
+            tracked_inodes.update(os.lstat(path).st_ino for path in paths if os.path.lexists(path))
+        for path, status in self.contents():
+            if (
+                stat.S_ISREG(status.st_mode)
+                and path not in self.facts
+                and status.st_ino not in tracked_inodes
+            ):
+                missed.append(path)
+        return missed
 
-    def _take(self, tree: WorkingTree, prefix: str) -> None:
+    def _survey(self, tree: WorkingTree, prefix: str) -> None:
         self.trees[prefix] = tree
         with ThreadPoolExecutor(1) as pool:
             status = pool.submit(tree.status)
-            self.seen[f"{prefix}/index"] = hashlib.sha1(tree.index).hexdigest()
+            self.facts[f"{prefix}/index"] = hashlib.sha1(tree.index).hexdigest()
+            # The entries with a flag that hides edits, and the submodules, whose mode begins with 16.
             unusual = list(tree.tracked(rb"(?:%s|. 16)" % working_tree.FLAGGED))
             lines = status.result()
         for code, path in lines:
             if code == "??" and disk.is_under(prefix + path, self.data):
                 self._add_data(prefix + path)
+            elif code == "??":
+                self._add("untracked", prefix + path)
             elif code != "!!":
-                self._add("untracked" if code == "??" else "changed", prefix + path)
+                self._add("changed", prefix + path)
         for path in working_tree.hidden_edits(tree, unusual):
             self._add("hidden", prefix + path)
-        self._ignored(tree, prefix, [path for code, path in lines if code == "!!"])
+        self._add_ignored(tree, prefix, [path for code, path in lines if code == "!!"])
         for entry in unusual:
             if entry.mode == "160000":
-                self._submodule(prefix + entry.path)
+                self._add_submodule(prefix + entry.path)
 
     def _add(self, kind: Kind, path: str) -> None:
-        self.found[kind].add(path)
-        self.seen.setdefault(path, None)
+        self.by_kind[kind].add(path)
+        self.facts.setdefault(path, None)
         if kind != "changed" or not (self.root / path).is_dir():  # What a folder holds is reported by itself.
-            self.seen.update((each, disk.stamp(status)) for each, status in disk.walk(self.root, path))
+            for inner_path, status in disk.walk(self.root, path):
+                self.facts[inner_path] = disk.stamp(status)
 
     def _add_data(self, start: str) -> None:
         """Count these files under the outermost of the services' `data` that holds them."""
@@ -110,7 +128,7 @@ class UnsavedFiles:
         if database in self.data:
             declared = database
         for path, status in disk.walk(self.root, start):
-            self.seen[path] = disk.stamp(status)
+            self.facts[path] = disk.stamp(status)
             self.output[declared] += status.st_size
 
     def _add_cache(self, path: str) -> None:
@@ -126,41 +144,43 @@ class UnsavedFiles:
             self.caches.add(path)
 
     def _add_ignored_file(self, path: str, status: os.stat_result, output_folder: str | None) -> None:
-        self.seen[path] = disk.stamp(status)
+        self.facts[path] = disk.stamp(status)
         if disk.is_under(path, self.data):
             self._add_data(path)
         elif output_folder:
             self.output[output_folder] += status.st_size
         elif not self._is_copy(path):
-            self.found["ignored"].add(path)
+            self.by_kind["ignored"].add(path)
 
-    def _ignored(self, tree: WorkingTree, prefix: str, paths: list[str]) -> None:
+    def _add_ignored(self, tree: WorkingTree, prefix: str, paths: list[str]) -> None:
         rules = Caches(tree.root, self.extra_caches)
         generated = rules.ignored_from_within(tree, paths)
 
-        def is_cache(path: str, named_by_a_rule: bool = False) -> bool:
+        def note_if_cache(path: str, named_by_a_rule: bool = False) -> bool:
+            """Returns whether it is a cache. A folder of build output is noted in `generated`."""
             # No tool would make a link again, and it costs nothing to save.
             if os.path.islink(f"{tree.root}/{path}") or disk.is_under(prefix + path, self.data):
                 return False
-            if not os.path.isdir(f"{tree.root}/{path}"):
-                cache = rules.is_file(path)
-            else:
-                if kind := rules.kind_of_folder(path, named_by_a_rule=named_by_a_rule):
+            if os.path.isdir(f"{tree.root}/{path}"):
+                kind = rules.kind_of_folder(path, named_by_a_rule=named_by_a_rule)
+                if kind:
                     generated[path] = kind
-                cache = kind == "cache"
-            if cache:
+                is_cache = kind == "cache"
+            else:
+                is_cache = rules.is_file(path)
+            if is_cache:
                 self._add_cache(prefix + path)
-            return cache
+            return is_cache
 
         for start in paths:
             if any(generated.get(parent) == "cache" for parent in disk.parents(start)):
                 self._add_cache(prefix + start)
-            elif not is_cache(start, named_by_a_rule=True):
-                for path, status in disk.walk(tree.root, start, is_cache):
+            elif not note_if_cache(start, named_by_a_rule=True):
+                for path, status in disk.walk(tree.root, start, note_if_cache):
                     # Links, pipes, sockets and empty folders hold no content.
                     if stat.S_ISREG(status.st_mode):
-                        output = next(filter(generated.get, disk.parents(path)), None)
-                        self._add_ignored_file(prefix + path, status, output and prefix + output)
+                        output_folder = _outermost_folder_above(path, generated, prefix)
+                        self._add_ignored_file(prefix + path, status, output_folder)
 
     def _is_copy(self, path: str) -> bool:
         """Whether the primary has such a file too, and this one equals it or is as it was copied from there."""
@@ -172,23 +192,31 @@ class UnsavedFiles:
         filecmp.clear_cache()
         return filecmp.cmp(twin, self.root / path, shallow=False)
 
-    def _submodule(self, path: str) -> None:
+    def _add_submodule(self, path: str) -> None:
         folder = self.root / path
         if path in self.submodules or folder.is_symlink() or not folder.is_dir():
             return
         git_dir = checkouts.git_dir_of(folder)
         if git_dir and git_dir.is_relative_to(self.git_dir):
             self.submodules[path] = git_dir
-            self._take(WorkingTree(folder, git_dir), f"{path}/")
+            self._survey(WorkingTree(folder, git_dir), f"{path}/")
         elif git_dir is None and any(folder.iterdir()):  # Git never looks inside one that is not checked out.
             self._add("untracked", path)
 
-    def _nested(self, path: str) -> None:
+    def _add_nested_repository(self, path: str) -> None:
         folder = path.removesuffix("/.git")
         if folder in self.submodules:
             return
         if (self.root / path).is_dir():
             self._add("repository", folder)
-        elif (self.root / path).is_file() and (git_dir := checkouts.git_dir_of(self.root / folder)):
-            is_linked = (git_dir / "commondir").exists() and not git_dir.is_relative_to(self.root)
-            self._add("foreign" if is_linked else "repository", folder)
+            return
+        if not (self.root / path).is_file():
+            return
+        git_dir = checkouts.git_dir_of(self.root / folder)
+        if git_dir is None:
+            return
+        is_linked_worktree = (git_dir / "commondir").exists()
+        if is_linked_worktree and not git_dir.is_relative_to(self.root):
+            self._add("foreign", folder)
+        else:
+            self._add("repository", folder)

@@ -67,7 +67,8 @@ def test_cleanup_refuses_or_loses_nothing(seed, tree, repo):
     try:
         tree.clean()
     except MoorageError as error:
-        assert error.code == "UNRESOLVED_CHANGES" and "check itself" not in error.message, steps
+        assert error.code == "UNRESOLVED_CHANGES", steps
+        assert "check itself" not in error.message, steps
         tree.clean(preserve=True)
         collect_garbage(repo)
         tree.restore()

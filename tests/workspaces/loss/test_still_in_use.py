@@ -90,7 +90,9 @@ def test_another_users_files_block_before_anything_is_deleted(tree, repo):
     before = picture(tree.root, skip=())
     unprivileged = ["setpriv", "--bounding-set=-all", *MOORAGE, "cleanup", "work", "--preserve", "--json"]
     done = subprocess.run(unprivileged, cwd=repo, capture_output=True, text=True)
-    assert done.returncode and "node_modules/theirs" in done.stdout and "chown" in done.stdout, done.stderr
+    assert done.returncode, done.stderr
+    assert "node_modules/theirs" in done.stdout, done.stderr
+    assert "chown" in done.stdout, done.stderr
     assert picture(tree.root, skip=()) == before
     tree.sh("chown -R 0 node_modules; chmod -R a-w node_modules")  # Read-only folders are no obstacle.
     subprocess.run(unprivileged, cwd=repo, capture_output=True, check=True)

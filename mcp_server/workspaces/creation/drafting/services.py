@@ -11,21 +11,26 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import excerpt
 
 Draft = dict[str, dict[str, Any]]
+_SERVICE_NAME = r"[A-Za-z][\w-]*"
+_PROCFILE_LINE = re.compile(rf"(?m)^[ \t]*({_SERVICE_NAME})[ \t]*:[ \t]*(\S.*)")
 _PORT_OPTIONS = re.compile(r"\b(?:vite|astro|ng serve|webpack(?: serve|-dev-server)|parcel)\b")
 """Development servers that take `--port` and don't read $PORT."""
 
 
 def services_of(root: Path) -> Draft:
-    own = _from_procfile(root) or _from_scripts(root)
-    containers = {name: each for name, each in _from_compose(root).items() if name not in own}
-    for service in own.values() if containers else ():
-        service["needs"] = list(containers)
-    return {**containers, **own}
+    programs = _from_procfile(root) or _from_scripts(root)
+    containers = {name: service for name, service in _from_compose(root).items() if name not in programs}
+    if containers:
+        for service in programs.values():
+            service["needs"] = list(containers)
+    return {**containers, **programs}
 
 
 def _text(path: Path) -> str:
+    if not path.is_file():
+        return ""
     try:
-        return limited_files.read_text(path) if path.is_file() else ""
+        return limited_files.read_text(path)
     except UnicodeDecodeError:
         raise _unreadable(path, "it is not UTF-8") from None
 
@@ -39,82 +44,113 @@ def _unreadable(path: Path, why: object) -> MoorageError:
 
 
 def _from_procfile(root: Path) -> Draft:
-    lines = re.findall(
-        r"(?m)^[ \t]*([A-Za-z][\w-]*)[ \t]*:[ \t]*(\S.*)",
-        (_text(root / "Procfile.dev") or _text(root / "Procfile")).replace("\r", "\n"),
-    )
-    return {
-        name: {
-            "command": command.strip(),
-            **({} if name.lower() == "web" or "PORT" in command else {"port": False}),
-        }
-        for name, command in lines
-        if name.lower() != "release"
-    }
+    text = _text(root / "Procfile.dev") or _text(root / "Procfile")
+    services: Draft = {}
+    for name, command in _PROCFILE_LINE.findall(text.replace("\r", "\n")):
+        if name.lower() == "release":  # A step of deploying, which is no service.
+            continue
+        services[name] = {"command": command.strip()}
+        listens = name.lower() == "web" or "PORT" in command
+        if not listens:
+            services[name]["port"] = False
+    return services
 
 
 def scripts_of(root: Path) -> dict[str, str]:
     try:
-        return {
-            name: str(script)
-            for name, script in json.loads(_text(root / "package.json") or "{}").get("scripts", {}).items()
-        }
+        package = json.loads(_text(root / "package.json") or "{}")
+        return {name: str(script) for name, script in package.get("scripts", {}).items()}
     except (ValueError, AttributeError, RecursionError) as problem:
         raise _unreadable(root / "package.json", problem) from None
 
 
 def package_manager(root: Path) -> str:
     lock_files = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
-    return next((program for name, program in lock_files.items() if (root / name).is_file()), "npm")
+    for name, program in lock_files.items():
+        if (root / name).is_file():
+            return program
+    return "npm"
 
 
 def _from_scripts(root: Path) -> Draft:
-    scripts, program = scripts_of(root), package_manager(root)
-    parts = {name[4:]: name for name in scripts if re.fullmatch(r"dev:[A-Za-z][\w-]*", name)}
-    whole = dict([("web", name) for name in ("dev", "serve", "start") if name in scripts][:1])
-    port = f"{' --' * (program == 'npm')} --port $PORT"
-    return {
-        name: {"command": f"{program} run {script}{port * bool(_PORT_OPTIONS.search(scripts[script]))}"}
-        for name, script in (parts or whole).items()
+    scripts = scripts_of(root)
+    program = package_manager(root)
+    services: Draft = {}
+    for name, script_name in _scripts_that_serve(scripts).items():
+        command = f"{program} run {script_name}"
+        if _PORT_OPTIONS.search(scripts[script_name]):
+            if program == "npm":  # It would take the option for its own.
+                command += " --"
+            command += " --port $PORT"
+        services[name] = {"command": command}
+    return services
+
+
+def _scripts_that_serve(scripts: dict[str, str]) -> dict[str, str]:
+    """By the service's name: each `dev:NAME` script, or else the usual one that serves the whole project."""
+    parts = {
+        name.removeprefix("dev:"): name for name in scripts if re.fullmatch(f"dev:{_SERVICE_NAME}", name)
     }
+    if parts:
+        return parts
+    for name in ("dev", "serve", "start"):
+        if name in scripts:
+            return {"web": name}
+    return {}
 
 
 def _from_compose(root: Path) -> Draft:
     """Each worktree gets a Compose project of its own, and the first published port becomes the service's."""
     import yaml
 
-    if (file := next((root / name for name in COMPOSE_FILES if (root / name).is_file()), None)) is None:
+    file = next((root / name for name in COMPOSE_FILES if (root / name).is_file()), None)
+    if file is None:
         return {}
     try:
-        declared = {
-            name: each or {} for name, each in (yaml.safe_load(_text(file)) or {}).get("services", {}).items()
-        }
-        usable = {
-            name: each
-            for name, each in declared.items()
-            if re.fullmatch(r"[A-Za-z][\w-]*", name) and not each.get("profiles")
-        }
-        return {name: _compose_service(name, each, usable) for name, each in usable.items()}
+        document = yaml.safe_load(_text(file)) or {}
+        usable: Draft = {}
+        for name, written in document.get("services", {}).items():
+            declared = written or {}
+            # Compose starts a service that has a profile only when asked to.
+            if re.fullmatch(_SERVICE_NAME, name) and not declared.get("profiles"):
+                usable[name] = declared
+        return {name: _compose_service(name, declared, usable) for name, declared in usable.items()}
     except (yaml.YAMLError, AttributeError, TypeError, LookupError, RecursionError) as problem:
         raise _unreadable(file, excerpt(" ".join(str(problem).split()))) from None
 
 
 def _compose_service(name: str, declared: dict[str, Any], others: Draft) -> dict[str, Any]:
-    first = next(iter(declared.get("ports") or ()), "")
-    inner = re.search(r"(\d+)(?:/tcp)?$", str(first["target"] if isinstance(first, dict) else first))
-    publish = f" --publish 127.0.0.1:$PORT:{inner[1]}" if inner else ""
-    service: dict[str, Any] = {"command": f"docker compose run --rm --no-deps --use-aliases{publish} {name}"}
-    if needs := [each for each in declared.get("depends_on") or () if each in others]:
+    inner_port = _first_inner_port(declared)
+    options = "--rm --no-deps --use-aliases"
+    if inner_port:
+        options += f" --publish 127.0.0.1:$PORT:{inner_port}"
+    service: dict[str, Any] = {"command": f"docker compose run {options} {name}"}
+    needs = [needed for needed in declared.get("depends_on") or () if needed in others]
+    if needs:
         service["needs"] = needs
     if any(_awaits_completion(other, name) for other in others.values()):
-        return {**service, "command": f"docker compose run --rm --no-deps {name}", "once": True}
-    # The engine holds the port, outside the activity's own processes.
-    stop = f"docker compose ps --all --quiet {name} | xargs -r docker stop"
-    return {
-        **service,
-        **({"ready_command": ": >/dev/tcp/127.0.0.1/$PORT"} if inner else {"port": False, "once": False}),
-        "stop_command": stop,
-    }
+        service["command"] = f"docker compose run --rm --no-deps {name}"
+        service["once"] = True
+        return service
+    if inner_port:
+        # The engine holds the port, outside the activity's own processes.
+        service["ready_command"] = ": >/dev/tcp/127.0.0.1/$PORT"
+    else:
+        service["port"] = False
+        service["once"] = False
+    service["stop_command"] = f"docker compose ps --all --quiet {name} | xargs -r docker stop"
+    return service
+
+
+def _first_inner_port(declared: dict[str, Any]) -> str | None:
+    """The container's side of the first port that it publishes. None if that ends in `/udp`, or there is none."""
+    first = next(iter(declared.get("ports") or ()), "")
+    if isinstance(first, dict):  # Compose's long syntax.
+        first = first["target"]
+    match = re.search(r"(\d+)(?:/tcp)?$", str(first))
+    if match is None:
+        return None
+    return match[1]
 
 
 def _awaits_completion(declared: dict[str, Any], name: str) -> bool:

@@ -31,12 +31,14 @@ INSTALLERS = (
 )
 """One table an ecosystem, in which the first file found decides."""
 
+CHECKS = {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}
+"""For a project whose Makefile and `package.json` name no test."""
+
 
 def draft(primary: Workspace) -> str:
     import tomlkit
 
-    found = ([run for name, run in table.items() if (primary.root / name).is_file()] for table in INSTALLERS)
-    commands = sorted((runs[0] for runs in found if runs), key=lambda run: not run.startswith("git "))
+    commands = _install_commands(primary.root)
     secrets = copied_files.ignored_matching(primary, [".env*", "!.env*/"])
     keys: dict[str, dict[str, object]] = {
         "Ignored files to copy into each new worktree, as gitignore patterns.": {
@@ -46,25 +48,39 @@ def draft(primary: Workspace) -> str:
         "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},
     }
     keys['Must pass before a branch lands, such as "make test".'] = {"check": _usual_check(primary.root)}
-    if drafted_services := services.services_of(primary.root):
+    drafted_services = services.services_of(primary.root)
+    if drafted_services:
         keys["`moorage up` starts these in a worktree, each on a port of its own."] = {
             "services": drafted_services
         }
     return "\n".join(f"# {comment}\n{tomlkit.dumps(key)}" for comment, key in keys.items())
 
 
+def _command_for_first_file(root: Path, command_by_file: dict[str, str]) -> str:
+    """Empty if the project has none of the files."""
+    for name, command in command_by_file.items():
+        if (root / name).is_file():
+            return command
+    return ""
+
+
+def _install_commands(root: Path) -> list[str]:
+    commands: list[str] = []
+    for table in INSTALLERS:
+        command = _command_for_first_file(root, table)
+        if command.startswith("git "):  # The other installers may need the submodules.
+            commands.insert(0, command)
+        elif command:
+            commands.append(command)
+    return commands
+
+
 def _usual_check(root: Path) -> str:
-    if (root / "Makefile").is_file() and re.search(
-        rb"(?m)^test:", limited_files.read_bytes(root / "Makefile")
-    ):
+    makefile = root / "Makefile"
+    if makefile.is_file() and re.search(rb"(?m)^test:", limited_files.read_bytes(makefile)):
         return "make test"
-    if "no test specified" not in services.scripts_of(root).get("test", "no test specified"):
+    test_script = services.scripts_of(root).get("test")
+    # `npm init` writes a script that only says "no test specified".
+    if test_script is not None and "no test specified" not in test_script:
         return f"{services.package_manager(root)} run test"
-    return next(
-        (
-            run
-            for name, run in (("Cargo.toml", "cargo test"), ("go.mod", "go test ./..."))
-            if (root / name).is_file()
-        ),
-        "",
-    )
+    return _command_for_first_file(root, CHECKS)

@@ -13,6 +13,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
 from mcp_server.workspaces import discovery, repository, store
 from mcp_server.workspaces.cleanup import move_aside
+from mcp_server.workspaces.cleanup.rescue import EPHEMERAL_DAYS
 from mcp_server.workspaces.loss import inventory, still_in_use
 from mcp_server.workspaces.loss.inventory import Inventory
 from mcp_server.workspaces.models import Blocker, Inspected
@@ -26,8 +27,6 @@ ORDER: tuple[Code, ...] = (
 )
 """Any other code is about what the workspace is, and comes before these."""
 
-EPHEMERAL_DAYS = 7
-"""How long the rescue of an ephemeral worktree stays."""
 OUTPUT_BYTES = 500_000_000
 """The most build output and services' data that is saved unasked."""
 
@@ -44,40 +43,50 @@ RECOVERY: dict[Code, str] = {
 
 @dataclass
 class Findings:
+    """What one look at a worktree has shown."""
+
     held: Inventory
     unliftable: list[Blocker]
     """Those that neither `preserve` nor `discard` lifts."""
     folder: Path | None = None
+    """Where its files are. None if they have gone."""
     notes: list[str] = field(default_factory=list)
     releasable: list[Session] = field(default_factory=list)
 
 
-def ordered(blockers: list[Blocker]) -> list[Blocker]:
-    return sorted(blockers, key=lambda blocker: ORDER.index(blocker.code) if blocker.code in ORDER else -1)
+def _ordered(blockers: list[Blocker]) -> list[Blocker]:
+    def rank(blocker: Blocker) -> int:
+        if blocker.code in ORDER:
+            return ORDER.index(blocker.code)
+        return -1
+
+    return sorted(blockers, key=rank)
 
 
 def refusal(blockers: list[Blocker], *, preserving: bool = False) -> MoorageError:
-    first, *others = blockers = ordered(blockers)
+    blockers = _ordered(blockers)
+    first, *others = blockers
+    message = f"Nothing was removed. {first.detail}"
+    if first.paths:
+        message += f" ({', '.join(first.paths[:5])})"
+    if others:
+        message += f" There are {len(others)} more in details.blockers."
     recovery = RECOVERY.get(first.code, advice("Resolve each blocker, then look again with {}.", _INSPECT))
     if preserving and first.code == "UNRESOLVED_CHANGES":
         recovery = "That cannot be preserved. Mend it or move it elsewhere yourself, then inspect again."
-    return MoorageError(
-        first.code,
-        f"Nothing was removed. {first.detail}"
-        + (f" ({', '.join(first.paths[:5])})" if first.paths else "")
-        + (f" There are {len(others)} more in details.blockers." if others else ""),
-        recovery,
-        details={"blockers": [blocker.to_wire() for blocker in blockers]},
-    )
+    details = {"blockers": [blocker.to_wire() for blocker in blockers]}
+    return MoorageError(first.code, message, recovery, details=details)
 
 
 def examine(call: Call, workspace: Workspace, *, release_sessions: bool = False) -> Findings:
     observation = availability.observe(workspace)
-    if blocker := _not_removable(call, workspace, observation):
-        return Findings(
-            Inventory(version=store.worktree(call.db, workspace.id).condemned or "none"), [blocker]
-        )
-    folder = workspace.root if observation.availability == "available" else None
+    blocker = _not_removable(call, workspace, observation)
+    if blocker:
+        version = store.worktree(call.db, workspace.id).condemned or "none"
+        return Findings(Inventory(version=version), [blocker])
+    folder = None
+    if observation.availability == "available":
+        folder = workspace.root
     held = inventory.take(call.db, workspace, folder)
     if held.unsavable:
         discovery.record_changes(call.db, workspace.project_id)  # A worktree inside it may be new.
@@ -107,34 +116,38 @@ def output_blocker(held: Inventory, why: str) -> Blocker:
 
 def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     move_aside.reconcile_if_abandoned(call, workspace)
-    # Discovery reads all the project's worktrees, so it runs only where it can change the answer: here, and below.
+    # Discovery reads all the project's worktrees, so here and in `examine` it runs only if it can change the answer.
     if availability.observe(workspaces.get(call.db, workspace.id)).availability != "available":
         discovery.record_changes(call.db, workspace.project_id)  # It may have been moved.
     workspace = workspaces.get(call.db, workspace.id)
-    failed = repository.fetch(call.host, workspace) if fetch and workspace.common_dir else {}
-    notes = [f"{remote} was judged as last fetched: {error.message}" for remote, error in failed.items()]
-    found = examine(call, workspace)
+    notes = []
+    if fetch and workspace.common_dir:
+        for remote, error in repository.fetch(call.host, workspace).items():
+            notes.append(f"{remote} was judged as last fetched: {error.message}")
+    findings = examine(call, workspace)
+    held = findings.held
     is_ephemeral = store.is_ephemeral(call.db, workspace.id)
-    blockers = ordered(
-        [*found.unliftable, *found.held.unsavable, *([] if is_ephemeral else found.held.savable)]
-    )
-    if is_ephemeral and (found.held.savable or found.held.output):
+    blockers = [*findings.unliftable, *held.unsavable]
+    if not is_ephemeral:
+        blockers += held.savable
+    if is_ephemeral and (held.savable or held.output):
         notes.append(
             f"Cleanup saves what exists only there in a rescue that expires after {EPHEMERAL_DAYS} days."
         )
-    elif found.held.output and not found.held.savable:
-        names = ", ".join(sorted(found.held.output)[:10])
+    elif held.output and not held.savable:
+        names = ", ".join(sorted(held.output)[:10])
         notes.append(f"Cleanup saves build output and services' data in a rescue: {names}.")
     return Inspected(
         can_cleanup=not blockers,
-        blockers=blockers,
-        delivery=found.held.delivery,
-        check_version=found.held.version,
-        notes=[*notes, *found.notes] or None,
+        blockers=_ordered(blockers),
+        delivery=held.delivery,
+        check_version=held.version,
+        notes=[*notes, *findings.notes] or None,
     )
 
 
 def _not_removable(call: Call, workspace: Workspace, observation: availability.Observation) -> Blocker | None:
+    """The blocker for a workspace that cannot be removed, whatever it holds."""
     if workspace.source != "git-worktree":
         detail = "Only linked worktrees are removed, never a primary checkout or a plain folder."
         return Blocker(code="INVALID_ARGUMENT", detail=detail)
@@ -143,22 +156,37 @@ def _not_removable(call: Call, workspace: Workspace, observation: availability.O
         detail = "Its cleanup is under way or was interrupted. Cleaning up again finishes an interrupted one."
         return Blocker(code="RECONCILE_REQUIRED", detail=detail, paths=[place] if place else None)
     if observation.availability not in ("available", "missing"):
-        code: Code = "WORKSPACE_IDENTITY_CHANGED" if observation.replaced else "TARGET_UNAVAILABLE"
-        detail = f"{workspace.root} {observation.why}."
-        if observation.availability != "removed":
-            detail = advice("{} A person can drop its record with {}.", detail, NextStep("workspace.forget"))
-        return Blocker.of(code, detail)
+        return _out_of_reach(workspace, observation)
+    return _registered_elsewhere(workspace) or _nowhere_to_go(call, workspace)
+
+
+def _out_of_reach(workspace: Workspace, observation: availability.Observation) -> Blocker:
+    detail = f"{workspace.root} {observation.why}."
+    if observation.availability != "removed":
+        detail = advice("{} A person can drop its record with {}.", detail, NextStep("workspace.forget"))
+    if observation.replaced:
+        return Blocker.of("WORKSPACE_IDENTITY_CHANGED", detail)
+    return Blocker.of("TARGET_UNAVAILABLE", detail)
+
+
+def _registered_elsewhere(workspace: Workspace) -> Blocker | None:
     git_dir = inventory.own_git_dir(workspace)
-    if (
-        git_dir
-        and (registered := checkouts.registered_root(git_dir))
-        and registered.resolve() != workspace.root
-    ):
-        detail = f"Git has this worktree registered at {registered}. `git worktree repair` mends that."
-        return Blocker(code="WORKSPACE_IDENTITY_CHANGED", detail=detail)
-    if call.opened and call.opened.workspace_id == workspace.id:
-        primary = workspaces.primary(call.db, workspace.project_id)
-        if (there := availability.observe(primary)).availability != "available":
-            detail = f"This session would have nowhere to go: the primary, {primary.root}, {there.why}."
-            return Blocker(code="TARGET_UNAVAILABLE", detail=detail)
-    return None
+    if git_dir is None:
+        return None
+    registered = checkouts.registered_root(git_dir)
+    if registered is None or registered.resolve() == workspace.root:
+        return None
+    detail = f"Git has this worktree registered at {registered}. `git worktree repair` mends that."
+    return Blocker(code="WORKSPACE_IDENTITY_CHANGED", detail=detail)
+
+
+def _nowhere_to_go(call: Call, workspace: Workspace) -> Blocker | None:
+    """A session that removes its own worktree returns to the primary."""
+    if call.opened is None or call.opened.workspace_id != workspace.id:
+        return None
+    primary = workspaces.primary(call.db, workspace.project_id)
+    observation = availability.observe(primary)
+    if observation.availability == "available":
+        return None
+    detail = f"This session would have nowhere to go: the primary, {primary.root}, {observation.why}."
+    return Blocker(code="TARGET_UNAVAILABLE", detail=detail)

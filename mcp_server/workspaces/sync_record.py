@@ -23,7 +23,7 @@ Stage = Literal[
     "ending",
     "moving_unjournalled",
 ]
-"""`sync_stages` says what each means, and what follows it."""
+"""`changes/sync_stages.py` says what each means, and what follows it."""
 
 
 @dataclass
