@@ -230,7 +230,8 @@ def _failures_of_cases(loop: Loop, job: Job, activity: Activity) -> list[CaseFai
         report = read_text(jobs.report_path(loop, job))
     jobs.discard(loop, job)
     if report is None:
-        return [_failure_outside_a_case("the cases finish", f"The cases did not finish: {ending}")]
+        why = ending or "they left no report"
+        return [_failure_outside_a_case("the cases finish", f"The cases did not finish: {why}")]
     conceal = loop.secrets.hide
     reported = map_text(json.loads(report), lambda text: printable(conceal(text)))
     return [CaseFailure(**failure, stderr_excerpt="") for failure in reported]

@@ -16,16 +16,16 @@ def since(workspace: Workspace, commit: str, room: int) -> str:
     """It stops soon after `room` characters."""
     root = workspace.root
     common_dir = repository.common_dir(workspace)
-    assert workspace.git_dir
+    git_dir = repository.with_git(workspace).git_dir
     base = objects.merge_base(root, commit, "HEAD") or trial.tree_named(root, commit)
     tracked = status.tracked(root)
     submodules = [path for path in tracked.paths if selection.is_repository(root, path)]
     _refuse_inner_work(root, submodules)
-    work = selection.uncommitted(root, workspace.git_dir, tracked=tracked)
+    work = selection.uncommitted(root, git_dir, tracked=tracked)
     work.changed.extend(submodules)  # Git can be told to keep quiet about one that has moved.
     text = ""
     with trial.trial(root, common_dir) as place:
-        tree = trial.tree_of_work(place, workspace.git_dir, work)
+        tree = trial.tree_of_work(place, git_dir, work)
         reading = trial.for_diffs(place, common_dir)
         for change in diffs.files(reading, base, tree):
             text += _describe(root, change, room) or _patch(reading, base, tree, change, root)

@@ -54,8 +54,7 @@ class Scratch:
                 worktrees.add_scratch(primary.root, root, commit)
         workspace = workspaces.register(host.db, checkouts.checkout_at(root))
         worktree_store.mark_ephemeral(host.db, workspace.id)
-        assert workspace.git_dir
-        return cls(host, primary, workspace, workspace.git_dir, settings)
+        return cls(host, primary, workspace, repository.with_git(workspace).git_dir, settings)
 
     @property
     def root(self) -> Path:

@@ -75,7 +75,8 @@ def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     return matches
 
 
-is_test, is_steering = _matcher(TESTS), _matcher(STEERING)
+is_test = _matcher(TESTS)
+is_steering = _matcher(STEERING)
 
 
 def is_output(path: str) -> bool:
@@ -90,7 +91,7 @@ def is_source(path: str) -> bool:
 def find(repository: Path, commit: str) -> list[str]:
     """The commit's test files. Rust keeps its tests beside the code."""
     paths = objects.paths(repository, commit)
-    found = [
+    test_paths = [
         path
         for path in paths
         if (is_test(path) or _OTHER_TESTS.search(path))
@@ -100,8 +101,8 @@ def find(repository: Path, commit: str) -> list[str]:
     ]
     if any(path.endswith(".rs") for path in paths):
         inline = objects.files_holding(repository, commit, [b"#[test", b"::test]", b"::test("])
-        found += sorted(name for name in inline if name.endswith(".rs"))
-    return found
+        test_paths += sorted(name for name in inline if name.endswith(".rs"))
+    return test_paths
 
 
 def sign_of_tests(repository: Path, commit: str) -> str | None:

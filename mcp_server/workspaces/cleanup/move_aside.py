@@ -110,7 +110,7 @@ def reconcile_if_abandoned(call: Call, workspace: Workspace) -> None:
     if workspace.state != "removing":
         return
     descriptor = locks.acquire(call.host.lock("workspace", workspace.id))
-    if not descriptor:  # A cleanup that is still at work holds it.
+    if descriptor is None:  # A cleanup that is still at work holds it.
         return
     try:
         with suppress(MoorageError, OSError):  # It stays as it is, and is reported as interrupted.

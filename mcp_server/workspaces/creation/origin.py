@@ -141,7 +141,9 @@ def _forks_at(call: Call, base: _Base) -> list[ForkPoint]:
 
 def _find_base(here: Path, branches: Branches, name: str) -> _Base:
     ref = branches.ref_named(name)
-    commit = refs.commit_of(here, ref or name)
+    if name == "HEAD" and ref is None:
+        ref = _as_listed(branches, refs.head(here) or "")
+    commit = branches.tips.get(ref or "") or refs.commit_of(here, ref or name)
     if commit is None and name == "HEAD":
         raise MoorageError(
             "INVALID_STATE",
@@ -179,19 +181,25 @@ def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
         )
     if own in branches.tips:
         return
-    # If git finds a ref that it does not list, the file system has matched another spelling of it.
-    ignores_case = setting(here, "core.ignoreCase").lower() == "true" or refs.commit_of(here, own) is not None
-    spell = _folded if ignores_case else str
-    # Git stores refs as files, so no name can also be the folder of another.
-    own_as_folder = f"{spell(own)}/"
     for ref in branches.tips:
-        ref_as_folder = f"{spell(ref)}/"
-        if ref_as_folder.startswith(own_as_folder) or own_as_folder.startswith(ref_as_folder):
+        if _clash(own, ref) or (_clash(_folded(own), _folded(ref)) and _ignores_case(here, own)):
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 f"Git cannot have both {branch} and the existing branch {refs.short(ref)}.",
                 "Choose another branch name.",
             )
+
+
+def _clash(one_ref: str, other_ref: str) -> bool:
+    """Git stores refs as files, so no name can also be the folder of another."""
+    return f"{one_ref}/".startswith(f"{other_ref}/") or other_ref.startswith(f"{one_ref}/")
+
+
+def _ignores_case(here: Path, unlisted_ref: str) -> bool:
+    if setting(here, "core.ignoreCase").lower() == "true":
+        return True
+    # If git finds a ref that it does not list, the file system has matched another spelling of it.
+    return refs.commit_of(here, unlisted_ref) is not None
 
 
 def _folded(name: str) -> str:

@@ -6,7 +6,6 @@ launched at once, and each one's keeper waits until what it needs is ready, or f
 
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, WaitSeconds
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.models import OptionalWorkspaceId
+from mcp_server.workspaces.models import OptionalWorkspaceId, named_or_bound
 from mcp_server.workspaces.services import jobs, wiring
 from mcp_server.workspaces.settings import Service
 
@@ -66,8 +65,10 @@ class Services(Model):
 
 def live(host: Host, workspace_id: str) -> dict[str, Activity]:
     owner = sessions.owner_of_services(host.db, workspaces.get(host.db, workspace_id).project_id)
-    found = registry.live(host, session_id=owner.id, workspace_id=workspace_id) if owner else []
-    return {each.name: each for each in reversed(found)}
+    if owner is None:
+        return {}
+    activities = registry.live(host, session_id=owner.id, workspace_id=workspace_id)
+    return {activity.name: activity for activity in reversed(activities)}
 
 
 def state_of(activity: Activity) -> State:
@@ -126,7 +127,7 @@ def _require_known(asked: Iterable[str], known: Collection[str]) -> None:
 
 def up(call: Call, args: UpArguments) -> Services:
     asked_at = clock.now()
-    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
+    workspace = named_or_bound(call, args.workspace_id)
     declared = _declared(call, workspace)
     _require_known(args.services or (), declared)
     wanted = wiring.in_order(declared, args.services or declared)
@@ -316,26 +317,42 @@ def _problem(service: ServiceView) -> str | None:
 
 
 def down(call: Call, args: DownArguments) -> Services:
-    workspace = call.find_workspace(args.workspace_id) if args.workspace_id else call.workspace
-    running, needs = live(call.host, workspace.id), dict[str, list[str]]()
-    with suppress(MoorageError):  # What runs can be stopped, whatever has become of the file.
-        in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
-        written = in_force.withheld or in_force.settings
-        needs = {name: service.needs for name, service in written.services.items()}
+    workspace = named_or_bound(call, args.workspace_id)
+    running = live(call.host, workspace.id)
+    needs = _needs_as_written(call, workspace)
     _require_known(args.services or (), {**needs, **running})
-    chosen = set(args.services or running)
-    while more := {name for name, needed in needs.items() if chosen.intersection(needed)} - chosen:
-        chosen |= more
-    left, stopped = [name for name in running if name in chosen], []
-    while left:  # Each is stopped before what it needs.
-        name = next(
-            (name for name in reversed(left) if not any(name in needs.get(other, ()) for other in left)),
-            left[-1],
-        )
-        left.remove(name)
-        stopped.append(running[name])
-    _stop_in_turn(call, stopped, last_seconds=0)
-    return Services(services=[ServiceView(name=each.name, activity=each) for each in stopped])
+    chosen = _with_what_needs_them(args.services or running, needs)
+    order = _stopping_order([name for name in running if name in chosen], needs)
+    _stop_in_turn(call, [running[name] for name in order], last_seconds=0)
+    return Services(services=[ServiceView(name=name, activity=running[name]) for name in order])
+
+
+def _needs_as_written(call: Call, workspace: Workspace) -> dict[str, list[str]]:
+    try:
+        in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+    except MoorageError:  # What runs can be stopped, whatever has become of the file.
+        return {}
+    written = in_force.withheld or in_force.settings
+    return {name: service.needs for name, service in written.services.items()}
+
+
+def _with_what_needs_them(names: Iterable[str], needs: dict[str, list[str]]) -> list[str]:
+    chosen = list(names)
+    for needed in chosen:
+        chosen += [name for name in needs if needed in needs[name] and name not in chosen]
+    return chosen
+
+
+def _stopping_order(names: list[str], needs: dict[str, list[str]]) -> list[str]:
+    """Each before what it needs, and otherwise the last first. An untrusted file may have a cycle."""
+    left = list(names)
+    order = []
+    while left:
+        still_needed = {needed for name in left for needed in needs.get(name, ())}
+        free = [name for name in left if name not in still_needed] or left
+        order.append(free[-1])
+        left.remove(free[-1])
+    return order
 
 
 def _stop_in_turn(call: Call, activities: list[Activity], last_seconds: float = STOP_SECONDS) -> None:
@@ -349,6 +366,6 @@ def _await_end(call: Call, activity_id: str, seconds: float) -> None:
 
 
 def after_down(call: Call, args: DownArguments, result: Services) -> Services:
-    for each in result.services:
-        _await_end(call, each.activity.id, args.wait_seconds)
-    return Services(services=[_view(call.host, each) for each in result.services])
+    for service in result.services:
+        _await_end(call, service.activity.id, args.wait_seconds)
+    return Services(services=[_view(call.host, service) for service in result.services])

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from mcp_server.activities.ports import port_variable
@@ -12,7 +13,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.workspaces.settings import FILE, InForce, Service
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_REFERENCE = re.compile(r"\$\{([^}]*)(\}?)|\$PORT\b")
+_REFERENCE = re.compile(r"\$\{(?P<inside>[^}]*)(?P<closing>\}?)|\$PORT\b")
 _COMMANDS = ("command", "ready_command", "stop_command")
 
 
@@ -28,27 +29,31 @@ def check(services: Mapping[str, Service], for_landing: Iterable[str] = ()) -> N
     for name in for_landing:
         if name not in services:
             raise _refusal("land.services", f"there is no service {name[:80]!r}")
+    any_ports = {name: 1 for name, service in services.items() if has_port(service)}
     for name, service in services.items():
-        if (
-            not _NAME.fullmatch(name)
-            or sum(port_variable(other) == port_variable(name) for other in services) > 1
-        ):
-            raise _refusal(
-                f"services.{name[:80]}",
-                "a name is letters, digits, - and _, and differs from the others by more than case",
-            )
+        _check_name(name, services)
         for needed in service.needs:
             if needed not in services:
                 raise _refusal(f"services.{name}.needs", f"there is no service {needed[:80]!r}")
-        for key, path in (("cwd", service.cwd), *(("data", each) for each in service.data)):
-            if (
-                os.path.isabs(path)
-                or os.path.normpath(os.path.join(service.cwd * (key == "data"), path)).partition("/")[0]
-                == ".."
-            ):
-                raise _refusal(f"services.{name}.{key}", "give a path inside the checkout")
-        filled_in(name, service, {each: 1 for each, other in services.items() if has_port(other)}, services)
+        _require_inside(f"services.{name}.cwd", service.cwd)
+        for path in service.data:
+            _require_inside(f"services.{name}.data", os.path.join(service.cwd, path))
+        filled_in(name, service, any_ports, services)
     in_order(services, services)
+
+
+def _check_name(name: str, names: Iterable[str]) -> None:
+    namesakes = [other for other in names if port_variable(other) == port_variable(name)]
+    if not _NAME.fullmatch(name) or len(namesakes) > 1:
+        raise _refusal(
+            f"services.{name[:80]}",
+            "a name is letters, digits, - and _, and differs from the others by more than case",
+        )
+
+
+def _require_inside(place: str, path: str) -> None:
+    if os.path.isabs(path) or os.path.normpath(path).partition("/")[0] == "..":
+        raise _refusal(place, "give a path inside the checkout")
 
 
 def has_port(service: Service) -> bool:
@@ -112,7 +117,8 @@ def data_paths(in_force: InForce) -> set[str]:
 
 def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str]:
     """The wanted services and all that they need, each after what it needs."""
-    graph, pending = dict[str, list[str]](), list(wanted)
+    graph: dict[str, list[str]] = {}
+    pending = list(wanted)
     for name in pending:
         if name not in graph:
             graph[name] = services[name].needs
@@ -128,29 +134,46 @@ def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str
 
 def filled_in(name: str, service: Service, ports: Mapping[str, int], names: Container[str]) -> Service:
     """The service with `$PORT`, `${NAME.port}` and `${NAME.url}` replaced. In a command, the rest is the shell's."""
+    changes: dict[str, object] = {}
+    for key in _COMMANDS:
+        references = _References(f"services.{name}.{key}", name, ports, names)
+        changes[key] = _REFERENCE.sub(references.in_a_command, getattr(service, key))
+    references = _References(f"services.{name}.ready_url", name, ports, names)
+    changes["ready_url"] = _REFERENCE.sub(references.in_a_text, service.ready_url)
+    variables = {}
+    for variable, text in service.env.items():
+        references = _References(f"services.{name}.env.{variable}", name, ports, names)
+        variables[variable] = _REFERENCE.sub(references.in_a_text, text)
+    return service.model_copy(update={**changes, "env": variables})
 
-    def fill(key: str, text: str) -> str:
-        def value(found: re.Match[str]) -> str:
-            inside, is_command = found[1], key in _COMMANDS
-            other, dot, field = (
-                (name, ".", "port") if inside in (None, "PORT") and found[2] != "" else inside.partition(".")
-            )
-            if is_command and (
-                inside in (None, "PORT") or not (other in names or (dot and _NAME.fullmatch(other)))
-            ):
-                return found[0]
-            if other not in ports or field not in ("port", "url") or found[2] == "":
-                hint = (
-                    f"{other} has no port"
-                    if other in names and other not in ports
-                    else "write $PORT, ${NAME.port} or ${NAME.url}, with a service's name"
-                )
-                raise _refusal(f"services.{name}.{key}", f"{found[0][:80]} means nothing here: {hint}")
-            return str(ports[other]) if field == "port" else f"http://localhost:{ports[other]}"
 
-        return _REFERENCE.sub(value, text)
+@dataclass(frozen=True)
+class _References:
+    """What the matches of `_REFERENCE` stand for, in one text of the file."""
 
-    texts = {key: fill(key, getattr(service, key)) for key in (*_COMMANDS, "ready_url")}
-    return service.model_copy(
-        update={**texts, "env": {key: fill(f"env.{key}", text) for key, text in service.env.items()}}
-    )
+    place: str
+    own_name: str
+    ports: Mapping[str, int]
+    names: Container[str]
+
+    def in_a_command(self, reference: re.Match[str]) -> str:
+        name, dot, _ = (reference["inside"] or "PORT").partition(".")
+        is_ours = name in self.names or (dot and _NAME.fullmatch(name))
+        if reference["inside"] in (None, "PORT") or not is_ours:
+            return reference[0]
+        return self.in_a_text(reference)
+
+    def in_a_text(self, reference: re.Match[str]) -> str:
+        inside = reference["inside"]
+        if inside in (None, "PORT"):
+            inside = f"{self.own_name}.port"
+        name, _, field = inside.partition(".")
+        is_unclosed = reference["closing"] == ""
+        if name in self.ports and field == "port" and not is_unclosed:
+            return str(self.ports[name])
+        if name in self.ports and field == "url" and not is_unclosed:
+            return f"http://localhost:{self.ports[name]}"
+        hint = "write $PORT, ${NAME.port} or ${NAME.url}, with a service's name"
+        if name in self.names and name not in self.ports:
+            hint = f"{name} has no port"
+        raise _refusal(self.place, f"{reference[0][:80]} means nothing here: {hint}")
