@@ -81,7 +81,9 @@ class Templates:
         if key not in self.made:
             self.made[key] = _make(self.folder / str(len(self.made)) / "repo", key)
         shutil.copytree(self.made[key], destination, symlinks=True)
-        subprocess.run(["git", "-C", destination, "update-index", "-q", "--refresh"], check=True)
+        for checkout in (destination, destination / SUBMODULE):
+            if (checkout / ".git").exists():  # A copy's files have other inodes than its index knows.
+                subprocess.run(["git", "-C", checkout, "update-index", "-q", "--refresh"], check=True)
 
 
 def _make(repo, situations):

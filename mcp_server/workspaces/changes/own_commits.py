@@ -45,7 +45,13 @@ class OwnCommits:
 
     @cached_property
     def known_tip(self) -> str:
-        """What to give git as the upstream, so that it sees only the own commits."""
+        """What to merge with in place of the tip, so that git sees only the branch's own changes."""
+        in_its_files = combining.not_yet_merged_away(self.fork_points, self.commits)
+        return combining.knowing(self.folder, self.tip, in_its_files)
+
+    @property
+    def upstream(self) -> str:
+        """What to give a rebase as the upstream, so that it sees only the own commits."""
         return combining.knowing(self.folder, self.tip, self.fork_points)
 
     @property

@@ -92,14 +92,15 @@ def _strategy(run: Run, own: OwnCommits, asked: Strategy | None) -> Strategy:
     return "rebase"
 
 
-def _merge_message(progress: Progress) -> str:
-    return f"Merge branch '{progress.target}' into {progress.branch}\n"
+def _merge_message(progress: Progress, own: OwnCommits) -> str:
+    subject = f"Merge branch '{progress.target}' into {progress.branch}\n"
+    return combining.with_fork_points(subject, own.fork_points)
 
 
 def _new_head(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) -> str:
     """Raises Conflict."""
     if strategy == "merge":
-        return own.synced_by_merge(_merge_message(progress))
+        return own.synced_by_merge(_merge_message(progress, own))
     return combining.combine(
         run.root, "rebase", progress.tip, progress.old_head, own.fork_points, None, progress.branch
     )
@@ -268,7 +269,7 @@ def _start(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) ->
         _move_with_branch(run, progress, Place(run.root, {}), trees)
         return "carrying"
     if strategy == "rebase":
-        remembered = resolving.rebase(run.root, run.git_dir, progress.tip, own.known_tip)
+        remembered = resolving.rebase(run.root, run.git_dir, progress.tip, own.upstream)
     else:
         remembered = _merge(run, progress, own)
     sync_stages.note_new_head(run, progress)
@@ -277,7 +278,9 @@ def _start(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) ->
 
 def _merge(run: Run, progress: Progress, own: OwnCommits) -> list[str]:
     try:
-        return resolving.merge(run.root, run.git_dir, progress.tip, own.known_tip, _merge_message(progress))
+        return resolving.merge(
+            run.root, run.git_dir, progress.tip, own.known_tip, _merge_message(progress, own)
+        )
     except moving_files.Edited as edited:
         raise _changed_meanwhile(some_of(edited.paths)) from None
 

@@ -293,3 +293,26 @@ def test_a_pending_request_can_be_withdrawn_to_continue_in_a_new_worktree(agent,
     asked = {"branch": "next", "continueHere": True}
     assert "cancelApprovals" in agent.refused("workspace.createWorktree", **asked).recovery
     assert agent.call("workspace.createWorktree", **asked, cancelApprovals=True)["runId"]
+
+
+@pytest.fixture
+def merged_without_a_dropped_commit(repo, branch):
+    commit(repo, {"README.md": "dropped\n"})
+    tree = branch("work")
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    commit(repo, {"theirs": "t\n"})
+    tree.caller.call("workspace.sync", workspaceId=tree.id, strategy="merge")
+    return tree
+
+
+def test_a_second_merge_does_not_conflict_with_a_dropped_commit(repo, merged_without_a_dropped_commit):
+    tree = merged_without_a_dropped_commit
+    commit(repo, {"README.md": "later\n"})
+    assert tree.caller.call("workspace.sync", workspaceId=tree.id)["state"] == "synced"
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_dropped_change_that_main_makes_again_stays(repo, merged_without_a_dropped_commit, land, strategy):
+    commit(repo, {"README.md": "dropped\n"}, "Again")
+    assert land(merged_without_a_dropped_commit, strategy=strategy)["state"] == "landed"
+    assert (repo / "README.md").read_text() == "dropped\n"
