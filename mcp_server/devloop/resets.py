@@ -1,5 +1,7 @@
 """Taking finished or running work back. These change only the loop's files; the engine then stops the jobs."""
 
+from collections.abc import Collection
+
 from mcp_server.devloop.models import Role, Unit
 from mcp_server.devloop.state import Checkout
 from mcp_server.devloop.store import progress
@@ -62,6 +64,25 @@ def reopen(loop: Loop, why: str) -> None:
         for step in [step for step in state.steps if step.role in ("bug-triager", "integrator")]:
             progress.withdraw(loop, step, why)
         state.round = None
+
+
+def after_new_commands(loop: Loop, names: Collection[str]) -> None:
+    """What the former commands have shown no longer counts. `names` are those of the commands that changed."""
+    state = loop.state
+    reopen(loop, "the commands changed")
+    for checkout in state.checkouts:
+        if checkout.stage != "new":
+            cancel_job(loop, checkout)
+        if "setup" in names and checkout.stage == "ready":
+            checkout.stage = "bare"
+    for work in state.work.values():
+        work.attempt = None
+    if "regression" in names or "check" in names:
+        state.needs_baseline = bool(state.commands.regression)
+    # A check may have failed at the start only for want of the set-up.
+    if state.check and ("check" in names or "setup" in names):
+        state.check_at_start = None
+        state.needs_baseline = True
 
 
 def add_feedback(loop: Loop, text: str) -> None:

@@ -37,6 +37,8 @@ class StartedService(Record):
     name: str
     activity_id: str
     once: bool | None = None
+    was_running: bool = False
+    """Somebody else had started it, so the loop does not stop it."""
 
 
 class Job(Record):
@@ -56,6 +58,8 @@ class Job(Record):
     """The project's services that are up while it runs."""
     services: list[StartedService] = Field(default_factory=list)
     """Those, and all that they need, once they have been started."""
+    altered_by_services: list[str] = Field(default_factory=list)
+    """The committed files that had changed by the time that its command began, as a migration's dump does."""
     service_problem: str | None = None
     """Why its command was never started."""
 
@@ -201,7 +205,11 @@ class State(Record):
     commands: Commands
     check: checking.Step | None = None
     """The project's check, which a loop must not break."""
-    check_at_start: Literal["passed", "failed"] | None = None
+    check_at_start: Literal["passed", "altered files", "failed"] | None = None
+    project_setup: str = ""
+    """The `setup` of `.moorage.toml`, when the loop last looked."""
+    test_services: list[str] = Field(default_factory=list)
+    """Those that are up while any of its tests run."""
     project_service: str | None = None
     """The service of `.moorage.toml` that is called when there is no serve command."""
     tests_path: str

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
@@ -11,6 +12,7 @@ from mcp_server.devloop.engine import (
     change_review,
     integration_testing,
     jobs,
+    project_defaults,
     test_runs,
     unit_testing,
     worktrees,
@@ -113,6 +115,10 @@ def checkout_of(loop: Loop, unit_id: str | None) -> Checkout:
 
 def _look_around(loop: Loop) -> None:
     state = loop.state
+    with suppress(MoorageError):  # A faulty or untrusted file holds up only L2, which says so.
+        in_force = project_defaults.in_force(loop.host, state.project_id)
+        if not in_force.withheld:
+            project_defaults.follow(loop, in_force.settings)
     if not worktrees.is_there(loop, state.root):
         resets.reopen(loop, "the loop's worktree has gone")
     for work in state.work.values():

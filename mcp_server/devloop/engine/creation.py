@@ -86,6 +86,8 @@ def _first_state(call: Call, args: CreateArguments, loop_id: str, base: str) -> 
         base=base,
         commands=commands,
         check=project_defaults.check_of(project_file),
+        project_setup=project_file.setup,
+        test_services=project_file.land.services,
         project_service=project_service,
         tests_path=args.tests_path,
         prd=args.prd,

@@ -74,9 +74,7 @@ def _is_check_in_doubt(loop: Loop) -> bool:
     in_force = project_defaults.in_force(loop.host, loop.state.project_id)
     if in_force.is_check_in_doubt:
         loop.escalate("host_failed", project_settings.CHECK_IN_DOUBT)
-        return True
-    project_defaults.follow(loop.state, in_force.settings)
-    return False
+    return in_force.is_check_in_doubt
 
 
 def _lacks_a_command(loop: Loop) -> bool:
@@ -155,7 +153,7 @@ def _serve(loop: Loop, current: Round) -> bool:
         seconds = limits.serve_timeout_seconds + limits.test_timeout_seconds
         current.service = jobs.new(loop, "serve", loop.state.commands.serve or "false", seconds)
         if project_service:
-            current.service.needs = [project_service]
+            current.service.needs.append(project_service)
         checkout.littered = True
     job = current.service
     if not jobs.await_services(loop, checkout, job):

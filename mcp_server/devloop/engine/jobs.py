@@ -19,6 +19,7 @@ from mcp_server.devloop.judge.verdicts import Run
 from mcp_server.devloop.state import Checkout, Job, JobKind, StartedService
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import workspaces
+from mcp_server.vcs import status
 from mcp_server.workspaces.checking import steps
 from mcp_server.workspaces.services import running
 from mcp_server.workspaces.services.running import Services, ServiceView
@@ -44,8 +45,8 @@ def new(loop: Loop, kind: JobKind, template: str, timeout: float, unit_id: str |
     if unit_id:
         values.update(unit=unit_id, tests=tests_path(loop.state, unit_id))
     job.command = existing_tests.fill(template, values)
-    if loop.state.check and kind in ("test", "regression", "check", "serve", "acceptance"):
-        job.needs = list(loop.state.check.services)
+    if kind in ("test", "regression", "check", "serve", "acceptance"):
+        job.needs = list(loop.state.test_services)
     setup = loop.state.commands.setup
     if setup and template and kind != "setup" and is_set_up_by_each_job(loop):
         job.command = f"(\n{setup}\n) || exit\n{job.command}"
@@ -93,7 +94,12 @@ def await_services(loop: Loop, checkout: Checkout, job: Job) -> bool:
             waitSeconds=0,
         )
         for view in Services.model_validate(up).services:
-            job.services.append(StartedService(name=view.name, activity_id=view.activity.id, once=view.once))
+            was_running = view.activity.started_at < job.started_at
+            job.services.append(
+                StartedService(
+                    name=view.name, activity_id=view.activity.id, once=view.once, was_running=was_running
+                )
+            )
     views = [
         ServiceView(
             name=service.name, activity=registry.get(loop.host, service.activity_id), once=service.once
@@ -109,6 +115,8 @@ def await_services(loop: Loop, checkout: Checkout, job: Job) -> bool:
         job.service_problem = failure.what
         # The job is then judged by the activity of the service that failed.
         job.activity_id = next(view.activity.id for view in views if view.problem)
+    elif checkout.root:
+        job.altered_by_services = list(status.read(Path(checkout.root)).changed)
     return True
 
 
@@ -248,10 +256,13 @@ def discard(loop: Loop, job: Job) -> None:
 
 def stop(loop: Loop, job: Job) -> bool:
     """Whether its whole tree has gone, and its services too."""
-    activity_id = job.activity_id or session.started_by(loop, job.id)
-    if activity_id and not _stop_activity(loop, activity_id):
-        return False
-    return all(_stop_activity(loop, service.activity_id) for service in reversed(job.services))
+    activity_ids = [service.activity_id for service in reversed(job.services) if not service.was_running]
+    own_id = job.activity_id or session.started_by(loop, job.id)
+    if own_id and all(service.activity_id != own_id for service in job.services):
+        activity_ids.insert(0, own_id)
+    # Each is told now, since nobody may call again for a loop that is being abandoned.
+    have_gone = [_stop_activity(loop, activity_id) for activity_id in activity_ids]
+    return all(have_gone)
 
 
 def _stop_activity(loop: Loop, activity_id: str) -> bool:

@@ -56,18 +56,9 @@ def _set_commands(loop: Loop, args: ResolveArguments) -> str:
     _complete_regression(loop, given)
     state.commands = before.model_copy(update=given)
     creation.protect_judges(loop)
-    resets.reopen(loop, "the commands changed")
-    for checkout in loop.state.checkouts:
-        if checkout.stage != "new":
-            resets.cancel_job(loop, checkout)
-        if "setup" in given and checkout.stage == "ready":
-            checkout.stage = "bare"
-    for work in state.work.values():
-        work.attempt = None
+    resets.after_new_commands(loop, given)
     if "test" in given:  # Another command may choose other tests, or name them otherwise.
         test_records.forget_tests(loop, state.work)
-    if "regression" in given:
-        state.needs_baseline = bool(given["regression"])
     changed = f"Changed {', '.join(f'{name}Command' for name in given)}."
     if "serve" in given and not state.can_serve and state.spec_units:
         spec.write(loop, [], "human")

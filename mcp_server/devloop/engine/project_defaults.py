@@ -1,6 +1,7 @@
 """What a loop takes from the project's `.moorage.toml`: its set-up, its check and its services."""
 
-from mcp_server.devloop.state import State
+from mcp_server.devloop import resets
+from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.workspaces import settings as project_settings
@@ -35,10 +36,21 @@ def service_to_call(settings: RepositorySettings) -> str | None:
     return None
 
 
-def follow(state: State, settings: RepositorySettings) -> None:
-    """Take in a check that a person has trusted since the loop last looked."""
-    check = check_of(settings)
-    former_command = state.check.command if state.check else ""
-    if settings.check != former_command:
-        state.check_at_start = None
-    state.check = check
+def follow(loop: Loop, settings: RepositorySettings) -> None:
+    """Take in what a person has trusted since the loop last looked. A command that was given to the loop stays."""
+    state = loop.state
+    commands = state.commands
+    changed = []
+    if settings.setup != state.project_setup and (commands.setup or "") == state.project_setup:
+        commands.setup = settings.setup or None
+        changed.append("setup")
+    former_check = state.check.command if state.check else ""
+    if settings.check != former_check:
+        if (commands.regression or "") == former_check:
+            commands.regression = settings.check or None
+        changed.append("check")
+    state.project_setup = settings.setup
+    state.check = check_of(settings)
+    state.test_services = settings.land.services
+    if changed:
+        resets.after_new_commands(loop, changed)

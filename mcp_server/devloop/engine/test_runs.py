@@ -25,6 +25,7 @@ class Judged:
     duration_ms: int
     altered: list[str]
     """The committed files that the run changed."""
+    service_problem: str | None
 
 
 def new_run_id(loop: Loop, prefix: str, folder: str) -> str:
@@ -68,14 +69,17 @@ def _run(loop: Loop, checkout: Checkout, make_job: Callable[[], Job]) -> Judged 
         failures.append(
             verdicts.whole_run(f"the tests or the runner's files changed while they ran: {names}")
         )
-    return Judged(jobs.harvest(loop, job, activity), failures, jobs.duration_ms(activity), swept.altered)
+    altered = [path for path in swept.altered if path not in job.altered_by_services]
+    return Judged(
+        jobs.harvest(loop, job, activity), failures, jobs.duration_ms(activity), altered, job.service_problem
+    )
 
 
 def _run_check(loop: Loop, checkout: Checkout, kind: JobKind) -> Judged | None:
     check = loop.state.check
     assert check
     judged = _run(loop, checkout, lambda: jobs.new_check(loop, kind, check))
-    if judged and judged.altered and loop.state.check_at_start != "failed":
+    if judged and judged.altered and loop.state.check_at_start in ("passed", None):
         judged.failures.append(verdicts.whole_run(f"{steps.ALTERED_FILES}: {', '.join(judged.altered[:20])}"))
     return judged
 
@@ -142,20 +146,22 @@ def take_baseline(loop: Loop) -> bool:
         return worktrees.create(loop, checkout, state.base)
     if checkout.stage != "ready":
         return worktrees.set_up(loop, checkout)
-    if is_check_due(loop) and state.check_at_start is None:
-        judged = run_check(loop, checkout)
-        if judged:
-            _note_check_at_start(loop, judged)
-        return judged is not None
-    judged = run(loop, checkout, None)
-    if judged:
+    tries_the_check = is_check_due(loop) and state.check_at_start is None
+    judged = run_check(loop, checkout) if tries_the_check else run(loop, checkout, None)
+    if judged is None:
+        return False
+    if judged.service_problem:  # That says nothing of the tests.
+        loop.escalate("host_failed", f"The project's tests cannot run: {judged.service_problem}")
+    elif tries_the_check:
+        _note_check_at_start(loop, judged)
+    else:
         _record_baseline(loop, checkout, judged)
-    return judged is not None
+    return True
 
 
 def _note_check_at_start(loop: Loop, judged: Judged) -> None:
-    if not judged.failures and not judged.run.ending:
-        loop.state.check_at_start = "passed"
+    if not judged.run.ending:
+        loop.state.check_at_start = "altered files" if judged.altered else "passed"
         return
     loop.state.check_at_start = "failed"
     loop.write("check.log", judged.run.log)
@@ -171,8 +177,10 @@ def _record_baseline(loop: Loop, checkout: Checkout, judged: Judged) -> None:
     if state.is_regression_the_check:
         _note_check_at_start(loop, judged)
         derived = existing_tests.derive_command(state.commands.test, existing)
-        if problem and derived and derived != state.commands.regression:
-            state.commands.regression = derived  # Its report can still show a new failure.
+        if problem and derived != state.commands.regression and (derived or not existing):
+            # Its report can still show a new failure. With no tests, there can be none.
+            state.commands.regression = derived
+            state.needs_baseline = bool(derived)
             return
     if problem:
         loop.escalate(

@@ -8,7 +8,7 @@ from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
-from mcp_server.devloop.engine import change_review, jobs, project_defaults, session
+from mcp_server.devloop.engine import change_review, jobs, session
 from mcp_server.devloop.judge.ownership import Ownership
 from mcp_server.devloop.state import Checkout, Job
 from mcp_server.devloop.store.loops import Loop
@@ -16,6 +16,7 @@ from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import objects, refs, worktrees
 from mcp_server.vcs.refs import commit_of
 from mcp_server.workspaces.repository import exclusive
+from mcp_server.workspaces.services import running
 
 
 def planned(branch: str, head: str, tree: str) -> Checkout:
@@ -146,7 +147,7 @@ def _has_just_run(loop: Loop, checkout: Checkout, command: str) -> bool:
     """The project's own set-up runs when a worktree is made, and need not run twice on the same files."""
     if checkout.was_set_up or checkout.set_up_tree != checkout.tree:
         return False
-    return command == project_defaults.in_force(loop.host, loop.state.project_id).settings.setup
+    return command == loop.state.project_setup
 
 
 def _escalate_if_failed(loop: Loop, what: str, job: Job, activity: Activity) -> bool:
@@ -248,7 +249,9 @@ def prepare_fresh(loop: Loop) -> bool | None:
     if state.fresh and _is_outdated(loop, state.fresh):
         remove_fresh(loop)
     if state.fresh is None:
-        if not uncommitted_extras(loop):
+        # A service that a person has started there may still run older code.
+        has_services = root.workspace_id and running.live(loop.host, root.workspace_id)
+        if not has_services and not uncommitted_extras(loop):
             return None
         state.fresh = planned(free_branch(loop, "fresh"), root.head, root.tree)
     if not is_there(loop, state.fresh) or state.fresh.stage == "new":

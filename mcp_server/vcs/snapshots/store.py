@@ -254,7 +254,9 @@ def _move_objects(source: Path, destination: Path) -> None:
     for file in sorted(source.glob("*/*"), key=lambda file: file.suffix == ".idx"):
         folder = destination / file.parent.name
         folder.mkdir(exist_ok=True)
-        file.rename(folder / file.name)
+        # Nothing here is synced, so a power cut may empty a new file. That must not befall an older object.
+        if not (folder / file.name).exists() or not (folder / file.name).stat().st_size:
+            file.rename(folder / file.name)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def _resume_or_begin(run: Run, args: SyncArguments) -> Synced:
         is_back_at_the_start = was_cut_short and result.state == "current"
         if args.abort or not is_back_at_the_start:
             return result
-        run.notes.pop()  # That it was not taken in: it will be now.
+        run.notes.pop()  # The last note says that the target was not taken in. It will be now.
     elif args.abort:
         return _abort_nothing(run)
     moving_files.settle(run.root, run.git_dir)  # An undo's or a landing's.
