@@ -9,7 +9,7 @@ from mcp_server.base.next_steps import NextStep
 COMMANDS = {
     "activity.list": "ps --all",
     "activity.settle": "settle ID",
-    "activity.stop": "stop",
+    "activity.stop": "stop ID",
     "agent.start": "agent start",
     "agent.transcript": "agent show",
     "devloop.status": "loop status",

@@ -199,15 +199,31 @@ def _folder(root: Path) -> str:
         return os.environ.get("PWD", "")
 
 
-def _resolve(me: Person, word: str, root: Path) -> str:
+def _resolve(me: Person, word: str, root: Path, *, to_stop: bool = False) -> str:
     """An activity's id, from its id or from its name as it is meant in `root`."""
     nearby = me.call("activity.nearby", name=word, folder=_folder(root))
     (activity,) = nearby["activities"]
+    if to_stop and word != activity["id"]:
+        _refuse_another_worktrees(activity, root)
     if "exit" in activity:
         for other in nearby["passedOver"]:
             note = f"This worktree's {word} has ended. Another, {other['id']}, is live in {other['cwd']}."
             typer.echo(inert(note), err=True)
     return str(activity["id"])
+
+
+def _refuse_another_worktrees(activity: Data, root: Path) -> None:
+    """From the primary a name may reach any worktree. From a worktree it must not stop a neighbour's server."""
+    from mcp_server.vcs import checkouts
+
+    here = checkouts.locate(root)
+    is_elsewhere = not Path(activity["cwd"]).is_relative_to(here.root)
+    if here.source == "git-worktree" and is_elsewhere:
+        raise MoorageError(
+            "NOT_FOUND",
+            f"This worktree has no {activity['name']}. There is one in {activity['cwd']}.",
+            f"To stop that one, run `moorage stop {activity['id']}`.",
+        )
 
 
 @app.command()
@@ -265,7 +281,7 @@ def stop(
         )
     with person() as me:
         if activities:
-            ids = [_resolve(me, word, root) for word in activities]
+            ids = [_resolve(me, word, root, to_stop=True) for word in activities]
         else:
             ids = _live_ids(me, root, everywhere=everywhere)
         # All are told first, so that their grace periods run side by side.

@@ -91,6 +91,8 @@ def advice(status: Data) -> list[str]:
             for answer in question["answers"]
         )
         return [f"\nIt needs you. {question['reason']}", *ways]
+    if status["project"]["status"] == "shipped" and "landedOn" in status:
+        return [f"\nIt has landed on {status['landedOn']}. Close it: {command} accept"]
     if status["project"]["status"] == "shipped":
         return [
             f"\nLand it: moorage loop land {status['project']['id']}, or git merge {status['branch']}",

@@ -78,6 +78,7 @@ class Status(Model):
     project_id: str | None = None
     dir: str | None = None
     branch: str | None = None
+    landed_on: str | None = None
     root: str | None = None
     units: list[Unit] | None = None
     unit_counts: dict[str, int] | None = None

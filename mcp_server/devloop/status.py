@@ -9,7 +9,7 @@ from typing import Literal
 
 from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import questions, rules
+from mcp_server.devloop import landed, questions, rules
 from mcp_server.devloop.judge.verdicts import PROVE_NOTHING
 from mcp_server.devloop.models import Event, Unit
 from mcp_server.devloop.results import AgentProgress, LoopSummary, OpenBug, RunningJob, Status
@@ -177,6 +177,7 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         **{name: value for name, value in _summary(loop) if name in Status.model_fields},
         dir=str(loop.folder),
         root=state.root.root,
+        landed_on=landed.target_of(loop) if state.shipped else None,
         l2_gate_open=rules.l2_gate_open(loop.units.units, state.work),
         l2_rounds=loop.units.l2_rounds,
         l2_budget=loop.units.l2_budget,

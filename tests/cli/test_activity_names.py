@@ -87,3 +87,10 @@ def test_a_long_tail_does_not_reach_across_the_gap_in_a_capped_log(typed, client
     numbers = list(map(int, printed.out.split()[1:]))
     assert numbers == list(range(numbers[0], 100_001))
     assert "were not kept" in printed.err
+
+
+def test_a_worktree_does_not_stop_its_neighbours_server_by_name(typed, serve, repo, tmp_path):
+    for name in ("a", "b"):
+        git(repo, "worktree", "add", "-q", tmp_path / name)
+    in_a = serve(tmp_path / "a")
+    assert f"moorage stop {in_a}" in typed(tmp_path / "b", "stop", "web", code=1).err

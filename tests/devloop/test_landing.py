@@ -37,3 +37,9 @@ def test_a_loops_own_tests_are_its_check(shipped, land):
     landing = land(shipped)
     assert landing["state"] == "landed"
     assert landing["checked"]
+
+
+def test_a_loop_that_has_landed_says_so(shipped, land, resolve):
+    land(shipped)
+    assert shipped.status()["landedOn"] == "main"
+    assert "has landed on main" in str(resolve(shipped, "accept"))

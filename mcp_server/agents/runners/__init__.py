@@ -11,7 +11,7 @@ from mcp_server.agents.runners.api import Api
 from mcp_server.agents.runners.claude_code import ClaudeCode
 from mcp_server.agents.runners.codex import Codex
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.next_steps import advice
+from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.host import Host
 from mcp_server.llm import routing
 
@@ -50,8 +50,9 @@ def require_usable(
         except MoorageError as error:
             if error.code == "NO_PROVIDER" and not (model or images):
                 error.recovery = advice(
-                    "{} Or choose the runner claude-code or codex, which uses your own sign-in.",
+                    "{} Or give {} as claude-code or codex, which uses your own sign-in.",
                     error.recovery,
+                    argument("runner"),
                 )
             raise
     installed.require(runner, host.environment)

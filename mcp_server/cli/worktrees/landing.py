@@ -126,6 +126,8 @@ def _sync_headline(outcome: Data, note: str) -> str:
 
 def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
     """Print a landing's log as it comes, and return how it ended."""
+    if shown and queued["landing"]["state"] == "landed":
+        say("This commit has landed already, so nothing runs now. Its log was:")
     for page in log_pages(me, queued["activity"]["id"], follow=True, tail=None):
         if shown:
             print(inert(page["text"]), end="", flush=True)

@@ -73,4 +73,7 @@ def _refusal(row: Data, options: Data) -> str:
         advice = "--preserve saves this first, and --discard destroys it."
     elif any("releaseSessions" in blocker["detail"] for blocker in blockers):
         advice = "--release-sessions sends detached sessions to the primary."
+    is_work_blocking = any(blocker["code"] == "UNRESOLVED_CHANGES" for blocker in blockers)
+    if is_work_blocking and error["code"] != "UNRESOLVED_CHANGES" and not options["preserve"]:
+        advice += " --preserve saves the work first, and --discard destroys it."
     return "\n".join([f"Kept {row['root']}", *blocker_lines(blockers), *error["sideEffects"], advice])

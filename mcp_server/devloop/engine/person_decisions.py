@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import resets
+from mcp_server.devloop import landed, resets
 from mcp_server.devloop.arguments import ResolveArguments
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.engine import creation, session, triage, worktrees
@@ -276,6 +276,8 @@ def _accept(loop: Loop, _: ResolveArguments) -> str:
     done = (
         f"The loop is final. {root.branch} is yours to merge, or to land with `moorage loop land {loop.id}`."
     )
+    if target := landed.target_of(loop):
+        done = f"The loop is final, and has landed on {target}."
     if root.root:
         done += f" Its worktree stays: {root.root}"
     return done

@@ -8,13 +8,13 @@ import os
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.next_steps import advice, argument
+from mcp_server.base.next_steps import NextStep, advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.records import journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model, printable
 from mcp_server.vcs import checkouts, moving_files, refs
-from mcp_server.workspaces import discovery, repository, set_up
+from mcp_server.workspaces import discovery, repository, set_up, sync_record
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import triggers, undo_move, undo_plan
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
@@ -153,6 +153,14 @@ def _refuse_during_git_operation(saved: Checkpoints, chosen: Checkpoint) -> None
             "INVALID_STATE",
             "That checkpoint is from the middle of a rebase, which has ended and cannot be brought back.",
             f"Undo only the paths that you want: `moorage diff --stat --against {chosen.id}` lists them.",
+        )
+    if doing and doing.name != was_doing and sync_record.exists(saved.workspace):
+        raise MoorageError(
+            "INVALID_STATE",
+            "A sync is under way there, and would take the old files for its outcome.",
+            advice(
+                "End it with {} first, or undo only some paths.", NextStep("workspace.sync", {"abort": True})
+            ),
         )
     if doing and doing.name != was_doing:
         raise MoorageError(

@@ -200,7 +200,7 @@ def _require_unused(primary: Workspace, branch: str) -> None:
     elif git_dir and discovery.is_being_made(git_dir):
         way_out = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
     else:
-        way_out = advice("Switch to that workspace (see {})", NextStep("workspace.list"))
+        way_out = advice("Go there with {}", NextStep("workspace.switch"))
     raise MoorageError(
         "INVALID_STATE",
         f"The branch {branch} is already checked out at {root}.",
