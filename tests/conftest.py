@@ -1,5 +1,6 @@
 """Every test gets a throwaway HOME and MOORAGE_HOME, and none of the shell's keys or client variables."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -34,6 +35,12 @@ for _name in list(os.environ):
         )
     ) and not _name.startswith("MOORAGE_TEST_"):
         del os.environ[_name]
+
+
+def pytest_collection_finish():
+    """The SDKs' imports make a million objects that never go, and each full collection would walk them all."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -39,12 +39,12 @@ def test_each_of_the_hosts_tables_has_one_writer():
 
 @pytest.fixture(scope="module")
 def nodes():
-    """Each node of the source's syntax trees, with its place."""
-    return [
-        (f"{path.relative_to(SOURCE)}:{getattr(node, 'lineno', 0)}", node)
-        for path in SOURCE.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-    ]
+    """Each node of the source's syntax trees, with the name of its file."""
+    placed = []
+    for path in SOURCE.rglob("*.py"):
+        name = path.relative_to(SOURCE).as_posix()
+        placed += [(name, node) for node in ast.walk(ast.parse(path.read_text()))]
+    return placed
 
 
 def is_a_choice_used_as_a_statement(node):
@@ -98,7 +98,7 @@ def test_the_rules_of_plain_code_notice_their_examples(rule, code):
 
 @pytest.mark.parametrize("rule", [is_a_choice_used_as_a_statement, is_multiplied_by_a_boolean])
 def test_the_source_is_plain(nodes, rule):
-    places = [place for place, node in nodes if rule(node)]
+    places = [f"{name}:{node.lineno}" for name, node in nodes if rule(node)]
     assert not places, "\n".join(places)
 
 

@@ -206,6 +206,8 @@ class State(Record):
     check: checking.Step | None = None
     """The project's check, which a loop must not break."""
     check_at_start: Literal["passed", "altered files", "failed"] | None = None
+    check_retried_for: str | None = None
+    """The loop's commit before whose L2 a check that failed at the start was last tried there again."""
     project_setup: str = ""
     """The `setup` of `.moorage.toml`, when the loop last looked."""
     test_services: list[str] = Field(default_factory=list)

@@ -262,3 +262,63 @@ def test_abandoning_a_loop_stops_the_checks_services(settings, start, person, re
     eventually(lambda: loop.call("next", waitSeconds=0) and len(live_names(person)) == 2)
     resolve(loop, "abandon")
     eventually(lambda: live_names(person) == [], 8)
+
+
+def test_the_check_holds_once_the_service_that_it_lacked_is_trusted(settings, start):
+    text = check(f"{ASK_DB} && {NO_DEBUGGING}") + f'services.db.command = "{SERVER}"\n'
+    settings(text)
+    loop = start()
+    loop.design()
+    coder = loop.step("coder", "one-be")
+    assert "check_failed_at_start" in loop.kinds()
+    settings(text + 'land.services = ["db"]\n')
+    loop.finish(coder, {"one-be.json": "good debug"})
+    loop.test()
+    assert loop.next()["state"] != "done"
+
+
+def test_the_check_holds_once_it_is_given_the_time_that_it_lacked(settings, start):
+    text = check(f"sleep 2 && {NO_DEBUGGING}")
+    settings(text + "land.timeout_seconds = 1\n")
+    loop = start()
+    loop.design()
+    coder = loop.step("coder", "one-be")
+    assert "check_failed_at_start" in loop.kinds()
+    settings(text + "land.timeout_seconds = 60\n")
+    loop.finish(coder, {"one-be.json": "good debug"})
+    loop.test()
+    assert loop.next()["state"] != "done"
+
+
+def test_the_check_holds_after_a_person_mends_the_machine_and_retries(settings, start, resolve, tmp_path):
+    """The check and the existing tests both need a database, which the person starts by hand when asked."""
+    database = tmp_path / "database-is-running"
+    settings(check(f"test -e {database} && {NO_DEBUGGING}"))
+    loop = start(regressionCommand=f"test -e {database}")
+    loop.design()
+    assert "cannot show a new failure" in loop.question()["reason"]
+    database.touch()
+    resolve(loop, "retry")
+    loop.code(debug=True)
+    loop.test()
+    assert loop.next()["state"] != "done"
+
+
+def test_cases_follow_a_service_that_is_renamed_and_trusted(settings, start):
+    settings(f'services.app.command = "{SERVER}"\n')
+    loop = start()
+    loop.design(cases=[case(says="good")])
+    settings(f'services.api.command = "{SERVER}"\n')
+    loop.build()
+    turn = loop.next()
+    assert turn["state"] == "done", turn["escalation"]["reason"]
+
+
+def test_cases_may_call_a_service_that_is_trusted_while_the_loop_runs(settings, start):
+    loop = start()
+    settings(f'services.api.command = "{SERVER}"\n')
+    step = loop.step("architect")
+    loop.design(cases=[case(says="good")])
+    loop.finish(step)
+    loop.build()
+    loop.ship()

@@ -42,6 +42,11 @@ def integrate(loop: Loop) -> bool:
 
 def _begin(loop: Loop) -> bool:
     state = loop.state
+    if state.check_at_start == "failed" and state.check_retried_for != state.root.head:
+        # What made it fail may have been mended since, outside the repository. Then it holds after all.
+        state.check_retried_for = state.root.head
+        state.check_at_start = None
+        state.needs_baseline = True
     if _is_check_in_doubt(loop) or _lacks_a_command(loop):
         return True
     if state.root.job is None and not (state.fresh and state.fresh.job):

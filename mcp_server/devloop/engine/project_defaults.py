@@ -1,5 +1,6 @@
 """What a loop takes from the project's `.moorage.toml`: its set-up, its check and its services."""
 
+from mcp_server.activities.environments import settings as environments
 from mcp_server.devloop import resets
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.host import Host
@@ -45,10 +46,16 @@ def follow(loop: Loop, settings: RepositorySettings) -> None:
         commands.setup = settings.setup or None
         changed.append("setup")
     former_check = state.check.command if state.check else ""
-    if settings.check != former_check:
+    if check_of(settings) != state.check:
         if (commands.regression or "") == former_check:
             commands.regression = settings.check or None
         changed.append("check")
+    service = service_to_call(settings)
+    # An acceptance command calls the service from this machine, which a mandatory environment forbids.
+    is_forbidden = commands.acceptance and environments.mandatory(loop.host, state.project_id)
+    if service != state.project_service and not is_forbidden:
+        state.project_service = service
+        changed.append("service")
     state.project_setup = settings.setup
     state.check = check_of(settings)
     state.test_services = settings.land.services
