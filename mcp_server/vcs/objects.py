@@ -267,6 +267,23 @@ def first_commits(folder: Where, tips: Iterable[str]) -> set[str]:
     return set(git(folder, "rev-list", "--max-parents=0", "--stdin", stdin=as_lines(tips)).text.split())
 
 
+def was_rebased_into(folder: Where, commit_id: str, tip: str) -> bool:
+    """Whether `tip` has the commit as a rebase leaves it after a conflict: with another patch, and all else alike."""
+
+    def all_but_the_patch(commit: Commit) -> object:
+        return commit.author, commit.message, len(commit.parents)
+
+    def paths_of(commit: Commit) -> set[str]:
+        return set(changes(folder, commit.parents[0], commit.id))
+
+    original = commits(folder, commit_id, f"{commit_id}^@")[-1]
+    for candidate in commits(folder, tip, commit_id):
+        is_alike = original.parents and all_but_the_patch(candidate) == all_but_the_patch(original)
+        if is_alike and paths_of(candidate) == paths_of(original):
+            return True
+    return False
+
+
 def repeated_in(folder: Where, head: str, other: str) -> set[str]:
     """The commits under `head` for which `other` has a commit with the same patch id."""
     marked = git(folder, "rev-list", "--cherry-mark", "--right-only", f"{other}...{head}", "--").text.split()

@@ -145,7 +145,9 @@ def is_held_by(folder: Where, landing: Landing, tip: str) -> bool:
         return True
     with suppress(MoorageError):  # Git has pruned it, so no branch leads to it.
         repeated = objects.repeated_in(folder, landing.commit_id, tip)
-        return landing.commit_id in repeated or landing.head in repeated
+        if landing.commit_id in repeated or landing.head in repeated:
+            return True
+        return objects.was_rebased_into(folder, landing.commit_id, tip)
     return False
 
 

@@ -316,3 +316,15 @@ def test_a_dropped_change_that_main_makes_again_stays(repo, merged_without_a_dro
     commit(repo, {"README.md": "dropped\n"}, "Again")
     assert land(merged_without_a_dropped_commit, strategy=strategy)["state"] == "landed"
     assert (repo / "README.md").read_text() == "dropped\n"
+
+
+def test_a_landing_still_counts_once_a_resolved_conflict_has_changed_its_patch(repo, branch, child, land):
+    parent = branch("a")
+    stacked = child("b", "a")
+    commit(stacked.root, {"README.md": "mine\n"}, "Reword the README")
+    land(stacked)
+    commit(repo, {"README.md": "theirs\n"})
+    parent.sh(
+        "git rebase main || { echo both > README.md; git add -A; GIT_EDITOR=true git rebase --continue; }"
+    )
+    assert work_of(stacked)["ahead"] == 0
