@@ -18,6 +18,7 @@ MODULES = (
     "worktrees.shell",
     "worktrees.checkpoints",
     "worktrees.lifecycle",
+    "worktrees.project_settings",
     "activities",
     "calls",
     "agents",

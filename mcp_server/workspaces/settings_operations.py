@@ -26,6 +26,10 @@ class ProjectSettings(Model):
     digest: str
     still_in_force: str | None = None
     """The trusted text, if the file is absent. Trusting its absence ends that."""
+    notes: list[str] | None = None
+    """What could not be drafted, and why."""
+    offer: str | None = None
+    """A draft of the keys that an existing file leaves empty. `fill` writes it."""
 
 
 def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) -> ProjectSettings:
@@ -44,20 +48,51 @@ def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) 
     return shown
 
 
+class InitArguments(Arguments):
+    fill: bool = False
+
+
 @operation("workspace.init", effect="once", risk="person")
-def init(call: Call, args: Arguments) -> ProjectSettings:
-    """Draft the project's .moorage.toml, and trust the draft. A file that exists, or was trusted, is only shown."""
+def init(call: Call, args: InitArguments) -> ProjectSettings:
+    """Draft the project's .moorage.toml, and trust the draft. A file that exists, or was trusted, is only shown,
+    with an offer for its empty keys. `fill` writes those, and leaves the file to be trusted."""
     primary = discovery.primary(call.db, call.session.project_id)
     repository.common_dir(primary)
     path = primary.root / project_settings.FILE
+    if os.path.lexists(path):
+        return _offer_empty_keys(call, primary, fill=args.fill)
     # A draft must not replace, unasked, trusted settings whose file is only on another branch.
-    has_trusted_keys = project_settings.trusted_digest(call.db, primary) != project_settings.NOTHING.digest
-    if os.path.lexists(path) or has_trusted_keys:
+    if project_settings.trusted_digest(call.db, primary) != project_settings.NOTHING.digest:
         return _project_settings(call, primary)
-    draft = settings_file.draft(primary)
-    write_atomic(path, draft)
-    project_settings.trust(call.db, primary, draft)
-    return _project_settings(call, primary, drafted=True)
+    draft = settings_file.draft(primary, call.caller.environment)
+    text = settings_file.text_of(draft)
+    _require_valid(text, primary)
+    write_atomic(path, text)
+    project_settings.trust(call.db, primary, text)
+    shown = _project_settings(call, primary, drafted=True)
+    shown.notes = draft.notes or None
+    return shown
+
+
+def _require_valid(text: str, primary: Workspace) -> None:
+    written = project_settings.parse(text, primary.root)
+    wiring.check(written.services, written.land.services)
+
+
+def _offer_empty_keys(call: Call, primary: Workspace, *, fill: bool) -> ProjectSettings:
+    shown = _project_settings(call, primary)
+    draft = settings_file.draft(primary, call.caller.environment)
+    keys = settings_file.for_empty_keys(draft, shown.text)
+    if keys and fill:
+        text = settings_file.filled(shown.text, keys)
+        _require_valid(text, primary)
+        write_atomic(primary.root / project_settings.FILE, text)
+        shown = _project_settings(call, primary)
+    elif keys:
+        shown.offer = settings_file.offer(keys)
+    if keys:
+        shown.notes = draft.notes or None
+    return shown
 
 
 class TrustArguments(Arguments):

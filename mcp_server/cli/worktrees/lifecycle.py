@@ -303,37 +303,3 @@ def forget(worktree: Annotated[str, typer.Argument(help=NAMING)], root: Root = H
     lines = [f"Forgot {result['workspace']['root']}"]
     lines += [f"  This remains: {path}" for path in result["remains"]]
     say("\n".join(lines))
-
-
-def _trust_removal(me: Person, shown: Data, *, yes: bool, as_json: bool) -> None:
-    if not as_json:
-        say(f"{shown['path']} is absent. What you last trusted still applies:\n\n{shown['stillInForce']}")
-    if not yes and not sys.stdin.isatty():
-        raise MoorageError(
-            "INVALID_STATE",
-            f"{shown['path']} is absent, and nobody could be asked whether its settings should end.",
-            "Restore the file. Or pass --yes, to drop those settings and draft new ones.",
-        )
-    confirm("Trust its removal, so that these settings end and new ones are drafted?", yes)
-    me.call("workspace.trust", digest=shown["digest"])
-
-
-@app.command()
-def init(yes: Yes = False, root: Root = HERE, as_json: Json = False) -> None:
-    """Draft .moorage.toml, which makes new worktrees ready to use. If it exists, show it and trust it."""
-    with person(root) as me:
-        result = me.call("workspace.init")
-        if "stillInForce" in result:
-            _trust_removal(me, result, yes=yes, as_json=as_json)
-            result = me.call("workspace.init")
-        if not as_json:
-            heading = f"Wrote {result['path']}" if result["drafted"] else result["path"]
-            say(f"{heading}:\n\n{result['text']}")
-        if not result["trusted"]:
-            confirm("Let its commands run unasked, and its caches be deleted unsaved?", yes)
-            result = me.call("workspace.trust", digest=result["digest"])
-    print_result(
-        result,
-        as_json,
-        "It is trusted. After a change to a command or to `caches`, run `moorage init` again.",
-    )

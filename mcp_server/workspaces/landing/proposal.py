@@ -89,7 +89,8 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
         )
     workspace = call.find_workspace(args.workspace_id)
     in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
-    branch, head = committed_head(workspace, in_force)
+    names_the_commit = args.check_only and args.expected_head is not None
+    branch, head = committed_head(workspace, in_force, may_be_dirty=names_the_commit)
     if args.expected_head and not head.startswith(args.expected_head.lower()):
         raise MoorageError(
             "STALE_CHECK",
@@ -109,7 +110,7 @@ def of_commit(
     return Proposal(workspace, branch, target, own, in_force, obstacle)
 
 
-def committed_head(workspace: Workspace, in_force: InForce) -> tuple[str, str]:
+def committed_head(workspace: Workspace, in_force: InForce, *, may_be_dirty: bool = False) -> tuple[str, str]:
     """The branch and its commit. Raises unless all the work there is committed."""
     repository.common_dir(workspace)
     availability.require(workspace)
@@ -133,7 +134,10 @@ def committed_head(workspace: Workspace, in_force: InForce) -> tuple[str, str]:
         work = selection.untracked(workspace.root)
         is_work = {*work.files, *work.repositories}
         forgotten = [path for path in forgotten if path.removesuffix("/") in is_work]
-    if paths := [*seen.changed, *forgotten]:
+    paths = [*seen.changed, *forgotten]
+    if workspace.source == "git-primary":  # There the settings apply as they are trusted, committed or not.
+        paths = [path for path in paths if path != project_settings.FILE]
+    if paths and not may_be_dirty:
         raise MoorageError(
             "UNRESOLVED_CHANGES",
             f"Only commits land, and these changes are not committed: {', '.join(paths[:10])}.",

@@ -1,86 +1,108 @@
-"""A first `.moorage.toml`, from the lock files and `.env` files that a project has."""
+"""The text of a drafted `.moorage.toml`. A comment over each key says where its lines came from."""
 
-import re
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from mcp_server.base import limited_files
+from mcp_server.base.invisible import made_visible
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import excerpt, printable
+from mcp_server.workspaces import repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.creation import copied_files
-from mcp_server.workspaces.creation.drafting import services
-
-INSTALLERS = (
-    {
-        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-        "bun.lock": "bun install --frozen-lockfile",
-        "bun.lockb": "bun install --frozen-lockfile",
-        "yarn.lock": "yarn install --frozen-lockfile",
-        "package-lock.json": "npm ci",
-    },
-    {
-        "uv.lock": "uv sync --frozen",
-        "poetry.lock": "poetry install",
-        "pdm.lock": "pdm sync",
-        "Pipfile.lock": "pipenv sync --dev",
-    },
-    {"Cargo.lock": "cargo fetch --locked"},
-    {"go.sum": "go mod download"},
-    {"Gemfile.lock": "bundle install"},
-    {"composer.lock": "composer install"},
-    {".gitmodules": "git submodule update --init --recursive"},
-)
-"""One table an ecosystem, in which the first file found decides."""
-
-CHECKS = {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}
-"""For a project whose Makefile and `package.json` name no test."""
+from mcp_server.workspaces.creation.drafting import commands, ecosystems, services, written
+from mcp_server.workspaces.creation.drafting.project import Line, Project
 
 
-def draft(primary: Workspace) -> str:
+@dataclass
+class Key:
+    name: str
+    value: Any
+    meaning: str
+    sources: list[str] = field(default_factory=list)
+
+    @property
+    def comments(self) -> list[str]:
+        return [_one_line(self.meaning), *(f"  {_one_line(source)}" for source in self.sources)]
+
+
+class Draft(NamedTuple):
+    keys: list[Key]
+    notes: list[str]
+    """What could not be drafted, and why."""
+
+
+def _one_line(text: str) -> str:
+    """A file's name may hold a line end, which would end a comment."""
+    return made_visible(" ".join(printable(text).split()))
+
+
+def draft(primary: Workspace, environment: Mapping[str, str]) -> Draft:
+    project = Project(primary.root, repository.with_git(primary).git_dir)
+    ci = written.ci_steps(project)
+    parts = ecosystems.parts_of(project, ci)
+    drafted = commands.draft(project, parts, ci, environment.get("PATH"))
+    secret_files = copied_files.ignored_matching(primary, [".env*", "!.env*/"])
+    to_copy = [project_settings.literal(path) for path in secret_files if path.isprintable()]
+    keys = [
+        Key("copy", to_copy, "Ignored files to copy into each new worktree, as gitignore patterns."),
+        _command_key("setup", drafted.setup, "Runs in each new worktree. Later commands there wait for it."),
+        Key("caches", [], "Ignored files that cleanup may delete unasked, besides the well-known caches."),
+        _command_key("check", drafted.check, "Must pass before a branch lands."),
+    ]
+    if drafted_services := services.services_of(primary.root):
+        keys.append(
+            Key(
+                "services",
+                drafted_services,
+                "`moorage up` starts these in a worktree, each on a port of its own.",
+            )
+        )
+    return Draft(keys, [_one_line(note) for note in project.notes])
+
+
+def _command_key(name: str, lines: list[Line], meaning: str) -> Key:
+    command = " && ".join(line.command for line in lines)
+    return Key(
+        name, command, meaning, [f"`{excerpt(line.command, 70)}`: from {line.source}" for line in lines]
+    )
+
+
+def _text_of(key: Key) -> str:
     import tomlkit
 
-    commands = _install_commands(primary.root)
-    secrets = copied_files.ignored_matching(primary, [".env*", "!.env*/"])
-    keys: dict[str, dict[str, object]] = {
-        "Ignored files to copy into each new worktree, as gitignore patterns.": {
-            "copy": [project_settings.literal(path) for path in secrets if path.isprintable()]
-        },
-        "Runs in each new worktree. Later commands there wait for it.": {"setup": " && ".join(commands)},
-        "Ignored files that cleanup may delete unasked, besides the well-known caches.": {"caches": []},
-    }
-    keys['Must pass before a branch lands, such as "make test".'] = {"check": _usual_check(primary.root)}
-    drafted_services = services.services_of(primary.root)
-    if drafted_services:
-        keys["`moorage up` starts these in a worktree, each on a port of its own."] = {
-            "services": drafted_services
-        }
-    return "\n".join(f"# {comment}\n{tomlkit.dumps(key)}" for comment, key in keys.items())
+    comments = "".join(f"# {comment}\n" for comment in key.comments)
+    return comments + tomlkit.dumps({key.name: key.value})
 
 
-def _command_for_first_file(root: Path, command_by_file: dict[str, str]) -> str:
-    """Empty if the project has none of the files."""
-    for name, command in command_by_file.items():
-        if (root / name).is_file():
-            return command
-    return ""
+def text_of(drafted: Draft) -> str:
+    paragraphs = [_text_of(key) for key in drafted.keys]
+    if drafted.notes:
+        paragraphs.insert(0, "".join(f"# Note: {note}\n" for note in drafted.notes))
+    return "\n".join(paragraphs)
 
 
-def _install_commands(root: Path) -> list[str]:
-    commands: list[str] = []
-    for table in INSTALLERS:
-        command = _command_for_first_file(root, table)
-        if command.startswith("git "):  # The other installers may need the submodules.
-            commands.insert(0, command)
-        elif command:
-            commands.append(command)
-    return commands
+def for_empty_keys(drafted: Draft, text: str) -> list[Key]:
+    """The drafted keys that a file's text lacks, or leaves empty."""
+    import tomllib
+
+    present = tomllib.loads(text)
+    return [key for key in drafted.keys if key.value and not present.get(key.name)]
 
 
-def _usual_check(root: Path) -> str:
-    makefile = root / "Makefile"
-    if makefile.is_file() and re.search(rb"(?m)^test:", limited_files.read_bytes(makefile)):
-        return "make test"
-    test_script = services.scripts_of(root).get("test")
-    # `npm init` writes a script that only says "no test specified".
-    if test_script is not None and "no test specified" not in test_script:
-        return f"{services.package_manager(root)} run test"
-    return _command_for_first_file(root, CHECKS)
+def offer(keys: list[Key]) -> str:
+    return "\n".join(map(_text_of, keys))
+
+
+def filled(text: str, keys: list[Key]) -> str:
+    """The file's text with these keys in it. All else stays as it was written."""
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    for key in keys:
+        document.pop(key.name, None)
+    plain = [key for key in keys if not isinstance(key.value, dict)]
+    tables = [key for key in keys if isinstance(key.value, dict)]
+    # In TOML a plain key must come before every table.
+    paragraphs = [offer(plain), tomlkit.dumps(document).strip("\r\n") + "\n", offer(tables)]
+    return "\n".join(paragraph for paragraph in paragraphs if paragraph.strip())
