@@ -106,6 +106,10 @@ class RepositorySettings(config.Settings):
     setup: Text = ""
     caches: Patterns = Field(default_factory=list)
     check: Text = ""
+    teardown: Text = ""
+    """Runs before a worktree is removed."""
+    env: dict[str, Text] = Field(default_factory=dict)
+    """For every command and service in a workspace."""
     land: Land = Field(default_factory=Land)
     services: dict[str, Service] = Field(default_factory=dict, max_length=100)
 
@@ -117,7 +121,8 @@ class RepositorySettings(config.Settings):
         """
         landing_keys = {"auto", "services", "environment", "timeout_seconds", "setup_when"}
         written = self.model_dump(
-            exclude_defaults=True, include={"check": True, "services": True, "land": landing_keys}
+            exclude_defaults=True,
+            include={"check": True, "teardown": True, "env": True, "services": True, "land": landing_keys},
         )
         later_keys = {key: value for key, value in written.items() if value}
         keys: list[Any] = [self.setup, self.caches]
