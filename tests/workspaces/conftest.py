@@ -22,6 +22,15 @@ def tree(agent):
 
 
 @pytest.fixture
+def declare(repo, person):
+    def write(text):
+        (repo / ".moorage.toml").write_text(text)
+        person.call("workspace.trust")
+
+    return write
+
+
+@pytest.fixture
 def at_stage(monkeypatch):
     """Run something when an operation reaches a stage of its journal."""
     from mcp_server.host.records import journal

@@ -37,15 +37,6 @@ ready_pattern = "started"
 """
 
 
-@pytest.fixture
-def declare(repo, person):
-    def write(text):
-        (repo / ".moorage.toml").write_text(text)
-        person.call("workspace.trust")
-
-    return write
-
-
 def test_each_worktree_gets_its_own_wired_services_which_every_session_shares(client, connect, declare):
     declare(THREE)
     trees = [Worktree.create(client, name) for name in ("one", "two")]
@@ -56,10 +47,7 @@ def test_each_worktree_gets_its_own_wired_services_which_every_session_shares(cl
     for up in ups:
         assert list(up) == ["db", "api", "worker"]
         assert not any("problem" in each for each in up.values())
-        assert (
-            urlopen(f"{up['api']['url']}/wired").read().decode()
-            == f"{up['db']['url'].replace('http', 'db')}/app\n"
-        )
+        assert urlopen(f"{up['api']['url']}/wired").read().decode() == f"db://{up['db']['url']}/app\n"
     assert len({up[name]["url"] for up in ups for name in ("db", "api")}) == 4
     client.call("workspace.note", workspaceId=trees[0].id, text="Form done; tests next")
     second = connect(trees[0].root, session="second")

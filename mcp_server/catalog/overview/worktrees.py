@@ -5,9 +5,9 @@ from mcp_server.catalog.overview.sessions import SessionView, view_of_session
 from mcp_server.host.call import Call
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.wire import Arguments, Model
-from mcp_server.workspaces import discovery, landing_records
+from mcp_server.workspaces import discovery, landing_records, set_up
 from mcp_server.workspaces.changes import work
-from mcp_server.workspaces.models import Work, WorkspaceView
+from mcp_server.workspaces.models import FailedSetup, Work, WorkspaceView
 
 
 class NamedWorkspaces(Arguments):
@@ -31,6 +31,7 @@ def named_workspaces(call: Call, args: NamedWorkspaces) -> Workspaces:
 
 class WorktreeRow(WorkspaceView):
     sessions: list[SessionView]
+    failed_setup: FailedSetup | None = None
 
 
 class Worktrees(Model):
@@ -48,7 +49,9 @@ def worktrees(call: Call, args: InProject) -> Worktrees:
     for workspace in present + removed:
         view = discovery.view(call.db, workspace)
         bound = [session for session in lasting_sessions if session.workspace_id == workspace.id]
-        rows.append(WorktreeRow(**dict(view), sessions=[view_of_session(call, session) for session in bound]))
+        row = WorktreeRow(**dict(view), sessions=[view_of_session(call, session) for session in bound])
+        row.failed_setup = set_up.failure(call.host, workspace)
+        rows.append(row)
     return Worktrees(workspaces=rows)
 
 

@@ -25,6 +25,15 @@ export const workPills = (work) =>
     work.conflictsWith?.length > 0 && pill(t("work.wouldConflict"), "warn"),
   ];
 
+export const failedSetup = ({ failedSetup: failed }) =>
+  failed &&
+  h(
+    ".line.wraps",
+    pill(t("work.setupFailed"), toneOf("failed")),
+    h("a", { href: href("activity", failed.activityId) }, t("work.setupLog")),
+    h("code", failed.command),
+  );
+
 export function workFacts(work) {
   if (!work) return null;
   const conflict = ({ branch, workspaceId, paths, morePaths }) =>
@@ -33,7 +42,10 @@ export function workFacts(work) {
       workspaceId ? h("a", { href: href("worktree", workspaceId) }, branch) : branch,
       h("code.muted", ` ${paths.join(", ")}${morePaths ? `, +${morePaths}` : ""}`),
     );
-  const service = (url) => h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url);
+  const service = (url) =>
+    url.startsWith("http")
+      ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url)
+      : h("code", url);
   const { note, urls } = work;
   return facts(
     [

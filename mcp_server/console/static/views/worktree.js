@@ -23,7 +23,7 @@ import {
 } from "../ui.js";
 import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
 import { changes } from "./changes.js";
-import { land, landingQueue, workFacts, workPills } from "./landing.js";
+import { failedSetup, land, landingQueue, workFacts, workPills } from "./landing.js";
 import { removal } from "./worktrees.js";
 
 async function sync(workspace) {
@@ -143,6 +143,7 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
         tab === "cleanup" && removal(workspace),
         tab === "changes" && [
           work && h(".line.wraps", workPills(work)),
+          failedSetup(workspace),
           workFacts(work),
           landingQueue(workspace.projectId, workspace.branch ?? null),
           changes({ workspaceId }, { takesComments: true }),

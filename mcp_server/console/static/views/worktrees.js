@@ -24,7 +24,7 @@ import {
 } from "../ui.js";
 import { findWorkspace, overview, sessionName, sessionState, workOf, workspaceName } from "../world.js";
 import { activityRows } from "./activities.js";
-import { landingQueue, workFacts, workPills } from "./landing.js";
+import { failedSetup, landingQueue, workFacts, workPills } from "./landing.js";
 
 const RENEWED = 20_000;
 const REMOVED_SHOWN = 20;
@@ -62,6 +62,7 @@ async function removeAll(safe) {
       "li",
       h("code", workspace.root),
       found.notes?.map((note) => h("p.muted", note)),
+      found.teardown && h("p.muted", t("worktrees.teardownRuns"), " ", h("code", found.teardown)),
     );
   const body = [h("p", t("worktrees.removeAllWarning")), h("ul.capped", safe.map(entry))];
   if (
@@ -113,8 +114,8 @@ const WAYS = {
 };
 
 /** The version that is sent is the one that the person was shown: if anything has changed since, nothing goes. */
-async function cleanUp(workspace, source, way) {
-  const { blockers, checkVersion, notes } = source.data;
+async function cleanUp(workspace, source, way, skipsTeardown = false) {
+  const { blockers, checkVersion, notes, teardown } = source.data;
   const { action, warning, option } = WAYS[way]();
   const releaseSessions = workspace.sessions.some((each) => !each.attached && each.kind !== "agent");
   const body = [
@@ -123,10 +124,18 @@ async function cleanUp(workspace, source, way) {
     option && blockerList(blockers.filter((each) => each.code === "UNRESOLVED_CHANGES")),
     way !== "discard" && notes?.map((note) => h("p.muted", note)),
     releaseSessions && h("p", t("worktrees.releases")),
+    teardown &&
+      h(
+        "p",
+        way === "preserve" || skipsTeardown ? t("worktrees.teardownSkipped") : t("worktrees.teardownRuns"),
+        " ",
+        h("code", teardown),
+      ),
   ];
   if (!(await confirm({ title: workspaceName(workspace), body, action, isDangerous: way === "discard" })))
     return;
   const args = { workspaceId: workspace.id, checkVersion, intent: "remove-worktree", releaseSessions };
+  if (skipsTeardown) args.teardown = false;
   const result = await act("workspace.cleanup", option ? { ...args, [option]: true } : args);
   if (!result) return inspectAgain(source);
   announce(result.rescue ? t("worktrees.preserved") : t("worktrees.removed"), ...(result.notes ?? []));
@@ -137,9 +146,12 @@ function cleanupButtons(workspace, source) {
   const isHeld = codes.some((code) => code !== "UNRESOLVED_CHANGES");
   const offer = (way, style) =>
     button(WAYS[way]().action, () => cleanUp(workspace, source, way), { ...style, "aria-disabled": isHeld });
-  return codes.includes("UNRESOLVED_CHANGES")
-    ? [offer("discard", danger), offer("preserve", primary)]
-    : offer("remove", primary);
+  if (codes.includes("UNRESOLVED_CHANGES")) return [offer("discard", danger), offer("preserve", primary)];
+  const withoutTeardown = () => cleanUp(workspace, source, "remove", true);
+  return [
+    source.data.teardownFailed && button(t("worktrees.skipTeardown"), withoutTeardown),
+    offer("remove", primary),
+  ];
 }
 
 async function forgetWorkspace({ id, root }) {
@@ -199,6 +211,7 @@ export function removal(workspace) {
       workPills(workOf(workspace)),
     ),
     why && h("p", why),
+    failedSetup(workspace),
     workFacts(workOf(workspace)),
     occupants(workspace),
     running.length > 0 &&
