@@ -114,6 +114,28 @@ def latest_named(db: Database, name: str) -> list[ActivityRow]:
     return _rows(db, f"{_ALL} WHERE activities.rowid IN ({latest}) {_NEWEST_FIRST}", (name,))
 
 
+def latest_in(db: Database, workspace_id: str) -> ActivityRow | None:
+    latest = "SELECT max(rowid) FROM activities WHERE workspace_id = ?"
+    rows = _rows(db, f"{_ALL} WHERE activities.rowid = ({latest})", (workspace_id,))
+    return rows[0] if rows else None
+
+
+def latest_setup(db: Database, project_id: str, workspace_id: str) -> ActivityRow | None:
+    latest = (
+        "SELECT max(rowid) FROM activities INDEXED BY activities_by_project_and_name"
+        " WHERE project_id = ? AND name = 'setup' AND workspace_id = ? AND is_setup"
+    )
+    rows = _rows(db, f"{_ALL} WHERE activities.rowid = ({latest})", (project_id, workspace_id))
+    return rows[0] if rows else None
+
+
+def later_runs(db: Database, earlier: ActivityRow, command_hash: str) -> list[ActivityRow]:
+    """Those of one command, in the same workspace and folder. Newest first."""
+    same = "workspace_id = ? AND cwd = ? AND command_hash = ? AND activities.rowid > ?"
+    parameters = (earlier.workspace_id, earlier.cwd, command_hash, number_of(db, earlier.id))
+    return _rows(db, f"{_ALL} WHERE {same} {_NEWEST_FIRST}", parameters)
+
+
 def failed_since(db: Database, moment: str, skip: int, count: int) -> list[ActivityRow]:
     """Those that failed or timed out then or later, and are no step of something else. Newest first."""
     failed = "(state = 'failed' OR exit_reason = 'timeout')"

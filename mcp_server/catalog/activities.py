@@ -55,16 +55,28 @@ def up(call: Call, args: running.UpArguments) -> running.Services:
     return running.up(call, args)
 
 
+def _explain_reset(call: Call, args: running.DownArguments) -> str:
+    from mcp_server.workspaces.cleanup import reset
+
+    return reset.explain(call, args)
+
+
 @operation(
     "activity.down",
     effect="urgent",
     binding="acts",
     idempotent=True,
     destructive=True,
+    risk_of=lambda _, args: "high" if args.reset else "medium",
+    explain=_explain_reset,
     then=running.after_down,
 )
-def down(call: Call, args: running.DownArguments) -> running.Services:
-    """Stop the workspace's services (default: all), and those that need them."""
+def down(call: Call, args: running.DownArguments) -> running.Stopped:
+    """Stop the workspace's services (default: all), and those that need them. reset also deletes their data."""
+    if args.reset:
+        from mcp_server.workspaces.cleanup import reset
+
+        return reset.down_and_reset(call, args)
     return running.down(call, args)
 
 

@@ -55,7 +55,7 @@ def recovery_of(error: Mapping[str, Any]) -> str:
 
 
 def as_command(step: NextStep) -> str:
-    flags = [_flag(name) for name in step.arguments]
+    flags = [_flag(name, value) for name, value in step.arguments.items()]
     if not step.operation:
         return " ".join(flags)
     if step.operation in _WITHOUT_A_COMMAND:
@@ -63,7 +63,9 @@ def as_command(step: NextStep) -> str:
     return "`" + " ".join(["moorage", COMMANDS[step.operation], *flags]) + "`"
 
 
-def _flag(argument: str) -> str:
+def _flag(argument: str, value: object) -> str:
     if argument in _FLAGS:
         return _FLAGS[argument]
+    if value is False:
+        argument = f"no-{argument}"
     return "--" + re.sub("[A-Z]", r"-\g<0>", argument.removesuffix("Command")).lower()

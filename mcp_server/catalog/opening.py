@@ -35,7 +35,16 @@ def open_host(home: Path | str | None = None) -> Host:
             _upgrade_rescues(host)
         return gate.run_checked(host, *call)
 
-    return Host(folder, os.environ, toolsets.find, toolsets.tools, run_checked, _checkpoint, _trusted_setup)
+    return Host(
+        folder,
+        os.environ,
+        toolsets.find,
+        toolsets.tools,
+        run_checked,
+        _checkpoint,
+        _trusted_setup,
+        _project_variables,
+    )
 
 
 def _upgrade_rescues(host: Host) -> None:
@@ -67,3 +76,15 @@ def _trusted_setup(host: Host, workspace: Workspace) -> str:
 
     primary = workspaces.primary(host.db, workspace.project_id)
     return project_settings.in_force(host.db, primary).settings.setup or ""
+
+
+def _project_variables(host: Host, workspace: Workspace, with_ports: bool) -> dict[str, str]:
+    from mcp_server.workspaces import store
+
+    if store.trusted_digest(host.db, workspace.project_id) is None:  # Spare such a project the imports.
+        return {}
+    from mcp_server.workspaces.services import variables
+
+    if with_ports:
+        return variables.of(host.db, workspace)
+    return variables.without_ports(host.db, workspace)

@@ -21,11 +21,11 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.knowledge import team_folder
 from mcp_server.knowledge.team_folder import Convention
-from mcp_server.workspaces import notes
+from mcp_server.workspaces import notes, set_up
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.landing import recovery
-from mcp_server.workspaces.models import Note
+from mcp_server.workspaces.models import FailedSetup, Note
 from mcp_server.workspaces.notes import ReviewComment
 from mcp_server.workspaces.services import running as services
 
@@ -88,6 +88,7 @@ class Status(Model):
     knowledge_inbox_count: int
     paused_loops: list[str] | None = None
     note: Note | None = None
+    failed_setup: FailedSetup | None = None
     services: list[ServiceState] | None = None
     conventions: list[Convention] | None = None
     more_conventions: int | None = None
@@ -132,6 +133,7 @@ def _status(call: Call, session: Session) -> Status:
         knowledge_inbox_count=inbox_count(call.db),
         paused_loops=_paused_loops(host, session.project_id) or None,
         note=notes.get(call.db, workspace.id),
+        failed_setup=set_up.failure(host, workspace),
         services=_services(host, workspace) or None,
         conventions=conventions or None,
         more_conventions=left_out or None,

@@ -51,6 +51,7 @@ class Host:
         gate: Callable[["Host", Caller, Channel, Session | None, str, Any], dict[str, Any]],
         checkpoint: Callable[["Host", Workspace, str, "Status | None"], None],
         trusted_setup: Callable[["Host", Workspace], str],
+        project_variables: Callable[["Host", Workspace, bool], dict[str, str]],
     ) -> None:
         self.home = home
         self.environment = environment
@@ -60,6 +61,7 @@ class Host:
         self._checkpoint = checkpoint
         self.trusted_setup = partial(trusted_setup, self)
         """The set-up command of a workspace's project, if a person has trusted it."""
+        self._project_variables = project_variables
         self.find = find
         """The operation with this name, in either spelling."""
         self.tools = tools
@@ -154,12 +156,15 @@ class Host:
             return self._db
 
     def secrets(self, workspace: Workspace | None = None, *, search_afresh: bool = False) -> Secrets:
-        """The values to hide: this process's, and those in the secret files of `workspace` and of its primary.
+        """The values to hide: this process's, the project's `[env]`'s, and those in the secret files of `workspace`
+        and of its primary.
 
         `search_afresh` is for a list that will be used for long: see `secret_search`.
         """
         key_variables = self.config.key_variables()
         values = list(secrets.in_variables(self.environment, key_variables))
+        if workspace:
+            values += secrets.in_variables(self._project_variables(self, workspace, False), key_variables)
         for searched in self._with_its_primary(workspace):
             if availability.observe(searched).availability == "available":
                 record = self.home / secret_search.RECORDS / searched.id
@@ -167,6 +172,10 @@ class Host:
                     searched.root, key_variables, record, afresh=search_afresh
                 )
         return Secrets.of(values)
+
+    def project_variables(self, workspace: Workspace) -> dict[str, str]:
+        """The project's `[env]`, filled in for this workspace."""
+        return self._project_variables(self, workspace, True)
 
     def _with_its_primary(self, workspace: Workspace | None) -> set[Workspace]:
         if workspace is None:

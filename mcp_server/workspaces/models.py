@@ -45,6 +45,13 @@ class WorkspaceView(Model):
     creator_session_id: str | None = None
 
 
+class FailedSetup(Model):
+    activity_id: str
+    how: str
+    command: str
+    """Once a run of this has passed there, the set-up counts as done."""
+
+
 class Note(Model):
     """What an agent or a person wrote about where a workspace has got to. It is their words, not Moorage's."""
 
@@ -126,6 +133,9 @@ class Inspected(Model):
     blockers: list[Blocker]
     delivery: Delivery
     check_version: str
+    teardown: str | None = None
+    """The command that a cleanup runs first."""
+    teardown_failed: bool | None = None
     notes: list[str] | None = None
 
 

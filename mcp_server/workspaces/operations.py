@@ -16,7 +16,7 @@ from mcp_server.host.wire import (
     last_key,
     page_after,
 )
-from mcp_server.workspaces import discovery, notes, store, switching
+from mcp_server.workspaces import discovery, notes, set_up, store, switching
 from mcp_server.workspaces.changes import work
 from mcp_server.workspaces.cleanup import rescue
 from mcp_server.workspaces.creation import create
@@ -24,6 +24,7 @@ from mcp_server.workspaces.creation.create import CreateArguments
 from mcp_server.workspaces.landing import recovery
 from mcp_server.workspaces.models import (
     Created,
+    FailedSetup,
     Note,
     OptionalWorkspaceId,
     Switched,
@@ -39,6 +40,7 @@ class ListArguments(PageArguments):
 
 class ListedWorkspace(WorkspaceView):
     work: Work | None = None
+    failed_setup: FailedSetup | None = None
 
 
 class WorkspaceList(Model):
@@ -68,7 +70,11 @@ def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
             work_by_id |= work.of_project(call.host, of_project, on_this_page)
 
     def show(workspace: Workspace) -> ListedWorkspace:
-        return ListedWorkspace(**dict(discovery.view(call.db, workspace)), work=work_by_id.get(workspace.id))
+        return ListedWorkspace(
+            **dict(discovery.view(call.db, workspace)),
+            work=work_by_id.get(workspace.id),
+            failed_setup=set_up.failure(call.host, workspace),
+        )
 
     listed, cursor = page_after(remaining, args, show)
     return WorkspaceList(workspaces=listed, next_cursor=cursor)

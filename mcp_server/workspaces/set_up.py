@@ -1,10 +1,15 @@
-"""Starting the project's set-up command in a worktree: when it is new or restored, and after a sync or an undo."""
+"""The project's set-up command, which runs in a worktree when it is new or restored, and after a sync or an undo."""
 
-from mcp_server.activities.starting import launch
+from mcp_server.activities import registry, verdicts
+from mcp_server.activities import store as activity_store
+from mcp_server.activities.starting import admission, launch
 from mcp_server.activities.starting.arguments import Launch
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
+from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces.models import FailedSetup
 
 
 def start(call: Call, workspace: Workspace, command: str) -> str | None:
@@ -17,3 +22,22 @@ def start(call: Call, workspace: Workspace, command: str) -> str | None:
     activity_id: str = call.noted["setupActivityId"]
     launch.start(call, Launch(id=activity_id, workspace=workspace, command=command, name="setup", setup=True))
     return activity_id
+
+
+def failure(host: Host, workspace: Workspace) -> FailedSetup | None:
+    """The workspace's last set-up, if that did not pass, and nobody has since run the command there with success."""
+    row = activity_store.latest_setup(host.db, workspace.project_id, workspace.id)
+    if row is None or workspace.state != "active":
+        return None
+    activity = registry.observe(host, row)
+    verdict = verdicts.of(activity)
+    if not verdicts.is_due(activity) or verdict.outcome == "passed":
+        return None
+    command = project_settings.applying_to(host.db, workspace).setup
+    if not command:
+        return None
+    by_hand = registry.observe_all(host, activity_store.later_runs(host.db, row, admission.hash_of(command)))
+    if any(verdicts.of(run).outcome == "passed" for run in by_hand):
+        return None
+    shown = host.secrets(workspace).mask_command(command)
+    return FailedSetup(activity_id=row.id, how=verdict.how, command=shown)

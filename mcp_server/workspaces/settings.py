@@ -6,6 +6,8 @@ is stored, and decides what is in force:
     the file says what was trusted    the file
     the file is absent                the trusted text
     the file says something else      nothing that needs trust, until a person has reviewed it
+
+`[env]` is always the trusted text's: without it, a worktree's commands would reach the primary's database.
 """
 
 import hashlib
@@ -14,18 +16,20 @@ import re
 import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from mcp_server.base import config, limited_files
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import NOT_BLANK, at_most
 from mcp_server.vcs import objects
-from mcp_server.workspaces import store
+from mcp_server.workspaces import discovery, store
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -88,6 +92,10 @@ class Service(config.Settings):
     """Folders and files that no checkpoint holds, relative to `cwd`."""
     environment: Text = ""
 
+    @property
+    def has_port(self) -> bool:
+        return self.port and not self.once
+
 
 class Land(config.Settings):
     auto: bool = False
@@ -112,6 +120,23 @@ class RepositorySettings(config.Settings):
     """For every command and service in a workspace."""
     land: Land = Field(default_factory=Land)
     services: dict[str, Service] = Field(default_factory=dict, max_length=100)
+
+    @model_validator(mode="after")
+    def _check_env(self) -> Self:
+        meaningful = {"${MOORAGE_WORKSPACE}"}
+        for name, service in self.services.items():
+            if service.has_port:
+                meaningful.update((f"${{{name}.port}}", f"${{{name}.url}}"))
+        for variable, text in self.env.items():
+            if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+                raise ValueError(f"env: {variable[:80]!r} cannot be a variable's name")
+            for reference in re.findall(r"\$\{[^}]*\}?|\$PORT\b", text):
+                if reference not in meaningful:
+                    raise ValueError(
+                        f"env.{variable}: {reference[:80]} means nothing here: write $MOORAGE_WORKSPACE, "
+                        "or ${NAME.port} or ${NAME.url} with the name of a service that has a port"
+                    )
+        return self
 
     @property
     def to_be_trusted(self) -> list[Any]:
@@ -246,6 +271,42 @@ def in_force(db: Database, primary: Workspace) -> InForce:
         "land": Land(strategy=written.land.strategy),
     }
     return InForce(NOTHING.model_copy(update=needing_no_trust), [UNTRUSTED], written, last_trusted)
+
+
+def applying_to(db: Database, workspace: Workspace) -> RepositorySettings:
+    """What a scratch checkout was pinned to, or else what was last trusted. It does not read the file."""
+    if settings := pinned(db, workspace):
+        return settings
+    digest = store.trusted_digest(db, workspace.project_id)
+    if digest is None:
+        return NOTHING
+    return _parse_trusted(store.trusted_text(db, workspace.project_id, digest) or "")
+
+
+@lru_cache(maxsize=16)
+def _parse_trusted(text: str) -> RepositorySettings:
+    try:
+        return parse(text, Path())
+    except MoorageError:  # A newer release trusted keys that this one does not know. `in_force` says so.
+        return NOTHING
+
+
+def pin(scratch: Workspace, settings: RepositorySettings) -> None:
+    """Have a scratch checkout keep these settings, whatever is trusted meanwhile."""
+    write_atomic(_pin_of(scratch), settings.model_dump_json(by_alias=True), mode=0o600)
+
+
+def pinned(db: Database, workspace: Workspace) -> RepositorySettings | None:
+    if not workspace.root.is_relative_to(db.path.parent / discovery.SCRATCH_FOLDER):
+        return None
+    try:
+        return RepositorySettings.model_validate_json(_pin_of(workspace).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _pin_of(scratch: Workspace) -> Path:
+    return scratch.root.with_name(".settings.json")
 
 
 def _with_included(primary: Workspace, settings: RepositorySettings) -> RepositorySettings:

@@ -37,7 +37,7 @@ def count_live(call: Call) -> int:
     return store.count_unfinished(call.db, call.opened.id)
 
 
-def _hash(command: str) -> str:
+def hash_of(command: str) -> str:
     return hashlib.sha256(command.encode()).hexdigest()
 
 
@@ -53,7 +53,7 @@ def find_live_name(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow 
             return row
     commands = [row for row in namesakes if not row.worker_session_id]
     # These names are Moorage's own: two runs of one workflow template have the same.
-    is_generated = launch.setup or call.session.kind in ("loop", "workflow")
+    is_generated = launch.setup or (call.opened is not None and call.opened.kind in ("loop", "workflow"))
     if commands and not (launch.allow_duplicate or is_generated):
         raise _started_by_another_session(call, commands[0])
     return None
@@ -102,13 +102,13 @@ def _option_hashes(activity_id: str, launch: Launch) -> dict[str, str]:
     for name in _COMPARED_IF_GIVEN:
         if value := getattr(launch, name):
             given[to_camel(name)] = value
-    return {name: _hash(json.dumps([activity_id, value], sort_keys=True)) for name, value in given.items()}
+    return {name: hash_of(json.dumps([activity_id, value], sort_keys=True)) for name, value in given.items()}
 
 
 def _differences(call: Call, row: ActivityRow, launch: Launch) -> list[str]:
     """The arguments of `launch` that the live activity in `row` was not started with."""
     matches = {
-        "command": row.command_hash == _hash(launch.command),
+        "command": row.command_hash == hash_of(launch.command),
         "cwd": row.cwd == launch.working_folder,
         "kind": row.kind == launch.kind,
         "environment": row.environment == launch.environment,
@@ -157,7 +157,7 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
         name=name,
         named=bool(launch.name),
         command=command,
-        command_hash=_hash(launch.command),
+        command_hash=hash_of(launch.command),
         stop_command=stop_command,
         project_id=launch.workspace.project_id,
         owner_session_id=owner.id,

@@ -102,7 +102,11 @@ class Launch:
     """Start it even if another session has a live activity of this name in the workspace."""
     cwd: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    project_env: Mapping[str, str] = field(default_factory=dict)
+    """The project's `[env]`, which `launch.start` fills in. `env` wins over it."""
     stdin: bool = False
+    holds_input: bool = False
+    """Keep its input open wherever that can be done. Many watchers end when theirs does."""
     ready_port: int | None = None
     ready_url: str | None = None
     ready_pattern: str | None = None

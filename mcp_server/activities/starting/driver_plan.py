@@ -67,7 +67,9 @@ def prepare(
     callers = call.caller.environment
     passed = {name: callers[name] for name in environment.pass_env if name in callers}
     own = {name: value for name, value in spec["env"].items() if name.startswith(_MOORAGES_OWN)}
-    inside = {**_basic_variables(launch, spec, ports), **own, **passed, **launch.env}
+    # Taken from the spec, where their paths lead to this checkout, and an allocated port has won.
+    projects = {name: spec["env"][name] for name in launch.project_env if name in spec["env"]}
+    inside = {**_basic_variables(launch, spec, ports), **own, **passed, **projects, **launch.env}
     command = _shell_text(call, launch, environment)
     probe = _probe_inside(launch, spec["probe"])
     plan = {

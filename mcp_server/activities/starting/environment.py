@@ -216,6 +216,12 @@ def without_keys(
     return _DEFAULTS | kept
 
 
+def for_an_agents_program(project_variables: Mapping[str, str]) -> dict[str, str]:
+    """A project's own model address or key must not become that of the program which does an agent's thinking."""
+    programs_own = (*_MODEL_VENDORS, "CLAUDE")
+    return {name: value for name, value in project_variables.items() if not name.startswith(programs_own)}
+
+
 def without_prompts(inherited: Mapping[str, str]) -> dict[str, str]:
     """The variables that make an editor or a question fail at once, where there is no terminal to answer on."""
     # `true` and `:` are editors that ask nothing, so they stay.

@@ -21,7 +21,8 @@ from mcp_server.host.host import Host
 
 def secrets_of(host: Host, launch: Launch) -> Secrets:
     commands = (launch.command, launch.stop_command, launch.ready_command)
-    return host.secrets(launch.workspace, search_afresh=True).including(launch.env, commands)
+    known = host.secrets(launch.workspace, search_afresh=True)
+    return known.including(launch.project_env).including(launch.env, commands)
 
 
 def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
@@ -39,7 +40,7 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     )
     others = environment.other_checkouts(host, launch.workspace)
     env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
-    env = environment.made_its_own(host, env, launch.workspace, others)
+    env = environment.made_its_own(host, {**env, **launch.project_env}, launch.workspace, others)
     if launch.kind == "shell":
         env["TERM"] = "xterm"
     else:
@@ -136,7 +137,8 @@ def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secret
 
     if not launch.stop_command or secrets.mask_command(launch.stop_command) != launch.stop_command:
         return
-    if not all(is_plain(name, value) for name, value in launch.env.items()):
+    own_variables = {**launch.project_env, **launch.env}
+    if not all(is_plain(name, value) for name, value in own_variables.items()):
         return
     env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
     secret_names = sorted(set(spec["env"]) - set(env))

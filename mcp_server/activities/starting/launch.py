@@ -35,6 +35,10 @@ def start(call: Call, launch: Launch) -> Activity:
         return earlier
     store.delete(host.db, launch.id)
     launch = _in_its_environment(call, launch)
+    if not launch.worker:
+        launch = replace(launch, project_env=host.project_variables(launch.workspace))
+    if launch.holds_input and not environments.keeps_no_files(host, launch.environment):
+        launch = replace(launch, stdin=True)
     settings = host.config.table("activities", ActivitySettings)
     env = keeper_spec.environment_of(call, launch, settings)
     secrets = keeper_spec.secrets_of(host, launch)

@@ -11,6 +11,7 @@ from mcp_server.activities.models import ActivitySettings, Kind
 from mcp_server.activities.reported import Reported
 from mcp_server.activities.starting import keeper_spec
 from mcp_server.activities.starting.arguments import Launch
+from mcp_server.activities.starting.environment import for_an_agents_program
 from mcp_server.agents import model_input, settings, tool_calls
 from mcp_server.agents.conversation import log_lines
 from mcp_server.agents.conversation.transcript import TranscriptEntry
@@ -177,7 +178,12 @@ class Program(ABC):
         driver = self.driver
         usual = driver.host.config.table("activities", ActivitySettings)
         pass_env = usual.pass_env + settings.load(driver.host.config).pass_env
-        plan = Launch(id=driver.caller.activity_id or driver.session_id, workspace=call.workspace, command="")
+        plan = Launch(
+            id=driver.caller.activity_id or driver.session_id,
+            workspace=call.workspace,
+            command="",
+            project_env=for_an_agents_program(driver.host.project_variables(call.workspace)),
+        )
         return keeper_spec.environment_of(call, plan, usual.model_copy(update={"pass_env": pass_env}))
 
     def _unheard(self) -> tuple[str, list[Image]]:

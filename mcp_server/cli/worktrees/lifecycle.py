@@ -114,6 +114,10 @@ def cleanup(
     delete_branch: Annotated[
         bool, typer.Option("--delete-branch", help="Also its branch, if that is merged or squashed.")
     ] = False,
+    teardown: Annotated[
+        bool | None,
+        typer.Option("--teardown/--no-teardown", help="Default: run the project's, unless you --preserve."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")] = False,
     fetch: Fetch = False,
     yes: Yes = False,
@@ -140,7 +144,10 @@ def cleanup(
             if dry_run:
                 outcome = row
             else:
-                outcome = remove(me, row, options, delete_branch=delete_branch)
+                choice = teardown
+                if choice is None and preserve and not yes and not as_json:
+                    choice = _ask_about_teardown(row)
+                outcome = remove(me, row, {**options, "teardown": choice}, delete_branch=delete_branch)
             outcomes.append(outcome)
             if not as_json:
                 say(outcome_of(outcome, options))
@@ -149,6 +156,13 @@ def cleanup(
     elif not outcomes:
         say("No worktree made by Moorage is merged or squashed.")
     raise typer.Exit(any("error" in outcome for outcome in outcomes))
+
+
+def _ask_about_teardown(row: Data) -> bool | None:
+    if "teardown" not in row or not sys.stdin.isatty():
+        return None
+    question = f"No rescue holds what the teardown destroys. Run `{row['teardown']}` all the same?"
+    return typer.confirm(inert(question), err=True)
 
 
 def _to_clean_up(me: Person, name: str | None) -> list[Data]:

@@ -34,6 +34,8 @@ def outcome_of(row: Data, options: Data) -> str:
     if row["delivery"]["state"] != "unmerged":
         lines.append(f"  {row['delivery']['evidence']}")
     lines += [f"  {note}" for note in row.get("notes", ())]
+    if "teardown" in row and not options["preserve"]:
+        lines.append(f"  Its teardown is: {row['teardown']}")
     if rescue := row.get("rescue"):
         lines.append(f"  Saved as {rescue['id']}. `moorage restore {row['id']}` brings it back.")
         if "expiresAt" in rescue:

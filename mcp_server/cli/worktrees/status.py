@@ -4,6 +4,7 @@ import typer
 
 from mcp_server.cli.shared import HERE, Data, Json, Root, join_present, person, print_json, print_table, say
 from mcp_server.cli.worktrees.names import label, not_removed
+from mcp_server.cli.worktrees.work import failed_setup_lines
 
 app = typer.Typer()
 WORK_HEADINGS = ("TARGET", "FILES", "CONFLICTS", "CHECK")
@@ -88,7 +89,7 @@ def _check_cell(work: Data) -> str:
 
 def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[str]:
     work = workspace.get("work", {})
-    lines = []
+    lines = failed_setup_lines(workspace)
     note = work.get("note")
     if not note and workspace["id"] == session["binding"]["workspaceId"]:
         note = session.get("note")
@@ -101,7 +102,7 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
             lines.append(remark)
     for activity in running:
         if activity["workspaceId"] == workspace["id"]:
-            lines.append(_activity_line(activity))
+            lines.append(_activity_line(activity, _addresses(workspace, session)))
     return lines
 
 
@@ -112,12 +113,22 @@ def _conflict_line(other: Data) -> str:
     return line
 
 
-def _activity_line(activity: Data) -> str:
+def _addresses(workspace: Data, session: Data) -> list[str]:
+    """Those of its services."""
+    if workspace["id"] == session["binding"]["workspaceId"]:
+        return [service["url"] for service in session.get("services", ()) if "url" in service]
+    return list(workspace.get("work", {}).get("urls", ()))
+
+
+def _activity_line(activity: Data, addresses: list[str]) -> str:
     name = activity["name"]
     if activity.get("crashed"):
         return f"{name} has crashed, and left other processes running. See `moorage logs {activity['id']}`."
     if activity["state"] == "running" and activity["readiness"] in ("pending", "failed"):
         return f"{name} is running, and is not ready"
     if activity["state"] == "running" and activity["ports"]:
-        return f"{name} is running at http://localhost:{activity['ports'][0]}"
+        address = f"localhost:{activity['ports'][0]}"
+        if f"http://{address}" in addresses:
+            return f"{name} is running at http://{address}"
+        return f"{name} is running at {address}"
     return f"{name} is {activity['state']}"

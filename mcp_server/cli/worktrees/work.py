@@ -1,5 +1,6 @@
 """`moorage new`, `up`, `down`, `note` and `diff`: beginning work in a worktree, and seeing it."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,9 @@ from mcp_server.cli.shared import (
     Json,
     Person,
     Root,
+    Yes,
     call_once,
+    confirm,
     inert,
     local_time,
     person,
@@ -36,6 +39,34 @@ def setup_lines(result: Data) -> list[str]:
     return [f"Set-up is running: moorage logs -f {result['setupActivityId']}"]
 
 
+def failed_setup_lines(workspace: Data) -> list[str]:
+    failed = workspace.get("failedSetup")
+    if not failed:
+        return []
+    again = f"cd {shlex.quote(workspace['root'])} && moorage run {shlex.quote(failed['command'])}"
+    return [
+        f"The set-up {failed['how']}. See `moorage logs {failed['activityId']}`.",
+        f"Mend the cause, then run it again: {again}",
+    ]
+
+
+def _await_setup(me: Person, result: Data) -> Data:
+    """Nothing if it has passed. Otherwise `failedSetup`, with the end of its log."""
+    waited: Data = {"timedOut": True}
+    while waited.get("timedOut"):
+        waited = me.call("activity.wait", activityId=result["setupActivityId"], until="command", tailLines=20)
+    for workspace in me.every("workspace.list", "workspaces"):
+        if workspace["id"] == result["workspace"]["id"] and "failedSetup" in workspace:
+            return {"failedSetup": {**workspace["failedSetup"], "tail": waited.get("tail", "")}}
+    return {}
+
+
+def _say_setup_failed(result: Data) -> None:
+    how, way_out = failed_setup_lines({**result["workspace"], "failedSetup": result["failedSetup"]})
+    tail = [f"  {line}" for line in result["failedSetup"]["tail"].splitlines()]
+    typer.echo(inert("\n".join([how, *tail, f"The worktree is kept. {way_out}"])), err=True)
+
+
 def _service_line(service: Data) -> str:
     if "problem" in service:
         return f"{service['name']} {service['problem']}"
@@ -53,10 +84,11 @@ def new(
     branch: str,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default: the default branch.")] = None,
     with_services: Annotated[bool, typer.Option("--up", help="Also start its services.")] = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Don't wait for its set-up.")] = False,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
-    """Make a worktree, and print its path."""
+    """Make a worktree, print its path, and wait for its set-up. Exits 1 if that fails."""
     from mcp_server.vcs import checkouts
 
     checkout = checkouts.locate(root)
@@ -70,11 +102,16 @@ def new(
             print(workspace["root"], flush=True)
             for line in (*result.get("notes", ()), *setup_lines(result)):
                 typer.echo(inert(line), err=True)
-        if with_services:
+        if "setupActivityId" in result and not no_wait:
+            result |= _await_setup(me, result)
+        has_failed = "failedSetup" in result
+        if has_failed and not as_json:
+            _say_setup_failed(result)
+        if with_services and not has_failed:
             result |= _bring_up(me, {"workspaceId": workspace["id"]}, shown=not as_json, to_stderr=True)
     if as_json:
         print_json(result)
-    raise typer.Exit(any("problem" in service for service in result.get("services", ())))
+    raise typer.Exit(has_failed or any("problem" in service for service in result.get("services", ())))
 
 
 def _default_base(root: Path, branch: str) -> str | None:
@@ -113,12 +150,24 @@ def up(
 
 
 @app.command()
-def down(services: ServiceNames = None, root: Root = HERE, as_json: Json = False) -> None:
+def down(
+    services: ServiceNames = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Also delete their `data`, for good.")] = False,
+    yes: Yes = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
     """Stop this worktree's services."""
-    result = call_once("activity.down", root, services=services, waitSeconds=120)
+    if reset:
+        confirm("No checkpoint holds the services' data. Delete it for good?", yes)
+    result = call_once("activity.down", root, services=services, reset=reset, waitSeconds=120)
     lines = [f"{service['name']} is {service['activity']['state']}" for service in result["services"]]
     if not lines:
         lines.append("No service is running here.")
+    lines += [f"Deleted {path}" for path in result.get("deleted", ())]
+    lines += [f"Not deleted: {what}" for what in result.get("kept", ())]
+    if reset and not result.get("deleted"):
+        lines.append("No data was deleted.")
     print_result(result, as_json, *lines)
 
 

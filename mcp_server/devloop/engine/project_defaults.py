@@ -7,7 +7,6 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checking import steps
-from mcp_server.workspaces.services import wiring
 from mcp_server.workspaces.settings import InForce, RepositorySettings
 
 _USUAL_NAMES_OF_AN_API = ("api", "backend", "server", "app", "web")
@@ -25,7 +24,7 @@ def check_of(settings: RepositorySettings) -> steps.Step | None:
 
 def service_to_call(settings: RepositorySettings) -> str | None:
     """The service that HTTP cases call, in a loop with no serve command. None if there is no telling which."""
-    listening = [name for name, service in settings.services.items() if wiring.has_port(service)]
+    listening = [name for name, service in settings.services.items() if service.has_port]
     for name in _USUAL_NAMES_OF_AN_API:
         if name in listening:
             return name

@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_server.activities import registry, verdicts
 from mcp_server.activities.environments import settings as environments
 from mcp_server.activities.models import Activity
 from mcp_server.activities.starting import environment
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller, Channel
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checking import steps
 from mcp_server.workspaces.checking.scratch import Scratch, stop_everything
 from mcp_server.workspaces.checking.steps import Failure, Step
@@ -37,6 +40,37 @@ class Check:
 
     def of(self, commit: str) -> Failure | None:
         """None if the commit passes."""
+        self._tear_down()  # After a check that was killed or abandoned.
+        check = self
+        if self.scratch.is_soiled:
+            check = replace(self, scratch=self.scratch.renewed(commit))
+        failure = check._judge(commit)
+        failed = check._tear_down()
+        if failed:
+            self.on_start("failed teardown", failed.command, failed.id)
+        return failure
+
+    def _tear_down(self) -> Activity | None:
+        """Under the settings of the check that soiled the checkout. Returns its activity if that did not pass."""
+        scratch = self.scratch
+        settings = project_settings.pinned(scratch.host.db, scratch.workspace)
+        if not scratch.is_soiled or settings is None or not settings.teardown:
+            return None
+        step = steps.teardown(settings)
+        try:
+            with suppress(MoorageError):  # The teardown may well do without them.
+                self._start_services(step.services)
+            activity = self._await_end(self._start(step))
+        except MoorageError:  # It says nothing about the commit, and the next check gets another name.
+            return None
+        finally:
+            stop_everything(scratch.host, scratch.workspace.id)
+        if verdicts.of(activity).outcome != "passed":
+            return activity
+        scratch.note_torn_down()
+        return None
+
+    def _judge(self, commit: str) -> Failure | None:
         check = steps.check(self.scratch.settings)
         try:
             if failure := self._set_up(commit):
@@ -79,19 +113,22 @@ class Check:
         )
         return steps.failure_of_services(Services.model_validate(up).services)
 
-    def _run(self, step: Step) -> Failure | None:
-        scratch = self.scratch
+    def _start(self, step: Step) -> str:
         started = self._call(
             "activity.start",
             command=step.script,
             name=f"landing {step.name}",
             allowDuplicate=True,
-            workspaceId=scratch.workspace.id,
+            workspaceId=self.scratch.workspace.id,
             environment=step.environment,
             env=step.variables,
             timeoutSeconds=step.seconds,
         )
-        activity_id = started["activity"]["id"]
+        return str(started["activity"]["id"])
+
+    def _run(self, step: Step) -> Failure | None:
+        scratch = self.scratch
+        activity_id = self._start(step)
         self.on_start(step.name, step.command, activity_id)
         activity = self._await_end(activity_id)
         # A stop of this worker reaches its children a moment before it reaches the worker.

@@ -2,6 +2,9 @@
 
 It is emptied for each commit, so that a check goes as it would in a fresh clone. Only a project that sets
 `setup_when` has what its set-up made kept, for as long as those files stay the same.
+
+It is *soiled* while a check may have left something outside it under its name, such as a database. A teardown
+that passes ends that. Otherwise the checkout is made anew, and so gets another name.
 """
 
 import hashlib
@@ -26,6 +29,7 @@ from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
 from mcp_server.workspaces.creation import copied_files
+from mcp_server.workspaces.services import wiring
 from mcp_server.workspaces.settings import RepositorySettings
 
 STOP_SECONDS = 90
@@ -45,6 +49,17 @@ class Scratch:
     ) -> "Scratch":
         """The project's scratch checkout of this name. Its users take turns."""
         root = host.home / discovery.SCRATCH_FOLDER / primary.project_id / name / primary.root.name
+        return cls._at(host, primary, root, commit, settings)
+
+    def renewed(self, commit: str) -> "Scratch":
+        """Another checkout in its place, with a `$MOORAGE_WORKSPACE` and a Compose project of its own."""
+        _discard(self.root)
+        return self._at(self.host, self.primary, self.root, commit, self.settings)
+
+    @classmethod
+    def _at(
+        cls, host: Host, primary: Workspace, root: Path, commit: str, settings: RepositorySettings
+    ) -> "Scratch":
         for workspace_id in worktree_store.workspaces_at(host.db, root):
             stop_everything(host, workspace_id)  # What a killed worker left running.
         if not _is_whole(root, repository.common_dir(primary)):
@@ -60,8 +75,26 @@ class Scratch:
     def root(self) -> Path:
         return self.workspace.root
 
+    @property
+    def _soiled_mark(self) -> Path:
+        return self.git_dir / "moorage-soiled"
+
+    @property
+    def is_soiled(self) -> bool:
+        return self._soiled_mark.exists()
+
+    def note_torn_down(self) -> None:
+        self._soiled_mark.unlink(missing_ok=True)
+
+    @property
+    def _reaches_outside(self) -> bool:
+        return bool(self.settings.teardown) or "MOORAGE_WORKSPACE" in self.settings.model_dump_json()
+
     def fill_with(self, commit: str) -> bool:
         """Make it hold this commit and the copied files. Returns whether the set-up command must run."""
+        project_settings.pin(self.workspace, self.settings)
+        if self._reaches_outside:
+            self._soiled_mark.touch()
         (self.git_dir / "index.lock").unlink(missing_ok=True)
         made_by_setup = self._reusable_setup(commit)
         if made_by_setup is None:
@@ -116,7 +149,8 @@ class Scratch:
 
     def _reusable_setup(self, commit: str) -> list[str] | None:
         """The paths that the last set-up made, if `setup_when` lets this commit go without its own."""
-        if not self.settings.land.setup_when or not self._memo.exists():
+        # What the set-up made outside the checkout has gone with the last check.
+        if not self.settings.land.setup_when or not self._memo.exists() or self._reaches_outside:
             return None
         memo = json.loads(self._memo.read_bytes())
         if memo["inputs"] != self._setup_inputs() or not refs.commit_of(self.root, memo["commit"]):
@@ -132,13 +166,18 @@ class Scratch:
         made: list[str] = memo["made"]
         if not all(os.path.lexists(self.root / path) for path in made):  # A check has cleaned up.
             return None
+        data = wiring.data_of(self.settings.services.values())
+        if any(disk.is_under(path, data) for path in made):  # The last check has written to that.
+            return None
+        if any(disk.is_under(path, made) for path in data):
+            return None
         return made
 
     def _setup_inputs(self) -> str:
         land = self.settings.land
         copied = copied_files.ignored_matching(self.primary, self.settings.copy_files)
         contents = [(path, disk.blob_id(self.primary.root / path)) for path in copied]
-        inputs = [self.settings.setup, land.setup_when, land.environment, contents]
+        inputs = [self.settings.setup, land.setup_when, land.environment, self.settings.env, contents]
         return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
     def note_setup(self, commit: str) -> None:

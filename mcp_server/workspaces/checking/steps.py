@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from mcp_server.activities import verdicts
 from mcp_server.activities.models import Activity
+from mcp_server.workspaces.services import wiring
 from mcp_server.workspaces.services.running import ServiceView
 from mcp_server.workspaces.settings import RepositorySettings
 
 SERVICE_SECONDS = 300
+TEARDOWN_SECONDS = 300
 ALTERED_FILES = "the check changed tracked files, so what passed is not what was committed"
 
 
@@ -28,7 +30,7 @@ class Step:
     @property
     def script(self) -> str:
         """A shell goes on after a line has failed, and gives only the last line's exit code."""
-        if self.name == "check" and "\n" in self.command:
+        if self.name in ("check", "teardown") and "\n" in self.command:
             return f"set -e\n{self.command}"
         return self.command
 
@@ -51,6 +53,16 @@ def check(settings: RepositorySettings) -> Step:
     variables = {"CI": "true"}
     return Step(
         "check", settings.check, land.timeout_seconds, land.environment or None, variables, land.services
+    )
+
+
+def teardown(settings: RepositorySettings) -> Step:
+    return Step(
+        "teardown",
+        wiring.teardown_script(settings),
+        TEARDOWN_SECONDS,
+        settings.land.environment or None,
+        services=wiring.needed_by_teardown(settings),
     )
 
 

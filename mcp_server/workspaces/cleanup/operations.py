@@ -14,7 +14,7 @@ from mcp_server.host.wire import (
 )
 from mcp_server.workspaces import discovery, switching
 from mcp_server.workspaces.checkpoints import triggers
-from mcp_server.workspaces.cleanup import branches, inspection, remove, rescue, restore, upgrade
+from mcp_server.workspaces.cleanup import branches, inspection, remove, rescue, restore, teardown, upgrade
 from mcp_server.workspaces.cleanup.remove import CleanupArguments
 from mcp_server.workspaces.creation import create
 from mcp_server.workspaces.models import (
@@ -42,6 +42,10 @@ def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
     workspace = call.find_workspace(args.workspace_id)  # The inspection may have found it moved.
     if workspace.state == "active" and availability.observe(workspace).availability == "available":
         triggers.looked_at(call.host, workspace, "when a cleanup was inspected")
+    command = teardown.command_for(call, workspace)
+    if command and workspace.state == "active":
+        inspected.teardown = call.host.secrets(workspace).mask_command(command)
+        inspected.teardown_failed = teardown.has_failed(call, workspace) or None
     return inspected
 
 
@@ -51,14 +55,14 @@ def inspect_cleanup(call: Call, args: InspectArguments) -> Inspected:
     effect="resumable",
     binding="moves",
     destructive=True,
-    risk_of=lambda _, args: "high" if args.discard else "medium",
+    risk_of=remove.risk_of,
 )
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     """Remove a worktree that workspace.inspectCleanup has checked; use this, not rm or git. The branch stays,
     nothing is merged, and if you are bound there you return to the primary. Options, all off by default:
     patch is a file that holds its unmerged commits; preserve first saves what exists only there, for
     workspace.restore; discard destroys it, and needs a person's approval;
-    releaseSessions sends detached sessions to the primary."""
+    releaseSessions sends detached sessions to the primary. The project's teardown runs first, unless you preserve."""
     return remove.clean_up(call, args)
 
 

@@ -1,4 +1,4 @@
-"""Removing a worktree. The journal's stages are moving, moved, saved, removing and removed.
+"""Removing a worktree. The journal's stages are tearing-down, moving, moved, saved, removing and removed.
 
 Until `removing`, nothing is lost and the worktree can go back. From then on it has passed its last check.
 `git worktree remove` drops its record of a worktree, with the index and the reflog, even when it could not
@@ -19,6 +19,7 @@ from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
+from mcp_server.host.grants import Risk
 from mcp_server.host.records import approvals, bindings, runs, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
@@ -27,12 +28,13 @@ from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.workspaces import discovery, repository, store, switching
 from mcp_server.workspaces.checkpoints import retention
 from mcp_server.workspaces.checkpoints.store import Checkpoints
-from mcp_server.workspaces.cleanup import inspection, move_aside, rescue
+from mcp_server.workspaces.cleanup import inspection, move_aside, rescue, teardown
 from mcp_server.workspaces.loss import inventory, patch_evidence, still_in_use
 from mcp_server.workspaces.loss.inventory import Inventory
 from mcp_server.workspaces.models import Blocker, Cleaned, WorkspaceId
 
 PATIENCE_SECONDS = 10.0
+_UNREPORTED = "Files hold content that `git status` does not show"
 STALE = Blocker(code="STALE_CHECK", detail="The worktree has changed since it was inspected.")
 
 
@@ -44,6 +46,7 @@ class CleanupArguments(Arguments):
     discard: bool = False
     release_sessions: bool = False
     patch: str | None = None
+    teardown: bool | None = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -74,9 +77,61 @@ def exclusive(call: Call, workspace_id: str) -> AbstractContextManager[None]:
     return locks.hold(call.host.lock("workspace", workspace_id), seconds=15, busy=busy)
 
 
+def risk_of(call: Call, args: CleanupArguments) -> Risk:
+    """Only a person says that a teardown is to be left out, or is to destroy what a rescue cannot hold."""
+    if args.discard:
+        return "high"
+    departs_from_default = args.teardown is not None and args.teardown == args.preserve
+    if departs_from_default and teardown.command_for(call, call.find_workspace(args.workspace_id)):
+        return "high"
+    return "medium"
+
+
 def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
     rescue.delete_expired(call.host)
     discovery.record_changes(call.db, call.find_workspace(args.workspace_id).project_id)
+    torn_down = _tear_down_if_due(call, args)
+    try:
+        return _remove(call, args, torn_down)
+    except MoorageError as error:
+        if torn_down:
+            error.side_effects.append("The teardown has run.")
+        raise
+
+
+def _tear_down_if_due(call: Call, args: CleanupArguments) -> Inventory | None:
+    """Returns what the worktree held before its teardown, if that ran. It needs the worktree in place, and unlocked."""
+    workspace = workspaces.get(call.db, args.workspace_id)
+    if call.stage in ("removing", "removed") or not teardown.command_for(call, workspace):
+        return None
+    if workspace.state == "active":
+        teardown.finish_interrupted(call, workspace)
+    with exclusive(call, args.workspace_id):
+        was_interrupted = workspace.state == "removing"
+        workspace = move_aside.reconcile(call, args.workspace_id)
+        if was_interrupted and workspace.state != "active":
+            call.note("removing")
+            return None
+        removal = _first_check(call, workspace, args)
+        if not _teardown_plan(call, removal).runs:
+            return None
+        if unreported := _find_unreported_files(removal):
+            raise inspection.refusal([inventory.unresolved(_UNREPORTED, unreported)])
+    teardown.run(call, workspace)
+    return removal.findings.held
+
+
+def _teardown_plan(call: Call, removal: _Removal) -> teardown.Plan:
+    return teardown.plan(
+        call,
+        removal.workspace,
+        asked=removal.args.teardown,
+        preserve=removal.reason == "preserve",
+        is_there=removal.place is not None,
+    )
+
+
+def _remove(call: Call, args: CleanupArguments, torn_down: Inventory | None) -> Cleaned:
     with exclusive(call, args.workspace_id):
         was_interrupted = workspaces.get(call.db, args.workspace_id).state == "removing"
         workspace = move_aside.reconcile(call, args.workspace_id)
@@ -87,7 +142,10 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
             _require_no_process_aside(call, workspace)
             _delete_files(call, workspace)
         elif not is_done_already:
-            removal = _first_check(call, workspace, args)
+            removal = _first_check(call, workspace, args, torn_down)
+            teardown_note = "The teardown has run." if torn_down else _teardown_plan(call, removal).note
+            if teardown_note:
+                removal.findings.notes.append(teardown_note)
             _condemn_or_move_back(call, removal)
             _delete_files(call, workspace)
         if args.discard:
@@ -98,9 +156,14 @@ def clean_up(call: Call, args: CleanupArguments) -> Cleaned:
 # Up to the last check.
 
 
-def _first_check(call: Call, workspace: Workspace, args: CleanupArguments) -> _Removal:
+def _first_check(
+    call: Call, workspace: Workspace, args: CleanupArguments, before_teardown: Inventory | None = None
+) -> _Removal:
     findings = inspection.examine(call, workspace, release_sessions=args.release_sessions)
     held = findings.held
+    # A teardown and its services change files. New work still blocks or is saved, but is never discarded unseen.
+    if before_teardown and (not args.discard or held.has_no_work_beyond(before_teardown)):
+        args = args.model_copy(update={"check_version": held.version})
     # Such a blocker is about what the workspace is, so its contents were not looked at.
     if findings.unliftable and findings.unliftable[0].code not in inspection.ORDER:
         raise inspection.refusal(findings.unliftable)
@@ -243,9 +306,7 @@ def _last_check(call: Call, removal: _Removal, unreported: list[str]) -> None:
     if is_written_to_again and STALE not in blockers:
         blockers.append(STALE)
     if unreported:
-        blockers.append(
-            inventory.unresolved("Files hold content that `git status` does not show", unreported)
-        )
+        blockers.append(inventory.unresolved(_UNREPORTED, unreported))
     if removal.place:
         blockers += still_in_use.processes_in(removal.place)
     if blockers:

@@ -53,6 +53,17 @@ class Inventory:
     unmerged: tuple[str, Blocker] | None = None
     """The commit that no other branch has, and its blocker among the savable."""
     unsaved: UnsavedFiles | None = None
+    commit_facts: object = None
+
+    def has_no_work_beyond(self, earlier: "Inventory") -> bool:
+        """Whether all that it holds was there earlier, as it is now. Build output and services' data don't count."""
+        if self.unsaved is None or earlier.unsaved is None or self.commit_facts != earlier.commit_facts:
+            return False
+        known = earlier.unsaved.facts
+        return all(
+            (path in known and known[path] == fact) or disk.is_under(path, self.output)
+            for path, fact in self.unsaved.facts.items()
+        )
 
     @property
     def output(self) -> dict[str, int]:
@@ -111,6 +122,7 @@ def take(db: Database, workspace: Workspace, folder: Path | None) -> Inventory:
                 survey = pool.submit(unsaved.take)
                 of_commits = _add_commits(db, held, workspace, git_dir, record)
                 of_files = _add_files(held, survey.result())
+            held.commit_facts = of_commits
             facts += [of_commits, of_files]
             if unsaved.by_kind["ignored"]:  # Settings that are not trusted may name them as caches.
                 held.notes += in_force.notes

@@ -6,7 +6,7 @@ launched at once, and each one's keeper waits until what it needs is ready, or f
 
 import time
 from collections.abc import Collection, Iterable
-from functools import partial
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pydantic import Field
@@ -28,20 +28,24 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, WaitSeconds
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.models import OptionalWorkspaceId, named_or_bound
-from mcp_server.workspaces.services import jobs, wiring
-from mcp_server.workspaces.settings import Service
+from mcp_server.workspaces.services import addresses, jobs, listening, wiring
+from mcp_server.workspaces.settings import RepositorySettings, Service
 
 STOP_SECONDS = 40
 
 
-class DownArguments(Arguments):
+class _SomeServices(Arguments):
     services: list[str] | None = Field(None, max_length=100)
     workspace_id: OptionalWorkspaceId = None
     wait_seconds: WaitSeconds = 45
 
 
-class UpArguments(DownArguments):
+class UpArguments(_SomeServices):
     restart: bool = False
+
+
+class DownArguments(_SomeServices):
+    reset: bool = False
 
 
 class ServiceView(Model):
@@ -63,6 +67,24 @@ class Services(Model):
     services: list[ServiceView]
 
 
+class Stopped(Services):
+    deleted: list[str] | None = None
+    kept: list[str] | None = None
+    """The data that a reset may not delete, each with the reason."""
+
+
+def owner_in(call: Call, workspace: Workspace) -> Session:
+    owner = sessions.owner_of_services(call.db, workspace.project_id)
+    return owner or sessions.create_owner_of_services(call.db, workspace)
+
+
+def exclusively(call: Call, workspace: Workspace) -> AbstractContextManager[None]:
+    busy = MoorageError(
+        "FOREGROUND_BUSY", "Another call is starting or stopping these services.", "Try again."
+    )
+    return call.exclusively(call.host.lock("services", workspace.id), busy)
+
+
 def live(host: Host, workspace_id: str) -> dict[str, Activity]:
     owner = sessions.owner_of_services(host.db, workspaces.get(host.db, workspace_id).project_id)
     if owner is None:
@@ -82,22 +104,30 @@ def url_of(host: Host, activity: Activity) -> str | None:
     """Where it listens, or is about to."""
     port = activity_store.get(host.db, activity.id).port
     if port and state_of(activity) in ("starting", "running"):
-        return f"http://localhost:{port}"
+        settings = project_settings.applying_to(host.db, workspaces.get(host.db, activity.workspace_id))
+        return addresses.address(settings, activity.name, port)
     return None
 
 
 def urls(host: Host, workspace_id: str) -> dict[str, str]:
     """By name, the addresses of the services that are ready."""
-    addresses = {}
+    by_name = {}
     for name, activity in live(host, workspace_id).items():
         url = url_of(host, activity)
         if url and activity.readiness == "ready":
-            addresses[name] = url
-    return addresses
+            by_name[name] = url
+    return by_name
 
 
-def _declared(call: Call, workspace: Workspace) -> dict[str, Service]:
-    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+def _in_force(call: Call, workspace: Workspace) -> project_settings.InForce:
+    if pinned := project_settings.pinned(call.db, workspace):
+        return project_settings.InForce(pinned, [])
+    return project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+
+
+def declaring(call: Call, workspace: Workspace) -> RepositorySettings:
+    """The settings, if they declare services that may run."""
+    in_force = _in_force(call, workspace)
     written = in_force.withheld or in_force.settings
     wiring.check(written.services, written.land.services)
     if not written.services:
@@ -112,7 +142,7 @@ def _declared(call: Call, workspace: Workspace) -> dict[str, Service]:
             f"No person has trusted the services in {project_settings.FILE} as it now reads.",
             "The user can review them with `moorage init`.",
         )
-    return written.services
+    return written
 
 
 def _require_known(asked: Iterable[str], known: Collection[str]) -> None:
@@ -128,18 +158,16 @@ def _require_known(asked: Iterable[str], known: Collection[str]) -> None:
 def up(call: Call, args: UpArguments) -> Services:
     asked_at = clock.now()
     workspace = named_or_bound(call, args.workspace_id)
-    declared = _declared(call, workspace)
+    settings = declaring(call, workspace)
+    declared = settings.services
     _require_known(args.services or (), declared)
     wanted = wiring.in_order(declared, args.services or declared)
     refused = wiring.waiting_for_undecided(declared, wanted)
     if refused and args.services:
         raise wiring.undecided_refusal(refused)
     order = [name for name in wanted if name not in refused]
-    busy = MoorageError(
-        "FOREGROUND_BUSY", "Another call is starting or stopping these services.", "Try again."
-    )
-    with call.exclusively(call.host.lock("services", workspace.id), busy):
-        activities = _bring_up(call, args, workspace, declared, order)
+    with exclusively(call, workspace):
+        activities = _bring_up(call, args, workspace, settings, order)
     if refused:
         error = wiring.undecided_refusal(refused)
         error.side_effects.append(f"The other services were started, and not waited for: {', '.join(order)}.")
@@ -149,17 +177,17 @@ def up(call: Call, args: UpArguments) -> Services:
         if view.once and not view.activity.is_live and view.activity.started_at < asked_at:
             view.ran_earlier = True
         if not view.once and view.activity.readiness == "ready" and view.activity.started_at < asked_at:
-            view.problem = _problem_since_ready(call, workspace, declared, view.name)
+            view.problem = _problem_since_ready(call, workspace, settings, view.name)
     return Services(services=views)
 
 
 def _problem_since_ready(
-    call: Call, workspace: Workspace, declared: dict[str, Service], name: str
+    call: Call, workspace: Workspace, settings: RepositorySettings, name: str
 ) -> str | None:
     """A keeper probes a service only until it is ready. One that has run for a while is asked again."""
-    if not declared[name].ready_url:
+    if not settings.services[name].ready_url:
         return None
-    service = wiring.filled_in(name, declared[name], _ports(call, workspace, declared), declared)
+    service = _wiring(call, workspace, settings).service(name)
     # Settings that were trusted since its start may name any host.
     config.parse(
         StartArguments,
@@ -172,15 +200,16 @@ def _problem_since_ready(
     return "runs, but its ready_url no longer answers well. Restart it."
 
 
-def _ports(call: Call, workspace: Workspace, declared: dict[str, Service]) -> dict[str, int]:
-    listening = [name for name, service in declared.items() if wiring.has_port(service)]
-    return reserve_service_ports(call.db, workspace.id, listening)
+def _wiring(call: Call, workspace: Workspace, settings: RepositorySettings) -> wiring.Wiring:
+    with_a_port = [name for name, service in settings.services.items() if service.has_port]
+    return wiring.Wiring(settings, workspace.id, reserve_service_ports(call.db, workspace.id, with_a_port))
 
 
 def _bring_up(
-    call: Call, args: UpArguments, workspace: Workspace, declared: dict[str, Service], order: list[str]
+    call: Call, args: UpArguments, workspace: Workspace, settings: RepositorySettings, order: list[str]
 ) -> dict[str, Activity]:
     """Returns each service's activity, which for a job that need not run is its last."""
+    declared = settings.services
     activities = live(call.host, workspace.id)
     for name in order:
         if declared[name].once and name not in activities:
@@ -193,12 +222,10 @@ def _bring_up(
     replaced = [activities[name] for name in reversed(to_start) if name in activities]
     _stop_in_turn(call, [activity for activity in replaced if activity.is_live])
     call.note("starting")
-    owner = sessions.owner_of_services(call.db, workspace.project_id)
-    if owner is None:
-        owner = sessions.create_owner_of_services(call.db, workspace)
-    ports = _ports(call, workspace, declared)
+    owner = owner_in(call, workspace)
+    wired = _wiring(call, workspace, settings)
     for name in to_start:
-        service = wiring.filled_in(name, declared[name], ports, declared)
+        service = wired.service(name)
         needs = {activities[needed].id: wiring.awaited(declared[needed]) for needed in service.needs}
         activities[name] = launch.start(call, _launch_of(call, workspace, name, service, owner, needs))
     return activities
@@ -250,7 +277,8 @@ def _launch_of(
         workspace=workspace,
         cwd=cwd,
         name=name,
-        allocate_port=wiring.has_port(service),
+        allocate_port=service.has_port,
+        holds_input=not service.once,
         owner=owner,
         needs=needs,
         **given,
@@ -267,10 +295,35 @@ def is_settled(host: Host, service: ServiceView) -> bool:
 
 
 def after_up(call: Call, args: UpArguments, result: Services) -> Services:
-    for service in result.services:
-        left = args.wait_seconds - (time.monotonic() - call.arrived)
-        call.wait(partial(is_settled, call.host, service), left, f"Waiting for {service.name}")
+    watch = listening.Watch(call.host)
+    awaited = list(result.services)
+
+    def have_all_settled() -> bool:
+        awaited[:] = [service for service in awaited if not _has_been_watched(call, watch, service)]
+        # What needs a service on the wrong port would wait for as long as that runs.
+        is_held_up = bool(watch.gone_wrong) and all(_waits(call.host, service) for service in awaited)
+        return not awaited or is_held_up
+
+    left = args.wait_seconds - (time.monotonic() - call.arrived)
+    call.wait(have_all_settled, left, f"Waiting for {', '.join(service.name for service in awaited)}")
     return Services(services=[as_it_is_now(call.host, service) for service in result.services])
+
+
+def _waits(host: Host, service: ServiceView) -> bool:
+    return registry.get(host, service.activity.id).state == "starting"
+
+
+def _has_been_watched(call: Call, watch: listening.Watch, service: ServiceView) -> bool:
+    activity = registry.get(call.host, service.activity.id)
+    if service.once or state_of(activity) != "running":
+        return is_settled(call.host, service)
+    if watch.has_gone_wrong(activity):
+        return True
+    if activity.readiness == "pending":
+        return False
+    age_at_the_call = clock.seconds_since(activity.started_at) - (time.monotonic() - call.arrived)
+    was_up_already = age_at_the_call > 1 and service.activity.state == "running"
+    return was_up_already or activity.readiness == "failed" or watch.is_steady(activity)
 
 
 def as_it_is_now(host: Host, started: ServiceView) -> ServiceView:
@@ -279,7 +332,7 @@ def as_it_is_now(host: Host, started: ServiceView) -> ServiceView:
     if _has_finished(host, view):
         view.finished = True
     else:
-        view.problem = _problem(view) or view.problem
+        view.problem = _problem(host, view) or view.problem
     if view.problem:
         view.tail = registry.log(host, view.activity.id).tail(30, 2000).text or None
     return view
@@ -299,7 +352,7 @@ def _has_finished(host: Host, service: ServiceView) -> bool:
     return bool(activity.succeeded) and activity.readiness != "failed" and not has_port
 
 
-def _problem(service: ServiceView) -> str | None:
+def _problem(host: Host, service: ServiceView) -> str | None:
     activity = service.activity
     if activity.exit and activity.exit.reason == "needs-failed":
         return "was not started, since a service that it needs failed or did not become ready."
@@ -311,12 +364,14 @@ def _problem(service: ServiceView) -> str | None:
         return f"{verdicts.of(activity).how}."
     if service.once:
         return "has not finished yet."
+    if about_ports := listening.problem(host, activity):
+        return about_ports
     if activity.state == "starting" or activity.readiness in ("pending", "failed"):
         return "is not ready yet."
     return None
 
 
-def down(call: Call, args: DownArguments) -> Services:
+def down(call: Call, args: DownArguments) -> Stopped:
     workspace = named_or_bound(call, args.workspace_id)
     running = live(call.host, workspace.id)
     needs = _needs_as_written(call, workspace)
@@ -324,12 +379,12 @@ def down(call: Call, args: DownArguments) -> Services:
     chosen = _with_what_needs_them(args.services or running, needs)
     order = _stopping_order([name for name in running if name in chosen], needs)
     _stop_in_turn(call, [running[name] for name in order], last_seconds=0)
-    return Services(services=[ServiceView(name=name, activity=running[name]) for name in order])
+    return Stopped(services=[ServiceView(name=name, activity=running[name]) for name in order])
 
 
 def _needs_as_written(call: Call, workspace: Workspace) -> dict[str, list[str]]:
     try:
-        in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
+        in_force = _in_force(call, workspace)
     except MoorageError:  # What runs can be stopped, whatever has become of the file.
         return {}
     written = in_force.withheld or in_force.settings
@@ -358,14 +413,14 @@ def _stopping_order(names: list[str], needs: dict[str, list[str]]) -> list[str]:
 def _stop_in_turn(call: Call, activities: list[Activity], last_seconds: float = STOP_SECONDS) -> None:
     for activity in activities:
         control.stop(call.host, activity.id)
-        _await_end(call, activity.id, last_seconds if activity is activities[-1] else STOP_SECONDS)
+        await_end(call, activity.id, last_seconds if activity is activities[-1] else STOP_SECONDS)
 
 
-def _await_end(call: Call, activity_id: str, seconds: float) -> None:
+def await_end(call: Call, activity_id: str, seconds: float) -> None:
     call.wait(lambda: registry.get(call.host, activity_id).state != "stopping", seconds, "Stopping")
 
 
-def after_down(call: Call, args: DownArguments, result: Services) -> Services:
+def after_down(call: Call, args: DownArguments, result: Stopped) -> Stopped:
     for service in result.services:
-        _await_end(call, service.activity.id, args.wait_seconds)
-    return Services(services=[_view(call.host, service) for service in result.services])
+        await_end(call, service.activity.id, args.wait_seconds)
+    return result.model_copy(update={"services": [_view(call.host, service) for service in result.services]})

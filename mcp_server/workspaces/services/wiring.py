@@ -2,18 +2,21 @@
 
 import os
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from mcp_server.activities.ports import port_variable
+from mcp_server.activities.starting import workspace_names
 from mcp_server.activities.starting.arguments import Awaited
 from mcp_server.base import sqlite_files
 from mcp_server.base.errors import MoorageError
-from mcp_server.workspaces.settings import FILE, InForce, Service
+from mcp_server.workspaces.services import addresses
+from mcp_server.workspaces.settings import FILE, NOTHING, InForce, RepositorySettings, Service
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _REFERENCE = re.compile(r"\$\{(?P<inside>[^}]*)(?P<closing>\}?)|\$PORT\b")
+_WORKSPACE = re.compile(r"\$MOORAGE_WORKSPACE\b|\$\{MOORAGE_WORKSPACE\}")
 _COMMANDS = ("command", "ready_command", "stop_command")
 
 
@@ -29,7 +32,8 @@ def check(services: Mapping[str, Service], for_landing: Iterable[str] = ()) -> N
     for name in for_landing:
         if name not in services:
             raise _refusal("land.services", f"there is no service {name[:80]!r}")
-    any_ports = {name: 1 for name, service in services.items() if has_port(service)}
+    any_ports = {name: 1 for name, service in services.items() if service.has_port}
+    trial = Wiring(NOTHING.model_copy(update={"services": services}), "", any_ports)
     for name, service in services.items():
         _check_name(name, services)
         for needed in service.needs:
@@ -38,7 +42,7 @@ def check(services: Mapping[str, Service], for_landing: Iterable[str] = ()) -> N
         _require_inside(f"services.{name}.cwd", service.cwd)
         for path in service.data:
             _require_inside(f"services.{name}.data", os.path.join(service.cwd, path))
-        filled_in(name, service, any_ports, services)
+        trial.service(name)
     in_order(services, services)
 
 
@@ -54,10 +58,6 @@ def _check_name(name: str, names: Iterable[str]) -> None:
 def _require_inside(place: str, path: str) -> None:
     if os.path.isabs(path) or os.path.normpath(path).partition("/")[0] == "..":
         raise _refusal(place, "give a path inside the checkout")
-
-
-def has_port(service: Service) -> bool:
-    return service.port and not service.once
 
 
 def awaited(service: Service) -> Awaited:
@@ -106,6 +106,10 @@ def data_paths(in_force: InForce) -> set[str]:
     services = list(in_force.settings.services.values())
     if in_force.last_trusted:
         services += in_force.last_trusted.services.values()
+    return data_of(services)
+
+
+def data_of(services: Iterable[Service]) -> set[str]:
     paths = set()
     for service in services:
         for declared in service.data:
@@ -132,48 +136,87 @@ def in_order(services: Mapping[str, Service], wanted: Iterable[str]) -> list[str
         ) from None
 
 
-def filled_in(name: str, service: Service, ports: Mapping[str, int], names: Container[str]) -> Service:
-    """The service with `$PORT`, `${NAME.port}` and `${NAME.url}` replaced. In a command, the rest is the shell's."""
-    changes: dict[str, object] = {}
-    for key in _COMMANDS:
-        references = _References(f"services.{name}.{key}", name, ports, names)
-        changes[key] = _REFERENCE.sub(references.in_a_command, getattr(service, key))
-    references = _References(f"services.{name}.ready_url", name, ports, names)
-    changes["ready_url"] = _REFERENCE.sub(references.in_a_text, service.ready_url)
-    variables = {}
-    for variable, text in service.env.items():
-        references = _References(f"services.{name}.env.{variable}", name, ports, names)
-        variables[variable] = _REFERENCE.sub(references.in_a_text, text)
-    return service.model_copy(update={**changes, "env": variables})
+def named_in(settings: RepositorySettings, texts: Iterable[str]) -> list[str]:
+    """The services whose port or address these texts ask for."""
+    whole = "\n".join(texts)
+    return [
+        name
+        for name, service in settings.services.items()
+        if service.has_port
+        and re.search(rf"\$\{{{re.escape(name)}\.(?:port|url)\}}|{re.escape(port_variable(name))}\b", whole)
+    ]
+
+
+def teardown_script(settings: RepositorySettings) -> str:
+    """The shell fills in the ports: `needed_by_teardown` has had them reserved by then."""
+    script = settings.teardown
+    for name in named_in(settings, [script]):
+        port = f"${{{port_variable(name)}}}"
+        script = script.replace(f"${{{name}.port}}", port)
+        script = script.replace(f"${{{name}.url}}", addresses.address(settings, name, port))
+    return script
+
+
+def needed_by_teardown(settings: RepositorySettings) -> list[str]:
+    """Those that it names, itself or through a variable, and the databases that `[env]` leads any command to."""
+    used = [text for name, text in settings.env.items() if re.search(rf"\b{name}\b", settings.teardown)]
+    named = named_in(settings, [settings.teardown, *used])
+    for name in named_in(settings, settings.env.values()):
+        if name not in named and not addresses.speaks_http(settings, name):
+            named.append(name)
+    return named
 
 
 @dataclass(frozen=True)
-class _References:
-    """What the matches of `_REFERENCE` stand for, in one text of the file."""
+class Wiring:
+    """Fills in `$PORT`, `$MOORAGE_WORKSPACE`, `${NAME.port}` and `${NAME.url}` for one workspace."""
 
-    place: str
-    own_name: str
+    settings: RepositorySettings
+    workspace_id: str
     ports: Mapping[str, int]
-    names: Container[str]
 
-    def in_a_command(self, reference: re.Match[str]) -> str:
-        name, dot, _ = (reference["inside"] or "PORT").partition(".")
-        is_ours = name in self.names or (dot and _NAME.fullmatch(name))
-        if reference["inside"] in (None, "PORT") or not is_ours:
-            return reference[0]
-        return self.in_a_text(reference)
+    def service(self, name: str) -> Service:
+        service = self.settings.services[name]
+        changes: dict[str, object] = {}
+        for key in _COMMANDS:
+            changes[key] = self._command(f"services.{name}.{key}", name, getattr(service, key))
+        changes["ready_url"] = self._text(f"services.{name}.ready_url", name, service.ready_url)
+        changes["env"] = {
+            variable: self._text(f"services.{name}.env.{variable}", name, text)
+            for variable, text in service.env.items()
+        }
+        return service.model_copy(update=changes)
 
-    def in_a_text(self, reference: re.Match[str]) -> str:
+    def variables(self) -> dict[str, str]:
+        return {name: self._text(f"env.{name}", "", text) for name, text in self.settings.env.items()}
+
+    def _command(self, place: str, own_name: str, command: str) -> str:
+        """Only the references to services are replaced. The rest is the shell's."""
+
+        def replacement(reference: re.Match[str]) -> str:
+            name, dot, _ = (reference["inside"] or "PORT").partition(".")
+            is_ours = name in self.settings.services or (dot and _NAME.fullmatch(name))
+            if reference["inside"] in (None, "PORT") or not is_ours:
+                return reference[0]
+            return self._meaning(place, own_name, reference)
+
+        return _REFERENCE.sub(replacement, command)
+
+    def _text(self, place: str, own_name: str, text: str) -> str:
+        text = _WORKSPACE.sub(workspace_names.short_name(self.workspace_id), text)
+        return _REFERENCE.sub(lambda reference: self._meaning(place, own_name, reference), text)
+
+    def _meaning(self, place: str, own_name: str, reference: re.Match[str]) -> str:
         inside = reference["inside"]
         if inside in (None, "PORT"):
-            inside = f"{self.own_name}.port"
+            inside = f"{own_name}.port"
         name, _, field = inside.partition(".")
         is_unclosed = reference["closing"] == ""
         if name in self.ports and field == "port" and not is_unclosed:
             return str(self.ports[name])
         if name in self.ports and field == "url" and not is_unclosed:
-            return f"http://localhost:{self.ports[name]}"
+            return addresses.address(self.settings, name, self.ports[name])
         hint = "write $PORT, ${NAME.port} or ${NAME.url}, with a service's name"
-        if name in self.names and name not in self.ports:
+        if name in self.settings.services and name not in self.ports:
             hint = f"{name} has no port"
-        raise _refusal(self.place, f"{reference[0][:80]} means nothing here: {hint}")
+        raise _refusal(place, f"{reference[0][:80]} means nothing here: {hint}")
