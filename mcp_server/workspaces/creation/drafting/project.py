@@ -3,6 +3,7 @@
 import json
 import posixpath
 import shlex
+import shutil
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,7 +36,8 @@ class Recipe:
 
 
 class Project:
-    def __init__(self, root: Path, git_dir: Path) -> None:
+    def __init__(self, root: Path, git_dir: Path, search_path: str | None = None) -> None:
+        self._search_path = search_path
         self.root = root
         self._tree = WorkingTree(root, git_dir)
         self.paths = status.tracked(root).paths
@@ -46,6 +48,10 @@ class Project:
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
+
+    def program(self, name: str) -> str | None:
+        """Where the person's PATH has it."""
+        return shutil.which(name, path=self._search_path)
 
     def ignores(self, path: str) -> bool:
         return path in self._tree.ignores([path])

@@ -2,13 +2,22 @@
 
 import re
 import shlex
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from mcp_server.workspaces.creation.drafting import python_tests, written
-from mcp_server.workspaces.creation.drafting.project import Folder, Line, Recipe, table_at, texts_at, value_at
+from mcp_server.workspaces.creation.drafting.project import (
+    Folder,
+    Line,
+    Project,
+    Recipe,
+    table_at,
+    texts_at,
+    value_at,
+)
 from mcp_server.workspaces.creation.drafting.python_tests import Environment
 from mcp_server.workspaces.creation.drafting.written import CiStep
 
@@ -67,7 +76,9 @@ class _Python:
     def _kinds_for_tests(self) -> tuple[str, ...]:
         """What is for development holds linters and builders of docs too. It is taken only if nothing is for tests."""
         names = {*self.all_extras, *self.all_groups}
-        if names.intersection(_FOR_TESTS) or self._requirement_files(_FOR_TESTS):
+        declared = python_tests.environment(self.folder)
+        is_declared = declared.requirements or declared.extras or declared.groups
+        if is_declared or names.intersection(_FOR_TESTS) or self._requirement_files(_FOR_TESTS):
             return _FOR_TESTS
         return _FOR_DEVELOPMENT
 
@@ -167,6 +178,45 @@ def _with_pipenv(python: _Python, runs_pytest: bool) -> Recipe:
     return Recipe([line], run_prefix="pipenv run ")
 
 
+def _interpreter(python: _Python) -> str:
+    """`python3`, unless that is older than the project asks for."""
+    folder = python.folder
+    source = "pyproject.toml"
+    wanted = re.search(r"[>~=]= *3\.(\d+)", str(value_at(python.pyproject, "project", "requires-python")))
+    if wanted is None:
+        source = folder.first_of(".python-version", "runtime.txt") or ""
+        wanted = re.search(r"(?m)^(?:python-)?3\.(\d+)", folder.text(source))
+    if wanted is None:
+        return "python3"
+    oldest = int(wanted[1])
+    present = _minor_version(folder.project, "python3")
+    if present is None or present >= oldest:
+        return "python3"
+    for minor in range(oldest, oldest + 10):
+        if _minor_version(folder.project, f"python3.{minor}") == minor:
+            return f"python3.{minor}"
+    folder.project.note(
+        f"{folder.full(source)} asks for Python 3.{oldest}, and python3 is 3.{present}. "
+        f"If the set-up fails, install python3.{oldest} and name it in `setup`."
+    )
+    return "python3"
+
+
+def _minor_version(project: Project, program: str) -> int | None:
+    """It is run outside the project, since a version manager's shim would read the project's files."""
+    path = project.program(program)
+    if path is None:
+        return None
+    try:
+        printed = subprocess.run(
+            [path, "-V"], cwd="/", capture_output=True, timeout=5, stdin=subprocess.DEVNULL
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    version = re.match(rb"Python 3\.(\d+)", printed)
+    return int(version[1]) if version else None
+
+
 def _with_pip(python: _Python, runs_pytest: bool) -> Recipe:
     folder = python.folder
     manifest = folder.first_of(*MANIFESTS) or ""
@@ -192,7 +242,7 @@ def _with_pip(python: _Python, runs_pytest: bool) -> Recipe:
         sources.append(python.environment.source)
     if runs_pytest and "pytest" not in words:
         words.append("pytest")
-    setup = [folder.line("python3 -m venv .venv", manifest)]
+    setup = [folder.line(f"{_interpreter(python)} -m venv .venv", manifest)]
     if groups:  # `--group` came with pip 25.1.
         setup.append(folder.line(".venv/bin/python -m pip install --quiet --upgrade pip", "pyproject.toml"))
     if words:

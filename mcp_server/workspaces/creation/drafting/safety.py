@@ -11,7 +11,8 @@ _PUBLISHES = r"""
 """
 _WRITES_OUTSIDE = r"""
     \b(?:apt|apt-get|brew|choco|yum|dnf|apk|snap|pipx|rustup)\s | \b(?:cargo|go|gem|uv\s+tool)\s+install\b
-    | \s(?:-g|--global|--user|--system)(?:\s|$) | \bmake\s+install\b | \$\{?GITHUB_(?:ENV|PATH|OUTPUT|STEP_SUMMARY)
+    | \b(?:install|i|add|config|link)\s(?:[^;&|\n]*\s)?(?:-g|--global|--user|--system)(?:\s|$)
+    | \byarn\s+global\b | \bmake\s+install\b | \$\{?GITHUB_(?:ENV|PATH|OUTPUT|STEP_SUMMARY)
     | (?:>>?\s*|\b(?:rm|cp|mv|ln|mkdir|touch|tee|chmod|install|cd)\s(?:[^;&|\n]*\s)?)
       ["']?(?:/(?!dev/(?:null|std))|~|\$\{?HOME\b|\$\(HOME\)|\.\./\.\.)
 """
