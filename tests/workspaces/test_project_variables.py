@@ -142,6 +142,15 @@ def test_a_service_on_another_port_is_said_at_once(agent, declare, fixed_port):
     assert time.monotonic() - began < 20
 
 
+def test_a_check_waits_for_a_service_whose_own_port_opens_second(tree, repo, declare, fixed_port):
+    declare(
+        'check = "true"\n[land]\nservices = ["web"]\n[services.web]\nenv = { OWN = "$PORT" }\n'
+        f'command = "{SERVER} {fixed_port} & sleep 4; {SERVER} $OWN"'
+    )
+    commit(tree.root, {"new": "file"})
+    moorage("check", "work", cwd=repo)
+
+
 def test_a_watcher_that_ends_with_its_input_keeps_running(agent, declare):
     declare('[services.css]\ncommand = "cat"\nport = false')
     (css,) = agent.call("activity.up")["services"]

@@ -1,6 +1,7 @@
 """Checking one commit in a scratch checkout: a worker takes each of the `steps` in turn, and waits for it."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -105,13 +106,23 @@ class Check:
     def _start_services(self, names: list[str]) -> Failure | None:
         if not names:
             return None
-        up = self._call(
-            "activity.up",
-            workspaceId=self.scratch.workspace.id,
-            services=names,
-            waitSeconds=steps.SERVICE_SECONDS,
-        )
-        return steps.failure_of_services(Services.model_validate(up).services)
+        # `up` soon gives up on a service that listens elsewhere. A verdict waits: its own port may yet follow.
+        deadline = time.monotonic() + steps.OTHER_PORT_SECONDS
+        while True:
+            up = self._call(
+                "activity.up",
+                workspaceId=self.scratch.workspace.id,
+                services=names,
+                waitSeconds=steps.SERVICE_SECONDS,
+            )
+            services = Services.model_validate(up).services
+            troubled = [service.activity for service in services if service.problem]
+            may_yet_come_up = all(
+                activity.is_live and activity.readiness != "failed" for activity in troubled
+            )
+            is_pending = any(activity.readiness == "pending" for activity in troubled)
+            if not (may_yet_come_up and is_pending) or time.monotonic() >= deadline:
+                return steps.failure_of_services(services)
 
     def _start(self, step: Step) -> str:
         started = self._call(

@@ -54,6 +54,7 @@ class Scratch:
     def renewed(self, commit: str) -> "Scratch":
         """Another checkout in its place, with a `$MOORAGE_WORKSPACE` and a Compose project of its own."""
         _discard(self.root)
+        workspaces.set_state(self.host.db, self.workspace.id, "forgotten")
         return self._at(self.host, self.primary, self.root, commit, self.settings)
 
     @classmethod

@@ -13,6 +13,7 @@ from mcp_server.workspaces.services.running import ServiceView
 from mcp_server.workspaces.settings import RepositorySettings
 
 SERVICE_SECONDS = 300
+OTHER_PORT_SECONDS = 60
 TEARDOWN_SECONDS = 300
 ALTERED_FILES = "the check changed tracked files, so what passed is not what was committed"
 

@@ -144,7 +144,7 @@ def _start_services(call: Call, workspace: Workspace, names: list[str]) -> None:
 
 
 def _stop_services(call: Call, workspace: Workspace) -> None:
-    arguments = running.DownArguments(workspace_id=workspace.id)
+    arguments = running.DownArguments(services=None, workspace_id=workspace.id)
     running.after_down(call, arguments, running.down(call, arguments))
 
 
