@@ -146,3 +146,16 @@ def test_a_long_diff_is_paged_to_its_end_and_safe_worktrees_go_together(visit, a
     press(page.locator("dialog"), "Remove")
     expect(page.locator(".worktree")).to_have_count(1)
     assert [tree.root.exists() for tree in trees] == [True, False, False]
+
+
+def test_a_failed_set_up_is_shown_and_a_failed_teardown_can_be_left_out(visit, agent, person, repo):
+    (repo / ".moorage.toml").write_text('setup = "exit 3"\nteardown = "exit 4"')
+    person.call("workspace.trust")
+    tree = Worktree.create(agent, "work")
+    page = visit("worktree", tree.id)
+    expect(page.locator("main")).to_contain_text("set-up failed")
+    page.get_by_role("link", name="Clean up").click()
+    agree(page, "Remove")
+    press(page, "Remove without the teardown")
+    press(page.locator("dialog"), "Remove")
+    expect(page.get_by_text("This worktree is no longer there")).to_be_visible()

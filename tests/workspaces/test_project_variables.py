@@ -80,6 +80,7 @@ def test_a_variable_that_means_nothing_cannot_be_trusted(person, repo, line):
 def test_secret_values_are_masked(agent, declare):
     declare('[env]\nAPI_TOKEN = "tok-$MOORAGE_WORKSPACE-81"\nDB = "pg://me:hunter2-x9@localhost/app"')
     output = printed(agent, "echo $API_TOKEN $DB")
+    assert output.endswith("@localhost/app")
     assert "tok-" not in output
     assert "hunter2" not in output
 

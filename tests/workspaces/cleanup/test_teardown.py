@@ -90,8 +90,7 @@ def test_a_stopped_service_that_it_needs_is_started_for_it(tree, repo, declare, 
         'teardown = "exec 3<>/dev/tcp/127.0.0.1/$DB_PORT"\n[env]\nDB_PORT = "${db.port}"\n'
         f'[services.db]\ncommand = "mkdir -p .data; date > .data/rows; {SERVE}"\ndata = [".data"]'
     )
-    moorage("cleanup", "work", *flags, cwd=repo)
-    assert not tree.root.exists()
+    assert "The teardown has run" in moorage("cleanup", "work", *flags, cwd=repo).stdout
 
 
 def test_a_repeat_waits_for_the_one_that_is_running(agent, tree, declare, tmp_path):
