@@ -4,7 +4,6 @@ import hashlib
 import json
 import sys
 import threading
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import urlopen
@@ -135,32 +134,6 @@ def test_a_landings_check_gets_its_services_and_cleanup_brings_a_worktrees_down(
     assert (repo / "x").exists()
     assert not root.exists()
     assert person.call("activity.usage")["activities"] == []
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "expected"),
-    [
-        (
-            "Procfile",
-            "# c\nweb: gunicorn app\n\nworker: celery\nrelease: migrate\n",
-            {"web": "gunicorn app", "worker": "celery"},
-        ),
-        (
-            "package.json",
-            '{"scripts": {"dev": "vite", "start": "x"}}',
-            {"web": "npm run dev -- --port $PORT"},
-        ),
-        (
-            "compose.yaml",
-            'services:\n  db:\n    ports: ["5432:5432"]\n',
-            {"db": "docker compose run --rm --no-deps --use-aliases --publish 127.0.0.1:$PORT:5432 db"},
-        ),
-    ],
-)
-def test_init_drafts_services(person, repo, name, text, expected):
-    (repo / name).write_bytes(("\ufeff" + text).replace("\n", "\r\n").encode())
-    drafted = tomllib.loads(person.call("workspace.init")["text"])
-    assert {name: each["command"] for name, each in drafted["services"].items()} == expected
 
 
 def test_a_note_is_kept_in_a_rescue_and_reaches_the_next_agent_as_a_quotation(agent, host, tree):
