@@ -217,6 +217,27 @@ def test_a_procfiles_redis_is_the_worktrees_own(draft):
     assert drafted["env"] == {"REDIS_URL": "redis://127.0.0.1:${cache.port}/1"}
 
 
+def test_a_worker_that_may_share_its_queue_is_said(draft):
+    assert "another worktree's jobs" in draft({"Procfile": "worker: rq worker\n"}).notes
+
+
+def test_a_front_end_is_led_to_its_own_back_end(draft):
+    files = {**DJANGO, "ui/package.json": package({"dev": "vite"}), "ui/.env": "API=http://localhost:8000/v1"}
+    assert draft(files)["env"] == {"API": "http://localhost:${web.port}/v1"}
+
+
+def test_a_proxy_to_a_fixed_port_is_said(draft):
+    files = {
+        "package.json": package({"dev": "vite"}),
+        "vite.config.js": "proxy: {'/a': 'http://localhost:81'}",
+    }
+    assert "requests to localhost:81" in draft(files).notes
+
+
+def test_services_that_would_be_refused_leave_a_note(draft):
+    assert "No services were drafted" in draft({"Procfile": "web: ./serve ${a.b}\n"}).notes
+
+
 def test_a_service_says_where_it_came_from(draft):
     assert "#   web: from line 2 of Procfile\n" in draft({"Procfile": "\nweb: ./serve\n"}).text
 

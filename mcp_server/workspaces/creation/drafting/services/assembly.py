@@ -3,8 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mcp_server.activities.ports import port_variable
+from mcp_server.base import config
+from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import objects
 from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Folder, Line, Project
@@ -19,8 +22,9 @@ from mcp_server.workspaces.creation.drafting.services import (
 from mcp_server.workspaces.creation.drafting.services.compose import Compose
 from mcp_server.workspaces.creation.drafting.services.databases import Addresses, Redirection
 from mcp_server.workspaces.creation.drafting.services.service import Service, name_from
+from mcp_server.workspaces.services import wiring
+from mcp_server.workspaces.settings import FILE, RepositorySettings
 
-MOST_SERVICES = 100
 # Only outside the primary, whose volume a person may later publish to the whole network.
 _ASK_FOR_NO_PASSWORD = "${COMPOSE_PROJECT_NAME:+-e POSTGRES_HOST_AUTH_METHOD=trust}"
 
@@ -71,10 +75,16 @@ def draft(project: Project, parts: list[Part], environment: Mapping[str, str]) -
             containers.finish(composed, container, list(drafted.variables))
         if from_compose:
             drafted.teardown.append(containers.teardown(composed))
-    if len(drafted.services) > MOST_SERVICES:
-        project.note(
-            f"No services were drafted: there are more than the {MOST_SERVICES} that a project may have."
-        )
+    return _unless_invalid(project, drafted)
+
+
+def _unless_invalid(project: Project, drafted: Services) -> Services:
+    """As with too many services, or a `${…}` of the project's that means something else here."""
+    tables = {service.name: service.table for service in drafted.services}
+    try:
+        wiring.check(config.parse(RepositorySettings, {"services": tables}, Path(FILE)).services)
+    except MoorageError as error:
+        project.note(f"No services were drafted, since they would be refused: {error.message}")
         return Services(files_to_copy=drafted.files_to_copy)
     return drafted
 
@@ -183,7 +193,9 @@ def _wire(
         if program.is_store:
             continue
         own = addresses[program.cwd].own
-        reached = [redirection.service.name for redirection in own.values()]
+        # Two programs may name each other, so only containers are waited for.
+        reached = [found.service.name for found in own.values() if found.service not in programs]
+        databases.note_shared_queue(project, program, addresses[program.cwd])
         program.needs = list(dict.fromkeys([*stores, *reached, *program.needs]))
         if variables := {name: own[name].text for name in own if name not in drafted.variables}:
             program.more_keys["env"] = variables

@@ -15,6 +15,7 @@ _STORE_PORTS = (5432, 3306, 1433, 26257, 27017, 6379, 11211, 5672, 9200)
 _STORE_IMAGE = re.compile(
     r"postg|pgvector|timescale|mysql|mariadb|mssql|mongo(?!-express)|redis(?![\w-])|valkey"
 )
+_RUNS_TESTS = re.compile(r"tests?|e2e|playwright|cypress|lint")
 # The engine accepts a connection at once, and drops it if nothing in the container listens yet.
 # A Mac's bash does not tell the end of `read`'s time from the end of its input, so the clock does.
 _HOLDS_A_CONNECTION = "exec 3</dev/tcp/127.0.0.1/$PORT && { read -t 2 -n 1 <&3 || test $SECONDS -ge 2; }"
@@ -48,6 +49,8 @@ def services_of(compose: Compose) -> list[Service]:
     for name, declared in _declared(compose).items():
         if not NAME.fullmatch(name) or "provider" in declared:
             project.note(f"{name} of {compose.file} was not drafted: it cannot be a service of Moorage's.")
+        elif _RUNS_TESTS.fullmatch(name) and not any(_conditions_on(compose, name)):
+            project.note(f"{name} of {compose.file} was not drafted: it seems to run tests.")
         elif written.is_safe(project, Line(name, compose.file), f"{compose.program} run {name} "):
             service = _service(compose, name, declared)
             if _can_run_in_each_worktree(compose, service, declared):

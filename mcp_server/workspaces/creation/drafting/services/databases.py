@@ -122,7 +122,8 @@ def _usual_port(scheme: str | None) -> int | None:
 
 
 def _service_at(port: int | None, services: list[Service]) -> Service | None:
-    return next((service for service in services if port and service.usual_port == port), None)
+    there = [service for service in services if port and service.usual_port == port]
+    return there[0] if len(there) == 1 else None
 
 
 def _redirection(
@@ -166,7 +167,9 @@ def _to_its_own(
     if credentials:
         text += f"{credentials}@"
     # The port is published on 127.0.0.1 alone, and some programs take `localhost` for ::1.
-    text += f"127.0.0.1:${{{service.name}.port}}{rest}"
+    # To a browser the two are different sites, so only a store's host is changed.
+    host = "127.0.0.1" if service.is_store else address["host"]
+    text += f"{host}:${{{service.name}.port}}{rest}"
     return Redirection(variable, text, service, lacks_its_password=bool(password) and not is_public)
 
 
@@ -195,6 +198,15 @@ def _names_a_container(host: str, services: list[Service]) -> bool:
 
 def is_of_a_database(redirection: Redirection) -> bool:
     return redirection.service.is_store and bool(_OF_A_DATABASE.search(redirection.variable.name))
+
+
+def note_shared_queue(project: Project, program: Service, addresses: Addresses) -> None:
+    takes_from_a_queue = re.search(r"\b(?:rq ?worker|sidekiq|celery|dramatiq|resque|arq)\b", program.command)
+    has_its_own = any(re.search("REDIS|BROKER|VALKEY|AMQP", name) for name in addresses.own)
+    if takes_from_a_queue and not has_its_own:
+        project.note(
+            f"Nothing gives {program.name} a queue of its own, so it may take another worktree's jobs."
+        )
 
 
 def note_stores_not_reached(project: Project, services: list[Service], reached: set[str]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mcp_server.workspaces.creation.drafting import node
 from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Folder
-from mcp_server.workspaces.creation.drafting.services import scripts
+from mcp_server.workspaces.creation.drafting.services import ports, scripts
 from mcp_server.workspaces.creation.drafting.services.service import Service, among_its_packages, name_from
 
 MOST_MEMBERS = 40
@@ -85,6 +85,14 @@ def _of_node(part: Part, name: str) -> list[Service]:
     return services
 
 
+def _note_fixed_proxy(folder: Folder) -> None:
+    for name in ("vite.config.ts", "vite.config.js", "next.config.js", "proxy.conf.json", node.MANIFEST):
+        if proxy := re.search(
+            r"(?s)(?:proxy|target|destination)\W.{0,80}?(localhost:\d+)", folder.text(name)
+        ):
+            folder.project.note(f"{folder.full(name)} sends every worktree's requests to {proxy[1]}.")
+
+
 def _name_for(folder: Folder) -> str:
     return name_from(posixpath.basename(folder.path) or "web")
 
@@ -101,4 +109,7 @@ def services_of(parts: list[Part]) -> list[Service]:
     for part in parts:
         if find := _BY_ECOSYSTEM.get(part.ecosystem):
             services += find(part, _name_for(part.folder))
+    for service in services:
+        service.usual_port = ports.usual_port(service.command)
+        _note_fixed_proxy(Folder(parts[0].folder.project, service.cwd))
     return services

@@ -117,7 +117,7 @@ def job_of(part: Part, addresses: Addresses) -> Service | None:
     line = folder.line(migration.command, migration.file)
     if not is_its_own(part, addresses):
         folder.project.note(
-            f"`{line.command}` was not drafted: nothing shows that it would migrate a worktree's own database."
+            f"`{line.command}` was not drafted: the worktrees may share that database. Give each its own under [env]."
         )
         return None
     if not written.is_safe(folder.project, line, line.command):

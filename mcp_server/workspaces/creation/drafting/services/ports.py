@@ -35,7 +35,14 @@ _SERVERS = (
     Server(r"php -S\b", ""),
     Server(r"(?:redis|valkey)-server\b"),
 )
+_USUAL_PORTS = {
+    r"runserver|uvicorn|gunicorn": 8000,
+    r"\bflask\b.* run\b": 5000,
+    r"\brails s(?:erver)?\b": 3000,
+    r"(?:redis|valkey)-server": 6379,
+}
 _PORT_IN_ITS_OWN_FILE = re.compile(r"\bbin/(?:vite dev|(?:webpack|shakapacker)-dev-server)\b")
+_PUBLISHES_A_FIXED_PORT = re.compile(r"--port[ =]\d|\bdocker[ -]compose .*\bup\b|\bdocker run .*-p \d")
 _SEPARATOR = re.compile(r"(\s*(?:&&|\|\|?|;|\s&(?!>))\s*|\s+\d?>.*|\s+#.*)")
 _SETS_THE_VARIABLE = re.compile(
     r"""\b(?:unset PORT|(?:export|set) PORT=["']?\d+["']?)\s*(?:&&|;)\s*"""
@@ -62,9 +69,18 @@ def _starts(server: Server, step: str) -> bool:
     return bool(re.search(rf"(?:^|[\s/])(?:{server.program})(?![\w./-])", step))
 
 
+def usual_port(command: str) -> int | None:
+    """Where a back end listens if it is run as it is written. A front end may name that port."""
+    for program, port in _USUAL_PORTS.items():
+        if re.search(program, command):
+            fixed = re.search(r"(?:PORT=|--port[ =]|-p |runserver |:)(\d{4,5})\b", command)
+            return int(fixed[1]) if fixed else port
+    return None
+
+
 def has_a_port_of_its_own(command: str) -> bool:
     """For a command that is given none."""
-    return bool(_PORT_IN_ITS_OWN_FILE.search(command) or re.search(r"--port[ =]\d", command))
+    return bool(_PORT_IN_ITS_OWN_FILE.search(command) or _PUBLISHES_A_FIXED_PORT.search(command))
 
 
 def with_own_port(command: str, *, is_a_server: bool = False) -> Ported:

@@ -52,14 +52,13 @@ def _drafted(project: Project, parts: list[Part], service: Service) -> list[Serv
         if not scripts.is_safe(folder, script):
             return []
         ported = scripts.on_own_port(folder, script, is_a_server=ported.listens)
-    if re.search(r"\b(?:redis|valkey)-server\b", service.command):
-        fixed = re.search(r"--port (\d+)", service.command)
-        service.usual_port = int(fixed[1]) if fixed else 6379
-        service.is_store = True
+    service.usual_port = ports.usual_port(service.command)
+    service.is_store = bool(re.search(r"\b(?:redis|valkey)-server\b", service.command))
     if migrations.is_only_a_migration(service.command):
         service.more_keys["once"] = True
     elif not ported.listens:
         service.more_keys["port"] = False
+        service.usual_port = None
         if ports.has_a_port_of_its_own(service.command):
             project.note(
                 f"{service.name}, on {service.source}, cannot be given a port. Worktrees share the one that it names."
