@@ -74,8 +74,8 @@ def roots(repo):
 
 
 def row_at(root, variable):
-    value = moorage("run", f"echo ${variable}", cwd=root).stdout.strip()
-    port = value.removesuffix("/id").rpartition(":")[2]
+    value = moorage("run", f"echo ${variable}", cwd=root, own_process=True).stdout.strip()
+    port = int(value.removesuffix("/id").rpartition(":")[2])
     with urlopen(f"http://127.0.0.1:{port}/id", timeout=5) as answer:
         return answer.read()
 

@@ -397,6 +397,11 @@ def test_a_container_that_must_complete_is_a_job(draft):
 
 
 @needs_compose
+def test_containers_wait_for_one_job_to_make_their_network(draft):
+    assert draft({"compose.yaml": CONDITIONS}).services["db"]["needs"] == ["network"]
+
+
+@needs_compose
 def test_ignored_files_that_compose_reads_are_copied(draft):
     ignored = {"db.conf": "A=b", "compose.override.yaml": "services: {}"}
     drafted = draft({"compose.yaml": POSTGRES + "    env_file: db.conf"}, ignored)

@@ -70,12 +70,21 @@ def draft(project: Project, parts: list[Part], environment: Mapping[str, str]) -
     programs = _with_migrations(drafted, project, parts, programs, addresses)
     _wire(drafted, project, programs, addresses)
     if composed:
-        drafted.files_to_copy = [Line(path, composed.file) for path in containers.files_to_copy(composed)]
-        for container in from_compose:
-            containers.finish(composed, container, list(drafted.variables))
-        if from_compose:
-            drafted.teardown.append(containers.teardown(composed))
+        _finish_containers(drafted, composed, from_compose)
     return _unless_invalid(project, drafted)
+
+
+def _finish_containers(drafted: Services, composed: Compose, from_compose: list[Service]) -> None:
+    drafted.files_to_copy = [Line(path, composed.file) for path in containers.files_to_copy(composed)]
+    network = containers.network_job(composed, from_compose)
+    if network:
+        drafted.add(network)
+    for container in from_compose:
+        containers.finish(composed, container, list(drafted.variables))
+        if network and not container.needs:
+            container.needs = [network.name]
+    if from_compose:
+        drafted.teardown.append(containers.teardown(composed))
 
 
 def _unless_invalid(project: Project, drafted: Services) -> Services:

@@ -106,6 +106,29 @@ def finish(compose: Compose, service: Service, variables: list[str]) -> None:
         service.command = f"if {runs_already}; then {refusal}; fi; {service.command}"
 
 
+def network_job(compose: Compose, services: list[Service]) -> Service | None:
+    """Before Docker 25, containers that start at once each make their network, and then cannot tell which is meant.
+
+    Compose has no command that makes only networks, so a container that does nothing is run on each.
+    """
+    declared = _declared(compose)
+    members: dict[str, list[str]] = {}
+    # The first of each network is the one that is quickest to get.
+    for service in sorted(
+        services, key=lambda service: ("build" in declared[service.name], not service.is_store)
+    ):
+        for network in table_at(declared[service.name], "networks"):
+            members.setdefault(network, []).append(service.name)
+    firsts = dict.fromkeys(names[0] for names in members.values() if len(names) > 1)
+    if not firsts:
+        return None
+    steps = [f"{compose.program} run --rm --no-deps --entrypoint true {name}" for name in firsts]
+    # An image may have no `true`. Its network is made all the same, and any other fault shows in its service.
+    command = "; ".join([*steps, "true"])
+    source = f"{compose.file}, to make its networks once"
+    return Service("network", command, source, compose.folder.path, more_keys={"once": True})
+
+
 def _has_a_health_check(declared: dict[str, Any]) -> bool:
     test = texts_at(declared, "healthcheck", "test")
     return bool(test) and test != ["NONE"] and not value_at(declared, "healthcheck", "disable")
