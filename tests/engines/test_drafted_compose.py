@@ -87,7 +87,8 @@ def test_each_worktrees_application_and_commands_reach_its_own_database(roots):
 
 
 def test_a_cleanup_removes_only_its_worktrees_containers_and_volumes(repo, roots):
+    project = moorage("run", "echo $COMPOSE_PROJECT_NAME", cwd=roots[0], own_process=True).stdout.strip()
     moorage("down", cwd=roots[0])
     moorage("cleanup", "one", "--yes", cwd=repo)
-    assert [name for name in docker("volume", "ls", "-q") if roots[0].name in name.partition("-")[0]] == []
+    assert docker("volume", "ls", "-q", "-f", f"name={project}") == []
     assert row_at(roots[1], "MOORAGE_PORT_APP")

@@ -88,7 +88,8 @@ def _service(compose: Compose, name: str, declared: dict[str, Any]) -> Service:
             keys.update(port=False, once=False)
         is_running = f"docker inspect -f '{{{{.State.Running}}}}' {container} | grep -qx true"
         keys["ready_command"] = " && ".join(probes) or is_running
-    keys["stop_command"] = f"docker ps -q -f name=^{container}$ | xargs -r docker stop"
+        # Not for a job, which would then count as running after its end.
+        keys["stop_command"] = f"docker ps -q -f name=^{container}$ | xargs -r docker stop"
     if service.is_store and (data := _data_folders(compose, declared)):
         keys["data"] = data
     service.command = " ".join([*words, name])
@@ -209,7 +210,8 @@ def teardown(compose: Compose) -> Line:
     shared = [
         name for name, keys in volumes.items() if _has_a_fixed_name(keys) and not value_at(keys, "external")
     ]
-    command = f"{compose.program} down --remove-orphans"
+    # A database is up during a teardown, and `down` leaves a volume that a container of `run` still uses.
+    command = f"{compose.program} ps -aq | xargs -r docker rm -f && {compose.program} down --remove-orphans"
     if shared:
         compose.folder.project.note(
             f"The teardown leaves a worktree's volumes, since it would delete {shared[0]}, which all share."

@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 from fnmatch import fnmatchcase
-from itertools import pairwise
+from itertools import pairwise, product
 
 from mcp_server.workspaces.creation.drafting import node, written
 from mcp_server.workspaces.creation.drafting.project import Folder, table_at, texts_at
@@ -24,7 +24,10 @@ _NO_SERVER = re.compile(
     r"|babel|tailwindcss|postcss|sass|eslint|electron|tauri|expo|react-native|vite build|echo)(?![\w./-])|\s--test\b"
 )
 _FRAMEWORKS = ("express", "fastify", "koa", "hono", "@hapi/hapi", "@nestjs/core", "@adonisjs/core", "elysia")
-_USUAL_ENTRY = re.compile(r"(?:src/)?(?:main|server|index|app)\.[cm]?[jt]s")
+_USUAL_ENTRIES = [
+    "".join(pieces)
+    for pieces in product(("", "src/"), ("main", "server", "index", "app"), (".js", ".mjs", ".ts"))
+]
 _LISTENS = re.compile(r"\.listen\(|\bserve\(")
 
 
@@ -97,7 +100,7 @@ def _entries_that_listen(folder: Folder, script: str) -> list[str]:
     names = list(filter(folder.has, named))
     if not names:
         names = texts_at(folder.table(node.MANIFEST), "main")
-        names += filter(_USUAL_ENTRY.fullmatch, folder.names())
+        names += _USUAL_ENTRIES
     return [name for name in names if _LISTENS.search(folder.text(name))]
 
 
