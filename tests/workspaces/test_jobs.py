@@ -1,7 +1,6 @@
 """Services that end: jobs, and servers that crash."""
 
 import sys
-import tomllib
 
 import pytest
 
@@ -143,15 +142,6 @@ def test_following_the_refusals_advice_works(tree, declare):
     declare(UNDECIDED + "once = false\n" + API)
     up(tree)
     assert ran(tree) == ["api"]
-
-
-def test_a_draft_says_which_containers_are_jobs(person, repo):
-    (repo / "compose.yaml").write_text(
-        "services:\n  queue: {}\n  migrate: {}\n  api:\n    depends_on:\n"
-        "      queue: {condition: service_started}\n      migrate: {condition: service_completed_successfully}\n"
-    )
-    drafted = tomllib.loads(person.call("workspace.init")["text"])["services"]
-    assert (drafted["queue"]["once"], drafted["migrate"]["once"]) == (False, True)
 
 
 @pytest.fixture

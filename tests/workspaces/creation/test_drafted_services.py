@@ -397,6 +397,11 @@ def test_a_container_that_must_complete_is_a_job(draft):
 
 
 @needs_compose
+def test_a_container_with_no_port_is_said_to_keep_running(draft):
+    assert draft({"compose.yaml": CONDITIONS}).services["db"]["once"] is False
+
+
+@needs_compose
 def test_containers_wait_for_one_job_to_make_their_network(draft):
     assert draft({"compose.yaml": CONDITIONS}).services["db"]["needs"] == ["network"]
 
