@@ -15,7 +15,7 @@ from mcp_server.devloop.documents.pages import Page
 from mcp_server.devloop.models import Diff, Source
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.wire import excerpt
-from mcp_server.workspaces.checking.test_files import is_test
+from mcp_server.workspaces.test_files import is_test
 
 Doc = Literal["prd", "sdd"]
 

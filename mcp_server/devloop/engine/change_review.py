@@ -16,7 +16,7 @@ from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.refs import commit_of
-from mcp_server.workspaces.checking import test_files
+from mcp_server.workspaces import test_files
 
 
 @dataclass

@@ -15,7 +15,7 @@ from mcp_server.devloop.rules import BUG_MOVES
 from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.store import progress, runs, test_records
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.workspaces.checking import test_files
+from mcp_server.workspaces import test_files
 
 
 def lacking(action: str, what: str) -> MoorageError:

@@ -13,7 +13,8 @@ from mcp_server.devloop.state import Checkout, Job, JobKind
 from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
-from mcp_server.workspaces.checking import steps, test_files
+from mcp_server.workspaces import test_files
+from mcp_server.workspaces.checking import steps
 
 BASELINE = "baseline.json"
 

@@ -23,7 +23,7 @@ from mcp_server.host.grants import Grant
 from mcp_server.host.host import Host
 from mcp_server.host.records import bindings, sessions, workspaces
 from mcp_server.llm.messages import Usage
-from mcp_server.workspaces.checking.test_files import STEERING, TESTS
+from mcp_server.workspaces.test_files import STEERING, TESTS
 
 _EVERYONE = (
     "devloop.readDoc",

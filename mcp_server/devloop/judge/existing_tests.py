@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import advice, argument
-from mcp_server.workspaces.checking import test_files
+from mcp_server.workspaces import test_files
 
 _PIECE = re.compile(r"\\.|['\"]|(?<!\$)\{\w+\}", re.DOTALL)
 

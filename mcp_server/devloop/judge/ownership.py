@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from mcp_server.base import disk
 from mcp_server.devloop.state import State
-from mcp_server.workspaces.checking.test_files import is_steering, is_test
+from mcp_server.workspaces.test_files import is_steering, is_test
 
 Rule = Literal["code", "tests", "scaffold", "setup", "nothing", "anything"]
 

@@ -16,12 +16,11 @@ from mcp_server.vcs import checkouts, diffs, objects, refs, status, submodules
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.snapshots import selection
-from mcp_server.workspaces import repository, sync_record
+from mcp_server.workspaces import repository, sync_record, test_files
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.checking import test_files
 from mcp_server.workspaces.landing import publish
 from mcp_server.workspaces.models import WorkspaceId
 from mcp_server.workspaces.services import wiring

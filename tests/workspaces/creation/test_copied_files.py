@@ -75,10 +75,19 @@ def test_a_faulty_file_is_named_and_nothing_is_made(agent, repo, text):
 
 
 def test_init_drafts_once(person, repo):
-    commit(repo, {"pnpm-lock.yaml": "", "package-lock.json": "", "uv.lock": "", ".env.example": ""})
+    commit(
+        repo,
+        {
+            "pnpm-lock.yaml": "",
+            "package-lock.json": "",
+            "uv.lock": "",
+            "pyproject.toml": "",
+            ".env.example": "",
+        },
+    )
     (repo / ".env").touch()
     drafted = person.call("workspace.init")
-    setup = "pnpm install --frozen-lockfile && uv sync --frozen"
+    setup = "uv sync --frozen && pnpm install --frozen-lockfile"
     assert tomllib.loads(drafted["text"]) == {"copy": ["/.env"], "setup": setup, "caches": [], "check": ""}
     assert drafted["trusted"]
     (repo / ".moorage.toml").write_text('setup = "make"\n')

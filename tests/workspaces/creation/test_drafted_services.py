@@ -9,7 +9,6 @@ from functools import cache
 
 import pytest
 
-from mcp_server.workspaces.creation.drafting import safety
 from mcp_server.workspaces.creation.drafting.services import compose
 from tests.support.repos import commit
 
@@ -273,9 +272,6 @@ def test_a_faulty_file_leaves_the_rest_of_the_draft(draft):
                 "prisma/migrations/1/migration.sql": "",
             },
             "prisma migrate deploy",
-            marks=pytest.mark.skipif(
-                bool(safety.reason_against("prisma migrate deploy")), reason="it is taken for a deployment"
-            ),
         ),
     ],
 )

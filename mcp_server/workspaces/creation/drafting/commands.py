@@ -1,11 +1,10 @@
 """A project's set-up and check: those of its parts, unless its task runner or its CI knows better."""
 
 import re
-import shutil
 from typing import NamedTuple
 
 from mcp_server.vcs import refs
-from mcp_server.workspaces.checking import test_files
+from mcp_server.workspaces import test_files
 from mcp_server.workspaces.creation.drafting import written
 from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Folder, Line, Project
@@ -26,7 +25,7 @@ class Commands(NamedTuple):
     check: list[Line]
 
 
-def draft(project: Project, parts: list[Part], ci: list[CiStep], search_path: str | None) -> Commands:
+def draft(project: Project, parts: list[Part], ci: list[CiStep]) -> Commands:
     setup = []
     if ".gitmodules" in project.paths:  # First, since the installers may need the submodules.
         setup.append(Line("git submodule update --init --recursive", ".gitmodules"))
@@ -35,7 +34,7 @@ def draft(project: Project, parts: list[Part], ci: list[CiStep], search_path: st
     check = _check(project, parts, ci)
     if not check:
         _note_no_check(project)
-    _note_missing_programs(project, [*setup, *check], search_path)
+    _note_missing_programs(project, [*setup, *check])
     return Commands(setup, check)
 
 
@@ -92,10 +91,10 @@ def _note_no_check(project: Project) -> None:
         )
 
 
-def _note_missing_programs(project: Project, lines: list[Line], search_path: str | None) -> None:
+def _note_missing_programs(project: Project, lines: list[Line]) -> None:
     for line in lines:
         # Once a virtual environment is activated, its programs are found there.
         outside_an_environment = line.command.lstrip("(").partition(". .venv/bin/activate")[0]
         for program in _PROGRAM.findall(outside_an_environment):
-            if program not in _OF_THE_SHELL and not shutil.which(program, path=search_path):
+            if program not in _OF_THE_SHELL and not project.program(program):
                 project.note(f"`{program}` is not on PATH. Install it, or the drafted commands will fail.")

@@ -85,7 +85,7 @@ def _install(folder: Folder) -> Line:
     return folder.line(_BY_LOCK_FILE[lock_file], lock_file)
 
 
-def _all_that_it_runs(scripts: dict[str, str], name: str) -> str:
+def all_that_it_runs(scripts: dict[str, str], name: str) -> str:
     """A script's text, with that of the scripts that run before it, after it and from it."""
     names = [name]
     texts = []
@@ -124,7 +124,7 @@ def _check(folder: Folder, ci: list[CiStep]) -> list[Line]:
     of_ci = [name for name, _ in _scripts_run_by(ci, scripts) if "test" in name]
     for name in filter(scripts.__contains__, (*_TEST_SCRIPTS, *of_ci)):
         line = folder.line(f"{program} run {name}", MANIFEST)
-        text = _all_that_it_runs(scripts, name)
+        text = all_that_it_runs(scripts, name)
         # `npm init` writes a script that only says "no test specified". Watching ends under CI, unless it is asked for.
         if re.fullmatch(r"\s*(?:echo\b[^&;]*)?(?:&& *)?(?:exit \d|true)?\s*", scripts[name]) or re.search(
             r"--watch(?:All)?(?![\w=-])", text
@@ -149,7 +149,7 @@ def _check_of_workspaces(folder: Folder) -> list[Line]:
     line = folder.line(command, MANIFEST)
     members = [name.removesuffix(f"/{MANIFEST}") for name in folder.names() if name.endswith(f"/{MANIFEST}")]
     texts = [
-        _all_that_it_runs(scripts_of(Folder(folder.project, folder.full(name))), "test")
+        all_that_it_runs(scripts_of(Folder(folder.project, folder.full(name))), "test")
         for name in members[:500]
     ]
     if any(texts) and written.is_safe(folder.project, line, "\n".join(texts)):
@@ -164,6 +164,6 @@ def _build_before_the_tests(folder: Folder, ci: list[CiStep]) -> list[Line]:
         if "test" in name:
             break
         line = Line(f"{package_manager(folder)} run {name}", step.line.source)
-        if name == "build" and written.is_safe(folder.project, line, _all_that_it_runs(scripts, name)):
+        if name == "build" and written.is_safe(folder.project, line, all_that_it_runs(scripts, name)):
             return [line]
     return []

@@ -5,7 +5,7 @@ import re
 from mcp_server.base.secrets import is_secret_name
 
 _PUBLISHES = r"""
-    \b(?:publish|deploy|twine|semantic-release|goreleaser|release-it|codecov|coveralls|codeclimate)\b
+    \b(?:publish|(?<!migrate\ )deploy|twine|semantic-release|goreleaser|release-it|codecov|coveralls|codeclimate)\b
     | \b(?:git|docker|podman|gem|helm)\s+push\b | \b(?:gh|glab)\s+(?:release|pr|api)\b
     | (?:^|[\s;&|(])(?:ssh|scp|rsync|kubectl|terraform|aws|gcloud|az|heroku|flyctl|vercel|netlify|firebase)\s
 """

@@ -42,10 +42,10 @@ def _one_line(text: str) -> str:
 
 
 def draft(primary: Workspace, environment: Mapping[str, str]) -> Draft:
-    project = Project(primary.root, repository.with_git(primary).git_dir)
+    project = Project(primary.root, repository.with_git(primary).git_dir, environment.get("PATH"))
     ci = written.ci_steps(project)
     parts = ecosystems.parts_of(project, ci)
-    drafted = commands.draft(project, parts, ci, environment.get("PATH"))
+    drafted = commands.draft(project, parts, ci)
     served = assembly.draft(project, parts, environment)
     keys = [
         _copy_key(primary, served.files_to_copy),

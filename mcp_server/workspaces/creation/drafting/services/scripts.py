@@ -60,7 +60,7 @@ def _followed(folder: Folder, name: str) -> str:
 
 def is_safe(folder: Folder, name: str) -> bool:
     line = folder.line(f"{_package_manager(folder)} run {name}", node.MANIFEST)
-    return written.is_safe(folder.project, line, node._all_that_it_runs(node.scripts_of(folder), name))
+    return written.is_safe(folder.project, line, node.all_that_it_runs(node.scripts_of(folder), name))
 
 
 def on_own_port(folder: Folder, name: str, *, is_a_server: bool) -> ports.Ported:
