@@ -59,7 +59,7 @@ def _require_unused(call: Call, workspace: Workspace, paths: list[str], stopped:
             raise _in_use(f"{name} is {activity.state}.", f"Once {name} has stopped too, repeat this.")
     for path in paths:
         place = workspace.root / path
-        if _why_never(workspace.root, path) is None and place.is_dir():
+        if _why_never(workspace.root, path) is None and place.exists():
             for blocker in still_in_use.processes_in(place):
                 raise _in_use(f"{path} is in use. {blocker.detail}", "Then repeat this.")
 

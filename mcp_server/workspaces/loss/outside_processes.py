@@ -54,7 +54,7 @@ def _first_written_file(pid: int, root: Path) -> str | None:
         return None
     for number in os.listdir(f"/proc/{pid}/fd"):
         target = _descriptor(pid, number)
-        if not (target.startswith(f"{root}/") and os.path.isfile(target)):
+        if not (f"{target}/".startswith(f"{root}/") and os.path.isfile(target)):
             continue
         path = target.removeprefix(f"{root}/")
         # The mode of the link in /proc tells how the file was opened.

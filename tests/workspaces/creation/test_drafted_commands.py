@@ -15,7 +15,7 @@ from tests.support.repos import commit, make_repo
 
 PYTEST_FILE = {"tests/test_a.py": "def test_a(): pass\n"}
 UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
-PACKAGE = '[project]\nname = "a"\n[build-system]\nrequires = ["hatchling"]\n'
+PACKAGE = '[project]\nname = "a"\n[build-system]\nrequires = ["setuptools"]\n'
 IN_THE_VENV = ". .venv/bin/activate && "
 
 
@@ -91,6 +91,7 @@ def test_a_python_lock_file_chooses_the_tool(drafted, files, setup, check):
     ("files", "words"),
     [
         ({"requirements.txt": ""}, "-r requirements.txt pytest"),
+        ({"pyproject.toml": PACKAGE.replace("setuptools", "hatchling"), "api/app.py": ""}, "pytest"),
         (
             {"requirements.txt": "", "requirements-dev.txt": ""},
             "-r requirements.txt -r requirements-dev.txt pytest",
@@ -130,7 +131,7 @@ def test_with_no_lock_file_pip_fills_a_virtual_environment(drafted, files, words
     [
         ({"tests.py": UNITTEST}, "python -m unittest discover"),
         ({"tests/test_a.py": UNITTEST}, "python -m unittest discover -s tests"),
-        ({"tests.py": "def test_a(): pass\n"}, "python -m pytest tests.py"),
+        ({"tests.py": "def test_a(): pass\n"}, "python -m pytest -o 'python_files=test*.py *_test.py'"),
         ({"manage.py": "", "shop/tests.py": UNITTEST}, "python manage.py test"),
         (
             {"manage.py": "", "requirements.txt": "pytest-django", "shop/test_a.py": UNITTEST},
@@ -146,6 +147,10 @@ def test_with_no_lock_file_pip_fills_a_virtual_environment(drafted, files, words
         ),
         ({**PYTEST_FILE, **workflow("pytest tests/one", "pytest tests/two")}, "python -m pytest"),
         ({**PYTEST_FILE, "Makefile": "test:\n\tpytest -x\n"}, "make test"),
+        (
+            {"tox.ini": "[testenv]\ncommands = coverage run -m django test --settings=t"},
+            "python -m django test --settings=t",
+        ),
         ({**PYTEST_FILE, "Makefile": "test:\n\ttox\n"}, "python -m pytest"),
     ],
 )

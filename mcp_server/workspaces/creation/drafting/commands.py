@@ -52,6 +52,7 @@ def _check(project: Project, parts: list[Part], ci: list[CiStep]) -> list[Line]:
     for part in parts:
         lines += _from_root(part.folder, part.recipe.check)
     if lines:
+        _note_untested(project, parts)
         return lines
     if task := written.test_task(root):
         prefixes = [part.recipe.run_prefix for part in parts if not part.folder.path]
@@ -59,7 +60,22 @@ def _check(project: Project, parts: list[Part], ci: list[CiStep]) -> list[Line]:
     return _check_of_ci(project, ci)
 
 
+def _note_untested(project: Project, parts: list[Part]) -> None:
+    tested = {part.folder.path for part in parts if part.recipe.check}
+    for part in parts:
+        if part.folder.path in tested or not part.folder.path:
+            continue
+        tests = [
+            name for name in part.folder.names() if test_files.is_test(name) and test_files.is_source(name)
+        ]
+        if tests:
+            project.note(
+                f"The check does not run {part.folder.full(tests[0])} and its like. Add their command to it."
+            )
+
+
 def _check_of_ci(project: Project, ci: list[CiStep]) -> list[Line]:
+    ci = [step for step in ci if not step.is_of_another_job]
     inside = [step for step in ci if not step.folder.startswith(("/", "..", "~")) and "$" not in step.folder]
     # A line of a loop or of an `if` means nothing alone.
     whole = [

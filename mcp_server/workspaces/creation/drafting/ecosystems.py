@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mcp_server.workspaces.creation.drafting import node, python
+from mcp_server.workspaces.creation.drafting import node, package_scripts, python
 from mcp_server.workspaces.creation.drafting.project import Folder, Project, Recipe, table_at
 from mcp_server.workspaces.creation.drafting.written import CiStep
 
 DEEPEST_PART = 2
 MOST_PARTS = 12
 _NO_PART = re.compile(
-    r"(?i)(?:^|/)(?:\..*|_.*|docs?|documentation|website|site|(?:code[_-])?(?:examples?|samples?)|demos?|playground|templates?|tests?|e2e|testdata"
+    r"(?i)(?:^|/)(?:\..*|_.*|docs?|documentation|website|site|(?:\w+[_-])?(?:example|sample|demo)s?(?:[_-]\w+)?|playground|templates?|tests?|e2e|testdata"
     r"|fixtures?|bench(?:es|marks?)?|fuzz|vendor|third[_-]party|external|node_modules|scripts?|tools?|requirements)(?:/|$)"
 )
 """Folders whose manifests are not those of the product."""
@@ -79,7 +79,7 @@ class Ecosystem(NamedTuple):
 
 ECOSYSTEMS = (
     Ecosystem("Python", python.MANIFESTS, python.recipe),
-    Ecosystem("Node", (node.MANIFEST,), node.recipe),
+    Ecosystem("Node", (package_scripts.MANIFEST,), node.recipe),
     Ecosystem("Rust", ("Cargo.toml",), _rust),
     Ecosystem("Go", ("go.mod",), _go),
     Ecosystem("Ruby", ("Gemfile",), _ruby),
@@ -123,7 +123,9 @@ def _covers(ecosystem: Ecosystem, outer: Folder, path: str) -> bool:
     if not path.startswith(outer.full("")):
         return False
     if ecosystem.name == "Node":
-        return node.has_workspaces(outer)
+        return node.has_member(outer, path.removeprefix(outer.full("")))
+    if ecosystem.name == "Rust":
+        return "workspace" in outer.table("Cargo.toml")
     if ecosystem.name == "Python":
         return python.has_packages_to_install(outer)
     return ecosystem.name != "Go"  # `./...` stops at another module.

@@ -1,12 +1,19 @@
 """The set-up and the check of a folder with a `package.json`: npm, pnpm, Yarn or Bun."""
 
+import posixpath
 import re
+from fnmatch import fnmatchcase
 
 from mcp_server.workspaces.creation.drafting import written
-from mcp_server.workspaces.creation.drafting.project import Folder, Line, Recipe, table_at, value_at
+from mcp_server.workspaces.creation.drafting.package_scripts import (
+    CALL_OF_A_SCRIPT,
+    MANIFEST,
+    all_that_it_runs,
+    scripts_of,
+)
+from mcp_server.workspaces.creation.drafting.project import Folder, Line, Recipe, texts_at, value_at
 from mcp_server.workspaces.creation.drafting.written import CiStep
 
-MANIFEST = "package.json"
 _BY_LOCK_FILE = {
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
     "bun.lock": "bun install --frozen-lockfile",
@@ -29,11 +36,6 @@ _IN_EVERY_WORKSPACE = {
     "bun": "bun run --filter '*' test",
 }
 _TEST_SCRIPTS = ("test", "test:ci", "test:unit", "test:run", "tests", "unit")
-_CALL_OF_A_SCRIPT = re.compile(r"\b(?:npm|pnpm|yarn|bun)(?: run(?:-script)?)? ([\w:.-]+)")
-
-
-def scripts_of(folder: Folder) -> dict[str, str]:
-    return {name: str(script) for name, script in table_at(folder.table(MANIFEST), "scripts").items()}
 
 
 def _lock_file(folder: Folder) -> str | None:
@@ -65,6 +67,16 @@ def has_workspaces(folder: Folder) -> bool:
     )
 
 
+def has_member(folder: Folder, path: str) -> bool:
+    """Whether the folder's workspace has the one at this path from there."""
+    patterns = [
+        *texts_at(folder.table(MANIFEST), "workspaces"),
+        *texts_at(folder.table(MANIFEST), "workspaces", "packages"),
+        *texts_at(folder.table("pnpm-workspace.yaml"), "packages"),
+    ]
+    return any(fnmatchcase(path, posixpath.normpath(pattern)) for pattern in patterns)
+
+
 def _is_modern_yarn(folder: Folder) -> bool:
     return "\n__metadata:" in folder.text("yarn.lock")[:1000]
 
@@ -85,59 +97,55 @@ def _install(folder: Folder) -> Line:
     return folder.line(_BY_LOCK_FILE[lock_file], lock_file)
 
 
-def all_that_it_runs(scripts: dict[str, str], name: str) -> str:
-    """A script's text, with that of the scripts that run before it, after it and from it."""
-    names = [name]
-    texts = []
-    for reached in names:
-        own = [scripts[key] for key in (f"pre{reached}", reached, f"post{reached}") if key in scripts]
-        texts += own
-        # `run-s` and its like take scripts' names as plain words.
-        words = re.findall(r"[\w:.-]+", " ".join(own))
-        names += [
-            word
-            for word in dict.fromkeys(words)
-            if word in scripts and word not in names and _calls(own, word)
-        ]
-    return "\n".join(texts)
-
-
-def _calls(texts: list[str], name: str) -> bool:
-    text = "\n".join(texts)
-    return name in _CALL_OF_A_SCRIPT.findall(text) or bool(
-        re.search(r"\b(?:run-[sp]|npm-run-all|concurrently)\b", text)
-    )
-
-
 def _scripts_run_by(ci: list[CiStep], scripts: dict[str, str]) -> list[tuple[str, CiStep]]:
     return [
-        (name, step)
-        for step in ci
-        for name in _CALL_OF_A_SCRIPT.findall(step.line.command)
-        if name in scripts
+        (name, step) for step in ci for name in CALL_OF_A_SCRIPT.findall(step.line.command) if name in scripts
     ]
 
 
 def _check(folder: Folder, ci: list[CiStep]) -> list[Line]:
     scripts = scripts_of(folder)
-    program = package_manager(folder)
-    of_ci = [name for name, _ in _scripts_run_by(ci, scripts) if "test" in name]
-    for name in filter(scripts.__contains__, (*_TEST_SCRIPTS, *of_ci)):
-        line = folder.line(f"{program} run {name}", MANIFEST)
-        text = all_that_it_runs(scripts, name)
-        # `npm init` writes a script that only says "no test specified". Watching ends under CI, unless it is asked for.
-        if re.fullmatch(r"\s*(?:echo\b[^&;]*)?(?:&& *)?(?:exit \d|true)?\s*", scripts[name]) or re.search(
-            r"--watch(?:All)?(?![\w=-])", text
-        ):
-            continue
-        if not written.is_safe(folder.project, line, text):
-            continue
-        if re.search(r"\b(?:playwright|cypress)\b", text):
-            folder.project.note(
-                f"`{line.command}` of {line.source} needs a browser, which the set-up does not install."
-            )
-        return [line]
-    return _check_of_workspaces(folder)
+    lines: list[Line] = []
+    for name in filter(scripts.__contains__, _TEST_SCRIPTS):
+        line = _test_script(folder, scripts, name)
+        if line and name == "test":
+            return [line]
+        if line and not lines:
+            lines.append(line)
+    # With no script for the whole suite, each that CI runs is a part of it.
+    first_job = [step for step in ci if not step.is_of_another_job]
+    for name in dict.fromkeys(name for name, _ in _scripts_run_by(first_job, scripts) if "test" in name):
+        line = _test_script(folder, scripts, name)
+        if line and line not in lines:
+            lines.append(line)
+    _note_scripts_left_out(folder, scripts, lines)
+    return lines or _check_of_workspaces(folder)
+
+
+def _note_scripts_left_out(folder: Folder, scripts: dict[str, str], lines: list[Line]) -> None:
+    drafted = [line.command.split()[-1] for line in lines]
+    others = [name for name in scripts if name.startswith("test:") and name not in drafted]
+    parts = [name for name in others if not re.search("watch|cov|debug|update|ui$", name)]
+    if parts and not has_workspaces(folder):
+        folder.project.note(f"The check does not run {', '.join(parts[:5])} of {folder.full(MANIFEST)}.")
+
+
+def _test_script(folder: Folder, scripts: dict[str, str], name: str) -> Line | None:
+    """None if it tests nothing, never ends or is not safe."""
+    # `npm init` writes a script that only says "no test specified".
+    if re.fullmatch(r"(?:echo\b[^&;]*)?(?:&& *)?(?:exit \d|true)?", scripts[name].strip()):
+        return None
+    line = folder.line(f"{package_manager(folder)} run {name}", MANIFEST)
+    text = written.with_what_it_calls(folder, all_that_it_runs(scripts, name))
+    if re.search(r"--watch(?:All)?(?![\w=-])", text):  # Under CI a runner watches only if it is asked to.
+        return None
+    if not written.is_safe(folder.project, line, text):
+        return None
+    if re.search(r"\b(?:playwright|cypress)\b", text):
+        folder.project.note(
+            f"`{line.command}` of {line.source} needs a browser, which the set-up does not install."
+        )
+    return line
 
 
 def _check_of_workspaces(folder: Folder) -> list[Line]:

@@ -123,9 +123,25 @@ class _Python:
         return package in " ".join([*map(self.folder.text, names), *self.packages])
 
     @property
+    def _has_nothing_for_hatch(self) -> bool:
+        """Unless it is told otherwise, Hatch builds only a package or module that is named as the project."""
+        uses_hatch = "hatchling" in str(value_at(self.pyproject, "build-system", "requires"))
+        if (
+            not uses_hatch
+            or table_at(self.pyproject, "tool", "hatch", "build")
+            or self.folder.has("hatch.toml")
+        ):
+            return False
+        name = re.sub(r"[-.]", "_", str(value_at(self.pyproject, "project", "name")).lower())
+        own = re.compile(rf"(?:[^/]+/)?{re.escape(name)}(?:/__init__)?\.py")
+        return not any(own.fullmatch(path.lower()) for path in self.folder.names())
+
+    @property
     def is_installable(self) -> bool:
         """An application's pyproject.toml may only list what it depends on."""
         if value_at(self.pyproject, "tool", "poetry", "package-mode") is False:
+            return False
+        if self._has_nothing_for_hatch:
             return False
         has_metadata = (
             "project" in self.pyproject

@@ -8,6 +8,7 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from mcp_server.base import disk
 from mcp_server.workspaces.creation.drafting import safety
 from mcp_server.workspaces.creation.drafting.project import Folder, Line, list_at, table_at, texts_at
 from mcp_server.workspaces.creation.drafting.written import CiStep, commands_in
@@ -147,6 +148,8 @@ def as_test_command(folder: Folder, written: str) -> str | None:
     words = words_of(rest)
     if words[:1] in (["pytest"], ["py.test"]):
         return shlex.join(["python", "-m", "pytest", *_without_coverage(words[1:])])
+    if words[:2] in (["django", "test"], ["django-admin", "test"]):
+        return shlex.join(["python", "-m", "django", *words[1:]])
     if words[:1] == ["unittest"]:
         return shlex.join(["python", "-m", *words])
     is_script = bool(words) and folder.has(words[0]) and words[0].endswith(".py")
@@ -168,7 +171,10 @@ def _without_coverage(arguments: list[str]) -> list[str]:
 
 def written_command(folder: Folder, declared: Environment, ci: list[CiStep]) -> Line | None:
     """The one command with which CI, or else tox, nox or Hatch, runs the tests."""
+    # Another job may test only the docs, say. It counts only as a sign that the first runs a part of the suite.
     of_ci = [step.line for step in ci]
+    if not any(as_test_command(folder, step.line.command) for step in ci if not step.is_of_another_job):
+        of_ci = []
     of_environment = [folder.line(command, declared.source) for command in declared.commands]
     for lines in (of_ci, of_environment):
         commands = {as_test_command(folder, line.command): line.source for line in lines}
@@ -192,12 +198,30 @@ def usual_command(folder: Folder, mentions_pytest: bool) -> Line | None:
     if folder.has("manage.py") and not needs_pytest and not mentions_pytest:
         return folder.line("python manage.py test", "manage.py")
     has_test_cases = any("TestCase" in text for text in texts.values())
-    if mentions_pytest or needs_pytest or not has_test_cases:
+    if mentions_pytest or needs_pytest or not has_test_cases or not _are_discovered(folder, tests):
         # By itself pytest passes over a file called tests.py or test.py.
-        is_collected = any(re.search(r"(?:^|/)test_[^/]*$|_test\.py$", name) for name in tests)
-        arguments = [] if is_collected else tests
+        is_collected = all(re.search(r"(?:^|/)test_[^/]*$|_test\.py$", name) for name in tests)
+        arguments = []
+        if not is_collected and not _has_pytest_settings(folder):
+            arguments = ["-o", "python_files=test*.py *_test.py"]
         return folder.line(shlex.join(["python", "-m", "pytest", *arguments]), tests[0])
     return folder.line(_unittest_command(folder, tests), tests[0])
+
+
+def _has_pytest_settings(folder: Folder) -> bool:
+    """Whether the project itself says which files hold tests."""
+    names = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
+    return any(re.search(r"python_files|testpaths", folder.text(name)) for name in names)
+
+
+def _are_discovered(folder: Folder, tests: list[str]) -> bool:
+    """Whether unittest finds all these from the folder that they share, by one pattern of names."""
+    start = posixpath.commonpath([posixpath.dirname(name) for name in tests])
+    for name in tests:
+        below = [parent for parent in disk.parents(name) if len(parent) > len(start)]
+        if not all(folder.has(f"{parent}/__init__.py") for parent in below):
+            return False
+    return len({posixpath.basename(name).startswith("test") for name in tests}) == 1
 
 
 def _unittest_command(folder: Folder, tests: list[str]) -> str:

@@ -3,11 +3,11 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mcp_server.host.wire import excerpt
-from mcp_server.workspaces.creation.drafting import safety
+from mcp_server.workspaces.creation.drafting import package_scripts, safety
 from mcp_server.workspaces.creation.drafting.project import (
     Folder,
     Line,
@@ -114,9 +114,26 @@ def test_task(folder: Folder) -> TestTask | None:
             if name == "check" and not _OF_TESTS.search(" ".join([*commands, *tasks[name].needs])):
                 continue
             line = folder.line(f"{program} {name}", file_name)
-            if is_safe(folder.project, line, "\n".join(commands)):
+            if is_safe(folder.project, line, with_what_it_calls(folder, "\n".join(commands))):
                 return TestTask(line, commands)
     return None
+
+
+def with_what_it_calls(folder: Folder, script: str) -> str:
+    """The script, followed by the folder's tasks and package scripts that it calls, directly or not."""
+    tasks: dict[str, Task] = {}
+    for file_names, read_tasks in _TASK_RUNNERS.values():
+        if file_name := folder.first_of(*file_names):
+            tasks |= read_tasks(folder, file_name)
+    scripts = package_scripts.scripts_of(folder)
+    texts = [script]
+    for text in texts:
+        task_names = " ".join(_CALL_OF_A_TASK.findall(text)).split()
+        script_names = package_scripts.CALL_OF_A_SCRIPT.findall(text)
+        called = ["\n".join(_all_commands(tasks, name)) for name in task_names]
+        called += [package_scripts.all_that_it_runs(scripts, name) for name in script_names]
+        texts += [other for other in dict.fromkeys(called) if other not in texts]
+    return "\n".join(texts)
 
 
 def is_safe(project: Project, line: Line, script: str) -> bool:
@@ -132,8 +149,8 @@ class CiStep:
     line: Line
     folder: str
     needs_a_secret: bool = False
-    variables: dict[str, str] = field(default_factory=dict)
-    """Those that the workflow gives it, and that are written out."""
+    is_of_another_job: bool = False
+    """It runs tests in a job after the first, which may be the rest of the suite or only a repeat."""
 
     @property
     def runs_tests(self) -> bool:
@@ -142,23 +159,27 @@ class CiStep:
 
 
 def ci_steps(project: Project) -> list[CiStep]:
-    """The safe steps of the first job of its CI that runs tests, up to the last step that does."""
+    """The safe steps of the first job that runs tests, up to the last that does; then the other jobs' tests."""
+    chosen: list[CiStep] | None = None
     for steps in _ci_jobs(project):
         positions = [position for position, step in enumerate(steps) if step.runs_tests]
-        if positions:
-            return [step for step in steps[: positions[-1] + 1] if _is_usable(project, step)]
-    return []
+        if positions and chosen is None:
+            chosen = [step for step in steps[: positions[-1] + 1] if _is_usable(project, step)]
+        elif chosen is not None:
+            chosen += [replace(steps[position], is_of_another_job=True) for position in positions]
+    return chosen or []
 
 
 def _is_usable(project: Project, step: CiStep) -> bool:
+    script = with_what_it_calls(Folder(project, step.folder), step.line.command)
     if not step.runs_tests:
-        return safety.reason_against(step.line.command) is None
+        return safety.reason_against(script) is None
     if step.needs_a_secret:
         project.note(
             f"`{excerpt(step.line.command, 80)}` of {step.line.source} was not drafted: it is given a secret."
         )
         return False
-    return is_safe(project, step.line, step.line.command)
+    return is_safe(project, step.line, script)
 
 
 def _ci_jobs(project: Project) -> Iterator[list[CiStep]]:
@@ -193,18 +214,12 @@ def _github_steps(path: str, workflow: dict[str, Any], job: Any) -> list[CiStep]
             ".",
         ]
         folder = folders[0]
-        variables = {**table_at(workflow, "env"), **table_at(job, "env"), **table_at(step, "env")}
         needs_a_secret = "secrets." in str(table_at(step, "env"))
-        written_out = {
-            name: value for name, value in variables.items() if isinstance(value, str) and "$" not in value
-        }
         for command in commands_in("\n".join(texts_at(step, "run"))):
             if change := re.fullmatch(r"cd ([\w./-]+)(?: *&& *(.+))?", command):
                 folder = posixpath.join(folder, change[1])
                 command = change[2]
             if command:
                 place = posixpath.normpath(folder)
-                steps.append(
-                    CiStep(Line(command, path), "" if place == "." else place, needs_a_secret, written_out)
-                )
+                steps.append(CiStep(Line(command, path), "" if place == "." else place, needs_a_secret))
     return steps

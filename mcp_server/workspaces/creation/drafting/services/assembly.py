@@ -9,6 +9,7 @@ from mcp_server.activities.ports import port_variable
 from mcp_server.base import config
 from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import objects
+from mcp_server.workspaces.creation.drafting import written
 from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Folder, Line, Project
 from mcp_server.workspaces.creation.drafting.services import (
@@ -154,12 +155,15 @@ def _with_migrations(
     kept = []
     for program in programs:
         own_parts = [part for part in parts if part.folder.path == program.cwd]
-        if migrations.migrates(program.command) and not any(
+        script = written.with_what_it_calls(Folder(project, program.cwd), program.command)
+        if migrations.migrates(script) and not any(
             migrations.is_its_own(part, addresses[program.cwd]) for part in own_parts
         ):
             project.note(f"The migration on {program.source} was left out: the database may be shared.")
             program.command = migrations.without_migrations(program.command)
-            if migrations.migrates(program.command):
+            script = written.with_what_it_calls(Folder(project, program.cwd), program.command)
+            if migrations.migrates(script):
+                project.note(f"So was {program.name}, which runs it. Give each worktree its own under [env].")
                 drafted.services.remove(program)
                 continue
         kept.append(program)

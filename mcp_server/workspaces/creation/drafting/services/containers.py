@@ -15,6 +15,10 @@ _STORE_PORTS = (5432, 3306, 1433, 26257, 27017, 6379, 11211, 5672, 9200)
 _STORE_IMAGE = re.compile(
     r"postg|pgvector|timescale|mysql|mariadb|mssql|mongo(?!-express)|redis(?![\w-])|valkey"
 )
+_DATA_DIRECTORY = re.compile(
+    r"/(?:var/lib/(?!.*(?:backup|dump))[\w./-]+|var/opt/mssql\S*|bitnami/\w+|(?:\S+/)?data(?:/db)?)/?"
+)
+"""Where the images of stores keep their own files."""
 _RUNS_TESTS = re.compile(r"tests?|e2e|playwright|cypress|lint")
 # The engine accepts a connection at once, and drops it if nothing in the container listens yet.
 # A Mac's bash does not tell the end of `read`'s time from the end of its input, so the clock does.
@@ -164,7 +168,15 @@ def _written_mounts(declared: dict[str, Any], kind: str) -> list[str]:
 
 def _data_folders(compose: Compose, declared: dict[str, Any]) -> list[str]:
     project = compose.folder.project
-    inside = [_inside_the_checkout(compose, source) for source in _written_mounts(declared, "bind")]
+    # A folder of dumps, or of scripts that fill a new database, is a person's own.
+    mounts = [
+        mount
+        for mount in list_at(declared, "volumes")
+        if _DATA_DIRECTORY.fullmatch(str(value_at(mount, "target")))
+    ]
+    inside = [
+        _inside_the_checkout(compose, source) for source in _written_mounts({"volumes": mounts}, "bind")
+    ]
     return [
         os.path.relpath(path, compose.folder.path or ".")
         for path in inside
@@ -194,7 +206,10 @@ def _can_run_in_each_worktree(compose: Compose, service: Service, declared: dict
         for volume in _written_mounts(declared, "volume")
         if _has_a_fixed_name(value_at(compose.resolved, "volumes", volume))
     ]
-    if any(not _inside_the_checkout(compose, source) for source in _written_mounts(declared, "bind")):
+    folders = _written_mounts(declared, "bind")
+    for volume in _written_mounts(declared, "volume"):
+        folders += texts_at(compose.resolved, "volumes", volume, "driver_opts", "device")
+    if any(not _inside_the_checkout(compose, source) for source in folders):
         shared.append("a path outside the checkout, which it may write")
     for storage in shared:
         if service.is_store:

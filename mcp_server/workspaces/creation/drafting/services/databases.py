@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from string import Template
 from typing import NamedTuple
 
-from mcp_server.base import secrets
+from mcp_server.base import disk, secrets
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.creation.drafting.project import Folder, Project, table_at
 from mcp_server.workspaces.creation.drafting.services.service import Service
@@ -80,7 +80,13 @@ def _read(folder: Folder, names: tuple[str, ...]) -> dict[str, Variable]:
 
 
 def _variables_of(folder: Folder, names: tuple[str, ...]) -> dict[str, Variable]:
-    return _read(Folder(folder.project, ""), names) | _read(folder, names)
+    variables = _read(Folder(folder.project, ""), names) | _read(folder, names)
+    # django-environ reads the file beside the settings.
+    beside_settings = [name for name in folder.names() if re.fullmatch(r"[^/]+/settings(?:/base)?\.py", name)]
+    for name in beside_settings[:5]:
+        for path in disk.parents(name):
+            variables |= _read(Folder(folder.project, folder.full(path)), names)
+    return variables
 
 
 def addresses_of(
@@ -151,6 +157,11 @@ def _to_its_own(
     rest = address["rest"] or ""
     user = address["user"] or ""
     password = (address["password"] or "")[1:]
+    if not password and re.match(
+        "redis|valkey", address["scheme"] or ""
+    ):  # There a lone word is the password.
+        password = user
+        user = ""
     # Only a store's address is known to hold no key, as its user or in its path.
     may_hold_a_key = not service.is_store and (user or len(rest) > 16)
     if (
@@ -177,6 +188,8 @@ def _is_shared(variable: Variable, variables: dict[str, Variable], services: lis
     name, value, _ = variable
     if re.match(r"sqlite[\w+]*:|file:", value):
         return bool(re.match(r"sqlite[\w+]*:////|file:/|\S*~", value))
+    if _OF_A_DATABASE.search(name) and value.startswith(("/", "~")):  # A file, or a server's socket.
+        return True
     if name.endswith("HOST") and _OF_A_STORE.search(name):
         port = variables.get(name.removesuffix("HOST") + "PORT")
         is_redirected = port and _redirection(port, variables, services, "")

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 
-from mcp_server.workspaces.creation.drafting import node
+from mcp_server.workspaces.creation.drafting import node, package_scripts
 from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Folder
 from mcp_server.workspaces.creation.drafting.services import ports, scripts
@@ -86,7 +86,13 @@ def _of_node(part: Part, name: str) -> list[Service]:
 
 
 def _note_fixed_proxy(folder: Folder) -> None:
-    for name in ("vite.config.ts", "vite.config.js", "next.config.js", "proxy.conf.json", node.MANIFEST):
+    for name in (
+        "vite.config.ts",
+        "vite.config.js",
+        "next.config.js",
+        "proxy.conf.json",
+        package_scripts.MANIFEST,
+    ):
         if proxy := re.search(
             r"(?s)(?:proxy|target|destination)\W.{0,80}?(localhost:\d+)", folder.text(name)
         ):

@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 
+from mcp_server.base import secrets
 from mcp_server.workspaces.creation.drafting import written
 from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Folder, Line, Project
@@ -34,6 +35,8 @@ def services_of(project: Project, parts: list[Part]) -> list[Service]:
             project.note(f"Line {number} of {file} is not `NAME: COMMAND`, so nothing was drafted from it.")
         elif match[1].lower() == "release":
             project.note(f"`release`, on {source}, was not drafted: it is a step of deploying.")
+        elif secrets.written_in(line):
+            project.note(f"{match[1]}, on {source}, was not drafted: it holds a secret.")
         elif written.is_safe(project, Line(match[1], source), match[2]):
             services += _drafted(project, parts, Service(match[1], match[2], source))
     return services

@@ -6,7 +6,7 @@ import shlex
 from fnmatch import fnmatchcase
 from itertools import pairwise, product
 
-from mcp_server.workspaces.creation.drafting import node, written
+from mcp_server.workspaces.creation.drafting import node, package_scripts, written
 from mcp_server.workspaces.creation.drafting.project import Folder, table_at, texts_at
 from mcp_server.workspaces.creation.drafting.python_tests import words_of
 from mcp_server.workspaces.creation.drafting.services import ports
@@ -44,14 +44,14 @@ def _package_manager(folder: Folder) -> str:
 def called_by(folder: Folder, command: str) -> str | None:
     """The script that this command runs, if it does nothing else."""
     call = _CALL.fullmatch(command.strip())
-    if call and call[1] in node.scripts_of(folder):
+    if call and call[1] in package_scripts.scripts_of(folder):
         return call[1]
     return None
 
 
 def _followed(folder: Folder, name: str) -> str:
     """A script may only call another."""
-    scripts = node.scripts_of(folder)
+    scripts = package_scripts.scripts_of(folder)
     for _ in range(5):
         if f"pre{name}" not in scripts:
             name = called_by(folder, scripts[name]) or name
@@ -59,14 +59,16 @@ def _followed(folder: Folder, name: str) -> str:
 
 
 def is_safe(folder: Folder, name: str) -> bool:
-    line = folder.line(f"{_package_manager(folder)} run {name}", node.MANIFEST)
-    return written.is_safe(folder.project, line, node.all_that_it_runs(node.scripts_of(folder), name))
+    line = folder.line(f"{_package_manager(folder)} run {name}", package_scripts.MANIFEST)
+    return written.is_safe(
+        folder.project, line, package_scripts.all_that_it_runs(package_scripts.scripts_of(folder), name)
+    )
 
 
 def on_own_port(folder: Folder, name: str, *, is_a_server: bool) -> ports.Ported:
     """The command that runs this script."""
     name = _followed(folder, name)
-    scripts = node.scripts_of(folder)
+    scripts = package_scripts.scripts_of(folder)
     script = scripts[name].strip()
     program = _package_manager(folder)
     run = f"{program} run {shlex.quote(name)}"
@@ -99,7 +101,7 @@ def _entries_that_listen(folder: Folder, script: str) -> list[str]:
     ]
     names = list(filter(folder.has, named))
     if not names:
-        names = texts_at(folder.table(node.MANIFEST), "main")
+        names = texts_at(folder.table(package_scripts.MANIFEST), "main")
         names += _USUAL_ENTRIES
     return [name for name in names if _LISTENS.search(folder.text(name))]
 
@@ -111,7 +113,7 @@ def _serves(folder: Folder, script: str) -> bool:
     restarts_a_program = re.search(r"\b(?:nodemon|node) (?!--test)", last_step)
     if _NO_SERVER.search(last_step) and not restarts_a_program:
         return False
-    dependencies = table_at(folder.table(node.MANIFEST), "dependencies")
+    dependencies = table_at(folder.table(package_scripts.MANIFEST), "dependencies")
     entries = _entries_that_listen(folder, script)
     for entry in entries[:1]:
         text = folder.text(entry)
@@ -124,13 +126,13 @@ def _serves(folder: Folder, script: str) -> bool:
 
 def _service(folder: Folder, name: str, script_name: str, *, serves: bool) -> Service:
     command = on_own_port(folder, script_name, is_a_server=serves).command
-    source = f"the script {script_name} of {folder.full(node.MANIFEST)}"
+    source = f"the script {script_name} of {folder.full(package_scripts.MANIFEST)}"
     return Service(name_from(name), command, source, folder.path, more_keys={} if serves else {"port": False})
 
 
 def _started_together(folder: Folder, script_name: str) -> list[Service]:
     """Each is drafted apart, since they cannot all have one port."""
-    scripts = node.scripts_of(folder)
+    scripts = package_scripts.scripts_of(folder)
     words = words_of(scripts[script_name])
     services = []
     for before, word in pairwise(words):
@@ -154,7 +156,7 @@ def _one_of_several(folder: Folder, script_name: str, command: str) -> Service:
     return Service(
         name_from(command.partition(" ")[0]),
         _spelled_out(folder, ported.command),
-        f"the script {script_name} of {folder.full(node.MANIFEST)}",
+        f"the script {script_name} of {folder.full(package_scripts.MANIFEST)}",
         folder.path,
         more_keys={} if serves else {"port": False},
     )
@@ -162,7 +164,7 @@ def _one_of_several(folder: Folder, script_name: str, command: str) -> Service:
 
 def services_of(folder: Folder, name: str) -> list[Service]:
     """`name` is for the folder's one server. None is drafted from a script that only tests or builds."""
-    scripts = node.scripts_of(folder)
+    scripts = package_scripts.scripts_of(folder)
     usual = [script_name for script_name in _USUAL if script_name in scripts]
     parts = [key for key in scripts if key.startswith("dev:") and not _VARIANT.search(key)]
     if "dev" not in scripts:
@@ -185,7 +187,7 @@ def services_of(folder: Folder, name: str) -> list[Service]:
             return [_service(folder, name, script_name, serves=True)]
         elif not _NO_SERVER.search(script):
             folder.project.note(
-                f"The script {script_name} of {folder.full(node.MANIFEST)} was not drafted as a service: "
+                f"The script {script_name} of {folder.full(package_scripts.MANIFEST)} was not drafted as a service: "
                 "nothing shows that it listens on a port."
             )
     return []
