@@ -40,6 +40,8 @@ def run():
         return [
             *landing(host, folder),
             *services(host, folder),
+            *shared_file(host, folder),
+            drafting(large),
             *checkpoints(host, large),
             *seeing(host, large),
         ]
@@ -101,6 +103,37 @@ def services(host, folder):
         "a cold up, for each step of a chain of three", step, "ms", target="≤ 100 ms", met=step <= 100
     )
     yield Figure("up of three services that are up", warm, "ms", target="≤ 50 ms", met=warm <= 50)
+
+
+def drafting(repo):
+    def init():
+        subprocess.run(
+            [*MOORAGE, "init"], cwd=repo, check=True, stdin=subprocess.DEVNULL, capture_output=True
+        )
+        (repo / ".moorage.toml").unlink()
+
+    def least_command():
+        subprocess.run([*MOORAGE, "ps"], cwd=repo, check=True, capture_output=True)
+
+    ours, theirs = in_turns(init, least_command, 7)
+    return Figure("moorage init on 20,000 files", ours, "ms", theirs, "moorage ps", "< 1 s", ours < 1000)
+
+
+def shared_file(host, folder):
+    """Each worktree edits other lines of one file."""
+
+    def listing_of(count):
+        lines = [f"{number}\n" for number in range(400)]
+        repo = make_repo(folder / f"changelog-{count}", {"CHANGELOG": "".join(lines)})
+        person = Direct(host, host.person(repo))
+        for number in range(count):
+            own = [*lines[: number * 10], "new\n", *lines[number * 10 :]]
+            commit(Worktree.create(person, f"b{number}").root, {"CHANGELOG": "".join(own)})
+        return partial(person.call, "workspace.list", work=True, limit=100)
+
+    yield compared(
+        "the work of 30 worktrees that edit one file", listing_of(30), listing_of(3), "that of 3", 12, 5
+    )
 
 
 def edit(root, count):

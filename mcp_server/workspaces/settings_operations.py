@@ -81,7 +81,8 @@ def _require_valid(text: str, primary: Workspace) -> None:
 
 def _offer_empty_keys(call: Call, primary: Workspace, *, fill: bool) -> ProjectSettings:
     shown = _project_settings(call, primary)
-    draft = settings_file.draft(primary, call.caller.environment)
+    has_services = bool(project_settings.parse(shown.text, primary.root).services)
+    draft = settings_file.draft(primary, call.caller.environment, has_services=has_services)
     keys = settings_file.for_empty_keys(draft, shown.text)
     if keys and fill:
         text = settings_file.filled(shown.text, keys)

@@ -123,3 +123,14 @@ def test_a_diff_says_that_a_sync_has_set_work_aside(repo, tree):
     call(tree, "workspace.sync", resolve=True)
     tree.sh("git rebase --abort")
     assert "set aside" in call(tree, "workspace.diff")["note"]
+
+
+def test_a_restore_does_not_set_up_over_data_that_the_cleanup_spared(agent, settings, tmp_path):
+    data = tmp_path / "database"
+    settings(f'setup = "echo seed > {data}"\nteardown = "rm {data}"\n')
+    tree = Worktree.create(agent, "work")
+    call(tree, "activity.start", command=f"echo rows > {data}; touch draft", waitSeconds=30)
+    tree.clean(preserve=True)
+    tree.restore()
+    call(tree, "activity.start", command="true", waitSeconds=30)
+    assert data.read_text() == "rows\n"

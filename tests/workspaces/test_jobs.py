@@ -196,3 +196,11 @@ def test_a_service_whose_ready_url_has_begun_to_fail_is_not_up(tree, declare):
     assert "problem" not in up(tree)["web"]
     tree.sh("rm README.md")
     assert "no longer answers" in up(tree)["web"]["problem"]
+
+
+def test_up_says_that_a_service_was_started_before_the_last_sync(repo, tree, declare):
+    declare(f'[services.web]\ncommand = "{SERVE}"\n')
+    up(tree)
+    commit(repo, {"theirs": "t\n"})
+    tree.caller.call("workspace.sync", workspaceId=tree.id)
+    assert up(tree)["web"]["predatesSync"]

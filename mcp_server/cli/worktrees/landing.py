@@ -258,12 +258,14 @@ def _queue(me: Person, workspace: Data, options: Data, pull_request: bool, *, on
 
 
 def _clean_up(me: Person, workspace: Data, result: Data) -> str:
-    me.call("activity.down", workspaceId=workspace["id"], waitSeconds=120)
+    stopped = me.call("activity.down", workspaceId=workspace["id"], waitSeconds=120)["services"]
     inspected = {**workspace, **me.call("workspace.inspectCleanup", workspaceId=workspace["id"])}
     result["cleanup"] = remove(me, inspected, {"releaseSessions": True})
     result["ok"] = result["cleanup"]["removed"]
     outcome = outcome_of(result["cleanup"], {"preserve": False})
     if result["ok"]:
         return outcome
+    if stopped:
+        outcome += f"\nIts services were stopped: {', '.join(service['name'] for service in stopped)}."
     command = shlex.join(["moorage", "cleanup", label(workspace)])
     return f"{outcome}\nIt has landed. To finish, run `{command}`, with such options."

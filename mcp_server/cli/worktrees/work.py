@@ -130,6 +130,10 @@ def _bring_up(me: Person, arguments: Data, *, shown: bool, to_stderr: bool = Fal
     if shown:
         for service in result["services"]:
             lines = [_service_line(service), *service.get("tail", "").splitlines()]
+            if service.get("predatesSync"):
+                lines.append(
+                    f"It was started before the last sync. `moorage up --restart {service['name']}` starts it anew."
+                )
             typer.echo(inert("\n  ".join(lines)), err=to_stderr)
     return result
 

@@ -16,11 +16,12 @@ from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, repository, set_up, store
 from mcp_server.workspaces import notes as workspace_notes
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files
+from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files, teardown
 from mcp_server.workspaces.cleanup.rescue import StoredRescue
 from mcp_server.workspaces.creation import copied_files, placement
 from mcp_server.workspaces.loss import inventory
 from mcp_server.workspaces.models import Restored
+from mcp_server.workspaces.settings import RepositorySettings
 
 
 def check_visible(call: Call, workspace_id: str) -> None:
@@ -56,14 +57,28 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
         workspace = workspaces.get(call.db, workspace.id)
         if workspace.git_dir and discovery.unfinished_restore(workspace):
             (workspace.git_dir / "locked").unlink()
-    setup_activity_id = set_up.start(call, workspace, in_force.settings.setup)
+    notes = [*call.noted.get("notes", ()), *in_force.notes]
+    setup = in_force.settings.setup
+    if setup and _may_have_data_outside(call, workspace, in_force.settings):
+        shown = shlex.quote(call.host.secrets(workspace).mask_command(setup))
+        notes.append(
+            "The set-up was not run, since it may overwrite this worktree's data outside the checkout. "
+            f"To install its packages, run what is safe of `moorage run {shown}`."
+        )
+        setup = ""
+    setup_activity_id = set_up.start(call, workspace, setup)
     for entry in earlier_attempts:
         journal.settle(call.db, entry, "a later call finished it")
     return Restored(
         workspace=discovery.view(call.db, workspace),
         setup_activity_id=setup_activity_id,
-        notes=[*call.noted.get("notes", ()), *in_force.notes] or None,
+        notes=notes or None,
     )
+
+
+def _may_have_data_outside(call: Call, workspace: Workspace, settings: RepositorySettings) -> bool:
+    """Such as a database, which the project's teardown would have destroyed, and which no rescue holds."""
+    return bool(settings.teardown) and not teardown.has_passed(call, workspace)
 
 
 def _earlier_attempts(call: Call, workspace_id: str) -> list[journal.JournalEntry]:

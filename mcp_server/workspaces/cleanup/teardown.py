@@ -74,6 +74,12 @@ def _latest(call: Call, workspace: Workspace) -> Activity | None:
     return registry.observe(call.host, row)
 
 
+def has_passed(call: Call, workspace: Workspace) -> bool:
+    """Whether the last thing that was started there is a teardown that passed."""
+    last = _latest(call, workspace)
+    return last is not None and verdicts.of(last).outcome == "passed"
+
+
 def has_failed(call: Call, workspace: Workspace) -> bool:
     last = _latest(call, workspace)
     return last is not None and verdicts.is_due(last) and verdicts.of(last).outcome != "passed"

@@ -29,10 +29,10 @@ def is_due(workspace: Workspace, last_run: Activity | None) -> bool:
         return False
     if last_run is None or verdicts.of(last_run).outcome != "passed":
         return True
-    return last_run.source is not None and _has_taken_in_commits(workspace, last_run.source.head)
+    return last_run.source is not None and has_taken_in_commits(workspace, last_run.source.head)
 
 
-def _has_taken_in_commits(workspace: Workspace, since: str) -> bool:
+def has_taken_in_commits(workspace: Workspace, since: str) -> bool:
     """Whether HEAD has moved from that commit other than by committing here: by a sync, a pull or a switch."""
     if workspace.git_dir is None or refs.commit_of(workspace.root, "HEAD") == since:
         return False

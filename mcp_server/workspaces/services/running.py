@@ -55,6 +55,8 @@ class ServiceView(Model):
     """As it is declared: true for a job."""
     ran_earlier: bool | None = None
     """For a job that this call did not run: `activity` is its last run."""
+    predates_sync: bool | None = None
+    """It has run since before the workspace last took in commits, so it may serve older code."""
     finished: bool | None = None
     """It has done its work, and exited 0."""
     url: str | None = None
@@ -178,6 +180,9 @@ def up(call: Call, args: UpArguments) -> Services:
             view.ran_earlier = True
         if not view.once and view.activity.readiness == "ready" and view.activity.started_at < asked_at:
             view.problem = _problem_since_ready(call, workspace, settings, view.name)
+        source = view.activity.source
+        if not view.once and source and view.activity.started_at < asked_at:
+            view.predates_sync = jobs.has_taken_in_commits(workspace, source.head) or None
     return Services(services=views)
 
 

@@ -181,3 +181,23 @@ def test_a_task_that_was_refused_does_not_come_back_through_ci(draft):
     drafted = draft({"Makefile": "test:\n\tsudo ./run\n", **workflow(test=["make test"])})
     assert "`make test` of Makefile was not drafted" in drafted.notes
     assert drafted["check"] == ""
+
+
+def test_a_django_server_that_migrates_owns_its_database_and_its_static_files_are_a_cache(draft):
+    settings = (
+        "DATABASES = {'ENGINE': 'sqlite3', 'NAME': BASE_DIR / 'db.sqlite3'}\nSTATIC_ROOT = 'staticfiles'"
+    )
+    files = {"Procfile": "web: python manage.py migrate && gunicorn shop.wsgi", "shop/settings.py": settings}
+    drafted = draft({**MANAGE, **files, ".gitignore": "staticfiles/\n"})
+    assert drafted.services["web"]["data"] == ["db.sqlite3"]
+    assert drafted["caches"] == ["/staticfiles/"]
+
+
+def test_nothing_is_said_of_drafted_services_that_a_file_with_its_own_will_not_get(repo, person):
+    own = '[services.web]\ncommand = "python manage.py migrate && gunicorn"\n'
+    procfile = "web: python manage.py migrate && gunicorn shop.wsgi"
+    commit(repo, {**MANAGE, "Procfile": procfile, ".moorage.toml": own, ".gitignore": ".env\n"})
+    (repo / ".env").write_text(REMOTE_URL)
+    notes = " ".join(person.call("workspace.init")["notes"])
+    assert "left out" not in notes
+    assert "the same place" in notes

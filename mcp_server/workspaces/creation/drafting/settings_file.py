@@ -12,8 +12,9 @@ from mcp_server.workspaces import repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.creation import copied_files
 from mcp_server.workspaces.creation.drafting import commands, ecosystems, written
+from mcp_server.workspaces.creation.drafting.ecosystems import Part
 from mcp_server.workspaces.creation.drafting.project import Line, Project
-from mcp_server.workspaces.creation.drafting.services import assembly
+from mcp_server.workspaces.creation.drafting.services import assembly, databases
 
 
 @dataclass
@@ -41,20 +42,43 @@ def _one_line(text: str) -> str:
     return made_visible(" ".join(printable(text).split()))
 
 
-def draft(primary: Workspace, environment: Mapping[str, str]) -> Draft:
+def draft(primary: Workspace, environment: Mapping[str, str], *, has_services: bool = False) -> Draft:
     project = Project(primary.root, repository.with_git(primary).git_dir, environment.get("PATH"))
     ci = written.ci_steps(project)
     parts = ecosystems.parts_of(project, ci)
     drafted = commands.draft(project, parts, ci)
+    notes_before = len(project.notes)
     served = assembly.draft(project, parts, environment)
+    if has_services:  # What is said of services that will not be written is not true of the file's own.
+        project.notes[notes_before:] = [
+            note for note in project.notes[notes_before:] if databases.SHARED in note
+        ]
     keys = [
         _copy_key(primary, served.files_to_copy),
         _command_key("setup", drafted.setup, "Runs in each new worktree. Later commands there wait for it."),
-        Key("caches", [], "Ignored files that cleanup may delete unasked, besides the well-known caches."),
+        Key(
+            "caches",
+            _collected_static_files(project, parts),
+            "Ignored files that cleanup may delete unasked, besides the well-known caches.",
+        ),
         _command_key("check", drafted.check, "Must pass before a branch lands."),
         *_keys_of_services(served, has_a_check=bool(drafted.check)),
     ]
     return Draft(keys, [_one_line(note) for note in project.notes])
+
+
+def _collected_static_files(project: Project, parts: list[Part]) -> list[str]:
+    """Django's `collectstatic` fills this folder, and can fill it again."""
+    folders = [part.folder for part in parts if part.folder.has("manage.py")]
+    patterns = []
+    for folder in folders:
+        settings = [name for name in folder.names() if re.search(r"settings(?:/\w+)?\.py$", name)]
+        is_its_root = any(
+            re.search(r"(?m)^STATIC_ROOT\b.*staticfiles", folder.text(name)) for name in settings
+        )
+        if is_its_root and project.ignores(folder.full("staticfiles/")):
+            patterns.append(project_settings.literal(folder.full("staticfiles/")))
+    return patterns
 
 
 def _copy_key(primary: Workspace, named: list[Line]) -> Key:

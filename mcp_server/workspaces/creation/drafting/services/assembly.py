@@ -170,6 +170,8 @@ def _with_migrations(
     for part in parts:
         here = [program for program in kept if program.cwd == part.folder.path and not program.is_store]
         written_down = [program for program in here if migrations.migrates(program.command)]
+        for program in written_down:
+            migrations.declare_data(program, part, addresses[part.folder.path])
         jobs = [program for program in written_down if program.more_keys.get("once")]
         if here and not written_down and (job := migrations.job_of(part, addresses[part.folder.path])):
             drafted.add(job)

@@ -15,6 +15,8 @@ from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.creation.drafting.project import Folder, Project, table_at
 from mcp_server.workspaces.creation.drafting.services.service import Service
 
+SHARED = "leads every worktree to the same place"
+
 _FILES = (".flaskenv", ".env", ".env.dev", ".env.development", ".env.local", ".env.development.local")
 """A later one overrules an earlier one."""
 _SAMPLES = (".env.example", ".env.sample", ".env.template", ".env.dist")
@@ -107,8 +109,7 @@ def addresses_of(
             addresses.own[name] = redirection
         elif name in variables and _is_shared(variable, variables, services):
             project.note(
-                f"{name} of {variable.file} leads every worktree to the same place. "
-                "To keep them apart, give it a value under [env]."
+                f"{name} of {variable.file} {SHARED}. To keep them apart, give it a value under [env]."
             )
             if _OF_A_DATABASE.search(name):
                 addresses.shared_databases.append(variable)

@@ -123,7 +123,12 @@ def job_of(part: Part, addresses: Addresses) -> Service | None:
     if not written.is_safe(folder.project, line, line.command):
         return None
     job = Service("migrate", line.command, line.source, folder.path, more_keys={"once": True})
-    is_djangos_own_file = migration.file == "manage.py" and "db.sqlite3" in _configuration_of(part)
-    if is_djangos_own_file and not addresses.own and not folder.has("db.sqlite3"):
-        job.more_keys["data"] = ["db.sqlite3"]
+    declare_data(job, part, addresses)
     return job
+
+
+def declare_data(migrating: Service, part: Part, addresses: Addresses) -> None:
+    """Django's usual SQLite file is data of the service that makes it."""
+    is_djangos_own_file = part.folder.has("manage.py") and "db.sqlite3" in _configuration_of(part)
+    if is_djangos_own_file and not addresses.own and not part.folder.has("db.sqlite3"):
+        migrating.more_keys["data"] = ["db.sqlite3"]
