@@ -12,6 +12,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
 
 CHUNK = 240
 """As hex, an order of this many bytes stays under the smallest PIPE_BUF."""
@@ -51,14 +52,16 @@ def _stop_survivors(host: Host, activity_id: str, grace_seconds: float) -> None:
 
 
 def _stored_stop_command(host: Host, folder: str) -> dict[str, Any] | None:
-    """The secret variables were stored by name alone, and get the values that this process has."""
+    """The secret variables were stored by name alone, and get the values that the project or this process has."""
     path = Path(folder, "stop.json")
     if not path.exists():
         return None
     command: dict[str, Any] = json.loads(path.read_text())
+    row = store.get(host.db, Path(folder).name)
+    values = {**host.environment, **host.project_variables(workspaces.get(host.db, row.workspace_id))}
     for name in command.pop("secret_names"):
-        if name in host.environment:
-            command["env"][name] = host.environment[name]
+        if name in values:
+            command["env"][name] = values[name]
     return command
 
 

@@ -72,11 +72,15 @@ def reserve_service_ports(db: Database, workspace_id: str, names: list[str]) -> 
     return ports
 
 
-def service_port_variables(db: Database, workspace_id: str) -> dict[str, str]:
+def reserved_service_ports(db: Database, workspace_id: str) -> dict[str, int]:
     rows = db.all(
         "SELECT name, port FROM ports JOIN service_ports USING (port) WHERE workspace_id = ?", (workspace_id,)
     )
-    return {port_variable(row["name"]): str(row["port"]) for row in rows}
+    return {row["name"]: row["port"] for row in rows}
+
+
+def service_port_variables(db: Database, workspace_id: str) -> dict[str, str]:
+    return {port_variable(name): str(port) for name, port in reserved_service_ports(db, workspace_id).items()}
 
 
 def port_variable(service: str) -> str:

@@ -22,11 +22,11 @@ COMMANDS = {
     "task.list": "task list",
     "workflow.status": "workflow show",
     "workspace.checkpoints": "checkpoints",
-    "workspace.cleanup": "cleanup",
+    "workspace.cleanup": "cleanup NAME",
     "workspace.forget": "forget ID",
-    "workspace.inspectCleanup": "cleanup --dry-run",
+    "workspace.inspectCleanup": "cleanup NAME --dry-run",
     "workspace.list": "worktrees",
-    "workspace.restore": "restore",
+    "workspace.restore": "restore NAME",
     "workspace.sync": "sync",
 }
 _WITHOUT_A_COMMAND = {"workspace.switch": "`cd`"}

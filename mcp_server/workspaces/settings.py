@@ -127,6 +127,12 @@ class RepositorySettings(config.Settings):
         for name, service in self.services.items():
             if service.has_port:
                 meaningful.update((f"${{{name}.port}}", f"${{{name}.url}}"))
+        for variables in (self.env, *(service.env for service in self.services.values())):
+            for variable, text in variables.items():
+                if re.search(r"\$MOORAGE_WORKSPACE\w", text):
+                    raise ValueError(
+                        f"env.{variable[:80]}: write ${{MOORAGE_WORKSPACE}} before a letter or `_`"
+                    )
         for variable, text in self.env.items():
             if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
                 raise ValueError(f"env: {variable[:80]!r} cannot be a variable's name")

@@ -137,8 +137,7 @@ def store_stop_command(folder: str, launch: Launch, spec: dict[str, Any], secret
 
     if not launch.stop_command or secrets.mask_command(launch.stop_command) != launch.stop_command:
         return
-    own_variables = {**launch.project_env, **launch.env}
-    if not all(is_plain(name, value) for name, value in own_variables.items()):
+    if not all(is_plain(name, value) for name, value in launch.env.items()):
         return
     env = {name: value for name, value in spec["env"].items() if is_plain(name, value)}
     secret_names = sorted(set(spec["env"]) - set(env))

@@ -172,16 +172,28 @@ def worktree_remove(event: WorktreeRemove) -> str:
             )
         if workspace["availability"] == "removed" and not os.path.lexists(event.worktree_path):
             return ""
-        check = conversation.call("workspace.inspectCleanup", workspaceId=workspace["id"])
+        while not _clean_up(conversation, workspace["id"]):
+            pass
+    return ""
+
+
+def _clean_up(conversation: Conversation, workspace_id: str) -> bool:
+    """False if the teardown is still running. It has a time limit, and a repeat waits for it."""
+    check = conversation.call("workspace.inspectCleanup", workspaceId=workspace_id)
+    try:
         conversation.call(
             "workspace.cleanup",
-            workspaceId=workspace["id"],
+            workspaceId=workspace_id,
             checkVersion=check["checkVersion"],
             intent="remove-worktree",
             preserve=any(blocker["code"] == "UNRESOLVED_CHANGES" for blocker in check["blockers"]),
             releaseSessions=True,
         )
-    return ""
+    except MoorageError as error:
+        if not error.details.get("tearingDown"):
+            raise
+        return False
+    return True
 
 
 def post_tool_use(event: PostToolUse) -> str:
@@ -229,13 +241,16 @@ def _account_of_removal(conversation: Conversation, path: Path) -> list[str]:
     if workspace["availability"] == "removed":
         return [
             "Moorage removed that worktree. Its branch stays, and any work that existed only there was saved: "
-            f"workspace_restore with workspaceId {workspace['id']} brings it back."
+            f"workspace_restore with workspaceId {workspace['id']} brings it back. "
+            "If work was saved, a teardown of the project's was not run, and the worktree's database stays."
         ]
     check = conversation.call("workspace.inspectCleanup", workspaceId=workspace["id"])
-    return [
-        f"Moorage kept that worktree ({workspace['id']}); workspace_cleanup removes it once nothing blocks.",
-        *(f"{blocker['code']}: {blocker['detail']}" for blocker in check["blockers"]),
+    lines = [
+        f"Moorage kept that worktree ({workspace['id']}); workspace_cleanup removes it once nothing blocks."
     ]
+    if check.get("teardownFailed"):
+        lines.append("The project's teardown failed. Its log is among that worktree's activities.")
+    return lines + [f"{blocker['code']}: {blocker['detail']}" for blocker in check["blockers"]]
 
 
 def _context(event: HookEvent, notes: list[str]) -> str:

@@ -148,6 +148,10 @@ def up(
     """Start this worktree's services, and wait until they are ready. Exits 1 if one is not."""
     with person(root) as me:
         result = _bring_up(me, {"services": services, "restart": restart}, shown=not as_json)
+        if not as_json:
+            status = me.call("session.status")
+            for line in failed_setup_lines({**status, "root": status["binding"]["root"]}):
+                typer.echo(inert(line), err=True)
     if as_json:
         print_json(result)
     raise typer.Exit(any("problem" in service for service in result["services"]))
@@ -171,7 +175,7 @@ def down(
     lines += [f"Deleted {path}" for path in result.get("deleted", ())]
     lines += [f"Not deleted: {what}" for what in result.get("kept", ())]
     if reset and not result.get("deleted"):
-        lines.append("No data was deleted.")
+        lines.append("No data was deleted. Only what a service declares as its `data` is.")
     print_result(result, as_json, *lines)
 
 

@@ -25,7 +25,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, refs, status, submodules, worktrees
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces import discovery, outside_data, repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
 from mcp_server.workspaces.creation import copied_files
@@ -87,17 +87,15 @@ class Scratch:
     def note_torn_down(self) -> None:
         self._soiled_mark.unlink(missing_ok=True)
 
-    @property
-    def _reaches_outside(self) -> bool:
-        return bool(self.settings.teardown) or "MOORAGE_WORKSPACE" in self.settings.model_dump_json()
-
     def fill_with(self, commit: str) -> bool:
         """Make it hold this commit and the copied files. Returns whether the set-up command must run."""
         project_settings.pin(self.workspace, self.settings)
-        if self._reaches_outside:
+        reaches_outside = outside_data.may_exist(self.settings, self.root, commit)
+        if reaches_outside:
             self._soiled_mark.touch()
         (self.git_dir / "index.lock").unlink(missing_ok=True)
-        made_by_setup = self._reusable_setup(commit)
+        # What the set-up made outside the checkout has gone with the last check.
+        made_by_setup = None if reaches_outside else self._reusable_setup(commit)
         if made_by_setup is None:
             self._memo.unlink(missing_ok=True)
             self._empty()
@@ -150,8 +148,7 @@ class Scratch:
 
     def _reusable_setup(self, commit: str) -> list[str] | None:
         """The paths that the last set-up made, if `setup_when` lets this commit go without its own."""
-        # What the set-up made outside the checkout has gone with the last check.
-        if not self.settings.land.setup_when or not self._memo.exists() or self._reaches_outside:
+        if not self.settings.land.setup_when or not self._memo.exists():
             return None
         memo = json.loads(self._memo.read_bytes())
         if memo["inputs"] != self._setup_inputs() or not refs.commit_of(self.root, memo["commit"]):

@@ -19,6 +19,7 @@ from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.workspaces import outside_data
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checking import steps
 from mcp_server.workspaces.services import running
@@ -70,6 +71,8 @@ def _latest(call: Call, workspace: Workspace) -> Activity | None:
     row = activity_store.latest_in(call.db, workspace.id)
     owner = sessions.owner_of_services(call.db, workspace.project_id)
     if row is None or owner is None or (row.name, row.owner_session_id) != (NAME, owner.id):
+        return None
+    if outside_data.was_renewed_since(call.host, workspace.id, row.started_at):
         return None
     return registry.observe(call.host, row)
 
@@ -164,7 +167,7 @@ def _await(call: Call, activity_id: str) -> Activity:
             "ACTIVITIES_RUNNING",
             f"Nothing was removed yet. The teardown, {activity_id}, is still running.",
             "Repeat the cleanup: it waits for that one, and goes on.",
-            details={"activityId": activity_id},
+            details={"activityId": activity_id, "tearingDown": True},
         )
     if registry.get(call.host, activity_id).is_live:
         control.stop(call.host, activity_id)

@@ -1,6 +1,6 @@
 """A project's `[env]`, as one workspace's commands get it."""
 
-from mcp_server.activities.ports import reserve_service_ports
+from mcp_server.activities.ports import reserve_service_ports, reserved_service_ports
 from mcp_server.base.database import Database
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces import settings as project_settings
@@ -11,9 +11,11 @@ def of(db: Database, workspace: Workspace) -> dict[str, str]:
     """The ports that they name are reserved, so a service that starts later listens where they lead."""
     settings = project_settings.applying_to(db, workspace)
     named = wiring.named_in(settings, settings.env.values())
-    ports = {}
-    if named:
-        ports = reserve_service_ports(db, workspace.id, named)
+    # One that is busy may be so with this workspace's own server, started by hand. Only `up` replaces it.
+    ports = reserved_service_ports(db, workspace.id)
+    unreserved = [name for name in named if name not in ports]
+    if unreserved:
+        ports |= reserve_service_ports(db, workspace.id, unreserved)
     return wiring.Wiring(settings, workspace.id, ports).variables()
 
 

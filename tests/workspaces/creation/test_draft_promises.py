@@ -188,7 +188,7 @@ def test_a_django_server_that_migrates_owns_its_database_and_its_static_files_ar
         "DATABASES = {'ENGINE': 'sqlite3', 'NAME': BASE_DIR / 'db.sqlite3'}\nSTATIC_ROOT = 'staticfiles'"
     )
     files = {"Procfile": "web: python manage.py migrate && gunicorn shop.wsgi", "shop/settings.py": settings}
-    drafted = draft({**MANAGE, **files, ".gitignore": "staticfiles/\n"})
+    drafted = draft({**MANAGE, **files}, {"staticfiles": ""})
     assert drafted.services["web"]["data"] == ["db.sqlite3"]
     assert drafted["caches"] == ["/staticfiles/"]
 
@@ -201,3 +201,15 @@ def test_nothing_is_said_of_drafted_services_that_a_file_with_its_own_will_not_g
     notes = " ".join(person.call("workspace.init")["notes"])
     assert "left out" not in notes
     assert "the same place" in notes
+
+
+def test_an_env_file_that_git_does_not_ignore_is_said_not_to_be_copied(repo, person):
+    (repo / ".env.local").write_text("A=1\n")
+    (repo / ".gitignore").write_text("")
+    assert ".env.local is not copied" in " ".join(person.call("workspace.init")["notes"])
+
+
+def test_the_sqlite_file_that_a_configuration_names_is_the_migrations_data(draft):
+    config = "URI = 'sqlite:///' + os.path.join(basedir, 'app.db')"
+    files = {"requirements.txt": "", "config.py": config, "Procfile": "web: flask db upgrade; gunicorn a:app"}
+    assert draft(files).services["web"]["data"] == ["app.db"]

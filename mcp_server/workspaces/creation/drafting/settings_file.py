@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mcp_server.base.invisible import made_visible
+from mcp_server.base.secrets import is_secret_file
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import excerpt, printable
 from mcp_server.workspaces import repository
@@ -47,6 +48,7 @@ def draft(primary: Workspace, environment: Mapping[str, str], *, has_services: b
     ci = written.ci_steps(project)
     parts = ecosystems.parts_of(project, ci)
     drafted = commands.draft(project, parts, ci)
+    _note_env_files_not_ignored(project)
     notes_before = len(project.notes)
     served = assembly.draft(project, parts, environment)
     if has_services:  # What is said of services that will not be written is not true of the file's own.
@@ -67,9 +69,19 @@ def draft(primary: Workspace, environment: Mapping[str, str], *, has_services: b
     return Draft(keys, [_one_line(note) for note in project.notes])
 
 
+def _note_env_files_not_ignored(project: Project) -> None:
+    for file in sorted(project.root.glob(".env*")):
+        is_loose = file.name not in project.paths and not project.ignores(file.name)
+        if is_loose and file.is_file() and is_secret_file(file.name):
+            project.note(
+                f"{file.name} is not copied to worktrees, since git does not ignore it and it could get committed. "
+                "Add it to .gitignore, commit that, and run `moorage init --fill`."
+            )
+
+
 def _collected_static_files(project: Project, parts: list[Part]) -> list[str]:
     """Django's `collectstatic` fills this folder, and can fill it again."""
-    folders = [part.folder for part in parts if part.folder.has("manage.py")]
+    folders = [part.folder for part in parts if part.ecosystem == "Python" and part.folder.has("manage.py")]
     patterns = []
     for folder in folders:
         settings = [name for name in folder.names() if re.search(r"settings(?:/\w+)?\.py$", name)]

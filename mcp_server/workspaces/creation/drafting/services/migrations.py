@@ -128,7 +128,7 @@ def job_of(part: Part, addresses: Addresses) -> Service | None:
 
 
 def declare_data(migrating: Service, part: Part, addresses: Addresses) -> None:
-    """Django's usual SQLite file is data of the service that makes it."""
-    is_djangos_own_file = part.folder.has("manage.py") and "db.sqlite3" in _configuration_of(part)
-    if is_djangos_own_file and not addresses.own and not part.folder.has("db.sqlite3"):
-        migrating.more_keys["data"] = ["db.sqlite3"]
+    """The SQLite file that the configuration names is data of the service that makes it."""
+    names = set(re.findall(r"""['"/](\w[\w-]*\.(?:db|sqlite3?))['"]""", _configuration_of(part)))
+    if len(names) == 1 and not addresses.own and not any(map(part.folder.has, names)):
+        migrating.more_keys["data"] = list(names)

@@ -1,0 +1,149 @@
+"""A workspace's data outside its checkout stays its own through checks, resets, teardowns and restores."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.cli.clients.hooks import handle
+from mcp_server.workspaces.cleanup import teardown
+from tests.support.clients import eventually, moorage
+from tests.support.processes import kill_keeper
+from tests.support.repos import commit
+from tests.workspaces.worktrees import Worktree
+
+
+def printed(caller, command, **options):
+    return caller.call("activity.start", command=command, waitSeconds=30, **options)["tail"].strip()
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Stands for a database server or a container engine: it has a file for each database or volume."""
+    folder = tmp_path / "server"
+    folder.mkdir()
+    return folder
+
+
+@pytest.mark.parametrize("name", ["COMPOSE_PROJECT_NAME", "MOORAGE_WORKSPACE"])
+def test_a_check_does_not_pass_on_a_table_that_an_earlier_candidate_made(agent, repo, declare, server, name):
+    """Compose names its volumes without being told, and `database.yml` or a Makefile may name the database."""
+    script = f"touch {server}/${name}; cat migrations >> {server}/${name}; grep -q users {server}/${name}"
+    commit(repo, {"test.sh": script, "migrations": ""})
+    declare('check = "sh test.sh"')
+    complete, forgetful = Worktree.create(agent, "complete"), Worktree.create(agent, "forgetful")
+    commit(complete.root, {"migrations": "users\n"})
+    commit(forgetful.root, {"new": "code that needs the table"})
+    moorage("check", "complete", cwd=repo)
+    moorage("check", "forgetful", cwd=repo, code=1)
+
+
+def test_a_workspaces_name_that_runs_into_a_suffix_is_refused(declare):
+    with pytest.raises(MoorageError, match="before a letter"):
+        declare('[env]\nTEST_DB = "app_$MOORAGE_WORKSPACE_test"')
+
+
+def test_up_tells_of_a_failed_set_up(repo, declare):
+    declare('setup = "exit 3"\n[services.job]\ncommand = "true"\nonce = true')
+    root = moorage("new", "work", cwd=repo, code=1).stdout.strip()
+    assert "The set-up exited with code 3" in moorage("up", cwd=root).stderr
+
+
+def test_up_runs_the_jobs_again_after_a_teardown_and_a_restore(agent, tree, declare, server):
+    database = f"{server}/$MOORAGE_WORKSPACE"
+    declare(f'teardown = "rm -f {database}"\n[services.migrate]\ncommand = "touch {database}"\nonce = true')
+    agent.call("activity.up", workspaceId=tree.id)
+    tree.clean()
+    assert not list(server.iterdir())
+    tree.restore()
+    said = moorage("up", cwd=tree.root).stdout
+    assert list(server.iterdir()), said
+
+
+def test_up_runs_the_jobs_again_after_a_reset_that_kept_a_tracked_file(repo, declare):
+    commit(repo, {"storage/.keep": ""})
+    declare('[services.migrate]\ncommand = "touch storage/dev.sqlite3"\nonce = true\ndata = ["storage"]')
+    moorage("up", cwd=repo)
+    moorage("down", "--reset", cwd=repo)
+    assert not (repo / "storage/dev.sqlite3").exists()
+    said = moorage("up", cwd=repo).stdout
+    assert (repo / "storage/dev.sqlite3").exists(), said
+
+
+def test_a_restored_worktrees_teardown_is_not_taken_for_done(tree, declare, server):
+    declare(f'teardown = "rm -f {server}/$MOORAGE_WORKSPACE"')
+    tree.clean()
+    tree.restore()
+    (server / tree.id.replace("-", "_")).touch()  # From the person's own shell.
+    notes = tree.clean()["notes"]
+    assert not list(server.iterdir()), notes
+
+
+def test_a_restore_spares_the_database_of_a_project_that_has_no_teardown(agent, declare, server):
+    declare(f'setup = "echo seeds > $DB"\n[env]\nDB = "{server}/app_$MOORAGE_WORKSPACE"')
+    tree = Worktree.create(agent, "work")
+    printed(agent, "echo typed-in > $DB", workspaceId=tree.id)
+    tree.clean(preserve=True)
+    tree.restore()
+    assert printed(agent, "cat $DB", workspaceId=tree.id) == "typed-in"
+
+
+def test_env_still_leads_to_a_server_that_was_started_by_hand_on_its_port(agent, declare):
+    """As with `moorage run npm run dev` in one terminal, and the end-to-end tests in another."""
+    serve = f"{sys.executable} -m http.server --bind 127.0.0.1 $WEB_PORT"
+    declare(f'[env]\nWEB_PORT = "${{web.port}}"\n[services.web]\ncommand = "{serve}"')
+    before = printed(agent, "echo $WEB_PORT")
+    started = agent.call("activity.start", command=serve)["activity"]
+    eventually(lambda: agent.call("activity.status", activityId=started["id"])["activity"]["ports"])
+    assert printed(agent, "echo $WEB_PORT") == before
+
+
+def test_a_password_in_env_does_not_cost_a_service_its_stop_command(agent, repo, declare, home):
+    declare(
+        '[env]\nDATABASE_URL = "postgresql://app:hunter2-x9@localhost/app"\n'
+        '[services.db]\ncommand = "sleep 600"\nport = false\nstop_command = "touch stopped"'
+    )
+    (db,) = agent.call("activity.up")["services"]
+    kill_keeper(home, db["activity"]["id"])
+    ended = agent.call("activity.stop", activityId=db["activity"]["id"], waitSeconds=10)["activity"]
+    assert (repo / "stopped").exists(), ended.get("note")
+
+
+@pytest.fixture
+def hook(repo):
+    def fire(event, **fields):
+        fields |= {"hook_event_name": event, "session_id": "main", "cwd": repo}
+        return handle(json.dumps(fields, default=str).encode())
+
+    return fire
+
+
+def account_of_removal(hook, root):
+    return hook("PostToolUse", tool_response={"action": "remove", "worktreePath": root})
+
+
+def test_the_hook_names_the_teardown_that_it_left_out(hook, declare):
+    declare('teardown = "true"')
+    root = hook("WorktreeCreate", name="a")
+    commit(Path(root), {"new": "file"})
+    said = hook("WorktreeRemove", worktree_path=root)
+    assert "teardown" in said + account_of_removal(hook, root)
+
+
+def test_the_hook_says_that_a_failed_teardown_kept_the_worktree(hook, declare):
+    declare('teardown = "exit 2"')
+    root = hook("WorktreeCreate", name="a")
+    with pytest.raises(MoorageError, match="teardown"):
+        hook("WorktreeRemove", worktree_path=root)
+    assert "teardown" in account_of_removal(hook, root)
+
+
+def test_the_hook_waits_for_a_teardown_longer_than_a_tool_call_may(hook, declare, monkeypatch):
+    """The plugin gives it 1,800 s, and nothing repeats it."""
+    monkeypatch.setattr(teardown, "CLIENT_SECONDS", 1)
+    declare('teardown = "sleep 3"')
+    root = hook("WorktreeCreate", name="a")
+    hook("WorktreeRemove", worktree_path=root)
+    assert not Path(root).exists()
