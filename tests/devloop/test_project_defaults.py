@@ -322,3 +322,36 @@ def test_cases_may_call_a_service_that_is_trusted_while_the_loop_runs(settings, 
     loop.finish(step)
     loop.build()
     loop.ship()
+
+
+def test_a_loops_check_keeps_the_pytest_options_of_env(start, repo, settings):
+    test = (
+        "import os, warnings\ndef test_old():\n    if os.path.exists('one-be.json'): warnings.warn('old')\n"
+    )
+    commit(repo, {"test_old.py": test, ".gitignore": ".pytest_cache\n__pycache__\n"})
+    command = f"{PYTHON} -m pytest --disable-plugin-autoload"
+    settings(check(command) + '[env]\nPYTEST_ADDOPTS = "-W error"\n')
+    assert built(start()).next()["state"] != "done"
+
+
+def test_a_loop_does_not_ship_on_a_table_that_its_earlier_run_made(start, settings, tmp_path):
+    """The coder's second attempt drops the migration. A landing tears down after each check, and fails it."""
+    database = f"{tmp_path}/$MOORAGE_WORKSPACE"
+    needs_the_table = f"test ! -e one-be.json || grep -q users {database}"
+    script = f"cat one-be.json >> {database}; {NO_DEBUGGING} && {{ {needs_the_table}; }}"
+    settings(check(script) + f'teardown = "rm -f {database}"\n')
+    loop = built(start(), debug=True, table="users")
+    loop.code()
+    assert loop.next()["state"] != "done"
+
+
+def test_a_loop_does_not_ship_a_broken_second_part_behind_a_red_test_of_the_first(start, repo, settings):
+    """The draft for two Python parts joins them with `&&`."""
+    green = "import os\ndef test_green(): assert not os.path.exists('../one-be.json')\n"
+    commit(repo, {"api/test_api.py": "def test_red(): assert 0\ndef test_ok(): pass\n"})
+    commit(repo, {"worker/test_worker.py": green, ".gitignore": ".pytest_cache\n__pycache__\n"})
+    command = f"{PYTHON} -m pytest --disable-plugin-autoload"
+    settings(check(f"(cd api && {command}) && (cd worker && {command})"))
+    loop = start()
+    loop.design()
+    assert "stopped before its last command" in loop.question()["reason"]

@@ -9,6 +9,7 @@ import pytest
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.clients.hooks import handle
 from mcp_server.workspaces.cleanup import teardown
+from mcp_server.workspaces.outside_data import only_installs_packages
 from tests.support.clients import eventually, moorage
 from tests.support.processes import kill_keeper
 from tests.support.repos import commit
@@ -147,3 +148,60 @@ def test_the_hook_waits_for_a_teardown_longer_than_a_tool_call_may(hook, declare
     root = hook("WorktreeCreate", name="a")
     hook("WorktreeRemove", worktree_path=root)
     assert not Path(root).exists()
+
+
+COMPOSE = "services:\n  db:\n    image: postgres\n    volumes: ['pg:/data']\nvolumes:\n  pg:\n"
+
+
+def check_one_with_the_table_and_one_without(agent, repo):
+    complete, forgetful = Worktree.create(agent, "complete"), Worktree.create(agent, "forgetful")
+    commit(complete.root, {"migrations": "users\n"})
+    commit(forgetful.root, {"new": "code that needs the table"})
+    moorage("check", "complete", cwd=repo)
+    moorage("check", "forgetful", cwd=repo, code=1)
+
+
+@pytest.fixture
+def compose(tmp_path, server):
+    """Stands for Compose: runs a line of shell with the project's volume as $VOLUME."""
+    program = tmp_path / "compose.sh"
+    program.write_text(f'VOLUME={server}/$COMPOSE_PROJECT_NAME; touch $VOLUME; eval "$1"\n')
+    return f"sh {program}"
+
+
+def test_a_check_meets_no_earlier_volume_of_a_compose_file_for_tests(agent, repo, declare, compose):
+    """As with `docker compose -f docker-compose.test.yml run tests`."""
+    commit(repo, {"docker-compose.test.yml": COMPOSE, "migrations": ""})
+    declare(f"check = \"{compose} 'cat migrations >> $VOLUME; grep -q users $VOLUME'\"")
+    check_one_with_the_table_and_one_without(agent, repo)
+
+
+def test_a_check_meets_no_earlier_database_that_the_copied_env_file_names(agent, repo, declare, server):
+    """A URL with a password belongs in `.env`, where dotenv expands variables."""
+    commit(repo, {"test.sh": ". ./.env; cat migrations >> $DB; grep -q users $DB", "migrations": ""})
+    (repo / ".env").write_text(f"DB={server}/app_${{MOORAGE_WORKSPACE}}\n")
+    declare('copy = [".env"]\ncheck = "sh test.sh"')
+    check_one_with_the_table_and_one_without(agent, repo)
+
+
+def test_a_restore_spares_the_compose_volume_of_a_project_with_no_teardown(agent, repo, declare, compose):
+    """As with `setup = "docker compose run web rails db:reset"`."""
+    commit(repo, {"compose.yaml": COMPOSE})
+    declare(f"setup = \"{compose} 'echo seeds > $VOLUME'\"")
+    tree = Worktree.create(agent, "work")
+    printed(agent, f"{compose} 'echo typed-in > $VOLUME'", workspaceId=tree.id)
+    tree.clean(preserve=True)
+    tree.restore()
+    assert printed(agent, f"{compose} 'cat $VOLUME'", workspaceId=tree.id) == "typed-in"
+
+
+@pytest.mark.parametrize(
+    ("setup", "is_harmless"),
+    [
+        ("python3 -m venv .venv && .venv/bin/python -m pip install -e '.[test]' && (cd web && npm ci)", True),
+        ("npm ci && npm run seed", False),
+        ("bin/setup", False),
+    ],
+)
+def test_only_known_installers_are_run_over_spared_data(setup, is_harmless):
+    assert only_installs_packages(setup) == is_harmless

@@ -12,7 +12,7 @@ from mcp_server.activities.starting import environment
 from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop.engine import session
+from mcp_server.devloop.engine import project_defaults, session
 from mcp_server.devloop.judge import existing_tests, junit
 from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.judge.verdicts import Run
@@ -59,7 +59,8 @@ def new_check(loop: Loop, kind: JobKind, check: steps.Step) -> Job:
     job.environment = check.environment
     # With a report, a check that runs pytest is judged test by test.
     report_option = shlex.quote(f"--junitxml={report_path(loop, job)}")
-    own_options = loop.host.environment.get("PYTEST_ADDOPTS", "")
+    settings = project_defaults.in_force(loop.host, loop.state.project_id).settings
+    own_options = {**loop.host.environment, **settings.env}.get("PYTEST_ADDOPTS", "")
     job.env = {**check.variables, "PYTEST_ADDOPTS": f"{own_options} {report_option}".strip()}
     return job
 

@@ -1,5 +1,6 @@
 """Running a test command in a worktree and judging it: what L1, L2 and the baseline have in common."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -177,6 +178,9 @@ def _record_baseline(loop: Loop, checkout: Checkout, judged: Judged) -> None:
     problem = verdicts.baseline_problem(judged.run, bool(existing))
     if state.is_regression_the_check:
         _note_check_at_start(loop, judged)
+        *earlier_commands, _ = re.split(r"&&|\n", state.commands.regression or "")
+        if judged.run.ending and "pytest" in " ".join(earlier_commands):
+            problem = problem or "the check may have stopped before its last command"
         derived = existing_tests.derive_command(state.commands.test, existing)
         if problem and derived != state.commands.regression and (derived or not existing):
             # Its report can still show a new failure. With no tests, there can be none.

@@ -8,13 +8,14 @@ from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import resets
-from mcp_server.devloop.engine import change_review, jobs, session
+from mcp_server.devloop.engine import change_review, jobs, project_defaults, session
 from mcp_server.devloop.judge.ownership import Ownership
 from mcp_server.devloop.state import Checkout, Job
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import objects, refs, worktrees
 from mcp_server.vcs.refs import commit_of
+from mcp_server.workspaces import outside_data
 from mcp_server.workspaces.repository import exclusive
 from mcp_server.workspaces.services import running
 
@@ -251,7 +252,7 @@ def prepare_fresh(loop: Loop) -> bool | None:
     if state.fresh is None:
         # A service that a person has started there may still run older code.
         has_services = root.workspace_id and running.live(loop.host, root.workspace_id)
-        if not has_services and not uncommitted_extras(loop):
+        if not has_services and not uncommitted_extras(loop) and not _may_have_used_data(loop):
             return None
         state.fresh = planned(free_branch(loop, "fresh"), root.head, root.tree)
     if not is_there(loop, state.fresh) or state.fresh.stage == "new":
@@ -259,6 +260,12 @@ def prepare_fresh(loop: Loop) -> bool | None:
     if state.fresh.stage == "ready":
         return None
     return set_up(loop, state.fresh)
+
+
+def _may_have_used_data(loop: Loop) -> bool:
+    """A new worktree has a database of its own, with nothing of an earlier run in it."""
+    settings = project_defaults.in_force(loop.host, loop.state.project_id).settings
+    return outside_data.may_exist(settings, session.repository(loop), loop.state.root.head)
 
 
 def _is_outdated(loop: Loop, fresh: Checkout) -> bool:

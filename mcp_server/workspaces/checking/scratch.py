@@ -90,7 +90,9 @@ class Scratch:
     def fill_with(self, commit: str) -> bool:
         """Make it hold this commit and the copied files. Returns whether the set-up command must run."""
         project_settings.pin(self.workspace, self.settings)
-        reaches_outside = outside_data.may_exist(self.settings, self.root, commit)
+        to_copy = copied_files.ignored_matching(self.primary, self.settings.copy_files)
+        copied = [self.primary.root / path for path in to_copy]
+        reaches_outside = outside_data.may_exist(self.settings, self.root, commit, copied)
         if reaches_outside:
             self._soiled_mark.touch()
         (self.git_dir / "index.lock").unlink(missing_ok=True)

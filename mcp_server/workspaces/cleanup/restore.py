@@ -59,7 +59,8 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
             (workspace.git_dir / "locked").unlink()
     notes = [*call.noted.get("notes", ()), *in_force.notes]
     setup = in_force.settings.setup
-    if setup and _may_have_data_outside(call, workspace, in_force.settings):
+    may_write_data = setup and not outside_data.only_installs_packages(setup)
+    if may_write_data and _may_have_data_outside(call, workspace, in_force.settings):
         shown = shlex.quote(call.host.secrets(workspace).mask_command(setup))
         notes.append(
             "The set-up was not run, since it may overwrite this worktree's data outside the checkout. "
@@ -80,7 +81,9 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
 def _may_have_data_outside(call: Call, workspace: Workspace, settings: RepositorySettings) -> bool:
     """Such as a database, which the project's teardown would have destroyed, and which no rescue holds."""
     head = refs.commit_of(workspace.root, "HEAD")
-    return outside_data.is_named(settings, workspace.root, head) and not teardown.has_passed(call, workspace)
+    copied = [workspace.root / path for path in store.worktree(call.db, workspace.id).copied]
+    may_exist = outside_data.may_exist(settings, workspace.root, head, copied)
+    return may_exist and not teardown.has_passed(call, workspace)
 
 
 def _earlier_attempts(call: Call, workspace_id: str) -> list[journal.JournalEntry]:

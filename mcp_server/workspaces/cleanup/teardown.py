@@ -30,6 +30,8 @@ STAGE = "tearing-down"
 SERVICE_SECONDS = 40
 CLIENT_SECONDS = 45
 """Clients give up on a call at 60 s."""
+LOOP_SECONDS = 20
+"""A loop cleans up within a call of its client, and keeps a worktree that takes longer."""
 COUNTS_FOR_SECONDS = 3600
 
 _SKIP = argument("teardown", False)
@@ -162,6 +164,8 @@ def _await(call: Call, activity_id: str) -> Activity:
     seconds = steps.TEARDOWN_SECONDS + running.STOP_SECONDS
     if call.caller.kind == "client":
         seconds = CLIENT_SECONDS
+    elif call.opened and call.opened.kind == "loop":
+        seconds = LOOP_SECONDS
     if not call.wait(lambda: verdicts.is_due(registry.get(call.host, activity_id)), seconds, "Tearing down"):
         raise MoorageError(
             "ACTIVITIES_RUNNING",

@@ -385,3 +385,40 @@ def test_what_tox_installs_for_the_tests_stands_before_a_developers_tools(drafte
         **PYTEST_FILE,
     }
     assert drafted(files)["setup"].endswith("pip install -e . pytest")
+
+
+WORKSPACES = {"package.json": json.dumps({"workspaces": ["packages/*"]})}
+
+
+def member(name, test):
+    return {f"packages/{name}/package.json": json.dumps({"name": name, "scripts": {"test": test}})}
+
+
+def test_the_check_of_workspaces_passes_over_a_member_with_npms_placeholder(drafted):
+    placeholder = 'echo "Error: no test specified" && exit 1'
+    command = drafted({**WORKSPACES, **member("a", "node -e 0"), **member("b", placeholder)})["check"]
+    assert command == "(cd packages/a && npm run test)"
+
+
+def test_the_check_of_workspaces_runs_no_member_that_watches(drafted):
+    draft = drafted({**WORKSPACES, **member("a", "jest --watchAll")})
+    assert "--workspaces" not in draft.get("check", "")
+
+
+def test_a_note_names_the_roots_tests_that_the_check_leaves_out(drafted):
+    front = {"package.json": package(test="jest --watchAll"), "src/app.test.js": "test('a', () => {})"}
+    draft = drafted({**front, "api/requirements.txt": "pytest", "api/test_a.py": "def test_a(): pass\n"})
+    assert "npm" in draft["check"] or "does not run" in draft["notes"], draft["text"]
+
+
+def test_a_second_pytest_step_of_ci_is_not_left_out_in_silence(drafted):
+    tests = {f"tests/{kind}/test_{kind}.py": "def test_a(): pass\n" for kind in ("unit", "api")}
+    ci = workflow("pytest tests/unit", "APP_ENV=test pytest tests/api")
+    draft = drafted({"requirements.txt": "pytest", **tests, **ci})
+    assert not draft["check"].endswith("tests/unit") or "tests/api" in draft["notes"], draft["text"]
+
+
+def test_a_setup_cfg_that_only_configures_a_linter_makes_no_package(drafted):
+    """pip refuses `-e .` where there is neither setup.py nor pyproject.toml."""
+    files = {"requirements.txt": "pytest", "setup.cfg": "[flake8]\nmax-line-length = 100\n", **PYTEST_FILE}
+    assert "-e ." not in drafted({"src/app.py": "", **files})["setup"]

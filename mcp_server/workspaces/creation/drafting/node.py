@@ -138,6 +138,9 @@ def _test_script(folder: Folder, scripts: dict[str, str], name: str) -> Line | N
     line = folder.line(f"{package_manager(folder)} run {name}", MANIFEST)
     text = written.with_what_it_calls(folder, all_that_it_runs(scripts, name))
     if re.search(r"--watch(?:All)?(?![\w=-])", text):  # Under CI a runner watches only if it is asked to.
+        folder.project.note(
+            f"The check does not run `{name}` of {line.source}, which watches and never ends."
+        )
         return None
     if not written.is_safe(folder.project, line, text):
         return None
@@ -151,18 +154,23 @@ def _test_script(folder: Folder, scripts: dict[str, str], name: str) -> Line | N
 def _check_of_workspaces(folder: Folder) -> list[Line]:
     if not has_workspaces(folder):
         return []
-    command = _IN_EVERY_WORKSPACE[package_manager(folder)]
-    if _is_modern_yarn(folder):
-        command = "yarn workspaces foreach --all run test"
-    line = folder.line(command, MANIFEST)
-    members = [name.removesuffix(f"/{MANIFEST}") for name in folder.names() if name.endswith(f"/{MANIFEST}")]
-    texts = [
-        all_that_it_runs(scripts_of(Folder(folder.project, folder.full(name))), "test")
-        for name in members[:500]
+    paths = [name.removesuffix(f"/{MANIFEST}") for name in folder.names() if name.endswith(f"/{MANIFEST}")]
+    members = {
+        path: Folder(folder.project, folder.full(path)) for path in paths[:500] if has_member(folder, path)
+    }
+    with_a_script = [path for path, member in members.items() if "test" in scripts_of(member)]
+    usable = [
+        path for path in with_a_script if _test_script(members[path], scripts_of(members[path]), "test")
     ]
-    if any(texts) and written.is_safe(folder.project, line, "\n".join(texts)):
-        return [line]
-    return []
+    program = package_manager(folder)
+    if len(usable) < len(with_a_script) or not usable:
+        return [
+            members[path].line(Folder(folder.project, path).from_root(f"{program} run test"), MANIFEST)
+            for path in usable
+        ]
+    if _is_modern_yarn(folder):
+        return [folder.line("yarn workspaces foreach --all run test", MANIFEST)]
+    return [folder.line(_IN_EVERY_WORKSPACE[program], MANIFEST)]
 
 
 def _build_before_the_tests(folder: Folder, ci: list[CiStep]) -> list[Line]:

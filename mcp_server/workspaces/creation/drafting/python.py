@@ -146,7 +146,7 @@ class _Python:
         has_metadata = (
             "project" in self.pyproject
             or table_at(self.pyproject, "tool", "poetry")
-            or self.folder.has("setup.cfg")
+            or (self.folder.has("pyproject.toml") and "[metadata]" in self.folder.text("setup.cfg"))
         )
         has_package_folder = any(path.startswith("src/") for path in self.folder.names())
         is_built = "build-system" in self.pyproject or has_package_folder

@@ -21,6 +21,7 @@ _LAUNCHER = re.compile(
     r"(?P<python>(?:[\w./]*python[\d.]*|\$[({]PYTHON[)}]|\{envpython\}|\{env_python\})(?: -[bBIu]+| -[WX] ?\S+)* )?"
     r"(?P<coverage>(?:-m )?coverage run(?: -[ap]| --[\w-]+=\S+| --branch| --parallel(?:-mode)?| --source \S+)* )?"
 )
+_RUNS_PYTEST = re.compile(r"^(?!.*\binstall\b).*\bpytest\b")
 _COVERAGE_OPTION = re.compile(r"--cov(?:-[\w-]+)?(?:=.*)?|--junit-?xml.*|--basetemp.*")
 
 
@@ -179,7 +180,12 @@ def written_command(folder: Folder, declared: Environment, ci: list[CiStep]) -> 
     for lines in (of_ci, of_environment):
         commands = {as_test_command(folder, line.command): line.source for line in lines}
         drafted = [Line(command, source) for command, source in commands.items() if command]
-        if len(drafted) == 1:  # Of several, each may run only a part of the suite.
+        not_understood = [
+            line
+            for line in lines
+            if _RUNS_PYTEST.search(line.command) and not as_test_command(folder, line.command)
+        ]
+        if len(drafted) == 1 and not not_understood:  # Of several, each may run only a part of the suite.
             return drafted[0]
     return None
 
