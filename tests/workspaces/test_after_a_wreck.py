@@ -134,3 +134,12 @@ def test_a_restore_does_not_set_up_over_data_that_the_cleanup_spared(agent, sett
     tree.restore()
     call(tree, "activity.start", command="true", waitSeconds=30)
     assert data.read_text() == "rows\n"
+
+
+def test_the_advised_undo_of_a_reset_to_an_earlier_commit_works(tree):
+    head = commit(tree.root, {"work": "w\n"})
+    moorage("diff", cwd=tree.root)
+    tree.sh("git reset -q --hard HEAD~")
+    advised = moorage("undo", cwd=tree.root, code=1).stderr.split("`")[1]
+    moorage(*advised.split()[1:], cwd=tree.root)
+    assert tree.sh("git rev-parse HEAD") == head

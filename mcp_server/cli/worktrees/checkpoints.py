@@ -187,18 +187,23 @@ def _choose(me: Person, paths: list[str] | None, *, yes: bool, shown: bool) -> s
     if yes and is_certain:
         return str(offered[0]["id"])
     if yes:
-        raise _not_chosen("Files have changed since the last loss, so you must choose.", offered[0])
+        raise _not_chosen(
+            "Files have changed since the last loss, so you must choose.", offered[0], listed[0]
+        )
     if not sys.stdin.isatty():
-        raise _not_chosen("No checkpoint was chosen.", offered[0])
+        raise _not_chosen("No checkpoint was chosen.", offered[0], listed[0])
     number = typer.prompt("Which one", default=1, type=int, err=True)
     if not 1 <= number <= len(offered):
         raise MoorageError("INVALID_ARGUMENT", f"The list has no number {number}.", "Nothing was changed.")
     return str(offered[number - 1]["id"])
 
 
-def _not_chosen(why: str, suggested: Data) -> MoorageError:
+def _not_chosen(why: str, suggested: Data, present: Data) -> MoorageError:
+    command = f"moorage undo --to {suggested['id']}"
+    if suggested.get("head") != present.get("head"):
+        command += " --move-branch"
     return MoorageError(
         "INVALID_ARGUMENT",
         f"{why} Nothing was changed.",
-        f"Run `moorage undo --to {suggested['id']}`, or with another id.",
+        f"Run `{command}`, or with another id.",
     )

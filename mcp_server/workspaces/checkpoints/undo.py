@@ -119,7 +119,7 @@ def _prepare(saved: Checkpoints, args: UndoArguments) -> Checkpoint:
         raise MoorageError(
             "INVALID_STATE",
             f"HEAD has moved from {(chosen.head or 'no commit')[:10]} to "
-            f"{(before.head or 'no commit')[:10]} since that checkpoint, so its files would revert those commits.",
+            f"{(before.head or 'no commit')[:10]} since that checkpoint, whose files go with the former.",
             advice(
                 "Undo only some paths, or pass {} to put the branch back as well.",
                 argument("moveBranch", True),

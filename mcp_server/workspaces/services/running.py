@@ -137,7 +137,7 @@ def declaring(call: Call, workspace: Workspace) -> RepositorySettings:
         raise MoorageError(
             "INVALID_STATE",
             f"This project's {project_settings.FILE} declares no services.",
-            "The user can draft them with `moorage init`.",
+            "`moorage init --fill` drafts those that it can find. The user can write others under [services].",
         )
     if in_force.withheld:
         raise MoorageError(
