@@ -85,6 +85,8 @@ def merge(root: Path, git_dir: Path, commit: str, known_as: str, message: str) -
         move.plan_index(index_entries.after(diffs.entries(root, "HEAD", merged.tree)) | merged.sides)
         move.carry_out()
     write_atomic(git_dir / "MERGE_MSG", message)
+    # Or git would leave out the second parent, if the target was reset to a commit that the branch has.
+    write_atomic(git_dir / "MERGE_MODE", "no-ff")
     # Last, since a commit from here on claims to hold the merge.
     write_atomic(git_dir / "MERGE_HEAD", f"{commit}\n")
     remembered = _REMEMBERED.findall(_change(root, "rerere").stderr)

@@ -50,7 +50,7 @@ def place(request, monkeypatch, tmp_path_factory):
     unpacked = unpack(request.param)
     monkeypatch.setenv("MOORAGE_HOME", str(unpacked / "state"))
     yield unpacked
-    shutil.rmtree(unpacked)
+    shutil.rmtree(unpacked, ignore_errors=True)  # SQLite removes its own files as the last thread ends.
 
 
 def as_far_as(expected, actual):

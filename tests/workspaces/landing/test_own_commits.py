@@ -328,3 +328,14 @@ def test_a_landing_still_counts_once_a_resolved_conflict_has_changed_its_patch(r
         "git rebase main || { echo both > README.md; git add -A; GIT_EDITOR=true git rebase --continue; }"
     )
     assert work_of(stacked)["ahead"] == 0
+
+
+def test_a_resolved_merge_with_a_target_that_was_only_reset_counts_in_the_next(repo, branch):
+    commit(repo, {"README.md": "dropped\n"})
+    tree = branch("work", {"README.md": "mine\n"})
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    tree.caller.call("workspace.sync", workspaceId=tree.id, strategy="merge", resolve=True)
+    tree.sh("echo resolved > README.md")
+    tree.caller.call("workspace.sync", workspaceId=tree.id)
+    commit(repo, {"theirs": "t\n"})
+    assert tree.caller.call("workspace.sync", workspaceId=tree.id)["state"] == "synced"
