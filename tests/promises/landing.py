@@ -43,6 +43,9 @@ def land(scene, branch, strategy, meanwhile):
     else:
         assert scene.tips() == before.tips, f"a branch moved, although nothing landed: {result}"
         assert result["state"] in ("refused", "conflict", "failed", "blocked"), f"it never ended: {result}"
+        if not excuses and strategy != "squash" and "land it by squash" in result.get("reason", ""):
+            # A merge would bring a dropped commit into the target's history. The advice must work.
+            return land(scene, branch, "squash", None)
         assert excuses, f"not landed, although plain git rebases it and the check passes: {result}"
     return result["state"]
 

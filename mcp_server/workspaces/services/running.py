@@ -7,6 +7,7 @@ launched at once, and each one's keeper waits until what it needs is ready, or f
 import time
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
+from functools import cache, partial
 from pathlib import Path
 
 from pydantic import Field
@@ -176,6 +177,8 @@ def up(call: Call, args: UpArguments) -> Services:
         error.side_effects.append(f"The other services were started, and not waited for: {', '.join(order)}.")
         raise error
     views = [ServiceView(name=name, activity=activities[name], once=declared[name].once) for name in order]
+    # Most services were started at one commit, and each answer starts git.
+    has_synced_since = cache(partial(jobs.has_taken_in_commits, workspace))
     for view in views:
         if view.once and not view.activity.is_live and view.activity.started_at < asked_at:
             view.ran_earlier = True
@@ -183,7 +186,7 @@ def up(call: Call, args: UpArguments) -> Services:
             view.problem = _problem_since_ready(call, workspace, settings, view.name)
         source = view.activity.source
         if not view.once and source and view.activity.started_at < asked_at:
-            view.predates_sync = jobs.has_taken_in_commits(workspace, source.head) or None
+            view.predates_sync = has_synced_since(source.head) or None
     return Services(services=views)
 
 
