@@ -40,6 +40,21 @@ class Source(Model):
     dirty: bool | None = None
 
 
+class FailedTest(Model):
+    id: str
+    message: str
+
+
+class Tests(Model):
+    """What a report said."""
+
+    passed: int
+    failed: int
+    skipped: int
+    failures: list[FailedTest]
+    """The first of them."""
+
+
 class Activity(Model):
     id: str
     kind: Kind

@@ -106,6 +106,8 @@ class Land(config.Settings):
     """For the set-up and for the check, each."""
     setup_when: Patterns = Field(default_factory=list)
     """With these, a candidate's set-up is skipped unless a file that matches differs from the last candidate's."""
+    junit: Patterns = Field(default_factory=list)
+    """Where the check writes its reports, if not in $MOORAGE_JUNIT."""
 
 
 class RepositorySettings(config.Settings):
@@ -150,7 +152,7 @@ class RepositorySettings(config.Settings):
 
         A file with only `setup` and `caches` gives just those, so the trust that 0.1.0 stored for it holds.
         """
-        landing_keys = {"auto", "services", "environment", "timeout_seconds", "setup_when"}
+        landing_keys = {"auto", "services", "environment", "timeout_seconds", "setup_when", "junit"}
         written = self.model_dump(
             exclude_defaults=True,
             include={"check": True, "teardown": True, "env": True, "services": True, "land": landing_keys},

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_server.devloop.judge import cases, existing_tests, junit, ownership, verdicts
-from mcp_server.devloop.judge.junit import Outcome
+from mcp_server.devloop.judge import cases, existing_tests, ownership, verdicts
 from mcp_server.devloop.judge.verdicts import Run
+from mcp_server.workspaces.checking import junit
+from mcp_server.workspaces.checking.junit import Outcome
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from mcp_server.devloop.judge import existing_tests, verdicts
-from mcp_server.devloop.judge.junit import Outcome
 from mcp_server.devloop.judge.verdicts import Run
+from mcp_server.workspaces.checking.junit import Outcome
 from tests.devloop.playing import PYTEST, SERVER, case, write
 from tests.support.clients import moorage
 from tests.support.repos import commit, git

@@ -13,14 +13,14 @@ from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.engine import project_defaults, session
-from mcp_server.devloop.judge import existing_tests, junit
+from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.judge.verdicts import Run
 from mcp_server.devloop.state import Checkout, Job, JobKind, StartedService
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import status
-from mcp_server.workspaces.checking import steps
+from mcp_server.workspaces.checking import junit, steps
 from mcp_server.workspaces.services import running
 from mcp_server.workspaces.services.running import Services, ServiceView
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from mcp_server.devloop.judge.junit import Outcome
 from mcp_server.devloop.models import Counts, Failure, Record
 from mcp_server.host.wire import excerpt
+from mcp_server.workspaces.checking.junit import Outcome
 
 WHOLE_RUN = "the test run"
 PROVE_NOTHING = "Its tests pass without its code too, so they prove nothing about it."
