@@ -1,10 +1,9 @@
 """Putting a branch on top of another by rebase, squash or merge. Only objects are written: no ref, index or file."""
 
-import re
 from collections.abc import Sequence
 from typing import Literal
 
-from mcp_server.vcs import objects
+from mcp_server.vcs import merged_away, objects
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
 
@@ -23,24 +22,6 @@ def knowing(folder: Where, tip: str, fork_points: Sequence[str]) -> str:
     if not fork_points:
         return tip
     return objects.trial_commit(folder, f"{tip}^{{tree}}", tip, *fork_points)
-
-
-def with_fork_points(message: str, fork_points: Sequence[str]) -> str:
-    """The message of a merge that takes in a target, and leaves these fork points' changes to that."""
-    if not fork_points:
-        return message
-    return message + "\n" + "".join(f"Fork-point: {commit}\n" for commit in fork_points)
-
-
-def not_yet_merged_away(fork_points: Sequence[str], own: Sequence[Commit]) -> list[str]:
-    """The fork points whose changes the branch's files still have.
-
-    Once a merge has left those changes to the target, a later merge must not start from them. It would take their
-    absence for the branch's own work.
-    """
-    merges = "".join(commit.message for commit in own if len(commit.parents) > 1)
-    named = re.findall(r"(?m)^Fork-point: (\w+)$", merges)
-    return [commit for commit in fork_points if commit not in named]
 
 
 def merged_tree(folder: Where, ours: str, theirs: str) -> str:
@@ -80,7 +61,7 @@ def combine(
     own = objects.commits(folder, head, known_tip)
     if not own:
         return onto
-    in_its_files = not_yet_merged_away(fork_points, own)
+    in_its_files = merged_away.remaining(folder, fork_points, own)
     if len(in_its_files) != len(fork_points):
         known_tip = knowing(folder, onto, in_its_files)
     if strategy == "rebase":

@@ -165,6 +165,17 @@ def changes(folder: Where, before: str, after: str) -> dict[str, str]:
     return dict(zip(fields[1::2], fields[::2], strict=True))
 
 
+def changed_lines(folder: Where, before: str, after: str) -> dict[str, int]:
+    """For each path that differs, how many lines are added and removed. A binary file counts as one."""
+    counts = {}
+    for record in git(folder, "diff-tree", "-r", "-z", "--numstat", "--no-renames", before, after).fields:
+        added, removed, path = record.split("\t", 2)
+        counts[path] = 1
+        if added != "-":
+            counts[path] = int(added) + int(removed)
+    return counts
+
+
 def content(folder: Where, tree: str, path: str) -> bytes | None:
     blob = git(folder, "cat-file", "blob", f"{tree}:{path}", check=False)
     return blob.stdout if blob.ok else None

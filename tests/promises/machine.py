@@ -109,13 +109,7 @@ class DailyWork(RuleBasedStateMachine):
         targets = {branch.target for branch in self.scene.branches}
         parents = [branch for branch in self.scene.branches if branch.name in targets]
         branch = self._pick(number, parents)
-        # The manual says that a merge which names fork points must keep its message.
-        names_fork_points = "Fork-point:" in git(branch.root, "log", "-1", "--format=%B")
-        if (
-            how == "amend"
-            and git(branch.root, "rev-parse", "HEAD") != branch.fork_point
-            and not names_fork_points
-        ):
+        if how == "amend" and git(branch.root, "rev-parse", "HEAD") != branch.fork_point:
             self._commit(branch, change, "--amend")
         else:
             self._commit(branch, change)

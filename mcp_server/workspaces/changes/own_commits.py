@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mcp_server.base.database import Database
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, combining, objects, refs
+from mcp_server.vcs import checkouts, combining, merged_away, objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
@@ -46,7 +46,7 @@ class OwnCommits:
     @cached_property
     def known_tip(self) -> str:
         """What to merge with in place of the tip, so that git sees only the branch's own changes."""
-        in_its_files = combining.not_yet_merged_away(self.fork_points, self.commits)
+        in_its_files = merged_away.remaining(self.folder, self.fork_points, self.commits)
         return combining.knowing(self.folder, self.tip, in_its_files)
 
     @property

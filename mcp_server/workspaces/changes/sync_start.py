@@ -13,6 +13,7 @@ from mcp_server.vcs import (
     combining,
     diffs,
     index_entries,
+    merged_away,
     move_plans,
     moving_files,
     objects,
@@ -94,7 +95,7 @@ def _strategy(run: Run, own: OwnCommits, asked: Strategy | None) -> Strategy:
 
 def _merge_message(progress: Progress, own: OwnCommits) -> str:
     subject = f"Merge branch '{progress.target}' into {progress.branch}\n"
-    return combining.with_fork_points(subject, own.fork_points)
+    return merged_away.with_fork_points(subject, own.fork_points)
 
 
 def _new_head(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) -> str:
