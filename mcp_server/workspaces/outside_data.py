@@ -6,11 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_server.activities.starting.workspace_names import COMPOSE_VARIABLE
-from mcp_server.base import clock, limited_files
-from mcp_server.base.atomic import write_atomic
+from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
-from mcp_server.host.host import Host
 from mcp_server.vcs import objects
 from mcp_server.workspaces.settings import RepositorySettings
 
@@ -46,21 +44,3 @@ def only_installs_packages(setup: str) -> bool:
     """Whether each command of a set-up is one that is known to write no data."""
     commands = re.split(r"&&|[;\n|]", setup)
     return all(_INSTALLS.fullmatch(command.strip("() ")) for command in commands)
-
-
-def _renewal_file(host: Host, workspace_id: str) -> Path:
-    return host.home / "renewed" / workspace_id
-
-
-def note_renewal(host: Host, workspace_id: str) -> None:
-    """After a reset or a restore, what earlier jobs and teardowns did to the workspace's data no longer counts."""
-    file = _renewal_file(host, workspace_id)
-    file.parent.mkdir(exist_ok=True)
-    write_atomic(file, clock.now())
-
-
-def was_renewed_since(host: Host, workspace_id: str, moment: str) -> bool:
-    try:
-        return _renewal_file(host, workspace_id).read_text() > moment
-    except FileNotFoundError:
-        return False

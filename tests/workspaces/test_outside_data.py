@@ -73,6 +73,17 @@ def test_up_runs_the_jobs_again_after_a_reset_that_kept_a_tracked_file(repo, dec
     assert (repo / "storage/dev.sqlite3").exists(), said
 
 
+@pytest.mark.parametrize("command", [["up"], ["down", "--reset"]])
+def test_a_newer_record_of_a_reset_is_refused_untouched(repo, declare, home, command):
+    declare('[services.migrate]\ncommand = "touch db"\nonce = true\ndata = ["db"]')
+    moorage("up", cwd=repo)
+    moorage("down", "--reset", cwd=repo)
+    (record,) = (home / "renewed").iterdir()
+    record.write_text('{"format": 2}')
+    assert "newer Moorage" in moorage(*command, cwd=repo, code=1).stderr
+    assert record.read_text() == '{"format": 2}'
+
+
 def test_a_restored_worktrees_teardown_is_not_taken_for_done(tree, declare, server):
     declare(f'teardown = "rm -f {server}/$MOORAGE_WORKSPACE"')
     tree.clean()

@@ -12,7 +12,7 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import index_entries, refs, status
 from mcp_server.vcs.run import SLOW_SECONDS
-from mcp_server.workspaces import outside_data, store
+from mcp_server.workspaces import renewals, store
 from mcp_server.workspaces.loss import still_in_use
 from mcp_server.workspaces.models import named_or_bound
 from mcp_server.workspaces.services import running, wiring
@@ -41,7 +41,7 @@ def down_and_reset(call: Call, args: DownArguments) -> Stopped:
             running.await_end(call, service.activity.id, running.STOP_SECONDS)
         _require_unused(call, workspace, paths, {service.name for service in result.services})
         with call.host.occupy(workspace):
-            outside_data.note_renewal(call.host, workspace.id)
+            renewals.note(call.host, workspace.id)
             deletion = _Deletion(workspace, _tracked(workspace), _inner_roots(call, workspace))
             for path in paths:
                 deletion.of_declared(path)

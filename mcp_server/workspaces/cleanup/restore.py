@@ -13,7 +13,7 @@ from mcp_server.host.records import availability, journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, outside_data, repository, set_up, store
+from mcp_server.workspaces import discovery, outside_data, renewals, repository, set_up, store
 from mcp_server.workspaces import notes as workspace_notes
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files, teardown
@@ -67,7 +67,7 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
             f"To install its packages, run what is safe of `moorage run {shown}`."
         )
         setup = ""
-    outside_data.note_renewal(call.host, workspace.id)
+    renewals.note(call.host, workspace.id)
     setup_activity_id = set_up.start(call, workspace, setup)
     for entry in earlier_attempts:
         journal.settle(call.db, entry, "a later call finished it")

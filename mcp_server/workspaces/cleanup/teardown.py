@@ -19,7 +19,7 @@ from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.workspaces import outside_data
+from mcp_server.workspaces import renewals
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checking import steps
 from mcp_server.workspaces.services import running
@@ -74,7 +74,7 @@ def _latest(call: Call, workspace: Workspace) -> Activity | None:
     owner = sessions.owner_of_services(call.db, workspace.project_id)
     if row is None or owner is None or (row.name, row.owner_session_id) != (NAME, owner.id):
         return None
-    if outside_data.was_renewed_since(call.host, workspace.id, row.started_at):
+    if renewals.has_one_since(call.host, workspace.id, row.started_at):
         return None
     return registry.observe(call.host, row)
 

@@ -27,7 +27,7 @@ from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, WaitSeconds
-from mcp_server.workspaces import outside_data
+from mcp_server.workspaces import renewals
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.models import OptionalWorkspaceId, named_or_bound
 from mcp_server.workspaces.services import addresses, jobs, listening, wiring
@@ -223,7 +223,7 @@ def _bring_up(
     for name in order:
         if declared[name].once and name not in activities:
             last_run = jobs.last_finished(call.host, workspace, name)
-            if last_run and not outside_data.was_renewed_since(call.host, workspace.id, last_run.started_at):
+            if last_run and not renewals.has_one_since(call.host, workspace.id, last_run.started_at):
                 activities[name] = last_run
     to_start = _to_start(call, args, workspace, declared, order, activities)
     if not to_start:
