@@ -1,5 +1,7 @@
 """The project's set-up command, which runs in a worktree when it is new or restored, and after a sync or an undo."""
 
+import shlex
+
 from mcp_server.activities import registry, verdicts
 from mcp_server.activities import store as activity_store
 from mcp_server.activities.starting import admission, launch
@@ -10,6 +12,8 @@ from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.models import FailedSetup
+
+DATA_OUTSIDE = "this worktree's data outside the checkout"
 
 
 def start(call: Call, workspace: Workspace, command: str) -> str | None:
@@ -22,6 +26,14 @@ def start(call: Call, workspace: Workspace, command: str) -> str | None:
     activity_id: str = call.noted["setupActivityId"]
     launch.start(call, Launch(id=activity_id, workspace=workspace, command=command, name="setup", setup=True))
     return activity_id
+
+
+def note_on_leaving_out(host: Host, workspace: Workspace, command: str, at_risk: str) -> str:
+    shown = shlex.quote(host.secrets(workspace).mask_command(command))
+    return (
+        f"The set-up was not run, since it may overwrite {at_risk}. "
+        f"To install its packages, run there what is safe of `moorage run {shown}`."
+    )
 
 
 def failure(host: Host, workspace: Workspace) -> FailedSetup | None:

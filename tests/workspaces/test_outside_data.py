@@ -1,6 +1,8 @@
 """A workspace's data outside its checkout stays its own through checks, resets, teardowns and restores."""
 
 import json
+import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -216,3 +218,58 @@ def test_a_restore_spares_the_compose_volume_of_a_project_with_no_teardown(agent
 )
 def test_only_known_installers_are_run_over_spared_data(setup, is_harmless):
     assert only_installs_packages(setup) == is_harmless
+
+
+def sync_a_new_manifest(repo, tree):
+    commit(repo, {"package.json": '{"name": "x"}\n'})
+    return tree.caller.call("workspace.sync", workspaceId=tree.id)
+
+
+SEEDS = 'setup = "mkdir -p scratch; echo seeds > $DB"\n[env]\n'
+IN_THE_CHECKOUT = 'DB = "scratch/app.db"\n'
+
+
+@pytest.mark.parametrize("kind", ["outside", "a service's", "too large", "checkpoints are off"])
+def test_a_sync_does_not_set_up_over_data_that_no_checkpoint_holds(agent, repo, declare, server, home, kind):
+    if kind == "outside":
+        declare(SEEDS + f'DB = "{server}/app_$MOORAGE_WORKSPACE"')
+    elif kind == "a service's":
+        declare(SEEDS + IN_THE_CHECKOUT + '[services.db]\ncommand = "true"\ndata = ["scratch"]')
+    else:
+        declare(SEEDS + IN_THE_CHECKOUT)
+    if kind == "checkpoints are off":
+        (home / "config.toml").write_text("[checkpoints]\nenabled = false\n")
+    tree = Worktree.create(agent, "work")
+    printed(agent, "echo typed-in > $DB", workspaceId=tree.id)
+    if kind == "too large":
+        os.truncate(tree.root / "scratch/app.db", 2_000_000_000)
+    sync_a_new_manifest(repo, tree)
+    assert printed(agent, "head -1 $DB", workspaceId=tree.id) == "typed-in"
+
+
+def test_a_sync_sets_up_over_data_that_a_checkpoint_holds(agent, repo, declare):
+    declare(SEEDS + IN_THE_CHECKOUT)
+    tree = Worktree.create(agent, "work")
+    printed(agent, "echo typed-in > $DB", workspaceId=tree.id)
+    assert "setupActivityId" in sync_a_new_manifest(repo, tree)
+
+
+def test_the_advised_command_runs_the_set_up_that_a_sync_left_out(agent, repo, declare, server):
+    declare(SEEDS + f'DB = "{server}/app_$MOORAGE_WORKSPACE"')
+    tree = Worktree.create(agent, "work")
+    printed(agent, "echo typed-in > $DB", workspaceId=tree.id)
+    advised = sync_a_new_manifest(repo, tree)["note"].split("`")[1]
+    moorage(*shlex.split(advised)[1:], cwd=tree.root)
+    assert printed(agent, "cat $DB", workspaceId=tree.id) == "seeds"
+
+
+def test_an_undo_does_not_set_up_over_data_outside(agent, declare, server):
+    setup = "mkdir -p node_modules; touch node_modules/x; echo seeds > $DB"
+    declare(f'setup = "{setup}"\n[env]\nDB = "{server}/app_$MOORAGE_WORKSPACE"')
+    tree = Worktree.create(agent, "work")
+    printed(agent, "echo typed-in > $DB; touch draft", workspaceId=tree.id)
+    moorage("checkpoint", cwd=tree.root)
+    saved = agent.call("workspace.checkpoints", workspaceId=tree.id)["checkpoints"][0]
+    tree.sh("git clean -qfdx")
+    agent.call("workspace.undo", workspaceId=tree.id, checkpointId=saved["id"])
+    assert printed(agent, "cat $DB", workspaceId=tree.id) == "typed-in"

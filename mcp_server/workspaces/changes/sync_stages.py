@@ -46,6 +46,7 @@ from mcp_server.workspaces import set_up, sync_record
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits
 from mcp_server.workspaces.changes.sync_run import PATHS_SHOWN, Run, Synced, some_of
+from mcp_server.workspaces.checkpoints import data_at_risk
 from mcp_server.workspaces.sync_record import Progress, Stage
 
 ABORTED = "The sync was aborted, and all is as before it."
@@ -392,14 +393,19 @@ def _record_what_was_taken_in(run: Run, progress: Progress) -> None:
 def _start_setup(run: Run, progress: Progress) -> str | None:
     if not _needs_setup(run.root, progress.old_head, "HEAD"):
         return None
-    if progress.setup_activity_id is None:  # With the same id, a repeat after a kill starts no second one.
-        progress.setup_activity_id = new_id("act")
-        sync_record.write(run.workspace, progress)
     try:
         primary = workspaces.primary(run.call.db, run.workspace.project_id)
-        command = project_settings.in_force(run.call.db, primary).settings.setup
+        settings = project_settings.in_force(run.call.db, primary).settings
+        if (
+            progress.setup_activity_id is None
+        ):  # With the same id, a repeat after a kill starts no second one.
+            if objection := data_at_risk.save_or_object(run.call.host, run.workspace, settings):
+                run.notes.append(objection)
+                return None
+            progress.setup_activity_id = new_id("act")
+            sync_record.write(run.workspace, progress)
         run.call.note("setting-up", setupActivityId=progress.setup_activity_id)
-        return set_up.start(run.call, run.workspace, command)
+        return set_up.start(run.call, run.workspace, settings.setup)
     except MoorageError as error:
         if run.wants_abort:
             run.notes.append(f"The set-up was not run: {error.message}")

@@ -16,7 +16,7 @@ from mcp_server.host.wire import Model, printable
 from mcp_server.vcs import checkouts, moving_files, refs
 from mcp_server.workspaces import discovery, repository, set_up, sync_record
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.checkpoints import triggers, undo_move, undo_plan
+from mcp_server.workspaces.checkpoints import data_at_risk, triggers, undo_move, undo_plan
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 from mcp_server.workspaces.checkpoints.undo_move import UndoArguments
@@ -63,16 +63,20 @@ def undo(call: Call, args: UndoArguments) -> Undone:
 def _set_up_again(call: Call, workspace: Workspace, result: Undone) -> None:
     """The files are back by now, so a set-up that cannot start is only a note."""
     why_not = "the project has no set-up command"
+    objection = None
     try:
         in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
         if workspace.source == "git-worktree":
-            result.setup_activity_id = set_up.start(call, workspace, in_force.settings.setup)
+            objection = data_at_risk.save_or_object(call.host, workspace, in_force.settings)
+            if not objection:
+                result.setup_activity_id = set_up.start(call, workspace, in_force.settings.setup)
         else:
             why_not = "Moorage sets up only worktrees"
     except MoorageError as error:
         why_not = error.message.rstrip(".")
     if result.setup_activity_id is None:
-        note = f"Installed packages are gone, and no checkpoint holds those. Install them again, since {why_not}."
+        way_out = objection or f"Install them again, since {why_not}."
+        note = f"Installed packages are gone, and no checkpoint holds those. {way_out}"
         if result.note:
             note = f"{result.note} {note}"
         result.note = note

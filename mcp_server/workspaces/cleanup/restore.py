@@ -61,11 +61,7 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
     setup = in_force.settings.setup
     may_write_data = setup and not outside_data.only_installs_packages(setup)
     if may_write_data and _may_have_data_outside(call, workspace, in_force.settings):
-        shown = shlex.quote(call.host.secrets(workspace).mask_command(setup))
-        notes.append(
-            "The set-up was not run, since it may overwrite this worktree's data outside the checkout. "
-            f"To install its packages, run what is safe of `moorage run {shown}`."
-        )
+        notes.append(set_up.note_on_leaving_out(call.host, workspace, setup, set_up.DATA_OUTSIDE))
         setup = ""
     renewals.note(call.host, workspace.id)
     setup_activity_id = set_up.start(call, workspace, setup)
