@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_server.devloop.judge import cases, existing_tests, ownership, verdicts
+from mcp_server.devloop.judge import cases, existing_tests, verdicts
 from mcp_server.devloop.judge.verdicts import Run
-from mcp_server.workspaces.checking import junit
+from mcp_server.workspaces.checking import junit, manifests
 from mcp_server.workspaces.checking.junit import Outcome
 
 
@@ -124,7 +124,7 @@ def test_text_filled_into_a_command_stays_text(text):
 )
 def test_a_manifest_is_shared_but_its_runner_section_is_not(path, before, harmless, steering):
     first, second, third = (
-        ownership.runner_section(path, text.encode()) for text in (before, harmless, steering)
+        manifests.runner_section(path, text.encode()) for text in (before, harmless, steering)
     )
     assert first == second != third
 

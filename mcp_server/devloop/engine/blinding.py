@@ -8,6 +8,7 @@ from mcp_server.devloop.judge import ownership, refactoring
 from mcp_server.devloop.state import Checkout, Work
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
+from mcp_server.workspaces.checking import manifests
 
 
 def hide(loop: Loop, checkout: Checkout, work: Work) -> None:
@@ -26,7 +27,7 @@ def hide(loop: Loop, checkout: Checkout, work: Work) -> None:
 def _is_plumbing(path: str) -> bool:
     name = path.rpartition("/")[2]
     return (
-        ownership.is_manifest(path)
+        manifests.is_manifest(path)
         or ownership.is_lock_file(path)
         or name in (".gitignore", "go.mod")
         or name.startswith("requirements")

@@ -17,6 +17,7 @@ from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.refs import commit_of
 from mcp_server.workspaces import test_files
+from mcp_server.workspaces.checking import manifests
 
 
 @dataclass
@@ -60,12 +61,12 @@ def _save_as_patch(loop: Loop, checkout: Checkout, reviewed: Review, paths: list
 
 
 def _steers_runner(loop: Loop, checkout: Checkout, reviewed: Review, path: str) -> bool:
-    if not ownership.is_manifest(path):
+    if not manifests.is_manifest(path):
         return False
     place = files_of(loop, checkout).place
     before = loop.state.root.head if path in checkout.conflicts else checkout.seal
-    old = ownership.runner_section(path, objects.content(place, before, path))
-    new = ownership.runner_section(path, objects.content(place, reviewed.seal, path))
+    old = manifests.runner_section(path, objects.content(place, before, path))
+    new = manifests.runner_section(path, objects.content(place, reviewed.seal, path))
     return bool(old != new)
 
 
@@ -303,6 +304,6 @@ def note_code(loop: Loop, checkout: Checkout, unit_id: str, reviewed: Review) ->
 def _adopt_tests(loop: Loop, changed: list[str]) -> None:
     """A test that a person has deleted, renamed or turned off is not one that has vanished."""
     tests = list(filter(Ownership(loop.state).is_guarded, changed))
-    if tests or any(map(ownership.is_manifest, changed)):
+    if tests or any(map(manifests.is_manifest, changed)):
         test_records.forget_tests(loop, loop.state.work)
         loop.state.adopted_tests = sorted({*loop.state.adopted_tests, *filter(test_files.is_test, tests)})
