@@ -45,6 +45,7 @@ _OUTPUT = re.compile(
     r"(?:^|/)(?:\.[^/]+|_?build|dist|out|target|obj|gen|generated|coverage|htmlcov|vendor|deps|v?env|site-packages)/"
 )
 _OTHER_TESTS = re.compile(r"Tests?\.(?:cs|swift|php)$|_(?:unit)?test\.(?:c|cc|cpp|dart)$")
+_HELPER = re.compile(r"(?i)support|helper|fixture|util|mock|testdata|common|setup")
 _TEST_RECIPES = {
     "Makefile": re.compile(rb"(?m)^(?:tests?|check) *:(?!=)"),
     "justfile": re.compile(rb"(?m)^@?tests?\b[^:=\n]*:(?!=)"),
@@ -88,17 +89,33 @@ def is_source(path: str) -> bool:
     return bool(_SOURCE.search(path)) and not is_output(path)
 
 
+def holds_tests(path: str) -> bool:
+    """Whether it is source that is named as a test, or lies among tests."""
+    is_named = is_test(path) or _OTHER_TESTS.search(path) or has_test_name(path)
+    return bool(is_named) and is_source(path) and not is_steering(path) and not path.endswith("__init__.py")
+
+
+def has_test_name(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return is_test(name) or bool(re.fullmatch(r"tests?\.[cm]?[jt]s", name))
+
+
+def is_collected(path: str) -> bool:
+    """Whether its language's usual runners would look for tests in it."""
+    if path.endswith((".py", ".go", ".rb")):
+        return has_test_name(path) or bool(re.search(r"(?:^|/)test\w*\.py$", path))
+    return holds_tests(path) or path.endswith(".rs")
+
+
+def is_helper(path: str) -> bool:
+    """Of a file among tests: whether its path says that it only serves them."""
+    return bool(_HELPER.search(path)) and not has_test_name(path)
+
+
 def find(repository: Path, commit: str) -> list[str]:
     """The commit's test files. Rust keeps its tests beside the code."""
     paths = objects.paths(repository, commit)
-    test_paths = [
-        path
-        for path in paths
-        if (is_test(path) or _OTHER_TESTS.search(path))
-        and is_source(path)
-        and not is_steering(path)
-        and not path.endswith("__init__.py")
-    ]
+    test_paths = [path for path in paths if holds_tests(path)]
     if any(path.endswith(".rs") for path in paths):
         inline = objects.files_holding(repository, commit, [b"#[test", b"::test]", b"::test("])
         test_paths += sorted(name for name in inline if name.endswith(".rs"))

@@ -8,17 +8,14 @@ from typing import Literal
 
 from mcp_server.base import disk
 from mcp_server.devloop.state import State
+from mcp_server.workspaces.checking import recipes
+from mcp_server.workspaces.checking.following import RUN_OR_READ
 from mcp_server.workspaces.checking.manifests import is_manifest
 from mcp_server.workspaces.test_files import is_steering, is_test
 
 Rule = Literal["code", "tests", "scaffold", "setup", "nothing", "anything"]
 
 _LOCK = re.compile(r"(?:\.lockb?|-lock\.\w+|go\.sum)$")
-_RUN_OR_READ = re.compile(
-    r"""(?:^|[\n;&|(]|\b(?:sh|bash|zsh|source|python[\d.]*|node|tsx|ruby|perl)["']?(?=\s)"""
-    r"""|\s(?:\.|-[cf]|--config[\w-]*|--require|--import)(?=[\s=]))(?=[\s="']*+([\w./@+-]+))"""
-)
-_RECIPES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
 
 
 def is_lock_file(path: str) -> bool:
@@ -33,7 +30,7 @@ _NAME_OF_A_SUITE = re.compile(
 def files_of_command(command: str, committed: list[str]) -> list[str]:
     """What an acceptance command consists of: the files that it names, and the folders of tests around those."""
     words = {word.removeprefix("./").rstrip("/") for word in re.findall(r"[\w./@+-]+", command)}
-    words |= {name for word in words for name in _RECIPES.get(word, ())}
+    words |= {name for word in words for name in recipes.FILES.get(word, ())}
     files = {path for path in words.intersection(committed) if not is_manifest(path)}
     folders = {folder for path in committed for folder in disk.parents(path)}
     around = (words | {path.rpartition("/")[0] for path in files}) & folders
@@ -59,9 +56,9 @@ class Ownership:
         text = f"{self.state.commands.test}\n{self.state.commands.regression or ''}"
         if self.state.check:
             text += f"\n{self.state.check.command}"
-        named = {word.removeprefix("./") for word in _RUN_OR_READ.findall(text)}
+        named = {word.removeprefix("./") for word in RUN_OR_READ.findall(text)}
         modules = {word.replace(".", "/") + ".py" for word in re.findall(r"\s-[mp] *([\w.]+)", text)}
-        return named | modules | {name for word in named for name in _RECIPES.get(word, ())}
+        return named | modules | {name for word in named for name in recipes.FILES.get(word, ())}
 
     def is_unit_test(self, path: str) -> bool:
         return bool(self._unit_tests.match(path))

@@ -7,6 +7,8 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
+TEST_SCRIPT = re.compile(r"(?:pre|post)?(?:test|accept|e2e)")
+
 
 def _keys(load: Callable[[str], Any], *paths: str) -> Callable[[str], Any]:
     """For manifests that are data: what is at each of `paths`, whose keys are joined by slashes."""
@@ -25,7 +27,7 @@ def _keys(load: Callable[[str], Any], *paths: str) -> Callable[[str], Any]:
     return pick
 
 
-def _ini(text: str) -> dict[str, Any]:
+def ini(text: str) -> dict[str, Any]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.read_string(text)
     return {name: dict(parser[name]) for name in parser.sections()}
@@ -33,9 +35,7 @@ def _ini(text: str) -> dict[str, Any]:
 
 def _package(text: str) -> list[Any]:
     scripts = dict(_keys(json.loads, "scripts")(text)).get("scripts", {})
-    tests = sorted(
-        pair for pair in dict(scripts).items() if re.match(r"(?:pre|post)?(?:test|accept|e2e)", pair[0])
-    )
+    tests = sorted(pair for pair in dict(scripts).items() if TEST_SCRIPT.match(pair[0]))
     return [*_keys(json.loads, "jest", "jest-junit", "mocha", "ava", "vitest", "tap")(text), *tests]
 
 
@@ -68,8 +68,8 @@ _GRADLE = _blocks(r"""(?:\btest|[("'<]+[tT]est[)"'>(]+)""")
 MANIFESTS: dict[str, Callable[[str], Any]] = {
     # A shared manifest: how to pick out the part of it that steers the runner.
     "pyproject.toml": _keys(tomllib.loads, "tool/pytest", "tool/tox", "project/entry-points/pytest11"),
-    "setup.cfg": _keys(_ini, "tool:pytest", "pytest", "tox:tox", "options.entry_points/pytest11"),
-    "entry_points.txt": _keys(_ini, "pytest11"),
+    "setup.cfg": _keys(ini, "tool:pytest", "pytest", "tox:tox", "options.entry_points/pytest11"),
+    "entry_points.txt": _keys(ini, "pytest11"),
     "package.json": _package,
     ".npmrc": re.compile(r"(?m)^\s*(?:script-shell|node-options).*").findall,
     "cargo.toml": _keys(tomllib.loads, "test", "lib/test", "lib/harness", "package/autotests"),

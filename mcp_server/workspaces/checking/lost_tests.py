@@ -1,0 +1,175 @@
+"""The tests that a candidate no longer runs: by the two reports, or by the files where those cannot say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from mcp_server.activities.test_results import Report
+from mcp_server.workspaces import test_files
+from mcp_server.workspaces.checking.definitions import Definition
+from mcp_server.workspaces.checking.lineage import Lineage, family, is_named_in, is_still_run
+
+_VARYING = re.compile(r"[\w-]*\d[\w-]*")
+
+
+@dataclass
+class Losses:
+    added: int = 0
+    removed: list[str] = field(default_factory=list)
+    newly_skipped: list[str] = field(default_factory=list)
+    deleted_files: list[str] = field(default_factory=list)
+
+
+def by_reports(lineage: Lineage, before: Report, after: Report, *, ran_to_the_end: bool) -> Losses:
+    gone = sorted(before.results.keys() - after.results.keys() - before.unloaded)
+    arrived = sorted(after.results.keys() - before.results.keys() - after.unloaded)
+    heirs = _pair(lineage, gone, arrived, before, after)
+    losses = Losses(added=len(arrived) - len(heirs))
+    earlier = {heir: test for test, heir in heirs.items()}
+    skipped = after.with_result("skipped")
+    for test in skipped:
+        if before.results.get(earlier.get(test, test), "skipped") != "skipped":
+            losses.newly_skipped.append(test)
+    # A file that is skipped whole has one entry, in place of its tests.
+    skipped_files = {_dotted(test) for test in skipped if test not in before.results}
+    running_files = {holder for test in arrived for holder in _holders(test)} if gone else set()
+    for test in gone:
+        if test in heirs or _dotted(test) in running_files or _was_made_for_a_deleted_file(lineage, test):
+            continue
+        if skipped_files.intersection(_holders(test)):
+            if before.results[test] != "skipped":
+                losses.newly_skipped.append(test)
+        elif ran_to_the_end or _lost_its_definition(lineage, test):
+            losses.removed.append(test)
+    losses.added -= len(skipped_files & {holder for test in gone for holder in _holders(test)})
+    return losses
+
+
+def _dotted(test: str) -> str:
+    file, _, name = test.partition("::")
+    if name == file:
+        test = file
+    return re.sub(r"/|::", ".", re.sub(r"\.py(?=::|$)", "", test))
+
+
+def _holders(test: str) -> list[str]:
+    """The folders, file and classes that hold it, in the form of `_dotted`."""
+    dotted = _dotted(family(test))
+    return [dotted[: dot.start()] for dot in re.finditer(r"\.", dotted)]
+
+
+def _pair(
+    lineage: Lineage, gone: list[str], arrived: list[str], before: Report, after: Report
+) -> dict[str, str]:
+    """The new id of each test that has only changed its id. The surest pairs are made first."""
+    heirs: dict[str, str] = {}
+    if not gone or not arrived:
+        return heirs
+    rounds: list[tuple[Callable[[str, Report], Hashable], bool]] = [
+        (lambda test, _: test.removeprefix(family(test)), True),
+        (lambda test, report: report.results[test] == "skipped", False),
+        (lambda *_: None, False),
+    ]
+    for likeness, is_same_case in rounds:
+        taken = set(heirs.values())
+        waiting: dict[Hashable, dict[Definition | None, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for test in reversed([test for test in arrived if test not in taken]):
+            definition = lineage.new.of(test)
+            for sign in _signs(test, [definition] if definition else None):
+                waiting[sign, likeness(test, after)][definition].append(test)
+        for test in [test for test in gone if test not in heirs]:
+            old = lineage.old.of(test)
+            # Where the cases show in a title, equal suffixes say nothing about them.
+            is_sure = is_same_case and test != family(test)
+            groups = [
+                tests
+                for sign in _signs(test, lineage.heirs(old) if old else None)
+                for new, tests in waiting.get((sign, likeness(test, before)), {}).items()
+                if is_sure or _keeps_its_cases(old, new) or _leaf(test) == _leaf(tests[-1] if tests else "")
+            ]
+            if heir := _take(groups, taken):
+                heirs[test] = heir
+    return heirs
+
+
+def _leaf(test: str) -> str:
+    return test.rpartition("::")[2]
+
+
+def _signs(test: str, definitions: list[Definition] | None) -> list[Hashable]:
+    """Two ids that share one of these may be of one test."""
+    name = family(test)
+    if definitions is not None:
+        return [name, *definitions]
+    return [name, ("leaf", _leaf(name)), ("shape", _VARYING.sub("0", name))]
+
+
+def _take(groups: list[list[str]], taken: set[str]) -> str | None:
+    for tests in groups:
+        while tests:
+            test = tests.pop()
+            if test not in taken:
+                taken.add(test)
+                return test
+    return None
+
+
+@lru_cache(maxsize=64)
+def _keeps_its_cases(old: Definition | None, new: Definition | None) -> bool:
+    if old is None or new is None:
+        return True
+    remaining = iter(new.cases)
+    return all(token in remaining for token in old.cases)
+
+
+def _was_made_for_a_deleted_file(lineage: Lineage, test: str) -> bool:
+    """Some suites make a test for each source file, such as one that lints or imports it."""
+    parameters = test.removeprefix(family(test))
+    for path in lineage.versions.deleted:
+        if not test_files.is_source(path) or test_files.holds_tests(path):
+            continue
+        file = PurePosixPath(path)
+        module = re.escape(file.parent.name if file.stem == "__init__" else file.stem)
+        if re.search(rf"[\[/.]{module}(?:{re.escape(file.suffix)})?\]", parameters):
+            return True
+        if _dotted(path) in _holders(test) and lineage.old.of(test) is None:
+            return True
+    return False
+
+
+def _lost_its_definition(lineage: Lineage, test: str) -> bool:
+    definition = lineage.old.of(test)
+    if definition is None or lineage.fates[definition] is not None:
+        return False
+    # A namesake in a file that did not change is not this test.
+    return is_named_in(definition.path, test) or not definition.path.endswith(".py")
+
+
+def add_by_files(lineage: Lineage, losses: Losses, before: Report | None) -> None:
+    """Add what the files show. `before` is the report that `losses` came from, whose tests are judged already."""
+    versions = lineage.versions
+    if not any(test_files.holds_tests(path) or path.endswith(".rs") for path in versions.before.changed):
+        return
+    judged = {lineage.old.of(test) for test in before.results} if before else set()
+    for test, heir in lineage.fates.items():
+        if test in judged or not (test_files.holds_tests(test.path) or test.path.endswith(".rs")):
+            continue
+        if heir is None:
+            losses.removed.append(test.id)
+        elif heir.skip_count > test.skip_count:
+            losses.newly_skipped.append(heir.id)
+    losses.deleted_files = [path for path in versions.deleted if _was_a_test_file(lineage, path)]
+
+
+def _was_a_test_file(lineage: Lineage, path: str) -> bool:
+    """Of a path that is gone. False if its tests are elsewhere now."""
+    if not test_files.holds_tests(path) or not test_files.is_collected(path):
+        return False
+    heirs = [heir for test, heir in lineage.fates.items() if test.path == path]
+    if heirs:
+        return not any(heirs)
+    new_path = lineage.versions.moved.get(path)
+    return not (new_path and is_still_run(path, new_path)) and not test_files.is_helper(path)
