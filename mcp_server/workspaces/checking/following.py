@@ -87,7 +87,7 @@ def _plain(text: str, *, keeps_indent: bool = False) -> list[str]:
 def flattened(data: Any, prefix: str = "") -> dict[str, list[str]]:
     """Each value of nested tables, by its dotted key."""
     if isinstance(data, dict):
-        flat = {}
+        flat: dict[str, list[str]] = {}
         for key in sorted(data):
             flat |= flattened(data[key], f"{prefix}.{key}".lstrip("."))
         return flat

@@ -37,7 +37,7 @@ def text_of(nodes: Iterable[ast.AST]) -> str:
 
 def bindings(statements: list[ast.stmt]) -> dict[str, list[ast.stmt]]:
     """The statements that give each name its value."""
-    bound = defaultdict(list)
+    bound: dict[str, list[ast.stmt]] = defaultdict(list)
     for statement in statements:
         if isinstance(statement, Function | ast.ClassDef):
             bound[statement.name].append(statement)
