@@ -20,6 +20,7 @@ TABLES = (
     "devloop",
     "environments",
     "knowledge",
+    "land",
     "planning",
     "providers",
     "routing",

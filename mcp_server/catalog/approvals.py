@@ -1,4 +1,4 @@
-"""The operations on approvals, with the part that spans features: an answer restarts an agent that has crashed."""
+"""The operations on approvals, with the part that spans features: an answer sets going what waited for it."""
 
 from dataclasses import replace
 
@@ -8,10 +8,12 @@ from mcp_server.host.declaration import Operation, declared_in
 from mcp_server.host.records import sessions
 
 
-def _resume_agent(
-    call: Call, _: operations.AnswerArguments, done: operations.Answered
-) -> operations.Answered:
-    if sessions.get(call.db, done.approval.session_id).kind == "agent":
+def _resume(call: Call, _: operations.AnswerArguments, done: operations.Answered) -> operations.Answered:
+    if done.approval.kind == "landing":
+        from mcp_server.workspaces.landing import starting
+
+        starting.resume_if_approved(call, done.approval.arguments["landingId"])
+    elif sessions.get(call.db, done.approval.session_id).kind == "agent":
         from mcp_server.agents import messaging
 
         messaging.resume_after_answer(call, done.approval.session_id)
@@ -20,7 +22,7 @@ def _resume_agent(
 
 def _with_resuming(declared: Operation) -> Operation:
     if declared is operations.answer:
-        return replace(declared, then=_resume_agent)
+        return replace(declared, then=_resume)
     return declared
 
 

@@ -37,11 +37,14 @@ def waiting(host: Host) -> Iterator[Item]:
 
 def _requests(host: Host) -> Iterator[Item]:
     for request in host.pending_approvals():
+        summary = request.summary
+        if request.kind == "landing":  # Its evidence follows its first line, and the command shows that.
+            summary = summary.partition("\n")[0]
         yield Item(
             kind="request",
             id=request.id,
             project_id=sessions.get(host.db, request.session_id).project_id,
-            summary=request.summary,
+            summary=summary,
             command=f"moorage approve {request.id}",
             since=request.created_at,
         )

@@ -233,7 +233,7 @@ def status(call: Call, args: Arguments) -> Status:
     """Where you are bound, its note, services and conventions, what runs and what waits. Call it first, and after
     STALE_BINDING."""
     call.opened = sessions.get(call.db, call.session.id)
-    recovery.settle_project(call.host, call.session.project_id)
+    recovery.settle_project(call, call.session.project_id)
     result = _status(call, call.session)
     if result.review_comments and not call.is_person:
         for comment in result.review_comments:

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,20 @@ import typer
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.serve import session_key
-from mcp_server.cli.shared import HERE, Json, Root, fail, person, print_json, print_result, say
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Person,
+    Root,
+    Yes,
+    confirm,
+    fail,
+    person,
+    print_json,
+    print_result,
+    say,
+)
 
 app = typer.Typer()
 
@@ -63,15 +77,20 @@ def approvals(as_json: Json = False) -> None:
     for item in others:
         say(f"{item['summary']}\n  Run `{item['command']}`.")
     for request in requests:
-        say(f"{request['id']}  {request['risk']}  session {request['sessionId']}\n  {request['summary']}")
-        if "…" in request["summary"] and request["arguments"]:
-            say(f"  in full: {json.dumps(request['arguments'], ensure_ascii=False)}")
-        if request["options"]:
-            say(f"  --choice {' | '.join(request['options'])}")
+        _show(request)
     if requests:
         say("\nAnswer with `moorage approve ID` or `moorage deny ID`.")
     elif not others:
         say("Nothing waits for you.")
+
+
+def _show(request: Data) -> None:
+    summary = textwrap.indent(request["summary"], "  ")
+    say(f"{request['id']}  {request['risk']}  session {request['sessionId']}\n{summary}")
+    if "…" in request["summary"] and request["kind"] == "call":
+        say(f"  in full: {json.dumps(request['arguments'], ensure_ascii=False)}")
+    if request["options"]:
+        say(f"  --choice {' | '.join(request['options'])}")
 
 
 @app.command()
@@ -80,10 +99,36 @@ def approve(
     choice: Annotated[
         str | None, typer.Option(help="For a question with options, the one you choose.")
     ] = None,
+    yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Let a waiting call run, once."""
-    _answer(request_id, True, choice, as_json)
+    """Let a waiting call run, once, or a held landing land. At a terminal it shows the request first."""
+    is_watched = sys.stdin.isatty() and not as_json
+    with person() as me:
+        if is_watched and not yes:
+            _show_and_confirm(me, request_id)
+        result = me.call("approval.answer", requestId=request_id, approve=True, choice=choice)
+        approval = result["approval"]
+        if approval["kind"] != "landing" or as_json:
+            _print_answer(result, as_json)
+            return
+        resumed = me.call("workspace.landing", landingId=approval["arguments"]["landingId"])
+        if not is_watched:
+            _print_answer(result, as_json)
+            say(f"It goes on by itself. `moorage logs -f {resumed['activity']['id']}` shows how it ends.")
+            return
+        from mcp_server.cli.worktrees.landing import follow_landing
+
+        ended = follow_landing(me, resumed, shown=True)
+    raise typer.Exit(not ended["activity"].get("succeeded"))
+
+
+def _show_and_confirm(me: Person, request_id: str) -> None:
+    """Of one that no longer waits, the answer's refusal says why."""
+    for request in me.each("approval.list", "approvals"):
+        if request["id"] == request_id:
+            _show(request)
+            confirm("Approve it?", yes=False)
 
 
 @app.command()
@@ -95,11 +140,11 @@ def deny(
     as_json: Json = False,
 ) -> None:
     """Refuse a waiting call."""
-    _answer(request_id, False, choice, as_json)
-
-
-def _answer(request_id: str, approve: bool, choice: str | None, as_json: bool) -> None:
     with person() as me:
-        result = me.call("approval.answer", requestId=request_id, approve=approve, choice=choice)
+        result = me.call("approval.answer", requestId=request_id, approve=False, choice=choice)
+    _print_answer(result, as_json)
+
+
+def _print_answer(result: Data, as_json: bool) -> None:
     approval = result["approval"]
     print_result(result, as_json, f"{approval['state'].capitalize()}: {approval['summary']}")

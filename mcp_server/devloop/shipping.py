@@ -89,10 +89,11 @@ def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) 
         {"workspaceId": workspace.id, "target": target, "strategy": strategy, "message": message}
     )
     in_force = project_settings.in_force(call.db, workspaces.primary(call.db, loop.state.project_id))
-    in_force = replace(in_force, settings=_with_own_commands(loop, in_force.settings))
+    projects_own = in_force.settings
+    in_force = replace(in_force, settings=_with_own_commands(loop, projects_own))
     as_loop = Call(call.host, call.caller, call.channel, call.opened or session.session_of(loop), call.entry)
     proposed = proposal.of_commit(as_loop, workspace, root.branch, root.head, in_force, arguments)
-    return request.enqueue(as_loop, proposed, arguments)
+    return request.enqueue(as_loop, replace(proposed, targets_settings=projects_own), arguments)
 
 
 def _with_own_commands(loop: Loop, settings: RepositorySettings) -> RepositorySettings:

@@ -241,13 +241,18 @@ class Host:
         return waiting
 
     def is_still_possible(self, request: approvals.Approval) -> bool:
-        """False once the workspace or the session that the requested call names has gone, or after a day."""
-        if request.kind != "call":
+        """False once the workspace or the session that the requested call names has gone, or after a day.
+
+        A held landing waits for as long as its branch stays where it was.
+        """
+        if request.kind == "decision":
             return True
         workspace = workspaces.find(self.db, str(request.arguments.get("workspaceId")))
         is_workspace_gone = workspace is not None and workspace.state in ("removed", "forgotten")
         if is_workspace_gone and request.operation != "workspace.restore":
             return False
+        if request.kind == "landing":
+            return workspace is None or not _has_moved(workspace, request.arguments)
         session = sessions.find(self.db, str(request.arguments.get("sessionId")))
         if session and session.closed_at:
             return False
@@ -350,3 +355,12 @@ class Host:
         if caller.key:
             sessions.set_key(self.db, session, caller.key)
         return session
+
+
+def _has_moved(workspace: Workspace, asked: dict[str, Any]) -> bool:
+    """Whether the ref that a request names is seen to be no longer on its `expectedHead`."""
+    from mcp_server.vcs import refs
+
+    if "ref" not in asked or availability.observe(workspace).availability != "available":
+        return False
+    return refs.commit_of(workspace.root, asked["ref"]) != str(asked["expectedHead"])

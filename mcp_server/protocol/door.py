@@ -108,6 +108,17 @@ class Door:
 
         await anyio.to_thread.run_sync(work, limiter=self._threads)
 
+    async def summary_of(self, request_id: str) -> str:
+        """What a request shows the person. It is no part of a result, since only they need read it."""
+
+        def work() -> str:
+            from mcp_server.host.records import approvals
+
+            host, _ = self._open()
+            return approvals.get(host.db, request_id).summary
+
+        return await anyio.to_thread.run_sync(work, limiter=self._threads)
+
     def close(self) -> None:
         if self._opened:
             host, _ = self._opened

@@ -1,6 +1,8 @@
 """`tools/call`, and asking the person for approval in either protocol era."""
 
 import json
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from mcp import MCPError, types
@@ -11,6 +13,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.base.invisible import made_visible
 from mcp_server.protocol.door import Door
 
+LONGEST_QUESTION = 12_000
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
 _CONVERSATION_FIELDS = ("vscode.conversationId", "threadId")
 """Where VS Code and Codex name the calling chat, in a request's `_meta`."""
@@ -50,19 +53,47 @@ async def _call_asking_for_approval(
     progress = None
     if ctx.meta and ctx.meta.get("progress_token") is not None:
         progress = ctx.session.report_progress
+    call = partial(door.call, progress=progress, conversation=conversation)
     try:
-        return await door.call(params.name, params.arguments, progress, conversation)
+        result = await call(params.name, params.arguments)
     except MoorageError as refusal:
         # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
         if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
             raise
-        answer = await _ask(ctx, params, refusal)
+        question = f"Allow this {refusal.details['risk']}-risk call?\n\n{refusal.details['summary']}"
+        answer = await _ask(ctx, params, refusal.details["requestId"], question)
         if isinstance(answer, types.InputRequiredResult):
             return answer
+        if answer == "late":
+            refusal.message = f"The answer came too late, and no longer applies. {refusal.message}"
         if answer not in ("accept", "decline"):
             raise
         await _record(door, refusal.details["requestId"], answer == "accept")
-        return await door.call(params.name, params.arguments, progress, conversation)
+        result = await call(params.name, params.arguments)
+    if result.get("landing", {}).get("state") == "held" and _can_ask(ctx):
+        return await _ask_about_held_landing(door, ctx, params, result, call)
+    return result
+
+
+async def _ask_about_held_landing(
+    door: Door,
+    ctx: ServerRequestContext[Any],
+    params: types.CallToolRequestParams,
+    result: dict[str, Any],
+    call: Callable[[str, Any], Awaitable[dict[str, Any]]],
+) -> dict[str, Any] | types.InputRequiredResult:
+    request_id = result["landing"]["requestId"]
+    question = await door.summary_of(request_id)
+    if len(question) > LONGEST_QUESTION:
+        return result
+    answer = await _ask(ctx, params, request_id, question)
+    if isinstance(answer, types.InputRequiredResult):
+        return answer
+    if answer not in ("accept", "decline"):
+        return result
+    await _record(door, request_id, answer == "accept")
+    seconds = (params.arguments or {}).get("waitSeconds", 45)
+    return await call("workspace.landing", {"landingId": result["landing"]["id"], "waitSeconds": seconds})
 
 
 def _conversation(ctx: ServerRequestContext[Any]) -> str | None:
@@ -83,10 +114,10 @@ def _can_ask(ctx: ServerRequestContext[Any]) -> bool:
 
 
 async def _ask(
-    ctx: ServerRequestContext[Any], params: types.CallToolRequestParams, refusal: MoorageError
+    ctx: ServerRequestContext[Any], params: types.CallToolRequestParams, request_id: str, text: str
 ) -> str | types.InputRequiredResult:
-    request_id = refusal.details["requestId"]
-    message = f"Allow this {refusal.details['risk']}-risk call?\n\n{made_visible(refusal.details['summary'])}"
+    """The person's answer, or `late` for one that was given to an earlier request."""
+    message = made_visible(text)
     if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
         try:
             elicited = await ctx.session.elicit_form(message, _NO_FIELDS, ctx.request_id)
@@ -99,8 +130,7 @@ async def _ask(
     if isinstance(response, types.ElicitResult):
         if params.request_state == request_id:
             return response.action
-        refusal.message = f"The answer came too late, and no longer applies. {refusal.message}"
-        return "cancel"
+        return "late"
     question = types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS)
     return types.InputRequiredResult(
         input_requests={"approval": types.ElicitRequest(params=question)}, request_state=request_id

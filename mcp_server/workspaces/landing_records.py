@@ -1,7 +1,8 @@
-"""The landings' table."""
+"""The landings' tables, and each landing as it is now."""
 
 import json
-from collections.abc import Sequence
+import sqlite3
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -11,20 +12,25 @@ from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
-from mcp_server.host.records import workspaces
-from mcp_server.host.wire import Model
+from mcp_server.host.records import approvals, workspaces
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.run import Where
+from mcp_server.workspaces.verdict import Verdict
 
-State = Literal["queued", "checking", "landed", "passed", "failed", "conflict", "blocked"]
+State = Literal["queued", "checking", "held", "landed", "passed", "failed", "conflict", "blocked"]
 UNFINISHED = ("queued", "checking")
-_JSON = ("steps", "publishing", "paths")
+HELD_EXIT_CODE = 3
+_JSON = ("steps", "publishing", "paths", "evidence", "asked_facts", "approved_facts")
+_OF_THE_VERDICT = (
+    *("worker_id", "session_id", "is_aside", "needs_person", "accepts_concerns"),
+    *("evidence", "request_id", "asked_facts", "approved_facts"),
+)
 
 
 @dataclass(frozen=True)
 class Landing:
-    """A row of `landings`, whose columns the migration explains."""
+    """A row of `landings` with its row of `landing_verdicts`, whose columns the migrations explain."""
 
     id: str
     project_id: str
@@ -40,6 +46,7 @@ class Landing:
     approved_tip: str | None
     state: State
     steps: list[tuple[str, str]]
+    """Each with the id of its activity, or with "" if it is only a line for the log."""
     onto: str | None
     commit_id: str | None
     publishing: dict[str, Any] | None
@@ -48,15 +55,24 @@ class Landing:
     verdict: Literal["passed", "failed"] | None
     pushed: bool | None
     created_at: str
+    worker_id: str
+    session_id: str | None
+    is_aside: bool | None
+    needs_person: bool | None
+    accepts_concerns: bool | None
+    evidence: dict[str, Any] | None
+    request_id: str | None
+    asked_facts: list[str] | None
+    approved_facts: list[str] | None
 
 
 def _select(db: Database, where: str, *parameters: object) -> list[Landing]:
-    rows = db.all(f"SELECT * FROM landings WHERE {where}", parameters)
+    rows = db.all(f"SELECT * FROM landings LEFT JOIN landing_verdicts USING (id) WHERE {where}", parameters)
     return [_landing(row) for row in rows]
 
 
 def _landing(row: Row) -> Landing:
-    columns = {**row}
+    columns = {**row, "worker_id": row["worker_id"] or row["id"]}  # Up to 0.2.0, a landing had one worker.
     for name in _JSON:
         if columns[name]:
             columns[name] = json.loads(columns[name])
@@ -73,8 +89,15 @@ def get(db: Database, landing_id: str) -> Landing:
     raise MoorageError("NOT_FOUND", f"There is no landing {landing_id[:80]!r}.", "See `moorage status`.")
 
 
+def of_worker(db: Database, activity_id: str) -> Landing | None:
+    """The landing that this activity works on, or was the first to work on."""
+    return find(db, activity_id) or next(iter(_select(db, "worker_id = ?", activity_id)), None)
+
+
 def insert(db: Database, **columns: Any) -> None:
+    of_verdict = {name: columns.pop(name) for name in _OF_THE_VERDICT if name in columns}
     db.insert("landings", **columns, state="queued", created_at=clock.now())
+    db.insert("landing_verdicts", id=columns["id"], worker_id=columns["id"], **of_verdict)
 
 
 def insert_terms(db: Database, landing_id: str, terms_json: str, note: str | None) -> None:
@@ -104,36 +127,46 @@ def lower_ends(db: Database, landing: Landing) -> list[str]:
     return ends
 
 
-def asked_settings(db: Database, landing_id: str) -> object:
-    """For comparing: equal for two landings that were asked under the same settings."""
-    return (terms(db, landing_id) or {}).get("settings")
-
-
 def change(db: Database, landing_id: str, **columns: Any) -> None:
     encoded = {
         name: json.dumps(value) for name, value in columns.items() if name in _JSON and value is not None
     }
-    db.update("landings", landing_id, **columns | encoded)
+    columns |= encoded
+    of_verdict = {name: columns.pop(name) for name in _OF_THE_VERDICT if name in columns}
+    with db.transaction():
+        if columns:
+            db.update("landings", landing_id, **columns)
+        if of_verdict:
+            db.update("landing_verdicts", landing_id, **of_verdict)
 
 
 def unfinished(db: Database, project_id: str, target: str | None = None) -> list[Landing]:
     """Oldest first."""
-    where = (
-        "project_id = ? AND state IN ('queued', 'checking') AND target = coalesce(?, target) ORDER BY rowid"
-    )
+    where = "project_id = ? AND state IN ('queued', 'checking') AND target = coalesce(?, target) ORDER BY landings.rowid"
     return _select(db, where, project_id, target)
+
+
+def held(db: Database, project_id: str) -> list[Landing]:
+    """Those that were last recorded as held. Their requests may have been answered since."""
+    return _select(db, "project_id = ? AND state = 'held' ORDER BY landings.rowid", project_id)
+
+
+def that_made(db: Database, project_id: str, commit_ids: Collection[str]) -> list[Landing]:
+    """The landings that put one of these commits on their target, oldest first."""
+    where = "project_id = ? AND state = 'landed' AND commit_id IN (SELECT value FROM json_each(?))"
+    return _select(db, f"{where} ORDER BY landings.rowid", project_id, json.dumps(list(commit_ids)))
 
 
 def latest(
     db: Database, column: Literal["workspace_id", "project_id"], value: str, count: int = 50
 ) -> list[Landing]:
     """Newest first."""
-    return _select(db, f"{column} = ? ORDER BY rowid DESC LIMIT ?", value, count)
+    return _select(db, f"{column} = ? ORDER BY landings.rowid DESC LIMIT ?", value, count)
 
 
 def landed_from(db: Database, project_id: str, branch: str) -> list[Landing]:
     """The branch's latest landings that landed, newest first."""
-    where = "project_id = ? AND branch = ? AND state = 'landed' ORDER BY rowid DESC LIMIT 10"
+    where = "project_id = ? AND branch = ? AND state = 'landed' ORDER BY landings.rowid DESC LIMIT 10"
     return _select(db, where, project_id, branch)
 
 
@@ -153,13 +186,11 @@ def is_held_by(folder: Where, landing: Landing, tip: str) -> bool:
 
 def landed_among(db: Database, project_id: str, commit_ids: list[str]) -> list[Landing]:
     """The landings that landed one of these commits."""
-    where = (
-        "head IN (SELECT value FROM json_each(?)) AND +project_id = ? AND +state = 'landed' ORDER BY rowid"
-    )
+    where = "head IN (SELECT value FROM json_each(?)) AND +project_id = ? AND +state = 'landed' ORDER BY landings.rowid"
     return _select(db, where, json.dumps(commit_ids), project_id)
 
 
-class LandingView(Model):
+class LandingView(Verdict):
     id: str
     state: State
     branch: str
@@ -171,17 +202,23 @@ class LandingView(Model):
     pushed: bool | None = None
     note: str | None = None
     """What a landing that succeeded did not do, such as run a check."""
+    request_id: str | None = None
+    """While it is held."""
 
 
 def observe(host: Host, landing: Landing) -> LandingView:
     """The landing as it is now. One whose worker has gone is judged by where its target really is."""
     if landing.state in UNFINISHED:
-        landing = _ended_if_abandoned(host, landing)
+        landing = ended_if_abandoned(host, landing)
+    if landing.state == "held":
+        landing = _with_its_answer(host, landing)
     commit = landing.commit_id if landing.state == "landed" else None
     pushed = None
     if landing.push and landing.pushed is not None:
         pushed = bool(landing.pushed)
     return LandingView(
+        **dict(Verdict.model_validate(landing.evidence or {})),
+        request_id=landing.request_id if landing.state == "held" else None,
         id=landing.id,
         state=landing.state,
         branch=landing.branch,
@@ -195,20 +232,44 @@ def observe(host: Host, landing: Landing) -> LandingView:
     )
 
 
-def _ended_if_abandoned(host: Host, landing: Landing) -> Landing:
-    worker = workers.observe(host, landing.id)
+def ended_if_abandoned(host: Host, landing: Landing) -> Landing:
+    worker = workers.observe(host, landing.worker_id)
     if worker == "alive":
         return landing
-    landing = get(host.db, landing.id)  # Its worker may have finished it just before it exited.
-    if landing.state not in UNFINISHED:
-        return landing
-    return replace(landing, **ending_without_worker(host, landing, worker))
+    reread = get(host.db, landing.id)  # Its worker may have finished it just before it exited.
+    if reread.state not in UNFINISHED or reread.worker_id != landing.worker_id:
+        return reread
+    return replace(reread, **_ending_without_worker(host, reread, worker))
+
+
+def _with_its_answer(host: Host, landing: Landing) -> Landing:
+    request = approvals.get(host.db, landing.request_id or "")
+    if request.state == "approved":
+        return replace(landing, state="queued")
+    if request.state == "denied":
+        ending = f": {request.choice}" if request.choice else "."
+        return replace(landing, state="blocked", reason=f"A person declined to land it{ending}")
+    if request.state == "pending" and host.is_still_possible(request):
+        reason = (
+            f"It waits for a person, who can answer with `moorage approve {request.id}`. "
+            "It then lands with no further call."
+        )
+        return replace(landing, reason=reason)
+    with suppress(sqlite3.OperationalError):  # A full disk.
+        approvals.lapse(host.db, request.id)
+    reason = "Its request lapsed: the branch has changed or gone, or was asked to land anew. Land it again."
+    return replace(landing, state="blocked", reason=reason)
 
 
 def note_on(db: Database, landing: Landing) -> str | None:
-    if landing.state not in ("landed", "passed"):
-        return None
     sentences = []
+    flakes = (landing.evidence or {}).get("flakes")
+    if flakes:
+        sentences.append(
+            f"The check ran a second time, since only flaky tests had failed: {', '.join(flakes)}."
+        )
+    if landing.state not in ("landed", "passed"):
+        return " ".join(sentences) or None
     if landing.verdict is None:
         why = "no check ran"
         if landing.commit_id == landing.onto:
@@ -230,7 +291,7 @@ def has_reached_target(host: Host, landing: Landing) -> bool:
     return objects.is_ancestor(root, landing.publishing["new"], tip)
 
 
-def ending_without_worker(host: Host, landing: Landing, worker: str) -> dict[str, Any]:
+def _ending_without_worker(host: Host, landing: Landing, worker: str) -> dict[str, Any]:
     if has_reached_target(host, landing):
         return {"state": "landed"}
     how = "stopped" if worker == "stopped" else "interrupted"

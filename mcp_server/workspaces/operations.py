@@ -57,7 +57,7 @@ def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
     else:
         project_ids = store.project_ids(call.db)
     for project_id in project_ids:
-        recovery.settle_project(call.host, project_id)
+        recovery.settle_project(call, project_id)
     present: list[Workspace] = []
     for project_id in project_ids:
         present += discovery.refresh(call.db, project_id)

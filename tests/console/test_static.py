@@ -18,6 +18,7 @@ from mcp_server.host.records import availability, sessions
 from mcp_server.knowledge import models as knowledge
 from mcp_server.planning.tasks import models
 from mcp_server.planning.workflows import graph, store
+from mcp_server.workspaces import landing_records, verdict
 
 SCRIPTS = "\n".join(path.read_text() for path in STATIC.rglob("*.js"))
 ENGLISH, CHINESE = (json.loads((STATIC / f"locales/{name}.json").read_text()) for name in ("en", "zh-CN"))
@@ -45,6 +46,8 @@ def test_both_languages_have_every_text_with_the_same_slots():
         ("state", [activities.State, agents.State, availability.Availability, knowledge.Status]),
         ("state", [models.Status, graph.NodeState, store.ExecutionState]),
         ("state", [loops.LoopStatus, loops.UnitStatus, loops.BugStatus]),
+        ("state", [landing_records.State]),
+        ("cause", [verdict.Cause]),
         ("kind", [activities.Kind, sessions.Kind]),
         ("readiness", [activities.Readiness]),
         ("coverage", [activities.Coverage]),

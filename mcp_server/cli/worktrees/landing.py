@@ -1,6 +1,7 @@
 """`moorage sync`, `check` and `land`: bringing a worktree and its target together."""
 
 import shlex
+import sys
 from typing import Annotated
 
 import typer
@@ -124,23 +125,61 @@ def _sync_headline(outcome: Data, note: str) -> str:
     return f"{state}."
 
 
+Fresh = Annotated[
+    bool, typer.Option("--fresh", help="Run the check even if this very commit has just passed.")
+]
+
+
 def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
-    """Print a landing's log as it comes, and return how it ended."""
+    """Print a landing's log as it comes, and return how it ended. At a terminal, ask about one that is held."""
     if shown and queued["landing"]["state"] == "landed":
         say("This commit has landed already, so nothing runs now. Its log was:")
-    for page in log_pages(me, queued["activity"]["id"], follow=True, tail=None):
-        if shown:
-            print(inert(page["text"]), end="", flush=True)
-    return me.call("workspace.landing", landingId=queued["landing"]["id"], waitSeconds=30)
+    landing_id = queued["landing"]["id"]
+    activity_id = queued["activity"]["id"]
+    while True:
+        for page in log_pages(me, activity_id, follow=True, tail=None):
+            if shown:
+                print(inert(page["text"]), end="", flush=True)
+        result = me.call("workspace.landing", landingId=landing_id)
+        if result["landing"]["state"] == "held" and shown and _has_answered(me, result["landing"]):
+            result = me.call("workspace.landing", landingId=landing_id)
+        if result["activity"]["id"] == activity_id:
+            return me.call("workspace.landing", landingId=landing_id, waitSeconds=30)
+        activity_id = result["activity"]["id"]  # It was approved, and goes on under another worker.
+
+
+def _has_answered(me: Person, held: Data) -> bool:
+    if me.caller.guard or not sys.stdin.isatty():
+        return False
+    for request in me.each("approval.list", "approvals"):
+        if request["id"] == held["requestId"]:
+            say(f"\n{request['summary']}")
+            if not typer.confirm("Land it?", err=True):
+                say(f"It stays held. `moorage deny {request['id']}` withdraws it.")
+                return False
+            me.call("approval.answer", requestId=request["id"], approve=True)
+            return True
+    return False
 
 
 @app.command()
-def check(name: Name = None, target: TargetOption = None, root: Root = HERE, as_json: Json = False) -> None:
+def check(
+    name: Name = None,
+    target: TargetOption = None,
+    fresh: Fresh = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
     """Run the project's check on a worktree's commits, on top of its target. Nothing lands."""
     with person(root) as me:
         workspace_id = chosen(me, name)["id"]
         queued = me.call(
-            "workspace.land", workspaceId=workspace_id, target=target, checkOnly=True, waitSeconds=0
+            "workspace.land",
+            workspaceId=workspace_id,
+            target=target,
+            checkOnly=True,
+            fresh=fresh,
+            waitSeconds=0,
         )
         result = follow_landing(me, queued, shown=not as_json)
     if as_json:
@@ -169,6 +208,10 @@ def land(
     unchecked: Annotated[
         bool, typer.Option("--unchecked", help="Land untested, in a project that has tests and no check.")
     ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Accept its concerns, such as a removed test, unseen.")
+    ] = False,
+    fresh: Fresh = False,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
@@ -185,6 +228,8 @@ def land(
             "message": message,
             "push": push,
             "unchecked": unchecked,
+            "yes": yes,
+            "fresh": fresh,
         }
         results_by_id: dict[str, Data] = {}
         is_only_one = len(picked) == 1

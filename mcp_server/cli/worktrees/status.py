@@ -100,10 +100,18 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
     for remark in (workspace.get("why"), landing.get("reason"), landing.get("note")):
         if remark:
             lines.append(remark)
+    if landing.get("state") in ("failed", "held", "passed"):
+        lines += _verdict_lines(landing)
     for activity in running:
         if activity["workspaceId"] == workspace["id"]:
             lines.append(_activity_line(activity, _addresses(workspace, session)))
     return lines
+
+
+def _verdict_lines(landing: Data) -> list[str]:
+    from mcp_server.workspaces import verdict
+
+    return verdict.lines(verdict.Verdict.model_validate(landing), most_failures=3)
 
 
 def _conflict_line(other: Data) -> str:

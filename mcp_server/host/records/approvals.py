@@ -16,8 +16,9 @@ EVERYONE: tuple[str, dict[str, Any]] = ("SELECT id FROM sessions", {})
 
 class Approval(Model):
     id: str
-    kind: Literal["call", "decision"]
-    """A `call` is bound to its arguments, run and revision, and blocks a switch. A `decision` is a question."""
+    kind: Literal["call", "decision", "landing"]
+    """A `call` is bound to its arguments, run and revision, and blocks a switch. A `decision` is a question.
+    A `landing` has passed its check and is held. It outlives its session, and lapses when its branch changes."""
     state: Literal["pending", "approved", "denied", "lapsed"]
     session_id: str
     run_id: str
@@ -108,6 +109,10 @@ def ask(
     return _insert(db, "decision", session, operation, "", {}, "person", question, options)
 
 
+def for_landing(db: Database, session: Session, arguments: dict[str, Any], summary: str) -> Approval:
+    return _insert(db, "landing", session, "workspace.land", "", arguments, "high", summary, ())
+
+
 def answered_for_call(db: Database, session_id: str, operation: str, digest: str) -> list[str]:
     """The ids of the requests for one call that are no longer pending."""
     rows = db.all(
@@ -139,6 +144,12 @@ def erase(db: Database, request_id: str) -> None:
 def answer(db: Database, request_id: str, approve: bool, choice: str | None) -> Approval:
     with db.transaction():
         request = get(db, request_id)
+        if request.state == "lapsed" and request.kind == "landing":
+            raise MoorageError(
+                "INVALID_STATE",
+                f"Request {request_id} has lapsed: its branch has changed or gone, or was asked to land anew.",
+                "It landed nothing. See `moorage approvals`, or land the branch again.",
+            )
         if request.state == "lapsed":
             code: Code = "STALE_BINDING" if request.kind == "call" else "INVALID_STATE"
             raise MoorageError(
@@ -171,7 +182,10 @@ def lapse(db: Database, request_id: str) -> None:
 
 
 def lapse_pending(db: Database, session_id: str) -> None:
-    db.run("UPDATE approvals SET state = 'lapsed' WHERE session_id = ? AND state = 'pending'", (session_id,))
+    db.run(
+        "UPDATE approvals SET state = 'lapsed' WHERE session_id = ? AND state = 'pending' AND kind != 'landing'",
+        (session_id,),
+    )
 
 
 def lapse_calls(db: Database, session_id: str) -> None:

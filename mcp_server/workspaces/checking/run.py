@@ -7,14 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mcp_server.activities import registry, verdicts
+from mcp_server.activities import registry, test_results, verdicts
 from mcp_server.activities.environments import settings as environments
 from mcp_server.activities.models import Activity
 from mcp_server.activities.starting import environment
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.checking import steps
+from mcp_server.workspaces.checking import reports, steps
+from mcp_server.workspaces.checking.records import CheckRun
 from mcp_server.workspaces.checking.scratch import Scratch, stop_everything
 from mcp_server.workspaces.checking.steps import Failure, Step
 from mcp_server.workspaces.services.running import Services
@@ -39,17 +40,16 @@ class Check:
     on_start: Callable[[str, str, str], None]
     """Is given each step's name, its command and its activity's id."""
 
-    def of(self, commit: str) -> Failure | None:
-        """None if the commit passes."""
+    def of(self, commit: str) -> CheckRun:
         self._tear_down()  # After a check that was killed or abandoned.
         check = self
         if self.scratch.is_soiled:
             check = replace(self, scratch=self.scratch.renewed(commit))
-        failure = check._judge(commit)
+        run = check._judge(commit)
         failed = check._tear_down()
         if failed:
             self.on_start("failed teardown", failed.command, failed.id)
-        return failure
+        return run
 
     def _tear_down(self) -> Activity | None:
         """Under the settings of the check that soiled the checkout. Returns its activity if that did not pass."""
@@ -71,24 +71,55 @@ class Check:
         scratch.note_torn_down()
         return None
 
-    def _judge(self, commit: str) -> Failure | None:
-        check = steps.check(self.scratch.settings)
+    def _judge(self, commit: str) -> CheckRun:
+        scratch = self.scratch
+        check = steps.check(scratch.settings)
         try:
-            if failure := self._set_up(commit):
-                return failure
-            if failure := self._start_services(check.services):
-                return failure
+            failure = self._set_up(commit) or self._start_services(check.services)
+            if failure:
+                return CheckRun(scratch.host.db, commit, failure)
             # A set-up may rewrite tracked files, such as a lock file. It would in a fresh clone too.
-            before = self.scratch.differences_from(commit)
-            if failure := self._run(check):
-                return failure
+            before = scratch.differences_from(commit)
+            check = self._asking_for_a_report(check)
+            began = time.time()
+            activity_id = self._start(check)
+            failure = self._await_verdict(check, activity_id)
         finally:
-            stop_everything(self.scratch.host, self.scratch.workspace.id)
+            stop_everything(scratch.host, scratch.workspace.id)
+        run = CheckRun(scratch.host.db, commit, failure or self._altered_files(commit, before))
+        return self._with_its_report(run, activity_id, began)
+
+    def _altered_files(self, commit: str, before: dict[str, str]) -> Failure | None:
         after = self.scratch.differences_from(commit)
         altered = [path for path, content in after.items() if before.get(path) != content]
         if altered:
             return Failure(steps.ALTERED_FILES, altered)
         return None
+
+    def _asking_for_a_report(self, check: Step) -> Step:
+        scratch = self.scratch
+        scratch.empty_reports_folder()
+        inherited = scratch.host.project_variables(scratch.workspace)
+        if environments.choose(scratch.host, scratch.workspace.project_id, check.environment) is None:
+            inherited = {**self.caller.environment, **inherited}
+        asking = reports.variables_that_ask(scratch.root, check.command, scratch.reports_folder, inherited)
+        return replace(check, variables={**asking, **check.variables})
+
+    def _with_its_report(self, run: CheckRun, activity_id: str, began: float) -> CheckRun:
+        scratch = self.scratch
+        host = scratch.host
+        lying = reports.Lying(scratch.root, scratch.settings.land.junit, began)
+        hide = host.secrets(scratch.workspace).hide
+        try:
+            report = reports.read(scratch.reports_folder, hide, lying)
+        except reports.NoReport as problem:
+            return replace(run, why_no_report=hide(str(problem)))
+        finally:
+            scratch.empty_reports_folder()  # A runner masks no secret.
+        if report is None:
+            return run
+        test_results.save(host.db, activity_id, scratch.workspace.project_id, report)
+        return replace(run, report_id=activity_id).having(report)
 
     def _set_up(self, commit: str) -> Failure | None:
         scratch = self.scratch
@@ -138,8 +169,10 @@ class Check:
         return str(started["activity"]["id"])
 
     def _run(self, step: Step) -> Failure | None:
+        return self._await_verdict(step, self._start(step))
+
+    def _await_verdict(self, step: Step, activity_id: str) -> Failure | None:
         scratch = self.scratch
-        activity_id = self._start(step)
         self.on_start(step.name, step.command, activity_id)
         activity = self._await_end(activity_id)
         # A stop of this worker reaches its children a moment before it reaches the worker.
@@ -162,7 +195,10 @@ class Check:
         return activity
 
     def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        result = self.scratch.host.call(self.caller, operation, arguments, Channel(cancelled=self.stopping))
+        channel = Channel(cancelled=self.stopping)
+        if reports.VARIABLE in arguments.get("env", ()):
+            channel.scratch = self.scratch.reports_folder
+        result = self.scratch.host.call(self.caller, operation, arguments, channel)
         if self.stopping.is_set():
             raise Interrupted
         return result

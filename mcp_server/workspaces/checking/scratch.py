@@ -15,12 +15,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_server.activities import control, registry
+from mcp_server.activities import control, registry, workers
+from mcp_server.activities import store as activity_store
 from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import new_id
 from mcp_server.host.host import Host
-from mcp_server.host.records import workspaces
+from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, refs, status, submodules, worktrees
 from mcp_server.vcs.run import SLOW_SECONDS
@@ -28,6 +29,7 @@ from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import discovery, outside_data, repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
+from mcp_server.workspaces.checking import conditions
 from mcp_server.workspaces.creation import copied_files
 from mcp_server.workspaces.services import wiring
 from mcp_server.workspaces.settings import RepositorySettings
@@ -75,6 +77,15 @@ class Scratch:
     @property
     def root(self) -> Path:
         return self.workspace.root
+
+    @property
+    def reports_folder(self) -> Path:
+        """Outside the checkout, so that a report is no change to it."""
+        return self.root.with_name(".reports")
+
+    def empty_reports_folder(self) -> None:
+        _discard(self.reports_folder)
+        self.reports_folder.mkdir()
 
     @property
     def _soiled_mark(self) -> Path:
@@ -175,8 +186,7 @@ class Scratch:
 
     def _setup_inputs(self) -> str:
         land = self.settings.land
-        copied = copied_files.ignored_matching(self.primary, self.settings.copy_files)
-        contents = [(path, disk.blob_id(self.primary.root / path)) for path in copied]
+        contents = conditions.of_copied_files(self.primary, self.settings)
         inputs = [self.settings.setup, land.setup_when, land.environment, self.settings.env, contents]
         return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
@@ -222,6 +232,23 @@ def _is_whole(root: Path, common_dir: Path) -> bool:
     if checkout.git_dir is None or checkout.common_dir != common_dir:
         return False
     return not discovery.is_being_made(checkout.git_dir)
+
+
+def stop_orphans(host: Host) -> None:
+    """Stop what killed workers left running in any scratch checkout. It may hold a port that a check needs."""
+    for row in activity_store.unfinished(host.db, kind="process"):
+        owner = sessions.get(host.db, row.owner_session_id)
+        if owner.kind != "landing" or row.parent_activity_id is None:
+            continue
+        if workers.observe(host, row.parent_activity_id) != "alive":
+            control.stop(host, row.id, 0)
+            _await_end(host, row.id)
+
+
+def _await_end(host: Host, activity_id: str) -> None:
+    deadline = time.monotonic() + STOP_SECONDS
+    while registry.get(host, activity_id).state == "stopping" and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def stop_everything(host: Host, workspace_id: str) -> None:

@@ -1,6 +1,7 @@
 """What a call asks to land, read once: the risk, the approval's text and the queue all see the same commits."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -24,7 +25,7 @@ from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.landing import publish
 from mcp_server.workspaces.models import WorkspaceId
 from mcp_server.workspaces.services import wiring
-from mcp_server.workspaces.settings import InForce
+from mcp_server.workspaces.settings import InForce, RepositorySettings
 
 
 class LandArguments(Arguments):
@@ -38,6 +39,8 @@ class LandArguments(Arguments):
         None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has moved from this commit."
     )
     unchecked: bool = Field(False, description="A person's only: land though the project has no check.")
+    yes: bool = Field(False, description="A person's only: land despite concerns.")
+    fresh: bool = Field(False, description="Run the check even if this very candidate has just passed.")
     wait_seconds: WaitSeconds = 45
 
     @model_validator(mode="after")
@@ -63,6 +66,8 @@ class Proposal:
     own: OwnCommits
     in_force: InForce
     obstacle: Obstacle | None
+    targets_settings: RepositorySettings | None = None
+    """See `Terms`."""
 
     @property
     def head(self) -> str:
@@ -70,12 +75,15 @@ class Proposal:
 
     @property
     def left_out_note(self) -> str | None:
-        left_out = self.own.left_out
-        if not left_out:
-            return None
-        newest = f"{left_out[-1].id[:10]} {excerpt(left_out[-1].subject, 60)}"
-        count = "1 commit" if len(left_out) == 1 else f"{len(left_out):,} commits"
-        return f"Left out, as not its own: {count} that it was cut from and {self.target.name} lacks, up to {newest}."
+        return note_on_left_out(self.own, self.target)
+
+
+def note_on_left_out(own: OwnCommits, target: Target) -> str | None:
+    if not own.left_out:
+        return None
+    newest = f"{own.left_out[-1].id[:10]} {excerpt(own.left_out[-1].subject, 60)}"
+    count = "1 commit" if len(own.left_out) == 1 else f"{len(own.left_out):,} commits"
+    return f"Left out, as not its own: {count} that it was cut from and {target.name} lacks, up to {newest}."
 
 
 def of_workspace(call: Call, args: LandArguments) -> Proposal:
@@ -86,6 +94,7 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
             "Only a person can land without a check.",
             "Ask the user to add a check to .moorage.toml, or to run `moorage land --unchecked` themselves.",
         )
+    require_a_person_for_yes(call, args)
     workspace = call.find_workspace(args.workspace_id)
     in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
     names_the_commit = args.check_only and args.expected_head is not None
@@ -98,6 +107,15 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
             details={"head": head},
         )
     return of_commit(call, workspace, branch, head, in_force, args)
+
+
+def require_a_person_for_yes(call: Call, args: LandArguments) -> None:
+    if args.yes and (not call.is_person or call.caller.guard):
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            "Only a person can accept a landing's concerns.",
+            "Leave that out. A landing with concerns is held until the user has approved it.",
+        )
 
 
 def of_commit(
@@ -187,25 +205,24 @@ def describe(proposal: Proposal, args: LandArguments) -> str:
     """What a person must know to approve it."""
     target = proposal.target
     verb = "Checks" if args.check_only else "Lands"
-    lines = [f"{verb} {proposal.branch} on {target.name}:", *_listed(proposal.own.commits)]
+    lines = [f"{verb} {proposal.branch} on {target.name}:", *listed(proposal.own.commits)]
     if proposal.left_out_note:
         lines.append(proposal.left_out_note)
     if not proposal.in_force.settings.check:
         lines.append("The project has no check, so it lands untested.")
     if args.push:
-        root = proposal.workspace.root
-        remote, _ = publish.destination(root, target.name)
-        on_remote = refs.commit_of(root, f"refs/remotes/{remote}/{target.name}")
-        earlier = objects.commits(root, target.tip, on_remote or f"--remotes={remote}")
-        if earlier:
-            lines += [
-                f"Then pushes {target.name} to {remote}, with these earlier commits too:",
-                *_listed(earlier),
-            ]
-        else:
-            lines.append(f"Then pushes {target.name} to {remote}.")
+        lines += what_a_push_sends(proposal.workspace.root, target)
     return "\n".join(lines)
 
 
-def _listed(commits: list[Commit]) -> list[str]:
+def what_a_push_sends(root: Path, target: Target) -> list[str]:
+    remote, _ = publish.destination(root, target.name)
+    on_remote = refs.commit_of(root, f"refs/remotes/{remote}/{target.name}")
+    earlier = objects.commits(root, target.tip, on_remote or f"--remotes={remote}")
+    if not earlier:
+        return [f"Then pushes {target.name} to {remote}."]
+    return [f"Then pushes {target.name} to {remote}, with these earlier commits too:", *listed(earlier)]
+
+
+def listed(commits: list[Commit]) -> list[str]:
     return [f"  {commit.id[:10]} {excerpt(commit.subject, 100)}" for commit in commits]

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from mcp_server.activities import workers
 from mcp_server.base import disk, locks
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host.host import Host
@@ -143,11 +142,10 @@ def _record_outcomes(host: Host, project_id: str, target: str) -> None:
             continue
         if landing.publishing:
             landing_records.change(host.db, landing.id, publishing=None, commit_id=None)
-        worker = workers.observe(host, landing.id)
-        if worker != "alive":
-            landing_records.change(
-                host.db, landing.id, **landing_records.ending_without_worker(host, landing, worker)
-            )
+        observed = landing_records.ended_if_abandoned(host, landing)
+        # One that is checked aside is changed without the queue's lock, so only an ending is written here.
+        if observed.state == "failed":
+            landing_records.change(host.db, landing.id, state="failed", reason=observed.reason)
 
 
 def recover_unless_busy(host: Host, landing: Landing) -> None:

@@ -1,8 +1,13 @@
-"""One round of a landing queue: stack the waiting branches on the target, check them together, and publish."""
+"""One round of a landing queue: stack the waiting branches on the target, check them together, and publish.
+
+A landing that cannot land yet, since it only checks or needs a person's approval, has a round of its own *aside*:
+the same steps, outside the queue and up to the publishing.
+"""
 
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,22 +15,22 @@ from mcp_server.activities import registry, workers
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller
 from mcp_server.host.host import Host
-from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import combining, objects, refs
+from mcp_server.vcs import objects, refs
 from mcp_server.vcs.combining import Conflict
-from mcp_server.workspaces import landing_records
+from mcp_server.workspaces import landing_records, verdict
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import own_commits, targets
-from mcp_server.workspaces.changes.own_commits import LandedRange, OwnCommits
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes.own_commits import LandedRange
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.checking.run import Abandoned, Check, Interrupted
-from mcp_server.workspaces.checking.scratch import Scratch
+from mcp_server.workspaces.checking.judge import Judge, Judged
+from mcp_server.workspaces.checking.run import Abandoned, Interrupted
 from mcp_server.workspaces.checking.steps import Failure
-from mcp_server.workspaces.landing import publish, terms
+from mcp_server.workspaces.landing import candidates, holding, publish, terms
 from mcp_server.workspaces.landing.publish import Blocked
+from mcp_server.workspaces.landing.terms import Terms
+from mcp_server.workspaces.landing.weighing import Weighed, Weighing
 from mcp_server.workspaces.landing_records import Landing
-from mcp_server.workspaces.settings import RepositorySettings
 
 LARGEST_BATCH = 32
 
@@ -42,12 +47,20 @@ class Round:
     stopping: threading.Event
     primary: Workspace
     target_name: str
+    _began_on: Target | None = None
+    """The target before any of this round's batch had landed."""
+    _failures: dict[str, Judged] = field(default_factory=dict)
+    """By commit. Once a batch's first half has landed, its second half is the candidate that failed."""
 
     def run(self) -> None:
         publish.recover(self.host, self.primary.project_id, self.target_name)
-        waiting = landing_records.unfinished(self.host.db, self.primary.project_id, self.target_name)
+        unfinished = landing_records.unfinished(self.host.db, self.primary.project_id, self.target_name)
+        waiting = [landing for landing in unfinished if not landing.is_aside]
         self._mark(waiting, state="queued")
         self._settle(self._first_batch(waiting))
+
+    def run_aside(self, landing: Landing) -> None:
+        self._settle([landing])
 
     def _first_batch(self, waiting: list[Landing]) -> list[Landing]:
         """The oldest landing, and those after it that can share its check."""
@@ -59,16 +72,16 @@ class Round:
         return batch
 
     def _can_share_a_check(self, first: Landing, other: Landing) -> bool:
-        # A trial is about one branch, and a push must carry no neighbour's commits.
+        # A push must carry no neighbour's commits.
         if first.check_only or first.push or other.check_only or other.push:
             return False
-        db = self.host.db
-        return landing_records.asked_settings(db, first.id) == landing_records.asked_settings(db, other.id)
+        asked = [terms.of(self.host.db, landing.id) for landing in (first, other)]
+        return len({own and own.settings.model_dump_json() for own in asked}) == 1
 
     def _is_still_wanted(self, landing: Landing) -> bool:
-        if workers.observe(self.host, landing.id) != "alive":
+        if workers.observe(self.host, landing.worker_id) != "alive":
             return False
-        activity = registry.if_recorded(self.host, landing.id)  # None while its worker is being launched.
+        activity = registry.if_recorded(self.host, landing.worker_id)  # None while it is being launched.
         return activity is None or activity.state != "stopping"
 
     def _settle(self, batch: list[Landing]) -> None:
@@ -92,7 +105,10 @@ class Round:
         if len(unfinished) == 1:
             self._mark(unfinished, **ending)
             return
-        self._mark(unfinished, state="queued")
+        self._halve(unfinished)
+
+    def _halve(self, unfinished: list[Landing]) -> None:
+        self._mark(unfinished, state="queued", verdict=None, evidence=None)
         middle = len(unfinished) // 2
         self._settle(unfinished[:middle])
         self._settle(unfinished[middle:])
@@ -109,8 +125,9 @@ class Round:
             landing_records.change(self.host.db, landing.id, **columns)
 
     def _try(self, batch: list[Landing]) -> None:
-        settings = self._settings_for(batch[0])
+        asked = self._terms_of(batch)
         target = targets.named(self.primary.root, self.target_name)
+        self._began_on = self._began_on or target
         commits = self._stack(batch, target)
         members = [landing for landing in batch if landing.id in commits]
         if not members:
@@ -119,36 +136,114 @@ class Round:
         check_only = members[0].check_only
         if not check_only:
             publish.checkout_to_update(self.primary, target, candidate)  # No check is run in vain.
-        self._mark(members, state="checking", verdict=None)
-        if settings.check and (check_only or candidate != target.local):
-            failure = self._check(members, candidate, settings)
-            if failure:
-                self._fail(members, failure)
-                return
-            self._mark(members, verdict="passed")
-        if check_only:
-            self._mark(members, state="passed")
-        elif all(map(self._is_still_wanted, members)):
-            publish.publish(self.host, self.primary, target, commits, candidate)
-        self._mark(members, state="queued")
+        self._mark(members, state="checking", verdict=None, evidence=None)
+        weighed: Weighed | None = Weighed(verdict.Verdict())
+        if asked.settings.check and (check_only or candidate != target.local):
+            weighed = self._check(members, asked, target, candidate)
+        if weighed:
+            self._go_on(members, target, commits, weighed)
 
-    def _settings_for(self, landing: Landing) -> RepositorySettings:
+    def _go_on(
+        self, members: list[Landing], target: Target, commits: dict[str, str], weighed: Weighed
+    ) -> None:
+        """With landings that have passed, or that had nothing to check."""
+        first = landing_records.get(self.host.db, members[0].id)  # A caller may have lent it rights since.
+        candidate = commits[members[-1].id]
+        changes_something = first.push or candidate != target.local
+        if first.check_only:
+            self._mark(members, state="passed")
+        elif len(members) > 1 and weighed.facts:
+            self._halve(members)  # A person is asked about one branch at a time.
+        elif changes_something and holding.is_due(first, weighed):
+            own = candidates.own_commits_of(self.host.db, self.primary, first, target)
+            holding.hold(self.host, first, target, own, candidate, weighed)
+        elif first.is_aside:
+            self._mark(members, state="queued", is_aside=False)
+        else:
+            if all(map(self._is_still_wanted, members)):
+                publish.publish(self.host, self.primary, target, commits, candidate)
+            self._mark(members, state="queued")
+
+    def _terms_of(self, batch: list[Landing]) -> Terms:
+        """Those that its check runs under."""
         in_force = project_settings.in_force(self.host.db, self.primary)
         if in_force.is_check_in_doubt:
             raise Blocked(project_settings.CHECK_IN_DOUBT)
-        asked = terms.of(self.host.db, landing.id)
-        if asked is None or (in_force.settings.check and not asked.settings.check):
-            return in_force.settings
-        return asked.settings
+        asked = [terms.of(self.host.db, landing.id) or Terms(settings=in_force.settings) for landing in batch]
+        # A landing's own fresh run is not repeated once a person has approved it.
+        is_fresh = any(
+            own.is_fresh and not landing.request_id for own, landing in zip(asked, batch, strict=True)
+        )
+        settings = asked[0].settings
+        if in_force.settings.check and not settings.check:
+            settings = in_force.settings
+        return asked[0].model_copy(update={"settings": settings, "is_fresh": is_fresh})
 
-    def _fail(self, members: list[Landing], failure: Failure) -> None:
+    def _check(self, members: list[Landing], asked: Terms, target: Target, candidate: str) -> Weighed | None:
+        """None if it did not pass. The landings have then been dealt with."""
+        judge = self._judge_for(members, asked)
+        judged = self._failures.get(candidate)
+        if judged is None and not asked.is_fresh:
+            judged = judge.reusable(candidate, asked.variables)
+        if judged is None:
+            judged = judge.candidate(candidate, partial(self._add_step, members))
+        targets_judge = replace(judge, settings=asked.targets_settings or asked.settings)
+        weighing = Weighing(targets_judge, judged, self.target_name, target.tip, asked.is_fresh)
+        if judged.run.failure:
+            self._fail(members, judge, weighing, judged.run.failure)
+            return None
+        weighed = weighing.of_a_pass()
+        self._mark(members, verdict="passed", evidence=_evidence(weighed.verdict, judged))
+        return weighed
+
+    def _judge_for(self, members: list[Landing], asked: Terms) -> Judge:
+        def are_all_wanted() -> bool:
+            # The one that was stopped may be the one that hangs, so its neighbours go again without it.
+            return all(map(self._is_still_wanted, members))
+
+        queue = None if members[0].is_aside else publish.queue_name(self.target_name)
+        say = partial(self._add_to_logs, members)
+        return Judge(
+            self.host, self.caller, self.stopping, self.primary, asked.settings, queue, are_all_wanted, say
+        )
+
+    def _fail(self, members: list[Landing], judge: Judge, weighing: Weighing, failure: Failure) -> None:
         if not failure.is_verdict:
             self._mark(members, state="failed", reason=f"It was not judged: {failure.what}. Land it again.")
             return
-        reason = f"With {members[0].branch} on top of {self.target_name}, {failure.what}."
-        self._halve_or_end(
-            members, state="failed", verdict="failed", reason=reason, paths=failure.paths or []
+        judged = weighing.judged
+        self._failures[judged.run.commit] = judged
+        unfinished = self._unfinished(members)
+        if len(members) > 1:
+            self._halve(unfinished)
+            return
+        (landing,) = members
+        shown = weighing.of_a_failure(landing, partial(self._try_alone, landing, judge, weighing.tip))
+        what_failed = f"With {landing.branch} on top of {self.target_name}, {failure.what}."
+        self._mark(
+            members,
+            state="failed",
+            verdict="failed",
+            reason=f"{what_failed} {verdict.whose_failure(shown, self.target_name)}",
+            paths=failure.paths or [],
+            evidence=_evidence(shown, judged),
         )
+
+    def _try_alone(self, landing: Landing, judge: Judge, tip: str) -> None:
+        """Check it on the target as that was before those ahead of it in its batch had landed."""
+        before = self._began_on
+        if before is None or before.tip == tip:
+            return
+
+        def announce(step: str, _: str, activity_id: str) -> None:
+            judge.say(
+                f"The {step} of {landing.branch} without its batch, to compare: `moorage logs {activity_id}`"
+            )
+
+        own = candidates.own_commits_of(self.host.db, self.primary, landing, before)
+        with suppress(Conflict):
+            alone = candidates.on_top_of(self.host.db, self.primary, landing, own, before.tip)
+            judge.run_that_counts(alone, announce)
 
     def _stack(self, batch: list[Landing], target: Target) -> dict[str, str]:
         """The commit of each landing that fits on top of those before it. One that conflicts with the target ends."""
@@ -160,10 +255,10 @@ class Round:
                 self._mark([landing], state="blocked", reason=reason)
                 continue
             landing_records.change(self.host.db, landing.id, onto=tip)
-            own = self._own_commits(landing, target, stacked)
+            own = candidates.own_commits_of(self.host.db, self.primary, landing, target, stacked)
             landing_records.set_fork_points(self.host.db, landing.id, own.fork_points)
             try:
-                tip = self._put_on_top(landing, own, tip)
+                tip = candidates.on_top_of(self.host.db, self.primary, landing, own, tip)
             except Conflict as conflict:
                 if not commits:  # Otherwise it may only conflict with a neighbour, which may yet fail.
                     reason = f"{landing.branch} conflicts with {target.name}. {_advice_on(conflict, landing)}"
@@ -185,55 +280,18 @@ class Round:
             "and the branch builds on the latter. Join them first."
         )
 
-    def _own_commits(self, landing: Landing, target: Target, stacked: list[LandedRange]) -> OwnCommits:
-        db = self.host.db
-        asked = terms.of(db, landing.id)
-        shown_as_not_its_own = asked.fork_points if asked else ()
-        return own_commits.of(
-            db,
-            self.primary.root,
-            workspaces.get(db, landing.workspace_id),
-            landing.head,
-            target,
-            besides=shown_as_not_its_own,
-            landing_with_it=stacked,
-        )
-
-    def _put_on_top(self, landing: Landing, own: OwnCommits, onto: str) -> str:
-        """`onto`, with the landing's own commits. Raises Conflict."""
-        root = self.primary.root
-        head = landing.head
-        fork_points = own.fork_points
-        if landing.strategy == "merge" and fork_points:
-            # A merge would put the commits under the fork points into the target's history, as if they were merged.
-            try:
-                head = combining.combine(root, "rebase", onto, head, fork_points, None, landing.branch)
-                fork_points = ()
-            except Conflict:
-                if own.left_out:  # Those that have landed under other ids do no harm there.
-                    raise
-        return combining.combine(
-            root, landing.strategy, onto, head, fork_points, landing.message, landing.branch
-        )
-
-    def _check(self, members: list[Landing], candidate: str, settings: RepositorySettings) -> Failure | None:
-        scratch = Scratch.open(
-            self.host, self.primary, publish.queue_name(self.target_name), candidate, settings
-        )
-
-        def are_all_wanted() -> bool:
-            # The one that was stopped may be the one that hangs, so its neighbours go again without it.
-            return all(map(self._is_still_wanted, members))
-
-        check = Check(scratch, self.caller, self.stopping, are_all_wanted, partial(self._add_step, members))
-        return check.of(candidate)
-
     def _add_step(self, members: list[Landing], name: str, command: str, activity_id: str) -> None:
         branches = ", ".join(landing.branch for landing in members)
-        title = f"The {name} of {branches} on {self.target_name}: {command}"
+        self._add_to_logs(members, f"The {name} of {branches} on {self.target_name}: {command}", activity_id)
+
+    def _add_to_logs(self, members: list[Landing], title: str, activity_id: str = "") -> None:
         for landing in members:
             earlier = landing_records.get(self.host.db, landing.id).steps
             landing_records.change(self.host.db, landing.id, steps=[*earlier, (title, activity_id)])
+
+
+def _evidence(shown: verdict.Verdict, judged: Judged) -> dict[str, Any]:
+    return {**shown.to_wire(), "flakes": list(judged.flakes[:10])}
 
 
 def _advice_on(conflict: Conflict, landing: Landing) -> str:

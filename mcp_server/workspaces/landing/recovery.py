@@ -1,20 +1,26 @@
 """Settling what a kill has left half done in a project, before its state is shown."""
 
+import sqlite3
 from contextlib import suppress
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.host import Host
+from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import moving_files
 from mcp_server.workspaces import landing_records
-from mcp_server.workspaces.landing import publish
+from mcp_server.workspaces.landing import publish, starting
 
 
-def settle_project(host: Host, project_id: str) -> None:
-    """Finish or reverse each move of a target or of a checkout's files whose maker has gone. It never waits.
+def settle_project(call: Call, project_id: str) -> None:
+    """Finish or reverse each move of a target or of a checkout's files whose maker has gone, and start each landing
+    that was approved. It never waits for another's work.
 
     What cannot be settled now must not keep the state from being shown. The next change there reports it.
     """
+    host = call.host
+    for landing in landing_records.held(host.db, project_id):
+        with suppress(MoorageError, OSError, sqlite3.OperationalError):
+            starting.resume_if_approved(call, landing.id)
     for landing in landing_records.unfinished(host.db, project_id):
         if landing.publishing:
             with suppress(MoorageError, OSError):

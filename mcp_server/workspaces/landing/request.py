@@ -10,14 +10,15 @@ from mcp_server.base import locks
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
-from mcp_server.host.grants import Risk
-from mcp_server.host.records import bindings
+from mcp_server.host.grants import Risk, exceeds
+from mcp_server.host.records import approvals
 from mcp_server.host.wire import Model
 from mcp_server.vcs import combining, objects
 from mcp_server.vcs.combining import Strategy
 from mcp_server.workspaces import landing_records
+from mcp_server.workspaces.checking import conditions
 from mcp_server.workspaces.landing import proposal as proposals
-from mcp_server.workspaces.landing import publish, terms
+from mcp_server.workspaces.landing import publish, starting, terms
 from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
 from mcp_server.workspaces.landing.terms import Terms
 from mcp_server.workspaces.landing_records import Landing, LandingView
@@ -30,16 +31,31 @@ class Landed(Model):
 
 
 def risk(call: Call, args: LandArguments) -> Risk:
+    """A person is asked only about what has passed. So where a check will run, starting it is all that is judged."""
     proposal = proposals.of_workspace(call, args)
     call.assessed = proposal
-    if args.check_only or proposal.obstacle:  # Nobody is asked about what cannot be done.
-        return "medium"
-    if not proposal.own.commits and not args.push:
-        return "medium"
-    settings = proposal.in_force.settings
-    if settings.land.auto and settings.check and not args.push:
+    will_be_checked = proposal.in_force.settings.check and proposal.own.commits
+    if will_be_checked or not _is_high_risk(proposal, args):
         return "medium"
     return "high"
+
+
+def _is_high_risk(proposal: Proposal, args: LandArguments) -> bool:
+    if args.check_only or proposal.obstacle:  # Nobody is asked about what cannot be done.
+        return False
+    if args.push:
+        return True
+    settings = proposal.in_force.settings
+    return bool(proposal.own.commits) and not (settings.land.auto and settings.check)
+
+
+def _needs_person(call: Call, proposal: Proposal, args: LandArguments) -> bool:
+    """Whether it will be held once it has passed."""
+    if not (proposal.in_force.settings.check and proposal.own.commits and _is_high_risk(proposal, args)):
+        return False
+    if call.channel.approved:  # A caller below `medium` has had to ask already, and was shown as landing.
+        return False
+    return bool(call.caller.guard) or exceeds("high", call.caller.grant.ceiling)
 
 
 def explain(call: Call, args: LandArguments) -> str:
@@ -76,6 +92,7 @@ def enqueue(call: Call, proposal: Proposal, args: LandArguments) -> Landed:
         if same := _same_landing(call, proposal, args):
             call.note("queuing", landingId=same.id)
             activity_store.share(call.db, same.id, call.session.id)
+            _lend_rights(call, same, proposal, args)
         else:
             _require_something_to_do(call, proposal, args)
             call.note("queuing", landingId=new_id("act"), asked=_fingerprint(proposal, args))
@@ -90,12 +107,14 @@ def _fingerprint(proposal: Proposal, args: LandArguments) -> str:
 
 
 def _as_it_is(call: Call, landing_id: str) -> Landed:
-    landing = landing_records.observe(call.host, landing_records.get(call.db, landing_id))
-    return Landed(activity=registry.get(call.host, landing_id), landing=landing)
+    landing = landing_records.get(call.db, landing_id)
+    # For a moment after an approval, the second worker is not yet on record.
+    activity = registry.if_recorded(call.host, landing.worker_id) or registry.get(call.host, landing_id)
+    return Landed(activity=activity, landing=landing_records.observe(call.host, landing))
 
 
 def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landing | None:
-    """The landing of this very commit that is under way, or that is done."""
+    """The landing of this very commit that is under way, that is held, or that is done."""
     asked = (proposal.head, proposal.target.name, args.check_only)
     for landing in landing_records.latest(call.db, "workspace_id", proposal.workspace.id):
         if (landing.head, landing.target, landing.check_only) != asked or (args.push and not landing.push):
@@ -106,6 +125,8 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
         if state in landing_records.UNFINISHED:
             _require_same_form(landing, args)
             return landing
+        if landing.state == "held" and _is_answer_to(call, landing, state, proposal, args):
+            return landing
         if state != "landed" or (args.push and not landing.pushed):
             continue
         if objects.is_ancestor(proposal.workspace.root, landing.commit_id or "", proposal.target.tip):
@@ -113,13 +134,41 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
     return None
 
 
+def _is_answer_to(call: Call, held: Landing, state: str, proposal: Proposal, args: LandArguments) -> bool:
+    """Whether a landing that was held is what this call would come to. `state` is as it is observed."""
+    if not _has_form(held, args) or args.push != bool(held.push) or args.fresh or args.yes:
+        return False
+    if state == "held":
+        return bool(held.asked_facts) or _needs_person(call, proposal, args)
+    # An agent that repeats its call hears of a denial once, instead of asking the person again.
+    is_denied = approvals.get(call.db, held.request_id or "").state == "denied"
+    return is_denied and not call.is_person and approvals.use(call.db, held.request_id or "")
+
+
+def _lend_rights(call: Call, landing: Landing, proposal: Proposal, args: LandArguments) -> None:
+    """A caller that joins a landing under way need not wait for an approval that its own would not."""
+    if landing.state not in landing_records.UNFINISHED or args.push != bool(landing.push):
+        return
+    if args.yes:
+        landing_records.change(call.db, landing.id, accepts_concerns=True)
+    is_as_asked = (
+        landing.strategy == (args.strategy or _usual_strategy(proposal)) and landing.message == args.message
+    )
+    if is_as_asked and not call.caller.guard and not exceeds("high", call.caller.grant.ceiling):
+        landing_records.change(call.db, landing.id, needs_person=False)
+
+
+def _has_form(landing: Landing, args: LandArguments) -> bool:
+    return args.strategy in (None, landing.strategy) and args.message in (None, landing.message)
+
+
 def _require_same_form(landing: Landing, args: LandArguments) -> None:
-    if args.strategy in (None, landing.strategy) and args.message in (None, landing.message):
+    if _has_form(landing, args):
         return
     raise MoorageError(
         "OPERATION_CONFLICT",
         f"{landing.branch} is being landed already, by {landing.strategy}, with another strategy or message.",
-        f"Stop the activity {landing.id}, then land it again.",
+        f"Stop the activity {landing.worker_id}, then land it again.",
     )
 
 
@@ -152,19 +201,21 @@ def _start(call: Call, landing_id: str, proposal: Proposal, args: LandArguments)
         session = call.host.open_session(
             proposal.workspace, "landing", grant, parent=call.session, shared=True
         )
-        _record(call, landing_id, proposal, args)
-        verb = "check" if args.check_only else "land"
-        try:
-            workers.start(call, landing_id, "landing", session, session.id, name=f"{verb} {proposal.branch}")
-        except BaseException:
-            bindings.close(call.db, session.id)
-            raise
+        _record(call, landing_id, session.id, proposal, args)
+        starting.start_worker(call, landing_id, session, landing_records.get(call.db, landing_id))
 
 
-def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments) -> None:
+def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, args: LandArguments) -> None:
     workspace = proposal.workspace
     tree = objects.tree_of(workspace.root, proposal.head)
-    asked_under = Terms(settings=proposal.in_force.settings, fork_points=list(proposal.own.fork_points))
+    asked_under = Terms(
+        settings=proposal.in_force.settings,
+        fork_points=list(proposal.own.fork_points),
+        variables=conditions.of_variables(call.host, call.caller.environment),
+        is_fresh=args.fresh,
+        targets_settings=proposal.targets_settings,
+    )
+    needs_person = _needs_person(call, proposal, args)
     approved_tip = None
     if args.push and call.channel.approved:
         approved_tip = proposal.target.tip
@@ -183,12 +234,26 @@ def _record(call: Call, landing_id: str, proposal: Proposal, args: LandArguments
             check_only=args.check_only,
             push=args.push,
             approved_tip=approved_tip,
+            session_id=session_id,
+            is_aside=args.check_only or needs_person,
+            needs_person=needs_person,
+            accepts_concerns=args.yes,
         )
+        if not args.check_only and not proposal.obstacle:
+            _withdraw_earlier_requests(call, proposal)
         terms.save(call.db, landing_id, asked_under, _note_on(proposal, args))
         if obstacle := proposal.obstacle:
             landing_records.change(
                 call.db, landing_id, state="blocked", reason=obstacle.reason, paths=obstacle.paths
             )
+
+
+def _withdraw_earlier_requests(call: Call, proposal: Proposal) -> None:
+    """A person is asked about one landing of a branch at a time."""
+    asked = (proposal.workspace.id, proposal.branch, proposal.target.name)
+    for held in landing_records.held(call.db, proposal.workspace.project_id):
+        if (held.workspace_id, held.branch, held.target) == asked:
+            approvals.lapse(call.db, held.request_id or "")
 
 
 def _usual_strategy(proposal: Proposal) -> Strategy:
@@ -218,7 +283,8 @@ def wait_for_the_end(call: Call, args: Any, result: Landed) -> Landed:
 
 def outcome(call: Call, landing_id: str, seconds: float) -> Landed:
     def has_ended() -> bool:
-        return workers.observe(call.host, landing_id) != "alive"
+        starting.resume_if_approved(call, landing_id)
+        return workers.observe(call.host, landing_records.get(call.db, landing_id).worker_id) != "alive"
 
     call.wait(has_ended, seconds, "Waiting for the landing")
     landing = landing_records.get(call.db, landing_id)
@@ -226,5 +292,5 @@ def outcome(call: Call, landing_id: str, seconds: float) -> Landed:
         publish.recover_unless_busy(call.host, landing)
     result = _as_it_is(call, landing_id)
     if result.landing.state == "failed":
-        result.tail = registry.log(call.host, landing_id).tail(60, 6000).text
+        result.tail = registry.log(call.host, result.activity.id).tail(60, 6000).text
     return result

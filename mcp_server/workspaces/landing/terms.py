@@ -16,6 +16,11 @@ class Terms(Settings):
     settings: RepositorySettings
     fork_points: list[str] = Field(default_factory=list)
     """Nothing under these commits lands, since it was not shown as the branch's own."""
+    variables: str | None = None
+    """A digest of the asker's. A pass is reused only if it had the same."""
+    is_fresh: bool = False
+    targets_settings: RepositorySettings | None = None
+    """For checking the target alone, if `settings` need files that only the branch has."""
 
 
 def save(db: Database, landing_id: str, terms: Terms, note: str | None) -> None:

@@ -1,8 +1,11 @@
 """A landing's worker. It takes turns with the others at the queue, and copies its own checks' output to its log."""
 
+import threading
+from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from mcp_server.activities import registry, workers
@@ -12,7 +15,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.wire import PAGE_CHARACTERS
 from mcp_server.vcs import refs
-from mcp_server.workspaces import landing_records
+from mcp_server.workspaces import landing_records, verdict
 from mcp_server.workspaces.checking.run import Interrupted
 from mcp_server.workspaces.landing import publish, queue
 from mcp_server.workspaces.landing_records import Landing
@@ -22,21 +25,26 @@ POLL_SECONDS = 0.05
 
 def main(host: Host, activity_id: str, session_id: str) -> int:
     stopping = workers.stop_event()
-    landing = landing_records.get(host.db, activity_id)
+    landing = landing_records.of_worker(host.db, activity_id)
+    assert landing, "a landing is recorded before its worker starts"
     primary = workspaces.primary(host.db, landing.project_id)
-    turn = queue.Round(
-        host, host.worker(session_id, activity_id=activity_id), stopping, primary, landing.target
-    )
+    caller = host.worker(session_id, activity_id=activity_id)
+    new_round = partial(queue.Round, host, caller, stopping, primary, landing.target)
     print(f"Queued: {landing.branch} ({landing.head[:10]}) onto {landing.target}.")
     with ThreadPoolExecutor(1) as pool:
-        working = pool.submit(_take_turns, host, landing, turn)
-        _copy_output(host, activity_id, working)
+        working = pool.submit(_work, host, landing, stopping, new_round)
+        _copy_output(host, landing, working)
         working.result()
-    landing = landing_records.get(host.db, activity_id)
+    landing = landing_records.get(host.db, landing.id)
+    if landing.worker_id != activity_id:
+        print(f"It was held, and a person has approved it. It goes on as {landing.worker_id}.")
+        return landing_records.HELD_EXIT_CODE
     if landing.state == "landed" and landing.push:
         _push(host, primary.root, landing)
-        landing = landing_records.get(host.db, activity_id)
+        landing = landing_records.get(host.db, landing.id)
     print(_outcome(host, primary.root, landing))
+    if landing.state == "held":
+        return landing_records.HELD_EXIT_CODE
     is_unpushed = landing.push and not landing.pushed
     if landing.state not in ("landed", "passed") or is_unpushed:
         return 1
@@ -54,28 +62,34 @@ def _push(host: Host, root: Path, landing: Landing) -> None:
     landing_records.change(host.db, landing.id, pushed=refusal is None, reason=reason)
 
 
-def _take_turns(host: Host, own: Landing, turn: queue.Round) -> None:
-    def is_unfinished() -> bool:
-        return landing_records.get(host.db, own.id).state in landing_records.UNFINISHED
+def _work(host: Host, own: Landing, stopping: threading.Event, new_round: Callable[[], queue.Round]) -> None:
+    def while_unfinished() -> Landing | None:
+        landing = landing_records.get(host.db, own.id)
+        is_mine = landing.worker_id == own.worker_id
+        return landing if is_mine and landing.state in landing_records.UNFINISHED else None
 
-    while not turn.stopping.is_set() and is_unfinished():
-        descriptor = locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)
-        if descriptor is None:
-            continue
-        try:
-            with suppress(Interrupted):
-                if is_unfinished():  # The lock's last holder may have ended it.
-                    turn.run()
-        finally:
-            locks.release(descriptor)
+    with suppress(Interrupted):
+        while not stopping.is_set() and (landing := while_unfinished()):
+            if landing.is_aside:
+                new_round().run_aside(landing)
+                continue
+            descriptor = locks.acquire(publish.queue_lock(host, own), seconds=POLL_SECONDS)
+            if descriptor is None:
+                continue
+            try:
+                if while_unfinished():  # The lock's last holder may have ended it.
+                    new_round().run()
+            finally:
+                locks.release(descriptor)
 
 
-def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
+def _copy_output(host: Host, own: Landing, working: Future[None]) -> None:
     titles_shown = 0
     cursor = 0
     while True:
         is_last_look = working.done()  # Asked first, so that the look below misses no output.
-        steps = landing_records.get(host.db, landing_id).steps
+        landing = landing_records.get(host.db, own.id)
+        steps = landing.steps if landing.worker_id == own.worker_id else []
         # The last step that was shown may have printed more since.
         for position in range(max(0, titles_shown - 1), len(steps)):
             title, activity_id = steps[position]
@@ -83,7 +97,8 @@ def _copy_output(host: Host, landing_id: str, working: Future[None]) -> None:
                 print(f"== {title}")
                 titles_shown += 1
                 cursor = 0
-            cursor = _print_log(host, activity_id, cursor)
+            if activity_id:
+                cursor = _print_log(host, activity_id, cursor)
         if is_last_look:
             return
         futures.wait([working], POLL_SECONDS)
@@ -102,19 +117,20 @@ def _print_log(host: Host, activity_id: str, cursor: int) -> int:
 def _outcome(host: Host, root: Path, landing: Landing) -> str:
     if landing.state in landing_records.UNFINISHED:
         return "Stopped."
-    lines = []
-    if landing.state == "landed":
+    view = landing_records.observe(host, landing)
+    lines = verdict.lines(view)
+    if view.reused:
+        lines.append("The check did not run again: this very commit has just passed it. --fresh runs it.")
+    if landing.state == "held":
+        lines.append(f"Held: {landing.branch} has not landed on {landing.target} yet.")
+    elif landing.state == "landed":
         ending = ", and pushed." if landing.pushed else "."
         lines.append(
             f"Landed {landing.branch} on {landing.target} as {(landing.commit_id or '')[:10]}{ending}"
         )
     elif landing.state == "passed":
         lines.append(f"Passed: {landing.branch} on top of {landing.target}.")
-    note = landing_records.note_on(host.db, landing)
-    if note:
-        lines.append(note)
-    if landing.reason:
-        lines.append(landing.reason)
+    lines += filter(None, [view.note, view.reason])
     lines += [f"  {path}" for path in landing.paths[:100]]
     branch_tip = refs.commit_of(root, f"refs/heads/{landing.branch}")
     if landing.state == "landed" and branch_tip not in (None, landing.head):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.clients import eventually
 from tests.support.repos import commit
+from tests.workspaces.landing.suite import Suite
 from tests.workspaces.worktrees import Worktree
 
 
@@ -64,3 +65,8 @@ def child(agent):
         return tree
 
     return make
+
+
+@pytest.fixture
+def suite(repo, person, tmp_path):
+    return Suite(repo, person, tmp_path / "outside")

@@ -99,6 +99,11 @@ function card(request, isHeld) {
     isDiscarding(request) ? "discard" : operation.replace(".", "_"),
     t("approvals.call", { operation }),
   );
+  const headings = {
+    call: t("approvals.wants", { deed }),
+    decision: t("approvals.question"),
+    landing: t("approvals.landing"),
+  };
   const lost = losses(request);
   const answered = ({ state, choice, answeredAt }) =>
     h(
@@ -118,7 +123,7 @@ function card(request, isHeld) {
         { href: href("session", sessionId) },
         sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
       ),
-      h("strong", kind === "call" ? t("approvals.wants", { deed }) : t("approvals.question")),
+      h("strong", headings[kind]),
       workspaceTag(request.actsIn, { withProject: true }),
       kind === "call" && pill(label("risk", risk), risk === "high" ? "bad" : "warn"),
       time(request.createdAt),

@@ -8,12 +8,14 @@ import { href } from "../route.js";
 import { facts, pathList, pill, section, status, steadyRows, time, toneOf } from "../ui.js";
 import { workspaceName } from "../world.js";
 
+const UNDER_WAY = ["queued", "checking", "held"];
+
 export const isReadyToLand = (work) =>
   work?.ahead > 0 &&
   !work.dirty &&
   !work.operation &&
   work.check !== "failed" &&
-  !["queued", "checking"].includes(work.landing?.state) &&
+  !UNDER_WAY.includes(work.landing?.state) &&
   !work.conflictsWith?.some((each) => !each.workspaceId);
 
 export const workPills = (work) =>
@@ -72,16 +74,26 @@ function lastLines(activityId) {
   return text && h("pre.capped", { follow: true, tabindex: 0 }, text);
 }
 
+function verdictOf(tests, concerns = []) {
+  const failure = ({ id, message, cause }) =>
+    h("p", pill(label("cause", cause), cause === "branch" ? "bad" : "warn"), h("code.text", ` ${id}: ${message}`));
+  return [
+    tests && h("p.muted", t("work.tests", tests)),
+    tests?.failures.map(failure),
+    concerns.map((concern) => h("p.text", concern)),
+  ];
+}
+
 /** All that is under way, and the latest that have ended: of the project, or of one branch. */
 export function landingQueue(projectId, ofBranch = undefined) {
   const all = query("overview.landings", { projectId }).data?.landings ?? [];
   const own = all.filter((each) => ofBranch === undefined || each.branch === ofBranch);
   const shown = own.filter(
-    (each, index) => ["queued", "checking"].includes(each.state) || index < (ofBranch ? 1 : LATEST_SHOWN),
+    (each, index) => UNDER_WAY.includes(each.state) || index < (ofBranch ? 1 : LATEST_SHOWN),
   );
   const earlier =
     own.length > shown.length && h("a.end", { href: href("activities") }, t("work.earlierLandings"));
-  const entry = ({ id, state, branch, target, reason, note, paths, createdAt }) =>
+  const entry = ({ id, state, branch, target, reason, note, paths, tests, concerns, createdAt }) =>
     h(
       ".item.wraps",
       { key: id },
@@ -89,10 +101,11 @@ export function landingQueue(projectId, ofBranch = undefined) {
       h("code.grow.clip", `${branch} → ${target}`),
       time(createdAt),
       h("a.button.small", { href: href("activity", id) }, t("activities.log")),
-      (reason || note) &&
+      (reason || note || tests || concerns) &&
         h(
           ".why.stack",
           h("p.muted", [reason, note].filter(Boolean).join(" ")),
+          verdictOf(tests, concerns),
           paths?.length > 0 && pathList(paths),
           ofBranch && state === "failed" && lastLines(id),
         ),

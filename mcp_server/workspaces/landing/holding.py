@@ -1,0 +1,89 @@
+"""A landing that has passed and waits for a person: the request that shows them the evidence."""
+
+from pathlib import Path
+
+from mcp_server.host.host import Host
+from mcp_server.host.records import approvals, sessions, workspaces
+from mcp_server.host.wire import printable
+from mcp_server.vcs import diffs, refs
+from mcp_server.workspaces import landing_records, verdict
+from mcp_server.workspaces.changes.own_commits import OwnCommits
+from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.landing import proposal
+from mcp_server.workspaces.landing.weighing import Weighed
+from mcp_server.workspaces.landing_records import Landing
+
+FILES_SHOWN = 40
+
+
+def is_due(landing: Landing, weighed: Weighed) -> bool:
+    """Whether a person must be asked before it lands."""
+    if landing.needs_person:
+        return True
+    return not landing.accepts_concerns and not weighed.facts.issubset(landing.approved_facts or ())
+
+
+def hold(
+    host: Host, landing: Landing, target: Target, own: OwnCommits, candidate: str, weighed: Weighed
+) -> None:
+    workspace = workspaces.get(host.db, landing.workspace_id)
+    root = workspaces.primary(host.db, landing.project_id).root
+    text = "\n".join(_lines(root, landing, target, own, candidate, weighed.verdict))
+    summary = host.secrets(workspace).hide(printable(text))
+    arguments = {"landingId": landing.id, "workspaceId": workspace.id, "target": target.name}
+    ref = "HEAD" if landing.branch == "HEAD" else f"refs/heads/{landing.branch}"
+    if ref == "HEAD" or refs.commit_of(root, ref):  # A loop lands its commit even when its branch has gone.
+        arguments |= {"ref": ref, "expectedHead": landing.head}
+    session = sessions.get(host.db, landing.session_id or "")
+    with host.db.transaction(durable=True):
+        request = approvals.for_landing(host.db, session, arguments, summary)
+        landing_records.change(
+            host.db,
+            landing.id,
+            state="held",
+            request_id=request.id,
+            asked_facts=sorted(weighed.facts),
+            approved_tip=target.tip if landing.push else None,
+        )
+
+
+def _lines(
+    root: Path, landing: Landing, target: Target, own: OwnCommits, candidate: str, shown: verdict.Verdict
+) -> list[str]:
+    lines = [_headline(landing, shown), *verdict.lines(shown)]
+    lines.append(f"Commits, by {landing.strategy}:")
+    lines += proposal.listed(own.commits)
+    if landing.message and landing.strategy != "rebase":
+        lines.append(f"Message: {verdict.on_one_line(landing.message)}")
+    if left_out := proposal.note_on_left_out(own, target):
+        lines.append(left_out)
+    lines += _files(root, target.tip, candidate)
+    if landing.push:
+        lines += proposal.what_a_push_sends(root, target)
+    return lines
+
+
+def _headline(landing: Landing, shown: verdict.Verdict) -> str:
+    question = f"Land {landing.branch} on {landing.target}"
+    if landing.push:
+        question += ", and push that"
+    if landing.verdict is None:
+        return f"{question}? No check ran."
+    count = len(shown.concerns or ())
+    if not count:
+        return f"{question}? It has passed the check."
+    concerns = "1 concern" if count == 1 else f"{count} concerns"
+    return f"{question}? It has passed the check, with {concerns}."
+
+
+def _files(root: Path, tip: str, candidate: str) -> list[str]:
+    changes = diffs.files(root, tip, candidate)
+    added = sum(change.added for change in changes)
+    removed = sum(change.removed for change in changes)
+    lines = [f"Files: {len(changes):,} (+{added:,} -{removed:,})"]
+    for change in changes[:FILES_SHOWN]:
+        path = verdict.on_one_line(change.path)
+        lines.append(f"  {change.status} {path} (+{change.added} -{change.removed})")
+    if len(changes) > FILES_SHOWN:
+        lines.append(f"  and {len(changes) - FILES_SHOWN:,} more, which `moorage diff` shows")
+    return lines

@@ -1,0 +1,198 @@
+"""From a candidate's run to its verdict: comparing it with the target's, and finding whose failure it is."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from mcp_server.activities.test_results import FAILURES_SHOWN
+from mcp_server.base.errors import MoorageError
+from mcp_server.vcs import objects
+from mcp_server.workspaces import landing_records, test_files
+from mcp_server.workspaces.checking import causes, evidence
+from mcp_server.workspaces.checking.evidence import Checked, Comparison
+from mcp_server.workspaces.checking.judge import Judge, Judged
+from mcp_server.workspaces.checking.records import CheckRun
+from mcp_server.workspaces.checking.run import Interrupted
+from mcp_server.workspaces.checking.steps import Failure
+from mcp_server.workspaces.landing import candidates
+from mcp_server.workspaces.landing_records import Landing
+from mcp_server.workspaces.verdict import IDS_SHOWN, Cause, CausedFailure, ComparedTests, Verdict
+
+
+class Weighed(NamedTuple):
+    verdict: Verdict
+    facts: frozenset[str] = frozenset()
+    """Digests of what its concerns are about."""
+
+
+@dataclass(frozen=True)
+class Weighing:
+    judge: Judge
+    """The one that judges the target. Only a loop's landing has other settings for its candidate."""
+    judged: Judged
+    target_name: str
+    tip: str
+    is_fresh: bool
+
+    @property
+    def _run(self) -> CheckRun:
+        return self.judged.run
+
+    def of_a_pass(self) -> Weighed:
+        baseline = self._baseline_for_a_pass()
+        comparison = self._compare(baseline)
+        concerns = list(comparison.concerns)
+        facts = set(comparison.facts)
+        if baseline and baseline.failure and not baseline.failure.is_verdict:
+            concerns.append(
+                f"Its tests could not be compared with those of {self.target_name}: there, {baseline.failure.what}."
+            )
+            facts.add("no baseline")
+        verdict = self._verdict(comparison, {})
+        hide = self.judge.host.secrets(self.judge.primary).hide if concerns else str
+        verdict.concerns = [hide(concern) for concern in concerns] or None
+        return Weighed(verdict, frozenset(map(_digest, facts)))
+
+    def of_a_failure(self, landing: Landing, try_alone: Callable[[], None]) -> Verdict:
+        """`try_alone` checks the branch without those that were ahead of it in its batch, if any were."""
+        seen = self._observations()
+        by_test = {test: causes.of_test(test, seen) for test in self._run.failed_tests}
+        cause = causes.of_landing(by_test.values(), seen)
+        landed_since = None
+        if cause == "branch":
+            cause, landed_since = self._alone_or_together(landing, try_alone)
+            by_test = {test: cause if own == "branch" else own for test, own in by_test.items()}
+        verdict = self._verdict(self._compare(seen.target), by_test)
+        verdict.cause = cause
+        verdict.with_ = landed_since
+        return verdict
+
+    def _observations(self) -> causes.Observations:
+        records = self.judge.records
+        has_passed = records.has_passed(self._run.commit, self.judge.conditions())
+        target: CheckRun | None = None
+        if self._run.commit == self.tip:
+            target = self._run
+        elif self.judge.settings.check:
+            target = self._baseline(afresh=self.is_fresh)
+        if target and target.failure and not target.failure.is_verdict:
+            target = None
+        return causes.Observations(
+            self._run,
+            target,
+            has_passed,
+            flaky_here=records.flaky_tests(self._run.commit),
+            flaky_on_target=records.flaky_tests(self.tip),
+            flaky_anywhere=records.flaky_tests(),
+        )
+
+    def _alone_or_together(
+        self, landing: Landing, try_alone: Callable[[], None]
+    ) -> tuple[Cause, list[str] | None]:
+        passed_on = self._last_passed_on(landing)
+        if passed_on is None:
+            try_alone()
+            passed_on = self._last_passed_on(landing)
+        if passed_on is None:
+            return "branch", None
+        since = objects.commit_ids(self.judge.primary.root, [self.tip], [passed_on])
+        if not since:  # The same files have passed as another commit, or the target has been taken back.
+            return "unknown", None
+        landings = landing_records.that_made(self.judge.host.db, landing.project_id, since)
+        branches = list(dict.fromkeys(other.branch for other in landings if other.commit_id != other.onto))
+        return "together", branches[-20:] or [self.target_name]
+
+    def _last_passed_on(self, landing: Landing) -> str | None:
+        """The commit of the target on top of which the branch, as it is, last passed."""
+        under = self.judge.conditions()
+        for commit, onto in candidates.earlier(self.judge.host.db, landing):
+            if self.judge.records.has_passed(commit, under):
+                return onto
+        return None
+
+    def _baseline_for_a_pass(self) -> CheckRun | None:
+        """None if there is nothing to compare."""
+        judge = self.judge
+        root = judge.primary.root
+        tree = objects.tree_of(root, self.tip)
+        if tree == objects.tree_of(root, self._run.commit):
+            return self._run
+        if not judge.settings.check:
+            return None
+        under = judge.conditions()
+        if passed := judge.records.latest_pass_of_tree(tree, under):
+            return passed
+        may_have_a_report = (
+            self._run.report_id or self._run.why_no_report or judge.records.has_had_a_report(under)
+        )
+        if not may_have_a_report and not self._has_signs_of_a_report():
+            return None
+        return self._baseline(afresh=self.is_fresh)
+
+    def _has_signs_of_a_report(self) -> bool:
+        settings = self.judge.settings
+        if settings.land.junit or "MOORAGE_JUNIT" in settings.check:
+            return True
+        root = self.judge.primary.root
+        if test_files.sign_of_tests(root, self.tip):
+            return True
+        return bool(objects.files_holding(root, self.tip, [b"MOORAGE_JUNIT"]))
+
+    def _baseline(self, *, afresh: bool) -> CheckRun:
+        def announce(step: str, _: str, activity_id: str) -> None:
+            self.judge.say(
+                f"The {step} of {self.target_name} alone, to compare: `moorage logs {activity_id}`"
+            )
+
+        newer_than = self._run.ended_at if afresh else ""
+        try:
+            return self.judge.baseline(self.tip, announce, newer_than=newer_than)
+        except MoorageError as error:  # The branch may be what mends it.
+            if self.judge.stopping.is_set():
+                raise Interrupted from None
+            failure = Failure(error.message.rstrip("."), is_verdict=False)
+            return CheckRun(self.judge.host.db, self.tip, failure)
+
+    def _compare(self, baseline: CheckRun | None) -> Comparison:
+        target = Checked(self.tip, None)
+        if baseline and (baseline.failure is None or baseline.failure.is_verdict):
+            target = _checked(baseline)._replace(commit=self.tip)
+        comparison = evidence.compare(
+            self.judge.primary.root, self.judge.settings.check, target, _checked(self._run)
+        )
+        if self._run.failure:
+            return replace(comparison, concerns=[], facts=frozenset())
+        return comparison
+
+    def _verdict(self, comparison: Comparison, by_test: dict[str, Cause]) -> Verdict:
+        verdict = Verdict(reused=self.judged.is_reused or None, report_problem=self._run.why_no_report)
+        report = self._run.report
+        if report is None:
+            return verdict
+        # Those that an agent can mend come first, however many the target has.
+        failed = sorted(
+            report.with_result("failed"), key=lambda test: by_test.get(test) in ("target", "flaky")
+        )
+        counts = report.summary()
+        verdict.tests = ComparedTests(
+            passed=counts.passed,
+            failed=counts.failed,
+            skipped=counts.skipped,
+            added=comparison.added,
+            removed=comparison.removed[:IDS_SHOWN],
+            newly_skipped=comparison.newly_skipped[:IDS_SHOWN],
+            failures=[
+                CausedFailure(id=test, message=report.message_of(test), cause=by_test.get(test, "unknown"))
+                for test in failed[:FAILURES_SHOWN]
+            ],
+        )
+        return verdict
+
+
+def _checked(run: CheckRun) -> Checked:
+    return Checked(run.commit, run.failure is None, run.report, run.why_no_report)
+
+
+def _digest(fact: str) -> str:
+    return hashlib.sha256(fact.encode(errors="replace")).hexdigest()[:24]

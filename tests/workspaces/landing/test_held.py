@@ -1,0 +1,185 @@
+"""A landing that has passed and waits for a person."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from mcp import types
+
+from mcp_server.host.records import approvals
+from tests.support.clients import MOORAGE, Direct, eventually, moorage
+from tests.support.repos import commit, git
+
+SKIP = {"tests/app": "exit 77\n"}
+
+
+@pytest.fixture
+def ask(agent):
+    def landing(tree, **options):
+        return agent.call("workspace.land", workspaceId=tree.id, **options)["landing"]
+
+    return landing
+
+
+@pytest.fixture
+def approve(host, person):
+    """With no session, as the command does. Gives the landing once it has ended."""
+
+    def answer(held):
+        Direct(host, host.person()).call("approval.answer", requestId=held["requestId"], approve=True)
+        return person.call("workspace.landing", landingId=held["id"], waitSeconds=60)["landing"]
+
+    return answer
+
+
+def requests(person):
+    return person.call("approval.list")["approvals"]
+
+
+def at_a_terminal(typed, *words, cwd):
+    ours, theirs = pty.openpty()
+    os.write(ours, typed.encode())
+    try:
+        return subprocess.run([*MOORAGE, *words], cwd=cwd, stdin=theirs, capture_output=True, text=True, timeout=60)
+    finally:
+        os.close(ours)
+        os.close(theirs)
+
+
+def test_an_agents_landing_is_checked_first_and_lands_on_approval_with_no_second_run(suite, branch, ask, approve):
+    suite.set(auto=False)
+    held = ask(branch("work"))
+    assert held["state"] == "held"
+    assert not (suite.repo / "work").exists()
+    checked = suite.runs
+    assert approve(held)["state"] == "landed"
+    assert suite.runs == checked
+
+
+def test_nobody_is_asked_about_a_branch_that_fails(suite, branch, ask, person):
+    suite.set(auto=False)
+    assert ask(branch("broken"))["state"] == "failed"
+    assert requests(person) == []
+
+
+def test_the_request_shows_the_commits_files_tests_and_concerns(suite, branch, ask):
+    ask(branch("quieten", SKIP))
+    shown = moorage("approvals").stdout
+    for part in (" quieten\n", "modified tests/app", "3 passed, 0 failed, 1 skipped", "Concern: "):
+        assert part in shown
+
+
+@pytest.mark.parametrize("allow", ["medium", "high"])
+def test_no_allowance_covers_a_concern(suite, branch, host, repo, allow):
+    agent = Direct(host, host.client(repo, allow=allow))
+    held = agent.call("workspace.land", workspaceId=branch("work", SKIP).id)["landing"]
+    assert (held["state"], held["tests"]["newlySkipped"]) == ("held", ["tests/app"])
+
+
+def test_only_a_person_accepts_concerns_unseen(suite, branch, agent, land):
+    tree = branch("work", SKIP)
+    assert agent.refused("workspace.land", workspaceId=tree.id, yes=True).code == "PERMISSION_DENIED"
+    assert land(tree)["state"] == "held"
+    assert land(tree, yes=True)["state"] == "landed"
+    assert "Nothing waits" in moorage("approvals").stdout
+
+
+def test_the_queue_goes_on_and_the_approved_one_is_checked_on_the_new_target(suite, branch, ask, approve):
+    held = ask(branch("right", {"right": "", **SKIP}))
+    assert ask(branch("left"))["state"] == "landed"
+    failed = approve(held)
+    assert (failed["state"], failed["cause"], failed["with"]) == ("failed", "together", ["left"])
+
+
+def test_an_approved_concern_is_not_asked_again_on_a_moved_target(suite, branch, ask, approve):
+    held = ask(branch("work", SKIP))
+    commit(suite.repo, {"moved": ""})
+    assert approve(held)["state"] == "landed"
+
+
+def test_a_new_concern_asks_again(suite, branch, ask, approve):
+    held = ask(branch("work", {"quiet": "", **SKIP}))
+    commit(suite.repo, {"tests/later": "[ ! -e quiet ] || exit 77\n"})
+    again = approve(held)
+    assert again["tests"]["newlySkipped"] == ["tests/app", "tests/later"]
+    assert again["requestId"] != held["requestId"]
+    assert approve(again)["state"] == "landed"
+
+
+def test_a_request_lapses_when_its_branch_changes(suite, branch, ask, person):
+    tree = branch("work", SKIP)
+    held = ask(tree)
+    commit(tree.root, {"unseen": ""})
+    assert "lapsed" in person.refused("approval.answer", requestId=held["requestId"], approve=True).message
+    assert person.call("workspace.landing", landingId=held["id"])["landing"]["state"] == "blocked"
+
+
+def test_a_repeat_joins_the_request_and_then_hears_of_its_denial(suite, branch, ask):
+    tree = branch("work", SKIP)
+    held = ask(tree)
+    assert ask(tree)["requestId"] == held["requestId"]
+    moorage("deny", held["requestId"], "--reason", "mend the test")
+    assert "declined to land it: mend the test" in ask(tree)["reason"]
+
+
+def test_an_approval_whose_command_was_killed_is_acted_on_by_the_next_look(suite, branch, ask, host, repo):
+    held = ask(branch("work", {"work": "", **SKIP}))
+    approvals.answer(host.db, held["requestId"], True, None)
+    moorage("status", cwd=repo)
+    eventually((repo / "work").exists)
+
+
+def test_only_the_branch_with_the_concern_is_held_of_a_batch(suite, branch, ask, person):
+    trees = [branch("first", {"slow": "first"}), branch("honest"), branch("cheat", SKIP), branch("last")]
+    ask(trees[0], waitSeconds=0)
+    suite.await_slow("first")
+    queued = [ask(tree, waitSeconds=0) for tree in trees[1:]]
+    suite.open()
+    ended = [person.call("workspace.landing", landingId=one["id"], waitSeconds=60)["landing"] for one in queued]
+    assert [landing["state"] for landing in ended] == ["landed", "held", "landed"]
+
+
+def test_a_stopped_baseline_lets_no_cheat_through(suite, branch, ask, agent, repo):
+    commit(repo, {"slow": "main"})
+    tree = branch("work", {"tests/slow": "exit 77\n"})
+    queued = ask(tree, waitSeconds=0)
+    suite.await_slow("main")
+    live = agent.call("activity.list", state="running")["activities"]
+    (check,) = [activity for activity in live if activity["name"] == "landing check"]
+    agent.call("activity.stop", activityId=check["id"])
+    assert agent.call("workspace.landing", landingId=queued["id"], waitSeconds=60)["landing"]["state"] == "held"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize(("action", "state"), [("accept", "landed"), ("decline", "blocked"), ("cancel", "held")])
+def test_a_client_asks_its_user_with_the_evidence(suite, branch, connect, mode, action, state):
+    suite.set(auto=False)
+    asked = []
+
+    async def answer(_, params):
+        asked.append(params.message)
+        return types.ElicitResult(action=action)
+
+    client = connect(client={"mode": mode, "elicitation_callback": answer})
+    assert client.call("workspace.land", workspaceId=branch("work").id)["landing"]["state"] == state
+    (message,) = asked
+    assert "4 passed" in message
+
+
+@pytest.mark.parametrize(("typed", "code"), [("y\n", 0), ("n\n", 1)])
+def test_at_a_terminal_a_persons_landing_shows_its_concerns_and_asks(suite, branch, repo, typed, code):
+    tree = branch("work", SKIP)
+    done = at_a_terminal(typed, "land", "work", cwd=repo)
+    assert "Concern: " in done.stdout
+    assert done.returncode == code
+    assert (git(repo, "rev-parse", "main") == git(tree.root, "rev-parse", "HEAD")) == (code == 0)
+
+
+@pytest.mark.parametrize(("typed", "code"), [("y\n", 0), ("n\n", 1)])
+def test_at_a_terminal_approve_shows_the_request_before_it_acts(suite, branch, ask, repo, typed, code):
+    held = ask(branch("work", {"work": "", **SKIP}))
+    done = at_a_terminal(typed, "approve", held["requestId"], cwd=repo)
+    assert "Land work on main?" in done.stdout
+    assert done.returncode == code
+    assert (repo / "work").exists() == (code == 0)
