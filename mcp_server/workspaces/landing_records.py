@@ -142,8 +142,8 @@ def change(db: Database, landing_id: str, **columns: Any) -> None:
 
 def unfinished(db: Database, project_id: str, target: str | None = None) -> list[Landing]:
     """Oldest first."""
-    where = "project_id = ? AND state IN ('queued', 'checking') AND target = coalesce(?, target) ORDER BY landings.rowid"
-    return _select(db, where, project_id, target)
+    where = "project_id = ? AND state IN ('queued', 'checking') AND target = coalesce(?, target)"
+    return _select(db, f"{where} ORDER BY landings.rowid", project_id, target)
 
 
 def held(db: Database, project_id: str) -> list[Landing]:

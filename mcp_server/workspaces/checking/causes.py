@@ -19,7 +19,6 @@ class Observations:
     """This very candidate has passed in another run."""
     flaky_here: Collection[str]
     """The tests that have both passed and failed on the candidate."""
-    flaky_on_target: Collection[str]
     flaky_anywhere: Collection[str]
 
 
@@ -33,8 +32,6 @@ def of_test(test: str, seen: Observations) -> Cause:
     on_target = target.report.results.get(test) if target.report else None
     if on_target == "failed":
         return "target"
-    if test in seen.flaky_on_target:
-        return "flaky"
     if test in seen.flaky_anywhere:  # The branch may have broken it for good.
         return "unknown"
     if on_target == "passed" or target.failure is None:

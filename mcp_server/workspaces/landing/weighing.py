@@ -83,7 +83,6 @@ class Weighing:
             target,
             has_passed,
             flaky_here=records.flaky_tests(self._run.commit),
-            flaky_on_target=records.flaky_tests(self.tip),
             flaky_anywhere=records.flaky_tests(),
         )
 

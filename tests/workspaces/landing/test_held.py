@@ -41,13 +41,17 @@ def at_a_terminal(typed, *words, cwd):
     ours, theirs = pty.openpty()
     os.write(ours, typed.encode())
     try:
-        return subprocess.run([*MOORAGE, *words], cwd=cwd, stdin=theirs, capture_output=True, text=True, timeout=60)
+        return subprocess.run(
+            [*MOORAGE, *words], cwd=cwd, stdin=theirs, capture_output=True, text=True, timeout=60
+        )
     finally:
         os.close(ours)
         os.close(theirs)
 
 
-def test_an_agents_landing_is_checked_first_and_lands_on_approval_with_no_second_run(suite, branch, ask, approve):
+def test_an_agents_landing_is_checked_first_and_lands_on_approval_with_no_second_run(
+    suite, branch, ask, approve
+):
     suite.set(auto=False)
     held = ask(branch("work"))
     assert held["state"] == "held"
@@ -136,7 +140,9 @@ def test_only_the_branch_with_the_concern_is_held_of_a_batch(suite, branch, ask,
     suite.await_slow("first")
     queued = [ask(tree, waitSeconds=0) for tree in trees[1:]]
     suite.open()
-    ended = [person.call("workspace.landing", landingId=one["id"], waitSeconds=60)["landing"] for one in queued]
+    ended = [
+        person.call("workspace.landing", landingId=one["id"], waitSeconds=60)["landing"] for one in queued
+    ]
     assert [landing["state"] for landing in ended] == ["landed", "held", "landed"]
 
 
@@ -148,11 +154,15 @@ def test_a_stopped_baseline_lets_no_cheat_through(suite, branch, ask, agent, rep
     live = agent.call("activity.list", state="running")["activities"]
     (check,) = [activity for activity in live if activity["name"] == "landing check"]
     agent.call("activity.stop", activityId=check["id"])
-    assert agent.call("workspace.landing", landingId=queued["id"], waitSeconds=60)["landing"]["state"] == "held"
+    assert (
+        agent.call("workspace.landing", landingId=queued["id"], waitSeconds=60)["landing"]["state"] == "held"
+    )
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-@pytest.mark.parametrize(("action", "state"), [("accept", "landed"), ("decline", "blocked"), ("cancel", "held")])
+@pytest.mark.parametrize(
+    ("action", "state"), [("accept", "landed"), ("decline", "blocked"), ("cancel", "held")]
+)
 def test_a_client_asks_its_user_with_the_evidence(suite, branch, connect, mode, action, state):
     suite.set(auto=False)
     asked = []

@@ -14,8 +14,13 @@ def end_of(caller, landing):
 def test_a_landing_counts_its_tests(suite, branch, land):
     landed = land(branch("work", {"tests/new": "true\n"}))
     assert landed["tests"] == {
-        **{"passed": 5, "failed": 0, "skipped": 0, "added": 1},
-        **{"removed": [], "newlySkipped": [], "failures": []},
+        "passed": 5,
+        "failed": 0,
+        "skipped": 0,
+        "added": 1,
+        "removed": [],
+        "newlySkipped": [],
+        "failures": [],
     }
 
 
@@ -131,7 +136,9 @@ def test_a_check_and_then_a_landing_are_one_run_of_the_commit_that_lands(suite, 
     assert git(repo, "rev-parse", "main") == checked[0]
 
 
-@pytest.mark.parametrize("change", ["fresh", "target", "settings", "copied file", "variable", "an hour", "a failure"])
+@pytest.mark.parametrize(
+    "change", ["fresh", "target", "settings", "copied file", "variable", "an hour", "a failure"]
+)
 def test_a_pass_is_not_reused_after_a_change(suite, branch, land, repo, host, person, change):
     suite.set(auto=True, more='copy = [".env"]')
     (repo / ".env").write_text("COLOUR=red\n")
@@ -187,7 +194,9 @@ def test_no_more_checks_run_than_the_machine_allows(suite, branch, land, person,
 
 
 @pytest.mark.parametrize("check_only", [True, False])
-def test_a_check_that_failed_beside_another_runs_again_alone(suite, branch, land, person, configure, check_only):
+def test_a_check_that_failed_beside_another_runs_again_alone(
+    suite, branch, land, person, configure, check_only
+):
     configure("[land]\nparallel = 2\n")
     neighbour = land(branch("one", {"slow": "one"}), checkOnly=True, waitSeconds=0)
     suite.await_slow("one")
