@@ -68,6 +68,8 @@ class Declaration:
     """It may reach beyond this machine: it runs the caller's commands, or talks to a remote or a model."""
     unrecorded: tuple[str, ...] = ()
     """Arguments that the journal keeps no copy of, because masking cannot tell what in them is secret."""
+    unrecorded_results: tuple[str, ...] = ()
+    """The same for texts in the result, by their names on the wire. A replay gives the mask in their place."""
     prose: tuple[str, ...] = ()
     """Arguments that hold text to be stored. The gate masks their secrets before the function sees them."""
     writes: Callable[[Any, Any], Iterable[str]] | None = None

@@ -3,11 +3,13 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError, at_stage, explain
 from mcp_server.base.next_steps import NextStep, advice
+from mcp_server.base.secrets import MASK
 from mcp_server.host import stored_results
 from mcp_server.host.arguments import Request
 from mcp_server.host.call import Call
@@ -112,7 +114,7 @@ def run(call: Call, operation: Operation, request: Request, approval_id: str | N
             journal.begin(call.db, entry)
             if operation.effect == "transaction":
                 result = operation.run(call, _with_prose_masked(call, operation, request))
-                journal.succeed(call.db, entry, result.to_wire())
+                journal.succeed(call.db, entry, _for_journal(operation, result))
                 return result
     except sqlite3.OperationalError:
         # An approval could not be spent here, and so would be good for a second call.
@@ -130,6 +132,14 @@ def _with_prose_masked(call: Call, operation: Operation, request: Request) -> Ar
         if masked != given:  # To update a field would also mark it as given by the caller.
             changed[name] = masked
     return request.args.model_copy(update=changed)
+
+
+def _for_journal(operation: Operation, result: Model) -> dict[str, Any]:
+    recorded = result.to_wire()
+    for name in operation.unrecorded_results:
+        if recorded.get(name):
+            recorded[name] = MASK
+    return recorded
 
 
 def _spend(call: Call, approval_id: str | None) -> None:
@@ -156,5 +166,5 @@ def _run_and_record(call: Call, operation: Operation, request: Request, entry: j
         if error is failure:
             raise
         raise error from failure
-    journal.succeed(call.db, entry, result.to_wire())
+    journal.succeed(call.db, entry, _for_journal(operation, result))
     return result

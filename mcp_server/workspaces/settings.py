@@ -241,7 +241,9 @@ def _find_in_history(db: Database, primary: Workspace, digest: str) -> str | Non
 def _remember(db: Database, primary: Workspace, digest: str, text: str) -> None:
     """Store the present wording of what is trusted. It may have gained keys that need no trust."""
     if store.trusted_text(db, primary.project_id, digest) != text:
-        with suppress(sqlite3.OperationalError):  # On a full disk, the settings must still be readable.
+        with suppress(
+            sqlite3.OperationalError, OSError
+        ):  # On a full disk, the settings must still be readable.
             store.set_trusted_text(db, primary.project_id, digest, text)
 
 

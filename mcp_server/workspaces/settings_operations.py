@@ -32,6 +32,10 @@ class ProjectSettings(Model):
     """A draft of the keys that an existing file leaves empty. `fill` writes it."""
 
 
+_FILE_TEXTS = ("text", "stillInForce", "offer")
+"""Any of them may hold a password."""
+
+
 def _project_settings(call: Call, primary: Workspace, *, drafted: bool = False) -> ProjectSettings:
     text = project_settings.read_text(primary.root)
     written = project_settings.parse(text or "", primary.root)
@@ -52,7 +56,7 @@ class InitArguments(Arguments):
     fill: bool = False
 
 
-@operation("workspace.init", effect="once", risk="person")
+@operation("workspace.init", effect="once", risk="person", unrecorded_results=_FILE_TEXTS)
 def init(call: Call, args: InitArguments) -> ProjectSettings:
     """Draft the project's .moorage.toml, and trust the draft. A file that exists, or was trusted, is only shown,
     with an offer for its empty keys. `fill` writes those, and leaves the file to be trusted."""
@@ -100,7 +104,7 @@ class TrustArguments(Arguments):
     digest: str | None = None
 
 
-@operation("workspace.trust", effect="transaction", risk="person")
+@operation("workspace.trust", effect="transaction", risk="person", unrecorded_results=_FILE_TEXTS)
 def trust(call: Call, args: TrustArguments) -> ProjectSettings:
     """Let .moorage.toml take effect as it now reads, or its absence. `digest` names the text you read."""
     primary = workspaces.primary(call.db, call.session.project_id)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database
+from mcp_server.workspaces import settings_texts
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,16 @@ def trusted_digest(db: Database, project_id: str) -> str | None:
 
 
 def trusted_text(db: Database, project_id: str, digest: str) -> str | None:
-    sql = "SELECT text FROM trusted_texts WHERE project_id = ? AND digest = ?"
-    text: str | None = db.value(sql, (project_id, digest))
-    return text
+    sql = "SELECT text_name FROM trusted_texts WHERE project_id = ? AND digest = ?"
+    text_name = db.value(sql, (project_id, digest))
+    if text_name is None:
+        return None
+    return settings_texts.read(db, text_name)
 
 
 def set_trusted_text(db: Database, project_id: str, digest: str, text: str) -> None:
-    db.run("INSERT OR REPLACE INTO trusted_texts VALUES (?, ?, ?)", (project_id, digest, text))
+    text_name = settings_texts.keep(db, text)
+    db.run("INSERT OR REPLACE INTO trusted_texts VALUES (?, ?, ?)", (project_id, digest, text_name))
 
 
 def trust(db: Database, project_id: str, digest: str, text: str) -> None:

@@ -3,7 +3,8 @@
 CREATE TABLE trusted_texts (
     project_id TEXT PRIMARY KEY REFERENCES projects,
     digest TEXT NOT NULL,
-    text TEXT NOT NULL
+    -- The text itself is in a file: see workspaces/settings_texts.py.
+    text_name TEXT NOT NULL
 );
 
 -- The commits that a worktree's branch was cut from, or took in by a sync. They are not its own work.

@@ -1,11 +1,13 @@
 """What a landing was asked under. It keeps these while it waits, whatever the primary has checked out by then."""
 
+import json
+
 from pydantic import Field
 
 from mcp_server.base.config import Settings
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
-from mcp_server.workspaces import landing_records
+from mcp_server.workspaces import landing_records, settings_texts
 from mcp_server.workspaces.settings import RepositorySettings
 
 FORMAT = 1
@@ -24,8 +26,9 @@ class Terms(Settings):
 
 
 def save(db: Database, landing_id: str, terms: Terms, note: str | None) -> None:
-    text = terms.model_dump_json(by_alias=True)
-    landing_records.insert_terms(db, landing_id, text, note)
+    stored = terms.model_dump(mode="json", by_alias=True)
+    stored["settings"] = settings_texts.keep(db, json.dumps(stored["settings"]))
+    landing_records.insert_terms(db, landing_id, json.dumps(stored), note)
 
 
 def of(db: Database, landing_id: str) -> Terms | None:
@@ -37,4 +40,11 @@ def of(db: Database, landing_id: str) -> Terms | None:
         raise MoorageError(
             "INVALID_STATE", "A newer Moorage asked for this landing.", "Land it with that one."
         )
-    return Terms.model_validate(stored)
+    settings_text = settings_texts.read(db, stored["settings"])
+    if settings_text is None:
+        raise MoorageError(
+            "INVALID_STATE",
+            "The settings that this landing was asked under have gone from the state directory.",
+            "Land it again.",
+        )
+    return Terms.model_validate({**stored, "settings": json.loads(settings_text)})
