@@ -10,7 +10,7 @@ from mcp_server.activities.waiting import Observed, Pitfall
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation, declared_in, operation
 from mcp_server.host.wire import PAGE_CHARACTERS, excerpt
-from mcp_server.workspaces.services import running
+from mcp_server.workspaces.services import running, starting, stopping
 
 SEARCHED_LINES = 300
 
@@ -47,15 +47,15 @@ def _pitfall(call: Call, activity_id: str) -> Pitfall | None:
     binding="acts",
     idempotent=True,
     reaches_out=True,
-    then=running.after_up,
+    then=starting.after_up,
 )
-def up(call: Call, args: running.UpArguments) -> running.Services:
+def up(call: Call, args: starting.UpArguments) -> running.Services:
     """Start the workspace's declared services (default: all) in order, each on its own port, and wait (default 45 s)
     until ready. Running ones are returned. Prefer this to starting them yourself."""
-    return running.up(call, args)
+    return starting.up(call, args)
 
 
-def _explain_reset(call: Call, args: running.DownArguments) -> str:
+def _explain_reset(call: Call, args: stopping.DownArguments) -> str:
     from mcp_server.workspaces.cleanup import reset
 
     return reset.explain(call, args)
@@ -69,15 +69,15 @@ def _explain_reset(call: Call, args: running.DownArguments) -> str:
     destructive=True,
     risk_of=lambda _, args: "high" if args.reset else "medium",
     explain=_explain_reset,
-    then=running.after_down,
+    then=stopping.after_down,
 )
-def down(call: Call, args: running.DownArguments) -> running.Stopped:
+def down(call: Call, args: stopping.DownArguments) -> stopping.Stopped:
     """Stop the workspace's services (default: all), and those that need them. reset also deletes their data."""
     if args.reset:
         from mcp_server.workspaces.cleanup import reset
 
         return reset.down_and_reset(call, args)
-    return running.down(call, args)
+    return stopping.down(call, args)
 
 
 def _in_listed_order() -> Iterator[Operation]:

@@ -21,7 +21,7 @@ from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import status
 from mcp_server.workspaces.checking import junit, steps
-from mcp_server.workspaces.services import running
+from mcp_server.workspaces.services import starting
 from mcp_server.workspaces.services.running import Services, ServiceView
 
 LOG_BYTES = 200_000
@@ -108,9 +108,9 @@ def await_services(loop: Loop, checkout: Checkout, job: Job) -> bool:
         for service in job.services
     ]
     has_time = clock.seconds_since(job.started_at) < steps.SERVICE_SECONDS
-    if has_time and not all(running.is_settled(loop.host, view) for view in views):
+    if has_time and not all(starting.is_settled(loop.host, view) for view in views):
         return False
-    views = [running.as_it_is_now(loop.host, view) for view in views]
+    views = [starting.as_it_is_now(loop.host, view) for view in views]
     failure = steps.failure_of_services(views)
     if failure:
         job.service_problem = failure.what

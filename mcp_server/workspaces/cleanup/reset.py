@@ -15,8 +15,8 @@ from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.workspaces import renewals, store
 from mcp_server.workspaces.loss import still_in_use
 from mcp_server.workspaces.models import named_or_bound
-from mcp_server.workspaces.services import running, wiring
-from mcp_server.workspaces.services.running import DownArguments, Stopped
+from mcp_server.workspaces.services import running, stopping, wiring
+from mcp_server.workspaces.services.stopping import DownArguments, Stopped
 
 
 def _data_of(call: Call, workspace: Workspace, args: DownArguments) -> list[str]:
@@ -36,9 +36,9 @@ def down_and_reset(call: Call, args: DownArguments) -> Stopped:
     workspace = named_or_bound(call, args.workspace_id)
     paths = _data_of(call, workspace, args)
     with running.exclusively(call, workspace):
-        result = running.down(call, args)
+        result = stopping.down(call, args)
         for service in result.services:
-            running.await_end(call, service.activity.id, running.STOP_SECONDS)
+            stopping.await_end(call, service.activity.id, stopping.STOP_SECONDS)
         _require_unused(call, workspace, paths, {service.name for service in result.services})
         with call.host.occupy(workspace):
             renewals.note(call.host, workspace.id)

@@ -22,7 +22,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces import renewals
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checking import steps
-from mcp_server.workspaces.services import running
+from mcp_server.workspaces.services import running, starting, stopping
 
 NAME = "cleanup teardown"
 """No service can have it."""
@@ -149,19 +149,19 @@ def _start_services(call: Call, workspace: Workspace, names: list[str]) -> None:
     """One that does not come up is no failure: the teardown may well do without it."""
     if not names:
         return
-    arguments = running.UpArguments(services=names, workspace_id=workspace.id, wait_seconds=SERVICE_SECONDS)
+    arguments = starting.UpArguments(services=names, workspace_id=workspace.id, wait_seconds=SERVICE_SECONDS)
     with suppress(MoorageError):
-        running.after_up(call, arguments, running.up(call, arguments))
+        starting.after_up(call, arguments, starting.up(call, arguments))
 
 
 def _stop_services(call: Call, workspace: Workspace) -> None:
-    arguments = running.DownArguments(services=None, workspace_id=workspace.id)
-    running.after_down(call, arguments, running.down(call, arguments))
+    arguments = stopping.DownArguments(services=None, workspace_id=workspace.id)
+    stopping.after_down(call, arguments, stopping.down(call, arguments))
 
 
 def _await(call: Call, activity_id: str) -> Activity:
     """Until its command has ended. What that left running is then stopped."""
-    seconds = steps.TEARDOWN_SECONDS + running.STOP_SECONDS
+    seconds = steps.TEARDOWN_SECONDS + stopping.STOP_SECONDS
     if call.caller.kind == "client":
         seconds = CLIENT_SECONDS
     elif call.opened and call.opened.kind == "loop":
@@ -175,7 +175,7 @@ def _await(call: Call, activity_id: str) -> Activity:
         )
     if registry.get(call.host, activity_id).is_live:
         control.stop(call.host, activity_id)
-        call.wait(lambda: not registry.get(call.host, activity_id).is_live, running.STOP_SECONDS, "Stopping")
+        call.wait(lambda: not registry.get(call.host, activity_id).is_live, stopping.STOP_SECONDS, "Stopping")
     return registry.get(call.host, activity_id)
 
 
