@@ -8,6 +8,7 @@ TOPICS = (
     "commands",
     "activities",
     "history",
+    "reports",
     "workspaces",
     "day",
     "environments",

@@ -1,5 +1,6 @@
-"""`activity.list`: the live activities, and the history of finished runs with what their logs say."""
+"""`activity.list`: the live activities, and the history of finished runs with what their logs and reports say."""
 
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -11,9 +12,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema
 
-from mcp_server.activities import registry, store, verdicts
+from mcp_server.activities import finding_tests, flakes, registry, store, test_results, verdicts
+from mcp_server.activities.finding_tests import FoundTest
 from mcp_server.activities.logs.reading import giving_up
-from mcp_server.activities.models import FINAL_STATES, Activity, Source, State
+from mcp_server.activities.models import FINAL_STATES, Activity, Counts, Source, State
 from mcp_server.activities.processes import ProcessTable
 from mcp_server.activities.starting.arguments import Pattern
 from mcp_server.activities.store import ActivityRow
@@ -55,6 +57,7 @@ class ListArguments(PageArguments):
     before: Moment | None = None
     succeeded: bool | None = None
     pattern: Pattern | None = None
+    test: str | None = Field(None, description="A test's id, or a unique part: the runs that had it.")
     compact: bool = False
     only_changes: bool = False
     scope: Literal["session", "project"] = "session"
@@ -67,10 +70,19 @@ class LogMatches(Model):
     """Why the count may be too low: the log has been deleted, its middle was dropped, or time ran out."""
 
 
+class ResultOfTest(Model):
+    id: str
+    result: test_results.Result
+    message: str | None = None
+
+
 class FullRow(Activity):
     matches: LogMatches | None = None
+    test: ResultOfTest | None = None
+    flaky: bool | None = None
+    """Its clean commit has both passed and failed: this command, or the test that was asked for."""
     previous_head: str | None = None
-    """With onlyChanges: the commit of the run before, which had another outcome."""
+    """With onlyChanges: the commit of the run before, which had another outcome, unless either is flaky."""
 
 
 class CompactRow(Model):
@@ -83,7 +95,10 @@ class CompactRow(Model):
     started_at: str
     duration_seconds: float | None = None
     source: Source | None = None
+    tests: Counts | None = None
     matches: LogMatches | None = None
+    test: ResultOfTest | None = None
+    flaky: bool | None = None
     previous_head: str | None = None
 
 
@@ -114,7 +129,10 @@ def list_page(call: Call, args: ListArguments) -> Listed:
         store.add_project_reader(call.db, call.session.id)
     wanted = store.Filter(args.state, args.workspace_id, args.name, args.since, args.before, args.succeeded)
     start = offset(args.cursor)
-    result = _page(call, args, wanted, start)
+    test = _test_asked_for(call, args)
+    if test:
+        wanted = replace(wanted, ids=json.dumps(list(test.results)))
+    result = _page(call, args, wanted, test, start)
     if args.scope == "session" and not call.is_person and not start:
         count = store.count_unseen(
             call.db, call.visible_sessions(), call.session.project_id, wanted, MOST_COUNTED
@@ -125,6 +143,19 @@ def list_page(call: Call, args: ListArguments) -> Listed:
                 'Other sessions of this project have runs that match. Pass scope: "project" to list them.'
             )
     return result
+
+
+def _test_asked_for(call: Call, args: ListArguments) -> FoundTest | None:
+    if not args.test:
+        return None
+    project_id = None
+    sessions = None
+    if args.scope == "project" or not call.is_person:
+        project_id = call.session.project_id
+    if args.scope == "session" and not call.is_person:
+        sessions = call.visible_sessions()
+    registry.live(call.host, project_id=project_id)  # Take in the reports of those that ended unseen.
+    return finding_tests.find(call.db, args.test, project_id, sessions)
 
 
 def _cursor_after(call: Call, row: ActivityRow) -> str:
@@ -167,11 +198,13 @@ def _rows(call: Call, wanted: store.Filter, scope: str, cursor: int, count: int)
     return rows[:count]
 
 
-def _page(call: Call, args: ListArguments, wanted: store.Filter, start: int) -> Listed:
+def _page(
+    call: Call, args: ListArguments, wanted: store.Filter, test: FoundTest | None, start: int
+) -> Listed:
     count = MOST_COMPARED if args.only_changes else args.limit
     fetched = _rows(call, wanted, args.scope, start, count + 1)
     rows = fetched[:count]
-    kept, looked_at = _kept(call, args, wanted, rows)
+    kept, looked_at = _kept(call, args, wanted, test, rows)
 
     def as_listed(run: FullRow) -> FullRow | CompactRow:
         return _compact(run) if args.compact else run
@@ -187,32 +220,41 @@ def _page(call: Call, args: ListArguments, wanted: store.Filter, start: int) -> 
 
 
 def _kept(
-    call: Call, args: ListArguments, wanted: store.Filter, rows: list[ActivityRow]
+    call: Call, args: ListArguments, wanted: store.Filter, test: FoundTest | None, rows: list[ActivityRow]
 ) -> tuple[list[tuple[int, FullRow]], int]:
     """The runs to list, each with its position in `rows`; and how many rows there was time and room for."""
     table = ProcessTable(registry.root(call.host))
+    earlier_rows: list[ActivityRow | None] = [None] * len(rows)
+    if args.only_changes:
+        earlier_rows = list(_runs_before(call, wanted, args.scope, rows))
+    if test:
+        flaky_ids = flakes.by_test(call.db, test.results)
+    else:
+        flaky_ids = flakes.by_command(call.db, [*rows, *filter(None, earlier_rows)])
 
     @cache
     def describe(row: ActivityRow) -> FullRow:
-        activity = registry.observe(call.host, row, table, command_length=registry.LISTED_COMMAND_LENGTH)
-        if not args.pattern:
-            return FullRow(**vars(activity), matches=None)
-        return FullRow(**vars(activity), matches=_search(call, row, args.pattern))
+        run = FullRow(**vars(registry.observe(call.host, row, table, in_list=True)))
+        if args.pattern:
+            run.matches = _search(call, row, args.pattern)
+        if test:
+            run.test = _result_of_test(call, test, row.id)
+        if row.id in flaky_ids and (test or not verdicts.of(run).was_cut_short):
+            run.flaky = True
+        return run
 
     deadline = time.monotonic() + SEARCH_SECONDS
-    earlier_rows = _runs_before(call, wanted, args.scope, rows)
     kept: list[tuple[int, FullRow]] = []
     for position, row in enumerate(rows):
         if len(kept) == args.limit or (position and time.monotonic() > deadline):
             return kept, position
         run = describe(row)
-        earlier_row = None
-        if args.only_changes:
-            earlier_row = next(earlier_rows)
-        if earlier_row:
-            if _result_of(describe(earlier_row)) == _result_of(run):
+        if earlier_row := earlier_rows[position]:
+            earlier = describe(earlier_row)
+            if _result_of(earlier) == _result_of(run):
                 continue
-            run.previous_head = earlier_row.head
+            if not (run.flaky or earlier.flaky):
+                run.previous_head = earlier_row.head
         kept.append((position, run))
     return kept, len(rows)
 
@@ -236,10 +278,20 @@ def _runs_before(
         yield next((other for other in older_rows if other.id != row.id), None)
 
 
-def _result_of(run: FullRow) -> tuple[verdicts.Outcome | None, int | None]:
+def _result_of_test(call: Call, test: FoundTest, activity_id: str) -> ResultOfTest:
+    result = test.results[activity_id]
+    if result != "failed":
+        return ResultOfTest(id=test.id, result=result)
+    message = test_results.message_of(call.db, activity_id, test.id)
+    return ResultOfTest(id=test.id, result=result, message=message)
+
+
+def _result_of(run: FullRow) -> tuple[str | None, int | None]:
     """What onlyChanges compares."""
-    outcome = None
-    if verdicts.is_due(run):
+    outcome: str | None = None
+    if run.test:
+        outcome = run.test.result
+    elif verdicts.is_due(run):
         outcome = verdicts.of(run).outcome
     match_count = run.matches.count if run.matches else None
     return outcome, match_count
@@ -286,6 +338,9 @@ def _compact(run: FullRow) -> CompactRow:
         started_at=f"{run.started_at[:19]}Z",
         duration_seconds=_duration_seconds(run),
         source=run.source,
+        tests=run.tests,
         matches=run.matches,
+        test=run.test,
+        flaky=run.flaky,
         previous_head=run.previous_head,
     )

@@ -86,6 +86,18 @@ def named(host: Host, name: str, folder: Path) -> tuple[Activity, list[Activity]
     raise MoorageError("NOT_FOUND", f"{subject} has the name or id {name[:200]!r}.", recovery)
 
 
+def refuse_another_worktrees(activity: Activity, folder: Path) -> None:
+    """From the primary a name may reach any worktree. From a worktree it must not stop a neighbour's server."""
+    here = checkouts.locate(folder)
+    is_elsewhere = not Path(activity.cwd).is_relative_to(here.root)
+    if here.source == "git-worktree" and is_elsewhere:
+        raise MoorageError(
+            "NOT_FOUND",
+            f"This worktree has no {activity.name}. There is one in {activity.cwd}.",
+            f"To stop that one, run `moorage stop {activity.id}`.",
+        )
+
+
 def _meant_in(
     workspace_ids: set[str], name: str, live: list[Activity], latest: list[ActivityRow]
 ) -> str | None:

@@ -13,6 +13,8 @@ Readiness = Literal["not-applicable", "pending", "ready", "failed", "unknown"]
 Coverage = Literal["owned-tree", "process-group", "container", "unknown"]
 
 FINAL_STATES = ("exited", "failed", "stopped")
+HELD_EXIT_CODE = 3
+"""That of a landing's worker, when the landing waits for a person."""
 
 
 class Exit(Model):
@@ -45,12 +47,15 @@ class FailedTest(Model):
     message: str
 
 
-class Tests(Model):
-    """What a report said."""
-
+class Counts(Model):
     passed: int
     failed: int
     skipped: int
+
+
+class Tests(Counts):
+    """What a report said."""
+
     failures: list[FailedTest]
     """The first of them."""
 
@@ -80,6 +85,8 @@ class Activity(Model):
     crashed: bool | None = None
     """Its command has failed by itself, while something that it started keeps it `running`."""
     source: Source | None = None
+    tests: Tests | Counts | None = None
+    """From the JUnit files that it wrote to $MOORAGE_JUNIT. A list gives only the counts."""
     takes_input: bool | None = None
     note: str | None = None
     started_at: str

@@ -73,7 +73,8 @@ def _wait_after_start(call: Call, args: StartArguments, result: Waited) -> Waite
 def start(call: Call, args: StartArguments) -> Waited:
     """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
     Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
-    here; then use activity.wait) the result has its readiness or exit code, and the log's tail."""
+    here; then use activity.wait) the result has its readiness or exit code, and the log's tail.
+    JUnit XML written into the folder $MOORAGE_JUNIT becomes its `tests`."""
     if call.stage:  # An earlier attempt at this call was cut short.
         earlier = launch.started(call.host, call.noted["activityId"])
         if earlier:
@@ -96,7 +97,7 @@ def list_activities(call: Call, args: history.ListArguments) -> history.Listed:
     """Live activities, then past runs, newest first, each with its commit. scope: "project" adds other sessions'.
     pattern counts each log's matching lines. To learn what failed and since which commit, pass name, compact: true,
     a pattern such as ^FAILED, and onlyChanges: true, which keeps each run whose result or count differs from the one
-    before (previousHead)."""
+    before (previousHead). test gives one test's history. flaky: that commit both passed and failed."""
     return history.list_page(call, args)
 
 
@@ -211,6 +212,7 @@ def settle(call: Call, args: One) -> Observed:
 class NearbyArguments(Arguments):
     folder: str
     name: str | None = None
+    to_stop: bool = False
 
 
 class Nearby(Model):
@@ -225,6 +227,8 @@ def find_nearby(call: Call, args: NearbyArguments) -> Nearby:
     if args.name is None:
         return Nearby(activities=lookup.live_in_project(call.host, Path(args.folder)), passed_over=[])
     meant, others = lookup.named(call.host, args.name, Path(args.folder))
+    if args.to_stop and args.name != meant.id:
+        lookup.refuse_another_worktrees(meant, Path(args.folder))
     return Nearby(activities=[meant], passed_over=others)
 
 

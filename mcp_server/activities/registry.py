@@ -8,11 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from mcp_server.activities import processes, reaper, states, store
+from mcp_server.activities import processes, reaper, report_intake, states, store, test_results
 from mcp_server.activities.keeper import logfile, orders, platforms, record
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.logs.reading import Log
-from mcp_server.activities.models import FINAL_STATES, Activity, ActivitySettings, Source, State
+from mcp_server.activities.models import (
+    FINAL_STATES,
+    Activity,
+    ActivitySettings,
+    Counts,
+    Source,
+    State,
+    Tests,
+)
 from mcp_server.activities.processes import ProcessTable
 from mcp_server.activities.states import Status
 from mcp_server.activities.store import ActivityRow
@@ -24,8 +32,8 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 
+COMMAND_LENGTH = 4000
 LISTED_COMMAND_LENGTH = 200
-
 
 FOLDER_BYTES = 4096
 """What a finished activity's folder counts for under the cap, beside its log."""
@@ -111,7 +119,7 @@ def live(
 def observe_all(host: Host, rows: Iterable[ActivityRow]) -> Iterator[Activity]:
     """For lists: one look at the machine serves them all, and commands are shortened."""
     table = ProcessTable(root(host))
-    return (observe(host, row, table, command_length=LISTED_COMMAND_LENGTH) for row in rows)
+    return (observe(host, row, table, in_list=True) for row in rows)
 
 
 def state_of(host: Host, row: ActivityRow) -> State:
@@ -135,12 +143,15 @@ def log(host: Host, activity_id: str) -> Log:
 
 
 def observe(
-    host: Host, row: ActivityRow, table: ProcessTable | None = None, *, command_length: int = 4000
+    host: Host, row: ActivityRow, table: ProcessTable | None = None, *, in_list: bool = False
 ) -> Activity:
     if row.state:
         status = states.finished(row._asdict())
     else:
         status = _look(host, row, table or ProcessTable(root(host)))
+    if status.get("command_exit") or status.get("exit"):
+        status = _with_tests(host, row, status, in_list=in_list)
+    command_length = LISTED_COMMAND_LENGTH if in_list else COMMAND_LENGTH
     source = None
     if row.head:
         source = Source(head=row.head, branch=row.branch, dirty=row.dirty)
@@ -153,6 +164,25 @@ def observe(
         observed_at=clock.now(),
         log_uri=f"moorage://activities/{row.id}/log",
     )
+
+
+def _with_tests(host: Host, row: ActivityRow, status: Status, *, in_list: bool) -> Status:
+    """The status of an activity whose command has ended, with what its report says, or why it has none."""
+    problem = None
+    if row.state is None:
+        try:
+            report_intake.take_in(host, row, folder(host, row.id))
+        except (sqlite3.Error, OSError, MoorageError):
+            problem = "it could not be stored yet, and a later look tries again"
+    reported = test_results.summary_or_problem(host.db, row.id) or problem
+    if reported is None:
+        return status
+    if not isinstance(reported, Tests):
+        notes = [status.get("note"), f"Its test report was not used: {reported}."]
+        return {**status, "note": " ".join(filter(None, notes))}
+    if in_list:
+        return {**status, "tests": Counts(**vars(reported))}
+    return {**status, "tests": reported}
 
 
 def _look(host: Host, row: ActivityRow, table: ProcessTable) -> Status:
@@ -336,6 +366,8 @@ def _finish(host: Host, row: ActivityRow, ending: dict[str, Any], fields: Record
 
 
 def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: int = 0) -> None:
+    # First, since nobody looks into the folder of an activity whose end is recorded.
+    report_intake.take_in_and_clear(host, store.get(host.db, activity_id), folder(host, activity_id))
     pieces = logfile.segments(folder(host, activity_id))
     sizes = {
         "log_end": max([log_end, *(end for _, end in pieces)]),

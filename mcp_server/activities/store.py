@@ -1,10 +1,11 @@
 """The activities' SQL."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mcp_server.activities.models import Kind, State
+from mcp_server.activities.models import HELD_EXIT_CODE, Kind, State
 from mcp_server.base.database import Database, Parameters
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
@@ -90,6 +91,10 @@ def get(db: Database, activity_id: str) -> ActivityRow:
     raise not_found(activity_id)
 
 
+def with_ids(db: Database, activity_ids: list[str]) -> list[ActivityRow]:
+    return _rows(db, f"{_ALL} WHERE id IN (SELECT value FROM json_each(?))", (json.dumps(activity_ids),))
+
+
 def not_found(activity_id: str) -> MoorageError:
     return MoorageError(
         "NOT_FOUND",
@@ -142,8 +147,31 @@ def failed_since(db: Database, moment: str, skip: int, count: int) -> list[Activ
     steps = (
         "parent_activity_id IS NOT NULL OR owner_session_id IN (SELECT id FROM sessions WHERE kind = 'loop')"
     )
-    sql = f"{_ALL} WHERE {failed} AND ended_at >= ? AND NOT ({steps}) ORDER BY ended_at DESC LIMIT ? OFFSET ?"
-    return _rows(db, sql, (moment, count, skip))
+    held = f"kind = 'landing' AND exit_code IS {HELD_EXIT_CODE}"
+    wanted = f"{failed} AND ended_at >= ? AND NOT ({steps}) AND NOT ({held})"
+    return _rows(db, f"{_ALL} WHERE {wanted} ORDER BY ended_at DESC LIMIT ? OFFSET ?", (moment, count, skip))
+
+
+def passed_and_failed(db: Database, heads: Collection[str], names: Collection[str]) -> set[tuple[Any, ...]]:
+    """What has done both on one of these commits, when it was clean.
+
+    Each is a project, commit, name, command's hash, environment, and folder after its workspace's root.
+    """
+    same = (
+        "activities.project_id, head, activities.name, command_hash, environment,"
+        " substr(cwd, length(workspaces.root) + 1)"
+    )
+    ended_by_itself = "command_exit IS NOT NULL AND json_extract(command_exit, '$.afterStop') IS NULL"
+    has_passed = f"({ended_by_itself} AND json_extract(command_exit, '$.code') IS 0)"
+    sql = (
+        f"SELECT {same} FROM activity_details CROSS JOIN activities USING (id)"
+        " CROSS JOIN workspaces ON workspaces.id = workspace_id"
+        " WHERE dirty = 0 AND head IN (SELECT value FROM json_each(?))"
+        " AND +activities.name IN (SELECT value FROM json_each(?))"
+        f" AND ({ended_by_itself} OR exit_reason = 'timeout')"
+        f" GROUP BY {same} HAVING count(DISTINCT {has_passed}) = 2"
+    )
+    return {tuple(row) for row in db.all(sql, (json.dumps(list(heads)), json.dumps(list(names))))}
 
 
 def of_worker(db: Database, session_id: str) -> list[ActivityRow]:
@@ -159,7 +187,7 @@ def _shared_with(session_ids: str) -> str:
     return f"SELECT activity_id FROM activity_shares WHERE session_id IN ({session_ids})"
 
 
-def _visible(session_ids: str) -> str:
+def visible_to(session_ids: str) -> str:
     shared = _shared_with(session_ids)
     return (
         f"(owner_session_id IN ({session_ids}) OR worker_session_id IN ({session_ids}) OR id IN ({shared}))"
@@ -168,13 +196,13 @@ def _visible(session_ids: str) -> str:
 
 def is_visible(db: Database, activity_id: str, sessions: Sessions) -> bool:
     session_ids, parameters = sessions
-    sql = f"SELECT 1 FROM activities WHERE id = :id AND {_visible(session_ids)}"
+    sql = f"SELECT 1 FROM activities WHERE id = :id AND {visible_to(session_ids)}"
     return bool(db.value(sql, {**parameters, "id": activity_id}))
 
 
 def visible_unfinished(db: Database, sessions: Sessions) -> list[ActivityRow]:
     session_ids, parameters = sessions
-    return _rows(db, f"{_UNFINISHED} AND {_visible(session_ids)} {_NEWEST_FIRST}", parameters)
+    return _rows(db, f"{_UNFINISHED} AND {visible_to(session_ids)} {_NEWEST_FIRST}", parameters)
 
 
 @dataclass(frozen=True)
@@ -191,6 +219,8 @@ class Filter:
     """See `number_of`."""
     branch: str | None = None
     """Empty for those that ran on none."""
+    ids: str | None = None
+    """A JSON list."""
 
     def sql(self) -> str:
         # Rows are numbered in the order of their starts, so a time becomes a bound that every index can use.
@@ -206,6 +236,7 @@ class Filter:
             "before": f"activities.rowid < coalesce({first_at.format('before')}, 1 << 62) AND +started_at < :before",
             "succeeded": f"{_SUCCEEDED} = :succeeded",
             "branch": "coalesce(branch, '') = :branch",
+            "ids": "activities.id IN (SELECT value FROM json_each(:ids))",
             "below_number": "activities.rowid < :below_number",
         }
         wanted = [sql for name, sql in conditions.items() if getattr(self, name) is not None]
@@ -213,6 +244,8 @@ class Filter:
 
     def admits_live(self, row: ActivityRow) -> bool:
         if self.succeeded is not None:
+            return False
+        if self.ids is not None and json.dumps(row.id) not in self.ids:
             return False
         if self.since and row.started_at < self.since:
             return False

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from mcp_server.activities import operations, registry, verdicts
 from mcp_server.activities.waiting import Observed, Pitfall
+from mcp_server.catalog import run_history
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation, declared_in, operation
 from mcp_server.host.wire import PAGE_CHARACTERS, excerpt
@@ -88,6 +89,7 @@ def _in_listed_order() -> Iterator[Operation]:
             yield declared
     yield up
     yield down
+    yield run_history.list_runs
 
 
 OPERATIONS = list(_in_listed_order())

@@ -1,6 +1,7 @@
 """Opening a Host with every feature behind it."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ def open_host(home: Path | str | None = None) -> Host:
         _checkpoint,
         _trusted_setup,
         _project_variables,
+        _read_report,
     )
 
 
@@ -68,6 +70,17 @@ def _checkpoint(host: Host, workspace: Workspace, reason: str, status: Status | 
     from mcp_server.workspaces.checkpoints.triggers import protect
 
     protect(host, workspace, reason, status)
+
+
+def _read_report(folder: Path, conceal: Callable[[str], str]) -> object:
+    from mcp_server.workspaces.checking import reports
+
+    try:
+        return reports.read(folder, conceal)
+    except reports.NoReport as problem:
+        return str(problem)
+    except OSError as problem:
+        return f"its files cannot be read: {problem.strerror}"
 
 
 def _trusted_setup(host: Host, workspace: Workspace) -> str:

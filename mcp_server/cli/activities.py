@@ -1,8 +1,7 @@
-"""`moorage ps`, `history`, `logs`, `stop`, `settle` and `run`."""
+"""`moorage ps`, `logs`, `stop`, `settle` and `run`."""
 
 import os
 import shlex
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -17,9 +16,8 @@ from mcp_server.cli.shared import (
     Json,
     Person,
     Root,
+    duration,
     inert,
-    join_present,
-    local_time,
     person,
     print_json,
     say,
@@ -54,7 +52,7 @@ def ps(
 def _uptime(activity: Data) -> str:
     if "exit" in activity:
         return ""
-    return _duration(clock.seconds_since(activity["startedAt"]))
+    return duration(clock.seconds_since(activity["startedAt"]))
 
 
 def _ports(activity: Data) -> str:
@@ -71,98 +69,6 @@ def _memory(activity: Data) -> str:
     if "memoryBytes" not in activity:
         return ""
     return f"{activity['memoryBytes'] / 1e6:.0f} MB"
-
-
-@app.command()
-def history(
-    name: Annotated[str | None, typer.Argument(help="Only the runs of this name.")] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="A date, a time, or an age such as 3d.")
-    ] = None,
-    grep: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Count each log's matching lines.")
-    ] = None,
-    limit: Annotated[
-        int, typer.Option("--limit", "-n", min=1, max=999, help="How many of the newest runs.")
-    ] = 50,
-    root: Root = HERE,
-    as_json: Json = False,
-) -> None:
-    """List this project's runs with their commits, and mark where a name went from passing to failing."""
-    filters = {"scope": "project", "compact": True, "name": name, "since": since, "pattern": grep}
-    with person(root) as me:
-        newest_first = me.each("activity.list", "activities", **filters, limit=limit + 1)
-        runs = list(islice(newest_first, limit + 1))  # One more tells whether there are more.
-    _mark_changes(runs)
-    columns = {
-        "ID": "id",
-        "STARTED": lambda run: local_time(run["startedAt"]),
-        "NAME": "name",
-        "RESULT": _result,
-        "TOOK": _time_taken,
-        "COMMIT": _commit,
-        "": _change,
-    }
-    if grep:
-        columns["MATCHES"] = _matches
-    if_none = "No such run. `moorage run --name NAME -- COMMAND` records one."
-    tabulate(runs[:limit], "activities", as_json, columns, if_none)
-    if len(runs) > limit and not as_json:
-        say(f"These are the newest {limit}. --limit shows more.")
-
-
-def _result(run: Data) -> str:
-    if "outcome" in run:
-        return str(run["outcome"]).replace("-", " ")
-    if run.get("succeeded"):
-        return "passed"
-    return str(run["state"])
-
-
-def _mark_changes(runs: list[Data]) -> None:
-    """`runs` are newest first. One that was stopped, or still runs, says nothing about its commit."""
-    passed_before: dict[tuple[str, str | None], bool] = {}
-    for run in reversed(runs):
-        if _result(run) not in ("passed", "failed", "timed out"):
-            continue
-        has_passed = _result(run) == "passed"
-        series = run["name"], run.get("source", {}).get("branch")
-        if passed_before.get(series, has_passed) != has_passed:
-            run["change"] = "passes again" if has_passed else "began to fail"
-        passed_before[series] = has_passed
-
-
-def _change(run: Data) -> str:
-    if "change" not in run:
-        return ""
-    return f"<- {run['change']}"
-
-
-def _time_taken(run: Data) -> str:
-    if "durationSeconds" not in run:
-        return ""
-    return _duration(run["durationSeconds"])
-
-
-def _commit(run: Data) -> str:
-    source = run.get("source")
-    if not source:
-        return ""
-    commit = source["head"][:10]
-    if source.get("dirty"):
-        commit += "+"
-    return f"{commit} {source.get('branch', '')}"
-
-
-def _matches(run: Data) -> str:
-    matches = run["matches"]
-    caveats = {
-        "pruned": "(the log was deleted)",
-        "capped": "(part of the log was dropped)",
-        "unfinished": "(or more)",
-    }
-    caveat = caveats.get(matches.get("incomplete", ""))
-    return join_present(" ", [str(matches["count"]), caveat, matches.get("first")])
 
 
 def _state(activity: Data) -> str:
@@ -184,13 +90,6 @@ def _code_or_signal(ending: Data) -> object:
     return ending.get("code", ending.get("signal"))
 
 
-def _duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= size:
-            return f"{seconds // size:.0f}{unit}"
-    return f"{seconds // 1:.0f}s"
-
-
 def _folder(root: Path) -> str:
     """As text that a call can carry. A shell's folder may have been removed under it."""
     try:
@@ -201,29 +100,13 @@ def _folder(root: Path) -> str:
 
 def _resolve(me: Person, word: str, root: Path, *, to_stop: bool = False) -> str:
     """An activity's id, from its id or from its name as it is meant in `root`."""
-    nearby = me.call("activity.nearby", name=word, folder=_folder(root))
+    nearby = me.call("activity.nearby", name=word, folder=_folder(root), toStop=to_stop)
     (activity,) = nearby["activities"]
-    if to_stop and word != activity["id"]:
-        _refuse_another_worktrees(activity, root)
     if "exit" in activity:
         for other in nearby["passedOver"]:
             note = f"This worktree's {word} has ended. Another, {other['id']}, is live in {other['cwd']}."
             typer.echo(inert(note), err=True)
     return str(activity["id"])
-
-
-def _refuse_another_worktrees(activity: Data, root: Path) -> None:
-    """From the primary a name may reach any worktree. From a worktree it must not stop a neighbour's server."""
-    from mcp_server.vcs import checkouts
-
-    here = checkouts.locate(root)
-    is_elsewhere = not Path(activity["cwd"]).is_relative_to(here.root)
-    if here.source == "git-worktree" and is_elsewhere:
-        raise MoorageError(
-            "NOT_FOUND",
-            f"This worktree has no {activity['name']}. There is one in {activity['cwd']}.",
-            f"To stop that one, run `moorage stop {activity['id']}`.",
-        )
 
 
 @app.command()

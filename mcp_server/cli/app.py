@@ -20,6 +20,7 @@ MODULES = (
     "worktrees.lifecycle",
     "worktrees.project_settings",
     "activities",
+    "history",
     "calls",
     "agents",
     "knowledge",

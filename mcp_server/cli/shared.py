@@ -156,5 +156,12 @@ def _cell(item: Data, column: str | Callable[[Data], object]) -> object:
     return item.get(column)
 
 
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds // 1:.0f}s"
+
+
 def local_time(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -52,6 +52,7 @@ class Host:
         checkpoint: Callable[["Host", Workspace, str, "Status | None"], None],
         trusted_setup: Callable[["Host", Workspace], str],
         project_variables: Callable[["Host", Workspace, bool], dict[str, str]],
+        read_report: Callable[[Path, Callable[[str], str]], object],
     ) -> None:
         self.home = home
         self.environment = environment
@@ -62,6 +63,8 @@ class Host:
         self.trusted_setup = partial(trusted_setup, self)
         """The set-up command of a workspace's project, if a person has trusted it."""
         self._project_variables = project_variables
+        self.read_report = read_report
+        """The test report in a folder, with its texts concealed by a function; or a clause that says why it is none."""
         self.find = find
         """The operation with this name, in either spelling."""
         self.tools = tools

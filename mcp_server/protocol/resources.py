@@ -53,7 +53,9 @@ class Resource:
         return self.operation, arguments
 
 
-_LIST_FILTERS = "name,since,before,succeeded,state,workspaceId,pattern,compact,onlyChanges,scope,limit,cursor"
+_LIST_FILTERS = (
+    "name,since,before,succeeded,state,workspaceId,pattern,test,compact,onlyChanges,scope,limit,cursor"
+)
 RESOURCES = (
     Resource(
         "moorage://session",
@@ -75,7 +77,8 @@ RESOURCES = (
         "activities",
         "Live activities, then past runs with their commits. scope=project adds other sessions'. To learn what failed "
         "and since which commit, give name, compact=true, a pattern such as ^FAILED, and onlyChanges=true, which keeps "
-        "each run whose result or count of matching lines differs from the one before (previousHead).",
+        "each run whose result or count of matching lines differs from the one before (previousHead). "
+        "test=ID gives one test's history.",
         "activity.list",
     ),
     Resource(

@@ -164,6 +164,13 @@ def latest(
     return _select(db, f"{column} = ? ORDER BY landings.rowid DESC LIMIT ?", value, count)
 
 
+def with_step(db: Database, project_id: str, activity_id: str) -> list[Landing]:
+    """The landings for which this activity was a step, oldest first."""
+    return _select(
+        db, "project_id = ? AND instr(steps, ?) ORDER BY rowid", project_id, json.dumps(activity_id)
+    )
+
+
 def landed_from(db: Database, project_id: str, branch: str) -> list[Landing]:
     """The branch's latest landings that landed, newest first."""
     where = "project_id = ? AND branch = ? AND state = 'landed' ORDER BY landings.rowid DESC LIMIT 10"

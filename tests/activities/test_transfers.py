@@ -40,6 +40,19 @@ def test_a_file_made_while_the_pod_was_pending_is_not_overwritten(repo, tmp_path
     assert report.read_text() == "the person's"
 
 
+def test_a_pods_report_comes_back_to_the_activitys_folder(repo, tmp_path):
+    report = tmp_path / "junit/report.xml"
+    report.parent.mkdir()
+    report.write_text("<testsuite/>")
+    with tarfile.open(tmp_path / "results.tar", "w") as archive:
+        archive.add(report.parent)
+    report.unlink()
+    plan = {"root": str(repo), "scratch": None, "files": [], "absent": [], "collect": [], "listed_at": 0}
+    with open(tmp_path / "results.tar", "rb") as source:
+        transfer.receive(source, plan | {"reports": str(report.parent)}, 0, str(tmp_path / "aside"))
+    assert report.read_text() == "<testsuite/>"
+
+
 KUBECTL = """#!/bin/sh
 echo "$*" >> calls
 case "$*" in

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from tests.activities.reporting import writing
+
 expect = pytest.importorskip("playwright.sync_api").expect
 
 
@@ -23,3 +25,12 @@ def test_a_server_that_crashed_beside_its_helper_is_not_shown_as_running(visit, 
     row = page.locator("main ul.activities li").first
     expect(row).to_contain_text("Crashed")
     expect(row.locator("a[href^='http://localhost']")).to_have_count(0)
+
+
+def test_an_activitys_page_shows_its_counts_and_its_failures_as_text(visit, agent):
+    command = writing(test_a="passed", test_b="<b>boom</b>")
+    agent.call("activity.start", command=f"{command}; exit 1", waitSeconds=30)
+    page = visit()
+    page.locator("section", has_text="Failed since your last visit").get_by_role("link", name="Log").click()
+    shown = "Tests: 1 passed, 1 failed, 0 skippedsuite::test_b<b>boom</b>"
+    expect(page.get_by_role("region", name="Tests")).to_have_text(shown)

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from mcp_server.activities.keeper import record
+from tests.activities.reporting import writing
 from tests.devloop.playing import Play, case, unit
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git
@@ -182,6 +183,10 @@ def test_a_loop_ships_with_its_tests_and_its_service_there(client):
     loop.design(unit("one-be"), cases=[case(says="good")])
     loop.build()
     assert loop.ship()
+
+
+def test_a_report_written_there_gives_the_activity_its_tests(run):
+    assert run(writing(test_a="passed"))["activity"]["tests"]["passed"] == 1
 
 
 @containers

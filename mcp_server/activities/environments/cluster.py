@@ -219,6 +219,8 @@ def _pod_spec(plan: Json) -> Json:
     shared = ["/moorage", plan["root"]]
     if plan["scratch"]:
         shared.append(plan["scratch"])
+    if plan.get("reports"):
+        shared.append(plan["reports"])
     mounts = [{"name": f"shared-{number}", "mountPath": path} for number, path in enumerate(shared)]
     limits = {}
     if plan["cpus"]:

@@ -63,6 +63,7 @@ def _spec_of_next_keeper(
         "needs": [],
         "foreground": [],
         "secrets": keeper_process.spellings(secrets),
+        "seals_reports": not plan["has_own_secrets"],
         "timeout": timeout,
         "probe": {} if was_ready else plan["probe"],
         "sys_path": sys.path,

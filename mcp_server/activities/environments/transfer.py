@@ -48,6 +48,8 @@ def wanted(plan: Json) -> list[str]:
     paths = [os.path.normpath(f"{plan['root']}/{name}") for name in plan["collect"]]
     if plan["scratch"]:
         paths.append(plan["scratch"])
+    if plan.get("reports"):  # Release 0.2.0's plans have none.
+        paths.append(plan["reports"])
     return [f".{path}" for path in paths]
 
 

@@ -10,6 +10,7 @@ because its start-up is on the path of every command and one of it lives beside 
     masked     a trace of each value that the log hides, so that patterns still match (secrets.py)
     stop.json  how to run its stop command without it, if that can be stored without a secret
     plan.json, report.json   in an environment: see environments/engine.py
+    junit/     the command's `$MOORAGE_JUNIT`, and beside it what that becomes (reports.py)
     children/  an empty file for each child activity
 """
 

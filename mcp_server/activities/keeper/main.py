@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from mcp_server.activities.keeper import TYPE_CHECKING, orders, platforms, record, timer
+from mcp_server.activities.keeper import TYPE_CHECKING, orders, platforms, record, reports, timer
 from mcp_server.activities.keeper.logfile import Writer
 from mcp_server.activities.keeper.platforms import signal
 from mcp_server.activities.keeper.streams import Streams
@@ -77,6 +77,8 @@ class Keeper:
         """The exit code of each process named above, once each has one."""
         self.command_ending: dict[str, object] = {}
         """The record's fields for the command's own exit, once that has been seen."""
+        self.may_seal = spec["seals_reports"]
+        """An activity has one report: what is there when its command ends, or else when its tree does."""
         self.childless = False
         self.groups: set[int] = set()
         """Without a subreaper: our process groups that were still alive at the last look."""
@@ -127,6 +129,8 @@ class Keeper:
         if self.may_have_become_ready_unseen(reason):
             _, probe_status = os.waitpid(self.fork_probe(once=True), 0)
             self.record["readiness"] = "ready" if probe_status == 0 else "failed"
+        if not self.reason:  # What a stop cut short may be partial.
+            self.seal_reports()
         ending = {"reason": reason, "ended": time.time(), "log_end": self.streams.log.end}
         self.publish(state="ended", **ending, **self.command_ending)
         while any(output.untapped for output in self.streams.outputs):
@@ -154,12 +158,17 @@ class Keeper:
         while not self.reason and not self.finished():
             if "command_ended" not in self.record and self.root in self.statuses:
                 self.streams.catch_up()
+                self.seal_reports()
                 self.publish(**self.command_ending)
             self.keep_timer_going()
             patience = self.next_round - time.monotonic()
             if not self.owned and self.root in self.statuses:
                 patience = min(patience, 0.05)  # No signal tells of the end of a process group.
             self.serve(patience)
+
+    def seal_reports(self) -> None:
+        if self.may_seal:
+            self.may_seal = not reports.seal(self.spec["secrets"])
 
     def may_have_become_ready_unseen(self, reason: str) -> bool:
         """It may have printed the line, or done its work, and ended between two looks."""

@@ -13,7 +13,9 @@ from mcp_server.activities import keeper_process
 from mcp_server.activities.environments import engine, settings
 from mcp_server.activities.environments.engine import in_best_shell
 from mcp_server.activities.environments.settings import Environment
+from mcp_server.activities.keeper import reports
 from mcp_server.activities.ports import VARIABLE_PREFIX
+from mcp_server.activities.starting import keeper_spec
 from mcp_server.activities.starting.arguments import Launch, probe_of
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.masking import is_secret_name
@@ -22,7 +24,13 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs.snapshots import selection
 
 _CHOOSES_AN_ENGINE = re.compile(r"(?:PATH|HOME|KUBECONFIG|XDG_\w+|DOCKER_\w+|CONTAINERS?_\w+)$")
-_MOORAGES_OWN = (VARIABLE_PREFIX, "MOORAGE_ACTIVITY_", "MOORAGE_WORKSPACE", "COMPOSE_PROJECT_NAME")
+_MOORAGES_OWN = (
+    VARIABLE_PREFIX,
+    "MOORAGE_ACTIVITY_",
+    "MOORAGE_WORKSPACE",
+    reports.VARIABLE,
+    "COMPOSE_PROJECT_NAME",
+)
 """How the variables begin that Moorage sets for a command, and that hold in any environment."""
 _SETTINGS_IN_PLAN = {"engine", "image", "cpus", "memory", "network", "context", "namespace", "start_seconds"}
 
@@ -72,13 +80,14 @@ def prepare(
     inside = {**_basic_variables(launch, spec, ports), **own, **passed, **projects, **launch.env}
     command = _shell_text(call, launch, environment)
     probe = _probe_inside(launch, spec["probe"])
+    report_folder = keeper_spec.report_folder(host, launch)
     plan = {
         **_engines_settings(environment),
         "format": engine.FORMAT,
         "name": f"moorage-{launch.id}",
         "home": settings.label_of(host.home),
         "cwd": spec["cwd"],
-        **_files_to_share(environment, launch.workspace, call.channel.scratch),
+        **_files_to_share(environment, launch.workspace, call.channel.scratch, report_folder),
         "collect": list(launch.collect),
         "ports": ports,
         "terminal": spec["terminal"],
@@ -136,7 +145,9 @@ def _engines_settings(environment: Environment) -> engine.Json:
     return chosen
 
 
-def _files_to_share(environment: Environment, workspace: Workspace, scratch: Path | None) -> engine.Json:
+def _files_to_share(
+    environment: Environment, workspace: Workspace, scratch: Path | None, report_folder: str | None
+) -> engine.Json:
     """A container has folders mounted, and a pod is sent files."""
     listed_at = time.time() - 0.01  # A file's time comes from a clock that may be a tick behind.
     files: list[str] = []
@@ -145,10 +156,13 @@ def _files_to_share(environment: Environment, workspace: Workspace, scratch: Pat
         files = selection.to_send(workspace.root)
     else:
         mounts = _mounts(workspace, scratch)
+        if report_folder:
+            mounts.append((report_folder, True))
     paths = [f"{workspace.root}/{name}" for name in files]
     return {
         "root": str(workspace.root),
         "scratch": str(scratch) if scratch else None,
+        "reports": report_folder,
         "mounts": mounts,
         "files": files,
         "listed_at": listed_at,

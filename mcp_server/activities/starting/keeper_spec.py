@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_server.activities import keeper_process, ports, processes, registry, store
+from mcp_server.activities.keeper import reports
 from mcp_server.activities.models import ActivitySettings
 from mcp_server.activities.starting import environment
 from mcp_server.activities.starting.arguments import Launch, probe_of, shell
@@ -25,6 +26,14 @@ def secrets_of(host: Host, launch: Launch) -> Secrets:
     return known.including(launch.project_env).including(launch.env, commands)
 
 
+def report_folder(host: Host, launch: Launch) -> str | None:
+    """The activity's own `$MOORAGE_JUNIT`, unless it is a worker or brings one."""
+    if launch.worker or reports.VARIABLE in launch.env:
+        return None
+    # What a pod sends back is never written through a link.
+    return os.path.realpath(f"{registry.folder(host, launch.id)}/{reports.OPEN}")
+
+
 def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> dict[str, str]:
     host = call.host
     if launch.worker:
@@ -34,7 +43,8 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
             "PYTHONIOENCODING": "utf-8:replace",
             processes.MARKER: launch.id,
         }
-        return {**call.caller.environment, **launch.env, **own}
+        callers = {name: value for name, value in call.caller.environment.items() if name != reports.VARIABLE}
+        return {**callers, **launch.env, **own}
     inherited = environment.without_keys(
         call.caller.environment, host.config.key_variables(), settings.pass_env
     )
@@ -47,6 +57,8 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
         env |= environment.without_prompts(env)
     env = {name: value for name, value in env.items() if not name.startswith(ports.VARIABLE_PREFIX)}
     env |= ports.service_port_variables(host.db, launch.workspace.id)
+    if folder := report_folder(host, launch):
+        env[reports.VARIABLE] = folder
     env |= {"PWD": launch.working_folder, **launch.env, processes.MARKER: launch.id}
     return environment.with_python_redirected(env, launch.workspace)
 
@@ -79,6 +91,7 @@ def spec_of(
         "terminal": launch.kind == "shell",
         "stdin": launch.stdin,
         "secrets": keeper_process.spellings(secrets),
+        "seals_reports": True,
         "log_cap": launch.max_log_bytes or settings.max_log_bytes,
         "timeout": launch.timeout_seconds,
         "probe": probe_of(launch, row.port),

@@ -48,6 +48,8 @@ def start(call: Call, launch: Launch) -> Activity:
     with host.occupy(launch.workspace):
         lock, control = make_folder(folder)
         try:
+            if report_folder := keeper_spec.report_folder(host, launch):
+                os.mkdir(report_folder)
             with host.db.transaction():
                 row = admission.find_live_name(call, launch, secrets)
                 if row is None:

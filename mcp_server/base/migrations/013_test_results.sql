@@ -5,6 +5,8 @@ CREATE TABLE test_stretches (
     digest TEXT NOT NULL,
     first_test TEXT NOT NULL,
     last_test TEXT NOT NULL,
+    -- How many reports have it. It is deleted with the last.
+    uses INTEGER NOT NULL DEFAULT 0,
     -- Compressed JSON: each test's result, by its id.
     results BLOB NOT NULL,
     UNIQUE (project_id, digest)
@@ -22,3 +24,12 @@ CREATE TABLE test_reports (
     details BLOB NOT NULL
 );
 CREATE INDEX test_reports_by_project ON test_reports (project_id);
+
+-- Why the files that an activity wrote were no report.
+CREATE TABLE test_report_problems (
+    id TEXT PRIMARY KEY REFERENCES activities ON DELETE CASCADE,
+    problem TEXT NOT NULL
+);
+
+-- For finding a commit's other runs.
+CREATE INDEX activity_details_by_clean_head ON activity_details (head) WHERE dirty = 0;

@@ -48,6 +48,17 @@ function inputLine({ id: activityId, kind }) {
   );
 }
 
+function testResults({ passed, failed, skipped, failures = [] }) {
+  const unlisted = failed - failures.length;
+  return h(
+    "section.tests",
+    { "aria-label": t("activities.tests") },
+    h("p", t("activities.testCounts", { passed, failed, skipped })),
+    failures.map(({ id, message }) => h("p", { key: id }, h("code.text", id), h("code.text.muted", message))),
+    unlisted > 0 && h("p.muted", t("activities.moreFailures", { count: unlisted })),
+  );
+}
+
 function details({ activity, pitfall }) {
   const { id, name, state, command, note, pid, parentActivityId, trackingCoverage } = activity;
   const isUnverified =
@@ -94,6 +105,7 @@ function details({ activity, pitfall }) {
           ["ID", h("code", id)],
         ),
       ),
+      activity.tests && testResults(activity.tests),
       logPane(id),
       activity.takesInput && inputLine(activity),
     ),

@@ -12,9 +12,10 @@ export function historyView(name) {
   const source = list("activity.list", "activities", { name }, { every: SELDOM });
   return loaded(source, ({ activities }) => {
     const turn = (run, index) => {
+      if (run.flaky) return h("p", pill(t("history.flaky"), "warn"));
       const isComparable = (each) => each.workspaceId === run.workspaceId && hasPassed(each) !== undefined;
       const before = activities.slice(index + 1).find(isComparable);
-      if (!before || !isComparable(run) || hasPassed(before) === hasPassed(run)) return null;
+      if (!before || before.flaky || !isComparable(run) || hasPassed(before) === hasPassed(run)) return null;
       const since =
         before.source && ` ${before.source.head.slice(0, 8)}..${run.source?.head.slice(0, 8) ?? ""}`;
       return h(

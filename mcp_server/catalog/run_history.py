@@ -1,0 +1,66 @@
+"""A project's runs as a person reads them: a landing is one run, and its steps are none."""
+
+from functools import cache
+
+from mcp_server.activities import history, store
+from mcp_server.activities.models import Source
+from mcp_server.catalog.console_reads import read
+from mcp_server.host.call import Call
+from mcp_server.host.records import workspaces
+from mcp_server.host.wire import Model
+from mcp_server.workspaces import discovery, landing_records
+
+
+class LandingOfRun(Model):
+    id: str
+    state: landing_records.State
+
+
+class Run(history.CompactRow):
+    landing: LandingOfRun | None = None
+    """Of a landing's worker. One that was held has two."""
+
+
+class Runs(Model):
+    activities: list[Run]
+    next_cursor: str | None = None
+
+
+@read("activity.history")
+def list_runs(call: Call, args: history.ListArguments) -> Runs:
+    """As a compact activity.list. A landing's steps are left out, unless a name or a test is asked for."""
+    listed = history.list_page(call, args.model_copy(update={"compact": True}))
+
+    @cache
+    def is_scratch(workspace_id: str) -> bool:
+        root = workspaces.get(call.db, workspace_id).root
+        return root.is_relative_to(call.host.home / discovery.SCRATCH_FOLDER)
+
+    runs = []
+    for compact in listed.activities:
+        run = Run(**vars(compact))
+        row = store.get(call.db, run.id)
+        if row.kind == "landing":
+            _show_as_landing(call, run)
+        elif is_scratch(row.workspace_id):
+            if not (args.name or args.test):
+                continue
+            _name_for_its_branches(call, run, row.project_id)
+        runs.append(run)
+    return Runs(activities=runs, next_cursor=listed.next_cursor)
+
+
+def _show_as_landing(call: Call, run: Run) -> None:
+    landing = landing_records.find(call.db, run.id)
+    if landing is None:
+        return
+    view = landing_records.observe(call.host, landing)
+    run.landing = LandingOfRun(id=landing.id, state=view.state)
+    run.source = Source(head=view.commit or landing.head, branch=landing.branch)
+
+
+def _name_for_its_branches(call: Call, run: Run, project_id: str) -> None:
+    """Not for its parent's: one worker checks every branch in the queue."""
+    branches = [landing.branch for landing in landing_records.with_step(call.db, project_id, run.id)]
+    if branches:
+        run.name = f"{run.name} of {', '.join(dict.fromkeys(branches))}"
