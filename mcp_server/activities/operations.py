@@ -74,7 +74,7 @@ def start(call: Call, args: StartArguments) -> Waited:
     """Run a server, watcher, build or test suite as a managed process that outlives this conversation.
     Pass your own absolute folder as cwd: parallel agents share this connection. With waitSeconds (up to 48
     here; then use activity.wait) the result has its readiness or exit code, and the log's tail.
-    JUnit XML written into the folder $MOORAGE_JUNIT becomes its `tests`."""
+    JUnit files in $MOORAGE_JUNIT/ give `tests`."""
     if call.stage:  # An earlier attempt at this call was cut short.
         earlier = launch.started(call.host, call.noted["activityId"])
         if earlier:
@@ -97,7 +97,7 @@ def list_activities(call: Call, args: history.ListArguments) -> history.Listed:
     """Live activities, then past runs, newest first, each with its commit. scope: "project" adds other sessions'.
     pattern counts each log's matching lines. To learn what failed and since which commit, pass name, compact: true,
     a pattern such as ^FAILED, and onlyChanges: true, which keeps each run whose result or count differs from the one
-    before (previousHead). test gives one test's history. flaky: that commit both passed and failed."""
+    before (previousHead). test: one test's history."""
     return history.list_page(call, args)
 
 
