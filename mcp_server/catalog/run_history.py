@@ -51,7 +51,7 @@ def list_runs(call: Call, args: history.ListArguments) -> Runs:
 
 
 def _show_as_landing(call: Call, run: Run) -> None:
-    landing = landing_records.find(call.db, run.id)
+    landing = landing_records.of_worker(call.db, run.id)
     if landing is None:
         return
     view = landing_records.observe(call.host, landing)

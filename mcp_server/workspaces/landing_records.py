@@ -167,7 +167,7 @@ def latest(
 def with_step(db: Database, project_id: str, activity_id: str) -> list[Landing]:
     """The landings for which this activity was a step, oldest first."""
     return _select(
-        db, "project_id = ? AND instr(steps, ?) ORDER BY rowid", project_id, json.dumps(activity_id)
+        db, "project_id = ? AND instr(steps, ?) ORDER BY landings.rowid", project_id, json.dumps(activity_id)
     )
 
 
