@@ -57,7 +57,7 @@ class ListArguments(PageArguments):
     before: Moment | None = None
     succeeded: bool | None = None
     pattern: Pattern | None = None
-    test: str | None = Field(None, description="An id, or a unique part.")
+    test: str | None = None
     compact: bool = False
     only_changes: bool = False
     scope: Literal["session", "project"] = "session"

@@ -97,7 +97,7 @@ def list_activities(call: Call, args: history.ListArguments) -> history.Listed:
     """Live activities, then past runs, newest first, each with its commit. scope: "project" adds other sessions'.
     pattern counts each log's matching lines. To learn what failed and since which commit, pass name, compact: true,
     a pattern such as ^FAILED, and onlyChanges: true, which keeps each run whose result or count differs from the one
-    before (previousHead). test: one test's history."""
+    before (previousHead). test (an id or part): its history."""
     return history.list_page(call, args)
 
 

@@ -18,7 +18,7 @@ class LandingOfRun(Model):
 
 class Run(history.CompactRow):
     landing: LandingOfRun | None = None
-    """Of a landing's worker. One that was held has two."""
+    """Of a landing's worker. One that was held has several."""
 
 
 class Runs(Model):
@@ -41,26 +41,26 @@ def list_runs(call: Call, args: history.ListArguments) -> Runs:
         run = Run(**vars(compact))
         row = store.get(call.db, run.id)
         if row.kind == "landing":
-            _show_as_landing(call, run)
+            landing = landing_records.of_worker(call.db, run.id)
+            if landing is None:  # It was held more than once, and its first and last workers stand for it.
+                continue
+            _show_as_landing(call, run, landing)
         elif is_scratch(row.workspace_id):
             if not (args.name or args.test):
                 continue
-            _name_for_its_branches(call, run, row.project_id)
+            _name_for_its_branch(call, run, row)
         runs.append(run)
     return Runs(activities=runs, next_cursor=listed.next_cursor)
 
 
-def _show_as_landing(call: Call, run: Run) -> None:
-    landing = landing_records.of_worker(call.db, run.id)
-    if landing is None:
-        return
+def _show_as_landing(call: Call, run: Run, landing: landing_records.Landing) -> None:
     view = landing_records.observe(call.host, landing)
     run.landing = LandingOfRun(id=landing.id, state=view.state)
     run.source = Source(head=view.commit or landing.head, branch=landing.branch)
 
 
-def _name_for_its_branches(call: Call, run: Run, project_id: str) -> None:
-    """Not for its parent's: one worker checks every branch in the queue."""
-    branches = [landing.branch for landing in landing_records.with_step(call.db, project_id, run.id)]
-    if branches:
-        run.name = f"{run.name} of {', '.join(dict.fromkeys(branches))}"
+def _name_for_its_branch(call: Call, run: Run, row: store.ActivityRow) -> None:
+    """By its commit, and not its parent: one worker checks every branch in the queue, and the target too."""
+    landing = landing_records.of_candidate(call.db, row.project_id, row.head or "")
+    if landing:
+        run.name = f"{run.name} of {landing.branch}"

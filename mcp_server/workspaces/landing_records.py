@@ -20,7 +20,6 @@ from mcp_server.workspaces.verdict import Verdict
 
 State = Literal["queued", "checking", "held", "landed", "passed", "failed", "conflict", "blocked"]
 UNFINISHED = ("queued", "checking")
-HELD_EXIT_CODE = 3
 _JSON = ("steps", "publishing", "paths", "evidence", "asked_facts", "approved_facts")
 _OF_THE_VERDICT = (
     *("worker_id", "session_id", "is_aside", "needs_person", "accepts_concerns"),
@@ -164,11 +163,11 @@ def latest(
     return _select(db, f"{column} = ? ORDER BY landings.rowid DESC LIMIT ?", value, count)
 
 
-def with_step(db: Database, project_id: str, activity_id: str) -> list[Landing]:
-    """The landings for which this activity was a step, oldest first."""
-    return _select(
-        db, "project_id = ? AND instr(steps, ?) ORDER BY landings.rowid", project_id, json.dumps(activity_id)
-    )
+def of_candidate(db: Database, project_id: str, commit: str) -> Landing | None:
+    """The latest landing whose branch made this commit, as its own or on top of the target."""
+    is_made = "commit_id = ? OR head = ? OR head IN (SELECT head FROM candidates WHERE commit_id = ?)"
+    where = f"project_id = ? AND ({is_made}) ORDER BY landings.rowid DESC LIMIT 1"
+    return next(iter(_select(db, where, project_id, commit, commit, commit)), None)
 
 
 def landed_from(db: Database, project_id: str, branch: str) -> list[Landing]:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from mcp_server.activities import registry, workers
+from mcp_server.activities.models import HELD_EXIT_CODE
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
@@ -38,13 +39,13 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
     landing = landing_records.get(host.db, landing.id)
     if landing.worker_id != activity_id:
         print(f"It was held, and a person has approved it. It goes on as {landing.worker_id}.")
-        return landing_records.HELD_EXIT_CODE
+        return HELD_EXIT_CODE
     if landing.state == "landed" and landing.push:
         _push(host, primary.root, landing)
         landing = landing_records.get(host.db, landing.id)
     print(_outcome(host, primary.root, landing))
     if landing.state == "held":
-        return landing_records.HELD_EXIT_CODE
+        return HELD_EXIT_CODE
     is_unpushed = landing.push and not landing.pushed
     if landing.state not in ("landed", "passed") or is_unpushed:
         return 1

@@ -2,9 +2,10 @@
 
 import json
 
-from mcp_server.activities import store, test_results
-from tests.support.clients import moorage
-from tests.support.repos import git
+import pytest
+
+from tests.support.clients import Direct, moorage
+from tests.support.repos import commit, git
 
 
 def history(repo, *arguments):
@@ -19,10 +20,33 @@ def test_a_landing_is_one_row_with_its_commit(repo, checked_by, branch):
     assert f"{git(repo, 'rev-parse', 'main')[:10]} pager" in row
 
 
-def test_a_tests_history_names_a_check_for_its_branch(host, repo, checked_by, branch):
-    checked_by("true")
-    moorage("land", cwd=branch("pager").root)
-    (check,) = store.latest_named(host.db, "landing check")
-    test_results.save(host.db, check.id, check.project_id, test_results.Report({"test_pager": "passed"}))
-    (run,) = history(repo, "--test", "test_pager")
-    assert (run["name"], run["source"]["head"]) == ("landing check of pager", git(repo, "rev-parse", "main"))
+@pytest.fixture
+def held(suite, branch, agent, person):
+    suite.set(auto=False)
+    landing = agent.call("workspace.land", workspaceId=branch("pager").id)["landing"]
+    person.call("activity.wait", activityId=landing["id"])
+    return landing
+
+
+def test_a_held_landing_is_shown_as_held(repo, held):
+    assert [run["landing"]["state"] for run in history(repo)] == ["held"]
+
+
+def test_a_held_landing_is_no_failure_in_the_overview(person, held):
+    assert person.call("overview.failures", since="1d")["activities"] == []
+
+
+def test_an_approved_landing_is_still_one_row(host, repo, person, held):
+    Direct(host, host.person()).call("approval.answer", requestId=held["requestId"], approve=True)
+    person.call("workspace.landing", landingId=held["id"], waitSeconds=60)
+    assert [run["landing"]["state"] for run in history(repo)] == ["landed"]
+
+
+def test_a_tests_history_names_a_check_for_its_branch(repo, suite, branch, land):
+    tree = branch("pager")
+    commit(repo, {"other": "main has moved\n"})
+    landed = land(tree)
+    runs = history(repo, "--test", "tests/app")
+    assert [run["name"] for run in runs if run["source"]["head"] == landed["commit"]] == [
+        "landing check of pager"
+    ]
