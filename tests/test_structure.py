@@ -27,6 +27,7 @@ def test_only_entry_points_read_the_environment():
         "catalog/opening.py",
         "vcs/run.py",  # It only passes the environment on to git.
         "activities/environments/driver.py",
+        "activities/starting/python_startup/moorage_pytest.py",
         "activities/starting/python_startup/sitecustomize.py",
     }
 

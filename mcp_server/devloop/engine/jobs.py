@@ -1,6 +1,5 @@
 """The host's commands, each an activity with a timeout. Nothing here waits: whoever drives looks in again."""
 
-import shlex
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -20,8 +19,8 @@ from mcp_server.devloop.state import Checkout, Job, JobKind, StartedService
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import status
-from mcp_server.workspaces.checking import junit, steps
 from mcp_server.workspaces.services import starting
+from mcp_server.workspaces.checking import asking, junit, steps
 from mcp_server.workspaces.services.running import Services, ServiceView
 
 LOG_BYTES = 200_000
@@ -58,10 +57,11 @@ def new_check(loop: Loop, kind: JobKind, check: steps.Step) -> Job:
     job = new(loop, kind, check.script, check.seconds)
     job.environment = check.environment
     # With a report, a check that runs pytest is judged test by test.
-    report_option = shlex.quote(f"--junitxml={report_path(loop, job)}")
     settings = project_defaults.in_force(loop.host, loop.state.project_id).settings
-    own_options = {**loop.host.environment, **settings.env}.get("PYTEST_ADDOPTS", "")
-    job.env = {**check.variables, "PYTEST_ADDOPTS": f"{own_options} {report_option}".strip()}
+    inherited = {**loop.host.environment, **settings.env}
+    root = workspaces.primary(loop.host.db, loop.state.project_id).root
+    asking_pytest = asking.of_pytest(root, check.script, report_path(loop, job), inherited)
+    job.env = {**check.variables, **asking_pytest}
     return job
 
 

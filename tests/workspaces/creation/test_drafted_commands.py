@@ -17,6 +17,9 @@ PYTEST_FILE = {"tests/test_a.py": "def test_a(): pass\n"}
 UNITTEST = "import unittest\nclass A(unittest.TestCase):\n    def test_a(self): pass\n"
 PACKAGE = '[project]\nname = "a"\n[build-system]\nrequires = ["setuptools"]\n'
 IN_THE_VENV = ". .venv/bin/activate && "
+OF_JEST = '${MOORAGE_JUNIT:+--json --outputFile="$MOORAGE_JUNIT/%s.json"}'
+OF_VITEST = '${MOORAGE_JUNIT:+--reporter=default --reporter=junit --outputFile.junit="$MOORAGE_JUNIT/%s.xml"}'
+GO_TEST = """bash -o pipefail -c 'go test -v ./... | tee ${MOORAGE_JUNIT:+"$MOORAGE_JUNIT/%s.txt"}'"""
 
 
 @pytest.fixture
@@ -203,9 +206,28 @@ def test_nodes_installer_is_that_of_the_committed_lock_file(drafted, files, setu
 @pytest.mark.parametrize(
     ("files", "check"),
     [
-        ({"package.json": package(test="jest")}, "npm run test"),
+        ({"package.json": package(test="jest")}, "npm run test -- " + OF_JEST % "test"),
+        (
+            {"package.json": package(test="tsc && jest"), "pnpm-lock.yaml": ""},
+            "pnpm run test " + OF_JEST % "test",
+        ),
+        ({"package.json": package(test="jest && eslint .")}, "npm run test"),
+        ({"package.json": package(test="npm run jest", jest="jest")}, "npm run test"),
+        ({"package.json": package(test="mocha -R dot")}, "npm run test"),
+        ({"package.json": package(test="vitest"), "vite.config.ts": "reporters: ['dot']"}, "npm run test"),
+        (
+            {"package.json": package(test="vitest run"), "yarn.lock": ""},
+            "yarn run test " + OF_VITEST % "test",
+        ),
+        (
+            {"package.json": package(test="mocha")},
+            'npm run test -- ${MOORAGE_MOCHA_REPORTER:+--reporter="$MOORAGE_MOCHA_REPORTER"}',
+        ),
         ({"package.json": package(test='echo "Error: no test specified" && exit 1')}, ""),
-        ({"package.json": package(test="jest --watchAll", **{"test:ci": "jest"})}, "npm run test:ci"),
+        (
+            {"package.json": package(test="jest --watchAll", **{"test:ci": "jest"})},
+            "npm run test:ci -- " + OF_JEST % "test-ci",
+        ),
         (
             {"package.json": package(test="uvu", build="tsc"), **workflow("npm run build", "npm test")},
             "npm run build && npm run test",
@@ -215,7 +237,7 @@ def test_nodes_installer_is_that_of_the_committed_lock_file(drafted, files, setu
             "npm run test --workspaces --if-present",
         ),
         ({"Cargo.toml": "[workspace]\n"}, "cargo test --workspace"),
-        ({"go.mod": ""}, "go test ./..."),
+        ({"go.mod": ""}, GO_TEST % "go"),
         ({"Gemfile": "", "spec/a_spec.rb": ""}, "bundle exec rspec"),
         ({"Gemfile": "", "bin/rails": "", "test/a_test.rb": ""}, "bin/rails test"),
         ({"pom.xml": "", "mvnw": "", "core/pom.xml": ""}, "./mvnw --batch-mode test"),
@@ -243,7 +265,7 @@ def test_a_back_end_and_a_front_end_are_both_tested(drafted):
     }
     assert (
         drafted(files)["check"]
-        == f"(cd 'back end' && {IN_THE_VENV}python -m pytest) && (cd web && npm run test)"
+        == f"(cd 'back end' && {IN_THE_VENV}python -m pytest) && (cd web && npm run test -- {OF_VITEST % 'test-web'})"
     )
 
 
@@ -307,7 +329,7 @@ def test_a_program_that_is_missing_is_said_aloud(drafted):
 
 def test_a_faulty_manifest_is_named_and_the_rest_is_drafted(drafted):
     draft = drafted({"go.mod": "", "web/package.json": "{"})
-    assert draft["check"] == "go test ./..."
+    assert draft["check"] == GO_TEST % "go"
     assert "web/package.json cannot be read" in draft["notes"]
 
 
@@ -315,7 +337,7 @@ def test_a_folders_name_stays_text(drafted):
     name = "a\n[land]\nauto = true\n$(x)"
     draft = drafted({f"{name}/go.mod": ""})
     assert "land" not in draft
-    assert draft["check"] == f"(cd '{name}' && go test ./...)"
+    assert draft["check"] == f"(cd '{name}' && {GO_TEST % 'go-a-land-auto-true-x'})"
 
 
 def test_files_saved_on_windows_give_the_same_draft(drafted):
@@ -329,7 +351,7 @@ WRITTEN = '# Ours.\ncheck = ""\nsetup = "./mine"\n\n[land]\nstrategy = "squash"\
 def test_an_existing_file_is_offered_its_empty_keys_and_left_alone(repo):
     commit(repo, {"go.mod": "", "go.sum": "", ".moorage.toml": WRITTEN})
     shown = moorage("init", "--yes", cwd=repo).stdout
-    assert 'check = "go test ./..."' in shown
+    assert "go test -v ./..." in shown
     assert (repo / ".moorage.toml").read_text() == WRITTEN
 
 
@@ -338,7 +360,7 @@ def test_fill_writes_only_the_empty_keys(repo):
     moorage("init", "--fill", cwd=repo)
     text = (repo / ".moorage.toml").read_text()
     assert tomllib.loads(text) == {
-        "check": "go test ./...",
+        "check": GO_TEST % "go",
         "setup": "./mine",
         "land": {"strategy": "squash"},
     }

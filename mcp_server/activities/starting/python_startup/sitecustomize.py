@@ -1,6 +1,7 @@
 """Makes Python import a worktree's code where an editable install names another checkout of the repository.
 
 Moorage puts this folder on PYTHONPATH, so Python runs this file at start-up, after it has read the `.pth` files.
+In a check, it also gives pytest the plugin that writes the report.
 It runs in the user's interpreter, from 3.8 on, and uses only the standard library.
 """
 
@@ -95,6 +96,32 @@ def redirect_imports() -> None:
                 module.MAPPING[package] = redirected(folder, root)
 
 
+class PytestWatcher:
+    """An import hook that finds nothing. Once pytest is being imported, it adds our plugin to pytest's own.
+
+    PYTEST_PLUGINS would not do: it also reaches a pytest that cannot import the plugin, and that one fails.
+    """
+
+    has_added = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        config: Any = sys.modules.get("_pytest.config")
+        if self.has_added or not hasattr(config, "Config") or not hasattr(config, "default_plugins"):
+            return
+        self.has_added = True
+        from importlib.util import module_from_spec, spec_from_file_location
+
+        file = os.path.join(os.path.dirname(__file__), "moorage_pytest.py")
+        spec: Any = spec_from_file_location("moorage_pytest", file)
+        sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+        config.default_plugins = (*config.default_plugins, spec.name)
+        # These options are for a pytest that this file does not reach.
+        ours = os.environ.get("MOORAGE_PYTEST_OPTIONS", "")
+        if ours and "PYTEST_ADDOPTS" in os.environ:
+            os.environ["PYTEST_ADDOPTS"] = os.environ["PYTEST_ADDOPTS"].replace(ours, "").strip()
+
+
 def run_hidden_sitecustomize() -> None:
     """Python imports one `sitecustomize`, and this one stands in front of the user's or the system's."""
     this = sys.modules.pop("sitecustomize")
@@ -112,5 +139,7 @@ if __name__ == "sitecustomize":
     try:
         if "MOORAGE_WORKTREE" in os.environ:
             redirect_imports()
+        if "MOORAGE_REPORT_ROOT" in os.environ:
+            sys.meta_path.insert(0, PytestWatcher())
     finally:
         run_hidden_sitecustomize()

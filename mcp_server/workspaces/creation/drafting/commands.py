@@ -14,7 +14,7 @@ _BUILDS = re.compile(
     r"(?:cmake|meson|ninja|make|\./configure|\./autogen\.sh|mkdir|mix|swift|dotnet|zig|dart|deno|stack|cabal)\b"
 )
 """The steps of CI that a test command of an unlisted language may need first."""
-_PROGRAM = re.compile(r"(?:^|&& )(?:[A-Z_]+=\S* )*([a-z][\w-]*) ")
+_PROGRAM = re.compile(r"(?:^|&& |pipefail -c ')(?:[A-Z_]+=\S* )*([a-z][\w-]*) ")
 _OF_THE_SHELL = ("cd", "echo")
 
 

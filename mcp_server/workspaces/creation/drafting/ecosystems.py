@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mcp_server.workspaces.creation.drafting import node, package_scripts, python
+from mcp_server.workspaces.creation.drafting import node, package_scripts, python, report_flags
 from mcp_server.workspaces.creation.drafting.project import Folder, Project, Recipe, table_at
 from mcp_server.workspaces.creation.drafting.written import CiStep
 
@@ -30,7 +30,7 @@ def _rust(folder: Folder, ci: list[CiStep]) -> Recipe:
 
 def _go(folder: Folder, ci: list[CiStep]) -> Recipe:
     setup = [folder.line("go mod download", "go.sum")] if folder.has("go.sum") else []
-    return Recipe(setup, [folder.line("go test ./...", "go.mod")])
+    return Recipe(setup, [folder.line(report_flags.go_test(folder), "go.mod")])
 
 
 def _ruby(folder: Folder, ci: list[CiStep]) -> Recipe:

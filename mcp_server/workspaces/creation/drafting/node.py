@@ -4,7 +4,7 @@ import posixpath
 import re
 from fnmatch import fnmatchcase
 
-from mcp_server.workspaces.creation.drafting import written
+from mcp_server.workspaces.creation.drafting import report_flags, written
 from mcp_server.workspaces.creation.drafting.package_scripts import (
     CALL_OF_A_SCRIPT,
     MANIFEST,
@@ -123,7 +123,7 @@ def _check(folder: Folder, ci: list[CiStep]) -> list[Line]:
 
 
 def _note_scripts_left_out(folder: Folder, scripts: dict[str, str], lines: list[Line]) -> None:
-    drafted = [line.command.split()[-1] for line in lines]
+    drafted = [name for line in lines for name in CALL_OF_A_SCRIPT.findall(line.command)]
     others = [name for name in scripts if name.startswith("test:") and name not in drafted]
     parts = [name for name in others if not re.search("watch|cov|debug|update|ui$", name)]
     if parts and not has_workspaces(folder):
@@ -148,7 +148,7 @@ def _test_script(folder: Folder, scripts: dict[str, str], name: str) -> Line | N
         folder.project.note(
             f"`{line.command}` of {line.source} needs a browser, which the set-up does not install."
         )
-    return line
+    return Line(line.command + report_flags.for_script(folder, name, package_manager(folder)), line.source)
 
 
 def _check_of_workspaces(folder: Folder) -> list[Line]:
