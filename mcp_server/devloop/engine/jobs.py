@@ -19,8 +19,8 @@ from mcp_server.devloop.state import Checkout, Job, JobKind, StartedService
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import status
-from mcp_server.workspaces.services import starting
 from mcp_server.workspaces.checking import asking, junit, steps
+from mcp_server.workspaces.services import starting
 from mcp_server.workspaces.services.running import Services, ServiceView
 
 LOG_BYTES = 200_000
