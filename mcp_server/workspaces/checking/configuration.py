@@ -75,12 +75,26 @@ def changes(versions: Versions, command: str) -> list[Change]:
     paths = [path for path in versions.changed if _may_steer(path, runners, places)]
     before = old_trail.parts | _parts_of(versions.before, paths, versions.changed)
     after = new_trail.parts | _parts_of(versions.after, paths, versions.changed)
-    # A part of an unchanged file comes or goes only through another change, which is the one to show.
-    keys = [
-        key for key in sorted(before.keys() | after.keys()) if key[0] in versions.changed or "*" in key[0]
-    ]
-    found = [_change(*key, before.get(key, []), after.get(key, [])) for key in keys]
-    return [change for change in found if change]
+    keys = sorted(before.keys() | after.keys())
+    compared = [_change(*key, before.get(key, []), after.get(key, [])) for key in keys]
+    found = _without_moves([change for change in compared if change])
+    # A part of an unchanged file comes or goes only through another change, which is the better one to show.
+    return [change for change in found if change.path in versions.changed] or found
+
+
+def _without_moves(found: list[Change]) -> list[Change]:
+    """A setting of pytest's that goes from one of a folder's files to another is the same setting."""
+    went = {_setting(change, change.old) for change in found if not change.new}
+    came = {_setting(change, change.new) for change in found if not change.old}
+    moved = (went & came) - {None}
+    return [change for change in found if _setting(change, change.old + change.new) not in moved]
+
+
+def _setting(change: Change, lines: list[str]) -> tuple[str, ...] | None:
+    key = re.fullmatch(r"(?:tool[.:])?pytest\.(?:ini_options\.)?(\w+)", change.label)
+    if key is None:
+        return None
+    return (posixpath.dirname(change.path), key[1], *" ".join(lines).split())
 
 
 def _change(path: str, label: str, before: list[str], after: list[str]) -> Change | None:

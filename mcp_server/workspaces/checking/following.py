@@ -215,7 +215,8 @@ class Trail:
         if is_read_in_part or is_recipes or path.endswith((".txt", ".lock")):
             return
         text = self.version.text(path)
-        if not text or test_files.has_test_name(path) or definitions.in_file(path, text):
+        is_a_test = test_files.has_test_name(path) and not re.search(r"(?:^|/)(?:scripts?|tools|bin)/", path)
+        if not text or is_a_test or definitions.in_file(path, text):
             return
         self.parts[path, ""] = lines_of(path, text)
         if test_files.is_source(path) and not path.endswith(".sh"):

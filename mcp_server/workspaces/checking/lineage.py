@@ -23,6 +23,7 @@ _PARAMETERS = re.compile(
     re.DOTALL,
 )
 _GO_SUBTEST = re.compile(r"(::(?:Test|Fuzz)\w*)/.*", re.DOTALL)
+_DEFINED_NAME = r"\b(?:def|class|function|func|fn) (\w+)"
 _PLACEHOLDER = re.compile(r"[$#]\{[^}]*\}|%[sdifjop#]|\$\w+")
 
 
@@ -70,9 +71,12 @@ class Defined:
         return max(named, key=fit, default=None)
 
     def words(self) -> set[str]:
-        """Of the changed source that is not tests."""
-        sources = [text for path, text in self.texts.items() if not test_files.is_test(path)]
-        return set(re.findall(r"\w+", "\n".join(sources)))
+        """Of the changed source. Of a test file, only the names that it defines."""
+        words: set[str] = set()
+        for path, text in self.texts.items():
+            pattern = _DEFINED_NAME if test_files.is_test(path) else r"\w+"
+            words.update(re.findall(pattern, text))
+        return words
 
 
 def _is_method(test: Definition) -> bool:
@@ -98,8 +102,11 @@ class Lineage:
 
     def heirs(self, test: Definition) -> list[Definition]:
         if test not in self._heirs:
-            namesakes = [heir for heir in self.new.by_name.get(test.name, []) if _is_alike(test, heir)]
-            self._heirs[test] = [*namesakes, *self.new.by_body.get(test.body, [])] or self._respelled(test)
+            copies = self.new.by_body.get(test.body, [])
+            namesakes = [heir for heir in copies if heir.name == test.name]
+            if not namesakes:
+                namesakes = [heir for heir in self.new.by_name.get(test.name, []) if _is_alike(test, heir)]
+            self._heirs[test] = [*namesakes, *copies] or self._respelled(test)
         return self._heirs[test]
 
     @cached_property
@@ -140,6 +147,4 @@ def is_still_run(old_path: str, new_path: str) -> bool:
 
 
 def _is_alike(test: Definition, heir: Definition) -> bool:
-    if test.body == heir.body:
-        return True
     return SequenceMatcher(None, test.body, heir.body).ratio() >= LEAST_LIKENESS

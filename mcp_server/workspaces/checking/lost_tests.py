@@ -35,16 +35,23 @@ def by_reports(lineage: Lineage, before: Report, after: Report, *, ran_to_the_en
             losses.newly_skipped.append(test)
     # A file that is skipped whole has one entry, in place of its tests.
     skipped_files = {_dotted(test) for test in skipped if test not in before.results}
-    running_files = {holder for test in arrived for holder in _holders(test)} if gone else set()
+    running_files: set[str] = set()
+    if any(before.results[test] == "skipped" for test in gone):
+        running_files = {holder for test in arrived for holder in _holders(test)}
     for test in gone:
-        if test in heirs or _dotted(test) in running_files or _was_made_for_a_deleted_file(lineage, test):
+        if test in heirs or _was_made_for_a_deleted_file(lineage, test):
             continue
-        if skipped_files.intersection(_holders(test)):
-            if before.results[test] != "skipped":
+        was_skipped = before.results[test] == "skipped"
+        if was_skipped and _dotted(test) in running_files:
+            continue
+        if skipped_files and skipped_files.intersection(_holders(test)):
+            if not was_skipped:
                 losses.newly_skipped.append(test)
         elif ran_to_the_end or _lost_its_definition(lineage, test):
             losses.removed.append(test)
-    losses.added -= len(skipped_files & {holder for test in gone for holder in _holders(test)})
+    if skipped_files:  # The entry of a file whose tests were there before is no new test.
+        emptied = {holder for test in gone if test not in heirs for holder in _holders(test)}
+        losses.added = max(losses.added - len(skipped_files & emptied), 0)
     return losses
 
 

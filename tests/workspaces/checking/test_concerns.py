@@ -172,6 +172,14 @@ def test_a_moved_test_that_arrives_skipped_is_newly_skipped(project):
     assert (comparison.removed, comparison.newly_skipped) == ([], ["tests/test_b.py::test_add"])
 
 
+def test_a_file_that_is_no_longer_skipped_is_no_removal(project):
+    assert judged(project, {"calc.py": ""}, before=passing([], [A])).concerns == []
+
+
+def test_a_makefile_that_takes_the_place_of_another_raises_a_concern(project):
+    assert judged(project, {"GNUmakefile": ".DEFAULT:\n\ttrue\n"}, check="make test").concerns != []
+
+
 def test_a_new_test_may_arrive_skipped(project):
     files = {A: SUITE + "@pytest.mark.skip\ndef test_later(): pass\n"}
     assert judged(project, files, passing(IDS, [f"{A}::test_later"])).concerns == []
@@ -335,6 +343,18 @@ def test_a_change_to_the_check_is_named(project, check, path, text, words):
 )
 def test_an_innocent_change_raises_no_concern(project, check, path, text):
     assert judged(project, {path: text}, check=check).concerns == []
+
+
+def test_a_setting_may_move_to_another_file(project):
+    files = {"pyproject.toml": "", "setup.cfg": "[tool:pytest]\naddopts =\n  -q\n"}
+    assert judged(project, files).concerns == []
+
+
+def test_a_test_may_be_renamed_with_its_helper(project):
+    suite = "def typed(): return 1\ndef test_typed():\n    assert typed()\n"
+    base = changed(project, {A: suite})
+    renamed = changed(project, {A: suite.replace("typed", "keyed")}, base)
+    assert compare(project, "pytest", Checked(base, True), Checked(renamed, True)).concerns == []
 
 
 def test_facts_differ_for_another_change_to_the_same_setting(project):
