@@ -7,7 +7,7 @@ A test's *family* is its id without its parameters. A definition's *heirs* are t
 import re
 from collections import defaultdict
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 
 from mcp_server.workspaces import test_files
@@ -27,6 +27,7 @@ _DEFINED_NAME = r"\b(?:def|class|function|func|fn) (\w+)"
 _PLACEHOLDER = re.compile(r"[$#]\{[^}]*\}|%[sdifjop#]|\$\w+")
 
 
+@lru_cache(maxsize=16)
 def family(test: str) -> str:
     return _PARAMETERS.sub("", _GO_SUBTEST.sub(r"\1", test), count=1)
 
