@@ -20,7 +20,7 @@ _COULD_NOT_LOAD = re.compile(
 )
 
 
-_OTHER_XML = re.compile(rb"\A(?:\xef\xbb\xbf)?(?:\s|<[?!][^>]*>)*+<(?!testsuite)\w")
+_OTHER_XML = re.compile(rb"\A(?:\xef\xbb\xbf)?(?:\s|<[?!][^>]*>)*+<(?!testsuite)\w[\w:.-]*+[\s/>]")
 _CONTROLS = bytes(code for code in range(32) if code not in b"\t\n\r")
 _CONTROL_REFERENCE = re.compile(rb"&#(?:x0*1[0-9a-fA-F]|x0*[0-8bcefBCEF]|0*(?:[0-8]|1[124-9]|2\d|3[01]));")
 """Runners copy colour codes into their reports, though XML allows no control characters."""

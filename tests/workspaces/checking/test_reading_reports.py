@@ -74,6 +74,7 @@ def test_each_format_is_read_also_with_a_bom_and_crlf(read, name, text, results)
 
 @each_format
 def test_a_cut_report_never_passes_for_a_whole_one(read, name, text, results):
+    read("whole.xml", XML)
     for length in range(len(text.rstrip())):
         with pytest.raises(NoReport):
             read(name, text[:length])
