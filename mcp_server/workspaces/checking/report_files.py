@@ -12,7 +12,7 @@ from mcp_server.vcs import status
 CLOCK_SLACK = 0.02
 """A file's time comes from a coarser clock than `time.time`."""
 
-_REPORT_NAME = re.compile(r".*\.(?:xml|jsonl?)|go.*\.txt")
+_REPORT_NAME = re.compile(r".*\.(?:xml|jsonl?)|go.*\.txt", re.IGNORECASE)
 _JVM_MANIFESTS = ("pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
 _JVM_REPORT = re.compile(
     r"(?:^|/)(?:target/(?:surefire|failsafe)-reports|build/test-results/[^/]+)/TEST-[^/]*\.xml$"

@@ -48,7 +48,7 @@ def same_tests(file: Path) -> list[Path]:
 def is_of_another_kind(file: Path) -> bool:
     """Such as a coverage report, or Failsafe's summary."""
     beginning = _beginning(file)
-    if file.suffix == ".json" and not beginning.startswith(_GO_EVENTS_BEGIN):
+    if file.suffix.lower() == ".json" and not beginning.startswith(_GO_EVENTS_BEGIN):
         keys = re.findall(rb'"(\w+)"\s*:', beginning)
         return bool(keys) and not any(key.startswith(b"num") or key == b"testResults" for key in keys)
     return junit.is_other_xml(file)
@@ -64,7 +64,7 @@ def rows(file: Path) -> Iterator[Row]:
             yield from _of_go_events(text)
         elif beginning.startswith(b"{"):
             yield from _of_jest(text)
-        elif file.suffix == ".txt":
+        elif file.suffix.lower() == ".txt":
             yield from go_output.rows(text)
         else:
             yield from _of_junit(file, junit.parse(stream))

@@ -44,6 +44,7 @@ def jest(title="a", status="pending", message=""):
 SAMPLES = [
     ("a.xml", XML, {"C::a": "passed", "C::b": "failed"}),
     ("go.txt", GO, OF_GO),
+    ("GO.TXT", GO, OF_GO),
     ("go.json", GO_EVENTS, OF_GO),
     ("a.jsonl", LINES, {"a": "passed"}),
     ("jest.json", jest(), {"a.test.js::s::a": "skipped"}),
