@@ -90,6 +90,30 @@ def landing(host, folder):
     )
 
 
+def verdicts(host, folder):
+    runs = folder / "reported-runs"
+    report = "<testsuite><testcase name='one'/></testsuite>"
+    check = f'git rev-parse HEAD >> {runs}; echo "{report}" > $MOORAGE_JUNIT/a.xml; [ ! -e bad ]'
+    repo = make_repo(folder / "judged", {".moorage.toml": f"check = {json.dumps(check)}\n"})
+    person = trusting(host, repo)
+    by_hand = git(repo, "rev-parse", "HEAD")
+    rounds = 5
+    for _ in range(rounds):
+        bad = branch_with_a_commit(person)
+        commit(bad.root, {"bad": ""})
+        assert person.call("workspace.land", workspaceId=bad.id)["landing"]["cause"] == "branch"
+        good = branch_with_a_commit(person)
+        person.call("workspace.land", workspaceId=good.id, checkOnly=True)
+        assert person.call("workspace.land", workspaceId=good.id)["landing"]["state"] == "landed"
+    checked = runs.read_text().split()
+    landed = git(repo, "rev-list", f"{by_hand}..main").split()
+    for measure, count in (
+        ("runs of a commit that is checked, landed, and then built on", max(map(checked.count, landed))),
+        ("runs of a target's commit that was made by hand", checked.count(by_hand)),
+    ):
+        yield Figure(measure, count, "", target="1", met=count == 1)
+
+
 def services(host, folder):
     person = trusting(host, make_repo(folder / "served", {".moorage.toml": SERVICES}))
 

@@ -35,6 +35,11 @@ def land(scene, branch, strategy, meanwhile):
         pause.unlink(missing_ok=True)
     if "landing" in result:
         result = _look(scene, result, WAIT_SECONDS)
+    if result["state"] == "held":
+        assert project.SETTINGS in before.expected.changed_paths, f"held with no cause: {result}"
+        assert scene.tips() == before.tips, "a branch moved before a person had approved"
+        scene.call("approval.answer", requestId=result["requestId"], approve=True)
+        result = _look(scene, {"landing": result}, WAIT_SECONDS)
 
     scene.require_nothing_lost(before.contents)
     if result["state"] == "landed":

@@ -6,11 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import seed, settings
+from hypothesis import Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.promises.forked_workers import forked_workers
 from tests.promises.machine import DailyWork
+from tests.promises.queueing import Queueing
 from tests.promises.situations import Templates
 
 SEQUENCES = int(os.environ.get("MOORAGE_TEST_SEQUENCES", "300"))
@@ -59,3 +60,29 @@ def test_many_sequences_keep_the_promises(run, share, capsys):
     counts = ", ".join(f"{kind} {number}" for kind, number in sorted(tally.items()))
     with capsys.disabled():  # Of a parallel run's output, only stderr is shown.
         print(f"\nSeed {SEED}, share {share}: {counts}", file=sys.stderr)
+
+
+def run_queueing(folder, count, chosen_seed):
+    tally = Counter()
+
+    @seed(chosen_seed)
+    def new_machine():
+        return Queueing(folder, tally)
+
+    chosen = settings(max_examples=count, stateful_step_count=6, phases=[Phase.generate])
+    run_state_machine_as_test(
+        new_machine, settings=chosen
+    )  # Its steps overlap, so a shrunk one would differ.
+    return tally
+
+
+def test_a_few_overlapping_landings_keep_the_promises(tmp_path):
+    assert run_queueing(tmp_path, 2, "sample")["landed"]
+
+
+@pytest.mark.slow
+def test_many_overlapping_landings_keep_the_promises(tmp_path, capsys):
+    tally = run_queueing(tmp_path, SEQUENCES // 10, SEED)
+    with capsys.disabled():
+        print(f"\nSeed {SEED}, overlapping landings: {dict(tally)}", file=sys.stderr)
+    assert all(tally[kind] for kind in ("kills", "reused", "approved: True", "side by side"))

@@ -53,7 +53,7 @@ def land_under_fire(folder, branches, seed):
             if (patience := patience - 1) > 0 and chance.random() < 0.25:
                 outside += _commit_from_outside(repo, f"outside{patience}")
             elif patience > 0 and pending:
-                kills += _kill(
+                kills += kill(
                     host.home, chance.choice([*pending.values()][:2]), chance.choice(["pid", "pid", "keeper"])
                 )
         for each in person.call("activity.usage")["activities"]:
@@ -73,7 +73,7 @@ def _commit_from_outside(repo, name):
     return []
 
 
-def _kill(home, activity_id, which):
+def kill(home, activity_id, which):
     with suppress(KeyError, psutil.Error):
         process = psutil.Process(int(record.read(f"{home}/activities/{activity_id}")[which]))
         if activity_id in (

@@ -83,7 +83,7 @@ def test_the_check_holds_after_its_file_is_deleted(checked_by, branch, land):
     checked_by(FAILS_ON_BAD)
     deleting = branch("deleting")
     deleting.sh("git rm -q .moorage.toml; git commit -qm Delete")
-    assert land(deleting)["state"] == "landed"
+    assert land(deleting, yes=True)["state"] == "landed"
     assert land(branch("bad"))["state"] == "failed"
 
 

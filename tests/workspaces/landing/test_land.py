@@ -152,13 +152,14 @@ def test_a_push_is_approved_commit_by_commit_and_never_forced(
 ):
     checked_by("true")
     tree = branch("work")
-    asked = agent.refused("workspace.land", workspaceId=tree.id, push=True).details
+    assert land(tree, push=True)["landing"]["state"] == "held"
+    (asked,) = person.call("approval.list")["approvals"]
     assert all(commit[:10] in asked["summary"] for commit in tree.sh("git rev-list origin/main..").split())
-    person.call("approval.answer", requestId=asked["requestId"], approve=True)
     commit(tree.root, {"unseen": "u\n"})
-    again = agent.refused("workspace.land", workspaceId=tree.id, push=True).details
+    assert "lapsed" in person.refused("approval.answer", requestId=asked["id"], approve=True).message
+    again = land(tree, push=True)["landing"]
     person.call("approval.answer", requestId=again["requestId"], approve=True)
-    assert land(tree, push=True)["landing"]["pushed"]
+    assert person.call("workspace.landing", landingId=again["id"], waitSeconds=60)["landing"]["pushed"]
     theirs = sh(
         remote, "git pull -q; echo x > x; git add x; git commit -qm X; git push -q; git rev-parse HEAD"
     )
