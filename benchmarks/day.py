@@ -39,6 +39,7 @@ def run():
         fill(large / "node_modules", 50_000, 10)
         return [
             *landing(host, folder),
+            *verdicts(host, folder),
             *services(host, folder),
             *shared_file(host, folder),
             drafting(large),

@@ -25,8 +25,8 @@ from mcp_server.workspaces.models import OneWorkspace
 )
 def land(call: Call, args: LandArguments) -> request.Landed:
     """Land a worktree's commits on its target, if the project's check passes on the result; use this, not git merge.
-    Commit first. checkOnly just tests. A failure gives its tests and its cause. held: it passed, and lands when the
-    user approves; don't call again. Waits 45 s by default; then use activity.wait."""
+    Commit first. checkOnly just tests. held: it lands when the user approves. Waits 45 s by default; then use
+    activity.wait."""
     return request.land(call, args)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
@@ -38,9 +39,10 @@ class LandArguments(Arguments):
     expected_head: str | None = Field(
         None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has moved from this commit."
     )
-    unchecked: bool = Field(False, description="A person's only: land though the project has no check.")
-    yes: bool = Field(False, description="A person's only: land despite concerns.")
-    fresh: bool = Field(False, description="Run the check even if this very candidate has just passed.")
+    # These two are a person's only, so no model need read about them.
+    unchecked: SkipJsonSchema[bool] = False
+    yes: SkipJsonSchema[bool] = False
+    fresh: bool = Field(False, description="Reuse no recent pass.")
     wait_seconds: WaitSeconds = 45
 
     @model_validator(mode="after")
