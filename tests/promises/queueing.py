@@ -81,7 +81,7 @@ class Queueing(RuleBasedStateMachine):
     def ask(self, number, check_only):
         self._ask(self._pick(number), checkOnly=check_only, waitSeconds=0)
 
-    @rule(check_only=st.booleans(), victim=st.none() | st.sampled_from(["pid", "keeper"]), number=numbers)
+    @rule(check_only=st.booleans(), victim=st.sampled_from(["pid", "keeper", None]), number=numbers)
     def ask_for_all(self, check_only, victim, number):
         for tree, _ in self.branches:
             self._ask(tree, checkOnly=check_only, waitSeconds=0)
@@ -93,7 +93,7 @@ class Queueing(RuleBasedStateMachine):
         for check_only in (True, False):
             self._ask(self._pick(number), checkOnly=check_only, waitSeconds=120)
 
-    @rule(approve=st.sampled_from([True, True, False]), victim=st.none() | st.just("pid"))
+    @rule(approve=st.sampled_from([True, True, False]), victim=st.sampled_from(["pid", None]))
     def answer(self, approve, victim):
         self._await_all()
         self._answer_all(approve)
@@ -108,6 +108,7 @@ class Queueing(RuleBasedStateMachine):
     @rule(number=numbers, victim=st.sampled_from(["pid", "keeper"]), once_it_checks=st.booleans())
     def kill(self, number, victim, once_it_checks):
         if once_it_checks:
+            self._ask_if_idle(number)
             eventually(lambda: self._live("process") or not self._live("landing"), 120)
         workers = self._live("landing")
         if workers:
@@ -131,13 +132,17 @@ class Queueing(RuleBasedStateMachine):
         return tree
 
     def _live(self, kind):
-        live = self.person.call("activity.usage")["activities"]
+        live = self.person.call("activity.list", state="running")["activities"]
         return [activity["id"] for activity in live if activity["kind"] == kind]
 
     def _ask(self, tree, **options):
         self.landings.append(
             self.agent.call("workspace.land", workspaceId=tree.id, **options)["landing"]["id"]
         )
+
+    def _ask_if_idle(self, number):
+        if not self._live("landing"):
+            self._ask(self._pick(number), waitSeconds=0)
 
     def _await_all(self):
         """Returns the landings as they have ended."""
