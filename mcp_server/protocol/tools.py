@@ -14,6 +14,7 @@ from mcp_server.base.invisible import made_visible
 from mcp_server.protocol.door import Door
 
 LONGEST_QUESTION = 12_000
+_ABOUT_A_LANDING = "landing:"
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
 _CONVERSATION_FIELDS = ("vscode.conversationId", "threadId")
 """Where VS Code and Codex name the calling chat, in a request's `_meta`."""
@@ -55,7 +56,7 @@ async def _call_asking_for_approval(
         progress = ctx.session.report_progress
     call = partial(door.call, progress=progress, conversation=conversation)
     try:
-        result = await call(params.name, params.arguments)
+        result = await call(params.name, _arguments_of(params))
     except MoorageError as refusal:
         # A call too long to show in a prompt is left to `moorage approvals`, which shows all of it.
         if refusal.code != "APPROVAL_REQUIRED" or not refusal.details.get("isWhole") or not _can_ask(ctx):
@@ -75,6 +76,15 @@ async def _call_asking_for_approval(
     return result
 
 
+def _arguments_of(params: types.CallToolRequestParams) -> dict[str, Any] | None:
+    """A call that is repeated to carry an answer is about the landing that has had its fresh run already."""
+    arguments = params.arguments or {}
+    is_about_a_landing = (params.request_state or "").startswith(_ABOUT_A_LANDING)
+    if not is_about_a_landing or "operationId" in arguments:  # With that id, it is replayed.
+        return params.arguments
+    return {name: value for name, value in arguments.items() if name != "fresh"}
+
+
 async def _ask_about_held_landing(
     door: Door,
     ctx: ServerRequestContext[Any],
@@ -86,7 +96,7 @@ async def _ask_about_held_landing(
     question = await door.summary_of(request_id)
     if len(question) > LONGEST_QUESTION:
         return result
-    answer = await _ask(ctx, params, request_id, question)
+    answer = await _ask(ctx, params, f"{_ABOUT_A_LANDING}{request_id}", question)
     if isinstance(answer, types.InputRequiredResult):
         return answer
     if answer not in ("accept", "decline"):

@@ -276,6 +276,9 @@ def note_on(db: Database, landing: Landing) -> str | None:
         )
     if landing.state not in ("landed", "passed"):
         return " ".join(sentences) or None
+    last_of_batch = (landing.evidence or {}).get("checkedUnder")
+    if last_of_batch:
+        sentences.append(f"It was checked in a batch that ends with {last_of_batch}, and not by itself.")
     if landing.verdict is None:
         why = "no check ran"
         if landing.commit_id == landing.onto:

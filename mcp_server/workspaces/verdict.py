@@ -10,6 +10,7 @@ from mcp_server.host.wire import Model, excerpt
 Cause = Literal["branch", "target", "together", "flaky", "unknown"]
 
 IDS_SHOWN = 50
+NO_REPORT = "The check gives no report of its tests, so only their files can show that one has gone."
 
 
 class CausedFailure(FailedTest):
@@ -45,7 +46,8 @@ def whose_failure(verdict: Verdict, target: str) -> str:
     sentences: dict[Cause, str] = {
         "branch": f"The cause is the branch: {target} does not fail so without it.",
         "target": f"The cause is {target}, which already fails so without the branch.",
-        "together": f"It has passed alone, and fails together with {others}. Sync it, and mend that.",
+        "together": f"It has passed alone, and fails together with {others}. Sync it and mend that, or land it again "
+        "if you suspect a flake.",
         "flaky": "It is flaky: the same commit has both passed and failed.",
         "unknown": "Whose failure it is could not be told.",
     }
@@ -57,9 +59,10 @@ def lines(verdict: Verdict, *, most_failures: int | None = None) -> list[str]:
     text = []
     if verdict.tests:
         text += _lines_of_tests(verdict.tests, most_failures)
-    if verdict.report_problem:
+    concerns = verdict.concerns or []
+    if verdict.report_problem and verdict.report_problem not in "".join(concerns):
         text.append(f"There is no report of its tests: {on_one_line(verdict.report_problem)}.")
-    text += [f"Concern: {on_one_line(concern)}" for concern in verdict.concerns or ()]
+    text += [f"Concern: {on_one_line(concern)}" for concern in concerns]
     return text
 
 

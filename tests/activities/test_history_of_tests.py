@@ -123,3 +123,23 @@ def test_a_failure_with_uncommitted_changes_is_no_flake(person, repo, suite, ask
     (repo / "README.md").write_text("edited")
     suite("broken")
     assert not any("flaky" in run for run in person.call("activity.list", **asked)["activities"])
+
+
+def test_a_secret_that_json_escapes_is_masked_in_an_activitys_tests(repo, person, tmp_path):
+    secret = "Zq8vLm2Xw9Rt4Yb7Nc1K&x1"
+    (repo / ".env").write_text(f"DB_PASSWORD={secret}\n")
+    printed = [
+        "=== RUN   TestDb",
+        f"cannot log in with {secret}",
+        "--- FAIL: TestDb (0.00s)",
+        "FAIL",
+        "FAIL\tapp\t0.1s",
+    ]
+    events = [{"Action": "output", "Package": "app", "Output": f"{line}\n"} for line in printed]
+    events.append({"Action": "fail", "Package": "app"})
+    report = tmp_path / "go.json"
+    # Go's encoder writes `&` so.
+    report.write_text("".join(json.dumps(event).replace("&", "\\u0026") + "\n" for event in events))
+    started = person.call("activity.start", command=f'cp {report} "$MOORAGE_JUNIT/go.json"')
+    ended = person.call("activity.wait", activityId=started["activity"]["id"])
+    assert secret[:20] not in json.dumps(ended["activity"]["tests"])

@@ -54,13 +54,21 @@ def _found_in(folder: str, secrets: list[bytes]) -> list[bytes]:
 
 
 def _readings(path: str) -> list[bytes]:
-    """The file's text as it is, and with XML's escapes undone."""
+    """The file's text as it is, and with XML's or JSON's escapes undone."""
     with open(path, "rb") as file:
         data = file.read()
     if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
         data = data.decode("utf-16", "replace").encode()
-    if b"&" not in data:
-        return [data]
-    import html
+    readings = [data]
+    if b"&" in data:
+        import html
 
-    return [data, html.unescape(data.decode(errors="replace")).encode()]
+        readings.append(html.unescape(data.decode(errors="replace")).encode())
+    if b"\\" in data:
+        import json
+        import re
+
+        escapes = r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+'
+        text = re.sub(escapes, lambda match: json.loads(f'"{match[0]}"'), data.decode(errors="replace"))
+        readings.append(text.encode(errors="replace"))
+    return readings

@@ -192,7 +192,7 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
     operation = _operation_in(workspace)
     check = _last_check(tree, landings)
     last_landing = None
-    if landings:
+    if landings and not _was_taken_back(landings[0], measured):
         last_landing = landing_records.observe(host, landings[0])
     return Work(
         target=measured.target.name,
@@ -210,6 +210,12 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
         urls=list(running.urls(host, workspace.id).values()),
         note=notes.get(host.db, workspace.id),
     )
+
+
+def _was_taken_back(landing: Landing, measured: Measured) -> bool:
+    if landing.state != "landed" or landing.target != measured.target.name:
+        return False
+    return any(commit.id == landing.head for commit in measured.own.commits)
 
 
 def _operation_in(workspace: Workspace) -> str | None:

@@ -55,9 +55,11 @@ def of_landing(causes_of_tests: Iterable[Cause], seen: Observations) -> Cause:
     causes = set(causes_of_tests)
     if seen.has_passed_as_it_is:
         return "flaky"
+    target = seen.target
+    if "target" in causes and target and target.failure != seen.candidate.failure:
+        causes.add("unknown")  # It fails in another way too, such as in a later step.
     if causes:
         return min(causes, key=_WEIGHTIEST_FIRST.index)
-    target = seen.target
     if target is None:
         return "unknown"
     if target.failure is None:

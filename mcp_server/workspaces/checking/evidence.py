@@ -1,5 +1,6 @@
 """Comparing a candidate's check with its target's: which tests came and went, and what a person should see."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -15,6 +16,8 @@ NAMES_SHOWN = 5
 FILES_SHOWN = 8
 PARTS_SHOWN = 2
 TEXT_LENGTH = 100
+
+Hide = Callable[[str], str]
 
 
 class Checked(NamedTuple):
@@ -45,8 +48,10 @@ class _Concern(NamedTuple):
     facts: list[str]
 
 
-def compare(repository: Path, command: str, target: Checked, candidate: Checked) -> Comparison:
-    """`command` is the project's check."""
+def compare(
+    repository: Path, command: str, target: Checked, candidate: Checked, hide: Hide = str
+) -> Comparison:
+    """`command` is the project's check. `hide` masks secrets in what is quoted, before that is cut short."""
     versions = Versions(repository, target.commit, candidate.commit)
     losses = _losses(Lineage(versions), target, candidate)
     removed = sorted(set(losses.removed))
@@ -56,9 +61,9 @@ def compare(repository: Path, command: str, target: Checked, candidate: Checked)
         *_about(skipped, "skipped", "A test is newly skipped", "{} tests are newly skipped"),
         *_about(losses.deleted_files, "deleted", "A test file was deleted", "{} test files were deleted"),
         *_about_the_report(target, candidate),
-        *_about_configuration(configuration.changes(versions, command)),
+        *_about_configuration(configuration.changes(versions, command), hide),
     ]
-    sentences = [concern.sentence for concern in concerns]
+    sentences = [hide(concern.sentence) for concern in concerns]
     facts = frozenset(fact for concern in concerns for fact in concern.facts)
     return Comparison(losses.added, removed, skipped, sentences, facts)
 
@@ -107,11 +112,11 @@ def _about_the_report(target: Checked, candidate: Checked) -> list[_Concern]:
     return [_Concern(f"{sentence}.", ["no report"])]
 
 
-def _about_configuration(changes: list[configuration.Change]) -> list[_Concern]:
+def _about_configuration(changes: list[configuration.Change], hide: Hide) -> list[_Concern]:
     by_file = [(path, list(parts)) for path, parts in groupby(changes, lambda change: change.path)]
     concerns = []
     for path, parts in by_file[:FILES_SHOWN]:
-        details = "; ".join(map(_described, parts[:PARTS_SHOWN]))
+        details = "; ".join(_described(part, hide) for part in parts[:PARTS_SHOWN])
         if len(parts) > PARTS_SHOWN:
             details += f"; and {len(parts) - PARTS_SHOWN:,} more"
         sentence = f"{path} changes how the check runs: {details}."
@@ -122,9 +127,9 @@ def _about_configuration(changes: list[configuration.Change]) -> list[_Concern]:
     return concerns
 
 
-def _described(change: configuration.Change) -> str:
-    old = " ⏎ ".join(line.strip() for line in change.old)
-    new = " ⏎ ".join(line.strip() for line in change.new)
+def _described(change: configuration.Change, hide: Hide) -> str:
+    old = " ⏎ ".join(hide(line).strip() for line in change.old)
+    new = " ⏎ ".join(hide(line).strip() for line in change.new)
     # In a long line, what differs may come after all that is shown.
     alike_count = next((at for at, pair in enumerate(zip_longest(old, new)) if pair[0] != pair[1]), 0)
     if alike_count > TEXT_LENGTH // 2:

@@ -12,7 +12,8 @@ from mcp_server.workspaces import test_files
 from mcp_server.workspaces.checking.definitions import Definition
 from mcp_server.workspaces.checking.lineage import Lineage, family, is_named_in, is_still_run
 
-_VARYING = re.compile(r"[\w-]*\d[\w-]*")
+_VARYING = re.compile(r"(?i)\b(?=[a-f-]*\d)[0-9a-f][0-9a-f-]{5,}\b|0x[0-9a-f]+|\d+")
+"""A number, an address, a hash or a UUID."""
 
 
 @dataclass

@@ -23,6 +23,8 @@ class CheckRun:
     """The activity whose report has its tests."""
     why_no_report: str | None = None
     ended_at: str = field(default_factory=clock.now)
+    variables: str | None = None
+    """Their digest, once it is on record."""
 
     @cached_property
     def report(self) -> Report | None:
@@ -94,9 +96,8 @@ class Records:
         failure = None
         if row["failure"]:
             failure = Failure(row["failure"], json.loads(row["paths"]))
-        return CheckRun(
-            self.db, row["commit_id"], failure, row["report_id"], row["why_no_report"], row["ended_at"]
-        )
+        copied = {name: row[name] for name in ("report_id", "why_no_report", "ended_at", "variables")}
+        return CheckRun(self.db, row["commit_id"], failure, **copied)
 
     def of_commit(self, commit: str, conditions: Conditions) -> list[CheckRun]:
         """Its runs under these settings and copied files, whoever's variables they had."""
@@ -139,6 +140,9 @@ class Records:
 
     def has_failed_in_company(self, tree: str, conditions: Conditions) -> bool:
         return bool(self._select("NOT counts AND tree = ? AND settings = ?", tree, conditions.settings))
+
+    def has_passed_with(self, settings: str, variables: str) -> bool:
+        return bool(self._select("settings = ? AND variables = ? AND failure IS NULL", settings, variables))
 
     def has_had_a_report(self, conditions: Conditions) -> bool:
         return bool(self._select("settings = ? AND report_id NOT NULL", conditions.settings))

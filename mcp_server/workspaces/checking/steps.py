@@ -42,6 +42,11 @@ class Failure(NamedTuple):
     is_verdict: bool = True
     """False if it says nothing about the code, as when a person stopped the check."""
 
+    @property
+    def is_the_checks(self) -> bool:
+        """Whether the check itself ran, and not only its set-up or its services."""
+        return self.what.startswith("the check ")
+
 
 def set_up(settings: RepositorySettings, variables: dict[str, str]) -> Step:
     land = settings.land

@@ -1,5 +1,6 @@
 """A landing that has passed and waits for a person: the request that shows them the evidence."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from mcp_server.host.host import Host
@@ -28,8 +29,15 @@ def hold(
 ) -> None:
     workspace = workspaces.get(host.db, landing.workspace_id)
     root = workspaces.primary(host.db, landing.project_id).root
-    text = "\n".join(_lines(root, landing, target, own, candidate, weighed.verdict))
-    summary = host.secrets(workspace).hide(printable(text))
+    hide = host.secrets(workspace).hide
+    lines = [_headline(landing, weighed.verdict), f"In {root}", *verdict.lines(weighed.verdict)]
+    if landing.verdict and not weighed.verdict.tests and not weighed.verdict.report_problem:
+        lines.append(verdict.NO_REPORT)
+    lines += _commits(landing, target, own, hide)
+    lines += _files(root, target.tip, candidate)
+    if landing.push:
+        lines += proposal.what_a_push_sends(root, target, hide)
+    summary = hide(printable("\n".join(lines)))
     arguments = {"landingId": landing.id, "workspaceId": workspace.id, "target": target.name}
     ref = "HEAD" if landing.branch == "HEAD" else f"refs/heads/{landing.branch}"
     if ref == "HEAD" or refs.commit_of(root, ref):  # A loop lands its commit even when its branch has gone.
@@ -47,19 +55,12 @@ def hold(
         )
 
 
-def _lines(
-    root: Path, landing: Landing, target: Target, own: OwnCommits, candidate: str, shown: verdict.Verdict
-) -> list[str]:
-    lines = [_headline(landing, shown), *verdict.lines(shown)]
-    lines.append(f"Commits, by {landing.strategy}:")
-    lines += proposal.listed(own.commits)
+def _commits(landing: Landing, target: Target, own: OwnCommits, hide: Callable[[str], str]) -> list[str]:
+    lines = [f"Commits, by {landing.strategy}:", *proposal.listed(own.commits, hide)]
     if landing.message and landing.strategy != "rebase":
         lines.append(f"Message: {verdict.on_one_line(landing.message)}")
     if left_out := proposal.note_on_left_out(own, target):
         lines.append(left_out)
-    lines += _files(root, target.tip, candidate)
-    if landing.push:
-        lines += proposal.what_a_push_sends(root, target)
     return lines
 
 

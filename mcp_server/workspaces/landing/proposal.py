@@ -1,5 +1,6 @@
 """What a call asks to land, read once: the risk, the approval's text and the queue all see the same commits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Self
@@ -203,28 +204,28 @@ def _submodule_obstacle(workspace: Workspace, own: OwnCommits) -> Obstacle | Non
     return None
 
 
-def describe(proposal: Proposal, args: LandArguments) -> str:
+def describe(proposal: Proposal, args: LandArguments, hide: Callable[[str], str]) -> str:
     """What a person must know to approve it."""
     target = proposal.target
     verb = "Checks" if args.check_only else "Lands"
-    lines = [f"{verb} {proposal.branch} on {target.name}:", *listed(proposal.own.commits)]
+    lines = [f"{verb} {proposal.branch} on {target.name}:", *listed(proposal.own.commits, hide)]
     if proposal.left_out_note:
         lines.append(proposal.left_out_note)
     if not proposal.in_force.settings.check:
         lines.append("The project has no check, so it lands untested.")
     if args.push:
-        lines += what_a_push_sends(proposal.workspace.root, target)
+        lines += what_a_push_sends(proposal.workspace.root, target, hide)
     return "\n".join(lines)
 
 
-def what_a_push_sends(root: Path, target: Target) -> list[str]:
+def what_a_push_sends(root: Path, target: Target, hide: Callable[[str], str]) -> list[str]:
     remote, _ = publish.destination(root, target.name)
     on_remote = refs.commit_of(root, f"refs/remotes/{remote}/{target.name}")
     earlier = objects.commits(root, target.tip, on_remote or f"--remotes={remote}")
     if not earlier:
         return [f"Then pushes {target.name} to {remote}."]
-    return [f"Then pushes {target.name} to {remote}, with these earlier commits too:", *listed(earlier)]
+    return [f"Then pushes {target.name} to {remote}, with these earlier commits too:", *listed(earlier, hide)]
 
 
-def listed(commits: list[Commit]) -> list[str]:
-    return [f"  {commit.id[:10]} {excerpt(commit.subject, 100)}" for commit in commits]
+def listed(commits: list[Commit], hide: Callable[[str], str]) -> list[str]:
+    return [f"  {commit.id[:10]} {excerpt(hide(commit.subject), 100)}" for commit in commits]

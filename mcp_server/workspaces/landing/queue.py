@@ -72,8 +72,8 @@ class Round:
         return batch
 
     def _can_share_a_check(self, first: Landing, other: Landing) -> bool:
-        # A push must carry no neighbour's commits.
-        if first.check_only or first.push or other.check_only or other.push:
+        # A push must carry no neighbour's commits, and a person is asked about one branch at a time.
+        if any(own.check_only or own.push or own.needs_person or own.request_id for own in (first, other)):
             return False
         asked = [terms.of(self.host.db, landing.id) for landing in (first, other)]
         return len({own and own.settings.model_dump_json() for own in asked}) == 1
@@ -139,7 +139,7 @@ class Round:
         self._mark(members, state="checking", verdict=None, evidence=None)
         weighed: Weighed | None = Weighed(verdict.Verdict())
         if asked.settings.check and (check_only or candidate != target.local):
-            weighed = self._check(members, asked, target, candidate)
+            weighed = self._check(members, asked, target, list(commits.values()))
         if weighed:
             self._go_on(members, target, commits, weighed)
 
@@ -152,8 +152,8 @@ class Round:
         changes_something = first.push or candidate != target.local
         if first.check_only:
             self._mark(members, state="passed")
-        elif len(members) > 1 and weighed.facts:
-            self._halve(members)  # A person is asked about one branch at a time.
+        elif len(members) > 1 and (weighed.facts or weighed.may_hide_a_concern):
+            self._halve(members)
         elif changes_something and holding.is_due(first, weighed):
             own = candidates.own_commits_of(self.host.db, self.primary, first, target)
             holding.hold(self.host, first, target, own, candidate, weighed)
@@ -175,12 +175,17 @@ class Round:
             own.is_fresh and not landing.request_id for own, landing in zip(asked, batch, strict=True)
         )
         settings = asked[0].settings
-        if in_force.settings.check and not settings.check:
+        # One that was held may be days old, and the project may have made its check stricter since.
+        is_outdated = batch[0].request_id is not None and asked[0].targets_settings is None
+        if in_force.settings.check and (is_outdated or not settings.check):
             settings = in_force.settings
         return asked[0].model_copy(update={"settings": settings, "is_fresh": is_fresh})
 
-    def _check(self, members: list[Landing], asked: Terms, target: Target, candidate: str) -> Weighed | None:
-        """None if it did not pass. The landings have then been dealt with."""
+    def _check(
+        self, members: list[Landing], asked: Terms, target: Target, commits: list[str]
+    ) -> Weighed | None:
+        """None if the last of the commits did not pass. The landings have then been dealt with."""
+        candidate = commits[-1]
         judge = self._judge_for(members, asked)
         judged = self._failures.get(candidate)
         if judged is None and not asked.is_fresh:
@@ -192,8 +197,10 @@ class Round:
         if judged.run.failure:
             self._fail(members, judge, weighing, judged.run.failure)
             return None
-        weighed = weighing.of_a_pass()
-        self._mark(members, verdict="passed", evidence=_evidence(weighed.verdict, judged))
+        weighed = weighing.of_a_pass(commits)
+        evidence = _evidence(weighed.verdict, judged)
+        self._mark(members[:-1], verdict="passed", evidence={**evidence, "checkedUnder": members[-1].branch})
+        self._mark(members[-1:], verdict="passed", evidence=evidence)
         return weighed
 
     def _judge_for(self, members: list[Landing], asked: Terms) -> Judge:

@@ -59,7 +59,7 @@ def _needs_person(call: Call, proposal: Proposal, args: LandArguments) -> bool:
 
 
 def explain(call: Call, args: LandArguments) -> str:
-    return proposals.describe(call.assessed, args)
+    return proposals.describe(call.assessed, args, call.secrets.hide)
 
 
 def land(call: Call, args: LandArguments) -> Landed:
@@ -102,7 +102,11 @@ def enqueue(call: Call, proposal: Proposal, args: LandArguments) -> Landed:
 
 def _fingerprint(proposal: Proposal, args: LandArguments) -> str:
     """Changes with anything that the gate admitted the call by."""
-    admitted_by = [proposals.describe(proposal, args), proposal.in_force.settings.digest, proposal.obstacle]
+    admitted_by = [
+        proposals.describe(proposal, args, str),
+        proposal.in_force.settings.digest,
+        proposal.obstacle,
+    ]
     return hashlib.sha256(repr(admitted_by).encode()).hexdigest()
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from mcp_server.activities.test_results import FAILURES_SHOWN
@@ -24,6 +25,8 @@ class Weighed(NamedTuple):
     verdict: Verdict
     facts: frozenset[str] = frozenset()
     """Digests of what its concerns are about."""
+    may_hide_a_concern: bool = False
+    """Of a batch: one of its branches may have weakened what another brings, which the target never had."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Weighing:
     def _run(self) -> CheckRun:
         return self.judged.run
 
-    def of_a_pass(self) -> Weighed:
+    def of_a_pass(self, commits: list[str]) -> Weighed:
+        """`commits` are those of the batch's landings, in order."""
         baseline = self._baseline_for_a_pass()
         comparison = self._compare(baseline)
         concerns = list(comparison.concerns)
@@ -50,9 +54,24 @@ class Weighing:
             )
             facts.add("no baseline")
         verdict = self._verdict(comparison, {})
-        hide = self.judge.host.secrets(self.judge.primary).hide if concerns else str
-        verdict.concerns = [hide(concern) for concern in concerns] or None
-        return Weighed(verdict, frozenset(map(_digest, facts)))
+        verdict.concerns = concerns or None
+        is_doubtful = len(commits) > 1 and self._may_hide_a_concern(commits, baseline)
+        return Weighed(verdict, frozenset(map(_digest, facts)), is_doubtful)
+
+    def _may_hide_a_concern(self, commits: list[str], baseline: CheckRun | None) -> bool:
+        if self._run.report:
+            on_target = baseline.report.results if baseline and baseline.report else {}
+            if any(test not in on_target for test in self._run.report.with_result("skipped")):
+                return True
+        steps = pairwise([self.tip, *commits])
+        return any(
+            self._comparison(Checked(onto, None), Checked(commit, True)).facts for onto, commit in steps
+        )
+
+    def _comparison(self, target: Checked, candidate: Checked) -> Comparison:
+        judge = self.judge
+        hide = judge.host.secrets(judge.primary).hide
+        return evidence.compare(judge.primary.root, judge.settings.check, target, candidate, hide)
 
     def of_a_failure(self, landing: Landing, try_alone: Callable[[], None]) -> Verdict:
         """`try_alone` checks the branch without those that were ahead of it in its batch, if any were."""
@@ -75,7 +94,7 @@ class Weighing:
         if self._run.commit == self.tip:
             target = self._run
         elif self.judge.settings.check:
-            target = self._baseline(afresh=self.is_fresh)
+            target = self._baseline(afresh=self.is_fresh or self._may_differ_by_variables())
         if target and target.failure and not target.failure.is_verdict:
             target = None
         return causes.Observations(
@@ -85,6 +104,16 @@ class Weighing:
             flaky_here=records.flaky_tests(self._run.commit),
             flaky_anywhere=records.flaky_tests(),
         )
+
+    def _may_differ_by_variables(self) -> bool:
+        """Whether the baseline had another caller's variables, and those that failed have never passed."""
+        judge = self.judge
+        under = judge.conditions()
+        baseline = judge.records.latest_of_tree(objects.tree_of(judge.primary.root, self.tip), under)
+        if baseline is None or baseline.variables == under.variables:
+            return False
+        failed_with = baseline.variables if baseline.failure else under.variables
+        return not judge.records.has_passed_with(under.settings, failed_with or "")
 
     def _alone_or_together(
         self, landing: Landing, try_alone: Callable[[], None]
@@ -99,8 +128,13 @@ class Weighing:
         if not since:  # The same files have passed as another commit, or the target has been taken back.
             return "unknown", None
         landings = landing_records.that_made(self.judge.host.db, landing.project_id, since)
-        branches = list(dict.fromkeys(other.branch for other in landings if other.commit_id != other.onto))
-        return "together", branches[-20:] or [self.target_name]
+        landings = [other for other in landings if other.commit_id != other.onto]
+        branches = list(dict.fromkeys(other.branch for other in landings))[-20:]
+        starts = {passed_on, *(other.commit_id for other in landings)}
+        was_only_landed_on = self.tip in starts and all(other.onto in starts for other in landings)
+        if not was_only_landed_on:
+            branches.append(self.target_name)
+        return "together", branches
 
     def _last_passed_on(self, landing: Landing) -> str | None:
         """The commit of the target on top of which the branch, as it is, last passed."""
@@ -127,7 +161,12 @@ class Weighing:
         )
         if not may_have_a_report and not self._has_signs_of_a_report():
             return None
-        return self._baseline(afresh=self.is_fresh)
+        recorded = judge.records.latest_of_tree(tree, under)
+        # A set-up that failed, as in an outage, has shown nothing of the target's tests.
+        is_blind = (
+            recorded is not None and recorded.failure is not None and not recorded.failure.is_the_checks
+        )
+        return self._baseline(afresh=self.is_fresh or (is_blind and self._run.report_id is not None))
 
     def _has_signs_of_a_report(self) -> bool:
         settings = self.judge.settings
@@ -157,9 +196,7 @@ class Weighing:
         target = Checked(self.tip, None)
         if baseline and (baseline.failure is None or baseline.failure.is_verdict):
             target = _checked(baseline)._replace(commit=self.tip)
-        comparison = evidence.compare(
-            self.judge.primary.root, self.judge.settings.check, target, _checked(self._run)
-        )
+        comparison = self._comparison(target, _checked(self._run))
         if self._run.failure:
             return replace(comparison, concerns=[], facts=frozenset())
         return comparison

@@ -120,6 +120,8 @@ def _outcome(host: Host, root: Path, landing: Landing) -> str:
         return "Stopped."
     view = landing_records.observe(host, landing)
     lines = verdict.lines(view)
+    if landing.verdict == "passed" and not view.tests and not view.report_problem:
+        lines.append(verdict.NO_REPORT)
     if view.reused:
         lines.append("The check did not run again: this very commit has just passed it. --fresh runs it.")
     if landing.state == "held":

@@ -26,6 +26,10 @@ TESTS = {
 }
 
 
+def end_of(caller, landing):
+    return caller.call("workspace.landing", landingId=landing["id"], waitSeconds=60)["landing"]
+
+
 class Suite:
     def __init__(self, repo, person, outside):
         self.repo = repo

@@ -5,10 +5,7 @@ import pytest
 from mcp_server.base import clock
 from tests.support.clients import Direct, moorage
 from tests.support.repos import commit, git
-
-
-def end_of(caller, landing):
-    return caller.call("workspace.landing", landingId=landing["id"], waitSeconds=60)["landing"]
+from tests.workspaces.landing.suite import RUNNER, end_of
 
 
 def test_a_landing_counts_its_tests(suite, branch, land):
@@ -207,3 +204,54 @@ def test_a_check_that_failed_beside_another_runs_again_alone(
     assert end_of(person, second)["state"] == ("passed" if check_only else "landed")
     assert end_of(person, neighbour)["state"] == "passed"
     assert not person.host.db.all("SELECT * FROM flaky_tests"), "only the run alone counts"
+
+
+def test_a_red_target_does_not_excuse_a_branch_that_fails_another_step(suite, branch, land, repo):
+    commit(
+        repo, {"broken": "", "run.sh": RUNNER.replace("exit $code", "[ ! -e untidy ] || exit 2\nexit $code")}
+    )
+    assert land(branch("untidy"))["cause"] != "target"
+
+
+def test_together_names_the_target_if_it_was_moved_by_hand_too(suite, branch, land, repo):
+    right = branch("right")
+    land(right, checkOnly=True)
+    land(branch("innocent"))
+    commit(repo, {"left": ""})
+    assert "main" in land(right)["with"]
+
+
+def test_a_branch_is_not_blamed_for_a_variable_that_fails_the_target_too(suite, branch, land, person, repo):
+    commit(repo, {"tests/mode": '[ "$MODE" != strict ]\n'})
+    land(branch("first"))
+    person.caller.environment = {**person.caller.environment, "MODE": "strict"}
+    assert land(branch("readme"))["cause"] != "branch"
+
+
+def test_a_projects_variable_that_begins_like_a_terminals_prevents_reuse(suite, branch, land, person, repo):
+    commit(repo, {"tests/terms": '[ "$TERMS_VERSION" != 2 ]\n'})
+    tree = branch("work")
+    land(tree, checkOnly=True)
+    person.caller.environment = {**person.caller.environment, "TERMS_VERSION": "2"}
+    assert land(tree)["state"] == "failed"
+
+
+def test_a_pass_with_no_report_says_so(checked_by, branch, repo):
+    checked_by("true")
+    branch("work")
+    assert "gives no report" in moorage("land", "work", cwd=repo).stdout
+
+
+def test_a_commit_that_was_checked_only_in_a_batch_says_so(suite, branch, land, person):
+    trees = [branch("first", {"slow": "first"}), branch("second"), branch("third")]
+    land(trees[0], waitSeconds=0)
+    suite.await_slow("first")
+    queued = [land(tree, waitSeconds=0) for tree in trees[1:]]
+    suite.open()
+    assert "in a batch that ends with third" in end_of(person, queued[0])["note"]
+
+
+def test_a_landing_that_was_taken_back_is_not_shown_as_landed(suite, branch, land, repo):
+    land(branch("work"))
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    assert "landed" not in moorage("status", cwd=repo).stdout.replace(str(repo.parent), "")
