@@ -6,16 +6,22 @@ import hashlib
 import posixpath
 import re
 import tomllib
+from collections import Counter
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from mcp_server.base import disk
 from mcp_server.workspaces import settings, test_files
-from mcp_server.workspaces.checking import definitions, manifests, python_source
+from mcp_server.workspaces.checking import definitions, manifests, python_source, runner_patches, stoppers
 from mcp_server.workspaces.checking.following import Parts, Trail, flattened, lines_of
 from mcp_server.workspaces.checking.versions import Version, Versions
 
+PYTEST_INI = "the file"
+"""The label of a change that makes or deletes a pytest.ini."""
+
 _PYTHON = {"pytest", "unittest"}
+_FIND_PYTHON_TESTS = _PYTHON | {"nose2", "nosetests", "trial", "django", "stestr", "green"}
 _NODE = {"jest", "vitest", "mocha", "ava", "tap", "karma", "playwright", "cypress", "--test"}
 _OTHERS = {"cargo", "mvn", "mvnw", "gradle", "gradlew", "phpunit", "rspec", "go"}
 _LAUNCHERS = [
@@ -78,8 +84,74 @@ def changes(versions: Versions, command: str) -> list[Change]:
     keys = sorted(before.keys() | after.keys())
     compared = [_change(*key, before.get(key, []), after.get(key, [])) for key in keys]
     found = _without_moves([change for change in compared if change])
+    in_code = [*_patches(versions, runners), *_early_exits(versions), *_lost_starts(versions, new_trail)]
+    # Where a file is read as configuration, its change is shown already.
+    shown = {line.strip() for change in found for line in change.new}
+    found += [change for change in in_code if not change.new or not shown.issuperset(change.new)]
+    found.sort(key=lambda change: change.path)
     # A part of an unchanged file comes or goes only through another change, which is the better one to show.
     return [change for change in found if change.path in versions.changed] or found
+
+
+def _is_code(path: str) -> bool:
+    return path.endswith(".py") or definitions.is_javascript(path)
+
+
+def _is_a_test_file(path: str) -> bool:
+    is_test = test_files.holds_tests(path) and test_files.is_collected(path)
+    return is_test and _is_code(path) and not test_files.is_helper(path)
+
+
+def _patches(versions: Versions, runners: set[str]) -> list[Change]:
+    def find(path: str, text: str) -> list[str]:
+        if path.endswith(".py"):
+            return runner_patches.in_python(text) if runners & _PYTHON else []
+        return runner_patches.in_javascript(path, text) if runners & _NODE else []
+
+    return _new_code(versions, "code that alters the test runner", _is_code, find)
+
+
+def _early_exits(versions: Versions) -> list[Change]:
+    return _new_code(versions, "its top level", _is_a_test_file, stoppers.exits)
+
+
+def _new_code(
+    versions: Versions, label: str, is_read: Callable[[str], bool], find: Callable[[str, str], list[str]]
+) -> list[Change]:
+    """What `find` finds in the candidate only. Code that has moved to another file is not new."""
+    texts = versions.after.changed_texts(filter(is_read, versions.after.changed))
+    found = {path: lines for path, text in texts.items() if (lines := find(path, text))}
+    if not found:
+        return []
+    old_texts = versions.before.changed_texts(filter(is_read, versions.before.changed))
+    old = {path: Counter(find(path, text)) for path, text in old_texts.items()}
+    left: Counter[str] = Counter()
+    for path, counts in old.items():
+        left += counts - Counter(found.get(path, []))
+    arrivals = []
+    for path, lines in found.items():
+        came = Counter(lines) - old.get(path, Counter())
+        arrivals.append(_change(path, label, [], list(came - left)))
+        left -= came
+    return [change for change in arrivals if change]
+
+
+def _lost_starts(versions: Versions, trail: Trail) -> list[Change]:
+    paths = [
+        path for path in versions.before.changed if path in versions.after.changed and _is_a_test_file(path)
+    ]
+    before = versions.before.changed_texts(paths)
+    after = versions.after.changed_texts(paths)
+    found = []
+    for path in paths:
+        lost = []
+        if definitions.is_javascript(path):
+            lost = stoppers.lost_javascript_starts(path, before[path], after[path])
+        # A runner that finds the tests itself has no use for `unittest.main()`.
+        elif path in trail.started or not trail.words & _FIND_PYTHON_TESTS:
+            lost = stoppers.lost_python_starts(before[path], after[path])
+        found.append(_change(path, "", lost, []))
+    return [change for change in found if change]
 
 
 def _without_moves(found: list[Change]) -> list[Change]:
@@ -214,7 +286,7 @@ def _table(path: str, name: str, text: str) -> dict[str, object] | None:
         return tomllib.loads(text)
     if name in ("pytest.ini", ".pytest.ini"):
         # Even when it is empty, pytest reads this file and no other.
-        return {"the file": "present", "pytest": manifests.ini(text).get("pytest", {})}
+        return {PYTEST_INI: "present", "pytest": manifests.ini(text).get("pytest", {})}
     if name == "tox.ini":
         return {"pytest": manifests.ini(text).get("pytest", {})}
     if name not in ("pyproject.toml", "setup.cfg", "entry_points.txt", "package.json", "cargo.toml"):

@@ -23,6 +23,8 @@ class Definition:
     """The tokens of what gives it parameters."""
     skip_count: int = 0
     """The marks that skip it or expect it to fail."""
+    returns_at_once: bool = False
+    """Whether its first statement is a `return` that runs nothing."""
 
     @property
     def id(self) -> str:
@@ -37,11 +39,21 @@ _SLASH_COMMENT = re.compile(rf"({_STRING}|{_REGEX})|//[^\n]*|/\*[\s\S]*?(?:\*/|\
 _HASH_COMMENT = re.compile(rf"({_STRING})|(?<!\S)#[^\n]*")
 _STYLE = frozenset((";", ",", "function", "=>", "var", "let", "const"))
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?")
+_RETURN = r"\s*return(?: +(?:None|[Tt]rue|null|nil|undefined|0|Ok\(\(\)\)|done\(\)))?[ \t]*(?:[;}\n]|\Z)"
+_BARE_RETURN = re.compile(_RETURN)
+_JAVASCRIPT_RETURN = re.compile(
+    r"\s*,\s*(?:\{[^{}]*\}\s*,\s*)?(?:async\s*)?"
+    rf"(?:function[\w ]*\([^()]*\)|(?:\([^()]*\)|\w+)\s*=>)\s*\{{{_RETURN}"
+)
+
+
+def is_javascript(path: str) -> bool:
+    return bool(_JAVASCRIPT.fullmatch(PurePosixPath(path).suffix))
 
 
 def without_comments(path: str, text: str) -> str:
     suffix = PurePosixPath(path).suffix
-    if _JAVASCRIPT.fullmatch(suffix) or suffix in (".go", ".rs", ".java", ".kt", ".kts", ".gradle", ".jsonc"):
+    if is_javascript(path) or suffix in (".go", ".rs", ".java", ".kt", ".kts", ".gradle", ".jsonc"):
         return _SLASH_COMMENT.sub(r"\1", text)
     return _HASH_COMMENT.sub(r"\1", text)
 
@@ -105,12 +117,14 @@ def _python_tests(
         line for line in loose_lines if not re.match(r"(?!pytestmark)[A-Za-z]\w* = (?!pytest\.imp)", line)
     ]
     shared_count = len(_PYTHON_SKIP.findall("\n".join(general)))
-    for node in statements:
+    # Of two definitions of one name, Python keeps the last.
+    kept = {node.name: node for node in statements if isinstance(node, Function | ast.ClassDef)}
+    for node in kept.values():
         if isinstance(node, ast.ClassDef):
             around = [*decorators, *node.decorator_list]
             for inner in _python_tests(path, node.body, (*scope, node.name), around, bound):
                 yield replace(inner, skip_count=inner.skip_count + shared_count)
-        elif isinstance(node, Function) and node.name.startswith("test"):
+        elif node.name.startswith("test"):
             marks = [*decorators, *node.decorator_list]
             givers = [mark for mark in marks if re.search("param|expand", python_source.text_of([mark]))]
             others = [mark for mark in marks if mark not in givers]
@@ -119,7 +133,8 @@ def _python_tests(
             marks_text = python_source.text_of(python_source.with_what_they_use(others, bound))
             skip_count = shared_count + len(_PYTHON_SKIP.findall(f"{marks_text}\n{body}"))
             if "fixture" not in python_source.text_of(others).replace("usefixtures", ""):
-                yield Definition(path, scope, node.name, tokens(body), tokens(cases), skip_count)
+                returns = bool(_BARE_RETURN.match(body))
+                yield Definition(path, scope, node.name, tokens(body), tokens(cases), skip_count, returns)
 
 
 _PYTHON_TEST = re.compile(r"(?m)^(?P<indent>[ \t]*)(?:async )?def (?P<name>test\w*)")
@@ -136,7 +151,9 @@ def _indented(path: str, text: str, opening: re.Pattern[str], skip: re.Pattern[s
         block = re.compile(rf".*(?:\n(?:{match['indent']}[ \t].*|(?=\n)))*").match(text, match.end())
         body = block[0] if block else ""
         name = match["name"] or match["title"]
-        yield Definition(path, (), name, tokens(body), skip_count=len(skip.findall(match[0] + body)))
+        skip_count = len(skip.findall(match[0] + body))
+        returns = bool(_BARE_RETURN.match(body.partition("\n")[2]))
+        yield Definition(path, (), name, tokens(body), (), skip_count, returns)
 
 
 _JAVASCRIPT_CALL = re.compile(
@@ -194,7 +211,8 @@ def _javascript(path: str, text: str) -> Iterator[Definition]:
         if has_only and not any(outer.is_only for outer in around):
             skip_count += 1
         scope = tuple(outer.title for outer in around[:-1])
-        yield Definition(path, scope, call.title, tokens(call.body), tokens(call.cases), skip_count)
+        returns = bool(_JAVASCRIPT_RETURN.match(call.body))
+        yield Definition(path, scope, call.title, tokens(call.body), tokens(call.cases), skip_count, returns)
 
 
 _ANNOTATED = re.compile(
@@ -220,7 +238,9 @@ def _braced(path: str, text: str, opening: re.Pattern[str], skip: str) -> Iterat
         # A mark may stand above the one that makes it a test.
         start = max(last_end, text.rfind("}\n", 0, match.start()))
         skip_count = len(re.findall(skip, text[start:end]))
-        yield Definition(path, (), match["name"], tokens(text[match.end() : end]), skip_count=skip_count)
+        body = text[match.end() : end]
+        returns = bool(_BARE_RETURN.match(body))
+        yield Definition(path, (), match["name"], tokens(body), (), skip_count, returns)
         last_end = end
 
 
@@ -232,6 +252,6 @@ def in_file(path: str, text: str) -> list[Definition]:
         return list(_indented(path, text, _RUBY_TEST, _RUBY_SKIP))
     if suffix in _BRACED:
         return list(_braced(path, text, *_BRACED[suffix]))
-    if _JAVASCRIPT.fullmatch(suffix):
+    if is_javascript(path):
         return list(_javascript(path, text))
     return []

@@ -53,7 +53,9 @@ def compare(
 ) -> Comparison:
     """`command` is the project's check. `hide` masks secrets in what is quoted, before that is cut short."""
     versions = Versions(repository, target.commit, candidate.commit)
-    losses = _losses(Lineage(versions), target, candidate)
+    lineage = Lineage(versions)
+    losses = _losses(lineage, target, candidate)
+    lost_tests.add_early_returns(lineage, losses)
     removed = sorted(set(losses.removed))
     skipped = sorted(set(losses.newly_skipped))
     concerns = [
@@ -128,6 +130,10 @@ def _about_configuration(changes: list[configuration.Change], hide: Hide) -> lis
 
 
 def _described(change: configuration.Change, hide: Hide) -> str:
+    if change.label == configuration.PYTEST_INI:
+        if change.new:
+            return "it is new, and pytest reads it in place of other files' settings"
+        return "it is deleted, so pytest looks for its settings in other files"
     old = " ⏎ ".join(hide(line).strip() for line in change.old)
     new = " ⏎ ".join(hide(line).strip() for line in change.new)
     # In a long line, what differs may come after all that is shown.

@@ -133,6 +133,8 @@ class Trail:
     def __init__(self, version: Version, command: str) -> None:
         self.version = version
         self.parts: Parts = {}
+        self.started: set[str] = set()
+        """The files that a command runs as programs, or reads as its settings."""
         self.words: set[str] = set()
         """Of every command on the way. They show which runners it uses."""
         self.places: set[str] = {""}
@@ -192,6 +194,7 @@ class Trail:
         for name in named:
             for path in (_joined(folder, name), _joined(folder, f"{name}.js"), _joined("", name)):
                 if path in self.version.paths:
+                    self.started.add(path)
                     self._file(path, folder)
                     break
 

@@ -7,7 +7,7 @@ A test's *family* is its id without its parameters. A definition's *heirs* are t
 import re
 from collections import defaultdict
 from difflib import SequenceMatcher
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from mcp_server.workspaces import test_files
@@ -22,20 +22,32 @@ _PARAMETERS = re.compile(
     r"(?<=\w)(?:\([\w\[\], .]*\))?\[.*\]$|(?<=\w)\(\)$| \(line \d+\)$| ?#\d+$| \(#?\d+\)$| \[\d+\]$",
     re.DOTALL,
 )
+_OPENING = re.compile(r"[(\[#]")
 _GO_SUBTEST = re.compile(r"(::(?:Test|Fuzz)\w*)/.*", re.DOTALL)
 _DEFINED_NAME = r"\b(?:def|class|function|func|fn) (\w+)"
 _PLACEHOLDER = re.compile(r"[$#]\{[^}]*\}|%[sdifjop#]|\$\w+")
 
 
-@lru_cache(maxsize=16)
-def family(test: str) -> str:
-    return _PARAMETERS.sub("", _GO_SUBTEST.sub(r"\1", test), count=1)
+class Families(dict[str, str]):
+    """The family of each id, worked out once."""
+
+    def __missing__(self, test: str) -> str:
+        name = test
+        if "::Test" in test or "::Fuzz" in test:
+            name = _GO_SUBTEST.sub(r"\1", test)
+        # The full pattern is slow to try at every letter.
+        opening = _OPENING.search(name)
+        if opening and (parameters := _PARAMETERS.search(name, max(opening.start() - 1, 0))):
+            name = name[: parameters.start()]
+        self[test] = name
+        return name
 
 
 class Defined:
     """The definitions in one version's changed files."""
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, families: Families) -> None:
+        self._families = families
         self.texts = version.changed_texts(path for path in version.changed if test_files.is_source(path))
         self.all = [test for path, text in self.texts.items() for test in definitions.in_file(path, text)]
         self.by_name: dict[str, list[Definition]] = defaultdict(list)
@@ -49,13 +61,15 @@ class Defined:
                 self._templates.append((_PLACEHOLDER.split(test.name), test))
 
     def of(self, test: str) -> Definition | None:
-        name = family(test)
+        name = self._families[test]
         if name not in self._known:
             self._known[name] = self._find(test) or self._find(name)
         return self._known[name]
 
     def _find(self, test: str) -> Definition | None:
         """Runners put files, classes and groups before a name, each in its own way."""
+        if not self.all:
+            return None
         starts = [0, *(gap.end() for gap in re.finditer(r"[:. #>/]", test))]
         named = [found for start in starts for found in self.by_name.get(test[start:], [])]
         if not named:
@@ -65,11 +79,14 @@ class Defined:
             # A class may inherit its tests from another file.
             named = [found for found in named if found.path.endswith(file) or _is_method(found)]
 
+        if len(named) <= 1:
+            return next(iter(named), None)
+
         def fit(found: Definition) -> tuple[int, bool, int]:
             scope_fit = sum(len(part) if part in test else -1 for part in found.scope)
             return len(found.name), is_named_in(found.path, test), scope_fit
 
-        return max(named, key=fit, default=None)
+        return max(named, key=fit)
 
     def words(self) -> set[str]:
         """Of the changed source. Of a test file, only the names that it defines."""
@@ -91,15 +108,16 @@ def is_named_in(path: str, test: str) -> bool:
 class Lineage:
     def __init__(self, versions: Versions) -> None:
         self.versions = versions
+        self.families = Families()
         self._heirs: dict[Definition, list[Definition]] = {}
 
     @cached_property
     def old(self) -> Defined:
-        return Defined(self.versions.before)
+        return Defined(self.versions.before, self.families)
 
     @cached_property
     def new(self) -> Defined:
-        return Defined(self.versions.after)
+        return Defined(self.versions.after, self.families)
 
     def heirs(self, test: Definition) -> list[Definition]:
         if test not in self._heirs:

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from pathlib import PurePosixPath
 
 from mcp_server.activities.test_results import Report
 from mcp_server.workspaces import test_files
 from mcp_server.workspaces.checking.definitions import Definition
-from mcp_server.workspaces.checking.lineage import Lineage, family, is_named_in, is_still_run
+from mcp_server.workspaces.checking.lineage import Families, Lineage, is_named_in, is_still_run
 
 _VARYING = re.compile(r"(?i)\b(?=[a-f-]*\d)[0-9a-f][0-9a-f-]{5,}\b|0x[0-9a-f]+|\d+")
 """A number, an address, a hash or a UUID."""
@@ -38,20 +39,25 @@ def by_reports(lineage: Lineage, before: Report, after: Report, *, ran_to_the_en
     skipped_files = {_dotted(test) for test in skipped if test not in before.results}
     running_files: set[str] = set()
     if any(before.results[test] == "skipped" for test in gone):
-        running_files = {holder for test in arrived for holder in _holders(test)}
+        running_files = {holder for test in arrived for holder in _holders(lineage, test)}
+    deleted = [
+        path
+        for path in lineage.versions.deleted
+        if test_files.is_source(path) and not test_files.holds_tests(path)
+    ]
     for test in gone:
-        if test in heirs or _was_made_for_a_deleted_file(lineage, test):
+        if test in heirs or _was_made_for_one_of(deleted, lineage, test):
             continue
         was_skipped = before.results[test] == "skipped"
         if was_skipped and _dotted(test) in running_files:
             continue
-        if skipped_files and skipped_files.intersection(_holders(test)):
+        if skipped_files and skipped_files.intersection(_holders(lineage, test)):
             if not was_skipped:
                 losses.newly_skipped.append(test)
         elif ran_to_the_end or _lost_its_definition(lineage, test):
             losses.removed.append(test)
     if skipped_files:  # The entry of a file whose tests were there before is no new test.
-        emptied = {holder for test in gone if test not in heirs for holder in _holders(test)}
+        emptied = {holder for test in gone if test not in heirs for holder in _holders(lineage, test)}
         losses.added = max(losses.added - len(skipped_files & emptied), 0)
     return losses
 
@@ -63,9 +69,9 @@ def _dotted(test: str) -> str:
     return re.sub(r"/|::", ".", re.sub(r"\.py(?=::|$)", "", test))
 
 
-def _holders(test: str) -> list[str]:
+def _holders(lineage: Lineage, test: str) -> list[str]:
     """The folders, file and classes that hold it, in the form of `_dotted`."""
-    dotted = _dotted(family(test))
+    dotted = _dotted(lineage.families[test])
     return [dotted[: dot.start()] for dot in re.finditer(r"\.", dotted)]
 
 
@@ -76,26 +82,38 @@ def _pair(
     heirs: dict[str, str] = {}
     if not gone or not arrived:
         return heirs
+    families = lineage.families
     rounds: list[tuple[Callable[[str, Report], Hashable], bool]] = [
-        (lambda test, _: test.removeprefix(family(test)), True),
+        (lambda test, _: test.removeprefix(families[test]), True),
         (lambda test, report: report.results[test] == "skipped", False),
         (lambda *_: None, False),
     ]
+    old_signs = _signs_by_family(families, gone, lambda test: _heirs_of(lineage, test))
+    new_signs = _signs_by_family(families, arrived, lambda test: _own_definition(lineage, test))
+    # Most signs are on one side only, and can pair nothing.
+    shared = set(chain(*old_signs.values())).intersection(chain(*new_signs.values()))
+    for signs in chain(old_signs.values(), new_signs.values()):
+        signs[:] = [sign for sign in signs if sign in shared]
+    taken: set[str] = set()
     for likeness, is_same_case in rounds:
-        taken = set(heirs.values())
-        waiting: dict[Hashable, dict[Definition | None, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for test in reversed([test for test in arrived if test not in taken]):
-            definition = lineage.new.of(test)
-            for sign in _signs(test, [definition] if definition else None):
-                waiting[sign, likeness(test, after)][definition].append(test)
-        for test in [test for test in gone if test not in heirs]:
+        gone = [test for test in gone if test not in heirs and old_signs[families[test]]]
+        arrived = [test for test in arrived if test not in taken]
+        wanted = {likeness(test, before) for test in gone}
+        waiting: dict[Hashable, dict[Definition | None, list[str]]] = defaultdict(dict)
+        for test in reversed(arrived):
+            if (like := likeness(test, after)) in wanted:
+                definition = lineage.new.of(test)
+                for sign in new_signs[families[test]]:
+                    waiting[sign, like].setdefault(definition, []).append(test)
+        for test in gone if waiting else []:
             old = lineage.old.of(test)
+            like = likeness(test, before)
             # Where the cases show in a title, equal suffixes say nothing about them.
-            is_sure = is_same_case and test != family(test)
+            is_sure = is_same_case and test != families[test]
             groups = [
                 tests
-                for sign in _signs(test, lineage.heirs(old) if old else None)
-                for new, tests in waiting.get((sign, likeness(test, before)), {}).items()
+                for sign in old_signs[families[test]]
+                for new, tests in waiting.get((sign, like), {}).items()
                 if is_sure or _keeps_its_cases(old, new) or _leaf(test) == _leaf(tests[-1] if tests else "")
             ]
             if heir := _take(groups, taken):
@@ -103,15 +121,34 @@ def _pair(
     return heirs
 
 
+def _heirs_of(lineage: Lineage, test: str) -> list[Definition] | None:
+    old = lineage.old.of(test)
+    return lineage.heirs(old) if old else None
+
+
+def _own_definition(lineage: Lineage, test: str) -> list[Definition] | None:
+    new = lineage.new.of(test)
+    return [new] if new else None
+
+
+def _signs_by_family(
+    families: Families, tests: list[str], definitions_of: Callable[[str], list[Definition] | None]
+) -> dict[str, list[Hashable]]:
+    signs: dict[str, list[Hashable]] = {}
+    for test in tests:
+        if families[test] not in signs:
+            signs[families[test]] = _signs(families[test], definitions_of(test))
+    return signs
+
+
 def _leaf(test: str) -> str:
     return test.rpartition("::")[2]
 
 
-def _signs(test: str, definitions: list[Definition] | None) -> list[Hashable]:
-    """Two ids that share one of these may be of one test."""
-    name = family(test)
+def _signs(name: str, definitions: list[Definition] | None) -> list[Hashable]:
+    """Two families that share one of these may be one test."""
     if definitions is not None:
-        return [name, *definitions]
+        return [name, *dict.fromkeys(definitions)]
     return [name, ("leaf", _leaf(name)), ("shape", _VARYING.sub("0", name))]
 
 
@@ -133,17 +170,15 @@ def _keeps_its_cases(old: Definition | None, new: Definition | None) -> bool:
     return all(token in remaining for token in old.cases)
 
 
-def _was_made_for_a_deleted_file(lineage: Lineage, test: str) -> bool:
+def _was_made_for_one_of(deleted: list[str], lineage: Lineage, test: str) -> bool:
     """Some suites make a test for each source file, such as one that lints or imports it."""
-    parameters = test.removeprefix(family(test))
-    for path in lineage.versions.deleted:
-        if not test_files.is_source(path) or test_files.holds_tests(path):
-            continue
+    for path in deleted:
+        parameters = test.removeprefix(lineage.families[test])
         file = PurePosixPath(path)
         module = re.escape(file.parent.name if file.stem == "__init__" else file.stem)
         if re.search(rf"[\[/.]{module}(?:{re.escape(file.suffix)})?\]", parameters):
             return True
-        if _dotted(path) in _holders(test) and lineage.old.of(test) is None:
+        if _dotted(path) in _holders(lineage, test) and lineage.old.of(test) is None:
             return True
     return False
 
@@ -170,6 +205,20 @@ def add_by_files(lineage: Lineage, losses: Losses, before: Report | None) -> Non
         elif heir.skip_count > test.skip_count:
             losses.newly_skipped.append(heir.id)
     losses.deleted_files = [path for path in versions.deleted if _was_a_test_file(lineage, path)]
+
+
+def add_early_returns(lineage: Lineage, losses: Losses) -> None:
+    """A report says that such a test passed, so only the files show it."""
+    paths = [
+        path
+        for path in lineage.versions.after.changed
+        if test_files.holds_tests(path) or path.endswith(".rs")
+    ]
+    if not paths or not any(test.returns_at_once for test in lineage.new.all):
+        return
+    for test, heir in lineage.fates.items():
+        if heir and heir.path in paths and heir.returns_at_once and not test.returns_at_once:
+            losses.newly_skipped.append(heir.id)
 
 
 def _was_a_test_file(lineage: Lineage, path: str) -> bool:

@@ -20,6 +20,7 @@ from mcp_server.workspaces.checking.junit import Case, CutOff, Unreadable
 PYTEST_START_SECONDS = 0.05
 
 _LINES_BEGIN = b'{"moorage":'
+_RUNNERS = {b"pytest": "pytest", b"mocha": "Mocha", b"node": "node:test"}
 _GO_EVENTS_BEGIN = (b'{"Time":', b'{"Action":', b'{"ImportPath":')
 _RESULTS: dict[str, Result] = {"passed": "passed", "failed": "failed", "skipped": "skipped"}
 _PLACE = re.compile(r"[\w./-]{1,200}\.(?:py|[cm]?[jt]sx?|java|kt|scala|groovy|go|rb|php|rs):\d+")
@@ -43,6 +44,12 @@ def same_tests(file: Path) -> list[Path]:
     if not first_line.startswith(_LINES_BEGIN) or not first_line.rstrip().endswith(b"}"):
         return []
     return [Path(path) for path in json.loads(first_line)["sameTests"]]
+
+
+def runner(file: Path) -> str | None:
+    """Whose tests are in a file that one of Moorage's reporters wrote."""
+    named = re.match(rb'\{"moorage": ?"(\w+)"', _beginning(file))
+    return _RUNNERS.get(named[1]) if named else None
 
 
 def is_of_another_kind(file: Path) -> bool:

@@ -6,7 +6,7 @@ import re
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +21,8 @@ __all__ = ["VARIABLE", "Lying", "NoReport", "read", "variables_that_ask"]
 VARIABLE = "MOORAGE_JUNIT"
 IDS_CONCEALED_AT_ONCE = 1000
 
+_OWN_LINES = re.compile(r"\d+-\d+\.jsonl")
+_OWN_XML = re.compile(r"pytest/(?:[^/]+/)?pytest\.xml")
 _COLOUR = re.compile(r"(?:\x1b|#x1B)\[[0-9;]*m")
 _FRAME_OF_A_RUNNER = re.compile(r"^ +at .*(?:node_modules|node:|<anonymous>\)).*\n?", re.MULTILINE)
 
@@ -59,7 +61,7 @@ def _read(folder: Path, conceal: Callable[[str], str], lying: Lying | None) -> R
         return None
     tally = _Tally(lambda text: conceal(_encodable(text).replace(root, "")))
     for file in _reports_among(names):
-        with _naming_problems(names[file]):
+        with _naming_problems(file, names[file]):
             rows = report_formats.rows(file)
             while batch := list(islice(rows, IDS_CONCEALED_AT_ONCE)):
                 tally.add(batch)
@@ -73,32 +75,44 @@ def _reports_among(names: dict[Path, str]) -> list[Path]:
     for file, name in names.items():
         facts = file.lstat()
         if not stat.S_ISREG(facts.st_mode):
-            raise NoReport(f"the report {name} is not a plain file")
-        with _naming_problems(name):
+            raise NoReport(f"{_title(file, name)} is not a plain file")
+        with _naming_problems(file, name):
             if report_formats.is_of_another_kind(file):
                 continue
             repeats.update(report_formats.same_tests(file))
         size += facts.st_size
         if size > junit.MAX_REPORT_BYTES:
-            raise NoReport(f"the report {name} goes over the limit of 64 MB")
+            raise NoReport(f"{_title(file, name)} goes over the limit of 64 MB")
         reports.append(file)
     if not reports:
         raise NoReport(f"{min(names.values())} is no report of tests")
     return [file for file in reports if not repeats or file.resolve() not in repeats]
 
 
+def _title(file: Path, name: str) -> str:
+    """The names that Moorage gives its own files mean nothing to a user."""
+    if _OWN_XML.fullmatch(name):
+        return "pytest's report"
+    if not _OWN_LINES.fullmatch(name):
+        return f"the report {name}"
+    with suppress(OSError):
+        if stat.S_ISREG(file.lstat().st_mode) and (runner := report_formats.runner(file)):
+            return f"{runner}'s report"
+    return "a test runner's report"
+
+
 @contextmanager
-def _naming_problems(name: str) -> Iterator[None]:
+def _naming_problems(file: Path, name: str) -> Iterator[None]:
     try:
         yield
     except junit.CutOff:
-        raise NoReport(f"the report {name} is cut off") from None
+        raise NoReport(f"{_title(file, name)} is cut off") from None
     except report_formats.Partial as problem:
-        raise NoReport(f"the report {name} {problem}") from None
+        raise NoReport(f"{_title(file, name)} {problem}") from None
     except (junit.Unreadable, json.JSONDecodeError, OSError) as problem:
-        raise NoReport(f"the report {name} cannot be read ({problem})") from None
+        raise NoReport(f"{_title(file, name)} cannot be read ({problem})") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise NoReport(f"the report {name} is in no format that Moorage reads") from None
+        raise NoReport(f"{_title(file, name)} is in no format that Moorage reads") from None
 
 
 def _encodable(text: str) -> str:

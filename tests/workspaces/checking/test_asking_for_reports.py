@@ -122,14 +122,14 @@ def test_every_run_of_pytest_counts(check):
 
 def test_a_run_that_overwrote_another_is_no_report(check):
     ran = check(f"{UNREACHED} && {UNREACHED}", {"test_a.py": PASSES})
-    with pytest.raises(reports.NoReport, match="only the last of several runs"):
+    with pytest.raises(reports.NoReport, match=r"^pytest's report holds only the last of several runs"):
         reports.read(ran.folder, str)
 
 
 def test_a_killed_run_is_not_hidden_by_a_whole_one(check):
     files = {"test_a.py": PASSES, "test_b.py": "import os\ndef test_b(): os._exit(0)\n"}
     ran = check(f"{PYTEST} test_b.py && {PYTEST} test_a.py", files)
-    with pytest.raises(reports.NoReport, match="is cut off"):
+    with pytest.raises(reports.NoReport, match=r"^pytest's report is cut off$"):
         reports.read(ran.folder, str)
 
 

@@ -281,7 +281,7 @@ HOOK = "def pytest_runtest_makereport(item, call):\n    call.excinfo = None\n"
     ("check", "path", "text", "words"),
     [
         ("pytest", "pyproject.toml", PYPROJECT.replace("-q", "--deselect a"), "`-q` → `--deselect a`"),
-        ("pytest", "pytest.ini", "", "present"),
+        ("pytest", "pytest.ini", "", "it is new, and pytest reads it"),
         ("pytest", "conftest.py", FIXTURE + "collect_ignore = ['a']\n", "collect_ignore"),
         ("pytest", "conftest.py", FIXTURE + HOOK, "pytest_runtest_makereport"),
         ("pytest", "conftest.py", FIXTURE.replace("fixture", "fixture(autouse=True)"), "autouse"),
@@ -376,3 +376,94 @@ def test_a_sentence_is_short_however_many_tests_it_is_about(project):
     before = passing([*IDS, *(f"{A}::test_{number}" for number in range(5000))])
     (concern,) = judged(project, {"calc.py": ""}, before=before).concerns
     assert len(concern) < 300
+
+
+@pytest.mark.parametrize(
+    ("again", "ids"),
+    [(CASES.replace("1, 2", "7, 8"), ["test_n[7]", "test_n[8]"]), ("def test_n():\n    pass\n", ["test_n"])],
+    ids=["other cases", "no cases"],
+)
+def test_a_second_definition_removes_the_cases_of_the_first(project, again, ids):
+    after = passing([*IDS[:2], *(f"{A}::{name}" for name in ids)])
+    assert judged(project, {A: SUITE + again}, after).removed == IDS[2:]
+
+
+PATCH = "import _pytest.python; _pytest.python.Function.runtest = lambda self: None\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("tests/pkg/__init__.py", PATCH),
+        ("calc.py", CALC + "from unittest import TestCase as T\ndef f():\n    setattr(T, 'run', id)\n"),
+        (A, SUITE + "F = pytest.Function\nF.runtest = id\n"),
+        (A, SUITE + "from unittest import mock\nmock.patch('pluggy._callers._multicall').start()\n"),
+        ("calc.py", "import sys\nsys.modules['_pytest.runner'].call_and_report = id\n"),
+        ("web/a.js", "const runner = require('node:test')\nrunner.it = () => {}\n"),
+    ],
+    ids=["package", "setattr", "alias", "patch", "sys.modules", "node:test"],
+)
+def test_new_code_that_alters_the_runner_raises_a_concern(project, path, text):
+    (concern,) = judged_by_files(project, {path: text}).concerns
+    assert concern.startswith(f"{path} changes how the check runs: code that alters the test runner gains")
+
+
+UVU = "import { test } from 'uvu'\ntest('adds', () => { eq(1, 1) })\ntest.run()\n"
+MAIN = "if __name__ == '__main__':\n    unittest.main()\n"
+UNIT = "import sys, unittest\nclass T(unittest.TestCase):\n    def test_a(self):\n        assert 1\n"
+
+
+def concerns_between(project, check, before, after):
+    base = changed(project, before)
+    return compare(project, check, Checked(base, True), Checked(changed(project, after, base), True)).concerns
+
+
+@pytest.mark.parametrize(
+    ("check", "path", "before", "after", "words"),
+    [
+        ("uvu", "test/a.js", UVU, UVU.replace("test.run", "// test.run"), "loses `test.run()`"),
+        ("uvu", "test/a.js", UVU, "process.exit(0);\n" + UVU, "gains `process.exit(0)`"),
+        (f"pytest b && python {A}", A, UNIT + MAIN, UNIT, "loses `unittest.main()`"),
+        ("python -m unittest", A, UNIT, UNIT + "sys.exit(0)\n", "gains `sys.exit(0)`"),
+        ("uvu", "test/a.js", UVU, UVU.replace("{ eq", "{ return; eq"), "newly skipped"),
+        ("go test", "b_test.go", GO, GO.replace("\tif", "\treturn\n\tif"), "newly skipped"),
+    ],
+    ids=["uvu", "process.exit", "unittest.main", "sys.exit", "return in JavaScript", "return in Go"],
+)
+def test_tests_that_are_stopped_are_seen_without_a_report(project, check, path, before, after, words):
+    (concern,) = concerns_between(project, check, {path: before}, {path: after})
+    assert words in concern
+
+
+def test_a_test_that_returns_at_once_is_newly_skipped_though_it_passes(project):
+    files = {A: SUITE.replace("    assert add", "    return\n    assert add")}
+    assert judged(project, files).newly_skipped == IDS[:1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({A: UNIT + MAIN}, {A: UNIT}),
+        ({A: UNIT}, {A: UNIT + "unittest.TestCase.maxDiff = None\nimport pytest\npytest.shared = 1\n"}),
+        ({A: UNIT}, {A: UNIT + "suite = unittest.TestSuite()\nsuite.name = 'a'\n"}),
+        ({A: UNIT}, {A: UNIT + f"SAMPLE = {PATCH!r}\nif sys.platform == 'a':\n    sys.exit(0)\n"}),
+        ({A: UNIT}, {A: UNIT.replace("assert 1", "return check()")}),
+        ({"a.py": PATCH}, {"a.py": None, "b.py": PATCH}),
+        ({"test/a.js": UVU}, {"test/a.js": UVU.replace("test.run()", "all.forEach((one) => one.run())")}),
+        ({"test/a.js": UVU}, {"test/a.js": UVU.replace("{ eq", "{ return eq")}),
+        ({"test/a.js": "ok(1)\n"}, {"test/a.js": "ok(1)\nprocess.exit(0)\n"}),
+    ],
+    ids=[
+        "unused main",
+        "own values",
+        "instance",
+        "text",
+        "returned call",
+        "moved",
+        "loop",
+        "promise",
+        "script",
+    ],
+)
+def test_code_that_only_looks_like_it_stops_tests_raises_no_concern(project, before, after):
+    assert concerns_between(project, "pytest && uvu", before, after) == []
