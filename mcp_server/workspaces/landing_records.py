@@ -263,7 +263,7 @@ def _with_its_answer(host: Host, landing: Landing) -> Landing:
         return replace(landing, reason=reason)
     with suppress(sqlite3.OperationalError):  # A full disk.
         approvals.lapse(host.db, request.id)
-    reason = "Its request lapsed: the branch has changed or gone, or was asked to land anew. Land it again."
+    reason = "Its request lapsed: the branch or its target has changed, or it was asked to land anew. Land it again."
     return replace(landing, state="blocked", reason=reason)
 
 

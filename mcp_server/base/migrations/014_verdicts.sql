@@ -45,7 +45,7 @@ CREATE TABLE check_runs (
     -- The activity whose report has its tests. Without one, perhaps why what was written is no report.
     report_id TEXT,
     why_no_report TEXT,
-    -- 0 if it failed beside another check, and so says nothing about the commit.
+    -- 0 if another check may have swayed it, and so says nothing about the commit.
     counts INTEGER NOT NULL,
     ended_at TEXT NOT NULL
 );

@@ -147,7 +147,7 @@ def answer(db: Database, request_id: str, approve: bool, choice: str | None) -> 
         if request.state == "lapsed" and request.kind == "landing":
             raise MoorageError(
                 "INVALID_STATE",
-                f"Request {request_id} has lapsed: its branch has changed or gone, or was asked to land anew.",
+                f"Request {request_id} has lapsed: its branch or its target has changed, or it was asked to land anew.",
                 "It landed nothing. See `moorage approvals`, or land the branch again.",
             )
         if request.state == "lapsed":

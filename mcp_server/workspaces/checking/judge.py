@@ -1,6 +1,9 @@
 """Getting a run that counts for a commit, with no run in vain.
 
-A recent pass is reused. A run that failed beside another check is made again alone. A *baseline* is a run of the
+A recent pass is reused. A run is made again alone if it failed beside another check, or passed beside one
+that served on a fixed port: its tests may have reached that server, and not its own.
+
+A *baseline* is a run of the
 target's own commit, which a candidate's is compared with; any earlier run of that commit serves as one.
 """
 
@@ -21,7 +24,7 @@ from mcp_server.workspaces.checking import conditions, slots
 from mcp_server.workspaces.checking.conditions import Conditions
 from mcp_server.workspaces.checking.records import CheckRun, Records
 from mcp_server.workspaces.checking.run import Abandoned, Check, Interrupted
-from mcp_server.workspaces.checking.scratch import Scratch, stop_orphans
+from mcp_server.workspaces.checking.scratch import Scratch, fixed_ports_of_other_checks, stop_orphans
 from mcp_server.workspaces.settings import RepositorySettings
 
 POLL_SECONDS = 0.05
@@ -84,7 +87,9 @@ class Judge:
         run = self._in_a_slot(lambda held: self._run(commit, held, on_start), alone=False)
         if run:
             return run
-        self.say("It failed while another check ran, so it runs again alone. Only that run counts.")
+        self.say(
+            "Another check ran beside it and may have swayed it, so it runs again alone. Only that run counts."
+        )
         run = self._in_a_slot(lambda held: self._run(commit, held, on_start), alone=True)
         assert run, "a run alone always counts"
         return run
@@ -102,7 +107,7 @@ class Judge:
             # Whoever holds this lock has a slot already, so waiting for it cannot deadlock.
             with self._alone_with(tree, held):
                 run = recorded()
-                is_in_vain = not held.is_alone and self.records.has_failed_in_company(tree, under)
+                is_in_vain = not held.is_alone and self.records.was_swayed_in_company(tree, under)
                 if run or is_in_vain:
                     return run
                 return self._run(commit, held, on_start)
@@ -146,7 +151,7 @@ class Judge:
             self.say(waiting)
 
     def _run(self, commit: str, held: slots.Slots, on_start: OnStart) -> CheckRun | None:
-        """None if it failed beside another check."""
+        """None if another check may have swayed it."""
         stop_orphans(self.host)
         under = self.conditions()
         name = self.queue or f"check-{max(held.held)}"
@@ -155,10 +160,17 @@ class Judge:
         def is_wanted() -> bool:
             return self.is_wanted() and not held.must_give_way
 
-        run = Check(scratch, self.caller, self.stopping, is_wanted, on_start).of(commit)
+        others_ports: set[int] = set()
+
+        def look_at_others() -> None:
+            if not held.is_alone and held.had_company:
+                others_ports.update(fixed_ports_of_other_checks(scratch))
+
+        run = Check(scratch, self.caller, self.stopping, is_wanted, on_start, look_at_others).of(commit)
         if run.failure and not run.failure.is_verdict:
             return run
-        counts = run.failure is None or held.is_alone or not held.had_company
+        was_undisturbed = held.is_alone or not held.had_company
+        counts = was_undisturbed or (run.failure is None and not others_ports)
         self.records.add(run, objects.tree_of(self.primary.root, commit), under, counts=counts)
         if counts:
             return run

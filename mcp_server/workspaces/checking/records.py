@@ -114,7 +114,7 @@ class Records:
         )
         alike = "commit_id = ? AND settings = ? AND files = ? AND variables = ?"
         passes = self._select(
-            f"{alike} AND failure IS NULL AND rowid > ({last_failure})", commit, *conditions, tree
+            f"counts AND {alike} AND failure IS NULL AND rowid > ({last_failure})", commit, *conditions, tree
         )
         for run in passes[:1]:
             if 0 <= clock.seconds_since(run.ended_at) < REUSED_FOR_SECONDS and not run.has_lost_its_report:
@@ -131,14 +131,14 @@ class Records:
 
     def latest_pass_of_tree(self, tree: str, conditions: Conditions) -> CheckRun | None:
         """With whichever copied files."""
-        for run in self._select("tree = ? AND settings = ? AND failure IS NULL", tree, conditions.settings)[
-            :1
-        ]:
+        for run in self._select(
+            "counts AND tree = ? AND settings = ? AND failure IS NULL", tree, conditions.settings
+        )[:1]:
             if not run.has_lost_its_report:
                 return run
         return None
 
-    def has_failed_in_company(self, tree: str, conditions: Conditions) -> bool:
+    def was_swayed_in_company(self, tree: str, conditions: Conditions) -> bool:
         return bool(self._select("NOT counts AND tree = ? AND settings = ?", tree, conditions.settings))
 
     def has_passed_with(self, settings: str, variables: str) -> bool:

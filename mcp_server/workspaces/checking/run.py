@@ -39,6 +39,8 @@ class Check:
     is_wanted: Callable[[], bool]
     on_start: Callable[[str, str, str], None]
     """Is given each step's name, its command and its activity's id."""
+    on_look: Callable[[], None]
+    """Is called again and again while a step runs, and once when it has ended."""
 
     def of(self, commit: str) -> CheckRun:
         self._tear_down()  # After a check that was killed or abandoned.
@@ -46,9 +48,10 @@ class Check:
         if self.scratch.is_soiled:
             check = replace(self, scratch=self.scratch.renewed(commit))
         run = check._judge(commit)
-        failed = check._tear_down()
-        if failed:
-            self.on_start("failed teardown", failed.command, failed.id)
+        with suppress(Abandoned):  # The run stands, and the next check here tears down.
+            failed = check._tear_down()
+            if failed:
+                self.on_start("failed teardown", failed.command, failed.id)
         return run
 
     def _tear_down(self) -> Activity | None:
@@ -191,7 +194,9 @@ class Check:
         while not verdicts.is_due(activity := registry.get(self.scratch.host, activity_id)):
             if not self.is_wanted():
                 raise Abandoned
-            self._call("activity.wait", activityId=activity_id, until="command", waitSeconds=1, tailLines=0)
+            self.on_look()
+            self._call("activity.wait", activityId=activity_id, until="command", waitSeconds=0.5, tailLines=0)
+        self.on_look()
         return activity
 
     def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:

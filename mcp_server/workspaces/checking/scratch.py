@@ -35,6 +35,7 @@ from mcp_server.workspaces.services import wiring
 from mcp_server.workspaces.settings import RepositorySettings
 
 STOP_SECONDS = 90
+FIRST_PORT_THAT_SYSTEMS_CHOOSE = 32_768
 
 
 @dataclass(frozen=True)
@@ -232,6 +233,14 @@ def _is_whole(root: Path, common_dir: Path) -> bool:
     if checkout.git_dir is None or checkout.common_dir != common_dir:
         return False
     return not discovery.is_being_made(checkout.git_dir)
+
+
+def fixed_ports_of_other_checks(scratch: Scratch) -> set[int]:
+    """Those that their commands listen on now. A service has a port of its own, and so is not asked."""
+    host = scratch.host
+    rows = activity_store.unfinished(host.db, name="landing check")
+    others = registry.observe_all(host, (row for row in rows if row.workspace_id != scratch.workspace.id))
+    return {port for activity in others for port in activity.ports if port < FIRST_PORT_THAT_SYSTEMS_CHOOSE}
 
 
 def stop_orphans(host: Host) -> None:

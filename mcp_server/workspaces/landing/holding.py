@@ -1,16 +1,20 @@
 """A landing that has passed and waits for a person: the request that shows them the evidence."""
 
+import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
-from mcp_server.host.records import approvals, sessions, workspaces
+from mcp_server.host.records import approvals, availability, sessions, workspaces
 from mcp_server.host.wire import printable
 from mcp_server.vcs import diffs, refs
 from mcp_server.workspaces import landing_records, verdict
+from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.landing import proposal
+from mcp_server.workspaces.landing import proposal, publish, terms
 from mcp_server.workspaces.landing.weighing import Weighed
 from mcp_server.workspaces.landing_records import Landing
 
@@ -42,6 +46,8 @@ def hold(
     ref = "HEAD" if landing.branch == "HEAD" else f"refs/heads/{landing.branch}"
     if ref == "HEAD" or refs.commit_of(root, ref):  # A loop lands its commit even when its branch has gone.
         arguments |= {"ref": ref, "expectedHead": landing.head}
+    if landing.push:
+        arguments["destination"] = publish.digest_of_destination(root, target.name)
     session = sessions.get(host.db, landing.session_id or "")
     with host.db.transaction(durable=True):
         request = approvals.for_landing(host.db, session, arguments, summary)
@@ -53,6 +59,25 @@ def hold(
             asked_facts=sorted(weighed.facts),
             approved_tip=target.tip if landing.push else None,
         )
+
+
+def has_another_target(host: Host, landing: Landing) -> bool:
+    """Whether its target has gone, or has passed to another branch, as when its parent has landed."""
+    workspace = workspaces.get(host.db, landing.workspace_id)
+    if availability.observe(workspace).availability != "available":
+        return False
+    asked = terms.of(host.db, landing.id)
+    if asked and asked.is_target_named:
+        return not refs.branches(workspace.root).has(landing.target)
+    return targets.of(host.db, workspace).name != landing.target
+
+
+def lapse_those_for_another_target(host: Host, project_id: str) -> None:
+    for landing in landing_records.held(host.db, project_id):
+        request = approvals.get(host.db, landing.request_id or "")
+        with suppress(MoorageError, OSError, sqlite3.OperationalError):  # Its approval asks this again.
+            if request.state == "pending" and has_another_target(host, landing):
+                approvals.lapse(host.db, request.id)
 
 
 def _commits(landing: Landing, target: Target, own: OwnCommits, hide: Callable[[str], str]) -> list[str]:

@@ -126,6 +126,10 @@ class Round:
 
     def _try(self, batch: list[Landing]) -> None:
         asked = self._terms_of(batch)
+        if batch[0].request_id and holding.has_another_target(self.host, batch[0]):
+            raise Blocked(
+                f"Its target is no longer {self.target_name}, as it was when approved. Land it again."
+            )
         target = targets.named(self.primary.root, self.target_name)
         self._began_on = self._began_on or target
         commits = self._stack(batch, target)
@@ -176,7 +180,10 @@ class Round:
         )
         settings = asked[0].settings
         # One that was held may be days old, and the project may have made its check stricter since.
-        is_outdated = batch[0].request_id is not None and asked[0].targets_settings is None
+        projects_then = asked[0].targets_settings or settings
+        is_outdated = batch[0].request_id is not None and projects_then != in_force.settings
+        if is_outdated and asked[0].targets_settings:
+            raise Blocked("The project's settings have changed since it was checked. Land it again.")
         if in_force.settings.check and (is_outdated or not settings.check):
             settings = in_force.settings
         return asked[0].model_copy(update={"settings": settings, "is_fresh": is_fresh})

@@ -8,7 +8,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.vcs import moving_files
 from mcp_server.workspaces import landing_records
-from mcp_server.workspaces.landing import publish, starting
+from mcp_server.workspaces.landing import holding, publish, starting
 
 
 def settle_project(call: Call, project_id: str) -> None:
@@ -18,6 +18,7 @@ def settle_project(call: Call, project_id: str) -> None:
     What cannot be settled now must not keep the state from being shown. The next change there reports it.
     """
     host = call.host
+    holding.lapse_those_for_another_target(host, project_id)
     for landing in landing_records.held(host.db, project_id):
         with suppress(MoorageError, OSError, sqlite3.OperationalError):
             starting.resume_if_approved(call, landing.id)

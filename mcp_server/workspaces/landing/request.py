@@ -126,7 +126,7 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
         if not registry.if_recorded(call.host, landing.id):
             continue
         state = landing_records.observe(call.host, landing).state
-        if state in landing_records.UNFINISHED:
+        if state in landing_records.UNFINISHED and args.push == bool(landing.push):
             _require_same_form(landing, args)
             return landing
         if landing.state == "held" and _is_answer_to(call, landing, state, proposal, args):
@@ -151,7 +151,7 @@ def _is_answer_to(call: Call, held: Landing, state: str, proposal: Proposal, arg
 
 def _lend_rights(call: Call, landing: Landing, proposal: Proposal, args: LandArguments) -> None:
     """A caller that joins a landing under way need not wait for an approval that its own would not."""
-    if landing.state not in landing_records.UNFINISHED or args.push != bool(landing.push):
+    if landing.state not in landing_records.UNFINISHED:
         return
     if args.yes:
         landing_records.change(call.db, landing.id, accepts_concerns=True)
@@ -214,8 +214,9 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
     tree = objects.tree_of(workspace.root, proposal.head)
     asked_under = Terms(
         settings=proposal.in_force.settings,
-        fork_points=list(proposal.own.fork_points),
+        fork_points=_under_its_own(proposal),
         variables=conditions.of_variables(call.host, call.caller.environment),
+        is_target_named=proposal.target.is_asked_for,
         is_fresh=args.fresh,
         targets_settings=proposal.targets_settings,
     )
@@ -250,6 +251,13 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
             landing_records.change(
                 call.db, landing_id, state="blocked", reason=obstacle.reason, paths=obstacle.paths
             )
+
+
+def _under_its_own(proposal: Proposal) -> list[str]:
+    """Also those that the target has now, in case it is reset while the landing waits."""
+    own = proposal.own
+    parents = {parent for commit in own.commits for parent in commit.parents}
+    return sorted({*own.fork_points, *parents.difference(commit.id for commit in own.commits)})
 
 
 def _withdraw_earlier_requests(call: Call, proposal: Proposal) -> None:

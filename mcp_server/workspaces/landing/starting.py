@@ -6,7 +6,7 @@ from mcp_server.activities import workers
 from mcp_server.base import locks
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
-from mcp_server.host.records import approvals, bindings, runs, sessions, workspaces
+from mcp_server.host.records import approvals, availability, bindings, runs, sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.landing_records import Landing
@@ -22,7 +22,7 @@ def start_worker(call: Call, activity_id: str, session: Session, landing: Landin
 
 
 def resume_if_approved(call: Call, landing_id: str) -> None:
-    """Whoever sees the approval first does this, so a kill just after the answer loses nothing."""
+    """Whoever sees the approval first does this, so an answer whose command was killed still counts."""
     host = call.host
     if not _is_approved(call, landing_records.get(host.db, landing_id)):
         return
@@ -34,7 +34,7 @@ def resume_if_approved(call: Call, landing_id: str) -> None:
         parent = sessions.find(host.db, earlier.parent_session_id or "")
         grant = runs.get(host.db, earlier.run_id).grant
         workspace = workspaces.get(host.db, landing.workspace_id)
-        if workspace.state in ("removed", "forgotten"):
+        if availability.observe(workspace).availability != "available":
             workspace = workspaces.primary(host.db, landing.project_id)
         activity_id = new_id("act")
         with workers.launching(host, activity_id):

@@ -20,6 +20,7 @@ class Terms(Settings):
     """Nothing under these commits lands, since it was not shown as the branch's own."""
     variables: str | None = None
     """A digest of the asker's. A pass is reused only if it had the same."""
+    is_target_named: bool = False
     is_fresh: bool = False
     targets_settings: RepositorySettings | None = None
     """For checking the target alone, if `settings` need files that only the branch has."""

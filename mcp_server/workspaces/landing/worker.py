@@ -13,12 +13,12 @@ from mcp_server.activities.models import HELD_EXIT_CODE
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
-from mcp_server.host.records import workspaces
+from mcp_server.host.records import approvals, workspaces
 from mcp_server.host.wire import PAGE_CHARACTERS
 from mcp_server.vcs import refs
 from mcp_server.workspaces import landing_records, verdict
 from mcp_server.workspaces.checking.run import Interrupted
-from mcp_server.workspaces.landing import publish, queue
+from mcp_server.workspaces.landing import holding, publish, queue
 from mcp_server.workspaces.landing_records import Landing
 
 POLL_SECONDS = 0.05
@@ -43,6 +43,8 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
     if landing.state == "landed" and landing.push:
         _push(host, primary.root, landing)
         landing = landing_records.get(host.db, landing.id)
+    if landing.state == "landed":
+        holding.lapse_those_for_another_target(host, landing.project_id)
     print(_outcome(host, primary.root, landing))
     if landing.state == "held":
         return HELD_EXIT_CODE
@@ -53,8 +55,11 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
 
 
 def _push(host: Host, root: Path, landing: Landing) -> None:
+    approved_destination = None
+    if landing.request_id:
+        approved_destination = approvals.get(host.db, landing.request_id).arguments.get("destination")
     try:
-        refusal = publish.push(root, landing)
+        refusal = publish.push(root, landing, approved_destination)
     except MoorageError as error:
         refusal = error.message
     reason = refusal

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
@@ -284,3 +285,68 @@ def test_a_concern_that_is_cut_short_shows_no_part_of_a_secret(suite, branch, as
     line = f"export SERVICE_URL=https://staging.example.com/api/v2/reports/daily?token={SECRET}\n"
     held = ask(branch("work", {"run.sh": line + RUNNER}))
     assert SECRET[:20] not in json.dumps(held["concerns"])
+
+
+def test_an_approved_landing_whose_folder_was_deleted_is_not_queued_for_ever(
+    suite, branch, ask, host, person
+):
+    tree = branch("work", SKIP)
+    held = ask(tree)
+    shutil.rmtree(tree.root)
+    Direct(host, host.person()).call("approval.answer", requestId=held["requestId"], approve=True)
+    assert end_of(person, held)["state"] == "landed"
+
+
+def test_a_request_lapses_when_its_target_has_landed_and_gone(suite, branch, child, ask, land, person, repo):
+    suite.set(auto=False)
+    parent = branch("parent")
+    held = ask(child("kid", "parent"))
+    assert (held["state"], held["target"]) == ("held", "parent")
+    assert land(parent)["state"] == "landed"
+    moorage("cleanup", "parent", cwd=repo)
+    git(repo, "branch", "-d", "parent")
+    assert person.call("approval.list")["approvals"] == []
+
+
+def test_a_held_child_is_not_landed_on_a_parent_that_has_landed_meanwhile(
+    suite, branch, child, ask, land, person
+):
+    suite.set(auto=False)
+    parent = branch("parent")
+    held = ask(child("kid", "parent"))
+    land(parent, strategy="squash")
+    assert "lapsed" in person.refused("approval.answer", requestId=held["requestId"], approve=True).message
+
+
+def test_an_approval_brings_back_no_commit_that_the_branch_was_made_of(suite, branch, ask, approve, repo):
+    suite.set(auto=False)
+    tree = branch("work", {"mistake": ""})
+    git(repo, "merge", "-q", "--ff-only", "work")
+    commit(tree.root, {"second": ""})
+    held = ask(tree)
+    git(repo, "reset", "-q", "--hard", "HEAD^")
+    approve(held)
+    assert not (repo / "mistake").exists()
+
+
+def test_a_persons_landing_does_not_join_an_agents_push(suite, branch, ask, land, person, repo, tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "remote.git")
+    git(repo, "remote", "add", "origin", str(tmp_path / "remote.git"))
+    tree = branch("work", {"slow": "work"})
+    ask(tree, push=True, waitSeconds=0)
+    suite.await_slow("work")
+    own = land(tree, yes=True, waitSeconds=0)
+    suite.open()
+    assert end_of(person, own)["state"] == "landed"
+
+
+def test_an_approved_push_goes_only_where_the_request_said(suite, branch, ask, approve, repo, tmp_path):
+    for name in ("origin", "public"):
+        git(tmp_path, "init", "-q", "--bare", f"{name}.git")
+        git(repo, "remote", "add", name, str(tmp_path / f"{name}.git"))
+    git(repo, "push", "-qu", "origin", "main")
+    held = ask(branch("work"), push=True)
+    assert "to origin" in moorage("approvals").stdout
+    git(repo, "config", "remote.pushDefault", "public")
+    approve(held)
+    assert git(tmp_path / "public.git", "for-each-ref") == ""

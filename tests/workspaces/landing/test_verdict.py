@@ -1,9 +1,11 @@
 """A landing's tests, whose failure it is, and how many runs it takes to tell."""
 
+import sys
+
 import pytest
 
 from mcp_server.base import clock
-from tests.support.clients import Direct, moorage
+from tests.support.clients import Direct, eventually, moorage
 from tests.support.repos import commit, git
 from tests.workspaces.landing.suite import RUNNER, end_of
 
@@ -255,3 +257,50 @@ def test_a_landing_that_was_taken_back_is_not_shown_as_landed(suite, branch, lan
     land(branch("work"))
     git(repo, "reset", "-q", "--hard", "HEAD~")
     assert "landed" not in moorage("status", cwd=repo).stdout.replace(str(repo.parent), "")
+
+
+SERVED = """import os, socket, sys, threading, time
+port, outside = int(sys.argv[1]), sys.argv[2]
+def serve(server):
+    while True:
+        with server.accept()[0] as client:
+            client.sendall(open("answer", "rb").read())
+def start():
+    serve(socket.create_server(("127.0.0.1", port)))
+threading.Thread(target=start, daemon=True).start()  # As `server &` does, it may fail to bind.
+while True:
+    try:
+        answer = socket.create_connection(("127.0.0.1", port)).recv(9)
+        break
+    except OSError:
+        time.sleep(0.02)
+if os.path.exists("slow"):
+    open(outside + "/began", "w")
+    while not os.path.exists(outside + "/open"):
+        time.sleep(0.02)
+sys.exit(answer != b"good")
+"""
+
+
+def test_a_pass_against_another_checks_server_does_not_land(checked_by, branch, land, person, repo, tmp_path):
+    port = person.call("activity.start", command="sleep 600", allocatePort=True)["activity"]["ports"][0]
+    commit(repo, {"served.py": SERVED, "answer": "good"})
+    checked_by(f"{sys.executable} served.py {port} {tmp_path}")
+    slow, broken = branch("slow"), branch("broken", {"answer": "bad"})
+    land(slow, checkOnly=True, waitSeconds=0)
+    eventually((tmp_path / "began").exists)
+    assert land(broken)["state"] == "failed"
+
+
+def test_a_check_that_gave_way_during_its_teardown_is_not_run_again(suite, branch, land, person, configure):
+    configure("[land]\nparallel = 1\n")
+    waits = '[ ! -e lingers ] || { touch "$OUTSIDE/began-teardown"; '
+    waits += 'until [ -e "$OUTSIDE/open" ]; do sleep 0.02; done; }'
+    suite.set(auto=True, more=f"teardown = '{waits}'")
+    checked, other = branch("lingers"), branch("other")
+    check = land(checked, checkOnly=True, waitSeconds=0)
+    suite.await_slow("teardown")
+    land(other)
+    suite.open()
+    end_of(person, check)
+    assert len(suite.runs) == len(set(suite.runs))
