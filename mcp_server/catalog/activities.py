@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any, cast
 
 from mcp_server.activities import operations, registry, verdicts
+from mcp_server.activities.models import HELD_EXIT_CODE, Activity
 from mcp_server.activities.waiting import Observed, Pitfall
 from mcp_server.catalog import run_history
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation, declared_in, operation
 from mcp_server.host.wire import PAGE_CHARACTERS, excerpt
+from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.services import running, starting, stopping
 
 SEARCHED_LINES = 300
@@ -21,6 +23,8 @@ def _with_pitfall(declared: Operation) -> Operation:
         observed = recorded
         if declared.then:
             observed = cast(Observed, declared.then(call, args, recorded))
+        if observed.activity.kind == "landing":
+            _note_where_it_stands(call, observed.activity)
         if observed.activity.state == "failed" or verdicts.of(observed.activity).outcome == "failed":
             try:
                 observed.pitfall = _pitfall(call, observed.activity.id)
@@ -29,6 +33,20 @@ def _with_pitfall(declared: Operation) -> Operation:
         return observed
 
     return replace(declared, then=then)
+
+
+def _note_where_it_stands(call: Call, activity: Activity) -> None:
+    """A landing that was held outlives its first worker, whose end says nothing of how it went."""
+    landing = landing_records.of_worker(call.db, activity.id)
+    if landing is None or activity.exit is None or activity.exit.code != HELD_EXIT_CODE:
+        return
+    view = landing_records.observe(call.host, landing)
+    sentences = [f"This worker ended when the landing was held. The landing's state is now: {view.state}."]
+    if view.reason:
+        sentences.append(view.reason)
+    if landing.worker_id != activity.id:
+        sentences.append(f"It went on as {landing.worker_id}.")
+    activity.note = " ".join(sentences)
 
 
 def _pitfall(call: Call, activity_id: str) -> Pitfall | None:

@@ -61,6 +61,6 @@ def _show_as_landing(call: Call, run: Run, landing: landing_records.Landing) -> 
 
 def _name_for_its_branch(call: Call, run: Run, row: store.ActivityRow) -> None:
     """By its commit, and not its parent: one worker checks every branch in the queue, and the target too."""
-    landing = landing_records.of_candidate(call.db, row.project_id, row.head or "")
+    landing = landing_records.of_candidate(call.db, row.project_id, row.head or "", row.started_at)
     if landing:
         run.name = f"{run.name} of {landing.branch}"

@@ -163,11 +163,11 @@ def latest(
     return _select(db, f"{column} = ? ORDER BY landings.rowid DESC LIMIT ?", value, count)
 
 
-def of_candidate(db: Database, project_id: str, commit: str) -> Landing | None:
-    """The latest landing whose branch made this commit, as its own or on top of the target."""
+def of_candidate(db: Database, project_id: str, commit: str, moment: str) -> Landing | None:
+    """The latest landing before that moment whose branch made this commit, as its own or on top of the target."""
     is_made = "commit_id = ? OR head = ? OR head IN (SELECT head FROM candidates WHERE commit_id = ?)"
-    where = f"project_id = ? AND ({is_made}) ORDER BY landings.rowid DESC LIMIT 1"
-    return next(iter(_select(db, where, project_id, commit, commit, commit)), None)
+    where = f"project_id = ? AND created_at <= ? AND ({is_made}) ORDER BY landings.rowid DESC LIMIT 1"
+    return next(iter(_select(db, where, project_id, moment, commit, commit, commit)), None)
 
 
 def landed_from(db: Database, project_id: str, branch: str) -> list[Landing]:

@@ -10,7 +10,10 @@ from mcp_server.host.wire import Model, excerpt
 Cause = Literal["branch", "target", "together", "flaky", "unknown"]
 
 IDS_SHOWN = 50
-NO_REPORT = "The check gives no report of its tests, so only their files can show that one has gone."
+NO_REPORT = (
+    "The check gives no report of its tests, so only their files can show that one has gone. "
+    "To have them judged one by one, write JUnit XML to the folder $MOORAGE_JUNIT."
+)
 
 
 class CausedFailure(FailedTest):

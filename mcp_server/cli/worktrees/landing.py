@@ -144,8 +144,13 @@ def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
         if result["landing"]["state"] == "held" and shown and _has_answered(me, result["landing"]):
             result = me.call("workspace.landing", landingId=landing_id)
         if result["activity"]["id"] == activity_id:
-            return me.call("workspace.landing", landingId=landing_id, waitSeconds=30)
+            break
         activity_id = result["activity"]["id"]  # It was approved, and goes on under another worker.
+    result = me.call("workspace.landing", landingId=landing_id, waitSeconds=30)
+    was_killed = "code" not in result["activity"].get("exit", {})
+    if shown and was_killed:  # Then its log does not say how it ended.
+        say(f"\n{result['landing'].get('reason') or result['landing']['state'].capitalize()}")
+    return result
 
 
 def _has_answered(me: Person, held: Data) -> bool:

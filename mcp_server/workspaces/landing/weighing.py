@@ -53,7 +53,11 @@ class Weighing:
                 f"Its tests could not be compared with those of {self.target_name}: there, {baseline.failure.what}."
             )
             facts.add("no baseline")
-        verdict = self._verdict(comparison, {})
+        ignored_failures = {}  # A check may exit 0 though its report has failures.
+        if self._run.failed_tests:
+            seen = self._seen_beside(baseline)
+            ignored_failures = {test: causes.of_test(test, seen) for test in self._run.failed_tests}
+        verdict = self._verdict(comparison, ignored_failures)
         verdict.concerns = concerns or None
         is_doubtful = len(commits) > 1 and self._may_hide_a_concern(commits, baseline)
         return Weighed(verdict, frozenset(map(_digest, facts)), is_doubtful)
@@ -88,13 +92,16 @@ class Weighing:
         return verdict
 
     def _observations(self) -> causes.Observations:
-        records = self.judge.records
-        has_passed = records.has_passed(self._run.commit, self.judge.conditions())
         target: CheckRun | None = None
         if self._run.commit == self.tip:
             target = self._run
         elif self.judge.settings.check:
             target = self._baseline(afresh=self.is_fresh or self._may_differ_by_variables())
+        return self._seen_beside(target)
+
+    def _seen_beside(self, target: CheckRun | None) -> causes.Observations:
+        records = self.judge.records
+        has_passed = records.has_passed(self._run.commit, self.judge.conditions())
         if target and target.failure and not target.failure.is_verdict:
             target = None
         return causes.Observations(

@@ -11,6 +11,7 @@ from mcp import types
 
 from mcp_server.host.records import approvals
 from mcp_server.workspaces import landing_records
+from tests.soak.landings import kill
 from tests.support.clients import MOORAGE, Direct, eventually, moorage
 from tests.support.repos import commit, git
 from tests.workspaces.landing.suite import RUNNER, end_of
@@ -350,3 +351,18 @@ def test_an_approved_push_goes_only_where_the_request_said(suite, branch, ask, a
     git(repo, "config", "remote.pushDefault", "public")
     approve(held)
     assert git(tmp_path / "public.git", "for-each-ref") == ""
+
+
+def test_the_first_workers_activity_says_what_became_of_the_landing(suite, branch, ask, approve, agent):
+    held = ask(branch("work", SKIP))
+    approve(held)
+    assert "is now: landed" in agent.call("activity.wait", activityId=held["id"])["activity"]["note"]
+
+
+def test_the_command_says_that_its_worker_was_killed(suite, branch, person, repo, home):
+    branch("work", {"slow": "work"})
+    with subprocess.Popen([*MOORAGE, "land", "work"], cwd=repo, stdout=subprocess.PIPE, text=True) as command:
+        suite.await_slow("work")
+        (worker,) = person.call("activity.list", name="land work")["activities"]
+        kill(home, worker["id"], "pid")
+        assert "interrupted before it had landed" in command.communicate(timeout=60)[0]
