@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -95,14 +96,21 @@ def _of_lines(lines: io.TextIOWrapper) -> Iterator[Row]:
 def _of_go_events(lines: io.TextIOWrapper) -> Iterator[Row]:
     """`go test -json` wraps what `-v` prints, and interleaves the packages."""
     printed: dict[str, io.StringIO] = {}
+    built: dict[str, list[str]] = {}
+    failed_builds: dict[str, str] = {}
     for event in map(json.loads, lines):
+        if "ImportPath" in event:
+            built.setdefault(event["ImportPath"], []).append(event.get("Output", ""))
+        if "FailedBuild" in event:
+            failed_builds[event["Package"]] = event["FailedBuild"]
         if "Package" in event:
             printed.setdefault(event["Package"], io.StringIO()).write(event.get("Output", ""))
     if not printed:
         raise CutOff
-    for output in printed.values():
+    for package, output in printed.items():
         output.seek(0)
-        yield from go_output.rows(output)
+        build = io.StringIO("".join(built.get(failed_builds.get(package, ""), ())))
+        yield from go_output.rows(chain(build, output))
 
 
 def _of_jest(text: io.TextIOWrapper) -> Iterator[Row]:

@@ -135,6 +135,9 @@ class _Tally:
         if self.clean(together) != together:
             names = [self.clean(name) for name in names]
         for name, (_, result, message, is_real) in zip(names, rows, strict=True):
+            if result is None:
+                self.unloaded.add(name)
+                continue
             test = self.unique(name)
             self.results[test] = result
             if result == "failed":

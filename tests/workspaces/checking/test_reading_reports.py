@@ -170,6 +170,50 @@ def test_a_go_package_that_does_not_build_is_no_real_test(read):
     assert report.unloaded == {"example.com/a"}
 
 
+GO_PANIC = """=== RUN   TestP
+--- FAIL: TestP (0.00s)
+panic: boom [recovered, repanicked]
+
+goroutine 8 [running]:
+testing.tRunner.func1.2({0x5, 0x6})
+\t/go/src/testing/testing.go:1974 +0x232
+panic({0x5?, 0x6?})
+\t/go/src/runtime/panic.go:860 +0x13a
+example.com/a.F(...)
+\t/a/a.go:2
+created by testing.(*T).Run in goroutine 1
+\t/go/src/testing/testing.go:2101 +0x4c5
+FAIL\texample.com/a\t0.004s
+FAIL
+"""
+GO_ERROR = "# example.com/a [example.com/a.test]\n./a.go:2:23: undefined: nope\n"
+GO_UNBUILT = "FAIL\texample.com/a [build failed]\n"
+
+
+def test_a_go_panic_is_one_failure_with_the_projects_own_frames(read):
+    message = "panic: boom [recovered, repanicked]\n\nat /a/a.go:2"
+    assert read("go.txt", GO_PANIC).messages == {"example.com/a::TestP": message}
+
+
+def test_a_go_package_that_panics_may_lack_tests(read):
+    assert read("go.txt", GO_PANIC).unloaded == {"example.com/a"}
+
+
+def test_a_go_compile_error_goes_to_its_own_package(read):
+    text = f"go: downloading x v1\n{GO_ERROR}# b\nb.go:1:1: other\nok  \tc\t0.1s\n{GO_UNBUILT}FAIL\n"
+    assert read("go.txt", text).messages == {"example.com/a": "[build failed]\n./a.go:2:23: undefined: nope"}
+
+
+def test_a_go_compile_error_is_read_from_events(read):
+    events = [
+        {"ImportPath": "built", "Action": "build-output", "Output": GO_ERROR},
+        {"Action": "output", "Package": "example.com/a", "Output": GO_UNBUILT},
+        {"Action": "fail", "Package": "example.com/a", "FailedBuild": "built"},
+    ]
+    report = read("go.json", "".join(json.dumps(event) + "\n" for event in events))
+    assert "undefined: nope" in report.messages["example.com/a"]
+
+
 def test_a_large_report_is_streamed(folder):
     case = '<testcase classname="C" name="t{}"><system-out>' + "x" * 5000 + "</system-out></testcase>"
     (folder / "a.xml").write_text(f"<testsuite>{''.join(map(case.format, range(2000)))}</testsuite>")

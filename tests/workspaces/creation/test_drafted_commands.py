@@ -19,7 +19,7 @@ PACKAGE = '[project]\nname = "a"\n[build-system]\nrequires = ["setuptools"]\n'
 IN_THE_VENV = ". .venv/bin/activate && "
 OF_JEST = '${MOORAGE_JUNIT:+--json --outputFile="$MOORAGE_JUNIT/%s.json"}'
 OF_VITEST = '${MOORAGE_JUNIT:+--reporter=default --reporter=junit --outputFile.junit="$MOORAGE_JUNIT/%s.xml"}'
-GO_TEST = """bash -o pipefail -c 'go test -v ./... | tee ${MOORAGE_JUNIT:+"$MOORAGE_JUNIT/%s.txt"}'"""
+GO_TEST = """bash -o pipefail -c 'go test -v ./... 2>&1 | tee ${MOORAGE_JUNIT:+"$MOORAGE_JUNIT/%s.txt"}'"""
 
 
 @pytest.fixture
@@ -254,6 +254,16 @@ def test_nodes_installer_is_that_of_the_committed_lock_file(drafted, files, setu
 )
 def test_the_check_of_each_kind_of_project(drafted, files, check):
     assert drafted(files)["check"] == check
+
+
+def test_a_nested_script_gets_a_note_on_how_to_have_a_report(drafted):
+    notes = drafted({"package.json": package(test="npm run unit", unit="nyc --reporter=text mocha")})["notes"]
+    assert r"add `${MOORAGE_MOCHA_REPORTER:+--reporter=\"$MOORAGE_MOCHA_REPORTER\"}`" in notes
+
+
+@pytest.mark.parametrize("script", ["mocha", "node --test", "mocha -R $MOORAGE_MOCHA_REPORTER"])
+def test_a_script_that_gives_a_report_gets_no_such_note(drafted, script):
+    assert "No report" not in drafted({"package.json": package(test=script)})["notes"]
 
 
 def test_a_back_end_and_a_front_end_are_both_tested(drafted):

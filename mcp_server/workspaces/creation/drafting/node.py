@@ -148,7 +148,10 @@ def _test_script(folder: Folder, scripts: dict[str, str], name: str) -> Line | N
         folder.project.note(
             f"`{line.command}` of {line.source} needs a browser, which the set-up does not install."
         )
-    return Line(line.command + report_flags.for_script(folder, name, package_manager(folder)), line.source)
+    flags = report_flags.for_script(folder, name, package_manager(folder))
+    if not flags:
+        report_flags.note_no_report(folder, name)
+    return Line(line.command + flags, line.source)
 
 
 def _check_of_workspaces(folder: Folder) -> list[Line]:

@@ -2,7 +2,7 @@
 
 import re
 
-from mcp_server.workspaces.creation.drafting.package_scripts import MANIFEST, scripts_of
+from mcp_server.workspaces.creation.drafting.package_scripts import MANIFEST, all_that_it_runs, scripts_of
 from mcp_server.workspaces.creation.drafting.project import Folder
 
 _ENDS_WITH_A_RUNNER = re.compile(
@@ -26,8 +26,13 @@ def _file(folder: Folder, name: str, suffix: str) -> str:
 
 
 def go_test(folder: Folder) -> str:
-    """Go writes no file. Without `pipefail`, which `sh` may lack, the exit code would be that of `tee`."""
-    return f"bash -o pipefail -c 'go test -v ./... | tee ${{MOORAGE_JUNIT:+{_file(folder, 'go', 'txt')}}}'"
+    """Go writes no file. Without `pipefail`, which `sh` may lack, the exit code would be that of `tee`.
+
+    The compiler's errors go to standard error.
+    """
+    return (
+        f"bash -o pipefail -c 'go test -v ./... 2>&1 | tee ${{MOORAGE_JUNIT:+{_file(folder, 'go', 'txt')}}}'"
+    )
 
 
 def for_script(folder: Folder, name: str, package_manager: str) -> str:
@@ -36,16 +41,31 @@ def for_script(folder: Folder, name: str, package_manager: str) -> str:
     if not script or package_manager not in _BEFORE_ARGUMENTS or _HAS_OWN_OUTPUT.search(script["arguments"]):
         return ""
     runner = script["runner"]
-    if runner == "jest":
-        flags = f"${{MOORAGE_JUNIT:+--json --outputFile={_file(folder, name, 'json')}}}"
-    elif _has_own_reporter(folder, runner):
+    if runner != "jest" and _has_own_reporter(folder, runner):
         return ""
-    elif runner == "vitest":
+    return _BEFORE_ARGUMENTS[package_manager] + _flags(folder, name, runner)
+
+
+def note_no_report(folder: Folder, name: str) -> None:
+    """For a script that got no flags. It says nothing of a runner that needs none, or that it does not know."""
+    text = all_that_it_runs(scripts_of(folder), name)
+    runner = re.search(r"(?<![\w:.-])(jest|vitest|mocha)(?![\w:./-])", text)
+    if runner and "MOORAGE_" not in text:
+        flags = _flags(folder, name, runner[1]).replace('"', '\\"')  # They go into a string of JSON.
+        folder.project.note(
+            f"No report was drafted for `{name}` of {folder.full(MANIFEST)}, "
+            "so a landing may not name the tests that fail. "
+            f"For one, add `{flags}` to the script's `{runner[1]}` command."
+        )
+
+
+def _flags(folder: Folder, name: str, runner: str) -> str:
+    if runner == "jest":
+        return f"${{MOORAGE_JUNIT:+--json --outputFile={_file(folder, name, 'json')}}}"
+    if runner == "vitest":
         file = _file(folder, name, "xml")
-        flags = f"${{MOORAGE_JUNIT:+--reporter=default --reporter=junit --outputFile.junit={file}}}"
-    else:
-        flags = '${MOORAGE_MOCHA_REPORTER:+--reporter="$MOORAGE_MOCHA_REPORTER"}'
-    return _BEFORE_ARGUMENTS[package_manager] + flags
+        return f"${{MOORAGE_JUNIT:+--reporter=default --reporter=junit --outputFile.junit={file}}}"
+    return '${MOORAGE_MOCHA_REPORTER:+--reporter="$MOORAGE_MOCHA_REPORTER"}'
 
 
 def _has_own_reporter(folder: Folder, runner: str) -> bool:
