@@ -25,6 +25,16 @@ _OF_THE_CALLERS_PLACE = re.compile(
 )
 """Variables that tell one terminal, folder or client from another, and that Moorage sets itself."""
 
+_TEST_FILTERS = {
+    "PYTEST_ADDOPTS": re.compile(r".+", re.DOTALL),
+    "MOCHA_OPTIONS": re.compile(r".+", re.DOTALL),
+    "GOFLAGS": re.compile(r"(?<!\S)--?(?:run|skip|short|list)\b\S*"),
+    "NODE_OPTIONS": re.compile(
+        r"""--test-only|--test-(?:name-pattern|skip-pattern|shard)[= ](?:"[^"]*"|\S+)"""
+    ),
+}
+"""What in each variable can keep a test from running."""
+
 
 class Conditions(NamedTuple):
     """Digests."""
@@ -60,6 +70,15 @@ def of_variables(host: Host, callers_variables: Mapping[str, str]) -> str:
             if not _OF_THE_CALLERS_PLACE.match(name) and name not in AGENT_SHELL_MARKERS
         }
     )
+
+
+def without_test_filters(callers: Mapping[str, str], projects: Mapping[str, str]) -> dict[str, str]:
+    """New values for those of a caller's variables that choose tests. Only a project's `[env]` may do that."""
+    return {
+        name: choosing.sub("", callers[name]).strip()
+        for name, choosing in _TEST_FILTERS.items()
+        if name in callers and name not in projects
+    }
 
 
 def _digest(data: object) -> str:

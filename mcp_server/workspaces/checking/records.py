@@ -100,12 +100,16 @@ class Records:
         return CheckRun(self.db, row["commit_id"], failure, **copied)
 
     def of_commit(self, commit: str, conditions: Conditions) -> list[CheckRun]:
-        """Its runs under these settings and copied files, whoever's variables they had."""
-        where = "counts AND commit_id = ? AND settings = ? AND files = ?"
-        return self._select(where, commit, conditions.settings, conditions.files)
+        where = "counts AND commit_id = ? AND settings = ? AND files = ? AND variables = ?"
+        return self._select(where, commit, *conditions)
 
     def has_passed(self, commit: str, conditions: Conditions) -> bool:
         return any(run.failure is None for run in self.of_commit(commit, conditions))
+
+    def has_passed_for_anyone(self, commit: str, settings: str) -> bool:
+        return bool(
+            self._select("counts AND commit_id = ? AND settings = ? AND failure IS NULL", commit, settings)
+        )
 
     def reusable(self, commit: str, tree: str, conditions: Conditions) -> CheckRun | None:
         """A recent pass of this very commit under these conditions, unless its files have failed since."""
@@ -130,13 +134,14 @@ class Records:
         return None
 
     def latest_pass_of_tree(self, tree: str, conditions: Conditions) -> CheckRun | None:
-        """With whichever copied files."""
-        for run in self._select(
+        """With whichever copied files, and by preference with the same variables."""
+        passes = self._select(
             "counts AND tree = ? AND settings = ? AND failure IS NULL", tree, conditions.settings
-        )[:1]:
-            if not run.has_lost_its_report:
-                return run
-        return None
+        )
+        best = min(passes, key=lambda run: run.variables != conditions.variables, default=None)
+        if best is None or best.has_lost_its_report:
+            return None
+        return best
 
     def was_swayed_in_company(self, tree: str, conditions: Conditions) -> bool:
         return bool(self._select("NOT counts AND tree = ? AND settings = ?", tree, conditions.settings))

@@ -14,7 +14,7 @@ from mcp_server.activities.starting import environment
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.checking import reports, steps
+from mcp_server.workspaces.checking import conditions, reports, steps
 from mcp_server.workspaces.checking.records import CheckRun
 from mcp_server.workspaces.checking.scratch import Scratch, stop_everything
 from mcp_server.workspaces.checking.steps import Failure, Step
@@ -47,7 +47,10 @@ class Check:
         check = self
         if self.scratch.is_soiled:
             check = replace(self, scratch=self.scratch.renewed(commit))
-        run = check._judge(commit)
+        try:
+            run = check._judge(commit)
+        finally:
+            check.scratch.empty_reports_folder()  # A runner masks no secret.
         with suppress(Abandoned):  # The run stands, and the next check here tears down.
             failed = check._tear_down()
             if failed:
@@ -103,10 +106,12 @@ class Check:
         scratch = self.scratch
         scratch.empty_reports_folder()
         inherited = scratch.host.project_variables(scratch.workspace)
+        unfiltered = {}
         if environments.choose(scratch.host, scratch.workspace.project_id, check.environment) is None:
-            inherited = {**self.caller.environment, **inherited}
+            unfiltered = conditions.without_test_filters(self.caller.environment, inherited)
+            inherited = {**self.caller.environment, **unfiltered, **inherited}
         asking = reports.variables_that_ask(scratch.root, check.command, scratch.reports_folder, inherited)
-        return replace(check, variables={**asking, **check.variables})
+        return replace(check, variables={**unfiltered, **asking, **check.variables})
 
     def _with_its_report(self, run: CheckRun, activity_id: str, began: float) -> CheckRun:
         scratch = self.scratch
@@ -117,8 +122,6 @@ class Check:
             report = reports.read(scratch.reports_folder, hide, lying)
         except reports.NoReport as problem:
             return replace(run, why_no_report=hide(str(problem)))
-        finally:
-            scratch.empty_reports_folder()  # A runner masks no secret.
         if report is None:
             return run
         test_results.save(host.db, activity_id, scratch.workspace.project_id, report)

@@ -44,8 +44,8 @@ class Failure(NamedTuple):
 
     @property
     def is_the_checks(self) -> bool:
-        """Whether the check itself ran, and not only its set-up or its services."""
-        return self.what.startswith("the check ")
+        """Whether the check itself ran to its end, and not only its set-up or its services."""
+        return self.what.startswith("the check exited") or self.what == ALTERED_FILES
 
 
 def set_up(settings: RepositorySettings, variables: dict[str, str]) -> Step:

@@ -46,9 +46,12 @@ class Weighing:
         """`commits` are those of the batch's landings, in order."""
         baseline = self._baseline_for_a_pass()
         comparison = self._compare(baseline)
+        if baseline and self._may_mislead_by_its_variables(baseline, comparison):
+            baseline = self._baseline(afresh=True)
+            comparison = self._compare(baseline)
         concerns = list(comparison.concerns)
         facts = set(comparison.facts)
-        if baseline and baseline.failure and not baseline.failure.is_verdict:
+        if baseline and baseline.failure and (not baseline.failure.is_verdict or self._is_blind(baseline)):
             concerns.append(
                 f"Its tests could not be compared with those of {self.target_name}: there, {baseline.failure.what}."
             )
@@ -61,6 +64,25 @@ class Weighing:
         verdict.concerns = concerns or None
         is_doubtful = len(commits) > 1 and self._may_hide_a_concern(commits, baseline)
         return Weighed(verdict, frozenset(map(_digest, facts)), is_doubtful)
+
+    def _is_blind(self, baseline: CheckRun) -> bool:
+        """Whether it never came to its tests' end, as in an outage, while the candidate has a report to compare."""
+        if baseline.failure is None or baseline.report_id or self._run.report_id is None:
+            return False
+        return not baseline.failure.is_the_checks
+
+    def _may_mislead_by_its_variables(self, baseline: CheckRun, comparison: Comparison) -> bool:
+        """Another caller's variables may have chosen other tests. A test that both skip may hide a new mark."""
+        workers = self.judge.conditions().variables
+        if baseline.variables in (None, workers) or self._run.variables not in (None, workers):
+            return False
+        if comparison.removed or comparison.newly_skipped:
+            return True
+        skipped = "\n".join(self._run.report.with_result("skipped")) if self._run.report else ""
+        if not skipped:
+            return False
+        changed = objects.changes(self.judge.primary.root, self.tip, self._run.commit)
+        return any(path in skipped for path in changed if test_files.is_test(path))
 
     def _may_hide_a_concern(self, commits: list[str], baseline: CheckRun | None) -> bool:
         if self._run.report:
@@ -147,7 +169,7 @@ class Weighing:
         """The commit of the target on top of which the branch, as it is, last passed."""
         under = self.judge.conditions()
         for commit, onto in candidates.earlier(self.judge.host.db, landing):
-            if self.judge.records.has_passed(commit, under):
+            if self.judge.records.has_passed_for_anyone(commit, under.settings):
                 return onto
         return None
 
@@ -160,7 +182,7 @@ class Weighing:
             return self._run
         if not judge.settings.check:
             return None
-        under = judge.conditions()
+        under = judge.conditions(self._run.variables)
         if passed := judge.records.latest_pass_of_tree(tree, under):
             return passed
         may_have_a_report = (
@@ -169,11 +191,7 @@ class Weighing:
         if not may_have_a_report and not self._has_signs_of_a_report():
             return None
         recorded = judge.records.latest_of_tree(tree, under)
-        # A set-up that failed, as in an outage, has shown nothing of the target's tests.
-        is_blind = (
-            recorded is not None and recorded.failure is not None and not recorded.failure.is_the_checks
-        )
-        return self._baseline(afresh=self.is_fresh or (is_blind and self._run.report_id is not None))
+        return self._baseline(afresh=self.is_fresh or (recorded is not None and self._is_blind(recorded)))
 
     def _has_signs_of_a_report(self) -> bool:
         settings = self.judge.settings
