@@ -56,6 +56,7 @@ def compare(
     lineage = Lineage(versions)
     losses = _losses(lineage, target, candidate)
     lost_tests.add_early_returns(lineage, losses)
+    lost_tests.add_overwritten(lineage, losses)
     removed = sorted(set(losses.removed))
     skipped = sorted(set(losses.newly_skipped))
     concerns = [

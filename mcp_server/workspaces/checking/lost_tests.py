@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 from mcp_server.activities.test_results import Report
 from mcp_server.workspaces import test_files
+from mcp_server.workspaces.checking import stoppers
 from mcp_server.workspaces.checking.definitions import Definition
 from mcp_server.workspaces.checking.lineage import Families, Lineage, is_named_in, is_still_run
 
@@ -219,6 +220,19 @@ def add_early_returns(lineage: Lineage, losses: Losses) -> None:
     for test, heir in lineage.fates.items():
         if heir and heir.path in paths and heir.returns_at_once and not test.returns_at_once:
             losses.newly_skipped.append(heir.id)
+
+
+def add_overwritten(lineage: Lineage, losses: Losses) -> None:
+    """A report has such a test's name still, but what ran was another body."""
+    versions = lineage.versions
+    paths = [path for path in versions.after.changed if path.endswith(".py") and test_files.holds_tests(path)]
+    for path, text in versions.after.changed_texts(paths).items():
+        overwritten = stoppers.overwritten_python_tests(text)
+        if not overwritten or path not in versions.before.changed:
+            continue
+        for name in overwritten - stoppers.overwritten_python_tests(versions.before.text(path)):
+            if not any(name in removed for removed in losses.removed):
+                losses.removed.append(f"{path}::{name}")
 
 
 def _was_a_test_file(lineage: Lineage, path: str) -> bool:

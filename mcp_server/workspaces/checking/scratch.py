@@ -26,7 +26,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, refs, status, submodules, worktrees
 from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, outside_data, repository
+from mcp_server.workspaces import discovery, outside_data, repository, test_files
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
 from mcp_server.workspaces.checking import conditions
@@ -168,14 +168,24 @@ class Scratch:
         if memo["inputs"] != self._setup_inputs() or not refs.commit_of(self.root, memo["commit"]):
             return None
         watched = project_settings.patterns(self.settings.land.setup_when)
+        made: list[str] = memo["made"]
+        made_folders = {
+            top for top in (path.partition("/")[0] for path in made) if test_files.is_output(f"{top}/")
+        }
+        made_paths = set(made)
         for change in diffs.entries(self.root, memo["commit"], commit):
+            # To add or delete a tracked file among what the set-up made would damage that.
+            is_among_made = change.path.partition("/")[0] in made_folders or disk.is_under(
+                change.path, made_paths
+            )
+            if is_among_made and change.status != "modified":
+                return None
             is_submodule = change.path == ".gitmodules" or diffs.SUBMODULE_MODE in (
                 change.old_mode,
                 change.new_mode,
             )
             if is_submodule or watched.match_file(change.path):
                 return None
-        made: list[str] = memo["made"]
         if not all(os.path.lexists(self.root / path) for path in made):  # A check has cleaned up.
             return None
         data = wiring.data_of(self.settings.services.values())

@@ -1,4 +1,4 @@
-"""What keeps a whole file's tests from running: an early exit, or the loss of the call that starts them."""
+"""What keeps a file's tests from running: an early exit, a later definition, or the loss of the call that starts them."""
 
 import ast
 import re
@@ -65,3 +65,46 @@ def lost_javascript_starts(path: str, before: str, after: str) -> list[str]:
         return []
     lost = sorted(old - new)
     return [f"{name}.run()" for name in lost if re.search(rf"""(?m)^\s*{re.escape(name)}\(\s*["'`]""", code)]
+
+
+def overwritten_python_tests(text: str) -> set[str]:
+    """The tests whose name is bound again further on, so that the runner never sees their body."""
+    module = python_source.parse(text)
+    if module is None:
+        return set()
+    overwritten = _bound_again(module.body, "")
+    methods = set()
+    for node in module.body:
+        if isinstance(node, ast.ClassDef):
+            overwritten |= _bound_again(node.body, f"{node.name}::")
+            methods |= {f"{node.name}.{name}" for name in map(_test_defined_by, node.body) if name}
+        elif isinstance(node, ast.Assign):
+            assigned = methods.intersection(map(ast.unparse, _replaced_by(node)))
+            overwritten |= {name.replace(".", "::") for name in assigned}
+    return overwritten
+
+
+def _test_defined_by(node: ast.stmt) -> str | None:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
+        return node.name
+    return None
+
+
+def _replaced_by(assignment: ast.Assign) -> list[ast.expr]:
+    """`test = decorate(test)` replaces nothing."""
+    value = ast.unparse(assignment.value)
+    return [target for target in assignment.targets if ast.unparse(target) not in value]
+
+
+def _bound_again(body: list[ast.stmt], prefix: str) -> set[str]:
+    defined: set[str] = set()
+    again = set()
+    for node in body:
+        name = _test_defined_by(node)
+        if isinstance(node, ast.Assign):
+            again |= defined.intersection(map(ast.unparse, _replaced_by(node)))
+        elif name in defined:
+            again.add(name)
+        elif name:
+            defined.add(name)
+    return {f"{prefix}{name}" for name in again}

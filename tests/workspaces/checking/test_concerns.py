@@ -133,6 +133,8 @@ def test_a_weakened_suite_that_pytest_passes_raises_a_concern(project, real_targ
     [
         ({A: HEAD + SUB + CASES}, IDS[1:], IDS[:1]),
         ({A: None}, ["b::c"], IDS),
+        ({A: SUITE + "def test_add(): pass\n"}, IDS, IDS[:1]),
+        ({A: SUITE + "test_add = lambda: None\n"}, IDS, IDS[:1]),
         ({A: SUITE.replace("[1, 2]", "[1]")}, IDS[:3], IDS[3:]),
         ({A: SUITE.replace("[1, 2]", "[1, 5]")}, [*IDS[:3], f"{A}::test_n[5]"], IDS[3:]),
         ({A: SUITE.replace(ADD, "def test_easy():\n    pass\n")}, [*IDS[1:], f"{A}::test_easy"], IDS[:1]),

@@ -175,6 +175,16 @@ def test_setup_when_skips_the_setup_until_a_named_file_changes(repo, settings, b
     assert outcomes == [("landed", 1), ("landed", 1), ("landed", 2)]
 
 
+def test_a_setup_is_not_reused_once_a_candidate_has_tracked_its_files(settings, branch, land):
+    trees = [branch("one"), branch("tracking", {".venv/bin/python": "tracked\n"}), branch("two")]
+    settings("""
+        setup = "mkdir -p .venv/bin; touch .venv/bin/python .venv/made"
+        check = "test -e .venv/bin/python"
+        land.setup_when = ["*.lock"]
+    """)
+    assert [land(tree, checkOnly=True)["state"] for tree in trees] == ["passed", "passed", "passed"]
+
+
 def test_a_check_is_told_that_it_runs_in_ci(checked_by, branch, land, monkeypatch, host):
     host.environment.pop("CI", None)
     checked_by('test "$CI" = true')

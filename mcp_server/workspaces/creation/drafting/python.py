@@ -282,8 +282,10 @@ def recipe(folder: Folder, ci: list[CiStep]) -> Recipe:
     install = _BY_LOCK_FILE.get(folder.first_of(*_BY_LOCK_FILE) or "", _with_pip)
     drafted = install(python, runs_pytest)
     if install is _with_pip and not folder.project.ignores(folder.full(".venv/pyvenv.cfg")):
-        # As uv does, and Python itself from 3.13.
-        drafted.setup.insert(1, Line("echo '*' > .venv/.gitignore", ".gitignore, which lacks .venv"))
+        # As uv does, and Python itself from 3.13. It comes first, or `git add -A` could meet the folder unignored.
+        drafted.setup.insert(
+            0, Line("mkdir -p .venv && echo '*' > .venv/.gitignore", ".gitignore, which lacks .venv")
+        )
     drafted.check = [Line(drafted.run_prefix + line.command, line.source) for line in tests]
     return drafted
 
