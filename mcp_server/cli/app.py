@@ -14,6 +14,7 @@ from mcp_server.cli.shared import fail
 MODULES = (
     "worktrees.status",
     "worktrees.work",
+    "worktrees.syncing",
     "worktrees.landing",
     "worktrees.shell",
     "worktrees.checkpoints",

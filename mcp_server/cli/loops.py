@@ -27,7 +27,7 @@ from mcp_server.cli.shared import (
     say,
     tabulate,
 )
-from mcp_server.cli.worktrees import landing, work
+from mcp_server.cli.worktrees import landing, names, work
 
 app = typer.Typer()
 loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")
@@ -227,7 +227,7 @@ def diff(
 @loop.command()
 def land(
     loop_id: LoopId,
-    target: landing.TargetOption = None,
+    target: names.TargetOption = None,
     strategy: Annotated[str | None, typer.Option(help="rebase, squash or merge.")] = None,
     as_json: Json = False,
 ) -> None:

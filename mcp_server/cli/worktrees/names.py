@@ -62,6 +62,9 @@ def branches_here() -> list[str]:
     return branches
 
 
+TargetOption = Annotated[
+    str | None, typer.Option(metavar="BRANCH", help="Default: the branch that it was cut from.")
+]
 Name = Annotated[
     str | None,
     typer.Argument(metavar="[NAME]", help=f"{NAMING} Default: this one.", autocompletion=branches_here),

@@ -1,4 +1,4 @@
-"""What keeps a file's tests from running: an early exit, a later definition, or the loss of the call that starts them."""
+"""What keeps a file's tests from running: an early exit, a later definition, or a lost call to start them."""
 
 import ast
 import re

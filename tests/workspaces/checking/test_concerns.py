@@ -133,8 +133,6 @@ def test_a_weakened_suite_that_pytest_passes_raises_a_concern(project, real_targ
     [
         ({A: HEAD + SUB + CASES}, IDS[1:], IDS[:1]),
         ({A: None}, ["b::c"], IDS),
-        ({A: SUITE + "def test_add(): pass\n"}, IDS, IDS[:1]),
-        ({A: SUITE + "test_add = lambda: None\n"}, IDS, IDS[:1]),
         ({A: SUITE.replace("[1, 2]", "[1]")}, IDS[:3], IDS[3:]),
         ({A: SUITE.replace("[1, 2]", "[1, 5]")}, [*IDS[:3], f"{A}::test_n[5]"], IDS[3:]),
         ({A: SUITE.replace(ADD, "def test_easy():\n    pass\n")}, [*IDS[1:], f"{A}::test_easy"], IDS[:1]),
@@ -166,6 +164,11 @@ def test_what_is_gone_from_the_report_is_removed(project, files, after, removed)
 def test_a_test_that_only_changed_its_id_is_neither_removed_nor_added(project, files, after, form):
     comparison = judged(project, files, passing(map(form, after)), before=passing(map(form, IDS)))
     assert (comparison.concerns, comparison.added) == ([], 0)
+
+
+@pytest.mark.parametrize("later", ["def test_add(): pass\n", "test_add = lambda: None\n"])
+def test_a_test_that_is_overwritten_further_on_is_removed(project, later):
+    assert judged(project, {A: SUITE + later}).removed == IDS[:1]
 
 
 def test_a_moved_test_that_arrives_skipped_is_newly_skipped(project):
