@@ -119,7 +119,7 @@ def approve(
             return
         from mcp_server.cli.worktrees.landing import follow_landing
 
-        ended = follow_landing(me, resumed, shown=True)
+        ended = follow_landing(me, resumed, shown=True, is_repeat=False)
     raise typer.Exit(not ended["activity"].get("succeeded"))
 
 

@@ -71,8 +71,8 @@ async def _call_asking_for_approval(
             raise
         await _record(door, refusal.details["requestId"], answer == "accept")
         result = await call(params.name, params.arguments)
-    if result.get("landing", {}).get("state") == "held" and _can_ask(ctx):
-        return await _ask_about_held_landing(door, ctx, params, result, call)
+    if _can_ask(ctx):
+        return await _ask_about_held_landings(door, ctx, params, result, call)
     return result
 
 
@@ -85,25 +85,37 @@ def _arguments_of(params: types.CallToolRequestParams) -> dict[str, Any] | None:
     return {name: value for name, value in arguments.items() if name != "fresh"}
 
 
-async def _ask_about_held_landing(
+async def _ask_about_held_landings(
     door: Door,
     ctx: ServerRequestContext[Any],
     params: types.CallToolRequestParams,
     result: dict[str, Any],
     call: Callable[[str, Any], Awaitable[dict[str, Any]]],
 ) -> dict[str, Any] | types.InputRequiredResult:
-    request_id = result["landing"]["requestId"]
-    question = await door.summary_of(request_id)
-    if len(question) > LONGEST_QUESTION:
-        return result
-    answer = await _ask(ctx, params, f"{_ABOUT_A_LANDING}{request_id}", question)
-    if isinstance(answer, types.InputRequiredResult):
-        return answer
-    if answer not in ("accept", "decline"):
-        return result
-    await _record(door, request_id, answer == "accept")
+    """One after another, since each of a stack is held in its turn."""
     seconds = (params.arguments or {}).get("waitSeconds", 45)
-    return await call("workspace.landing", {"landingId": result["landing"]["id"], "waitSeconds": seconds})
+    while request_id := _held_request_in(result):
+        question = await door.summary_of(request_id)
+        if len(question) > LONGEST_QUESTION:
+            break
+        answer = await _ask(ctx, params, f"{_ABOUT_A_LANDING}{request_id}", question)
+        if isinstance(answer, types.InputRequiredResult):
+            return answer
+        if answer not in ("accept", "decline"):
+            break
+        await _record(door, request_id, answer == "accept")
+        params = params.model_copy(update={"input_responses": None})
+        result = await call(
+            "workspace.landing", {"landingId": result["landing"]["id"], "waitSeconds": seconds}
+        )
+    return result
+
+
+def _held_request_in(result: dict[str, Any]) -> str | None:
+    if "landing" not in result:
+        return None
+    landings = [*result.get("parents", ()), result["landing"]]
+    return next((landing["requestId"] for landing in landings if landing["state"] == "held"), None)
 
 
 def _conversation(ctx: ServerRequestContext[Any]) -> str | None:

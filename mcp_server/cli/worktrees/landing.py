@@ -37,9 +37,12 @@ Fresh = Annotated[
 ]
 
 
-def follow_landing(me: Person, queued: Data, *, shown: bool) -> Data:
-    """Print a landing's log as it comes, and return how it ended. At a terminal, ask about one that is held."""
-    if shown and queued["landing"]["state"] == "landed":
+def follow_landing(me: Person, queued: Data, *, shown: bool, is_repeat: bool = True) -> Data:
+    """Print a landing's log as it comes, and return how it ended. At a terminal, ask about one that is held.
+
+    `is_repeat`: if it has landed already, that was by an earlier call.
+    """
+    if shown and is_repeat and queued["landing"]["state"] == "landed":
         say("This commit has landed already, so nothing runs now. Its log was:")
     landing_id = queued["landing"]["id"]
     activity_id = queued["activity"]["id"]
@@ -114,6 +117,9 @@ def land(
     pull_request: Annotated[
         bool, typer.Option("--pr", help="Instead check, push the branch and open a pull request.")
     ] = False,
+    stack: Annotated[
+        bool, typer.Option("--stack", help="Land its parents first, all on the lowest one's target.")
+    ] = False,
     clean_up: Annotated[
         bool, typer.Option("--cleanup", help="Then stop its services and remove the worktree.")
     ] = False,
@@ -140,6 +146,7 @@ def land(
             "message": message,
             "push": push,
             "unchecked": unchecked,
+            "stack": stack,
             "yes": yes,
             "fresh": fresh,
         }
@@ -158,6 +165,7 @@ def land(
                     lines.append(result["url"])
                 if result["ok"] and clean_up:
                     lines.append(_clean_up(me, workspace, result))
+                    lines += _clean_up_parents(me, result)
                 if lines and not as_json:
                     say("\n".join(lines))
     unfinished = [label(workspace) for workspace in picked if not results_by_id[workspace["id"]]["ok"]]
@@ -195,6 +203,12 @@ def _see_to_its_end(me: Person, workspace: Data, result: Data, *, shown: bool) -
     if "landing" not in result:  # A pull request, in a project with no check.
         result["ok"] = True
         return [f"{label(workspace)} is untested: the project has no check."]
+    for parent in result.get("parents", ()):
+        of_parent = me.call("workspace.landing", landingId=parent["id"])
+        if follow_landing(me, of_parent, shown=shown, is_repeat=False)["landing"]["state"] == "held":
+            result |= me.call("workspace.landing", landingId=result["landing"]["id"])
+            result["ok"] = False
+            return [f"{label(workspace)} waits for {parent['branch']}, and lands after it."]
     result |= follow_landing(me, result, shown=shown)
     result["ok"] = bool(result["activity"].get("succeeded"))
     return []
@@ -212,6 +226,19 @@ def _queue(me: Person, workspace: Data, options: Data, pull_request: bool, *, on
         if only_one:
             raise
         return {"error": error.to_wire()["error"]}
+
+
+def _clean_up_parents(me: Person, result: Data) -> list[str]:
+    branches = {parent["branch"] for parent in result.get("parents", ())}
+    if not branches:
+        return []
+    lines = []
+    for parent in all_worktrees(me):
+        if parent.get("branch") in branches:
+            of_parent: Data = {}
+            lines.append(_clean_up(me, parent, of_parent))
+            result["ok"] = result["ok"] and of_parent["ok"]
+    return lines
 
 
 def _clean_up(me: Person, workspace: Data, result: Data) -> str:

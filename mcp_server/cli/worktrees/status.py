@@ -4,6 +4,7 @@ import typer
 
 from mcp_server.cli.shared import HERE, Data, Json, Root, join_present, person, print_json, print_table, say
 from mcp_server.cli.worktrees.names import label, not_removed
+from mcp_server.cli.worktrees.trees import as_trees
 from mcp_server.cli.worktrees.work import failed_setup_lines
 
 app = typer.Typer()
@@ -32,7 +33,10 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
             }
         )
         return
-    rows = [[_branch_cell(workspace), *work_cells(workspace), workspace["root"]] for workspace in workspaces]
+    rows = [
+        [drawing + _branch_cell(workspace), *work_cells(workspace), workspace["root"]]
+        for drawing, workspace in as_trees(workspaces)
+    ]
     print_table(("BRANCH", *WORK_HEADINGS, "PATH"), rows, "")
     for workspace in workspaces:
         lines = _detail_lines(workspace, session, running)

@@ -24,7 +24,7 @@ from mcp_server.workspaces.models import OneWorkspace
     then=request.wait_for_the_end,
 )
 def land(call: Call, args: LandArguments) -> request.Landed:
-    """Land a worktree's commits on its target, if the project's check passes on the result; use this, not git merge.
+    """Land a worktree's commits on its target, if the check passes there; use this, not git merge.
     Commit first. checkOnly just tests. held: it lands when the user approves. Waits 45 s by default; then use
     activity.wait."""
     return request.land(call, args)

@@ -37,6 +37,7 @@ class LandArguments(Arguments):
     message: Annotated[str, at_most(64 * 1024), NOT_BLANK] | None = None
     push: bool = False
     check_only: bool = False
+    stack: bool = Field(False, description="Its parents first.")
     expected_head: str | None = Field(
         None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has moved from this commit."
     )
@@ -50,6 +51,8 @@ class LandArguments(Arguments):
     def _one_purpose(self) -> Self:
         if self.push and self.check_only:
             raise ValueError("push and checkOnly exclude each other")
+        if self.stack and self.check_only:
+            raise ValueError("stack and checkOnly exclude each other")
         return self
 
 
@@ -71,6 +74,11 @@ class Proposal:
     obstacle: Obstacle | None
     targets_settings: RepositorySettings | None = None
     """See `Terms`."""
+    parents: list["Proposal"] = field(default_factory=list)
+    """Of a stack: those that land before it, the lowest first."""
+    is_stacked: bool = False
+    after: str | None = None
+    """The id of its parent's landing, once that has been queued."""
 
     @property
     def head(self) -> str:
@@ -78,6 +86,8 @@ class Proposal:
 
     @property
     def left_out_note(self) -> str | None:
+        if self.is_stacked:
+            return None
         return note_on_left_out(self.own, self.target)
 
 
@@ -208,7 +218,9 @@ def describe(proposal: Proposal, args: LandArguments, hide: Callable[[str], str]
     """What a person must know to approve it."""
     target = proposal.target
     verb = "Checks" if args.check_only else "Lands"
-    lines = [f"{verb} {proposal.branch} on {target.name}:", *listed(proposal.own.commits, hide)]
+    lines = []
+    for member in (*proposal.parents, proposal):
+        lines += [f"{verb} {member.branch} on {target.name}:", *listed(member.own.commits, hide)]
     if proposal.left_out_note:
         lines.append(proposal.left_out_note)
     if not proposal.in_force.settings.check:

@@ -1,6 +1,7 @@
 """Asking for a landing: its risk, its place in the queue, and the wait for its end."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 from mcp_server.activities import registry, workers
@@ -18,7 +19,7 @@ from mcp_server.vcs.combining import Strategy
 from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.checking import conditions
 from mcp_server.workspaces.landing import proposal as proposals
-from mcp_server.workspaces.landing import publish, starting, terms
+from mcp_server.workspaces.landing import publish, stacks, starting, terms
 from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
 from mcp_server.workspaces.landing.terms import Terms
 from mcp_server.workspaces.landing_records import Landing, LandingView
@@ -28,16 +29,19 @@ class Landed(Model):
     activity: Activity
     landing: LandingView
     tail: str | None = None
+    parents: list[LandingView] | None = None
+    """Of a stack, the lowest first."""
 
 
 def risk(call: Call, args: LandArguments) -> Risk:
     """A person is asked only about what has passed. So where a check will run, starting it is all that is judged."""
-    proposal = proposals.of_workspace(call, args)
+    proposal = stacks.proposal_for(call, args)
     call.assessed = proposal
-    will_be_checked = proposal.in_force.settings.check and proposal.own.commits
-    if will_be_checked or not _is_high_risk(proposal, args):
-        return "medium"
-    return "high"
+    for member in (*proposal.parents, proposal):
+        will_be_checked = member.in_force.settings.check and member.own.commits
+        if not will_be_checked and _is_high_risk(member, args):
+            return "high"
+    return "medium"
 
 
 def _is_high_risk(proposal: Proposal, args: LandArguments) -> bool:
@@ -68,7 +72,7 @@ def land(call: Call, args: LandArguments) -> Landed:
     if call.assessed:
         return enqueue(call, call.assessed, args)
     # The gate does not judge a resumed call again, so it may land only what the gate admitted the first time.
-    proposal = proposals.of_workspace(call, args)
+    proposal = stacks.proposal_for(call, args)
     if _fingerprint(proposal, args) != call.noted.get("asked"):
         raise MoorageError(
             "STALE_CHECK",
@@ -80,7 +84,7 @@ def land(call: Call, args: LandArguments) -> Landed:
 
 def _resumed(call: Call) -> Landed | None:
     """The landing that an interrupted call has queued."""
-    if call.stage and registry.if_recorded(call.host, call.noted["landingId"]):
+    if call.stage and registry.if_recorded(call.host, call.noted.get("landingId")):
         return _as_it_is(call, call.noted["landingId"])
     return None
 
@@ -88,16 +92,31 @@ def _resumed(call: Call) -> Landed | None:
 def enqueue(call: Call, proposal: Proposal, args: LandArguments) -> Landed:
     if resumed := _resumed(call):
         return resumed
+    call.note("queuing", asked=_fingerprint(proposal, args))
+    if proposal.parents:
+        _require_something_to_do(call, proposal, args)
+    after = None
+    for parent in proposal.parents:  # A repeat joins these, so the journal need not name them.
+        of_parent = stacks.arguments_of_parent(args, parent.workspace.id)
+        after = _join_or_start(call, replace(parent, after=after), of_parent, new_id("act"))
+    call.note("queuing", landingId=new_id("act"))
+    landing_id = _join_or_start(call, replace(proposal, after=after), args, call.noted["landingId"])
+    if landing_id != call.noted["landingId"]:
+        call.note("queuing", landingId=landing_id)
+    return _as_it_is(call, landing_id)
+
+
+def _join_or_start(call: Call, proposal: Proposal, args: LandArguments, new_landing_id: str) -> str:
+    """Returns the landing's id."""
     with locks.hold(call.host.lock("landing-request", proposal.workspace.id)):
-        if same := _same_landing(call, proposal, args):
-            call.note("queuing", landingId=same.id)
-            activity_store.share(call.db, same.id, call.session.id)
-            _lend_rights(call, same, proposal, args)
-        else:
+        same = _same_landing(call, proposal, args)
+        if same is None:
             _require_something_to_do(call, proposal, args)
-            call.note("queuing", landingId=new_id("act"), asked=_fingerprint(proposal, args))
-            _start(call, call.noted["landingId"], proposal, args)
-    return _as_it_is(call, call.noted["landingId"])
+            _start(call, new_landing_id, proposal, args)
+            return new_landing_id
+        activity_store.share(call.db, same.id, call.session.id)
+        _lend_rights(call, same, proposal, args)
+        return same.id
 
 
 def _fingerprint(proposal: Proposal, args: LandArguments) -> str:
@@ -114,7 +133,12 @@ def _as_it_is(call: Call, landing_id: str) -> Landed:
     landing = landing_records.get(call.db, landing_id)
     # For a moment after an approval, the second worker is not yet on record.
     activity = registry.if_recorded(call.host, landing.worker_id) or registry.get(call.host, landing_id)
-    return Landed(activity=activity, landing=landing_records.observe(call.host, landing))
+    parents = [
+        landing_records.observe(call.host, parent) for parent in stacks.parents_of(call.db, landing_id)
+    ]
+    return Landed(
+        activity=activity, landing=landing_records.observe(call.host, landing), parents=parents or None
+    )
 
 
 def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landing | None:
@@ -123,7 +147,7 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
     for landing in landing_records.latest(call.db, "workspace_id", proposal.workspace.id):
         if (landing.head, landing.target, landing.check_only) != asked or (args.push and not landing.push):
             continue
-        if not registry.if_recorded(call.host, landing.id):
+        if not registry.if_recorded(call.host, landing.id) or _follows_another(call, landing, proposal):
             continue
         state = landing_records.observe(call.host, landing).state
         if state in landing_records.UNFINISHED and args.push == bool(landing.push):
@@ -136,6 +160,12 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
         if objects.is_ancestor(proposal.workspace.root, landing.commit_id or "", proposal.target.tip):
             return landing
     return None
+
+
+def _follows_another(call: Call, landing: Landing, proposal: Proposal) -> bool:
+    """Whether it waits for a landing of its parent's that this call has not asked for."""
+    nearest = stacks.parents_of(call.db, landing.id)[-1:]
+    return any(parent.id != proposal.after and parent.state != "landed" for parent in nearest)
 
 
 def _is_answer_to(call: Call, held: Landing, state: str, proposal: Proposal, args: LandArguments) -> bool:
@@ -216,6 +246,7 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
         settings=proposal.in_force.settings,
         fork_points=_under_its_own(proposal),
         variables=conditions.of_variables(call.host, call.caller.environment),
+        after=proposal.after,
         is_target_named=proposal.target.is_asked_for,
         is_fresh=args.fresh,
         targets_settings=proposal.targets_settings,
@@ -240,7 +271,7 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
             push=args.push,
             approved_tip=approved_tip,
             session_id=session_id,
-            is_aside=args.check_only or needs_person,
+            is_aside=args.check_only or needs_person or proposal.after is not None,
             needs_person=needs_person,
             accepts_concerns=args.yes,
         )
@@ -298,7 +329,13 @@ def outcome(call: Call, landing_id: str, seconds: float) -> Landed:
         starting.resume_if_approved(call, landing_id)
         return workers.observe(call.host, landing_records.get(call.db, landing_id).worker_id) != "alive"
 
-    call.wait(has_ended, seconds, "Waiting for the landing")
+    parent_ids = [parent.id for parent in stacks.parents_of(call.db, landing_id)]
+
+    def is_held(parent_id: str) -> bool:
+        starting.resume_if_approved(call, parent_id)
+        return landing_records.observe(call.host, landing_records.get(call.db, parent_id)).state == "held"
+
+    call.wait(lambda: has_ended() or any(map(is_held, parent_ids)), seconds, "Waiting for the landing")
     landing = landing_records.get(call.db, landing_id)
     if landing.state in landing_records.UNFINISHED and has_ended():
         publish.recover_unless_busy(call.host, landing)

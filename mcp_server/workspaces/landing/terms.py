@@ -20,6 +20,8 @@ class Terms(Settings):
     """Nothing under these commits lands, since it was not shown as the branch's own."""
     variables: str | None = None
     """A digest of the asker's. A pass is reused only if it had the same."""
+    after: str | None = None
+    """The landing of its parent in a stack. It lands only if that does."""
     is_target_named: bool = False
     is_fresh: bool = False
     targets_settings: RepositorySettings | None = None

@@ -18,7 +18,7 @@ from mcp_server.host.wire import PAGE_CHARACTERS
 from mcp_server.vcs import refs
 from mcp_server.workspaces import landing_records, verdict
 from mcp_server.workspaces.checking.run import Interrupted
-from mcp_server.workspaces.landing import holding, publish, queue
+from mcp_server.workspaces.landing import holding, publish, queue, stacks
 from mcp_server.workspaces.landing_records import Landing
 
 POLL_SECONDS = 0.05
@@ -32,6 +32,8 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
     caller = host.worker(session_id, activity_id=activity_id)
     new_round = partial(queue.Round, host, caller, stopping, primary, landing.target)
     print(f"Queued: {landing.branch} ({landing.head[:10]}) onto {landing.target}.")
+    for parent in stacks.parents_of(host.db, landing.id)[-1:]:
+        print(f"It lands after its parent, {parent.branch}.")
     with ThreadPoolExecutor(1) as pool:
         working = pool.submit(_work, host, landing, stopping, new_round)
         _copy_output(host, landing, working)
@@ -74,6 +76,8 @@ def _work(host: Host, own: Landing, stopping: threading.Event, new_round: Callab
         is_mine = landing.worker_id == own.worker_id
         return landing if is_mine and landing.state in landing_records.UNFINISHED else None
 
+    if while_unfinished():
+        stacks.await_parent(host, own, stopping)
     with suppress(Interrupted):
         while not stopping.is_set() and (landing := while_unfinished()):
             if landing.is_aside:
