@@ -113,6 +113,17 @@ class Secrets:
         """Whether `text` holds a listed value. A plain word is no evidence."""
         return any(value in text for value in self.values if not is_plain_word(value))
 
+    def lines(self) -> list[bytes]:
+        """Each secret, or the long lines of one that has several: git searches and patches line by line."""
+        lines: list[str] = []
+        for value in self.values:
+            parts = [part.strip() for part in value.splitlines()]
+            if len(parts) == 1:
+                lines += parts
+            else:
+                lines += [part for part in parts if len(part) >= 20 and not part.startswith("-----")]
+        return [os.fsencode(line) for line in lines if line and not is_plain_word(line)]
+
 
 def _is_secret_field(name: str, value: str) -> bool:
     return is_secret_name(name, any_key=name.isupper()) and bool(value) and not masking.is_placeholder(value)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from mcp_server.vcs.run import SLOW_SECONDS, Where, as_lines, failure, git
 
+BATCH_BYTES = 32 * 1024 * 1024
+
 
 def blobs(folder: Where, object_ids: list[str]) -> Iterator[bytes]:
     """The contents of these blobs, past every filter. Raises OSError at one that the repository lacks."""
@@ -265,6 +267,25 @@ def commit_ids(folder: Where, tips: Iterable[str], besides: Iterable[str]) -> se
     """The commits that any of `tips` leads to and none of `besides` does. One that git has pruned is passed over."""
     lines = as_lines([*tips, *(f"^{commit_id}" for commit_id in besides)])
     return set(git(folder, "rev-list", "--ignore-missing", "--stdin", stdin=lines).text.split())
+
+
+def new_files(folder: Path, tip: str, besides: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """Each version of a file that `tip` leads to and none of `besides` does, with a path that it has had."""
+    lines = as_lines([tip, *(f"^{commit_id}" for commit_id in besides)])
+    listing = git(folder, "rev-list", "--objects", "--stdin", stdin=lines, env=AS_STORED).text
+    paths = dict(re.findall(r"(?m)^(\w+) (.+)$", listing))
+    batches: list[list[str]] = [[]]
+    batch_bytes = 0
+    for object_id, (kind, size) in describe(folder, paths).items():
+        if kind != "blob":
+            continue
+        if batch_bytes > BATCH_BYTES:
+            batches.append([])
+            batch_bytes = 0
+        batches[-1].append(object_id)
+        batch_bytes += size
+    for batch in batches:
+        yield from zip([paths[object_id] for object_id in batch], blobs(folder, batch), strict=True)
 
 
 def without_history(folder: Where, commits: Iterable[str]) -> list[str]:

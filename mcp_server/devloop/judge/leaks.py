@@ -1,12 +1,11 @@
 """Keeping the secrets that Moorage knows out of a loop's commits, commands and records."""
 
 import json
-import os
 from collections.abc import Iterable
 from typing import TypeVar
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import MASK, Secrets, is_plain_word
+from mcp_server.base.secrets import MASK, Secrets
 from mcp_server.host.wire import Arguments, excerpt, map_text
 from mcp_server.vcs import objects
 from mcp_server.vcs.run import Place
@@ -54,7 +53,7 @@ def refuse_in_commit(secrets: Secrets, place: Place, parents: list[str], tree: s
     """Refuse to commit `tree` if it holds a secret that none of the parent commits holds."""
     holding: set[str] = set()
     changed = [path for path, how in objects.changes(place, parents[0], tree).items() if how != "D"]
-    lines = _secret_lines(secrets)
+    lines = secrets.lines()
     if not (lines and changed):
         return
     suspects = objects.files_holding(place, tree, lines).intersection(changed)
@@ -75,18 +74,6 @@ def refuse_in_commit(secrets: Secrets, place: Place, parents: list[str], tree: s
 
 
 def masked_patch(secrets: Secrets, patch: bytes) -> bytes:
-    for line in _secret_lines(secrets):
+    for line in secrets.lines():
         patch = patch.replace(line, MASK.encode())
     return patch
-
-
-def _secret_lines(secrets: Secrets) -> list[bytes]:
-    """Each secret, or the long lines of one that has several: git searches and patches line by line."""
-    lines: list[str] = []
-    for value in secrets.values:
-        parts = [part.strip() for part in value.splitlines()]
-        if len(parts) == 1:
-            lines += parts
-        else:
-            lines += [part for part in parts if len(part) >= 20 and not part.startswith("-----")]
-    return [os.fsencode(line) for line in lines if line and not is_plain_word(line)]
