@@ -86,7 +86,10 @@ def _read_report(folder: Path, conceal: Callable[[str], str]) -> object:
 def _trusted_setup(host: Host, workspace: Workspace) -> str:
     from mcp_server.host.records import workspaces
     from mcp_server.workspaces import settings as project_settings
+    from mcp_server.workspaces import strangers
 
+    if strangers.in_workspace(host.db, workspace):
+        return ""
     primary = workspaces.primary(host.db, workspace.project_id)
     return project_settings.in_force(host.db, primary).settings.setup or ""
 

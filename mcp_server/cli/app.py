@@ -20,6 +20,7 @@ MODULES = (
     "worktrees.checkpoints",
     "worktrees.lifecycle",
     "worktrees.project_settings",
+    "worktrees.agreement",
     "activities",
     "history",
     "calls",

@@ -1,5 +1,6 @@
 """Branches and other refs: reading them, and moving them."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterator
@@ -324,6 +325,19 @@ def push_destination(folder: Path, branch: str) -> tuple[str, str] | None:
         if remote in existing:
             return remote, f"refs/heads/{branch}"
     return None
+
+
+def address_of(folder: Path, remote: str, *, to_push: bool = False) -> str:
+    """After `insteadOf` has been applied."""
+    options = ["--push"] if to_push else []
+    return git(folder, "remote", "get-url", *options, "--", remote, check=False).text
+
+
+def digest_of_destination(folder: Path, branch: str) -> str:
+    """Changes with where the branch is pushed to. A remote's address may hold a password."""
+    remote, ref = push_destination(folder, branch) or ("", "")
+    addresses = [setting(folder, f"remote.{remote}.{key}") for key in ("url", "pushurl")]
+    return hashlib.sha256(repr([remote, ref, addresses]).encode()).hexdigest()
 
 
 def push(folder: Path, remote: str, commit: str, ref: str) -> str | None:

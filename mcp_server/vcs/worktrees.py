@@ -6,24 +6,26 @@ from mcp_server.vcs import checkouts
 from mcp_server.vcs.run import SLOW_SECONDS, git
 
 
-def add(common_dir: Path, primary: Path, path: Path, checkout: tuple[str, ...], sparse: list[str]) -> None:
+def add(
+    common_dir: Path, primary: Path, path: Path, checkout: tuple[str, ...], sparse: list[str], *, hooks: bool
+) -> None:
     """`checkout` is what `checkout_words` gave. With `sparse`, only those folders are written."""
     *options, name = checkout
     in_steps = bool(sparse) or (common_dir / "git-crypt").is_dir()
     if in_steps:
         # Until it is whole, it stays locked and has no index, as while git itself checks it out.
         options = ["--no-checkout", "--lock", "--reason", "initializing", *options]
-    git(primary, "worktree", "add", "--quiet", *options, str(path), name, timeout=SLOW_SECONDS, hooks=True)
+    git(primary, "worktree", "add", "--quiet", *options, str(path), name, timeout=SLOW_SECONDS, hooks=hooks)
     if in_steps:
-        _check_out_and_unlock(path, sparse)
+        _check_out_and_unlock(path, sparse, hooks)
 
 
-def _check_out_and_unlock(root: Path, sparse: list[str]) -> None:
+def _check_out_and_unlock(root: Path, sparse: list[str], hooks: bool) -> None:
     git_dir = _share_keys(root)
     try:
         if sparse:
             git(root, "sparse-checkout", "set", "--cone", "--", *sparse, timeout=SLOW_SECONDS)
-        git(root, "checkout", "--quiet", "HEAD", timeout=SLOW_SECONDS, hooks=True)
+        git(root, "checkout", "--quiet", "HEAD", timeout=SLOW_SECONDS, hooks=hooks)
     finally:
         if (git_dir / "index").exists():
             (git_dir / "locked").unlink()

@@ -16,11 +16,12 @@ from mcp_server.host.records import approvals, workspaces
 from mcp_server.vcs import objects, refs
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.run import Where
+from mcp_server.workspaces.pull_request_records import PullRequest
 from mcp_server.workspaces.verdict import Verdict
 
 State = Literal["queued", "checking", "held", "landed", "passed", "failed", "conflict", "blocked"]
 UNFINISHED = ("queued", "checking")
-_JSON = ("steps", "publishing", "paths", "evidence", "asked_facts", "approved_facts")
+_JSON = ("steps", "publishing", "paths", "evidence", "asked_facts", "approved_facts", "route", "pull_request")
 _OF_THE_VERDICT = (
     *("worker_id", "session_id", "is_aside", "needs_person", "accepts_concerns"),
     *("evidence", "request_id", "asked_facts", "approved_facts"),
@@ -29,7 +30,7 @@ _OF_THE_VERDICT = (
 
 @dataclass(frozen=True)
 class Landing:
-    """A row of `landings` with its row of `landing_verdicts`, whose columns the migrations explain."""
+    """A row of `landings` with its rows of the tables that share its id, whose columns the migrations explain."""
 
     id: str
     project_id: str
@@ -63,10 +64,19 @@ class Landing:
     request_id: str | None
     asked_facts: list[str] | None
     approved_facts: list[str] | None
+    route: dict[str, Any] | None
+    """Only a landing by pull request has one."""
+    pull_request: dict[str, Any] | None
+
+    @property
+    def goal(self) -> State:
+        """The state that it has once it has done all that was asked."""
+        return "passed" if self.check_only else "landed"
 
 
 def _select(db: Database, where: str, *parameters: object) -> list[Landing]:
-    rows = db.all(f"SELECT * FROM landings LEFT JOIN landing_verdicts USING (id) WHERE {where}", parameters)
+    tables = "landings LEFT JOIN landing_verdicts USING (id) LEFT JOIN landing_pull_requests USING (id)"
+    rows = db.all(f"SELECT * FROM {tables} WHERE {where}", parameters)
     return [_landing(row) for row in rows]
 
 
@@ -97,6 +107,16 @@ def insert(db: Database, **columns: Any) -> None:
     of_verdict = {name: columns.pop(name) for name in _OF_THE_VERDICT if name in columns}
     db.insert("landings", **columns, state="queued", created_at=clock.now())
     db.insert("landing_verdicts", id=columns["id"], worker_id=columns["id"], **of_verdict)
+
+
+def insert_route(db: Database, landing_id: str, route_json: str) -> None:
+    db.insert("landing_pull_requests", id=landing_id, route=route_json)
+
+
+def end_in_pull_request(db: Database, landing_id: str, opened: PullRequest) -> None:
+    with db.transaction():
+        db.update("landing_pull_requests", landing_id, pull_request=opened.model_dump_json(by_alias=True))
+        change(db, landing_id, state="passed")
 
 
 def insert_terms(db: Database, landing_id: str, terms_json: str, note: str | None) -> None:
@@ -210,6 +230,7 @@ class LandingView(Verdict):
     """What a landing that succeeded did not do, such as run a check."""
     request_id: str | None = None
     """While it is held."""
+    pull_request: PullRequest | None = None
 
 
 def observe(host: Host, landing: Landing) -> LandingView:
@@ -235,6 +256,7 @@ def observe(host: Host, landing: Landing) -> LandingView:
         checked=landing.verdict is not None,
         pushed=pushed,
         note=note_on(host.db, landing),
+        pull_request=PullRequest.model_validate(landing.pull_request) if landing.pull_request else None,
     )
 
 
@@ -256,9 +278,10 @@ def _with_its_answer(host: Host, landing: Landing) -> Landing:
         ending = f": {request.choice}" if request.choice else "."
         return replace(landing, state="blocked", reason=f"A person declined to land it{ending}")
     if request.state == "pending" and host.is_still_possible(request):
+        then = "is then pushed, and gets its pull request," if landing.route else "then lands"
         reason = (
             f"It waits for a person, who can answer with `moorage approve {request.id}`. "
-            "It then lands with no further call."
+            f"It {then} with no further call."
         )
         return replace(landing, reason=reason)
     with suppress(sqlite3.OperationalError):  # A full disk.
@@ -279,7 +302,9 @@ def note_on(db: Database, landing: Landing) -> str | None:
     last_of_batch = (landing.evidence or {}).get("checkedUnder")
     if last_of_batch:
         sentences.append(f"It was checked in a batch that ends with {last_of_batch}, and not by itself.")
-    if landing.verdict is None:
+    if landing.verdict is None and landing.route:
+        sentences.append("It is untested: the project has no check.")
+    elif landing.verdict is None:
         why = "no check ran"
         if landing.commit_id == landing.onto:
             why = f"{landing.target} had all its changes already, and no check ran"
@@ -305,4 +330,6 @@ def _ending_without_worker(host: Host, landing: Landing, worker: str) -> dict[st
         return {"state": "landed"}
     how = "stopped" if worker == "stopped" else "interrupted"
     reason = f"It was {how} before it had landed. Land it again."
+    if landing.route:
+        reason = f"It was {how}, and may have been pushed. Ask for its pull request again."
     return {"state": "failed", "reason": reason}

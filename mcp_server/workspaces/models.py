@@ -11,6 +11,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs.checkouts import Source
 from mcp_server.workspaces.landing_records import LandingView
+from mcp_server.workspaces.pull_request_records import PullRequest
 
 WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
 
@@ -81,6 +82,7 @@ class Work(Model):
     conflicts_with: list[Conflicting]
     check: Literal["passed", "failed", "stale"] | None = None
     landing: LandingView | None = None
+    pull_request: PullRequest | None = None
     urls: list[str]
     note: Note | None = None
 

@@ -16,7 +16,7 @@ from mcp_server.host.wire import (
     last_key,
     page_after,
 )
-from mcp_server.workspaces import discovery, notes, set_up, store, switching
+from mcp_server.workspaces import discovery, notes, set_up, store, strangers, switching
 from mcp_server.workspaces.changes import work
 from mcp_server.workspaces.cleanup import rescue
 from mcp_server.workspaces.creation import create
@@ -41,6 +41,8 @@ class ListArguments(PageArguments):
 class ListedWorkspace(WorkspaceView):
     work: Work | None = None
     failed_setup: FailedSetup | None = None
+    stranger: str | None = None
+    """What it does not get, while it holds a stranger's code."""
 
 
 class WorkspaceList(Model):
@@ -74,6 +76,7 @@ def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
             **dict(discovery.view(call.db, workspace)),
             work=work_by_id.get(workspace.id),
             failed_setup=set_up.failure(call.host, workspace),
+            stranger=strangers.note_on(call.db, workspace) if workspace.state == "active" else None,
         )
 
     listed, cursor = page_after(remaining, args, show)
@@ -106,10 +109,10 @@ def _after_cursor(call: Call, present: list[Workspace], args: PageArguments) -> 
     then=create.require_still_there,
 )
 def create_worktree(call: Call, args: CreateArguments) -> Created:
-    """Create a git worktree, to work on a branch apart from the user's checkout. `branch` may be new or exist.
+    """Create a git worktree, to work apart from the user's checkout. `branch`: new, existing, or a PR (#12).
     A new one starts at baseRef (default: the bound HEAD); fetch (default false) updates remotes first. Copies
-    the project's chosen ignored files and starts its set-up command. Pass continueHere: true (default false) to
-    also switch there, then do what `follow` says. ephemeral: for one job at baseRef; nothing in it blocks cleanup."""
+    chosen ignored files and starts the set-up. Pass continueHere: true (default false) to also switch there,
+    then do what `follow` says. ephemeral: for one job at baseRef; nothing in it blocks cleanup."""
     rescue.delete_expired(call.host)
     return create.create(call, args)
 

@@ -11,6 +11,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces import strangers
 from mcp_server.workspaces.models import FailedSetup
 
 DATA_OUTSIDE = "this worktree's data outside the checkout"
@@ -18,7 +19,7 @@ DATA_OUTSIDE = "this worktree's data outside the checkout"
 
 def start(call: Call, workspace: Workspace, command: str) -> str | None:
     """Start the set-up command, once, and return its activity's id. Later commands in the workspace wait for it."""
-    if not command or call.opened is None:
+    if not command or call.opened is None or strangers.in_workspace(call.db, workspace):
         return None
     # The id is noted first, so that a call which is resumed after a kill starts no second one.
     if not call.noted.get("setupActivityId"):

@@ -74,7 +74,7 @@ def _sources(root: Path, primary_root: Path) -> list[Path | str]:
 
 def base(root: Path, name: str, base_ref: str | None) -> str:
     """The ref or commit to start from: the pull request that was asked for, origin's default branch, or HEAD."""
-    if number := _pull_request(name):
+    if number := pull_request(name):
         return _fetch_pull_request(root, number)
     if base_ref != "head":
         default_branch = _default_branch_of_origin(root)
@@ -116,7 +116,7 @@ def _flag(*names: str) -> str | None:
     return None
 
 
-def _pull_request(name: str) -> str | None:
+def pull_request(name: str) -> str | None:
     """Claude Code names the worktree of `--worktree "#12"`, or of a pull request's URL, pr-12."""
     asked = re.search(r"(?:^#|/pull/|/merge_requests/)(\d+)", _flag("--worktree", "-w") or "")
     if asked and name == f"pr-{asked[1]}":

@@ -118,6 +118,8 @@ def worktree_create(event: WorktreeCreate) -> str:
                 return str(workspace["root"])
         settings = claude_worktrees.settings(event.root, event.primary_root)
         base = claude_worktrees.base(event.root, event.name, settings.base_ref)
+        if number := claude_worktrees.pull_request(event.name):
+            _note_if_a_strangers(conversation, int(number), base)
         created = conversation.call(
             "workspace.createWorktree",
             branch=_branch_for(event.root, branch, base),
@@ -126,6 +128,16 @@ def worktree_create(event: WorktreeCreate) -> str:
             symlinkDirectories=settings.symlink_directories,
         )
         return str(created["workspace"]["root"])
+
+
+def _note_if_a_strangers(conversation: Conversation, number: int, head: str) -> None:
+    from mcp_server.workspaces.forge import (
+        fetching,
+    )  # The hook before each command would pay for this import.
+
+    db = conversation.host.db
+    primary = workspaces.primary(db, next(conversation.workspaces())["projectId"])
+    fetching.note_unless_a_branch(db, primary, "origin", number, head)
 
 
 def _is_live_worktree(workspace: Json) -> bool:

@@ -69,7 +69,8 @@ def _has_answered(me: Person, held: Data) -> bool:
     for request in me.each("approval.list", "approvals"):
         if request["id"] == held["requestId"]:
             say(f"\n{request['summary']}")
-            if not typer.confirm("Land it?", err=True):
+            question = "Push it?" if request["arguments"].get("pr") else "Land it?"
+            if not typer.confirm(question, err=True):
                 say(f"It stays held. `moorage deny {request['id']}` withdraws it.")
                 return False
             me.call("approval.answer", requestId=request["id"], approve=True)
@@ -115,7 +116,7 @@ def land(
     message: Annotated[str | None, typer.Option("--message", "-m", help="For a squash or a merge.")] = None,
     push: Annotated[bool, typer.Option("--push", help="Then push the target.")] = False,
     pull_request: Annotated[
-        bool, typer.Option("--pr", help="Instead check, push the branch and open a pull request.")
+        bool, typer.Option("--pr", help="Instead check, push the branch and open or update its pull request.")
     ] = False,
     stack: Annotated[
         bool, typer.Option("--stack", help="Land its parents first, all on the lowest one's target.")
@@ -145,6 +146,7 @@ def land(
             "strategy": strategy,
             "message": message,
             "push": push,
+            "pr": pull_request,
             "unchecked": unchecked,
             "stack": stack,
             "yes": yes,
@@ -154,15 +156,12 @@ def land(
         is_only_one = len(picked) == 1
         for wave in _parents_first(me, picked, target):
             for workspace in wave:
-                results_by_id[workspace["id"]] = _queue(
-                    me, workspace, options, pull_request, only_one=is_only_one
-                )
+                results_by_id[workspace["id"]] = _queue(me, workspace, options, only_one=is_only_one)
             for workspace in wave:
                 result = results_by_id[workspace["id"]]
                 lines = _see_to_its_end(me, workspace, result, shown=not as_json)
                 if result["ok"] and pull_request:
-                    result |= me.call("workspace.openPullRequest", workspaceId=workspace["id"], target=target)
-                    lines.append(result["url"])
+                    result["url"] = result["landing"]["pullRequest"]["url"]
                 if result["ok"] and clean_up:
                     lines.append(_clean_up(me, workspace, result))
                     lines += _clean_up_parents(me, result)
@@ -200,29 +199,22 @@ def _see_to_its_end(me: Person, workspace: Data, result: Data, *, shown: bool) -
         result["ok"] = False
         error = result["error"]
         return [f"{label(workspace)}: {error['message']} {command_words.recovery_of(error)}"]
-    if "landing" not in result:  # A pull request, in a project with no check.
-        result["ok"] = True
-        return [f"{label(workspace)} is untested: the project has no check."]
     for parent in result.get("parents", ()):
         of_parent = me.call("workspace.landing", landingId=parent["id"])
         if follow_landing(me, of_parent, shown=shown, is_repeat=False)["landing"]["state"] == "held":
             result |= me.call("workspace.landing", landingId=result["landing"]["id"])
             result["ok"] = False
-            return [f"{label(workspace)} waits for {parent['branch']}, and lands after it."]
+            return [f"{label(workspace)} waits for {parent['branch']}, and goes on after it."]
     result |= follow_landing(me, result, shown=shown)
     result["ok"] = bool(result["activity"].get("succeeded"))
     return []
 
 
-def _queue(me: Person, workspace: Data, options: Data, pull_request: bool, *, only_one: bool) -> Data:
+def _queue(me: Person, workspace: Data, options: Data, *, only_one: bool) -> Data:
     """Among several landings a refusal is returned, under "error", so that the others go on."""
     try:
-        return me.call(
-            "workspace.land", workspaceId=workspace["id"], checkOnly=pull_request, waitSeconds=0, **options
-        )
+        return me.call("workspace.land", workspaceId=workspace["id"], waitSeconds=0, **options)
     except MoorageError as error:
-        if pull_request and error.details.get("noCheck"):
-            return {}
         if only_one:
             raise
         return {"error": error.to_wire()["error"]}
@@ -235,7 +227,7 @@ def _clean_up_parents(me: Person, result: Data) -> list[str]:
     lines = []
     for parent in all_worktrees(me):
         if parent.get("branch") in branches:
-            of_parent: Data = {}
+            of_parent = dict(result)
             lines.append(_clean_up(me, parent, of_parent))
             result["ok"] = result["ok"] and of_parent["ok"]
     return lines
@@ -252,4 +244,5 @@ def _clean_up(me: Person, workspace: Data, result: Data) -> str:
     if stopped:
         outcome += f"\nIts services were stopped: {', '.join(service['name'] for service in stopped)}."
     command = shlex.join(["moorage", "cleanup", label(workspace)])
-    return f"{outcome}\nIt has landed. To finish, run `{command}`, with such options."
+    done = "Its pull request is open" if "url" in result else "It has landed"
+    return f"{outcome}\n{done}. To finish, run `{command}`, with such options."

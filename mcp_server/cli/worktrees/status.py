@@ -1,20 +1,42 @@
 """`moorage status`, and the cells that describe a worktree's work in a table."""
 
+from typing import Annotated
+
 import typer
 
-from mcp_server.cli.shared import HERE, Data, Json, Root, join_present, person, print_json, print_table, say
+from mcp_server.base import clock
+from mcp_server.cli.shared import (
+    HERE,
+    Data,
+    Json,
+    Root,
+    duration,
+    join_present,
+    person,
+    print_json,
+    print_table,
+    say,
+)
 from mcp_server.cli.worktrees.names import label, not_removed
 from mcp_server.cli.worktrees.trees import as_trees
 from mcp_server.cli.worktrees.work import failed_setup_lines
 
 app = typer.Typer()
 WORK_HEADINGS = ("TARGET", "FILES", "CONFLICTS", "CHECK")
+_REVIEWS = {"approved": "approved", "changesRequested": "changes requested", "required": "review required"}
 
 
 @app.command()
-def status(root: Root = HERE, as_json: Json = False) -> None:
+def status(
+    fetch: Annotated[bool, typer.Option("--fetch", help="First see pull requests and remotes anew.")] = False,
+    root: Root = HERE,
+    as_json: Json = False,
+) -> None:
     """The whole project on one screen: each worktree's work, what runs, and what waits for you."""
     with person(root) as me:
+        not_renewed = None
+        if fetch:
+            not_renewed = me.call("workspace.renewPullRequests").get("problem")
         session = me.call("session.status")
         workspaces = not_removed(me.every("workspace.list", "workspaces", work=True, limit=1000))
         running = []
@@ -30,6 +52,7 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
                 "activities": running,
                 "waiting": waiting,
                 "unprotected": session.get("unprotected"),
+                "notRenewed": not_renewed,
             }
         )
         return
@@ -42,6 +65,8 @@ def status(root: Root = HERE, as_json: Json = False) -> None:
         lines = _detail_lines(workspace, session, running)
         if lines:
             say("\n  ".join([f"\n{label(workspace)}", *lines]))
+    if not_renewed:
+        say(f"\n{not_renewed}")
     if rescues_notice:
         say(f"\n{rescues_notice}")
     for item in waiting:
@@ -100,8 +125,15 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
     if note:
         lines.append(f"note by {note['author']}: {_on_one_line(note['text'])}")
     lines += map(_conflict_line, work.get("conflictsWith", ()))
+    if "pullRequest" in work:
+        lines.append(_pull_request_line(work["pullRequest"]))
     landing = work.get("landing", {})
-    for remark in (workspace.get("why"), landing.get("reason"), landing.get("note")):
+    for remark in (
+        workspace.get("why"),
+        workspace.get("stranger"),
+        landing.get("reason"),
+        landing.get("note"),
+    ):
         if remark:
             lines.append(remark)
     if landing.get("state") in ("failed", "held", "passed"):
@@ -110,6 +142,17 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
         if activity["workspaceId"] == workspace["id"]:
             lines.append(_activity_line(activity, _addresses(workspace, session)))
     return lines
+
+
+def _pull_request_line(seen: Data) -> str:
+    facts = [seen["state"]]
+    if seen["state"] in ("open", "draft"):
+        if "checks" in seen:
+            facts.append(f"checks {seen['checks']}")
+        if "review" in seen:
+            facts.append(_REVIEWS[seen["review"]])
+    age = duration(max(0, clock.seconds_since(seen["seenAt"])))
+    return f"pull request #{seen['number']}: {', '.join(facts)} (seen {age} ago) {seen['url']}"
 
 
 def _verdict_lines(landing: Data) -> list[str]:

@@ -1,5 +1,6 @@
 """`moorage new`, `up`, `down`, `note` and `diff`: beginning work in a worktree, and seeing it."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -92,7 +93,9 @@ def new(
     from mcp_server.vcs import checkouts
 
     checkout = checkouts.locate(root)
-    if base is None and checkout.git_dir:
+    if (
+        base is None and checkout.git_dir and not re.fullmatch("#[0-9]+", branch)
+    ):  # A pull request has its own.
         base = _default_base(checkout.root, branch)
     with person(root) as me:
         result = me.call("workspace.createWorktree", branch=branch, baseRef=base)

@@ -21,6 +21,7 @@ from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.vcs import objects
 from mcp_server.vcs.refs import commit_meant_by
+from mcp_server.workspaces import strangers
 from mcp_server.workspaces.settings import RepositorySettings
 
 
@@ -56,6 +57,7 @@ def _first_state(call: Call, args: CreateArguments, loop_id: str, base: str) -> 
     """The state, and the OpenAPI document if there is one. The session is opened once both have been checked."""
     host = call.host
     here = call.workspace
+    strangers.require_none_in_commit(host.db, here.project_id, base)
     tree = objects.tree_of(here.root, base)
     is_empty = tree == objects.empty_tree(here.root)
     project_file = project_defaults.in_force(host, here.project_id).settings

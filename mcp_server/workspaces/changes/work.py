@@ -18,7 +18,7 @@ from mcp_server.vcs import checkouts, diffs, hunks, objects, refs
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import selection
 from mcp_server.vcs.snapshots import trial as trials
-from mcp_server.workspaces import landing_records, notes, repository, sync_record
+from mcp_server.workspaces import landing_records, notes, pull_request_records, repository, sync_record
 from mcp_server.workspaces.changes import conflicts, own_commits, targets
 from mcp_server.workspaces.changes.conflicts import Side
 from mcp_server.workspaces.changes.own_commits import OwnCommits
@@ -207,6 +207,7 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
         conflicts_with=conflicting,
         check=check,
         landing=last_landing,
+        pull_request=pull_request_records.last_seen(host.db, workspace),
         urls=list(running.urls(host, workspace.id).values()),
         note=notes.get(host.db, workspace.id),
     )

@@ -14,6 +14,7 @@ from mcp_server.activities.starting import environment
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces import strangers
 from mcp_server.workspaces.checking import conditions, reports, steps
 from mcp_server.workspaces.checking.records import CheckRun
 from mcp_server.workspaces.checking.scratch import Scratch, stop_everything
@@ -43,6 +44,7 @@ class Check:
     """Is called again and again while a step runs, and once when it has ended."""
 
     def of(self, commit: str) -> CheckRun:
+        strangers.require_none_in_commit(self.scratch.host.db, self.scratch.workspace.project_id, commit)
         self._tear_down()  # After a check that was killed or abandoned.
         check = self
         if self.scratch.is_soiled:

@@ -4,7 +4,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import refs, status
 from mcp_server.vcs.snapshots import selection
-from mcp_server.workspaces import outside_data, set_up, store
+from mcp_server.workspaces import outside_data, set_up, store, strangers
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.settings import RepositorySettings
@@ -14,6 +14,8 @@ PATHS_NAMED = 5
 
 def save_or_object(host: Host, workspace: Workspace, settings: RepositorySettings) -> str | None:
     """Save what the set-up could overwrite. If that is not all of it, returns a note on why it is not to run."""
+    if settings.setup and (objection := strangers.note_on(host.db, workspace)):
+        return objection
     if not settings.setup or outside_data.only_installs_packages(settings.setup):
         return None
     head = refs.commit_of(workspace.root, "HEAD")

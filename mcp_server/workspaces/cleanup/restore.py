@@ -13,7 +13,7 @@ from mcp_server.host.records import availability, journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, refs, worktrees
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import discovery, outside_data, renewals, repository, set_up, store
+from mcp_server.workspaces import discovery, outside_data, renewals, repository, set_up, store, strangers
 from mcp_server.workspaces import notes as workspace_notes
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.cleanup import move_aside, remove, rescue, rescued_objects, restore_files, teardown
@@ -59,6 +59,9 @@ def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | No
             (workspace.git_dir / "locked").unlink()
     notes = [*call.noted.get("notes", ()), *in_force.notes]
     setup = in_force.settings.setup
+    if objection := strangers.note_on(call.db, workspace):
+        notes.append(objection)
+        setup = ""
     may_write_data = setup and not outside_data.only_installs_packages(setup)
     if may_write_data and _may_have_data_outside(call, workspace, in_force.settings):
         notes.append(set_up.note_on_leaving_out(call.host, workspace, setup, set_up.DATA_OUTSIDE))
@@ -80,6 +83,14 @@ def _may_have_data_outside(call: Call, workspace: Workspace, settings: Repositor
     copied = [workspace.root / path for path in store.worktree(call.db, workspace.id).copied]
     may_exist = outside_data.may_exist(settings, workspace.root, head, copied)
     return may_exist and not teardown.has_passed(call, workspace)
+
+
+def _holds_a_strangers_code(call: Call, workspace: Workspace, root: Path) -> bool:
+    """Its branch may have moved since it was removed."""
+    head = refs.commit_of(root, "HEAD") or ""
+    return bool(
+        strangers.in_workspace(call.db, workspace) or strangers.in_commit(call.db, workspace.project_id, head)
+    )
 
 
 def _earlier_attempts(call: Call, workspace_id: str) -> list[journal.JournalEntry]:
@@ -134,8 +145,11 @@ def _bring_back(
             notes += copied_files.follow_move(call.db, workspace.id, former_root, root)
     else:
         restore_files.check_out(tree, keep_index=saved is not None)
-        _, notes_on_copies = copied_files.copy_ignored_files(call.db, primary, workspace.id, tree, copy_files)
-        notes += notes_on_copies
+        if not _holds_a_strangers_code(call, workspace, root):
+            _, notes_on_copies = copied_files.copy_ignored_files(
+                call.db, primary, workspace.id, tree, copy_files
+            )
+            notes += notes_on_copies
     with call.db.transaction(durable=True):
         workspaces.rerecord(call.db, workspace.id, checkouts.checkout_at(root))
         if saved and saved.summary.note:

@@ -19,7 +19,7 @@ from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.workspaces import renewals
+from mcp_server.workspaces import renewals, strangers
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.checking import steps
 from mcp_server.workspaces.services import running, starting, stopping
@@ -55,6 +55,8 @@ def plan(call: Call, workspace: Workspace, *, asked: bool | None, preserve: bool
         return Plan(runs=False)
     if not is_there:
         why = "its folder had gone"
+    elif strangers.in_workspace(call.db, workspace):
+        why = "it holds a stranger's code"
     elif asked is False:
         why = "you said so"
     elif preserve and not asked:

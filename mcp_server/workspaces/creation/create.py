@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -14,12 +14,23 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
-from mcp_server.vcs import checkouts, refs, worktrees
-from mcp_server.workspaces import discovery, fork_points, repository, set_up, store, switching
+from mcp_server.vcs import checkouts, objects, refs, worktrees
+from mcp_server.workspaces import (
+    discovery,
+    fork_points,
+    pull_request_records,
+    repository,
+    set_up,
+    store,
+    strangers,
+    switching,
+)
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.creation import copied_files, origin, placement
 from mcp_server.workspaces.creation.origin import Origin
+from mcp_server.workspaces.forge import fetching
+from mcp_server.workspaces.forge.fetching import Fetched
 from mcp_server.workspaces.fork_points import ForkPoint
 from mcp_server.workspaces.models import Base, Created
 from mcp_server.workspaces.settings import RepositorySettings
@@ -50,6 +61,8 @@ class Plan(Origin):
     """What the journal holds of a worktree that is being made."""
 
     path: str = ""
+    branch: str | None = None
+    """The one that stands for a pull request, if the call named that by its number."""
 
 
 def create(call: Call, args: CreateArguments) -> Created:
@@ -93,6 +106,9 @@ def _furnish(
     call: Call, args: CreateArguments, primary: Workspace, workspace: Workspace, settings: RepositorySettings
 ) -> None:
     """Give the worktree its links and its copies of ignored files, and start its set-up."""
+    if objection := strangers.note_on(call.db, workspace):
+        call.note("furnished", copied=[], notes=[objection], setupActivityId=None)
+        return
     with call.host.occupy(workspace):
         tree = repository.with_git(workspace).working_tree()
         linked = copied_files.link_in(primary, workspace.root, args.symlink_directories or [])
@@ -121,20 +137,60 @@ def require_still_there(call: Call, args: CreateArguments, result: Created) -> C
 
 
 def _make(call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings) -> None:
+    fetched = None
     if not call.stage:
         _check_names(primary, args)
         if args.continue_here and not args.cancel_approvals:
             call.refuse_if_awaiting_approval()
-        if args.fetch:
+        fetched = _fetch_pull_request(call, args, primary)
+        if args.fetch and not fetched:
             _fetch_for_base(call, primary, args.base_ref or "")
     with repository.exclusive(call.host, primary.project_id):
-        if not call.stage:
+        if fetched:
+            call.note("creating", plan=asdict(_plan_for(call, args, primary, settings, fetched)))
+        elif not call.stage:
             call.note("creating", plan=asdict(_plan(call, args, primary, settings)))
         plan = Plan(**call.noted["plan"])
+        args = args.model_copy(update={"branch": plan.branch or args.branch})
         path = Path(plan.path)
         if not _is_made(call, primary, path, args.branch):
             _add(call, primary, args, plan)
         _register(call, args, plan)
+    if fetched:
+        request = fetched.request
+        pull_request_records.put(
+            call.db, call.noted["workspaceId"], fetched.branch, request.repository, request.seen
+        )
+
+
+def _fetch_pull_request(call: Call, args: CreateArguments, primary: Workspace) -> Fetched | None:
+    """None unless `branch` is a request's number, such as #12, and no branch has that name."""
+    number = fetching.number_in(args.branch)
+    if number is None or refs.commit_of(primary.root, f"refs/heads/{args.branch}"):
+        return None
+    if args.base_ref:
+        raise MoorageError("INVALID_ARGUMENT", "A pull request has its own base.", "Give no base.")
+    return fetching.fetch(call, primary, number)
+
+
+def _plan_for(
+    call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings, fetched: Fetched
+) -> Plan:
+    """A pull request's worktree starts at its head, and has its base as the target."""
+    is_new = refs.commit_of(primary.root, f"refs/heads/{fetched.branch}") is None
+    as_branch = args.model_copy(
+        update={"branch": fetched.branch, "base_ref": fetched.head if is_new else None}
+    )
+    plan = replace(_plan(call, as_branch, primary, settings), branch=fetched.branch)
+    if not is_new:
+        return plan
+    points = []
+    if fetched.base_ref:
+        meeting_points = objects.merge_bases(primary.root, fetched.head, fetched.base_ref)
+        points = [ForkPoint(refs.local_name(fetched.base_ref), commit) for commit in meeting_points]
+    return replace(
+        plan, start=args.branch or "", base_ref=fetched.base_ref, tracks=fetched.tracks, fork_points=points
+    )
 
 
 def _fetch_for_base(call: Call, primary: Workspace, base_name: str) -> None:
@@ -246,8 +302,10 @@ def _add(call: Call, primary: Workspace, args: CreateArguments, plan: Plan) -> N
     placement.hide(primary, path)
     is_new = plan.new_branch and not refs.commit_of(common, branch_ref)
     checkout = worktrees.checkout_words(args.branch, plan.commit, is_new=is_new, tracks=plan.tracks)
+    # With a relative core.hooksPath, the hooks are files of the commit.
+    is_own_code = strangers.in_commit(call.db, primary.project_id, plan.commit) is None
     try:
-        worktrees.add(common, primary.root, path, checkout, args.sparse_paths or [])
+        worktrees.add(common, primary.root, path, checkout, args.sparse_paths or [], hooks=is_own_code)
     except MoorageError as error:
         git_dir = discovery.git_dir_at(path)
         # Git keeps the worktree, and has unlocked it, when only its post-checkout hook has failed.

@@ -14,7 +14,8 @@ from mcp_server.workspaces import landing_records, verdict
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
-from mcp_server.workspaces.landing import proposal, publish, terms
+from mcp_server.workspaces.forge.pull_requests import Route
+from mcp_server.workspaces.landing import proposal, terms
 from mcp_server.workspaces.landing.weighing import Weighed
 from mcp_server.workspaces.landing_records import Landing
 
@@ -41,13 +42,21 @@ def hold(
     lines += _files(root, target.tip, candidate)
     if landing.push:
         lines += proposal.what_a_push_sends(root, target, hide)
+    if landing.route:
+        lines.append(Route.model_validate(landing.route).sentence)
     summary = hide(printable("\n".join(lines)))
-    arguments = {"landingId": landing.id, "workspaceId": workspace.id, "target": target.name}
+    arguments: dict[str, object] = {
+        "landingId": landing.id,
+        "workspaceId": workspace.id,
+        "target": target.name,
+    }
     ref = "HEAD" if landing.branch == "HEAD" else f"refs/heads/{landing.branch}"
     if ref == "HEAD" or refs.commit_of(root, ref):  # A loop lands its commit even when its branch has gone.
         arguments |= {"ref": ref, "expectedHead": landing.head}
     if landing.push:
-        arguments["destination"] = publish.digest_of_destination(root, target.name)
+        arguments["destination"] = refs.digest_of_destination(root, target.name)
+    if landing.route:
+        arguments["pr"] = True
     session = sessions.get(host.db, landing.session_id or "")
     with host.db.transaction(durable=True):
         request = approvals.for_landing(host.db, session, arguments, summary)
@@ -81,8 +90,9 @@ def lapse_those_for_another_target(host: Host, project_id: str) -> None:
 
 
 def _commits(landing: Landing, target: Target, own: OwnCommits, hide: Callable[[str], str]) -> list[str]:
-    lines = [f"Commits, by {landing.strategy}:", *proposal.listed(own.commits, hide)]
-    if landing.message and landing.strategy != "rebase":
+    heading = "Commits:" if landing.route else f"Commits, by {landing.strategy}:"
+    lines = [heading, *proposal.listed(own.commits, hide)]
+    if landing.message and not landing.route and landing.strategy != "rebase":
         lines.append(f"Message: {verdict.on_one_line(landing.message)}")
     if left_out := proposal.note_on_left_out(own, target):
         lines.append(left_out)
@@ -91,6 +101,8 @@ def _commits(landing: Landing, target: Target, own: OwnCommits, hide: Callable[[
 
 def _headline(landing: Landing, shown: verdict.Verdict) -> str:
     question = f"Land {landing.branch} on {landing.target}"
+    if landing.route:
+        question = f"Push {landing.branch}, for a pull request against {landing.target}"
     if landing.push:
         question += ", and push that"
     if landing.verdict is None:

@@ -51,5 +51,6 @@ class PullRequest(Model):
 
 @operation("workspace.openPullRequest", effect="once", risk="person")
 def open_pull_request(call: Call, args: PullRequestArguments) -> PullRequest:
-    """Push a worktree's branch, and open a pull request through the user's `gh` or `glab`."""
-    return PullRequest(url=pull_requests.open_for(call, call.find_workspace(args.workspace_id), args.target))
+    """Push a worktree's branch, which has passed the check already, and open or update its pull request."""
+    opened = pull_requests.open_for(call, call.find_workspace(args.workspace_id), args.target)
+    return PullRequest(url=opened.url)

@@ -19,11 +19,13 @@ from mcp_server.vcs import checkouts, diffs, objects, refs, status, submodules
 from mcp_server.vcs.combining import Strategy
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.snapshots import selection
-from mcp_server.workspaces import repository, sync_record, test_files
+from mcp_server.workspaces import repository, strangers, sync_record, test_files
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.forge import pull_requests
+from mcp_server.workspaces.forge.pull_requests import Route
 from mcp_server.workspaces.landing import publish
 from mcp_server.workspaces.models import WorkspaceId
 from mcp_server.workspaces.services import wiring
@@ -36,10 +38,11 @@ class LandArguments(Arguments):
     strategy: Strategy | None = None
     message: Annotated[str, at_most(64 * 1024), NOT_BLANK] | None = None
     push: bool = False
+    pr: bool = Field(False, description="Open a PR instead.")
     check_only: bool = False
     stack: bool = Field(False, description="Its parents first.")
     expected_head: str | None = Field(
-        None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has moved from this commit."
+        None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has left this commit."
     )
     # These two are a person's only, so no model need read about them.
     unchecked: SkipJsonSchema[bool] = False
@@ -49,11 +52,15 @@ class LandArguments(Arguments):
 
     @model_validator(mode="after")
     def _one_purpose(self) -> Self:
-        if self.push and self.check_only:
-            raise ValueError("push and checkOnly exclude each other")
+        if sum([self.push, self.pr, self.check_only]) > 1:
+            raise ValueError("push, pr and checkOnly exclude one another")
         if self.stack and self.check_only:
             raise ValueError("stack and checkOnly exclude each other")
         return self
+
+    @property
+    def moves_target(self) -> bool:
+        return not (self.check_only or self.pr)
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,8 @@ class Proposal:
     is_stacked: bool = False
     after: str | None = None
     """The id of its parent's landing, once that has been queued."""
+    route: Route | None = None
+    """For a pull request."""
 
     @property
     def head(self) -> str:
@@ -137,7 +146,12 @@ def of_commit(
     target = targets.of(call.db, workspace, args.target)
     own = own_commits.of(call.db, workspace.root, workspace, head, target)
     obstacle = _check_obstacle(workspace, own, in_force, args) or _submodule_obstacle(workspace, own)
-    return Proposal(workspace, branch, target, own, in_force, obstacle)
+    if in_force.settings.check or args.pr:  # A push runs the worktree's hooks.
+        strangers.require_none(call.db, workspace, head, target.tip)
+    route = None
+    if args.pr:
+        route = pull_requests.route_of(workspace.root, branch, target, call.caller.environment)
+    return Proposal(workspace, branch, target, own, in_force, obstacle, route=route)
 
 
 def committed_head(workspace: Workspace, in_force: InForce, *, may_be_dirty: bool = False) -> tuple[str, str]:
@@ -184,7 +198,7 @@ def _check_obstacle(
 ) -> Obstacle | None:
     if in_force.is_check_in_doubt:
         return Obstacle(project_settings.CHECK_IN_DOUBT)
-    if in_force.settings.check or args.unchecked or args.check_only or not own.commits:
+    if in_force.settings.check or args.unchecked or not args.moves_target or not own.commits:
         return None
     # The target counts too, since the branch may have deleted the tests.
     for commit in (own.head, own.tip):
@@ -220,11 +234,15 @@ def describe(proposal: Proposal, args: LandArguments, hide: Callable[[str], str]
     verb = "Checks" if args.check_only else "Lands"
     lines = []
     for member in (*proposal.parents, proposal):
-        lines += [f"{verb} {member.branch} on {target.name}:", *listed(member.own.commits, hide)]
+        heading = f"{verb} {member.branch} on {target.name}:"
+        if member.route:
+            heading = member.route.sentence
+        lines += [heading, *listed(member.own.commits, hide)]
     if proposal.left_out_note:
         lines.append(proposal.left_out_note)
     if not proposal.in_force.settings.check:
-        lines.append("The project has no check, so it lands untested.")
+        fate = "is" if args.pr else "lands"
+        lines.append(f"The project has no check, so it {fate} untested.")
     if args.push:
         lines += what_a_push_sends(proposal.workspace.root, target, hide)
     return "\n".join(lines)

@@ -12,7 +12,6 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, objects, refs, status
 from mcp_server.vcs.diffs import FileChange
-from mcp_server.vcs.run import setting
 from mcp_server.workspaces import discovery, landing_records, repository
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.landing_records import Landing
@@ -194,18 +193,11 @@ def destination(root: Path, target: str) -> tuple[str, str]:
     )
 
 
-def digest_of_destination(root: Path, target: str) -> str:
-    """A remote's address may hold a password."""
-    remote, ref = destination(root, target)
-    addresses = [setting(root, f"remote.{remote}.{key}") for key in ("url", "pushurl")]
-    return hashlib.sha256(repr([remote, ref, addresses]).encode()).hexdigest()
-
-
 def push(root: Path, landing: Landing, approved_destination: str | None) -> str | None:
     """Push the target as far as this landing took it. Returns why that did not happen, if it did not."""
     assert landing.commit_id
     remote, ref = destination(root, landing.target)
-    if approved_destination not in (None, digest_of_destination(root, landing.target)):
+    if approved_destination not in (None, refs.digest_of_destination(root, landing.target)):
         return f"{landing.target} now goes to another remote than the approval named. Ask for the push again."
     if (
         landing.approved_tip

@@ -1,101 +1,96 @@
-"""Landing by pull request: pushing a checked branch, and handing it to the user's own `gh` or `glab`."""
+"""Landing by pull request: such a landing moves no target, and once it has passed sends its branch to the forge."""
 
-import re
-import shutil
-import subprocess
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
+from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import excerpt
-from mcp_server.vcs import refs
-from mcp_server.vcs.run import setting
 from mcp_server.workspaces import landing_records
-from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import own_commits, targets
-from mcp_server.workspaces.landing import proposal, publish
+from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.forge.pull_requests import Route, Sending
+from mcp_server.workspaces.landing import candidates, proposal
+from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
+from mcp_server.workspaces.landing.publish import Blocked
+from mcp_server.workspaces.landing_records import Landing
+from mcp_server.workspaces.pull_request_records import PullRequest
+from mcp_server.workspaces.verdict import Verdict
 
 
-def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> str:
-    """Returns the request's address."""
-    root = workspace.root
-    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
-    branch, head = proposal.committed_head(workspace, in_force)
-    target = targets.of(call.db, workspace, asked_target)
-    if branch in ("HEAD", target.name) or not own_commits.of(call.db, root, workspace, head, target).commits:
+def target_on_the_forge(
+    host: Host, landing: Landing, local: Target, environment: Mapping[str, str]
+) -> Target:
+    """What to check it on top of. Raises Blocked if it could not be sent, so that no check runs in vain."""
+    with _blocking():
+        tip = _sending_of(host, landing, environment).verify()
+    return replace(local, tip=tip, diverged_from=None)
+
+
+def send(host: Host, landing: Landing, environment: Mapping[str, str]) -> PullRequest:
+    """For one that has passed. Raises Blocked."""
+    with _blocking():
+        sending = _sending_of(host, landing, environment)
+        return sending.send(sending.verify(), _verdict_of(landing))
+
+
+@contextmanager
+def _blocking() -> Iterator[None]:
+    """What a forge or a remote refuses is no failure of the branch's."""
+    try:
+        yield
+    except MoorageError as error:
+        raise Blocked(f"{error.message} {error.recovery}") from None
+
+
+def _sending_of(host: Host, landing: Landing, environment: Mapping[str, str]) -> Sending:
+    primary = workspaces.primary(host.db, landing.project_id)
+    own = candidates.own_commits_of(host.db, primary, landing, targets.named(primary.root, landing.target))
+    workspace = workspaces.get(host.db, landing.workspace_id)
+    return Sending(host, workspace, Route.model_validate(landing.route), own, environment)
+
+
+def _verdict_of(landing: Landing) -> Verdict | None:
+    if landing.verdict is None:
+        return None
+    return Verdict.model_validate(landing.evidence or {})
+
+
+def sending_of_proposal(call: Call, proposed: Proposal) -> Sending:
+    assert proposed.route
+    return Sending(call.host, proposed.workspace, proposed.route, proposed.own, call.caller.environment)
+
+
+def open_for(call: Call, workspace: Workspace, asked_target: str | None) -> PullRequest:
+    """For a commit that has passed the check already."""
+    asked = LandArguments.model_validate({"workspaceId": workspace.id, "target": asked_target, "pr": True})
+    proposed = proposal.of_workspace(call, asked)
+    if not proposed.own.commits:
         raise MoorageError(
             "INVALID_STATE",
-            f"A pull request needs a branch with commits that {target.name} lacks.",
+            f"A pull request needs a branch with commits that {proposed.target.name} lacks.",
             "Commit the work on a branch.",
         )
-    needs_check = bool(in_force.settings.check) or in_force.is_check_in_doubt
-    if needs_check and not _has_passed(call, workspace, head, target.name):
-        raise MoorageError(
-            "STALE_CHECK",
-            f"{branch} has changed since it was checked. Nothing was pushed.",
-            "Run the command again.",
-        )
-    remote, ref = publish.destination(root, branch)
-    words = _command(call, setting(root, f"remote.{remote}.url"), branch, target.name)
-    if refusal := refs.push(root, remote, head, ref):
-        raise MoorageError("GIT_FAILED", refusal, "Nothing was forced. Mend that, and run the command again.")
-    return _open_request(call, root, words, f"{branch} was pushed to {remote}.")
+    if proposed.obstacle:
+        raise MoorageError("INVALID_STATE", proposed.obstacle.reason, "Nothing was pushed.")
+    checked = None
+    if proposed.in_force.settings.check:
+        checked = _verdict_of(_pass_of(call, proposed))
+    sending = sending_of_proposal(call, proposed)
+    return sending.send(sending.verify(), checked)
 
 
-def _has_passed(call: Call, workspace: Workspace, head: str, target: str) -> bool:
-    """Whether this very commit has passed the check on top of this target."""
-    landings = landing_records.latest(call.db, "workspace_id", workspace.id)
-    return any(
-        (landing.head, landing.target, landing.state) == (head, target, "passed") for landing in landings
-    )
-
-
-def _open_request(call: Call, root: Path, words: list[str], done_so_far: str) -> str:
-    """Run `gh` or `glab`, and return the address that it prints."""
-    finished = subprocess.run(
-        words,
-        cwd=root,
-        env=call.caller.environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    output = call.secrets.mask(f"{finished.stdout}\n{finished.stderr}").strip()
-    urls = re.findall(r"https?://\S+", finished.stdout or output)
-    # Both programs refuse a second request for one branch. gh then names the first, which the push has updated.
-    is_open = finished.returncode == 0 or "already exists" in output
-    if urls and is_open:
-        return str(urls[-1])
+def _pass_of(call: Call, proposed: Proposal) -> Landing:
+    """The landing in which this very commit has passed the check on top of this target."""
+    wanted = (proposed.head, proposed.target.name, "passed", "passed")
+    for landing in landing_records.latest(call.db, "workspace_id", proposed.workspace.id):
+        if (landing.head, landing.target, landing.state, landing.verdict) == wanted:
+            return landing
     raise MoorageError(
-        "INVALID_STATE",
-        f"{Path(words[0]).name} opened no request: {excerpt(output, 1000)}",
-        "Mend that, and run the command again.",
-        side_effects=[done_so_far],
-    )
-
-
-def _programs_for(remote_url: str) -> list[str]:
-    if "gitlab" in remote_url:
-        return ["glab"]
-    if "github" in remote_url:
-        return ["gh"]
-    return ["gh", "glab"]
-
-
-def _command(call: Call, remote_url: str, branch: str, target: str) -> list[str]:
-    arguments = {
-        "gh": ["pr", "create", "--fill", "--base", target, "--head", branch],
-        "glab": ["mr", "create", "--fill", "--yes", "--target-branch", target, "--source-branch", branch],
-    }
-    for name in _programs_for(remote_url):
-        program = shutil.which(name, path=call.caller.environment.get("PATH"))
-        if program:
-            return [program, *arguments[name]]
-    raise MoorageError(
-        "INVALID_STATE",
-        "Opening a pull request needs `gh` (GitHub) or `glab` (GitLab).",
-        "Install it, and log in with it.",
+        "STALE_CHECK",
+        f"{proposed.branch} has not passed the check as it is now. Nothing was pushed.",
+        "Run `moorage land --pr`, which checks it first.",
     )

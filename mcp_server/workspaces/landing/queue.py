@@ -1,7 +1,7 @@
 """One round of a landing queue: stack the waiting branches on the target, check them together, and publish.
 
 A landing that cannot land yet, since it only checks or needs a person's approval, has a round of its own *aside*:
-the same steps, outside the queue and up to the publishing.
+the same steps, outside the queue and up to the publishing. So has one that ends in a pull request.
 """
 
 import threading
@@ -26,7 +26,8 @@ from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checking.judge import Judge, Judged
 from mcp_server.workspaces.checking.run import Abandoned, Interrupted
 from mcp_server.workspaces.checking.steps import Failure
-from mcp_server.workspaces.landing import candidates, holding, publish, terms
+from mcp_server.workspaces.forge.pull_requests import Route
+from mcp_server.workspaces.landing import candidates, holding, publish, pull_requests, terms
 from mcp_server.workspaces.landing.publish import Blocked
 from mcp_server.workspaces.landing.terms import Terms
 from mcp_server.workspaces.landing.weighing import Weighed, Weighing
@@ -131,6 +132,8 @@ class Round:
                 f"Its target is no longer {self.target_name}, as it was when approved. Land it again."
             )
         target = targets.named(self.primary.root, self.target_name)
+        if batch[0].route:
+            target = pull_requests.target_on_the_forge(self.host, batch[0], target, self.caller.environment)
         self._began_on = self._began_on or target
         commits = self._stack(batch, target)
         members = [landing for landing in batch if landing.id in commits]
@@ -153,20 +156,28 @@ class Round:
         """With landings that have passed, or that had nothing to check."""
         first = landing_records.get(self.host.db, members[0].id)  # A caller may have lent it rights since.
         candidate = commits[members[-1].id]
-        changes_something = first.push or candidate != target.local
-        if first.check_only:
+        changes_something = first.push or first.route or candidate != target.local
+        if first.check_only and not first.route:
             self._mark(members, state="passed")
         elif len(members) > 1 and (weighed.facts or weighed.may_hide_a_concern):
             self._halve(members)
         elif changes_something and holding.is_due(first, weighed):
             own = candidates.own_commits_of(self.host.db, self.primary, first, target)
             holding.hold(self.host, first, target, own, candidate, weighed)
+        elif first.route:
+            self._send(first)
         elif first.is_aside:
             self._mark(members, state="queued", is_aside=False)
         else:
             if all(map(self._is_still_wanted, members)):
                 publish.publish(self.host, self.primary, target, commits, candidate)
             self._mark(members, state="queued")
+
+    def _send(self, landing: Landing) -> None:
+        if self.stopping.is_set() or not self._is_still_wanted(landing):
+            raise Interrupted
+        opened = pull_requests.send(self.host, landing, self.caller.environment)
+        landing_records.end_in_pull_request(self.host.db, landing.id, opened)
 
     def _terms_of(self, batch: list[Landing]) -> Terms:
         """Those that its check runs under."""
@@ -309,6 +320,8 @@ def _evidence(shown: verdict.Verdict, judged: Judged) -> dict[str, Any]:
 
 
 def _advice_on(conflict: Conflict, landing: Landing) -> str:
+    if landing.route and not conflict.only_rebasing:
+        return f"Run `{Route.model_validate(landing.route).sync_command}`, and resolve that."
     if not conflict.only_rebasing:
         return "Sync it, and resolve that."
     if landing.strategy == "merge":

@@ -16,10 +16,10 @@ from mcp_server.host.records import approvals
 from mcp_server.host.wire import Model
 from mcp_server.vcs import combining, objects
 from mcp_server.vcs.combining import Strategy
-from mcp_server.workspaces import landing_records
+from mcp_server.workspaces import landing_records, pull_request_records
 from mcp_server.workspaces.checking import conditions
 from mcp_server.workspaces.landing import proposal as proposals
-from mcp_server.workspaces.landing import publish, stacks, starting, terms
+from mcp_server.workspaces.landing import publish, pull_requests, stacks, starting, terms
 from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
 from mcp_server.workspaces.landing.terms import Terms
 from mcp_server.workspaces.landing_records import Landing, LandingView
@@ -40,8 +40,16 @@ def risk(call: Call, args: LandArguments) -> Risk:
     for member in (*proposal.parents, proposal):
         will_be_checked = member.in_force.settings.check and member.own.commits
         if not will_be_checked and _is_high_risk(member, args):
+            _require_it_can_be_sent(call, proposal)
             return "high"
     return "medium"
+
+
+def _require_it_can_be_sent(call: Call, proposal: Proposal) -> None:
+    """Before a person is asked. The others of a stack have no base on the forge yet."""
+    lowest = next(iter(proposal.parents), proposal)
+    if lowest.route and not call.is_person:
+        pull_requests.sending_of_proposal(call, lowest).verify()
 
 
 def _is_high_risk(proposal: Proposal, args: LandArguments) -> bool:
@@ -49,6 +57,8 @@ def _is_high_risk(proposal: Proposal, args: LandArguments) -> bool:
         return False
     if args.push:
         return True
+    if args.pr:
+        return bool(proposal.own.commits)
     settings = proposal.in_force.settings
     return bool(proposal.own.commits) and not (settings.land.auto and settings.check)
 
@@ -125,6 +135,7 @@ def _fingerprint(proposal: Proposal, args: LandArguments) -> str:
         proposals.describe(proposal, args, str),
         proposal.in_force.settings.digest,
         proposal.obstacle,
+        proposal.route,
     ]
     return hashlib.sha256(repr(admitted_by).encode()).hexdigest()
 
@@ -143,9 +154,11 @@ def _as_it_is(call: Call, landing_id: str) -> Landed:
 
 def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landing | None:
     """The landing of this very commit that is under way, that is held, or that is done."""
-    asked = (proposal.head, proposal.target.name, args.check_only)
+    route = proposal.route.model_dump() if proposal.route else None
+    asked = (proposal.head, proposal.target.name, not args.moves_target, route)
     for landing in landing_records.latest(call.db, "workspace_id", proposal.workspace.id):
-        if (landing.head, landing.target, landing.check_only) != asked or (args.push and not landing.push):
+        is_alike = (landing.head, landing.target, landing.check_only, landing.route) == asked
+        if not is_alike or (args.push and not landing.push):
             continue
         if not registry.if_recorded(call.host, landing.id) or _follows_another(call, landing, proposal):
             continue
@@ -155,6 +168,8 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
             return landing
         if landing.state == "held" and _is_answer_to(call, landing, state, proposal, args):
             return landing
+        if _has_sent_it(call, landing, proposal, args):
+            return landing
         if state != "landed" or (args.push and not landing.pushed):
             continue
         if objects.is_ancestor(proposal.workspace.root, landing.commit_id or "", proposal.target.tip):
@@ -162,10 +177,20 @@ def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landin
     return None
 
 
+def _has_sent_it(call: Call, landing: Landing, proposal: Proposal, args: LandArguments) -> bool:
+    """An agent that repeats its call gets the request that a person has approved, and they are not asked again."""
+    if not landing.pull_request or args.fresh or not _needs_person(call, proposal, args):
+        return False
+    landings = landing_records.latest(call.db, "workspace_id", proposal.workspace.id)
+    last_sent = next(other for other in landings if other.pull_request)
+    seen = pull_request_records.last_seen(call.db, proposal.workspace)
+    return last_sent.id == landing.id and seen is not None and seen.is_open
+
+
 def _follows_another(call: Call, landing: Landing, proposal: Proposal) -> bool:
     """Whether it waits for a landing of its parent's that this call has not asked for."""
     nearest = stacks.parents_of(call.db, landing.id)[-1:]
-    return any(parent.id != proposal.after and parent.state != "landed" for parent in nearest)
+    return any(parent.id != proposal.after and parent.state != parent.goal for parent in nearest)
 
 
 def _is_answer_to(call: Call, held: Landing, state: str, proposal: Proposal, args: LandArguments) -> bool:
@@ -215,7 +240,6 @@ def _require_something_to_do(call: Call, proposal: Proposal, args: LandArguments
             "INVALID_STATE",
             "This project has no check.",
             'Add one to .moorage.toml, such as check = "make test", and trust it with `moorage init`.',
-            details={"noCheck": True},
         )
     is_the_target = proposal.branch == proposal.target.name
     if not args.check_only and (is_the_target or not (proposal.own.commits or args.push)):
@@ -267,14 +291,16 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
             target=proposal.target.name,
             strategy=args.strategy or _usual_strategy(proposal),
             message=args.message,
-            check_only=args.check_only,
+            check_only=not args.moves_target,
             push=args.push,
             approved_tip=approved_tip,
             session_id=session_id,
-            is_aside=args.check_only or needs_person or proposal.after is not None,
+            is_aside=not args.moves_target or needs_person or proposal.after is not None,
             needs_person=needs_person,
             accepts_concerns=args.yes,
         )
+        if proposal.route:
+            landing_records.insert_route(call.db, landing_id, proposal.route.model_dump_json())
         if not args.check_only and not proposal.obstacle:
             _withdraw_earlier_requests(call, proposal)
         terms.save(call.db, landing_id, asked_under, _note_on(proposal, args))
@@ -312,10 +338,10 @@ def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
     if proposal.left_out_note:
         sentences.append(proposal.left_out_note)
     target = proposal.target
-    if not args.check_only and target.local not in (None, target.tip):
+    if args.moves_target and target.local not in (None, target.tip):
         sentences.append(f"{target.name} was behind its remote branch, and has taken in those commits too.")
     default = target.branches.default
-    if not args.check_only and default not in (None, target.name):
+    if args.moves_target and default not in (None, target.name):
         sentences.append(f"It is not on {default} yet.")
     return " ".join(sentences) or None
 

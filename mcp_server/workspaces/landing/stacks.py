@@ -1,6 +1,7 @@
 """Landing a stack: a branch and its parents, which are the worktrees that it was cut from, one from another.
 
 Each is a landing of its own, on the lowest one's target. A child's worker waits until its parent has landed.
+By pull request, each is against its parent's branch instead, and waits until that has been sent.
 """
 
 import threading
@@ -27,6 +28,8 @@ def proposal_for(call: Call, args: LandArguments) -> Proposal:
     parents, base = _parents_and_base(call.db, call.find_workspace(args.workspace_id), args.target)
     if not parents:
         return proposals.of_workspace(call, args)
+    if args.pr:
+        return _of_pull_requests(call, args, parents)
     on_base = args.model_copy(update={"target": base})
     below = [proposals.of_workspace(call, arguments_of_parent(on_base, parent.id)) for parent in parents]
     # What each leaves out is its parent's, which lands before it.
@@ -35,6 +38,21 @@ def proposal_for(call: Call, args: LandArguments) -> Proposal:
         in_order[0] = replace(in_order[0], is_stacked=False)
     top = proposals.of_workspace(call, on_base)
     return replace(top, parents=in_order, is_stacked=bool(in_order))
+
+
+def _of_pull_requests(call: Call, args: LandArguments, parents: list[Workspace]) -> Proposal:
+    in_order = []
+    base = args.target
+    for parent in parents:
+        on_base = args.model_copy(update={"target": base})
+        proposal = proposals.of_workspace(call, arguments_of_parent(on_base, parent.id))
+        if proposal.own.commits:
+            in_order.append(proposal)
+            base = None  # The next one's own target is this branch.
+        else:
+            base = proposal.target.name
+    top = proposals.of_workspace(call, args.model_copy(update={"target": base}))
+    return replace(top, parents=in_order)
 
 
 def arguments_of_parent(args: LandArguments, workspace_id: str) -> LandArguments:
@@ -74,10 +92,11 @@ def await_parent(host: Host, landing: Landing, stopping: threading.Event) -> Non
     for parent in parents_of(host.db, landing.id)[-1:]:
         while not stopping.is_set():
             state = landing_records.observe(host, landing_records.get(host.db, parent.id)).state
-            if state == "landed":
+            if state == parent.goal:
                 return
             if state not in (*landing_records.UNFINISHED, "held"):
-                reason = f"Its parent {parent.branch} did not land. Mend that, and land the stack again."
+                what = "got no pull request" if parent.route else "did not land"
+                reason = f"Its parent {parent.branch} {what}. Mend that, and land the stack again."
                 landing_records.change(host.db, landing.id, state="blocked", reason=reason)
                 return
             stopping.wait(0.5 if state == "held" else 0.1)

@@ -14,6 +14,8 @@ from mcp_server.workspaces.landing_records import Landing
 
 def start_worker(call: Call, activity_id: str, session: Session, landing: Landing) -> None:
     verb = "check" if landing.check_only else "land"
+    if landing.route:
+        verb = "pull request for"
     try:
         workers.start(call, activity_id, "landing", session, session.id, name=f"{verb} {landing.branch}")
     except BaseException:
@@ -59,7 +61,7 @@ def _note_approval(call: Call, landing: Landing, activity_id: str, session: Sess
             steps=[],
             worker_id=activity_id,
             session_id=session.id,
-            is_aside=False,
+            is_aside=landing.check_only,
             needs_person=False,
             approved_facts=[*(landing.approved_facts or ()), *(landing.asked_facts or ())],
         )

@@ -33,7 +33,8 @@ def main(host: Host, activity_id: str, session_id: str) -> int:
     new_round = partial(queue.Round, host, caller, stopping, primary, landing.target)
     print(f"Queued: {landing.branch} ({landing.head[:10]}) onto {landing.target}.")
     for parent in stacks.parents_of(host.db, landing.id)[-1:]:
-        print(f"It lands after its parent, {parent.branch}.")
+        verb = "is sent" if landing.route else "lands"
+        print(f"It {verb} after its parent, {parent.branch}.")
     with ThreadPoolExecutor(1) as pool:
         working = pool.submit(_work, host, landing, stopping, new_round)
         _copy_output(host, landing, working)
@@ -133,7 +134,13 @@ def _outcome(host: Host, root: Path, landing: Landing) -> str:
         lines.append(verdict.NO_REPORT)
     if view.reused:
         lines.append("The check did not run again: this very commit has just passed it. --fresh runs it.")
-    if landing.state == "held":
+    if landing.state == "held" and landing.route:
+        lines.append(f"Held: {landing.branch} has not been pushed yet.")
+    elif view.pull_request:
+        lines.append(
+            f"Pushed {landing.branch}. Its pull request is against {landing.target}: {view.pull_request.url}"
+        )
+    elif landing.state == "held":
         lines.append(f"Held: {landing.branch} has not landed on {landing.target} yet.")
     elif landing.state == "landed":
         ending = ", and pushed." if landing.pushed else "."

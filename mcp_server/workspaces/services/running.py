@@ -19,6 +19,7 @@ from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, WaitSeconds
 from mcp_server.workspaces import settings as project_settings
+from mcp_server.workspaces import strangers
 from mcp_server.workspaces.models import OptionalWorkspaceId
 from mcp_server.workspaces.services import addresses, wiring
 from mcp_server.workspaces.settings import RepositorySettings
@@ -120,6 +121,7 @@ def declaring(call: Call, workspace: Workspace) -> RepositorySettings:
             f"No person has trusted the services in {project_settings.FILE} as it now reads.",
             "The user can review them with `moorage init`.",
         )
+    strangers.require_none(call.db, workspace)
     return written
 
 

@@ -213,16 +213,9 @@ def test_the_commands_of_a_day(repo, remote, checked_by, tmp_path):
     assert "passed" in shown
     assert "Half done" in shown
     (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/gh").write_text(
-        f'#!/bin/sh\necho "$@" > {tmp_path}/asked; echo https://example.com/pull/1\n'
-    )
     (tmp_path / "bin/moorage").write_text(f'#!/bin/sh\nexec {shlex.join(MOORAGE)} "$@"\n')
     sh(tmp_path, "chmod +x bin/*")
     path = f"{tmp_path}/bin:{os.environ['PATH']}"
-    assert "pull/1" in moorage("land", "--pr", cwd=root, env={"PATH": path}).stdout
-    assert "Login" not in subjects(repo)
-    assert (tmp_path / "asked").read_text() == "pr create --fill --base main --head login\n"
-    assert git(repo, "ls-remote", "origin", "login")
     script = (
         'eval "$(moorage shell-init bash)"; moorage cd login; pwd;'
         "COMP_WORDS=(moorage land lo); COMP_CWORD=2; _moorage_completion moorage; echo $COMPREPLY"

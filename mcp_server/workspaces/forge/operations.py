@@ -1,0 +1,38 @@
+"""Renewing what is known of a project's pull requests."""
+
+from mcp_server.host.call import Call
+from mcp_server.host.declaration import operation
+from mcp_server.host.records import workspaces
+from mcp_server.host.wire import Arguments, Model, excerpt
+from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces.forge import program, renewal
+
+
+class RenewArguments(Arguments):
+    pass
+
+
+class Renewed(Model):
+    problem: str | None = None
+    """Why something is only as it was last seen, in one line."""
+
+
+@operation("workspace.renewPullRequests", effect="read", read_only=False, reaches_out=True, listed=False)
+def renew_pull_requests(call: Call, args: RenewArguments) -> Renewed:
+    """See every worktree's pull request anew, with one call to the forge, and fetch the remotes."""
+    project_id = call.session.project_id
+    primary = workspaces.primary(call.db, project_id)
+    repository.common_dir(primary)
+    errors = renewal.renew(call.db, discovery.refresh(call.db, project_id), call.caller.environment)
+    stale = []
+    if errors:
+        stale.append("Pull requests")
+    if any(isinstance(error, program.NoAnswer) for error in errors):  # Git would only wait as well.
+        stale.append("remote branches")
+    elif failed := repository.fetch(call.host, primary):
+        stale.append("remote branches" if stale else "Remote branches")
+        errors += failed.values()
+    if not errors:
+        return Renewed()
+    why = excerpt(" ".join(errors[0].message.split()), 600)
+    return Renewed(problem=f"{' and '.join(stale)} are shown as last seen. {why} {errors[0].recovery}")
