@@ -128,6 +128,24 @@ def test_a_stack_gets_a_request_for_each_branch_against_its_parent(forge, repo, 
     assert opened == [("a", "main", ["a"]), ("b", "a", ["b"]), ("c", "b", ["c"])]
 
 
+def test_an_agents_stack_is_approved_branch_by_branch(forge, check, branch, child, agent, person, approve):
+    check()
+    branch("a")
+    asked = agent.call("workspace.land", workspaceId=child("b", "a").id, pr=True, stack=True)
+    approve(asked["parents"][0])
+    held = person.call("workspace.landing", landingId=asked["landing"]["id"], waitSeconds=60)["landing"]
+    assert [pull.branch for pull in forge.pulls] == ["a"]
+    approve(held)
+    assert [pull.base for pull in forge.pulls] == ["main", "a"]
+
+
+def test_cleanup_removes_the_worktree_once_its_request_is_open(forge, repo, branch):
+    tree = branch("login")
+    moorage("land", "login", "--pr", "--cleanup", cwd=repo)
+    assert forge.shown_by(forge.pulls[0]) == ["login"]
+    assert not tree.root.exists()
+
+
 def test_a_child_alone_is_told_how_to_send_its_parent(forge, branch, child, land):
     branch("a")
     blocked = land(child("b", "a"), pr=True)

@@ -36,6 +36,18 @@ export const failedSetup = ({ failedSetup: failed }) =>
     h("code", failed.command),
   );
 
+function pullRequestLine({ url, number, state, checks, review, seenAt }) {
+  const isOpen = state === "open" || state === "draft";
+  return h(
+    ".line.wraps",
+    h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, `#${number}`),
+    pill(label("pullRequestState", state)),
+    isOpen && checks && pill(label("pullRequestChecks", checks), toneOf(checks)),
+    isOpen && review && pill(label("pullRequestReview", review)),
+    time(seenAt),
+  );
+}
+
 export function workFacts(work) {
   if (!work) return null;
   const conflict = ({ branch, workspaceId, paths, morePaths }) =>
@@ -54,6 +66,7 @@ export function workFacts(work) {
       t("work.note"),
       note && [h("span.text", note.text), h("span.muted", ` · ${note.author} `), time(note.at)],
     ],
+    [t("work.pullRequest"), work.pullRequest && pullRequestLine(work.pullRequest)],
     [t("work.conflicts"), work.conflictsWith?.length > 0 && work.conflictsWith.map(conflict)],
     [t("work.services"), urls.length > 0 && h(".line.wraps.links", urls.map(service))],
   );
@@ -76,7 +89,11 @@ function lastLines(activityId) {
 
 function verdictOf(tests, concerns = []) {
   const failure = ({ id, message, cause }) =>
-    h("p", pill(label("cause", cause), cause === "branch" ? "bad" : "warn"), h("code.text", ` ${id}: ${message}`));
+    h(
+      "p",
+      pill(label("cause", cause), cause === "branch" ? "bad" : "warn"),
+      h("code.text", ` ${id}: ${message}`),
+    );
   return [
     tests && h("p.muted", t("work.tests", tests)),
     tests?.failures.map(failure),
