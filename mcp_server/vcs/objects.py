@@ -33,8 +33,9 @@ def parents(folder: Where, commit: str) -> list[str]:
     return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
 
 
-def merge_base(folder: Where, one: str, other: str) -> str | None:
-    return git(folder, "merge-base", "--end-of-options", one, other, check=False).text or None
+def merge_base(folder: Where, one: str, *others: str) -> str | None:
+    """With several others, it is that of `one` and a merge of them all."""
+    return git(folder, "merge-base", "--end-of-options", one, *others, check=False).text or None
 
 
 def merge_bases(folder: Where, one: str, other: str) -> list[str]:
@@ -115,6 +116,12 @@ def tree_of(folder: Where, commit_id: str) -> str:
 
 def is_ancestor(folder: Where, older: str, newer: str) -> bool:
     return git(folder, "merge-base", "--is-ancestor", older, newer, check=False).ok
+
+
+def came_in_by_a_merge(folder: Where, older: str, tip: str) -> bool:
+    """For an ancestor of `tip`: whether it lies off that one's line of first parents."""
+    line = git(folder, "rev-list", "--first-parent", "--parents", tip, f"^{older}", "--").text.splitlines()
+    return bool(line) and line[-1].split()[1:2] != [older]
 
 
 def empty_tree(folder: Where) -> str:

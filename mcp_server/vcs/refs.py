@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -100,27 +100,6 @@ def short(ref: str) -> str:
     return ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")
 
 
-def fetch(common: Path, remote: str) -> dict[str, str]:
-    """Returns the tracking refs whose branch has gone from the remote. They are not ours to prune."""
-    prefix = f"refs/remotes/{remote}/"
-    configured = git(common, "config", "--get-all", f"remote.{remote}.fetch", check=False).text.split()
-    # A bare clone has no refspec, and a mirror's would overwrite local branches.
-    refspecs = [refspec for refspec in configured if ":refs/remotes/" in refspec]
-    if not refspecs:
-        refspecs.append(f"+refs/heads/*:{prefix}*")
-    remote_branches = {name.removeprefix("refs/heads/") for name in on_remote(common, remote, "refs/heads/*")}
-    # A clone of one branch never learns that another was pushed.
-    if not any("*" in refspec for refspec in refspecs):
-        local_branches = {short(name) for name in listing(common, "refs/heads")}
-        for branch in sorted(local_branches & remote_branches):
-            refspecs.append(f"+refs/heads/{branch}:{prefix}{branch}")
-    exclusions = [refspec for refspec in configured if refspec.startswith("^")]
-    options = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "--refmap=")
-    git(common, "fetch", *options, "--", remote, *refspecs, *exclusions)
-    tracking = listing(common, prefix)
-    return {ref: oid for ref, oid in tracking.items() if ref.removeprefix(prefix) not in remote_branches}
-
-
 class Moved(Exception):
     """The ref is no longer where it was expected."""
 
@@ -179,6 +158,8 @@ class Branches(NamedTuple):
     """For a local branch, the ref that it tracks."""
     aliases: dict[str, str]
     """For a symbolic ref, such as a remote's HEAD, the ref that it stands for."""
+    withdrawn: Mapping[str, str] = {}
+    """The remote-tracking refs that `without` has taken out of `tips`, since their remote has deleted the branch."""
 
     def upstream_of(self, branch: str) -> str | None:
         """The remote's copy of this branch. A branch that tracks one of another name was only cut from that."""
@@ -190,6 +171,19 @@ class Branches(NamedTuple):
     def has(self, branch: str) -> bool:
         """Whether a branch of this name exists, here or on its remote."""
         return f"refs/heads/{branch}" in self.tips or self.upstream_of(branch) is not None
+
+    def without(self, withdrawn: Collection[tuple[str, str]]) -> "Branches":
+        """As if these remote-tracking refs, where each is still at this commit, had been pruned."""
+        if not withdrawn:
+            return self
+        default = self.default
+        gone = {
+            ref: tip
+            for ref, tip in withdrawn
+            if self.tips.get(ref) == tip and ref not in self.aliases and local_name(ref) != default
+        }
+        tips = {ref: tip for ref, tip in self.tips.items() if ref not in gone}
+        return self._replace(tips=tips, withdrawn={**self.withdrawn, **gone})
 
     def ref_named(self, name: str) -> str | None:
         """The branch that a person means by this name. Git itself would prefer a tag of the same name."""
@@ -267,6 +261,11 @@ def has_only_followed(folder: Path, ref: str) -> bool:
     following = re.compile(r"branch: Created|reset:|rebase.*\(finish\)|moorage: sync|.*: Fast-forward")
     log = _log_of(folder, ref)
     return bool(log) and all(following.match(message) for _, message in log)
+
+
+def was_pushed_to(folder: Path, tracking_ref: str) -> bool:
+    """Whether the ref's log shows a push from this repository."""
+    return any(message == "update by push" for _, message in _log_of(folder, tracking_ref))
 
 
 class Creation(NamedTuple):

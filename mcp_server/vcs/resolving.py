@@ -74,12 +74,15 @@ def rebase(root: Path, git_dir: Path, onto: str, upstream: str) -> list[str]:
     return _up_to_a_conflict(root, git_dir, "rebase", "--merge", "--no-fork-point", "--onto", onto, upstream)
 
 
-def merge(root: Path, git_dir: Path, commit: str, known_as: str, message: str) -> list[str]:
-    """Begin a merge that conflicts. `known_as` is the commit's stand-in: see `combining.knowing`. Returns as `rebase`.
+def merge(
+    root: Path, git_dir: Path, commit: str, known_as: str, message: str, head_as: str = "HEAD"
+) -> list[str]:
+    """Begin a merge that conflicts. Returns as `rebase`.
 
+    `known_as` is the commit's stand-in, and `head_as` is HEAD's: see `combining.knowing`.
     This is not left to `git merge`, which resets the files when it fails, and with them a save that has just come in.
     """
-    merged = merge_with_sides(root, "HEAD", known_as)
+    merged = merge_with_sides(root, head_as, known_as)
     with moving_files.moving(root, git_dir) as move:
         move_plans.plan_files(move, Place(root, {}), "HEAD", merged.tree, even_if_sparse=merged.sides)
         move.plan_index(index_entries.after(diffs.entries(root, "HEAD", merged.tree)) | merged.sides)

@@ -86,17 +86,21 @@ def git(
     timeout: float = 120,
     hooks: bool = False,
     lock: int | None = None,
+    without_terminal: bool = False,
 ) -> Outcome:
     """Run git in `folder`. A timeout always raises GIT_FAILED; with `check`, so does a non-zero exit.
 
     With `hooks`, the command is one that the user could have typed: their hooks run, in their locale.
     With `lock`, the descriptor of a held lock, it takes no input and runs to its end even if this process is killed.
     The lock stays held until then.
+    With `without_terminal`, it takes no input, and no program that it starts can ask a question at the terminal.
     """
     command = _command(folder, arguments, env, hooks)
     try:
         if lock is not None:
             outcome = _run_to_its_end(command, lock, timeout)
+        elif without_terminal:
+            outcome = _run_without_terminal(command, timeout)
         elif hooks:
             outcome = _run_into_files(command, stdin, timeout)
         else:
@@ -163,6 +167,29 @@ def _run_into_files(command: _Command, stdin: bytes, timeout: float) -> Outcome:
         output.seek(0)
         errors.seek(0)
         return Outcome(done.returncode, output.read(), errors.read().decode(errors="replace"))
+
+
+def _run_without_terminal(command: _Command, timeout: float) -> Outcome:
+    """`ssh` reads a password from /dev/tty, which a new session lacks. It may also outlive git, and hold a pipe."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            command.words,
+            env=command.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+            cwd="/",
+            start_new_session=True,
+        )
+        try:
+            code = process.wait(timeout)
+        except BaseException:  # Ctrl-C too, which does not reach another session.
+            os.killpg(process.pid, signal.SIGTERM)  # On this signal git removes its locks.
+            process.wait()
+            raise
+        output.seek(0)
+        errors.seek(0)
+        return Outcome(code, output.read(), errors.read().decode(errors="replace"))
 
 
 def _run_to_its_end(command: _Command, lock: int, timeout: float) -> Outcome:

@@ -7,13 +7,13 @@ so either would take some unmerged work for merged.
 """
 
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.vcs.objects import describe, merge_base
+from mcp_server.vcs.objects import describe, merge_base, parents
 from mcp_server.vcs.run import as_lines, git
 
 MOST_COMMITS = 5000
@@ -43,48 +43,74 @@ Change = dict[str, Edit]
 class Match(NamedTuple):
     commit: str
     one_by_one: bool
+    has_more: bool = False
+    """Whether it also changes files that the branch does not."""
 
 
-def find(repository: Path, head: str, target: str) -> Match | None:
-    """The commit of `target` that completes the changes of `head`, if one can be found."""
+def find(repository: Path, head: str, target: str, since: Sequence[str] = ()) -> Match | None:
+    """The commit of `target` that completes the changes of `head`, if one can be found.
+
+    With `since`, only the changes that come after those commits are looked for.
+    """
     try:
-        return _find(repository, head, target)
+        return _find(repository, head, target, since)
     except MoorageError:  # As in a partial clone that is offline. Unmerged work can still be preserved.
         return None
 
 
-def _find(repository: Path, head: str, target: str) -> Match | None:
-    ours, theirs = _commits_apart(repository, head, target)
+def _find(repository: Path, head: str, target: str, since: Sequence[str]) -> Match | None:
+    ours, theirs = _commits_apart(repository, head, target, since)
     if not ours or len(ours) > MOST_COMMITS:
         return None
     newest = ours[-1]
     if not theirs and not newest.is_merge:
         return None
-    base = merge_base(repository, head, target)
+    base = _base_of(repository, head, target, since)
     if not base:
         return None
     whole = _changes(repository, [f"{head} {base}"]).get(head, {})
     if not whole:
         # Merging the target back in, after a squash, leaves a branch with no difference from it.
         if newest.is_merge:
-            return find(repository, newest.parents[0], target)
+            return find(repository, newest.parents[0], target, since)
         return None
     steps = _changes(repository, [commit.id for commit in ours if not commit.is_merge])
     touched = set(whole)
     for step in steps.values():
         touched.update(step)
     comparison = _Comparison(repository, _changes(repository, theirs, touched))
+    if not comparison.candidates:
+        return None
     comparison.measure([whole, *steps.values()])
-    # A merge commit may hold changes of its own, which no step shows.
-    is_linear = all(len(commit.parents) == 1 for commit in ours)
-    if len(steps) > 1 and is_linear:
-        last = comparison.last_commit_repeating(steps.values())
-        if last:
-            return Match(last, one_by_one=True)
+    if len(steps) > 1:
+        copies = comparison.commits_repeating(steps.values())
+        is_linear = all(len(commit.parents) == 1 for commit in ours)
+        # A merge commit may hold changes of its own, which no step shows.
+        if copies and (is_linear or _make_together(comparison, copies, whole)):
+            return Match(copies[-1], one_by_one=True)
     squash = comparison.first_commit_making(whole, undone=touched.difference(whole))
     if squash:
-        return Match(squash, one_by_one=False)
+        has_more = not _changes(repository, [squash])[squash].keys() <= whole.keys()
+        return Match(squash, one_by_one=False, has_more=has_more)
     return None
+
+
+def _base_of(repository: Path, head: str, target: str, since: Sequence[str]) -> str | None:
+    """What the changes of `head` are measured from."""
+    base = merge_base(repository, head, target)
+    if base and since and merge_base(repository, base, *since) != base:
+        return base  # It has merged the target in since it was cut.
+    return merge_base(repository, head, target, *since)
+
+
+def _make_together(comparison: "_Comparison", copies: list[str], whole: Change) -> bool:
+    """Whether these commits of theirs, from the first to the last, make this change."""
+    in_order = [commit for commit in comparison.candidates if commit in copies]
+    repository = comparison.repository
+    span = f"{in_order[-1]} {parents(repository, in_order[0])[0]}"
+    together = _Comparison(repository, _changes(repository, [span], set(whole)))
+    together.measure([whole])
+    return together.first_commit_making(whole) is not None
 
 
 class _Commit(NamedTuple):
@@ -96,9 +122,20 @@ class _Commit(NamedTuple):
         return len(self.parents) > 1
 
 
-def _commits_apart(repository: Path, head: str, target: str) -> tuple[list[_Commit], list[str]]:
+def _commits_apart(
+    repository: Path, head: str, target: str, since: Sequence[str]
+) -> tuple[list[_Commit], list[str]]:
     """Our commits, and the ids of those of theirs that have one parent. Both are oldest first."""
-    words = ("rev-list", "--left-right", "--topo-order", "--parents", f"{head}...{target}", "--")
+    words = (
+        "rev-list",
+        "--left-right",
+        "--topo-order",
+        "--parents",
+        f"{head}...{target}",
+        "--not",
+        *since,
+        "--",
+    )
     ours = []
     theirs = []
     for line in reversed(git(repository, *words).text.split("\n")):
@@ -156,15 +193,15 @@ class _Comparison:
                 object_ids.update((edit.old.oid, edit.new.oid))
         self.sizes = {oid: size for oid, (_, size) in describe(self.repository, object_ids).items()}
 
-    def last_commit_repeating(self, steps: Iterable[Change]) -> str | None:
-        """The last of the commits that repeat these steps, if every step has one of its own."""
+    def commits_repeating(self, steps: Iterable[Change]) -> list[str]:
+        """The commits that repeat these steps. None at all, unless every step has one of its own."""
         used: list[str] = []
         for step in steps:
             commit = self.first_commit_making(step, skip=used)
             if not commit:
-                return None
+                return []
             used.append(commit)
-        return used[-1]
+        return used
 
     def first_commit_making(
         self, change: Change, undone: Iterable[str] = (), skip: Iterable[str] = ()

@@ -78,6 +78,8 @@ class Work(Model):
     added: int
     removed: int
     dirty: bool
+    delivered: bool | None = None
+    pushed: bool | None = None
     operation: str | None = None
     conflicts_with: list[Conflicting]
     check: Literal["passed", "failed", "stale"] | None = None

@@ -10,7 +10,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import printable
-from mcp_server.vcs import refs
+from mcp_server.vcs import fetching, refs
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import store
 
@@ -82,9 +82,9 @@ def _fetch_beside_worktrees(host: Host, workspace: Workspace, remote: str) -> di
     It takes its turn only after that has happened, so that a slow remote keeps no other call waiting.
     """
     try:
-        return refs.fetch(common_dir(workspace), remote)
+        return fetching.fetch(common_dir(workspace), remote)
     except MoorageError as error:
         if "worktrees/" not in error.message:
             raise
     with exclusive(host, workspace.project_id):
-        return refs.fetch(common_dir(workspace), remote)
+        return fetching.fetch(common_dir(workspace), remote)

@@ -46,6 +46,8 @@ class Progress:
     half_written: Sequence[str] = ()
     """The files that a rebase may have been writing when it died. An abort puts them back."""
     is_aborted: bool = False
+    is_incoming: bool = False
+    """Whether `target` is the branch's own remote copy: see `changes/incoming.py`."""
     setup_activity_id: str | None = None
     files: Sequence[str] = ()
     index: Sequence[str] = ()

@@ -11,6 +11,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from tests.promises.forked_workers import forked_workers
 from tests.promises.machine import DailyWork
+from tests.promises.pull_requests import ByPullRequest
 from tests.promises.queueing import Queueing
 from tests.promises.situations import Templates
 
@@ -29,12 +30,12 @@ def run(tmp_path):
         config.write("[maintenance]\nauto = false\n")  # One process fewer for each commit.
     templates = Templates(tmp_path / "templates")
 
-    def run_sequences(count, chosen_seed):
+    def run_sequences(count, chosen_seed, machine=DailyWork):
         tally = Counter()
 
         @seed(chosen_seed)
         def new_machine():
-            return DailyWork(tmp_path, templates, tally)
+            return machine(tmp_path, templates, tally)
 
         run_state_machine_as_test(
             new_machine, settings=settings(max_examples=count, stateful_step_count=STEPS)
@@ -60,6 +61,18 @@ def test_many_sequences_keep_the_promises(run, share, capsys):
     counts = ", ".join(f"{kind} {number}" for kind, number in sorted(tally.items()))
     with capsys.disabled():  # Of a parallel run's output, only stderr is shown.
         print(f"\nSeed {SEED}, share {share}: {counts}", file=sys.stderr)
+
+
+def test_a_few_sequences_with_a_forge_keep_the_promises(run):
+    tally = run(3, "sample", ByPullRequest)
+    assert tally["morning: delivered"], "the sample must reach a delivery"
+
+
+@pytest.mark.slow
+def test_many_sequences_with_a_forge_keep_the_promises(run, capsys):
+    tally = run(SEQUENCES // 3, SEED, ByPullRequest)
+    with capsys.disabled():
+        print(f"\nSeed {SEED}, with a forge: {dict(sorted(tally.items()))}", file=sys.stderr)
 
 
 def run_queueing(folder, count, chosen_seed):

@@ -90,7 +90,7 @@ _STARTED_BY_PROGRAMS = ("serve", "hook", "worker", "timer")
 
 
 def moorage(*arguments, cwd=None, env=None, stdin=None, code=0, own_process=False):
-    """Run the command, check its exit code, and return it as a finished process.
+    """Run the command, check its exit code unless `code` is None, and return it as a finished process.
 
     It runs in this process, since importing Moorage takes longer than most commands. That changes the folder, the
     variables and the streams of every thread, so a test with other threads at work asks for `own_process`.
@@ -109,7 +109,7 @@ def moorage(*arguments, cwd=None, env=None, stdin=None, code=0, own_process=Fals
         )
     else:
         done = _in_this_process(words, cwd or os.curdir, stdin or "")
-    assert done.returncode == code, done.stdout + done.stderr
+    assert code in (None, done.returncode), done.stdout + done.stderr
     return done
 
 

@@ -113,6 +113,8 @@ def _files_cell(work: Data) -> str:
 
 def _check_cell(work: Data) -> str:
     states = [work.get("check"), work.get("landing", {}).get("state")]
+    if work.get("delivered") and "landed" not in states:
+        states.append("delivered")
     return join_present(", ", dict.fromkeys(states))  # The two may be the same word.
 
 

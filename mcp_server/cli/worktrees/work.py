@@ -84,6 +84,7 @@ def _service_line(service: Data) -> str:
 def new(
     branch: str,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default: the default branch.")] = None,
+    fetch: Annotated[bool, typer.Option("--fetch", help="Update remotes first.")] = False,
     with_services: Annotated[bool, typer.Option("--up", help="Also start its services.")] = False,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Don't wait for its set-up.")] = False,
     root: Root = HERE,
@@ -93,11 +94,12 @@ def new(
     from mcp_server.vcs import checkouts
 
     checkout = checkouts.locate(root)
-    if (
-        base is None and checkout.git_dir and not re.fullmatch("#[0-9]+", branch)
-    ):  # A pull request has its own.
-        base = _default_base(checkout.root, branch)
+    is_pull_request = re.fullmatch("#[0-9]+", branch)  # That has a base of its own.
     with person(root) as me:
+        if fetch:  # First, since the branch itself may be new on a remote.
+            _fetch(me, base)
+        if base is None and checkout.git_dir and not is_pull_request:
+            base = _default_base(checkout.root, branch)
         result = me.call("workspace.createWorktree", branch=branch, baseRef=base)
         workspace = result["workspace"]
         if not as_json:
@@ -115,6 +117,11 @@ def new(
     if as_json:
         print_json(result)
     raise typer.Exit(has_failed or any("problem" in service for service in result.get("services", ())))
+
+
+def _fetch(me: Person, base: str | None) -> None:
+    for note in me.call("workspace.catchUp", target=base)["notes"]:
+        typer.echo(inert(note), err=True)
 
 
 def _default_base(root: Path, branch: str) -> str | None:

@@ -5,7 +5,7 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.wire import (
     Arguments,
 )
-from mcp_server.workspaces.changes import diff, sync, sync_run
+from mcp_server.workspaces.changes import catching_up, diff, sync, sync_run
 from mcp_server.workspaces.loss import still_in_use
 
 
@@ -32,3 +32,9 @@ def sync_with_target(call: Call, args: sync_run.SyncArguments) -> sync_run.Synce
     """Bring a worktree up to date with its target, keeping uncommitted work. Rebases, or merges if pushed. A conflict
     changes nothing, unless resolve: true leaves markers; remove them and sync again, or abort."""
     return sync.sync(call, args)
+
+
+@operation("workspace.catchUp", effect="resumable", risk="person", reaches_out=True, idempotent=True)
+def catch_up(call: Call, args: catching_up.CatchUpArguments) -> catching_up.CaughtUp:
+    """Fetch every remote. With moveTargets, bring each target that is only behind its remote up to it."""
+    return catching_up.for_the_project(call, args)

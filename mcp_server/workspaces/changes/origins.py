@@ -7,12 +7,13 @@ A branch has taken a commit in from elsewhere if the commit lies under:
 - a commit that the target has been at since the worktree was made, and has dropped. Git's log of the target tells.
 
 The worktree's own work never counts so, wherever it has been since. A landing that is taken back thus leaves its
-commits the branch's own.
+commits the branch's own. It ends being its own only by a landing, or once the target has a copy of it.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from mcp_server.base.database import Database
@@ -21,10 +22,13 @@ from mcp_server.vcs import checkouts, objects, reflog, refs
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
 from mcp_server.vcs.working_tree import WorkingTree
-from mcp_server.workspaces import fork_points, landing_records, store
-from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces import deliveries, fork_points, landing_records, store
+from mcp_server.workspaces.changes import remote_copies, targets
+from mcp_server.workspaces.changes.remote_copies import RemoteCopy
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
+
+MOST_TIPS_COMPARED = 10
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,14 @@ class Origins:
         return reached - self._work_and_what_builds_on_it()
 
     def on_other_branches(self) -> set[str]:
-        """Those that a branch which it was cut from, other than the target, still has."""
+        """Those that a branch which it was cut from, other than the target, still has and has not delivered."""
         names = {point.source for point in self._recorded} - {self.target.name, self._branch}
-        tips = [tip for ref, tip in self.target.branches.tips.items() if refs.local_name(ref) in names]
+        branches = self.target.branches
+        tips = [
+            targets.named(self.target.root, name, branches).tip
+            for name in names
+            if branches.has(name) and not targets.is_delivered(self.db, self.workspace, branches, name)
+        ]
         by_id = [point.commit for point in self._recorded if not point.source]
         return self.under([*tips, *by_id, *self._usual_target()])
 
@@ -54,6 +63,69 @@ class Origins:
     def delivered(self) -> list[str]:
         """The fork points on parents that have since been landed or merged."""
         return [point.commit for point in self._recorded if point.source == DELIVERED]
+
+    def delivered_as_copies(self, foreign: set[str]) -> set[str]:
+        """Those, beyond `foreign`, that git or a forge has squashed or rebased into the target."""
+        own = [commit for commit in self.ahead if commit.id not in foreign]
+        if not own or self._branch == self.target.name:
+            return set()
+        holders = self._holders(own[-1])
+        if not holders:
+            return set()
+        root = self.target.root
+        lower_ends = sorted({parent for commit in own for parent in commit.parents} & foreign)
+        is_withdrawn = remote_copies.is_withdrawn(self.target.branches, self._branch)
+        for candidate, holder in product(self._tips_that_may_be_delivered(own), holders):
+            if holder != self.target.tip and objects.is_ancestor(root, candidate, holder):
+                return self.under([candidate]) - foreign
+            match = deliveries.copy_in(root, candidate, holder, lower_ends, is_withdrawn=is_withdrawn)
+            # A larger commit that happens to make the same edit is no squash of a branch that nobody else has seen.
+            if match and (not match.has_more or self._remote_copy or is_withdrawn):
+                return self.under([candidate]) - foreign
+        return set()
+
+    def _holders(self, newest: Commit) -> list[str]:
+        """The commits that may hold the branch's work: the target's, and a delivered parent's that it went into."""
+        root = self.target.root
+        tip = self.target.tip
+        holders = []
+        if len(newest.parents) > 1 or self._has_target_touched_its_files():
+            holders.append(tip)
+        for parents_tip in self.delivered[-1:]:
+            if parents_tip in self._ids or parents_tip in self._meeting_points:
+                continue
+            if objects.is_ancestor(root, parents_tip, tip) or deliveries.copy_in(root, parents_tip, tip):
+                holders.append(parents_tip)
+        return holders
+
+    def _has_target_touched_its_files(self) -> bool:
+        """A cheap test, which spares most branches the search for a squash."""
+        tip = self.target.tip
+        if tip in self._meeting_points:
+            return False
+        head = self.ahead[-1].id
+        theirs = objects.paths_changed_by_commits(self.folder, tip, head)
+        return bool(theirs) and not theirs.isdisjoint(
+            objects.paths_changed_by_commits(self.folder, head, tip)
+        )
+
+    def _tips_that_may_be_delivered(self, own: list[Commit]) -> list[str]:
+        """Newest first. A forge merges what was pushed, and the branch may have gone on since."""
+        newest_first = [commit.id for commit in reversed(own)]
+        if remote_copies.was_pruned(self.target.branches, self._branch):
+            return newest_first[:MOST_TIPS_COMPARED]
+        copy = self._remote_copy
+        if copy is None:
+            return newest_first[:1]
+        pushed = {copy.tip, *remote_copies.past_tips(self.target.root, copy.ref)}
+        tips = [commit for commit in newest_first[1:] if commit in pushed]
+        if copy.tip not in self._ids and not self.under([copy.tip]).isdisjoint(newest_first):
+            tips.insert(0, copy.tip)  # Somebody else has pushed to it.
+        return [newest_first[0], *tips][:MOST_TIPS_COMPARED]
+
+    @cached_property
+    def _remote_copy(self) -> RemoteCopy | None:
+        return remote_copies.find(self.target.root, self.target.branches, self._branch)
 
     def under(self, tips: Iterable[str]) -> set[str]:
         """Those of the commits in question that any of these leads to."""

@@ -1,9 +1,9 @@
 """Which commits are a branch's own: the one answer that diff, sync, landing and cleanup use.
 
-A commit that a branch has and its target lacks is the branch's own, unless it has landed under another id, or the
-branch has taken it in from another branch (see `origins`). The newest commits that are not its own are its *fork
-points*, so a rebase of the own commits is `git rebase --onto TARGET FORK_POINT`. As in git, patch ids then pass over
-a commit that the target has a copy of: see `vcs/combining.py`.
+A commit that a branch has and its target lacks is the branch's own, unless it has landed under another id, here
+or on a forge, or the branch has taken it in from another branch (see `origins`). The newest commits that are not its
+own are its *fork points*, so a rebase of the own commits is `git rebase --onto TARGET FORK_POINT`. As in git, patch
+ids then pass over a commit that the target has a copy of: see `vcs/combining.py`.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,7 +17,8 @@ from mcp_server.vcs import checkouts, combining, merged_away, objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.objects import Commit
 from mcp_server.vcs.run import Where
-from mcp_server.workspaces import fork_points, landing_records, store
+from mcp_server.workspaces import deliveries, fork_points, landing_records, store
+from mcp_server.workspaces.changes import remote_copies, targets
 from mcp_server.workspaces.changes.origins import Origins
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.fork_points import ForkPoint
@@ -42,6 +43,13 @@ class OwnCommits:
     """The newest commits under `head` that are neither its own nor the target's."""
     left_out: Sequence[Commit] = ()
     """The commits under the fork points that have not landed: a parent's, or those that the target has dropped."""
+    rewritten: tuple[str, ...] = ()
+    """The newest commits under `tip` that the branch once had, and has amended or dropped."""
+
+    @property
+    def known_head(self) -> str:
+        """What to merge in place of the head, so that git brings back nothing that the branch has rewritten."""
+        return combining.knowing(self.folder, self.head, self.rewritten)
 
     @cached_property
     def known_tip(self) -> str:
@@ -68,7 +76,7 @@ class OwnCommits:
 
     def merged_tree(self) -> str:
         """The target's files with the branch's own changes. Raises Conflict."""
-        return combining.merged_tree(self.folder, self.head, self.known_tip)
+        return combining.merged_tree(self.folder, self.known_head, self.known_tip)
 
     def synced_by_merge(self, message: str) -> str:
         """The commit that merges the target into the branch. Raises Conflict."""
@@ -101,6 +109,9 @@ def of(
             with_its_ancestors = origins.under([landed_range.head])
             foreign |= with_its_ancestors
             landed |= with_its_ancestors - passed_over
+    copied = origins.delivered_as_copies(foreign)
+    foreign |= copied
+    landed |= copied
     if not foreign <= landed:  # A parent that was rebased still has its commits, under other ids.
         landed |= objects.repeated_in(folder, head, target.tip)
     return _split(folder, head, target.tip, ahead, foreign, landed)
@@ -110,15 +121,38 @@ def _split(
     folder: Where, head: str, tip: str, ahead: list[Commit], foreign: Collection[str], landed: Collection[str]
 ) -> OwnCommits:
     not_own = [commit for commit in ahead if commit.id in foreign]
-    under_another = {parent for commit in not_own for parent in commit.parents}
     return OwnCommits(
         folder,
         head,
         tip,
         commits=[commit for commit in ahead if commit.id not in foreign],
-        fork_points=tuple(commit.id for commit in not_own if commit.id not in under_another),
+        fork_points=newest_of(not_own),
         left_out=[commit for commit in not_own if commit.id not in landed],
     )
+
+
+def newest_of(commits: Sequence[Commit]) -> tuple[str, ...]:
+    """Those that no other of them has as a parent."""
+    under_another = {parent for commit in commits for parent in commit.parents}
+    return tuple(commit.id for commit in commits if commit.id not in under_another)
+
+
+def is_delivered(db: Database, workspace: Workspace, own: OwnCommits, target: Target) -> bool:
+    """Whether the branch has made commits, and the target has them all, with any that others have pushed to it."""
+    branch = checkouts.branch_in_use(workspace.git_dir)
+    if own.commits or branch is None or branch == target.name or targets.LASTING_NAME.fullmatch(branch):
+        return False
+    root = workspace.root
+    record = store.worktree(db, workspace.id)
+    taken_in = [point.commit for point in fork_points.of(db, root, record)]
+    if own.head in (*taken_in, *(commit.id for commit in own.left_out)):
+        return False
+    if not own.fork_points and not deliveries.is_merged_work(root, branch, own.head, own.tip):
+        return False
+    copy = remote_copies.find_live(root, target.branches, branch)
+    if copy is None or not remote_copies.unseen_commits(root, branch, copy.tip):
+        return True
+    return not of(db, own.folder, workspace, copy.tip, target).commits
 
 
 def _landed_ranges(

@@ -7,9 +7,11 @@ any later call finishes or aborts it.
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.next_steps import advice
 from mcp_server.host.call import Call
-from mcp_server.vcs import moving_files, refs, resolving, set_aside
+from mcp_server.host.records import availability
+from mcp_server.host.records.workspaces import Workspace
+from mcp_server.vcs import checkouts, moving_files, refs, resolving, set_aside
 from mcp_server.workspaces import repository, sync_record
-from mcp_server.workspaces.changes import sync_stages, sync_start
+from mcp_server.workspaces.changes import catching_up, sync_stages, sync_start, targets
 from mcp_server.workspaces.changes.sync_run import Run, SyncArguments, Synced
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.sync_record import Progress
@@ -21,9 +23,9 @@ _BEGUN_AGAIN_AFTER = ("moving", "setting_aside", "starting", "aborting")
 def sync(call: Call, args: SyncArguments) -> Synced:
     workspace = call.find_workspace(args.workspace_id)
     repository.common_dir(workspace)
+    notes = []
     if args.fetch:
-        for error in repository.fetch(call.host, workspace).values():
-            raise error
+        notes = _catch_up(call, workspace, args)
     busy = MoorageError("FOREGROUND_BUSY", "Another sync is working there.", "Repeat once it is done.")
     with call.host.occupy(workspace), call.exclusively(call.host.lock("sync", workspace.id), busy):
         run = Run(call, repository.with_git(workspace), wants_abort=args.abort)
@@ -40,9 +42,20 @@ def sync(call: Call, args: SyncArguments) -> Synced:
             raise error from None
     if run.checkpoint_id:
         triggers.looked_at(call.host, workspace, "after a sync")
-    result.note = " ".join(run.notes) or None
+    result.note = " ".join([*run.notes, *notes]) or None
     result.checkpoint_id = run.checkpoint_id
     return result
+
+
+def _catch_up(call: Call, workspace: Workspace, args: SyncArguments) -> list[str]:
+    availability.require(workspace)
+    notes = catching_up.fetch(call, workspace, [workspace], args.target)
+    if args.abort or sync_record.exists(workspace):
+        return notes
+    target = targets.of(call.db, workspace, args.target)
+    if target.name == checkouts.branch_in_use(workspace.git_dir):  # The sync itself moves it.
+        return notes
+    return notes + catching_up.bring_up(call, workspace, [target.name])
 
 
 def _resume_or_begin(run: Run, args: SyncArguments) -> Synced:
@@ -51,6 +64,8 @@ def _resume_or_begin(run: Run, args: SyncArguments) -> Synced:
         was_cut_short = progress.stage in _BEGUN_AGAIN_AFTER
         result = _resume(run, progress)
         is_back_at_the_start = was_cut_short and result.state == "current"
+        if progress.is_incoming and result.state == "synced":
+            run.notes.append("That took in what was pushed to the branch. Sync again to take in its target.")
         if args.abort or not is_back_at_the_start:
             return result
         run.notes.pop()  # The last note says that the target was not taken in. It will be now.

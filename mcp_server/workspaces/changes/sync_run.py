@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pydantic.json_schema import SkipJsonSchema
+
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
@@ -25,6 +27,8 @@ class SyncArguments(Arguments):
     fetch: bool = False
     resolve: bool = False
     abort: bool = False
+    fetched: SkipJsonSchema[bool] = False
+    """For one of many: as `fetch`, where `workspace.catchUp` has just fetched and moved the targets."""
 
 
 class Synced(Model):

@@ -381,7 +381,7 @@ def forget(run: Run, progress: Progress) -> None:
 
 
 def _record_what_was_taken_in(run: Run, progress: Progress) -> None:
-    if progress.tip:  # A record of format 1 may lack it.
+    if progress.tip and not progress.is_incoming:  # A record of format 1 may lack the tip.
         own_commits.record_sync(run.call.db, run.workspace, progress.target, progress.tip)
     if progress.left_out:
         run.notes.append(

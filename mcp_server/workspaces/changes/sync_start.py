@@ -25,10 +25,15 @@ from mcp_server.vcs import (
 from mcp_server.vcs.combining import Conflict, Strategy
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.run import Place
-from mcp_server.workspaces.changes import own_commits, sync_stages, targets
+from mcp_server.workspaces.changes import incoming, own_commits, remote_copies, sync_stages, targets
+from mcp_server.workspaces.changes.incoming import Incoming
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.sync_run import PATHS_SHOWN, Run, SyncArguments, Synced, refuse, some_of
+from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.sync_record import Progress, Stage
+
+NOTHING_CHANGED = "Nothing was changed."
+NOTHING_ELSE_CHANGED = "Nothing else was changed."
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,59 @@ class _Trees:
 
 
 def begin(run: Run, args: SyncArguments) -> Synced:
+    """Take in what others have pushed to the branch, if the remotes were fetched, and then the target."""
+    pushed = None
+    if args.fetch or args.fetched:
+        pushed = _take_in_what_was_pushed(run, args)
+    if pushed is None:
+        return _take_in_target(run, args)
+    if pushed.state != "synced":
+        return pushed
+    taken_in = f"The commits that were pushed to {pushed.target} were taken in."
+    run.notes.append(taken_in)
+    try:
+        result = _take_in_target(run, args)
+    except MoorageError as error:
+        error.message = f"{taken_in} {error.message}".replace(NOTHING_CHANGED, NOTHING_ELSE_CHANGED)
+        raise
+    run.notes = [note.replace(NOTHING_CHANGED, NOTHING_ELSE_CHANGED) for note in run.notes]
+    if result.state == "current":
+        result.state = "synced"
+    result.setup_activity_id = result.setup_activity_id or pushed.setup_activity_id
+    return result
+
+
+def _take_in_what_was_pushed(run: Run, args: SyncArguments) -> Synced | None:
+    """None if there is nothing to take in."""
     seen = status.read(run.root)
     branch, head = _require_branch_at_rest(run, seen)
+    target = targets.of(run.call.db, run.workspace, args.target)
+    if remote_copies.find_live(run.root, target.branches, branch) is None:
+        return None
+    own = own_commits.of(run.call.db, run.root, run.workspace, head, target)
+    found = incoming.find(branch, own, target)
+    if isinstance(found, str):
+        run.notes.append(found)
+    if not isinstance(found, Incoming):
+        return None
+    strategy = _strategy(run, found.unpushed, args.strategy)
+    if found.needs_a_merge:
+        strategy = "merge"
+    progress = Progress("moving", found.name, found.unpushed.tip, branch, head, is_incoming=True)
+    return _carry_out(run, args, progress, found.unpushed, strategy, seen)
+
+
+def _take_in_target(run: Run, args: SyncArguments) -> Synced:
+    seen = status.read(run.root)
+    branch, head = _require_branch_at_rest(run, seen)
+    targets.settle_children(run.call.db, run.workspace.project_id, branch)
     target = targets.of(run.call.db, run.workspace, args.target)
     if branch == target.name and target.diverged_from:
         target = replace(target, tip=refs.commit_of(run.root, target.diverged_from) or target.tip)
     own = own_commits.of(run.call.db, run.root, run.workspace, head, target)
     strategy = _strategy(run, own, args.strategy)
+    if args.strategy is None and _would_need_force(branch, own, target):
+        strategy = "merge"
     if strategy == "merge":
         own = own_commits.for_a_merge(run.call.db, run.workspace, own, target)
     if own.is_current:
@@ -56,6 +107,27 @@ def begin(run: Run, args: SyncArguments) -> Synced:
             own_commits.record_sync(run.call.db, run.workspace, target.name, target.tip)
         return Synced(state="current", target=target.name)
     progress = Progress("moving", target.name, target.tip, branch, head, left_out=len(own.left_out))
+    return _carry_out(run, args, progress, own, strategy, seen)
+
+
+def _would_need_force(branch: str, own: OwnCommits, target: Target) -> bool:
+    """Whether a rebase would leave behind commits that the branch's remote copy has, though they are not its own."""
+    if not own.fork_points or branch == target.name:
+        return False
+    copy = remote_copies.find_live(target.root, target.branches, branch)
+    if copy is None or objects.is_ancestor(target.root, copy.tip, own.tip):
+        return False
+    return objects.is_ancestor(target.root, copy.tip, own.head)
+
+
+def _carry_out(
+    run: Run,
+    args: SyncArguments,
+    progress: Progress,
+    own: OwnCommits,
+    strategy: Strategy,
+    seen: status.Status,
+) -> Synced:
     with move_plans.trial_in(run.root) as trial:
         try:
             progress.new_head = _new_head(run, progress, own, strategy)
@@ -125,13 +197,17 @@ def _carry_work(run: Run, progress: Progress, trial: Place, seen: status.Status)
 
 
 def _report(run: Run, progress: Progress, conflict: Conflict) -> Synced:
-    run.notes.append("Nothing was changed.")
+    run.notes.append(NOTHING_CHANGED)
+    if progress.is_incoming:
+        run.notes.append(
+            "The conflict is with commits that were pushed to this branch, so resolve it with fetch."
+        )
     if conflict.only_rebasing:
         run.notes.append('Only rebasing causes it, so strategy "merge" would be clean.')
     return Synced(state="conflict", target=progress.target, paths=conflict.paths[:PATHS_SHOWN])
 
 
-def _prepare(run: Run, progress: Progress, incoming: list[FileChange], overwritten: set[str]) -> None:
+def _prepare(run: Run, progress: Progress, arriving: list[FileChange], overwritten: set[str]) -> None:
     """The last step before anything changes."""
     if (run.git_dir / "index.lock").exists():
         raise MoorageError(
@@ -139,7 +215,7 @@ def _prepare(run: Run, progress: Progress, incoming: list[FileChange], overwritt
             "Another git command is using the index there.",
             "Wait for it, then sync again.",
         )
-    in_the_way = set(move_plans.unknown_files_in_the_way(run.root, incoming))
+    in_the_way = set(move_plans.unknown_files_in_the_way(run.root, arriving))
     if in_the_way:
         in_the_way -= index_entries.read(run.root).entries.keys()
     refuse(in_the_way, "Untracked or ignored files are in the way")
@@ -156,8 +232,8 @@ def _changed_meanwhile(what: str) -> MoorageError:
 
 
 def _move(run: Run, progress: Progress, trial: Place, trees: _Trees, seen: status.Status) -> None:
-    incoming = diffs.entries(trial, trees.old_files, trees.new_files)
-    _prepare(run, progress, incoming, {change.path for change in incoming}.intersection(seen.changed))
+    arriving = diffs.entries(trial, trees.old_files, trees.new_files)
+    _prepare(run, progress, arriving, {change.path for change in arriving}.intersection(seen.changed))
     sync_stages.enter(run, progress, "moving")
     try:
         _move_with_branch(run, progress, trial, trees)
@@ -188,12 +264,12 @@ def _move_with_branch(run: Run, progress: Progress, place: Place, trees: _Trees)
 def _begin_resolving(
     run: Run, progress: Progress, own: OwnCommits, strategy: Strategy, seen: status.Status
 ) -> Synced:
-    incoming = diffs.entries(run.root, progress.old_head, progress.new_head or progress.tip)
-    run.refuse_hidden_edits({change.path for change in incoming})
+    arriving = diffs.entries(run.root, progress.old_head, progress.new_head or progress.tip)
+    run.refuse_hidden_edits({change.path for change in arriving})
     if strategy == "rebase" and not progress.new_head:
-        incoming += _added_by_own_commits(run, own)
+        arriving += _added_by_own_commits(run, own)
     _refuse_to_set_secrets_aside(run, seen)
-    _prepare(run, progress, incoming, set(seen.changed))
+    _prepare(run, progress, arriving, set(seen.changed))
     _set_work_aside(run, progress)
     sync_stages.enter(run, progress, "starting")
     try:
@@ -279,9 +355,9 @@ def _start(run: Run, progress: Progress, own: OwnCommits, strategy: Strategy) ->
 
 def _merge(run: Run, progress: Progress, own: OwnCommits) -> list[str]:
     try:
-        return resolving.merge(
-            run.root, run.git_dir, progress.tip, own.known_tip, _merge_message(progress, own)
-        )
+        head_as = own.known_head if own.rewritten else "HEAD"
+        message = _merge_message(progress, own)
+        return resolving.merge(run.root, run.git_dir, progress.tip, own.known_tip, message, head_as)
     except moving_files.Edited as edited:
         raise _changed_meanwhile(some_of(edited.paths)) from None
 

@@ -6,8 +6,9 @@ its children take that target.
 
 import re
 import sqlite3
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,9 +16,10 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, objects, refs, squash_detection
+from mcp_server.vcs import checkouts, objects, refs
 from mcp_server.vcs.refs import Branches, PastTip
-from mcp_server.workspaces import fork_points, landing_records, repository, store
+from mcp_server.workspaces import deliveries, fork_points, landing_records, repository, store
+from mcp_server.workspaces.changes import remote_copies
 from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
 from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.store import WorktreeRecord
@@ -66,6 +68,11 @@ class Target:
         return [tip for tip in past if tip.commit in dropped]
 
 
+def branches_of(db: Database, workspace: Workspace) -> Branches:
+    """Without the remote-tracking refs whose branch the last fetch found deleted."""
+    return refs.branches(workspace.root).without(store.withdrawn(db, workspace.project_id))
+
+
 def named(root: Path, name: str, branches: Branches | None = None) -> Target:
     branches = branches or refs.branches(root)
     meant = branches.ref_named(name) or ""
@@ -98,14 +105,17 @@ def named(root: Path, name: str, branches: Branches | None = None) -> Target:
 def of(db: Database, workspace: Workspace, asked: str | None = None) -> Target:
     repository.common_dir(workspace)
     availability.require(workspace)
-    branches = refs.branches(workspace.root)
+    branches = branches_of(db, workspace)
     if asked:
+        if branches.ref_named(asked) is None:  # One that is named counts, even if its remote has deleted it.
+            branches = refs.branches(workspace.root)
         return replace(named(workspace.root, asked, branches), is_asked_for=True)
     return named(workspace.root, name_for(db, workspace, branches), branches)
 
 
 def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
     """The name of the worktree's target. It is recorded when it passes from a parent to that one's target."""
+    branches = branches.without(store.withdrawn(db, workspace.project_id))
     record = store.worktree(db, workspace.id)
     family = _Family(db, workspace, branches)
     parent = _parent_given_with_git(workspace, record, branches)
@@ -123,7 +133,8 @@ def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
             _record_target(db, record, base_ref, family.fork_points_on(parent, record), new_name)
         elif heir := family.where_it_was_delivered(parent, record):
             base_ref = f"refs/heads/{heir}"
-            _record_target(db, record, base_ref, family.fork_points_on(parent, record), DELIVERED)
+            commits = [*family.fork_points_on(parent, record), *family.merged_tip_of(parent)]
+            _record_target(db, record, base_ref, commits, DELIVERED)
         elif branches.has(parent):
             return parent
         elif base_ref in branches.tips:  # Only a remote other than origin has it.
@@ -181,17 +192,33 @@ def _record_target(
         store.record(db, record.id, base_ref=base_ref)
 
 
+def is_delivered(db: Database, child: Workspace, branches: Branches, ancestor: str) -> bool:
+    """Whether a branch that the worktree descends from has been landed or merged."""
+    record = store.worktree(db, child.id)
+    return _Family(db, child, branches).where_it_was_delivered(ancestor, record) is not None
+
+
+def settle_children(db: Database, project_id: str, parent: str) -> None:
+    """Let a delivered branch's children take its target, before it moves and no longer shows that it was delivered."""
+    for child in _children_of(db, project_id, parent):
+        name_for(db, child, refs.branches(child.root))
+
+
+def _children_of(db: Database, project_id: str, parent: str) -> list[Workspace]:
+    children = [
+        workspaces.get(db, child_id) for child_id in store.cut_from(db, project_id, f"refs/heads/{parent}")
+    ]
+    return [child for child in children if availability.observe(child).availability == "available"]
+
+
 def release_name(db: Database, project_id: str, branch: str) -> None:
     """Before a new branch takes the name of a deleted one, give that one's children their lasting target."""
-    for child_id in store.cut_from(db, project_id, f"refs/heads/{branch}"):
-        child = workspaces.get(db, child_id)
-        if availability.observe(child).availability != "available":
-            continue
+    for child in _children_of(db, project_id, branch):
         name = name_for(db, child, refs.branches(child.root))
         if name != branch:
             with db.transaction():
-                fork_points.drop(db, child_id, branch)
-                store.record(db, child_id, base_ref=f"refs/heads/{name}")
+                fork_points.drop(db, child.id, branch)
+                store.record(db, child.id, base_ref=f"refs/heads/{name}")
 
 
 @dataclass(frozen=True)
@@ -201,6 +228,9 @@ class _Family:
     db: Database
     child: Workspace
     branches: Branches
+    _heirs: dict[str, str | None] = field(default_factory=dict)
+    """What `where_it_was_delivered` has found."""
+    _merged_tips: dict[str, str] = field(default_factory=dict)
 
     def default_branch(self) -> str:
         name = self.branches.default or checkouts.branch_in_use(self.child.common_dir)
@@ -223,6 +253,13 @@ class _Family:
         recorded = [point.commit for point in points if point.source == parent]
         return [*recorded, *sorted(taken_in)]
 
+    def merged_tip_of(self, parent: str) -> list[str]:
+        """The commit that git or a forge has delivered of the parent, if one did. It may hold the child's work."""
+        tip = self._merged_tips.get(parent)
+        if tip is None or tip == refs.commit_of(self.child.root, "HEAD"):
+            return []
+        return [tip]
+
     def new_name_of(self, parent: str) -> str | None:
         if f"refs/heads/{parent}" in self.branches.tips:
             return None
@@ -230,6 +267,12 @@ class _Family:
 
     def where_it_was_delivered(self, parent: str, child_record: WorktreeRecord) -> str | None:
         """The branch that the parent has been landed on or merged into, if that was the end of it."""
+        if parent not in self._heirs:
+            self._heirs[parent] = None  # So that a ring of targets ends.
+            self._heirs[parent] = self._find_heir(parent, child_record)
+        return self._heirs[parent]
+
+    def _find_heir(self, parent: str, child_record: WorktreeRecord) -> str | None:
         if parent == self.branches.default:
             return None
         is_gone = not self.branches.has(parent)
@@ -240,8 +283,11 @@ class _Family:
         landed_on = self._where_it_landed(parent, was_made_by_moorage)
         if landed_on:
             return landed_on
-        if was_made_by_moorage or is_gone:
+        if was_made_by_moorage or is_gone or remote_copies.is_withdrawn(self.branches, parent):
             return self._where_it_was_merged(parent, record, child_record)
+        # Any other may be a branch that goes on after a merge. A forge's squash or rebase is the end of one.
+        if self.branches.upstream_of(parent):
+            return self._where_it_was_merged(parent, record, child_record, only_as_a_copy=True)
         return None
 
     def _where_it_landed(self, parent: str, was_made_by_moorage: bool) -> str | None:
@@ -269,33 +315,58 @@ class _Family:
         return next((landing for landing in landings if landing.target in targets), None)
 
     def _where_it_was_merged(
-        self, parent: str, record: WorktreeRecord | None, child_record: WorktreeRecord
+        self,
+        parent: str,
+        record: WorktreeRecord | None,
+        child_record: WorktreeRecord,
+        *,
+        only_as_a_copy: bool = False,
     ) -> str | None:
         """For a parent that was merged, rebased or squashed with git, or by a forge."""
-        last_tip = self._last_tip(parent, record, child_record)
-        name = self.target_of(parent)
-        if last_tip is None or name == parent or not self.branches.has(name):
-            return None
         root = self.child.root
-        if record and last_tip in {point.commit for point in fork_points.of(self.db, root, record)}:
+        last_tip = self._last_tip(parent, child_record)
+        points = fork_points.of(self.db, root, record) if record else []
+        if last_tip is None or last_tip in {point.commit for point in points}:
             return None  # It has no commit of its own yet.
-        target_tip = named(root, name, self.branches).tip
-        if objects.is_ancestor(root, last_tip, target_tip):
-            if refs.has_only_followed(root, f"refs/heads/{parent}"):
-                return None
-            return name
-        if squash_detection.find(root, last_tip, target_tip):
-            return name
+        # The commits of a branch that was deleted unmerged are the parent's own, so they must be there too.
+        lasting = {point.source for point in points if self.branches.has(point.source)}
+        for name, tip in self._targets_in_turn(parent, child_record):
+            lasting.add(name)
+            if objects.is_ancestor(root, last_tip, tip):
+                is_delivered = not only_as_a_copy and deliveries.is_merged_work(root, parent, last_tip, tip)
+            else:
+                lower_ends = deliveries.lower_ends(points, lasting)
+                is_withdrawn = remote_copies.is_withdrawn(self.branches, parent)
+                is_delivered = bool(
+                    deliveries.copy_in(root, last_tip, tip, lower_ends, is_withdrawn=is_withdrawn)
+                )
+            if is_delivered:
+                self._merged_tips[parent] = last_tip
+                return name
         return None
 
-    def _last_tip(
-        self, parent: str, record: WorktreeRecord | None, child_record: WorktreeRecord
-    ) -> str | None:
-        for ref in (f"refs/heads/{parent}", self.branches.upstream_of(parent)):
-            if ref in self.branches.tips:
-                return self.branches.tips[ref]
+    def _targets_in_turn(self, parent: str, child_record: WorktreeRecord) -> Iterator[tuple[str, str]]:
+        """The parent's target with its tip, and while that one has ended, the next. A forge goes on the same way."""
+        passed = {parent}
+        name = self.target_of(parent)
+        while name not in passed:
+            passed.add(name)
+            heir = self.where_it_was_delivered(name, child_record)
+            is_there = self.branches.has(name)
+            if (is_there or heir) and (tip := self._last_tip(name, child_record)):
+                yield name, tip
+            if is_there and not heir:
+                return
+            name = heir or self.target_of(name)
+
+    def _last_tip(self, branch: str, child_record: WorktreeRecord) -> str | None:
+        root = self.child.root
+        as_last_seen = self.branches._replace(tips={**self.branches.tips, **self.branches.withdrawn})
+        if as_last_seen.has(branch):
+            return named(root, branch, as_last_seen).tip
+        record = store.last_worktree_on(self.db, self.child.project_id, branch)
         if record and record.head:
             return record.head
-        points = fork_points.of(self.db, self.child.root, child_record)
-        taken = [point.commit for point in points if point.source == parent]
+        points = fork_points.of(self.db, root, child_record)
+        taken = [point.commit for point in points if point.source == branch]
         return next(reversed(taken), None)

@@ -14,12 +14,12 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, diffs, hunks, objects, refs
+from mcp_server.vcs import checkouts, diffs, hunks, objects
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import selection
 from mcp_server.vcs.snapshots import trial as trials
 from mcp_server.workspaces import landing_records, notes, pull_request_records, repository, sync_record
-from mcp_server.workspaces.changes import conflicts, own_commits, targets
+from mcp_server.workspaces.changes import conflicts, own_commits, remote_copies, targets
 from mcp_server.workspaces.changes.conflicts import Side
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
@@ -115,7 +115,7 @@ def of_project(host: Host, of_the_project: list[Workspace], wanted: Container[st
 
 
 def _measure_all(host: Host, place: Place, present: list[Workspace]) -> list[_Worktree]:
-    branches = refs.branches(place.folder)
+    branches = targets.branches_of(host.db, present[0])
 
     @cache
     def target_named(name: str) -> Target:
@@ -203,6 +203,8 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
         added=sum(change.added for change in tree.side.changes),
         removed=sum(change.removed for change in tree.side.changes),
         dirty=measured.is_dirty,
+        delivered=own_commits.is_delivered(host.db, workspace, measured.own, measured.target) or None,
+        pushed=_is_pushed(measured),
         operation=operation,
         conflicts_with=conflicting,
         check=check,
@@ -211,6 +213,16 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
         urls=list(running.urls(host, workspace.id).values()),
         note=notes.get(host.db, workspace.id),
     )
+
+
+def _is_pushed(measured: Measured) -> bool | None:
+    """Whether its remote copy, as last fetched, has all its commits. None if there is no copy."""
+    root = measured.workspace.root
+    branch = checkouts.branch_in_use(measured.workspace.git_dir)
+    copy = remote_copies.find_live(root, measured.target.branches, branch)
+    if copy is None:
+        return None
+    return copy.tip == measured.own.head or objects.is_ancestor(root, measured.own.head, copy.tip)
 
 
 def _was_taken_back(landing: Landing, measured: Measured) -> bool:

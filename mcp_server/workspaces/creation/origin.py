@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
@@ -58,12 +58,25 @@ def of_branch(call: Call, branch: str, base_name: str | None) -> Origin:
         return _of_remote_branch(here, branches, on_remotes)
     base = _find_base(here, branches, base_name or "HEAD")
     start = refs.short(base.ref or base.name)
+    if base_name not in (None, "HEAD") and call.session.kind != "loop":
+        start, base = _as_far_as_its_remote(call, start, base)
     if not base_name and call.workspace.source == "git-worktree":
         # Another worktree's branch is a target only if it was named. Otherwise the new one goes on with its work.
         record = store.worktree(call.db, call.workspace.id)
         inherited = fork_points.of(call.db, here, record)
         return Origin(start, base.commit, record.base_ref, new_branch=True, fork_points=inherited)
     return Origin(start, base.commit, base.ref, new_branch=True, fork_points=_forks_at(call, base))
+
+
+def _as_far_as_its_remote(call: Call, start: str, base: _Base) -> tuple[str, _Base]:
+    """A local branch that is only behind its remote's stands for that one, as it does when it is a target."""
+    if base.ref is None or not base.ref.startswith("refs/heads/"):
+        return start, base
+    branches = targets.branches_of(call.db, call.workspace)
+    target = targets.named(call.workspace.root, base.ref, branches)
+    if target.tip == target.local:
+        return start, base
+    return refs.short(branches.upstream_of(target.name) or start), replace(base, commit=target.tip)
 
 
 def _of_remote_branch(here: Path, branches: Branches, on_remotes: list[str]) -> Origin:

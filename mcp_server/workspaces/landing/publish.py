@@ -1,26 +1,19 @@
 """Moving the target to a candidate that has passed, recovering from a kill in the middle of that, and pushing."""
 
 import hashlib
-from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 
-from mcp_server.base import disk, locks
+from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, diffs, index_entries, move_plans, moving_files, objects, refs, status
-from mcp_server.vcs.diffs import FileChange
+from mcp_server.vcs import diffs, index_entries, move_plans, moving_files, objects, refs
 from mcp_server.workspaces import discovery, landing_records, repository
+from mcp_server.workspaces.changes import target_moves
+from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.landing_records import Landing
-
-
-class Blocked(Exception):
-    def __init__(self, reason: str, paths: Iterable[str] = ()) -> None:
-        super().__init__(reason)
-        self.paths = sorted(paths)
 
 
 def queue_name(target: str) -> str:
@@ -32,98 +25,21 @@ def queue_lock(host: Host, landing: Landing) -> Path:
     return host.lock("landing", f"{landing.project_id}-{queue_name(landing.target)}")
 
 
-def checkout_to_update(primary: Workspace, target: Target, candidate: str) -> Path | None:
-    """Where the target is checked out, if it is.
-
-    Raises Blocked if the target cannot move now, or `refs.Moved` if it is no longer where `target` says.
-    """
-    try:
-        return _checkout_with_nothing_in_the_way(primary, target, candidate)
-    except Blocked:
-        _require_unmoved(primary, target)
-        raise
-
-
-def _require_unmoved(primary: Workspace, target: Target) -> None:
-    """A file that somebody has just committed differs from the old commit, and yet is not in the way."""
-    if refs.commit_of(primary.root, target.ref) != target.local:
-        raise refs.Moved
-
-
-def _checkout_with_nothing_in_the_way(primary: Workspace, target: Target, candidate: str) -> Path | None:
-    root = discovery.checked_out_at(primary, target.name)
-    if root is None:
-        return None
-    git_dir = discovery.git_dir_at(root)
-    if git_dir is None:
-        raise Blocked(f"{target.name} is checked out at {root}, which cannot be reached.")
-    if doing := checkouts.operation_in(git_dir):
-        raise Blocked(f"Git is {doing.name} {target.name} in {root}. Finish or abort that, and land again.")
-    moving_files.settle(root, git_dir)  # Or its files would be taken for the person's edits.
-    changes = diffs.entries(root, target.local or objects.empty_tree(root), candidate)
-    if in_the_way := _files_in_the_way(root, changes):
-        raise _blocked_by_files(root, in_the_way)
-    hidden = move_plans.hidden_edits(root, git_dir, {change.path for change in changes})
-    if hidden:
-        raise Blocked(
-            f"Files in {root} have edits that assume-unchanged or skip-worktree hides, and are in the way. "
-            "Clear that flag with `git update-index`, commit or stash them, and land again.",
-            hidden,
-        )
-    return root
-
-
-def _blocked_by_files(root: Path, paths: Iterable[str]) -> Blocked:
-    return Blocked(f"Files in {root} are in the way. Commit or move them, and land again.", paths)
-
-
-def _files_in_the_way(root: Path, changes: list[FileChange]) -> set[str]:
-    touched = {change.path for change in changes}
-    needed_folders = set()
-    for change in changes:
-        if change.status == "added":
-            needed_folders.update(disk.parents(change.path))
-    seen = status.read(root)
-    in_the_way = {path for path in seen.changed if path in needed_folders or disk.is_under(path, touched)}
-    # A submodule's own checkout is never moved, so it is not in the way wherever it is.
-    submodules = {change.path for change in changes if change.old_mode == diffs.SUBMODULE_MODE}
-    in_the_way -= submodules.difference(entry.path for entry in seen.staged)
-    return in_the_way.union(move_plans.unknown_files_in_the_way(root, changes))
-
-
 def publish(host: Host, primary: Workspace, target: Target, members: dict[str, str], candidate: str) -> None:
     """`members` gives each landing's own commit. Raises Blocked, or `refs.Moved`, with nothing changed."""
-    root = checkout_to_update(primary, target, candidate)
+    root = target_moves.checkout_to_update(primary, target, candidate)
     checkout = str(root) if root else None
     plan = {"old": target.local, "new": candidate, "checkout": checkout}
     with host.db.transaction(durable=True):
         for landing_id, commit in members.items():
             landing_records.change(host.db, landing_id, commit_id=commit, publishing=plan)
     try:
-        _move_target(primary, target, candidate, root)
-    except moving_files.Edited as edited:
-        _require_unmoved(primary, target)
-        raise _blocked_by_files(root or primary.root, edited.paths) from None
+        target_moves.move(primary, target, candidate, root, "land")
     except (MoorageError, OSError) as failure:
         error = explain(failure)
         raise Blocked(f"{error.message} {error.recovery}") from None
     finally:
         _record_outcomes(host, primary.project_id, target.name)
-
-
-def _move_target(primary: Workspace, target: Target, candidate: str, root: Path | None) -> None:
-    """Move the branch, and with it the files at `root`, where it is checked out."""
-    git_dir = discovery.git_dir_at(root) if root else None
-    with ExitStack() as stack:
-        move = None
-        if root and git_dir:
-            move = stack.enter_context(moving_files.moving(root, git_dir))
-            move_plans.plan_checkout(move, target.local, candidate)
-        with refs.moving(root or primary.root, target.ref, candidate, target.local, "moorage: land"):
-            if discovery.checked_out_at(primary, target.name) != root:
-                raise refs.Moved
-            if move:
-                move.carry_out(candidate)
 
 
 def recover(host: Host, project_id: str, target: str) -> None:

@@ -20,15 +20,15 @@ from mcp_server.vcs import objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.workspaces import landing_records, verdict
 from mcp_server.workspaces import settings as project_settings
-from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes import target_moves, targets
 from mcp_server.workspaces.changes.own_commits import LandedRange
+from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.checking.judge import Judge, Judged
 from mcp_server.workspaces.checking.run import Abandoned, Interrupted
 from mcp_server.workspaces.checking.steps import Failure
 from mcp_server.workspaces.forge.pull_requests import Route
 from mcp_server.workspaces.landing import candidates, holding, publish, pull_requests, terms
-from mcp_server.workspaces.landing.publish import Blocked
 from mcp_server.workspaces.landing.terms import Terms
 from mcp_server.workspaces.landing.weighing import Weighed, Weighing
 from mcp_server.workspaces.landing_records import Landing
@@ -142,7 +142,7 @@ class Round:
         candidate = commits[members[-1].id]
         check_only = members[0].check_only
         if not check_only:
-            publish.checkout_to_update(self.primary, target, candidate)  # No check is run in vain.
+            target_moves.checkout_to_update(self.primary, target, candidate)  # No check is run in vain.
         self._mark(members, state="checking", verdict=None, evidence=None)
         weighed: Weighed | None = Weighed(verdict.Verdict())
         if asked.settings.check and (check_only or candidate != target.local):

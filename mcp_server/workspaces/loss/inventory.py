@@ -14,7 +14,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
-from mcp_server.workspaces import landing_records, repository, store, sync_record
+from mcp_server.workspaces import fork_points, landing_records, repository, store, sync_record
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
@@ -167,7 +167,7 @@ def _add_commits(
     past = worktree_history.read(git_dir, common)
     held.past = past
     judged = _as_before_a_rebase(past, git_dir)
-    held.delivery = merge_evidence.judge(common, judged, record, store.withdrawn(db, workspace.project_id))
+    held.delivery = _by_git(db, workspace, judged, record)
     if held.delivery.state in ("unmerged", "pushed") and judged.head:
         held.delivery = _by_landing(db, workspace, judged) or held.delivery
     note_on_sync = sync_record.note_on(replace(workspace, git_dir=git_dir))
@@ -194,6 +194,12 @@ def _add_commits(
     return [past.head, past.branch, past.operations, past.strays, submodule_work]
 
 
+def _by_git(db: Database, workspace: Workspace, past: History, record: store.WorktreeRecord) -> Delivery:
+    common = repository.common_dir(workspace)
+    withdrawn = store.withdrawn(db, workspace.project_id)
+    return merge_evidence.judge(common, past, record, withdrawn, fork_points.of(db, common, record))
+
+
 def _as_before_a_rebase(past: History, git_dir: Path) -> History:
     """A rebase that is under way has moved HEAD off the branch's commits, and those are the ones to judge."""
     branch = checkouts.branch_in_use(git_dir)
@@ -209,7 +215,7 @@ def of_branch_alone(db: Database, workspace: Workspace, record: store.WorktreeRe
     refs = worktree_history.refs_of(WorkingTree(common, common))
     if head := refs.get(f"refs/heads/{record.branch}"):
         past = History(head, record.branch, refs, [], [], [])
-        return _by_landing(db, workspace, past) or merge_evidence.judge(common, past, record, set())
+        return _by_landing(db, workspace, past) or _by_git(db, workspace, past, record)
     return Delivery(
         state="unmerged", evidence="Nothing remains to show what became of its commits.", checked=False
     )

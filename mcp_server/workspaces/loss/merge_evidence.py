@@ -5,6 +5,8 @@ from pathlib import Path
 from mcp_server.vcs import checkouts, reflog, squash_detection, worktree_history
 from mcp_server.vcs.refs import USUAL_DEFAULT_BRANCHES, containing, local_name, past_commits, short
 from mcp_server.vcs.worktree_history import History
+from mcp_server.workspaces import deliveries
+from mcp_server.workspaces.fork_points import ForkPoint
 from mcp_server.workspaces.models import Delivery
 from mcp_server.workspaces.store import WorktreeRecord
 
@@ -35,13 +37,18 @@ def _default_branches(refs: dict[str, str], remotes: list[str]) -> list[str]:
     return names or list(USUAL_DEFAULT_BRANCHES)
 
 
-def judge(common_dir: Path, past: History, record: WorktreeRecord, withdrawn: Withdrawn) -> Delivery:
+def judge(
+    common_dir: Path, past: History, record: WorktreeRecord, withdrawn: Withdrawn, points: list[ForkPoint]
+) -> Delivery:
     if past.head is None:
         return Delivery(state="none", evidence="Its branch has no commit.")
     if past.branch and past.head == record.base_commit:
         return Delivery(state="none", evidence=f"It is still at {past.head[:10]}, where it was cut.")
     lasting_refs = _lasting_refs(common_dir, past, record)
-    delivery = _of_commit(common_dir, past.head, lasting_refs, past.refs, withdrawn)
+    lower_ends = deliveries.lower_ends(
+        points, {local_name(ref) for ref in past.refs if ref.startswith("refs/heads/")}
+    )
+    delivery = _of_head(common_dir, past, lasting_refs, withdrawn, lower_ends)
     if not reflog.made(past.moves) and _only_visits(common_dir, past, record, delivery):
         return Delivery(state="none", evidence="It has no commits of its own.")
     return delivery
@@ -72,9 +79,13 @@ def _only_visits(common_dir: Path, past: History, record: WorktreeRecord, delive
     return bool(set(containing(common_dir, past.head, "refs/heads", "refs/tags")) - {own})
 
 
-def _of_commit(
-    common_dir: Path, head: str, lasting_refs: list[str], refs: dict[str, str], withdrawn: Withdrawn
+def _of_head(
+    common_dir: Path, past: History, lasting_refs: list[str], withdrawn: Withdrawn, lower_ends: list[str]
 ) -> Delivery:
+    assert past.head
+    head = past.head
+    refs = past.refs
+    is_withdrawn = any(local_name(ref) == past.branch and refs.get(ref) == tip for ref, tip in withdrawn)
     holders = containing(common_dir, head, "refs/remotes", *lasting_refs)
     for target in lasting_refs:
         if target in holders:
@@ -84,7 +95,7 @@ def _of_commit(
     # Refs that are at the same commit are compared once, under the name of the first.
     ref_by_commit = {refs[ref]: ref for ref in reversed(lasting_refs)}
     for target in ref_by_commit.values():
-        match = squash_detection.find(common_dir, head, refs[target])
+        match = deliveries.copy_in(common_dir, head, refs[target], lower_ends, is_withdrawn=is_withdrawn)
         if match:
             where = f"{short(target)}, as {match.commit[:10]}"
             if match.one_by_one:

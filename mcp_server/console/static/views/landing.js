@@ -21,6 +21,7 @@ export const isReadyToLand = (work) =>
 export const workPills = (work) =>
   work && [
     work.ahead > 0 && pill(t("work.ahead", { n: work.ahead }), "busy"),
+    work.delivered && pill(t("work.delivered", { target: work.target }), toneOf("landed")),
     work.behind > 0 && pill(t("work.behind", { n: work.behind, target: work.target })),
     work.dirty && pill(t("work.dirty"), "warn"),
     work.check && pill(label("check", work.check), toneOf(work.check)),

@@ -1,0 +1,78 @@
+"""*Incoming* commits: those that others have pushed to a branch's remote copy, as a reviewer or a forge does."""
+
+from typing import NamedTuple
+
+from mcp_server.vcs import combining, objects, refs
+from mcp_server.vcs.objects import Commit
+from mcp_server.workspaces.changes import own_commits, remote_copies
+from mcp_server.workspaces.changes.own_commits import OwnCommits
+from mcp_server.workspaces.changes.remote_copies import RemoteCopy
+from mcp_server.workspaces.changes.targets import Target
+
+
+class Incoming(NamedTuple):
+    name: str
+    """The copy's, such as `origin/fix`."""
+    unpushed: OwnCommits
+    """The branch, with the copy in the place of a target."""
+    needs_a_merge: bool
+
+
+def find(branch: str, own: OwnCommits, target: Target) -> Incoming | str | None:
+    """What there is to take in, or a sentence on why the copy's commits are not taken. `own` is against the target."""
+    root = target.root
+    copy = remote_copies.find_live(root, target.branches, branch)
+    if copy is None or branch == target.name:
+        return None
+    lacking = objects.commit_ids(root, [copy.tip], [own.head, target.tip])
+    if not lacking:
+        return None
+    name = refs.short(copy.ref)
+    unseen = remote_copies.unseen_commits(root, branch, copy.tip)
+    if lacking.isdisjoint(unseen):
+        return f"{name} still has commits that were rewritten or dropped here. They were not taken in."
+    pushed_tips = remote_copies.past_tips(root, copy.ref)
+    if not _is_the_same_work(branch, target, copy, pushed_tips):
+        return f"{name} shares no commit with this branch, so it was not taken in."
+    ahead = objects.commits(root, own.head, copy.tip)
+    replaced = _replaced_there(own, copy, ahead, pushed_tips)
+    rewritten = [
+        commit for commit in objects.commits(root, copy.tip, own.head, target.tip) if commit.id not in unseen
+    ]
+    unpushed = OwnCommits(
+        root,
+        own.head,
+        copy.tip,
+        commits=[commit for commit in ahead if commit not in replaced],
+        fork_points=own_commits.newest_of(replaced),
+        rewritten=own_commits.newest_of(rewritten),
+    )
+    # A rebase would turn the target's commits, or a parent's, into copies that count as the branch's own.
+    holds_others = not {commit.id for commit in unpushed.commits} <= {commit.id for commit in own.commits}
+    return Incoming(
+        name, unpushed, bool(rewritten) or holds_others or combining.holds_a_merge(unpushed.commits)
+    )
+
+
+def _is_the_same_work(branch: str, target: Target, copy: RemoteCopy, pushed_tips: list[str]) -> bool:
+    """Somebody else may have pushed a branch of the same name."""
+    ref = f"refs/heads/{branch}"
+    if target.branches.upstreams.get(ref) == copy.ref or refs.was_pushed_to(target.root, copy.ref):
+        return True
+    theirs = objects.commit_ids(target.root, [copy.tip, *pushed_tips], [target.tip])
+    ours = objects.commit_ids(target.root, [ref, *remote_copies.past_tips(target.root, ref)], [target.tip])
+    return not theirs.isdisjoint(ours)
+
+
+def _replaced_there(
+    own: OwnCommits, copy: RemoteCopy, ahead: list[Commit], pushed_tips: list[str]
+) -> list[Commit]:
+    """The pushed commits that a rebase of the copy has replaced. None, if that would lose a change of the branch's."""
+    dropped_ids = objects.commit_ids(own.folder, pushed_tips, [copy.tip, own.tip])
+    dropped = [commit for commit in ahead if commit.id in dropped_ids]
+    if not dropped:
+        return []
+    with_changes = {commit.id for commit in own.commits if len(commit.parents) == 1} & dropped_ids
+    if with_changes <= objects.repeated_in(own.folder, own.head, copy.tip):
+        return dropped
+    return []

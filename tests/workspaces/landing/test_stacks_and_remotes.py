@@ -1,0 +1,494 @@
+"""Children follow their parents, and branches their remotes, with no git typed."""
+
+import http.server
+import json
+import socket
+import threading
+
+import pytest
+
+from mcp_server.vcs import fetching
+from tests.support.clients import Direct, moorage
+from tests.support.forges import WAYS_TO_MERGE, PlainForge
+from tests.support.repos import commit, git
+from tests.workspaces.landing.test_own_commits import changed_files, work_of
+from tests.workspaces.worktrees import Worktree
+
+
+@pytest.fixture
+def forge(repo, tmp_path):
+    return PlainForge(tmp_path, repo)
+
+
+@pytest.fixture
+def layer(agent):
+    """A worktree with two commits that each rewrite one line. So any commit that is replayed twice conflicts."""
+
+    def make(name, base="main", *, pushed=True):
+        tree = Worktree.create(agent, name, baseRef=base)
+        commit(tree.root, {"line": f"{name} begun\n"}, f"{name} 1")
+        commit(tree.root, {"line": f"{name}\n"}, f"{name} 2")
+        if pushed:
+            push(tree)
+        return tree
+
+    return make
+
+
+def push(tree):
+    tree.sh("git push -q origin HEAD")
+
+
+def sync(tree, **options):
+    return tree.caller.call("workspace.sync", workspaceId=tree.id, **options)
+
+
+def morning(repo, code=0):
+    return moorage("sync", "--all", "--fetch", cwd=repo, code=code).stdout
+
+
+def subjects(tree, base="main"):
+    return tree.sh(f"git log --reverse --format=%s {base}..").splitlines()
+
+
+def test_a_child_syncs_after_its_parent_has_resolved_a_conflict(repo, layer):
+    parent = layer("a", pushed=False)
+    child = layer("b", "a", pushed=False)
+    commit(repo, {"line": "main\n"})
+    sync(parent, resolve=True)
+    parent.sh("echo 'a begun' > line")
+    sync(parent)
+    assert sync(child)["state"] == "synced"
+    assert subjects(child, "a") == ["b 1", "b 2"]
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+@pytest.mark.parametrize(
+    "rewrite",
+    ["echo x > more; git add more; git commit -q --amend -m A", "git reset -q --soft main; git commit -qm A"],
+)
+def test_a_child_follows_a_rewritten_parent(forge, layer, rewrite, is_pushed):
+    parent = layer("a", pushed=is_pushed)
+    child = layer("b", "a", pushed=is_pushed)
+    parent.sh(f"{rewrite}; git push -qf origin HEAD")
+    assert sync(child, fetch=True)["state"] == "synced"
+    push(child)
+    assert forge.requests_diff("b", "a") == ["-a", "+b"]
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+@pytest.mark.parametrize("delete", [False, True])
+@pytest.mark.parametrize("how", WAYS_TO_MERGE)
+def test_a_child_follows_a_parent_that_a_forge_has_merged(forge, layer, how, delete, is_pushed):
+    layer("a")
+    child = layer("b", "a", pushed=is_pushed)
+    forge.merge("a", how, delete=delete)
+    result = sync(child, fetch=True)
+    assert (result["state"], result["target"]) == ("synced", "main")
+    push(child)
+    assert forge.requests_diff("b") == ["-a", "+b"]
+    assert work_of(child)["ahead"] == 2 + is_pushed
+
+
+def test_a_parent_that_is_only_pushed_stays_the_target(forge, layer):
+    layer("a")
+    assert sync(layer("b", "a"), fetch=True)["target"] == "a"
+
+
+def test_a_child_follows_although_its_squashed_parent_was_synced_first(forge, layer):
+    parent = layer("a")
+    child = layer("b", "a")
+    forge.merge("a", "squash", delete=True)
+    sync(parent, fetch=True)
+    assert sync(child)["target"] == "main"
+
+
+@pytest.mark.parametrize("delete", [False, True])
+def test_a_child_follows_a_colleagues_squashed_branch(repo, forge, layer, delete):
+    forge.push("theirs")
+    forge.commit("theirs", {"line": "begun\n"})
+    forge.commit("theirs", {"line": "theirs\n"})
+    git(repo, "fetch", "-q")
+    child = layer("b", "origin/theirs", pushed=False)
+    forge.merge("theirs", "squash", delete=delete)
+    assert sync(child, fetch=True)["target"] == "main"
+    assert subjects(child) == ["b 1", "b 2"]
+
+
+def test_a_child_follows_a_parent_that_was_squashed_with_a_reviewers_commit(forge, layer):
+    parent = layer("a")
+    child = layer("b", "a")
+    commit(parent.root, {"notes": "mine\n"})
+    push(parent)
+    forge.commit("a", {"notes": "reviewed\n"})
+    forge.merge("a", "squash")
+    assert sync(child, fetch=True)["target"] == "main"
+    assert work_of(parent)["delivered"]
+
+
+def test_a_parent_deleted_unmerged_here_and_on_the_forge_becomes_the_childs_own(repo, forge, layer):
+    layer("a").clean()
+    child = layer("b", "a", pushed=False)
+    git(repo, "branch", "-D", "a")
+    forge.delete("a")
+    forge.commit("main", {"other": "o\n"})
+    assert sync(child, fetch=True)["target"] == "main"
+    assert subjects(child)[:4] == ["a 1", "a 2", "b 1", "b 2"]
+    assert child.sh("git diff main --shortstat") == "1 file changed, 1 insertion(+)"
+
+
+def test_a_pushed_grandchild_has_no_false_conflict_with_a_rebased_parent(repo, forge, layer):
+    layer("a")
+    middle = layer("b", "a", pushed=False)
+    top = layer("c", "b")
+    forge.merge("a", "squash")
+    sync(middle, fetch=True, strategy="rebase")
+    assert sync(top)["state"] == "synced"
+    assert top.sh("cat line") == "c"
+
+
+@pytest.mark.parametrize("how", ["squash", "rebase"])
+def test_two_levels_that_were_merged_overnight_are_both_delivered(repo, forge, layer, how):
+    layer("a")
+    layer("b", "a")
+    top = layer("c", "b")
+    forge.merge("a", how, delete=True)
+    forge.check_out("b")
+    git(forge.clone, "rebase", "-q", "--onto", "origin/main", "HEAD~2")
+    forge.push("b", "--force")
+    forge.merge("b", how, delete=True)
+    assert sync(top, fetch=True)["target"] == "main"
+    assert "b is delivered, and can go" in morning(repo)
+
+
+def test_a_child_that_was_squashed_into_its_parent_is_delivered_with_that(repo, forge, layer):
+    layer("a")
+    child = layer("b", "a")
+    forge.merge("b", "squash", into="a", delete=True)
+    forge.commit("a", {"line": "last\n"})
+    forge.merge("a", "squash")
+    morning(repo)
+    assert work_of(child)["delivered"]
+
+
+def test_a_named_target_is_recorded(forge, layer, branch, child):
+    branch("a")
+    stacked = child("b", "a")
+    sync(stacked, target="main")
+    assert work_of(stacked)["target"] == "main"
+    assert changed_files(stacked) == ["b"]
+
+
+@pytest.mark.parametrize("how", WAYS_TO_MERGE)
+def test_a_merged_worktree_is_delivered_though_main_has_changed_its_lines(repo, forge, layer, how):
+    work = layer("a")
+    forge.merge("a", how)
+    forge.commit("main", {"line": "later\n"})
+    git(repo, "fetch", "-q")
+    seen = work_of(work)
+    assert (seen["delivered"], seen["ahead"], seen["conflictsWith"]) == (True, 0, [])
+    assert "delivered" in moorage("status", cwd=repo).stdout
+
+
+def test_a_branch_that_holds_a_merge_is_delivered_by_a_forges_rebase(repo, forge, layer):
+    work = layer("a")
+    forge.commit("main", {"other": "o\n"})
+    sync(work, fetch=True)
+    push(work)
+    forge.merge("a", "rebase")
+    git(repo, "fetch", "-q")
+    assert work_of(work)["delivered"]
+
+
+def test_a_worktree_with_no_commit_is_not_delivered(repo, forge, tree):
+    forge.commit("main", {"other": "o\n"})
+    tree.sh("git pull -q origin main")
+    assert "delivered" not in work_of(tree)
+
+
+@pytest.mark.parametrize("afterwards", ["kept", "deleted", "pruned"])
+def test_only_the_commits_made_after_a_squash_are_its_own(repo, forge, layer, afterwards):
+    work = layer("a")
+    work.sh("git branch -qu origin/a")
+    forge.merge("a", "squash", delete=afterwards != "kept")
+    commit(work.root, {"line": "afterwards\n"})
+    if afterwards == "pruned":
+        git(repo, "fetch", "-q", "--prune")
+    assert sync(work, fetch=True)["state"] == "synced"
+    push(work)
+    assert forge.requests_diff("a") == ["-a", "+afterwards"]
+
+
+def test_a_squash_with_edits_that_were_never_fetched_is_delivered_once_it_is_taken_in(repo, forge, layer):
+    work = layer("a")
+    forge.commit("a", {"line": "reviewed\n"})
+    forge.merge("a", "squash", delete=True)
+    sync(work, fetch=True, resolve=True)
+    work.sh("echo reviewed > line")
+    sync(work)
+    assert "a is delivered, and can go" in morning(repo)
+
+
+@pytest.mark.parametrize("has_unpushed", [False, True])
+def test_a_reviewers_push_is_taken_in(forge, layer, has_unpushed):
+    work = layer("a")
+    forge.commit("a", {"line": "reviewed\n"})
+    if has_unpushed:
+        commit(work.root, {"more": "m\n"})
+    work.sh("echo unsaved > README.md")
+    assert sync(work, fetch=True)["state"] == "synced"
+    push(work)
+    assert work.sh("cat line README.md") == "reviewed\nunsaved"
+    assert work_of(work)["target"] == "main"
+
+
+def test_a_reviewers_push_does_not_undo_an_amend(forge, layer):
+    work = layer("a")
+    work.sh("echo amended > line; git commit -qa --amend --no-edit")
+    forge.commit("a", {"review": "r\n"})
+    sync(work, fetch=True)
+    push(work)
+    assert forge.requests_diff("a") == ["+amended", "+r"]
+
+
+@pytest.mark.parametrize("rewrite", ["git reset -q --hard HEAD~", "git commit -q --amend -m Reworded"])
+def test_what_was_rewritten_here_does_not_come_back(forge, layer, rewrite):
+    work = layer("a")
+    head = work.sh(f"{rewrite}; git rev-parse HEAD")
+    assert "were not taken in" in sync(work, fetch=True)["note"]
+    assert work.sh("git rev-parse HEAD") == head
+
+
+def test_a_branch_that_the_forge_has_rebased_is_followed(forge, layer):
+    work = layer("a")
+    forge.commit("main", {"other": "o\n"})
+    forge.rebase("a")
+    commit(work.root, {"line": "later\n"}, "a 3")
+    sync(work, fetch=True)
+    push(work)
+    assert subjects(work) == ["a 1", "a 2", "a 3"]
+
+
+def test_a_commit_that_somebody_forced_away_is_not_lost(forge, branch):
+    work = branch("a")
+    commit(work.root, {"second": "s\n"})
+    push(work)
+    forge.check_out("a")
+    git(forge.clone, "reset", "-q", "--hard", "HEAD~")
+    commit(forge.clone, {"theirs": "t\n"})
+    forge.push("a", "--force")
+    sync(work, fetch=True)
+    assert changed_files(work) == ["a", "second", "theirs"]
+
+
+def test_a_strangers_branch_of_the_same_name_is_not_taken_in(forge, branch):
+    work = branch("a")
+    forge.push("a")
+    forge.commit("a", {"theirs": "t\n"})
+    assert "shares no commit" in sync(work, fetch=True)["note"]
+    assert changed_files(work) == ["a"]
+
+
+@pytest.mark.parametrize("own_edit", ["git commit -qam Mine", "git commit -qa --amend --no-edit"])
+def test_the_advice_for_a_conflict_with_a_reviewer_works(forge, layer, own_edit):
+    work = layer("a")
+    forge.commit("a", {"line": "reviewed\n"})
+    work.sh(f"echo mine > line; {own_edit}")
+    assert "--fetch --resolve" in moorage("sync", "--fetch", cwd=work.root, code=1).stdout
+    moorage("sync", "--fetch", "--resolve", cwd=work.root, code=1)
+    work.sh("echo both > line")
+    moorage("sync", cwd=work.root)
+    push(work)
+    assert forge.requests_diff("a") == ["+both"]
+    assert work_of(work)["target"] == "main"
+
+
+def test_a_conflict_with_the_target_says_that_the_push_was_taken_in(forge, layer):
+    work = layer("a")
+    forge.commit("a", {"review": "r\n"})
+    forge.commit("main", {"line": "theirs\n"})
+    assert "were taken in. Nothing else was changed." in sync(work, fetch=True)["note"]
+
+
+def test_main_is_brought_up_around_unsaved_edits(repo, forge, tree):
+    tip = forge.commit("main", {"other": "o\n"})
+    (repo / "README.md").write_text("unsaved\n")
+    sync(tree, fetch=True)
+    assert git(repo, "rev-parse", "main") == tip
+    assert git(repo, "status", "--short") == "M README.md"
+
+
+def test_main_stays_where_an_unsaved_edit_is_in_the_way(repo, forge, tree):
+    tip = forge.commit("main", {"README.md": "theirs\n"})
+    (repo / "README.md").write_text("unsaved\n")
+    assert "main stays behind origin/main" in sync(tree, fetch=True)["note"]
+    assert (repo / "README.md").read_text() == "unsaved\n"
+    assert tree.sh("git rev-parse HEAD") == tip
+
+
+def test_a_diverged_main_is_named_and_the_advice_works(repo, forge, tree):
+    forge.commit("main", {"theirs": "t\n"})
+    ours = commit(repo, {"ours": "o\n"})
+    assert "have diverged" in sync(tree, fetch=True)["note"]
+    assert git(repo, "rev-parse", "main") == ours
+    moorage("sync", "--fetch", cwd=repo)
+    git(repo, "push", "-q")
+
+
+def test_a_parent_is_not_moved_under_another_session(host, forge, layer):
+    parent = layer("a")
+    child = layer("b", "a")
+    Direct(host, host.client(parent.root, key="other")).call("session.status")
+    forge.commit("a", {"review": "r\n"})
+    assert "A session is working" in sync(child, fetch=True)["note"]
+    assert not (parent.root / "review").exists()
+
+
+def test_in_a_fork_the_target_follows_the_remote_that_it_tracks(repo, tmp_path, layer):
+    fork = PlainForge(tmp_path, repo)
+    upstream = PlainForge(tmp_path, repo, "upstream")
+    work = layer("a")
+    fork.commit("a", {"review": "r\n"})
+    tip = upstream.commit("main", {"other": "o\n"})
+    morning(repo)
+    assert git(repo, "rev-parse", "main") == tip
+    assert work.sh("cat review other") == "r\no"
+
+
+@pytest.mark.parametrize("is_fetched", [False, True])
+def test_a_new_worktree_starts_from_the_remotes_main(repo, forge, is_fetched):
+    tip = forge.commit("main", {"other": "o\n"})
+    if is_fetched:
+        git(repo, "fetch", "-q")
+        moorage("new", "fresh", cwd=repo)
+    else:
+        moorage("new", "fresh", "--fetch", cwd=repo)
+    assert git(repo, "rev-parse", "fresh") == tip
+
+
+def test_a_new_worktree_starts_from_a_main_that_has_commits_of_its_own(repo, forge):
+    forge.commit("main", {"theirs": "t\n"})
+    ours = commit(repo, {"ours": "o\n"})
+    moorage("new", "fresh", "--fetch", cwd=repo)
+    assert git(repo, "rev-parse", "fresh") == ours
+
+
+def test_a_branch_that_is_new_on_the_remote_is_fetched_and_checked_out(repo, forge):
+    forge.push("theirs")
+    tip = forge.commit("theirs", {"theirs": "t\n"})
+    moorage("new", "theirs", "--fetch", cwd=repo)
+    assert git(repo, "rev-parse", "refs/heads/theirs") == tip
+
+
+def test_the_morning_takes_parents_first_and_goes_on_past_a_conflict(repo, forge, agent, branch, child):
+    branch("stuck", {"README.md": "ours\n"})
+    top = branch("top")
+    branch("low")
+    sync(top, target="low")
+    forge.commit("main", {"README.md": "theirs\n"})
+    headlines = [line for line in morning(repo, code=1).splitlines() if not line.startswith(" ")]
+    assert headlines == [
+        "main was brought up to origin/main.",
+        "stuck: conflicts with main.",
+        "low: synced with main.",
+        "top: synced with low.",
+    ]
+    assert top.sh("cat README.md") == "theirs"
+
+
+def test_the_morning_fetches_once(repo, forge, layer, tmp_path):
+    layer("a")
+    layer("b", "a")
+    git(repo, "config", "remote.origin.uploadpack", f"echo >> {tmp_path}/connections; git-upload-pack")
+    morning(repo)
+    assert (tmp_path / "connections").read_text() == "\n\n"  # One lists the branches, and one fetches.
+
+
+@pytest.mark.parametrize("how", WAYS_TO_MERGE)
+def test_the_command_that_the_morning_gives_removes_a_delivered_worktree(repo, forge, layer, how):
+    parent = layer("a")
+    child = layer("b", "a")
+    forge.merge("a", how, delete=True)
+    outcomes = json.loads(moorage("sync", "--all", "--fetch", "--json", cwd=repo).stdout)["worktrees"]
+    assert [outcome["state"] for outcome in outcomes] == ["delivered", "synced"]
+    moorage(*outcomes[0]["command"].split()[1:], cwd=repo)
+    assert not parent.root.exists()
+    assert work_of(child)["target"] == "main"
+
+
+def test_a_merged_branch_that_was_pushed_to_again_is_not_delivered(repo, forge, layer):
+    work = layer("a")
+    forge.merge("a", "squash")
+    forge.commit("a", {"late": "l\n"})
+    assert "delivered" not in morning(repo)
+    assert changed_files(work) == ["late"]
+
+
+def test_pushed_says_whether_the_remote_has_every_commit(forge, layer):
+    work = layer("a", pushed=False)
+    assert "pushed" not in work_of(work)
+    push(work)
+    assert work_of(work)["pushed"] is True
+    commit(work.root, {"more": "m\n"})
+    assert work_of(work)["pushed"] is False
+
+
+def test_status_does_not_go_to_the_network(repo, forge, layer, tmp_path):
+    layer("a")
+    git(repo, "config", "remote.origin.uploadpack", f"touch {tmp_path}/connected; git-upload-pack")
+    moorage("status", cwd=repo)
+    assert not (tmp_path / "connected").exists()
+
+
+def failure_of_morning(repo):
+    done = moorage("sync", "--all", "--fetch", cwd=repo, code=1)
+    return (done.stdout + done.stderr).splitlines()
+
+
+@pytest.fixture
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def test_a_remote_that_never_answers_is_given_up_and_named_once(repo, forge, branch, monkeypatch, no_proxy):
+    branch("a")
+    branch("b")
+    monkeypatch.setattr(fetching, "ANSWER_SECONDS", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        git(repo, "remote", "set-url", "origin", f"http://127.0.0.1:{silent.getsockname()[1]}/x.git")
+        lines = failure_of_morning(repo)
+    assert sum("origin could not be fetched: it did not finish" in line for line in lines) == 1
+
+
+class _WantsAPassword(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", 'Basic realm="forge"')
+        self.end_headers()
+
+
+def test_a_remote_that_asks_for_a_password_is_named(repo, forge, tree, no_proxy):
+    with http.server.HTTPServer(("127.0.0.1", 0), _WantsAPassword) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        git(repo, "remote", "set-url", "origin", f"http://127.0.0.1:{server.server_port}/x.git")
+        refusal = tree.caller.refused("workspace.sync", workspaceId=tree.id, fetch=True)
+        server.shutdown()
+    assert refusal.message.startswith("origin could not be fetched, since it asks for a login")
+    assert "\n" not in refusal.message
+
+
+def test_a_dead_remote_that_nothing_is_on_stops_no_sync(repo, forge, tree, tmp_path):
+    git(repo, "remote", "add", "old", tmp_path / "gone.git")
+    forge.commit("main", {"other": "o\n"})
+    result = sync(tree, fetch=True)
+    assert result["state"] == "synced"
+    assert "old could not be fetched" in result["note"]
+
+
+@pytest.mark.parametrize("command", ["land", "sync", "check"])
+def test_a_persons_rebase_is_named(repo, branch, command):
+    work = branch("a", {"README.md": "ours\n"})
+    commit(repo, {"README.md": "theirs\n"})
+    work.sh("git rebase main || true")
+    done = moorage(command, "a", cwd=repo, code=1)
+    assert "Git is rebasing" in done.stdout + done.stderr
