@@ -31,6 +31,8 @@ def remaining(folder: Where, fork_points: Sequence[str], own: Sequence[Commit]) 
 
 
 def _is_merged_away(folder: Where, point: str, merge: Commit) -> bool:
+    if point == merge.parents[1]:  # The merge took it in, however its conflicts were resolved.
+        return False
     with_it = [parent for parent in merge.parents if objects.is_ancestor(folder, point, parent)]
     if len(with_it) != 1:
         return False

@@ -11,11 +11,11 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.forge.pull_requests import Route, Sending
 from mcp_server.workspaces.landing import candidates, proposal
 from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
-from mcp_server.workspaces.landing.publish import Blocked
 from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.pull_request_records import PullRequest
 from mcp_server.workspaces.verdict import Verdict

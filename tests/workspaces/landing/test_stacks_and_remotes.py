@@ -90,6 +90,18 @@ def test_a_child_follows_a_parent_that_a_forge_has_merged(forge, layer, how, del
     assert work_of(child)["ahead"] == 2 + is_pushed
 
 
+def test_a_pushed_child_does_not_meet_a_resolved_conflict_again(forge, layer):
+    parent = layer("a")
+    child = layer("b", "a")
+    parent.sh("echo amended > line; git commit -qa --amend --no-edit")
+    sync(child, resolve=True)
+    child.sh("printf 'amended\\nb\\n' > line")
+    sync(child)
+    parent.sh("echo x > more; git add more; git commit -q --amend --no-edit")
+    assert sync(child)["state"] == "synced"
+    assert child.sh("cat line more") == "amended\nb\nx"
+
+
 def test_a_parent_that_is_only_pushed_stays_the_target(forge, layer):
     layer("a")
     assert sync(layer("b", "a"), fetch=True)["target"] == "a"
