@@ -14,6 +14,7 @@ TRANSFER_SECONDS = 600
 _WANTS_A_LOGIN = re.compile(
     r"could not read (Username|Password)|Authentication failed|Permission denied \(|Host key verification failed"
 )
+_OPTIONS = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "--refmap=")
 _ASKING_NOTHING = {"GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
 
 
@@ -33,10 +34,24 @@ def fetch(common: Path, remote: str) -> dict[str, str]:
         for branch in sorted(local_branches & remote_branches):
             refspecs.append(f"+refs/heads/{branch}:{prefix}{branch}")
     exclusions = [refspec for refspec in configured if refspec.startswith("^")]
-    options = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "--refmap=")
-    _ask(common, remote, TRANSFER_SECONDS, "fetch", *options, "--", remote, *refspecs, *exclusions)
+    _ask(common, remote, TRANSFER_SECONDS, "fetch", *_OPTIONS, "--", remote, *refspecs, *exclusions)
     tracking = refs.listing(common, prefix)
     return {ref: oid for ref, oid in tracking.items() if ref.removeprefix(prefix) not in remote_branches}
+
+
+def move_forward(common: Path, remote: str, remote_ref: str, tracking_ref: str) -> None:
+    """Move a tracking ref to another of the remote's refs. Raises unless that leads to where it is."""
+    _ask(
+        common,
+        remote,
+        TRANSFER_SECONDS,
+        "fetch",
+        *_OPTIONS,
+        "--no-tags",
+        "--",
+        remote,
+        f"{remote_ref}:{tracking_ref}",
+    )
 
 
 def _ask(common: Path, remote: str, seconds: float, *arguments: str) -> str:

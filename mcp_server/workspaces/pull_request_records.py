@@ -25,6 +25,13 @@ class PullRequest(Model):
     def is_open(self) -> bool:
         return self.state in ("open", "draft")
 
+    @property
+    def head_ref(self) -> str:
+        """Where git can fetch its head, also after its branch has been deleted."""
+        if self.url.endswith(f"/merge_requests/{self.number}"):
+            return f"refs/merge-requests/{self.number}/head"
+        return f"refs/pull/{self.number}/head"
+
 
 class Recorded(NamedTuple):
     repository: str

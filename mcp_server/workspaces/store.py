@@ -79,6 +79,10 @@ def set_withdrawn(db: Database, project_id: str, remote: str, refs: dict[str, st
             db.insert("withdrawn_refs", project_id=project_id, remote=remote, ref=ref, oid=oid)
 
 
+def move_withdrawn(db: Database, project_id: str, ref: str, oid: str) -> None:
+    db.run("UPDATE withdrawn_refs SET oid = ? WHERE project_id = ? AND ref = ?", (oid, project_id, ref))
+
+
 def trusted_digest(db: Database, project_id: str) -> str | None:
     digest: str | None = db.value("SELECT digest FROM trusted_settings WHERE project_id = ?", (project_id,))
     return digest

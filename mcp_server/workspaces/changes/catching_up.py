@@ -10,7 +10,7 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs import checkouts, refs
 from mcp_server.workspaces import discovery, repository, sync_record
-from mcp_server.workspaces.changes import remote_copies, target_moves, targets
+from mcp_server.workspaces.changes import last_pushes, remote_copies, target_moves, targets
 from mcp_server.workspaces.changes.sync_run import some_of
 from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
@@ -62,8 +62,19 @@ def _target_names(call: Call, here: Workspace, worktrees: list[Workspace], asked
 def fetch(call: Call, here: Workspace, worktrees: list[Workspace], asked: str | None) -> list[str]:
     """Raises if a remote fails that these worktrees or their targets are on. Returns a sentence for any other."""
     failed = repository.fetch(call.host, here)
-    if not failed:
-        return []
+    if failed:
+        _require_unneeded(call, here, worktrees, asked, failed)
+    last_pushes.fetch(call.db, here, _worktrees(call, here))
+    return [error.message for error in failed.values()]
+
+
+def _require_unneeded(
+    call: Call,
+    here: Workspace,
+    worktrees: list[Workspace],
+    asked: str | None,
+    failed: dict[str, MoorageError],
+) -> None:
     if len(failed) == len(refs.remotes(here.root)):
         raise next(iter(failed.values()))
     branches = refs.branches(here.root)
@@ -75,7 +86,6 @@ def fetch(call: Call, here: Workspace, worktrees: list[Workspace], asked: str | 
     for remote, error in failed.items():
         if any(ref.startswith(f"refs/remotes/{remote}/") for ref in needed):
             raise error
-    return [error.message for error in failed.values()]
 
 
 def bring_up(call: Call, here: Workspace, names: Iterable[str]) -> list[str]:

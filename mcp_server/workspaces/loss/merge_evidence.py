@@ -1,5 +1,6 @@
 """Evidence that a worktree's commits have gone somewhere that lasts."""
 
+from itertools import product
 from pathlib import Path
 
 from mcp_server.vcs import checkouts, reflog, squash_detection, worktree_history
@@ -101,6 +102,13 @@ def _of_head(
             if match.one_by_one:
                 return Delivery(state="merged", evidence=f"Its commits were rebased into {where} and before.")
             return Delivery(state="squashed", evidence=f"Its changes are in {where}.")
+    # Others may have pushed to the branch before it was squashed.
+    later_copies = [ref for ref in holders if local_name(ref) == past.branch and refs.get(ref, head) != head]
+    for copy, target in product(later_copies, ref_by_commit.values()):
+        match = deliveries.copy_in(common_dir, refs[copy], refs[target], lower_ends)
+        if match:
+            where = f"{short(target)}, as {match.commit[:10]}"
+            return Delivery(state="squashed", evidence=f"The changes of {short(copy)} are in {where}.")
     for ref in holders:
         if not ref.endswith("/HEAD") and (ref, refs.get(ref)) not in withdrawn:
             return Delivery(state="pushed", evidence=f"{short(ref)} contains its last commit, {head[:10]}.")

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from mcp_server.vcs import fetching
+from mcp_server.workspaces import pull_request_records
 from tests.support.clients import Direct, moorage
 from tests.support.forges import WAYS_TO_MERGE, PlainForge
 from tests.support.repos import commit, git
@@ -239,6 +240,24 @@ def test_a_squash_with_edits_that_were_never_fetched_is_delivered_once_it_is_tak
     work.sh("echo reviewed > line")
     sync(work)
     assert "a is delivered, and can go" in morning(repo)
+
+
+@pytest.mark.parametrize(
+    ("page", "ref"), [("pull/7", "refs/pull/7/head"), ("-/merge_requests/7", "refs/merge-requests/7/head")]
+)
+def test_such_a_squash_is_known_by_the_head_of_its_request(host, repo, forge, layer, page, ref):
+    parent = layer("a")
+    child = layer("b", "a")
+    commit(parent.root, {"notes": "mine\n"})
+    push(parent)
+    seen = pull_request_records.PullRequest(
+        url=f"https://forge.invalid/team/shop/{page}", number=7, state="open", seen_at="2020-01-01T00:00:00Z"
+    )
+    pull_request_records.put(host.db, parent.id, "a", "origin", seen)
+    git(forge.bare, "update-ref", ref, forge.commit("a", {"notes": "reviewed\n"}))
+    forge.merge("a", "squash", delete=True)
+    assert "a is delivered, and can go" in morning(repo)
+    assert work_of(child)["target"] == "main"
 
 
 @pytest.mark.parametrize("has_unpushed", [False, True])
