@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, converse, failure, git, setting
 
 USUAL_DEFAULT_BRANCHES = ("main", "master")
+_FOLLOWS = "moorage-follows"
 
 
 def head(folder: Path) -> str | None:
@@ -155,7 +156,7 @@ class Branches(NamedTuple):
 
     tips: dict[str, str]
     upstreams: dict[str, str]
-    """For a local branch, the ref that it tracks."""
+    """For a local branch, the ref that it tracks, or that `follow` has named in its place."""
     aliases: dict[str, str]
     """For a symbolic ref, such as a remote's HEAD, the ref that it stands for."""
     withdrawn: Mapping[str, str] = {}
@@ -219,7 +220,27 @@ def branches(folder: Path) -> Branches:
             upstreams[ref] = upstream
         if stands_for:
             aliases[ref] = stands_for
+    if len({ref.split("/")[2] for ref in tips if ref.startswith("refs/remotes/")}) > 1:
+        upstreams |= {branch: ref for branch, ref in _followed(folder).items() if ref in tips}
     return Branches(tips, upstreams, aliases)
+
+
+def _followed(folder: Path) -> dict[str, str]:
+    listed = git(folder, "config", "--get-regexp", rf"^branch\..*\.{_FOLLOWS}$", check=False).text
+    pairs = re.findall(rf"(?m)^branch\.(.+)\.{_FOLLOWS} (.+)$", listed)
+    return {f"refs/heads/{branch}": f"refs/remotes/{remote}/{branch}" for branch, remote in pairs}
+
+
+def follow(folder: Path, branch: str, remote: str | None) -> None:
+    """Have Moorage take this remote's branch for the one that `branch` tracks, or with None, no longer.
+
+    What `git pull` and `git push` do stays as it is.
+    """
+    name = f"branch.{branch}.{_FOLLOWS}"
+    if remote is None:
+        git(folder, "config", "--unset", name, check=False)
+    elif setting(folder, name) != remote:
+        git(folder, "config", name, remote, check=False)
 
 
 def commit_meant_by(folder: Path, name: str) -> str | None:

@@ -115,6 +115,7 @@ class Sending:
             )
         requests = self._requests()
         base_tip = self._tip_of_base()
+        self._follow_base()
         self._require_unmerged(requests, base_tip)
         self._still_open(requests)
         self._require_only_its_own(base_tip)
@@ -231,6 +232,14 @@ class Sending:
         if refs.commit_of(self._root, tip) is None:
             refs.fetch_ref(self._root, remote, ref, FETCH_SECONDS)
         return tip
+
+    def _follow_base(self) -> None:
+        """A fork's own copy of the base never learns of a merge, so a sync must look where the request goes."""
+        route = self.route
+        remote = None
+        if route.is_from_a_fork:
+            remote = route.base_remote.name
+        refs.follow(self._root, route.base, remote)
 
     @property
     def _how_to_send_base(self) -> str:

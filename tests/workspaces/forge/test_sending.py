@@ -236,6 +236,20 @@ def test_a_branch_that_is_synced_with_upstream_shows_only_its_own_commits(
     assert "Change" not in forge.pulls[0].title + forge.pulls[0].body
 
 
+def test_in_a_fork_a_child_is_sent_once_upstream_has_merged_its_parent(
+    forge, fork, repo, branch, child, land
+):
+    git(repo, "branch", "-q", "--set-upstream-to=origin/main", "main")
+    parent = branch("api")
+    tree = child("ui", "api")
+    land(parent, pr=True)
+    forge.squash(forge.pulls[0])
+    follow_advice(land(tree, pr=True), repo)
+    assert land(tree, pr=True)["state"] == "passed"
+    assert forge.shown_by(forge.pulls[1]) == ["ui"]
+    assert git(repo, "rev-parse", "--abbrev-ref", "main@{upstream}") == "origin/main"
+
+
 def test_a_copy_that_is_no_fork_sends_nothing_to_its_upstream(forge, fork, branch, land):
     forge.parents["me/shop"] = None
     land(branch("login"), pr=True)
