@@ -286,7 +286,12 @@ def has_only_followed(folder: Path, ref: str) -> bool:
 
 def was_pushed_to(folder: Path, tracking_ref: str) -> bool:
     """Whether the ref's log shows a push from this repository."""
-    return any(message == "update by push" for _, message in _log_of(folder, tracking_ref))
+    return bool(tips_pushed_to(folder, tracking_ref))
+
+
+def tips_pushed_to(folder: Path, tracking_ref: str) -> list[str]:
+    """The commits that this repository has pushed there, by the ref's log."""
+    return [commit for commit, message in _log_of(folder, tracking_ref) if message == "update by push"]
 
 
 class Creation(NamedTuple):

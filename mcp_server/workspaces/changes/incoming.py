@@ -1,9 +1,11 @@
 """*Incoming* commits: those that others have pushed to a branch's remote copy, as a reviewer or a forge does."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from mcp_server.vcs import combining, objects, refs
 from mcp_server.vcs.objects import Commit
+from mcp_server.vcs.run import setting
 from mcp_server.workspaces.changes import own_commits, remote_copies
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.remote_copies import RemoteCopy
@@ -35,7 +37,7 @@ def find(branch: str, own: OwnCommits, target: Target) -> Incoming | str | None:
     if not _is_the_same_work(branch, target, copy, pushed_tips):
         return f"{name} shares no commit with this branch, so it was not taken in."
     ahead = objects.commits(root, own.head, copy.tip)
-    replaced = _replaced_there(own, copy, ahead, pushed_tips)
+    replaced = _replaced_there(root, own, copy, ahead, pushed_tips)
     rewritten = [
         commit for commit in objects.commits(root, copy.tip, own.head, target.tip) if commit.id not in unseen
     ]
@@ -65,14 +67,24 @@ def _is_the_same_work(branch: str, target: Target, copy: RemoteCopy, pushed_tips
 
 
 def _replaced_there(
-    own: OwnCommits, copy: RemoteCopy, ahead: list[Commit], pushed_tips: list[str]
+    root: Path, own: OwnCommits, copy: RemoteCopy, ahead: list[Commit], pushed_tips: list[str]
 ) -> list[Commit]:
-    """The pushed commits that a rebase of the copy has replaced. None, if that would lose a change of the branch's."""
+    """The pushed commits that a rewrite of the copy has replaced. None, if that would lose a change of the user's."""
     dropped_ids = objects.commit_ids(own.folder, pushed_tips, [copy.tip, own.tip])
     dropped = [commit for commit in ahead if commit.id in dropped_ids]
     if not dropped:
         return []
     with_changes = {commit.id for commit in own.commits if len(commit.parents) == 1} & dropped_ids
-    if with_changes <= objects.repeated_in(own.folder, own.head, copy.tip):
+    lost = with_changes - objects.repeated_in(own.folder, own.head, copy.tip)
+    if lost <= _only_fetched(root, copy, dropped):
         return dropped
     return []
+
+
+def _only_fetched(root: Path, copy: RemoteCopy, commits: list[Commit]) -> set[str]:
+    """Those that somebody else wrote, and that were never pushed from here. They are theirs to rewrite."""
+    users_address = setting(root, "user.email").lower()
+    if not users_address:
+        return set()
+    by_others = {commit.id for commit in commits if commit.author_email.lower() != users_address}
+    return by_others & objects.commit_ids(root, by_others, refs.tips_pushed_to(root, copy.ref))

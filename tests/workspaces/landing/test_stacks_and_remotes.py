@@ -312,6 +312,36 @@ def test_a_commit_that_somebody_forced_away_is_not_lost(forge, branch):
     assert changed_files(work) == ["a", "second", "theirs"]
 
 
+@pytest.mark.parametrize("has_main_moved", [False, True])
+def test_a_commit_that_its_author_has_amended_is_followed(repo, forge, layer, has_main_moved):
+    work = layer("a")
+    git(forge.clone, "config", "user.email", "reviewer@example.com")
+    forge.commit("a", {"review": "first\n"})
+    if has_main_moved:
+        forge.commit("main", {"other": "o\n"})
+    morning(repo)
+    forge.check_out("a")
+    (forge.clone / "review").write_text("second\n")
+    git(forge.clone, "commit", "-qa", "--amend", "--no-edit")
+    forge.push("a", "--force")
+    morning(repo)
+    assert work.sh("cat review") == "second"
+    forge.merge("a", "squash", delete=True)
+    assert "a is delivered, and can go" in morning(repo)
+
+
+def test_a_commit_that_was_pushed_from_here_under_another_name_is_not_lost(forge, branch):
+    work = branch("a")
+    work.sh("echo s > second; git add second; git -c user.email=agent@example.com commit -qm Second")
+    push(work)
+    forge.check_out("a")
+    git(forge.clone, "reset", "-q", "--hard", "HEAD~")
+    commit(forge.clone, {"theirs": "t\n"})
+    forge.push("a", "--force")
+    sync(work, fetch=True)
+    assert changed_files(work) == ["a", "second", "theirs"]
+
+
 def test_a_strangers_branch_of_the_same_name_is_not_taken_in(forge, branch):
     work = branch("a")
     forge.push("a")
