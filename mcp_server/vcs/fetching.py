@@ -1,6 +1,8 @@
 """Updating one remote's tracking refs. Nobody is asked for a password, and a failure is told in one line."""
 
+import math
 import re
+import time
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
@@ -18,15 +20,16 @@ _OPTIONS = ("--quiet", "--no-prune", "--no-auto-gc", "--no-write-fetch-head", "-
 _ASKING_NOTHING = {"GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
 
 
-def fetch(common: Path, remote: str) -> dict[str, str]:
+def fetch(common: Path, remote: str, most_seconds: float) -> dict[str, str]:
     """Returns the tracking refs whose branch has gone from the remote. They are not ours to prune."""
+    deadline = time.monotonic() + most_seconds
     prefix = f"refs/remotes/{remote}/"
     configured = git(common, "config", "--get-all", f"remote.{remote}.fetch", check=False).text.split()
     # A bare clone has no refspec, and a mirror's would overwrite local branches.
     refspecs = [refspec for refspec in configured if ":refs/remotes/" in refspec]
     if not refspecs:
         refspecs.append(f"+refs/heads/*:{prefix}*")
-    listing = _ask(common, remote, ANSWER_SECONDS, "ls-remote", "--heads", "--", remote)
+    listing = _ask(common, remote, min(ANSWER_SECONDS, most_seconds), "ls-remote", "--heads", "--", remote)
     remote_branches = set(re.findall(r"\trefs/heads/(.+)", listing))
     # A clone of one branch never learns that another was pushed.
     if not any("*" in refspec for refspec in refspecs):
@@ -34,7 +37,8 @@ def fetch(common: Path, remote: str) -> dict[str, str]:
         for branch in sorted(local_branches & remote_branches):
             refspecs.append(f"+refs/heads/{branch}:{prefix}{branch}")
     exclusions = [refspec for refspec in configured if refspec.startswith("^")]
-    _ask(common, remote, TRANSFER_SECONDS, "fetch", *_OPTIONS, "--", remote, *refspecs, *exclusions)
+    seconds_left = math.ceil(deadline - time.monotonic())
+    _ask(common, remote, seconds_left, "fetch", *_OPTIONS, "--", remote, *refspecs, *exclusions)
     tracking = refs.listing(common, prefix)
     return {ref: oid for ref, oid in tracking.items() if ref.removeprefix(prefix) not in remote_branches}
 

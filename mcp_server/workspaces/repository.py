@@ -62,29 +62,39 @@ def recordable(name: str | None) -> str | None:
     return None
 
 
-def fetch(host: Host, workspace: Workspace) -> dict[str, MoorageError]:
-    """Update every remote's tracking refs, and no local branch. Returns the remotes that failed."""
+def fetch(
+    host: Host, workspace: Workspace, most_seconds: float = fetching.TRANSFER_SECONDS
+) -> dict[str, MoorageError]:
+    """Update every remote's tracking refs, and no local branch. Returns the remotes that failed.
+
+    Each remote has `most_seconds`. Raises if another fetch does not end in time.
+    """
     common = common_dir(workspace)
     failed = {}
-    with locks.hold(host.lock("fetch", workspace.project_id), seconds=120):
+    busy = MoorageError(
+        "FOREGROUND_BUSY", "Another fetch is still under way.", "Try again once it has ended."
+    )
+    with locks.hold(host.lock("fetch", workspace.project_id), seconds=min(120, most_seconds), busy=busy):
         for remote in refs.remotes(common):
             try:
-                withdrawn = _fetch_beside_worktrees(host, workspace, remote)
+                withdrawn = _fetch_beside_worktrees(host, workspace, remote, most_seconds)
                 store.set_withdrawn(host.db, workspace.project_id, remote, withdrawn)
             except MoorageError as error:
                 failed[remote] = error
     return failed
 
 
-def _fetch_beside_worktrees(host: Host, workspace: Workspace, remote: str) -> dict[str, str]:
+def _fetch_beside_worktrees(
+    host: Host, workspace: Workspace, remote: str, most_seconds: float
+) -> dict[str, str]:
     """A fetch reads every worktree's HEAD, and dies on a half-written one.
 
     It takes its turn only after that has happened, so that a slow remote keeps no other call waiting.
     """
     try:
-        return fetching.fetch(common_dir(workspace), remote)
+        return fetching.fetch(common_dir(workspace), remote, most_seconds)
     except MoorageError as error:
         if "worktrees/" not in error.message:
             raise
     with exclusive(host, workspace.project_id):
-        return fetching.fetch(common_dir(workspace), remote)
+        return fetching.fetch(common_dir(workspace), remote, most_seconds)

@@ -1,8 +1,10 @@
 """Renewing what is known of a project's pull requests."""
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.records import workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces.forge import program, renewal
@@ -29,10 +31,18 @@ def renew_pull_requests(call: Call, args: RenewArguments) -> Renewed:
         stale.append("Pull requests")
     if any(isinstance(error, program.NoAnswer) for error in errors):  # Git would only wait as well.
         stale.append("remote branches")
-    elif failed := repository.fetch(call.host, primary):
+    elif failed := _fetch(call, primary):
         stale.append("remote branches" if stale else "Remote branches")
-        errors += failed.values()
+        errors += failed
     if not errors:
         return Renewed()
     why = excerpt(" ".join(errors[0].message.split()), 600)
     return Renewed(problem=f"{' and '.join(stale)} are shown as last seen. {why} {errors[0].recovery}")
+
+
+def _fetch(call: Call, primary: Workspace) -> list[MoorageError]:
+    """Somebody is waiting for a status, so a remote has no longer than a forge."""
+    try:
+        return list(repository.fetch(call.host, primary, program.MOST_SECONDS).values())
+    except MoorageError as error:
+        return [error]

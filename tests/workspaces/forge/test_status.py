@@ -1,12 +1,14 @@
 """Pull requests in `moorage status`."""
 
 import os
+import re
 import shutil
 import threading
 from pathlib import Path
 
 import pytest
 
+from mcp_server.base import locks
 from mcp_server.workspaces.forge import program
 from tests.support.clients import moorage
 from tests.support.repos import commit, git
@@ -113,6 +115,25 @@ def test_with_a_forge_that_never_answers(forge, repo, pull, monkeypatch):
     forge.before_answering = lambda _: released.wait(60)
     assert "no answer" in why_not_renewed(repo)
     released.set()
+
+
+@pytest.mark.parametrize("answered", [0, 1], ids=["listing", "transfer"])
+def test_with_a_remote_that_hangs_though_its_forge_answers(repo, pull, monkeypatch, tmp_path, answered):
+    monkeypatch.setattr(program, "MOST_SECONDS", 3)
+    calls = tmp_path / "calls"
+    server = tmp_path / "server"
+    server.write_text(
+        f'echo >> {calls}; [ $(wc -l < {calls}) -gt {answered} ] && exec sleep 900; git upload-pack "$1"'
+    )
+    git(repo, "config", "remote.origin.uploadpack", f"sh {server}")
+    assert re.search(r"did not finish \D*[123] s", why_not_renewed(repo))
+
+
+def test_with_another_fetch_that_hangs(host, repo, pull, person, monkeypatch):
+    monkeypatch.setattr(program, "MOST_SECONDS", 3)
+    project_id = person.call("workspace.list")["workspaces"][0]["projectId"]
+    with locks.hold(host.lock("fetch", project_id)):
+        assert "Another fetch" in why_not_renewed(repo)
 
 
 def test_a_forges_free_text_is_not_shown(repo, pull):
