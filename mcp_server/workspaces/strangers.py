@@ -10,6 +10,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from mcp_server.base import clock
@@ -92,14 +93,21 @@ def agree(db: Database, stranger: Stranger) -> None:
 
 
 def in_commit(db: Database, project_id: str, commit: str) -> Stranger | None:
-    for stranger in of_project(db, project_id):
-        root = workspaces.primary(db, project_id).root
-        commits = _commits_beyond(root, commit, stranger.accepted)
-        if any(mark in stranger.marks for own in commits for mark in _marks_of(own)):
-            return stranger
+    """Most requests are only read, and so stay strangers for good. Git is asked once for each base, not for each."""
+    waiting = of_project(db, project_id)
+    if not waiting:
+        return None
+    root = workspaces.primary(db, project_id).root
+    branch_tips = refs.listing(root, "refs/heads")
+
+    @cache
+    def marks_beyond(*accepted: str) -> set[str]:
+        return {mark for own in _commits_beyond(root, commit, accepted) for mark in _marks_of(own)}
+
+    for stranger in waiting:
         # Its commits may have been squashed in one of its worktrees, and so have lost their marks.
-        tips = {_tip_of(db, root, seen_in) for seen_in in stranger.workspace_ids}
-        if any(own.id in tips for own in commits):
+        tips = [_tip_of(db, branch_tips, seen_in) for seen_in in stranger.workspace_ids]
+        if not marks_beyond(*stranger.accepted).isdisjoint([*stranger.marks, *tips]):
             return stranger
     return None
 
@@ -154,11 +162,11 @@ def _commits_beyond(root: Path, commit: str, accepted: Sequence[str]) -> list[Co
     return objects.commits(root, commit, *present)
 
 
-def _tip_of(db: Database, root: Path, workspace_id: str) -> str | None:
+def _tip_of(db: Database, branch_tips: dict[str, str], workspace_id: str) -> str | None:
     worktree = store.worktree(db, workspace_id)
     if worktree.branch is None:
         return worktree.head
-    return refs.commit_of(root, f"refs/heads/{worktree.branch}")
+    return branch_tips.get(f"refs/heads/{worktree.branch}")
 
 
 def _marks_of(commit: Commit) -> tuple[str, str]:

@@ -25,6 +25,7 @@ from mcp_server.vcs import (
 from mcp_server.vcs.combining import Conflict, Strategy
 from mcp_server.vcs.diffs import FileChange
 from mcp_server.vcs.run import Place
+from mcp_server.workspaces import strangers
 from mcp_server.workspaces.changes import incoming, own_commits, remote_copies, sync_stages, targets
 from mcp_server.workspaces.changes.incoming import Incoming
 from mcp_server.workspaces.changes.own_commits import OwnCommits
@@ -106,8 +107,25 @@ def _take_in_target(run: Run, args: SyncArguments) -> Synced:
         if args.target:
             own_commits.record_sync(run.call.db, run.workspace, target.name, target.tip)
         return Synced(state="current", target=target.name)
+    _require_no_way_around(run, branch, target)
     progress = Progress("moving", target.name, target.tip, branch, head, left_out=len(own.left_out))
     return _carry_out(run, args, progress, own, strategy, seen)
+
+
+def _require_no_way_around(run: Run, branch: str, target: Target) -> None:
+    """A sync must stand in neither for a person's agreement to a stranger's code, nor for a landing."""
+    db = run.call.db
+    if (
+        strangers.in_workspace(db, run.workspace) is None
+    ):  # It may have copied files, and services that reload.
+        strangers.require_none_in_commit(db, run.workspace.project_id, target.tip)
+    if branch == target.branches.default and branch != target.name and not run.call.is_person:
+        raise MoorageError(
+            "PERMISSION_DENIED",
+            f"That would put the commits of {target.name} on {branch} with no check and no approval. "
+            f"{NOTHING_CHANGED}",
+            f"Land {target.name} instead.",
+        )
 
 
 def _would_need_force(branch: str, own: OwnCommits, target: Target) -> bool:

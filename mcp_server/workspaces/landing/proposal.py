@@ -146,7 +146,8 @@ def of_commit(
     target = targets.of(call.db, workspace, args.target)
     own = own_commits.of(call.db, workspace.root, workspace, head, target)
     obstacle = _check_obstacle(workspace, own, in_force, args) or _submodule_obstacle(workspace, own)
-    if in_force.settings.check or args.pr:  # A push runs the worktree's hooks.
+    # A push runs the worktree's hooks, and what has landed gets everything. Only a person's own landing is their word.
+    if in_force.settings.check or args.pr or not call.is_person:
         strangers.require_none(call.db, workspace, head, target.tip)
     route = None
     if args.pr:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from mcp_server.cli.clients import claude_worktrees, hooks
+from mcp_server.host.records import workspaces
+from mcp_server.workspaces import strangers
 from tests.support.clients import moorage
 from tests.support.repos import commit, git
 from tests.workspaces.forge.both import on_both_forges
@@ -153,3 +155,48 @@ def test_claude_codes_own_way_to_a_request_is_held_back_too(repo, pull, ran, mon
     root = Path(hooks.worktree_create(event))
     assert (root / "fix").exists()
     assert is_untouched(root, ran)
+
+
+def test_a_sync_does_not_bring_it_to_a_worktree_that_has_copied_files(tree, agent):
+    mine = Worktree.create(agent, "mine")
+    assert "stranger's code" in agent.refused("workspace.sync", workspaceId=mine.id, target="pr-1").message
+    assert not (mine.root / "fix").exists()
+
+
+def test_with_no_check_an_agent_cannot_ask_to_land_it(repo, tree, agent, person):
+    commit(repo, {".moorage.toml": 'copy = [".env"]\n'})
+    person.call("workspace.trust")
+    assert "stranger's code" in agent.refused("workspace.land", workspaceId=tree.id).message
+
+
+def test_its_own_hooks_do_not_run_at_a_restore(forge, repo, contributor, pull, agent, ran):
+    git(repo, "config", "core.hooksPath", ".hooks")
+    commit(contributor, {".hooks/post-checkout": f"#!/bin/sh\necho hook >> {ran}\n"})
+    (contributor / ".hooks/post-checkout").chmod(0o755)
+    commit(contributor, {})
+    push_to_the_fork(forge, contributor)
+    tree = Worktree.create(agent, "#1")
+    tree.clean(preserve=True)
+    tree.restore()
+    assert is_untouched(tree.root, ran)
+
+
+def test_requests_that_were_only_read_do_not_slow_every_listing(
+    host, repo, tree, agent, tmp_path, monkeypatch
+):
+    def git_commands_of_a_listing():
+        trace = tmp_path / "trace"
+        trace.write_text("")
+        with monkeypatch.context() as patch:
+            patch.setenv("GIT_TRACE", str(trace))
+            agent.call("workspace.list")
+        return trace.read_text().count("built-in: git")
+
+    mine = Worktree.create(agent, "mine")
+    commit(mine.root, {"mine": "1\n"})
+    with_one = git_commands_of_a_listing()
+    primary = workspaces.primary(host.db, workspaces.get(host.db, tree.id).project_id)
+    for number in range(2, 12):
+        head = commit(tree.root, {"fix": f"{number}\n"})
+        strangers.record(host.db, primary, number, head, "origin", "main")
+    assert 0 < git_commands_of_a_listing() <= with_one

@@ -553,3 +553,12 @@ def test_a_persons_rebase_is_named(repo, branch, command):
     work.sh("git rebase main || true")
     done = moorage(command, "a", cwd=repo, code=1)
     assert "Git is rebasing" in done.stdout + done.stderr
+
+
+def test_an_agent_cannot_move_main_by_syncing_it_with_a_branch(repo, branch, agent):
+    branch("a")
+    before = git(repo, "rev-parse", "main")
+    listed = agent.call("workspace.list")["workspaces"]
+    (primary,) = [workspace["id"] for workspace in listed if workspace["root"] == str(repo)]
+    assert agent.refused("workspace.sync", workspaceId=primary, target="a").code == "PERMISSION_DENIED"
+    assert git(repo, "rev-parse", "main") == before
