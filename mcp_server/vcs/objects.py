@@ -338,7 +338,18 @@ def versions_of_file(folder: Where, path: str, most: int) -> Iterator[bytes]:
             yield version
 
 
-def paths_changed_by_commits(folder: Where, tip: str, besides: str) -> set[str]:
-    """By any commit that `tip` leads to and `besides` does not, even if a later one changes it back."""
-    words = ("log", "-z", "--format=", "--name-only", "--no-renames", "--no-notes", tip, f"^{besides}", "--")
+def paths_changed_by_commits(folder: Where, tip: str, *besides: str) -> set[str]:
+    """By any commit that `tip` leads to and none of `besides` does, even if a later one changes it back."""
+    words = (
+        "log",
+        "-z",
+        "--format=",
+        "--name-only",
+        "--no-renames",
+        "--no-notes",
+        tip,
+        "--not",
+        *besides,
+        "--",
+    )
     return {path for path in git(folder, *words).fields if path}

@@ -361,8 +361,21 @@ def address_of(folder: Path, remote: str, *, to_push: bool = False) -> str:
 def digest_of_destination(folder: Path, branch: str) -> str:
     """Changes with where the branch is pushed to. A remote's address may hold a password."""
     remote, ref = push_destination(folder, branch) or ("", "")
-    addresses = [setting(folder, f"remote.{remote}.{key}") for key in ("url", "pushurl")]
+    addresses = git(folder, "remote", "get-url", "--push", "--all", "--", remote, check=False).text
     return hashlib.sha256(repr([remote, ref, addresses]).encode()).hexdigest()
+
+
+def where_it_is_pushed(folder: Path, remote: str, ref: str) -> str | None:
+    """The ref's commit at the remote's address for pushing, which may not be the one that it is fetched from."""
+    address = address_of(folder, remote, to_push=True)
+    if address == address_of(folder, remote):
+        address = remote
+    return on_remote(folder, address, ref).get(ref)
+
+
+def note_pushed(folder: Path, remote: str, branch: str, commit: str) -> None:
+    """Make the tracking ref that git leaves out in a clone of one branch. A push has been made, so this never fails."""
+    git(folder, "update-ref", "-m", "update by push", f"refs/remotes/{remote}/{branch}", commit, check=False)
 
 
 def push(folder: Path, remote: str, commit: str, ref: str) -> str | None:
@@ -372,7 +385,7 @@ def push(folder: Path, remote: str, commit: str, ref: str) -> str | None:
     pushed = git(folder, *words, check=False, hooks=True, timeout=SLOW_SECONDS)
     if not pushed.ok:
         return failure(pushed, "push").message
-    remote_tip = on_remote(folder, remote, ref).get(ref)
+    remote_tip = where_it_is_pushed(folder, remote, ref)
     if remote_tip and git(folder, "merge-base", "--is-ancestor", commit, remote_tip, check=False).ok:
         return None
     return f"git reported a push, but {remote} has {short(ref)} at {remote_tip or 'no commit'}."

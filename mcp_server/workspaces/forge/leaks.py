@@ -28,7 +28,7 @@ def refuse_in_commits(secrets: Secrets, root: Path, head: str, on_the_forge: lis
         search(f"the message of {commit.id[:10]}", os.fsencode(commit.message))
     for path, content in objects.new_files(root, head, on_the_forge):
         search(path, content)
-    leaking = set()
+    leaking = _new_names_holding(lines, root, head, on_the_forge)
     for line, places in places_by_line.items():
         if not any(objects.files_holding(root, commit, [line]) for commit in on_the_forge):
             leaking.update(places)
@@ -36,7 +36,17 @@ def refuse_in_commits(secrets: Secrets, root: Path, head: str, on_the_forge: lis
         named = excerpt(secrets.hide(printable(", ".join(sorted(leaking)))), 1000)
         raise MoorageError(
             "INVALID_STATE",
-            f"Nothing was pushed, because the branch's commits hold a known secret, in {named}.",
+            f"A commit holds a known secret, in {named}. Nothing was pushed.",
             "Rewrite those commits without it: a later commit that removes it is not enough. "
             "If it is no secret, push the branch yourself first.",
         )
+
+
+def _new_names_holding(lines: list[bytes], root: Path, head: str, on_the_forge: list[str]) -> set[str]:
+    """A recorded answer is often named after its request, with the key."""
+    return {
+        path
+        for path in objects.paths_changed_by_commits(root, head, *on_the_forge)
+        if any(line in os.fsencode(path) for line in lines)
+        and all(objects.content(root, commit, path) is None for commit in on_the_forge)
+    }

@@ -13,7 +13,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import objects, refs
-from mcp_server.workspaces import pull_request_records
+from mcp_server.workspaces import discovery, pull_request_records
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
@@ -120,7 +120,9 @@ class Sending:
         self._still_open(requests)
         self._require_only_its_own(base_tip)
         on_the_forge = [base_tip]
-        if pushed := self._pushed_earlier():
+        pushed = self._pushed_earlier()
+        self._require_default_branch_unmoved(pushed)
+        if pushed:
             on_the_forge.append(pushed)
         secrets = self.host.secrets(self.workspace, search_afresh=True)
         leaks.refuse_in_commits(secrets, self._root, self.own.head, on_the_forge)
@@ -132,6 +134,7 @@ class Sending:
         head = self.own.head
         if refusal := refs.push(self._root, route.own.name, head, f"refs/heads/{route.branch}"):
             raise MoorageError("GIT_FAILED", refusal, "Nothing was forced. Mend that, and ask for it again.")
+        refs.note_pushed(self._root, route.own.name, route.branch, head)
         try:
             seen = self._open_or_update(base_tip, checked)
         except MoorageError as error:
@@ -246,9 +249,14 @@ class Sending:
         route = self.route
         if route.is_from_a_fork:
             return f"have {route.base} merged there first: a fork's request cannot be against the fork's own commits"
-        if targets.LASTING_NAME.fullmatch(route.base):
+        if targets.LASTING_NAME.fullmatch(route.base) or not self._has_base_a_worktree():
             return f"run `{shlex.join(['git', 'push', route.own.name, route.base])}`"
         return f"send its parents too, with `moorage land --pr --stack {shlex.quote(route.branch)}`"
+
+    def _has_base_a_worktree(self) -> bool:
+        """Only then is it part of a stack."""
+        primary = workspaces.primary(self.host.db, self.workspace.project_id)
+        return discovery.checked_out_at(primary, self.route.base) not in (None, primary.root)
 
     def _require_only_its_own(self, base_tip: str) -> None:
         """A forge shows, and merges, all that the head has and its base lacks."""
@@ -283,11 +291,28 @@ class Sending:
         """The branch's commit on its remote. Raises if only force could replace that."""
         route = self.route
         ref = f"refs/heads/{route.branch}"
-        pushed = refs.on_remote(self._root, route.own.name, ref).get(ref)
+        pushed = refs.where_it_is_pushed(self._root, route.own.name, ref)
         if pushed and not objects.is_ancestor(self._root, pushed, self.own.head):
             raise MoorageError(
                 "INVALID_STATE",
                 f"{route.branch} on {route.own.name} has commits that it lacks here, and Moorage never forces a push.",
-                f"Take them in with `{self._sync_with_own_target}`. If you rewrote them on purpose, push it yourself.",
+                f"Take them in with `{self._sync_with_own_target}`. If you rewrote them on purpose, push it yourself. "
+                "If that branch is somebody else's, rename yours with `git branch -m NAME`.",
             )
         return pushed
+
+    def _require_default_branch_unmoved(self, pushed: str | None) -> None:
+        """Commits that are pushed to the branch that everybody builds on would have got past review."""
+        route = self.route
+        if (
+            route.is_from_a_fork
+            or pushed == self.own.head
+            or route.branch != refs.branches(self._root).default
+        ):
+            return
+        raise MoorageError(
+            "INVALID_STATE",
+            f"Its request would first put unreviewed commits on {route.branch} of {route.own.name}. "
+            "Nothing was pushed.",
+            f"Give them a branch with `moorage new NAME`, and send that, or push {route.branch} yourself.",
+        )

@@ -37,7 +37,10 @@ class Remote:
 
 def find(root: Path, name: str, environment: Mapping[str, str], *, to_push: bool = False) -> Remote | None:
     """None if its address is no forge's. `insteadOf` may lead to a forge's address, or from it to a mirror."""
-    for address in (refs.address_of(root, name, to_push=to_push), setting(root, f"remote.{name}.url")):
+    as_written = setting(root, f"remote.{name}.url")
+    if to_push:
+        as_written = setting(root, f"remote.{name}.pushurl") or as_written
+    for address in (refs.address_of(root, name, to_push=to_push), as_written):
         if web := _WEB_ADDRESS.fullmatch(address):
             host = web["host"].lower() + (web["port"] or "")
             return Remote(name, _OTHER_NAMES.get(host, host), web["path"])

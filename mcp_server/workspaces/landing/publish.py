@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -13,6 +14,7 @@ from mcp_server.workspaces import discovery, landing_records, repository
 from mcp_server.workspaces.changes import target_moves
 from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.forge import leaks
 from mcp_server.workspaces.landing_records import Landing
 
 
@@ -109,7 +111,7 @@ def destination(root: Path, target: str) -> tuple[str, str]:
     )
 
 
-def push(root: Path, landing: Landing, approved_destination: str | None) -> str | None:
+def push(root: Path, landing: Landing, approved_destination: str | None, secrets: Secrets) -> str | None:
     """Push the target as far as this landing took it. Returns why that did not happen, if it did not."""
     assert landing.commit_id
     remote, ref = destination(root, landing.target)
@@ -121,4 +123,9 @@ def push(root: Path, landing: Landing, approved_destination: str | None) -> str 
         and objects.commits(root, landing.onto, landing.approved_tip, f"--remotes={remote}")
     ):
         return f"{landing.target} has gained commits that the approval did not list. Ask for the push again."
+    as_last_fetched = refs.commit_of(root, f"refs/remotes/{remote}/{landing.target}")
+    try:
+        leaks.refuse_in_commits(secrets, root, landing.commit_id, list(filter(None, [as_last_fetched])))
+    except MoorageError as error:
+        return f"{error.message} {error.recovery}"
     return refs.push(root, remote, landing.commit_id, ref)

@@ -1,6 +1,6 @@
 """Landing by pull request: such a landing moves no target, and once it has passed sends its branch to the forge."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
+from mcp_server.workspaces.checking.run import Interrupted
 from mcp_server.workspaces.forge.pull_requests import Route, Sending
 from mcp_server.workspaces.landing import candidates, proposal
 from mcp_server.workspaces.landing.proposal import LandArguments, Proposal
@@ -30,11 +31,16 @@ def target_on_the_forge(
     return replace(local, tip=tip, diverged_from=None)
 
 
-def send(host: Host, landing: Landing, environment: Mapping[str, str]) -> PullRequest:
-    """For one that has passed. Raises Blocked."""
+def send(
+    host: Host, landing: Landing, environment: Mapping[str, str], is_wanted: Callable[[], bool]
+) -> PullRequest:
+    """For one that has passed. Raises Blocked, or Interrupted if it is no longer wanted once the forge has answered."""
     with _blocking():
         sending = _sending_of(host, landing, environment)
-        return sending.send(sending.verify(), _verdict_of(landing))
+        base_tip = sending.verify()
+        if not is_wanted():
+            raise Interrupted
+        return sending.send(base_tip, _verdict_of(landing))
 
 
 @contextmanager

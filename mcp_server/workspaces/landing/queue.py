@@ -174,9 +174,10 @@ class Round:
             self._mark(members, state="queued")
 
     def _send(self, landing: Landing) -> None:
-        if self.stopping.is_set() or not self._is_still_wanted(landing):
-            raise Interrupted
-        opened = pull_requests.send(self.host, landing, self.caller.environment)
+        def is_wanted() -> bool:
+            return not self.stopping.is_set() and self._is_still_wanted(landing)
+
+        opened = pull_requests.send(self.host, landing, self.caller.environment, is_wanted)
         landing_records.end_in_pull_request(self.host.db, landing.id, opened)
 
     def _terms_of(self, batch: list[Landing]) -> Terms:

@@ -62,7 +62,8 @@ def _push(host: Host, root: Path, landing: Landing) -> None:
     if landing.request_id:
         approved_destination = approvals.get(host.db, landing.request_id).arguments.get("destination")
     try:
-        refusal = publish.push(root, landing, approved_destination)
+        secrets = host.secrets(workspaces.get(host.db, landing.workspace_id), search_afresh=True)
+        refusal = publish.push(root, landing, approved_destination, secrets)
     except MoorageError as error:
         refusal = error.message
     reason = refusal

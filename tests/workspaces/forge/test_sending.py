@@ -1,8 +1,11 @@
 """`land --pr`, with the real `gh` and `glab`."""
 
 import json
+import os
 import re
 import shlex
+import signal
+import threading
 
 import pytest
 
@@ -307,3 +310,130 @@ def test_a_refusal_after_the_push_says_so_and_a_repeat_mends_it(forge, branch, l
     assert reason.isprintable()
     forge.before_answering = lambda _: None
     assert land(tree, pr=True)["pullRequest"]["number"] == 1
+
+
+def test_an_approval_does_not_cover_an_address_that_git_rewrites(forge, repo, check, branch, agent, approve):
+    check()
+    held = agent.call("workspace.land", workspaceId=branch("login").id, pr=True)["landing"]
+    forge.create("other/shop", forge.bare("acme/shop"))
+    git(repo, "config", f"url.{forge.bare('other/shop')}.pushInsteadOf", f"http://{forge.host}/acme/shop.git")
+    approve(held)
+    assert not forge.tip("other/shop", "login")
+
+
+def test_a_remote_whose_push_address_is_another_gets_its_request(forge, repo, branch, land):
+    git(repo, "remote", "set-url", "--push", "origin", forge.create("me/shop", repo, parent="acme/shop"))
+    landing = land(branch("login"), pr=True)
+    assert landing["state"] == "passed", landing["reason"]
+    assert (forge.pulls[0].repository, forge.pulls[0].head_repository) == ("acme/shop", "me/shop")
+
+
+def test_a_secret_in_a_files_name_is_not_pushed(forge, repo, branch, land):
+    (repo / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    blocked = land(branch("login", {f"cassettes/key={SECRET}.json": "{}\n"}), pr=True)
+    assert not forge.tip("acme/shop", "login")
+    assert SECRET not in json.dumps(blocked)
+
+
+def test_a_known_secret_is_not_pushed_with_the_target_either(forge, repo, check, branch, land):
+    check()
+    (repo / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    tree = branch("login", {"settings": f"{SECRET}\n"})
+    commit(tree.root, {"settings": "\n"})
+    before = forge.tip("acme/shop", "main")
+    landing = land(tree, push=True)
+    assert forge.tip("acme/shop", "main") == before
+    assert "known secret" in landing["reason"]
+
+
+def test_a_commit_after_a_squash_gets_a_request_without_the_squashed_ones(forge, repo, branch, land):
+    tree = branch("login")
+    land(tree, pr=True)
+    forge.squash(forge.pulls[0])
+    commit(tree.root, {"more": "1\n"}, "More")
+    blocked = land(tree, pr=True)
+    assert blocked["state"] == "blocked"
+    follow_advice(blocked, repo)
+    assert land(tree, pr=True)["state"] == "passed"
+    assert git(forge.bare("acme/shop"), "diff", "--name-only", "main...login") == "more"
+
+
+def test_the_advice_for_a_parent_that_has_no_worktree_works(forge, repo, branch, child, land):
+    git(repo, "switch", "-qc", "a")
+    commit(repo, {"a": "1\n"})
+    git(repo, "switch", "-q", "main")
+    tree = child("b", "a")
+    program, *words = shlex.split(re.findall(r"`(.*?)`", land(tree, pr=True)["reason"])[-1])
+    if program == "git":
+        git(repo, *words)
+    else:
+        moorage(*words, cwd=repo)
+    assert land(tree, pr=True)["state"] == "passed"
+
+
+class Pause:
+    """Keeps the forge from answering, the first time that `is_due` holds of a call's number."""
+
+    def __init__(self, forge, is_due):
+        self.reached = threading.Event()
+        self.released = threading.Event()
+
+        def before_answering(_):
+            if not self.reached.is_set() and is_due(len(forge.calls)):
+                self.reached.set()
+                self.released.wait(60)
+
+        forge.before_answering = before_answering
+
+
+@pytest.mark.parametrize("call", [2, 3, 4], ids=["before the push", "after the push", "as it is opened"])
+def test_a_killed_worker_is_mended_by_a_repeat(forge, branch, person, land, call):
+    tree = branch("login")
+    pause = Pause(forge, lambda number: number == call)
+    started = person.call("workspace.land", workspaceId=tree.id, pr=True, waitSeconds=0)
+    assert pause.reached.wait(60)
+    os.kill(started["activity"]["pid"], signal.SIGKILL)
+    pause.released.set()
+    killed = person.call("workspace.landing", landingId=started["landing"]["id"], waitSeconds=60)["landing"]
+    assert "may have been pushed" in killed["reason"]
+    assert land(tree, pr=True)["state"] == "passed"
+    assert len(forge.pulls) == 1
+
+
+def test_one_that_is_stopped_before_its_push_is_not_pushed(forge, branch, person):
+    pause = Pause(forge, lambda number: number == 2)
+    started = person.call("workspace.land", workspaceId=branch("login").id, pr=True, waitSeconds=0)
+    assert pause.reached.wait(60)
+    os.kill(started["activity"]["pid"], signal.SIGTERM)
+    pause.released.set()
+    person.call("workspace.landing", landingId=started["landing"]["id"], waitSeconds=60)
+    assert not forge.tip("acme/shop", "login")
+
+
+def test_in_a_clone_of_one_branch_a_sync_does_not_rewrite_what_was_sent(forge, repo, branch, land, agent):
+    git(repo, "remote", "set-branches", "origin", "main")
+    tree = branch("login")
+    land(tree, pr=True)
+    commit(repo, {"news": "1\n"})
+    git(repo, "push", "-q", "origin", "main")
+    agent.call("workspace.sync", workspaceId=tree.id)
+    assert land(tree, pr=True)["state"] == "passed"
+
+
+def test_nothing_is_pushed_to_the_default_branch(forge, repo, person):
+    git(repo, "push", "-q", "origin", "main:release")
+    git(repo, "fetch", "-q")
+    before = forge.tip("acme/shop", "main")
+    commit(repo, {"unreviewed": "1\n"})
+    moorage("land", "--pr", "--target", "release", cwd=repo, code=1)
+    assert forge.tip("acme/shop", "main") == before
+
+
+def test_a_colleagues_branch_of_the_same_name_has_a_way_out(forge, branch, land, elsewhere):
+    other = elsewhere()
+    commit(other, {"theirs": "1\n"})
+    git(other, "push", "-q", "origin", "HEAD:login")
+    tree = branch("login")
+    assert "`git branch -m" in land(tree, pr=True)["reason"]
+    git(tree.root, "branch", "-m", "my-login")
+    assert land(tree, pr=True)["state"] == "passed"
