@@ -231,6 +231,12 @@ def _followed(folder: Path) -> dict[str, str]:
     return {f"refs/heads/{branch}": f"refs/remotes/{remote}/{branch}" for branch, remote in pairs}
 
 
+def track_unless_tracking(folder: Path, branch: str, remote: str) -> None:
+    """Let plain `git push` and `git pull` work on a branch that has been pushed. A choice that was made stays."""
+    if not setting(folder, f"branch.{branch}.remote"):
+        git(folder, "branch", f"--set-upstream-to=refs/remotes/{remote}/{branch}", "--", branch, check=False)
+
+
 def follow(folder: Path, branch: str, remote: str | None) -> None:
     """Have Moorage take this remote's branch for the one that `branch` tracks, or with None, no longer.
 

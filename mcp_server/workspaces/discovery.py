@@ -142,3 +142,12 @@ def view(db: Database, workspace: Workspace) -> WorkspaceView:
         primary_workspace_id=primary_id,
         creator_session_id=workspace.creator_session_id,
     )
+
+
+def available_worktrees(db: Database, project_id: str) -> list[Workspace]:
+    """The project's linked worktrees whose folders are there."""
+    return [
+        workspace
+        for workspace in refresh(db, project_id)
+        if workspace.source == "git-worktree" and availability.observe(workspace).availability == "available"
+    ]

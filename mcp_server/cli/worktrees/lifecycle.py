@@ -135,7 +135,9 @@ def cleanup(
     options["patch"] = str(patch.absolute()) if patch else None
     outcomes: list[Data] = []
     with person(root) as me:
-        for row in _inspected(me, _to_clean_up(me, worktree), fetch):
+        if merged and fetch:
+            _fetch_or_say_why_not(me)
+        for row in _inspected(me, _to_clean_up(me, worktree), fetch and not merged):
             if merged and row["delivery"]["state"] not in ("merged", "squashed"):
                 continue
             if discard and row["blockers"] and not dry_run:
@@ -156,6 +158,16 @@ def cleanup(
     elif not outcomes:
         say("No worktree made by Moorage is merged or squashed.")
     raise typer.Exit(any("error" in outcome for outcome in outcomes))
+
+
+def _fetch_or_say_why_not(me: Person) -> None:
+    """A failure must be told even if no worktree turns out to be merged."""
+    try:
+        problems = me.call("workspace.catchUp")["notes"]
+    except MoorageError as error:
+        problems = [error.message]
+    for problem in problems:
+        typer.echo(inert(f"{problem} Its branches are judged as last fetched."), err=True)
 
 
 def _ask_about_teardown(row: Data) -> bool | None:

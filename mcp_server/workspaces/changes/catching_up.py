@@ -33,21 +33,13 @@ def for_the_project(call: Call, args: CatchUpArguments) -> CaughtUp:
     availability.require(primary)
     worktrees = []
     if args.move_targets:
-        worktrees = _worktrees(call, primary)
+        worktrees = discovery.available_worktrees(call.db, primary.project_id)
     notes = fetch(call, primary, worktrees, args.target)
     if args.move_targets:
         with_a_worktree = {checkouts.branch_in_use(worktree.git_dir) for worktree in worktrees}
         names = _target_names(call, primary, worktrees, args.target)
         notes += bring_up(call, primary, [name for name in names if name not in with_a_worktree])
     return CaughtUp(notes=notes)
-
-
-def _worktrees(call: Call, of_project: Workspace) -> list[Workspace]:
-    return [
-        workspace
-        for workspace in discovery.refresh(call.db, of_project.project_id)
-        if workspace.source == "git-worktree" and availability.observe(workspace).availability == "available"
-    ]
 
 
 def _target_names(call: Call, here: Workspace, worktrees: list[Workspace], asked: str | None) -> list[str]:
@@ -64,7 +56,7 @@ def fetch(call: Call, here: Workspace, worktrees: list[Workspace], asked: str | 
     failed = repository.fetch(call.host, here)
     if failed:
         _require_unneeded(call, here, worktrees, asked, failed)
-    last_pushes.fetch(call.db, here, _worktrees(call, here))
+    last_pushes.fetch(call.db, here, discovery.available_worktrees(call.db, here.project_id))
     return [error.message for error in failed.values()]
 
 
@@ -115,7 +107,7 @@ def _was_reset_on_purpose(target: Target) -> bool:
 def _move(call: Call, primary: Workspace, target: Target, remote: str) -> str:
     try:
         with ExitStack() as stack:
-            for worktree in _worktrees(call, primary):
+            for worktree in discovery.available_worktrees(call.db, primary.project_id):
                 if checkouts.branch_in_use(worktree.git_dir) == target.name:
                     stack.enter_context(call.host.occupy(worktree))
                     _require_at_rest(call, worktree)

@@ -192,7 +192,7 @@ def _describe(host: Host, tree: _Worktree, conflicting: list[Conflicting]) -> Wo
     operation = _operation_in(workspace)
     check = _last_check(tree, landings)
     last_landing = None
-    if landings and not _was_taken_back(landings[0], measured):
+    if landings and not _was_taken_back(landings[0], measured) and not _is_outdated(landings[0], measured):
         last_landing = landing_records.observe(host, landings[0])
     return Work(
         target=measured.target.name,
@@ -238,6 +238,11 @@ def _operation_in(workspace: Workspace) -> str | None:
     if sync_record.exists(workspace):
         return "syncing"
     return None
+
+
+def _is_outdated(landing: Landing, measured: Measured) -> bool:
+    """Whether it was refused for a commit that the branch has left, as it does when the advice is followed."""
+    return landing.state in ("blocked", "conflict") and landing.head != measured.own.head
 
 
 def _last_check(tree: _Worktree, landings: list[Landing]) -> Literal["passed", "failed", "stale"] | None:

@@ -7,6 +7,7 @@ from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.workspaces import discovery, repository
+from mcp_server.workspaces.changes import last_pushes
 from mcp_server.workspaces.forge import program, renewal
 
 
@@ -35,6 +36,7 @@ def renew_pull_requests(call: Call, args: RenewArguments) -> Renewed:
         stale.append("remote branches" if stale else "Remote branches")
         errors += failed
     if not errors:
+        last_pushes.fetch(call.db, primary, discovery.available_worktrees(call.db, project_id))
         return Renewed()
     why = excerpt(" ".join(errors[0].message.split()), 600)
     return Renewed(problem=f"{' and '.join(stale)} are shown as last seen. {why} {errors[0].recovery}")

@@ -143,6 +143,7 @@ class Sending:
         pull_request_records.put(
             self.host.db, self.workspace.id, route.branch, route.base_remote.repository, seen
         )
+        refs.track_unless_tracking(self._root, route.branch, route.own.name)
         return seen
 
     def _open_or_update(self, base_tip: str, checked: Verdict | None) -> PullRequest:

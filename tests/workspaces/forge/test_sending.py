@@ -209,6 +209,14 @@ def test_a_reviewers_commit_is_never_overwritten(forge, branch, land, elsewhere)
 
 
 @on_both_forges
+def test_plain_git_push_works_after_a_request(forge, branch, land):
+    tree = branch("login")
+    land(tree, pr=True)
+    tip = commit(tree.root, {"more": "1\n"})
+    git(tree.root, "push", "-q")
+    assert forge.tip("acme/shop", "login") == tip
+
+
 def test_a_forks_request_goes_to_upstream_once(forge, fork, branch, land):
     tree = branch("login")
     urls = [land(tree, pr=True)["pullRequest"]["url"] for _ in range(2)]

@@ -53,6 +53,33 @@ def test_fetch_renews_state_checks_and_review(forge, repo, pull, person):
     assert seen(person)[0]["state"] == "merged"
 
 
+@pytest.fixture
+def reviewed(pull, elsewhere):
+    """The request, after a reviewer has rewritten its line."""
+    other = elsewhere()
+    git(other, "switch", "-q", "login")
+    commit(other, {"login": "reviewed\n"})
+    git(other, "push", "-q")
+    return pull
+
+
+def test_a_refusal_is_not_shown_once_its_advice_has_been_followed(repo, reviewed):
+    moorage("land", "--pr", "login", cwd=repo, code=1)
+    assert "blocked" in moorage("status", cwd=repo).stdout
+    moorage("sync", "login", "--fetch", cwd=repo)
+    assert "blocked" not in moorage("status", cwd=repo).stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "word"), [("status --fetch", "delivered"), ("cleanup --merged --fetch", "Removed")]
+)
+def test_a_request_that_was_edited_and_squashed_unseen_is_known_as_merged(
+    forge, repo, reviewed, command, word
+):
+    forge.squash(reviewed)
+    assert word in moorage(*command.split(), cwd=repo).stdout
+
+
 def test_plain_status_asks_nobody(forge, repo, pull):
     forge.calls.clear()
     pull.state = "closed"

@@ -342,6 +342,12 @@ def test_a_commit_that_was_pushed_from_here_under_another_name_is_not_lost(forge
     assert changed_files(work) == ["a", "second", "theirs"]
 
 
+def test_a_cleanup_that_finds_nothing_merged_says_that_it_could_not_fetch(repo, forge, branch):
+    branch("a")
+    forge.bare.rename(forge.bare.with_name("away"))
+    assert "origin could not be fetched" in moorage("cleanup", "--merged", "--fetch", cwd=repo).stderr
+
+
 def test_a_strangers_branch_of_the_same_name_is_not_taken_in(forge, branch):
     work = branch("a")
     forge.push("a")
