@@ -163,6 +163,8 @@ def _find_base(here: Path, branches: Branches, name: str) -> _Base:
             f"{here} has no commit yet, and a worktree needs one to start from.",
             advice("Make a first commit, or name one with {}.", argument("baseRef")),
         )
+    if commit is None and (on_remote := branches.upstream_of(name)):
+        return _Base(name, branches.tips[on_remote], repository.recordable(on_remote))
     if commit is None:
         raise MoorageError(
             "INVALID_ARGUMENT",
