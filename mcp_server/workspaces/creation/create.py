@@ -177,6 +177,7 @@ def _plan_for(
     call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings, fetched: Fetched
 ) -> Plan:
     """A pull request's worktree starts at its head, and has its base as the target."""
+    _require_unused(primary, fetched.branch, is_name_chosen=False)
     is_new = refs.commit_of(primary.root, f"refs/heads/{fetched.branch}") is None
     as_branch = args.model_copy(
         update={"branch": fetched.branch, "base_ref": fetched.head if is_new else None}
@@ -246,7 +247,8 @@ def _path(
     return path
 
 
-def _require_unused(primary: Workspace, branch: str) -> None:
+def _require_unused(primary: Workspace, branch: str, *, is_name_chosen: bool = True) -> None:
+    """The caller does not choose the name of a pull request's branch."""
     root = discovery.checked_out_at(primary, branch)
     if root is None:
         return
@@ -257,10 +259,10 @@ def _require_unused(primary: Workspace, branch: str) -> None:
         way_out = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
     else:
         way_out = advice("Go there with {}", NextStep("workspace.switch"))
+    if is_name_chosen:
+        way_out = advice("{}; or choose another branch name", way_out)
     raise MoorageError(
-        "INVALID_STATE",
-        f"The branch {branch} is already checked out at {root}.",
-        advice("{}; or choose another branch name.", way_out),
+        "INVALID_STATE", f"The branch {branch} is already checked out at {root}.", advice("{}.", way_out)
     )
 
 

@@ -28,7 +28,8 @@ class Fetched:
 
 
 def number_in(name: str | None) -> int | None:
-    named = re.fullmatch(r"#([0-9]{1,9})", name or "")
+    """GitHub writes a request's number as #12, and GitLab as !12."""
+    named = re.fullmatch(r"[#!]([0-9]{1,9})", name or "")
     return int(named[1]) if named else None
 
 
