@@ -14,7 +14,14 @@ from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, objects, worktree_history
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.vcs.worktree_history import History
-from mcp_server.workspaces import fork_points, landing_records, repository, store, sync_record
+from mcp_server.workspaces import (
+    fork_points,
+    landing_records,
+    pull_request_records,
+    repository,
+    store,
+    sync_record,
+)
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.loss import merge_evidence
 from mcp_server.workspaces.loss.unsaved_files import Kind, UnsavedFiles
@@ -197,7 +204,13 @@ def _add_commits(
 def _by_git(db: Database, workspace: Workspace, past: History, record: store.WorktreeRecord) -> Delivery:
     common = repository.common_dir(workspace)
     withdrawn = store.withdrawn(db, workspace.project_id)
-    return merge_evidence.judge(common, past, record, withdrawn, fork_points.of(db, common, record))
+    points = fork_points.of(db, common, record)
+    delivery = merge_evidence.judge(common, past, record, withdrawn, points)
+    if delivery.state == "none" and pull_request_records.find(
+        db, workspace.id, repository.recordable(past.branch)
+    ):
+        return merge_evidence.of_merged_request(common, past, record, withdrawn, points) or delivery
+    return delivery
 
 
 def _as_before_a_rebase(past: History, git_dir: Path) -> History:

@@ -46,13 +46,29 @@ def judge(
     if past.branch and past.head == record.base_commit:
         return Delivery(state="none", evidence=f"It is still at {past.head[:10]}, where it was cut.")
     lasting_refs = _lasting_refs(common_dir, past, record)
-    lower_ends = deliveries.lower_ends(
-        points, {local_name(ref) for ref in past.refs if ref.startswith("refs/heads/")}
-    )
-    delivery = _of_head(common_dir, past, lasting_refs, withdrawn, lower_ends)
+    delivery = _of_head(common_dir, past, lasting_refs, withdrawn, _lower_ends(past, points))
     if not reflog.made(past.moves) and _only_visits(common_dir, past, record, delivery):
         return Delivery(state="none", evidence="It has no commits of its own.")
     return delivery
+
+
+def of_merged_request(
+    common_dir: Path, past: History, record: WorktreeRecord, withdrawn: Withdrawn, points: list[ForkPoint]
+) -> Delivery | None:
+    """A pull request's commits are its worktree's own, wherever they were made. None unless git finds them merged."""
+    if past.head is None:
+        return None
+    lasting_refs = _lasting_refs(common_dir, past, record)
+    delivery = _of_head(common_dir, past, lasting_refs, withdrawn, _lower_ends(past, points))
+    if delivery.state in ("merged", "squashed"):
+        return delivery
+    return None
+
+
+def _lower_ends(past: History, points: list[ForkPoint]) -> list[str]:
+    return deliveries.lower_ends(
+        points, {local_name(ref) for ref in past.refs if ref.startswith("refs/heads/")}
+    )
 
 
 def undelivered_strays(common_dir: Path, past: History, record: WorktreeRecord) -> list[str]:
