@@ -17,6 +17,7 @@ from mcp_server.host.wire import Model
 from mcp_server.vcs import combining, objects
 from mcp_server.vcs.combining import Strategy
 from mcp_server.workspaces import landing_records, pull_request_records
+from mcp_server.workspaces.changes import own_commits
 from mcp_server.workspaces.checking import conditions
 from mcp_server.workspaces.landing import proposal as proposals
 from mcp_server.workspaces.landing import publish, pull_requests, stacks, starting, terms
@@ -243,14 +244,20 @@ def _require_something_to_do(call: Call, proposal: Proposal, args: LandArguments
         )
     is_the_target = proposal.branch == proposal.target.name
     if not args.check_only and (is_the_target or not (proposal.own.commits or args.push)):
-        message = f"{proposal.branch} has no commit of its own that {proposal.target.name} lacks."
-        if proposal.left_out_note:
-            message += f" {proposal.left_out_note}"
-        raise MoorageError(
-            "INVALID_STATE", message, "Commit the work in a worktree first, or name another target."
-        )
+        raise _nothing_to_land(call, proposal)
     if args.push:
         publish.destination(proposal.workspace.root, proposal.target.name)
+
+
+def _nothing_to_land(call: Call, proposal: Proposal) -> MoorageError:
+    message = f"{proposal.branch} has no commit of its own that {proposal.target.name} lacks."
+    recovery = "Commit the work in a worktree first, or name another target."
+    if own_commits.is_delivered(call.db, proposal.workspace, proposal.own, proposal.target):
+        message += f" It is delivered to {proposal.target.name}."
+        recovery = "Nothing is left to land."
+    if proposal.left_out_note:
+        message += f" {proposal.left_out_note}"
+    return MoorageError("INVALID_STATE", message, recovery)
 
 
 def _start(call: Call, landing_id: str, proposal: Proposal, args: LandArguments) -> None:
@@ -338,7 +345,8 @@ def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
     if proposal.left_out_note:
         sentences.append(proposal.left_out_note)
     target = proposal.target
-    if args.moves_target and target.local not in (None, target.tip):
+    is_first = proposal.after is None  # The lowest landing of a stack catches the target up.
+    if args.moves_target and is_first and target.local not in (None, target.tip):
         sentences.append(f"{target.name} was behind its remote branch, and has taken in those commits too.")
     default = target.branches.default
     if args.moves_target and default not in (None, target.name):
