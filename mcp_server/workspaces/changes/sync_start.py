@@ -102,7 +102,7 @@ def _take_in_target(run: Run, args: SyncArguments) -> Synced:
     if args.strategy is None and _would_need_force(branch, own, target):
         strategy = "merge"
     if strategy == "merge":
-        own = own_commits.for_a_merge(run.call.db, run.workspace, own, target)
+        own = _for_a_merge(run, own, target)
     if own.is_current:
         if args.target:
             own_commits.record_sync(run.call.db, run.workspace, target.name, target.tip)
@@ -110,6 +110,17 @@ def _take_in_target(run: Run, args: SyncArguments) -> Synced:
     _require_no_way_around(run, branch, target)
     progress = Progress("moving", target.name, target.tip, branch, head, left_out=len(own.left_out))
     return _carry_out(run, args, progress, own, strategy, seen)
+
+
+def _for_a_merge(run: Run, own: OwnCommits, target: Target) -> OwnCommits:
+    """The branch as a merge sees it. If that keeps another branch's commits, and a target was named, a note says so."""
+    merging = own_commits.for_a_merge(run.call.db, run.workspace, own, target)
+    if merging is not own and target.is_asked_for:
+        run.notes.append(
+            f"It still holds commits of another branch that {target.name} lacks, since a merge cannot drop them. "
+            'A landing leaves them out. A pull request needs a sync with strategy "rebase" first.'
+        )
+    return merging
 
 
 def _require_no_way_around(run: Run, branch: str, target: Target) -> None:

@@ -14,7 +14,7 @@ from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import objects, refs
 from mcp_server.workspaces import discovery, pull_request_records
-from mcp_server.workspaces.changes import targets
+from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.forge import description, leaks, remotes
@@ -285,8 +285,26 @@ class Sending:
             raise MoorageError(
                 "INVALID_STATE",
                 f"{route.branch} carries commits that are not its own, and the request would show them.",
-                f"Run `{route.sync_command}` first.",
+                self._how_to_shed_other_commits(),
             )
+
+    def _how_to_shed_other_commits(self) -> str:
+        """A sync by merge keeps the commits that another branch still has, so only a rebase leaves those behind."""
+        route = self.route
+        target = targets.named(self._root, route.base)
+        if own_commits.for_a_merge(self.host.db, self.workspace, self.own, target) is self.own:
+            return f"Run `{route.sync_command}` first."
+        rebase = (
+            f"They are another branch's. To leave them behind, run `{route.sync_command} --strategy rebase`"
+        )
+        if not refs.where_it_is_pushed(self._root, route.own.name, f"refs/heads/{route.branch}"):
+            return f"{rebase}."
+        push = shlex.join(
+            ["git", "push", "--force-with-lease", "--force-if-includes", route.own.name, route.branch]
+        )
+        return (
+            f"{rebase}, and then `{push}`: that rewrites the pushed branch, which Moorage never does itself."
+        )
 
     def _pushed_earlier(self) -> str | None:
         """The branch's commit on its remote. Raises if only force could replace that."""
