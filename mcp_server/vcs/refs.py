@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, converse, failur
 
 USUAL_DEFAULT_BRANCHES = ("main", "master")
 _FOLLOWS = "moorage-follows"
+_FOLLOWING = re.compile(r"branch: (Created|Reset)|reset:|rebase.*\(finish\)|moorage: sync|.*: Fast-forward")
+"""In a branch's log, a move that gave it no commit of its own."""
 
 
 def head(folder: Path) -> str | None:
@@ -285,9 +288,25 @@ def has_never_held(folder: Path, ref: str, commit: str) -> bool:
 
 def has_only_followed(folder: Path, ref: str) -> bool:
     """Whether the ref's log shows that it was made and brought up to date, and never got a commit of its own."""
-    following = re.compile(r"branch: Created|reset:|rebase.*\(finish\)|moorage: sync|.*: Fast-forward")
     log = _log_of(folder, ref)
-    return bool(log) and all(following.match(message) for _, message in log)
+    return bool(log) and all(_FOLLOWING.match(message) for _, message in log)
+
+
+def work_left_by_reset(folder: Path, ref: str) -> str | None:
+    """Where the branch was before its first reset since it last got a commit of its own.
+
+    None if there was no such reset, or if the branch is now at an earlier commit of its own.
+    """
+    log = _log_of(folder, ref)
+    if any(commit == log[0][0] and not _FOLLOWING.match(message) for commit, message in log):
+        return None
+    left = None
+    for (_, message), (before, _) in pairwise(log):
+        if not _FOLLOWING.match(message):
+            break
+        if message.startswith(("reset:", "branch: Reset")):
+            left = before
+    return left
 
 
 def was_pushed_to(folder: Path, tracking_ref: str) -> bool:

@@ -13,7 +13,7 @@ from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
 
 def lower_ends(points: Iterable[ForkPoint], lasting: Collection[str]) -> list[str]:
     """The fork points whose commits are delivered, or are on one of these branches. Any others count as its own."""
-    return [point.commit for point in points if point.source == DELIVERED or point.source in lasting]
+    return [point.commit for point in points if point.source == DELIVERED or point.holder in lasting]
 
 
 def copy_in(
@@ -54,6 +54,9 @@ def _left_with_no_change(root: Path, head: str, tip: str) -> Match | None:
 
 def is_merged_work(root: Path, branch: str, head: str, tip: str) -> bool:
     """For a branch whose head `tip` leads to: whether it brought work there, and did not only follow."""
-    if not refs.has_only_followed(root, f"refs/heads/{branch}"):
-        return True
+    ref = f"refs/heads/{branch}"
+    if not refs.has_only_followed(root, ref):
+        left = refs.work_left_by_reset(root, ref)
+        if left is None or objects.is_ancestor(root, left, tip) or copy_in(root, left, tip):
+            return True
     return objects.came_in_by_a_merge(root, head, tip)

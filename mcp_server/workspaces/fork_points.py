@@ -17,6 +17,16 @@ class ForkPoint(NamedTuple):
     """The local name of the branch that had the commit. Empty if it was named by its id or by a tag."""
     commit: str
 
+    @property
+    def holder(self) -> str:
+        """The branch whose fate the commit shares: its source, or the one that it was delivered to."""
+        return self.source.removeprefix(delivered_to(""))
+
+
+def delivered_to(branch: str) -> str:
+    """In place of DELIVERED, where the branch that took the commit may itself still be deleted unmerged."""
+    return f"{DELIVERED}:{branch}"
+
 
 def of(db: Database, root: Path, record: WorktreeRecord) -> list[ForkPoint]:
     """Oldest first. `root` is any checkout of the repository."""

@@ -62,7 +62,8 @@ class Origins:
     @property
     def delivered(self) -> list[str]:
         """The fork points on parents that have since been landed or merged."""
-        return [point.commit for point in self._recorded if point.source == DELIVERED]
+        points = [point for point in self._recorded if point.source.startswith(DELIVERED)]
+        return [point.commit for point in points if self._is_anothers(point)]
 
     def delivered_as_copies(self, foreign: set[str]) -> set[str]:
         """Those, beyond `foreign`, that git or a forge has squashed or rebased into the target."""
@@ -163,13 +164,28 @@ class Origins:
         root = self.target.root
         if point.source == DELIVERED:
             return True
+        if point.source.startswith(DELIVERED):
+            return self._lives_on(point.holder)
         if not point.source:
             holders = refs.containing(root, point.commit, "refs/heads", "refs/remotes", "refs/tags")
             return any(refs.local_name(ref) != self._branch for ref in holders)
         sources = [ref for ref in self.target.branches.tips if refs.local_name(ref) == point.source]
         if not sources:
-            return bool(landing_records.landed_from(self.db, self.workspace.project_id, point.source))
+            return self._lives_on(point.source)
         return any(not refs.has_never_held(root, ref, point.commit) for ref in sources)
+
+    def _lives_on(self, branch: str, passed: tuple[str, ...] = ()) -> bool:
+        """Whether the branch exists, or has landed on one that lives on."""
+        if self.target.branches.has(branch):
+            return True
+        if branch in passed:
+            return False
+        heirs = {
+            landing.target
+            for landing in landing_records.landed_from(self.db, self.workspace.project_id, branch)
+        }
+        heirs.add(refs.new_name_of(self.target.root, branch) or branch)
+        return any(self._lives_on(heir, (*passed, branch)) for heir in heirs)
 
     @cached_property
     def _branch(self) -> str | None:

@@ -130,11 +130,10 @@ def name_for(db: Database, workspace: Workspace, branches: Branches) -> str:
         passed.add(parent)
         if new_name := family.new_name_of(parent):
             base_ref = f"refs/heads/{new_name}"
-            _record_target(db, record, base_ref, family.fork_points_on(parent, record), new_name)
+            _record_target(db, record, base_ref, family.renamed_points(parent, record, new_name))
         elif heir := family.where_it_was_delivered(parent, record):
             base_ref = f"refs/heads/{heir}"
-            commits = [*family.fork_points_on(parent, record), *family.merged_tip_of(parent)]
-            _record_target(db, record, base_ref, commits, DELIVERED)
+            _record_target(db, record, base_ref, family.delivered_points(parent, record, heir))
         elif branches.has(parent):
             return parent
         elif base_ref in branches.tips:  # Only a remote other than origin has it.
@@ -182,14 +181,22 @@ def parent_by_gits_log(root: Path, branch: str, branches: Branches) -> str | Non
     return next(iter(lasting), None)
 
 
-def _record_target(
-    db: Database, record: WorktreeRecord, base_ref: str, commits: list[str], source: str
-) -> None:
+def _record_target(db: Database, record: WorktreeRecord, base_ref: str, points: list[ForkPoint]) -> None:
     """The fork points get a new source, so that they still count once the parent's name has gone."""
     # On a full disk, the next look finds it again.
     with suppress(sqlite3.OperationalError), db.transaction():
-        fork_points.add(db, record.id, [ForkPoint(source, commit) for commit in commits])
+        fork_points.add(db, record.id, points)
         store.record(db, record.id, base_ref=base_ref)
+
+
+def is_shared(db: Database, project_id: str, branches: Branches, branch: str) -> bool:
+    """Whether everybody builds on it: the default branch, or one with a lasting name that Moorage did not make."""
+    if branch == branches.default:
+        return True
+    if not LASTING_NAME.fullmatch(branch):
+        return False
+    record = store.last_worktree_on(db, project_id, branch)
+    return not (record and record.base_commit)
 
 
 def is_delivered(db: Database, child: Workspace, branches: Branches, ancestor: str) -> bool:
@@ -218,6 +225,7 @@ def release_name(db: Database, project_id: str, branch: str) -> None:
         if name != branch:
             with db.transaction():
                 fork_points.drop(db, child.id, branch)
+                fork_points.drop(db, child.id, fork_points.delivered_to(branch))
                 store.record(db, child.id, base_ref=f"refs/heads/{name}")
 
 
@@ -244,7 +252,27 @@ class _Family:
             return refs.local_name(record.base_ref)
         return self.default_branch()
 
-    def fork_points_on(self, parent: str, child_record: WorktreeRecord) -> list[str]:
+    def renamed_points(self, parent: str, child_record: WorktreeRecord, new_name: str) -> list[ForkPoint]:
+        points = [ForkPoint(new_name, commit) for commit in self._fork_points_on(parent, child_record)]
+        source = fork_points.delivered_to(new_name)
+        return points + [ForkPoint(source, commit) for commit in self._delivered_to(parent, child_record)]
+
+    def delivered_points(self, parent: str, child_record: WorktreeRecord, heir: str) -> list[ForkPoint]:
+        source = fork_points.delivered_to(heir)
+        if heir == self.branches.default:
+            source = DELIVERED
+        commits = [
+            *self._delivered_to(parent, child_record),
+            *self._fork_points_on(parent, child_record),
+            *self._merged_tip_of(parent),
+        ]
+        return [ForkPoint(source, commit) for commit in commits]
+
+    def _delivered_to(self, parent: str, child_record: WorktreeRecord) -> list[str]:
+        points = fork_points.of(self.db, self.child.root, child_record)
+        return [point.commit for point in points if point.source == fork_points.delivered_to(parent)]
+
+    def _fork_points_on(self, parent: str, child_record: WorktreeRecord) -> list[str]:
         """The recorded ones, and the parent's past tips that the child has taken in with git."""
         root = self.child.root
         points = fork_points.of(self.db, root, child_record)
@@ -253,7 +281,7 @@ class _Family:
         recorded = [point.commit for point in points if point.source == parent]
         return [*recorded, *sorted(taken_in)]
 
-    def merged_tip_of(self, parent: str) -> list[str]:
+    def _merged_tip_of(self, parent: str) -> list[str]:
         """The commit that git or a forge has delivered of the parent, if one did. It may hold the child's work."""
         tip = self._merged_tips.get(parent)
         if tip is None or tip == refs.commit_of(self.child.root, "HEAD"):
@@ -329,7 +357,7 @@ class _Family:
         if last_tip is None or last_tip in {point.commit for point in points}:
             return None  # It has no commit of its own yet.
         # The commits of a branch that was deleted unmerged are the parent's own, so they must be there too.
-        lasting = {point.source for point in points if self.branches.has(point.source)}
+        lasting = {point.holder for point in points if self.branches.has(point.holder)}
         for name, tip in self._targets_in_turn(parent, child_record):
             lasting.add(name)
             if objects.is_ancestor(root, last_tip, tip):
