@@ -130,13 +130,25 @@ def _require_no_way_around(run: Run, branch: str, target: Target) -> None:
         strangers.in_workspace(db, run.workspace) is None
     ):  # It may have copied files, and services that reload.
         strangers.require_none_in_commit(db, run.workspace.project_id, target.tip)
-    if branch == target.branches.default and branch != target.name and not run.call.is_person:
-        raise MoorageError(
-            "PERMISSION_DENIED",
-            f"That would put the commits of {target.name} on {branch} with no check and no approval. "
-            f"{NOTHING_CHANGED}",
-            f"Land {target.name} instead.",
-        )
+    if run.call.is_person or not _would_stand_in_for_a_landing(run, branch, target):
+        return
+    raise MoorageError(
+        "PERMISSION_DENIED",
+        f"That would put commits from elsewhere on {branch} with no check and no approval. {NOTHING_CHANGED}",
+        "Land the branch that has them instead, or ask the person to run this sync.",
+    )
+
+
+def _would_stand_in_for_a_landing(run: Run, branch: str, target: Target) -> bool:
+    """A shared branch may take in its own remote branch. One other than the default may take in the default too."""
+    branches = target.branches
+    if not targets.is_shared(run.call.db, run.workspace.project_id, branches, branch):
+        return False
+    allowed = []
+    for name in filter(None, [branch, branches.default]):
+        allowed += [f"refs/heads/{name}", branches.upstream_of(name)]
+    tips = [tip for ref, tip in branches.tips.items() if ref in allowed]
+    return bool(objects.commit_ids(run.root, [target.tip], tips))
 
 
 def _would_need_force(branch: str, own: OwnCommits, target: Target) -> bool:

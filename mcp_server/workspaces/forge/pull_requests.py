@@ -121,7 +121,7 @@ class Sending:
         self._require_only_its_own(base_tip)
         on_the_forge = [base_tip]
         pushed = self._pushed_earlier()
-        self._require_default_branch_unmoved(pushed)
+        self._require_shared_branch_unmoved(pushed)
         if pushed:
             on_the_forge.append(pushed)
         secrets = self.host.secrets(self.workspace, search_afresh=True)
@@ -320,14 +320,13 @@ class Sending:
             )
         return pushed
 
-    def _require_default_branch_unmoved(self, pushed: str | None) -> None:
-        """Commits that are pushed to the branch that everybody builds on would have got past review."""
+    def _require_shared_branch_unmoved(self, pushed: str | None) -> None:
+        """Commits that are pushed to a branch that everybody builds on would have got past review."""
         route = self.route
-        if (
-            route.is_from_a_fork
-            or pushed == self.own.head
-            or route.branch != refs.branches(self._root).default
-        ):
+        if route.is_from_a_fork or pushed == self.own.head:
+            return
+        branches = refs.branches(self._root)
+        if not targets.is_shared(self.host.db, self.workspace.project_id, branches, route.branch):
             return
         raise MoorageError(
             "INVALID_STATE",

@@ -445,3 +445,12 @@ def test_a_colleagues_branch_of_the_same_name_has_a_way_out(forge, branch, land,
     assert "`git branch -m" in land(tree, pr=True)["reason"]
     git(tree.root, "branch", "-m", "my-login")
     assert land(tree, pr=True)["state"] == "passed"
+
+
+def test_nothing_is_pushed_to_a_lasting_branch(forge, repo, person):
+    git(repo, "switch", "-qc", "develop")
+    git(repo, "push", "-q", "origin", "develop")
+    before = forge.tip("acme/shop", "develop")
+    commit(repo, {"unreviewed": "1\n"})
+    moorage("land", "--pr", "--target", "main", cwd=repo, code=1)
+    assert forge.tip("acme/shop", "develop") == before
