@@ -43,12 +43,12 @@ def fetch(common: Path, remote: str, most_seconds: float) -> dict[str, str]:
     return {ref: oid for ref, oid in tracking.items() if ref.removeprefix(prefix) not in remote_branches}
 
 
-def move_forward(common: Path, remote: str, remote_ref: str, tracking_ref: str) -> None:
+def move_forward(common: Path, remote: str, remote_ref: str, tracking_ref: str, seconds: float) -> None:
     """Move a tracking ref to another of the remote's refs. Raises unless that leads to where it is."""
     _ask(
         common,
         remote,
-        TRANSFER_SECONDS,
+        seconds,
         "fetch",
         *_OPTIONS,
         "--no-tags",

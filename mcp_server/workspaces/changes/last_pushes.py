@@ -4,6 +4,7 @@ A reviewer may push, squash and delete between two fetches. The squash then matc
 a forge keeps each pull request's head under a ref of its own, and with that it does.
 """
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +17,16 @@ from mcp_server.workspaces import pull_request_records, repository, store
 from mcp_server.workspaces.changes import own_commits, remote_copies, targets
 
 
-def fetch(db: Database, here: Workspace, worktrees: list[Workspace]) -> None:
-    """Move each withdrawn remote copy on to its request's head. It stays withdrawn."""
+def fetch(
+    db: Database, here: Workspace, worktrees: list[Workspace], most_seconds: float = fetching.TRANSFER_SECONDS
+) -> None:
+    """Move each withdrawn remote copy on to its request's head. It stays withdrawn. All share `most_seconds`."""
+    deadline = time.monotonic() + most_seconds
     branches = targets.branches_of(db, here)
     for worktree in worktrees:
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
+            return
         branch = repository.recordable(checkouts.branch_in_use(worktree.git_dir))
         request = pull_request_records.find(db, worktree.id, branch)
         if request is None:
@@ -30,7 +37,7 @@ def fetch(db: Database, here: Workspace, worktrees: list[Workspace]) -> None:
         with suppress(MoorageError):  # The forge may have dropped that ref too. Then git's evidence is all.
             remote = _remote_of(here.root, request.repository)
             if remote and own_commits.of(db, here.root, worktree, copy.tip, targets.of(db, worktree)).commits:
-                fetching.move_forward(here.root, remote, request.seen.head_ref, copy.ref)
+                fetching.move_forward(here.root, remote, request.seen.head_ref, copy.ref, seconds_left)
                 tip = refs.commit_of(here.root, copy.ref) or copy.tip
                 store.move_withdrawn(db, here.project_id, copy.ref, tip)
 

@@ -36,7 +36,9 @@ def renew_pull_requests(call: Call, args: RenewArguments) -> Renewed:
         stale.append("remote branches" if stale else "Remote branches")
         errors += failed
     if not errors:
-        last_pushes.fetch(call.db, primary, discovery.available_worktrees(call.db, project_id))
+        last_pushes.fetch(
+            call.db, primary, discovery.available_worktrees(call.db, project_id), program.MOST_SECONDS
+        )
         return Renewed()
     why = excerpt(" ".join(errors[0].message.split()), 600)
     return Renewed(problem=f"{' and '.join(stale)} are shown as last seen. {why} {errors[0].recovery}")

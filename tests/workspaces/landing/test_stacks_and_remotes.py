@@ -7,8 +7,10 @@ import threading
 
 import pytest
 
+from mcp_server.host.records import workspaces
 from mcp_server.vcs import fetching
 from mcp_server.workspaces import pull_request_records
+from mcp_server.workspaces.changes import last_pushes
 from tests.support.clients import Direct, moorage
 from tests.support.forges import WAYS_TO_MERGE, PlainForge
 from tests.support.repos import commit, git
@@ -564,7 +566,117 @@ def test_a_persons_rebase_is_named(repo, branch, command):
 def test_an_agent_cannot_move_main_by_syncing_it_with_a_branch(repo, branch, agent):
     branch("a")
     before = git(repo, "rev-parse", "main")
-    listed = agent.call("workspace.list")["workspaces"]
-    (primary,) = [workspace["id"] for workspace in listed if workspace["root"] == str(repo)]
+    primary = primary_id(agent, repo)
     assert agent.refused("workspace.sync", workspaceId=primary, target="a").code == "PERMISSION_DENIED"
     assert git(repo, "rev-parse", "main") == before
+
+
+def primary_id(agent, repo):
+    listed = agent.call("workspace.list")["workspaces"]
+    return next(workspace["id"] for workspace in listed if workspace["root"] == str(repo))
+
+
+def test_an_agent_cannot_move_main_by_syncing_it_with_another_remotes_main(repo, forge, agent, tmp_path):
+    other = PlainForge(tmp_path, repo, "other")
+    git(repo, "branch", "-qu", "origin/main")
+    other.commit("main", {"unchecked": "u\n"})
+    git(repo, "fetch", "-q", "other")
+    refusal = agent.refused("workspace.sync", workspaceId=primary_id(agent, repo), target="other/main")
+    assert refusal.code == "PERMISSION_DENIED"
+
+
+def test_an_agent_cannot_move_a_lasting_branch_by_syncing_it_with_a_branch(repo, branch, agent):
+    branch("a")
+    git(repo, "switch", "-qc", "develop")
+    refusal = agent.refused("workspace.sync", workspaceId=primary_id(agent, repo), target="a")
+    assert refusal.code == "PERMISSION_DENIED"
+
+
+@pytest.fixture(params=["merge", "squash", "land"])
+def delivered_to_a(request, branch, child, land):
+    """The stack a, b and c, after b has been delivered to a."""
+    stack = [branch("a"), child("b", "a"), child("c", "b")]
+    if request.param == "land":
+        land(stack[1])
+    elif request.param == "merge":
+        stack[0].sh("git merge -q --no-ff --no-edit b")
+    else:
+        stack[0].sh("git merge -q --squash b; git commit -qm B")
+    assert work_of(stack[2])["target"] == "a"
+    return stack
+
+
+def delete(repo, tree, name):
+    git(repo, "worktree", "remove", "--force", tree.root)
+    git(repo, "branch", "-D", name)
+
+
+@pytest.mark.parametrize("strategy", ["rebase", "merge"])
+def test_what_was_delivered_to_a_branch_that_is_then_deleted_unmerged_stays(repo, delivered_to_a, strategy):
+    low, middle, top = delivered_to_a
+    delete(repo, middle, "b")
+    delete(repo, low, "a")
+    commit(repo, {"other": "o\n"})
+    sync(top, strategy=strategy)
+    assert top.sh("cat a b c other").split() == ["a", "b", "c", "o"]
+
+
+@pytest.mark.parametrize("fate", ["git merge -q --squash a; git commit -qm A", "git branch -m a renamed"])
+def test_what_was_delivered_to_a_branch_stays_delivered_once_that_name_has_gone(repo, delivered_to_a, fate):
+    low, middle, top = delivered_to_a
+    delete(repo, middle, "b")
+    low.sh(f"cd {repo}; {fate}")
+    work_of(top)
+    low.sh("git switch -q --detach; git branch -qD a || true")
+    assert work_of(top)["ahead"] == 1
+
+
+def test_a_commit_that_redoes_what_was_squashed_and_then_undone_stays(repo, forge, branch):
+    work = branch("a", {"flag": "on\n"})
+    push(work)
+    forge.merge("a", "squash")
+    commit(work.root, {"flag": "off\n"})
+    sync(work, fetch=True)
+    push(work)
+    forge.merge("a", "squash")
+    commit(work.root, {"flag": "on\n"})
+    git(repo, "fetch", "-q")
+    assert "delivered" not in work_of(work)
+    sync(work, fetch=True)
+    assert work.sh("cat flag") == "on"
+
+
+def test_a_parent_that_has_only_been_reset_to_main_has_not_delivered(repo, branch, child):
+    parent = branch("a")
+    stacked = child("b", "a")
+    commit(repo, {"other": "o\n"})
+    parent.sh("git reset -q --hard main")
+    assert "delivered" not in work_of(parent)
+    assert work_of(stacked)["target"] == "a"
+
+
+def test_a_branch_that_is_reset_to_main_after_its_squash_is_delivered(repo, branch):
+    work = branch("a")
+    work.sh(f"git -C {repo} merge -q --squash a; git -C {repo} commit -qm A; git reset -q --hard main")
+    assert work_of(work)["delivered"]
+
+
+def test_an_agent_syncs_its_own_branch_whatever_its_name(branch, child):
+    parent = branch("a")
+    stacked = child("v2", "a")
+    commit(parent.root, {"more": "m\n"})
+    assert sync(stacked)["state"] == "synced"
+
+
+def test_the_fetch_of_a_requests_head_is_given_up_in_time(host, repo, forge, layer):
+    work = layer("a")
+    seen = pull_request_records.PullRequest(
+        url="https://forge.invalid/team/shop/pull/7", number=7, state="open", seen_at="2020-01-01T00:00:00Z"
+    )
+    forge.delete("a")
+    sync(work, fetch=True)
+    pull_request_records.put(host.db, work.id, "a", "origin", seen)
+    git(repo, "config", "remote.origin.uploadpack", f"sleep 20; touch {repo}/waited; true")
+    workspace = workspaces.get(host.db, work.id)
+    last_pushes.fetch(host.db, workspace, [workspace], 1)
+    assert not (repo / "waited").exists()
