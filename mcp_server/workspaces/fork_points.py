@@ -1,4 +1,14 @@
-"""The recorded fork points of each worktree: the commits that its branch was cut from, or took in by a sync."""
+"""The recorded fork points of each worktree: the commits that its branch was cut from, or took in by a sync.
+
+A point's *source* says whose the commit is. No branch can have a colon in its name.
+
+- `BRANCH`: that branch had it.
+- Empty: it was named by its id or by a tag.
+- `:delivered`: a parent had it, and has been landed or merged into the default branch. That holds unless the default
+  branch is reset to undo it.
+- `:delivered:BRANCH`: a parent had it, and has been landed or merged into BRANCH, another than the default. If BRANCH
+  is then deleted unmerged, the commit becomes the worktree's own.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,12 +19,10 @@ from mcp_server.vcs import objects, refs
 from mcp_server.workspaces.store import WorktreeRecord
 
 DELIVERED = ":delivered"
-"""The source of a fork point whose branch has been landed or merged. No branch can have this name."""
 
 
 class ForkPoint(NamedTuple):
     source: str
-    """The local name of the branch that had the commit. Empty if it was named by its id or by a tag."""
     commit: str
 
     @property

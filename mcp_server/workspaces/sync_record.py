@@ -38,6 +38,8 @@ class Progress:
     """Where this sync takes the branch, once that is known. An abort takes back no other commit."""
     left_out: int = 0
     """How many of the branch's commits are not its own, and stay behind."""
+    stranded: Sequence[str] = ()
+    """The newest of the commits that it leaves out and that no other branch holds."""
     work: str | None = None
     """The uncommitted work that was set aside: see `vcs/set_aside.py`."""
     is_work_back: bool = False

@@ -27,6 +27,7 @@ from mcp_server.workspaces.changes import remote_copies, targets
 from mcp_server.workspaces.changes.remote_copies import RemoteCopy
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.fork_points import DELIVERED, ForkPoint
+from mcp_server.workspaces.landing_records import Landing
 
 MOST_TIPS_COMPARED = 10
 
@@ -163,7 +164,7 @@ class Origins:
         """The commits of a branch that was deleted unmerged exist nowhere else, so they become this one's own."""
         root = self.target.root
         if point.source == DELIVERED:
-            return True
+            return point.commit not in self._undone
         if point.source.startswith(DELIVERED):
             return self._lives_on(point.holder)
         if not point.source:
@@ -174,16 +175,56 @@ class Origins:
             return self._lives_on(point.source)
         return any(not refs.has_never_held(root, ref, point.commit) for ref in sources)
 
+    @cached_property
+    def _default(self) -> Target | None:
+        branches = self.target.branches
+        if self.target.name == branches.default:
+            return self.target
+        if branches.default and branches.has(branches.default):
+            return targets.named(self.target.root, branches.default, branches)
+        return None
+
+    @cached_property
+    def _undone(self) -> set[str]:
+        """The fork points that were delivered to the default branch, which has been reset to undo that."""
+        default = self._default
+        if default is None or not default.abandoned_tips:
+            return set()
+        points = [point.commit for point in self._recorded if point.source == DELIVERED]
+        held = [commit for commit in points if self._is_in(commit, default.tip, points)]
+        missing = objects.commit_ids(self.folder, points, [default.tip, *held]).intersection(points)
+        for commit, past in product(missing, default.abandoned_tips[:MOST_TIPS_COMPARED]):
+            if self._is_in(commit, past.commit, points):
+                return missing
+        parents = {point.source for point in self._recorded if point.commit in missing}
+        for parent in parents:
+            landings = landing_records.landed_from(self.db, self.workspace.project_id, parent)
+            if landings and self._was_undone(landings[0]):
+                return missing
+        return set()
+
+    def _is_in(self, commit: str, tip: str, points: list[str]) -> bool:
+        """Whether `tip` has a delivered fork point, or a copy of what it adds to the others."""
+        root = self.target.root
+        if objects.is_ancestor(root, commit, tip):
+            return True
+        lower_ends = [point for point in points if point != commit]
+        return deliveries.copy_in(root, commit, tip, lower_ends) is not None
+
+    def _was_undone(self, landing: Landing) -> bool:
+        default = self._default
+        if default is None or landing.target != default.name or not default.abandoned_tips:
+            return False
+        return not landing_records.is_held_by(self.folder, landing, default.tip)
+
     def _lives_on(self, branch: str, passed: tuple[str, ...] = ()) -> bool:
         """Whether the branch exists, or has landed on one that lives on."""
         if self.target.branches.has(branch):
             return True
         if branch in passed:
             return False
-        heirs = {
-            landing.target
-            for landing in landing_records.landed_from(self.db, self.workspace.project_id, branch)
-        }
+        landings = landing_records.landed_from(self.db, self.workspace.project_id, branch)
+        heirs = {landing.target for landing in landings if not self._was_undone(landing)}
         heirs.add(refs.new_name_of(self.target.root, branch) or branch)
         return any(self._lives_on(heir, (*passed, branch)) for heir in heirs)
 

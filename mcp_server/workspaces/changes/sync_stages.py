@@ -388,6 +388,11 @@ def _record_what_was_taken_in(run: Run, progress: Progress) -> None:
             f"{progress.left_out} of its commits were left behind, since they were not its own: "
             f"a parent branch's, or those that {progress.target} has dropped."
         )
+    for commit in progress.stranded:
+        run.notes.append(
+            f"It left out the commits up to {commit[:10]}, which no other branch holds. "
+            f"`git branch NAME {commit[:10]}` keeps them."
+        )
 
 
 def _start_setup(run: Run, progress: Progress) -> str | None:

@@ -169,6 +169,7 @@ def _carry_out(
     strategy: Strategy,
     seen: status.Status,
 ) -> Synced:
+    progress.stranded = _stranded(run, progress.branch, own)
     with move_plans.trial_in(run.root) as trial:
         try:
             progress.new_head = _new_head(run, progress, own, strategy)
@@ -179,6 +180,18 @@ def _carry_out(
             return _begin_resolving(run, progress, own, strategy, seen)
         _move(run, progress, trial, trees, seen)
     return sync_stages.drive(run, progress)
+
+
+def _stranded(run: Run, branch: str, own: OwnCommits) -> list[str]:
+    """The newest left-out commits that no other branch holds. None if the target has a copy of each such commit."""
+    if not own.fork_points:
+        return []
+    branches = targets.branches_of(run.call.db, run.workspace)
+    elsewhere = [tip for ref, tip in branches.tips.items() if refs.local_name(ref) != branch]
+    only_here = objects.commit_ids(run.root, own.fork_points, [own.tip, *elsewhere])
+    if not only_here or only_here <= objects.repeated_in(run.root, own.head, own.tip):
+        return []
+    return [commit for commit in own.fork_points if commit in only_here]
 
 
 def _require_branch_at_rest(run: Run, seen: status.Status) -> tuple[str, str]:
