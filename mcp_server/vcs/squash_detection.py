@@ -45,6 +45,8 @@ class Match(NamedTuple):
     one_by_one: bool
     has_more: bool = False
     """Whether it also changes files that the branch does not."""
+    is_presumed: bool = False
+    """Whether no commit was seen to make the changes, and the branch was only left with none."""
 
 
 def find(repository: Path, head: str, target: str, since: Sequence[str] = ()) -> Match | None:

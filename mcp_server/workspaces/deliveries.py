@@ -49,7 +49,7 @@ def _left_with_no_change(root: Path, head: str, tip: str) -> Match | None:
         return None
     if objects.tree_of(root, head) != objects.tree_of(root, parents[1]):
         return None
-    return Match(parents[1], one_by_one=False, has_more=True)
+    return Match(parents[1], one_by_one=False, has_more=True, is_presumed=True)
 
 
 def is_merged_work(root: Path, branch: str, head: str, tip: str) -> bool:

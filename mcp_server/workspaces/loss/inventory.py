@@ -187,7 +187,9 @@ def _add_commits(
         held.savable.append(blocker)
         if judged.head:
             held.unmerged = (judged.head, blocker)
-    strays = merge_evidence.undelivered_strays(common, past, record)
+    strays = merge_evidence.undelivered_strays(
+        common, past, record, store.withdrawn(db, workspace.project_id)
+    )
     if strays:
         names = ", ".join(tip[:10] for tip in strays[:PATHS_SHOWN])
         held.savable.append(unresolved(f"No branch holds these commits, which were left there: {names}"))

@@ -3,7 +3,7 @@
 from itertools import product
 from pathlib import Path
 
-from mcp_server.vcs import checkouts, reflog, squash_detection, worktree_history
+from mcp_server.vcs import checkouts, objects, reflog, squash_detection, worktree_history
 from mcp_server.vcs.refs import USUAL_DEFAULT_BRANCHES, containing, local_name, past_commits, short
 from mcp_server.vcs.worktree_history import History
 from mcp_server.workspaces import deliveries
@@ -17,7 +17,7 @@ Withdrawn = set[tuple[str, str]]
 MOST_STRAYS_COMPARED = 20
 
 
-def _lasting_refs(common_dir: Path, past: History, record: WorktreeRecord) -> list[str]:
+def _lasting_refs(common_dir: Path, past: History, record: WorktreeRecord, withdrawn: Withdrawn) -> list[str]:
     """The branches that count as delivered: the base, the primary's and the default, here and on remotes."""
     refs = past.refs
     remotes = sorted({name.split("/")[2] for name in refs if name.startswith("refs/remotes/")})
@@ -28,7 +28,19 @@ def _lasting_refs(common_dir: Path, past: History, record: WorktreeRecord) -> li
     prefixes = ["refs/heads", *(f"refs/remotes/{remote}" for remote in remotes)]
     candidates = dict.fromkeys(f"{prefix}/{name}" for name in names for prefix in prefixes)
     # A symbolic ref's value is another ref's name.
-    return [ref for ref in candidates if ref in refs and not refs[ref].startswith("refs/")]
+    present = [ref for ref in candidates if ref in refs and not refs[ref].startswith("refs/")]
+    live_tips = {refs[ref] for ref in present if (ref, refs[ref]) not in withdrawn}
+    return [ref for ref in present if _lasts(common_dir, refs[ref], live_tips)]
+
+
+def _lasts(common_dir: Path, tip: str, live_tips: set[str]) -> bool:
+    """A branch that its remote has deleted goes with the next prune, unless it has been delivered itself."""
+    if tip in live_tips:
+        return True
+    return any(
+        objects.is_ancestor(common_dir, tip, live) or deliveries.copy_in(common_dir, tip, live)
+        for live in live_tips
+    )
 
 
 def _default_branches(refs: dict[str, str], remotes: list[str]) -> list[str]:
@@ -45,7 +57,7 @@ def judge(
         return Delivery(state="none", evidence="Its branch has no commit.")
     if past.branch and past.head == record.base_commit:
         return Delivery(state="none", evidence=f"It is still at {past.head[:10]}, where it was cut.")
-    lasting_refs = _lasting_refs(common_dir, past, record)
+    lasting_refs = _lasting_refs(common_dir, past, record, withdrawn)
     delivery = _of_head(common_dir, past, lasting_refs, withdrawn, _lower_ends(past, points))
     if not reflog.made(past.moves) and _only_visits(common_dir, past, record, delivery):
         return Delivery(state="none", evidence="It has no commits of its own.")
@@ -58,7 +70,7 @@ def of_merged_request(
     """A pull request's commits are its worktree's own, wherever they were made. None unless git finds them merged."""
     if past.head is None:
         return None
-    lasting_refs = _lasting_refs(common_dir, past, record)
+    lasting_refs = _lasting_refs(common_dir, past, record, withdrawn)
     delivery = _of_head(common_dir, past, lasting_refs, withdrawn, _lower_ends(past, points))
     if delivery.state in ("merged", "squashed"):
         return delivery
@@ -71,9 +83,11 @@ def _lower_ends(past: History, points: list[ForkPoint]) -> list[str]:
     )
 
 
-def undelivered_strays(common_dir: Path, past: History, record: WorktreeRecord) -> list[str]:
+def undelivered_strays(
+    common_dir: Path, past: History, record: WorktreeRecord, withdrawn: Withdrawn
+) -> list[str]:
     """A stray that was copied to the worktree's own branch shares that branch's fate."""
-    holders = _lasting_refs(common_dir, past, record)
+    holders = _lasting_refs(common_dir, past, record, withdrawn)
     if past.head:
         holders.append(past.head)
     undelivered = []
@@ -96,6 +110,18 @@ def _only_visits(common_dir: Path, past: History, record: WorktreeRecord, delive
     return bool(set(containing(common_dir, past.head, "refs/heads", "refs/tags")) - {own})
 
 
+def _as_a_copy(match: squash_detection.Match, target: str) -> Delivery:
+    where = f"{short(target)}, as {match.commit[:10]}"
+    if match.is_presumed:
+        return Delivery(
+            state="squashed",
+            evidence=f"Its remote has deleted it, and merging in {short(target)} left it with no change of its own.",
+        )
+    if match.one_by_one:
+        return Delivery(state="merged", evidence=f"Its commits were rebased into {where} and before.")
+    return Delivery(state="squashed", evidence=f"Its changes are in {where}.")
+
+
 def _of_head(
     common_dir: Path, past: History, lasting_refs: list[str], withdrawn: Withdrawn, lower_ends: list[str]
 ) -> Delivery:
@@ -114,10 +140,7 @@ def _of_head(
     for target in ref_by_commit.values():
         match = deliveries.copy_in(common_dir, head, refs[target], lower_ends, is_withdrawn=is_withdrawn)
         if match:
-            where = f"{short(target)}, as {match.commit[:10]}"
-            if match.one_by_one:
-                return Delivery(state="merged", evidence=f"Its commits were rebased into {where} and before.")
-            return Delivery(state="squashed", evidence=f"Its changes are in {where}.")
+            return _as_a_copy(match, target)
     # Others may have pushed to the branch before it was squashed.
     later_copies = [ref for ref in holders if local_name(ref) == past.branch and refs.get(ref, head) != head]
     for copy, target in product(later_copies, ref_by_commit.values()):
