@@ -50,7 +50,7 @@ def fetch(call: Call, primary: Workspace, number: int) -> Fetched:
     if error := repository.fetch(call.host, primary).get(base_remote.name):
         raise error
     if refs.commit_of(root, head) is None:
-        refs.fetch_ref(root, base_remote.name, forge.ref_of(number), FETCH_SECONDS)
+        refs.fetch_ref(root, base_remote.name, request.seen.head_ref, FETCH_SECONDS)
     if refs.commit_of(root, head) is None:
         raise MoorageError("STALE_CHECK", f"#{number} was pushed to while it was fetched.", "Try again.")
     branches = refs.branches(root)

@@ -77,9 +77,6 @@ class GitHub:
     def update(self, request: Request, changes: Mapping[str, str]) -> None:
         self.program.api("PATCH", f"repos/{request.repository}/pulls/{request.seen.number}", changes)
 
-    def ref_of(self, number: int) -> str:
-        return f"refs/pull/{number}/head"
-
 
 def _named(repository: str) -> str:
     owner, _, name = repository.partition("/")

@@ -78,9 +78,6 @@ class GitLab:
             "PUT", f"{_project(request.repository)}/merge_requests/{request.seen.number}", fields
         )
 
-    def ref_of(self, number: int) -> str:
-        return f"refs/merge-requests/{number}/head"
-
 
 def _project(repository: str) -> str:
     return f"projects/{quote(repository, safe='')}"

@@ -51,6 +51,3 @@ class Forge(Protocol):
 
     def update(self, request: Request, changes: Mapping[str, str]) -> None:
         """`changes` has some of the fields of `Wording`."""
-
-    def ref_of(self, number: int) -> str:
-        """Where git can fetch a request's head."""
