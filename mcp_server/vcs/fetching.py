@@ -9,8 +9,6 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import refs
 from mcp_server.vcs.run import git
 
-ANSWER_SECONDS = 30
-"""For a remote to list its branches."""
 TRANSFER_SECONDS = 600
 
 _WANTS_A_LOGIN = re.compile(
@@ -29,7 +27,10 @@ def fetch(common: Path, remote: str, most_seconds: float) -> dict[str, str]:
     refspecs = [refspec for refspec in configured if ":refs/remotes/" in refspec]
     if not refspecs:
         refspecs.append(f"+refs/heads/*:{prefix}*")
-    listing = _ask(common, remote, min(ANSWER_SECONDS, most_seconds), "ls-remote", "--heads", "--", remote)
+    known_before = refs.listing(common, prefix)
+    listing = _ask(
+        common, remote, min(refs.ANSWER_SECONDS, most_seconds), "ls-remote", "--heads", "--", remote
+    )
     remote_branches = set(re.findall(r"\trefs/heads/(.+)", listing))
     # A clone of one branch never learns that another was pushed.
     if not any("*" in refspec for refspec in refspecs):
@@ -39,8 +40,9 @@ def fetch(common: Path, remote: str, most_seconds: float) -> dict[str, str]:
     exclusions = [refspec for refspec in configured if refspec.startswith("^")]
     seconds_left = math.ceil(deadline - time.monotonic())
     _ask(common, remote, seconds_left, "fetch", *_OPTIONS, "--", remote, *refspecs, *exclusions)
-    tracking = refs.listing(common, prefix)
-    return {ref: oid for ref, oid in tracking.items() if ref.removeprefix(prefix) not in remote_branches}
+    # A ref that has come or moved meanwhile was pushed after the remote listed its branches.
+    unmoved = known_before.items() & refs.listing(common, prefix).items()
+    return {ref: oid for ref, oid in unmoved if ref.removeprefix(prefix) not in remote_branches}
 
 
 def move_forward(common: Path, remote: str, remote_ref: str, tracking_ref: str, seconds: float) -> None:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from mcp_server.vcs.run import SLOW_SECONDS, Outcome, as_lines, converse, failure, git, setting
 
 USUAL_DEFAULT_BRANCHES = ("main", "master")
+ANSWER_SECONDS = 30
+"""For a remote to list its refs."""
 _FOLLOWS = "moorage-follows"
 _FOLLOWING = re.compile(r"branch: (Created|Reset)|reset:|rebase.*\(finish\)|moorage: sync|.*: Fast-forward")
 """In a branch's log, a move that gave it no commit of its own."""
@@ -70,7 +72,7 @@ def remotes(folder: Path) -> list[str]:
 
 def on_remote(folder: Path, remote: str, *patterns: str) -> dict[str, str]:
     """The remote's own refs, as it has them now."""
-    listing = git(folder, "ls-remote", "--", remote, *patterns).text
+    listing = git(folder, "ls-remote", "--", remote, *patterns, timeout=ANSWER_SECONDS).text
     return {name: commit for commit, name in re.findall(r"(\w+)\t(.+)", listing)}
 
 

@@ -1,20 +1,27 @@
 """Fetching, and bringing each target that is only behind its remote up to it."""
 
+import json
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
 
+from mcp_server.base import locks
+from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
-from mcp_server.vcs import checkouts, refs
+from mcp_server.vcs import checkouts, moving_files, objects, refs
 from mcp_server.workspaces import discovery, repository, sync_record
 from mcp_server.workspaces.changes import last_pushes, remote_copies, target_moves, targets
 from mcp_server.workspaces.changes.sync_run import some_of
 from mcp_server.workspaces.changes.target_moves import Blocked
 from mcp_server.workspaces.changes.targets import Target
 from mcp_server.workspaces.loss import still_in_use
+
+FORMAT = 1
+"""Of the record of a move that is being made."""
 
 
 class CatchUpArguments(Arguments):
@@ -53,6 +60,8 @@ def _target_names(call: Call, here: Workspace, worktrees: list[Workspace], asked
 
 def fetch(call: Call, here: Workspace, worktrees: list[Workspace], asked: str | None) -> list[str]:
     """Raises if a remote fails that these worktrees or their targets are on. Returns a sentence for any other."""
+    with _turn_to_move(call, here):
+        _clear_away_a_killed_move(here)
     failed = repository.fetch(call.host, here)
     if failed:
         _require_unneeded(call, here, worktrees, asked, failed)
@@ -111,19 +120,58 @@ def _move(call: Call, primary: Workspace, target: Target, remote: str) -> str:
                 if checkouts.branch_in_use(worktree.git_dir) == target.name:
                     stack.enter_context(call.host.occupy(worktree))
                     _require_at_rest(call, worktree)
-            root = target_moves.checkout_to_update(primary, target, target.tip, "sync")
-            target_moves.move(primary, target, target.tip, root, "sync")
+            stack.enter_context(_turn_to_move(call, primary))
+            _move_on_record(primary, target)
     except Blocked as blocked:
         why = str(blocked)
         if blocked.paths:
             why += f" They are: {some_of(blocked.paths)}."
     except refs.Moved:
+        if objects.is_ancestor(primary.root, target.tip, target.ref):
+            return f"Somebody else brought {target.name} up to {remote} at the same moment."
         why = "Somebody moved it at the same moment."
     except (MoorageError, OSError) as failure:
         why = explain(failure).message
     else:
         return f"{target.name} was brought up to {remote}."
     return f"{target.name} stays behind {remote}, which the worktrees build on all the same. {why}"
+
+
+def _turn_to_move(call: Call, here: Workspace) -> AbstractContextManager[None]:
+    return locks.hold(call.host.lock("catching-up", here.project_id))
+
+
+def _record_file(here: Workspace) -> Path:
+    """It names the move that is being made. So whoever has the turn and finds it knows that one was killed."""
+    return repository.common_dir(here) / "moorage-catching-up.json"
+
+
+def _move_on_record(primary: Workspace, target: Target) -> None:
+    _clear_away_a_killed_move(primary)
+    root = target_moves.checkout_to_update(primary, target, target.tip, "sync")
+    record = {"format": FORMAT, "ref": target.ref, "tip": target.tip, "checkout": root and str(root)}
+    write_atomic(_record_file(primary), json.dumps(record))
+    try:
+        target_moves.move(primary, target, target.tip, root, "sync")
+    finally:
+        _record_file(primary).unlink()
+
+
+def _clear_away_a_killed_move(here: Workspace) -> None:
+    """A git that was killed with it has left the target locked, and its files may have moved in part."""
+    file = _record_file(here)
+    if not file.exists():
+        return
+    record = json.loads(file.read_bytes())
+    if record["format"] > FORMAT:
+        return
+    git_dir = None
+    if record["checkout"]:
+        git_dir = discovery.git_dir_at(Path(record["checkout"]))
+    refs.drop_abandoned_lock(git_dir, repository.common_dir(here), record["ref"], record["tip"])
+    file.unlink()
+    if git_dir:
+        moving_files.settle(Path(record["checkout"]), git_dir)
 
 
 def _require_at_rest(call: Call, worktree: Workspace) -> None:

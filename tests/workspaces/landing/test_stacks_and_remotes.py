@@ -2,18 +2,23 @@
 
 import http.server
 import json
+import shutil
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import workspaces
-from mcp_server.vcs import fetching
+from mcp_server.vcs import refs
 from mcp_server.workspaces import pull_request_records
 from mcp_server.workspaces.changes import last_pushes
 from tests.support.clients import Direct, moorage
 from tests.support.forges import WAYS_TO_MERGE, PlainForge
 from tests.support.repos import commit, git
+from tests.workspaces.faults import before_each_git, wrap_git
 from tests.workspaces.landing.test_own_commits import changed_files, work_of
 from tests.workspaces.worktrees import Worktree
 
@@ -522,7 +527,7 @@ def no_proxy(monkeypatch):
 def test_a_remote_that_never_answers_is_given_up_and_named_once(repo, forge, branch, monkeypatch, no_proxy):
     branch("a")
     branch("b")
-    monkeypatch.setattr(fetching, "ANSWER_SECONDS", 0.3)
+    monkeypatch.setattr(refs, "ANSWER_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         git(repo, "remote", "set-url", "origin", f"http://127.0.0.1:{silent.getsockname()[1]}/x.git")
         lines = failure_of_morning(repo)
@@ -680,3 +685,110 @@ def test_the_fetch_of_a_requests_head_is_given_up_in_time(host, repo, forge, lay
     workspace = workspaces.get(host.db, work.id)
     last_pushes.fetch(host.db, workspace, [workspace], 1)
     assert not (repo / "waited").exists()
+
+
+@pytest.mark.parametrize("strategy", ["rebase", "merge"])
+@pytest.mark.parametrize("has_gone_on", [False, True])
+@pytest.mark.parametrize("how", ["squash", "land"])
+def test_a_parent_whose_delivery_was_undone_is_deleted_unmerged(
+    repo, branch, child, land, how, has_gone_on, strategy
+):
+    parent = branch("a")
+    stacked = child("b", "a")
+    if has_gone_on:
+        commit(parent.root, {"a": "later\n"})
+    before = commit(repo, {"other": "o\n"})
+    if how == "land":
+        land(parent)
+    else:
+        parent.sh(f"cd {repo}; git merge -q --squash a; git commit -qm A")
+    assert work_of(stacked)["target"] == "main"
+    git(repo, "reset", "-q", "--hard", before)
+    delete(repo, parent, "a")
+    sync(stacked, strategy=strategy)
+    assert changed_files(stacked) == ["a", "b"]
+
+
+def test_a_sync_names_the_commit_that_it_leaves_on_no_branch(repo, branch):
+    dropped = commit(repo, {"dropped": "d\n"})
+    work = branch("a")
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    assert f"git branch NAME {dropped[:10]}" in sync(work)["note"]
+
+
+def test_a_sync_names_no_commit_that_the_target_repeats(repo, branch, child):
+    parent = branch("a")
+    stacked = child("b", "a")
+    commit(repo, {"other": "o\n"})
+    sync(parent)
+    assert "note" not in sync(stacked)
+
+
+def test_a_branch_that_is_first_pushed_during_a_fetch_is_not_taken_for_deleted(forge, branch):
+    work = branch("a")
+
+    def push_meanwhile(arguments):
+        if "fetch" in arguments:
+            push(work)
+
+    with before_each_git(push_meanwhile):
+        sync(work, fetch=True)
+    assert work_of(work).get("pushed") is True
+
+
+def test_a_target_that_somebody_else_brings_up_is_not_said_to_stay_behind(repo, forge, tree):
+    forge.commit("main", {"other": "o\n"})
+
+    def pull_meanwhile(arguments):
+        if "refs/heads/main" not in arguments and "moorage: sync" in arguments:
+            git(repo, "merge", "-q", "--ff-only", "origin/main")
+
+    with before_each_git(pull_meanwhile):
+        assert "stays behind" not in sync(tree, fetch=True).get("note", "")
+
+
+@pytest.mark.parametrize("repeat", [(), ("--all",), ("main",)])
+def test_a_catching_up_that_was_killed_with_its_git_is_finished_by_the_next(
+    repo, forge, tree, tmp_path, monkeypatch, repeat
+):
+    tip = forge.commit("main", {"README.md": "theirs\n", "other": "o\n"})
+    as_holder = f'echo $$ > {tmp_path}/holder; exec {shutil.which("git")} "$@"'
+    note_holder = f'case "$*" in *"update-ref -m moorage: sync"*) {as_holder};; esac'
+    kill = f"if [ -e {repo}/other ]; then rm {tmp_path}/fault; kill -9 $(cat {tmp_path}/holder) $PPID; exit 1; fi"
+    wrap_git(tmp_path, monkeypatch, before=f"{note_holder}; {kill}").touch()
+    subprocess.run(
+        [sys.executable, "-c", "from mcp_server.cli.main import main; main()", "sync", "--fetch"],
+        cwd=tree.root,
+    )
+    assert (repo / ".git/refs/heads/main.lock").exists()
+    moorage("sync", "--fetch", *repeat, cwd=tree.root)
+    assert git(repo, "rev-parse", "main") == tip
+    assert git(repo, "status", "--short") == ""
+
+
+@pytest.mark.parametrize("how", ["merge", "squash"])
+def test_a_branch_that_the_forge_has_deleted_is_no_place_of_delivery(repo, forge, layer, how):
+    layer("a")
+    stacked = layer("b", "a")
+    forge.merge("b", how, into="a", delete=True)
+    git(repo, "fetch", "-q")
+    forge.delete("a")
+    morning(repo)
+    assert stacked.inspect()["delivery"]["state"] == "unmerged"
+
+
+def test_work_that_was_given_up_in_a_conflict_is_not_said_to_be_in_the_target(forge, layer):
+    work = layer("a")
+    forge.delete("a")
+    forge.commit("main", {"line": "theirs\n"})
+    sync(work, fetch=True, resolve=True)
+    work.sh("echo theirs > line")
+    sync(work)
+    assert "Its changes are in" not in work.inspect()["delivery"]["evidence"]
+
+
+def test_a_remote_that_does_not_list_its_refs_is_given_up(repo, forge, monkeypatch):
+    monkeypatch.setattr(refs, "ANSWER_SECONDS", 0.3)
+    git(repo, "config", "remote.origin.uploadpack", "sleep 20; git-upload-pack")
+    with pytest.raises(MoorageError, match="did not finish"):
+        refs.where_it_is_pushed(repo, "origin", "refs/heads/main")
