@@ -60,6 +60,11 @@ def move_forward(common: Path, remote: str, remote_ref: str, tracking_ref: str, 
     )
 
 
+def fetch_commits(common: Path, remote: str, remote_ref: str, seconds: float) -> None:
+    """Fetch what one of the remote's refs leads to, and keep it under no ref."""
+    _ask(common, remote, seconds, "fetch", *_OPTIONS, "--no-tags", "--", remote, remote_ref)
+
+
 def _ask(common: Path, remote: str, seconds: float, *arguments: str) -> str:
     try:
         return git(common, *arguments, env=_ASKING_NOTHING, timeout=seconds, without_terminal=True).text

@@ -326,7 +326,9 @@ def _add(call: Call, primary: Workspace, args: CreateArguments, plan: Plan) -> N
 
 
 def _register(call: Call, args: CreateArguments, plan: Plan) -> None:
-    base_commit = plan.commit if plan.new_branch else None
+    # A branch that is taken from a remote was not cut here: the commits that it comes with are its own.
+    is_cut_here = plan.new_branch and not plan.tracks
+    base_commit = plan.commit if is_cut_here else None
     with call.db.transaction():
         workspace = workspaces.register(call.db, checkouts.checkout_at(Path(plan.path)), call.session.id)
         store.record(

@@ -1,7 +1,9 @@
 """Seeing all of a project's pull requests anew, with one call to each forge."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +11,9 @@ from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, objects, refs
+from mcp_server.vcs import checkouts, fetching, objects, refs
 from mcp_server.workspaces import pull_request_records, repository, store
-from mcp_server.workspaces.forge import remotes
+from mcp_server.workspaces.forge import program, remotes
 from mcp_server.workspaces.forge.protocol import Request
 from mcp_server.workspaces.forge.remotes import Remote
 from mcp_server.workspaces.pull_request_records import Recorded
@@ -73,9 +75,29 @@ def _renew_on(db: Database, host: str, branches: list[_Branch], environment: Map
     forge = remotes.forge_at(host, remotes.program_for(host, environment), environment)
     found = forge.find(numbers, [branch.name for branch in branches])
     newest_first = sorted(found, key=lambda request: -request.seen.number)
+    _fetch_merged_heads(branches, newest_first)
     for branch in branches:
         if request := _request_of(db, branch, newest_first):
             pull_request_records.put(db, branch.workspace.id, branch.name, request.repository, request.seen)
+
+
+def _fetch_merged_heads(branches: list[_Branch], newest_first: list[Request]) -> None:
+    """A request may be opened, pushed to and merged between two looks. Only its commits tell whose it was."""
+    deadline = time.monotonic() + program.MOST_SECONDS
+    for branch in branches:
+        by_name = [
+            request for request in newest_first if request.is_of(branch.remote.repository, branch.name)
+        ]
+        if not by_name or _is_recorded(branch, by_name[0]):
+            continue
+        latest = by_name[0]
+        if latest.seen.state != "merged" or latest.is_from_a_fork or latest.head is None:
+            continue
+        root = branch.workspace.root
+        seconds_left = deadline - time.monotonic()
+        if seconds_left > 0 and refs.commit_of(root, latest.head) is None:
+            with suppress(MoorageError):  # The forge may have dropped that ref.
+                fetching.fetch_commits(root, branch.remote.name, latest.seen.head_ref, seconds_left)
 
 
 def _request_of(db: Database, branch: _Branch, found: list[Request]) -> Request | None:
@@ -101,9 +123,22 @@ def _is_recorded(branch: _Branch, request: Request) -> bool:
 
 def _was_of_this_work(db: Database, workspace: Workspace, request: Request) -> bool:
     """A request that has ended may be that of an earlier branch with the same name."""
-    if request.head is None or not objects.is_ancestor(workspace.root, request.head, "HEAD"):
+    if request.head is None or refs.commit_of(workspace.root, request.head) is None:
         return False
     cut_from = store.worktree(db, workspace.id).base_commit
+    if not objects.is_ancestor(workspace.root, request.head, "HEAD"):
+        return _shares_a_commit(workspace.root, request.head, request.base, cut_from)
     if cut_from is None:
         return request.head == refs.commit_of(workspace.root, "HEAD")
     return not objects.is_ancestor(workspace.root, request.head, cut_from)
+
+
+def _shares_a_commit(root: Path, head: str, base: str, cut_from: str | None) -> bool:
+    """Whether a request's head and the worktree's have a commit in common that neither was built on."""
+    branches = refs.branches(root)
+    built_on = [tip for ref, tip in branches.tips.items() if refs.local_name(ref) in (base, branches.default)]
+    if cut_from:
+        built_on.append(cut_from)
+    return not objects.commit_ids(root, [head], built_on).isdisjoint(
+        objects.commit_ids(root, ["HEAD"], built_on)
+    )

@@ -97,3 +97,41 @@ def test_a_stack_says_once_that_its_target_was_behind(repo, branch, child, elsew
     git(repo, "fetch", "-q", "origin")
     said = moorage("land", "--stack", cwd=tree.root)
     assert (said.stdout + said.stderr).count("main was behind its remote branch") == 1
+
+
+@pytest.fixture
+def overtaken(forge, repo, colleagues, agent, tmp_path):
+    """The colleague's branch, taken by its name. It is then pushed to, squashed and deleted, all unseen."""
+    tree = Worktree.create(agent, "fix", fetch=True)
+    commit(tmp_path / "elsewhere", {"fix": "2\n"}, "Review")
+    git(tmp_path / "elsewhere", "push", "-q", "origin", "fix")
+    forge.squash(colleagues)
+    return tree
+
+
+@on_both_forges
+def test_a_request_that_was_merged_unseen_is_found(repo, overtaken):
+    moorage("status", "--fetch", cwd=repo)
+    moorage("cleanup", "--merged", cwd=repo)
+    assert not overtaken.root.exists()
+
+
+def test_a_merged_request_of_a_namesake_is_not_shown(forge, repo, colleagues, branch):
+    forge.squash(colleagues)
+    branch("fix")
+    assert "pull request" not in moorage("status", "--fetch", cwd=repo).stdout
+
+
+def test_cleanup_finds_a_colleagues_branch_that_was_squashed(forge, repo, colleagues, agent):
+    tree = Worktree.create(agent, "fix", fetch=True)
+    forge.squash(colleagues)
+    moorage("cleanup", "--merged", "--fetch", cwd=repo)
+    assert not tree.root.exists()
+
+
+def test_a_colleagues_branch_that_was_deleted_unmerged_is_kept(forge, repo, colleagues, agent):
+    Worktree.create(agent, "fix", fetch=True)
+    git(forge.bare("acme/shop"), "branch", "-D", "fix")
+    git(repo, "fetch", "-q", "--prune", "origin")
+    moorage("cleanup", "fix", "--delete-branch", cwd=repo, code=1)
+    assert git(repo, "rev-parse", "fix") == colleagues.head
