@@ -28,6 +28,12 @@ def delete(call: Call, workspace: Workspace) -> str:
     delivery = inventory.of_branch_alone(call.db, workspace, record)
     branches = refs.branches(common)
     is_delivered = delivery.state in ("merged", "squashed", "none")
+    if delivery.state == "pushed" and branch != branches.default:
+        raise MoorageError(
+            "UNRESOLVED_CHANGES",
+            f"The branch {branch} is kept, since it is pushed, but was not merged or squashed as last fetched.",
+            "If it has been merged since, fetch first.",
+        )
     # The default branch contains its own commits, which is no reason to delete it.
     if not is_delivered or branch == branches.default:
         raise MoorageError(
