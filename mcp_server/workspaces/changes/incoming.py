@@ -1,5 +1,6 @@
 """*Incoming* commits: those that others have pushed to a branch's remote copy, as a reviewer or a forge does."""
 
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ def find(branch: str, own: OwnCommits, target: Target) -> Incoming | str | None:
     if not _is_the_same_work(branch, target, copy, pushed_tips):
         return f"{name} shares no commit with this branch, so it was not taken in."
     ahead = objects.commits(root, own.head, copy.tip)
-    replaced = _replaced_there(root, own, copy, ahead, pushed_tips)
+    replaced = _replaced_there(root, own, copy, ahead, pushed_tips, unseen)
     rewritten = [
         commit for commit in objects.commits(root, copy.tip, own.head, target.tip) if commit.id not in unseen
     ]
@@ -67,7 +68,12 @@ def _is_the_same_work(branch: str, target: Target, copy: RemoteCopy, pushed_tips
 
 
 def _replaced_there(
-    root: Path, own: OwnCommits, copy: RemoteCopy, ahead: list[Commit], pushed_tips: list[str]
+    root: Path,
+    own: OwnCommits,
+    copy: RemoteCopy,
+    ahead: list[Commit],
+    pushed_tips: list[str],
+    unseen: set[str],
 ) -> list[Commit]:
     """The pushed commits that a rewrite of the copy has replaced. None, if that would lose a change of the user's."""
     dropped_ids = objects.commit_ids(own.folder, pushed_tips, [copy.tip, own.tip])
@@ -76,9 +82,52 @@ def _replaced_there(
         return []
     with_changes = {commit.id for commit in own.commits if len(commit.parents) == 1} & dropped_ids
     lost = with_changes - objects.repeated_in(own.folder, own.head, copy.tip)
-    if lost <= _only_fetched(root, copy, dropped):
+    lost -= _only_fetched(root, copy, dropped)
+    if not lost or lost <= _amended_there(root, own, copy, dropped, pushed_tips, unseen):
         return dropped
     return []
+
+
+def _amended_there(
+    root: Path,
+    own: OwnCommits,
+    copy: RemoteCopy,
+    dropped: list[Commit],
+    pushed_tips: list[str],
+    unseen: set[str],
+) -> set[str]:
+    """Those of which the copy has a new version that changes the same files, as after an amend in another clone.
+
+    If a commit was pushed in several versions, the new one may have been made from an older, and so lack a change.
+    """
+    there = {
+        _identity(commit): commit
+        for commit in objects.commits(root, copy.tip, own.tip)
+        if commit.id in unseen
+    }
+    candidates = [
+        commit
+        for commit in dropped
+        if _identity(commit) in there and _paths_of(root, commit) <= _paths_of(root, there[_identity(commit)])
+    ]
+    if not candidates:
+        return set()
+    pushed = {
+        commit.id: _identity(commit)
+        for tip in dict.fromkeys(pushed_tips)
+        for commit in objects.commits(root, tip, copy.tip, own.tip)
+    }
+    versions = Counter(pushed.values())
+    return {commit.id for commit in candidates if versions[_identity(commit)] == 1}
+
+
+def _paths_of(root: Path, commit: Commit) -> set[str]:
+    return objects.paths_changed_by_commits(root, commit.id, *commit.parents)
+
+
+def _identity(commit: Commit) -> tuple[str, str, str]:
+    """What an amend of a commit's files keeps."""
+    return commit.author_email, commit.authored_at, commit.subject
 
 
 def _only_fetched(root: Path, copy: RemoteCopy, commits: list[Commit]) -> set[str]:

@@ -337,6 +337,36 @@ def test_a_commit_that_its_author_has_amended_is_followed(repo, forge, layer, ha
     assert "a is delivered, and can go" in morning(repo)
 
 
+def amend_line(folder, text):
+    (folder / "line").write_text(text)
+    git(folder, "commit", "-qa", "--amend", "--no-edit")
+
+
+def test_an_amend_in_another_clone_is_followed(forge, layer):
+    work = layer("a")
+    forge.check_out("a")
+    amend_line(forge.clone, "better\n")
+    forge.push("a", "--force")
+    commit(work.root, {"later": "l\n"}, "a 3")
+    sync(work, fetch=True)
+    assert work.sh("cat line later") == "better\nl"
+    assert subjects(work) == ["a 1", "a 2", "a 3"]
+
+
+@pytest.mark.parametrize("is_amended_there", [False, True])
+def test_an_amend_is_not_lost_to_a_clone_that_never_had_it(forge, layer, is_amended_there):
+    work = layer("a")
+    forge.check_out("a")
+    amend_line(work.root, "mine\n")
+    work.sh("git push -qf origin HEAD")
+    if is_amended_there:
+        amend_line(forge.clone, "stale\n")
+    commit(forge.clone, {"theirs": "t\n"})
+    forge.push("a", "--force")
+    sync(work, fetch=True)
+    assert work.sh("cat line") == "mine"
+
+
 def test_a_commit_that_was_pushed_from_here_under_another_name_is_not_lost(forge, branch):
     work = branch("a")
     work.sh("echo s > second; git add second; git -c user.email=agent@example.com commit -qm Second")
@@ -792,3 +822,10 @@ def test_a_remote_that_does_not_list_its_refs_is_given_up(repo, forge, monkeypat
     git(repo, "config", "remote.origin.uploadpack", "sleep 20; git-upload-pack")
     with pytest.raises(MoorageError, match="did not finish"):
         refs.where_it_is_pushed(repo, "origin", "refs/heads/main")
+
+
+def test_a_kept_branch_is_not_called_unmerged_without_a_fetch(repo, forge, layer):
+    layer("a")
+    forge.merge("a", "squash", delete=True)
+    said = moorage("cleanup", "a", "--delete-branch", cwd=repo)
+    assert "as last fetched" in said.stdout + said.stderr
