@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mcp_server.agents.conversation import log_lines, records, transcript
-from mcp_server.agents.conversation.records import Brief, Ending
+from mcp_server.agents.conversation.records import Brief, Ending, Failure
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.base import locks
 from mcp_server.base.secrets import Secrets
@@ -27,6 +27,7 @@ class Halt(NamedTuple):
 
     state: Ending
     reason: str = ""
+    failure: Failure | None = None
 
 
 ASKED_TO_STOP = Halt("stopped", "It was asked to stop.")
@@ -58,12 +59,28 @@ class Driver:
             return Halt(
                 "failed",
                 f"It reached the limit of {self.turns} turns with work left. Send it a message to go on.",
+                "turns",
             )
+        if over_budget := self._over_budget():
+            return over_budget
         if reason := self.before_call():
             return Halt("stopped", reason)
         if self.session().closed_at:
             return Halt("stopped", "Its session was closed.")
         return None
+
+    def _over_budget(self) -> Halt | None:
+        """The budget is read each time, since a sender can change it during a run."""
+        budget = records.token_budget(self.host.db, self.session_id)
+        used = records.tokens_used(self.host.db, self.session_id)
+        if budget is None or used < budget:
+            return None
+        return Halt(
+            "failed",
+            f"It has used {used:,} tokens of its budget of {budget:,}, with work left. "
+            "To go on, send it a message with a higher token budget.",
+            "budget",
+        )
 
     def amend(self, **changes: Any) -> None:
         self.brief = replace(self.brief, **changes)

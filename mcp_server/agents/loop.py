@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Literal
 
 from mcp_server.agents import runners
-from mcp_server.agents.conversation import queue, transcript
-from mcp_server.agents.conversation.records import Ending
+from mcp_server.agents.conversation import queue, records, transcript
+from mcp_server.agents.conversation.records import Ending, Failure
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt, take_over
 from mcp_server.base.errors import explain
@@ -57,7 +58,7 @@ def converse(
         halt = _run_and_note_failure(driver, queue_first)
         # A finish is on record already: `_next_message` writes it as it finds the queue empty.
         if halt.state != "finished":
-            _record(driver, halt.state, halt.reason)
+            _record(driver, halt.state, halt.reason, halt.failure)
         added = driver.entries[entries_before:]
         return Outcome(
             halt.state,
@@ -84,9 +85,10 @@ def _run_and_note_failure(driver: Driver, queue_first: bool) -> Halt:
         driver.after_call(failure.usage)
         text = f"Failed: {failure.message} {failure.recovery}"
         driver.add(TranscriptEntry("note", text, usage=failure.usage))
-        return Halt("failed", failure.message)
+        return Halt("failed", failure.message, failure.cause)
     except Exception as failure:
-        _record(driver, "failed", explain(failure).message)
+        error = explain(failure)
+        _record(driver, "failed", error.message, "credentials" if error.code == "NO_PROVIDER" else None)
         raise
     if halt.reason:
         driver.add(TranscriptEntry("note", f"{halt.state.capitalize()}: {halt.reason}"))
@@ -129,9 +131,10 @@ def _next_message(driver: Driver) -> bool:
     return True
 
 
-def _record(driver: Driver, state: str, reason: str | None = None) -> None:
-    # Once a later worker has been started, the state is that one's to write.
-    driver.host.db.run(
-        "UPDATE conversations SET state = ?, reason = ? WHERE id = ? AND (activity_id IS NULL OR activity_id IS ?)",
-        (state, reason, driver.session_id, driver.caller.activity_id),
-    )
+def _record(
+    driver: Driver,
+    state: Literal["running"] | Ending,
+    reason: str | None = None,
+    failure: Failure | None = None,
+) -> None:
+    records.set_state(driver.host.db, driver.session_id, driver.caller.activity_id, state, reason, failure)

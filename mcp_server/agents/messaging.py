@@ -11,7 +11,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.agents import rights, runners, skills, views
 from mcp_server.agents.conversation import images, queue, records
 from mcp_server.agents.conversation.records import Conversation, latest_worker
-from mcp_server.agents.settings import AgentId, Name, Text
+from mcp_server.agents.settings import AgentId, Name, Text, TokenBudget
 from mcp_server.agents.views import QueueItem
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
@@ -113,6 +113,7 @@ class SendArguments(Arguments):
     images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
     model: Name | None = Field(None, description="From this message on.")
     skill: Name | None = None
+    token_budget: TokenBudget | None = Field(None, description="A new total for the whole conversation.")
 
 
 def _extras(call: Call, args: SendArguments) -> queue.Extras:
@@ -157,6 +158,8 @@ def send(call: Call, args: SendArguments) -> Queued:
         extras = _extras(call, args)
 
     def add() -> str:
+        if args.token_budget:
+            records.set_token_budget(call.db, args.session_id, args.token_budget)
         sender = call.opened.id if call.opened else None
         return queue.add(call.host, sessions.get(call.db, args.session_id), args.message, sender, extras)
 

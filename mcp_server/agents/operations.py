@@ -109,7 +109,11 @@ class Moved(Model):
     agent: AgentView
 
 
-@operation("agent.move", effect="resumable", risk="person")
+def _as_it_is_now(call: Call, args: MoveArguments, _: Moved) -> Moved:
+    return Moved(agent=views.agent(call.host, args.session_id))
+
+
+@operation("agent.move", effect="resumable", risk="person", then=_as_it_is_now)
 def move(call: Call, args: MoveArguments) -> Moved:
     """Move a hosted agent to another workspace of its project. It is told before its next model call."""
     target = call.find_workspace(args.workspace_id)

@@ -19,6 +19,7 @@ def _find_agent(call: Call, session_id: str) -> None:
 Text = Annotated[str, at_most(256 * 1024), NOT_BLANK]
 Name = Annotated[str, at_most(200), NOT_BLANK]
 AgentId = Annotated[str, Visible(_find_agent)]
+TokenBudget = Annotated[int, Field(ge=1, lt=2**53)]
 
 MOST_TURNS = 1000
 

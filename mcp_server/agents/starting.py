@@ -9,7 +9,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.agents import messaging, rights, runners, settings, skills
 from mcp_server.agents.conversation import images, records, titles_and_lessons
 from mcp_server.agents.conversation.records import Brief, RunnerName
-from mcp_server.agents.settings import Name, Text
+from mcp_server.agents.settings import Name, Text, TokenBudget
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
@@ -25,6 +25,7 @@ class StartArguments(Arguments):
     toolsets: list[Name] | None = Field(None, max_length=20)
     allow: Ceiling = "low"
     max_turns: int | None = Field(None, ge=1, le=settings.MOST_TURNS)
+    token_budget: TokenBudget | None = None
     images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
     skill: Name | None = None
     name: Name | None = None
@@ -84,6 +85,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
             activity_id=activity_id,
             wants_title=not args.name and runner == "api",
         )
+        records.set_token_budget(call.db, session.id, args.token_budget or records.DEFAULT_TOKEN_BUDGET)
         call.note("opened", sessionId=session.id, activityId=activity_id)
 
 
@@ -105,8 +107,9 @@ def start(call: Call, args: StartArguments) -> Started:
     """Hand a task to a sub-agent that runs in the background, in workspaceId (default: the bound workspace).
 
     It sees only the prompt, so make that complete. Above `allow` (default low: it only reads; never more than
-    your own) its calls wait for a person: pass medium to let it edit and run commands. Defaults: maxTurns 10;
-    toolsets session, workspace, activity, knowledge, files. runner: api, or the user's own claude-code or codex.
+    your own) its calls wait for a person: pass medium to let it edit and run commands. Defaults: maxTurns 200;
+    tokenBudget 2,000,000 in all; toolsets session, workspace, activity, knowledge, files.
+    runner: api, or the user's own claude-code or codex.
     Follow it with activity.wait; end it with activity.stop.
     """
     activity_id = call.noted.get("activityId") or new_id("act")

@@ -74,6 +74,7 @@ class AgentView(Model):
     title: str | None = None
     state: State
     reason: str | None = None
+    failure: records.Failure | None = None
     activity_id: str | None = None
     workspace_id: str
     allow: Risk
@@ -82,6 +83,8 @@ class AgentView(Model):
     accepts_messages: bool
     message_count: int
     usage: Tokens
+    tokens: int
+    token_budget: int | None = None
     created_at: str
 
 
@@ -147,24 +150,28 @@ def queue_item(host: Host, item: queue.Item) -> QueueItem:
 
 
 def state_of(host: Host, record: Conversation) -> State:
+    return _record_and_state(host, record)[1]
+
+
+def _record_and_state(host: Host, record: Conversation) -> tuple[Conversation, State]:
+    """The state as it is observed now, with the record that belongs to it."""
     if record.state != "running":
-        return record.state
+        return record, record.state
     if locks.is_held(records.driver_lock(host, record.id)):
-        return "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
+        return record, "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
     worker = workers.observe(host, record.activity_id)
     if worker == "alive":
-        return "running"
+        return record, "running"
     # It may have ended properly since the record was read.
     fresh = records.get(host.db, record.id)
     if fresh != record:
-        return state_of(host, fresh)
-    return "stopped" if worker == "stopped" else "interrupted"
+        return _record_and_state(host, fresh)
+    return record, "stopped" if worker == "stopped" else "interrupted"
 
 
 def agent(host: Host, session_id: str) -> AgentView:
-    record = records.get(host.db, session_id)
+    record, state = _record_and_state(host, records.get(host.db, session_id))
     session = sessions.get(host.db, session_id)
-    state = state_of(host, record)
     count, usage = transcript.totals(host.db, session_id)
     return AgentView(
         session_id=session_id,
@@ -172,6 +179,7 @@ def agent(host: Host, session_id: str) -> AgentView:
         title=session.title,
         state=state,
         reason=record.reason and excerpt(record.reason, 1000),
+        failure=record.failure,
         activity_id=record.activity_id,
         workspace_id=session.workspace_id,
         allow=runs.get(host.db, session.run_id).grant.ceiling,
@@ -180,5 +188,7 @@ def agent(host: Host, session_id: str) -> AgentView:
         accepts_messages=record.activity_id is not None and session.closed_at is None,
         message_count=count,
         usage=Tokens(**asdict(usage)),
+        tokens=records.tokens_used(host.db, session_id),
+        token_budget=records.token_budget(host.db, session_id),
         created_at=session.created_at,
     )

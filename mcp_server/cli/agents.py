@@ -34,6 +34,10 @@ AgentId = Annotated[str, typer.Argument(metavar="ID", help="Its session's id, fr
 Images = Annotated[list[Path] | None, typer.Option("--image", metavar="FILE", help="Repeat for each.")]
 Skill = Annotated[str | None, typer.Option(metavar="NAME")]
 ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME")]
+TokenBudget = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Tokens for the whole conversation. Cached input counts for a tenth."),
+]
 
 
 def _absolute(paths: list[Path] | None) -> list[str]:
@@ -50,6 +54,7 @@ def start(
     ] = "low",
     model: ModelName = None,
     max_turns: int | None = None,
+    token_budget: TokenBudget = None,
     image: Images = None,
     skill: Skill = None,
     name: str | None = None,
@@ -70,6 +75,7 @@ def start(
             allow=allow,
             model=model,
             maxTurns=max_turns,
+            tokenBudget=token_budget,
             skill=skill,
             name=name,
         )
@@ -83,13 +89,20 @@ def send(
     agent_id: AgentId,
     message: str,
     model: ModelName = None,
+    token_budget: TokenBudget = None,
     image: Images = None,
     skill: Skill = None,
     as_json: Json = False,
 ) -> None:
     """Send an agent a message. One that has ended goes on."""
     result = call_once(
-        "agent.send", sessionId=agent_id, message=message, model=model, images=_absolute(image), skill=skill
+        "agent.send",
+        sessionId=agent_id,
+        message=message,
+        model=model,
+        images=_absolute(image),
+        skill=skill,
+        tokenBudget=token_budget,
     )
     item = result["queueItem"]
     lines = [f"{item['id']} is {item['state']}."]

@@ -10,6 +10,7 @@ _OF_AN_ACTIVITY = {"environmentId": "local"}
 _ADDED_FIELDS: dict[str, dict[str, Any]] = {
     "activity": _OF_AN_ACTIVITY,
     "activities": _OF_AN_ACTIVITY,
+    "agent": {"tokens": 0},
     "task": {"dependsOn": [], "waitingFor": []},
 }
 """The required fields that results have gained, with what was true before each existed.

@@ -1,6 +1,7 @@
 """What can go wrong with one request, in the three ways that call for different answers."""
 
 import random
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +13,9 @@ from mcp_server.llm.providers import Provider
 Kind = Literal["unavailable", "broken", "fatal"]
 """Nothing began and it may work later; a stream began and did not finish; the request itself is refused."""
 
+Cause = Literal["provider", "credentials"]
+"""The provider cannot serve now, and a later try may work; it does not accept the key."""
+
 RETRIES = 2
 """For each provider that is unavailable, and for broken streams over the whole pool."""
 
@@ -19,6 +23,11 @@ _RETRYABLE = (408, 409, 429)
 """With 5xx, the statuses that both SDKs retry."""
 _BUSY_EVENTS = {"overloaded_error": 529, "rate_limit_error": 429}
 """The types of the errors inside a stream that stand for these statuses."""
+_OUT_OF_CREDIT = re.compile(
+    r"(?i)credit balance is too low|insufficient_quota|exceeded your current quota|billing_error|API usage limits"
+)
+"""How Anthropic and OpenAI say that an account has nothing left to spend, in an error's message, type or code."""
+_PAYMENT_REQUIRED = 402
 
 
 @dataclass
@@ -27,6 +36,18 @@ class Fault(Exception):
     why: str
     status: int | None = None
     retry_after: float | None = None
+    is_out_of_credit: bool = False
+
+    @property
+    def cause(self) -> Cause | None:
+        """None when the fault is in the request itself."""
+        if self.is_out_of_credit:
+            return "provider"
+        if self.status in (401, 403):
+            return "credentials"
+        if self.kind != "fatal" or _is_passing(self.status or 0):
+            return "provider"
+        return None
 
     def pause(self, failures: int, first: float) -> float:
         """The seconds to wait before another try: what the provider asked for, else `first`, doubling."""
@@ -35,11 +56,17 @@ class Fault(Exception):
         return first * 2.0 ** (failures - 1) * random.uniform(0.75, 1)
 
 
+def _is_passing(status: int) -> bool:
+    return status in _RETRYABLE or status >= 500
+
+
 def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Fault:
     """Both SDKs come from one generator, so their errors have the same attributes."""
     status: int | None = getattr(failure, "status_code", None)
     body = getattr(failure, "body", None)
     why = _explanation(failure, body, provider)
+    if status == _PAYMENT_REQUIRED or _OUT_OF_CREDIT.search(str(body)):
+        return Fault("unavailable", f"out of credit or quota: {why}", status, is_out_of_credit=True)
     if streaming:
         busy_status = _BUSY_EVENTS.get(_error_type(body))
         if busy_status:
@@ -49,7 +76,7 @@ def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Faul
         return Fault("unavailable", f"no answer from {provider.endpoint}: {why}")
     response = getattr(failure, "response", None)
     headers = getattr(response, "headers", {})
-    is_retryable = (status in _RETRYABLE or status >= 500) and headers.get("x-should-retry") != "false"
+    is_retryable = _is_passing(status) and headers.get("x-should-retry") != "false"
     kind: Kind = "unavailable" if is_retryable else "fatal"
     return Fault(kind, f"HTTP {status}: {why}", status, _retry_after(headers))
 

@@ -22,7 +22,7 @@ class Usage:
 
     @property
     def fresh(self) -> int:
-        """What counts against a budget. A cache read costs about a tenth, and each turn repeats all earlier ones."""
+        """All but the cache reads, which cost about a tenth, and in which each turn repeats all earlier ones."""
         return self.total - self.cache_read_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

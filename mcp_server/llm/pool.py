@@ -63,7 +63,9 @@ class ProviderFailure(MoorageError):
         accounts = dict.fromkeys(
             f"{tried.provider.name} ({tried.card.name}): {fault.why}" for tried, fault in faults
         )
-        if last.status in (401, 403):
+        if last.is_out_of_credit:
+            advice = "Add credit at the provider, or add another provider to fall back on."
+        elif last.cause == "credentials":
             advice = f"Check the key in ${choice.provider.key_variable or '(set api_key_env)'}."
         elif last.kind == "fatal":
             advice = "Check the provider's base_url and model in config.toml."
@@ -76,6 +78,7 @@ class ProviderFailure(MoorageError):
             details={"attempts": len(faults), "status": last.status, "retryable": last.kind != "fatal"},
         )
         self.usage = usage
+        self.cause = last.cause
 
 
 def ask(
@@ -149,7 +152,7 @@ def _next_position(
     retries = RETRIES
     if not has_fallback and latest.status in _BUSY:
         retries = PATIENT_RETRIES
-    is_exhausted = _failures_of(choice, faults) > retries
+    is_exhausted = latest.is_out_of_credit or _failures_of(choice, faults) > retries
     asks_too_long_a_pause = (latest.retry_after or 0) > LONGEST_PAUSE_SECONDS
     if not (is_exhausted or asks_too_long_a_pause):
         return position

@@ -47,9 +47,9 @@ def test_calls_run_in_order_and_their_results_go_back(hosted, model, configure, 
     assert agent.log[:2] == ["Agent: Working.", '-> files.write {"path":"a","content":"one"}']
 
 
-def test_it_fails_at_ten_turns_and_can_go_on(hosted, model):
+def test_it_fails_at_its_turn_limit_and_can_go_on(hosted, model):
     model.script = lambda request: use("files_list") if request.turn < 12 else "At last."
-    agent = hosted()
+    agent = hosted(max_turns=10)
     outcome = agent.run()
     assert (outcome.state, len(model.requests)) == ("failed", 10)
     assert "limit of 10 turns" in outcome.reason

@@ -18,10 +18,19 @@ from mcp_server.host.records import sessions
 from mcp_server.host.wire import dumps, printable
 from mcp_server.llm.messages import Image
 
-DEFAULT_MAX_TURNS = 10
+DEFAULT_MAX_TURNS = 200
+DEFAULT_TOKEN_BUDGET = 2_000_000
 
 RunnerName = Literal["api", "claude-code", "codex"]
 Ending = Literal["finished", "failed", "stopped"]
+Failure = Literal["provider", "credentials", "budget", "turns"]
+"""The kinds of failure that a caller can act on.
+
+provider     It is down, busy, unreachable, or out of quota or credit, so a later try may work.
+credentials  A key or a login is missing, or was refused.
+budget       The conversation has used its tokens.
+turns        The agent reached its limit of turns, or kept repeating one call.
+"""
 
 
 @dataclass(frozen=True)
@@ -53,10 +62,17 @@ class Conversation:
     wants_title: bool
     """It was given no name, and no model has written one yet."""
     extracted_through: int
+    failure: Failure | None
+    """None unless its state is `failed`, and for a failure of any other kind."""
 
 
 def find(db: Database, session_id: str) -> Conversation | None:
-    row = db.one("SELECT * FROM conversations WHERE id = ?", (session_id,))
+    row = db.one(
+        "SELECT conversations.*, failures.failure FROM conversations LEFT JOIN conversation_failures AS failures "
+        "ON failures.id = conversations.id AND failures.reason = conversations.reason AND state = 'failed' "
+        "WHERE conversations.id = ?",
+        (session_id,),
+    )
     if not row:
         return None
     brief = Brief(**json.loads(row["brief"]))
@@ -104,6 +120,41 @@ def begin(
 
 def amend(db: Database, session_id: str, brief: Brief) -> None:
     db.update("conversations", session_id, brief=dumps(asdict(brief)))
+
+
+def set_state(
+    db: Database,
+    session_id: str,
+    activity_id: str | None,
+    state: Literal["running"] | Ending,
+    reason: str | None = None,
+    failure: Failure | None = None,
+) -> None:
+    """Record how the run of the worker `activity_id` stands. Once a later worker has started, nothing changes."""
+    with db.transaction():
+        latest = get(db, session_id).activity_id
+        if latest not in (None, activity_id):
+            return
+        db.update("conversations", session_id, state=state, reason=reason)
+        db.run("INSERT OR REPLACE INTO conversation_failures VALUES (?, ?, ?)", (session_id, failure, reason))
+
+
+def tokens_used(db: Database, session_id: str) -> int:
+    """What counts against a conversation's budget so far. Input that was read from the cache counts for a tenth."""
+    _, usage = transcript.totals(db, session_id)
+    return usage.fresh + usage.cache_read_tokens // 10
+
+
+def token_budget(db: Database, session_id: str) -> int | None:
+    """The tokens that a conversation may use in all. None for a controller's role: its controller keeps the budget."""
+    stored: int | None = db.value("SELECT tokens FROM conversation_budgets WHERE id = ?", (session_id,))
+    if stored is None and get(db, session_id).activity_id is not None:
+        return DEFAULT_TOKEN_BUDGET
+    return stored
+
+
+def set_token_budget(db: Database, session_id: str, tokens: int) -> None:
+    db.run("INSERT OR REPLACE INTO conversation_budgets VALUES (?, ?)", (session_id, tokens))
 
 
 def erase(db: Database, session_id: str) -> None:
