@@ -66,6 +66,8 @@ def named(host: Host, name: str, folder: Path) -> tuple[Activity, list[Activity]
     """
     if by_id := registry.if_recorded(host, name):
         return by_id, []
+    if workers := store.of_worker(host.db, name):  # A hosted agent is known by its session's id.
+        return registry.get(host, max(workers, key=lambda row: row.started_at).id), []
     unfinished = registry.observe_all(host, store.unfinished(host.db, name=name))
     live = [activity for activity in unfinished if activity.is_live]
     latest = store.latest_named(host.db, name)

@@ -56,7 +56,9 @@ def _after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
 def _wait_after_start(call: Call, args: StartArguments, result: Waited) -> Waited:
     if not args.wait_seconds:
         return Waited(activity=registry.get(call.host, result.activity.id))
-    seconds = min(args.wait_seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
+    seconds = args.wait_seconds
+    if call.caller.kind != "agent":  # A hosted agent never gives up on a call.
+        seconds = min(seconds, START_ANSWERS_WITHIN - (time.monotonic() - call.arrived))
     has_probe = store.get(call.db, result.activity.id).has_probe
     until: waiting.Until = "ready" if has_probe else "command"
     return waiting.wait(call, result.activity.id, until, seconds, tail_lines=args.tail_lines)
@@ -227,7 +229,7 @@ def find_nearby(call: Call, args: NearbyArguments) -> Nearby:
     if args.name is None:
         return Nearby(activities=lookup.live_in_project(call.host, Path(args.folder)), passed_over=[])
     meant, others = lookup.named(call.host, args.name, Path(args.folder))
-    if args.to_stop and args.name != meant.id:
+    if args.to_stop and args.name not in (meant.id, meant.worker_session_id):
         lookup.refuse_another_worktrees(meant, Path(args.folder))
     return Nearby(activities=[meant], passed_over=others)
 

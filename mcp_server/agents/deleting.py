@@ -82,4 +82,5 @@ def _erase_calls(db: Database, session_id: str) -> None:
         request_ids += approvals.answered_for_call(db, entry.session_id, entry.name, entry.arguments_hash)
     for request_id in request_ids:
         approvals.erase(db, request_id)
-        journal.erase_results(db, "approval.answer", "$.approval.id", request_id, gone)
+        for answering in ("approval.answer", "agent.allow"):
+            journal.erase_results(db, answering, "$.approval.id", request_id, gone)

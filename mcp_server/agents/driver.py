@@ -5,17 +5,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from mcp_server.agents.conversation import log_lines, records, transcript
+from mcp_server.agents.conversation import log_lines, queue, records, transcript
 from mcp_server.agents.conversation.records import Brief, Ending, Failure
 from mcp_server.agents.conversation.transcript import TranscriptEntry
+from mcp_server.agents.repetition import Repetition
 from mcp_server.base import locks
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
-from mcp_server.host.records import sessions
+from mcp_server.host.records import bindings, sessions
 from mcp_server.host.records.sessions import Session
 from mcp_server.llm.messages import Usage
 
@@ -31,6 +32,8 @@ class Halt(NamedTuple):
 
 
 ASKED_TO_STOP = Halt("stopped", "It was asked to stop.")
+HAS_NEWS = Halt("stopped", "There is something that it must hear first.")
+"""This one ends only the runner's turn. The loop adds the news to the transcript, and has the runner go on."""
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Driver:
     after_call: Callable[[Usage], object] = lambda _: None
     turns: int = 0
     """The model calls that the present message has had."""
+    repetition: Repetition = field(default_factory=Repetition)
     _streamed: str = ""
     """The part of the reply under way that is in the log already."""
     _streamed_at: float | None = None
@@ -55,6 +59,15 @@ class Driver:
         """Why the model may not be called again."""
         if self.cancelled.is_set():
             return ASKED_TO_STOP
+        if self.has_news():
+            return HAS_NEWS
+        if self.repetition.is_hopeless:
+            return Halt(
+                "failed",
+                f"It made the same call of {self.repetition.tool} {self.repetition.count} times in a row, with the "
+                "same result, and went on when it was told. Send it a message that says what to do instead.",
+                "turns",
+            )
         if self.turns >= self.brief.max_turns:
             return Halt(
                 "failed",
@@ -68,6 +81,27 @@ class Driver:
         if self.session().closed_at:
             return Halt("stopped", "Its session was closed.")
         return None
+
+    def has_news(self) -> bool:
+        """Whether the agent is between two steps of its work, and a message is due or it is going in circles."""
+        if transcript.last_spoken(self.entries).role != "tool":
+            return False
+        return self.repetition.needs_telling or queue.next_due(self.host.db, self.session()) is not None
+
+    def note_fault(self, text: str) -> None:
+        """Say that the provider has failed, and is tried again. Until the model answers, it is the agent's `reason`."""
+        self.add(TranscriptEntry("note", text, is_error=True))
+
+    def _take_up_allowance(self) -> None:
+        db = self.host.db
+        if not records.is_allowance_due(db, self.session_id):
+            return
+        grant = replace(self.caller.grant, ceiling="medium")
+        with db.transaction():
+            bindings.regrant(db, self.session_id, grant)
+            records.drop_allowance(db, self.session_id)
+        self.caller.grant = grant
+        self.say("   A person has allowed it medium risk from here on.")
 
     def _over_budget(self) -> Halt | None:
         """The budget is read each time, since a sender can change it during a run."""
@@ -151,6 +185,9 @@ class Driver:
             self._say_new_part(line)
         self._streamed = ""
         self._streamed_at = None
+        self.repetition.see(added)
+        if added.role == "tool":
+            self._take_up_allowance()
         return added
 
 

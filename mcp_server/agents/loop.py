@@ -10,9 +10,10 @@ from mcp_server.agents import runners
 from mcp_server.agents.conversation import queue, records, transcript
 from mcp_server.agents.conversation.records import Ending, Failure
 from mcp_server.agents.conversation.transcript import TranscriptEntry
-from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt, take_over
+from mcp_server.agents.driver import ASKED_TO_STOP, HAS_NEWS, Driver, Halt, take_over
 from mcp_server.base.errors import explain
 from mcp_server.host.host import Host
+from mcp_server.host.records import bindings
 from mcp_server.llm import pool
 from mcp_server.llm.messages import Usage
 
@@ -46,7 +47,7 @@ def converse(
     before_call  Asked before each model call. A reason, if it gives one, stops the run.
     after_call   Told what each model call cost.
     say          Given the story, a line at a time.
-    queue_first  A waiting message takes over from unfinished work, instead of following it.
+    queue_first  A waiting message takes over from unfinished work, instead of waiting for its next step.
     """
     with take_over(host, session_id, activity_id, cancelled or threading.Event(), say) as driver:
         if driver is None:
@@ -106,13 +107,21 @@ def _run(driver: Driver, runner: runners.Runner, queue_first: bool) -> Halt:
             if not _next_message(driver):
                 return Halt("finished")
             queue_first = False
-            driver.turns = 0
-        halt = driver.reason_to_halt()
-        if halt is None:
-            halt = runner.work()
-        if halt is not None:
+        halt = driver.reason_to_halt() or runner.work()
+        if halt is HAS_NEWS:
+            _tell_the_news(driver)
+        elif halt is not None:
             return halt
     return ASKED_TO_STOP
+
+
+def _tell_the_news(driver: Driver) -> None:
+    """In the middle of its work, the agent hears every message that is due, or else that it repeats itself."""
+    with driver.host.db.transaction():
+        while item := queue.next_due(driver.host.db, driver.session()):
+            _deliver(driver, item)
+    if driver.repetition.needs_telling:
+        driver.add(TranscriptEntry("context", driver.repetition.tell()))
 
 
 def _next_message(driver: Driver) -> bool:
@@ -120,15 +129,22 @@ def _next_message(driver: Driver) -> bool:
     with driver.host.db.transaction():
         item = queue.next_due(driver.host.db, driver.session())
         if item:
-            extras = queue.take(driver.host.db, item)
-            driver.amend(model=extras.model or driver.brief.model)
-            if extras.instructions:
-                driver.add(TranscriptEntry("context", extras.instructions))
-            driver.add(TranscriptEntry("user", item.message, extras.images))
+            _deliver(driver, item)
         elif not transcript.needs_reply(driver.entries):
             _record(driver, "finished")
             return False
     return True
+
+
+def _deliver(driver: Driver, item: queue.Item) -> None:
+    extras = queue.take(driver.host.db, item)
+    if extras.model:
+        driver.amend(model=extras.model)
+        bindings.change_model(driver.host.db, driver.session_id, extras.model)
+    if extras.instructions:
+        driver.add(TranscriptEntry("context", extras.instructions))
+    driver.add(TranscriptEntry("user", item.message, extras.images))
+    driver.turns = 0
 
 
 def _record(

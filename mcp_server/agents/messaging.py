@@ -13,6 +13,7 @@ from mcp_server.agents.conversation import images, queue, records
 from mcp_server.agents.conversation.records import Conversation, latest_worker
 from mcp_server.agents.settings import AgentId, Name, Text, TokenBudget
 from mcp_server.agents.views import QueueItem
+from mcp_server.base import locks
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
@@ -21,12 +22,18 @@ from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, sessions, workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
+
+SETTLING_SECONDS = 10
+"""For a worker that is starting to take over its conversation, or for its keeper to record that it has died."""
 
 
 def _is_listening(host: Host, record: Conversation) -> bool:
     worker = latest_worker(host, record)
-    return record.state == "running" and worker is not None and worker.state in ("starting", "running")
+    if record.state != "running" or worker is None:
+        return False
+    return worker.state in ("starting", "running") and worker.command_exit is None
 
 
 def one_at_a_time(call: Call, session_id: str) -> AbstractContextManager[None]:
@@ -53,7 +60,18 @@ def check_reachable(call: Call, session_id: str) -> None:
         )
     if not _is_listening(call.host, record):
         runners.require_usable(call.host, record.brief.runner, record.brief.model)
-        availability.require(workspaces.get(call.db, session.workspace_id))
+        _require_its_workspace(workspaces.get(call.db, session.workspace_id))
+
+
+def _require_its_workspace(workspace: Workspace) -> None:
+    try:
+        availability.require(workspace)
+    except MoorageError as error:
+        error.recovery = advice(
+            "Nothing was sent. A person can give the agent another workspace with {}; then send it again.",
+            NextStep("agent.move"),
+        )
+        raise
 
 
 def wake(call: Call, session_id: str, *, is_due: bool = False) -> Activity | None:
@@ -83,6 +101,7 @@ def wake(call: Call, session_id: str, *, is_due: bool = False) -> Activity | Non
 class Queued(Model):
     queue_item: QueueItem
     activity: Activity | None = None
+    note: str | None = None
 
 
 def _change_queue(call: Call, session_id: str, change: Callable[[], str], *, wakes: bool) -> Queued:
@@ -102,9 +121,17 @@ def _change_queue(call: Call, session_id: str, change: Callable[[], str], *, wak
 
 def _as_it_is_now(call: Call, _: Arguments, done: Queued) -> Queued:
     item = views.queue_item(call.host, queue.get(call.db, done.queue_item.id))
-    if done.activity is None:
-        return Queued(queue_item=item, activity=None)
-    return Queued(queue_item=item, activity=registry.get(call.host, done.activity.id))
+    result = Queued(queue_item=item)
+    if done.activity:
+        result.activity = registry.get(call.host, done.activity.id)
+    if item.state == "blocked-workspace-change":
+        meant = workspaces.get(call.db, item.workspace_id).root
+        present = workspaces.get(call.db, sessions.get(call.db, item.session_id).workspace_id).root
+        result.note = (
+            f"The message was not delivered: it is meant for {meant}, and the agent is now in {present}. "
+            "It waits until it is rebound or cancelled."
+        )
+    return result
 
 
 class SendArguments(Arguments):
@@ -135,7 +162,16 @@ def _extras(call: Call, args: SendArguments) -> queue.Extras:
 def resume_after_answer(call: Call, session_id: str) -> None:
     """Start again an agent that crashed while it waited for this person. Without its key here, it waits on."""
     record = records.find(call.db, session_id)
-    if record and views.state_of(call.host, record) == "interrupted":
+    if record is None:
+        return
+
+    def state() -> views.State:
+        return views.state_of(call.host, records.get(call.db, session_id))
+
+    # With nobody driving it, a worker that seems to run may have been killed a moment ago.
+    driver_lock = records.driver_lock(call.host, session_id)
+    call.wait(lambda: locks.is_held(driver_lock) or state() != "running", SETTLING_SECONDS)
+    if state() == "interrupted":
         with one_at_a_time(call, session_id), suppress(MoorageError):
             check_reachable(call, session_id)
             wake(call, session_id, is_due=True)
@@ -150,7 +186,7 @@ def resume_after_answer(call: Call, session_id: str) -> None:
     then=_as_it_is_now,
 )
 def send(call: Call, args: SendArguments) -> Queued:
-    """Send an agent a message. A working one reads it once it has answered the last; one that has ended goes on,
+    """Send an agent a message. A working one reads it at its next turn; one that has ended goes on,
     as a new activity. If its workspace changes first, the message is blocked until agent.resolveQueued."""
 
     extras = None

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from mcp_server.agents import tool_calls
+from mcp_server.agents import briefing, tool_calls
 from mcp_server.agents.conversation import transcript
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import Driver
 from mcp_server.agents.prompts import prompt
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.grants import OWN_TRANSCRIPT
-from mcp_server.host.records import runs, sessions
+from mcp_server.host.records import runs, sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import dumps
 from mcp_server.llm.messages import Message, Request, Tool
@@ -86,9 +86,12 @@ def tell_what_changed(driver: Driver, session: Session) -> None:
     heard = [entry for entry in driver.entries if entry.role in ("assistant", "context")]
     last_heard = heard[-1] if heard else driver.entries[0]
     if last_heard.revision != session.revision:
-        run = runs.get(driver.host.db, session.run_id)
+        run = runs.first_at(driver.host.db, session.id, session.revision)
         news = _LOST if run.reason in ("fallback", "release") else _MOVED
-        driver.add(TranscriptEntry("context", news.format(root=run.cwd)), during=session)
+        branch = briefing.about_the_branch(driver.host, workspaces.get(driver.host.db, run.workspace_id))
+        driver.add(
+            TranscriptEntry("context", f"{news.format(root=run.cwd)} {branch}".strip()), during=session
+        )
     sessions.acknowledge(driver.host.db, session)
     if last.stop_reason == "max_tokens":
         cut = "Your reply was cut off at the output limit. Go on from where it ended."

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mcp_server.agents import deleting, messaging, skills, starting, views
+from mcp_server.agents import allowing, deleting, messaging, skills, starting, views
 from mcp_server.agents.conversation import queue, records, titles_and_lessons, transcript
 from mcp_server.agents.settings import AgentId, Name
 from mcp_server.agents.views import AgentView, MessageView, QueueItem
@@ -153,6 +153,12 @@ def list_agents(call: Call, args: PageArguments) -> Agents:
     return Agents(agents=agents, next_cursor=cursor)
 
 
+@operation("agent.current", effect="read", risk="person", risk_of=lambda *_: "low")
+def list_current(call: Call, args: Arguments) -> Agents:
+    """This project's hosted agents that are at work, and those that ended last in each workspace."""
+    return Agents(agents=views.current(call.host, call.session.project_id))
+
+
 class Extracted(Model):
     candidate_ids: list[str]
     summary: str
@@ -215,6 +221,8 @@ OPERATIONS = (
     messaging.resolve_queued,
     read_transcript,
     list_agents,
+    list_current,
+    allowing.allow,
     recall,
     move,
     deleting.delete,

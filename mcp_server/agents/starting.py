@@ -1,12 +1,13 @@
 """`agent.start`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
 
 from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
-from mcp_server.agents import messaging, rights, runners, settings, skills
+from mcp_server.agents import briefing, messaging, rights, runners, settings, skills
 from mcp_server.agents.conversation import images, records, titles_and_lessons
 from mcp_server.agents.conversation.records import Brief, RunnerName
 from mcp_server.agents.settings import Name, Text, TokenBudget
@@ -62,7 +63,6 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
     if args.skill:
         instructions = skills.instructions(workspace.root, call.caller.environment, args.skill, args.prompt)
     brief = Brief(
-        system=instructions,
         tools=tools,
         max_turns=args.max_turns or settings.load(host.config).max_turns,
         model=named_model,
@@ -72,6 +72,9 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
     )
     title = titles_and_lessons.first_line(host.secrets(workspace).mask(args.name or args.prompt))
     grant = call.caller.grant.narrow(args.allow, tools)
+    token_budget = args.token_budget or records.DEFAULT_TOKEN_BUDGET
+    about_the_place = briefing.for_new_agent(host, workspace, brief, grant, token_budget)
+    brief = replace(brief, system=f"{about_the_place}\n\n{instructions}".strip())
     with host.occupy(workspace), call.db.transaction():
         session = sessions.create(
             call.db, workspace, "agent", grant, parent=call.session, title=title, model=model
@@ -85,7 +88,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
             activity_id=activity_id,
             wants_title=not args.name and runner == "api",
         )
-        records.set_token_budget(call.db, session.id, args.token_budget or records.DEFAULT_TOKEN_BUDGET)
+        records.set_token_budget(call.db, session.id, token_budget)
         call.note("opened", sessionId=session.id, activityId=activity_id)
 
 

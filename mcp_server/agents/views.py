@@ -1,16 +1,19 @@
 """Conversations, their messages and their queues, as callers see them."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any, Literal
 
+from mcp_server.activities import store as activity_store
 from mcp_server.activities import workers
 from mcp_server.agents.conversation import queue, records, transcript
 from mcp_server.agents.conversation.records import Conversation
 from mcp_server.agents.conversation.transcript import Role, TranscriptEntry
-from mcp_server.base import locks
+from mcp_server.base import clock, locks
 from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
-from mcp_server.host.records import approvals, runs, sessions
+from mcp_server.host.records import approvals, runs, sessions, workspaces
+from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Model, dumps, excerpt, fitting, map_text
 from mcp_server.llm.messages import ToolCall
 
@@ -18,6 +21,10 @@ State = Literal["running", "awaiting-approval", "finished", "failed", "stopped",
 
 TEXT_ROOM = 8000
 _CALLS_ROOM = 6000
+SLOW_REPLY_SECONDS = 20
+ENDED_SHOWN = 3
+"""For each workspace."""
+DAYS_SHOWN_IN_PRIMARY = 7
 
 
 class Tokens(Model):
@@ -160,7 +167,7 @@ def _record_and_state(host: Host, record: Conversation) -> tuple[Conversation, S
     if locks.is_held(records.driver_lock(host, record.id)):
         return record, "awaiting-approval" if approvals.blocking(host.db, record.id) else "running"
     worker = workers.observe(host, record.activity_id)
-    if worker == "alive":
+    if worker == "alive" and not _has_lost_its_process(host, record):
         return record, "running"
     # It may have ended properly since the record was read.
     fresh = records.get(host.db, record.id)
@@ -169,20 +176,82 @@ def _record_and_state(host: Host, record: Conversation) -> tuple[Conversation, S
     return record, "stopped" if worker == "stopped" else "interrupted"
 
 
+def _has_lost_its_process(host: Host, record: Conversation) -> bool:
+    """A killed worker's activity goes on running until the rest of its tree, such as Claude Code, has gone too."""
+    worker = records.latest_worker(host, record)
+    return worker is not None and worker.state == "running" and worker.command_exit is not None
+
+
+def _last_started_at(host: Host, record: Conversation) -> str:
+    """Empty if no worker is on record."""
+    worker = activity_store.find(host.db, record.activity_id or "")
+    return worker.started_at if worker else ""
+
+
+def _why_it_waits(host: Host, record: Conversation) -> str | None:
+    """For a running agent: its provider's latest fault, or that its model is slow to answer."""
+    entries = transcript.ending(host.db, record.id)
+    if not transcript.needs_reply(entries):
+        return None
+    since = max(entries[0].created_at, _last_started_at(host, record))
+    faults = [note.text for note in entries[1:] if note.is_error and note.created_at >= since]
+    seconds = clock.seconds_since(since)
+    if not faults and seconds < SLOW_REPLY_SECONDS:
+        return None
+    return " ".join([f"It has waited {seconds:.0f} s for its model's reply.", *faults[-1:]])
+
+
+def current(host: Host, project_id: str) -> list[AgentView]:
+    """A project's agents that are at work, and those that ended last in each workspace. The latest comes first."""
+    found = [records.find(host.db, session.id) for session in sessions.open_in_project(host.db, project_id)]
+    # A controller's role has no worker of its own, and is shown by its controller.
+    started = [(_last_started_at(host, record), record) for record in found if record and record.activity_id]
+    started.sort(key=lambda pair: pair[0], reverse=True)
+    ended_counts: Counter[str] = Counter()
+    shown = []
+    for started_at, record in started:
+        if state_of(host, record) not in ("running", "awaiting-approval"):
+            session = sessions.get(host.db, record.id)
+            if _is_bygone(host, session, started_at) or ended_counts[session.workspace_id] >= ENDED_SHOWN:
+                continue
+            ended_counts[session.workspace_id] += 1
+        shown.append(agent(host, record.id))
+    return shown
+
+
+def _is_bygone(host: Host, session: Session, started_at: str) -> bool:
+    """Whether an ended agent is in the primary only because its worktree has gone, or has been there for long."""
+    if workspaces.get(host.db, session.workspace_id).source == "git-worktree":
+        return False
+    has_unseen_move = session.acknowledged_revision < session.revision
+    if has_unseen_move and runs.first_at(host.db, session.id, session.revision).reason in (
+        "release",
+        "fallback",
+    ):
+        return True
+    return clock.seconds_since(started_at or session.created_at) > DAYS_SHOWN_IN_PRIMARY * 86_400
+
+
 def agent(host: Host, session_id: str) -> AgentView:
     record, state = _record_and_state(host, records.get(host.db, session_id))
     session = sessions.get(host.db, session_id)
     count, usage = transcript.totals(host.db, session_id)
+    reason = record.reason
+    if state == "running":
+        reason = _why_it_waits(host, record)
+    allow = runs.get(host.db, session.run_id).grant.ceiling
+    if records.is_allowance_due(host.db, session_id):
+        allow = "medium"
     return AgentView(
         session_id=session_id,
         project_id=session.project_id,
         title=session.title,
         state=state,
-        reason=record.reason and excerpt(record.reason, 1000),
+        reason=reason and excerpt(reason, 1000),
         failure=record.failure,
         activity_id=record.activity_id,
         workspace_id=session.workspace_id,
-        allow=runs.get(host.db, session.run_id).grant.ceiling,
+        allow=allow,
         skill=record.brief.skill,
         runner=record.brief.runner,
         accepts_messages=record.activity_id is not None and session.closed_at is None,

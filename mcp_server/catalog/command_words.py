@@ -10,6 +10,7 @@ COMMANDS = {
     "activity.list": "ps --all",
     "activity.settle": "settle ID",
     "activity.stop": "stop ID",
+    "agent.move": "agent move ID NAME",
     "agent.start": "agent start",
     "agent.transcript": "agent show",
     "devloop.status": "loop status",

@@ -38,7 +38,8 @@ def waiting(host: Host) -> Iterator[Item]:
 def _requests(host: Host) -> Iterator[Item]:
     for request in host.pending_approvals():
         summary = request.summary
-        if request.kind == "landing":  # Its evidence follows its first line, and the command shows that.
+        # A landing's evidence, or an edit's diff, follows the first line, and the command shows that.
+        if request.kind == "landing" or request.operation.startswith("files."):
             summary = summary.partition("\n")[0]
         yield Item(
             kind="request",

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -112,7 +113,10 @@ def _resolve(me: Person, word: str, root: Path, *, to_stop: bool = False) -> str
 @app.command()
 def logs(
     activity: Annotated[
-        str, typer.Argument(metavar="ID", help="An id, or a name: this worktree's, else this project's.")
+        str,
+        typer.Argument(
+            metavar="ID", help="An activity's or agent's id, or a name: this worktree's, else this project's."
+        ),
     ],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
     tail: Annotated[int | None, typer.Option("--tail", "-n", help="Start with only the last lines.")] = None,
@@ -123,17 +127,25 @@ def logs(
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
-    """Print an activity's output."""
+    """Print an activity's output. Following a hosted agent exits 1 unless it finishes."""
     with person() as me:
         activity_id = _resolve(me, activity, root)
         pages = log_pages(me, activity_id, follow=follow, tail=tail, pattern=pattern, context=context)
         if as_json:
             print_json(_as_one_page(list(pages)))
-            return
-        for page in pages:
-            if page["skippedBytes"]:
-                typer.echo(f"[{page['skippedBytes']:,} bytes were not kept]", err=True)
-            print(inert(page["text"]), end="", flush=True)
+        else:
+            _print_pages(pages)
+        if follow:
+            ended = me.call("activity.status", activityId=activity_id)["activity"]
+            if ended["kind"] == "agent" and ended["state"] != "exited":
+                raise typer.Exit(1)
+
+
+def _print_pages(pages: Iterable[Data]) -> None:
+    for page in pages:
+        if page["skippedBytes"]:
+            typer.echo(f"[{page['skippedBytes']:,} bytes were not kept]", err=True)
+        print(inert(page["text"]), end="", flush=True)
 
 
 def _as_one_page(pages: list[Data]) -> Data:

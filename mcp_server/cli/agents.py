@@ -104,9 +104,36 @@ def send(
         skill=skill,
         tokenBudget=token_budget,
     )
+    _print_queued(result, as_json)
+
+
+@agent.command()
+def resolve(
+    message_id: Annotated[str, typer.Argument(metavar="MESSAGE", help="Its id, from `moorage agent show`.")],
+    action: Annotated[
+        str, typer.Argument(help="rebind (deliver it where the agent is now), keep or cancel.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Decide about a message that waits, as one does when the agent's workspace has changed."""
+    _print_queued(call_once("agent.resolveQueued", queueItemId=message_id, action=action), as_json)
+
+
+def _print_queued(result: Data, as_json: bool) -> None:
+    """Exits 1 if the message is blocked."""
     item = result["queueItem"]
+    if item["state"] == "blocked-workspace-change":
+        print_result(
+            result,
+            as_json,
+            result["note"],
+            f"To deliver it where the agent is now: `moorage agent resolve {item['id']} rebind`",
+            f"To have it work in a worktree, first: `moorage agent move {item['sessionId']} NAME`",
+            f"To drop it: `moorage agent resolve {item['id']} cancel`",
+        )
+        raise typer.Exit(1)
     lines = [f"{item['id']} is {item['state']}."]
-    if result.get("activity"):
+    if item["state"] in ("queued", "delivered") and result.get("activity"):
         lines.append(f"Follow it: moorage logs -f {result['activity']['id']}")
     print_result(result, as_json, *lines)
 
@@ -122,7 +149,14 @@ def list_agents(as_json: Json = False) -> None:
     """Every hosted agent, newest first."""
     with person() as me:
         agents = me.every("agent.list", "agents")
-    columns = {"ID": "sessionId", "STATE": "state", "RUNNER": "runner", "TITLE": "title", "TOKENS": _tokens}
+    columns = {
+        "ID": "sessionId",
+        "STATE": "state",
+        "RUNNER": "runner",
+        "TITLE": "title",
+        "TOKENS": _tokens,
+        "REASON": lambda view: view.get("reason", ""),
+    }
     tabulate(agents, "agents", as_json, columns, "There are no hosted agents.")
 
 

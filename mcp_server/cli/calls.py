@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import textwrap
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -27,6 +28,11 @@ from mcp_server.cli.shared import (
 )
 
 app = typer.Typer()
+
+
+class Allowance(StrEnum):
+    medium = "medium"
+
 
 RequestId = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -71,26 +77,37 @@ def approvals(as_json: Json = False) -> None:
     with person() as me:
         requests = me.every("approval.list", "approvals")
         others = [item for item in me.call("inbox.list")["items"] if item["kind"] != "request"]
+        allowable = {request["id"] for request in requests if _can_allow_its_agent(me, request)}
     if as_json:
         print_json({"approvals": requests, "others": others})
         return
     for item in others:
         say(f"{item['summary']}\n  Run `{item['command']}`.")
     for request in requests:
-        _show(request)
+        _show(request, can_allow=request["id"] in allowable)
     if requests:
         say("\nAnswer with `moorage approve ID` or `moorage deny ID`.")
     elif not others:
         say("Nothing waits for you.")
 
 
-def _show(request: Data) -> None:
+def _can_allow_its_agent(me: Person, request: Data) -> bool:
+    from mcp_server.host.records import sessions
+
+    return request["risk"] == "medium" and sessions.get(me.host.db, request["sessionId"]).kind == "agent"
+
+
+def _show(request: Data, *, can_allow: bool) -> None:
     summary = textwrap.indent(request["summary"], "  ")
     say(f"{request['id']}  {request['risk']}  session {request['sessionId']}\n{summary}")
-    if "…" in request["summary"] and request["kind"] == "call":
+    if "…" in request["summary"].partition("\n")[0] and request["kind"] == "call":
         say(f"  in full: {json.dumps(request['arguments'], ensure_ascii=False)}")
     if request["options"]:
         say(f"  --choice {' | '.join(request['options'])}")
+    if can_allow:
+        say(
+            f"  To let this agent edit files and run commands unasked: `moorage approve {request['id']} --allow medium`"
+        )
 
 
 @app.command()
@@ -98,6 +115,10 @@ def approve(
     request_id: RequestId,
     choice: Annotated[
         str | None, typer.Option(help="For a question with options, the one you choose.")
+    ] = None,
+    allow: Annotated[
+        Allowance | None,
+        typer.Option(help="Also let the hosted agent that asks run such calls unasked from now on."),
     ] = None,
     yes: Yes = False,
     as_json: Json = False,
@@ -107,6 +128,11 @@ def approve(
     with person() as me:
         if is_watched and not yes:
             _show_and_confirm(me, request_id)
+        if allow:
+            _print_answer(me.call("agent.allow", requestId=request_id, choice=choice), as_json)
+            if not as_json:
+                say("From now on, that agent edits files and runs commands unasked.")
+            return
         result = me.call("approval.answer", requestId=request_id, approve=True, choice=choice)
         approval = result["approval"]
         if approval["kind"] != "landing" or as_json:
@@ -127,7 +153,7 @@ def _show_and_confirm(me: Person, request_id: str) -> None:
     """Of one that no longer waits, the answer's refusal says why."""
     for request in me.each("approval.list", "approvals"):
         if request["id"] == request_id:
-            _show(request)
+            _show(request, can_allow=_can_allow_its_agent(me, request))
             confirm("Approve it?", yes=False)
 
 

@@ -13,7 +13,7 @@ from mcp_server.base import locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
-from mcp_server.files import hiding, searching, text
+from mcp_server.files import hiding, previews, searching, text
 from mcp_server.files.confinement import Fence
 from mcp_server.files.searching import Match, walk
 from mcp_server.host.call import Call
@@ -151,8 +151,13 @@ class WriteArguments(FileArguments):
     content: str
 
 
+def _preview_write(call: Call, args: WriteArguments) -> str:
+    return previews.diff(call, args.path, lambda before: text.rewritten(before or b"", args.content))
+
+
 @operation(
     "files.write",
+    explain=_preview_write,
     idempotent=True,
     effect="resumable",
     unrecorded=("content",),
@@ -171,8 +176,19 @@ class EditArguments(FileArguments):
     replace_all: bool = False
 
 
+def _edited(args: EditArguments, before: bytes | None) -> tuple[bytes, int]:
+    if before is None:
+        raise FileNotFoundError
+    return text.edited(before, args.path, args.old, args.new, everywhere=args.replace_all)
+
+
+def _preview_edit(call: Call, args: EditArguments) -> str:
+    return previews.diff(call, args.path, lambda before: _edited(args, before)[0])
+
+
 @operation(
     "files.edit",
+    explain=_preview_edit,
     effect="resumable",
     unrecorded=("old", "new"),
     binding="acts",
@@ -184,13 +200,7 @@ def edit(call: Call, args: EditArguments) -> Changed:
 
     Line ends and the file's mode are kept.
     """
-
-    def change(before: bytes | None) -> tuple[bytes, int]:
-        if before is None:
-            raise FileNotFoundError
-        return text.edited(before, args.path, args.old, args.new, everywhere=args.replace_all)
-
-    return _change(call, args.path, change)
+    return _change(call, args.path, lambda before: _edited(args, before))
 
 
 class ListArguments(PageArguments):

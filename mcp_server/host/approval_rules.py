@@ -35,9 +35,12 @@ def check(call: Call, operation: Operation, request: Request, risk: Risk) -> app
         workspace = call.find_workspace(named_workspace_id)
     else:
         workspace = call.workspace
-    summary = f"{operation.name} {excerpt(dumps(arguments), SUMMARY_LENGTH)} in {workspace.root}"
     digest = request.digest()
     explanation = _explanation(call, operation, request)
+    shown = arguments
+    if explanation:  # It shows the bulky arguments better, as a diff does a file's text.
+        shown = {name: value for name, value in arguments.items() if name not in operation.unrecorded}
+    summary = f"{operation.name} {excerpt(dumps(shown), SUMMARY_LENGTH)} in {workspace.root}"
     if explanation:
         summary = f"{summary}\n{explanation}"
         # So an approval holds only while the explanation stays the same.

@@ -48,7 +48,9 @@ def test_calls_run_in_order_and_their_results_go_back(hosted, model, configure, 
 
 
 def test_it_fails_at_its_turn_limit_and_can_go_on(hosted, model):
-    model.script = lambda request: use("files_list") if request.turn < 12 else "At last."
+    model.script = lambda request: (
+        use("files_read", path=f"{request.turn}") if request.turn < 12 else "At last."
+    )
     agent = hosted(max_turns=10)
     outcome = agent.run()
     assert (outcome.state, len(model.requests)) == ("failed", 10)
@@ -229,7 +231,7 @@ def test_odd_text_from_a_model_is_survived(hosted, model, configure):
 def test_a_small_window_is_trimmed_and_the_transcript_stays_whole(hosted, model, configure, repo):
     configure(f'[providers.p]\nbase_url = "{model.url}"\nmodels = [{{name = "m", context_tokens = 30000}}]')
     (repo / "big").write_text("word " * 2000)
-    model.script = [*[use("files_read", path="big")] * 9, "Done."]
+    model.script = [*(use("files_read", path="big", lineCount=count) for count in range(1, 10)), "Done."]
     agent = hosted("The task.", toolsets=["files"])
     assert agent.run().state == "finished"
     assert model.requests[-1].user_texts[0].startswith("The task.\n[Moorage] 10 messages are left out")

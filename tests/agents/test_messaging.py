@@ -6,6 +6,7 @@ import pytest
 
 from examples.scripted_model import use
 from mcp_server.agents.conversation import queue
+from mcp_server.host.records import runs, sessions
 from tests.support.clients import Direct
 
 
@@ -14,20 +15,37 @@ def states(agent):
 
 
 def test_queued_messages_are_read_in_order_each_with_its_own_turns(hosted, model):
-    model.script = [use("files_list"), "One.", use("files_list"), "Two.", "Three."]
-    agent = hosted("first", max_turns=2)
+    model.script = ["One.", "Two.", "Three."]
+    agent = hosted("first", max_turns=1)
     agent.tell("second")
     agent.tell("third")
     assert states(agent) == {"second": "queued", "third": "queued"}
     assert agent.run().text == "Three."
-    assert [request.user_texts[-1] for request in model.requests] == [
-        "first",
-        "first",
-        "second",
-        "second",
-        "third",
-    ]
+    assert [request.user_texts[-1] for request in model.requests] == ["first", "second", "third"]
     assert states(agent) == {}
+
+
+def test_a_correction_is_read_at_the_next_turn(hosted, model):
+    def script(request):
+        if request.turn == 1:
+            agent.tell("Stop listing.")
+            agent.tell("Just answer.")
+        return "Very well." if "Just answer." in request.user_texts[-1] else use("files_list")
+
+    model.script = script
+    agent = hosted("List.", max_turns=2)
+    assert agent.run().text == "Very well."
+    assert model.requests[2].user_texts == ["List.", "Stop listing.\nJust answer."]
+
+
+def test_later_runs_name_the_model_that_was_sent(hosted, model, me):
+    side = me.call("workspace.createWorktree", branch="side")["workspace"]["id"]
+    model.script = ["One.", use("workspace_switch", targetWorkspaceId=side), "Two."]
+    agent = hosted(allow="medium")
+    db = agent.host.db
+    queue.add(agent.host, sessions.get(db, agent.id), "Again.", None, queue.Extras(model="other"))
+    agent.run()
+    assert [run.model for run in runs.of_session(db, agent.id)] == [None, "other", "other"]
 
 
 def test_a_switch_blocks_the_queue_until_each_message_is_decided(hosted, model, me):

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -269,6 +270,90 @@ def test_a_killed_agents_request_stands_and_the_answer_resumes_it(client, model,
     eventually(lambda: person.call("agent.list")["agents"][0]["state"] == "finished", PATIENCE)
     assert (repo / "a").read_text() == "x"
     assert len(model.requests[1].tool_results) == 1
+
+
+def test_an_answer_wakes_an_agent_whose_death_is_not_yet_on_record(client, model, lightly, person, repo):
+    model.script = [use("files_write", path="a", content="x"), "Written."]
+    started = client.call("agent.start", prompt="Write")
+    (request,) = eventually(lambda: person.call("approval.list")["approvals"], PATIENCE)
+    worker = psutil.Process(started["activity"]["pid"])
+    keeper = worker.parent()
+    keeper.suspend()
+    try:
+        worker.kill()
+        eventually(lambda: person.call("agent.list")["agents"][0]["state"] == "running")
+    finally:
+        threading.Timer(0.5, keeper.resume).start()
+    person.call("approval.answer", requestId=request["id"], approve=True)
+    eventually(lambda: (repo / "a").exists(), PATIENCE)
+
+
+def test_logs_and_stop_take_an_agents_id(client, model, lightly, repo):
+    model.script = [stall()]
+    agent_id = client.call("agent.start", prompt="Think")["sessionId"]
+    eventually(lambda: model.requests, PATIENCE)
+    side = client.call("workspace.createWorktree", branch="side")["workspace"]["root"]
+    assert "stopped" in moorage("stop", agent_id, cwd=side).stdout
+    assert "Message: Think" in moorage("logs", agent_id, cwd=repo).stdout
+
+
+def test_a_failed_agent_is_followed_and_shown_where_it_is(client, model, lightly, repo):
+    model.script = [Reply(calls=[("files_list", {})], input_tokens=1000), "Done."]
+    client.call("workspace.createWorktree", branch="side")
+    agent_id = moorage("agent", "start", "Look", "--token-budget", "500", cwd=repo).stdout.split()[0]
+    moorage("logs", "-f", agent_id, cwd=repo, code=1)
+    moorage("agent", "move", agent_id, "side", cwd=repo)
+    shown = f"\nside\n  agent {agent_id} (Look): failed, 1,020 tokens. It has used 1,020 tokens of its budget of 500"
+    assert shown in moorage("status", cwd=repo).stdout
+    moorage("agent", "send", agent_id, "Go on", "--token-budget", "1000000", cwd=repo)
+    moorage("logs", "-f", agent_id, cwd=repo)
+    assert f"\nside\n  agent {agent_id} (Look): finished" in moorage("status", cwd=repo).stdout
+
+
+def test_a_message_for_a_worktree_that_has_gone_says_what_to_do(client, model, lightly, repo):
+    side = client.call("workspace.createWorktree", branch="side")["workspace"]["id"]
+    model.script = ["One.", "Two."]
+    started = client.call("agent.start", prompt="first", workspaceId=side)
+    ended(client, started)
+    moorage("cleanup", "side", "--yes", cwd=repo)
+    assert started["sessionId"] not in moorage("status", cwd=repo).stdout
+    said = moorage("agent", "send", started["sessionId"], "second", cwd=repo, code=1).stdout
+    assert "Follow it" not in said
+    moorage(*said.split("`")[1].split()[1:], cwd=repo)
+    assert "Agent: Two." in moorage("logs", "-f", started["sessionId"], cwd=repo).stdout
+
+
+def test_a_message_for_a_deleted_folder_says_what_to_do(client, model, lightly, repo):
+    side = client.call("workspace.createWorktree", branch="side")["workspace"]
+    model.script = ["One.", "Two."]
+    started = client.call("agent.start", prompt="first", workspaceId=side["id"])
+    ended(client, started)
+    shutil.rmtree(side["root"])
+    send = ("agent", "send", started["sessionId"], "second")
+    assert "`moorage agent move ID NAME`" in moorage(*send, cwd=repo, code=1).stderr
+    moorage("agent", "move", started["sessionId"], "main", cwd=repo)
+    moorage(*send, cwd=repo)
+    assert "Agent: Two." in moorage("logs", "-f", started["sessionId"], cwd=repo).stdout
+
+
+def test_an_agent_is_not_its_own_worktrees_blocker(client, model, lightly):
+    side = client.call("workspace.createWorktree", branch="side")["workspace"]["id"]
+
+    def script(request):
+        if request.turn == 0:
+            return use("workspace_inspectCleanup", workspaceId=side)
+        if request.turn == 1:
+            version = json.loads(request.tool_results[0])["checkVersion"]
+            return use("workspace_cleanup", workspaceId=side, checkVersion=version, intent="remove-worktree")
+        return "Done."
+
+    model.script = script
+    assert (
+        ended(client, client.call("agent.start", prompt="Tidy", workspaceId=side, allow="medium")) == "exited"
+    )
+    inspected, cleaned = map(json.loads, model.requests[2].tool_results)
+    assert inspected["blockers"] == []
+    assert cleaned["removed"]
 
 
 @pytest.mark.slow

@@ -109,7 +109,7 @@ def add(
             "Let it catch up, or cancel some with agent.resolveQueued.",
         )
     # If its worktree went while the agent was not looking, the sender still means that worktree, not the primary.
-    run = runs.get(host.db, session.run_id)
+    run = runs.first_at(host.db, session.id, session.revision)
     has_unseen_move = session.acknowledged_revision < session.revision
     if has_unseen_move and run.reason in ("release", "fallback") and run.continuation_of_run_id:
         run = runs.get(host.db, run.continuation_of_run_id)

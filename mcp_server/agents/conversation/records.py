@@ -157,6 +157,19 @@ def set_token_budget(db: Database, session_id: str, tokens: int) -> None:
     db.run("INSERT OR REPLACE INTO conversation_budgets VALUES (?, ?)", (session_id, tokens))
 
 
+def allow_medium(db: Database, session_id: str) -> None:
+    """The driver raises the session's rights between two calls: a new run now would void the call's approval."""
+    db.run("INSERT OR IGNORE INTO conversation_allowances VALUES (?)", (session_id,))
+
+
+def is_allowance_due(db: Database, session_id: str) -> bool:
+    return bool(db.value("SELECT 1 FROM conversation_allowances WHERE id = ?", (session_id,)))
+
+
+def drop_allowance(db: Database, session_id: str) -> None:
+    db.run("DELETE FROM conversation_allowances WHERE id = ?", (session_id,))
+
+
 def erase(db: Database, session_id: str) -> None:
     with db.transaction():
         for table in ("conversation_queue", "conversation_messages"):

@@ -130,6 +130,18 @@ def find(db: Database, session_id: str, entry_id: int) -> TranscriptEntry:
     return _entry(row)
 
 
+def ending(db: Database, session_id: str) -> list[TranscriptEntry]:
+    """The last entry that is no note, and the notes after it."""
+    columns = ", ".join(["id", "body", *_TOKENS, "'[]' AS images"])
+    rows = db.all(
+        f"SELECT {columns} FROM conversation_messages WHERE session_id = :session AND id >= ("
+        "SELECT id FROM conversation_messages WHERE session_id = :session AND json_extract(body, '$.role') != 'note'"
+        " ORDER BY id DESC LIMIT 1) ORDER BY id",
+        {"session": session_id},
+    )
+    return [_entry(row) for row in rows]
+
+
 def totals(db: Database, session_id: str) -> tuple[int, Usage]:
     """How many entries there are, and the tokens that they cost."""
     sums = ", ".join(f"coalesce(sum({name}), 0)" for name in _TOKENS)

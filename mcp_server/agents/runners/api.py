@@ -58,14 +58,12 @@ class Api:
         began = time.monotonic()
         patience = SILENCE_SECONDS
 
-        def note(text: str) -> None:
-            driver.add(TranscriptEntry("note", text))
-
-        def on_text(text: str) -> None:
+        def on_text(so_far: str) -> None:
             nonlocal patience
-            driver.stream(text)
+            driver.stream(so_far)
             if time.monotonic() - began > patience:
-                note(f"Still waiting for the model's whole reply, after {patience:g} s.")
+                text = f"Still waiting for the model's whole reply, after {patience:g} s."
+                driver.add(TranscriptEntry("note", text))
                 patience *= 2
 
         return pool.ask(
@@ -74,7 +72,7 @@ class Api:
             request,
             give_up=driver.cancelled.is_set,
             conversation=driver.session_id,
-            on_fault=note,
+            on_fault=driver.note_fault,
             on_text=on_text,
         )
 

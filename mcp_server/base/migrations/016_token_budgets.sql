@@ -11,3 +11,8 @@ CREATE TABLE conversation_failures (
     failure TEXT,
     reason TEXT
 );
+
+-- A person has allowed this agent `medium`, and its driver has yet to begin the run that has those rights.
+CREATE TABLE conversation_allowances (
+    id TEXT PRIMARY KEY REFERENCES conversations ON DELETE CASCADE
+);

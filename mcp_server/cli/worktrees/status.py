@@ -42,6 +42,7 @@ def status(
         running = []
         if workspaces[0]["availability"] == "available":
             running = me.call("activity.nearby", folder=workspaces[0]["root"])["activities"]
+        agents = me.call("agent.current")["agents"]
         rescues_notice = me.call("rescue.usage").get("notice")
         inbox = me.call("inbox.list")["items"]
     waiting = [item for item in inbox if item.get("projectId") in (None, session["projectId"])]
@@ -50,6 +51,7 @@ def status(
             {
                 "workspaces": workspaces,
                 "activities": running,
+                "agents": agents,
                 "waiting": waiting,
                 "unprotected": session.get("unprotected"),
                 "notRenewed": not_renewed,
@@ -61,8 +63,11 @@ def status(
         for drawing, workspace in as_trees(workspaces)
     ]
     print_table(("BRANCH", *WORK_HEADINGS, "PATH"), rows, "")
+    agent_ids = {agent["sessionId"] for agent in agents}
+    commands = [activity for activity in running if activity.get("workerSessionId") not in agent_ids]
     for workspace in workspaces:
-        lines = _detail_lines(workspace, session, running)
+        lines = _detail_lines(workspace, session, commands)
+        lines += [_agent_line(agent) for agent in agents if agent["workspaceId"] == workspace["id"]]
         if lines:
             say("\n  ".join([f"\n{label(workspace)}", *lines]))
     if not_renewed:
@@ -144,6 +149,12 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
         if activity["workspaceId"] == workspace["id"]:
             lines.append(_activity_line(activity, _addresses(workspace, session)))
     return lines
+
+
+def _agent_line(agent: Data) -> str:
+    state = agent["state"].replace("-", " ")
+    line = f"agent {agent['sessionId']} ({agent.get('title', '')}): {state}, {agent['tokens']:,} tokens."
+    return _on_one_line(f"{line} {agent.get('reason', '')}")
 
 
 def _pull_request_line(seen: Data) -> str:

@@ -61,6 +61,15 @@ def regrant(db: Database, session_id: str, grant: Grant) -> None:
             _continue(db, session, workspace, session.revision, grant, "permissions")
 
 
+def change_model(db: Database, session_id: str, model: str) -> None:
+    """Begin a new run, in the same place, if the session's model has changed."""
+    with db.transaction():
+        session = sessions.get(db, session_id)
+        if runs.get(db, session.run_id).model != model:
+            workspace = workspaces.get(db, session.workspace_id)
+            _continue(db, session, workspace, session.revision, None, "model", model=model)
+
+
 def close(db: Database, session_id: str) -> None:
     """End a session: it stops occupying its workspace, and its keys are free. Its history stays."""
     with db.transaction():
@@ -79,8 +88,9 @@ def _continue(
     grant: Grant | None,
     reason: str,
     journal_id: str | None = None,
+    model: str | None = None,
 ) -> None:
-    """End the session's run and begin the next. With no `grant`, it keeps the one that it has."""
+    """End the session's run and begin the next. With no `grant` or `model`, it keeps the one that it has."""
     old = runs.get(db, session.run_id)
     run_id = new_id("run")
     runs.begin(
@@ -90,7 +100,7 @@ def _continue(
         workspace,
         revision,
         grant or old.grant,
-        model=old.model,
+        model=model or old.model,
         reason=reason,
         continues=old.id,
         journal_id=journal_id,

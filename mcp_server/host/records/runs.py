@@ -20,7 +20,7 @@ class Run:
     model: str | None
     permissions: str
     reason: str
-    """Why it began: start, switch, fallback, release, relocation or permissions."""
+    """Why it began: start, switch, fallback, release, relocation, permissions or model."""
     continuation_of_run_id: str | None
     journal_id: str | None
     created_at: str
@@ -41,6 +41,13 @@ def of_session(db: Database, session_id: str) -> list[Run]:
     return [
         Run(**row) for row in db.all("SELECT * FROM runs WHERE session_id = ? ORDER BY rowid", (session_id,))
     ]
+
+
+def first_at(db: Database, session_id: str, revision: int) -> Run:
+    """The run that began this revision of the binding. Later ones have changed only the rights or the model."""
+    sql = "SELECT * FROM runs WHERE session_id = ? AND revision = ? ORDER BY rowid LIMIT 1"
+    (row,) = db.all(sql, (session_id, revision))
+    return Run(**row)
 
 
 def begin(

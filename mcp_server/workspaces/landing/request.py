@@ -38,6 +38,13 @@ def risk(call: Call, args: LandArguments) -> Risk:
     """A person is asked only about what has passed. So where a check will run, starting it is all that is judged."""
     proposal = stacks.proposal_for(call, args)
     call.assessed = proposal
+    lowest = next(iter(proposal.parents), proposal)
+    if lowest.obstacle and exceeds(
+        "medium", call.caller.grant.ceiling
+    ):  # It would have to ask even to be blocked.
+        raise MoorageError(
+            "INVALID_STATE", lowest.obstacle.reason, "Nobody was asked. Land it once that is done."
+        )
     for member in (*proposal.parents, proposal):
         will_be_checked = member.in_force.settings.check and member.own.commits
         if not will_be_checked and _is_high_risk(member, args):

@@ -106,6 +106,12 @@ def _add_activities(call: Call, workspace: Workspace, references: References) ->
             ),
         )
     for activity in occupying.running:
+        if (
+            activity.kind == "agent"
+            and call.caller.kind == "agent"
+            and activity.worker_session_id == call.session.id
+        ):
+            continue  # The caller itself, which leaves with its session.
         references.block(
             "ACTIVITIES_RUNNING",
             advice(

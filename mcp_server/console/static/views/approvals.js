@@ -52,12 +52,19 @@ function answers(request, isHeld) {
     };
     return button(text, send, { class: style, "aria-disabled": isHeld });
   };
+  const allowMedium = async () => {
+    const given = { requestId: request.id, choice: typed(note)?.trim() || undefined };
+    if (await act("agent.allow", given)) announce(t("approvals.approved"));
+  };
   const hasOptions = request.options.length > 0;
   return h(
     ".actions",
     !hasOptions &&
       field("input", note, { placeholder: t("approvals.note"), "aria-label": t("approvals.note") }),
     answer(t("approvals.deny"), false),
+    request.sessionKind === "agent" &&
+      request.risk === "medium" &&
+      button(t("approvals.allowMedium"), allowMedium, { "aria-disabled": isHeld }),
     hasOptions
       ? request.options.map((option) => answer(option, true, option, "primary"))
       : answer(t("approvals.approve"), true, undefined, "primary"),
