@@ -7,14 +7,14 @@ from pydantic import Field
 from mcp_server.base.config import Settings
 from mcp_server.host.wire import Model
 
-Kind = Literal["process", "shell", "agent", "loop", "workflow", "landing"]
+Kind = Literal["process", "shell", "agent", "loop", "workflow", "landing", "task"]
 State = Literal["starting", "running", "stopping", "exited", "failed", "stopped", "unknown"]
 Readiness = Literal["not-applicable", "pending", "ready", "failed", "unknown"]
 Coverage = Literal["owned-tree", "process-group", "container", "unknown"]
 
 FINAL_STATES = ("exited", "failed", "stopped")
 HELD_EXIT_CODE = 3
-"""That of a landing's worker, when the landing waits for a person."""
+"""That of a landing's worker or of `do`'s, when only a person is awaited."""
 
 
 class Exit(Model):

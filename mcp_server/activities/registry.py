@@ -377,7 +377,7 @@ def record_end(host: Host, activity_id: str, ending: dict[str, Any], log_end: in
         store.finish(host.db, activity_id, {**ending, **sizes})
         row = store.get(host.db, activity_id)
         # These sessions last for one worker. A killed one could not close its own, or withdraw its question.
-        if row.kind in ("workflow", "landing") and row.worker_session_id:
+        if row.kind in ("workflow", "landing", "task") and row.worker_session_id:
             bindings.close(host.db, row.worker_session_id)
 
 

@@ -147,7 +147,7 @@ def failed_since(db: Database, moment: str, skip: int, count: int) -> list[Activ
     steps = (
         "parent_activity_id IS NOT NULL OR owner_session_id IN (SELECT id FROM sessions WHERE kind = 'loop')"
     )
-    held = f"kind = 'landing' AND exit_code IS {HELD_EXIT_CODE}"
+    held = f"kind IN ('landing', 'task') AND exit_code IS {HELD_EXIT_CODE}"
     wanted = f"{failed} AND ended_at >= ? AND NOT ({steps}) AND NOT ({held})"
     return _rows(db, f"{_ALL} WHERE {wanted} ORDER BY ended_at DESC LIMIT ? OFFSET ?", (moment, count, skip))
 

@@ -28,7 +28,7 @@ PREFIXES: dict[str, tuple[str, str]] = {
     "agent": ("agents", "agents.operations"),
     "skill": ("agents", "agents.operations"),
     "project": ("planning", "planning.projects.operations"),
-    "task": ("planning", "planning.tasks.operations"),
+    "task": ("planning", "catalog.tasks"),
     "idea": ("planning", "planning.ideas.operations"),
     "workflow": ("planning", "planning.workflows.operations"),
     "inbox": ("session", "catalog.inbox"),
@@ -63,6 +63,7 @@ def choose(names: str | Iterable[str]) -> tuple[str, ...]:
 @cache
 def _declared(prefix: str) -> dict[str, "Operation"]:
     """The operations with this prefix, by name. A module that gathers others' lists them in `OPERATIONS`."""
+    from mcp_server.catalog.task_news import with_waking
     from mcp_server.host.declaration import declared_in
 
     toolset, module_name = PREFIXES[prefix]
@@ -71,7 +72,7 @@ def _declared(prefix: str) -> dict[str, "Operation"]:
     if operations is None:
         operations = declared_in(module)
     return {
-        operation.name: replace(operation, toolset=operation.toolset or toolset)
+        operation.name: with_waking(replace(operation, toolset=operation.toolset or toolset))
         for operation in operations
         if operation.name.startswith(f"{prefix}.")
     }

@@ -12,6 +12,7 @@ from mcp_server.base.errors import MoorageError, explain
 from mcp_server.cli.shared import fail
 
 MODULES = (
+    "doing",
     "worktrees.status",
     "worktrees.work",
     "worktrees.syncing",

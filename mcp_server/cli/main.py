@@ -12,6 +12,7 @@ WORKERS = {
     "agent": "mcp_server.agents.worker",
     "landing": "mcp_server.workspaces.landing.worker",
     "loop": "mcp_server.devloop.hosted.controller",
+    "task": "mcp_server.planning.doing.worker",
     "workflow": "mcp_server.planning.workflows.worker",
 }
 """Each has `main(host, activity_id, *arguments) -> int`, the exit code. What it prints is the activity's log."""

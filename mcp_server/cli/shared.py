@@ -19,6 +19,8 @@ from mcp_server.base.invisible import made_visible, made_visible_in_json
 from mcp_server.catalog import command_words
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from mcp_server.host.callers import Caller, Channel
     from mcp_server.host.host import Host
 
@@ -53,12 +55,18 @@ def print_json(data: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
-    """The first column is never shortened, since people copy ids from it."""
     rows = list(rows)
     if not rows:
         say(empty)
         return
     from rich.console import Console
+
+    width = None if sys.stdout.isatty() else 250
+    Console(width=width).print(table_of(headings, rows))
+
+
+def table_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """The first column is never shortened, since people copy ids from it."""
     from rich.table import Table
     from rich.text import Text
 
@@ -68,8 +76,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
     for row in rows:
         cells = ["" if cell is None else inert(cell) for cell in row]
         table.add_row(*map(Text, cells))
-    width = None if sys.stdout.isatty() else 250
-    Console(width=width).print(table)
+    return table
 
 
 def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:

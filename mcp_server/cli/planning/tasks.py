@@ -37,6 +37,10 @@ def _print_task(result: Data, as_json: bool) -> None:
         lines.append(f"Waits for: {', '.join(task['waitingFor'])}")
     if task["reviewRounds"]:
         lines.append(f"Review rounds: {task['reviewRounds']}")
+    if run := task.get("run"):
+        lines.append(
+            f"Run: {run['stage']}, attempt {run['attempts']}, {run['tokens']:,} tokens. {run.get('reason', '')}"
+        )
     if "workspace" in task:
         lines.append(f"Session {task['sessionId']}, in {task['workspace']['root']}")
     for move in reversed(result.get("history", [])):

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base import clock
+from mcp_server.cli import task_runs
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -44,6 +45,7 @@ def status(
             running = me.call("activity.nearby", folder=workspaces[0]["root"])["activities"]
         agents = me.call("agent.current")["agents"]
         rescues_notice = me.call("rescue.usage").get("notice")
+        tasks = me.call("task.runs")["tasks"]
         inbox = me.call("inbox.list")["items"]
     waiting = [item for item in inbox if item.get("projectId") in (None, session["projectId"])]
     if as_json:
@@ -53,6 +55,7 @@ def status(
                 "activities": running,
                 "agents": agents,
                 "waiting": waiting,
+                "tasks": tasks,
                 "unprotected": session.get("unprotected"),
                 "notRenewed": not_renewed,
             }
@@ -74,8 +77,13 @@ def status(
         say(f"\n{not_renewed}")
     if rescues_notice:
         say(f"\n{rescues_notice}")
+    if tasks:
+        say("")
+        task_runs.print_all(tasks)
+    shown_with_tasks = {task["run"].get("requestId") for task in tasks}
     for item in waiting:
-        say(f"\nWaits for you: {item['summary']}\n  Run `{item['command']}`.")
+        if item["id"] not in shown_with_tasks:
+            say(f"\nWaits for you: {item['summary']}\n  Run `{item['command']}`.")
     if "unprotected" in session:
         say(f"\nNot protected: {session['unprotected']}")
 

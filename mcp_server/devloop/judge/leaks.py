@@ -7,8 +7,8 @@ from typing import TypeVar
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import MASK, Secrets
 from mcp_server.host.wire import Arguments, excerpt, map_text
-from mcp_server.vcs import objects
 from mcp_server.vcs.run import Place
+from mcp_server.workspaces import committed_secrets
 
 A = TypeVar("A", bound=Arguments)
 
@@ -51,23 +51,11 @@ def refuse_in_cases(secrets: Secrets, args: Arguments) -> None:
 
 def refuse_in_commit(secrets: Secrets, place: Place, parents: list[str], tree: str) -> None:
     """Refuse to commit `tree` if it holds a secret that none of the parent commits holds."""
-    holding: set[str] = set()
-    changed = [path for path, how in objects.changes(place, parents[0], tree).items() if how != "D"]
-    lines = secrets.lines()
-    if not (lines and changed):
-        return
-    suspects = objects.files_holding(place, tree, lines).intersection(changed)
-    for path in suspects:
-        content = objects.content(place, tree, path) or b""
-        for line in lines:
-            if line in content and not any(
-                objects.files_holding(place, parent, [line]) for parent in parents
-            ):
-                holding.add(path)
+    holding = committed_secrets.in_tree(secrets, place, parents, tree)
     if holding:
         raise MoorageError(
             "INVALID_STATE",
-            f"Nothing was committed, because there is a secret in {excerpt(', '.join(sorted(holding)), 1000)} "
+            f"Nothing was committed, because there is a secret in {excerpt(', '.join(holding), 1000)} "
             f"in {place.folder}.",
             "Name its variable there in place of its value, or have git ignore the file. Then try again.",
         )

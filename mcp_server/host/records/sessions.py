@@ -13,7 +13,7 @@ from mcp_server.host.grants import Grant
 from mcp_server.host.records import runs
 from mcp_server.host.records.workspaces import Workspace
 
-Kind = Literal["client", "person", "agent", "loop", "workflow", "landing"]
+Kind = Literal["client", "person", "agent", "loop", "workflow", "landing", "task"]
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ from typing import Annotated
 
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
+from mcp_server.host.host import Host
 from mcp_server.host.records import availability, sessions, workspaces
 from mcp_server.planning.projects import scope
-from mcp_server.planning.tasks import store
+from mcp_server.planning.tasks import run_views, store
 from mcp_server.planning.tasks.models import Task, TaskWorkspace
 from mcp_server.vcs import checkouts
 
@@ -44,5 +46,14 @@ def current_workspace(db: Database, session_id: str | None) -> TaskWorkspace | N
     return TaskWorkspace(id=workspace.id, root=str(workspace.root), branch=branch, availability=observed)
 
 
-def shown(db: Database, task: Task) -> Task:
-    return task.model_copy(update={"workspace": current_workspace(db, task.session_id)})
+def shown(host: Host, task: Task) -> Task:
+    observed = {"workspace": current_workspace(host.db, task.session_id), "run": run_views.of(host, task)}
+    return task.model_copy(update=observed)
+
+
+def claimed(task: Task) -> MoorageError:
+    return MoorageError(
+        "INVALID_STATE",
+        f"Session {task.session_id} has claimed task {task.id}.",
+        advice("Take another: {}.", NextStep("task.list", {"ready": True})),
+    )

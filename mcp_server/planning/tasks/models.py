@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from mcp_server.activities.models import Counts
 from mcp_server.host.records.availability import Availability
 from mcp_server.host.wire import Model
 from mcp_server.planning.fields import EDITABLE, Priority, Text, Title
@@ -48,6 +49,42 @@ class TaskWorkspace(Model):
     availability: Availability
 
 
+Stage = Literal[
+    "waiting",
+    "preparing",
+    "working",
+    "asking",
+    "paused",
+    "committing",
+    "syncing",
+    "checking",
+    "held",
+    "pull-request",
+    "cleaning",
+    "done",
+    "blocked",
+    "released",
+    "stopped",
+    "interrupted",
+]
+"""See `doing/stages.py`. The last two are never recorded: they are observed of a run whose worker has gone."""
+
+
+class TaskRun(Model):
+    stage: Stage
+    branch: str | None = None
+    attempts: int
+    tokens: int
+    reason: str | None = None
+    tests: Counts | None = None
+    """Of its latest check."""
+    request_id: str | None = None
+    """While it is held."""
+    agent_id: str | None = None
+    activity_id: str
+    """Its latest worker."""
+
+
 class Task(Model):
     id: str
     project_id: str
@@ -67,6 +104,7 @@ class Task(Model):
     session_id: str | None = None
     workspace: TaskWorkspace | None = None
     """Where its main session is now. It is read from the session's binding, and never stored here."""
+    run: TaskRun | None = None
     archived: bool
     deleted: bool
     created_at: str

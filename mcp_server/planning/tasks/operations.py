@@ -17,7 +17,7 @@ from mcp_server.planning.fields import Title, editable, edits, nothing_to_change
 from mcp_server.planning.projects import scope
 from mcp_server.planning.projects import store as projects
 from mcp_server.planning.projects.store import Completion
-from mcp_server.planning.tasks import access, models, store
+from mcp_server.planning.tasks import access, models, run_views, store
 from mcp_server.planning.tasks.access import TaskId
 from mcp_server.planning.tasks.models import NOTE_BYTES, Move, Status, Task
 
@@ -47,7 +47,7 @@ def create(call: Call, args: CreateArguments) -> OneTask:
     its main session, and `sessionId` that of an agent you started."""
     plan = scope.active(scope.find(call, args.project_id))
     task = store.add(call.db, plan.id, **edits(args, Task))
-    return OneTask(task=access.shown(call.db, _assign(call, task, args)))
+    return OneTask(task=access.shown(call.host, _assign(call, task, args)))
 
 
 def _assign(call: Call, task: Task, args: Edits) -> Task:
@@ -56,7 +56,7 @@ def _assign(call: Call, task: Task, args: Edits) -> Task:
     # Two claims at once both pass the gate while the task is free. The second is seen here, in its transaction.
     was_allowed = call.channel.approved or not exceeds("high", call.caller.grant.ceiling)
     if args.claim and not was_allowed and _is_held_by_another(call, task):
-        raise _claimed(task)
+        raise access.claimed(task)
     if args.session_id is None and args.claim is None:
         return task
     if args.session_id is None and not args.claim:
@@ -74,7 +74,7 @@ def _assign(call: Call, task: Task, args: Edits) -> Task:
 def _why_unfit(call: Call, task: Task, session: Session) -> str | None:
     if session.project_id != projects.get(call.db, task.project_id).home_id:
         return "it works in another project"
-    if session.kind in ("person", "workflow", "landing"):
+    if session.kind in ("person", "workflow", "landing", "task"):
         return "it ends with its command"
     if session.closed_at:
         return "it is closed"
@@ -108,6 +108,7 @@ def list_tasks(call: Call, args: ListArguments) -> TaskList:
                 "description": excerpt(task.description),
                 "acceptance": excerpt(task.acceptance),
                 "workspace": workspace_of(task.session_id),
+                "run": run_views.of(call.host, task),
             }
         )
 
@@ -128,7 +129,7 @@ class TaskDetail(OneTask):
 @operation("task.get", effect="read")
 def get(call: Call, args: GetArguments) -> TaskDetail:
     """One task in full, with its latest moves. Their notes say why it was sent back or blocked."""
-    task = access.shown(call.db, store.get(call.db, args.task_id))
+    task = access.shown(call.host, store.get(call.db, args.task_id))
     return TaskDetail(task=task, history=store.history(call.db, task.id, HISTORY_SHOWN))
 
 
@@ -144,14 +145,6 @@ def _is_held_by_another(call: Call, task: Task) -> bool:
     if not task.session_id or call.sees(task.session_id) or call.session.parent_session_id == task.session_id:
         return False
     return call.host.is_attached(task.session_id)
-
-
-def _claimed(task: Task) -> MoorageError:
-    return MoorageError(
-        "INVALID_STATE",
-        f"Session {task.session_id} has claimed task {task.id}.",
-        advice("Take another: {}.", NextStep("task.list", {"ready": True})),
-    )
 
 
 def _takes_over(call: Call, args: UpdateArguments) -> Risk:
@@ -174,7 +167,7 @@ def update(call: Call, args: UpdateArguments) -> OneTask:
     task = _assign(call, store.change(call.db, task.id, **values), args)
     if task.deleted:
         store.release(call.db, task)
-    return OneTask(task=access.shown(call.db, task))
+    return OneTask(task=access.shown(call.host, task))
 
 
 class AdvanceArguments(Arguments):
@@ -203,7 +196,7 @@ def advance(call: Call, args: AdvanceArguments) -> OneTask:
         is_free = task.session_id in (None, call.session.id)
         if is_free and not _why_unfit(call, task, call.session):
             task = store.assign(call.db, task, call.session.id)
-    return OneTask(task=access.shown(call.db, task))
+    return OneTask(task=access.shown(call.host, task))
 
 
 def _standing(task: Task) -> dict[str, Any]:
@@ -243,4 +236,4 @@ def _refuse_if_not_free_to_start(call: Call, task: Task) -> None:
             advice("Take another: {}.", NextStep("task.list", {"ready": True})),
         )
     if _is_held_by_another(call, task):
-        raise _claimed(task)
+        raise access.claimed(task)

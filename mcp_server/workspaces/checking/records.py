@@ -143,6 +143,9 @@ class Records:
             return None
         return best
 
+    def latest_failure_of_tree(self, tree: str) -> CheckRun | None:
+        return next(iter(self._select("counts AND tree = ? AND failure NOT NULL", tree)), None)
+
     def was_swayed_in_company(self, tree: str, conditions: Conditions) -> bool:
         return bool(self._select("NOT counts AND tree = ? AND settings = ?", tree, conditions.settings))
 

@@ -119,7 +119,9 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
     require_a_person_for_yes(call, args)
     workspace = call.find_workspace(args.workspace_id)
     in_force = project_settings.in_force(call.db, workspaces.primary(call.db, workspace.project_id))
-    names_the_commit = args.check_only and args.expected_head is not None
+    # A task's run has committed all the work itself, and leaves out such files as the set-up's on purpose.
+    is_for_a_task = call.opened is not None and call.opened.kind == "task"
+    names_the_commit = (args.check_only or is_for_a_task) and args.expected_head is not None
     branch, head = committed_head(workspace, in_force, may_be_dirty=names_the_commit)
     if args.expected_head and not head.startswith(args.expected_head.lower()):
         raise MoorageError(

@@ -1,0 +1,1 @@
+"""`do`: taking tasks to their target. A small worker over tasks, agents and landing."""

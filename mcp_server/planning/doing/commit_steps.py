@@ -1,0 +1,191 @@
+"""Between a task's agent and its check: committing what the agent left, and taking the target in."""
+
+import hashlib
+from typing import Any
+
+from mcp_server.agents.conversation import transcript
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.records import availability
+from mcp_server.host.wire import excerpt
+from mcp_server.planning.doing import leftovers, messages, news, worktree_steps
+from mcp_server.planning.doing.course import Course
+from mcp_server.planning.doing.stages import Event
+from mcp_server.vcs import checkouts, objects, refs, resolving
+from mcp_server.vcs.objects import Commit
+from mcp_server.workspaces import committed_secrets, repository, sync_record
+from mcp_server.workspaces.changes import own_commits, targets
+from mcp_server.workspaces.changes.own_commits import OwnCommits
+
+
+def commit(course: Course) -> Event:
+    availability.require(course.workspace)
+    workspace = repository.with_git(course.workspace)
+    facts: dict[str, Any] = {}
+    if sync_record.exists(workspace):
+        result = _sync(course)
+        if result["state"] == "conflict":
+            return _conflict(course, result)
+        facts = _after_a_sync(course, result)
+    if astray := _gone_astray(course):
+        return astray
+    found = news.sort_leftovers(course, facts.get("made_by_setup"))
+    facts["left_out"] = found.left_out[:50]
+    own = _own_commits(course)
+    rejection = _commit_work(course, own, found.work)
+    if rejection is None:
+        own = _own_commits(course)
+        rejection = _why_not_to_check(course, own)
+    if rejection:
+        return Event(rejection.kind, rejection.reason, rejection.message, {**facts, **rejection.facts})
+    facts |= {"head": own.head, "landing_id": None, "message": None}
+    if course.run.options.pr:  # Its base may have been merged, or a reviewer may have pushed.
+        return Event("behind", facts=facts)
+    return Event("ready-to-check", facts=facts)
+
+
+def _own_commits(course: Course) -> OwnCommits:
+    workspace = course.workspace
+    head = refs.commit_of(workspace.root, "HEAD") or ""
+    target = targets.of(course.host.db, workspace)
+    return own_commits.of(course.host.db, workspace.root, workspace, head, target)
+
+
+def _gone_astray(course: Course) -> Event | None:
+    git_dir = course.workspace.git_dir
+    branch = course.progress.branch
+    if operation := checkouts.operation_in(git_dir):
+        reason = f"Git is {operation.name} in its worktree."
+        return Event("rejected", reason, f"{reason} Finish or abort that.")
+    if checkouts.branch_of(git_dir) != branch:
+        reason = f"Its worktree is no longer on the branch {branch}."
+        return Event(
+            "rejected", reason, f"Your work must be on the branch {branch}. Bring it there, and stay there."
+        )
+    return None
+
+
+def _commit_work(course: Course, own: OwnCommits, paths: list[str]) -> Event | None:
+    """Returns a rejection, if nothing could be committed."""
+    if not paths:
+        return None
+    workspace = repository.with_git(course.workspace)
+    if marked := resolving.with_markers(workspace.root, paths, [_base_of(own), own.tip]):
+        return _rejection_for_markers(marked)
+    secrets = course.host.secrets(workspace, search_afresh=True)
+    title = " ".join(course.task.title.split())
+    with leftovers.draft(workspace, own.head, paths) as draft:
+        if holding := committed_secrets.in_tree(secrets, draft.place, [own.head], draft.tree):
+            reason = f"A known secret is in {', '.join(holding[:10])}, so nothing was committed."
+            return Event("rejected", reason, messages.secret_in_files(holding))
+        try:
+            draft.commit(course.progress.branch or "", title, _earlier_attempt(course, own, title))
+        except refs.Moved:
+            raise MoorageError("STALE_CHECK", "Somebody else is committing in its worktree.", "") from None
+    return None
+
+
+def _earlier_attempt(course: Course, own: OwnCommits, title: str) -> Commit | None:
+    """The host's own last commit, which the next replaces, so that no failed attempt lands. Nothing pushed is."""
+    if not own.commits or course.run.options.pr:
+        return None
+    last = own.commits[-1]
+    if last.message.strip() != title or len(last.parents) != 1:
+        return None
+    holders = refs.containing(course.workspace.root, last.id, "refs/heads", "refs/remotes", "refs/tags")
+    return last if len(holders) == 1 else None
+
+
+def _base_of(own: OwnCommits) -> str:
+    """Where the branch's own changes begin."""
+    if not own.commits:
+        return own.head
+    return objects.merge_base(own.folder, own.head, own.known_tip) or own.tip
+
+
+def _rejection_for_markers(paths: list[str]) -> Event:
+    return Event(
+        "rejected", f"Conflict markers are left in {', '.join(paths[:10])}.", messages.markers(paths)
+    )
+
+
+def _why_not_to_check(course: Course, own: OwnCommits) -> Event | None:
+    workspace = course.workspace
+    base = _base_of(own)
+    changed = objects.changes(workspace.root, base, own.head)
+    if not changed:
+        if landed := news.has_landed(course):
+            return landed
+        return Event("rejected", f"Its agent changed nothing.{_last_words(course)}", messages.NOTHING_CHANGED)
+    if own.head == course.progress.failed_head:
+        reason = f"Its check failed, and its agent changed nothing after that.{_last_words(course)}"
+        return Event("rejected", reason, messages.NOTHING_NEW)
+    if marked := resolving.with_markers(workspace.root, changed, [base, own.tip]):
+        return _rejection_for_markers(marked)
+    secrets = course.host.secrets(workspace, search_afresh=True)
+    if places := committed_secrets.in_commits(secrets, workspace.root, own.head, [own.tip, *own.fork_points]):
+        reason = f"One of its commits holds a known secret, in {', '.join(places[:10])}."
+        return Event("rejected", reason, messages.secret_in_commits(places, base))
+    return None
+
+
+def _last_words(course: Course) -> str:
+    """Marked as the agent's: they may well be untrue."""
+    said = ""
+    for entry in transcript.read(course.host.db, course.progress.agent_id or ""):
+        if entry.role == "assistant" and entry.text:
+            said = entry.text
+    if not said:
+        return ""
+    return f' It said: "{excerpt(" ".join(said.split()), 500)}"'
+
+
+def sync(course: Course) -> Event:
+    progress = course.progress
+    result = _sync(course)
+    if result["state"] == "conflict":
+        return _conflict(course, result)
+    facts = _after_a_sync(course, result)
+    head = refs.commit_of(course.workspace.root, "HEAD")
+    if progress.message:
+        return Event("synced-for-agent", progress.reason, facts={**facts, "failed_head": head})
+    if progress.landing_id and head == progress.head and not progress.is_resumed:
+        return Event("blocked", f"{progress.reason} A sync changed nothing.", facts=facts)
+    return Event("ready-to-check", facts={**facts, "head": head, "landing_id": None})
+
+
+def _sync(course: Course) -> dict[str, Any]:
+    workspace = course.workspace
+    fetch = course.run.options.pr and not sync_record.exists(workspace)
+    return course.call("workspace.sync", workspaceId=workspace.id, resolve=True, fetch=fetch)
+
+
+def _after_a_sync(course: Course, result: dict[str, Any]) -> dict[str, Any]:
+    """A sync that brings a manifest runs the set-up again, which may make more files."""
+    if "setupActivityId" not in result:
+        return {}
+    workspace = repository.with_git(course.workspace)
+    found = news.sort_leftovers(course)
+    worktree_steps.require_set_up(course)
+    made = leftovers.uncommitted_now(workspace)
+    agents_own = {*found.work, *found.left_out}.difference(course.progress.made_by_setup)
+    if course.progress.stage == "syncing":  # All its work is committed, and the set-up has had a head start.
+        agents_own = set(course.progress.left_out).difference(course.progress.made_by_setup)
+    return {"made_by_setup": {path: content for path, content in made.items() if path not in agents_own}}
+
+
+def _conflict(course: Course, result: dict[str, Any]) -> Event:
+    """One that its agent has been given before spends a retry."""
+    progress = course.progress
+    workspace = course.workspace
+    paths = result.get("paths", [])
+    under_way = sync_record.read(workspace)
+    target_tip = under_way.tip if under_way else ""
+    identity = repr([target_tip, objects.tree_of(workspace.root, "HEAD"), paths])
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    reason = f"It conflicts with {result['target']} in {', '.join(paths[:10])}."
+    message = messages.conflict(result["target"], paths, progress.message)
+    if digest in progress.conflicts:
+        return Event("rejected", f"{reason} Its agent has not resolved that.", message)
+    return Event(
+        "conflict", reason, message, {"conflicts": [*progress.conflicts, digest], "failed_head": None}
+    )

@@ -1,0 +1,170 @@
+"""What has happened to a task while it waited: a person's answer, comment or own landing, or a merge on the forge.
+
+Nothing here changes anything, so both a worker and whoever might start one can ask.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from mcp_server.base.errors import MoorageError
+from mcp_server.host.records import approvals, availability
+from mcp_server.planning.doing import leftovers, messages
+from mcp_server.planning.doing.course import Course, is_moved_by_another
+from mcp_server.planning.doing.stages import Event
+from mcp_server.planning.tasks import run_records, run_views
+from mcp_server.vcs import checkouts, refs
+from mcp_server.workspaces import landing_records, pull_request_records, repository, store
+from mcp_server.workspaces.changes import own_commits, targets
+from mcp_server.workspaces.landing_records import Landing, LandingView
+from mcp_server.workspaces.loss import inventory
+from mcp_server.workspaces.services import wiring
+
+
+def of(course: Course, *, asks_git: bool = True) -> Event | None:
+    """For a run at a resting stage. Without `asks_git`, a merge that was made by hand is not seen."""
+    progress = course.progress
+    if progress.workspace_id and progress.stage != "asking":
+        landed_event = has_landed(course, asks_git=asks_git)
+        if landed_event:
+            return landed_event
+    if is_moved_by_another(course.run, course.task):
+        return released(course)
+    if progress.workspace_id is None:
+        return None
+    if progress.stage == "asking":
+        agent = run_views.agent_of(course.host, progress)
+        if agent and agent.state == "awaiting-approval":
+            return None
+        return Event("answered")
+    return comment_to_agent(course) or _of_its_landing(course) or _of_its_worktree(course)
+
+
+def released(course: Course) -> Event:
+    task = course.task
+    if task.deleted:
+        return Event("released", "Somebody has deleted the task.")
+    return Event("released", f"Somebody has moved the task to {task.status}.")
+
+
+def comment_to_agent(course: Course) -> Event | None:
+    """A comment in the console, or `moorage agent send`, has set its agent going again."""
+    agent = run_views.agent_of(course.host, course.progress)
+    if agent is None or agent.activity_id == course.progress.agent_activity_id:
+        return None
+    facts = {"agent_activity_id": agent.activity_id, "message": None, "retries_spent": 0}
+    return Event("commented", "Its agent has been sent a message.", facts=facts)
+
+
+def _latest_landing(course: Course) -> Landing | None:
+    landings = landing_records.latest(course.host.db, "workspace_id", course.progress.workspace_id or "", 10)
+    return next((landing for landing in landings if not landing.check_only), None)
+
+
+def landed(shown: LandingView) -> Event:
+    outcome = f"Landed on {shown.target} as {(shown.commit or '')[:10]}. {shown.note or ''}".strip()
+    return Event("landed", facts={"outcome": outcome, "landing_id": shown.id})
+
+
+def has_landed(course: Course, *, asks_git: bool = True) -> Event | None:
+    """By any way. Only the work of a task that is at rest counts as merged by hand: an agent could do that too."""
+    db = course.host.db
+    progress = course.progress
+    landing = _latest_landing(course)
+    if landing and landing.state == "landed":
+        return landed(landing_records.observe(course.host, landing))
+    request = pull_request_records.find(db, progress.workspace_id or "", progress.branch)
+    if request and request.seen.state == "merged":
+        return Event("landed", facts={"outcome": f"It was merged in {request.seen.url}."})
+    if asks_git and landing and progress.stage in run_records.RESTING and _is_delivered(course):
+        return Event("landed", facts={"outcome": "Its work has reached its target, though not by a landing."})
+    return None
+
+
+def _is_delivered(course: Course) -> bool:
+    db = course.host.db
+    workspace = course.workspace
+    with suppress(MoorageError):
+        if workspace.state == "removed":
+            delivery = inventory.of_branch_alone(db, workspace, store.worktree(db, workspace.id))
+            return delivery.state in ("merged", "squashed")
+        target = targets.of(db, workspace)
+        own = own_commits.of(
+            db, workspace.root, workspace, refs.commit_of(workspace.root, "HEAD") or "", target
+        )
+        return own_commits.is_delivered(db, workspace, own, target)
+    return False
+
+
+def _of_its_landing(course: Course) -> Event | None:
+    progress = course.progress
+    landing = _latest_landing(course)
+    if landing is None:
+        return None
+    shown = landing_records.observe(course.host, landing)
+    is_another = landing.id != progress.landing_id
+    if is_another and (
+        shown.state in (*landing_records.UNFINISHED, "held", "passed") or progress.stage == "held"
+    ):
+        return Event("landing-began", facts={"landing_id": landing.id, "is_landing_own": False})
+    if progress.stage != "held" or (shown.state == "held" and landing.state == "held"):
+        return None
+    if landing.state == "held" and shown.state == "blocked":
+        return of_an_answer(course, landing)
+    return Event("landing-began")
+
+
+def of_an_answer(course: Course, landing: Landing) -> Event:
+    """For a held landing whose request was denied, or has lapsed."""
+    request = approvals.get(course.host.db, landing.request_id or "")
+    if request.state == "denied" and request.choice:
+        facts = {"retries_spent": 0, "failed_head": None}
+        return Event("commented", "You have sent it back.", messages.comment(request.choice), facts)
+    if request.state == "denied":
+        return Event("blocked", "You have declined to land it.")
+    if availability.observe(course.workspace).availability != "available":
+        return Event("blocked", "Its worktree has gone, and its work has not landed.")
+    if checkouts.operation_in(course.workspace.git_dir) or sort_leftovers(course).work:
+        return Event("blocked", "Its request has lapsed, and somebody is at work in its worktree.")
+    return Event("changed")
+
+
+def _of_its_worktree(course: Course) -> Event | None:
+    progress = course.progress
+    if progress.stage != "pull-request":
+        return None
+    request = pull_request_records.find(course.host.db, progress.workspace_id or "", progress.branch)
+    if request and request.seen.state == "closed":
+        return Event("blocked", f"Its pull request was closed unmerged: {request.seen.url}")
+    if course.workspace.state != "active":
+        return Event("blocked", "Its worktree has gone, so its pull request is no longer followed.")
+    return None
+
+
+def sort_leftovers(course: Course, made_by_setup: Mapping[str, str] | None = None) -> leftovers.Sorted:
+    made = made_by_setup or course.progress.made_by_setup
+    return leftovers.sort(repository.with_git(course.workspace), made, wiring.data_paths(course.in_force))
+
+
+def base_if_free_to_start(course: Course) -> str | None:
+    """The branch to cut a waiting task from, once all that it depends on has landed.
+
+    Under `pr` it also stacks on dependencies that are in pull requests, if one of those is stacked on the others.
+    """
+    needed = course.task.waiting_for
+    if not needed:
+        return course.run.options.target
+    if not course.run.options.pr:
+        return None
+    proposed = {}
+    for run in run_records.unended(course.host.db, course.run.home_id):
+        if run.stage == "pull-request":
+            proposed[run.progress.branch] = run
+    for top in proposed.values():
+        stacked: list[str] = []
+        run_below: run_records.Run | None = top
+        while run_below and run_below.id not in stacked:
+            stacked.append(run_below.id)
+            run_below = proposed.get(run_below.progress.base)
+        if top.id in needed and set(needed).issubset(stacked):
+            return top.progress.branch
+    return None

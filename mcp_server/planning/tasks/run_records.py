@@ -1,0 +1,140 @@
+"""The record of a task's run: its way to the target under `do`. `doing/stages.py` says how it goes on."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from mcp_server.agents.conversation.records import RunnerName
+from mcp_server.base.database import Database, Row
+from mcp_server.planning.tasks.models import Stage
+
+ACTIVE: tuple[Stage, ...] = (
+    "preparing",
+    "working",
+    "paused",
+    "committing",
+    "syncing",
+    "checking",
+    "cleaning",
+)
+"""A worker has something to do."""
+RESTING: tuple[Stage, ...] = ("asking", "held", "pull-request", "blocked")
+"""Nothing happens until somebody else acts."""
+ENDED: tuple[Stage, ...] = ("done", "released")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What its starter asked for."""
+
+    target: str
+    runner: RunnerName
+    model: str | None
+    parallel: int
+    retries: int
+    token_budget: int
+    pr: bool
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: Stage = "waiting"
+    step: int = 0
+    """Goes up with every event. It makes the ids under which a call is repeated after a kill."""
+    reason: str | None = None
+    halted_at: Stage | None = None
+    """The stage that it was in when it was blocked, paused or released."""
+    is_resumed: bool = False
+    """Nothing has happened since it was resumed, so a stopped agent or landing is the earlier worker's."""
+    branch: str | None = None
+    base: str | None = None
+    """The branch that its worktree is cut from: the target, or a dependency's that is in a pull request."""
+    workspace_id: str | None = None
+    made_by_setup: dict[str, str] = field(default_factory=dict)
+    """The files that the set-up left uncommitted, each with the id of its content."""
+    agent_id: str | None = None
+    agent_activity_id: str | None = None
+    """The last of its agent's workers that the run knows of. A later one was started by a person's message."""
+    message: str | None = None
+    """What its agent is to be told next."""
+    attempts: int = 0
+    """How often the work has been put in its agent's hands."""
+    retries_spent: int = 0
+    pauses: int = 0
+    """For a provider's outage, in a row."""
+    tokens: int = 0
+    """As last seen."""
+    earlier_agents_tokens: int = 0
+    head: str | None = None
+    """The commit to be checked."""
+    failed_head: str | None = None
+    conflicts: list[str] = field(default_factory=list)
+    """A digest of each conflict that its agent has been given."""
+    left_out: list[str] = field(default_factory=list)
+    """What its agent made that was not committed."""
+    landing_id: str | None = None
+    is_landing_own: bool = True
+    """False if somebody else asked for that landing."""
+    outcome: str | None = None
+    """How it reached the target."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A row of `task_runs`, whose columns the migration explains."""
+
+    id: str
+    home_id: str
+    session_id: str
+    worker_id: str
+    is_parked: bool
+    task_version: int
+    options: Options
+    progress: Progress
+
+    @property
+    def stage(self) -> Stage:
+        return self.progress.stage
+
+
+def _run(row: Row) -> Run:
+    columns = {name: row[name] for name in ("id", "home_id", "session_id", "worker_id", "task_version")}
+    return Run(
+        **columns,
+        is_parked=bool(row["is_parked"]),
+        options=Options(**json.loads(row["options"])),
+        progress=Progress(**json.loads(row["progress"])),
+    )
+
+
+def _select(db: Database, where: str, *parameters: Any) -> list[Run]:
+    """Pressing tasks first."""
+    sql = f"SELECT task_runs.* FROM task_runs JOIN tasks USING (id) WHERE {where} ORDER BY priority, tasks.rowid"
+    return [_run(row) for row in db.all(sql, parameters)]
+
+
+def find(db: Database, task_id: str) -> Run | None:
+    return next(iter(_select(db, "id = ?", task_id)), None)
+
+
+def of_worker(db: Database, worker_id: str) -> list[Run]:
+    return _select(db, "worker_id = ?", worker_id)
+
+
+def unended(db: Database, home_id: str | None = None) -> list[Run]:
+    where = "stage NOT IN ('done', 'released') AND task_runs.home_id = coalesce(?, task_runs.home_id)"
+    return _select(db, where, home_id)
+
+
+def put(db: Database, run: Run) -> None:
+    db.run("DELETE FROM task_runs WHERE id = ?", (run.id,))
+    columns = {
+        **asdict(run),
+        "options": json.dumps(asdict(run.options)),
+        "progress": json.dumps(asdict(run.progress)),
+    }
+    db.insert("task_runs", **columns, stage=run.stage)
+
+
+def set_parked(db: Database, worker_id: str, is_parked: bool) -> None:
+    db.run("UPDATE task_runs SET is_parked = ? WHERE worker_id = ?", (is_parked, worker_id))

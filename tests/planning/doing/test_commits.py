@@ -1,0 +1,66 @@
+"""What the host commits for an agent, and what it sends back."""
+
+import subprocess
+
+from tests.planning.doing.crew import Says
+from tests.support.repos import commit, git
+
+SECRET = "sk-live-4f9a8b7c6d5e4f3a2b1c"
+
+
+def files_on_main(backlog):
+    return set(git(backlog.repo, "ls-tree", "-r", "--name-only", "main").split())
+
+
+def test_secret_files_caches_and_what_setup_made_are_left_out(backlog, suite):
+    suite.set(auto=True, more='setup = "echo 1 > package-lock.json"')
+    before = files_on_main(backlog)
+    work = "touch page; mkdir __pycache__; touch __pycache__/x.pyc; echo A=1 > .env; git add -A"
+    task = backlog.do(backlog.add("Add a page", work))
+    assert files_on_main(backlog) - before == {"page"}
+    assert "Left out of its commit: .env." in task["run"]["reason"]
+    assert (backlog.worktree(task) / ".env").exists()
+
+
+def test_what_setup_made_does_not_keep_the_worktree(backlog, suite):
+    suite.set(auto=True, more='setup = "echo 1 > package-lock.json"')
+    task = backlog.do(backlog.add("Add a page", "touch page"))
+    assert backlog.worktree(task) is None
+
+
+def test_a_known_secret_goes_back_and_never_becomes_an_object(backlog, repo):
+    commit(repo, {".gitignore": ".env\n"})
+    (repo / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    task = backlog.do(backlog.add("Call the API", f"cut -d= -f2 {repo}/.env > client", "echo token > client"))
+    assert task["status"] == "done"
+    assert "client" in backlog.crew.heard["Call the API"][1]
+    every_object = subprocess.check_output(["git", "-C", repo, "cat-file", "--batch-all-objects", "--batch"])
+    assert SECRET.encode() not in every_object
+
+
+def test_a_secret_in_the_agents_own_commit_does_not_land_though_a_later_one_removes_it(backlog, repo):
+    commit(repo, {".gitignore": ".env\n"})
+    (repo / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    work = f"cut -d= -f2 {repo}/.env > client; git add -A; git commit -m One; echo token > client"
+    task = backlog.do(backlog.add("Call the API", work, "git reset main"))
+    assert (task["status"], task["run"]["attempts"]) == ("done", 2)
+    assert SECRET not in git(repo, "log", "-p", "main")
+
+
+def test_conflict_markers_go_back(backlog):
+    work = r"printf '<<<<<<< a\n1\n=======\n2\n>>>>>>> b\n' > page; git add -A; git commit -m Page"
+    task = backlog.do(backlog.add("Add a page", work, Says("Done.")), retries=0)
+    assert "Conflict markers are left in page" in task["run"]["reason"]
+
+
+def test_an_agent_that_merges_its_own_work_is_not_called_done(backlog, repo):
+    work = f"touch broken; git add -A; git commit -m Mine; git -C {repo} merge $(git rev-parse HEAD)"
+    task = backlog.do(backlog.add("Go round", work, Says("Done.")), retries=0)
+    assert task["status"] == "blocked"
+
+
+def test_a_failed_setup_blocks_before_any_agent_starts(backlog, suite):
+    suite.set(auto=True, more='setup = "exit 4"')
+    task = backlog.do(backlog.add("Add a page", "touch page"))
+    assert "set-up exited with code 4" in task["run"]["reason"]
+    assert not backlog.crew.heard

@@ -1,0 +1,5 @@
+from tests.planning.doing.scenarios import Scenarios
+
+
+class TestUnderTheApiRunner(Scenarios):
+    pass

@@ -1,0 +1,114 @@
+"""A task that waits for a person, for another task or for a provider, and what sets it going."""
+
+import pytest
+
+from examples.scripted_model import fail
+from tests.planning.doing.crew import Says
+from tests.support.clients import eventually, moorage
+from tests.support.repos import commit, git
+
+OUT_OF_CREDIT = Says(fail(400, "Your credit balance is too low to access the Anthropic API."))
+
+
+@pytest.fixture
+def held(backlog, suite):
+    suite.set(auto=False)
+    return backlog.do(backlog.add("Add a page", "echo one > page", "echo two > page"))
+
+
+def test_an_approval_finishes_the_task_and_starts_what_depends_on_it(backlog, suite):
+    suite.set(auto=False)
+    first = backlog.add("Add a page", "touch page")
+    second = backlog.add("Copy the page", "cp page copy", dependsOn=[first])
+    run = backlog.do(first, second)["run"]
+    assert backlog.settled(first, second)["state"] == "awaits-person"
+    moorage("approve", run["requestId"])
+    backlog.await_stage(second, "held")
+    assert backlog.worktree(backlog.await_stage(first, "done")) is None
+
+
+def test_a_denial_with_a_reason_goes_back_to_the_agent(backlog, held):
+    moorage("deny", held["run"]["requestId"], "--reason", "Say two.")
+    again = backlog.settled(held["id"])["tasks"][0]
+    assert "Say two." in backlog.crew.heard["Add a page"][1]
+    assert (again["run"]["stage"], again["run"]["attempts"]) == ("held", 2)
+
+
+def test_a_bare_denial_blocks_the_task(backlog, held):
+    moorage("deny", held["run"]["requestId"])
+    assert backlog.settled(held["id"])["tasks"][0]["run"]["reason"] == "You have declined to land it."
+
+
+def test_a_review_comment_is_worked_in_and_checked(backlog, held):
+    backlog.person.call(
+        "review.comment", workspaceId=held["workspace"]["id"], path="page", line=1, text="Two."
+    )
+    again = backlog.settled(held["id"])["tasks"][0]
+    moorage("approve", again["run"]["requestId"])
+    backlog.await_stage(held["id"], "done")
+    assert backlog.on_main("page") == "two"
+
+
+def test_a_persons_own_landing_finishes_the_task(backlog, held):
+    moorage("land", held["run"]["branch"], cwd=backlog.repo)
+    assert backlog.await_stage(held["id"], "done")["status"] == "done"
+
+
+def test_a_merge_by_hand_is_seen_by_status(backlog, held):
+    git(backlog.repo, "merge", held["run"]["branch"])
+    moorage("status", cwd=backlog.repo)
+    assert "not by a landing" in backlog.await_stage(held["id"], "done")["run"]["reason"]
+
+
+def test_cancelling_a_held_task_withdraws_its_request(backlog, held):
+    backlog.person.call("task.advance", taskId=held["id"], expectedStatus="in_review", to="cancelled")
+    assert backlog.await_stage(held["id"], "released")["status"] == "cancelled"
+    assert backlog.person.call("approval.list")["approvals"] == []
+
+
+def test_a_failure_that_the_target_has_blocks_and_spends_no_retry(backlog, repo):
+    commit(repo, {"broken": ""})
+    task = backlog.do(backlog.add("Add a page", "touch page"))
+    assert "already fails so" in task["run"]["reason"]
+    assert task["run"]["attempts"] == 1
+
+
+def test_a_task_that_is_to_mend_the_target_gets_that_failure_back(backlog, repo):
+    commit(repo, {"broken": ""})
+    task = backlog.do(backlog.add("Fix the failing test", "touch page", "rm broken"))
+    assert task["status"] == "done"
+
+
+def test_a_blocked_task_goes_on_once_the_target_is_mended(backlog, repo):
+    commit(repo, {"broken": ""})
+    task_id = backlog.do(backlog.add("Add a page", "touch page"))["id"]
+    git(repo, "revert", "--no-edit", "HEAD")
+    assert backlog.do(task_id)["status"] == "done"
+
+
+def test_an_outage_pauses_the_run_and_spends_no_retry(backlog, configure):
+    configure("[planning]\npause_seconds = []\n")
+    first = backlog.add("Add a page", OUT_OF_CREDIT, "touch page")
+    second = backlog.add("Add another", "touch another")
+    backlog.do(first, second, parallel=1, retries=0)
+    assert [backlog.get(task)["run"]["stage"] for task in (first, second)] == ["paused", "paused"]
+    backlog.person.call("task.run", ready=True)
+    assert backlog.settled(first, second)["state"] == "finished"
+
+
+def test_a_paused_run_tries_again_by_itself(backlog, configure):
+    configure("[planning]\npause_seconds = [0]\n")
+    task = backlog.do(backlog.add("Add a page", OUT_OF_CREDIT, "touch page"), retries=0)
+    assert (task["status"], task["run"]["attempts"]) == ("done", 1)
+
+
+def test_stopping_ends_every_agent_and_keeps_every_worktree(backlog, tmp_path):
+    task_id = backlog.add("Add a page", f"touch page {tmp_path}/began; sleep 600", Says("Done."))
+    started = backlog.start(task_id)
+    eventually((tmp_path / "began").exists)
+    moorage("stop", started["activity"]["id"])
+    task = backlog.settled(task_id)["tasks"][0]
+    assert task["run"]["stage"] == "stopped"
+    assert backlog.person.call("activity.nearby", folder=str(backlog.repo))["activities"] == []
+    assert backlog.do(task_id)["status"] == "done"
+    assert "page" in git(backlog.repo, "ls-tree", "main")
