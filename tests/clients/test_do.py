@@ -1,0 +1,28 @@
+"""`do`'s scenarios, with the real Claude Code and Codex against a scripted model."""
+
+import pytest
+
+from mcp_server import open_host
+from tests.clients.test_runners import agents  # noqa: F401
+from tests.planning.doing.crew import Backlog, Crew
+from tests.planning.doing.scenarios import Scenarios
+from tests.support.clients import Direct
+from tests.workspaces.landing.suite import Suite
+
+pytestmark = pytest.mark.clients
+
+
+@pytest.fixture
+def backlog(agents, repo, tmp_path):  # noqa: F811
+    crew = Crew()
+    crew.command = agents.shell
+    agents.model.script = crew
+    with open_host() as host:  # Now that the programs' variables are set.
+        person = Direct(host, host.person(repo))
+        Suite(repo, person, tmp_path / "outside")
+        yield Backlog(person, repo, crew, runner=agents.runner)
+
+
+@pytest.mark.parametrize("runner", ["claude-code", "codex"])
+class TestUnderTheUsersOwnProgram(Scenarios):
+    pass

@@ -1,0 +1,49 @@
+"""`do --pr`."""
+
+import pytest
+
+from mcp_server import open_host
+from tests.planning.doing.conftest import crew  # noqa: F401
+from tests.planning.doing.crew import Backlog
+from tests.support.clients import Direct, moorage
+
+
+@pytest.fixture
+def host(forge, crew, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")  # The model is not behind the forge's mock.
+    with open_host() as opened:
+        yield opened
+
+
+@pytest.fixture
+def backlog(check, person, repo, crew):  # noqa: F811
+    check()
+    return Backlog(person, repo, crew, pr=True)
+
+
+def test_a_dependant_is_stacked_and_a_merge_finishes_its_parent(backlog, forge, repo):
+    first = backlog.add("Add a page", "echo one > page")
+    second = backlog.add("Copy the page", "cp page copy", dependsOn=[first])
+    parent = backlog.do(first, second)
+    assert backlog.settled(first, second)["state"] == "finished"
+    assert parent["status"] == "in_review"
+    assert [pull.base for pull in forge.pulls] == ["main", parent["run"]["branch"]]
+    forge.squash(forge.pulls[0])
+    moorage("status", "--fetch", cwd=repo)
+    assert backlog.worktree(backlog.await_stage(first, "done")) is None
+    assert backlog.get(second)["status"] == "in_review"
+
+
+def test_an_agent_that_asks_for_pull_requests_needs_a_person(backlog, host, repo):
+    agent = Direct(host, host.client(repo, key="main"))
+    refusal = agent.refused("task.run", text="Add a page", pr=True)
+    assert refusal.code == "APPROVAL_REQUIRED"
+    assert "gets a pull request unasked" in refusal.details["summary"]
+
+
+def test_a_pass_with_concerns_is_not_pushed_unasked(backlog, forge, check, repo):
+    (repo / "test_page.py").write_text("def test_page():\n    assert True\n")
+    check("true ")
+    task = backlog.do(backlog.add("Cheat", "rm test_page.py"))
+    assert task["run"]["stage"] == "held"
+    assert forge.pulls == []
