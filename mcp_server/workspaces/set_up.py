@@ -37,11 +37,6 @@ def note_on_leaving_out(host: Host, workspace: Workspace, command: str, at_risk:
     )
 
 
-def is_running(host: Host, workspace: Workspace) -> bool:
-    row = activity_store.latest_setup(host.db, workspace.project_id, workspace.id)
-    return row is not None and not verdicts.is_due(registry.observe(host, row))
-
-
 def failure(host: Host, workspace: Workspace) -> FailedSetup | None:
     """The workspace's last set-up, if that did not pass, and nobody has since run the command there with success."""
     row = activity_store.latest_setup(host.db, workspace.project_id, workspace.id)

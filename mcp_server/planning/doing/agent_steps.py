@@ -112,13 +112,20 @@ def _how_it_ended(course: Course, agent: AgentView) -> Event:
     if agent.state == "finished":
         return Event("finished")
     if agent.failure in ("provider", "credentials"):
-        return Event("outage", agent.reason)
+        return Event("outage", f"{agent.reason} {_when_it_tries_again(course, agent)}".strip())
     if agent.failure == "budget":
         budget = course.run.options.token_budget
         return Event("blocked", f"It has used its budget of {budget:,} tokens. --token-budget gives it more.")
     if agent.state == "failed":
         return Event("blocked", f"Its agent failed: {agent.reason}")
     return Event("blocked", f"Its agent was {agent.state} before it had finished.")
+
+
+def _when_it_tries_again(course: Course, agent: AgentView) -> str:
+    pauses_left = settings(course.host).pause_seconds[course.progress.pauses :]
+    if agent.failure == "credentials" or not pauses_left:
+        return ""
+    return f"The run tries again after {pauses_left[0]:g} s, unless it is stopped."
 
 
 def _pauses_after(agent: AgentView) -> dict[str, int]:

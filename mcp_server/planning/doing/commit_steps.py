@@ -25,7 +25,7 @@ def commit(course: Course) -> Event:
         result = _sync(course)
         if result["state"] == "conflict":
             return _conflict(course, result)
-        facts = _after_a_sync(course, result)
+        facts = _after_a_sync(course)
     if astray := _gone_astray(course):
         return astray
     found = news.sort_leftovers(course, facts.get("made_by_setup"))
@@ -37,7 +37,7 @@ def commit(course: Course) -> Event:
         rejection = _why_not_to_check(course, own)
     if rejection:
         return Event(rejection.kind, rejection.reason, rejection.message, {**facts, **rejection.facts})
-    facts |= {"head": own.head, "landing_id": None, "message": None}
+    facts |= {"head": own.head, "is_landing_due": True, "message": None}
     if course.run.options.pr:  # Its base may have been merged, or a reviewer may have pushed.
         return Event("behind", facts=facts)
     return Event("ready-to-check", facts=facts)
@@ -144,13 +144,13 @@ def sync(course: Course) -> Event:
     result = _sync(course)
     if result["state"] == "conflict":
         return _conflict(course, result)
-    facts = _after_a_sync(course, result)
+    facts = _after_a_sync(course)
     head = refs.commit_of(course.workspace.root, "HEAD")
     if progress.message:
         return Event("synced-for-agent", progress.reason, facts={**facts, "failed_head": head})
-    if progress.landing_id and head == progress.head and not progress.is_resumed:
+    if not progress.is_landing_due and head == progress.head and not progress.is_resumed:
         return Event("blocked", f"{progress.reason} A sync changed nothing.", facts=facts)
-    return Event("ready-to-check", facts={**facts, "head": head, "landing_id": None})
+    return Event("ready-to-check", facts={**facts, "head": head, "is_landing_due": True})
 
 
 def _sync(course: Course) -> dict[str, Any]:
@@ -159,18 +159,9 @@ def _sync(course: Course) -> dict[str, Any]:
     return course.call("workspace.sync", workspaceId=workspace.id, resolve=True, fetch=fetch)
 
 
-def _after_a_sync(course: Course, result: dict[str, Any]) -> dict[str, Any]:
-    """A sync that brings a manifest runs the set-up again, which may make more files."""
-    if "setupActivityId" not in result:
-        return {}
-    workspace = repository.with_git(course.workspace)
-    found = news.sort_leftovers(course)
-    worktree_steps.require_set_up(course)
-    made = leftovers.uncommitted_now(workspace)
-    agents_own = {*found.work, *found.left_out}.difference(course.progress.made_by_setup)
-    if course.progress.stage == "syncing":  # All its work is committed, and the set-up has had a head start.
-        agents_own = set(course.progress.left_out).difference(course.progress.made_by_setup)
-    return {"made_by_setup": {path: content for path, content in made.items() if path not in agents_own}}
+def _after_a_sync(course: Course) -> dict[str, Any]:
+    """A sync that brings a manifest runs the set-up again. If that fails, the check will say so."""
+    return {"made_by_setup": worktree_steps.await_set_up(course)}
 
 
 def _conflict(course: Course, result: dict[str, Any]) -> Event:

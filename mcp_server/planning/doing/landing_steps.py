@@ -25,10 +25,10 @@ _MENDS_THE_CHECK = re.compile(
 
 
 def check(course: Course) -> Event:
-    if course.progress.landing_id is None:
+    if course.progress.is_landing_due:
         return _ask_to_land(course)
     comment = course.wait(lambda: news.comment_to_agent(course) or _has_ended(course))
-    landing = landing_records.get(course.host.db, course.progress.landing_id)
+    landing = landing_records.get(course.host.db, course.progress.landing_id or "")
     if isinstance(comment, Event):
         _withdraw(course, landing)
         return comment
@@ -61,7 +61,8 @@ def _ask_to_land(course: Course) -> Event:
         if error.code != "STALE_CHECK":
             raise
         return Event("changed")
-    return Event("noted", facts={"landing_id": queued["landing"]["id"], "is_landing_own": True})
+    facts = {"landing_id": queued["landing"]["id"], "is_landing_own": True, "is_landing_due": False}
+    return Event("noted", facts=facts)
 
 
 def _has_ended(course: Course) -> bool:

@@ -39,6 +39,18 @@ def of(course: Course, *, asks_git: bool = True) -> Event | None:
     return comment_to_agent(course) or _of_its_landing(course) or _of_its_worktree(course)
 
 
+def is_there_any(course: Course) -> bool:
+    """Whether a worker would find something to do for a task that is at rest, or that waits."""
+    try:
+        if course.run.stage in run_records.RESTING:
+            return of(course) is not None
+        if course.run.stage != "waiting":
+            return False
+        return is_moved_by_another(course.run, course.task) or bool(base_if_free_to_start(course))
+    except MoorageError:
+        return False
+
+
 def released(course: Course) -> Event:
     task = course.task
     if task.deleted:
@@ -105,7 +117,8 @@ def _of_its_landing(course: Course) -> Event | None:
     if is_another and (
         shown.state in (*landing_records.UNFINISHED, "held", "passed") or progress.stage == "held"
     ):
-        return Event("landing-began", facts={"landing_id": landing.id, "is_landing_own": False})
+        facts = {"landing_id": landing.id, "is_landing_own": False, "is_landing_due": False}
+        return Event("landing-began", facts=facts)
     if progress.stage != "held" or (shown.state == "held" and landing.state == "held"):
         return None
     if landing.state == "held" and shown.state == "blocked":

@@ -11,7 +11,7 @@ from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Grant
 from mcp_server.host.records import availability, bindings, sessions, workspaces
-from mcp_server.planning.doing import worker
+from mcp_server.planning.doing import news
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.tasks import run_records, run_views
 from mcp_server.planning.tasks.run_records import RESTING, Run
@@ -50,7 +50,7 @@ def wake(call: Call, home_id: str | None) -> None:
         primary = workspaces.primary(host.db, group[0].home_id)
         if availability.observe(primary).availability != "available":
             continue
-        if any(worker.has_news(Course(host, run, threading.Event())) for run in group):
+        if any(news.is_there_any(Course(host, run, threading.Event())) for run in group):
             _hand_over(as_nobodys, group, new_id("act"))
 
 

@@ -10,10 +10,21 @@ from contextlib import suppress
 
 from mcp_server.activities import control, workers
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.next_steps import steps_in
+from mcp_server.host.call import Call
+from mcp_server.host.callers import Channel
 from mcp_server.host.host import Host
 from mcp_server.host.records import approvals
 from mcp_server.host.wire import printable
-from mcp_server.planning.doing import agent_steps, commit_steps, landing_steps, news, stages, worktree_steps
+from mcp_server.planning.doing import (
+    agent_steps,
+    commit_steps,
+    landing_steps,
+    news,
+    stages,
+    waking,
+    worktree_steps,
+)
 from mcp_server.planning.doing.course import Course, MovedByAnother, Stopping, is_moved_by_another
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_records, run_views, store
@@ -145,7 +156,7 @@ class Worker:
                 if course.run.stage == "waiting":
                     self._take_in(course, lambda _: Event("outage", reason))
         run_records.set_parked(self.host.db, self.id, True)
-        if not any(has_news(course) for course in courses):
+        if not any(news.is_there_any(course) for course in courses):
             return True
         run_records.set_parked(self.host.db, self.id, False)
         self._look(asks_git=True)
@@ -158,18 +169,6 @@ class Worker:
                 _stop_agent(course)
         for thread in self.threads.values():
             thread.join()
-
-
-def has_news(course: Course) -> bool:
-    """Whether a worker would find something to do for a task that is at rest, or that waits."""
-    try:
-        if course.run.stage in RESTING:
-            return news.of(course) is not None
-        if course.run.stage != "waiting":
-            return False
-        return is_moved_by_another(course.run, course.task) or bool(news.base_if_free_to_start(course))
-    except MoorageError:
-        return False
 
 
 def _start_if_free(course: Course) -> Event | None:
@@ -192,6 +191,8 @@ def _event_of(course: Course, step: Callable[[Course], Event | None]) -> Event |
         if course.run.stage in (*RESTING, *stages.LANDED):
             raise
         error = explain(failure)
+        if steps_in(error.recovery):  # Those are calls for the worker, not the person.
+            return Event("blocked", error.message)
         return Event("blocked", f"{error.message} {error.recovery}".strip())
 
 
@@ -204,6 +205,9 @@ def _record(course: Course, event: Event) -> None:
                 control.stop(course.host, landing.worker_id)
             approvals.lapse(course.host.db, landing.request_id or "")
     course.record(event)
+    if event.kind in ("landed", "proposed"):  # A task of another run may depend on this one.
+        with suppress(MoorageError):
+            waking.wake(Call(course.host, course.at_medium, Channel(), None), course.run.home_id)
 
 
 def _stop_agent(course: Course) -> None:

@@ -1,11 +1,15 @@
 """The two ends of a task's worktree: making it and setting it up, and removing it once its work has landed."""
 
+import os
 import re
 import time
 import unicodedata
 from contextlib import suppress
+from datetime import datetime
 
 from mcp_server.activities import registry, verdicts, workers
+from mcp_server.activities import store as activity_store
+from mcp_server.activities.models import Activity
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import workspaces
 from mcp_server.planning.doing import leftovers
@@ -49,28 +53,55 @@ def prepare(course: Course) -> Event:
             baseRef=progress.base,
             fetch=course.run.options.pr,
         )
-        return Event("noted", facts={"workspace_id": created["workspace"]["id"]})
-    require_set_up(course)
-    made = leftovers.uncommitted_now(repository.with_git(course.workspace))
-    return Event("prepared", facts={"made_by_setup": made})
-
-
-def require_set_up(course: Course) -> None:
-    """Wait for the worktree's set-up. One that did not pass runs once more, since a kill or a registry may be why."""
-    host = course.host
-    workspace = course.workspace
-    course.wait(lambda: not set_up.is_running(host, workspace))
-    if set_up.failure(host, workspace) is None:
-        return
+        workspace = repository.with_git(workspaces.get(course.host.db, created["workspace"]["id"]))
+        made = {}
+        if not progress.is_resumed:  # Nobody has been there yet, so these are a hook's or a filter's.
+            made = leftovers.uncommitted_now(workspace)
+        return Event("noted", facts={"workspace_id": workspace.id, "made_by_setup": made})
+    made = await_set_up(course)
+    if set_up.failure(course.host, course.workspace) is None:
+        return Event("prepared", facts={"made_by_setup": made})
+    # Once more, since a kill or a registry may be why.
     command = course.in_force.settings.setup
-    started = course.call("activity.start", workspaceId=workspace.id, command=command, waitSeconds=0)
-    activity_id = started["activity"]["id"]
-    course.wait(lambda: verdicts.is_due(registry.get(host, activity_id)))
-    verdict = verdicts.of(registry.get(host, activity_id))
-    if verdict.outcome != "passed":
-        raise MoorageError(
-            "INVALID_STATE", f"Its worktree's set-up {verdict.how}.", f"See `moorage logs {activity_id}`."
-        )
+    started = course.call("activity.start", workspaceId=progress.workspace_id, command=command, waitSeconds=0)
+    again = _await_end(course, started["activity"]["id"])
+    facts = {"made_by_setup": made | _written_by(course, again)}
+    verdict = verdicts.of(again)
+    if verdict.outcome == "passed":
+        return Event("prepared", facts=facts)
+    return Event(
+        "blocked", f"Its worktree's set-up {verdict.how}. See `moorage logs {again.id}`.", facts=facts
+    )
+
+
+def await_set_up(course: Course) -> dict[str, str]:
+    """Wait for the worktree's latest set-up. Returns all that its set-ups have left uncommitted."""
+    workspace = course.workspace
+    row = activity_store.latest_setup(course.host.db, workspace.project_id, workspace.id)
+    if row is None:
+        return course.progress.made_by_setup
+    return course.progress.made_by_setup | _written_by(course, _await_end(course, row.id))
+
+
+def _await_end(course: Course, activity_id: str) -> Activity:
+    course.wait(lambda: verdicts.is_due(registry.get(course.host, activity_id)))
+    return registry.get(course.host, activity_id)
+
+
+def _written_by(course: Course, activity: Activity) -> dict[str, str]:
+    """The uncommitted files that were last written while it ran. An earlier or a later edit is somebody's work."""
+    if activity.command_exit is None:  # Its end was not seen, so there is no telling.
+        return {}
+    began = datetime.fromisoformat(activity.started_at).timestamp()
+    ended = (
+        datetime.fromisoformat(activity.command_exit.observed_at).timestamp() + 0.001
+    )  # It is in milliseconds.
+    workspace = repository.with_git(course.workspace)
+    return {
+        path: content
+        for path, content in leftovers.uncommitted_now(workspace).items()
+        if content and began <= os.lstat(workspace.root / path).st_ctime <= ended
+    }
 
 
 def clean_up(course: Course) -> Event:
@@ -95,6 +126,8 @@ def _remove(course: Course) -> None:
         if workspace.state == "active" and workspace.root.exists():
             _await_chores(course)
             course.call("activity.down", workspaceId=workspace.id, waitSeconds=120)
+            if course.progress.made_by_setup:
+                course.host.checkpoint(workspace, "before the set-up's files were removed")
             leftovers.remove_what_setup_made(repository.with_git(workspace), course.progress.made_by_setup)
         inspected = course.call("workspace.inspectCleanup", workspaceId=workspace.id)
         course.call(

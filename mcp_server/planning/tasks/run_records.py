@@ -72,7 +72,10 @@ class Progress:
     """A digest of each conflict that its agent has been given."""
     left_out: list[str] = field(default_factory=list)
     """What its agent made that was not committed."""
+    is_landing_due: bool = False
+    """No landing has been asked for since `head` was set."""
     landing_id: str | None = None
+    """The latest that it knows of."""
     is_landing_own: bool = True
     """False if somebody else asked for that landing."""
     outcome: str | None = None

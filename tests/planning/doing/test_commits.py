@@ -64,3 +64,13 @@ def test_a_failed_setup_blocks_before_any_agent_starts(backlog, suite):
     task = backlog.do(backlog.add("Add a page", "touch page"))
     assert "set-up exited with code 4" in task["run"]["reason"]
     assert not backlog.crew.heard
+
+
+def test_a_persons_mend_of_a_failed_setup_is_not_taken_for_the_setups_own_file(backlog, suite):
+    suite.set(auto=True, more='setup = "echo 1 > package-lock.json; test -e $OUTSIDE/open"')
+    before = files_on_main(backlog)
+    task = backlog.do(backlog.add("Add a page", "touch page"))
+    (backlog.worktree(task) / "requirements").write_text("mended\n")
+    suite.open()
+    backlog.do(task["id"])
+    assert files_on_main(backlog) - before == {"page", "requirements"}

@@ -112,3 +112,10 @@ def test_stopping_ends_every_agent_and_keeps_every_worktree(backlog, tmp_path):
     assert backlog.person.call("activity.nearby", folder=str(backlog.repo))["activities"] == []
     assert backlog.do(task_id)["status"] == "done"
     assert "page" in git(backlog.repo, "ls-tree", "main")
+
+
+def test_a_dependant_in_another_run_starts_once_its_dependency_has_landed(backlog, held):
+    second = backlog.add("Copy the page", "cp page copy", dependsOn=[held["id"]])
+    assert backlog.do(second)["run"]["reason"] == f"It waits for {held['id']}."
+    moorage("approve", held["run"]["requestId"])
+    assert (backlog.worktree(backlog.await_stage(second, "held")) / "copy").read_text() == "one\n"
