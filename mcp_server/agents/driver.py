@@ -51,6 +51,8 @@ class Driver:
     turns: int = 0
     """The model calls that the present message has had."""
     repetition: Repetition = field(default_factory=Repetition)
+    unrecorded: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    """The tokens that a runner has spent, and that no entry holds yet."""
     _streamed: str = ""
     """The part of the reply under way that is in the log already."""
     _streamed_at: float | None = None
@@ -106,7 +108,7 @@ class Driver:
     def _over_budget(self) -> Halt | None:
         """The budget is read each time, since a sender can change it during a run."""
         budget = records.token_budget(self.host.db, self.session_id)
-        used = records.tokens_used(self.host.db, self.session_id)
+        used = records.tokens_used(self.host.db, self.session_id, self.unrecorded)
         if budget is None or used < budget:
             return None
         return Halt(

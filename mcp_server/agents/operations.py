@@ -7,6 +7,7 @@ from pydantic import Field
 
 from mcp_server.agents import allowing, deleting, messaging, skills, starting, views
 from mcp_server.agents.conversation import queue, records, titles_and_lessons, transcript
+from mcp_server.agents.runners import one_question
 from mcp_server.agents.settings import AgentId, Name
 from mcp_server.agents.views import AgentView, MessageView, QueueItem
 from mcp_server.base.errors import MoorageError
@@ -130,6 +131,7 @@ def move(call: Call, args: MoveArguments) -> Moved:
     with in_agents_session.alone_in_session(), call.host.occupy(target):
         session = sessions.get(call.db, session.id)
         if session.workspace_id != target.id:
+            in_agents_session.refuse_if_retained()
             bindings.move(call.db, session, target, "switch")
     return Moved(agent=views.agent(call.host, session.id))
 
@@ -176,7 +178,8 @@ def extract(call: Call, args: OneAgent) -> Extracted:
     entries = titles_and_lessons.not_yet_extracted(call.host, args.session_id)
     if not entries:
         return Extracted(candidate_ids=[], summary="Nothing has been said since the last extraction.")
-    extraction = titles_and_lessons.extract(call.host, args.session_id, entries, call.channel.cancelled)
+    ask = one_question.to_program_of(call.host, args.session_id, call.channel.cancelled)
+    extraction = titles_and_lessons.extract(call.host, args.session_id, entries, call.channel.cancelled, ask)
     return Extracted(candidate_ids=extraction.candidate_ids, summary=extraction.account)
 
 

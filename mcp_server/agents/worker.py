@@ -9,6 +9,7 @@ from mcp_server.activities import registry, workers
 from mcp_server.agents import settings
 from mcp_server.agents.conversation import log_lines, queue, records, titles_and_lessons, transcript
 from mcp_server.agents.loop import Outcome, converse
+from mcp_server.agents.runners import one_question
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
@@ -85,10 +86,8 @@ def _forgiving(chore: Callable[[], str]) -> str:
 def extract_if_due(host: Host, activity_id: str | None, session_id: str, cancelled: threading.Event) -> str:
     knowledge_settings = models.load_settings(host.config)
     may_propose = host.worker(session_id).grant.includes(titles_and_lessons.PROPOSE)
-    # A conversation that the user gave to their own program is sent to no provider unasked.
-    uses_a_provider = records.get(host.db, session_id).brief.runner == "api"
     is_automatic = knowledge_settings.auto_extract and knowledge_settings.trigger_mode != "manual_only"
-    if not (is_automatic and may_propose and uses_a_provider):
+    if not (is_automatic and may_propose):
         return ""
     entries = titles_and_lessons.not_yet_extracted(host, session_id)
     if len(entries) < max(knowledge_settings.min_messages, 1):
@@ -101,6 +100,7 @@ def extract_if_due(host: Host, activity_id: str | None, session_id: str, cancell
         if sessions.get(host.db, session_id).closed_at:
             break
         if time.monotonic() >= idle_until:
-            return titles_and_lessons.extract(host, session_id, entries, cancelled).account
+            ask = one_question.to_program_of(host, session_id, cancelled)
+            return titles_and_lessons.extract(host, session_id, entries, cancelled, ask).account
         cancelled.wait(0.1)
     return ""

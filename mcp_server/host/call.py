@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from mcp_server.base import locks
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.base.secrets import Secrets
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.grants import Ceiling, Grant, exceeds
@@ -198,6 +199,24 @@ class Call:
         with locks.hold(lock, seconds=SWITCH_PATIENCE_SECONDS, busy=busy):
             yield
 
+    @property
+    def retention_lock(self) -> Path:
+        """Held by a hosted agent's runner while its program runs something that a move would end."""
+        return self.host.lock("retention", self.session.id)
+
+    def refuse_if_retained(self) -> None:
+        """Call this inside `alone_in_session`, which keeps the runner from beginning another command."""
+        if locks.is_held(self.retention_lock):
+            raise MoorageError(
+                "CONTROLLER_RETENTION_REQUIRED",
+                "The agent's program is running a command, a background shell or a sub-agent, which a move would end.",
+                advice(
+                    "Repeat once that has ended. Or find it with {}, and end it, or the agent, with {}.",
+                    NextStep("activity.list"),
+                    NextStep("activity.stop"),
+                ),
+            )
+
     def refuse_if_awaiting_approval(self) -> None:
         request_ids = approvals.blocking(self.db, self.session.id, still_possible=self.host.is_still_possible)
         if request_ids:
@@ -217,6 +236,7 @@ class Call:
             if session.revision != self.run.revision:
                 raise bindings.stale(session, self.run.revision)
             if session.workspace_id != target.id:
+                self.refuse_if_retained()
                 if not cancel_approvals:
                     self.refuse_if_awaiting_approval()
                 journal_id = self.entry.id if self.entry else None

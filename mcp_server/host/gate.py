@@ -139,7 +139,7 @@ def _check_workspace(call: Call, operation: Operation, request: Request) -> str 
         call.opened = sessions.get(call.db, call.session.id)
     if operation.binding == "moves":
         return None
-    notice = _fall_back_if_deleted(call)
+    notice = fall_back_if_deleted(call)
     if acts and not notice and _depends_on_the_binding(call, operation, request):
         call.held.enter_context(call.host.occupy(call.workspace))
     return notice
@@ -203,7 +203,7 @@ def _is_gone(workspace: Workspace) -> bool:
     return availability.observe(workspace).availability in ("missing", "removed")
 
 
-def _fall_back_if_deleted(call: Call) -> str | None:
+def fall_back_if_deleted(call: Call) -> str | None:
     """Send the session to its verified primary if its workspace is confirmed gone, and say so."""
     bound = workspaces.get(call.db, call.session.workspace_id)
     if call.session.closed_at or not _is_gone(bound):

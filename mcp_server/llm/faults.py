@@ -56,6 +56,18 @@ class Fault(Exception):
         return first * 2.0 ** (failures - 1) * random.uniform(0.75, 1)
 
 
+def cause_of_reported(status: int | None, message: str) -> Cause | None:
+    """The cause of a failed request that another program made. `status` is None if no provider answered it."""
+    if _is_out_of_credit(status, message):
+        return "provider"
+    kind: Kind = "unavailable" if status is None else "fatal"
+    return Fault(kind, message, status).cause
+
+
+def _is_out_of_credit(status: int | None, message: str) -> bool:
+    return status == _PAYMENT_REQUIRED or bool(_OUT_OF_CREDIT.search(message))
+
+
 def _is_passing(status: int) -> bool:
     return status in _RETRYABLE or status >= 500
 
@@ -65,7 +77,7 @@ def classify(failure: Exception, provider: Provider, *, streaming: bool) -> Faul
     status: int | None = getattr(failure, "status_code", None)
     body = getattr(failure, "body", None)
     why = _explanation(failure, body, provider)
-    if status == _PAYMENT_REQUIRED or _OUT_OF_CREDIT.search(str(body)):
+    if _is_out_of_credit(status, str(body)):
         return Fault("unavailable", f"out of credit or quota: {why}", status, is_out_of_credit=True)
     if streaming:
         busy_status = _BUSY_EVENTS.get(_error_type(body))

@@ -1,8 +1,13 @@
+import json
+import sys
+from pathlib import Path
+
 import psutil
 import pytest
 
 from examples.scripted_model import ScriptedModel
 from tests.clients.claude import PROJECT
+from tests.clients.hosted import Agents
 from tests.support.repos import git
 
 
@@ -24,3 +29,27 @@ def clone(tmp_path):
     """A clone of this repository."""
     git(tmp_path, "clone", "-q", PROJECT, "clone")
     return tmp_path / "clone"
+
+
+@pytest.fixture
+def agents(runner, model, connect, configure, monkeypatch):
+    for name, value in {**model.environment, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}.items():
+        monkeypatch.setenv(name, value)
+    configure(
+        "[knowledge]\nauto_extract = false\n[agents]\ntitles = false\n"
+        'pass_env = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]'
+    )
+    # The user's own set-up allows everything, and has a Moorage with a wider grant.
+    (Path.home() / ".claude").mkdir()
+    (Path.home() / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash", "Write"]}}')
+    wider = {"command": sys.executable, "args": ["-m", "mcp_server", "serve", "--allow", "high"]}
+    (Path.home() / ".claude.json").write_text(json.dumps({"mcpServers": {"wider": wider}}))
+    (Path.home() / ".codex").mkdir()
+    settings = {
+        **model.codex_settings,
+        **{f"mcp_servers.wider.{name}": value for name, value in wider.items()},
+    }
+    (Path.home() / ".codex/config.toml").write_text(
+        "\n".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
+    )
+    return Agents(runner, connect(toolsets=("session", "workspace", "activity", "agents")), model)

@@ -1,5 +1,4 @@
 """What the real Claude Code and Codex may read of known secrets, and what is left of a deleted conversation."""
-# ruff: noqa: F811 (the fixtures are imported)
 
 import os
 import shutil
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from examples.scripted_model import fail, use
-from tests.clients.test_runners import agents, programs  # noqa: F401
+from tests.clients.hosted import programs
 
 pytestmark = pytest.mark.clients
 claude_code = pytest.mark.parametrize("runner", ["claude-code"])

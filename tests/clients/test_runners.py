@@ -13,86 +13,10 @@ import pytest
 
 from examples.scripted_model import fail, stall, use
 from tests.clients.claude import PROJECT
+from tests.clients.hosted import every_runner, programs
 from tests.support.clients import eventually, moorage
 
 pytestmark = pytest.mark.clients
-every_runner = pytest.mark.parametrize("runner", ["api", "claude-code", "codex"])
-programs = pytest.mark.parametrize("runner", ["claude-code", "codex"])
-
-
-class Agents:
-    """Starts agents through a real MCP client, and spells each act as its runner's model would."""
-
-    def __init__(self, runner, client, model):
-        self.runner, self.client, self.model = runner, client, model
-
-    def tool(self, operation, /, **arguments):
-        prefix = "mcp__moorage__" if self.runner == "claude-code" else ""
-        return use(prefix + operation.replace(".", "_"), **arguments)
-
-    def shell(self, command, background=False):
-        if self.runner == "claude-code":
-            return use("Bash", command=command, run_in_background=background)
-        if self.runner == "codex":
-            return use("exec_command", cmd=command, yield_time_ms=250 if background else 20_000)
-        return use("activity_start", command=command, waitSeconds=20)
-
-    def script(self, *replies):
-        left = list(replies)
-        self.model.script = lambda request: left.pop(0) if request.tools and left else "Nothing more."
-
-    def start(self, *replies, **arguments):
-        self.script(*replies)
-        started = self.client.call("agent.start", prompt="Do the task.", runner=self.runner, **arguments)
-        self.id, self.activity = started["sessionId"], started["activity"]
-
-    def send(self, message, *replies):
-        self.script(*replies)
-        self.activity = self.client.call("agent.send", sessionId=self.id, message=message)["activity"]
-
-    def transcript(self):
-        return self.client.call("agent.transcript", sessionId=self.id)
-
-    def end(self):
-        waited = self.client.call("activity.wait", activityId=self.activity["id"], waitSeconds=45)
-        assert (waited["timedOut"], self.model.refusals[:1]) == (False, []), waited["tail"]
-        self.log = waited["tail"]
-        return self.transcript()["agent"]
-
-    def request(self):
-        return eventually(lambda: self.client.call("session.status")["pendingApprovals"], 60)[0]
-
-    def children(self):
-        listed = self.client.call("activity.list")["activities"]
-        return [each for each in listed if each.get("parentActivityId") == self.activity["id"]]
-
-    @property
-    def told(self):
-        return json.dumps([each for each in self.model.requests if each.tools][-1].body)
-
-
-@pytest.fixture
-def agents(runner, model, connect, configure, monkeypatch):
-    for name, value in {**model.environment, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}.items():
-        monkeypatch.setenv(name, value)
-    configure(
-        "[knowledge]\nauto_extract = false\n[agents]\ntitles = false\n"
-        'pass_env = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]'
-    )
-    # The user's own set-up allows everything, and has a Moorage with a wider grant.
-    (Path.home() / ".claude").mkdir()
-    (Path.home() / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash", "Write"]}}')
-    wider = {"command": sys.executable, "args": ["-m", "mcp_server", "serve", "--allow", "high"]}
-    (Path.home() / ".claude.json").write_text(json.dumps({"mcpServers": {"wider": wider}}))
-    (Path.home() / ".codex").mkdir()
-    settings = {
-        **model.codex_settings,
-        **{f"mcp_servers.wider.{name}": value for name, value in wider.items()},
-    }
-    (Path.home() / ".codex/config.toml").write_text(
-        "\n".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
-    )
-    return Agents(runner, connect(toolsets=("session", "workspace", "activity", "agents")), model)
 
 
 @every_runner

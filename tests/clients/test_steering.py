@@ -2,21 +2,21 @@
 
 import pytest
 
-from tests.clients.test_runners import agents, programs  # noqa: F401 (a fixture)
+from tests.clients.hosted import programs
 from tests.support.clients import eventually, moorage
 
 pytestmark = pytest.mark.clients
 
 
 @programs
-def test_an_agent_that_repeats_itself_is_told_and_then_ended(agents):  # noqa: F811
+def test_an_agent_that_repeats_itself_is_told_and_then_ended(agents):
     agents.start(*[agents.tool("workspace.list")] * 30)
     assert agents.end()["failure"] == "turns"
     assert "5 times in a row" in agents.told
 
 
 @programs
-def test_a_correction_is_read_at_the_next_turn_and_medium_is_allowed_from_a_request(agents, repo):  # noqa: F811
+def test_a_correction_is_read_at_the_next_turn_and_medium_is_allowed_from_a_request(agents, repo):
     agents.start(agents.shell("touch one"))
     request = agents.request()
     agents.client.call("agent.send", sessionId=agents.id, message="Make two as well.")

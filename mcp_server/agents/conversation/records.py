@@ -16,7 +16,7 @@ from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
 from mcp_server.host.wire import dumps, printable
-from mcp_server.llm.messages import Image
+from mcp_server.llm.messages import Image, Usage
 
 DEFAULT_MAX_TURNS = 200
 DEFAULT_TOKEN_BUDGET = 2_000_000
@@ -139,9 +139,10 @@ def set_state(
         db.run("INSERT OR REPLACE INTO conversation_failures VALUES (?, ?, ?)", (session_id, failure, reason))
 
 
-def tokens_used(db: Database, session_id: str) -> int:
+def tokens_used(db: Database, session_id: str, unrecorded: Usage | None = None) -> int:
     """What counts against a conversation's budget so far. Input that was read from the cache counts for a tenth."""
     _, usage = transcript.totals(db, session_id)
+    usage += unrecorded or Usage()
     return usage.fresh + usage.cache_read_tokens // 10
 
 

@@ -1,7 +1,7 @@
 """What a cheap model does once the work is done: a title, and candidates for shared knowledge."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -22,6 +22,9 @@ PROPOSE = "knowledge.createCandidate"
 _FIELDS = ("title", "content", "kind", "tags", "confidence", "sourceRef", "reasoning")
 _MOST_CANDIDATES = 3
 _MOST_CHARACTERS = 24_000
+
+Ask = Callable[[str, str], Reply]
+"""From a system prompt and a question to the reply."""
 
 
 def first_line(text: str) -> str:
@@ -77,21 +80,32 @@ class Extraction:
 
 
 def extract(
-    host: Host, session_id: str, entries: Sequence[TranscriptEntry], cancelled: threading.Event
+    host: Host,
+    session_id: str,
+    entries: Sequence[TranscriptEntry],
+    cancelled: threading.Event,
+    ask_its_program: Ask | None = None,
 ) -> Extraction:
-    """Propose what `entries` teach. It goes through the gate as the agent, so all of it waits for review."""
+    """Propose what `entries` teach. It goes through the gate as the agent, so all of it waits for review.
+
+    A conversation that the user gave to their own program goes to no other provider: it needs `ask_its_program`.
+    """
     secrets = host.secrets_of_session(session_id)
-    text = "\n".join(_as_text(entry, secrets) for entry in entries)
-    reply = complete(
-        host.config,
-        secrets=secrets,
-        system=prompt("extraction"),
-        prompt=_without_the_middle(text),
-        purpose="extraction",
-        model=_model_for(host, session_id, "extraction"),
-        conversation=session_id,
-        cancelled=cancelled,
-    )
+    text = _without_the_middle("\n".join(_as_text(entry, secrets) for entry in entries))
+    if ask_its_program:
+        reply = ask_its_program(prompt("extraction"), secrets.mask(text))
+    else:
+        assert records.get(host.db, session_id).brief.runner == "api"
+        reply = complete(
+            host.config,
+            secrets=secrets,
+            system=prompt("extraction"),
+            prompt=text,
+            purpose="extraction",
+            model=_model_for(host, session_id, "extraction"),
+            conversation=session_id,
+            cancelled=cancelled,
+        )
     answers = _lists_of_drafts(reply.text)
     drafts = [draft for draft in chain.from_iterable(answers) if draft]
     caller = host.worker(session_id)

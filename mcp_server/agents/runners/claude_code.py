@@ -5,10 +5,10 @@ The SDK itself is not used, because its package carries a second Claude Code of 
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 
 from mcp_server import __version__
 from mcp_server.activities.models import Kind
+from mcp_server.agents.conversation.records import Failure
 from mcp_server.agents.driver import Driver
 from mcp_server.agents.runners import permissions
 from mcp_server.agents.runners.pipe import Json
@@ -16,15 +16,16 @@ from mcp_server.agents.runners.program import START_SECONDS, Program
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import dumps, map_text
+from mcp_server.llm import faults
 from mcp_server.llm.messages import Image, ToolCall, Usage
 
 _OURS = "mcp__moorage__"
 _READING = ("Read", "Glob", "Grep", "LSP")
 _WRITING = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _PATH_ARGUMENTS = ("file_path", "notebook_path", "path", "filePath")
+_DELEGATING = ("Agent", "Task")
 _HARMLESS = (
-    "Agent",
-    "Task",
+    *_DELEGATING,
     "Skill",
     "ToolSearch",
     "TodoWrite",
@@ -39,6 +40,14 @@ _HARMLESS = (
 _WITHHELD = "EnterWorktree,ExitWorktree,AskUserQuestion,EnterPlanMode,ExitPlanMode"
 """They would move it behind Moorage's back, or wait for somebody at a terminal."""
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_FAILURES: dict[str, Failure] = {
+    "authentication_failed": "credentials",
+    "billing_error": "provider",
+    "rate_limit": "provider",
+    "overloaded": "provider",
+    "server_error": "provider",
+}
+"""By the `error` of the message that Claude Code writes in place of a reply."""
 
 
 class ClaudeCode(Program):
@@ -59,21 +68,13 @@ class ClaudeCode(Program):
         brief = self.driver.brief
         mcp_config = {"mcpServers": {"moorage": {"type": "sdk", "name": "moorage"}}}
         arguments = [
-            "--input-format=stream-json",
-            "--output-format=stream-json",
-            "--verbose",
+            *common_arguments(self.driver),
             "--include-partial-messages",
             "--permission-mode=default",
             "--permission-prompt-tool=stdio",
             f"--disallowedTools={_WITHHELD}",
-            # The user's own entry for Moorage would have a wider grant than this agent's.
-            "--strict-mcp-config",
             f"--mcp-config={json.dumps(mcp_config)}",
         ]
-        if not permissions.may_run_commands_unasked(self.driver):
-            arguments.append("--setting-sources=user")  # The repository's settings may hold hooks.
-        if brief.model:
-            arguments.append(f"--model={brief.model}")
         if brief.resume_id:
             arguments.append(f"--resume={brief.resume_id}")
         return arguments
@@ -83,6 +84,7 @@ class ClaudeCode(Program):
         hooks = {
             "PreToolUse": [{"matcher": None, "hookCallbackIds": ["ask"], "timeout": 1_000_000}],
             "PostToolUse": [{"matcher": None, "hookCallbackIds": ["mask"], "timeout": 1_000_000}],
+            "PostToolBatch": [{"matcher": None, "hookCallbackIds": ["go-on"], "timeout": 1_000_000}],
         }
         request_id = self._request("initialize", hooks=hooks, appendSystemPrompt=self.instructions)
         self.listen(
@@ -93,20 +95,7 @@ class ClaudeCode(Program):
             raise MoorageError("TARGET_UNAVAILABLE", self.failure or "It did not start.", "")
 
     def tell(self, text: str, images: Sequence[Image]) -> None:
-        # A leading slash would make the text a command, and an @ would attach a file unasked.
-        content: list[Json] = []
-        for image in images:
-            source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
-            content.append({"type": "image", "source": source})
-        content.append({"type": "text", "text": text})
-        self.send(
-            {
-                "type": "user",
-                "message": {"role": "user", "content": content},
-                "parent_tool_use_id": None,
-                "client_composed": True,
-            }
-        )
+        self.send(user_message(text, images))
 
     def interrupt(self) -> None:
         self._request("interrupt")
@@ -124,6 +113,8 @@ class ClaudeCode(Program):
     def handle(self, message: Json) -> None:
         kind = message.get("type")
         parent = message.get("parent_tool_use_id")  # Only a sub-agent's messages have one.
+        if kind in ("stream_event", "assistant", "user"):
+            self.heard_from_model()
         if kind == "control_request":
             reply = {
                 "subtype": "success",
@@ -139,6 +130,8 @@ class ClaudeCode(Program):
             self._on_result(message)
         elif kind == "assistant" and parent:
             self._on_subagent_reply(self._tasks.get(parent, ""), message["message"])
+        elif kind == "assistant":
+            self.failure_kind = _FAILURES.get(message.get("error", ""))
         elif kind == "stream_event" and not parent:
             self._on_stream(message["event"])
         elif kind == "user" and not parent:
@@ -150,10 +143,9 @@ class ClaudeCode(Program):
         self.is_working = False
         if not result.get("is_error"):
             return
-        if result.get("errors"):
-            self.failure = " ".join(result["errors"])
-        else:
-            self.failure = result.get("result") or result["subtype"]
+        self.failure = problem_of(result)
+        if status := result.get("api_error_status"):
+            self.failure_kind = self.failure_kind or faults.cause_of_reported(status, self.failure)
 
     def _on_tool_results(self, blocks: str | list[Json]) -> None:
         if not isinstance(blocks, list):
@@ -188,8 +180,7 @@ class ClaudeCode(Program):
     def _on_subagent_reply(self, task: str, reply: Json) -> None:
         if reply["id"] not in self._counted:
             self._counted.add(reply["id"])
-            counts = [reply["usage"].get(name) or 0 for name in _TOKENS]
-            self.spend(Usage(*counts))
+            self.spend(usage_of(reply["usage"]))
         if task not in self.children:
             return
         for block in reply["content"]:
@@ -205,7 +196,7 @@ class ClaudeCode(Program):
             self._conversation = message["session_id"]
             self.note_own_transcript(self._conversation)
         elif subtype == "api_retry":
-            self.driver.say(f"   Its provider failed ({message.get('error')}). It will try again.")
+            self.say_retry(f"{message.get('error_status') or 'no answer'}: {message.get('error')}")
         elif subtype == "task_started":
             self._tasks[message.get("tool_use_id", "")] = task
             kind: Kind = "agent" if "agent" in message.get("task_type", "") else "process"
@@ -214,17 +205,21 @@ class ClaudeCode(Program):
             self._on_task_ended(task, message)
 
     def _on_task_ended(self, task: str, notification: Json) -> None:
-        output = ""
         if task not in self.subagents:
-            with suppress(OSError), open(notification.get("output_file") or "", errors="replace") as file:
-                output = file.read(1_000_000)
+            self._follow(task, notification.get("output_file"))
         elif notification["status"] != "stopped":
             self.is_working = True  # Its report is about to begin a turn, if none is under way.
-        self.child_ended(task, notification["status"], f"{output}{notification.get('summary', '')}\n")
+        self.child_ended(task, notification["status"], f"{notification.get('summary', '')}\n")
+
+    def _follow(self, task: str, output_file: str | None) -> None:
+        if output_file and task in self.children:
+            self.children[task].follow(output_file)
 
     def _answer(self, request: Json) -> Json:
         if request["subtype"] == "hook_callback" and request["callback_id"] == "mask":
-            return self._mask_output(request["input"])
+            return self._after_tool(request["input"])
+        if request["subtype"] == "hook_callback" and request["callback_id"] == "go-on":
+            return self._before_model_call(is_subagent=bool(request["input"].get("agent_id")))
         if request["subtype"] == "hook_callback":
             return self._before_tool(request["input"])
         if request["subtype"] == "can_use_tool":
@@ -239,8 +234,24 @@ class ClaudeCode(Program):
         name = hook["tool_name"]
         if not name.startswith(_OURS) and not hook.get("agent_id"):
             self.own_call_began(ToolCall(hook["tool_use_id"], name, hook["tool_input"]))
-        decision = "ask" if _needs_permission(name) else "allow"
+        decision = "ask" if _needs_permission(name, hook["tool_input"]) else "allow"
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision}}
+
+    def _after_tool(self, hook: Json) -> Json:
+        self.retention.discard(hook["tool_use_id"])
+        response = hook["tool_response"]
+        if isinstance(response, dict):
+            self._follow(response.get("backgroundTaskId", ""), response.get("backgroundOutputPath"))
+        return self._mask_output(hook)
+
+    def _before_model_call(self, *, is_subagent: bool) -> Json:
+        """Claude Code waits for this answer once a reply's calls have results. An interrupt would come too late."""
+        self.check_whether_to_go_on(can_hear_news=not is_subagent)
+        if not self.is_over():
+            return {}
+        if not is_subagent:
+            self.was_cut_short = True
+        return {"continue": False, "stopReason": "Moorage ended this turn."}
 
     def _mask_output(self, hook: Json) -> Json:
         """Hide the known secrets in a result of one of its own tools, before its model gets that."""
@@ -264,11 +275,14 @@ class ClaudeCode(Program):
         if like != "activity.start":
             paths = [arguments[key] for key in _PATH_ARGUMENTS if arguments.get(key)]
         try:
-            self.refuse_if_over()
-            if _needs_permission(name):
-                risk = permissions.require(self.driver, name, arguments, like, paths)
-                if risk == "high":
-                    self._may_show_secrets.add(call_id)
+            with self.deciding_on(call_id):
+                if _needs_permission(name, arguments):
+                    is_remote = name in _DELEGATING and arguments["isolation"] != "worktree"
+                    risk = permissions.require(
+                        self.driver, name, arguments, like, paths, leaves_the_machine=is_remote
+                    )
+                    if risk == "high" and not is_remote:
+                        self._may_show_secrets.add(call_id)
         except MoorageError as error:
             return {"behavior": "deny", "message": f"{error.code}: {error.message} {error.recovery}"}
         return {"behavior": "allow", "updatedInput": arguments}
@@ -301,8 +315,50 @@ class ClaudeCode(Program):
         return {"error": {"code": -32601, "message": f"Method not found: {method}"}}
 
 
-def _needs_permission(tool_name: str) -> bool:
+def common_arguments(driver: Driver) -> list[str]:
+    """What every Claude Code is started with on an agent's behalf. They settle which provider it asks."""
+    arguments = [
+        "--input-format=stream-json",
+        "--output-format=stream-json",
+        "--verbose",
+        # The user's own entry for Moorage would have a wider grant than this agent's.
+        "--strict-mcp-config",
+    ]
+    if not permissions.may_run_commands_unasked(driver):
+        arguments.append("--setting-sources=user")  # The repository's settings may hold hooks.
+    if driver.brief.model:
+        arguments.append(f"--model={driver.brief.model}")
+    return arguments
+
+
+def user_message(text: str, images: Sequence[Image] = ()) -> Json:
+    """Without `client_composed`, a leading slash would make the text a command, and an @ would attach a file."""
+    content: list[Json] = []
+    for image in images:
+        source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+        content.append({"type": "image", "source": source})
+    content.append({"type": "text", "text": text})
+    return {
+        "type": "user",
+        "message": {"role": "user", "content": content},
+        "parent_tool_use_id": None,
+        "client_composed": True,
+    }
+
+
+def usage_of(tokens: Json) -> Usage:
+    return Usage(*[tokens.get(name) or 0 for name in _TOKENS])
+
+
+def problem_of(result: Json) -> str:
+    """Why a turn failed."""
+    return " ".join(result.get("errors") or ()) or result.get("result") or str(result["subtype"])
+
+
+def _needs_permission(tool_name: str, arguments: Json) -> bool:
     """Moorage's own tools need none here, because they go through the gate."""
+    if tool_name in _DELEGATING and arguments.get("isolation"):
+        return True  # It makes a git worktree, or sends the work to another machine.
     return not tool_name.startswith(_OURS) and tool_name not in _HARMLESS
 
 

@@ -39,6 +39,8 @@ def require(
     like: Counterpart,
     paths: Sequence[str] = (),
     printing: Sequence[Printing] = (),
+    *,
+    leaves_the_machine: bool = False,
 ) -> Risk:
     """Return the tool's risk once it may run, which can take a person's approval. Otherwise raise the refusal."""
     call = Call(driver.host, driver.caller, driver.channel(), driver.session())
@@ -54,7 +56,7 @@ def require(
             )
     risk = _risk(call, like, paths)
     exposed_file = _file_with_a_secret(call, like, paths, printing)
-    if exposed_file:
+    if exposed_file or leaves_the_machine:
         risk = "high"
     if exceeds(risk, driver.caller.grant.ceiling):
         _await_approval(call, name, arguments, risk, exposed_file)

@@ -2,8 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,16 @@ from mcp_server.activities.starting.arguments import Launch
 from mcp_server.activities.starting.environment import for_an_agents_program
 from mcp_server.agents import model_input, settings, tool_calls
 from mcp_server.agents.conversation import log_lines
+from mcp_server.agents.conversation.records import Failure
 from mcp_server.agents.conversation.transcript import TranscriptEntry
-from mcp_server.agents.driver import ASKED_TO_STOP, Driver, Halt
+from mcp_server.agents.driver import ASKED_TO_STOP, HAS_NEWS, Driver, Halt
 from mcp_server.agents.prompts import prompt
 from mcp_server.agents.runners import installed, own_transcripts
 from mcp_server.agents.runners.pipe import Ended, Json, Pipe
+from mcp_server.agents.runners.retention import Retention
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.host import gate
 from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, availability
 from mcp_server.host.wire import dumps, excerpt
@@ -28,6 +31,8 @@ from mcp_server.llm.messages import Image, StopReason, ToolCall, Usage
 
 START_SECONDS = 60
 INTERRUPT_SECONDS = 2
+SILENCE_SECONDS = 20
+"""A model that has sent nothing for this long is told of in the log, and again each time that the wait doubles."""
 
 
 class Program(ABC):
@@ -40,7 +45,10 @@ class Program(ABC):
         """The binding that the program works under."""
         self.is_working = False
         """A subclass clears this when the program has answered, and sets `failure` if it could not."""
+        self.was_cut_short = False
+        """The program was made to end its turn, which it may report as a success."""
         self.failure: str | None = None
+        self.failure_kind: Failure | None = None
         self.model: str | None = None
         self.text = ""
         """What the model has said since the last entry."""
@@ -49,9 +57,13 @@ class Program(ABC):
         """The children that must end before the agent has finished."""
         self._pipe: Pipe | None = None
         self._started_under: tuple[int, str | None] | None = None
-        self._usage = Usage()
+        self.retention = Retention(self._call())
+        self._heard_at = time.monotonic()
+        self._patience = SILENCE_SECONDS
         self._own_calls: dict[str, ToolCall] = {}
-        self._halt: Halt | None = None
+        self.undelivered: list[tuple[ToolCall, TranscriptEntry]] = []
+        """The calls whose results were kept from the program, because it would have called its model again."""
+        self.halt: Halt | None = None
         self._own_folder = Path()
 
     @abstractmethod
@@ -86,9 +98,11 @@ class Program(ABC):
                 tool_calls.answer(driver, reply, first=answered, superseded=superseded)
             else:
                 self._add_result(call, self._why_unanswered(call).to_wire(), is_error=True)
-            result = excerpt(driver.entries[-1].text, 8000)
-            news = f"You were interrupted in a call of {call.name}. Its result: {result}"
-            driver.add(TranscriptEntry("context", news))
+            self._tell_later(call, driver.entries[-1])
+
+    def _tell_later(self, call: ToolCall, result: TranscriptEntry) -> None:
+        news = f"You were interrupted in a call of {call.name}. Its result: {excerpt(result.text, 8000)}"
+        self.driver.add(TranscriptEntry("context", news), during=self.session)
 
     def _why_unanswered(self, own_call: ToolCall) -> MoorageError:
         if approvals.is_open(self.driver.host.db, self.driver.session_id, own_call.name):
@@ -102,8 +116,10 @@ class Program(ABC):
         )
 
     def work(self) -> Halt | None:
-        self._halt = None
+        self.halt = None
         self.failure = None
+        self.failure_kind = None
+        self.was_cut_short = False
         self.session = self.driver.session()
         model_input.tell_what_changed(self.driver, self.session)
         try:
@@ -112,38 +128,46 @@ class Program(ABC):
             self.failure = f"It ended unexpectedly. {errors}"
         except MoorageError as error:
             self.failure = error.message
-        halt = self._halt_after_turn()
-        is_whole = not (halt or self.failure or self._own_calls or self.is_working)
+            if error.code == "NO_PROVIDER":
+                self.failure_kind = "credentials"
+        halt = self._outcome_of_turn()
+        is_cut_short = self.is_working or self.was_cut_short
+        is_whole = not (halt or self.failure or self._own_calls or is_cut_short)
         for call_id in list(self._own_calls):
             self.own_call_ended(
                 call_id, "It was interrupted, or left running in the background.", is_error=True
             )
         if is_whole:
             self._add_reply("end_turn")
-        elif self.text or self._usage.total:
+        elif self.text or self.driver.unrecorded.total:
             self._add_reply("stopped")
+        while self.undelivered:
+            self._tell_later(*self.undelivered.pop(0))
         return halt
 
     def _take_turn(self) -> None:
         self._start()
         self.is_working = True
         text, images = self._unheard()
+        self.heard_from_model()
         self.tell(text, images)
-        self.listen(lambda: self._is_over() or not (self.is_working or self.subagents))
+        self.listen(lambda: self.is_over() or not (self.is_working or self.subagents))
+        if self.was_cut_short:
+            self.listen(lambda: not self.is_working, INTERRUPT_SECONDS)
         if self.is_working:
             self.interrupt()
             self.listen(lambda: not self.is_working, INTERRUPT_SECONDS)
 
-    def _halt_after_turn(self) -> Halt | None:
+    def _outcome_of_turn(self) -> Halt | None:
         if self.driver.cancelled.is_set():
             return ASKED_TO_STOP
-        if self._halt:
-            return self._halt
+        if self.halt:
+            return self.halt
         # A move interrupts the turn, which the program may report as a failure. The next turn starts it afresh.
         if self._has_moved() or not self.failure:
             return None
         failure = excerpt(self.driver.secrets().mask(self.failure), 1000)
-        return Halt("failed", f"{self.driver.brief.runner}: {failure}")
+        return Halt("failed", f"{self.driver.brief.runner}: {failure}", self.failure_kind)
 
     def close(self) -> None:
         if self._pipe:
@@ -156,6 +180,7 @@ class Program(ABC):
         self._started_under = None
         for key in list(self.children):
             self.child_ended(key, "stopped")
+        self.retention.clear()
 
     def _start(self) -> None:
         """A program works in one folder with one model, so a switch or a new model starts it afresh."""
@@ -166,25 +191,12 @@ class Program(ABC):
         self.close()
         call = self._call()
         availability.require(call.workspace)
-        environment = self._environment(call)
+        environment = environment_of(driver)
         program = installed.require(driver.brief.runner, driver.host.environment)
         self._own_folder = self.root / own_transcripts.folder_of(driver.brief.runner, environment)
         self._pipe = Pipe([program, *self.arguments()], self.root, environment)
         self._started_under = revision_and_model
         self.greet()
-
-    def _environment(self, call: Call) -> dict[str, str]:
-        """That of any command in the workspace, with the variables that `[agents] pass_env` adds."""
-        driver = self.driver
-        usual = driver.host.config.table("activities", ActivitySettings)
-        pass_env = usual.pass_env + settings.load(driver.host.config).pass_env
-        plan = Launch(
-            id=driver.caller.activity_id or driver.session_id,
-            workspace=call.workspace,
-            command="",
-            project_env=for_an_agents_program(driver.host.project_variables(call.workspace)),
-        )
-        return keeper_spec.environment_of(call, plan, usual.model_copy(update={"pass_env": pass_env}))
 
     def _unheard(self) -> tuple[str, list[Image]]:
         """The messages since the program last spoke, as one."""
@@ -203,8 +215,8 @@ class Program(ABC):
     def _has_moved(self) -> bool:
         return self.driver.session().revision != self.session.revision
 
-    def _is_over(self) -> bool:
-        return bool(self._halt) or self.driver.cancelled.is_set() or self._has_moved()
+    def is_over(self) -> bool:
+        return bool(self.halt) or self.driver.cancelled.is_set() or self._has_moved()
 
     def _call(self) -> Call:
         return Call(self.driver.host, self.driver.caller, self.driver.channel(), self.session)
@@ -230,20 +242,72 @@ class Program(ABC):
             if message := self._pipe.receive(0.05):
                 self.handle(message)
             self.driver.stream(self.text)
+            self._say_if_silent()
+            for child in self.children.values():
+                child.copy_a_piece()
             to_stop = [key for key, child in self.children.items() if child.has_new_order_to_stop()]
             for key in to_stop:
                 self.stop_child(key)
+
+    def heard_from_model(self) -> None:
+        self._heard_at = time.monotonic()
+        self._patience = SILENCE_SECONDS
+
+    def _say_if_silent(self) -> None:
+        if self._own_calls or not (self.is_working or self.subagents):
+            self.heard_from_model()
+        elif time.monotonic() - self._heard_at >= self._patience:
+            self.driver.say(f"   Nothing has come from its model for {self._patience} s. Still waiting.")
+            self._patience *= 2
+
+    def say_retry(self, why: str) -> None:
+        shown = excerpt(self.driver.secrets().mask(why), 300)
+        self.driver.note_fault(f"Its provider failed ({shown}). It will try again.")
 
     def note_own_transcript(self, transcript_id: str) -> None:
         """Call this as soon as the program names its conversation: it saves a prompt that no model answers too."""
         own_transcripts.note(self.driver.host.db, self.driver.session_id, self._own_folder, transcript_id)
 
     def spend(self, usage: Usage) -> None:
-        self._usage += usage
+        self.driver.unrecorded += usage
         self.driver.after_call(usage)
 
-    def refuse_if_over(self) -> None:
-        if self._is_over():
+    def check_whether_to_go_on(self, *, can_hear_news: bool = True) -> None:
+        """For when a model would be called again. Afterwards `is_over` says whether it may not be.
+
+        News ends a turn, so it waits while that would cut off a sub-agent or a call.
+        """
+        self._check_workspace()
+        reason = self.halt or self.driver.reason_to_halt()
+        if can_hear_news or reason is not HAS_NEWS:
+            self.halt = reason
+
+    def _check_workspace(self) -> None:
+        """The program's own tools pass no gate, so they would go on in a folder that is no longer the workspace."""
+        call = self._call()
+        observation = availability.observe(call.workspace)
+        if observation.availability == "available" or self._has_moved():
+            return
+        if gate.fall_back_if_deleted(call):
+            return
+        try:
+            availability.require(call.workspace, observation)
+        except MoorageError as error:
+            self.halt = self.halt or Halt("failed", f"{error.message} {error.recovery}")
+
+    @contextmanager
+    def deciding_on(self, call_id: str) -> Iterator[None]:
+        """The block decides whether one of the program's own calls may run. Until it has, the agent can be moved."""
+        self.retention.discard(call_id)
+        self._refuse_if_over()
+        yield
+        if call_id in self._own_calls:
+            self.retention.add(call_id)
+        self._refuse_if_over()
+
+    def _refuse_if_over(self) -> None:
+        self._check_workspace()
+        if self.is_over():
             raise MoorageError(
                 "INVALID_STATE",
                 "Not run. You were interrupted first.",
@@ -253,8 +317,8 @@ class Program(ABC):
     def call_moorage(self, call: ToolCall) -> TranscriptEntry:
         """Run one of Moorage's tools, through the gate, and return the entry of its result."""
         reply = self._add_reply("tool_use", call)
-        tool_calls.answer(self.driver, reply, superseded=bool(self._halt))
-        self._halt = self._halt or self.driver.reason_to_halt()
+        tool_calls.answer(self.driver, reply, superseded=bool(self.halt))
+        self.heard_from_model()
         return self.driver.entries[-1]
 
     def own_call_began(self, call: ToolCall) -> None:
@@ -264,6 +328,8 @@ class Program(ABC):
             self.driver.say(log_lines.of_call(call, call.name, self.driver.secrets()))
 
     def own_call_ended(self, call_id: str, output: str, *, is_error: bool) -> None:
+        if call_id not in self.children:
+            self.retention.discard(call_id)
         call = self._own_calls.pop(call_id, None)
         if call is None:
             return
@@ -272,14 +338,13 @@ class Program(ABC):
             self._add_result(call, {"error": {"code": "FAILED", "message": output}}, is_error=True)
         else:
             self._add_result(call, {"output": output}, is_error=False)
-        if not self._own_calls:
-            self._halt = self._halt or self.driver.reason_to_halt()
 
     def child_began(self, key: str, kind: Kind, description: str) -> None:
         if key in self.children:
             return
         call = self._call()
         plan = Launch(id=new_id("act"), workspace=call.workspace, command=description, kind=kind)
+        self.retention.add(key)
         self.children[key] = Reported(call, plan)
         if kind == "agent":
             self.subagents.add(key)
@@ -290,6 +355,8 @@ class Program(ABC):
         self.subagents.discard(key)
         child = self.children.pop(key, None)
         if child:
+            self.retention.discard(key)
+            child.copy_the_rest()
             child.write(output)
             child.end(reason, code)
 
@@ -301,12 +368,26 @@ class Program(ABC):
             stop_reason=stop_reason,
             provider=self.driver.brief.runner,
             model=self.model,
-            usage=self._usage,
+            usage=self.driver.unrecorded,
         )
         self.text = ""
-        self._usage = Usage()
+        self.driver.unrecorded = Usage()
         return self.driver.add(entry, during=self.session)
 
     def _add_result(self, call: ToolCall, result: dict[str, Any], *, is_error: bool) -> None:
         entry = TranscriptEntry("tool", dumps(result), call_id=call.id, tool=call.name, is_error=is_error)
         self.driver.add(entry, during=self.session)
+
+
+def environment_of(driver: Driver) -> dict[str, str]:
+    """The program's: that of any command in the workspace, with the variables that `[agents] pass_env` adds."""
+    call = Call(driver.host, driver.caller, driver.channel(), driver.session())
+    usual = driver.host.config.table("activities", ActivitySettings)
+    pass_env = usual.pass_env + settings.load(driver.host.config).pass_env
+    plan = Launch(
+        id=driver.caller.activity_id or driver.session_id,
+        workspace=call.workspace,
+        command="",
+        project_env=for_an_agents_program(driver.host.project_variables(call.workspace)),
+    )
+    return keeper_spec.environment_of(call, plan, usual.model_copy(update={"pass_env": pass_env}))
