@@ -98,7 +98,8 @@ def test_its_own_switch_is_refused_while_it_has_a_background_shell(agents, side)
 @programs
 def test_a_background_shells_log_is_readable_as_it_runs(agents, repo):
     thinking = stall()
-    command = f"sleep 1; echo first; {wait_for_file('more')}; printf {KEY[:12]}; sleep 0.3; echo {KEY[12:]} second; sleep 300"
+    key_in_two_parts = f"printf {KEY[:12]}; sleep 0.3; echo {KEY[12:]} second"
+    command = f"sleep 1; echo first; {wait_for_file('more')}; {key_in_two_parts}; sleep 300"
     call = agents.shell(command, background=True)
     if agents.runner == "codex":  # The first line comes before the command goes to the background.
         call = use("exec_command", cmd=command, yield_time_ms=3000)
