@@ -3,7 +3,6 @@
 import pytest
 
 from mcp_server import open_host
-from tests.clients.test_runners import agents  # noqa: F401
 from tests.planning.doing.crew import Backlog, Crew
 from tests.planning.doing.scenarios import Scenarios
 from tests.support.clients import Direct
@@ -13,7 +12,7 @@ pytestmark = pytest.mark.clients
 
 
 @pytest.fixture
-def backlog(agents, repo, tmp_path):  # noqa: F811
+def backlog(agents, repo, tmp_path):
     crew = Crew()
     crew.command = agents.shell
     agents.model.script = crew
