@@ -11,7 +11,7 @@ from mcp_server.host.host import Host
 from mcp_server.host.records import bindings, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import printable
-from mcp_server.planning.doing import stages
+from mcp_server.planning.doing import interrupted_calls, stages
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_records, store
 from mcp_server.planning.tasks.models import NOTE_BYTES, Task
@@ -125,4 +125,6 @@ class Course:
             task = self.task
             if is_moved_by_another(self.run, task) and event.kind not in ("released", "landed"):
                 raise MovedByAnother
+            if event.kind not in ("blocked", "released"):
+                interrupted_calls.settle(self.host, self.run.id)
             self.run = save(db, replace(stored, progress=progress), task)
