@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -16,15 +16,10 @@ from mcp_server.cli.shared import (
     Json,
     Person,
     Root,
-    inert,
     person,
     print_json,
     say,
-    table_of,
 )
-
-if TYPE_CHECKING:
-    from rich.console import Group
 
 app = typer.Typer()
 POLL_SECONDS = 0.2
@@ -92,7 +87,7 @@ def do(
 
 def _which_tasks(words: list[str], task_ids: list[str], ready: bool) -> Data:
     """After --task, further words are further ids."""
-    if task_ids and not ready and all(word.startswith("tsk_") for word in words):
+    if task_ids and not ready and all(word.startswith("tsk-") for word in words):
         return {"taskIds": [*task_ids, *words]}
     if words and not (task_ids or ready):
         return {"text": " ".join(words)}
@@ -107,25 +102,34 @@ def _which_tasks(words: list[str], task_ids: list[str], ready: bool) -> Data:
 
 def _how_to_come_back(started: Data) -> str:
     activity_id = started["activity"]["id"]
-    return (
-        f"It goes on as {activity_id}. `moorage status` shows it, and `moorage stop {activity_id}` ends it."
-    )
+    return f"It goes on as {activity_id}.\n  See it: moorage status\n  End it: moorage stop {activity_id}"
 
 
 def _follow(me: Person, started: Data, *, shown: bool) -> Data:
-    is_stopping = False
-    while True:
-        try:
-            with _display(shown) as show:
-                return _until_it_ends(me, started["taskIds"], show)
-        except KeyboardInterrupt:
-            if is_stopping or not _wants_to_stop():
-                print(_how_to_come_back(started), file=sys.stderr)
-                raise typer.Exit(INTERRUPTED_EXIT_CODE) from None
-        is_stopping = True
-        tasks = me.call("task.runs", taskIds=started["taskIds"])["tasks"]
-        for activity_id in {task["run"]["activityId"] for task in tasks}:
-            me.call("activity.stop", activityId=activity_id)
+    task_ids = started["taskIds"]
+    try:
+        with _display(shown) as show:
+            return _until_it_ends(me, task_ids, show)
+    except KeyboardInterrupt:
+        if not _wants_to_stop():
+            _leave(_how_to_come_back(started))
+    try:
+        _stop(me, task_ids)
+        with _display(shown) as show:
+            return _until_it_ends(me, task_ids, show)
+    except KeyboardInterrupt:
+        _leave("\nIt may not have stopped yet. See it: moorage status")
+
+
+def _leave(last_words: str) -> NoReturn:
+    print(last_words, file=sys.stderr)
+    raise typer.Exit(INTERRUPTED_EXIT_CODE)
+
+
+def _stop(me: Person, task_ids: list[str]) -> None:
+    tasks = me.call("task.runs", taskIds=task_ids)["tasks"]
+    for activity_id in {task["run"]["activityId"] for task in tasks}:
+        me.call("activity.stop", activityId=activity_id)
 
 
 def _until_it_ends(me: Person, task_ids: list[str], show: Show) -> Data:
@@ -141,15 +145,17 @@ def _wants_to_stop() -> bool:
     """With no terminal to ask at, and at a second Ctrl-C, the run goes on."""
     if not sys.stdin.isatty():
         return False
-    question = "\nStop the agents (their worktrees are kept), or detach and let them go on? [stop/detach]"
+    choices = "\nstop: end the agents, and keep their worktrees\ndetach: leave them at work"
+    print(choices, file=sys.stderr)
     try:
         while True:
-            answer = typer.prompt(question, default="detach", err=True).strip().lower()
+            answer = typer.prompt("Stop or detach?", default="detach", err=True).strip().lower()
             if answer and "stop".startswith(answer):
                 return True
             if "detach".startswith(answer):
                 return False
     except typer.Abort:
+        print(file=sys.stderr)
         return False
 
 
@@ -161,25 +167,9 @@ def _display(shown: bool) -> Iterator[Show]:
         from rich.live import Live
 
         with Live(auto_refresh=False, transient=True) as live:
-            yield lambda tasks: live.update(_live_table(tasks), refresh=True)
+            yield lambda tasks: live.update(task_runs.live_view(tasks), refresh=True)
     else:
         yield _lines_of_changes()
-
-
-def _live_table(tasks: list[Data]) -> "Group":
-    """Those under way come first, since a long table is cut at the screen's end."""
-    from rich.console import Group
-    from rich.text import Text
-
-    ordered = sorted(
-        tasks, key=lambda task: (task["run"]["stage"] == "done", task["run"]["stage"] == "waiting")
-    )
-    remarks = [
-        Text(inert(task_runs.change_line(task)))
-        for task in ordered
-        if task["run"]["stage"] in ("paused", "asking", "held", "blocked")
-    ]
-    return Group(table_of(task_runs.HEADINGS, [task_runs.row(task) for task in ordered]), *remarks)
 
 
 def _lines_of_changes() -> Show:

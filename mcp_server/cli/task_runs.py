@@ -1,21 +1,45 @@
 """How tasks' runs are shown, by `moorage do` and by `moorage status`."""
 
-from mcp_server.cli.shared import Data, join_present, print_table, say
+import re
+import shutil
+import sys
+import textwrap
+from collections import Counter
+from typing import TYPE_CHECKING
 
-HEADINGS = ("TASK", "TITLE", "STAGE", "ATTEMPTS", "TESTS", "TOKENS")
+from mcp_server.cli.shared import Data, inert, join_present, print_table, say, table_of
+
+if TYPE_CHECKING:
+    from rich.console import Group
+
+_HEADINGS = ("TITLE", "STAGE", "ATTEMPTS", "TESTS", "TOKENS")
 _GOES_ON_IF_ASKED = ("blocked", "paused", "stopped", "interrupted")
+_EXPLAINED_WHILE_LIVE = ("asking", "paused", "blocked", "held")
+"""The most pressing first."""
+_LAST_WHILE_LIVE = ("blocked", "held", "pull-request", "waiting", "done")
+_LINES_BESIDE_THE_ROWS = 10
+_COLUMN_GAP = 2
+_SHORTEST_TITLE = 12
 
 
-def row(task: Data) -> list[str]:
+def _row(task: Data) -> list[str]:
     run = task["run"]
-    return [
-        task["id"],
-        _one_line(task["title"]),
-        run["stage"],
-        str(run["attempts"]),
-        _tests(run),
-        f"{run['tokens']:,}",
-    ]
+    return [_one_line(task["title"]), run["stage"], str(run["attempts"]), _tests(run), f"{run['tokens']:,}"]
+
+
+def _shorten_titles(headings: tuple[str, ...], rows: list[list[str]]) -> None:
+    """On a terminal, so that each task takes one line."""
+    if not sys.stdout.isatty():
+        return
+    from rich.text import Text
+
+    position = headings.index("TITLE")
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(headings, *rows, strict=True)]
+    room = shutil.get_terminal_size().columns - (sum(widths) - widths[position])
+    for row in rows:
+        title = Text(inert(row[position]))
+        title.truncate(max(room, _SHORTEST_TITLE), overflow="ellipsis")
+        row[position] = title.plain
 
 
 def _one_line(text: str) -> str:
@@ -24,12 +48,42 @@ def _one_line(text: str) -> str:
 
 def _tests(run: Data) -> str:
     counts = run.get("tests", {})
+    if counts.get("failed"):
+        return f"{counts['failed']:,} of {sum(counts.values()):,} failed"
     return ", ".join(f"{count:,} {result}" for result, count in counts.items() if count)
 
 
 def change_line(task: Data) -> str:
     run = task["run"]
-    return join_present(" ", [f"{task['id']} {run['stage']}: {_one_line(task['title'])}.", _reason(run)])
+    title = _one_line(task["title"])
+    if not title.endswith((".", "?", "!")):
+        title += "."
+    return join_present(" ", [f"{task['id']} {run['stage']}: {title}", _reason(run)])
+
+
+def live_view(tasks: list[Data]) -> "Group":
+    """As many tasks as fit on the screen, those under way first, and then why some of them wait."""
+    from rich.console import Group
+    from rich.text import Text
+
+    ordered = sorted(tasks, key=_place_while_live)
+    most_rows = max(shutil.get_terminal_size().lines - _LINES_BESIDE_THE_ROWS, 3)
+    rows = [_row(task) for task in ordered[:most_rows]]
+    _shorten_titles(_HEADINGS, rows)
+    lines = []
+    if left_out := Counter(task["run"]["stage"] for task in ordered[most_rows:]):
+        counts = ", ".join(f"{count} {stage}" for stage, count in left_out.items())
+        lines.append(f"and {left_out.total()} more: {counts}")
+    for stage in _EXPLAINED_WHILE_LIVE:
+        lines += [f"\n{_account(task)}" for task in tasks if task["run"]["stage"] == stage]
+    return Group(table_of(_HEADINGS, rows), *(Text(inert(line)) for line in lines))
+
+
+def _place_while_live(task: Data) -> int:
+    stage = task["run"]["stage"]
+    if stage in _LAST_WHILE_LIVE:
+        return _LAST_WHILE_LIVE.index(stage)
+    return -1
 
 
 def _reason(run: Data) -> str:
@@ -38,19 +92,44 @@ def _reason(run: Data) -> str:
 
 def print_all(tasks: list[Data]) -> None:
     """The table, and then what has landed, and what waits and why."""
-    print_table(HEADINGS, [row(task) for task in tasks], "")
-    for task in sorted(tasks, key=lambda task: task["run"]["stage"] != "done"):
-        if text := _account(task):
-            say(f"\n{text}")
+    headings = ("TASK", *_HEADINGS)
+    rows = [[task["id"], *_row(task)] for task in tasks]
+    _shorten_titles(headings, rows)
+    print_table(headings, rows, "")
+    explained = [task for task in tasks if "reason" in task["run"]]
+    landed = [task for task in explained if task["run"]["stage"] == "done"]
+    if landed:
+        say("")
+    for task in landed:
+        say(_wrapped(f"{_one_line(task['title'])}: {_reason(task['run'])}"))
+    for task in explained:
+        if task["run"]["stage"] != "done":
+            say(f"\n{_account(task)}")
 
 
-def _account(task: Data) -> str | None:
-    """Why it stands where it does, and the next command. None while there is nothing to say."""
+def _account(task: Data) -> str:
+    """Why it stands where it does, and the next command."""
     run = task["run"]
-    if "reason" not in run:
-        return None
-    lines = [f"{_one_line(task['title'])} ({run['stage']})", _reason(run), *_next_commands(task)]
-    return "\n  ".join(lines)
+    lines = [_wrapped(f"{_one_line(task['title'])} ({run['stage']})"), _wrapped(_reason(run), indent="  ")]
+    lines += [f"  {command}" for command in _next_commands(task)]
+    return join_present("\n", lines)
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    """On a terminal, broken between words. A command in backticks stays whole, so that it can be copied."""
+    if not sys.stdout.isatty():
+        return indent + text
+    # `inert` leaves no NUL, so that can stand for a space at which no line may end.
+    joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), inert(text))
+    lines = textwrap.fill(
+        joined,
+        shutil.get_terminal_size().columns,
+        initial_indent=indent,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return lines.replace("\0", " ")
 
 
 def _next_commands(task: Data) -> list[str]:
