@@ -14,6 +14,7 @@ TOPICS = (
     "environments",
     "knowledge",
     "devloop",
+    "do",
 )
 
 for topic in sys.argv[1:] or TOPICS:
