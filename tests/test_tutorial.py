@@ -7,13 +7,25 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.clients import MOORAGE
+import pytest
+
+from examples.scripted_model import ScriptedModel
+from tests.planning.doing.crew import Crew
+from tests.support.clients import MOORAGE, eventually, moorage
 
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 SEPARATOR = "--- end of a block ---"
 
 
-def test_the_tutorial_prints_what_it_shows_and_lands_the_change(tmp_path):
+@pytest.fixture
+def model():
+    crew = Crew()
+    crew.attempts["Make tea cost 7"] = ["echo 'TEA = 7' > prices.py; echo 'Tea costs 7' > index.html"]
+    with ScriptedModel(crew) as scripted:
+        yield scripted
+
+
+def test_the_tutorial_prints_what_it_shows_and_lands_the_changes(tmp_path, model):
     blocks = re.findall(r"(?ms)^```(sh|text)\n(.*?)^```$", TUTORIAL.read_text("utf-8"))
     programs, scratch = tmp_path / "bin", tmp_path / "scratch"
     programs.mkdir()
@@ -26,12 +38,12 @@ def test_the_tutorial_prints_what_it_shows_and_lands_the_change(tmp_path):
     done = subprocess.run(
         ["bash", "-e", "-c", script],
         cwd=scratch,
-        env={**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"},
+        env={**os.environ, **model.environment, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=120,
+        timeout=180,
     )
     assert done.returncode == 0, done.stdout
 
@@ -44,10 +56,15 @@ def test_the_tutorial_prints_what_it_shows_and_lands_the_change(tmp_path):
             pattern = ".+".join(map(re.escape, line.split("…")))
             assert re.search(f"(?m)^{pattern}$", printed), f"{line!r} is not in:\n{printed}"
 
+    for command in re.findall(r"(?m)^  (?:Read|Land) it: moorage (.*)$", printed):
+        moorage(*command.split(), cwd=scratch / "shop")
+    eventually(lambda: not list(scratch.glob("shop.worktrees/make-tea-*")), 60)
+
     def git(*arguments):
         return subprocess.check_output(["git", *arguments], cwd=scratch / "shop", text=True).splitlines()
 
     assert git("log", "--format=%s", "main") == [
+        "Make tea cost 7",
         "Show the new price",
         "Raise the price of tea",
         "Open the shop",

@@ -128,7 +128,7 @@ def console(
 
 @app.command()
 def demo() -> None:
-    """See the main job on a throwaway repository, through a real MCP client. It needs no key."""
-    from mcp_server.cli.demo import tour
+    """See `moorage do` at work on a throwaway repository, with scripted agents. It needs no key."""
+    from mcp_server.cli.demo.tour import tour
 
     tour()
