@@ -210,6 +210,11 @@ def fall_back_if_deleted(call: Call) -> str | None:
         return None
     if not call.host.config.general().fall_back_to_primary:
         return None
+    starter = sessions.find(call.db, call.session.parent_session_id or "")
+    if (
+        starter and starter.kind == "task"
+    ):  # Nobody watches such an agent, and it would go on in the person's files.
+        return None
     # A cleanup may have moved the folder aside since the record was read.
     if locks.is_held(call.host.lock("workspace", bound.id)):
         return None

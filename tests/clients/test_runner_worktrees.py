@@ -154,3 +154,9 @@ def test_the_same_program_is_asked_for_lessons_without_tools(agents, configure):
         )
         == 1
     )
+
+
+@programs
+def test_a_programs_own_edit_is_shown_as_a_diff(agents, repo):
+    agents.start(write(agents, repo / "new.txt"), "Done.")
+    assert agents.request()["summary"].splitlines()[-1] == "+x"

@@ -5,6 +5,7 @@ The SDK itself is not used, because its package carries a second Claude Code of 
 
 import json
 from collections.abc import Sequence
+from functools import partial
 
 from mcp_server import __version__
 from mcp_server.activities.models import Kind
@@ -15,6 +16,9 @@ from mcp_server.agents.runners.pipe import Json
 from mcp_server.agents.runners.program import START_SECONDS, Program
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.files import previews
+from mcp_server.files import text as file_text
+from mcp_server.host.call import Call
 from mcp_server.host.wire import dumps, map_text
 from mcp_server.llm import faults
 from mcp_server.llm.messages import Image, ToolCall, Usage
@@ -279,7 +283,13 @@ class ClaudeCode(Program):
                 if _needs_permission(name, arguments):
                     is_remote = name in _DELEGATING and arguments["isolation"] != "worktree"
                     risk = permissions.require(
-                        self.driver, name, arguments, like, paths, leaves_the_machine=is_remote
+                        self.driver,
+                        name,
+                        arguments,
+                        like,
+                        paths,
+                        leaves_the_machine=is_remote,
+                        preview=partial(_diff_of, name, arguments),
                     )
                     if risk == "high" and not is_remote:
                         self._may_show_secrets.add(call_id)
@@ -360,6 +370,23 @@ def _needs_permission(tool_name: str, arguments: Json) -> bool:
     if tool_name in _DELEGATING and arguments.get("isolation"):
         return True  # It makes a git worktree, or sends the work to another machine.
     return not tool_name.startswith(_OURS) and tool_name not in _HARMLESS
+
+
+def _diff_of(tool_name: str, arguments: Json, call: Call) -> str:
+    if tool_name not in ("Write", "Edit"):
+        return ""
+    path = arguments["file_path"]
+
+    def change(before: bytes | None) -> bytes:
+        if tool_name == "Write":
+            return str(arguments["content"]).encode(errors="replace")
+        everywhere = bool(arguments.get("replace_all"))
+        edited, _ = file_text.edited(
+            before or b"", path, arguments["old_string"], arguments["new_string"], everywhere=everywhere
+        )
+        return edited
+
+    return previews.diff(call, path, change)
 
 
 def _counterpart_of(tool_name: str) -> permissions.Counterpart:

@@ -306,7 +306,25 @@ class Codex(Program):
             for path in (change["path"], change["kind"].get("move_path")):
                 if path:
                     paths.append(path)
-        permissions.require(self.driver, "fileChange", _arguments_of(item), "files.write", paths)
+        permissions.require(
+            self.driver,
+            "fileChange",
+            _arguments_of(item),
+            "files.write",
+            paths,
+            preview=lambda _: _diff_of(item),
+        )
+
+
+def _diff_of(item: Json) -> str:
+    """Codex gives hunks for a file that it updates, and the whole text of one that it adds or deletes."""
+    lines = []
+    for change in item["changes"]:
+        kind = change["kind"]
+        lines += [f"--- {change['path']}", f"+++ {kind.get('move_path') or change['path']}"]
+        sign = {"add": "+", "delete": "-"}.get(kind["type"], "")
+        lines += [sign + line for line in change["diff"].splitlines()]
+    return "\n".join(lines)
 
 
 def servers_disabled(config: Json) -> Json:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -41,8 +41,12 @@ def require(
     printing: Sequence[Printing] = (),
     *,
     leaves_the_machine: bool = False,
+    preview: Callable[[Call], str] = lambda _: "",
 ) -> Risk:
-    """Return the tool's risk once it may run, which can take a person's approval. Otherwise raise the refusal."""
+    """Return the tool's risk once it may run, which can take a person's approval. Otherwise raise the refusal.
+
+    `preview` gives a diff, which that person is shown in place of the arguments.
+    """
     call = Call(driver.host, driver.caller, driver.channel(), driver.session())
     if not driver.caller.grant.includes(like):
         raise MoorageError(
@@ -59,17 +63,27 @@ def require(
     if exposed_file or leaves_the_machine:
         risk = "high"
     if exceeds(risk, driver.caller.grant.ceiling):
-        _await_approval(call, name, arguments, risk, exposed_file)
+        _await_approval(call, name, arguments, risk, exposed_file, _diff_or_nothing(call, preview))
     if like != "files.read":
         driver.host.checkpoint(call.workspace, f"before {name}")
     return risk
 
 
+def _diff_or_nothing(call: Call, preview: Callable[[Call], str]) -> str:
+    """The program may be able to make an edit that Moorage cannot foresee, as with other quotation marks."""
+    try:
+        return call.secrets.hide(printable(preview(call)))
+    except (MoorageError, OSError):
+        return ""
+
+
 def _await_approval(
-    call: Call, name: str, arguments: dict[str, Any], risk: Risk, exposed_file: str | None
+    call: Call, name: str, arguments: dict[str, Any], risk: Risk, exposed_file: str | None, diff: str
 ) -> None:
     shown = map_text(arguments, lambda text: call.secrets.hide(printable(text)))
     summary = f"{name} {excerpt(dumps(shown), approval_rules.SUMMARY_LENGTH)} in {call.workspace.root}"
+    if diff:
+        summary = f"{name} in {call.workspace.root}\n{diff}"
     if exposed_file:
         summary += f"\n{printable(exposed_file)} holds a secret, which the model would be sent."
     digest = hashlib.sha256(dumps(arguments).encode()).hexdigest()

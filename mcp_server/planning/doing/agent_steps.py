@@ -3,13 +3,13 @@
 import time
 from dataclasses import replace
 
-from mcp_server.activities import registry
+from mcp_server.activities import registry, workers
 from mcp_server.agents import rights
 from mcp_server.agents.conversation import records
 from mcp_server.agents.views import AgentView
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.records import approvals
+from mcp_server.host.records import approvals, availability
 from mcp_server.planning.doing import messages
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
@@ -28,6 +28,8 @@ NO_MORE_PAUSES = 1000
 def work(course: Course) -> Event:
     progress = course.progress
     agent = run_views.agent_of(course.host, progress)
+    if agent and progress.is_resumed and agent.workspace_id != progress.workspace_id:
+        agent = None  # A person has taken it for other work.
     if progress.message or agent is None:
         try:
             return _tell(course, agent)
@@ -95,12 +97,24 @@ def _when_it_rests(course: Course) -> AgentView | None:
     agent = run_views.agent_of(course.host, course.progress)
     if agent is None:
         raise MoorageError("NOT_FOUND", "Its agent was deleted.", "")
+    _require_in_its_worktree(course, agent)
     if agent.state == "awaiting-approval":
         return agent
     # Until it lets go of its conversation, it counts as working in the worktree.
     if agent.state == "running" or locks.is_held(records.driver_lock(course.host, agent.session_id)):
         return None
     return agent
+
+
+def _require_in_its_worktree(course: Course, agent: AgentView) -> None:
+    observed = availability.observe(course.workspace)
+    if agent.workspace_id != course.progress.workspace_id:
+        raise MoorageError("INVALID_STATE", "Its agent has been moved to another workspace.", "")
+    if observed.availability == "available":
+        return
+    if workers.observe(course.host, agent.activity_id) == "alive":
+        course.call("activity.stop", activityId=agent.activity_id)
+    raise MoorageError("TARGET_UNAVAILABLE", f"Its worktree {observed.why}.", "")
 
 
 def _how_it_ended(course: Course, agent: AgentView) -> Event:

@@ -136,7 +136,7 @@ def _last_words(course: Course) -> str:
             said = entry.text
     if not said:
         return ""
-    return f' It said: "{excerpt(" ".join(said.split()), 500)}"'
+    return f' It said: "{excerpt(" ".join(said.split()), 500)}".'
 
 
 def sync(course: Course) -> Event:

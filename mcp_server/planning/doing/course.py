@@ -46,6 +46,10 @@ def save(db: Database, run: Run, task: Task) -> Run:
         task = store.assign(db, task, run.progress.agent_id)
     if run.stage in run_records.ENDED:
         store.release(db, task)
+        if (
+            task.session_id == run.progress.agent_id and run.stage == "done"
+        ):  # A cleanup sends it to the primary.
+            store.assign(db, task, None)
         bindings.close(db, run.session_id)
     saved = replace(run, task_version=task.version)
     run_records.put(db, saved)

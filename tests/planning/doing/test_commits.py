@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.planning.doing.crew import Says
+from tests.planning.doing.crew import FOR_EVER, Says
 from tests.support.repos import commit, git
 
 SECRET = "sk-live-4f9a8b7c6d5e4f3a2b1c"
@@ -74,3 +74,11 @@ def test_a_persons_mend_of_a_failed_setup_is_not_taken_for_the_setups_own_file(b
     suite.open()
     backlog.do(task["id"])
     assert files_on_main(backlog) - before == {"page", "requirements"}
+
+
+def test_an_agent_whose_worktree_is_deleted_never_goes_on_in_the_primary(backlog, repo):
+    work = f'{FOR_EVER}if [ -d .git ]; then touch strayed; else rm -rf "$PWD"; fi'
+    task = backlog.do(backlog.add("Add a page", work))
+    assert task["status"] == "blocked"
+    assert "Its worktree" in task["run"]["reason"]
+    assert not (repo / "strayed").exists()
