@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
 from tests.devloop.playing import RUNNER, sdd, unit
+from tests.soak import doing
 from tests.soak.workers import tend_loop, tend_workflow
 from tests.support.repos import git
 
@@ -17,6 +18,8 @@ class Ledger:
     """Every command appends one line to a file here, named by its token."""
     passed_trees: Path
     """The project's check appends each tree that passes to this file."""
+    written: Path
+    """The agent of a task under `do` makes a file here once it has done its work."""
     commands: dict = field(default_factory=dict)  # Activity id: (token, the code that it exits with).
     activities: set = field(default_factory=set)
     worktrees: dict = field(default_factory=dict)  # Workspace id: branch.
@@ -29,6 +32,7 @@ class Ledger:
     landings: dict = field(default_factory=dict)  # Landing id: a file of its commits.
     agents: dict = field(default_factory=dict)  # Session id: the token of its command.
     workflows: dict = field(default_factory=dict)  # Execution id: the token of each script.
+    task_runs: list = field(default_factory=list)  # The ids of the tasks that were given to `do`.
     hosted_loops: list = field(default_factory=list)
     records: dict = field(default_factory=dict)  # Token: kind.
     reuses: Counter = field(default_factory=Counter)
@@ -372,6 +376,21 @@ def host_loop(me):
         me.started(me.change("devloop.run", loopId=loop_id))
 
 
+def do_task(me):
+    """Two of the players each keep one task under `do`."""
+    if me.mine["doing"]:
+        primary = me.person.call("session.status")["binding"]["root"]
+        if doing.tend(me.person, primary, me.pick("doing"), me.ledger.written, me.ledger.faults):
+            me.mine["doing"].clear()
+    elif me.number in (3, 6):
+        token = me.token()
+        started = me.change("task.run", text=f"{token}\n\n{doing.work(token, me.ledger.written)}")
+        me.started(started)
+        me.ledger.records[token] = "task"
+        me.ledger.task_runs += started["taskIds"]
+        me.mine["doing"] += started["taskIds"]
+
+
 def remember(me):
     token = me.token()
     me.change("devloop.recordMemory", agent="coder", topic=token, content=f"- {token}")
@@ -405,6 +424,7 @@ MOVES = {
     run_agent: 0.7,
     message_agent: 0.7,
     host_loop: 8,
+    do_task: 8,
     create_loop: 0.7,
     design_loop: 2,
     remember: 1,

@@ -27,7 +27,7 @@ from tests.support.repos import make_repo
 SERVERS = 8
 # The chance of being killed at each look. The longer a kind lives the lower it is, so that some of each reach
 # their end.
-WORKER_ODDS = {"landing": 0.08, "workflow": 0.06, "agent": 0.05, "loop": 0.03}
+WORKER_ODDS = {"landing": 0.08, "workflow": 0.06, "agent": 0.05, "loop": 0.03, "task": 0.04}
 SERVICES = f"""services.api = {{ command = "{sys.executable} -m http.server --bind 127.0.0.1 $PORT" }}
 services.web = {{ command = "sleep 900", port = false, needs = ["api"] }}
 """
@@ -35,7 +35,7 @@ LONG_ENOUGH_SECONDS = 600
 """A soak of this length fails unless every move was completed, and everything here was seen."""
 EXPECTED = (
     *("landing landed", "landing failed", "sync synced", "sync aborted", "services up"),
-    *("loop shipped", "workflow succeeded"),
+    *("loop shipped", "workflow succeeded", "task done"),
 )
 
 
@@ -80,7 +80,9 @@ def kill_at_random(servers, host, chance, until):
 
 def soak(folder, seconds, seed):
     """Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones."""
-    ledger, errors = Ledger(folder / "effects", folder / "passed-trees"), folder / "stderr"
+    ledger = Ledger(folder / "effects", folder / "passed-trees", folder / "written")
+    errors = folder / "stderr"
+    ledger.written.mkdir()
     ledger.effects.mkdir()
     errors.touch()
     settings = f"check = {json.dumps(check_command(ledger.passed_trees))}\n{SERVICES}"

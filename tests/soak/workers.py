@@ -5,6 +5,7 @@ from contextlib import suppress
 from examples.scripted_model import use
 from mcp_server.base.errors import MoorageError
 from tests.devloop.playing import reply_of_role
+from tests.soak import doing
 from tests.soak.audit import every
 from tests.soak.landings import unchecked_moves
 from tests.support.clients import eventually
@@ -14,12 +15,12 @@ PATIENCE_SECONDS = 120
 
 
 def model_reply(request):
-    """A loop's roles build their unit. Any other agent runs its prompt as a command, and again if it was not run."""
+    """A loop's roles build their unit. Any other agent runs the command in its prompt, and again if it was not run."""
     if "devloop_finishStep" in request.tools:
         return reply_of_role(request)
     if request.tools and all("Not run." in result for result in request.tool_results):
         command = next(
-            line for text in request.user_texts for line in text.splitlines() if line.startswith("echo x")
+            line for text in request.user_texts for line in text.splitlines() if line.startswith("echo ")
         )
         return use("activity_start", command=command, waitSeconds=5)
     return "Done."
@@ -96,6 +97,13 @@ def workflows_end(person, ledger, home):
             yield f"a workflow succeeded without its scripts: {progress}"
 
 
+def tasks_get_done(person, ledger, home):
+    primary = person.call("session.status")["binding"]["root"]
+    for task_id in ledger.task_runs:
+        yield from doing.finish(person, primary, task_id, ledger.written)
+        ledger.outcomes[f"task {person.call('task.get', taskId=task_id)['task']['status']}"] += 1
+
+
 def agents_finish(person, ledger, home):
     """A killed agent goes on when it is told to, in the primary checkout if its worktree has been removed."""
 
@@ -150,4 +158,4 @@ def landings_end(person, ledger, home):
         yield f"the primary's files differ from its branch: {changed[:300]}"
 
 
-CHECKS = (loops_ship, workflows_end, agents_finish, landings_end)
+CHECKS = (loops_ship, workflows_end, tasks_get_done, agents_finish, landings_end)
