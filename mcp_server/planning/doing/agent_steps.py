@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from mcp_server.activities import registry, workers
 from mcp_server.agents import rights
@@ -34,6 +35,8 @@ def work(course: Course) -> Event:
         try:
             return _tell(course, agent)
         except MoorageError as error:
+            if error.code == "OPERATION_CONFLICT":  # A killed worker began this step under other options.
+                return _take_over(course)
             if error.code != "NO_PROVIDER":
                 raise
             return Event("outage", f"{error.message} {error.recovery}", facts={"pauses": NO_MORE_PAUSES})
@@ -44,10 +47,23 @@ def work(course: Course) -> Event:
     return replace(_how_it_ended(course, agent), facts=facts | _pauses_after(agent))
 
 
+def _take_over(course: Course) -> Event:
+    """The step is made again under a new id, with the agent that the killed worker had started, if there is one."""
+    progress = course.progress
+    noted = course.noted_by("agent.start")
+    if not noted:
+        return Event("noted", progress.reason)
+    facts = _facts_of_a_new_agent(course, noted["sessionId"], noted["activityId"])
+    return Event("noted", progress.reason, messages.GO_ON, facts)
+
+
 def _tell(course: Course, agent: AgentView | None) -> Event:
     progress = course.progress
     options = course.run.options
-    if agent is None or not agent.accepts_messages or agent.runner != options.runner:
+    if agent is None:
+        return _start_agent(course)
+    if not agent.accepts_messages or agent.runner != options.runner:
+        _await_its_stop(course, agent)
         return _start_agent(course)
     sent = course.call_once(
         "agent.send",
@@ -58,6 +74,13 @@ def _tell(course: Course, agent: AgentView | None) -> Event:
     )
     facts = {"message": None, "agent_activity_id": sent["activity"]["id"]}
     return Event("noted", progress.reason, facts=facts)
+
+
+def _await_its_stop(course: Course, agent: AgentView) -> None:
+    """Two agents never work in one worktree."""
+    if workers.observe(course.host, agent.activity_id) == "alive":
+        course.call("activity.stop", activityId=agent.activity_id)
+        course.wait(lambda: workers.observe(course.host, agent.activity_id) != "alive")
 
 
 def _start_agent(course: Course) -> Event:
@@ -80,13 +103,17 @@ def _start_agent(course: Course) -> Event:
         model=options.model,
         tokenBudget=_budget_left(course, progress.tokens),
     )
-    facts = {
-        "message": None,
-        "agent_id": started["sessionId"],
-        "agent_activity_id": started["activity"]["id"],
-        "earlier_agents_tokens": progress.tokens,
-    }
+    facts = _facts_of_a_new_agent(course, started["sessionId"], started["activity"]["id"])
     return Event("noted", progress.reason, facts=facts)
+
+
+def _facts_of_a_new_agent(course: Course, session_id: str, activity_id: str) -> dict[str, Any]:
+    return {
+        "message": None,
+        "agent_id": session_id,
+        "agent_activity_id": activity_id,
+        "earlier_agents_tokens": course.progress.tokens,
+    }
 
 
 def _budget_left(course: Course, spent_by_others: int) -> int:

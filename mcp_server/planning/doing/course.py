@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from mcp_server.base.database import Database
 from mcp_server.host.callers import Caller, Channel
 from mcp_server.host.host import Host
-from mcp_server.host.records import bindings, workspaces
+from mcp_server.host.records import bindings, journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import printable
 from mcp_server.planning.doing import interrupted_calls, stages
@@ -95,8 +95,17 @@ class Course:
 
     def call_once(self, operation: str, caller: Caller | None = None, /, **arguments: Any) -> dict[str, Any]:
         """A later worker that repeats this step gets the first call's result, or finishes that call."""
-        operation_id = f"{self.run.id}-{self.progress.step}-{operation}"
-        return self.call(operation, caller, operationId=operation_id, **arguments)
+        return self.call(operation, caller, operationId=self._operation_id(operation), **arguments)
+
+    def noted_by(self, operation: str) -> dict[str, Any]:
+        """What an earlier worker's `call_once` of this step had noted in the journal."""
+        entry = journal.find(self.host.db, self.run.session_id, self._operation_id(operation))
+        if entry is None:
+            return {}
+        return entry.data
+
+    def _operation_id(self, operation: str) -> str:
+        return f"{self.run.id}-{self.progress.step}-{operation}"
 
     def wait(self, check: Callable[[], T | None]) -> T:
         """Poll until `check` gives something true."""

@@ -7,14 +7,17 @@ each write by which it recovers. Tasks follow one another until one goes its who
 
 import itertools
 import os
+from dataclasses import replace
 
 import pytest
 
+from mcp_server.activities import workers
 from tests.soak import doing
 from tests.soak.audit import every
 from tests.soak.forks import PROCESSES
 from tests.soak.killed_call import command_and_die
 from tests.support.clients import eventually, moorage
+from tests.support.dying import dying
 
 
 def honest(name, written, repo):
@@ -107,6 +110,20 @@ def test_a_kill_at_every_write_loses_no_task_and_lands_none_twice(backlog, suite
 
 def test_a_kill_at_a_sample_of_writes(backlog, written):
     assert Killer(backlog, written, interval=23).take_the_whole_way(honest)
+
+
+def test_other_options_after_a_kill_while_its_agent_was_started_keep_that_agent(
+    backlog, written, monkeypatch
+):
+    start = workers.start_activity
+    argv = (*dying("opened+"), "worker", "task")
+    task_id = backlog.add("page", doing.work("page", written))
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "start_activity", lambda call, launch: start(call, replace(launch, argv=argv)))
+        assert backlog.do(task_id)["run"]["stage"] == "interrupted"
+    task = backlog.do(task_id, tokenBudget=50_000)
+    assert task["status"] == "done", task["run"]
+    assert list(doing.wrong_with(backlog.person, backlog.repo, task, written)) == []
 
 
 @pytest.mark.parametrize(
