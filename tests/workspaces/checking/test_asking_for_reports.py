@@ -78,6 +78,20 @@ def test_pytest_gives_its_own_ids_and_says_where_a_test_failed(check, command):
     assert list(report.messages.values()) == ["tests/test_a.py:4: AssertionError: assert 'a.b' == 1"]
 
 
+RAISES_IN_A_LIBRARY = """import json, unittest
+class TestX(unittest.TestCase):
+    def test_assertion(self): self.assertEqual(1, 2)
+def test_call(): json.loads("")
+"""
+
+
+@both_ways
+def test_a_failure_that_a_library_raises_is_placed_in_the_projects_code(check, command):
+    messages = check(command, {"tests/test_a.py": RAISES_IN_A_LIBRARY}).report.messages
+    places = [message.partition(": ")[0] for message in messages.values()]
+    assert places == ["tests/test_a.py:3", "tests/test_a.py:4"]
+
+
 @both_ways
 def test_a_file_that_pytest_cannot_load_is_no_real_test(check, command):
     report = check(command, {"test_a.py": "import absent\n"}).report

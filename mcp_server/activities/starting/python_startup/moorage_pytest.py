@@ -56,7 +56,7 @@ class Reporter:
             return
         message = ""
         if result == "failed":
-            message = message_of(report).replace(self.root, "")[:LONGEST_MESSAGE]
+            message = message_of(report, self.root).replace(self.root, "")[:LONGEST_MESSAGE]
         self.rows[test] = [test, result, message, is_real]
 
     def pytest_sessionstart(self) -> None:
@@ -87,10 +87,21 @@ class Reporter:
         self.write([*self.rows.values(), {"whole": self.is_whole and exitstatus not in BROKEN_OFF}])
 
 
-def message_of(report: Any) -> str:
+def place_of(failure: Any, root: str) -> str:
+    """The innermost line of a failure that is in the project's code. Unittest's assertions raise in its own files."""
+    entries = getattr(getattr(failure, "reprtraceback", None), "reprentries", [])
+    places = [getattr(entry, "reprfileloc", None) for entry in reversed(entries)]
+    for place in filter(None, [failure.reprcrash, *places]):
+        path = os.path.abspath(place.path)
+        if path.startswith(root) and "site-packages" not in path and os.path.isfile(path):
+            return f"{path}:{place.lineno}"
+    return f"{failure.reprcrash.path}:{failure.reprcrash.lineno}"
+
+
+def message_of(report: Any, root: str) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash is not None:
-        return f"{crash.path}:{crash.lineno}: {crash.message}"
+        return f"{place_of(report.longrepr, root)}: {crash.message}"
     lines = str(report.longrepr).splitlines()
     errors = [number for number, line in enumerate(lines) if line.startswith("E ")]
     # The two lines before an error give its place and its source.
