@@ -15,7 +15,7 @@ from mcp_server.planning.doing import messages
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.settings import settings
-from mcp_server.planning.tasks import run_views
+from mcp_server.planning.tasks import run_views, store
 
 WITHHELD = (
     *("workspace.land", "workspace.createWorktree", "workspace.switch", "workspace.cleanup"),
@@ -87,7 +87,8 @@ def _start_agent(course: Course) -> Event:
     progress = course.progress
     options = course.run.options
     task = course.task
-    prompt = messages.task(task, course.in_force.settings.check)
+    dependencies = [store.get(course.host.db, task_id) for task_id in task.depends_on]
+    prompt = messages.task(task, dependencies, course.in_force.settings.check)
     if progress.agent_id:
         prompt += f"\n\n{messages.for_a_successor(progress.message)}"
     caller = course.at_medium

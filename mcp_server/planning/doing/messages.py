@@ -14,12 +14,15 @@ NOTHING_CHANGED = (
 NOTHING_NEW = "You have changed nothing since the check failed, so it would fail again. Mend that failure."
 
 
-def task(given: Task, check: str) -> str:
+def task(given: Task, dependencies: Sequence[Task], check: str) -> str:
     parts = [f"Your task: {given.title}"]
     if given.description and given.description != given.title:
         parts.append(given.description)
     if given.acceptance:
         parts.append(f"It is done when: {given.acceptance}")
+    if dependencies:
+        titles = _some_of([f'"{dependency.title}"' for dependency in dependencies])
+        parts.append(f"It builds on these earlier tasks, which are not yours to do: {titles}.")
     parts.append(
         "This worktree is yours alone. When you end your turn, Moorage commits what you have left uncommitted, and "
         f"runs the project's check on a fresh checkout of that commit:\n\n{check}\n\n"

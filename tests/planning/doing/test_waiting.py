@@ -27,6 +27,14 @@ def test_an_approval_finishes_the_task_and_starts_what_depends_on_it(backlog, su
     assert backlog.worktree(backlog.await_stage(first, "done")) is None
 
 
+def test_an_agent_is_told_which_tasks_its_own_builds_on(backlog, held):
+    second = backlog.add("Copy it", "cp page copy", dependsOn=[held["id"]])
+    moorage("approve", held["run"]["requestId"])
+    backlog.await_stage(held["id"], "done")
+    backlog.do(second)
+    assert '"Add a page"' in backlog.crew.heard["Copy it"][0]
+
+
 def test_a_denial_with_a_reason_goes_back_to_the_agent(backlog, held):
     moorage("deny", held["run"]["requestId"], "--reason", "Say two.")
     again = backlog.settled(held["id"])["tasks"][0]
