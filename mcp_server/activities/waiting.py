@@ -20,6 +20,7 @@ TAIL_LINES = 60
 TAIL_BYTES = 6000
 PASSING_TAIL_BYTES = 1000
 """What passed needs only its summary."""
+LEFT_OUT = "Left out of `tail`. activity.readLogs reads from the start, and tailLines gives a longer tail."
 
 
 class Pitfall(Model):
@@ -37,6 +38,8 @@ class Observed(Model):
 
 class Waited(Observed):
     timed_out: bool | None = None
+    earlier_output: str | None = None
+    """Only when `tail` is not all of the log: says so, and how to read the rest."""
     tail: str | None = None
     match: str | None = None
     next_cursor: int | None = None
@@ -96,10 +99,13 @@ def wait(
     activity = registry.get(host, activity_id)
     lines = TAIL_LINES if tail_lines is None else tail_lines
     # With no lines wanted, the tail is still read for its cursor.
-    tail = registry.log(host, activity_id).tail(lines or 1, _room_for_tail(activity, tail_lines))
+    log = registry.log(host, activity_id)
+    tail, is_whole = log.tail_and_whether_whole(lines or 1, _room_for_tail(activity, tail_lines))
     waited = Waited(activity=activity, timed_out=not done and activity.is_live, next_cursor=tail.next_cursor)
     if lines:
         waited.tail = tail.text
+    if lines and not is_whole:
+        waited.earlier_output = LEFT_OUT
     if search and search.hit:
         waited.match = search.hit.text
         waited.next_cursor = search.hit.end

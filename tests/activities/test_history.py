@@ -99,6 +99,19 @@ def test_waiting_again_from_the_cursor_finds_each_match(client, finish):
     assert found == ["hit 1", "hit 2", "hit 3"]
 
 
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [("seq 61", {}), ("printf %01001d 0", {}), ("seq 9000; false", {}), ("seq 3", {"tailLines": 2})],
+)
+def test_a_tail_that_is_not_the_whole_log_says_so(finish, command, options):
+    assert "activity.readLogs" in finish(command, **options)["earlierOutput"]
+
+
+@pytest.mark.parametrize("command", ["true", "seq 60", "printf %01000d 0"])
+def test_a_tail_that_is_the_whole_log_names_no_earlier_output(finish, command):
+    assert "earlierOutput" not in finish(command)
+
+
 def test_a_pass_has_a_short_tail_and_a_link_to_its_log(client, finish):
     assert len(finish("yes 'tests/test_cart.py::test_total PASSED' | head -500")["tail"]) <= 1000
     assert finish("seq 9", tailLines=2)["tail"] == "8\n9\n"

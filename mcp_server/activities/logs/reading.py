@@ -86,19 +86,29 @@ class Log:
         return self._result(cleaning.clean(raw), start + len(raw), start - cursor)
 
     def tail(self, lines: int, max_bytes: int, cursor: int = 0) -> LogPage:
+        page, _ = self.tail_and_whether_whole(lines, max_bytes, cursor)
+        return page
+
+    def tail_and_whether_whole(self, lines: int, max_bytes: int, cursor: int = 0) -> tuple[LogPage, bool]:
+        """The log's end, and whether that is all of it from `cursor` on."""
         room = min(max_bytes, PAGE_CHARACTERS)
         pieces = logfile.segments(self.folder)
         first, end = _unbroken_end(pieces)
         if cursor > self.end():
             raise _past_the_end(cursor, self.end())
-        text, next_cursor = self._enough_of_the_end(max(first, cursor), end, lines, room)
+        text, next_cursor, has_all = self._enough_of_the_end(max(first, cursor), end, lines, room)
         last_lines = re.findall(r"[^\n]*\n|[^\n]+", text)[-lines:]
         still_readable = sum(max(0, stop - max(start, cursor)) for start, stop in pieces if start < first)
         lost = max(0, first - cursor) - still_readable
-        return self._result(_ending("".join(last_lines), room), next_cursor, lost)
+        shown = _ending("".join(last_lines), room)
+        is_whole = has_all and first <= cursor and shown == text
+        return self._result(shown, next_cursor, lost), is_whole
 
-    def _enough_of_the_end(self, floor: int, end: int, lines: int, room: int) -> tuple[str, int]:
-        """Text from before `end` that fills `lines` or `room`, or reaches back to `floor`; and the cursor after it."""
+    def _enough_of_the_end(self, floor: int, end: int, lines: int, room: int) -> tuple[str, int, bool]:
+        """Text from before `end` that fills `lines` or `room`, or reaches back to `floor`.
+
+        With it come the cursor after it, and whether it does reach back.
+        """
         window = room + cleaning.LONGEST_ESCAPE
         while True:
             size = min(window, max(0, end - floor))
@@ -107,12 +117,12 @@ class Log:
                 raw = cleaning.complete(raw)
             next_cursor = start + len(raw)
             if end - window <= floor:
-                return cleaning.clean(raw), next_cursor
+                return cleaning.clean(raw), next_cursor, True
             # The window may begin within a line, an escape sequence or a character.
             second_line = raw.find(b"\n", 0, cleaning.LONGEST_ESCAPE) + 1
             text = cleaning.clean(raw[second_line:].lstrip(_CONTINUATIONS))
             if window >= WIDEST_WINDOW or len(text) >= room or text.count("\n") > lines:
-                return text, next_cursor
+                return text, next_cursor, False
             window *= 16
 
     def scan(self, pattern: str, cursor: int = 0, *, eager: bool = False) -> "Scan":
