@@ -111,6 +111,8 @@ def _account(task: Data) -> str:
     """Why it stands where it does, and the next command."""
     run = task["run"]
     lines = [_wrapped(f"{_one_line(task['title'])} ({run['stage']})"), _wrapped(_reason(run), indent="  ")]
+    if "agentSays" in run:
+        lines.append(_wrapped(f"Its agent says: {run['agentSays']}", indent="  "))
     lines += [f"  {command}" for command in _next_commands(task)]
     return join_present("\n", lines)
 

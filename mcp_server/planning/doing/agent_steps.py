@@ -6,22 +6,20 @@ from typing import Any
 
 from mcp_server.activities import registry, workers
 from mcp_server.agents import rights
-from mcp_server.agents.conversation import records
+from mcp_server.agents.conversation import records, transcript
 from mcp_server.agents.views import AgentView
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import approvals, availability
+from mcp_server.host.wire import excerpt
 from mcp_server.planning.doing import messages
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.settings import settings
 from mcp_server.planning.tasks import run_views, store
 
-WITHHELD = (
-    *("workspace.land", "workspace.createWorktree", "workspace.switch", "workspace.cleanup"),
-    *("workspace.restore", "session.close"),
-)
-"""The host does these for the agent, or they would take it from its worktree."""
+WITHHELD = ("workspace.land", "workspace.createWorktree", "workspace.inspectCleanup", "workspace.restore")
+"""The host does these for the agent. Nor does it get any tool that would take it from its worktree."""
 NO_MORE_PAUSES = 1000
 """As a count of pauses: waiting will not help."""
 
@@ -44,7 +42,16 @@ def work(course: Course) -> Event:
         return Event("cut-short", message=messages.GO_ON)
     agent = course.wait(lambda: _when_it_rests(course))
     facts = {"agent_activity_id": agent.activity_id, "tokens": progress.earlier_agents_tokens + agent.tokens}
+    facts["agent_says"] = _last_words(course, agent)
     return replace(_how_it_ended(course, agent), facts=facts | _pauses_after(agent))
+
+
+def _last_words(course: Course, agent: AgentView) -> str | None:
+    said = ""
+    for entry in transcript.read(course.host.db, agent.session_id):
+        if entry.role == "assistant" and entry.text:
+            said = entry.text
+    return excerpt(" ".join(said.split()), 800) or None
 
 
 def _take_over(course: Course) -> Event:
@@ -92,7 +99,11 @@ def _start_agent(course: Course) -> Event:
     if progress.agent_id:
         prompt += f"\n\n{messages.for_a_successor(progress.message)}"
     caller = course.at_medium
-    offered = [tool.name for tool in course.host.tools(rights.DEFAULT_TOOLSETS) if tool.name not in WITHHELD]
+    offered = [
+        tool.name
+        for tool in course.host.tools(rights.DEFAULT_TOOLSETS)
+        if tool.name not in WITHHELD and tool.binding != "moves"
+    ]
     started = course.call_once(
         "agent.start",
         replace(caller, grant=caller.grant.narrow("medium", ["agent.start", *offered])),

@@ -3,10 +3,8 @@
 import hashlib
 from typing import Any
 
-from mcp_server.agents.conversation import transcript
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import availability
-from mcp_server.host.wire import excerpt
 from mcp_server.planning.doing import leftovers, messages, news, worktree_steps
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
@@ -130,13 +128,10 @@ def _why_not_to_check(course: Course, own: OwnCommits) -> Event | None:
 
 def _last_words(course: Course) -> str:
     """Marked as the agent's: they may well be untrue."""
-    said = ""
-    for entry in transcript.read(course.host.db, course.progress.agent_id or ""):
-        if entry.role == "assistant" and entry.text:
-            said = entry.text
+    said = course.progress.agent_says
     if not said:
         return ""
-    return f' It said: "{excerpt(" ".join(said.split()), 500)}".'
+    return f' It said: "{said}".'
 
 
 def sync(course: Course) -> Event:

@@ -13,15 +13,17 @@ from mcp_server.planning.doing.course import Course, is_moved_by_another
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_records, run_views
 from mcp_server.vcs import checkouts, refs
+from mcp_server.vcs.combining import Conflict
+from mcp_server.vcs.snapshots import trial
 from mcp_server.workspaces import landing_records, pull_request_records, repository, store
 from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.landing_records import Landing, LandingView
-from mcp_server.workspaces.loss import inventory
+from mcp_server.workspaces.loss import inventory, still_in_use
 from mcp_server.workspaces.services import wiring
 
 
 def of(course: Course, *, asks_git: bool = True) -> Event | None:
-    """For a run at a resting stage. Without `asks_git`, a merge that was made by hand is not seen."""
+    """For a run at a resting stage. Without `asks_git`, a merge by hand and a new conflict are not seen."""
     progress = course.progress
     if progress.workspace_id and progress.stage != "asking":
         landed_event = has_landed(course, asks_git=asks_git)
@@ -36,7 +38,30 @@ def of(course: Course, *, asks_git: bool = True) -> Event | None:
         if agent and agent.state == "awaiting-approval":
             return None
         return Event("answered")
-    return comment_to_agent(course) or _of_its_landing(course) or _of_its_worktree(course)
+    event = comment_to_agent(course) or _of_its_landing(course) or _of_its_worktree(course)
+    if event is None and asks_git and progress.stage == "held":
+        return _of_a_new_conflict(course)
+    return event
+
+
+def _of_a_new_conflict(course: Course) -> Event | None:
+    """A person should not be asked about what can no longer land. A worktree that somebody is editing is left alone."""
+    db = course.host.db
+    workspace = course.workspace
+    landing = landing_records.get(db, course.progress.landing_id or "")
+    if not course.progress.is_landing_own or availability.observe(workspace).availability != "available":
+        return None
+    target = targets.of(db, workspace)
+    if target.tip == landing.onto:
+        return None
+    try:
+        with trial.trial(workspace.root, repository.common_dir(workspace)) as place:
+            own_commits.of(db, place, workspace, landing.head, target).merged_tree()
+    except Conflict:
+        is_in_use = still_in_use.others_working_in(course.host, workspace.id, None)
+        if not (is_in_use or checkouts.operation_in(workspace.git_dir) or sort_leftovers(course).work):
+            return Event("behind", f"It now conflicts with {target.name}.")
+    return None
 
 
 def is_there_any(course: Course) -> bool:

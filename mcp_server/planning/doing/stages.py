@@ -101,7 +101,7 @@ NEXT: dict[Stage, dict[Kind, Stage]] = {
         "proposed": "pull-request",
         "landed": "cleaning",
     },
-    "held": {**_WHEN_RESTING, "changed": "committing"},
+    "held": {**_WHEN_RESTING, "changed": "committing", "behind": "syncing"},
     "pull-request": _WHEN_RESTING,
     "blocked": _WHEN_RESTING,
     "cleaning": {"cleaned": "done"},

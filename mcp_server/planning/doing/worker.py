@@ -204,7 +204,11 @@ def _record(course: Course, event: Event) -> None:
             if landing.state in landing_records.UNFINISHED:
                 control.stop(course.host, landing.worker_id)
             approvals.lapse(course.host.db, landing.request_id or "")
+    was_held = course.run.stage == "held"
     course.record(event)
+    if was_held and event.kind == "behind":
+        landing = landing_records.get(course.host.db, course.progress.landing_id or "")
+        approvals.lapse(course.host.db, landing.request_id or "")
     if event.kind in ("landed", "proposed"):  # A task of another run may depend on this one.
         with suppress(MoorageError):
             waking.wake(Call(course.host, course.at_medium, Channel(), None), course.run.home_id)

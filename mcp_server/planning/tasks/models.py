@@ -81,6 +81,8 @@ class TaskRun(Model):
     request_id: str | None = None
     """While it is held."""
     agent_id: str | None = None
+    agent_says: str | None = None
+    """While it waits for a review: the beginning of its agent's last words, which may be untrue."""
     activity_id: str
     """Its latest worker."""
 

@@ -55,6 +55,8 @@ class Progress:
     agent_id: str | None = None
     agent_activity_id: str | None = None
     """The last of its agent's workers that the run knows of. A later one was started by a person's message."""
+    agent_says: str | None = None
+    """The beginning of its last words."""
     message: str | None = None
     """What its agent is to be told next."""
     attempts: int = 0

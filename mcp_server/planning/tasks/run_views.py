@@ -48,6 +48,8 @@ def of(host: Host, task: Task) -> TaskRun | None:
     )
     if run.stage not in run_records.ENDED:
         shown.tokens = tokens_of(host, progress)
+    if run.stage in ("held", "pull-request") and agent_of(host, progress):
+        shown.agent_says = progress.agent_says
     _add_landing(host, progress, shown)
     if run.stage == "waiting" and task.waiting_for:
         shown.reason = f"It waits for {', '.join(task.waiting_for)}."

@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcp_server.agents.conversation import records
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git
 
@@ -58,3 +59,15 @@ def test_an_agents_call_lands_and_gives_the_task_with_its_run(backlog, client):
 @pytest.mark.parametrize("arguments", [{}, {"text": "A", "ready": True}])
 def test_tasks_are_named_in_exactly_one_way(client, arguments):
     assert client.refused("task.run", **arguments).code == "INVALID_ARGUMENT"
+
+
+def test_an_agent_has_no_tool_to_land_or_to_leave_its_worktree(backlog, host):
+    task = backlog.do(backlog.add("Add a page", "touch page"))
+    offered = set(records.get(host.db, task["run"]["agentId"]).brief.tools)
+    assert "files.write" in offered
+    assert not offered & {
+        "workspace.land",
+        "workspace.switch",
+        "workspace.returnToPrimary",
+        "workspace.cleanup",
+    }

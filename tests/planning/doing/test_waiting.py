@@ -127,3 +127,17 @@ def test_a_dependant_in_another_run_starts_once_its_dependency_has_landed(backlo
     assert backlog.do(second)["run"]["reason"] == f"It waits for {held['id']}."
     moorage("approve", held["run"]["requestId"])
     assert (backlog.worktree(backlog.await_stage(second, "held")) / "copy").read_text() == "one\n"
+
+
+def test_whoever_reviews_is_shown_what_the_agent_says(backlog, held):
+    assert "Its agent says: It is done" in moorage("status", cwd=backlog.repo).stdout
+
+
+def test_a_held_task_that_comes_to_conflict_goes_back_before_it_is_approved(backlog, held):
+    commit(backlog.repo, {"page": "other\n"})
+    moorage("status", cwd=backlog.repo)
+    again = backlog.settled(held["id"])["tasks"][0]["run"]
+    assert (again["stage"], again["attempts"]) == ("held", 2)
+    assert [request["id"] for request in backlog.person.call("approval.list")["approvals"]] == [
+        again["requestId"]
+    ]
