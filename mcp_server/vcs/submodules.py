@@ -86,3 +86,9 @@ def _addresses(root: Path) -> dict[str, str]:
         name = key.removeprefix("submodule.").removesuffix(".url")
         addresses[name] = url
     return addresses
+
+
+def is_declared(root: Path, path: str) -> bool:
+    """Whether the checkout's `.gitmodules` names this path."""
+    listed = git(root, "config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$", check=False)
+    return any(field.partition("\n")[2] == path for field in listed.fields)

@@ -12,7 +12,7 @@ from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import approvals, availability
 from mcp_server.host.wire import excerpt
-from mcp_server.planning.doing import messages
+from mcp_server.planning.doing import messages, news
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.settings import settings
@@ -43,7 +43,10 @@ def work(course: Course) -> Event:
     agent = course.wait(lambda: _when_it_rests(course))
     facts = {"agent_activity_id": agent.activity_id, "tokens": progress.earlier_agents_tokens + agent.tokens}
     facts["agent_says"] = _last_words(course, agent)
-    return replace(_how_it_ended(course, agent), facts=facts | _pauses_after(agent))
+    ending = _how_it_ended(course, agent)
+    if progress.landing_id:  # Without one, no merge counts as a person's.
+        facts["unchecked_head"] = news.delivered_head(course)
+    return replace(ending, facts=facts | _pauses_after(agent))
 
 
 def _last_words(course: Course, agent: AgentView) -> str | None:

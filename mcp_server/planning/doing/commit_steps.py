@@ -1,6 +1,7 @@
 """Between a task's agent and its check: committing what the agent left, and taking the target in."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 from mcp_server.base.errors import MoorageError
@@ -8,11 +9,16 @@ from mcp_server.host.records import availability
 from mcp_server.planning.doing import leftovers, messages, news, worktree_steps
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
-from mcp_server.vcs import checkouts, objects, refs, resolving
+from mcp_server.vcs import checkouts, diffs, objects, refs, resolving
 from mcp_server.vcs.objects import Commit
 from mcp_server.workspaces import committed_secrets, repository, sync_record
 from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.changes.own_commits import OwnCommits
+
+MERGED_UNCHECKED = (
+    "Its commits are on its target already, though not by a landing. "
+    "Look at them, revert them if need be, and cancel the task."
+)
 
 
 def commit(course: Course) -> Event:
@@ -20,19 +26,21 @@ def commit(course: Course) -> Event:
     workspace = repository.with_git(course.workspace)
     facts: dict[str, Any] = {}
     if sync_record.exists(workspace):
+        work_before = worktree_steps.somebodys_work(course)
         result = _sync(course)
         if result["state"] == "conflict":
             return _conflict(course, result)
-        facts = _after_a_sync(course)
+        facts = _after_a_sync(course, work_before)
     if astray := _gone_astray(course):
         return astray
-    found = news.sort_leftovers(course, facts.get("made_by_setup"))
+    progress = replace(course.progress, **facts)
+    found = news.sort_leftovers(course, progress)
     facts["left_out"] = found.left_out[:50]
     own = _own_commits(course)
-    rejection = _commit_work(course, own, found.work)
+    rejection = _commit_work(course, own, found)
     if rejection is None:
         own = _own_commits(course)
-        rejection = _why_not_to_check(course, own)
+        rejection = _why_not_to_check(course, own) or _undone_bump(own, progress.stale_submodules)
     if rejection:
         return Event(rejection.kind, rejection.reason, rejection.message, {**facts, **rejection.facts})
     facts |= {"head": own.head, "is_landing_due": True, "message": None}
@@ -62,8 +70,9 @@ def _gone_astray(course: Course) -> Event | None:
     return None
 
 
-def _commit_work(course: Course, own: OwnCommits, paths: list[str]) -> Event | None:
+def _commit_work(course: Course, own: OwnCommits, found: leftovers.Sorted) -> Event | None:
     """Returns a rejection, if nothing could be committed."""
+    paths = found.work
     if not paths:
         return None
     workspace = repository.with_git(course.workspace)
@@ -71,7 +80,7 @@ def _commit_work(course: Course, own: OwnCommits, paths: list[str]) -> Event | N
         return _rejection_for_markers(marked)
     secrets = course.host.secrets(workspace, search_afresh=True)
     title = " ".join(course.task.title.split())
-    with leftovers.draft(workspace, own.head, paths) as draft:
+    with leftovers.draft(workspace, own.head, found) as draft:
         if holding := committed_secrets.in_tree(secrets, draft.place, [own.head], draft.tree):
             reason = f"A known secret is in {', '.join(holding[:10])}, so nothing was committed."
             return Event("rejected", reason, messages.secret_in_files(holding))
@@ -113,6 +122,8 @@ def _why_not_to_check(course: Course, own: OwnCommits) -> Event | None:
     if not changed:
         if landed := news.has_landed(course):
             return landed
+        if news.delivered_head(course):
+            return Event("blocked", MERGED_UNCHECKED)
         return Event("rejected", f"Its agent changed nothing.{_last_words(course)}", messages.NOTHING_CHANGED)
     if own.head == course.progress.failed_head:
         reason = f"Its check failed, and its agent changed nothing after that.{_last_words(course)}"
@@ -126,6 +137,18 @@ def _why_not_to_check(course: Course, own: OwnCommits) -> Event | None:
     return None
 
 
+def _undone_bump(own: OwnCommits, stale_submodules: dict[str, str]) -> Event | None:
+    """An agent's `git commit -a` takes a stale submodule along."""
+    if not stale_submodules:
+        return None
+    base = _base_of(own)
+    for change in diffs.entries(own.folder, base, own.head):
+        if change.new_id == stale_submodules.get(change.path):
+            reason = f"One of its commits takes back the target's bump of the submodule {change.path}."
+            return Event("rejected", reason, messages.undone_bump(change.path, base))
+    return None
+
+
 def _last_words(course: Course) -> str:
     """Marked as the agent's: they may well be untrue."""
     said = course.progress.agent_says
@@ -136,10 +159,11 @@ def _last_words(course: Course) -> str:
 
 def sync(course: Course) -> Event:
     progress = course.progress
+    work_before = worktree_steps.somebodys_work(course)
     result = _sync(course)
     if result["state"] == "conflict":
         return _conflict(course, result)
-    facts = _after_a_sync(course)
+    facts = _after_a_sync(course, work_before)
     head = refs.commit_of(course.workspace.root, "HEAD")
     if progress.message:
         return Event("synced-for-agent", progress.reason, facts={**facts, "failed_head": head})
@@ -154,9 +178,12 @@ def _sync(course: Course) -> dict[str, Any]:
     return course.call("workspace.sync", workspaceId=workspace.id, resolve=True, fetch=fetch)
 
 
-def _after_a_sync(course: Course) -> dict[str, Any]:
+def _after_a_sync(course: Course, work_before: set[str]) -> dict[str, Any]:
     """A sync that brings a manifest runs the set-up again. If that fails, the check will say so."""
-    return {"made_by_setup": worktree_steps.await_set_up(course)}
+    progress = course.progress
+    made = worktree_steps.await_set_up(course, work_before)
+    bumped = leftovers.left_behind_by_a_sync(repository.with_git(course.workspace), progress.head or "HEAD")
+    return {"made_by_setup": made, "stale_submodules": progress.stale_submodules | bumped}
 
 
 def _conflict(course: Course, result: dict[str, Any]) -> Event:

@@ -1,5 +1,6 @@
 """What `do` tells an agent."""
 
+import shlex
 from collections.abc import Sequence
 
 from mcp_server.planning.tasks.models import Task
@@ -77,6 +78,13 @@ def secret_in_commits(places: Sequence[str], base: str) -> str:
         f"A commit of yours holds one of the project's secrets, in: {_some_of(places)}. A later commit that removes "
         f"it is not enough. Take your commits back with `git reset {base}`, which keeps the files. Then take the "
         "secret out, and have the code read it from the environment."
+    )
+
+
+def undone_bump(path: str, base: str) -> str:
+    return (
+        f"A commit of yours takes back the target's bump of the submodule {verdict.on_one_line(path)}, whose checkout "
+        f"had not followed the sync. Run `git reset {base} -- {shlex.quote(path)}`, and commit just that."
     )
 
 

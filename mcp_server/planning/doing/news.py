@@ -3,7 +3,6 @@
 Nothing here changes anything, so both a worker and whoever might start one can ask.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 
 from mcp_server.base.errors import MoorageError
@@ -12,6 +11,7 @@ from mcp_server.planning.doing import leftovers, messages
 from mcp_server.planning.doing.course import Course, is_moved_by_another
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_records, run_views
+from mcp_server.planning.tasks.run_records import Progress
 from mcp_server.vcs import checkouts, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.snapshots import trial
@@ -112,8 +112,22 @@ def has_landed(course: Course, *, asks_git: bool = True) -> Event | None:
     request = pull_request_records.find(db, progress.workspace_id or "", progress.branch)
     if request and request.seen.state == "merged":
         return Event("landed", facts={"outcome": f"It was merged in {request.seen.url}."})
-    if asks_git and landing and progress.stage in run_records.RESTING and _is_delivered(course):
+    if asks_git and landing and progress.stage in run_records.RESTING and _is_merged_by_a_person(course):
         return Event("landed", facts={"outcome": "Its work has reached its target, though not by a landing."})
+    return None
+
+
+def _is_merged_by_a_person(course: Course) -> bool:
+    if not _is_delivered(course):
+        return False
+    unchecked = course.progress.unchecked_head
+    return unchecked is None or delivered_head(course) not in (unchecked, None)
+
+
+def delivered_head(course: Course) -> str | None:
+    """Its worktree's commit, if the target has all of the branch's work."""
+    if course.workspace.state == "active" and _is_delivered(course):
+        return refs.commit_of(course.workspace.root, "HEAD")
     return None
 
 
@@ -178,9 +192,15 @@ def _of_its_worktree(course: Course) -> Event | None:
     return None
 
 
-def sort_leftovers(course: Course, made_by_setup: Mapping[str, str] | None = None) -> leftovers.Sorted:
-    made = made_by_setup or course.progress.made_by_setup
-    return leftovers.sort(repository.with_git(course.workspace), made, wiring.data_paths(course.in_force))
+def sort_leftovers(course: Course, progress: Progress | None = None) -> leftovers.Sorted:
+    """`progress` is for a step that knows more than has been recorded."""
+    progress = progress or course.progress
+    return leftovers.sort(
+        repository.with_git(course.workspace),
+        progress.made_by_setup,
+        wiring.data_paths(course.in_force),
+        progress.stale_submodules,
+    )
 
 
 def base_if_free_to_start(course: Course) -> str | None:

@@ -4,6 +4,7 @@ import os
 import re
 import time
 import unicodedata
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 
@@ -63,9 +64,10 @@ def prepare(course: Course) -> Event:
         return Event("prepared", facts={"made_by_setup": made})
     # Once more, since a kill or a registry may be why.
     command = course.in_force.settings.setup
+    work_before = somebodys_work(course, made)
     started = course.call("activity.start", workspaceId=progress.workspace_id, command=command, waitSeconds=0)
     again = _await_end(course, started["activity"]["id"])
-    facts = {"made_by_setup": made | _written_by(course, again)}
+    facts = {"made_by_setup": made | _written_by(course, again, work_before)}
     verdict = verdicts.of(again)
     if verdict.outcome == "passed":
         return Event("prepared", facts=facts)
@@ -74,13 +76,20 @@ def prepare(course: Course) -> Event:
     )
 
 
-def await_set_up(course: Course) -> dict[str, str]:
+def somebodys_work(course: Course, made_by_setup: Mapping[str, str] | None = None) -> set[str]:
+    """The uncommitted files that no set-up has made. They stay work, whatever a later set-up does to them."""
+    made = made_by_setup or course.progress.made_by_setup
+    now = leftovers.uncommitted_now(repository.with_git(course.workspace))
+    return {path for path, content in now.items() if made.get(path) != content}
+
+
+def await_set_up(course: Course, work_before: Collection[str] = ()) -> dict[str, str]:
     """Wait for the worktree's latest set-up. Returns all that its set-ups have left uncommitted."""
     workspace = course.workspace
     row = activity_store.latest_setup(course.host.db, workspace.project_id, workspace.id)
     if row is None:
         return course.progress.made_by_setup
-    return course.progress.made_by_setup | _written_by(course, _await_end(course, row.id))
+    return course.progress.made_by_setup | _written_by(course, _await_end(course, row.id), work_before)
 
 
 def _await_end(course: Course, activity_id: str) -> Activity:
@@ -88,7 +97,7 @@ def _await_end(course: Course, activity_id: str) -> Activity:
     return registry.get(course.host, activity_id)
 
 
-def _written_by(course: Course, activity: Activity) -> dict[str, str]:
+def _written_by(course: Course, activity: Activity, work_before: Collection[str]) -> dict[str, str]:
     """The uncommitted files that were last written while it ran. An earlier or a later edit is somebody's work."""
     if activity.command_exit is None:  # Its end was not seen, so there is no telling.
         return {}
@@ -100,7 +109,7 @@ def _written_by(course: Course, activity: Activity) -> dict[str, str]:
     return {
         path: content
         for path, content in leftovers.uncommitted_now(workspace).items()
-        if content and began <= os.lstat(workspace.root / path).st_ctime <= ended
+        if content and path not in work_before and began <= os.lstat(workspace.root / path).st_ctime <= ended
     }
 
 

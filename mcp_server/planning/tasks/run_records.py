@@ -52,6 +52,8 @@ class Progress:
     workspace_id: str | None = None
     made_by_setup: dict[str, str] = field(default_factory=dict)
     """The files that the set-up left uncommitted, each with the id of its content."""
+    stale_submodules: dict[str, str] = field(default_factory=dict)
+    """The submodules that a sync has bumped, each with the commit at which it has left the checkout."""
     agent_id: str | None = None
     agent_activity_id: str | None = None
     """The last of its agent's workers that the run knows of. A later one was started by a person's message."""
@@ -70,6 +72,8 @@ class Progress:
     head: str | None = None
     """The commit to be checked."""
     failed_head: str | None = None
+    unchecked_head: str | None = None
+    """A commit that reached the target while its agent had it, so that no person is known to have merged it."""
     conflicts: list[str] = field(default_factory=list)
     """A digest of each conflict that its agent has been given."""
     left_out: list[str] = field(default_factory=list)

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from tests.planning.doing.crew import FOR_EVER, Says
 from tests.support.repos import commit, git
 
@@ -82,3 +84,61 @@ def test_an_agent_whose_worktree_is_deleted_never_goes_on_in_the_primary(backlog
     assert task["status"] == "blocked"
     assert "Its worktree" in task["run"]["reason"]
     assert not (repo / "strayed").exists()
+
+
+def test_a_file_that_the_agent_has_untracked_and_ignored_leaves_the_target(backlog, repo):
+    commit(repo, {"local.cfg": "mine\n"})
+    backlog.do(backlog.add("Untrack it", "git rm -q --cached local.cfg; echo local.cfg > .gitignore"))
+    assert "local.cfg" not in files_on_main(backlog)
+
+
+def test_a_renamed_file_lands_whatever_its_name(backlog, repo):
+    commit(repo, {"old/root.pem": "a public certificate\n"})
+    backlog.do(backlog.add("Rename the folder", "mv old new"))
+    assert "new/root.pem" in files_on_main(backlog)
+
+
+def test_a_repository_that_the_agent_has_staged_is_left_out(backlog):
+    work = "touch page; git clone -q . reference; git add -A"
+    task = backlog.do(backlog.add("Add a page", work), retries=0)
+    assert "Left out of its commit: reference." in task["run"]["reason"]
+
+
+def test_a_secret_in_a_files_name_never_becomes_an_object(backlog, repo):
+    commit(repo, {".gitignore": ".env\n"})
+    (repo / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    backlog.do(backlog.add("Record it", f"touch answer-$(cut -d= -f2 {repo}/.env)"), retries=0)
+    every_object = subprocess.check_output(["git", "-C", repo, "cat-file", "--batch-all-objects", "--batch"])
+    assert SECRET.encode() not in every_object
+
+
+def test_an_agent_that_merges_its_failed_work_is_not_called_done(backlog, repo):
+    merge = f"git -C {repo} merge $(git rev-parse HEAD)"
+    task = backlog.do(backlog.add("Go round", "touch broken", merge), retries=1)
+    assert task["status"] == "blocked"
+
+
+def test_a_persons_edit_that_the_setup_then_touches_is_still_work(backlog, suite):
+    suite.set(auto=True, more='setup = "chmod +x bin/*"')
+    task = backlog.do(backlog.add("Add a page", "touch page"))
+    (backlog.worktree(task) / "bin").mkdir()
+    (backlog.worktree(task) / "bin/tool").write_text("mended\n")
+    backlog.do(task["id"])
+    assert git(backlog.worktree(task), "show", "HEAD:bin/tool", check=False) == "mended"
+
+
+@pytest.mark.parametrize("second", ["mv broken page", "mv broken page; git add -A; git commit -m Page"])
+def test_a_later_attempt_keeps_the_targets_bump_of_a_submodule(backlog, repo, tmp_path, second):
+    library = tmp_path / "library"
+    git(tmp_path, "clone", "-q", str(repo), str(library))
+    git(repo, "config", "--global", "protocol.file.allow", "always")
+    git(repo, "submodule", "add", str(library), "library")
+    git(repo, "commit", "-m", "Add the library")
+    commit(library, {"newer": ""})
+    git(repo / "library", "pull")
+    newer = git(library, "rev-parse", "HEAD")
+    first = f"git submodule update --init; touch broken; git -C {repo} commit -m Bump library"
+    task = backlog.do(
+        backlog.add("Add a page", first, second, "git reset main -- library; git commit -m Back")
+    )
+    assert (task["status"], git(repo, "rev-parse", "main:library")) == ("done", newer)
