@@ -26,6 +26,23 @@ def in_tree(secrets: Secrets, place: Place, parents: list[str], tree: str) -> li
     return sorted(holding)
 
 
+def in_files(secrets: Secrets, root: Path, paths: Iterable[str], known: list[str]) -> list[str]:
+    """Those of the files on the disk that hold a secret which none of the `known` commits holds."""
+    lines = secrets.lines()
+    if not lines:
+        return []
+    holding = set()
+    for path in paths:
+        file = root / path
+        if file.is_symlink() or not file.is_file():
+            continue
+        content = file.read_bytes()
+        for line in lines:
+            if line in content and not any(objects.files_holding(root, commit, [line]) for commit in known):
+                holding.add(path)
+    return sorted(holding)
+
+
 def in_commits(secrets: Secrets, root: Path, head: str, known: list[str]) -> list[str]:
     """The files and messages that hold a secret, in any commit under `head` and not under the `known` ones.
 

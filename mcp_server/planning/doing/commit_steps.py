@@ -27,7 +27,12 @@ def commit(course: Course) -> Event:
     facts: dict[str, Any] = {}
     if sync_record.exists(workspace):
         work_before = worktree_steps.somebodys_work(course)
-        result = _sync(course)
+        try:
+            result = _sync(course)
+        except MoorageError as error:
+            if "secretIn" not in error.details:
+                raise
+            return _rejection_for_a_secret(error.details["secretIn"])
         if result["state"] == "conflict":
             return _conflict(course, result)
         facts = _after_a_sync(course, work_before)
@@ -79,11 +84,10 @@ def _commit_work(course: Course, own: OwnCommits, found: leftovers.Sorted) -> Ev
     if marked := resolving.with_markers(workspace.root, paths, [_base_of(own), own.tip]):
         return _rejection_for_markers(marked)
     secrets = course.host.secrets(workspace, search_afresh=True)
-    title = " ".join(course.task.title.split())
+    title = course.title
     with leftovers.draft(workspace, own.head, found) as draft:
         if holding := committed_secrets.in_tree(secrets, draft.place, [own.head], draft.tree):
-            reason = f"A known secret is in {', '.join(holding[:10])}, so nothing was committed."
-            return Event("rejected", reason, messages.secret_in_files(holding))
+            return _rejection_for_a_secret(holding)
         try:
             draft.commit(course.progress.branch or "", title, _earlier_attempt(course, own, title))
         except refs.Moved:
@@ -109,6 +113,11 @@ def _base_of(own: OwnCommits) -> str:
     return objects.merge_base(own.folder, own.head, own.known_tip) or own.tip
 
 
+def _rejection_for_a_secret(paths: list[str]) -> Event:
+    reason = f"A known secret is in {', '.join(paths[:10])}, so nothing was committed."
+    return Event("rejected", reason, messages.secret_in_files(paths))
+
+
 def _rejection_for_markers(paths: list[str]) -> Event:
     return Event(
         "rejected", f"Conflict markers are left in {', '.join(paths[:10])}.", messages.markers(paths)
@@ -123,6 +132,8 @@ def _why_not_to_check(course: Course, own: OwnCommits) -> Event | None:
         if landed := news.has_landed(course):
             return landed
         if news.delivered_head(course):
+            if parent := news.unmerged_parent(course):
+                return news.awaiting_its_parent(course, parent)
             return Event("blocked", MERGED_UNCHECKED)
         return Event("rejected", f"Its agent changed nothing.{_last_words(course)}", messages.NOTHING_CHANGED)
     if own.head == course.progress.failed_head:

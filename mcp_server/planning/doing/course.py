@@ -71,6 +71,13 @@ class Course:
         return store.get(self.host.db, self.run.id)
 
     @property
+    def title(self) -> str:
+        """The task's, on one line and with no secret: it goes into a branch's name and a commit."""
+        primary = workspaces.primary(self.host.db, self.run.home_id)
+        workspace = workspaces.find(self.host.db, self.progress.workspace_id or "") or primary
+        return " ".join(self.host.secrets(workspace, search_afresh=True).hide(self.task.title).split())
+
+    @property
     def workspace(self) -> Workspace:
         return workspaces.get(self.host.db, self.progress.workspace_id or "")
 

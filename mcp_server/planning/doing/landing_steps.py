@@ -79,6 +79,8 @@ def _withdraw(course: Course, landing: Landing) -> None:
 
 def _meaning_of(course: Course, landing: Landing, shown: LandingView) -> Event:
     if shown.state == "landed":
+        if parent := news.unmerged_parent(course):
+            return news.awaiting_its_parent(course, parent)
         return news.landed(shown)
     if shown.state == "held":
         return Event("held", " ".join(["It has passed, and waits for you.", *(shown.concerns or ())]))

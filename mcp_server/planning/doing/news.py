@@ -94,7 +94,41 @@ def comment_to_agent(course: Course) -> Event | None:
 
 def _latest_landing(course: Course) -> Landing | None:
     landings = landing_records.latest(course.host.db, "workspace_id", course.progress.workspace_id or "", 10)
-    return next((landing for landing in landings if not landing.check_only), None)
+    for landing in landings:
+        if not landing.check_only and not _is_a_backport(course, landing):
+            return landing
+    return None
+
+
+def _is_a_backport(course: Course, landing: Landing) -> bool:
+    """Whether a person has sent the work to a branch that is not on the task's way."""
+    progress = course.progress
+    if landing.id == progress.landing_id or landing.target in (course.run.options.target, progress.base):
+        return False
+    return landing.target != _worktrees_target(course)
+
+
+def _worktrees_target(course: Course) -> str | None:
+    """None if the worktree has gone."""
+    workspace = course.workspace
+    if availability.observe(workspace).availability != "available":
+        return None
+    return targets.of(course.host.db, workspace).name
+
+
+def unmerged_parent(course: Course) -> str | None:
+    """The branch that the task is stacked on, until that has reached the run's target."""
+    target = course.run.options.target
+    if course.progress.base == target:
+        return None
+    parent = _worktrees_target(course)
+    if parent in (None, target):
+        return None
+    db = course.host.db
+    workspace = course.workspace
+    if targets.is_delivered(db, workspace, targets.branches_of(db, workspace), target):
+        return None  # The run's target was itself a branch that has ended.
+    return parent
 
 
 def landed(shown: LandingView) -> Event:
@@ -103,18 +137,44 @@ def landed(shown: LandingView) -> Event:
 
 
 def has_landed(course: Course, *, asks_git: bool = True) -> Event | None:
-    """By any way. Only the work of a task that is at rest counts as merged by hand: an agent could do that too."""
-    db = course.host.db
+    """By any way. What has only reached the branch that it is stacked on has not."""
+    event = _delivery(course, asks_git)
+    if event is None or unmerged_parent(course):
+        return None
+    return event
+
+
+def _delivery(course: Course, asks_git: bool) -> Event | None:
+    """Only the work of a task that is at rest counts as merged by hand: an agent could do that too."""
     progress = course.progress
     landing = _latest_landing(course)
-    if landing and landing.state == "landed":
+    if landing and landing.state == "landed" and not _is_blocked_with_work_left(course):
         return landed(landing_records.observe(course.host, landing))
-    request = pull_request_records.find(db, progress.workspace_id or "", progress.branch)
+    request = pull_request_records.find(course.host.db, progress.workspace_id or "", progress.branch)
     if request and request.seen.state == "merged":
         return Event("landed", facts={"outcome": f"It was merged in {request.seen.url}."})
-    if asks_git and landing and progress.stage in run_records.RESTING and _is_merged_by_a_person(course):
+    if not (asks_git and landing and progress.stage in run_records.RESTING):
+        return None
+    if _is_merged_by_a_person(course) and not _is_blocked_with_work_left(course):
         return Event("landed", facts={"outcome": "Its work has reached its target, though not by a landing."})
     return None
+
+
+def _is_blocked_with_work_left(course: Course) -> bool:
+    """Whatever has landed of such a task was only a part."""
+    workspace = course.workspace
+    if course.progress.stage != "blocked" or availability.observe(workspace).availability != "available":
+        return False
+    db = course.host.db
+    head = refs.commit_of(workspace.root, "HEAD") or ""
+    own = own_commits.of(db, workspace.root, workspace, head, targets.of(db, workspace))
+    return bool(own.commits or sort_leftovers(course).work)
+
+
+def awaiting_its_parent(course: Course, parent: str) -> Event:
+    return Event(
+        "blocked", f"Its work is on {parent}, and is done once that reaches {course.run.options.target}."
+    )
 
 
 def _is_merged_by_a_person(course: Course) -> bool:

@@ -13,7 +13,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
-from mcp_server.host.records import availability, bindings, runs, sessions, workspaces
+from mcp_server.host.records import approvals, availability, bindings, runs, sessions, workspaces
 from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.planning.doing import course, news, stages, waking
 from mcp_server.planning.doing import request as requests
@@ -22,6 +22,7 @@ from mcp_server.planning.projects import scope
 from mcp_server.planning.tasks import access, run_records, store
 from mcp_server.planning.tasks.models import Task
 from mcp_server.planning.tasks.run_records import Progress, Run
+from mcp_server.workspaces import landing_records
 
 TASKS_SHOWN = 12
 
@@ -149,6 +150,10 @@ def _take(call: Call, asked: Asked, args: RunArguments, activity_id: str, is_sta
     progress = Progress()
     if asked.earlier and task.id in is_starting_over:
         progress = stages.afresh(asked.earlier.progress)
+    elif asked.earlier and asked.earlier.stage == "held" and asked.earlier.options.pr != asked.options.pr:
+        landing = landing_records.get(call.db, asked.earlier.progress.landing_id or "")
+        approvals.lapse(call.db, landing.request_id or "")
+        progress = stages.rerouted(asked.earlier.progress)
     elif asked.earlier:
         progress = stages.resumed(asked.earlier.progress)
     run = Run(

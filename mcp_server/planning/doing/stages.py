@@ -178,6 +178,13 @@ def resumed(progress: Progress) -> Progress:
     )
 
 
+def rerouted(progress: Progress) -> Progress:
+    """For a held run that is resumed with `pr` switched on or off: its landing is asked for again, the other way."""
+    return replace(
+        progress, stage="syncing", step=progress.step + 1, is_resumed=True, reason=None, is_landing_due=True
+    )
+
+
 def afresh(progress: Progress) -> Progress:
     """From the beginning, in a new worktree."""
     return Progress(step=progress.step + 1, tokens=progress.tokens, earlier_agents_tokens=progress.tokens)

@@ -17,7 +17,6 @@ from mcp_server.planning.doing import leftovers
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_views
-from mcp_server.planning.tasks.models import Task
 from mcp_server.vcs import refs
 from mcp_server.workspaces import repository, set_up
 
@@ -28,7 +27,7 @@ CHORES_SECONDS = 120
 def start(course: Course, base: str) -> Event:
     root = workspaces.primary(course.host.db, course.run.home_id).root
     taken = {refs.local_name(ref).casefold() for ref in refs.branches(root).tips}
-    usual = branch_name(course.task)
+    usual = branch_name(course.title, course.run.id)
     branch = usual
     number = 1
     while branch in taken:
@@ -37,12 +36,12 @@ def start(course: Course, base: str) -> Event:
     return Event("started", facts={"branch": branch, "base": base})
 
 
-def branch_name(task: Task) -> str:
-    """The first words of its title, and the end of its id."""
-    plain = unicodedata.normalize("NFKD", task.title).encode("ascii", "ignore").decode()
+def branch_name(title: str, task_id: str) -> str:
+    """The first words of a task's title, and the end of its id."""
+    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode()
     words = re.findall(r"[a-z0-9]+", plain.lower().replace("'", ""))
     beginning = "-".join(words[:5])[:40].strip("-")
-    return f"{beginning or 'task'}-{task.id[-4:].lower()}"
+    return f"{beginning or 'task'}-{task_id[-4:].lower()}"
 
 
 def prepare(course: Course) -> Event:

@@ -42,7 +42,7 @@ from mcp_server.vcs import (
     set_aside,
     status,
 )
-from mcp_server.workspaces import set_up, sync_record
+from mcp_server.workspaces import committed_secrets, set_up, sync_record
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import own_commits
 from mcp_server.workspaces.changes.sync_run import PATHS_SHOWN, Run, Synced, some_of
@@ -146,6 +146,7 @@ def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
         raise MoorageError(
             "INVALID_STATE", f"Git is {operation.name} there.", "Finish that with git, then sync again."
         )
+    _refuse_to_commit_secrets(run, progress)
     others = set(resolving.take_as_resolved(run.root)).difference(progress.marked)
     if others:
         run.notes.append(f"Your edits to these files were committed with the resolution: {some_of(others)}.")
@@ -154,6 +155,18 @@ def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
     remembered = resolving.go_on(run.root, run.git_dir)
     note_new_head(run, progress)
     return after_git(run, progress, remembered)
+
+
+def _refuse_to_commit_secrets(run: Run, progress: Progress) -> None:
+    secrets = run.call.host.secrets(run.workspace, search_afresh=True)
+    known = ["HEAD", progress.old_head, progress.tip or progress.old_head]
+    if holding := committed_secrets.in_files(secrets, run.root, status.read(run.root).changed, known):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The resolution was not committed, since a known secret has been added to {some_of(holding)}.",
+            "Take the secret out, and sync again. To commit it all the same, continue with git, and then sync.",
+            details={"secretIn": holding[:PATHS_SHOWN]},
+        )
 
 
 def note_new_head(run: Run, progress: Progress) -> None:

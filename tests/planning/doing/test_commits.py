@@ -142,3 +142,25 @@ def test_a_later_attempt_keeps_the_targets_bump_of_a_submodule(backlog, repo, tm
         backlog.add("Add a page", first, second, "git reset main -- library; git commit -m Back")
     )
     assert (task["status"], git(repo, "rev-parse", "main:library")) == ("done", newer)
+
+
+def test_a_secret_in_a_conflicts_resolution_goes_back_and_never_becomes_an_object(backlog, repo):
+    commit(repo, {".gitignore": ".env\n"})
+    (repo / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    conflict = f"echo mine > client; cd {repo}; echo other > client; git add client; git commit -m Other"
+    attempts = (conflict, f"cut -d= -f2 {repo}/.env > client", "echo token > client")
+    backlog.do(backlog.add("Call the API", *attempts))
+    every_object = subprocess.check_output(["git", "-C", repo, "cat-file", "--batch-all-objects", "--batch"])
+    assert SECRET.encode() not in every_object
+    assert backlog.on_main("client") == "token"
+
+
+def test_a_secret_in_the_title_reaches_no_commit_and_no_branch_name(backlog, repo):
+    secret = "q4f9a8b7c6d5e4f3a2b1c"
+    task_id = backlog.add(f"Revoke {secret}", "touch page")
+    backlog.crew.attempts["Revoke ***"] = ["touch page"]
+    commit(repo, {".gitignore": ".env\n"})
+    (repo / ".env").write_text(f"API_TOKEN={secret}\n")
+    task = backlog.do(task_id, retries=0)
+    assert secret not in task["run"]["branch"]
+    assert git(repo, "log", "-1", "--format=%s", "main") == "Revoke ***"

@@ -6,6 +6,7 @@ from mcp_server import open_host
 from tests.planning.doing.conftest import crew  # noqa: F401
 from tests.planning.doing.crew import Backlog
 from tests.support.clients import Direct, moorage
+from tests.support.repos import commit, git
 
 
 @pytest.fixture
@@ -47,3 +48,33 @@ def test_a_pass_with_concerns_is_not_pushed_unasked(backlog, forge, check, repo)
     task = backlog.do(backlog.add("Cheat", "rm test_page.py"))
     assert task["run"]["stage"] == "held"
     assert forge.pulls == []
+
+
+def test_a_request_that_is_merged_into_its_parent_is_done_only_with_that(backlog, forge, repo):
+    first = backlog.add("Add a page", "echo one > page")
+    second = backlog.add("Copy the page", "cp page copy", dependsOn=[first])
+    backlog.do(first, second)
+    forge.squash(forge.pulls[1])
+    moorage("status", "--fetch", cwd=repo)
+    assert backlog.settled(second)["tasks"][0]["status"] == "in_review"
+    forge.squash(forge.pulls[0])
+    moorage("status", "--fetch", cwd=repo)
+    assert backlog.await_stage(second, "done")["status"] == "done"
+
+
+def test_a_held_task_that_is_resumed_with_pr_gets_a_pull_request(backlog, forge, repo, person):
+    commit(repo, {".moorage.toml": 'check = "true"\n'})
+    git(repo, "push", "-q", "origin", "main")
+    person.call("workspace.trust")
+    backlog.options = {}
+    task_id = backlog.do(backlog.add("Add a page", "touch page"))["id"]
+    assert backlog.do(task_id, pr=True)["run"]["stage"] == "pull-request"
+    assert backlog.person.call("approval.list")["approvals"] == []
+
+
+def test_a_blocked_task_that_is_resumed_with_pr_keeps_its_agent(backlog, forge, check):
+    check("test ! -e broken")
+    backlog.options = {}
+    blocked = backlog.do(backlog.add("Add a page", "touch page broken", "rm broken"), retries=0)
+    run = backlog.do(blocked["id"], pr=True, retries=1)["run"]
+    assert (run["stage"], run["agentId"]) == ("pull-request", blocked["run"]["agentId"]), run
