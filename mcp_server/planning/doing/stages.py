@@ -131,7 +131,7 @@ def after(progress: Progress, event: Event, retries: int) -> Progress:
     if event.kind in _BEGIN_AN_ATTEMPT:
         known = replace(known, attempts=progress.attempts + 1)
     if event.kind == "outage":
-        known = replace(known, pauses=progress.pauses + 1)
+        known = replace(known, pauses=known.pauses + 1)
     if event.kind == "finished":
         known = replace(known, pauses=0)
     return _enter(known, stage)

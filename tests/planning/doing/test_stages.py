@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_server.planning.doing import landing_steps, stages
+from mcp_server.planning.doing import agent_steps, landing_steps, stages
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks.run_records import Progress
 
@@ -83,3 +83,9 @@ def test_whether_a_task_is_to_mend_a_failure(person, title, is_to_mend):
 
     task = store.get(person.host.db, person.call("task.create", title=title)["task"]["id"])
     assert landing_steps.is_to_mend(task, ["tests/test_pager.py::test_last_page"]) == is_to_mend
+
+
+def test_an_outage_that_waiting_cannot_mend_uses_up_the_pauses():
+    refused_login = Event("outage", "Not logged in.", facts={"pauses": agent_steps.NO_MORE_PAUSES})
+    paused = stages.after(Progress(stage="working"), refused_login, 3)
+    assert paused.pauses > agent_steps.NO_MORE_PAUSES
