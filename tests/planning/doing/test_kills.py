@@ -131,7 +131,6 @@ def test_other_options_after_a_kill_while_its_agent_was_started_keep_that_agent(
 )
 def test_kills_at_random_lose_no_task_and_land_none_twice(backlog, written, tasks, seed, record_property):
     problems, kills = doing.do_under_fire(backlog, written, tasks, seed)
-    record_property("kills", kills)
-    print(kills)
+    record_property("kills", kills.total())
     assert problems == []
     assert kills.total()
