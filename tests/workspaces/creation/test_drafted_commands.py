@@ -261,6 +261,12 @@ def test_a_nested_script_gets_a_note_on_how_to_have_a_report(drafted):
     assert r"add `${MOORAGE_MOCHA_REPORTER:+--reporter=\"$MOORAGE_MOCHA_REPORTER\"}`" in notes
 
 
+@pytest.mark.parametrize("holder", ["test-ci", "mocha", "posttest"])
+def test_the_note_on_a_report_names_the_script_that_holds_the_runner(drafted, holder):
+    manifest = package(test=f"eslint . && npm run {holder}", **{holder: "nyc --reporter=text mocha"})
+    assert f"the `mocha` command in the script `{holder}`" in drafted({"package.json": manifest})["notes"]
+
+
 @pytest.mark.parametrize("script", ["mocha", "node --test", "mocha -R $MOORAGE_MOCHA_REPORTER"])
 def test_a_script_that_gives_a_report_gets_no_such_note(drafted, script):
     assert "No report" not in drafted({"package.json": package(test=script)})["notes"]

@@ -14,11 +14,17 @@ def scripts_of(folder: Folder) -> dict[str, str]:
 
 def all_that_it_runs(scripts: dict[str, str], name: str) -> str:
     """A script's text, with that of the scripts that run before it, after it and from it."""
+    return "\n".join(scripts[key] for key in names_that_it_runs(scripts, name))
+
+
+def names_that_it_runs(scripts: dict[str, str], name: str) -> list[str]:
+    """A script's name, with those of the scripts that run before it, after it and from it."""
     names = [name]
-    texts = []
+    run = []
     for reached in names:
-        own = [scripts[key] for key in (f"pre{reached}", reached, f"post{reached}") if key in scripts]
-        texts += own
+        keys = [key for key in (f"pre{reached}", reached, f"post{reached}") if key in scripts]
+        run += keys
+        own = [scripts[key] for key in keys]
         # `run-s` and its like take scripts' names as plain words.
         words = re.findall(r"[\w:.-]+", " ".join(own))
         names += [
@@ -26,7 +32,7 @@ def all_that_it_runs(scripts: dict[str, str], name: str) -> str:
             for word in dict.fromkeys(words)
             if word in scripts and word not in names and _calls(own, word)
         ]
-    return "\n".join(texts)
+    return run
 
 
 def _calls(texts: list[str], name: str) -> bool:

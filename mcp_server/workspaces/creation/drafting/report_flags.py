@@ -2,7 +2,13 @@
 
 import re
 
-from mcp_server.workspaces.creation.drafting.package_scripts import MANIFEST, all_that_it_runs, scripts_of
+from mcp_server.workspaces.creation.drafting.package_scripts import (
+    CALL_OF_A_SCRIPT,
+    MANIFEST,
+    all_that_it_runs,
+    names_that_it_runs,
+    scripts_of,
+)
 from mcp_server.workspaces.creation.drafting.project import Folder
 
 _ENDS_WITH_A_RUNNER = re.compile(
@@ -10,6 +16,7 @@ _ENDS_WITH_A_RUNNER = re.compile(
     r"(?P<arguments>(?: +[^&|;<>#`$()\n]*)?)"
 )
 """A package manager puts more arguments at a script's end."""
+_RUNNER = re.compile(r"(?<![\w:.-])(jest|vitest|mocha)(?![\w:./-])")
 _HAS_OWN_OUTPUT = re.compile(r"--reporter|--json|--output-?[fF]ile|--config|--opts| -[Rc]| --(?: |$)")
 _SETTINGS = {
     "vitest": re.compile(r"vite(?:st)?\.(?:config|workspace)\.\w+"),
@@ -48,15 +55,24 @@ def for_script(folder: Folder, name: str, package_manager: str) -> str:
 
 def note_no_report(folder: Folder, name: str) -> None:
     """For a script that got no flags. It says nothing of a runner that needs none, or that it does not know."""
-    text = all_that_it_runs(scripts_of(folder), name)
-    runner = re.search(r"(?<![\w:.-])(jest|vitest|mocha)(?![\w:./-])", text)
-    if runner and "MOORAGE_" not in text:
-        flags = _flags(folder, name, runner[1]).replace('"', '\\"')  # They go into a string of JSON.
-        folder.project.note(
-            f"No report was drafted for `{name}` of {folder.full(MANIFEST)}, "
-            "so a landing may not name the tests that fail. "
-            f"For one, add `{flags}` to the script's `{runner[1]}` command."
-        )
+    scripts = scripts_of(folder)
+    if "MOORAGE_" in all_that_it_runs(scripts, name):
+        return
+    for holder in names_that_it_runs(scripts, name):
+        runner = _RUNNER.search(_without_calls(scripts, holder))
+        if runner:
+            flags = _flags(folder, name, runner[1]).replace('"', '\\"')  # They go into a string of JSON.
+            folder.project.note(
+                f"No report was drafted for `{name}` of {folder.full(MANIFEST)}, "
+                "so a landing may not name the tests that fail. "
+                f"For one, add `{flags}` to the `{runner[1]}` command in the script `{holder}`."
+            )
+            return
+
+
+def _without_calls(scripts: dict[str, str], name: str) -> str:
+    """A script's text without its calls of other scripts, one of which may be named after a runner."""
+    return CALL_OF_A_SCRIPT.sub(lambda call: "" if call[1] in scripts else call[0], scripts[name])
 
 
 def _flags(folder: Folder, name: str, runner: str) -> str:
