@@ -99,6 +99,18 @@ def test_a_missing_login_is_a_failure_of_credentials(agents, configure):
     assert view.get("failure") == "credentials", view
 
 
+@pytest.fixture
+def openai_key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy-key")
+
+
+def test_a_missing_login_names_the_key_that_was_withheld(openai_key, agents, configure):
+    configure('[agents]\npass_env = ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]')
+    retry_once(codex={"env_key": "OPENAI_API_KEY"})
+    agents.start()
+    assert "_API_KEY is set, but Moorage withholds it" in agents.end()["reason"]
+
+
 @pytest.mark.slow
 def test_a_model_that_hangs_is_said_in_the_log(agents):
     agents.start(stall(""))

@@ -55,6 +55,8 @@ _FAILURES: dict[str, Failure] = {
 
 
 class ClaudeCode(Program):
+    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
         self._answered: set[str] = set()

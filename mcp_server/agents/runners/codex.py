@@ -38,6 +38,8 @@ FEATURES = {"unbounded_connection_retries": False}
 
 
 class Codex(Program):
+    key_variables = ("OPENAI_API_KEY", "CODEX_API_KEY")
+
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
         self._numbers = count(1)

@@ -38,6 +38,9 @@ SILENCE_SECONDS = 20
 class Program(ABC):
     """A subclass speaks one program's protocol. Every event is handled on the driver's thread, in order."""
 
+    key_variables: tuple[str, ...]
+    """The variables from which the program can take a key in place of a login."""
+
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.tools = tool_calls.offered(driver)
@@ -167,7 +170,21 @@ class Program(ABC):
         if self._has_moved() or not self.failure:
             return None
         failure = excerpt(self.driver.secrets().mask(self.failure), 1000)
+        if self.failure_kind == "credentials":
+            failure = self._with_withheld_keys(failure)
         return Halt("failed", f"{self.driver.brief.runner}: {failure}", self.failure_kind)
+
+    def _with_withheld_keys(self, failure: str) -> str:
+        """The program cannot know of a key that its starter has and that it was not given."""
+        starters = self.driver.caller.environment
+        given = environment_of(self.driver)
+        withheld = [name for name in self.key_variables if starters.get(name) and name not in given]
+        if not withheld:
+            return failure
+        return (
+            f"{failure.rstrip('. ')}. {withheld[0]} is set, but Moorage withholds it. To use it, "
+            f'add "{withheld[0]}" to `pass_env` under `[agents]` in {self.driver.host.config.path}.'
+        )
 
     def close(self) -> None:
         if self._pipe:
