@@ -145,6 +145,8 @@ def _next_commands(task: Data) -> list[str]:
         ]
     if run["stage"] == "pull-request":
         return ["Once it is merged: moorage status --fetch"]
+    if run.get("isRunAlive"):
+        return [f"Its run is still going. End it: moorage stop {run['activityId']}"]
     if run["stage"] not in _GOES_ON_IF_ASKED:
         return []
     commands = []

@@ -83,6 +83,8 @@ class TaskRun(Model):
     agent_id: str | None = None
     agent_says: str | None = None
     """While it waits for a review: the beginning of its agent's last words, which may be untrue."""
+    is_run_alive: bool | None = None
+    """While it is paused: whether its worker still has it. If not, it goes on only when somebody asks."""
     activity_id: str
     """Its latest worker."""
 

@@ -50,6 +50,8 @@ def of(host: Host, task: Task) -> TaskRun | None:
         shown.tokens = tokens_of(host, progress)
     if run.stage in ("held", "pull-request") and agent_of(host, progress):
         shown.agent_says = progress.agent_says
+    if run.stage == "paused":
+        shown.is_run_alive = has_worker(host, run)
     _add_landing(host, progress, shown)
     if run.stage == "waiting" and task.waiting_for:
         shown.reason = f"It waits for {', '.join(task.waiting_for)}."

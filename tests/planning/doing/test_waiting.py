@@ -110,6 +110,18 @@ def test_a_paused_run_tries_again_by_itself(backlog, configure):
     assert (task["status"], task["run"]["attempts"]) == ("done", 1)
 
 
+def test_status_advises_going_on_with_a_paused_task_only_once_its_run_has_ended(backlog, configure):
+    configure("[planning]\npause_seconds = [600]\n")
+    task_id = backlog.add("Add a page", OUT_OF_CREDIT, "touch page")
+    run_id = backlog.start(task_id)["activity"]["id"]
+    eventually(lambda: backlog.get(task_id)["run"]["stage"] == "paused")
+    while_alive = moorage("status", cwd=backlog.repo).stdout
+    moorage("stop", run_id)
+    backlog.settled(task_id)
+    assert "Go on" not in while_alive
+    assert f"Go on: moorage do --task {task_id}" in moorage("status", cwd=backlog.repo).stdout
+
+
 def test_stopping_ends_every_agent_and_keeps_every_worktree(backlog, tmp_path):
     task_id = backlog.add("Add a page", f"touch page {tmp_path}/began; sleep 600", Says("Done."))
     started = backlog.start(task_id)
