@@ -11,6 +11,7 @@ from typing import Any
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
+from mcp_server.host.operations import Answered
 from mcp_server.host.wire import Model
 
 BRING_NEWS = (
@@ -24,12 +25,29 @@ def with_waking(declared: Operation) -> Operation:
         return declared
 
     def then(call: Call, args: Any, result: Model) -> Model:
+        if isinstance(result, Answered):
+            result.note = _note_on(call, result)
         _wake(call)
         if declared.then:
             return declared.then(call, args, result)
         return result
 
     return replace(declared, then=then)
+
+
+def _note_on(call: Call, answered: Answered) -> str | None:
+    """A denial with a reason sets a task's agent working again, which costs tokens."""
+    approval = answered.approval
+    if approval.state != "denied" or not approval.choice:
+        return None
+    from mcp_server.planning.tasks import run_records
+    from mcp_server.workspaces import landing_records
+
+    for run in run_records.unended(call.db):
+        landing = landing_records.find(call.db, run.progress.landing_id or "")
+        if landing and landing.request_id == approval.id:
+            return f"The work goes back to its agent, with your reason. Follow it with `moorage do --task {run.id}`."
+    return None
 
 
 def _wake(call: Call) -> None:

@@ -165,7 +165,7 @@ def deny(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Refuse a waiting call."""
+    """Refuse a waiting call. With a reason, a task's work goes back to its agent."""
     with person() as me:
         result = me.call("approval.answer", requestId=request_id, approve=False, choice=choice)
     _print_answer(result, as_json)
@@ -174,3 +174,5 @@ def deny(
 def _print_answer(result: Data, as_json: bool) -> None:
     approval = result["approval"]
     print_result(result, as_json, f"{approval['state'].capitalize()}: {approval['summary']}")
+    if result.get("note") and not as_json:
+        say(result["note"])

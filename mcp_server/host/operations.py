@@ -35,6 +35,8 @@ class AnswerArguments(Arguments):
 
 class Answered(Model):
     approval: Approval
+    note: str | None = None
+    """What follows from the answer."""
 
 
 @operation("approval.answer", prose=("choice",), effect="transaction", risk="person")

@@ -6,13 +6,13 @@ Nothing here changes anything, so both a worker and whoever might start one can 
 from contextlib import suppress
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.records import approvals, availability
+from mcp_server.host.records import approvals, availability, workspaces
 from mcp_server.planning.doing import leftovers, messages
 from mcp_server.planning.doing.course import Course, is_moved_by_another
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_records, run_views
 from mcp_server.planning.tasks.run_records import Progress
-from mcp_server.vcs import checkouts, refs
+from mcp_server.vcs import checkouts, combining, objects, refs
 from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.snapshots import trial
 from mcp_server.workspaces import landing_records, pull_request_records, repository, store
@@ -20,6 +20,9 @@ from mcp_server.workspaces.changes import own_commits, targets
 from mcp_server.workspaces.landing_records import Landing, LandingView
 from mcp_server.workspaces.loss import inventory, still_in_use
 from mcp_server.workspaces.services import wiring
+
+RECENT_COMMITS = 20
+"""How many of the target's commits are searched for a stacked task's work, which later ones may have changed."""
 
 
 def of(course: Course, *, asks_git: bool = True) -> Event | None:
@@ -139,9 +142,43 @@ def landed(shown: LandingView) -> Event:
 def has_landed(course: Course, *, asks_git: bool = True) -> Event | None:
     """By any way. What has only reached the branch that it is stacked on has not."""
     event = _delivery(course, asks_git)
-    if event is None or unmerged_parent(course):
+    if event is None or unmerged_parent(course) or _is_stranded(course):
         return None
     return event
+
+
+def _is_stranded(course: Course) -> bool:
+    """Whether a stacked task's work is missing from the run's target, wherever it has been landed or merged."""
+    if course.progress.base == course.run.options.target:
+        return False
+    if _worktrees_target(course) and _is_delivered(course):
+        return False
+    landings = landing_records.latest(course.host.db, "workspace_id", course.progress.workspace_id or "", 10)
+    for landing in landings:
+        is_its_request = landing.state == "passed" and landing.id == course.progress.landing_id
+        if landing.onto and (landing.state == "landed" or is_its_request):
+            return not _has_target_had(course, landing.head, landing.onto)
+    return True
+
+
+def _has_target_had(course: Course, head: str, onto: str) -> bool:
+    """Whether a recent commit of the run's target has all that `head` adds to `onto`."""
+    db = course.host.db
+    primary = workspaces.primary(db, course.run.home_id)
+    name = course.run.options.target
+    branches = targets.branches_of(db, primary)
+    if not branches.has(name):
+        name = branches.default or name
+    # A refusal means that git has pruned the commits, or that there is no such branch.
+    with suppress(MoorageError), trial.trial(primary.root, repository.common_dir(primary)) as place:
+        tip = targets.named(primary.root, name, branches).tip
+        if objects.is_ancestor(place, head, tip):
+            return True
+        for commit in reversed(objects.commits(place, tip, onto)[-RECENT_COMMITS:]):
+            tree, conflicts = objects.merge(place, head, combining.knowing(place, commit.id, [onto]))
+            if not conflicts and tree == commit.tree:
+                return True
+    return False
 
 
 def _delivery(course: Course, asks_git: bool) -> Event | None:
@@ -151,7 +188,7 @@ def _delivery(course: Course, asks_git: bool) -> Event | None:
     if landing and landing.state == "landed" and not _is_blocked_with_work_left(course):
         return landed(landing_records.observe(course.host, landing))
     request = pull_request_records.find(course.host.db, progress.workspace_id or "", progress.branch)
-    if request and request.seen.state == "merged":
+    if request and request.seen.state == "merged" and not _is_blocked_with_work_left(course):
         return Event("landed", facts={"outcome": f"It was merged in {request.seen.url}."})
     if not (asks_git and landing and progress.stage in run_records.RESTING):
         return None
@@ -249,7 +286,22 @@ def _of_its_worktree(course: Course) -> Event | None:
         return Event("blocked", f"Its pull request was closed unmerged: {request.seen.url}")
     if course.workspace.state != "active":
         return Event("blocked", "Its worktree has gone, so its pull request is no longer followed.")
+    if request and request.seen.state == "merged" and _has_missed_its_parent(course):
+        return Event(
+            "blocked",
+            f"Its work is not seen on {course.run.options.target}, though {request.seen.url} was merged. "
+            "Bring it there with git, and move the task to done.",
+        )
     return None
+
+
+def _has_missed_its_parent(course: Course) -> bool:
+    """Whether a stacked task's work is not on the target, and no task below it is left to take it there."""
+    parent = unmerged_parent(course)
+    if parent is None:
+        return _is_stranded(course)
+    under_way = run_records.unended(course.host.db, course.run.home_id)
+    return all(run.progress.branch != parent for run in under_way)
 
 
 def sort_leftovers(course: Course, progress: Progress | None = None) -> leftovers.Sorted:

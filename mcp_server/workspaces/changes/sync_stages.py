@@ -146,7 +146,7 @@ def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
         raise MoorageError(
             "INVALID_STATE", f"Git is {operation.name} there.", "Finish that with git, then sync again."
         )
-    _refuse_to_commit_secrets(run, progress)
+    _refuse_to_commit_secrets(run, progress, "rebase" if operation.name == "rebasing" else "merge")
     others = set(resolving.take_as_resolved(run.root)).difference(progress.marked)
     if others:
         run.notes.append(f"Your edits to these files were committed with the resolution: {some_of(others)}.")
@@ -157,14 +157,15 @@ def _continue_in_git(run: Run, progress: Progress) -> Stage | Synced:
     return after_git(run, progress, remembered)
 
 
-def _refuse_to_commit_secrets(run: Run, progress: Progress) -> None:
+def _refuse_to_commit_secrets(run: Run, progress: Progress, git_command: str) -> None:
     secrets = run.call.host.secrets(run.workspace, search_afresh=True)
     known = ["HEAD", progress.old_head, progress.tip or progress.old_head]
     if holding := committed_secrets.in_files(secrets, run.root, status.read(run.root).changed, known):
         raise MoorageError(
             "INVALID_STATE",
             f"The resolution was not committed, since a known secret has been added to {some_of(holding)}.",
-            "Take the secret out, and sync again. To commit it all the same, continue with git, and then sync.",
+            "Take the secret out, and sync again. "
+            f"To commit it all the same, run `git add -u` and `git {git_command} --continue`, and then sync.",
             details={"secretIn": holding[:PATHS_SHOWN]},
         )
 

@@ -153,3 +153,11 @@ def test_a_held_task_that_comes_to_conflict_goes_back_before_it_is_approved(back
     assert [request["id"] for request in backlog.person.call("approval.list")["approvals"]] == [
         again["requestId"]
     ]
+
+
+def test_a_denial_with_a_reason_says_that_the_work_goes_back(backlog, held):
+    said = moorage("deny", held["run"]["requestId"], "--reason", "Say two.").stdout
+    backlog.settled(held["id"])
+    assert (
+        f"goes back to its agent, with your reason. Follow it with `moorage do --task {held['id']}`" in said
+    )

@@ -78,3 +78,48 @@ def test_a_blocked_task_that_is_resumed_with_pr_keeps_its_agent(backlog, forge, 
     blocked = backlog.do(backlog.add("Add a page", "touch page broken", "rm broken"), retries=0)
     run = backlog.do(blocked["id"], pr=True, retries=1)["run"]
     assert (run["stage"], run["agentId"]) == ("pull-request", blocked["run"]["agentId"]), run
+
+
+@pytest.fixture
+def stacked(backlog):
+    """The upper of two tasks that are in pull requests."""
+    first = backlog.add("Add a page", "echo one > page")
+    second = backlog.add("Copy the page", "cp page copy", dependsOn=[first])
+    backlog.do(first, second)
+    return backlog.get(second)
+
+
+def after_a_fetch(backlog, task):
+    # It can fail on a worktree that the run, which it has just woken, is removing.
+    moorage("status", "--fetch", cwd=backlog.repo, code=None)
+    backlog.settled(*task.get("dependsOn", ()), task["id"])
+    return backlog.get(task["id"])
+
+
+def test_a_stacked_task_whose_worktree_has_gone_is_done_only_with_its_parent(backlog, forge, stacked):
+    forge.squash(forge.pulls[1])
+    after_a_fetch(backlog, stacked)
+    git(backlog.repo, "worktree", "remove", backlog.worktree(stacked))
+    assert after_a_fetch(backlog, stacked)["status"] != "done"
+    forge.squash(forge.pulls[0])
+    assert after_a_fetch(backlog, stacked)["status"] == "done"
+
+
+def test_a_request_that_is_merged_into_a_merged_parent_blocks_its_task(backlog, forge, stacked):
+    forge.squash(forge.pulls[0], delete_branch=False)
+    after_a_fetch(backlog, stacked)
+    forge.squash(forge.pulls[1])
+    task = after_a_fetch(backlog, stacked)
+    assert task["status"] == "blocked"
+    assert "not seen on main" in task["run"]["reason"]
+
+
+def test_a_merged_request_does_not_finish_a_blocked_task_with_later_work(backlog, forge, check):
+    check("test ! -e broken")
+    task = backlog.do(backlog.add("Add a page", "touch page", "touch more broken"), retries=0)
+    backlog.person.call(
+        "agent.send", sessionId=task["run"]["agentId"], message="The person who reviews wants more."
+    )
+    backlog.await_stage(task["id"], "blocked")
+    forge.squash(forge.pulls[0])
+    assert after_a_fetch(backlog, task)["status"] == "blocked"

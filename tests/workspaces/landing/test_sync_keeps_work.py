@@ -330,3 +330,18 @@ def test_a_sync_of_0_2_0_whose_work_was_collected_ends_and_says_so(repo, tree):
     stop_as_0_2_0_did(repo, tree, "resolving")
     collect_garbage(repo)
     assert "before syncing with main" in sync(tree, abort=True)["note"]
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_resolution_with_a_secret_is_refused_and_can_be_committed_as_advised(repo, tree, strategy):
+    commit(repo, {".gitignore": ".env\n"})
+    sync(tree)
+    (tree.root / ".env").write_text("API_TOKEN=q4f9a8b7c6d5e4f3a2b1c\n")
+    make_conflict(repo, tree)
+    sync(tree, resolve=True, strategy=strategy)
+    (tree.root / "README.md").write_text("q4f9a8b7c6d5e4f3a2b1c\n")
+    refusal = tree.caller.refused("workspace.sync", workspaceId=tree.id)
+    assert f"`git add -u` and `git {strategy} --continue`" in refusal.recovery
+    tree.sh(f"git add -u && GIT_EDITOR=true git {strategy} --continue")
+    assert sync(tree)["state"] == "synced"
+    assert git(tree.root, "show", "HEAD:README.md") == "q4f9a8b7c6d5e4f3a2b1c"
