@@ -1,7 +1,7 @@
 """A stand-in for a model provider, on loopback, that says what a script tells it to.
 
-It speaks Anthropic's Messages API and OpenAI's chat, Responses and embeddings APIs, and refuses what the real ones are
-documented to refuse (see provider_rules.py), so
+It speaks Anthropic's Messages API, OpenAI's chat, Responses and embeddings APIs, and Gemini's API. It refuses what the
+first two vendors are documented to refuse (see provider_rules.py), so
 the real SDKs can be run against it with no key and no network:
 
     with ScriptedModel([use("files_read", path="README.md"), "It is a README."]) as model:
@@ -199,6 +199,11 @@ class ScriptedModel:
         }
         return {"model": "scripted", "model_provider": "scripted", **provider}
 
+    @property
+    def gemini_environment(self) -> dict[str, str]:
+        """The variables that make this Gemini CLI's provider."""
+        return {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": self.url}
+
     def answer(self, request: Request) -> Reply:
         """The script's next reply. It may be replaced at any time: `model.script = [...]`."""
         with self._lock:
@@ -394,6 +399,59 @@ def _responses_events(request: Request, reply: Reply) -> tuple[list[str], list[s
     return content, [_event(f"response.{response['status']}", response=response)]
 
 
+def _from_gemini(request: Request) -> Request:
+    """The request with the body of a chat request, so that the same scripts can read it."""
+    model, _, method = request.path.rpartition("/")[2].partition(":")
+    messages = []
+    for content in request.body["contents"]:
+        blocks = []
+        for part in content["parts"]:
+            if "functionResponse" in part:
+                response = part["functionResponse"]["response"]
+                output = response.get("output") or json.dumps(response)
+                messages.append({"role": "tool", "content": output})
+            else:
+                blocks.append({"type": "text" if "text" in part else "other", **part})
+        if blocks:
+            role = "assistant" if content.get("role") == "model" else "user"
+            messages.append({"role": role, "content": blocks})
+    instructions = request.body.get("systemInstruction", {}).get("parts", [])
+    groups = request.body.get("tools", [])
+    body = {
+        "model": model,
+        "system": "\n".join(part["text"] for part in instructions),
+        "messages": messages,
+        "tools": [tool for group in groups for tool in group.get("functionDeclarations", [])],
+        "stream": method == "streamGenerateContent",
+    }
+    return replace(request, body=body)
+
+
+def _gemini_message(request: Request, reply: Reply) -> Json:
+    parts: list[Json] = [{"text": reply.text}] if reply.text else []
+    parts += [
+        {"functionCall": {"id": id, "name": name, "args": json.loads(arguments)}}
+        for id, name, arguments in _calls(reply)
+    ]
+    finish = {"max_tokens": "MAX_TOKENS", "refusal": "SAFETY"}.get(_stop_reason(reply), "STOP")
+    return {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish}],
+        "usageMetadata": {
+            "promptTokenCount": reply.input_tokens,
+            "candidatesTokenCount": reply.output_tokens,
+            "totalTokenCount": reply.input_tokens + reply.output_tokens,
+        },
+    }
+
+
+def _gemini_events(request: Request, reply: Reply) -> tuple[list[str], list[str]]:
+    ending = _gemini_message(request, reply)
+    (candidate,) = ending["candidates"]
+    content = {"candidates": [{"content": candidate["content"]}]}
+    candidate["content"] = {"role": "model", "parts": [{"text": ""}]}
+    return [f"data: {json.dumps(content)}\n\n"], [f"data: {json.dumps(ending)}\n\n"]
+
+
 _FORMATS = {
     "/responses": (_responses_message, _responses_events),
     "/messages": (_anthropic_message, _anthropic_events),
@@ -438,6 +496,10 @@ class _Handler(BaseHTTPRequestHandler):
                 self._error(fail(400, refusal))
             elif wire:
                 self._reply(request, *wire)
+            elif request.path.endswith((":generateContent", ":streamGenerateContent")):
+                self._reply(_from_gemini(request), _gemini_message, _gemini_events)
+            elif request.path.endswith(":countTokens"):
+                self._json(200, {"totalTokens": len(json.dumps(body)) // 4})
             elif request.path.endswith("/embeddings"):
                 self._embeddings(request)
             elif request.path.endswith("/count_tokens"):

@@ -7,6 +7,7 @@ import pytest
 
 from examples.scripted_model import ScriptedModel
 from tests.clients.claude import PROJECT
+from tests.clients.gemini import Gemini
 from tests.clients.hosted import Agents
 from tests.support.repos import git
 
@@ -22,6 +23,11 @@ def only_loopback():
 def model():
     with ScriptedModel() as scripted:
         yield scripted
+
+
+@pytest.fixture
+def gemini(repo, model):
+    return Gemini(repo, model)
 
 
 @pytest.fixture
