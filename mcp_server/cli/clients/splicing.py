@@ -10,14 +10,17 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(?<![\[{{])(,)(?=\s*+[\]}}])")
+_ENDS_ITS_LINE = re.compile(r",?\r?\n")
 _DECODER = json.JSONDecoder()
+
+Key = str | int
 
 
 @dataclass(frozen=True)
 class _Member:
-    """A key and its value, with their positions in the text."""
+    """A key and its value, with their positions in the text. In an array, the key is the item's index."""
 
-    key: str
+    key: Key
     start: int
     value_start: int
     end: int
@@ -41,8 +44,8 @@ def _blank_wholly(match: re.Match[str]) -> str:
     return " " * len(match[0])
 
 
-def put(text: str, keys: Sequence[str], value: Any) -> str:
-    """Set the member at `keys`, making the objects on the way. Those that exist must be objects."""
+def put(text: str, keys: Sequence[Key], value: Any) -> str:
+    """Set the member at `keys`, making the objects on the way. The index after an array's last item adds one."""
     plain = as_json(text)
     opening = _skip_space(plain, 0)
     for depth, key in enumerate(keys, 1):
@@ -51,7 +54,8 @@ def put(text: str, keys: Sequence[str], value: Any) -> str:
         if member is None:
             for inner_key in reversed(keys[depth:]):
                 value = {inner_key: value}
-            new_member = f"{_break(text, depth)}{json.dumps(key)}: {_render(text, value, depth)}"
+            label = "" if isinstance(key, int) else f"{json.dumps(key)}: "
+            new_member = _break(text, depth) + label + _render(text, value, depth)
             return _insert(text, new_member, members, opening, closing, depth)
         opening = member.value_start
     assert member
@@ -62,7 +66,7 @@ def put(text: str, keys: Sequence[str], value: Any) -> str:
     return text[: member.value_start] + _render(text, value, len(keys)) + text[member.end :]
 
 
-def _put_key_by_key(text: str, keys: Sequence[str], old: dict[str, Any], new: dict[str, Any]) -> str:
+def _put_key_by_key(text: str, keys: Sequence[Key], old: dict[str, Any], new: dict[str, Any]) -> str:
     """So that the comments among the object's members stay."""
     for key in old.keys() - new.keys():
         text = remove(text, [*keys, key])
@@ -75,9 +79,11 @@ def _put_key_by_key(text: str, keys: Sequence[str], old: dict[str, Any], new: di
 def _insert(
     text: str, new_member: str, members: list[_Member], opening: int, closing: int, depth: int
 ) -> str:
-    """Add to the object that holds `members`, and whose braces are at `opening` and `closing`."""
+    """Add to the object or array that holds `members`, and whose brackets are at `opening` and `closing`."""
     inside = opening + 1
     end = members[-1].end if members else inside
+    if members and text[opening] == "[":
+        return _append(text, new_member, end, closing)
     if text[end:closing].strip():  # A comment or a comma follows the last member, so the new one goes first.
         if members:
             new_member += ","
@@ -87,7 +93,19 @@ def _insert(
     return text[:inside] + new_member + _break(text, depth - 1) + text[closing:]
 
 
-def remove(text: str, keys: Sequence[str]) -> str:
+def _append(text: str, new_item: str, end: int, closing: int) -> str:
+    """An array's order matters, so its new item goes last, after any comment on the item that ends at `end`."""
+    after_comments = len(text[:closing].rstrip(" \t\r\n"))
+    between = text[end:after_comments]
+    if "//" in between and "\n" not in new_item:  # A line comment would swallow it.
+        after_comments = closing
+        between = text[end:closing]
+    if "," in _COMMENT.sub(_blank_wholly, between):
+        return text[:after_comments] + new_item + "," + text[after_comments:]
+    return text[:end] + "," + between + new_item + text[after_comments:]
+
+
+def remove(text: str, keys: Sequence[Key]) -> str:
     """Delete the member at `keys`, which must exist."""
     plain = as_json(text)
     opening = _skip_space(plain, 0)
@@ -99,7 +117,8 @@ def remove(text: str, keys: Sequence[str]) -> str:
     assert member
     # The space before the member goes with it.
     start = len(text[: member.start].rstrip(" \t\r\n"))
-    if plain[start - 1] == " " or plain[start - 1] != text[start - 1]:  # A line comment needs its line break.
+    follows_a_comment = plain[start - 1] == " " or plain[start - 1] != text[start - 1]
+    if follows_a_comment and not _ENDS_ITS_LINE.match(text, member.end):  # A line comment needs a line break.
         start = member.start
     # Not `plain`, in which a trailing comma is blank too.
     without_comments = _COMMENT.sub(_blank_wholly, text)
@@ -111,7 +130,7 @@ def remove(text: str, keys: Sequence[str]) -> str:
         comma = _skip_space(plain, members[index - 1].end)
         return text[:comma] + text[comma + 1 : start] + text[member.end :]
     rest = text[member.end : closing]
-    if not rest.strip():
+    if not rest.strip() and not follows_a_comment:
         rest = ""
     return text[:start] + rest + text[closing:]
 
@@ -123,13 +142,16 @@ def _skip_space(text: str, position: int) -> int:
 
 
 def _members(text: str, opening: int) -> tuple[list[_Member], int]:
-    """The members of the object that opens here, and where it closes."""
-    members = []
+    """The members of the object or array that opens here, and where it closes."""
+    members: list[_Member] = []
     position = _skip_space(text, opening + 1)
-    while text[position] != "}":
-        key, after_key = _DECODER.raw_decode(text, position)
-        colon = _skip_space(text, after_key)
-        value_start = _skip_space(text, colon + 1)
+    while text[position] not in "}]":
+        key: Key = len(members)
+        value_start = position
+        if text[opening] == "{":
+            key, after_key = _DECODER.raw_decode(text, position)
+            colon = _skip_space(text, after_key)
+            value_start = _skip_space(text, colon + 1)
         _, end = _DECODER.raw_decode(text, value_start)
         members.append(_Member(key, position, value_start, end))
         position = _skip_space(text, end)
@@ -138,7 +160,7 @@ def _members(text: str, opening: int) -> tuple[list[_Member], int]:
     return members, position
 
 
-def _find(members: list[_Member], key: str) -> _Member | None:
+def _find(members: list[_Member], key: Key) -> _Member | None:
     matches = [member for member in members if member.key == key]
     if not matches:
         return None
