@@ -4,12 +4,15 @@ import sys
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.shared import HERE, Json, Root, person, print_json, say
+
+if TYPE_CHECKING:
+    from mcp_server.cli.clients.known import Client
 
 app = typer.Typer()
 
@@ -22,12 +25,15 @@ def install(
     user: Annotated[bool, typer.Option("--user", help="For all your projects, not just this one.")] = False,
     toolsets: Annotated[str | None, typer.Option(metavar="A,B", help="As for `moorage serve`.")] = None,
     show: Annotated[bool, typer.Option("--print", help="Print the entry, and write nothing.")] = False,
-    uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove the entry.")] = False,
+    no_hooks: Annotated[
+        bool, typer.Option("--no-hooks", help="Leave the client's hooks as they are.")
+    ] = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove the entry and the hooks.")] = False,
     root: Root = HERE,
 ) -> None:
-    """Connect a client, by adding one entry to its config."""
+    """Connect a client, by adding one entry to its config, and hooks that save files and tell its state."""
     from mcp_server.catalog.toolsets import choose
-    from mcp_server.cli.clients import configs, connections, known
+    from mcp_server.cli.clients import configs, connections, hook_files, known
 
     client = known.named(name)
     if show and uninstall:
@@ -40,16 +46,44 @@ def install(
         entry = known.compose(client, project, {}, toolsets)
         print(configs.render(path, client.table, entry), end="")
         return
+    with_hooks = bool(client.project_hooks_file) and not no_hooks
     if uninstall:
-        was_removed = configs.store(path, client.table, None)
-        if was_removed:
-            say(f"Removed Moorage from {path}.")
-        else:
-            say(f"{path} has no entry for Moorage.")
+        _uninstall(client, project, with_hooks=with_hooks)
         return
+    _add_entry(client, project, toolsets)
+    if with_hooks:
+        for line in hook_files.install(client, project):
+            say(line)
+    if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
+        say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
+    say(client.next_step)
+    if with_hooks:
+        for finding in connections.check_hooks(client, project):
+            if finding.status != "ok":
+                say(f"{finding.detail} {finding.fix}")
+
+
+def _uninstall(client: "Client", project: Path | None, *, with_hooks: bool) -> None:
+    from mcp_server.cli.clients import configs, hook_files
+
+    path = client.file(project)
+    was_removed = configs.store(path, client.table, None)
+    if was_removed:
+        say(f"Removed Moorage from {path}.")
+    else:
+        say(f"{path} has no entry for Moorage.")
+    if with_hooks:
+        for line in hook_files.uninstall(client, project):
+            say(line)
+
+
+def _add_entry(client: "Client", project: Path | None, toolsets: str | None) -> None:
+    from mcp_server.cli.clients import configs, known
+
+    path = client.file(project)
     old_entry = configs.entry_in(path, client.table)
     entry = known.compose(client, project, old_entry or {}, toolsets)
-    has_changed = configs.store(path, client.table, entry, private=user)
+    has_changed = configs.store(path, client.table, entry, private=project is None)
     if not has_changed:
         say(f"{path} is up to date.")
     elif old_entry is None:
@@ -58,9 +92,6 @@ def install(
         say(f"Updated Moorage in {path}.")
     if project:
         say("The entry holds this machine's paths, so keep it out of commits that others use.")
-    if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
-        say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
-    say(client.next_step)
 
 
 def _project(root: Path) -> Path:

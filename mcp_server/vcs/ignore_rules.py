@@ -55,13 +55,26 @@ def _rule_for(path: str) -> str:
     return "/" + re.sub(r"[\r\n]", "?", escaped)
 
 
-def exclude(common_dir: Path, paths: Collection[str]) -> None:
-    """Add these paths to the repository's own list of what to ignore, which is never committed."""
+def exclude(common_dir: Path, paths: Collection[str], *, note: str = "") -> None:
+    """Add these paths to the repository's own list of what to ignore, which is never committed.
+
+    A `note` goes above each new rule, as a comment by which `take_back` knows it.
+    """
     if not paths:
         return
     file = (common_dir / "info/exclude").resolve()
     lines = []
     if file.exists():
         lines = os.fsdecode(file.read_bytes()).removesuffix("\n").split("\n")
-    lines += [rule for rule in map(_rule_for, paths) if rule not in lines]
+    for rule in map(_rule_for, paths):
+        if rule not in lines:
+            lines += [f"# {note}", rule] if note else [rule]
     write_atomic(file, as_lines(lines))
+
+
+def take_back(common_dir: Path, path: str, note: str) -> None:
+    """Remove the rule that `exclude` added with this note. A person's own rule for the path stays."""
+    file = (common_dir / "info/exclude").resolve()
+    added = as_lines([f"# {note}", _rule_for(path)])
+    if file.exists() and added in file.read_bytes():
+        write_atomic(file, file.read_bytes().replace(added, b""))

@@ -140,7 +140,7 @@ def test_a_clients_broken_file_is_named(repo):
 
 
 def test_codex_must_trust_the_project(repo):
-    moorage("install", "codex", cwd=repo)
+    moorage("install", "codex", "--no-hooks", cwd=repo)
     assert "until the project is trusted" in only_trouble(repo)
     write(Path.home(), {".codex/config.toml": f'[projects."{repo}"]\ntrust_level = "trusted"\n'})
     assert troubles(repo) == []

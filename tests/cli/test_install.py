@@ -66,7 +66,7 @@ def test_each_client_gets_its_entry(install, repo, home, monkeypatch, client, sc
     path = repo / os.path.expanduser(file)
     printed = install(client, *scope, "--print")
     assert not path.exists()
-    assert f"Added Moorage to {path}" in install(client, *scope)
+    assert f"Added Moorage to {path}" in install(client, *scope, "--no-hooks")
     assert path.read_text() == printed
     written = entry(path, table)
     assert [written["command"], *written["args"]] == [
@@ -78,7 +78,7 @@ def test_each_client_gets_its_entry(install, repo, home, monkeypatch, client, sc
     assert not scope or path.stat().st_mode & 0o077 == 0
 
     before = path.stat().st_ino
-    assert "up to date" in install(client, *scope)
+    assert "up to date" in install(client, *scope, "--no-hooks")
     assert path.stat().st_ino == before
     assert "Removed" in install(client, *scope, "--uninstall")
     assert "moorage" not in path.read_text()

@@ -17,7 +17,7 @@ from mcp_server.cli.clients.known import SERVER, Entry
 
 def load(path: Path) -> dict[str, Any]:
     """The whole file; nothing if it is absent or blank."""
-    return _read(path)[1]
+    return read(path)[1]
 
 
 def table_at(data: dict[str, Any], *keys: str) -> dict[str, Any] | None:
@@ -41,51 +41,52 @@ def render(path: Path, table: str, entry: Entry) -> str:
 
 def store(path: Path, table: str, entry: Entry | None, *, private: bool = False) -> bool:
     """Set our entry, or with None remove it, and say whether that changed the file. A new one may be `private`."""
-    text, before = _read(path)
+    text, before = read(path)
     if _entry(path, before, table) == entry:
         return False
     try:
         edited = _edit(path, text, table, entry)
-        after = _parse(path, edited)
+        after = parse(path, edited)
         data = edited.encode()
     except ValueError as problem:
-        raise _left_alone(path, f"cannot be edited safely: {problem}") from None
+        raise left_alone(path, f"cannot be edited safely: {problem}") from None
     if _entry(path, after, table) != entry or _others(after, table) != _others(before, table):
-        raise _left_alone(path, "cannot be edited without changing something else in it")
-    _write(path, data, private=private)
+        raise left_alone(path, "cannot be edited without changing something else in it")
+    write(path, data, private=private)
     return True
 
 
-def _write(path: Path, data: bytes, *, private: bool) -> None:
+def write(path: Path, data: bytes, *, private: bool) -> None:
     target = Path(os.path.realpath(path))  # A link into someone's dotfiles stays a link.
     if not target.exists():
         write_atomic(target, data, mode=0o600 if private else None)
         return
     if not os.access(target, os.W_OK):
-        raise _left_alone(path, "is read-only")
+        raise left_alone(path, "is read-only")
     if target.read_bytes().startswith(codecs.BOM_UTF8):
         data = codecs.BOM_UTF8 + data
     write_atomic(target, data)
 
 
-def _read(path: Path) -> tuple[str, dict[str, Any]]:
+def read(path: Path) -> tuple[str, dict[str, Any]]:
+    """The file's text, and what it holds."""
     try:
         text = limited_files.read_bytes(path, 128 * limited_files.MIB).decode("utf-8-sig")
-        data = _parse(path, text)
+        data = parse(path, text)
     except FileNotFoundError:
         return "", {}
     except OSError as problem:
-        raise _left_alone(path, f"cannot be read: {problem.strerror}") from None
+        raise left_alone(path, f"cannot be read: {problem.strerror}") from None
     except UnicodeDecodeError:
-        raise _left_alone(path, "is not UTF-8") from None
+        raise left_alone(path, "is not UTF-8") from None
     except (ValueError, RecursionError) as problem:
-        raise _left_alone(path, f"is not valid {path.suffix[1:].upper()}: {problem}") from None
+        raise left_alone(path, f"is not valid {path.suffix[1:].upper()}: {problem}") from None
     if not isinstance(data, dict):
-        raise _left_alone(path, "does not hold a JSON object")
+        raise left_alone(path, "does not hold a JSON object")
     return text, data
 
 
-def _parse(path: Path, text: str) -> Any:
+def parse(path: Path, text: str) -> Any:
     if path.suffix == ".toml":
         return tomllib.loads(text)
     return json.loads(splicing.as_json(text).strip() or "{}")
@@ -94,7 +95,7 @@ def _parse(path: Path, text: str) -> Any:
 def _entry(path: Path, data: dict[str, Any], table: str) -> Entry | None:
     servers = data.get(table, {})
     if not isinstance(servers, dict) or not isinstance(servers.get(SERVER, {}), dict):
-        raise _left_alone(path, f"has a `{table}` that does not map names to servers")
+        raise left_alone(path, f"has a `{table}` that does not map names to servers")
     return servers.get(SERVER)
 
 
@@ -167,9 +168,10 @@ def _update(table: Any, values: dict[str, Any]) -> None:
             table[key] = value
 
 
-def _left_alone(path: Path, why: str) -> MoorageError:
+def left_alone(path: Path, why: str) -> MoorageError:
     return MoorageError(
         "INVALID_DOCUMENT",
         f"{path} {why}. It was left alone.",
-        "Correct it, or edit it by hand: `moorage install CLIENT --print` shows the entry.",
+        "Correct it, or edit it by hand: `moorage install CLIENT --print` shows the entry, and "
+        "`--no-hooks` leaves the hooks out.",
     )

@@ -1,4 +1,4 @@
-"""The doctor's findings on whether each client's config would start a server that works."""
+"""The doctor's findings on whether each client's config would start a server, and run hooks, that work."""
 
 import os
 import shutil
@@ -11,9 +11,17 @@ from typing import Literal, NamedTuple
 from mcp_server.base.errors import MoorageError, explain
 from mcp_server.base.state_directory import state_directory
 from mcp_server.catalog import toolsets
-from mcp_server.cli.clients import configs, known
+from mcp_server.cli import hook_events
+from mcp_server.cli.clients import codex_trust, configs, hook_entries, hook_files, known
 from mcp_server.cli.clients.known import CLAUDE_CODE, CODEX, SERVER, Client, Entry, claude_directory
 from mcp_server.vcs import checkouts
+
+_HOOK_SWITCHES = {
+    "claude-code": (("disableAllHooks",), True),
+    "codex": (("features", "hooks"), False),
+    "gemini": (("hooksConfig", "enabled"), False),
+}
+"""The keys of each client's setting for all its hooks, and the value that switches them off."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,80 @@ def check(client: Client, project: Path) -> Iterator[Finding]:
         detail = f"{client.title} is not connected to Moorage here."
         findings.append(Finding(client.name, "note", detail, f"moorage install {client.name}"))
     yield from findings
+    if client.project_hooks_file:
+        yield from check_hooks(client, project)
+
+
+def check_hooks(client: Client, project: Path | None) -> list[Finding]:
+    """The hooks that the client would run in this checkout; with none, those in the user's own file."""
+    users_file = client.hooks_file(None)
+    paths = hook_files.read_in(client, project) if project else [users_file]
+    findings = []
+    for path in paths:
+        install_again = f"moorage install {client.name}"
+        if path == users_file:
+            install_again += " --user"
+        try:
+            handlers = hook_entries.handlers_in(path, hook_events.BY_CLIENT[client.name])
+            faults = list(_hook_faults(client, path, handlers, project)) if handlers else []
+        except MoorageError as error:
+            findings.append(Finding(client.name, "warning", error.message, error.recovery))
+            continue
+        for fault in faults:
+            findings.append(
+                Finding(client.name, fault.status, f"{path}: {fault.detail}", fault.fix or install_again)
+            )
+        if handlers and not faults:
+            findings.append(Finding(client.name, "ok", f"Its hooks are in {path}."))
+    if findings or not project or (client is CLAUDE_CODE and plugin_is_enabled(project)):
+        return findings
+    if not _has_entry(client, project):
+        return []
+    detail = f"{client.title} has no hooks here, so nothing is saved before its commands, and `status` cannot show it."
+    return [Finding(client.name, "note", detail, f"moorage install {client.name}")]
+
+
+def _hook_faults(
+    client: Client, path: Path, handlers: list[hook_entries.Handler], project: Path | None
+) -> Iterator[_Fault]:
+    command = handlers[0].command
+    if not shutil.which(command.program[0]):
+        yield _Fault("error", f"the hooks' command {command.program[0]!r} cannot be run.")
+    wanted = hook_entries.entries_for(hook_events.BY_CLIENT[client.name], command)
+    missing = [event for event in wanted if event not in {handler.event for handler in handlers}]
+    if missing:
+        yield _Fault("warning", f"it has no hook of Moorage's for {', '.join(missing)}.")
+    shells_home = state_directory(os.environ)
+    if command.home and Path(command.home).resolve() != shells_home:
+        yield _Fault(
+            "warning", f"the hooks' state is in {command.home}, and this shell's is in {shells_home}."
+        )
+    switch = _switch_against_hooks(client, project)
+    if switch:
+        yield _Fault("warning", f"no hook runs, because of {switch}.", "Remove that setting.")
+    if client is CODEX:
+        skipped = codex_trust.skipped(path, handlers)
+        if skipped:
+            detail = (
+                f"Codex skips {len(skipped)} of the {len(handlers)} hooks until you trust and enable them."
+            )
+            yield _Fault("warning", detail, "Do that in Codex's `/hooks`.")
+
+
+def _switch_against_hooks(client: Client, project: Path | None) -> str | None:
+    """The setting that switches all of the client's hooks off. The nearest file that has it decides."""
+    if client.name not in _HOOK_SWITCHES:
+        return None
+    keys, when_off = _HOOK_SWITCHES[client.name]
+    paths = [client.file(project), client.file(None)]
+    if client is CLAUDE_CODE:
+        paths = _claude_settings(project)
+    for path in paths:
+        with suppress(MoorageError):
+            table = configs.table_at(configs.load(path), *keys[:-1]) or {}
+            if keys[-1] in table:
+                return f"`{'.'.join(keys)}` in {path}" if table[keys[-1]] is when_off else None
+    return None
 
 
 def is_connected(client: Client, project: Path) -> bool:
@@ -65,17 +147,21 @@ def is_connected(client: Client, project: Path) -> bool:
 
 def plugin_is_enabled(project: Path | None) -> bool:
     """The nearest of Claude Code's settings files that names the plugin decides."""
-    paths = []
-    if project:
-        paths += [project / ".claude/settings.local.json", project / ".claude/settings.json"]
-    paths.append(claude_directory() / "settings.json")
-    for path in paths:
+    for path in _claude_settings(project):
         with suppress(MoorageError):
             plugins = configs.table_at(configs.load(path), "enabledPlugins") or {}
             states = [state for name, state in plugins.items() if name.startswith(f"{SERVER}@")]
             if states:
                 return any(states)
     return False
+
+
+def _claude_settings(project: Path | None) -> list[Path]:
+    """The nearest first."""
+    paths = []
+    if project:
+        paths += [project / ".claude/settings.local.json", project / ".claude/settings.json"]
+    return [*paths, claude_directory() / "settings.json"]
 
 
 def _entry(client: Client, scope: Path | None, project: Path) -> Entry | None:

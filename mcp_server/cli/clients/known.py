@@ -30,12 +30,23 @@ class Client:
     open_folder: str | None = None
     """Its variable for the open folder. A client that has none starts its servers in that folder."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    project_hooks_file: str = ""
+    """Empty for a client that gets no hooks."""
+    user_hooks_name: str = ""
+    """The name of the user's file of hooks, in the client's own folder."""
 
     def file(self, project: Path | None) -> Path:
         """With no project, the user's own."""
         if project:
             return project / self.project_file
         return self.user_file()
+
+    def hooks_file(self, project: Path | None) -> Path:
+        """With no project, the user's own."""
+        if project:
+            return project / self.project_hooks_file
+        folder = claude_directory() if self is CLAUDE_CODE else self.user_file().parent
+        return folder / self.user_hooks_name
 
 
 def claude_directory() -> Path:
@@ -61,6 +72,8 @@ CLAUDE_CODE = Client(
     lambda: _folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json",
     "Start `claude`, and accept the server if it asks. `/mcp` shows it.",
     sends_conversation_id=True,
+    project_hooks_file=".claude/settings.local.json",
+    user_hooks_name="settings.json",
     defaults={"type": "stdio"},
 )
 CODEX = Client(
@@ -74,6 +87,8 @@ CODEX = Client(
     # Codex gives a server that is not required one second to start, then begins the turn without its
     # tools. A call may wait for 300 s.
     defaults={"required": True, "tool_timeout_sec": 330},
+    project_hooks_file=".codex/hooks.json",
+    user_hooks_name="hooks.json",
 )
 CLIENTS = (
     CLAUDE_CODE,
@@ -86,6 +101,8 @@ CLIENTS = (
         lambda: Path.home() / ".cursor/mcp.json",
         "Restart Cursor, and switch the server on in its MCP settings.",
         open_folder="${workspaceFolder}",
+        project_hooks_file=".cursor/hooks.json",
+        user_hooks_name="hooks.json",
     ),
     CODEX,
     Client(
@@ -105,7 +122,9 @@ CLIENTS = (
         "mcpServers",
         ".gemini/settings.json",
         lambda: _folder("GEMINI_CLI_HOME", "~") / ".gemini/settings.json",
-        "Start `gemini`. `/mcp` shows the server.",
+        "Start `gemini`, and trust the folder if it asks. `/mcp` shows the server.",
+        project_hooks_file=".gemini/settings.json",
+        user_hooks_name="settings.json",
     ),
 )
 
@@ -142,14 +161,21 @@ _FOR_COMMANDS = """
 """.split()
 """The variables that builds, git and containers need, and that some clients keep from a server. None is a secret."""
 
+AS_A_MODULE = ["-P", "-m", "mcp_server"]
+"""Python's arguments. Without -P, a project's own `mcp_server` package would run in place of ours."""
+
 
 def program() -> list[str]:
     """This installation's command. It is absolute, since a client's PATH is not the shell's."""
     script = Path(sysconfig.get_path("scripts"), "moorage")
     if script.is_file():
         return [str(script)]
-    # Without -P, a project's own `mcp_server` package would run in place of ours.
-    return [sys.executable, "-P", "-m", "mcp_server"]
+    return [sys.executable, *AS_A_MODULE]
+
+
+def shell_chooses_home() -> bool:
+    """A client may not pass on either variable, and Moorage would then keep its state elsewhere."""
+    return bool(os.environ.get("MOORAGE_HOME") or os.environ.get("XDG_DATA_HOME"))
 
 
 def serve_flags(arguments: object) -> dict[str, str] | None:
@@ -184,8 +210,7 @@ def compose(client: Client, project: Path | None, old: Mapping[str, Any], toolse
         dropped = [name for name in _FOR_COMMANDS if re.search("AUTH|KEY|CERT", name) and name in os.environ]
         if dropped:
             entry["env"] = {name: f"${name}" for name in dropped} | environment(old)
-    # A client may not pass on either variable, and its server would then keep its state elsewhere.
-    if os.environ.get("MOORAGE_HOME") or os.environ.get("XDG_DATA_HOME"):
+    if shell_chooses_home():
         entry["env"] = {**environment(entry), "MOORAGE_HOME": str(state_directory(os.environ))}
     for key, value in client.defaults.items():
         entry.setdefault(key, value)

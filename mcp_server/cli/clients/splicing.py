@@ -108,13 +108,7 @@ def _append(text: str, new_item: str, end: int, closing: int) -> str:
 def remove(text: str, keys: Sequence[Key]) -> str:
     """Delete the member at `keys`, which must exist."""
     plain = as_json(text)
-    opening = _skip_space(plain, 0)
-    for key in keys:
-        members, closing = _members(plain, opening)
-        member = _find(members, key)
-        assert member
-        opening = member.value_start
-    assert member
+    member, members, closing = _locate(plain, keys)
     # The space before the member goes with it.
     start = len(text[: member.start].rstrip(" \t\r\n"))
     follows_a_comment = plain[start - 1] == " " or plain[start - 1] != text[start - 1]
@@ -133,6 +127,24 @@ def remove(text: str, keys: Sequence[Key]) -> str:
     if not rest.strip() and not follows_a_comment:
         rest = ""
     return text[:start] + rest + text[closing:]
+
+
+def text_at(text: str, keys: Sequence[Key]) -> str:
+    """The value at `keys`, which must exist, as it is written."""
+    member = _locate(as_json(text), keys)[0]
+    return text[member.value_start : member.end]
+
+
+def _locate(plain: str, keys: Sequence[Key]) -> tuple[_Member, list[_Member], int]:
+    """The member at `keys`, all the members of what holds it, and where that closes."""
+    opening = _skip_space(plain, 0)
+    for key in keys:
+        members, closing = _members(plain, opening)
+        member = _find(members, key)
+        assert member
+        opening = member.value_start
+    assert member
+    return member, members, closing
 
 
 def _skip_space(text: str, position: int) -> int:

@@ -25,11 +25,13 @@ from mcp_server.workspaces.loss.caches import Caches
 CLIENT_CONFIGS = (
     "/.mcp.json",
     "/.cursor/mcp.json",
+    "/.cursor/hooks.json",
     "/.vscode/mcp.json",
     "/.codex/config.toml",
+    "/.codex/hooks.json",
     "/.gemini/settings.json",
 )
-"""Copied unasked where they are ignored, so that a client opened in the worktree has its servers."""
+"""Copied unasked where they are ignored, so that a client opened in the worktree has its servers and hooks."""
 
 _SERVE_ARGUMENTS = re.compile(rb'"serve"\s*,\s*"--[^\]]*')
 """The arguments of Moorage's entry in a client's config, up to the end of their list."""

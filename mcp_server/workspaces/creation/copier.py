@@ -12,7 +12,7 @@ from mcp_server.base.repointing import Repointer
 
 _BLOCK_BYTES = 1024 * 1024
 _COMPOSE_NAME = re.compile(rf"^(\ufeff?\s*(?:export\s+)?{COMPOSE_VARIABLE}\s*[=:][ \t]*)[^\r\n]*")
-_PROGRAM = re.compile(r"""(\bcommand"?\s*[:=]\s*(?:"[^"]*"|'[^']*'))""")
+_PROGRAM = re.compile(r"""(\bcommand"?\s*[:=]\s*(?:"(?:[^"\\]|\\.)*"|'[^']*'))""")
 
 
 class Copier:
