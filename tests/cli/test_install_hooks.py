@@ -194,8 +194,16 @@ def test_paths_reach_the_program_as_text(install, repo, tmp_path, monkeypatch, c
     line = entry.get("hooks", [entry])[0]["command"]
     assert subprocess.check_output(line, shell=True, text=True) == f"{folder}|hook|{client}|"
     assert hook_entries.edited(path, hook_events.BY_CLIENT[client]) is None
-    program.unlink()
-    assert subprocess.run(line, shell=True, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(("client", "code"), [("gemini", 0), ("cursor", 127)])
+def test_with_moorage_removed_a_hook_ends_in_a_way_that_blocks_nothing(client, code):
+    entries = hook_entries.entries_for(
+        hook_events.BY_CLIENT[client], hook_entries.Command(["/gone/moorage"], "")
+    )
+    entry = next(iter(entries.values()))
+    line = entry.get("hooks", [entry])[0]["command"]
+    assert subprocess.run(line, shell=True, capture_output=True).returncode == code
 
 
 @pytest.mark.parametrize(

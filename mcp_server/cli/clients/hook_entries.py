@@ -44,9 +44,10 @@ def entries_for(client: ClientHooks, command: Command) -> dict[str, dict[str, ob
     words = [*command.program, "hook", client.name]
     if command.home:
         words = ["env", _HOME + command.home, *words]
-    line = " ".join([shlex.join(words), *_NEVER_FAILS])
-    if client is GEMINI:  # It expands $NAME in its settings, even between a shell's quotes.
-        line = line.replace("$", "$''")
+    line = shlex.join(words)
+    if client is GEMINI:
+        line = line.replace("$", "$''")  # It expands $NAME in its settings, even between a shell's quotes.
+        line = " ".join([line, *_NEVER_FAILS])
     return {name: client.entry(event, line) for name, event in client.events.items()}
 
 

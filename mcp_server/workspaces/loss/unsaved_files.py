@@ -2,6 +2,7 @@
 
 import filecmp
 import hashlib
+import json
 import os
 import stat
 from collections import Counter, defaultdict
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from mcp_server.base import disk, sqlite_files
+from mcp_server.base import disk, limited_files, sqlite_files
 from mcp_server.vcs import checkouts, working_tree
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.loss.caches import Caches
@@ -25,6 +26,10 @@ def _outermost_folder_above(path: str, folders: Container[str], prefix: str) -> 
         if parent in folders:
             return prefix + parent
     return None
+
+
+_GEMINI_SETTINGS = ".gemini/settings.json"
+"""In a worktree, `moorage install` writes only the hooks there, where the primary's file has the server too."""
 
 
 @dataclass
@@ -189,6 +194,8 @@ class UnsavedFiles:
             return False
         if path in self.copied and disk.blob_id(self.root / path) == self.copied[path]:
             return True
+        if path == _GEMINI_SETTINGS and _is_part_of(self.root / path, twin):
+            return True
         filecmp.clear_cache()
         return filecmp.cmp(twin, self.root / path, shallow=False)
 
@@ -220,3 +227,12 @@ class UnsavedFiles:
             self._add("foreign", folder)
         else:
             self._add("repository", folder)
+
+
+def _is_part_of(settings: Path, whole: Path) -> bool:
+    """Whether `whole` has each of the keys of a JSON file, with the same value."""
+    try:
+        ours = json.loads(limited_files.read_text(settings))
+        return bool(ours.items() <= json.loads(limited_files.read_text(whole)).items())
+    except (OSError, ValueError, AttributeError, RecursionError):
+        return False
