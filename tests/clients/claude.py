@@ -92,7 +92,8 @@ class Claude:
             "customApiKeyResponses": {"approved": [KEY[-20:]], "rejected": []},
             "projects": {str(self.folder): {"hasTrustDialogAccepted": True}},
         }
-        state.write_text(json.dumps({**json.loads(state.read_text()), **first_run_answers}))
+        known_already = json.loads(state.read_text()) if state.exists() else {}
+        state.write_text(json.dumps({**known_already, **first_run_answers}))
         terminal = Terminal(self, socket)
         terminal.tmux("new-session", "-d", "-x", "160", "-y", "50", shlex.join(["claude", *self.flags]))
         try:

@@ -13,11 +13,15 @@ from pathlib import Path
 from typing import Literal
 
 from mcp_server.base import disk, limited_files, sqlite_files
+from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import checkouts, working_tree
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.loss.caches import Caches
 
 Kind = Literal["changed", "untracked", "hidden", "ignored", "repository", "foreign"]
+
+_GEMINI_SETTINGS = ".gemini/settings.json"
+"""In a worktree, `moorage install` writes only the hooks there, where the primary's file has the server too."""
 
 
 def _outermost_folder_above(path: str, folders: Container[str], prefix: str) -> str | None:
@@ -26,10 +30,6 @@ def _outermost_folder_above(path: str, folders: Container[str], prefix: str) -> 
         if parent in folders:
             return prefix + parent
     return None
-
-
-_GEMINI_SETTINGS = ".gemini/settings.json"
-"""In a worktree, `moorage install` writes only the hooks there, where the primary's file has the server too."""
 
 
 @dataclass
@@ -234,5 +234,5 @@ def _is_part_of(settings: Path, whole: Path) -> bool:
     try:
         ours = json.loads(limited_files.read_text(settings))
         return bool(ours.items() <= json.loads(limited_files.read_text(whole)).items())
-    except (OSError, ValueError, AttributeError, RecursionError):
+    except (MoorageError, OSError, ValueError, AttributeError, RecursionError):
         return False
