@@ -6,6 +6,7 @@ from importlib import import_module
 TOPICS = (
     "server",
     "commands",
+    "hooks",
     "activities",
     "history",
     "reports",

@@ -5,18 +5,14 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from mcp_server.base import state_path
 from mcp_server.base.errors import MoorageError
 
 _PUBLIC = [Path(folder).resolve() for folder in ("/tmp", "/var/tmp", "/dev/shm")]
 
 
 def state_directory(environment: Mapping[str, str]) -> Path:
-    given = environment.get("MOORAGE_HOME")
-    if given:
-        return Path(given).expanduser().resolve()
-    import platformdirs
-
-    return platformdirs.user_data_path("moorage", appauthor=False).resolve()
+    return Path(state_path.find(environment))
 
 
 def make_private(home: Path) -> None:

@@ -235,6 +235,8 @@ def status(call: Call, args: Arguments) -> Status:
     call.opened = sessions.get(call.db, call.session.id)
     recovery.settle_project(call, call.session.project_id)
     result = _status(call, call.session)
+    if not call.channel.takes_comments:
+        result.review_comments = None
     if result.review_comments and not call.is_person:
         for comment in result.review_comments:
             with suppress(sqlite3.OperationalError):  # On a full disk it is given again.

@@ -6,7 +6,6 @@ import gc
 import io
 import os
 import sys
-from importlib import import_module
 
 WORKERS = {
     "agent": "mcp_server.agents.worker",
@@ -23,6 +22,8 @@ def work(arguments: list[str]) -> int:
     if kind not in WORKERS or "MOORAGE_ACTIVITY_ID" not in os.environ:
         print("`moorage worker` is started by Moorage itself, under a keeper.")
         return 2
+    from importlib import import_module
+
     from mcp_server.activities import workers
     from mcp_server.base.errors import MoorageError
     from mcp_server.catalog.opening import open_host
@@ -80,7 +81,7 @@ def main() -> None:
     elif command == "hook":
         from mcp_server.cli import quick_hook
 
-        quick_hook.run()
+        quick_hook.run(arguments)
     elif command == "worker":
         sys.exit(work(arguments))
     elif command == "timer":

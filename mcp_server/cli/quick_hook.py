@@ -1,80 +1,180 @@
-"""`moorage hook`: the entry point of the Claude Code plugin's hooks.
+"""`moorage hook CLIENT`, which `moorage install` sets up, and `moorage hook`, which is the Claude Code plugin's.
 
-`PreToolUse` comes before every command of an agent. If nothing has changed since the last checkpoint, it is answered
-here, with none of Moorage's heavy imports. It never fails, since that would only put noise in front of the agent.
+Most events only note what the agent is doing, and come at each of its steps. So this module imports next to nothing,
+and each job of `hook_events.py` is imported when it is due. No hook exits with 2, which would block the client.
+
+A client may run our hook several times for one event: from the plugin, a project's settings and the user's. Each job
+sees to it that it is done once.
 """
 
 import json
 import os
-import select
 import sys
 import time
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
-from mcp_server.base.errors import MoorageError, explain
-from mcp_server.base.state_directory import state_directory
-from mcp_server.cli import hook_folders
-from mcp_server.vcs import checkouts, status
-from mcp_server.workspaces.checkpoints import last_look
+from mcp_server.base import state_path
+from mcp_server.cli import hook_events
+from mcp_server.cli.hook_events import ClientHooks, Event
+from mcp_server.workspaces import client_states
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Payload = dict[str, Any]
+
+_WORKTREE_TOOLS = ("EnterWorktree", "ExitWorktree")
 
 
-def run() -> None:
+class Hook:
+    """One run of a hook. `folder` is where the client works, and `home` is the state directory."""
+
+    def __init__(self, client: ClientHooks, event: Event, payload: "Payload", *, is_plugin: bool) -> None:
+        self.began = time.monotonic()
+        self.client = client
+        self.event = event
+        self.payload = payload
+        self.is_plugin = is_plugin
+        self.home = state_path.find(os.environ)
+        self.session_id = _text(payload, client.session_field)
+        self.folder = _folder(payload)
+        self.has_answered = False
+
+    def tell(self, context: str) -> None:
+        """Once this returns, the client has the text for its model."""
+        print(json.dumps(self.client.answer_with_context(self.event.name, context)), flush=True)
+        self.has_answered = True
+
+
+def run(arguments: list[str]) -> None:
+    is_plugin = not arguments
+    client = hook_events.CLAUDE_CODE if is_plugin else hook_events.BY_CLIENT.get(arguments[0])
+    if client is None:
+        sys.exit(f"`moorage hook` is started by a client, as one of: {', '.join(hook_events.BY_CLIENT)}.")
     raw = sys.stdin.buffer.read()
     os.chdir("/")  # The folder that we started in may be the worktree that is to be removed.
     try:
-        event = dict(json.loads(raw))
+        payload = dict(json.loads(raw))
     except (ValueError, TypeError):
-        event = {}
-    if event.get("hook_event_name") == "PreToolUse":
-        with suppress(Exception):
-            _checkpoint_if_changed(event, raw)
-    else:
-        _handle(raw)
-
-
-def _checkpoint_if_changed(event: dict[str, Any], raw: bytes) -> None:
-    deadline = time.monotonic() + last_look.PATIENCE_SECONDS
-    checkout = checkouts.locate(hook_folders.of_tool(event))
-    if checkout.git_dir is None or checkout.root == Path.home().resolve():
-        return
-    home = state_directory(os.environ)
-    look_file = last_look.file_of(home, checkout.git_dir)
-    with suppress(MoorageError):
-        status_now = status.read(checkout.root, ignored=True, seconds=1.5)
-        if last_look.is_unchanged(look_file, checkout.root, checkout.git_dir, status_now):
+        payload = {}
+    name = _text(payload, "hook_event_name")
+    if "cursor_version" in payload:  # Cursor also runs the hooks in Claude Code's settings.
+        client = hook_events.CURSOR
+        name = name[:1].lower() + name[1:]
+    elif is_plugin and _is_for_the_plugin_alone(name, payload):
+        has_answered = _answer_for_the_plugin(raw)
+        if has_answered and name == "PermissionRequest":  # Nobody is asked, so nothing waits.
             return
-    has_finished = _handle_in_own_process(raw, deadline)
-    if not has_finished and home.is_dir():
-        last_look.record_problem(look_file, last_look.SLOW)
+    if not name:
+        sys.exit("The hook's input is not as expected: it is no JSON object with a hook_event_name.")
+    if name in client.events:
+        _run_event(Hook(client, client.events[name], payload, is_plugin=is_plugin))
 
 
-def _handle_in_own_process(raw: bytes, deadline: float) -> bool:
-    """Say whether it has finished by the deadline. If it has not, it goes on without us."""
-    # Nothing is written to the pipe. It becomes readable when the child's exit closes the other end.
-    reading_end, childs_end = os.pipe()
-    if os.fork() == 0:
-        os.setsid()
-        for descriptor in (1, 2):  # The client waits for whoever holds our output.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        try:
-            _handle(raw)
-        finally:
-            os._exit(0)
-    os.close(childs_end)
-    seconds_left = max(0, deadline - time.monotonic())
-    readable, _, _ = select.select([reading_end], [], [], seconds_left)
-    return bool(readable)
+def _is_for_the_plugin_alone(name: str, payload: "Payload") -> bool:
+    if name in ("PermissionRequest", "PostToolUse"):
+        return payload.get("tool_name") in _WORKTREE_TOOLS
+    return name not in hook_events.CLAUDE_CODE.events
 
 
-def _handle(raw: bytes) -> None:
-    from mcp_server.cli.clients.hooks import handle
+def _answer_for_the_plugin(raw: bytes) -> bool:
+    """Say whether there was anything to print."""
+    from mcp_server.cli.clients import hooks
 
-    try:
-        if output := handle(raw):
-            print(output)
-    except (MoorageError, OSError) as failure:
-        from mcp_server.cli.shared import fail
+    with hooks.failing_in_words():
+        output = hooks.handle(raw)
+    if output:
+        print(output)
+    return bool(output)
 
-        fail(explain(failure))
+
+def _run_event(hook: Hook) -> None:
+    if not hook.session_id or not os.path.isabs(hook.folder):
+        sys.exit(f"The hook's input is not as expected: it lacks a {hook.client.session_field} or a folder.")
+    # A hosted agent is listed and told things by its worker. Its program need not ask before it acts, though.
+    is_hosted = client_states.HOSTED_AGENT_MARKER in os.environ
+    if not is_hosted:
+        try:  # noqa: SIM105 (`contextlib` is slow to import)
+            _note_state(hook)
+        except OSError:
+            pass  # A full disk must not put noise in front of the agent.
+    if hook.event.job == hook_events.CHECKPOINT or not is_hosted:
+        _do_job(hook)
+    if hook.client is hook_events.CURSOR:
+        _abstain_for_cursor(hook)
+
+
+def _note_state(hook: Hook) -> None:
+    state = hook.event.state_after(hook.payload)
+    if state is None:
+        return
+    if state == hook_events.ENDED:
+        client_states.forget(hook.home, hook.client.name, hook.session_id)
+        return
+    tool = _tool_name(hook.payload)
+    folder = hook.folder
+    if hook.payload.get("agent_id"):
+        # A sub-agent may work elsewhere, and after its parent's turn. Only its questions and their answers count.
+        parent = client_states.read(client_states.file_of(hook.home, hook.client.name, hook.session_id)) or {}
+        is_answer = parent.get("state") == "waiting" and parent.get("detail") == tool
+        if state != "waiting" and not is_answer:
+            return
+        folder = parent.get("cwd", folder)
+    client_states.record(
+        hook.home,
+        client=hook.client.name,
+        session_id=hook.session_id,
+        cwd=folder,
+        state=state,
+        detail=tool if state == "waiting" else None,
+        transcript_path=_text(hook.payload, "transcript_path") or None,
+    )
+
+
+def _do_job(hook: Hook) -> None:
+    if hook.event.job == hook_events.CHECKPOINT:
+        from mcp_server.cli import hook_checkpoints
+
+        hook_checkpoints.take_if_changed(hook.home, hook.session_id, hook.folder, hook.payload, hook.began)
+    elif hook.event.job == hook_events.COMMENTS:
+        from mcp_server.cli import hook_comments
+
+        hook_comments.deliver(hook.home, hook.client.name, hook.folder, hook.tell)
+    elif hook.event.job == hook_events.BRIEFING:
+        from mcp_server.cli.clients import hooks
+
+        start = hooks.Start(hook.client.name, hook.session_id, hook.folder, _text(hook.payload, "source"))
+        with hooks.failing_in_words():
+            hooks.brief_once(hook.home, start, hook.tell, is_plugin=hook.is_plugin)
+
+
+def _abstain_for_cursor(hook: Hook) -> None:
+    """Before a tool, Cursor takes exit code 0 for a decision, and blocks the tool if none was printed.
+
+    Its one documented way to go on without a decision is an exit code other than 0 and 2.
+    """
+    if hook.event.job == hook_events.CHECKPOINT:
+        sys.exit(1)
+    if not hook.has_answered:
+        print("{}")
+
+
+def _text(payload: "Payload", field: str) -> str:
+    value = payload.get(field)
+    return value if isinstance(value, str) else ""
+
+
+def _folder(payload: "Payload") -> str:
+    """Cursor names the folders of its window, and gives a `cwd` only to some events."""
+    roots = payload.get("workspace_roots")
+    if roots and isinstance(roots, list):
+        return str(roots[0])
+    return _text(payload, "cwd")
+
+
+def _tool_name(payload: "Payload") -> str | None:
+    """Only if it looks like a name: a hook has no time to mask secrets."""
+    name = _text(payload, "tool_name")
+    if name.replace("-", "_").isidentifier():
+        return name[:80]
+    return None

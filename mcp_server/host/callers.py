@@ -62,6 +62,8 @@ class Channel:
     """The client's id for the chat that makes this call."""
     when_sent: list[Callable[[], None]] | None = None
     """A server that may never send the result gives a list, and calls what is put in it as the result goes out."""
+    takes_comments: bool = True
+    """False for a hook's briefing, which leaves the person's review comments for the agent's next turn."""
     deadline: float = math.inf
     """When waiting must end, by `time.monotonic`, because the caller is about to give up."""
     approved: bool = False

@@ -32,6 +32,9 @@ STATES = ("working", "waiting", "idle", "failed")
 ENDED = "ended"
 """Kept for a while in place of the file's removal, so that a slower hook cannot bring the session back."""
 
+HOSTED_AGENT_MARKER = "MOORAGE_HOSTED_AGENT"
+"""A variable of each client that Moorage runs as a hosted agent's runner. Its hooks note no state."""
+
 SHELLS = frozenset(
     {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "nu", "pwsh", "tcsh", "zsh"}
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.cli.clients.hooks import handle
+from mcp_server.cli.clients.hooks import Start, briefing, handle
 from mcp_server.cli.clients.known import program
 from tests.support.repos import commit, git
 
@@ -20,6 +20,8 @@ def hook(repo):
     """Returns the path that a hook prints, or the context that it adds."""
 
     def fire(event, cwd=repo, session_id="main", **fields):
+        if event == "SessionStart":
+            return briefing(Start("claude-code", session_id, str(cwd), fields.get("source", "")))
         fields |= {"hook_event_name": event, "session_id": session_id, "cwd": cwd}
         output = handle(json.dumps(fields, default=str).encode())
         if not output.startswith("{"):
@@ -154,7 +156,7 @@ def test_a_new_server_joins_the_session_of_the_conversation_that_continues(
         (b"", "Invalid JSON"),
         (b"[]", "object"),
         (b'{"hook_event_name": "WorktreeCreate", "session_id": "a", "cwd": "/"}', "name: Field required"),
-        (b'{"hook_event_name": "Stop", "session_id": "a", "cwd": "/"}', "no hook for 'Stop'"),
+        (b'{"hook_event_name": "Nap", "session_id": "a", "cwd": "/"}', "no hook for 'Nap'"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_stored(raw, cause, home):

@@ -28,6 +28,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, availability
 from mcp_server.host.wire import dumps, excerpt
 from mcp_server.llm.messages import Image, StopReason, ToolCall, Usage
+from mcp_server.workspaces.client_states import HOSTED_AGENT_MARKER
 
 START_SECONDS = 60
 INTERRUPT_SECONDS = 2
@@ -407,4 +408,5 @@ def environment_of(driver: Driver) -> dict[str, str]:
         command="",
         project_env=for_an_agents_program(driver.host.project_variables(call.workspace)),
     )
-    return keeper_spec.environment_of(call, plan, usual.model_copy(update={"pass_env": pass_env}))
+    environment = keeper_spec.environment_of(call, plan, usual.model_copy(update={"pass_env": pass_env}))
+    return {**environment, HOSTED_AGENT_MARKER: "1"}

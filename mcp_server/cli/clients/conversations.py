@@ -1,8 +1,8 @@
-"""Which session a Claude Code conversation works in.
+"""Which session a client's conversation works in.
 
-A server keeps the conversation id that it was started with. `/clear`, `/resume` and `--continue`
+Claude Code's server keeps the conversation id that it was started with. `/clear`, `/resume` and `--continue`
 change the id under it, so a hook finds the server among its own client's children, and makes both
-ids lead to one session.
+ids lead to one session. Any other client's conversations share the session that has the client's name.
 """
 
 import os
@@ -44,11 +44,14 @@ class Conversation:
     host: Host
     caller: Caller
     hook_name: str
+    takes_comments: bool = True
+    """If not, `session.status` leaves the review comments for the hook of the agent's next turn."""
 
     def call(self, operation: str, /, **arguments: Any) -> Json:
         """A revision that the call acknowledges counts for the agent too, which reads the hook's answer."""
         acknowledgements: list[Callable[[], None]] = []
-        result = self.host.call(self.caller, operation, arguments, Channel(when_sent=acknowledgements))
+        channel = Channel(when_sent=acknowledgements, takes_comments=self.takes_comments)
+        result = self.host.call(self.caller, operation, arguments, channel)
         for acknowledge in acknowledgements:
             acknowledge()
             revision = result["binding"]["revision"]
@@ -142,6 +145,22 @@ def join(conversation_id: str, folder: Path, *, only_looking: bool = False) -> I
                 bindings.close(host.db, caller.session_id)
             elif caller.session_id and not own_session:
                 sessions.set_key(host.db, sessions.get(host.db, caller.session_id), conversation_id)
+
+
+@contextmanager
+def join_shared(client: str, folder: Path) -> Iterator[Conversation]:
+    """The session that all the conversations of this client share. If there is none yet, none is left behind."""
+    with open_host() as host:
+        project = workspaces.project_at(host.db, checkouts.primary_of(checkouts.locate(folder)))
+        session = sessions.by_key(host.db, project.id, client) if project else None
+        allow = _ceiling(host, Server(client, hook_name=client, home=None), session)
+        caller = host.client(folder, key=client if session else None, allow=allow)
+        caller.client_name = client
+        try:
+            yield Conversation(host, caller, hook_name=client)
+        finally:
+            if caller.session_id and not session:
+                bindings.close(host.db, caller.session_id)
 
 
 def _ceiling(host: Host, server: Server, session: Session | None) -> Any:

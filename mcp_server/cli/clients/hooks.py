@@ -1,25 +1,46 @@
-"""What the Claude Code plugin's hooks do. Each takes its event and returns what to print."""
+"""What those hooks do that need a Host: the briefing, the checkpoint, and the Claude Code plugin's worktrees.
+
+`cli/quick_hook.py` decides which is due.
+"""
 
 import json
 import os
 import re
-from collections.abc import Callable
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mcp_server.base import locks
 from mcp_server.base.config import describe
-from mcp_server.base.errors import MoorageError
+from mcp_server.base.errors import MoorageError, explain
+from mcp_server.base.state_directory import make_private
 from mcp_server.catalog.opening import open_host
-from mcp_server.cli import hook_folders, login_path
+from mcp_server.cli import hook_events, hook_folders, login_path
 from mcp_server.cli.clients import claude_worktrees
-from mcp_server.cli.clients.conversations import Conversation, Json, find_server, join
+from mcp_server.cli.clients.conversations import Conversation, Json, find_server, join, join_shared
 from mcp_server.cli.clients.session_briefing import about_the_workspace, brief, quoted
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import checkouts, refs
 from mcp_server.workspaces.checkpoints import triggers
 from mcp_server.workspaces.creation import placement
+
+SAME_START_SECONDS = 5
+"""A hook that comes this soon after a conversation's briefing is taken for another copy of the hook that gave it."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """A conversation's start. `source` is the client's word for its cause, such as `startup` or `resume`."""
+
+    client: str
+    session_id: str
+    folder: str
+    source: str
 
 
 class HookEvent(BaseModel):
@@ -39,21 +60,12 @@ class HookEvent(BaseModel):
         return checkouts.primary_of(checkouts.locate(self.root)).root
 
 
-class SessionStart(HookEvent):
-    source: str = ""
-
-
 class WorktreeCreate(HookEvent):
     name: str = Field(min_length=1)
 
 
 class WorktreeRemove(HookEvent):
     worktree_path: Path
-
-
-class PreToolUse(HookEvent):
-    tool_name: str = ""
-    tool_input: dict[str, Any] = Field(default_factory=dict)
 
 
 class Destination(BaseModel):
@@ -74,35 +86,62 @@ class PostToolUse(HookEvent):
     tool_response: Moved
 
 
-def session_start(event: SessionStart) -> str:
-    with join(event.session_id, event.root, only_looking=True) as conversation:
+def brief_once(home: str, start: Start, tell: Callable[[str], None], *, is_plugin: bool) -> None:
+    """Copies of the hook take turns, and each tells the briefing only if no other has just done so."""
+    make_private(Path(home))
+    identity = json.dumps([start.client, start.session_id, start.source, os.environ.get("CLAUDE_PID")])
+    last_told = Path(home, f"locks/briefing-{zlib.crc32(identity.encode()):08x}")
+    teller = "plugin" if is_plugin else "installed"
+    with locks.hold(last_told, seconds=30):
+        last_teller = last_told.read_text()
+        is_recent = abs(time.time() - last_told.stat().st_mtime) < SAME_START_SECONDS
+        is_plugin_again = is_plugin and last_teller == teller  # The plugin has only one copy.
+        if last_teller and is_recent and not is_plugin_again:
+            return
+        text = briefing(start)
+        if text:
+            tell(text)
+            with suppress(OSError):  # On a full disk it is told twice.
+                last_told.write_text(teller)
+
+
+def briefing(start: Start) -> str:
+    """It has no review comments, which come with the agent's next turn."""
+    root = checkouts.locate(hook_folders.nearest_existing(Path(start.folder))).root
+    if start.client != hook_events.CLAUDE_CODE.name:
+        with join_shared(start.client, root) as conversation:
+            # This acknowledges no revision, since the session's other conversations have not seen it.
+            status = conversation.call("session.describe")
+            status.pop("reviewComments", None)
+            return brief(status, _roots(conversation, status), str(root), has_enter_worktree=False)
+    with join(start.session_id, root, only_looking=True) as joined:
+        conversation = replace(joined, takes_comments=False)
         notes = []
         # Under `claude --worktree`, the session began in the primary. On a resume, `cwd` cannot be
         # believed: the client goes back into its worktree only after this hook.
-        if event.source == "startup" and conversation.caller.key == event.session_id:
-            notes = _follow(conversation, event.root)
+        if start.source == "startup" and conversation.caller.key == start.session_id:
+            notes = _follow(conversation, root)
         status = conversation.call("session.status")
-        is_busy = any(session["activities"] for session in (status, *status["otherSessions"]))
-        roots = {}
-        # Roots only say where activities run, and listing them costs a tenth of the hook's time.
-        if is_busy:
-            roots = {workspace["id"]: workspace["root"] for workspace in conversation.workspaces()}
-    in_the_briefing = about_the_workspace(status)
-    notes = [note for note in notes if note not in in_the_briefing]
-    return _context(event, [*notes, brief(status, roots, str(event.root))])
+        report = brief(status, _roots(conversation, status), str(root), has_enter_worktree=True)
+    in_the_report = about_the_workspace(status)
+    notes = [note for note in notes if note not in in_the_report]
+    return "\n".join([*notes, report]).strip()
 
 
-def pre_tool_use(event: PreToolUse) -> str:
-    """Take a checkpoint, in the checkout that the tool works in. `cli/quick_hook.py` has found that one may be due."""
-    checkout = checkouts.locate(hook_folders.of_tool(event.model_dump(mode="json")))
-    with open_host(find_server(event.session_id).home) as host:
-        if checkout.git_dir and checkout.root != Path.home().resolve():
-            workspace = workspaces.register(host.db, checkout)
-            command = str(event.tool_input.get("command", event.tool_name))
-            masked = host.secrets(workspace).mask_command(command[:5000])
-            on_one_line = " ".join(masked.split())
-            triggers.take_or_record_problem(host, workspace, f"before {on_one_line}")
-    return ""
+def _roots(conversation: Conversation, status: Json) -> dict[str, str]:
+    """Roots only say where activities run, and listing them costs a tenth of the hook's time."""
+    if not any(session["activities"] for session in (status, *status["otherSessions"])):
+        return {}
+    return {workspace["id"]: workspace["root"] for workspace in conversation.workspaces()}
+
+
+def take_checkpoint(checkout: checkouts.Checkout, session_id: str, action: str) -> None:
+    """`cli/hook_checkpoints.py` has found that one may be due."""
+    with open_host(find_server(session_id).home) as host:
+        workspace = workspaces.register(host.db, checkout)
+        masked = host.secrets(workspace).mask_command(action[:5000])
+        on_one_line = " ".join(masked.split())
+        triggers.take_or_record_problem(host, workspace, f"before {on_one_line}")
 
 
 def worktree_create(event: WorktreeCreate) -> str:
@@ -274,8 +313,6 @@ def _context(event: HookEvent, notes: list[str]) -> str:
 
 
 HOOKS: dict[str, Callable[[bytes], str]] = {
-    "SessionStart": lambda raw: session_start(SessionStart.model_validate_json(raw)),
-    "PreToolUse": lambda raw: pre_tool_use(PreToolUse.model_validate_json(raw)),
     "WorktreeCreate": lambda raw: worktree_create(WorktreeCreate.model_validate_json(raw)),
     "WorktreeRemove": lambda raw: worktree_remove(WorktreeRemove.model_validate_json(raw)),
     "PermissionRequest": lambda raw: permission_request(PermissionRequest.model_validate_json(raw)),
@@ -284,6 +321,7 @@ HOOKS: dict[str, Callable[[bytes], str]] = {
 
 
 def handle(raw: bytes) -> str:
+    """What to print for an event that only the plugin has."""
     try:
         name = HookEvent.model_validate_json(raw).hook_event_name
         if name in HOOKS:
@@ -296,3 +334,14 @@ def handle(raw: bytes) -> str:
         f"The hook's input is not as expected: {problem}.",
         "Update Moorage and its plugin together.",
     )
+
+
+@contextmanager
+def failing_in_words() -> Iterator[None]:
+    """Exit with 1 and a message, in place of a traceback."""
+    try:
+        yield
+    except (MoorageError, OSError) as failure:
+        from mcp_server.cli.shared import fail
+
+        fail(explain(failure))

@@ -6,16 +6,17 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def brief(status: Json, roots: dict[str, str], here: str) -> str:
+def brief(status: Json, roots: dict[str, str], here: str, *, has_enter_worktree: bool) -> str:
     """Nothing, if nothing runs or waits. `roots` gives each workspace's folder, and `here` is the client's."""
     lines = []
     bound_root = status["binding"]["root"]
     if status["paused"]:
         lines.append(f"This session is paused. {status.get('pausedBecause', '')}")
     elif bound_root != here:
+        way_in = "enter it with EnterWorktree" if has_enter_worktree else "work there"
         lines.append(
             f"This session is bound to {quoted(bound_root)}, so Moorage runs commands there. If that is not your own "
-            "working directory, enter it with EnterWorktree, or move the binding with workspace_switch."
+            f"working directory, {way_in}, or move the binding with workspace_switch."
         )
     lines += about_the_workspace(status)
     lines += _own_activities(status, roots)
@@ -90,17 +91,18 @@ def about_the_workspace(status: Json) -> list[str]:
     lines = []
     if status.get("note"):
         lines.append(_note(status["note"]))
-    for comment in status.get("reviewComments", ()):
-        lines.append(
-            f"The user's review comment on {quoted(comment['path'])}, line {comment['line']}: "
-            f"{json.dumps(comment['text'], ensure_ascii=False)}"
-        )
+    lines += map(review_comment, status.get("reviewComments", ()))
     if status.get("services"):
         services = ", ".join(map(_service, status["services"]))
         lines.append(f"Services here, which activity_up starts: {services}.")
     if "failed" in status.get("unprotected", ""):
         lines.append(f"Undo may not be able to bring files back. {status['unprotected']}")
     return lines
+
+
+def review_comment(comment: Json) -> str:
+    text = json.dumps(comment["text"], ensure_ascii=False)
+    return f"The user's review comment on {quoted(comment['path'])}, line {comment['line']}: {text}"
 
 
 def _note(note: Json) -> str:
