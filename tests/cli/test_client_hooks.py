@@ -73,7 +73,7 @@ def before_command(fire, client, **options):
 
 
 def reasons(folder):
-    listed = json.loads(moorage("call", "checkpoint.list", cwd=folder).stdout)["checkpoints"]
+    listed = json.loads(moorage("call", "workspace.checkpoints", cwd=folder).stdout)["checkpoints"]
     return [checkpoint["reason"] for checkpoint in listed]
 
 
