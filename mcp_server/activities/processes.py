@@ -120,6 +120,16 @@ def living() -> Iterator["psutil.Process"]:
                 yield process
 
 
+def is_running(pid: int, birth: str) -> bool:
+    """Whether the process that had this `platforms.birth` lives. It is for one that holds no lock of ours."""
+    import psutil
+
+    with suppress(psutil.Error, ValueError):
+        is_zombie = psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        return not is_zombie and platforms.birth(pid) == birth
+    return False
+
+
 def survivors(activity_id: str, record: Record, activities: str) -> list["psutil.Process"]:
     """The processes that are provably this activity's, when no keeper can vouch for them.
 

@@ -16,6 +16,7 @@ from mcp_server.host.records import approvals, runs, sessions, workspaces
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.wire import Model, dumps, excerpt, fitting, map_text
 from mcp_server.llm.messages import ToolCall
+from mcp_server.workspaces.models import AgentState
 
 State = Literal["running", "awaiting-approval", "finished", "failed", "stopped", "interrupted"]
 
@@ -217,6 +218,25 @@ def current(host: Host, project_id: str) -> list[AgentView]:
             ended_counts[session.workspace_id] += 1
         shown.append(agent(host, record.id))
     return shown
+
+
+def in_brief(host: Host, view: AgentView) -> AgentState:
+    """The agent in the states that it shares with clients."""
+    worker = activity_store.find(host.db, view.activity_id or "")
+    began = worker.started_at if worker else view.created_at
+    if view.state == "running":
+        return AgentState(name=view.session_id, state="working", since=began)
+    if view.state == "awaiting-approval":
+        requests = [approvals.get(host.db, each) for each in approvals.blocking(host.db, view.session_id)]
+        asked = min((request.created_at for request in requests), default=began)
+        detail = requests[0].operation if requests else None
+        return AgentState(name=view.session_id, state="waiting", since=asked, detail=detail)
+    last_said = max((entry.created_at for entry in transcript.ending(host.db, view.session_id)), default="")
+    ended = max(began, last_said)
+    if view.state in ("finished", "stopped"):
+        return AgentState(name=view.session_id, state="idle", since=ended, detail=view.state)
+    detail = "interrupted" if view.state == "interrupted" else view.failure
+    return AgentState(name=view.session_id, state="failed", since=ended, detail=detail)
 
 
 def _is_bygone(host: Host, session: Session, started_at: str) -> bool:

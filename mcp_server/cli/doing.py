@@ -18,6 +18,7 @@ from mcp_server.cli.shared import (
     Root,
     person,
     print_json,
+    print_parts,
     say,
 )
 
@@ -79,7 +80,7 @@ def do(
     else:
         if not sys.stdout.isatty():
             say("")
-        task_runs.print_all(runs["tasks"])
+        print_parts(task_runs.summary(runs["tasks"]))
     from mcp_server.planning.doing.stages import EXIT_CODES
 
     raise typer.Exit(EXIT_CODES[runs["state"]])

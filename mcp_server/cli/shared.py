@@ -65,6 +65,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
     Console(width=width).print(table_of(headings, rows))
 
 
+Part = str | tuple[Sequence[str], Sequence[Sequence[object]]]
+"""A piece of output: text, or a table's headings and rows."""
+
+
+def print_parts(parts: Iterable[Part]) -> None:
+    for part in parts:
+        if isinstance(part, str):
+            say(part)
+        else:
+            headings, rows = part
+            print_table(headings, rows, "")
+
+
 def table_of(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     """The first column is never shortened, since people copy ids from it."""
     from rich.table import Table

@@ -5,9 +5,10 @@ import shutil
 import sys
 import textwrap
 from collections import Counter
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
-from mcp_server.cli.shared import Data, inert, join_present, print_table, say, table_of
+from mcp_server.cli.shared import Data, Part, inert, join_present, table_of
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -75,7 +76,7 @@ def live_view(tasks: list[Data]) -> "Group":
         counts = ", ".join(f"{count} {stage}" for stage, count in left_out.items())
         lines.append(f"and {left_out.total()} more: {counts}")
     for stage in _EXPLAINED_WHILE_LIVE:
-        lines += [f"\n{_account(task)}" for task in tasks if task["run"]["stage"] == stage]
+        lines += [f"\n{account(task)}" for task in tasks if task["run"]["stage"] == stage]
     return Group(table_of(_HEADINGS, rows), *(Text(inert(line)) for line in lines))
 
 
@@ -90,24 +91,25 @@ def _reason(run: Data) -> str:
     return _one_line(run.get("reason", ""))
 
 
-def print_all(tasks: list[Data]) -> None:
-    """The table, and then what has landed, and what waits and why."""
+def summary(tasks: list[Data], explained_already: Container[str] = ()) -> list[Part]:
+    """The table, and then what has landed, and what waits and why. `explained_already` holds tasks' ids."""
     headings = ("TASK", *_HEADINGS)
     rows = [[task["id"], *_row(task)] for task in tasks]
     _shorten_titles(headings, rows)
-    print_table(headings, rows, "")
-    explained = [task for task in tasks if "reason" in task["run"]]
+    parts: list[Part] = [(headings, rows)]
+    explained = [task for task in tasks if "reason" in task["run"] and task["id"] not in explained_already]
     landed = [task for task in explained if task["run"]["stage"] == "done"]
     if landed:
-        say("")
+        parts.append("")
     for task in landed:
-        say(_wrapped(f"{_one_line(task['title'])}: {_reason(task['run'])}"))
+        parts.append(_wrapped(f"{_one_line(task['title'])}: {_reason(task['run'])}"))
     for task in explained:
         if task["run"]["stage"] != "done":
-            say(f"\n{_account(task)}")
+            parts.append(f"\n{account(task)}")
+    return parts
 
 
-def _account(task: Data) -> str:
+def account(task: Data) -> str:
     """Why it stands where it does, and the next command."""
     run = task["run"]
     lines = [_wrapped(f"{_one_line(task['title'])} ({run['stage']})"), _wrapped(_reason(run), indent="  ")]

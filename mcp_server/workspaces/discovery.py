@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from mcp_server.base import locks
 from mcp_server.base.database import Database
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -111,8 +112,22 @@ def record_changes(db: Database, project_id: str) -> None:
                 workspaces.register(db, checkout)
 
 
+def _observe_cleanup(db: Database, workspace: Workspace) -> availability.Observation:
+    """A cleanup holds the workspace's lock alone for as long as it runs."""
+    if locks.is_held(db.path.parent / "locks/workspace" / workspace.id):
+        return availability.Observation("unavailable", "is being cleaned up")
+    current = workspaces.get(db, workspace.id)  # The cleanup may have ended since the record was read.
+    if current.state != "removing":
+        return availability.observe(current)
+    return availability.Observation(
+        "unavailable", "was left by a cleanup that did not finish. Clean it up again"
+    )
+
+
 def view(db: Database, workspace: Workspace) -> WorkspaceView:
     observation = availability.observe(workspace)
+    if workspace.state == "removing":
+        observation = _observe_cleanup(db, workspace)
     primary_id = workspaces.project(db, workspace.project_id).primary_workspace_id
     if primary_id == workspace.id:
         primary_id = None

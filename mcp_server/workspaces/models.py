@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from mcp_server.base.errors import Code
 from mcp_server.base.next_steps import steps_in
 from mcp_server.host.call import Call
@@ -69,6 +71,20 @@ class Conflicting(Model):
     """How many were left out of `paths`."""
 
 
+class AgentState(Model):
+    name: str
+    """A client's name, or a hosted agent's id."""
+    state: Literal["working", "waiting", "idle", "failed", "unknown"]
+    since: str
+    detail: str | None = None
+
+
+class OnlyAgents(Model):
+    """The `work` of a workspace that has agents and no target to be measured against, such as the primary."""
+
+    agents: list[AgentState]
+
+
 class Work(Model):
     target: str
     head: str | None = None
@@ -87,6 +103,8 @@ class Work(Model):
     pull_request: PullRequest | None = None
     urls: list[str]
     note: Note | None = None
+    agents: list[AgentState] = Field(default_factory=list)
+    """Filled in by `catalog/agent_states.py`."""
 
 
 class Switched(Model):

@@ -26,6 +26,7 @@ from mcp_server.workspaces.models import (
     Created,
     FailedSetup,
     Note,
+    OnlyAgents,
     OptionalWorkspaceId,
     Switched,
     Work,
@@ -39,7 +40,7 @@ class ListArguments(PageArguments):
 
 
 class ListedWorkspace(WorkspaceView):
-    work: Work | None = None
+    work: Work | OnlyAgents | None = None
     failed_setup: FailedSetup | None = None
     stranger: str | None = None
     """What it does not get, while it holds a stranger's code."""
@@ -53,7 +54,7 @@ class WorkspaceList(Model):
 @operation("workspace.list", effect="read")
 def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
     """List the project's primary checkout and its git worktrees, whoever made them. With work: true, also
-    what each has done, its note, and which would conflict."""
+    what each has done, its agents, its note, and which would conflict."""
     if call.opened:
         project_ids = [call.opened.project_id]
     else:

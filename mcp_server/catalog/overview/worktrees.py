@@ -1,5 +1,6 @@
 """Workspaces as the console shows them, with their sessions, their work and their landings."""
 
+from mcp_server.catalog import agent_states
 from mcp_server.catalog.console_reads import NO_LIMIT, InProject, read
 from mcp_server.catalog.overview.sessions import SessionView, view_of_session
 from mcp_server.host.call import Call
@@ -7,7 +8,7 @@ from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.workspaces import discovery, landing_records, set_up
 from mcp_server.workspaces.changes import work
-from mcp_server.workspaces.models import FailedSetup, Work, WorkspaceView
+from mcp_server.workspaces.models import AgentState, FailedSetup, OnlyAgents, Work, WorkspaceView
 
 
 class NamedWorkspaces(Arguments):
@@ -56,15 +57,30 @@ def worktrees(call: Call, args: InProject) -> Worktrees:
 
 
 class Works(Model):
-    work: dict[str, Work]
+    work: dict[str, Work | OnlyAgents]
 
 
 @read("overview.work")
 def describe_work(call: Call, args: InProject) -> Works:
-    """What each of a project's worktrees has done, by its id."""
+    """What each of a project's worktrees has done, and the agents in each workspace, by its id."""
     present = discovery.refresh(call.db, args.project_id)
     worktree_ids = {workspace.id for workspace in present if workspace.source == "git-worktree"}
-    return Works(work=work.of_project(call.host, present, worktree_ids))
+    agents = agent_states.of_project(call.host, args.project_id)
+    works: dict[str, Work | OnlyAgents] = {key: OnlyAgents(agents=states) for key, states in agents.items()}
+    for workspace_id, measured in work.of_project(call.host, present, worktree_ids).items():
+        measured.agents = agents.get(workspace_id, [])
+        works[workspace_id] = measured
+    return Works(work=works)
+
+
+class AgentsByWorkspace(Model):
+    agents: dict[str, list[AgentState]]
+
+
+@read("overview.agentStates")
+def agent_states_of(call: Call, args: InProject) -> AgentsByWorkspace:
+    """The agents in each of a project's workspaces, by its id."""
+    return AgentsByWorkspace(agents=agent_states.of_project(call.host, args.project_id))
 
 
 class LandingRow(landing_records.LandingView):

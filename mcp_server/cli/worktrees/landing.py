@@ -30,6 +30,7 @@ from mcp_server.cli.worktrees.names import (
     label,
 )
 from mcp_server.cli.worktrees.removal import outcome_of, remove
+from mcp_server.cli.worktrees.trees import target_of
 
 app = typer.Typer()
 Fresh = Annotated[
@@ -182,7 +183,7 @@ def _parents_first(me: Person, picked: list[Data], target: str | None) -> list[l
     if target or len(waiting) == 1:
         return [waiting]
     listed = all_worktrees(me, work=True)
-    parent_of = {workspace["id"]: workspace["work"]["target"] for workspace in listed if "work" in workspace}
+    parent_of = {workspace["id"]: target_of(workspace) for workspace in listed if target_of(workspace)}
     waves = []
     while waiting:
         branches = {workspace.get("branch", "") for workspace in waiting}

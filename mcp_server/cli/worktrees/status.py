@@ -1,5 +1,10 @@
 """`moorage status`, and the cells that describe a worktree's work in a table."""
 
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,89 +15,163 @@ from mcp_server.cli.shared import (
     HERE,
     Data,
     Json,
+    Part,
+    Person,
     Root,
     duration,
     join_present,
+    local_time,
     person,
     print_json,
-    print_table,
-    say,
+    print_parts,
 )
+from mcp_server.cli.worktrees import watching
 from mcp_server.cli.worktrees.names import label, not_removed
-from mcp_server.cli.worktrees.trees import as_trees
+from mcp_server.cli.worktrees.trees import as_trees, target_of
 from mcp_server.cli.worktrees.work import failed_setup_lines
 
 app = typer.Typer()
 WORK_HEADINGS = ("TARGET", "FILES", "CONFLICTS", "CHECK")
+_STAGES_THAT_NEED_A_PERSON = ("asking", "held", "blocked")
 _REVIEWS = {"approved": "approved", "changesRequested": "changes requested", "required": "review required"}
 
 
 @app.command()
 def status(
     fetch: Annotated[bool, typer.Option("--fetch", help="First see pull requests and remotes anew.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the screen current, until Ctrl-C.")] = False,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
-    """The whole project on one screen: each worktree's work, what runs, and what waits for you."""
+    """The whole project on one screen: what waits for you, each worktree's work and agents, and what runs."""
     with person(root) as me:
         not_renewed = None
         if fetch:
             not_renewed = me.call("workspace.renewPullRequests").get("problem")
-        session = me.call("session.status")
-        workspaces = not_removed(me.every("workspace.list", "workspaces", work=True, limit=1000))
-        running = []
-        if workspaces[0]["availability"] == "available":
-            running = me.call("activity.nearby", folder=workspaces[0]["root"])["activities"]
-        agents = me.call("agent.current")["agents"]
-        rescues_notice = me.call("rescue.usage").get("notice")
-        tasks = me.call("task.runs")["tasks"]
-        inbox = me.call("inbox.list")["items"]
+        look = _look(me, not_renewed)
+    if watch:
+        _watch(look, as_json)
+    elif as_json:
+        print_json(look.to_json())
+    else:
+        print_parts(_parts(look))
+
+
+@dataclass(frozen=True)
+class _Look:
+    """The project at one moment. The primary is the first of `workspaces`."""
+
+    session: Data
+    workspaces: list[Data]
+    activities: list[Data]
+    hosted_agents: list[Data]
+    waiting: list[Data]
+    tasks: list[Data]
+    rescues_notice: str | None
+    not_renewed: str | None
+
+    def to_json(self) -> Data:
+        return {
+            "workspaces": self.workspaces,
+            "activities": self.activities,
+            "agents": self.hosted_agents,
+            "waiting": self.waiting,
+            "tasks": self.tasks,
+            "unprotected": self.session.get("unprotected"),
+            "notRenewed": self.not_renewed,
+        }
+
+
+def _look(me: Person, not_renewed: str | None) -> _Look:
+    session = me.call("session.status")
+    workspaces = not_removed(me.every("workspace.list", "workspaces", work=True, limit=1000))
+    running = []
+    if workspaces[0]["availability"] == "available":
+        running = me.call("activity.nearby", folder=workspaces[0]["root"])["activities"]
+    agents = me.call("agent.current")["agents"]
+    rescues_notice = me.call("rescue.usage").get("notice")
+    tasks = me.call("task.runs")["tasks"]
+    inbox = me.call("inbox.list")["items"]
     waiting = [item for item in inbox if item.get("projectId") in (None, session["projectId"])]
-    if as_json:
-        print_json(
-            {
-                "workspaces": workspaces,
-                "activities": running,
-                "agents": agents,
-                "waiting": waiting,
-                "tasks": tasks,
-                "unprotected": session.get("unprotected"),
-                "notRenewed": not_renewed,
-            }
-        )
-        return
+    return _Look(session, workspaces, running, agents, waiting, tasks, rescues_notice, not_renewed)
+
+
+def _watch(look: _Look, as_json: bool) -> None:
+    """It watches from the primary, since the worktree where it was started may be removed."""
+    home = look.workspaces[0]
+    root = Path(home["root"] if home["availability"] == "available" else look.session["binding"]["root"])
+    os.chdir("/")  # A process in a worktree's folder would block its cleanup.
+    with suppress(KeyboardInterrupt), person(root) as me, watching.screen(as_json) as show:
+        for _ in watching.moments_to_look(me, look.session["projectId"]):
+            look = _look(me, look.not_renewed)
+            show(_parts(look), look.to_json())
+
+
+def _parts(look: _Look) -> list[Part]:
+    pressing_tasks = [task for task in look.tasks if task["run"]["stage"] in _STAGES_THAT_NEED_A_PERSON]
+    parts: list[Part] = [f"{need}\n" for need in _needs(look, pressing_tasks)]
     rows = [
         [drawing + _branch_cell(workspace), *work_cells(workspace), workspace["root"]]
-        for drawing, workspace in as_trees(workspaces)
+        for drawing, workspace in as_trees(look.workspaces)
     ]
-    print_table(("BRANCH", *WORK_HEADINGS, "PATH"), rows, "")
-    agent_ids = {agent["sessionId"] for agent in agents}
-    commands = [activity for activity in running if activity.get("workerSessionId") not in agent_ids]
-    for workspace in workspaces:
-        lines = _detail_lines(workspace, session, commands)
-        lines += [_agent_line(agent) for agent in agents if agent["workspaceId"] == workspace["id"]]
+    parts.append((("BRANCH", *WORK_HEADINGS, "PATH"), rows))
+    agent_ids = {agent["sessionId"] for agent in look.hosted_agents}
+    commands = [activity for activity in look.activities if activity.get("workerSessionId") not in agent_ids]
+    for workspace in look.workspaces:
+        lines = _detail_lines(workspace, look.session, commands)
+        lines += [_client_line(client) for client in _clients_in(workspace, look)]
+        lines += [
+            _agent_line(agent) for agent in look.hosted_agents if agent["workspaceId"] == workspace["id"]
+        ]
         if lines:
-            say("\n  ".join([f"\n{label(workspace)}", *lines]))
-    if not_renewed:
-        say(f"\n{not_renewed}")
-    if rescues_notice:
-        say(f"\n{rescues_notice}")
-    if tasks:
-        say("")
-        task_runs.print_all(tasks)
-    shown_with_tasks = {task["run"].get("requestId") for task in tasks}
-    for item in waiting:
+            parts.append("\n  ".join([f"\n{label(workspace)}", *lines]))
+    parts += [f"\n{notice}" for notice in (look.not_renewed, look.rescues_notice) if notice]
+    if look.tasks:
+        parts += ["", *task_runs.summary(look.tasks, {task["id"] for task in pressing_tasks})]
+    if "unprotected" in look.session:
+        parts.append(f"\nNot protected: {look.session['unprotected']}")
+    return parts
+
+
+def _needs(look: _Look, pressing_tasks: list[Data]) -> list[str]:
+    """A paragraph for each thing that waits for the person. A hosted agent waits by a request, so it has that one."""
+    needs = []
+    for workspace in look.workspaces:
+        for client in _clients_in(workspace, look):
+            if client["state"] == "waiting":
+                who = f"{client['name']} in {label(workspace)}"
+                needs.append(f"Waits for you: {who}, {_since(client)}\n  Answer it in its own window.")
+    needs += [f"Waits for you: {task_runs.account(task)}" for task in pressing_tasks]
+    shown_with_tasks = {task["run"].get("requestId") for task in look.tasks}
+    for item in look.waiting:
         if item["id"] not in shown_with_tasks:
-            say(f"\nWaits for you: {item['summary']}\n  Run `{item['command']}`.")
-    if "unprotected" in session:
-        say(f"\nNot protected: {session['unprotected']}")
+            needs.append(f"Waits for you: {item['summary']}\n  Run `{item['command']}`.")
+    return needs
+
+
+def _clients_in(workspace: Data, look: _Look) -> list[Data]:
+    """Its agents that are not hosted."""
+    hosted = {agent["sessionId"] for agent in look.hosted_agents}
+    return [agent for agent in workspace.get("work", {}).get("agents", ()) if agent["name"] not in hosted]
+
+
+def _client_line(client: Data) -> str:
+    return f"{client['name']}: {client['state']} {_since(client)}"
+
+
+def _since(client: Data) -> str:
+    """A time, not an age, so that a watched screen changes only when the state does."""
+    words = f"since {local_time(client['since']).removeprefix(f'{date.today()} ')}"
+    if "detail" in client:
+        words += f" ({_on_one_line(client['detail'])})"
+    return words
 
 
 def work_cells(workspace: Data) -> list[str]:
     """One for each of `WORK_HEADINGS`."""
-    work = workspace.get("work")
-    if not work:
+    if not target_of(workspace):
         return [""] * len(WORK_HEADINGS)
+    work = workspace["work"]
     return [
         f"{work['target']} +{work['ahead']} -{work['behind']}",
         _files_cell(work),
@@ -111,7 +190,7 @@ def _on_one_line(text: str) -> str:
 
 
 def _branch_cell(workspace: Data) -> str:
-    operation = workspace.get("work", workspace).get("operation", "")
+    operation = workspace.get("work", {}).get("operation") or workspace.get("operation", "")
     return f"{label(workspace)} {operation}".strip()
 
 

@@ -5,13 +5,20 @@ from collections.abc import Iterator
 from mcp_server.cli.shared import Data
 
 
+def target_of(workspace: Data) -> str | None:
+    """None for the primary, and for a worktree whose work could not be measured."""
+    target: str | None = workspace.get("work", {}).get("target")
+    return target
+
+
 def as_trees(workspaces: list[Data]) -> Iterator[tuple[str, Data]]:
     """Each workspace with the lines to draw before its name. The primary has no children."""
-    by_branch = {workspace.get("branch"): workspace for workspace in workspaces if "work" in workspace}
+    by_branch = {workspace.get("branch"): workspace for workspace in workspaces if target_of(workspace)}
     children: dict[str, list[Data]] = {workspace["id"]: [] for workspace in workspaces}
     roots = []
     for workspace in workspaces:
-        parent = by_branch.get(workspace["work"]["target"]) if "work" in workspace else None
+        target = target_of(workspace)
+        parent = by_branch.get(target) if target else None
         if parent:
             children[parent["id"]].append(workspace)
         else:

@@ -194,7 +194,7 @@ def _session_for(call: Call, asked: Asked, task: Task) -> str:
 
 class RunsArguments(Arguments):
     task_ids: list[str] | None = Field(None, max_length=requests.MOST_TASKS)
-    """Without these: all of the project's whose run has not ended."""
+    """Without these: all of the project's whose run has not ended, or has left its worktree."""
 
 
 class Runs(Model):
@@ -210,6 +210,7 @@ def list_runs(call: Call, args: RunsArguments) -> Runs:
     if task_ids is None:
         waking.wake(call, home_id)
         task_ids = [run.id for run in run_records.unended(call.db, home_id)]
+        task_ids += [run.id for run in run_records.done_with_worktree(call.db, home_id)]
     # The workers first: once they have gone, what is read next is their last word.
     worker_ids = {run.worker_id for task_id in task_ids if (run := run_records.find(call.db, task_id))}
     is_running = any(workers.observe(call.host, worker_id) == "alive" for worker_id in worker_ids)

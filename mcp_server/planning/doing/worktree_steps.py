@@ -17,6 +17,7 @@ from mcp_server.planning.doing import leftovers
 from mcp_server.planning.doing.course import Course
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_views
+from mcp_server.planning.tasks.run_records import WORKTREE_STAYS
 from mcp_server.vcs import refs
 from mcp_server.workspaces import repository, set_up
 
@@ -123,7 +124,7 @@ def clean_up(course: Course) -> Event:
     except MoorageError as error:
         course.wait(lambda: True)  # A stop may be why.
         why = error.message.removeprefix("Nothing was removed. ")
-        sentences.append(f"Its worktree stays: {why} `moorage cleanup {progress.branch}` shows the ways on.")
+        sentences.append(f"{WORKTREE_STAYS} {why} `moorage cleanup {progress.branch}` shows the ways on.")
     tokens = run_views.tokens_of(course.host, progress)
     return Event("cleaned", " ".join(sentences), facts={"tokens": tokens, "made_by_setup": {}})
 

@@ -22,6 +22,9 @@ RESTING: tuple[Stage, ...] = ("asking", "held", "pull-request", "blocked")
 """Nothing happens until somebody else acts."""
 ENDED: tuple[Stage, ...] = ("done", "released")
 
+WORKTREE_STAYS = "Its worktree stays:"
+"""In the reason of a task that is done."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -133,6 +136,15 @@ def of_worker(db: Database, worker_id: str) -> list[Run]:
 def unended(db: Database, home_id: str | None = None) -> list[Run]:
     where = "stage NOT IN ('done', 'released') AND task_runs.home_id = coalesce(?, task_runs.home_id)"
     return _select(db, where, home_id)
+
+
+def done_with_worktree(db: Database, home_id: str) -> list[Run]:
+    """Those that are done, and whose worktree could not be removed and is still on record."""
+    where = (
+        "stage = 'done' AND task_runs.home_id = ? AND instr(json_extract(progress, '$.reason'), ?) AND"
+        " json_extract(progress, '$.workspace_id') IN (SELECT id FROM workspaces WHERE state IN ('active', 'removing'))"
+    )
+    return _select(db, where, home_id, WORKTREE_STAYS)
 
 
 def put(db: Database, run: Run) -> None:

@@ -12,7 +12,7 @@ from typing import Literal
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
-from mcp_server.host.records import availability
+from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, hunks, objects
 from mcp_server.vcs.run import Place
@@ -101,6 +101,30 @@ def of_project(host: Host, of_the_project: list[Workspace], wanted: Container[st
             if workspace.id in wanted:
                 pool.submit(triggers.looked_at, host, workspace, "when its work was listed")
     present = [workspace for workspace in available if workspace.source == "git-worktree"]
+    # Git runs in the worktrees' folders, so the removal of one can spoil what is found of the others.
+    while True:
+        try:
+            works = _of_worktrees(host, present, wanted)
+        except (MoorageError, OSError):
+            if _still_there(host, present) == present:
+                raise
+        else:
+            if works.keys() >= {workspace.id for workspace in present if workspace.id in wanted}:
+                return works
+            if _still_there(host, present) == present:
+                return works
+        present = _still_there(host, present)
+
+
+def _still_there(host: Host, worktrees: list[Workspace]) -> list[Workspace]:
+    return [
+        worktree
+        for worktree in worktrees
+        if availability.observe(workspaces.get(host.db, worktree.id)).availability == "available"
+    ]
+
+
+def _of_worktrees(host: Host, present: list[Workspace], wanted: Container[str]) -> dict[str, Work]:
     if not any(workspace.id in wanted for workspace in present):
         return {}
     with trials.trial(present[0].root, repository.common_dir(present[0])) as place:

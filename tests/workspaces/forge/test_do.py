@@ -90,8 +90,7 @@ def stacked(backlog):
 
 
 def after_a_fetch(backlog, task):
-    # It can fail on a worktree that the run, which it has just woken, is removing.
-    moorage("status", "--fetch", cwd=backlog.repo, code=None)
+    moorage("status", "--fetch", cwd=backlog.repo)
     backlog.settled(*task.get("dependsOn", ()), task["id"])
     return backlog.get(task["id"])
 

@@ -50,7 +50,7 @@ function pullRequestLine({ url, number, state, checks, review, seenAt }) {
 }
 
 export function workFacts(work) {
-  if (!work) return null;
+  if (!work?.target) return null;
   const conflict = ({ branch, workspaceId, paths, morePaths }) =>
     h(
       "p",
