@@ -26,6 +26,8 @@ WORKING_SILENCE_SECONDS = 10 * 60
 WAITING_SILENCE_SECONDS = 30 * 60
 WATCHED_WAITING_SILENCE_SECONDS = 24 * 3600
 """For a client whose transcript would have shown a refusal."""
+LONGEST_COMMAND_SECONDS = 6 * 3600
+"""A child that has run for longer is more likely a server that the client started late."""
 SETTLING_SECONDS = 2
 """What a hook may take, and so how far its report may lag behind its event. A child that is younger may be a hook."""
 _ENDED_KEPT_SECONDS = 60
@@ -83,7 +85,7 @@ def judge(report: Report, signs: Signs, now: float) -> AgentState:
         return AgentState(
             name=report.client, state="idle", since=clock.iso(interrupted_at), detail="interrupted"
         )
-    if signs.command_began_at is not None:
+    if signs.command_began_at is not None and now - signs.command_began_at < LONGEST_COMMAND_SECONDS:
         if report.state == "working":
             return reported
         # The person has agreed, and the next event comes only when the command ends.

@@ -310,6 +310,20 @@ def test_a_failed_agent_is_followed_and_shown_where_it_is(client, model, lightly
     assert f"\nside\n  agent {agent_id} (Look): finished" in moorage("status", cwd=repo).stdout
 
 
+def test_a_hosted_agent_has_the_states_that_clients_have(client, model, lightly):
+    def states():
+        primary = client.call("workspace.list", work=True)["workspaces"][0]
+        return [(agent["name"], agent["state"]) for agent in primary["work"]["agents"]]
+
+    model.script = [Reply(calls=[("files_write", {"path": "new", "content": "x"})]), "Done."]
+    started = client.call("agent.start", prompt="Write", allow="low")
+    agent_id = started["sessionId"]
+    assert states() in ([(agent_id, "working")], [(agent_id, "waiting")])
+    eventually(lambda: states() == [(agent_id, "waiting")], PATIENCE)
+    moorage("stop", agent_id)
+    eventually(lambda: states() == [(agent_id, "idle")], PATIENCE)
+
+
 def test_a_message_for_a_worktree_that_has_gone_says_what_to_do(client, model, lightly, repo):
     side = client.call("workspace.createWorktree", branch="side")["workspace"]["id"]
     model.script = ["One.", "Two."]

@@ -245,7 +245,7 @@ def test_in_whatever_order_hooks_finish_the_last_event_stands(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_with_no_further_event_only_a_running_command_keeps_a_client_busy(seed):
+def test_with_no_further_event_no_client_is_busy_for_ever(seed):
     chance = random.Random(seed)
     for _ in range(200):
         state = chance.choice(client_states.STATES)
@@ -261,6 +261,6 @@ def test_with_no_further_event_only_a_running_command_keeps_a_client_busy(seed):
         judged = [client_watch.judge(report, signs, now).state for now in moments]
         is_busy = [each in ("working", "waiting") for each in judged]
         assert is_busy == sorted(is_busy, reverse=True)  # Time alone makes nobody busy again.
-        assert not is_busy[-1] or (judged[-1] == "working" and signs.command_began_at)
+        assert not is_busy[-1]
         assert state == "waiting" or "waiting" not in judged
         assert state in ("working", "waiting") or set(judged) == {state}

@@ -19,6 +19,7 @@ OPERATIONS = [
     activities.failures,
     activities.read_log,
     worktrees.describe_work,
+    worktrees.agent_states_of,
     worktrees.list_landings,
     planning.board,
     planning.dependencies,

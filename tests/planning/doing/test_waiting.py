@@ -27,6 +27,22 @@ def test_an_approval_finishes_the_task_and_starts_what_depends_on_it(backlog, su
     assert backlog.worktree(backlog.await_stage(first, "done")) is None
 
 
+def test_status_leads_with_a_held_task(backlog, held):
+    assert moorage("status", cwd=backlog.repo).stdout.startswith("Waits for you: Add a page (held)\n")
+
+
+def test_status_says_why_a_done_tasks_worktree_stays_until_it_has_gone(backlog, held):
+    branch = held["run"]["branch"]
+    worktree = backlog.worktree(held)
+    git(backlog.repo, "worktree", "lock", worktree)
+    moorage("approve", held["run"]["requestId"])
+    backlog.await_stage(held["id"], "done")
+    assert f"`moorage cleanup {branch}`" in moorage("status", cwd=backlog.repo).stdout
+    git(backlog.repo, "worktree", "unlock", worktree)
+    moorage("cleanup", branch, "--yes", cwd=backlog.repo)
+    assert "Add a page" not in moorage("status", cwd=backlog.repo).stdout
+
+
 def test_an_agent_is_told_which_tasks_its_own_builds_on(backlog, held):
     second = backlog.add("Copy it", "cp page copy", dependsOn=[held["id"]])
     moorage("approve", held["run"]["requestId"])

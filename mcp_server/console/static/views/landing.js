@@ -8,6 +8,7 @@ import { href } from "../route.js";
 import { facts, pathList, pill, section, status, steadyRows, time, toneOf } from "../ui.js";
 import { workspaceName } from "../world.js";
 
+const AGENT_TONES = { working: "busy", waiting: "warn", failed: "bad" };
 const UNDER_WAY = ["queued", "checking", "held"];
 
 export const isReadyToLand = (work) =>
@@ -20,6 +21,7 @@ export const isReadyToLand = (work) =>
 
 export const workPills = (work) =>
   work && [
+    work.agents.map(({ name, state }) => pill(`${name}: ${label("agentState", state)}`, AGENT_TONES[state])),
     work.ahead > 0 && pill(t("work.ahead", { n: work.ahead }), "busy"),
     work.delivered && pill(t("work.delivered", { target: work.target }), toneOf("landed")),
     work.behind > 0 && pill(t("work.behind", { n: work.behind, target: work.target })),
