@@ -71,6 +71,9 @@ def breaks(old, new):
 
 def schema_breaks(old, new, where, *, is_input):
     """An input may only accept more. A result may only gain fields and values."""
+    if not is_input and "anyOf" in new and "properties" in old:
+        yield f"{where} may now have another shape"
+        new = new["anyOf"][0]  # The first is still held to what was released.
     for key in ("type", "anyOf", "const", *(("default", "pattern") if is_input else ())):
         if old.get(key) != new.get(key):
             yield f"{where}: its {key} changed"
