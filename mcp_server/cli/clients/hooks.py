@@ -90,7 +90,7 @@ def brief_once(home: str, start: Start, tell: Callable[[str], None], *, is_plugi
     """Copies of the hook take turns, and each tells the briefing only if no other has just done so."""
     make_private(Path(home))
     identity = json.dumps([start.client, start.session_id, start.source, os.environ.get("CLAUDE_PID")])
-    last_told = Path(home, f"locks/briefing-{zlib.crc32(identity.encode()):08x}")
+    last_told = Path(home, f"locks/briefings/{zlib.crc32(identity.encode()):08x}")
     teller = "plugin" if is_plugin else "installed"
     with locks.hold(last_told, seconds=30):
         last_teller = last_told.read_text()
