@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from mcp_server.base import state_path
+from mcp_server.base import locks, state_path
 from mcp_server.cli import hook_events
 from mcp_server.workspaces import client_states, notes
 from tests.support.clients import MOORAGE, moorage
@@ -162,6 +162,15 @@ def test_cursor_is_told_to_go_on_without_a_decision_whoevers_settings_it_read(fi
     done = before_command(fire, "cursor", words=words)
     assert (done.returncode, done.stdout) == (1, "")
     assert noted("claude-code") is None
+
+
+@pytest.mark.slow
+def test_a_command_goes_ahead_of_a_checkpoint_that_is_held_up(fire, repo, host, person):
+    before = person.call("session.status")
+    (repo / "only-copy").write_text("x")
+    with locks.hold(host.lock("checkpoints", before["binding"]["workspaceId"])):
+        assert before_command(fire, "codex").returncode == 0
+        assert "too slow" in person.call("session.status")["unprotected"]
 
 
 def test_a_command_goes_ahead_when_the_state_directory_is_unusable(fire, tmp_path):

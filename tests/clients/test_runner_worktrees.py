@@ -160,3 +160,11 @@ def test_the_same_program_is_asked_for_lessons_without_tools(agents, configure):
 def test_a_programs_own_edit_is_shown_as_a_diff(agents, repo):
     agents.start(write(agents, repo / "new.txt"), "Done.")
     assert agents.request()["summary"].splitlines()[-1] == "+x"
+
+
+@pytest.mark.parametrize("runner", ["claude-code"])
+def test_the_users_hooks_do_not_list_a_hosted_agent_again(agents, home):
+    moorage("install", "claude-code", "--user")
+    agents.start(agents.shell("echo zebra"), "Done.", allow="medium")
+    assert agents.end()["state"] == "finished"
+    assert not (home / "clients").exists()
