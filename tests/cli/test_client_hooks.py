@@ -168,7 +168,7 @@ def test_cursor_is_told_to_go_on_without_a_decision_whoevers_settings_it_read(fi
 def test_a_command_goes_ahead_of_a_checkpoint_that_is_held_up(fire, repo, host, person):
     before = person.call("session.status")
     (repo / "only-copy").write_text("x")
-    with locks.hold(host.lock("checkpoints", before["binding"]["workspaceId"])):
+    with locks.hold(host.lock("checkpoint", before["binding"]["workspaceId"])):
         assert before_command(fire, "codex").returncode == 0
         assert "too slow" in person.call("session.status")["unprotected"]
 
