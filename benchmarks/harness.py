@@ -48,6 +48,7 @@ def sandbox():
         (folder / "user").mkdir()
         (folder / "user/.gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
         os.environ.update(HOME=str(folder / "user"), MOORAGE_HOME=str(folder / "state"))
+        os.environ["MOORAGE_DESKTOP_NOTIFICATIONS"] = "0"
         try:
             yield folder
         finally:

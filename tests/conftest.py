@@ -35,6 +35,7 @@ for _name in list(os.environ):
         )
     ) and not _name.startswith("MOORAGE_TEST_"):
         del os.environ[_name]
+os.environ["MOORAGE_DESKTOP_NOTIFICATIONS"] = "0"
 
 
 def pytest_collection_finish():

@@ -30,6 +30,7 @@ class Stage:
     def __init__(self, folder):
         self.folder, self.repository = folder, folder / "project"
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "MOORAGE_HOME": str(folder / "state")}
+        self.env["MOORAGE_DESKTOP_NOTIFICATIONS"] = "0"
         self.repository.mkdir(parents=True)
         self.git("init", "-q", "-b", "main")
 

@@ -85,3 +85,9 @@ def service_port_variables(db: Database, workspace_id: str) -> dict[str, str]:
 
 def port_variable(service: str) -> str:
     return VARIABLE_PREFIX + service.upper().replace("-", "_")
+
+
+def with_service_ports(db: Database, variables: dict[str, str], workspace_id: str) -> dict[str, str]:
+    """The variables, with this workspace's ports in place of any other's."""
+    rest = {name: value for name, value in variables.items() if not name.startswith(VARIABLE_PREFIX)}
+    return rest | service_port_variables(db, workspace_id)

@@ -80,7 +80,7 @@ class ProcessTable:
         while pid and pid not in keeper_of and pid not in chain:
             chain.append(pid)
             facts = platforms.facts(pid)
-            if facts is None:  # It has gone.
+            if facts is None or platforms.is_notifier(pid, self._activities):  # It has gone, or is nobody's.
                 pid = 0
             elif platforms.is_keeper(pid, self._activities):
                 keeper_of[pid] = pid

@@ -21,6 +21,7 @@ TABLES = (
     "environments",
     "knowledge",
     "land",
+    "notify",
     "planning",
     "providers",
     "routing",

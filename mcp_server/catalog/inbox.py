@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import Literal
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.store import loops
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions
+from mcp_server.host.records.approvals import Approval
 from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.knowledge import team_folder
 from mcp_server.knowledge.store import inbox_count
@@ -37,18 +39,22 @@ def waiting(host: Host) -> Iterator[Item]:
 
 def _requests(host: Host) -> Iterator[Item]:
     for request in host.pending_approvals():
-        summary = request.summary
-        # A landing's evidence, or an edit's diff, follows the first line, and the command shows that.
-        if request.kind == "landing" or request.operation.startswith("files."):
-            summary = summary.partition("\n")[0]
-        yield Item(
-            kind="request",
-            id=request.id,
-            project_id=sessions.get(host.db, request.session_id).project_id,
-            summary=summary,
-            command=f"moorage approve {request.id}",
-            since=request.created_at,
-        )
+        yield item_of_request(host, request)
+
+
+def item_of_request(host: Host, request: Approval) -> Item:
+    summary = request.summary
+    # A landing's evidence, or an edit's diff, follows the first line, and the command shows that.
+    if request.kind == "landing" or request.operation.startswith("files."):
+        summary = summary.partition("\n")[0]
+    return Item(
+        kind="request",
+        id=request.id,
+        project_id=sessions.get(host.db, request.session_id).project_id,
+        summary=summary,
+        command=f"moorage approve {request.id}",
+        since=request.created_at,
+    )
 
 
 def _questions_of_loops(host: Host) -> Iterator[Item]:
@@ -56,17 +62,19 @@ def _questions_of_loops(host: Host) -> Iterator[Item]:
     for folder in loops.folders(host):
         with suppress(MoorageError):  # `moorage loop status` reports a loop that cannot be read.
             loop = loops.read(host, folder.name)
-            if loop.is_closed or not loop.state.escalations:
-                continue
-            question = loop.state.escalations[0]
-            yield Item(
-                kind="loop",
-                id=loop.id,
-                project_id=loop.state.project_id,
-                summary=f"{loop.project.name}: {excerpt(question.reason, 500)}",
-                command=f"moorage loop resolve {loop.id}",
-                since=question.raised_at,
-            )
+            if not loop.is_closed and loop.state.escalations:
+                yield item_of_question(loop, loop.state.escalations[0])
+
+
+def item_of_question(loop: loops.Loop, question: Escalation) -> Item:
+    return Item(
+        kind="loop",
+        id=loop.id,
+        project_id=loop.state.project_id,
+        summary=f"{loop.project.name}: {excerpt(question.reason, 500)}",
+        command=f"moorage loop resolve {loop.id}",
+        since=question.raised_at,
+    )
 
 
 def _knowledge_to_review(host: Host) -> Iterator[Item]:

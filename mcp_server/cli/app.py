@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -82,4 +83,5 @@ def run() -> None:
         app = build(*sys.argv[1:2])
         app(prog_name="moorage")
     except (MoorageError, OSError) as failure:
-        fail(explain(failure), as_json="--json" in sys.argv)
+        options = takewhile(lambda word: word != "--", sys.argv)  # What follows is another program's.
+        fail(explain(failure), as_json="--json" in options)

@@ -1,5 +1,5 @@
-"""The `moorage` command. `serve`, `hook`, `worker` and `timer` are started by programs, so they skip the libraries
-for people."""
+"""The `moorage` command. `serve`, `hook`, `worker`, `timer` and `notifier` are started by programs, so they skip the
+libraries for people."""
 
 import atexit
 import gc
@@ -59,6 +59,31 @@ def run_timer_once(arguments: list[str]) -> int:
     return 0
 
 
+def run_notifier(arguments: list[str]) -> int:
+    """The arguments are the state directory, the time of the announcement and its subject."""
+    if len(arguments) < 4:
+        print("`moorage notifier` is started by Moorage itself. `moorage notify` sends a notification now.")
+        return 2
+    import signal
+    from contextlib import suppress
+
+    with suppress(PermissionError):  # It leads its group only if it was started by hand.
+        os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.closerange(3, OPEN_FILES)  # Somebody may be waiting for the end of a pipe that we inherited.
+
+    from mcp_server.catalog.notifying import notifier
+    from mcp_server.catalog.opening import open_host
+
+    home, announced_at, *subject = arguments
+    notifier.let_settle(float(announced_at))
+    if not os.path.isdir(home):  # It has been moved or deleted, and must not be made anew.
+        return 1
+    with open_host(home) as host:
+        notifier.notify(host, subject)
+    return 0
+
+
 OPEN_FILES = 4096
 
 
@@ -86,6 +111,8 @@ def main() -> None:
         sys.exit(work(arguments))
     elif command == "timer":
         sys.exit(run_timer_once(arguments))
+    elif command == "notifier":
+        sys.exit(run_notifier(arguments))
     else:
         from mcp_server.cli.app import run
 

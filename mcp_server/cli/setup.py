@@ -131,6 +131,26 @@ def doctor(
 
 
 @app.command()
+def notify() -> None:
+    """Send a trial notification, as when an agent needs you. Exits 1 if that fails."""
+    from mcp_server.base.state_directory import make_private
+    from mcp_server.catalog.notifying import sending
+    from mcp_server.catalog.opening import open_host
+
+    with open_host() as host:
+        sender = sending.sender_of(host.config)
+        if sender is None:
+            raise MoorageError("INVALID_STATE", *sending.why_none(host.config))
+        make_private(host.home)
+        text = "This is how you will hear that an agent needs you."
+        problem = sending.send(host.config, sender, host.secrets(), "A trial from Moorage", text)
+    if problem:
+        way_out = f"Mend that, or set another `[notify] command` in {host.config.path}."
+        raise MoorageError("INVALID_STATE", f"{sender.name} {problem}", way_out)
+    say(f"{sender.name} took the notification, and exited 0.")
+
+
+@app.command()
 def console(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 7117, or any free port.")

@@ -59,6 +59,8 @@ def ask(
 ) -> approvals.Approval:
     """The request for this very call, pending or approved. A denial is spent, and raised."""
     approval = approvals.for_call(call.db, call.session, name, digest, arguments, risk, summary)
+    if approval.state == "pending":
+        call.host.announce("request", approval.id)
     if approval.state == "denied":
         approvals.use(call.db, approval.id)
         ending = f": {approval.choice}" if approval.choice else "."

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from mcp_server.base import clock, locks, secret_search, secrets
+from mcp_server.base import announcing, clock, locks, secret_search, secrets
 from mcp_server.base.config import Config
 from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError, explain
@@ -198,6 +198,10 @@ class Host:
     def checkpoint(self, workspace: Workspace, reason: str, seen: "Status | None" = None) -> None:
         """Save a workspace's files before they change. It never fails, and never waits for long."""
         self._checkpoint(self, workspace, reason, seen)
+
+    def announce(self, *subject: str) -> None:
+        """Have the person notified of something that has just been stored: see `base/announcing.py`."""
+        announcing.announce(self.home, self.environment, *subject)
 
     def lock(self, kind: str, name: str) -> Path:
         """A lock file. They are taken in the order: loop, session, workspace, repository, database."""

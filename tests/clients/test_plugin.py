@@ -279,3 +279,13 @@ def test_one_command_brings_back_what_a_reset_and_a_clean_destroyed(claude, repo
     moorage("undo", "--yes", cwd=repo)
     assert (repo / "notes/plan").read_text() == "the only copy\n"
     assert (repo / "README.md").read_text().endswith("edited\n")
+
+
+def test_its_skill_is_offered_and_loaded(claude):
+    def steps():
+        yield use("Bash", command="true")
+        assert "moorage:moorage" in claude.told
+        yield use("Skill", skill="moorage:moorage")
+        assert "A day's work with Moorage" in claude.told
+
+    claude.run(steps())

@@ -86,7 +86,7 @@ class Connection(Calling):
         self._stack.close()
 
 
-_STARTED_BY_PROGRAMS = ("serve", "hook", "worker", "timer")
+_STARTED_BY_PROGRAMS = ("serve", "hook", "worker", "timer", "notifier")
 
 
 def moorage(*arguments, cwd=None, env=None, stdin=None, code=0, own_process=False):

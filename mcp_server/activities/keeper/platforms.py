@@ -119,12 +119,18 @@ def is_keeper(pid: int, activities: str) -> bool:
         return False
 
 
+def is_notifier(pid: int, activities: str) -> bool:
+    """Whether this is a notifier of the same state directory. It must outlive what started it, and delay no end."""
+    home = os.fsencode(os.path.dirname(activities))
+    return b"\0mcp_server\0notifier\0%s\0" % home in _slurp(f"/proc/{pid}/cmdline")
+
+
 def is_frozen(pid: int) -> bool:
     return _slurp(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
 
 
 def descendants(keeper: int, activities: str) -> dict[int, Facts]:
-    """The keeper's tree, with each process's facts. Other keepers, and their trees, are not part of it."""
+    """The keeper's tree, with each process's facts. Other keepers, notifiers, and their trees are no part of it."""
     children: dict[int, list[tuple[int, Facts]]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         process = facts(int(name))
@@ -135,7 +141,7 @@ def descendants(keeper: int, activities: str) -> dict[int, Facts]:
     parents = [keeper]
     while parents:
         for pid, process in children.pop(parents.pop(), ()):
-            if not is_keeper(pid, activities):
+            if not is_keeper(pid, activities) and not is_notifier(pid, activities):
                 tree[pid] = process
                 parents.append(pid)
     return tree

@@ -44,6 +44,15 @@ def _is_linked(workspace: Workspace) -> bool:
     return workspace.git_dir != workspace.common_dir
 
 
+def of_workspace(
+    host: Host, inherited: dict[str, str], project_variables: Mapping[str, str], workspace: Workspace
+) -> dict[str, str]:
+    """The inherited variables and the project's, with none that leads to another checkout."""
+    others = other_checkouts(host, workspace)
+    cleaned = without_other_checkouts(inherited, workspace.root, others)
+    return made_its_own(host, {**cleaned, **project_variables}, workspace, others)
+
+
 def made_its_own(
     host: Host, inherited: dict[str, str], workspace: Workspace, others: list[Path]
 ) -> dict[str, str]:

@@ -48,15 +48,12 @@ def environment_of(call: Call, launch: Launch, settings: ActivitySettings) -> di
     inherited = environment.without_keys(
         call.caller.environment, host.config.key_variables(), settings.pass_env
     )
-    others = environment.other_checkouts(host, launch.workspace)
-    env = environment.without_other_checkouts(inherited, launch.workspace.root, others)
-    env = environment.made_its_own(host, {**env, **launch.project_env}, launch.workspace, others)
+    env = environment.of_workspace(host, inherited, launch.project_env, launch.workspace)
     if launch.kind == "shell":
         env["TERM"] = "xterm"
     else:
         env |= environment.without_prompts(env)
-    env = {name: value for name, value in env.items() if not name.startswith(ports.VARIABLE_PREFIX)}
-    env |= ports.service_port_variables(host.db, launch.workspace.id)
+    env = ports.with_service_ports(host.db, env, launch.workspace.id)
     if folder := report_folder(host, launch):
         env[reports.VARIABLE] = folder
     env |= {"PWD": launch.working_folder, **launch.env, processes.MARKER: launch.id}

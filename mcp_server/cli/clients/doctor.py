@@ -16,9 +16,11 @@ from mcp_server.base.config import Config, Settings
 from mcp_server.base.database import MIGRATIONS
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.state_directory import state_directory
+from mcp_server.catalog.notifying import sending
 from mcp_server.cli.clients import connections, test_runners
 from mcp_server.cli.clients.connections import Finding, failed
 from mcp_server.cli.clients.known import CLAUDE_CODE, CLIENTS
+from mcp_server.cli.shared import local_time
 from mcp_server.devloop.models import DevLoopSettings
 from mcp_server.host.checkpoint_settings import CheckpointSettings
 from mcp_server.knowledge.models import KnowledgeSettings
@@ -39,6 +41,7 @@ _TABLES: dict[str, type[Settings]] = {
     "checkpoints": CheckpointSettings,
     "devloop": DevLoopSettings,
     "knowledge": KnowledgeSettings,
+    "notify": sending.NotifySettings,
     "planning": PlanningSettings,
     "routing": routing.RoutingSettings,
 }
@@ -55,6 +58,7 @@ def examine(folder: Path, *, contact_providers: bool = False) -> list[Finding]:
         ("state", partial(_state, home)),
         ("settings", partial(_settings, Config(home, os.environ))),
         ("checkpoints", partial(_checkpoints, here, home)),
+        ("notify", partial(_notifications, Config(home, os.environ))),
         ("providers", partial(_providers, Config(home, os.environ), contact_providers)),
         ("environments", partial(_environments, home)),
         ("runner", partial(_runner, Config(home, os.environ))),
@@ -194,6 +198,23 @@ def _settings(config: Config) -> Iterator[Finding]:
         yield Finding("settings", "ok", f"{config.path} is valid.")
     else:
         yield Finding("settings", "ok", "No config.toml: the defaults apply.")
+
+
+def _notifications(config: Config) -> Iterator[Finding]:
+    sender = sending.sender_of(config)
+    if sender is None:
+        yield Finding("notify", "note", *sending.why_none(config))
+        return
+    outcome = sending.last_outcome(config, sender)
+    if outcome is None:
+        yield Finding("notify", "note", f"{sender.name} has not been tried.", "`moorage notify` tries it.")
+        return
+    ran_at, problem = outcome
+    if problem:
+        detail = f"At {local_time(ran_at)}, {sender.name} {problem}"
+        yield Finding("notify", "warning", detail, "Mend that, then try it with `moorage notify`.")
+    else:
+        yield Finding("notify", "ok", f"{sender.name} exited 0 at {local_time(ran_at)}.")
 
 
 def _environments(home: Path) -> Iterator[Finding]:

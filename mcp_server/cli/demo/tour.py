@@ -108,6 +108,7 @@ def _replace_environment(folder: Path) -> None:
         HOME=str(folder),
         TMPDIR=str(folder),
         MOORAGE_HOME=str(folder / "state"),
+        MOORAGE_DESKTOP_NOTIFICATIONS="0",
         PATH=f"{_folder_with_git(folder / 'bin')}{os.pathsep}{os.defpath}",
         PYTHONUSERBASE=site.getuserbase(),  # After `pip install --user`, Moorage itself is under the real home.
         GIT_CONFIG_NOSYSTEM="1",

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -25,6 +27,7 @@ from mcp_server.cli.shared import (
 )
 from mcp_server.cli.worktrees.names import (
     Name,
+    all_worktrees,
     chosen,
     inside,
 )
@@ -53,9 +56,10 @@ def failed_setup_lines(workspace: Data) -> list[str]:
 
 def _await_setup(me: Person, result: Data) -> Data:
     """Nothing if it has passed. Otherwise `failedSetup`, with the end of its log."""
+    activity_id = result.get("setupActivityId") or result["workspace"]["failedSetup"]["activityId"]
     waited: Data = {"timedOut": True}
     while waited.get("timedOut"):
-        waited = me.call("activity.wait", activityId=result["setupActivityId"], until="command", tailLines=20)
+        waited = me.call("activity.wait", activityId=activity_id, until="command", tailLines=20)
     for workspace in me.every("workspace.list", "workspaces"):
         if workspace["id"] == result["workspace"]["id"] and "failedSetup" in workspace:
             return {"failedSetup": {**workspace["failedSetup"], "tail": waited.get("tail", "")}}
@@ -83,6 +87,9 @@ def _service_line(service: Data) -> str:
 @app.command()
 def new(
     branch: str,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Run this there, once it is set up.")
+    ] = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Default: the default branch.")] = None,
     fetch: Annotated[bool, typer.Option("--fetch", help="Update remotes first.")] = False,
     with_services: Annotated[bool, typer.Option("--up", help="Also start its services.")] = False,
@@ -91,22 +98,18 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Make a worktree, print its path, and wait for its set-up. Exits 1 if that fails."""
-    from mcp_server.vcs import checkouts
-
-    checkout = checkouts.locate(root)
-    is_pull_request = re.fullmatch("#[0-9]+", branch)  # That has a base of its own.
+    if command:
+        _require_plain_command(command, has_other_ending=no_wait or as_json)
+        _new_with_command(root, branch, base, command, fetch=fetch, with_services=with_services)
     with person(root) as me:
         if fetch:  # First, since the branch itself may be new on a remote.
             _fetch(me, base)
-        if base is None and checkout.git_dir and not is_pull_request:
-            base = _default_base(checkout.root, branch)
-        result = me.call("workspace.createWorktree", branch=branch, baseRef=base)
+        result = _create(me, root, branch, base)
         workspace = result["workspace"]
         if not as_json:
             # Only the path goes to stdout, so that a script can use it.
             print(workspace["root"], flush=True)
-            for line in (*result.get("notes", ()), *setup_lines(result)):
-                typer.echo(inert(line), err=True)
+            _say_aside(*result.get("notes", ()), *setup_lines(result))
         if "setupActivityId" in result and not no_wait:
             result |= _await_setup(me, result)
         has_failed = "failedSetup" in result
@@ -117,6 +120,95 @@ def new(
     if as_json:
         print_json(result)
     raise typer.Exit(has_failed or any("problem" in service for service in result.get("services", ())))
+
+
+def _say_aside(*lines: str) -> None:
+    for line in lines:
+        typer.echo(inert(line), err=True)
+
+
+def _create(me: Person, root: Path, branch: str, base: str | None) -> Data:
+    from mcp_server.vcs import checkouts
+
+    checkout = checkouts.locate(root)
+    is_pull_request = re.fullmatch("#[0-9]+", branch)  # That has a base of its own.
+    if base is None and checkout.git_dir and not is_pull_request:
+        base = _default_base(checkout.root, branch)
+    return me.call("workspace.createWorktree", branch=branch, baseRef=base)
+
+
+def _require_plain_command(command: list[str], *, has_other_ending: bool) -> None:
+    if sys.argv[-len(command) - 1 :] != ["--", *command]:  # Or `moorage new fix login` would run `login`.
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{command[0]!r} follows the branch's name, with no -- before it. Nothing was made.",
+            "A branch's name is one word. To run a command there: moorage new BRANCH -- COMMAND",
+        )
+    if has_other_ending:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "A command waits for the set-up and has the output to itself, so it excludes --no-wait and --json.",
+            "Leave that option out.",
+        )
+
+
+def _new_with_command(
+    root: Path, branch: str, base: str | None, command: list[str], *, fetch: bool, with_services: bool
+) -> NoReturn:
+    """All that Moorage says goes to stderr, since stdout is the command's."""
+    from mcp_server.cli.worktrees import entering
+    from mcp_server.host.records import workspaces
+    from mcp_server.vcs import checkouts
+    from mcp_server.workspaces import strangers
+
+    entering.require_program(checkouts.locate(root), command[0])
+    with person(root) as me:
+        if fetch:
+            _fetch(me, base)
+        result = _existing(me, branch, base) or _create(me, root, branch, base)
+        workspace = workspaces.get(me.host.db, result["workspace"]["id"])
+        _say_aside(str(workspace.root), *result.get("notes", ()), *setup_lines(result))
+        again = entering.again(result["workspace"].get("branch", branch), command)
+        stranger = strangers.in_workspace(me.host.db, workspace)
+        if stranger:
+            raise MoorageError(
+                "PERMISSION_DENIED",
+                f"{command[0]} was not run, since it may act on the stranger's files there. The worktree is kept.",
+                f"Read its code, allow it with `moorage agree {stranger.number}`, and then: {again}",
+            )
+        if "setupActivityId" in result or "failedSetup" in result["workspace"]:
+            result |= _await_setup(me, result)
+        has_failed = "failedSetup" in result
+        if has_failed:
+            _say_setup_failed(result)
+        elif with_services:
+            brought_up = _bring_up(me, {"workspaceId": workspace.id}, shown=True, to_stderr=True)
+            has_failed = any("problem" in service for service in brought_up["services"])
+        if has_failed:
+            _say_aside(f"{command[0]} was not run. Once that is mended: {again}")
+            raise typer.Exit(1)
+        variables = entering.variables_of(me.host, workspace, command[0])
+    entering.become(command, workspace.root, variables)
+
+
+def _existing(me: Person, branch: str, base: str | None) -> Data | None:
+    """The branch's worktree, in the shape of `workspace.createWorktree`'s result. A base asks for a new one."""
+    from mcp_server.activities import registry, verdicts
+    from mcp_server.activities import store as activity_store
+    from mcp_server.host.records import workspaces
+
+    if base is not None:
+        return None
+    for worktree in all_worktrees(me):
+        if worktree.get("branch") != branch or worktree["availability"] != "available":
+            continue
+        result: Data = {"workspace": worktree, "notes": [f"{branch} has this worktree already."]}
+        project_id = workspaces.get(me.host.db, worktree["id"]).project_id
+        setup = activity_store.latest_setup(me.host.db, project_id, worktree["id"])
+        if setup and not verdicts.is_due(registry.observe(me.host, setup)):
+            result["setupActivityId"] = setup.id
+        return result
+    return None
 
 
 def _fetch(me: Person, base: str | None) -> None:

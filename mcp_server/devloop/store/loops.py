@@ -52,6 +52,8 @@ class Loop:
     change: journal.Change = field(default_factory=journal.Change)
     saved: dict[str, str] = field(default_factory=dict)
     bugs: dict[str, Bug] | None = None
+    unannounced: list[Escalation] = field(default_factory=list)
+    """The questions that are new since the last save."""
     driver: str | None = None
     """The controller's activity, when it is the one that advances the loop. Jobs become its children."""
 
@@ -138,6 +140,8 @@ class Loop:
         raised = Escalation(
             id=new_id("esc"), kind=kind, reason=excerpt(reason, 2000), unit_id=unit_id, raised_at=clock.now()
         )
+        if len(others) == len(self.state.escalations):
+            self.unannounced.append(raised)
         self.state.escalations = [*others, raised]
         event = "resume_decision_needed" if kind == "paused" else "escalated"
         ref = f"unit/{unit_id}" if unit_id else None
@@ -166,6 +170,9 @@ class Loop:
             with locks.hold(_applying(self.host, self.id)):
                 journal.commit(self.folder, self.change)
             self.change = journal.Change()
+        for question in self.unannounced:
+            self.host.announce("loop", self.id, question.id, question.kind, question.unit_id or "")
+        self.unannounced = []
 
     def revert(self) -> None:
         """Forget what has not been saved."""

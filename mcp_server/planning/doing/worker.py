@@ -29,7 +29,7 @@ from mcp_server.planning.doing.course import Course, MovedByAnother, Stopping, i
 from mcp_server.planning.doing.stages import Event
 from mcp_server.planning.tasks import run_records, run_views, store
 from mcp_server.planning.tasks.models import Stage
-from mcp_server.planning.tasks.run_records import ACTIVE, RESTING
+from mcp_server.planning.tasks.run_records import ACTIVE, RESTING, Run
 from mcp_server.workspaces import landing_records
 
 STEPS: dict[Stage, Callable[[Course], Event]] = {
@@ -49,8 +49,15 @@ def main(host: Host, activity_id: str) -> int:
     worker = Worker(host, activity_id, workers.stop_event())
     worker.work()
     runs = run_records.of_worker(host.db, activity_id)
+    for run in runs:  # A pause ends a task only once no worker is left to try again.
+        if run.stage == "paused" and run.progress.halted_at != "waiting" and not worker.stopping.is_set():
+            _announce_ending(host, run)
     waiting_for = {run.id: store.get(host.db, run.id).waiting_for for run in runs}
     return stages.EXIT_CODES[stages.outcome({run.id: run.stage for run in runs}, waiting_for)]
+
+
+def _announce_ending(host: Host, run: Run) -> None:
+    host.announce("task", run.id, run.stage, str(run.progress.step))
 
 
 class Worker:
@@ -204,9 +211,11 @@ def _record(course: Course, event: Event) -> None:
             if landing.state in landing_records.UNFINISHED:
                 control.stop(course.host, landing.worker_id)
             approvals.lapse(course.host.db, landing.request_id or "")
-    was_held = course.run.stage == "held"
+    stage_before = course.run.stage
     course.record(event)
-    if was_held and event.kind == "behind":
+    if course.run.stage != stage_before and course.run.stage in ("done", "pull-request", "blocked"):
+        _announce_ending(course.host, course.run)
+    if stage_before == "held" and event.kind == "behind":
         landing = landing_records.get(course.host.db, course.progress.landing_id or "")
         approvals.lapse(course.host.db, landing.request_id or "")
     if event.kind in ("landed", "proposed"):  # A task of another run may depend on this one.

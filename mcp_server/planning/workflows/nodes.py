@@ -136,6 +136,7 @@ def _approval(job: Job, turn: Turn, config: ApprovalConfig) -> NodeRun:
         session = sessions.get(db, job.execution.session_id)
         request = approvals.ask(db, session, "workflow.start", question, config.options)
         run = job.record(turn.run, request_id=request.id)
+    job.host.announce("request", request.id)
     print(f"{run.id}: waiting for a person: moorage approve {request.id}")
     deadline = time.time() + config.timeout_seconds  # The wall clock, which goes on while a laptop sleeps.
     while approvals.get(db, request.id).state == "pending":

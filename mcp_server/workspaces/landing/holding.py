@@ -68,6 +68,7 @@ def hold(
             asked_facts=sorted(weighed.facts),
             approved_tip=target.tip if landing.push else None,
         )
+    host.announce("request", request.id)
 
 
 def has_another_target(host: Host, landing: Landing) -> bool:

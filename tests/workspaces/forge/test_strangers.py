@@ -200,3 +200,12 @@ def test_requests_that_were_only_read_do_not_slow_every_listing(
         head = commit(tree.root, {"fix": f"{number}\n"})
         strangers.record(host.db, primary, number, head, "origin", "main")
     assert 0 < git_commands_of_a_listing() <= with_one
+
+
+@on_both_forges
+def test_a_command_is_run_in_a_strangers_worktree_only_once_a_person_has_agreed(pull, repo):
+    refusal = moorage("new", "#1", "--", "cat", "fix", cwd=repo, own_process=True, code=1)
+    assert refusal.stdout == ""
+    moorage("agree", "1", "--yes", cwd=repo)
+    advised = refusal.stderr.rpartition("and then: moorage")[2].split()
+    assert moorage(*advised, cwd=repo, own_process=True).stdout == "1\n"
