@@ -129,6 +129,18 @@ def _note_state(hook: Hook) -> None:
         detail=tool if state == "waiting" else None,
         transcript_path=_text(hook.payload, "transcript_path") or None,
     )
+    if state == "waiting":
+        _announce_waiting(hook)
+
+
+def _announce_waiting(hook: Hook) -> None:
+    """The time at which it began to wait names the thing, since several hooks may tell of one question."""
+    from mcp_server.base import announcing
+
+    file = client_states.file_of(hook.home, hook.client.name, hook.session_id)
+    stored = client_states.read(file) or {}
+    if stored.get("state") == "waiting":
+        announcing.announce(hook.home, os.environ, "client", os.path.basename(file), str(stored.get("since")))
 
 
 def _do_job(hook: Hook) -> None:

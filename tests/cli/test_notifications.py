@@ -246,3 +246,16 @@ def test_a_notifier_is_no_part_of_the_activity_that_started_it(person, home, con
     gate.touch()
     assert "exit" in started["activity"]
     assert survivors
+
+
+def hook(repo, event, **fields):
+    payload = {"hook_event_name": event, "session_id": "one", "cwd": str(repo), **fields}
+    moorage("hook", "claude-code", stdin=json.dumps(payload))
+
+
+def test_a_client_that_waits_is_told_of_once(repo, home, recorder):
+    hook(repo, "PermissionRequest", tool_name="Bash")
+    hook(repo, "Notification", notification_type="permission_prompt")
+    eventually(lambda: recorder.told and not notifiers(home))
+    (told,) = recorder.told
+    assert told["title"].endswith(" waits for you: repo")
