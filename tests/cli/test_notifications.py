@@ -14,6 +14,7 @@ from mcp_server.base import announcing
 from mcp_server.catalog.notifying import notifier, sending
 from mcp_server.cli.clients.doctor import examine
 from mcp_server.devloop.store import loops
+from mcp_server.workspaces import client_states
 from tests.devloop.playing import Play
 from tests.planning.doing.conftest import backlog, crew, suite  # noqa: F401
 from tests.planning.doing.crew import Says
@@ -229,7 +230,8 @@ def test_a_held_task_and_a_blocked_one_are_each_told_once(backlog, suite, record
 
 
 @pytest.mark.slow
-def test_a_task_that_is_out_of_credit_is_told(backlog, recorder):  # noqa: F811
+def test_a_task_that_is_out_of_credit_is_told(backlog, recorder, configure):  # noqa: F811
+    configure(f'[planning]\npause_seconds = []\n[notify]\ncommand = "{recorder.path}"\n')
     backlog.do(
         backlog.add("Add a page", Says(fail(400, "Your credit balance is too low to access the API.")))
     )
@@ -259,3 +261,12 @@ def test_a_client_that_waits_is_told_of_once(repo, home, recorder):
     eventually(lambda: recorder.told and not notifiers(home))
     (told,) = recorder.told
     assert told["title"].endswith(" waits for you: repo")
+
+
+@pytest.mark.slow
+def test_a_client_that_has_gone_on_is_not_told_of(repo, home, recorder):
+    hook(repo, "PermissionRequest", tool_name="Bash")
+    client_states.record(home, client="claude-code", session_id="one", cwd=repo, state="working")
+    assert notifiers(home)
+    eventually(lambda: not notifiers(home))
+    assert recorder.told == []

@@ -11,7 +11,7 @@ from mcp_server.host.records import approvals, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.planning.tasks import run_records
 from mcp_server.planning.tasks import store as task_store
-from mcp_server.workspaces import client_states
+from mcp_server.workspaces import client_states, client_watch
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,16 @@ def _of_task(host: Host, task_id: str, stage: str, _step: str) -> Notice | None:
 
 
 def _of_client(host: Host, file_name: str, since: str) -> Notice | None:
-    stored = client_states.read(str(host.home / client_states.FOLDER / file_name))
-    if stored is None or stored["state"] != "waiting" or str(stored["since"]) != since:
-        return None
-    folder = Path(stored["cwd"])
-    words = f"{stored.get('detail') or 'It waits'} in {folder}"
-    return Notice(f"{stored['client']} waits for you", folder, words, None)
+    """As `status` judges it, since an answer or an interrupt may have sent no event."""
+    for client in client_watch.living(host.home):
+        report = client.report
+        file = Path(client_states.file_of(host.home, report.client, report.session_id))
+        if file.name != file_name or report.since != float(since) or client.state.state != "waiting":
+            continue
+        folder = Path(report.cwd)
+        about = f" about {report.detail}" if report.detail else ""
+        return Notice(f"{report.client} waits for you", folder, f"It asks{about} in {folder}", None)
+    return None
 
 
 _BY_KIND: dict[str, Callable[..., Notice | None]] = {

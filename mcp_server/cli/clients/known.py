@@ -157,9 +157,9 @@ _FOR_COMMANDS = """
     http_proxy https_proxy all_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE
     JAVA_HOME ANDROID_HOME GRADLE_USER_HOME GOPATH GOROOT CARGO_HOME RUSTUP_HOME NVM_DIR PNPM_HOME PYENV_ROOT
     VIRTUAL_ENV CONDA_PREFIX DOCKER_HOST DOCKER_CERT_PATH KUBECONFIG DISPLAY XAUTHORITY XDG_CONFIG_HOME
-    XDG_CACHE_HOME XDG_RUNTIME_DIR
+    XDG_CACHE_HOME XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS MOORAGE_DESKTOP_NOTIFICATIONS
 """.split()
-"""The variables that builds, git and containers need, and that some clients keep from a server. None is a secret."""
+"""The variables that builds, git, containers and notifiers need, and that some clients withhold. None is a secret."""
 
 AS_A_MODULE = ["-P", "-m", "mcp_server"]
 """Python's arguments. Without -P, a project's own `mcp_server` package would run in place of ours."""
