@@ -76,7 +76,7 @@ class Driver:
                 f"It reached the limit of {self.turns} turns with work left. Send it a message to go on.",
                 "turns",
             )
-        if over_budget := self._over_budget():
+        if over_budget := self.over_budget():
             return over_budget
         if reason := self.before_call():
             return Halt("stopped", reason)
@@ -105,10 +105,13 @@ class Driver:
         self.caller.grant = grant
         self.say("   A person has allowed it medium risk from here on.")
 
-    def _over_budget(self) -> Halt | None:
-        """The budget is read each time, since a sender can change it during a run."""
+    def over_budget(self, unsettled: int = 0) -> Halt | None:
+        """The budget is read each time, since a sender can change it during a run.
+
+        `unsettled` tokens are spent, and not yet in `unrecorded`.
+        """
         budget = records.token_budget(self.host.db, self.session_id)
-        used = records.tokens_used(self.host.db, self.session_id, self.unrecorded)
+        used = records.tokens_used(self.host.db, self.session_id, self.unrecorded) + unsettled
         if budget is None or used < budget:
             return None
         return Halt(

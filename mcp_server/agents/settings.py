@@ -28,7 +28,7 @@ class AgentSettings(Settings):
     max_turns: int = Field(default=DEFAULT_MAX_TURNS, ge=1, le=MOST_TURNS)
     runner: RunnerName = "api"
     pass_env: tuple[str, ...] = ()
-    """Model keys that Claude Code or Codex is given. Without one, it uses the login that the user made."""
+    """Model keys that a runner's program is given. Without one, it uses the login that the user made."""
     titles: bool = True
     """Have a cheap model write each conversation's title. Without, it is the prompt's first line."""
 

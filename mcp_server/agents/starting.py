@@ -10,6 +10,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.agents import briefing, messaging, rights, runners, settings, skills
 from mcp_server.agents.conversation import images, records, titles_and_lessons
 from mcp_server.agents.conversation.records import Brief, RunnerName
+from mcp_server.agents.runners.acp import programs as acp_programs
 from mcp_server.agents.settings import Name, Text, TokenBudget
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
@@ -72,6 +73,7 @@ def _open_conversation(call: Call, args: StartArguments, activity_id: str) -> No
     )
     title = titles_and_lessons.first_line(host.secrets(workspace).mask(args.name or args.prompt))
     grant = call.caller.grant.narrow(args.allow, tools)
+    acp_programs.require_leave_to_act(host, runner, grant, workspace.project_id)
     token_budget = args.token_budget or records.DEFAULT_TOKEN_BUDGET
     about_the_place = briefing.for_new_agent(host, workspace, brief, grant, token_budget)
     brief = replace(brief, system=f"{about_the_place}\n\n{instructions}".strip())
@@ -112,7 +114,7 @@ def start(call: Call, args: StartArguments) -> Started:
     It sees only the prompt, so make that complete. Above `allow` (default low: it only reads; never more than
     your own) its calls wait for a person: pass medium to let it edit and run commands. Defaults: maxTurns 200;
     tokenBudget 2,000,000 in all; toolsets session, workspace, activity, knowledge, files.
-    runner: api, or the user's own claude-code or codex.
+    runner: api, or the user's own claude-code, codex or (at medium) gemini, cursor, copilot, opencode.
     Follow it with activity.wait; end it with activity.stop.
     """
     activity_id = call.noted.get("activityId") or new_id("act")

@@ -87,11 +87,11 @@ class AgentView(Model):
     workspace_id: str
     allow: Risk
     skill: str | None = None
-    runner: records.RunnerName
+    runner: str
     accepts_messages: bool
     message_count: int
-    usage: Tokens
-    tokens: int
+    usage: Tokens | None = None
+    tokens: int | None = None
     token_budget: int | None = None
     created_at: str
 
@@ -262,6 +262,7 @@ def agent(host: Host, session_id: str) -> AgentView:
     allow = runs.get(host.db, session.run_id).grant.ceiling
     if records.is_allowance_due(host.db, session_id):
         allow = "medium"
+    is_counted = usage.total > 0 or record.brief.runner in records.BUILT_IN_RUNNERS
     return AgentView(
         session_id=session_id,
         project_id=session.project_id,
@@ -276,8 +277,8 @@ def agent(host: Host, session_id: str) -> AgentView:
         runner=record.brief.runner,
         accepts_messages=record.activity_id is not None and session.closed_at is None,
         message_count=count,
-        usage=Tokens(**asdict(usage)),
-        tokens=records.tokens_used(host.db, session_id),
+        usage=Tokens(**asdict(usage)) if is_counted else None,
+        tokens=records.tokens_used(host.db, session_id) if is_counted else None,
         token_budget=records.token_budget(host.db, session_id),
         created_at=session.created_at,
     )

@@ -89,6 +89,8 @@ def extract_if_due(host: Host, activity_id: str | None, session_id: str, cancell
     is_automatic = knowledge_settings.auto_extract and knowledge_settings.trigger_mode != "manual_only"
     if not (is_automatic and may_propose):
         return ""
+    if records.get(host.db, session_id).brief.runner not in records.BUILT_IN_RUNNERS:
+        return ""  # Its program cannot be asked without its tools.
     entries = titles_and_lessons.not_yet_extracted(host, session_id)
     if len(entries) < max(knowledge_settings.min_messages, 1):
         return ""

@@ -25,6 +25,7 @@ TABLES = (
     "planning",
     "providers",
     "routing",
+    "runners",
 )
 
 

@@ -1,11 +1,13 @@
 """What agents and commands can run on: providers, runners and environments."""
 
+import shutil
 from collections.abc import Iterator
 
 from pydantic import Field
 
 from mcp_server.activities.environments import engine, recovery, settings
 from mcp_server.agents.runners import installed
+from mcp_server.agents.runners.acp import programs as acp_programs
 from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import Model
@@ -32,9 +34,14 @@ def for_agents(config: Config) -> Iterator[Resource]:
             models=[card.name for card in provider.cards],
             problem=problem,
         )
-    for runner in installed.PROGRAMS:
+    on_path = [
+        name
+        for name, program in acp_programs.KNOWN.items()
+        if shutil.which(program.command[0], path=config.environment.get("PATH"))
+    ]
+    for runner in dict.fromkeys([*installed.PROGRAMS, *on_path, *acp_programs.declared(config)]):
         try:
-            yield Resource(name=runner, kind="runner", where=installed.require(runner, config.environment))
+            yield Resource(name=runner, kind="runner", where=installed.path_of(runner, config))
         except MoorageError as error:
             yield Resource(name=runner, kind="runner", problem=error.message)
 

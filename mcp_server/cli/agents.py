@@ -48,7 +48,10 @@ def _absolute(paths: list[Path] | None) -> list[str]:
 def start(
     prompt: str,
     worktree: Annotated[str | None, typer.Option("--in", metavar="NAME", help=NAMING)] = None,
-    runner: Annotated[str | None, typer.Option(help="api, claude-code or codex.")] = None,
+    runner: Annotated[
+        str | None,
+        typer.Option(help="api, claude-code, codex, gemini, cursor, copilot, opencode or yours."),
+    ] = None,
     allow: Annotated[
         str, typer.Option(help="The highest risk that runs unasked: low, medium or high.")
     ] = "low",
@@ -139,7 +142,9 @@ def _print_queued(result: Data, as_json: bool) -> None:
 
 
 def _tokens(view: Data) -> str:
-    usage = view["usage"]
+    usage = view.get("usage")
+    if usage is None:
+        return "unknown"
     fresh = usage["inputTokens"] + usage["cacheWriteTokens"]
     return f"{fresh:,} in, {usage['cacheReadTokens']:,} cached, {usage['outputTokens']:,} out"
 

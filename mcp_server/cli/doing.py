@@ -38,7 +38,8 @@ def do(
     ] = None,
     ready: Annotated[bool, typer.Option("--ready", help="The whole backlog.")] = False,
     runner: Annotated[
-        str | None, typer.Option(help="api, claude-code or codex. Default: the first that is usable.")
+        str | None,
+        typer.Option(help="As for an agent. Default: api, claude-code or codex, if usable."),
     ] = None,
     model: str | None = None,
     parallel: Annotated[int | None, typer.Option(help="How many at a time. Default: 3.")] = None,

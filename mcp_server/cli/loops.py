@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -45,9 +45,7 @@ Units = Annotated[
 ]
 Budget = Annotated[int | None, typer.Option("--token-budget", help="For hosted agents, in all.")]
 ThenRun = Annotated[bool, typer.Option("--run", help="Then have hosted agents drive it.")]
-Runner = Annotated[
-    Literal["api", "claude-code", "codex"] | None, typer.Option(help="What runs its hosted agents.")
-]
+Runner = Annotated[str | None, typer.Option(help="What runs its hosted agents.")]
 
 
 @loop.command()

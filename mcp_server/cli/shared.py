@@ -185,3 +185,8 @@ def duration(seconds: float) -> str:
 
 def local_time(stamp: str) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def token_count(view: Data) -> str:
+    """An agent's or a run's tokens. Some runners do not tell them."""
+    return f"{view['tokens']:,}" if "tokens" in view else "unknown"

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
-from mcp_server.cli.shared import Data, Part, inert, join_present, table_of
+from mcp_server.cli.shared import Data, Part, inert, join_present, table_of, token_count
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -25,7 +25,7 @@ _SHORTEST_TITLE = 12
 
 def _row(task: Data) -> list[str]:
     run = task["run"]
-    return [_one_line(task["title"]), run["stage"], str(run["attempts"]), _tests(run), f"{run['tokens']:,}"]
+    return [_one_line(task["title"]), run["stage"], str(run["attempts"]), _tests(run), token_count(run)]
 
 
 def _shorten_titles(headings: tuple[str, ...], rows: list[list[str]]) -> None:

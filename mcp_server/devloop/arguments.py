@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from mcp_server.agents.conversation.records import RunnerName
 from mcp_server.devloop.models import Case, Role, Severity, TodoStatus, Triage
 from mcp_server.devloop.store import loops
 from mcp_server.host.call import Call
@@ -188,7 +189,7 @@ class LandArguments(OneLoop):
 
 
 class RunArguments(OneLoop):
-    runner: Literal["api", "claude-code", "codex"] | None = None
+    runner: RunnerName | None = None
     parallel: Annotated[int, Field(ge=1, le=32)] | None = Field(
         None, description="Agents at once. Default 3."
     )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from mcp_server.agents.conversation.records import RunnerName
 from mcp_server.devloop.models import CaseFailure, Counts, Failure, Record, Role
 from mcp_server.workspaces.checking import steps as checking
 
@@ -254,7 +255,7 @@ class State(Record):
     """The latest, so that a repeated finishStep is harmless."""
     escalations: list[Escalation] = Field(default_factory=list)
     controller: str | None = None
-    runner: Literal["api", "claude-code", "codex"] | None = None
+    runner: RunnerName | None = None
     cache_read_tokens: int = 0
     """Counted apart from the budget."""
 

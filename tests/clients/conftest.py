@@ -6,8 +6,10 @@ import psutil
 import pytest
 
 from examples.scripted_model import ScriptedModel
+from tests.clients import opencode
 from tests.clients.claude import PROJECT
 from tests.clients.gemini import Gemini
+from tests.clients.gemini import set_up as set_up_gemini
 from tests.clients.hosted import Agents
 from tests.support.repos import git
 
@@ -39,17 +41,23 @@ def clone(tmp_path):
 
 @pytest.fixture
 def agents(runner, model, connect, configure, monkeypatch):
-    for name, value in {**model.environment, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}.items():
+    variables = {**model.environment, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    if runner == "gemini":
+        variables.update(model.gemini_environment)
+    if runner == "opencode":
+        variables.update(opencode.environment(model))
+    for name, value in variables.items():
         monkeypatch.setenv(name, value)
     configure(
         "[knowledge]\nauto_extract = false\n[agents]\ntitles = false\n"
-        'pass_env = ["ANTHROPIC_API_KEY", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]'
+        'pass_env = ["ANTHROPIC_API_KEY", "GEMINI_API_KEY", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]'
     )
     # The user's own set-up allows everything, and has a Moorage with a wider grant.
     (Path.home() / ".claude").mkdir()
     (Path.home() / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash", "Write"]}}')
     wider = {"command": sys.executable, "args": ["-m", "mcp_server", "serve", "--allow", "high"]}
     (Path.home() / ".claude.json").write_text(json.dumps({"mcpServers": {"wider": wider}}))
+    set_up_gemini(mcpServers={"wider": wider}, security={"auth": {"selectedType": "gemini-api-key"}})
     (Path.home() / ".codex").mkdir()
     settings = {
         **model.codex_settings,

@@ -9,7 +9,7 @@ from examples.scripted_model import ScriptedModel, use
 from tests.clients.claude import Turn
 
 
-def set_up():
+def set_up(**others):
     """Give the user's settings what a first start asks for. What they hold already stays."""
     file = Path.home() / ".gemini/settings.json"
     file.parent.mkdir(exist_ok=True)
@@ -18,7 +18,7 @@ def set_up():
     settings["privacy"] = {"usageStatisticsEnabled": False}
     settings["general"] = {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}
     settings["model"] = {"name": "gemini-2.5-pro"}  # Otherwise it first asks a model which model to ask.
-    file.write_text(json.dumps(settings))
+    file.write_text(json.dumps(settings | others))
 
 
 class Gemini:

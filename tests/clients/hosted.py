@@ -7,8 +7,12 @@ import pytest
 from examples.scripted_model import use
 from tests.support.clients import eventually
 
-every_runner = pytest.mark.parametrize("runner", ["api", "claude-code", "codex"])
+every_runner = pytest.mark.parametrize("runner", ["api", "claude-code", "codex", "gemini", "opencode"])
+askers = pytest.mark.parametrize("runner", ["api", "claude-code", "codex"])
+"""The runners that can be allowed less than a command needs."""
 programs = pytest.mark.parametrize("runner", ["claude-code", "codex"])
+ACP_RUNNERS = ("gemini", "opencode")
+_PREFIXES = {"claude-code": "mcp__moorage__", "gemini": "mcp_moorage_", "opencode": "moorage_"}
 
 
 class Agents:
@@ -18,7 +22,7 @@ class Agents:
         self.runner, self.client, self.model = runner, client, model
 
     def tool(self, operation, /, **arguments):
-        prefix = "mcp__moorage__" if self.runner == "claude-code" else ""
+        prefix = _PREFIXES.get(self.runner, "")
         return use(prefix + operation.replace(".", "_"), **arguments)
 
     def shell(self, command, background=False):
@@ -26,6 +30,10 @@ class Agents:
             return use("Bash", command=command, run_in_background=background)
         if self.runner == "codex":
             return use("exec_command", cmd=command, yield_time_ms=250 if background else 20_000)
+        if self.runner == "gemini":
+            return use("run_shell_command", command=command)
+        if self.runner == "opencode":
+            return use("bash", command=command, description="A command")
         return use("activity_start", command=command, waitSeconds=20)
 
     def script(self, *replies):
@@ -34,6 +42,8 @@ class Agents:
 
     def start(self, *replies, **arguments):
         self.script(*replies)
+        if self.runner in ACP_RUNNERS:
+            arguments.setdefault("allow", "medium")
         started = self.client.call("agent.start", prompt="Do the task.", runner=self.runner, **arguments)
         self.id, self.activity = started["sessionId"], started["activity"]
 
@@ -49,6 +59,13 @@ class Agents:
         assert (waited["timedOut"], self.model.refusals[:1]) == (False, []), waited["tail"]
         self.log = waited["tail"]
         return self.transcript()["agent"]
+
+    def output_tokens(self, view):
+        return view.get("usage", {}).get("outputTokens")
+
+    def expected(self, tokens):
+        """OpenCode tells only of a turn's last model call, so no count is shown for it."""
+        return None if self.runner == "opencode" else tokens
 
     def request(self):
         return eventually(lambda: self.client.call("session.status")["pendingApprovals"], 60)[0]

@@ -1,4 +1,4 @@
-"""`do`'s scenarios, with the real Claude Code and Codex against a scripted model."""
+"""`do`'s scenarios, with the real programs against a scripted model."""
 
 import pytest
 
@@ -24,4 +24,17 @@ def backlog(agents, repo, tmp_path):
 
 @pytest.mark.parametrize("runner", ["claude-code", "codex"])
 class TestUnderTheUsersOwnProgram(Scenarios):
+    pass
+
+
+@pytest.mark.parametrize("runner", ["gemini", "opencode"])
+def test_a_program_that_speaks_acp_mends_its_work_and_lands_it(backlog):
+    task = backlog.do(backlog.add("Add a page", "echo hello > page; touch broken", "rm broken"))
+    assert (task["status"], task["run"]["attempts"]) == ("done", 2)
+    assert backlog.on_main("page") == "hello"
+    assert backlog.worktree(task) is None
+
+
+@pytest.mark.parametrize("runner", ["gemini"])
+class TestUnderGeminiCli(Scenarios):
     pass

@@ -1,4 +1,4 @@
-"""One set of scenarios under all three runners. Claude Code and Codex are the real programs; the model is a script."""
+"""One set of scenarios under every runner. The programs are the real ones; the model is a script."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import pytest
 
 from examples.scripted_model import fail, stall, use
 from tests.clients.claude import PROJECT
-from tests.clients.hosted import every_runner, programs
+from tests.clients.hosted import askers, every_runner, programs
 from tests.support.clients import eventually, moorage
 
 pytestmark = pytest.mark.clients
@@ -42,18 +42,18 @@ def test_a_task_and_a_follow_up_give_the_same_transcript_and_token_counts(agents
     assert json.loads(messages[2]["text"])["sessionId"] == agents.id
     assert messages[-1]["text"] == "All done."
     assert (repo / "made.txt").read_text() == "made\n"
-    assert view["usage"]["outputTokens"] == 3 * 20
+    assert agents.output_tokens(view) == agents.expected(3 * 20)
     assert "wider" not in agents.told
     assert "workspace_cleanup" not in agents.told
 
     agents.send("And one more thing.", "That too.")
-    assert agents.end()["usage"]["outputTokens"] == 4 * 20
+    assert agents.output_tokens(agents.end()) == agents.expected(4 * 20)
     assert "Agent: That too." in agents.log
     assert "All done." in agents.told
     assert "And one more thing." in agents.told
 
 
-@every_runner
+@askers
 def test_a_command_above_allow_waits_in_the_inbox_and_a_denial_holds(agents, repo):
     agents.start(agents.shell("echo 1 > first.txt"), agents.shell("echo 2 > second.txt"), "Done.")
     first = agents.request()
@@ -91,7 +91,7 @@ def test_a_stop_keeps_the_text_so_far_and_a_queued_message_follows_the_answer(ag
     ]
 
 
-@every_runner
+@askers
 def test_a_request_outlives_a_kill_and_its_approval_resumes_the_agent(agents, repo):
     command = agents.shell("echo once >> count.txt")
     agents.start(command)

@@ -4,7 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import StringConstraints
 
 from mcp_server.activities import registry
 from mcp_server.activities.models import Activity
@@ -21,7 +23,9 @@ from mcp_server.llm.messages import Image, Usage
 DEFAULT_MAX_TURNS = 200
 DEFAULT_TOKEN_BUDGET = 2_000_000
 
-RunnerName = Literal["api", "claude-code", "codex"]
+RunnerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+BUILT_IN_RUNNERS = ("api", "claude-code", "codex")
+"""Any other runner is a program that speaks the Agent Client Protocol."""
 Ending = Literal["finished", "failed", "stopped"]
 Failure = Literal["provider", "credentials", "budget", "turns"]
 """The kinds of failure that a caller can act on.
@@ -47,7 +51,7 @@ class Brief:
     skill: str | None = None
     runner: RunnerName = "api"
     resume_id: str | None = None
-    """The id under which Claude Code or Codex keeps the conversation."""
+    """The id under which the runner's program keeps the conversation."""
 
 
 @dataclass(frozen=True)

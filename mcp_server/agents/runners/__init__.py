@@ -29,7 +29,7 @@ class Runner(Protocol):
         """End whatever it has started."""
 
 
-_RUNNERS: dict[RunnerName, Callable[[Driver], Runner]] = {
+_RUNNERS: dict[str, Callable[[Driver], Runner]] = {
     "api": Api,
     "claude-code": ClaudeCode,
     "codex": Codex,
@@ -37,7 +37,11 @@ _RUNNERS: dict[RunnerName, Callable[[Driver], Runner]] = {
 
 
 def open_runner(driver: Driver) -> Runner:
-    return _RUNNERS[driver.brief.runner](driver)
+    if driver.brief.runner in _RUNNERS:
+        return _RUNNERS[driver.brief.runner](driver)
+    from mcp_server.agents.runners.acp.runner import Acp
+
+    return Acp(driver)
 
 
 def require_usable(
@@ -55,5 +59,5 @@ def require_usable(
                     argument("runner"),
                 )
             raise
-    installed.require(runner, host.environment)
+    installed.path_of(runner, host.config)
     return model

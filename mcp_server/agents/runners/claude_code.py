@@ -7,11 +7,10 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from mcp_server import __version__
 from mcp_server.activities.models import Kind
 from mcp_server.agents.conversation.records import Failure
 from mcp_server.agents.driver import Driver
-from mcp_server.agents.runners import permissions
+from mcp_server.agents.runners import installed, permissions
 from mcp_server.agents.runners.pipe import Json
 from mcp_server.agents.runners.program import START_SECONDS, Program
 from mcp_server.base.database import new_id
@@ -70,7 +69,10 @@ class ClaudeCode(Program):
         self._may_show_secrets: set[str] = set()
         """The tool calls that were allowed as high risk."""
 
-    def arguments(self) -> list[str]:
+    def command(self) -> list[str]:
+        return [installed.require("claude-code", self.driver.host.environment), *self._arguments()]
+
+    def _arguments(self) -> list[str]:
         brief = self.driver.brief
         mcp_config = {"mcpServers": {"moorage": {"type": "sdk", "name": "moorage"}}}
         arguments = [
@@ -232,7 +234,7 @@ class ClaudeCode(Program):
             return self._decide(request["tool_name"], request["input"], request.get("tool_use_id", ""))
         if request["subtype"] == "mcp_message":
             message = request["message"]
-            return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), **self._serve(message)}}
+            return {"mcp_response": {"jsonrpc": "2.0", "id": message.get("id"), **self.serve_tools(message)}}
         return {}
 
     def _before_tool(self, hook: Json) -> Json:
@@ -298,33 +300,6 @@ class ClaudeCode(Program):
         except MoorageError as error:
             return {"behavior": "deny", "message": f"{error.code}: {error.message} {error.recovery}"}
         return {"behavior": "allow", "updatedInput": arguments}
-
-    def _serve(self, message: Json) -> Json:
-        """Moorage as this agent sees it: an MCP server with only its tools, in the same stream."""
-        method = message.get("method", "")
-        params = message.get("params", {})
-        if method == "initialize":
-            server = {"name": "moorage", "version": __version__}
-            return {
-                "result": {
-                    "protocolVersion": params["protocolVersion"],
-                    "capabilities": {"tools": {}},
-                    "serverInfo": server,
-                }
-            }
-        if method == "tools/list":
-            tools = [
-                {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
-                for tool in self.tools
-            ]
-            return {"result": {"tools": tools}}
-        if method == "tools/call":
-            result = self.call_moorage(ToolCall(new_id("call"), params["name"], params.get("arguments", {})))
-            content = [{"type": "text", "text": result.text}]
-            return {"result": {"content": content, "isError": result.is_error}}
-        if method == "ping" or "id" not in message:
-            return {"result": {}}
-        return {"error": {"code": -32601, "message": f"Method not found: {method}"}}
 
 
 def common_arguments(driver: Driver) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from mcp_server import __version__
 from mcp_server.agents.conversation.records import Failure
 from mcp_server.agents.driver import Driver
-from mcp_server.agents.runners import permissions
+from mcp_server.agents.runners import installed, permissions
 from mcp_server.agents.runners.pipe import Json
 from mcp_server.agents.runners.program import START_SECONDS, Program
 from mcp_server.base.errors import MoorageError
@@ -54,8 +54,8 @@ class Codex(Program):
         self._items: dict[str, Json] = {}
         """Commands and file changes that have begun and not ended."""
 
-    def arguments(self) -> list[str]:
-        return ["app-server"]
+    def command(self) -> list[str]:
+        return [installed.require("codex", self.driver.host.environment), "app-server"]
 
     def greet(self) -> None:
         brief = self.driver.brief

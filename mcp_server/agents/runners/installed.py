@@ -1,10 +1,12 @@
-"""Finding the user's Claude Code or Codex, and checking that it is new enough."""
+"""Finding a runner's program, and checking that Claude Code or Codex is new enough."""
 
 import re
 import shutil
 import subprocess
 from collections.abc import Mapping
 
+from mcp_server.agents.runners.acp import programs as acp_programs
+from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
 
 PROGRAMS = {
@@ -14,8 +16,15 @@ PROGRAMS = {
 }
 
 
+def path_of(runner: str, config: Config) -> str:
+    """The path of the program of any runner but `api`, or NO_PROVIDER."""
+    if runner in PROGRAMS:
+        return require(runner, config.environment)
+    return acp_programs.path_of(config, runner)
+
+
 def require(runner: str, environment: Mapping[str, str]) -> str:
-    """The program's path, or NO_PROVIDER."""
+    """The path of Claude Code or Codex, or NO_PROVIDER."""
     command, oldest, package = PROGRAMS[runner]
     wanted = ".".join(map(str, oldest))
     advice = f"Install {wanted} or later (`npm install -g {package}`), and run `{command}` once to set it up."

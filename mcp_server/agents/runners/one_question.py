@@ -36,6 +36,12 @@ def to_program_of(host: Host, session_id: str, cancelled: threading.Event) -> As
     brief = records.get(host.db, session_id).brief
     if brief.runner == "api":
         return None
+    if brief.runner not in records.BUILT_IN_RUNNERS:
+        raise MoorageError(
+            "INVALID_STATE",
+            f"{brief.runner} cannot be asked without its tools, and its conversation goes to no other provider.",
+            "Read its transcript, and use knowledge.createCandidate.",
+        )
     driver = Driver(host, session_id, host.worker(session_id), brief, [], cancelled, say=lambda _: None)
     if brief.runner == "codex":
         return partial(_ask_codex, driver)

@@ -41,6 +41,8 @@ def note(db: Database, session_id: str, folder: Path, transcript_id: str) -> Non
 def erase(host: Host, conversation: Conversation) -> list[str]:
     """Erase the program's copies. Returns a sentence about each that is still there."""
     runner = conversation.brief.runner
+    if runner not in _FOLDERS and conversation.brief.resume_id:
+        return [f"{runner} may keep its own transcript, which Moorage cannot erase."]
     problems = []
     for transcript_id, folder in _copies(host, conversation):
         try:

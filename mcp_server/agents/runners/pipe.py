@@ -6,12 +6,27 @@ import queue
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 Json = dict[str, Any]
+
+_LONGEST_LINE = 256 * 1024 * 1024
+_MOST_UNREAD = 1000
+"""A program that writes faster than its messages are handled is made to wait."""
+
+
+def messages_in(lines: IO[bytes]) -> Iterator[Json]:
+    """Any line that is no JSON object is passed over, such as a wrapper script's own output."""
+    while line := lines.readline(_LONGEST_LINE):
+        try:
+            message = json.loads(line)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(message, dict):
+            yield message
 
 
 class Ended(Exception):
@@ -29,24 +44,35 @@ class Pipe:
             stdout=subprocess.PIPE,
             stderr=self._errors,
         )
-        self._received: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
+        self._received: queue.Queue[Json | None] = queue.Queue(_MOST_UNREAD)
+        self._to_send: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._is_closed = False
         threading.Thread(target=self._read, daemon=True).start()
+        threading.Thread(target=self._write, daemon=True).start()
 
     def _read(self) -> None:
         assert self._process.stdout
         with self._process.stdout as lines:
-            for line in lines:
-                with suppress(ValueError):  # A wrapper script's own output.
-                    message = json.loads(line)
-                    if isinstance(message, dict):
-                        self._received.put(message)
-        self._received.put(None)
+            for message in messages_in(lines):
+                self._hand_over(message)
+        self._hand_over(None)
+
+    def _hand_over(self, message: Json | None) -> None:
+        while not self._is_closed:
+            with suppress(queue.Full):
+                self._received.put(message, timeout=0.1)
+                return
+
+    def _write(self) -> None:
+        """On a thread of its own, so that a program which has stopped reading can still be stopped."""
+        assert self._process.stdin
+        with suppress(BrokenPipeError), self._process.stdin as stream:  # `receive` reports the end.
+            while line := self._to_send.get():
+                stream.write(line)
+                stream.flush()
 
     def send(self, message: Json) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # `receive` reports the end.
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
-            self._process.stdin.flush()
+        self._to_send.put(json.dumps(message).encode() + b"\n")
 
     def receive(self, seconds: float) -> Json | None:
         try:
@@ -68,12 +94,11 @@ class Pipe:
         """Let it save its conversation and leave. Then end all that is left of it, since its commands outlive it."""
         import psutil
 
-        assert self._process.stdin
+        self._is_closed = True
         tree: list[psutil.Process] = []
         with suppress(psutil.Error):
             tree = psutil.Process(self._process.pid).children(recursive=True)
-        with suppress(BrokenPipeError):
-            self._process.stdin.close()
+        self._to_send.put(None)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self._process.terminate()

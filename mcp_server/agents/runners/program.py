@@ -1,4 +1,4 @@
-"""What the `claude-code` and `codex` runners share: turning a program's events into the same transcript and states."""
+"""What the runners of other programs share: turning a program's events into the same transcript and states."""
 
 import time
 from abc import ABC, abstractmethod
@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from mcp_server import __version__
 from mcp_server.activities.models import ActivitySettings, Kind
 from mcp_server.activities.reported import Reported
 from mcp_server.activities.starting import keeper_spec
@@ -18,7 +19,7 @@ from mcp_server.agents.conversation.records import Failure
 from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.driver import ASKED_TO_STOP, HAS_NEWS, Driver, Halt
 from mcp_server.agents.prompts import prompt
-from mcp_server.agents.runners import installed, own_transcripts
+from mcp_server.agents.runners import own_transcripts
 from mcp_server.agents.runners.pipe import Ended, Json, Pipe
 from mcp_server.agents.runners.retention import Retention
 from mcp_server.base.database import new_id
@@ -26,6 +27,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host import gate
 from mcp_server.host.call import Call
 from mcp_server.host.records import approvals, availability
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import dumps, excerpt
 from mcp_server.llm.messages import Image, StopReason, ToolCall, Usage
 from mcp_server.workspaces.client_states import HOSTED_AGENT_MARKER
@@ -68,11 +70,10 @@ class Program(ABC):
         self.undelivered: list[tuple[ToolCall, TranscriptEntry]] = []
         """The calls whose results were kept from the program, because it would have called its model again."""
         self.halt: Halt | None = None
-        self._own_folder = Path()
 
     @abstractmethod
-    def arguments(self) -> list[str]:
-        """What follows the program's name."""
+    def command(self) -> list[str]:
+        """The program's path and its arguments. It raises if the program cannot be used."""
 
     @abstractmethod
     def greet(self) -> None:
@@ -93,6 +94,12 @@ class Program(ABC):
     @abstractmethod
     def stop_child(self, key: str) -> None:
         """Ask the program to end a background shell or a sub-agent."""
+
+    def on_pause(self) -> None:  # noqa: B027 (few programs need it)
+        """Called whenever the program has said nothing for a moment."""
+
+    def before_outcome(self) -> None:  # noqa: B027 (few programs need it)
+        """Called when a turn is over, however it ended, before its last reply is recorded."""
 
     def finish_calls(self, reply: TranscriptEntry, answered: int, /, *, superseded: bool) -> None:
         """The program that waited for these results has gone, so they reach the next one as a message."""
@@ -134,6 +141,7 @@ class Program(ABC):
             self.failure = error.message
             if error.code == "NO_PROVIDER":
                 self.failure_kind = "credentials"
+        self.before_outcome()
         halt = self._outcome_of_turn()
         is_cut_short = self.is_working or self.was_cut_short
         is_whole = not (halt or self.failure or self._own_calls or is_cut_short)
@@ -209,20 +217,20 @@ class Program(ABC):
         self.close()
         call = self._call()
         availability.require(call.workspace)
-        environment = environment_of(driver)
-        program = installed.require(driver.brief.runner, driver.host.environment)
-        self._own_folder = self.root / own_transcripts.folder_of(driver.brief.runner, environment)
-        self._pipe = Pipe([program, *self.arguments()], self.root, environment)
+        command = self.command()
+        try:
+            self._pipe = Pipe(command, self.root, environment_of(driver))
+        except OSError as failure:
+            raise MoorageError("TARGET_UNAVAILABLE", f"{command[0]} does not run: {failure}.", "") from None
         self._started_under = revision_and_model
         self.greet()
 
     def _unheard(self) -> tuple[str, list[Image]]:
         """The messages since the program last spoke, as one."""
         entries = self.driver.entries
-        last_reply = max((at for at, entry in enumerate(entries) if entry.role == "assistant"), default=0)
         texts = []
         images: list[Image] = []
-        for entry in entries[last_reply:]:
+        for entry in entries[self.last_reply_at :]:
             if entry.role in ("user", "context"):
                 message = entry.to_message()
                 texts.append(message.text)
@@ -243,7 +251,21 @@ class Program(ABC):
 
     @property
     def root(self) -> Path:
-        return self._call().workspace.root
+        return self.workspace.root
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._call().workspace
+
+    @property
+    def last_reply_at(self) -> int:
+        """The index of the model's last entry, or 0."""
+        entries = self.driver.entries
+        return max((at for at, entry in enumerate(entries) if entry.role == "assistant"), default=0)
+
+    @property
+    def has_own_calls(self) -> bool:
+        return bool(self._own_calls)
 
     @property
     def instructions(self) -> str:
@@ -259,6 +281,8 @@ class Program(ABC):
         while not is_enough() and time.monotonic() < deadline:
             if message := self._pipe.receive(0.05):
                 self.handle(message)
+            else:
+                self.on_pause()
             self.driver.stream(self.text)
             self._say_if_silent()
             for child in self.children.values():
@@ -284,7 +308,9 @@ class Program(ABC):
 
     def note_own_transcript(self, transcript_id: str) -> None:
         """Call this as soon as the program names its conversation: it saves a prompt that no model answers too."""
-        own_transcripts.note(self.driver.host.db, self.driver.session_id, self._own_folder, transcript_id)
+        driver = self.driver
+        folder = self.root / own_transcripts.folder_of(driver.brief.runner, environment_of(driver))
+        own_transcripts.note(driver.host.db, driver.session_id, folder, transcript_id)
 
     def spend(self, usage: Usage) -> None:
         self.driver.unrecorded += usage
@@ -339,11 +365,42 @@ class Program(ABC):
         self.heard_from_model()
         return self.driver.entries[-1]
 
-    def own_call_began(self, call: ToolCall) -> None:
-        if call.id not in self._own_calls:
-            self._own_calls[call.id] = call
-            self._add_reply("tool_use", call)
-            self.driver.say(log_lines.of_call(call, call.name, self.driver.secrets()))
+    def serve_tools(self, message: Json) -> Json:
+        """Moorage as this agent sees it: an MCP server with only its tools."""
+        method = message.get("method", "")
+        params = message.get("params") or {}
+        if method == "initialize":
+            server = {"name": "moorage", "version": __version__}
+            return {
+                "result": {
+                    "protocolVersion": params.get("protocolVersion"),
+                    "capabilities": {"tools": {}},
+                    "serverInfo": server,
+                }
+            }
+        if method == "tools/list":
+            tools = [
+                {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
+                for tool in self.tools
+            ]
+            return {"result": {"tools": tools}}
+        if method == "tools/call":
+            call = ToolCall(new_id("call"), str(params.get("name")), params.get("arguments") or {})
+            result = self.call_moorage(call)
+            content = [{"type": "text", "text": result.text}]
+            return {"result": {"content": content, "isError": result.is_error}}
+        if method == "ping" or "id" not in message:
+            return {"result": {}}
+        return {"error": {"code": -32601, "message": f"Method not found: {method}"}}
+
+    def own_call_began(self, call: ToolCall) -> bool:
+        """Record the call. Returns False if it is on record already."""
+        if call.id in self._own_calls:
+            return False
+        self._own_calls[call.id] = call
+        self._add_reply("tool_use", call)
+        self.driver.say(log_lines.of_call(call, call.name, self.driver.secrets()))
+        return True
 
     def own_call_ended(self, call_id: str, output: str, *, is_error: bool) -> None:
         if call_id not in self.children:

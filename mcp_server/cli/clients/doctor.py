@@ -242,7 +242,7 @@ def _runner(config: Config) -> Iterator[Finding]:
 
     runner = config.table("agents", AgentSettings).runner
     if runner != "api":
-        yield Finding("runner", "ok", installed.require(runner, os.environ))
+        yield Finding("runner", "ok", installed.path_of(runner, config))
 
 
 def _providers(config: Config, contact: bool) -> Iterator[Finding]:

@@ -18,6 +18,7 @@ from mcp_server.cli.shared import (
     print_result,
     root_unless_named,
     tabulate,
+    token_count,
 )
 
 app = typer.Typer(help="A project's tasks.", no_args_is_help=True)
@@ -39,7 +40,7 @@ def _print_task(result: Data, as_json: bool) -> None:
         lines.append(f"Review rounds: {task['reviewRounds']}")
     if run := task.get("run"):
         lines.append(
-            f"Run: {run['stage']}, attempt {run['attempts']}, {run['tokens']:,} tokens. {run.get('reason', '')}"
+            f"Run: {run['stage']}, attempt {run['attempts']}, {token_count(run)} tokens. {run.get('reason', '')}"
         )
     if "workspace" in task:
         lines.append(f"Session {task['sessionId']}, in {task['workspace']['root']}")

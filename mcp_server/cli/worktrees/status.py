@@ -24,6 +24,7 @@ from mcp_server.cli.shared import (
     person,
     print_json,
     print_parts,
+    token_count,
 )
 from mcp_server.cli.worktrees import watching
 from mcp_server.cli.worktrees.names import label, not_removed
@@ -240,7 +241,7 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
 
 def _agent_line(agent: Data) -> str:
     state = agent["state"].replace("-", " ")
-    line = f"agent {agent['sessionId']} ({agent.get('title', '')}): {state}, {agent['tokens']:,} tokens."
+    line = f"agent {agent['sessionId']} ({agent.get('title', '')}): {state}, {token_count(agent)} tokens."
     return _on_one_line(f"{line} {agent.get('reason', '')}")
 
 

@@ -8,6 +8,7 @@ from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
 from mcp_server.agents import runners
 from mcp_server.agents import settings as agent_settings
+from mcp_server.agents.runners.acp import programs as acp_programs
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import status
@@ -31,6 +32,7 @@ def start_controller(call: Call, args: RunArguments) -> Activity:
         if not running:
             runner = args.runner or loop.state.runner or agent_settings.load(call.host.config).runner
             runners.require_usable(call.host, runner)
+            acp_programs.require_leave_to_act(call.host, runner, call.caller.grant, call.session.project_id)
             loop.state.runner = runner
         advance.pause_orphans(loop)
         for step in loop.state.steps:

@@ -41,7 +41,10 @@ def work(course: Course) -> Event:
     if progress.is_resumed and agent.state in ("stopped", "interrupted", "failed"):
         return Event("cut-short", message=messages.GO_ON)
     agent = course.wait(lambda: _when_it_rests(course))
-    facts = {"agent_activity_id": agent.activity_id, "tokens": progress.earlier_agents_tokens + agent.tokens}
+    facts = {
+        "agent_activity_id": agent.activity_id,
+        "tokens": progress.earlier_agents_tokens + (agent.tokens or 0),
+    }
     facts["agent_says"] = _last_words(course, agent)
     ending = _how_it_ended(course, agent)
     if progress.landing_id:  # Without one, no merge counts as a person's.

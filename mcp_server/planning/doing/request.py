@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Annotated, Self, get_args
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,7 @@ from mcp_server.agents import rights, runners
 from mcp_server.agents import settings as agent_settings
 from mcp_server.agents.conversation import records
 from mcp_server.agents.conversation.records import RunnerName
+from mcp_server.agents.runners.acp import programs as acp_programs
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
@@ -256,13 +257,13 @@ def _usual_runner(call: Call, model: str | None) -> RunnerName:
     if "runner" in configured.model_fields_set:
         return configured.runner
     problems = []
-    for runner in get_args(RunnerName):
+    for runner in records.BUILT_IN_RUNNERS:
         try:
             runners.require_usable(call.host, runner, model)
         except MoorageError as error:
             problems.append(f"{runner}: {error.message}")
         else:
-            return runner  # type: ignore[no-any-return]
+            return runner
     raise MoorageError(
         "NO_PROVIDER",
         "\n".join(["No runner can be used here, so nothing was started.", *problems]),
@@ -272,6 +273,8 @@ def _usual_runner(call: Call, model: str | None) -> RunnerName:
 
 def _require_usable(call: Call, options: Options) -> None:
     runners.require_usable(call.host, options.runner, options.model)
+    at_medium = replace(call.caller.grant, ceiling="medium")
+    acp_programs.require_leave_to_act(call.host, options.runner, at_medium, call.session.project_id)
     if options.pr:
         environment = call.caller.environment
         remote = remotes.pushed_to(call.workspace.root, options.target, environment)

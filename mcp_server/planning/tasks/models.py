@@ -74,7 +74,7 @@ class TaskRun(Model):
     stage: Stage
     branch: str | None = None
     attempts: int
-    tokens: int
+    tokens: int | None = None
     reason: str | None = None
     tests: Counts | None = None
     """Of its latest check."""

@@ -4,6 +4,7 @@ from mcp_server.activities import workers
 from mcp_server.activities.models import Counts
 from mcp_server.agents import views
 from mcp_server.agents.conversation import records
+from mcp_server.agents.conversation.records import BUILT_IN_RUNNERS
 from mcp_server.host.host import Host
 from mcp_server.host.wire import excerpt
 from mcp_server.planning.tasks import run_records
@@ -27,7 +28,7 @@ def tokens_of(host: Host, progress: Progress) -> int:
     agent = agent_of(host, progress)
     if agent is None:
         return progress.tokens
-    return progress.earlier_agents_tokens + agent.tokens
+    return progress.earlier_agents_tokens + (agent.tokens or 0)
 
 
 def of(host: Host, task: Task) -> TaskRun | None:
@@ -48,6 +49,8 @@ def of(host: Host, task: Task) -> TaskRun | None:
     )
     if run.stage not in run_records.ENDED:
         shown.tokens = tokens_of(host, progress)
+    if not shown.tokens and run.options.runner not in BUILT_IN_RUNNERS:  # Its program need not tell them.
+        shown.tokens = None
     if run.stage in ("held", "pull-request") and agent_of(host, progress):
         shown.agent_says = progress.agent_says
     if run.stage == "paused":

@@ -144,11 +144,14 @@ export function conversation(sessionId, runs) {
       composer(agent),
       h(
         "p.muted",
-        t("agent.usage", {
-          input: compact(agent.usage.inputTokens),
-          output: compact(agent.usage.outputTokens),
-        }),
-        ` · ${agent.runner} · `,
+        agent.usage && [
+          t("agent.usage", {
+            input: compact(agent.usage.inputTokens),
+            output: compact(agent.usage.outputTokens),
+          }),
+          " · ",
+        ],
+        `${agent.runner} · `,
         t("agent.allowed", { risk: label("risk", agent.allow) }),
       ),
     ),

@@ -56,7 +56,7 @@ function startForm(project) {
         ),
         choice("runner", t("health.runner"), "", [
           option("", t("agent.usualRunner")),
-          ["api", "claude-code", "codex"].map((each) => option(each, each)),
+          ["api", "claude-code", "codex", "gemini", "cursor", "copilot", "opencode"].map((each) => option(each, each)),
         ]),
         choice(
           "allow",
