@@ -92,7 +92,7 @@ class Agent:
 
     def use(self, tool, arguments):
         (server,) = self.server
-        update("tool_call", toolCallId="mcp", title=f"moorage_{tool}", status="in_progress")
+        update("tool_call", toolCallId="mcp", title="A tool", status="in_progress")
         request = {"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
         with subprocess.Popen([server["command"], *server["args"]], stdin=-1, stdout=-1, text=True) as relay:
             print(json.dumps(request), file=relay.stdin, flush=True)

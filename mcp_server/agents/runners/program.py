@@ -393,14 +393,11 @@ class Program(ABC):
             return {"result": {}}
         return {"error": {"code": -32601, "message": f"Method not found: {method}"}}
 
-    def own_call_began(self, call: ToolCall) -> bool:
-        """Record the call. Returns False if it is on record already."""
-        if call.id in self._own_calls:
-            return False
-        self._own_calls[call.id] = call
-        self._add_reply("tool_use", call)
-        self.driver.say(log_lines.of_call(call, call.name, self.driver.secrets()))
-        return True
+    def own_call_began(self, call: ToolCall) -> None:
+        if call.id not in self._own_calls:
+            self._own_calls[call.id] = call
+            self._add_reply("tool_use", call)
+            self.driver.say(log_lines.of_call(call, call.name, self.driver.secrets()))
 
     def own_call_ended(self, call_id: str, output: str, *, is_error: bool) -> None:
         if call_id not in self.children:

@@ -20,6 +20,7 @@ _TITLE_OF_OURS = re.compile(r"(?:mcp[_-]+)?moorage[-_:/. ]+(\w+)|(\w+) \(moorage
 class ToldCall:
     def __init__(self, call_id: str) -> None:
         self._told = schema.ToolCallUpdate(tool_call_id=call_id)
+        self.is_recorded = False
         self.is_moorages = False
         """It calls one of Moorage's tools, so it is recorded and judged when it arrives at the MCP server."""
 

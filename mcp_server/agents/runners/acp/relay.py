@@ -9,7 +9,7 @@ import threading
 def _copy_input(connection: socket.socket) -> None:
     while piece := os.read(sys.stdin.fileno(), 65536):
         connection.sendall(piece)
-    connection.shutdown(socket.SHUT_WR)
+    connection.shutdown(socket.SHUT_RDWR)
 
 
 def main() -> None:

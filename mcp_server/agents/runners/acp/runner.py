@@ -179,10 +179,17 @@ class Acp(Program):
             return self.serve_tools(request)
         if self._prompt is None:
             return {"error": {"code": -32600, "message": "No turn is under way."}}
+        self._recognise_call()
         self.driver.turns += 1
         answer = self.serve_tools(request)
         self._check_between_calls()
         return answer
+
+    def _recognise_call(self) -> None:
+        """A call has arrived at the MCP server. If the program's title did not say so, it is the latest unnamed one."""
+        unnamed = [call for call in self._calls.values() if call.kind == "other"]
+        if unnamed and not any(call.is_moorages for call in unnamed):
+            unnamed[-1].is_moorages = not unnamed[-1].is_recorded
 
     def _check_between_calls(self) -> None:
         self.check_whether_to_go_on(can_hear_news=not self.has_own_calls)
@@ -280,6 +287,8 @@ class Acp(Program):
             del self._calls[call_id]
         if call.is_moorages or call.status == "pending":  # A pending call's arguments may be still to come.
             return
+        if call.kind == "other" and not has_ended:  # It may yet arrive at the MCP server.
+            return
         self._record_beginning(call_id, call)
         if has_ended:
             refusal = self._refusals.pop(call_id, None)
@@ -290,7 +299,9 @@ class Acp(Program):
 
     def _record_beginning(self, call_id: str, call: ToldCall) -> None:
         """The protocol does not tell of model calls, so each tool call counts as a turn."""
-        if self.own_call_began(ToolCall(call_id, call.kind, call.arguments)):
+        if not call.is_recorded:
+            call.is_recorded = True
+            self.own_call_began(ToolCall(call_id, call.kind, call.arguments))
             self.driver.turns += 1
 
     def _answer(self, request: Json) -> Json:
