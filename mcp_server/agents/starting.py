@@ -10,7 +10,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.agents import briefing, messaging, rights, runners, settings, skills
 from mcp_server.agents.conversation import images, records, titles_and_lessons
 from mcp_server.agents.conversation.records import Brief, RunnerName
-from mcp_server.agents.runners.acp import programs as acp_programs
+from mcp_server.agents.runners import acp_programs
 from mcp_server.agents.settings import Name, Text, TokenBudget
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call

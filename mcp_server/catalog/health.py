@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from mcp_server.activities.environments import engine, recovery, settings
-from mcp_server.agents.runners import installed
-from mcp_server.agents.runners.acp import programs as acp_programs
+from mcp_server.agents.runners import acp_programs, installed
 from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.wire import Model

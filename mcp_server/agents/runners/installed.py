@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 
-from mcp_server.agents.runners.acp import programs as acp_programs
+from mcp_server.agents.runners import acp_programs
 from mcp_server.base.config import Config
 from mcp_server.base.errors import MoorageError
 

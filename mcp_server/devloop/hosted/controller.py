@@ -8,7 +8,7 @@ from mcp_server.activities import registry, workers
 from mcp_server.activities.models import Activity
 from mcp_server.agents import runners
 from mcp_server.agents import settings as agent_settings
-from mcp_server.agents.runners.acp import programs as acp_programs
+from mcp_server.agents.runners import acp_programs
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import status

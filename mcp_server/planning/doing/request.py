@@ -10,7 +10,7 @@ from mcp_server.agents import rights, runners
 from mcp_server.agents import settings as agent_settings
 from mcp_server.agents.conversation import records
 from mcp_server.agents.conversation.records import RunnerName
-from mcp_server.agents.runners.acp import programs as acp_programs
+from mcp_server.agents.runners import acp_programs
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call

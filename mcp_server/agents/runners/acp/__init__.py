@@ -1,6 +1,5 @@
 """The runner for programs that speak the Agent Client Protocol (ACP), such as Gemini CLI and OpenCode.
 
-programs     which programs there are, and who may start one
 runner       the conversation with one; importing it imports the protocol's library, which is slow
 calls        what a program has told of one of its tool calls
 tokens       counting what a program tells of its tokens

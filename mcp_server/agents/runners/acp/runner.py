@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from mcp_server import __version__
 from mcp_server.agents.conversation.records import Failure
 from mcp_server.agents.driver import Driver, Halt
-from mcp_server.agents.runners.acp import programs, recap
+from mcp_server.agents.runners import acp_programs
+from mcp_server.agents.runners.acp import recap
 from mcp_server.agents.runners.acp.calls import News, ToldCall
 from mcp_server.agents.runners.acp.tokens import Meter
 from mcp_server.agents.runners.acp.tool_socket import ToolSocket
@@ -43,7 +44,7 @@ _EARLY_ENDS = {
 class Acp(Program):
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
-        self._program = programs.named(driver.host.config, driver.brief.runner)
+        self._program = acp_programs.named(driver.host.config, driver.brief.runner)
         self.key_variables = self._program.key_variables
         self._numbers = count(1)
         self._awaited: int | None = None
@@ -63,8 +64,8 @@ class Acp(Program):
         driver = self.driver
         # A loop's role may have fewer tools than whoever started the loop, who was held to all of the rule.
         ceiling = Grant(ceiling=driver.caller.grant.ceiling)
-        programs.require_leave_to_act(driver.host, driver.brief.runner, ceiling, self.session.project_id)
-        return [programs.path_of(driver.host.config, driver.brief.runner), *self._program.command[1:]]
+        acp_programs.require_leave_to_act(driver.host, driver.brief.runner, ceiling, self.session.project_id)
+        return [acp_programs.path_of(driver.host.config, driver.brief.runner), *self._program.command[1:]]
 
     def work(self) -> Halt | None:
         halt = super().work()

@@ -2,7 +2,7 @@
 
 from acp import schema
 
-from mcp_server.agents.runners.acp.programs import Counting
+from mcp_server.agents.runners.acp_programs import Counting
 from mcp_server.llm.messages import Usage
 
 
