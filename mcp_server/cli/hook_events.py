@@ -21,6 +21,7 @@ class Event:
     job       what the hook does besides noting the state: BRIEFING, CHECKPOINT or COMMENTS
     matcher   the tools or notifications for which the client is to run the hook. None means all.
     seconds   when the client is to give up on the hook
+    if_gone   the payload's field that names a file. The event means its state only if that file no longer exists.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Event:
         job: str | None = None,
         matcher: str | None = None,
         seconds: int = 30,
+        if_gone: str | None = None,
     ) -> None:
         self.name = name
         self.state = state
@@ -39,6 +41,7 @@ class Event:
         self.job = job
         self.matcher = matcher
         self.seconds = seconds
+        self.if_gone = if_gone
 
     def state_after(self, payload: dict[str, object]) -> str | None:
         for (field, value), state in self.unless.items():
@@ -120,6 +123,8 @@ CLAUDE_CODE = ClientHooks(
         ),
         Event("Stop", "idle"),
         Event("StopFailure", "failed"),
+        # `git clean -x` deletes the file that holds the hooks. Claude Code drops them at once, so no `Stop` will come.
+        Event("ConfigChange", ENDED, matcher="local_settings", if_gone="file_path"),
         Event("SessionEnd", ENDED, seconds=3),
     ],
 )

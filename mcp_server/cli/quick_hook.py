@@ -108,6 +108,8 @@ def _note_state(hook: Hook) -> None:
     state = hook.event.state_after(hook.payload)
     if state is None:
         return
+    if hook.event.if_gone and os.path.exists(_text(hook.payload, hook.event.if_gone)):
+        return
     if state == hook_events.ENDED:
         client_states.forget(hook.home, hook.client.name, hook.session_id)
         return

@@ -1,7 +1,7 @@
 """Seeing an interrupt in the file where a client keeps a conversation, since no hook need tell of one.
 
-Claude Code and Codex each write one JSON object a line, and mark an interrupt or a refused permission there. Only the
-file's end is read, and none of its text is kept.
+Claude Code, Codex and Gemini CLI each write one JSON object a line, and mark an interrupt or a refused permission
+there. Only the file's end is read, and none of its text is kept.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 _TAIL_BYTES = 256 * 1024
 _CLAUDE_MARKS = ("[Request interrupted by user]", "[Request interrupted by user for tool use]")
+_GEMINI_MARK = "Request cancelled."
 _CODEX_TURNS = ("task_started", "task_complete", "user_message")
 
 
@@ -64,6 +65,10 @@ def _kind_of(entry: dict[str, Any]) -> Literal["interrupt", "turn", "other"]:
         if event == "turn_aborted":
             return "interrupt"
         return "turn" if event in _CODEX_TURNS else "other"
+    if entry["type"] == "info" and entry["content"] == _GEMINI_MARK:
+        return "interrupt"
+    if entry["type"] in ("user", "gemini") and "message" not in entry:
+        return "turn"
     if entry["type"] not in ("user", "assistant") or entry.get("isSidechain") or entry.get("isMeta"):
         return "other"
     content = entry["message"]["content"]
