@@ -67,7 +67,7 @@ def _kind_of(entry: dict[str, Any]) -> Literal["interrupt", "turn", "other"]:
         return "turn" if event in _CODEX_TURNS else "other"
     if entry["type"] == "info" and entry["content"] == _GEMINI_MARK:
         return "interrupt"
-    if entry["type"] in ("user", "gemini") and "message" not in entry:
+    if entry["type"] in ("user", "gemini") and "content" in entry:
         return "turn"
     if entry["type"] not in ("user", "assistant") or entry.get("isSidechain") or entry.get("isMeta"):
         return "other"
