@@ -1,12 +1,13 @@
 """A conversation's record: what its agent was told to be, and how it last ended."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import StringConstraints
+from pydantic import AfterValidator
 
 from mcp_server.activities import registry
 from mcp_server.activities.models import Activity
@@ -23,7 +24,14 @@ from mcp_server.llm.messages import Image, Usage
 DEFAULT_MAX_TURNS = 200
 DEFAULT_TOKEN_BUDGET = 2_000_000
 
-RunnerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+
+def _checked_name(runner: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", runner):
+        raise ValueError("a runner's name has at most 64 letters, digits, hyphens and underscores")
+    return runner
+
+
+RunnerName = Annotated[str, AfterValidator(_checked_name)]
 BUILT_IN_RUNNERS = ("api", "claude-code", "codex")
 """Any other runner is a program that speaks the Agent Client Protocol."""
 Ending = Literal["finished", "failed", "stopped"]
