@@ -56,7 +56,9 @@ function startForm(project) {
         ),
         choice("runner", t("health.runner"), "", [
           option("", t("agent.usualRunner")),
-          ["api", "claude-code", "codex", "gemini", "cursor", "copilot", "opencode"].map((each) => option(each, each)),
+          ["api", "claude-code", "codex", "gemini", "cursor", "copilot", "opencode"].map((each) =>
+            option(each, each),
+          ),
         ]),
         choice(
           "allow",
