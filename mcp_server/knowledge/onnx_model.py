@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+
+# ONNX Runtime reports to its maker over the network, from the moment that it is imported, unless this is set.
+os.putenv("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime

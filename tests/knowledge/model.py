@@ -9,8 +9,9 @@ CACHE = Path(__file__).parents[2] / ".cache" / "huggingface"
 def model_folder():
     """None if the `vectors` extra or the model cannot be had."""
     try:
-        import onnxruntime  # noqa: F401
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        import mcp_server.knowledge.onnx_model  # noqa: F401
 
         files = [
             try_to_load_from_cache(NAME, file, cache_dir=CACHE)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 from hashlib import sha256
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -136,3 +138,13 @@ def test_a_provider_and_a_change_of_model(me, publish, propose, found, configure
         assert [me.call("knowledge.reindex")["embedded"] for _ in range(2)] == [2, 0]
         assert found(REWORDED) == [blank]
     assert me.call("knowledge.search", query="blank page")["mode"] == "keyword-fallback"
+
+
+def test_the_model_s_runtime_starts_no_telemetry(tmp_path):
+    """Its telemetry begins by storing a device's id under HOME."""
+    pytest.importorskip("mcp_server.knowledge.onnx_model")
+    home = tmp_path / "empty-home"
+    home.mkdir()
+    command = [sys.executable, "-c", "import mcp_server.knowledge.onnx_model"]
+    subprocess.run(command, env={"HOME": str(home)}, check=True)
+    assert list(home.iterdir()) == []
