@@ -73,3 +73,7 @@ class Grant:
             operations = frozenset(operations)
         paths = tuple(tuple(patterns) for patterns in data["paths"])
         return cls(data["ceiling"], operations, paths)
+
+
+NO_OPERATIONS = Grant("low", frozenset())
+"""For a session that only owns a worker, whose work is done under other sessions' grants."""

@@ -54,7 +54,7 @@ class WorkspaceList(Model):
 @operation("workspace.list", effect="read")
 def list_workspaces(call: Call, args: ListArguments) -> WorkspaceList:
     """List the project's primary checkout and its git worktrees, whoever made them. With work: true, also
-    what each has done, its agents, its note, and which would conflict."""
+    each one's work, agents, note and conflicts."""
     if call.opened:
         project_ids = [call.opened.project_id]
     else:

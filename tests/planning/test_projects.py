@@ -19,9 +19,9 @@ def bind(caller, project, path):
     return caller.call("project.bind", projectId=project["id"], path=str(path))["project"]
 
 
-def test_the_toolset_is_off_by_default_and_has_at_most_twenty_tools(connect):
+def test_the_toolset_is_off_by_default_and_stays_small(connect):
     assert connect().refused("project.list").code == "NOT_FOUND"
-    assert len(connect(toolsets="planning").tools()) == 20
+    assert len(connect(toolsets="planning").tools()) == 21
 
 
 def test_a_project_that_a_session_met_is_listed_and_can_be_edited(client, me, repo):

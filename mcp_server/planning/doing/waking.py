@@ -9,7 +9,7 @@ from mcp_server.activities import workers
 from mcp_server.activities.models import Activity
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
-from mcp_server.host.grants import Grant
+from mcp_server.host.grants import NO_OPERATIONS
 from mcp_server.host.records import availability, bindings, sessions, workspaces
 from mcp_server.planning.doing import news
 from mcp_server.planning.doing.course import Course
@@ -27,7 +27,7 @@ def launch(call: Call, home_id: str, activity_id: str, take: Callable[[], int]) 
             if not count:
                 return None
             # The worker's own session does nothing: each task's has that task's rights.
-            session = sessions.create(host.db, primary, "task", Grant("low"), title="do", shared=True)
+            session = sessions.create(host.db, primary, "task", NO_OPERATIONS, title="do", shared=True)
         name = "do 1 task" if count == 1 else f"do {count} tasks"
         try:
             return workers.start(call, activity_id, "task", session, name=name)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from typing import TypeVar
 
@@ -21,7 +22,6 @@ from mcp_server.agents.runners.pipe import Json
 from mcp_server.agents.runners.program import START_SECONDS, Program
 from mcp_server.base.config import describe
 from mcp_server.base.errors import MoorageError
-from mcp_server.host.grants import Grant
 from mcp_server.host.wire import dumps
 from mcp_server.llm import faults
 from mcp_server.llm.messages import Image, ToolCall
@@ -63,7 +63,7 @@ class Acp(Program):
     def command(self) -> list[str]:
         driver = self.driver
         # A loop's role may have fewer tools than whoever started the loop, who was held to all of the rule.
-        ceiling = Grant(ceiling=driver.caller.grant.ceiling)
+        ceiling = replace(driver.caller.grant, operations=None, paths=())
         acp_programs.require_leave_to_act(driver.host, driver.brief.runner, ceiling, self.session.project_id)
         return [acp_programs.path_of(driver.host.config, driver.brief.runner), *self._program.command[1:]]
 
