@@ -64,14 +64,10 @@ def install(
 
 
 def _uninstall(client: "Client", project: Path | None, *, with_hooks: bool) -> None:
-    from mcp_server.cli.clients import configs, hook_files
+    from mcp_server.cli.clients import entry_removal, hook_files
 
-    path = client.file(project)
-    was_removed = configs.store(path, client.table, None)
-    if was_removed:
-        say(f"Removed Moorage from {path}.")
-    else:
-        say(f"{path} has no entry for Moorage.")
+    for line in entry_removal.uninstall(client, project):
+        say(line)
     if with_hooks:
         for line in hook_files.uninstall(client, project):
             say(line)

@@ -81,7 +81,7 @@ def test_each_client_gets_its_entry(install, repo, home, monkeypatch, client, sc
     assert "up to date" in install(client, *scope, "--no-hooks")
     assert path.stat().st_ino == before
     assert "Removed" in install(client, *scope, "--uninstall")
-    assert "moorage" not in path.read_text()
+    assert "moorage" not in path.read_text() if scope else not path.exists()
     assert "no entry" in install(client, *scope, "--uninstall")
 
 

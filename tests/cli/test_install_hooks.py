@@ -182,6 +182,32 @@ def test_uninstall_reaches_the_worktrees(install, repo, tmp_path):
 
 
 @each_client
+def test_uninstall_leaves_no_file_that_install_made(install, repo, client):
+    install(client)
+    install(client, "--uninstall")
+    assert git(repo, "status", "--porcelain", "--ignored") == ""
+
+
+def test_uninstall_gives_geminis_settings_back_in_every_checkout(install, repo, person):
+    original = b'{\n  // Mine.\n  "ui": {"hideTips": true}\n}\n'
+    path = write(repo / FILES["gemini"], original)
+    install("gemini")
+    root = Path(person.call("workspace.createWorktree", branch="other")["workspace"]["root"])
+    install("gemini", "--uninstall")
+    assert path.read_bytes() == original
+    assert (root / FILES["gemini"]).read_bytes() == original
+    moorage("cleanup", str(root), cwd=repo)
+    assert not root.exists()
+
+
+def test_uninstall_leaves_a_worktrees_tracked_entry(install, repo, tmp_path):
+    commit(repo, {".mcp.json": '{"mcpServers": {"moorage": {"command": "moorage"}}}'})
+    git(repo, "worktree", "add", "-q", tmp_path / "other")
+    install("claude-code", "--uninstall")
+    assert git(tmp_path / "other", "status", "--porcelain") == ""
+
+
+@each_client
 def test_paths_reach_the_program_as_text(install, repo, tmp_path, monkeypatch, client):
     folder = tmp_path / """it's "a" $HOME `pwd` 别"""
     program = write(folder / "moorage", '#!/bin/sh\nprintf "%s|" "$MOORAGE_HOME" "$@"\n')
