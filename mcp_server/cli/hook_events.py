@@ -16,7 +16,8 @@ COMMENTS = "comments"
 class Event:
     """One event of a client's.
 
-    state     what the agent is doing once it has come: working, waiting, idle, failed or ENDED
+    state     what the agent is doing once it has come: working, waiting, idle, failed, unknown or ENDED
+    detail    what is shown beside that state
     unless    {(field, value): state}, for the payloads that mean another state, or with None, no change
     job       what the hook does besides noting the state: BRIEFING, CHECKPOINT or COMMENTS
     matcher   the tools or notifications for which the client is to run the hook. None means all.
@@ -30,6 +31,7 @@ class Event:
         state: str | None,
         *,
         unless: dict[tuple[str, object], str | None] | None = None,
+        detail: str | None = None,
         job: str | None = None,
         matcher: str | None = None,
         seconds: int = 30,
@@ -38,6 +40,7 @@ class Event:
         self.name = name
         self.state = state
         self.unless = unless or {}
+        self.detail = detail
         self.job = job
         self.matcher = matcher
         self.seconds = seconds
@@ -124,7 +127,13 @@ CLAUDE_CODE = ClientHooks(
         Event("Stop", "idle"),
         Event("StopFailure", "failed"),
         # `git clean -x` deletes the file that holds the hooks. Claude Code drops them at once, so no `Stop` will come.
-        Event("ConfigChange", ENDED, matcher="local_settings", if_gone="file_path"),
+        Event(
+            "ConfigChange",
+            "unknown",
+            detail="its settings.local.json was deleted, hooks included: run moorage doctor",
+            matcher="local_settings",
+            if_gone="file_path",
+        ),
         Event("SessionEnd", ENDED, seconds=3),
     ],
 )

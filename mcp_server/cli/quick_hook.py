@@ -115,21 +115,26 @@ def _note_state(hook: Hook) -> None:
         return
     tool = _tool_name(hook.payload)
     folder = hook.folder
-    if hook.payload.get("agent_id"):
+    agent_id = _text(hook.payload, "agent_id")
+    if agent_id:
         # A sub-agent may work elsewhere, and after its parent's turn. Only its questions and their answers count.
         parent = client_states.read(client_states.file_of(hook.home, hook.client.name, hook.session_id)) or {}
-        is_answer = parent.get("state") == "waiting" and parent.get("detail") == tool
+        is_answer = parent.get("state") == "waiting" and agent_id in parent.get("questions", {})
         if state != "waiting" and not is_answer:
             return
         folder = parent.get("cwd", folder)
+    milliseconds = hook.payload.get("duration_ms")
     client_states.record(
         hook.home,
         client=hook.client.name,
         session_id=hook.session_id,
         cwd=folder,
         state=state,
-        detail=tool if state == "waiting" else None,
+        detail=tool if state == "waiting" else hook.event.detail,
         transcript_path=_text(hook.payload, "transcript_path") or None,
+        agent_id=agent_id,
+        tool=tool,
+        tool_seconds=milliseconds / 1000 if isinstance(milliseconds, int | float) else 0,
     )
     if state == "waiting":
         _announce_waiting(hook)

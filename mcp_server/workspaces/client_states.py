@@ -10,6 +10,7 @@ replaces its files itself: `base/versioned_files.py` and `base/locks.py` would t
     client, sessionId, cwd, transcriptPath
     state, detail   one of `STATES`, or `ENDED`; and a word such as a tool's name
     since, seenAt   when the state began, and when a hook last came, in seconds since 1970
+    questions       while it waits: the tool that each agent asks about, by its id. The main agent's id is empty.
     pid, birth      the client's process
     order           when that hook was started, to compare with another hook of the same process
 """
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 FOLDER = "clients"
-STATES = ("working", "waiting", "idle", "failed")
+STATES = ("working", "waiting", "idle", "failed", "unknown")
 ENDED = "ended"
 """Kept for a while in place of the file's removal, so that a slower hook cannot bring the session back."""
 
@@ -54,10 +55,14 @@ def record(
     state: str,
     detail: str | None = None,
     transcript_path: str | None = None,
+    agent_id: str = "",
+    tool: str | None = None,
+    tool_seconds: float = 0,
 ) -> None:
     """Note a session's state. Call it in the hook's own process, not in a fork: the client is found among its parents.
 
     `detail` is a fixed word, such as a tool's name, and never what an agent wrote. It may raise `OSError`.
+    `agent_id` names a sub-agent. `tool` is the one that the event is about, which has run for `tool_seconds`.
     """
     if state not in STATES:
         raise ValueError(f"A client's state is one of {', '.join(STATES)}, and not {state!r}.")
@@ -75,6 +80,9 @@ def record(
         "pid": pid,
         "birth": platforms.birth(pid),
         "order": _order_of_this_hook(),
+        "agentId": agent_id,
+        "tool": tool,
+        "toolSeconds": tool_seconds,
     }
     os.makedirs(home, mode=0o700, exist_ok=True)
     os.makedirs(os.path.join(home, FOLDER), mode=0o700, exist_ok=True)
@@ -112,6 +120,8 @@ def read(file: str) -> "dict[str, Any] | None":
 def after(stored: "dict[str, Any] | None", report: "dict[str, Any]") -> "dict[str, Any] | None":
     """What the file holds once a hook has made this report. None if it stays as it is."""
     updated = {**report, "format": FORMAT, "since": report["seenAt"]}
+    if report["state"] == "waiting":
+        updated["questions"] = {report.get("agentId", ""): report.get("detail")}
     if stored is None:
         return updated
     if stored["format"] > FORMAT:
@@ -120,10 +130,30 @@ def after(stored: "dict[str, Any] | None", report: "dict[str, Any]") -> "dict[st
         return updated  # The session was resumed by another process.
     if stored.get("order", []) > report["order"]:
         return None
+    still_open = _questions_left_open(stored, report)
+    if still_open and report["state"] == "waiting":
+        updated["questions"] = {**still_open, **updated["questions"]}
+    elif still_open:
+        return {**stored, "questions": still_open, "detail": list(still_open.values())[-1]}
     if stored.get("state") == report["state"] and "since" in stored:
         updated["since"] = stored["since"]
     updated["transcriptPath"] = report.get("transcriptPath") or stored.get("transcriptPath")
     return updated
+
+
+def _questions_left_open(stored: "dict[str, Any]", report: "dict[str, Any]") -> "dict[str, str | None]":
+    """An agent's step settles only its own question. A turn's beginning or end settles them all."""
+    is_a_step = report["state"] == "working" and report.get("tool")
+    if stored.get("state") != "waiting" or not (is_a_step or report["state"] == "waiting"):
+        return {}
+    questions = dict(stored.get("questions", {}))
+    agent_id = report.get("agentId", "")
+    seconds = report.get("toolSeconds", 0)
+    began_before = seconds > 0 and report["seenAt"] - seconds < stored.get("since", 0)
+    ran_in_parallel = began_before and questions.get(agent_id) not in (None, report.get("tool"))
+    if not ran_in_parallel:
+        questions.pop(agent_id, None)
+    return questions
 
 
 def lock(folder: str) -> int:

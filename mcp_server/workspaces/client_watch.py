@@ -40,7 +40,7 @@ class Report(Model):
     session_id: str
     cwd: str
     transcript_path: str | None = None
-    state: Literal["working", "waiting", "idle", "failed", "ended"]
+    state: Literal["working", "waiting", "idle", "failed", "unknown", "ended"]
     detail: str | None = None
     since: float
     seen_at: float
@@ -78,7 +78,7 @@ def judge(report: Report, signs: Signs, now: float) -> AgentState:
     reported = AgentState(
         name=report.client, state=report.state, since=clock.iso(report.since), detail=report.detail
     )
-    if report.state in ("idle", "failed"):
+    if report.state in ("idle", "failed", "unknown"):
         return reported
     interrupted_at = _interrupt_after(report, signs.transcript, now)
     if interrupted_at is not None:

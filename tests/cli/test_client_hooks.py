@@ -305,3 +305,41 @@ def test_the_default_state_directory_is_the_platforms(monkeypatch, data_home):
     monkeypatch.setenv("XDG_DATA_HOME", data_home)
     wanted = platformdirs.user_data_path("moorage", appauthor=False).resolve()
     assert state_path.find(os.environ) == str(wanted)
+
+
+@pytest.mark.parametrize(
+    ("asker", "other"),
+    [({"agent_id": "a"}, {"agent_id": "b"}), ({"agent_id": "a"}, {}), ({}, {"agent_id": "b"})],
+)
+def test_one_agents_step_does_not_answer_anothers_question(fire, noted, asker, other):
+    fire("claude-code", "PermissionRequest", tool_name="Bash", **asker)
+    fire("claude-code", "PostToolUse", tool_name="Bash", **other)
+    assert noted("claude-code")["state"] == "waiting"
+
+
+def test_of_two_agents_questions_the_unanswered_one_still_waits(fire, noted):
+    fire("claude-code", "PermissionRequest", tool_name="Edit", agent_id="a")
+    fire("claude-code", "PermissionRequest", tool_name="Bash", agent_id="b")
+    fire("claude-code", "PostToolUse", tool_name="Bash", agent_id="b")
+    assert (noted("claude-code")["state"], noted("claude-code")["detail"]) == ("waiting", "Edit")
+
+
+def test_a_sub_agent_that_was_refused_and_goes_on_no_longer_waits(fire, noted):
+    fire("claude-code", "PermissionRequest", tool_name="Bash", agent_id="a")
+    fire("claude-code", "PostToolUse", tool_name="Read", agent_id="a")
+    assert noted("claude-code")["state"] == "working"
+
+
+@pytest.mark.parametrize(("milliseconds", "state"), [(600_000, "waiting"), (0, "working")])
+def test_a_tool_that_began_before_a_question_is_no_answer_to_it(fire, noted, milliseconds, state):
+    fire("claude-code", "PermissionRequest", tool_name="WebFetch")
+    fire("claude-code", "PostToolUse", tool_name="Grep", duration_ms=milliseconds)
+    assert noted("claude-code")["state"] == state
+
+
+def test_a_client_whose_hooks_were_deleted_is_shown_with_the_way_out(fire, repo, person):
+    fire("claude-code", "UserPromptSubmit")
+    fire("claude-code", "ConfigChange", file_path=str(repo / ".claude/settings.local.json"))
+    (agent,) = person.call("workspace.list", work=True)["workspaces"][0]["work"]["agents"]
+    assert agent["state"] == "unknown"
+    assert "moorage doctor" in agent["detail"]

@@ -270,3 +270,9 @@ def test_a_client_that_has_gone_on_is_not_told_of(repo, home, recorder):
     assert notifiers(home)
     eventually(lambda: not notifiers(home))
     assert recorder.told == []
+
+
+def test_a_command_that_floods_its_errors_is_not_held_up(configure, monkeypatch):
+    monkeypatch.setattr(sending, "COMMAND_SECONDS", 3)
+    configure("[notify]\ncommand = 'yes noise | head -n 100000 >&2'")
+    assert moorage("notify", code=None).returncode == 0

@@ -262,7 +262,7 @@ def test_claude_code_does_not_stay_working_once_git_clean_has_deleted_its_hooks(
 
     def steps():
         yield installed.shell("git clean -fdx")
-        eventually(lambda: shown() == [], 20)
+        eventually(lambda: shown() == [(installed.name, "unknown")], 20)
 
     with installed.terminal(tmp_path / "tmux") as terminal:
         turn = prompt(terminal, steps())

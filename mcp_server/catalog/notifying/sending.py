@@ -5,6 +5,7 @@ import html
 import os
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from mcp_server.host.wire import excerpt
 
 FORMAT = 1
 COMMAND_SECONDS = 10.0
+_COMPLAINT_BYTES = 65_536
 _APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
 
 
@@ -113,17 +115,31 @@ def _run(command_line: list[str], variables: dict[str, str]) -> str | None:
         start_new_session=True,
     ) as process:
         try:
-            code = process.wait(COMMAND_SECONDS)
+            complaint = _complaint_until_exit(process)
         except subprocess.TimeoutExpired:
             return f"had not ended after {COMMAND_SECONDS:g} s, and was killed."
         finally:
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
-        if code == 0:
-            return None
-        # Only what is there now: a background job of the command's may hold the pipe open.
-        assert process.stderr is not None
-        os.set_blocking(process.stderr.fileno(), False)
-        complaint = (process.stderr.read() or b"").decode(errors="replace")
+    code = process.returncode
+    if code == 0:
+        return None
     ending = f"exited {code}" if code > 0 else f"was ended by signal {-code}"
     return f"{ending}. {complaint}"
+
+
+def _complaint_until_exit(process: subprocess.Popen[bytes]) -> str:
+    """The start of its errors. It does not wait for the pipe's end, which a background job may hold open."""
+    assert process.stderr is not None
+    os.set_blocking(process.stderr.fileno(), False)
+    deadline = time.monotonic() + COMMAND_SECONDS
+    complaint = b""
+    while time.monotonic() < deadline:
+        has_ended = process.poll() is not None
+        piece = process.stderr.read(_COMPLAINT_BYTES) or b""
+        complaint = (complaint + piece)[:_COMPLAINT_BYTES]
+        if has_ended:
+            return complaint.decode(errors="replace")
+        if not piece:
+            time.sleep(0.01)
+    raise subprocess.TimeoutExpired(process.args, COMMAND_SECONDS)
