@@ -64,7 +64,7 @@ def converse(
         return Outcome(
             halt.state,
             halt.reason,
-            text=_last_words(driver.entries),
+            text=driver.secrets().mask(_last_words(driver.entries)),
             turns=sum(entry.role == "assistant" for entry in added),
             usage=sum((entry.usage for entry in added), Usage()),
         )

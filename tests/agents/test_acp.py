@@ -9,6 +9,7 @@ import pytest
 
 from mcp_server.agents.conversation import records
 from mcp_server.agents.runners.acp import runner
+from mcp_server.base import announcing
 from tests.support.clients import eventually, moorage
 
 SCRIPTED = Path(__file__).with_name("scripted_acp.py")
@@ -255,3 +256,38 @@ def test_erasing_it_says_that_its_own_copy_stays(program, person):
     agent = program.agent([["say", "Done."]])
     agent.run()
     assert "cannot erase" in person.call("agent.delete", sessionId=agent.id)["note"]
+
+
+def test_a_secret_in_its_words_commands_and_results_is_not_in_the_transcript(program, repo):
+    (repo / ".env").write_text("SHOP_TOKEN=hunter2-hunter2\n")
+    agent = program.agent([["run", "echo hunter2-hunter2"], ["say", "It is hunter2-"], ["say", "hunter2."]])
+    outcome = agent.run()
+    assert "hunter2" not in str([outcome, agent.texts("tool"), agent.texts("assistant")])
+
+
+def test_thoughts_without_end_are_cut_off(program, monkeypatch):
+    monkeypatch.setattr(runner, "MOST_CHARACTERS", 100)
+    thought = ["tell", "agent_thought_chunk", {"content": {"type": "text", "text": "hm " * 20}}]
+    assert program.agent([thought, thought, ["say", "Done."]]).run().state == "failed"
+
+
+def test_thoughts_are_counted_afresh_after_each_call(program, monkeypatch):
+    monkeypatch.setattr(runner, "MOST_CHARACTERS", 100)
+    thought = ["tell", "agent_thought_chunk", {"content": {"type": "text", "text": "hm " * 20}}]
+    assert program.agent([thought, ["run", "true"], thought, ["say", "Done."]]).run().text == "Done."
+
+
+def test_its_request_is_announced_to_the_person(program, repo, me, monkeypatch):
+    subjects = []
+    monkeypatch.setattr(
+        announcing, "_start_notifier", lambda _home, _variables, subject: subjects.append(subject)
+    )
+    program.configure('[notify]\ncommand = "true"')
+    (repo / ".env").write_text("TOKEN=only-for-the-user\n")
+    running = program.agent(
+        [["run", "true", {"kind": "read", "locations": [{"path": str(repo / ".env")}]}]]
+    ).start()
+    (request,) = eventually(lambda: me.call("session.status")["pendingApprovals"], 30)
+    moorage("deny", request["id"])
+    running.result(30)
+    assert subjects == [("request", request["id"])]

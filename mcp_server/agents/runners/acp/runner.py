@@ -29,7 +29,7 @@ from mcp_server.llm.messages import Image, ToolCall
 M = TypeVar("M", bound=BaseModel)
 
 MOST_CHARACTERS = 1_000_000
-"""In one reply."""
+"""In one reply, and in the thoughts between two calls."""
 MOST_OPEN_CALLS = 1000
 _QUIET_SECONDS = 0.3
 _NEEDS_LOGIN = -32000
@@ -54,6 +54,7 @@ class Acp(Program):
         self._last_message_at = 0.0
         self._conversation = ""
         self._preamble = ""
+        self._thought_characters = 0
         self._takes_images = False
         self._calls: dict[str, ToldCall] = {}
         self._refusals: dict[str, str] = {}
@@ -157,6 +158,7 @@ class Acp(Program):
             for image in images
         ]
         self._preamble = ""
+        self._thought_characters = 0
         self._calls.clear()
         prompt = schema.PromptRequest(session_id=self._conversation, prompt=[words, *pictures])
         self._prompt = self._request("session/prompt", _written(prompt))
@@ -193,6 +195,7 @@ class Acp(Program):
             unnamed[-1].is_moorages = not unnamed[-1].is_recorded
 
     def _check_between_calls(self) -> None:
+        self._thought_characters = 0
         self.check_whether_to_go_on(can_hear_news=not self.has_own_calls)
         self.halt = self.halt or self.driver.over_budget(self._meter.unsettled)
 
@@ -264,6 +267,8 @@ class Acp(Program):
             self.spend(self._meter.on_update(update))
         elif isinstance(update, schema.AgentMessageChunk) and update.content.type == "text":
             self._on_text(update.content.text)
+        elif isinstance(update, schema.AgentThoughtChunk) and update.content.type == "text":
+            self._on_thought(update.content.text)
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
             self._on_call(update)
 
@@ -272,6 +277,12 @@ class Acp(Program):
         if len(self.text) > MOST_CHARACTERS:
             self.text = self.text[:MOST_CHARACTERS]
             raise _fault(f"It said more than {MOST_CHARACTERS:,} characters in one reply.")
+
+    def _on_thought(self, text: str) -> None:
+        """Thoughts are no turns, and their tokens may go untold, so nothing else would stop them."""
+        self._thought_characters += len(text)
+        if self._thought_characters > MOST_CHARACTERS:
+            raise _fault(f"It thought more than {MOST_CHARACTERS:,} characters without acting.")
 
     def _hear(self, news: News) -> ToldCall:
         call = self._calls.setdefault(news.tool_call_id, ToldCall(news.tool_call_id))
