@@ -124,16 +124,25 @@ class Door:
             host, _ = self._opened
             host.close()
 
-    @property
-    def may_have_records(self) -> bool:
-        """A connection with no session key that has made no call has no session yet."""
+    async def may_have_records(self) -> bool:
+        """False for a connection that has made no call, unless its key already leads to a session."""
         if self._opened:
             return True
+        return await anyio.to_thread.run_sync(self._has_known_key, limiter=self._threads)
+
+    def _has_known_key(self) -> bool:
         if not self.key:
             return False
-        from mcp_server.catalog.opening import has_state
+        from mcp_server.catalog.opening import has_state, open_host
+        from mcp_server.host.records import sessions
 
-        return has_state(self.home)
+        if not has_state(self.home):
+            return False
+        try:
+            with open_host(self.home) as host:
+                return sessions.is_key_in_use(host.db, self.key)
+        except Exception:  # A call reports what is wrong with the state directory.
+            return True
 
     def _open(self) -> "tuple[Host, Caller]":
         with self._opening:

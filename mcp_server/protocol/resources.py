@@ -139,7 +139,7 @@ async def listed(door: Door) -> list[types.Resource]:
         if resource.toolset in door.toolsets and "{" not in resource.address
     ]
     # Clients ask for this list as they start, and nothing is stored until the first real call.
-    if not door.may_have_records:
+    if not await door.may_have_records():
         return listing
     for activity in await _items(door, "activity.list", "activities", limit=RECENT_LOGS):
         log = types.Resource(

@@ -235,3 +235,16 @@ def test_the_server_exits_when_its_input_closes_during_a_slow_hook(repo):
         server.stdin.close()
         assert server.wait(20) == 0
     (repo / "go").touch()
+
+
+def test_a_client_that_only_listed_resources_does_not_hold_up_its_worktrees_cleanup(connect, person):
+    workspace = person.call("workspace.createWorktree", branch="task")["workspace"]
+    started = connect(root=workspace["root"], session="gemini@task")
+    started.portal.call(started.client.list_resources)
+    assert person.call("workspace.inspectCleanup", workspaceId=workspace["id"])["blockers"] == []
+
+
+def test_a_client_that_comes_back_lists_its_logs_before_any_call(connect):
+    activity = connect(session="mine").call("activity.start", command="true", waitSeconds=10)["activity"]
+    again = connect(session="mine")
+    assert again.portal.call(again.client.list_resources).resources[-1].uri == activity["logUri"]

@@ -66,6 +66,11 @@ def by_key(db: Database, project_id: str, key: str) -> Session | None:
     return get(db, session_id)
 
 
+def is_key_in_use(db: Database, key: str) -> bool:
+    """Whether this key leads to a session in any project."""
+    return bool(db.value("SELECT 1 FROM session_keys WHERE key = ?", (key,)))
+
+
 def by_former_root(db: Database, root: Path, key: str) -> Session | None:
     """The session of this key in the project that had a worktree at or above `root`."""
     sql = "SELECT project_id FROM workspaces WHERE root = ? AND source = 'git-worktree' ORDER BY rowid DESC"
