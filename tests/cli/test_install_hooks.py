@@ -200,6 +200,13 @@ def test_uninstall_gives_geminis_settings_back_in_every_checkout(install, repo, 
     assert not root.exists()
 
 
+def test_uninstall_says_when_git_goes_on_ignoring_a_persons_file(install, repo, person):
+    write(repo / FILES["gemini"], '{"ui": {}}')
+    install("gemini")
+    person.call("workspace.createWorktree", branch="other")
+    assert "Git still ignores .gemini/settings.json" in install("gemini", "--uninstall")
+
+
 def test_uninstall_leaves_a_worktrees_tracked_entry(install, repo, tmp_path):
     commit(repo, {".mcp.json": '{"mcpServers": {"moorage": {"command": "moorage"}}}'})
     git(repo, "worktree", "add", "-q", tmp_path / "other")

@@ -56,6 +56,11 @@ def uninstall(client: Client, project: Path | None) -> list[str]:
     has_copies = any(client.hooks_file(place.root).exists() for place in places[1:])
     if places[0].common_dir and not has_copies:
         ignore_rules.take_back(places[0].common_dir, client.project_hooks_file, _EXCLUDE_NOTE)
+    elif has_copies and lines and not obstacles[0]:
+        lines.append(
+            f"Git still ignores {client.project_hooks_file}, of which worktrees have copies. "
+            "Once they have gone, `--uninstall` takes back any line that `install` put in .git/info/exclude."
+        )
     return lines
 
 
