@@ -54,6 +54,8 @@ def install(
     if with_hooks:
         for line in hook_files.install(client, project):
             say(line)
+    if project and _could_be_committed(path, project):
+        say(f"{path} holds this machine's paths, so keep it out of commits that others use.")
     if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
         say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
     say(client.next_step)
@@ -86,8 +88,20 @@ def _add_entry(client: "Client", project: Path | None, toolsets: str | None) -> 
         say(f"Added Moorage to {path}.")
     else:
         say(f"Updated Moorage in {path}.")
-    if project:
-        say("The entry holds this machine's paths, so keep it out of commits that others use.")
+
+
+def _could_be_committed(path: Path, project: Path) -> bool:
+    """Whether git tracks this file of the project, or would offer to add it, now or after a `git init`."""
+    from mcp_server.vcs import checkouts, ignore_rules, status
+
+    git_dir = checkouts.locate(project).git_dir
+    if git_dir in (None, project) or path.resolve() != path:
+        return True
+    assert git_dir
+    name = path.relative_to(project).as_posix()
+    return name in status.tracked(project).paths or bool(
+        ignore_rules.not_ignored(project, git_dir, [name], {})
+    )
 
 
 def _project(root: Path) -> Path:

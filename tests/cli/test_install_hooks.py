@@ -271,3 +271,16 @@ def test_an_item_goes_last_in_an_array_and_comes_out_again(items, value, ending,
     spliced = splicing.put(text, ["a", len(items)], value)
     assert json.loads(splicing.as_json(spliced)) == {"a": [*items, value]}
     assert splicing.remove(spliced, ["a", len(items)]).split() == text.split()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warns"), [(["gemini"], False), (["gemini", "--no-hooks"], True), (["claude-code"], True)]
+)
+def test_it_warns_of_commits_only_if_git_does_not_ignore_the_entry(install, arguments, warns):
+    assert ("keep it out of commits" in install(*arguments)) == warns
+
+
+def test_it_warns_of_commits_if_git_tracks_the_entry_despite_a_rule(install, repo):
+    commit(repo, {".gemini/settings.json": "{}"})
+    commit(repo, {".gitignore": ".gemini\n"})
+    assert "keep it out of commits" in install("gemini")

@@ -19,6 +19,7 @@ from tests.devloop.playing import Play
 from tests.planning.doing.conftest import backlog, crew, suite  # noqa: F401
 from tests.planning.doing.crew import Says
 from tests.support.clients import Direct, eventually, moorage
+from tests.support.repos import git
 
 RECORDER = """#!{python}
 import json, os, sys
@@ -261,6 +262,14 @@ def test_a_client_that_waits_is_told_of_once(repo, home, recorder):
     eventually(lambda: recorder.told and not notifiers(home))
     (told,) = recorder.told
     assert told["title"].endswith(" waits for you: repo")
+
+
+def test_a_client_in_a_worktree_is_named_by_its_branch(repo, tmp_path, recorder):
+    worktree = tmp_path / "fix-salt"
+    git(repo, "worktree", "add", "-q", "-b", "fix/salt", worktree)
+    (worktree / "deep").mkdir()
+    hook(worktree / "deep", "PermissionRequest", tool_name="Bash")
+    assert eventually(lambda: recorder.told)[0]["title"].endswith(" waits for you: fix/salt")
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import inbox
 from mcp_server.devloop.store import loops
 from mcp_server.host.host import Host
@@ -11,6 +12,7 @@ from mcp_server.host.records import approvals, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.planning.tasks import run_records
 from mcp_server.planning.tasks import store as task_store
+from mcp_server.vcs import checkouts
 from mcp_server.workspaces import client_states, client_watch
 
 
@@ -20,12 +22,22 @@ class Notice:
 
     headline: str
     folder: Path
-    """Where it happened. The title ends with that folder's name."""
+    """Where it happened."""
     words: str
     workspace: Workspace | None
     """Whose secrets the words may hold."""
     command: str = ""
     """What a person types to deal with it."""
+
+    def place(self) -> str:
+        """What the title ends with: a worktree's branch, as in `status`, or else the name of the checkout's folder."""
+        try:
+            checkout = checkouts.locate(self.folder)
+        except (MoorageError, OSError):  # The folder has gone.
+            return self.folder.name
+        if checkout.source == "git-worktree":
+            return checkouts.branch_in_use(checkout.git_dir) or checkout.root.name
+        return checkout.root.name
 
 
 _TASK_HEADLINES = {

@@ -29,7 +29,7 @@ def notify(host: Host, subject: Sequence[str]) -> None:
     notice = notices.of(host, *subject)
     if sender and notice:
         secrets = host.secrets(notice.workspace)
-        title = _fit_to_show(f"{notice.headline}: {notice.folder.name}", secrets, TITLE_LENGTH)
+        title = _fit_to_show(f"{notice.headline}: {notice.place()}", secrets, TITLE_LENGTH)
         words = _fit_to_show(notice.words, secrets, WORDS_LENGTH)
         text = f"{words}\n{notice.command}".strip()
         sending.send(host.config, sender, secrets, " ".join(title.split()), text)
