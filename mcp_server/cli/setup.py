@@ -48,7 +48,7 @@ def install(
         return
     with_hooks = bool(client.project_hooks_file) and not no_hooks
     if uninstall:
-        _uninstall(client, project, with_hooks=with_hooks)
+        _uninstall(client, project, root, with_hooks=with_hooks)
         return
     _add_entry(client, project, toolsets)
     if with_hooks:
@@ -65,7 +65,7 @@ def install(
                 say(f"{finding.detail} {finding.fix}")
 
 
-def _uninstall(client: "Client", project: Path | None, *, with_hooks: bool) -> None:
+def _uninstall(client: "Client", project: Path | None, root: Path, *, with_hooks: bool) -> None:
     from mcp_server.cli.clients import entry_removal, hook_files
 
     for line in entry_removal.uninstall(client, project):
@@ -73,6 +73,8 @@ def _uninstall(client: "Client", project: Path | None, *, with_hooks: bool) -> N
     if with_hooks:
         for line in hook_files.uninstall(client, project):
             say(line)
+    for line in entry_removal.still_connected(client, root, removed_for_user=project is None):
+        say(line)
 
 
 def _add_entry(client: "Client", project: Path | None, toolsets: str | None) -> None:

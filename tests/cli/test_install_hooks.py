@@ -284,3 +284,15 @@ def test_it_warns_of_commits_if_git_tracks_the_entry_despite_a_rule(install, rep
     commit(repo, {".gemini/settings.json": "{}"})
     commit(repo, {".gitignore": ".gemini\n"})
     assert "keep it out of commits" in install("gemini")
+
+
+@pytest.mark.parametrize(("installed", "removed"), [(["--user"], []), ([], ["--user"])])
+def test_uninstalling_the_other_file_names_the_command_that_is_meant(install, installed, removed):
+    install("codex", *installed)
+    meant = " ".join(["moorage install codex", *installed, "--uninstall"])
+    assert meant in install("codex", *removed, "--uninstall")
+
+
+def test_uninstalling_the_only_entry_names_no_other(install):
+    install("codex", "--user")
+    assert "still starts" not in install("codex", "--user", "--uninstall")

@@ -27,6 +27,23 @@ def uninstall(client: Client, project: Path | None) -> list[str]:
     return lines
 
 
+def still_connected(client: Client, folder: Path, *, removed_for_user: bool) -> list[str]:
+    """What to tell the person if the other of the two files, the project's or the user's, has an entry too."""
+    try:
+        if removed_for_user:
+            path = client.file(checkouts.locate(folder).root)
+            flags = "--uninstall"
+        else:
+            path = client.file(None)
+            flags = "--user --uninstall"
+        entry = configs.entry_in(path, client.table)
+    except MoorageError:  # That file was not asked about, and `doctor` names one that cannot be read.
+        return []
+    if entry is None:
+        return []
+    return [f"{path} still starts Moorage. To remove that too: moorage install {client.name} {flags}"]
+
+
 def _remove_from_copy(client: Client, worktree: Checkout) -> list[str]:
     path = client.file(worktree.root)
     try:
