@@ -296,3 +296,42 @@ def test_uninstalling_the_other_file_names_the_command_that_is_meant(install, in
 def test_uninstalling_the_only_entry_names_no_other(install):
     install("codex", "--user")
     assert "still starts" not in install("codex", "--user", "--uninstall")
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_worktrees_faulty_file_is_named_and_keeps_no_other_from_being_uninstalled(install, repo, name):
+    roots = {each: repo.with_name(each) for each in ("a", "b")}
+    for root in roots.values():
+        git(repo, "worktree", "add", str(root))
+    install("codex")
+    faulty = roots.pop(name) / FILES["codex"]
+    faulty.write_text("{ half")
+    assert str(faulty) in install("codex", "--uninstall")
+    assert not any((root / FILES["codex"]).exists() for root in [repo, *roots.values()])
+
+
+@pytest.fixture
+def copied_settings(install, repo):
+    """A worktree's copy of Claude Code's settings, with our hooks in it."""
+    install("claude-code")
+    git(repo, "worktree", "add", str(repo.with_name("idea")))
+    copy = repo.with_name("idea") / FILES["claude-code"]
+    copy.parent.mkdir()
+    copy.write_text((repo / FILES["claude-code"]).read_text().replace("{", '{"model": "mine",', 1))
+    return copy
+
+
+def test_uninstall_reaches_a_worktrees_copy_of_claude_codes_settings(install, copied_settings):
+    install("claude-code", "--uninstall")
+    assert json.loads(copied_settings.read_text()) == {"model": "mine"}
+
+
+def test_uninstall_does_not_offer_a_worktrees_copy_to_git(install, copied_settings):
+    install("claude-code", "--uninstall")
+    assert git(copied_settings.parents[1], "status", "--porcelain") == ""
+
+
+def test_installing_again_mends_a_worktrees_copy_after_a_move(install, repo, copied_settings):
+    copied_settings.write_text(copied_settings.read_text().replace(known.program()[0], "/gone/moorage"))
+    install("claude-code")
+    assert "/gone/" not in copied_settings.read_text()

@@ -43,13 +43,12 @@ def uninstall(client: Client, project: Path | None) -> list[str]:
         return _remove(client, client.hooks_file(None))
     places = _checkouts(client, project)
     obstacles = [_obstacle(client, place) for place in places]
-    lines = []
-    for place, obstacle in zip(places, obstacles, strict=True):
-        path = client.hooks_file(place.root)
-        removed = [] if path.resolve() != path else _remove(client, path)
-        if removed and not obstacle and path.read_bytes().strip() == b"{}":
-            path.unlink()
-        lines += removed
+    lines = _uninstall_in(client, places[0], obstacles[0])
+    for worktree, obstacle in zip(places[1:], obstacles[1:], strict=True):
+        try:
+            lines += _uninstall_in(client, worktree, obstacle)
+        except MoorageError as error:
+            lines.append(f"{error.message} Any hooks in it stay, until you correct it and repeat this.")
     if obstacles[0] and configs.entry_in(client.file(None), client.table) is None:
         lines += _remove(client, client.hooks_file(None))
     # A worktree's copy would show as a change of its own.
@@ -61,6 +60,16 @@ def uninstall(client: Client, project: Path | None) -> list[str]:
             f"Git still ignores {client.project_hooks_file}, of which worktrees have copies. "
             "Once they have gone, `--uninstall` takes back any line that `install` put in .git/info/exclude."
         )
+    return lines
+
+
+def _uninstall_in(client: Client, checkout: Checkout, obstacle: str | None) -> list[str]:
+    path = client.hooks_file(checkout.root)
+    if path.resolve() != path:
+        return []
+    lines = _remove(client, path)
+    if lines and not obstacle and path.read_bytes().strip() == b"{}":
+        path.unlink()
     return lines
 
 
@@ -76,20 +85,30 @@ def read_in(client: Client, project: Path) -> list[Path]:
 
 
 def _checkouts(client: Client, project: Path) -> list[Checkout]:
-    """Those that need the file, the main one first. Claude Code reads the primary's in every worktree."""
+    """Those that may have the file, the main one first."""
     here = checkouts.locate(project)
     if here.common_dir is None:
         return [here]
     primary = checkouts.primary_of(here)
     has_files = primary.root != primary.git_dir
-    if client is CLAUDE_CODE and has_files:
-        return [primary]
     found = [primary if has_files else here]
     for root in checkouts.linked_worktrees(here.common_dir).values():
         worktree = checkouts.checkout_at(root.resolve())
-        if worktree.common_dir == here.common_dir and worktree not in found:
+        # Claude Code reads the primary's file in every worktree, so only a copy needs looking after.
+        needs_none = client is CLAUDE_CODE and has_files and not _may_hold_our_hooks(client, worktree)
+        if worktree.common_dir == here.common_dir and worktree not in found and not needs_none:
             found.append(worktree)
     return found
+
+
+def _may_hold_our_hooks(client: Client, checkout: Checkout) -> bool:
+    path = client.hooks_file(checkout.root)
+    if Path(os.path.realpath(path)) != path:  # Such as a link to the primary's.
+        return False
+    try:
+        return bool(hook_entries.handlers_in(path, hook_events.BY_CLIENT[client.name]))
+    except MoorageError:
+        return True
 
 
 def _obstacle(client: Client, checkout: Checkout) -> str | None:
