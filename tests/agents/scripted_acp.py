@@ -112,6 +112,10 @@ class Agent:
         while True:
             self.say("more " * 2000)
 
+    def leave_a_child(self):
+        """It shares the program's output, and ends when the program's input does."""
+        subprocess.Popen([sys.executable, "-c", "import sys; sys.stdin.read()"])
+
     def die(self, words):
         sys.exit(words)
 

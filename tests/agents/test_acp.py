@@ -291,3 +291,32 @@ def test_its_request_is_announced_to_the_person(program, repo, me, monkeypatch):
     moorage("deny", request["id"])
     running.result(30)
     assert subjects == [("request", request["id"])]
+
+
+def test_its_death_is_seen_though_a_child_holds_its_output(program):
+    agent = program.agent([["leave_a_child"], ["die", "Out of memory."]])
+    assert agent.start().result(15).state == "failed"
+
+
+def test_no_part_of_a_secret_in_its_last_errors_is_kept(program, repo):
+    (repo / ".env").write_text("TOKEN=first-half-0123456789-second-half-9876543210\n")
+    words = "first-half-0123456789-second-half-9876543210 " + "x" * 575
+    assert "9876543210" not in repr(program.agent([["die", words]]).run())
+
+
+def test_it_may_not_read_a_file_that_it_does_not_name(program, repo):
+    program.agent([["run", "touch was-read", {"kind": "read", "locations": []}]]).run()
+    assert not (repo / "was-read").exists()
+
+
+@pytest.mark.parametrize(("path", "may"), [("new.txt", True), ("../outside", False)])
+def test_a_path_that_it_told_earlier_is_judged_when_it_asks(program, repo, path, may):
+    told = {"toolCallId": "call-1", "title": "Edit", "kind": "edit", "locations": [{"path": path}]}
+    program.agent(
+        [["tell", "tool_call", told], ["run", "touch ran", {"kind": "edit", "locations": []}]]
+    ).run()
+    assert (repo / "ran").exists() == may
+
+
+def test_arguments_that_are_no_object_get_an_error(program):
+    assert program.agent([["use", "session_status", "text"], ["say", "Done."]]).run().text == "Done."

@@ -56,7 +56,7 @@ class _Exchange:
         availability.require(workspace)
         program = installed.require(driver.brief.runner, driver.host.environment)
         self.root = workspace.root
-        self.pipe = Pipe([program, *arguments], self.root, environment_of(driver))
+        self.pipe = Pipe([program, *arguments], self.root, environment_of(driver), driver.secrets().mask)
         self._driver = driver
         self._deadline = time.monotonic() + SECONDS
 

@@ -6,7 +6,8 @@ import queue
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,10 @@ Json = dict[str, Any]
 _LONGEST_LINE = 256 * 1024 * 1024
 _MOST_UNREAD = 1000
 """A program that writes faster than its messages are handled is made to wait."""
+_LAST_WORDS_SECONDS = 1.0
+"""How long the output of a program that has exited is still read, if a child of its own holds that open."""
+_ERRORS_READ = 65_536
+_ERRORS_TOLD = 600
 
 
 def messages_in(lines: IO[bytes]) -> Iterator[Json]:
@@ -30,11 +35,20 @@ def messages_in(lines: IO[bytes]) -> Iterator[Json]:
 
 
 class Ended(Exception):
-    """The program has closed its output. The message is the end of what it wrote as errors."""
+    """The program has exited, or closed its output. The message is the end of what it wrote as errors."""
 
 
 class Pipe:
-    def __init__(self, argv: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        mask: Callable[[str], str] = str,
+    ) -> None:
+        """`mask` hides the secrets in the program's errors."""
+        self._mask = mask
+        self._exit_seen_at: float | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         self._process = subprocess.Popen(
             argv,
@@ -78,17 +92,27 @@ class Pipe:
         try:
             message = self._received.get(timeout=seconds)
         except queue.Empty:
+            if self._has_long_exited():
+                raise Ended(self._last_errors()) from None
             return None
         if message is None:
             self._received.put(None)  # So that a later call learns of the end too.
             raise Ended(self._last_errors())
         return message
 
+    def _has_long_exited(self) -> bool:
+        if self._process.poll() is None:
+            return False
+        if self._exit_seen_at is None:
+            self._exit_seen_at = time.monotonic()
+        return time.monotonic() - self._exit_seen_at > _LAST_WORDS_SECONDS
+
     def _last_errors(self) -> str:
+        """Masked before they are shortened, since a part of a secret is no longer known for one."""
         size = self._errors.seek(0, os.SEEK_END)
-        self._errors.seek(max(0, size - 600))
-        text = self._errors.read().decode(errors="replace")
-        return " ".join(text.split())
+        self._errors.seek(max(0, size - _ERRORS_READ))
+        text = self._mask(self._errors.read().decode(errors="replace"))
+        return " ".join(text[-_ERRORS_TOLD:].split())
 
     def close(self) -> None:
         """Let it save its conversation and leave. Then end all that is left of it, since its commands outlive it."""
@@ -96,8 +120,9 @@ class Pipe:
 
         self._is_closed = True
         tree: list[psutil.Process] = []
-        with suppress(psutil.Error):
-            tree = psutil.Process(self._process.pid).children(recursive=True)
+        if self._process.returncode is None:  # Otherwise its id may be another process's by now.
+            with suppress(psutil.Error):
+                tree = psutil.Process(self._process.pid).children(recursive=True)
         self._to_send.put(None)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)

@@ -219,7 +219,9 @@ class Program(ABC):
         availability.require(call.workspace)
         command = self.command()
         try:
-            self._pipe = Pipe(command, self.root, environment_of(driver))
+            self._pipe = Pipe(
+                command, self.root, environment_of(driver), lambda text: driver.secrets().mask(text)
+            )
         except OSError as failure:
             raise MoorageError("TARGET_UNAVAILABLE", f"{command[0]} does not run: {failure}.", "") from None
         self._started_under = revision_and_model
@@ -385,7 +387,10 @@ class Program(ABC):
             ]
             return {"result": {"tools": tools}}
         if method == "tools/call":
-            call = ToolCall(new_id("call"), str(params.get("name")), params.get("arguments") or {})
+            arguments = params.get("arguments") or {}
+            if not isinstance(arguments, dict):
+                return {"error": {"code": -32602, "message": "`arguments` must be a JSON object."}}
+            call = ToolCall(new_id("call"), str(params.get("name")), arguments)
             result = self.call_moorage(call)
             content = [{"type": "text", "text": result.text}]
             return {"result": {"content": content, "isError": result.is_error}}

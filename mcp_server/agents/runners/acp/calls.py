@@ -27,6 +27,10 @@ class ToldCall:
     def hear(self, news: News, moorages_tools: Collection[str]) -> None:
         fields = {name: getattr(news, name) for name in schema.ToolCallUpdate.model_fields}
         changes = {name: value for name, value in fields.items() if value is not None}
+        if (
+            not news.locations
+        ):  # A request for permission may have an empty list, for a call that named its files.
+            changes.pop("locations", None)
         self._told = self._told.model_copy(update=changes)
         self.is_moorages = self.is_moorages or self._names_one_of(moorages_tools)
 
@@ -75,6 +79,8 @@ class ToldCall:
 
     def require_permission(self, driver: Driver) -> None:
         """Return once it may run, or raise the refusal."""
+        if self.kind == "read" and not self._paths:  # It may be asking because the file holds secrets.
+            raise MoorageError("PERMISSION_DENIED", "It did not say which files it would read.", "")
         if self.kind in ("read", "search"):
             permissions.require(driver, self.kind, self.arguments, "files.read", self._paths)
         elif self.kind not in ("edit", "delete", "move"):
