@@ -320,3 +320,18 @@ def test_a_path_that_it_told_earlier_is_judged_when_it_asks(program, repo, path,
 
 def test_arguments_that_are_no_object_get_an_error(program):
     assert program.agent([["use", "session_status", "text"], ["say", "Done."]]).run().text == "Done."
+
+
+def test_a_call_of_another_servers_tool_is_in_the_transcript_though_the_program_dies_in_it(program):
+    told = {"toolCallId": "far", "title": "deploy", "kind": "other", "status": "in_progress"}
+    agent = program.agent([["tell", "tool_call", told], ["die", "Killed."]])
+    agent.run()
+    assert agent.outcomes() == ["FAILED"]
+
+
+def test_after_a_kill_its_conversation_is_resumed(program):
+    agent = program.agent([["run", "kill -9 $PPID"]], [["say", "Done."]], script={"loads": True})
+    agent.run()
+    agent.tell("Go on.")
+    assert agent.run().text == "Done."
+    assert len(program.heard("session/load")) == 1

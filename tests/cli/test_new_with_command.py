@@ -108,3 +108,20 @@ def test_a_relative_path_is_the_worktrees(new, settings):
     settings("setup = 'echo echo made > tool; chmod +x tool'")
     assert new("idea", "--", "./tool").stdout == "made\n"
     assert "The worktree is kept." in new("idea", "--", "./absent", code=127).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "address"),
+    [
+        (["env", "A=1", "claude"], ""),
+        (["bash", "-c", "true && claude --resume"], ""),
+        (["bash", "-c", "tool tests/agent"], "http://127.0.0.1:9"),
+    ],
+)
+def test_an_agent_is_known_behind_a_shell_or_env(new, settings, tmp_path, command, address):
+    settings('[env]\nANTHROPIC_BASE_URL = "http://127.0.0.1:9"')
+    for name in ("claude", "tool"):
+        (tmp_path / name).write_text('#!/bin/sh\necho "[$ANTHROPIC_BASE_URL]"\n')
+        (tmp_path / name).chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert new("idea", "--", *command, env=path).stdout == f"[{address}]\n"

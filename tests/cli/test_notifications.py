@@ -16,6 +16,7 @@ from mcp_server.cli.clients.doctor import examine
 from mcp_server.devloop.store import loops
 from mcp_server.workspaces import client_states
 from tests.devloop.playing import Play
+from tests.planning import steps
 from tests.planning.doing.conftest import backlog, crew, suite  # noqa: F401
 from tests.planning.doing.crew import Says
 from tests.support.clients import Direct, eventually, moorage
@@ -285,3 +286,14 @@ def test_a_command_that_floods_its_errors_is_not_held_up(configure, monkeypatch)
     monkeypatch.setattr(sending, "COMMAND_SECONDS", 3)
     configure("[notify]\ncommand = 'yes noise | head -n 100000 >&2'")
     assert moorage("notify", code=None).returncode == 0
+
+
+def test_a_workflows_question_is_told(recorder, host, repo):
+    client = Direct(host, host.client(repo, key="main", allow="medium"))
+    task_id = steps.task_at(client, "in_review")
+    execution = steps.start(client, taskId=task_id, template="review", nodes=[steps.ask("approval")])
+    request_id = steps.question_of(client, execution)
+    (told,) = eventually(lambda: recorder.told, 30)
+    moorage("deny", request_id)
+    assert told["title"] == "A workflow has a question: repo"
+    assert request_id in told["text"]

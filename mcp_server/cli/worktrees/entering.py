@@ -6,6 +6,7 @@ no activity, and keeps the person's own keys, pager and editor.
 
 import errno
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -29,6 +30,8 @@ NOT_RUNNABLE = 126
 NOT_FOUND = 127
 _AGENTS = ("claude", "codex", "gemini", "cursor", "cursor-agent", "agent", "copilot", "opencode", "qwen")
 """Programs that would send the person's login to a model's address in the project's `[env]`."""
+_LAUNCHERS = ("env", "sh", "bash", "zsh", "fish", "nice", "nohup", "caffeinate")
+"""Programs that run the command in their arguments."""
 
 
 def require_program(checkout: checkouts.Checkout, program: str) -> None:
@@ -62,16 +65,25 @@ def require_program(checkout: checkouts.Checkout, program: str) -> None:
     )
 
 
-def variables_of(host: Host, workspace: Workspace, program: str) -> dict[str, str]:
+def variables_of(host: Host, workspace: Workspace, command: Sequence[str]) -> dict[str, str]:
     """The person's own variables, with the workspace's as an activity gets them."""
     inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTING}
     projects = host.project_variables(workspace)
-    if os.path.basename(program) in _AGENTS:
+    if _starts_an_agent(command):
         projects = environment.for_an_agents_program(projects)
     variables = environment.of_workspace(host, inherited, projects, workspace)
     variables = ports.with_service_ports(host.db, variables, workspace.id)
     variables["PWD"] = str(workspace.root)
     return environment.with_python_redirected(variables, workspace)
+
+
+def _starts_an_agent(command: Sequence[str]) -> bool:
+    program = os.path.basename(command[0])
+    if program not in _LAUNCHERS:
+        return program in _AGENTS
+    words = re.split(r"""[\s;&|()'"]+""", " ".join(command[1:]))
+    names = [os.path.basename(word) if word.startswith(("/", "~")) else word for word in words]
+    return any(name in _AGENTS for name in names)
 
 
 def again(branch: str, command: Sequence[str]) -> str:

@@ -175,7 +175,16 @@ class Acp(Program):
             self._socket.answer_one(self._serve)
 
     def before_outcome(self) -> None:
+        if self.is_working or self.was_cut_short or self.failure:
+            self._record_unended_calls()
         self.spend(self._meter.on_end_of_turn(None))
+
+    def _record_unended_calls(self) -> None:
+        """An unnamed call is otherwise recorded at its end, which will not come."""
+        for call_id, call in self._calls.items():
+            if call.status == "in_progress" and not call.is_moorages:
+                self._record_beginning(call_id, call)
+        self._calls.clear()
 
     def _serve(self, request: Json) -> Json:
         if request["method"] != "tools/call":
