@@ -49,8 +49,8 @@ def instructions(*, has_hooks: bool) -> str:
         saving = "Files are saved as you work, also before git reset, git clean and rm."
     else:
         saving = (
-            "Files are saved on a timer, and before Moorage runs or writes anything, but not before your own "
-            "commands. So before one that destroys files, call workspace_checkpoints, which saves them."
+            "Files are saved on a timer, and before Moorage runs or writes anything, not always before your "
+            "own commands. So before one that destroys files, call workspace_checkpoints, which saves them."
         )
     text = Path(__file__).with_name("instructions.md").read_text("utf-8")
     return text.replace("{when_files_are_saved}", saving)

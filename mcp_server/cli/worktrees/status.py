@@ -142,12 +142,26 @@ def _needs(look: _Look, pressing_tasks: list[Data]) -> list[str]:
             if client["state"] == "waiting":
                 who = f"{client['name']} in {label(workspace)}"
                 needs.append(f"Waits for you: {who}, {_since(client)}\n  Answer it in its own window.")
-    needs += [f"Waits for you: {task_runs.account(task)}" for task in pressing_tasks]
     shown_with_tasks = {task["run"].get("requestId") for task in look.tasks}
+    for task in pressing_tasks:
+        # A task whose agent asks names the request in its reason, so both are one paragraph.
+        asked = [item for item in look.waiting if _is_asked_by(task, item)]
+        shown_with_tasks.update(item["id"] for item in asked)
+        lines = [task_runs.account(task), *map(_indented_summary, asked)]
+        needs.append("Waits for you: " + "\n  ".join(lines))
     for item in look.waiting:
         if item["id"] not in shown_with_tasks:
-            needs.append(f"Waits for you: {item['summary']}\n  Run `{item['command']}`.")
+            needs.append(f"Waits for you: {_indented_summary(item)}\n  Run `{item['command']}`.")
     return needs
+
+
+def _is_asked_by(task: Data, item: Data) -> bool:
+    return task["run"]["stage"] == "asking" and item["id"] in task["run"].get("reason", "")
+
+
+def _indented_summary(item: Data) -> str:
+    """A summary holds an agent's words, whose later lines must not look like paragraphs of their own."""
+    return "\n  ".join(item["summary"].splitlines())
 
 
 def _clients_in(workspace: Data, look: _Look) -> list[Data]:

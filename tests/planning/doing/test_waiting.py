@@ -2,7 +2,7 @@
 
 import pytest
 
-from examples.scripted_model import fail
+from examples.scripted_model import fail, use
 from tests.planning.doing.crew import Says
 from tests.support.clients import eventually, moorage
 from tests.support.repos import commit, git
@@ -29,6 +29,26 @@ def test_an_approval_finishes_the_task_and_starts_what_depends_on_it(backlog, su
 
 def test_status_leads_with_a_held_task(backlog, held):
     assert moorage("status", cwd=backlog.repo).stdout.startswith("Waits for you: Add a page (held)\n")
+
+
+@pytest.fixture
+def status_while_asking(backlog, repo):
+    """What `status` prints while a task's agent asks to read a secret file."""
+    commit(repo, {".env": "TOKEN=only-for-the-user\n"})
+    task_id = backlog.add("Add a page", Says(use("files_read", path=".env")))
+    run_id = backlog.start(task_id)["activity"]["id"]
+    eventually(lambda: backlog.get(task_id)["run"]["stage"] == "asking")
+    yield moorage("status", cwd=repo).stdout
+    moorage("stop", run_id)
+
+
+def test_status_lists_a_task_and_its_agents_request_as_one_thing(status_while_asking):
+    assert status_while_asking.count("Waits for you") == 1
+
+
+def test_status_says_under_a_task_what_its_agent_asks(status_while_asking):
+    _title, *lines = status_while_asking.split("\n\n")[0].splitlines()
+    assert [line for line in lines if ".env" in line and line.startswith("  ")]
 
 
 def test_status_says_why_a_done_tasks_worktree_stays_until_it_has_gone(backlog, held):
