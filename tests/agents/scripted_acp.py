@@ -18,7 +18,7 @@ OPTIONS = [
 
 
 def send(**message):
-    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+    print(json.dumps({"jsonrpc": "2.0", **message}) + "\n", end="", flush=True)  # One write, for threads.
 
 
 def receive():
@@ -111,6 +111,16 @@ class Agent:
     def flood(self):
         while True:
             self.say("more " * 2000)
+
+    def use_while_chatting(self, tool):
+        """It gives up after 500 messages, and says whether the tool had answered by then."""
+        using = threading.Thread(target=self.use, args=(tool, {}), daemon=True)
+        using.start()
+        for _ in range(500):
+            using.join(0.01)
+            if using.is_alive():
+                self.tell("usage_update", {"used": 1, "size": 9})
+        self.say("Unanswered." if using.is_alive() else "Answered.")
 
     def leave_a_child(self):
         """It shares the program's output, and ends when the program's input does."""

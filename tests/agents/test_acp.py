@@ -68,6 +68,24 @@ def test_its_own_calls_and_moorages_are_each_in_the_transcript_once(program):
     assert command == {"output": "hi\n"}
 
 
+def test_a_program_that_never_pauses_gets_its_tools_answer(program):
+    agent = program.agent([["use_while_chatting", "session_status"]])
+    assert agent.run().text == "Answered."
+
+
+def test_a_silent_call_of_its_own_is_named(program, monkeypatch, tmp_path):
+    said = tmp_path / "said"
+
+    def say(line):
+        if "Its call of execute has not ended" in line:
+            said.touch()
+
+    monkeypatch.setattr("mcp_server.agents.runners.program.SILENCE_SECONDS", 0.1)
+    until_said = f"for _ in $(seq 60); do test -e {said} && break; sleep 0.05; done"
+    program.agent([["run", until_said]]).run(say=say)
+    assert said.exists()
+
+
 def test_a_tool_outside_its_grant_is_refused(program):
     agent = program.agent([["use", "task_list", {}]])
     agent.run()

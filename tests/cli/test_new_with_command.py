@@ -110,18 +110,8 @@ def test_a_relative_path_is_the_worktrees(new, settings):
     assert "The worktree is kept." in new("idea", "--", "./absent", code=127).stderr
 
 
-@pytest.mark.parametrize(
-    ("command", "address"),
-    [
-        (["env", "A=1", "claude"], ""),
-        (["bash", "-c", "true && claude --resume"], ""),
-        (["bash", "-c", "tool tests/agent"], "http://127.0.0.1:9"),
-    ],
-)
-def test_an_agent_is_known_behind_a_shell_or_env(new, settings, tmp_path, command, address):
+def test_any_script_may_start_an_agent_so_it_is_told_that_it_lacks_the_projects_model_address(new, settings):
     settings('[env]\nANTHROPIC_BASE_URL = "http://127.0.0.1:9"')
-    for name in ("claude", "tool"):
-        (tmp_path / name).write_text('#!/bin/sh\necho "[$ANTHROPIC_BASE_URL]"\n')
-        (tmp_path / name).chmod(0o755)
-    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    assert new("idea", "--", *command, env=path).stdout == f"[{address}]\n"
+    ran = new("idea", "--", "sh", "-c", 'echo "[$ANTHROPIC_BASE_URL]"')
+    assert ran.stdout == "[]\n"
+    assert "ANTHROPIC_BASE_URL" in ran.stderr

@@ -35,6 +35,8 @@ from mcp_server.workspaces.client_states import HOSTED_AGENT_MARKER
 START_SECONDS = 60
 INTERRUPT_SECONDS = 2
 SILENCE_SECONDS = 20
+_LONGEST_WITHOUT_PAUSE = 0.5
+"""In seconds. A program that writes without a pause may be waiting for a tool's answer all the same."""
 """A model that has sent nothing for this long is told of in the log, and again each time that the wait doubles."""
 
 
@@ -67,6 +69,8 @@ class Program(ABC):
         self._heard_at = time.monotonic()
         self._patience = SILENCE_SECONDS
         self._own_calls: dict[str, ToolCall] = {}
+        self._call_heard_at = time.monotonic()
+        self._call_patience = SILENCE_SECONDS
         self.undelivered: list[tuple[ToolCall, TranscriptEntry]] = []
         """The calls whose results were kept from the program, because it would have called its model again."""
         self.halt: Halt | None = None
@@ -280,11 +284,16 @@ class Program(ABC):
     def listen(self, is_enough: Callable[[], object], seconds: float = float("inf")) -> None:
         assert self._pipe
         deadline = time.monotonic() + seconds
+        paused_at = time.monotonic()
         while not is_enough() and time.monotonic() < deadline:
-            if message := self._pipe.receive(0.05):
+            message = self._pipe.receive(0.05)
+            if message:
                 self.handle(message)
-            else:
+            is_overdue = time.monotonic() - paused_at > _LONGEST_WITHOUT_PAUSE
+            if not message or (is_overdue and not is_enough()):
                 self.on_pause()
+                paused_at = time.monotonic()
+            self._say_if_call_is_silent(has_heard=bool(message))
             self.driver.stream(self.text)
             self._say_if_silent()
             for child in self.children.values():
@@ -296,6 +305,16 @@ class Program(ABC):
     def heard_from_model(self) -> None:
         self._heard_at = time.monotonic()
         self._patience = SILENCE_SECONDS
+
+    def _say_if_call_is_silent(self, *, has_heard: bool) -> None:
+        if has_heard or not self._own_calls:
+            self._call_heard_at = time.monotonic()
+            self._call_patience = SILENCE_SECONDS
+        elif time.monotonic() - self._call_heard_at >= self._call_patience:
+            latest = list(self._own_calls.values())[-1]
+            silence = f"nothing has come for {self._call_patience} s"
+            self.driver.say(f"   Its call of {latest.name} has not ended, and {silence}. Still waiting.")
+            self._call_patience *= 2
 
     def _say_if_silent(self) -> None:
         if self._own_calls or not (self.is_working or self.subagents):

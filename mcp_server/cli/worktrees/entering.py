@@ -6,7 +6,6 @@ no activity, and keeps the person's own keys, pager and editor.
 
 import errno
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -28,10 +27,6 @@ from mcp_server.workspaces import settings as project_settings
 
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
-_AGENTS = ("claude", "codex", "gemini", "cursor", "cursor-agent", "agent", "copilot", "opencode", "qwen")
-"""Programs that would send the person's login to a model's address in the project's `[env]`."""
-_LAUNCHERS = ("env", "sh", "bash", "zsh", "fish", "nice", "nohup", "caffeinate")
-"""Programs that run the command in their arguments."""
 
 
 def require_program(checkout: checkouts.Checkout, program: str) -> None:
@@ -65,25 +60,22 @@ def require_program(checkout: checkouts.Checkout, program: str) -> None:
     )
 
 
-def variables_of(host: Host, workspace: Workspace, command: Sequence[str]) -> dict[str, str]:
-    """The person's own variables, with the workspace's as an activity gets them."""
+def variables_of(host: Host, workspace: Workspace) -> dict[str, str]:
+    """The person's own variables, with the workspace's as an activity gets them, but for its model's settings.
+
+    Any command may start an agent, which would send the person's login to the address in the project's `[env]`.
+    """
     inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTING}
-    projects = host.project_variables(workspace)
-    if _starts_an_agent(command):
-        projects = environment.for_an_agents_program(projects)
+    declared = host.project_variables(workspace)
+    projects = environment.for_an_agents_program(declared)
+    left_out = ", ".join(sorted(declared.keys() - projects.keys()))
+    if left_out:
+        notice = f"Not taken from `[env]`, since an agent would use them for its own model: {left_out}."
+        typer.echo(inert(f"{notice} To set one: -- env NAME=VALUE COMMAND"), err=True)
     variables = environment.of_workspace(host, inherited, projects, workspace)
     variables = ports.with_service_ports(host.db, variables, workspace.id)
     variables["PWD"] = str(workspace.root)
     return environment.with_python_redirected(variables, workspace)
-
-
-def _starts_an_agent(command: Sequence[str]) -> bool:
-    program = os.path.basename(command[0])
-    if program not in _LAUNCHERS:
-        return program in _AGENTS
-    words = re.split(r"""[\s;&|()'"]+""", " ".join(command[1:]))
-    names = [os.path.basename(word) if word.startswith(("/", "~")) else word for word in words]
-    return any(name in _AGENTS for name in names)
 
 
 def again(branch: str, command: Sequence[str]) -> str:

@@ -187,7 +187,7 @@ def _new_with_command(
         if has_failed:
             _say_aside(f"{command[0]} was not run. Once that is mended: {again}")
             raise typer.Exit(1)
-        variables = entering.variables_of(me.host, workspace, command)
+        variables = entering.variables_of(me.host, workspace)
     entering.become(command, workspace.root, variables)
 
 
