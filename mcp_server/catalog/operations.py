@@ -9,6 +9,7 @@ from mcp_server.activities.models import Activity, State
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
@@ -137,9 +138,13 @@ def _status(call: Call, session: Session) -> Status:
         services=_services(host, workspace) or None,
         conventions=conventions or None,
         more_conventions=left_out or None,
-        review_comments=comments[:SHOWN] or None,
+        review_comments=[_masked(host.secrets(workspace), comment) for comment in comments[:SHOWN]] or None,
         unprotected=triggers.why_unprotected(host, workspace),
     )
+
+
+def _masked(secrets: Secrets, comment: ReviewComment) -> ReviewComment:
+    return comment.model_copy(update={"text": secrets.mask(comment.text)})
 
 
 def _comments_for(call: Call, session: Session) -> list[ReviewComment]:
