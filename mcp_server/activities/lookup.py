@@ -172,10 +172,12 @@ SAMPLE_SECONDS = 0.15
 
 def measure_usage(host: Host, activities: list[Activity]) -> dict[str, tuple[float, int]]:
     """For each live one: percent of one core over a short sample, and resident bytes."""
+    live = [activity for activity in activities if activity.is_live]
+    if not live:
+        return {}
     import psutil
 
     table = processes.ProcessTable(registry.root(host))
-    live = [activity for activity in activities if activity.is_live]
     trees: dict[str, list[psutil.Process]] = {activity.id: [] for activity in live}
     for activity in live:
         for pid in _pids_of(host, activity, table):
@@ -183,8 +185,7 @@ def measure_usage(host: Host, activities: list[Activity]) -> dict[str, tuple[flo
                 process = psutil.Process(pid)
                 process.cpu_percent()  # The first call only begins the sample.
                 trees[activity.id].append(process)
-    if trees:
-        time.sleep(SAMPLE_SECONDS)
+    time.sleep(SAMPLE_SECONDS)
     usage = {}
     for activity_id, tree in trees.items():
         cpu = 0.0

@@ -155,12 +155,6 @@ def list_agents(call: Call, args: PageArguments) -> Agents:
     return Agents(agents=agents, next_cursor=cursor)
 
 
-@operation("agent.current", effect="read", risk="person", risk_of=lambda *_: "low")
-def list_current(call: Call, args: Arguments) -> Agents:
-    """This project's hosted agents that are at work, and those that ended last in each workspace."""
-    return Agents(agents=views.current(call.host, call.session.project_id))
-
-
 class Extracted(Model):
     candidate_ids: list[str]
     summary: str
@@ -224,7 +218,6 @@ OPERATIONS = (
     messaging.resolve_queued,
     read_transcript,
     list_agents,
-    list_current,
     allowing.allow,
     recall,
     move,

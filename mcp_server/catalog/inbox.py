@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop.state import Escalation
-from mcp_server.devloop.store import loops
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.host import Host
@@ -15,6 +13,10 @@ from mcp_server.host.records.approvals import Approval
 from mcp_server.host.wire import Arguments, Model, excerpt
 from mcp_server.knowledge import team_folder
 from mcp_server.knowledge.store import inbox_count
+
+if TYPE_CHECKING:
+    from mcp_server.devloop.state import Escalation
+    from mcp_server.devloop.store.loops import Loop
 
 
 class Item(Model):
@@ -59,6 +61,10 @@ def item_of_request(host: Host, request: Approval) -> Item:
 
 def _questions_of_loops(host: Host) -> Iterator[Item]:
     """The first question of each open loop."""
+    if not (host.home / "data").exists():  # Most users have no loop, and need not wait for DevLoop's import.
+        return
+    from mcp_server.devloop.store import loops
+
     for folder in loops.folders(host):
         with suppress(MoorageError):  # `moorage loop status` reports a loop that cannot be read.
             loop = loops.read(host, folder.name)
@@ -66,7 +72,7 @@ def _questions_of_loops(host: Host) -> Iterator[Item]:
                 yield item_of_question(loop, loop.state.escalations[0])
 
 
-def item_of_question(loop: loops.Loop, question: Escalation) -> Item:
+def item_of_question(loop: "Loop", question: "Escalation") -> Item:
     return Item(
         kind="loop",
         id=loop.id,

@@ -35,6 +35,15 @@ PREFIXES: dict[str, tuple[str, str]] = {
     "overview": ("session", "catalog.overview.operations"),
     "review": ("session", "catalog.review"),
 }
+_FOUND_ALONE = {
+    "activity.nearby": "activities.lookup_operations",
+    "activity.usage": "activities.lookup_operations",
+    "agent.current": "agents.status_operations",
+    "rescue.usage": "workspaces.cleanup.usage_operations",
+    "task.runs": "planning.doing.status_operations",
+    "workspace.list": "catalog.workspace_list",
+}
+"""The reads of `moorage ps` and `status`, each with its module. They do not wait for the rest of their prefix."""
 _GUESTS = {"agents": ("devloop",)}
 """Prefixes that declare one of their operations into another toolset."""
 _WITHOUT_TOOLS = ("inbox", "overview", "review")
@@ -61,12 +70,12 @@ def choose(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 @cache
-def _declared(prefix: str) -> dict[str, "Operation"]:
-    """The operations with this prefix, by name. A module that gathers others' lists them in `OPERATIONS`."""
+def _declared_in(module_name: str, prefix: str) -> dict[str, "Operation"]:
+    """A module's operations with this prefix, by name. One that gathers others' lists them in `OPERATIONS`."""
     from mcp_server.catalog.task_news import with_waking
     from mcp_server.host.declaration import declared_in
 
-    toolset, module_name = PREFIXES[prefix]
+    toolset, _ = PREFIXES[prefix]
     module = import_module(f"mcp_server.{module_name}")
     operations = getattr(module, "OPERATIONS", None)
     if operations is None:
@@ -78,6 +87,16 @@ def _declared(prefix: str) -> dict[str, "Operation"]:
     }
 
 
+def _declared(prefix: str) -> dict[str, "Operation"]:
+    """All the operations with this prefix, by name."""
+    _, module_name = PREFIXES[prefix]
+    operations = dict(_declared_in(module_name, prefix))
+    for name, own_module_name in _FOUND_ALONE.items():
+        if name.startswith(f"{prefix}."):
+            operations[name] = _declared_in(own_module_name, prefix)[name]
+    return operations
+
+
 def find(name: str) -> "Operation | None":
     """The operation with this name, spelled with a dot or as a tool."""
     if "." not in name:
@@ -85,7 +104,8 @@ def find(name: str) -> "Operation | None":
     prefix = name.partition(".")[0]
     if prefix not in PREFIXES:
         return None
-    return _declared(prefix).get(name)
+    _, module_name = PREFIXES[prefix]
+    return _declared_in(_FOUND_ALONE.get(name, module_name), prefix).get(name)
 
 
 def tools(toolsets: Iterable[str]) -> list["Operation"]:

@@ -13,8 +13,6 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.wire import Model, excerpt
-from mcp_server.knowledge import formats, importing
-from mcp_server.knowledge.models import Actor
 
 FOLDER = ".moorage/knowledge"
 MOST_FILES = 2000
@@ -58,12 +56,17 @@ def take_in(host: Host, project_id: str) -> None:
         record = host.home / "knowledge" / f"{project_id}.json"
         if stamps == _recorded_stamps(record):
             return
+        from mcp_server.knowledge import importing
+        from mcp_server.knowledge.models import Actor
+
         actor = Actor("host", None, project_id, workspaces.project(host.db, project_id).name)
         importing.take_files(host.db, files, actor, host.secrets(primary), publish=False, as_the_actors=True)
         write_atomic(record, json.dumps(stamps), sync=False)
 
 
 def _markdown_files(folder: Path) -> list[Path]:
+    from mcp_server.knowledge import formats
+
     # Whoever can commit there must not be able to name another file of this machine with a link.
     return [
         file

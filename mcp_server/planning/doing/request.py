@@ -21,7 +21,7 @@ from mcp_server.planning.projects import scope
 from mcp_server.planning.projects import store as projects
 from mcp_server.planning.tasks import access, run_records, run_views, store
 from mcp_server.planning.tasks.models import CLOSED, Task
-from mcp_server.planning.tasks.run_records import Options, Run
+from mcp_server.planning.tasks.run_records import MOST_TASKS, Options, Run
 from mcp_server.vcs import checkouts
 from mcp_server.workspaces import repository
 from mcp_server.workspaces import settings as project_settings
@@ -29,7 +29,6 @@ from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.forge import remotes
 from mcp_server.workspaces.settings import RepositorySettings
 
-MOST_TASKS = 500
 NEEDS = (
     *("workspace.createWorktree", "workspace.sync", "workspace.land"),
     *("workspace.inspectCleanup", "workspace.cleanup", "agent.start", "agent.send"),

@@ -18,6 +18,8 @@ ACTIVE: tuple[Stage, ...] = (
     "cleaning",
 )
 """A worker has something to do."""
+MOST_TASKS = 500
+"""In one call."""
 RESTING: tuple[Stage, ...] = ("asking", "held", "pull-request", "blocked")
 """Nothing happens until somebody else acts."""
 ENDED: tuple[Stage, ...] = ("done", "released")

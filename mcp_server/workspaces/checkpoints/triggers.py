@@ -15,7 +15,7 @@ from mcp_server.vcs import checkouts, status
 from mcp_server.workspaces import discovery, repository
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
-from mcp_server.workspaces.checkpoints import last_look, retention, undo_move
+from mcp_server.workspaces.checkpoints import last_look, retention
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
 from mcp_server.workspaces.checkpoints.take import take
 
@@ -151,6 +151,8 @@ def _look_unless_just_seen(host: Host, workspace: Workspace, interval: float) ->
     # A time in the future means that the clock was set back, and tells nothing.
     if file.exists() and 0 <= time.time() - file.stat().st_mtime < interval / 2:
         return
+    from mcp_server.workspaces.checkpoints import undo_move  # Of the triggers, only the timer needs it.
+
     undo_move.finish_abandoned(host, workspace)
     with suppress(MoorageError), host.occupy(workspace):
         take_or_record_problem(host, workspace, "timer")
