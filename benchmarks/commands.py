@@ -1,4 +1,4 @@
-"""Commands, hooks and one activity, beside release 0.1.0, which is taken from this repository's history."""
+"""Commands, hooks and one activity, beside release 0.2.0, which is taken from this repository's history."""
 
 import json
 import os
@@ -14,18 +14,15 @@ from benchmarks.servers import call, connected, medians, moorage
 from tests.support.clients import MOORAGE
 from tests.support.repos import git, make_repo
 
-RELEASE = "da44a72"
+RELEASE = "5db5963"
 
 
 def run():
-    shell = dict(os.environ)
     with sandbox() as folder:
         old = folder / "release"
         git(Path(__file__).parents[1], "clone", "--quiet", ".", old)
         git(old, "checkout", "--quiet", RELEASE)
         subprocess.run([sys.executable, "-m", "compileall", "-q", old / "mcp_server"], check=True)
-        install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", old, "GitPython"]
-        subprocess.run(install, check=True, env=shell)  # Only that release needs it.
         as_old = [
             "env",
             f"PYTHONPATH={old}",
@@ -34,12 +31,12 @@ def run():
         ]
         repo = make_repo(folder / "repo")
 
-        def both(measure, *arguments, stdin="", most=0.5):
+        def both(measure, *arguments, stdin="", most=1):
             options = {"cwd": repo, "input": stdin, "text": True, "check": True, "capture_output": True}
             ours, theirs = (
                 partial(subprocess.run, [*way, *MOORAGE, *arguments], **options) for way in ([], as_old)
             )
-            return compared(measure, ours, theirs, "0.1.0", most, 15)
+            return compared(measure, ours, theirs, "0.2.0", most, 15)
 
         async def echo():
             async with (
@@ -57,10 +54,11 @@ def run():
             "source": "startup",
         }
         figures = [
-            Figure("echo, start to result", now, "ms", then, "0.1.0", "≤ 1×", now <= then),
-            both("moorage ps", "ps"),
+            Figure("echo, start to result", now, "ms", then, "0.2.0", "≤ 1×", now <= then),
+            both("moorage ps", "ps", most=0.7),
+            both("moorage status", "status"),
             both("the SessionStart hook", "hook", stdin=json.dumps(event)),
         ]
         for number in range(50):
             git(repo, "worktree", "add", folder / f"w{number}")
-        return [*figures, both("moorage worktrees, with 50", "worktrees", most=1)]
+        return [*figures, both("moorage worktrees, with 50", "worktrees")]

@@ -17,7 +17,6 @@ from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces import store as worktree_store
 from mcp_server.workspaces.checkpoints import last_look, retention
 from mcp_server.workspaces.checkpoints.store import Checkpoint, Checkpoints
-from mcp_server.workspaces.checkpoints.take import take
 
 
 def why_none_are_taken(host: Host, workspace: Workspace) -> str | None:
@@ -59,9 +58,15 @@ def take_if_changed(host: Host, workspace: Workspace, reason: str, seen: status.
     git_dir = repository.with_git(workspace).git_dir
     if last_look.is_unchanged(_look_file(host, workspace), workspace.root, git_dir, seen):
         return
+    _take(host, workspace, reason)
+
+
+def _take(host: Host, workspace: Workspace, reason: str) -> Checkpoint | None:
+    from mcp_server.workspaces.checkpoints.take import take  # Most looks find nothing changed.
+
     saved = Checkpoints(host, workspace)
     with saved.in_use():
-        take(saved, reason)
+        return take(saved, reason)
 
 
 def take_or_record_problem(
@@ -111,9 +116,7 @@ def take_and_wait(host: Host, workspace: Workspace, reason: str) -> Checkpoint |
     """For a change that must not go ahead unsaved. None where no checkpoints are taken."""
     if why_none_are_taken(host, workspace):
         return None
-    saved = Checkpoints(host, workspace)
-    with saved.in_use():
-        return take(saved, reason)
+    return _take(host, workspace, reason)
 
 
 def on_timer(host: Host, root: Path) -> tuple[Path, float]:

@@ -4,7 +4,7 @@ import os
 import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -29,11 +29,12 @@ from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.creation import copied_files, origin, placement
 from mcp_server.workspaces.creation.origin import Origin
-from mcp_server.workspaces.forge import fetching
-from mcp_server.workspaces.forge.fetching import Fetched
 from mcp_server.workspaces.fork_points import ForkPoint
 from mcp_server.workspaces.models import Base, Created
 from mcp_server.workspaces.settings import RepositorySettings
+
+if TYPE_CHECKING:
+    from mcp_server.workspaces.forge.fetching import Fetched
 
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
@@ -163,8 +164,10 @@ def _make(call: Call, args: CreateArguments, primary: Workspace, settings: Repos
         )
 
 
-def _fetch_pull_request(call: Call, args: CreateArguments, primary: Workspace) -> Fetched | None:
+def _fetch_pull_request(call: Call, args: CreateArguments, primary: Workspace) -> "Fetched | None":
     """None unless `branch` is a request's number, such as #12, and no branch has that name."""
+    from mcp_server.workspaces.forge import fetching  # Listing workspaces need not wait for the forges.
+
     number = fetching.number_in(args.branch)
     if number is None or refs.commit_of(primary.root, f"refs/heads/{args.branch}"):
         return None
@@ -174,7 +177,7 @@ def _fetch_pull_request(call: Call, args: CreateArguments, primary: Workspace) -
 
 
 def _plan_for(
-    call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings, fetched: Fetched
+    call: Call, args: CreateArguments, primary: Workspace, settings: RepositorySettings, fetched: "Fetched"
 ) -> Plan:
     """A pull request's worktree starts at its head, and has its base as the target."""
     _require_unused(primary, fetched.branch, is_name_chosen=False)
