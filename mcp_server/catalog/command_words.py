@@ -1,10 +1,11 @@
-"""How a person takes a refusal's next steps: each operation's command, and each argument's flag."""
+"""A refusal in a person's words: each operation's command, each argument's flag, and each code's cause."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mcp_server.base.next_steps import NextStep
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep, steps_in
 
 COMMANDS = {
     "activity.list": "ps --all",
@@ -37,8 +38,92 @@ _FLAGS = {"baseRef": "--base", "useModel": "--no-model", "projectId": "--project
 """Any other argument's flag is its name, with hyphens and without a final `Command`."""
 
 
-def for_a_person(sentence: str, steps: Iterable[Mapping[str, Any]] | None) -> str:
-    """The sentence, with each of the steps that it names, in order, worded as a command."""
+CAUSES = {
+    "INVALID_ARGUMENT": "a wrong argument",
+    "NOT_FOUND": "something that is missing",
+    "INVALID_STATE": "its present state",
+    "LIMIT_EXCEEDED": "a limit",
+    "PERMISSION_DENIED": "a missing permission",
+    "APPROVAL_REQUIRED": "a missing approval",
+    "PENDING_APPROVAL": "an unanswered request",
+    "STALE_BINDING": "a session that has moved",
+    "FOREGROUND_BUSY": "a call under way",
+    "CONTROLLER_RETENTION_REQUIRED": "an agent or a client that needs the folder",
+    "TARGET_UNAVAILABLE": "a folder that cannot be reached",
+    "WORKSPACE_IDENTITY_CHANGED": "a folder that was replaced",
+    "UNRESOLVED_CHANGES": "work that exists only there",
+    "ACTIVITIES_RUNNING": "running commands",
+    "TRACKING_UNKNOWN": "commands that may still run",
+    "OTHER_REFERENCES": "something else that uses it",
+    "STALE_CHECK": "a change since the last look",
+    "OPERATION_CONFLICT": "another call",
+    "RECONCILE_REQUIRED": "an interrupted step",
+    "GIT_FAILED": "a failure of git",
+    "INVALID_DOCUMENT": "an invalid document",
+    "NO_PROVIDER": "a missing model",
+    "INTERNAL": "a fault in Moorage",
+}
+"""For a list that has no room for an error's or a blocker's own sentence."""
+
+_PHRASES = {
+    "activity.stop ends them": "`moorage stop ID` ends them",
+    "activity.stop runs that": "`moorage stop ID` runs that",
+    "activity.stop wakes it": "`moorage stop ID` wakes it",
+    ", then activity.settle": ", then `moorage settle ID`",
+    "its stopCommand": "its stop command",
+    " If a second can safely run on the same files, repeat with allowDuplicate: true.": "",
+    "cancel some with agent.resolveQueued": "cancel some with `moorage agent resolve`",
+    "agent.resolveQueued can rebind it": "`moorage agent resolve` can rebind it",
+    "See agent.transcript and agent.resolveQueued": "See `moorage agent show` and `moorage agent resolve`",
+    "a new one with agent.send": "a new one with `moorage agent send`",
+    "and use knowledge.createCandidate": "and use `moorage knowledge add`",
+    "its grant must include activity.start": "it must be allowed to run commands",
+    "See task.list": "See `moorage task list`",
+    "See task.get": "See `moorage task show`",
+    "Use task.advance": "Use `moorage task advance`",
+    "Bring it back: task.update with deleted: false": "Bring it back with `moorage task edit`",
+    "Use project.trash first": "Use `moorage project trash` first",
+    "project.trash with restore: true, or ": "",
+    "See operation.list, and pass an `id` from there": "Give the id that the refusal named",
+    "Pass the id that workflow.start gave": "See `moorage workflow list`",
+    "First pass this to devloop.feedback": "First pass this to `moorage loop feedback`",
+    "Pass loopId": "Name the loop",
+    "bugId names no bug": "That id names no bug",
+    "a tokenBudget above": "a token budget above",
+    "testCommand has no": "The test command has no",
+    "serveCommand did not": "The serve command did not",
+    "what setupCommand wrote": "what the set-up wrote",
+    "no taskId was given": "no task was named",
+    "one of text, taskIds and ready": "one of a text, --task and --ready",
+    "push, pr and checkOnly exclude": "pushing, a pull request and only checking exclude",
+    "stack and checkOnly exclude": "a stack and only checking exclude",
+    ", or pass cancelApprovals: true to withdraw it": " with `moorage approve` or `moorage deny`",
+    ", or call workspace.returnToPrimary with cancelApprovals: true": " with `moorage approve` or `moorage deny`",
+    "repeat the call with the operationId in `details` to finish it": "try again",
+    "use a new operationId if": "try again if",
+    "a new operationId runs it afresh": "then it can run afresh",
+    "Use a new operationId to create a worktree again, or to bring": "Create a worktree again, or bring",
+}
+"""Moorage's own wording in texts that carry no steps, such as notes and stored reasons.
+
+They are whole phrases, since a bare name may be a user's word."""
+
+_ACTIVITY_ID = re.compile(r"\bact-[0-9a-f]+\b")
+
+
+def for_a_person(
+    sentence: str, steps: Iterable[Mapping[str, Any]] | None = None, details: Mapping[str, Any] | None = None
+) -> str:
+    """The sentence, with each of the steps that it names, in order, worded as a command.
+
+    `details` are an error's, and give the ids that the commands need.
+    """
+    ids = dict(details or {})
+    activities_named = set(_ACTIVITY_ID.findall(sentence))
+    if len(activities_named) == 1:
+        ids.setdefault("activityId", activities_named.pop())
+    for phrase, plain in _PHRASES.items():
+        sentence = sentence.replace(phrase, _with_id(plain, ids.get("activityId")))
     worded = ""
     rest = sentence
     for fields in steps or ():
@@ -46,13 +131,34 @@ def for_a_person(sentence: str, steps: Iterable[Mapping[str, Any]] | None) -> st
         before, named, rest = rest.partition(step.as_tool_call())
         worded += before
         if named:
-            worded += as_command(step)
+            worded += _with_id(as_command(step), _id_for(step, ids))
     return worded + rest
 
 
-def recovery_of(error: Mapping[str, Any]) -> str:
-    """`error` is as it is on the wire."""
-    return for_a_person(error["recovery"], error.get("next"))
+def _id_for(step: NextStep, ids: Mapping[str, Any]) -> str | None:
+    subject = step.operation.partition(".")[0]
+    name = {"workspace": "workspaceId", "activity": "activityId", "operation": "id"}.get(subject, "")
+    return step.arguments.get(name) or ids.get(name)
+
+
+def _with_id(command: str, known_id: str | None) -> str:
+    if not known_id:
+        return command
+    return re.sub(r"\b(ID|NAME)\b", lambda _: known_id, command, count=1)
+
+
+def recovery_of(error: Mapping[str, Any], workspace_id: str | None = None) -> str:
+    """`error` is as it is on the wire. `workspace_id` is that of the refused call, for an error that names none."""
+    details = {"workspaceId": workspace_id, **error.get("details", {})}
+    return for_a_person(error["recovery"], error.get("next"), details)
+
+
+def refusal(error: MoorageError) -> str:
+    """Its cause, what it changed, and what to do, each on a line."""
+    steps = [step.to_wire() for step in steps_in(error.message)]
+    cause = for_a_person(error.message, steps, error.details)
+    lines = [cause, *error.side_effects, recovery_of(error.to_wire()["error"])]
+    return "\n".join(line for line in lines if line)
 
 
 def as_command(step: NextStep) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.catalog import command_words, request_words
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.host import Host
@@ -45,7 +46,7 @@ def _requests(host: Host) -> Iterator[Item]:
 
 
 def item_of_request(host: Host, request: Approval) -> Item:
-    summary = request.summary
+    summary = request_words.summary_of(request.model_dump())
     # A landing's evidence, or an edit's diff, follows the first line, and the command shows that.
     if request.kind == "landing" or request.operation.startswith("files."):
         summary = summary.partition("\n")[0]
@@ -77,7 +78,7 @@ def item_of_question(loop: "Loop", question: "Escalation") -> Item:
         kind="loop",
         id=loop.id,
         project_id=loop.state.project_id,
-        summary=f"{loop.project.name}: {excerpt(question.reason, 500)}",
+        summary=f"{loop.project.name}: {excerpt(command_words.for_a_person(question.reason), 500)}",
         command=f"moorage loop resolve {loop.id}",
         since=question.raised_at,
     )

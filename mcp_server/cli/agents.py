@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -26,7 +27,9 @@ from mcp_server.cli.worktrees.names import NAMING, chosen
 
 app = typer.Typer()
 agent = typer.Typer(
-    help="Hosted agents: start them, message them, and read what they did.", no_args_is_help=True
+    help="Hosted agents: start them, message them, and read what they did.",
+    no_args_is_help=True,
+    cls=WholeDescriptions,
 )
 app.add_typer(agent, name="agent")
 

@@ -4,12 +4,14 @@ import os
 import sys
 from importlib import import_module
 from itertools import takewhile
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mcp_server import __version__
 from mcp_server.base.errors import MoorageError, explain
+from mcp_server.cli.help_pages import OUTSIDE_A_PROJECT, InSections
 from mcp_server.cli.shared import fail
 
 MODULES = (
@@ -39,7 +41,8 @@ def build(command: str = "") -> typer.Typer:
     """With the name of a command, only that one: building them all takes longer than most run."""
     app = typer.Typer(
         name="moorage",
-        help="A safe place for coding agents to work.",
+        help="A safe place for coding agents to work. With no command, in a project: its status.",
+        cls=InSections,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -74,14 +77,36 @@ def build(command: str = "") -> typer.Typer:
     return app
 
 
+def _is_in_a_project() -> bool:
+    """A git checkout, or a plain folder that is a project already. Asking records nothing."""
+    from mcp_server.catalog.opening import has_state, open_host
+    from mcp_server.host.records import workspaces
+    from mcp_server.vcs import checkouts
+
+    checkout = checkouts.locate(Path("."))
+    # A repository of dotfiles does not make a project of every folder in the home.
+    if checkout.git_dir and checkout.root != Path.home().resolve():
+        return True
+    if not has_state(None):
+        return False
+    with open_host() as host:
+        return workspaces.project_at(host.db, checkout) is not None
+
+
 def run() -> None:
     if "_MOORAGE_COMPLETE" in os.environ:  # The shell asks, through the script of `moorage shell-init`.
         from typer._completion_classes import completion_init
 
         completion_init()
     try:
-        app = build(*sys.argv[1:2])
-        app(prog_name="moorage")
+        words = sys.argv[1:]
+        if not words and "_MOORAGE_COMPLETE" not in os.environ:
+            if not _is_in_a_project():
+                print(OUTSIDE_A_PROJECT, file=sys.stderr)
+                sys.exit(2)
+            words = ["status"]
+        app = build(*words[:1])
+        app(words, prog_name="moorage")
     except (MoorageError, OSError) as failure:
         options = takewhile(lambda word: word != "--", sys.argv)  # What follows is another program's.
         fail(explain(failure), as_json="--json" in options)

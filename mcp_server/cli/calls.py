@@ -11,6 +11,7 @@ import typer
 
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
+from mcp_server.catalog import request_words
 from mcp_server.cli.serve import session_key
 from mcp_server.cli.shared import (
     HERE,
@@ -98,10 +99,10 @@ def _can_allow_its_agent(me: Person, request: Data) -> bool:
 
 
 def _show(request: Data, *, can_allow: bool) -> None:
-    summary = textwrap.indent(request["summary"], "  ")
+    summary = textwrap.indent(request_words.summary_of(request), "  ")
     say(f"{request['id']}  {request['risk']}  session {request['sessionId']}\n{summary}")
     if "…" in request["summary"].partition("\n")[0] and request["kind"] == "call":
-        say(f"  in full: {json.dumps(request['arguments'], ensure_ascii=False)}")
+        say(f"  in full: {request_words.arguments_of(request['arguments'], request['operation'])}")
     if request["options"]:
         say(f"  --choice {' | '.join(request['options'])}")
     if can_allow:
@@ -173,6 +174,6 @@ def deny(
 
 def _print_answer(result: Data, as_json: bool) -> None:
     approval = result["approval"]
-    print_result(result, as_json, f"{approval['state'].capitalize()}: {approval['summary']}")
+    print_result(result, as_json, f"{approval['state'].capitalize()}: {request_words.summary_of(approval)}")
     if result.get("note") and not as_json:
         say(result["note"])

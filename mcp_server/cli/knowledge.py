@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from mcp_server.base import limited_files
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.knowledge_review import describe, edit, remark, report, settle
 from mcp_server.cli.shared import (
     HERE,
@@ -29,7 +30,9 @@ if TYPE_CHECKING:
     from mcp_server.host.callers import Channel
 
 app = typer.Typer()
-knowledge = typer.Typer(help="Review, search, import and export the shared memory.", no_args_is_help=True)
+knowledge = typer.Typer(
+    help="Review, search, import and export the shared memory.", no_args_is_help=True, cls=WholeDescriptions
+)
 app.add_typer(knowledge, name="knowledge")
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]

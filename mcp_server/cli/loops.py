@@ -12,6 +12,7 @@ import typer
 
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.loops_view import ACTIVE, advice, lines, picture, share_passed
 from mcp_server.cli.shared import (
     HERE,
@@ -30,7 +31,11 @@ from mcp_server.cli.shared import (
 from mcp_server.cli.worktrees import landing, names, work
 
 app = typer.Typer()
-loop = typer.Typer(no_args_is_help=True, help="DevLoop: from a requirement to tested, integrated code.")
+loop = typer.Typer(
+    no_args_is_help=True,
+    cls=WholeDescriptions,
+    help="DevLoop: from a requirement to tested, integrated code.",
+)
 app.add_typer(loop, name="loop")
 
 LoopId = Annotated[str, typer.Argument(metavar="LOOP")]

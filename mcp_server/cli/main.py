@@ -26,6 +26,7 @@ def work(arguments: list[str]) -> int:
 
     from mcp_server.activities import workers
     from mcp_server.base.errors import MoorageError
+    from mcp_server.catalog import command_words
     from mcp_server.catalog.opening import open_host
 
     workers.die_with_keeper()
@@ -34,7 +35,7 @@ def work(arguments: list[str]) -> int:
             worker = import_module(WORKERS[kind])
             return int(worker.main(host, os.environ["MOORAGE_ACTIVITY_ID"], *rest))
         except MoorageError as error:
-            print(f"{error.code}: {error.message} {error.recovery}")
+            print(command_words.refusal(error))
             return 1
 
 
@@ -45,6 +46,7 @@ def run_timer_once(arguments: list[str]) -> int:
     from pathlib import Path
 
     from mcp_server.base.errors import MoorageError
+    from mcp_server.catalog import command_words
     from mcp_server.catalog.opening import has_state, open_host
     from mcp_server.workspaces.checkpoints import triggers
 
@@ -54,7 +56,7 @@ def run_timer_once(arguments: list[str]) -> int:
         with open_host() as host:
             triggers.on_timer(host, Path(arguments[0]))
     except MoorageError as error:
-        print(f"{error.code}: {error.message} {error.recovery}")
+        print(command_words.refusal(error))
         return 1
     return 0
 

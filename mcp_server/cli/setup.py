@@ -58,6 +58,8 @@ def install(
         say(f"{path} holds this machine's paths, so keep it out of commits that others use.")
     if client is known.CLAUDE_CODE and connections.plugin_is_enabled(project):
         say("The Moorage plugin starts a server too. Use one of the two: `--uninstall` removes this one.")
+    if client is known.CODEX and project:
+        say("Codex reads a project's file only once you trust that project.")
     say(client.next_step)
     if with_hooks:
         for finding in connections.check_hooks(client, project):

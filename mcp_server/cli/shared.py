@@ -96,9 +96,7 @@ def fail(error: MoorageError, *, as_json: bool = False) -> NoReturn:
     if as_json:
         print_json(error.to_wire())
     else:
-        recovery = command_words.recovery_of(error.to_wire()["error"])
-        lines = [f"{error.code}: {error.message}", *error.side_effects, recovery]
-        print(inert(join_present("\n", lines)), file=sys.stderr)
+        print(inert(command_words.refusal(error)), file=sys.stderr)
     sys.exit(1)
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
+from mcp_server.catalog import command_words
 from mcp_server.cli.shared import Data, Part, inert, join_present, table_of, token_count
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _place_while_live(task: Data) -> int:
 
 
 def _reason(run: Data) -> str:
-    return _one_line(run.get("reason", ""))
+    return command_words.for_a_person(_one_line(run.get("reason", "")))
 
 
 def summary(tasks: list[Data], explained_already: Container[str] = ()) -> list[Part]:

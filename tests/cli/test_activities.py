@@ -27,7 +27,7 @@ def test_ps_logs_and_stop_reach_every_session(connect, repo):
         [first["activity"]["id"], second["id"]], "stopped"
     )
     assert moorage("ps").stdout == "Nothing is running.\n"
-    assert "NOT_FOUND" in moorage("stop", "act-none", code=1).stderr
+    assert "act-none" in moorage("stop", "act-none", code=1).stderr
 
 
 def test_logs_follows_to_the_end(client):

@@ -13,12 +13,10 @@ def test_cleaning_up_all_that_are_merged_then_one_with_a_rescue(agent, repo, tmp
     for root in (done.root, tmp_path / "theirs"):
         git(repo, "merge", "-q", commit(root, {root.name: "1"}))
     commit(busy.root, {"a": "1"})
-    row = next(line for line in moorage("worktrees", cwd=repo).stdout.splitlines() if busy.id in line)
-    assert row.split()[1:4] == ["busy", "main", "+1"]
-    assert row.split()[-3:-1] == [
-        "unmerged",
-        "UNRESOLVED_CHANGES",
-    ]
+    listed = moorage("worktrees", cwd=repo).stdout
+    row = next(line for line in listed.splitlines() if str(busy.root) in line)
+    assert row.split()[:3] == ["busy", "main", "+1"]
+    assert f"{busy.id}, unmerged\n  kept by: work that exists only there\n" in listed
 
     assert f"Removed {done.root}" in moorage("cleanup", "--merged", cwd=repo).stdout
     assert fresh.root.exists()
@@ -35,7 +33,7 @@ def test_cleaning_up_all_that_are_merged_then_one_with_a_rescue(agent, repo, tmp
 
 def test_init_trusts_an_edited_file_but_not_for_an_agent(agent, repo):
     (repo / ".moorage.toml").write_text('setup = "true"\n')
-    assert "PERMISSION_DENIED" in moorage("init", cwd=repo, env={"CLAUDECODE": "1"}, code=1).stderr
+    assert "is for a person" in moorage("init", cwd=repo, env={"CLAUDECODE": "1"}, code=1).stderr
     assert 'setup = "true"' in moorage("init", cwd=repo).stdout
     assert agent.call("workspace.createWorktree", branch="work")["setupActivityId"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.catalog import inbox
+from mcp_server.catalog import command_words, inbox
 from mcp_server.devloop.store import loops
 from mcp_server.host.host import Host
 from mcp_server.host.records import approvals, sessions, workspaces
@@ -89,7 +89,7 @@ def _of_task(host: Host, task_id: str, stage: str, _step: str) -> Notice | None:
     primary = workspaces.primary(host.db, run.home_id)
     workspace = workspaces.find(host.db, run.progress.workspace_id or "") or primary
     title = task_store.get(host.db, task_id).title
-    how = run.progress.reason or run.progress.outcome or ""
+    how = command_words.for_a_person(run.progress.reason or run.progress.outcome or "")
     command = f"moorage do --task {task_id}" if stage in ("blocked", "paused") else ""
     return Notice(_TASK_HEADLINES[stage], primary.root, f"{title}\n{how}", workspace, command)
 

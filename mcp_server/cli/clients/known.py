@@ -83,7 +83,7 @@ CODEX = Client(
     "mcp_servers",
     ".codex/config.toml",
     lambda: _folder("CODEX_HOME", "~/.codex") / "config.toml",
-    "Start `codex`. It reads a project's file only once you trust that project. `/mcp` shows the server.",
+    "Start `codex`. `/mcp` shows the server.",
     # Codex gives a server that is not required one second to start, then begins the turn without its
     # tools. A call may wait for 300 s.
     defaults={"required": True, "tool_timeout_sec": 330},

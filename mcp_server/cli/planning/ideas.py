@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.planning.projects import print_project
 from mcp_server.cli.shared import Data, Id, Json, Priority, call_once, person, print_result, tabulate
 
-app = typer.Typer(help="Ideas that may become projects.", no_args_is_help=True)
+app = typer.Typer(help="Ideas that may become projects.", no_args_is_help=True, cls=WholeDescriptions)
 
 Tags = Annotated[list[str] | None, typer.Option("--tag")]
 

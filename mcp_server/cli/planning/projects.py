@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -22,7 +23,9 @@ from mcp_server.cli.shared import (
     tabulate,
 )
 
-app = typer.Typer(help="Projects: their folders, stacks and completion.", no_args_is_help=True)
+app = typer.Typer(
+    help="Projects: their folders, stacks and completion.", no_args_is_help=True, cls=WholeDescriptions
+)
 
 OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: the project at --root.")]
 Stack = Annotated[list[str] | None, typer.Option(help="Repeat for each. The manifests are then not read.")]

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -21,7 +22,7 @@ from mcp_server.cli.shared import (
     token_count,
 )
 
-app = typer.Typer(help="A project's tasks.", no_args_is_help=True)
+app = typer.Typer(help="A project's tasks.", no_args_is_help=True, cls=WholeDescriptions)
 
 DependsOn = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="A task to wait for. May be repeated; '' means none.")

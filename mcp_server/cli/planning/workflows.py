@@ -10,6 +10,7 @@ import typer
 
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
+from mcp_server.cli.help_pages import WholeDescriptions
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -29,7 +30,9 @@ from mcp_server.cli.shared import (
 )
 from mcp_server.vcs.checkouts import locate, primary_of
 
-app = typer.Typer(help="Run scripts, model reviews and approvals as one graph.", no_args_is_help=True)
+app = typer.Typer(
+    help="Run scripts, model reviews and approvals as one graph.", no_args_is_help=True, cls=WholeDescriptions
+)
 
 
 Detach = Annotated[bool, typer.Option("--detach", help="Return at once, rather than follow it to its end.")]

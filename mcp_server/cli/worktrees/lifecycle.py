@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base.errors import MoorageError
+from mcp_server.catalog import command_words
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -20,13 +21,14 @@ from mcp_server.cli.shared import (
     inert,
     person,
     print_json,
+    print_parts,
     print_result,
     print_table,
     say,
 )
+from mcp_server.cli.worktrees import table
 from mcp_server.cli.worktrees.names import NAMING, Fetch, all_worktrees, fitting, named, not_removed
 from mcp_server.cli.worktrees.removal import blocker_lines, outcome_of, remove
-from mcp_server.cli.worktrees.status import WORK_HEADINGS, note_cell, work_cells
 from mcp_server.cli.worktrees.work import setup_lines
 
 app = typer.Typer()
@@ -45,28 +47,25 @@ def _inspected(me: Person, worktrees: list[Data], fetch: bool) -> list[Data]:
         return [first, *pool.map(inspect, worktrees[1:])]
 
 
-def _delivery(row: Data) -> str:
+def _cleanup_details(row: Data) -> list[str]:
+    facts = [row["id"]]
+    if row["availability"] != "available":
+        facts.append(row["availability"])
     delivery = row.get("delivery", {})
     if delivery.get("checked") is False:
-        return "?"
-    return str(delivery.get("state", ""))
-
-
-def _worktree_cells(row: Data) -> list[object]:
-    blocker_codes = dict.fromkeys(blocker["code"] for blocker in row.get("blockers", ()))
-    path = row["root"]
-    if row["availability"] != "available":
-        path += f" ({row['availability']})"
-    return [
-        row["id"],
-        f"{row.get('operation', '')} {row.get('branch', '(detached)')}".strip(),
-        *work_cells(row),
-        note_cell(row),
-        _delivery(row),
-        row["activities"] if row["activities"] else "",
-        ", ".join(blocker_codes),
-        path,
-    ]
+        facts.append("delivery unknown")
+    elif "state" in delivery:
+        facts.append(delivery["state"])
+    if row["activities"]:
+        facts.append(f"{row['activities']} running")
+    lines = [", ".join(facts)]
+    if note := row.get("work", {}).get("note"):
+        lines.append("note: " + " ".join(note["text"].split())[:70])
+    causes = dict.fromkeys(command_words.CAUSES[blocker["code"]] for blocker in row.get("blockers", ()))
+    if causes:
+        lines.append(f"kept by: {', '.join(causes)}")
+        lines.append(f"details: moorage cleanup {row['id']} --dry-run")
+    return lines
 
 
 @app.command()
@@ -90,11 +89,10 @@ def worktrees(
         )
     if as_json:
         print_json({"worktrees": rows})
-        return
-    headings = ("ID", "BRANCH", *WORK_HEADINGS, "NOTE", "DELIVERY", "ACTIVITIES", "BLOCKERS", "PATH")
-    print_table(headings, map(_worktree_cells, rows), "This project has no worktrees.")
-    if any(row.get("blockers") for row in rows):
-        say("\n`moorage cleanup ID --dry-run` explains a worktree's blockers.")
+    elif rows:
+        print_parts(table.with_details(rows, _cleanup_details))
+    else:
+        say("This project has no worktrees.")
 
 
 @app.command()
@@ -141,7 +139,7 @@ def cleanup(
             if merged and row["delivery"]["state"] not in ("merged", "squashed"):
                 continue
             if discard and row["blockers"] and not dry_run:
-                blockers = "\n".join(blocker_lines(row["blockers"]))
+                blockers = "\n".join(blocker_lines(row["blockers"], row))
                 confirm(inert(f"{blockers}\nDestroy this for good?"), yes)
             if dry_run:
                 outcome = row

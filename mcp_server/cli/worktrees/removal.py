@@ -30,10 +30,10 @@ def outcome_of(row: Data, options: Data) -> str:
     """Words for a result of `remove`, or in a dry run for the row itself."""
     if row.get("error"):
         return _refusal(row, options)
-    lines = [f"{_verdict(row, options)} {row['root']}", *blocker_lines(row.get("blockers", []))]
+    lines = [f"{_verdict(row, options)} {row['root']}", *blocker_lines(row.get("blockers", []), row)]
     if row["delivery"]["state"] != "unmerged":
         lines.append(f"  {row['delivery']['evidence']}")
-    lines += [f"  {note}" for note in row.get("notes", ())]
+    lines += [f"  {command_words.for_a_person(note)}" for note in row.get("notes", ())]
     if "teardown" in row and not options["preserve"]:
         lines.append(f"  Its teardown is: {row['teardown']}")
     if rescue := row.get("rescue"):
@@ -48,11 +48,13 @@ def outcome_of(row: Data, options: Data) -> str:
     return "\n".join(lines)
 
 
-def blocker_lines(blockers: list[Data]) -> list[str]:
+def blocker_lines(blockers: list[Data], row: Data) -> list[str]:
     lines = []
     for blocker in blockers:
-        detail = command_words.for_a_person(blocker["detail"], blocker.get("next"))
-        lines.append(f"  {blocker['code']}: {detail}")
+        detail = command_words.for_a_person(
+            blocker["detail"], blocker.get("next"), {"workspaceId": row["id"]}
+        )
+        lines.append(f"  {detail}")
         lines += [f"    {path}" for path in blocker.get("paths", ())]
     return lines
 
@@ -70,7 +72,7 @@ def _verdict(row: Data, options: Data) -> str:
 def _refusal(row: Data, options: Data) -> str:
     error = row["error"]
     blockers = error["details"].get("blockers") or [{"code": error["code"], "detail": error["message"]}]
-    advice = command_words.recovery_of(error)
+    advice = command_words.recovery_of(error, workspace_id=row["id"])
     if error["code"] == "UNRESOLVED_CHANGES" and not options["preserve"]:
         advice = "--preserve saves this first, and --discard destroys it."
     elif any("releaseSessions" in blocker["detail"] for blocker in blockers):
@@ -78,4 +80,4 @@ def _refusal(row: Data, options: Data) -> str:
     is_work_blocking = any(blocker["code"] == "UNRESOLVED_CHANGES" for blocker in blockers)
     if is_work_blocking and error["code"] != "UNRESOLVED_CHANGES" and not options["preserve"]:
         advice += " --preserve saves the work first, and --discard destroys it."
-    return "\n".join([f"Kept {row['root']}", *blocker_lines(blockers), *error["sideEffects"], advice])
+    return "\n".join([f"Kept {row['root']}", *blocker_lines(blockers, row), *error["sideEffects"], advice])

@@ -1,4 +1,4 @@
-"""`moorage status`, and the cells that describe a worktree's work in a table."""
+"""`moorage status`: what waits for the person, and then each workspace."""
 
 import os
 from contextlib import suppress
@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from mcp_server.base import clock
+from mcp_server.catalog import command_words
 from mcp_server.cli import task_runs
 from mcp_server.cli.shared import (
     HERE,
@@ -19,20 +20,17 @@ from mcp_server.cli.shared import (
     Person,
     Root,
     duration,
-    join_present,
     local_time,
     person,
     print_json,
     print_parts,
     token_count,
 )
-from mcp_server.cli.worktrees import watching
+from mcp_server.cli.worktrees import table, watching
 from mcp_server.cli.worktrees.names import label, not_removed
-from mcp_server.cli.worktrees.trees import as_trees, target_of
 from mcp_server.cli.worktrees.work import failed_setup_lines
 
 app = typer.Typer()
-WORK_HEADINGS = ("TARGET", "FILES", "CONFLICTS", "CHECK")
 _STAGES_THAT_NEED_A_PERSON = ("asking", "held", "blocked")
 _REVIEWS = {"approved": "approved", "changesRequested": "changes requested", "required": "review required"}
 
@@ -109,29 +107,33 @@ def _watch(look: _Look, as_json: bool) -> None:
 
 
 def _parts(look: _Look) -> list[Part]:
-    pressing_tasks = [task for task in look.tasks if task["run"]["stage"] in _STAGES_THAT_NEED_A_PERSON]
+    pressing_tasks = [task for task in look.tasks if _needs_a_person(task["run"])]
     parts: list[Part] = [f"{need}\n" for need in _needs(look, pressing_tasks)]
-    rows = [
-        [drawing + _branch_cell(workspace), *work_cells(workspace), workspace["root"]]
-        for drawing, workspace in as_trees(look.workspaces)
-    ]
-    parts.append((("BRANCH", *WORK_HEADINGS, "PATH"), rows))
     agent_ids = {agent["sessionId"] for agent in look.hosted_agents}
     commands = [activity for activity in look.activities if activity.get("workerSessionId") not in agent_ids]
-    for workspace in look.workspaces:
+
+    def details_of(workspace: Data) -> list[str]:
         lines = _detail_lines(workspace, look.session, commands)
         lines += [_client_line(client) for client in _clients_in(workspace, look)]
         lines += [
             _agent_line(agent) for agent in look.hosted_agents if agent["workspaceId"] == workspace["id"]
         ]
-        if lines:
-            parts.append("\n  ".join([f"\n{label(workspace)}", *lines]))
+        return lines
+
+    parts += table.with_details(look.workspaces, details_of)
     parts += [f"\n{notice}" for notice in (look.not_renewed, look.rescues_notice) if notice]
     if look.tasks:
         parts += ["", *task_runs.summary(look.tasks, {task["id"] for task in pressing_tasks})]
     if "unprotected" in look.session:
         parts.append(f"\nNot protected: {look.session['unprotected']}")
     return parts
+
+
+def _needs_a_person(run: Data) -> bool:
+    """A paused task with no run left will not try again by itself."""
+    if run["stage"] == "paused":
+        return not run.get("isRunAlive")
+    return run["stage"] in _STAGES_THAT_NEED_A_PERSON
 
 
 def _needs(look: _Look, pressing_tasks: list[Data]) -> list[str]:
@@ -182,47 +184,8 @@ def _since(client: Data) -> str:
     return words
 
 
-def work_cells(workspace: Data) -> list[str]:
-    """One for each of `WORK_HEADINGS`."""
-    if not target_of(workspace):
-        return [""] * len(WORK_HEADINGS)
-    work = workspace["work"]
-    return [
-        f"{work['target']} +{work['ahead']} -{work['behind']}",
-        _files_cell(work),
-        ", ".join(other["branch"] for other in work["conflictsWith"]),
-        _check_cell(work),
-    ]
-
-
-def note_cell(workspace: Data) -> str:
-    note = workspace.get("work", {}).get("note", {})
-    return _on_one_line(note.get("text", ""))[:40]
-
-
 def _on_one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def _branch_cell(workspace: Data) -> str:
-    operation = workspace.get("work", {}).get("operation") or workspace.get("operation", "")
-    return f"{label(workspace)} {operation}".strip()
-
-
-def _files_cell(work: Data) -> str:
-    if not work["files"]:
-        return ""
-    cell = f"{work['files']} (+{work['added']} -{work['removed']})"
-    if work["dirty"]:
-        cell += ", not all committed"
-    return cell
-
-
-def _check_cell(work: Data) -> str:
-    states = [work.get("check"), work.get("landing", {}).get("state")]
-    if work.get("delivered") and "landed" not in states:
-        states.append("delivered")
-    return join_present(", ", dict.fromkeys(states))  # The two may be the same word.
 
 
 def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[str]:
@@ -244,7 +207,7 @@ def _detail_lines(workspace: Data, session: Data, running: list[Data]) -> list[s
         landing.get("note"),
     ):
         if remark:
-            lines.append(remark)
+            lines.append(command_words.for_a_person(remark))
     if landing.get("state") in ("failed", "held", "passed"):
         lines += _verdict_lines(landing)
     for activity in running:
@@ -292,6 +255,8 @@ def _addresses(workspace: Data, session: Data) -> list[str]:
 
 def _activity_line(activity: Data, addresses: list[str]) -> str:
     name = activity["name"]
+    if activity.get("kind") == "task":  # Its name is the command and a count, such as "do 2 tasks".
+        name = f"`moorage do` ({name.removeprefix('do ')})"
     if activity.get("crashed"):
         return f"{name} has crashed, and left other processes running. See `moorage logs {activity['id']}`."
     if activity["state"] == "running" and activity["readiness"] in ("pending", "failed"):

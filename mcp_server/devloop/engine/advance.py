@@ -78,7 +78,7 @@ def advance(loop: Loop, wanted: int, parallel: int | None = None) -> list[Offer]
     except MoorageError as error:
         loop.revert()
         if error.code != "FOREGROUND_BUSY" and not loop.is_closed:
-            reason = f"The host could not go on ({_describe(task)}). {error.code}: {error.message} {error.recovery}"
+            reason = f"The host could not go on ({_describe(task)}). {error.message} {error.recovery}"
             loop.escalate("host_failed", reason)
     finally:
         loop.refresh_status()

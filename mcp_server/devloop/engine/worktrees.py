@@ -226,7 +226,7 @@ def clean_up(loop: Loop, checkout: Checkout) -> bool:
                 releaseSessions=True,
             )
     except MoorageError as error:
-        loop.log("cleanup_refused", f"{checkout.root} was kept. {error.code}: {error.message}")
+        loop.log("cleanup_refused", f"{checkout.root} was kept. {error.message}")
         checkout.stage = "kept"
         return False
     loop.change.sweeps.append(f".scratch/{checkout.creation}")
