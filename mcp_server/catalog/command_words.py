@@ -81,7 +81,7 @@ _PHRASES = {
     "See task.list": "See `moorage task list`",
     "See task.get": "See `moorage task show`",
     "Use task.advance": "Use `moorage task advance`",
-    "Bring it back: task.update with deleted: false": "Bring it back with `moorage task edit`",
+    "Bring it back: task.update with deleted: false": "Bring it back with `moorage task edit --undelete`",
     "Use project.trash first": "Use `moorage project trash` first",
     "project.trash with restore: true, or ": "",
     "See operation.list, and pass an `id` from there": "Give the id that the refusal named",
@@ -108,6 +108,10 @@ _PHRASES = {
 
 They are whole phrases, since a bare name may be a user's word."""
 
+_OPERATION_AS_SUBJECT = re.compile(
+    r"^[a-z]+\.[a-zA-Z]+(?= is for a person| was interrupted, and nothing shows)"
+)
+_BAD_ARGUMENT = re.compile(r"(?:(?<=^Bad arguments: )|(?<=; ))[a-z]\w*(?=[\w.]*: )")
 _ACTIVITY_ID = re.compile(r"\bact-[0-9a-f]+\b")
 
 
@@ -157,8 +161,16 @@ def refusal(error: MoorageError) -> str:
     """Its cause, what it changed, and what to do, each on a line."""
     steps = [step.to_wire() for step in steps_in(error.message)]
     cause = for_a_person(error.message, steps, error.details)
+    cause = _OPERATION_AS_SUBJECT.sub("This", cause)
+    if cause.startswith("Bad arguments: "):
+        cause = _BAD_ARGUMENT.sub(lambda name: spaced(name[0]), cause)
     lines = [cause, *error.side_effects, recovery_of(error.to_wire()["error"])]
     return "\n".join(line for line in lines if line)
+
+
+def spaced(name: str) -> str:
+    """An argument's name as words: `tokenBudget` is "token budget"."""
+    return re.sub("(?<=[a-z])[A-Z]", lambda capital: f" {capital[0].lower()}", name)
 
 
 def as_command(step: NextStep) -> str:

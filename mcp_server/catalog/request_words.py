@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from mcp_server.catalog.command_words import spaced
+
 _ACTIONS = {
     "activity.start": "Run a command",
     "activity.stop": "Stop a command",
@@ -46,7 +48,7 @@ def summary_of(request: Mapping[str, Any]) -> str:
 def arguments_of(arguments: Mapping[str, Any], operation: str) -> str:
     """All of them, but for a title that only repeats the tool's name."""
     return "; ".join(
-        f"{_spaced(name)}: {_value(value)}"
+        f"{spaced(name)}: {_value(value)}"
         for name, value in arguments.items()
         if (name, value) != ("title", operation)
     )
@@ -58,11 +60,7 @@ def _action(operation: str) -> str:
     subject, dot, verb = operation.partition(".")
     if not dot:  # A runner's own tool.
         return operation[:1].upper() + operation[1:]
-    return f"{subject.capitalize()}: {_spaced(verb)}"
-
-
-def _spaced(name: str) -> str:
-    return re.sub("(?<=[a-z])[A-Z]", lambda capital: f" {capital[0].lower()}", name)
+    return f"{subject.capitalize()}: {spaced(verb)}"
 
 
 def _value(value: Any) -> str:

@@ -134,3 +134,18 @@ def test_a_narrow_terminal_has_each_path_whole_on_a_line(monkeypatch):
 
 def test_a_users_own_codex_file_needs_no_trusted_project(repo):
     assert "trust that project" not in moorage("install", "codex", "--user", cwd=repo).stdout
+
+
+def test_a_bad_argument_is_named_in_words(repo):
+    shown = moorage("agent", "start", "hi", "--token-budget", "-4", cwd=repo, code=1).stderr
+    assert shown.startswith("Bad arguments: token budget: ")
+
+
+def test_a_command_for_a_person_is_refused_without_its_operations_name(repo):
+    shown = moorage("init", cwd=repo, env={"CLAUDECODE": "1"}, code=1).stderr
+    assert shown.startswith("This is for a person")
+
+
+def test_the_worker_of_do_is_named_as_a_command():
+    worker = {"name": "do 1 task", "kind": "task", "state": "running", "readiness": "ready", "ports": []}
+    assert status._activity_line(worker, []) == "`moorage do` (1 task) is running"

@@ -54,6 +54,8 @@ def _cleanup_details(row: Data) -> list[str]:
     delivery = row.get("delivery", {})
     if delivery.get("checked") is False:
         facts.append("delivery unknown")
+    elif delivery.get("state") == "none":
+        facts.append("no commits of its own")
     elif "state" in delivery:
         facts.append(delivery["state"])
     if row["activities"]:
