@@ -12,6 +12,7 @@ TOPICS = (
     "reports",
     "workspaces",
     "day",
+    "reading",
     "environments",
     "knowledge",
     "devloop",

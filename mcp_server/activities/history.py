@@ -15,11 +15,12 @@ from pydantic import AfterValidator, Field, WithJsonSchema
 from mcp_server.activities import finding_tests, flakes, registry, store, test_results, verdicts
 from mcp_server.activities.finding_tests import FoundTest
 from mcp_server.activities.logs.reading import giving_up
-from mcp_server.activities.models import FINAL_STATES, Activity, Counts, Source, State
+from mcp_server.activities.models import FINAL_STATES, Activity, Counts, Exit, Source, State
 from mcp_server.activities.processes import ProcessTable
 from mcp_server.activities.starting.arguments import Pattern
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
+from mcp_server.host.brief_results import LeftOut, Reader
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.grants import Risk
@@ -76,7 +77,21 @@ class ResultOfTest(Model):
     message: str | None = None
 
 
+def _is_the_readers_own(row: Activity, reader: Reader) -> bool:
+    return row.owner_session_id == reader.session_id
+
+
+def _state_tells_success(row: Activity, _: Reader) -> bool:
+    return row.succeeded == (row.state == "exited")
+
+
 class FullRow(Activity):
+    # These four are an activity's own fields. A brief list says whose run it was and on which commit, and its end once.
+    owner_session_id: Annotated[str, LeftOut(_is_the_readers_own)]
+    exit: Annotated[Exit | None, LeftOut(lambda row, _: row.succeeded is True)] = None
+    succeeded: Annotated[bool | None, LeftOut(_state_tells_success)] = None
+    source: Source | None = None
+
     matches: LogMatches | None = None
     test: ResultOfTest | None = None
     flaky: bool | None = None

@@ -1,10 +1,11 @@
 """An activity as callers see it, and the `[activities]` table of config.toml."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from mcp_server.base.config import Settings
+from mcp_server.host.brief_results import BOOKKEEPING, Abbreviated, LeftOut, Reader, Usually
 from mcp_server.host.wire import Model
 
 Kind = Literal["process", "shell", "agent", "loop", "workflow", "landing", "task"]
@@ -20,8 +21,8 @@ HELD_EXIT_CODE = 3
 class Exit(Model):
     code: int | None = None
     signal: str | None = None
-    reason: str
-    observed_at: str
+    reason: Annotated[str, Usually("exit")]
+    observed_at: Annotated[str, BOOKKEEPING]
 
 
 class CommandExit(Model):
@@ -31,15 +32,15 @@ class CommandExit(Model):
     signal: str | None = None
     after_stop: bool | None = None
     """A stop or a timeout came first, so even a code of 0 is no success."""
-    observed_at: str
+    observed_at: Annotated[str, BOOKKEEPING]
 
 
 class Source(Model):
     """What was checked out when the activity began. `dirty` is left out if git could not tell in time."""
 
-    head: str
-    branch: str | None = None
-    dirty: bool | None = None
+    head: Annotated[str, Abbreviated()]
+    branch: Annotated[str | None, BOOKKEEPING] = None
+    dirty: Annotated[bool | None, Usually(False)] = None
 
 
 class FailedTest(Model):
@@ -60,37 +61,53 @@ class Tests(Counts):
     """The first of them."""
 
 
+def _is_in_bound_workspace(activity: "Activity", reader: Reader) -> bool:
+    return activity.workspace_id == reader.workspace_id
+
+
+def _runs_at_its_root(activity: "Activity", reader: Reader) -> bool:
+    return activity.cwd == reader.root_of(activity.workspace_id)
+
+
+def _ended_as_its_command(activity: "Activity", _: Reader) -> bool:
+    whole = activity.exit
+    command = activity.command_exit
+    if whole is None or command is None:
+        return False
+    return whole.code == command.code and whole.signal == command.signal
+
+
 class Activity(Model):
     id: str
-    kind: Kind
+    kind: Annotated[Kind, Usually("process")]
     name: str
-    command: str
+    command: Annotated[str, BOOKKEEPING]
     state: State
-    readiness: Readiness
-    tracking_coverage: Coverage
-    owner_session_id: str
+    readiness: Annotated[Readiness, Usually("not-applicable")]
+    tracking_coverage: Annotated[Coverage, Usually("owned-tree")]
+    owner_session_id: Annotated[str, BOOKKEEPING]
     worker_session_id: str | None = None
     task_id: str | None = None
-    workspace_id: str
-    environment_id: str
-    cwd: str
-    run_id: str
-    binding_revision: int
-    parent_activity_id: str | None = None
-    pid: int | None = None
-    ports: list[int]
+    workspace_id: Annotated[str, LeftOut(_is_in_bound_workspace)]
+    environment_id: Annotated[str, Usually("local")]
+    cwd: Annotated[str, LeftOut(_runs_at_its_root)]
+    run_id: Annotated[str, BOOKKEEPING]
+    binding_revision: Annotated[int, BOOKKEEPING]
+    parent_activity_id: Annotated[str | None, BOOKKEEPING] = None
+    pid: Annotated[int | None, BOOKKEEPING] = None
+    ports: Annotated[list[int], Usually([])]
     exit: Exit | None = None
-    command_exit: CommandExit | None = None
+    command_exit: Annotated[CommandExit | None, LeftOut(_ended_as_its_command)] = None
     succeeded: bool | None = None
     crashed: bool | None = None
     """Its command has failed by itself, while something that it started keeps it `running`."""
-    source: Source | None = None
+    source: Annotated[Source | None, BOOKKEEPING] = None
     tests: Tests | Counts | None = None
     """From the JUnit files that it wrote to $MOORAGE_JUNIT. A list gives only the counts."""
-    takes_input: bool | None = None
+    takes_input: Annotated[bool | None, BOOKKEEPING] = None
     note: str | None = None
-    started_at: str
-    observed_at: str
+    started_at: Annotated[str, BOOKKEEPING]
+    observed_at: Annotated[str, BOOKKEEPING]
     log_uri: str
 
     @property

@@ -101,7 +101,7 @@ def list_activities(call: Call, args: history.ListArguments) -> history.Listed:
     return history.list_page(call, args)
 
 
-@operation("activity.status", effect="read")
+@operation("activity.status", effect="read", always_full=True)
 def status(call: Call, args: OneToRead) -> Observed:
     """One activity's state, readiness, ports and exit, as observed now."""
     return Observed(activity=registry.get(call.host, args.activity_id))

@@ -58,6 +58,7 @@ def _answer_one(
     operation_id = str(written_arguments.get("operationId") or f"message-{reply.id}-{index}")
     began = journal.find(db, driver.session_id, operation_id) is not None
     channel = driver.channel()
+    channel.brief = True
     try:
         is_dropped = superseded
         if superseded and is_first:  # Calls run in order, so no later one can have been put to a person.

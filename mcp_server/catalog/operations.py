@@ -10,6 +10,7 @@ from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.base.secrets import Secrets
+from mcp_server.host.brief_results import BOOKKEEPING, LeftOut, Usually
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
@@ -40,7 +41,7 @@ class Running(Model):
     name: str
     state: State
     workspace_id: str
-    ports: list[int]
+    ports: Annotated[list[int], Usually([])]
 
 
 class OtherSession(Model):
@@ -75,18 +76,20 @@ class ServiceState(Model):
 
 class Status(Model):
     session_id: str
-    project_id: str
-    run_id: str
+    project_id: Annotated[str, BOOKKEEPING]
+    run_id: Annotated[str, BOOKKEEPING]
     task_id: str | None = None
-    paused: bool
+    paused: Annotated[bool, Usually(False)]
     paused_because: str | None = None
     activities: list[Activity]
-    activity_count: int
-    pending_approvals: list[Waiting]
-    unfinished_operations: list[Interrupted]
-    other_sessions: list[OtherSession]
-    other_session_count: int
-    knowledge_inbox_count: int
+    activity_count: Annotated[int, LeftOut(lambda status, _: status.activity_count == len(status.activities))]
+    pending_approvals: Annotated[list[Waiting], Usually([])]
+    unfinished_operations: Annotated[list[Interrupted], Usually([])]
+    other_sessions: Annotated[list[OtherSession], Usually([])]
+    other_session_count: Annotated[
+        int, LeftOut(lambda status, _: status.other_session_count == len(status.other_sessions))
+    ]
+    knowledge_inbox_count: Annotated[int, Usually(0)]
     paused_loops: list[str] | None = None
     note: Note | None = None
     failed_setup: FailedSetup | None = None

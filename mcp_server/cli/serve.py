@@ -32,6 +32,11 @@ def _parser() -> argparse.ArgumentParser:
         help="the highest risk that runs unasked",
     )
     parser.add_argument("--tool-names", choices=("underscores", "dots"), default="underscores")
+    parser.add_argument(
+        "--results",
+        choices=("brief", "full"),
+        help="brief leaves out bookkeeping (default: brief for clients known to be a model's, else full)",
+    )
     return parser
 
 
@@ -51,7 +56,9 @@ def serve(arguments: list[str]) -> None:
     # Nothing that matters lives only in memory, so there is nothing to tidy on the way out.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     has_hooks = "MOORAGE_CLAUDE_PLUGIN" in os.environ
-    front = Front(tool_definitions(chosen_toolsets, options.tool_names), has_hooks=has_hooks)
+    front = Front(
+        tool_definitions(chosen_toolsets, options.tool_names), has_hooks=has_hooks, results=options.results
+    )
     adopt_login_path = login_path.look_up()  # The user's shell starts while the SDK is imported.
 
     with quick_imports():
@@ -66,6 +73,7 @@ def serve(arguments: list[str]) -> None:
         toolsets=chosen_toolsets,
         allow=options.allow,
         tool_names=options.tool_names,
+        results=options.results,
         before_first_call=adopt_login_path,
         hook_name=os.environ.get("CLAUDE_CODE_SESSION_ID"),
         has_hooks=has_hooks,

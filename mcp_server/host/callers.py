@@ -66,6 +66,8 @@ class Channel:
     """False for a hook's briefing, which leaves the person's review comments for the agent's next turn."""
     deadline: float = math.inf
     """When waiting must end, by `time.monotonic`, because the caller is about to give up."""
+    brief: bool = False
+    """A model reads the result, so it is brief (`brief_results.py`)."""
     approved: bool = False
     """Set by the gate: a person approved this very call."""
 

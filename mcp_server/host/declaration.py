@@ -58,6 +58,8 @@ class Declaration:
     """Defaults to the one that the catalog gives the name's prefix."""
     listed: bool = True
     """False keeps it out of tool lists, as person-only ones always are. For resources and commands."""
+    always_full: bool = False
+    """Its result is whole even for a caller that gets brief ones."""
     destructive: bool = False
     """It may delete or overwrite something, or runs the caller's commands, which may. Clients are told."""
     read_only: bool = True

@@ -14,7 +14,7 @@ from typing import Any
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, at_stage
-from mcp_server.host import approval_rules, replay
+from mcp_server.host import approval_rules, brief_results, replay
 from mcp_server.host.arguments import Request, parse
 from mcp_server.host.call import Call
 from mcp_server.host.callers import Caller, Channel
@@ -62,6 +62,13 @@ def _reply(call: Call, operation: Operation, result: Model, approval_id: str | N
     if call.caller.session_id:
         binding = bindings.describe(call.db, call.caller.session_id)
     reply = result.to_wire()
+    if call.channel.brief and not operation.always_full:
+        reader = brief_results.Reader(
+            session_id=call.caller.session_id,
+            workspace_id=binding["workspaceId"] if binding else None,
+            root_of=lambda workspace_id: str(workspaces.get(call.db, workspace_id).root),
+        )
+        reply = brief_results.shorten(result, reply, reader)
     if approval_id:
         approvers_note = approvals.get(call.db, approval_id).choice
         if approvers_note:

@@ -49,7 +49,13 @@ class Door:
     _threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(math.inf))
 
     async def call(
-        self, name: str, arguments: Any, progress: Progress | None = None, conversation: str | None = None
+        self,
+        name: str,
+        arguments: Any,
+        progress: Progress | None = None,
+        conversation: str | None = None,
+        *,
+        brief: bool = False,
     ) -> dict[str, Any]:
         """Run an operation as this connection's client. A cancel ends its waiting, never its half-made change."""
         cancelled = threading.Event()
@@ -75,7 +81,12 @@ class Door:
 
             host, caller = self._open()
             channel = Channel(
-                cancelled, report, conversation=conversation, when_sent=when_sent, deadline=deadline
+                cancelled,
+                report,
+                conversation=conversation,
+                when_sent=when_sent,
+                deadline=deadline,
+                brief=brief,
             )
             return host.call(caller, name, arguments, channel)
 

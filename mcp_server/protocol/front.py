@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
 """Room for the largest call, however its JSON is escaped."""
@@ -24,6 +24,19 @@ _END_BYTES = 300
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,100}")'
 _ENVELOPE = "io.modelcontextprotocol/"
 """How the names in `_meta` begin by which a request of the stateless era introduces its client."""
+_CLIENTS_OF_MODELS = (
+    "claude-code",
+    "codex",
+    "cursor",
+    "gemini-cli",
+    "visual studio code",
+    "visual-studio-code",
+)
+"""How the `clientInfo` name begins, for clients that hand each result to a model."""
+_ONLY_IN_FULL = ("outputSchema", "title")
+"""The parts of a tool's definition that a model has no use for."""
+
+Results = Literal["brief", "full"]
 
 
 class _Recognised(NamedTuple):
@@ -31,6 +44,7 @@ class _Recognised(NamedTuple):
 
     method: str
     protocol_version: str
+    client_name: str
 
 
 def tool_definitions(toolsets: tuple[str, ...], tool_names: str) -> list[dict[str, Any]]:
@@ -41,6 +55,20 @@ def tool_definitions(toolsets: tuple[str, ...], tool_names: str) -> list[dict[st
         for toolset, tool in tools
         if toolset in toolsets
     ]
+
+
+def results_for(client_name: str) -> Results:
+    """The results that a client gets unless `--results` says otherwise."""
+    if client_name.casefold().startswith(_CLIENTS_OF_MODELS):
+        return "brief"
+    return "full"
+
+
+def listed_tools(definitions: list[dict[str, Any]], results: Results) -> list[dict[str, Any]]:
+    """The definitions as `tools/list` gives them."""
+    if results == "full":
+        return definitions
+    return [{key: part for key, part in tool.items() if key not in _ONLY_IN_FULL} for tool in definitions]
 
 
 def instructions(*, has_hooks: bool) -> str:
@@ -59,10 +87,13 @@ def instructions(*, has_hooks: bool) -> str:
 class Front:
     """Owns stdin and stdout for the life of the process."""
 
-    def __init__(self, tools: list[dict[str, Any]], *, has_hooks: bool = False) -> None:
+    def __init__(
+        self, tools: list[dict[str, Any]], *, has_hooks: bool = False, results: Results | None = None
+    ) -> None:
         self.wire = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # A stray `print`, or a child's output, must not reach the client.
         self._tools = tools
+        self._results = results
         self._instructions = instructions(has_hooks=has_hooks)
         self._replies = json.loads(Path(__file__).with_name("opening.json").read_bytes())
         self._held: list[bytes] = []
@@ -105,7 +136,7 @@ class Front:
         """Raises LookupError, and writes nothing, if no reply to that method is recorded for that version."""
         result = dict(self._replies[request.protocol_version][request.method])
         if request.method == "tools/list":
-            result["tools"] = self._tools
+            result["tools"] = listed_tools(self._tools, self._results or results_for(request.client_name))
         else:
             result["instructions"] = self._instructions
         reply = {"jsonrpc": "2.0", "id": request_id, "result": result}
@@ -123,20 +154,20 @@ class Front:
         if method == "initialize":
             if self._opened_with or not _is_client(params["capabilities"], params["clientInfo"]):
                 return None
-            return _Recognised(method, params["protocolVersion"])
+            return _Recognised(method, params["protocolVersion"], params["clientInfo"]["name"])
         if params.keys() - {"_meta"}:
             return None
         meta = params.get("_meta", {})
         if self._opened_with and self._opened_with.method == "initialize":
             if not self._is_initialized or f"{_ENVELOPE}protocolVersion" in meta:
                 return None
-            return _Recognised(method, self._opened_with.protocol_version)
+            return self._opened_with._replace(method=method)
         version = meta.get(f"{_ENVELOPE}protocolVersion")
         is_stateless = "server/discover" in self._replies[version]
         if is_stateless and _is_client(
             meta[f"{_ENVELOPE}clientCapabilities"], meta[f"{_ENVELOPE}clientInfo"]
         ):
-            return _Recognised(method, version)
+            return _Recognised(method, version, meta[f"{_ENVELOPE}clientInfo"]["name"])
         return None
 
 

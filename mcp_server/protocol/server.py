@@ -19,7 +19,7 @@ from mcp_server.catalog import checkpoint_timer
 from mcp_server.catalog import toolsets as catalog
 from mcp_server.protocol import resources, tools
 from mcp_server.protocol.door import Door
-from mcp_server.protocol.front import instructions, tool_definitions
+from mcp_server.protocol.front import Results, instructions, listed_tools, results_for, tool_definitions
 from mcp_server.protocol.subscriptions import Subscriptions
 
 Context = ServerRequestContext[TaskGroup]
@@ -51,6 +51,8 @@ class _Handlers:
 
     door: Door
     tool_names: str
+    results: Results | None
+    """None until the client's name has decided it."""
 
     @asynccontextmanager
     async def lifespan(self, _: Server[TaskGroup]) -> AsyncIterator[TaskGroup]:
@@ -63,14 +65,15 @@ class _Handlers:
             timer_stopped.set()
             self.door.close()
 
-    async def list_tools(self, _: Context, params: Paged) -> types.ListToolsResult:
+    async def list_tools(self, ctx: Context, params: Paged) -> types.ListToolsResult:
         _refuse_cursor(params)
         definitions = tool_definitions(self.door.toolsets, self.tool_names)
-        return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in definitions])
+        listed = listed_tools(definitions, self._results(ctx))
+        return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in listed])
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
         self._note_client_name(ctx)
-        return await tools.call_tool(self.door, ctx, params)
+        return await tools.call_tool(self.door, ctx, params, brief=self._results(ctx) == "brief")
 
     async def list_resources(self, ctx: Context, params: Paged) -> types.ListResourcesResult:
         _refuse_cursor(params)
@@ -114,6 +117,13 @@ class _Handlers:
             return [_DEVLOOP_PROMPT]
         return []
 
+    def _results(self, ctx: Context) -> Results:
+        """Decided once, since a client that has been given output schemas would refuse a brief result."""
+        if self.results is None:
+            self._note_client_name(ctx)
+            self.results = results_for(self.door.client_name or "")
+        return self.results
+
     def _note_client_name(self, ctx: Context) -> None:
         """Before any call through the door, since the first one makes the caller with this name."""
         if self.door.client_name is None and ctx.session.client_params:
@@ -127,6 +137,7 @@ def create_server(
     toolsets: str | Iterable[str] = catalog.DEFAULT,
     allow: Literal["low", "medium", "high"] = "medium",
     tool_names: Literal["underscores", "dots"] = "underscores",
+    results: Results | None = None,
     home: Path | str | None = None,
     before_first_call: Callable[[], None] | None = None,
     hook_name: str | None = None,
@@ -134,6 +145,7 @@ def create_server(
 ) -> Server[TaskGroup]:
     """A server for one connection, acting for the session with the key `session` in the project at `root`.
 
+    `results` is `brief` or `full`. By default it is brief for a client whose name shows that a model reads them.
     `hook_name` is the id by which the client's hooks know this server, if that is not `session`.
     `has_hooks` says that those hooks run `moorage hook` before the client's own commands.
     """
@@ -147,7 +159,7 @@ def create_server(
         before_first_call=before_first_call,
         hook_name=hook_name,
     )
-    handlers = _Handlers(door, tool_names)
+    handlers = _Handlers(door, tool_names, results)
     subscriptions = Subscriptions(door)
     return Server(
         "moorage",

@@ -25,10 +25,10 @@ def as_text(data: Any) -> str:
 
 
 async def call_tool(
-    door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+    door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams, *, brief: bool
 ) -> types.CallToolResult | types.InputRequiredResult:
     try:
-        result = await _call_asking_for_approval(door, ctx, params)
+        result = await _call_asking_for_approval(door, ctx, params, brief=brief)
     except MoorageError as error:
         is_unknown_tool = error.code == "NOT_FOUND" and error.stage == "arguments"
         if is_unknown_tool:  # That is the protocol's error, and not a tool's.
@@ -47,14 +47,14 @@ async def call_tool(
 
 
 async def _call_asking_for_approval(
-    door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+    door: Door, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams, *, brief: bool
 ) -> dict[str, Any] | types.InputRequiredResult:
     """Make the call. If it needs approval and the client can ask its person, ask, and make it again."""
     conversation = _conversation(ctx)
     progress = None
     if ctx.meta and ctx.meta.get("progress_token") is not None:
         progress = ctx.session.report_progress
-    call = partial(door.call, progress=progress, conversation=conversation)
+    call = partial(door.call, progress=progress, conversation=conversation, brief=brief)
     try:
         result = await call(params.name, _arguments_of(params))
     except MoorageError as refusal:

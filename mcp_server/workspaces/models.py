@@ -6,6 +6,7 @@ from pydantic import Field
 
 from mcp_server.base.errors import Code
 from mcp_server.base.next_steps import steps_in
+from mcp_server.host.brief_results import BOOKKEEPING, Abbreviated, Usually
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.records.availability import Availability
@@ -34,18 +35,18 @@ class OneWorkspace(Arguments):
 
 class WorkspaceView(Model):
     id: str
-    project_id: str
+    project_id: Annotated[str, BOOKKEEPING]
     root: str
-    source: Source
+    source: Annotated[Source, Usually("git-worktree")]
     branch: str | None = None
     operation: str | None = None
     """What git is in the middle of there, such as `rebasing`."""
-    availability: Availability
+    availability: Annotated[Availability, Usually("available")]
     why: str | None = None
     """What keeps it from being available."""
-    environment_id: str
-    primary_workspace_id: str | None = None
-    creator_session_id: str | None = None
+    environment_id: Annotated[str, Usually("local")]
+    primary_workspace_id: Annotated[str | None, BOOKKEEPING] = None
+    creator_session_id: Annotated[str | None, BOOKKEEPING] = None
 
 
 class FailedSetup(Model):
@@ -97,26 +98,26 @@ class Work(Model):
     delivered: bool | None = None
     pushed: bool | None = None
     operation: str | None = None
-    conflicts_with: list[Conflicting]
+    conflicts_with: Annotated[list[Conflicting], Usually([])]
     check: Literal["passed", "failed", "stale"] | None = None
     landing: LandingView | None = None
     pull_request: PullRequest | None = None
-    urls: list[str]
+    urls: Annotated[list[str], Usually([])]
     note: Note | None = None
-    agents: list[AgentState] = Field(default_factory=list)
+    agents: Annotated[list[AgentState], Usually([])] = Field(default_factory=list)
     """Filled in by `catalog/agent_states.py`."""
 
 
 class Switched(Model):
     workspace: WorkspaceView
-    run_id: str
-    continuation_of_run_id: str | None = None
+    run_id: Annotated[str, BOOKKEEPING]
+    continuation_of_run_id: Annotated[str | None, BOOKKEEPING] = None
     follow: str
 
 
 class Base(Model):
     ref: str
-    commit: str
+    commit: Annotated[str, Abbreviated()]
 
 
 class Created(Model):
@@ -125,8 +126,8 @@ class Created(Model):
     copied: list[str] | None = None
     setup_activity_id: str | None = None
     notes: list[str] | None = None
-    run_id: str | None = None
-    continuation_of_run_id: str | None = None
+    run_id: Annotated[str | None, BOOKKEEPING] = None
+    continuation_of_run_id: Annotated[str | None, BOOKKEEPING] = None
     follow: str | None = None
 
 
@@ -185,8 +186,8 @@ class Cleaned(Model):
     branch: str | None = None
     """The branch that stays."""
     notes: list[str] | None = None
-    run_id: str | None = None
-    continuation_of_run_id: str | None = None
+    run_id: Annotated[str | None, BOOKKEEPING] = None
+    continuation_of_run_id: Annotated[str | None, BOOKKEEPING] = None
     follow: str | None = None
 
 

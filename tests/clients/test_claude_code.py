@@ -47,7 +47,7 @@ def leave_a_server_running(claude):
             "activity.start", command=SERVE, name="web", allocatePort=True, waitSeconds=45
         )
         activity = kept["activity"] = started["activity"]
-        assert (activity["readiness"], activity["cwd"]) == ("ready", root)
+        assert (activity["readiness"], started["binding"]["root"]) == ("ready", root)
         assert page(activity["ports"][0]) == "worktree\n"
         yield from claude.tool("activity.wait", activityId=activity["id"], pattern="GET", waitSeconds=30)
         log = yield use("ReadMcpResourceTool", server="moorage", uri=activity["logUri"])
@@ -121,3 +121,11 @@ def test_an_entry_for_the_user_serves_any_project(repo, model):
     listed = claude.command("mcp", "list")
     assert "other:" in listed
     assert "moorage" not in listed
+
+
+def test_claude_code_gets_brief_results(claude):
+    def steps():
+        started = yield from claude.tool("activity.start", command="echo hi", waitSeconds=30)
+        assert set(started["activity"]) == {"id", "name", "state", "exit", "succeeded", "logUri"}
+
+    claude.run(steps())

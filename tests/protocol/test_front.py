@@ -81,6 +81,14 @@ def test_the_fronts_replies_equal_the_sdks(repo, version, toolsets, tool_names):
     )
 
 
+@pytest.mark.parametrize("version", SUPPORTED_PROTOCOL_VERSIONS)
+def test_the_front_lists_brief_tools_for_a_models_client_as_the_sdk_does(repo, version, monkeypatch):
+    monkeypatch.setitem(CLIENT, "name", "claude-code")
+    replies = from_the_front(opening(version))
+    assert "outputSchema" not in replies[1]["result"]["tools"][0]
+    assert replies == anyio.run(from_the_sdk, opening(version), create_server(repo))
+
+
 @pytest.mark.parametrize(
     ("messages", "answered"),
     [
