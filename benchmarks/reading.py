@@ -90,5 +90,7 @@ def work_for_a_day(call):
     call("workspace.returnToPrimary")
     inspected = call("workspace.inspectCleanup", workspaceId=workspace["id"])
     version = inspected["checkVersion"]
-    cleaned = call("workspace.cleanup", workspaceId=workspace["id"], checkVersion=version, intent="remove-worktree")
+    cleaned = call(
+        "workspace.cleanup", workspaceId=workspace["id"], checkVersion=version, intent="remove-worktree"
+    )
     assert cleaned["removed"]

@@ -267,9 +267,9 @@ def test_a_switch_returns_once_and_the_rest_of_its_turn_runs_nowhere(
     assert agent.outcomes() == ["ok", "STALE_BINDING", "ok"]
     found = [str(path) for path in repo.parent.rglob("*") if path.name in ("early", "late")]
     assert found == [f"{worktree['root']}/late"]
-    switched = json.loads(agent.texts("tool")[0])
     runs = [message["runId"] for message in agent.transcript()["messages"]]
-    assert runs == [switched["continuationOfRunId"]] * 4 + [switched["runId"]] * 4
+    assert runs == [runs[0]] * 4 + [runs[-1]] * 4
+    assert runs[0] != runs[-1]
     after = model.requests[1]
     assert after.system == model.requests[0].system
     assert worktree["root"] in after.user_texts[1]

@@ -90,7 +90,9 @@ def test_from_start_to_title_and_lesson(client, model, repo, home, person):
     ]
 
     command = json.loads(model.requests[1].tool_results[0])
-    assert command["activity"]["parentActivityId"] == started["activity"]["id"]
+    assert "runId" not in command["activity"]  # An agent's results are brief.
+    whole = client.call("activity.status", activityId=command["activity"]["id"])
+    assert whole["activity"]["parentActivityId"] == started["activity"]["id"]
     assert "PATH=" in log_of(client, command)
     assert "ANTHROPIC_API_KEY" not in log_of(client, command)
     assert not any(KEY.encode() in path.read_bytes() for path in home.rglob("*") if path.is_file())
@@ -116,7 +118,8 @@ def test_a_stop_keeps_the_text_and_ends_its_processes(client, model, lightly):
     started = first | client.call("agent.send", sessionId=first["sessionId"], message="Another")
     eventually(lambda: len(model.requests) == 4, PATIENCE)
     children = [json.loads(result)["activity"] for result in model.requests[3].tool_results]
-    tree = [psutil.Process(child["pid"]) for child in children]
+    records = [client.call("activity.status", activityId=child["id"])["activity"] for child in children]
+    tree = [psutil.Process(record["pid"]) for record in records]
     tree += [process for shell in tree for process in eventually(shell.children)]
     queued = client.call("agent.send", sessionId=started["sessionId"], message="Next")
     assert (queued["queueItem"]["state"], queued["activity"]["id"]) == ("queued", started["activity"]["id"])

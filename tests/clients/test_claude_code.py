@@ -102,7 +102,7 @@ def test_a_new_conversation_takes_the_server_over_once_a_person_approves(claude)
         assert request["id"] == refused["details"]["requestId"]
         moorage("approve", request["id"])
         resumed = yield from claude.tool("session.resume", sessionId=other["sessionId"])
-        assert resumed["sessionId"] == activity["ownerSessionId"]
+        assert resumed["sessionId"] == other["sessionId"]
         yield from stop(claude, activity)
 
     claude.run(steps())

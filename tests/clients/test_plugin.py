@@ -68,7 +68,8 @@ def test_a_worktree_with_a_live_activity_is_kept_and_the_agent_learns_why(claude
         watcher = yield from start_watcher(claude)
         yield use("ExitWorktree", action="remove", discard_changes=True)
         assert f"ACTIVITIES_RUNNING: {watcher['id']}" in claude.told
-        assert Path(watcher["cwd"], "README.md").exists()
+        whole = yield from claude.tool("activity.status", activityId=watcher["id"])
+        assert Path(whole["activity"]["cwd"], "README.md").exists()
         assert (yield from where_commands_run(claude)) == str(repo)
 
     claude.run(steps())

@@ -28,7 +28,8 @@ class Chat(Calling):
 
 
 def folder_of_a_command(chat, **arguments):
-    return chat.call("activity.start", command="true", **arguments)["activity"]["cwd"]
+    started = chat.call("activity.start", command="true", **arguments)["activity"]
+    return chat.call("activity.status", activityId=started["id"])["activity"]["cwd"]
 
 
 def is_stale(chat, **arguments):
