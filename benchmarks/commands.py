@@ -31,12 +31,12 @@ def run():
         ]
         repo = make_repo(folder / "repo")
 
-        def both(measure, *arguments, stdin="", most=1):
+        def both(measure, *arguments, stdin="", most=1, rounds=15):
             options = {"cwd": repo, "input": stdin, "text": True, "check": True, "capture_output": True}
             ours, theirs = (
                 partial(subprocess.run, [*way, *MOORAGE, *arguments], **options) for way in ([], as_old)
             )
-            return compared(measure, ours, theirs, "0.2.0", most, 15)
+            return compared(measure, ours, theirs, "0.2.0", most, rounds)
 
         async def echo():
             async with (
@@ -61,4 +61,4 @@ def run():
         ]
         for number in range(50):
             git(repo, "worktree", "add", folder / f"w{number}")
-        return [*figures, both("moorage worktrees, with 50", "worktrees")]
+        return [*figures, both("moorage worktrees, with 50", "worktrees", rounds=5)]

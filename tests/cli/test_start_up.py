@@ -26,6 +26,7 @@ FOR_NO_LOOK = (
     "regex",
     "pathspec",
     "mcp_server.agents.runners",
+    "mcp_server.agents.views",
     "mcp_server.devloop",
     "mcp_server.knowledge.importing",
     "mcp_server.planning.doing.waking",

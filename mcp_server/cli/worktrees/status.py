@@ -83,11 +83,14 @@ class _Look:
 
 def _look(me: Person, not_renewed: str | None) -> _Look:
     session = me.call("session.status")
-    workspaces = not_removed(me.every("workspace.list", "workspaces", work=True, limit=1000))
+    listed = me.every("workspace.list", "workspaces", work=True, limit=1000)
+    workspaces = not_removed(listed)
     running = []
     if workspaces[0]["availability"] == "available":
         running = me.call("activity.nearby", folder=workspaces[0]["root"])["activities"]
-    agents = me.call("agent.current")["agents"]
+    agents = []
+    if any(workspace.get("work", {}).get("agents") for workspace in listed):
+        agents = me.call("agent.current")["agents"]
     rescues_notice = me.call("rescue.usage").get("notice")
     tasks = me.call("task.runs")["tasks"]
     inbox = me.call("inbox.list")["items"]

@@ -1,10 +1,13 @@
 """Whether a workspace is still there, and still the same one: `stat` and small reads, no git process."""
 
+import logging
 import os
-import threading
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
+from mcp_server.base import daemon_threads
 from mcp_server.base.errors import Code, MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.records.workspaces import Workspace
@@ -12,9 +15,6 @@ from mcp_server.vcs import checkouts
 
 Availability = Literal["available", "missing", "unavailable", "unknown", "removed"]
 PATIENCE_SECONDS = 3.0
-
-_stuck: dict[str, threading.Thread] = {}
-"""By workspace id, the look that has not returned. No second one is started while it hangs."""
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,26 @@ class Observation:
     replaced: bool = False
 
 
+_stuck: dict[str, Future[Observation]] = {}
+"""By workspace id, the look that has not returned. No second one is started while it hangs."""
+
+
 def observe(workspace: Workspace) -> Observation:
     if workspace.state in ("removed", "forgotten"):
         return Observation("removed", f"was {workspace.state}")
     if workspace.state == "removing":
         return Observation("unavailable", "is being cleaned up, or its cleanup was interrupted")
     # A hung mount blocks `stat` for ever, so the look happens on a thread that can be left behind.
-    observations: list[Observation] = []
-    looker = _stuck.pop(workspace.id, None)
-    if looker is None or not looker.is_alive():
-        looker = threading.Thread(target=lambda: observations.append(_look(workspace)), daemon=True)
-        looker.start()
-        looker.join(PATIENCE_SECONDS)
-    if observations:
-        return observations[0]
-    _stuck[workspace.id] = looker
+    look = _stuck.pop(workspace.id, None)
+    if look is None or look.done():
+        look = daemon_threads.submit(partial(_look, workspace))
+        try:
+            return look.result(PATIENCE_SECONDS)
+        except TimeoutError:
+            pass
+        except Exception:  # The session must still be able to look and leave.
+            logging.getLogger("moorage").exception("Looking at %s failed", workspace.root)
+    _stuck[workspace.id] = look
     return Observation("unavailable", "does not answer")
 
 

@@ -9,7 +9,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.planning.doing import stages
-from mcp_server.planning.tasks import access, run_records, store
+from mcp_server.planning.tasks import run_records, store
 from mcp_server.planning.tasks.models import Task
 
 
@@ -37,6 +37,10 @@ def list_runs(call: Call, args: RunsArguments) -> Runs:
             waking.wake(call, home_id)
         task_ids = [run.id for run in run_records.unended(call.db, home_id)]
         task_ids += [run.id for run in run_records.done_with_worktree(call.db, home_id)]
+    if not task_ids:
+        return Runs(tasks=[], state="finished")
+    from mcp_server.planning.tasks import access
+
     # The workers first: once they have gone, what is read next is their last word.
     worker_ids = {run.worker_id for task_id in task_ids if (run := run_records.find(call.db, task_id))}
     is_running = any(workers.observe(call.host, worker_id) == "alive" for worker_id in worker_ids)
