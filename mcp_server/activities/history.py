@@ -22,8 +22,8 @@ from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
 from mcp_server.host.brief_results import LeftOut, Reader
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Visible
 from mcp_server.host.grants import Risk
+from mcp_server.host.names import WORKSPACE
 from mcp_server.host.wire import Model, PageArguments, excerpt, offset, page_after, unchanged
 
 SEARCH_SECONDS = 10
@@ -51,17 +51,17 @@ Moment = Annotated[str, AfterValidator(_moment)]
 
 
 class ListArguments(PageArguments):
-    state: State | None = None
-    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
+    state: State | None = Field(default=None, description="Only those in this state.")
+    workspace_id: Annotated[str | None, WORKSPACE] = Field(default=None, description="Id, branch or path.")
     name: str | None = None
     since: Moment | None = Field(None, description="ISO time, or an age: 3d.")
-    before: Moment | None = None
-    succeeded: bool | None = None
-    pattern: Pattern | None = None
-    test: str | None = None
-    compact: bool = False
-    only_changes: bool = False
-    scope: Literal["session", "project"] = "session"
+    before: Moment | None = Field(default=None, description="As since.")
+    succeeded: bool | None = Field(default=None, description="Only passes, or only failures.")
+    pattern: Pattern | None = Field(default=None, description="Regex for log lines.")
+    test: str | None = Field(default=None, description="A test's id, or part of it.")
+    compact: bool = Field(default=False, description="Fewer fields.")
+    only_changes: bool = Field(default=False, description="Only runs unlike the one before.")
+    scope: Literal["session", "project"] = Field(default="session", description="project may need approval.")
 
 
 class LogMatches(Model):

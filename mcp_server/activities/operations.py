@@ -109,7 +109,7 @@ def status(call: Call, args: OneToRead) -> Observed:
 
 class WaitArguments(OneToRead):
     until: waiting.Until = Field("exit", description="Default exit. command: ignore daemons that it leaves.")
-    tail_lines: TailLines | None = None
+    tail_lines: TailLines | None = Field(default=None, description="Log lines to return.")
     pattern: Pattern | None = Field(None, description="Also return when a log line matches this regex.")
     cursor: int = Field(0, ge=0, description="Match only after this nextCursor. Default 0.")
     wait_seconds: WaitSeconds = Field(30, description="Default 30.")

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from mcp_server.activities import processes, reaper, report_intake, states, store, test_results
 from mcp_server.activities.keeper import logfile, orders, platforms, record
 from mcp_server.activities.keeper.record import Record
@@ -26,10 +28,11 @@ from mcp_server.activities.states import Status
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
+from mcp_server.host import names
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible
 from mcp_server.host.host import Host
-from mcp_server.host.records import bindings
+from mcp_server.host.records import bindings, workspaces
 from mcp_server.host.wire import excerpt
 
 COMMAND_LENGTH = 4000
@@ -76,7 +79,33 @@ def check_visible(call: Call, activity_id: str) -> None:
         raise store.not_found(activity_id)
 
 
-ActivityId = Annotated[str, Visible(check_visible)]
+def identify(call: Call, name: str) -> str:
+    """The id of the one activity that the caller sees by this name: a live one, or else its workspace's latest."""
+    sessions = call.visible_sessions()
+    project_id = call.session.project_id
+    unfinished = store.visible_unfinished(call.db, sessions)
+    named = [row for row in unfinished if row.name == name and row.project_id == project_id]
+    candidates = [activity for activity in observe_all(call.host, named) if activity.is_live]
+    with_a_live_one = {activity.workspace_id for activity in candidates}
+    for workspace in workspaces.of_project(call.db, project_id, removed=False):
+        if workspace.id not in with_a_live_one:
+            wanted = store.Filter(name=name, workspace_id=workspace.id)
+            candidates += observe_all(call.host, store.visible_finished(call.db, sessions, wanted, 1))
+    if not candidates:
+        raise store.not_found(name)
+    # From the primary a name may reach any worktree. From a worktree it must not stop a neighbour's server.
+    is_in_reach = call.workspace.source != "git-worktree" or candidates[0].workspace_id == call.workspace.id
+    if len(candidates) == 1 and is_in_reach:
+        return candidates[0].id
+    choices = names.listed([f"{each.id} ({each.state}, in {each.cwd})" for each in candidates])
+    raise MoorageError(
+        "INVALID_ARGUMENT",
+        f"{name[:80]!r} fits several activities, or only another workspace's.",
+        f"Give one id: {choices}.",
+    )
+
+
+ActivityId = Annotated[str, Visible(check_visible, identify), Field(description="Id or name.")]
 
 
 def may_read_project(call: Call) -> bool:
@@ -94,7 +123,7 @@ def check_readable(call: Call, activity_id: str) -> None:
             raise
 
 
-ReadableActivityId = Annotated[str, Visible(check_readable)]
+ReadableActivityId = Annotated[str, Visible(check_readable, identify), Field(description="Id or name.")]
 
 
 def find(call: Call, activity_id: str) -> Activity:

@@ -139,7 +139,7 @@ class SendArguments(Arguments):
     message: Text
     images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
     model: Name | None = Field(None, description="From this message on.")
-    skill: Name | None = None
+    skill: Name | None = Field(default=None, description="A name from skill.list.")
     token_budget: TokenBudget | None = Field(None, description="A new total for the whole conversation.")
 
 
@@ -209,7 +209,7 @@ def _find_item(call: Call, item_id: str) -> None:
 
 class ResolveArguments(Arguments):
     queue_item_id: Annotated[str, Visible(_find_item)]
-    action: queue.Action
+    action: queue.Action = Field(description="What to do with the message.")
 
 
 def _risk_of_resolving(call: Call, args: ResolveArguments) -> Risk:

@@ -12,8 +12,9 @@ from mcp_server.agents.settings import AgentId, Name
 from mcp_server.agents.views import AgentView, MessageView, QueueItem
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.declaration import operation
 from mcp_server.host.grants import OWN_TRANSCRIPT
+from mcp_server.host.names import WORKSPACE
 from mcp_server.host.records import bindings, sessions
 from mcp_server.host.wire import (
     PAGE_CHARACTERS,
@@ -103,7 +104,7 @@ class OneAgent(Arguments):
 
 
 class MoveArguments(OneAgent):
-    workspace_id: Annotated[str, Visible(Call.find_workspace)]
+    workspace_id: Annotated[str, WORKSPACE]
 
 
 class Moved(Model):

@@ -14,24 +14,27 @@ from mcp_server.agents.runners import acp_programs
 from mcp_server.agents.settings import Name, Text, TokenBudget
 from mcp_server.base.database import new_id
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Ceiling, Risk
+from mcp_server.host.names import WORKSPACE
 from mcp_server.host.records import runs, sessions
 from mcp_server.host.wire import Arguments, Model
 
 
 class StartArguments(Arguments):
     prompt: Text
-    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
+    workspace_id: Annotated[str | None, WORKSPACE] = Field(
+        default=None, description="Id, branch or path. Default: bound."
+    )
     model: Name | None = None
-    toolsets: list[Name] | None = Field(None, max_length=20)
-    allow: Ceiling = "low"
-    max_turns: int | None = Field(None, ge=1, le=settings.MOST_TURNS)
-    token_budget: TokenBudget | None = None
+    toolsets: list[Name] | None = Field(None, max_length=20, description="The groups of tools that it gets.")
+    allow: Ceiling = Field(default="low", description="The highest risk that it takes unasked.")
+    max_turns: int | None = Field(None, ge=1, le=settings.MOST_TURNS, description="Most model turns.")
+    token_budget: TokenBudget | None = Field(default=None, description="Most tokens to spend in all.")
     images: list[str] = Field(default_factory=list, max_length=20, description="File paths or data: URLs.")
-    skill: Name | None = None
+    skill: Name | None = Field(default=None, description="A name from skill.list.")
     name: Name | None = None
-    runner: RunnerName | None = None
+    runner: RunnerName | None = Field(default=None, description="api, or an agent program.")
 
 
 class Started(Model):

@@ -47,7 +47,7 @@ Command = Annotated[str, at_most(32 * 1024)]
 
 class CreateArguments(Arguments):
     name: Line
-    requirement: Text
+    requirement: Text = Field(description="What to build, in full.")
     test_command: Annotated[Command, AfterValidator(_filled)] = Field(
         description="Must write JUnit XML to {junit}; {tests} and {unit} are filled in too. "
         "Like: python -m pytest {tests} --junitxml={junit}"
@@ -62,12 +62,14 @@ class CreateArguments(Arguments):
     tests_path: Annotated[Line, AfterValidator(_inside)] = Field(
         "tests/{unit}/", description="Default tests/{unit}/."
     )
-    environment: Line | None = None
+    environment: Line | None = Field(default=None, description="A configured container or cluster.")
     base_ref: Line | None = Field(None, description="Default: the bound HEAD.")
     prd: Literal["site", "brief"] = Field(
         "site", description="Default site. brief: the requirement is the PRD."
     )
-    token_budget: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+    token_budget: Annotated[int, Field(ge=1, lt=2**53)] | None = Field(
+        default=None, description="Most tokens to spend in all."
+    )
 
 
 class OneLoop(Arguments):
@@ -95,13 +97,13 @@ class FinishArguments(OneLoop):
     dispute_tests: bool | Note = Field(False, description="Coder: why the tests are wrong. Costs a retry.")
     release: bool = Field(False, description="Give the step up, unfinished.")
     next: bool = Field(False, description="Also do devloop.next.")
-    lean: bool = False
+    lean: bool = Field(default=False, description="Omit what earlier briefs said.")
 
 
 class ReadArguments(OneLoop):
     path: Annotated[str, at_most(1000)]
-    rev: int | None = None
-    article: bool = False
+    rev: int | None = Field(default=None, description="An earlier revision.")
+    article: bool = Field(default=False, description="Without the page's shell.")
     cursor: str | None = None
 
 
@@ -122,19 +124,21 @@ class PageText(Arguments):
 
 
 class WriteArguments(OneLoop):
-    doc: Literal["prd", "sdd"]
-    pages: list[PageText]
+    doc: Literal["prd", "sdd"] = Field(description="prd: requirements. sdd: design.")
+    pages: list[PageText] = Field(description="Only those that change.")
     commit: bool = Field(True, description="Default true. false gathers pages in a draft.")
     summary: Note | None = None
-    expected_rev: int | None = None
+    expected_rev: int | None = Field(
+        default=None, description="Refuse if the document has left this revision."
+    )
 
 
 class SpecArguments(OneLoop):
-    cases: list[Case]
+    cases: list[Case] = Field(description="All of them.")
 
 
 class TriageArguments(OneLoop):
-    triage: Triage
+    triage: Triage = Field(description="The cause, and what to do.")
 
 
 class Item(Arguments):
@@ -153,19 +157,23 @@ class Item(Arguments):
 
 class TodoArguments(OneLoop):
     step_id: str
-    items: Annotated[list[Item], Field(min_length=1, max_length=40)] | None = None
+    items: Annotated[list[Item], Field(min_length=1, max_length=40)] | None = Field(
+        default=None, description="The whole list."
+    )
     id: str | None = None
-    status: TodoStatus | None = None
-    output_ref: Line | None = None
-    error: Line | None = None
+    status: TodoStatus | None = Field(default=None, description="The new status of item id.")
+    output_ref: Line | None = Field(default=None, description="What the item produced.")
+    error: Line | None = Field(default=None, description="Why the item failed.")
 
 
 class MemoryArguments(Arguments):
-    agent: Role
-    topic: Line
+    agent: Role = Field(description="The role that it is for.")
+    topic: Line = Field(description="A short key.")
     content: Text
-    relevance: Annotated[float, Field(ge=0, le=1)] | None = None
-    replace: bool = False
+    relevance: Annotated[float, Field(ge=0, le=1)] | None = Field(
+        default=None, description="Higher is recalled first."
+    )
+    replace: bool = Field(default=False, description="Overwrite the topic.")
     loop_id: OptionalLoopId = None
 
 
@@ -175,7 +183,7 @@ class MemoriesArguments(PageArguments):
 
 class FeedbackArguments(OneLoop):
     text: Annotated[Text, at_most(16_000)]
-    units: list[str] | None = None
+    units: list[str] | None = Field(default=None, description="Unit ids.")
 
 
 class DiffArguments(OneLoop):
@@ -189,7 +197,7 @@ class LandArguments(OneLoop):
 
 
 class RunArguments(OneLoop):
-    runner: RunnerName | None = None
+    runner: RunnerName | None = Field(default=None, description="api, or an agent program.")
     parallel: Annotated[int, Field(ge=1, le=32)] | None = Field(
         None, description="Agents at once. Default 3."
     )

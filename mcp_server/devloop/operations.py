@@ -88,13 +88,15 @@ def _open_worktree(call: Call, _: arguments.CreateArguments, result: results.Cre
 )
 def create(call: Call, args: arguments.CreateArguments) -> results.Created:
     """Start a loop that takes a requirement to tested, integrated code on a branch of its own: PRD, design,
-    units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next."""
+    units built in worktrees, integration. Only the host's test runs pass anything. Then call devloop.next
+    with its loopId."""
     from mcp_server.devloop.engine import creation
 
     _require_rights(call)
     leaks.refuse_in_commands(call.secrets, _commands(args))
     loop = loops.read(call.host, creation.create(call, leaks.masked(call.secrets, args)))
     return results.Created(
+        loop_id=loop.project.id,
         project=loop.project,
         dir=str(loop.folder),
         branch=loop.state.root.branch,
@@ -201,7 +203,7 @@ def submit_triage(call: Call, args: arguments.TriageArguments) -> results.Triage
     return _change(call, args, results.Triaged, submit)
 
 
-@operation("devloop.updateTodo", effect="resumable", destructive=True)
+@operation("devloop.updateTodo", may_be_empty=("outputRef", "error"), effect="resumable", destructive=True)
 def update_todo(call: Call, args: arguments.TodoArguments) -> results.Todo:
     """Optional: replace your step's todo list with items, or set one id's status."""
     from mcp_server.devloop import client

@@ -12,6 +12,8 @@ from mcp_server.host.wire import Model
 
 
 class Created(Model):
+    loop_id: str | None = None
+    """Absent only from a result that an earlier release recorded."""
     project: LoopProject
     dir: str
     branch: str

@@ -49,8 +49,8 @@ class FileArguments(Arguments):
 
 
 class ReadArguments(FileArguments):
-    start_line: int = Field(1, ge=1)
-    line_count: int | None = Field(None, ge=1)
+    start_line: int = Field(1, ge=1, description="From 1.")
+    line_count: int | None = Field(None, ge=1, description="Default: to the end.")
     cursor: str | None = None
 
 
@@ -171,9 +171,9 @@ def write(call: Call, args: WriteArguments) -> Changed:
 
 
 class EditArguments(FileArguments):
-    old: str = Field(min_length=1)
-    new: str
-    replace_all: bool = False
+    old: str = Field(min_length=1, description="The exact text to find.")
+    new: str = Field(description="What replaces it.")
+    replace_all: bool = Field(default=False, description="Every occurrence.")
 
 
 def _edited(args: EditArguments, before: bytes | None) -> tuple[bytes, int]:
@@ -205,9 +205,9 @@ def edit(call: Call, args: EditArguments) -> Changed:
 
 class ListArguments(PageArguments):
     path: Location = "."
-    recursive: bool = False
-    max_depth: int | None = Field(None, ge=1)
-    skip_noise: bool = True
+    recursive: bool = Field(default=False, description="Enter folders.")
+    max_depth: int | None = Field(None, ge=1, description="Levels to enter.")
+    skip_noise: bool = Field(default=True, description="Don't enter generated folders.")
     limit: int = Field(MAX_ENTRIES, ge=1, le=MAX_ENTRIES)
 
 
@@ -266,10 +266,10 @@ def list_files(call: Call, args: ListArguments) -> Listing:
 
 
 class SearchArguments(PageArguments):
-    pattern: Annotated[str, at_most(4096)] = Field(min_length=1)
+    pattern: Annotated[str, at_most(4096)] = Field(min_length=1, description="Python regex.")
     path: Location = "."
-    glob: Location | None = None
-    ignore_case: bool = False
+    glob: Location | None = Field(default=None, description="Like *.py.")
+    ignore_case: bool = Field(default=False, description="Match either case.")
 
 
 class Matches(Model):

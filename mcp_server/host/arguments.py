@@ -25,6 +25,9 @@ _INERT = re.compile(
 """One word that a shell would not take for a path, an option or an expansion; or base64; or a dotted token."""
 
 
+NAMES_GIVEN = "namesGiven"
+"""Where the journal's copy of the arguments has `Request.names`."""
+
 _ADDED_BY_CLIENTS = ("wait_for_previous",)
 """Gemini CLI adds this to every call, for its own scheduler."""
 
@@ -42,6 +45,8 @@ class Request:
     args: Arguments
     operation_id: str | None
     expected_revision: int | None
+    names: dict[str, str]
+    """By argument, the name that the caller gave where `args` now has an id."""
 
     def digest(self) -> str:
         """What makes two calls the same call. How long the caller will wait for it does not count."""
@@ -54,6 +59,8 @@ class Request:
     def for_journal(self, known_secrets: Secrets, length: int) -> dict[str, Any]:
         """A masked copy, with each text cut to `length`."""
         data = self._given()
+        if self.names:
+            data[NAMES_GIVEN] = self.names
         secrets = known_secrets.including(*_variables_and_commands(data))
         # Cut with a margin first, so that masking costs little and still sees whole a secret at the cut.
         masked = secrets.mask_data(map_text(data, lambda text: secrets.hide(text[: length + 4096])))
@@ -106,6 +113,7 @@ def parse(operation: Operation, arguments: Any) -> Request:
     if not isinstance(arguments, dict):
         raise _invalid(operation, "they must be a JSON object")
     _check_shape(operation, arguments)
+    arguments = _without_absent(operation, arguments)
     own_arguments = _own_arguments(operation, arguments)
     own_json = _encode(operation, own_arguments)
     _refuse_unknown_names(operation, own_arguments)
@@ -115,7 +123,7 @@ def parse(operation: Operation, arguments: Any) -> Request:
         args = _validate(operation, operation.arguments, own_json)
     except ValidationError as invalid:
         raise _invalid(operation, describe(invalid)) from None
-    return Request(args, envelope.operation_id, envelope.expected_revision)
+    return Request(args, envelope.operation_id, envelope.expected_revision, names={})
 
 
 def _envelope_names(operation: Operation) -> list[str]:
@@ -130,17 +138,21 @@ def _envelope_names(operation: Operation) -> list[str]:
 
 def _own_arguments(operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments that are meant for the operation's model."""
-    fields = {field.alias: field for field in operation.arguments.model_fields.values()}
     not_own = (*_envelope_names(operation), *_ADDED_BY_CLIENTS)
-    own_arguments = {}
+    return {name: value for name, value in arguments.items() if name not in not_own}
+
+
+def _without_absent(operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Some models send null or "" for every optional argument of a tool."""
+    fields = operation.arguments.model_fields.values()
+    optional = {field.alias for field in fields if not field.is_required()}
+    optional.update(_envelope_names(operation))
+    given = {}
     for name, value in arguments.items():
-        if name in not_own:
-            continue
-        # Some models send null for every optional argument.
-        if value is None and name in fields and not fields[name].is_required():
-            continue
-        own_arguments[name] = value
-    return own_arguments
+        is_blank = value == "" and operation.listed and name not in operation.may_be_empty
+        if name not in optional or not (value is None or is_blank):
+            given[name] = value
+    return given
 
 
 def _encode(operation: Operation, arguments: dict[str, Any]) -> str:

@@ -37,6 +37,8 @@ class Visible:
     """
 
     find: Callable[[Any, Any], object]
+    identify: Callable[[Any, str], str] | None = None
+    """Gives the id that a name stands for, among what the caller may see. It is asked when `find` finds nothing."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Declaration:
     """The same for texts in the result, by their names on the wire. A replay gives the mask in their place."""
     prose: tuple[str, ...] = ()
     """Arguments that hold text to be stored. The gate masks their secrets before the function sees them."""
+    may_be_empty: tuple[str, ...] = ()
+    """A tool's optional arguments for which "" has a meaning, by their names on the wire. For others it is absent."""
     writes: Callable[[Any, Any], Iterable[str]] | None = None
     """The workspace-relative paths that the call would write, checked against the grant."""
     then: Callable[[Any, Any, Any], Model] | None = None
@@ -89,6 +93,9 @@ class Declaration:
             settings["listed"] = False
         hints = get_type_hints(run)
         description = " ".join((inspect.getdoc(run) or "").split())
+        may_ask = self.risk == "high" or self.risk_of is not None
+        if settings["listed"] and may_ask and "approv" not in description:
+            description += " May need a person's approval."
         return Operation(
             **settings,
             description=description,

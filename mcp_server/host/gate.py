@@ -2,6 +2,7 @@
 
 1. Arguments   they fit the operation's model (`arguments.py`).
 2. Scope       the caller's grant includes the operation and its paths, and it may see all that it names.
+               From here on, a name is the id that it stands for (`names.py`).
 3. Replay      a call whose `operationId` is known gets the recorded result (`replay.py`).
 4. Workspace   the workspace that the session is bound to still exists, and is the same one.
 5. Revision    the binding is the one that the calling conversation last saw.
@@ -10,6 +11,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from mcp_server.base import locks
@@ -40,7 +42,9 @@ def run_checked(
             arguments = {}
         request = parse(operation, arguments)
     with at_stage("scope"):
-        _check_scope(call, operation, request)
+        _check_grant(call, operation)
+        request = _with_visible_ids(call, operation, request)
+        _check_paths(call, operation, request)
     approval_id = None
     with call.held, replay.claim(call, operation, request):
         result = replay.replay(call, operation, request)
@@ -77,7 +81,7 @@ def _reply(call: Call, operation: Operation, result: Model, approval_id: str | N
     return deliverable(reply, bounded=operation.listed or not call.is_person)
 
 
-def _check_scope(call: Call, operation: Operation, request: Request) -> None:
+def _check_grant(call: Call, operation: Operation) -> None:
     caller = call.caller
     if operation.risk == "person" and not call.is_person:
         raise MoorageError(
@@ -95,10 +99,28 @@ def _check_scope(call: Call, operation: Operation, request: Request) -> None:
         raise MoorageError(
             "PERMISSION_DENIED", f"Your grant does not include {operation.name}.", "Do without it."
         )
-    for name, mark in operation.named:
-        value = getattr(request.args, name)
-        if value is not None:
-            mark.find(call, value)
+
+
+def _with_visible_ids(call: Call, operation: Operation, request: Request) -> Request:
+    """Refuse what the caller may not see, and replace each name with the id that it stands for."""
+    for argument, mark in operation.named:
+        given = getattr(request.args, argument)
+        if given is None:
+            continue
+        try:
+            mark.find(call, given)
+        except MoorageError as refusal:
+            if refusal.code != "NOT_FOUND" or mark.identify is None or call.opened is None:
+                raise
+            meant = replay.id_meant_earlier(call, operation, request, argument) or mark.identify(call, given)
+            mark.find(call, meant)
+            args = request.args.model_copy(update={argument: meant})
+            request = replace(request, args=args, names={**request.names, argument: given})
+    return request
+
+
+def _check_paths(call: Call, operation: Operation, request: Request) -> None:
+    caller = call.caller
     if operation.writes and caller.grant.paths:
         for path in operation.writes(call, request.args):
             if not caller.grant.may_write(path):

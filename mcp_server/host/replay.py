@@ -11,7 +11,7 @@ from mcp_server.base.errors import MoorageError, at_stage, explain
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.base.secrets import MASK
 from mcp_server.host import stored_results
-from mcp_server.host.arguments import Request
+from mcp_server.host.arguments import NAMES_GIVEN, Request
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
 from mcp_server.host.records import approvals, journal
@@ -62,6 +62,19 @@ def _new_entry(call: Call, operation: Operation, request: Request) -> journal.Jo
         started_at=clock.now(),
         finished_at=None,
     )
+
+
+def id_meant_earlier(call: Call, operation: Operation, request: Request, argument: str) -> str | None:
+    """What this argument's name stood for in the call that is being repeated. By now it may stand for another."""
+    if request.operation_id is None:
+        return None
+    earlier = journal.find(call.db, call.session.id, request.operation_id)
+    if earlier is None or earlier.name != operation.name:
+        return None
+    if earlier.arguments.get(NAMES_GIVEN, {}).get(argument) != getattr(request.args, argument):
+        return None
+    meant: str | None = earlier.arguments.get(operation.arguments.model_fields[argument].alias or argument)
+    return meant
 
 
 def replay(call: Call, operation: Operation, request: Request) -> Model | None:

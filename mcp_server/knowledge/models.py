@@ -93,9 +93,9 @@ class Draft(Arguments):
 
     title: Title
     content: Content
-    kind: Kind
+    kind: Kind = Field(description="The sort of lesson.")
     tags: Tags = Field(default_factory=list)
-    confidence: Confidence = "medium"
+    confidence: Confidence = Field(default="medium", description="Default medium.")
     source_ref: Remark | None = Field(None, description="The evidence: a file, a command or a quotation.")
     reasoning: Remark | None = Field(None, description="Why it is worth keeping.")
 

@@ -65,7 +65,7 @@ def _changed(call: Call, entry: Entry, masked: list[str] | None = None) -> Chang
 
 class Search(Arguments):
     query: Annotated[str, at_most(MAX_QUERY_BYTES)]
-    kind: Kind | None = None
+    kind: Kind | None = Field(default=None, description="The sort of lesson.")
     tags: Tags = Field(default_factory=list)
 
 
@@ -91,8 +91,8 @@ def search_entries(call: Call, args: Search) -> Matches:
 
 
 class Listing(PageArguments):
-    status: Status | None = None
-    kind: Kind | None = None
+    status: Status | None = Field(default=None, description="Only those with this status.")
+    kind: Kind | None = Field(default=None, description="The sort of lesson.")
     tags: Tags = Field(default_factory=list)
 
 

@@ -8,7 +8,7 @@ from mcp_server.base.errors import Code
 from mcp_server.base.next_steps import steps_in
 from mcp_server.host.brief_results import BOOKKEEPING, Abbreviated, Usually
 from mcp_server.host.call import Call
-from mcp_server.host.declaration import Visible
+from mcp_server.host.names import WORKSPACE
 from mcp_server.host.records.availability import Availability
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments, Model
@@ -16,9 +16,11 @@ from mcp_server.vcs.checkouts import Source
 from mcp_server.workspaces.landing_records import LandingView
 from mcp_server.workspaces.pull_request_records import PullRequest
 
-WorkspaceId = Annotated[str, Visible(Call.find_workspace)]
+WorkspaceId = Annotated[str, WORKSPACE, Field(description="Id, branch or path.")]
 
-OptionalWorkspaceId = Annotated[str | None, Visible(Call.find_workspace)]
+OptionalWorkspaceId = Annotated[
+    str | None, WORKSPACE, Field(description="Id, branch or path. Default: bound.")
+]
 """None stands for the bound workspace."""
 
 
@@ -160,6 +162,8 @@ class Inspected(Model):
     """The command that a cleanup runs first."""
     teardown_failed: bool | None = None
     notes: list[str] | None = None
+    next: list[dict[str, Any]] | None = None
+    """The cleanup, when nothing blocks it."""
 
 
 class Rescue(Model):

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from pydantic import Field
+
 from mcp_server.base import clock
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
@@ -36,7 +38,7 @@ from mcp_server.workspaces.models import (
 
 
 class ListArguments(PageArguments):
-    work: bool = False
+    work: bool = Field(default=False, description="Add each one's progress.")
 
 
 class ListedWorkspace(WorkspaceView):
@@ -119,7 +121,7 @@ def create_worktree(call: Call, args: CreateArguments) -> Created:
 
 
 class ReturnArguments(Arguments):
-    cancel_approvals: bool = False
+    cancel_approvals: bool = Field(default=False, description="Withdraw pending approvals.")
 
 
 class SwitchArguments(ReturnArguments):

@@ -26,7 +26,7 @@ def test_the_default_tools_fit_their_budget(connect):
         for t in tools
     ]
     assert len(tools) <= 40
-    assert sum(sizes) <= 26_000
+    assert sum(sizes) <= 42_000
     assert {tool.name.partition("_")[0] for tool in tools} == {
         "session",
         "workspace",

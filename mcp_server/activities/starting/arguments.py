@@ -12,8 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from mcp_server.activities.logs.reading import check_pattern
 from mcp_server.activities.models import SMALLEST_LOG, Kind
-from mcp_server.host.call import Call
-from mcp_server.host.declaration import Visible
+from mcp_server.host.names import WORKSPACE
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import NOT_BLANK, Arguments, RelativePath, WaitSeconds, at_most
@@ -34,17 +33,23 @@ TailLines = Annotated[int, Field(ge=0, le=1000)]
 
 class StartArguments(Arguments):
     command: Command = Field(description="Run by bash; with args, a program.")
-    args: list[Annotated[str, at_most(64 * 1024)]] | None = Field(None, max_length=4096)
+    args: list[Annotated[str, at_most(64 * 1024)]] | None = Field(
+        None, max_length=4096, description="Passed as they are, with no shell."
+    )
     kind: Literal["process", "shell"] = Field("process", description="shell: on a terminal. Default process.")
     name: Annotated[str, at_most(200)] | None = Field(
         None, description="Starting a live name again returns it."
     )
     allow_duplicate: bool = Field(False, description="Even if another session runs this name here.")
     cwd: str | None = Field(None, description="Your own absolute folder, or one relative to the workspace.")
-    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = None
+    workspace_id: Annotated[str | None, WORKSPACE] = Field(
+        default=None, description="Id, branch or path. Default: bound."
+    )
     env: dict[str, str] = Field(default_factory=dict)
     stdin: bool = Field(False, description="Keep input open for activity.write.")
-    ready_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    ready_port: Annotated[int, Field(ge=1, le=65535)] | None = Field(
+        default=None, description="Ready when this port accepts."
+    )
     ready_url: Annotated[str, at_most(4096)] | None = Field(
         None, description="Loopback only; may hold $PORT."
     )
@@ -60,11 +65,17 @@ class StartArguments(Arguments):
     timeout_seconds: Annotated[float, Field(gt=0, le=31_536_000)] | None = Field(
         None, description="Then stop it."
     )
-    tail_lines: TailLines | None = None
+    tail_lines: TailLines | None = Field(default=None, description="Log lines to return.")
     stop_on_detach: bool = Field(False, description="Stop it when this session's last client goes.")
-    max_log_bytes: Annotated[int, Field(ge=SMALLEST_LOG, le=2**40)] | None = None
-    environment: Annotated[str, at_most(200)] | None = None
-    collect: list[RelativePath] = Field(default_factory=list, max_length=100)
+    max_log_bytes: Annotated[int, Field(ge=SMALLEST_LOG, le=2**40)] | None = Field(
+        default=None, description="Cap on the kept log."
+    )
+    environment: Annotated[str, at_most(200)] | None = Field(
+        default=None, description="A configured container or cluster."
+    )
+    collect: list[RelativePath] = Field(
+        default_factory=list, max_length=100, description="Files to bring back from the environment."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -43,13 +43,13 @@ class RunArguments(Arguments):
     )
     task_ids: list[str] | None = Field(None, min_length=1, max_length=MOST_TASKS)
     ready: bool = Field(False, description="The whole backlog.")
-    runner: RunnerName | None = None
+    runner: RunnerName | None = Field(default=None, description="api, or an agent program.")
     model: agent_settings.Name | None = None
-    parallel: int | None = Field(None, ge=1, le=32)
-    retries: int | None = Field(None, ge=0, le=20)
-    token_budget: int | None = Field(None, ge=1, lt=2**53)
-    pr: bool | None = None
-    wait_seconds: WaitSeconds = 0
+    parallel: int | None = Field(None, ge=1, le=32, description="Tasks at once.")
+    retries: int | None = Field(None, ge=0, le=20, description="Further tries after a failed check.")
+    token_budget: int | None = Field(None, ge=1, lt=2**53, description="Most tokens to spend in all.")
+    pr: bool | None = Field(default=None, description="Open pull requests instead.")
+    wait_seconds: WaitSeconds = Field(default=0, description="How long to wait for it.")
 
     @model_validator(mode="after")
     def _names_tasks_one_way(self) -> Self:

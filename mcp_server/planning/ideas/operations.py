@@ -48,7 +48,7 @@ def create(call: Call, args: CreateArguments) -> OneIdea:
 
 
 class ListArguments(PageArguments):
-    status: IdeaStatus | None = None
+    status: IdeaStatus | None = Field(default=None, description="Only those with this status.")
 
 
 class IdeaList(Model):
@@ -101,7 +101,7 @@ def _unpromoted(call: Call, idea_id: str) -> Idea:
 
 class EvaluateArguments(Arguments):
     idea_id: IdeaId
-    use_model: bool = True
+    use_model: bool = Field(default=True, description="false: the heuristic.")
 
 
 Score = Annotated[float, Field(ge=0, le=10)]

@@ -52,7 +52,7 @@ def shown(db: Database, plan: Plan) -> Project:
 
 
 class ListArguments(PageArguments):
-    lifecycle: Lifecycle = "active"
+    lifecycle: Lifecycle = Field(default="active", description="Default active.")
 
 
 class ProjectList(Model):
@@ -86,7 +86,7 @@ def get(call: Call, args: GetArguments) -> OneProject:
 
 class CreateArguments(editable(Project)):  # type: ignore[misc]
     path: PathText | None = None
-    describe: bool = False
+    describe: bool = Field(default=False, description="Have a model describe it.")
 
 
 @operation(
@@ -122,7 +122,9 @@ class UpdateArguments(editable(Project)):  # type: ignore[misc]
     was: Was = Field(default_factory=dict)
 
 
-@operation("project.update", prose=_PROSE, effect="transaction", destructive=True)
+@operation(
+    "project.update", may_be_empty=("description",), prose=_PROSE, effect="transaction", destructive=True
+)
 def update(call: Call, args: UpdateArguments) -> OneProject:
     """Edit a project's fields. Its folder is not one of them: use project.bind."""
     plan = scope.active(scope.find(call, args.project_id))
@@ -136,7 +138,7 @@ def update(call: Call, args: UpdateArguments) -> OneProject:
 class BindArguments(Arguments):
     project_id: scope.ProjectId
     path: PathText
-    stack: Labels | None = None
+    stack: Labels | None = Field(default=None, description="Languages and frameworks.")
 
 
 @operation(
@@ -218,7 +220,7 @@ def discover(call: Call, args: DiscoverArguments) -> Candidates:
 
 class ImportArguments(Arguments):
     paths: Annotated[list[PathText], Field(min_length=1, max_length=50)]
-    describe: bool = False
+    describe: bool = Field(default=False, description="Have a model describe it.")
 
 
 @operation(
@@ -235,7 +237,7 @@ def import_projects(call: Call, args: ImportArguments) -> ImportReport:
 
 class TrashArguments(Arguments):
     project_id: scope.ProjectId
-    restore: bool = False
+    restore: bool = Field(default=False, description="Take it out of the trash.")
 
 
 @operation("project.trash", effect="transaction", destructive=True)

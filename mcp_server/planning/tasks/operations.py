@@ -31,8 +31,8 @@ class OneTask(Model):
 
 
 class Edits(editable(Task)):  # type: ignore[misc]
-    depends_on: list[str] | None = Field(None, max_length=100)
-    claim: bool | None = None
+    depends_on: list[str] | None = Field(None, max_length=100, description="Ids of tasks to do first.")
+    claim: bool | None = Field(default=None, description="Become its main session.")
     session_id: Annotated[str | None, Visible(Call.find_session)] = None
 
 
@@ -83,9 +83,9 @@ def _why_unfit(call: Call, task: Task, session: Session) -> str | None:
 
 class ListArguments(PageArguments):
     project_id: scope.OwnProjectId = None
-    status: Status | None = None
-    shelf: store.Shelf = "current"
-    ready: bool = False
+    status: Status | None = Field(default=None, description="Only those with this status.")
+    shelf: store.Shelf = Field(default="current", description="Default current.")
+    ready: bool = Field(default=False, description="Only those that can start now.")
 
 
 class TaskList(Model):
@@ -135,8 +135,8 @@ def get(call: Call, args: GetArguments) -> TaskDetail:
 
 class UpdateArguments(Edits):
     task_id: TaskId
-    archived: bool | None = None
-    deleted: bool | None = None
+    archived: bool | None = Field(default=None, description="false brings it back.")
+    deleted: bool | None = Field(default=None, description="false brings it back.")
     was: Was = Field(default_factory=dict)
 
 
@@ -155,7 +155,14 @@ def _takes_over(call: Call, args: UpdateArguments) -> Risk:
     return "medium"
 
 
-@operation("task.update", prose=_PROSE, effect="transaction", destructive=True, risk_of=_takes_over)
+@operation(
+    "task.update",
+    may_be_empty=("description", "acceptance"),
+    prose=_PROSE,
+    effect="transaction",
+    destructive=True,
+    risk_of=_takes_over,
+)
 def update(call: Call, args: UpdateArguments) -> OneTask:
     """Edit a task, become its main session (`claim: true`; false leaves it with none), or archive or delete
     it. Those two can be undone, and stop and remove nothing. For its status use task.advance."""
@@ -173,9 +180,11 @@ def update(call: Call, args: UpdateArguments) -> OneTask:
 class AdvanceArguments(Arguments):
     task_id: TaskId
     expected_status: Annotated[Status, Field(description="The status that you last saw.")]
-    to: Status
-    expected_version: Annotated[int, Field(ge=1, lt=2**53)] | None = None
-    note: Annotated[str, at_most(NOTE_BYTES)] | None = None
+    to: Status = Field(description="The new status.")
+    expected_version: Annotated[int, Field(ge=1, lt=2**53)] | None = Field(
+        default=None, description="Refuse if the task has left this version."
+    )
+    note: Annotated[str, at_most(NOTE_BYTES)] | None = Field(default=None, description="Why it moves.")
 
 
 @operation("task.advance", prose=("note",), effect="transaction")

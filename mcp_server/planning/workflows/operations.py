@@ -7,6 +7,7 @@ from pydantic import Field
 
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
+from mcp_server.host.names import WORKSPACE
 from mcp_server.host.wire import Arguments, Model, PageArguments, WaitSeconds, fitting, offset, page_after
 from mcp_server.planning.fields import Title
 from mcp_server.planning.projects import scope
@@ -101,7 +102,7 @@ class StartArguments(Arguments):
         default_factory=dict, description="For all nodes. A node's own overrides it."
     )
     name: Title | None = None
-    workspace_id: Annotated[str | None, Visible(Call.find_workspace)] = Field(
+    workspace_id: Annotated[str | None, WORKSPACE] = Field(
         None, description="Default: that of the task's main session, else this one's."
     )
     wait_seconds: WaitSeconds = Field(0, description="As workflow.status, up to 48. Default 0.")

@@ -34,9 +34,9 @@ COMMITS_SHOWN = 30
 
 class DiffArguments(Arguments):
     workspace_id: OptionalWorkspaceId = None
-    against: str = "target"
+    against: str = Field(default="target", description="target, head or a checkpoint id.")
     paths: list[RelativePath] = Field(default_factory=list, max_length=1000)
-    patch: bool = False
+    patch: bool = Field(default=False, description="Add the diff text.")
     cursor: str | None = None
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep
 from mcp_server.host.call import Call
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs import move_plans
@@ -22,11 +24,13 @@ PATHS_SHOWN = 200
 
 class SyncArguments(Arguments):
     workspace_id: WorkspaceId
-    target: str | None = None
-    strategy: Literal["rebase", "merge"] | None = None
-    fetch: bool = False
-    resolve: bool = False
-    abort: bool = False
+    target: str | None = Field(default=None, description="A branch. Default: the one it lands on.")
+    strategy: Literal["rebase", "merge"] | None = Field(
+        default=None, description="Default: chosen for the branch."
+    )
+    fetch: bool = Field(default=False, description="Update remotes first.")
+    resolve: bool = Field(default=False, description="Leave conflict markers to edit.")
+    abort: bool = Field(default=False, description="Undo an unfinished sync.")
     fetched: SkipJsonSchema[bool] = False
     """For one of many: as `fetch`, where `workspace.catchUp` has just fetched and moved the targets."""
 
@@ -38,6 +42,8 @@ class Synced(Model):
     note: str | None = None
     setup_activity_id: str | None = None
     checkpoint_id: str | None = None
+    next: list[dict[str, Any]] | None = None
+    """After a conflict, the calls to choose from."""
 
 
 @dataclass
@@ -85,6 +91,10 @@ class Run:
             "These files have edits that assume-unchanged or skip-worktree hides, and are in the way",
             "Clear the flag with `git update-index --no-assume-unchanged` or `--no-skip-worktree`, then repeat.",
         )
+
+    def sync_again(self, **arguments: bool | str) -> dict[str, Any]:
+        """A step for a result's `next`."""
+        return NextStep("workspace.sync", {"workspaceId": self.workspace.id, **arguments}).to_wire()
 
     def mention_saves(self, paths: list[str]) -> None:
         if paths:

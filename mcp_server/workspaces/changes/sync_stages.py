@@ -264,7 +264,12 @@ def _stop_at_conflict(run: Run, progress: Progress, paths: list[str]) -> Synced:
         run.notes.append("Every edit to a tracked file becomes part of the resolution.")
         if progress.work:
             run.notes.append("Uncommitted work is set aside until then.")
-    return Synced(state="conflict", target=progress.target, paths=paths[:PATHS_SHOWN])
+    return Synced(
+        state="conflict",
+        target=progress.target,
+        paths=paths[:PATHS_SHOWN],
+        next=[run.sync_again(), run.sync_again(abort=True)],
+    )
 
 
 # The way back.

@@ -5,6 +5,7 @@ uncommitted work is set aside and a rebase or merge begins. `sync_stages` goes o
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_plain_word
@@ -258,7 +259,18 @@ def _report(run: Run, progress: Progress, conflict: Conflict) -> Synced:
         )
     if conflict.only_rebasing:
         run.notes.append('Only rebasing causes it, so strategy "merge" would be clean.')
-    return Synced(state="conflict", target=progress.target, paths=conflict.paths[:PATHS_SHOWN])
+    return Synced(
+        state="conflict",
+        target=progress.target,
+        paths=conflict.paths[:PATHS_SHOWN],
+        next=[run.sync_again(**_choices_made(run), resolve=True)],
+    )
+
+
+def _choices_made(run: Run) -> dict[str, Any]:
+    """The arguments of this sync that a repeat must keep, to meet the same conflict."""
+    given = run.call.entry.arguments if run.call.entry else {}
+    return {name: given[name] for name in ("target", "strategy", "fetch") if given.get(name)}
 
 
 def _prepare(run: Run, progress: Progress, arriving: list[FileChange], overwritten: set[str]) -> None:

@@ -30,9 +30,9 @@ _BLOBS_AT_ONCE = 64
 
 class UndoArguments(Arguments):
     workspace_id: WorkspaceId
-    checkpoint_id: str
+    checkpoint_id: str = Field(description="From workspace.checkpoints.")
     paths: list[RelativePath] | None = Field(None, min_length=1, max_length=10_000)
-    move_branch: bool = False
+    move_branch: bool = Field(default=False, description="Put the branch back too.")
 
 
 def apply(saved: Checkpoints, args: UndoArguments, before: Checkpoint) -> Plan:

@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from pydantic import Field
+
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.records import availability
@@ -30,7 +32,7 @@ from mcp_server.workspaces.models import (
 
 class InspectArguments(Arguments):
     workspace_id: WorkspaceId
-    fetch: bool = False
+    fetch: bool = Field(default=False, description="Update remotes first.")
 
 
 @operation("workspace.inspectCleanup", reaches_out=True, effect="read", read_only=False)
@@ -77,9 +79,11 @@ def delete_branch(call: Call, args: OneWorkspace) -> DeletedBranch:
 
 
 class RestoreArguments(Arguments):
-    workspace_id: Annotated[str, Visible(restore.check_visible)]
+    workspace_id: Annotated[str, Visible(restore.check_visible, restore.identify_removed)] = Field(
+        description="Id, or its last branch or path."
+    )
     path: create.Name | None = None
-    rescue_id: str | None = None
+    rescue_id: str | None = Field(default=None, description="Default: its last rescue.")
 
 
 @operation("workspace.restore", reaches_out=True, effect="resumable", then=switching.require_result_not_gone)

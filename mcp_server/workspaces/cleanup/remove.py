@@ -40,13 +40,13 @@ STALE = Blocker(code="STALE_CHECK", detail="The worktree has changed since it wa
 
 class CleanupArguments(Arguments):
     workspace_id: WorkspaceId
-    check_version: Annotated[str, Field(max_length=200)]
-    intent: Literal["remove-worktree"]
-    preserve: bool = False
-    discard: bool = False
-    release_sessions: bool = False
-    patch: str | None = None
-    teardown: bool | None = None
+    check_version: Annotated[str, Field(max_length=200)] = Field(description="From workspace.inspectCleanup.")
+    intent: Literal["remove-worktree"] = Field(description="Confirms the removal.")
+    preserve: bool = Field(default=False, description="Save what exists only there.")
+    discard: bool = Field(default=False, description="Destroy what exists only there.")
+    release_sessions: bool = Field(default=False, description="Move detached sessions out.")
+    patch: str | None = Field(default=None, description="A file with its unmerged commits.")
+    teardown: bool | None = Field(default=None, description="Run the project's teardown.")
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

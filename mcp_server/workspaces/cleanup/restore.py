@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
+from mcp_server.host import names
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, journal, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -33,6 +34,16 @@ def check_visible(call: Call, workspace_id: str) -> None:
     callers_primary = workspaces.primary(call.db, call.session.project_id)
     if its_primary.root != callers_primary.root:
         raise workspaces.not_found(workspace_id)
+
+
+def identify_removed(call: Call, name: str) -> str:
+    """The id of the project's removed worktree that had this branch or path."""
+    candidates = [
+        names.Candidate(workspace.id, str(workspace.root), store.worktree(call.db, workspace.id).branch)
+        for workspace in reversed(workspaces.of_project(call.db, call.session.project_id))
+        if workspace.state in ("removed", "removing")
+    ]
+    return names.choose_workspace(name, candidates)
 
 
 def restore(call: Call, workspace_id: str, path: str | None, rescue_id: str | None) -> Restored:

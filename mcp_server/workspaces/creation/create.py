@@ -40,15 +40,17 @@ Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
 class CreateArguments(Arguments):
-    branch: Name | None = None
-    base_ref: Name | None = None
-    fetch: bool = False
+    branch: Name | None = Field(default=None, description="New, existing, or #12.")
+    base_ref: Name | None = Field(default=None, description="Where a new branch starts.")
+    fetch: bool = Field(default=False, description="Update remotes first.")
     path: Name | None = None
-    continue_here: bool = False
-    cancel_approvals: bool = False
-    sparse_paths: list[Name] | None = None
-    symlink_directories: list[Name] | None = None
-    ephemeral: bool = False
+    continue_here: bool = Field(default=False, description="Switch there too.")
+    cancel_approvals: bool = Field(default=False, description="Withdraw pending approvals.")
+    sparse_paths: list[Name] | None = Field(default=None, description="Check out only these folders.")
+    symlink_directories: list[Name] | None = Field(
+        default=None, description="Ignored folders to share with the primary."
+    )
+    ephemeral: bool = Field(default=False, description="Throwaway.")
 
     @model_validator(mode="after")
     def _has_a_branch(self) -> Self:

@@ -34,12 +34,12 @@ from mcp_server.workspaces.settings import InForce, RepositorySettings
 
 class LandArguments(Arguments):
     workspace_id: WorkspaceId
-    target: str | None = None
-    strategy: Strategy | None = None
+    target: str | None = Field(default=None, description="A branch. Default: the one it lands on.")
+    strategy: Strategy | None = Field(default=None, description="Default: the project's.")
     message: Annotated[str, at_most(64 * 1024), NOT_BLANK] | None = None
-    push: bool = False
+    push: bool = Field(default=False, description="Push the target too.")
     pr: bool = Field(False, description="Open a PR instead.")
-    check_only: bool = False
+    check_only: bool = Field(default=False, description="Test, and land nothing.")
     stack: bool = Field(False, description="Its parents first.")
     expected_head: str | None = Field(
         None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has left this commit."
@@ -48,7 +48,7 @@ class LandArguments(Arguments):
     unchecked: SkipJsonSchema[bool] = False
     yes: SkipJsonSchema[bool] = False
     fresh: bool = Field(False, description="Reuse no recent pass.")
-    wait_seconds: WaitSeconds = 45
+    wait_seconds: WaitSeconds = Field(default=45, description="How long to wait for it.")
 
     @model_validator(mode="after")
     def _one_purpose(self) -> Self:

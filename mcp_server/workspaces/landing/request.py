@@ -10,6 +10,7 @@ from mcp_server.activities.models import Activity
 from mcp_server.base import locks
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.next_steps import NextStep
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.records import approvals
@@ -32,6 +33,8 @@ class Landed(Model):
     tail: str | None = None
     parents: list[LandingView] | None = None
     """Of a stack, the lowest first."""
+    next: list[dict[str, Any]] | None = None
+    """The call that a conflict, or a landing that is still under way, needs."""
 
 
 def risk(call: Call, args: LandArguments) -> Risk:
@@ -155,9 +158,15 @@ def _as_it_is(call: Call, landing_id: str) -> Landed:
     parents = [
         landing_records.observe(call.host, parent) for parent in stacks.parents_of(call.db, landing_id)
     ]
-    return Landed(
-        activity=activity, landing=landing_records.observe(call.host, landing), parents=parents or None
-    )
+    view = landing_records.observe(call.host, landing)
+    landed = Landed(activity=activity, landing=view, parents=parents or None)
+    if view.state == "conflict":
+        sync = {"workspaceId": landing.workspace_id, "target": landing.target, "resolve": True}
+        if not landing.route:  # A pull request's `reason` names its own sync.
+            landed.next = [NextStep("workspace.sync", sync).to_wire()]
+    elif view.state in landing_records.UNFINISHED and activity.is_live:
+        landed.next = [NextStep("activity.wait", {"activityId": activity.id}).to_wire()]
+    return landed
 
 
 def _same_landing(call: Call, proposal: Proposal, args: LandArguments) -> Landing | None:

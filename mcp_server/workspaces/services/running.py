@@ -26,9 +26,9 @@ from mcp_server.workspaces.settings import RepositorySettings
 
 
 class SomeServices(Arguments):
-    services: list[str] | None = Field(None, max_length=100)
+    services: list[str] | None = Field(None, max_length=100, description="Names. Default: all.")
     workspace_id: OptionalWorkspaceId = None
-    wait_seconds: WaitSeconds = 45
+    wait_seconds: WaitSeconds = Field(default=45, description="How long to wait for it.")
 
 
 class ServiceView(Model):

@@ -7,6 +7,8 @@ import time
 from functools import cache, partial
 from pathlib import Path
 
+from pydantic import Field
+
 from mcp_server.activities import readiness, registry, verdicts
 from mcp_server.activities import store as activity_store
 from mcp_server.activities.models import Activity
@@ -28,7 +30,7 @@ from mcp_server.workspaces.settings import RepositorySettings, Service
 
 
 class UpArguments(SomeServices):
-    restart: bool = False
+    restart: bool = Field(default=False, description="Restart running ones.")
 
 
 def up(call: Call, args: UpArguments) -> Services:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from pydantic import Field
+
 from mcp_server.activities import control, registry
 from mcp_server.activities.models import Activity
 from mcp_server.base.errors import MoorageError
@@ -15,7 +17,7 @@ STOP_SECONDS = 40
 
 
 class DownArguments(SomeServices):
-    reset: bool = False
+    reset: bool = Field(default=False, description="Delete their data too.")
 
 
 class Stopped(Services):
