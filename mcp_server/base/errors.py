@@ -77,21 +77,40 @@ class MoorageError(Exception):
             error["next"] = [step.to_wire() for step in steps]
         return {"error": error, "binding": self.binding}
 
+    def to_brief_wire(self) -> dict[str, Any]:
+        """For a model, which reads the sentences: without `stage`, `next`, what is empty, and what they already say."""
+        sentences = f"{self.message} {self.recovery}"
+        details = {name: value for name, value in self.details.items() if not _is_said(value, sentences)}
+        error = {
+            "code": self.code,
+            "message": self.message,
+            "recovery": self.recovery,
+            "sideEffects": [effect for effect in self.side_effects if effect not in sentences],
+            "details": details,
+        }
+        return {"error": {name: value for name, value in error.items() if value}, "binding": self.binding}
+
     @classmethod
     def from_wire(cls, wire: dict[str, Any]) -> "MoorageError":
         error = wire["error"]
-        recovery = Advice(error["recovery"])
+        recovery = Advice(error.get("recovery", ""))
         recovery.steps = tuple(NextStep(**step) for step in error.get("next", ()))
         failure = cls(
             error["code"],
             error["message"],
             recovery,
-            stage=error["stage"],
-            side_effects=error["sideEffects"],
-            details=error["details"],
+            stage=error.get("stage", ""),
+            side_effects=error.get("sideEffects", ()),
+            details=error.get("details"),
         )
         failure.binding = wire.get("binding")
         return failure
+
+
+def _is_said(detail: Any, sentences: str) -> bool:
+    if isinstance(detail, list):
+        return all(_is_said(item, sentences) for item in detail)
+    return isinstance(detail, str) and bool(re.search(rf"(?<![\w/]){re.escape(detail)}(?![\w/])", sentences))
 
 
 @contextmanager

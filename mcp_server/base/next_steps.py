@@ -6,6 +6,7 @@ for a caller of tools, and keeps its steps, so that a door for people can word t
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +59,19 @@ def advice(template: str, *parts: NextStep | str) -> Advice:
     sentence = Advice(template.format(*words))
     sentence.steps = tuple(steps)
     return sentence
+
+
+def with_each_step(sentence: str, change: Callable[[NextStep], NextStep]) -> Advice:
+    """The sentence, with each of its steps changed, in its words too."""
+    parts: list[NextStep | str] = []
+    rest = str(sentence)
+    for step in steps_in(sentence):
+        before, named, rest = rest.partition(step.as_tool_call())
+        parts.append(before)
+        if named:
+            parts.append(change(step))
+    parts.append(rest)
+    return advice("{}" * len(parts), *parts)
 
 
 def steps_in(text: str) -> tuple[NextStep, ...]:

@@ -174,12 +174,17 @@ def spaced(name: str) -> str:
 
 
 def as_command(step: NextStep) -> str:
-    flags = [_flag(name, value) for name, value in step.arguments.items()]
+    flags = [_flag(name, value) for name, value in step.arguments.items() if not _is_subject(step, name)]
     if not step.operation:
         return " ".join(flags)
     if step.operation in _WITHOUT_A_COMMAND:
         return _WITHOUT_A_COMMAND[step.operation]
     return "`" + " ".join(["moorage", COMMANDS[step.operation], *flags]) + "`"
+
+
+def _is_subject(step: NextStep, argument: str) -> bool:
+    """A command takes what it is about as a NAME or an ID, and not as a flag."""
+    return bool(step.operation) and argument.endswith("Id") and argument not in _FLAGS
 
 
 def _flag(argument: str, value: object) -> str:

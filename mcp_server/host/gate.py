@@ -10,10 +10,12 @@
 """
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from mcp_server.base.next_steps import NextStep, steps_in, with_each_step
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, at_stage
 from mcp_server.host import approval_rules, brief_results, replay
@@ -26,6 +28,9 @@ from mcp_server.host.records import approvals, availability, bindings, runs, ses
 from mcp_server.host.records.sessions import Session
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model, deliverable, excerpt
+
+_SUBJECTS = {"workspace": "workspaceId", "activity": "activityId", "workflow": "executionId"}
+"""By the prefix of an operation's name, the argument that says what it is about."""
 
 
 def run_checked(
@@ -46,7 +51,7 @@ def run_checked(
         request = _with_visible_ids(call, operation, request)
         _check_paths(call, operation, request)
     approval_id = None
-    with call.held, replay.claim(call, operation, request):
+    with _advising_with_ids(host, request), call.held, replay.claim(call, operation, request):
         result = replay.replay(call, operation, request)
         if result is None:
             approval_id = _check_binding_and_permission(call, operation, request, known_revision)
@@ -58,6 +63,28 @@ def run_checked(
     if operation.listed:  # A client may read a resource without showing it to the model.
         _acknowledge_once_sent(call, result)
     return _reply(call, operation, result, approval_id)
+
+
+@contextmanager
+def _advising_with_ids(host: Host, request: Request) -> Iterator[None]:
+    """Give each tool that a refusal advises the id of what was refused, so that it can be called as it stands."""
+    try:
+        yield
+    except MoorageError as refusal:
+        if steps_in(refusal.recovery):
+            known = {**request.args.to_wire(), **refusal.details}
+            refusal.recovery = with_each_step(refusal.recovery, lambda step: _with_id(host, step, known))
+        raise
+
+
+def _with_id(host: Host, step: NextStep, known: dict[str, Any]) -> NextStep:
+    argument = _SUBJECTS.get(step.operation.partition(".")[0])
+    if argument is None or argument in step.arguments or not known.get(argument):
+        return step
+    tool = host.find(step.operation)
+    if tool is None or argument not in [field.alias for field in tool.arguments.model_fields.values()]:
+        return step
+    return NextStep(step.operation, {**step.arguments, argument: known[argument]})
 
 
 def _reply(call: Call, operation: Operation, result: Model, approval_id: str | None) -> dict[str, Any]:

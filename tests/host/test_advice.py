@@ -8,7 +8,9 @@ import pytest
 from mcp import types
 
 import mcp_server
+from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import toolsets
+from tests.support.repos import git
 
 
 def every_advice():
@@ -46,3 +48,93 @@ def test_chats_that_share_a_session_are_advised_only_arguments_of_their_call(
     client.call("workspace.createWorktree", branch="side", continueHere=True)
     recovery = client.refused(operation, **arguments).recovery
     assert re.findall("workspaceId|cwd", recovery) == advised
+
+
+def literal_steps():
+    """The operation and the argument names of each `NextStep("name", {...})` in the source."""
+    for path in Path(mcp_server.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            is_step = isinstance(node, ast.Call) and ast.unparse(node.func) == "NextStep"
+            if is_step and node.args and isinstance(node.args[0], ast.Constant):
+                keys = getattr(node.args[-1], "keys", ())
+                yield node.args[0].value, {key.value for key in keys if isinstance(key, ast.Constant)}
+
+
+def test_every_step_names_an_operation_and_arguments_that_exist():
+    steps = list(literal_steps())
+    assert len(steps) > 40
+    for name, arguments in steps:
+        operation = toolsets.find(name)
+        assert operation, name
+        assert arguments <= {field.alias for field in operation.arguments.model_fields.values()}, name
+
+
+def follow(client, step):
+    return client.call(step["operation"], **step.get("arguments", {}))
+
+
+def advised_call(refusal):
+    return next(step.to_wire() for step in refusal.recovery.steps if step.operation)
+
+
+@pytest.mark.parametrize(
+    ("operation", "arguments"),
+    [
+        ("workspace.diff", {"workspaceId": "nothing"}),
+        ("workspace.undo", {"workspaceId": "side", "checkpointId": "nothing"}),
+        ("workspace.createWorktree", {"branch": "side"}),
+        ("workspace.cleanup", {"workspaceId": "side", "checkVersion": "old", "intent": "remove-worktree"}),
+        ("workspace.note", {"text": "Half done.", "expectedRevision": 99}),
+        ("activity.status", {"activityId": "nothing"}),
+        ("activity.start", {"command": "true", "cwd": "/"}),
+        ("knowledge.get", {"id": "nothing"}),
+        ("devloop.next", {"loopId": "nothing"}),
+        ("project.get", {"projectId": "nothing"}),
+        ("task.get", {"taskId": "nothing"}),
+        ("idea.promote", {"ideaId": "nothing"}),
+    ],
+)
+def test_an_advised_call_works_as_it_stands(connect, side, operation, arguments):
+    client = connect(toolsets="all")
+    assert follow(client, advised_call(client.refused(operation, **arguments)))
+
+
+def test_advice_is_about_the_workspace_that_was_named(client, side):
+    refusal = client.refused("workspace.undo", workspaceId="side", checkpointId="nothing")
+    assert refusal.recovery == f'See workspace.checkpoints with workspaceId: "{side}".'
+
+
+@pytest.fixture
+def conflicting(side, repo, tmp_path):
+    """The file that `side` and its target have each added."""
+    for root in (repo, tmp_path / "side"):
+        (root / "both.txt").write_text(f"{root.name}\n")
+        git(root, "add", "both.txt")
+        git(root, "commit", "-qm", "Add a file")
+    return tmp_path / "side/both.txt"
+
+
+@pytest.mark.parametrize("operation", ["workspace.sync", "workspace.land"])
+def test_a_conflicts_next_calls_resolve_it(connect, conflicting, operation):
+    client = connect(allow="high")
+    marked = follow(client, client.call(operation, workspaceId="side")["next"][0])
+    assert "<<<<<<<" in conflicting.read_text()
+    conflicting.write_text("both\n")
+    assert follow(client, marked["next"][0])["state"] == "synced"
+
+
+def test_a_sync_that_is_in_the_way_is_ended_as_advised(client, conflicting):
+    stopped = client.call("workspace.sync", workspaceId="side", resolve=True)
+    follow(client, stopped["next"][1])
+    assert conflicting.read_text() == "side\n"
+
+
+def test_an_inspections_next_call_removes_the_worktree(client, side):
+    assert follow(client, client.call("workspace.inspectCleanup", workspaceId=side)["next"][0])["removed"]
+
+
+def test_a_brief_error_says_each_thing_once():
+    details = {"paths": ["a.py", "b.py"], "head": "abc"}
+    error = MoorageError("INVALID_STATE", "Changed: a.py, b.py.", "Commit them.", details=details)
+    assert "paths" not in error.to_brief_wire()["error"]["details"]
+    assert error.to_brief_wire()["error"]["details"]["head"] == "abc"

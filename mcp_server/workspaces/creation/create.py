@@ -87,7 +87,9 @@ def create(call: Call, args: CreateArguments) -> Created:
         error.side_effects.append(f"The worktree {workspace.root} ({workspace.id}) was created, and is kept.")
         if error.code != "RECONCILE_REQUIRED":
             error.recovery = advice(
-                "{} Don't create it again: {} goes there.", error.recovery, NextStep("workspace.switch")
+                "{} Don't create it again: {} goes there.",
+                error.recovery,
+                NextStep("workspace.switch", {"targetWorkspaceId": workspace.id}),
             )
         error.details["workspaceId"] = workspace.id
         raise
@@ -133,7 +135,11 @@ def require_still_there(call: Call, args: CreateArguments, result: Created) -> C
         raise MoorageError(
             "INVALID_STATE",
             f"This call made the worktree {workspace.root}, but the session has left it since.",
-            advice("Go back with {} to {}.", NextStep("workspace.switch"), workspace.id),
+            advice(
+                "Go back to {} with {}.",
+                str(workspace.root),
+                NextStep("workspace.switch", {"targetWorkspaceId": workspace.id}),
+            ),
             details={"workspaceId": workspace.id},
         )
     return result
@@ -263,7 +269,7 @@ def _require_unused(primary: Workspace, branch: str, *, is_name_chosen: bool = T
     elif git_dir and discovery.is_being_made(git_dir):
         way_out = f"It is only half made. If nothing is still making it, {_how_to_drop(root)}"
     else:
-        way_out = advice("Go there with {}", NextStep("workspace.switch"))
+        way_out = advice("Go there with {}", NextStep("workspace.switch", {"targetWorkspaceId": str(root)}))
     if is_name_chosen:
         way_out = advice("{}; or choose another branch name", way_out)
     raise MoorageError(
