@@ -15,9 +15,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from mcp_server.base.next_steps import NextStep, steps_in, with_each_step
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError, at_stage
+from mcp_server.base.next_steps import NextStep, steps_in, with_each_step
 from mcp_server.host import approval_rules, brief_results, replay
 from mcp_server.host.arguments import Request, parse
 from mcp_server.host.call import Call

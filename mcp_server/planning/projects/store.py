@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from mcp_server.base import clock
 from mcp_server.base.database import Database, Row
 from mcp_server.base.errors import MoorageError
@@ -52,8 +54,8 @@ class Project(Model):
     id: str
     name: Annotated[Title, EDITABLE]
     description: Annotated[Text, EDITABLE]
-    stack: Annotated[Labels, EDITABLE]
-    stage: Annotated[Stage, EDITABLE]
+    stack: Annotated[Labels, EDITABLE, Field(description="Languages and frameworks.")]
+    stage: Annotated[Stage, EDITABLE, Field(description="How far along the project is.")]
     lifecycle: Lifecycle
     described_by: Literal["model", "rules"] | None = None
     path: str | None = None

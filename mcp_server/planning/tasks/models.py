@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from mcp_server.activities.models import Counts
 from mcp_server.host.records.availability import Availability
 from mcp_server.host.wire import Model
@@ -94,7 +96,7 @@ class Task(Model):
     project_id: str
     title: Annotated[Title, EDITABLE]
     description: Annotated[Text, EDITABLE]
-    acceptance: Annotated[Text, EDITABLE]
+    acceptance: Annotated[Text, EDITABLE, Field(description="How to tell that it is done.")]
     priority: Annotated[Priority, EDITABLE]
     status: Status
     next: list[Status]
