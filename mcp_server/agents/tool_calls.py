@@ -74,7 +74,7 @@ def _answer_one(
         result = _call(driver, call.name, arguments, channel)
         is_error = False
     except MoorageError as error:
-        result = error.to_wire()
+        result = error.to_brief_wire()
         is_error = True
     entry = TranscriptEntry("tool", dumps(result), call_id=call.id, tool=name, is_error=is_error)
     is_approved_read = channel.approved and name == "files.read" and not is_error

@@ -80,7 +80,11 @@ class MoorageError(Exception):
     def to_brief_wire(self) -> dict[str, Any]:
         """For a model, which reads the sentences: without `stage`, `next`, what is empty, and what they already say."""
         sentences = f"{self.message} {self.recovery}"
-        details = {name: value for name, value in self.details.items() if not _is_said(value, sentences)}
+        details = {
+            name: value
+            for name, value in self.details.items()
+            if name.endswith("Id") or not _is_said(value, sentences)  # An id is for the next call.
+        }
         error = {
             "code": self.code,
             "message": self.message,

@@ -33,7 +33,8 @@ async def call_tool(
         is_unknown_tool = error.code == "NOT_FOUND" and error.stage == "arguments"
         if is_unknown_tool:  # That is the protocol's error, and not a tool's.
             raise MCPError(types.INVALID_PARAMS, error.message, error.to_wire()) from None
-        return types.CallToolResult(content=[types.TextContent(text=as_text(error.to_wire()))], is_error=True)
+        failure = error.to_brief_wire() if brief else error.to_wire()
+        return types.CallToolResult(content=[types.TextContent(text=as_text(failure))], is_error=True)
     if isinstance(result, types.InputRequiredResult):
         return result
     content: list[types.ContentBlock] = [types.TextContent(text=as_text(result))]

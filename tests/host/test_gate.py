@@ -41,7 +41,7 @@ def nested(levels):
             "INVALID_ARGUMENT",
             "expectedRevision",
         ),
-        ("activity.start", {"command": "true", "operationId": ""}, "INVALID_ARGUMENT", "operationId"),
+        ("activity.start", {"command": "true", "operationId": []}, "INVALID_ARGUMENT", "operationId"),
         ("activity.start", {"command": "x" * 5_000_000}, "LIMIT_EXCEEDED", "4 MiB"),
         ("activity.start", {"command": "true", "env": nested(70)}, "LIMIT_EXCEEDED", "64 levels"),
         ("activity.list", {"cursor": "-1"}, "INVALID_ARGUMENT", "cursor"),
