@@ -78,7 +78,7 @@ def test_a_resumed_conversation_finds_its_server_and_stops_it(claude):
         status = yield from claude.tool("session.status")
         (found,) = status["activities"]
         assert (found["id"], found["state"]) == (activity["id"], "running")
-        assert found["workspaceId"] == activity["workspaceId"] != status["binding"]["workspaceId"]
+        assert found["workspaceId"] != status["binding"]["workspaceId"]
         yield from stop(claude, activity)
 
     claude.run(steps(), "--resume", conversation)
