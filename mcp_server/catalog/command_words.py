@@ -11,6 +11,7 @@ COMMANDS = {
     "activity.list": "ps --all",
     "activity.settle": "settle ID",
     "activity.stop": "stop ID",
+    "activity.wait": "logs ID --follow",
     "agent.move": "agent move ID NAME",
     "agent.start": "agent start",
     "agent.transcript": "agent show",

@@ -84,7 +84,7 @@ def _with_id(host: Host, step: NextStep, known: dict[str, Any]) -> NextStep:
     tool = host.find(step.operation)
     if tool is None or argument not in [field.alias for field in tool.arguments.model_fields.values()]:
         return step
-    return NextStep(step.operation, {**step.arguments, argument: known[argument]})
+    return replace(step, arguments={**step.arguments, argument: known[argument]})
 
 
 def _reply(call: Call, operation: Operation, result: Model, approval_id: str | None) -> dict[str, Any]:
