@@ -32,7 +32,7 @@ def start_controller(call: Call, args: RunArguments) -> Activity:
         if not running:
             runner = args.runner or loop.state.runner or agent_settings.load(call.host.config).runner
             runners.require_usable(call.host, runner)
-            acp_programs.require_leave_to_act(call.host, runner, call.caller.grant, call.session.project_id)
+            acp_programs.require_leave_to_act(call.host, runner, call.caller.grant, loop.state.project_id)
             loop.state.runner = runner
         advance.pause_orphans(loop)
         for step in loop.state.steps:
