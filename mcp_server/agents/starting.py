@@ -104,6 +104,7 @@ def _as_it_is_now(call: Call, _: Arguments, done: Started) -> Started:
 
 @operation(
     "agent.start",
+    never_empty=("toolsets",),
     reaches_out=True,
     effect="resumable",
     destructive=True,

@@ -114,7 +114,10 @@ class MoorageError(Exception):
 def _is_said(detail: Any, sentences: str) -> bool:
     if isinstance(detail, list):
         return all(_is_said(item, sentences) for item in detail)
-    return isinstance(detail, str) and bool(re.search(rf"(?<![\w/]){re.escape(detail)}(?![\w/])", sentences))
+    if not isinstance(detail, str):
+        return False
+    as_a_whole_name = rf"(?<![\w/.-]){re.escape(detail)}(?![\w/-]|\.\w)"
+    return bool(re.search(as_a_whole_name, sentences))
 
 
 @contextmanager

@@ -82,6 +82,7 @@ def _explain_reset(call: Call, args: stopping.DownArguments) -> str:
 
 @operation(
     "activity.down",
+    never_empty=("services",),
     effect="urgent",
     binding="acts",
     idempotent=True,

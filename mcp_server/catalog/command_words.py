@@ -19,7 +19,7 @@ COMMANDS = {
     "idea.list": "idea list",
     "knowledge.list": "knowledge list",
     "operation.settle": "settle ID",
-    "project.bind": "project bind",
+    "project.bind": "project bind PROJECT FOLDER",
     "project.list": "project list",
     "session.status": "status",
     "task.list": "task list",
@@ -34,6 +34,9 @@ COMMANDS = {
 }
 _WITHOUT_A_COMMAND = {"workspace.switch": "`cd`"}
 """A person's place is their shell's folder."""
+
+_WITHOUT_A_FLAG = {"project.bind": ("projectId", "path"), "workspace.cleanup": ("checkVersion", "intent")}
+"""Arguments that the command takes by position, or supplies by itself."""
 
 _FLAGS = {"baseRef": "--base", "useModel": "--no-model", "projectId": "--project"}
 """Any other argument's flag is its name, with hyphens and without a final `Command`."""
@@ -175,7 +178,12 @@ def spaced(name: str) -> str:
 
 
 def as_command(step: NextStep) -> str:
-    flags = [_flag(name, value) for name, value in step.arguments.items() if not _is_subject(step, name)]
+    without_a_flag = _WITHOUT_A_FLAG.get(step.operation, ())
+    flags = [
+        _flag(name, value)
+        for name, value in step.arguments.items()
+        if not (_is_subject(step, name) or name in without_a_flag)
+    ]
     if not step.operation:
         return " ".join(flags)
     if step.operation in _WITHOUT_A_COMMAND:

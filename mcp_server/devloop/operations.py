@@ -163,7 +163,7 @@ def read_doc(call: Call, args: arguments.ReadArguments) -> results.Text:
     return results.Text(text=text, next_cursor=cursor)
 
 
-@operation("devloop.writeDoc", effect="resumable", destructive=True)
+@operation("devloop.writeDoc", never_empty=("expectedRev",), effect="resumable", destructive=True)
 def write_doc(call: Call, args: arguments.WriteArguments) -> results.Written:
     """Write or revise the PRD or the SDD; the pm's and the architect's briefs give the rules. Send only the pages
     that change, each an <article> or a patch (old, new); empty html removes one. A changed contract reopens its

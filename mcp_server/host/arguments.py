@@ -150,6 +150,10 @@ def _without_absent(operation: Operation, arguments: dict[str, Any]) -> dict[str
     given = {}
     for name, value in arguments.items():
         is_blank = value == "" and operation.listed and name not in operation.may_be_empty
+        if is_blank and name in operation.never_empty:
+            raise _invalid(
+                operation, f"{name} is empty. Give its value, or leave it out to go without that limit"
+            )
         if name not in optional or not (value is None or is_blank):
             given[name] = value
     return given

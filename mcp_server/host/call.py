@@ -213,7 +213,7 @@ class Call:
                 advice(
                     "Repeat once that has ended. Or find it with {}, and end it, or the agent, with {}.",
                     NextStep("activity.list"),
-                    NextStep("activity.stop"),
+                    NextStep("activity.stop", {"activityId": None}),
                 ),
             )
 

@@ -78,6 +78,8 @@ class Declaration:
     """Arguments that hold text to be stored. The gate masks their secrets before the function sees them."""
     may_be_empty: tuple[str, ...] = ()
     """A tool's optional arguments for which "" has a meaning, by their names on the wire. For others it is absent."""
+    never_empty: tuple[str, ...] = ()
+    """Optional arguments that guard or narrow the call. "" is refused for them, since without them it does more."""
     writes: Callable[[Any, Any], Iterable[str]] | None = None
     """The workspace-relative paths that the call would write, checked against the grant."""
     then: Callable[[Any, Any, Any], Model] | None = None

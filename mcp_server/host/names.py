@@ -7,6 +7,7 @@ A relative path is no name: its meaning would change with the binding, which a c
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import advice
@@ -27,7 +28,7 @@ class Candidate:
 
     def is_named(self, name: str) -> bool:
         if os.path.isabs(name):
-            return self.root in (os.path.normpath(name), os.path.realpath(name))
+            return self.root in (str(PurePath(name)), os.path.realpath(name))
         return self.branch == name.removeprefix("refs/heads/")
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ from mcp import types
 import mcp_server
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import toolsets
-from tests.support.repos import git
+from tests.support.repos import commit, git
 
 
 def every_advice():
@@ -138,3 +138,57 @@ def test_a_brief_error_says_each_thing_once():
     error = MoorageError("INVALID_STATE", "Changed: a.py, b.py.", "Commit them.", details=details)
     assert "paths" not in error.to_brief_wire()["error"]["details"]
     assert error.to_brief_wire()["error"]["details"]["head"] == "abc"
+
+
+def test_a_brief_error_keeps_a_name_that_only_begins_another():
+    error = MoorageError(
+        "INVALID_STATE", "fix-2 has a.py.bak.", "Look.", details={"branch": "fix", "path": "a.py"}
+    )
+    assert error.to_brief_wire()["error"]["details"] == error.details
+
+
+def test_a_step_names_the_required_arguments_that_the_gate_cannot_add():
+    added_by_the_gate = {"workspaceId", "activityId", "executionId"}
+    needing_a_new_decision = {"agent.start", "workspace.switch"}
+    for name, arguments in literal_steps():
+        operation = toolsets.find(name)
+        required = {field.alias for field in operation.arguments.model_fields.values() if field.is_required()}
+        if operation.listed and name not in needing_a_new_decision:
+            assert required - added_by_the_gate <= arguments, name
+
+
+def test_a_blockers_advice_names_the_activity_to_stop(client, side):
+    running = client.call("activity.start", command="sleep 600", workspaceId=side, waitSeconds=0)["activity"]
+    blockers = client.call("workspace.inspectCleanup", workspaceId=side)["blockers"]
+    assert f'activity.stop with activityId: "{running["id"]}"' in blockers[0]["detail"]
+
+
+def test_a_stacks_refusal_advises_the_parent_whose_sync_is_in_the_way(connect, side, conflicting):
+    client = connect(allow="high")
+    child = client.call("workspace.createWorktree", branch="child", baseRef="side")["workspace"]
+    commit(Path(child["root"]), {"child.txt": "child\n"})
+    client.call("workspace.sync", workspaceId=side, resolve=True)
+    refusal = client.refused("workspace.land", workspaceId="child", stack=True)
+    assert advised_call(refusal)["arguments"] == {"workspaceId": side}
+
+
+def test_a_running_landings_next_call_waits_for_it(connect, host, repo, tmp_path):
+    go = tmp_path / "go"
+    commit(repo, {".moorage.toml": f'check = "until test -e {go}; do sleep 0.05; done"'})
+    host.call(host.person(repo), "workspace.trust", {})
+    client = connect(allow="high", results="brief")
+    commit(Path(client.call("workspace.createWorktree", branch="slow")["workspace"]["root"]), {"new": "new"})
+    started = client.call("workspace.land", workspaceId="slow", waitSeconds=0)
+    go.touch()
+    assert follow(client, started["next"][0])["activity"]["succeeded"]
+
+
+def test_a_brief_result_keeps_its_next_call(connect, side):
+    client = connect(results="brief")
+    assert follow(client, client.call("workspace.inspectCleanup", workspaceId=side)["next"][0])["removed"]
+
+
+def test_a_new_loop_gives_the_id_that_its_next_call_takes(connect):
+    client = connect(toolsets="all", results="brief", allow="high")
+    created = client.call("devloop.create", name="a", requirement="Count.", testCommand="true {unit} {junit}")
+    assert created["loopId"] == created["project"]["id"]

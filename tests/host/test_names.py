@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.repos import git
+from tests.support.repos import commit, git
 
 
 def switch(client, name):
@@ -105,3 +105,48 @@ def test_empty_clears_where_that_is_its_meaning(connect, field):
     client = connect(toolsets="all")
     task = client.call("task.create", title="A task", **{field: "Old."})["task"]
     assert not client.call("task.update", taskId=task["id"], **{field: ""})["task"].get(field)
+
+
+def test_an_empty_expected_head_lands_nothing(connect, side, repo, tmp_path):
+    git(tmp_path / "side", "commit", "-q", "--allow-empty", "-m", "Unseen")
+    refusal = connect(allow="high").refused("workspace.land", workspaceId="side", expectedHead="")
+    assert "expectedHead is empty" in refusal.message
+
+
+@pytest.mark.parametrize(
+    ("operation", "limit", "others"),
+    [
+        ("workspace.undo", "paths", {"workspaceId": "side", "checkpointId": "any"}),
+        ("activity.down", "services", {"reset": True}),
+        ("agent.start", "toolsets", {"prompt": "Look."}),
+        ("task.advance", "expectedVersion", {}),
+        ("task.update", "was", {"taskId": "any"}),
+        ("project.update", "was", {}),
+        ("devloop.writeDoc", "expectedRev", {}),
+    ],
+)
+def test_empty_does_not_lift_a_limit(connect, operation, limit, others):
+    refusal = connect(toolsets="all").refused(operation, **{limit: ""}, **others)
+    assert f"{limit} is empty" in refusal.message
+
+
+def test_a_path_goes_up_from_where_its_link_leads(client, side, tmp_path):
+    (tmp_path / "far/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far/inner")
+    assert client.refused("workspace.diff", workspaceId=f"{tmp_path}/link/../side").code == "NOT_FOUND"
+
+
+def test_a_declared_service_is_stopped_by_its_name(client, host, repo):
+    commit(
+        repo,
+        {".moorage.toml": 'services.web = { command = "exec python3 -m http.server $PORT -b 127.0.0.1" }'},
+    )
+    host.call(host.person(repo), "workspace.trust", {})
+    (service,) = client.call("activity.up")["services"]
+    assert client.call("activity.stop", activityId="web")["activity"]["id"] == service["activity"]["id"]
+
+
+def test_a_name_does_not_reach_a_neighbours_activity(client, side):
+    run(client, name="hello")
+    switch(client, "side")
+    assert client.refused("activity.stop", activityId="hello").code == "INVALID_ARGUMENT"

@@ -81,7 +81,7 @@ def not_found(item_id: str) -> MoorageError:
     return MoorageError(
         "NOT_FOUND",
         f"There is no queued message {item_id[:80]!r}.",
-        advice("See {}.", NextStep("agent.transcript")),
+        advice("See {}.", NextStep("agent.transcript", {"sessionId": None})),
     )
 
 

@@ -128,7 +128,11 @@ def taken(run: Run) -> MoorageError:
     return MoorageError(
         "INVALID_STATE",
         f"Another run has task {run.id}.",
-        advice("Wait for {}, or end it with {}.", run.worker_id, NextStep("activity.stop")),
+        advice(
+            "Wait for {}, or end it with {}.",
+            run.worker_id,
+            NextStep("activity.stop", {"activityId": run.worker_id}),
+        ),
         details={"activityId": run.worker_id},
     )
 

@@ -123,7 +123,12 @@ class UpdateArguments(editable(Project)):  # type: ignore[misc]
 
 
 @operation(
-    "project.update", may_be_empty=("description",), prose=_PROSE, effect="transaction", destructive=True
+    "project.update",
+    never_empty=("was",),
+    may_be_empty=("description",),
+    prose=_PROSE,
+    effect="transaction",
+    destructive=True,
 )
 def update(call: Call, args: UpdateArguments) -> OneProject:
     """Edit a project's fields. Its folder is not one of them: use project.bind."""

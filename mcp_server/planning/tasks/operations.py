@@ -157,6 +157,7 @@ def _takes_over(call: Call, args: UpdateArguments) -> Risk:
 
 @operation(
     "task.update",
+    never_empty=("was",),
     may_be_empty=("description", "acceptance"),
     prose=_PROSE,
     effect="transaction",
@@ -187,7 +188,7 @@ class AdvanceArguments(Arguments):
     note: Annotated[str, at_most(NOTE_BYTES)] | None = Field(default=None, description="Why it moves.")
 
 
-@operation("task.advance", prose=("note",), effect="transaction")
+@operation("task.advance", never_empty=("expectedVersion",), prose=("note",), effect="transaction")
 def advance(call: Call, args: AdvanceArguments) -> OneTask:
     """Move a task one step along todo, in_progress, in_review, testing, done, or back, or to blocked or
     cancelled; its `next` lists the legal moves. Refused if someone else has moved it first. Starting a task

@@ -49,7 +49,7 @@ def choose_workspace(call: Call, plan: Plan, task: Task | None, workspace_id: st
         raise MoorageError(
             "TARGET_UNAVAILABLE",
             f"{plan.name} has no folder to run in.",
-            advice("Use {} first.", NextStep("project.bind")),
+            advice("Use {} first.", NextStep("project.bind", {"projectId": plan.id, "path": None})),
         )
     at_home = plan.home_id == call.session.project_id
     if not (at_home or call.is_person):

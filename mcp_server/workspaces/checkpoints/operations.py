@@ -56,6 +56,7 @@ def list_checkpoints(call: Call, args: CheckpointsArguments) -> CheckpointList:
 
 @operation(
     "workspace.undo",
+    never_empty=("paths",),
     effect="resumable",
     destructive=True,
     risk_of=still_in_use.risk_of_changing_files,

@@ -137,9 +137,12 @@ def inspect(call: Call, workspace: Workspace, *, fetch: bool) -> Inspected:
     elif held.output and not held.savable:
         names = ", ".join(sorted(held.output)[:10])
         notes.append(f"Cleanup saves build output and services' data in a rescue: {names}.")
-    cleanup = {"workspaceId": workspace.id, "checkVersion": held.version, "intent": "remove-worktree"}
+    cleanup = NextStep(
+        "workspace.cleanup",
+        {"workspaceId": workspace.id, "checkVersion": held.version, "intent": "remove-worktree"},
+    )
     return Inspected(
-        next=None if blockers else [NextStep("workspace.cleanup", cleanup).to_wire()],
+        next=None if blockers else [cleanup.to_wire()],
         can_cleanup=not blockers,
         blockers=_ordered(blockers),
         delivery=held.delivery,

@@ -256,7 +256,13 @@ def _put_back(call: Call, workspace: Workspace) -> Restored:
             raise MoorageError(
                 "RECONCILE_REQUIRED",
                 f"What remains is no longer a worktree: {', '.join(move_aside.remains(call, workspace))}.",
-                advice("Move that away, finish with {}, then restore.", NextStep("workspace.cleanup")),
+                advice(
+                    "Move that away, finish with {}, then restore.",
+                    NextStep(
+                        "workspace.cleanup",
+                        {"workspaceId": workspace.id, "checkVersion": None, "intent": "remove-worktree"},
+                    ),
+                ),
             )
         saved = rescue.find(call.host, record.rescue_id)
         notes += restore_files.refill(WorkingTree(Path(record.aside), git_dir), saved)

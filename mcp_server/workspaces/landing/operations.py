@@ -15,6 +15,7 @@ from mcp_server.workspaces.models import OneWorkspace
 
 @operation(
     "workspace.land",
+    never_empty=("expectedHead",),
     effect="resumable",
     risk="high",
     risk_of=request.risk,

@@ -165,7 +165,9 @@ def committed_head(workspace: Workspace, in_force: InForce, *, may_be_dirty: boo
         raise MoorageError(
             "INVALID_STATE",
             f"A sync is under way in {workspace.root}.",
-            advice("Finish or abort it with {} first.", NextStep("workspace.sync")),
+            advice(
+                "Finish or abort it with {} first.", NextStep("workspace.sync", {"workspaceId": workspace.id})
+            ),
         )
     operation = checkouts.operation_in(workspace.git_dir)
     if operation:

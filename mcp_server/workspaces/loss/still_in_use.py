@@ -101,7 +101,7 @@ def _add_activities(call: Call, workspace: Workspace, references: References) ->
                 activity.id,
                 activity.name,
                 activity.note or "",
-                NextStep("activity.stop"),
+                NextStep("activity.stop", {"activityId": activity.id}),
                 NextStep("activity.settle"),
             ),
         )
@@ -119,7 +119,7 @@ def _add_activities(call: Call, workspace: Workspace, references: References) ->
                 activity.id,
                 activity.name,
                 activity.state,
-                NextStep("activity.stop"),
+                NextStep("activity.stop", {"activityId": activity.id}),
             ),
         )
 
