@@ -20,7 +20,7 @@ from mcp_server.activities.processes import ProcessTable
 from mcp_server.activities.starting.arguments import Pattern
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
-from mcp_server.host.brief_results import LeftOut, Reader
+from mcp_server.host.brief_results import BOOKKEEPING, Abbreviated, LeftOut, Reader
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Risk
 from mcp_server.host.names import WORKSPACE
@@ -86,17 +86,18 @@ def _state_tells_success(row: Activity, _: Reader) -> bool:
 
 
 class FullRow(Activity):
-    # These four are an activity's own fields. A brief list says whose run it was and on which commit, and its end once.
+    # These five are an activity's own fields. A brief list says whose run it was and on which commit, and its end once.
     owner_session_id: Annotated[str, LeftOut(_is_the_readers_own)]
     exit: Annotated[Exit | None, LeftOut(lambda row, _: row.succeeded is True)] = None
     succeeded: Annotated[bool | None, LeftOut(_state_tells_success)] = None
     source: Source | None = None
+    log_uri: Annotated[str, BOOKKEEPING]
 
     matches: LogMatches | None = None
     test: ResultOfTest | None = None
     flaky: bool | None = None
     """Its clean commit has both passed and failed: this command, or the test that was asked for."""
-    previous_head: str | None = None
+    previous_head: Annotated[str | None, Abbreviated()] = None
     """With onlyChanges: the commit of the run before, which had another outcome, unless either is flaky."""
 
 
@@ -114,7 +115,7 @@ class CompactRow(Model):
     matches: LogMatches | None = None
     test: ResultOfTest | None = None
     flaky: bool | None = None
-    previous_head: str | None = None
+    previous_head: Annotated[str | None, Abbreviated()] = None
 
 
 # Clients check every result against its schema. Spelt out in full, that took twice as long as the list itself.

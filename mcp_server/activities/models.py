@@ -86,7 +86,7 @@ class Activity(Model):
     readiness: Annotated[Readiness, Usually("not-applicable")]
     tracking_coverage: Annotated[Coverage, Usually("owned-tree")]
     owner_session_id: Annotated[str, BOOKKEEPING]
-    worker_session_id: str | None = None
+    worker_session_id: Annotated[str | None, LeftOut(lambda activity, _: activity.kind == "landing")] = None
     task_id: str | None = None
     workspace_id: Annotated[str, LeftOut(_is_in_bound_workspace)]
     environment_id: Annotated[str, Usually("local")]

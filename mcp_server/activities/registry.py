@@ -94,15 +94,16 @@ def identify(call: Call, name: str) -> str:
     if not candidates:
         raise store.not_found(name)
     # From the primary a name may reach any worktree. From a worktree it must not stop a neighbour's server.
-    is_in_reach = call.workspace.source != "git-worktree" or candidates[0].workspace_id == call.workspace.id
+    is_in_reach = (
+        call.workspace.source != "git-worktree"
+        or candidates[0].workspace_id == call.workspace.id
+        or candidates[0].kind == "landing"  # Its name holds its branch, so it is never taken for one's own.
+    )
     if len(candidates) == 1 and is_in_reach:
         return candidates[0].id
     choices = names.listed([f"{each.id} ({each.state}, in {each.cwd})" for each in candidates])
-    raise MoorageError(
-        "INVALID_ARGUMENT",
-        f"{name[:80]!r} fits several activities, or only another workspace's.",
-        f"Give one id: {choices}.",
-    )
+    fits = "several activities" if len(candidates) > 1 else "only another workspace's activity"
+    raise MoorageError("INVALID_ARGUMENT", f"{name[:80]!r} fits {fits}.", f"Give one id: {choices}.")
 
 
 ActivityId = Annotated[str, Visible(check_visible, identify), Field(description="Id or name.")]

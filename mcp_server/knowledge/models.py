@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from mcp_server.base.config import Config, Settings
+from mcp_server.host.brief_results import BOOKKEEPING, Usually
 from mcp_server.host.wire import NOT_BLANK, Arguments, Model, at_most, fitting
 
 
@@ -107,21 +108,21 @@ class Entry(Model):
     truncated: bool | None = None
     """Set when a text here is only a beginning."""
     kind: Kind
-    tags: list[str]
+    tags: Annotated[list[str], Usually([])]
     confidence: Confidence
     status: Status
     verified: bool
-    reuse_count: int
-    source_project: str | None = None
+    reuse_count: Annotated[int, Usually(0)]
+    source_project: Annotated[str | None, BOOKKEEPING] = None
     source_project_name: str | None = None
-    source_session_id: str | None = None
+    source_session_id: Annotated[str | None, BOOKKEEPING] = None
     source_ref: str | None = None
     reasoning: str | None = None
     duplicate_of: str | None = None
     """An entry that this one closely resembled when it arrived."""
     replaces: str | None = None
     """The entry that is archived when this one is published."""
-    created_at: str
+    created_at: Annotated[str, BOOKKEEPING]
     updated_at: str
     published_at: str | None = None
     last_used_at: str | None = None

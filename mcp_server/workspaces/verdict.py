@@ -1,10 +1,11 @@
 """A landing's verdict: its tests, whose failure it is, and what a person should see. Also as lines of text."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from mcp_server.activities.models import FailedTest
+from mcp_server.host.brief_results import Usually
 from mcp_server.host.wire import Model, excerpt
 
 Cause = Literal["branch", "target", "together", "flaky", "unknown"]
@@ -26,10 +27,10 @@ class ComparedTests(Model):
     passed: int
     failed: int
     skipped: int
-    added: int
-    removed: list[str]
-    newly_skipped: list[str]
-    failures: list[CausedFailure]
+    added: Annotated[int, Usually(0)]
+    removed: Annotated[list[str], Usually([])]
+    newly_skipped: Annotated[list[str], Usually([])]
+    failures: Annotated[list[CausedFailure], Usually([])]
 
 
 class Verdict(Model):

@@ -146,6 +146,13 @@ def test_a_declared_service_is_stopped_by_its_name(client, host, repo):
     assert client.call("activity.stop", activityId="web")["activity"]["id"] == service["activity"]["id"]
 
 
+def test_a_refusal_says_that_the_name_is_a_neighbours(client, side):
+    run(client, name="hello")
+    switch(client, "side")
+    refusal = client.refused("activity.stop", activityId="hello")
+    assert refusal.message == "'hello' fits only another workspace's activity."
+
+
 def test_a_name_does_not_reach_a_neighbours_activity(client, side):
     run(client, name="hello")
     switch(client, "side")

@@ -118,6 +118,22 @@ def test_a_list_tells_each_runs_commit_and_a_failures_code(brief, repo):
     assert (row["state"], row["exit"], row["source"]) == ("failed", {"code": 2}, {"head": head[:12]})
 
 
+def test_a_list_has_no_log_addresses(brief):
+    run(brief)
+    assert "logUri" not in brief.call("activity.list")["activities"][0]
+
+
+def test_a_checkpoint_tells_the_start_of_its_commit(brief):
+    assert len(brief.call("workspace.checkpoints")["checkpoints"][0]["head"]) == 12
+
+
+def test_a_proposed_lesson_is_told_without_bookkeeping(brief):
+    entry = brief.call("knowledge.createCandidate", title="Layout", content="Use src.", kind="pitfall")[
+        "entry"
+    ]
+    assert not {"sourceProject", "sourceSessionId", "createdAt", "tags", "reuseCount"} & entry.keys()
+
+
 def test_what_is_unknown_does_not_pass_for_usual():
     source = Source(head="a" * 40, dirty=None)
     assert shorten(source, source.to_wire(), Reader(None, None, str))["dirty"] is None

@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
+from mcp_server.host.brief_results import Abbreviated
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
@@ -52,7 +53,7 @@ class ChangedFile(Model):
 
 
 class CommitView(Model):
-    id: str
+    id: Annotated[str, Abbreviated()]
     subject: str
     author: str
     at: str

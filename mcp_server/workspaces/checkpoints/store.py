@@ -14,11 +14,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
+from mcp_server.host.brief_results import Abbreviated
 from mcp_server.host.host import Host
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model
@@ -34,7 +35,7 @@ class Checkpoint(Model):
     id: str
     at: str
     reason: str
-    head: str | None = None
+    head: Annotated[str | None, Abbreviated()] = None
     branch: str | None = None
     files: int
     changed: int = 0

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from mcp_server.activities import registry, workers
 from mcp_server.activities import store as activity_store
@@ -11,6 +11,7 @@ from mcp_server.base import locks
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep
+from mcp_server.host.brief_results import LeftOut
 from mcp_server.host.call import Call
 from mcp_server.host.grants import Risk, exceeds
 from mcp_server.host.records import approvals
@@ -28,7 +29,8 @@ from mcp_server.workspaces.landing_records import Landing, LandingView
 
 
 class Landed(Model):
-    activity: Activity
+    # The worker of a held landing has ended as `failed`, which a model would take for a failure of the landing.
+    activity: Annotated[Activity, LeftOut(lambda landed, _: landed.landing.state == "held")]
     landing: LandingView
     tail: str | None = None
     parents: list[LandingView] | None = None
