@@ -7,7 +7,7 @@ import signal
 from typing import Any, cast
 
 from mcp_server.activities.keeper.record import Record
-from mcp_server.activities.models import CommandExit, Exit, Readiness, State
+from mcp_server.activities.models import HELD_EXIT_CODE, CommandExit, Exit, Readiness, State
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
 
@@ -104,7 +104,7 @@ def ending_of(row: ActivityRow, fields: Record, reason: str | None = None) -> di
     else:
         ended_at = clock.now()
     ending = {
-        "state": _final_state(reason, code),
+        "state": _final_state(row, reason, code),
         "readiness": "failed" if was_never_ready else "not-applicable",
         "coverage": witnessed.get("coverage", "unknown"),
         "exit_code": code,
@@ -118,10 +118,12 @@ def ending_of(row: ActivityRow, fields: Record, reason: str | None = None) -> di
     return ending
 
 
-def _final_state(reason: str, code: int | None) -> State:
+def _final_state(row: ActivityRow, reason: str, code: int | None) -> State:
     if reason in ASKED_TO_STOP:
         return "stopped"
     if reason == "completed" or (reason == "exit" and code == 0):
+        return "exited"
+    if reason == "exit" and row.kind in ("landing", "task") and code == HELD_EXIT_CODE:
         return "exited"
     return "failed"
 

@@ -17,7 +17,15 @@ def state_directory(environment: Mapping[str, str]) -> Path:
 
 def make_private(home: Path) -> None:
     """Create the state directory, readable by its owner alone."""
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (NotADirectoryError, FileExistsError) as failure:
+        in_the_way = next(filter(os.path.lexists, (home, *home.parents)))
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"The state directory {home} cannot be made: {in_the_way} is not a folder.",
+            "Set MOORAGE_HOME to a folder, or to a new path inside one.",
+        ) from failure
     facts = home.stat()
     # A volume made for the purpose is sticky too, so that alone doesn't say that others use the folder.
     if facts.st_mode & stat.S_ISVTX and (home in _PUBLIC or _holds_only_others_files(home)):

@@ -1,6 +1,7 @@
 """A refusal in a person's words: each operation's command, each argument's flag, and each code's cause."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ COMMANDS = {
     "activity.wait": "logs ID --follow",
     "agent.move": "agent move ID NAME",
     "agent.start": "agent start",
-    "agent.transcript": "agent show",
+    "agent.transcript": "agent show ID",
     "devloop.status": "loop status",
     "idea.list": "idea list",
     "knowledge.list": "knowledge list",
@@ -23,15 +24,17 @@ COMMANDS = {
     "project.list": "project list",
     "session.status": "status",
     "task.list": "task list",
-    "workflow.status": "workflow show",
+    "workflow.status": "workflow list",
     "workspace.checkpoints": "checkpoints",
     "workspace.cleanup": "cleanup NAME",
     "workspace.forget": "forget ID",
     "workspace.inspectCleanup": "cleanup NAME --dry-run",
     "workspace.list": "worktrees",
     "workspace.restore": "restore NAME",
-    "workspace.sync": "sync",
+    "workspace.sync": "sync [NAME]",
 }
+"""An ID or a NAME is filled in where it is known. An unknown [NAME] is left out."""
+
 _WITHOUT_A_COMMAND = {"workspace.switch": "`cd`"}
 """A person's place is their shell's folder."""
 
@@ -151,8 +154,8 @@ def _id_for(step: NextStep, ids: Mapping[str, Any]) -> str | None:
 
 def _with_id(command: str, known_id: str | None) -> str:
     if not known_id:
-        return command
-    return re.sub(r"\b(ID|NAME)\b", lambda _: known_id, command, count=1)
+        return command.replace(" [NAME]", "")
+    return re.sub(r"\[NAME\]|\b(ID|NAME)\b", lambda _: known_id, command, count=1)
 
 
 def recovery_of(error: Mapping[str, Any], workspace_id: str | None = None) -> str:
@@ -180,7 +183,7 @@ def spaced(name: str) -> str:
 def as_command(step: NextStep) -> str:
     without_a_flag = _WITHOUT_A_FLAG.get(step.operation, ())
     flags = [
-        _flag(name, value)
+        _flag(name, value) + _flags_value(value)
         for name, value in step.arguments.items()
         if not (_is_subject(step, name) or name in without_a_flag)
     ]
@@ -194,6 +197,12 @@ def as_command(step: NextStep) -> str:
 def _is_subject(step: NextStep, argument: str) -> bool:
     """A command takes what it is about as a NAME or an ID, and not as a flag."""
     return bool(step.operation) and argument.endswith("Id") and argument not in _FLAGS
+
+
+def _flags_value(value: object) -> str:
+    if isinstance(value, str | int) and not isinstance(value, bool):
+        return " " + shlex.quote(str(value))
+    return ""
 
 
 def _flag(argument: str, value: object) -> str:

@@ -48,10 +48,17 @@ def summary_of(request: Mapping[str, Any]) -> str:
 def arguments_of(arguments: Mapping[str, Any], operation: str) -> str:
     """All of them, but for a title that only repeats the tool's name."""
     return "; ".join(
-        f"{spaced(name)}: {_value(value)}"
+        f"{_name(name)}: {_value(value)}"
         for name, value in arguments.items()
         if (name, value) != ("title", operation)
     )
+
+
+def _name(name: str) -> str:
+    """A model chooses the names in a call of a runner's own tool, so an odd one is quoted."""
+    if _NEEDS_NO_QUOTES.fullmatch(name):
+        return spaced(name)
+    return _value(name)
 
 
 def _action(operation: str) -> str:

@@ -73,11 +73,15 @@ def _memory(activity: Data) -> str:
 
 
 def _state(activity: Data) -> str:
+    from mcp_server.activities.models import HELD_EXIT_CODE
+
     state = str(activity["state"])
     if ending := activity.get("exit"):
         detail = ending["reason"]
         if detail == "exit":
             detail = _code_or_signal(ending)
+        if detail == HELD_EXIT_CODE and activity["kind"] in ("landing", "task"):
+            return "exited (held)"
         if detail in (0, "stopped"):
             return state
         return f"{state} ({detail})"

@@ -199,7 +199,7 @@ def _see_to_its_end(me: Person, workspace: Data, result: Data, *, shown: bool) -
     if "error" in result:
         result["ok"] = False
         error = result["error"]
-        return [f"{label(workspace)}: {error['message']} {command_words.recovery_of(error)}"]
+        return [f"{label(workspace)}: {error['message']} {command_words.recovery_of(error, workspace['id'])}"]
     for parent in result.get("parents", ()):
         of_parent = me.call("workspace.landing", landingId=parent["id"])
         if follow_landing(me, of_parent, shown=shown, is_repeat=False)["landing"]["state"] == "held":
