@@ -21,7 +21,8 @@ INTRODUCTION = """\
 Generated from the operations' declarations by `make generate`.
 
 Clients see `workspace_createWorktree`; calls accept that and the dotted name. `?` marks what is optional.
-Every result also carries `binding`. Every change also takes `operationId?`, and every call that acts in or moves
+Every full result also carries `binding`; a [brief one](sessions.md#brief-results) may not.
+Every change also takes `operationId?`, and every call that acts in or moves
 the binding takes `expectedRevision?`; [sessions.md](sessions.md) explains both.
 Any operation runs from a shell with `moorage call NAME JSON`.
 """

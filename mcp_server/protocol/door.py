@@ -17,6 +17,7 @@ import anyio.to_thread
 
 from mcp_server.base import clock
 from mcp_server.base.errors import MoorageError
+from mcp_server.protocol.given_bindings import GivenBindings
 
 if TYPE_CHECKING:
     from mcp_server.host.callers import Caller
@@ -42,11 +43,17 @@ class Door:
     before_first_call: Callable[[], None] | None = None
     hook_name: str | None = None
     client_name: str | None = None
+    given_bindings: GivenBindings = field(default_factory=GivenBindings)
     _connected_at: str = field(default_factory=clock.now)
     _opened: "tuple[Host, Caller] | None" = None
     _opening: threading.Lock = field(default_factory=threading.Lock)
     # Waits occupy a thread each, and must not starve the calls that would end them.
     _threads: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(math.inf))
+
+    @property
+    def has_unnamed_chats(self) -> bool:
+        """Whether the client puts several chats on this connection, and does not say which one is calling."""
+        return (self.client_name or "").casefold().startswith(_CLIENTS_WITH_UNNAMED_CHATS)
 
     async def call(
         self,
@@ -166,10 +173,9 @@ class Door:
                 host = open_host(self.home)
                 caller = host.client(self.root, key=self.key, allow=self.allow, toolsets=self.toolsets)
                 caller.client_name = self.client_name
-                folded_name = (self.client_name or "").casefold()
                 caller.conversations = Conversations(
                     connected_at=self._connected_at,
-                    has_unnamed_chats=folded_name.startswith(_CLIENTS_WITH_UNNAMED_CHATS),
+                    has_unnamed_chats=self.has_unnamed_chats,
                     hook_name=self.hook_name or self.key,
                 )
                 self._opened = host, caller

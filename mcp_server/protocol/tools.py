@@ -30,6 +30,7 @@ async def call_tool(
     try:
         result = await _call_asking_for_approval(door, ctx, params, brief=brief)
     except MoorageError as error:
+        door.given_bindings.forget(_conversation(ctx))  # The error may tell of another binding.
         is_unknown_tool = error.code == "NOT_FOUND" and error.stage == "arguments"
         if is_unknown_tool:  # That is the protocol's error, and not a tool's.
             raise MCPError(types.INVALID_PARAMS, error.message, error.to_wire()) from None
@@ -37,6 +38,8 @@ async def call_tool(
         return types.CallToolResult(content=[types.TextContent(text=as_text(failure))], is_error=True)
     if isinstance(result, types.InputRequiredResult):
         return result
+    if brief and not door.has_unnamed_chats:
+        result = door.given_bindings.without_repeat(_conversation(ctx), params.name, result)
     content: list[types.ContentBlock] = [types.TextContent(text=as_text(result))]
     if activity := result.get("activity"):
         content.append(

@@ -47,7 +47,8 @@ def leave_a_server_running(claude):
             "activity.start", command=SERVE, name="web", allocatePort=True, waitSeconds=45
         )
         activity = kept["activity"] = started["activity"]
-        assert (activity["readiness"], started["binding"]["root"]) == ("ready", root)
+        assert activity["readiness"] == "ready"
+        assert (yield from claude.tool("session.status"))["binding"]["root"] == root
         assert page(activity["ports"][0]) == "worktree\n"
         yield from claude.tool("activity.wait", activityId=activity["id"], pattern="GET", waitSeconds=30)
         log = yield use("ReadMcpResourceTool", server="moorage", uri=activity["logUri"])

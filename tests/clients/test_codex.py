@@ -23,7 +23,7 @@ def test_an_activity_outlives_codex_and_the_next_run_finds_it(scope, repo, perso
         made = yield from codex.tool("workspace.createWorktree", branch="feature", continueHere=True)
         assert made["binding"]["root"] == str(repo.with_name("repo.worktrees") / "feature")
         started = yield from codex.tool("activity.start", command="sleep 600", name="watcher")
-        assert started["binding"] == made["binding"]
+        assert "binding" not in started  # So it has not changed.
         assert not {"cwd", "workspaceId"} & started["activity"].keys()  # So it ran at the bound root.
 
     def second():

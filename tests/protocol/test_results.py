@@ -1,5 +1,7 @@
 """Who gets brief results, what they keep, and how long they are."""
 
+from functools import partial
+
 import pytest
 from mcp import types
 
@@ -66,6 +68,7 @@ def test_status_has_the_whole_record(brief):
 
 
 def test_a_replay_gives_the_same_brief_result(brief):
+    brief.call("session.status")
     first = run(brief, operationId="once")
     assert run(brief, operationId="once") == first
 
@@ -100,6 +103,44 @@ def test_a_switch_tells_the_new_binding(brief):
     created = brief.call("workspace.createWorktree", branch="other", continueHere=True)
     assert created["binding"]["root"] == created["workspace"]["root"]
     assert created["binding"]["root"] in created["follow"]
+
+
+def test_only_the_first_result_tells_an_unchanged_binding(brief):
+    assert ["binding" in brief.call("workspace.list") for _ in range(3)] == [True, False, False]
+
+
+@pytest.mark.parametrize("options", [{"results": "full"}, {"client": named("cursor-vscode")}])
+def test_a_program_and_unnamed_chats_always_get_the_binding(connect, options):
+    client = connect(**options)
+    client.call("workspace.list")
+    assert "binding" in client.call("workspace.list")
+
+
+def test_status_always_tells_the_binding(brief):
+    assert brief.call("workspace.list")["binding"] == brief.call("session.status")["binding"]
+
+
+def test_each_chat_is_told_the_binding_once(brief):
+    def is_told(chat):
+        call = partial(brief.client.call_tool, "workspace_list", {}, meta={"threadId": chat})
+        return "binding" in brief.portal.call(call).structured_content
+
+    assert [is_told(chat) for chat in "abab"] == [True, True, False, False]
+
+
+def test_a_move_by_another_connection_and_back_is_told(connect):
+    watcher = connect(session="same", results="brief")
+    before = watcher.call("workspace.list")["binding"]
+    mover = connect(session="same")
+    mover.call("workspace.createWorktree", branch="other", continueHere=True)
+    mover.call("workspace.returnToPrimary")
+    assert watcher.call("workspace.list")["binding"] == {**before, "revision": 3}
+
+
+def test_the_result_after_an_error_tells_the_binding(brief):
+    brief.call("workspace.list")
+    brief.refused("activity.status", activityId="nothing")
+    assert "binding" in brief.call("workspace.list")
 
 
 def test_a_failed_command_that_left_something_running_tells_its_exit(brief):

@@ -12,7 +12,7 @@ from mcp_server.host.records.workspaces import Workspace
 
 
 def describe(db: Database, session_id: str) -> dict[str, Any]:
-    """The `binding` that every result carries."""
+    """The `binding` that the gate adds to every result."""
     (row,) = db.all(
         "SELECT workspace_id AS workspaceId, revision, root FROM sessions"
         " JOIN workspaces ON workspaces.id = workspace_id WHERE sessions.id = ?",

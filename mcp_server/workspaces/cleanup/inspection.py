@@ -34,7 +34,8 @@ _INSPECT = NextStep("workspace.inspectCleanup")
 RECOVERY: dict[Code, str] = {
     "STALE_CHECK": advice("Look at what has changed with {}, then clean up by that inspection.", _INSPECT),
     "UNRESOLVED_CHANGES": advice(
-        "Commit and merge or push the work, or pass {} to save it first. Only if the user wants it destroyed, pass {}.",
+        "Commit the work, then land or push it; a held landing still needs the user's answer. "
+        "Or pass {} to save it first. Only if the user wants it destroyed, pass {}.",
         argument("preserve", True),
         argument("discard", True),
     ),

@@ -23,3 +23,11 @@ def test_a_held_landing_is_not_told_as_failed(held):
 def test_a_landings_name_reaches_it_from_another_worktree(held, model):
     model.call("workspace.createWorktree", branch="next", continueHere=True)
     assert model.call("activity.wait", activityId="land work")["activity"]["id"] == held["landing"]["id"]
+
+
+def test_cleaning_up_before_a_held_landing_is_answered_says_so(held, model):
+    version = model.call("workspace.inspectCleanup", workspaceId="work")["checkVersion"]
+    refusal = model.refused(
+        "workspace.cleanup", workspaceId="work", checkVersion=version, intent="remove-worktree"
+    )
+    assert "a held landing still needs the user's answer" in refusal.recovery
