@@ -25,7 +25,7 @@ COMMANDS = {
     "session.status": "status",
     "task.list": "task list",
     "workflow.status": "workflow list",
-    "workspace.checkpoints": "checkpoints",
+    "workspace.checkpoints": "checkpoints [--worktree NAME]",
     "workspace.cleanup": "cleanup NAME",
     "workspace.forget": "forget ID",
     "workspace.inspectCleanup": "cleanup NAME --dry-run",
@@ -33,7 +33,9 @@ COMMANDS = {
     "workspace.restore": "restore NAME",
     "workspace.sync": "sync [NAME]",
 }
-"""An ID or a NAME is filled in where it is known. An unknown [NAME] is left out."""
+"""An ID or a NAME is filled in where it is known. A part in brackets is left out where it is not."""
+
+_OPTIONAL_NAME = re.compile(r" \[((?:--\w+ )?NAME)\]")
 
 _WITHOUT_A_COMMAND = {"workspace.switch": "`cd`"}
 """A person's place is their shell's folder."""
@@ -154,8 +156,9 @@ def _id_for(step: NextStep, ids: Mapping[str, Any]) -> str | None:
 
 def _with_id(command: str, known_id: str | None) -> str:
     if not known_id:
-        return command.replace(" [NAME]", "")
-    return re.sub(r"\[NAME\]|\b(ID|NAME)\b", lambda _: known_id, command, count=1)
+        return _OPTIONAL_NAME.sub("", command)
+    command = _OPTIONAL_NAME.sub(r" \1", command)
+    return re.sub(r"\b(ID|NAME)\b", lambda _: known_id, command, count=1)
 
 
 def recovery_of(error: Mapping[str, Any], workspace_id: str | None = None) -> str:

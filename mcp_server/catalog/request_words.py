@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from mcp_server.catalog import toolsets
 from mcp_server.catalog.command_words import spaced
 
 _ACTIONS = {
@@ -67,6 +68,8 @@ def _action(operation: str) -> str:
     subject, dot, verb = operation.partition(".")
     if not dot:  # A runner's own tool.
         return operation[:1].upper() + operation[1:]
+    if toolsets.find(operation) is None:  # A runner's own tool, whose dot may be a file's or a server's.
+        return operation
     return f"{subject.capitalize()}: {spaced(verb)}"
 
 

@@ -90,6 +90,8 @@ def _result(run: Data) -> str:
         return str(run["outcome"]).replace("-", " ")
     if run.get("succeeded"):
         return "passed"
+    if run["state"] == "exited" and run.get("succeeded") is False:
+        return "held"
     return str(run["state"])
 
 

@@ -29,7 +29,8 @@ def test_every_step_in_the_source_is_an_operation_that_a_person_can_take(host):
 
 @pytest.mark.parametrize("words", sorted(set(command_words.COMMANDS.values())))
 def test_every_command_exists(words):
-    assert "Usage:" in moorage(*(word for word in words.split() if not word.isupper()), "--help").stdout
+    required = words.partition(" [")[0]
+    assert "Usage:" in moorage(*(word for word in required.split() if not word.isupper()), "--help").stdout
 
 
 def test_a_tool_is_given_the_step_as_data(client):

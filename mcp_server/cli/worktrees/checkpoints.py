@@ -70,17 +70,29 @@ def _before_losses(listed: list[Data]) -> dict[str, int]:
 def checkpoints(
     path: Annotated[Path | None, typer.Argument(help="Only the versions of this file or folder.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many of the newest.")] = 30,
+    worktree: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Those of this worktree. Default: the one you are in.")
+    ] = None,
     root: Root = HERE,
     as_json: Json = False,
 ) -> None:
     """List this checkout's saved states, newest first."""
     with person(root) as me:
+        workspace = chosen(me, worktree)
         path_in_checkout = None
         if path:
-            path_in_checkout = inside(chosen(me, None), path)
-        newest_first = me.each("workspace.checkpoints", "checkpoints", path=path_in_checkout, limit=1000)
+            path_in_checkout = inside(workspace, path)
+        newest_first = me.each(
+            "workspace.checkpoints",
+            "checkpoints",
+            workspaceId=workspace["id"],
+            path=path_in_checkout,
+            limit=1000,
+        )
         listed = list(islice(newest_first, limit + 1))  # One more tells whether there are more.
-        unprotected = me.call("session.status").get("unprotected")
+        unprotected = me.call("workspace.checkpoints", workspaceId=workspace["id"], limit=1).get(
+            "unprotected"
+        )
     if as_json:
         print_json({"checkpoints": listed[:limit], "unprotected": unprotected})
         return

@@ -29,7 +29,7 @@ from mcp_server.workspaces.landing_records import Landing, LandingView
 
 
 class Landed(Model):
-    # The worker of a held landing has ended as `failed`, which a model would take for a failure of the landing.
+    # The worker of a held landing has not succeeded, which a model would take for a failure of the landing.
     activity: Annotated[Activity, LeftOut(lambda landed, _: landed.landing.state == "held")]
     landing: LandingView
     tail: str | None = None

@@ -32,9 +32,10 @@ export function hasPassed({ commandExit, exit }) {
   return exit?.reason === "timeout" ? false : undefined;
 }
 
-/** Its state, unless that hides a failure. */
+/** Its state, unless that hides a failure or a hold. */
 export function shownState(activity) {
   if (activity.crashed) return "crashed";
+  if (activity.state === "exited" && activity.succeeded === false) return "held";
   return activity.state === "stopped" && hasPassed(activity) === false ? "failed" : activity.state;
 }
 
