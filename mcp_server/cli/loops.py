@@ -85,6 +85,8 @@ def new(
             brief = typer.confirm("Use it?", default=True, err=True)
     prd = "brief" if brief else "site"
     with person(root) as me:
+        if runner:
+            _require_known(me, runner)
         created = me.call(
             "devloop.create",
             name=name,
@@ -104,6 +106,15 @@ def new(
         loop_id = created["project"]["id"]
         message = f"Created {loop_id} on the branch {created['branch']}. {created.get('warning', '')}"
         _conclude(me, loop_id, created, message, then_run, as_json, runner)
+
+
+def _require_known(me: Person, runner: str) -> None:
+    """So that a mistyped name is refused before the loop is made."""
+    from mcp_server.agents.conversation.records import BUILT_IN_RUNNERS
+    from mcp_server.agents.runners import acp_programs
+
+    if runner not in BUILT_IN_RUNNERS:
+        acp_programs.named(me.host.config, runner)
 
 
 def _needs_no_prd(requirement: str, openapi: str | None) -> bool:

@@ -71,7 +71,7 @@ def test_a_feature_is_added_and_its_regression_caught(tmp_path):
 def test_a_new_loop_is_run_by_the_runner_that_is_named(repo, tmp_path):
     new = ("loop", "new", "Sample", "Make it.", "--test", "true", "--brief")
     assert "needs --run" in moorage(*new, "--runner", "codex", cwd=repo, code=1).stderr
-    assert "claude-code" in moorage(*new, "--run", "--runner", "nonesuch", cwd=repo, code=2).stderr
+    assert "claude-code" in moorage(*new, "--run", "--runner", "nonesuch", cwd=repo, code=1).stderr
     assert git(repo, "branch", "--list", "devloop/*") == ""
     (tmp_path / "git").symlink_to(shutil.which("git"))
     refused = moorage(
@@ -81,6 +81,13 @@ def test_a_new_loop_is_run_by_the_runner_that_is_named(repo, tmp_path):
     assert "codex" in error["message"]
     assert error["details"]["loopId"] in error["sideEffects"][0]
     assert git(repo, "branch", "--list", f"devloop/{error['details']['loopId']}")
+
+
+def test_a_loop_is_run_from_outside_its_project(repo, tmp_path, configure):
+    configure('[runners.mute]\ncommand = ["true"]')
+    made = moorage("loop", "new", "Sample", "Make it.", "--test", "true", "--brief", "--json", cwd=repo)
+    loop_id = json.loads(made.stdout)["project"]["id"]
+    assert "Running as" in moorage("loop", "run", loop_id, "--runner", "mute", cwd=tmp_path).stdout
 
 
 def test_the_command_line(repo, tmp_path):
