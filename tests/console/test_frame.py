@@ -184,11 +184,11 @@ def test_a_failure_leads_to_its_history_and_the_commits_where_it_turned_red(visi
         heads.append(commit(repo, {"word": word})[:8])
         agent.call("activity.start", name="tests", command="grep good word", waitSeconds=30)
     page = visit()
-    page.locator("section", has_text="Failed since your last visit").get_by_role("link", name="Log").click()
+    page.locator("section", has_text="New failures").get_by_role("link", name="Log").click()
     page.get_by_role("link", name="History").click()
     expect(page.locator("tbody tr")).to_have_text(
         [re.compile(f"Failed.*Began to fail {heads[0]}..{heads[1]}"), re.compile(f"Exited.*{heads[0]}")]
     )
     open_view(page)
     press(page, "Mark as seen")
-    expect(page.get_by_text("Failed since your last visit")).to_have_count(0)
+    expect(page.get_by_text("New failures")).to_have_count(0)

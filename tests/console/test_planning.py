@@ -6,6 +6,7 @@ import pytest
 
 from tests.console.driving import open_view, press
 from tests.planning import steps
+from tests.support.clients import eventually
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -49,3 +50,61 @@ def test_an_idea_is_scored_and_promoted_and_a_workflow_shows_where_it_failed(vis
     expect(page.locator(".graph path")).to_have_count(1)
     page.locator("dd a").click()
     expect(page.locator(".log pre")).to_contain_text("no compiler")
+
+
+def test_a_dependency_is_set_beside_one_that_reads_as_deleted(visit, agent):
+    old, new, task_id = (steps.task_at(agent, "todo", title=title) for title in ("Old", "New", "Build"))
+    page = visit("task", task_id)
+    page.get_by_label("Wait for another task").select_option(label="Old")
+    press(page, "Add")
+    expect(page.locator(".unit")).to_have_count(2)
+    agent.call("task.update", taskId=old, deleted=True)
+    expect(page.locator(".unit", has_text="Old")).to_contain_text("Deleted")
+
+    page.get_by_label("Wait for another task").select_option(label="New")
+    press(page, "Add")
+    expect(page.locator(".unit", has_text="New")).to_be_visible()
+    assert steps.task(agent, task_id)["dependsOn"] == [new]
+
+
+def test_a_blank_task_is_answered_and_one_added_on_another_shelf_is_shown(visit, agent):
+    page = visit("project", agent.status["projectId"], "tasks", "archived")
+    press(page, "Add")
+    expect(page.get_by_text("Type the task first.")).to_be_visible()
+    page.get_by_label("A new task").fill("Build")
+    press(page, "Add")
+    expect(page.locator(".board")).to_contain_text("Build")
+
+
+def test_a_described_idea_says_that_no_model_judged_it_and_comes_back_after_dismissal(visit, me):
+    page = visit("ideas")
+    page.get_by_label("A new idea").fill("A tea timer")
+    page.get_by_label("Description").fill("It rings")
+    press(page, "Add")
+    press(page, "Evaluate")
+    expect(page.locator("article")).to_contain_text("No model evaluated it")
+    press(page, "Dismiss")
+    page.get_by_role("link", name="Dismissed").click()
+    press(page, "Bring back")
+    expect(page.get_by_text("No dismissed ideas")).to_be_visible()
+    assert [idea["description"] for idea in me.call("idea.list")["ideas"]] == ["It rings"]
+
+
+def test_a_cancelled_workflow_repeats_its_script_when_agreed_and_then_waits(visit, agent, repo):
+    build = steps.script("build", "test -e began || { touch began; sleep 600; }")
+    execution = steps.start(agent, name="Release", nodes=[build, steps.ask("ask", needs=["build"])])
+    eventually((repo / "began").exists)
+    agent.call("activity.stop", activityId=execution["activityId"])
+    steps.end_of(agent, execution)
+    page = visit("workflow", execution["id"])
+    press(page, "Resume")
+    press(page, "Run them again")
+    expect(page.locator(".unit")).to_have_text([re.compile("Succeeded"), re.compile("Awaiting approval")])
+
+
+def test_a_failure_is_still_listed_after_a_reload(visit, agent):
+    agent.call("activity.start", name="tests", command="false", waitSeconds=30)
+    page = visit()
+    expect(page.get_by_text("New failures")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("New failures")).to_be_visible()

@@ -47,6 +47,7 @@ def test_both_languages_have_every_text_with_the_same_slots():
         ("state", [models.Status, graph.NodeState, store.ExecutionState]),
         ("state", [loops.LoopStatus, loops.UnitStatus, loops.BugStatus]),
         ("state", [landing_records.State]),
+        ("stage", [models.Stage]),
         ("cause", [verdict.Cause]),
         ("kind", [activities.Kind, sessions.Kind]),
         ("readiness", [activities.Readiness]),

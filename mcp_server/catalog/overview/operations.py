@@ -7,6 +7,7 @@ from mcp_server.catalog.overview import (
     planning,
     providers,
     sessions,
+    under_way,
     worktrees,
 )
 
@@ -21,6 +22,10 @@ OPERATIONS = [
     worktrees.describe_work,
     worktrees.agent_states_of,
     worktrees.list_landings,
+    under_way.list_runs,
+    under_way.list_agents,
+    under_way.list_runners,
+    under_way.plan_run,
     planning.board,
     planning.dependencies,
     planning.workflow,

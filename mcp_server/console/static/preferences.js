@@ -17,7 +17,7 @@ export const preferences = {
   language: null,
   barIsOpen: innerWidth > 760 && innerHeight > 700,
   isSideBySide: false,
-  lastVisit: null,
+  failuresSeenAt: null,
   folded: [],
   ...stored(),
 };

@@ -8,16 +8,12 @@ import { button } from "./ui.js";
 import { loopsSource, overview } from "./world.js";
 
 const DAY = 86_400_000;
-let lastVisit = preferences.lastVisit ?? new Date(Date.now() - DAY).toISOString();
-addEventListener("pagehide", () => prefer({ lastVisit: new Date().toISOString() }));
+if (!preferences.failuresSeenAt) prefer({ failuresSeenAt: new Date(Date.now() - DAY).toISOString() });
 
 export const failuresSource = () =>
-  list("overview.failures", "activities", { since: lastVisit }, { most: 10 });
+  list("overview.failures", "activities", { since: preferences.failuresSeenAt }, { most: 10 });
 
-export function markFailuresSeen() {
-  lastVisit = new Date().toISOString();
-  prefer({ lastVisit });
-}
+export const markFailuresSeen = () => prefer({ failuresSeenAt: new Date().toISOString() });
 
 let known = null;
 

@@ -140,6 +140,12 @@ def unended(db: Database, home_id: str | None = None) -> list[Run]:
     return _select(db, where, home_id)
 
 
+def latest_done(db: Database, count: int) -> list[Run]:
+    """Those whose tasks changed last, newest first."""
+    sql = "SELECT task_runs.* FROM task_runs JOIN tasks USING (id) WHERE stage = 'done' ORDER BY tasks.updated_at DESC"
+    return [_run(row) for row in db.all(f"{sql} LIMIT ?", (count,))]
+
+
 def done_with_worktree(db: Database, home_id: str) -> list[Run]:
     """Those that are done, and whose worktree could not be removed and is still on record."""
     where = (

@@ -122,7 +122,7 @@ function card(request, isHeld) {
     );
   return h(
     "article.approval",
-    { key: id, tabindex: -1 },
+    { key: id, "data-id": id, tabindex: -1 },
     h(
       ".line.wraps",
       h(
@@ -153,10 +153,11 @@ function card(request, isHeld) {
   );
 }
 
-export function goToApprovals() {
+/** To the request with this id, or else to the first. */
+export function goToApprovals(requestId = "") {
   foldedOver = [];
   redraw();
-  queueMicrotask(() => focusOn(".approval"));
+  queueMicrotask(() => focusOn(requestId ? `.approval[data-id="${requestId}"]` : ".approval"));
 }
 
 export function approvalTray() {

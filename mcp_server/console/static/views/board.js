@@ -2,13 +2,15 @@
 
 import { act } from "../acting.js";
 import { h } from "../dom.js";
-import { field, form, sendDraft, submitButton } from "../forms.js";
+import { field, form, submitButton } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { list, query } from "../live.js";
-import { href } from "../route.js";
+import { go, href } from "../route.js";
 import { button, empty, focusOn, loaded, moreButton, pill, status, steadyList } from "../ui.js";
 import { workspaceTag } from "../world.js";
+import { doButton, sendUnlessBlank } from "./doing.js";
 import { completionLine } from "./home.js";
+import { stagePill } from "./runs.js";
 
 const STEPS = ["todo", "in_progress", "in_review", "testing", "done"];
 const ASIDE = ["blocked", "cancelled"];
@@ -38,12 +40,14 @@ function card(task) {
     "li.card.task",
     { key: task.id, inert: task.isGone },
     h("a.item", { href: href("task", task.id) }, task.title),
+    task.run && task.run.stage !== "done" && stagePill(task.run),
     task.waitingFor?.length > 0 && pill(t("tasks.waitsFor", { n: task.waitingFor.length }), "warn"),
     task.workspace && workspaceTag(task.workspace.id),
     h(
       ".line",
       priority(task),
       h("span.grow.muted.clip", task.reviewRounds > 0 && t("tasks.sentBack", { n: task.reviewRounds })),
+      doButton(task, { class: "small" }),
       canMove && button("→", move, { class: "small", "aria-label": name, title: name }),
     ),
   );
@@ -62,7 +66,12 @@ function column(projectId, shelf, state, count) {
 export function board(project, shelf = "current") {
   const source = query("overview.board", { projectId: project.id, shelf });
   const name = `new task ${project.id}`;
-  const add = () => sendDraft(name, (title) => act("task.create", { projectId: project.id, title }));
+  const create = async (title) => {
+    const result = await act("task.create", { projectId: project.id, title });
+    if (result && shelf !== "current") go("project", project.id, "tasks");
+    return result;
+  };
+  const add = () => sendUnlessBlank(name, t("tasks.blank"), create);
   const shelfLink = (each) =>
     h(
       "a",

@@ -30,6 +30,8 @@ import {
 import { failuresSource, markFailuresSeen, notificationOffer } from "../waiting.js";
 import { isReadyToLand, workPills } from "./landing.js";
 import { activityRows } from "./activities.js";
+import { newTaskForm } from "./doing.js";
+import { agentsSection, needsAPerson, runsSection, runsUnderWay } from "./runs.js";
 
 const need = (key, address, state, text, aside) =>
   h("a.item", { key, href: address }, state, h(".grow", text), aside);
@@ -74,6 +76,7 @@ function needs() {
       need("inbox", href("knowledge"), status("pending_review"), t("home.inbox", { n: inboxCount })),
   ].filter(Boolean);
   if (rows.length) return steadyRows("needs", rows);
+  if (runsUnderWay().some(needsAPerson)) return h("p.muted", t("home.onlyTasks"));
   return h("p.muted", approvals.length ? t("home.onlyApprovals") : t("home.calm"));
 }
 
@@ -92,9 +95,10 @@ function failures() {
 function readyToLand() {
   const repositories = overview().projects.filter((each) => each.hostProjectId && !each.folder);
   const loops = loopsSource().data?.loops ?? [];
+  const ofTasks = new Set(runsUnderWay().map((each) => each.workspaceId));
   // A loop's worktrees hold work that may not have passed. It is landed from the loop's own page.
   const isFinishedWork = ([id, work]) => {
-    const workspace = isReadyToLand(work) && findWorkspace(id);
+    const workspace = isReadyToLand(work) && !ofTasks.has(id) && findWorkspace(id);
     return workspace && !loops.some(({ branch }) => workspace.branch?.startsWith(branch));
   };
   const ready = repositories.flatMap(({ hostProjectId }) =>
@@ -158,7 +162,10 @@ export function homeView() {
       ".body",
       error && problem(error),
       data?.unreadable?.map((message) => problem({ code: "INTERNAL", message })),
+      newTaskForm(),
       section(t("home.needs"), needs()),
+      runsSection(),
+      agentsSection(),
       readyToLand(),
       failures(),
       projects.length

@@ -2,11 +2,26 @@
 
 import { act } from "../acting.js";
 import { h } from "../dom.js";
-import { field, form, sendDraft, submitButton } from "../forms.js";
+import { field, forget, form, submitButton, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { SELDOM, list } from "../live.js";
-import { actions, button, empty, facts, header, loaded, moreButton, pill, primary, status } from "../ui.js";
+import { go, href } from "../route.js";
+import {
+  actions,
+  button,
+  empty,
+  facts,
+  header,
+  loaded,
+  moreButton,
+  pill,
+  primary,
+  status,
+  tabs,
+} from "../ui.js";
 import { projectLink } from "../world.js";
+import { sendUnlessBlank } from "./doing.js";
+import { editor } from "./editor.js";
 
 const SCORES = ["feasibility", "impact", "urgency"];
 
@@ -28,7 +43,18 @@ function chart(assessment) {
   );
 }
 
-function card({ id: ideaId, title, description, status: state, assessment, promotedTo }) {
+function ideaEditor(idea) {
+  const fields = [
+    { name: "title", title: t("common.title"), required: true },
+    { name: "description", title: t("tasks.description"), rows: 4 },
+  ];
+  return editor(idea, fields, (changes, was) => act("idea.update", { ideaId: idea.id, ...changes, was }));
+}
+
+function card(idea) {
+  const { id: ideaId, title, description, status: state, assessment, promotedTo } = idea;
+  const edit = ideaEditor(idea);
+  if (edit.form) return h("article", { key: ideaId, "aria-label": title }, edit.form);
   const points = (texts) => texts.map((text) => h("p", text));
   return h(
     "article.card.stack",
@@ -36,6 +62,7 @@ function card({ id: ideaId, title, description, status: state, assessment, promo
     h(".line", h("h3.grow", title), projectLink(promotedTo), status(state)),
     description && h("p.text.capped", description),
     assessment && [
+      assessment.note && h(".notice.warn.text", t("ideas.noModel", { reason: assessment.note })),
       chart(assessment),
       h(
         ".line.wraps",
@@ -49,8 +76,11 @@ function card({ id: ideaId, title, description, status: state, assessment, promo
         [t("ideas.against"), points(assessment.argumentsAgainst)],
       ),
     ],
+    state === "dismissed" &&
+      actions(button(t("ideas.bringBack"), () => act("idea.update", { ideaId, dismissed: false }))),
     ["new", "evaluated"].includes(state) &&
       actions(
+        edit.opener,
         button(t("ideas.dismiss"), () => act("idea.update", { ideaId, dismissed: true })),
         button(t("ideas.evaluate"), () => act("idea.evaluate", { ideaId })),
         button(t("ideas.promote"), () => act("idea.promote", { ideaId }), primary),
@@ -58,20 +88,40 @@ function card({ id: ideaId, title, description, status: state, assessment, promo
   );
 }
 
-export function ideasView() {
-  const source = list("idea.list", "ideas", {}, { every: SELDOM });
-  const add = () => sendDraft("new idea", (title) => act("idea.create", { title }));
+export function ideasView(shelf) {
+  const isDismissed = shelf === "dismissed";
+  const source = list("idea.list", "ideas", isDismissed ? { status: "dismissed" } : {}, { every: SELDOM });
+  const create = async (title) => {
+    const description = typed("description of a new idea")?.trim() || undefined;
+    const result = await act("idea.create", { title, description });
+    if (result) forget("description of a new idea");
+    if (result && isDismissed) go("ideas");
+    return result;
+  };
+  const add = () => sendUnlessBlank("new idea", t("ideas.blank"), create);
+  const descriptionBox = field("textarea", "description of a new idea", {
+    rows: 2,
+    placeholder: t("ideas.description"),
+    "aria-label": t("ideas.description"),
+  });
   const box = field("input", "new idea", {
     placeholder: t("ideas.new"),
     "aria-label": t("ideas.new"),
     maxlength: 200,
   });
   return [
-    header(t("nav.ideas"), actions(form(".line", add, box, submitButton(t("tasks.add"))))),
+    header(t("nav.ideas")),
+    tabs([
+      [href("ideas"), label("shelf", "current"), !isDismissed],
+      [href("ideas", "dismissed"), label("state", "dismissed"), isDismissed],
+    ]),
     h(
       ".body",
+      form(".stack.narrow", add, box, descriptionBox, actions(submitButton(t("tasks.add")))),
       loaded(source, ({ ideas }) =>
-        ideas.length ? [h(".cards", ideas.map(card)), moreButton(source)] : empty(t("ideas.none")),
+        ideas.length
+          ? [h(".cards", ideas.map(card)), moreButton(source)]
+          : empty(isDismissed ? t("ideas.noneDismissed") : t("ideas.none")),
       ),
     ),
   ];

@@ -16,8 +16,9 @@ import {
   workspaceTag,
 } from "../world.js";
 import { board } from "./board.js";
+import { runnerOptions, sendUnlessBlank } from "./doing.js";
 import { worktrees } from "./worktrees.js";
-import { field, form, labelled, sendDraft, submitButton, typed } from "../forms.js";
+import { field, form, labelled, submitButton, typed } from "../forms.js";
 import { act } from "../acting.js";
 import { workspaceOptions } from "./session.js";
 import { workflowTable } from "./workflow.js";
@@ -44,7 +45,7 @@ function startForm(project) {
     h("summary", t("agent.start")),
     form(
       ".stack",
-      () => sendDraft(name, start),
+      () => sendUnlessBlank(name, t("tasks.blank"), start),
       labelled(t("agent.task"), field("textarea", name, { rows: 3 })),
       h(
         ".line.wraps.filters",
@@ -54,12 +55,7 @@ function startForm(project) {
           project.primaryWorkspaceId,
           workspaceOptions(project.hostProjectId),
         ),
-        choice("runner", t("health.runner"), "", [
-          option("", t("agent.usualRunner")),
-          ["api", "claude-code", "codex", "gemini", "cursor", "copilot", "opencode"].map((each) =>
-            option(each, each),
-          ),
-        ]),
+        choice("runner", t("health.runner"), "", runnerOptions()),
         choice(
           "allow",
           t("agent.allow"),

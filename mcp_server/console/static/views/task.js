@@ -4,8 +4,7 @@ import { act } from "../acting.js";
 import { h } from "../dom.js";
 import { field, forget, labelled, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
-import { SELDOM, query } from "../live.js";
-import { href } from "../route.js";
+import { query } from "../live.js";
 import {
   actions,
   button,
@@ -22,8 +21,10 @@ import {
 import { overview, projectLink, sessionLink, workspaceTag } from "../world.js";
 import { activityRows } from "./activities.js";
 import { advance, priority } from "./board.js";
+import { dependencies } from "./dependencies.js";
+import { doButton } from "./doing.js";
 import { editor } from "./editor.js";
-import { graph } from "./graph.js";
+import { runOfTask } from "./runs.js";
 import { workflowTable } from "./workflow.js";
 
 function taskEditor(task) {
@@ -55,18 +56,6 @@ function moves(task) {
   );
 }
 
-function dependencies(task) {
-  const related = query("overview.dependencies", { taskId: task.id }, SELDOM).data?.tasks ?? [];
-  const nodes = related.map(({ id, title, status: state, dependsOn }) => ({
-    id,
-    name: title,
-    state,
-    needs: dependsOn ?? [],
-    href: href("task", id),
-  }));
-  return nodes.length > 1 && section(t("tasks.dependencies"), h(".card", graph(nodes, task.id)));
-}
-
 const historyOf = (history) =>
   timeline(
     history.map((move) => ({
@@ -87,9 +76,11 @@ function details({ task, history }) {
       task.title,
       status(task.status),
       priority(task),
+      task.deleted ? status("deleted") : task.archived && status("archived"),
       task.deleted
         ? actions(shelve(t("tasks.undelete"), { deleted: false }))
         : actions(
+            doButton(task, primary),
             edit.opener,
             shelve(task.archived ? t("tasks.unarchive") : t("common.archive"), { archived: !task.archived }),
             shelve(t("common.delete"), { deleted: true }),
@@ -104,13 +95,14 @@ function details({ task, history }) {
         [t("tasks.reviews"), task.reviewRounds > 0 && t("tasks.sentBack", { n: task.reviewRounds })],
         [t("common.updated"), time(task.updatedAt)],
       ),
+      runOfTask(task.id),
       edit.form || [
         task.description && section(t("tasks.description"), h("p.text.narrow", task.description)),
         task.acceptance && section(t("tasks.acceptance"), h("p.text.narrow", task.acceptance)),
       ],
       !task.deleted && section(t("tasks.moveTo"), moves(task)),
       running.length > 0 && section(t("nav.activities"), h(".card.flush", activityRows("task", running))),
-      dependencies(task),
+      dependencies(task.id),
       workflowTable({ taskId: task.id }),
       history.length > 0 && section(t("common.timeline"), historyOf(history)),
     ),

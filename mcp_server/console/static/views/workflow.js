@@ -1,6 +1,7 @@
 // Workflows: a project's runs, and one run as a graph.
 
-import { act } from "../acting.js";
+import { act, complain, confirm } from "../acting.js";
+import { call } from "../api.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { ONCE, list, query } from "../live.js";
@@ -13,22 +14,41 @@ import {
   header,
   loaded,
   moreButton,
+  pathList,
   primary,
   row,
   status,
   table,
   time,
 } from "../ui.js";
-import { workspaceTag } from "../world.js";
+import { overview, workspaceTag } from "../world.js";
 import { graph } from "./graph.js";
+import { requestButton } from "./runs.js";
+
+const requestOf = ({ sessionId }) => overview().approvals.find((each) => each.sessionId === sessionId);
+
+const executionState = (execution) =>
+  execution.state === "running" && requestOf(execution) ? "awaiting-approval" : execution.state;
+
+const nodeState = ({ state, requestId }) => (state === "running" && requestId ? "awaiting-approval" : state);
+
+/** A script that may have run in part runs again only if the person agrees. */
+async function resume({ id: executionId, name }) {
+  const found = await call("overview.workflow", { executionId }).catch(complain);
+  if (!found) return;
+  const rerun = found.cutShort ?? [];
+  const body = [h("p", t("workflow.cutShort")), pathList(rerun)];
+  if (!rerun.length || (await confirm({ title: name, body, action: t("workflow.runAgain") })))
+    await act("workflow.resume", { executionId, rerun });
+}
 
 export function workflowTable(filter) {
   const source = list("workflow.list", "executions", filter);
-  const entry = ({ id, name, state, workspaceId, startedAt, error, taskOutcome }) =>
+  const entry = ({ id, name, state, sessionId, workspaceId, startedAt, error, taskOutcome }) =>
     row(
       id,
       h("a.item", { href: href("workflow", id) }, name),
-      status(state),
+      status(executionState({ state, sessionId })),
       workspaceTag(workspaceId),
       time(startedAt),
       h("span.muted.text", error ?? taskOutcome),
@@ -41,21 +61,24 @@ export function workflowTable(filter) {
   );
 }
 
-const nodeFacts = ({ id, state, attempt, activityId, output, error, choice }) =>
+const nodeFacts = ({ id, state, requestId, attempt, activityId, output, error, choice }) =>
   facts(
     [t("common.name"), h("code", id)],
-    [t("common.state"), status(state)],
+    [t("common.state"), status(nodeState({ state, requestId }))],
     [t("workflow.attempt"), attempt],
-    [t("activities.log"), activityId && h("a", { href: href("activity", activityId) }, activityId)],
+    [
+      t("activities.log"),
+      activityId && h("a", { href: href("activity", activityId) }, t("workflow.openLog")),
+    ],
     [t("workflow.result"), (error ?? output ?? choice) && h("pre", error ?? output ?? choice)],
   );
 
 export function workflowView(executionId, chosen) {
   const needs = query("overview.workflow", { executionId }, ONCE).data?.needs ?? {};
   return loaded(query("workflow.status", { executionId }), ({ execution, nodes }) => {
-    const drawn = nodes.map(({ id, state, type }) => ({
+    const drawn = nodes.map(({ id, state, requestId, type }) => ({
       id,
-      state,
+      state: nodeState({ state, requestId }),
       needs: needs[id] ?? [],
       aside: label("node", type),
       href: href("workflow", executionId, id),
@@ -64,12 +87,13 @@ export function workflowView(executionId, chosen) {
     return [
       header(
         execution.name,
-        status(execution.state),
+        status(executionState(execution)),
         workspaceTag(execution.workspaceId, { withProject: true }),
         actions(
           h("a.button", { href: href("activity", execution.activityId) }, t("activities.log")),
-          execution.state === "interrupted" &&
-            button(t("workflow.resume"), () => act("workflow.resume", { executionId }), primary),
+          requestButton(requestOf(execution)),
+          ["interrupted", "cancelled"].includes(execution.state) &&
+            button(t("workflow.resume"), () => resume(execution), primary),
         ),
       ),
       h(
