@@ -36,7 +36,7 @@ def test_a_typed_task_lands_only_under_the_plan_that_was_shown(tasks, project, v
 
     page.get_by_label("Token budget").fill("50000")
     press(page, "Start")
-    expect(page.locator(".runs .stage")).to_have_text("Done", timeout=90_000)
+    expect(page.locator(".run .pill")).to_have_text("Done", timeout=90_000)
     expect(page.locator(".runs")).to_contain_text("of 50K tokens", ignore_case=True)
     assert tasks.on_main("page") == "one"
 
@@ -51,7 +51,7 @@ def test_a_task_from_the_board_is_stopped_goes_on_and_leads_to_its_request(tasks
     page.locator(".sidebar").get_by_role("link", name="Overview").click()
     press(page, "Stop: Add a page")
     press(page.locator("dialog"), "Stop")
-    expect(page.locator(".runs .stage")).to_have_text("Stopped")
+    expect(page.locator(".run .pill")).to_have_text("Stopped")
 
     project.open()
     press(page, "Go on: Add a page")
@@ -79,3 +79,26 @@ def test_configured_runners_are_offered(host, me):
 def test_an_agent_with_no_task_is_listed_as_done(tasks, visit):
     tasks.person.call("agent.start", prompt="Say hello", name="Greeter")
     expect(visit().locator(".agents .item", has_text="Greeter")).to_contain_text("done")
+
+
+def test_closing_the_dialog_while_a_slow_answer_is_awaited_starts_nothing(tasks, visit):
+    page = visit()
+    page.get_by_label("Describe a task for an agent").fill("Add a page")
+    press(page, "Do")
+    expect(page.locator("dialog")).to_contain_text("lands on main")
+    delayed = []
+    page.route("**/api/overview.runPlan*", lambda route: delayed.append(route))
+    press(page, "Start")
+    press(page.locator("dialog"), "Close")
+    with page.expect_response("**/api/overview.runPlan*"):
+        delayed[0].continue_()
+    expect(page.locator("form[aria-busy]")).to_have_count(0)
+    expect(page.get_by_label("Describe a task for an agent")).to_have_value("Add a page")
+    assert tasks.person.call("task.list")["tasks"] == []
+
+
+def test_a_blocked_task_links_to_the_log_of_its_check(tasks, visit):
+    tasks.do(tasks.add("Break it", "touch broken"), retries=0)
+    page = visit()
+    page.locator(".reason").get_by_role("link", name="Log").click()
+    expect(page.locator("main")).to_contain_text("sh run.sh")

@@ -30,7 +30,9 @@ export const priority = (task) => pill(`P${task.priority}`, ["bad", "warn"][task
 
 function card(task) {
   const [to] = task.next;
-  const canMove = !task.deleted && !["done", "cancelled"].includes(task.status);
+  // Moving a task by hand takes it from its run, which is too much for one press on a card.
+  const isInARun = task.run && !["done", "released"].includes(task.run.stage);
+  const canMove = !isInARun && !task.deleted && !["done", "cancelled"].includes(task.status);
   const move = async () => {
     await advance(task, to);
     requestAnimationFrame(() => focusOn(`.task:not([inert]) a[href="${href("task", task.id)}"]`));
@@ -40,11 +42,11 @@ function card(task) {
     "li.card.task",
     { key: task.id, inert: task.isGone },
     h("a.item", { href: href("task", task.id) }, task.title),
-    task.run && task.run.stage !== "done" && stagePill(task.run),
+    isInARun && task.run.stage !== "waiting" && stagePill(task.run),
     task.waitingFor?.length > 0 && pill(t("tasks.waitsFor", { n: task.waitingFor.length }), "warn"),
     task.workspace && workspaceTag(task.workspace.id),
     h(
-      ".line",
+      ".line.wraps",
       priority(task),
       h("span.grow.muted.clip", task.reviewRounds > 0 && t("tasks.sentBack", { n: task.reviewRounds })),
       doButton(task, { class: "small" }),

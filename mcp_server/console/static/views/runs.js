@@ -65,9 +65,18 @@ function stopButton({ title, run }) {
   return button(t("doing.stop"), stop, { class: "small", "aria-label": name });
 }
 
+/** A reason is written for a terminal. Its command to read a log becomes a link. */
+function withLogLinks(reason) {
+  const linkIfId = (part, index) =>
+    index % 2 ? h("a", { href: href("activity", part) }, t("activities.log")) : part;
+  return reason.split(/`moorage logs (act-\w+)`/).map(linkIfId);
+}
+
 function reasonOf({ run, waitsFor }) {
   const isWaiting = run.stage === "waiting" && waitsFor.length > 0;
-  return isWaiting ? t("doing.waitsFor", { titles: waitsFor.join(", ") }) : run.reason;
+  return isWaiting
+    ? t("doing.waitsFor", { titles: waitsFor.join(", ") })
+    : run.reason && withLogLinks(run.reason);
 }
 
 function runRow(entry) {
@@ -87,21 +96,21 @@ function runRow(entry) {
     workspaceId && !isOver && h("a", { href: href("worktree", workspaceId) }, t("doing.changes")),
   ].filter(Boolean);
   return h(
-    ".item.run",
+    ".run",
     { key: id },
-    h(".stage", stagePill(run)),
     h(
-      ".grow",
-      h("a.item", { href: href("task", id) }, title),
-      h(
-        ".line.wraps.links.muted",
-        details.map((each) => h("span", each)),
-      ),
-      reason && h("p.muted.text.reason", reason),
+      ".line",
+      stagePill(run),
+      h("span.grow", h("a.item", { href: href("task", id) }, title)),
+      requestButton(request),
+      entry.canGoOn && runButton(entry, t("doing.goOn"), { class: "small" }),
+      entry.canStop && stopButton(entry),
     ),
-    requestButton(request),
-    entry.canGoOn && runButton(entry, t("doing.goOn"), { class: "small" }),
-    entry.canStop && stopButton(entry),
+    h(
+      ".line.wraps.links.muted",
+      details.map((each) => h("span", each)),
+    ),
+    reason && h("p.muted.text.reason", reason),
   );
 }
 
@@ -134,9 +143,9 @@ function agentRow(agent, index) {
   const { name, title, sessionId, workspaceId, state, since } = agent;
   const address = sessionId ? href("session", sessionId) : href("worktree", workspaceId);
   return h(
-    "a.item.run",
+    "a.item",
     { key: sessionId ?? `${workspaceId} ${name} ${index}`, href: address },
-    h(".stage", pill(agentState(agent), AGENT_TONES[state])),
+    pill(agentState(agent), AGENT_TONES[state]),
     h(".grow.clip", sessionId ? (title ?? label("kind", "agent")) : name),
     workspaceTag(workspaceId, { withProject: true }),
     time(since),

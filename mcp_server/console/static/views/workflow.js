@@ -80,7 +80,7 @@ export function workflowView(executionId, chosen) {
       id,
       state: nodeState({ state, requestId }),
       needs: needs[id] ?? [],
-      aside: label("node", type),
+      aside: nodeState({ state, requestId }) === state && label("node", type),
       href: href("workflow", executionId, id),
     }));
     const node = nodes.find((each) => each.id === chosen) ?? nodes.find((each) => each.state === "failed");
