@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -12,7 +12,7 @@ from pydantic import Field
 from mcp_server.agents import views
 from mcp_server.agents.conversation import records
 from mcp_server.base.errors import MoorageError
-from mcp_server.catalog import diff_lines
+from mcp_server.catalog import diff_lines, since_review
 from mcp_server.catalog.console_reads import read
 from mcp_server.catalog.diff_lines import Line
 from mcp_server.devloop import shipping
@@ -38,6 +38,8 @@ class Subject(Arguments):
 
     workspace_id: OptionalWorkspaceId = None
     checkpoints: list[str] | None = Field(None, min_length=2, max_length=2)
+    since: since_review.Mark | None = None
+    """Only what is new in the workspace since this work was reviewed."""
     loop_id: OptionalLoopId = None
     unit_id: str | None = None
     doc: Literal["prd", "sdd"] = "sdd"
@@ -50,6 +52,8 @@ class _Opened:
     patch_of: Callable[[ChangedFile], str]
     version: object
     commits: Sequence[objects.Commit] = ()
+    mark: since_review.Mark | None = None
+    only_new: bool = False
 
 
 @contextmanager
@@ -66,7 +70,12 @@ def _open(call: Call, subject: Subject) -> Iterator[_Opened]:
         yield _of_trees(diff.between_checkpoints(Checkpoints(call.host, workspace), *subject.checkpoints))
         return
     with diff.compare(call.host, workspace, "target") as compared:
-        yield _of_trees(compared)
+        yield _of_work(compared, subject.since)
+
+
+def _of_work(whole: Comparison, since: since_review.Mark | None) -> _Opened:
+    new = since_review.narrowed(whole, since) if since else None
+    return replace(_of_trees(new or whole), mark=since_review.mark_of(whole), only_new=new is not None)
 
 
 def _code_of_loop(loop: loops.Loop, unit_id: str | None) -> Comparison:
@@ -112,6 +121,9 @@ class Changes(Model):
     comments: list[notes.ReviewComment]
     version: str
     """It changes when any line does."""
+    mark: since_review.Mark | None = None
+    only_new: bool
+    """Whether `since` was given, and could be worked out."""
 
 
 @read("review.changes")
@@ -127,6 +139,8 @@ def changes(call: Call, args: Subject) -> Changes:
             commits=[diff.view_of_commit(commit) for commit in newest_commits],
             commit_count=len(opened.commits),
             comments=comments,
+            mark=opened.mark,
+            only_new=opened.only_new,
             version=hashlib.sha256(repr(opened.version).encode()).hexdigest()[:12],
         )
 

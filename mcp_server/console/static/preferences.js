@@ -19,6 +19,7 @@ export const preferences = {
   isSideBySide: false,
   failuresSeenAt: null,
   folded: [],
+  reviews: {},
   ...stored(),
 };
 

@@ -11,7 +11,7 @@ import { actions, button, empty, loaded, moreButton, pill, time } from "../ui.js
 const FILES_SHOWN = 200;
 const chosenFiles = new Map();
 let filesShown = FILES_SHOWN;
-/** The line that a comment is being written on, as `{path, line}`. */
+/** The line that a comment is being written on, as `{workspaceId, path, line}`. */
 let commenting = null;
 /** By their first row. Preact skips a description that it has seen, so a long diff costs little to redraw. */
 const drawnChunks = new WeakMap();
@@ -67,8 +67,9 @@ const remark = ({ id, text, at, deliveredTo }) =>
   );
 
 function lines(rows, path, comments, workspaceId) {
+  const openBox = commenting?.workspaceId === workspaceId ? commenting : null;
   const begin = (line) => {
-    commenting = { path, line };
+    commenting = { workspaceId, path, line };
     redraw();
   };
   const number = (line) =>
@@ -91,12 +92,12 @@ function lines(rows, path, comments, workspaceId) {
         code(preferences.isSideBySide ? after : row),
       ),
       comments.filter((each) => each.path === path && each.line === after?.new).map(remark),
-      commenting?.path === path && commenting.line === after?.new && commentBox(workspaceId, path, after.new),
+      openBox?.path === path && openBox.line === after?.new && commentBox(workspaceId, path, after.new),
     ];
   };
   const pairs = preferences.isSideBySide ? paired(rows) : rows.map((row) => [row, row]);
   const remarked = new Set(
-    [...comments, commenting].filter((each) => each?.path === path).map((each) => each.line),
+    [...comments, openBox].filter((each) => each?.path === path).map((each) => each.line),
   );
   const draw = (chunk) => {
     const own = chunk.flat().filter(Boolean);
@@ -130,13 +131,17 @@ const counts = ({ added, removed }) => h("span.counts", h("ins", `+${added}`), "
 
 /**
  * `subject` says what is compared, as `review.changes` takes it. With `takesComments`, a line's number begins a
- * comment. `fileAction` gives a control for the file that is open.
+ * comment. `fileAction` gives a control for the file that is open, and `lead` what stands above the diff.
  */
-export function changes(subject, { takesComments = false, fileAction = undefined, every = SELDOM } = {}) {
+export function changes(
+  subject,
+  { takesComments = false, fileAction = undefined, lead = undefined, every = SELDOM } = {},
+) {
   const name = JSON.stringify(subject);
   return loaded(query("review.changes", subject, every), (found) => {
     const { files, commits, commitCount } = found;
-    if (!files.length) return empty(t("changes.none"));
+    if (!files.length)
+      return [lead?.(found), empty(found.onlyNew ? t("changes.nothingNew") : t("changes.none"))];
     const open = files.find((each) => each.path === chosenFiles.get(name)) ?? files[0];
     chosenFiles.set(name, open.path);
     const entry = (file) =>
@@ -157,6 +162,7 @@ export function changes(subject, { takesComments = false, fileAction = undefined
       );
     const layout = preferences.isSideBySide ? t("changes.unified") : t("changes.sideBySide");
     return [
+      lead?.(found),
       commitCount > 0 &&
         h(
           "details",

@@ -24,6 +24,7 @@ import {
 import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
 import { changes } from "./changes.js";
 import { failedSetup, land, landingQueue, workFacts, workPills } from "./landing.js";
+import { changesToReview } from "./since_review.js";
 import { removal } from "./worktrees.js";
 
 async function sync(workspace) {
@@ -36,14 +37,26 @@ async function sync(workspace) {
   } else if (result) announce(t("work.synced", { target: result.target }), result.note);
 }
 
+/** An undo that is refused as it stands may be possible if the branch goes back too. */
+async function previewUndo(args) {
+  try {
+    return { args, preview: await call("workspace.previewUndo", args) };
+  } catch (error) {
+    if (args.paths || args.moveBranch) throw error;
+    return previewUndo({ ...args, moveBranch: true });
+  }
+}
+
 /** The person sees what would change before anything does. */
 async function undo(workspace, checkpoint, paths) {
-  const args = { workspaceId: workspace.id, checkpointId: checkpoint.id, paths };
-  const preview = await call("workspace.previewUndo", args).catch(complain);
-  if (!preview) return;
+  const asked = { workspaceId: workspace.id, checkpointId: checkpoint.id, paths };
+  const possible = await previewUndo(asked).catch(complain);
+  if (!possible) return;
+  const { args, preview } = possible;
   const listed = (names) => names?.length > 0 && pathList(names);
   const body = [
     h("p", t("checkpoints.warning", { time: dateTime(checkpoint.at) })),
+    args.moveBranch && h(".notice.warn", t("checkpoints.movesBranch")),
     facts(
       [t("checkpoints.restored"), listed(preview.restored)],
       [t("checkpoints.removed"), listed(preview.removed)],
@@ -146,7 +159,7 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
           failedSetup(workspace),
           workFacts(work),
           landingQueue(workspace.projectId, workspace.branch ?? null),
-          changes({ workspaceId }, { takesComments: true }),
+          changesToReview(workspaceId),
         ],
       ),
     ];

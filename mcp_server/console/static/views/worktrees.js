@@ -4,7 +4,7 @@ import { act, announce, confirm, confirmLoss } from "../acting.js";
 import { call } from "../api.js";
 import { h } from "../dom.js";
 import { compact, label, t } from "../i18n.js";
-import { SELDOM, isWatched, list, query, reload, watch } from "../live.js";
+import { SELDOM, isWatched, list, query, refresh, reload, watch } from "../live.js";
 import { href } from "../route.js";
 import {
   actions,
@@ -73,17 +73,22 @@ async function removeAll(safe) {
     }))
   )
     return;
-  for (const [{ id: workspaceId }, { checkVersion }] of safe) {
-    if (
-      !(await act("workspace.cleanup", {
-        workspaceId,
-        checkVersion,
-        intent: "remove-worktree",
-        releaseSessions: true,
-      }))
-    )
-      return;
+  const refusals = [];
+  for (const [workspace, { checkVersion }] of safe) {
+    const args = {
+      workspaceId: workspace.id,
+      checkVersion,
+      intent: "remove-worktree",
+      releaseSessions: true,
+    };
+    await call("workspace.cleanup", args).catch((error) => refusals.push({ workspace, error }));
   }
+  await refresh();
+  if (!refusals.length) return;
+  for (const { workspace } of refusals) inspectAgain(inspection(workspace));
+  const refusal = ({ workspace, error }) =>
+    h("li", h("strong", workspaceName(workspace)), h("p.muted", error.message));
+  await confirm({ title: t("worktrees.notRemoved"), body: h("ul.capped", refusals.map(refusal)) });
 }
 
 function blockerList(blockers) {
