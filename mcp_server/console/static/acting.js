@@ -8,17 +8,25 @@ import { actions, button, focusOn, problem } from "./ui.js";
 import { render } from "./vendor/preact.js";
 
 const NEWS_LASTS = 6000;
+/** An action may open another view as it ends. A message that is younger than this, in ms, goes along. */
+const JUST_SHOWN = 250;
 let toast = null;
+let shownAt = 0;
 
 function show(next) {
   toast = next;
+  shownAt = performance.now();
   redraw();
 }
 
 export const dismiss = () => show(null);
 export const complain = (error) => show({ error });
 
-/** Good news goes away by itself. A failure stays until it is dismissed, or the next action. */
+export function dismissOnLeaving() {
+  if (performance.now() - shownAt > JUST_SHOWN) dismiss();
+}
+
+/** Good news goes away by itself. A failure stays until it is dismissed, or the next action or view. */
 export function announce(...lines) {
   const news = { lines: lines.filter(Boolean) };
   show(news);

@@ -1,6 +1,6 @@
 // The frame around every view, and the start of the page.
 
-import { toasts } from "./acting.js";
+import { dismissOnLeaving, toasts } from "./acting.js";
 import { connection } from "./api.js";
 import { h } from "./dom.js";
 import { dateTime, t, useLanguage } from "./i18n.js";
@@ -96,6 +96,7 @@ function frame() {
     h(
       ".column",
       h("main", { key: name === "knowledge" ? name : `${name} ${id}`, tabindex: -1 }, region("view", view)),
+      toasts(),
       region("tray", approvalTray),
       region("bar", activityBar),
     ),
@@ -107,23 +108,28 @@ function draw() {
   document.title = waiting ? `(${waiting}) Moorage` : "Moorage";
   document.documentElement.dataset.theme = preferences.theme;
   document.documentElement.classList.toggle("stale", Boolean(connection.lost));
-  return [banner(), loaded(overviewSource(), frame), toasts()];
+  return [banner(), loaded(overviewSource(), frame)];
 }
 
-/** If what had the focus has gone, the keyboard goes on from the view, not from the top of the page. */
+/** If what had the focus has gone, the keyboard goes on from the nearest part of the view that was around it. */
 function keepFocusInTheView() {
-  let focused = null;
-  addEventListener("focusin", (event) => (focused = event.target));
+  let focusedAndAround = [];
+  addEventListener("focusin", (event) => (focusedAndAround = event.composedPath()));
   const check = () => {
-    if (focused?.isConnected === false && document.activeElement === document.body) {
-      document.querySelector("main")?.focus({ preventScroll: true });
-    }
+    if (focusedAndAround[0]?.isConnected !== false || document.activeElement !== document.body) return;
+    const main = document.querySelector("main");
+    const nearest =
+      focusedAndAround.find((each) => each instanceof HTMLElement && main?.contains(each)) ?? main;
+    if (!nearest) return;
+    if (nearest.tabIndex < 0) nearest.tabIndex = -1;
+    nearest.focus({ preventScroll: true });
   };
   new MutationObserver(check).observe(document.body, { childList: true, subtree: true });
 }
 
 await useLanguage(preferences.language);
 addEventListener("hashchange", () => setMenu(false));
+addEventListener("hashchange", dismissOnLeaving);
 addEventListener("keydown", onKey);
 keepFocusInTheView();
 start(draw, document.getElementById("app"));

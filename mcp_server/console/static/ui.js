@@ -71,12 +71,15 @@ export const empty = (title, ...help) =>
     help.map((each) => each && h("p", each)),
   );
 
+/** The system's number for a fault tells a person nothing that the words after it do not. */
+const withoutErrno = (text) => text.replace(/\[Errno -?\d+\] /g, "");
+
 export const problem = (error) =>
   h(
     ".notice.bad",
     { role: "alert" },
     h("strong", label("error", error.code ?? "INTERNAL")),
-    [error.message, ...(error.sideEffects ?? [])].map((text) => text && h("p.text", text)),
+    [error.message, ...(error.sideEffects ?? [])].map((text) => text && h("p.text", withoutErrno(text))),
     error.recovery && h("p.muted", error.recovery),
   );
 

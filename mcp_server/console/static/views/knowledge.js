@@ -15,24 +15,28 @@ const SHELVES = {
   stale: ["knowledge.stale"],
   archived: ["knowledge.list", { status: "archived" }],
 };
-const SEARCH = "knowledge search";
-const KIND = "knowledge kind";
-let sought = "";
+const searchField = (shelf) => `knowledge search ${shelf}`;
+const kindField = (shelf) => `knowledge kind ${shelf}`;
+/** The text that was last searched for, by shelf. */
+const soughtOn = new Map();
 
-function searchBox() {
+function searchBox(shelf) {
+  const search = searchField(shelf);
   const apply = () => {
-    sought = typed(SEARCH)?.trim() ?? "";
+    soughtOn.set(shelf, typed(search)?.trim() ?? "");
+    // The open entry may not match, so the first that does takes its place.
+    history.replaceState(null, "", href("knowledge", shelf));
     redraw();
   };
   const props = { type: "search", placeholder: t("knowledge.search"), "aria-label": t("knowledge.search") };
   return form(
     ".search",
     apply,
-    field("input", SEARCH, { ...props, oninput: () => typed(SEARCH) || apply() }),
+    field("input", search, { ...props, oninput: () => typed(search) || apply() }),
     field(
       "select",
-      KIND,
-      { oninput: redraw, "aria-label": t("common.kind") },
+      kindField(shelf),
+      { oninput: apply, "aria-label": t("common.kind") },
       h("option", { value: "" }, t("common.all")),
       KINDS.map((value) => h("option", { value }, label("knowledgeKind", value))),
     ),
@@ -61,15 +65,12 @@ const entryItem = (entry, shelf, chosen) =>
 
 export function knowledgeView(shelf = "inbox", chosen) {
   if (!Object.hasOwn(SHELVES, shelf)) return null;
-  const isSearch = shelf !== "stale" && (sought || typed(KIND));
+  const sought = soughtOn.get(shelf) ?? "";
+  const kind = typed(kindField(shelf)) || undefined;
+  const isSearch = sought || kind;
   const [operation, args] = SHELVES[shelf];
   const source = isSearch
-    ? list(
-        "overview.knowledge",
-        "entries",
-        { shelf, query: sought, kind: typed(KIND) || undefined },
-        { every: SELDOM },
-      )
+    ? list("overview.knowledge", "entries", { shelf, query: sought, kind }, { every: SELDOM })
     : list(operation, "entries", args);
   const entries = source.data?.entries ?? [];
   // The address names the entry, so that a newcomer at the top of the list never replaces the one being read.
@@ -94,7 +95,7 @@ export function knowledgeView(shelf = "inbox", chosen) {
       h(
         ".shelf",
         { key: shelf },
-        shelf !== "stale" && searchBox(),
+        shelf !== "stale" && searchBox(shelf),
         loaded(source, () =>
           entries.length
             ? [entries.map((each) => entryItem(each, shelf, chosen)), moreButton(source)]

@@ -5,7 +5,7 @@ import { LANGUAGES, label, language, t, useLanguage } from "../i18n.js";
 import { showShortcuts } from "../keys.js";
 import { prefer, preferences } from "../preferences.js";
 import { href, isWithin, route } from "../route.js";
-import { button, dot, icon } from "../ui.js";
+import { button, dot, icon, steadyRows } from "../ui.js";
 import { loopState, loopsOf, overview, sessionName, sessionState, workspaceTag } from "../world.js";
 
 const THEMES = ["system", "light", "dark"];
@@ -61,13 +61,13 @@ function rows(project) {
     project.tasksLeftOut > 0 &&
       h(
         "a.item.aside",
-        { href: href("project", project.id, "tasks") },
+        { key: `more tasks ${project.id}`, href: href("project", project.id, "tasks") },
         t("nav.moreTasks", { n: project.tasksLeftOut }),
       ),
     project.sessionCount > project.sessions.length &&
       h(
         "a.item.aside",
-        { href: href("project", project.id, "sessions") },
+        { key: `more sessions ${project.id}`, href: href("project", project.id, "sessions") },
         t("nav.allSessions", { n: project.sessionCount }),
       ),
   ];
@@ -82,16 +82,21 @@ function projectGroup(project) {
     onclick: () => prefer({ folded: isOpen ? [...others, project.id] : others }),
   };
   const { done, total } = project.completion;
-  return h(
-    ".group",
-    { key: project.id },
+  return [
     h(
       ".group-head",
+      { key: project.id },
       h("button.quiet", fold, icon("chevron")),
       item(["project", project.id], name(project.name), total > 0 && h("span.aside", `${done}/${total}`)),
     ),
     isOpen && rows(project),
-  );
+  ];
+}
+
+/** All projects are one steady list, so that none pushes another. Folding one renames the list, which frees it. */
+function projectRows(projects) {
+  const drawn = projects.map(projectGroup).flat(Infinity).filter(Boolean);
+  return steadyRows(`sidebar ${preferences.folded}`, drawn, ".group");
 }
 
 function choice(title, value, options, choose) {
@@ -123,7 +128,7 @@ export function sidebar() {
       item(["ideas"], icon("bulb"), name(t("nav.ideas"))),
       item(["health"], icon("plug"), name(t("nav.health"))),
       projects.length > 0 && h("h2", t("nav.projects")),
-      projects.map(projectGroup),
+      projectRows(projects),
     ),
     h(
       "footer",
