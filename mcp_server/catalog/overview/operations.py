@@ -22,6 +22,7 @@ OPERATIONS = [
     worktrees.describe_work,
     worktrees.agent_states_of,
     worktrees.list_landings,
+    worktrees.plan_landing,
     under_way.list_runs,
     under_way.list_agents,
     under_way.list_runners,

@@ -1,5 +1,6 @@
 """Workspaces as the console shows them, with their sessions, their work and their landings."""
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import agent_states
 from mcp_server.catalog.console_reads import NO_LIMIT, InProject, read
 from mcp_server.catalog.overview.sessions import SessionView, view_of_session
@@ -8,6 +9,7 @@ from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.workspaces import discovery, landing_records, set_up
 from mcp_server.workspaces.changes import work
+from mcp_server.workspaces.landing import proposal
 from mcp_server.workspaces.models import AgentState, FailedSetup, OnlyAgents, Work, WorkspaceView
 
 
@@ -81,6 +83,60 @@ class AgentsByWorkspace(Model):
 def agent_states_of(call: Call, args: InProject) -> AgentsByWorkspace:
     """The agents in each of a project's workspaces, by its id."""
     return AgentsByWorkspace(agents=agent_states.of_project(call.host, args.project_id))
+
+
+class OneWorkspace(Arguments):
+    workspace_id: str
+
+
+class LandingPlan(Model):
+    head: str
+    target: str
+    subjects: list[str]
+    """Of the commits that would land."""
+    has_check: bool
+    skips_tests: bool
+    """Whether the project has tests and no check, so that only `unchecked` lands it."""
+    obstacle: str | None = None
+    paths: list[str] | None = None
+    note: str | None = None
+
+
+class Uncommitted(Model):
+    uncommitted: list[str]
+
+
+class Planned(Model):
+    plan: LandingPlan | Uncommitted
+
+
+@read("overview.landingPlan")
+def plan_landing(call: Call, args: OneWorkspace) -> Planned:
+    """What landing a worktree would do now, or what stands in its way. Nothing is queued."""
+    asked = proposal.LandArguments.model_validate({"workspaceId": args.workspace_id})
+    try:
+        proposed = proposal.of_workspace(call, asked)
+    except MoorageError as error:
+        if error.code != "UNRESOLVED_CHANGES" or not error.details:
+            raise
+        return Planned(plan=Uncommitted(uncommitted=error.details["paths"]))
+    has_check = bool(proposed.in_force.settings.check)
+    skips_tests = False
+    if proposed.obstacle and not has_check:
+        proposed = proposal.of_workspace(call, asked.model_copy(update={"unchecked": True}))
+        skips_tests = proposed.obstacle is None
+    plan = LandingPlan(
+        head=proposed.head,
+        target=proposed.target.name,
+        subjects=[commit.subject for commit in proposed.own.commits],
+        has_check=has_check,
+        skips_tests=skips_tests,
+        note=proposed.left_out_note,
+    )
+    if proposed.obstacle:
+        plan.obstacle = proposed.obstacle.reason
+        plan.paths = proposed.obstacle.paths
+    return Planned(plan=plan)
 
 
 class LandingRow(landing_records.LandingView):

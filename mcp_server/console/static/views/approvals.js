@@ -39,16 +39,20 @@ function argument([name, value]) {
   return [name, [h("code.text", text), workspace && h("span.muted", ` ${workspace.root}`)]];
 }
 
+function outcome(request, isApproved, option) {
+  if (!isApproved) return t("approvals.denied");
+  if (option) return t("approvals.chose", { option });
+  const mustRepeat = request.kind === "call" && request.sessionKind === "client";
+  return mustRepeat ? t("approvals.repeat") : t("approvals.approved");
+}
+
 function answers(request, isHeld) {
   const note = `approval ${request.id}`;
   const answer = (text, approve, choice, style) => {
     const send = async () => {
       const given = { requestId: request.id, approve, choice: choice ?? (typed(note)?.trim() || undefined) };
       if (!(await act("approval.answer", given))) return;
-      const mustRepeat = approve && request.sessionKind === "client";
-      announce(
-        mustRepeat ? t("approvals.repeat") : approve ? t("approvals.approved") : t("approvals.denied"),
-      );
+      announce(outcome(request, approve, choice));
     };
     return button(text, send, { class: style, "aria-disabled": isHeld });
   };
@@ -95,6 +99,12 @@ function losses(request) {
   return [];
 }
 
+/** What a call puts at stake beyond files, which its arguments do not tell a person. */
+function stake({ operation, arguments: given }) {
+  if (operation === "session.resume") return t("approvals.takesOver");
+  return operation === "workspace.undo" && given.moveBranch && t("approvals.movesBranch");
+}
+
 function card(request, isHeld) {
   const { id, kind, operation, risk, sessionId, sessionKind, sessionTitle, summary, earlier } = request;
   const hidden = isDiscarding(request) ? [...PLUMBING, "discard"] : PLUMBING;
@@ -139,6 +149,7 @@ function card(request, isHeld) {
       ".asked",
       kind === "call"
         ? facts(
+            [t("approvals.stake"), stake(request)],
             [t("approvals.lost"), lost.length > 0 && lost],
             [
               t("approvals.effect"),

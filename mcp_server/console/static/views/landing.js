@@ -1,6 +1,7 @@
 // Where a worktree's work stands, landing it, and the landing queue.
 
-import { act, announce, confirm } from "../acting.js";
+import { act, announce, complain, confirm } from "../acting.js";
+import { call } from "../api.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
 import { ONCE, query } from "../live.js";
@@ -12,11 +13,10 @@ const AGENT_TONES = { working: "busy", waiting: "warn", failed: "bad" };
 const UNDER_WAY = ["queued", "checking", "held"];
 
 export const isReadyToLand = (work) =>
-  work?.ahead > 0 &&
+  hasWorkToLand(work) &&
   !work.dirty &&
   !work.operation &&
   work.check !== "failed" &&
-  !UNDER_WAY.includes(work.landing?.state) &&
   !work.conflictsWith?.some((each) => !each.workspaceId);
 
 export const workPills = (work) =>
@@ -75,11 +75,60 @@ export function workFacts(work) {
   );
 }
 
+/** Whether the worktree has commits that its target lacks and that no landing is carrying there. */
+export const hasWorkToLand = (work) =>
+  work?.ahead > 0 && !work.delivered && !UNDER_WAY.includes(work.landing?.state);
+
+const STRATEGIES = ["rebase", "squash", "merge"];
+
+/** Why a plan cannot land, or nothing if it can. */
+function hindrance({ uncommitted, obstacle, paths, subjects, target }) {
+  if (uncommitted) return [h("p", t("work.commitFirst")), pathList(uncommitted)];
+  if (obstacle) return [h("p.text", obstacle), paths?.length > 0 && pathList(paths)];
+  return subjects.length === 0 && h("p", t("work.nothingToLand", { target }));
+}
+
 export async function land(workspace, work) {
-  const body = [h("p", t("work.landWarning", { n: work.ahead, target: work.target })), workFacts(work)];
-  if (!(await confirm({ title: workspaceName(workspace), body, action: t("work.land") }))) return;
+  // What the page has polled may be a commit behind, so the dialog reads for itself.
+  const planned = await call("overview.landingPlan", { workspaceId: workspace.id }).catch(complain);
+  if (!planned) return;
+  const { plan } = planned;
+  const title = workspaceName(workspace);
+  const hindered = hindrance(plan);
+  if (hindered) {
+    await confirm({ title, body: hindered });
+    return;
+  }
+  let strategy = "";
+  const counted = { n: plan.subjects.length, target: plan.target };
+  const body = [
+    h("p", plan.hasCheck ? t("work.landWarning", counted) : t("work.landUntested", counted)),
+    plan.skipsTests && h(".notice.warn", t("work.skipsTests")),
+    pathList(plan.subjects),
+    plan.note && h("p.muted", plan.note),
+    workFacts(work),
+    h(
+      "label.line",
+      t("work.strategy"),
+      h(
+        "select",
+        { onchange: (event) => (strategy = event.target.value) },
+        h("option", { value: "" }, t("work.usualStrategy")),
+        STRATEGIES.map((value) => h("option", { value }, label("strategy", value))),
+      ),
+    ),
+  ];
+  const action = plan.skipsTests ? t("work.landUnchecked") : t("work.land");
+  if (!(await confirm({ title, body, action, isDangerous: plan.skipsTests }))) return;
   // The branch may gain a commit while the dialog is open. Only what it described may land.
-  const asked = { workspaceId: workspace.id, expectedHead: work.head, target: work.target, waitSeconds: 0 };
+  const asked = {
+    workspaceId: workspace.id,
+    expectedHead: plan.head,
+    target: plan.target,
+    strategy: strategy || undefined,
+    unchecked: plan.skipsTests,
+    waitSeconds: 0,
+  };
   if (await act("workspace.land", asked, workspace.root)) announce(t("work.queued"));
 }
 

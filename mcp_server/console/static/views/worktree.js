@@ -23,7 +23,7 @@ import {
 } from "../ui.js";
 import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
 import { changes } from "./changes.js";
-import { failedSetup, land, landingQueue, workFacts, workPills } from "./landing.js";
+import { failedSetup, hasWorkToLand, land, landingQueue, workFacts, workPills } from "./landing.js";
 import { changesToReview } from "./since_review.js";
 import { removal } from "./worktrees.js";
 
@@ -139,8 +139,8 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
               act("workspace.land", { workspaceId, checkOnly: true, waitSeconds: 0 }, workspace.root),
             ),
             button(t("work.land"), () => land(workspace, work), {
-              ...primary,
-              "aria-disabled": !work?.ahead,
+              ...(hasWorkToLand(work) ? primary : {}),
+              "aria-disabled": !hasWorkToLand(work),
             }),
           ),
       ),
