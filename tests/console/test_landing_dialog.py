@@ -38,3 +38,19 @@ def test_uncommitted_changes_are_named_before_anything_is_offered(visit, agent):
     _, dialog = open_dialog(visit, tree)
     expect(dialog).to_contain_text("forgotten.txt")
     expect(dialog.get_by_role("button")).to_have_text(["Close"])
+
+
+def test_a_commit_that_the_page_has_not_heard_of_is_listed_and_lands(visit, agent, repo):
+    tree = Worktree.create(agent, "login")
+    commit(tree.root, {"one.txt": "1\n"}, "First")
+    page = visit("worktree", tree.id)
+    with page.expect_response("**/api/overview.work") as polled:
+        page.reload()
+    known = polled.value.json()
+    page.route("**/api/overview.work", lambda route: route.fulfill(json=known))
+    commit(tree.root, {"two.txt": "2\n"}, "Second")
+    press(page, "Land")
+    expect(page.locator("dialog li")).to_have_text(["First", "Second"])
+    press(page.locator("dialog"), "Land")
+    expect(page.locator(".landings .status")).to_have_text("Landed")
+    assert (repo / "two.txt").exists()
