@@ -170,12 +170,17 @@ def recovery_of(error: Mapping[str, Any], workspace_id: str | None = None) -> st
 def refusal(error: MoorageError) -> str:
     """Its cause, what it changed, and what to do, each on a line."""
     steps = [step.to_wire() for step in steps_in(error.message)]
-    cause = for_a_person(error.message, steps, error.details)
+    cause = without_api_names(for_a_person(error.message, steps, error.details))
+    lines = [cause, *error.side_effects, recovery_of(error.to_wire()["error"])]
+    return "\n".join(line for line in lines if line)
+
+
+def without_api_names(cause: str) -> str:
+    """The cause of a refusal, without the refused operation's name, and with bad arguments named in words."""
     cause = _OPERATION_AS_SUBJECT.sub("This", cause)
     if cause.startswith("Bad arguments: "):
         cause = _BAD_ARGUMENT.sub(lambda name: spaced(name[0]), cause)
-    lines = [cause, *error.side_effects, recovery_of(error.to_wire()["error"])]
-    return "\n".join(line for line in lines if line)
+    return cause
 
 
 def spaced(name: str) -> str:

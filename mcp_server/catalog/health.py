@@ -1,7 +1,7 @@
 """What agents and commands can run on: providers, runners and environments."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from pydantic import Field
 
@@ -45,11 +45,13 @@ def for_agents(config: Config) -> Iterator[Resource]:
             yield Resource(name=runner, kind="runner", problem=error.message)
 
 
-def environments(config: Config) -> Iterator[Resource]:
+def environments(config: Config, contact: Container[str] | None = None) -> Iterator[Resource]:
+    """Only those named in `contact` are asked whether they answer. Without it, all are."""
     for name, environment in settings.declared(config).items():
         resource = Resource(name=name, kind="environment", where=f"{environment.engine} {environment.image}")
         try:
-            recovery.held_by(environment, config.path.parent, dict(config.environment))
+            if contact is None or name in contact:
+                recovery.held_by(environment, config.path.parent, dict(config.environment))
         except engine.Refused as refusal:
             resource.problem = str(refusal)
         yield resource

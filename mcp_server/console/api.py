@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from mcp_server.base.errors import Code, MoorageError
-from mcp_server.catalog import command_words
+from mcp_server.catalog import page_words
 from mcp_server.console.access import Access
 from mcp_server.host.host import Host
 from mcp_server.host.wire import MAX_CALL_BYTES
@@ -45,9 +45,7 @@ async def answer(host: Host, access: Access, request: Request) -> Response:
         result = await to_thread.run_sync(_call, host, name, arguments, root)
         return JSONResponse(result)
     except MoorageError as error:
-        body = error.to_wire()
-        body["error"]["recovery"] = command_words.recovery_of(body["error"])
-        return JSONResponse(body, status_of(error))
+        return JSONResponse(page_words.refusal(error), status_of(error))
 
 
 def _call(host: Host, name: str, arguments: Any, root: str | None) -> dict[str, Any]:

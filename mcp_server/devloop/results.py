@@ -95,6 +95,8 @@ class Status(Model):
     open_bug_count: int | None = None
     escalation: Question | None = None
     controller_activity_id: str | None = None
+    was_hosted: bool | None = None
+    """It waits for an answer, hosted agents have driven it, and no client does now."""
     driver: Literal["hosted", "client", "nobody"] | None = None
     cache_read_tokens: int | None = None
     warnings: list[str] | None = None

@@ -125,6 +125,10 @@ def driver_of(loop: Loop) -> Literal["hosted", "client", "nobody"]:
     return "nobody"
 
 
+def _was_hosted(loop: Loop) -> bool:
+    return bool(loop.state.escalations and loop.state.controller) and driver_of(loop) != "client"
+
+
 def warnings(loop: Loop) -> list[str]:
     unproven = [unit_id for unit_id, work in loop.state.work.items() if work.proves_nothing]
     return [f"{unit_id}: {PROVE_NOTHING}" for unit_id in unproven[:SHOWN]]
@@ -189,6 +193,7 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         open_bug_count=len(unresolved),
         escalation=questions.first_open(loop),
         controller_activity_id=live_controller(loop),
+        was_hosted=_was_hosted(loop) or None,
         waiting_feedback=[excerpt(text, 300) for text in state.feedback[:SHOWN]] or None,
         cache_read_tokens=state.cache_read_tokens or None,
         warnings=warnings(loop) or None,

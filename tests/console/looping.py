@@ -3,9 +3,14 @@
 from pathlib import Path
 
 
-def create(agent, name="Notes", test_command="pytest --junitxml={junit}"):
+def create(agent, name="Notes", test_command="pytest --junitxml={junit}", **options):
     created = agent.call(
-        "devloop.create", name=name, requirement="Keep notes.", testCommand=test_command, prd="brief"
+        "devloop.create",
+        name=name,
+        requirement="Keep notes.",
+        testCommand=test_command,
+        prd="brief",
+        **options,
     )
     return created["project"]["id"]
 

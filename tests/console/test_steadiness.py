@@ -37,3 +37,23 @@ def test_a_failure_is_worded_beneath_the_view_and_stays_behind(inbox):
     assert inbox.locator(".toast").bounding_box()["y"] >= view["y"] + view["height"]
     inbox.get_by_role("link", name="Ideas").click(delay=300)
     expect(inbox.locator(".toast")).to_have_count(0)
+
+
+def test_a_refusals_next_step_is_a_place_on_the_page(console):
+    refusal = console.post("/api/devloop.status", '{"loopId": "missing"}').json["error"]
+    assert "the project's Loops tab" in refusal["recovery"]
+
+
+def test_an_engine_that_has_not_answered_holds_only_its_own_row(visit):
+    resources = [
+        {"name": name, "kind": "environment", "where": "", "models": []} for name in ("hung", "sound")
+    ]
+
+    def answer(call):
+        if call.request.post_data_json["contact"] != ["hung"]:
+            call.fulfill(json={"resources": resources})
+
+    page = visit("ideas")
+    page.route("**/overview.health", answer)
+    open_view(page, "health")
+    expect(page.locator("main .pill")).to_have_text(["Waiting for its answer", "Answers"])

@@ -12,10 +12,15 @@ class Health(Model):
     resources: list[health.Resource]
 
 
+class HealthArguments(Arguments):
+    contact: list[str] | None = None
+
+
 @read("overview.health")
-def describe_health(call: Call, args: Arguments) -> Health:
-    """The providers, runners and environments. Only the environments are contacted."""
-    return Health(resources=[*health.for_agents(call.host.config), *health.environments(call.host.config)])
+def describe_health(call: Call, args: HealthArguments) -> Health:
+    """The providers, runners and environments. Only the environments are contacted: all, or those in `contact`."""
+    environments = health.environments(call.host.config, args.contact)
+    return Health(resources=[*health.for_agents(call.host.config), *environments])
 
 
 class ProbeArguments(Arguments):

@@ -23,6 +23,22 @@ async function catchUp(sessionId, known) {
   return { ...page, messages };
 }
 
+const LONG_SILENCE = 60_000;
+
+/** For a running agent: that its provider is failing, or that its model has long been silent. Otherwise nothing. */
+export function modelTrouble(sessionId) {
+  const source = watch(`last words ${sessionId}`, (known) => catchUp(sessionId, known));
+  const messages = source.data?.messages ?? [];
+  const last = messages.at(-1);
+  if (!last) return null;
+  if (last.role === "note" && last.isError) return last.text;
+  const calls = messages.findLast((each) => each.role === "assistant")?.toolCalls ?? [];
+  const isInATool = calls.some((made) => !messages.some((each) => each.toolCallId === made.id));
+  if (isInATool) return null;
+  const minutes = Math.floor((Date.now() - new Date(last.createdAt).getTime()) / LONG_SILENCE);
+  return minutes >= 1 && t("agent.silent", { n: minutes });
+}
+
 async function readWhole(sessionId, messageId) {
   let [text, cursor] = ["", undefined];
   do {

@@ -15,12 +15,19 @@ async function probe(provider) {
   if (result) probed.set(provider, result);
 }
 
+/** Each environment is asked by itself, so that one which hangs holds only its own row. */
+function contacted(name) {
+  const { data, error } = query("overview.health", { contact: [name] }, 30_000);
+  if (error) return { problem: error.message };
+  return data?.resources.find((each) => each.kind === "environment" && each.name === name);
+}
+
 function entry({ name, kind, where, models, problem }) {
   const isProvider = !["runner", "environment"].includes(kind);
-  const answer = isProvider && probed.get(name);
+  const answer = kind === "environment" ? contacted(name) : isProvider && probed.get(name);
   const fault = problem ?? (answer ? answer.problem : undefined);
-  const soundness =
-    kind === "environment" || answer ? pill(t("health.answers"), "good") : pill(t("health.setUp"));
+  const unanswered = kind === "environment" ? pill(t("health.asking"), "busy") : pill(t("health.setUp"));
+  const soundness = answer ? pill(t("health.answers"), "good") : unanswered;
   return h(
     ".item",
     { key: `${kind} ${name}` },
@@ -43,7 +50,7 @@ export const healthView = () => [
   header(t("health.title")),
   h(
     ".body",
-    loaded(query("overview.health", {}, 30_000), ({ resources }) =>
+    loaded(query("overview.health", { contact: [] }, 30_000), ({ resources }) =>
       h(".card.flush.rows", resources.map(entry)),
     ),
   ),

@@ -1,6 +1,5 @@
 // A development loop: how far it is, who is working, and what it needs from a person.
 
-import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
 import { field, forget, labelled, typed } from "../forms.js";
 import { compact, label, number, t } from "../i18n.js";
@@ -25,9 +24,10 @@ import {
 } from "../ui.js";
 import { loopState, projectLink } from "../world.js";
 import { bugs } from "./bugs.js";
+import { modelTrouble } from "./conversation.js";
 import { documents } from "./documents.js";
 import { graph } from "./graph.js";
-import { accept, landLoop, runHosted, steering } from "./steering.js";
+import { accept, landLoop, resolveAndGoOn, runHosted, steering } from "./steering.js";
 import { changes } from "./changes.js";
 import { landingQueue } from "./landing.js";
 import { pages } from "../api.js";
@@ -134,7 +134,8 @@ function revisions({ project, revisions: newest }, doc = "sdd", from = undefined
   ];
 }
 
-function escalationCard({ id, kind, reason, unitId, answers }, { project, units }) {
+function escalationCard({ id, kind, reason, unitId, answers }, loop) {
+  const { project, units } = loop;
   const unit = kind === "retry_budget" && units.find((each) => each.id === unitId);
   const prefix = `escalation ${id} `;
   const needs = (what) => answers.some((each) => each.needs === what);
@@ -144,15 +145,12 @@ function escalationCard({ id, kind, reason, unitId, answers }, { project, units 
       text: typed(`${prefix}text`)?.trim() || undefined,
       tokenBudget: answer.needs === "tokenBudget" ? Number(typed(`${prefix}budget`) ?? suggested) : undefined,
     };
-    const result = await act("devloop.resolve", {
-      loopId: project.id,
+    const result = await resolveAndGoOn(loop, {
       escalationId: id,
       action: answer.action,
       ...given,
     });
-    if (!result) return;
-    forget(prefix);
-    announce(result.done);
+    if (result) forget(prefix);
   };
   return h(
     "section.notice.warn.stack.escalation",
@@ -170,6 +168,7 @@ function escalationCard({ id, kind, reason, unitId, answers }, { project, units 
         t("loop.newBudget"),
         field("input", `${prefix}budget`, { type: "number", min: 1, initial: suggested }),
       ),
+    loop.wasHosted && h("p.muted", t("loop.willGoOn")),
     h(
       ".line.wraps",
       answers.map((each, index) =>
@@ -259,11 +258,21 @@ const events = (all) =>
       at: ts * 1000,
       tone: toneOf(kind.split("_").pop()),
       what: [
+        kind.startsWith("bug_") && [
+          h("strong", t("bugs.event", { state: label("state", kind.slice("bug_".length)) })),
+          " ",
+        ],
         h("span.text", summary.trim()),
         source !== "system" && h("span.muted", ` · ${label("role", source)}`),
       ],
     })),
   );
+
+function troubleNotice({ stepId, role, unitId, status: state, hosted, sessionId }) {
+  const trouble = hosted && state === "running" && sessionId && modelTrouble(sessionId);
+  const who = h("a", { href: href("session", sessionId) }, label("role", role), " ", unitId);
+  return trouble && h(".notice.warn.trouble", { key: stepId }, who, h("p.text", trouble));
+}
 
 function progress(loop, unitId) {
   const { units, agents, jobs, recent, controllerActivityId } = loop;
@@ -317,6 +326,7 @@ export function loopView(loopId, tab = "progress", ...rest) {
       { key: tab, class: tab === "documents" && "fills" },
       loop.escalation && (tab === "progress" ? escalationCard(loop.escalation, loop) : escalationLink(loop)),
       loopState(loop) === "undriven" && h(".notice.warn", t("loop.undriven")),
+      loop.agents.map(troubleNotice),
       loop.warnings?.map((warning) => h(".notice.warn", warning)),
       TABS[tab](loop, ...rest),
     ),

@@ -1,6 +1,7 @@
 // What a person can change about a loop: its requirement, commands and budget, its roles' memory, and its end.
 
-import { act, announce, confirm, confirmLoss } from "../acting.js";
+import { act, announce, complain, confirm, confirmLoss } from "../acting.js";
+import { call } from "../api.js";
 import { h } from "../dom.js";
 import { field, form, sendDraft, submitButton } from "../forms.js";
 import { label, number, t } from "../i18n.js";
@@ -17,6 +18,17 @@ export async function resolve(args) {
   return result;
 }
 
+/** A controller ends when its loop needs a person, so an answer that frees a hosted loop starts another. */
+export async function resolveAndGoOn({ project, wasHosted }, args) {
+  const loopId = project.id;
+  const result = await resolve({ loopId, ...args });
+  if (!result || !wasHosted) return result;
+  const after = await call("devloop.status", { loopId }).catch(complain);
+  const isFree = ["prd_drafting", "running"].includes(after?.project.status) && after.driver !== "client";
+  if (isFree && (await act("devloop.run", { loopId }))) announce(t("loop.goesOn"));
+  return result;
+}
+
 export async function accept({ project, branch }) {
   const body = [h("p", t("loop.acceptWarning")), h("code.command", `git merge ${branch}`)];
   if (await confirm({ title: project.name, body, action: t("loop.accept") })) {
@@ -30,7 +42,6 @@ export async function landLoop({ project }) {
   if (await act("devloop.land", { loopId: project.id })) go("loop", project.id, "changes");
 }
 
-/** A controller ends when its loop needs a person, so after an answer this is the way on. */
 export async function runHosted({ project }) {
   if (await confirm({ title: project.name, body: h("p", t("loop.runWarning")), action: t("loop.run") })) {
     await act("devloop.run", { loopId: project.id });
@@ -83,7 +94,8 @@ function commandsPart({ project, commands }, isOpen) {
   return edit.form || h(".card.line", facts(...shown), isOpen && actions(edit.opener));
 }
 
-function budgetPart({ project }, isOpen) {
+function budgetPart(loop, isOpen) {
+  const { project } = loop;
   const record = { id: `${project.id} budget`, tokenBudget: project.token_budget };
   const fields = [
     {
@@ -94,12 +106,12 @@ function budgetPart({ project }, isOpen) {
     },
   ];
   const edit = editor(record, fields, (changes) =>
-    resolve({ loopId: project.id, action: "raiseBudget", ...changes }),
+    resolveAndGoOn(loop, { action: "raiseBudget", ...changes }),
   );
   const spent = h(
     ".grow",
     h("p", `${number(project.token_used)} / ${number(project.token_budget)}`),
-    h("p.muted", t("loop.unmetered")),
+    h("p.muted", loop.wasHosted ? t("loop.willGoOn") : t("loop.unmetered")),
   );
   return edit.form || h(".card.line", spent, isOpen && actions(edit.opener));
 }
