@@ -41,7 +41,6 @@ def test_raising_the_budget_restarts_hosted_agents_and_their_overloaded_model_is
     try:
         press(page, "Raise the budget")
         expect(page.locator(".trouble")).to_contain_text("529")
-        page.screenshot(path="/tmp/scratch/frame/a.png")
     finally:
         if running := controller():
             me.call("activity.stop", activityId=running)

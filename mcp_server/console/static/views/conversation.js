@@ -23,20 +23,10 @@ async function catchUp(sessionId, known) {
   return { ...page, messages };
 }
 
-const LONG_SILENCE = 60_000;
-
-/** For a running agent: that its provider is failing, or that its model has long been silent. Otherwise nothing. */
+/** For a running agent: that its provider is failing, or that its model is slow to answer. Otherwise nothing. */
 export function modelTrouble(sessionId) {
-  const source = watch(`last words ${sessionId}`, (known) => catchUp(sessionId, known));
-  const messages = source.data?.messages ?? [];
-  const last = messages.at(-1);
-  if (!last) return null;
-  if (last.role === "note" && last.isError) return last.text;
-  const calls = messages.findLast((each) => each.role === "assistant")?.toolCalls ?? [];
-  const isInATool = calls.some((made) => !messages.some((each) => each.toolCallId === made.id));
-  if (isInATool) return null;
-  const minutes = Math.floor((Date.now() - new Date(last.createdAt).getTime()) / LONG_SILENCE);
-  return minutes >= 1 && t("agent.silent", { n: minutes });
+  const agent = watch(`trouble ${sessionId}`, (known) => catchUp(sessionId, known)).data?.agent;
+  return agent?.state === "running" && agent.reason;
 }
 
 async function readWhole(sessionId, messageId) {
