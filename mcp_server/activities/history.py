@@ -140,10 +140,11 @@ def risk_of_listing(call: Call, args: ListArguments) -> Risk:
     return "low"
 
 
-def list_page(call: Call, args: ListArguments) -> Listed:
+def list_page(call: Call, args: ListArguments, name_part: str | None = None) -> Listed:
     if risk_of_listing(call, args) == "high":  # The gate has let it through, and that lasts for the session.
         store.add_project_reader(call.db, call.session.id)
     wanted = store.Filter(args.state, args.workspace_id, args.name, args.since, args.before, args.succeeded)
+    wanted = replace(wanted, name_part=name_part)
     start = offset(args.cursor)
     test = _test_asked_for(call, args)
     if test:

@@ -16,7 +16,8 @@ _UNFINISHED = f"SELECT * FROM activities INDEXED BY activities_unfinished {_WITH
 _NEWEST_FIRST = "ORDER BY activities.rowid DESC"
 _SUCCEEDED = (
     "coalesce(json_extract(command_exit, '$.code') = 0"
-    " AND json_extract(command_exit, '$.afterStop') IS NULL, state = 'exited')"
+    " AND json_extract(command_exit, '$.afterStop') IS NULL,"
+    f" state = 'exited' AND exit_code IS NOT {HELD_EXIT_CODE})"
 )
 
 Sessions = tuple[str, dict[str, Any]]
@@ -217,6 +218,8 @@ class Filter:
     succeeded: bool | None = None
     below_number: int | None = None
     """See `number_of`."""
+    name_part: str | None = None
+    """Text that the name holds, in either case."""
     branch: str | None = None
     """Empty for those that ran on none."""
     ids: str | None = None
@@ -235,6 +238,7 @@ class Filter:
             "since": f"activities.rowid >= {first_at.format('since')} AND +started_at >= :since",
             "before": f"activities.rowid < coalesce({first_at.format('before')}, 1 << 62) AND +started_at < :before",
             "succeeded": f"{_SUCCEEDED} = :succeeded",
+            "name_part": "instr(lower(name), lower(:name_part))",
             "branch": "coalesce(branch, '') = :branch",
             "ids": "activities.id IN (SELECT value FROM json_each(:ids))",
             "below_number": "activities.rowid < :below_number",
@@ -244,6 +248,8 @@ class Filter:
 
     def admits_live(self, row: ActivityRow) -> bool:
         if self.succeeded is not None:
+            return False
+        if self.name_part and self.name_part.lower() not in row.name.lower():
             return False
         if self.ids is not None and json.dumps(row.id) not in self.ids:
             return False

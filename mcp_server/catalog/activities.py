@@ -109,6 +109,7 @@ def _in_listed_order() -> Iterator[Operation]:
     yield up
     yield down
     yield run_history.list_runs
+    yield run_history.search_runs
 
 
 OPERATIONS = list(_in_listed_order())

@@ -26,6 +26,16 @@ class Runs(Model):
     next_cursor: str | None = None
 
 
+class SearchArguments(history.ListArguments):
+    name_part: str | None = None
+
+
+@read("activity.search")
+def search_runs(call: Call, args: SearchArguments) -> history.Listed:
+    """As activity.list, and also by a part of the name, in either case."""
+    return history.list_page(call, args, args.name_part)
+
+
 @read("activity.history")
 def list_runs(call: Call, args: history.ListArguments) -> Runs:
     """As a compact activity.list. A landing's steps are left out, unless a name or a test is asked for."""

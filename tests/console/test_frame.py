@@ -103,7 +103,7 @@ def test_the_bar_keeps_an_activitys_origin_and_stops_only_that_one(visit, agent,
     expect(page.locator(".sidebar .item", has_text="editor")).to_contain_text("login")
 
     press(page, "Stop server")
-    expect(rows).to_have_text([re.compile("watcher.*Running"), re.compile("server.*Finished")])
+    expect(rows).to_have_text([re.compile("watcher.*Running"), re.compile("server.*Stopped")])
     page.mouse.move(0, 0)  # Nothing moves under the pointer.
     expect(rows).to_have_count(1)
     states = [me.call("activity.status", activityId=each["activity"]["id"]) for each in (server, watcher)]

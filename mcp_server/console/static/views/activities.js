@@ -3,7 +3,7 @@
 import { act } from "../acting.js";
 import { h } from "../dom.js";
 import { label, t } from "../i18n.js";
-import { list } from "../live.js";
+import { list, query } from "../live.js";
 import { prefer, preferences } from "../preferences.js";
 import { href } from "../route.js";
 import {
@@ -23,6 +23,7 @@ import {
 import { overview, workspaceTag } from "../world.js";
 import { field, form, labelled, submitButton, typed } from "../forms.js";
 import { failuresSource } from "../waiting.js";
+import { literally } from "./log.js";
 
 export const isLive = (activity) => !["exited", "failed", "stopped"].includes(activity.state);
 
@@ -32,10 +33,10 @@ export function hasPassed({ commandExit, exit }) {
   return exit?.reason === "timeout" ? false : undefined;
 }
 
-/** Its state, unless that hides a failure or a hold. */
+/** Its state, unless that hides a failure, or an end that only put a question to the person. */
 export function shownState(activity) {
   if (activity.crashed) return "crashed";
-  if (activity.state === "exited" && activity.succeeded === false) return "held";
+  if (activity.state === "exited" && activity.succeeded === false) return "asked";
   return activity.state === "stopped" && hasPassed(activity) === false ? "failed" : activity.state;
 }
 
@@ -71,7 +72,14 @@ export function ending({ exit }) {
   return [label("exit", exit.reason), how].filter(Boolean).join(" · ");
 }
 
-function activityRow(activity, stopping) {
+/** A row that has left its list, but is held on the screen, says what has become of it. */
+function asItIsNow(gone) {
+  const now = query("activity.status", { activityId: gone.id }).data?.activity;
+  return { ...gone, state: "unknown", crashed: false, ...now };
+}
+
+function activityRow(listed, stopping) {
+  const activity = listed.isGone ? asItIsNow(listed) : listed;
   const { id, kind, name, command, workerSessionId } = activity;
   const page = kind === "agent" && workerSessionId ? href("session", workerSessionId) : href("activity", id);
   const isCommand = kind === "process" || kind === "shell";
@@ -87,7 +95,7 @@ function activityRow(activity, stopping) {
     ),
     h(
       ".line.state",
-      status(activity.isGone ? "finished" : shownState(activity)),
+      status(shownState(activity)),
       !activity.isGone && [readiness(activity), ports(activity)],
       activity.environmentId !== "local" && pill(activity.environmentId),
       h("span.muted.clip", activity.matches?.first ?? ending(activity)),
@@ -135,7 +143,12 @@ function filterForm() {
       FILTERS.map((name) => [name, typed(`runs ${name}`)?.trim() || undefined]),
     );
     const startOf = (day, later) => day && new Date(new Date(`${day}T00:00`).getTime() + later).toISOString();
-    filters = { ...given, since: startOf(given.since, 0), before: startOf(given.before, 86_400_000) };
+    filters = {
+      namePart: given.name,
+      pattern: given.pattern && literally(given.pattern),
+      since: startOf(given.since, 0),
+      before: startOf(given.before, 86_400_000),
+    };
   };
   const control = (name) =>
     labelled(
@@ -145,6 +158,11 @@ function filterForm() {
   return form(".line.wraps.filters", apply, FILTERS.map(control), submitButton(t("common.search")));
 }
 
+function nothingFound() {
+  if (Object.values(filters).some(Boolean)) return empty(t("activities.noMatch"));
+  return empty(t("activities.none"), t("activities.noneHelp"));
+}
+
 export function activitiesView(state) {
   // A run that timed out is `stopped`, and belongs with the failures.
   const wanted = state === "failed" ? { succeeded: false } : { state };
@@ -152,7 +170,7 @@ export function activitiesView(state) {
     (state !== "failed" || shownState(each) === "failed") &&
     (each.matches?.count !== 0 || each.matches.incomplete);
   const source = list(
-    "activity.list",
+    "activity.search",
     "activities",
     { ...wanted, ...filters },
     filters.pattern ? { every: 30_000 } : {},
@@ -169,13 +187,15 @@ export function activitiesView(state) {
       { key: state ?? "all" },
       filterForm(),
       loaded(source, ({ activities, nextCursor, note }) =>
-        activities.length || nextCursor
+        activities.some(isShown) || nextCursor
           ? [
               note && h("p.muted", note),
-              h(".card.flush", activityRows("all", activities.filter(isShown))),
+              activities.some(isShown)
+                ? h(".card.flush", activityRows("all", activities.filter(isShown)))
+                : empty(t("activities.noMatchYet")),
               moreButton(source),
             ]
-          : empty(t("activities.none"), t("activities.noneHelp")),
+          : nothingFound(),
       ),
     ),
   ];

@@ -68,9 +68,19 @@ async function advance(log = { pieces: [], cursor: 0, eof: false, open: "" }, ac
       skippedBytes ? { ...page, skippedBytes, text: page.text.slice(page.text.indexOf("\n") + 1) } : page,
     );
     skippedBytes = 0;
-    if (log.open || (room -= page.text.length) < 0) break;
+    room -= page.text.length;
+    if (log.open || room < 0) break;
   }
-  return log;
+  return { ...log, isBehind: room < 0 && !log.eof };
+}
+
+/** The host matches whole lines only, so a last line that has not ended is matched here. */
+async function advanceFiltered(known, activityId, filter) {
+  const log = await advance(known, activityId, literally(filter));
+  if (log.eof || log.isBehind) return log;
+  const { text } = await call("activity.readLogs", { activityId, tailLines: 1, maxBytes: PAGE });
+  const isMatch = !text.endsWith("\n") && text.toLowerCase().includes(filter.toLowerCase());
+  return isMatch && !log.open.includes(text) ? { ...log, open: log.open + text } : log;
 }
 
 async function download(activityId) {
@@ -85,14 +95,15 @@ async function download(activityId) {
   URL.revokeObjectURL(address);
 }
 
-const literally = (text) => `(?i)${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}`;
+/** A pattern that matches this text, in either case. */
+export const literally = (text) => `(?i)${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}`;
 
 export function logPane(activityId) {
   const name = `filter ${activityId}`;
   const filter = filters.get(name);
   const source = watch(
     `log ${activityId} ${filter}`,
-    (log) => advance(log, activityId, filter && literally(filter)),
+    (log) => (filter ? advanceFiltered(log, activityId, filter) : advance(log, activityId)),
     filter ? 3000 : 700,
   );
   const apply = () => {
@@ -107,6 +118,7 @@ export function logPane(activityId) {
       ".line",
       apply,
       h("h2.grow", t("activities.log")),
+      filter && source.data?.isBehind && h("span.muted", { role: "status" }, t("log.searching")),
       field("input", name, { ...search, oninput: () => typed(name) || apply() }),
       button(t("log.download"), () => download(activityId).catch(complain)),
     ),
