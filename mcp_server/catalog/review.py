@@ -23,7 +23,8 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.records import sessions
 from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, offset
-from mcp_server.vcs import objects
+from mcp_server.vcs import objects, status
+from mcp_server.vcs.run import Where
 from mcp_server.workspaces import notes
 from mcp_server.workspaces.changes import diff
 from mcp_server.workspaces.changes.diff import ChangedFile, CommitView, Comparison
@@ -54,6 +55,7 @@ class _Opened:
     commits: Sequence[objects.Commit] = ()
     mark: since_review.Mark | None = None
     only_new: bool = False
+    unshown: Callable[[], Sequence[str]] = tuple
 
 
 @contextmanager
@@ -70,7 +72,16 @@ def _open(call: Call, subject: Subject) -> Iterator[_Opened]:
         yield _of_trees(diff.between_checkpoints(Checkpoints(call.host, workspace), *subject.checkpoints))
         return
     with diff.compare(call.host, workspace, "target") as compared:
-        yield _of_work(compared, subject.since)
+        yield replace(
+            _of_work(compared, subject.since), unshown=lambda: _uncommitted_outside(compared, workspace.root)
+        )
+
+
+def _uncommitted_outside(whole: Comparison, root: Where) -> list[str]:
+    """The paths that git calls changed and the diff lacks, such as a staged-only edit or a nested repository."""
+    seen = status.read(root)
+    shown = {path for file in whole.files() for path in (file.path, file.old_path)}
+    return sorted({path for path in (*seen.changed, *seen.untracked) if path.rstrip("/") not in shown})
 
 
 def _of_work(whole: Comparison, since: since_review.Mark | None) -> _Opened:
@@ -99,7 +110,13 @@ def _of_trees(compared: Comparison) -> _Opened:
         return compared.patch(paths)
 
     files = [diff.view_of(change) for change in compared.files()]
-    return _Opened(files, patch_of, (compared.before, compared.after), compared.commits)
+    return _Opened(
+        files,
+        patch_of,
+        (compared.before, compared.after),
+        compared.commits,
+        unshown=lambda: sorted(compared.ignored),
+    )
 
 
 def _of_pages(patch: str) -> _Opened:
@@ -114,11 +131,17 @@ def _of_pages(patch: str) -> _Opened:
     return _Opened(files, lambda file: pages[file.path], patch)
 
 
+class PlacedComment(notes.ReviewComment):
+    about: notes.CommentedLine | None = None
+
+
 class Changes(Model):
     files: list[ChangedFile]
     commits: list[CommitView]
     commit_count: int
-    comments: list[notes.ReviewComment]
+    comments: list[PlacedComment]
+    unshown: list[str]
+    """The paths that have changed and are not among `files`."""
     version: str
     """It changes when any line does."""
     mark: since_review.Mark | None = None
@@ -133,12 +156,16 @@ def changes(call: Call, args: Subject) -> Changes:
         newest_commits = opened.commits[::-1][: diff.COMMITS_SHOWN]
         comments = []
         if args.workspace_id and not args.checkpoints:
-            comments = notes.comments(call.db, args.workspace_id)
+            comments = [
+                PlacedComment(**dict(saved), about=notes.line_of(call.db, saved.id))
+                for saved in notes.comments(call.db, args.workspace_id)
+            ]
         return Changes(
             files=opened.files,
             commits=[diff.view_of_commit(commit) for commit in newest_commits],
             commit_count=len(opened.commits),
             comments=comments,
+            unshown=list(opened.unshown()),
             mark=opened.mark,
             only_new=opened.only_new,
             version=hashlib.sha256(repr(opened.version).encode()).hexdigest()[:12],
@@ -182,6 +209,7 @@ class CommentArguments(Arguments):
     path: RelativePath
     line: int = Field(ge=1, lt=2**31)
     text: Annotated[str, at_most(4000), NOT_BLANK]
+    about: notes.CommentedLine | None = None
 
 
 class Commented(Model):
@@ -191,15 +219,40 @@ class Commented(Model):
 @operation("review.comment", effect="once", risk="person", prose=("text",))
 def comment(call: Call, args: CommentArguments) -> Commented:
     """Comment on a line. It goes to the hosted agent in that workspace, or waits for the next session there."""
-    saved = notes.add_comment(call.db, args.workspace_id, args.path, args.line, args.text)
+    text = args.text
+    if args.about and args.about.is_removed:
+        text = f"(On the removed line) {text}"
+    saved = notes.add_comment(call.db, args.workspace_id, args.path, args.line, text)
+    if args.about:
+        notes.keep_line(call.db, saved.id, args.about)
     agent_id = _listening_agent_id(call, args.workspace_id)
     if agent_id:
-        message = f"The person who reviews your work comments on {args.path}, line {args.line}:\n{args.text}"
+        message = f"The person who reviews your work comments on {args.path}, line {args.line}:\n{text}"
         with suppress(MoorageError):  # If it cannot be woken, the comment waits.
             call.host.call(call.caller, "agent.send", {"sessionId": agent_id, "message": message})
             notes.mark_delivered(call.db, saved.id, agent_id)
             saved.delivered_to = agent_id
     return Commented(comment=saved)
+
+
+class WithdrawArguments(Arguments):
+    workspace_id: WorkspaceId
+    comment_id: str
+
+
+class Withdrawn(Model):
+    comment_id: str
+
+
+@operation("review.withdraw", effect="transaction", risk="person")
+def withdraw(call: Call, args: WithdrawArguments) -> Withdrawn:
+    """Take back a comment that no agent has been given yet."""
+    notes.withdraw(call.db, args.workspace_id, args.comment_id)
+    if any(kept.id == args.comment_id for kept in notes.comments(call.db, args.workspace_id)):
+        raise MoorageError(
+            "INVALID_STATE", "An agent has that comment already.", "Correct it in a new comment."
+        )
+    return Withdrawn(comment_id=args.comment_id)
 
 
 def _listening_agent_id(call: Call, workspace_id: str) -> str | None:

@@ -1,11 +1,12 @@
 """A workspace's note, which says where its work has got to, and a person's comments on its diff."""
 
 import re
+from typing import Annotated
 
 from mcp_server.base import clock
 from mcp_server.base.database import Database, new_id
 from mcp_server.host.call import Call
-from mcp_server.host.wire import Model
+from mcp_server.host.wire import Model, at_most
 from mcp_server.workspaces.models import Note
 
 
@@ -55,3 +56,28 @@ def comments(db: Database, workspace_id: str) -> list[ReviewComment]:
 
 def mark_delivered(db: Database, comment_id: str, session_id: str) -> None:
     db.update("review_comments", comment_id, delivered_to=session_id)
+
+
+def withdraw(db: Database, workspace_id: str, comment_id: str) -> None:
+    """Delete a comment, unless an agent has been given it."""
+    db.run(
+        "DELETE FROM review_comments WHERE id = ? AND workspace_id = ? AND delivered_to IS NULL",
+        (comment_id, workspace_id),
+    )
+
+
+class CommentedLine(Model):
+    code: Annotated[str, at_most(200)]
+    """The start of the line's text."""
+    is_removed: bool
+
+
+def keep_line(db: Database, comment_id: str, line: CommentedLine) -> None:
+    db.insert("commented_lines", id=comment_id, **dict(line))
+
+
+def line_of(db: Database, comment_id: str) -> CommentedLine | None:
+    row = db.one("SELECT code, is_removed FROM commented_lines WHERE id = ?", (comment_id,))
+    if row is None:
+        return None
+    return CommentedLine(code=row["code"], is_removed=bool(row["is_removed"]))

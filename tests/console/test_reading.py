@@ -1,7 +1,10 @@
 """In Chromium: reading only what is new, an undo that moves the branch, and a partly refused removal."""
 
+import re
+
 import pytest
 
+from mcp_server.workspaces import notes
 from tests.console.driving import press
 from tests.support.repos import commit, git
 from tests.workspaces.worktrees import Worktree
@@ -63,3 +66,37 @@ def test_remove_all_goes_past_a_worktree_that_changed_and_names_it(visit, agent,
     expect(page.locator("dialog strong")).to_have_text(["changed"])
     assert (changed.root / "unsaved").exists()
     assert not unchanged.root.exists()
+
+
+def test_a_comment_follows_its_line_and_is_withdrawn(visit, host, agent):
+    tree = Worktree.create(agent, "work")
+    commit(tree.root, {"a.txt": "meant\n"})
+    page = visit("worktree", tree.id)
+    press(page, "Comment on line 1")
+    page.get_by_label("Your comment").fill("Why?")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".comments")).to_contain_text("Why?")
+    commit(tree.root, {"a.txt": "first\nmeant\n"})
+    page.reload()
+    expect(page.locator(".row:has(+ .remark) code")).to_have_text("meant")
+    press(page, "Withdraw")
+    expect(page.locator(".remark")).to_have_count(0)
+    assert notes.comments(host.db, tree.id) == []
+
+
+def test_a_removed_line_takes_a_comment(visit, agent, repo):
+    commit(repo, {"a.txt": "needed\n"})
+    tree = Worktree.create(agent, "work")
+    commit(tree.root, {"a.txt": "other\n"})
+    page = visit("worktree", tree.id)
+    press(page, "Comment on removed line 1")
+    page.get_by_label("Your comment").fill("Keep it")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".row:has(.removed) + .remark.line")).to_contain_text("(On the removed line) Keep it")
+
+
+def test_a_staged_only_edit_and_a_nested_repository_are_named(visit, agent):
+    tree = Worktree.create(agent, "work")
+    tree.sh("echo staged > only.txt; git add only.txt; rm only.txt; git init -q nested")
+    page = visit("worktree", tree.id)
+    expect(page.locator("main .notice.warn")).to_contain_text(re.compile("nested/.*only.txt"))

@@ -1,17 +1,16 @@
 // A diff: its list of files, and one file at a time, highlighted, unified or side by side.
 
-import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
-import { field, form, sendDraft, submitButton } from "../forms.js";
 import { label, language, t } from "../i18n.js";
 import { ONCE, SELDOM, list, query, redraw, region } from "../live.js";
 import { prefer, preferences } from "../preferences.js";
-import { actions, button, empty, loaded, moreButton, pill, time } from "../ui.js";
+import { actions, button, empty, loaded, moreButton, pathList, pill, time } from "../ui.js";
+import { commentBox, commentList, placeOf, remark, rowOf } from "./comments.js";
 
 const FILES_SHOWN = 200;
 const chosenFiles = new Map();
 let filesShown = FILES_SHOWN;
-/** The line that a comment is being written on, as `{workspaceId, path, line}`. */
+/** The line that a comment is being written on, as `{workspaceId, path, line, about}`. */
 let commenting = null;
 /** By their first row. Preact skips a description that it has seen, so a long diff costs little to redraw. */
 const drawnChunks = new WeakMap();
@@ -39,70 +38,45 @@ function paired(rows) {
   return pairs;
 }
 
-function commentBox(workspaceId, path, line) {
-  const name = `comment ${workspaceId} ${path} ${line}`;
-  const send = async (text) => {
-    const result = await act("review.comment", { workspaceId, path, line, text });
-    if (!result) return false;
-    commenting = null;
-    announce(result.comment.deliveredTo ? t("changes.delivered") : t("changes.waits"));
-    return true;
-  };
-  return form(
-    ".composer.remark",
-    () => sendDraft(name, send),
-    field("textarea", name, { rows: 2, autofocus: true, "aria-label": t("changes.comment") }),
-    button(t("common.cancel"), () => (commenting = null)),
-    submitButton(t("common.send")),
-  );
-}
-
-const remark = ({ id, text, at, deliveredTo }) =>
-  h(
-    ".remark.line",
-    { key: id },
-    h("span.text.grow", text),
-    pill(deliveredTo ? t("changes.wasDelivered") : t("changes.isWaiting")),
-    time(at),
-  );
-
 function lines(rows, path, comments, workspaceId) {
-  const openBox = commenting?.workspaceId === workspaceId ? commenting : null;
-  const begin = (line) => {
-    commenting = { workspaceId, path, line };
+  const begin = (row) => {
+    commenting = { workspaceId, path, ...placeOf(row) };
     redraw();
   };
-  const number = (line) =>
-    workspaceId && line
-      ? h(
-          "button.number",
-          { onclick: () => begin(line), "aria-label": t("changes.commentOn", { line }) },
-          line,
-        )
+  const isWritingHere = commenting?.workspaceId === workspaceId && commenting.path === path;
+  const writingOn = isWritingHere ? rowOf(rows, commenting) : undefined;
+  const remarked = Map.groupBy(
+    comments.filter((each) => each.path === path),
+    (each) => rowOf(rows, each),
+  );
+  const number = (line, row, name) =>
+    workspaceId && line && row
+      ? h("button.number", { onclick: () => begin(row), "aria-label": name }, line)
       : h("span.number", line);
+  const beneath = (row) => [
+    remarked.get(row)?.map(remark),
+    row === writingOn && commentBox(commenting, row, () => (commenting = null)),
+  ];
   const line = ([before, after]) => {
     const row = after ?? before;
     if (row.kind === "hunk") return h(".hunk", row.tokens[0][1]);
+    const removed = before?.kind === "removed" && before;
     return [
       h(
         ".row",
-        h("span.number", before?.old),
+        number(before?.old, removed, t("changes.commentOnRemoved", { line: before?.old ?? 0 })),
         preferences.isSideBySide && code(before),
-        number(after?.new),
+        number(after?.new, after, t("changes.commentOn", { line: after?.new ?? 0 })),
         code(preferences.isSideBySide ? after : row),
       ),
-      comments.filter((each) => each.path === path && each.line === after?.new).map(remark),
-      openBox?.path === path && openBox.line === after?.new && commentBox(workspaceId, path, after.new),
+      [...new Set([before, after])].filter(Boolean).map(beneath),
     ];
   };
   const pairs = preferences.isSideBySide ? paired(rows) : rows.map((row) => [row, row]);
-  const remarked = new Set(
-    [...comments, openBox].filter((each) => each?.path === path).map((each) => each.line),
-  );
   const draw = (chunk) => {
     const own = chunk.flat().filter(Boolean);
     const describe = () => h(".chunk", chunk.map(line));
-    if (own.some((row) => remarked.has(row.new))) return describe();
+    if (own.some((row) => remarked.has(row) || row === writingOn)) return describe();
     const look = [language, preferences.isSideBySide, own.length].join();
     if (drawnChunks.get(own[0])?.look !== look) drawnChunks.set(own[0], { look, described: describe() });
     return drawnChunks.get(own[0]).described;
@@ -140,8 +114,14 @@ export function changes(
   const name = JSON.stringify(subject);
   return loaded(query("review.changes", subject, every), (found) => {
     const { files, commits, commitCount } = found;
-    if (!files.length)
-      return [lead?.(found), empty(found.onlyNew ? t("changes.nothingNew") : t("changes.none"))];
+    const hasUnshown = found.unshown.length > 0;
+    const above = [
+      lead?.(found),
+      hasUnshown && h(".notice.warn", h("p", t("changes.unshown")), pathList(found.unshown)),
+      takesComments && commentList(subject.workspaceId, found.comments),
+    ];
+    if (!files.length && hasUnshown) return [above];
+    if (!files.length) return [above, empty(found.onlyNew ? t("changes.nothingNew") : t("changes.none"))];
     const open = files.find((each) => each.path === chosenFiles.get(name)) ?? files[0];
     chosenFiles.set(name, open.path);
     const entry = (file) =>
@@ -162,7 +142,7 @@ export function changes(
       );
     const layout = preferences.isSideBySide ? t("changes.unified") : t("changes.sideBySide");
     return [
-      lead?.(found),
+      above,
       commitCount > 0 &&
         h(
           "details",

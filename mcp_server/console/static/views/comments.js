@@ -1,0 +1,73 @@
+// A person's comments on a diff: writing one, where each belongs, and the list of them all.
+
+import { act, announce } from "../acting.js";
+import { h } from "../dom.js";
+import { field, form, sendDraft, submitButton } from "../forms.js";
+import { t } from "../i18n.js";
+import { button, pill, time } from "../ui.js";
+
+const CODE_KEPT = 200;
+
+const codeOf = (row) => [...row.tokens.map(([, text]) => text).join("")].slice(0, CODE_KEPT).join("");
+
+/** What a comment on this row of a diff is about. A removed line has the number that it used to have. */
+export const placeOf = (row) => ({
+  line: row.new ?? row.old,
+  about: { code: codeOf(row), isRemoved: row.kind === "removed" },
+});
+
+/** The nearest row that still reads as the commented line did. A comment that kept no text goes by its number. */
+export function rowOf(rows, { line, about }) {
+  if (!about) return rows.find((row) => row.new === line);
+  const distance = (row) => Math.abs((row.new ?? row.old) - line);
+  return rows
+    .filter((row) => row.kind !== "hunk" && (row.kind === "removed") === about.isRemoved)
+    .filter((row) => codeOf(row) === about.code)
+    .sort((a, b) => distance(a) - distance(b))[0];
+}
+
+export function commentBox(place, row, close) {
+  const name = `comment ${JSON.stringify(place)}`;
+  const send = async (text) => {
+    const result = await act("review.comment", { ...place, ...placeOf(row), text });
+    if (!result) return false;
+    close();
+    announce(result.comment.deliveredTo ? t("changes.delivered") : t("changes.waits"));
+    return true;
+  };
+  return form(
+    ".composer.remark",
+    () => sendDraft(name, send),
+    field("textarea", name, { rows: 2, autofocus: true, "aria-label": t("changes.comment") }),
+    button(t("common.cancel"), close),
+    submitButton(t("common.send")),
+  );
+}
+
+const delivery = (deliveredTo) => pill(deliveredTo ? t("changes.wasDelivered") : t("changes.isWaiting"));
+
+export const remark = ({ id, text, at, deliveredTo }) =>
+  h(".remark.line", { key: id }, h("span.text.grow", text), delivery(deliveredTo), time(at));
+
+/** Every comment, also one whose line has left the diff. */
+export function commentList(workspaceId, comments) {
+  const withdraw = (commentId) => act("review.withdraw", { workspaceId, commentId });
+  const entry = ({ id, path, line, text, deliveredTo }) =>
+    h(
+      "li.line.wraps",
+      { key: id },
+      h("code.clip", `${path}:${line}`),
+      h("span.text.grow", text),
+      delivery(deliveredTo),
+      !deliveredTo && button(t("changes.withdraw"), () => withdraw(id), { class: "small" }),
+    );
+  return (
+    comments.length > 0 &&
+    h(
+      "details.comments",
+      { key: "comments", open: true },
+      h("summary", t("changes.comments", { n: comments.length })),
+      h("ul.capped", comments.map(entry)),
+    )
+  );
+}
