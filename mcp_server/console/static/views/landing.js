@@ -59,11 +59,7 @@ export function workFacts(work) {
       workspaceId ? h("a", { href: href("worktree", workspaceId) }, branch) : branch,
       h("code.muted", ` ${paths.join(", ")}${morePaths ? `, +${morePaths}` : ""}`),
     );
-  const service = (url) =>
-    url.startsWith("http")
-      ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url)
-      : h("code", url);
-  const { note, urls } = work;
+  const { note } = work;
   return facts(
     [
       t("work.note"),
@@ -71,7 +67,6 @@ export function workFacts(work) {
     ],
     [t("work.pullRequest"), work.pullRequest && pullRequestLine(work.pullRequest)],
     [t("work.conflicts"), work.conflictsWith?.length > 0 && work.conflictsWith.map(conflict)],
-    [t("work.services"), urls.length > 0 && h(".line.wraps.links", urls.map(service))],
   );
 }
 

@@ -17,6 +17,7 @@ import {
 } from "../world.js";
 import { board } from "./board.js";
 import { runnerOptions, sendUnlessBlank } from "./doing.js";
+import { services } from "./services.js";
 import { worktrees } from "./worktrees.js";
 import { field, form, labelled, submitButton, typed } from "../forms.js";
 import { act } from "../acting.js";
@@ -127,6 +128,7 @@ function loops(project) {
 const TABS = {
   tasks: board,
   worktrees,
+  services: (project) => services(findWorkspace(project.primaryWorkspaceId)),
   sessions,
   loops,
   workflows: ({ id }) => workflowTable({ projectId: id }),

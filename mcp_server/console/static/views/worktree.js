@@ -24,6 +24,7 @@ import {
 import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
 import { changes } from "./changes.js";
 import { failedSetup, hasWorkToLand, land, landingQueue, workFacts, workPills } from "./landing.js";
+import { serviceLinks, services } from "./services.js";
 import { changesToReview } from "./since_review.js";
 import { removal } from "./worktrees.js";
 
@@ -146,6 +147,7 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
       ),
       tabs([
         tabFor("changes", t("work.changes")),
+        tabFor("services", t("work.services")),
         tabFor("checkpoints", t("checkpoints.title")),
         ...(isLinked ? [tabFor("cleanup", t("work.cleanUp"))] : []),
       ]),
@@ -153,11 +155,13 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
         ".body",
         { key: tab },
         tab === "checkpoints" && checkpoints(workspace, chosen),
+        tab === "services" && services(workspace),
         tab === "cleanup" && removal(workspace),
         tab === "changes" && [
           work && h(".line.wraps", workPills(work)),
           failedSetup(workspace),
           workFacts(work),
+          serviceLinks(workspaceId),
           landingQueue(workspace.projectId, workspace.branch ?? null),
           changesToReview(workspaceId),
         ],

@@ -25,6 +25,7 @@ import {
 import { findWorkspace, overview, sessionName, sessionState, workOf, workspaceName } from "../world.js";
 import { activityRows } from "./activities.js";
 import { failedSetup, landingQueue, workFacts, workPills } from "./landing.js";
+import { serviceLinks } from "./services.js";
 
 const RENEWED = 20_000;
 const REMOVED_SHOWN = 20;
@@ -218,6 +219,7 @@ export function removal(workspace) {
     why && h("p", why),
     failedSetup(workspace),
     workFacts(workOf(workspace)),
+    workOf(workspace)?.urls?.length > 0 && serviceLinks(id),
     occupants(workspace),
     running.length > 0 &&
       activityRows(id, running, { waitSeconds: 10, afterwards: () => inspectAgain(source) }),
