@@ -125,6 +125,16 @@ class Terminal:
         self.wait_for(text)
         self.tmux("send-keys", "Enter")
 
+    def agree_to(self, question):
+        """Claude Code ignores a key that comes just after its question, so Enter is repeated."""
+        self.wait_for(question)
+
+        def is_answered():
+            self.tmux("send-keys", "Enter")
+            return question not in self.tmux("capture-pane", "-p")
+
+        eventually(is_answered)
+
     def begin(self, steps):
         self.claude.model.script = Turn(steps)
         self.enter("Go on.")

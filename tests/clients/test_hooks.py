@@ -266,7 +266,6 @@ def test_claude_code_does_not_stay_working_once_git_clean_has_deleted_its_hooks(
 
     with installed.terminal(tmp_path / "tmux") as terminal:
         turn = prompt(terminal, steps())
-        terminal.wait_for(installed.question)
-        terminal.tmux("send-keys", "Enter")
+        terminal.agree_to(installed.question)
         eventually(turn.finished.is_set, 40)
         turn.check()

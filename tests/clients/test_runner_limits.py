@@ -41,7 +41,7 @@ def test_the_turn_limit_is_the_number_of_requests(agents, whose):
 
     agents.send("Go on.", "Done.")
     assert agents.end()["state"] == "finished"
-    assert whose == "its own" or agents.told.count("pendingApprovals") >= 3
+    assert whose == "its own" or agents.told.count("workspaceId") >= 3
 
 
 def test_calls_of_a_tool_that_does_not_exist_count_as_turns(agents):

@@ -79,7 +79,7 @@ def test_a_move_is_refused_until_its_command_has_ended(agents, side, repo, backg
     agents.start(command, thinking, allow="medium")
     eventually((repo / "began").exists, 60)
     refusal = moorage("agent", "move", agents.id, "side", "--json", cwd=repo, code=None)
-    assert "Kept " in refusal.stdout
+    assert "CONTROLLER_RETENTION_REQUIRED" in refusal.stdout
 
     (repo / "enough").touch()
     eventually((repo / "ended").exists)

@@ -39,7 +39,7 @@ def test_a_refusal_leaves_it_idle(asking, person):
 
 
 def test_an_allowed_command_is_work_until_it_is_interrupted(asking, person):
-    asking.tmux("send-keys", "Enter")
+    asking.agree_to("Do you want to proceed?")
     eventually(lambda: states(person) == ["working"])
     asking.tmux("send-keys", "Escape")
     assert eventually(lambda: states(person) == ["idle"])
