@@ -15,7 +15,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
 from mcp_server.host.grants import Risk
 from mcp_server.host.host import Host
-from mcp_server.host.records import availability, bindings, sessions, workspaces
+from mcp_server.host.records import approvals, availability, bindings, sessions, workspaces
 from mcp_server.host.records.approvals import Approval
 from mcp_server.host.records.journal import JournalEntry
 from mcp_server.host.records.sessions import Session
@@ -33,6 +33,7 @@ from mcp_server.workspaces.services import running as services
 
 SHOWN = 10
 """How many of each kind a status lists. The counts are always whole."""
+DENIALS_SHOWN = 3
 
 
 class Running(Model):
@@ -57,6 +58,12 @@ class Waiting(Model):
     session_id: str
     operation: str
     summary: str
+
+
+class Denial(Model):
+    id: str
+    summary: str
+    reason: str | None = None
 
 
 class Interrupted(Model):
@@ -84,6 +91,7 @@ class Status(Model):
     activities: list[Activity]
     activity_count: Annotated[int, LeftOut(lambda status, _: status.activity_count == len(status.activities))]
     pending_approvals: Annotated[list[Waiting], Usually([])]
+    denials: list[Denial] | None = None
     unfinished_operations: Annotated[list[Interrupted], Usually([])]
     other_sessions: Annotated[list[OtherSession], Usually([])]
     other_session_count: Annotated[
@@ -129,6 +137,7 @@ def _status(call: Call, session: Session) -> Status:
         activities=own[:SHOWN],
         activity_count=len(own),
         pending_approvals=[_describe_request(request) for request in host.pending_approvals(visible)[:SHOWN]],
+        denials=_denials(call, session) or None,
         unfinished_operations=[
             _describe_interrupted(entry) for entry in host.interrupted(session.id)[:SHOWN]
         ],
@@ -165,6 +174,13 @@ def _describe_request(request: Approval) -> Waiting:
         operation=request.operation,
         summary=excerpt(request.summary, 500),
     )
+
+
+def _denials(call: Call, session: Session) -> list[Denial]:
+    return [
+        Denial(id=request.id, summary=excerpt(request.summary.partition("\n")[0], 200), reason=request.choice)
+        for request in approvals.latest_denials(call.db, session, DENIALS_SHOWN)
+    ]
 
 
 def _describe_interrupted(entry: JournalEntry) -> Interrupted:

@@ -43,7 +43,7 @@ def summary_of(request: Mapping[str, Any]) -> str:
         place = "".join(call.rpartition(" in /")[1:])
     if listed:
         listed = f" ({listed})"
-    return f"{_action(operation)}{listed}{place}{newline}{explanation}"
+    return f"{action_of(operation)}{listed}{place}{newline}{explanation}"
 
 
 def arguments_of(arguments: Mapping[str, Any], operation: str) -> str:
@@ -62,7 +62,7 @@ def _name(name: str) -> str:
     return _value(name)
 
 
-def _action(operation: str) -> str:
+def action_of(operation: str) -> str:
     if operation in _ACTIONS:
         return _ACTIONS[operation]
     subject, dot, verb = operation.partition(".")

@@ -12,7 +12,7 @@ from pydantic import Field
 from mcp_server.agents import views
 from mcp_server.agents.conversation import records
 from mcp_server.base.errors import MoorageError
-from mcp_server.catalog import diff_lines, since_review
+from mcp_server.catalog import diff_lines, request_evidence, since_review
 from mcp_server.catalog.console_reads import read
 from mcp_server.catalog.diff_lines import Line
 from mcp_server.devloop import shipping
@@ -21,6 +21,7 @@ from mcp_server.devloop.engine import session
 from mcp_server.devloop.store import loops
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
+from mcp_server.host.operations import Answered
 from mcp_server.host.records import sessions
 from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, offset
 from mcp_server.vcs import objects, status
@@ -41,6 +42,8 @@ class Subject(Arguments):
     checkpoints: list[str] | None = Field(None, min_length=2, max_length=2)
     since: since_review.Mark | None = None
     """Only what is new in the workspace since this work was reviewed."""
+    request_id: str | None = None
+    """Exactly what this held landing asked about, whatever the workspace holds now."""
     loop_id: OptionalLoopId = None
     unit_id: str | None = None
     doc: Literal["prd", "sdd"] = "sdd"
@@ -60,6 +63,9 @@ class _Opened:
 
 @contextmanager
 def _open(call: Call, subject: Subject) -> Iterator[_Opened]:
+    if subject.request_id:
+        yield _of_trees(request_evidence.comparison(call, subject.request_id))
+        return
     if subject.loop_id:
         loop = loops.read(call.host, subject.loop_id)
         if subject.revs:
@@ -210,6 +216,8 @@ class CommentArguments(Arguments):
     line: int = Field(ge=1, lt=2**31)
     text: Annotated[str, at_most(4000), NOT_BLANK]
     about: notes.CommentedLine | None = None
+    hold: bool = False
+    """Wake no agent: the comment waits for `review.sendBack`."""
 
 
 class Commented(Model):
@@ -226,7 +234,7 @@ def comment(call: Call, args: CommentArguments) -> Commented:
     if args.about:
         notes.keep_line(call.db, saved.id, args.about)
     agent_id = _listening_agent_id(call, args.workspace_id)
-    if agent_id:
+    if agent_id and not args.hold:
         message = f"The person who reviews your work comments on {args.path}, line {args.line}:\n{text}"
         with suppress(MoorageError):  # If it cannot be woken, the comment waits.
             call.host.call(call.caller, "agent.send", {"sessionId": agent_id, "message": message})
@@ -268,3 +276,9 @@ def _listening_agent_id(call: Call, workspace_id: str) -> str | None:
     at_work = [agent for agent in listening if agent.state in ("running", "awaiting-approval")]
     newest = max(at_work or listening, key=lambda agent: agent.created_at)
     return newest.session_id
+
+
+@operation("review.sendBack", effect="once", risk="person", prose=("reason",))
+def send_back(call: Call, args: request_evidence.SendBackArguments) -> Answered:
+    """Deny a held landing. The denial's reason also holds the comments on its lines that no agent has had."""
+    return request_evidence.send_back(call, args)

@@ -5,6 +5,7 @@ from typing import Any
 
 from mcp_server.activities import registry
 from mcp_server.activities.models import Activity
+from mcp_server.catalog import request_words
 from mcp_server.catalog.console_reads import NO_LIMIT, read
 from mcp_server.catalog.overview.sessions import SessionView, of_clients_and_agents, view_of_session
 from mcp_server.host.call import Call
@@ -112,12 +113,15 @@ class Request(Approval):
     acts_in: str
     """The workspace that the call names, or else the one that its session is bound to."""
     earlier: list[EarlierAnswer]
+    action: str
+    """Its operation, in a person's words."""
 
 
 def _request(call: Call, approval: Approval) -> Request:
     session = sessions.get(call.db, approval.session_id)
     return Request(
         **dict(approval),
+        action=request_words.action_of(approval.operation),
         session_kind=session.kind,
         session_title=session.title,
         acts_in=_acts_in(call, approval, session.project_id),

@@ -1,5 +1,6 @@
 """The `overview` operations, gathered from the rooms that declare them, in the order in which they are listed."""
 
+from mcp_server.catalog import request_evidence
 from mcp_server.catalog.overview import (
     activities,
     front_page,
@@ -14,6 +15,7 @@ from mcp_server.catalog.overview import (
 
 OPERATIONS = [
     front_page.get,
+    request_evidence.describe,
     worktrees.named_workspaces,
     worktrees.worktrees,
     sessions.list_sessions,

@@ -16,6 +16,7 @@ import { homeView } from "./views/home.js";
 import { knowledgeView } from "./views/knowledge.js";
 import { loopView } from "./views/loop.js";
 import { projectView } from "./views/project.js";
+import { requestView } from "./views/request.js";
 import { sessionView } from "./views/session.js";
 import { sidebar } from "./views/sidebar.js";
 import { taskView } from "./views/task.js";
@@ -35,6 +36,7 @@ const VIEWS = new Map(
     ["activity", activityView],
     ["knowledge", knowledgeView],
     ["project", projectView],
+    ["request", requestView],
     ["task", taskView],
     ["session", sessionView],
     ["loop", loopView],

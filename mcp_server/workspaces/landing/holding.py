@@ -49,6 +49,8 @@ def hold(
         "landingId": landing.id,
         "workspaceId": workspace.id,
         "target": target.name,
+        "onto": target.tip,
+        "candidate": candidate,
     }
     ref = "HEAD" if landing.branch == "HEAD" else f"refs/heads/{landing.branch}"
     if ref == "HEAD" or refs.commit_of(root, ref):  # A loop lands its commit even when its branch has gone.

@@ -1,11 +1,11 @@
 // The requests that wait for a person. They stay on the screen under every view.
 
-import { act, announce } from "../acting.js";
+import { act, announce, complain } from "../acting.js";
 import { h } from "../dom.js";
 import { field, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
-import { SELDOM, redraw, watch } from "../live.js";
-import { href } from "../route.js";
+import { SELDOM, query, redraw, watch } from "../live.js";
+import { go, href, isWithin } from "../route.js";
 import { button, facts, focusOn, icon, pathList, pill, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, workspaceTag } from "../world.js";
 import { call } from "../api.js";
@@ -17,6 +17,8 @@ let shown = "";
 let settling = null;
 /** The requests that waited when the person folded the tray. A newcomer unfolds it. */
 let foldedOver = [];
+/** The ids of the landings' requests that waited when the tray was last drawn. */
+let heldLandings = [];
 
 /** When requests come or go, the buttons move. A press that was aimed before that must not land on another. */
 function hasJustMoved(requests) {
@@ -36,7 +38,8 @@ function hasJustMoved(requests) {
 function argument([name, value]) {
   const text = typeof value === "string" ? value : JSON.stringify(value);
   const workspace = /^(target)?workspaceId$/i.test(name) && findWorkspace(value);
-  return [name, [h("code.text", text), workspace && h("span.muted", ` ${workspace.root}`)]];
+  const words = name.replace(/([a-z])([A-Z])/g, (_, last, first) => `${last} ${first.toLowerCase()}`);
+  return [words, [h("code.text", text), workspace && h("span.muted", ` ${workspace.root}`)]];
 }
 
 function outcome(request, isApproved, option) {
@@ -46,7 +49,7 @@ function outcome(request, isApproved, option) {
   return mustRepeat ? t("approvals.repeat") : t("approvals.approved");
 }
 
-function answers(request, isHeld) {
+export function answers(request, isHeld) {
   const note = `approval ${request.id}`;
   const answer = (text, approve, choice, style) => {
     const send = async () => {
@@ -60,12 +63,17 @@ function answers(request, isHeld) {
     const given = { requestId: request.id, choice: typed(note)?.trim() || undefined };
     if (await act("agent.allow", given)) announce(t("approvals.approved"));
   };
+  const sendBack = async () => {
+    const result = await act("review.sendBack", { requestId: request.id, reason: typed(note) ?? "" });
+    if (result) announce(result.approval.choice ? t("approvals.sentBack") : t("approvals.denied"));
+  };
   const hasOptions = request.options.length > 0;
   return h(
     ".actions",
     !hasOptions &&
       field("input", note, { placeholder: t("approvals.note"), "aria-label": t("approvals.note") }),
     answer(t("approvals.deny"), false),
+    request.kind === "landing" && button(t("approvals.sendBack"), sendBack, { "aria-disabled": isHeld }),
     request.sessionKind === "agent" &&
       request.risk === "medium" &&
       button(t("approvals.allowMedium"), allowMedium, { "aria-disabled": isHeld }),
@@ -100,9 +108,22 @@ function losses(request) {
 }
 
 /** What a call puts at stake beyond files, which its arguments do not tell a person. */
-function stake({ operation, arguments: given }) {
-  if (operation === "session.resume") return t("approvals.takesOver");
-  return operation === "workspace.undo" && given.moveBranch && t("approvals.movesBranch");
+function stake({ id, operation, arguments: given }) {
+  if (operation === "session.resume") {
+    const session = query("overview.session", { sessionId: given.sessionId }, SELDOM).data?.session;
+    return [
+      session &&
+        h(
+          ".line",
+          h("a", { href: href("session", session.id) }, sessionName(session)),
+          workspaceTag(session.workspaceId),
+        ),
+      h("p", t("approvals.takesOver")),
+    ];
+  }
+  if (operation !== "workspace.undo" || !given.moveBranch) return false;
+  const leaving = query("overview.request", { requestId: id }, SELDOM).data?.leavingCommits;
+  return [h("p", t("approvals.movesBranch")), leaving?.length > 0 && pathList(leaving)];
 }
 
 function card(request, isHeld) {
@@ -114,7 +135,7 @@ function card(request, isHeld) {
   const deed = label(
     "deed",
     isDiscarding(request) ? "discard" : operation.replace(".", "_"),
-    t("approvals.call", { operation }),
+    t("approvals.call", { operation: request.action }),
   );
   const headings = {
     call: t("approvals.wants", { deed }),
@@ -144,6 +165,7 @@ function card(request, isHeld) {
       workspaceTag(request.actsIn, { withProject: true }),
       kind === "call" && pill(label("risk", risk), risk === "high" ? "bad" : "warn"),
       time(request.createdAt),
+      kind === "landing" && button(t("approvals.evidence"), () => go("request", id), { class: "small" }),
     ),
     h(
       ".asked",
@@ -171,8 +193,21 @@ export function goToApprovals(requestId = "") {
   queueMicrotask(() => focusOn(requestId ? `.approval[data-id="${requestId}"]` : ".approval"));
 }
 
+/** A landing's request that leaves the tray unanswered must not pass for one that has landed. */
+function tellOfLapses(requests) {
+  const waiting = requests.filter((each) => each.kind === "landing").map((each) => each.id);
+  const gone = heldLandings.filter((id) => !waiting.includes(id) && !isWithin("request", id));
+  heldLandings = waiting;
+  const tell = ({ request, landing }) =>
+    request.state === "lapsed" && announce(`${landing.branch} → ${landing.target}`, t("approvals.lapsed"));
+  for (const requestId of gone) call("overview.request", { requestId }).then(tell, complain);
+}
+
 export function approvalTray() {
-  const { approvals, guard } = overview();
+  const { approvals: all, guard } = overview();
+  tellOfLapses(all);
+  // A request's own page has its answers.
+  const approvals = all.filter((each) => !isWithin("request", each.id));
   const isOpen = approvals.some((each) => !foldedOver.includes(each.id));
   const fold = () => (foldedOver = isOpen ? approvals.map((each) => each.id) : []);
   const isHeld = hasJustMoved(approvals) || Boolean(guard);

@@ -4,6 +4,7 @@ import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
 import { field, form, sendDraft, submitButton } from "../forms.js";
 import { t } from "../i18n.js";
+import { isWithin } from "../route.js";
 import { button, pill, time } from "../ui.js";
 
 const CODE_KEPT = 200;
@@ -29,10 +30,13 @@ export function rowOf(rows, { line, about }) {
 export function commentBox(place, row, close) {
   const name = `comment ${JSON.stringify(place)}`;
   const send = async (text) => {
-    const result = await act("review.comment", { ...place, ...placeOf(row), text });
+    // On a request's page, comments go together, with Send back.
+    const hold = isWithin("request");
+    const result = await act("review.comment", { ...place, ...placeOf(row), text, hold });
     if (!result) return false;
     close();
-    announce(result.comment.deliveredTo ? t("changes.delivered") : t("changes.waits"));
+    if (hold) announce(t("approvals.commentWaits"));
+    else announce(result.comment.deliveredTo ? t("changes.delivered") : t("changes.waits"));
     return true;
   };
   return form(

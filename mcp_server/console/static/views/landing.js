@@ -134,7 +134,7 @@ function lastLines(activityId) {
   return text && h("pre.capped", { follow: true, tabindex: 0 }, text);
 }
 
-function verdictOf(tests, concerns = []) {
+export function verdictOf(tests, concerns = []) {
   const failure = ({ id, message, cause }) =>
     h(
       "p",

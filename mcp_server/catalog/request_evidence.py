@@ -1,0 +1,98 @@
+"""What a person needs in order to answer one request, and sending a held landing back with their comments."""
+
+from typing import Annotated
+
+from mcp_server.catalog.console_reads import read
+from mcp_server.host.call import Call
+from mcp_server.host.operations import Answered
+from mcp_server.host.records import approvals, workspaces
+from mcp_server.host.records.approvals import Approval
+from mcp_server.host.wire import Arguments, Model, at_most
+from mcp_server.planning.tasks import run_records, run_views
+from mcp_server.planning.tasks import store as tasks
+from mcp_server.planning.tasks.models import TaskRun
+from mcp_server.vcs import objects
+from mcp_server.workspaces import landing_records, notes
+from mcp_server.workspaces.changes.diff import Comparison
+from mcp_server.workspaces.checkpoints.store import Checkpoints
+from mcp_server.workspaces.landing_records import LandingView
+
+
+def comparison(call: Call, request_id: str) -> Comparison:
+    """What a held landing would do to its target, as it was when the person was asked."""
+    asked = approvals.get(call.db, request_id).arguments
+    landing = landing_records.get(call.db, str(asked.get("landingId")))
+    root = workspaces.primary(call.db, landing.project_id).root
+    # A request of an earlier release names neither end.
+    onto = asked.get("onto") or objects.merge_base(root, landing.head, f"refs/heads/{landing.target}")
+    lower_ends = landing_records.lower_ends(call.db, landing)
+    commits = objects.commits(root, landing.head, str(onto), *lower_ends)
+    return Comparison(root, str(onto), asked.get("candidate", landing.head), commits=commits)
+
+
+def _task_run(call: Call, landing_id: str) -> TaskRun | None:
+    for run in run_records.unended(call.db):
+        if run.progress.landing_id == landing_id:
+            return run_views.of(call.host, tasks.get(call.db, run.id))
+    return None
+
+
+class OneRequest(Arguments):
+    request_id: str
+
+
+class Evidence(Model):
+    request: Approval
+    landing: LandingView | None = None
+    run: TaskRun | None = None
+    """Of the task whose landing it is, until that task is done."""
+    leaving_commits: list[str] | None = None
+    """For an undo that moves the branch: the subjects of the commits that would leave it."""
+
+
+@read("overview.request")
+def describe(call: Call, args: OneRequest) -> Evidence:
+    """One request, answered or not, with its landing's verdict or the commits that its undo takes off the branch."""
+    call.host.pending_approvals()  # This lapses the requests that can no longer be acted on.
+    request = approvals.get(call.db, args.request_id)
+    evidence = Evidence(request=request)
+    if request.kind == "landing":
+        landing = landing_records.get(call.db, str(request.arguments.get("landingId")))
+        evidence.landing = landing_records.observe(call.host, landing)
+        evidence.run = _task_run(call, landing.id)
+    elif request.operation == "workspace.undo" and request.arguments.get("moveBranch"):
+        evidence.leaving_commits = _leaving_commits(call, request)
+    return evidence
+
+
+def _leaving_commits(call: Call, undo: Approval) -> list[str] | None:
+    workspace = call.find_workspace(undo.arguments.get("workspaceId") or undo.workspace_id)
+    head = Checkpoints(call.host, workspace).get(undo.arguments["checkpointId"]).head
+    if head is None:
+        return None
+    return [commit.subject for commit in objects.commits(workspace.root, "HEAD", head)]
+
+
+class SendBackArguments(OneRequest):
+    reason: Annotated[str, at_most(4000)] = ""
+
+
+def send_back(call: Call, args: SendBackArguments) -> Answered:
+    request = approvals.get(call.db, args.request_id)
+    landing = landing_records.get(call.db, str(request.arguments.get("landingId")))
+    run = _task_run(call, landing.id)
+    waiting = [each for each in notes.comments(call.db, landing.workspace_id) if each.delivered_to is None]
+    paragraphs = [args.reason.strip(), *(_worded(call, comment) for comment in waiting)]
+    reason = "\n\n".join(filter(None, paragraphs))
+    denial = {"requestId": request.id, "approve": False, "choice": reason or None}
+    call.host.call(call.caller, "approval.answer", denial)
+    if run and run.agent_id:
+        for comment in waiting:
+            notes.mark_delivered(call.db, comment.id, run.agent_id)
+    return Answered(approval=approvals.get(call.db, request.id))
+
+
+def _worded(call: Call, comment: notes.ReviewComment) -> str:
+    about = notes.line_of(call.db, comment.id)
+    kind = "removed line" if about and about.is_removed else "line"
+    return f"On {comment.path}, {kind} {comment.line}:\n{comment.text}"

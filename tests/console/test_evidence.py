@@ -1,0 +1,53 @@
+"""In Chromium: a held landing's evidence, and what each answer to it does."""
+
+import pytest
+
+from tests.console.driving import press
+from tests.support.repos import commit
+from tests.workspaces.worktrees import Worktree
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+
+@pytest.fixture
+def tree(agent, person, repo):
+    commit(repo, {".moorage.toml": 'check = "true"\n'})
+    person.call("workspace.trust")
+    made = Worktree.create(agent, "login")
+    commit(made.root, {"one.txt": "asked about\n"}, "First")
+    agent.call("workspace.land", workspaceId=made.id)
+    return made
+
+
+@pytest.fixture
+def page(visit, tree):
+    opened = visit(viewport={"width": 900, "height": 700})
+    press(opened, "Review the changes")
+    expect(opened.locator(".lines")).to_contain_text("asked about")
+    return opened
+
+
+def test_approve_lands_the_diff_that_was_shown(page, repo):
+    press(page, "Approve")
+    expect(page.locator("main .status")).to_have_text("Landed")
+    assert (repo / "one.txt").read_text() == "asked about\n"
+
+
+def test_a_new_commit_lapses_the_open_request(page, tree):
+    commit(tree.root, {"one.txt": "later\n"})
+    expect(page.locator("main")).to_contain_text("This request has lapsed")
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_have_count(0)
+    page.reload()
+    expect(page.locator(".lines")).to_contain_text("asked about")
+
+
+def test_send_back_gives_the_client_the_reason_and_the_comments(page, agent):
+    page.locator("button.number").first.click()
+    page.locator(".remark textarea").fill("Say more")
+    press(page, "Send")
+    expect(page.locator(".comments")).to_contain_text("Say more")
+    page.get_by_label("Reason (optional)").fill("Not yet")
+    press(page, "Send back")
+    expect(page.locator(".toast")).to_contain_text("Sent back")
+    (denial,) = agent.call("session.status")["denials"]
+    assert denial["reason"] == "Not yet\n\nOn one.txt, line 1:\nSay more"
