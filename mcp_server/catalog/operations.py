@@ -123,7 +123,10 @@ def _status(call: Call, session: Session) -> Status:
     others = _other_sessions(call, session, live_in_project)
     team_folder.take_in(host, session.project_id)
     conventions, left_out = team_folder.conventions(call.db, session.project_id)
-    comments = _comments_for(call, session)
+    comments = [
+        notes.at_present_line(call.db, workspace.root, saved)
+        for saved in _comments_for(call, session)[:SHOWN]
+    ]
     paused_because = None
     if observation.why:
         paused_because = f"The workspace at {workspace.root} {observation.why}."
@@ -150,7 +153,7 @@ def _status(call: Call, session: Session) -> Status:
         services=_services(host, workspace) or None,
         conventions=conventions or None,
         more_conventions=left_out or None,
-        review_comments=[_masked(host.secrets(workspace), comment) for comment in comments[:SHOWN]] or None,
+        review_comments=[_masked(host.secrets(workspace), comment) for comment in comments] or None,
         unprotected=triggers.why_unprotected(host, workspace),
     )
 

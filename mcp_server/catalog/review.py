@@ -162,10 +162,10 @@ def changes(call: Call, args: Subject) -> Changes:
         newest_commits = opened.commits[::-1][: diff.COMMITS_SHOWN]
         comments = []
         if args.workspace_id and not args.checkpoints:
-            comments = [
-                PlacedComment(**dict(saved), about=notes.line_of(call.db, saved.id))
-                for saved in notes.comments(call.db, args.workspace_id)
-            ]
+            root = call.find_workspace(args.workspace_id).root
+            for saved in notes.comments(call.db, args.workspace_id):
+                moved = notes.at_present_line(call.db, root, saved)
+                comments.append(PlacedComment(**dict(moved), about=notes.line_of(call.db, saved.id)))
         return Changes(
             files=opened.files,
             commits=[diff.view_of_commit(commit) for commit in newest_commits],

@@ -51,7 +51,8 @@ def _deliver(home: str, client: str, folder: str, tell: Callable[[str], None]) -
         if not waiting:
             return
         secrets = host.secrets(workspace)
-        masked = [{**dict(comment), "text": secrets.mask(comment.text)} for comment in waiting]
+        moved = [notes.at_present_line(host.db, workspace.root, comment) for comment in waiting]
+        masked = [{**dict(comment), "text": secrets.mask(comment.text)} for comment in moved]
         lines = _as_many_as_fit([review_comment(comment) for comment in masked])
         text = "\n- ".join(["Moorage reports:", *lines])
         if len(lines) < len(waiting):

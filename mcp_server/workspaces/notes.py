@@ -1,13 +1,18 @@
 """A workspace's note, which says where its work has got to, and a person's comments on its diff."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
-from mcp_server.base import clock
+from mcp_server.base import clock, disk
 from mcp_server.base.database import Database, new_id
 from mcp_server.host.call import Call
 from mcp_server.host.wire import Model, at_most
 from mcp_server.workspaces.models import Note
+
+CODE_KEPT = 200
+"""How many characters of a commented line are kept, to find it again."""
 
 
 def get(db: Database, workspace_id: str) -> Note | None:
@@ -67,7 +72,7 @@ def withdraw(db: Database, workspace_id: str, comment_id: str) -> None:
 
 
 class CommentedLine(Model):
-    code: Annotated[str, at_most(200)]
+    code: Annotated[str, at_most(CODE_KEPT)]
     """The start of the line's text."""
     is_removed: bool
 
@@ -81,3 +86,28 @@ def line_of(db: Database, comment_id: str) -> CommentedLine | None:
     if row is None:
         return None
     return CommentedLine(code=row["code"], is_removed=bool(row["is_removed"]))
+
+
+def at_present_line(db: Database, root: Path, comment: ReviewComment) -> ReviewComment:
+    """The comment, with the number of the nearest line under `root` that still reads as its own line did.
+
+    It keeps its number if that line was a removed one, or has been edited since.
+    """
+    about = line_of(db, comment.id)
+    if about is None or about.is_removed:
+        return comment
+    code = about.code.removeprefix("\ufeff").removesuffix("\r")
+    numbered = enumerate(_lines_in(root, comment.path), start=1)
+    matching = [number for number, line in numbered if line[:CODE_KEPT] == code]
+    nearest = min(matching, key=lambda number: abs(number - comment.line), default=comment.line)
+    return comment.model_copy(update={"line": nearest})
+
+
+def _lines_in(root: Path, path: str) -> list[str]:
+    """A file's lines as git counts them. A link, or a file that cannot be read, has none."""
+    file = root / path
+    with suppress(OSError):
+        if disk.is_storable(root, path) and not file.is_symlink():
+            text = file.read_bytes().decode("utf-8-sig", errors="replace")
+            return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]
+    return []

@@ -7,7 +7,7 @@ import { redraw } from "./live.js";
 const TONES = {
   good: "ready passed done succeeded published verified fixed shipped shipped-final finished exited attached landed promoted",
   busy: "running starting coding testing in_progress in_review prd_drafting fixing queued checking evaluated",
-  warn: "stopping unknown blocked paused awaiting-approval interrupted blocked-workspace-change missing unavailable undriven stale held",
+  warn: "stopping unknown blocked paused awaiting-approval awaiting-model interrupted blocked-workspace-change missing unavailable undriven stale held",
   bad: "failed crashed error open conflict",
 };
 const TONE_OF = new Map(

@@ -5,7 +5,19 @@ import { h } from "../dom.js";
 import { field, form, sendDraft, submitButton, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { list } from "../live.js";
-import { button, empty, facts, loaded, moreButton, pill, status, time, timeline, toneOf } from "../ui.js";
+import {
+  button,
+  empty,
+  facts,
+  loaded,
+  moreButton,
+  pill,
+  status,
+  steadyRows,
+  time,
+  timeline,
+  toneOf,
+} from "../ui.js";
 import { resolve } from "./steering.js";
 
 const SEVERITY_TONES = { critical: "bad", high: "bad", medium: "warn" };
@@ -99,9 +111,10 @@ export function bugs({ project }) {
   const shown = ({ bugs: all }) =>
     all.length
       ? [
-          h(
-            ".stack",
+          steadyRows(
+            `bugs ${project.id}`,
             all.map((bug) => bugItem(project.id, bug, all)),
+            ".stack.bugs",
           ),
           moreButton(source),
         ]

@@ -5,7 +5,7 @@ import { field, form, typed } from "../forms.js";
 import { label, t } from "../i18n.js";
 import { SELDOM, list, redraw } from "../live.js";
 import { go, href } from "../route.js";
-import { empty, header, loaded, moreButton, pill, tabs } from "../ui.js";
+import { empty, header, loaded, moreButton, pill, steadyRows, tabs } from "../ui.js";
 import { overview } from "../world.js";
 import { KINDS, entryPane } from "./entry.js";
 
@@ -83,6 +83,13 @@ export function knowledgeView(shelf = "inbox", chosen) {
     each === shelf,
     each === "inbox" && overview().inboxCount,
   ];
+  // Another search renames the list, which frees it.
+  const rows = () =>
+    steadyRows(
+      `knowledge ${shelf} ${kind} ${sought}`,
+      entries.map((each) => entryItem(each, shelf, chosen)),
+      ".entries",
+    );
   const nothing = () =>
     isSearch
       ? empty(t("knowledge.noMatch"))
@@ -96,11 +103,7 @@ export function knowledgeView(shelf = "inbox", chosen) {
         ".shelf",
         { key: shelf },
         shelf !== "stale" && searchBox(shelf),
-        loaded(source, () =>
-          entries.length
-            ? [entries.map((each) => entryItem(each, shelf, chosen)), moreButton(source)]
-            : nothing(),
-        ),
+        loaded(source, () => [rows() || nothing(), moreButton(source)]),
       ),
       chosen && h("article.body", { key: chosen }, entryPane(chosen, openNext)),
     ),

@@ -251,6 +251,13 @@ const jobRow = ({ kind, unitId, activityId }) =>
     activityId && h("a.button.small", { href: href("activity", activityId) }, t("activities.log")),
   );
 
+/** A decision is recorded after its action's name, as in `raiseBudget: …`, and may name a `testCommand`. */
+const decisionInWords = (summary) =>
+  summary
+    .replace(/^\w+: /, "")
+    .replace(/\b(test|serve|setup|regression|acceptance)Command\b/g, "the $1 command")
+    .trim();
+
 const events = (all) =>
   timeline(
     all.map(({ ts, source, kind, summary, ref }) => ({
@@ -262,14 +269,24 @@ const events = (all) =>
           h("strong", t("bugs.event", { state: label("state", kind.slice("bug_".length)) })),
           " ",
         ],
-        h("span.text", summary.trim()),
+        h("span.text", kind === "human_decision" ? decisionInWords(summary) : summary.trim()),
         source !== "system" && h("span.muted", ` · ${label("role", source)}`),
       ],
     })),
   );
 
-function troubleNotice({ stepId, role, unitId, status: state, hosted, sessionId }) {
-  const trouble = hosted && state === "running" && sessionId && modelTrouble(sessionId);
+const troubleOf = ({ status: state, hosted, sessionId }) =>
+  hosted && state === "running" && sessionId && modelTrouble(sessionId);
+
+const statusOf = (loopId) => list("devloop.status", "units", { loopId }, { most: Infinity });
+
+/** Whether the model of one of a listed loop's agents is failing, or slow to answer. */
+export const waitsForModel = (loop) =>
+  ["prd_drafting", "running"].includes(loopState(loop)) && statusOf(loop.id).data?.agents.some(troubleOf);
+
+function troubleNotice(agent) {
+  const { stepId, role, unitId, sessionId } = agent;
+  const trouble = troubleOf(agent);
   const who = h("a", { href: href("session", sessionId) }, label("role", role), " ", unitId);
   return trouble && h(".notice.warn.trouble", { key: stepId }, who, h("p.text", trouble));
 }
@@ -298,7 +315,7 @@ const TABS = { progress, changes: shipped, revisions, timeline: wholeTimeline, b
 
 export function loopView(loopId, tab = "progress", ...rest) {
   if (!Object.hasOwn(TABS, tab)) return null;
-  return loaded(list("devloop.status", "units", { loopId }, { most: Infinity }), (loop) => [
+  return loaded(statusOf(loopId), (loop) => [
     header(
       loop.project.name,
       status(loopState(loop)),

@@ -7,6 +7,7 @@ import { prefer, preferences } from "../preferences.js";
 import { href, isWithin, route } from "../route.js";
 import { button, dot, icon, steadyRows } from "../ui.js";
 import { loopState, loopsOf, overview, sessionName, sessionState, workspaceTag } from "../world.js";
+import { waitsForModel } from "./loop.js";
 
 const THEMES = ["system", "light", "dark"];
 
@@ -35,7 +36,7 @@ function rows(project) {
       .map((loop) =>
         item(
           ["loop", loop.id],
-          dot(loopState(loop)),
+          dot(waitsForModel(loop) ? "awaiting-model" : loopState(loop)),
           name(loop.name),
           h("span.aside", label("kind", "loop")),
         ),

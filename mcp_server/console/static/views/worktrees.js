@@ -25,6 +25,7 @@ import {
 import { findWorkspace, overview, sessionName, sessionState, workOf, workspaceName } from "../world.js";
 import { activityRows } from "./activities.js";
 import { failedSetup, landingQueue, workFacts, workPills } from "./landing.js";
+import { losses } from "./losses.js";
 import { serviceLinks } from "./services.js";
 
 const RENEWED = 20_000;
@@ -128,7 +129,7 @@ async function cleanUp(workspace, source, way, skipsTeardown = false) {
     h("code", workspace.root),
     h("p", warning),
     option && blockerList(blockers.filter((each) => each.code === "UNRESOLVED_CHANGES")),
-    way !== "discard" && notes?.map((note) => h("p.muted", note)),
+    way === "discard" ? await losses(workspace.id) : notes?.map((note) => h("p.muted", note)),
     releaseSessions && h("p", t("worktrees.releases")),
     teardown &&
       h(
