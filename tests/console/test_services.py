@@ -61,6 +61,19 @@ def test_services_start_have_named_links_and_stop_with_what_needs_them(visit, tr
         urlopen(url)
 
 
+def test_a_slow_start_is_sent_once_however_often_it_is_pressed(visit, tree):
+    page = open_services(visit, tree)
+    waiting = []
+    page.route("**/api/activity.up*", lambda route: waiting.append(route))
+    press(card(page, "migrate"), "Run")
+    card(page, "migrate").get_by_role("button", name="Run").press("Enter")
+    expect(card(page, "migrate")).to_contain_text("Not started")
+    assert len(waiting) == 1
+    waiting[0].continue_()
+    expect(card(page, "migrate").locator(".status")).to_have_text("Done")
+    assert (tree.root / ".data/table").exists()
+
+
 def test_a_reset_names_its_data_and_asks_again_when_there_is_more(visit, tree, agent):
     agent.call("activity.up", workspaceId=tree.id, services=["web"])
     page = open_services(visit, tree)

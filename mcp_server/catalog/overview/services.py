@@ -59,10 +59,11 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
     except MoorageError as error:  # What runs is listed, whatever has become of the file.
         listed.obstacle = _obstacle(error)
     live = running.live(call.host, workspace.id)
-    urls = running.urls(call.host, workspace.id)
     for name in {**declared, **live}:
-        service = ListedService(name=name, needs=[], data=[], url=urls.get(name))
+        service = ListedService(name=name, needs=[], data=[])
         service.activity = live.get(name) or jobs.last_finished(call.host, workspace, name)
+        if name in live and live[name].readiness == "ready":
+            service.url = running.url_of(call.host, live[name])
         if name in declared:
             service.command = declared[name].command
             service.is_job = bool(declared[name].once)

@@ -7,6 +7,7 @@ import { t } from "../i18n.js";
 import { SELDOM, query } from "../live.js";
 import { href } from "../route.js";
 import { actions, button, empty, facts, loaded, pathList, pill, primary, status, time } from "../ui.js";
+import { workspaceName } from "../world.js";
 import { ending, hasPassed, isLive, readiness, shownState } from "./activities.js";
 
 const runs = ({ activity }) => Boolean(activity) && isLive(activity);
@@ -56,7 +57,7 @@ async function stop(workspace, names) {
   await act("activity.down", { workspaceId: workspace.id, services: names, waitSeconds: 0 }, workspace.root);
 }
 
-function askToReset({ stops, deletes }, hasChanged) {
+function askToReset(workspace, { stops, deletes }, hasChanged) {
   const body = [
     hasChanged && h(".notice.warn", t("services.changed")),
     h("p", t(deletes.length ? "services.resetWarning" : "services.noData")),
@@ -66,7 +67,7 @@ function askToReset({ stops, deletes }, hasChanged) {
     ),
   ];
   const action = deletes.length ? t("services.deleteData") : "";
-  return confirm({ title: t("services.reset"), body, action, isDangerous: true });
+  return confirm({ title: workspaceName(workspace), body, action, isDangerous: true });
 }
 
 /** The person is asked again if, once they have agreed, it would reach anything else. */
@@ -74,7 +75,7 @@ async function reset(workspace, names, agreed = undefined) {
   const reached = await reach(workspace.id, names).catch(complain);
   if (!reached) return;
   if (JSON.stringify(reached) !== JSON.stringify(agreed)) {
-    if (await askToReset(reached, Boolean(agreed))) await reset(workspace, names, reached);
+    if (await askToReset(workspace, reached, Boolean(agreed))) await reset(workspace, names, reached);
     return;
   }
   const args = { workspaceId: workspace.id, services: names, reset: true };
@@ -127,6 +128,7 @@ function serviceCard(workspace, service, isBlocked) {
 }
 
 export function services(workspace) {
+  if (!workspace) return h("p.loading", t("common.loading"));
   const source = query("overview.services", { workspaceId: workspace.id });
   return loaded(source, ({ services: all, obstacle, isUntrusted }) => {
     if (!all.length && !obstacle) return empty(t("services.none"), t("services.noneHelp"));
