@@ -102,3 +102,14 @@ def test_a_blocked_task_links_to_the_log_of_its_check(tasks, visit):
     page = visit()
     page.locator(".reason").get_by_role("link", name="Log").click()
     expect(page.locator("main")).to_contain_text("sh run.sh")
+
+
+def test_a_held_task_is_shown_once_and_without_ids(tasks, project, visit):
+    project.set(auto=False)
+    task = tasks.do(tasks.add("Add a page", "echo one > page"))
+    page = visit("project", task["projectId"], "worktrees")
+    press(page.locator(".landings"), "Open its request")
+    expect(page.locator(".approval")).to_be_focused()
+    expect(page.locator(".sidebar").get_by_text("Add a page")).to_have_count(1)
+    expect(page.locator(".landings")).not_to_contain_text("moorage approve")
+    expect(page.locator(".body")).not_to_contain_text("ses-")

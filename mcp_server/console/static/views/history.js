@@ -24,6 +24,7 @@ function result(run) {
 }
 
 export function historyView(name, projectId = EVERY_PROJECT, test = undefined) {
+  if (!name) return null;
   const source = list("activity.list", "activities", test ? { test } : { name }, { every: SELDOM });
   return loaded(source, (data) => {
     const activities = data.activities.filter((run) => [EVERY_PROJECT, projectOf(run)].includes(projectId));

@@ -8,8 +8,12 @@ import { ONCE, query } from "../live.js";
 import { href } from "../route.js";
 import { facts, pathList, pill, section, status, steadyRows, time, toneOf } from "../ui.js";
 import { workspaceName } from "../world.js";
+import { requestButton } from "./runs.js";
 
 const AGENT_TONES = { working: "busy", waiting: "warn", failed: "bad" };
+
+/** A hosted agent's name is its session's id, which says nothing to a reader. */
+const agentName = (name) => (name.startsWith("ses-") ? label("kind", "agent") : name);
 const UNDER_WAY = ["queued", "checking", "held"];
 
 export const isReadyToLand = (work) =>
@@ -21,7 +25,9 @@ export const isReadyToLand = (work) =>
 
 export const workPills = (work) =>
   work && [
-    work.agents.map(({ name, state }) => pill(`${name}: ${label("agentState", state)}`, AGENT_TONES[state])),
+    work.agents.map(({ name, state }) =>
+      pill(`${agentName(name)}: ${label("agentState", state)}`, AGENT_TONES[state]),
+    ),
     work.ahead > 0 && pill(t("work.ahead", { n: work.ahead }), "busy"),
     work.delivered && pill(t("work.delivered", { target: work.target }), toneOf("landed")),
     work.behind > 0 && pill(t("work.behind", { n: work.behind, target: work.target })),
@@ -157,18 +163,19 @@ export function landingQueue(projectId, ofBranch = undefined) {
   );
   const earlier =
     own.length > shown.length && h("a.end", { href: href("activities") }, t("work.earlierLandings"));
-  const entry = ({ id, state, branch, target, reason, note, paths, tests, concerns, createdAt }) =>
+  const entry = ({ id, state, branch, target, reason, note, paths, tests, concerns, createdAt, requestId }) =>
     h(
       ".item.wraps",
       { key: id },
       status(state),
       h("code.grow.clip", `${branch} → ${target}`),
       time(createdAt),
+      state === "held" && requestButton({ id: requestId }),
       h("a.button.small", { href: href("activity", id) }, t("activities.log")),
       (reason || note || tests || concerns) &&
         h(
           ".why.stack",
-          h("p.muted", [reason, note].filter(Boolean).join(" ")),
+          h("p.muted", [state !== "held" && reason, note].filter(Boolean).join(" ")),
           verdictOf(tests, concerns),
           paths?.length > 0 && pathList(paths),
           ofBranch && state === "failed" && lastLines(id),

@@ -26,9 +26,12 @@ const count = (n) => n > 0 && h("span.count", n);
 function rows(project) {
   const asking = new Set(overview().approvals.map((each) => each.sessionId));
   const mark = (sessionId, state) => dot(asking.has(sessionId) ? "awaiting-approval" : state);
-  // A client that works on a task is that task's row. An agent keeps its own, which leads to its conversation.
+  // A session that works on a task is that task's row. An agent with a name of its own keeps its row too.
   const onTask = (session) =>
-    session.kind !== "agent" && project.tasks.some((task) => task.sessionId === session.id);
+    project.tasks.some(
+      (task) =>
+        task.sessionId === session.id && (session.kind !== "agent" || sessionName(session) === task.title),
+    );
   const loops = loopsOf(project);
   return [
     loops
