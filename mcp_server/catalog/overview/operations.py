@@ -28,6 +28,7 @@ OPERATIONS = [
     worktrees.list_landings,
     worktrees.plan_landing,
     losses.list_losses,
+    worktrees.forge_standing,
     under_way.list_runs,
     under_way.list_agents,
     under_way.list_runners,

@@ -1,5 +1,7 @@
 """Workspaces as the console shows them, with their sessions, their work and their landings."""
 
+from contextlib import suppress
+
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import agent_states
 from mcp_server.catalog.console_reads import NO_LIMIT, InProject, read
@@ -7,9 +9,11 @@ from mcp_server.catalog.overview.sessions import SessionView, view_of_session
 from mcp_server.host.call import Call
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.wire import Arguments, Model
-from mcp_server.workspaces import discovery, landing_records, set_up
+from mcp_server.vcs import checkouts
+from mcp_server.workspaces import discovery, landing_records, set_up, strangers
 from mcp_server.workspaces.changes import work
-from mcp_server.workspaces.landing import proposal
+from mcp_server.workspaces.forge import remotes
+from mcp_server.workspaces.landing import proposal, stacks
 from mcp_server.workspaces.models import AgentState, FailedSetup, OnlyAgents, Work, WorkspaceView
 
 
@@ -89,11 +93,45 @@ class OneWorkspace(Arguments):
     workspace_id: str
 
 
-class LandingPlan(Model):
+class ForgeStanding(Model):
+    has_remote: bool
+    """Whether its branch is pushed to a host that could take a pull request. The host is not asked."""
+    strangers_request: int | None = None
+    """The number of the pull request whose code it holds, until a person has agreed to that."""
+
+
+@read("overview.forge")
+def forge_standing(call: Call, args: OneWorkspace) -> ForgeStanding:
+    """Whether a worktree could get a pull request, and whether it holds a stranger's code."""
+    workspace = call.find_workspace(args.workspace_id)
+    stranger = strangers.in_workspace(call.db, workspace)
+    standing = ForgeStanding(has_remote=False, strangers_request=stranger.number if stranger else None)
+    branch = checkouts.branch_in_use(workspace.git_dir)
+    if branch:
+        with suppress(MoorageError):
+            remotes.pushed_to(workspace.root, branch, call.caller.environment)
+            standing.has_remote = True
+    return standing
+
+
+class PlanArguments(OneWorkspace):
+    pr: bool = False
+    stack: bool = False
+
+
+class BranchPlan(Model):
+    branch: str
     head: str
     target: str
     subjects: list[str]
     """Of the commits that would land."""
+    remote: str | None = None
+    """For a pull request: where the branch is pushed."""
+
+
+class LandingPlan(BranchPlan):
+    parents: list[BranchPlan]
+    """Of a stack, the lowest first."""
     has_check: bool
     skips_tests: bool
     """Whether the project has tests and no check, so that only `unchecked` lands it."""
@@ -111,32 +149,48 @@ class Planned(Model):
 
 
 @read("overview.landingPlan")
-def plan_landing(call: Call, args: OneWorkspace) -> Planned:
+def plan_landing(call: Call, args: PlanArguments) -> Planned:
     """What landing a worktree would do now, or what stands in its way. Nothing is queued."""
-    asked = proposal.LandArguments.model_validate({"workspaceId": args.workspace_id})
+    asked = proposal.LandArguments.model_validate(
+        {"workspaceId": args.workspace_id, "pr": args.pr, "stack": args.stack}
+    )
     try:
-        proposed = proposal.of_workspace(call, asked)
+        proposed = stacks.proposal_for(call, asked)
     except MoorageError as error:
         if error.code != "UNRESOLVED_CHANGES" or not error.details:
             raise
         return Planned(plan=Uncommitted(uncommitted=error.details["paths"]))
     has_check = bool(proposed.in_force.settings.check)
     skips_tests = False
-    if proposed.obstacle and not has_check:
-        proposed = proposal.of_workspace(call, asked.model_copy(update={"unchecked": True}))
-        skips_tests = proposed.obstacle is None
+    if _first_obstacle(proposed) and not has_check:
+        proposed = stacks.proposal_for(call, asked.model_copy(update={"unchecked": True}))
+        skips_tests = _first_obstacle(proposed) is None
     plan = LandingPlan(
-        head=proposed.head,
-        target=proposed.target.name,
-        subjects=[commit.subject for commit in proposed.own.commits],
+        **dict(_branch_plan(proposed)),
+        parents=[_branch_plan(parent) for parent in proposed.parents],
         has_check=has_check,
         skips_tests=skips_tests,
         note=proposed.left_out_note,
     )
-    if proposed.obstacle:
-        plan.obstacle = proposed.obstacle.reason
-        plan.paths = proposed.obstacle.paths
+    obstacle = _first_obstacle(proposed)
+    if obstacle:
+        plan.obstacle = obstacle.reason
+        plan.paths = obstacle.paths
     return Planned(plan=plan)
+
+
+def _first_obstacle(proposed: proposal.Proposal) -> proposal.Obstacle | None:
+    return next((member.obstacle for member in (*proposed.parents, proposed) if member.obstacle), None)
+
+
+def _branch_plan(proposed: proposal.Proposal) -> BranchPlan:
+    return BranchPlan(
+        branch=proposed.branch,
+        head=proposed.head,
+        target=proposed.target.name,
+        subjects=[commit.subject for commit in proposed.own.commits],
+        remote=proposed.route.own.name if proposed.route else None,
+    )
 
 
 class LandingRow(landing_records.LandingView):

@@ -34,6 +34,8 @@ export const workPills = (work) =>
     work.dirty && pill(t("work.dirty"), "warn"),
     work.check && pill(label("check", work.check), toneOf(work.check)),
     work.conflictsWith?.length > 0 && pill(t("work.wouldConflict"), "warn"),
+    work.pullRequest &&
+      pill(`#${work.pullRequest.number}: ${label("pullRequestState", work.pullRequest.state)}`),
   ];
 
 export const failedSetup = ({ failedSetup: failed }) =>
@@ -44,18 +46,6 @@ export const failedSetup = ({ failedSetup: failed }) =>
     h("a", { href: href("activity", failed.activityId) }, t("work.setupLog")),
     h("code", failed.command),
   );
-
-function pullRequestLine({ url, number, state, checks, review, seenAt }) {
-  const isOpen = state === "open" || state === "draft";
-  return h(
-    ".line.wraps",
-    h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, `#${number}`),
-    pill(label("pullRequestState", state)),
-    isOpen && checks && pill(label("pullRequestChecks", checks), toneOf(checks)),
-    isOpen && review && pill(label("pullRequestReview", review)),
-    time(seenAt),
-  );
-}
 
 export function workFacts(work) {
   if (!work?.target) return null;
@@ -71,7 +61,6 @@ export function workFacts(work) {
       t("work.note"),
       note && [h("span.text", note.text), h("span.muted", ` · ${note.author} `), time(note.at)],
     ],
-    [t("work.pullRequest"), work.pullRequest && pullRequestLine(work.pullRequest)],
     [t("work.conflicts"), work.conflictsWith?.length > 0 && work.conflictsWith.map(conflict)],
   );
 }
@@ -83,29 +72,61 @@ export const hasWorkToLand = (work) =>
 const STRATEGIES = ["rebase", "squash", "merge"];
 
 /** Why a plan cannot land, or nothing if it can. */
-function hindrance({ uncommitted, obstacle, paths, subjects, target }) {
+function hindrance({ uncommitted, obstacle, paths, subjects, parents, target }) {
   if (uncommitted) return [h("p", t("work.commitFirst")), pathList(uncommitted)];
   if (obstacle) return [h("p.text", obstacle), paths?.length > 0 && pathList(paths)];
-  return subjects.length === 0 && h("p", t("work.nothingToLand", { target }));
+  return subjects.length + parents.length === 0 && h("p", t("work.nothingToLand", { target }));
 }
 
-export async function land(workspace, work) {
-  // What the page has polled may be a commit behind, so the dialog reads for itself.
-  const planned = await call("overview.landingPlan", { workspaceId: workspace.id }).catch(complain);
-  if (!planned) return;
-  const { plan } = planned;
-  const title = workspaceName(workspace);
-  const hindered = hindrance(plan);
-  if (hindered) {
-    await confirm({ title, body: hindered });
-    return;
+// What the page has polled may be a commit behind, so a dialog reads for itself.
+async function readPlan(workspace, way) {
+  const planned = await call(
+    "overview.landingPlan",
+    { workspaceId: workspace.id, ...way },
+    workspace.root,
+  ).catch(complain);
+  return planned?.plan;
+}
+
+/** The plan for this way, which is `{pr, stack}`; or nothing, once the person has been told what hinders it. */
+export async function planFor(workspace, way) {
+  const plan = await readPlan(workspace, way);
+  const hindered = plan && hindrance(plan);
+  if (!hindered) return plan;
+  await confirm({ title: workspaceName(workspace), body: hindered });
+  return undefined;
+}
+
+export const commitsOf = ({ subjects }, heading) => [h("p", h("strong", heading)), pathList(subjects)];
+
+/** A branch may gain a commit while a dialog is open. Only what the dialog described may go. */
+export async function queueAsPlanned(workspace, plan, way, choices = {}) {
+  // `expectedHead` holds the named branch alone, and a pull request names no target, so these are read again.
+  if (way.stack || way.pr) {
+    const now = await readPlan(workspace, way);
+    if (!now) return;
+    if (JSON.stringify(now) !== JSON.stringify(plan)) {
+      complain({ code: "STALE_CHECK", message: t("work.planChanged") });
+      return;
+    }
   }
+  const asked = { workspaceId: workspace.id, expectedHead: plan.head, waitSeconds: 0, ...way, ...choices };
+  if (await act("workspace.land", asked, workspace.root)) announce(t("work.queued"));
+}
+
+export async function land(workspace, work, stack = false) {
+  const plan = await planFor(workspace, { stack });
+  if (!plan) return;
+  const title = workspaceName(workspace);
+  const members = [...plan.parents, plan];
   let strategy = "";
-  const counted = { n: plan.subjects.length, target: plan.target };
+  const counted = { n: members.flatMap((each) => each.subjects).length, target: plan.target };
   const body = [
     h("p", plan.hasCheck ? t("work.landWarning", counted) : t("work.landUntested", counted)),
     plan.skipsTests && h(".notice.warn", t("work.skipsTests")),
-    pathList(plan.subjects),
+    plan.parents.length > 0
+      ? [h("p", t("stack.inOrder")), members.map((each) => commitsOf(each, each.branch))]
+      : pathList(plan.subjects),
     plan.note && h("p.muted", plan.note),
     workFacts(work),
     h(
@@ -121,16 +142,8 @@ export async function land(workspace, work) {
   ];
   const action = plan.skipsTests ? t("work.landUnchecked") : t("work.land");
   if (!(await confirm({ title, body, action, isDangerous: plan.skipsTests }))) return;
-  // The branch may gain a commit while the dialog is open. Only what it described may land.
-  const asked = {
-    workspaceId: workspace.id,
-    expectedHead: plan.head,
-    target: plan.target,
-    strategy: strategy || undefined,
-    unchecked: plan.skipsTests,
-    waitSeconds: 0,
-  };
-  if (await act("workspace.land", asked, workspace.root)) announce(t("work.queued"));
+  const choices = { target: plan.target, strategy: strategy || undefined, unchecked: plan.skipsTests };
+  await queueAsPlanned(workspace, plan, { stack }, choices);
 }
 
 const LATEST_SHOWN = 3;

@@ -24,8 +24,10 @@ import {
 import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
 import { changes } from "./changes.js";
 import { failedSetup, hasWorkToLand, land, landingQueue, workFacts, workPills } from "./landing.js";
+import { pullRequest } from "./pull_requests.js";
 import { serviceLinks, services } from "./services.js";
 import { changesToReview } from "./since_review.js";
+import { stack } from "./stacks.js";
 import { removal } from "./worktrees.js";
 
 async function sync(workspace) {
@@ -162,6 +164,8 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
           failedSetup(workspace),
           workFacts(work),
           serviceLinks(workspaceId),
+          pullRequest(workspace, work),
+          stack(workspace, workspaces),
           landingQueue(workspace.projectId, workspace.branch ?? null),
           changesToReview(workspaceId),
         ],
