@@ -3,6 +3,7 @@
 import pytest
 
 from tests.console.driving import press
+from tests.support.clients import Direct
 from tests.support.repos import commit
 from tests.workspaces.worktrees import Worktree
 
@@ -51,3 +52,24 @@ def test_send_back_gives_the_client_the_reason_and_the_comments(page, agent):
     expect(page.locator(".toast")).to_contain_text("Sent back")
     (denial,) = agent.call("session.status")["denials"]
     assert denial["reason"] == "Not yet\n\nOn one.txt, line 1:\nSay more"
+
+
+def test_an_undo_that_moves_the_branch_names_the_commits_that_leave(visit, agent, host, repo):
+    saved = agent.call("workspace.checkpoint", message="before")
+    commit(repo, {"two.txt": "2\n"}, "Would leave")
+    refusal = Direct(host, host.client(repo, allow="low")).refused(
+        "workspace.undo",
+        workspaceId=saved["binding"]["workspaceId"],
+        checkpointId=saved["checkpoint"]["id"],
+        moveBranch=True,
+    )
+    assert refusal.code == "APPROVAL_REQUIRED"
+    expect(visit().locator(".approval")).to_contain_text("Would leave")
+
+
+def test_a_takeover_names_the_session(visit, agent, host, repo):
+    other = Direct(host, host.client(repo, key="other"))
+    other.call("session.status")
+    host.detach(agent.caller)
+    assert other.refused("session.resume", sessionId=agent.status["sessionId"]).code == "APPROVAL_REQUIRED"
+    expect(visit().locator(".approval .asked").get_by_role("link")).to_contain_text("editor")
