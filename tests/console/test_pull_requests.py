@@ -1,5 +1,7 @@
 """In Chromium, with the real `gh` against a mock: a worktree's pull request, and a stranger's code."""
 
+import re
+
 import pytest
 
 from tests.console.driving import MARKUP, agree, press
@@ -56,3 +58,24 @@ def test_a_strangers_code_gets_the_copied_files_once_agreed(visit, agent, person
     agree(page, "Agree to run it")
     expect(page.get_by_role("button", name="Agree to run it")).to_have_count(0)
     eventually((tree.root / ".env").exists)
+
+
+def test_a_stack_gets_a_request_for_each_branch_also_when_answers_are_slow(visit, agent, forge):  # noqa: F811
+    api = Worktree.create(agent, "api")
+    commit(api.root, {"api": "1\n"})
+    ui = Worktree.create(agent, "ui", baseRef="api")
+    commit(ui.root, {"ui": "1\n"})
+    page = visit("worktree", ui.id)
+    press(page, "Pull requests for the stack")
+    expect(page.locator("dialog")).to_contain_text("ui goes to origin, with a request against api")
+    held = []
+    landing = re.compile(r"/api/workspace\.land\?")
+    page.route(landing, lambda route: held.append(route))
+    with page.expect_request(landing):
+        press(page.locator("dialog"), "Push and send")
+    press(page, "Pull requests for the stack")
+    expect(page.locator("dialog")).to_have_count(0)
+    (waiting,) = held
+    waiting.continue_()
+    expect(page.locator(".pull-request")).to_contain_text("Pull request #2")
+    assert [(pull.branch, pull.base) for pull in forge.pulls] == [("api", "main"), ("ui", "api")]
