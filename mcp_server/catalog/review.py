@@ -64,7 +64,8 @@ class _Opened:
 @contextmanager
 def _open(call: Call, subject: Subject) -> Iterator[_Opened]:
     if subject.request_id:
-        yield _of_trees(request_evidence.comparison(call, subject.request_id))
+        asked = request_evidence.comparison(call, subject.request_id)
+        yield _of_work(asked, subject.since, since_review.Mark(base=asked.before, head=asked.after))
         return
     if subject.loop_id:
         loop = loops.read(call.host, subject.loop_id)
@@ -78,9 +79,8 @@ def _open(call: Call, subject: Subject) -> Iterator[_Opened]:
         yield _of_trees(diff.between_checkpoints(Checkpoints(call.host, workspace), *subject.checkpoints))
         return
     with diff.compare(call.host, workspace, "target") as compared:
-        yield replace(
-            _of_work(compared, subject.since), unshown=lambda: _uncommitted_outside(compared, workspace.root)
-        )
+        work = _of_work(compared, subject.since, since_review.mark_of(compared))
+        yield replace(work, unshown=lambda: _uncommitted_outside(compared, workspace.root))
 
 
 def _uncommitted_outside(whole: Comparison, root: Where) -> list[str]:
@@ -90,9 +90,9 @@ def _uncommitted_outside(whole: Comparison, root: Where) -> list[str]:
     return sorted({path for path in (*seen.changed, *seen.untracked) if path.rstrip("/") not in shown})
 
 
-def _of_work(whole: Comparison, since: since_review.Mark | None) -> _Opened:
+def _of_work(whole: Comparison, since: since_review.Mark | None, mark: since_review.Mark | None) -> _Opened:
     new = since_review.narrowed(whole, since) if since else None
-    return replace(_of_trees(new or whole), mark=since_review.mark_of(whole), only_new=new is not None)
+    return replace(_of_trees(new or whole), mark=mark, only_new=new is not None)
 
 
 def _code_of_loop(loop: loops.Loop, unit_id: str | None) -> Comparison:

@@ -54,6 +54,29 @@ def test_send_back_gives_the_client_the_reason_and_the_comments(page, agent):
     assert denial["reason"] == "Not yet\n\nOn one.txt, line 1:\nSay more"
 
 
+def test_send_back_takes_a_comment_that_is_still_being_typed(page, agent):
+    page.locator("button.number").first.click()
+    page.locator(".remark textarea").fill("Say more")
+    press(page, "Send back")
+    expect(page.locator(".toast")).to_contain_text("Sent back")
+    (denial,) = agent.call("session.status")["denials"]
+    assert denial["reason"] == "On one.txt, line 1:\nSay more"
+
+
+def test_the_request_after_a_send_back_can_show_only_what_is_new(page, agent, tree, repo):
+    page.get_by_label("Reason (optional)").fill("Not yet")
+    press(page, "Send back")
+    expect(page.locator(".toast")).to_contain_text("Sent back")
+    commit(repo, {"later.txt": "from main\n"})
+    commit(tree.root, {"one.txt": "asked about\nnew\n"})
+    agent.call("workspace.land", workspaceId=tree.id)
+    press(page, "Review the changes")
+    expect(page.locator(".lines .added")).to_have_text(["asked about", "new"])
+    press(page, "Show only what is new")
+    expect(page.locator(".lines .added")).to_have_text(["new"])
+    expect(page.locator(".changes nav .item")).to_have_count(1)
+
+
 def test_an_undo_that_moves_the_branch_names_the_commits_that_leave(visit, agent, host, repo):
     saved = agent.call("workspace.checkpoint", message="before")
     commit(repo, {"two.txt": "2\n"}, "Would leave")

@@ -8,6 +8,10 @@ const drafts = new Map();
 export const setDraft = (name, text) => drafts.set(name, text);
 export const typed = (name) => drafts.get(name);
 
+/** The drafts that are not blank and whose names begin like this, as `[name, text]`. */
+export const draftsUnder = (prefix) =>
+  [...drafts].filter(([name, text]) => name.startsWith(prefix) && text.trim());
+
 /** Drops every draft whose name begins like this. */
 export function forget(prefix) {
   for (const name of drafts.keys()) if (name.startsWith(prefix)) drafts.delete(name);

@@ -9,6 +9,8 @@ import { go, href, isWithin } from "../route.js";
 import { button, facts, focusOn, icon, pathList, pill, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, workspaceTag } from "../world.js";
 import { call } from "../api.js";
+import { saveTypedComments } from "./comments.js";
+import { markShownAsReviewed } from "./since_review.js";
 
 /** Arguments that say nothing of what a call does. Its workspace is named in the sentence. */
 const PLUMBING = ["checkVersion", "intent", "waitSeconds", "tailLines", "workspaceId"];
@@ -64,8 +66,11 @@ export function answers(request, isHeld) {
     if (await act("agent.allow", given)) announce(t("approvals.approved"));
   };
   const sendBack = async () => {
+    if (!(await saveTypedComments(request.arguments.workspaceId))) return;
     const result = await act("review.sendBack", { requestId: request.id, reason: typed(note) ?? "" });
-    if (result) announce(result.approval.choice ? t("approvals.sentBack") : t("approvals.denied"));
+    if (!result) return;
+    markShownAsReviewed(request);
+    announce(result.approval.choice ? t("approvals.sentBack") : t("approvals.denied"));
   };
   const hasOptions = request.options.length > 0;
   return h(

@@ -2,12 +2,14 @@
 
 import { act, announce } from "../acting.js";
 import { h } from "../dom.js";
-import { field, form, sendDraft, submitButton } from "../forms.js";
+import { draftsUnder, field, forget, form, sendDraft, submitButton } from "../forms.js";
 import { t } from "../i18n.js";
 import { isWithin } from "../route.js";
 import { button, pill, time } from "../ui.js";
 
 const CODE_KEPT = 200;
+/** A comment's draft is named by this, and then its place as JSON. */
+const DRAFT = "comment ";
 
 const codeOf = (row) => [...row.tokens.map(([, text]) => text).join("")].slice(0, CODE_KEPT).join("");
 
@@ -28,7 +30,11 @@ export function rowOf(rows, { line, about }) {
 }
 
 export function commentBox(place, row, close) {
-  const name = `comment ${JSON.stringify(place)}`;
+  const name = DRAFT + JSON.stringify(place);
+  const cancel = () => {
+    forget(name);
+    close();
+  };
   const send = async (text) => {
     // On a request's page, comments go together, with Send back.
     const hold = isWithin("request");
@@ -43,9 +49,20 @@ export function commentBox(place, row, close) {
     ".composer.remark",
     () => sendDraft(name, send),
     field("textarea", name, { rows: 2, autofocus: true, "aria-label": t("changes.comment") }),
-    button(t("common.cancel"), close),
+    button(t("common.cancel"), cancel),
     submitButton(t("common.send")),
   );
+}
+
+/** Saves the comments on this worktree that were typed and not sent. Resolves to whether all were saved. */
+export async function saveTypedComments(workspaceId) {
+  for (const [name, text] of draftsUnder(`${DRAFT}{`)) {
+    const place = JSON.parse(name.slice(DRAFT.length));
+    if (place.workspaceId !== workspaceId) continue;
+    if (!(await act("review.comment", { ...place, text, hold: true }))) return false;
+    forget(name);
+  }
+  return true;
 }
 
 const delivery = (deliveredTo) => pill(deliveredTo ? t("changes.wasDelivered") : t("changes.isWaiting"));

@@ -2,13 +2,14 @@
 
 import { h } from "../dom.js";
 import { t } from "../i18n.js";
-import { ONCE, SELDOM, query } from "../live.js";
+import { ONCE, query } from "../live.js";
 import { href } from "../route.js";
 import { empty, facts, header, loaded, pathList, status } from "../ui.js";
 import { overview } from "../world.js";
 import { answers } from "./approvals.js";
 import { changes } from "./changes.js";
 import { verdictOf } from "./landing.js";
+import { changesToReview } from "./since_review.js";
 
 function outcome({ state, choice }, landing) {
   if (state === "lapsed") return h(".notice.warn", { role: "alert" }, t("approvals.lapsed"));
@@ -42,10 +43,9 @@ function evidence({ request, landing, run }) {
       ),
       h("details", h("summary", t("approvals.whole")), h("p.text", request.summary)),
       h("p", h("a", { href: href("activity", landing.id) }, t("activities.log"))),
-      changes(
-        { requestId: request.id, workspaceId },
-        { takesComments: isOpen, every: isOpen ? SELDOM : ONCE },
-      ),
+      isOpen
+        ? changesToReview(workspaceId, request.id)
+        : changes({ requestId: request.id, workspaceId }, { every: ONCE }),
       isOpen && waiting && answers(waiting, Boolean(overview().guard)),
     ),
   ];
