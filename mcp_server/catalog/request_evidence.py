@@ -1,7 +1,10 @@
 """What a person needs in order to answer one request, and sending a held landing back with their comments."""
 
+import re
+from contextlib import suppress
 from typing import Annotated
 
+from mcp_server.base.errors import MoorageError
 from mcp_server.catalog.console_reads import read
 from mcp_server.host.call import Call
 from mcp_server.host.operations import Answered
@@ -15,13 +18,18 @@ from mcp_server.vcs import objects
 from mcp_server.workspaces import landing_records, notes
 from mcp_server.workspaces.changes.diff import Comparison
 from mcp_server.workspaces.checkpoints.store import Checkpoints
-from mcp_server.workspaces.landing_records import LandingView
+from mcp_server.workspaces.landing_records import Landing, LandingView
+
+
+def landing_of(call: Call, request_id: str) -> Landing:
+    asked = approvals.get(call.db, request_id).arguments
+    return landing_records.get(call.db, str(asked.get("landingId")))
 
 
 def comparison(call: Call, request_id: str) -> Comparison:
     """What a held landing would do to its target, as it was when the person was asked."""
     asked = approvals.get(call.db, request_id).arguments
-    landing = landing_records.get(call.db, str(asked.get("landingId")))
+    landing = landing_of(call, request_id)
     root = workspaces.primary(call.db, landing.project_id).root
     # A request of an earlier release names neither end.
     onto = asked.get("onto") or objects.merge_base(root, landing.head, f"refs/heads/{landing.target}")
@@ -57,7 +65,7 @@ def describe(call: Call, args: OneRequest) -> Evidence:
     request = approvals.get(call.db, args.request_id)
     evidence = Evidence(request=request)
     if request.kind == "landing":
-        landing = landing_records.get(call.db, str(request.arguments.get("landingId")))
+        landing = landing_of(call, request.id)
         evidence.landing = landing_records.observe(call.host, landing)
         evidence.run = _task_run(call, landing.id)
     elif request.operation == "workspace.undo" and request.arguments.get("moveBranch"):
@@ -77,19 +85,55 @@ class SendBackArguments(OneRequest):
     reason: Annotated[str, at_most(4000)] = ""
 
 
-def send_back(call: Call, args: SendBackArguments) -> Answered:
+def send_back(call: Call, args: SendBackArguments, listener_id: str | None) -> Answered:
+    """`listener_id` is the worktree's hosted agent, which is woken unless a task's run does that."""
     request = approvals.get(call.db, args.request_id)
-    landing = landing_records.get(call.db, str(request.arguments.get("landingId")))
+    landing = landing_of(call, request.id)
     run = _task_run(call, landing.id)
-    waiting = [each for each in notes.comments(call.db, landing.workspace_id) if each.delivered_to is None]
-    paragraphs = [args.reason.strip(), *(_worded(call, comment) for comment in waiting)]
+    earlier = approvals.denied_landings(call.db, landing.workspace_id)
+    unsent = [
+        comment
+        for comment in _waiting(call, landing.workspace_id)
+        if not any(_carries(call, denial, comment) for denial in earlier)
+    ]
+    root = workspaces.get(call.db, landing.workspace_id).root
+    moved = [notes.at_present_line(call.db, root, comment) for comment in unsent]
+    paragraphs = [args.reason.strip(), *(_worded(call, comment) for comment in moved)]
     reason = "\n\n".join(filter(None, paragraphs))
-    denial = {"requestId": request.id, "approve": False, "choice": reason or None}
-    call.host.call(call.caller, "approval.answer", denial)
+    answer = {"requestId": request.id, "approve": False, "choice": reason or None}
+    call.host.call(call.caller, "approval.answer", answer)
     if run and run.agent_id:
-        for comment in waiting:
-            notes.mark_delivered(call.db, comment.id, run.agent_id)
+        mark_delivered(call, request.id, run.agent_id)
+    elif listener_id and reason and not run:
+        message = f"The person who reviews your work has sent it back:\n{reason}"
+        with suppress(MoorageError):  # If it cannot be woken, the comments wait.
+            call.host.call(call.caller, "agent.send", {"sessionId": listener_id, "message": message})
+            mark_delivered(call, request.id, listener_id)
     return Answered(approval=approvals.get(call.db, request.id))
+
+
+def mark_delivered(call: Call, request_id: str, session_id: str) -> None:
+    """Record that this session has been given a denial, and so the comments that its reason holds."""
+    denial = approvals.get(call.db, request_id)
+    if denial.kind != "landing":
+        return
+    for comment in _waiting(call, str(denial.arguments.get("workspaceId"))):
+        if _carries(call, denial, comment):
+            notes.mark_delivered(call.db, comment.id, session_id)
+
+
+def _waiting(call: Call, workspace_id: str) -> list[notes.ReviewComment]:
+    return [each for each in notes.comments(call.db, workspace_id) if each.delivered_to is None]
+
+
+def _carries(call: Call, denial: Approval, comment: notes.ReviewComment) -> bool:
+    """Whether the denial's reason holds this comment, as `_worded` writes it."""
+    if not denial.choice or comment.at > approvals.answered_at(call.db, denial.id):
+        return False
+    pattern = (
+        rf"On {re.escape(comment.path)}, (removed )?line \d+:\n{re.escape(comment.text.rstrip())}\s*(\n\n|\Z)"
+    )
+    return re.search(pattern, denial.choice) is not None
 
 
 def _worded(call: Call, comment: notes.ReviewComment) -> str:

@@ -281,4 +281,5 @@ def _listening_agent_id(call: Call, workspace_id: str) -> str | None:
 @operation("review.sendBack", effect="once", risk="person", prose=("reason",))
 def send_back(call: Call, args: request_evidence.SendBackArguments) -> Answered:
     """Deny a held landing. The denial's reason also holds the comments on its lines that no agent has had."""
-    return request_evidence.send_back(call, args)
+    landing = request_evidence.landing_of(call, args.request_id)
+    return request_evidence.send_back(call, args, _listening_agent_id(call, landing.workspace_id))

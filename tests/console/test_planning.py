@@ -64,7 +64,7 @@ def test_a_dependency_is_set_beside_one_that_reads_as_deleted(visit, agent):
     page.get_by_label("Wait for another task").select_option(label="New")
     press(page, "Add")
     expect(page.locator(".unit", has_text="New")).to_be_visible()
-    assert steps.task(agent, task_id)["dependsOn"] == [new]
+    assert set(steps.task(agent, task_id)["dependsOn"]) == {old, new}
 
 
 def test_a_blank_task_is_answered_and_one_added_on_another_shelf_is_shown(visit, agent):

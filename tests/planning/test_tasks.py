@@ -183,3 +183,11 @@ def test_of_agents_that_claim_at_once_one_gets_the_task(client, connect):
             filter(None, pool.map(claim, [connect(session=f"s{n}", toolsets="all") for n in range(4)]))
         )
     assert won == [client.call("task.get", taskId=task_id)["task"]["sessionId"]]
+
+
+def test_a_deleted_dependency_can_be_kept_beside_a_new_one(client):
+    old, new, task_id = (task_at(client, "todo") for _ in range(3))
+    client.call("task.update", taskId=task_id, dependsOn=[old])
+    client.call("task.update", taskId=old, deleted=True)
+    client.call("task.update", taskId=task_id, dependsOn=[old, new])
+    assert set(task(client, task_id)["dependsOn"]) == {old, new}

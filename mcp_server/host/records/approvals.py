@@ -94,6 +94,21 @@ def latest_denials(db: Database, session: Session, count: int) -> list[Approval]
     return [_approval(row) for row in rows]
 
 
+def answered_at(db: Database, request_id: str) -> str:
+    """Empty for a request that has no answer."""
+    return db.value("SELECT answered_at FROM approvals WHERE id = ?", (request_id,)) or ""
+
+
+def denied_landings(db: Database, workspace_id: str) -> list[Approval]:
+    """The requests to land this workspace's work that were denied."""
+    rows = db.all(
+        "SELECT * FROM approvals WHERE state = 'denied' AND kind = 'landing'"
+        " AND json_extract(arguments, '$.workspaceId') = ?",
+        (workspace_id,),
+    )
+    return [_approval(row) for row in rows]
+
+
 def for_call(
     db: Database,
     session: Session,

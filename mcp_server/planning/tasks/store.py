@@ -37,10 +37,10 @@ def _task(row: Row) -> Task:
 
 
 def set_dependencies(db: Database, task: Task, needed: list[str]) -> Task:
-    """Call this in a transaction, which a refusal rolls back."""
+    """Call this in a transaction, which a refusal rolls back. A deleted task may be kept, but not added."""
     db.run("DELETE FROM task_dependencies WHERE task_id = ?", (task.id,))
     for needed_id in dict.fromkeys(needed):
-        if not _is_in_project(db, needed_id, task.project_id):
+        if needed_id not in task.depends_on and not _is_in_project(db, needed_id, task.project_id):
             raise not_found(needed_id)
         if _leads_to(db, needed_id, task.id):
             raise MoorageError(

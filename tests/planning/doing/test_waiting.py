@@ -4,8 +4,9 @@ import pytest
 
 from examples.scripted_model import fail, use
 from tests.planning.doing.crew import Says
-from tests.support.clients import eventually, moorage
+from tests.support.clients import Direct, eventually, moorage
 from tests.support.repos import commit, git
+from tests.workspaces.worktrees import Worktree
 
 OUT_OF_CREDIT = Says(fail(400, "Your credit balance is too low to access the Anthropic API."))
 
@@ -197,3 +198,26 @@ def test_a_denial_with_a_reason_says_that_the_work_goes_back(backlog, held):
     assert (
         f"goes back to its agent, with your reason. Follow it with `moorage do --task {held['id']}`" in said
     )
+
+
+def test_send_back_has_the_tasks_agent_work_the_comments_in(backlog, held):
+    place = {"workspaceId": held["workspace"]["id"], "path": "page", "line": 1}
+    backlog.person.call("review.comment", **place, text="Two.", hold=True)
+    backlog.person.call("review.sendBack", requestId=held["run"]["requestId"])
+    again = backlog.settled(held["id"])["tasks"][0]
+    moorage("approve", again["run"]["requestId"])
+    backlog.await_stage(held["id"], "done")
+    assert backlog.on_main("page") == "two"
+
+
+def test_send_back_wakes_a_hosted_agent_that_has_no_task(backlog, suite, host):
+    suite.set(auto=False)
+    person = backlog.person
+    tree = Worktree.create(person, "login")
+    commit(tree.root, {"page": "one\n"})
+    agent_id = person.call("agent.start", prompt="Say hello", workspaceId=tree.id)["sessionId"]
+    eventually(lambda: person.call("agent.transcript", sessionId=agent_id)["agent"]["state"] == "finished")
+    Direct(host, host.client(backlog.repo)).call("workspace.land", workspaceId=tree.id)
+    (request,) = eventually(lambda: person.call("approval.list")["approvals"])
+    person.call("review.sendBack", requestId=request["id"], reason="Not yet")
+    assert "Not yet" in str(person.call("agent.transcript", sessionId=agent_id))

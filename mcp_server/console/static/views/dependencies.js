@@ -24,9 +24,7 @@ export function dependencies(taskId) {
   const { tasks, candidates = [] } = data;
   const { dependsOn = [], deleted } = tasks[0];
   const name = `dependency of ${taskId}`;
-  // A deleted task holds nothing up, and the host refuses a list that names one.
-  const isKept = (id) => !tasks.some((each) => each.id === id && each.deleted);
-  const save = (ids) => act("task.update", { taskId, dependsOn: ids.filter(isKept), was: { dependsOn } });
+  const save = (ids) => act("task.update", { taskId, dependsOn: ids, was: { dependsOn } });
   const add = async () => (await save([...dependsOn, typed(name)])) && forget(name);
   const remover = ({ id, title }) =>
     button(t("tasks.dropDependency", { title }), () => save(dependsOn.filter((each) => each !== id)), {

@@ -1,0 +1,76 @@
+"""Send back outside a task: who is given the comments, and how often."""
+
+import pytest
+
+from tests.support.repos import commit
+from tests.workspaces.worktrees import Worktree
+
+
+@pytest.fixture
+def tree(agent, person, repo):
+    commit(repo, {".moorage.toml": 'check = "true"\n'})
+    person.call("workspace.trust")
+    made = Worktree.create(agent, "login")
+    commit(made.root, {"one.txt": "asked about\n"}, "First")
+    agent.call("workspace.land", workspaceId=made.id)
+    person.call("review.comment", workspaceId=made.id, path="one.txt", line=1, text="Say more", hold=True)
+    return made
+
+
+def pending_id(person):
+    (request,) = person.call("approval.list")["approvals"]
+    return request["id"]
+
+
+def send_back(person, reason=""):
+    return person.call("review.sendBack", requestId=pending_id(person), reason=reason)["approval"]
+
+
+def recipients(person, tree):
+    return [
+        each.get("deliveredTo") for each in person.call("review.changes", workspaceId=tree.id)["comments"]
+    ]
+
+
+def test_a_comment_waits_until_the_client_reads_the_denial(person, tree):
+    send_back(person)
+    assert recipients(person, tree) == [None]
+
+
+def test_reading_the_denial_delivers_only_the_comments_in_it(agent, person, tree):
+    send_back(person)
+    person.call("review.comment", workspaceId=tree.id, path="one.txt", line=1, text="Later", hold=True)
+    session_id = agent.call("session.status")["sessionId"]
+    assert recipients(person, tree) == [session_id, None]
+
+
+def test_a_second_send_back_repeats_no_comment(agent, person, tree):
+    send_back(person)
+    commit(tree.root, {"one.txt": "more\n"})
+    agent.call("workspace.land", workspaceId=tree.id)
+    assert send_back(person, "Still no")["choice"] == "Still no"
+
+
+def test_a_comment_is_sent_with_its_lines_present_number(agent, person, tree):
+    about = {"code": "asked about", "isRemoved": False}
+    person.call("review.comment", workspaceId=tree.id, path="one.txt", line=1, text="Why?", about=about)
+    commit(tree.root, {"one.txt": "above\nasked about\n"})
+    agent.call("workspace.land", workspaceId=tree.id)
+    assert "On one.txt, line 2:\nWhy?" in send_back(person)["choice"]
+
+
+def test_a_denial_shows_no_secret(agent, person, tree):
+    token = "ghp_" + "a1B2c3" * 6
+    send_back(person, f"Remove {token}")
+    assert token not in str(agent.call("session.status")["denials"])
+
+
+def test_the_losses_show_no_secret(person, tree):
+    secret = "Zq81xKp02LmW77rTa"
+    (tree.root / ".env").write_text(f"API_TOKEN={secret}\n")
+    (tree.root / "notes.txt").write_text(f"use {secret}\n")
+    assert secret not in str(person.call("overview.losses", workspaceId=tree.id))
+
+
+def test_an_agent_cannot_send_back(agent, person, tree):
+    assert agent.refused("review.sendBack", requestId=pending_id(person)).code == "PERMISSION_DENIED"
