@@ -17,6 +17,7 @@ def test_a_commit_made_under_the_open_dialog_does_not_land_unseen(visit, agent, 
     page = visit("worktree", tree.id)
     expect(page.locator(".pill", has_text="1 commit")).to_be_visible()
     press(page, "Land")
+    expect(page.locator("dialog")).to_be_visible()
     commit(tree.root, {"unseen": "u\n"})
     press(page.locator("dialog"), "Land")
     expect(page.locator("body")).to_contain_text("has moved")
