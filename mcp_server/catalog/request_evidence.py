@@ -38,11 +38,16 @@ def comparison(call: Call, request_id: str) -> Comparison:
     return Comparison(root, str(onto), asked.get("candidate", landing.head), commits=commits)
 
 
-def _task_run(call: Call, landing_id: str) -> TaskRun | None:
+def _task_id(call: Call, landing_id: str) -> str | None:
     for run in run_records.unended(call.db):
         if run.progress.landing_id == landing_id:
-            return run_views.of(call.host, tasks.get(call.db, run.id))
+            return run.id
     return None
+
+
+def _task_run(call: Call, landing_id: str) -> TaskRun | None:
+    task_id = _task_id(call, landing_id)
+    return run_views.of(call.host, tasks.get(call.db, task_id)) if task_id else None
 
 
 class OneRequest(Arguments):
@@ -54,6 +59,8 @@ class Evidence(Model):
     landing: LandingView | None = None
     run: TaskRun | None = None
     """Of the task whose landing it is, until that task is done."""
+    task_title: str | None = None
+    """Of the same task."""
     leaving_commits: list[str] | None = None
     """For an undo that moves the branch: the subjects of the commits that would leave it."""
 
@@ -66,6 +73,8 @@ def describe(call: Call, args: OneRequest) -> Evidence:
     evidence = Evidence(request=request)
     if request.kind == "landing":
         landing = landing_of(call, request.id)
+        task_id = _task_id(call, landing.id)
+        evidence.task_title = tasks.get(call.db, task_id).title if task_id else None
         evidence.landing = landing_records.observe(call.host, landing)
         evidence.run = _task_run(call, landing.id)
     elif request.operation == "workspace.undo" and request.arguments.get("moveBranch"):

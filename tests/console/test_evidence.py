@@ -63,6 +63,17 @@ def test_send_back_takes_a_comment_that_is_still_being_typed(page, agent):
     assert denial["reason"] == "On one.txt, line 1:\nSay more"
 
 
+def test_approve_is_in_sight_and_warns_of_a_typed_comment(page):
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_be_in_viewport()
+    page.locator("button.number").first.click()
+    page.locator(".remark textarea").fill("Say more")
+    press(page, "Approve")
+    expect(page.locator("dialog")).to_contain_text("Say more")
+    press(page.locator("dialog"), "Cancel")
+    press(page, "Send back")
+    expect(page.locator("main")).to_contain_text("Sent back")
+
+
 def test_the_request_after_a_send_back_can_show_only_what_is_new(page, agent, tree, repo):
     page.get_by_label("Reason (optional)").fill("Not yet")
     press(page, "Send back")

@@ -9,7 +9,7 @@ import { go, href, isWithin } from "../route.js";
 import { button, facts, focusOn, icon, pathList, pill, time } from "../ui.js";
 import { findWorkspace, overview, sessionName, workspaceTag } from "../world.js";
 import { call } from "../api.js";
-import { saveTypedComments } from "./comments.js";
+import { mayLeaveComments, saveTypedComments } from "./comments.js";
 import { markShownAsReviewed } from "./since_review.js";
 
 /** Arguments that say nothing of what a call does. Its workspace is named in the sentence. */
@@ -55,6 +55,7 @@ export function answers(request, isHeld) {
   const note = `approval ${request.id}`;
   const answer = (text, approve, choice, style) => {
     const send = async () => {
+      if (request.kind === "landing" && !(await mayLeaveComments(request, text))) return;
       const given = { requestId: request.id, approve, choice: choice ?? (typed(note)?.trim() || undefined) };
       if (!(await act("approval.answer", given))) return;
       announce(outcome(request, approve, choice));
@@ -147,6 +148,8 @@ function card(request, isHeld) {
     decision: t("approvals.question"),
     landing: t("approvals.landing"),
   };
+  const taskTitle =
+    kind === "landing" && query("overview.request", { requestId: id }, SELDOM).data?.taskTitle;
   const lost = losses(request);
   const answered = ({ state, choice, answeredAt }) =>
     h(
@@ -164,7 +167,7 @@ function card(request, isHeld) {
       h(
         "a",
         { href: href("session", sessionId) },
-        sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
+        taskTitle || sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
       ),
       h("strong", headings[kind]),
       workspaceTag(request.actsIn, { withProject: true }),

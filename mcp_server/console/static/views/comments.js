@@ -1,6 +1,7 @@
 // A person's comments on a diff: writing one, where each belongs, and the list of them all.
 
-import { act, announce } from "../acting.js";
+import { act, announce, confirm } from "../acting.js";
+import { call } from "../api.js";
 import { h } from "../dom.js";
 import { draftsUnder, field, forget, form, sendDraft, submitButton } from "../forms.js";
 import { t } from "../i18n.js";
@@ -54,11 +55,28 @@ export function commentBox(place, row, close) {
   );
 }
 
+const placeOfDraft = (name) => JSON.parse(name.slice(DRAFT.length));
+
+const typedComments = (workspaceId) =>
+  draftsUnder(`${DRAFT}{`).filter(([name]) => placeOfDraft(name).workspaceId === workspaceId);
+
+/** Resolves to whether to answer a landing's request. It asks first if the answer would leave comments out. */
+export async function mayLeaveComments(request, action) {
+  const { workspaceId } = request.arguments;
+  // A diff that cannot be read must not keep the person from answering.
+  const saved = await call("review.changes", { workspaceId, requestId: request.id }).catch(() => null);
+  const waiting = saved?.comments.filter((each) => !each.deliveredTo) ?? [];
+  const texts = [...waiting.map((each) => each.text), ...typedComments(workspaceId).map(([, text]) => text)];
+  if (texts.length === 0) return true;
+  const entries = texts.map((text) => h("li.text", text));
+  const body = [h("p", t("approvals.unsentHelp")), h("ul.capped", entries)];
+  return confirm({ title: t("approvals.unsent", { n: texts.length }), body, action });
+}
+
 /** Saves the comments on this worktree that were typed and not sent. Resolves to whether all were saved. */
 export async function saveTypedComments(workspaceId) {
-  for (const [name, text] of draftsUnder(`${DRAFT}{`)) {
-    const place = JSON.parse(name.slice(DRAFT.length));
-    if (place.workspaceId !== workspaceId) continue;
+  for (const [name, text] of typedComments(workspaceId)) {
+    const place = placeOfDraft(name);
     if (!(await act("review.comment", { ...place, text, hold: true }))) return false;
     forget(name);
   }

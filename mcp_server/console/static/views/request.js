@@ -13,7 +13,9 @@ import { changesToReview } from "./since_review.js";
 
 function outcome({ state, choice }, landing) {
   if (state === "lapsed") return h(".notice.warn", { role: "alert" }, t("approvals.lapsed"));
-  if (state === "denied") return h(".notice", h("p", t("approvals.denied")), h("p.text", choice));
+  // A denial with a reason is what Send back makes: the asker is given that reason.
+  if (state === "denied" && choice) return h(".notice", h("p", t("approvals.sentBack")), h("p.text", choice));
+  if (state === "denied") return h(".notice", t("approvals.denied"));
   return h(
     ".notice",
     h(".line", t("approvals.approved"), status(landing.state)),
@@ -21,7 +23,7 @@ function outcome({ state, choice }, landing) {
   );
 }
 
-function evidence({ request, landing, run }) {
+function evidence({ request, landing, run, taskTitle }) {
   if (!landing) return empty(t("common.noPage"));
   const { tests, concerns, checked, reportProblem } = landing;
   const { workspaceId } = request.arguments;
@@ -37,6 +39,7 @@ function evidence({ request, landing, run }) {
       checked && !tests && h("p.muted", t("approvals.noReport"), " ", reportProblem),
       verdictOf(tests, concerns),
       facts(
+        [t("approvals.task"), taskTitle],
         [t("approvals.removedTests"), listed(tests?.removed)],
         [t("approvals.skippedTests"), listed(tests?.newlySkipped)],
         [t("approvals.tokens"), run?.tokens?.toLocaleString()],
@@ -46,8 +49,8 @@ function evidence({ request, landing, run }) {
       isOpen
         ? changesToReview(workspaceId, request.id)
         : changes({ requestId: request.id, workspaceId }, { every: ONCE }),
-      isOpen && waiting && answers(waiting, Boolean(overview().guard)),
     ),
+    isOpen && waiting && h(".request-answers", answers(waiting, Boolean(overview().guard))),
   ];
 }
 
