@@ -12,6 +12,7 @@ from pydantic import Field
 from mcp_server.agents import views
 from mcp_server.agents.conversation import records
 from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import is_secret_file
 from mcp_server.catalog import diff_lines, request_evidence, since_review
 from mcp_server.catalog.console_reads import read
 from mcp_server.catalog.diff_lines import Line
@@ -22,7 +23,8 @@ from mcp_server.devloop.store import loops
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.operations import Answered
-from mcp_server.host.records import sessions
+from mcp_server.host.records import sessions, workspaces
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, offset
 from mcp_server.vcs import objects, status
 from mcp_server.vcs.run import Where
@@ -192,9 +194,12 @@ class Lines(Model):
 
 @read("review.lines")
 def lines(call: Call, args: LinesArguments) -> Lines:
-    """One file's part of the diff."""
+    """One file's part of the diff. A person who may be an agent is shown no secret, as in `workspace.diff`."""
     with _open(call, args) as opened:
-        all_rows = list(diff_lines.numbered(_patch_at(opened, args.path)))
+        patch = _patch_at(opened, args.path, withholds_secrets=bool(call.caller.guard))
+    if call.caller.guard:
+        patch = call.host.secrets(_workspace_of(call, args)).hide_distinctive(patch, keep_lines=True)
+    all_rows = list(diff_lines.numbered(patch))
     start = offset(args.cursor)
     rows = all_rows[start : start + ROWS_IN_A_PAGE]
     diff_lines.highlight(args.path, rows)
@@ -203,9 +208,19 @@ def lines(call: Call, args: LinesArguments) -> Lines:
     return Lines(rows=rows, next_cursor=next_cursor)
 
 
-def _patch_at(opened: _Opened, path: str) -> str:
+def _workspace_of(call: Call, subject: Subject) -> Workspace:
+    if subject.request_id:
+        return workspaces.get(call.db, request_evidence.landing_of(call, subject.request_id).workspace_id)
+    if subject.loop_id:
+        return workspaces.primary(call.db, loops.read(call.host, subject.loop_id).state.project_id)
+    return call.find_workspace(subject.workspace_id or "")
+
+
+def _patch_at(opened: _Opened, path: str, *, withholds_secrets: bool) -> str:
     for file in opened.files:
         if file.path == path:
+            if withholds_secrets and (is_secret_file(path) or is_secret_file(file.old_path or path)):
+                return "@@ -0,0 +0,0 @@ A file of secrets is shown only in a console that a person started.\n"
             return opened.patch_of(file)
     return ""
 

@@ -58,6 +58,7 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
             running.declaring(call, workspace)
     except MoorageError as error:  # What runs is listed, whatever has become of the file.
         listed.obstacle = _obstacle(error)
+    secrets = call.host.secrets(workspace)
     live = running.live(call.host, workspace.id)
     for name in {**declared, **live}:
         service = ListedService(name=name, needs=[], data=[])
@@ -65,7 +66,7 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
         if name in live and live[name].readiness == "ready":
             service.url = running.url_of(call.host, live[name])
         if name in declared:
-            service.command = declared[name].command
+            service.command = secrets.mask_command(declared[name].command)
             service.is_job = bool(declared[name].once)
             service.needs = declared[name].needs
         if name in declared and not listed.obstacle:

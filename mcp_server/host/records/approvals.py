@@ -84,11 +84,15 @@ def earlier_answers(db: Database, request: Approval) -> list[Row]:
 def latest_denials(db: Database, session: Session, count: int) -> list[Approval]:
     """Newest first: the denials that no repeated call has been given, of its present run's calls and of its landings.
 
-    A landing asks from a session of its own, a child of the one that started it."""
+    A landing asks from a session of its own, a child of the one that started it.
+    Its denial is left out once a later landing of that workspace has landed."""
     rows = db.all(
         "SELECT * FROM approvals WHERE used = 0 AND state = 'denied' AND ("
         " (session_id = :session AND kind = 'call' AND run_id = :run) OR (kind = 'landing' AND session_id IN"
-        " (SELECT id FROM sessions WHERE parent_session_id = :session))) ORDER BY answered_at DESC LIMIT :count",
+        " (SELECT id FROM sessions WHERE parent_session_id = :session) AND NOT EXISTS"
+        " (SELECT 1 FROM landings WHERE landings.workspace_id = json_extract(approvals.arguments, '$.workspaceId')"
+        " AND landings.state = 'landed' AND landings.created_at >= approvals.created_at)))"
+        " ORDER BY answered_at DESC LIMIT :count",
         {"session": session.id, "run": session.run_id, "count": count},
     )
     return [_approval(row) for row in rows]
