@@ -79,3 +79,21 @@ def test_a_stack_gets_a_request_for_each_branch_also_when_answers_are_slow(visit
     waiting.continue_()
     expect(page.locator(".pull-request")).to_contain_text("Pull request #2")
     assert [(pull.branch, pull.base) for pull in forge.pulls] == [("api", "main"), ("ui", "api")]
+
+
+def test_a_strangers_code_is_offered_no_check_or_landing(visit, agent, person, repo, forge, elsewhere):  # noqa: F811
+    commit(repo, {".moorage.toml": 'check = "true"\n'})
+    person.call("workspace.trust")
+    git(repo, "push", "-q", "origin", "main")
+    clone = elsewhere()
+    git(clone, "switch", "-qc", "fix")
+    commit(clone, {"fix": "1\n"}, "Fix")
+    forge.create("stranger/shop", clone, parent="acme/shop")
+    forge.open("acme/shop", "stranger/shop", "fix", "main")
+    tree = Worktree.create(agent, "#1")
+    page = visit("worktree", tree.id, viewport=SMALL)
+    expect(page.get_by_role("button", name="Agree to run it")).to_be_visible()
+    offers = page.get_by_role("button", name=re.compile("^(Check|Land)"))
+    expect(offers).to_have_count(0)
+    agree(page, "Agree to run it")
+    expect(offers).to_have_count(2)

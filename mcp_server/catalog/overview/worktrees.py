@@ -11,6 +11,7 @@ from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.wire import Arguments, Model
 from mcp_server.vcs import checkouts
 from mcp_server.workspaces import discovery, landing_records, set_up, strangers
+from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.changes import work
 from mcp_server.workspaces.forge import remotes
 from mcp_server.workspaces.landing import proposal, stacks
@@ -98,6 +99,8 @@ class ForgeStanding(Model):
     """Whether its branch is pushed to a host that could take a pull request. The host is not asked."""
     strangers_request: int | None = None
     """The number of the pull request whose code it holds, until a person has agreed to that."""
+    blocks_check: bool = False
+    """Whether the project's check would run that code, so that checking and landing are refused."""
 
 
 @read("overview.forge")
@@ -106,6 +109,10 @@ def forge_standing(call: Call, args: OneWorkspace) -> ForgeStanding:
     workspace = call.find_workspace(args.workspace_id)
     stranger = strangers.in_workspace(call.db, workspace)
     standing = ForgeStanding(has_remote=False, strangers_request=stranger.number if stranger else None)
+    if stranger:
+        primary = workspaces.primary(call.db, workspace.project_id)
+        with suppress(MoorageError):
+            standing.blocks_check = bool(project_settings.in_force(call.db, primary).settings.check)
     branch = checkouts.branch_in_use(workspace.git_dir)
     if branch:
         with suppress(MoorageError):

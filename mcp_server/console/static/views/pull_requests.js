@@ -15,6 +15,8 @@ const isOpen = (request) => request?.state === "open" || request?.state === "dra
 
 const forgeOf = (workspace) => query("overview.forge", { workspaceId: workspace.id }, SELDOM).data;
 
+export const canLand = (workspace) => !forgeOf(workspace)?.blocksCheck;
+
 export function canSend(workspace, work) {
   const forge = forgeOf(workspace);
   return Boolean(forge?.hasRemote) && !forge.strangersRequest && hasWorkToLand(work);

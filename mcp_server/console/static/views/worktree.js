@@ -24,7 +24,7 @@ import {
 import { findWorkspace, projectLink, workOf, workspaceName } from "../world.js";
 import { changes } from "./changes.js";
 import { failedSetup, hasWorkToLand, land, landingQueue, workFacts, workPills } from "./landing.js";
-import { pullRequest } from "./pull_requests.js";
+import { canLand, pullRequest } from "./pull_requests.js";
 import { serviceLinks, services } from "./services.js";
 import { changesToReview } from "./since_review.js";
 import { stack } from "./stacks.js";
@@ -138,13 +138,15 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
         isLinked &&
           actions(
             button(t("work.sync"), () => sync(workspace)),
-            button(t("work.check"), () =>
-              act("workspace.land", { workspaceId, checkOnly: true, waitSeconds: 0 }, workspace.root),
-            ),
-            button(t("work.land"), () => land(workspace, work), {
-              ...(hasWorkToLand(work) ? primary : {}),
-              "aria-disabled": !hasWorkToLand(work),
-            }),
+            canLand(workspace) &&
+              button(t("work.check"), () =>
+                act("workspace.land", { workspaceId, checkOnly: true, waitSeconds: 0 }, workspace.root),
+              ),
+            canLand(workspace) &&
+              button(t("work.land"), () => land(workspace, work), {
+                ...(hasWorkToLand(work) ? primary : {}),
+                "aria-disabled": !hasWorkToLand(work),
+              }),
           ),
       ),
       tabs([
