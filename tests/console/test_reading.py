@@ -61,6 +61,7 @@ def test_remove_all_goes_past_a_worktree_that_changed_and_names_it(visit, agent,
     page = visit("worktree", changed.id)
     page.locator("main a[href$='worktrees']").first.click()
     press(page, "Remove all that are delivered and safe (2)")
+    expect(page.locator("dialog")).to_be_visible()
     (changed.root / "unsaved").write_text("only here\n")
     page.locator("dialog .primary").click()
     expect(page.locator("dialog strong")).to_have_text(["changed"])
