@@ -5,6 +5,7 @@ from functools import partial
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import operation
 from mcp_server.host.grants import Risk
+from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Arguments
 
 NO_LIMIT = -1
@@ -13,6 +14,14 @@ NO_LIMIT = -1
 
 class InProject(Arguments):
     project_id: str
+
+
+def masked_if_guarded(call: Call, workspace: Workspace, texts: list[str]) -> list[str]:
+    """These texts, without the workspace's secrets if the person who reads them may be an agent."""
+    if not call.caller.guard:
+        return texts
+    secrets = call.host.secrets(workspace)
+    return [secrets.mask(text) for text in texts]
 
 
 def _looking(call: Call, _: Arguments) -> Risk:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.catalog.console_reads import read
+from mcp_server.catalog.console_reads import masked_if_guarded, read
 from mcp_server.host.call import Call
 from mcp_server.host.operations import Answered
 from mcp_server.host.records import approvals, workspaces
@@ -87,7 +87,8 @@ def _leaving_commits(call: Call, undo: Approval) -> list[str] | None:
     head = Checkpoints(call.host, workspace).get(undo.arguments["checkpointId"]).head
     if head is None:
         return None
-    return [commit.subject for commit in objects.commits(workspace.root, "HEAD", head)]
+    subjects = [commit.subject for commit in objects.commits(workspace.root, "HEAD", head)]
+    return masked_if_guarded(call, workspace, subjects)
 
 
 class SendBackArguments(OneRequest):
@@ -107,7 +108,7 @@ def send_back(call: Call, args: SendBackArguments, listener_id: str | None) -> A
     ]
     root = workspaces.get(call.db, landing.workspace_id).root
     moved = [notes.at_present_line(call.db, root, comment) for comment in unsent]
-    paragraphs = [args.reason.strip(), *(_worded(call, comment) for comment in moved)]
+    paragraphs = [args.reason.strip(), *(_worded(call, landing.workspace_id, comment) for comment in moved)]
     reason = "\n\n".join(filter(None, paragraphs))
     answer = {"requestId": request.id, "approve": False, "choice": reason or None}
     call.host.call(call.caller, "approval.answer", answer)
@@ -139,13 +140,20 @@ def _carries(call: Call, denial: Approval, comment: notes.ReviewComment) -> bool
     """Whether the denial's reason holds this comment, as `_worded` writes it."""
     if not denial.choice or comment.at > approvals.answered_at(call.db, denial.id):
         return False
-    pattern = (
-        rf"On {re.escape(comment.path)}, (removed )?line \d+:\n{re.escape(comment.text.rstrip())}\s*(\n\n|\Z)"
+    workspace_id = str(denial.arguments.get("workspaceId"))
+    # A secret may have become known since the denial, which then holds the text as it was typed.
+    texts = "|".join(
+        re.escape(text.rstrip()) for text in (comment.text, _masked_text(call, workspace_id, comment))
     )
+    pattern = rf"On {re.escape(comment.path)}, (removed )?line \d+:\n({texts})\s*(\n\n|\Z)"
     return re.search(pattern, denial.choice) is not None
 
 
-def _worded(call: Call, comment: notes.ReviewComment) -> str:
+def _masked_text(call: Call, workspace_id: str, comment: notes.ReviewComment) -> str:
+    return call.host.secrets(workspaces.get(call.db, workspace_id)).mask(comment.text)
+
+
+def _worded(call: Call, workspace_id: str, comment: notes.ReviewComment) -> str:
     about = notes.line_of(call.db, comment.id)
     kind = "removed line" if about and about.is_removed else "line"
-    return f"On {comment.path}, {kind} {comment.line}:\n{comment.text}"
+    return f"On {comment.path}, {kind} {comment.line}:\n{_masked_text(call, workspace_id, comment)}"

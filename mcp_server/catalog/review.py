@@ -12,7 +12,7 @@ from pydantic import Field
 from mcp_server.agents import views
 from mcp_server.agents.conversation import records
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import is_secret_file
+from mcp_server.base.secrets import MASK, Secrets, is_secret_file
 from mcp_server.catalog import diff_lines, request_evidence, since_review
 from mcp_server.catalog.console_reads import read
 from mcp_server.catalog.diff_lines import Line
@@ -25,7 +25,7 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.operations import Answered
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, offset
+from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, excerpt, offset
 from mcp_server.vcs import objects, status
 from mcp_server.vcs.run import Where
 from mcp_server.workspaces import notes
@@ -115,7 +115,9 @@ def _of_trees(compared: Comparison) -> _Opened:
         paths = [file.path]
         if file.old_path:
             paths.append(file.old_path)
-        return compared.patch(paths)
+        # A path that has become a folder would bring the files in it.
+        below = [other.path for other in files if other.path.startswith(tuple(f"{path}/" for path in paths))]
+        return compared.patch(paths, [path for path in below if path not in paths and is_secret_file(path)])
 
     files = [diff.view_of(change) for change in compared.files()]
     return _Opened(
@@ -168,9 +170,15 @@ def changes(call: Call, args: Subject) -> Changes:
             for saved in notes.comments(call.db, args.workspace_id):
                 moved = notes.at_present_line(call.db, root, saved)
                 comments.append(PlacedComment(**dict(moved), about=notes.line_of(call.db, saved.id)))
+        commits = [diff.view_of_commit(commit) for commit in newest_commits]
+        if call.caller.guard:
+            secrets = call.host.secrets(_workspace_of(call, args))
+            comments = [_without_secrets(secrets, placed) for placed in comments]
+            for view, commit in zip(commits, newest_commits, strict=True):
+                view.subject = excerpt(secrets.mask(commit.subject), 100)
         return Changes(
             files=opened.files,
-            commits=[diff.view_of_commit(commit) for commit in newest_commits],
+            commits=commits,
             commit_count=len(opened.commits),
             comments=comments,
             unshown=list(opened.unshown()),
@@ -178,6 +186,14 @@ def changes(call: Call, args: Subject) -> Changes:
             only_new=opened.only_new,
             version=hashlib.sha256(repr(opened.version).encode()).hexdigest()[:12],
         )
+
+
+def _without_secrets(secrets: Secrets, placed: PlacedComment) -> PlacedComment:
+    about = placed.about
+    if about:
+        code = MASK if is_secret_file(placed.path) else secrets.hide_distinctive(about.code)
+        about = about.model_copy(update={"code": code})
+    return placed.model_copy(update={"text": secrets.mask(placed.text), "about": about})
 
 
 class LinesArguments(Subject):

@@ -48,17 +48,19 @@ def list_losses(call: Call, args: OneWorkspace) -> Losses:
     secrets = call.host.secrets(workspace)
     files = {path: LostFile(path=path) for path in paths[:FILES_LISTED]}
     for path in readable:
-        text = secrets.mask(patches.get(path) or _text_of(workspace.root, path))
+        text = secrets.mask(patches[path] if path in patches else _text_of(workspace.root, path))
         files[path].text = excerpt(text, CHARACTERS_SHOWN) or None
         files[path].is_cut = len(text) > CHARACTERS_SHOWN
     return Losses(files=list(files.values()), file_count=len(paths), output=sorted(held.output))
 
 
 def _patches(call: Call, workspace: Workspace, paths: set[str]) -> dict[str, str]:
-    """By path. A worktree that cannot be compared has none, and its files are shown whole."""
+    """By path. A file with no patch is left out, and so is shown whole. A renamed file of secrets has an empty one."""
     if paths:
         with suppress(MoorageError), diff.compare(call.host, workspace, "head") as compared:
-            return {path: compared.patch([path]) for path in paths}
+            withheld = [change.path for change in compared.files() if diff.is_secret(change)]
+            patches = {path: compared.patch([path], withheld) for path in paths}
+            return {path: patch for path, patch in patches.items() if patch or path in withheld}
     return {}
 
 

@@ -59,6 +59,8 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
     except MoorageError as error:  # What runs is listed, whatever has become of the file.
         listed.obstacle = _obstacle(error)
     secrets = call.host.secrets(workspace)
+    if listed.obstacle:
+        listed.obstacle.message = secrets.hide_distinctive(listed.obstacle.message)
     live = running.live(call.host, workspace.id)
     for name in {**declared, **live}:
         service = ListedService(name=name, needs=[], data=[])
@@ -68,7 +70,7 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
         if name in declared:
             service.command = secrets.mask_command(declared[name].command)
             service.is_job = bool(declared[name].once)
-            service.needs = declared[name].needs
+            service.needs = [secrets.hide_distinctive(need) for need in declared[name].needs]
         if name in declared and not listed.obstacle:
             service.data = _existing_data(workspace, declared[name])
             service.obstacle = _obstacle_to(name, declared)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import agent_states
-from mcp_server.catalog.console_reads import NO_LIMIT, InProject, read
+from mcp_server.catalog.console_reads import NO_LIMIT, InProject, masked_if_guarded, read
 from mcp_server.catalog.overview.sessions import SessionView, view_of_session
 from mcp_server.host.call import Call
 from mcp_server.host.records import sessions, workspaces
@@ -179,6 +179,9 @@ def plan_landing(call: Call, args: PlanArguments) -> Planned:
         skips_tests=skips_tests,
         note=proposed.left_out_note,
     )
+    workspace = call.find_workspace(args.workspace_id)
+    for branch in (plan, *plan.parents):
+        branch.subjects = masked_if_guarded(call, workspace, branch.subjects)
     obstacle = _first_obstacle(proposed)
     if obstacle:
         plan.obstacle = obstacle.reason
