@@ -82,3 +82,12 @@ def patch(
     """For reading: a binary file is only named."""
     words = ("-c", "core.quotePath=false", "diff-tree", "-p", "-M", "--ignore-submodules=none", before, after)
     return git(folder, *words, *_pathspecs(paths, excluded)).stdout.decode(errors="replace")
+
+
+def staged_only_patch(folder: Where, path: str) -> str:
+    """What is staged of a file that has changed again since. Empty for any other file."""
+    pathspecs = _pathspecs([path], ())
+    if not git(folder, "diff-files", "-p", *pathspecs).stdout:
+        return ""
+    words = ("-c", "core.quotePath=false", "diff-index", "--cached", "-p", "HEAD")
+    return git(folder, *words, *pathspecs).stdout.decode(errors="replace")

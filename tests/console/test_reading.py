@@ -46,7 +46,7 @@ def test_an_undo_puts_the_branch_back_after_saying_so(visit, agent):
     page = visit("worktree", tree.id, "checkpoints")
     page.locator(".checkpoints .item").last.click()
     page.locator(".line:has(h2.grow) button").first.click()
-    expect(page.locator("dialog")).to_contain_text("It goes back too")
+    expect(page.locator("dialog")).to_contain_text("It is put where it was then")
     page.locator("dialog .primary").click()
     expect(page.locator(".toast .good")).to_be_visible()
     assert git(tree.root, "rev-parse", "HEAD") == head

@@ -29,6 +29,14 @@ def test_what_a_discard_destroys_is_read_first(visit, agent, repo):
     assert not tree.root.exists()
 
 
+def test_a_discard_shows_a_staged_version_that_the_file_no_longer_holds(agent, me):
+    tree = Worktree.create(agent, "work")
+    tree.sh("echo staged > s; git add s; echo after > s")
+    (file,) = me.call("overview.losses", workspaceId=tree.id)["files"]
+    assert "+staged" in file["text"]
+    assert "+after" in file["text"]
+
+
 def test_a_change_of_mode_is_a_file_that_differs(visit, agent, repo):
     commit(repo, {"run.sh": "true\n"})
     tree = Worktree.create(agent, "work")

@@ -11,6 +11,7 @@ from mcp_server.catalog.overview.worktrees import OneWorkspace
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model, excerpt
+from mcp_server.vcs import diffs
 from mcp_server.workspaces.changes import diff
 from mcp_server.workspaces.cleanup import inspection
 
@@ -60,8 +61,18 @@ def _patches(call: Call, workspace: Workspace, paths: set[str]) -> dict[str, str
         with suppress(MoorageError), diff.compare(call.host, workspace, "head") as compared:
             withheld = [change.path for change in compared.files() if diff.is_secret(change)]
             patches = {path: compared.patch([path], withheld) for path in paths}
+            for path in paths.difference(withheld):
+                patches[path] = _with_staged(workspace, path, patches[path])
             return {path: patch for path, patch in patches.items() if patch or path in withheld}
     return {}
+
+
+def _with_staged(workspace: Workspace, path: str, patch: str) -> str:
+    """A staged version that the file no longer holds is destroyed too."""
+    staged = diffs.staged_only_patch(workspace.root, path)
+    if not staged:
+        return patch
+    return f"Staged:\n{staged}\nIn the file:\n{patch}"
 
 
 def _text_of(root: Path, path: str) -> str:
