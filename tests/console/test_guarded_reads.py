@@ -92,3 +92,9 @@ def test_only_a_person_sends_back_or_withdraws(guarded, agent, person, tree):
     for caller in (guarded, agent):
         for name, arguments in calls.items():
             assert caller.refused(name, **arguments).code == "PERMISSION_DENIED"
+
+
+def test_a_patch_withholds_a_file_of_secrets(guarded, person, tree):
+    commit(tree.root, {".env": "PIN=seven-3-nine\n"})
+    assert "seven-3-nine" in person.call("workspace.diff", workspaceId=tree.id, patch=True)["patch"]
+    assert "seven-3-nine" not in str(guarded.call("workspace.diff", workspaceId=tree.id, patch=True))
