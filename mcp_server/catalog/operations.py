@@ -10,7 +10,6 @@ from mcp_server.base import locks
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.base.secrets import Secrets
-from mcp_server.catalog import request_evidence
 from mcp_server.host.brief_results import BOOKKEEPING, LeftOut, Usually
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Visible, operation
@@ -270,6 +269,8 @@ def status(call: Call, args: Arguments) -> Status:
             with suppress(sqlite3.OperationalError):  # On a full disk it is given again.
                 notes.mark_delivered(call.db, comment.id, call.session.id)
     if result.denials and not call.is_person:
+        from mcp_server.catalog import request_evidence  # Most statuses need none of its imports.
+
         for denial in result.denials:
             with suppress(sqlite3.OperationalError):
                 request_evidence.mark_delivered(call, denial.id, call.session.id)
