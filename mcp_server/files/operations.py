@@ -288,7 +288,7 @@ def search(call: Call, args: SearchArguments) -> Matches:
     after = last_key(args.cursor, str, int)
     with text.explained(args.path):
         files = searching.files_under(fence, fence.resolve(args.path), args.glob)
-    if not call.is_person or call.caller.guard:
+    if not call.is_unguarded_person:
         if hiding.names_secret_file(call, args.path):
             raise MoorageError(
                 "PERMISSION_DENIED",

@@ -50,6 +50,11 @@ class Call:
         return self.caller.kind == "person"
 
     @property
+    def is_unguarded_person(self) -> bool:
+        """A person outside any activity and any agent's shell, where the caller might be a model."""
+        return self.is_person and not self.caller.guard
+
+    @property
     def session(self) -> Session:
         if self.opened is None:
             raise MoorageError(

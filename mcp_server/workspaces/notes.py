@@ -30,7 +30,7 @@ def put(db: Database, workspace_id: str, note: Note | None) -> None:
 
 def author_of(call: Call) -> str:
     """A client chooses its own name, so that is only ever shown after the word `agent`."""
-    if call.is_person and not call.caller.guard:
+    if call.is_unguarded_person:
         return "person"
     name = call.caller.client_name
     if not name and call.opened:

@@ -7,6 +7,8 @@ from mcp_server.console.access import Access
 from mcp_server.console.server import create_server, listen
 from tests.console.driving import Console, Visitor
 from tests.support.clients import Direct
+from tests.support.repos import commit
+from tests.workspaces.worktrees import Worktree
 
 QUIET = [
     "--disable-gpu",
@@ -45,6 +47,17 @@ def agent(host, repo):
     client = Direct(host, caller)
     client.status = client.call("session.status")
     return client
+
+
+@pytest.fixture
+def tree(agent, person, repo):
+    """A worktree whose landing is held."""
+    commit(repo, {".moorage.toml": 'check = "true"\n'})
+    person.call("workspace.trust")
+    made = Worktree.create(agent, "login")
+    commit(made.root, {"one.txt": "asked about\n"}, "First")
+    agent.call("workspace.land", workspaceId=made.id)
+    return made
 
 
 # Playwright keeps an event loop running on this thread, so it must not outlast these tests.

@@ -5,19 +5,8 @@ import pytest
 from tests.console.driving import press
 from tests.support.clients import Direct
 from tests.support.repos import commit
-from tests.workspaces.worktrees import Worktree
 
 expect = pytest.importorskip("playwright.sync_api").expect
-
-
-@pytest.fixture
-def tree(agent, person, repo):
-    commit(repo, {".moorage.toml": 'check = "true"\n'})
-    person.call("workspace.trust")
-    made = Worktree.create(agent, "login")
-    commit(made.root, {"one.txt": "asked about\n"}, "First")
-    agent.call("workspace.land", workspaceId=made.id)
-    return made
 
 
 @pytest.fixture

@@ -3,18 +3,13 @@
 import pytest
 
 from tests.support.repos import commit
-from tests.workspaces.worktrees import Worktree
 
 
 @pytest.fixture
-def tree(agent, person, repo):
-    commit(repo, {".moorage.toml": 'check = "true"\n'})
-    person.call("workspace.trust")
-    made = Worktree.create(agent, "login")
-    commit(made.root, {"one.txt": "asked about\n"}, "First")
-    agent.call("workspace.land", workspaceId=made.id)
-    person.call("review.comment", workspaceId=made.id, path="one.txt", line=1, text="Say more", hold=True)
-    return made
+def tree(tree, person):
+    """With a comment that waits."""
+    person.call("review.comment", workspaceId=tree.id, path="one.txt", line=1, text="Say more", hold=True)
+    return tree
 
 
 def pending_id(person):

@@ -194,13 +194,8 @@ def _version(call: Call, workspace: Workspace, compared: Comparison, args: DiffA
         objects.tree_of(compared.place, compared.before),
         objects.tree_of(compared.place, compared.after),
     )
-    deciding = (workspace.id, trees, args.paths, args.patch, _may_read_secrets(call))
+    deciding = (workspace.id, trees, args.paths, args.patch, call.is_unguarded_person)
     return hashlib.sha256(repr(deciding).encode()).hexdigest()[:12]
-
-
-def _may_read_secrets(call: Call) -> bool:
-    """A command in an agent's shell prints to a model."""
-    return call.is_person and not call.caller.guard
 
 
 def _position_of(cursor: str | None, version: str) -> _Position:
@@ -222,7 +217,7 @@ def _page_of_files(
     """The first of these files, and how many characters they leave for the patch."""
     room = PAGE_CHARACTERS - 3000
     kept_for_patch = PAGE_CHARACTERS // 2 if args.patch else 0
-    withholds_secrets = args.patch and not _may_read_secrets(call)
+    withholds_secrets = args.patch and not call.is_unguarded_person
     files = []
     for change in changes:
         file = view_of(change, withheld=withholds_secrets and is_secret(change))
@@ -248,7 +243,7 @@ def _read(
     changes = compared.files(args.paths)
     if not args.patch:
         return changes, ""
-    if _may_read_secrets(call):
+    if call.is_unguarded_person:
         return changes, compared.patch(args.paths)
     withheld = []
     for change in filter(is_secret, changes):

@@ -110,7 +110,7 @@ def note_on_left_out(own: OwnCommits, target: Target) -> str | None:
 
 def of_workspace(call: Call, args: LandArguments) -> Proposal:
     """The workspace's branch as it is now. Raises if that cannot land at all."""
-    if args.unchecked and (not call.is_person or call.caller.guard):
+    if args.unchecked and not call.is_unguarded_person:
         raise MoorageError(
             "PERMISSION_DENIED",
             "Only a person can land without a check.",
@@ -134,7 +134,7 @@ def of_workspace(call: Call, args: LandArguments) -> Proposal:
 
 
 def require_a_person_for_yes(call: Call, args: LandArguments) -> None:
-    if args.yes and (not call.is_person or call.caller.guard):
+    if args.yes and not call.is_unguarded_person:
         raise MoorageError(
             "PERMISSION_DENIED",
             "Only a person can accept a landing's concerns.",
