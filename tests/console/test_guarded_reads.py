@@ -98,3 +98,11 @@ def test_a_patch_withholds_a_file_of_secrets(guarded, person, tree):
     commit(tree.root, {".env": "PIN=seven-3-nine\n"})
     assert "seven-3-nine" in person.call("workspace.diff", workspaceId=tree.id, patch=True)["patch"]
     assert "seven-3-nine" not in str(guarded.call("workspace.diff", workspaceId=tree.id, patch=True))
+
+
+def test_a_commented_line_is_stored_without_its_secret(host, person, tree):
+    (tree.root / ".env").write_text(f"API_TOKEN={SECRET}\n")
+    comment(person, tree, "one.txt", code=f"use {SECRET}")
+    stored = host.db.one("SELECT code FROM commented_lines")["code"]
+    assert stored.startswith("use ")
+    assert SECRET not in stored
