@@ -206,6 +206,11 @@ def read(root: Path) -> RepositorySettings:
     return parse(read_text(root) or "", root)
 
 
+def digest_of_text(text: str) -> str:
+    """Unlike `RepositorySettings.digest`, it changes with every character."""
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def trust(db: Database, primary: Workspace, text: str) -> None:
     store.trust(db, primary.project_id, parse(text, primary.root).digest, text)
 

@@ -102,14 +102,17 @@ def _offer_empty_keys(call: Call, primary: Workspace, *, fill: bool) -> ProjectS
 
 class TrustArguments(Arguments):
     digest: str | None = None
+    text_digest: str | None = None
 
 
 @operation("workspace.trust", effect="transaction", risk="person", unrecorded_results=_FILE_TEXTS)
 def trust(call: Call, args: TrustArguments) -> ProjectSettings:
-    """Let .moorage.toml take effect as it now reads, or its absence. `digest` names the text you read."""
+    """Let .moorage.toml take effect as it now reads, or its absence. `digest` names the settings you read,
+    and `textDigest` their exact text."""
     primary = workspaces.primary(call.db, call.session.project_id)
     text = project_settings.read_text(primary.root) or ""
-    if args.digest not in (None, project_settings.parse(text, primary.root).digest):
+    is_other_text = args.text_digest not in (None, project_settings.digest_of_text(text))
+    if is_other_text or args.digest not in (None, project_settings.parse(text, primary.root).digest):
         raise MoorageError(
             "STALE_CHECK", f"{project_settings.FILE} has changed since it was shown.", "Read it again."
         )

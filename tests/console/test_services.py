@@ -102,3 +102,42 @@ def test_the_primarys_job_runs_only_once_trusted_and_its_failure_has_a_log(visit
     assert (repo / "ran").exists()
     card(page, "seed").get_by_role("link", name="Log").click()
     expect(page.locator(".log pre")).to_contain_text(MARKUP)
+
+
+def test_a_reset_that_arrives_late_deletes_nothing_unseen_and_then_its_job_is_due(visit, tree, agent):
+    agent.call("activity.up", workspaceId=tree.id, services=["web"])
+    page = open_services(visit, tree)
+
+    def arrive_late(route):
+        (tree.root / ".uploads").write_text("new")
+        route.continue_()
+
+    page.route("**/api/activity.down*", arrive_late, times=1)
+    press(card(page, "web"), "Reset")
+    dialog = page.locator("dialog")
+    press(dialog, "Delete the data")
+    expect(dialog.locator("li")).to_have_text([".data", ".uploads", "web"])
+    assert (tree.root / ".uploads").exists()
+    press(dialog, "Delete the data")
+    expect(card(page, "migrate")).to_contain_text("Must run again")
+    expect(card(page, "web").locator(".status")).to_have_text("Stopped")
+    expect(card(page, "web")).not_to_contain_text("SIGTERM")
+
+
+def test_a_reset_is_refused_when_it_would_stop_a_service_that_was_not_shown(tree, person):
+    person.call("activity.up", workspaceId=tree.id)
+    shown = {"deletes": [".data"], "stops": ["web"]}
+    refusal = person.refused("activity.down", workspaceId=tree.id, reset=True, expectedReach=shown)
+    assert refusal.code == "STALE_CHECK"
+    assert (tree.root / ".data/table").exists()
+
+
+def test_restart_replaces_a_running_service(visit, tree, agent):
+    agent.call("activity.up", workspaceId=tree.id, services=["web"])
+    page = open_services(visit, tree)
+    log = card(page, "web").get_by_role("link", name="Log")
+    earlier_run = log.get_attribute("href")
+    press(card(page, "web"), "Restart")
+    expect(log).not_to_have_attribute("href", earlier_run)
+    url = page.get_by_role("link", name="web · http").get_attribute("href")
+    assert urlopen(f"{url}/.data/table").read() == b"rows\n"

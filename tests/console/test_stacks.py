@@ -28,6 +28,7 @@ def test_a_stack_is_a_tree_and_lands_only_as_it_was_shown(visit, agent, repo):
     press(dialog, "Land")
     expect(page.get_by_role("alert")).to_contain_text("nothing was queued")
     assert not (repo / "api").exists()
+    expect(page.locator("button[aria-busy]")).to_have_count(0)
     press(page, "Land the stack")
     expect(dialog.locator("li")).to_have_text(["Add api", "Late", "Add ui"])
     press(dialog, "Land")
@@ -43,3 +44,28 @@ def test_land_is_not_offered_for_work_that_was_squashed_already(visit, agent, re
     page = visit("worktree", tree.id)
     expect(page.get_by_text("delivered to main")).to_be_visible()
     expect(page.get_by_role("button", name="Land", exact=True)).to_be_disabled()
+
+
+def test_a_parent_that_moves_while_the_call_is_on_its_way_lands_nothing(visit, agent, repo):
+    api = cut(agent, "api", "main")
+    page = visit("worktree", cut(agent, "ui", "api").id)
+
+    def arrive_late(route):
+        commit(api.root, {"late": "1\n"}, "Late")
+        route.continue_()
+
+    page.route("**/api/workspace.land*", arrive_late)
+    press(page, "Land the stack")
+    press(page.locator("dialog"), "Land")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was queued")
+    assert not (repo / "api").exists()
+
+
+def test_a_half_landed_stack_keeps_its_tree(visit, agent, person):
+    api = cut(agent, "api", "main")
+    ui = cut(agent, "ui", "api")
+    person.call("workspace.land", workspaceId=api.id)
+    page = visit("worktree", ui.id, viewport={"width": 900, "height": 700})
+    expect(page.locator(".branches .branches strong")).to_have_text("ui")
+    expect(page.locator(".branches .line").first).to_contain_text("delivered to main")
+    expect(page.get_by_role("button", name="Land the stack")).to_have_count(0)

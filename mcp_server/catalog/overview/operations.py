@@ -10,6 +10,7 @@ from mcp_server.catalog.overview import (
     providers,
     services,
     sessions,
+    settings,
     under_way,
     worktrees,
 )
@@ -34,6 +35,7 @@ OPERATIONS = [
     under_way.list_runners,
     under_way.plan_run,
     services.list_services,
+    settings.describe_untrusted,
     planning.board,
     planning.dependencies,
     planning.workflow,

@@ -11,6 +11,7 @@ from mcp_server.host.call import Call
 from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import Model
+from mcp_server.workspaces import renewals
 from mcp_server.workspaces.services import jobs, running, wiring
 from mcp_server.workspaces.settings import Service
 
@@ -32,6 +33,8 @@ class ListedService(Model):
     """Its declared data that exists, relative to the checkout."""
     activity: Activity | None = None
     """The run that is under way, or else the last."""
+    is_outdated: bool = False
+    """Whether the workspace has been reset or restored since its last run, which has ended."""
     url: str | None = None
     """Its address, once it is ready."""
     obstacle: Obstacle | None = None
@@ -53,8 +56,9 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
     try:
         in_force = running.settings_in_force(call, workspace)
         declared = (in_force.withheld or in_force.settings).services
-        listed.is_untrusted = bool(declared and in_force.withheld)
         if declared:
+            wiring.check(declared, (in_force.withheld or in_force.settings).land.services)
+            listed.is_untrusted = bool(in_force.withheld)
             running.declaring(call, workspace)
     except MoorageError as error:  # What runs is listed, whatever has become of the file.
         listed.obstacle = _obstacle(error)
@@ -65,6 +69,8 @@ def list_services(call: Call, args: OneWorkspace) -> ListedServices:
     for name in {**declared, **live}:
         service = ListedService(name=name, needs=[], data=[])
         service.activity = live.get(name) or jobs.last_finished(call.host, workspace, name)
+        if service.activity and name not in live:
+            service.is_outdated = renewals.has_one_since(call.host, workspace.id, service.activity.started_at)
         if name in live and live[name].readiness == "ready":
             service.url = running.url_of(call.host, live[name])
         if name in declared:

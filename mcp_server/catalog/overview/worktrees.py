@@ -1,6 +1,7 @@
 """Workspaces as the console shows them, with their sessions, their work and their landings."""
 
 from contextlib import suppress
+from typing import cast
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import agent_states
@@ -65,6 +66,8 @@ def worktrees(call: Call, args: InProject) -> Worktrees:
 
 class Works(Model):
     work: dict[str, Work | OnlyAgents]
+    delivered_parents: dict[str, str]
+    """By a worktree's id, the worktree that it was cut from and that has been delivered since."""
 
 
 @read("overview.work")
@@ -77,7 +80,14 @@ def describe_work(call: Call, args: InProject) -> Works:
     for workspace_id, measured in work.of_project(call.host, present, worktree_ids).items():
         measured.agents = agents.get(workspace_id, [])
         works[workspace_id] = measured
-    return Works(work=works)
+    with_work = [workspace for workspace in present if isinstance(works.get(workspace.id), Work)]
+    delivered_parents = {}
+    for workspace in with_work:
+        target = cast(Work, works[workspace.id]).target
+        parent = stacks.delivered_parent(call.db, workspace, target, with_work)
+        if parent:
+            delivered_parents[workspace.id] = parent.id
+    return Works(work=works, delivered_parents=delivered_parents)
 
 
 class AgentsByWorkspace(Model):
@@ -139,6 +149,8 @@ class BranchPlan(Model):
 class LandingPlan(BranchPlan):
     parents: list[BranchPlan]
     """Of a stack, the lowest first."""
+    digest: str
+    """For `workspace.land`'s `expectedPlan`."""
     has_check: bool
     skips_tests: bool
     """Whether the project has tests and no check, so that only `unchecked` lands it."""
@@ -175,6 +187,7 @@ def plan_landing(call: Call, args: PlanArguments) -> Planned:
     plan = LandingPlan(
         **dict(_branch_plan(proposed)),
         parents=[_branch_plan(parent) for parent in proposed.parents],
+        digest=proposed.digest,
         has_check=has_check,
         skips_tests=skips_tests,
         note=proposed.left_out_note,

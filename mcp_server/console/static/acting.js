@@ -58,6 +58,18 @@ export async function act(operation, args, root) {
   return result;
 }
 
+/** As `act`, for a call that pins what a dialog showed. If that has changed, `isStale` says to ask again. */
+export async function attempt(operation, args, root) {
+  dismiss();
+  let isStale = false;
+  const result = await call(operation, args, root).catch((error) => {
+    isStale = error.code === "STALE_CHECK";
+    if (!isStale || error.sideEffects.length > 0) complain(error);
+  });
+  await refresh();
+  return { result, isStale };
+}
+
 /** Resolves to whether the person went ahead. The focus starts on the harmless button. */
 export function confirm({ title, body, action = "", isDangerous = false }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));

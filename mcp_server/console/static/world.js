@@ -77,5 +77,8 @@ export function sessionLink(id) {
 export const workSource = (projectId) => query("overview.work", { projectId }, SELDOM);
 export const workOf = ({ id, projectId }) => workSource(projectId).data?.work[id];
 
+/** The id of the worktree that this one was cut from, if that has been delivered and is its target no more. */
+export const deliveredParentOf = ({ id, projectId }) => workSource(projectId).data?.deliveredParents[id];
+
 export const loopState = ({ project, driver }) =>
   driver === "nobody" && ["prd_drafting", "running"].includes(project.status) ? "undriven" : project.status;

@@ -36,11 +36,13 @@ def down_and_reset(call: Call, args: DownArguments) -> Stopped:
     workspace = named_or_bound(call, args.workspace_id)
     paths = _data_of(call, workspace, args)
     with running.exclusively(call, workspace):
+        _require_as_shown(call, workspace, args, paths)
         result = stopping.down(call, args)
         for service in result.services:
             stopping.await_end(call, service.activity.id, stopping.STOP_SECONDS)
         _require_unused(call, workspace, paths, {service.name for service in result.services})
         with call.host.occupy(workspace):
+            _require_no_more_data(workspace, args, paths)
             renewals.note(call.host, workspace.id)
             deletion = _Deletion(workspace, _tracked(workspace), _inner_roots(call, workspace))
             for path in paths:
@@ -48,6 +50,34 @@ def down_and_reset(call: Call, args: DownArguments) -> Stopped:
     result.deleted = deletion.deleted
     result.kept = deletion.kept or None
     return result
+
+
+def _existing(workspace: Workspace, paths: list[str]) -> set[str]:
+    return {path for path in paths if os.path.lexists(workspace.root / path)}
+
+
+def _require_as_shown(call: Call, workspace: Workspace, args: DownArguments, paths: list[str]) -> None:
+    shown = args.expected_reach
+    if shown is None:
+        return
+    stops = stopping.to_stop(call, workspace, args.services)
+    if _existing(workspace, paths) != set(shown.deletes) or set(stops) != set(shown.stops):
+        raise MoorageError(
+            "STALE_CHECK",
+            "The data or the running services have changed since they were shown, so nothing was done.",
+            "Look at them again.",
+        )
+
+
+def _require_no_more_data(workspace: Workspace, args: DownArguments, paths: list[str]) -> None:
+    """A service may write data as it stops."""
+    if args.expected_reach and not _existing(workspace, paths).issubset(args.expected_reach.deletes):
+        raise MoorageError(
+            "STALE_CHECK",
+            "No data was deleted: there is more of it than was shown.",
+            "Look at it again.",
+            side_effects=["The services were told to stop."],
+        )
 
 
 def _require_unused(call: Call, workspace: Workspace, paths: list[str], stopped: set[str]) -> None:

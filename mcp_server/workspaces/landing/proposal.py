@@ -1,5 +1,6 @@
 """What a call asks to land, read once: the risk, the approval's text and the queue all see the same commits."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +45,8 @@ class LandArguments(Arguments):
     expected_head: str | None = Field(
         None, pattern=r"^[0-9a-fA-F]{7,64}$", description="Refuse if the branch has left this commit."
     )
+    expected_plan: SkipJsonSchema[str | None] = None
+    """The `Proposal.digest` of what the console showed. Anything else is refused."""
     # These two are a person's only, so no model need read about them.
     unchecked: SkipJsonSchema[bool] = False
     yes: SkipJsonSchema[bool] = False
@@ -92,6 +95,18 @@ class Proposal:
     @property
     def head(self) -> str:
         return self.own.head
+
+    @property
+    def digest(self) -> str:
+        """Changes with each branch that would go, its commits, where it goes, and whether a check runs."""
+        members = []
+        for member in (*self.parents, self):
+            commit_ids = [commit.id for commit in member.own.commits]
+            has_check = bool(member.in_force.settings.check)
+            members.append(
+                (member.branch, member.head, commit_ids, member.target.name, member.route, has_check)
+            )
+        return hashlib.sha256(repr(members).encode()).hexdigest()
 
     @property
     def left_out_note(self) -> str | None:

@@ -8,12 +8,13 @@ import threading
 from dataclasses import replace
 
 from mcp_server.base.database import Database
+from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts
-from mcp_server.workspaces import discovery, landing_records
+from mcp_server.workspaces import discovery, fork_points, landing_records, store
 from mcp_server.workspaces.changes import targets
 from mcp_server.workspaces.landing import proposal as proposals
 from mcp_server.workspaces.landing import terms
@@ -22,7 +23,19 @@ from mcp_server.workspaces.landing_records import Landing
 
 
 def proposal_for(call: Call, args: LandArguments) -> Proposal:
-    """With `stack`, it has its parents."""
+    """With `stack`, it has its parents. Raises if it is not the plan that the call expects."""
+    proposal = _as_it_is_now(call, args)
+    if args.expected_plan not in (None, proposal.digest):
+        raise MoorageError(
+            "STALE_CHECK",
+            "The branches, their commits, their target or the check have changed since they were shown, "
+            "so nothing was queued.",
+            "Look at it again.",
+        )
+    return proposal
+
+
+def _as_it_is_now(call: Call, args: LandArguments) -> Proposal:
     if not args.stack:
         return proposals.of_workspace(call, args)
     parents, base = _parents_and_base(call.db, call.find_workspace(args.workspace_id), args.target)
@@ -76,6 +89,21 @@ def _parents_and_base(db: Database, workspace: Workspace, asked: str | None) -> 
         parents.insert(0, by_branch.pop(target.name))  # Taken out, so that a ring of targets ends.
         target = targets.of(db, parents[0])
     return parents, asked or target.name
+
+
+def delivered_parent(
+    db: Database, child: Workspace, target: str, others: list[Workspace]
+) -> Workspace | None:
+    """The worktree that the child was cut from, if that has been delivered and is its target no more."""
+    points = fork_points.of(db, child.root, store.worktree(db, child.id))
+    delivered = {point.commit for point in points if point.source.startswith(fork_points.DELIVERED)}
+    sources = [point.source for point in points if point.commit in delivered and point.source != target]
+    if not sources:
+        return None
+    # A younger worktree has only taken the name of the parent's branch.
+    older = [other for other in others if other.id != child.id and other.created_at <= child.created_at]
+    by_branch = {checkouts.branch_in_use(other.git_dir): other for other in older}
+    return next((by_branch[source] for source in sources if source in by_branch), None)
 
 
 def parents_of(db: Database, landing_id: str) -> list[Landing]:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from mcp_server.activities import control, registry
 from mcp_server.activities.models import Activity
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.records.workspaces import Workspace
+from mcp_server.host.wire import Arguments
 from mcp_server.workspaces.models import named_or_bound
 from mcp_server.workspaces.services import running
 from mcp_server.workspaces.services.running import Services, ServiceView, SomeServices
@@ -16,8 +18,18 @@ from mcp_server.workspaces.services.running import Services, ServiceView, SomeSe
 STOP_SECONDS = 40
 
 
+class Reach(Arguments):
+    """What a reset destroys."""
+
+    deletes: list[str]
+    """The declared data that exists, relative to the checkout."""
+    stops: list[str]
+
+
 class DownArguments(SomeServices):
     reset: bool = Field(default=False, description="Delete their data too.")
+    expected_reach: SkipJsonSchema[Reach | None] = None
+    """What the console showed. A reset that would reach anything else is refused."""
 
 
 class Stopped(Services):
@@ -28,13 +40,19 @@ class Stopped(Services):
 
 def down(call: Call, args: DownArguments) -> Stopped:
     workspace = named_or_bound(call, args.workspace_id)
+    reached = to_stop(call, workspace, args.services)
+    stop_in_turn(call, list(reached.values()), last_seconds=0)
+    return Stopped(services=[ServiceView(name=name, activity=activity) for name, activity in reached.items()])
+
+
+def to_stop(call: Call, workspace: Workspace, names: list[str] | None) -> dict[str, Activity]:
+    """Those that run of the named services and of all that need them, in the order in which they stop."""
     live = running.live(call.host, workspace.id)
     needs = _needs_as_written(call, workspace)
-    running.require_known(args.services or (), {**needs, **live})
-    chosen = _with_what_needs_them(args.services or live, needs)
+    running.require_known(names or (), {**needs, **live})
+    chosen = _with_what_needs_them(names or live, needs)
     order = _stopping_order([name for name in live if name in chosen], needs)
-    stop_in_turn(call, [live[name] for name in order], last_seconds=0)
-    return Stopped(services=[ServiceView(name=name, activity=live[name]) for name in order])
+    return {name: live[name] for name in order}
 
 
 def _needs_as_written(call: Call, workspace: Workspace) -> dict[str, list[str]]:

@@ -99,18 +99,10 @@ export async function planFor(workspace, way) {
 
 export const commitsOf = ({ subjects }, heading) => [h("p", h("strong", heading)), pathList(subjects)];
 
-/** A branch may gain a commit while a dialog is open. Only what the dialog described may go. */
+/** A branch may gain a commit while a dialog is open. The host refuses all but what the dialog described. */
 export async function queueAsPlanned(workspace, plan, way, choices = {}) {
-  // `expectedHead` holds the named branch alone, and a pull request names no target, so these are read again.
-  if (way.stack || way.pr) {
-    const now = await readPlan(workspace, way);
-    if (!now) return;
-    if (JSON.stringify(now) !== JSON.stringify(plan)) {
-      complain({ code: "STALE_CHECK", message: t("work.planChanged") });
-      return;
-    }
-  }
-  const asked = { workspaceId: workspace.id, expectedHead: plan.head, waitSeconds: 0, ...way, ...choices };
+  const pinned = { expectedHead: plan.head, expectedPlan: plan.digest };
+  const asked = { workspaceId: workspace.id, waitSeconds: 0, ...pinned, ...way, ...choices };
   if (await act("workspace.land", asked, workspace.root)) announce(t("work.queued"));
 }
 
@@ -142,7 +134,7 @@ export async function land(workspace, work, stack = false) {
   ];
   const action = plan.skipsTests ? t("work.landUnchecked") : t("work.land");
   if (!(await confirm({ title, body, action, isDangerous: plan.skipsTests }))) return;
-  const choices = { target: plan.target, strategy: strategy || undefined, unchecked: plan.skipsTests };
+  const choices = { strategy: strategy || undefined, unchecked: plan.skipsTests };
   await queueAsPlanned(workspace, plan, { stack }, choices);
 }
 

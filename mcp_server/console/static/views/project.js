@@ -18,6 +18,7 @@ import {
 import { board } from "./board.js";
 import { runnerOptions, sendUnlessBlank } from "./doing.js";
 import { services } from "./services.js";
+import { trustNotice } from "./trust.js";
 import { worktrees } from "./worktrees.js";
 import { field, form, labelled, submitButton, typed } from "../forms.js";
 import { act } from "../acting.js";
@@ -145,6 +146,11 @@ export function projectView(id, tab = "tasks", ...rest) {
       primary && h("code.muted.clip", [primary.root, project.folder].filter(Boolean).join("/")),
     ),
     tabs(offered.map((each) => [href("project", id, each), label("project", each), each === tab])),
-    h(".body", { key: tab }, TABS[tab](project, ...rest)),
+    h(
+      ".body",
+      { key: tab },
+      primary && tab !== "services" && trustNotice(primary),
+      TABS[tab](project, ...rest),
+    ),
   ];
 }

@@ -1,6 +1,6 @@
 // A workspace's services and jobs: how each is, and starting, stopping and resetting them.
 
-import { act, announce, complain, confirm } from "../acting.js";
+import { act, announce, attempt, complain, confirm } from "../acting.js";
 import { call } from "../api.js";
 import { h } from "../dom.js";
 import { t } from "../i18n.js";
@@ -9,10 +9,14 @@ import { href } from "../route.js";
 import { actions, button, empty, facts, loaded, pathList, pill, primary, status, time } from "../ui.js";
 import { workspaceName } from "../world.js";
 import { ending, hasPassed, isLive, readiness, shownState } from "./activities.js";
+import { trustNotice } from "./trust.js";
 
 const runs = ({ activity }) => Boolean(activity) && isLive(activity);
 const canStart = (service) =>
   Boolean(service.command) && !service.obstacle && (!runs(service) || Boolean(service.activity.crashed));
+const isDone = ({ isJob, isOutdated, activity }) => isJob && !isOutdated && activity && hasPassed(activity);
+const canRestart = (service) =>
+  Boolean(service.command) && !service.obstacle && !service.isJob && runs(service) && !canStart(service);
 const namesOf = (services) => services.map((each) => each.name);
 
 const namedLink = ({ name, url }) =>
@@ -45,8 +49,10 @@ async function reach(workspaceId, names) {
 }
 
 /** It does not wait until they are ready: the rows show how that goes, and Stop stays at hand. */
-const start = (workspace, names) =>
-  act("activity.up", { workspaceId: workspace.id, services: names, waitSeconds: 0 }, workspace.root);
+const start = (workspace, names, restart = false) =>
+  act("activity.up", { workspaceId: workspace.id, services: names, restart, waitSeconds: 0 }, workspace.root);
+
+const restart = (workspace, names) => start(workspace, names, true);
 
 async function stop(workspace, names) {
   const reached = await reach(workspace.id, names).catch(complain);
@@ -59,7 +65,7 @@ async function stop(workspace, names) {
 
 function askToReset(workspace, { stops, deletes }, hasChanged) {
   const body = [
-    hasChanged && h(".notice.warn", t("services.changed")),
+    hasChanged && h(".notice.warn", t("common.changedMeanwhile")),
     h("p", t(deletes.length ? "services.resetWarning" : "services.noData")),
     facts(
       [t("services.deletes"), deletes.length > 0 && pathList(deletes)],
@@ -70,16 +76,13 @@ function askToReset(workspace, { stops, deletes }, hasChanged) {
   return confirm({ title: workspaceName(workspace), body, action, isDangerous: true });
 }
 
-/** The person is asked again if, once they have agreed, it would reach anything else. */
-async function reset(workspace, names, agreed = undefined) {
+/** The host resets only what was shown. If it would reach anything else, the person is asked again. */
+async function reset(workspace, names, hasChanged = false) {
   const reached = await reach(workspace.id, names).catch(complain);
-  if (!reached) return;
-  if (JSON.stringify(reached) !== JSON.stringify(agreed)) {
-    if (await askToReset(workspace, reached, Boolean(agreed))) await reset(workspace, names, reached);
-    return;
-  }
-  const args = { workspaceId: workspace.id, services: names, reset: true };
-  const result = await act("activity.down", args, workspace.root);
+  if (!reached || !(await askToReset(workspace, reached, hasChanged))) return;
+  const args = { workspaceId: workspace.id, services: names, reset: true, expectedReach: reached };
+  const { result, isStale } = await attempt("activity.down", args, workspace.root);
+  if (isStale) await reset(workspace, names, true);
   if (!result) return;
   const { deleted = [], kept = [] } = result;
   announce(
@@ -88,9 +91,13 @@ async function reset(workspace, names, agreed = undefined) {
   );
 }
 
-function state({ activity, isJob }) {
+function state(service) {
+  const { activity, isJob } = service;
   if (!activity) return pill(t("services.notStarted"));
-  if (isJob && hasPassed(activity)) return [status("done"), time(activity.startedAt)];
+  if (isDone(service)) return [status("done"), time(activity.startedAt)];
+  if (isJob && hasPassed(activity)) return pill(t("services.runsAgain"));
+  // How a stop was carried out is no news to whoever asked for it.
+  if (shownState(activity) === "stopped") return status("stopped");
   return [
     status(shownState(activity)),
     readiness(activity),
@@ -116,6 +123,7 @@ function serviceCard(workspace, service, isBlocked) {
       activity && h("a", { href: href("activity", activity.id) }, t("services.log")),
       data.length > 0 && control(t("services.reset"), reset),
       !isBlocked && canStart(service) && control(t(isJob ? "services.run" : "services.start"), start),
+      !isBlocked && canRestart(service) && control(t("services.restart"), restart),
       runs(service) && control(t("activities.stop"), stop),
     ),
     facts(
@@ -131,14 +139,15 @@ export function services(workspace) {
   if (!workspace) return h("p.loading", t("common.loading"));
   const source = query("overview.services", { workspaceId: workspace.id });
   return loaded(source, ({ services: all, obstacle, isUntrusted }) => {
-    if (!all.length && !obstacle) return empty(t("services.none"), t("services.noneHelp"));
+    if (!all.length && !obstacle)
+      return [trustNotice(workspace), empty(t("services.none"), t("services.noneHelp"))];
     const startable = all.filter((each) => each.command && !each.obstacle);
-    const isDue = (each) => canStart(each) && !(each.isJob && each.activity && hasPassed(each.activity));
+    const isDue = (each) => canStart(each) && !isDone(each);
     const forAll = (text, work, isPossible, props = {}) =>
       button(text, work, { ...(isPossible ? props : {}), "aria-disabled": !isPossible });
-    const untrusted = { message: t("services.untrusted"), recovery: t("services.untrustedHelp") };
     return [
-      obstacle && obstacleNotice(isUntrusted ? untrusted : obstacle),
+      trustNotice(workspace),
+      obstacle && !isUntrusted && obstacleNotice(obstacle),
       actions(
         forAll(
           t("services.resetAll"),

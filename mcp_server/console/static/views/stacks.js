@@ -3,20 +3,15 @@
 import { h } from "../dom.js";
 import { t } from "../i18n.js";
 import { href } from "../route.js";
-import { button, section } from "../ui.js";
-import { workOf, workspaceName } from "../world.js";
+import { button, pill, section, toneOf } from "../ui.js";
+import { deliveredParentOf, workOf, workspaceName } from "../world.js";
 import { hasWorkToLand, land, workPills } from "./landing.js";
 import { canSend, send } from "./pull_requests.js";
 
 /** The worktree and its parents, the lowest first. A ring of targets ends where it closes. */
-function lineOf(workspace, worktrees) {
+function lineOf(workspace, parentOf) {
   const line = [];
-  let next = workspace;
-  while (next && !line.includes(next)) {
-    line.unshift(next);
-    const target = workOf(next).target;
-    next = worktrees.find((each) => each.branch === target);
-  }
+  for (let next = workspace; next && !line.includes(next); next = parentOf(next)) line.unshift(next);
   return line;
 }
 
@@ -25,10 +20,17 @@ export function stack(workspace, workspaces) {
     (each) => each.source === "git-worktree" && each.availability === "available" && workOf(each)?.target,
   );
   if (!worktrees.includes(workspace)) return null;
-  const line = lineOf(workspace, worktrees);
-  const [lowest] = line;
-  const childrenOf = (parent) =>
-    worktrees.filter((each) => each !== lowest && workOf(each).target === parent.branch);
+  const targetOf = (child) => worktrees.find((each) => each.branch === workOf(child).target);
+  const parentOf = (child) =>
+    worktrees.find((each) => each.id === deliveredParentOf(child)) ?? targetOf(child);
+  const [lowest] = lineOf(workspace, parentOf);
+  const childrenOf = (parent) => worktrees.filter((each) => each !== lowest && parentOf(each) === parent);
+  // A branch that its target simply contains has no pill of its own to say so.
+  const landedPill = (member) =>
+    !workOf(member).delivered &&
+    workOf(member).ahead === 0 &&
+    worktrees.some((each) => deliveredParentOf(each) === member.id) &&
+    pill(t("work.delivered", { target: workOf(member).target }), toneOf("landed"));
   if (childrenOf(lowest).length === 0) return null;
   const name = (member) =>
     member === workspace
@@ -42,13 +44,14 @@ export function stack(workspace, workspaces) {
         h(
           "li",
           { key: member.id },
-          h(".line.wraps", name(member), workPills(workOf(member))),
+          h(".line.wraps", name(member), landedPill(member), workPills(workOf(member))),
           tree(childrenOf(member)),
         ),
       ),
     );
   const work = workOf(workspace);
-  const canGoTogether = hasWorkToLand(work) && line.slice(0, -1).some((each) => hasWorkToLand(workOf(each)));
+  const below = lineOf(workspace, targetOf).slice(0, -1);
+  const canGoTogether = hasWorkToLand(work) && below.some((each) => hasWorkToLand(workOf(each)));
   return section(
     t("stack.title"),
     h(".card", h("code", workOf(lowest).target), tree([lowest])),

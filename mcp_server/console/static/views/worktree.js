@@ -28,6 +28,7 @@ import { canLand, pullRequest } from "./pull_requests.js";
 import { serviceLinks, services } from "./services.js";
 import { changesToReview } from "./since_review.js";
 import { stack } from "./stacks.js";
+import { trustNotice } from "./trust.js";
 import { removal } from "./worktrees.js";
 
 async function sync(workspace) {
@@ -163,6 +164,7 @@ export function worktreeView(workspaceId, tab = "changes", chosen = undefined) {
         tab === "cleanup" && removal(workspace),
         tab === "changes" && [
           work && h(".line.wraps", workPills(work)),
+          trustNotice(workspace),
           failedSetup(workspace),
           workFacts(work),
           serviceLinks(workspaceId),
