@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Annotated
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.catalog.console_reads import masked_if_guarded, read
+from mcp_server.catalog import undo_evidence
+from mcp_server.catalog.console_reads import read
 from mcp_server.host.call import Call
 from mcp_server.host.operations import Answered
 from mcp_server.host.records import approvals, workspaces
@@ -17,7 +18,6 @@ from mcp_server.planning.tasks.models import TaskRun
 from mcp_server.vcs import objects
 from mcp_server.workspaces import landing_records, notes
 from mcp_server.workspaces.changes.diff import Comparison
-from mcp_server.workspaces.checkpoints.store import Checkpoints
 from mcp_server.workspaces.landing_records import Landing, LandingView
 
 
@@ -84,11 +84,7 @@ def describe(call: Call, args: OneRequest) -> Evidence:
 
 def _leaving_commits(call: Call, undo: Approval) -> list[str] | None:
     workspace = call.find_workspace(undo.arguments.get("workspaceId") or undo.workspace_id)
-    head = Checkpoints(call.host, workspace).get(undo.arguments["checkpointId"]).head
-    if head is None:
-        return None
-    subjects = [commit.subject for commit in objects.commits(workspace.root, "HEAD", head)]
-    return masked_if_guarded(call, workspace, subjects)
+    return undo_evidence.branch_move(call, workspace, undo.arguments["checkpointId"]).leaving
 
 
 class SendBackArguments(OneRequest):

@@ -57,7 +57,7 @@ def test_ignored_files_lost_or_changed_between_checkpoints_are_named(visit, agen
         agent.call("workspace.checkpoint", workspaceId=tree.id, message=message)
     page = visit("worktree", tree.id, "checkpoints")
     page.locator(".checkpoints .item", has_text="Wrecked").click()
-    expect(page.locator("main .notice.warn li")).to_have_text(["a.local", "b.local"])
+    expect(page.locator("main .notice.warn li code")).to_have_text(["a.local", "b.local"])
     expect(page.get_by_text("No file differs")).to_have_count(0)
 
 

@@ -1,6 +1,6 @@
 """The `overview` operations, gathered from the rooms that declare them, in the order in which they are listed."""
 
-from mcp_server.catalog import request_evidence
+from mcp_server.catalog import request_evidence, undo_evidence
 from mcp_server.catalog.overview import (
     activities,
     front_page,
@@ -29,6 +29,7 @@ OPERATIONS = [
     worktrees.list_landings,
     worktrees.plan_landing,
     losses.list_losses,
+    undo_evidence.describe_branch_move,
     worktrees.forge_standing,
     under_way.list_runs,
     under_way.list_agents,

@@ -6,9 +6,9 @@ const token = new URLSearchParams(location.search).get("token");
 export const connection = { lost: null, heardAt: null };
 
 export class Failure extends Error {
-  constructor({ code, message = "", recovery = "", sideEffects = [] }) {
+  constructor({ code, message = "", recovery = "", sideEffects = [], details = undefined }) {
     super(message);
-    Object.assign(this, { code, recovery, sideEffects });
+    Object.assign(this, { code, recovery, sideEffects, blockers: details?.blockers });
   }
 }
 

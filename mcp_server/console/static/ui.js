@@ -156,10 +156,15 @@ export const timeline = (events) =>
     ),
   );
 
-export const pathList = (paths) =>
+/** `control` gives what stands beside each path. */
+export const pathList = (paths, control = undefined) =>
   h(
     "ul.capped",
-    paths.map((path) => h("li", h("code", path))),
+    paths.map((path) =>
+      control
+        ? h("li.line", { key: path }, h("code.grow", path), control({ path }))
+        : h("li", h("code", path)),
+    ),
   );
 
 export const focusOn = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector))?.focus();

@@ -105,11 +105,18 @@ const counts = ({ added, removed }) => h("span.counts", h("ins", `+${added}`), "
 
 /**
  * `subject` says what is compared, as `review.changes` takes it. With `takesComments`, a line's number begins a
- * comment. `fileAction` gives a control for the file that is open, and `lead` what stands above the diff.
+ * comment. `fileAction` gives a control for the file that is open, `unshownAction` one for each changed file whose
+ * lines are not shown, and `lead` what stands above the diff.
  */
 export function changes(
   subject,
-  { takesComments = false, fileAction = undefined, lead = undefined, every = SELDOM } = {},
+  {
+    takesComments = false,
+    fileAction = undefined,
+    unshownAction = undefined,
+    lead = undefined,
+    every = SELDOM,
+  } = {},
 ) {
   const name = JSON.stringify(subject);
   return loaded(query("review.changes", subject, every), (found) => {
@@ -117,7 +124,7 @@ export function changes(
     const hasUnshown = found.unshown.length > 0;
     const above = [
       lead?.(found),
-      hasUnshown && h(".notice.warn", h("p", t("changes.unshown")), pathList(found.unshown)),
+      hasUnshown && h(".notice.warn", h("p", t("changes.unshown")), pathList(found.unshown, unshownAction)),
       takesComments && commentList(subject.workspaceId, found.comments),
     ];
     if (!files.length && hasUnshown) return [above];

@@ -14,13 +14,22 @@ const lostFile = ({ path, text, isCut }) =>
   );
 
 const described = ({ files, fileCount, output }) => [
+  output.length > 0 && [h("strong", t("worktrees.lostOutput")), pathList(output)],
   fileCount > 0 && [
     h("strong", t("worktrees.lostFiles", { n: fileCount })),
-    h(".capped.losses", files.map(lostFile)),
+    h(".losses", files.map(lostFile)),
     fileCount > files.length && h("p.muted", t("common.cut", { n: files.length })),
   ],
-  output.length > 0 && [h("strong", t("worktrees.lostOutput")), pathList(output)],
 ];
 
-/** For a dialog, which is drawn only once, so this waits for the answer. */
-export const losses = (workspaceId) => call("overview.losses", { workspaceId }).then(described, problem);
+/**
+ * What to show, and the paths that it names. It is for a dialog, which is drawn only once, so it waits for the answer.
+ */
+export async function losses(workspaceId) {
+  try {
+    const found = await call("overview.losses", { workspaceId });
+    return { shown: described(found), paths: [...found.files.map((each) => each.path), ...found.output] };
+  } catch (error) {
+    return { shown: problem(error), paths: [] };
+  }
+}

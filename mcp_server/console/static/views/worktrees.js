@@ -1,6 +1,6 @@
 // A project's worktrees: what blocks the removal of each, removing them, and bringing them back.
 
-import { act, announce, confirm, confirmLoss } from "../acting.js";
+import { act, announce, complain, confirm, confirmLoss, dismiss } from "../acting.js";
 import { call } from "../api.js";
 import { h } from "../dom.js";
 import { compact, label, t } from "../i18n.js";
@@ -17,6 +17,7 @@ import {
   pathList,
   pill,
   primary,
+  problem,
   section,
   status,
   steadyRows,
@@ -58,6 +59,15 @@ function obstacles({ sessions }, { blockers }) {
   return blockers.filter((each) => !(canRelease && isAboutThem(each)));
 }
 
+/** The host's own message about blockers is written for a program. */
+function whyRefused(error) {
+  if (!error.blockers) return problem(error);
+  return [
+    error.code === "STALE_CHECK" ? h("p.muted", t("worktrees.stale")) : blockerList(error.blockers),
+    error.sideEffects.map((each) => h("p.muted", each)),
+  ];
+}
+
 async function removeAll(safe) {
   const entry = ([workspace, found]) =>
     h(
@@ -88,17 +98,19 @@ async function removeAll(safe) {
   await refresh();
   if (!refusals.length) return;
   for (const { workspace } of refusals) inspectAgain(inspection(workspace));
-  const refusal = ({ workspace, error }) =>
-    h("li", h("strong", workspaceName(workspace)), h("p.muted", error.message));
+  const refusal = ({ workspace, error }) => h("li", h("strong", workspaceName(workspace)), whyRefused(error));
   await confirm({ title: t("worktrees.notRemoved"), body: h("ul.capped", refusals.map(refusal)) });
 }
 
-function blockerList(blockers) {
+/** `namedElsewhere` are paths that need no second mention. */
+function blockerList(blockers, namedElsewhere = []) {
   // A live activity has its own row, with Stop, so its name says enough.
   const nameIn = (detail) =>
     overview().activities.find(({ id, state }) => state !== "unknown" && detail.startsWith(id))?.name;
-  const item = ({ detail, paths }) =>
-    h("li", h("span.muted", nameIn(detail) ?? detail), paths && pathList(paths));
+  const item = ({ detail, paths }) => {
+    const unnamed = paths?.filter((path) => !namedElsewhere.includes(path));
+    return h("li", h("span.muted", nameIn(detail) ?? detail), unnamed?.length > 0 && pathList(unnamed));
+  };
   const group = (code) => [
     label("error", code),
     h("ul", blockers.filter((each) => each.code === code).map(item)),
@@ -125,11 +137,13 @@ async function cleanUp(workspace, source, way, skipsTeardown = false) {
   const { blockers, checkVersion, notes, teardown } = source.data;
   const { action, warning, option } = WAYS[way]();
   const releaseSessions = workspace.sessions.some((each) => !each.attached && each.kind !== "agent");
+  const unsaved = blockers.filter((each) => each.code === "UNRESOLVED_CHANGES");
+  const lost = way === "discard" ? await losses(workspace.id) : undefined;
   const body = [
     h("code", workspace.root),
     h("p", warning),
-    option && blockerList(blockers.filter((each) => each.code === "UNRESOLVED_CHANGES")),
-    way === "discard" ? await losses(workspace.id) : notes?.map((note) => h("p.muted", note)),
+    option && blockerList(unsaved, lost?.paths),
+    !lost && notes?.map((note) => h("p.muted", note)),
     releaseSessions && h("p", t("worktrees.releases")),
     teardown &&
       h(
@@ -138,12 +152,19 @@ async function cleanUp(workspace, source, way, skipsTeardown = false) {
         " ",
         h("code", teardown),
       ),
+    lost?.shown,
   ];
   if (!(await confirm({ title: workspaceName(workspace), body, action, isDangerous: way === "discard" })))
     return;
   const args = { workspaceId: workspace.id, checkVersion, intent: "remove-worktree", releaseSessions };
   if (skipsTeardown) args.teardown = false;
-  const result = await act("workspace.cleanup", option ? { ...args, [option]: true } : args);
+  dismiss();
+  const result = await call("workspace.cleanup", option ? { ...args, [option]: true } : args).catch((error) =>
+    complain(
+      error.code === "STALE_CHECK" ? { ...error, message: t("worktrees.stale"), recovery: "" } : error,
+    ),
+  );
+  await refresh();
   if (!result) return inspectAgain(source);
   announce(result.rescue ? t("worktrees.preserved") : t("worktrees.removed"), ...(result.notes ?? []));
 }
