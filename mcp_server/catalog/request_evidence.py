@@ -38,16 +38,11 @@ def comparison(call: Call, request_id: str) -> Comparison:
     return Comparison(root, str(onto), asked.get("candidate", landing.head), commits=commits)
 
 
-def _task_id(call: Call, landing_id: str) -> str | None:
+def _run_awaiting(call: Call, landing_id: str) -> TaskRun | None:
     for run in run_records.unended(call.db):
         if run.progress.landing_id == landing_id:
-            return run.id
+            return run_views.of(call.host, tasks.get(call.db, run.id))
     return None
-
-
-def _task_run(call: Call, landing_id: str) -> TaskRun | None:
-    task_id = _task_id(call, landing_id)
-    return run_views.of(call.host, tasks.get(call.db, task_id)) if task_id else None
 
 
 class OneRequest(Arguments):
@@ -58,9 +53,11 @@ class Evidence(Model):
     request: Approval
     landing: LandingView | None = None
     run: TaskRun | None = None
-    """Of the task whose landing it is, until that task is done."""
+    """Of the task whose worktree it would land, as that run stands now."""
+    task_id: str | None = None
     task_title: str | None = None
-    """Of the same task."""
+    is_sent_back: bool = False
+    """Whether its denial was given as Send back."""
     leaving_commits: list[str] | None = None
     """For an undo that moves the branch: the subjects of the commits that would leave it."""
 
@@ -73,10 +70,14 @@ def describe(call: Call, args: OneRequest) -> Evidence:
     evidence = Evidence(request=request)
     if request.kind == "landing":
         landing = landing_of(call, request.id)
-        task_id = _task_id(call, landing.id)
-        evidence.task_title = tasks.get(call.db, task_id).title if task_id else None
         evidence.landing = landing_records.observe(call.host, landing)
-        evidence.run = _task_run(call, landing.id)
+        evidence.is_sent_back = approvals.is_sent_back(call.db, request.id)
+        run = run_records.of_worktree(call.db, landing.workspace_id)
+        if run:
+            task = tasks.get(call.db, run.id)
+            evidence.task_id = task.id
+            evidence.task_title = task.title
+            evidence.run = run_views.of(call.host, task)
     elif request.operation == "workspace.undo" and request.arguments.get("moveBranch"):
         evidence.leaving_commits = _leaving_commits(call, request)
     return evidence
@@ -95,7 +96,7 @@ def send_back(call: Call, args: SendBackArguments, listener_id: str | None) -> A
     """`listener_id` is the worktree's hosted agent, which is woken unless a task's run does that."""
     request = approvals.get(call.db, args.request_id)
     landing = landing_of(call, request.id)
-    run = _task_run(call, landing.id)
+    run = _run_awaiting(call, landing.id)
     earlier = approvals.denied_landings(call.db, landing.workspace_id)
     unsent = [
         comment
@@ -106,11 +107,18 @@ def send_back(call: Call, args: SendBackArguments, listener_id: str | None) -> A
     moved = [notes.at_present_line(call.db, root, comment) for comment in unsent]
     paragraphs = [args.reason.strip(), *(_worded(call, landing.workspace_id, comment) for comment in moved)]
     reason = "\n\n".join(filter(None, paragraphs))
-    answer = {"requestId": request.id, "approve": False, "choice": reason or None}
+    if not reason and request.state == "pending":
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            "There is nothing to send back: no reason, and no new comment. The request still waits.",
+            "Give a reason or comment on a line, or deny it.",
+        )
+    answer = {"requestId": request.id, "approve": False, "choice": reason}
     call.host.call(call.caller, "approval.answer", answer)
+    approvals.mark_sent_back(call.db, request.id)
     if run and run.agent_id:
         mark_delivered(call, request.id, run.agent_id)
-    elif listener_id and reason and not run:
+    elif listener_id and not run:
         message = f"The person who reviews your work has sent it back:\n{reason}"
         with suppress(MoorageError):  # If it cannot be woken, the comments wait.
             call.host.call(call.caller, "agent.send", {"sessionId": listener_id, "message": message})

@@ -264,8 +264,7 @@ def comment(call: Call, args: CommentArguments) -> Commented:
     saved = notes.add_comment(call.db, args.workspace_id, args.path, args.line, text)
     if args.about:
         secrets = call.host.secrets(call.find_workspace(args.workspace_id))
-        masked_line = args.about.model_copy(update={"code": secrets.mask(args.about.code)})
-        notes.keep_line(call.db, saved.id, masked_line)
+        notes.keep_line(call.db, saved.id, args.about, secrets)
     agent_id = _listening_agent_id(call, args.workspace_id)
     if agent_id and not args.hold:
         message = f"The person who reviews your work comments on {args.path}, line {args.line}:\n{text}"

@@ -9,12 +9,12 @@ from mcp_server.base import clock
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError, at_stage, explain
 from mcp_server.base.next_steps import NextStep, advice
-from mcp_server.base.secrets import MASK
+from mcp_server.base.secrets import MASK, Secrets
 from mcp_server.host import stored_results
 from mcp_server.host.arguments import NAMES_GIVEN, Request
 from mcp_server.host.call import Call
 from mcp_server.host.declaration import Operation
-from mcp_server.host.records import approvals, journal
+from mcp_server.host.records import approvals, journal, workspaces
 from mcp_server.host.wire import Arguments, Model
 
 JOURNAL_TEXT_LENGTH = 500
@@ -39,11 +39,19 @@ def claim(call: Call, operation: Operation, request: Request) -> Iterator[None]:
         yield
 
 
+def _secrets_at_stake(call: Call, request: Request) -> Secrets:
+    """Those of the caller's workspace. A caller that has none, such as the console, names the one that it acts in."""
+    named_id = getattr(request.args, "workspace_id", None)
+    if call.opened is None and named_id:
+        return call.host.secrets(workspaces.find(call.db, named_id))
+    return call.secrets
+
+
 def _new_entry(call: Call, operation: Operation, request: Request) -> journal.JournalEntry:
     """The call's journal entry, which is stored only when the call has passed every check."""
     entry_id = new_id("op")
     session_id = call.opened.id if call.opened else ""
-    masked_arguments = request.for_journal(call.secrets, JOURNAL_TEXT_LENGTH)
+    masked_arguments = request.for_journal(_secrets_at_stake(call, request), JOURNAL_TEXT_LENGTH)
     return journal.JournalEntry(
         id=entry_id,
         session_id=session_id,
@@ -141,7 +149,7 @@ def _with_prose_masked(call: Call, operation: Operation, request: Request) -> Ar
     changed = {}
     for name in operation.prose:
         given = getattr(request.args, name)
-        masked = call.secrets.mask_data(given)
+        masked = _secrets_at_stake(call, request).mask_data(given)
         if masked != given:  # To update a field would also mark it as given by the caller.
             changed[name] = masked
     return request.args.model_copy(update=changed)

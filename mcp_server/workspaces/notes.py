@@ -5,14 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
+from pydantic import Field
+
 from mcp_server.base import clock, disk
 from mcp_server.base.database import Database, new_id
+from mcp_server.base.secrets import Secrets
 from mcp_server.host.call import Call
-from mcp_server.host.wire import Model, at_most
+from mcp_server.host.wire import Model
 from mcp_server.workspaces.models import Note
 
 CODE_KEPT = 200
 """How many characters of a commented line are kept, to find it again."""
+CODE_GIVEN = 20_000
+"""How many may be given. A secret is recognised only when it is whole, so the line is masked before it is cut."""
 
 
 def get(db: Database, workspace_id: str) -> Note | None:
@@ -72,13 +77,14 @@ def withdraw(db: Database, workspace_id: str, comment_id: str) -> None:
 
 
 class CommentedLine(Model):
-    code: Annotated[str, at_most(CODE_KEPT)]
+    code: Annotated[str, Field(max_length=CODE_GIVEN)]
     """The start of the line's text."""
     is_removed: bool
 
 
-def keep_line(db: Database, comment_id: str, line: CommentedLine) -> None:
-    db.insert("commented_lines", id=comment_id, **dict(line))
+def keep_line(db: Database, comment_id: str, line: CommentedLine, secrets: Secrets) -> None:
+    code = secrets.mask(line.code)[:CODE_KEPT]
+    db.insert("commented_lines", id=comment_id, code=code, is_removed=line.is_removed)
 
 
 def line_of(db: Database, comment_id: str) -> CommentedLine | None:

@@ -69,3 +69,27 @@ def test_the_losses_show_no_secret(person, tree):
 
 def test_an_agent_cannot_send_back(agent, person, tree):
     assert agent.refused("review.sendBack", requestId=pending_id(person)).code == "PERMISSION_DENIED"
+
+
+def test_send_back_is_recorded_as_such(person, tree):
+    assert person.call("overview.request", requestId=send_back(person)["id"])["isSentBack"]
+
+
+def test_a_denial_with_a_reason_is_not_recorded_as_sent_back(person, tree):
+    request_id = pending_id(person)
+    person.call("approval.answer", requestId=request_id, approve=False, choice="Never")
+    assert not person.call("overview.request", requestId=request_id)["isSentBack"]
+
+
+def test_with_nothing_to_send_back_the_request_still_waits(person, tree):
+    request_id = pending_id(person)
+    (comment,) = person.call("review.changes", workspaceId=tree.id)["comments"]
+    person.call("review.withdraw", workspaceId=tree.id, commentId=comment["id"])
+    assert person.refused("review.sendBack", requestId=request_id).code == "INVALID_ARGUMENT"
+    assert pending_id(person) == request_id
+
+
+def test_a_long_line_in_chinese_takes_a_comment(person, tree):
+    about = {"code": "字" * 300, "isRemoved": False}
+    person.call("review.comment", workspaceId=tree.id, path="one.txt", line=1, text="Why?", about=about)
+    assert person.call("review.changes", workspaceId=tree.id)["comments"][-1]["about"]["code"] == "字" * 200

@@ -126,7 +126,15 @@ def list_runners(call: Call, args: Arguments) -> RunnerNames:
     return RunnerNames(runners=list(dict.fromkeys(names)))
 
 
+class PlannedTask(Model):
+    id: str
+    title: str
+
+
 class RunPlan(Model):
+    tasks: list[PlannedTask]
+    """Empty for a task that `text` would make."""
+    parallel: int
     target: str
     runner: str
     model: str | None = None
@@ -139,13 +147,15 @@ class RunPlan(Model):
 
 @read("overview.runPlan")
 def plan_run(call: Call, args: RunArguments) -> RunPlan:
-    """What `task.run` would do with its first task. It starts nothing, and refuses as `task.run` would."""
+    """What `task.run` would do under its first task's options. It starts nothing, and refuses as `task.run` would."""
     request = requests.read(call, args)
     options = request.asked[0].options
     model = options.model
     if options.runner == "api":
         model = runners.require_usable(call.host, options.runner, model)
     return RunPlan(
+        tasks=[PlannedTask(id=one.task.id, title=one.task.title) for one in request.asked if one.task],
+        parallel=options.parallel,
         target=options.target,
         runner=options.runner,
         model=model,

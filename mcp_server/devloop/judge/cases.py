@@ -79,8 +79,15 @@ def mismatch(expected: Any, got: Any, where: str = "json") -> str | None:
     return f"{where} is {_brief(got)}, expected {_brief(expected)}"
 
 
+def _start_of(text: str, length: int) -> str:
+    """It ends at no part of a word. Secrets are masked later, and half of one would not be recognised."""
+    if len(text) <= length:
+        return text
+    return re.sub(r'(?<![^\s"])[^\s"]*\Z', "", text[:length]) + "…"
+
+
 def _brief(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)[:200].encode(errors="replace").decode()
+    return _start_of(json.dumps(value, ensure_ascii=False), 200).encode(errors="replace").decode()
 
 
 def _send(
@@ -106,7 +113,7 @@ def _read(status: int, content: bytes) -> dict[str, Any]:
     try:
         return {"status": status, "json": json.loads(content)}
     except (ValueError, RecursionError):
-        return {"status": status, "text": content[:2000].decode(errors="replace")}
+        return {"status": status, "text": _start_of(content.decode(errors="replace"), 2000)}
 
 
 def _impostors(
@@ -191,7 +198,7 @@ def run_case(
         if problem:
             text = json.dumps(got.get("json"), ensure_ascii=False)
             if len(text) > 2000 or text.count("[") + text.count("{") > 40:  # It is too long or deep to keep.
-                got = {"status": got["status"], "text": text[:2000]}
+                got = {"status": got["status"], "text": _start_of(text, 2000)}
             return {
                 "case": case["id"],
                 "failed_step": number,

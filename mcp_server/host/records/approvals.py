@@ -103,6 +103,15 @@ def answered_at(db: Database, request_id: str) -> str:
     return db.value("SELECT answered_at FROM approvals WHERE id = ?", (request_id,)) or ""
 
 
+def mark_sent_back(db: Database, request_id: str) -> None:
+    db.update("approvals", request_id, is_sent_back=True)
+
+
+def is_sent_back(db: Database, request_id: str) -> bool:
+    """Whether the request was denied by `review.sendBack`."""
+    return bool(db.value("SELECT is_sent_back FROM approvals WHERE id = ?", (request_id,)))
+
+
 def denied_landings(db: Database, workspace_id: str) -> list[Approval]:
     """The requests to land this workspace's work that were denied."""
     rows = db.all(

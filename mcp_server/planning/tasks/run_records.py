@@ -135,6 +135,11 @@ def of_worker(db: Database, worker_id: str) -> list[Run]:
     return _select(db, "worker_id = ?", worker_id)
 
 
+def of_worktree(db: Database, workspace_id: str) -> Run | None:
+    """The run that made this worktree, also one that has ended."""
+    return next(iter(_select(db, "json_extract(progress, '$.workspace_id') = ?", workspace_id)), None)
+
+
 def unended(db: Database, home_id: str | None = None) -> list[Run]:
     where = "stage NOT IN ('done', 'released') AND task_runs.home_id = coalesce(?, task_runs.home_id)"
     return _select(db, where, home_id)

@@ -33,7 +33,11 @@ def work_to_show(host: Host, workspace_id: str, needs: list[NodeRun], config: Ai
         diff = changes.since(workspace, config.changes_since, room)
         if config.gate:
             _refuse_unjudgeable_changes(diff, workspace, config.changes_since)
-        sections.append(f"# Changes\n{excerpt(diff, room)}")
+        shown = diff
+        if len(diff) > room:
+            # The prompt is masked later, when half of a secret would no longer be recognised.
+            shown = excerpt(host.secrets(workspace).mask(diff), room)
+        sections.append(f"# Changes\n{shown}")
         room = max(room - len(diff), 0)
     outputs = {need.id: _output_of(host, need, room) for need in needs}
     are_whole = all(output.is_whole for output in outputs.values())

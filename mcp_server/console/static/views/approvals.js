@@ -71,7 +71,7 @@ export function answers(request, isHeld) {
     const result = await act("review.sendBack", { requestId: request.id, reason: typed(note) ?? "" });
     if (!result) return;
     markShownAsReviewed(request);
-    announce(result.approval.choice ? t("approvals.sentBack") : t("approvals.denied"));
+    announce(t("approvals.sentBack"));
   };
   const hasOptions = request.options.length > 0;
   return h(
@@ -148,8 +148,7 @@ function card(request, isHeld) {
     decision: t("approvals.question"),
     landing: t("approvals.landing"),
   };
-  const taskTitle =
-    kind === "landing" && query("overview.request", { requestId: id }, SELDOM).data?.taskTitle;
+  const evidence = kind === "landing" ? query("overview.request", { requestId: id }, SELDOM).data : null;
   const lost = losses(request);
   const answered = ({ state, choice, answeredAt }) =>
     h(
@@ -164,11 +163,13 @@ function card(request, isHeld) {
     { key: id, "data-id": id, tabindex: -1 },
     h(
       ".line.wraps",
-      h(
-        "a",
-        { href: href("session", sessionId) },
-        taskTitle || sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
-      ),
+      evidence?.taskId
+        ? h("a", { href: href("task", evidence.taskId) }, evidence.taskTitle)
+        : h(
+            "a",
+            { href: href("session", sessionId) },
+            sessionName({ id: sessionId, kind: sessionKind, title: sessionTitle }),
+          ),
       h("strong", headings[kind]),
       workspaceTag(request.actsIn, { withProject: true }),
       kind === "call" && pill(label("risk", risk), risk === "high" ? "bad" : "warn"),

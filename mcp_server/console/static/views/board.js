@@ -8,7 +8,7 @@ import { list, query } from "../live.js";
 import { go, href } from "../route.js";
 import { button, empty, focusOn, loaded, moreButton, pill, status, steadyList } from "../ui.js";
 import { workspaceTag } from "../world.js";
-import { doButton, sendUnlessBlank } from "./doing.js";
+import { backlogButton, doButton, sendUnlessBlank } from "./doing.js";
 import { completionLine } from "./home.js";
 import { stagePill } from "./runs.js";
 
@@ -91,6 +91,7 @@ export function board(project, shelf = "current") {
         field("input", name, { placeholder: t("tasks.new"), "aria-label": t("tasks.new"), maxlength: 200 }),
         submitButton(t("tasks.add")),
       ),
+      shelf === "current" && source.data?.counts.todo > 0 && backlogButton(project),
     ),
     loaded(source, ({ counts }) =>
       Object.keys(counts).length

@@ -9,15 +9,17 @@ import { isWithin } from "../route.js";
 import { button, pill, time } from "../ui.js";
 
 const CODE_KEPT = 200;
+/** The server is given more than it keeps, since it can mask only a secret that it sees whole. */
+const CODE_GIVEN = 20_000;
 /** A comment's draft is named by this, and then its place as JSON. */
 const DRAFT = "comment ";
 
-const codeOf = (row) => [...row.tokens.map(([, text]) => text).join("")].slice(0, CODE_KEPT).join("");
+const codeOf = (row, length) => [...row.tokens.map(([, text]) => text).join("")].slice(0, length).join("");
 
 /** What a comment on this row of a diff is about. A removed line has the number that it used to have. */
 export const placeOf = (row) => ({
   line: row.new ?? row.old,
-  about: { code: codeOf(row), isRemoved: row.kind === "removed" },
+  about: { code: codeOf(row, CODE_GIVEN), isRemoved: row.kind === "removed" },
 });
 
 /** The nearest row that still reads as the commented line did. A comment that kept no text goes by its number. */
@@ -26,7 +28,7 @@ export function rowOf(rows, { line, about }) {
   const distance = (row) => Math.abs((row.new ?? row.old) - line);
   return rows
     .filter((row) => row.kind !== "hunk" && (row.kind === "removed") === about.isRemoved)
-    .filter((row) => codeOf(row) === about.code)
+    .filter((row) => [CODE_KEPT, CODE_GIVEN].some((length) => codeOf(row, length) === about.code))
     .sort((a, b) => distance(a) - distance(b))[0];
 }
 

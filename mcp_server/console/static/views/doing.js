@@ -32,11 +32,13 @@ function whatAPassDoes({ pr, landsUnasked, target }) {
   return landsUnasked ? t("doing.landsUnasked", { target }) : t("doing.waitsForYou", { target });
 }
 
-function planFacts(plan) {
+function planFacts(plan, isBacklog) {
   const count = (name, initial, min, max) =>
     field("input", CHOICE + name, { type: "number", required: true, initial, min, max });
+  const titles = plan.tasks.map(({ id, title }) => h("li", { key: id }, title));
   return [
     facts(
+      [t("doing.tasks"), isBacklog && h("ol.capped", titles)],
       [t("doing.agent"), [plan.runner, plan.model].filter(Boolean).join(" · ")],
       [t("doing.check"), h("code.text", plan.check)],
     ),
@@ -44,19 +46,35 @@ function planFacts(plan) {
     h("p", h("strong", whatAPassDoes(plan))),
     h(
       ".line.wraps",
-      labelled(t("doing.budget"), count("tokenBudget", plan.tokenBudget, 1, Number.MAX_SAFE_INTEGER)),
+      labelled(
+        isBacklog ? t("doing.budgetOfEach") : t("doing.budget"),
+        count("tokenBudget", plan.tokenBudget, 1, Number.MAX_SAFE_INTEGER),
+      ),
       labelled(t("doing.retries"), count("retries", plan.retries, 0, 20)),
+      isBacklog && labelled(t("doing.parallel"), count("parallel", plan.parallel, 1, 32)),
     ),
   ];
 }
 
-/** Resolves to the result of `task.run`, or to nothing. `which` is `{text}` or `{taskIds}`. */
+/** The backlog may grow, and a stopped task has options of its own, so the call names what the person read. */
+const onlyAsShown = ({ tasks, model, pr }) => ({
+  ready: false,
+  taskIds: tasks.map(({ id }) => id),
+  model,
+  pr,
+});
+
+/** Resolves to the result of `task.run`, or to nothing. `which` is `{text}`, `{taskIds}` or `{ready}`. */
 async function askAndRun(title, which, root) {
   let agreed = null;
   let hasChanged = false;
   const draw = () => {
     const ending = typed(`${CHOICE}ending`);
-    const args = { ...which, runner: typed(`${CHOICE}runner`) || undefined };
+    const args = {
+      ...which,
+      runner: typed(`${CHOICE}runner`) || undefined,
+      model: typed(`${CHOICE}model`)?.trim() || undefined,
+    };
     if (ending) args.pr = ending === "pr";
     const load = () => call("overview.runPlan", args, root);
     const source = watch(`plan ${root} ${JSON.stringify(args)}`, load, ONCE);
@@ -75,6 +93,7 @@ async function askAndRun(title, which, root) {
         tokenBudget: chosen("tokenBudget"),
         retries: chosen("retries"),
       };
+      if (which.ready) agreed = { ...agreed, ...onlyAsShown(plan), parallel: chosen("parallel") };
       dialog.close();
     };
     const choice = (name, text, options) =>
@@ -85,6 +104,10 @@ async function askAndRun(title, which, root) {
       h(
         ".line.wraps",
         choice("runner", t("health.runner"), runnerOptions()),
+        labelled(
+          t("doing.model"),
+          field("input", `${CHOICE}model`, { placeholder: t("doing.asUsual"), oninput: redraw }),
+        ),
         choice("ending", t("doing.ending"), [
           option("", t("doing.asUsual")),
           option("land", t("doing.byLanding")),
@@ -92,7 +115,7 @@ async function askAndRun(title, which, root) {
         ]),
       ),
       hasChanged && h(".notice.warn", { role: "alert" }, t("doing.changed")),
-      loaded(source, planFacts),
+      loaded(source, (shown) => planFacts(shown, Boolean(which.ready))),
       plan && !source.error && actions(submitButton(t("doing.start"))),
     );
   };
@@ -116,6 +139,13 @@ export function doButton(task, props) {
   const sessions = overview().projects.flatMap((project) => project.sessions);
   const isClaimed = sessions.some((each) => each.id === task.sessionId && each.attached);
   return isOpen && !hasRun && !isClaimed && runButton(task, t("doing.do"), props);
+}
+
+/** Starts all that is to do in a project. A folder's own backlog cannot be named by its repository's root. */
+export function backlogButton(project) {
+  const root = !project.folder && rootOf(project);
+  const run = () => askAndRun(t("doing.backlog"), { ready: true }, root);
+  return root && !overview().guard && button(t("doing.backlog"), run);
 }
 
 export function newTaskForm() {

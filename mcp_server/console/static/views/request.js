@@ -11,11 +11,18 @@ import { changes } from "./changes.js";
 import { verdictOf } from "./landing.js";
 import { changesToReview } from "./since_review.js";
 
-function outcome({ state, choice }, landing) {
+function denial(reason, isSentBack, taskId) {
+  return h(
+    ".notice",
+    h("p", isSentBack ? t("approvals.sentBack") : t("approvals.denied")),
+    reason && h("p.text", reason),
+    reason && taskId && !isSentBack && h("p.muted", t("approvals.reasonGoesBack")),
+  );
+}
+
+function outcome({ request: { state, choice }, landing, isSentBack, taskId }) {
   if (state === "lapsed") return h(".notice.warn", { role: "alert" }, t("approvals.lapsed"));
-  // A denial with a reason is what Send back makes: the asker is given that reason.
-  if (state === "denied" && choice) return h(".notice", h("p", t("approvals.sentBack")), h("p.text", choice));
-  if (state === "denied") return h(".notice", t("approvals.denied"));
+  if (state === "denied") return denial(choice, isSentBack, taskId);
   return h(
     ".notice",
     h(".line", t("approvals.approved"), status(landing.state)),
@@ -23,7 +30,8 @@ function outcome({ state, choice }, landing) {
   );
 }
 
-function evidence({ request, landing, run, taskTitle }) {
+function evidence(found) {
+  const { request, landing, run, taskId, taskTitle } = found;
   if (!landing) return empty(t("common.noPage"));
   const { tests, concerns, checked, reportProblem } = landing;
   const { workspaceId } = request.arguments;
@@ -35,11 +43,11 @@ function evidence({ request, landing, run, taskTitle }) {
     h(
       ".body",
       h("p.text", request.summary.split("\n")[0]),
-      !isOpen && outcome(request, landing),
+      !isOpen && outcome(found),
       checked && !tests && h("p.muted", t("approvals.noReport"), " ", reportProblem),
       verdictOf(tests, concerns),
       facts(
-        [t("approvals.task"), taskTitle],
+        [t("approvals.task"), taskId && h("a", { href: href("task", taskId) }, taskTitle)],
         [t("approvals.removedTests"), listed(tests?.removed)],
         [t("approvals.skippedTests"), listed(tests?.newlySkipped)],
         [t("approvals.tokens"), run?.tokens?.toLocaleString()],
