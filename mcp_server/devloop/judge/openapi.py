@@ -1,11 +1,14 @@
 """Holding a service to its OpenAPI document. `openapi-core` does the validating; nothing is ever fetched."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
+
+from mcp_server.devloop.judge.unlisted_fields import Search, UnlistedField
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 
@@ -51,10 +54,16 @@ class Operation:
     credentials: frozenset[str]
     """If it cannot be called anonymously, the headers that may say who calls."""
 
+    def key_of_field(self, path: str) -> str:
+        """The name by which a person accepts a field of its responses that the document does not list."""
+        return f"field:{self.name}:{path}"
+
 
 @dataclass(frozen=True)
 class Document:
     data: dict[str, Any]
+    accepted_fields: frozenset[str] = frozenset()
+    """The keys of the unlisted fields that a response may have."""
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -114,8 +123,64 @@ class Document:
         except Exception as invalid:  # The validator raises the errors of several libraries.
             return str(invalid).partition("\n")[0][:300]
 
+    def parameters_of(self, operation: Operation) -> list[dict[str, Any]]:
+        """Its own, and those of its path."""
+        of_path = resolve(self.data, self.data["paths"][operation.path]).get("parameters", [])
+        declared = [
+            resolve(self.data, each) for each in (*of_path, *operation.declaration.get("parameters", []))
+        ]
+        return list({(each.get("in"), each.get("name")): each for each in declared}.values())
+
+    @cached_property
+    def _search(self) -> Search:
+        from openapi_schema_validator import OAS30Validator, OAS31Validator
+
+        kind = OAS30Validator if str(self.data.get("openapi")).startswith("3.0") else OAS31Validator
+        of_document = kind(self.data)
+        return Search(
+            follow=lambda reference: _pointed_at(self.data, reference),
+            fits=lambda schema, value: of_document.evolve(schema=schema).is_valid(value),
+        )
+
+    def unlisted_fields(
+        self, operation: Operation, status: int, headers: dict[str, str], value: Any
+    ) -> list[UnlistedField]:
+        """The fields of a response's JSON that the document does not list, accepted or not."""
+        responses = {name.upper(): each for name, each in operation.declaration.get("responses", {}).items()}
+        response = (
+            responses.get(str(status)) or responses.get(f"{status // 100}XX") or responses.get("DEFAULT")
+        )
+        by_type = {
+            _media_type(name): each for name, each in resolve(self.data, response).get("content", {}).items()
+        }
+        sent = _media_type({name.title(): text for name, text in headers.items()}.get("Content-Type", ""))
+        described = [by_type[sent]] if sent in by_type else by_type.values()
+        return list(self._search.unlisted([each.get("schema") for each in described], value))
+
     def mismatch(self, operation: Operation, status: int, headers: dict[str, str], body: bytes) -> str | None:
-        """How a response departs from the document. Few documents list every refusal, so any 4xx may be answered."""
+        """How a response departs from the document. The value of a field that it does not list is never quoted.
+
+        Nothing is cut short, since half of a secret could not be masked.
+        """
+        try:
+            value = json.loads(body)
+            unlisted = self.unlisted_fields(operation, status, headers, value)
+        except (ValueError, RecursionError):
+            unlisted = []
+        paths = dict.fromkeys(field.path for field in unlisted)
+        refused = [path for path in paths if operation.key_of_field(path) not in self.accepted_fields]
+        if refused:
+            return f"{operation.name}: the document does not list the field {', '.join(refused[:20])}"
+        for field in unlisted:
+            del field.holder[field.name]
+        if unlisted:
+            body = json.dumps(value).encode()
+        return self._invalidity(operation, status, headers, body)
+
+    def _invalidity(
+        self, operation: Operation, status: int, headers: dict[str, str], body: bytes
+    ) -> str | None:
+        """Few documents list every refusal, so any 4xx may be answered."""
         from openapi_core.testing import MockRequest, MockResponse
         from werkzeug.datastructures import Headers
 
@@ -134,9 +199,13 @@ class Document:
         response = MockResponse(body, status, given, given.get("Content-Type", "").lower())
         for error in self._validator.iter_response_errors(request, response):
             causes = getattr(error.__cause__, "schema_errors", ())
-            details = "; ".join(f"{cause.json_path}: {cause.message}"[:200] for cause in list(causes)[:5])
-            return f"{operation.name}: {details or error.__cause__ or error}"[:1000]
+            details = "; ".join(f"{cause.json_path}: {cause.message}" for cause in list(causes)[:5])
+            return f"{operation.name}: {details or error.__cause__ or error}"
         return None
+
+
+def _media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
 
 
 def _references(node: Any) -> Iterator[str]:
