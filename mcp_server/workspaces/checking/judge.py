@@ -24,7 +24,12 @@ from mcp_server.workspaces.checking import conditions, slots
 from mcp_server.workspaces.checking.conditions import Conditions
 from mcp_server.workspaces.checking.records import CheckRun, Records
 from mcp_server.workspaces.checking.run import Abandoned, Check, Interrupted
-from mcp_server.workspaces.checking.scratch import Scratch, fixed_ports_of_other_checks, stop_orphans
+from mcp_server.workspaces.checking.scratch import (
+    Scratch,
+    fixed_ports_of_other_checks,
+    remove_abandoned_copies,
+    stop_orphans,
+)
 from mcp_server.workspaces.settings import RepositorySettings
 
 POLL_SECONDS = 0.05
@@ -153,6 +158,7 @@ class Judge:
     def _run(self, commit: str, held: slots.Slots, on_start: OnStart) -> CheckRun | None:
         """None if another check may have swayed it."""
         stop_orphans(self.host)
+        remove_abandoned_copies(self.host)
         under = self.conditions()
         name = self.queue or f"check-{max(held.held)}"
         scratch = Scratch.open(self.host, self.primary, name, commit, self.settings)
@@ -166,7 +172,8 @@ class Judge:
             if not held.is_alone and held.had_company:
                 others_ports.update(fixed_ports_of_other_checks(scratch))
 
-        run = Check(scratch, self.caller, self.stopping, is_wanted, on_start, look_at_others).of(commit)
+        with scratch.in_use():
+            run = Check(scratch, self.caller, self.stopping, is_wanted, on_start, look_at_others).of(commit)
         if run.failure and not run.failure.is_verdict:
             return run
         was_undisturbed = held.is_alone or not held.had_company

@@ -5,21 +5,26 @@ It is emptied for each commit, so that a check goes as it would in a fresh clone
 
 It is *soiled* while a check may have left something outside it under its name, such as a database. A teardown
 that passes ends that. Otherwise the checkout is made anew, and so gets another name.
+
+The copied files, such as `.env`, are there only during a check, and for as long as its teardown is still to run.
 """
 
 import hashlib
 import json
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_server.activities import control, registry, workers
 from mcp_server.activities import store as activity_store
-from mcp_server.base import disk
+from mcp_server.base import disk, locks
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.database import new_id
+from mcp_server.base.errors import MoorageError
+from mcp_server.base.secrets import is_secret_file
 from mcp_server.host.host import Host
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -36,6 +41,8 @@ from mcp_server.workspaces.settings import RepositorySettings
 
 STOP_SECONDS = 90
 FIRST_PORT_THAT_SYSTEMS_CHOOSE = 32_768
+_SOILED_MARK = "moorage-soiled"
+_MEMO = ".setup.json"
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,15 @@ class Scratch:
     def root(self) -> Path:
         return self.workspace.root
 
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For the length of a check. Afterwards its copied files are removed."""
+        with locks.hold(_lock_of(self.root)):
+            try:
+                yield
+            finally:
+                _remove_copies(self.host, self.root)
+
     @property
     def reports_folder(self) -> Path:
         """Outside the checkout, so that a report is no change to it."""
@@ -90,7 +106,7 @@ class Scratch:
 
     @property
     def _soiled_mark(self) -> Path:
-        return self.git_dir / "moorage-soiled"
+        return self.git_dir / _SOILED_MARK
 
     @property
     def is_soiled(self) -> bool:
@@ -119,6 +135,8 @@ class Scratch:
             for path in self._untracked().difference(made_by_setup):
                 disk.delete(self.root / path, SLOW_SECONDS)
         tree = WorkingTree(self.root, self.git_dir)
+        # First, so that they are found after a kill in the middle of the copying.
+        worktree_store.record(self.host.db, self.workspace.id, copied=dict.fromkeys(to_copy, ""))
         copied_files.copy_ignored_files(
             self.host.db, self.primary, self.workspace.id, tree, self.settings.copy_files
         )
@@ -158,7 +176,7 @@ class Scratch:
     @property
     def _memo(self) -> Path:
         """Names the last set-up that can be reused: its commit, its other inputs, and the paths that it made."""
-        return self.root.with_name(".setup.json")
+        return self.root.with_name(_MEMO)
 
     def _reusable_setup(self, commit: str) -> list[str] | None:
         """The paths that the last set-up made, if `setup_when` lets this commit go without its own."""
@@ -225,6 +243,58 @@ class Scratch:
         if seen.head != commit:
             differences["HEAD"] = seen.head or ""
         return differences
+
+
+def _lock_of(root: Path) -> Path:
+    return root.with_name(".in-use")
+
+
+def remove_abandoned_copies(host: Host) -> None:
+    """Remove the copied files that killed workers left in any scratch checkout."""
+    for pointer in (host.home / discovery.SCRATCH_FOLDER).glob("*/*/*/.git"):
+        root = pointer.parent
+        descriptor = locks.acquire(_lock_of(root))
+        if descriptor is None:
+            continue
+        try:
+            _remove_copies(host, root)
+        finally:
+            locks.release(descriptor)
+
+
+def _remove_copies(host: Host, root: Path) -> None:
+    """What cannot be removed now stays on record, and is tried again before the next check."""
+    for workspace_id in worktree_store.workspaces_at(host.db, root):
+        copies = worktree_store.worktree(host.db, workspace_id).copied
+        if not copies or registry.live(host, workspace_id=workspace_id):
+            continue
+        with suppress(OSError, MoorageError):
+            if not _awaits_teardown(host, workspaces.get(host.db, workspace_id)):
+                _unlink_copies(root, copies)
+                worktree_store.record(host.db, workspace_id, copied={})
+
+
+def _awaits_teardown(host: Host, workspace: Workspace) -> bool:
+    """A teardown needs the very files that the check had. A new copy might name the primary's database."""
+    if not (repository.with_git(workspace).git_dir / _SOILED_MARK).exists():
+        return False
+    settings = project_settings.pinned(host.db, workspace)
+    return settings is not None and bool(settings.teardown)
+
+
+def _unlink_copies(root: Path, copies: dict[str, str]) -> None:
+    """`copies` has the id of each one's content as it was copied. The next check copies them again."""
+    memo = root.with_name(_MEMO)
+    made = set(json.loads(memo.read_bytes())["made"]) if memo.exists() else set()
+    for path, content in copies.items():
+        if not disk.is_storable(root, path):  # Gone, or behind a link that may lead anywhere.
+            continue
+        is_the_setups = disk.is_under(path, made) and disk.blob_id(root / path) != content
+        if is_the_setups and not is_secret_file(path):
+            continue
+        if is_the_setups:
+            memo.unlink(missing_ok=True)
+        (root / path).unlink()
 
 
 def _discard(root: Path) -> None:

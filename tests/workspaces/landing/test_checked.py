@@ -12,15 +12,6 @@ from tests.workspaces.worktrees import Worktree, sh
 FAILS_ON_BAD = "! test -e bad"
 
 
-@pytest.fixture
-def settings(repo, person):
-    def write_and_trust(text):
-        commit(repo, {".moorage.toml": text})
-        person.call("workspace.trust")
-
-    return write_and_trust
-
-
 def ending(caller, queued):
     return caller.call("workspace.landing", landingId=queued["id"], waitSeconds=60)["landing"]
 
