@@ -126,7 +126,7 @@ CLAUDE_CODE = ClientHooks(
         ),
         Event("Stop", "idle"),
         Event("StopFailure", "failed"),
-        # `git clean -x` deletes the file that holds the hooks. Claude Code drops them at once, so no `Stop` will come.
+        # Claude Code drops the hooks of a deleted file. Unless `hook_repair.py` puts them back, no `Stop` will come.
         Event(
             "ConfigChange",
             "unknown",

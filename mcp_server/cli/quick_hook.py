@@ -9,6 +9,7 @@ sees to it that it is done once.
 
 import json
 import os
+import re
 import sys
 import time
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     Payload = dict[str, Any]
 
 _WORKTREE_TOOLS = ("EnterWorktree", "ExitWorktree")
+_CLEANING = r"\b(dist)?clean\b"
+"""A word in a command that may run `git clean`, as `make clean` may."""
 
 
 class Hook:
@@ -93,6 +96,8 @@ def _run_event(hook: Hook) -> None:
         sys.exit(f"The hook's input is not as expected: it lacks a {hook.client.session_field} or a folder.")
     # A hosted agent is listed and told things by its worker. Its program need not ask before it acts, though.
     is_hosted = client_states.HOSTED_AGENT_MARKER in os.environ
+    if not hook.is_plugin:
+        _outlast_cleaning(hook)
     if not is_hosted:
         try:  # noqa: SIM105 (`contextlib` is slow to import)
             _note_state(hook)
@@ -102,6 +107,30 @@ def _run_event(hook: Hook) -> None:
         _do_job(hook)
     if hook.client is hook_events.CURSOR:
         _abstain_for_cursor(hook)
+
+
+def _outlast_cleaning(hook: Hook) -> None:
+    """See `hook_repair.py`, which is imported only around a command that cleans."""
+    state_file = client_states.file_of(hook.home, hook.client.name, hook.session_id)
+    note = os.path.join(hook.home, "cleaning", os.path.basename(state_file))
+    tool_input = hook.payload.get("tool_input")
+    command = _text(tool_input, "command") if isinstance(tool_input, dict) else ""
+    cleans = "clean" in command and "uninstall" not in command and bool(re.search(_CLEANING, command))
+    begins = cleans and hook.event.job == hook_events.CHECKPOINT
+    if not begins and not os.path.exists(note):
+        return
+    from pathlib import Path
+
+    from mcp_server.cli import hook_repair
+
+    if begins:
+        hook_repair.note_files(Path(note), hook.client.name, hook.folder)
+        return
+    state = hook.event.state_after(hook.payload)
+    has_turn_ended = state in ("idle", "failed", hook_events.ENDED)
+    hook_repair.put_back(
+        Path(note), hook.client.name, is_over=has_turn_ended or (cleans and state == "working")
+    )
 
 
 def _note_state(hook: Hook) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 from mcp_server.base import locks, state_path
 from mcp_server.cli import hook_events
+from mcp_server.cli.clients import known
 from mcp_server.workspaces import client_states, notes
 from tests.support.clients import MOORAGE, moorage
 from tests.support.repos import git
@@ -343,3 +344,45 @@ def test_a_client_whose_hooks_were_deleted_is_shown_with_the_way_out(fire, repo,
     (agent,) = person.call("workspace.list", work=True)["workspaces"][0]["work"]["agents"]
     assert agent["state"] == "unknown"
     assert "moorage doctor" in agent["detail"]
+
+
+def hooks_file(client, repo):
+    return known.named(client).hooks_file(repo)
+
+
+def after_command(fire, client, command="git clean -fdx"):
+    event = {"cursor": "postToolUse", "gemini": "AfterTool"}.get(client, "PostToolUse")
+    fire(client, event, tool_name=COMMAND[client][1], tool_input={"command": command})
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_hooks_that_an_agents_clean_deleted_are_put_back(fire, repo, client):
+    moorage("install", client, cwd=repo)
+    installed = json.loads(hooks_file(client, repo).read_text())["hooks"]
+    before_command(fire, client)
+    git(repo, "clean", "-fdx")
+    after_command(fire, client)
+    assert json.loads(hooks_file(client, repo).read_text())["hooks"] == installed
+
+
+def test_hooks_that_are_uninstalled_after_a_clean_stay_away(fire, repo):
+    moorage("install", "claude-code", cwd=repo)
+    before_command(fire, "claude-code")
+    after_command(fire, "claude-code")
+    moorage("install", "claude-code", "--uninstall", cwd=repo)
+    fire("claude-code", "ConfigChange", file_path=str(hooks_file("claude-code", repo)))
+    assert not hooks_file("claude-code", repo).exists()
+
+
+def test_a_file_that_is_edited_during_a_clean_is_left_as_it_is(fire, repo):
+    moorage("install", "claude-code", cwd=repo)
+    before_command(fire, "claude-code")
+    hooks_file("claude-code", repo).write_text("{}")
+    after_command(fire, "claude-code")
+    assert hooks_file("claude-code", repo).read_text() == "{}"
+
+
+def test_a_clean_installs_no_hooks_where_there_were_none(fire, repo):
+    before_command(fire, "claude-code")
+    after_command(fire, "claude-code")
+    assert not hooks_file("claude-code", repo).exists()

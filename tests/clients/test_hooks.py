@@ -257,11 +257,11 @@ def test_claude_code_has_the_hooks_in_a_worktree_that_git_made(repo, model, show
     installed.run(tmp_path / "by-hand", steps())
 
 
-def test_claude_code_does_not_stay_working_once_git_clean_has_deleted_its_hooks(repo, model, shown, tmp_path):
+def test_claude_code_does_not_stay_working_once_its_hooks_are_deleted(repo, model, shown, tmp_path):
     installed = WithClaude(repo, model)
 
     def steps():
-        yield installed.shell("git clean -fdx")
+        yield installed.shell("rm -r .claude")
         eventually(lambda: shown() == [(installed.name, "unknown")], 20)
 
     with installed.terminal(tmp_path / "tmux") as terminal:
@@ -269,3 +269,18 @@ def test_claude_code_does_not_stay_working_once_git_clean_has_deleted_its_hooks(
         terminal.agree_to(installed.question)
         eventually(turn.finished.is_set, 40)
         turn.check()
+
+
+@pytest.mark.parametrize("command", ["git clean -fdx", "git clean -fdx && sleep 6"])
+def test_claude_code_goes_on_taking_checkpoints_after_its_git_clean(repo, model, command):
+    installed = WithClaude(repo, model)
+
+    def steps():
+        yield installed.shell(command)
+        # Claude Code takes a few seconds to act on a change of its settings.
+        yield installed.shell("true && sleep 5; echo 'the only copy' > plan")
+        yield installed.shell("rm plan")
+
+    installed.run(repo, steps())
+    moorage("undo", "--yes", cwd=repo)
+    assert (repo / "plan").read_text() == "the only copy\n"

@@ -37,6 +37,17 @@ def install(client: Client, project: Path | None) -> list[str]:
     return lines
 
 
+def put_back(client: Client, root: Path) -> None:
+    """Write the hooks again if this checkout's file has gone, and git would still ignore it."""
+    path = client.hooks_file(root)
+    if os.path.lexists(path) or not (root / ".git").exists():
+        return
+    checkout = checkouts.checkout_at(root)
+    if not _obstacle(client, checkout):
+        _exclude(client, checkout)
+        _store(path, hook_entries.edited(path, hook_events.BY_CLIENT[client.name]))
+
+
 def uninstall(client: Client, project: Path | None) -> list[str]:
     """Take out what `install` wrote. Returns what to tell the person."""
     if project is None:
