@@ -92,3 +92,8 @@ MANIFESTS = _names(
     Podfile deno.json .gitmodules .tool-versions .python-version .nvmrc"""
 )
 """The files that say what a set-up command installs into the caches."""
+
+LOCK_FILES = _names(
+    "package-lock.json pnpm-lock.yaml *.lock bun.lockb *.lockfile packages.lock.json Package.resolved"
+)
+"""The manifests that a package manager writes by itself."""

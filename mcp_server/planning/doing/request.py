@@ -10,7 +10,7 @@ from mcp_server.agents import rights, runners
 from mcp_server.agents import settings as agent_settings
 from mcp_server.agents.conversation import records
 from mcp_server.agents.conversation.records import RunnerName
-from mcp_server.agents.runners import acp_programs
+from mcp_server.agents.runners import acp_programs, logins
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
@@ -263,6 +263,7 @@ def _usual_runner(call: Call, model: str | None) -> RunnerName:
     for runner in records.BUILT_IN_RUNNERS:
         try:
             runners.require_usable(call.host, runner, model)
+            logins.require(call, runner)
         except MoorageError as error:
             problems.append(f"{runner}: {error.message}")
         else:
@@ -276,6 +277,7 @@ def _usual_runner(call: Call, model: str | None) -> RunnerName:
 
 def _require_usable(call: Call, options: Options) -> None:
     runners.require_usable(call.host, options.runner, options.model)
+    logins.require(call, options.runner)
     at_medium = replace(call.caller.grant, ceiling="medium")
     acp_programs.require_leave_to_act(call.host, options.runner, at_medium, call.session.project_id)
     if options.pr:

@@ -7,10 +7,12 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 from mcp_server.activities import registry, verdicts, workers
 from mcp_server.activities import store as activity_store
 from mcp_server.activities.models import Activity
+from mcp_server.base import generated
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.records import workspaces
 from mcp_server.planning.doing import leftovers
@@ -120,7 +122,7 @@ def clean_up(course: Course) -> Event:
     if progress.left_out:
         sentences.append(f"Left out of its commit: {', '.join(progress.left_out[:10])}.")
     try:
-        _remove(course)
+        sentences += _remove(course)
     except MoorageError as error:
         course.wait(lambda: True)  # A stop may be why.
         why = error.message.removeprefix("Nothing was removed. ")
@@ -129,7 +131,9 @@ def clean_up(course: Course) -> Event:
     return Event("cleaned", " ".join(sentences), facts={"tokens": tokens, "made_by_setup": {}})
 
 
-def _remove(course: Course) -> None:
+def _remove(course: Course) -> list[str]:
+    """Returns what to say of it."""
+    sentences = []
     workspace = course.workspace
     if workspace.state in ("active", "removing"):
         if workspace.state == "active" and workspace.root.exists():
@@ -139,14 +143,36 @@ def _remove(course: Course) -> None:
                 course.host.checkpoint(workspace, "before the set-up's files were removed")
             leftovers.remove_what_setup_made(repository.with_git(workspace), course.progress.made_by_setup)
         inspected = course.call("workspace.inspectCleanup", workspaceId=workspace.id)
+        lock_files = _lock_files_in_the_way(inspected)
         course.call(
             "workspace.cleanup",
             workspaceId=workspace.id,
             checkVersion=inspected["checkVersion"],
             intent="remove-worktree",
+            preserve=bool(lock_files),
         )
+        if lock_files:
+            sentences.append(
+                f"Saved {', '.join(lock_files)}: `moorage restore {workspace.id}` brings it back."
+            )
     with suppress(MoorageError):  # A branch that holds more than has landed is kept.
         course.call("workspace.deleteBranch", workspaceId=workspace.id)
+    return sentences
+
+
+def _lock_files_in_the_way(inspected: Mapping[str, Any]) -> list[str]:
+    """Empty unless nothing else keeps the worktree. A cleanup that saves files would leave a teardown out."""
+    if inspected.get("teardown"):
+        return []
+    lock_files = []
+    for blocker in inspected.get("blockers", ()):
+        paths = blocker.get("paths")
+        if blocker["code"] != "UNRESOLVED_CHANGES" or not paths:
+            return []
+        if not all(generated.LOCK_FILES.fullmatch(os.path.basename(path)) for path in paths):
+            return []
+        lock_files += paths
+    return lock_files
 
 
 def _await_chores(course: Course) -> None:

@@ -1,6 +1,7 @@
 """What the host commits for an agent, and what it sends back."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,20 @@ def test_what_setup_made_does_not_keep_the_worktree(backlog, suite):
     suite.set(auto=True, more='setup = "echo 1 > package-lock.json"')
     task = backlog.do(backlog.add("Add a page", "touch page"))
     assert backlog.worktree(task) is None
+
+
+@pytest.mark.parametrize(("name", "rescues"), [("package-lock.json", 1), ("notes.txt", 0)])
+def test_only_an_ignored_lock_file_is_rescued_so_that_the_worktree_can_go(backlog, name, rescues):
+    task = backlog.do(backlog.add("Add a page", f"echo {name} >> .gitignore; echo mine > {name}"))
+    assert ("stays" not in task["run"]["reason"]) == bool(rescues)
+    assert len(backlog.person.call("rescue.list")["rescues"]) == rescues
+
+
+def test_a_rescued_lock_file_can_be_restored(backlog):
+    task = backlog.do(backlog.add("Add a page", "echo uv.lock >> .gitignore; echo mine > uv.lock"))
+    advised = task["run"]["reason"].split("`moorage restore ")[1].partition("`")[0]
+    restored = backlog.person.call("workspace.restore", workspaceId=advised)
+    assert Path(restored["workspace"]["root"], "uv.lock").read_text() == "mine\n"
 
 
 def test_a_known_secret_goes_back_and_never_becomes_an_object(backlog, repo):
