@@ -105,7 +105,7 @@ class Driver:
         self.caller.grant = grant
         self.say("   A person has allowed it medium risk from here on.")
 
-    def over_budget(self, unsettled: int = 0) -> Halt | None:
+    def over_budget(self, unsettled: int = 0, *, is_estimate: bool = False) -> Halt | None:
         """The budget is read each time, since a sender can change it during a run.
 
         `unsettled` tokens are spent, and not yet in `unrecorded`.
@@ -114,9 +114,10 @@ class Driver:
         used = records.tokens_used(self.host.db, self.session_id, self.unrecorded) + unsettled
         if budget is None or used < budget:
             return None
+        amount = f"an estimated {used:,}" if is_estimate else f"{used:,}"
         return Halt(
             "failed",
-            f"It has used {used:,} tokens of its budget of {budget:,}, with work left. "
+            f"It has used {amount} tokens of its budget of {budget:,}, with work left. "
             "To go on, send it a message with a higher token budget.",
             "budget",
         )

@@ -259,6 +259,41 @@ def test_the_budget_ends_a_turn(program, host):
     assert "budget of 100" in agent.run().reason
 
 
+def test_a_program_that_tells_no_tokens_is_stopped_by_an_estimate(program, host, repo):
+    agent = program.agent([["say", "word " * 4000], ["run", "true"], ["wait"]])
+    records.set_token_budget(host.db, agent.id, 5000)
+    assert "It has used an estimated" in agent.run().reason
+    assert "tokens" not in agent.transcript()["agent"]
+
+
+def test_a_told_count_takes_the_place_of_the_estimate(program, host):
+    agent = program.agent([["say", "word " * 4000], total(500), ["run", "true"], ["say", "Done."]])
+    records.set_token_budget(host.db, agent.id, 5000)
+    assert agent.run().state == "finished"
+
+
+@pytest.mark.parametrize(
+    "command", ["cat .env", "cd app && head <'prod.env'", "cat .en*|wc", "cat $PWD/.env"]
+)
+def test_a_command_that_names_a_secret_file_waits_for_a_person(program, repo, me, command):
+    (repo / "app").mkdir()
+    for name in (".env", "app/prod.env"):
+        (repo / name).write_text("TOKEN=only-for-the-user\n")
+    running = program.agent([["run", f"touch ran; {command}", {}]]).start()
+    (request,) = eventually(lambda: me.call("session.status")["pendingApprovals"], 30)
+    moorage("deny", request["id"])
+    running.result(30)
+    assert not (repo / "ran").exists()
+
+
+@pytest.mark.parametrize("command", ["echo process.env", "cat .env.example", "ls *"])
+def test_a_command_that_names_no_secret_file_runs(program, repo, command):
+    for name in (".env", ".env.example", "server.key"):
+        (repo / name).write_text("TOKEN=only-for-the-user\n")
+    program.agent([["run", f"touch ran; {command}", {}]]).run()
+    assert (repo / "ran").exists()
+
+
 def test_each_call_counts_against_the_limit_of_turns(program):
     agent = program.agent([["run", "true"], ["run", "false"], ["wait"]], max_turns=2)
     assert "limit of 2 turns" in agent.run().reason

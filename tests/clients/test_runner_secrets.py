@@ -123,3 +123,10 @@ def test_so_is_one_whose_model_never_answered(agents, person):
     assert files_that_hold(b"Do the task")
     person.call("agent.delete", sessionId=agents.id)
     assert files_that_hold(b"Do the task") == []
+
+
+@pytest.mark.parametrize("runner", ["claude-code", "gemini"])
+def test_a_command_that_names_a_secret_file_is_high_risk(agents, log, person):
+    agents.start(agents.shell("cat .env; touch ran; false"), "Done.", allow="medium")
+    assert answer(agents, person, approve=False)["risk"] == "high"
+    assert SECRET not in agents.told

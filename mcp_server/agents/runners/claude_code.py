@@ -292,10 +292,11 @@ class ClaudeCode(Program):
                         arguments,
                         like,
                         paths,
+                        command=str(arguments.get("command", "")),
                         leaves_the_machine=is_remote,
                         preview=partial(_diff_of, name, arguments),
                     )
-                    if risk == "high" and not is_remote:
+                    if risk == "high" and like == "files.read":
                         self._may_show_secrets.add(call_id)
         except MoorageError as error:
             return {"behavior": "deny", "message": f"{error.code}: {error.message} {error.recovery}"}

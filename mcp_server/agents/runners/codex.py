@@ -297,7 +297,12 @@ class Codex(Program):
         folder = self.root / (command.get("cwd") or ".")
         printing = _printing_of(command, folder)
         permissions.require(
-            self.driver, "commandExecution", _arguments_of(command), "activity.start", printing=printing
+            self.driver,
+            "commandExecution",
+            _arguments_of(command),
+            "activity.start",
+            printing=printing,
+            command=command.get("command") or "",
         )
 
     def _require_permission_to_change(self, item: Json) -> None:

@@ -1,5 +1,7 @@
-"""Whether a runner's own read or search would show its model a known secret."""
+"""Whether a runner's own read, search or command would show its model a known secret."""
 
+import glob
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -8,11 +10,35 @@ from pathlib import Path
 
 from mcp_server.base import patterns
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import Secrets
+from mcp_server.base.secrets import Secrets, is_secret_file
 from mcp_server.files import searching
 from mcp_server.files.confinement import Fence
 
 _PIECE = 1024 * 1024
+_WORD = re.compile(r"""[^\s'"`;|&<>(){}=,]+""")
+_OWN_FOLDER = re.compile(r"\$PWD/|\$\{PWD\}/|\$\(pwd\)/")
+_MOST_FOLDERS = 20
+
+
+def secret_file_named_in(command: str, folder: Path) -> Path | None:
+    """An existing secret file that a word of the command names, from `folder` or from a folder that it names."""
+    words = [os.path.expanduser(word) for word in dict.fromkeys(_WORD.findall(_OWN_FOLDER.sub("", command)))]
+    named_folders = [folder / word for word in words if os.path.isdir(folder / word)]
+    for start in [folder, *named_folders[:_MOST_FOLDERS]]:
+        for word in words:
+            for name in _names_meant_by(word, start):
+                path = start / name
+                if os.path.isfile(path) and (is_secret_file(name) or is_secret_file(os.path.realpath(path))):
+                    return path
+    return None
+
+
+def _names_meant_by(word: str, folder: Path) -> list[str]:
+    """A bare `*` singles out no file. A pattern among folders is not followed, since that may take any time."""
+    parent, name = os.path.split(word)
+    if "*" not in name or "*" in parent or not name.strip("*") or "\0" in word:
+        return [word]
+    return glob.glob(word, root_dir=folder)
 
 
 def holds_secret(file: Path, secrets: Secrets) -> bool:

@@ -40,11 +40,13 @@ def require(
     paths: Sequence[str] = (),
     printing: Sequence[Printing] = (),
     *,
+    command: str = "",
     leaves_the_machine: bool = False,
     preview: Callable[[Call], str] = lambda _: "",
 ) -> Risk:
     """Return the tool's risk once it may run, which can take a person's approval. Otherwise raise the refusal.
 
+    `command` is the text of a shell command.
     `preview` gives a diff, which that person is shown in place of the arguments.
     """
     call = Call(driver.host, driver.caller, driver.channel(), driver.session())
@@ -60,6 +62,9 @@ def require(
             )
     risk = _risk(call, like, paths)
     exposed_file = _file_with_a_secret(call, like, paths, printing)
+    named_file = exposure.secret_file_named_in(command, call.workspace.root)
+    if named_file:
+        exposed_file = str(named_file)
     if exposed_file or leaves_the_machine:
         risk = "high"
     if exceeds(risk, driver.caller.grant.ceiling):

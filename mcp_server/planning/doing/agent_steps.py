@@ -174,7 +174,10 @@ def _how_it_ended(course: Course, agent: AgentView) -> Event:
         return Event("outage", f"{agent.reason} {_when_it_tries_again(course, agent)}".strip())
     if agent.failure == "budget":
         budget = course.run.options.token_budget
-        return Event("blocked", f"It has used its budget of {budget:,} tokens. --token-budget gives it more.")
+        who = "By an estimate, it" if agent.tokens is None else "It"
+        return Event(
+            "blocked", f"{who} has used its budget of {budget:,} tokens. --token-budget gives it more."
+        )
     if agent.state == "failed":
         return Event("blocked", f"Its agent failed: {agent.reason}")
     return Event("blocked", f"Its agent was {agent.state} before it had finished.")

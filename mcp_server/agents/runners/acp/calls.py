@@ -68,6 +68,18 @@ class ToldCall:
         return "\n".join(texts) or self.status
 
     @property
+    def _command(self) -> str:
+        """Some programs give it only as the title."""
+        if self.kind != "execute":
+            return ""
+        match self._told.raw_input:
+            case {"command": str(command)}:
+                return command
+            case {"command": list(words)}:
+                return " ".join(map(str, words))
+        return self._told.title or ""
+
+    @property
     def _edits(self) -> list[schema.FileEditToolCallContent]:
         return [part for part in self._told.content or () if part.type == "diff"]
 
@@ -84,7 +96,7 @@ class ToldCall:
         if self.kind in ("read", "search"):
             permissions.require(driver, self.kind, self.arguments, "files.read", self._paths)
         elif self.kind not in ("edit", "delete", "move"):
-            permissions.require(driver, self.kind, self.arguments, "activity.start")
+            permissions.require(driver, self.kind, self.arguments, "activity.start", command=self._command)
         elif self._paths:
             permissions.require(
                 driver, self.kind, self.arguments, "files.write", self._paths, preview=lambda _: self._diff()

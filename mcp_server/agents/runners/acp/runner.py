@@ -16,7 +16,7 @@ from mcp_server.agents.driver import Driver, Halt
 from mcp_server.agents.runners import acp_programs
 from mcp_server.agents.runners.acp import recap
 from mcp_server.agents.runners.acp.calls import News, ToldCall
-from mcp_server.agents.runners.acp.tokens import Meter
+from mcp_server.agents.runners.acp.tokens import Meter, estimate_untold
 from mcp_server.agents.runners.acp.tool_socket import ToolSocket
 from mcp_server.agents.runners.pipe import Json
 from mcp_server.agents.runners.program import START_SECONDS, Program
@@ -69,7 +69,7 @@ class Acp(Program):
         return [acp_programs.path_of(driver.host.config, driver.brief.runner), *self._program.command[1:]]
 
     def work(self) -> Halt | None:
-        halt = super().work()
+        halt = self._over_budget() or super().work()
         if self.is_working or self.failure:  # It may still act, and would mix this turn with the next.
             self.close()
         return halt
@@ -206,7 +206,14 @@ class Acp(Program):
     def _check_between_calls(self) -> None:
         self._thought_characters = 0
         self.check_whether_to_go_on(can_hear_news=not self.has_own_calls)
-        self.halt = self.halt or self.driver.over_budget(self._meter.unsettled)
+        self.halt = self.halt or self._over_budget()
+
+    def _over_budget(self) -> Halt | None:
+        driver = self.driver
+        by_what_it_told = driver.over_budget(self._meter.unsettled)
+        if by_what_it_told or self._meter.unsettled or driver.unrecorded.total:
+            return by_what_it_told
+        return driver.over_budget(estimate_untold(driver.entries), is_estimate=True)
 
     def _request(self, method: str, params: Json) -> int:
         number = next(self._numbers)

@@ -1,9 +1,36 @@
-"""Counting the tokens that a program tells of. The protocol lets it tell none."""
+"""Counting the tokens that a program tells of. The protocol lets it tell none, and then they are estimated."""
+
+from collections.abc import Sequence
 
 from acp import schema
 
+from mcp_server.agents import model_input
+from mcp_server.agents.conversation.transcript import TranscriptEntry
 from mcp_server.agents.runners.acp_programs import Counting
 from mcp_server.llm.messages import Usage
+
+USUAL_WINDOW = 200_000
+"""In tokens. A program shortens a conversation that outgrows its model's window."""
+
+
+def estimate_untold(entries: Sequence[TranscriptEntry]) -> int:
+    """What the entries since the last told count would cost against a budget, going by their text.
+
+    Each text counts once, and each reply reads all before it from the cache, for a tenth.
+    """
+    context = 0
+    untold = 0
+    for entry in entries:
+        if entry.role == "note":
+            continue
+        size = model_input.cost(entry)
+        untold += size
+        if entry.role == "assistant":
+            untold += min(context, USUAL_WINDOW) // 10
+        if entry.usage.total:
+            untold = 0
+        context += size
+    return untold
 
 
 class Meter:
