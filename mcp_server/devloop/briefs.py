@@ -32,8 +32,7 @@ def prompt(name: str) -> str:
 
 
 def compose(loop: Loop, step: Step, checkout: Checkout) -> str:
-    name = "scaffold" if step.role == "integrator" and loop.state.needs_scaffold else step.role
-    head = f"{prompt(name)}\n\n{prompt('every-step')}\n\n{_facts(loop, step, checkout)}"
+    head = f"{_instructions(loop, step)}\n\n{prompt('every-step')}\n\n{_facts(loop, step, checkout)}"
     parts = list(_PARTS[step.role](loop, step))
     topic = " ".join(text[:600] for _, text, _ in parts)
     parts.append(("Memory", "\n\n".join(_memories(loop, step)), ""))
@@ -43,6 +42,15 @@ def compose(loop: Loop, step: Step, checkout: Checkout) -> str:
     knowledge = "\n\n".join(f"### {entry.title} ({entry.id})\n{entry.content}" for entry in entries)
     parts.append(("Knowledge", knowledge, ""))
     return head + _fit([part for part in parts if part[1]], ROOM - len(wire.dumps(head)))
+
+
+def _instructions(loop: Loop, step: Step) -> str:
+    state = loop.state
+    if step.role == "integrator" and state.needs_scaffold:
+        return prompt("scaffold")
+    if step.role == "architect" and (state.commands.serve or state.project_service):
+        return f"{prompt('architect')}\n\n{prompt('architect-service')}"
+    return prompt(step.role)
 
 
 def _fit(parts: list[Part], room: int) -> str:
