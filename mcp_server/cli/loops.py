@@ -186,12 +186,15 @@ def feedback(
     loop_id: LoopId,
     text: Annotated[str, typer.Argument(help="The text, @FILE, or - to read stdin.")],
     unit: Units = None,
+    no_new_test: Annotated[bool, typer.Option("--no-new-test", help="The present tests are enough.")] = False,
     then_run: ThenRun = False,
     as_json: Json = False,
 ) -> None:
     """Ask for a change. Only the units that it touches are reworked."""
     with person() as me:
-        result = me.call("devloop.feedback", loopId=loop_id, text=_text_of(text), units=unit)
+        result = me.call(
+            "devloop.feedback", loopId=loop_id, text=_text_of(text), units=unit, noNewTest=no_new_test
+        )
         _conclude(me, loop_id, result, result["done"].removesuffix(" Drive the loop on."), then_run, as_json)
 
 

@@ -68,7 +68,7 @@ class CreateArguments(Arguments):
         "site", description="Default site. brief: the requirement is the PRD."
     )
     token_budget: Annotated[int, Field(ge=1, lt=2**53)] | None = Field(
-        default=None, description="Most tokens to spend in all."
+        default=None, description="Limits hosted agents only."
     )
 
 
@@ -184,6 +184,7 @@ class MemoriesArguments(PageArguments):
 class FeedbackArguments(OneLoop):
     text: Annotated[Text, at_most(16_000)]
     units: list[str] | None = Field(default=None, description="Unit ids.")
+    no_new_test: bool = Field(default=False, description="Skips the tester.")
 
 
 class DiffArguments(OneLoop):

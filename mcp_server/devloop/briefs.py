@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from mcp_server.devloop import rules
 from mcp_server.devloop.documents import api_reference, spec
 from mcp_server.devloop.documents.units import contract_path
 from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.judge.ownership import tests_path
-from mcp_server.devloop.models import ChangelogEntry, Contract, IntegrationSpec, Role, RunResult
+from mcp_server.devloop.models import ChangelogEntry, Contract, Failure, IntegrationSpec, Role, RunResult
 from mcp_server.devloop.state import Checkout, Step
 from mcp_server.devloop.store import logs, memory, runs
 from mcp_server.devloop.store.loops import Loop
@@ -21,6 +22,9 @@ from mcp_server.host import wire
 from mcp_server.knowledge import recall
 
 ROOM = 24_000
+_SAYS_NOTHING = ("It failed.", "assert False", "AssertionError", "AssertionError: assert False", "Failed")
+
+F = TypeVar("F")
 
 Part = tuple[str, str, str]
 """A heading, a text, and the document that has all of it."""
@@ -264,25 +268,49 @@ def _last_failure(loop: Loop, unit_id: str, run_id: str) -> Iterator[Part]:
     path = f"{runs.unit_folder(unit_id, run_id)}/result.json"
     result = loop.load(path, RunResult)
     if result:
-        failures = (
-            f"### {failure.test}\n{failure.hint}\n```\n{failure.stack}\n```" for failure in result.failures
-        )
-        yield "The last failure", "\n\n".join(failures), path
+        told = []
+        for first, *others in _alike(result.failures, _symptom_of_test):
+            also = _also_in([other.test for other in others], path)
+            told.append(f"### {first.test}\n{first.hint}\n```\n{first.stack}\n```{also}")
+        yield "The last failure", "\n\n".join(told), path
+
+
+def _symptom_of_test(failure: Failure) -> str:
+    """What the runner said. Where that names no values and no cause, only the trace tells failures apart."""
+    if failure.hint.removeprefix("A regression. ") in _SAYS_NOTHING:
+        return failure.stack
+    return wire.dumps([failure.hint, failure.expected, failure.got])
+
+
+def _alike(failures: Iterable[F], symptom_of: Callable[[F], str]) -> list[list[F]]:
+    """The failures, in groups that have one symptom. A brief tells only the first of each in full."""
+    groups: dict[str, list[F]] = {}
+    for failure in failures:
+        groups.setdefault(symptom_of(failure), []).append(failure)
+    return list(groups.values())
+
+
+def _also_in(names: list[str], path: str) -> str:
+    if not names:
+        return ""
+    return f"\nThe same in {len(names)} more: {wire.excerpt(', '.join(names), 600)}. Each is in {path}."
 
 
 def _failed_round(loop: Loop, run_id: str) -> Iterator[Part]:
     result = runs.integration_result(loop, run_id)
-    failures = (
-        f"### {failure.case}\nstep {failure.failed_step}; involves {', '.join(failure.involves) or 'any unit'}\n"
-        f"{failure.problem}\ngot: {wire.dumps(failure.got)}"
-        for failure in result.failures
-    )
     path = f"{runs.integration_folder(run_id)}/result.json"
+    groups = _alike(result.failures, lambda failure: failure.problem)
+    failures = (
+        f"### {first.case}\nstep {first.failed_step}; involves {', '.join(first.involves) or 'any unit'}\n"
+        f"{first.problem}\ngot: {wire.dumps(first.got)}{_also_in([other.case for other in others], path)}"
+        for first, *others in groups
+    )
     yield f"The failures of run_id {run_id}", "\n\n".join(failures), path
-    yield "The end of its log", (loop.read(result.process_log) or "")[-4000:], result.process_log
+    log_room = 1500 if len(groups) == 1 else 4000
+    yield "The end of its log", (loop.read(result.process_log) or "")[-log_room:], result.process_log
     stored = loop.load(spec.PATH, IntegrationSpec)
     if stored:
-        failed = {failure.case for failure in result.failures}
+        failed = {group[0].case for group in groups}
         cases = "".join(case.dumps(None) for case in stored.cases if case.id in failed)
         yield "The cases that failed", cases, spec.PATH
     involved = dict.fromkeys(unit for failure in result.failures for unit in failure.involves)

@@ -3,7 +3,7 @@
 import shlex
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import briefs, questions, status
+from mcp_server.devloop import briefs, questions, status, todo_lists
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
 from mcp_server.devloop.documents import history, site, writing
 from mcp_server.devloop.engine import advance, finishing, session, steps
@@ -144,7 +144,7 @@ def _dispute(args: FinishArguments) -> str | None:
 
 def author(call: Call, loop: Loop, role: Role) -> Source:
     steps.require_role(call, loop, role)
-    if call.is_person:
+    if call.is_unguarded_person:
         return "human"
     return progress.source_of(role)
 
@@ -162,6 +162,12 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
     draft = writing.with_draft(loop, args.doc, args.pages)
     revision = writing.propose(loop, args.doc, draft)
     note = _remarks(revision)
+    if args.doc == "prd":
+        faulty = {path for path, _ in revision.problems}
+        progress.note_done(
+            loop,
+            *(todo_lists.page_item(path) for path in draft if path in revision.after and path not in faulty),
+        )
     if not args.commit:
         writing.save_draft(loop, args.doc, draft)
         return Written(
@@ -173,10 +179,10 @@ def write_doc(call: Call, loop: Loop, args: WriteArguments) -> Written:
     diff = writing.commit(loop, revision, by, args.summary)
     writing.save_draft(loop, args.doc, None)
     if args.doc == "prd":
-        progress.note_done(loop, progress.PRD)
+        progress.note_done(loop, todo_lists.PRD)
         loop.state.prd = "site"
     else:
-        progress.note_done(loop, progress.SDD)
+        progress.note_done(loop, todo_lists.SDD)
     if getattr(loop.state.revisions, args.doc) == rev:
         note = "Nothing differs from the present revision, so there is no new one."
     # The changelog has the whole of a long diff.

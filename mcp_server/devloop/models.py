@@ -43,10 +43,24 @@ Category = Literal["contract_mismatch", "impl_bug", "spec_ambiguous", "infra_fla
 BugSource = Literal["unit_test", "integration_test", "triage", "human"]
 Severity = Literal["critical", "high", "medium", "low"]
 TodoStatus = Literal["todo", "doing", "done", "failed"]
-Source = Literal["system", "human", "pm-agent", "architect", "coder", "tester", "integrator", "bug-triager"]
+Source = Literal[
+    "system",
+    "human",
+    "client",
+    "agent",
+    "pm-agent",
+    "architect",
+    "coder",
+    "tester",
+    "integrator",
+    "bug-triager",
+]
 
 LOOP_ID = r"^p-[a-z0-9]{6}$"
 UNIT_ID = r"^[a-z]+(-[a-z]+)*-(be|fe|mw|db)$"
+
+NEEDS_NO_TEST = "(needs no test)"
+"""An acceptance line that ends so is for the coder alone."""
 
 
 class Record(BaseModel):

@@ -10,7 +10,7 @@ from mcp_server.devloop import arguments, resets, results, rules, status
 from mcp_server.devloop.documents import reading
 from mcp_server.devloop.engine import advance
 from mcp_server.devloop.judge import leaks
-from mcp_server.devloop.models import LOOP_ID, settings
+from mcp_server.devloop.models import LOOP_ID, NEEDS_NO_TEST, settings
 from mcp_server.devloop.store import loops, memory, progress, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
@@ -100,7 +100,7 @@ def create(call: Call, args: arguments.CreateArguments) -> results.Created:
         project=loop.project,
         dir=str(loop.folder),
         branch=loop.state.root.branch,
-        warning=creation.warning(loop.state.commands),
+        warning=creation.warning(loop.state.commands, args.token_budget),
     )
 
 
@@ -177,13 +177,14 @@ def write_doc(call: Call, args: arguments.WriteArguments) -> results.Written:
 def write_integration_spec(call: Call, args: arguments.SpecArguments) -> results.Written:
     """Replace the HTTP cases that the host runs against the service. call is like "POST /api/users"; expect.json
     matches as a subset; {{step1.user.id}} reads an earlier step's response."""
-    from mcp_server.devloop import client
+    from mcp_server.devloop import client, todo_lists
     from mcp_server.devloop.documents import spec
 
     def write(loop: Loop, _: arguments.SpecArguments) -> results.Written:
         leaks.refuse_in_cases(loop.secrets, args)
         rev = spec.write(loop, args.cases, client.author(call, loop, "architect"))
-        progress.note_done(loop, progress.CASES)
+        if not loop.state.operations_without_a_case:
+            progress.note_done(loop, todo_lists.CASES)
         return results.Written(rev=rev, problems=rules.design_gaps(loop.units.units, loop.state) or None)
 
     return _change(call, args, results.Written, write)
@@ -254,14 +255,18 @@ def feedback(call: Call, args: arguments.FeedbackArguments) -> results.Decided:
     units, and it goes straight to them."""
 
     def add(loop: Loop, args: arguments.FeedbackArguments) -> results.Decided:
+        by = progress.source_of_caller(call)
+        text = args.text
+        if args.no_new_test:
+            text = f"{text.rstrip()} {NEEDS_NO_TEST}"
         if args.units:
             from mcp_server.devloop.documents import writing
 
-            writing.require_of_units(loop, args.text, args.units)
+            writing.require_of_units(loop, text, args.units, by)
             return results.Decided(
                 done=f"It goes to {', '.join(args.units)}. Drive the loop on.", project=loop.project
             )
-        resets.add_feedback(loop, args.text)
+        resets.add_feedback(loop, text, by)
         return results.Decided(done="The PRD is reopened. Drive the loop on.", project=loop.project)
 
     return _change(call, args, results.Decided, add)
@@ -331,7 +336,8 @@ def prompt(call: Call, args: arguments.PromptArguments) -> results.Text:
 @operation("devloop.timeline", effect="read", listed=False)
 def timeline(call: Call, args: arguments.ListArguments) -> results.Timeline:
     """A loop's events, the newest first."""
-    events = status.events(loops.read(call.host, args.loop_id), offset(args.cursor) or None)
+    with status.observing(call.host, args.loop_id) as loop:
+        events = status.events(loop, offset(args.cursor) or None)
     shown, cursor = page_after((((position,), event) for event, position in events), args, unchanged)
     return results.Timeline(events=shown, next_cursor=cursor)
 

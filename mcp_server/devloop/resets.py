@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from mcp_server.devloop.models import Role, Unit
+from mcp_server.devloop.models import Role, Source, Unit
 from mcp_server.devloop.state import Checkout
 from mcp_server.devloop.store import progress
 from mcp_server.devloop.store.loops import Loop
@@ -54,6 +54,7 @@ def reopen(loop: Loop, why: str) -> None:
     """Whatever L2 has shown, or is showing, no longer counts."""
     state = loop.state
     state.shipped = False
+    state.shipped_but_for_feedback = None
     if state.fresh:
         cancel_job(loop, state.fresh)
         state.fresh.stage = "kept"
@@ -85,9 +86,12 @@ def after_new_commands(loop: Loop, names: Collection[str]) -> None:
         state.needs_baseline = True
 
 
-def add_feedback(loop: Loop, text: str) -> None:
-    loop.state.feedback.append(text)
+def add_feedback(loop: Loop, text: str, by: Source) -> None:
+    state = loop.state
+    shipped_at = state.root.head if state.shipped else state.shipped_but_for_feedback
+    state.feedback.append(text)
     loop.units.l2_rounds = 0
-    loop.state.flaked = False
-    loop.log("human_feedback", text, by="human")
+    state.flaked = False
+    loop.log("human_feedback", text, by=by)
     reopen(loop, "feedback reopened the PRD")
+    state.shipped_but_for_feedback = shipped_at

@@ -5,6 +5,8 @@ import re
 from dataclasses import replace
 from html import unescape
 
+from selectolax.lexbor import LexborHTMLParser
+
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.documents import history, writing
@@ -31,7 +33,7 @@ def code_changes(loop: Loop) -> Changes:
 
 
 def document_changes(loop: Loop, doc: writing.Doc, earlier: int, later: int) -> Changes:
-    """A diff of the pages' words, without their markup."""
+    """A diff of the pages' words and attributes, without their tags."""
     before = _words_by_page(loop, doc, earlier)
     after = _words_by_page(loop, doc, later)
     lines = []
@@ -63,9 +65,21 @@ def _words_by_page(loop: Loop, doc: writing.Doc, rev: int) -> dict[str, list[str
 
 def _lines_of_text(html: str) -> list[str]:
     """A line for each block, with bars between a table's cells."""
+    html = _with_attributes_as_text(html)
     blocks = re.sub(r"</(?:p|li|h\d|tr|pre|aside|dd)>", "\n", html).replace("</td>", " | ")
     text = unescape(re.sub(r"<[^>]*>", "", blocks))
     return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+
+def _with_attributes_as_text(html: str) -> str:
+    """Each attribute becomes `[name: value]` before its element: in the line for a link, or else on its own."""
+    tree = LexborHTMLParser(html)
+    for node in tree.css("body *"):
+        ending = " " if node.tag in ("a", "code", "img", "span", "td", "th") else "\n"
+        for name, value in node.attributes.items():
+            node.insert_before(f"[{name.removeprefix('data-')}: {value or ''}]{ending}")
+            del node.attrs[name]
+    return tree.html or ""
 
 
 def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) -> request.Landed:

@@ -247,6 +247,8 @@ class State(Record):
     round: Round | None = None
     flaked: bool = False
     shipped: bool = False
+    shipped_but_for_feedback: str | None = None
+    """The commit that had shipped, while nothing but waiting feedback has reopened the loop."""
     shipped_commits: list[str] = Field(default_factory=list)
     driving_session: str | None = None
     """The client that last asked for a step."""

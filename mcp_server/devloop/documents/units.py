@@ -5,7 +5,7 @@ import time
 from mcp_server.devloop import resets, rules
 from mcp_server.devloop.documents import api_reference, contracts, history
 from mcp_server.devloop.documents.sdd import Design
-from mcp_server.devloop.models import Contract, Diff, Exports, Unit
+from mcp_server.devloop.models import NEEDS_NO_TEST, Contract, Diff, Exports, Role, Unit
 from mcp_server.devloop.state import Work
 from mcp_server.devloop.store import test_records
 from mcp_server.devloop.store.loops import Loop
@@ -18,6 +18,20 @@ def contract_path(unit_id: str) -> str:
 def _is_redefined(loop: Loop, unit: Unit, design: Design) -> bool:
     before = unit.contract_hash, loop.state.work[unit.id].acceptance_hash
     return before != (design.contract_hash, design.acceptance_hash)
+
+
+def _roles_to_rework(loop: Loop, design: Design) -> list[Role]:
+    """The tester comes back only if what it must test has changed. Ask before the new contract is stored."""
+    stored = loop.load(contract_path(design.id), Contract)
+    if not stored or stored.version != design.contract_hash:
+        return ["coder", "tester"]
+    if lines_to_test(stored.acceptance) != lines_to_test(design.acceptance):
+        return ["coder", "tester"]
+    return ["coder"]
+
+
+def lines_to_test(acceptance: list[str]) -> list[str]:
+    return [line for line in acceptance if not line.endswith(NEEDS_NO_TEST)]
 
 
 def differences(loop: Loop, designs: list[Design]) -> tuple[list[str], list[str], list[str]]:
@@ -42,13 +56,15 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         loop.change.moves[f"units/{unit_id}"] = f"history/removed/{unit_id}-{stamp}-{sdd_rev}"
     old = {unit.id: unit for unit in loop.units.units}
-    redefined = [
-        design.id for design in designs if design.id in old and _is_redefined(loop, old[design.id], design)
-    ]
+    redefined = {
+        design.id: _roles_to_rework(loop, design)
+        for design in designs
+        if design.id in old and _is_redefined(loop, old[design.id], design)
+    }
     loop.units.units = [_unit(loop, design, old.get(design.id)) for design in designs]
-    for unit_id in redefined:
+    for unit_id, roles in redefined.items():
         why = f"Its contract or acceptance list changed in sdd@rev{sdd_rev}."
-        resets.rework(loop, loop.unit(unit_id), ["coder", "tester"], why)
+        resets.rework(loop, loop.unit(unit_id), roles, why)
     test_records.assign_reported_bugs(loop, [*redefined, *diff.units_added])
     rewired = set(diff.units_changed).difference(redefined)
     retested = (rules.dependants(loop.units.units, redefined) | rewired).difference(redefined)

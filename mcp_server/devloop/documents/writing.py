@@ -194,8 +194,11 @@ def _publish(loop: Loop, revision: Revision, by: Source, summary: str) -> dict[s
     return files
 
 
-def quote_in_prd(loop: Loop, heading: str, texts: list[str]) -> None:
-    """Add a person's own words. With `prd: "brief"` they are the whole PRD, which no rule of a site applies to."""
+def quote_in_prd(loop: Loop, heading: str, texts: list[str], by: Source = "system") -> None:
+    """Add a requirement or feedback word for word.
+
+    With `prd: "brief"` they are the whole PRD, which no rule of a site applies to.
+    """
     rev = loop.state.revisions.prd + 1
     path = "index.html" if loop.state.prd == "brief" else "product/original-req.html"
     stored = stored_pages(loop, "prd").get(path)
@@ -205,10 +208,10 @@ def quote_in_prd(loop: Loop, heading: str, texts: list[str]) -> None:
         for text in texts
     )
     revision = _read(loop, "prd", {path: f'<article data-doc="prd">{earlier}{sections}</article>'})
-    commit(loop, revision, "human", f"{heading}, as revision {rev}.")
+    commit(loop, revision, by, f"{heading}, as revision {rev}.")
 
 
-def require_of_units(loop: Loop, text: str, unit_ids: list[str]) -> None:
+def require_of_units(loop: Loop, text: str, unit_ids: list[str], by: Source) -> None:
     """Small feedback needs no pm and no architect: it joins these units' acceptance lists, which reopens them."""
     state = loop.state
     if (
@@ -223,8 +226,8 @@ def require_of_units(loop: Loop, text: str, unit_ids: list[str]) -> None:
         loop.unit(unit_id)  # This refuses an unknown id.
     loop.units.l2_rounds = 0
     state.flaked = False
-    loop.log("human_feedback", text, by="human")
-    quote_in_prd(loop, "Feedback", [text])
+    loop.log("human_feedback", text, by=by)
+    quote_in_prd(loop, "Feedback", [text], by)
     revision = propose(loop, "sdd", {})
     for page in revision.after.values():
         page.article.attrs["data-derived-from"] = f"prd@rev{state.revisions.prd}"
@@ -233,7 +236,7 @@ def require_of_units(loop: Loop, text: str, unit_ids: list[str]) -> None:
             if unit_id in unit_ids and listed:
                 listed.inner_html = f"{listed.inner_html}<li>This overrides all above: {escape(text)}</li>"
     revision.designs, _ = sdd.read(revision.after, state.revisions.prd)
-    commit(loop, revision, "human", excerpt(text, 280), "human_feedback")
+    commit(loop, revision, by, excerpt(text, 280), "human_feedback")
 
 
 def article_of(path: str, html: str, doc: str) -> str:

@@ -14,9 +14,9 @@ from mcp_server.devloop.arguments import CreateArguments
 from mcp_server.devloop.documents import api_reference, writing
 from mcp_server.devloop.engine import project_defaults, session, worktrees
 from mcp_server.devloop.judge import existing_tests, ownership
-from mcp_server.devloop.models import DevLoopSettings, LoopProject, Units, settings
+from mcp_server.devloop.models import DevLoopSettings, LoopProject, Source, Units, settings
 from mcp_server.devloop.state import Commands, State
-from mcp_server.devloop.store import loops
+from mcp_server.devloop.store import loops, progress
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.call import Call
 from mcp_server.vcs import objects
@@ -49,7 +49,7 @@ def create(call: Call, args: CreateArguments) -> str:
         loop = Loop(host, folder, project, units, state)
         loop.write(api_reference.PATH, api)
         protect_judges(loop)
-        _furnish(loop, args.requirement)
+        _furnish(loop, args.requirement, progress.source_of_caller(call))
     return loop_id
 
 
@@ -157,17 +157,25 @@ def unless_blank(command: str | None) -> str | None:
     return None
 
 
-def warning(commands: Commands) -> str | None:
-    if "{junit}" in commands.test or "DEVLOOP_JUNIT" in commands.test:
-        return None
-    return "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
+def warning(commands: Commands, token_budget: int | None) -> str | None:
+    warnings = []
+    if "{junit}" not in commands.test and "DEVLOOP_JUNIT" not in commands.test:
+        warnings.append(
+            "testCommand has no {junit}. Every run fails unless it writes JUnit XML to $DEVLOOP_JUNIT."
+        )
+    if token_budget:
+        warnings.append(
+            "The token budget limits only hosted agents: steps that a client takes are not metered."
+        )
+    return " ".join(warnings) or None
 
 
-def _furnish(loop: Loop, requirement: str) -> None:
+def _furnish(loop: Loop, requirement: str, by: Source) -> None:
     loop.write("requirement.md", requirement)
-    loop.log("project_created", f"{loop.project.owner} created {loop.project.name}", by="human")
+    creator = loop.project.owner if by == "human" else f"{loop.project.owner}'s {by}"
+    loop.log("project_created", f"{creator} created {loop.project.name}", by=by)
     if loop.state.prd == "brief":
-        writing.quote_in_prd(loop, "Requirement", [requirement])
+        writing.quote_in_prd(loop, "Requirement", [requirement], by)
     loop.save()
 
 

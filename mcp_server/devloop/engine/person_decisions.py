@@ -7,7 +7,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import landed, resets
 from mcp_server.devloop.arguments import ResolveArguments
 from mcp_server.devloop.documents import spec
-from mcp_server.devloop.engine import creation, session, triage, worktrees
+from mcp_server.devloop.engine import change_review, creation, session, triage, worktrees
 from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.models import Bug, Triage
 from mcp_server.devloop.questions import answers_to
@@ -146,7 +146,7 @@ def _adopt(loop: Loop, reply: Reply) -> str:
 def _give_feedback(loop: Loop, reply: Reply) -> str:
     if not reply.text:
         raise lacking("answer", "text")
-    resets.add_feedback(loop, f"{reply.text}\n\n(In answer to: {reply.to.reason})")
+    resets.add_feedback(loop, f"{reply.text}\n\n(In answer to: {reply.to.reason})", "human")
     return "The PRD is reopened with your answer."
 
 
@@ -186,7 +186,7 @@ def _raise_budget(loop: Loop, args: ResolveArguments) -> str:
     state.escalations = [escalation for escalation in state.escalations if escalation.kind != "token_budget"]
     if not any(escalation.kind == "paused" for escalation in state.escalations):
         _resume(loop)
-    return f"The budget is {project.token_budget:,} tokens."
+    return f"The budget is {project.token_budget:,} tokens, for hosted agents."
 
 
 def _named_bug(loop: Loop, args: ResolveArguments) -> Bug:
@@ -217,7 +217,7 @@ def _have_fixed(loop: Loop, bug: Bug, note: str = "") -> str:
     report = f"A person reports a bug ({bug.severity}). Mend it, and test for it: {bug.detail} {note}".strip()
     units = [unit for unit in loop.units.units if unit.id in bug.affected_units]
     if not units:
-        resets.add_feedback(loop, report)
+        resets.add_feedback(loop, report, "human")
         return "The architect will find its unit."
     loop.units.l2_rounds = 0
     resets.reopen(loop, "a person reported a bug")
@@ -247,7 +247,25 @@ def _withdraw_feedback(loop: Loop, _: ResolveArguments) -> str:
     if state.has_conflict:
         loop.escalate("prd_conflict", "The PRD still marks a conflict, and its answer was withdrawn.")
     pieces = "pieces" if count > 1 else "piece"
+    _ship_again(loop)
+    if state.shipped:
+        return f"Withdrew {count} {pieces} of feedback. The loop is shipped again."
     return f"Withdrew {count} {pieces} of feedback."
+
+
+def _ship_again(loop: Loop) -> None:
+    """L2's pass counts again, if the feedback was all that stood against it and the commit is the same."""
+    state = loop.state
+    root = state.root
+    shipped_at = state.shipped_but_for_feedback
+    state.shipped_but_for_feedback = None
+    if shipped_at != root.head or not worktrees.is_there(loop, root):
+        return
+    if not root.trusted:  # The pm has had the worktree, so its files may have changed.
+        change_review.settle(loop, root)
+    if shipped_at == root.head:
+        root.trusted = True
+        state.shipped = True
 
 
 def _close_bug(loop: Loop, args: ResolveArguments) -> str:

@@ -4,7 +4,7 @@ import time
 
 from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import briefs
+from mcp_server.devloop import briefs, todo_lists
 from mcp_server.devloop.engine import blinding, change_review
 from mcp_server.devloop.engine.advance import checkout_of
 from mcp_server.devloop.models import Role
@@ -55,7 +55,7 @@ def take(loop: Loop, offer: Offer, holder: str, *, hosted: bool = False) -> Step
             test_records.begin_fixing(loop, unit.id)
         else:
             loop.move_unit(unit, "testing")
-    progress.begin(loop, step, briefs.compose(loop, step, checkout))
+    progress.begin(loop, step, briefs.compose(loop, step, checkout), todo_lists.first_items(loop, step))
     return step
 
 
@@ -80,6 +80,7 @@ def held(call: Call, loop: Loop, step_id: str) -> Step:
         )
     step.holder = call.session.id
     progress.update(loop, step, status="running", session_id=step.holder)
+    progress.log(loop, step, "agent_resumed", f"{progress.title(step)} goes on.")
     return step
 
 

@@ -8,7 +8,7 @@ from mcp_server.devloop.engine import blinding, change_review, test_runs, worktr
 from mcp_server.devloop.judge import verdicts
 from mcp_server.devloop.models import Counts, RunResult, Unit
 from mcp_server.devloop.state import Attempt, Checkout, Work
-from mcp_server.devloop.store import runs, test_records
+from mcp_server.devloop.store import progress, runs, test_records
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
 
@@ -107,6 +107,7 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
     work.reason = None
     work.attempts += 1
     unit.last_run = attempt.run_id
+    progress.note_run(loop, unit.id, [failure.test for failure in attempt.failures])
     if attempt.failures:
         next_action = _send_back(loop, unit, work, attempt)
     elif merged:

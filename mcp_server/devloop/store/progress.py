@@ -10,25 +10,14 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.models import AgentError, AgentState, Role, Source, TodoItem, TodoList, TodoStatus
 from mcp_server.devloop.state import Step
 from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.call import Call
 from mcp_server.host.records import bindings
 from mcp_server.host.wire import excerpt
 
 REMEMBERED_STEPS = 32
 
-
-PRD = "Write the PRD"
-SDD = "Write the SDD"
-CASES = "Write the integration cases"
-_HAND_IN = "Hand the step in"
-_USUAL_WORK: dict[Role, list[str]] = {
-    # The todo list that the host keeps for a step, until its agent writes one of its own.
-    "pm": [PRD],
-    "architect": [SDD],
-    "coder": ["Write the code"],
-    "tester": ["Write the tests"],
-    "integrator": ["Wire the project up"],
-    "bug-triager": ["Find the cause"],
-}
+TEST_TO_PASS = "Pass the test "
+"""It begins a todo item that only a run of the host's ticks."""
 
 
 def _state_path(step: Step) -> str:
@@ -45,6 +34,15 @@ def brief_path(step: Step) -> str:
 
 def source_of(role: Role) -> Source:
     return "pm-agent" if role == "pm" else role
+
+
+def source_of_caller(call: Call) -> Source:
+    """A command typed in an activity or in an agent's shell may be a model's, so it counts as a client's."""
+    if call.is_unguarded_person:
+        return "human"
+    if call.caller.kind == "agent":
+        return "agent"
+    return "client"
 
 
 def snapshot_path(step: Step, end: Literal["in", "out"]) -> str:
@@ -70,7 +68,7 @@ def update(loop: Loop, step: Step, **facts: Any) -> None:
         loop.write(_state_path(step), state.model_copy(update={**facts, "updated_at": clock.now()}))
 
 
-def begin(loop: Loop, step: Step, brief: str) -> None:
+def begin(loop: Loop, step: Step, brief: str, items: list[TodoItem]) -> None:
     state = AgentState(
         agent=step.role,
         unit_id=step.unit_id,
@@ -84,21 +82,8 @@ def begin(loop: Loop, step: Step, brief: str) -> None:
     )
     loop.write(_state_path(step), state)
     loop.write(brief_path(step), brief)
-    write_todo(loop, step, _usual_items(loop, step))
+    write_todo(loop, step, items)
     log(loop, step, "agent_started", f"{title(step)} began.")
-
-
-def _usual_items(loop: Loop, step: Step) -> list[TodoItem]:
-    descriptions = list(_USUAL_WORK[step.role])
-    if step.role == "architect" and loop.state.commands.serve:
-        descriptions.append(CASES)
-    descriptions.append(_HAND_IN)
-    items = [
-        TodoItem(id=f"step-{number:03}", description=description, status="todo")
-        for number, description in enumerate(descriptions, 1)
-    ]
-    items[0].status = "doing"
-    return items
 
 
 def brief_of(loop: Loop, step: Step) -> str:
@@ -106,7 +91,7 @@ def brief_of(loop: Loop, step: Step) -> str:
 
 
 def finish(loop: Loop, step: Step, summary: str | None) -> None:
-    _mark_items(loop, step, lambda item: item.status != "failed", "done")
+    _mark_items(loop, step, _is_done_by_handing_in, "done")
     output_ref = _snapshot(loop, step, "out", summary=summary)
     update(loop, step, status="done", error=None, last_output_ref=output_ref)
     loop.state.steps.remove(step)
@@ -115,12 +100,18 @@ def finish(loop: Loop, step: Step, summary: str | None) -> None:
     log(loop, step, "agent_done", f"{title(step)} finished{ending}")
 
 
+def _is_done_by_handing_in(item: TodoItem) -> bool:
+    return item.status != "failed" and not item.description.startswith(TEST_TO_PASS)
+
+
 def release(loop: Loop, step: Step, why: str, *, is_away: bool = False) -> None:
     """Leave the step for whoever asks next. If its client `is_away`, it shows as paused: that one may come back."""
     step.holder = None
     step.hosted = False
     step.paused = False
     update(loop, step, status="paused" if is_away else "idle")
+    if is_away:
+        log(loop, step, "agent_paused", f"{title(step)} is paused: {why}")
     log(loop, step, "step_released", f"{title(step)} is free again: {why}")
 
 
@@ -189,11 +180,27 @@ def mark_todo(
     return _store_todo(loop, step, todo.items, todo.created_at)
 
 
-def note_done(loop: Loop, work: str) -> None:
-    """The host has seen this part of a role's usual work."""
+def note_done(loop: Loop, *descriptions: str) -> None:
+    """The host has seen the work of these todo items."""
     for step in loop.state.steps:
         if not step.unit_id:
-            _mark_items(loop, step, lambda item: item.description == work, "done")
+            _mark_items(loop, step, lambda item: item.description in descriptions, "done")
+
+
+def item_of_test(name: str) -> str:
+    return excerpt(TEST_TO_PASS + name, 300)
+
+
+def note_run(loop: Loop, unit_id: str, failed_tests: list[str]) -> None:
+    """Tick the tests that the unit's last coder had to mend. A run that fails shows only which still fail."""
+    coders = [step for step in loop.state.finished if (step.role, step.unit_id) == ("coder", unit_id)]
+    if not coders:
+        return
+    failing = set(map(item_of_test, failed_tests))
+    if failing:
+        _mark_items(loop, coders[-1], lambda item: item.description in failing, "failed", "It still fails.")
+    else:
+        _mark_items(loop, coders[-1], lambda item: item.description.startswith(TEST_TO_PASS), "done")
 
 
 def _mark_items(
