@@ -105,6 +105,8 @@ def new(
         )
         loop_id = created["project"]["id"]
         message = f"Created {loop_id} on the branch {created['branch']}. {created.get('warning', '')}"
+        if "note" in created:
+            message += f"\n{created['note']}"
         _conclude(me, loop_id, created, message, then_run, as_json, runner)
 
 
@@ -245,7 +247,7 @@ def diff(
 def land(
     loop_id: LoopId,
     target: names.TargetOption = None,
-    strategy: Annotated[str | None, typer.Option(help="rebase, squash or merge.")] = None,
+    strategy: Annotated[str | None, typer.Option(help="squash (the default), rebase or merge.")] = None,
     as_json: Json = False,
 ) -> None:
     """Send a shipped loop through the landing queue. Exits 1 unless it lands."""

@@ -95,7 +95,7 @@ def advice(status: Data) -> list[str]:
         return [f"\nIt has landed on {status['landedOn']}. Close it: {command} accept"]
     if status["project"]["status"] == "shipped":
         return [
-            f"\nLand it: moorage loop land {status['project']['id']}, or git merge {status['branch']}",
+            f"\nLand it: moorage loop land {status['project']['id']}",
             f"Then close it: {command} accept",
         ]
     return []

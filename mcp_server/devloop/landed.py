@@ -1,9 +1,16 @@
-"""Whether a loop's result has landed."""
+"""What became of a loop's result: whether it has landed, and what was committed after it."""
 
+from contextlib import suppress
+
+from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.host.records import workspaces
-from mcp_server.vcs import refs
+from mcp_server.host.records import availability, workspaces
+from mcp_server.host.wire import excerpt
+from mcp_server.vcs import objects, refs
 from mcp_server.workspaces import landing_records
+from mcp_server.workspaces.landing_records import Landing
+
+COMMITS_NAMED = 5
 
 
 def target_of(loop: Loop) -> str | None:
@@ -16,3 +23,54 @@ def target_of(loop: Loop) -> str | None:
         if tip and landing_records.is_held_by(repository, landing, tip):
             return landing.target
     return None
+
+
+def unlogged(loop: Loop) -> Landing | None:
+    """The landing of the loop's present commit, if the timeline does not have it yet."""
+    state = loop.state
+    if not state.shipped or state.landed_head == state.root.head:
+        return None
+    landings = landing_records.landed_among(loop.host.db, state.project_id, [state.root.head])
+    return next(iter(landings), None)
+
+
+def log(loop: Loop) -> None:
+    if landing := unlogged(loop):
+        loop.state.landed_head = landing.head
+        summary = f"It landed on {landing.target}, as {(landing.commit_id or '')[:10]}."
+        loop.log("landed", summary, f"landing/{landing.id}")
+
+
+def note_on_later_commits(loop: Loop) -> str | None:
+    """Names the commits, on a shipped loop's branch or in its worktree, that came after the tested one."""
+    if not loop.project.status.startswith("shipped"):
+        return None
+    commits = []
+    with suppress(MoorageError, OSError):  # A loop is still shown when its repository has gone.
+        commits = _later_commits(loop)
+    if not commits:
+        return None
+    named = ", ".join(
+        f"{commit.id[:10]} {excerpt(loop.secrets.hide(commit.subject), 60)}"
+        for commit in commits[:COMMITS_NAMED]
+    )
+    if len(commits) > COMMITS_NAMED:
+        named += f" and {len(commits) - COMMITS_NAMED:,} more"
+    return f"Committed after it shipped, and not tested by the loop: {named}."
+
+
+def _later_commits(loop: Loop) -> list[objects.Commit]:
+    db = loop.host.db
+    root = loop.state.root
+    repository = workspaces.primary(db, loop.state.project_id).root
+    tips = [refs.commit_of(repository, f"refs/heads/{root.branch}")]
+    workspace = workspaces.find(db, root.workspace_id or "")
+    if workspace and availability.observe(workspace).availability == "available":
+        tips.append(refs.commit_of(workspace.root, "HEAD"))
+    # What the primary checkout has, as after a sync or a landing, is not work that was added here.
+    known = list(filter(None, [root.head, refs.commit_of(repository, "HEAD")]))
+    by_id = {}
+    for tip in tips:
+        if tip and tip != root.head:
+            by_id |= {commit.id: commit for commit in objects.commits(repository, tip, *known)}
+    return list(by_id.values())

@@ -99,6 +99,7 @@ def create(call: Call, args: arguments.CreateArguments) -> results.Created:
         loop_id=loop.project.id,
         project=loop.project,
         dir=str(loop.folder),
+        note=creation.note_on_size(loop.state, args.requirement),
         branch=loop.state.root.branch,
         warning=creation.warning(loop.state.commands, args.token_budget),
     )

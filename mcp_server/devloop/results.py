@@ -18,6 +18,7 @@ class Created(Model):
     dir: str
     branch: str
     warning: str | None = None
+    note: str | None = None
 
 
 class Answer(Model):

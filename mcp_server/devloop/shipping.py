@@ -7,14 +7,12 @@ from html import unescape
 
 from selectolax.lexbor import LexborHTMLParser
 
-from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
+from mcp_server.devloop import landed, landing_check
 from mcp_server.devloop.documents import history, writing
-from mcp_server.devloop.engine import session, test_runs
-from mcp_server.devloop.judge import existing_tests
-from mcp_server.devloop.judge.ownership import tests_path
-from mcp_server.devloop.judge.verdicts import Baseline
+from mcp_server.devloop.engine import session
 from mcp_server.devloop.results import Changes
+from mcp_server.devloop.store import loops, progress
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
@@ -22,7 +20,7 @@ from mcp_server.vcs import diffs, refs
 from mcp_server.vcs.combining import Strategy
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.landing import proposal, request
-from mcp_server.workspaces.settings import RepositorySettings
+from mcp_server.workspaces.landing_records import LandingView
 
 
 def code_changes(loop: Loop) -> Changes:
@@ -83,59 +81,45 @@ def _with_attributes_as_text(html: str) -> str:
 
 
 def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) -> request.Landed:
-    """Queue the very commit that passed L2."""
+    """Queue the very commit that passed L2, by default to be squashed under the loop's name."""
     root = loop.state.root
     if not loop.project.status.startswith("shipped"):
         raise MoorageError(
             "INVALID_STATE", f"The loop is {loop.project.status}.", "Land it once it has shipped."
         )
+    untested = landed.note_on_later_commits(loop)
     if refs.commit_of(session.repository(loop), f"refs/heads/{root.branch}") not in (root.head, None):
         raise MoorageError(
             "INVALID_STATE",
-            f"{root.branch} has commits that the loop has not tested.",
-            f"Land those too, with `moorage land {root.branch}`.",
+            f"{root.branch} has left {root.head[:10]}, which the loop tested. {untested or ''}".strip(),
+            f"To land the branch as it is, under the project's check alone, run `moorage land {root.branch}`.",
         )
+    primary = workspaces.primary(call.db, loop.state.project_id)
     workspace = workspaces.find(call.db, root.workspace_id or "")
     if not workspace or availability.observe(workspace).availability != "available":
-        workspace = workspaces.primary(call.db, loop.state.project_id)
+        workspace = primary
     message = f"{loop.project.name}\n\nDevLoop {loop.id}."
     arguments = proposal.LandArguments.model_validate(
-        {"workspaceId": workspace.id, "target": target, "strategy": strategy, "message": message}
+        {"workspaceId": workspace.id, "target": target, "strategy": strategy or "squash", "message": message}
     )
-    in_force = project_settings.in_force(call.db, workspaces.primary(call.db, loop.state.project_id))
-    projects_own = in_force.settings
-    in_force = replace(in_force, settings=_with_own_commands(loop, projects_own))
+    in_force = project_settings.in_force(call.db, primary)
+    settings = landing_check.settings_for(loop, in_force.settings)
     as_loop = Call(call.host, call.caller, call.channel, call.opened or session.session_of(loop), call.entry)
-    proposed = proposal.of_commit(as_loop, workspace, root.branch, root.head, in_force, arguments)
-    return request.enqueue(as_loop, replace(proposed, targets_settings=projects_own), arguments)
-
-
-def _with_own_commands(loop: Loop, settings: RepositorySettings) -> RepositorySettings:
-    """The project's settings, with a check that also runs the loop's tests. The target may have broken those."""
-    commands = loop.state.commands
-    reports = f"/tmp/moorage-{new_id('reports')}"
-    placeholders = {"junit": f"{reports}/junit.xml"}
-    checks = [settings.check]
-    for unit in loop.units.units:
-        of_unit = {**placeholders, "unit": unit.id, "tests": tests_path(loop.state, unit.id)}
-        checks.append(existing_tests.fill(commands.test, of_unit))
-    baseline = loop.load(test_runs.BASELINE, Baseline)
-    # An exit code says nothing of a suite that failed before the loop began.
-    if commands.regression and not settings.check and (baseline is None or baseline.exited_cleanly):
-        checks.append(existing_tests.fill(commands.regression, placeholders))
-    preamble = f"export DEVLOOP_JUNIT={reports}/junit.xml DEVLOOP_DATA={reports}/data; trap 'rm -rf {reports}' EXIT\n"
-    fresh_folders = f'rm -rf {reports}; mkdir -m 700 {reports} "$DEVLOOP_DATA"; '
-    check = preamble + "\n".join(
-        f"{fresh_folders}(\n{command}\n)" for command in dict.fromkeys(checks) if command
+    proposed = proposal.of_commit(
+        as_loop, workspace, root.branch, root.head, replace(in_force, settings=settings.candidate), arguments
     )
-    land = settings.land.model_copy(
-        update={"environment": settings.land.environment or loop.state.environment or ""}
-    )
-    setup = _one_after_another([settings.setup, commands.setup or ""])
-    return settings.model_copy(update={"check": check, "setup": setup, "land": land})
+    proposed = replace(proposed, targets_settings=settings.target, projects_settings=in_force.settings)
+    if untested:
+        proposed = replace(proposed, note=f"{untested} That work is left out.")
+    queued = request.enqueue(as_loop, proposed, arguments)
+    _log_request(call, loop.id, queued.landing)
+    return queued
 
 
-def _one_after_another(commands: list[str]) -> str:
-    """A script that ends at the first of the commands to fail."""
-    distinct = dict.fromkeys(filter(None, commands))
-    return "\n".join(f"(\n{command}\n) || exit" for command in distinct)
+def _log_request(call: Call, loop_id: str, landing: LandingView) -> None:
+    with loops.editing(call.host, loop_id) as loop:
+        if loop.state.landing_asked == landing.id:  # A repeated call joins the landing that it began.
+            return
+        loop.state.landing_asked = landing.id
+        summary = f"It was sent to the landing queue of {landing.target}."
+        loop.log("landing_requested", summary, f"landing/{landing.id}", by=progress.source_of_caller(call))

@@ -138,6 +138,8 @@ class Work(Record):
     """The commit that its first coder began from."""
     proves_nothing: bool | None = None
     """Whether its tests pass without its code. None until the present tests have been tried."""
+    needs_code_to_load: bool = False
+    """In that trial no test came as far as failing by itself, which is no proof either way."""
     attempts: int = 0
     passed_hash: str | None = None
     checkout: Checkout | None = None
@@ -230,6 +232,12 @@ class State(Record):
     feedback: list[str] = Field(default_factory=list)
     """What the PRD has yet to take in."""
     spec_units: list[str] = Field(default_factory=list)
+    landing_asked: str | None = None
+    """The last landing whose request the timeline has."""
+    landed_head: str | None = None
+    """The last commit of the loop whose landing the timeline has."""
+    test_files: dict[str, str] = Field(default_factory=dict)
+    """By unit: the file that its contract names for its tests, in place of `tests_path`."""
     named_tests: list[str] = Field(default_factory=list)
     adopted_tests: list[str] = Field(default_factory=list)
     """The test files that a person has changed. What they held at the loop's start need not be there."""

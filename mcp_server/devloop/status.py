@@ -10,7 +10,7 @@ from typing import Literal
 from mcp_server.activities import workers
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import landed, questions, rules
-from mcp_server.devloop.judge.verdicts import PROVE_NOTHING
+from mcp_server.devloop.judge.verdicts import NO_PROOF, PROVE_NOTHING
 from mcp_server.devloop.models import Event, Unit
 from mcp_server.devloop.results import AgentProgress, LoopSummary, OpenBug, RunningJob, Status
 from mcp_server.devloop.state import Commands, Job, Step
@@ -29,13 +29,14 @@ SHOWN = 12
 def observing(host: Host, loop_id: str) -> Iterator[Loop]:
     """The loop held still, with the agents of a dead controller shown for what they are."""
     with loops.viewing(host, loop_id) as loop:
-        if not _has_orphans(loop):
+        if not _has_orphans(loop) and not landed.unlogged(loop):
             yield loop
             return
     from mcp_server.devloop.engine import advance
 
     with loops.editing(host, loop_id) as loop:
         advance.notice_absences(loop)
+        landed.log(loop)
     with loops.viewing(host, loop_id) as loop:
         yield loop
 
@@ -131,7 +132,13 @@ def _was_hosted(loop: Loop) -> bool:
 
 def warnings(loop: Loop) -> list[str]:
     unproven = [unit_id for unit_id, work in loop.state.work.items() if work.proves_nothing]
-    return [f"{unit_id}: {PROVE_NOTHING}" for unit_id in unproven[:SHOWN]]
+    sentences = [f"{unit_id}: {PROVE_NOTHING}" for unit_id in unproven[:SHOWN]]
+    undecided = [unit_id for unit_id, work in loop.state.work.items() if work.needs_code_to_load]
+    if undecided:
+        sentences.append(f"{excerpt(', '.join(undecided), 300)}: {NO_PROOF}")
+    if later := landed.note_on_later_commits(loop):
+        sentences.append(later)
+    return sentences
 
 
 def _why_pending(loop: Loop, unit: Unit) -> str | None:

@@ -1,8 +1,11 @@
 """A shipped loop lands only if its own tests pass on the target as that then is."""
 
+from pathlib import Path
+
 import pytest
 
-from tests.support.repos import commit
+from tests.devloop.playing import PYTEST, Play, unit
+from tests.support.repos import commit, git
 
 
 @pytest.fixture
@@ -43,3 +46,101 @@ def test_a_loop_that_has_landed_says_so(shipped, land, resolve):
     land(shipped)
     assert shipped.status()["landedOn"] == "main"
     assert "has landed on main" in str(resolve(shipped, "accept"))
+
+
+def test_it_lands_as_one_commit_named_for_it(shipped, land, repo):
+    before = git(repo, "rev-parse", "HEAD").strip()
+    land(shipped)
+    assert git(repo, "log", "--format=%s", f"{before}..main").splitlines() == ["Sample"]
+
+
+def test_a_loop_that_was_reopened_lands_again(shipped, land, repo):
+    land(shipped)
+    shipped.call("feedback", text="It says more.", units=["one-be"])
+    shipped.code(word="good, more")
+    shipped.test(script="grep -q more one-be.json")
+    shipped.ship()
+    assert land(shipped)["state"] == "landed"
+    assert "more" in (repo / "one-be.json").read_text()
+
+
+def test_its_verdict_names_the_test_that_failed(shipped, land, repo):
+    commit(repo, {"helper": "new name\n"})
+    assert [failure["id"] for failure in land(shipped)["tests"]["failures"]] == ["tests/one-be/says.sh"]
+
+
+OLD_TESTS = "import usage\n\ndef test_old():\n    assert usage.OLD\n"
+NEW_TEST = "\ndef test_new():\n    assert usage.OLD == 2\n"
+
+
+def small_fix(start, repo, person, tests, settings=""):
+    files = {"usage.py": "OLD = 1\n", "tests/test_usage.py": OLD_TESTS, ".gitignore": "__pycache__/\n"}
+    commit(repo, {**files, ".moorage.toml": settings})
+    person.call("workspace.trust")
+    loop = start(testCommand=f"{PYTEST} {{tests}}")
+    loop.design(unit("usage-be", contract="usage.OLD is 2\ntests: tests/test_usage.py"))
+    loop.finish(loop.step("coder", "usage-be"), {"usage.py": "OLD = 2\n"})
+    loop.finish(loop.step("tester", "usage-be"), {"tests/test_usage.py": tests})
+    loop.ship()
+    return loop
+
+
+@pytest.mark.parametrize(
+    "settings", ["", f'check = "{PYTEST.partition(" --junitxml")[0]}"\n'], ids=["", "check"]
+)
+def test_a_small_fix_keeps_to_the_projects_test_file_and_each_test_counts_once(
+    start, repo, person, land, settings
+):
+    tests = land(small_fix(start, repo, person, OLD_TESTS + NEW_TEST, settings))["tests"]
+    assert (tests["passed"], tests["added"]) == (2, 1)
+    assert git(repo, "show", "--format=", "--name-only").split() == ["tests/test_usage.py", "usage.py"]
+
+
+def test_one_that_skips_an_old_test_is_held_until_a_person_approves(start, repo, person, land):
+    skipping = "import pytest\n" + OLD_TESTS.replace("def", "@pytest.mark.skip\ndef")
+    held = land(small_fix(start, repo, person, skipping + NEW_TEST))
+    assert held["tests"]["newlySkipped"] == ["tests/test_usage.py::test_old"]
+    assert held["state"] == "held"
+    person.call("approval.answer", requestId=held["requestId"], approve=True)
+    assert (
+        person.call("workspace.landing", landingId=held["id"], waitSeconds=60)["landing"]["state"] == "landed"
+    )
+
+
+@pytest.mark.parametrize("path", ["usage.py", "tests/conftest.py", "tests/../usage.py"])
+def test_a_contract_cannot_give_its_tester_a_file_that_is_no_test(start, path):
+    loop = start()
+    loop.design(unit("one-be", contract=f"tests: {path}"))
+    loop.code()
+    assert "tests live at: tests/one-be/" in loop.step("tester", "one-be")["brief"]
+
+
+def test_the_timeline_has_who_created_it_and_who_landed_it(shipped, land):
+    land(shipped)
+    land(shipped)
+    shipped.status()
+    shipped.status()
+    kinds = ("project_created", "landing_requested", "landed")
+    events = [
+        (event["kind"], event["source"]) for event in shipped.lines("timeline") if event["kind"] in kinds
+    ]
+    assert events == [("project_created", "client"), ("landing_requested", "human"), ("landed", "system")]
+
+
+def test_a_loop_that_a_person_creates_says_so(person):
+    assert Play(person).lines("timeline")[0]["source"] == "human"
+
+
+def test_commits_made_after_it_shipped_are_named_and_refused(shipped, person):
+    commit(Path(shipped.status()["root"]), {"late": "x"}, "A late idea")
+    assert "A late idea" in shipped.status()["warnings"][-1]
+    assert "A late idea" in str(person.refused("devloop.land", loopId=shipped.id))
+
+
+def test_such_commits_on_another_branch_are_named_and_left_out(shipped, land, repo):
+    root = Path(shipped.status()["root"])
+    git(root, "switch", "-c", "aside")
+    commit(root, {"late": "x"}, "A late idea")
+    assert "A late idea" in land(shipped)["note"]
+    assert (repo / "one-be.json").exists()
+    assert not (repo / "late").exists()

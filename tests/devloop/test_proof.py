@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.devloop.playing import PYTEST
 from tests.support.repos import commit
 
 OLD = "from os import sep\n\ndef double(x):\n    return x + x\n"
@@ -50,3 +51,28 @@ def test_a_tester_that_never_mends_them_is_brought_before_a_person(start, repo):
 def test_a_refactorings_tests_may_pass_either_way_and_that_is_said(start, repo, kind):
     loop = begin(start, repo, REFACTORINGS[kind])
     assert "prove nothing" in loop.ship()["detail"]
+
+
+UNLOADABLE = {
+    "at the top": "import add\n\ndef test_it():\n    pass\n",
+    "in the test": "def test_it():\n    import add\n",
+}
+
+
+@pytest.mark.parametrize("kind", UNLOADABLE)
+def test_tests_that_cannot_be_imported_without_the_code_are_no_proof_either_way(start, repo, kind):
+    commit(repo, {".gitignore": "__pycache__/\n"})
+    loop = start(testCommand=f"{PYTEST} {{tests}}")
+    loop.design()
+    loop.finish(loop.step("coder", "one-be"), {"add.py": ADD})
+    loop.finish(loop.step("tester", "one-be"), {"tests/one-be/test_one.py": UNLOADABLE[kind]})
+    loop.ship()
+    assert "no proof either way" in loop.status()["warnings"][0]
+
+
+def test_a_test_that_runs_and_fails_without_the_code_gives_no_warning(start):
+    loop = start()
+    loop.design()
+    loop.build()
+    loop.ship()
+    assert "warnings" not in loop.status()

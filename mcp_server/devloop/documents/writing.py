@@ -12,6 +12,7 @@ from mcp_server.devloop import resets
 from mcp_server.devloop.arguments import PageText
 from mcp_server.devloop.documents import api_reference, history, pages, prd, sdd, site, units
 from mcp_server.devloop.documents.pages import Page
+from mcp_server.devloop.judge import ownership
 from mcp_server.devloop.models import Diff, Source
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.wire import excerpt
@@ -167,6 +168,11 @@ def _commit_sdd(
         page.article.attrs["data-derived-from"] = f"prd@rev{answered_rev}"
     state.designed_for = answered_rev
     state.named_tests = sorted(filter(is_test, sdd.named_paths(revision.after)))
+    state.test_files = {}
+    for design in revision.designs:
+        file = ownership.test_file_named_in(design.contract, state)
+        if file and file not in state.test_files.values():  # Two testers' work on one file would conflict.
+            state.test_files[design.id] = file
     files = _publish(loop, revision, by, summary)
     diff.units_added, diff.units_changed, diff.units_removed = units.differences(loop, revision.designs)
     rev = history.record(loop, "sdd", files, diff, by, trigger or f"prd@rev{answered_rev}", summary)

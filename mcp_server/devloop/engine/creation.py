@@ -24,6 +24,9 @@ from mcp_server.vcs.refs import commit_meant_by
 from mcp_server.workspaces import strangers
 from mcp_server.workspaces.settings import RepositorySettings
 
+SMALL_REQUIREMENT = 300
+"""In characters."""
+
 
 def create(call: Call, args: CreateArguments) -> str:
     host = call.host
@@ -168,6 +171,13 @@ def warning(commands: Commands, token_budget: int | None) -> str | None:
             "The token budget limits only hosted agents: steps that a client takes are not metered."
         )
     return " ".join(warnings) or None
+
+
+def note_on_size(state: State, requirement: str) -> str | None:
+    has_judges = state.openapi or state.commands.acceptance
+    if state.needs_scaffold or has_judges or len(requirement) > SMALL_REQUIREMENT:
+        return None
+    return "If this is a small change, `moorage do` makes it with one agent and no design, under the project's check."
 
 
 def _furnish(loop: Loop, requirement: str, by: Source) -> None:

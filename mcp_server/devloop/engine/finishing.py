@@ -195,6 +195,7 @@ def _unit_step_done(loop: Loop, claim: Claim) -> None:
     if role == "tester":
         test_records.forget_tests(loop, [unit.id])
         work.proves_nothing = None
+        work.needs_code_to_load = False
     elif claim.reviewed.changed and loop.state.commands.setup:
         claim.checkout.stage = "bare"  # The coder may have added a dependency.
     if claim.dispute and "tester" in work.needs:  # The tester comes next anyway, so this costs nothing.

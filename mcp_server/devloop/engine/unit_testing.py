@@ -87,6 +87,9 @@ def _try_without_the_code(loop: Loop, unit: Unit, work: Work, checkout: Checkout
         if judged is None:
             return False
         work.proves_nothing = not verdicts.of_unit(judged.run, ())
+        work.needs_code_to_load = not (work.proves_nothing or verdicts.has_a_failure_of_its_own(judged.run))
+        if work.needs_code_to_load:
+            loop.log("tests_unproven", f"{unit.id}: {verdicts.NO_PROOF}", f"unit/{unit.id}")
         if work.proves_nothing:
             loop.log("tests_prove_nothing", f"{unit.id}: {verdicts.PROVE_NOTHING}", f"unit/{unit.id}")
         if work.proves_nothing and not blinding.hides_a_refactoring(loop, checkout):
@@ -137,6 +140,8 @@ def _conclude(loop: Loop, unit: Unit, work: Work, checkout: Checkout, attempt: A
     )
     if work.proves_nothing and not attempt.failures:
         result.warning = verdicts.PROVE_NOTHING
+    if work.needs_code_to_load and not attempt.failures:
+        result.warning = verdicts.NO_PROOF
     loop.write(f"{runs.unit_folder(unit.id, attempt.run_id)}/result.json", result)
     if merged and merged.head != root.head:
         root.stage = "bare"

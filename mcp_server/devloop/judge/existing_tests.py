@@ -12,8 +12,11 @@ from mcp_server.workspaces import test_files
 _PIECE = re.compile(r"\\.|['\"]|(?<!\$)\{\w+\}", re.DOTALL)
 
 
-def fill(template: str, values: Mapping[str, str]) -> str:
-    """A placeholder may stand bare or inside either kind of quotes."""
+def fill(template: str, values: Mapping[str, str], junit_variable: str | None = None) -> str:
+    """A placeholder may stand bare or inside either kind of quotes.
+
+    With `junit_variable`, {junit} becomes whatever that shell variable holds when the command runs.
+    """
     open_quote = ""
     position = 0
     filled = ""
@@ -27,6 +30,8 @@ def fill(template: str, values: Mapping[str, str]) -> str:
             open_quote = ""
         elif piece in ("'", '"') and not open_quote:
             open_quote = piece
+        elif piece == "{junit}" and junit_variable:
+            piece = f'{open_quote}"${junit_variable}"{open_quote}'
         elif piece.startswith("{") and piece[1:-1] in values:
             piece = _as_shell_text(values[piece[1:-1]], open_quote)
         filled += piece

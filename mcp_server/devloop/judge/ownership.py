@@ -38,7 +38,20 @@ def files_of_command(command: str, committed: list[str]) -> list[str]:
 
 
 def tests_path(state: State, unit_id: str) -> str:
-    return state.tests_path.replace("{unit}", unit_id)
+    return state.test_files.get(unit_id) or state.tests_path.replace("{unit}", unit_id)
+
+
+def test_file_named_in(contract: str, state: State) -> str | None:
+    """The path on a contract's line `tests: PATH`, if a tester may write it and the test command can run it."""
+    line = re.search(r"(?m)^\s*tests: *(?:\./)?(\w[\w./@+-]*\.\w+)\s*$", contract)
+    if line is None or "{unit}" in state.commands.test:
+        return None
+    path = line[1]
+    if {"", ".", "..", ".git"}.intersection(path.split("/")):
+        return None
+    if not is_test(path) or is_steering(path) or Ownership(state).is_protected(path):
+        return None
+    return path
 
 
 @dataclass

@@ -12,6 +12,7 @@ from mcp_server.workspaces.checking.junit import Outcome
 
 WHOLE_RUN = "the test run"
 PROVE_NOTHING = "Its tests pass without its code too, so they prove nothing about it."
+NO_PROOF = "Without its code its tests cannot be loaded, which is no proof either way that they check it."
 NEW_CODE_UNTESTED = (
     "The unit's code is new, and its tests pass without that code too. "
     "They must call what the contract describes, and check what it gives."
@@ -19,6 +20,10 @@ NEW_CODE_UNTESTED = (
 MOST_FAILURES = 200
 
 _STOPPED_EARLY = re.compile(r"stopping after \d+ failures|Interrupted: \d+ errors? during collection")
+_IMPORT_FAILED = re.compile(
+    r"\b(?:ModuleNotFoundError|ImportError|ERR_MODULE_NOT_FOUND|NoClassDefFoundError)\b"
+    r"|Cannot find (?:module|package)|module '[\w.]+' has no attribute"
+)
 _COMPARISONS = (
     re.compile(r"assert (?P<got>.{1,300}?) == (?P<expected>.{1,300})"),
     re.compile(
@@ -77,6 +82,12 @@ def _named(run: Run, result: str) -> list[str]:
 
 def executed(run: Run) -> set[str]:
     return {outcome.name for outcome in run.outcomes or () if outcome.result != "skipped" and outcome.is_real}
+
+
+def has_a_failure_of_its_own(run: Run) -> bool:
+    """Whether some test ran and failed, and not merely for want of something to import."""
+    failed = (outcome for outcome in run.outcomes or () if outcome.result == "failed" and outcome.is_real)
+    return any(not _IMPORT_FAILED.search(outcome.message) for outcome in failed)
 
 
 def count(run: Run) -> Counts:

@@ -20,6 +20,10 @@ __all__ = ["VARIABLE", "Lying", "NoReport", "read", "variables_that_ask"]
 
 VARIABLE = "MOORAGE_JUNIT"
 IDS_CONCEALED_AT_ONCE = 1000
+EXTRA_RUNS = "extra-runs"
+"""A folder among the reports, for runs that follow the project's check. A test that has run already counts once."""
+EXTRA_RUNS_BEGIN = "\n# Extra runs, which write their own reports.\n"
+"""The line in a command at which those runs begin."""
 
 _OWN_LINES = re.compile(r"\d+-\d+\.jsonl")
 _OWN_XML = re.compile(r"pytest/(?:[^/]+/)?pytest\.xml")
@@ -34,6 +38,7 @@ def variables_that_ask(
 
     For a container, `inherited` has only the project's variables, and none of this machine's.
     """
+    command = command.partition(EXTRA_RUNS_BEGIN)[0]
     variables = {VARIABLE: str(folder), "MOORAGE_REPORT_ROOT": os.path.realpath(root)}
     if of_pytest := asking.of_pytest(root, command, folder / asking.PYTESTS_FILE, inherited):
         variables |= of_pytest | asking.of_tox(root, inherited)
@@ -60,7 +65,10 @@ def _read(folder: Path, conceal: Callable[[str], str], lying: Lying | None) -> R
     if not names:
         return None
     tally = _Tally(lambda text: conceal(_encodable(text).replace(root, "")))
-    for file in _reports_among(names):
+    extra_runs = folder / EXTRA_RUNS
+    for file in sorted(_reports_among(names), key=lambda file: file.is_relative_to(extra_runs)):
+        if file.is_relative_to(extra_runs):
+            tally.begin_an_extra_run()
         with _naming_problems(file, names[file]):
             rows = report_formats.rows(file)
             while batch := list(islice(rows, IDS_CONCEALED_AT_ONCE)):
@@ -127,6 +135,11 @@ class _Tally:
         self.messages: dict[str, str] = {}
         self.unloaded: set[str] = set()
         self.repeats: Counter[str] = Counter()
+        self.counted: set[str] = set()
+        """The tests that ran before the present extra run."""
+
+    def begin_an_extra_run(self) -> None:
+        self.counted = set(self.results)
 
     def add(self, rows: list[Row]) -> None:
         names = [row[0] for row in rows]
@@ -138,7 +151,9 @@ class _Tally:
             if result is None:
                 self.unloaded.add(name)
                 continue
-            test = self.unique(name)
+            if name in self.counted and result != "failed":
+                continue
+            test = name if name in self.counted else self.unique(name)
             self.results[test] = result
             if result == "failed":
                 plain = _FRAME_OF_A_RUNNER.sub("", _COLOUR.sub("", message))

@@ -83,7 +83,10 @@ class Proposal:
     in_force: InForce
     obstacle: Obstacle | None
     targets_settings: RepositorySettings | None = None
-    """See `Terms`."""
+    projects_settings: RepositorySettings | None = None
+    """For these two, see `Terms`."""
+    note: str | None = None
+    """A sentence for the landing's own note."""
     parents: list["Proposal"] = field(default_factory=list)
     """Of a stack: those that land before it, the lowest first."""
     is_stacked: bool = False

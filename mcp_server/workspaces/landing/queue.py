@@ -192,9 +192,9 @@ class Round:
         )
         settings = asked[0].settings
         # One that was held may be days old, and the project may have made its check stricter since.
-        projects_then = asked[0].targets_settings or settings
+        projects_then = asked[0].projects_settings or settings
         is_outdated = batch[0].request_id is not None and projects_then != in_force.settings
-        if is_outdated and asked[0].targets_settings:
+        if is_outdated and asked[0].projects_settings:
             raise Blocked("The project's settings have changed since it was checked. Land it again.")
         if in_force.settings.check and (is_outdated or not settings.check):
             settings = in_force.settings

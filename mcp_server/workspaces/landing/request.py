@@ -299,6 +299,7 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
         is_target_named=proposal.target.is_asked_for,
         is_fresh=args.fresh,
         targets_settings=proposal.targets_settings,
+        projects_settings=proposal.projects_settings,
     )
     needs_person = _needs_person(call, proposal, args)
     approved_tip = None
@@ -359,7 +360,7 @@ def _usual_strategy(proposal: Proposal) -> Strategy:
 
 def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
     """What a person might not expect of its success."""
-    sentences = []
+    sentences = [proposal.note] if proposal.note else []
     if proposal.left_out_note:
         sentences.append(proposal.left_out_note)
     target = proposal.target

@@ -26,6 +26,8 @@ class Terms(Settings):
     is_fresh: bool = False
     targets_settings: RepositorySettings | None = None
     """For checking the target alone, if `settings` need files that only the branch has."""
+    projects_settings: RepositorySettings | None = None
+    """The project's own at the time, if `settings` are not those."""
 
 
 def save(db: Database, landing_id: str, terms: Terms, note: str | None) -> None:
