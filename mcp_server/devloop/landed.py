@@ -69,7 +69,7 @@ def _later_commits(loop: Loop) -> list[objects.Commit]:
         tips.append(refs.commit_of(workspace.root, "HEAD"))
     # What the primary checkout has, as after a sync or a landing, is not work that was added here.
     known = list(filter(None, [root.head, refs.commit_of(repository, "HEAD")]))
-    by_id = {}
+    by_id: dict[str, objects.Commit] = {}
     for tip in tips:
         if tip and tip != root.head:
             by_id |= {commit.id: commit for commit in objects.commits(repository, tip, *known)}

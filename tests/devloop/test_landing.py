@@ -144,3 +144,13 @@ def test_such_commits_on_another_branch_are_named_and_left_out(shipped, land, re
     assert "A late idea" in land(shipped)["note"]
     assert (repo / "one-be.json").exists()
     assert not (repo / "late").exists()
+
+
+def test_a_suite_that_only_writes_junit_is_compared_with_the_targets(start, repo, land):
+    commit(repo, {"tests/old.sh": "true\n"})
+    loop = start()
+    loop.design()
+    loop.build()
+    loop.ship()
+    tests = land(loop)["tests"]
+    assert (tests["passed"], tests["added"]) == (2, 1)
