@@ -350,7 +350,7 @@ def resolve(
         str | None,
         typer.Argument(
             help="retry, adopt, answer, apply, resume, restart, raise-budget, set-commands, close-bug, "
-            "reopen-bug, withdraw-feedback, accept or "
+            "reopen-bug, accept-finding, reopen-finding, withdraw-feedback, accept or "
             "abandon. Without one, the open question is shown."
         ),
     ] = None,
@@ -362,6 +362,10 @@ def resolve(
     regression: Regression = None,
     acceptance: Acceptance = None,
     bug: Annotated[str | None, typer.Option(metavar="ID", help="The bug to close or reopen.")] = None,
+    finding: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="The finding to accept or reopen. May be repeated."),
+    ] = None,
     duplicate_of: Annotated[str | None, typer.Option(metavar="ID")] = None,
     then_run: ThenRun = False,
     as_json: Json = False,
@@ -388,6 +392,7 @@ def resolve(
             regressionCommand=regression,
             acceptanceCommand=acceptance,
             bugId=bug,
+            findings=finding,
             duplicateOf=duplicate_of,
         )
         message = "\n".join([result["done"], *advice(_status(me, loop_id))])

@@ -1,5 +1,6 @@
 """A loop's status as a terminal shows it."""
 
+import shlex
 from typing import TYPE_CHECKING
 
 from mcp_server.cli.shared import Data, inert
@@ -74,8 +75,32 @@ def _table_of(units: list[Data], doing: dict[str | None, str]) -> "RenderableTyp
     return table
 
 
+def _lines_of_findings(status: Data) -> list[str]:
+    """What L2 tried, what it found that no case asked for, and how a person decides on that."""
+    said = []
+    if tried := status.get("tried"):
+        said.append(f"L2 ran tests {tried['tests']} · cases {tried['cases']} · probes {tried['probes']}")
+        said += [f"Not probed: {why}" for why in tried.get("notProbed", [])]
+    is_open = status["project"]["status"] not in ("shipped-final", "abandoned")
+    for finding in status.get("findings", []):
+        if "dismissedBy" in finding:
+            who = "you" if finding["dismissedBy"] == "human" else "the bug-triager"
+            said += [f"Dismissed by {who}: {finding['problem']}", f"  Why: {finding['reason']}"]
+            label, action = "Take it back", "reopen-finding"
+        else:
+            said.append(f"Finding: {finding['problem']}")
+            label, action = "Accept it", "accept-finding"
+        if is_open:
+            key = shlex.quote(finding["key"])
+            said.append(f"  {label}: moorage loop resolve {status['project']['id']} {action} --finding {key}")
+    if "findingsLeftOut" in status:
+        said.append(f"{status['findingsLeftOut']} more findings are in {status['dir']}/loop.json")
+    return said
+
+
 def _foot_lines(status: Data) -> list[str]:
     foot = [f"Bug {bug['id']} ({bug['status']}): {bug['title']}" for bug in status["openBugs"]]
+    foot += _lines_of_findings(status)
     foot += status.get("warnings", [])
     if status["recent"]:
         foot.append(f"Last: {status['recent'][0]['summary']}")

@@ -137,8 +137,14 @@ class SpecArguments(OneLoop):
     cases: list[Case] = Field(description="All of them.")
 
 
+class Dismissal(Arguments):
+    key: str
+    reason: Note
+
+
 class TriageArguments(OneLoop):
-    triage: Triage = Field(description="The cause, and what to do.")
+    triage: Triage | None = Field(default=None, description="The cause, and what to do.")
+    dismiss: list[Dismissal] | None = Field(default=None, description="Likely findings that are no fault.")
 
 
 class Item(Arguments):
@@ -221,6 +227,8 @@ Action = Literal[
     "fileBug",
     "closeBug",
     "reopenBug",
+    "acceptFinding",
+    "reopenFinding",
     "withdrawFeedback",
     "deleteMemory",
     "accept",
@@ -241,6 +249,7 @@ class ResolveArguments(Arguments):
     acceptance_command: Command | None = None
     units: list[str] | None = None
     severity: Severity = "medium"
+    findings: list[str] | None = None
     bug_id: str | None = None
     bug_status: Literal["wontfix", "duplicate"] = "wontfix"
     duplicate_of: str | None = None

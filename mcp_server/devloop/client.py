@@ -1,7 +1,5 @@
 """The client's driver: `next`, `finishStep` and the documents that a role hands in."""
 
-import shlex
-
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import briefs, questions, status, todo_lists
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
@@ -105,15 +103,20 @@ def _done(loop: Loop) -> Next:
     stat = objects.diffstat(session.repository(loop), since, root.head)
     passed = (
         f"The integration tests passed at {root.head[:12]}. Nothing was merged into the user's branch: "
-        f"that is their decision, with `moorage loop land {loop.id}`, which runs their check, or with `merge`."
+        f"that is their decision, with `moorage loop land {loop.id}`, which runs their check."
     )
     if since != loop.state.base:
         passed += f" The diffstat is since it last shipped, at {since[:12]}."
+    dismissed = [finding.model_copy(update={"evidence": None}) for finding in status.shown_findings(loop)]
+    if dismissed:
+        passed += f" Tell the user what was dismissed ({len(loop.state.dismissals)}), and why."
     return Next(
         state="done",
         branch=root.branch,
         diffstat=stat,
-        merge=f"git merge {shlex.quote(root.branch)}",
+        merge=f"moorage loop land {loop.id}",
+        tried=status.tried(loop),
+        dismissed=dismissed or None,
         detail=" ".join([passed, *status.warnings(loop)]),
     )
 

@@ -155,6 +155,7 @@ class Contract(Record):
 class Expectation(Submitted):
     status: int
     body: Any = Field(default=None, alias="json")
+    absent: list[str] | None = None
 
 
 class CaseStep(Submitted):

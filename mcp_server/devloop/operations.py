@@ -199,7 +199,7 @@ def submit_triage(call: Call, args: arguments.TriageArguments) -> results.Triage
 
     def submit(loop: Loop, args: arguments.TriageArguments) -> results.Triaged:
         steps.require_role(call, loop, "bug-triager")
-        action, detail = triage.submit(loop, args.triage)
+        action, detail = triage.submit(loop, args.triage, args.dismiss or [])
         return results.Triaged(action=action, detail=detail, project=loop.project)
 
     return _change(call, args, results.Triaged, submit)

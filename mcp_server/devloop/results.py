@@ -61,6 +61,24 @@ class OpenBug(Model):
     unit_id: str | None = None
 
 
+class ShownFinding(Model):
+    key: str
+    is_certain: bool
+    problem: str
+    evidence: list[str] | None = None
+    dismissed_by: Literal["bug-triager", "human"] | None = None
+    reason: str | None = None
+
+
+class Tried(Model):
+    """How much the L2 run that shipped the loop has tried."""
+
+    tests: int
+    cases: int
+    probes: int
+    not_probed: list[str] | None = None
+
+
 class LoopSummary(Model):
     id: str
     name: str
@@ -94,6 +112,10 @@ class Status(Model):
     jobs: list[RunningJob] | None = None
     open_bugs: list[OpenBug] | None = None
     open_bug_count: int | None = None
+    findings: list[ShownFinding] | None = None
+    """Those that stand, and then those that are dismissed."""
+    findings_left_out: int | None = None
+    tried: Tried | None = None
     escalation: Question | None = None
     controller_activity_id: str | None = None
     was_hosted: bool | None = None
@@ -125,6 +147,9 @@ class Next(Model):
     branch: str | None = None
     diffstat: str | None = None
     merge: str | None = None
+    """The command that lands it."""
+    tried: Tried | None = None
+    dismissed: list[ShownFinding] | None = None
 
 
 class Finished(Model):

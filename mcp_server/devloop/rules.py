@@ -112,6 +112,12 @@ def design_gaps(units: list[Unit], state: State) -> list[str]:
         gaps.append(f"No case expects a success of {names}: send all cases to devloop.writeIntegrationSpec.")
     elif state.commands.serve and not (state.spec_units or state.commands.acceptance):
         gaps.append("There are no integration cases: call devloop.writeIntegrationSpec.")
+    if state.can_serve and state.parameters_without_a_case:
+        names = ", ".join(state.parameters_without_a_case[:100])
+        gaps.append(
+            f"No step that expects a success uses these parameters: {names}. "
+            "Show the effect of each, and send all cases to devloop.writeIntegrationSpec."
+        )
     gone = set(state.spec_units).difference(unit.id for unit in units)
     if gone:
         gaps.append(f"The integration spec names units that the SDD has dropped: {', '.join(sorted(gone))}.")

@@ -23,7 +23,9 @@ EscalationKind = Literal[
     "host_failed",
     "paused",
 ]
-JobKind = Literal["repository-setup", "setup", "test", "regression", "check", "serve", "cases", "acceptance"]
+JobKind = Literal[
+    "repository-setup", "setup", "test", "regression", "check", "serve", "cases", "acceptance", "probes"
+]
 
 
 class Commands(Record):
@@ -149,18 +151,45 @@ class Work(Record):
         self.written_by = sorted({*self.written_by, role})
 
 
+class Finding(Record):
+    """What the host found at L2 that no case asked for."""
+
+    key: str
+    """The same from run to run."""
+    is_certain: bool
+    problem: str
+    evidence: list[str]
+    dismissed_by: Literal["bug-triager", "human"] | None = None
+    reason: str | None = None
+
+
+class Figures(Record):
+    """How much an L2 run has tried."""
+
+    tests: int = 0
+    cases: int = 0
+    probes: int = 0
+    not_probed: list[str] = Field(default_factory=list)
+
+
 class Round(Record):
     """An L2 run, and then its remedy."""
 
     run_id: str
     started_at: str
-    stage: Literal["tests", "serve", "acceptance", "stopping", "triage", "wiring", "escalated"] = "tests"
+    stage: Literal["tests", "serve", "acceptance", "probes", "stopping", "triage", "wiring", "escalated"] = (
+        "tests"
+    )
     suites: list[str]
     """The units whose tests have yet to be rerun. The empty name is the regression command, and `:check`
     the project's check."""
     service: Job | None = None
     started: bool = False
     failures: list[CaseFailure] = Field(default_factory=list)
+    figures: Figures | None = None
+    """None in a run that an earlier release began."""
+    is_free: bool = False
+    """It has only likely findings, so it costs a round and files bugs only if the triage upholds one."""
 
 
 class Step(Record):
@@ -222,6 +251,7 @@ class State(Record):
     openapi: str | None = None
     """The document's path in the repository."""
     operations_without_a_case: list[str] = Field(default_factory=list)
+    parameters_without_a_case: list[str] = Field(default_factory=list)
     protected: list[str] = Field(default_factory=list)
     """The files and folders of the user's own judges, which no role may change."""
     prd: Literal["site", "brief"]
@@ -253,6 +283,13 @@ class State(Record):
     cancelled: list[Job] = Field(default_factory=list)
     """Jobs to stop. Nothing else starts until they have gone."""
     round: Round | None = None
+    findings: list[Finding] = Field(default_factory=list)
+    """Those of the last L2 run that nobody has dismissed."""
+    dismissals: dict[str, Finding] = Field(default_factory=dict)
+    upheld_findings: list[str] = Field(default_factory=list)
+    """The keys of those whose dismissal a person has taken back."""
+    figures: Figures | None = None
+    """Those of the run that last shipped it."""
     flaked: bool = False
     shipped: bool = False
     shipped_but_for_feedback: str | None = None

@@ -12,7 +12,15 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.devloop import landed, questions, rules
 from mcp_server.devloop.judge.verdicts import NO_PROOF, PROVE_NOTHING
 from mcp_server.devloop.models import Event, Unit
-from mcp_server.devloop.results import AgentProgress, LoopSummary, OpenBug, RunningJob, Status
+from mcp_server.devloop.results import (
+    AgentProgress,
+    LoopSummary,
+    OpenBug,
+    RunningJob,
+    ShownFinding,
+    Status,
+    Tried,
+)
 from mcp_server.devloop.state import Commands, Job, Step
 from mcp_server.devloop.store import logs, loops, progress, test_records
 from mcp_server.devloop.store.loops import Loop
@@ -23,6 +31,7 @@ from mcp_server.host.wire import PageArguments, excerpt
 
 METERING = "token_used counts hosted agents only. A client's own tokens are not metered."
 SHOWN = 12
+ROOM_FOR_FINDINGS = 9000
 
 
 @contextmanager
@@ -141,6 +150,38 @@ def warnings(loop: Loop) -> list[str]:
     return sentences
 
 
+def tried(loop: Loop) -> Tried | None:
+    """None for a loop that has not shipped, or that an earlier release shipped."""
+    figures = loop.state.figures
+    if not (figures and loop.state.shipped):
+        return None
+    not_probed = figures.not_probed[:SHOWN]
+    if len(figures.not_probed) > SHOWN:
+        not_probed.append(f"And {len(figures.not_probed) - SHOWN} more, in loop.json.")
+    return Tried(
+        tests=figures.tests, cases=figures.cases, probes=figures.probes, not_probed=not_probed or None
+    )
+
+
+def shown_findings(loop: Loop) -> list[ShownFinding]:
+    """As many as fit, those that stand first. Evidence is given with the room that is left."""
+    every = [*loop.state.findings, *loop.state.dismissals.values()]
+    room = ROOM_FOR_FINDINGS
+    shown: list[ShownFinding] = []
+    for finding in every:
+        brief = ShownFinding(**finding.model_dump(exclude={"evidence"}))
+        brief.problem = excerpt(brief.problem, 300)
+        room -= len(wire.dumps(brief.to_wire()))
+        if room < 0:
+            return shown
+        shown.append(brief)
+    for brief, finding in zip(shown, every, strict=True):
+        room -= len(wire.dumps(finding.evidence))
+        if room > 0:
+            brief.evidence = finding.evidence
+    return shown
+
+
 def _why_pending(loop: Loop, unit: Unit) -> str | None:
     if unit.status != "pending":
         return None
@@ -184,6 +225,7 @@ def describe(loop: Loop, cursor: str | None) -> Status:
     state = loop.state
     unresolved = test_records.bugs_having(loop, *test_records.UNRESOLVED)
     steps = [*state.steps, *reversed(state.finished[-3:])][:32]
+    findings = shown_findings(loop)
     status = Status(
         **{name: value for name, value in _summary(loop) if name in Status.model_fields},
         dir=str(loop.folder),
@@ -198,6 +240,9 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         jobs=jobs(loop),
         open_bugs=[OpenBug.model_validate(bug, from_attributes=True) for bug in unresolved[-SHOWN:]],
         open_bug_count=len(unresolved),
+        findings=findings or None,
+        findings_left_out=len(state.findings) + len(state.dismissals) - len(findings) or None,
+        tried=tried(loop),
         escalation=questions.first_open(loop),
         controller_activity_id=live_controller(loop),
         was_hosted=_was_hosted(loop) or None,

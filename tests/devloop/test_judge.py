@@ -203,8 +203,3 @@ def test_what_runners_write_beside_their_summaries(tmp_path, suite, results):
     outcomes = junit.read(tmp_path)
     assert [each.result for each in outcomes] == results
     assert all(each.is_real for each in outcomes)
-
-
-def test_a_long_value_is_not_cut_inside_what_may_be_a_secret():
-    problem = cases.mismatch("short", f"{'. ' * 95}Zq81xKp02LmW77rTa")
-    assert "Zq81" not in problem

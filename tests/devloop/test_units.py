@@ -36,7 +36,7 @@ def test_a_failure_is_a_bug_until_it_is_fixed_and_the_users_branch_is_untouched(
     assert bugs[-1]["fix_refs"] == [result["run_id"]]
     assert (git(repo, "rev-parse", "HEAD"), git(repo, "status", "--porcelain")) == (head, "?? draft.txt")
     assert not Path(step["root"]).exists()
-    git(repo, *done["merge"].split()[1:])
+    git(repo, "merge", done["branch"])
     assert resolve(loop, "accept")["project"]["status"] == "shipped-final"
     assert len(git(repo, "worktree", "list").splitlines()) == 1
     assert loop.refused("feedback", text="More").code == "INVALID_STATE"

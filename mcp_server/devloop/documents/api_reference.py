@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs
 
 from mcp_server.base.errors import MoorageError
 from mcp_server.devloop.documents import contracts, history
 from mcp_server.devloop.documents.sdd import Design
 from mcp_server.devloop.judge.cases import PLACEHOLDER
-from mcp_server.devloop.judge.openapi import Document, Operation
-from mcp_server.devloop.models import Contract, Endpoint, IntegrationSpec
+from mcp_server.devloop.judge.openapi import Document, Operation, resolve
+from mcp_server.devloop.models import CaseStep, Contract, Endpoint, IntegrationSpec
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
 
@@ -70,6 +72,8 @@ def outline(operations: list[Operation]) -> str:
     for operation in operations:
         statuses = " ".join(operation.declaration.get("responses", {}))
         line = f"{operation.name}: {operation.method} {operation.url} -> {statuses}"
+        if operation.parameters:
+            line += f" (parameters: {', '.join(parameter['name'] for parameter in operation.parameters)})"
         if operation.credentials:
             line += " (needs credentials)"
         lines.append(line)
@@ -90,26 +94,46 @@ def problems(loop: Loop, designs: list[Design]) -> Iterator[tuple[str, str]]:
 
 
 def note_missing_cases(loop: Loop) -> None:
-    """An operation has its case once a step expects it to succeed."""
+    """An operation has its case once a step expects it to succeed, and a parameter once such a step sends it."""
     if not loop.state.openapi:
         return
     document = stored(loop)
-    called = set(_operations_called_by_cases(loop, document))
-    exported = dict.fromkeys(_operations_exported_by_units(loop, document))
-    loop.state.operations_without_a_case = [name for name in exported if name not in called]
+    steps = _successful_steps(loop, document)
+    exported = set(_operations_exported_by_units(loop, document))
+    operations = [operation for operation in document.operations if operation.name in exported]
+    loop.state.operations_without_a_case = [each.name for each in operations if each.name not in steps]
+    loop.state.parameters_without_a_case = [
+        f"{parameter['name']} of {operation.name}"
+        for operation in operations
+        for parameter in operation.parameters
+        if not any(_sends(document, step, parameter) for step in steps.get(operation.name, ()))
+    ]
 
 
-def _operations_called_by_cases(loop: Loop, document: Document) -> Iterator[str]:
+def _successful_steps(loop: Loop, document: Document) -> dict[str, list[CaseStep]]:
+    """The steps that expect a success, by the name of their operation."""
     spec = loop.load(history.SHELVES["spec"].path, IntegrationSpec)
-    if spec is None:
-        return
-    for case in spec.cases:
+    steps: dict[str, list[CaseStep]] = {}
+    for case in spec.cases if spec else ():
         for step in case.steps:
-            if step.expect.status >= 400:
-                continue
             operation = document.find(PLACEHOLDER.sub("x", step.call))
-            if operation:
-                yield operation.name
+            if operation and step.expect.status < 400:
+                steps.setdefault(operation.name, []).append(step)
+    return steps
+
+
+def _sends(document: Document, step: CaseStep, parameter: dict[str, Any]) -> bool:
+    name = parameter["name"]
+    headers = {header.title(): value for header, value in (step.headers or {}).items()}
+    if parameter["in"] == "header":
+        return name.title() in headers
+    if parameter["in"] == "cookie":
+        return name in re.findall(r"([^\s;=]+)=", headers.get("Cookie", ""))
+    sent = set(parse_qs(step.call.partition("?")[2], keep_blank_values=True))
+    sent |= {each.partition("[")[0] for each in sent}  # As in filter[tag]=a.
+    # An object is sent as its fields.
+    fields = resolve(document.data, parameter.get("schema")).get("properties", {})
+    return not sent.isdisjoint({name, *fields})
 
 
 def _operations_exported_by_units(loop: Loop, document: Document) -> Iterator[str]:

@@ -83,6 +83,9 @@ def _step_problems(step: CaseStep, number: int, units: set[str]) -> Iterator[str
     for name, value in (step.headers or {}).items():
         if not _HEADER.fullmatch(name) or not value.isprintable():
             yield f"the header {name!r} has a character that a header cannot hold"
+    for path in step.expect.absent or ():
+        if "" in path.split(".") or re.search(r"[\[\]{}]|^(?:\$|json)\.", path):
+            yield f"expect.absent takes paths like user.password or notes.*.owner, and {path[:80]!r} is none"
     text = step.dumps(None)
     for match in PLACEHOLDER.finditer(text):
         if not 0 < int(match[1]) < number:

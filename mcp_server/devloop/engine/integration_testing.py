@@ -1,23 +1,28 @@
-"""L2: every test again in a fresh checkout of the loop's branch, then the cases against the running service."""
+"""L2: every test again in a fresh checkout of the loop's branch, then the cases and probes against its service."""
 
 import json
-import os
 import re
-import shlex
-import sys
+from typing import Any
 
-from mcp_server.activities import keeper
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
-from mcp_server.devloop import resets
-from mcp_server.devloop.documents import api_reference, spec
-from mcp_server.devloop.engine import change_review, jobs, project_defaults, session, test_runs, worktrees
-from mcp_server.devloop.judge import cases, existing_tests, verdicts
+from mcp_server.devloop import findings, resets
+from mcp_server.devloop.engine import (
+    change_review,
+    http_jobs,
+    jobs,
+    own_data,
+    project_defaults,
+    session,
+    test_runs,
+    worktrees,
+)
+from mcp_server.devloop.judge import existing_tests, verdicts
 from mcp_server.devloop.models import CaseFailure, Failure, IntegrationResult
-from mcp_server.devloop.state import Job, Round
+from mcp_server.devloop.state import Figures, Finding, Job, Round
 from mcp_server.devloop.store import runs, test_records
-from mcp_server.devloop.store.loops import Loop, read_text
-from mcp_server.host.wire import excerpt, map_text, printable
+from mcp_server.devloop.store.loops import Loop
+from mcp_server.host.wire import excerpt
 from mcp_server.workspaces import settings as project_settings
 
 SERVICE = "the service starts"
@@ -30,7 +35,13 @@ def integrate(loop: Loop) -> bool:
     state = loop.state
     if state.round is None:
         return _begin(loop)
-    stages = {"tests": _rerun_tests, "serve": _serve, "acceptance": _run_acceptance, "stopping": _stop}
+    stages = {
+        "tests": _rerun_tests,
+        "serve": _serve,
+        "acceptance": _run_acceptance,
+        "probes": _probe,
+        "stopping": _stop,
+    }
     if state.fresh and state.fresh.stage != "kept" and not worktrees.is_there(loop, state.fresh):
         resets.reopen(loop, "L2's checkout has gone")
         return True
@@ -69,7 +80,8 @@ def _open_round(loop: Loop) -> None:
     if test_runs.is_check_due(loop):
         suites.append(CHECK)
     run_id = test_runs.new_run_id(loop, "run-int", "integration/runs")
-    loop.state.round = Round(run_id=run_id, started_at=clock.now(), suites=suites)
+    loop.state.round = Round(run_id=run_id, started_at=clock.now(), suites=suites, figures=Figures())
+    loop.state.findings = []
     folder = runs.integration_folder(run_id)
     loop.write(f"{folder}/tests.log", "")
     loop.log("l2_started", f"Every unit has passed. {run_id} begins.", folder)
@@ -129,6 +141,7 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
     if judged is None:
         return False
     current.suites.pop(0)
+    _count_tests(loop, current, judged.run)
     log = f"{runs.integration_folder(current.run_id)}/tests.log"
     heading = suite.removeprefix(":") or "regression"
     loop.append(log, f"== {heading} ==\n{judged.run.log[-20_000:].rstrip()}\n")
@@ -146,6 +159,15 @@ def _rerun_tests(loop: Loop, current: Round) -> bool:
         if failure.test not in failed_already
     ]
     return True
+
+
+def _count_tests(loop: Loop, current: Round, run: verdicts.Run) -> None:
+    """A test that several commands run counts once."""
+    path = f"{runs.integration_folder(current.run_id)}/tests.json"
+    names = verdicts.executed(run).union(json.loads(loop.read(path) or "[]"))
+    loop.write(path, json.dumps(sorted(names), indent=0) + "\n")
+    if current.figures:
+        current.figures.tests = len(names)
 
 
 def _serve(loop: Loop, current: Round) -> bool:
@@ -192,12 +214,16 @@ def _was_interrupted(service: Activity) -> bool:
 
 
 def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
+    serving = current.service
+    assert serving
     if loop.state.spec_units:
-        ended = jobs.drive(loop, worktrees.under_test(loop), lambda: _job_for_cases(loop, service))
+        ended = jobs.drive(
+            loop, worktrees.under_test(loop), lambda: http_jobs.new(loop, "cases", serving, service)
+        )
         if ended is None:
             return False
         job, activity = ended
-        current.failures = _failures_of_cases(loop, job, activity)
+        current.failures = _failures_of_cases(loop, current, job, activity)
         if current.failures and _was_interrupted(service):
             return _start_over(loop, service)
         loop.write(f"{runs.integration_folder(current.run_id)}/cases.log", jobs.log(loop, activity))
@@ -205,39 +231,84 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
     if loop.state.commands.acceptance and not current.failures:
         current.stage = "acceptance"
     else:
-        current.stage = "stopping"
+        _probe_or_stop(loop, current, serving)
     return True
 
 
-def _job_for_cases(loop: Loop, service: Activity) -> Job:
-    limits = loop.settings
-    job = jobs.new(loop, "cases", "", limits.test_timeout_seconds)
-    arguments = [
-        loop.folder / spec.PATH,
-        service.ports[0],
-        limits.request_timeout_seconds,
-        jobs.report_path(loop, job),
-    ]
-    if loop.state.openapi:
-        # The script runs isolated (-I), so it is told where Moorage and its libraries are.
-        import_path = [path for path in sys.path if os.path.isabs(path)]
-        arguments += [loop.folder / api_reference.PATH, keeper.ROOT, *import_path]
-    job.command = shlex.join([sys.executable, "-IXutf8", cases.__file__, *map(str, arguments)])
-    return job
-
-
-def _failures_of_cases(loop: Loop, job: Job, activity: Activity) -> list[CaseFailure]:
-    ending = jobs.ending(job, activity)
-    report = None
-    if not ending:
-        report = read_text(jobs.report_path(loop, job))
-    jobs.discard(loop, job)
+def _failures_of_cases(loop: Loop, current: Round, job: Job, activity: Activity) -> list[CaseFailure]:
+    report = http_jobs.report_of(loop, job, activity)
     if report is None:
-        why = ending or "they left no report"
+        why = jobs.ending(job, activity) or "they left no report"
         return [_failure_outside_a_case("the cases finish", f"The cases did not finish: {why}")]
-    conceal = loop.secrets.hide
-    reported = map_text(json.loads(report), lambda text: printable(conceal(text)))
-    return [CaseFailure(**failure, stderr_excerpt="") for failure in reported]
+    if isinstance(report, list):  # An earlier release started the job.
+        report = {"cases": 0, "failures": report, "findings": []}
+    if current.figures:
+        current.figures.cases = report["cases"]
+    failures = [CaseFailure(**failure, stderr_excerpt="") for failure in report["failures"]]
+    for failure in failures:
+        failure.problem = http_jobs.shortened(failure.problem)
+        failure.got = http_jobs.shortened_response(failure.got)
+    return failures + _failures_of_findings(loop, report["findings"])
+
+
+def _failures_of_findings(loop: Loop, reported: list[dict[str, Any]]) -> list[CaseFailure]:
+    found = [Finding.model_validate(finding) for finding in reported]
+    for finding in found:
+        finding.key = excerpt(finding.key, 300)
+        finding.problem = http_jobs.shortened(finding.problem)
+        finding.evidence = [excerpt(line, 400) for line in finding.evidence[:10]]
+    return findings.take_in(loop.state, found)
+
+
+def _probe_or_stop(loop: Loop, current: Round, serving: Job) -> None:
+    """Probes come last, since they change the service's data."""
+    current.stage = "stopping"
+    if current.failures:
+        return
+    if not loop.state.openapi:
+        _note_not_probed(current, ["The service: the loop has no OpenAPI document."])
+        return
+    doubt = own_data.doubt(loop, serving)
+    if doubt:
+        _note_not_probed(current, [f"The service, which may share its data: {doubt}."])
+    else:
+        current.stage = "probes"
+
+
+def _note_not_probed(current: Round, sentences: list[str]) -> None:
+    if current.figures:
+        current.figures.not_probed = [excerpt(sentence, 300) for sentence in sentences]
+
+
+def _probe(loop: Loop, current: Round) -> bool:
+    checkout = worktrees.under_test(loop)
+    serving = current.service
+    assert serving
+    service = jobs.observe(loop, checkout, serving)
+    if checkout.job is None and not service.is_live:  # Its port may be another program's by now.
+        if _was_interrupted(service):
+            return _start_over(loop, service)
+        current.failures = [_failure_outside_a_case("the service stays up", "It ended before it was probed.")]
+        current.stage = "stopping"
+        return True
+    ended = jobs.drive(loop, checkout, lambda: http_jobs.new(loop, "probes", serving, service))
+    if ended is None:
+        return False
+    job, activity = ended
+    report = http_jobs.report_of(loop, job, activity)
+    if _was_interrupted(service):
+        return _start_over(loop, service)
+    loop.write(f"{runs.integration_folder(current.run_id)}/probes.log", jobs.log(loop, activity))
+    current.stage = "stopping"
+    if report is None:
+        why = jobs.ending(job, activity) or "they left no report"
+        _note_not_probed(current, [f"The service, since the probes did not finish: {why}."])
+        return True
+    if current.figures:
+        current.figures.probes = report["questions"]
+    _note_not_probed(current, report["not_asked"])
+    current.failures = _failures_of_findings(loop, report["findings"])
+    return True
 
 
 def _run_acceptance(loop: Loop, current: Round) -> bool:
@@ -261,6 +332,7 @@ def _run_acceptance(loop: Loop, current: Round) -> bool:
         return False
     run = jobs.harvest(loop, *ended)
     failures = _failures_of_acceptance(run)
+    _count_tests(loop, current, run)
     if failures and service and _was_interrupted(service):
         return _start_over(loop, service)
     loop.write(f"{runs.integration_folder(current.run_id)}/acceptance.log", run.log)
@@ -268,8 +340,8 @@ def _run_acceptance(loop: Loop, current: Round) -> bool:
         _failure_outside_a_case(f"acceptance: {failure.test}", f"{failure.hint}\n{failure.stack[-1500:]}")
         for failure in failures[: test_records.MOST_PER_RUN]
     ]
-    if service:
-        current.stage = "stopping"
+    if current.service:
+        _probe_or_stop(loop, current, current.service)
         return True
     swept = change_review.sweep(loop, checkout)
     if change_review.must_repeat(loop, loop.state.root, swept, "acceptanceCommand"):
@@ -325,7 +397,11 @@ def _conclude(loop: Loop, current: Round, log: str) -> None:
     folder = runs.integration_folder(current.run_id)
     was_fresh = state.fresh is not None
     worktrees.remove_fresh(loop)
-    if was_fresh and current.failures:
+    dismissible = findings.open_to_the_triager(state)
+    if current.failures and all(failure.case in dismissible for failure in current.failures):
+        current.is_free = True
+        log = "probes.log"  # Their evidence says all, and the service's log is long.
+    elif was_fresh and current.failures:
         _mention_uncommitted_files(loop, current.failures[0])
     result = IntegrationResult(
         run_id=current.run_id,
@@ -337,7 +413,7 @@ def _conclude(loop: Loop, current: Round, log: str) -> None:
     )
     loop.write(f"{folder}/result.json", result)
     if result.ok:
-        _ship(loop, current)
+        ship(loop, current)
     else:
         _ask_for_remedy(loop, current)
 
@@ -351,7 +427,7 @@ def _mention_uncommitted_files(loop: Loop, failure: CaseFailure) -> None:
         failure.problem += f" (It ran in a fresh checkout. Not committed, so not copied there: {lacked})"
 
 
-def _ship(loop: Loop, current: Round) -> None:
+def ship(loop: Loop, current: Round) -> None:
     state = loop.state
     root = state.root
     loop.log(
@@ -359,6 +435,7 @@ def _ship(loop: Loop, current: Round) -> None:
     )
     test_records.verify(loop, current.run_id)
     change_review.files_of(loop, root).point(root.branch, root.head)
+    state.figures = current.figures
     state.round = None
     state.flaked = False
     state.shipped = True
@@ -367,13 +444,22 @@ def _ship(loop: Loop, current: Round) -> None:
 
 
 def _ask_for_remedy(loop: Loop, current: Round) -> None:
-    folder = runs.integration_folder(current.run_id)
-    first = f"{current.failures[0].case}: {current.failures[0].problem}"
-    loop.log("l2_failed", f"{len(current.failures)} failed in {current.run_id}. {first}", folder)
-    test_records.report_cases(loop, current.run_id, current.failures)
+    failures = current.failures
     never_served = current.stage == "stopping" and not current.started
     current.stage = "wiring" if never_served else "triage"
     current.failures = []  # They are in the result now.
+    if current.is_free:
+        summary = f"{len(failures)} likely findings of {current.run_id} go to triage."
+        loop.log("l2_in_doubt", summary, runs.integration_folder(current.run_id))
+    else:
+        count_as_failed(loop, current.run_id, failures)
+
+
+def count_as_failed(loop: Loop, run_id: str, failures: list[CaseFailure]) -> None:
+    """File the run's bugs, and spend a round."""
+    first = f"{failures[0].case}: {failures[0].problem}"
+    loop.log("l2_failed", f"{len(failures)} failed in {run_id}. {first}", runs.integration_folder(run_id))
+    test_records.report_cases(loop, run_id, failures)
     if loop.units.l2_rounds < loop.units.l2_budget:
         loop.units.l2_rounds += 1
     else:

@@ -71,8 +71,8 @@ def is_set_up_by_each_job(loop: Loop) -> bool:
 
 
 def _environment_of(loop: Loop, job: Job) -> str:
-    """What calls the service runs here, where its port is. Of those, only the cases are Moorage's own code."""
-    if job.kind == "cases":
+    """What calls the service runs here, where its port is. Of those, the cases and probes are Moorage's own code."""
+    if job.kind in ("cases", "probes"):
         return environments.LOCAL
     asked = job.environment or loop.state.environment
     if "BASE_URL" in job.env:
@@ -137,7 +137,7 @@ def observe(loop: Loop, checkout: Checkout, job: Job) -> Activity:
 def _start(loop: Loop, checkout: Checkout, job: Job) -> str:
     """Returns the id of its activity."""
     where = _environment_of(loop, job)
-    if job.kind not in ("setup", "cases") and where == environments.LOCAL:
+    if job.kind not in ("setup", "cases", "probes") and where == environments.LOCAL:
         _refuse_foreign_code(loop, checkout, job)
     loop.save()  # The job's id is its operationId, so after a crash it is not started twice.
     data_folder = scratch(loop, job) / "data"

@@ -1,17 +1,17 @@
 """L3: what a person may decide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import landed, resets
+from mcp_server.devloop import findings, landed, resets
 from mcp_server.devloop.arguments import ResolveArguments
 from mcp_server.devloop.documents import spec
 from mcp_server.devloop.engine import change_review, creation, session, triage, worktrees
 from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.models import Bug, Triage
 from mcp_server.devloop.questions import answers_to
-from mcp_server.devloop.rules import BUG_MOVES
+from mcp_server.devloop.rules import BUG_MOVES, l2_gate_open
 from mcp_server.devloop.state import Escalation
 from mcp_server.devloop.store import progress, runs, test_records
 from mcp_server.devloop.store.loops import Loop
@@ -280,6 +280,50 @@ def _close_bug(loop: Loop, args: ResolveArguments) -> str:
     return f"{bug.id} is closed as {status}."
 
 
+def _named_findings(args: ResolveArguments, known: Collection[str], kind: str) -> list[str]:
+    if not args.findings:
+        raise lacking(args.action, "findings, a list of keys")
+    for key in args.findings:
+        if key not in known:
+            raise MoorageError(
+                "NOT_FOUND", f"This loop has no {kind} finding {key[:300]!r}.", "See `moorage loop status`."
+            )
+    return list(dict.fromkeys(args.findings))
+
+
+def _accept_findings(loop: Loop, args: ResolveArguments) -> str:
+    state = loop.state
+    keys = _named_findings(args, {finding.key for finding in state.findings}, "standing")
+    for key in keys:
+        findings.dismiss(loop, key, args.text or "No reason was given.", by_a_person=True)
+    for bug in test_records.bugs_having(loop, *test_records.UNRESOLVED):
+        if bug.test_name in keys:
+            test_records.move_bug(loop, bug, "wontfix", "human", args.text)
+    done = "It is accepted." if len(keys) == 1 else f"{len(keys)} findings are accepted."
+    if state.round and state.round.stage in ("triage", "escalated"):
+        failures = runs.integration_result(loop, state.round.run_id).failures
+        if findings.remaining(state, failures):
+            return done
+    elif state.round is None and (state.findings or not l2_gate_open(loop.units.units, state.work)):
+        return done
+    resets.reopen(loop, "a person accepted its findings")
+    of_the_run = ("l2_budget", "spec_ambiguous", "low_confidence", "repeated_flake")
+    state.escalations = [escalation for escalation in state.escalations if escalation.kind not in of_the_run]
+    return f"{done} L2 runs again."
+
+
+def _reopen_findings(loop: Loop, args: ResolveArguments) -> str:
+    keys = _named_findings(args, loop.state.dismissals, "dismissed")
+    for key in keys:
+        findings.uphold(loop.state, key)
+    for bug in test_records.bugs_having(loop, "wontfix"):
+        if bug.test_name in keys:
+            test_records.move_bug(loop, bug, "open", "human", args.text)
+    loop.units.l2_rounds = 0
+    resets.reopen(loop, "a person took a dismissal back")
+    return "The dismissal is taken back, and no agent can repeat it. L2 runs again."
+
+
 def _accept(loop: Loop, _: ResolveArguments) -> str:
     if loop.project.status != "shipped":
         raise MoorageError(
@@ -317,6 +361,8 @@ _ACTIONS: dict[str, Callable[[Loop, ResolveArguments], str]] = {
     "fileBug": _file_bug,
     "closeBug": _close_bug,
     "reopenBug": _reopen_bug,
+    "acceptFinding": _accept_findings,
+    "reopenFinding": _reopen_findings,
     "withdrawFeedback": _withdraw_feedback,
     "accept": _accept,
     "abandon": _abandon,

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from html import escape
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import resets
+from mcp_server.devloop import findings, resets
+from mcp_server.devloop.arguments import Dismissal
 from mcp_server.devloop.documents import contracts, history, sdd, units, writing
-from mcp_server.devloop.models import Contract, Patch, Triage
+from mcp_server.devloop.engine import change_review, integration_testing
+from mcp_server.devloop.models import CaseFailure, Contract, Patch, Triage
 from mcp_server.devloop.state import EscalationKind, Round
 from mcp_server.devloop.store import progress, runs, test_records
 from mcp_server.devloop.store.loops import Loop, read_text
@@ -15,22 +17,31 @@ from mcp_server.host.wire import dumps, excerpt
 TRUSTED_CONFIDENCE = 0.5
 
 
-def submit(loop: Loop, triage: Triage) -> tuple[str, str]:
+def submit(loop: Loop, triage: Triage | None, dismissals: list[Dismissal]) -> tuple[str, str]:
     """Gives what the host did, as a word and as a sentence."""
     current = loop.state.round
     if current is None or current.stage != "triage":
         raise MoorageError("INVALID_STATE", "No L2 run is waiting for a triage.", "Call devloop.next.")
-    problems = list(_problems(loop, current, triage))
+    failures = runs.integration_result(loop, current.run_id).failures
+    left = findings.remaining(loop.state, failures, {dismissal.key for dismissal in dismissals})
+    problems = list(_problems_of_dismissals(loop, dismissals, left, triage))
+    if triage and left:
+        problems += _problems(loop, current, triage)
     if problems:
         raise history.refusal("triage", problems)
+    for key, reason in {dismissal.key: dismissal.reason for dismissal in dismissals}.items():
+        findings.dismiss(loop, key, reason, by_a_person=False)
+    if triage is None:
+        return _ship(loop, current)
+    if current.is_free:
+        current.is_free = False
+        integration_testing.count_as_failed(loop, current.run_id, left)
     triage.model_fields_set.add("proposed_sdd_patch")  # So that it is stored even when it is null.
     folder = runs.integration_folder(current.run_id)
     loop.write(f"{folder}/triage.json", triage)
     loop.log("triaged", f"{triage.category}: {triage.root_cause}", f"{folder}/triage.json", "bug-triager")
-    failed_cases = [failure.case for failure in runs.integration_result(loop, current.run_id).failures]
-    test_records.classify(loop, failed_cases, triage)
-    for step in [step for step in loop.state.steps if step.role == "bug-triager"]:
-        progress.finish(loop, step, excerpt(triage.root_cause, 200))
+    test_records.classify(loop, [failure.case for failure in left], triage)
+    _finish_step(loop, excerpt(triage.root_cause, 200))
     doubt = _doubt_about(loop, triage)
     if doubt is None:
         return apply(loop, triage)
@@ -38,6 +49,47 @@ def submit(loop: Loop, triage: Triage) -> tuple[str, str]:
     current.stage = "escalated"
     loop.escalate(kind, f"{why}: {triage.root_cause} (see {folder}/triage.json)")
     return "escalated", f"{why}, so a person decides."
+
+
+def _finish_step(loop: Loop, summary: str) -> None:
+    for step in [step for step in loop.state.steps if step.role == "bug-triager"]:
+        progress.finish(loop, step, summary)
+
+
+def _ship(loop: Loop, current: Round) -> tuple[str, str]:
+    """All else has passed at this commit, so nothing runs again."""
+    result = runs.integration_result(loop, current.run_id)
+    _finish_step(loop, "Every finding is dismissed.")
+    change_review.settle(loop, loop.state.root)  # This undoes what the triager may have changed.
+    if not current.is_free or loop.state.root.head != result.commit:
+        loop.state.round = None
+        return "rerun", "The findings are dismissed. L2 runs again."
+    result.ok = True
+    result.failures = []
+    loop.write(f"{runs.integration_folder(current.run_id)}/result.json", result)
+    integration_testing.ship(loop, current)
+    loop.refresh_status()
+    return "shipped", "Every finding is dismissed, so the loop has shipped. The user will see your reasons."
+
+
+def _problems_of_dismissals(
+    loop: Loop, dismissals: list[Dismissal], left: list[CaseFailure], triage: Triage | None
+) -> Iterator[tuple[str, str]]:
+    dismissible = findings.open_to_the_triager(loop.state)
+    standing = {finding.key for finding in loop.state.findings}
+    for dismissal in dismissals:
+        key = excerpt(dismissal.key, 300)
+        if dismissal.key not in standing:
+            yield "dismiss", f"{key!r} is not the key of a standing finding of this run"
+        elif dismissal.key not in dismissible:
+            yield "dismiss", f"only a person can dismiss {key!r}: use spec_ambiguous to ask one"
+        elif len(dismissal.reason.strip()) < 20:
+            yield "dismiss", f"say in at least 20 characters why {key!r} is no fault"
+    if left and triage is None:
+        names = excerpt(", ".join(failure.case for failure in left), 1000)
+        yield "triage", f"these are not dismissed, so they need one: {names}"
+    if triage and not left:
+        yield "triage", "everything is dismissed, so leave it out"
 
 
 def _doubt_about(loop: Loop, triage: Triage) -> tuple[EscalationKind, str] | None:

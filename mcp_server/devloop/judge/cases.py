@@ -1,8 +1,8 @@
-"""Runs the integration cases against a port of 127.0.0.1: `python -I cases.py SPEC PORT SECONDS REPORT [OPENAPI
-PATH…]`.
+"""Runs the integration cases against a port of 127.0.0.1: `python -I cases.py ORDER PATH…`.
 
-It runs as an activity. PATH is where to import from, to check an OpenAPI document. No call can leave that port: the
-address is fixed, and `http.client` follows no redirect and uses no proxy.
+It runs as an activity. ORDER is a JSON file that says what to do, and PATH is where to import from, to check an OpenAPI
+document. No call can leave that port: the address is fixed, and `http.client` follows no redirect and uses no proxy.
+Nothing in its report is cut short: the host masks it first, and half of a secret would not be recognised.
 """
 
 import http.client
@@ -11,12 +11,13 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 if TYPE_CHECKING:
-    from mcp_server.devloop.judge.openapi import Document
+    from mcp_server.devloop.judge.openapi import Document, Operation
 
 PLACEHOLDER = re.compile(r"\{\{ *step(\d{1,4})((?:\.[^\s.{}\"]++)*+) *\}\}")
 MAX_RESPONSE_BYTES = 8_000_000
@@ -24,6 +25,16 @@ MAX_RESPONSE_BYTES = 8_000_000
 
 class Unresolved(Exception):
     """A placeholder names what the earlier response does not have."""
+
+
+@dataclass
+class Seen:
+    """What the cases have seen, besides their failures."""
+
+    exchanges: list[dict[str, Any]] = field(default_factory=list)
+    """Each step's request and response. The probes take them as examples."""
+    unlisted: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """A finding for each field that the OpenAPI document does not list, by its key."""
 
 
 def _look_up(match: re.Match[str], responses: list[Any]) -> Any:
@@ -76,44 +87,64 @@ def mismatch(expected: Any, got: Any, where: str = "json") -> str | None:
     # In Python, True equals 1.
     if expected == got and isinstance(expected, bool) == isinstance(got, bool):
         return None
-    return f"{where} is {_brief(got)}, expected {_brief(expected)}"
+    return f"{where} is {_quoted(got)}, expected {_quoted(expected)}"
 
 
-def _start_of(text: str, length: int) -> str:
-    """It ends at no part of a word. Secrets are masked later, and half of one would not be recognised."""
-    if len(text) <= length:
-        return text
-    return re.sub(r'(?<![^\s"])[^\s"]*\Z', "", text[:length]) + "…"
+def _quoted(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
 
 
-def _brief(value: Any) -> str:
-    return _start_of(json.dumps(value, ensure_ascii=False), 200).encode(errors="replace").decode()
+def has_field(data: Any, path: list[str]) -> bool:
+    """In the path, `*` is any item of a list or any field of an object."""
+    if not path:
+        return True
+    children = {}
+    if isinstance(data, dict):
+        children = data
+    elif isinstance(data, list):
+        children = {str(index): item for index, item in enumerate(data)}
+    return any(path[0] in ("*", name) and has_field(child, path[1:]) for name, child in children.items())
 
 
-def _send(
-    step: dict[str, Any], responses: list[Any], port: int, seconds: float
+def request(
+    port: int, seconds: float, method: str, target: str, headers: dict[str, str], body: bytes | None
 ) -> tuple[int, dict[str, str], bytes]:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
+        connection.request(method, target, body, headers)
+        response = connection.getresponse()
+        return response.status, dict(response.getheaders()), response.read(MAX_RESPONSE_BYTES)
+
+
+def _filled_in(step: dict[str, Any], responses: list[Any]) -> dict[str, Any]:
+    """The step's request, with its placeholders filled in."""
     method, _, target = step["call"].partition(" ")
     target = _fill_text(target, responses, lambda text: quote(text, safe=""))
     headers = {name.title(): _fill_text(value, responses) for name, value in step.get("headers", {}).items()}
-    body = None
-    data = fill(step.get("body"), responses)
-    if data is not None:
-        is_json = "json" in headers.setdefault("Content-Type", "application/json").lower()
-        if is_json or not isinstance(data, str):
-            data = json.dumps(data)
-        body = data.encode()
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
-        connection.request(method, quote(target, safe="%/?&=:@!$'()*+,;"), body, headers)
-        response = connection.getresponse()
-        return response.status, dict(response.getheaders()), response.read(MAX_RESPONSE_BYTES)
+    body = fill(step.get("body"), responses)
+    if body is not None:
+        headers.setdefault("Content-Type", "application/json")
+    return {
+        "method": method,
+        "target": quote(target, safe="%/?&=:@!$'()*+,;"),
+        "headers": headers,
+        "body": body,
+    }
+
+
+def _send(asked: dict[str, Any], port: int, seconds: float) -> tuple[int, dict[str, str], bytes]:
+    body = asked["body"]
+    if body is not None:
+        if "json" in asked["headers"]["Content-Type"].lower() or not isinstance(body, str):
+            body = json.dumps(body)
+        body = body.encode()
+    return request(port, seconds, asked["method"], asked["target"], asked["headers"], body)
 
 
 def _read(status: int, content: bytes) -> dict[str, Any]:
     try:
         return {"status": status, "json": json.loads(content)}
     except (ValueError, RecursionError):
-        return {"status": status, "text": _start_of(content.decode(errors="replace"), 2000)}
+        return {"status": status, "text": content.decode(errors="replace")}
 
 
 def _impostors(
@@ -146,59 +177,92 @@ def _altered(header: str) -> str:
     return re.sub(r"[\w-](?=[\w-]{3}=*(?:;|$))", lambda match: "0" if match[0] == "1" else "1", header)
 
 
+def _to_show(
+    answer: tuple[int, dict[str, str], bytes], api: "Document", operation: "Operation", seen: Seen
+) -> dict[str, Any]:
+    """The response without the values of its unlisted fields. Each such field is a finding, and the case goes on."""
+    status, headers, content = answer
+    got = _read(status, content)
+    for unlisted in api.unlisted_fields(operation, status, headers, got.get("json")):
+        key = operation.key_of_field(unlisted.path)
+        if key in api.accepted_fields:
+            continue
+        unlisted.holder[unlisted.name] = "(not shown)"
+        seen.unlisted[key] = {
+            "key": key,
+            "is_certain": True,
+            "problem": f"{operation.name} answers with the field {unlisted.path}, "
+            "which the OpenAPI document does not list.",
+            "evidence": [f"{operation.method} {operation.url} -> {status}"],
+        }
+    return got
+
+
 def _try_step(
-    step: dict[str, Any], responses: list[Any], port: int, seconds: float, api: "Document | None"
+    step: dict[str, Any], responses: list[Any], port: int, seconds: float, api: "Document | None", seen: Seen
 ) -> tuple[dict[str, Any], str | None]:
     """What the service answered, and what is wrong with that."""
     operation = None
     if api:
         operation = api.find(PLACEHOLDER.sub("x", step["call"]))
-    if operation:
-        for how, impostor in _impostors(step, responses, operation.credentials):
-            status, _, content = _send(impostor, responses, port, seconds)
-            if status not in (401, 403):
-                admitted = (
-                    f"{how} the status is {status}, but the OpenAPI document demands them: expected 401"
-                )
-                return _read(status, content), admitted
-    status, headers, content = _send(step, responses, port, seconds)
-    got = _read(status, content)
-    if problem := _judge(step["expect"], got, responses):
-        return got, problem
     if api and operation:
-        departure = api.mismatch(operation, status, headers, content)
-        if departure:
-            return got, f"the response departs from the OpenAPI document. {departure}"
+        for how, impostor in _impostors(step, responses, operation.credentials):
+            answer = _send(_filled_in(impostor, responses), port, seconds)
+            if answer[0] not in (401, 403):
+                admitted = (
+                    f"{how} the status is {answer[0]}, but the OpenAPI document demands them: expected 401"
+                )
+                return _to_show(answer, api, operation, seen), admitted
+    asked = _filled_in(step, responses)
+    answer = _send(asked, port, seconds)
+    status, headers, content = answer
+    got = _read(status, content)
+    seen.exchanges.append({**asked, "status": status, "response_headers": headers, "json": got.get("json")})
+    problem = _judge(step["expect"], got, responses)
+    if not (api and operation):
+        return got, problem
+    shown = _to_show(answer, api, operation, seen)
+    if problem:
+        return shown, _judge(step["expect"], shown, responses) or "the response is not as expected"
+    departure = api.mismatch(operation, status, headers, content, reported=seen.unlisted)
+    if departure:
+        return shown, f"the response departs from the OpenAPI document. {departure}"
     return got, None
 
 
 def _judge(expect: dict[str, Any], got: dict[str, Any], responses: list[Any]) -> str | None:
     if got["status"] != expect["status"]:
         return f"the status is {got['status']}, expected {expect['status']}"
-    if expect.get("json") is None:
+    if expect.get("json") is None and not expect.get("absent"):
         return None
     if "json" not in got:
         return "the response is not JSON"
+    for path in expect.get("absent") or ():
+        if has_field(got["json"], path.split(".")):
+            return f"json.{path} is there, expected it to be absent"
+    if expect.get("json") is None:
+        return None
     return mismatch(fill(expect["json"], responses), got["json"])
 
 
 def run_case(
-    case: dict[str, Any], port: int, seconds: float, api: "Document | None" = None
+    case: dict[str, Any], port: int, seconds: float, api: "Document | None" = None, seen: Seen | None = None
 ) -> dict[str, Any] | None:
     """The case's first failure, if it has one."""
+    seen = seen or Seen()
     responses: list[Any] = []
     for number, step in enumerate(case["steps"], 1):
         got: dict[str, Any] = {}
         try:
-            got, problem = _try_step(step, responses, port, seconds, api)
+            got, problem = _try_step(step, responses, port, seconds, api, seen)
         except Unresolved as error:
             problem = str(error)
         except (OSError, ValueError, http.client.HTTPException) as error:
             problem = f"the call failed with {type(error).__name__}: {error}"
         if problem:
             text = json.dumps(got.get("json"), ensure_ascii=False)
-            if len(text) > 2000 or text.count("[") + text.count("{") > 40:  # It is too long or deep to keep.
-                got = {"status": got["status"], "text": _start_of(text, 2000)}
+            if text.count("[") + text.count("{") > 40:  # It may be too deep to keep.
+                got = {"status": got["status"], "text": text}
             return {
                 "case": case["id"],
                 "failed_step": number,
@@ -206,26 +270,33 @@ def run_case(
                 "involves": case["involves"],
                 "problem": f"{step['call']}: {problem}",
             }
+        seen.exchanges[-1]["case"] = case["id"]
         responses.append(got.get("json"))
     return None
 
 
-def main(spec: str, port: str, seconds: str, report: str, openapi: str = "", *import_path: str) -> None:
-    failures = []
+def main(order_path: str, *import_path: str) -> None:
+    order = json.loads(Path(order_path).read_bytes())
     api = None
-    if openapi:
+    if order["openapi"]:
         sys.path[:0] = import_path
         from mcp_server.devloop.judge.openapi import Document
 
-        api = Document(json.loads(Path(openapi).read_bytes()))
-    for case in json.loads(Path(spec).read_bytes())["cases"]:
-        failure = run_case(case, int(port), float(seconds), api)
+        api = Document(json.loads(Path(order["openapi"]).read_bytes()), frozenset(order["accepted"]))
+    cases = json.loads(Path(order["spec"]).read_bytes())["cases"]
+    failures = []
+    seen = Seen()
+    for case in cases:
+        failure = run_case(case, order["port"], order["request_seconds"], api, seen)
         if failure:
-            print(_brief(case["id"]), f"FAILED {_brief(failure['problem'])}", flush=True)
+            print(_quoted(case["id"]), f"FAILED at step {failure['failed_step']}", flush=True)
             failures.append(failure)
         else:
-            print(_brief(case["id"]), "passed", flush=True)
-    Path(report).write_text(json.dumps(failures))
+            print(_quoted(case["id"]), "passed", flush=True)
+    if api:
+        Path(order["examples"]).write_text(json.dumps(seen.exchanges))
+    report = {"cases": len(cases), "failures": failures, "findings": list(seen.unlisted.values())}
+    Path(order["report"]).write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -53,6 +53,8 @@ class Operation:
     declaration: dict[str, Any]
     credentials: frozenset[str]
     """If it cannot be called anonymously, the headers that may say who calls."""
+    parameters: list[dict[str, Any]] = field(default_factory=list)
+    """Those of the query, the headers and the cookies, with those that its path declares."""
 
     def key_of_field(self, path: str) -> str:
         """The name by which a person accepts a field of its responses that the document does not list."""
@@ -75,9 +77,9 @@ class Document:
         operations = []
         for method, path, declared in operations_in(self.data):
             name = declared.get("operationId") or f"{method} {path}"
-            operations.append(
-                Operation(name, method, path, base + path, declared, self._credentials(declared))
-            )
+            credentials = self._credentials(declared)
+            parameters = self._parameters(path, declared)
+            operations.append(Operation(name, method, path, base + path, declared, credentials, parameters))
         return sorted(operations, key=lambda operation: operation.path.count("{"))
 
     def _credentials(self, declared: dict[str, Any]) -> frozenset[str]:
@@ -123,13 +125,17 @@ class Document:
         except Exception as invalid:  # The validator raises the errors of several libraries.
             return str(invalid).partition("\n")[0][:300]
 
-    def parameters_of(self, operation: Operation) -> list[dict[str, Any]]:
-        """Its own, and those of its path."""
-        of_path = resolve(self.data, self.data["paths"][operation.path]).get("parameters", [])
-        declared = [
-            resolve(self.data, each) for each in (*of_path, *operation.declaration.get("parameters", []))
-        ]
-        return list({(each.get("in"), each.get("name")): each for each in declared}.values())
+    def _parameters(self, path: str, declared: dict[str, Any]) -> list[dict[str, Any]]:
+        of_path = resolve(self.data, self.data["paths"][path]).get("parameters", [])
+        by_place = {}
+        for node in (*of_path, *declared.get("parameters", [])):
+            parameter = resolve(self.data, node)
+            if parameter.get("in") in ("query", "header", "cookie"):
+                by_place[parameter["in"], parameter["name"]] = parameter
+        # OpenAPI says to ignore a parameter that is one of these headers.
+        for header in ("Accept", "Content-Type", "Authorization"):
+            by_place.pop(("header", header), None)
+        return list(by_place.values())
 
     @cached_property
     def _search(self) -> Search:
@@ -157,9 +163,17 @@ class Document:
         described = [by_type[sent]] if sent in by_type else by_type.values()
         return list(self._search.unlisted([each.get("schema") for each in described], value))
 
-    def mismatch(self, operation: Operation, status: int, headers: dict[str, str], body: bytes) -> str | None:
+    def mismatch(
+        self,
+        operation: Operation,
+        status: int,
+        headers: dict[str, str],
+        body: bytes,
+        reported: Collection[str] = (),
+    ) -> str | None:
         """How a response departs from the document. The value of a field that it does not list is never quoted.
 
+        `reported` are the keys of unlisted fields that the caller reports itself.
         Nothing is cut short, since half of a secret could not be masked.
         """
         try:
@@ -167,12 +181,13 @@ class Document:
             unlisted = self.unlisted_fields(operation, status, headers, value)
         except (ValueError, RecursionError):
             unlisted = []
-        paths = dict.fromkeys(field.path for field in unlisted)
-        refused = [path for path in paths if operation.key_of_field(path) not in self.accepted_fields]
+        paths = dict.fromkeys(each.path for each in unlisted)
+        allowed = self.accepted_fields.union(reported)
+        refused = [path for path in paths if operation.key_of_field(path) not in allowed]
         if refused:
             return f"{operation.name}: the document does not list the field {', '.join(refused[:20])}"
-        for field in unlisted:
-            del field.holder[field.name]
+        for each in unlisted:
+            del each.holder[each.name]
         if unlisted:
             body = json.dumps(value).encode()
         return self._invalidity(operation, status, headers, body)

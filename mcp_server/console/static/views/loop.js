@@ -26,6 +26,7 @@ import { loopState, projectLink } from "../world.js";
 import { bugs } from "./bugs.js";
 import { modelTrouble } from "./conversation.js";
 import { documents } from "./documents.js";
+import { findings } from "./findings.js";
 import { graph } from "./graph.js";
 import { accept, landLoop, resolveAndGoOn, runHosted, steering } from "./steering.js";
 import { changes } from "./changes.js";
@@ -297,6 +298,7 @@ function progress(loop, unitId) {
     controllerActivityId && jobRow({ kind: "controller", activityId: controllerActivityId, unitId: null });
   return [
     figures(loop),
+    findings(loop),
     section(t("loop.units"), units.length ? unitGraph(loop, unitId) : h("p.muted", t("loop.noUnits"))),
     (agents.length > 0 || jobs.length > 0 || controller) &&
       section(t("loop.atWork"), h(".card.flush.rows", controller, jobs.map(jobRow), agents.map(agentRow))),
