@@ -9,7 +9,7 @@ from typing import Any
 
 from mcp_server.activities import keeper
 from mcp_server.activities.models import Activity
-from mcp_server.base.secrets import Secrets
+from mcp_server.base.secrets import MASK, Secrets
 from mcp_server.devloop import findings
 from mcp_server.devloop.documents import api_reference, spec
 from mcp_server.devloop.engine import jobs
@@ -67,7 +67,17 @@ def report_of(loop: Loop, job: Job, activity: Activity) -> Any:
             repr(value)[1:-1],
         ]
     secrets = Secrets.of(spellings)
-    return map_text(json.loads(text), lambda each: printable(secrets.hide(each)))
+    return map_text(json.loads(text), lambda each: printable(_hide_cut_secrets(secrets.hide(each), secrets)))
+
+
+def _hide_cut_secrets(text: str, secrets: Secrets) -> str:
+    """The probes shorten their evidence themselves, with `…`, which may leave the start of a secret before it."""
+    if "…" not in text:
+        return text
+    for value in secrets.values:
+        for length in range(len(value) - 1, 2, -1):
+            text = text.replace(f"{value[:length]}…", f"{MASK}…")
+    return text
 
 
 def shortened(problem: str) -> str:

@@ -177,7 +177,7 @@ def _altered(header: str) -> str:
     return re.sub(r"[\w-](?=[\w-]{3}=*(?:;|$))", lambda match: "0" if match[0] == "1" else "1", header)
 
 
-def _to_show(
+def to_show(
     answer: tuple[int, dict[str, str], bytes], api: "Document", operation: "Operation", seen: Seen
 ) -> dict[str, Any]:
     """The response without the values of its unlisted fields. Each such field is a finding, and the case goes on."""
@@ -212,7 +212,7 @@ def _try_step(
                 admitted = (
                     f"{how} the status is {answer[0]}, but the OpenAPI document demands them: expected 401"
                 )
-                return _to_show(answer, api, operation, seen), admitted
+                return to_show(answer, api, operation, seen), admitted
     asked = _filled_in(step, responses)
     answer = _send(asked, port, seconds)
     status, headers, content = answer
@@ -221,7 +221,7 @@ def _try_step(
     problem = _judge(step["expect"], got, responses)
     if not (api and operation):
         return got, problem
-    shown = _to_show(answer, api, operation, seen)
+    shown = to_show(answer, api, operation, seen)
     if problem:
         return shown, _judge(step["expect"], shown, responses) or "the response is not as expected"
     departure = api.mismatch(operation, status, headers, content, reported=seen.unlisted)

@@ -6,7 +6,6 @@ It runs as an activity, as `cases.py` does. ORDER is a JSON file that says what 
 import json
 import sys
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 
@@ -21,7 +20,21 @@ def main(order_path: str, *import_path: str) -> None:
     examples = []
     if Path(order["examples"]).exists():  # A loop with an acceptance command need have no cases.
         examples = [Exchange(**example) for example in json.loads(Path(order["examples"]).read_bytes())]
-    send = partial(cases.request, order["port"], order["request_seconds"])
+
+    def send(
+        method: str, target: str, headers: dict[str, str], body: bytes | None
+    ) -> tuple[int, dict[str, str], bytes]:
+        """The probes quote responses as evidence, so they never see the value of an unlisted field."""
+        answer = cases.request(order["port"], order["request_seconds"], method, target, headers, body)
+        operation = document.find(f"{method} {target}")
+        if operation is None:
+            return answer
+        seen = cases.Seen()
+        shown = cases.to_show(answer, document, operation, seen)
+        if not seen.unlisted:
+            return answer
+        return answer[0], answer[1], json.dumps(shown["json"]).encode()
+
     report = probes.ask(document, examples, send, order["seconds"])
     print(f"{report.questions} probes, in {report.requests} requests, found {len(report.findings)}.")
     Path(order["report"]).write_text(json.dumps(asdict(report)))
