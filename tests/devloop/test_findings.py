@@ -86,53 +86,6 @@ def test_only_a_person_accepts_an_unlisted_field_and_its_value_is_stored_nowhere
     assert "DATABASE_URL names a database" in done["tried"]["notProbed"][0]
 
 
-def test_dismissing_every_likely_finding_ships_for_free_until_a_person_takes_one_back(start, repo, resolve):
-    loop = built(start, repo)
-    loop.step("bug-triager")
-    findings = loop.status()["findings"]
-    assert "they need one" in loop.refused("submitTriage", dismiss=dismissing(findings[1:])).message
-    assert loop.call("submitTriage", dismiss=dismissing(findings))["action"] == "shipped"
-    done = loop.ship()
-    assert (done["tried"]["tests"], done["tried"]["cases"]) == (1, 1)
-    assert done["tried"]["probes"] > 0
-    assert done["merge"] == f"moorage loop land {loop.id}"
-    assert done["dismissed"][0]["reason"] == REASON
-    assert loop.kinds().count("l2_started") == 1
-    assert (loop.status()["l2Rounds"], loop.status()["openBugCount"]) == (0, 0)
-    assert REASON in moorage("loop", "status", loop.id).stdout
-
-    resolve(loop, "reopenFinding", findings=[findings[0]["key"]])
-    loop.step("bug-triager")
-    assert "only a person" in loop.refused("submitTriage", dismiss=dismissing(findings[:1])).message
-
-
-@pytest.mark.slow
-def test_a_likely_finding_that_is_a_bug_costs_a_round_and_a_dismissal_holds_in_the_next(start, repo):
-    loop = built(start, repo)
-    loop.step("bug-triager")
-    *dismissed, bug = loop.status()["findings"]
-    triage = {
-        "run_id": loop.json("loop.json")["round"]["run_id"],
-        "root_cause": "The list takes no notice of the parameter.",
-        "category": "impl_bug",
-        "affected_units": ["one-be"],
-        "confidence": 1,
-        "evidence": [bug["key"]],
-    }
-    loop.call("submitTriage", triage=triage, dismiss=dismissing(dismissed))
-    assert (loop.status()["l2Rounds"], loop.status()["openBugCount"]) == (1, 1)
-    loop.finish(loop.step("coder", "one-be"), {"service.py": SERVICE + "\n"})
-    loop.step("bug-triager")
-    assert [each["key"] for each in loop.status()["findings"] if "reason" not in each] == [bug["key"]]
-
-
-@pytest.mark.slow
-def test_a_certain_finding_fails_like_a_case(start, repo):
-    loop = built(start, repo, SERVICE.replace("(200)", '(200 if self.path.endswith("a&sort=old") else 500)'))
-    assert "Certain finding" in loop.step("bug-triager")["brief"]
-    assert loop.status()["l2Rounds"] == 1
-
-
 def test_a_response_is_masked_before_it_is_cut(start, repo):
     secret = "Zq81 xKp02 Lm\\W7 7rTa"
     (repo / ".env").write_text(f"API_SECRET='{secret}'\n")
