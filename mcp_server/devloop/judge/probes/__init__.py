@@ -1,36 +1,80 @@
 """Probes: requests that the host makes from the OpenAPI document, and that no case made. See docs/probes.md."""
 
-import http.client
-import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from mcp_server.devloop.judge.openapi import Document
+from mcp_server.devloop.judge.probes import accounts, inputs, lists, ownership, paging, switches, writes
 from mcp_server.devloop.judge.probes.exchanges import Exchange, Send
-from mcp_server.devloop.judge.probes.findings import Finding, Report
+from mcp_server.devloop.judge.probes.findings import Report
+from mcp_server.devloop.judge.probes.prober import CannotAsk, Prober, Stopped
+from mcp_server.devloop.judge.probes.schemas import parameters
+from mcp_server.devloop.judge.probes.service import Service
+
+ABOUT_EACH_KIND = {
+    "reading back": writes.creation,
+    "lists of values": writes.value_lists,
+    "updates": writes.updates,
+    "deletion": writes.deletion,
+    "creations with the same text": writes.twins,
+    "strangers": ownership.strangers,
+    "other parents": ownership.other_parents,
+    "lists and filters": lists.contents,
+    "personal lists": lists.personal_lists,
+    "pages": paging.pages,
+}
+ABOUT_ACCOUNTS = {
+    "logging in": accounts.logging_in,
+    "updates of the current user": accounts.own_updates,
+    "a change of password": accounts.password_change,
+    "taken names": accounts.taken_names,
+}
 
 
 def ask(document: Document, examples: list[Exchange], send: Send, seconds: float) -> Report:
-    """Probes a service. `examples` are the requests that the cases made, in their order."""
-    report = Report()
-    deadline = time.monotonic() + seconds
-    asked = set()
-    for example in examples:
-        operation = document.find(f"{example.method} {example.target}")
-        if not operation or operation.name in asked or example.body is None or not example.succeeded:
-            continue
-        asked.add(operation.name)
-        if time.monotonic() > deadline:
-            report.not_asked.append(f"{operation.name}: the time ran out")
-            continue
-        report.requests += 1
-        report.questions += 1
+    """Probes a service. `examples` are the requests that the cases made, in their order.
+
+    No request starts after `seconds`. How long one may take is up to `send`."""
+    prober = Prober(document, send, seconds)
+    service = Service(prober, examples)
+    topics = list(_topics(service))
+    for number, (title, ask_topic) in enumerate(topics):
         try:
-            status = send(example.method, example.target, example.headers, b"{")[0]
-        except (OSError, http.client.HTTPException):
-            status = 0
-        if status == 0 or status >= 500:
-            evidence = [f"{operation.method} {operation.url} {{ -> {status or 'no answer'}"]
-            problem = "Broken JSON makes the service fail."
-            report.findings.append(
-                Finding(f"crash:{operation.name}", operation.name, True, problem, evidence)
-            )
-    return report
+            ask_topic()
+        except CannotAsk as why:
+            prober.cannot_ask(title, why)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            prober.cannot_ask(title, f"the document or an answer has an unforeseen shape ({error!r:.200})")
+        except Stopped as why:
+            prober.cannot_ask(f"{title}, and {len(topics) - number - 1} more topics", why)
+            return prober.report
+    _note_what_is_left(service)
+    return prober.report
+
+
+def _topics(service: Service) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Odd input comes last, since what a service stores of it may spoil its later answers."""
+    for kind in service.kinds:
+        for title, about_kind in ABOUT_EACH_KIND.items():
+            yield f"{title} ({kind.create.name})", partial(about_kind, service, kind)
+    for switch in service.switches:
+        yield f"switching ({switch.on.name})", partial(switches.switching, service, switch)
+    if service.users.sign_up or service.users.login:
+        for title, about_accounts in ABOUT_ACCOUNTS.items():
+            yield title, partial(about_accounts, service)
+    for operation in service.document.operations:
+        yield f"odd parameters ({operation.name})", partial(inputs.odd_parameters, service, operation)
+    yield "empty texts", partial(inputs.empty_texts, service)
+    for operation in service.document.operations:
+        yield f"odd bodies ({operation.name})", partial(inputs.odd_bodies, service, operation)
+
+
+def _note_what_is_left(service: Service) -> None:
+    known_lists = [operation for kind in service.kinds for operation in service.lists_of(kind)]
+    for operation in service.document.operations:
+        names = [parameter.name for parameter in parameters(service.document, operation, "query")]
+        if operation.name not in service.prober.called:
+            service.prober.cannot_ask(operation.name, "no probe called it")
+        elif names and operation not in known_lists:
+            what = f"the effect of {', '.join(names)} on {operation.name}"
+            service.prober.cannot_ask(what, "it is no list of what the probes can create")
