@@ -191,12 +191,5 @@ def password_change(service: Service) -> None:
     if expect(
         new.succeeded, "new-password", update, field.name, "The new password does not log in.", change, new
     ):
-        expect(
-            not old.succeeded,
-            "new-password",
-            update,
-            field.name,
-            "The old password still logs in.",
-            change,
-            old,
-        )
+        problem = "The old password still logs in."
+        expect(not old.succeeded, "wrong-password", update, field.name, problem, change, old)

@@ -1,7 +1,6 @@
 """Finding one's way in JSON data whose shape is not known beforehand."""
 
 import copy
-import os.path
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -100,8 +99,8 @@ def are_akin(name: str, other: str) -> bool:
     """Whether two names share a stem, as `tag` and `tagList` do, or `starred` and `star`."""
     stems = [name.lower().removesuffix("s"), other.lower().removesuffix("s")]
     stems = [re.sub(r"^(is|has|num)_?(?=\w{5})", "", stem) for stem in stems]
-    shared = len(os.path.commonprefix(stems))
-    return shared >= max(3, min(5, *map(len, stems))) or name == other
+    length = max(3, min(5, *map(len, stems)))
+    return stems[0][:length] == stems[1][:length]
 
 
 def are_same(value: Any, other: Any) -> bool:

@@ -190,7 +190,7 @@ def _sender(
 
 
 def empty_texts(service: Service) -> None:
-    """Few documents forbid an empty text. But if creations refuse most required ones, the rest were likely forgotten."""
+    """Few documents forbid an empty text. But if most required ones are refused, the rest were likely forgotten."""
     trials = []
     for operation in filter(None, [service.users.sign_up, *[kind.create for kind in service.kinds]]):
         send, valid = _sender(service, operation)

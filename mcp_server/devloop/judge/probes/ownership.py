@@ -32,7 +32,7 @@ def strangers(service: Service, kind: Kind) -> None:
             )
             problem = f"The token of {intruder.label} changes or deletes what {resource.owner.label} created."
             if is_kept:
-                problem = f"A change of what {resource.owner.label} created is answered as a success to {intruder.label}."
+                problem = f"An attempt by {intruder.label} on what another created is answered as a success."
             calls = (resource.creation, attempt, after.call)
             service.prober.expect(
                 is_kept and not attempt.succeeded, "stranger", operation, "", problem, *calls

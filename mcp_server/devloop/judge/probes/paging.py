@@ -165,7 +165,8 @@ def _position_after(listing: Listing, page: Call, pages_read: int, step: int) ->
         return {offset.name: pages_read * step}
     number = listing.parameter(PAGE_NUMBER)
     if number:
-        return {number.name: number.schema.get("default", number.schema.get("minimum", 1)) + pages_read}
+        first_page: Any = number.schema.get("default", number.schema.get("minimum", 1))
+        return {number.name: first_page + pages_read}
     cursor = listing.parameter(CURSOR)
     if not cursor:
         return {}

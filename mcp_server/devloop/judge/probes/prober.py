@@ -125,10 +125,10 @@ class Prober:
             )
         departure = self.document.mismatch(operation, call.status, call.response_headers, content)
         if departure:
-            places = re.findall(r"\$[\w.\[\]]*", departure) or [str(call.status)]
-            subject = re.sub(r"\[\d+\]", "", places[0]).rpartition(".")[2]
+            named = re.search(r"(?:list the field |\$)([^\s,:]+)", departure)
+            subject = re.findall(r"[A-Za-z_][\w-]*", named[1])[-1:] if named else []
             problem = f"The answer departs from the OpenAPI document. {departure}"
-            self._find("document", operation, subject, problem, [call], is_certain=True)
+            self._find("document", operation, "".join(subject), problem, [call], is_certain=True)
 
     def expect(
         self, holds: object, question: str, operation: Operation, subject: str, problem: str, *calls: Call
@@ -164,7 +164,7 @@ class Prober:
         else:
             key = ":".join(filter(None, (question, operation.name, subject)))
             evidence = [self.describe(call) for call in calls]
-            finding = Finding(key, operation.name, is_certain, self._masked(problem), evidence)
+            finding = Finding(key, operation.name, is_certain, _cut(self._masked(problem), 400), evidence)
             self.report.findings.append(finding)
         for cause in causes:
             self._causes.setdefault(cause, finding)

@@ -80,16 +80,14 @@ def answer_fields(document: Document, operation: Operation) -> list[Field]:
 
 def parameters(document: Document, operation: Operation, where: str) -> list[Field]:
     """Those in the `query` or the `path`. A parameter's description is put into its schema."""
-    shared = resolve(document.data, document.data["paths"][operation.path]).get("parameters", [])
-    found = {}
-    for node in shared + operation.declaration.get("parameters", []):
-        declared = resolve(document.data, node)
+    found = []
+    for declared in document.parameters_of(operation):
         if declared.get("in") == where:
             schema = plain(document, declared.get("schema")) | {
                 "description": declared.get("description", "")
             }
-            found[declared["name"]] = Field((declared["name"],), schema, bool(declared.get("required")))
-    return list(found.values())
+            found.append(Field((declared["name"],), schema, bool(declared.get("required"))))
+    return found
 
 
 def shape_of(path: str) -> str:

@@ -209,7 +209,7 @@ class Service:
         return Reading(record, call)
 
     def update_body(self, operation: Operation, current: Record, field: Field, value: Any) -> Record:
-        """A body that changes one field. If some field is required the body replaces all, so the others are repeated."""
+        """A body that changes one field. If any is required, the body replaces all, so the others are repeated."""
         fields = body_fields(self.document, operation)
         body: Record = {}
         if any(other.is_required for other in fields):

@@ -48,8 +48,9 @@ class Ledger:
         self._holders: set[str] = set()
         self._calls: list[Call] = []
         akin = [name for name in self._start if are_akin(name, switch.name)]
-        self._flags = [name for name in akin if isinstance(self._start[name], bool)]
-        self._counts = [name for name in akin if type(self._start[name]) is int and "ing" not in name[-9:]]
+        self._flags = [name for name in akin if isinstance(self._start[name], bool)][:1]
+        # `followingCount` counts the other direction.
+        self._counts = [name for name in akin if type(self._start[name]) is int and "ing" not in name]
         if not self._flags and not self._counts:
             raise CannotAsk(f"another user sees no flag or count named like `{switch.name}`")
 
