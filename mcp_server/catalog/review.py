@@ -25,7 +25,7 @@ from mcp_server.host.declaration import operation
 from mcp_server.host.operations import Answered
 from mcp_server.host.records import sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, excerpt, offset
+from mcp_server.host.wire import NOT_BLANK, Arguments, Model, RelativePath, at_most, offset
 from mcp_server.vcs import objects, status
 from mcp_server.vcs.run import Where
 from mcp_server.workspaces import notes
@@ -170,12 +170,11 @@ def changes(call: Call, args: Subject) -> Changes:
             for saved in notes.comments(call.db, args.workspace_id):
                 moved = notes.at_present_line(call.db, root, saved)
                 comments.append(PlacedComment(**dict(moved), about=notes.line_of(call.db, saved.id)))
-        commits = [diff.view_of_commit(commit) for commit in newest_commits]
+        secrets = None
         if call.caller.guard:
             secrets = call.host.secrets(_workspace_of(call, args))
             comments = [_without_secrets(secrets, placed) for placed in comments]
-            for view, commit in zip(commits, newest_commits, strict=True):
-                view.subject = excerpt(secrets.mask(commit.subject), 100)
+        commits = [diff.view_of_commit(commit, secrets) for commit in newest_commits]
         return Changes(
             files=opened.files,
             commits=commits,

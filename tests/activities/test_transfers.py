@@ -53,6 +53,13 @@ def test_a_pods_report_comes_back_to_the_activitys_folder(repo, tmp_path):
     assert report.read_text() == "<testsuite/>"
 
 
+@pytest.mark.parametrize("after", [" " + "x" * 390, "\n" + "x" * 390, "x" * 5000])
+def test_an_engines_complaint_holds_no_part_of_a_secret_that_masking_would_miss(after):
+    secret = "zq81vk-" * 5
+    done = subprocess.CompletedProcess([], 1, stderr=f"bad value {secret}{after}".encode())
+    assert "vk-" not in engine.complaint(done).replace(secret, "***")
+
+
 KUBECTL = """#!/bin/sh
 echo "$*" >> calls
 case "$*" in

@@ -93,7 +93,18 @@ def options(values: dict[str, Any]) -> list[str]:
 
 
 def complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
-    return " ".join(done.stderr.decode(errors="replace").split())[-400:]
+    """The last lines of its stderr. None is cut: secrets are masked later, and a part of one would be missed."""
+    kept: list[str] = []
+    room = 400
+    for line in reversed(done.stderr.decode(errors="replace").splitlines()):
+        if kept and len(line) > room:
+            break
+        if line.strip():
+            kept.append(line.strip())
+            room -= len(line)
+    if room < -4000:
+        return "Its message is too long to show."
+    return " ".join(reversed(kept))
 
 
 def read(folder: str, name: str) -> Json:

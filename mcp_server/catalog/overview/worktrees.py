@@ -190,7 +190,7 @@ def plan_landing(call: Call, args: PlanArguments) -> Planned:
         digest=proposed.digest,
         has_check=has_check,
         skips_tests=skips_tests,
-        note=proposed.left_out_note,
+        note=proposed.left_out_note(call.host.secrets(proposed.workspace).mask),
     )
     workspace = call.find_workspace(args.workspace_id)
     for branch in (plan, *plan.parents):

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from mcp_server.base import disk
 from mcp_server.base.errors import MoorageError
-from mcp_server.base.secrets import is_secret_file
+from mcp_server.base.secrets import Secrets, is_secret_file
 from mcp_server.host.brief_results import Abbreviated
 from mcp_server.host.call import Call
 from mcp_server.host.host import Host
@@ -133,7 +133,12 @@ def view_of(change: FileChange, *, withheld: bool = False) -> ChangedFile:
     return ChangedFile(**change._asdict(), binary=change.is_binary or None, withheld=withheld or None)
 
 
-def view_of_commit(commit: Commit) -> CommitView:
+def view_of_commit(commit: Commit, secrets: Secrets | None) -> CommitView:
+    """`secrets` are masked before anything is cut, since a part of one would not be recognised."""
+    if secrets is not None:
+        commit = commit._replace(
+            message=secrets.mask(commit.subject), author_name=secrets.mask(commit.author_name)
+        )
     return CommitView(
         id=commit.id,
         subject=excerpt(commit.subject, 100),
@@ -177,7 +182,8 @@ def diff(call: Call, args: DiffArguments) -> Diff:
     )
     if not args.cursor:
         newest_first = compared.commits[::-1]
-        result.commits = [view_of_commit(commit) for commit in newest_first[:COMMITS_SHOWN]]
+        secrets = None if call.is_unguarded_person else call.host.secrets(workspace)
+        result.commits = [view_of_commit(commit, secrets) for commit in newest_first[:COMMITS_SHOWN]]
     if args.patch:
         result.patch = _page_of_patch(patch, start.character, room)
     end = _Position(start.file + len(files), start.character + len(result.patch or ""))

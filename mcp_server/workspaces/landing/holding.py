@@ -97,7 +97,7 @@ def _commits(landing: Landing, target: Target, own: OwnCommits, hide: Callable[[
     lines = [heading, *proposal.listed(own.commits, hide)]
     if landing.message and not landing.route and landing.strategy != "rebase":
         lines.append(f"Message: {verdict.on_one_line(landing.message)}")
-    if left_out := proposal.note_on_left_out(own, target):
+    if left_out := proposal.note_on_left_out(own, target, hide):
         lines.append(left_out)
     return lines
 

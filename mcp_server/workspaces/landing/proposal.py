@@ -111,17 +111,16 @@ class Proposal:
             )
         return hashlib.sha256(repr(members).encode()).hexdigest()
 
-    @property
-    def left_out_note(self) -> str | None:
+    def left_out_note(self, hide: Callable[[str], str]) -> str | None:
         if self.is_stacked:
             return None
-        return note_on_left_out(self.own, self.target)
+        return note_on_left_out(self.own, self.target, hide)
 
 
-def note_on_left_out(own: OwnCommits, target: Target) -> str | None:
+def note_on_left_out(own: OwnCommits, target: Target, hide: Callable[[str], str]) -> str | None:
     if not own.left_out:
         return None
-    newest = f"{own.left_out[-1].id[:10]} {excerpt(own.left_out[-1].subject, 60)}"
+    newest = f"{own.left_out[-1].id[:10]} {excerpt(hide(own.left_out[-1].subject), 60)}"
     count = "1 commit" if len(own.left_out) == 1 else f"{len(own.left_out):,} commits"
     return f"Left out, as not its own: {count} that it was cut from and {target.name} lacks, up to {newest}."
 
@@ -261,8 +260,9 @@ def describe(proposal: Proposal, args: LandArguments, hide: Callable[[str], str]
         if member.route:
             heading = member.route.sentence
         lines += [heading, *listed(member.own.commits, hide)]
-    if proposal.left_out_note:
-        lines.append(proposal.left_out_note)
+    left_out = proposal.left_out_note(hide)
+    if left_out:
+        lines.append(left_out)
     if not proposal.in_force.settings.check:
         fate = "is" if args.pr else "lands"
         lines.append(f"The project has no check, so it {fate} untested.")

@@ -273,8 +273,9 @@ def _nothing_to_land(call: Call, proposal: Proposal) -> MoorageError:
     if own_commits.is_delivered(call.db, proposal.workspace, proposal.own, proposal.target):
         message += f" It is delivered to {proposal.target.name}."
         recovery = "Nothing is left to land."
-    if proposal.left_out_note:
-        message += f" {proposal.left_out_note}"
+    left_out = proposal.left_out_note(call.host.secrets(proposal.workspace).mask)
+    if left_out:
+        message += f" {left_out}"
     return MoorageError("INVALID_STATE", message, recovery)
 
 
@@ -329,7 +330,7 @@ def _record(call: Call, landing_id: str, session_id: str, proposal: Proposal, ar
             landing_records.insert_route(call.db, landing_id, proposal.route.model_dump_json())
         if not args.check_only and not proposal.obstacle:
             _withdraw_earlier_requests(call, proposal)
-        terms.save(call.db, landing_id, asked_under, _note_on(proposal, args))
+        terms.save(call.db, landing_id, asked_under, _note_on(call, proposal, args))
         if obstacle := proposal.obstacle:
             landing_records.change(
                 call.db, landing_id, state="blocked", reason=obstacle.reason, paths=obstacle.paths
@@ -358,11 +359,12 @@ def _usual_strategy(proposal: Proposal) -> Strategy:
     return usual
 
 
-def _note_on(proposal: Proposal, args: LandArguments) -> str | None:
+def _note_on(call: Call, proposal: Proposal, args: LandArguments) -> str | None:
     """What a person might not expect of its success."""
     sentences = [proposal.note] if proposal.note else []
-    if proposal.left_out_note:
-        sentences.append(proposal.left_out_note)
+    left_out = proposal.left_out_note(call.host.secrets(proposal.workspace).mask)
+    if left_out:
+        sentences.append(left_out)
     target = proposal.target
     is_first = proposal.after is None  # The lowest landing of a stack catches the target up.
     if args.moves_target and is_first and target.local not in (None, target.tip):

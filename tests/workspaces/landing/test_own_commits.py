@@ -133,6 +133,19 @@ def test_a_commit_that_main_has_dropped_does_not_come_back(repo, branch, land, s
     assert "Left out" in landing["note"]
 
 
+def test_a_secret_in_a_subject_is_masked_before_the_subject_is_cut(repo, branch, land):
+    secret = "zq81vk-" * 20
+    (repo / ".git/info").mkdir(exist_ok=True)
+    (repo / ".git/info/exclude").write_text(".env\n")
+    (repo / ".env").write_text(f"API_TOKEN={secret}\n")
+    commit(repo, {"dropped": "d\n"}, f"Drop {secret}")
+    tree = branch("work")
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    commit(tree.root, {"more": "m\n"}, f"Rotate {secret}")
+    assert tree.caller.call("workspace.diff", workspaceId=tree.id)["commits"][0]["subject"] == "Rotate ***"
+    assert "Drop ***" in land(tree)["note"]
+
+
 @pytest.mark.parametrize("taken_in_by", ["git rebase -q main", "git merge -q --no-edit main"])
 def test_a_dropped_commit_that_the_branch_took_in_with_git_does_not_come_back(
     repo, branch, land, taken_in_by
