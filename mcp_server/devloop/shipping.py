@@ -4,6 +4,7 @@ import difflib
 import re
 from dataclasses import replace
 from html import unescape
+from pathlib import Path
 
 from selectolax.lexbor import LexborHTMLParser
 
@@ -16,7 +17,7 @@ from mcp_server.devloop.store import loops, progress
 from mcp_server.devloop.store.loops import Loop, read_text
 from mcp_server.host.call import Call
 from mcp_server.host.records import availability, workspaces
-from mcp_server.vcs import diffs, refs
+from mcp_server.vcs import diffs, objects, refs
 from mcp_server.vcs.combining import Strategy
 from mcp_server.workspaces import settings as project_settings
 from mcp_server.workspaces.landing import proposal, request
@@ -95,6 +96,7 @@ def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) 
             f"To land the branch as it is, under the project's check alone, run `moorage land {root.branch}`.",
         )
     primary = workspaces.primary(call.db, loop.state.project_id)
+    _begin_an_unborn_branch(loop, primary.root, target)
     workspace = workspaces.find(call.db, root.workspace_id or "")
     if not workspace or availability.observe(workspace).availability != "available":
         workspace = primary
@@ -114,6 +116,15 @@ def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) 
     queued = request.enqueue(as_loop, proposed, arguments)
     _log_request(call, loop.id, queued.landing)
     return queued
+
+
+def _begin_an_unborn_branch(loop: Loop, repository: Path, target: str | None) -> None:
+    """A repository with no commit has no branch to land on. It gets the empty commit that the loop began from."""
+    ref = refs.head(repository)
+    if ref is None or refs.commit_of(repository, ref) or target not in (None, refs.short(ref)):
+        return
+    if objects.tree_of(repository, loop.state.base) == objects.empty_tree(repository):
+        refs.create(repository, ref, loop.state.base, f"the start of {loop.id}")
 
 
 def _log_request(call: Call, loop_id: str, landing: LandingView) -> None:

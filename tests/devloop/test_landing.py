@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.devloop.playing import PYTEST, Play, unit
-from tests.support.repos import commit, git
+from tests.support.clients import Direct
+from tests.support.repos import commit, git, make_repo
 
 
 @pytest.fixture
@@ -154,3 +155,16 @@ def test_a_suite_that_only_writes_junit_is_compared_with_the_targets(start, repo
     loop.ship()
     tests = land(loop)["tests"]
     assert (tests["passed"], tests["added"]) == (2, 1)
+
+
+def test_it_lands_in_a_repository_that_has_no_commit(host, tmp_path):
+    empty = make_repo(tmp_path / "empty", {})
+    person = Direct(host, host.person(empty))
+    loop = Play(person)
+    loop.design()
+    loop.finish(loop.step("integrator"), {"README.md": "New.\n"})
+    loop.build()
+    loop.ship()
+    person.call("workspace.landing", landingId=loop.call("land")["landing"]["id"], waitSeconds=60)
+    assert git(empty, "log", "--format=%s").splitlines() == ["Sample", "Start"]
+    assert (empty / "one-be.json").exists()
