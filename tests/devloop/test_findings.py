@@ -12,29 +12,47 @@ from tests.support.repos import commit
 API = """
 openapi: 3.1.0
 info: {title: Notes, version: "1"}
+components:
+  schemas:
+    Note: {type: object, properties: {id: {type: integer}, tag: {type: string}, colour: {type: string}}}
 paths:
   /notes:
-    parameters: [{name: sort, in: query, schema: {type: string, enum: [old, new]}}]
     get:
       operationId: ListNotes
-      parameters: [{name: tag, in: query, schema: {type: string}}]
+      parameters: [{name: colour, in: query, schema: {type: string}}, {name: tag, in: query, schema: {type: string}}]
       responses:
         "200":
           description: The notes.
-          content:
-            application/json:
-              schema: {type: array, items: {type: object, properties: {id: {type: integer}, tag: {type: string}}}}
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Note"}}}}
+    post:
+      operationId: CreateNote
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, required: [tag, colour], properties: {tag: {type: string}, colour: {type: string}}}
+      responses:
+        "201": {description: The note., content: {application/json: {schema: {$ref: "#/components/schemas/Note"}}}}
 """
-# It takes no notice of its parameters.
+# Its list takes no notice of the parameters.
 SERVICE = """
 import json, os
 from http.server import BaseHTTPRequestHandler, HTTPServer
+notes = [{"id": 1, "tag": "a", "colour": "red"}, {"id": 2, "tag": "b", "colour": "red"}]
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
+    def answer(self, status, data):
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps([{"id": 1, "tag": "a"}, {"id": 2, "tag": "b"}]).encode())
+        self.wfile.write(json.dumps(data).encode())
+    def do_GET(self):
+        self.answer(200, notes)
+    def do_POST(self):
+        try:
+            sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            notes.append({"id": len(notes) + 1, "tag": sent["tag"] + "", "colour": sent["colour"] + ""})
+        except Exception:
+            return self.answer(422, {})
+        self.answer(201, notes[-1])
 HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
 SERVE = f"{PYTHON} service.py"
@@ -42,9 +60,10 @@ SHARING = f"DATABASE_URL=postgresql:///app {SERVE}"
 REASON = "The PRD leaves this parameter for later."
 
 
-def listing(query="?tag=a&sort=old", **expected):
+def listing(query="?tag=a&colour=red", **expected):
     step = {"unit": "one-be", "call": f"GET /notes{query}", "expect": {"status": 200, **expected}}
-    return [{"id": "list", "steps": [step]}]
+    create = {"call": "POST /notes", "body": {"tag": "c", "colour": "blue"}, "expect": {"status": 201}}
+    return [{"id": "list", "steps": [step, step | create]}]
 
 
 def built(start, repo, service=SERVICE, serve=SERVE, **expected):
@@ -64,11 +83,11 @@ def test_a_parameter_that_no_case_uses_goes_back_to_the_architect(start, repo):
     commit(repo, {"api.yml": API})
     loop = start(openapi="api.yml", serveCommand=SERVE)
     step = loop.step("architect")
-    assert "(parameters: sort, tag)" in step["brief"]
+    assert "(parameters: colour, tag)" in step["brief"]
     loop.design(unit("one-be", contract="operations: *"))
     (problem,) = loop.call("writeIntegrationSpec", cases=listing("?tag=a"))["problems"]
-    assert "parameters: sort of ListNotes." in problem
-    assert "sort of ListNotes" in loop.refused("finishStep", stepId=step["id"]).message
+    assert "parameters: colour of ListNotes." in problem
+    assert "colour of ListNotes" in loop.refused("finishStep", stepId=step["id"]).message
     assert "problems" not in loop.call("writeIntegrationSpec", cases=listing())
 
 
@@ -84,6 +103,53 @@ def test_only_a_person_accepts_an_unlisted_field_and_its_value_is_stored_nowhere
     assert done["dismissed"][0]["dismissedBy"] == "human"
     assert done["tried"]["probes"] == 0
     assert "DATABASE_URL names a database" in done["tried"]["notProbed"][0]
+
+
+def test_dismissing_every_likely_finding_ships_for_free_until_a_person_takes_one_back(start, repo, resolve):
+    loop = built(start, repo)
+    loop.step("bug-triager")
+    findings = loop.status()["findings"]
+    assert "they need one" in loop.refused("submitTriage", dismiss=dismissing(findings[1:])).message
+    assert loop.call("submitTriage", dismiss=dismissing(findings))["action"] == "shipped"
+    done = loop.ship()
+    assert (done["tried"]["tests"], done["tried"]["cases"]) == (1, 1)
+    assert done["tried"]["probes"] > 0
+    assert done["merge"] == f"moorage loop land {loop.id}"
+    assert done["dismissed"][0]["reason"] == REASON
+    assert loop.kinds().count("l2_started") == 1
+    assert (loop.status()["l2Rounds"], loop.status()["openBugCount"]) == (0, 0)
+    assert REASON in moorage("loop", "status", loop.id).stdout
+
+    resolve(loop, "reopenFinding", findings=[findings[0]["key"]])
+    loop.step("bug-triager")
+    assert "only a person" in loop.refused("submitTriage", dismiss=dismissing(findings[:1])).message
+
+
+@pytest.mark.slow
+def test_a_likely_finding_that_is_a_bug_costs_a_round_and_a_dismissal_holds_in_the_next(start, repo):
+    loop = built(start, repo)
+    loop.step("bug-triager")
+    *dismissed, bug = loop.status()["findings"]
+    triage = {
+        "run_id": loop.json("loop.json")["round"]["run_id"],
+        "root_cause": "The list takes no notice of the parameter.",
+        "category": "impl_bug",
+        "affected_units": ["one-be"],
+        "confidence": 1,
+        "evidence": [bug["key"]],
+    }
+    loop.call("submitTriage", triage=triage, dismiss=dismissing(dismissed))
+    assert (loop.status()["l2Rounds"], loop.status()["openBugCount"]) == (1, 1)
+    loop.finish(loop.step("coder", "one-be"), {"service.py": SERVICE + "\n"})
+    loop.step("bug-triager")
+    assert [each["key"] for each in loop.status()["findings"] if "reason" not in each] == [bug["key"]]
+
+
+@pytest.mark.slow
+def test_a_certain_finding_fails_like_a_case(start, repo):
+    loop = built(start, repo, SERVICE.replace("422", "500"))
+    assert "Certain finding" in loop.step("bug-triager")["brief"]
+    assert loop.status()["l2Rounds"] == 1
 
 
 def test_a_response_is_masked_before_it_is_cut(start, repo):
