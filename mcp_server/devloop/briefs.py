@@ -211,8 +211,12 @@ def _for_architect(loop: Loop, _: Step) -> Iterator[Part]:
     yield "The PRD's text", _prose(loop, "prd"), "prd"
     if loop.state.prd == "site":
         yield _requirement(loop)
-    operations = api_reference.stored(loop).operations
-    yield "The OpenAPI document's operations", api_reference.outline(operations), api_reference.PATH
+    document = api_reference.stored(loop)
+    yield (
+        "The OpenAPI document's operations",
+        api_reference.outline(document, document.operations),
+        api_reference.PATH,
+    )
     owed = "\n".join(rules.design_gaps(loop.units.units, loop.state))
     yield "What is owed", owed.replace("devloop.", "devloop_"), ""
     yield "What changed in the PRD since the SDD", _prd_changes(loop), "changelog"
@@ -241,8 +245,9 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
     source = contract_path(unit.id)
     yield "The unit", f"{contract.description}\n(The design around it is in {contract.page}.)".strip(), source
     yield "Contract", contract.text, source
-    operations = api_reference.named_in(api_reference.stored(loop), contract.text)
-    yield "The operations that it names", api_reference.outline(operations), source
+    document = api_reference.stored(loop)
+    operations = api_reference.named_in(document, contract.text)
+    yield "The operations that it names", api_reference.outline(document, operations), source
     yield "Acceptance", "\n".join(f"- {line}" for line in contract.acceptance), source
     yield _conventions(loop)
     why_back = work.reason or ""

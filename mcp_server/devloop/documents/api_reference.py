@@ -67,13 +67,21 @@ def endpoints(document: Document, contract: str) -> list[Endpoint]:
     ]
 
 
-def outline(operations: list[Operation]) -> str:
+def _parameters_to_send(document: Document, operation: Operation) -> list[dict[str, Any]]:
+    """All but those of the path, which every call has."""
+    return [
+        each for each in document.parameters_of(operation) if each.get("in") in ("query", "header", "cookie")
+    ]
+
+
+def outline(document: Document, operations: list[Operation]) -> str:
     lines = []
     for operation in operations:
         statuses = " ".join(operation.declaration.get("responses", {}))
         line = f"{operation.name}: {operation.method} {operation.url} -> {statuses}"
-        if operation.parameters:
-            line += f" (parameters: {', '.join(parameter['name'] for parameter in operation.parameters)})"
+        parameters = ", ".join(parameter["name"] for parameter in _parameters_to_send(document, operation))
+        if parameters:
+            line += f" (parameters: {parameters})"
         if operation.credentials:
             line += " (needs credentials)"
         lines.append(line)
@@ -105,7 +113,7 @@ def note_missing_cases(loop: Loop) -> None:
     loop.state.parameters_without_a_case = [
         f"{parameter['name']} of {operation.name}"
         for operation in operations
-        for parameter in operation.parameters
+        for parameter in _parameters_to_send(document, operation)
         if not any(_sends(document, step, parameter) for step in steps.get(operation.name, ()))
     ]
 

@@ -303,6 +303,11 @@ def _probe(loop: Loop, current: Round) -> bool:
     if report is None:
         why = jobs.ending(job, activity) or "they left no report"
         _note_not_probed(current, [f"The service, since the probes did not finish: {why}."])
+        problem = f"The probes did not finish, so the service may have faults that they would show: {why}."
+        unfinished = Finding(
+            key="probes:unfinished", is_certain=True, problem=problem, evidence=["See probes.log."]
+        )
+        current.failures = findings.take_in(loop.state, [unfinished])
         return True
     if current.figures:
         current.figures.probes = report["questions"]

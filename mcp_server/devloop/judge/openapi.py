@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -53,8 +53,6 @@ class Operation:
     declaration: dict[str, Any]
     credentials: frozenset[str]
     """If it cannot be called anonymously, the headers that may say who calls."""
-    parameters: list[dict[str, Any]] = field(default_factory=list)
-    """Those of the query, the headers and the cookies, with those that its path declares."""
 
     def key_of_field(self, path: str) -> str:
         """The name by which a person accepts a field of its responses that the document does not list."""
@@ -78,8 +76,7 @@ class Document:
         for method, path, declared in operations_in(self.data):
             name = declared.get("operationId") or f"{method} {path}"
             credentials = self._credentials(declared)
-            parameters = self._parameters(path, declared)
-            operations.append(Operation(name, method, path, base + path, declared, credentials, parameters))
+            operations.append(Operation(name, method, path, base + path, declared, credentials))
         return sorted(operations, key=lambda operation: operation.path.count("{"))
 
     def _credentials(self, declared: dict[str, Any]) -> frozenset[str]:
@@ -125,13 +122,13 @@ class Document:
         except Exception as invalid:  # The validator raises the errors of several libraries.
             return str(invalid).partition("\n")[0][:300]
 
-    def _parameters(self, path: str, declared: dict[str, Any]) -> list[dict[str, Any]]:
-        of_path = resolve(self.data, self.data["paths"][path]).get("parameters", [])
+    def parameters_of(self, operation: Operation) -> list[dict[str, Any]]:
+        """Its own, and those that its path declares."""
+        of_path = resolve(self.data, self.data["paths"][operation.path]).get("parameters", [])
         by_place = {}
-        for node in (*of_path, *declared.get("parameters", [])):
+        for node in (*of_path, *operation.declaration.get("parameters", [])):
             parameter = resolve(self.data, node)
-            if parameter.get("in") in ("query", "header", "cookie"):
-                by_place[parameter["in"], parameter["name"]] = parameter
+            by_place[parameter.get("in"), parameter.get("name")] = parameter
         # OpenAPI says to ignore a parameter that is one of these headers.
         for header in ("Accept", "Content-Type", "Authorization"):
             by_place.pop(("header", header), None)
