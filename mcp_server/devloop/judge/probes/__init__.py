@@ -27,6 +27,7 @@ ABOUT_ACCOUNTS = {
     "logging in": accounts.logging_in,
     "updates of the current user": accounts.own_updates,
     "a change of password": accounts.password_change,
+    "a change of name": accounts.renaming,
     "taken names": accounts.taken_names,
 }
 

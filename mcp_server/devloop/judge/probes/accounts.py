@@ -171,6 +171,50 @@ def _expect_same_profile(service: Service, user: User, viewer: User, change: Cal
         )
 
 
+def renaming(service: Service) -> None:
+    """A user's items and followers outlast a change of name or address. The old one logs in no more."""
+    update = own_operation(service, "PATCH", "PUT")
+    if not update:
+        return
+    expect = service.prober.expect
+    user, fan = service.users.make_distinct("AB")
+    resources = [service.make(kind, user) for kind in service.kinds]
+    service.switch_on_users(fan, user)
+    for resource in resources:
+        service.switch_on(user, resource)
+    for field in body_fields(service.document, update):
+        if not IDENTITY.fullmatch(field.name) or field.name not in user.values:
+            continue
+        old_values = dict(user.values)
+        views = [(resource, viewer) for resource in resources for viewer in (user, fan)]
+        readings = [service.read(*view) for view in views]
+        change = _update_own(service, update, user, field, service.bodies.value(update, field))
+        if not change.succeeded or by_name(change.json).get(field.name) == old_values[field.name]:
+            return  # `own_updates` reports this.
+        if service.users.login and field.name in by_name(service.users.login_body(old_values)):
+            old = service.users.log_in(old_values)
+            expect(
+                not old.succeeded,
+                "renamed",
+                update,
+                field.name,
+                f"The old `{field.name}` logs in.",
+                change,
+                old,
+            )
+        if service.users.login:
+            service.users.take_token(user, service.users.log_in(user.values))
+        for view, before in zip(views, readings, strict=True):
+            wanted = before.record
+            for place, value in leaves(before.record):
+                if value == old_values[field.name]:
+                    wanted = with_value(wanted, place, user.values[field.name])
+            after = service.read(*view)
+            is_kept = bool(after.record) == bool(wanted) and not differences(wanted, after.record)
+            problem = f"What belongs to a user does not follow a change of `{field.name}`."
+            expect(is_kept, "renamed", update, field.name, problem, before.call, change, after.call)
+
+
 def password_change(service: Service) -> None:
     update = own_operation(service, "PATCH", "PUT")
     fields = body_fields(service.document, update) if update else []

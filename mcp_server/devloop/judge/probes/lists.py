@@ -1,7 +1,7 @@
 """Questions about what a list holds: its filters, whose items it shows, and that they are as when read alone."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -34,6 +34,8 @@ class Scene:
     resources: list[Resource]
     viewer: User
     fan: User
+    is_shared: bool
+    """Whether users can read one another's items."""
 
     @property
     def ids(self) -> list[Any]:
@@ -60,8 +62,8 @@ def _scene(service: Service, kind: Kind) -> Scene:
     for resource in resources[1:3]:
         service.switch_on(fan, resource)
     service.switch_on(second, resources[0])
-    is_shared = service.read(resources[0], fan).record
-    return Scene(kind, resources, fan if is_shared else first, fan)
+    is_shared = bool(service.read(resources[0], fan).record)
+    return Scene(kind, resources, fan if is_shared else first, fan, is_shared)
 
 
 def contents(service: Service, kind: Kind) -> None:
@@ -71,6 +73,11 @@ def contents(service: Service, kind: Kind) -> None:
         _expect_as_read_alone(service, scene, operation, call)
         if operation == kind.list:
             _filters(service, scene, operation, call)
+            if scene.is_shared:  # A filter by user must not take the caller for that user.
+                as_owner = replace(scene, viewer=scene.resources[-1].owner)
+                _filters(
+                    service, as_owner, operation, service.list_all(operation, as_owner.viewer, scene.ids)
+                )
         else:
             for parameter in _filter_parameters(service, operation):
                 what = f"the parameter `{parameter.name}` of {operation.name}"
@@ -152,7 +159,8 @@ def _holds(field_value: Any, value: Any) -> bool:
 
 def _filters(service: Service, scene: Scene, operation: Operation, unfiltered: Call) -> None:
     visible = scene.resources
-    if scene.viewer is not scene.fan or operation.credentials:
+    is_whole = len(scene.listed(unfiltered)) >= (total_in(unfiltered.json) or 0)
+    if is_whole and (operation.credentials or not scene.is_shared):
         visible = [one for one in visible if one.id in scene.listed(unfiltered)]
     working = []
     for parameter in _filter_parameters(service, operation):
@@ -229,7 +237,7 @@ def personal_lists(service: Service, kind: Kind) -> None:
 
 def _personal_list(service: Service, kind: Kind, operation: Operation) -> None:
     users = service.users.make_distinct("ABC")
-    author, reader, _ = users
+    author, reader, third = users
     resources = [service.make(kind, user) for user in users]
     switches = [
         switch for switch in service.switches if not switch.kind and switch.name in prose_of(operation)
@@ -254,5 +262,8 @@ def _personal_list(service: Service, kind: Kind, operation: Operation) -> None:
     for switch in switches:
         ids = service.user_ids(switch.on, author)
         on = service.prober.call(switch.on, reader, ids)
-        if shows(reader, resources[:1], on) and shows(author, [], on) and shows(users[2], [], on):
-            shows(reader, [], on, service.prober.call(switch.off, reader, ids))
+        if not (shows(reader, resources[:1], on) and shows(author, [], on) and shows(third, [], on)):
+            return
+        also = service.prober.call(switch.on, reader, service.user_ids(switch.on, third))
+        if shows(reader, [resources[0], resources[2]], on, also):
+            shows(reader, resources[2:], on, also, service.prober.call(switch.off, reader, ids))

@@ -65,6 +65,8 @@ def pages(service: Service, kind: Kind) -> None:
         service.update(made[1], made[1].owner, service.bodies.valid(kind.update))
     service.switch_on_users(follower, first)
     service.switch_on_users(follower, second)
+    if kind.list and not parameters(service.document, kind.list, "query"):
+        _expect_all_listed(Listing(service, kind, kind.list, first, made[0].parent_ids), made)
     for operation in operations:
         for viewer in (follower, first):
             listing = Listing(service, kind, operation, viewer, made[0].parent_ids)
@@ -77,6 +79,13 @@ def pages(service: Service, kind: Kind) -> None:
             service.prober.cannot_ask(
                 f"the pages of {operation.name}", "too few of the probes' items are in it"
             )
+
+
+def _expect_all_listed(listing: Listing, made: list[Resource]) -> None:
+    whole = listing.get({})
+    missing = [one for one in made if one.owner is listing.viewer and one.id not in listing.listed(whole)]
+    calls = [*[one.creation for one in missing[:1]], whole]
+    listing.expect(not missing, "listed", "", "A list that has no pages lacks an item.", *calls)
 
 
 def _judge_order(listing: Listing, whole: Call, made: list[Resource]) -> None:
@@ -125,9 +134,27 @@ def _judge_pages(listing: Listing, whole: Call) -> None:
         listing.expect(
             listing.listed(unpaged) == everything[:default], "paging", "default", problem, whole, unpaged
         )
+        is_capped = len(everything) == default < listing.service.largest_page(listing.operation)
+        has_more = (total_in(whole.json) or 0) > default
+        problem = f"A `{size.name}` above the default has no effect."
+        listing.expect(not (is_capped and has_more), "paging", size.name, problem, whole)
     offset = listing.parameter(OFFSET)
     if offset:
         _judge_offsets(listing, whole, size, offset)
+    for parameter in filter(None, (size, offset, listing.parameter(PAGE_NUMBER))):
+        _judge_negative(listing, parameter)
+
+
+def _judge_negative(listing: Listing, parameter: Field) -> None:
+    """A negative number that the document forbids may be refused, ignored or raised to the minimum."""
+    minimum = parameter.schema.get("minimum", -1)
+    if minimum < 0:
+        return
+    negative = listing.get({parameter.name: -1})
+    if negative.succeeded and listing.listed(negative):
+        allowed = [listing.listed(listing.get(query)) for query in ({}, {parameter.name: minimum})]
+        problem = f"A negative `{parameter.name}` is neither refused, ignored nor raised to {minimum}."
+        listing.expect(listing.listed(negative) in allowed, "negative", parameter.name, problem, negative)
 
 
 def _judge_total(listing: Listing, call: Call, wanted: int | None) -> None:

@@ -46,7 +46,7 @@ class Ledger:
         self._target = target
         self._start = target.read(viewer).record
         self._holders: set[str] = set()
-        self._calls: list[Call] = []
+        self.calls: list[Call] = []
         akin = [name for name in self._start if are_akin(name, switch.name)]
         self._flags = [name for name in akin if isinstance(self._start[name], bool)][:1]
         # `followingCount` counts the other direction.
@@ -59,7 +59,7 @@ class Ledger:
         operation = self._switch.on if is_on else self._switch.off
         is_repetition = (user.label in self._holders) == is_on
         call = self._service.prober.call(operation, user, self._target.ids)
-        self._calls.append(call)
+        self.calls.append(call)
         if not call.succeeded:
             problem = f"`{self._switch.name}` is refused."
             return self._service.prober.expect(
@@ -69,16 +69,16 @@ class Ledger:
             self._holders.add(user.label)
         else:
             self._holders.discard(user.label)
-        return self._judge(user, Reading(record_in(call.json), call), self._calls[:-1])
+        return self._judge(user, Reading(record_in(call.json), call), self.calls[:-1])
 
     def shows_rightly_to(self, viewer: User, other_calls: list[Call]) -> bool:
-        return self._judge(viewer, self._target.read(viewer), other_calls or self._calls)
+        return self._judge(viewer, self._target.read(viewer), other_calls or self.calls)
 
     def _judge(self, viewer: User, reading: Reading, earlier: list[Call]) -> bool:
         expected: dict[str, Any] = dict.fromkeys(self._flags, viewer.label in self._holders)
         expected |= {name: self._start[name] + len(self._holders) for name in self._counts}
         problems = [
-            f"{viewer.label.capitalize()} sees `{name}` as {reading.record[name]}, and should see {expected[name]}."
+            f"For {viewer.label}, `{name}` is {reading.record[name]} and should be {expected[name]}."
             for name in differences(expected, reading.record)
         ]
         calls = [*earlier[-4:], reading.call]
@@ -86,10 +86,6 @@ class Ledger:
         return self._service.prober.expect(
             not problems, "switch", switch.on, switch.name, " ".join(problems[:1]), *calls
         )
-
-    @property
-    def calls(self) -> list[Call]:
-        return self._calls
 
 
 def switching(service: Service, switch: Switch) -> None:

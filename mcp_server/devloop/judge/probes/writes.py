@@ -262,12 +262,18 @@ def deletion(service: Service, kind: Kind) -> None:
     _expect_untouched(service, kind.delete, sibling, call)
     if parent:
         _expect_untouched(service, kind.delete, parent, call)
-    _expect_clean_successor(service, kind.delete, resource, children, call)
+    successor = _expect_clean_successor(service, kind.delete, resource, children, call)
+    gap = service.prober.call(kind.delete, sibling.owner, sibling.ids)
+    latest = service.make(kind, resource.owner, parent)
+    problem = "After a deletion, a new item gets the id of one that still exists."
+    expect(
+        latest.id != successor.id, "twins", kind.create, "", problem, successor.creation, gap, latest.creation
+    )
 
 
 def _expect_clean_successor(
     service: Service, delete: Operation, resource: Resource, children: list[Resource], call: Call
-) -> None:
+) -> Resource:
     """What is created again with the same text, and so perhaps the same id, inherits nothing."""
     successor = service.make(resource.kind, resource.owner, resource.parent, resource.creation.body)
     old = record_in(resource.creation.json)
@@ -281,3 +287,4 @@ def _expect_clean_successor(
         service.prober.expect(
             not reading.record, "inherited", delete, "", problem, call, successor.creation, reading.call
         )
+    return successor
