@@ -155,6 +155,8 @@ class Cookbook:
         self.me = self.body["handle"]
         demand(self.me not in self.cooks or self.fault == "a handle is taken over", 409)
         self.cooks[self.me] = {"motto": ""} | self.body
+        if self.fault == "the passphrase is shown":
+            return {"handle": self.me, "motto": self.body["passphrase"]}
         return self.get_me()
 
     def log_in(self):
@@ -165,8 +167,6 @@ class Cookbook:
 
     def get_me(self):
         cook = self.cooks[self.me]
-        if self.fault == "the passphrase is shown":
-            return {"handle": self.me, "motto": cook["motto"] or cook["passphrase"]}
         return {"handle": self.me, "motto": cook["motto"]}
 
     def update_me(self):

@@ -74,7 +74,7 @@ def test_a_second_run_on_the_same_data_has_no_findings():
         ("a handle is taken over", "taken:Join:handle"),
         ("any passphrase", "wrong-password:LogIn:passphrase"),
         ("a new passphrase is lost", "new-password:UpdateMe:passphrase"),
-        ("the passphrase is shown", "password-returned:GetMe:password"),
+        ("the passphrase is shown", "password-returned:Join:password"),
         ("only first labels", "values:ListLabels:labels"),
         ("one recipe a name", "twins:AddRecipe"),
         ("an update clears labels", "kept:UpdateRecipe:labels"),

@@ -68,17 +68,24 @@ def pages(service: Service, kind: Kind) -> None:
     if kind.list and not parameters(service.document, kind.list, "query"):
         _expect_all_listed(Listing(service, kind, kind.list, first, made[0].parent_ids), made)
     for operation in operations:
-        for viewer in (follower, first):
-            listing = Listing(service, kind, operation, viewer, made[0].parent_ids)
-            whole = service.list_all(operation, viewer, listing.ids)
-            if len(listing.listed(whole)) >= MIN_ITEMS:
-                _judge_order(listing, whole, made)
-                _judge_pages(listing, whole)
-                break
-        else:
-            service.prober.cannot_ask(
-                f"the pages of {operation.name}", "too few of the probes' items are in it"
-            )
+        views = [
+            Listing(service, kind, operation, viewer, made[0].parent_ids) for viewer in (follower, first)
+        ]
+        _judge_fullest(views, made)
+
+
+def _judge_fullest(views: list[Listing], made: list[Resource]) -> None:
+    """Of one list as several users see it, the view with the most items is judged."""
+    service = views[0].service
+    wholes = [(view, service.list_all(view.operation, view.viewer, view.ids)) for view in views]
+    listing, whole = max(wholes, key=lambda pair: len(items_in(pair[1].json)))
+    if len(listing.listed(whole)) <= SMALL_PAGE:
+        service.prober.cannot_ask(
+            f"the pages of {listing.operation.name}", "too few of the probes' items are in it"
+        )
+        return
+    _judge_order(listing, whole, made)
+    _judge_pages(listing, whole)
 
 
 def _expect_all_listed(listing: Listing, made: list[Resource]) -> None:

@@ -107,9 +107,6 @@ class Users:
             raise CannotAsk(f"signing up was refused ({self._prober.describe(call)})")
         self._has_made_one = True
         user = User(label, values=by_name(call.json) | by_name(body))
-        for name, value in by_name(body).items():
-            if PASSWORD.search(name):
-                self._prober.watch_for(value)
         self.take_token(user, call)
         if not user.headers and self.login:
             self.take_token(user, self.log_in(user.values))
@@ -124,6 +121,8 @@ class Users:
         passwords = [(place, value) for place, value in leaves(body) if PASSWORD.search(place[-1])]
         for place, _ in passwords[1:]:
             body = with_value(body, place, passwords[0][1])
+        if passwords:
+            self._prober.watch_for(passwords[0][1])
         return body
 
     def take_token(self, user: User, call: Call) -> None:
