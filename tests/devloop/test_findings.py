@@ -33,7 +33,7 @@ paths:
       responses:
         "201": {description: The note., content: {application/json: {schema: {$ref: "#/components/schemas/Note"}}}}
 """
-# Its list takes no notice of the parameters.
+# Its list takes no notice of the parameters, and it answers every creation with the same colour.
 SERVICE = """
 import json, os
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -52,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
             notes.append({"id": len(notes) + 1, "tag": sent["tag"] + "", "colour": sent["colour"] + ""})
         except Exception:
             return self.answer(422, {})
-        self.answer(201, notes[-1])
+        self.answer(201, notes[-1] | {"colour": "grey"})
 HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
 SERVE = f"{PYTHON} service.py"
@@ -130,6 +130,7 @@ def test_a_likely_finding_that_is_a_bug_costs_a_round_and_a_dismissal_holds_in_t
     loop = built(start, repo)
     loop.step("bug-triager")
     *dismissed, bug = loop.status()["findings"]
+    assert dismissed
     triage = {
         "run_id": loop.json("loop.json")["round"]["run_id"],
         "root_cause": "The list takes no notice of the parameter.",

@@ -312,6 +312,9 @@ def _probe(loop: Loop, current: Round) -> bool:
     if current.figures:
         current.figures.probes = report["questions"]
     _note_not_probed(current, report["not_asked"])
+    for finding in report["findings"]:
+        if finding["operation"] not in finding["problem"]:
+            finding["problem"] = f"{finding['operation']}: {finding['problem']}"
     current.failures = _failures_of_findings(loop, report["findings"])
     return True
 
