@@ -260,7 +260,8 @@ class Cookbook:
         demand(number in self.reviews, 404)
         parent, review = self.reviews[number]
         demand(parent == recipe or self.fault == "a review under any recipe", 404)
-        demand(review["cook"] == self.me, 403)
+        is_moderator = self.fault == "cooks moderate" and self.recipe(recipe)["cook"] == self.me
+        demand(review["cook"] == self.me or is_moderator or self.fault == "anyone deletes reviews", 403)
         del self.reviews[number]
         if self.fault == "all reviews go":
             self.reviews = {key: one for key, one in self.reviews.items() if one[0] != recipe}

@@ -97,7 +97,9 @@ def _update_to_taken(service: Service, update: Operation, name: str, first: User
             same = _update_own(service, update, second, field, second.values[name])
             problem = f"A user's own, unchanged `{name}` is refused."
             service.prober.expect(same.succeeded, "unchanged", update, name, problem, same)
-            taken = _update_own(service, update, second, field, first.values[name])
+            body = service.update_body(update, second.values, field, first.values[name])
+            taken = service.prober.call(update, second, body=body, oddity=f"a taken `{name}`")
+            service.users.take_token(second, taken)
             problem = f"An update gives user B the `{name}` of user A."
             is_refused = not taken.succeeded or by_name(taken.json).get(name) not in (
                 None,

@@ -7,7 +7,7 @@ from typing import Any
 from mcp_server.devloop.judge.openapi import Operation
 from mcp_server.devloop.judge.probes.accounts import IDENTITY, own_operation
 from mcp_server.devloop.judge.probes.bodies import is_free_text
-from mcp_server.devloop.judge.probes.data import SECRET, Record, by_name, record_in, with_value, without
+from mcp_server.devloop.judge.probes.data import SECRET, Record, record_in, with_value, without
 from mcp_server.devloop.judge.probes.prober import NOBODY, Call, CannotAsk, User
 from mcp_server.devloop.judge.probes.schemas import Field, body_fields, parameters, shape_of
 from mcp_server.devloop.judge.probes.service import Resource, Service
@@ -143,24 +143,30 @@ def odd_bodies(service: Service, operation: Operation) -> None:
             call = send(
                 with_value(valid(), field.place, value), f"a {how} `{field.name}`".replace("a e", "an e")
             )
-            _judge_odd_value(service, operation, field, how, is_forbidden, call)
+            _judge_odd_value(service, operation, field, how, value, is_forbidden, call)
 
 
 def _judge_odd_value(
-    service: Service, operation: Operation, field: Field, how: str, is_forbidden: bool, call: Call
+    service: Service, operation: Operation, field: Field, how: str, sent: Any, is_forbidden: bool, call: Call
 ) -> None:
     """A value that is ignored in an optional field does no harm."""
-    sent = by_name(call.body).get(field.name)
-    shown = record_in(call.json).get(field.name, sent)
-    is_taken = call.succeeded and (field.is_required or shown == sent)
+    record = record_in(call.json)
+    is_shown = field.name in record
+    is_taken = call.succeeded and (field.is_required or (is_shown and record[field.name] == sent))
     problem = f"A `{field.name}` that is {how} is accepted, against the document."
     service.prober.expect(not (is_forbidden and is_taken), "invalid", operation, field.name, problem, call)
     is_kept_as_sent = (
         is_free_text(field) and not IDENTITY.fullmatch(field.name) and not SECRET.search(field.name)
     )
-    if call.succeeded and is_kept_as_sent and how in ("non-ASCII", "very long") and field.name != "slug":
+    if (
+        call.succeeded
+        and is_shown
+        and is_kept_as_sent
+        and how in ("non-ASCII", "very long")
+        and field.name != "slug"
+    ):
         problem = f"A {how} `{field.name}` is accepted, and comes back altered."
-        service.prober.expect(shown == sent, "altered", operation, field.name, problem, call)
+        service.prober.expect(record[field.name] == sent, "altered", operation, field.name, problem, call)
 
 
 def _sender(

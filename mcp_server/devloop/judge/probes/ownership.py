@@ -34,8 +34,12 @@ def strangers(service: Service, kind: Kind) -> None:
             if is_kept:
                 problem = f"An attempt by {intruder.label} on what another created is answered as a success."
             calls = (resource.creation, attempt, after.call)
+            subject = ""
+            if intruder is host:  # Some services let it moderate.
+                subject = "parent-owner"
+                problem += " User A owns the parent."
             service.prober.expect(
-                is_kept and not attempt.succeeded, "stranger", operation, "", problem, *calls
+                is_kept and not attempt.succeeded, "stranger", operation, subject, problem, *calls
             )
 
 

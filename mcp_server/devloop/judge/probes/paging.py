@@ -34,8 +34,8 @@ class Listing:
     viewer: User
     ids: list[Any]
 
-    def get(self, query: Record) -> Call:
-        return self.service.prober.call(self.operation, self.viewer, self.ids, query=query)
+    def get(self, query: Record, oddity: str = "") -> Call:
+        return self.service.prober.call(self.operation, self.viewer, self.ids, query=query, oddity=oddity)
 
     def listed(self, call: Call) -> list[Any]:
         return [self.kind.id_of(item) for item in items_in(call.json)]
@@ -157,7 +157,7 @@ def _judge_negative(listing: Listing, parameter: Field) -> None:
     minimum = parameter.schema.get("minimum", -1)
     if minimum < 0:
         return
-    negative = listing.get({parameter.name: -1})
+    negative = listing.get({parameter.name: -1}, f"an odd `{parameter.name}`")
     if negative.succeeded and listing.listed(negative):
         allowed = [listing.listed(listing.get(query)) for query in ({}, {parameter.name: minimum})]
         problem = f"A negative `{parameter.name}` is neither refused, ignored nor raised to {minimum}."

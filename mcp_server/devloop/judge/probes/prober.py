@@ -57,7 +57,8 @@ class Prober:
         self._deadline = time.monotonic() + seconds
         self._passwords: set[str] = set()
         self._silences = 0
-        self._causes: dict[tuple[str, str], Finding] = {}
+        self._causes: dict[tuple[str, str], int] = {}
+        """For a question and an operation or subject, the position of its finding in the report."""
 
     def call(
         self,
@@ -154,20 +155,25 @@ class Prober:
         is_certain: bool = False,
     ) -> None:
         """Failures of one question are taken to have one cause if they share the operation or the subject."""
-        causes = [(question, name) for name in (operation.name, subject) if name]
-        finding = next((self._causes[cause] for cause in causes if cause in self._causes), None)
-        if finding:
-            line = f"Likewise: {operation.name} {subject}".rstrip()
-            is_new = any(cause not in self._causes for cause in causes)
-            if is_new and len(finding.evidence) < MAX_FOLDED_LINES:
-                finding.evidence.append(line)
-        else:
-            key = ":".join(filter(None, (question, operation.name, subject)))
+        findings = self.report.findings
+        names = [name for name in (operation.name, subject) if name]
+        known = [self._causes[question, name] for name in names if (question, name) in self._causes]
+        new_names = [name for name in names if (question, name) not in self._causes]
+        position = known[0] if known else len(findings)
+        for name in new_names:
+            self._causes[question, name] = position
+        if not known:
             evidence = [self.describe(call) for call in calls]
-            finding = Finding(key, operation.name, is_certain, _cut(self._masked(problem), 400), evidence)
-            self.report.findings.append(finding)
-        for cause in causes:
-            self._causes.setdefault(cause, finding)
+            problem = _cut(self._masked(problem), 400)
+            findings.append(
+                Finding(":".join([question, *names]), operation.name, is_certain, problem, evidence)
+            )
+        elif new_names:
+            finding = findings[position]
+            if len(finding.evidence) < MAX_FOLDED_LINES:
+                finding.evidence.append(f"Likewise: {' '.join(names)}")
+            if not is_certain:  # Whoever dismisses a finding must not dismiss what joins it later.
+                findings[position] = replace(finding, key=f"{finding.key}+{new_names[0]}")
 
     def describe(self, call: Call) -> str:
         """One line of evidence."""
@@ -203,14 +209,19 @@ def _cut(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "…"
 
 
+def _identifier(item: Record) -> Record:
+    names = [name for name in item if name in ("id", "slug")] or list(item)
+    return {name: item[name] for name in names[:1]}
+
+
 def _shortened(data: Any, name: str = "") -> Any:
-    """A list of objects shows the first field of each, so that their order can be seen."""
+    """A list of objects shows one field of each, so that their order can be seen."""
     if isinstance(data, dict):
         return {key: _shortened(value, key) for key, value in data.items()}
     if isinstance(data, list):
         shown = data[:6]
         if len(data) > 1:
-            shown = [dict(list(item.items())[:1]) if isinstance(item, dict) else item for item in shown]
+            shown = [_identifier(item) if isinstance(item, dict) else item for item in shown]
         if len(data) > len(shown):
             shown.append(f"… {len(data)} in all")
         return [_shortened(item, name) for item in shown]

@@ -58,7 +58,8 @@ class Ledger:
         """Sets or clears it, and judges the answer. A repetition may be refused."""
         operation = self._switch.on if is_on else self._switch.off
         is_repetition = (user.label in self._holders) == is_on
-        call = self._service.prober.call(operation, user, self._target.ids)
+        oddity = f"a repeated `{self._switch.name}`" if is_repetition else ""
+        call = self._service.prober.call(operation, user, self._target.ids, oddity=oddity)
         self.calls.append(call)
         if not call.succeeded:
             problem = f"`{self._switch.name}` is refused."
