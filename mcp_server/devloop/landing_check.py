@@ -14,6 +14,9 @@ from mcp_server.workspaces.settings import RepositorySettings
 _WITHOUT_ASKING_NODE = """[ -z "${NODE_OPTIONS-}" ] ||
 NODE_OPTIONS=${NODE_OPTIONS%%--test-reporter=* --test-reporter=data:*}"""
 
+# A Mac's sh goes on after a subshell has failed, even under `set -e`. `|| exit` would switch that off inside it.
+_END_IF_IT_FAILED = 'code=$?; [ "$code" = 0 ] || exit "$code"'
+
 
 class Pair(NamedTuple):
     candidate: RepositorySettings
@@ -29,9 +32,10 @@ def settings_for(loop: Loop, projects_own: RepositorySettings) -> Pair:
         for unit in loop.units.units
     ]
     check = f"(\n{suite}\n)" if suite else ""
-    check += reports.EXTRA_RUNS_BEGIN + _WITHOUT_ASKING_NODE
+    check += f"{reports.EXTRA_RUNS_BEGIN}{_END_IF_IT_FAILED}\n{_WITHOUT_ASKING_NODE}"
     for number, command in enumerate(dict.fromkeys(unit_commands)):
         check += "\n" + _reporting_to(f"{reports.EXTRA_RUNS}/{number}", command)
+        check += "\n" + _END_IF_IT_FAILED
     environment = projects_own.land.environment or state.environment or ""
     land = projects_own.land.model_copy(update={"environment": environment})
     setup = _one_after_another([projects_own.setup, state.commands.setup or ""])

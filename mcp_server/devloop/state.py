@@ -142,6 +142,8 @@ class Work(Record):
     """Whether its tests pass without its code. None until the present tests have been tried."""
     needs_code_to_load: bool = False
     """In that trial no test came as far as failing by itself, which is no proof either way."""
+    lines_without_a_test: list[str] = Field(default_factory=list)
+    """Its acceptance lines that are marked as needing none."""
     attempts: int = 0
     passed_hash: str | None = None
     checkout: Checkout | None = None
@@ -285,6 +287,8 @@ class State(Record):
     round: Round | None = None
     findings: list[Finding] = Field(default_factory=list)
     """Those of the last L2 run that nobody has dismissed."""
+    probe_findings: list[Finding] = Field(default_factory=list)
+    """What the probes found when they last ran. It counts in a run that sends none."""
     dismissals: dict[str, Finding] = Field(default_factory=dict)
     upheld_findings: list[str] = Field(default_factory=list)
     """The keys of those whose dismissal a person has taken back."""

@@ -145,6 +145,14 @@ def warnings(loop: Loop) -> list[str]:
     undecided = [unit_id for unit_id, work in loop.state.work.items() if work.needs_code_to_load]
     if undecided:
         sentences.append(f"{excerpt(', '.join(undecided), 300)}: {NO_PROOF}")
+    spared = [
+        f"{unit_id}: {excerpt(line, 150)}"
+        for unit_id, work in loop.state.work.items()
+        for line in work.lines_without_a_test
+    ]
+    if spared:
+        named = excerpt("; ".join(spared), 600)
+        sentences.append(f"Acceptance lines that were spared a test ({len(spared)}): {named}")
     if later := landed.note_on_later_commits(loop):
         sentences.append(later)
     return sentences

@@ -37,6 +37,13 @@ def doubt(start, host, repo, monkeypatch):
     "project",
     [
         {},
+        {"serve": "serve --db $DEVLOOP_DATA/app.db"},
+        {"serve": 'serve --db "${DEVLOOP_DATA}"/app.db'},
+        {"files": {".env": "DB_PATH=data/app.db\n"}},
+        {
+            "files": {".env": "DB_URL=mysql://host/app\n"},
+            "env": {"DB_URL": "mysql://host/$MOORAGE_WORKSPACE"},
+        },
         {"files": {"app.py": "import psycopg  # Or a file in DEVLOOP_DATA."}},
         {"files": DRIVER, "env": {"DATABASE_URL": "postgresql:///app_$MOORAGE_WORKSPACE"}},
         {
@@ -57,6 +64,15 @@ def test_a_service_with_its_own_data_may_be_probed(doubt, project):
         ({"files": DRIVER}, "app.py names a database server"),
         ({"serve": "serve --db mysql://localhost/app"}, "its command names a database"),
         ({"files": {".env": "DB_HOST=localhost\n"}}, "DB_HOST names a database"),
+        ({"serve": "serve --db mysql://localhost/app --files $DEVLOOP_DATA"}, "its command names a database"),
+        ({"serve": "serve --db ~/app.sqlite"}, "its command names a database"),
+        ({"files": {".env": "DB_PATH=../../app.db\n"}}, "DB_PATH names a database"),
+        ({"files": {".env": "STORE=/srv/app.sqlite3\n"}}, "STORE names a database"),
+        ({"files": {".env": "DB_HOST=main.db\n"}}, "DB_HOST names a database"),
+        ({"files": {".env": "DB_HOST=localhost\nDB_NAME=app.db\n"}}, "DB_HOST names a database"),
+        ({"files": {".env": "DB_URL=mysql://host/app\n", ".env.test": "DB_URL=test.db\n"}}, "DB_URL names"),
+        ({"serve": "cd api && serve", "files": {"api/.env": "DB_HOST=localhost\n"}}, "DB_HOST names"),
+        ({"files": DRIVER, "env": {"CACHE_DB_PATH": "cache.db"}}, "app.py names a database server"),
         ({"serve": None, "services": API}, "nothing in .moorage.toml says"),
         ({"serve": None, "services": API, "env": {"STORE": "postgresql:///app"}}, "STORE names a database"),
         (

@@ -27,6 +27,8 @@ def _roles_to_rework(loop: Loop, design: Design) -> list[Role]:
         return ["coder", "tester"]
     if lines_to_test(stored.acceptance) != lines_to_test(design.acceptance):
         return ["coder", "tester"]
+    if test_records.unassigned_reports(loop):  # This design answers a person's bug, which is tested for.
+        return ["coder", "tester"]
     return ["coder"]
 
 
@@ -62,6 +64,9 @@ def derive(loop: Loop, designs: list[Design], diff: Diff, sdd_rev: int) -> None:
         if design.id in old and _is_redefined(loop, old[design.id], design)
     }
     loop.units.units = [_unit(loop, design, old.get(design.id)) for design in designs]
+    for design in designs:
+        spared = [line for line in design.acceptance if line.endswith(NEEDS_NO_TEST)]
+        loop.state.work[design.id].lines_without_a_test = spared
     for unit_id, roles in redefined.items():
         why = f"Its contract or acceptance list changed in sdd@rev{sdd_rev}."
         resets.rework(loop, loop.unit(unit_id), roles, why)

@@ -168,16 +168,27 @@ def _commit_sdd(
         page.article.attrs["data-derived-from"] = f"prd@rev{answered_rev}"
     state.designed_for = answered_rev
     state.named_tests = sorted(filter(is_test, sdd.named_paths(revision.after)))
-    state.test_files = {}
-    for design in revision.designs:
-        file = ownership.test_file_named_in(design.contract, state)
-        if file and file not in state.test_files.values():  # Two testers' work on one file would conflict.
-            state.test_files[design.id] = file
+    _assign_test_files(loop, revision)
     files = _publish(loop, revision, by, summary)
     diff.units_added, diff.units_changed, diff.units_removed = units.differences(loop, revision.designs)
     rev = history.record(loop, "sdd", files, diff, by, trigger or f"prd@rev{answered_rev}", summary)
     units.derive(loop, revision.designs, diff, rev)
     api_reference.note_missing_cases(loop)
+
+
+def _assign_test_files(loop: Loop, revision: Revision) -> None:
+    """Tests that are written keep their place, or they would be left behind and run no more."""
+    state = loop.state
+    designed = {design.id for design in revision.designs}
+    tested = {
+        unit_id for unit_id, work in state.work.items() if unit_id in designed and "tester" in work.written_by
+    }
+    state.test_files = {unit_id: file for unit_id, file in state.test_files.items() if unit_id in tested}
+    for design in revision.designs:
+        file = ownership.test_file_named_in(design.contract, state, design.id)
+        is_free = file not in state.test_files.values()  # Two testers' work on one file would conflict.
+        if file and is_free and design.id not in tested:
+            state.test_files[design.id] = file
 
 
 def _publish(loop: Loop, revision: Revision, by: Source, summary: str) -> dict[str, str]:

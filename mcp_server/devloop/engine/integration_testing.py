@@ -308,6 +308,8 @@ def _probe(loop: Loop, current: Round) -> bool:
             key="probes:unfinished", is_certain=True, problem=problem, evidence=["See probes.log."]
         )
         current.failures = findings.take_in(loop.state, [unfinished])
+        if all(finding.key != unfinished.key for finding in loop.state.probe_findings):
+            loop.state.probe_findings.append(unfinished.model_copy())
         return True
     if current.figures:
         current.figures.probes = report["questions"]
@@ -316,6 +318,8 @@ def _probe(loop: Loop, current: Round) -> bool:
         if finding["operation"] not in finding["problem"]:
             finding["problem"] = f"{finding['operation']}: {finding['problem']}"
     current.failures = _failures_of_findings(loop, report["findings"])
+    if report["questions"]:
+        loop.state.probe_findings = [finding.model_copy() for finding in loop.state.findings]
     return True
 
 
@@ -405,6 +409,8 @@ def _conclude(loop: Loop, current: Round, log: str) -> None:
     folder = runs.integration_folder(current.run_id)
     was_fresh = state.fresh is not None
     worktrees.remove_fresh(loop)
+    if not current.failures:
+        current.failures = _failures_not_probed_again(loop, current)
     dismissible = findings.open_to_the_triager(state)
     if current.failures and all(failure.case in dismissible for failure in current.failures):
         current.is_free = True
@@ -424,6 +430,18 @@ def _conclude(loop: Loop, current: Round, log: str) -> None:
         ship(loop, current)
     else:
         _ask_for_remedy(loop, current)
+
+
+def _failures_not_probed_again(loop: Loop, current: Round) -> list[CaseFailure]:
+    """Only probes show that what probes found has gone."""
+    if current.figures is None or current.figures.probes:
+        return []
+    remark = " ".join(["An earlier run found this. Not probed now:", *current.figures.not_probed[:1]])
+    earlier = [
+        finding.model_copy(update={"problem": f"{finding.problem} ({remark})"})
+        for finding in loop.state.probe_findings
+    ]
+    return findings.take_in(loop.state, earlier)
 
 
 def _mention_uncommitted_files(loop: Loop, failure: CaseFailure) -> None:

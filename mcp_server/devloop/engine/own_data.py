@@ -11,7 +11,7 @@ from mcp_server.devloop.engine import project_defaults, session, worktrees
 from mcp_server.devloop.state import Job
 from mcp_server.devloop.store.loops import Loop
 from mcp_server.vcs import objects
-from mcp_server.workspaces.settings import RepositorySettings, Service
+from mcp_server.workspaces.settings import Service
 
 _OWN = re.compile(r"MOORAGE_WORKSPACE|DEVLOOP_DATA|\$\{[\w-]+\.(?:port|url)\}")
 _ADDRESS = re.compile(
@@ -22,6 +22,9 @@ _NAME_OF_A_PLACE = re.compile(
     r"(?:\w+_)?(?:DB|DATABASE|PG|POSTGRES|MYSQL|MONGO|MONGODB|REDIS)_?(?:URL|URI|DSN|HOST|PORT|NAME|DATABASE|DB|PATH)"
 )
 _LOCAL_FILE = re.compile(r"(?:sqlite[\w+]*:///|file:)?(?:[\w.][\w./-]*\.(?:db|sqlite3?|json)|:memory:)")
+_FILE_OUTSIDE = re.compile(
+    r"(?:sqlite[\w+]*:///|file:)?(?:/|~|\$\{?HOME\b|(?:\S*/)?\.\./)\S*\.(?:db|sqlite3?)(?:\?\S*)?"
+)
 _ASSIGNMENT = re.compile(r"""(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""")
 _DATABASE_SERVERS = [b"postgres", b"psycopg", b"mysql", b"mongodb", b"mongoose", b"redis://", b"sqlserver"]
 _PROSE_OR_LOCK = re.compile(r"\.(?:md|rst|lock|sum)$|-lock\.(?:json|yaml)$")
@@ -37,46 +40,67 @@ def doubt(loop: Loop, job: Job) -> str | None:
     if not loop.state.commands.serve:
         service = settings.services.get(loop.state.project_service or "")
     command = service.command if service else job.command
-    variables = _variables(loop, settings, service) | dict(_ASSIGNMENT.findall(command))
-    places = {name: value for name, value in variables.items() if _is_place_of_data(name, value)}
+    given = {**loop.host.environment, **settings.env, **(service.env if service else {})}
+    given.update(_ASSIGNMENT.findall(command))
+    from_files = [(name, value) for name, value in _env_files(loop, service) if name not in given]
+    places = [
+        (name, value) for name, value in [*from_files, *given.items()] if _is_place_of_data(name, value)
+    ]
     shared = _shared_among(places)
     if shared:
         return f"{shared[0]} names a database that may not be this worktree's own"
-    if _ADDRESS.search(command) and not _OWN.search(command):
+    words = re.sub("[\"']", "", command).split()
+    if any(_is_elsewhere(re.sub(r"^[\w-]+=", "", word)) and not _OWN.search(word) for word in words):
         return "its command names a database that may not be this worktree's own"
-    if places or re.search("MOORAGE_WORKSPACE|DEVLOOP_DATA", command) or (service and service.data):
+    if any(_OWN.search(value) for _, value in places) or re.search("MOORAGE_WORKSPACE|DEVLOOP_DATA", command):
+        return None
+    if service and (places or service.data):
         return None
     if service:
         return f"nothing in .moorage.toml says that the data of {loop.state.project_service} is this worktree's own"
     return _doubt_from_the_code(loop)
 
 
-def _variables(loop: Loop, settings: RepositorySettings, service: Service | None) -> dict[str, str]:
-    """What the service may find in its environment and its `.env` files, with placeholders left as they are."""
+def _env_files(loop: Loop, service: Service | None) -> list[tuple[str, str]]:
+    """The assignments of every `.env` file that the service may read, since which one it does read is unknown."""
     root = Path(worktrees.under_test(loop).root or "")
-    variables: dict[str, str] = {}
-    for folder in (root, root / service.cwd) if service else (root,):
-        for file in sorted(folder.glob(".env*")):
-            if is_secret_file(file.name):
-                with suppress(OSError, ValueError, MoorageError):
-                    variables.update(
-                        _ASSIGNMENT.findall(re.sub(r"(?m)^\s*#.*", "", limited_files.read_text(file)))
-                    )
-    return {**variables, **loop.host.environment, **settings.env, **(service.env if service else {})}
+    files = list(root.glob(".env*"))
+    if service:
+        files += (root / service.cwd).glob(".env*")
+    else:  # A serve command may change into a folder.
+        files += root.glob("*/.env*")
+    assignments = []
+    for file in sorted(files):
+        if is_secret_file(file.name):
+            with suppress(OSError, ValueError, MoorageError):
+                text = re.sub(r"(?m)^\s*#.*", "", limited_files.read_text(file))
+                assignments += _ASSIGNMENT.findall(text.replace(f"{root}/", ""))
+    return assignments
+
+
+def _is_elsewhere(value: str) -> bool:
+    """Whether it is the address of a database server, or a database file outside the worktree."""
+    if _LOCAL_FILE.fullmatch(value) and "../" not in value:
+        return False
+    return bool(_ADDRESS.search(value) or _FILE_OUTSIDE.fullmatch(value))
 
 
 def _is_place_of_data(name: str, value: str) -> bool:
-    return bool(value and (_ADDRESS.search(value) or _NAME_OF_A_PLACE.fullmatch(name)))
+    return bool(value and (_is_elsewhere(value) or _NAME_OF_A_PLACE.fullmatch(name)))
 
 
-def _shared_among(places: dict[str, str]) -> list[str]:
+def _is_file_of_the_worktree(name: str, value: str) -> bool:
+    return bool(_LOCAL_FILE.fullmatch(value)) and "../" not in value and not name.endswith("HOST")
+
+
+def _shared_among(places: list[tuple[str, str]]) -> list[str]:
     """`DB_HOST` and `DB_NAME` name one database together, which is the worktree's own if either of them says so."""
-    own = {name for name, value in places.items() if _OWN.search(value) or _LOCAL_FILE.fullmatch(value)}
-    own_families = {_family(name) for name in own}
+    own_families = {_family(name) for name, value in places if _OWN.search(value)}
     return [
         name
-        for name, value in places.items()
-        if name not in own and (_ADDRESS.search(value) or _family(name) not in own_families)
+        for name, value in places
+        if not (_OWN.search(value) or _is_file_of_the_worktree(name, value))
+        and (_is_elsewhere(value) or _family(name) not in own_families)
     ]
 
 

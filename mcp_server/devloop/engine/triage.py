@@ -61,7 +61,8 @@ def _ship(loop: Loop, current: Round) -> tuple[str, str]:
     result = runs.integration_result(loop, current.run_id)
     _finish_step(loop, "Every finding is dismissed.")
     change_review.settle(loop, loop.state.root)  # This undoes what the triager may have changed.
-    if not current.is_free or loop.state.root.head != result.commit:
+    may_have_more = len(result.failures) >= findings.MOST_KEPT
+    if may_have_more or not current.is_free or loop.state.root.head != result.commit:
         loop.state.round = None
         return "rerun", "The findings are dismissed. L2 runs again."
     result.ok = True

@@ -41,7 +41,7 @@ def tests_path(state: State, unit_id: str) -> str:
     return state.test_files.get(unit_id) or state.tests_path.replace("{unit}", unit_id)
 
 
-def test_file_named_in(contract: str, state: State) -> str | None:
+def test_file_named_in(contract: str, state: State, unit_id: str) -> str | None:
     """The path on a contract's line `tests: PATH`, if a tester may write it and the test command can run it."""
     line = re.search(r"(?m)^\s*tests: *(?:\./)?(\w[\w./@+-]*\.\w+)\s*$", contract)
     if line is None or "{unit}" in state.commands.test:
@@ -49,7 +49,11 @@ def test_file_named_in(contract: str, state: State) -> str | None:
     path = line[1]
     if {"", ".", "..", ".git"}.intersection(path.split("/")):
         return None
-    if not is_test(path) or is_steering(path) or Ownership(state).is_protected(path):
+    owners = Ownership(state)
+    if not is_test(path) or is_steering(path) or owners.is_protected(path):
+        return None
+    own_folder = state.tests_path.replace("{unit}", unit_id)
+    if "{unit}" in state.tests_path and owners.is_unit_test(path) and not path.startswith(own_folder):
         return None
     return path
 
@@ -74,7 +78,7 @@ class Ownership:
         return named | modules | {name for word in named for name in recipes.FILES.get(word, ())}
 
     def is_unit_test(self, path: str) -> bool:
-        return bool(self._unit_tests.match(path))
+        return bool(self._unit_tests.match(path)) or path in self.state.test_files.values()
 
     def is_protected(self, path: str) -> bool:
         return any(f"{path}/".casefold().startswith(f"{judge}/".casefold()) for judge in self.state.protected)

@@ -174,10 +174,15 @@ def file_bug(
     return _store(loop, bug)
 
 
+def unassigned_reports(loop: Loop) -> list[Bug]:
+    """The open bugs that a person filed with no unit."""
+    return [bug for bug in bugs_having(loop, "open") if bug.source == "human" and not bug.affected_units]
+
+
 def assign_reported_bugs(loop: Loop, unit_ids: list[str]) -> None:
     """A person's bug that named no unit belongs to those that the next design changes."""
-    for bug in bugs_having(loop, "open"):
-        if unit_ids and bug.source == "human" and not bug.affected_units:
+    if unit_ids:
+        for bug in unassigned_reports(loop):
             _store(loop, bug.model_copy(update={"affected_units": unit_ids}))
 
 
