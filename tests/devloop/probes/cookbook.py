@@ -42,7 +42,7 @@ PATHS = {
     "/sessions": {"post": operation("LogIn", shape(accessToken=TEXT), ENTRY, is_open=True)},
     "/me": {
         "get": operation("GetMe", COOK),
-        "patch": operation("UpdateMe", COOK, shape(motto=TEXT, passphrase=TEXT)),
+        "patch": operation("UpdateMe", COOK, shape(motto=TEXT, passphrase=TEXT, handle=TEXT)),
     },
     "/labels": {"get": operation("ListLabels", TEXTS)},
     "/recipes": {
@@ -172,8 +172,22 @@ class Cookbook:
     def update_me(self):
         if self.fault == "a new passphrase is lost":
             self.body.pop("passphrase", None)
+        if self.fault == "a refused motto is stored" and "motto" in self.body:
+            self.cooks[self.me]["motto"] = self.body["motto"]
+        if self.body.get("handle", self.me) != self.me:
+            self.rename(self.body["handle"])
         self.cooks[self.me] |= self.body
         return self.get_me()
+
+    def rename(self, handle):
+        demand(handle and handle.isalnum() and handle not in self.cooks, 409)
+        self.cooks[handle] = self.cooks.pop(self.me)
+        for item in [*self.recipes.values(), *[review for _, review in self.reviews.values()]]:
+            if item["cook"] == self.me:
+                item["cook"] = handle
+        for recipe in self.recipes.values():
+            recipe["stars"] = [handle if cook == self.me else cook for cook in recipe["stars"]]
+        self.me = handle
 
     def list_labels(self):
         end = 1 if self.fault == "only first labels" else None
@@ -204,8 +218,9 @@ class Cookbook:
         found = [
             self.get_recipe(number) for number in sorted(self.recipes, reverse=self.fault != "oldest first")
         ]
+        spell = str.lower if self.fault == "the label is asked in small letters" else str
         if "label" in self.query and self.fault != "label is ignored":
-            found = [one for one in found if self.query["label"] in one["labels"]]
+            found = [one for one in found if spell(self.query["label"]) in one["labels"]]
         if "cook" in self.query:
             found = [one for one in found if self.query["cook"] == one["cook"]]
         if self.fault == "no stars in lists":
@@ -220,7 +235,11 @@ class Cookbook:
         return [one for one in found if one["cook"] == self.me or self.fault == "all are mine"]
 
     def update_recipe(self, number):
-        demand(self.recipe(number)["cook"] == self.me or self.fault == "anyone updates", 403)
+        is_fan = self.fault == "fans update" and self.me in self.recipe(number)["stars"]
+        demand(self.recipe(number)["cook"] == self.me or is_fan or self.fault == "anyone updates", 403)
+        demand("" not in self.body.values() or self.fault == "an update empties", 400)
+        if self.fault == "one field an update" and "labels" not in self.body:
+            self.body = dict(list(self.body.items())[:1])
         if self.fault == "an update clears labels":
             self.body.setdefault("labels", [])
         self.recipes[number] |= self.body
@@ -238,11 +257,17 @@ class Cookbook:
             stars.append(self.me)
 
     def unstar(self, number):
+        stars = self.recipe(number)["stars"]
+        if self.fault == "the first star goes" and self.me in stars:
+            del stars[0]
+            return
         self.recipe(number)["stars"] = [cook for cook in self.recipe(number)["stars"] if cook != self.me]
 
     def add_review(self, recipe):
         self.recipe(recipe)
         review = {"id": next(self.numbers), "cook": self.me} | self.body
+        if self.fault == "lines are joined":
+            review["text"] = " ".join(review["text"].split())
         self.reviews[review["id"]] = (recipe, review)
         return review
 

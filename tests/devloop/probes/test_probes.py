@@ -4,6 +4,7 @@ import pytest
 
 from mcp_server.devloop.judge import probes
 from mcp_server.devloop.judge.openapi import Document
+from mcp_server.devloop.judge.probes.bodies import Bodies
 from mcp_server.devloop.judge.probes.exchanges import Exchange
 from tests.devloop.probes.cookbook import DOCUMENT, Cookbook
 
@@ -93,6 +94,13 @@ def test_a_second_run_on_the_same_data_has_no_findings():
         ("the total is the page's", "total:ListRecipes:total"),
         ("starred by anyone", "switch:Star:star"),
         ("stars count twice", "switch:Star:star"),
+        ("the first star goes", "switch:Star:star"),
+        ("fans update", "fan:UpdateRecipe"),
+        ("one field an update", "jointly:UpdateRecipe:steps"),
+        ("an update empties", "emptied:UpdateRecipe:name+steps"),
+        ("a refused motto is stored", "refused:UpdateMe"),
+        ("lines are joined", "altered:AddReview:text"),
+        ("the label is asked in small letters", "capital:ListRecipes:label"),
     ],
 )
 def test_one_fault_gives_one_finding(fault, key):
@@ -130,3 +138,8 @@ def test_without_an_example_of_a_token_nothing_is_found_and_the_report_says_why(
     assert (
         "strangers (AddRecipe): no case signs a user up and then sends that user's token" in report.not_asked
     )
+
+
+def test_an_update_that_no_case_made_has_the_fields_of_the_creation():
+    bodies = Bodies(API, examples_from(Cookbook()))
+    assert sorted(bodies.valid(API.find("PATCH /recipes/1"))) == ["labels", "name", "steps"]

@@ -15,11 +15,14 @@ ABOUT_EACH_KIND = {
     "reading back": writes.creation,
     "lists of values": writes.value_lists,
     "updates": writes.updates,
+    "updates of several fields": writes.joint_update,
     "deletion": writes.deletion,
     "creations with the same text": writes.twins,
     "strangers": ownership.strangers,
+    "strangers who set switches": ownership.fans,
     "other parents": ownership.other_parents,
     "lists and filters": lists.contents,
+    "capitals in filters": lists.capitals,
     "personal lists": lists.personal_lists,
     "pages": paging.pages,
 }
@@ -66,6 +69,8 @@ def _topics(service: Service) -> Iterator[tuple[str, Callable[[], None]]]:
     for operation in service.document.operations:
         yield f"odd parameters ({operation.name})", partial(inputs.odd_parameters, service, operation)
     yield "empty texts", partial(inputs.empty_texts, service)
+    for kind in service.kinds:
+        yield f"emptying ({kind.create.name})", partial(inputs.emptying, service, kind)
     for operation in service.document.operations:
         yield f"odd bodies ({operation.name})", partial(inputs.odd_bodies, service, operation)
 

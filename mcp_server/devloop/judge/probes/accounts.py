@@ -3,7 +3,16 @@
 import re
 
 from mcp_server.devloop.judge.openapi import Operation
-from mcp_server.devloop.judge.probes.data import PASSWORD, by_name, differences, leaves, record_in, with_value
+from mcp_server.devloop.judge.probes.bodies import is_free_text
+from mcp_server.devloop.judge.probes.data import (
+    PASSWORD,
+    Record,
+    by_name,
+    differences,
+    leaves,
+    record_in,
+    with_value,
+)
 from mcp_server.devloop.judge.probes.prober import NOBODY, Call, CannotAsk, User
 from mcp_server.devloop.judge.probes.schemas import Field, body_fields, operation_at, shape_of
 from mcp_server.devloop.judge.probes.service import Reading, Service
@@ -60,6 +69,9 @@ def logging_in(service: Service) -> None:
     unknown = service.users.log_in({})
     expect(not unknown.succeeded, "wrong-password", login, "", "An unknown user logs in.", unknown)
     service.users.take_token(user, right)
+    if not own_operation(service, "GET"):
+        service.prober.cannot_ask("whose a token is", "no GET is known to show the current user")
+        return
     for one in (user, other):
         own = _read_own(service, one)
         problem = f"The token of {one.label} does not show that user as the current one."
@@ -91,6 +103,12 @@ def taken_names(service: Service) -> None:
             _update_to_taken(service, update, name, first, second)
 
 
+def _is_own_text(field: Field) -> bool:
+    """Whether it is a text that a user may choose freely, such as a motto."""
+    is_special = IDENTITY.fullmatch(field.name) or PASSWORD.search(field.name)
+    return is_free_text(field) and not is_special
+
+
 def _update_to_taken(service: Service, update: Operation, name: str, first: User, second: User) -> None:
     for field in body_fields(service.document, update):
         if field.name == name:
@@ -106,6 +124,20 @@ def _update_to_taken(service: Service, update: Operation, name: str, first: User
                 first.values[name],
             )
             service.prober.expect(is_refused, "taken", update, name, problem, taken)
+            if not taken.succeeded:
+                _expect_refused_whole(service, update, second, body)
+
+
+def _expect_refused_whole(service: Service, update: Operation, user: User, body: Record) -> None:
+    """The valid fields of a body that is refused are not stored either."""
+    for field in filter(_is_own_text, body_fields(service.document, update)):
+        body = with_value(body, field.place, service.bodies.value(update, field))
+    before = _read_own(service, user)
+    change = service.prober.call(update, user, body=body)
+    after = _read_own(service, user)
+    is_kept = change.succeeded or not differences(before.record, after.record)
+    problem = "A refused update has an effect."
+    service.prober.expect(is_kept, "refused", update, "", problem, before.call, change, after.call)
 
 
 def _update_own(service: Service, update: Operation, user: User, field: Field, value: object) -> Call:

@@ -7,10 +7,12 @@ from mcp_server.devloop.judge.openapi import Document, Operation
 from mcp_server.devloop.judge.probes.data import PASSWORD, Place, Record, leaves, with_value
 from mcp_server.devloop.judge.probes.exchanges import Exchange
 from mcp_server.devloop.judge.probes.prober import CannotAsk
-from mcp_server.devloop.judge.probes.schemas import Field, Schema, body_fields
+from mcp_server.devloop.judge.probes.schemas import Field, Schema, body_fields, operation_at, shape_of
 
 REFERENCE = re.compile(r"(^id|_id|Id|ID)s?$")
-CODE = re.compile(r"[\d\W_TZ]+|[\da-f-]{32,36}|[A-Z]{2,3}")
+WORD = re.compile(r"pq\d{5}z")
+"""What `Bodies.word` makes."""
+CODE = re.compile(r"(?=.*\d)[\d\W_TZ]+|[\da-f-]{32,36}|[A-Z]{2,3}")
 """A text with a form of its own, such as a date, a UUID or a currency."""
 
 
@@ -43,16 +45,22 @@ class Bodies:
         self._number += 2000
 
     def valid(self, operation: Operation) -> Record:
-        """A body with each field that a case sent, and each that is required or is a list of texts."""
+        """A body with each field that a case sent, and each that is required or is a list of texts.
+
+        An update that no case made has the fields of the creation, since an empty one would show nothing."""
         known = self._examples.get(operation.name, {})
         fields = {field.place: field for field in body_fields(self._document, operation)}
         body: Record = {}
         for place in known.keys() - fields.keys():
             if not any(place[: len(other)] == other for other in fields):
                 fields[place] = Field(place, {"type": "string"}, False)
+        is_unshown_update = not known and operation.method in ("PUT", "PATCH")
         for place, field in sorted(fields.items()):
             value = self.value(operation, field)
-            if value is not None and (place in known or field.is_required or isinstance(value, list)):
+            is_wanted = place in known or field.is_required or isinstance(value, list)
+            if is_unshown_update and self._example(operation, field) is not None:
+                is_wanted = True
+            if value is not None and is_wanted:
                 body = with_value(body, place, value)
             elif field.is_required:
                 raise CannotAsk(f"no case shows a valid `{field.name}` for {operation.name}")
@@ -60,7 +68,7 @@ class Bodies:
 
     def value(self, operation: Operation, field: Field) -> Any:
         """A valid value, new if that can be done. None if none is known."""
-        example = self._examples.get(operation.name, {}).get(field.place)
+        example = self._example(operation, field)
         if REFERENCE.search(field.name):
             return example
         items = field.schema.get("items", {})
@@ -71,6 +79,15 @@ class Bodies:
         if field.type == "string" and isinstance(example, str | None):
             return self._text(field.name, field.schema, example)
         return example
+
+    def _example(self, operation: Operation, field: Field) -> Any:
+        """What a case sent. An update that no case made takes it from the creation."""
+        example = self._examples.get(operation.name, {}).get(field.place)
+        shape = shape_of(operation.path)
+        if example is not None or not shape.endswith("/{}"):
+            return example
+        creation = operation_at(self._document, shape.removesuffix("/{}"), "POST")
+        return self._examples.get(creation.name, {}).get(field.place) if creation else None
 
     def _text(self, name: str, schema: Schema, example: str | None) -> str | None:
         word = self.word()

@@ -1,19 +1,23 @@
 """Questions about odd input. No answer may be a 5xx, which the prober checks of every answer."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mcp_server.devloop.judge.openapi import Operation
+from mcp_server.devloop.judge.openapi import Operation, resolve
 from mcp_server.devloop.judge.probes.accounts import IDENTITY, own_operation
 from mcp_server.devloop.judge.probes.bodies import is_free_text
 from mcp_server.devloop.judge.probes.data import SECRET, Record, record_in, with_value, without
 from mcp_server.devloop.judge.probes.prober import NOBODY, Call, CannotAsk, User
-from mcp_server.devloop.judge.probes.schemas import Field, body_fields, parameters, shape_of
-from mcp_server.devloop.judge.probes.service import Resource, Service
+from mcp_server.devloop.judge.probes.schemas import Field, answer_fields, body_fields, parameters, shape_of
+from mcp_server.devloop.judge.probes.service import Kind, Resource, Service
 
 LONG_TEXT_LENGTH = 5000
 NON_ASCII = 'Ünï 漢字 🙂 it\'s "50%" <b>&'
+LINES = "One line.\n\n    An  indented line."
+PROSE = re.compile(r"body|text|content|message", re.I)
+"""Names of fields that hold more than one line."""
 BROKEN_BODIES = {
     "broken JSON": b'{"a":',
     "an empty body": b"",
@@ -52,16 +56,23 @@ def _setting(service: Service, operation: Operation) -> Setting:
 def odd_parameters(service: Service, operation: Operation) -> None:
     in_query = parameters(service.document, operation, "query")
     in_path = parameters(service.document, operation, "path")
-    if not in_query and not in_path:
+    if _is_stream(service, operation):
+        raise CannotAsk("it answers with a stream that need not end")
+    is_plain_read = operation.method == "GET" and answer_fields(service.document, operation)
+    if not in_query and not in_path and (operation.name in service.prober.called or not is_plain_read):
         return
     setting = _setting(service, operation)
+    required = {one.name: _query_value(service, one) for one in in_query if one.is_required}
+    if is_plain_read:
+        service.prober.report.questions += 1
+        service.prober.call(operation, setting.user, setting.ids, query=required)
     for parameter in in_query:
         values: list[Any] = ["", NON_ASCII]
         if parameter.type in ("integer", "number"):
             values = ["", "abc", -1, 0, 1.5, HUGE_NUMBER]
         for value in values:
             service.prober.report.questions += 1
-            query = {parameter.name: value}
+            query = required | {parameter.name: value}
             service.prober.call(
                 operation, setting.user, setting.ids, query=query, oddity=f"an odd `{parameter.name}`"
             )
@@ -71,13 +82,27 @@ def odd_parameters(service: Service, operation: Operation) -> None:
             ids = [*setting.ids[:position], value, *setting.ids[position + 1 :]]
             body = service.bodies.valid(operation) or None
             call = service.prober.call(
-                operation, setting.user, ids, body, oddity=f"an unknown `{parameter.name}`"
+                operation, setting.user, ids, body, required, oddity=f"an unknown `{parameter.name}`"
             )
             has_created = operation.method == "PUT" and call.status == 201
             problem = f"An unknown `{parameter.name}` is answered as a success."
             service.prober.expect(
                 not call.succeeded or has_created, "unknown-id", operation, parameter.name, problem, call
             )
+
+
+def _is_stream(service: Service, operation: Operation) -> bool:
+    response = resolve(service.document.data, operation.declaration.get("responses", {}).get("200"))
+    return "text/event-stream" in response.get("content", {})
+
+
+def _query_value(service: Service, parameter: Field) -> Any:
+    """A value that the document allows, if it is simple to find one."""
+    if parameter.schema.get("enum"):
+        return parameter.schema["enum"][0]
+    if parameter.type in ("integer", "number"):
+        return parameter.schema.get("minimum", 1)
+    return "true" if parameter.type == "boolean" else service.bodies.word()
 
 
 def _unknown_ids(service: Service, parameter: Field, known: Any) -> list[Any]:
@@ -97,6 +122,8 @@ def _odd_values(field: Field, word: str) -> Iterator[tuple[str, Any, bool]]:
         yield "mistyped", {"a": ["b"]}, True
         yield "empty", "", schema.get("minLength", 0) > 0
         yield "non-ASCII", f"{NON_ASCII} {word}", "enum" in schema
+        if PROSE.fullmatch(field.name):
+            yield "multi-line", f"{LINES} {word}", "enum" in schema
         length = min(schema.get("maxLength", LONG_TEXT_LENGTH), 100_000) + 1
         yield "very long", word.ljust(length, "x"), length > schema.get("maxLength", length)
     else:
@@ -162,7 +189,7 @@ def _judge_odd_value(
         call.succeeded
         and is_shown
         and is_kept_as_sent
-        and how in ("non-ASCII", "very long")
+        and how in ("non-ASCII", "multi-line", "very long")
         and field.name != "slug"
     ):
         problem = f"A {how} `{field.name}` is accepted, and comes back altered."
@@ -193,6 +220,31 @@ def _sender(
         [user] = service.users.make("A")
         return send, lambda: service.users.login_body(user.values)
     return send, lambda: service.bodies.valid(operation)
+
+
+def emptying(service: Service, kind: Kind) -> None:
+    """A required text that a creation may not leave empty cannot be emptied by an update."""
+    if not kind.update:
+        return
+    [owner] = service.users.make("A")
+    changeable = {field.name: field for field in body_fields(service.document, kind.update)}
+    for field in body_fields(service.document, kind.create):
+        if not field.is_required or not is_free_text(field) or field.name not in changeable:
+            continue
+        oddity = f"an empty `{field.name}`"
+        resource = service.make(kind, owner)
+        body = with_value(service.bodies.valid(kind.create), field.place, "")
+        creation = service.prober.call(kind.create, owner, resource.parent_ids, body, oddity=oddity)
+        if creation.succeeded:
+            continue
+        body = service.update_body(kind.update, service.read(resource).record, changeable[field.name], "")
+        change = service.update(resource, owner, body, oddity)
+        after = service.read(resource)
+        problem = f"An update empties `{field.name}`, which a creation may not leave empty."
+        is_kept = after.record.get(field.name) != ""
+        service.prober.expect(
+            is_kept, "emptied", kind.update, field.name, problem, creation, change, after.call
+        )
 
 
 def empty_texts(service: Service) -> None:

@@ -6,7 +6,9 @@ from itertools import combinations
 from typing import Any
 
 from mcp_server.devloop.judge.openapi import Operation
+from mcp_server.devloop.judge.probes.bodies import WORD
 from mcp_server.devloop.judge.probes.data import (
+    Place,
     Record,
     are_akin,
     by_name,
@@ -23,6 +25,10 @@ from mcp_server.devloop.judge.probes.schemas import Field, parameters, prose_of
 from mcp_server.devloop.judge.probes.service import Kind, Resource, Service
 
 SEARCH = re.compile(r"^q\b|query|search|contain|partial|prefix|substring|keyword", re.I)
+COMPARISON = re.compile(
+    r"(^|_)(not?|ne|except|exclude|without|m(in|ax)|[gl]te?|from|to|before|after|since|until)(_|$)"
+)
+"""Words that make a filter select other items than those with its value."""
 PERSONAL = re.compile(r"\b(feed|my|mine|your|you|own|current user)\b")
 
 
@@ -125,6 +131,10 @@ def _is_search(parameter: Field) -> bool:
     return bool(SEARCH.search(f"{parameter.name} {parameter.schema['description']}"))
 
 
+def _compares(parameter: Field) -> bool:
+    return bool(COMPARISON.search(re.sub(r"(?=[A-Z])|\W", "_", parameter.name).lower()))
+
+
 def _name_of(user: User) -> Any:
     return next(
         (user.values[name] for name in ("username", "handle", "login", "name") if name in user.values), None
@@ -133,6 +143,8 @@ def _name_of(user: User) -> Any:
 
 def _match(service: Service, scene: Scene, parameter: Field) -> tuple[Any, list[Resource]]:
     """A value for a filter, and the items of the scene that it must select."""
+    if _compares(parameter):
+        raise CannotAsk("it excludes or compares, and only filters that match are probed")
     first = scene.resources[0]
     for switch in service.switches:
         is_by_user = parameter.type == "string" and _name_of(scene.fan)
@@ -143,7 +155,7 @@ def _match(service: Service, scene: Scene, parameter: Field) -> tuple[Any, list[
     if not names and _is_search(parameter):
         names = [name for name in ("title", "name", "text") if name in sent]
     for name in names:
-        value = sent[name][-1] if isinstance(sent[name], list) and sent[name] else sent[name]
+        value = _last(sent[name])
         return value, [one for one in scene.resources if _holds(by_name(one.creation.body)[name], value)]
     creator = record_in(first.creation.json).get(parameter.name)
     if isinstance(creator, dict):
@@ -170,7 +182,7 @@ def _filters(service: Service, scene: Scene, operation: Operation, unfiltered: C
             service.prober.cannot_ask(f"the parameter `{parameter.name}` of {operation.name}", why)
             continue
         matching = [one for one in matching if one in visible]
-        if not isinstance(value, str) or not re.search(r"pq\d{5}z", value):
+        if not isinstance(value, str) or not WORD.search(value):
             _judge_common_value(service, scene, operation, parameter, value)
             continue
         trials = [(value, matching), (service.bodies.word(), [])]
@@ -226,6 +238,45 @@ def _selects(
             scene.listed(page) == scene.listed(call)[:1], "paging", operation, size.name, problem, call, page
         )
     return True
+
+
+def capitals(service: Service, kind: Kind) -> None:
+    """A filter that finds an item by a text in small letters also finds one by a text with a capital, as shown."""
+    if not kind.list:
+        return
+    for parameter in _filter_parameters(service, kind.list):
+        for place, _ in leaves(service.bodies.valid(kind.create)):
+            if are_akin(place[-1], parameter.name) and not _compares(parameter):
+                _judge_capital(service, kind, parameter, place)
+
+
+def _judge_capital(service: Service, kind: Kind, parameter: Field, place: Place) -> None:
+    assert kind.list
+    [owner] = service.users.make("A")
+    for spell in (str.lower, str.capitalize):
+        body = service.bodies.valid(kind.create)
+        sent = by_name(body)[place[-1]]
+        if not WORD.fullmatch(str(_last(sent))):
+            return
+        text = spell(_last(sent))
+        body = with_value(body, place, [text] if isinstance(sent, list) else text)
+        try:
+            resource = service.make(kind, owner, body=body)
+        except CannotAsk:
+            return  # It may forbid capitals.
+        shown = _last(by_name(record_in(resource.creation.json)).get(place[-1], text))
+        call = service.list_all(kind.list, owner, resource.parent_ids, {parameter.name: shown})
+        is_found = resource.id in map(kind.id_of, items_in(call.json))
+        if text.islower() and not is_found:
+            return  # `contents` reports this.
+        problem = f"`{parameter.name}` does not find a value that has a capital letter."
+        service.prober.expect(
+            is_found, "capital", kind.list, parameter.name, problem, resource.creation, call
+        )
+
+
+def _last(value: Any) -> Any:
+    return value[-1] if isinstance(value, list) and value else value
 
 
 def personal_lists(service: Service, kind: Kind) -> None:

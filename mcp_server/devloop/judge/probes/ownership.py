@@ -43,6 +43,22 @@ def strangers(service: Service, kind: Kind) -> None:
             )
 
 
+def fans(service: Service, kind: Kind) -> None:
+    """To set each switch on an item and on its owner, such as a star, gives no right to change it."""
+    if not any(switch.kind in (kind, None) for switch in service.switches):
+        return
+    owner, stranger, fan = service.users.make_distinct("ABC")
+    service.switch_on_users(fan, owner)
+    for operation, body in _changes(service, kind):
+        resource = service.make(kind, owner)
+        if service.prober.call(operation, stranger, resource.ids, body).succeeded:
+            continue  # `strangers` reports this.
+        calls = [resource.creation, *service.switch_on(fan, resource)]
+        attempt = service.prober.call(operation, fan, resource.ids, body)
+        problem = "After setting each switch on user A and on the item, user C may change or delete it."
+        service.prober.expect(not attempt.succeeded, "fan", operation, "", problem, *calls, attempt)
+
+
 def other_parents(service: Service, kind: Kind) -> None:
     if not kind.parent:
         return

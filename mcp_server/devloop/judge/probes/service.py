@@ -6,7 +6,15 @@ from typing import Any
 
 from mcp_server.devloop.judge.openapi import Operation
 from mcp_server.devloop.judge.probes.bodies import Bodies
-from mcp_server.devloop.judge.probes.data import PASSWORD, Record, by_name, items_in, record_in, with_value
+from mcp_server.devloop.judge.probes.data import (
+    PASSWORD,
+    Record,
+    by_name,
+    items_in,
+    record_in,
+    total_in,
+    with_value,
+)
 from mcp_server.devloop.judge.probes.exchanges import Exchange
 from mcp_server.devloop.judge.probes.prober import Call, CannotAsk, Prober, User
 from mcp_server.devloop.judge.probes.schemas import (
@@ -204,7 +212,8 @@ class Service:
         call = self.list_all(kind.list, viewer or resource.owner, resource.parent_ids)
         items = items_in(call.json)
         record: Record = next((item for item in items if kind.id_of(item) == resource.id), {})
-        if not record and len(items) >= self.largest_page(kind.list):
+        has_more = 0 < len(items) < (total_in(call.json) or 0)  # A service may cap its pages unannounced.
+        if not record and (len(items) >= self.largest_page(kind.list) or has_more):
             raise CannotAsk(f"{kind.list.name} has more items than one page holds")
         return Reading(record, call)
 

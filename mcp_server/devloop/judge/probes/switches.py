@@ -99,6 +99,7 @@ def switching(service: Service, switch: Switch) -> None:
     if not bystander.turn(first, True):
         return
     turns = [(first, True), (first, True), (second, True), (first, False), (first, False), (second, False)]
+    turns += [(first, True), (second, True), (second, False), (first, False)]  # The later one leaves first.
     for user, is_on in turns:
         if not main.turn(user, is_on):
             return

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from mcp_server.devloop.judge.openapi import Operation
-from mcp_server.devloop.judge.probes.bodies import is_free_text
+from mcp_server.devloop.judge.probes.bodies import REFERENCE, is_free_text
 from mcp_server.devloop.judge.probes.data import (
     CHANGE_TIME,
     Record,
@@ -113,6 +113,16 @@ def value_lists(service: Service, kind: Kind) -> None:
             service.prober.expect(is_complete, "values", operation, place[-1], problem, made, call)
 
 
+def _neighbours(field: Field, current: Any) -> list[Any]:
+    """The numbers next to the current one that the document allows."""
+    is_formed = field.schema.keys() & {"enum", "const", "multipleOf"}
+    if type(current) not in (int, float) or is_formed or REFERENCE.search(field.name):
+        return []
+    lowest = field.schema.get("minimum", 1)
+    highest = field.schema.get("maximum", current + 1)
+    return [number for number in (current + 1, current - 1) if lowest <= number <= highest]
+
+
 def new_values(
     service: Service, operation: Operation, creator: Operation, field: Field, now: Record
 ) -> list[Any]:
@@ -121,6 +131,7 @@ def new_values(
     if field.type == "boolean":
         return [not current, bool(current)]
     choices = [*field.schema.get("enum", []), service.bodies.value(operation, field)]
+    choices += _neighbours(field, current)
     values = [value for value in choices if value is not None and value != current][:1]
     if not values:
         service.prober.cannot_ask(
@@ -203,6 +214,33 @@ def updates(service: Service, kind: Kind) -> None:
         _judge_change_time(service, kind.update, first, changes[0], before)
         for other in [sibling, *children]:
             _expect_untouched(service, kind.update, other, changes[0])
+
+
+def joint_update(service: Service, kind: Kind) -> None:
+    """Texts that are stored when each is updated alone are also stored when all are updated at once."""
+    if not kind.update:
+        return
+    texts = [field for field in body_fields(service.document, kind.update) if is_free_text(field)]
+    [owner] = service.users.make("A")
+    resource = service.make(kind, owner)
+    body: Record = {}
+    names = []
+    for field in texts:
+        value = service.bodies.value(kind.update, field)
+        current = service.read(resource).record
+        alone = service.update_body(kind.update, current, field, value)
+        service.update(resource, owner, alone)
+        if value and by_name(service.read(resource).record).get(field.name) == value:
+            names.append(field.name)
+            body = with_value(body or alone, field.place, service.bodies.value(kind.update, field))
+    if len(names) < 2:
+        return
+    change = service.update(resource, owner, body)
+    after = service.read(resource)
+    stored = by_name(after.record)
+    lost = [name for name in names if change.succeeded and stored.get(name) != by_name(body)[name]]
+    problem = f"In an update of several fields, the new `{_first(lost)}` is not read back."
+    service.prober.expect(not lost, "jointly", kind.update, _first(lost), problem, change, after.call)
 
 
 def _judge_change_time(
