@@ -105,9 +105,12 @@ class Document:
 
     @cached_property
     def _validator(self) -> Any:
-        from openapi_core import OpenAPI
+        from openapi_core import Config, OpenAPI
 
-        return OpenAPI.from_dict({**self.data, "servers": [{"url": "/"}]})
+        data = _as_meant({**self.data, "servers": [{"url": "/"}]})
+        json_types = re.findall(r'"([\w.-]+/[\w.-]+\+json)"', json.dumps(data, default=str))
+        readers: Any = dict.fromkeys(json_types, lambda body, **_: json.loads(body))
+        return OpenAPI.from_dict(data, Config(extra_media_type_deserializers=readers))
 
     def problem(self) -> str | None:
         """Why this is no usable document."""
@@ -218,6 +221,26 @@ class Document:
 
 def _media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
+
+
+def _as_meant(node: Any) -> Any:
+    """A copy of a document, in which what common generators write is spelled as the validator needs it."""
+    if isinstance(node, list):
+        return [_as_meant(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    copy = {key: _as_meant(child) for key, child in node.items()}
+    content = copy.get("content")
+    if isinstance(content, dict) and all("/" in str(name) for name in content):
+        by_type = {_media_type(name): media for name, media in content.items()}
+        for wildcard in ("application/*", "*/*"):
+            if wildcard in by_type:
+                by_type.setdefault("application/json", by_type[wildcard])
+        copy["content"] = by_type
+    if copy.get("nullable") is True and copy.keys() & {"allOf", "oneOf", "anyOf", "enum"}:
+        kept = {key: copy[key] for key in ("nullable", "readOnly", "writeOnly") if key in copy}
+        return kept | {"anyOf": [copy, {"nullable": True, "enum": [None]}]}
+    return copy
 
 
 def _references(node: Any) -> Iterator[str]:
