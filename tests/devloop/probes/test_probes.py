@@ -94,7 +94,7 @@ def test_a_second_run_on_the_same_data_has_no_findings():
         ("the total is the page's", "total:ListRecipes:total"),
         ("starred by anyone", "switch:Star:star"),
         ("stars count twice", "switch:Star:star"),
-        ("the first star goes", "switch:Star:star"),
+        ("the first star goes", "switch:Unstar:star"),
         ("fans update", "fan:UpdateRecipe"),
         ("one field an update", "jointly:UpdateRecipe:steps"),
         ("an update empties", "emptied:UpdateRecipe:name+steps"),

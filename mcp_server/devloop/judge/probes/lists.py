@@ -222,7 +222,8 @@ def _selects(
     if not wanted and 400 <= call.status < 500:
         return True
     wanted_ids = [one.id for one in wanted]
-    problem = f"`{subject}` should select exactly {wanted_ids or 'nothing'}."
+    asked = " and ".join(f"`{name}={value}`" for name, value in query.items())
+    problem = f"{asked} should select exactly {wanted_ids or 'nothing'}."
     is_exact = sorted(map(repr, scene.listed(call))) == sorted(map(repr, wanted_ids))
     if not expect(is_exact, "filter", operation, subject, problem, *[one.creation for one in wanted], call):
         return False

@@ -46,6 +46,8 @@ class Ledger:
         self._target = target
         self._start = target.read(viewer).record
         self._holders: set[str] = set()
+        self._last_operation = switch.on
+        """What is blamed for a wrong flag or count."""
         self.calls: list[Call] = []
         akin = [name for name in self._start if are_akin(name, switch.name)]
         self._flags = [name for name in akin if isinstance(self._start[name], bool)][:1]
@@ -61,6 +63,7 @@ class Ledger:
         oddity = f"a repeated `{self._switch.name}`" if is_repetition else ""
         call = self._service.prober.call(operation, user, self._target.ids, oddity=oddity)
         self.calls.append(call)
+        self._last_operation = operation
         if not call.succeeded:
             problem = f"`{self._switch.name}` is refused."
             return self._service.prober.expect(
@@ -83,9 +86,8 @@ class Ledger:
             for name in differences(expected, reading.record)
         ]
         calls = [*earlier[-4:], reading.call]
-        switch = self._switch
         return self._service.prober.expect(
-            not problems, "switch", switch.on, switch.name, " ".join(problems[:1]), *calls
+            not problems, "switch", self._last_operation, self._switch.name, " ".join(problems[:1]), *calls
         )
 
 
