@@ -13,7 +13,7 @@ import typer
 from mcp_server.base import limited_files
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.help_pages import WholeDescriptions
-from mcp_server.cli.loops_view import ACTIVE, advice, lines, picture, share_passed
+from mcp_server.cli.loops_view import ACTIVE, advice, lines, picture, share_passed, stage
 from mcp_server.cli.shared import (
     HERE,
     Data,
@@ -295,9 +295,7 @@ def _list_loops(me: Person, *, as_json: bool) -> None:
     rows = []
     for summary in loops:
         updated = summary["project"]["updated_at"][:16]
-        rows.append(
-            [summary.get("id"), summary.get("name"), summary.get("status"), share_passed(summary), updated]
-        )
+        rows.append([summary.get("id"), summary.get("name"), stage(summary), share_passed(summary), updated])
     print_table(
         ("LOOP", "NAME", "STATUS", "PASSED", "UPDATED"), rows, "No loops. `moorage loop new` makes one."
     )

@@ -18,6 +18,15 @@ def share_passed(status: Data) -> str:
     return f"{status['unitCounts'].get('passed', 0)}/{sum(status['unitCounts'].values())}"
 
 
+def stage(summary: Data) -> str:
+    """A loop's state, and what has become of its landing."""
+    if "landedOn" in summary:
+        return f"{summary['status']}, landed on {summary['landedOn']}"
+    if "heldForRequestId" in summary:
+        return f"{summary['status']}, held for you"
+    return str(summary["status"])
+
+
 def picture(status: Data, most_units: int | None = None) -> "RenderableType":
     from rich.console import Group
     from rich.text import Text
@@ -116,6 +125,12 @@ def advice(status: Data) -> list[str]:
             for answer in question["answers"]
         )
         return [f"\nIt needs you. {question['reason']}", *ways]
+    if request_id := status.get("heldForRequestId"):
+        return [
+            "\nIts landing is held, and waits for your approval. See why: moorage approvals",
+            f"Land it: moorage approve {request_id}",
+            f"Decline it: moorage deny {request_id}",
+        ]
     if status["project"]["status"] == "shipped" and "landedOn" in status:
         return [f"\nIt has landed on {status['landedOn']}. Close it: {command} accept"]
     if status["project"]["status"] == "shipped":

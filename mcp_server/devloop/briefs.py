@@ -23,6 +23,8 @@ from mcp_server.knowledge import recall
 
 ROOM = 24_000
 _SAYS_NOTHING = ("It failed.", "assert False", "AssertionError", "AssertionError: assert False", "Failed")
+_ALL_OPERATIONS = "The OpenAPI document's operations"
+_NAMED_OPERATIONS = "The operations that it names"
 
 F = TypeVar("F")
 
@@ -146,17 +148,26 @@ def without_repeats(brief: str, already_given: set[int]) -> str:
     repeated = []
     for section in re.split(r"\n\n(?=## )", brief):
         heading = section.partition("\n")[0]
-        if hash(section) not in already_given or heading == "## This step":
+        pieces = _hashes_of(section)
+        if not pieces <= already_given or heading == "## This step":
             kept.append(section)
         elif heading.startswith("# "):
             kept.append(heading)
             repeated.append("this role's instructions")
         else:
             repeated.append(heading.removeprefix("## "))
-        already_given.add(hash(section))
+        already_given.update(pieces)
     if repeated:
         kept.append(f"Left out, since you have had them: {'; '.join(repeated)}.")
     return "\n\n".join(kept)
+
+
+def _hashes_of(section: str) -> set[int]:
+    """Operations count one by one, since a unit's are among those that the architect was given."""
+    heading, _, text = section.partition("\n\n")
+    if heading.removeprefix("## ") in (_ALL_OPERATIONS, _NAMED_OPERATIONS):
+        return {hash(line) for line in text.splitlines()}
+    return {hash(section)}
 
 
 def _requirement(loop: Loop) -> Part:
@@ -213,7 +224,7 @@ def _for_architect(loop: Loop, _: Step) -> Iterator[Part]:
         yield _requirement(loop)
     document = api_reference.stored(loop)
     yield (
-        "The OpenAPI document's operations",
+        _ALL_OPERATIONS,
         api_reference.outline(document, document.operations),
         api_reference.PATH,
     )
@@ -247,7 +258,7 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
     yield "Contract", contract.text, source
     document = api_reference.stored(loop)
     operations = api_reference.named_in(document, contract.text)
-    yield "The operations that it names", api_reference.outline(document, operations), source
+    yield _NAMED_OPERATIONS, api_reference.outline(document, operations), source
     yield "Acceptance", "\n".join(f"- {line}" for line in contract.acceptance), source
     yield _conventions(loop)
     why_back = work.reason or ""
@@ -256,11 +267,8 @@ def _for_unit(loop: Loop, step: Step) -> Iterator[Part]:
     yield "Why it is back", why_back, ""
     yield "A person says", work.advice or "", ""
     if step.role != "coder":
-        yield (
-            "Existing tests that the SDD names, which you may change",
-            "\n".join(loop.state.named_tests),
-            "sdd",
-        )
+        other_tests = [path for path in loop.state.named_tests if path != tests_path(loop.state, unit.id)]
+        yield "Existing tests that the SDD names, which you may change", "\n".join(other_tests), "sdd"
     elif work.checkout:
         yield "Merge conflicts to resolve", "\n".join(work.checkout.conflicts), ""
     if unit.last_run:

@@ -1,10 +1,10 @@
 """The client's driver: `next`, `finishStep` and the documents that a role hands in."""
 
 from mcp_server.base.errors import MoorageError
-from mcp_server.devloop import briefs, questions, status, todo_lists
+from mcp_server.devloop import briefs, landing_check, questions, status, todo_lists
 from mcp_server.devloop.arguments import FinishArguments, NextArguments, TodoArguments, WriteArguments
 from mcp_server.devloop.documents import history, site, writing
-from mcp_server.devloop.engine import advance, finishing, session, steps
+from mcp_server.devloop.engine import advance, finishing, project_defaults, session, steps
 from mcp_server.devloop.models import Diff, Role, Source, TodoItem, TodoList
 from mcp_server.devloop.results import Finished, Next, StepView, Written
 from mcp_server.devloop.state import Step
@@ -101,9 +101,11 @@ def _done(loop: Loop) -> Next:
     shipped_before = loop.state.shipped_commits[:-1]
     since = shipped_before[-1] if shipped_before else loop.state.base
     stat = objects.diffstat(session.repository(loop), since, root.head)
+    projects_check = project_defaults.in_force(loop.host, loop.state.project_id).settings.check
     passed = (
         f"The integration tests passed at {root.head[:12]}. Nothing was merged into the user's branch: "
-        f"that is their decision, with `moorage loop land {loop.id}`, which runs their check."
+        f"that is their decision, with `moorage loop land {loop.id}`, "
+        f"which first runs {landing_check.description(loop, projects_check)}."
     )
     if since != loop.state.base:
         passed += f" The diffstat is since it last shipped, at {since[:12]}."

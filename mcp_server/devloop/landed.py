@@ -25,6 +25,16 @@ def target_of(loop: Loop) -> str | None:
     return None
 
 
+def awaited_approval(loop: Loop) -> str | None:
+    """The id of the request for which the landing of the loop's present commit is held."""
+    for landing in landing_records.held(loop.host.db, loop.state.project_id):
+        if landing.head == loop.state.root.head:
+            request_id = landing_records.observe(loop.host, landing).request_id
+            if request_id:
+                return request_id
+    return None
+
+
 def unlogged(loop: Loop) -> Landing | None:
     """The landing of the loop's present commit, if the timeline does not have it yet."""
     state = loop.state

@@ -7,7 +7,7 @@ from mcp_server.devloop.judge import existing_tests
 from mcp_server.devloop.judge.ownership import tests_path
 from mcp_server.devloop.judge.verdicts import Baseline
 from mcp_server.devloop.store.loops import Loop
-from mcp_server.workspaces.checking import reports
+from mcp_server.workspaces.checking import reports, steps
 from mcp_server.workspaces.settings import RepositorySettings
 
 # Node refuses a command's own reporter beside those that a check asks for, unless each has a destination.
@@ -36,6 +36,7 @@ def settings_for(loop: Loop, projects_own: RepositorySettings) -> Pair:
     for number, command in enumerate(dict.fromkeys(unit_commands)):
         check += "\n" + _reporting_to(f"{reports.EXTRA_RUNS}/{number}", command)
         check += "\n" + _END_IF_IT_FAILED
+    check += _shown_as(description(loop, projects_own.check))
     environment = projects_own.land.environment or state.environment or ""
     land = projects_own.land.model_copy(update={"environment": environment})
     setup = _one_after_another([projects_own.setup, state.commands.setup or ""])
@@ -43,6 +44,19 @@ def settings_for(loop: Loop, projects_own: RepositorySettings) -> Pair:
     if projects_own.check or not suite:
         return Pair(candidate, projects_own)
     return Pair(candidate, candidate.model_copy(update={"check": suite}))
+
+
+def description(loop: Loop, projects_check: str) -> str:
+    """What the loop's landing runs, for a sentence."""
+    if projects_check:
+        return "the project's check and the loop's tests"
+    if _regression_script(loop):
+        return "the regression command and the loop's tests"
+    return "the loop's tests"
+
+
+def _shown_as(summary: str) -> str:
+    return steps.SHOWN_AS + " ".join(summary.split())
 
 
 def _regression_script(loop: Loop) -> str:
@@ -76,4 +90,7 @@ def _reporting_to(subfolder: str, command: str) -> str:
 def _one_after_another(commands: list[str]) -> str:
     """A script that ends at the first of the commands to fail."""
     distinct = dict.fromkeys(filter(None, commands))
-    return "\n".join(f"(\n{command}\n) || exit" for command in distinct)
+    if not distinct:
+        return ""
+    script = "\n".join(f"(\n{command}\n) || exit" for command in distinct)
+    return script + _shown_as(", then ".join(distinct))

@@ -86,6 +86,8 @@ class LoopSummary(Model):
     project: LoopProject
     project_id: str
     branch: str
+    landed_on: str | None = None
+    held_for_request_id: str | None = None
     unit_counts: dict[str, int]
     driver: Literal["hosted", "client", "nobody"]
 
@@ -100,6 +102,8 @@ class Status(Model):
     dir: str | None = None
     branch: str | None = None
     landed_on: str | None = None
+    held_for_request_id: str | None = None
+    """The approval that its landing waits for."""
     root: str | None = None
     units: list[Unit] | None = None
     unit_counts: dict[str, int] | None = None

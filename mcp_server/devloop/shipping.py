@@ -88,6 +88,13 @@ def land(call: Call, loop: Loop, target: str | None, strategy: Strategy | None) 
         raise MoorageError(
             "INVALID_STATE", f"The loop is {loop.project.status}.", "Land it once it has shipped."
         )
+    landed_on = landed.target_of(loop)
+    if loop.is_closed and landed_on and target in (None, landed_on):
+        raise MoorageError(
+            "INVALID_STATE",
+            f"The loop has landed on {landed_on} already.",
+            "To land it on another branch too, name that target.",
+        )
     untested = landed.note_on_later_commits(loop)
     if refs.commit_of(session.repository(loop), f"refs/heads/{root.branch}") not in (root.head, None):
         raise MoorageError(

@@ -121,9 +121,18 @@ def _summary(loop: Loop) -> LoopSummary:
         project=loop.project,
         project_id=loop.state.project_id,
         branch=loop.state.root.branch,
+        landed_on=_landed_on(loop),
+        held_for_request_id=landed.awaited_approval(loop) if loop.state.shipped else None,
         unit_counts=Counter(unit.status for unit in loop.units.units),
         driver=driver_of(loop),
     )
+
+
+def _landed_on(loop: Loop) -> str | None:
+    if loop.state.shipped:
+        with suppress(MoorageError, OSError):  # A loop is still listed when its repository has gone.
+            return landed.target_of(loop)
+    return None
 
 
 def driver_of(loop: Loop) -> Literal["hosted", "client", "nobody"]:
@@ -238,7 +247,6 @@ def describe(loop: Loop, cursor: str | None) -> Status:
         **{name: value for name, value in _summary(loop) if name in Status.model_fields},
         dir=str(loop.folder),
         root=state.root.root,
-        landed_on=landed.target_of(loop) if state.shipped else None,
         l2_gate_open=rules.l2_gate_open(loop.units.units, state.work),
         l2_rounds=loop.units.l2_rounds,
         l2_budget=loop.units.l2_budget,

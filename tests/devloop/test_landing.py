@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from mcp_server.cli import loops_view
 from tests.devloop.playing import PYTEST, Play, unit
-from tests.support.clients import Direct
+from tests.support.clients import Direct, moorage
 from tests.support.repos import commit, git, make_repo
 
 
@@ -168,3 +169,58 @@ def test_it_lands_in_a_repository_that_has_no_commit(host, tmp_path):
     person.call("workspace.landing", landingId=loop.call("land")["landing"]["id"], waitSeconds=60)
     assert git(empty, "log", "--format=%s").splitlines() == ["Sample", "Start"]
     assert (empty / "one-be.json").exists()
+
+
+@pytest.fixture
+def held(start, repo, person, land):
+    """A loop, and the request that its landing waits for."""
+    skipping = "import pytest\n" + OLD_TESTS.replace("def", "@pytest.mark.skip\ndef")
+    loop = small_fix(start, repo, person, skipping + NEW_TEST)
+    return loop, land(loop)["requestId"]
+
+
+def test_its_status_names_the_approval_until_that_is_answered(held, person):
+    loop, request_id = held
+    assert f"Land it: moorage approve {request_id}" in loops_view.advice(loop.status())
+    assert loops_view.stage(person.call("devloop.status")["loops"][0]) == "shipped, held for you"
+    person.call("approval.answer", requestId=request_id, approve=False)
+    assert "heldForRequestId" not in loop.status()
+
+
+def test_the_list_says_where_it_landed(shipped, land, person):
+    land(shipped)
+    assert loops_view.stage(person.call("devloop.status")["loops"][0]) == "shipped, landed on main"
+
+
+def test_a_closed_loop_that_has_landed_says_so_when_landed_again(shipped, land, person, resolve):
+    land(shipped)
+    resolve(shipped, "accept")
+    assert "has landed on main already" in str(person.refused("devloop.land", loopId=shipped.id))
+
+
+@pytest.mark.parametrize("settings", ["", 'check = "true"\n'])
+def test_done_speaks_of_the_projects_check_only_if_it_has_one(shipped, person, repo, settings):
+    commit(repo, {".moorage.toml": settings})
+    person.call("workspace.trust")
+    assert ("project's check" in shipped.call("next")["detail"]) == bool(settings)
+
+
+def test_its_log_names_the_check_without_the_script(shipped):
+    log = moorage("loop", "land", shipped.id).stdout
+    assert "the loop's tests\n" in log
+    assert "DEVLOOP_JUNIT" not in log
+
+
+def test_the_configuration_that_its_integrator_laid_down_holds_nothing_up(host, tmp_path):
+    person = Direct(host, host.person(make_repo(tmp_path / "new", {})))
+    loop = Play(person, testCommand=f"{PYTEST} {{tests}}")
+    loop.design()
+    manifest = '[tool.pytest.ini_options]\npythonpath = ["."]\n'
+    loop.finish(loop.step("integrator"), {"pyproject.toml": manifest, ".gitignore": "__pycache__/\n"})
+    loop.finish(loop.step("coder", "one-be"), {"usage.py": "OLD = 1\n"})
+    loop.finish(loop.step("tester", "one-be"), {"tests/one-be/test_one.py": OLD_TESTS})
+    loop.ship()
+    landing_id = loop.call("land")["landing"]["id"]
+    assert (
+        person.call("workspace.landing", landingId=landing_id, waitSeconds=60)["landing"]["state"] == "landed"
+    )

@@ -68,6 +68,7 @@ def test_tests_that_cannot_be_imported_without_the_code_are_no_proof_either_way(
     loop.finish(loop.step("tester", "one-be"), {"tests/one-be/test_one.py": UNLOADABLE[kind]})
     loop.ship()
     assert "no proof either way" in loop.status()["warnings"][0]
+    assert "read what they assert" in loop.status()["warnings"][0]
 
 
 def test_a_test_that_runs_and_fails_without_the_code_gives_no_warning(start):

@@ -12,7 +12,11 @@ from mcp_server.workspaces.checking.junit import Outcome
 
 WHOLE_RUN = "the test run"
 PROVE_NOTHING = "Its tests pass without its code too, so they prove nothing about it."
-NO_PROOF = "Without its code its tests cannot be loaded, which is no proof either way that they check it."
+NO_PROOF = (
+    "Without its code its tests cannot be loaded, which is no proof either way that they check it. "
+    "That is usual for a new module, and holds nothing up. Before you land it, read what they assert, "
+    "or break a line of the code and see one fail."
+)
 NEW_CODE_UNTESTED = (
     "The unit's code is new, and its tests pass without that code too. "
     "They must call what the contract describes, and check what it gives."

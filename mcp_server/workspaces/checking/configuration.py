@@ -71,7 +71,7 @@ class Change(NamedTuple):
     fact: str
 
 
-def changes(versions: Versions, command: str) -> list[Change]:
+def changes(versions: Versions, command: str, *, has_target_run_tests: bool) -> list[Change]:
     if not versions.changed:
         return []
     old_trail = Trail(versions.before, command)
@@ -79,6 +79,8 @@ def changes(versions: Versions, command: str) -> list[Change]:
     runners = _runners(old_trail.words) | _runners(new_trail.words)
     places = old_trail.places | new_trail.places
     paths = [path for path in versions.changed if _may_steer(path, runners, places)]
+    if paths and not has_target_run_tests:
+        paths = _without_first_settings(versions.before, paths, versions.changed)
     before = old_trail.parts | _parts_of(versions.before, paths, versions.changed)
     after = new_trail.parts | _parts_of(versions.after, paths, versions.changed)
     keys = sorted(before.keys() | after.keys())
@@ -91,6 +93,17 @@ def changes(versions: Versions, command: str) -> list[Change]:
     found.sort(key=lambda change: change.path)
     # A part of an unchanged file comes or goes only through another change, which is the better one to show.
     return [change for change in found if change.path in versions.changed] or found
+
+
+def _without_first_settings(target: Version, paths: list[str], changed: list[str]) -> list[str]:
+    """Where the target has no tests, a file's first settings for a runner weaken none.
+
+    Python that pytest imports, and Moorage's own settings, can do more than choose tests, so they still count.
+    """
+    if test_files.sign_of_tests(target.repository, target.commit):
+        return paths
+    configured = {path for (path, _), lines in _parts_of(target, paths, changed).items() if lines}
+    return [path for path in paths if path in (*configured, settings.FILE) or path.endswith((".py", ".pyc"))]
 
 
 def _is_code(path: str) -> bool:

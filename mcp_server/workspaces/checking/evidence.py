@@ -59,12 +59,14 @@ def compare(
     lost_tests.add_overwritten(lineage, losses)
     removed = sorted(set(losses.removed))
     skipped = sorted(set(losses.newly_skipped))
+    has_target_run_tests = bool(target.report and target.report.results)
+    changes = configuration.changes(versions, command, has_target_run_tests=has_target_run_tests)
     concerns = [
         *_about(removed, "removed", "A test was removed", "{} tests were removed"),
         *_about(skipped, "skipped", "A test is newly skipped", "{} tests are newly skipped"),
         *_about(losses.deleted_files, "deleted", "A test file was deleted", "{} test files were deleted"),
         *_about_the_report(target, candidate),
-        *_about_configuration(configuration.changes(versions, command), hide),
+        *_about_configuration(changes, hide),
     ]
     sentences = [hide(concern.sentence) for concern in concerns]
     facts = frozenset(fact for concern in concerns for fact in concern.facts)

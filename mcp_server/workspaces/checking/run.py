@@ -181,7 +181,7 @@ class Check:
 
     def _await_verdict(self, step: Step, activity_id: str) -> Failure | None:
         scratch = self.scratch
-        self.on_start(step.name, step.command, activity_id)
+        self.on_start(step.name, step.shown, activity_id)
         activity = self._await_end(activity_id)
         # A stop of this worker reaches its children a moment before it reaches the worker.
         if verdicts.of(activity).outcome == "stopped" and self.stopping.wait(0.2):

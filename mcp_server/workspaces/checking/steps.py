@@ -16,6 +16,8 @@ SERVICE_SECONDS = 300
 OTHER_PORT_SECONDS = 60
 TEARDOWN_SECONDS = 300
 ALTERED_FILES = "the check changed tracked files, so what passed is not what was committed"
+SHOWN_AS = "\n# Shown as: "
+"""Begins the last line of a script that Moorage has put together. The rest of that line says what the script runs."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Step:
         if self.name in ("check", "teardown") and "\n" in self.command:
             return f"set -e\n{self.command}"
         return self.command
+
+    @property
+    def shown(self) -> str:
+        """The command, as a log names it."""
+        summary = self.command.rpartition(SHOWN_AS)[2]
+        return self.command if "\n" in summary else summary
 
 
 class Failure(NamedTuple):

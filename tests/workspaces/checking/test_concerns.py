@@ -472,3 +472,23 @@ def test_a_test_that_returns_at_once_is_newly_skipped_though_it_passes(project):
 )
 def test_code_that_only_looks_like_it_stops_tests_raises_no_concern(project, before, after):
     assert concerns_between(project, "pytest && uvu", before, after) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "report", "is_a_concern"),
+    [
+        ({}, {"pyproject.toml": PYPROJECT}, None, False),
+        ({"pyproject.toml": "[project]\n"}, {"pyproject.toml": PYPROJECT}, None, False),
+        ({A: SUITE}, {"pyproject.toml": PYPROJECT}, None, True),
+        ({}, {"pyproject.toml": PYPROJECT}, Report({"calc.py::calc.add": "passed"}), True),
+        ({"pyproject.toml": PYPROJECT}, {"pyproject.toml": "[project]\n"}, None, True),
+        ({}, {"conftest.py": "def pytest_runtest_call(item):\n    item.obj = id\n"}, None, True),
+        ({}, {".moorage.toml": 'check = "true"\n'}, None, True),
+    ],
+)
+def test_a_runners_first_settings_are_no_concern_without_tests(tmp_path, before, after, report, is_a_concern):
+    repo = make_repo(tmp_path / "repo", {"calc.py": CALC, **before})
+    target = Checked(git(repo, "rev-parse", "HEAD").strip(), None, report)
+    commit(repo, after)
+    candidate = Checked(git(repo, "rev-parse", "HEAD").strip(), True, report)
+    assert bool(compare(repo, "pytest", target, candidate).concerns) == is_a_concern
