@@ -4,6 +4,7 @@ A finding is an unlisted field of a response, or what a probe saw. The bug-triag
 likely a fault. A person may dismiss any, and may uphold one, which no agent can then dismiss.
 """
 
+import hashlib
 from collections.abc import Collection
 
 from mcp_server.devloop.models import CaseFailure
@@ -12,6 +13,13 @@ from mcp_server.devloop.store.loops import Loop
 from mcp_server.host.wire import excerpt
 
 MOST_KEPT = 200
+
+
+def short_key(key: str) -> str:
+    """At most 300 characters, and still different for each key."""
+    if len(key) <= 300:
+        return key
+    return f"{key[:280]}+{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
 def is_for_a_person(state: State, finding: Finding) -> bool:

@@ -161,6 +161,8 @@ class Finding(Record):
     is_certain: bool
     problem: str
     evidence: list[str]
+    needs: list[str] = Field(default_factory=list)
+    """What later probes must have covered, to show that it has gone."""
     dismissed_by: Literal["bug-triager", "human"] | None = None
     reason: str | None = None
 
@@ -288,7 +290,7 @@ class State(Record):
     findings: list[Finding] = Field(default_factory=list)
     """Those of the last L2 run that nobody has dismissed."""
     probe_findings: list[Finding] = Field(default_factory=list)
-    """What the probes found when they last ran. It counts in a run that sends none."""
+    """What the probes found and no later ones have shown to be gone."""
     dismissals: dict[str, Finding] = Field(default_factory=dict)
     upheld_findings: list[str] = Field(default_factory=list)
     """The keys of those whose dismissal a person has taken back."""

@@ -248,16 +248,16 @@ def _failures_of_cases(loop: Loop, current: Round, job: Job, activity: Activity)
     for failure in failures:
         failure.problem = http_jobs.shortened(failure.problem)
         failure.got = http_jobs.shortened_response(failure.got)
-    return failures + _failures_of_findings(loop, report["findings"])
+    return failures + findings.take_in(loop.state, _findings_in(report["findings"]))
 
 
-def _failures_of_findings(loop: Loop, reported: list[dict[str, Any]]) -> list[CaseFailure]:
+def _findings_in(reported: list[dict[str, Any]]) -> list[Finding]:
     found = [Finding.model_validate(finding) for finding in reported]
     for finding in found:
-        finding.key = excerpt(finding.key, 300)
+        finding.key = findings.short_key(finding.key)
         finding.problem = http_jobs.shortened(finding.problem)
         finding.evidence = [excerpt(line, 400) for line in finding.evidence[:10]]
-    return findings.take_in(loop.state, found)
+    return found
 
 
 def _probe_or_stop(loop: Loop, current: Round, serving: Job) -> None:
@@ -317,10 +317,24 @@ def _probe(loop: Loop, current: Round) -> bool:
     for finding in report["findings"]:
         if finding["operation"] not in finding["problem"]:
             finding["problem"] = f"{finding['operation']}: {finding['problem']}"
-    current.failures = _failures_of_findings(loop, report["findings"])
-    if report["questions"]:
-        loop.state.probe_findings = [finding.model_copy() for finding in loop.state.findings]
+    current.failures = _failures_of_probes(loop, report)
     return True
+
+
+def _failures_of_probes(loop: Loop, report: dict[str, Any]) -> list[CaseFailure]:
+    """What they found, and what earlier probes found in a place that these did not reach."""
+    found = _findings_in(report["findings"])
+    keys = {finding.key for finding in found}
+    unreached = [
+        finding
+        for finding in loop.state.probe_findings
+        if finding.key not in keys and not set(finding.needs).issubset(report["covered"])
+    ]
+    loop.state.probe_findings = [finding.model_copy() for finding in found + unreached]
+    for finding in unreached:
+        lacking = ", ".join(need for need in finding.needs if need not in report["covered"])
+        finding.problem += f" (An earlier run found this. This run did not cover: {excerpt(lacking, 300)})"
+    return findings.take_in(loop.state, found + unreached)
 
 
 def _run_acceptance(loop: Loop, current: Round) -> bool:

@@ -112,7 +112,11 @@ def request(
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         connection.request(method, target, body, headers)
         response = connection.getresponse()
-        return response.status, dict(response.getheaders()), response.read(MAX_RESPONSE_BYTES)
+        received = dict(response.getheaders())
+        for name in received:
+            if name.lower() == "set-cookie":
+                received[name] = response.getheader(name, "")  # All of them, joined by commas.
+        return response.status, received, response.read(MAX_RESPONSE_BYTES)
 
 
 def _filled_in(step: dict[str, Any], responses: list[Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+from mcp_server.devloop.judge import patterns
 from mcp_server.devloop.judge.unlisted_fields import Search, UnlistedField
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
@@ -107,7 +108,7 @@ class Document:
     def _validator(self) -> Any:
         from openapi_core import Config, OpenAPI
 
-        data = _as_meant({**self.data, "servers": [{"url": "/"}]})
+        data = _as_meant(patterns.for_python({**self.data, "servers": [{"url": "/"}]}))
         json_types = re.findall(r'"([\w.-]+/[\w.-]+\+json)"', json.dumps(data, default=str))
         readers: Any = dict.fromkeys(json_types, lambda body, **_: json.loads(body))
         return OpenAPI.from_dict(data, Config(extra_media_type_deserializers=readers))
@@ -142,10 +143,10 @@ class Document:
         from openapi_schema_validator import OAS30Validator, OAS31Validator
 
         kind = OAS30Validator if str(self.data.get("openapi")).startswith("3.0") else OAS31Validator
-        of_document = kind(self.data)
+        of_document = kind(patterns.for_python(self.data))
         return Search(
             follow=lambda reference: _pointed_at(self.data, reference),
-            fits=lambda schema, value: of_document.evolve(schema=schema).is_valid(value),
+            fits=lambda schema, value: of_document.evolve(schema=patterns.for_python(schema)).is_valid(value),
         )
 
     def unlisted_fields(

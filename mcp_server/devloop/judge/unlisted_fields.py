@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from mcp_server.devloop.judge import patterns
+
 Schema = dict[str, Any]
 
 
@@ -97,7 +99,7 @@ def _of_further_field(schemas: list[Schema], name: str) -> list[Any]:
         for keyword in ("additionalProperties", "unevaluatedProperties"):
             allowing.append(schema.get(keyword, False))
         for pattern, of_match in schema.get("patternProperties", {}).items():
-            if re.search(pattern, name):
+            if re.search(patterns.respelled(pattern), name):
                 allowing.append(of_match)
     return [schema for schema in allowing if schema is not False]
 

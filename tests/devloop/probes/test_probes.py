@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -26,6 +27,10 @@ def examples_from(service):
             Exchange("POST", target, headers, body, status, answer_headers, json.loads(answer), "one")
         )
     return examples
+
+
+def without_digest(key):
+    return re.sub(r"\+[0-9a-f]{8}$", "", key)
 
 
 def probe(service, seconds=600):
@@ -106,7 +111,7 @@ def test_a_second_run_on_the_same_data_has_no_findings():
 def test_one_fault_gives_one_finding(fault, key):
     findings = probe(Cookbook(fault)).findings
     is_certain = key.startswith(("crash", "document"))
-    assert [(finding.key, finding.is_certain) for finding in findings] == [(key, is_certain)]
+    assert [(without_digest(finding.key), finding.is_certain) for finding in findings] == [(key, is_certain)]
 
 
 @pytest.mark.parametrize("fault", ["any passphrase", "the passphrase is shown"])

@@ -11,6 +11,7 @@ from mcp_server.devloop.judge.probes.prober import CannotAsk, Prober, Stopped
 from mcp_server.devloop.judge.probes.schemas import parameters
 from mcp_server.devloop.judge.probes.service import Service
 
+OWN_USERS = "users of its own"
 ABOUT_EACH_KIND = {
     "reading back": writes.creation,
     "lists of values": writes.value_lists,
@@ -41,19 +42,31 @@ def ask(document: Document, examples: list[Exchange], send: Send, seconds: float
     No request starts after `seconds`. How long one may take is up to `send`."""
     prober = Prober(document, send, seconds)
     service = Service(prober, examples)
+    _ask_all(service)
+    report = prober.report
+    if service.users.are_distinct:
+        report.covered.append(OWN_USERS)
+    for finding in report.findings:
+        finding.needs[:] = [need for need in (*finding.needs, OWN_USERS) if need in report.covered]
+    return report
+
+
+def _ask_all(service: Service) -> None:
+    prober = service.prober
     topics = list(_topics(service))
     for number, (title, ask_topic) in enumerate(topics):
+        prober.topic = title
         try:
             ask_topic()
+            prober.report.covered.append(title)
         except CannotAsk as why:
             prober.cannot_ask(title, why)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             prober.cannot_ask(title, f"the document or an answer has an unforeseen shape ({error!r:.200})")
         except Stopped as why:
             prober.cannot_ask(f"{title}, and {len(topics) - number - 1} more topics", why)
-            return prober.report
+            return
     _note_what_is_left(service)
-    return prober.report
 
 
 def _topics(service: Service) -> Iterator[tuple[str, Callable[[], None]]]:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from mcp_server.devloop.judge import patterns
 from mcp_server.devloop.judge.openapi import Document, Operation
 from mcp_server.devloop.judge.probes.data import PASSWORD, Place, Record, leaves, with_value
 from mcp_server.devloop.judge.probes.exchanges import Exchange
@@ -105,7 +106,7 @@ class Bodies:
             text = word
         text = text.rjust(schema.get("minLength", 0), "x")
         try:
-            fits = re.search(schema.get("pattern", ""), text) is not None
+            fits = re.search(patterns.respelled(schema.get("pattern", "")), text) is not None
         except re.error:
             fits = False
         return text if fits and len(text) <= schema.get("maxLength", len(text)) else example

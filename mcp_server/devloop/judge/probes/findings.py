@@ -13,6 +13,8 @@ class Finding:
     problem: str
     evidence: list[str]
     """The requests and answers that show it, one a line. They hold no credentials."""
+    needs: list[str] = field(default_factory=list)
+    """What a later run must have covered, to show that it has gone."""
 
 
 @dataclass
@@ -20,5 +22,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     requests: int = 0
     questions: int = 0
+    covered: list[str] = field(default_factory=list)
+    """The topics that were asked to their end, and whether the probes had users of their own."""
     not_asked: list[str] = field(default_factory=list)
     """What could not be asked, and why: one sentence each."""

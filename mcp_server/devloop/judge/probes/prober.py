@@ -1,5 +1,6 @@
 """Sends the probes' requests, checks what holds for every answer, and keeps the report."""
 
+import hashlib
 import http.client
 import json
 import re
@@ -53,12 +54,18 @@ class Prober:
         self.report = Report()
         self.called: set[str] = set()
         self.secrets: set[str] = set()
+        self.token_name = ""
+        """The field in which the service issues a token."""
+        self.topic = ""
+        """What is being asked about."""
         self._send = send
         self._deadline = time.monotonic() + seconds
         self._passwords: set[str] = set()
         self._silences = 0
         self._causes: dict[tuple[str, str], int] = {}
         """For a question and an operation or subject, the position of its finding in the report."""
+        self._held: dict[int, set[str]] = {}
+        """For a finding's position, each operation and subject that it holds."""
 
     def call(
         self,
@@ -105,7 +112,8 @@ class Prober:
 
     def _note_secrets(self, call: Call) -> None:
         for name, value in members([call.body, call.json]):
-            if isinstance(value, str) and len(value) >= MIN_SECRET_LENGTH and SECRET.search(name):
+            is_secret = SECRET.search(name) or name == self.token_name
+            if is_secret and isinstance(value, str) and len(value) >= MIN_SECRET_LENGTH:
                 self.secrets.add(value)
 
     def watch_for(self, password: str) -> None:
@@ -126,10 +134,9 @@ class Prober:
             )
         departure = self.document.mismatch(operation, call.status, call.response_headers, content)
         if departure:
-            named = re.search(r"(?:list the field |\$)([^\s,:]+)", departure)
-            subject = re.findall(r"[A-Za-z_][\w-]*", named[1])[-1:] if named else []
             problem = f"The answer departs from the OpenAPI document. {departure}"
-            self._find("document", operation, "".join(subject), problem, [call], is_certain=True)
+            for subject in _fields_named_in(departure):
+                self._find("document", operation, subject, problem, [call], is_certain=True)
 
     def expect(
         self, holds: object, question: str, operation: Operation, subject: str, problem: str, *calls: Call
@@ -172,8 +179,23 @@ class Prober:
             finding = findings[position]
             if len(finding.evidence) < MAX_FOLDED_LINES:
                 finding.evidence.append(f"Likewise: {' '.join(names)}")
-            if not is_certain:  # Whoever dismisses a finding must not dismiss what joins it later.
+            if not is_certain:
                 findings[position] = replace(finding, key=f"{finding.key}+{new_names[0]}")
+        self._note_held(position, ":".join(names))
+
+    def _note_held(self, position: int, failure: str) -> None:
+        """Whoever dismisses a finding must not dismiss what joins it later, so its key changes.
+
+        A certain one may hold dozens of failures, so its key ends in their digest and not in their names."""
+        finding = self.report.findings[position]
+        if self.topic not in finding.needs:
+            finding.needs.append(self.topic)
+        held = self._held.setdefault(position, set())
+        held.add(failure)
+        if finding.is_certain and len(held) > 1:
+            digest = hashlib.sha256(json.dumps(sorted(held)).encode()).hexdigest()[:8]
+            first = re.sub(r"\+[0-9a-f]{8}$", "", finding.key)
+            self.report.findings[position] = replace(finding, key=f"{first}+{digest}")
 
     def describe(self, call: Call) -> str:
         """One line of evidence."""
@@ -192,6 +214,13 @@ class Prober:
         for secret in sorted(self.secrets, key=len, reverse=True):
             text = text.replace(secret, "(hidden)")
         return text.encode(errors="replace").decode()
+
+
+def _fields_named_in(departure: str) -> list[str]:
+    """The last name of each path that a departure names. One empty name if it names none."""
+    unlisted = departure.partition("does not list the field ")[2]
+    paths = unlisted.split(", ") if unlisted else re.findall(r"[:;] \$([^\s,:]*)", departure)
+    return ["".join(re.findall(r"[A-Za-z_][\w-]*", path)[-1:]) for path in paths] or [""]
 
 
 def _crashed(call: Call) -> bool:

@@ -31,7 +31,8 @@ def _offered(answer: Exchange) -> Record:
     offered = by_name(answer.json)
     for name, value in answer.response_headers.items():
         if name.lower() == "set-cookie":
-            offered["Set-Cookie"] = value.partition(";")[0]
+            for cookie in re.findall(r"(?:^|, )([^\s;,=]+=[^\s;,]*)", value):
+                offered[f"Set-Cookie {cookie.partition('=')[0]}"] = cookie
     return offered
 
 
@@ -58,6 +59,8 @@ class Users:
         document = prober.document
         headers = {"Authorization"}.union(*(operation.credentials for operation in document.operations))
         self._credential = _credential_in(document, examples, headers)
+        if self._credential:
+            prober.token_name = self._credential.token_name
         self._borrowed: dict[str, str] = {}
         for example in examples:
             if example.succeeded and not self._borrowed:
