@@ -6,6 +6,7 @@ likely a fault. A person may dismiss any, and may uphold one, which no agent can
 
 import hashlib
 from collections.abc import Collection
+from typing import Any
 
 from mcp_server.devloop.models import CaseFailure
 from mcp_server.devloop.state import Finding, State
@@ -20,6 +21,13 @@ def short_key(key: str) -> str:
     if len(key) <= 300:
         return key
     return f"{key[:280]}+{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+
+def not_reached(finding: Finding, report: dict[str, Any]) -> list[str]:
+    """What the probes that found it asked, and those of this report did not."""
+    topics = [need for need in finding.needs if need not in report["covered"]]
+    gaps = [gap for need in finding.needs for gap in report["gaps"].get(need, [])]
+    return list(dict.fromkeys(topics + [gap for gap in gaps if gap not in finding.gaps]))
 
 
 def is_for_a_person(state: State, finding: Finding) -> bool:

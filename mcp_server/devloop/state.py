@@ -163,6 +163,8 @@ class Finding(Record):
     evidence: list[str]
     needs: list[str] = Field(default_factory=list)
     """What later probes must have covered, to show that it has gone."""
+    gaps: list[str] = Field(default_factory=list)
+    """The parts of that which even the probes that found it could not ask."""
     dismissed_by: Literal["bug-triager", "human"] | None = None
     reason: str | None = None
 

@@ -5,27 +5,13 @@ import threading
 import pytest
 
 from examples.provider_rules import tokens_in
-from examples.scripted_model import ScriptedModel, fail, stall, use
+from examples.scripted_model import fail, stall, use
 from mcp_server.devloop.hosted import playing
 from mcp_server.devloop.rules import Offer
 from mcp_server.devloop.store import loops
 from mcp_server.host.grants import Grant
-from tests.devloop.playing import prd, reply_of_role, step_of, unit
+from tests.devloop.playing import prd, unit
 from tests.support.clients import eventually
-
-
-@pytest.fixture
-def model(monkeypatch):
-    """Its script builds any unit. Set `.detour` to a function that may give another reply."""
-
-    def reply(request):
-        return scripted.detour(request, step_of(request)) or reply_of_role(request)
-
-    with ScriptedModel(reply) as scripted:
-        scripted.detour = lambda *_: None
-        for name, value in scripted.environment.items():
-            monkeypatch.setenv(name, value)
-        yield scripted
 
 
 def ended(loop, activity):

@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from mcp_server.activities import keeper
 from mcp_server.activities.models import Activity
@@ -57,7 +58,11 @@ def report_of(loop: Loop, job: Job, activity: Activity) -> Any:
     jobs.discard(loop, job)
     if text is None:
         return None
-    # A problem quotes values as JSON and as Python write them.
+    return masked(loop, json.loads(text))
+
+
+def masked(loop: Loop, report: Any) -> Any:
+    """A report quotes values as JSON, as Python and as a URL write them."""
     spellings = []
     for value in loop.secrets.values:
         spellings += [
@@ -65,9 +70,10 @@ def report_of(loop: Loop, job: Job, activity: Activity) -> Any:
             json.dumps(value)[1:-1],
             json.dumps(value, ensure_ascii=False)[1:-1],
             repr(value)[1:-1],
+            quote(value, safe="", errors="replace"),
         ]
     secrets = Secrets.of(spellings)
-    return map_text(json.loads(text), lambda each: printable(_hide_cut_secrets(secrets.hide(each), secrets)))
+    return map_text(report, lambda each: printable(_hide_cut_secrets(secrets.hide(each), secrets)))
 
 
 def _hide_cut_secrets(text: str, secrets: Secrets) -> str:

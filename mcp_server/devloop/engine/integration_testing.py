@@ -328,11 +328,11 @@ def _failures_of_probes(loop: Loop, report: dict[str, Any]) -> list[CaseFailure]
     unreached = [
         finding
         for finding in loop.state.probe_findings
-        if finding.key not in keys and not set(finding.needs).issubset(report["covered"])
+        if finding.key not in keys and findings.not_reached(finding, report)
     ]
     loop.state.probe_findings = [finding.model_copy() for finding in found + unreached]
     for finding in unreached:
-        lacking = ", ".join(need for need in finding.needs if need not in report["covered"])
+        lacking = ", ".join(findings.not_reached(finding, report))
         finding.problem += f" (An earlier run found this. This run did not cover: {excerpt(lacking, 300)})"
     return findings.take_in(loop.state, found + unreached)
 

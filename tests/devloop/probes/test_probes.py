@@ -1,8 +1,10 @@
 import json
 import re
+from dataclasses import asdict
 
 import pytest
 
+from mcp_server.devloop.findings import not_reached
 from mcp_server.devloop.judge import probes
 from mcp_server.devloop.judge.openapi import Document
 from mcp_server.devloop.judge.probes.bodies import Bodies
@@ -108,9 +110,10 @@ def test_a_second_run_on_the_same_data_has_no_findings():
         ("the label is asked in small letters", "capital:ListRecipes:label"),
     ],
 )
-def test_one_fault_gives_one_finding(fault, key):
+def test_one_fault_gives_one_finding(fault, key, right):
     findings = probe(Cookbook(fault)).findings
     is_certain = key.startswith(("crash", "document"))
+    assert [not_reached(finding, asdict(right[1])) for finding in findings] == [[]], "mending it clears it"
     assert [(without_digest(finding.key), finding.is_certain) for finding in findings] == [(key, is_certain)]
 
 

@@ -2,14 +2,17 @@
 
 import json
 import threading
+from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
+from mcp_server.devloop.findings import not_reached
 from mcp_server.devloop.judge import cases, probes
 from mcp_server.devloop.judge.openapi import Document
 from mcp_server.devloop.judge.probes.exchanges import Exchange
 from mcp_server.devloop.judge.probes.users import _credential_in
 from tests.devloop.probes.cookbook import DOCUMENT, NUMBER, TEXT, Cookbook, operation, shape
-from tests.devloop.probes.test_other_styles import JSON, ask, keys
+from tests.devloop.probes.test_other_styles import JSON, Links, ask, keys, probe_links
 from tests.devloop.probes.test_probes import API, probe
 
 
@@ -31,8 +34,8 @@ def test_a_field_that_joins_a_departure_changes_its_key():
 
 def test_what_needed_users_is_not_covered_by_a_run_without_a_sign_up():
     (finding,) = probe(Cookbook("anyone updates")).findings
-    assert set(finding.needs) <= set(probe(Cookbook()).covered)
-    assert not set(finding.needs) <= set(probes.ask(API, [], Cookbook().send, 600).covered)
+    assert not not_reached(finding, asdict(probe(Cookbook())))
+    assert not_reached(finding, asdict(probes.ask(API, [], Cookbook().send, 600)))
 
 
 def test_a_token_of_any_name_is_hidden_in_the_answer_that_issues_it():
@@ -88,3 +91,16 @@ def test_a_pattern_with_unicode_properties_and_named_groups_is_held_to():
 def test_such_a_pattern_does_not_stop_the_probes():
     document = with_pattern(r"^\p{L}+$")
     assert probes.ask(document, [], lambda *_: (200, JSON, b'{"name": "Ann"}'), 600).requests
+
+
+def test_a_topic_of_which_a_part_cannot_be_asked_is_not_covered_in_full():
+    links = Links()
+
+    def send(method, target, headers, body):
+        is_refused = method == "PUT" and b'"rank": 1}' not in body
+        return (429, {}, b"") if is_refused else links.send(method, target, headers, body)
+
+    whole = probe_links(Links("the rank stays"))
+    narrowed = probe_links(SimpleNamespace(send=send))
+    assert not_reached(whole.findings[0], asdict(narrowed))
+    assert not not_reached(whole.findings[0], asdict(probe_links(Links())))

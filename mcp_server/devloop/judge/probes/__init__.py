@@ -48,6 +48,7 @@ def ask(document: Document, examples: list[Exchange], send: Send, seconds: float
         report.covered.append(OWN_USERS)
     for finding in report.findings:
         finding.needs[:] = [need for need in (*finding.needs, OWN_USERS) if need in report.covered]
+        finding.gaps.extend(gap for need in finding.needs for gap in report.gaps.get(need, []))
     return report
 
 
@@ -66,6 +67,7 @@ def _ask_all(service: Service) -> None:
         except Stopped as why:
             prober.cannot_ask(f"{title}, and {len(topics) - number - 1} more topics", why)
             return
+    prober.topic = ""
     _note_what_is_left(service)
 
 

@@ -15,6 +15,8 @@ class Finding:
     """The requests and answers that show it, one a line. They hold no credentials."""
     needs: list[str] = field(default_factory=list)
     """What a later run must have covered, to show that it has gone."""
+    gaps: list[str] = field(default_factory=list)
+    """The parts of those topics that even this run could not ask."""
 
 
 @dataclass
@@ -23,6 +25,8 @@ class Report:
     requests: int = 0
     questions: int = 0
     covered: list[str] = field(default_factory=list)
-    """The topics that were asked to their end, and whether the probes had users of their own."""
+    """The topics that were asked to their end, and whether the probes made users."""
+    gaps: dict[str, list[str]] = field(default_factory=dict)
+    """By topic: the parts of it that could not be asked."""
     not_asked: list[str] = field(default_factory=list)
     """What could not be asked, and why: one sentence each."""

@@ -148,6 +148,7 @@ class Prober:
         return bool(holds)
 
     def cannot_ask(self, what: str, why: object) -> None:
+        self.report.gaps.setdefault(self.topic, []).append(self._masked(what))
         line = self._masked(f"{what}: {why}")
         if line not in self.report.not_asked:
             self.report.not_asked.append(line)
