@@ -58,7 +58,6 @@ def take_in(state: State, found: list[Finding]) -> list[CaseFailure]:
     failures = []
     for finding in state.findings:
         state.dismissals.pop(finding.key, None)  # It was only likely when the triager dismissed it.
-        label = "Certain finding" if is_for_a_person(state, finding) else "Likely finding"
         failures.append(
             CaseFailure(
                 case=finding.key,
@@ -66,10 +65,18 @@ def take_in(state: State, found: list[Finding]) -> list[CaseFailure]:
                 got=finding.evidence,
                 involves=[],
                 stderr_excerpt="",
-                problem=f"{label}: {finding.problem}",
+                problem=f"{_label(state, finding)}: {finding.problem}",
             )
         )
     return failures
+
+
+def _label(state: State, finding: Finding) -> str:
+    if finding.is_certain:
+        return "Certain finding"
+    if is_for_a_person(state, finding):
+        return "Likely finding, whose dismissal the user has taken back"
+    return "Likely finding"
 
 
 def dismiss(loop: Loop, key: str, reason: str, *, by_a_person: bool) -> None:

@@ -121,7 +121,7 @@ def test_dismissing_every_likely_finding_ships_for_free_until_a_person_takes_one
     assert REASON in moorage("loop", "status", loop.id).stdout
 
     resolve(loop, "reopenFinding", findings=[findings[0]["key"]])
-    loop.step("bug-triager")
+    assert "whose dismissal the user has taken back" in loop.step("bug-triager")["brief"]
     assert "only a person" in loop.refused("submitTriage", dismiss=dismissing(findings[:1])).message
 
 

@@ -185,11 +185,12 @@ def _filters(service: Service, scene: Scene, operation: Operation, unfiltered: C
         if not isinstance(value, str) or not WORD.search(value):
             _judge_common_value(service, scene, operation, parameter, value)
             continue
-        trials = [(value, matching), (service.bodies.word(), [])]
+        trials = [(value, matching, ""), (service.bodies.word(), [], " No item has that value.")]
         if not _is_search(parameter):
-            trials.append((value[:-1], []))
+            trials.append((value[:-1], [], f" That is only the start of `{value}`, which some items have."))
         if all(
-            _selects(service, scene, operation, {parameter.name: text}, wanted) for text, wanted in trials
+            _selects(service, scene, operation, {parameter.name: text}, wanted, reason)
+            for text, wanted, reason in trials
         ):
             working.append((parameter.name, value, matching))
     for (name, value, matching), (other_name, other_value, others) in combinations(working, 2):
@@ -214,7 +215,12 @@ def _judge_common_value(
 
 
 def _selects(
-    service: Service, scene: Scene, operation: Operation, query: Record, wanted: list[Resource]
+    service: Service,
+    scene: Scene,
+    operation: Operation,
+    query: Record,
+    wanted: list[Resource],
+    reason: str = "",
 ) -> bool:
     expect = service.prober.expect
     subject = "+".join(query)
@@ -223,7 +229,7 @@ def _selects(
         return True
     wanted_ids = [one.id for one in wanted]
     asked = " and ".join(f"`{name}={value}`" for name, value in query.items())
-    problem = f"{asked} should select exactly {wanted_ids or 'nothing'}."
+    problem = f"{asked} should select exactly {wanted_ids or 'nothing'}.{reason}"
     is_exact = sorted(map(repr, scene.listed(call))) == sorted(map(repr, wanted_ids))
     if not expect(is_exact, "filter", operation, subject, problem, *[one.creation for one in wanted], call):
         return False
