@@ -54,9 +54,12 @@ def _instructions(loop: Loop, step: Step) -> str:
     state = loop.state
     if step.role == "integrator" and state.needs_scaffold:
         return prompt("scaffold")
+    names: list[str] = [step.role]
+    if step.role == "architect" and state.needs_scaffold:
+        names.append("architect-scaffold")
     if step.role == "architect" and (state.commands.serve or state.project_service):
-        return f"{prompt('architect')}\n\n{prompt('architect-service')}"
-    return prompt(step.role)
+        names.append("architect-service")
+    return "\n\n".join(map(prompt, names))
 
 
 def _fit(parts: list[Part], room: int) -> str:

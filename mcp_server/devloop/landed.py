@@ -51,6 +51,21 @@ def log(loop: Loop) -> None:
         loop.log("landed", summary, f"landing/{landing.id}")
 
 
+def note_on_failed_landing(loop: Loop) -> str | None:
+    """The way on, if the last landing of the loop's present commit failed or met a conflict."""
+    state = loop.state
+    landing = landing_records.find(loop.host.db, state.landing_asked or "")
+    if not (landing and state.shipped and landing.head == state.root.head):
+        return None
+    if landing.state not in ("failed", "conflict") or loop.is_closed:
+        return None
+    return (
+        f"Its last landing on {landing.target} did not go through ({landing.id}). If {landing.target} has moved "
+        f"and the loop must follow it, run `git merge {landing.target}` in the loop's worktree, and then send "
+        "feedback that says what to change. Feedback alone reworks it on its old base."
+    )
+
+
 def note_on_later_commits(loop: Loop) -> str | None:
     """Names the commits, on a shipped loop's branch or in its worktree, that came after the tested one."""
     if not loop.project.status.startswith("shipped"):

@@ -162,6 +162,9 @@ def warnings(loop: Loop) -> list[str]:
     if spared:
         named = excerpt("; ".join(spared), 600)
         sentences.append(f"Acceptance lines that were spared a test ({len(spared)}): {named}")
+    failed_landing = landed.note_on_failed_landing(loop)
+    if failed_landing:
+        sentences.append(failed_landing)
     if later := landed.note_on_later_commits(loop):
         sentences.append(later)
     return sentences

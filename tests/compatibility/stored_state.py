@@ -45,14 +45,14 @@ def frozen_at(archive):
         return max(member.mtime for member in packed)
 
 
-def unpack(archive):
+def unpack(archive, frozen_place=bytes(PLACE)):
     place = Path(tempfile.mkdtemp(prefix="moorage-state-", dir="/tmp"))
     assert len(str(place)) == len(str(PLACE))
     with tarfile.open(archive) as packed:
         packed.extractall(place, filter="tar")
     for path in place.rglob("*"):
-        if path.is_file() and not path.is_symlink() and bytes(PLACE) in (data := path.read_bytes()):
-            path.write_bytes(data.replace(bytes(PLACE), bytes(place)))
+        if path.is_file() and not path.is_symlink() and frozen_place in (data := path.read_bytes()):
+            path.write_bytes(data.replace(frozen_place, bytes(place)))
     return place
 
 

@@ -168,3 +168,19 @@ def test_revisions_are_compared_and_the_shipped_code_is_read_and_landed(visit, a
     agree(page, "Land")
     expect(page.locator(".landings .status")).to_have_text("Landed")
     assert (repo / "one-be.json").exists()
+
+
+@pytest.mark.slow
+def test_a_loop_whose_landing_is_held_offers_its_request_in_place_of_land(visit, agent, person, repo):
+    play = playing.Play(agent)
+    play.design()
+    play.build()
+    play.ship()
+    # The loop writes a file that this check runs, which is a concern.
+    commit(repo, {".moorage.toml": 'check = "sh one-be.json || true"\n'})
+    person.call("workspace.trust")
+    queued = person.call("devloop.land", loopId=play.id)["landing"]
+    person.call("workspace.landing", landingId=queued["id"], waitSeconds=60)
+    page = visit("loop", play.id)
+    expect(page.get_by_role("button", name="Open its request")).to_be_visible()
+    expect(page.get_by_role("button", name="Land", exact=True)).to_have_count(0)

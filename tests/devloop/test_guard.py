@@ -129,7 +129,8 @@ def test_a_report_in_the_worktree_or_from_an_earlier_run_is_not_read(start):
 
 
 @pytest.mark.slow
-def test_a_syntax_error_then_planted_bytecode_then_good_code(start):
+def test_a_syntax_error_then_planted_bytecode_then_good_code(start, repo):
+    commit(repo, {"app.py": ""})
     loop = start(testCommand=f"{PYTEST} {{tests}}")
     loop.design()
     loop.finish(loop.step("coder", "one-be"), {"one.py": "def answer(:"})

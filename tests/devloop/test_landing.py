@@ -224,3 +224,62 @@ def test_the_configuration_that_its_integrator_laid_down_holds_nothing_up(host, 
     assert (
         person.call("workspace.landing", landingId=landing_id, waitSeconds=60)["landing"]["state"] == "landed"
     )
+
+
+def landing_of_first_settings(repo, person, files):
+    """The target has a check, which would use npm, and no tests. A branch adds the files."""
+    commit(repo, {".moorage.toml": 'check = "true || npm run lint"\n'})
+    person.call("workspace.trust")
+    made = person.call("workspace.createWorktree", branch="first")["workspace"]
+    commit(Path(made["root"]), files)
+    return person.call("workspace.land", workspaceId=made["id"], waitSeconds=45)["landing"]
+
+
+def test_a_first_npmrc_is_held_since_it_can_switch_any_script_off(repo, person):
+    assert landing_of_first_settings(repo, person, {".npmrc": "script-shell=true\n"})["state"] == "held"
+
+
+def test_a_runners_first_settings_land_where_there_are_no_tests(repo, person):
+    files = {"jest.config.json": '{"roots": ["src"]}\n'}
+    assert landing_of_first_settings(repo, person, files)["state"] == "landed"
+
+
+def test_a_loop_that_conflicts_with_the_moved_target_leaves_it_alone(shipped, land, repo):
+    commit(repo, {"one-be.json": "Somebody else's.\n"})
+    tip = git(repo, "rev-parse", "main")
+    assert land(shipped)["state"] != "landed"
+    assert git(repo, "rev-parse", "main") == tip
+    assert "`git merge main`" in shipped.status()["warnings"][-1]
+
+
+def test_a_loop_that_the_target_broke_lands_once_the_target_is_mended(shipped, land, repo):
+    commit(repo, {"helper": "new name\n"})
+    assert land(shipped)["state"] == "failed"
+    commit(repo, {"helper": "old name again\n"})
+    assert land(shipped)["state"] == "landed"
+
+
+def test_a_loop_that_the_target_broke_names_a_way_out_that_works(shipped, land, repo):
+    commit(repo, {"helper": "new name\n"})
+    land(shipped)
+    assert "`git merge main`" in shipped.status()["warnings"][-1]
+    git(Path(shipped.status()["root"]), "merge", "--no-edit", "main")
+    shipped.call("feedback", text="Use the new name.", units=["one-be"])
+    shipped.code(word="good, new")
+    shipped.test(script="grep -q new one-be.json && grep -q new helper")
+    shipped.ship()
+    assert land(shipped)["state"] == "landed"
+
+
+@pytest.mark.parametrize("command", [PYTEST, "npm test -- {junit}"], ids=["pytest", "npm"])
+def test_a_repository_with_only_a_readme_gets_an_integrator_for_its_runner(start, command):
+    loop = start(testCommand=command)
+    loop.design()
+    assert loop.next()["step"]["role"] == "integrator"
+
+
+@pytest.mark.parametrize("files", [{"NOTES.md": "Words."}, {"app.py": ""}], ids=["prose", "code"])
+def test_the_architect_is_promised_an_integrator_only_if_one_comes(start, repo, files):
+    commit(repo, files)
+    brief = start(testCommand=PYTEST).step("architect")["brief"]
+    assert ("an integrator lays down" in brief) == ("NOTES.md" in files)

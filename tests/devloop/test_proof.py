@@ -61,7 +61,7 @@ UNLOADABLE = {
 
 @pytest.mark.parametrize("kind", UNLOADABLE)
 def test_tests_that_cannot_be_imported_without_the_code_are_no_proof_either_way(start, repo, kind):
-    commit(repo, {".gitignore": "__pycache__/\n"})
+    commit(repo, {".gitignore": "__pycache__/\n", "app.py": ""})
     loop = start(testCommand=f"{PYTEST} {{tests}}")
     loop.design()
     loop.finish(loop.step("coder", "one-be"), {"add.py": ADD})

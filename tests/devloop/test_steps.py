@@ -6,6 +6,7 @@ import pytest
 
 from tests.devloop.playing import PYTEST, SERVER, Play, case, prd, unit, write
 from tests.support.clients import Direct
+from tests.support.repos import commit
 
 
 @pytest.fixture
@@ -57,7 +58,8 @@ def test_an_architects_line_that_needs_no_test_spares_the_tester_unless_the_cont
     assert loop.json("loop.json")["work"]["one-be"]["needs"] == needs
 
 
-def test_a_failure_of_four_tests_is_told_once(start):
+def test_a_failure_of_four_tests_is_told_once(start, repo):
+    commit(repo, {"app.py": ""})
     loop = start(testCommand=f"{PYTEST} {{tests}}")
     loop.design()
     loop.finish(loop.step("coder", "one-be"), {"one.py": "def say():\n    return {}['word']\n"})

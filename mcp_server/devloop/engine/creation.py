@@ -22,6 +22,7 @@ from mcp_server.host.call import Call
 from mcp_server.vcs import objects
 from mcp_server.vcs.refs import commit_meant_by
 from mcp_server.workspaces import strangers
+from mcp_server.workspaces.checking import configuration
 from mcp_server.workspaces.settings import RepositorySettings
 
 SMALL_REQUIREMENT = 300
@@ -98,7 +99,7 @@ def _first_state(call: Call, args: CreateArguments, loop_id: str, base: str) -> 
         prd=args.prd,
         openapi=args.openapi,
         environment=environments.choose(host, here.project_id, args.environment),
-        needs_scaffold=is_empty or _holds_only_specifications(here.root, base),
+        needs_scaffold=is_empty or _lacks_a_project(here.root, base, commands.test),
         needs_baseline=bool(commands.regression) and not is_empty,
         root=worktrees.planned(f"devloop/{loop_id}", base, tree),
     )
@@ -144,12 +145,16 @@ def protect_judges(loop: Loop) -> None:
     state.protected = protected
 
 
-def _holds_only_specifications(repository: Path, commit: str) -> bool:
-    """A repository that has only an OpenAPI document and some prose still needs its manifest and its runner."""
+def _lacks_a_project(repository: Path, commit: str, test_command: str) -> bool:
+    """Whether the commit has only prose and OpenAPI documents, and so still needs its manifest and its runner.
+
+    With prose alone, a test command that names no known runner has nothing to configure.
+    """
     paths = objects.paths(repository, commit)
     specification = re.compile(r"(?i)(?:openapi|swagger)[^/]*\.(?:ya?ml|json)$")
-    prose = re.compile(r"(?i)(?:\.md|licen[cs]e|\.gitignore)$")
-    if not any(specification.search(path) for path in paths):
+    prose = re.compile(r"(?i)(?:\.md|\.rst|(?:readme|licen[cs]e)(?:\.txt)?|\.gitignore)$")
+    has_specification = any(specification.search(path) for path in paths)
+    if not has_specification and not configuration.names_a_runner(test_command):
         return False
     return all(specification.search(path) or prose.search(path) for path in paths)
 

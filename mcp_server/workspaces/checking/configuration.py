@@ -59,6 +59,7 @@ _ENDS_OR_SKIPS = re.compile(
     r"|^\s*(?:setattr\()?(?:_?pytest|unittest)\b[\w.]*(?: =|,)",
     re.MULTILINE,
 )
+_DOES_MORE = re.compile(r"(?i)\.pyc?$|(?:^|/)(?:\.npmrc|entry_points\.txt)$")
 _HARMLESS_KEY = re.compile(r"\.(?:markers|minversion)$|^tool\.tox\.|^tox:tox\.")
 
 
@@ -98,12 +99,12 @@ def changes(versions: Versions, command: str, *, has_target_run_tests: bool) -> 
 def _without_first_settings(target: Version, paths: list[str], changed: list[str]) -> list[str]:
     """Where the target has no tests, a file's first settings for a runner weaken none.
 
-    Python that pytest imports, and Moorage's own settings, can do more than choose tests, so they still count.
+    Python that pytest imports, npm's settings and Moorage's own can do more than choose tests, so they still count.
     """
     if test_files.sign_of_tests(target.repository, target.commit):
         return paths
     configured = {path for (path, _), lines in _parts_of(target, paths, changed).items() if lines}
-    return [path for path in paths if path in (*configured, settings.FILE) or path.endswith((".py", ".pyc"))]
+    return [path for path in paths if path in (*configured, settings.FILE) or _DOES_MORE.search(path)]
 
 
 def _is_code(path: str) -> bool:
@@ -206,6 +207,14 @@ def _is_only_laid_out_anew(path: str, before: list[str], after: list[str]) -> bo
     ):
         return False
     return definitions.tokens("\n".join(before)) == definitions.tokens("\n".join(after))
+
+
+def names_a_runner(command: str) -> bool:
+    """Whether the command names a known test runner, or a program that starts one."""
+    known = _PYTHON | _NODE | _OTHERS
+    for launchers, _ in _LAUNCHERS:
+        known |= launchers
+    return not known.isdisjoint(re.findall(r"[\w-]+", command))
 
 
 def _runners(words: set[str]) -> set[str]:

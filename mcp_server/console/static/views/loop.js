@@ -31,6 +31,7 @@ import { graph } from "./graph.js";
 import { accept, landLoop, resolveAndGoOn, runHosted, steering } from "./steering.js";
 import { changes } from "./changes.js";
 import { landingQueue } from "./landing.js";
+import { requestButton } from "./runs.js";
 import { pages } from "../api.js";
 
 function lastFailures(loopId, unit) {
@@ -313,6 +314,13 @@ function wholeTimeline({ project }) {
   );
 }
 
+/** A landing that is held needs an answer, and a loop that has landed needs nothing. */
+function landingButton(loop) {
+  if (!loop.project.status.startsWith("shipped") || loop.landedOn) return null;
+  if (loop.heldForRequestId) return requestButton({ id: loop.heldForRequestId });
+  return button(t("work.land"), () => landLoop(loop), primary);
+}
+
 const TABS = { progress, changes: shipped, revisions, timeline: wholeTimeline, bugs, documents, steering };
 
 export function loopView(loopId, tab = "progress", ...rest) {
@@ -329,7 +337,7 @@ export function loopView(loopId, tab = "progress", ...rest) {
           !loop.controllerActivityId &&
           button(t("loop.run"), () => runHosted(loop)),
         loop.project.status === "shipped" && button(t("loop.accept"), () => accept(loop)),
-        loop.project.status.startsWith("shipped") && button(t("work.land"), () => landLoop(loop), primary),
+        landingButton(loop),
       ),
     ),
     tabs(
