@@ -43,7 +43,7 @@ def test_raising_the_budget_restarts_hosted_agents_and_their_overloaded_model_is
         expect(page.locator(".trouble")).to_contain_text("529")
         expect(page.locator(".sidebar").get_by_role("img", name="Waiting for its model")).to_be_visible()
         expect(page.locator("main").get_by_text("The budget is")).to_have_text(
-            "The budget is 100,000 tokens."
+            "The budget is 100,000 tokens, for hosted agents."
         )
     finally:
         if running := controller():
