@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 # One worker more than there are cores, since a test often waits for a process.
 PYTEST := $(BIN)/pytest -q --dist worksteal --numprocesses $(shell expr `getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: demo test test-slow test-next-year lint generate test-clients test-projects test-engines test-local-model bench peers soak bytecode
+.PHONY: demo test test-slow test-next-year lint generate test-clients test-projects test-gits test-engines test-local-model bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -46,6 +46,10 @@ test-clients: bytecode
 # A worktree's whole life in projects that real tools make. Needs micromamba, cargo, git-crypt and the registries.
 test-projects: bytecode
 	tests/projects/run
+
+# The tests that face git, with the oldest git and SHA-256, then the newest git and reftable. Needs micromamba.
+test-gits: bytecode
+	tests/gits/run
 
 # Activities in real engines. `$(WITH_ENGINE) NAME -- COMMAND` must run COMMAND where that engine answers, with
 # MOORAGE_TEST_ENGINE and MOORAGE_TEST_IMAGE set, and exit 125 if it is absent. Without it, only this machine is tried.

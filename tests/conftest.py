@@ -37,6 +37,12 @@ for _name in list(os.environ):
         del os.environ[_name]
 os.environ["MOORAGE_DESKTOP_NOTIFICATIONS"] = "0"
 
+# tests/gits/run names the formats of every repository that a test makes.
+if "MOORAGE_TEST_OBJECT_FORMAT" in os.environ:
+    os.environ["GIT_DEFAULT_HASH"] = os.environ["MOORAGE_TEST_OBJECT_FORMAT"]
+if "MOORAGE_TEST_REF_FORMAT" in os.environ:
+    os.environ["GIT_DEFAULT_REF_FORMAT"] = os.environ["MOORAGE_TEST_REF_FORMAT"]
+
 
 def pytest_collection_finish():
     """The SDKs' imports make a million objects that never go, and each full collection would walk them all."""
