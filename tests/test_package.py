@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -114,6 +115,25 @@ def test_the_headless_host_example(repo):
 @pytest.mark.slow
 def test_the_triage_bot_example(repo):
     check_triage_bot([sys.executable, PROJECT / "examples/triage_bot.py"], repo)
+
+
+def test_the_readme_names_the_registrys_entry():
+    """By this line in the package's description, the registry knows who owns the package."""
+    entry = json.loads((PROJECT / "server.json").read_text())
+    assert f"<!-- mcp-name: {entry['name']} -->" in (PROJECT / "README.md").read_text()
+
+
+def test_the_registrys_entry_has_a_description_within_its_limit():
+    entry = json.loads((PROJECT / "server.json").read_text())
+    assert len(entry["description"]) <= 100
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_github_workflow_is_valid():
+    done = subprocess.run(
+        ["actionlint", ".github/workflows/ci.yml"], cwd=PROJECT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_registrys_entry_has_this_version():
