@@ -121,24 +121,38 @@ def _pattern_seen(folder: str, pattern: str) -> Callable[[], bool]:
 
 def answers(url: str) -> bool:
     """A status below 400. No proxy is used and no redirect is followed, so nothing leaves the machine."""
+    from urllib.parse import urlsplit
+
+    host = urlsplit(url).hostname or ""
+    # As for curl and browsers, `localhost` is both loopback addresses, whatever the hosts file says.
+    if host == "localhost":
+        return _answers_at("127.0.0.1", url) or _answers_at("::1", url)
+    return _answers_at(host, url)
+
+
+def _answers_at(address: str, url: str) -> bool:
     import http.client
+    import socket
     import ssl
     from urllib.parse import urlsplit
 
     parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.hostname or "", parts.port or 80, timeout=ATTEMPT_SECONDS)
+    connection = http.client.HTTPConnection(parts.hostname or "", parts.port or 80)
+    context = None
     if parts.scheme == "https":
         # Development certificates are self-signed, and the socket is already known to be the activity's own.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-        connection = http.client.HTTPSConnection(
-            parts.hostname or "", parts.port or 443, timeout=ATTEMPT_SECONDS, context=context
-        )
+        connection = http.client.HTTPSConnection(parts.hostname or "", parts.port or 443, context=context)
     target = parts.path or "/"
     if parts.query:
         target += f"?{parts.query}"
     try:
+        # The socket is made here, so that the request and the TLS handshake still name the URL's host.
+        connection.sock = socket.create_connection((address, connection.port), ATTEMPT_SECONDS)
+        if context:
+            connection.sock = context.wrap_socket(connection.sock, server_hostname=connection.host)
         connection.request("GET", target)
         return connection.getresponse().status < 400
     except (OSError, http.client.HTTPException):

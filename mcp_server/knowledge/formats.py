@@ -220,17 +220,28 @@ class _Heading(NamedTuple):
     title: str
 
 
+class _HeadingTokens(list[Any]):
+    """Of the parser's tokens, it keeps each heading's opening and text. All would take 400 times a list's size."""
+
+    def append(self, token: Any) -> None:
+        # A token's own level is its nesting: a heading inside a list or a quotation starts no section.
+        opens_heading = token.type == "heading_open" and token.level == 0
+        is_headings_text = len(self) % 2 == 1
+        if opens_heading or is_headings_text:
+            super().append(token)
+
+
 def _headings(file: Path, text: str) -> list[_Heading]:
     """The file's name comes first, as the heading of whatever stands above the others."""
     from markdown_it import MarkdownIt
 
-    tokens = MarkdownIt().disable(["inline", "text_join"]).parse(text)
+    parser = MarkdownIt()
+    tokens = _HeadingTokens()
+    parser.block.parse(text.replace("\0", "\ufffd"), parser, {}, tokens)
     headings = [_Heading(line=0, body_line=0, level=0, title=file.name)]
-    for position, token in enumerate(tokens):
-        # A token's own level is its nesting: a heading inside a list or a quotation starts no section.
-        if token.type == "heading_open" and token.level == 0 and token.map:
-            line, body_line = token.map
-            headings.append(_Heading(line, body_line, int(token.tag[1]), tokens[position + 1].content))
+    for opening, title in zip(tokens[::2], tokens[1::2], strict=True):
+        line, body_line = opening.map
+        headings.append(_Heading(line, body_line, int(opening.tag[1]), title.content))
     return headings
 
 

@@ -107,3 +107,27 @@ def test_a_line_printed_just_before_the_end_counts(client, start, line, readines
 def test_what_a_probe_leaves_behind_does_not_keep_the_activity_alive(client, start, probe):
     activity = start("until [ -e tried ]; do sleep 0.02; done", readyCommand=probe)
     assert client.call("activity.wait", activityId=activity["id"])["activity"]["state"] == "exited"
+
+
+def has_ipv6_loopback():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_localhost_is_either_loopback_address(finish, address):
+    if address == "::1" and not has_ipv6_loopback():
+        pytest.skip("needs IPv6")
+    serve = SERVE.replace("127.0.0.1", address)
+    assert (
+        finish(serve, allocatePort=True, readyUrl="http://localhost:$PORT/")["activity"]["readiness"]
+        == "ready"
+    )
+
+
+def test_a_pattern_matches_after_a_very_long_line(finish):
+    program = python("print('x' * 200_000 + '\\nweb listening', flush=True); input()")
+    assert finish(program, readyPattern=r"\w+ listening", stdin=True)["activity"]["readiness"] == "ready"

@@ -161,6 +161,8 @@ def test_bad_sdds_are_refused_and_no_file_changes(start):
         ([unit("a-be").replace('type="be"', 'type="db"')], 'data-type="be"'),
         ([unit("a-be").replace("It works.", "Set<Link>")], "write &lt;"),
         (["<div>" * 100_000], "nested over 200"),
+        (["<p>", *(f"<b id={n}>" for n in range(190)), "<p>x" * 5000], "open across many paragraphs"),
+        ([f"<p><a href={'x' * 2000}>", "<p>x" * 5000], "open across many paragraphs"),
         ([], "from 1 to 1000 units"),
     ]:
         error = loop.refused("writeDoc", doc="sdd", pages=sdd(*sections))

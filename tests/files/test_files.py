@@ -293,3 +293,9 @@ def test_tracked_files_are_searched_whatever_their_folder_is_called(client, repo
     assert [match["path"] for match in client.call("files.search", pattern="needle")["matches"]] == [
         "src/build/plan.py"
     ]
+
+
+def test_a_search_matches_after_a_very_long_line(me, repo):
+    (repo / "long.txt").write_text("x" * 200_000 + "\nweb listening\n")
+    (match,) = me.call("files.search", pattern=r"\w+ listening")["matches"]
+    assert match["line"] == 2

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -280,3 +281,18 @@ def test_no_part_of_a_known_secret_is_kept_from_a_file(me, tmp_path, home, monke
     (folder / "cut.jsonl").write_text(json.dumps({"content": f"{'x' * 65} {secret}"}))
     assert me.call("knowledge.import", path=str(folder), publish=True)["masked"] == 3
     assert not any(b"zebra" in file.read_bytes() for file in home.rglob("*") if file.is_file())
+
+
+def test_a_long_list_is_read_with_memory_in_proportion(tmp_path):
+    file = tmp_path / "list.md"
+    file.write_text("# First\nShort.\n")
+    list(formats.read(file))  # The parser is imported before the measuring begins.
+    file.write_text("- a\n" * 5000 + "# Last\nShort.\n")
+    tracemalloc.start()
+    try:
+        items = list(formats.read(file))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert items[-1].draft.title == "Last"
+    assert peak < 60 * file.stat().st_size

@@ -18,6 +18,12 @@ _PATH = re.compile(r"(?!assets/)(?:\w[\w-]{0,59}/){0,3}\w[\w.-]{0,59}\.html", re
 _TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)[^<>]*+")
 _END_IS_OPTIONAL = frozenset("area br col dd dt hr img input li option p source td th tr wbr".split())
 _SHAPES = frozenset(["circle", "ellipse", "line", "path", "polygon", "polyline", "rect", "stop", "use"])
+_FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u".split())
+_BLOCKS = frozenset(
+    """address article aside blockquote button caption center dd details dialog dir div dl dt fieldset figcaption figure
+    footer form h1 h2 h3 h4 h5 h6 header hgroup hr li listing main menu nav ol p pre search section summary table td
+    th tr ul""".split()
+)
 
 _TAGS = nh3.ALLOWED_TAGS.union(
     _SHAPES,
@@ -101,6 +107,8 @@ def parse(path: str, html: str, doc: str) -> Page:
         raise Unreadable("it is over the limit of 1 MB: split it into several pages")
     if _depth(html) > MAX_DEPTH:
         raise Unreadable(f"its elements are nested over {MAX_DEPTH} deep: close them")
+    if _copied_characters(html) > 2 * len(html) + 10_000:
+        raise Unreadable("it leaves tags such as <b> or <a> open across many paragraphs: close them")
     article = _only_article(html, doc)
     stray_tags = _tidy_contracts(article)
     was_active = _disarm(article)
@@ -158,6 +166,24 @@ def _depth(html: str) -> int:
         depth += step
         deepest = max(deepest, depth)
     return deepest
+
+
+def _copied_characters(html: str) -> int:
+    """An estimate of what the parser adds: it copies each formatting tag that is still open into every later block."""
+    open_lengths: dict[str, list[int]] = {name: [] for name in _FORMATTING}
+    open_characters = 0
+    copied = 0
+    for match in _TAG.finditer(html):
+        name = match[2].lower()
+        is_end_tag = bool(match[1])
+        if name in _BLOCKS and not is_end_tag:
+            copied += open_characters
+        elif name in _FORMATTING and not is_end_tag:
+            open_lengths[name].append(len(match[0]))
+            open_characters += len(match[0])
+        elif open_lengths.get(name):
+            open_characters -= open_lengths[name].pop()
+    return copied
 
 
 def _tidy_contracts(article: LexborNode) -> list[str]:
