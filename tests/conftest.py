@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mcp_server import open_host
+from tests.mac.processes import switch as mac_processes
 from tests.support.clients import Connection, Direct
 from tests.support.leftovers import end_leftovers
 from tests.support.repos import make_repo
@@ -42,6 +43,12 @@ if "MOORAGE_TEST_OBJECT_FORMAT" in os.environ:
     os.environ["GIT_DEFAULT_HASH"] = os.environ["MOORAGE_TEST_OBJECT_FORMAT"]
 if "MOORAGE_TEST_REF_FORMAT" in os.environ:
     os.environ["GIT_DEFAULT_REF_FORMAT"] = os.environ["MOORAGE_TEST_REF_FORMAT"]
+
+mac_processes.apply()
+
+
+def pytest_runtest_setup(item):
+    mac_processes.skip_if_linux_only(item)
 
 
 def pytest_collection_finish():

@@ -188,6 +188,7 @@ def _update(file: str, report: "dict[str, Any]") -> None:
 
 def _order_of_this_hook() -> list[int]:
     """A client starts its hooks in the order of its events, though they may finish in another."""
+    # macOS gives a start time by the wall clock, which can be set back.
     process = platforms.facts(os.getpid()) if platforms.HAS_PROC else None
     if process is None:
         return [time.monotonic_ns() - time.process_time_ns()]
@@ -213,13 +214,13 @@ def _client_process() -> int | None:
 
 def _parent_and_program(pid: int) -> tuple[int, str]:
     """No program's name if the process has gone."""
-    if not platforms.HAS_PROC:
-        with os.popen(f"/bin/ps -o ppid= -o comm= -p {pid:d}") as answer:
-            parent, _, path = answer.read().strip().partition(" ")
-        return int(parent or 0), os.path.basename(path.strip()).removeprefix("-")  # A login shell is `-zsh`.
     process = platforms.facts(pid)
     if process is None:
         return 0, ""
+    if not platforms.HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return process[0], darwin.program(pid)
     try:
         path = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
     except PermissionError:  # Another user's process, or one that has shielded itself, shows only its title.

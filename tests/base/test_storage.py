@@ -1,5 +1,4 @@
 import fcntl
-import os
 import re
 import sqlite3
 import threading
@@ -11,7 +10,6 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 from pathspec import GitIgnoreSpec
 
-from mcp_server.activities.keeper import platforms
 from mcp_server.base import database, globs
 from mcp_server.base.atomic import sync_to_disk
 from mcp_server.base.database import Database
@@ -128,11 +126,9 @@ def test_macos_gets_a_full_sync_a_start_time_and_the_stored_letter_case(tmp_path
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "F_GETPATH", 50, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", control)
-    monkeypatch.setattr(platforms, "HAS_PROC", False)
     sync_to_disk(tmp_path)
     assert checkouts.as_stored(tmp_path) == Path("/Users/Me")
     assert asked == [51, 50]
-    assert platforms.birth(os.getpid()) == platforms.birth(os.getpid()) != platforms.birth(2**22 + 1)
 
 
 @given(st.text("ab*?/[]!.\\", max_size=8), st.text("ab/.", min_size=1, max_size=8))

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from mcp_server.activities.keeper import platforms
 from mcp_server.base import clock
 from mcp_server.workspaces import client_states, client_transcripts, client_watch
 from mcp_server.workspaces.client_transcripts import Transcript
@@ -208,14 +207,6 @@ def test_a_long_command_is_no_silence(claude, person, home, monkeypatch):
     claude.start_command()
     amend(home, seenAt=time.time() - 3600)
     assert eventually(lambda: states(person) == ["working"])
-
-
-@pytest.mark.skipif(not Path("/bin/ps").exists(), reason="It needs ps.")
-def test_a_client_is_found_and_followed_without_proc(home, repo, monkeypatch):
-    monkeypatch.setattr(platforms, "HAS_PROC", False)
-    monkeypatch.setattr(os, "getppid", os.getpid)
-    client_states.record(home, client="codex", session_id="one", cwd=repo, state="idle")
-    assert [client.report.pid for client in client_watch.living(home)] == [os.getpid()]
 
 
 def test_writing_imports_nothing_heavy():

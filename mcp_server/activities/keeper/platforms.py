@@ -1,7 +1,7 @@
-"""Everything that differs between Linux and other systems.
+"""Everything that differs between Linux and macOS.
 
 On Linux the keeper is a child subreaper, so no descendant can leave its tree, and `/proc` names them
-all. Elsewhere it has only the command's process group.
+all. On macOS it has only the command's process group, and `darwin.py` stands in for `/proc`.
 """
 
 import fcntl
@@ -17,6 +17,7 @@ else:
     import _signal as signal  # The same functions, without the cost of importing `enum`.
 
 HAS_PROC = sys.platform == "linux"
+_OWNER_WRITES = 0o200
 _SET_NAME = 15
 _SET_CHILD_SUBREAPER = 36
 TCP_LISTEN = "0A"
@@ -76,10 +77,18 @@ def _slurp(path: str) -> bytes:
 
 
 def boot_id() -> str:
+    if not HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return darwin.boot_id()
     return _slurp("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
 def facts(pid: int) -> Facts | None:
+    if not HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return darwin.facts(pid)
     # The fields follow the program's name, which is in brackets and may hold any character.
     fields = _slurp(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 20)
     if not fields:
@@ -97,9 +106,6 @@ def _start_time(pid: int) -> bytes | None:
 
 def birth(pid: int) -> str:
     """What tells this process from any other that has had its pid; nothing where that cannot be read."""
-    if not HAS_PROC:
-        with os.popen(f"LC_ALL=C TZ=UTC /bin/ps -o lstart= -p {pid:d}") as answer:
-            return "-".join(answer.read().split())
     started = _start_time(pid)
     if started is None:
         return ""
@@ -126,6 +132,10 @@ def is_notifier(pid: int, activities: str) -> bool:
 
 
 def is_frozen(pid: int) -> bool:
+    if not HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return darwin.is_frozen(pid)
     return _slurp(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
 
 
@@ -191,19 +201,43 @@ def _signal_exactly(pid: int, started: bytes, number: int) -> None:
             os.close(handle)
 
 
-def socket_inodes(pid: int) -> list[str]:
-    inodes = []
+def descriptors(pid: int) -> list[int]:
+    """The numbers of a process's open descriptors. Empty if they cannot be seen."""
+    if not HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return darwin.descriptors(pid)
     try:
-        for name in os.listdir(f"/proc/{pid}/fd"):
-            try:
-                target = os.readlink(f"/proc/{pid}/fd/{name}")
-            except FileNotFoundError:
-                continue
-            if target.startswith("socket:["):
-                inodes.append(target.removeprefix("socket:[").removesuffix("]"))
+        return [int(name) for name in os.listdir(f"/proc/{pid}/fd")]
     except OSError:
-        pass
-    return inodes
+        return []
+
+
+def descriptor(pid: int, number: int) -> str:
+    """What one of a process's descriptors leads to, such as a path or `pipe:[123]`. Empty if that cannot be seen."""
+    if not HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return darwin.descriptor(pid, number)
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{number}")
+    except OSError:
+        return ""
+
+
+def is_for_writing(pid: int, number: int) -> bool:
+    """Whether a process's descriptor of a file can write to it. It may raise `OSError`."""
+    if not HAS_PROC:
+        from mcp_server.activities.keeper import darwin
+
+        return darwin.is_for_writing(pid, number)
+    return bool(os.lstat(f"/proc/{pid}/fd/{number}").st_mode & _OWNER_WRITES)  # The link's own mode tells.
+
+
+def socket_inodes(pid: int) -> list[str]:
+    targets = [descriptor(pid, number) for number in descriptors(pid)]
+    sockets = [target for target in targets if target.startswith("socket:[")]
+    return [socket.removeprefix("socket:[").removesuffix("]") for socket in sockets]
 
 
 def listening_ports() -> dict[str, int]:

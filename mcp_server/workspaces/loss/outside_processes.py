@@ -1,7 +1,6 @@
 """The processes that use a folder, whoever started them. They are only looked at: never adopted or signalled."""
 
 import os
-import stat
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,26 +49,14 @@ def _cwd(pid: int) -> str:
 
 def _first_written_file(pid: int, root: Path) -> str | None:
     """Caches are left out, since build daemons hold files there between builds."""
-    if not platforms.HAS_PROC:
-        return None
-    for number in os.listdir(f"/proc/{pid}/fd"):
-        target = _descriptor(pid, number)
+    for number in platforms.descriptors(pid):
+        target = platforms.descriptor(pid, number)
         if not (f"{target}/".startswith(f"{root}/") and os.path.isfile(target)):
             continue
         path = target.removeprefix(f"{root}/")
-        # The mode of the link in /proc tells how the file was opened.
-        is_open_for_writing = os.lstat(f"/proc/{pid}/fd/{number}").st_mode & stat.S_IWUSR
-        if is_open_for_writing and not generated.is_in_named_cache(path):
+        if platforms.is_for_writing(pid, number) and not generated.is_in_named_cache(path):
             return path
     return None
-
-
-def _descriptor(pid: int, number: int | str) -> str:
-    """What one of a process's descriptors leads to, such as a path or `pipe:[123]`. Empty if that cannot be seen."""
-    try:
-        return os.readlink(f"/proc/{pid}/fd/{number}")
-    except OSError:
-        return ""
 
 
 def _variable(process: psutil.Process, name: str) -> str | None:
@@ -94,12 +81,14 @@ def _is_callers_own(process: psutil.Process) -> bool:
     above_me = me.parents()
     if process in above_me:
         return True
-    if not platforms.HAS_PROC:
-        # No descriptor can be seen. A pipeline shares a process group, as do most helpers.
-        return os.getpgid(process.pid) in (os.getpgrp(), os.getpgid(me.ppid()))
     # Launchers, such as `uvx` or `sh -c`, pass their input on. The client is at its other end.
     client = next(
-        (ancestor for ancestor in above_me if _descriptor(ancestor.pid, 0) != _descriptor(me.pid, 0)), None
+        (
+            ancestor
+            for ancestor in above_me
+            if platforms.descriptor(ancestor.pid, 0) != platforms.descriptor(me.pid, 0)
+        ),
+        None,
     )
     return _is_in_my_pipeline(process) or (client is not None and _is_helper(process, client))
 
@@ -107,10 +96,10 @@ def _is_callers_own(process: psutil.Process) -> bool:
 def _is_in_my_pipeline(process: psutil.Process) -> bool:
     """As `jq` and `less` are in `moorage worktrees --json | jq . | less`."""
     siblings = psutil.Process(os.getppid()).children()
-    readers = {_descriptor(sibling.pid, 0): sibling.pid for sibling in siblings}
+    readers = {platforms.descriptor(sibling.pid, 0): sibling.pid for sibling in siblings}
     pid = os.getpid()
     while pid != process.pid:
-        output = _descriptor(pid, 1)
+        output = platforms.descriptor(pid, 1)
         if not output.startswith("pipe:") or output not in readers:
             return False
         pid = readers.pop(output)  # Each is taken once, so a ring of pipes ends too.
@@ -127,7 +116,7 @@ def _is_helper(process: psutil.Process, client: psutil.Process) -> bool:
     if client not in lineage[1:]:
         return False
     child = lineage[lineage.index(client) - 1]
-    if not all(_descriptor(child.pid, number).startswith(_CHANNELS) for number in (0, 1)):
+    if not all(platforms.descriptor(child.pid, number).startswith(_CHANNELS) for number in (0, 1)):
         return False
     words = [os.path.basename(word) for word in process.cmdline()]
     is_server = "serve" in words and not {"moorage", "mcp_server"}.isdisjoint(words)
