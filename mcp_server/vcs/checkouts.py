@@ -228,7 +228,21 @@ def operation_in(git_dir: Path | None) -> GitOperation | None:
             if re.fullmatch(r"detached HEAD|[0-9a-f]{40,}", text):
                 return GitOperation(name, None)
             return GitOperation(name, text.removeprefix("refs/heads/"))
+    if (git_dir / "reftable").is_dir():
+        return _operation_in_reftable(git_dir)
     return None
+
+
+def _operation_in_reftable(git_dir: Path) -> GitOperation | None:
+    """The reftable format keeps the markers of a cherry-pick and a revert among the refs, where only git reads them."""
+    from mcp_server.vcs.run import git
+
+    # Unlike `rev-parse`, this does not take a branch or a tag of that name for the marker.
+    words = ("for-each-ref", "--include-root-refs", "--format=%(refname)", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+    markers = git(git_dir, *words, check=False).text.split()
+    if not markers:
+        return None
+    return GitOperation(_OPERATION_MARKERS[markers[0]], branch_of(git_dir))
 
 
 def branch_in_use(git_dir: Path | None) -> str | None:

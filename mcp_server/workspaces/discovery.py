@@ -46,6 +46,7 @@ def is_being_made(git_dir: Path) -> bool:
 
 class UnfinishedRestore(NamedTuple):
     root: Path
+    git_dir: Path
     rescue_id: str
     """Empty if it is from no rescue."""
 
@@ -58,7 +59,7 @@ def unfinished_restore(workspace: Workspace) -> UnfinishedRestore | None:
         reason = lock_reason(git_dir) or ""
         what, _, rescue_id = reason.partition(" from ")
         if what == restoring_reason(workspace.id, ""):
-            return UnfinishedRestore(root, rescue_id)
+            return UnfinishedRestore(root, git_dir, rescue_id)
     return None
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_server.base import locks
+from mcp_server.base.database import Database
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
+from mcp_server.host.records import workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.host.wire import printable
-from mcp_server.vcs import fetching, refs
+from mcp_server.vcs import checkouts, fetching, refs
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces import store
 
@@ -62,6 +64,15 @@ def recordable(name: str | None) -> str | None:
     return None
 
 
+def where_remotes_are_asked(db: Database, workspace: Workspace) -> Path:
+    """The folder to fetch and push in. Git follows a remote's relative path from there, so it is the primary's."""
+    common = common_dir(workspace)
+    primary = workspaces.primary(db, workspace.project_id)
+    if checkouts.git_dir_of(primary.root) == common:
+        return primary.root
+    return common
+
+
 def fetch(
     host: Host, workspace: Workspace, most_seconds: float = fetching.TRANSFER_SECONDS
 ) -> dict[str, MoorageError]:
@@ -91,10 +102,11 @@ def _fetch_beside_worktrees(
 
     It takes its turn only after that has happened, so that a slow remote keeps no other call waiting.
     """
+    folder = where_remotes_are_asked(host.db, workspace)
     try:
-        return fetching.fetch(common_dir(workspace), remote, most_seconds)
+        return fetching.fetch(folder, remote, most_seconds)
     except MoorageError as error:
         if "worktrees/" not in error.message:
             raise
     with exclusive(host, workspace.project_id):
-        return fetching.fetch(common_dir(workspace), remote, most_seconds)
+        return fetching.fetch(folder, remote, most_seconds)

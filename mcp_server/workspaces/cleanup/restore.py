@@ -124,7 +124,7 @@ def _repeatable(call: Call) -> Iterator[None]:
         raise MoorageError(
             "RECONCILE_REQUIRED",
             f"The restore did not finish: {str(failure).rstrip('.')}.",
-            "Mend that, then restore again: that finishes it.",
+            "Mend that, then restore again: that finishes it. With another path, it moves there.",
             side_effects=[f"Part of the worktree may be at {root}, locked."],
         ) from failure
 
@@ -146,9 +146,13 @@ def _bring_back(
         callers_root = call.workspace.root if call.opened else primary.root
         root = placement.given_path(callers_root, path)
     saved = _choose_rescue(call, primary, workspace, rescue_id)
+    notes = []
     if begun:
-        _require_same_restore(begun, root, saved)
-    tree, notes = _register(call, primary, workspace, saved, root, is_begun=begun is not None)
+        _require_same_rescue(begun, saved)
+        with repository.exclusive(call.host, primary.project_id):
+            notes += _take_up(call, primary, workspace, begun, root)
+    tree, notes_on_head = _register(call, primary, workspace, saved, root, is_begun=begun is not None)
+    notes += notes_on_head
     if saved and saved.items("files"):
         notes += restore_files.unpack(tree, saved)
         former_root = Path(saved.summary.root)
@@ -168,15 +172,34 @@ def _bring_back(
         call.note("restored", notes=notes)
 
 
-def _require_same_restore(begun: discovery.UnfinishedRestore, root: Path, saved: StoredRescue | None) -> None:
-    is_another_rescue = saved is not None and begun.rescue_id not in ("", saved.summary.id)
-    if root != begun.root or is_another_rescue:
+def _require_same_rescue(begun: discovery.UnfinishedRestore, saved: StoredRescue | None) -> None:
+    if saved is not None and begun.rescue_id not in ("", saved.summary.id):
         raise MoorageError(
             "INVALID_STATE",
             f"An unfinished restore of it is at {begun.root}.",
-            "Restore again, naming no other path or rescue, to finish that. "
+            "Restore again, naming no other rescue, to finish that. "
             f"Or drop it with `git worktree remove -f -f {shlex.quote(str(begun.root))}`.",
         )
+
+
+def _take_up(
+    call: Call, primary: Workspace, workspace: Workspace, begun: discovery.UnfinishedRestore, root: Path
+) -> list[str]:
+    """Bring an unfinished restore to `root`, if it is elsewhere or its folder has been deleted. Returns notes."""
+    if root == begun.root and discovery.git_dir_at(root) == begun.git_dir:
+        return []
+    if root != begun.root or os.path.lexists(root):
+        placement.require_free(call.db, primary, root)
+    if begun.root in root.parents:
+        raise MoorageError(
+            "INVALID_ARGUMENT",
+            f"{root} is inside the unfinished restore at {begun.root}.",
+            "Give another path.",
+        )
+    call.note("restoring", path=str(begun.root))
+    placement.hide(primary, root)
+    notes = restore_files.move_unfinished(WorkingTree(begun.root, begun.git_dir), root)
+    return notes + copied_files.follow_move(call.db, workspace.id, begun.root, root)
 
 
 def _named_or_last_rescue(call: Call, workspace_id: str, rescue_id: str | None) -> StoredRescue | None:

@@ -8,6 +8,7 @@ from mcp_server.base import disk
 from mcp_server.base.atomic import write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import checkouts, reflog, refs, worktree_history
+from mcp_server.vcs.run import SLOW_SECONDS
 from mcp_server.vcs.working_tree import WorkingTree
 from mcp_server.workspaces.cleanup import verified_copy
 from mcp_server.workspaces.cleanup.rescue import StoredRescue
@@ -66,6 +67,49 @@ def check_out(tree: WorkingTree, *, keep_index: bool) -> None:
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
     tree.refresh_index()
+
+
+def move_unfinished(tree: WorkingTree, root: Path) -> list[str]:
+    """Move a partly restored worktree, with any edits, to a free path, which may be on another disk. Returns notes.
+
+    Its old folder goes last, and only if nothing in it has changed since it was copied.
+    """
+    is_there = tree.root.is_dir() and checkouts.git_dir_of(tree.root) == tree.git_dir
+    stamps = {}
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        if is_there:
+            stamps = _stamps(tree.root)
+            _copy_files(tree.root, root)
+        write_atomic(root / ".git", os.fsencode(f"gitdir: {tree.git_dir}\n"))
+    except BaseException:
+        disk.delete(root, SLOW_SECONDS)
+        raise
+    write_atomic(tree.git_dir / "gitdir", os.fsencode(f"{root}/.git\n"))
+    if not is_there:
+        return []
+    if _stamps(tree.root) != stamps:
+        (tree.root / ".git").unlink()
+        return [f"{tree.root} was changed while the restore moved from there, so it was left."]
+    disk.delete(tree.root, SLOW_SECONDS)
+    return []
+
+
+def _stamps(root: Path) -> dict[str, tuple[int, ...]]:
+    return {path: disk.stamp(status) for path, status in disk.walk(root)}
+
+
+def _is_pointer_or_draft(path: str) -> bool:
+    return path == ".git" or os.path.basename(path) == verified_copy.DRAFT
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    items = verified_copy.describe_in_place(source, disk.walk(source, skip=_is_pointer_or_draft))
+    verified_copy.unpack(items, source, source, target)
+    verified_copy.sync([item for item in items if item.kind == "file"], target)
+    differing = verified_copy.damaged(items, target)
+    if differing:
+        raise OSError(f"the copy of {differing[0]} differs from the original")
 
 
 def require_sound(saved: StoredRescue) -> None:

@@ -49,7 +49,7 @@ def save(
         copy.parent.mkdir(parents=True, exist_ok=True)
         disk.copy_keeping_holes(source / item.path, copy)
         copy.chmod(0o600)
-    _sync(files, copies)
+    sync(files, copies)
     if differing := damaged(files, copies):
         raise OSError(f"the copy of {differing[0]} differs from the original")
     return items
@@ -68,11 +68,11 @@ def _require_room(source: Path, files: list[Item], copies: Path) -> None:
 def describe_in_place(folder: Path, entries: Iterable[tuple[str, os.stat_result]]) -> list[Item]:
     """The items for files that were written straight into a rescue, once they are synced."""
     items = _describe_all(folder, entries, {})
-    _sync(items, folder)
+    sync(items, folder)
     return items
 
 
-def _sync(files: list[Item], root: Path) -> None:
+def sync(files: list[Item], root: Path) -> None:
     for item in files:
         sync_to_disk(root / item.path)
     for folder in {parent for item in files for parent in ("", *disk.parents(item.path))}:
