@@ -19,6 +19,11 @@ def new_id(prefix: str) -> str:
     return f"{prefix}-{os.urandom(6).hex()}"
 
 
+def is_id(prefix: str, text: str) -> bool:
+    """Whether `new_id` could have made this text. A branch such as `ws-reconnect` only begins like an id."""
+    return bool(re.fullmatch(rf"{prefix}-[0-9a-f]{{12}}", text))
+
+
 Row = sqlite3.Row
 Parameters = Sequence[Any] | Mapping[str, Any]
 

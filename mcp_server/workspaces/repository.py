@@ -64,8 +64,8 @@ def recordable(name: str | None) -> str | None:
     return None
 
 
-def where_remotes_are_asked(db: Database, workspace: Workspace) -> Path:
-    """The folder to fetch and push in. Git follows a remote's relative path from there, so it is the primary's."""
+def _folder_to_fetch_in(db: Database, workspace: Workspace) -> Path:
+    """The primary's, if it is there, since git follows a remote's relative path from where it runs."""
     common = common_dir(workspace)
     primary = workspaces.primary(db, workspace.project_id)
     if checkouts.git_dir_of(primary.root) == common:
@@ -102,7 +102,7 @@ def _fetch_beside_worktrees(
 
     It takes its turn only after that has happened, so that a slow remote keeps no other call waiting.
     """
-    folder = where_remotes_are_asked(host.db, workspace)
+    folder = _folder_to_fetch_in(host.db, workspace)
     try:
         return fetching.fetch(folder, remote, most_seconds)
     except MoorageError as error:

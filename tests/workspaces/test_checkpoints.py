@@ -98,7 +98,7 @@ def test_what_was_never_saved_is_never_removed_or_overwritten(configure, tree):
 def test_a_moved_head_needs_move_branch_which_brings_back_collected_commits(agent, repo, tree):
     lost = commit(tree.root, {"precious": "p\n"})
     first = save(tree)
-    tree.sh("git reset -q --hard HEAD~; rm $(git rev-parse --git-dir)/ORIG_HEAD")
+    tree.sh("git reset -q --hard HEAD~; git update-ref -d ORIG_HEAD")
     later = commit(tree.root, {"later": "l\n"})
     collect_garbage(repo)
     assert not git(repo, "cat-file", "-t", lost, check=False)

@@ -72,12 +72,15 @@ def _sources(root: Path, primary_root: Path) -> list[Path | str]:
     return sources
 
 
-def base(root: Path, name: str, base_ref: str | None) -> str:
-    """The ref or commit to start from: the pull request that was asked for, origin's default branch, or HEAD."""
+def base(root: Path, primary_root: Path, name: str, base_ref: str | None) -> str:
+    """The ref or commit to start from: the pull request that was asked for, origin's default branch, or HEAD.
+
+    Origin is asked in the primary, since its address may be a path relative to that.
+    """
     if number := pull_request(name):
-        return _fetch_pull_request(root, number)
+        return _fetch_pull_request(primary_root, number)
     if base_ref != "head":
-        default_branch = _default_branch_of_origin(root)
+        default_branch = _default_branch_of_origin(primary_root)
         if default_branch:
             return default_branch
     return refs.head(root) or commit_of(root, "HEAD") or "HEAD"

@@ -156,7 +156,7 @@ def worktree_create(event: WorktreeCreate) -> str:
             if (has_the_branch or has_the_folder) and _is_live_worktree(workspace):
                 return str(workspace["root"])
         settings = claude_worktrees.settings(event.root, event.primary_root)
-        base = claude_worktrees.base(event.root, event.name, settings.base_ref)
+        base = claude_worktrees.base(event.root, event.primary_root, event.name, settings.base_ref)
         if number := claude_worktrees.pull_request(event.name):
             _note_if_a_strangers(conversation, int(number), base)
         created = conversation.call(

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from mcp_server.base.database import is_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.catalog import command_words
 from mcp_server.cli.shared import (
@@ -216,7 +217,7 @@ def restore(
     with person(root) as me:
         workspace_id = worktree
         rescue_id = None
-        if not worktree.startswith("ws-"):
+        if not is_id("ws", worktree):
             workspace_id, rescue_id = _to_restore(me, worktree)
         destination = str(path.expanduser().absolute()) if path else None
         result = me.call("workspace.restore", workspaceId=workspace_id, rescueId=rescue_id, path=destination)
@@ -323,7 +324,7 @@ def forget(worktree: Annotated[str, typer.Argument(help=NAMING)], root: Root = H
     """Drop the record of a worktree that cannot be reached. No file is touched."""
     with person(root) as me:
         workspace_id = worktree
-        if not worktree.startswith("ws-"):
+        if not is_id("ws", worktree):
             workspace_id = named(worktree, all_worktrees(me), "worktree")["id"]
         result = me.call("workspace.forget", workspaceId=workspace_id)
     lines = [f"Forgot {result['workspace']['root']}"]

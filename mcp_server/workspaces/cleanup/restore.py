@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mcp_server.base.database import is_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host import names
@@ -27,7 +28,7 @@ from mcp_server.workspaces.settings import RepositorySettings
 
 def check_visible(call: Call, workspace_id: str) -> None:
     """Beyond its own project's workspaces, an agent may name those of a clone that stood where its own now does."""
-    if call.is_person:
+    if call.is_person and is_id("ws", workspace_id):  # Its rescue may have outlived the database.
         return
     workspace = workspaces.get(call.db, workspace_id)
     its_primary = workspaces.primary(call.db, workspace.project_id)

@@ -261,3 +261,16 @@ def test_a_rescue_outlives_the_database(tree, repo, tmp_path):
     shutil.copytree(rescue["path"], tmp_path / "new-state/rescues" / rescue["id"])
     moorage("restore", rescue["id"], cwd=repo, env={"MOORAGE_HOME": str(tmp_path / "new-state")})
     assert tree.sh("git status -sb") == "## work\n?? new"
+
+
+@pytest.mark.parametrize("by", ["agent", "person", "command"])
+@pytest.mark.parametrize("branch", ["feature", "ws-reconnect"])
+def test_a_worktree_is_restored_by_the_name_of_its_deleted_branch(agent, person, repo, branch, by):
+    tree = Worktree.create(agent, branch)
+    tree.clean()
+    git(repo, "branch", "-D", branch)
+    if by == "command":
+        moorage("restore", branch, cwd=repo)
+    else:
+        {"agent": agent, "person": person}[by].call("workspace.restore", workspaceId=branch)
+    assert tree.sh("git branch --show-current") == branch

@@ -49,7 +49,8 @@ def restore(place):
 
 def test_after_any_call_a_mirror_push_publishes_nothing_of_it(place, staged_blob):
     call(place, "session.status")
-    sh(place, "git init -q --bare mirror.git; git -C repo push -q --mirror ../mirror.git")
+    sh(place, "git init -q --bare --object-format=sha1 mirror.git")
+    sh(place, "git -C repo push -q --mirror ../mirror.git")
     assert staged_blob not in git(place / "mirror.git", "cat-file", "--batch-check", "--batch-all-objects")
 
 

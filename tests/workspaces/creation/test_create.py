@@ -54,7 +54,7 @@ def test_a_fetch_that_meets_a_half_made_worktree_tries_again(host, repo, tmp_pat
     # The first fetch finds HEAD as `git worktree add` first writes it; the second finds it finished.
     server = tmp_path / "server.sh"
     server.write_text(
-        f"if [ -e {met} ]; then echo {its_head.read_text().strip()}; else touch {met}; echo {'0' * 40}; fi"
+        f"if [ -e {met} ]; then echo {its_head.read_text().strip()}; else touch {met}; echo {'0' * len(head)}; fi"
         f' > {its_head}\nexec git upload-pack "$@"\n'
     )
     git(clone, "config", "remote.origin.uploadpack", f"sh {server}")
