@@ -200,7 +200,10 @@ def protocol_error(error: MoorageError, revision: str | None = None) -> MCPError
     code = types.INTERNAL_ERROR if error.code == "INTERNAL" else types.INVALID_PARAMS
     if error.code == "NOT_FOUND" and revision and revision not in MODERN_PROTOCOL_VERSIONS:
         code = _RESOURCE_NOT_FOUND
-    return MCPError(code, f"{error.code}: {error.message}", error.to_wire())
+    data = error.to_wire()
+    if "uri" in error.details:
+        data["uri"] = error.details["uri"]  # Where the protocol has clients look for it.
+    return MCPError(code, f"{error.code}: {error.message}", data)
 
 
 def _find(uri: str) -> tuple[Resource, Parts]:

@@ -130,6 +130,16 @@ class _Handlers:
             self.door.client_name = ctx.session.client_params.client_info.name[:100]
 
 
+class _Server(Server[TaskGroup]):
+    def get_capabilities(self, *arguments: Any, **options: Any) -> types.ServerCapabilities:
+        """The SDK promises word of changed lists for any server that has subscriptions. Moorage sends none."""
+        capabilities = super().get_capabilities(*arguments, **options)
+        for capability in (capabilities.prompts, capabilities.resources, capabilities.tools):
+            if capability:
+                capability.list_changed = False
+        return capabilities
+
+
 def create_server(
     root: Path | str = ".",
     *,
@@ -161,7 +171,7 @@ def create_server(
     )
     handlers = _Handlers(door, tool_names, results)
     subscriptions = Subscriptions(door)
-    return Server(
+    return _Server(
         "moorage",
         version=__version__,
         instructions=instructions(has_hooks=has_hooks),

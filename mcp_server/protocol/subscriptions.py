@@ -87,8 +87,7 @@ class Subscriptions:
                 await resources.read(self._door, uri)
             except MCPError:
                 uris.remove(uri)
-        if params.notifications.resource_subscriptions:
-            params.notifications.resource_subscriptions = sorted(uris)
+        params.notifications = types.SubscriptionFilter(resource_subscriptions=sorted(uris) or None)
         bus = InMemorySubscriptionBus()
         async with anyio.create_task_group() as watches:
             for uri in uris:

@@ -248,3 +248,17 @@ def test_a_client_that_comes_back_lists_its_logs_before_any_call(connect):
     activity = connect(session="mine").call("activity.start", command="true", waitSeconds=10)["activity"]
     again = connect(session="mine")
     assert again.portal.call(again.client.list_resources).resources[-1].uri == activity["logUri"]
+
+
+@ERAS
+def test_the_server_promises_no_word_of_changed_lists(connect, mode):
+    declared = connect(client={"mode": mode}).client.server_capabilities
+    assert not any(kind.list_changed for kind in (declared.tools, declared.prompts, declared.resources))
+
+
+@ERAS
+def test_the_error_for_a_missing_resource_has_its_uri(connect, mode):
+    caller = connect(client={"mode": mode})
+    with pytest.raises(MCPError) as refusal:
+        caller.read("test://missing")
+    assert refusal.value.data["uri"] == "test://missing"
