@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from mcp_server.base import spellings
 from mcp_server.base.errors import MoorageError
 from mcp_server.host.call import Call
 from mcp_server.host.wire import excerpt
@@ -38,7 +39,7 @@ def _holds(relative: str, names: tuple[str, ...]) -> bool:
 
 
 def _within(path: Path, folder: Path) -> bool:
-    return Path(str(path).casefold()).is_relative_to(str(folder).casefold())
+    return Path(spellings.folded(str(path))).is_relative_to(spellings.folded(str(folder)))
 
 
 def is_closed_by_name(relative: str) -> bool:

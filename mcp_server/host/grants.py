@@ -1,10 +1,11 @@
 """What a caller may do."""
 
 import json
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
+
+from mcp_server.base import spellings
 
 Risk = Literal["low", "medium", "high", "person"]
 Ceiling = Literal["low", "medium", "high"]
@@ -17,10 +18,6 @@ OWN_TRANSCRIPT = "agent.recall"
 
 def exceeds(risk: Risk, ceiling: Risk) -> bool:
     return RISKS.index(risk) > RISKS.index(ceiling)
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Grant:
             if not globs.compiled(patterns).match_file(path):
                 return False
             # Also without regard to case, since on macOS `Tests/x` is the `tests/x` that a pattern may exclude.
-            if not globs.compiled(map(_folded, patterns)).match_file(_folded(path)):
+            if not globs.compiled(map(spellings.folded, patterns)).match_file(spellings.folded(path)):
                 return False
         return True
 

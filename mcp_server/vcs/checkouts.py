@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mcp_server.base import spellings
 from mcp_server.base.errors import MoorageError
 
 Source = Literal["directory", "git-primary", "git-worktree"]
@@ -83,7 +84,7 @@ def locate(folder: Path) -> Checkout:
 def as_stored(folder: Path) -> Path:
     """The folder's path in the letter case that is on the disk. macOS accepts any, and keeps what was typed."""
     if not hasattr(fcntl, "F_GETPATH"):
-        return folder
+        return Path("/", spellings.stored(Path("/"), str(folder.relative_to("/"))))
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         return Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))

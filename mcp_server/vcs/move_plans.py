@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from mcp_server.base import disk
+from mcp_server.base import disk, spellings
+from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import checkouts, diffs, index_entries, moving_files, objects, working_tree
 from mcp_server.vcs.diffs import SUBMODULE_MODE, FileChange
 from mcp_server.vcs.moving_files import Edited, Move
@@ -36,7 +37,26 @@ def unknown_files_in_the_way(root: Path, changes: list[FileChange]) -> list[str]
         for path, facts in disk.walk(root, change.path):
             if not stat.S_ISDIR(facts.st_mode):
                 in_the_way.add(path)
+    if spellings.ignores_case(root):
+        folded_leaving = set(map(spellings.folded, leaving))
+        return sorted(path for path in in_the_way if spellings.folded(path) not in folded_leaving)
     return sorted(in_the_way - leaving)
+
+
+def require_distinct_names(root: Path, changes: list[FileChange]) -> None:
+    """Refuse to add a file whose name this disk cannot tell from another tracked file's, which it would overwrite."""
+    added = {change.path for change in changes if change.status == "added"}
+    if not added or not spellings.ignores_case(root):
+        return
+    leaving = {change.path for change in changes if change.status == "deleted"}
+    staying = index_entries.read(root).entries.keys() - leaving
+    for group in spellings.alike(staying | added):
+        if not added.isdisjoint(group):
+            raise MoorageError(
+                "INVALID_STATE",
+                f"{' and '.join(group)} would be one file in {root}, whose disk ignores case and Unicode form.",
+                "Rename or remove one of them in a commit, then try again.",
+            )
 
 
 def hidden_edits(root: Path, git_dir: Path, among: Collection[str]) -> list[str]:

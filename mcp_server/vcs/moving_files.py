@@ -23,7 +23,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 
-from mcp_server.base import disk, locks, renaming
+from mcp_server.base import disk, locks, renaming, spellings
 from mcp_server.base.atomic import DRAFT_PREFIX, write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import index_entries, objects, refs
@@ -81,12 +81,22 @@ class Move:
     journal: Journal = field(default_factory=Journal)
     saved_beside: list[str] = field(default_factory=list)
     """Once the move has ended: the files that it made for saves which came in too late for their own."""
+    _vacated: set[str] = field(default_factory=set)
+    """The folded names of the files that it removes."""
+
+    def fingerprint_before(self, path: str) -> Fingerprint:
+        """Of the file that one at `path` would replace. None if that is to be removed under another spelling."""
+        if spellings.folded(path) in self._vacated and spellings.ignores_case(self.root):
+            return None
+        return fingerprint(self.root, path)
 
     def plan_file(self, path: str, old: Fingerprint, draft: Path | None) -> None:
         """Replace the file that has the fingerprint `old` by a draft in `spares`. With no draft, remove it."""
         spare = str(len(self.journal.files))
         if draft:
             draft.rename(self.spares / spare)
+        else:
+            self._vacated.add(spellings.folded(path))
         new = fingerprint(self.spares, spare)
         if new != old:
             self.journal.files.append(FileStep(path, spare, old, new))
@@ -126,6 +136,9 @@ class Move:
             if not around_edits:
                 raise Edited([step.path])
             edited.append(step.path)
+        removed = [step.path for step in journal.files if step.new is None]
+        added = [step.path for step in journal.files if step.old is None]
+        _respell_folders(self.root, left=removed, arrived=added)
         _write_index(self.root, journal.index)
         return edited
 
@@ -247,6 +260,9 @@ def _reverse(move: Move, committed: Collection[str]) -> list[str]:
         _mend_halfway_exchange(move, step)
         if step.path not in committed and not _change_places(move, step, leaving=step.new, arriving=step.old):
             edited.append(step.path)
+    removed = [step.path for step in move.journal.files if step.new is None]
+    added = [step.path for step in move.journal.files if step.old is None]
+    _respell_folders(move.root, left=added, arrived=removed)
     entries = index_entries.read(move.root).entries
     steps_back = [
         IndexStep(step.path, step.new, step.old, step.new_flags, step.old_flags)
@@ -315,6 +331,26 @@ def _make_room(root: Path, path: str) -> None:
         raise FileExistsError(path)
     for folder, _ in reversed(inside):
         (root / folder).rmdir()
+
+
+def _respell_folders(root: Path, *, left: list[str], arrived: list[str]) -> None:
+    """Where a disk ignores case, files that go from `ui/` to `UI/` stay in one folder. Give it their spelling.
+
+    As in git, a folder that holds any other file keeps its own.
+    """
+    if not left or not spellings.ignores_case(root):
+        return
+    old_folders = {folder for path in left for folder in disk.parents(path)}
+    new_folders = {folder for path in arrived for folder in disk.parents(path)}
+    folded_old = set(map(spellings.folded, old_folders - new_folders))
+    folded_arrived = set(map(spellings.folded, arrived))
+    for folder in sorted(new_folders - old_folders):
+        if spellings.folded(folder) not in folded_old:
+            continue
+        files = (path for path, facts in disk.walk(root, folder) if not stat.S_ISDIR(facts.st_mode))
+        if all(spellings.folded(path) in folded_arrived for path in files):
+            with suppress(FileNotFoundError):
+                os.rename(root / spellings.stored(root, folder), root / folder)
 
 
 def _write_index(root: Path, steps: list[IndexStep]) -> None:

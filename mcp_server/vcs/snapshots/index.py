@@ -9,12 +9,13 @@ The place that an index is used in decides the mode, and where the objects go:
 import os
 import shutil
 import tempfile
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_server.base import disk
+from mcp_server.base import disk, spellings
 from mcp_server.vcs import status
 from mcp_server.vcs.run import SLOW_SECONDS, Outcome, Place, as_lines, git
 
@@ -100,9 +101,30 @@ class Index:
         present = {
             path for path in paths if disk.is_storable(root, path) or os.path.lexists(root / path / ".git")
         }
+        present -= self._former_spellings(present)
         if present:
             self.clear_flags(present & status.tracked(self.place).flagged)
         return self.update(present, set(paths) - present)
+
+    def _former_spellings(self, paths: set[str]) -> set[str]:
+        """After `git mv a A` on a disk that ignores case, `a` is gone, although a file answers to that name."""
+        root = self.place.folder
+        if not spellings.ignores_case(root):
+            return set()
+        groups = spellings.alike(paths)
+        if not groups:
+            return set()
+        held = set(self.paths())
+        former: set[str] = set()
+        for group in groups:
+            # On a Mac, git composes the accents of the names that it reads.
+            on_disk = spellings.stored(root, group[0])
+            current = {on_disk, unicodedata.normalize("NFC", on_disk)}.intersection(group)
+            # A folder's stored spelling may be neither's. Then the index knows which one is in use.
+            current = current or held.intersection(group)
+            if current and not held.issuperset(group):
+                former.update(set(group) - current)
+        return former
 
     def put(self, path: str, content: bytes) -> None:
         """Give a path this content, whatever its file holds."""

@@ -281,6 +281,7 @@ def _prepare(run: Run, progress: Progress, arriving: list[FileChange], overwritt
             "Another git command is using the index there.",
             "Wait for it, then sync again.",
         )
+    move_plans.require_distinct_names(run.root, arriving)
     in_the_way = set(move_plans.unknown_files_in_the_way(run.root, arriving))
     if in_the_way:
         in_the_way -= index_entries.read(run.root).entries.keys()

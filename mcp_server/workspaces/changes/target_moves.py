@@ -72,6 +72,7 @@ def _blocked_by_files(root: Path, paths: Iterable[str], verb: Verb) -> Blocked:
 
 
 def _files_in_the_way(root: Path, changes: list[FileChange]) -> set[str]:
+    move_plans.require_distinct_names(root, changes)
     touched = {change.path for change in changes}
     needed_folders = set()
     for change in changes:

@@ -94,7 +94,7 @@ def _plan_move(saved: Checkpoints, chosen: Checkpoint, plan: Plan, move: Move) -
 def _plan_file(move: Move, change: FileChange, content: bytes | None, details: Details) -> bool:
     """Plan to give a file this content, or to remove it. False if it holds what no checkpoint does."""
     # Taken first, so that a save after the look below cannot pass for the file that was looked at.
-    fingerprint = moving_files.fingerprint(move.root, change.path)
+    fingerprint = move.fingerprint_before(change.path)
     if fingerprint:
         blob = disk.blob_id(move.root / change.path, disk.algorithm_of(change.old_id))
         if blob not in (change.old_id, change.new_id):

@@ -1,10 +1,10 @@
 """Where a new worktree's branch comes from: the commit that it starts at, its target and its fork points."""
 
 import re
-import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mcp_server.base import spellings
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
@@ -182,7 +182,9 @@ def _as_listed(branches: Branches, ref: str) -> str | None:
     """Where names ignore case, git finds a branch under any spelling, and repeats the one that it was given."""
     if ref in branches.tips:
         return ref
-    return next((listed for listed in branches.tips if listed.casefold() == ref.casefold()), None)
+    return next(
+        (listed for listed in branches.tips if spellings.folded(listed) == spellings.folded(ref)), None
+    )
 
 
 def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
@@ -197,7 +199,9 @@ def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
     if own in branches.tips:
         return
     for ref in branches.tips:
-        if _clash(own, ref) or (_clash(_folded(own), _folded(ref)) and _ignores_case(here, own)):
+        if _clash(own, ref) or (
+            _clash(spellings.folded(own), spellings.folded(ref)) and _ignores_case(here, own)
+        ):
             raise MoorageError(
                 "INVALID_ARGUMENT",
                 f"Git cannot have both {branch} and the existing branch {refs.short(ref)}.",
@@ -215,7 +219,3 @@ def _ignores_case(here: Path, unlisted_ref: str) -> bool:
         return True
     # If git finds a ref that it does not list, the file system has matched another spelling of it.
     return refs.commit_of(here, unlisted_ref) is not None
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
