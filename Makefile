@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 # One worker more than there are cores, since a test often waits for a process.
 PYTEST := $(BIN)/pytest -q --dist worksteal --numprocesses $(shell expr `getconf _NPROCESSORS_ONLN` + 1)
 
-.PHONY: demo test test-slow test-next-year lint generate test-clients test-projects test-gits test-engines test-local-model bench peers soak bytecode
+.PHONY: demo test test-slow test-next-year test-mac lint generate test-clients test-projects test-gits test-engines test-local-model bench peers soak bytecode
 
 demo: .venv/.runtime
 	$(BIN)/moorage demo
@@ -27,6 +27,11 @@ FAKETIME = $(or $(wildcard /usr/lib/*/faketime/libfaketimeMT.so.1),$(error Insta
 .cache/next_year.so: tests/promises/next_year.c
 	mkdir -p .cache
 	$(CC) -Wall -shared -fPIC -o $@ $<
+
+# Worktrees, landing, checkpoints, file tools and activities as a Mac would see them. tests/mac/run says what it needs.
+# ONLY=path runs some tests.
+test-mac: bytecode
+	tests/mac/run $(ONLY)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

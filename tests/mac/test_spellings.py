@@ -1,7 +1,11 @@
 """Names that differ only by case or Unicode form, on a disk that takes them for one, as in `make test-mac`."""
 
+from contextlib import suppress
+
 import pytest
 
+from mcp_server import open_host
+from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import move_plans, moving_files
 from tests.support.clients import Direct
 from tests.support.repos import commit, git, make_repo
@@ -103,14 +107,14 @@ def test_a_rename_is_undone_and_redone(tree, rename):
     [
         RENAMES["edited file"],
         RENAMES["folder"],
-        "mv button.tsx Button.tsx; mv ui UI; echo edit | tee -a Button.tsx UI/new",
+        "mv button.tsx x; mv x Button.tsx; mv ui x; mv x UI; echo edit | tee -a Button.tsx UI/new",
     ],
     ids=["file", "folder", "without git"],
 )
 def test_a_rename_is_rescued_and_restored(tree, rename):
     tree.sh(rename)
     before = state(tree)
-    tree.clean(rescue=True)
+    tree.clean(preserve=True)
     tree.restore()
     assert state(tree) == before
 
@@ -156,6 +160,25 @@ def test_a_landing_names_two_files_that_would_be_one(repo, person, tree):
     assert picture(repo) == before
 
 
+def test_a_target_in_another_case_does_not_move_under_its_checkout(repo, person, tree):
+    commit(tree.root, {"new": "new\n"})
+    with suppress(MoorageError):
+        person.call("workspace.land", workspaceId=tree.id, target="Main")
+    assert git(repo, "status", "--short") == ""
+
+
+def test_a_state_directory_behind_a_link_in_another_case(repo, tmp_path, monkeypatch):
+    (tmp_path / "state").mkdir(exist_ok=True)
+    (tmp_path / "link").symlink_to(tmp_path)
+    monkeypatch.setenv("MOORAGE_HOME", str(tmp_path / "link/STATE"))
+    with open_host() as host:
+        agent = Direct(host, host.client(repo, key="agent"))
+        tree = Worktree.create(agent, "work")
+        inside = Direct(host, host.client(tree.root, key="inside"))
+        assert len(inside.call("workspace.list")["workspaces"]) == 2
+        assert tree.listed()["root"] == str(tree.root)
+
+
 def test_a_branch_in_another_case_is_refused(agent, tree):
     assert "cannot have both" in agent.refused("workspace.createWorktree", branch="Work").message
 
@@ -185,6 +208,6 @@ def test_what_is_closed_is_closed_in_another_case(repo, agent, configure, path):
     assert agent.refused("files.read", path=path).code == agent.refused("files.read", path=path.lower()).code
 
 
-def test_a_file_of_secrets_is_masked_in_another_case(repo, agent):
+def test_a_file_of_secrets_needs_approval_in_another_case(repo, agent):
     (repo / ".env").write_text("API_TOKEN=made-up-4f9a8b7c6d5e\n")
-    assert "4f9a8b7c6d5e" not in str(agent.call("files.read", path=".ENV"))
+    assert agent.refused("files.read", path=".ENV").code == "APPROVAL_REQUIRED"

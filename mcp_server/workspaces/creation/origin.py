@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mcp_server.base import spellings
+from mcp_server.base import disk, spellings
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import advice, argument
 from mcp_server.host.call import Call
@@ -198,6 +198,7 @@ def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
         )
     if own in branches.tips:
         return
+    _require_same_folder_spelling(here, branches, branch)
     for ref in branches.tips:
         if _clash(own, ref) or (
             _clash(spellings.folded(own), spellings.folded(ref)) and _ignores_case(here, own)
@@ -206,6 +207,20 @@ def _require_no_clash(here: Path, branches: Branches, branch: str) -> None:
                 "INVALID_ARGUMENT",
                 f"Git cannot have both {branch} and the existing branch {refs.short(ref)}.",
                 "Choose another branch name.",
+            )
+
+
+def _require_same_folder_spelling(here: Path, branches: Branches, branch: str) -> None:
+    """Beside `fix/one`, a disk that ignores case stores `Fix/two` as `fix/two`, and git lists it so."""
+    refs_by_folder = {folder: ref for ref in branches.tips for folder in disk.parents(ref)}
+    own_folders = set(disk.parents(f"refs/heads/{branch}"))
+    new_folders = set(map(spellings.folded, own_folders - refs_by_folder.keys()))
+    for folder, ref in refs_by_folder.items():
+        if spellings.folded(folder) in new_folders and spellings.ignores_case(here):
+            raise MoorageError(
+                "INVALID_ARGUMENT",
+                f"On this disk, git cannot have both {branch} and the existing branch {refs.short(ref)}.",
+                f"Begin the name with {refs.short(folder)}/, or choose another.",
             )
 
 
