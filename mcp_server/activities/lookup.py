@@ -135,7 +135,7 @@ def occupying(host: Host, workspace: Workspace) -> Occupancy:
     running = [activity for activity in present if activity.state != "unknown"]
     unverified = [activity for activity in present if activity.state == "unknown"]
     # After a reboot, nothing of an earlier activity is left.
-    weak = [row for row in store.weakly_tracked(host.db, workspace.id) if row.boot == processes.boot()]
+    weak = [row for row in store.weakly_tracked(host.db, workspace.id) if processes.is_this_boot(row.boot)]
     if not running:
         unverified += _lost_with_suspects(host, workspace, weak)
     notes = []

@@ -1,18 +1,21 @@
 """Looking at an activity's processes from outside: its tree, its ports, and survivors of a dead keeper."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mcp_server.activities.keeper import platforms
 from mcp_server.activities.keeper.record import Record
+from mcp_server.activities.keeper.record import read as read_record
 
 if TYPE_CHECKING:
     import psutil
 
 MARKER = "MOORAGE_ACTIVITY_ID"
+SEEN = "seen"
+"""A file in an activity's folder: the pid and birth of each process that was once proven to be its own."""
 
 _keepers: dict[tuple[int, int], int] = {}
 """The nearest keeper above each process seen, by its pid and `/proc` inode. Under a subreaper it never changes."""
@@ -28,8 +31,7 @@ class ProcessTable:
         """The processes of a live keeper's tree."""
         if record.get("coverage") == "owned-tree":
             return self._trees.get(int(record["keeper"]), [])
-        leader = int(record.get("pid", -1))
-        return [pid for pid, session in self._sessions.items() if session == leader]
+        return self._census.members(record)
 
     def ports(self, record: Record) -> list[int]:
         members = self.members(record)
@@ -41,12 +43,21 @@ class ProcessTable:
     def sole_ports(self, record: Record) -> list[int]:
         """Without those that another program listens on too, at another address: a client might reach that one."""
         if record.get("coverage") != "owned-tree":
-            return self.ports(record)
+            return self._sole_ports_by_process(record)
         ours = {inode for pid in self.members(record) for inode in platforms.socket_inodes(pid)}
         if not ours:
             return []
         shared = {port for inode, port in self._listening.items() if inode not in ours}
         return sorted({port for inode, port in self._listening.items() if inode in ours} - shared)
+
+    def _sole_ports_by_process(self, record: Record) -> list[int]:
+        """macOS shows the whole machine's sockets only to root, so only the user's own programs are compared."""
+        members = self.members(record)
+        ports = ports_of(members)
+        if not ports:
+            return []
+        others = [pid for pid in self._census.everyone if pid not in members]
+        return sorted(set(ports) - set(ports_of(others)))
 
     @cached_property
     def _listening(self) -> dict[str, int]:
@@ -89,14 +100,96 @@ class ProcessTable:
         keeper_of.update(dict.fromkeys(chain, keeper_of.get(pid, 0)))
 
     @cached_property
-    def _sessions(self) -> dict[int, int]:
+    def _census(self) -> "Census":
+        return Census(self._activities)
+
+
+class Census:
+    """One look at every process, for the signs of which activity it belongs to where no subreaper can tell.
+
+    A stored pid proves nothing. The proof is the inherited marker, an exact start time on record, or output that
+    goes to the activity's live keeper. Then come the descendants of those, and the rest of their sessions.
+    macOS hides the marker of its own programs, such as `sh` and `sleep` (`sysctl_procargsx` in xnu).
+    """
+
+    def __init__(self, activities: str) -> None:
         import psutil
 
-        sessions = {}
-        for pid in psutil.pids():
-            with suppress(OSError):
-                sessions[pid] = os.getsid(pid)
-        return sessions
+        self._activities = activities
+        self.everyone: dict[int, psutil.Process] = {}
+        self._keepers: dict[int, str] = {}
+        """The activity's id for each keeper, and for each of its forks."""
+        self._keepers_sessions: set[int] = set()
+        self._children: dict[int, list[int]] = {}
+        self._sessions: dict[int, int] = {}
+        self._markers: dict[int, str | None] = {}
+        for process in living():
+            with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
+                self._note(process)
+
+    def _note(self, process: "psutil.Process") -> None:
+        words = process.cmdline()
+        if "moorage-keeper" in words and os.path.dirname(words[-1]) == self._activities:
+            self._keepers[process.pid] = os.path.basename(words[-1])
+            if os.getsid(process.pid) != process.pid:  # Or it is about to become a command.
+                self._keepers_sessions.add(os.getsid(process.pid))
+            return
+        if f"\0mcp_server\0notifier\0{os.path.dirname(self._activities)}\0" in "\0".join([*words, ""]):
+            return
+        self.everyone[process.pid] = process
+        self._children.setdefault(process.ppid(), []).append(process.pid)
+        self._sessions[process.pid] = os.getsid(process.pid)
+        self._markers[process.pid] = process.environ().get(MARKER)
+
+    def members(self, record: Record) -> list[int]:
+        """The processes of the activity that has this record, whose keeper is alive."""
+        leader = int(record.get("pid", -1))
+        pids = {pid for pid, session in self._sessions.items() if session == leader}
+        keeper = int(record.get("keeper", -1))
+        if keeper in self._keepers:
+            pids.update(self.proven(self._keepers[keeper], record))
+        return sorted(pids)
+
+    def proven(self, activity_id: str, record: Record) -> list[int]:
+        leader = int(record.get("pid", -1))
+        pids = {pid for pid, marker in self._markers.items() if marker == activity_id}
+        pids.update(self._writing_to_keeper(activity_id, record))
+        for pid, birth in [(leader, record.get("birth")), *self._seen(activity_id)]:
+            if pid in self.everyone and birth and platforms.birth(pid) == birth:
+                pids.add(pid)
+        if any(self._sessions.get(pid) == leader for pid in pids):
+            pids.update(pid for pid, session in self._sessions.items() if session == leader)
+        queue = list(pids)
+        while queue:
+            one = queue.pop()
+            # A session is only ever inherited, so all who are in one descend from its leader.
+            led = [pid for pid, session in self._sessions.items() if session == one]
+            found = {*self._children.get(one, []), *led} - pids
+            pids.update(found)
+            queue += found
+        # A readiness command carries the marker too. It alone runs in a keeper's own session.
+        return sorted(pid for pid in pids if self._sessions.get(pid) not in self._keepers_sessions)
+
+    def _writing_to_keeper(self, activity_id: str, record: Record) -> list[int]:
+        """Only while the keeper holds the pipe or terminal: after that, its name may be given to another."""
+        keeper = int(record.get("keeper", -1))
+        if self._keepers.get(keeper) != activity_id:
+            return []
+        outputs = {platforms.descriptor(keeper, int(number)) for number in record.get("outputs", "").split()}
+        outputs.discard("")
+        if not outputs:
+            return []
+        return [
+            pid for pid in self.everyone for number in (1, 2) if platforms.descriptor(pid, number) in outputs
+        ]
+
+    def _seen(self, activity_id: str) -> list[tuple[int, str]]:
+        try:
+            with open(f"{self._activities}/{activity_id}/{SEEN}", errors="replace") as file:
+                lines = [line.strip().partition(" ") for line in file]
+        except OSError:
+            return []
+        return [(int(pid), birth) for pid, _, birth in lines if pid.isdecimal()]
 
 
 def ports_of(pids: list[int]) -> list[int]:
@@ -131,40 +224,39 @@ def is_running(pid: int, birth: str) -> bool:
 
 
 def survivors(activity_id: str, record: Record, activities: str) -> list["psutil.Process"]:
-    """The processes that are provably this activity's, when no keeper can vouch for them.
+    """The processes that are provably this activity's, when no keeper can vouch for them."""
+    census = Census(activities)
+    return [census.everyone[pid] for pid in census.proven(activity_id, record)]
 
-    A stored pid proves nothing. The proof is the inherited marker or the command's exact start time; then
-    the descendants of those, and the rest of the command's session if one of those is still in it.
-    """
+
+def of_activities(activity_ids: Collection[str]) -> set[int]:
+    """The pids that are provably theirs, for each of these activities that has a keeper."""
     import psutil
 
-    leader = int(record.get("pid", -1))
-    everyone = {}
-    proven = set()
-    in_session = set()
-    children: dict[int, list[int]] = {}
+    folders = set()
     for process in living():
-        with suppress(psutil.Error, OSError):
+        with suppress(psutil.Error):
             words = process.cmdline()
-            if "moorage-keeper" in words and os.path.dirname(words[-1]) == activities:
-                continue
-            everyone[process.pid] = process
-            children.setdefault(process.ppid(), []).append(process.pid)
-            if os.getsid(process.pid) == leader:
-                in_session.add(process.pid)
-            if process.environ().get(MARKER) == activity_id:
-                proven.add(process.pid)
-    if leader in everyone and record.get("birth") and platforms.birth(leader) == record["birth"]:
-        proven.add(leader)
-    if proven & in_session:
-        proven = proven | in_session
-    queue = list(proven)
-    with_descendants = {}
-    while queue:
-        pid = queue.pop()
-        with_descendants[pid] = everyone[pid]
-        queue += children.pop(pid, [])
-    return list(with_descendants.values())
+            if "moorage-keeper" in words and os.path.basename(words[-1]) in activity_ids:
+                folders.add(words[-1])
+    pids = set()
+    for folder in folders:
+        activities, activity_id = os.path.split(folder)
+        pids.update(Census(activities).proven(activity_id, read_record(folder)))
+    return pids
+
+
+def is_untraceable(pid: int) -> bool:
+    """Whether nothing tells who started it: it shows no environment, and has left its parent and its first session."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        process = psutil.Process(pid)
+        session = os.getsid(pid)
+        is_detached = session == pid or not psutil.pid_exists(session)
+        # macOS has no subreapers, so every orphan goes to launchd, which is process 1.
+        return process.ppid() == 1 and is_detached and not process.environ()
+    return False
 
 
 def working_in(root: str, since: float) -> list[int]:
@@ -181,12 +273,13 @@ def working_in(root: str, since: float) -> list[int]:
     return pids
 
 
-def boot() -> str:
-    if platforms.HAS_PROC:
-        return platforms.boot_id()
+def is_this_boot(boot: str) -> bool:
+    """`boot` is a stored `platforms.boot_id`. On macOS, versions up to 0.2.0 stored the time of the boot."""
+    if not boot.isdigit():
+        return boot == platforms.boot_id()
     import psutil
 
-    return str(round(psutil.boot_time()))
+    return int(boot) == round(psutil.boot_time())
 
 
 def describe(pids: list[int]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_server.activities import keeper
-from mcp_server.activities.keeper import record
+from mcp_server.activities.keeper import platforms, record
 from mcp_server.base import locks
 
 STOP_COMMAND_SECONDS = 60
@@ -58,6 +58,28 @@ def main() -> None:
     end_survivors(folder, request["grace"], set())
     if reason:
         record.amend(folder, state="ended", reason=reason, ended=str(time.time()))
+
+
+def note_survivors(folder: str) -> bool:
+    """Write down the activity's processes, so that each stays proven once its parent has gone. False if it has none."""
+    from mcp_server.activities.processes import SEEN, survivors
+
+    activities, activity_id = os.path.split(folder)
+    found = survivors(activity_id, record.read(folder), activities)
+    if not found:
+        return False
+    draft = Path(folder, f"{SEEN}.draft")
+    with suppress(OSError):  # On a full disk, the other proofs remain.
+        draft.write_text("".join(f"{process.pid} {platforms.birth(process.pid)}\n" for process in found))
+        draft.replace(Path(folder, SEEN))
+    return True
+
+
+def await_survivors(folder: str, keeper_pid: int) -> None:
+    """In a fork of the keeper: return when the activity has no process left, or the keeper has gone."""
+    began = time.monotonic()
+    while os.getppid() == keeper_pid and note_survivors(folder):
+        time.sleep(min(0.05 + (time.monotonic() - began) / 10, 2))
 
 
 def end_survivors(folder: str, grace: float, warned_groups: set[int]) -> None:

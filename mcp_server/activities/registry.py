@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -243,6 +244,15 @@ def _after_its_keeper_ended(host: Host, row: ActivityRow, fields: Record) -> Sta
             return states.unfinished(row, "stopping", fields, [])
         if pids:
             return _unwatched(row, pids)
+    if was_asked_to_stop and fields["coverage"] != "owned-tree" and not is_copy(where, fields):
+        pids = _suspected_pids(host, row, fields)
+        if pids:
+            note = (
+                f"Every process known to be its own has ended. {processes.describe(pids)} began in its workspace "
+                "since it started, and nothing shows who started that. End it if it is this activity's. "
+                "If not, a person runs activity.settle."
+            )
+            return states.unknown(row, note)
     if was_asked_to_stop and _stop_orphaned_children(host, row.id):
         return states.unfinished(row, "stopping", fields, [], "A child activity has not been seen to end.")
     return _finish(host, row, states.ending_of(row, fields), fields)
@@ -250,7 +260,7 @@ def _after_its_keeper_ended(host: Host, row: ActivityRow, fields: Record) -> Sta
 
 def _after_its_keeper_died(host: Host, row: ActivityRow, fields: Record) -> Status:
     where = folder(host, row.id)
-    is_of_this_boot = row.boot == processes.boot()
+    is_of_this_boot = processes.is_this_boot(row.boot)
     had_no_keeper = fields.get("state") == "allocated"
     was_copied = is_copy(where, fields)
     if is_of_this_boot and was_copied:
@@ -271,6 +281,19 @@ def _after_its_keeper_died(host: Host, row: ActivityRow, fields: Record) -> Stat
 
 def _surviving_pids(host: Host, row: ActivityRow, fields: Record) -> list[int]:
     return [process.pid for process in processes.survivors(row.id, fields, root(host))]
+
+
+def _suspected_pids(host: Host, row: ActivityRow, fields: Record) -> list[int]:
+    """Processes that may be this stopped activity's, with no proof either way. They are never signalled."""
+    if "pid" not in fields or not processes.is_this_boot(row.boot):
+        return []
+    workspace = workspaces.get(host.db, row.workspace_id)
+    since = datetime.fromisoformat(row.started_at).timestamp()
+    pids = list(filter(processes.is_untraceable, processes.working_in(str(workspace.root), since)))
+    if not pids:
+        return []
+    of_others = processes.of_activities({other.id for other in store.unfinished(host.db)})
+    return [pid for pid in pids if pid not in of_others]
 
 
 def _unwatched(row: ActivityRow, pids: list[int]) -> Status:

@@ -26,7 +26,10 @@ def pids_in(line):
     return [int(word) for word in line.split()[1:]]
 
 
-@pytest.fixture(params=["owned-tree", "process-group"])
+OWNED_TREE = pytest.param("owned-tree", marks=pytest.mark.linux_only("it needs a subreaper"))
+
+
+@pytest.fixture(params=[OWNED_TREE, "process-group"])
 def tracking(request, configure):
     configure(f'[activities]\ntracking = "{request.param}"\n')
     return request.param
@@ -105,13 +108,14 @@ def test_it_runs_while_a_background_child_does(start, status, printed, tracking,
     assert (ended["state"], ended["exit"]["code"]) == ("exited", 0)
 
 
-def test_a_process_that_leaves_the_group_makes_it_unknown(configure, start, status, stop, printed):
+def test_a_process_that_leaves_the_group_keeps_it_running(configure, start, status, stop, printed):
     configure('[activities]\ntracking = "process-group"\n')
     activity = start(
         "setsid sh -c 'echo pids $$; touch left; exec sleep 600' & until [ -e left ]; do :; done"
     )
     (escaped,) = pids_in(printed(activity, "^pids"))
-    eventually(lambda: status(activity)["state"] == "unknown")
+    eventually(lambda: not alive(activity["pid"]))
+    assert status(activity)["state"] == "running"
     assert stop(activity)["state"] == "stopped"
     assert not alive(escaped)
 

@@ -8,6 +8,7 @@ because its start-up is on the path of every command and one of it lives beside 
     control    a FIFO of one-line orders: `stop GRACE`, `data HEX`, `close`
     log/       output, in segments named by their offset (logfile.py)
     masked     a trace of each value that the log hides, so that patterns still match (secrets.py)
+    seen       without a subreaper: the processes that were proven to be its own (../processes.py)
     stop.json  how to run its stop command without it, if that can be stored without a secret
     plan.json, report.json   in an environment: see environments/engine.py
     junit/     the command's `$MOORAGE_JUNIT`, and beside it what that becomes (reports.py)

@@ -109,6 +109,8 @@ class Keeper:
     def live(self) -> None:
         coverage = "owned-tree" if self.owned else "process-group"
         self.publish(state="starting", keeper=os.getpid(), coverage=coverage, input=self.streams.input_state)
+        if not self.owned and not self.spec["is_driver"]:
+            self.publish(outputs=" ".join(str(output.theirs) for output in self.streams.outputs))
         if self.spec["attachment"]:
             _thread.start_new_thread(
                 orders.stop_when_released, (self.spec["attachment"], self.folder, self.grace)
@@ -208,6 +210,8 @@ class Keeper:
         """Without a subreaper, whatever has left our process groups must be searched for."""
         if self.sweeper and self.sweeper not in self.statuses:
             end_helper(self.sweeper)
+        # Before any signal: a process whose parent has ended may show no other sign of being ours.
+        os.waitpid(fork_helper(self.spec, "reaper", "note_survivors", self.folder), 0)
         self.sweeper = fork_helper(self.spec, "reaper", "end_survivors", self.folder, grace, self.groups)
 
     def finished(self) -> bool:
@@ -219,6 +223,9 @@ class Keeper:
             return True
         if status == 0 and self.spec["stop_argv"]:  # It lives on outside the tree.
             return False
+        if not self.owned and not self.sweeper and self.tree_is_gone():
+            # A process that has left our groups, as a detached server has, keeps the activity running.
+            self.sweeper = fork_helper(self.spec, "reaper", "await_survivors", self.folder, os.getpid())
         return self.tree_is_gone()
 
     def wind_down(self) -> str:

@@ -16,6 +16,7 @@ Record = dict[str, str]
 readiness  pending, ready or failed; absent without a probe
 coverage   owned-tree, process-group or unknown
 keeper     the keeper's pid;  pid, birth: the command's, and what proves that the pid is still its
+outputs    without a subreaper: the keeper's descriptors that are the command's output
 input      open, full or closed
 lock       the inode of the keeper's lock file, which tells the original folder from a copy
 code, signal, command_ended, after_stop: how and when the command itself ended, and whether a stop came first

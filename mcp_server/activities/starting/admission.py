@@ -5,8 +5,8 @@ import json
 
 from pydantic.alias_generators import to_camel
 
-from mcp_server.activities import ports, processes, registry, store
-from mcp_server.activities.keeper import record
+from mcp_server.activities import ports, registry, store
+from mcp_server.activities.keeper import platforms, record
 from mcp_server.activities.starting.arguments import Launch, probe_of
 from mcp_server.activities.store import ActivityRow
 from mcp_server.base import clock
@@ -172,7 +172,7 @@ def insert(call: Call, launch: Launch, secrets: Secrets) -> ActivityRow:
         has_probe=bool(probe),
         port=port,
         probed_port=probed_port,
-        boot=processes.boot(),
+        boot=platforms.boot_id(),
         started_at=clock.now(),
     )
     if launch.environment:

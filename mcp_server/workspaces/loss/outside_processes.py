@@ -13,6 +13,10 @@ from mcp_server.activities.keeper import platforms
 from mcp_server.base import generated
 
 _CHANNELS = ("pipe:", "socket:")
+_FIND_ACTIONS = frozenset(
+    {"-delete", "-exec", "-execdir", "-ok", "-okdir", "-fls", "-fprint", "-fprint0", "-fprintf"}
+)
+"""The words that make `find` change something."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,9 @@ def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]
             if _only_looks(process) or _is_callers_own(process) or _is_part_of(process, besides_activities):
                 continue
             users.append(User(pid, process.name(), writing))
+    if users and besides_activities and not platforms.HAS_PROC:  # macOS hides the marker of `sh` or `sleep`.
+        theirs = processes.of_activities(besides_activities)
+        return [user for user in users if user.pid not in theirs]
     return users
 
 
@@ -67,6 +74,8 @@ def _variable(process: psutil.Process, name: str) -> str | None:
 
 def _only_looks(process: psutil.Process) -> bool:
     """Another inspection, or an editor's background `git status`: both carry git's sign for a mere look."""
+    if process.name() == "find" and not platforms.HAS_PROC:  # macOS hides its environment.
+        return _FIND_ACTIONS.isdisjoint(process.cmdline())
     return process.name() in ("git", "find") and _variable(process, "GIT_OPTIONAL_LOCKS") == "0"
 
 

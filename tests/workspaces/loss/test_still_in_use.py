@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -29,8 +28,6 @@ def outsider():
 
 @pytest.mark.parametrize("how", ["works in a subfolder", "writes a file"])
 def test_an_outside_process_blocks_and_is_left_alone(tree, repo, outsider, how):
-    if how == "writes a file" and sys.platform != "linux":
-        pytest.skip("open files are seen only on Linux")
     with open(tree.root / "README.md", "a") as file:
         process = outsider(repo, file) if how == "writes a file" else outsider(tree.root / "src")
     (blocker,) = tree.inspect()["blockers"]
