@@ -119,7 +119,7 @@ class Census:
         self.everyone: dict[int, psutil.Process] = {}
         self._keepers: dict[int, str] = {}
         """The activity's id for each keeper, and for each of its forks."""
-        self._keepers_sessions: set[int] = set()
+        self._keepers_sessions: dict[int, int] = {}
         self._children: dict[int, list[int]] = {}
         self._sessions: dict[int, int] = {}
         self._markers: dict[int, str | None] = {}
@@ -131,8 +131,7 @@ class Census:
         words = process.cmdline()
         if "moorage-keeper" in words and os.path.dirname(words[-1]) == self._activities:
             self._keepers[process.pid] = os.path.basename(words[-1])
-            if os.getsid(process.pid) != process.pid:  # Or it is about to become a command.
-                self._keepers_sessions.add(os.getsid(process.pid))
+            self._keepers_sessions[process.pid] = os.getsid(process.pid)
             return
         if f"\0mcp_server\0notifier\0{os.path.dirname(self._activities)}\0" in "\0".join([*words, ""]):
             return
@@ -167,8 +166,9 @@ class Census:
             found = {*self._children.get(one, []), *led} - pids
             pids.update(found)
             queue += found
-        # A readiness command carries the marker too. It alone runs in a keeper's own session.
-        return sorted(pid for pid in pids if self._sessions.get(pid) not in self._keepers_sessions)
+        # A readiness command carries the marker too. It alone runs in the keeper's own session.
+        keepers_session = self._keepers_sessions.get(int(record.get("keeper", -1)), -1)
+        return sorted(pid for pid in pids if self._sessions.get(pid) != keepers_session)
 
     def _writing_to_keeper(self, activity_id: str, record: Record) -> list[int]:
         """Only while the keeper holds the pipe or terminal: after that, its name may be given to another."""

@@ -77,6 +77,9 @@ def test_it_is_stopping_until_the_last_process_has_gone(client, start, status, s
     )
 
 
+@pytest.mark.linux_only(
+    "without a subreaper, a process that keeps changing its pid and session outruns a search"
+)
 def test_a_tree_that_keeps_forking_is_stopped(start, stop, printed, home):
     runner = python(
         "import os, signal, time\n"
@@ -130,6 +133,7 @@ def test_stopping_a_finished_one_changes_nothing(finish, stop):
     assert stop(activity)["exit"] == activity["exit"]
 
 
+@pytest.mark.linux_only("with no keeper, only the marker proves an orphaned sleep, and macOS hides it")
 def test_a_killed_keeper_gives_unknown_and_its_survivors_can_be_stopped(
     start, status, stop, printed, home, host
 ):

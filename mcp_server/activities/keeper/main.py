@@ -211,8 +211,13 @@ class Keeper:
         if self.sweeper and self.sweeper not in self.statuses:
             end_helper(self.sweeper)
         # Before any signal: a process whose parent has ended may show no other sign of being ours.
-        os.waitpid(fork_helper(self.spec, "reaper", "note_survivors", self.folder), 0)
+        self.note_survivors()
         self.sweeper = fork_helper(self.spec, "reaper", "end_survivors", self.folder, grace, self.groups)
+
+    def note_survivors(self) -> bool:
+        """Whether a search of all processes found one of ours."""
+        _, status = os.waitpid(fork_helper(self.spec, "reaper", "note_survivors", self.folder), 0)
+        return status == 0
 
     def finished(self) -> bool:
         """Whether it has ended by itself."""
@@ -223,7 +228,7 @@ class Keeper:
             return True
         if status == 0 and self.spec["stop_argv"]:  # It lives on outside the tree.
             return False
-        if not self.owned and not self.sweeper and self.tree_is_gone():
+        if not self.owned and not self.sweeper and self.tree_is_gone() and self.note_survivors():
             # A process that has left our groups, as a detached server has, keeps the activity running.
             self.sweeper = fork_helper(self.spec, "reaper", "await_survivors", self.folder, os.getpid())
         return self.tree_is_gone()

@@ -14,7 +14,7 @@ from mcp_server.activities.keeper import record
 from tests.mac.processes import switch
 from tests.mac.processes.mac_processes import CLOCK
 from tests.support.clients import MOORAGE, eventually
-from tests.support.processes import alive, python
+from tests.support.processes import alive, kill_keeper, python
 
 SERVER = "import os, socket, time; s = socket.create_server(('127.0.0.1', int(os.environ['PORT']))); time.sleep(120)"
 SLOW_PROBE = python("import os, time; os.path.exists('again') or (open('again', 'w'), time.sleep(120))")
@@ -91,7 +91,7 @@ def test_the_kernels_answers_are_read_at_the_right_places(tmp_path):
 @pytest.mark.parametrize("stays", [True, pytest.param(False, id="launcher leaves")])
 def test_a_server_in_a_session_of_its_own_becomes_ready(mac, stays):
     command = detaching([sys.executable, "-c", SERVER], keeps_output=False, stays=stays)
-    activity, _ = start(mac, command, kind="server", allocatePort=True)
+    activity, _ = start(mac, command, allocatePort=True)
     ready = mac.call("activity.wait", activityId=activity["id"], until="ready", waitSeconds=30)["activity"]
     assert (ready["trackingCoverage"], ready["state"], ready["readiness"]) == (
         "process-group",
@@ -106,6 +106,14 @@ def test_a_server_in_a_session_of_its_own_becomes_ready(mac, stays):
 )
 def test_a_detached_system_program_is_found_and_ended(mac, keeps_output, stays):
     activity, pid = start(mac, detaching(SLEEP, keeps_output=keeps_output, stays=stays))
+    assert stop(mac, activity)["state"] == "stopped"
+    assert not alive(pid)
+
+
+def test_a_detached_system_program_that_was_seen_is_ended_after_its_keeper_died(mac, home):
+    activity, pid = start(mac, detaching(SLEEP, keeps_output=True, stays=False))
+    eventually((home / "activities" / activity["id"] / "seen").exists)
+    kill_keeper(home, activity["id"])
     assert stop(mac, activity)["state"] == "stopped"
     assert not alive(pid)
 
@@ -140,7 +148,9 @@ def test_a_stop_is_unknown_while_an_untraceable_process_may_be_its_own(mac, home
 
 def test_a_scripts_background_job_blocks_the_removal_of_its_worktree(client, repo, tmp_path):
     root = client.call("workspace.createWorktree", branch="work")["workspace"]["root"]
-    script = f'cd {shlex.quote(root)}; sleep 120 >/dev/null 2>&1 & echo $! > "$0"; cd -; "$@" cleanup work --json'
+    script = (
+        f'cd {shlex.quote(root)}; sleep 120 >/dev/null 2>&1 & echo $! > "$0"; cd -; "$@" cleanup work --json'
+    )
     done = subprocess.run(
         ["sh", "-c", script, tmp_path / "pid", *MOORAGE], cwd=repo, capture_output=True, text=True
     )
