@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mcp_server.base import locks
+from mcp_server.base import locks, spellings
 from mcp_server.base.database import Database
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
@@ -23,12 +23,22 @@ SCRATCH_FOLDER = "landing"
 
 def checked_out_at(primary: Workspace, branch: str) -> Path | None:
     common = repository.common_dir(primary)
-    if checkouts.branch_in_use(common) == branch and setting(common, "core.bare") != "true":
+    if _is_on(common, common, branch) and setting(common, "core.bare") != "true":
         return primary.root
     for git_dir, root in checkouts.linked_worktrees(common).items():
-        if checkouts.branch_in_use(git_dir) == branch:
+        if _is_on(git_dir, common, branch):
             return root
     return None
+
+
+def _is_on(git_dir: Path, common: Path, branch: str) -> bool:
+    """Where a disk ignores case, `git switch Main` finds the file of `main`, and HEAD keeps what was typed."""
+    in_use = checkouts.branch_in_use(git_dir)
+    if in_use is None or spellings.folded(in_use) != spellings.folded(branch):
+        return False
+    with suppress(OSError):
+        return (common / "refs/heads" / in_use).samefile(common / "refs/heads" / branch)
+    return in_use == branch
 
 
 def git_dir_at(root: Path) -> Path | None:

@@ -167,6 +167,13 @@ def test_a_target_in_another_case_does_not_move_under_its_checkout(repo, person,
     assert git(repo, "status", "--short") == ""
 
 
+def test_a_checkout_that_was_switched_to_the_target_in_another_case_gets_the_files(repo, person, tree):
+    git(repo, "switch", "-q", "Main")
+    commit(tree.root, {"new": "new\n"})
+    land(person, tree)
+    assert sh(repo, "git status --short; cat new") == "new"
+
+
 def test_a_state_directory_behind_a_link_in_another_case(repo, tmp_path, monkeypatch):
     (tmp_path / "state").mkdir(exist_ok=True)
     (tmp_path / "link").symlink_to(tmp_path)
