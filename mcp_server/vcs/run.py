@@ -238,9 +238,12 @@ def failure(outcome: Outcome, *arguments: str) -> MoorageError:
 
     words = Secrets().mask(outcome.stderr.strip() or outcome.text.strip())[-2000:]
     verb = next((word for word in arguments if word.replace("-", "").isalpha() and word[0] != "-"), "")
+    message = f"git {verb} failed: {words or f'exit code {outcome.code}'}"
+    if "cannot lock references" in words:  # With reftable, git does not name the lock.
+        message += ". If no git is running, a killed one has left a `reftable/tables.list.lock` under .git: delete it."
     return MoorageError(
         "GIT_FAILED",
-        f"git {verb} failed: {words or f'exit code {outcome.code}'}",
+        message,
         "Mend what git reports, then try again.",
         details={"exitCode": outcome.code},
     )

@@ -25,6 +25,13 @@ def _commit(folder, files, message):
     git(folder, "commit", "-qm", message)
 
 
+def lock_on_main(repo):
+    """The file that git holds while it moves `main`."""
+    if (repo / ".git/reftable").is_dir():
+        return repo / ".git/reftable/tables.list.lock"
+    return repo / ".git/refs/heads/main.lock"
+
+
 def make_repo(folder, files=None):
     """A repository on `main`. With `files={}` it has no commit."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -167,6 +168,7 @@ def test_a_drafted_python_project_lands_a_good_commit_and_no_bad_one(repo, draft
     python.parent.mkdir()
     python.write_text(f'#!/bin/sh\nexec {sys.executable} "$@" --without-pip\n')
     python.chmod(0o755)
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
     monkeypatch.setenv("PATH", f"{python.parent}:/usr/bin:/bin")
     test = UNITTEST.replace("pass", "import shop")
     drafted(

@@ -6,7 +6,7 @@ from mcp_server.vcs import moving_files
 from mcp_server.workspaces import landing_records
 from mcp_server.workspaces.landing import publish
 from tests.support.clients import eventually
-from tests.support.repos import commit, git
+from tests.support.repos import commit, git, lock_on_main
 from tests.workspaces.faults import wrap_git
 from tests.workspaces.worktrees import LINES, Worktree, gits_view, picture, sh
 
@@ -71,7 +71,7 @@ def test_they_go_back_also_after_the_person_has_committed_something_else(fatal_a
     tree = branch_with(person, {"README.md": "new\n", "new": "new\n"})
     landing = land_and_be_killed(host, tree, fatal_arrival)
     # The kill may leave git's lock on the branch for a moment.
-    eventually(lambda: not (repo / ".git/refs/heads/main.lock").exists())
+    eventually(lambda: not lock_on_main(repo).exists())
     sh(repo, "echo mine >> src/app.py; git commit -qm Mine src/app.py")
     publish.recover_unless_busy(host, landing)
     assert git(repo, "status", "--short") == ""

@@ -17,7 +17,7 @@ from mcp_server.workspaces import pull_request_records
 from mcp_server.workspaces.changes import last_pushes
 from tests.support.clients import Direct, moorage
 from tests.support.forges import WAYS_TO_MERGE, PlainForge
-from tests.support.repos import commit, git
+from tests.support.repos import commit, git, lock_on_main
 from tests.workspaces.faults import before_each_git, wrap_git
 from tests.workspaces.landing.test_own_commits import changed_files, work_of
 from tests.workspaces.worktrees import Worktree
@@ -790,7 +790,13 @@ def test_a_catching_up_that_was_killed_with_its_git_is_finished_by_the_next(
         [sys.executable, "-c", "from mcp_server.cli.main import main; main()", "sync", "--fetch"],
         cwd=tree.root,
     )
-    assert (repo / ".git/refs/heads/main.lock").exists()
+    assert lock_on_main(repo).exists()
+    if (
+        lock_on_main(repo).parent.name == "reftable"
+    ):  # Nothing shows whose that lock is, so a person removes it.
+        refused = moorage("sync", "--fetch", *repeat, cwd=tree.root, code=1)
+        assert "tables.list.lock" in refused.stdout + refused.stderr
+        lock_on_main(repo).unlink()
     moorage("sync", "--fetch", *repeat, cwd=tree.root)
     assert git(repo, "rev-parse", "main") == tip
     assert git(repo, "status", "--short") == ""
