@@ -32,4 +32,9 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      - name: Install setsid, with which tests detach a process
+        if: runner.os == 'macOS'
+        run: |
+          brew install util-linux
+          ln -s "$(brew --prefix util-linux)/bin/setsid" "$(brew --prefix)/bin/setsid"
       - run: .ci/run

@@ -182,7 +182,7 @@ def test_after_a_reboot_it_is_lost_and_its_pid_is_never_signalled(start, status,
 def test_an_unmarked_survivor_holds_the_workspace_until_a_person_settles(
     start, status, printed, home, host, person
 ):
-    activity = start("(env -i /usr/bin/setsid /bin/sh -c 'echo pids $$; exec /bin/sleep 600' &)")
+    activity = start("(env -i $(command -v setsid) /bin/sh -c 'echo pids $$; exec /bin/sleep 600' &)")
     (hidden,) = pids_in(printed(activity, "^pids"))
     eventually(lambda: not alive(activity["pid"]))
     kill_keeper(home, activity["id"])

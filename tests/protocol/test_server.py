@@ -205,6 +205,7 @@ def send(server, **message):
         print(json.dumps({"jsonrpc": "2.0", **message}), file=stream)
 
 
+@pytest.mark.skipif(not Path("/proc").exists(), reason="reads the peak of memory from /proc")
 def test_a_huge_call_is_refused_without_being_held_in_memory(repo):
     with raw_server(repo) as server:
         send(

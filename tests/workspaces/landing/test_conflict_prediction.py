@@ -65,7 +65,7 @@ def test_no_pair_is_merged_when_worktrees_cut_at_different_times_edit_one_file(a
 
     for number in range(1, 7):
         tree = Worktree.create(agent, f"w{number}")
-        tree.sh(f"sed -i 's/^line {min(number, 5) * 4}$/by {number}/' src/app.py")
+        tree.sh(f"perl -pi -e 's/^line {min(number, 5) * 4}$/by {number}/' src/app.py")
         commit(repo, {"src/app.py": LINES + "more\n" * number})
     merges = []
     merge = objects.merge

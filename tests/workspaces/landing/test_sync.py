@@ -16,7 +16,8 @@ def test_it_rebases_and_carries_staged_unstaged_and_untracked_work(agent, repo, 
     assert sync(tree)["state"] == "current"
     tree.sh("echo a > a; git add a; git commit -qm A --author='Ann <ann@example.com>'")
     tree.sh(
-        "sed -i 's/^line 1$/staged/' src/app.py; git add -u; sed -i 's/^line 15$/unstaged/' src/app.py; echo u > u"
+        "perl -pi -e 's/^line 1$/staged/' src/app.py; git add -u; "
+        "perl -pi -e 's/^line 15$/unstaged/' src/app.py; echo u > u"
     )
     tip = commit(repo, {"src/app.py": LINES.replace("line 30", "theirs"), "new": "n\n"})
     assert sync(tree)["state"] == "synced"

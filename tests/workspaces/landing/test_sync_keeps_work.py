@@ -30,7 +30,7 @@ def make_conflict(repo, tree):
 def resolve_by_keeping_both(tree, **options):
     result = sync(tree, resolve=True, **options)
     while result["state"] == "conflict":
-        tree.sh(f"sed -i -E '/^(<{{7}}|={{7}}|>{{7}})/d' {' '.join(result['paths'])}")
+        tree.sh(f"perl -ni -e 'print unless /^(<{{7}}|={{7}}|>{{7}})/' {' '.join(result['paths'])}")
         result = sync(tree, resolve=True, **options)
 
 
@@ -59,7 +59,7 @@ def test_a_save_while_the_work_is_set_aside_is_merged_with_it(repo, tree):
     make_conflict(repo, tree)
     tree.sh("echo wip >> src/app.py")
     sync(tree, resolve=True)
-    tree.sh("sed -i '1s/.*/saved/' src/app.py")
+    tree.sh("perl -pi -e 's/.*/saved/ if $. == 1' src/app.py")
     sync(tree, abort=True)
     assert tree.sh("head -1 src/app.py; tail -1 src/app.py") == "saved\nwip"
 

@@ -49,9 +49,9 @@ def test_looking_changes_nothing_in_the_repository(agent, repo, tree):
 
 def test_conflicts_are_predicted_before_any_commit_and_only_real_ones(agent, repo):
     trees = {name: Worktree.create(agent, name) for name in ("top", "also-top", "bottom", "file", "folder")}
-    trees["top"].sh("sed -i 's/^line 1$/one/' src/app.py")
-    trees["also-top"].sh("sed -i 's/^line 1$/uno/' src/app.py")
-    trees["bottom"].sh("sed -i 's/^line 30$/thirty/' src/app.py")
+    trees["top"].sh("perl -pi -e 's/^line 1$/one/' src/app.py")
+    trees["also-top"].sh("perl -pi -e 's/^line 1$/uno/' src/app.py")
+    trees["bottom"].sh("perl -pi -e 's/^line 30$/thirty/' src/app.py")
     trees["file"].sh("echo x > thing")
     trees["folder"].sh("mkdir thing; echo x > thing/inner")
     commit(repo, {"src/app.py": LINES.replace("line 30", "last")})
