@@ -160,6 +160,25 @@ def test_a_landing_names_two_files_that_would_be_one(repo, person, tree):
     assert picture(repo) == before
 
 
+def test_a_landing_goes_through_once_one_of_the_two_is_removed(repo, person, tree):
+    commit(repo, {"other": "other\n"})
+    tree.sh("echo new > new; git add new")
+    tree.sh("git update-index --add --cacheinfo 100644,$(git hash-object new),NEW; git commit -qm Add")
+    tree.sh("git rm -q --cached NEW; git commit -qm Remove")
+    land(person, tree)
+    assert sh(repo, "git status --short; cat new") == "new"
+
+
+def test_an_edit_of_a_file_with_two_tracked_names_is_undone(repo, agent):
+    commit_other_spellings(repo, "Button.tsx")
+    tree = Worktree.create(agent, "work")
+    tree.sh("echo mine > button.tsx")
+    checkpoint = save(tree)
+    tree.sh("rm button.tsx")
+    undo(tree, checkpoint)
+    assert tree.sh("cat button.tsx") == "mine"
+
+
 def test_a_target_in_another_case_does_not_move_under_its_checkout(repo, person, tree):
     commit(tree.root, {"new": "new\n"})
     with suppress(MoorageError):
