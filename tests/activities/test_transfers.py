@@ -104,5 +104,5 @@ def test_a_failed_fetch_is_repeated_and_a_job_whose_results_never_came_is_kept(t
         start_new_session=True,
     )
     assert (done.returncode, done.stdout) == (0, "the last words\n")
-    assert "job was not removed" in done.stderr
+    assert "job was not removed. It is kept for a day." in done.stderr
     assert "delete" not in (tmp_path / "calls").read_text()

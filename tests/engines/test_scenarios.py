@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import urllib.request
+import uuid
 from pathlib import Path
 
 import pytest
@@ -246,6 +247,49 @@ def test_collect_brings_results_but_nothing_outside_and_nothing_over_a_change(ru
     assert (
         "terminal" in client.refused("activity.start", command="sh", kind="shell", environment="box").message
     )
+
+
+@pytest.fixture
+def namespace(declare):
+    """A new namespace, which the environment uses."""
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    ask_engine("create", "namespace", name)
+    eventually(lambda: ask_engine("get", "serviceaccount", "default", "-n", name))
+    declare(f'namespace = "{name}"')
+    yield name
+    assert eventually(lambda: not ask_engine("get", "jobs", "-oname", "-n", name))
+    ask_engine("delete", "namespace", name, "--wait=false")
+
+
+@cluster
+@pytest.mark.parametrize(("level", "user"), [("restricted", "1000"), ("baseline", "0")])
+def test_under_pod_security_it_runs_and_gives_up_root_only_if_it_must(run, repo, namespace, level, user):
+    ask_engine("label", "namespace", namespace, f"pod-security.kubernetes.io/enforce={level}")
+    commit(repo, {"src/code.txt": "user "})
+    done = run("id -u >>src/code.txt && mkdir out && cp src/code.txt out", collect=["out"])
+    assert done["activity"]["succeeded"], done["tail"]
+    assert (repo / "out/code.txt").read_text() == f"user {user}\n"
+
+
+@cluster
+@pytest.mark.parametrize(("hard", "why"), [("pods=0", "exceeded quota"), ("limits.cpu=1", "must specify")])
+def test_a_pod_that_a_quota_refuses_fails_at_once_with_the_reason(run, namespace, hard, why):
+    ask_engine("create", "quota", "small", f"--hard={hard}", "-n", namespace)
+    eventually(lambda: ask_engine("get", "quota", "small", "-n", namespace, "-ojsonpath={.status.used}"))
+    done = run("true")
+    assert done["activity"]["exit"]["reason"] == "environment-failed"
+    assert why in done["tail"]
+
+
+@cluster
+def test_a_job_whose_results_cannot_be_fetched_goes_after_a_day(run, namespace):
+    ask_engine("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    done = run("touch unreadable; chmod 0 unreadable", collect=["unreadable"])
+    job = (f"job/moorage-{done['activity']['id']}", "-n", namespace)
+    assert "kept for a day" in done["tail"]
+    assert 86_400 <= int(ask_engine("get", *job, "-ojsonpath={.spec.activeDeadlineSeconds}")) < 87_000
+    ask_engine("patch", *job, '--patch={"spec": {"activeDeadlineSeconds": 1}}')  # As if the day had passed.
+    assert eventually(lambda: not ask_engine("get", "jobs,pods", "-oname", "-n", namespace), 30)
 
 
 @cluster

@@ -33,6 +33,12 @@ _WORK = (
 )
 _IDLE = "trap exit TERM; while :; do sleep 3600 & wait; done"
 _HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_PASSING = ("Operation cannot be fulfilled", "status unknown for quota", "error looking up service account")
+"""Why a pod may be turned down once and made a moment later: a race for a quota, or a namespace that is new."""
+_REFUSALS = ("is forbidden", "is invalid", "denied")
+_NO_ANSWER = "The cluster does not say how it is."
+_DAY = 86_400
+_ORDINARY_USER = 1000
 
 
 class Cluster:
@@ -43,6 +49,7 @@ class Cluster:
         self.variables = variables
         self._forwarder: subprocess.Popen[bytes] | None = None
         self._follower: subprocess.Popen[bytes] | None = None
+        self._has_pod_finished = False
 
     def _kubectl(self, *arguments: str) -> list[str]:
         chosen = {
@@ -67,15 +74,26 @@ class Cluster:
         current = self.plan["context"] or self._ask("config", "current-context").stdout.decode().strip()
         self.report["context"] = current
         engine.write(self.folder, engine.REPORT, self.report)
+        pod_spec = _pod_spec(self.plan)
+        if self._violates_pod_security(pod_spec):
+            pod_spec = _restricted(pod_spec)
         created = self._ask(
             "create",
             "--filename=-",
             "--output=jsonpath={.metadata.namespace}",
-            stdin=json.dumps(_job(self.plan)).encode(),
+            stdin=json.dumps(_job(self.plan, pod_spec)).encode(),
         )
         if created.returncode:
             raise Refused(complaint(created))
         self.report["namespace"] = created.stdout.decode()
+
+    def _violates_pod_security(self, pod_spec: Json) -> bool:
+        """Pod Security turns down pods, and never their Job, so a pod is tried in a dry run."""
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": self.plan["name"]}, "spec": pod_spec}
+        tried = self._ask(
+            "create", "--filename=-", "--dry-run=server", "--validate=false", stdin=json.dumps(pod).encode()
+        )
+        return b"violates PodSecurity" in tried.stderr
 
     def observe(self) -> Seen:
         code = self._code_after_output_ended()
@@ -83,11 +101,12 @@ class Cluster:
             return Seen("ended", code)
         listed = self._ask("get", "pods", f"--selector=job-name={self.plan['name']}", "--output=json")
         if listed.returncode:
-            return Seen("unknown", note=complaint(listed))
+            return Seen("unknown", note=_NO_ANSWER, quote=complaint(listed))
         pods = json.loads(listed.stdout)["items"]
         if not pods:
             return self._without_a_pod()
         self.report["pod"] = pods[0]["metadata"]["name"]
+        self._has_pod_finished = pods[0]["status"].get("phase") in ("Succeeded", "Failed")
         seen = _state_of(pods[0])
         if seen.state == "running":
             if not self.report.get("is_sent"):
@@ -110,10 +129,24 @@ class Cluster:
             return Seen("gone")
         job = self._ask("get", "job", self.plan["name"], "--ignore-not-found", "--output=name")
         if job.returncode:
-            return Seen("unknown", note=complaint(job))
+            return Seen("unknown", note=_NO_ANSWER, quote=complaint(job))
         if job.stdout.strip():
-            return Seen("waiting", note="Its Job has no pod yet.")
+            return self._why_no_pod()
         return Seen("gone")
+
+    def _why_no_pod(self) -> Seen:
+        """A Job whose pod is turned down tries again for ever, and says so only in events."""
+        about = f"involvedObject.kind=Job,involvedObject.name={self.plan['name']},reason=FailedCreate"
+        listed = self._ask("get", "events", f"--field-selector={about}", "--output=json")
+        if listed.returncode:
+            note = "Its Job has no pod yet, and the events that would say why cannot be read."
+            return Seen("waiting", note=note, quote=complaint(listed))
+        why = ""
+        for event in json.loads(listed.stdout)["items"]:
+            why = event.get("message", "")
+            if any(words in why for words in _REFUSALS) and not any(words in why for words in _PASSING):
+                raise Refused(f"The cluster refused its pod. {why}")
+        return Seen("waiting", note="Its Job has no pod yet.", quote=why)
 
     def _send(self) -> None:
         if COMMAND not in self.variables:  # An earlier driver had the command, and may have sent it.
@@ -193,17 +226,25 @@ class Cluster:
             "delete", "job", self.plan["name"], "--ignore-not-found", "--wait=false", "--cascade=background"
         )
 
+    def remove_in_a_day(self) -> bool:
+        """`files` never ends, so only a deadline finishes the Job. That counts from the Job's start."""
+        if self._has_pod_finished:
+            return True  # Its time to live is running.
+        age = int(time.time() - self.report["began"])
+        patch = json.dumps({"spec": {"activeDeadlineSeconds": age + _DAY, "ttlSecondsAfterFinished": 0}})
+        return self._ask("patch", "job", self.plan["name"], f"--patch={patch}").returncode == 0
+
     def close(self) -> None:
         if self._forwarder:
             self._forwarder.kill()
 
 
-def _job(plan: Json) -> Json:
+def _job(plan: Json, pod_spec: Json) -> Json:
     labels = {HOME_LABEL: plan["home"]}
     spec = {
         "backoffLimit": 0,
-        "ttlSecondsAfterFinished": 86_400,
-        "template": {"metadata": {"labels": labels}, "spec": _pod_spec(plan)},
+        "ttlSecondsAfterFinished": _DAY,
+        "template": {"metadata": {"labels": labels}, "spec": pod_spec},
     }
     if plan["timeout"]:  # Only a backstop: it deletes the pod with its output.
         spec["activeDeadlineSeconds"] = int(plan["timeout"]) + 3600
@@ -263,6 +304,20 @@ def _pod_spec(plan: Json) -> Json:
     }
 
 
+def _restricted(pod_spec: Json) -> Json:
+    """As the `restricted` Pod Security Standard wants it. Elsewhere an image keeps its own user, often root."""
+    security = {
+        "runAsNonRoot": True,
+        "runAsUser": _ORDINARY_USER,
+        "runAsGroup": _ORDINARY_USER,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    containers = [{**container, "securityContext": security} for container in pod_spec["containers"]]
+    return {**pod_spec, "containers": containers}
+
+
 def _state_of(pod: Json) -> Seen:
     status = pod["status"]
     states = {container["name"]: container["state"] for container in status.get("containerStatuses", ())}
@@ -272,7 +327,7 @@ def _state_of(pod: Json) -> Seen:
         reason = work["terminated"].get("reason", "").replace("Error", "").replace("Completed", "")
         return Seen("ended", work["terminated"]["exitCode"], reason)
     if status["phase"] == "Failed":
-        return Seen("gone", note=status.get("message", ""))
+        return Seen("gone", quote=status.get("message", ""))
     if len(states) < 2 or not all("running" in state for state in states.values()):
         return _waiting(work.get("waiting", {}), status)
     node = pod["spec"]["nodeName"]
@@ -283,12 +338,13 @@ def _state_of(pod: Json) -> Seen:
 
 def _waiting(waiting: Json, status: Json) -> Seen:
     cause = _condition(status, "PodScheduled", "False") or waiting
-    why = " ".join(cause[field] for field in ("reason", "message") if cause.get(field))
-    if cause.get("reason") in _HOPELESS:
-        raise Refused(why)
-    if why == "ContainerCreating":
+    reason = cause.get("reason", "")  # One of Kubernetes's fixed names.
+    message = cause.get("message", "")
+    if reason in _HOPELESS:
+        raise Refused(f"{reason} {message}")
+    if reason in ("", "ContainerCreating") and not message:
         return Seen("waiting")
-    return Seen("waiting", note=why[:400])
+    return Seen("waiting", note=f"Its pod waits: {reason or 'Pending'}.", quote=message)
 
 
 def _is_cut_off(status: Json) -> bool:

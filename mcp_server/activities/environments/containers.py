@@ -65,20 +65,20 @@ class Container:
 
     def _creation_arguments(self) -> list[str]:
         plan = self.plan
-        is_rootless_podman = self.program == "podman" and os.getuid() != 0
         values = {
             "name": plan["name"],
             "label": f"{HOME_LABEL}={plan['home']}",
             "workdir": plan["cwd"],
-            "user": f"{os.getuid()}:{os.getgid()}",
-            "userns": "keep-id" if is_rootless_podman else None,
+            **self._as_the_caller(),
             "cpus": plan["cpus"],
             "memory": plan["memory"],
             "network": None if plan["network"] else "none",
-            "security-opt": "no-new-privileges",
             "entrypoint": "sh",
         }
         arguments = ["--init", f"--env={EXPORTS}", f"--env={COMMAND}", *options(values)]
+        arguments.append("--security-opt=no-new-privileges")
+        # SELinux keeps a labelled container from a person's files. The other cure, `:z`, would relabel them for good.
+        arguments.append("--security-opt=label=disable")
         if plan["has_input"]:
             arguments.append("--interactive")
         if plan["terminal"]:
@@ -88,12 +88,26 @@ class Container:
         script = f'exec 2>&1; eval "${EXPORTS}"; eval "${COMMAND}"'
         return [*arguments, "--", plan["image"], "-c", script]
 
+    def _as_the_caller(self) -> dict[str, str]:
+        """The options that make the container's user, seen from this machine, the one who owns the worktree."""
+        chosen = {"user": f"{os.getuid()}:{os.getgid()}"}
+        if self.program == "podman":
+            if os.getuid() != 0:
+                chosen["userns"] = "keep-id"
+            return chosen
+        security = self._ask("info", "--format={{json .SecurityOptions}}").stdout
+        if b'"name=rootless"' in security:  # Its root is the caller, and any other id is a stranger's.
+            chosen["user"] = "0:0"
+        elif b'"name=userns"' in security:  # Under `userns-remap`, every id is a stranger's.
+            chosen["userns"] = "host"
+        return chosen
+
     def observe(self) -> Seen:
         done = self._ask("container", "inspect", "--format={{.State.Status}} {{.State.ExitCode}}", self.name)
         if done.returncode:
             if re.search("no such (container|object)", complaint(done), re.IGNORECASE):
                 return Seen("gone")
-            return Seen("unknown", note=complaint(done))
+            return Seen("unknown", note=f"{self.program} does not say how it is.", quote=complaint(done))
         status, code = done.stdout.decode().split()
         if status in ("exited", "stopped", "dead", "removing"):
             return Seen("ended", int(code))
@@ -129,6 +143,9 @@ class Container:
 
     def remove(self) -> None:
         self._ask("rm", "--force", "--volumes", self.name)
+
+    def remove_in_a_day(self) -> bool:
+        return False  # Neither engine has a timer.
 
     def close(self) -> None:
         """It has no helpers."""

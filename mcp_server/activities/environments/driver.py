@@ -3,7 +3,7 @@
 TERM asks the engine to stop the command, and USR1 to kill it. The driver itself ends only once the engine has given
 a result, or when its keeper has gone. Its report (engine.REPORT) holds:
 
-    state, note    what it last saw (engine.Seen)
+    state, note    what it last saw (engine.Seen), without the engine's own words
     code, reason   the result: an exit code, or else `lost` or `environment-failed`
     is_done        the result is final, and the container or Job has been removed unless it `is_kept`
 """
@@ -45,6 +45,8 @@ class Driver:
         """The hardest stop that the keeper has asked for."""
         self.signalled = NOT_AT_ALL
         """The hardest that the engine need not be told again."""
+        self.last_account = ""
+        """What it has last said of the work's state, so that it is not said at each look."""
         self.withholds = bool(self.report) and self.plan["has_own_secrets"]
         if self.withholds:
             self.say("Its keeper was lost, with the secrets that it masked, so further output is withheld.")
@@ -112,9 +114,7 @@ class Driver:
     def react_to(self, seen: Seen, attached: Output | None) -> None:
         if seen.state == "waiting":
             self.refuse_if_hopeless(seen, attached)
-        if seen.note and seen.note != self.report.get("note") and seen.state != "running":
-            self.say(seen.note)
-        self.publish(state=seen.state, note=seen.note)
+        self.tell(seen)
         if seen.state == "unknown" and self.stream is not attached:
             self.end_stream()  # It may hang on a connection that is dead.
         if seen.state != "running":
@@ -124,6 +124,23 @@ class Driver:
         if self.asked > self.signalled:
             self.signalled = self.asked
             self.engine.stop(force=self.asked == BY_KILL)
+
+    def tell(self, seen: Seen) -> None:
+        """Put the state in the report, and what is new about it in the log."""
+        account = self.account_of(seen)
+        if account and account != self.last_account and seen.state != "running":
+            self.say(account)
+        self.last_account = account
+        note = seen.note
+        if account != seen.note:
+            note += " See its log."
+        self.publish(state=seen.state, note=note)
+
+    def account_of(self, seen: Seen) -> str:
+        """For the log: with the engine's words, if the keeper can mask them."""
+        if self.withholds:
+            return seen.note
+        return f"{seen.note} {seen.quote}".strip()
 
     def seconds_to_next_look(self, seen: Seen) -> float:
         if seen.state == "running" and not self.asked:
@@ -159,12 +176,18 @@ class Driver:
             if self.engine.observe().state != "unknown":
                 failures += 1
             if failures == FETCH_TRIES:
-                self.publish(is_kept=True)
-                self.say(f"{what} could not be fetched, so {self.plan['name']} was not removed.")
+                self.keep(what)
                 return
             remarks = fetch()
         for remark in remarks:
             self.say(remark)
+
+    def keep(self, what: str) -> None:
+        self.publish(is_kept=True)
+        fate = "It stays until you remove it."
+        if self.engine.remove_in_a_day():
+            fate = "It is kept for a day."
+        self.say(f"{what} could not be fetched, so {self.plan['name']} was not removed. {fate}")
 
     def refuse_if_hopeless(self, seen: Seen, attached: Output | None) -> None:
         if self.asked:
@@ -172,11 +195,14 @@ class Driver:
         if attached and attached.process.poll() is not None:
             raise Refused("The container could not be started.")
         if time.time() - self.report["began"] > self.plan["start_seconds"]:
-            raise Refused(f"It did not start within {self.plan['start_seconds']:g} s. {seen.note}")
+            raise Refused(
+                f"It did not start within {self.plan['start_seconds']:g} s. {self.account_of(seen)}"
+            )
 
     def finish(self, seen: Seen) -> None:
-        if seen.note:
-            self.say(seen.note)
+        account = self.account_of(seen)
+        if account:
+            self.say(account)
         if seen.state == "ended":
             self.insist(self.engine.collect, "Its results")
             self.publish(code=seen.code, reason=None)

@@ -32,6 +32,9 @@ class Seen(NamedTuple):
     """`gone` is the engine's own word that it has no such thing. `unknown` is the lack of any word."""
     code: int | None = None
     note: str = ""
+    """Moorage's own words. They are stored and shown as they are."""
+    quote: str = ""
+    """The engine's words. They may hold a secret, so they go only to the log, which the keeper masks."""
 
 
 class Output(NamedTuple):
@@ -62,6 +65,9 @@ class Engine(Protocol):
         """Bring results back. Returns remarks for the log, or None if they could not all be fetched."""
 
     def remove(self) -> None: ...
+
+    def remove_in_a_day(self) -> bool:
+        """Whether the engine has agreed to do that by itself."""
 
     def close(self) -> None:
         """End its helpers on this machine, and leave the work alone."""
