@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from mcp_server.activities.environments import engine
+from mcp_server.activities.environments import engine, recovery, settings
 from mcp_server.activities.environments.cluster import Cluster
 from mcp_server.activities.environments.containers import Container
 from tests.support.clients import eventually
@@ -110,6 +110,14 @@ def test_a_secret_in_an_engines_words_is_neither_stored_nor_shown(script, start,
     assert "zq81" not in json.dumps(shown)
     assert b"zq81" not in stored
     assert "bad ***" in shown["tail"]
+
+
+def test_a_secret_in_an_engines_answer_to_a_health_check_is_masked(script, home):
+    script("docker", f"ps*) echo 'bad {SECRET}' >&2; exit 1;;")
+    environment = settings.Environment(engine="docker", image="image")
+    with pytest.raises(engine.Refused) as refusal:
+        recovery.held_by(environment, home, {**os.environ, "API_TOKEN": SECRET})
+    assert str(refusal.value) == "bad ***"
 
 
 @pytest.fixture

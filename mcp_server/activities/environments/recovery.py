@@ -12,7 +12,7 @@ from mcp_server.activities.environments.settings import Environment, label_of
 from mcp_server.activities.keeper import orders, record
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.store import ActivityRow
-from mcp_server.base import locks
+from mcp_server.base import locks, secrets
 from mcp_server.host.host import Host
 from mcp_server.host.records import workspaces
 
@@ -106,6 +106,7 @@ def held_by(environment: Environment, home: Path, variables: dict[str, str]) -> 
         removal = "rm --force"
     listed = engine.ask([*program, *listing], variables)
     if listed.returncode:
-        raise engine.Refused(engine.complaint(listed))
+        known = secrets.Secrets.of(secrets.in_variables(variables))
+        raise engine.Refused(known.mask(engine.complaint(listed)))
     activity_ids = [name.removeprefix("moorage-") for name in listed.stdout.decode().split()]
     return activity_ids, " ".join([*program, removal])
