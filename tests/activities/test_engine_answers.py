@@ -70,6 +70,11 @@ def test_dockers_container_runs_as_whoever_is_the_caller_outside(script, monkeyp
     ]
 
 
+def test_rootless_podman_keeps_the_callers_id(monkeypatch):
+    monkeypatch.setattr(os, "getuid", lambda: 501)
+    assert Container({"name": "box", "engine": "podman"}, {}, {})._as_the_caller()["userns"] == "keep-id"
+
+
 @pytest.mark.parametrize("program", ["docker", "podman"])
 def test_selinux_lets_a_container_in_and_no_file_is_relabelled(creation, program):
     arguments = creation(program, "name=selinux")
