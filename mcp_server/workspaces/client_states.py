@@ -188,11 +188,14 @@ def _update(file: str, report: "dict[str, Any]") -> None:
 
 def _order_of_this_hook() -> list[int]:
     """A client starts its hooks in the order of its events, though they may finish in another."""
-    # macOS gives a start time by the wall clock, which can be set back.
-    process = platforms.facts(os.getpid()) if platforms.HAS_PROC else None
+    process = platforms.facts(os.getpid())
     if process is None:
-        return [time.monotonic_ns() - time.process_time_ns()]
+        return [time.monotonic_ns()]
     _, _, started = process
+    if not platforms.HAS_PROC:
+        # macOS gives microseconds by the wall clock, which can be set back. So only the hook's age is taken from it.
+        age = time.time_ns() - int(started) * 1000
+        return [time.monotonic_ns() - age]
     return [
         int(started),
         os.getpid(),

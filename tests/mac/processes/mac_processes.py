@@ -6,6 +6,7 @@ Each module in `CHANGES` is changed as it is imported, so a process imports no m
 
 import os
 import sys
+import time
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
@@ -94,6 +95,11 @@ def change_psutil(psutil):
     real_environ = psutil.Process.environ
     real_open_files = psutil.Process.open_files
     real_boot_time = psutil.boot_time
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def create_time(process):
+        """It is exact on a Mac, and up to a second early on Linux. This is the end of the clock's tick."""
+        return booted_at + process._proc.create_time(monotonic=True) + 1 / os.sysconf("SC_CLK_TCK")
 
     def environ(process):
         """xnu's `sysctl_procargsx` leaves out the environment of a restricted program, and reports no error."""
@@ -112,6 +118,7 @@ def change_psutil(psutil):
     def net_connections(kind="inet"):
         raise psutil.AccessDenied(1)
 
+    psutil.Process.create_time = create_time
     psutil.Process.environ = environ
     psutil.Process.open_files = open_files
     psutil.net_connections = net_connections
