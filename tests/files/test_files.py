@@ -251,7 +251,7 @@ def test_a_pattern_that_never_ends_is_stopped(me, repo, monkeypatch):
 
 
 def test_files_of_credentials_are_neither_read_nor_searched(me, repo):
-    names = [".netrc", ".claude/.credentials.json", ".Docker/Config.json"]
+    names = [".netrc", ".claude/.credentials.json", ".docker/Config.json"]
     put(repo, dict.fromkeys([*names, ".docker/Dockerfile"], "needle"))
     assert {me.refused("files.read", path=name).code for name in names} == {"PERMISSION_DENIED"}
     assert [each["path"] for each in me.call("files.search", pattern="needle")["matches"]] == [

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
+from mcp_server.base import spellings
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.next_steps import NextStep, advice
 from mcp_server.host.call import Call
@@ -263,6 +264,8 @@ def _require_unused(primary: Workspace, branch: str, *, is_name_chosen: bool = T
     root = discovery.checked_out_at(primary, branch)
     if root is None:
         return
+    if is_name_chosen and spellings.stored(repository.common_dir(primary) / "refs/heads", branch) != branch:
+        return  # It is another spelling of that branch, for which `origin` has a clearer refusal.
     git_dir = discovery.git_dir_at(root)
     if not root.is_dir():
         way_out = "That folder is gone or out of reach. If it was deleted, clean up its workspace first"
