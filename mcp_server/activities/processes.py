@@ -229,21 +229,12 @@ def survivors(activity_id: str, record: Record, activities: str) -> list["psutil
     return [census.everyone[pid] for pid in census.proven(activity_id, record)]
 
 
-def of_activities(activity_ids: Collection[str]) -> set[int]:
-    """The pids that are provably theirs, for each of these activities that has a keeper."""
-    import psutil
-
-    folders = set()
-    for process in living():
-        with suppress(psutil.Error):
-            words = process.cmdline()
-            if "moorage-keeper" in words and os.path.basename(words[-1]) in activity_ids:
-                folders.add(words[-1])
-    pids = set()
-    for folder in folders:
-        activities, activity_id = os.path.split(folder)
-        pids.update(Census(activities).proven(activity_id, read_record(folder)))
-    return pids
+def of_activities(folders: Collection[str]) -> set[int]:
+    """The pids that provably belong to the activities in these folders, which are of one state directory."""
+    if not folders:
+        return set()
+    census = Census(os.path.commonpath(list(map(os.path.dirname, folders))))
+    return {pid for folder in folders for pid in census.proven(os.path.basename(folder), read_record(folder))}
 
 
 def is_untraceable(pid: int) -> bool:

@@ -292,7 +292,7 @@ def _suspected_pids(host: Host, row: ActivityRow, fields: Record) -> list[int]:
     pids = list(filter(processes.is_untraceable, processes.working_in(str(workspace.root), since)))
     if not pids:
         return []
-    of_others = processes.of_activities({other.id for other in store.unfinished(host.db)})
+    of_others = processes.of_activities({folder(host, other.id) for other in store.unfinished(host.db)})
     return [pid for pid in pids if pid not in of_others]
 
 

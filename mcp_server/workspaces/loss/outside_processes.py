@@ -28,7 +28,8 @@ class User:
 
 
 def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]:
-    """Who works in `root`, besides the caller's own client and shell, and the processes of these activities."""
+    """Who works in `root`, besides the caller's own client and shell, and the activities with these folders."""
+    activity_ids = {os.path.basename(folder) for folder in besides_activities}
     users = []
     for pid in sorted(set(psutil.pids()) - {os.getpid()}):
         with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
@@ -38,7 +39,7 @@ def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]
                 if writing is None:
                     continue
             process = psutil.Process(pid)
-            if _only_looks(process) or _is_callers_own(process) or _is_part_of(process, besides_activities):
+            if _only_looks(process) or _is_callers_own(process) or _is_part_of(process, activity_ids):
                 continue
             users.append(User(pid, process.name(), writing))
     if users and besides_activities and not platforms.HAS_PROC:  # macOS hides the marker of `sh` or `sleep`.

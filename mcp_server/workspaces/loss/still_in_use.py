@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from mcp_server.activities import lookup
+from mcp_server.activities import lookup, registry
 from mcp_server.base import disk
 from mcp_server.base.errors import Code
 from mcp_server.base.next_steps import NextStep, advice, argument
@@ -56,7 +56,8 @@ def find(call: Call, workspace: Workspace, *, present: bool, release_sessions: b
         )
     if present:
         _add_obstacles_on_disk(workspace, call.host.home, references)
-        references.blockers += processes_in(workspace.root, besides_activities=references.activity_ids)
+        folders = [registry.folder(call.host, activity_id) for activity_id in references.activity_ids]
+        references.blockers += processes_in(workspace.root, besides_activities=folders)
     return references
 
 
