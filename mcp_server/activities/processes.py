@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from mcp_server.activities.keeper import platforms
 from mcp_server.activities.keeper.record import Record
 from mcp_server.activities.keeper.record import read as read_record
+from mcp_server.base import spellings
 
 if TYPE_CHECKING:
     import psutil
@@ -258,7 +259,7 @@ def working_in(root: str, since: float) -> list[int]:
     pids = []
     for process in living():
         with suppress(psutil.Error):
-            inside = f"{process.cwd()}/".startswith(f"{root}/")
+            inside = spellings.within(root, process.cwd()) is not None
             if inside and process.pid not in ours and process.create_time() >= since - 1:
                 pids.append(process.pid)
     return pids

@@ -32,6 +32,23 @@ def alike(paths: Iterable[str]) -> list[list[str]]:
     return sorted(sorted(group) for group in groups.values() if len(group) > 1)
 
 
+def within(root: str | Path, path: str) -> str | None:
+    """The part of an absolute path below `root`, however it spells `root`. Empty for `root`, and None if outside."""
+    root_names = str(root).split("/")
+    names = path.split("/")
+    start = "/".join(names[: len(root_names)])
+    if start != str(root) and not _is_one_folder(start, str(root)):
+        return None
+    return "/".join(names[len(root_names) :])
+
+
+def _is_one_folder(first: str, second: str) -> bool:
+    try:
+        return folded(first) == folded(second) and os.path.samefile(first, second)
+    except OSError:
+        return False
+
+
 def stored(root: Path, path: str) -> str:
     """A path below `root` in its stored spelling. A part that is absent, or cannot be listed, stays as it is."""
     place = root

@@ -1,5 +1,6 @@
 """Names that differ only by case or Unicode form, on a disk that takes them for one, as in `make test-mac`."""
 
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -117,6 +118,42 @@ def test_a_rename_is_rescued_and_restored(tree, rename):
     tree.clean(preserve=True)
     tree.restore()
     assert state(tree) == before
+
+
+@pytest.mark.parametrize("name", ["notes.local", "Notes.local", "new", "New"])
+def test_a_renamed_file_is_undone_by_either_spelling(tree, name):
+    old = name.lower()
+    tree.sh(f"echo old > {old}")
+    checkpoint = save(tree)
+    tree.sh(f"rm {old}; echo edited > {old.capitalize()}")
+    undo(tree, checkpoint, paths=[name])
+    assert tree.sh(f"ls | grep -ix {old}; cat {old}") == f"{old}\nold"
+
+
+def test_a_folder_is_undone_by_the_spelling_on_the_disk(tree):
+    checkpoint = save(tree)
+    tree.sh("mv ui x; mv x UI; echo edit >> UI/deep/menu.tsx")
+    undo(tree, checkpoint, paths=["UI"])
+    assert tree.sh("cat UI/deep/menu.tsx") == "menu"
+
+
+def test_an_undo_does_not_promise_the_old_spelling_of_an_ignored_file_that_stays(tree):
+    tree.sh("echo old > notes.local")
+    checkpoint = save(tree)
+    tree.sh("rm notes.local; echo edited > Notes.local")
+    assert undo(tree, checkpoint)["kept"] == ["Notes.local"]
+
+
+@pytest.mark.parametrize("use", ["cd {}", "exec 3>> {}/button.tsx"], ids=["working", "writing"])
+def test_a_program_that_spells_the_worktree_in_another_case_keeps_it(tree, use):
+    command = use.format(tree.root.with_name(tree.root.name.upper())) + "; echo; exec sleep 120"
+    with subprocess.Popen(["sh", "-c", command], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        try:
+            blockers = tree.inspect()["blockers"]
+        finally:
+            job.kill()
+    assert f"pid {job.pid}" in str(blockers)
 
 
 def test_a_killed_move_gives_a_folder_its_old_spelling(repo):

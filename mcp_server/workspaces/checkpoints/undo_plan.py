@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from mcp_server.base import disk, generated, sqlite_files
+from mcp_server.base import disk, generated, spellings, sqlite_files
 from mcp_server.host.records import workspaces
 from mcp_server.vcs import diffs, ignore_rules, index_entries, move_plans, objects, refs
 from mcp_server.vcs.diffs import FileChange
@@ -57,6 +57,7 @@ def make(saved: Checkpoints, chosen: Checkpoint, before: Checkpoint, paths: list
             plan.remove.append(change)
         else:
             plan.write.append(change)
+    _drop_other_spellings_of_kept(undo, plan)
     plan.leave(_companions_of_staying_databases(undo, plan))
     _plan_for_skipped(undo, plan)
     _plan_for_ignored(undo, plan)
@@ -79,7 +80,19 @@ class _Undo:
     """The paths that the caller named. With none, the undo is of everything."""
 
     def covers(self, path: str) -> bool:
-        return not self.asked or "." in self.asked or disk.is_under(path, self.asked)
+        return not self.asked or "." in self.asked or disk.is_under(self.name(path), self.asked_names)
+
+    def name(self, path: str) -> str:
+        """What the disk knows the file by: the same for all spellings of a path, if it ignores case."""
+        return spellings.folded(path) if self.ignores_case else path
+
+    @cached_property
+    def ignores_case(self) -> bool:
+        return spellings.ignores_case(self.root)
+
+    @cached_property
+    def asked_names(self) -> set[str]:
+        return set(map(self.name, self.asked))
 
     @cached_property
     def then(self) -> Details:
@@ -108,7 +121,8 @@ class _Undo:
 
     @cached_property
     def named_private(self) -> set[str]:
-        return {path for path in self.asked if disk.is_under(path, self.private)}
+        private_names = set(map(self.name, self.private))
+        return {name for name in self.asked_names if disk.is_under(name, private_names)}
 
     @cached_property
     def index_now(self) -> index_entries.Index:
@@ -180,13 +194,19 @@ def _must_stay(undo: _Undo, change: FileChange) -> bool:
         return True
     if change.status == "added":
         return False
-    if disk.is_under(path, undo.private) and not disk.is_under(path, undo.named_private):
+    if disk.is_under(path, undo.private) and not disk.is_under(undo.name(path), undo.named_private):
         return True
     if change.status != "deleted":
         return False
     # The checkpoint lacks the file. That it was not there does not follow, if it was skipped or not checked out.
     may_have_been_sparse = undo.has_been_sparse and bool(undo.index_then.get(path))
     return may_have_been_sparse or disk.is_under(path, undo.left_out_then)
+
+
+def _drop_other_spellings_of_kept(undo: _Undo, plan: Plan) -> None:
+    """If `Notes.log` stays, `notes.log` cannot come back on a disk that takes them for one."""
+    kept_names = set(map(undo.name, plan.kept))
+    plan.write = [change for change in plan.write if undo.name(change.path) not in kept_names]
 
 
 def _is_services_data(undo: _Undo, path: str) -> bool:

@@ -10,7 +10,7 @@ import psutil
 
 from mcp_server.activities import processes
 from mcp_server.activities.keeper import platforms
-from mcp_server.base import generated
+from mcp_server.base import generated, spellings
 
 _CHANNELS = ("pipe:", "socket:")
 _FIND_ACTIONS = frozenset(
@@ -34,7 +34,7 @@ def using(root: Path, *, besides_activities: Collection[str] = ()) -> list[User]
     for pid in sorted(set(psutil.pids()) - {os.getpid()}):
         with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
             writing = None
-            if not f"{_cwd(pid)}/".startswith(f"{root}/"):
+            if spellings.within(root, _cwd(pid)) is None:
                 writing = _first_written_file(pid, root)
                 if writing is None:
                     continue
@@ -59,9 +59,9 @@ def _first_written_file(pid: int, root: Path) -> str | None:
     """Caches are left out, since build daemons hold files there between builds."""
     for number in platforms.descriptors(pid):
         target = platforms.descriptor(pid, number)
-        if not (f"{target}/".startswith(f"{root}/") and os.path.isfile(target)):
+        path = spellings.within(root, target)
+        if path is None or not os.path.isfile(target):
             continue
-        path = target.removeprefix(f"{root}/")
         if platforms.is_for_writing(pid, number) and not generated.is_in_named_cache(path):
             return path
     return None
