@@ -130,7 +130,7 @@ class Census:
 
     def _note(self, process: "psutil.Process") -> None:
         words = process.cmdline()
-        if "moorage-keeper" in words and os.path.dirname(words[-1]) == self._activities:
+        if "moorage-keeper" in words and self._keeps_one_of_ours(process, words[-1]):
             self._keepers[process.pid] = os.path.basename(words[-1])
             self._keepers_sessions[process.pid] = os.getsid(process.pid)
             return
@@ -141,10 +141,20 @@ class Census:
         self._sessions[process.pid] = os.getsid(process.pid)
         self._markers[process.pid] = process.environ().get(MARKER)
 
+    def _keeps_one_of_ours(self, keeper: "psutil.Process", folder: str) -> bool:
+        """The state directory may have moved since the keeper was given `folder`, or have another spelling."""
+        if os.path.dirname(folder) == self._activities:
+            return True
+        with suppress(OSError):
+            return os.path.samefile(os.path.dirname(keeper.cwd()), self._activities)
+        return False
+
     def members(self, record: Record) -> list[int]:
         """The processes of the activity that has this record, whose keeper is alive."""
         leader = int(record.get("pid", -1))
         pids = {pid for pid, session in self._sessions.items() if session == leader}
+        if record.get("birth") and platforms.birth(leader) not in ("", record["birth"]):
+            pids.clear()  # The command has ended, and another process has got its pid.
         keeper = int(record.get("keeper", -1))
         if keeper in self._keepers:
             pids.update(self.proven(self._keepers[keeper], record))
@@ -239,7 +249,10 @@ def of_activities(folders: Collection[str]) -> set[int]:
 
 
 def is_untraceable(pid: int) -> bool:
-    """Whether nothing tells who started it: it shows no environment, and has left its parent and its first session."""
+    """Whether nothing tells who started it: it has left its parent and first session, and shows no inherited variables.
+
+    They may be hidden by macOS, replaced by its launcher, or overwritten by a title that it gave itself.
+    """
     import psutil
 
     with suppress(psutil.Error, OSError):
@@ -247,7 +260,16 @@ def is_untraceable(pid: int) -> bool:
         session = os.getsid(pid)
         is_detached = session == pid or not psutil.pid_exists(session)
         # macOS has no subreapers, so every orphan goes to launchd, which is process 1.
-        return process.ppid() == 1 and is_detached and not process.environ()
+        return process.ppid() == 1 and is_detached and not _shows_inherited_variables(process)
+    return False
+
+
+def _shows_inherited_variables(process: "psutil.Process") -> bool:
+    """Every login has a `HOME`, so a process that shows neither that nor a marker has lost what it inherited."""
+    import psutil
+
+    with suppress(psutil.AccessDenied, OSError):
+        return not {"HOME", MARKER}.isdisjoint(process.environ())
     return False
 
 

@@ -167,6 +167,29 @@ def test_a_killed_move_gives_a_folder_its_old_spelling(repo):
     assert picture(repo) == before
 
 
+@every_rename
+@pytest.mark.parametrize("swaps", [1, 2])
+def test_a_move_killed_between_two_files_is_reversed_beside_ignored_ones(repo, monkeypatch, rename, swaps):
+    sh(repo, f"git checkout -qb next; {rename}; git commit -qm Rename; git checkout -qf main")
+    sh(repo, "echo mine > ui/deep/notes.local; echo mine > ui/untracked")
+    before = picture(repo)
+    real_swap = moving_files._swap
+    done = []
+
+    def swap(*arguments, **options):
+        real_swap(*arguments, **options)
+        done.append(arguments)
+        if len(done) == swaps:
+            raise Killed
+
+    monkeypatch.setattr(moving_files, "_swap", swap)
+    with pytest.raises(Killed), moving_files.moving(repo, repo / ".git") as move:
+        move_plans.plan_checkout(move, "main", "next")
+        move.carry_out(git(repo, "rev-parse", "next"))
+    moving_files.settle(repo, repo / ".git")
+    assert picture(repo) == before
+
+
 def test_an_ignored_file_in_another_case_is_not_overwritten(repo, tree):
     tree.sh("echo mine > notes.local")
     sh(repo, "echo theirs > NOTES.local; git add -f NOTES.local; git commit -qm Add")

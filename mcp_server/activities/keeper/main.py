@@ -325,7 +325,6 @@ class Keeper:
         if any(pid and pid not in self.statuses for pid in (self.root, self.stopper, self.sweeper)):
             return False
         if not self.owned:
-            self.groups = {group for group in self.groups if platforms.signal_group(group, 0)}
             return not self.groups
         if self.childless:
             return True
@@ -335,12 +334,18 @@ class Keeper:
 
     def reap(self) -> None:
         self.collect_exits()
+        self.forget_ended_groups()
         if not self.command_ending and self.root in self.statuses:
             self.note_command_ending(self.statuses[self.root])
         if self.prober and self.prober in self.statuses:
             probe_code = self.statuses.pop(self.prober)
             self.publish(readiness="ready" if probe_code == 0 else "failed")
             self.prober = 0
+
+    def forget_ended_groups(self) -> None:
+        """An ended group's id may be given to anybody's. Until its leader is reaped, it cannot be."""
+        leaderless = self.groups & self.statuses.keys()
+        self.groups -= {group for group in leaderless if not platforms.signal_group(group, 0)}
 
     def collect_exits(self) -> None:
         while True:
@@ -371,6 +376,7 @@ class Keeper:
 
     def serve(self, patience: float) -> None:
         """Move output and input, and take orders, until something else happens or `patience` runs out."""
+        self.forget_ended_groups()
         streams = self.streams
         control = self.spec["control"]
         until = time.monotonic() + patience

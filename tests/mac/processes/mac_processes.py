@@ -14,6 +14,8 @@ DEVELOPER_TOOLS = ("git", "python", "node", "make")
 """A Mac has these outside the system's folders, and shows their environments."""
 CLOCK = "MOORAGE_TEST_MAC_CLOCK_SET_BY"
 """A variable: by how many seconds the clock has been set since the boot."""
+REUSED_GROUP = "reused-group"
+"""A file in an activity's folder, with two ids: its keeper's signals to the first group reach the second."""
 
 
 def install():
@@ -81,7 +83,19 @@ def change_keeper(keeper):
 
 
 def change_platforms(platforms):
+    real_signal_group = platforms.signal_group
+
+    def signal_group(group, number):
+        """A Mac has 99,999 pids, so it soon gives an ended group's id to another."""
+        if os.path.exists(REUSED_GROUP):
+            with open(REUSED_GROUP) as file:
+                ended, other = map(int, file.read().split())
+            if group == ended:
+                group = other
+        return real_signal_group(group, number)
+
     platforms.HAS_PROC = False
+    platforms.signal_group = signal_group
 
 
 def change_darwin(darwin):

@@ -12,7 +12,7 @@ import pytest
 
 from mcp_server.activities.keeper import record
 from tests.mac.processes import switch
-from tests.mac.processes.mac_processes import CLOCK
+from tests.mac.processes.mac_processes import CLOCK, REUSED_GROUP
 from tests.support.clients import MOORAGE, eventually
 from tests.support.processes import alive, kill_keeper, python
 
@@ -118,6 +118,37 @@ def test_a_detached_system_program_that_was_seen_is_ended_after_its_keeper_died(
     assert not alive(pid)
 
 
+@pytest.mark.linux_only("a test cannot choose a pid")
+def test_a_stop_spares_a_group_that_has_got_the_ended_commands_id(mac, home):
+    activity = mac.call("activity.start", command="true", stopCommand="true")["activity"]
+    folder = home / "activities" / activity["id"]
+    eventually(lambda: "command_ended" in record.read(str(folder)))
+    with subprocess.Popen(SLEEP, process_group=0) as stranger:
+        (folder / "draft").write_text(f"{record.read(str(folder))['pid']} {stranger.pid}")
+        (folder / "draft").rename(folder / REUSED_GROUP)
+        mac.call("activity.stop", activityId=activity["id"], waitSeconds=8)
+        stranger.send_signal(signal.SIGUSR1)
+    assert stranger.returncode == -signal.SIGUSR1
+
+
+def test_a_session_that_has_got_the_ended_commands_id_is_no_member(home):
+    with subprocess.Popen(SLEEP, start_new_session=True) as stranger:
+        fields = {"pid": str(stranger.pid), "birth": "boot/1"}
+        members = ask(f"processes.Census({str(home)!r}).members({fields})")
+        stranger.kill()
+    assert members == []
+
+
+def test_a_keeper_is_known_under_another_spelling_of_the_state_directory(mac, home, tmp_path):
+    activity, pid = start(
+        mac, python("import os, time; print('pid', os.getpid(), flush=True); time.sleep(120)")
+    )
+    keeper = record.read(f"{home}/activities/{activity['id']}")["keeper"]
+    (tmp_path / "link").symlink_to(home)
+    census = f"processes.Census('{tmp_path}/link/activities')"
+    assert ask(f"[one in {census}.everyone for one in ({keeper}, {pid})]") == [False, True]
+
+
 def test_a_readiness_command_keeps_no_activity_running(mac):
     command = "until [ -e again ]; do sleep 0.02; done"
     result = mac.call("activity.start", command=command, readyCommand=SLOW_PROBE)
@@ -126,8 +157,13 @@ def test_a_readiness_command_keeps_no_activity_running(mac):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="it depends on System Integrity Protection")
-def test_a_stop_is_unknown_while_an_untraceable_process_may_be_its_own(mac, home):
-    command = detaching(SLEEP, keeps_output=False, stays=False)
+@pytest.mark.parametrize(
+    "argv",
+    [SLEEP, ["env", "-i", "PORT=1", sys.executable, "-c", "import time; time.sleep(120)"]],
+    ids=["system program", "environment of its own"],
+)
+def test_a_stop_is_unknown_while_an_untraceable_process_may_be_its_own(mac, home, argv):
+    command = detaching(argv, keeps_output=False, stays=False)
     activity, _ = start(mac, f"line=$({command}); echo $line; sleep 120")
     pid = int(mac.call("activity.readLogs", activityId=activity["id"])["text"].split()[1])
 
@@ -139,7 +175,7 @@ def test_a_stop_is_unknown_while_an_untraceable_process_may_be_its_own(mac, home
         eventually(lambda: record.read(f"{home}/activities/{activity['id']}")["state"] == "ended")
         eventually(lambda: status()["state"] != "stopping")
         assert status()["state"] == "unknown"
-        assert f"sleep (pid {pid})" in status()["note"]
+        assert f"(pid {pid})" in status()["note"]
         assert alive(pid)
     finally:
         os.kill(pid, signal.SIGKILL)
