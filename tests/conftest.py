@@ -4,19 +4,23 @@ import gc
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
-from hypothesis import HealthCheck, settings
 
 from mcp_server import open_host
 from tests.mac.processes import switch as mac_processes
 from tests.support.clients import Connection, Direct
 from tests.support.leftovers import end_leftovers
-from tests.support.repos import make_repo
+from tests.support.repos import commit, make_repo
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
 )
-settings.load_profile("seeded")
+hypothesis.settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -119,6 +123,17 @@ def client(connect):
 def person(host, repo):
     """The person, in a passing session of `repo`'s project."""
     return Direct(host, host.person(repo))
+
+
+@pytest.fixture
+def settings(repo, person):
+    """Commit a `.moorage.toml`, and trust it."""
+
+    def write_and_trust(text):
+        commit(repo, {".moorage.toml": text})
+        person.call("workspace.trust")
+
+    return write_and_trust
 
 
 @pytest.fixture

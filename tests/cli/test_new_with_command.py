@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.support.clients import moorage
-from tests.support.repos import commit, git
+from tests.support.repos import git
 from tests.support.terminal import CTRL_C, Terminal
 
 
@@ -15,15 +15,6 @@ from tests.support.terminal import CTRL_C, Terminal
 def new(repo):
     """The command takes its process's place, so that is never pytest's."""
     return lambda *words, **options: moorage("new", *words, cwd=repo, own_process=True, **options)
-
-
-@pytest.fixture
-def settings(repo, person):
-    def trust(text):
-        commit(repo, {".moorage.toml": text})
-        person.call("workspace.trust")
-
-    return trust
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.devloop.playing import PYTEST, PYTHON, SERVER, case
 from tests.support.clients import eventually
 from tests.support.repos import commit
@@ -11,15 +9,6 @@ from tests.support.repos import commit
 NO_DEBUGGING = "! grep -qs debug one-be.json"
 ASK_DB = f"{PYTHON} -c \"import socket; socket.create_connection(('127.0.0.1', $MOORAGE_PORT_DB))\""
 DB = f'land.services = ["db"]\nservices.db.command = "{SERVER}"\n'
-
-
-@pytest.fixture
-def settings(repo, person):
-    def write_and_trust(text):
-        commit(repo, {".moorage.toml": text})
-        person.call("workspace.trust")
-
-    return write_and_trust
 
 
 def check(command):

@@ -7,15 +7,6 @@ from tests.support.repos import commit
 from tests.workspaces.worktrees import Worktree
 
 
-@pytest.fixture
-def settings(repo, person):
-    def write_and_trust(text):
-        commit(repo, {".moorage.toml": text})
-        person.call("workspace.trust")
-
-    return write_and_trust
-
-
 def call(tree, operation, **arguments):
     return tree.caller.call(operation, workspaceId=tree.id, **arguments)
 

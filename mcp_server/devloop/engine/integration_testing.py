@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from mcp_server.activities.models import Activity
 from mcp_server.base import clock
@@ -10,6 +9,7 @@ from mcp_server.devloop import findings, resets
 from mcp_server.devloop.engine import (
     change_review,
     http_jobs,
+    integration_failures,
     jobs,
     own_data,
     project_defaults,
@@ -18,7 +18,7 @@ from mcp_server.devloop.engine import (
     worktrees,
 )
 from mcp_server.devloop.judge import existing_tests, verdicts
-from mcp_server.devloop.models import CaseFailure, Failure, IntegrationResult
+from mcp_server.devloop.models import CaseFailure, IntegrationResult
 from mcp_server.devloop.state import Figures, Finding, Job, Round
 from mcp_server.devloop.store import runs, test_records
 from mcp_server.devloop.store.loops import Loop
@@ -186,7 +186,7 @@ def _serve(loop: Loop, current: Round) -> bool:
     if not jobs.await_services(loop, checkout, job):
         return False
     if job.service_problem:
-        current.failures = [_failure_outside_a_case(SERVICE, job.service_problem)]
+        current.failures = [integration_failures.outside_a_case(SERVICE, job.service_problem)]
         current.stage = "stopping"
         return True
     if project_service:
@@ -204,7 +204,7 @@ def _serve(loop: Loop, current: Round) -> bool:
         why = f"nothing listened on $PORT within {limits.serve_timeout_seconds:g} s"
     else:
         return False
-    current.failures = [_failure_outside_a_case(SERVICE, f"serveCommand did not serve: {why}")]
+    current.failures = [integration_failures.outside_a_case(SERVICE, f"serveCommand did not serve: {why}")]
     current.stage = "stopping"
     return True
 
@@ -223,7 +223,7 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
         if ended is None:
             return False
         job, activity = ended
-        current.failures = _failures_of_cases(loop, current, job, activity)
+        current.failures = integration_failures.of_cases(loop, current, job, activity)
         if current.failures and _was_interrupted(service):
             return _start_over(loop, service)
         loop.write(f"{runs.integration_folder(current.run_id)}/cases.log", jobs.log(loop, activity))
@@ -233,31 +233,6 @@ def _run_cases(loop: Loop, current: Round, service: Activity) -> bool:
     else:
         _probe_or_stop(loop, current, serving)
     return True
-
-
-def _failures_of_cases(loop: Loop, current: Round, job: Job, activity: Activity) -> list[CaseFailure]:
-    report = http_jobs.report_of(loop, job, activity)
-    if report is None:
-        why = jobs.ending(job, activity) or "they left no report"
-        return [_failure_outside_a_case("the cases finish", f"The cases did not finish: {why}")]
-    if isinstance(report, list):  # An earlier release started the job.
-        report = {"cases": 0, "failures": report, "findings": []}
-    if current.figures:
-        current.figures.cases = report["cases"]
-    failures = [CaseFailure(**failure, stderr_excerpt="") for failure in report["failures"]]
-    for failure in failures:
-        failure.problem = http_jobs.shortened(failure.problem)
-        failure.got = http_jobs.shortened_response(failure.got)
-    return failures + findings.take_in(loop.state, _findings_in(report["findings"]))
-
-
-def _findings_in(reported: list[dict[str, Any]]) -> list[Finding]:
-    found = [Finding.model_validate(finding) for finding in reported]
-    for finding in found:
-        finding.key = findings.short_key(finding.key)
-        finding.problem = http_jobs.shortened(finding.problem)
-        finding.evidence = [excerpt(line, 400) for line in finding.evidence[:10]]
-    return found
 
 
 def _probe_or_stop(loop: Loop, current: Round, serving: Job) -> None:
@@ -288,7 +263,9 @@ def _probe(loop: Loop, current: Round) -> bool:
     if checkout.job is None and not service.is_live:  # Its port may be another program's by now.
         if _was_interrupted(service):
             return _start_over(loop, service)
-        current.failures = [_failure_outside_a_case("the service stays up", "It ended before it was probed.")]
+        current.failures = [
+            integration_failures.outside_a_case("the service stays up", "It ended before it was probed.")
+        ]
         current.stage = "stopping"
         return True
     ended = jobs.drive(loop, checkout, lambda: http_jobs.new(loop, "probes", serving, service))
@@ -317,24 +294,8 @@ def _probe(loop: Loop, current: Round) -> bool:
     for finding in report["findings"]:
         if finding["operation"] not in finding["problem"]:
             finding["problem"] = f"{finding['operation']}: {finding['problem']}"
-    current.failures = _failures_of_probes(loop, report)
+    current.failures = integration_failures.of_probes(loop, report)
     return True
-
-
-def _failures_of_probes(loop: Loop, report: dict[str, Any]) -> list[CaseFailure]:
-    """What they found, and what earlier probes found in a place that these did not reach."""
-    found = _findings_in(report["findings"])
-    keys = {finding.key for finding in found}
-    unreached = [
-        finding
-        for finding in loop.state.probe_findings
-        if finding.key not in keys and findings.not_reached(finding, report)
-    ]
-    loop.state.probe_findings = [finding.model_copy() for finding in found + unreached]
-    for finding in unreached:
-        lacking = ", ".join(findings.not_reached(finding, report))
-        finding.problem += f" (An earlier run found this. This run did not cover: {excerpt(lacking, 300)})"
-    return findings.take_in(loop.state, found + unreached)
 
 
 def _run_acceptance(loop: Loop, current: Round) -> bool:
@@ -357,13 +318,15 @@ def _run_acceptance(loop: Loop, current: Round) -> bool:
     if ended is None:
         return False
     run = jobs.harvest(loop, *ended)
-    failures = _failures_of_acceptance(run)
+    failures = integration_failures.of_acceptance(run)
     _count_tests(loop, current, run)
     if failures and service and _was_interrupted(service):
         return _start_over(loop, service)
     loop.write(f"{runs.integration_folder(current.run_id)}/acceptance.log", run.log)
     current.failures = [
-        _failure_outside_a_case(f"acceptance: {failure.test}", f"{failure.hint}\n{failure.stack[-1500:]}")
+        integration_failures.outside_a_case(
+            f"acceptance: {failure.test}", f"{failure.hint}\n{failure.stack[-1500:]}"
+        )
         for failure in failures[: test_records.MOST_PER_RUN]
     ]
     if current.service:
@@ -375,21 +338,6 @@ def _run_acceptance(loop: Loop, current: Round) -> bool:
     else:
         _conclude(loop, current, "acceptance.log")
     return True
-
-
-def _failures_of_acceptance(run: verdicts.Run) -> list[Failure]:
-    """The user's own suite is judged by its exit code, and by its JUnit report if it writes one."""
-    if run.outcomes:
-        return verdicts.of_unit(run, ())
-    if run.ending:
-        return [verdicts.whole_run(run.ending, run.log)]
-    return []
-
-
-def _failure_outside_a_case(case: str, problem: str) -> CaseFailure:
-    return CaseFailure(
-        case=case, failed_step=0, got="no answer", involves=[], stderr_excerpt="", problem=problem
-    )
 
 
 def _start_over(loop: Loop, service: Activity) -> bool:

@@ -70,12 +70,3 @@ def child(agent):
 @pytest.fixture
 def suite(repo, person, tmp_path):
     return Suite(repo, person, tmp_path / "outside")
-
-
-@pytest.fixture
-def settings(repo, person):
-    def write_and_trust(text):
-        commit(repo, {".moorage.toml": text})
-        person.call("workspace.trust")
-
-    return write_and_trust
