@@ -124,7 +124,6 @@ class Occupancy:
     running: list[Activity]
     unverified: list[Activity]
     """May still have processes. Each one's `note` says why."""
-    notes: list[str]
 
 
 def occupying(host: Host, workspace: Workspace) -> Occupancy:
@@ -138,13 +137,7 @@ def occupying(host: Host, workspace: Workspace) -> Occupancy:
     weak = [row for row in store.weakly_tracked(host.db, workspace.id) if processes.is_this_boot(row.boot)]
     if not running:
         unverified += _lost_with_suspects(host, workspace, weak)
-    notes = []
-    if weak:
-        notes.append(
-            f"No keeper saw the whole tree of {len(weak)} finished activities end. The evidence is weaker: "
-            "a search for their marker variable found no process."
-        )
-    return Occupancy(running, unverified, notes)
+    return Occupancy(running, unverified)
 
 
 def _lost_with_suspects(host: Host, workspace: Workspace, rows: list[ActivityRow]) -> list[Activity]:

@@ -16,6 +16,19 @@ SECTIONS = {
     "For programs": ("serve", "call"),
 }
 
+MEANT_BY = {
+    "add": "new",
+    "create": "new",
+    "delete": "cleanup",
+    "list": "worktrees",
+    "ls": "worktrees",
+    "merge": "land",
+    "rebase": "sync",
+    "remove": "cleanup",
+    "rm": "cleanup",
+}
+"""For a word that git and other tools use, the command to suggest. The nearest in spelling may do the opposite."""
+
 OUTSIDE_A_PROJECT = """\
 Moorage is a safe place for coding agents to work.
 This folder is in no project. In a git repository, `moorage` shows its status.
@@ -45,6 +58,12 @@ class WholeDescriptions(TyperGroup):
 
 class InSections(WholeDescriptions):
     """The top list. A command that `SECTIONS` lacks comes last."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        word = args[0]
+        if word in MEANT_BY and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {word!r}. Did you mean {MEANT_BY[word]!r}?")
+        return super().resolve_command(ctx, args)
 
     def sections(self, names: list[str]) -> dict[str, list[str]]:
         sections = {}

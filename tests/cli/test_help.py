@@ -16,6 +16,18 @@ def test_every_command_is_in_one_section():
     assert sorted(placed) == sorted(name for name, command in TOP.commands.items() if not command.hidden)
 
 
+def test_remove_suggests_cleanup():
+    assert "Did you mean 'cleanup'?" in moorage("remove", "work", "--preserve", code=2).stderr
+
+
+def test_only_words_that_are_no_command_get_a_suggestion():
+    assert not help_pages.MEANT_BY.keys() & TOP.commands.keys()
+
+
+def test_each_suggestion_is_a_command():
+    assert set(help_pages.MEANT_BY.values()) <= TOP.commands.keys()
+
+
 def test_the_days_commands_come_first():
     assert "\n\nEvery day:\n  status " in moorage("--help").stdout.partition("Set up:")[0]
 

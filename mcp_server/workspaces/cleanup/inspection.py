@@ -94,7 +94,7 @@ def examine(call: Call, workspace: Workspace, *, release_sessions: bool = False)
     if why := _why_output_cannot_be_saved(call, held):
         held.savable.append(output_blocker(held, why))
     users = still_in_use.find(call, workspace, present=folder is not None, release_sessions=release_sessions)
-    notes = [*held.notes, *users.notes, *move_aside.late_writes(workspace)]
+    notes = [*held.notes, *move_aside.late_writes(workspace)]
     return Findings(held, users.blockers, folder, notes, users.releasable)
 
 

@@ -29,7 +29,6 @@ PROCESSES_SHOWN = 10
 @dataclass
 class References:
     blockers: list[Blocker] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     releasable: list[Session] = field(default_factory=list)
     activity_ids: set[str] = field(default_factory=set)
 
@@ -92,7 +91,6 @@ def processes_in(folder: Path, *, besides_activities: Collection[str] = ()) -> l
 
 def _add_activities(call: Call, workspace: Workspace, references: References) -> None:
     occupying = lookup.occupying(call.host, workspace)
-    references.notes += occupying.notes
     references.activity_ids.update(activity.id for activity in (*occupying.unverified, *occupying.running))
     for activity in occupying.unverified:
         references.block(

@@ -56,6 +56,15 @@ def test_an_activity_whose_keeper_was_killed(tree, agent):
     tree.clean()
 
 
+def test_an_activity_that_ended_as_on_a_mac_leaves_no_note(configure, request):
+    configure('[activities]\ntracking = "process-group"\n')
+    tree = request.getfixturevalue("tree")
+    agent = request.getfixturevalue("agent")
+    ran = agent.call("activity.start", command="true", workspaceId=tree.id, waitSeconds=30)["activity"]
+    assert ran["trackingCoverage"] == "process-group"
+    assert "notes" not in tree.clean()
+
+
 def test_detached_sessions_are_released_on_request(tree, host, repo):
     other = Direct(host, host.client(tree.root, key="other"))
     other.call("session.status")
