@@ -152,6 +152,10 @@ def _bring_back(
         _require_same_rescue(begun, saved)
         with repository.exclusive(call.host, primary.project_id):
             notes += _take_up(call, primary, workspace, begun, root)
+        # Files that name the rescue's own root follow below, once they have been compared with the rescue.
+        follows_below = saved and saved.items("files") and Path(saved.summary.root) == begun.root
+        if begun.root != root and not follows_below:
+            notes += copied_files.follow_move(call.db, workspace.id, begun.root, root)
     tree, notes_on_head = _register(call, primary, workspace, saved, root, is_begun=begun is not None)
     notes += notes_on_head
     if saved and saved.items("files"):
@@ -199,8 +203,7 @@ def _take_up(
         )
     call.note("restoring", path=str(begun.root))
     placement.hide(primary, root)
-    notes = restore_files.move_unfinished(WorkingTree(begun.root, begun.git_dir), root)
-    return notes + copied_files.follow_move(call.db, workspace.id, begun.root, root)
+    return restore_files.move_unfinished(WorkingTree(begun.root, begun.git_dir), root)
 
 
 def _named_or_last_rescue(call: Call, workspace_id: str, rescue_id: str | None) -> StoredRescue | None:

@@ -7,7 +7,7 @@ import pytest
 
 from mcp_server.base import disk
 from tests.support.repos import git
-from tests.workspaces.worktrees import picture
+from tests.workspaces.worktrees import Worktree, picture
 
 
 @pytest.fixture
@@ -89,3 +89,16 @@ def test_an_unusable_path_is_refused_and_nothing_moves(tree, agent, before, tmp_
     refusal = agent.refused("workspace.restore", workspaceId=tree.id, path=str(tmp_path / path))
     assert refusal.code == "INVALID_ARGUMENT"
     assert picture(tree.root) == part
+
+
+def test_a_copied_file_that_follows_the_move_is_not_called_changed(agent, repo, declare, fill, tmp_path):
+    declare('copy = [".env"]\n')
+    (repo / ".env").write_text(f"DATA={repo}/data\n")
+    tree = Worktree.create(agent, "moved")
+    tree.sh("echo 2 > large")
+    tree.clean(preserve=True)
+    fill(tree.root)
+    agent.refused("workspace.restore", workspaceId=tree.id)
+    restored = tree.restore(path=str(tmp_path / "roomy"))
+    assert f"DATA={tmp_path}/roomy/data\n" in (tmp_path / "roomy/.env").read_text()
+    assert "changed during the restore" not in str(restored.get("notes"))
