@@ -290,6 +290,11 @@ def _with_its_answer(host: Host, landing: Landing) -> Landing:
     return replace(landing, state="blocked", reason=reason)
 
 
+def adds_nothing(landing: Landing) -> bool:
+    """Whether the landing's result is the very commit that its target was at."""
+    return landing.commit_id is not None and landing.commit_id == landing.onto
+
+
 def note_on(db: Database, landing: Landing) -> str | None:
     sentences = []
     flakes = (landing.evidence or {}).get("flakes")
@@ -304,11 +309,10 @@ def note_on(db: Database, landing: Landing) -> str | None:
         sentences.append(f"It was checked in a batch that ends with {last_of_batch}, and not by itself.")
     if landing.verdict is None and landing.route:
         sentences.append("It is untested: the project has no check.")
+    elif landing.verdict is None and adds_nothing(landing):
+        sentences.append(f"{landing.target} had all its changes already, so no check ran.")
     elif landing.verdict is None:
-        why = "no check ran"
-        if landing.commit_id == landing.onto:
-            why = f"{landing.target} had all its changes already, and no check ran"
-        sentences.append(f"It landed untested: {why}.")
+        sentences.append("It landed untested: no check ran.")
     stored_note = db.value("SELECT note FROM landing_terms WHERE id = ?", (landing.id,))
     if stored_note:
         sentences.append(stored_note)

@@ -200,7 +200,8 @@ def _to_restore(me: Person, name: str) -> tuple[str, str | None]:
             f"No removed worktree of this project is named {name!r}, but these rescues are: {choices}.",
             f"`moorage restore {elsewhere[0]['id']}` brings the newest back.",
         )
-    rescue = named(name, saved, "removed worktree or rescue")
+    # None of `gone` fits by now, but one may be the nearest name.
+    rescue = named(name, [*gone, *saved], "removed worktree or rescue")
     return rescue["workspaceId"], rescue["id"]
 
 

@@ -1,11 +1,13 @@
 """Finding the worktree that a person means."""
 
+import difflib
 import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mcp_server.base import spellings
 from mcp_server.base.errors import MoorageError
 from mcp_server.cli.shared import Data, Person
 
@@ -42,10 +44,21 @@ def named(name: str, among: list[Data], what: str) -> Data:
         raise MoorageError(
             "NOT_FOUND",
             f"No {what} is named {name!r}.",
-            "See `moorage worktrees --all` and `moorage rescues`.",
+            _advice_on_unknown(name, among),
         )
     choices = ", ".join(f"{match['id']} ({match['root']})" for match in matches)
     raise MoorageError("INVALID_ARGUMENT", f"{name!r} fits several: {choices}.", "Give one of those ids.")
+
+
+def _advice_on_unknown(name: str, among: list[Data]) -> str:
+    """Names the branches that are nearest to `name`, whatever their letter case and Unicode form."""
+    listing = "See `moorage worktrees --all` and `moorage rescues`."
+    branches = sorted({row["branch"] for row in among if row.get("branch")})
+    nearest = difflib.get_close_matches(spellings.folded(name), map(spellings.folded, branches), n=1)
+    meant = [repr(branch) for branch in branches if spellings.folded(branch) in nearest]
+    if not meant:
+        return listing
+    return f"Did you mean {' or '.join(meant)}? {listing}"
 
 
 def branches_here() -> list[str]:

@@ -157,7 +157,7 @@ class Weighing:
         if not since:  # The same files have passed as another commit, or the target has been taken back.
             return "unknown", None
         landings = landing_records.that_made(self.judge.host.db, landing.project_id, since)
-        landings = [other for other in landings if other.commit_id != other.onto]
+        landings = [other for other in landings if not landing_records.adds_nothing(other)]
         branches = list(dict.fromkeys(other.branch for other in landings))[-20:]
         starts = {passed_on, *(other.commit_id for other in landings)}
         was_only_landed_on = self.tip in starts and all(other.onto in starts for other in landings)

@@ -126,6 +126,15 @@ def _print_log(host: Host, activity_id: str, cursor: int) -> int:
         cursor = page.next_cursor
 
 
+def _what_landed(landing: Landing) -> str:
+    commit = (landing.commit_id or "")[:10]
+    if landing_records.adds_nothing(landing):
+        ending = ", and was pushed." if landing.pushed else "."
+        return f"Nothing to land from {landing.branch}: {landing.target} stays at {commit}{ending}"
+    ending = ", and pushed." if landing.pushed else "."
+    return f"Landed {landing.branch} on {landing.target} as {commit}{ending}"
+
+
 def _outcome(host: Host, root: Path, landing: Landing) -> str:
     if landing.state in landing_records.UNFINISHED:
         return "Stopped."
@@ -144,10 +153,7 @@ def _outcome(host: Host, root: Path, landing: Landing) -> str:
     elif landing.state == "held":
         lines.append(f"Held: {landing.branch} has not landed on {landing.target} yet.")
     elif landing.state == "landed":
-        ending = ", and pushed." if landing.pushed else "."
-        lines.append(
-            f"Landed {landing.branch} on {landing.target} as {(landing.commit_id or '')[:10]}{ending}"
-        )
+        lines.append(_what_landed(landing))
     elif landing.state == "passed":
         lines.append(f"Passed: {landing.branch} on top of {landing.target}.")
     lines += filter(None, [view.note, view.reason])
