@@ -97,7 +97,7 @@ $(BIN)/pip:
 	$(INSTALL) .
 	touch $@
 
-# onnxruntime has no wheel for a new Python at first. The tests of local vectors then skip, and only mypy needs the extra.
+# A new Python has no wheels of the `vectors` extra at first, and NumPy takes ten minutes to build. Their tests then skip.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev,vectors]' || $(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev,vectors]' --only-binary numpy,tokenizers || $(INSTALL) '.[dev]'
 	touch $@ .venv/.runtime
