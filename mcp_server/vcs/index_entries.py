@@ -16,10 +16,18 @@ from mcp_server.vcs.run import SLOW_SECONDS, Place, Where, as_lines, git
 ASSUME_UNCHANGED = "--assume-unchanged"
 SKIP_WORKTREE = "--skip-worktree"
 _OWN_LOCK = "moorage-move"
-_HOLD_LOCK = (
-    f'set -C; trap "" HUP INT PIPE TERM; printf {_OWN_LOCK} > "$1" || exit; echo held; read -r _; rm -f "$1"'
-)
-"""Makes a file unless it exists, and removes it when its input ends: so also if Moorage is killed."""
+_HOLD_LOCK = f"""set -C; trap "" HUP INT PIPE TERM XFSZ
+exec 3> "$1"
+printf '{_OWN_LOCK} %s' $$ >&3 || {{ rm -f "$1"; exit 1; }}
+echo held
+read -r _
+read -r content < "$1"
+[ "$content" != "{_OWN_LOCK} $$" ] || rm -f "$1"
+"""
+"""Makes a file unless it exists, and removes it when its input ends: so also if Moorage is killed.
+
+By then the file may be another's, since git advises a person to delete it. That one stays.
+"""
 
 
 class Entry(NamedTuple):
@@ -101,7 +109,7 @@ def _id_of_no_object(place: Where) -> str:
 
 
 def _whole_index(place: Where) -> list[str]:
-    """A private index must not be split, or git would leave its shared part in the repository."""
+    """A private index must not be split, or git would leave its shared part and expire the real one's."""
     if isinstance(place, Place) and "GIT_INDEX_FILE" in place.env:
         return ["-c", "core.splitIndex=false"]
     return []
@@ -113,12 +121,13 @@ def set_flags(place: Where, flags: Mapping[str, list[str]]) -> None:
         for flag in own_flags:
             paths_by_flag[flag].append(path)
     for flag, paths in paths_by_flag.items():
-        git(place, "update-index", flag, "-z", "--stdin", stdin=as_lines(paths, "\0"))
+        git(place, *_whole_index(place), "update-index", flag, "-z", "--stdin", stdin=as_lines(paths, "\0"))
 
 
 def refresh(place: Where) -> None:
     """Have git note which files match their entries, after the two were written apart."""
-    git(place, "update-index", "-q", "--unmerged", "--refresh", check=False, timeout=SLOW_SECONDS)
+    words = ["update-index", "-q", "--unmerged", "--refresh"]
+    git(place, *_whole_index(place), *words, check=False, timeout=SLOW_SECONDS)
 
 
 @contextmanager
@@ -149,10 +158,19 @@ def locked_copy(git_dir: Path) -> Iterator[Path]:
             copy.unlink(missing_ok=True)
 
 
+def stamp(git_dir: Path) -> tuple[int, int, int] | None:
+    """What differs after each write of the index. None if there is no index."""
+    try:
+        facts = (git_dir / "index").stat()
+    except FileNotFoundError:
+        return None
+    return facts.st_ino, facts.st_mtime_ns, facts.st_size
+
+
 def drop_abandoned_lock(git_dir: Path) -> None:
     """Remove what `locked_copy` leaves if its shell is killed too. The lock's content shows that it is that one's."""
     with suppress(OSError):
-        if (git_dir / "index.lock").read_bytes() == _OWN_LOCK.encode():
+        if (git_dir / "index.lock").read_bytes().startswith(_OWN_LOCK.encode()):
             (git_dir / "index.lock").unlink()
 
 

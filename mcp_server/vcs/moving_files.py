@@ -140,6 +140,8 @@ class Move:
     def _carry_out_under_index_lock(self, ref: str, new: str, old: str | None, reason: str) -> None:
         """Reftable has one lock for all branches, so that is held for just a rename. The index's keeps commits out."""
         with index_entries.locked_copy(self.git_dir) as next_index:
+            stamp = index_entries.stamp(self.git_dir)
+            is_index_moved = False
             self._require_on(ref)
             if refs.commit_of(self.root, ref) != old:
                 raise refs.Moved
@@ -150,16 +152,24 @@ class Move:
                 )
                 with refs.moving(self.root, ref, new, old, reason):
                     self._require_on(ref)
+                    if index_entries.stamp(self.git_dir) != stamp:  # Somebody has deleted the lock.
+                        raise refs.Moved
                     with suppress(FileNotFoundError):  # A checkout without files may have no index.
                         next_index.replace(self.git_dir / "index")
+                    is_index_moved = True
             except Exception:
                 # A commit that was under way before the lock holds nothing of this move, so every file goes back.
-                if refs.commit_of(self.root, ref) != new:
+                if not is_index_moved or refs.commit_of(self.root, ref) != new:
                     _reverse_files(self, committed=())
                 raise
 
     def _require_on(self, ref: str) -> None:
-        if refs.head(self.root) != ref:
+        """Where a disk ignores case, `git switch Main` finds the file of `main`, and HEAD keeps what was typed."""
+        head = refs.head(self.root) or ""
+        if head == ref:
+            return
+        is_respelled = spellings.folded(head) == spellings.folded(ref) and spellings.ignores_case(self.root)
+        if not is_respelled or (self.git_dir / "reftable").is_dir():
             raise refs.Moved
 
     def _move_files(self, new_head: str | None, *, around_edits: bool) -> list[str]:

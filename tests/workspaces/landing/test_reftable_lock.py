@@ -6,7 +6,7 @@ import pytest
 
 from mcp_server.base import renaming
 from mcp_server.base.errors import MoorageError
-from mcp_server.vcs import move_plans, moving_files, refs
+from mcp_server.vcs import index_entries, move_plans, moving_files, refs
 from tests.support.repos import commit, git
 
 
@@ -81,3 +81,46 @@ def test_the_lock_of_a_move_that_was_killed_outright_does_not_stop_the_next(repo
     (repo / ".git/index.lock").write_text("moorage-move")
     move_while("true")
     assert (repo / "file").read_text() == "new"
+
+
+def test_a_lock_that_another_took_after_ours_was_deleted_stays(repo, move_while):
+    move_while("rm .git/index.lock; echo theirs > .git/index.lock")
+    assert (repo / ".git/index.lock").read_text() == "theirs\n"
+
+
+def test_what_is_staged_after_our_lock_was_deleted_stays_staged(repo, move_while):
+    with pytest.raises(refs.Moved):
+        move_while("rm .git/index.lock; echo only > mine; git add mine; rm mine")
+    assert git(repo, "show", ":mine") == "only"
+    assert (repo / "file").read_text() == "old"
+
+
+def test_a_lock_that_cannot_be_filled_is_not_left(repo, monkeypatch):
+    monkeypatch.setattr(index_entries, "_HOLD_LOCK", f"ulimit -f 0; {index_entries._HOLD_LOCK}")
+    with pytest.raises(MoorageError), index_entries.locked_copy(repo / ".git"):
+        pass
+    assert not (repo / ".git/index.lock").exists()
+
+
+def test_files_and_index_agree_when_another_moves_the_branch_to_the_same_commit(repo, move_while):
+    with pytest.raises(refs.Moved):
+        move_while("git update-ref refs/heads/main next")
+    assert git(repo, "diff", "--name-only") == ""
+
+
+def test_a_split_index_outlives_a_move_that_fails(repo, move_while):
+    git(repo, "config", "core.splitIndex", "true")
+    git(repo, "config", "splitIndex.sharedIndexExpire", "now")
+    (repo / "mine").write_text("only")
+    git(repo, "add", "mine")
+    with pytest.raises(refs.Moved):
+        move_while("git branch side; git symbolic-ref HEAD refs/heads/side")
+    assert git(repo, "status", "--short") == "A  mine"
+
+
+def test_a_sparse_index_keeps_what_it_leaves_out(repo, move_while):
+    commit(repo.parent / "other", {"far/away": "new"})
+    git(repo, "sparse-checkout", "set", "--sparse-index", "near")
+    move_while("true")
+    assert git(repo, "ls-files", "-t", "far") == "S far/away"
+    assert git(repo, "status", "--short") == ""
