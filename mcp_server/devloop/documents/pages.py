@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
@@ -15,7 +16,16 @@ MAX_PAGE_BYTES = 1_000_000
 MAX_DEPTH = 200
 
 _PATH = re.compile(r"(?!assets/)(?:\w[\w-]{0,59}/){0,3}\w[\w.-]{0,59}\.html", re.IGNORECASE)
-_TAG = re.compile(r"<(/?)([a-zA-Z][^\s/<>]*+)[^<>]*+")
+_TAG_OR_COMMENT = re.compile(
+    r"""<!--(?:-?>|.*?(?:--!?>|\Z))
+    | <(?:[!?]|/(?![a-z]))[^>]*+
+    | <(/?)([a-z][^ \t\n\f\r/>]*+)
+      (?: [ \t\n\f\r/]*+ [^ \t\n\f\r/>][^ \t\n\f\r/>=]*+
+          (?: [ \t\n\f\r]*+ = [ \t\n\f\r]*+ (?: "[^"]*+"? | '[^']*+'? | [^ \t\n\f\r>]*+ ) )?+ )*+""",
+    re.ASCII | re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
+"""As a parser reads them: a quoted value may hold `<` and `>`. Only a tag has the groups, its slash and its name."""
+_HOLDS_ONLY_TEXT = frozenset("iframe noembed noframes script style textarea title xmp".split())
 _END_IS_OPTIONAL = frozenset("area br col dd dt hr img input li option p source td th tr wbr".split())
 _SHAPES = frozenset(["circle", "ellipse", "line", "path", "polygon", "polyline", "rect", "stop", "use"])
 _FORMATTING = frozenset("a b big code em font i nobr s small strike strong tt u".split())
@@ -151,12 +161,34 @@ def _take_stamps(article: LexborNode) -> dict[str, tuple[str, str]]:
     return stamps
 
 
+def _tags(html: str) -> Iterator[re.Match[str]]:
+    """The start and end tags, without those in a comment, in an attribute or in an element such as <textarea>."""
+    open_drawings = 0  # Inside <svg> or <math>, a <style> or a <title> holds tags like any other element.
+    position = 0
+    while True:
+        match = _TAG_OR_COMMENT.search(html, position)
+        if match is None:
+            return
+        position = match.end()
+        if not match[2]:
+            continue
+        yield match
+        name = match[2].lower()
+        is_end_tag = bool(match[1])
+        if name in ("svg", "math"):
+            open_drawings = max(0, open_drawings + (-1 if is_end_tag else 1))
+        elif name in _HOLDS_ONLY_TEXT and not is_end_tag and not open_drawings:
+            end = re.compile(rf"</{name}[ \t\n\f\r/>]", re.ASCII | re.IGNORECASE).search(html, position)
+            if end:
+                position = end.start()
+
+
 def _depth(html: str) -> int:
     """An estimate, made first because the parser's time grows with the square of the depth."""
     opened: Counter[str] = Counter()
     depth = 0
     deepest = 0
-    for match in _TAG.finditer(html):
+    for match in _tags(html):
         name = match[2].lower()
         is_end_tag = bool(match[1])
         if name in _END_IS_OPTIONAL or name in _SHAPES or (is_end_tag and not opened[name]):
@@ -173,7 +205,7 @@ def _copied_characters(html: str) -> int:
     open_lengths: dict[str, list[int]] = {name: [] for name in _FORMATTING}
     open_characters = 0
     copied = 0
-    for match in _TAG.finditer(html):
+    for match in _tags(html):
         name = match[2].lower()
         is_end_tag = bool(match[1])
         if name in _BLOCKS and not is_end_tag:
