@@ -188,7 +188,16 @@ def _to_clean_up(me: Person, name: str | None) -> list[Data]:
 
 def _to_restore(me: Person, name: str) -> tuple[str, str | None]:
     """The workspace's id, and the rescue's if the name is that. Another project's rescue must be named by its id."""
-    gone = [worktree for worktree in all_worktrees(me) if worktree["availability"] != "available"]
+    half_restored = {
+        operation["arguments"]["workspaceId"]
+        for operation in me.every("operation.list", "operations")
+        if operation["name"] == "workspace.restore"
+    }
+    gone = [
+        worktree
+        for worktree in all_worktrees(me)
+        if worktree["availability"] != "available" or worktree["id"] in half_restored
+    ]
     if fitting(name, gone):
         return named(name, gone, "removed worktree")["id"], None
     saved = me.every("rescue.list", "rescues")

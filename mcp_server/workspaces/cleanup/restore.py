@@ -38,11 +38,11 @@ def check_visible(call: Call, workspace_id: str) -> None:
 
 
 def identify_removed(call: Call, name: str) -> str:
-    """The id of the project's removed worktree that had this branch or path."""
+    """The id of the project's removed worktree that had this branch or path. Its restore may have been cut short."""
     candidates = [
         names.Candidate(workspace.id, str(workspace.root), store.worktree(call.db, workspace.id).branch)
         for workspace in reversed(workspaces.of_project(call.db, call.session.project_id))
-        if workspace.state in ("removed", "removing")
+        if workspace.state in ("removed", "removing") or _earlier_attempts(call, workspace.id)
     ]
     return names.choose_workspace(name, candidates)
 

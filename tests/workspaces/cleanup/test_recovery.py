@@ -9,6 +9,7 @@ from mcp import MCPError
 
 from mcp_server.host.records import runs
 from mcp_server.workspaces.cleanup import move_aside
+from tests.support.clients import moorage
 from tests.support.dying import dying
 from tests.support.repos import git
 from tests.workspaces.worktrees import Worktree, gits_view, picture, sh
@@ -201,3 +202,15 @@ def test_a_branch_held_by_a_half_made_or_deleted_worktree_has_a_way_out(agent, r
     assert "clean up" in agent.refused("workspace.createWorktree", branch="half").recovery
     tree.clean()
     Worktree.create(agent, "half")
+
+
+@pytest.mark.parametrize("by", ["agent", "command"])
+def test_a_restore_that_was_killed_before_it_unlocked_is_repeated_by_name(kill, agent, repo, by):
+    tree = Worktree.create(agent, "named")
+    tree.clean()
+    kill("restored+", "workspace.restore", workspaceId="named")
+    if by == "command":
+        moorage("restore", "named", cwd=repo)
+    else:
+        agent.call("workspace.restore", workspaceId="named")
+    assert "locked" not in git(repo, "worktree", "list", "--porcelain")
