@@ -1,33 +1,16 @@
 """Reading and writing single entries of a checkout's index, with the flags that tell git not to look at a file."""
 
-import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from mcp_server.base.errors import MoorageError
 from mcp_server.vcs.diffs import SUBMODULE_MODE, FileChange
 from mcp_server.vcs.run import SLOW_SECONDS, Place, Where, as_lines, git
 
 ASSUME_UNCHANGED = "--assume-unchanged"
 SKIP_WORKTREE = "--skip-worktree"
-_OWN_LOCK = "moorage-move"
-_HOLD_LOCK = f"""set -C; trap "" HUP INT PIPE TERM XFSZ
-exec 3> "$1"
-printf '{_OWN_LOCK} %s' $$ >&3 || {{ rm -f "$1"; exit 1; }}
-echo held
-read -r _
-read -r content < "$1"
-[ "$content" != "{_OWN_LOCK} $$" ] || rm -f "$1"
-"""
-"""Makes a file unless it exists, and removes it when its input ends: so also if Moorage is killed.
-
-By then the file may be another's, since git advises a person to delete it. That one stays.
-"""
 
 
 class Entry(NamedTuple):
@@ -109,69 +92,24 @@ def _id_of_no_object(place: Where) -> str:
 
 
 def _whole_index(place: Where) -> list[str]:
-    """A private index must not be split, or git would leave its shared part and expire the real one's."""
+    """A private index must not be split, or git would leave its shared part in the repository."""
     if isinstance(place, Place) and "GIT_INDEX_FILE" in place.env:
         return ["-c", "core.splitIndex=false"]
     return []
 
 
-def set_flags(place: Where, flags: Mapping[str, list[str]]) -> None:
+def set_flags(root: Path, flags: Mapping[str, list[str]]) -> None:
     paths_by_flag = defaultdict[str, list[str]](list)
     for path, own_flags in flags.items():
         for flag in own_flags:
             paths_by_flag[flag].append(path)
     for flag, paths in paths_by_flag.items():
-        git(place, *_whole_index(place), "update-index", flag, "-z", "--stdin", stdin=as_lines(paths, "\0"))
+        git(root, "update-index", flag, "-z", "--stdin", stdin=as_lines(paths, "\0"))
 
 
-def refresh(place: Where) -> None:
+def refresh(root: Path) -> None:
     """Have git note which files match their entries, after the two were written apart."""
-    words = ["update-index", "-q", "--unmerged", "--refresh"]
-    git(place, *_whole_index(place), *words, check=False, timeout=SLOW_SECONDS)
-
-
-@contextmanager
-def locked_copy(git_dir: Path) -> Iterator[Path]:
-    """Hold git's lock on the index for the block, and give a copy that the block may change and rename over it."""
-    lock = git_dir / "index.lock"
-    copy = git_dir / "moorage-next-index"
-    words = ["/bin/sh", "-c", _HOLD_LOCK, "sh", str(lock)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        words, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", start_new_session=True
-    ) as holder:
-        assert holder.stdout
-        assert holder.stderr
-        if not holder.stdout.readline():
-            raise MoorageError(
-                "GIT_FAILED",
-                f"The index cannot be locked: {holder.stderr.read().decode(errors='replace').strip()}",
-                f"Try again. If no git is running and {lock} exists, delete it first.",
-            )
-        try:
-            copy.with_suffix(".lock").unlink(missing_ok=True)  # A killed git's.
-            copy.unlink(missing_ok=True)
-            with suppress(FileNotFoundError):
-                shutil.copy2(git_dir / "index", copy)  # With its time, by which git knows what to read again.
-            yield copy
-        finally:
-            copy.unlink(missing_ok=True)
-
-
-def stamp(git_dir: Path) -> tuple[int, int, int] | None:
-    """What differs after each write of the index. None if there is no index."""
-    try:
-        facts = (git_dir / "index").stat()
-    except FileNotFoundError:
-        return None
-    return facts.st_ino, facts.st_mtime_ns, facts.st_size
-
-
-def drop_abandoned_lock(git_dir: Path) -> None:
-    """Remove what `locked_copy` leaves if its shell is killed too. The lock's content shows that it is that one's."""
-    with suppress(OSError):
-        if (git_dir / "index.lock").read_bytes().startswith(_OWN_LOCK.encode()):
-            (git_dir / "index.lock").unlink()
+    git(root, "update-index", "-q", "--unmerged", "--refresh", check=False, timeout=SLOW_SECONDS)
 
 
 def outside_sparse_checkout(root: Path, git_dir: Path, paths: Collection[str]) -> set[str]:

@@ -28,7 +28,6 @@ from mcp_server.base.atomic import DRAFT_PREFIX, write_atomic
 from mcp_server.base.errors import MoorageError
 from mcp_server.vcs import index_entries, objects, refs
 from mcp_server.vcs.index_entries import Entries, Entry
-from mcp_server.vcs.run import Place, Where
 
 FORMAT = 1
 SAVED_SUFFIX = ".moorage-saved"
@@ -124,55 +123,6 @@ class Move:
 
         A file that is not as planned raises Edited. With `around_edits` it is left as it is, and is returned.
         """
-        edited = self._move_files(new_head, around_edits=around_edits)
-        _write_index(self.root, self.journal.index, self.root)
-        return edited
-
-    def carry_out_with_branch(self, ref: str, new: str, old: str | None, reason: str) -> None:
-        """Move the files, the index and the checked-out branch, with no commit in between. Raises refs.Moved too."""
-        if (self.git_dir / "reftable").is_dir():
-            self._carry_out_under_index_lock(ref, new, old, reason)
-            return
-        with refs.moving(self.root, ref, new, old, reason):
-            self._require_on(ref)
-            self.carry_out(new)
-
-    def _carry_out_under_index_lock(self, ref: str, new: str, old: str | None, reason: str) -> None:
-        """Reftable has one lock for all branches, so that is held for just a rename. The index's keeps commits out."""
-        with index_entries.locked_copy(self.git_dir) as next_index:
-            stamp = index_entries.stamp(self.git_dir)
-            is_index_moved = False
-            self._require_on(ref)
-            if refs.commit_of(self.root, ref) != old:
-                raise refs.Moved
-            try:
-                self._move_files(new, around_edits=False)
-                _write_index(
-                    self.root, self.journal.index, Place(self.root, {"GIT_INDEX_FILE": str(next_index)})
-                )
-                with refs.moving(self.root, ref, new, old, reason):
-                    self._require_on(ref)
-                    if index_entries.stamp(self.git_dir) != stamp:  # Somebody has deleted the lock.
-                        raise refs.Moved
-                    with suppress(FileNotFoundError):  # A checkout without files may have no index.
-                        next_index.replace(self.git_dir / "index")
-                    is_index_moved = True
-            except Exception:
-                # A commit that was under way before the lock holds nothing of this move, so every file goes back.
-                if not is_index_moved or refs.commit_of(self.root, ref) != new:
-                    _reverse_files(self, committed=())
-                raise
-
-    def _require_on(self, ref: str) -> None:
-        """Where a disk ignores case, `git switch Main` finds the file of `main`, and HEAD keeps what was typed."""
-        head = refs.head(self.root) or ""
-        if head == ref:
-            return
-        is_respelled = spellings.folded(head) == spellings.folded(ref) and spellings.ignores_case(self.root)
-        if not is_respelled or (self.git_dir / "reftable").is_dir():
-            raise refs.Moved
-
-    def _move_files(self, new_head: str | None, *, around_edits: bool) -> list[str]:
         journal = self.journal
         journal.old_head = refs.commit_of(self.root, "HEAD")
         journal.new_head = new_head
@@ -189,6 +139,7 @@ class Move:
         removed = [step.path for step in journal.files if step.new is None]
         added = [step.path for step in journal.files if step.old is None]
         _respell_folders(self.root, left=removed, arrived=added)
+        _write_index(self.root, journal.index)
         return edited
 
 
@@ -279,7 +230,6 @@ def _read_journal(git_dir: Path) -> Journal:
 
 def _settle(root: Path, git_dir: Path) -> list[str]:
     move = Move(root, git_dir, _spares_folder(root, git_dir))
-    index_entries.drop_abandoned_lock(git_dir)
     edited: list[str] = []
     if is_unfinished(git_dir):
         move.journal = _read_journal(git_dir)
@@ -304,7 +254,7 @@ def _committed_since(move: Move, head: str | None) -> Collection[str]:
     return objects.changes(move.root, move.journal.old_head or objects.empty_tree(move.root), head)
 
 
-def _reverse_files(move: Move, committed: Collection[str]) -> list[str]:
+def _reverse(move: Move, committed: Collection[str]) -> list[str]:
     edited = []
     for step in reversed(move.journal.files):
         _mend_halfway_exchange(move, step)
@@ -313,18 +263,13 @@ def _reverse_files(move: Move, committed: Collection[str]) -> list[str]:
     removed = [step.path for step in move.journal.files if step.new is None]
     added = [step.path for step in move.journal.files if step.old is None]
     _respell_folders(move.root, left=added, arrived=removed)
-    return edited
-
-
-def _reverse(move: Move, committed: Collection[str]) -> list[str]:
-    edited = _reverse_files(move, committed)
     entries = index_entries.read(move.root).entries
     steps_back = [
         IndexStep(step.path, step.new, step.old, step.new_flags, step.old_flags)
         for step in move.journal.index
         if step.path not in committed and entries.get(step.path, []) == step.new
     ]
-    _write_index(move.root, steps_back, move.root)
+    _write_index(move.root, steps_back)
     return sorted(edited)
 
 
@@ -408,13 +353,13 @@ def _respell_folders(root: Path, *, left: list[str], arrived: list[str]) -> None
                 os.rename(root / spellings.stored(root, folder), root / folder)
 
 
-def _write_index(root: Path, steps: list[IndexStep], place_of_index: Where) -> None:
-    index_entries.write(place_of_index, {step.path: step.new for step in steps})
+def _write_index(root: Path, steps: list[IndexStep]) -> None:
+    index_entries.write(root, {step.path: step.new for step in steps})
     for step in steps:
         _mark_place_of_submodule(root, step)
-    index_entries.refresh(place_of_index)
+    index_entries.refresh(root)
     # After the refresh, which passes over a flagged entry.
-    index_entries.set_flags(place_of_index, {step.path: step.new_flags for step in steps})
+    index_entries.set_flags(root, {step.path: step.new_flags for step in steps})
 
 
 def _mark_place_of_submodule(root: Path, step: IndexStep) -> None:

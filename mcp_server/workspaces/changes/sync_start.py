@@ -317,7 +317,10 @@ def _move_with_branch(run: Run, progress: Progress, place: Place, trees: _Trees)
         with moving_files.moving(run.root, run.git_dir) as move:
             move_plans.plan_files(move, place, trees.old_files, trees.new_files)
             move.plan_index(index_entries.after(diffs.entries(run.root, trees.old_index, trees.new_index)))
-            move.carry_out_with_branch(ref, progress.new_head, progress.old_head, reason)
+            with refs.moving(run.root, ref, progress.new_head, progress.old_head, reason):
+                if refs.head(run.root) != ref:
+                    raise refs.Moved
+                move.carry_out(progress.new_head)
     except refs.Moved:
         raise _changed_meanwhile("The branch") from None
     except moving_files.Edited as edited:

@@ -1,6 +1,7 @@
 """Moving a target forward, and with it the files where it is checked out. A landing and a sync's fetch both do."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
@@ -96,17 +97,13 @@ def move(primary: Workspace, target: Target, candidate: str, root: Path | None, 
 
 def _move(primary: Workspace, target: Target, candidate: str, root: Path | None, verb: Verb) -> None:
     git_dir = discovery.git_dir_at(root) if root else None
-    reason = f"moorage: {verb}"
-    if root and git_dir:
-        with moving_files.moving(root, git_dir) as move:
+    with ExitStack() as stack:
+        move = None
+        if root and git_dir:
+            move = stack.enter_context(moving_files.moving(root, git_dir))
             move_plans.plan_checkout(move, target.local, candidate)
-            _require_checked_out_at(primary, target, root)
-            move.carry_out_with_branch(target.ref, candidate, target.local, reason)
-        return
-    with refs.moving(root or primary.root, target.ref, candidate, target.local, reason):
-        _require_checked_out_at(primary, target, root)
-
-
-def _require_checked_out_at(primary: Workspace, target: Target, root: Path | None) -> None:
-    if discovery.checked_out_at(primary, target.name) != root:
-        raise refs.Moved
+        with refs.moving(root or primary.root, target.ref, candidate, target.local, f"moorage: {verb}"):
+            if discovery.checked_out_at(primary, target.name) != root:
+                raise refs.Moved
+            if move:
+                move.carry_out(candidate)

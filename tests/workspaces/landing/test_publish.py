@@ -72,7 +72,6 @@ def test_they_go_back_also_after_the_person_has_committed_something_else(fatal_a
     landing = land_and_be_killed(host, tree, fatal_arrival)
     # The kill may leave git's lock on the branch for a moment.
     eventually(lambda: not lock_on_main(repo).exists())
-    eventually(lambda: not (repo / ".git/index.lock").exists())
     sh(repo, "echo mine >> src/app.py; git commit -qm Mine src/app.py")
     publish.recover_unless_busy(host, landing)
     assert git(repo, "status", "--short") == ""

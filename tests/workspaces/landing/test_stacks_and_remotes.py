@@ -784,8 +784,7 @@ def test_a_catching_up_that_was_killed_with_its_git_is_finished_by_the_next(
     tip = forge.commit("main", {"README.md": "theirs\n", "other": "o\n"})
     as_holder = f'echo $$ > {tmp_path}/holder; exec {shutil.which("git")} "$@"'
     note_holder = f'case "$*" in *"update-ref -m moorage: sync"*) {as_holder};; esac'
-    is_due = f"[ -e {repo}/other ] && [ -s {tmp_path}/holder ]"
-    kill = f"if {is_due}; then rm {tmp_path}/fault; kill -9 $(cat {tmp_path}/holder) $PPID; exit 1; fi"
+    kill = f"if [ -e {repo}/other ]; then rm {tmp_path}/fault; kill -9 $(cat {tmp_path}/holder) $PPID; exit 1; fi"
     wrap_git(tmp_path, monkeypatch, before=f"{note_holder}; {kill}").touch()
     subprocess.run(
         [sys.executable, "-c", "from mcp_server.cli.main import main; main()", "sync", "--fetch"],
