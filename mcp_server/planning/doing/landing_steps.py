@@ -81,7 +81,7 @@ def _meaning_of(course: Course, landing: Landing, shown: LandingView) -> Event:
     if shown.state == "landed":
         if parent := news.unmerged_parent(course):
             return news.awaiting_its_parent(course, parent)
-        return news.landed(shown)
+        return news.landed(course, shown.id)
     if shown.state == "held":
         return Event("held", " ".join(["It has passed, and waits for you.", *(shown.concerns or ())]))
     if shown.state == "passed" and shown.pull_request:

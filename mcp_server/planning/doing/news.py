@@ -17,7 +17,7 @@ from mcp_server.vcs.combining import Conflict
 from mcp_server.vcs.snapshots import trial
 from mcp_server.workspaces import landing_records, pull_request_records, repository, store
 from mcp_server.workspaces.changes import own_commits, targets
-from mcp_server.workspaces.landing_records import Landing, LandingView
+from mcp_server.workspaces.landing_records import Landing
 from mcp_server.workspaces.loss import inventory, still_in_use
 from mcp_server.workspaces.services import wiring
 
@@ -134,9 +134,16 @@ def unmerged_parent(course: Course) -> str | None:
     return parent
 
 
-def landed(shown: LandingView) -> Event:
-    outcome = f"Landed on {shown.target} as {(shown.commit or '')[:10]}. {shown.note or ''}".strip()
-    return Event("landed", facts={"outcome": outcome, "landing_id": shown.id})
+def landed(course: Course, landing_id: str) -> Event:
+    landing = landing_records.get(course.host.db, landing_id)
+    shown = landing_records.observe(course.host, landing)
+    commit = (shown.commit or "")[:10]
+    if landing_records.adds_nothing(landing):
+        what_landed = f"Nothing to land: {shown.target} stays at {commit}."
+    else:
+        what_landed = f"Landed on {shown.target} as {commit}."
+    outcome = f"{what_landed} {shown.note or ''}".strip()
+    return Event("landed", facts={"outcome": outcome, "landing_id": landing_id})
 
 
 def has_landed(course: Course, *, asks_git: bool = True) -> Event | None:
@@ -186,7 +193,7 @@ def _delivery(course: Course, asks_git: bool) -> Event | None:
     progress = course.progress
     landing = _latest_landing(course)
     if landing and landing.state == "landed" and not _is_blocked_with_work_left(course):
-        return landed(landing_records.observe(course.host, landing))
+        return landed(course, landing.id)
     request = pull_request_records.find(course.host.db, progress.workspace_id or "", progress.branch)
     if request and request.seen.state == "merged" and not _is_blocked_with_work_left(course):
         return Event("landed", facts={"outcome": f"It was merged in {request.seen.url}."})

@@ -15,6 +15,13 @@ def test_the_command_says_what_it_will_do_and_what_landed(backlog, repo):
     assert f"Landed on main as {git(repo, 'rev-parse', 'main')[:10]}" in said
 
 
+def test_the_command_says_so_if_the_target_got_the_same_change_meanwhile(backlog, repo):
+    on_main = f"cd {repo}; touch page more; git add page more; git commit -qm Page"
+    backlog.crew.attempts["Add a page"] = [f"touch page; {on_main}"]
+    said = moorage("do", "Add a page", cwd=repo).stdout
+    assert f"Nothing to land: main stays at {git(repo, 'rev-parse', 'main')[:10]}" in said
+
+
 def test_the_command_and_status_give_the_next_command_for_what_waits(backlog, suite, repo):
     suite.set(auto=False)
     task_id = backlog.add("Add a page", "touch page")
