@@ -35,6 +35,9 @@ CHECK = 'check = "test $(sh app check) = check"\n'
 
 @pytest.fixture(autouse=True)
 def application(repo, monkeypatch):
+    # Otherwise initdb, which cannot enter the worktree, puts its data beside its own program.
+    if subprocess.run(f"{AS_A_USER} ls {repo}", shell=True, capture_output=True).returncode:
+        pytest.skip("this disk is closed to other users, as that of `make test-mac` is")
     monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
     commit(repo, APPLICATION)
 
