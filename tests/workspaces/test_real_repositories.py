@@ -128,7 +128,8 @@ def test_a_rescue_outlasts_a_change_of_the_ref_format(tree, repo):
         "git switch -q --detach; git commit -qm Left --allow-empty; git rev-parse HEAD; git switch -q work"
     )
     tree.clean(preserve=True)
-    git(repo, "refs", "migrate", "--ref-format=reftable")
+    other_format = "files" if (repo / ".git/reftable").is_dir() else "reftable"
+    git(repo, "refs", "migrate", f"--ref-format={other_format}")
     tree.restore()
     assert left in tree.sh("git log -g --format=%H HEAD")
     assert "error" not in tree.sh("git fsck 2>&1")

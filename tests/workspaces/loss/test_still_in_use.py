@@ -80,6 +80,7 @@ def test_a_copy_of_a_repository_is_another_project(tree, host, repo, tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, to give files away")
+@pytest.mark.linux_only("it drops capabilities, and the simulated disk enforces no permissions")
 def test_another_users_files_block_before_anything_is_deleted(tree, repo):
     tree.sh(
         "mkdir -p node_modules/theirs; touch node_modules/{mine,theirs/x}; chown -R 4321 node_modules/theirs"
