@@ -1,6 +1,5 @@
 """The changes that each client makes at random, and the ledger of what was acknowledged."""
 
-import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,9 @@ from tests.devloop.playing import RUNNER, sdd, unit
 from tests.soak import doing
 from tests.soak.workers import tend_loop, tend_workflow
 from tests.support.repos import git
+
+FAVOURED_WEIGHT = 100
+"""In place of its weight in `MOVES`, so that a favoured move is about two in five."""
 
 
 @dataclass
@@ -58,9 +60,11 @@ class Player:
         self.count = 0
         self.mine = defaultdict(list)
 
-    def play(self, until):
-        while time.monotonic() < until:
-            (move,) = self.random.choices(list(MOVES), list(MOVES.values()))
+    def play(self, over, favoured):
+        """Make moves until the event `over` is set. `favoured` names the moves to make more often."""
+        weights = [FAVOURED_WEIGHT if move.__name__ in favoured else MOVES[move] for move in MOVES]
+        while not over.is_set():
+            (move,) = self.random.choices(list(MOVES), weights)
             try:
                 move(self)
                 self.ledger.outcomes[move.__name__] += 1

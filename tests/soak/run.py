@@ -1,10 +1,12 @@
 """One soak: the clients play, the killer kills, and then the audit."""
 
 import json
+import math
 import os
 import random
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections import Counter
@@ -56,9 +58,9 @@ def kill_a_worker(kept, chance):
     return None
 
 
-def kill_at_random(servers, host, chance, until):
+def kill_at_random(servers, host, chance, until, most_kills):
     kills = Counter()
-    while time.monotonic() < until:
+    while time.monotonic() < until and kills.total() < most_kills:
         time.sleep(chance.uniform(0.05, 0.4))
         live = (registry.folder(host, row.id) for row in store.unfinished(host.db))
         kept = list(filter(orders.has_keeper, live))
@@ -78,8 +80,11 @@ def kill_at_random(servers, host, chance, until):
     return kills
 
 
-def soak(folder, seconds, seed):
-    """Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones."""
+def soak(folder, seconds, seed, favoured=(), most_kills=math.inf):
+    """Play for `seconds` or until `most_kills`, whichever comes first, favouring the moves named in `favoured`.
+
+    Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones.
+    """
     ledger = Ledger(folder / "effects", folder / "passed-trees", folder / "written")
     errors = folder / "stderr"
     ledger.written.mkdir()
@@ -103,9 +108,14 @@ def soak(folder, seconds, seed):
         try:
             with ThreadPoolExecutor(SERVERS) as pool:
                 list(pool.map(lambda server: server.call("session.status", {}), servers))
-                until = time.monotonic() + seconds
-                playing = [pool.submit(player.play, until) for player in players]
-                kills = kill_at_random(servers, host, random.Random(seed), until)
+                began = time.monotonic()
+                over = threading.Event()
+                playing = [pool.submit(player.play, over, favoured) for player in players]
+                try:
+                    kills = kill_at_random(servers, host, random.Random(seed), began + seconds, most_kills)
+                finally:
+                    over.set()
+                played_seconds = time.monotonic() - began
                 for each in playing:
                     each.result()
             for server in servers:
@@ -122,7 +132,7 @@ def soak(folder, seconds, seed):
                 server.kill()
             for name in model.environment:
                 del os.environ[name]
-    if seconds >= LONG_ENOUGH_SECONDS:
+    if played_seconds >= LONG_ENOUGH_SECONDS:
         wanted = (*(move.__name__ for move in MOVES), *EXPECTED, *(f"{kind} workers" for kind in WORKER_ODDS))
         found += [f"this never happened: {each}" for each in wanted if not (ledger.outcomes + kills)[each]]
     return [*ledger.faults, *found], {"kills": kills, "answers": ledger.answers, "outcomes": ledger.outcomes}
