@@ -21,10 +21,10 @@ def script(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
 
     def write(program, cases):
-        (folder / program).write_text(
-            f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\ncase "$*" in\n{cases}\nesac\n'
-        )
-        (folder / program).chmod(0o755)
+        draft = tmp_path / "draft"  # The program may be running, so it is replaced whole.
+        draft.write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\ncase "$*" in\n{cases}\nesac\n')
+        draft.chmod(0o755)
+        draft.replace(folder / program)
 
     return write
 

@@ -231,11 +231,15 @@ def test_a_branch_that_breaks_a_submodules_address_fails_as_in_a_fresh_clone(
 ):
     library = make_repo(tmp_path / "library")
     git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "library")
+    git(repo, "commit", "-qm", "Add the library")
+    misspelt = (repo / ".gitmodules").read_text().replace(str(library), f"{library}-misspelt")
+    tree = branch(
+        "a", {".gitmodules": misspelt}
+    )  # Before there is a set-up, which would race with the landing.
     checked_by(
         "test -e library/README.md", 'setup = "git -c protocol.file.allow=always submodule update --init"'
     )
-    misspelt = (repo / ".gitmodules").read_text().replace(str(library), f"{library}-misspelt")
-    assert land(branch("a", {".gitmodules": misspelt}))["state"] == "failed"
+    assert land(tree)["state"] == "failed"
 
 
 def test_an_edit_that_a_hard_reset_to_a_newer_commit_destroyed_counts_as_lost(repo, tree):
