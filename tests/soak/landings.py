@@ -85,6 +85,16 @@ def kill(home, activity_id, which):
     return 0
 
 
+def at_its_end(person, landing_id):
+    """The landing, once it is neither queued nor being checked."""
+
+    def ending():
+        landing = person.call("workspace.landing", landingId=landing_id)["landing"]
+        return landing["state"] not in ("queued", "checking") and landing
+
+    return eventually(ending, 120)
+
+
 def check_command(passed):
     """A project's check, which fails on a file named `bad…`, and adds each tree that passes to the file `passed`."""
     return f"sleep 0.1; ! ls bad* 2>/dev/null && git rev-parse HEAD^{{tree}} >> {passed}"

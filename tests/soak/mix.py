@@ -7,6 +7,9 @@ from pathlib import Path
 from mcp_server.base.errors import MoorageError
 from tests.devloop.playing import RUNNER, sdd, unit
 from tests.soak import doing
+from tests.soak.held_landings import land_held
+from tests.soak.jobs import run_job
+from tests.soak.side_by_side import check_side_by_side
 from tests.soak.workers import tend_loop, tend_workflow
 from tests.support.repos import git
 
@@ -22,6 +25,10 @@ class Ledger:
     """The project's check appends each tree that passes to this file."""
     written: Path
     """The agent of a task under `do` makes a file here once it has done its work."""
+    check_runs: Path
+    """The project's check appends a line to this file when it begins, and one when it ends."""
+    job_marks: Path
+    """A job, and what needs it, make files here."""
     commands: dict = field(default_factory=dict)  # Activity id: (token, the code that it exits with).
     activities: set = field(default_factory=set)
     worktrees: dict = field(default_factory=dict)  # Workspace id: branch.
@@ -32,6 +39,10 @@ class Ledger:
     committed: list = field(default_factory=list)  # (Workspace id, name.)
     stopped: set = field(default_factory=set)
     landings: dict = field(default_factory=dict)  # Landing id: a file of its commits.
+    held: list = field(default_factory=list)  # An `Asked` for each landing of `land_held`.
+    checks: dict = field(
+        default_factory=dict
+    )  # The id of a landing that only checks: the file of its commit.
     agents: dict = field(default_factory=dict)  # Session id: the token of its command.
     workflows: dict = field(default_factory=dict)  # Execution id: the token of each script.
     task_runs: list = field(default_factory=list)  # The ids of the tasks that were given to `do`.
@@ -416,8 +427,11 @@ MOVES = {
     undo_a_loss: 3,
     undo_and_redo: 3,
     land: 3,
+    land_held: 5,
+    check_side_by_side: 0.7,
     sync: 3,
     use_services: 2,
+    run_job: 2,
     propose: 4,
     reuse: 3,
     create_task: 3,

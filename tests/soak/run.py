@@ -12,6 +12,7 @@ import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -19,8 +20,7 @@ from examples.scripted_model import ScriptedModel
 from mcp_server import open_host
 from mcp_server.activities import registry, store
 from mcp_server.activities.keeper import orders, record
-from tests.soak import audit, workers
-from tests.soak.landings import check_command
+from tests.soak import audit, held_landings, jobs, side_by_side, workers
 from tests.soak.mix import MOVES, Ledger, Player
 from tests.soak.server import Server
 from tests.support.clients import Direct
@@ -37,6 +37,7 @@ LONG_ENOUGH_SECONDS = 600
 """A soak of this length fails unless every move was completed, and everything here was seen."""
 EXPECTED = (
     *("landing landed", "landing failed", "sync synced", "sync aborted", "services up"),
+    *(*held_landings.EXPECTED, *side_by_side.EXPECTED, *jobs.EXPECTED),
     *("loop shipped", "workflow succeeded", "task done"),
 )
 
@@ -85,12 +86,23 @@ def soak(folder, seconds, seed, favoured=(), most_kills=math.inf):
 
     Returns what went wrong, and a summary. HOME and MOORAGE_HOME must be throwaway ones.
     """
-    ledger = Ledger(folder / "effects", folder / "passed-trees", folder / "written")
+    ledger = Ledger(
+        folder / "effects",
+        folder / "passed-trees",
+        folder / "written",
+        folder / "check-runs",
+        folder / "jobs",
+    )
     errors = folder / "stderr"
     ledger.written.mkdir()
     ledger.effects.mkdir()
+    ledger.job_marks.mkdir()
+    ledger.check_runs.touch()
     errors.touch()
-    settings = f"check = {json.dumps(check_command(ledger.passed_trees))}\n{SERVICES}"
+    state = Path(os.environ["MOORAGE_HOME"])
+    state.mkdir(mode=0o700, exist_ok=True)
+    (state / "config.toml").write_text(side_by_side.CONFIG)
+    settings = f"check = {json.dumps(side_by_side.check_command(ledger))}\n{jobs.services(ledger)}{SERVICES}"
     files = {"README.md": "# Soak\n", ".gitignore": "*.local\n", ".moorage.toml": settings}
     repo = make_repo(folder / "soaked", files)
     with ScriptedModel(workers.model_reply) as model, open_host() as host:
@@ -120,7 +132,13 @@ def soak(folder, seconds, seed, favoured=(), most_kills=math.inf):
                     each.result()
             for server in servers:
                 server.kill()
-            checks = (*workers.CHECKS, *audit.CHECKS)
+            checks = (
+                held_landings.only_the_approved_land,
+                *workers.CHECKS,
+                *side_by_side.CHECKS,
+                *jobs.CHECKS,
+                *audit.CHECKS,
+            )
             found = []
             for check in checks:
                 try:

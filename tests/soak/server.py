@@ -36,6 +36,7 @@ class Server:
             f"--allow={allow}",
             "--toolsets=all",
         ]
+        self.allow = allow
         self.errors = errors
         self.process = None
         self.ready = False

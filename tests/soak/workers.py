@@ -7,7 +7,7 @@ from mcp_server.base.errors import MoorageError
 from tests.devloop.playing import reply_of_role
 from tests.soak import doing
 from tests.soak.audit import every
-from tests.soak.landings import unchecked_moves
+from tests.soak.landings import at_its_end, unchecked_moves
 from tests.support.clients import eventually
 from tests.support.repos import git
 
@@ -136,12 +136,7 @@ def agents_finish(person, ledger, home):
 
 def landings_end(person, ledger, home):
     """Each acknowledged landing ends. The target has the work of those that landed, and only trees that passed."""
-
-    def ending(landing_id):
-        landing = person.call("workspace.landing", landingId=landing_id)["landing"]
-        return landing["state"] not in ("queued", "checking") and landing
-
-    endings = [eventually(lambda each=each: ending(each), PATIENCE_SECONDS) for each in ledger.landings]
+    endings = [at_its_end(person, each) for each in ledger.landings]
     primary = person.call("session.status")["binding"]["root"]
     history, files = (
         git(primary, "rev-list", "main").split(),
