@@ -26,7 +26,7 @@ from mcp_server.base.database import new_id
 from mcp_server.base.errors import MoorageError
 from mcp_server.base.secrets import is_secret_file
 from mcp_server.host.host import Host
-from mcp_server.host.records import sessions, workspaces
+from mcp_server.host.records import journal, sessions, workspaces
 from mcp_server.host.records.workspaces import Workspace
 from mcp_server.vcs import checkouts, diffs, refs, status, submodules, worktrees
 from mcp_server.vcs.run import SLOW_SECONDS
@@ -324,7 +324,10 @@ def fixed_ports_of_other_checks(scratch: Scratch) -> set[int]:
 
 
 def stop_orphans(host: Host) -> None:
-    """Stop what killed workers left running in any scratch checkout. It may hold a port that a check needs."""
+    """Stop what killed workers left running in any scratch checkout. It may hold a port that a check needs.
+
+    The calls by which they were starting it are closed too. Nobody will repeat those, and no person need settle them.
+    """
     for row in activity_store.unfinished(host.db, kind="process"):
         owner = sessions.get(host.db, row.owner_session_id)
         if owner.kind != "landing" or row.parent_activity_id is None:
@@ -332,6 +335,10 @@ def stop_orphans(host: Host) -> None:
         if workers.observe(host, row.parent_activity_id) != "alive":
             control.stop(host, row.id, 0)
             _await_end(host, row.id)
+    for entry in host.interrupted():
+        caller = sessions.find(host.db, entry.session_id)
+        if caller and caller.kind == "landing" and entry.name.startswith("activity."):
+            journal.settle(host.db, entry, "its landing's worker has gone")
 
 
 def _await_end(host: Host, activity_id: str) -> None:
