@@ -90,5 +90,5 @@ def only_the_approved_land(person, ledger, home):
                 yield f"{name} is on main {count} times, after {asked}: {landing}"
         if has_landed:
             ledger.outcomes["held and landed"] += 1
-        elif asked.answer != "none":
+        elif asked.answer in ("denied", "lapsed"):
             ledger.outcomes[f"held and {asked.answer}"] += 1

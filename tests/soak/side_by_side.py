@@ -1,5 +1,7 @@
 """Checks that run side by side, under kills: never more than `[land] parallel`, and each with its own verdict."""
 
+from mcp_server.activities import store
+from mcp_server.activities.models import HELD_EXIT_CODE
 from tests.soak import landings
 from tests.soak.spare_worktrees import commit_only, spare_worktree
 from tests.support.repos import git
@@ -45,15 +47,25 @@ def each_check_has_its_own_verdict(person, ledger, home):
         yield f"main has had what failed, or was only to be checked: {landed}"
 
 
+def _held_a_slot_throughout(person, activity_id):
+    """A loop runs the project's check too, in no slot. A worker that is killed loses its slot before its check ends."""
+    run = store.get(person.host.db, activity_id)
+    if run.name != "landing check":
+        return False
+    worker = person.call("activity.wait", activityId=run.parent_activity_id, waitSeconds=20)["activity"]
+    return worker.get("exit", {}).get("code") in (0, 1, HELD_EXIT_CODE)
+
+
 def the_limit_holds(person, ledger, home):
     """A run that a kill has cut short has no end on record, and is left out."""
     notes = [line.split() for line in ledger.check_runs.read_text().splitlines()]
     ended = {activity_id for event, activity_id in notes if event == "end"}
+    counted = {activity_id for activity_id in ended if _held_a_slot_throughout(person, activity_id)}
     running = set()
     for event, activity_id in notes:
         if event == "end":
             running.discard(activity_id)
-        elif activity_id in ended:
+        elif activity_id in counted:
             running.add(activity_id)
             ledger.outcomes["checks side by side"] += len(running) > 1
             if len(running) > PARALLEL:
