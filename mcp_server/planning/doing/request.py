@@ -47,7 +47,7 @@ class RunArguments(Arguments):
     model: agent_settings.Name | None = None
     parallel: int | None = Field(None, ge=1, le=32, description="Tasks at once.")
     retries: int | None = Field(None, ge=0, le=20, description="Further tries after a failed check.")
-    token_budget: int | None = Field(None, ge=1, lt=2**53, description="Most tokens to spend in all.")
+    token_budget: int | None = Field(None, ge=1, lt=2**53, description="Most tokens for each task.")
     pr: bool | None = Field(default=None, description="Open pull requests instead.")
     wait_seconds: WaitSeconds = Field(default=0, description="How long to wait for it.")
 
