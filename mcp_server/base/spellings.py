@@ -13,6 +13,8 @@ from pathlib import Path
 
 def folded(name: str) -> str:
     """What all spellings of a name have in common."""
+    if name.isascii():
+        return name.lower()
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold())
 
 
@@ -36,6 +38,8 @@ def within(root: str | Path, path: str) -> str | None:
     """The part of an absolute path below `root`, however it spells `root`. Empty for `root`, and None if outside."""
     root_names = str(root).split("/")
     names = path.split("/")
+    if len(names) < len(root_names):
+        return None
     start = "/".join(names[: len(root_names)])
     if start != str(root) and not _is_one_folder(start, str(root)):
         return None

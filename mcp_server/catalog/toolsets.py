@@ -41,9 +41,10 @@ _FOUND_ALONE = {
     "agent.current": "agents.status_operations",
     "rescue.usage": "workspaces.cleanup.usage_operations",
     "task.runs": "planning.doing.status_operations",
+    "workspace.inspectCleanup": "workspaces.cleanup.operations",
     "workspace.list": "catalog.workspace_list",
 }
-"""The reads of `moorage ps` and `status`, each with its module. They do not wait for the rest of their prefix."""
+"""The reads of `moorage ps`, `status` and `worktrees`, with their modules. They load without the rest of a prefix."""
 _GUESTS = {"agents": ("devloop",)}
 """Prefixes that declare one of their operations into another toolset."""
 _WITHOUT_TOOLS = ("inbox", "overview", "review")

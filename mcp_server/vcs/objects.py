@@ -120,6 +120,8 @@ def is_ancestor(folder: Where, older: str, newer: str) -> bool:
 
 def came_in_by_a_merge(folder: Where, older: str, tip: str) -> bool:
     """For an ancestor of `tip`: whether it lies off that one's line of first parents."""
+    if older == tip:
+        return False
     line = git(folder, "rev-list", "--first-parent", "--parents", tip, f"^{older}", "--").text.splitlines()
     return bool(line) and line[-1].split()[1:2] != [older]
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from mcp_server.catalog import toolsets
+from tests.support.repos import git
 
 RECORDING = """
 import atexit, json, sys
@@ -70,7 +71,39 @@ def test_a_clients_first_call_imports_nothing_that_only_changes_need(repo):
 
 
 @pytest.mark.parametrize(
-    "name", ["activity.usage", "agent.current", "rescue.usage", "task.runs", "workspace.list"]
+    "name",
+    [
+        "activity.usage",
+        "agent.current",
+        "rescue.usage",
+        "task.runs",
+        "workspace.inspectCleanup",
+        "workspace.list",
+    ],
 )
 def test_an_operation_that_is_found_alone_is_listed_once(name):
     assert [each for each in toolsets.everything() if each.name == name] == [toolsets.find(name)]
+
+
+def git_commands_of_worktrees(repo):
+    """Of a second listing, since the first takes each new worktree's first checkpoint."""
+    recorded(repo, COMMAND, "worktrees")
+    programs = recorded(repo, COMMAND, "worktrees")["programs"]
+    return sum(words[0] == "git" for words in programs)
+
+
+@pytest.mark.parametrize(("has_a_commit", "most"), [(False, 8), (True, 12)])
+def test_worktrees_runs_few_git_commands_for_each_further_worktree(repo, tmp_path, has_a_commit, most):
+    def add(name):
+        folder = tmp_path / name
+        git(repo, "worktree", "add", folder)
+        if has_a_commit:
+            (folder / name).write_text(name)
+            git(folder, "add", name)
+            git(folder, "commit", "-m", name)
+
+    add("first")
+    with_one = git_commands_of_worktrees(repo)
+    add("second")
+    add("third")
+    assert (git_commands_of_worktrees(repo) - with_one) / 2 <= most

@@ -167,6 +167,8 @@ def parent_by_gits_log(root: Path, branch: str, branches: Branches) -> str | Non
         if name == branch or not branches.has(name):
             return None
         return name
+    if _only_the_default_can_be_the_parent(branch, creation.commit, branches):
+        return None
     holders = refs.containing(root, creation.commit, "refs/heads", "refs/remotes")
     names = {refs.local_name(ref) for ref in holders} - {branch}
     lasting = [name for name in sorted(names) if LASTING_NAME.fullmatch(name) and branches.has(name)]
@@ -179,6 +181,14 @@ def parent_by_gits_log(root: Path, branch: str, branches: Branches) -> str | Non
     if branches.default in names:
         return None
     return next(iter(lasting), None)
+
+
+def _only_the_default_can_be_the_parent(branch: str, cut_at: str, branches: Branches) -> bool:
+    """Whether the default branch is still at the commit that `branch` was cut at, and no other has a lasting name."""
+    if branches.default is None or branches.tips.get(f"refs/heads/{branches.default}") != cut_at:
+        return False
+    others = {refs.local_name(ref) for ref in branches.tips} - {branch, branches.default}
+    return not any(LASTING_NAME.fullmatch(name) for name in others)
 
 
 def _record_target(db: Database, record: WorktreeRecord, base_ref: str, points: list[ForkPoint]) -> None:

@@ -14,7 +14,7 @@ from mcp_server.base.errors import MoorageError
 from mcp_server.host.host import Host
 from mcp_server.host.records import availability, workspaces
 from mcp_server.host.records.workspaces import Workspace
-from mcp_server.vcs import checkouts, diffs, hunks, objects
+from mcp_server.vcs import checkouts, diffs, hunks, objects, status
 from mcp_server.vcs.run import Place
 from mcp_server.vcs.snapshots import selection
 from mcp_server.vcs.snapshots import trial as trials
@@ -30,6 +30,9 @@ from mcp_server.workspaces.repository import GitWorkspace
 from mcp_server.workspaces.services import running
 
 PATHS_SHOWN = 20
+
+Statuses = dict[str, status.Status]
+"""By a worktree's id, git's status as one listing read it. Measuring fills it, for that listing's checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,12 @@ class Measured:
     """Its work is the difference between these two."""
 
 
-def measure(db: Database, trial: Place, workspace: GitWorkspace, target: Target) -> Measured:
+def measure(
+    db: Database, trial: Place, workspace: GitWorkspace, target: Target, seen: status.Status | None = None
+) -> Measured:
+    """`seen` is what `selection.uncommitted` has just said of it."""
     place = trial._replace(folder=workspace.root)
-    seen = selection.uncommitted(workspace.root, workspace.git_dir)
+    seen = seen or selection.uncommitted(workspace.root, workspace.git_dir)
     if seen.head is None:
         raise MoorageError("INVALID_STATE", f"{workspace.root} has no commit yet.", "Make a first commit.")
     tree = f"{seen.head}^{{tree}}"
@@ -96,15 +102,29 @@ def of_project(host: Host, of_the_project: list[Workspace], wanted: Container[st
         for workspace in of_the_project
         if availability.observe(workspace).availability == "available"
     ]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for workspace in available:
-            if workspace.id in wanted:
-                pool.submit(triggers.looked_at, host, workspace, "when its work was listed")
     present = [workspace for workspace in available if workspace.source == "git-worktree"]
+    statuses: Statuses = {}
+    try:
+        return _of_remaining(host, present, wanted, statuses)
+    finally:
+        to_save = [workspace for workspace in available if workspace.id in wanted]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for workspace in to_save:
+                pool.submit(_save, host, workspace, statuses.get(workspace.id))
+
+
+def _save(host: Host, workspace: Workspace, seen: status.Status | None) -> None:
+    if _still_there(host, [workspace]):
+        triggers.looked_at(host, workspace, "when its work was listed", seen)
+
+
+def _of_remaining(
+    host: Host, present: list[Workspace], wanted: Container[str], statuses: Statuses
+) -> dict[str, Work]:
     # Git runs in the worktrees' folders, so the removal of one can spoil what is found of the others.
     while True:
         try:
-            works = _of_worktrees(host, present, wanted)
+            works = _of_worktrees(host, present, wanted, statuses)
         except (MoorageError, OSError):
             if _still_there(host, present) == present:
                 raise
@@ -124,11 +144,13 @@ def _still_there(host: Host, worktrees: list[Workspace]) -> list[Workspace]:
     ]
 
 
-def _of_worktrees(host: Host, present: list[Workspace], wanted: Container[str]) -> dict[str, Work]:
+def _of_worktrees(
+    host: Host, present: list[Workspace], wanted: Container[str], statuses: Statuses
+) -> dict[str, Work]:
     if not any(workspace.id in wanted for workspace in present):
         return {}
     with trials.trial(present[0].root, repository.common_dir(present[0])) as place:
-        worktrees = _measure_all(host, place, present)
+        worktrees = _measure_all(host, place, present, statuses)
         with_target = _conflicts_with_targets(place, [tree for tree in worktrees if tree.id in wanted])
         with_others = _conflicts_with_one_another(place, worktrees, wanted)
         return {
@@ -138,7 +160,16 @@ def _of_worktrees(host: Host, present: list[Workspace], wanted: Container[str]) 
         }
 
 
-def _measure_all(host: Host, place: Place, present: list[Workspace]) -> list[_Worktree]:
+def _uncommitted(workspace: GitWorkspace, statuses: Statuses) -> status.Status:
+    tracked = status.tracked(workspace.root)
+    if tracked.flagged:  # A checkpoint compares git's own status, which leaves out the edits of these files.
+        return selection.uncommitted(workspace.root, workspace.git_dir, tracked=tracked)
+    seen = status.read(workspace.root, ignored=True)
+    statuses[workspace.id] = seen
+    return seen._replace(ignored=[])
+
+
+def _measure_all(host: Host, place: Place, present: list[Workspace], statuses: Statuses) -> list[_Worktree]:
     branches = targets.branches_of(host.db, present[0])
 
     @cache
@@ -148,7 +179,8 @@ def _measure_all(host: Host, place: Place, present: list[Workspace]) -> list[_Wo
     def look(workspace: Workspace) -> _Worktree | None:
         try:
             target = target_named(targets.name_for(host.db, workspace, branches))
-            measured = measure(host.db, place, repository.with_git(workspace), target)
+            checkout = repository.with_git(workspace)
+            measured = measure(host.db, place, checkout, target, _uncommitted(checkout, statuses))
         except (MoorageError, OSError):  # It has no `work`, and workspace.diff says why.
             return None
         return _Worktree(measured, _side_of(place, measured))

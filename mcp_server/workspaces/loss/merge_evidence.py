@@ -129,7 +129,12 @@ def _of_head(
     head = past.head
     refs = past.refs
     is_withdrawn = any(local_name(ref) == past.branch and refs.get(ref) == tip for ref, tip in withdrawn)
-    holders = containing(common_dir, head, "refs/remotes", *lasting_refs)
+    if (
+        lasting_refs and refs[lasting_refs[0]] == head
+    ):  # The first holder is the answer, so git need not search.
+        holders = lasting_refs[:1]
+    else:
+        holders = containing(common_dir, head, "refs/remotes", *lasting_refs)
     for target in lasting_refs:
         if target in holders:
             return Delivery(
