@@ -15,6 +15,23 @@ expect = pytest.importorskip("playwright.sync_api").expect
 SMALL = {"width": 900, "height": 700}
 
 
+@pytest.fixture
+def strangers_tree(agent, person, repo, forge, elsewhere):  # noqa: F811
+    """Trust the settings, and make a worktree for a request from a stranger's fork."""
+
+    def make():
+        person.call("workspace.trust")
+        git(repo, "push", "-q", "origin", "main")
+        clone = elsewhere()
+        git(clone, "switch", "-qc", "fix")
+        commit(clone, {"fix": "1\n"}, "Fix")
+        forge.create("stranger/shop", clone, parent="acme/shop")
+        forge.open("acme/shop", "stranger/shop", "fix", "main")
+        return Worktree.create(agent, "#1")
+
+    return make
+
+
 def test_a_request_is_opened_renewed_and_updated(visit, agent, forge):  # noqa: F811
     tree = Worktree.create(agent, "login")
     commit(tree.root, {"one.txt": "1\n"}, MARKUP)
@@ -39,17 +56,10 @@ def test_a_request_is_opened_renewed_and_updated(visit, agent, forge):  # noqa: 
     expect(page.locator(".landings .status")).to_have_text("Passed")
 
 
-def test_a_strangers_code_gets_the_copied_files_once_agreed(visit, agent, person, repo, forge, elsewhere):  # noqa: F811
+def test_a_strangers_code_gets_the_copied_files_once_agreed(visit, repo, strangers_tree):
     commit(repo, {".moorage.toml": 'copy = [".env"]\n', ".gitignore": ".env\n"})
     (repo / ".env").write_text("MODE=local\n")
-    person.call("workspace.trust")
-    git(repo, "push", "-q", "origin", "main")
-    clone = elsewhere()
-    git(clone, "switch", "-qc", "fix")
-    commit(clone, {"fix": "1\n"}, "Fix")
-    forge.create("stranger/shop", clone, parent="acme/shop")
-    forge.open("acme/shop", "stranger/shop", "fix", "main")
-    tree = Worktree.create(agent, "#1")
+    tree = strangers_tree()
     page = visit("worktree", tree.id, viewport=SMALL)
     press(page, "Agree to run it")
     expect(page.locator("dialog")).to_contain_text(".env")
@@ -81,16 +91,9 @@ def test_a_stack_gets_a_request_for_each_branch_also_when_answers_are_slow(visit
     assert [(pull.branch, pull.base) for pull in forge.pulls] == [("api", "main"), ("ui", "api")]
 
 
-def test_a_strangers_code_is_offered_no_check_or_landing(visit, agent, person, repo, forge, elsewhere):  # noqa: F811
+def test_a_strangers_code_is_offered_no_check_or_landing(visit, repo, strangers_tree):
     commit(repo, {".moorage.toml": 'check = "true"\n'})
-    person.call("workspace.trust")
-    git(repo, "push", "-q", "origin", "main")
-    clone = elsewhere()
-    git(clone, "switch", "-qc", "fix")
-    commit(clone, {"fix": "1\n"}, "Fix")
-    forge.create("stranger/shop", clone, parent="acme/shop")
-    forge.open("acme/shop", "stranger/shop", "fix", "main")
-    tree = Worktree.create(agent, "#1")
+    tree = strangers_tree()
     page = visit("worktree", tree.id, viewport=SMALL)
     expect(page.get_by_role("button", name="Agree to run it")).to_be_visible()
     offers = page.get_by_role("button", name=re.compile("^(Check|Land)"))

@@ -39,16 +39,6 @@ def repo(tmp_path):
     return make_repo(tmp_path / "repo", FILES)
 
 
-@pytest.fixture
-def agent(host, repo):
-    return Direct(host, host.client(repo, key="agent"))
-
-
-@pytest.fixture
-def tree(agent):
-    return Worktree.create(agent, "work")
-
-
 def land(person, tree):
     return person.call("workspace.land", workspaceId=tree.id)["landing"]
 

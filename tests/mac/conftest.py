@@ -1,0 +1,1 @@
+from tests.workspaces.conftest import agent, tree  # noqa: F401
